@@ -1,0 +1,11 @@
+from . import catalog as catalog
+from . import io as io
+from . import metrics as metrics
+from . import samples as samples
+from . import segment as segment
+from . import superpixels as superpixels
+from .core.declare import __version__ as __version__
+from .core.errors import SegscopeError as SegscopeError
+from .core.pool import set_threads as set_threads
+from .core.progress import Cancelled as Cancelled
+from .core.progress import watching as watching

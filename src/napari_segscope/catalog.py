@@ -1,0 +1,202 @@
+"""The one table of methods, metrics and panels.
+
+Widgets, commands, the manifest and the reference are made from these rows and from the functions
+they name. Reading the table imports none of those functions, and so neither numba nor Qt.
+"""
+
+import difflib
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from napari_segscope.core.errors import SegscopeError
+
+if TYPE_CHECKING:
+    from napari_segscope.core.declare import Parameter
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Anything with a dock widget."""
+
+    name: str
+    title: str
+    group: str
+    """The submenu it is listed in."""
+    widget: str
+    """Its class under `napari_segscope.widgets`, as "module:Class"."""
+
+
+@dataclass(frozen=True)
+class Function(Entry):
+    """An entry whose widget is made from a declared function."""
+
+    package: str
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        """The public function."""
+        found: Callable[..., Any] = getattr(
+            import_module(f"napari_segscope.{self.package}"), self.name
+        )
+        return found
+
+    @property
+    def parameters(self) -> Mapping[str, "Parameter"]:
+        """The function's parameters, with their bounds and descriptions."""
+        from napari_segscope.core.declare import parameters_of
+
+        return parameters_of(self.function)
+
+    @property
+    def summary(self) -> str:
+        """The first line of the function's docs."""
+        return (self.function.__doc__ or "").strip().partition("\n")[0]
+
+    def check_settings(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Settings from a file or a form as their declared types, or an error naming the fault."""
+        known = {name: each for name, each in self.parameters.items() if each.is_setting}
+        kind = f"a setting of {self.name}"
+        return {name: lookup(known, name, kind).check(value) for name, value in settings.items()}
+
+
+@dataclass(frozen=True)
+class Method(Function):
+    """Takes an image; returns labels, a table and a report."""
+
+    widget: str = "method:MethodWidget"
+    package: str = "segment"
+    blockwise: bool = False
+    """Whether it can run on an image larger than memory."""
+
+
+@dataclass(frozen=True)
+class Metric(Function):
+    """Takes labels; returns a score, or one for each class."""
+
+    widget: str = "metric:MetricWidget"
+    package: str = "metrics"
+    bounds: tuple[float, float] = (0, 1)
+    higher_is_better: bool = True
+
+
+def _superpixels(name: str, title: str) -> Method:
+    return Method(name, title, "Superpixels", "superpixels:SuperpixelWidget", "superpixels")
+
+
+def _fuzzy(name: str, title: str) -> Method:
+    return Method(name, title, "Fuzzy c-means", "fuzzy:FuzzyWidget", blockwise=True)
+
+
+def _regions(name: str, title: str) -> Method:
+    return Method(name, title, "Regions", "regions:RegionWidget")
+
+
+def _error(name: str, title: str, group: str, worst: float = math.inf) -> Metric:
+    return Metric(name, title, group, bounds=(0, worst), higher_is_better=False)
+
+
+METHODS = (
+    Method("tissue", "Brain tissue", "Tissue and objects", blockwise=True),
+    Method("objects", "Find objects", "Tissue and objects"),
+    Method("threshold", "Threshold", "Thresholds and mixtures", blockwise=True),
+    Method("kmeans", "K-means", "Thresholds and mixtures", blockwise=True),
+    Method("gaussian_mixture", "Gaussian mixture", "Thresholds and mixtures", blockwise=True),
+    Method("student_t_mixture", "Student t mixture", "Thresholds and mixtures", blockwise=True),
+    Method("dirichlet_mixture", "Dirichlet mixture", "Thresholds and mixtures", blockwise=True),
+    _fuzzy("fcm", "Fuzzy c-means"),
+    _fuzzy("fgfcm", "Filtered FCM"),
+    _fuzzy("csi_fcm", "Size-insensitive FCM"),
+    _fuzzy("siib_fcm", "Integrity-based FCM"),
+    _fuzzy("fast_fcm", "Fast FCM"),
+    _regions("hmrf_fcm", "HMRF FCM"),
+    _regions("local_fcm", "Local FCM"),
+    _regions("region_fcm", "Region FCM"),
+    _superpixels("slic", "SLIC"),
+    _superpixels("slico", "SLICO"),
+    _superpixels("lsc", "Linear spectral clustering"),
+    _superpixels("adaptive_slic", "Adaptive SLIC"),
+    _superpixels("mean_shift", "Mean shift"),
+)
+
+METRICS = (
+    Metric("dice", "Dice", "Overlap"),
+    Metric("jaccard", "Jaccard", "Overlap"),
+    Metric("precision", "Precision", "Overlap"),
+    Metric("recall", "Recall", "Overlap"),
+    Metric("f_value", "F-value", "Overlap"),
+    Metric("g_mean", "G-mean", "Overlap"),
+    Metric("accuracy", "Accuracy", "Overlap"),
+    _error("misclassification_error", "Misclassification error", "Overlap", 1),
+    Metric("object_f1", "Object F1", "Overlap"),
+    _error("hausdorff", "Hausdorff distance", "Boundaries"),
+    _error("average_surface_distance", "Average surface distance", "Boundaries"),
+    Metric("surface_dice", "Surface Dice", "Boundaries"),
+    _error("boundary_displacement_error", "Boundary displacement error", "Boundaries"),
+    Metric("boundary_recall", "Boundary recall", "Boundaries"),
+    Metric("rand_index", "Rand index", "Partitions"),
+    _error("variation_of_information", "Variation of information", "Partitions"),
+    _error("global_consistency_error", "Global consistency error", "Partitions", 1),
+    Metric("covering", "Covering", "Partitions"),
+    _error("undersegmentation_error", "Undersegmentation error", "Partitions", 1),
+    Metric("achievable_accuracy", "Achievable accuracy", "Partitions"),
+    _error("nonuniformity", "Non-uniformity", "From the image", 1),
+    _error("liu_yang_f", "Liu-Yang F", "From the image"),
+    _error("borsotti_q", "Borsotti Q", "From the image"),
+    _error("region_entropy", "Region entropy", "From the image"),
+    Metric("ssim", "Structural similarity", "From the image", bounds=(-1, 1)),
+    Metric("snr", "Signal-to-noise ratio", "From the image", bounds=(-math.inf, math.inf)),
+)
+
+PANELS = (
+    Entry("start", "Start", "Segment", "start:StartWidget"),
+    Entry("annotate", "Annotate", "Segment", "annotate:AnnotateWidget"),
+    Entry("compare", "Compare methods", "Segment", "compare:CompareWidget"),
+    Entry("batch", "Batch", "Segment", "batch:BatchWidget"),
+    Entry("evaluate", "Evaluate", "Measure", "evaluate:EvaluateWidget"),
+    Entry("inspect", "Inspect", "Measure", "inspection:InspectWidget"),
+    Entry("orientation", "Orientation", "Measure", "orientation:OrientationWidget"),
+    Function("add_noise", "Add noise", "Segment", "noise:NoiseWidget", "samples"),
+)
+
+ENTRIES: tuple[Entry, ...] = (*PANELS, *METHODS, *METRICS)
+
+SAMPLES = {
+    "brain_phantom": "Brain phantom (3D)",
+    "four_class_phantom": "Four-class phantom",
+    "cracked_tile": "Cracked tile",
+}
+"""The generators in `napari_segscope.samples` that File > Open Sample lists."""
+
+T = TypeVar("T")
+E = TypeVar("E", bound=Entry)
+
+
+def lookup(known: Mapping[str, T], name: str, kind: str) -> T:
+    """`known[name]`, or an error that suggests the nearest name."""
+    if name in known:
+        return known[name]
+    nearest = difflib.get_close_matches(name.lower(), known, n=1)
+    advice = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(known)}."
+    raise SegscopeError(f"{name!r} is not {kind}; {advice}")
+
+
+def _by_name(entries: Iterable[E]) -> dict[str, E]:
+    return {each.name: each for each in entries}
+
+
+def method(name: str) -> Method:
+    """The method of that name."""
+    return lookup(_by_name(METHODS), name, "a method")
+
+
+def metric(name: str) -> Metric:
+    """The metric of that name."""
+    return lookup(_by_name(METRICS), name, "a metric")
+
+
+def entry(name: str) -> Entry:
+    """The method, metric or panel of that name."""
+    return lookup(_by_name(ENTRIES), name, "a widget")

@@ -1,0 +1,1 @@
+"""The shared per-pixel machinery: arrays in, arrays out."""

@@ -1,0 +1,132 @@
+"""A method is declared once, as a typed and documented function; this module reads that."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Annotated, Any, ParamSpec, TypeVar, get_args, get_origin, get_type_hints
+
+import docstring_parser
+import numpy as np
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+from typing_extensions import Doc
+
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.parameters import Basic, Geometry, Pixels
+from napari_segscope.core.result import Result
+
+__version__ = version("napari-segscope")
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Mark = TypeVar("Mark")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One parameter of a declared function."""
+
+    name: str
+    annotation: Any
+    default: Any
+    description: str
+
+    @property
+    def required(self) -> bool:
+        """Whether it has no default."""
+        return self.default is inspect.Parameter.empty
+
+    @property
+    def pixels(self) -> Pixels | None:
+        """The kind of array it takes, if it takes one."""
+        return _mark(self.annotation, Pixels)
+
+    @property
+    def geometry(self) -> Geometry | None:
+        """Set if the layer or the file supplies it."""
+        return _mark(self.annotation, Geometry)
+
+    @property
+    def is_setting(self) -> bool:
+        """Whether it is a plain value that the user chooses, and that a recipe stores."""
+        return self.pixels is None and self.geometry is None
+
+    @property
+    def basic(self) -> bool:
+        """Whether a new user sees it."""
+        return _mark(self.annotation, Basic) is not None
+
+    @functools.cached_property
+    def _adapter(self) -> TypeAdapter[Any]:
+        return TypeAdapter(self.annotation, config=ConfigDict(allow_inf_nan=False))
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        """Its type, bounds and choices, as JSON Schema."""
+        return self._adapter.json_schema()
+
+    def check(self, value: Any) -> Any:
+        """The value as its declared type, or an error that says what is allowed."""
+        if self.pixels:
+            return value
+        if isinstance(value, np.ndarray | np.generic):
+            value = value.tolist()
+        try:
+            return self._adapter.validate_python(value)
+        except ValidationError as error:
+            rules = dict.fromkeys(
+                each["msg"].removeprefix("Input ").split(", unable")[0] for each in error.errors()
+            )
+            raise SegscopeError(f"{self.name} {' or '.join(rules)}, not {value!r}.") from None
+
+
+def _mark(annotation: Any, kind: type[Mark]) -> Mark | None:
+    marks = get_args(annotation)[1:] if get_origin(annotation) is Annotated else ()
+    return next((mark for mark in reversed(marks) if isinstance(mark, kind)), None)
+
+
+@functools.cache
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, Parameter]:
+    """A function's parameters, described by its docstring or else by their shared type."""
+    hints = get_type_hints(function, include_extras=True)
+    docstring = docstring_parser.parse(function.__doc__ or "", docstring_parser.Style.NUMPYDOC)
+    described = {entry.arg_name: entry.description for entry in docstring.params}
+    parameters = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        shared = _mark(hints[name], Doc)
+        text = described.get(name) or (shared.documentation if shared else "")
+        parameters[name] = Parameter(name, hints[name], parameter.default, " ".join(text.split()))
+    return parameters
+
+
+def fit(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
+    """Call a declared function, but leave what its result works out lazily undone.
+
+    For a method with classes this fits them and labels nothing, which is where preview starts.
+    """
+    bare = inspect.unwrap(function)
+    call = inspect.signature(bare).bind(*args, **kwargs)
+    call.apply_defaults()
+    parameters = parameters_of(function)
+    values = {name: parameters[name].check(value) for name, value in call.arguments.items()}
+    result: R = bare(**values)
+    if isinstance(result, Result):
+        used = {name: value for name, value in values.items() if not parameters[name].pixels}
+        used |= result.report.pop("parameters", {})
+        stamp = {"method": bare.__name__, "version": __version__, "parameters": used}
+        result.report = stamp | result.report
+    return result
+
+
+def declared(function: Callable[P, R]) -> Callable[P, R]:
+    """Check a public function's arguments against their annotations, and stamp its report."""
+
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> R:
+        result = fit(run, *args, **kwargs)
+        if isinstance(result, Result):
+            _ = result.labels  # now, while the caller is watching the progress
+        return result
+
+    return run

@@ -1,0 +1,33 @@
+"""The one error type, and the checks that every part shares."""
+
+import psutil
+
+
+class SegscopeError(ValueError):
+    """A request that cannot be met. The message is a sentence naming the cause and the cure."""
+
+
+def shape_text(shape: tuple[int, ...]) -> str:
+    """A shape as people write it: 181 x 217."""
+    return " x ".join(map(str, shape)) or "a single number"
+
+
+def require_shape(name: str, shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
+    """Refuse an array that does not lie on the image's grid."""
+    if tuple(shape) != tuple(expected):
+        raise SegscopeError(
+            f"The shape of the {name} is {shape_text(shape)} but the image's is "
+            f"{shape_text(expected)}; choose one made on this image."
+        )
+
+
+def require_memory(n_bytes: float, cure: str = "crop the image or use a mask") -> None:
+    """Refuse a job before it starts to swap."""
+    if n_bytes < 2**27:  # asking the system costs more than such a job
+        return
+    available = psutil.virtual_memory().available
+    if n_bytes > available:
+        raise SegscopeError(
+            f"This needs about {n_bytes / 1e9:.1f} GB of memory and only "
+            f"{available / 1e9:.1f} GB is free; {cure}."
+        )

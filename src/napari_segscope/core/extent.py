@@ -1,0 +1,93 @@
+"""An image's range of values, found so that a few hot or dead pixels do not spoil it."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from napari_segscope.core.jit import kernel
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.pool import run_rows
+
+MOST_OUTLIERS = 200
+
+
+@dataclass(frozen=True)
+class Extremes:
+    """The lowest and highest values of each channel. Those of several blocks can be merged."""
+
+    count: int
+    """How many pixels they were drawn from."""
+    lowest: Array
+    """(channels, n), rising."""
+    highest: Array
+    """(channels, n), falling."""
+
+    @classmethod
+    def of(cls, values: Array, inside: Array) -> Self:
+        """Survey (C, Z, Y, X) values, and take pixels that are not finite out of `inside`."""
+        rows = values.reshape(len(values), -1, values.shape[-1])
+        row_inside = inside.reshape(rows.shape[1:])
+        low, high = np.empty((2, *rows.shape[:2]), np.float32)
+        counts = run_rows(lambda a, b: _survey(rows, row_inside, low, high, a, b), inside.shape)
+        count = sum(counts)
+        keep = min(MOST_OUTLIERS + 1, count)
+
+        def least(sign: int, row_extremes: Array) -> Array:
+            found = []
+            for channel, extremes in zip(rows, row_extremes, strict=True):
+                # The n most extreme pixels lie in the n most extreme rows.
+                order = np.argpartition(sign * extremes, min(keep, len(extremes) - 1))[:keep]
+                pixels = sign * channel[order][row_inside[order]]
+                found.append(np.sort(np.partition(pixels, keep - 1)[:keep]) if keep else pixels)
+            return sign * np.array(found, np.float64)
+
+        return cls(count, least(1, low), least(-1, high))
+
+    @classmethod
+    def merged(cls, parts: list[Self]) -> Self:
+        """The extremes of several blocks together."""
+        lowest = np.sort(np.hstack([part.lowest for part in parts]))
+        highest = -np.sort(-np.hstack([part.highest for part in parts]))
+        keep = slice(MOST_OUTLIERS + 1)
+        return cls(sum(part.count for part in parts), lowest[:, keep], highest[:, keep])
+
+    def ordinary_range(self) -> tuple[Array, Array]:
+        """Each channel's minimum and maximum, leaving out outliers.
+
+        An outlier is one of very few pixels that lie further from the rest than the rest's whole
+        range. Anything larger may be a small object, and counts.
+        """
+        few = min(self.count // 200, 20 + self.count // 20_000, MOST_OUTLIERS)
+        low, high = self.lowest[:, few, None], self.highest[:, few, None]
+        reach = np.where(high > low, high - low, np.inf)
+        return (
+            np.where(self.lowest >= low - reach, self.lowest, np.inf).min(axis=1),
+            np.where(self.highest <= high + reach, self.highest, -np.inf).max(axis=1),
+        )
+
+
+@kernel
+def _survey(rows: Array, inside: Array, low: Array, high: Array, start: int, stop: int) -> int:
+    # Floats are compared as integers of the same order, since only that reduction vectorises.
+    bits, low_bits, high_bits = rows.view(np.int32), low.view(np.int32), high.view(np.int32)
+    infinite, flip = np.int32(0x7F800000), np.int32(0x7FFFFFFF)
+    count = 0
+    for row in range(start, stop):
+        keep = inside[row]
+        for channel in range(len(rows)):
+            line = bits[channel, row]
+            for x in range(len(line)):
+                keep[x] &= (line[x] & infinite) != infinite
+        for x in range(len(keep)):
+            count += keep[x]
+        for channel in range(len(rows)):
+            line = bits[channel, row]
+            least, most = infinite, np.int32(~infinite)
+            for x in range(len(line)):
+                key = np.int32(line[x] ^ ((line[x] >> 31) & flip))
+                least = min(least, key if keep[x] else infinite)
+                most = max(most, key if keep[x] else np.int32(~infinite))
+            low_bits[channel, row] = least ^ ((least >> 31) & flip)
+            high_bits[channel, row] = most ^ ((most >> 31) & flip)
+    return count

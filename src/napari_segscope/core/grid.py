@@ -1,0 +1,156 @@
+"""The map between the user's axes and the (frame, z, y, x) axes that kernels work on."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+
+from napari_segscope.core.errors import SegscopeError, shape_text
+from napari_segscope.core.parameters import Array
+
+Box = tuple[slice, ...]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """An image's shape without its channels, and how it folds into frames of (Z, Y, X).
+
+    Axes of length 1 are dropped, so a 2D image has Z = 1 however it was sliced.
+    """
+
+    shape: tuple[int, ...]
+    steps: tuple[float, ...]
+    """The spacing along each of the user's axes."""
+    stack_axis: int | None
+    is_series: bool
+    """The frames are moments in time, not slices of one volume."""
+
+    @classmethod
+    def of(
+        cls,
+        shape: tuple[int, ...],
+        spacing: tuple[float, ...] | None = None,
+        stack_axis: int | None = None,
+    ) -> Self:
+        """Check that shape, spacing and stack axis go together."""
+        long_axes = [axis for axis, length in enumerate(shape) if length > 1]
+        if not shape or 0 in shape or len(long_axes) > 4:
+            raise SegscopeError(
+                f"The image is {shape_text(shape)}; give a 2D or 3D image, or a series of them."
+            )
+        if stack_axis is not None:
+            stack_axis = _axis("stack_axis", stack_axis, len(shape))
+        if len(long_axes) == 4 and stack_axis not in long_axes:
+            stack_axis = long_axes[0]
+        steps = tuple(spacing) if spacing is not None else (1.0,) * len(shape)
+        time_axis = 0 if stack_axis is None and len(shape) > 3 else stack_axis
+        timeless = len(steps) == len(shape) - 1 and time_axis is not None
+        if timeless:
+            steps = (*steps[:time_axis], 1.0, *steps[time_axis:])
+        if len(steps) != len(shape):
+            raise SegscopeError(
+                f"spacing has {len(steps)} values but the image has {len(shape)} spatial axes "
+                f"({shape_text(shape)}); give one for each, and channel_axis=None if a last axis "
+                "of length 3 or 4 is not colour."
+            )
+        return cls(
+            shape, steps, stack_axis, stack_axis is not None and (timeless or len(shape) > 3)
+        )
+
+    @property
+    def axes(self) -> tuple[int | None, ...]:
+        """The user's axis behind each of frame, z, y and x; None where there is none."""
+        space = [a for a, n in enumerate(self.shape) if n > 1 and a != self.stack_axis]
+        return (self.stack_axis, *[None] * (3 - len(space)), *space)
+
+    @property
+    def folded_shape(self) -> tuple[int, ...]:
+        """(frames, Z, Y, X)."""
+        return tuple(1 if axis is None else self.shape[axis] for axis in self.axes)
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        """The step along z, y and x. An axis that does not exist takes the smallest."""
+        real = [self.steps[axis] for axis in self.axes[1:] if axis is not None] or [1.0]
+        return (*[min(real)] * (3 - len(real)), *real)
+
+    @property
+    def size_name(self) -> Literal["area", "volume"]:
+        """What `pixel_size` measures."""
+        return "volume" if len(self.shape) - self.is_series > 2 else "area"
+
+    @property
+    def pixel_size(self) -> float:
+        """The area or volume of one pixel."""
+        time_axis = self.stack_axis if self.is_series else None
+        return math.prod(step for axis, step in enumerate(self.steps) if axis != time_axis)
+
+    def fold(self, array: Array) -> Array:
+        """A view of (..., *shape) as (..., frames, Z, Y, X)."""
+        lead = array.ndim - len(self.shape)
+        if self.stack_axis is not None:
+            array = np.moveaxis(array, lead + self.stack_axis, lead)
+        return array.reshape(array.shape[:lead] + self.folded_shape)
+
+    def fold_box(self, region: Box) -> Box:
+        """A box on the user's axes as a box on (frame, z, y, x), with plain bounds."""
+        return tuple(
+            slice(0, 1) if axis is None else slice(*region[axis].indices(self.shape[axis])[:2])
+            for axis in self.axes
+        )
+
+    def unfold(self, array: Array) -> Array:
+        """The reverse of `fold`, for the whole grid or a box of it."""
+        lead = array.ndim - 4
+        lengths = dict(zip(self.axes, array.shape[lead:], strict=True))
+        shape = [lengths.get(axis, 1) for axis in range(len(self.shape))]
+        stack = self.stack_axis or 0
+        shape.insert(0, shape.pop(stack))
+        return np.moveaxis(array.reshape(*array.shape[:lead], *shape), lead, lead + stack)
+
+
+def channels_first(image: Array, channel_axis: int | str | None) -> tuple[Array, bool]:
+    """A view of the image as (channels, ...), and whether those are red, green and blue."""
+    if isinstance(channel_axis, str):
+        if image.ndim > 2 and image.shape[-1] in (3, 4):
+            return np.moveaxis(image, -1, 0)[:3], True
+        channel_axis = None
+    if channel_axis is None:
+        return image[None], False
+    axis = _axis("channel_axis", channel_axis, image.ndim)
+    return np.moveaxis(image, axis, 0), axis == image.ndim - 1 and image.shape[axis] == 3
+
+
+def _axis(name: str, axis: int, ndim: int) -> int:
+    if not -ndim <= axis < ndim:
+        raise SegscopeError(f"{name} is {axis} but the image has only {ndim} axes.")
+    return axis % ndim
+
+
+def box_shape(box: Box) -> tuple[int, ...]:
+    """The shape of what a box with plain bounds cuts out."""
+    return tuple(max(0, side.stop - side.start) for side in box)
+
+
+def overlap(first: Box, second: Box) -> Box:
+    """The box that lies in both; it may be empty."""
+    return tuple(
+        slice(start := max(a.start, b.start), max(start, min(a.stop, b.stop)))
+        for a, b in zip(first, second, strict=True)
+    )
+
+
+def relative(box: Box, outer: Box) -> Box:
+    """`box` as an index into the array that `outer` cut out."""
+    return tuple(
+        slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True)
+    )
+
+
+def bounding_box(inside: Array) -> Box:
+    """The smallest box around the true pixels of (frames, Z, Y, X); empty if there are none."""
+    rows = inside.any(axis=3)
+    profiles = [rows.any(axis=(1, 2)), rows.any(axis=(0, 2)), rows.any(axis=(0, 1))]
+    used = [np.flatnonzero(profile) for profile in (*profiles, inside.any(axis=(0, 1, 2)))]
+    return tuple(slice(int(at[0]), int(at[-1]) + 1) if at.size else slice(0, 0) for at in used)

@@ -1,0 +1,64 @@
+"""Histograms of values within [0, 1], and the look-up that takes a result back to the pixels."""
+
+from typing import Any
+
+import numpy as np
+
+from napari_segscope.core.jit import inline, kernel
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+
+LEVELS = 4096
+
+# Values are summed as integers, so that a histogram is the same however the image was cut up.
+_FIXED_POINT = 2**24
+
+
+def histogram(values: Array, inside: Array) -> Array:
+    """(LEVELS, 2) int64: each level's count and sum. Histograms of blocks add up exactly."""
+    flat, keep = values.reshape(-1), inside.reshape(-1)
+
+    def tally(start: int, stop: int) -> Array:
+        part = np.zeros((LEVELS, 2), np.int64)
+        _tally(flat[start:stop], keep[start:stop], part)
+        return part
+
+    return np.asarray(sum(run_chunks(tally, flat.size, 4 * CHUNK_PIXELS)))
+
+
+def level_values(tally: Array) -> Array:
+    """The mean value at each level, which is exact for an integer image; its middle if empty."""
+    middles = np.linspace(0, 1, LEVELS)
+    return np.where(
+        tally[:, 0] > 0, tally[:, 1] / np.maximum(tally[:, 0], 1) / _FIXED_POINT, middles
+    )
+
+
+def look_up(table: Array, values: Array) -> Array:
+    """`table[level]` for every value."""
+    found = np.empty(values.shape, table.dtype)
+    flat, out, table = values.reshape(-1), found.reshape(-1), np.ascontiguousarray(table)
+    run_chunks(lambda a, b: _look_up(table, flat[a:b], out[a:b]), flat.size)
+    return found
+
+
+@inline
+def level_of(value: Any) -> Any:
+    """The histogram level of a float32."""
+    scaled = value * np.float32(LEVELS - 1) + np.float32(0.49)  # 0.5 would put ties on the edges
+    return np.uint32(min(max(scaled, np.float32(0)), np.float32(LEVELS - 1)))
+
+
+@kernel
+def _tally(values: Array, inside: Array, tally: Array) -> None:
+    for i in range(len(values)):
+        if inside[i]:
+            level = level_of(values[i])
+            tally[level, 0] += 1
+            tally[level, 1] += np.int64(values[i] * np.float32(_FIXED_POINT))
+
+
+@kernel
+def _look_up(table: Array, values: Array, out: Array) -> None:
+    for i in range(len(values)):
+        out[i] = table[level_of(values[i])]

@@ -1,0 +1,76 @@
+"""The one decorator for numba kernels.
+
+Kernels are serial and release the GIL; `pool.run_chunks` spreads them over the cores. numba's own
+parallel kernels would abort napari, which runs some on the GUI thread, under the workqueue layer.
+"""
+
+import hashlib
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+from numba.extending import is_jitted
+
+from napari_segscope.core import progress
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+COMPILING = "Compiling for this computer (first run only)"
+
+# Free to reorder sums, so that loops vectorise, but NaN and infinity keep their meaning.
+_FAST_MATH = {"afn", "arcp", "contract", "nsz", "reassoc"}
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` on first use, and keep the machine code on disk where possible.
+
+    A kernel may call kernels of other files that its module imports by name.
+    """
+    return _compile(function, inline="never")
+
+
+def inline(function: Function) -> Function:
+    """A small helper that is pasted into the kernels that call it, so their loops vectorise."""
+    return _compile(function, inline="always")
+
+
+def _compile(function: Function, inline: str) -> Function:
+    # numba names the cache file after the function and watches only that function's own source.
+    function.__qualname__ += _imported_kernels_digest(function)
+    options: dict[str, Any] = {"fastmath": _FAST_MATH, "error_model": "numpy", "inline": inline}
+    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **options)(function)
+    with suppress(RuntimeError):  # no folder is writable: compile in every process instead
+        dispatcher.enable_caching()
+    return cast("Function", dispatcher)
+
+
+def _imported_kernels_digest(function: Callable[..., Any]) -> str:
+    callees = [value.py_func for value in function.__globals__.values() if is_jitted(value)]
+    stamps = sorted(
+        callee.__qualname__ + _file_digest(inspect.getfile(callee))
+        for callee in callees
+        if callee.__module__ != function.__module__
+    )
+    return "_" + hashlib.sha256("".join(stamps).encode()).hexdigest()[:8] if stamps else ""
+
+
+@cache
+def _file_digest(path: str) -> str:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+
+
+class _AnnounceCompiling(event.Listener):
+    def on_start(self, event: event.Event) -> None:
+        with suppress(progress.Cancelled):  # the next checkpoint stops it, outside the compiler
+            progress.checkpoint(COMPILING)
+
+    def on_end(self, event: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _AnnounceCompiling())

@@ -1,0 +1,80 @@
+"""The vocabulary that all methods share, and the marks that tell a form how to show a parameter."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from annotated_types import Ge, Gt, Le
+from numpy.typing import ArrayLike, NDArray
+from pydantic import PositiveFloat, PositiveInt
+from typing_extensions import Doc
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """Marks an array parameter: a layer in a widget, a file on the command line."""
+
+    layer: Literal["image", "labels"]
+    several: bool = False
+    """A list of such arrays is welcome too."""
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Marks a parameter that the layer or the file supplies, so that no form asks for it."""
+
+    unit: str | None = None
+    """The unit that a spacing must be converted to, where the method needs one."""
+
+
+@dataclass(frozen=True)
+class Basic:
+    """Marks one of the two or three parameters that a new user sees outside "Advanced"."""
+
+
+Image = Annotated[ArrayLike, Pixels("image"), Basic(), Doc("The image, 2D or 3D.")]
+Labels = Annotated[ArrayLike, Pixels("labels"), Basic(), Doc("The segmentation.")]
+Mask = Annotated[
+    ArrayLike | None,
+    Pixels("labels"),
+    Basic(),
+    Doc("Only pixels where this is not zero take part. By default all of them do."),
+]
+Scribbles = Annotated[
+    ArrayLike | None,
+    Pixels("labels"),
+    Doc("Painted examples of some or all classes, 0 elsewhere. The result uses their ids."),
+]
+
+_SpacingValue = tuple[PositiveFloat, ...] | None
+Spacing = Annotated[_SpacingValue, Geometry(), Doc("The size of a pixel along each axis.")]
+SpacingInMm = Annotated[
+    _SpacingValue, Geometry("mm"), Doc("The size of a pixel along each axis, in millimetres.")
+]
+ChannelAxis = Annotated[
+    int | Literal["auto"] | None,
+    Geometry(),
+    Doc(
+        'The axis that holds the channels, or None. With "auto", a last axis of length 3 or 4 is '
+        "RGB or RGBA, and alpha is ignored."
+    ),
+]
+StackAxis = Annotated[
+    int | None,
+    Doc(
+        "Treat the image as separate slices or frames along this axis. The classes are still "
+        "fitted once, on all of them. The first axis of a 4D image always is one."
+    ),
+]
+
+ClassCount = Annotated[int, Ge(2), Le(255), Basic(), Doc("How many classes to find.")]
+Background = Annotated[
+    Literal["darkest", "brightest", "largest"] | PositiveInt | None,
+    Doc("The class that comes out as 0: the darkest, brightest or largest, or one by its label."),
+]
+MaxIterations = Annotated[int, Ge(1), Doc("Stop after this many passes at the latest.")]
+Tolerance = Annotated[float, Ge(0), Doc("Stop once a pass changes the fit by less than this.")]
+Fuzziness = Annotated[
+    float, Gt(1), Doc("How softly pixels are shared between classes; near 1 is all or nothing.")
+]

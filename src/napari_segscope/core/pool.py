@@ -1,0 +1,67 @@
+"""The thread pool that runs serial kernels over fixed chunks."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextvars import copy_context
+from typing import TypeVar
+
+from napari_segscope.core.progress import checkpoint
+
+T = TypeVar("T")
+
+CHUNK_PIXELS = 2**17
+"""Enough work to hide the cost of a call, little enough to stay in a core's cache."""
+
+_cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_threads = _cores
+_executor = ThreadPoolExecutor(max(_cores, 8), thread_name_prefix="segscope")
+
+
+def set_threads(count: int | None) -> None:
+    """Use `count` threads from now on, or every core for None. Results do not depend on it."""
+    global _threads
+    _threads = max(1, count or _cores)
+
+
+def run_chunks(work: Callable[[int, int], T], total: int, size: int = CHUNK_PIXELS) -> list[T]:
+    """Call `work(start, stop)` for each chunk of `range(total)`; return the results in order.
+
+    Chunks depend only on `total` and `size`, so sums over the results are the same at every
+    thread count. The run can be cancelled between any two chunks.
+    """
+    starts = range(0, total, max(1, size))
+    pending = iter(starts)
+    results: dict[int, T] = {}
+
+    def drain() -> None:
+        try:
+            for start in pending:
+                checkpoint()
+                results[start] = work(start, min(start + starts.step, total))
+        finally:
+            for _ in pending:  # after an error, leave the other threads nothing to do
+                pass
+
+    n_helpers = min(_threads, len(starts)) - 1
+    helpers = [_executor.submit(copy_context().run, drain) for _ in range(n_helpers)]
+    try:
+        drain()
+    finally:
+        # The caller works too and never waits for a helper to start, so calls can nest.
+        started = [helper for helper in helpers if not helper.cancel()]
+        wait(started)
+    for helper in started:
+        helper.result()
+    return [results[start] for start in starts]
+
+
+def run_rows(
+    work: Callable[[int, int], T], shape: tuple[int, ...], pixels: int = CHUNK_PIXELS
+) -> list[T]:
+    """`run_chunks` over the rows of a (Z, Y, X) array, numbered z * Y + y.
+
+    Rows split a 2D image as well as a volume. A chunk has about `pixels` pixels.
+    """
+    depth, height, width = shape
+    return run_chunks(work, depth * height, pixels // max(width, 1))

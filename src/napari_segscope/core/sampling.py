@@ -1,0 +1,43 @@
+"""A random sample of pixels that is the same on every run, however the image is cut into blocks."""
+
+import numpy as np
+
+from napari_segscope.core.jit import kernel
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.picture import Block
+from napari_segscope.core.pool import run_rows
+
+
+def sample_indices(block: Block, share: float) -> Array:
+    """Flat indices of about `share` of the block's inside pixels, chosen by their position."""
+    _, height, width = block.inside.shape
+    corner = np.array([block.frame, *(side.start for side in block.box)], np.int64)
+    rows = block.inside.reshape(-1, width)
+    limit = int(min(share, 1.0) * 2**32)
+
+    def choose(start: int, stop: int) -> Array:
+        chosen = np.empty((stop - start, width), bool)
+        _choose(rows, height, corner, limit, start, chosen)
+        return np.flatnonzero(chosen) + start * width
+
+    return np.concatenate(run_rows(choose, block.inside.shape))
+
+
+def positions(block: Block, indices: Array) -> Array:
+    """(4, n): frame, z, y and x on the picture's grid of the block's pixels at flat `indices`."""
+    local = np.unravel_index(indices, block.inside.shape)
+    space = [at + side.start for at, side in zip(local, block.box, strict=True)]
+    return np.array([np.full(len(indices), block.frame), *space])
+
+
+@kernel
+def _choose(rows: Array, height: int, corner: Array, limit: int, start: int, out: Array) -> None:
+    for row in range(start, start + len(out)):
+        z, y = corner[1] + row // height, corner[2] + row % height
+        base = ((corner[0] * 7919 + z) * 104_729 + y) * 1_299_709 + corner[3]
+        inside, chosen = rows[row], out[row - start]
+        for x in range(len(inside)):
+            mixed = np.uint32(np.uint32(base + x) * np.uint32(0x9E3779B1))
+            mixed = np.uint32(np.uint32(mixed ^ (mixed >> 15)) * np.uint32(0x85EBCA77))
+            mixed = np.uint32(np.uint32(mixed ^ (mixed >> 13)) * np.uint32(0xC2B2AE3D))
+            chosen[x] = inside[x] & (np.int64(mixed) < limit)

@@ -1,0 +1,2 @@
+name: napari-segscope
+display_name: Segscope

@@ -1,0 +1,5 @@
+"""Generated images with their truth, and noise to add to any image."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

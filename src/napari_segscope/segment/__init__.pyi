@@ -1,0 +1,16 @@
+from .brain import tissue as tissue
+from .detection import objects as objects
+from .fuzzy import csi_fcm as csi_fcm
+from .fuzzy import fast_fcm as fast_fcm
+from .fuzzy import fcm as fcm
+from .fuzzy import fgfcm as fgfcm
+from .fuzzy import siib_fcm as siib_fcm
+from .hmrf import hmrf_fcm as hmrf_fcm
+from .hmrf import local_fcm as local_fcm
+from .hmrf import region_fcm as region_fcm
+from .mixtures import dirichlet_mixture as dirichlet_mixture
+from .mixtures import gaussian_mixture as gaussian_mixture
+from .mixtures import student_t_mixture as student_t_mixture
+from .nearest import kmeans as kmeans
+from .result import Segmentation as Segmentation
+from .thresholds import threshold as threshold

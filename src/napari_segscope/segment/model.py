@@ -1,0 +1,88 @@
+"""The seam between fitting classes and applying them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from napari_segscope.core.histogram import LEVELS, look_up
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.picture import Block
+from napari_segscope.core.pool import run_chunks
+from napari_segscope.segment.points import Points
+
+_POINT_CHUNK = 2**14
+
+
+class Model(ABC):
+    """Classes fitted once on a whole picture, which can then label any block of it.
+
+    Classes are indexed from 0, those painted in the scribbles first and in the order of their ids.
+    `Segmentation` numbers them, blanks what is outside the mask and keeps the scribbles.
+    """
+
+    centres: Array
+    """(K, channels): the mean of each class's pixels, on the picture's scale."""
+    sizes: Array
+    """(K,): each class's size, in any unit."""
+    halo: int = 0
+    """How many pixels around a block its labels depend on."""
+
+    @abstractmethod
+    def classify(self, block: Block) -> Array:
+        """(Z, Y, X) uint8: each pixel's class index."""
+
+    def memberships(self, block: Block) -> Array:
+        """(K, Z, Y, X) float32, summing to 1. Without an override they are 0 or 1."""
+        return one_hot(self.classify(block), len(self.centres))
+
+
+class PointModel(Model):
+    """A model in which a pixel's class follows from its own value alone.
+
+    `posterior` takes (channels, N) values to (K, N) memberships. For a grey picture it is called
+    once, on the histogram's levels.
+    """
+
+    def __init__(self, points: Points, centres: Array, posterior: Callable[[Array], Array]) -> None:
+        self.points, self.posterior = points, posterior
+        classes = posterior(points.values).argmax(axis=0)
+        self.centres, self.sizes = points.class_means(classes, centres)
+
+    @cached_property
+    def _by_level(self) -> Array:
+        assert self.points.levels is not None
+        return self.posterior(self.points.levels.reshape(1, LEVELS))
+
+    def classify(self, block: Block) -> Array:
+        """Each pixel's likeliest class."""
+        if self.points.levels is not None:
+            return look_up(self._by_level.argmax(axis=0).astype(np.uint8), block.grey)
+        classes = np.empty(block.inside.shape, np.uint8)
+        self._fill(classes.reshape(-1), block, lambda memberships: memberships.argmax(axis=0))
+        return classes
+
+    def memberships(self, block: Block) -> Array:
+        """The posterior at each pixel."""
+        memberships = np.empty((len(self.centres), *block.inside.shape), np.float32)
+        if self.points.levels is None:
+            self._fill(memberships.reshape(len(memberships), -1), block, lambda each: each)
+            return memberships
+        grey = block.grey
+        for plane, table in zip(memberships, self._by_level, strict=True):
+            plane[...] = look_up(table.astype(np.float32), grey)
+        return memberships
+
+    def _fill(self, out: Array, block: Block, reduce: Callable[[Array], Array]) -> None:
+        values = block.values.reshape(len(block.values), -1)
+
+        def fill(start: int, stop: int) -> None:
+            out[..., start:stop] = reduce(self.posterior(values[:, start:stop].astype(np.float64)))
+
+        run_chunks(fill, values.shape[1], _POINT_CHUNK)
+
+
+def one_hot(classes: Array, n_classes: int) -> Array:
+    """(K, ...) float32 memberships of 0 or 1."""
+    return np.equal.outer(np.arange(n_classes), classes).astype(np.float32)

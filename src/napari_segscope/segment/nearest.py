@@ -1,0 +1,164 @@
+"""k-means, which also starts the mixtures and the spatial methods."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from napari_segscope.core import progress
+from napari_segscope.core.declare import declared
+from napari_segscope.core.jit import kernel
+from napari_segscope.core.parameters import (
+    Array,
+    Background,
+    ChannelAxis,
+    ClassCount,
+    Image,
+    Mask,
+    MaxIterations,
+    Scribbles,
+    Spacing,
+    StackAxis,
+    Tolerance,
+)
+from napari_segscope.core.picture import Picture
+from napari_segscope.core.result import stop_report
+from napari_segscope.segment.model import PointModel, one_hot
+from napari_segscope.segment.points import Points
+from napari_segscope.segment.result import Segmentation
+
+
+@declared
+def kmeans(
+    image: Image,
+    n_classes: ClassCount = 3,
+    *,
+    mask: Mask = None,
+    spacing: Spacing = None,
+    channel_axis: ChannelAxis = "auto",
+    stack_axis: StackAxis = None,
+    scribbles: Scribbles = None,
+    background: Background = None,
+    tolerance: Tolerance = 1e-5,
+    max_iterations: MaxIterations = 300,
+) -> Segmentation:
+    """Give each pixel to the class with the nearest mean.
+
+    Lloyd's algorithm, on the histogram of a grey image and on a fixed sample of about 32,000
+    pixels of any other. The start is not random: the class whose split lowers the squared error
+    most is split, until there are enough.
+
+    Parameters
+    ----------
+    tolerance
+        Stop once no mean moves by more than this share of the image's range.
+
+    References
+    ----------
+    Lloyd, "Least squares quantization in PCM", 1982.
+
+    Examples
+    --------
+    >>> kmeans([[0, 1, 9], [1, 8, 9]], n_classes=2).labels.tolist()
+    [[1, 1, 2], [1, 2, 2]]
+    """
+    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles)
+    points = Points.of(picture, n_classes)
+    centres, report = fit_centres(points, n_classes, tolerance, max_iterations)
+    model = PointModel(points, centres, partial(_nearest_memberships, centres))
+    return Segmentation(picture, model, background, report)
+
+
+def fit_centres(
+    points: Points, n_classes: int, tolerance: float = 1e-4, max_iterations: int = 100
+) -> tuple[Array, dict[str, Any]]:
+    """(K, channels) k-means centres, the painted classes first, and the report of the fit."""
+    return _lloyd(points, starting_centres(points, n_classes), tolerance, max_iterations)
+
+
+def starting_centres(points: Points, n_classes: int) -> Array:
+    """(K, channels) centres that do not coincide, beginning with those of the painted classes."""
+    if len(points.painted):
+        centres = points.painted
+        while len(centres) < n_classes:
+            centres = np.vstack([centres, _least_served(points, centres)])
+        return centres
+    centres = np.average(points.values, axis=1, weights=points.weights)[None]
+    while len(centres) < n_classes:
+        classes, distances = nearest_centre(points.values, centres)
+        errors = np.bincount(classes, points.weights * distances, len(centres))
+        splits = {k: _split(points, classes == k) for k in np.argsort(-errors)[:4] if errors[k] > 0}
+        best = max(splits, key=lambda k: splits[k][0])
+        centres = np.vstack([np.delete(centres, best, axis=0), splits[best][1]])
+        if len(centres) < min(n_classes, 16):
+            centres, _ = _lloyd(points, centres, 1e-3, 10)
+    return centres
+
+
+def _split(points: Points, members: Array) -> tuple[float, Array]:
+    """The best cut of a class across its longest axis: the error it saves, and the two means."""
+    values, weights = points.values[:, members], points.weights[members]
+    mean = np.average(values, axis=1, weights=weights)[:, None]
+    if len(weights) < 2:
+        return -1.0, np.hstack([mean, mean]).T
+    offsets = values - mean
+    longest = np.linalg.eigh(np.einsum("in,jn->ij", offsets * weights, offsets))[1][:, -1]
+    order = np.argsort(np.einsum("i,in->n", longest, offsets))
+    below = np.cumsum(weights[order])[:-1]
+    above = weights.sum() - below
+    pull = np.cumsum((offsets * weights)[:, order], axis=1)[:, :-1]
+    saved = (pull**2).sum(axis=0) * (1 / below + 1 / above)
+    cut = int(saved.argmax())
+    return saved[cut], mean.T + np.array([pull[:, cut] / below[cut], -pull[:, cut] / above[cut]])
+
+
+def _least_served(points: Points, centres: Array) -> Array:
+    """Of values drawn where the error is large, the one that lowers it most as a new centre."""
+    distances = nearest_centre(points.values, centres)[1]
+    error = np.cumsum(points.weights * distances)
+    candidates = points.values.T[error.searchsorted(np.linspace(0.01, 0.99, 32) * error[-1])]
+    remaining = [
+        (points.weights * np.minimum(distances, nearest_centre(points.values, each[None])[1])).sum()
+        for each in candidates
+    ]
+    return np.asarray(candidates[np.argmin(remaining)])
+
+
+def _lloyd(
+    points: Points, centres: Array, tolerance: float, max_iterations: int
+) -> tuple[Array, dict[str, Any]]:
+    for iteration in range(1, max_iterations + 1):
+        progress.report("Fitting class means", iteration / max_iterations)
+        previous = centres
+        centres, _ = points.class_means(nearest_centre(points.values, previous)[0], previous)
+        if converged := bool(np.abs(centres - previous).max() <= tolerance):
+            break
+    return centres, stop_report(iteration, converged)
+
+
+def nearest_centre(values: Array, centres: Array) -> tuple[Array, Array]:
+    """For (channels, N) values, the index of the nearest centre and the squared distance to it."""
+    classes, distances = np.zeros(values.shape[1], np.intp), np.full(values.shape[1], np.inf)
+    values, centres = (np.ascontiguousarray(each, np.float64) for each in (values, centres))
+    _nearest(values, centres, np.empty_like(distances), classes, distances)
+    return classes, distances
+
+
+def _nearest_memberships(centres: Array, values: Array) -> Array:
+    return one_hot(nearest_centre(values, centres)[0], len(centres))
+
+
+@kernel
+def _nearest(values: Array, centres: Array, trial: Array, classes: Array, best: Array) -> None:
+    for k in range(len(centres)):
+        for i in range(len(trial)):
+            trial[i] = 0.0
+        for channel in range(len(values)):
+            line, centre = values[channel], centres[k, channel]
+            for i in range(len(trial)):
+                trial[i] += (line[i] - centre) ** 2
+        for i in range(len(trial)):
+            # The margin settles ties for the first centre, whatever the rounding.
+            nearer = trial[i] < best[i] * (1 - 1e-6)
+            classes[i] = k if nearer else classes[i]
+            best[i] = trial[i] if nearer else best[i]

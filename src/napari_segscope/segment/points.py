@@ -1,0 +1,106 @@
+"""What a method without a spatial term is fitted on: a histogram, or a sample of the pixels."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.histogram import histogram, level_values
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.picture import Block, Picture
+from napari_segscope.core.regions import region_moments
+from napari_segscope.core.sampling import sample_indices
+
+SAMPLE_SIZE = 2**15
+
+
+@dataclass(frozen=True)
+class Points:
+    """Distinct pixel values with how often each occurs."""
+
+    values: Array
+    """(channels, N) float64."""
+    weights: Array
+    """(N,) float64, all positive."""
+    painted: Array
+    """(S, channels): the mean value under the scribbles of each painted class."""
+    levels: Array | None = None
+    """For a histogram, the value of every level, the empty ones too."""
+
+    @classmethod
+    def of(cls, picture: Picture, n_classes: int, *, grey: bool = False) -> Self:
+        """The histogram of a grey picture (with `grey`, of its brightness), or else a sample."""
+        painted = painted_means(picture, n_classes, grey=grey)
+        if grey or picture.n_channels == 1:
+            tally = sum(picture.map_blocks(lambda block: histogram(block.grey, block.inside)))
+            return cls.from_histogram(np.asarray(tally), painted, n_classes)
+        size = SAMPLE_SIZE
+        while True:  # a rare colour may escape a small sample
+            values, counts = _sample(picture, size / picture.count)
+            if len(counts) >= n_classes or size >= picture.count:
+                break
+            size *= 16
+        require_distinct(len(counts), n_classes)
+        return cls(values, counts.astype(np.float64), painted)
+
+    @classmethod
+    def from_histogram(cls, tally: Array, painted: Array, n_classes: int) -> Self:
+        """The levels in use of a `histogram`."""
+        levels, used = level_values(tally), tally[:, 0] > 0
+        require_distinct(int(used.sum()), n_classes)
+        return cls(levels[None, used], tally[used, 0].astype(np.float64), painted, levels)
+
+    def class_means(self, classes: Array, fallback: Array) -> tuple[Array, Array]:
+        """Each class's (K, channels) mean and (K,) weight. An empty class keeps its `fallback`."""
+        sizes = np.bincount(classes, self.weights, len(fallback))
+        sums = [np.bincount(classes, self.weights * row, len(fallback)) for row in self.values]
+        means = np.array(fallback, np.float64)
+        np.divide(np.transpose(sums), sizes[:, None], out=means, where=sizes[:, None] > 0)
+        return means, sizes
+
+
+def _sample(picture: Picture, share: float) -> tuple[Array, Array]:
+    def draw(block: Block) -> Array:
+        return block.values.reshape(len(block.values), -1)[:, sample_indices(block, share)]
+
+    # Sorted, the sample does not depend on the order of the blocks.
+    drawn = np.hstack(picture.map_blocks(draw))
+    drawn = drawn[:, np.lexsort(drawn)]
+    starts = np.flatnonzero(np.r_[True, (drawn[:, 1:] != drawn[:, :-1]).any(axis=0)])
+    counts = np.diff(starts, append=drawn.shape[1])
+    return np.ascontiguousarray(drawn[:, starts], np.float64), counts
+
+
+def painted_means(picture: Picture, n_classes: int, *, grey: bool = False) -> Array:
+    """(S, channels): the mean under each id of the scribbles; with `grey`, its brightness."""
+    n_painted, n_channels = len(picture.painted_ids), 1 if grey else picture.n_channels
+    if n_painted > n_classes:
+        raise SegscopeError(
+            f"The scribbles hold {n_painted} classes but only {n_classes} were asked for; "
+            f"raise n_classes to {n_painted} or erase some."
+        )
+    if not n_painted:
+        return np.empty((0, n_channels))
+
+    def measure(block: Block) -> Array:
+        assert block.seeds is not None
+        values = block.grey[None] if grey else block.values
+        return region_moments(block.seeds, n_painted + 1, values, block.seeds > 0)[1:]
+
+    moments = np.sum(picture.map_blocks(measure), axis=0)
+    return np.asarray(moments[:, 1 : 1 + n_channels] / np.maximum(moments[:, :1], 1))
+
+
+def require_distinct(n_values: int, n_classes: int) -> None:
+    """Refuse more classes than there are values to fill them."""
+    if n_values == 1:
+        raise SegscopeError(
+            "The image is constant where it is to be segmented, so it has no classes; "
+            "check the image and the mask."
+        )
+    if n_values < n_classes:
+        raise SegscopeError(
+            f"The image has only {n_values} distinct values, too few for {n_classes} classes; "
+            f"ask for {n_values} or fewer."
+        )

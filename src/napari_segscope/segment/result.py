@@ -1,0 +1,149 @@
+"""The result of a method with classes: a fitted model, applied to the picture when asked."""
+
+from collections.abc import Callable
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from napari_segscope.core import progress
+from napari_segscope.core.errors import SegscopeError, require_memory
+from napari_segscope.core.grid import Box, box_shape, overlap, relative
+from napari_segscope.core.jit import kernel
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.picture import Block, Picture, brightness
+from napari_segscope.core.pool import run_chunks
+from napari_segscope.core.regions import moments_table, original_moments
+from napari_segscope.core.result import Result
+from napari_segscope.segment.model import Model, one_hot
+
+
+class Segmentation(Result):
+    """Labels, memberships, table and report of one run."""
+
+    extras = MappingProxyType({"memberships": "Memberships"})
+
+    def __init__(
+        self, picture: Picture, model: Model, background: str | int | None, report: dict[str, Any]
+    ) -> None:
+        self.picture, self.model, self.report = picture, model, report
+        colour = picture.colour and model.centres.shape[1] == 3
+        self.order = np.argsort(brightness(model.centres.T, colour), kind="stable")
+        """The model's class indices, by rising brightness."""
+        self._ids = _number(self.order, model.sizes, picture.painted_ids, background)
+        self.classes = tuple(int(label) for label in self._ids[self.order])
+        """The label that each row of `memberships` stands for, by rising brightness."""
+
+    @cached_property
+    def labels(self) -> Array:
+        """The labels, in the image's spatial shape; 0 outside the mask."""
+        return self._apply("Labelling", self.label_block)
+
+    @cached_property
+    def memberships(self) -> Array:
+        """(K, *shape) float32, summing to 1 inside the mask and 0 outside."""
+        require_memory(8 * len(self.classes) * np.prod(self.picture.grid.shape, dtype=float))
+        return self._apply("Working out memberships", self._block_memberships)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row a class, or for a time series a row for each class in each frame."""
+        picture, ids = self.picture, np.sort(self._ids)
+        labels = picture.grid.fold(self.labels)
+
+        def measure(block: Block) -> tuple[int, Array]:
+            part = np.asarray(labels[block.frame, *block.box])
+            if ids[-1] > 255:
+                return block.frame, original_moments(
+                    picture, block, ids.searchsorted(part), len(ids)
+                )
+            return block.frame, original_moments(picture, block, part, 256)[ids]
+
+        frames: dict[int, Array] = {}
+        for frame, moments in picture.map_blocks(measure):
+            key = frame if picture.grid.is_series else 0
+            frames[key] = frames.get(key, 0) + moments
+        table = moments_table(picture, np.vstack(list(frames.values())))
+        table.insert(0, "label", np.tile(ids.astype(np.int64), len(frames)))
+        if picture.grid.is_series:
+            table.insert(0, "frame", np.repeat(list(frames), len(ids)))
+        return table
+
+    def labels_in(self, region: Box) -> Array:
+        """The labels of one box of the image, a slice per axis, without labelling the rest."""
+        return self._apply_in(region, self.label_block, (), self._ids.dtype)
+
+    def memberships_in(self, region: Box) -> Array:
+        """The memberships of one box of the image, without working out the rest."""
+        return self._apply_in(region, self._block_memberships, (len(self.classes),), np.float32)
+
+    def label_block(self, block: Block) -> Array:
+        """The (Z, Y, X) labels of a block."""
+        classes = self.model.classify(block)
+        if block.seeds is not None:
+            classes = np.where(block.seeds > 0, block.seeds - np.uint8(1), classes)
+        labels = np.empty(classes.shape, self._ids.dtype)
+        flat, inside, out = classes.reshape(-1), block.inside.reshape(-1), labels.reshape(-1)
+        run_chunks(lambda a, b: _relabel(self._ids, flat[a:b], inside[a:b], out[a:b]), out.size)
+        return labels
+
+    def _block_memberships(self, block: Block) -> Array:
+        memberships = self.model.memberships(block)[self.order]
+        if block.seeds is not None:
+            painted = block.seeds > 0
+            memberships[:, painted] = one_hot(block.seeds[painted] - 1, len(self.order))[self.order]
+        np.copyto(memberships, 0, where=~block.inside)
+        return np.asarray(memberships)
+
+    def _apply(self, stage: str, work: Callable[[Block], Array]) -> Array:
+        parts = []
+        for index, block in enumerate(self.picture.blocks):
+            progress.report(stage, index / len(self.picture.blocks))
+            parts.append(work(block))
+        return self.picture.restore(parts)
+
+    def _apply_in(
+        self, region: Box, work: Callable[[Block], Array], lead: tuple[int, ...], dtype: Any
+    ) -> Array:
+        picture, halo = self.picture, self.model.halo
+        asked = picture.grid.fold_box(region)
+        out = np.zeros(lead + box_shape(asked), dtype)
+        frames, *sides = used = overlap(asked, picture.box)
+        if 0 not in box_shape(used):
+            grown = tuple(slice(side.start - halo, side.stop + halo) for side in sides)
+            box = overlap(grown, picture.box[1:])
+            for frame in range(frames.start, frames.stop):
+                part = work(picture.block(frame, box))[..., *relative(tuple(sides), box)]
+                out[..., frame - asked[0].start, *relative(used, asked)[1:]] = part
+        return picture.grid.unfold(out)
+
+
+def _number(
+    order: Array, sizes: Array, painted_ids: tuple[int, ...], background: str | int | None
+) -> Array:
+    """The label of each class index: painted ids as painted, the rest by rising brightness."""
+
+    def numbered(ground: int | None) -> list[int]:
+        free = (label for label in range(1, 2 * len(order) + 1) if label not in painted_ids)
+        ids = [*painted_ids, *[0] * (len(order) - len(painted_ids))]
+        for index in order:
+            ids[index] = 0 if index == ground else ids[index] or next(free)
+        return ids
+
+    ids = numbered(None)
+    if isinstance(background, str):
+        named = {"darkest": order[0], "brightest": order[-1], "largest": np.argmax(sizes)}
+        ids = numbered(named[background])
+    elif background is not None:
+        if background not in ids:
+            raise SegscopeError(f"background is {background} but the classes are {sorted(ids)}.")
+        ids[ids.index(background)] = 0
+    return np.array(ids, np.min_scalar_type(max(ids)))
+
+
+@kernel
+def _relabel(ids: Array, classes: Array, inside: Array, labels: Array) -> None:
+    for i in range(len(labels)):
+        labels[i] = ids[classes[i]] if inside[i] else 0

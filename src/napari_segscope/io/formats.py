@@ -1,0 +1,33 @@
+"""The file types, by suffix. This module imports no reader, so menus and help stay quick."""
+
+from pathlib import PurePath
+
+NIFTI = (".nii", ".nii.gz")
+ANALYZE = (".hdr", ".img", ".hdr.gz", ".img.gz")
+NIBABEL = (*NIFTI, *ANALYZE, ".mnc", ".mnc.gz", ".mgz", ".mgh")
+ITK = (".nrrd", ".nhdr", ".mha", ".mhd")
+DICOM = (".dcm", ".dicom", ".ima")
+TIFF = (".tif", ".tiff")
+PHOTO = (".png", ".jpg", ".jpeg")
+ZARR = (".zarr",)
+
+READABLE = (*NIBABEL, *ITK, *DICOM, *TIFF, *PHOTO, *ZARR)
+"""DICOM is also known by its content, whatever the name, and may be a folder."""
+WRITABLE = (".nii.gz", ".nii", ".nrrd", *TIFF, *ZARR)
+
+
+def suffix_of(path: PurePath) -> str:
+    """The known suffix that a name ends with, in lower case; empty if there is none."""
+    return next((suffix for suffix in READABLE if path.name.lower().endswith(suffix)), "")
+
+
+def stem_of(path: PurePath) -> str:
+    """A name without its extensions: `t1.v2` for `t1.v2.nii.gz`, `cells` for `cells.ome.tif`."""
+    stem = path.name[: len(path.name) - len(suffix_of(path))]
+    return (stem[:-4] if stem.lower().endswith(".ome") else stem) or "image"
+
+
+def module_for(suffix: str) -> str:
+    """The module with the `read`, and perhaps the `write_labels`, of a suffix other than DICOM's."""
+    modules = {NIBABEL: "nifti", ITK: "itk", TIFF: "tiff", PHOTO: "photos", ZARR: "ome_zarr"}
+    return next(f"{__package__}.{name}" for group, name in modules.items() if suffix in group)

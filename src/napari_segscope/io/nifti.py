@@ -1,0 +1,84 @@
+"""NIfTI, Analyze, MINC and MGZ, through nibabel."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
+
+from napari_segscope.core.errors import SegscopeError, shape_text
+from napari_segscope.core.parameters import Array
+from napari_segscope.io.faults import require_room
+from napari_segscope.io.scan import Scan
+
+_GEOMETRY_FIELDS = (
+    *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
+    *("sform_code", "srow_x", "srow_y", "srow_z", "pixdim", "xyzt_units"),
+)
+_MM_PER_UNIT = {1: 1000.0, 3: 0.001}
+"""By NIfTI's codes for metres and microns. A scan that names no unit is in millimetres."""
+_PICTURE = b"segscope picture"
+"""The intent name of labels that have no place in a patient."""
+_BEST_DEFLATE_RATIO = 1032
+
+
+def read(path: Path) -> Scan:
+    """Read any volume that nibabel knows."""
+    image: Any = nib.load(path, mmap=False)
+    is_minc = isinstance(image, nib.Minc1Image)
+    capacity = math.inf if is_minc else _capacity(Path(image.file_map["image"].filename))
+    require_room(path, image.shape, image.get_data_dtype().itemsize, capacity)
+    data = np.asarray(image.dataobj)
+    if is_minc and data.ndim == 4:
+        data = np.moveaxis(data, 0, -1)
+    frames = [length for length in data.shape[3:] if length > 1]
+    if len(frames) > 1:
+        raise SegscopeError(
+            f"{path.name} is {shape_text(data.shape)}; save it as one volume or a series of them."
+        )
+    n_axes = min(data.ndim, 3)
+    data = data.reshape(*data.shape[:3], *frames, order="A")
+    if frames:
+        data = np.moveaxis(data, -1, 0)
+    affine, fields = image.affine.copy(), dict[str, Any]()
+    if isinstance(image, nib.Nifti1Pair):
+        affine[:3] *= _MM_PER_UNIT.get(int(image.header["xyzt_units"]) % 8, 1.0)
+        fields = _nifti_fields(image.header)
+    if data.dtype.names:
+        data, fields["channel_axis"] = structured_to_unstructured(data), "auto"
+    return Scan.placed(data, affine, n_axes, **fields)
+
+
+def write_labels(path: Path, labels: Array, like: Scan) -> None:
+    """Write a new header that holds the geometry of `like` and nothing else of it."""
+    if labels.ndim > len(like.spacing):
+        labels = np.moveaxis(labels if labels.ndim == 4 else labels[..., None], 0, -1)
+    image_type = nib.Nifti1Image if max(labels.shape) < 2**15 else nib.Nifti2Image
+    image: Any = image_type(labels, like.affine, dtype=labels.dtype)
+    header = image.header
+    header.set_xyzt_units(like.unit)
+    # A qform cannot hold a shear, and a wrong one would mislead programs that prefer it.
+    header.set_qform(like.affine, "aligned")
+    if not np.allclose(header.get_qform(), like.affine, atol=1e-3):
+        header["qform_code"] = 0
+    for name, value in like.nifti_geometry.items():
+        header[name] = value
+    header.set_intent("label", name=_PICTURE.decode() if like.kind == "picture" else "")
+    image_type(labels, None, header).to_filename(path)
+
+
+def _capacity(file: Path) -> int:
+    packed = file.suffix.lower() in (".gz", ".mgz")
+    return file.stat().st_size * (_BEST_DEFLATE_RATIO if packed else 1)
+
+
+def _nifti_fields(header: Any) -> dict[str, Any]:
+    fields: dict[str, Any] = {
+        "is_labels": header.get_intent()[0] == "label",
+        "nifti_geometry": {name: header[name].tolist() for name in _GEOMETRY_FIELDS},
+    }
+    if header["intent_name"] == _PICTURE:
+        fields |= {"kind": "picture", "unit": "mm" if header["xyzt_units"] else None}
+    return fields

@@ -1,0 +1,33 @@
+"""Tables as text that a spreadsheet reads safely."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from napari_segscope.io.atomic import atomic_path
+
+
+def table_text(table: pd.DataFrame, separator: str = ",") -> str:
+    """A table as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    safe = table.copy()
+    for position, dtype in enumerate(table.dtypes):
+        if not pd.api.types.is_numeric_dtype(dtype):
+            cells = [_as_text(cell) for cell in table.iloc[:, position]]
+            safe.isetitem(position, pd.array(cells, dtype=object))
+    return safe.rename(columns=_as_text).to_csv(sep=separator, index=False, lineterminator="\n")
+
+
+def write_table(path: str | Path, table: pd.DataFrame) -> None:
+    """Save a table as CSV, or with tabs if the name ends in `.tsv`."""
+    text = table_text(table, "\t" if Path(path).suffix.lower() == ".tsv" else ",")
+    # Without a byte order mark, Excel takes UTF-8 for the local code page.
+    encoding = "utf-8" if text.isascii() else "utf-8-sig"
+    with atomic_path(path) as draft:
+        draft.write_text(text, encoding=encoding, errors="replace", newline="")
+
+
+def _as_text(cell: object) -> object:
+    if not isinstance(cell, str | Path):
+        return cell
+    text = str(cell).replace("\r\n", "\n").replace("\r", "\n")  # a bare return would end the row
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

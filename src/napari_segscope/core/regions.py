@@ -25,6 +25,18 @@ def region_moments(labels: Array, n_labels: int, values: Array, inside: Array) -
     return np.asarray(sum(run_chunks(reduce, flat.size, max(CHUNK_PIXELS, 32 * n_labels))))
 
 
+def region_sums(labels: Array, n_regions: int, values: Array) -> Array:
+    """(n_regions + 1, 1 + C) float64: each label's count and C sums, as `merging.merge` takes."""
+    flat, channels = labels.reshape(-1), values.reshape(len(values), -1)
+
+    def reduce(start: int, stop: int) -> Array:
+        sums = np.zeros((n_regions + 1, 1 + len(values)))
+        _add_sums(flat, channels, start, stop, sums)
+        return sums
+
+    return np.asarray(sum(run_chunks(reduce, flat.size, max(CHUNK_PIXELS, 32 * n_regions))))
+
+
 def original_moments(picture: Picture, block: Block, labels: Array, n_labels: int) -> Array:
     """`region_moments` of a block's unclipped pixels, on the picture's scale."""
     values = np.empty(block.values.shape, np.float32)
@@ -69,3 +81,16 @@ def _add_moments(
                 value = np.float64(values[channel, i])
                 moments[label, 1 + channel] += value
                 moments[label, 1 + n_channels + channel] += value * value
+
+
+@kernel
+def _add_sums(labels: Array, values: Array, start: int, stop: int, sums: Array) -> None:
+    part = labels[start:stop]
+    for channel in range(-1, len(values)):
+        line, label, total = values[max(channel, 0), start:stop], part[0], 0.0
+        for i in range(len(part)):
+            if part[i] != label:
+                sums[label, channel + 1] += total
+                label, total = part[i], 0.0
+            total += line[i] if channel >= 0 else 1.0
+        sums[label, channel + 1] += total

@@ -1,0 +1,110 @@
+"""Colour spaces in which distance follows what the eye sees, and their match for other pictures."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from napari_segscope.core.jit import inline, kernel
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.picture import Block
+from napari_segscope.core.pool import run_chunks
+
+f32 = np.float32
+
+_WHITE = np.array([0.95047, 1.0, 1.08883])  # D65
+_XYZ_FROM_RGB = np.array(
+    [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
+)
+_X, _Y, _Z = (tuple(row) for row in (_XYZ_FROM_RGB / _WHITE[:, None]).astype(f32))
+_WHITE_X, _WHITE_Z = f32(_WHITE[0]), f32(_WHITE[2])
+_WHITE_U, _WHITE_V = (np.array([4, 9]) * _WHITE[:2] / (_WHITE @ [1, 15, 3])).astype(f32)
+
+
+def _polynomial(function: Callable[[Array], Array], degree: int, low: float) -> tuple[Any, ...]:
+    """Coefficients that follow `function` on [low, 1]. Unlike a power, a polynomial vectorises."""
+    fitted = Chebyshev.interpolate(function, degree, domain=[low, 1])
+    return tuple(fitted.convert(kind=Polynomial).coef.astype(f32))
+
+
+_GAMMA = _polynomial(lambda value: ((value + 0.055) / 1.055) ** 2.4, 6, 0.04045)
+_FOUR_THIRDS = _polynomial(lambda root: root ** (4 / 3), 4, 0.008856**0.25)
+
+
+def lab(block: Block) -> Array:
+    """(channels, Z, Y, X) float32: CIE Lab of a colour block, to within 0.05.
+
+    Any other block keeps its channels, scaled so that black and white lie 100 apart as in Lab.
+    """
+    return _convert(block, to_lab)
+
+
+def luv(block: Block) -> Array:
+    """As `lab`, with CIE Luv for a colour block."""
+    return _convert(block, _to_luv)
+
+
+def plain_gain(n_channels: int) -> float:
+    """The factor by which `lab` and `luv` scale channels that are not colours."""
+    return float(100 / np.sqrt(n_channels))
+
+
+def _convert(block: Block, from_rgb: Callable[..., None]) -> Array:
+    converted = np.empty_like(block.values)
+    source, target = (each.reshape(len(each), -1) for each in (block.values, converted))
+
+    def convert(start: int, stop: int) -> None:
+        if block.colour:
+            from_rgb(*source[:, start:stop], *target[:, start:stop])
+        else:
+            np.multiply(source[:, start:stop], plain_gain(len(source)), out=target[:, start:stop])
+
+    run_chunks(convert, block.inside.size)
+    return converted
+
+
+@inline
+def _linear(value: Any) -> Any:
+    c = _GAMMA
+    high = c[3] + value * (c[4] + value * (c[5] + value * c[6]))
+    curve = c[0] + value * (c[1] + value * (c[2] + value * high))
+    return curve if value > f32(0.04045) else value * f32(1 / 12.92)
+
+
+@inline
+def _relative_xyz(red: Any, green: Any, blue: Any) -> tuple[Any, Any, Any]:
+    r, g, b = _linear(red), _linear(green), _linear(blue)
+    x = _X[0] * r + _X[1] * g + _X[2] * b
+    y = _Y[0] * r + _Y[1] * g + _Y[2] * b
+    return x, y, _Z[0] * r + _Z[1] * g + _Z[2] * b
+
+
+@inline
+def _compress(value: Any) -> Any:
+    """The cube root, with CIE's straight piece near black."""
+    c, root = _FOUR_THIRDS, np.sqrt(np.sqrt(value))
+    curve = c[0] + root * (c[1] + root * (c[2] + root * (c[3] + root * c[4])))
+    return curve if value > f32(0.008856) else f32(7.787) * value + f32(16 / 116)
+
+
+@kernel
+def to_lab(red: Array, green: Array, blue: Array, light: Array, a: Array, b: Array) -> None:
+    """Convert lines of sRGB values within [0, 1]."""
+    for i in range(len(red)):
+        x, y, z = _relative_xyz(red[i], green[i], blue[i])
+        level = _compress(y)
+        light[i] = f32(116) * level - f32(16)
+        a[i] = f32(500) * (_compress(x) - level)
+        b[i] = f32(200) * (level - _compress(z))
+
+
+@kernel
+def _to_luv(red: Array, green: Array, blue: Array, light: Array, u: Array, v: Array) -> None:
+    for i in range(len(red)):
+        x, y, z = _relative_xyz(red[i], green[i], blue[i])
+        lightness = f32(116) * _compress(y) - f32(16)
+        share = f32(1) / (_WHITE_X * x + f32(15) * y + f32(3) * _WHITE_Z * z + f32(1e-12))
+        light[i] = lightness
+        u[i] = f32(13) * lightness * (f32(4) * _WHITE_X * x * share - _WHITE_U)
+        v[i] = f32(13) * lightness * (f32(9) * y * share - _WHITE_V)

@@ -1,0 +1,75 @@
+"""What every superpixel method returns."""
+
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.picture import Picture
+from napari_segscope.core.regions import moments_table, original_moments
+from napari_segscope.core.result import Result
+
+
+class Superpixels(Result):
+    """Labels, table, report and mean-colour picture of one run.
+
+    It is made from (Z, Y, X) int32 labels for each of the picture's blocks, which run from 1
+    without gaps and are 0 outside. Each frame of a series goes on from the last one's labels.
+    """
+
+    extras = MappingProxyType({"mean_colours": "Mean colours"})
+
+    def __init__(
+        self, picture: Picture, parts: list[Array], counts: list[int], report: dict[str, Any]
+    ) -> None:
+        self.picture, self._parts, self._counts = picture, parts, counts
+        self.count = int(sum(counts))
+        """How many superpixels there are."""
+        self.report = report | {"count": self.count}
+
+    @cached_property
+    def labels(self) -> Array:
+        """int32 labels 1 to `count`, in the image's spatial shape; 0 outside the mask."""
+        parts, offset = [], 0
+        for part, count in zip(self._parts, self._counts, strict=True):
+            parts.append(np.where(part > 0, part + offset, 0) if offset else part)
+            offset += int(count)
+        return self.picture.restore(parts)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row a superpixel: count, area or volume, mean and standard deviation."""
+        table = moments_table(self.picture, np.vstack(self._moments))
+        table.insert(0, "label", np.arange(1, self.count + 1))
+        if self.picture.grid.stack_axis is not None:
+            frames = [block.frame for block in self.picture.blocks]
+            table.insert(0, "frame", np.repeat(frames, self._counts))
+        return table
+
+    @cached_property
+    def mean_colours(self) -> Array:
+        """The image with each superpixel in its mean, as float32 in the image's own units.
+
+        It is 0 outside the mask. Channels, if there are several, are on the last axis.
+        """
+        n_channels = self.picture.n_channels
+        parts = []
+        for part, moments in zip(self._parts, self._moments, strict=True):
+            means = self.picture.to_input_units(moments[:, 1 : 1 + n_channels] / moments[:, :1])
+            parts.append(np.pad(means.T.astype(np.float32), ((0, 0), (1, 0)))[:, part])
+        image = self.picture.restore(parts)
+        return image[0] if n_channels == 1 else np.moveaxis(image, 0, -1)
+
+    @property
+    def summary(self) -> str:
+        """One sentence on the run, for a status line."""
+        kind = "supervoxel" if self.picture.grid.folded_shape[1] > 1 else "superpixel"
+        return f"{self.count:,} {kind}{'' if self.count == 1 else 's'}. {super().summary}"
+
+    @cached_property
+    def _moments(self) -> list[Array]:
+        frames = zip(self.picture.blocks, self._parts, self._counts, strict=True)
+        return [original_moments(self.picture, b, part, n + 1)[1:] for b, part, n in frames]

@@ -1,0 +1,200 @@
+"""The sparse table of how many pixels each label of one image shares with each of another."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+
+from napari_segscope.core.jit import kernel
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+
+_DENSE_CELLS = 2**12
+"""A chunk whose ids span no more pairs than this is counted in a plain table, others by hashing."""
+_LOOKUP_IDS = 2**20
+_EVERYWHERE = np.empty(0, bool)
+
+
+@dataclass(frozen=True, eq=False)
+class Contingency:
+    """The cells that are not zero, ordered by row and then by column."""
+
+    row_ids: Array
+    """The ids in the first image, rising."""
+    column_ids: Array
+    """The ids in the second image, rising."""
+    rows: Array
+    """For each cell, its index into `row_ids`."""
+    columns: Array
+    counts: Array
+
+    @classmethod
+    def of(cls, first: Array, second: Array, inside: Array | None = None) -> Self:
+        """Count the pairs in two integer arrays of one shape, where `inside` is true."""
+        both = first.reshape(-1), second.reshape(-1)
+        keep = _EVERYWHERE if inside is None else inside.reshape(-1)
+        narrow = (t for t in (np.uint8, np.int32) if all(np.can_cast(a.dtype, t) for a in both))
+        dtype = next(narrow, np.int64)
+
+        def count(start: int, stop: int) -> Array:
+            a, b = (np.ascontiguousarray(each[start:stop], dtype) for each in both)
+            return _count_pairs(a, b, keep[start:stop])
+
+        cells = run_chunks(count, first.size, 4 * CHUNK_PIXELS)
+        return cls.from_cells(*np.hstack([np.empty((3, 0), np.int64), *cells]))
+
+    @classmethod
+    def from_cells(cls, first: Array, second: Array, counts: Array) -> Self:
+        """The table of pairs of ids with their counts. Pairs may repeat."""
+        rows, row_ids = pd.factorize(first, sort=True)
+        columns, column_ids = pd.factorize(second, sort=True)
+        shape = len(row_ids), len(column_ids)
+        summed = coo_array((counts, (rows, columns)), shape).tocsr().tocoo()
+        return cls(row_ids, column_ids, summed.row, summed.col, summed.data)
+
+    def with_row_ids(self, ids: Array) -> Self:
+        """The table after renumbering the first image. Rows that get one id are merged."""
+        return self.from_cells(ids[self.rows], self.column_ids[self.columns], self.counts)
+
+    @cached_property
+    def total(self) -> int:
+        """How many pixels were counted."""
+        return int(self.counts.sum())
+
+    @cached_property
+    def row_sizes(self) -> Array:
+        """The pixels with each of `row_ids`."""
+        return np.bincount(self.rows, self.counts)
+
+    @cached_property
+    def column_sizes(self) -> Array:
+        """The pixels with each of `column_ids`."""
+        return np.bincount(self.columns, self.counts)
+
+    @property
+    def cell_ids(self) -> tuple[Array, Array]:
+        """For each cell, its id in the first image and in the second."""
+        return self.row_ids[self.rows], self.column_ids[self.columns]
+
+    @property
+    def cell_sizes(self) -> tuple[Array, Array]:
+        """For each cell, the size of its row and of its column."""
+        return self.row_sizes[self.rows], self.column_sizes[self.columns]
+
+    @cached_property
+    def iou(self) -> Array:
+        """For each cell, the intersection of its two labels over their union."""
+        return np.asarray(self.counts / (np.add(*self.cell_sizes) - self.counts))
+
+
+def group_maxima(groups: Array, values: Array, n_groups: int) -> Array:
+    """The largest of the `values`, none of them negative, in each group; 0 for an empty one."""
+    largest = np.zeros(n_groups, values.dtype)
+    np.maximum.at(largest, groups, values)
+    return largest
+
+
+def distinct_ids(labels: Array) -> Array:
+    """The ids in an integer array, rising."""
+    flat = labels.ravel(order="K")
+    return Contingency.of(flat, flat).row_ids
+
+
+def renumber(labels: Array, old: Array, new: Array) -> Array:
+    """`labels` with each of the rising ids `old` replaced by its `new` one, and others by 0."""
+    flat, result = labels.reshape(-1), np.empty(labels.size, new.dtype)
+    first, span = int(old[0]), int(old[-1]) - int(old[0]) + 1
+    if span <= _LOOKUP_IDS:
+        lookup = np.zeros(span + 2, new.dtype)  # with a 0 at each end, for ids out of range
+        lookup[old - first + 1] = new
+
+    def replace(start: int, stop: int) -> None:
+        ids = flat[start:stop].astype(np.int64)
+        if span <= _LOOKUP_IDS:
+            ids -= first - 1
+            lookup.take(ids, out=result[start:stop], mode="clip")
+        else:
+            at = old.searchsorted(ids).clip(max=len(old) - 1)
+            result[start:stop] = np.where(old[at] == ids, new[at], 0)
+
+    run_chunks(replace, flat.size)
+    return result.reshape(labels.shape)
+
+
+def _count_pairs(first: Array, second: Array, inside: Array) -> Array:
+    """(3, n) int64: the distinct pairs of ids, and their counts."""
+    top, left = int(first.min()), int(second.min())
+    height, width = int(first.max()) - top + 1, int(second.max()) - left + 1
+    if height * width > _DENSE_CELLS:
+        n_runs = 1 + np.count_nonzero((first[1:] != first[:-1]) | (second[1:] != second[:-1]))
+        cells = np.empty((n_runs, 3), np.int64)
+        slots = np.zeros(2 << int(n_runs).bit_length(), np.int32)
+        return cells[: _tally_hashed(first, second, inside, slots, cells)].T.copy()
+    keys = np.empty(len(first), np.uint16)
+    _cell_numbers(first, second, inside, top, left, width, height * width, keys)
+    tallies = np.zeros((4, height * width + 1), np.int32)
+    _tally(keys, keys[: len(keys) // 32 * 32].view(np.uint64), tallies)
+    counts = tallies.sum(axis=0)[:-1]
+    used = np.flatnonzero(counts)
+    return np.array([used // width + top, used % width + left, counts[used]])
+
+
+@kernel
+def _cell_numbers(
+    first: Array,
+    second: Array,
+    inside: Array,
+    top: int,
+    left: int,
+    width: int,
+    spare: int,
+    keys: Array,
+) -> None:
+    for i in range(len(keys)):
+        keys[i] = (first[i] - top) * width + (second[i] - left)
+    for i in range(len(inside)):
+        keys[i] = keys[i] if inside[i] else spare
+
+
+@kernel
+def _tally(keys: Array, words: Array, tallies: Array) -> None:
+    """Count `keys`, which `words` holds four at a time, taking 32 equal ones in one step."""
+    for block in range(len(words) // 8):
+        some, four = keys[32 * block :], words[8 * block :]
+        repeated, differences = np.uint64(some[0]) * np.uint64(0x0001000100010001), np.uint64(0)
+        for i in range(8):
+            differences |= four[i] ^ repeated
+        if differences == 0:
+            tallies[0, some[0]] += 32
+        else:
+            for i in range(32):  # in four tables, so that equal neighbours do not wait in turn
+                tallies[i & 3, some[i]] += 1
+    for i in range(4 * len(words), len(keys)):
+        tallies[0, keys[i]] += 1
+
+
+@kernel
+def _tally_hashed(first: Array, second: Array, inside: Array, slots: Array, cells: Array) -> int:
+    """Fill `cells` with (id, id, count), a run of equal pairs at a time; return how many."""
+    n_cells, stop, last_slot = 0, 0, len(slots) - 1
+    while stop < len(first):
+        a, b, count = first[stop], second[stop], 0
+        while stop < len(first) and first[stop] == a and second[stop] == b:
+            count += len(inside) == 0 or inside[stop]
+            stop += 1
+        if count == 0:
+            continue
+        mixed = np.uint64(a) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(b)
+        mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+        slot = np.int64(mixed >> np.uint64(40)) & last_slot
+        while slots[slot] and (cells[slots[slot] - 1, 0] != a or cells[slots[slot] - 1, 1] != b):
+            slot = (slot + 1) & last_slot
+        if slots[slot] == 0:
+            cells[n_cells, 0], cells[n_cells, 1], cells[n_cells, 2] = a, b, 0
+            n_cells += 1
+            slots[slot] = n_cells
+        cells[slots[slot] - 1, 2] += count
+    return n_cells

@@ -1,0 +1,279 @@
+"""Exact distances from each marked pixel to the nearest pixel with the same mark in another image.
+
+All classes are done at once, so the cost follows the number of pixels and not that of classes.
+Most pixels find their partner among a few hundred neighbours; the rest ask a tree of boxes.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+
+from napari_segscope.core.contingency import Contingency
+from napari_segscope.core.grid import Box
+from napari_segscope.core.jit import inline, kernel
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+
+_NEIGHBOURS = 256
+_REACH = 8
+_LEAF = 16
+
+
+def face_pairs(shape: tuple[int, ...]) -> Iterator[tuple[Box, Box]]:
+    """For each axis longer than 1, the indices of all pixels with a next one, and of those."""
+    for axis, length in enumerate(shape):
+        if length > 1:
+            lead = (slice(None),) * axis
+            yield (*lead, slice(None, -1)), (*lead, slice(1, None))
+
+
+def surface(classes: Array) -> Array:
+    """`classes`, kept only where a face neighbour is of another class or outside the image."""
+    interior = np.zeros(classes.shape, bool)
+    interior[tuple(slice(1, -1) if n > 1 else slice(None) for n in classes.shape)] = (
+        classes.size > 1
+    )
+    for before, after in face_pairs(classes.shape):
+        same = classes[before] == classes[after]
+        interior[before] &= same
+        interior[after] &= same
+    return np.asarray(classes * ~interior)
+
+
+class Distances:
+    """From each non-zero pixel of `source` to the nearest of its class in `target`.
+
+    Both are C-contiguous (Z, Y, X) arrays of one dtype, with classes in `range(1, n_classes + 1)`.
+    Statistics have an entry for each class, and are infinite where either image lacks it.
+    """
+
+    def __init__(
+        self, source: Array, target: Array, n_classes: int, spacing: tuple[float, ...]
+    ) -> None:
+        # Distances on a grid repeat, so they are tallied. Positive floats sort as their bits do.
+        classes, squares = _squared_distances(source, target, n_classes, spacing)
+        table = Contingency.of(classes, squares.view(np.int64))
+        ids, bits = table.cell_ids
+        self._classes, self._repeats = ids - 1, table.counts
+        self._values = np.sqrt(bits.view(np.float64))
+        self.counts: Array = np.bincount(self._classes, self._repeats, n_classes)
+        """How many pixels of each class were measured from."""
+
+    def _summed(self, values: Array) -> Array:
+        return np.bincount(self._classes, self._repeats * values, len(self.counts))
+
+    @property
+    def sums(self) -> Array:
+        """The summed distances; 0 where the source lacks the class."""
+        return self._summed(self._values)
+
+    def count_within(self, tolerance: float) -> Array:
+        """How many distances are at most `tolerance`, give or take a float32 spacing's rounding."""
+        return self._summed(self._values <= tolerance * (1 + 1e-6))
+
+    def percentile(self, percent: float) -> Array:
+        """The percentile of the distances, interpolated as NumPy does."""
+        result = np.full(len(self.counts), np.inf)
+        measured = (self.counts > 0) & np.isfinite(self.sums)
+        before = (np.cumsum(self.counts) - self.counts)[measured]
+        rank = (self.counts[measured] - 1) * (percent / 100)
+        ends = np.cumsum(self._repeats)
+        low, high = (
+            self._values[ends.searchsorted(before + whole, side="right")]
+            for whole in (np.floor(rank), np.ceil(rank))
+        )
+        result[measured] = low + (high - low) * (rank % 1)
+        return result
+
+
+def _squared_distances(
+    source: Array, target: Array, n_classes: int, spacing: tuple[float, ...]
+) -> tuple[Array, Array]:
+    """The class of each non-zero pixel of `source`, and its squared distance."""
+    offsets, lengths = _neighbours(source.shape, spacing)
+    flat = source.reshape(-1)
+
+    def search(start: int, stop: int) -> tuple[Array, Array, Array]:
+        at = np.flatnonzero(flat[start:stop] != 0) + start
+        classes, squares = flat[at], np.empty(len(at))
+        _search_nearby(at, classes, target, offsets, lengths, squares)
+        return classes, squares, at[np.isinf(squares)]
+
+    parts = run_chunks(search, flat.size, 2 * CHUNK_PIXELS)
+    classes, squares, far = (np.concatenate(each) for each in zip(*parts, strict=True))
+    if len(far):
+        squares[np.isinf(squares)] = _search_far(far, flat[far], target, n_classes, spacing)
+    return classes, squares
+
+
+@lru_cache(8)
+def _neighbours(shape: tuple[int, ...], spacing: tuple[float, ...]) -> tuple[Array, Array]:
+    """The nearest offsets as (flat, dy, dx), nearest first, and their squared lengths."""
+    reach = [min(_REACH, length - 1) for length in shape]
+    steps = np.indices([2 * r + 1 for r in reach]).reshape(3, -1).T - reach
+    lengths = ((steps * spacing) ** 2).sum(axis=1)
+    # Beyond this length some offsets are missing from the box, and one of those might be nearer.
+    complete = min(
+        ((r + 1) * step if r < length - 1 else np.inf)
+        for r, step, length in zip(reach, spacing, shape, strict=True)
+    )
+    order = np.argsort(lengths, kind="stable")[:_NEIGHBOURS]
+    order = order[lengths[order] <= complete**2]
+    steps[:, 0] = steps @ (shape[1] * shape[2], shape[2], 1)
+    return np.ascontiguousarray(steps[order]), lengths[order]
+
+
+@kernel
+def _search_nearby(
+    at: Array, classes: Array, target: Array, offsets: Array, lengths: Array, squares: Array
+) -> None:
+    _, height, width = target.shape
+    flat = target.reshape(-1)
+    row_start, y = -width, 0
+    for i in range(len(at)):
+        if at[i] >= row_start + width:
+            row = at[i] // width
+            row_start, y = row * width, row % height
+        x, found = at[i] - row_start, np.inf
+        for k in range(len(offsets)):
+            there = np.uint64(at[i] + offsets[k, 0])
+            if there >= np.uint64(len(flat)) or flat[there] != classes[i]:
+                continue
+            if 0 <= y + offsets[k, 1] < height and 0 <= x + offsets[k, 2] < width:
+                found = lengths[k]
+                break
+        squares[i] = found
+
+
+def _search_far(
+    at: Array, classes: Array, target: Array, n_classes: int, spacing: tuple[float, ...]
+) -> Array:
+    """Squared distances from the flat positions `at`, through a tree over the target's pixels."""
+    wanted = np.zeros(n_classes + 1, bool)
+    wanted[classes] = True
+    curve = _Curve(target.shape, spacing)
+    flat = target.reshape(-1)
+
+    def keys_of(start: int, stop: int) -> Array:
+        found = np.flatnonzero(flat[start:stop] != 0) + start
+        found = found[wanted[flat[found]]]
+        return curve.keys(found, flat[found])
+
+    keys = np.concatenate(run_chunks(keys_of, flat.size, 2 * CHUNK_PIXELS))
+    keys.sort()
+    squares = np.full(len(at), np.inf)
+    if len(keys) == 0:
+        return squares
+    points = np.empty((len(keys), 3), np.int32)
+    run_chunks(lambda a, b: _decode(keys[a:b], curve.byte_steps, points[a:b]), len(keys))
+    bounds = keys.searchsorted(np.arange(n_classes + 2) << curve.n_bits)
+    boxes = np.empty((2 << ((len(keys) - 1) // _LEAF).bit_length(), 2, 3), np.int32)
+    _fill_boxes(points, boxes)
+    steps = np.array(spacing, np.float64)
+
+    def search(start: int, stop: int) -> None:
+        # Along the curve, each pixel's answer is a good first guess for the next.
+        order = start + np.argsort(curve.keys(at[start:stop], classes[start:stop]))
+        queries = np.column_stack(np.unravel_index(at[order], target.shape)).astype(np.int32)
+        ranges = bounds[classes[order].astype(np.intp)[:, None] + (0, 1)]
+        squares[order] = _search_tree(queries, ranges, points, boxes, steps)
+
+    run_chunks(search, len(at), 2**13)
+    return squares
+
+
+class _Curve:
+    """Morton's curve through a grid: pixels that are close along it are close in space."""
+
+    def __init__(self, shape: tuple[int, ...], spacing: tuple[float, ...]) -> None:
+        # The bits of the three coordinates are interleaved by the physical length they stand for.
+        bits = sorted(
+            (spacing[axis] * 2**bit, axis, bit)
+            for axis, length in enumerate(shape)
+            for bit in range((length - 1).bit_length())
+        )
+        self.n_bits = len(bits)
+        self._shape = shape
+        self._codes = [np.zeros(length, np.int64) for length in shape]
+        self.byte_steps = np.zeros((self.n_bits // 8 + 1, 256, 3), np.int32)
+        """What each value of each byte of a key adds to z, y and x."""
+        for place, (_, axis, bit) in enumerate(bits):
+            self._codes[axis] |= (np.arange(shape[axis]) >> bit & 1) << place
+            self.byte_steps[place // 8, :, axis] |= (np.arange(256) >> place % 8 & 1) << bit
+
+    def keys(self, at: Array, classes: Array) -> Array:
+        """Numbers that sort flat positions by class, and then along the curve."""
+        keys = classes.astype(np.int64) << self.n_bits
+        for codes, index in zip(self._codes, np.unravel_index(at, self._shape), strict=True):
+            keys |= codes[index]
+        return keys
+
+
+@kernel
+def _decode(keys: Array, byte_steps: Array, points: Array) -> None:
+    for i in range(len(keys)):
+        z = y = x = 0
+        for byte in range(len(byte_steps)):
+            step = byte_steps[byte, (keys[i] >> 8 * byte) & 255]
+            z, y, x = z + step[0], y + step[1], x + step[2]
+        points[i, 0], points[i, 1], points[i, 2] = z, y, x
+
+
+@kernel
+def _fill_boxes(points: Array, boxes: Array) -> None:
+    """Node n has the children 2n and 2n + 1; the second half are leaves of `_LEAF` points each."""
+    first_leaf = len(boxes) // 2
+    for node in range(len(boxes) - 1, 0, -1):
+        for axis in range(3):
+            if node < first_leaf:
+                low = min(boxes[2 * node, 0, axis], boxes[2 * node + 1, 0, axis])
+                high = max(boxes[2 * node, 1, axis], boxes[2 * node + 1, 1, axis])
+            else:
+                low, high, start = 2**31 - 1, 0, (node - first_leaf) * _LEAF
+                for i in range(start, min(start + _LEAF, len(points))):
+                    low, high = min(low, points[i, axis]), max(high, points[i, axis])
+            boxes[node, 0, axis], boxes[node, 1, axis] = low, high
+
+
+@inline
+def _square_to_box(query: Array, low: Array, high: Array, steps: Array) -> float:
+    square = 0.0
+    for axis in range(3):
+        square += (max(low[axis] - query[axis], query[axis] - high[axis], 0) * steps[axis]) ** 2
+    return square
+
+
+@kernel
+def _search_tree(queries: Array, ranges: Array, points: Array, boxes: Array, steps: Array) -> Array:
+    """The squared distance from each query to the nearest of the `points` in its range."""
+    squares = np.empty(len(queries))
+    pending = np.empty((64, 3), np.int64)  # a node, its first point, and how many it can hold
+    first_leaf, nearest = len(boxes) // 2, -1
+    for i in range(len(queries)):
+        query, start, stop, best = queries[i], ranges[i, 0], ranges[i, 1], np.inf
+        if start <= nearest < stop:
+            best = _square_to_box(query, points[nearest], points[nearest], steps)
+        pending[0, 0], pending[0, 1], pending[0, 2] = 1, 0, first_leaf * _LEAF
+        depth = 1 if start < stop else 0
+        while depth:
+            depth -= 1
+            node, first, size = pending[depth, 0], pending[depth, 1], pending[depth, 2]
+            if first >= stop or first + size <= start:
+                continue
+            if _square_to_box(query, boxes[node, 0], boxes[node, 1], steps) >= best:
+                continue
+            if node >= first_leaf:
+                for j in range(max(first, start), min(first + size, stop)):
+                    square = _square_to_box(query, points[j], points[j], steps)
+                    if square < best:
+                        best, nearest = square, j
+                continue
+            half = size // 2
+            likely = 1 if nearest >= first + half else 0  # the side of the last answer goes first
+            for side in (1 - likely, likely):
+                pending[depth, 0], pending[depth, 1] = 2 * node + side, first + side * half
+                pending[depth, 2] = half
+                depth += 1
+        squares[i] = best
+    return squares

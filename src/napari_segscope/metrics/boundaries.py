@@ -1,0 +1,111 @@
+"""Scores of the boundaries between regions, whatever the ids. The mask's edge is no boundary."""
+
+from typing import Annotated
+
+import numpy as np
+from annotated_types import Ge, Le
+
+from napari_segscope.core import progress
+from napari_segscope.core.declare import declared
+from napari_segscope.core.distances import face_pairs, surface
+from napari_segscope.core.parameters import Array, Basic, Labels, Mask, Spacing
+from napari_segscope.metrics.inputs import Truth, Window
+from napari_segscope.metrics.scoring import Comparison, Scoring
+
+
+@declared
+def boundary_displacement_error(
+    labels: Labels, truth: Truth, *, mask: Mask = None, spacing: Spacing = None
+) -> float:
+    """The mean distance between found and true boundaries, averaged over both directions.
+
+    A boundary pixel has a central difference other than 0, one-sided at the edge of the image or
+    mask. An image of one region has that edge as its boundary.
+
+    References
+    ----------
+    Freixenet, Munoz, Raba, Marti and Cufi, "Yet another survey on image segmentation", 2002.
+
+    Examples
+    --------
+    >>> boundary_displacement_error([[1, 1, 2, 2, 2, 2]], [[1, 1, 1, 1, 2, 2]])
+    1.5
+    """
+    scoring = Scoring.of(labels, truth, mask=mask, spacing=spacing)
+    scoring.window.require_one_frame()
+    found = _central_boundary(scoring.labels, scoring.window)
+
+    def score(comparison: Comparison) -> float:
+        true = _central_boundary(comparison.truth, scoring.window)
+        there, back = comparison.both_ways([found, true], 1)
+        return float((there.sums / there.counts + back.sums / back.counts)[0] / 2)
+
+    return scoring.mean(score)
+
+
+@declared
+def boundary_recall(
+    labels: Labels,
+    truth: Truth,
+    *,
+    tolerance: Annotated[int, Ge(0), Le(100), Basic()] = 2,
+    mask: Mask = None,
+) -> float:
+    """The share of true boundary pixels that have a found one nearby.
+
+    A boundary pixel differs from its next neighbour along some axis. A reference without boundaries
+    scores 1.
+
+    Parameters
+    ----------
+    tolerance
+        How many pixels away, along each axis, a found boundary may lie; 2 is a 5 x 5 window.
+
+    References
+    ----------
+    Neubert and Protzel, "Superpixel benchmark and comparison", 2012.
+
+    Examples
+    --------
+    >>> boundary_recall([[1, 2, 2, 2, 2, 2]], [[1, 1, 2, 2, 2, 3]])
+    0.5
+    """
+    scoring = Scoring.of(labels, truth, mask=mask)
+    scoring.window.require_one_frame()
+    near = _forward_boundary(scoring.labels, scoring.window)
+    for before, after in face_pairs(near.shape):
+        for _ in range(tolerance):
+            progress.checkpoint()
+            near[before] |= near[after]
+            near[after] |= near[before]
+
+    def score(comparison: Comparison) -> float:
+        true = _forward_boundary(comparison.truth, scoring.window)
+        return float(np.count_nonzero(true & near) / np.count_nonzero(true)) if true.any() else 1.0
+
+    return scoring.mean(score)
+
+
+def _forward_boundary(labels: Array, window: Window) -> Array:
+    boundary = np.zeros(labels.shape, bool)
+    for before, after in face_pairs(labels.shape):
+        progress.checkpoint()
+        differs = labels[before] != labels[after]
+        if window.inside is not None:
+            differs &= window.inside[before] & window.inside[after]
+        boundary[before] |= differs
+    return boundary
+
+
+def _central_boundary(labels: Array, window: Window) -> Array:
+    """(Z, Y, X) uint8, 1 on the boundary."""
+    inside = np.ones(labels.shape, bool) if window.inside is None else window.inside
+    boundary = np.zeros(labels.shape, bool)
+    for before, after in face_pairs(labels.shape):
+        progress.checkpoint()
+        previous, following = labels.copy(), labels.copy()
+        np.copyto(previous[after], labels[before], where=inside[before])
+        np.copyto(following[before], labels[after], where=inside[after])
+        boundary |= previous != following
+    boundary &= inside
+    return boundary[0].view(np.uint8) if boundary.any() else surface(inside[0].view(np.uint8))

@@ -1,0 +1,165 @@
+"""The parameters that metrics share, and the door that checks their arrays."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import ArrayLike
+from typing_extensions import Doc
+
+from napari_segscope.core.errors import SegscopeError, require_memory, shape_text
+from napari_segscope.core.grid import Grid, bounding_box, box_shape
+from napari_segscope.core.parameters import Array, Basic, Pixels
+from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+
+References = ArrayLike | Sequence[ArrayLike]
+
+Truth = Annotated[
+    References,
+    Pixels("labels", several=True),
+    Basic(),
+    Doc("The reference labels. With a list of several people's, the scores are averaged."),
+]
+OptionalTruth = Annotated[
+    References | None,
+    Pixels("labels", several=True),
+    Basic(),
+    Doc("Reference labels. If given, they stand in for the image, painted with their class means."),
+]
+Match = Annotated[
+    bool | dict[int, int],
+    Doc(
+        "False compares id with id. True first pairs each label with one of the reference, for the "
+        "most overlap. A dict from label to reference id is a pairing of your own."
+    ),
+]
+
+
+class Window:
+    """The part of the labels' grid that is scored: the mask's bounding box, as (frames, Z, Y, X).
+
+    No score depends on the order of the spatial axes, so they are taken as the labels lie in
+    memory, and an array in Fortran order needs no copy.
+    """
+
+    def __init__(
+        self, labels: Array, mask: ArrayLike | None, spacing: tuple[float, ...] | None
+    ) -> None:
+        if spacing is not None and labels.ndim < 4 and len(spacing) != labels.ndim:
+            raise SegscopeError(
+                f"spacing has {len(spacing)} values but the labels have {labels.ndim} axes; give "
+                "one for each."
+            )
+        self.grid = Grid.of(labels.shape, spacing)
+        require_memory(labels.size * 8)
+        inside = None
+        self._box = tuple(slice(0, length) for length in self.grid.folded_shape)
+        if mask is not None:
+            given = self.grid.fold(self.on_grid("mask", numbers("mask", mask)))
+            inside = np.abs(given) > 0 if given.dtype.kind == "f" else given.astype(bool)
+            self._box = bounding_box(inside)
+        lengths, strides = box_shape(self._box), self.grid.fold(labels).strides
+        if 0 in lengths:
+            raise SegscopeError("The mask is empty; choose one that covers part of the labels.")
+        self._order = sorted((1, 2, 3), key=lambda a: (lengths[a] > 1, -abs(strides[a])))
+        self.spacing = tuple(self.grid.spacing[axis - 1] for axis in self._order)
+        """The step along the window's z, y and x."""
+        self.is_series = lengths[0] > 1
+        self.inside: Array | None = None
+        """The mask within the window, or None where it fills it."""
+        if inside is not None and not (cut := self._cut_folded(inside)).all():
+            self.inside = np.ascontiguousarray(cut)
+
+    def on_grid(self, name: str, array: Array) -> Array:
+        """`array` in the labels' shape. It may lack or add axes of length 1, and nothing else."""
+        shape = self.grid.shape
+        if not same_shape(array.shape, shape):
+            raise SegscopeError(
+                f"The shape of the {name} is {shape_text(array.shape)} but that of the labels is "
+                f"{shape_text(shape)}; choose two that were made on the same image."
+            )
+        return array.reshape(shape)
+
+    def cut(self, name: str, array: Array) -> Array:
+        """A view of the window in an array on the labels' grid."""
+        return self._cut_folded(self.grid.fold(self.on_grid(name, array)))
+
+    def _cut_folded(self, array: Array) -> Array:
+        return array[self._box].transpose(0, *self._order)
+
+    def cut_ids(self, name: str, array: Array) -> Array:
+        """The window in a label image, as contiguous integers."""
+        cut = self.cut(name, array)
+        if cut.dtype.kind == "f" and self.inside is not None:
+            cut = np.where(self.inside, cut, 0)
+        return whole_numbers(name, cut)
+
+    def require_one_frame(self) -> None:
+        """Refuse a series, for a score that looks at neighbouring pixels."""
+        if self.is_series:
+            raise SegscopeError(
+                f"This score needs a 2D or 3D image but the labels are "
+                f"{shape_text(self.grid.shape)}; score one frame at a time."
+            )
+
+
+def same_shape(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
+    """Whether two shapes are equal, or one is the other with more axes of length 1."""
+    if len(first) == len(second):
+        return first == second
+    return [n for n in first if n != 1] == [n for n in second if n != 1]
+
+
+def numbers(name: str, given: object) -> Array:
+    """`given` as an array of real numbers."""
+    try:
+        array = np.asarray(given)
+    except ValueError:
+        raise SegscopeError(f"The {name} must be one array, with rows of equal length.") from None
+    if array.dtype.kind not in "buif":
+        raise SegscopeError(f"The {name} must be an array of numbers, not {type(given).__name__}.")
+    return array
+
+
+def references(truth: References | None, ndim: int) -> list[Array]:
+    """Each person's labels. A nested list that spells out one image is one person's."""
+    if truth is None:
+        return []
+    if isinstance(truth, list | tuple):
+        if not truth:
+            raise SegscopeError("The list of references is empty; give at least one.")
+        if numbers("reference", truth[0]).ndim >= ndim:
+            return [numbers("reference", each) for each in truth]
+    return [numbers("reference", truth)]
+
+
+def whole_numbers(name: str, array: Array) -> Array:
+    """A label image as C-contiguous integers, or an error if it holds anything else."""
+    if array.dtype.kind == "b":
+        return _copied(array, np.uint8)  # not a view: Pillow's True is the byte 255
+    if np.can_cast(array.dtype, np.int64):
+        return array if array.flags.c_contiguous else _copied(array, array.dtype.type)
+    low, high = array.min().item(), array.max().item()
+    if not -(2**63) <= low <= high < 2**63:
+        raise SegscopeError(
+            f"There are NaN, infinite or huge values in the {name}; replace them or mask them out."
+        )
+    ids = _copied(array, np.uint8 if low >= 0 and high < 256 else np.int64)
+    if not np.array_equal(ids, array):
+        raise SegscopeError(
+            f"There are fractions in the {name}, as in a probability map or an image; threshold "
+            "or segment it first."
+        )
+    return ids
+
+
+def _copied(array: Array, dtype: type[np.generic]) -> Array:
+    """A C-contiguous copy, made in slabs so that a transposition stays within the cache."""
+    copy = np.empty(array.shape, dtype)
+    source, target = np.atleast_2d(array, copy)
+
+    def fill(start: int, stop: int) -> None:
+        target[..., start:stop, :] = source[..., start:stop, :]
+
+    run_chunks(fill, source.shape[-2], CHUNK_PIXELS * source.shape[-2] // source.size)
+    return copy

@@ -1,0 +1,152 @@
+"""What metrics are computed from. Each table and each set of distances is worked out once."""
+
+from collections.abc import Callable
+from functools import cached_property
+from statistics import fmean
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from napari_segscope.core import progress
+from napari_segscope.core.contingency import Contingency, renumber
+from napari_segscope.core.distances import Distances, surface
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.pool import run_chunks
+from napari_segscope.metrics.assignment import best_pairs, paired_ids
+from napari_segscope.metrics.inputs import References, Window, numbers, references
+
+
+class Comparison:
+    """The labels against one reference, both cut to the window."""
+
+    def __init__(
+        self, window: Window, labels: Array, truth: Array, match: bool | dict[int, int]
+    ) -> None:
+        self.window, self.labels, self.truth, self._match = window, labels, truth, match
+
+    @cached_property
+    def table(self) -> Contingency:
+        """The overlaps, with a row for each label as given and a column for each true one."""
+        return Contingency.of(self.labels, self.truth, self.window.inside)
+
+    @cached_property
+    def pairs(self) -> dict[int, int]:
+        """The reference's id for each label that has a partner; empty when comparing id with id."""
+        return best_pairs(self.table) if self._match is True else self._match or {}
+
+    @cached_property
+    def scored_ids(self) -> Array:
+        """The id that each of the table's rows is scored under."""
+        if not self.pairs:
+            return self.table.row_ids
+        return paired_ids(self.table.row_ids, self.table.column_ids, self.pairs)
+
+    @cached_property
+    def confusion(self) -> Contingency:
+        """The overlaps after pairing."""
+        return self.table.with_row_ids(self.scored_ids) if self.pairs else self.table
+
+    @cached_property
+    def classes(self) -> Array:
+        """The ids other than 0 on either side, after pairing."""
+        ids = np.union1d(self.scored_ids, self.table.column_ids)
+        return np.asarray(ids[ids != 0])
+
+    def class_numbers(self, ids: Array) -> Array:
+        """For each id, 1 + its index in `classes`; 0 for the ground."""
+        dtype = np.uint8 if len(self.classes) < 256 else np.int32
+        return np.where(ids == 0, 0, self.classes.searchsorted(ids) + 1).astype(dtype)
+
+    @cached_property
+    def class_counts(self) -> tuple[Array, Array, Array]:
+        """For each of `classes`: its pixels in both, in the labels, and in the reference."""
+        table, length = self.confusion, len(self.classes) + 1
+        found, true = (self.class_numbers(ids) for ids in table.cell_ids)
+        return (
+            np.bincount(found, table.counts * (found == true), length)[1:],
+            np.bincount(found, table.counts, length)[1:],
+            np.bincount(true, table.counts, length)[1:],
+        )
+
+    @cached_property
+    def surface_distances(self) -> tuple[Distances, Distances]:
+        """From each class's surface in the labels to that in the reference, and back."""
+        self.window.require_one_frame()
+        sides = (
+            (self.labels, self.table.row_ids, self.class_numbers(self.scored_ids)),
+            (self.truth, self.table.column_ids, self.class_numbers(self.table.column_ids)),
+        )
+
+        def outline(side: int, _: int) -> Array:
+            classes = renumber(*sides[side])
+            if self.window.inside is not None:
+                classes *= self.window.inside
+            return surface(classes[0])
+
+        return self.both_ways(run_chunks(outline, 2, 1), len(self.classes))
+
+    def both_ways(self, marks: list[Array], n_classes: int) -> tuple[Distances, Distances]:
+        """The distances from the first of two (Z, Y, X) arrays to the second, and back."""
+
+        def measure(side: int, _: int) -> Distances:
+            return Distances(marks[side], marks[1 - side], n_classes, self.window.spacing)
+
+        there, back = run_chunks(measure, 2, 1)
+        return there, back
+
+
+class Scoring:
+    """Labels with their references, mask and spacing, all checked.
+
+    Any metric takes one in place of `labels`, and then uses its arrays and what it has already
+    worked out. That is how `evaluate` shares the work.
+    """
+
+    def __init__(
+        self,
+        labels: ArrayLike,
+        truth: References | None = None,
+        *,
+        mask: ArrayLike | None = None,
+        spacing: tuple[float, ...] | None = None,
+        match: bool | dict[int, int] = False,
+    ) -> None:
+        progress.report("Reading the labels")
+        self._given = numbers("labels", labels)
+        self.window = Window(self._given, mask, spacing)
+        self.labels = self.window.cut_ids("labels", self._given)
+        self.comparisons = [
+            Comparison(self.window, self.labels, self.window.cut_ids("reference", each), match)
+            for each in references(truth, self._given.ndim)
+        ]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self._given, dtype, copy=copy)
+
+    @classmethod
+    def of(cls, labels: ArrayLike, truth: References | None = None, **others: Any) -> Self:
+        """`labels` itself if it is a scoring already, else a new one."""
+        return labels if isinstance(labels, cls) else cls(labels, truth, **others)
+
+    def _required(self) -> list[Comparison]:
+        if not self.comparisons:
+            raise SegscopeError("This score needs reference labels; give them as truth.")
+        return self.comparisons
+
+    def mean(self, score: Callable[[Comparison], Any]) -> float:
+        """A score of the whole image, averaged over the references."""
+        return fmean(score(each) for each in self._required())
+
+    def mean_of_tables(self, score: Callable[[Contingency], Any]) -> float:
+        """`mean`, for a score that needs only the overlaps and ignores what the ids are."""
+        return self.mean(lambda each: score(each.table))
+
+    def per_class(self, score: Callable[[Comparison], Array]) -> dict[int, float]:
+        """A score for each class, averaged over the references for which either side has it."""
+        ids = np.concatenate([each.classes for each in self._required()])
+        values = np.concatenate([score(each) for each in self.comparisons])
+        classes, index = np.unique(ids, return_inverse=True)
+        means = np.bincount(index, values) / np.bincount(index)
+        return dict(zip(classes.tolist(), means.tolist(), strict=True))

@@ -68,6 +68,8 @@ class Picture:
         channel_axis: int | str | None = "auto",
         stack_axis: int | None = None,
         scribbles: ArrayLike | None = None,
+        *,
+        blockwise: bool = False,
     ) -> None:
         progress.report("Reading the image")
         require_memory(math.prod(getattr(image, "shape", ())) * 8)

@@ -62,7 +62,7 @@ def kmeans(
     >>> kmeans([[0, 1, 9], [1, 8, 9]], n_classes=2).labels.tolist()
     [[1, 1, 2], [1, 2, 2]]
     """
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles)
+    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True)
     points = Points.of(picture, n_classes)
     centres, report = fit_centres(points, n_classes, tolerance, max_iterations)
     model = PointModel(points, centres, partial(_nearest_memberships, centres))
@@ -131,9 +131,26 @@ def _lloyd(
         progress.report("Fitting class means", iteration / max_iterations)
         previous = centres
         centres, _ = points.class_means(nearest_centre(points.values, previous)[0], previous)
+        centres = tethered(centres, points.painted)
         if converged := bool(np.abs(centres - previous).max() <= tolerance):
             break
     return centres, stop_report(iteration, converged)
+
+
+def tethered(centres: Array, painted: Array) -> Array:
+    """The centres, with those of the painted classes pulled back near their paint.
+
+    Each may stray a quarter of the way to the next class, so its paint stays nearest to it.
+    """
+    if not len(painted):
+        return centres
+    anchors = np.vstack([painted, centres[len(painted) :]])
+    gaps = np.linalg.norm(painted[:, None] - anchors, axis=-1)
+    np.fill_diagonal(gaps, np.inf)
+    strayed = centres[: len(painted)] - painted
+    kept = np.minimum(1, gaps.min(axis=1) / 4 / (np.linalg.norm(strayed, axis=1) + 1e-12))
+    anchors[: len(painted)] += kept[:, None] * strayed
+    return anchors
 
 
 def nearest_centre(values: Array, centres: Array) -> tuple[Array, Array]:

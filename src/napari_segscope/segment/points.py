@@ -33,8 +33,7 @@ class Points:
         """The histogram of a grey picture (with `grey`, of its brightness), or else a sample."""
         painted = painted_means(picture, n_classes, grey=grey)
         if grey or picture.n_channels == 1:
-            tally = sum(picture.map_blocks(lambda block: histogram(block.grey, block.inside)))
-            return cls.from_histogram(np.asarray(tally), painted, n_classes)
+            return cls.of_histogram(picture, painted, n_classes)
         size = SAMPLE_SIZE
         while True:  # a rare colour may escape a small sample
             values, counts = _sample(picture, size / picture.count)
@@ -43,6 +42,12 @@ class Points:
             size *= 16
         require_distinct(len(counts), n_classes)
         return cls(values, counts.astype(np.float64), painted)
+
+    @classmethod
+    def of_histogram(cls, picture: Picture, painted: Array, n_classes: int) -> Self:
+        """The histogram of a picture's brightness."""
+        tally = sum(picture.map_blocks(lambda block: histogram(block.grey, block.inside)))
+        return cls.from_histogram(np.asarray(tally), painted, n_classes)
 
     @classmethod
     def from_histogram(cls, tally: Array, painted: Array, n_classes: int) -> Self:

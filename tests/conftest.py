@@ -1,6 +1,12 @@
+import os
+
 import pytest
 
 from benchmarks import datasets
+
+os.environ["NAPARI_CONFIG"] = (
+    ""  # the tests neither read nor change the settings of whoever runs them
+)
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
 
 from napari_segscope.core.errors import SegscopeError
 
@@ -49,6 +49,11 @@ class Function(Entry):
         from napari_segscope.core.declare import parameters_of
 
         return parameters_of(self.function)
+
+    @property
+    def result_type(self) -> Any:
+        """The class of what the function returns."""
+        return get_type_hints(self.function)["return"]
 
     @property
     def summary(self) -> str:
@@ -167,6 +172,7 @@ SAMPLES = {
     "brain_phantom": "Brain phantom (3D)",
     "four_class_phantom": "Four-class phantom",
     "cracked_tile": "Cracked tile",
+    "nuclei_phantom": "Nuclei",
 }
 """The generators in `napari_segscope.samples` that File > Open Sample lists."""
 
@@ -195,6 +201,12 @@ def method(name: str) -> Method:
 def metric(name: str) -> Metric:
     """The metric of that name."""
     return lookup(_by_name(METRICS), name, "a metric")
+
+
+def function(name: str) -> Function:
+    """The method, metric or other function of that name."""
+    functions = (each for each in ENTRIES if isinstance(each, Function))
+    return lookup(_by_name(functions), name, "a method")
 
 
 def entry(name: str) -> Entry:

@@ -1,2 +1,522 @@
+# Generated from the catalog by `python -m napari_segscope.widgets.manifest`.
 name: napari-segscope
 display_name: Segscope
+categories:
+- Annotation
+- IO
+- Measurement
+- Segmentation
+contributions:
+  commands:
+  - id: napari-segscope.start
+    title: Start
+    python_name: napari_segscope.widgets.docks:start
+  - id: napari-segscope.annotate
+    title: Annotate
+    python_name: napari_segscope.widgets.docks:annotate
+  - id: napari-segscope.compare
+    title: Compare methods
+    python_name: napari_segscope.widgets.docks:compare
+  - id: napari-segscope.batch
+    title: Batch
+    python_name: napari_segscope.widgets.docks:batch
+  - id: napari-segscope.evaluate
+    title: Evaluate
+    python_name: napari_segscope.widgets.docks:evaluate
+  - id: napari-segscope.inspect
+    title: Inspect
+    python_name: napari_segscope.widgets.docks:inspect
+  - id: napari-segscope.orientation
+    title: Orientation
+    python_name: napari_segscope.widgets.docks:orientation
+  - id: napari-segscope.add_noise
+    title: Add noise
+    python_name: napari_segscope.widgets.docks:add_noise
+  - id: napari-segscope.tissue
+    title: Brain tissue
+    python_name: napari_segscope.widgets.docks:tissue
+  - id: napari-segscope.objects
+    title: Find objects
+    python_name: napari_segscope.widgets.docks:objects
+  - id: napari-segscope.threshold
+    title: Threshold
+    python_name: napari_segscope.widgets.docks:threshold
+  - id: napari-segscope.kmeans
+    title: K-means
+    python_name: napari_segscope.widgets.docks:kmeans
+  - id: napari-segscope.gaussian_mixture
+    title: Gaussian mixture
+    python_name: napari_segscope.widgets.docks:gaussian_mixture
+  - id: napari-segscope.student_t_mixture
+    title: Student t mixture
+    python_name: napari_segscope.widgets.docks:student_t_mixture
+  - id: napari-segscope.dirichlet_mixture
+    title: Dirichlet mixture
+    python_name: napari_segscope.widgets.docks:dirichlet_mixture
+  - id: napari-segscope.fcm
+    title: Fuzzy c-means
+    python_name: napari_segscope.widgets.docks:fcm
+  - id: napari-segscope.fgfcm
+    title: Filtered FCM
+    python_name: napari_segscope.widgets.docks:fgfcm
+  - id: napari-segscope.csi_fcm
+    title: Size-insensitive FCM
+    python_name: napari_segscope.widgets.docks:csi_fcm
+  - id: napari-segscope.siib_fcm
+    title: Integrity-based FCM
+    python_name: napari_segscope.widgets.docks:siib_fcm
+  - id: napari-segscope.fast_fcm
+    title: Fast FCM
+    python_name: napari_segscope.widgets.docks:fast_fcm
+  - id: napari-segscope.hmrf_fcm
+    title: HMRF FCM
+    python_name: napari_segscope.widgets.docks:hmrf_fcm
+  - id: napari-segscope.local_fcm
+    title: Local FCM
+    python_name: napari_segscope.widgets.docks:local_fcm
+  - id: napari-segscope.region_fcm
+    title: Region FCM
+    python_name: napari_segscope.widgets.docks:region_fcm
+  - id: napari-segscope.slic
+    title: SLIC
+    python_name: napari_segscope.widgets.docks:slic
+  - id: napari-segscope.slico
+    title: SLICO
+    python_name: napari_segscope.widgets.docks:slico
+  - id: napari-segscope.lsc
+    title: Linear spectral clustering
+    python_name: napari_segscope.widgets.docks:lsc
+  - id: napari-segscope.adaptive_slic
+    title: Adaptive SLIC
+    python_name: napari_segscope.widgets.docks:adaptive_slic
+  - id: napari-segscope.mean_shift
+    title: Mean shift
+    python_name: napari_segscope.widgets.docks:mean_shift
+  - id: napari-segscope.dice
+    title: Dice
+    python_name: napari_segscope.widgets.docks:dice
+  - id: napari-segscope.jaccard
+    title: Jaccard
+    python_name: napari_segscope.widgets.docks:jaccard
+  - id: napari-segscope.precision
+    title: Precision
+    python_name: napari_segscope.widgets.docks:precision
+  - id: napari-segscope.recall
+    title: Recall
+    python_name: napari_segscope.widgets.docks:recall
+  - id: napari-segscope.f_value
+    title: F-value
+    python_name: napari_segscope.widgets.docks:f_value
+  - id: napari-segscope.g_mean
+    title: G-mean
+    python_name: napari_segscope.widgets.docks:g_mean
+  - id: napari-segscope.accuracy
+    title: Accuracy
+    python_name: napari_segscope.widgets.docks:accuracy
+  - id: napari-segscope.misclassification_error
+    title: Misclassification error
+    python_name: napari_segscope.widgets.docks:misclassification_error
+  - id: napari-segscope.object_f1
+    title: Object F1
+    python_name: napari_segscope.widgets.docks:object_f1
+  - id: napari-segscope.hausdorff
+    title: Hausdorff distance
+    python_name: napari_segscope.widgets.docks:hausdorff
+  - id: napari-segscope.average_surface_distance
+    title: Average surface distance
+    python_name: napari_segscope.widgets.docks:average_surface_distance
+  - id: napari-segscope.surface_dice
+    title: Surface Dice
+    python_name: napari_segscope.widgets.docks:surface_dice
+  - id: napari-segscope.boundary_displacement_error
+    title: Boundary displacement error
+    python_name: napari_segscope.widgets.docks:boundary_displacement_error
+  - id: napari-segscope.boundary_recall
+    title: Boundary recall
+    python_name: napari_segscope.widgets.docks:boundary_recall
+  - id: napari-segscope.rand_index
+    title: Rand index
+    python_name: napari_segscope.widgets.docks:rand_index
+  - id: napari-segscope.variation_of_information
+    title: Variation of information
+    python_name: napari_segscope.widgets.docks:variation_of_information
+  - id: napari-segscope.global_consistency_error
+    title: Global consistency error
+    python_name: napari_segscope.widgets.docks:global_consistency_error
+  - id: napari-segscope.covering
+    title: Covering
+    python_name: napari_segscope.widgets.docks:covering
+  - id: napari-segscope.undersegmentation_error
+    title: Undersegmentation error
+    python_name: napari_segscope.widgets.docks:undersegmentation_error
+  - id: napari-segscope.achievable_accuracy
+    title: Achievable accuracy
+    python_name: napari_segscope.widgets.docks:achievable_accuracy
+  - id: napari-segscope.nonuniformity
+    title: Non-uniformity
+    python_name: napari_segscope.widgets.docks:nonuniformity
+  - id: napari-segscope.liu_yang_f
+    title: Liu-Yang F
+    python_name: napari_segscope.widgets.docks:liu_yang_f
+  - id: napari-segscope.borsotti_q
+    title: Borsotti Q
+    python_name: napari_segscope.widgets.docks:borsotti_q
+  - id: napari-segscope.region_entropy
+    title: Region entropy
+    python_name: napari_segscope.widgets.docks:region_entropy
+  - id: napari-segscope.ssim
+    title: Structural similarity
+    python_name: napari_segscope.widgets.docks:ssim
+  - id: napari-segscope.snr
+    title: Signal-to-noise ratio
+    python_name: napari_segscope.widgets.docks:snr
+  - id: napari-segscope.brain_phantom
+    title: Brain phantom (3D)
+    python_name: napari_segscope.widgets.sample_data:brain_phantom
+  - id: napari-segscope.four_class_phantom
+    title: Four-class phantom
+    python_name: napari_segscope.widgets.sample_data:four_class_phantom
+  - id: napari-segscope.cracked_tile
+    title: Cracked tile
+    python_name: napari_segscope.widgets.sample_data:cracked_tile
+  - id: napari-segscope.nuclei_phantom
+    title: Nuclei
+    python_name: napari_segscope.widgets.sample_data:nuclei_phantom
+  - id: napari-segscope.read
+    title: Open a scan, a picture or labels
+    python_name: napari_segscope.widgets.files:get_reader
+  - id: napari-segscope.write_labels
+    title: Save labels on their scan's grid
+    python_name: napari_segscope.widgets.files:write_labels_layer
+  widgets:
+  - command: napari-segscope.start
+    display_name: Start
+    tabify: true
+  - command: napari-segscope.annotate
+    display_name: Annotate
+    tabify: true
+  - command: napari-segscope.compare
+    display_name: Compare methods
+    tabify: true
+  - command: napari-segscope.batch
+    display_name: Batch
+    tabify: true
+  - command: napari-segscope.evaluate
+    display_name: Evaluate
+    tabify: true
+  - command: napari-segscope.inspect
+    display_name: Inspect
+    tabify: true
+  - command: napari-segscope.orientation
+    display_name: Orientation
+    tabify: true
+  - command: napari-segscope.add_noise
+    display_name: Add noise
+    tabify: true
+  - command: napari-segscope.tissue
+    display_name: Brain tissue
+    tabify: true
+  - command: napari-segscope.objects
+    display_name: Find objects
+    tabify: true
+  - command: napari-segscope.threshold
+    display_name: Threshold
+    tabify: true
+  - command: napari-segscope.kmeans
+    display_name: K-means
+    tabify: true
+  - command: napari-segscope.gaussian_mixture
+    display_name: Gaussian mixture
+    tabify: true
+  - command: napari-segscope.student_t_mixture
+    display_name: Student t mixture
+    tabify: true
+  - command: napari-segscope.dirichlet_mixture
+    display_name: Dirichlet mixture
+    tabify: true
+  - command: napari-segscope.fcm
+    display_name: Fuzzy c-means
+    tabify: true
+  - command: napari-segscope.fgfcm
+    display_name: Filtered FCM
+    tabify: true
+  - command: napari-segscope.csi_fcm
+    display_name: Size-insensitive FCM
+    tabify: true
+  - command: napari-segscope.siib_fcm
+    display_name: Integrity-based FCM
+    tabify: true
+  - command: napari-segscope.fast_fcm
+    display_name: Fast FCM
+    tabify: true
+  - command: napari-segscope.hmrf_fcm
+    display_name: HMRF FCM
+    tabify: true
+  - command: napari-segscope.local_fcm
+    display_name: Local FCM
+    tabify: true
+  - command: napari-segscope.region_fcm
+    display_name: Region FCM
+    tabify: true
+  - command: napari-segscope.slic
+    display_name: SLIC
+    tabify: true
+  - command: napari-segscope.slico
+    display_name: SLICO
+    tabify: true
+  - command: napari-segscope.lsc
+    display_name: Linear spectral clustering
+    tabify: true
+  - command: napari-segscope.adaptive_slic
+    display_name: Adaptive SLIC
+    tabify: true
+  - command: napari-segscope.mean_shift
+    display_name: Mean shift
+    tabify: true
+  - command: napari-segscope.dice
+    display_name: Dice
+    tabify: true
+  - command: napari-segscope.jaccard
+    display_name: Jaccard
+    tabify: true
+  - command: napari-segscope.precision
+    display_name: Precision
+    tabify: true
+  - command: napari-segscope.recall
+    display_name: Recall
+    tabify: true
+  - command: napari-segscope.f_value
+    display_name: F-value
+    tabify: true
+  - command: napari-segscope.g_mean
+    display_name: G-mean
+    tabify: true
+  - command: napari-segscope.accuracy
+    display_name: Accuracy
+    tabify: true
+  - command: napari-segscope.misclassification_error
+    display_name: Misclassification error
+    tabify: true
+  - command: napari-segscope.object_f1
+    display_name: Object F1
+    tabify: true
+  - command: napari-segscope.hausdorff
+    display_name: Hausdorff distance
+    tabify: true
+  - command: napari-segscope.average_surface_distance
+    display_name: Average surface distance
+    tabify: true
+  - command: napari-segscope.surface_dice
+    display_name: Surface Dice
+    tabify: true
+  - command: napari-segscope.boundary_displacement_error
+    display_name: Boundary displacement error
+    tabify: true
+  - command: napari-segscope.boundary_recall
+    display_name: Boundary recall
+    tabify: true
+  - command: napari-segscope.rand_index
+    display_name: Rand index
+    tabify: true
+  - command: napari-segscope.variation_of_information
+    display_name: Variation of information
+    tabify: true
+  - command: napari-segscope.global_consistency_error
+    display_name: Global consistency error
+    tabify: true
+  - command: napari-segscope.covering
+    display_name: Covering
+    tabify: true
+  - command: napari-segscope.undersegmentation_error
+    display_name: Undersegmentation error
+    tabify: true
+  - command: napari-segscope.achievable_accuracy
+    display_name: Achievable accuracy
+    tabify: true
+  - command: napari-segscope.nonuniformity
+    display_name: Non-uniformity
+    tabify: true
+  - command: napari-segscope.liu_yang_f
+    display_name: Liu-Yang F
+    tabify: true
+  - command: napari-segscope.borsotti_q
+    display_name: Borsotti Q
+    tabify: true
+  - command: napari-segscope.region_entropy
+    display_name: Region entropy
+    tabify: true
+  - command: napari-segscope.ssim
+    display_name: Structural similarity
+    tabify: true
+  - command: napari-segscope.snr
+    display_name: Signal-to-noise ratio
+    tabify: true
+  sample_data:
+  - command: napari-segscope.brain_phantom
+    key: brain_phantom
+    display_name: Brain phantom (3D)
+  - command: napari-segscope.four_class_phantom
+    key: four_class_phantom
+    display_name: Four-class phantom
+  - command: napari-segscope.cracked_tile
+    key: cracked_tile
+    display_name: Cracked tile
+  - command: napari-segscope.nuclei_phantom
+    key: nuclei_phantom
+    display_name: Nuclei
+  readers:
+  - command: napari-segscope.read
+    filename_patterns:
+    - '*.nii'
+    - '*.NII'
+    - '*.nii.gz'
+    - '*.NII.GZ'
+    - '*.hdr'
+    - '*.HDR'
+    - '*.img'
+    - '*.IMG'
+    - '*.hdr.gz'
+    - '*.HDR.GZ'
+    - '*.img.gz'
+    - '*.IMG.GZ'
+    - '*.mnc'
+    - '*.MNC'
+    - '*.mnc.gz'
+    - '*.MNC.GZ'
+    - '*.mgz'
+    - '*.MGZ'
+    - '*.mgh'
+    - '*.MGH'
+    - '*.nrrd'
+    - '*.NRRD'
+    - '*.nhdr'
+    - '*.NHDR'
+    - '*.mha'
+    - '*.MHA'
+    - '*.mhd'
+    - '*.MHD'
+    - '*.dcm'
+    - '*.DCM'
+    - '*.dicom'
+    - '*.DICOM'
+    - '*.ima'
+    - '*.IMA'
+    - '*.tif'
+    - '*.TIF'
+    - '*.tiff'
+    - '*.TIFF'
+    - '*.png'
+    - '*.PNG'
+    - '*.jpg'
+    - '*.JPG'
+    - '*.jpeg'
+    - '*.JPEG'
+    - '*.zarr'
+    - '*.ZARR'
+    accepts_directories: true
+  writers:
+  - command: napari-segscope.write_labels
+    display_name: Labels
+    layer_types:
+    - labels
+    filename_extensions:
+    - .nii.gz
+    - .nii
+    - .nrrd
+    - .tif
+    - .tiff
+    - .zarr
+  submenus:
+  - id: napari-segscope/tissue_and_objects
+    label: Tissue and objects
+  - id: napari-segscope/thresholds_and_mixtures
+    label: Thresholds and mixtures
+  - id: napari-segscope/fuzzy_c-means
+    label: Fuzzy c-means
+  - id: napari-segscope/regions
+    label: Regions
+  - id: napari-segscope/superpixels
+    label: Superpixels
+  - id: napari-segscope/overlap
+    label: Overlap
+  - id: napari-segscope/boundaries
+    label: Boundaries
+  - id: napari-segscope/partitions
+    label: Partitions
+  - id: napari-segscope/from_the_image
+    label: From the image
+  menus:
+    napari/layers/segment:
+    - command: napari-segscope.start
+    - command: napari-segscope.annotate
+    - command: napari-segscope.compare
+    - command: napari-segscope.batch
+    - command: napari-segscope.add_noise
+    - submenu: napari-segscope/tissue_and_objects
+    - submenu: napari-segscope/thresholds_and_mixtures
+    - submenu: napari-segscope/fuzzy_c-means
+    - submenu: napari-segscope/regions
+    - submenu: napari-segscope/superpixels
+    napari/layers/measure:
+    - command: napari-segscope.evaluate
+    - command: napari-segscope.inspect
+    - command: napari-segscope.orientation
+    - submenu: napari-segscope/overlap
+    - submenu: napari-segscope/boundaries
+    - submenu: napari-segscope/partitions
+    - submenu: napari-segscope/from_the_image
+    napari-segscope/tissue_and_objects:
+    - command: napari-segscope.tissue
+    - command: napari-segscope.objects
+    napari-segscope/thresholds_and_mixtures:
+    - command: napari-segscope.threshold
+    - command: napari-segscope.kmeans
+    - command: napari-segscope.gaussian_mixture
+    - command: napari-segscope.student_t_mixture
+    - command: napari-segscope.dirichlet_mixture
+    napari-segscope/fuzzy_c-means:
+    - command: napari-segscope.fcm
+    - command: napari-segscope.fgfcm
+    - command: napari-segscope.csi_fcm
+    - command: napari-segscope.siib_fcm
+    - command: napari-segscope.fast_fcm
+    napari-segscope/regions:
+    - command: napari-segscope.hmrf_fcm
+    - command: napari-segscope.local_fcm
+    - command: napari-segscope.region_fcm
+    napari-segscope/superpixels:
+    - command: napari-segscope.slic
+    - command: napari-segscope.slico
+    - command: napari-segscope.lsc
+    - command: napari-segscope.adaptive_slic
+    - command: napari-segscope.mean_shift
+    napari-segscope/overlap:
+    - command: napari-segscope.dice
+    - command: napari-segscope.jaccard
+    - command: napari-segscope.precision
+    - command: napari-segscope.recall
+    - command: napari-segscope.f_value
+    - command: napari-segscope.g_mean
+    - command: napari-segscope.accuracy
+    - command: napari-segscope.misclassification_error
+    - command: napari-segscope.object_f1
+    napari-segscope/boundaries:
+    - command: napari-segscope.hausdorff
+    - command: napari-segscope.average_surface_distance
+    - command: napari-segscope.surface_dice
+    - command: napari-segscope.boundary_displacement_error
+    - command: napari-segscope.boundary_recall
+    napari-segscope/partitions:
+    - command: napari-segscope.rand_index
+    - command: napari-segscope.variation_of_information
+    - command: napari-segscope.global_consistency_error
+    - command: napari-segscope.covering
+    - command: napari-segscope.undersegmentation_error
+    - command: napari-segscope.achievable_accuracy
+    napari-segscope/from_the_image:
+    - command: napari-segscope.nonuniformity
+    - command: napari-segscope.liu_yang_f
+    - command: napari-segscope.borsotti_q
+    - command: napari-segscope.region_entropy
+    - command: napari-segscope.ssim
+    - command: napari-segscope.snr

@@ -66,6 +66,13 @@ class Parameter:
         """Its type, bounds and choices, as JSON Schema."""
         return self._adapter.json_schema()
 
+    @property
+    def words(self) -> list[Any]:
+        """The fixed choices it offers, if any."""
+        kinds = self.schema.get("anyOf", [self.schema])
+        listed = (kind.get("enum", [kind.get("const")]) for kind in kinds)
+        return [word for words in listed for word in words if word is not None]
+
     def check(self, value: Any) -> Any:
         """The value as its declared type, or an error that says what is allowed."""
         if self.pixels:

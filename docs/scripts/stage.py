@@ -1,0 +1,52 @@
+"""What the screenshot scripts share. `python -m docs.scripts` runs every `shot_*` function."""
+
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import napari
+from napari.qt import get_qapp
+
+from napari_segscope.widgets.sample_data import sample_layers
+
+IMAGES = Path(__file__).parent.parent / "images"
+
+
+@contextmanager
+def window(theme="dark", size=(1280, 800)):
+    viewer = napari.Viewer(show=False)
+    viewer.theme = theme
+    viewer.show()
+    viewer.window.resize(*size)
+    try:
+        yield viewer
+    finally:
+        viewer.close()
+
+
+def add_sample(viewer, sample, name):
+    """Add a sample's image and truth; return both layers."""
+    layers = sample_layers(sample, name)
+    return [getattr(viewer, f"add_{kind}")(data, **options) for data, options, kind in layers]
+
+
+def wait(busy=lambda: False):
+    """Process events until `busy()` is false and the window has settled."""
+    settled = time.monotonic() + 0.3
+    while time.monotonic() < settled:
+        get_qapp().processEvents()
+        time.sleep(0.005)
+        if busy():
+            settled = time.monotonic() + 0.3
+
+
+def press_run(widget):
+    widget.run_bar.button.click()
+    wait(lambda: widget.run_bar.worker.busy)
+
+
+def shoot(viewer, name, folder=IMAGES):
+    """Save the whole window as NAME.png."""
+    viewer.reset_view()
+    wait()
+    viewer.screenshot(str(Path(folder) / f"{name}.png"), canvas_only=False, flash=False)

@@ -1,0 +1,1 @@
+"""Work across methods and across files: comparing, and batches. It knows nothing of Qt."""

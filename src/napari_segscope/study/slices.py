@@ -1,0 +1,31 @@
+"""A call on a whole image, cut down to one slice of it."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from napari_segscope import catalog
+from napari_segscope.core.grid import Box, box_shape
+
+
+def cut_to(entry: catalog.Function, arguments: Mapping[str, Any], region: Box) -> dict[str, Any]:
+    """The arguments for `region` alone, with a count of superpixels that keeps their size."""
+    cut = dict(arguments)
+    for name, value in arguments.items():
+        if entry.parameters[name].pixels and value is not None:
+            channels_lead = name == "image" and arguments.get("channel_axis") == 0
+            box = (slice(None), *region) if channels_lead else region[-value.ndim :]
+            cut[name] = np.asarray(value[box])
+    if count := arguments.get("n_segments"):
+        shape = arguments["image"].shape[arguments.get("channel_axis") == 0 :][: len(region)]
+        steps = arguments.get("spacing") or (1.0,) * len(region)
+        whole, part = (
+            [length * step for length, step in zip(lengths, steps, strict=True) if length > 1][-3:]
+            for lengths in (shape, box_shape(region))
+        )
+        side = (math.prod(whole) / count) ** (1 / len(whole))
+        room = math.prod(box_shape(region)) if cut.get("mask") is None else np.sum(cut["mask"] != 0)
+        cut["n_segments"] = max(1, min(round(math.prod(part) / side ** len(part)), int(room)))
+    return cut

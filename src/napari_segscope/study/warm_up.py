@@ -1,0 +1,25 @@
+"""Compiles a method's kernels in the background, so that its first real run need not."""
+
+import threading
+from contextlib import suppress
+from functools import cache
+
+import numpy as np
+
+from napari_segscope import catalog
+
+
+@cache
+def warm_up(method: catalog.Method, ndim: int, colour: bool) -> threading.Thread:
+    """Run the method on a tiny image of this kind, once in a process."""
+
+    def run() -> None:
+        shape = (12, 32, 32)[-min(ndim, 3) :] + (3,) * colour
+        steps = 60 * (np.indices(shape)[1] // 11 + 1)
+        image = steps + np.random.default_rng(0).normal(0, 10, shape)
+        with suppress(Exception):  # the real run will meet any fault again, and report it
+            _ = method.function(image.clip(1, 255).astype(np.uint8)).table
+
+    thread = threading.Thread(target=run, name="segscope-warm-up", daemon=True)
+    thread.start()
+    return thread

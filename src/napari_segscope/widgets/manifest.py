@@ -1,0 +1,82 @@
+"""Makes the npe2 manifest from the catalog: python -m napari_segscope.widgets.manifest."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from napari_segscope import catalog
+from napari_segscope.io.formats import READABLE, WRITABLE
+
+PATH = Path(__file__).parent.parent / "napari.yaml"
+
+_PLUGIN = "napari-segscope"
+_HEADER = "# Generated from the catalog by `python -m napari_segscope.widgets.manifest`.\n"
+_MENUS = {"Segment": "napari/layers/segment", "Measure": "napari/layers/measure"}
+
+
+def _command(name: str, title: str, target: str) -> dict[str, str]:
+    python_name = f"napari_segscope.widgets.{target}"
+    return {"id": f"{_PLUGIN}.{name}", "title": title, "python_name": python_name}
+
+
+def _menus() -> dict[str, Any]:
+    menus: dict[str, list[dict[str, str]]] = {menu: [] for menu in _MENUS.values()}
+    submenus = []
+    for entry in catalog.ENTRIES:
+        menu = _MENUS.get(entry.group) or f"{_PLUGIN}/{entry.group.lower().replace(' ', '_')}"
+        if menu not in menus:
+            parent = _MENUS["Measure" if isinstance(entry, catalog.Metric) else "Segment"]
+            menus[parent].append({"submenu": menu})
+            submenus.append({"id": menu, "label": entry.group})
+        menus.setdefault(menu, []).append({"command": f"{_PLUGIN}.{entry.name}"})
+    return {"submenus": submenus, "menus": menus}
+
+
+def manifest_text() -> str:
+    """The manifest as it should be."""
+    entries, samples = catalog.ENTRIES, catalog.SAMPLES
+    contributions = {
+        "commands": [
+            *(_command(each.name, each.title, f"docks:{each.name}") for each in entries),
+            *(_command(name, title, f"sample_data:{name}") for name, title in samples.items()),
+            _command("read", "Open a scan, a picture or labels", "files:get_reader"),
+            _command(
+                "write_labels", "Save labels on their scan's grid", "files:write_labels_layer"
+            ),
+        ],
+        "widgets": [
+            {"command": f"{_PLUGIN}.{each.name}", "display_name": each.title, "tabify": True}
+            for each in entries
+        ],
+        "sample_data": [
+            {"command": f"{_PLUGIN}.{name}", "key": name, "display_name": title}
+            for name, title in samples.items()
+        ],
+        "readers": [
+            {
+                "command": f"{_PLUGIN}.read",
+                "filename_patterns": [f"*{s}" for each in READABLE for s in (each, each.upper())],
+                "accepts_directories": True,
+            }
+        ],
+        "writers": [
+            {
+                "command": f"{_PLUGIN}.write_labels",
+                "display_name": "Labels",
+                "layer_types": ["labels"],
+                "filename_extensions": list(WRITABLE),
+            }
+        ],
+    }
+    manifest = {
+        "name": _PLUGIN,
+        "display_name": "Segscope",
+        "categories": ["Annotation", "IO", "Measurement", "Segmentation"],
+        "contributions": contributions | _menus(),
+    }
+    return _HEADER + str(yaml.safe_dump(manifest, sort_keys=False, width=100))
+
+
+if __name__ == "__main__":
+    PATH.write_text(manifest_text(), encoding="utf-8")

@@ -1,0 +1,123 @@
+"""Small pieces that many widgets are made of."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import (
+    QFileDialog,
+    QHBoxLayout,
+    QLabel,
+    QPushButton,
+    QSizePolicy,
+    QToolButton,
+    QVBoxLayout,
+    QWidget,
+)
+
+
+class Note(QLabel):
+    """A wrapping line of plain text, hidden while it is empty. Names in it are never markup."""
+
+    def __init__(self, text: str = "") -> None:
+        super().__init__()
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setWordWrap(True)
+        self.setMinimumWidth(1)  # a long file name must not widen the dock
+        self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.is_warning = False
+        self.setText(text)
+        if not text:
+            self.hide()
+
+    def say(self, text: str) -> None:
+        """Show ordinary text."""
+        self._show(text, warning=False)
+
+    def warn(self, text: str) -> None:
+        """Show an error, marked in a colour that reads in both themes."""
+        self._show(text, warning=True)
+
+    def _show(self, text: str, *, warning: bool) -> None:
+        if warning != self.is_warning:
+            self.is_warning = warning
+            self.setStyleSheet("border-left: 3px solid #e0662b; padding-left: 4px" * warning)
+        self.setText(text)
+        self.setVisible(bool(text))
+
+
+class Fold(QWidget):
+    """A heading that opens to show more."""
+
+    def __init__(self, title: str, *content: Any) -> None:
+        super().__init__()
+        self._title = title
+        self.heading = QToolButton()
+        self.heading.setCheckable(True)
+        self.heading.setStyleSheet("border: none; background: transparent; padding: 2px 0")
+        self.body = column(*content)
+        _fill(QVBoxLayout(self), (self.heading, self.body))
+        self.heading.toggled.connect(self.set_open)
+        self.set_open(False)
+
+    def set_open(self, is_open: bool) -> None:
+        """Show or hide what is under the heading."""
+        self.heading.setChecked(is_open)
+        self.heading.setText(f"{'▾' if is_open else '▸'} {self._title}")
+        self.body.setVisible(is_open)
+
+
+def native(widget: Any) -> QWidget:
+    """The Qt widget of a magicgui or Qt widget."""
+    return getattr(widget, "native", widget)
+
+
+def _fill(layout: QHBoxLayout | QVBoxLayout, widgets: tuple[Any, ...]) -> None:
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(4)
+    for widget in widgets:
+        layout.addWidget(native(widget))
+
+
+def row(*widgets: Any) -> QWidget:
+    """Widgets side by side."""
+    box = QWidget()
+    _fill(QHBoxLayout(box), widgets)
+    return box
+
+
+def column(*widgets: Any) -> QWidget:
+    """Widgets one above the other."""
+    box = QWidget()
+    _fill(QVBoxLayout(box), widgets)
+    return box
+
+
+def button(text: str, action: Callable[[], object], tooltip: str = "") -> QPushButton:
+    """A push button that calls `action` with no arguments."""
+    pushed = QPushButton(text)
+    pushed.setToolTip(tooltip)
+    pushed.clicked.connect(lambda: action())
+    return pushed
+
+
+def let_shrink(widget: Any) -> None:
+    """Keep a field's content, such as a long layer name, from widening the dock."""
+    native(widget).setMinimumWidth(60)
+    native(widget).setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+
+
+def ask_to_save(parent: Any, title: str, name: str) -> Path | None:
+    """Ask where to save a file like `name`. The dialog asks before replacing one."""
+    suffix = Path(name).suffix
+    dialog = QFileDialog(native(parent), title, name, f"*{suffix}")
+    dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+    dialog.setDefaultSuffix(suffix)
+    return Path(dialog.selectedFiles()[0]) if dialog.exec() else None
+
+
+def ask_to_open(parent: Any, title: str, pattern: str) -> Path | None:
+    """Ask for a file to open."""
+    path, _ = QFileDialog.getOpenFileName(native(parent), title, "", pattern)
+    return Path(path) if path else None

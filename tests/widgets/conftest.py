@@ -1,0 +1,50 @@
+import napari
+import pytest
+
+from napari_segscope.widgets import method
+from napari_segscope.widgets.dock import open_widget
+
+
+@pytest.fixture(scope="session")
+def _window(qapp, tmp_path_factory):
+    """One real window for all tests, since each costs seconds to make."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        patch.setattr(method, "warm_up", lambda *_: None)
+        viewer = napari.Viewer(show=False)
+        viewer.show()
+        viewer.window.resize(1200, 800)
+        yield viewer
+        viewer.close()
+
+
+@pytest.fixture
+def viewer(_window, qtbot):
+    """An empty viewer in a real window."""
+    yield _window
+    for widget in list(_window.window.dock_widgets.values()):
+        _window.window.remove_dock_widget(getattr(widget, "native", widget))
+    _window.layers.clear()
+    _window.dims.ndisplay = 2
+    _window.dims.order = tuple(range(_window.dims.ndim))
+    qtbot.wait(1)
+
+
+@pytest.fixture
+def dock(viewer):
+    """Opens the widget of a catalog name from the installed manifest."""
+    return lambda name: open_widget(viewer, name)
+
+
+@pytest.fixture
+def run(qtbot):
+    """Presses a widget's Run, waits for the outcome and returns the message under the button."""
+
+    def press(widget, fails=False):
+        bar = widget.run_bar
+        bar.button.click()
+        qtbot.waitUntil(lambda: not bar.worker.busy, timeout=300_000)
+        assert bar.note.is_warning == fails, bar.note.text()
+        return bar.note.text()
+
+    return press

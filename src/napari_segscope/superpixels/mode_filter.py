@@ -1,0 +1,124 @@
+"""The mean-shift filter: every pixel climbs to a mode of the density in space and colour."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from napari_segscope.core import progress
+from napari_segscope.core.jit import inline, kernel
+from napari_segscope.core.lanes import WIDTH, if_less, load, ramp, repeat, store, total
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.pool import run_chunks
+
+f32 = np.float32
+
+MOST_STEPS = 100
+_SETTLED = f32(0.01)
+_FAR = f32(1e12)
+_EDGE = f32(1.0001)  # a pixel exactly one bandwidth away is inside, whatever the rounding
+_PAIRS_PER_CHUNK = 2**21
+
+
+class _Cloud(NamedTuple):
+    colours: Array
+    """(1, or 3 or more, pixels + WIDTH) in bandwidths; far away outside the mask."""
+    shape: tuple[int, int, int]
+    reach: tuple[Any, Any, Any]
+    """The spatial bandwidth in pixels along z, y and x."""
+
+
+def climb(
+    colours: Array, inside: Array, reach: tuple[float, ...], bandwidth: float
+) -> tuple[Array, int]:
+    """The (channels, Z, Y, X) mode of each pixel, written over `colours`, and the most steps taken.
+
+    `reach` is the spatial bandwidth in pixels along z, y and x; `bandwidth` is that in colour.
+    """
+    modes = colours.reshape(len(colours), -1)
+    scaled = np.zeros((3 if len(modes) == 2 else len(modes), inside.size + WIDTH), f32)
+    np.divide(modes, f32(bandwidth), out=scaled[: len(modes), :-WIDTH])
+    np.copyto(scaled[0, :-WIDTH], _FAR, where=~inside.reshape(-1))
+    cloud = _Cloud(scaled, inside.shape, tuple(f32(each) for each in reach))
+    window = math.prod(min(2 * r + 1, n) for r, n in zip(reach, inside.shape, strict=True))
+
+    def work(start: int, stop: int) -> int:
+        progress.report("Finding modes", start / inside.size)
+        return _climb(cloud, f32(bandwidth), start, stop, modes)
+
+    return colours, max(run_chunks(work, inside.size, int(_PAIRS_PER_CHUNK / window)))
+
+
+@inline
+def _span(centre: Any, reach: Any, length: int) -> tuple[int, int]:
+    return max(math.ceil(centre - reach), 0), min(math.floor(centre + reach) + 1, length)
+
+
+@kernel
+def _climb(cloud: _Cloud, bandwidth: Any, start: int, stop: int, modes: Array) -> int:
+    # Three channels stay in registers. Any further ones go through `colour` and `pulls`.
+    colours, (depth, height, width), (reach_z, reach_y, reach_x) = cloud
+    n_channels, most = len(colours), 0
+    per_z, per_y, per_x = f32(1) / reach_z, f32(1) / reach_y, f32(1) / reach_x
+    colour, pulls = np.zeros(n_channels + 2, f32), np.zeros((n_channels, WIDTH), f32)
+    for pixel in range(start, stop):
+        if colours[0, pixel] == _FAR:
+            continue
+        z, y, x = f32(pixel // (height * width)), f32(pixel // width % height), f32(pixel % width)
+        for channel in range(n_channels):
+            colour[channel] = colours[channel, pixel]
+        c0, c1, c2 = colour[0], colour[1], colour[2]
+        steps, shift = 0, f32(1)
+        while shift >= _SETTLED and steps < MOST_STEPS:
+            counts = pull_z = pull_y = pull_x = pull0 = pull1 = pull2 = d1 = d2 = repeat(0)
+            left, right = _span(x, reach_x * _EDGE, width)
+            near, far = _span(z, reach_z * _EDGE, depth)
+            for column in range(left, right, WIDTH):
+                dx = (ramp() + (f32(column) - x)) * per_x
+                across = if_less(ramp(), width - column, dx * dx, _FAR)
+                gap = max(f32(column) - x, f32(0)) * per_x
+                for plane in range(near, far):
+                    dz = (f32(plane) - z) * per_z
+                    room, found = _EDGE - dz * dz, repeat(0)
+                    top, bottom = _span(y, reach_y * np.sqrt(max(room - gap * gap, f32(0))), height)
+                    dy, spare = repeat((f32(top) - y) * per_y), room - across
+                    for row in range(top, bottom):
+                        at = (plane * height + row) * width + column
+                        d0 = load(colours, 0, at) - c0
+                        distance = d0 * d0
+                        if n_channels > 1:
+                            d1, d2 = load(colours, 1, at) - c1, load(colours, 2, at) - c2
+                            distance = distance + d1 * d1 + d2 * d2
+                        for channel in range(3, n_channels):
+                            d = load(colours, channel, at) - colour[channel]
+                            distance += d * d
+                        weight = if_less(distance, _EDGE, if_less(dy * dy, spare, 1, 0), 0)
+                        found += weight
+                        pull_y += weight * dy
+                        pull0 += weight * d0
+                        if n_channels > 1:
+                            pull1 += weight * d1
+                            pull2 += weight * d2
+                        for channel in range(3, n_channels):
+                            d = load(colours, channel, at) - colour[channel]
+                            store(pulls, channel, 0, load(pulls, channel, 0) + weight * d)
+                        dy += per_y
+                    counts += found
+                    pull_z += found * dz
+                    pull_x += found * dx
+            share = f32(1) / max(total(counts), f32(1))
+            dz, up, dx0 = total(pull_z) * share, total(pull_y) * share, total(pull_x) * share
+            e0, e1, e2 = total(pull0) * share, total(pull1) * share, total(pull2) * share
+            z, y, x = z + dz * reach_z, y + up * reach_y, x + dx0 * reach_x
+            c0, c1, c2 = c0 + e0, c1 + e1, c2 + e2
+            shift = dz * dz + up * up + dx0 * dx0 + e0 * e0 + e1 * e1 + e2 * e2
+            for channel in range(3, n_channels):
+                move = total(load(pulls, channel, 0)) * share
+                store(pulls, channel, 0, repeat(0))
+                colour[channel] += move
+                shift += move * move
+            steps += 1
+        colour[0], colour[1], colour[2], most = c0, c1, c2, max(most, steps)
+        for channel in range(len(modes)):
+            modes[channel, pixel] = colour[channel] * bandwidth
+    return most

@@ -64,6 +64,15 @@ class Grid:
         space = [a for a, n in enumerate(self.shape) if n > 1 and a != self.stack_axis]
         return (self.stack_axis, *[None] * (3 - len(space)), *space)
 
+    def axes_with_channels(
+        self, ndim: int, channel_axis: int | str | None
+    ) -> tuple[int | None, ...]:
+        """`axes` for the image itself, of `ndim` axes, with that of the channels in front."""
+        if ndim == len(self.shape):
+            return (None, *self.axes)
+        channel = channel_axis % ndim if isinstance(channel_axis, int) else ndim - 1
+        return (channel, *(None if a is None else a + (a >= channel) for a in self.axes))
+
     @property
     def folded_shape(self) -> tuple[int, ...]:
         """(frames, Z, Y, X)."""
@@ -138,6 +147,21 @@ def overlap(first: Box, second: Box) -> Box:
     return tuple(
         slice(start := max(a.start, b.start), max(start, min(a.stop, b.stop)))
         for a, b in zip(first, second, strict=True)
+    )
+
+
+def grown(box: Box, halo: int, within: Box) -> Box:
+    """A box with `halo` more pixels on each side of z, y and x, as far as they lie `within`."""
+    wider = (slice(side.start - halo, side.stop + halo) for side in box[-3:])
+    return overlap((*box[:-3], *wider), within)
+
+
+def enclosing(boxes: list[Box]) -> Box:
+    """The smallest box around several; empty if they all are."""
+    filled = [box for box in boxes if 0 not in box_shape(box)] or boxes[:1]
+    return tuple(
+        slice(min(side.start for side in sides), max(side.stop for side in sides))
+        for sides in zip(*filled, strict=True)
     )
 
 

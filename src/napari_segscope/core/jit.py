@@ -6,6 +6,7 @@ parallel kernels would abort napari, which runs some on the GUI thread, under th
 
 import hashlib
 import inspect
+import pkgutil
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -46,6 +47,9 @@ def _compile(function: Function, inline: str) -> Function:
     dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **options)(function)
     with suppress(RuntimeError):  # no folder is writable: compile in every process instead
         dispatcher.enable_caching()
+    # Sent to a cluster by name, a kernel uses the worker's cache instead of compiling anew.
+    address = f"{function.__module__}:{function.__name__}"
+    dispatcher.__reduce__ = lambda: (pkgutil.resolve_name, (address,))
     return cast("Function", dispatcher)
 
 

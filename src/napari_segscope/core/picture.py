@@ -3,18 +3,27 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from napari_segscope.core import progress
+from napari_segscope.core import lazy, progress
 from napari_segscope.core.errors import SegscopeError, require_memory, require_shape
 from napari_segscope.core.extent import Extremes
-from napari_segscope.core.grid import Box, Grid, bounding_box, box_shape, channels_first
+from napari_segscope.core.grid import (
+    Box,
+    Grid,
+    bounding_box,
+    box_shape,
+    channels_first,
+    enclosing,
+    grown,
+)
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+from napari_segscope.core.tasks import run_tasks
 
 T = TypeVar("T")
 
@@ -58,6 +67,8 @@ class Picture:
 
     The scaling is what makes every method blind to dtype, gain and offset. Colours share one
     scale, and other channels have one each. Outliers (see `Extremes`) are clipped to the range.
+    A method that fits through `map_blocks` alone says so with `blockwise`; a large dask or zarr
+    image is then never loaded whole.
     """
 
     def __init__(
@@ -72,49 +83,97 @@ class Picture:
         blockwise: bool = False,
     ) -> None:
         progress.report("Reading the image")
-        require_memory(math.prod(getattr(image, "shape", ())) * 8)
-        channels, self.colour = channels_first(_numbers("image", image), channel_axis)
+        self.is_lazy = blockwise and lazy.is_large(image)
+        """Whether the pixels stay on disk. There are then no `blocks`, only `map_blocks`."""
+        if not self.is_lazy:
+            _require_room(image)
+        array = self._numbers("image", image)
+        outline = np.broadcast_to(False, array.shape)
+        channels, self.colour = channels_first(outline if self.is_lazy else array, channel_axis)
         self.grid = Grid.of(channels.shape[1:], spacing, stack_axis)
         self.n_channels = len(channels)
-        self._pixels = self.grid.fold(channels)
-        self._mask = None if mask is None else self._on_grid("mask", mask)
-        self._scribbles = None if scribbles is None else self._on_grid("scribbles", scribbles)
+        self._pixels: Array | lazy.LazyPixels
+        if self.is_lazy:
+            axes = self.grid.axes_with_channels(array.ndim, channel_axis)
+            self._pixels = lazy.LazyPixels(array, axes, self.n_channels)
+        else:
+            self._pixels = self.grid.fold(channels)
+        self._mask = None if mask is None else self.on_grid("mask", mask)
+        if isinstance(self._mask, np.ndarray):
+            self._mask = _is_set(self._mask)
+        self._scribbles = None if scribbles is None else self.on_grid("scribbles", scribbles)
         self._survey()
 
-    def _on_grid(self, name: str, given: ArrayLike) -> Array:
-        array = _numbers(name, given)
-        require_shape(name, array.shape, self.grid.shape)
-        return self.grid.fold(array)
+    def _numbers(self, name: str, given: ArrayLike) -> Array:
+        array = cast("Array", given) if self.is_lazy and lazy.is_lazy(given) else np.asarray(given)
+        if array.dtype.kind not in "buif":
+            raise SegscopeError(f"The {name} must hold real numbers, not {array.dtype}.")
+        return array
+
+    def on_grid(self, name: str, given: ArrayLike) -> Array | lazy.LazyPixels:
+        """An array in the shape of the image or of each frame, to index with `[frame, *box]`."""
+        array, grid = self._numbers(name, given), self.grid
+        axes, stack = grid.axes, grid.stack_axis
+        if stack is None or array.shape != grid.shape[:stack] + grid.shape[stack + 1 :]:
+            require_shape(name, array.shape, grid.shape)
+        elif self.is_lazy:
+            axes = tuple(None if a is None or a == stack else a - (a > stack) for a in axes)
+        else:
+            array = np.broadcast_to(np.expand_dims(array, stack), grid.shape)
+        return lazy.LazyPixels(array, axes) if self.is_lazy else grid.fold(array)
 
     def _survey(self) -> None:
         self.box: Box = tuple(slice(0, length) for length in self.grid.folded_shape)
         """The mask's bounding box on (frame, z, y, x)."""
-        if self._mask is not None:
-            self._mask = _is_set(self._mask)
-            self.box = bounding_box(self._mask)
+        self.painted_ids: tuple[int, ...] = ()
+        """The ids in the scribbles, rising. Class i of a model is the one painted with id i."""
+        if self._mask is not None or self._scribbles is not None:
+            boxes, ids = zip(*self._map_tiles("Reading the mask", self._marks), strict=True)
+            self.box, self.painted_ids = enclosing(list(boxes)), tuple(sorted(set().union(*ids)))
         if 0 in box_shape(self.box):
             raise SegscopeError("The mask is empty; choose one that covers part of the image.")
-        self.painted_ids = _painted_ids(self._scribbles, self._mask)
-        """The ids in the scribbles, rising. Class i of a model is the one painted with id i."""
         self._pivot = self._typical_value()
-        frames = range(self.box[0].start, self.box[0].stop)
-        blocks = [self._read(frame, self.box[1:]) for frame in frames]
-        self._set_range(Extremes.merged([Extremes.of(b.values, b.inside) for b in blocks]))
+        if self.is_lazy:
+            extremes = self._map_frames("Reading the image", lambda *at: _extremes(self._read(*at)))
+            self._set_range(Extremes.merged(extremes))
+            return
+        blocks = self._map_frames("Reading the image", self._read)
+        self._set_range(Extremes.merged([_extremes(block) for block in blocks]))
         self.blocks = [self._scale(block) for block in blocks]
         """A block for each frame, cut to the mask's bounding box."""
+
+    def _marks(self, tile: Box) -> tuple[Box, tuple[int, ...]]:
+        """The mask's bounding box within a tile, and the ids that are painted there."""
+        mask = None if self._mask is None else _is_set(self._mask[tile])
+        ids = _painted_ids(None if self._scribbles is None else self._scribbles[tile], mask)
+        if mask is None:
+            return tile, ids
+        sides = zip(bounding_box(mask), tile, strict=True)
+        return tuple(slice(at.start + s.start, at.start + s.stop) for s, at in sides), ids
 
     def _typical_value(self) -> Array:
         """A value to subtract before going to float32, so that a large offset costs no digits."""
         if np.can_cast(self._pixels.dtype, np.float32):
             return np.zeros(self.n_channels)
-        sparse = tuple(slice(s.start, s.stop, (s.stop - s.start) // 16 + 1) for s in self.box)
-        sample = np.asarray(self._pixels[:, *sparse], np.float64)
-        usable = np.isfinite(sample).all(axis=0)
-        if self._mask is not None:
-            usable &= self._mask[sparse]
-        if not usable.any():
+
+        def draw(tile: Box) -> Array:
+            steps = (length // 16 + 1 for length in box_shape(self.box))
+            sparse = tuple(
+                slice(side.start + (whole.start - side.start) % step, side.stop, step)
+                for side, whole, step in zip(tile, self.box, steps, strict=True)
+            )
+            if 0 in box_shape(sparse):
+                return np.empty((self.n_channels, 0))
+            sample = np.asarray(self._pixels[:, *sparse], np.float64)
+            usable = np.isfinite(sample).all(axis=0)
+            if self._mask is not None:
+                usable &= _is_set(self._mask[sparse])
+            return sample[:, usable]
+
+        sample = np.hstack(self._map_tiles("Reading the image", draw))
+        if not sample.size:
             return np.zeros(self.n_channels)
-        low, middle, high = np.quantile(sample[:, usable], [0, 0.5, 1], axis=1, method="lower")
+        low, middle, high = np.quantile(sample, [0, 0.5, 1], axis=1, method="lower")
         return np.where(np.abs(middle) > 16 * (high - low), middle, 0.0)
 
     def _set_range(self, extremes: Extremes) -> None:
@@ -139,14 +198,44 @@ class Picture:
         """The reverse of `to_input_units`."""
         return np.asarray((values - self.low) / self.span)
 
-    def map_blocks(self, work: Callable[[Block], T]) -> list[T]:
-        """Apply `work` to blocks that hold every inside pixel once. All fitting goes this way."""
-        return [work(block) for block in self.blocks]
+    def map_blocks(
+        self, work: Callable[[Block], T], halo: int = 0, stage: str = "Sampling the image"
+    ) -> list[T]:
+        """Apply `work` to blocks that hold every inside pixel once. All fitting goes this way.
+
+        On a lazy picture `work` may run in another process, so only what it returns counts. If it
+        looks beyond its block, saying how far in `halo` spares reading the image twice.
+        """
+        if not self.is_lazy:
+            return [work(block) for block in self.blocks]
+        return self._map_frames(stage, lambda frame, box: work(self.block(frame, box)), halo)
+
+    def tile_shape(self, halo: int) -> tuple[int, ...]:
+        """The (frame, z, y, x) shape of the parts that a lazy picture is worked on in."""
+        assert isinstance(self._pixels, lazy.LazyPixels)
+        return lazy.tile_shape(self.grid.folded_shape, self._pixels.chunks, self.n_channels, halo)
+
+    def _map_tiles(self, stage: str, work: Callable[[Box], T], halo: int = 0) -> list[T]:
+        if not self.is_lazy:
+            return [work(self.box)]
+
+        def task(tile: Box) -> T:
+            with lazy.holding(grown(tile, halo, self.box)):
+                return work(tile)
+
+        return run_tasks(stage, task, lazy.tiles_of(self.box, self.tile_shape(halo)))
+
+    def _map_frames(self, stage: str, work: Callable[[int, Box], T], halo: int = 0) -> list[T]:
+        def each_frame(tile: Box) -> list[T]:
+            return [work(frame, tile[1:]) for frame in range(tile[0].start, tile[0].stop)]
+
+        return [each for part in self._map_tiles(stage, each_frame, halo) for each in part]
 
     def block(self, frame: int, box: Box) -> Block:
         """Any (z, y, x) box of one frame."""
-        if box == self.box[1:] and self.box[0].start <= frame < self.box[0].stop:
-            return self.blocks[frame - self.box[0].start]
+        frames = self.box[0]
+        if not self.is_lazy and box == self.box[1:] and frames.start <= frame < frames.stop:
+            return self.blocks[frame - frames.start]
         block = self._read(frame, box)
         block.inside[...] &= np.isfinite(block.values).all(axis=0)
         return self._scale(block)
@@ -167,7 +256,7 @@ class Picture:
 
     def _read(self, frame: int, box: Box) -> Block:
         source = np.asarray(self._pixels[:, frame, *box])
-        mask = None if self._mask is None else np.asarray(self._mask[frame, *box])
+        mask = None if self._mask is None else _is_set(self._mask[frame, *box])
         values = np.empty(source.shape, np.float32)
         inside = np.empty(source.shape[1:], bool)
         pivot = self._pivot.reshape(-1, 1, 1, 1)
@@ -197,11 +286,15 @@ class Picture:
         return block if block.seeds is None else replace(block, seeds=block.seeds * block.inside)
 
 
-def _numbers(name: str, given: ArrayLike) -> Array:
-    array = np.asarray(given)
-    if array.dtype.kind not in "buif":
-        raise SegscopeError(f"The {name} must hold real numbers, not {array.dtype}.")
-    return array
+def _require_room(image: ArrayLike) -> None:
+    # The methods that load a large lazy image are those that hold several copies of it.
+    bytes_per_value = 32 if lazy.is_large(image) else 8
+    cure = f"crop the image, or give it as OME-Zarr or a dask array to {lazy.BLOCKWISE_METHODS}"
+    require_memory(math.prod(getattr(image, "shape", ())) * bytes_per_value, cure)
+
+
+def _extremes(block: Block) -> Extremes:
+    return Extremes.of(block.values, block.inside)
 
 
 def _is_set(mask: Array) -> Array:

@@ -24,7 +24,12 @@ def set_threads(count: int | None) -> None:
     _threads = max(1, count or _cores)
 
 
-def run_chunks(work: Callable[[int, int], T], total: int, size: int = CHUNK_PIXELS) -> list[T]:
+def run_chunks(
+    work: Callable[[int, int], T],
+    total: int,
+    size: int = CHUNK_PIXELS,
+    most_threads: int | None = None,
+) -> list[T]:
     """Call `work(start, stop)` for each chunk of `range(total)`; return the results in order.
 
     Chunks depend only on `total` and `size`, so sums over the results are the same at every
@@ -43,7 +48,7 @@ def run_chunks(work: Callable[[int, int], T], total: int, size: int = CHUNK_PIXE
             for _ in pending:  # after an error, leave the other threads nothing to do
                 pass
 
-    n_helpers = min(_threads, len(starts)) - 1
+    n_helpers = min(_threads, most_threads or _threads, len(starts)) - 1
     helpers = [_executor.submit(copy_context().run, drain) for _ in range(n_helpers)]
     try:
         drain()

@@ -40,6 +40,16 @@ def watching(callback: Callback) -> Iterator[None]:
         _watch.reset(token)
 
 
+@contextmanager
+def muted() -> Iterator[None]:
+    """Keep the stage as it is, whatever this block reports. It can still be cancelled."""
+    if outer := _watch.get():
+        with watching(lambda *_: outer.callback(outer.stage, outer.fraction)):
+            yield
+    else:
+        yield
+
+
 def report(stage: str, fraction: float = 0.0) -> None:
     """Say how far the run is, which also lets it be cancelled."""
     if watch := _watch.get():

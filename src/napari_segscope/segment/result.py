@@ -1,16 +1,17 @@
 """The result of a method with classes: a fitted model, applied to the picture when asked."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from napari_segscope.core import progress
+from napari_segscope.core import lazy, progress
 from napari_segscope.core.errors import SegscopeError, require_memory
-from napari_segscope.core.grid import Box, box_shape, overlap, relative
+from napari_segscope.core.grid import Box, box_shape, grown, overlap, relative
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.picture import Block, Picture, brightness
@@ -36,33 +37,48 @@ class Segmentation(Result):
         self.classes = tuple(int(label) for label in self._ids[self.order])
         """The label that each row of `memberships` stands for, by rising brightness."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Lazy results refer back to this object, and are cheap to make again.
+        return {name: value for name, value in vars(self).items() if not lazy.is_lazy(value)}
+
     @cached_property
     def labels(self) -> Array:
-        """The labels, in the image's spatial shape; 0 outside the mask."""
+        """The labels, in the image's spatial shape; 0 outside the mask. Lazy if the picture is."""
         return self._apply("Labelling", self.label_block)
 
     @cached_property
     def memberships(self) -> Array:
         """(K, *shape) float32, summing to 1 inside the mask and 0 outside."""
-        require_memory(8 * len(self.classes) * np.prod(self.picture.grid.shape, dtype=float))
+        if not self.picture.is_lazy:
+            require_memory(8 * len(self.classes) * np.prod(self.picture.grid.shape, dtype=float))
         return self._apply("Working out memberships", self._block_memberships)
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """A row a class, or for a time series a row for each class in each frame."""
+        if not self.picture.is_lazy:
+            return self.table_of(self.labels)
+        return self._table(
+            lambda block: self._with_halo(self.label_block, block.frame, block.box), self.model.halo
+        )
+
+    def table_of(self, labels: ArrayLike) -> pd.DataFrame:
+        """The table from a saved copy of the labels, which spares labelling a large image again."""
+        folded = self.picture.on_grid("labels", labels)
+        return self._table(lambda block: folded[block.frame, *block.box], 0)
+
+    def _table(self, labels_of: Callable[[Block], Array], halo: int) -> pd.DataFrame:
         picture, ids = self.picture, np.sort(self._ids)
-        labels = picture.grid.fold(self.labels)
 
         def measure(block: Block) -> tuple[int, Array]:
-            part = np.asarray(labels[block.frame, *block.box])
-            if ids[-1] > 255:
-                return block.frame, original_moments(
-                    picture, block, ids.searchsorted(part), len(ids)
-                )
-            return block.frame, original_moments(picture, block, part, 256)[ids]
+            part = labels_of(block)
+            if part.dtype == np.uint8:
+                return block.frame, original_moments(picture, block, part, 256)[ids]
+            rows = ids.searchsorted(part).clip(max=len(ids) - 1).astype(np.uint8)
+            return block.frame, original_moments(picture, block, rows, len(ids))
 
         frames: dict[int, Array] = {}
-        for frame, moments in picture.map_blocks(measure):
+        for frame, moments in picture.map_blocks(measure, halo, "Measuring the classes"):
             key = frame if picture.grid.is_series else 0
             frames[key] = frames.get(key, 0) + moments
         table = moments_table(picture, np.vstack(list(frames.values())))
@@ -98,26 +114,45 @@ class Segmentation(Result):
         return np.asarray(memberships)
 
     def _apply(self, stage: str, work: Callable[[Block], Array]) -> Array:
+        """The whole of an image that `work` makes block by block, as (..., Z, Y, X)."""
+        if self.picture.is_lazy:
+            return self._apply_lazily(work)
         parts = []
         for index, block in enumerate(self.picture.blocks):
             progress.report(stage, index / len(self.picture.blocks))
             parts.append(work(block))
         return self.picture.restore(parts)
 
+    def _apply_lazily(self, work: Callable[[Block], Array]) -> Array:
+        picture, grid = self.picture, self.picture.grid
+        frame, *corner = (side.start for side in picture.box)
+        like = work(picture.block(frame, tuple(slice(at, at + 1) for at in corner)))
+        lead = like.shape[:-3]
+        sides = dict(zip(grid.axes, picture.tile_shape(self.model.halo), strict=True))
+        return lazy.lazy_array(
+            partial(self._apply_in, work=work, lead=lead, dtype=like.dtype),
+            lead + grid.shape,
+            like.dtype,
+            [sides.get(axis, 1) for axis in range(len(grid.shape))],
+        )
+
     def _apply_in(
         self, region: Box, work: Callable[[Block], Array], lead: tuple[int, ...], dtype: Any
     ) -> Array:
-        picture, halo = self.picture, self.model.halo
+        picture = self.picture
         asked = picture.grid.fold_box(region)
         out = np.zeros(lead + box_shape(asked), dtype)
-        frames, *sides = used = overlap(asked, picture.box)
+        used = overlap(asked, picture.box)
         if 0 not in box_shape(used):
-            grown = tuple(slice(side.start - halo, side.stop + halo) for side in sides)
-            box = overlap(grown, picture.box[1:])
-            for frame in range(frames.start, frames.stop):
-                part = work(picture.block(frame, box))[..., *relative(tuple(sides), box)]
-                out[..., frame - asked[0].start, *relative(used, asked)[1:]] = part
+            with lazy.holding(grown(used, self.model.halo, picture.box)):
+                for frame in range(used[0].start, used[0].stop):
+                    part = self._with_halo(work, frame, used[1:])
+                    out[..., frame - asked[0].start, *relative(used, asked)[1:]] = part
         return picture.grid.unfold(out)
+
+    def _with_halo(self, work: Callable[[Block], Array], frame: int, box: Box) -> Array:
+        wider = grown(box, self.model.halo, self.picture.box[1:])
+        return work(self.picture.block(frame, wider))[..., *relative(box, wider)]
 
 
 def _number(

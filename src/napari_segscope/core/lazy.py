@@ -1,0 +1,178 @@
+"""Images larger than memory: cutting them into tiles, and reading one box at a time."""
+
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from napari_segscope.core.grid import Box, overlap, relative
+from napari_segscope.core.parameters import Array
+
+TILE_VALUES = 2**23
+"""About how many values one task works on. An image of up to two tiles is simply loaded."""
+
+BLOCKWISE_METHODS = (
+    "tissue, threshold, kmeans, gaussian_mixture, student_t_mixture, dirichlet_mixture, fcm, "
+    "fgfcm, csi_fcm, siib_fcm or fast_fcm"
+)
+"""For messages. The core cannot see the catalog; a test keeps the two alike."""
+
+_held: ContextVar[tuple[Box, dict[int, Array]] | None] = ContextVar("segscope_held", default=None)
+
+
+def is_lazy(image: object) -> bool:
+    """Whether it is a chunked array whose pixels are not in memory: dask, zarr or the like."""
+    return getattr(image, "chunks", None) is not None
+
+
+def is_large(image: Any) -> bool:
+    """Whether it is lazy, and worth leaving so."""
+    return is_lazy(image) and math.prod(image.shape) > 2 * TILE_VALUES
+
+
+def as_array(image: Any) -> Array:
+    """A large lazy image as a dask array, on which NumPy's functions stay lazy; else an ndarray."""
+    if not is_large(image):
+        return np.asarray(image)
+    import dask.array
+
+    if isinstance(image, dask.array.Array):
+        return image  # type: ignore[return-value]
+    return dask.array.from_array(image, image.chunks, name=False)  # type: ignore[no-any-return]
+
+
+def chunk_shape(array: Any) -> tuple[int, ...]:
+    """The largest chunk along each axis; 1 throughout for an array that is in memory."""
+    if not is_lazy(array):
+        return (1,) * array.ndim
+    return tuple(int(np.max(sizes)) for sizes in array.chunks)
+
+
+def read_box(array: Any, box: Box) -> Array:
+    """A box of any array, worked out in the calling thread."""
+    part = array[box]
+    if not hasattr(part, "compute"):
+        return np.asarray(part)
+    distributed = sys.modules.get("distributed")
+    if distributed and distributed.futures_of(part):  # it was persisted, so the cluster holds it
+        return np.asarray(part.compute())
+    return np.asarray(part.compute(scheduler="synchronous"))
+
+
+class LazyPixels:
+    """An array on the user's axes, read as ([channel,] frame, z, y, x) without moving any data."""
+
+    def __init__(self, array: Any, axes: Sequence[int | None], n_channels: int = 1) -> None:
+        """`axes` gives the array's axis behind each of those, or None where there is none."""
+        self._array, self._axes, self.dtype = array, axes, array.dtype
+        self._lead = (slice(0, n_channels),) * (len(axes) - 4)
+        chunks = chunk_shape(array)
+        self.chunks = tuple(1 if axis is None else chunks[axis] for axis in axes[-4:])
+        """The shape of a chunk on (frame, z, y, x)."""
+
+    def __getitem__(self, index: tuple[Any, ...]) -> Array:
+        """All channels of a box with plain bounds, whose frame may be a number."""
+        frame, *sides = index[-4:]
+        if not isinstance(frame, slice):
+            return self[slice(frame, frame + 1), *sides][..., 0, :, :, :]
+        box, held = (frame, *sides), _held.get()
+        plain = tuple(slice(side.start, side.stop) for side in box)
+        if held is None or overlap(held[0], plain) != plain:
+            return self._read(box)
+        tile, arrays = held
+        if id(self) not in arrays:
+            arrays[id(self)] = self._read(tile)
+        steps = (slice(None, None, side.step) for side in box)
+        return arrays[id(self)][..., *relative(plain, tile)][..., *steps]
+
+    def _read(self, box: Box) -> Array:
+        sides = dict(zip(self._axes, self._lead + box, strict=True))
+        index = tuple(sides.get(axis, slice(0, 1)) for axis in range(self._array.ndim))
+        part = read_box(self._array, index)
+        real = [axis for axis in self._axes if axis is not None]
+        shape = [1 if axis is None else part.shape[axis] for axis in self._axes]
+        part = np.moveaxis(part, real, range(len(real))).reshape(shape)
+        shape[-4] = len(range(box[0].stop)[box[0]])  # an array without frames serves them all
+        return part if part.shape == tuple(shape) else np.broadcast_to(part, shape)
+
+
+@contextmanager
+def holding(tile: Box) -> Iterator[None]:
+    """Within the block, `LazyPixels` read this (frame, z, y, x) box once and cut others from it."""
+    token = _held.set((tile, {}))
+    try:
+        yield
+    finally:
+        _held.reset(token)
+
+
+def tile_shape(
+    shape: tuple[int, ...], chunks: tuple[int, ...], values_per_pixel: int, halo: int
+) -> tuple[int, ...]:
+    """The (frame, z, y, x) shape of a tile: whole chunks where that fits, and thick for its halo."""
+    budget = max(1, TILE_VALUES // values_per_pixel)
+    least = (1, *[max(1, 4 * halo)] * 3)
+    sides = [
+        min(math.ceil(thick / chunk) * chunk, length)
+        for thick, chunk, length in zip(least, chunks, shape, strict=True)
+    ]
+    while math.prod(sides) > budget:
+        axis = max(range(4), key=lambda a: sides[a] / least[a])
+        if sides[axis] <= max(1, least[axis] // 2):
+            break
+        sides[axis] = math.ceil(sides[axis] / 2)
+    # Frames come last, since only neighbours in space share a halo.
+    while growing := [a for a in (3, 2, 1) if sides[a] < shape[a]] or [0] * (sides[0] < shape[0]):
+        axis = min(growing, key=sides.__getitem__)
+        wider = min(2 * sides[axis], shape[axis])
+        if math.prod(sides) // sides[axis] * wider > budget:
+            break
+        sides[axis] = wider
+    return tuple(sides)
+
+
+def tiles_of(box: Box, sides: Sequence[int]) -> list[Box]:
+    """The parts into which a lattice of tiles, starting at the origin, cuts a box."""
+    cuts = (
+        [slice(at, at + side) for at in range(extent.start // side * side, extent.stop, side)]
+        for extent, side in zip(box, sides, strict=True)
+    )
+    return [overlap(tile, box) for tile in product(*cuts)]
+
+
+def lazy_array(
+    compute: Callable[[Box], Array], shape: tuple[int, ...], dtype: Any, sides: Sequence[int]
+) -> Array:
+    """A dask array in tiles of `sides` along its last axes. `compute` works out any box of those."""
+    import dask.array
+
+    n_leading = len(shape) - len(sides)
+    source, meta = _Computed(compute, shape, dtype, n_leading), np.empty((0,) * len(shape), dtype)
+    chunks = (*shape[:n_leading], *sides)
+    array: Array = dask.array.from_array(source, chunks, name=False, fancy=False, meta=meta)
+    return array
+
+
+class _Computed:
+    """dask hands a slice on to an array like this, so one plane does not cost a whole tile."""
+
+    def __init__(
+        self, compute: Callable[[Box], Array], shape: tuple[int, ...], dtype: Any, n_leading: int
+    ) -> None:
+        self._compute, self._n_leading = compute, n_leading
+        self.shape, self.dtype, self.ndim = shape, dtype, len(shape)
+
+    def __getitem__(self, index: tuple[slice | int, ...]) -> Array:
+        index = (*index, *[slice(None)] * (self.ndim - len(index)))
+        picked = [range(length)[each] for length, each in zip(self.shape, index, strict=True)]
+        spans = [range(each, each + 1) if isinstance(each, int) else each for each in picked]
+        if not all(spans):
+            return np.empty([len(each) for each in picked if isinstance(each, range)], self.dtype)
+        box = tuple(slice(min(s[0], s[-1]), max(s[0], s[-1]) + 1) for s in spans)
+        part = self._compute(box[self._n_leading :])[box[: self._n_leading]]
+        return part[tuple(0 if isinstance(p, int) else slice(None, None, p.step) for p in picked)]

@@ -1,0 +1,99 @@
+"""The reader and the writer that napari calls."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import napari
+from napari.layers import Labels
+
+from napari_segscope import io
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.io import formats
+from napari_segscope.io.dicom_series import Series, group_series, is_dicom_file, list_series
+from napari_segscope.io.source import files_under
+from napari_segscope.widgets import scan_layers
+from napari_segscope.widgets.class_style import classes_of
+
+Paths = str | Sequence[str]
+
+_PLACEMENT = ("scale", "translate", "rotate", "shear", "affine", "units", "axis_labels")
+_NO_LAYERS = [(None,)]
+"""Tells napari that the file was understood, although no layer comes of it yet."""
+
+
+def get_reader(path: Paths) -> Callable[[Paths], list[Any]] | None:
+    """The reader for a file, a DICOM or OME-Zarr folder, or DICOM files opened as a stack."""
+    paths = _as_paths(path)
+    if len(paths) > 1:
+        ours = all(map(is_dicom_file, paths))
+    elif paths[0].is_dir() and formats.suffix_of(paths[0]) not in formats.ZARR:
+        ours = any(map(is_dicom_file, files_under(paths[0])))
+    else:
+        ours = paths[0].exists() and bool(formats.suffix_of(paths[0]) or is_dicom_file(paths[0]))
+    return read_layers if ours else None
+
+
+def read_layers(path: Paths) -> list[Any]:
+    """Read layers. Where there are several DICOM series, a dialog offers them instead."""
+    paths, viewer = _as_paths(path), napari.current_viewer()
+    found: list[Series] = []
+    if len(paths) > 1:
+        found = group_series(paths, by_folder=False)
+    elif paths[0].is_dir() and formats.suffix_of(paths[0]) not in formats.ZARR:
+        found = list_series(paths[0])
+    if len(found) > 1 and viewer is not None:
+        from napari_segscope.widgets.series import SeriesDialog
+
+        SeriesDialog(found, lambda scan: _add(viewer, scan)).show()
+        return _NO_LAYERS
+    scans = [series.read() for series in found] if len(paths) > 1 or len(found) == 1 else []
+    return [_prepared(viewer, scan) for scan in scans or [io.read(paths[0])]]
+
+
+def write_labels_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
+    """Save one Labels layer on the grid of its scan, with its class names and colours."""
+    data = data[0] if meta.get("multiscale") else data
+    state = {key: meta[key] for key in (*_PLACEMENT, "name", "metadata", "features") if key in meta}
+    layer = Labels(data, visible=False, colormap=meta.get("colormap"), **state)
+    viewer = napari.current_viewer()
+    others = [] if viewer is None else list(viewer.layers)
+    placed = scan_layers.on_source_grid(layer, others)
+    labels, like = placed or scan_layers.on_own_grid(layer)
+    target = _with_suffix(Path(path), like.labels_suffix)
+    claims_a_place = formats.suffix_of(target) in (*formats.NIFTI, *formats.ITK)
+    if placed is None and claims_a_place and scan_layers.has_lost_its_scan(layer, others):
+        raise SegscopeError(
+            f"{layer.name!r} lies on the grid of no open scan, so its place in the patient is "
+            "unknown; open the scan that it was made on, or save it as TIFF."
+        )
+    io.write_labels(target, labels, like, classes_of(layer))
+    return [str(target)]
+
+
+def _as_paths(path: Paths) -> list[Path]:
+    return [Path(path)] if isinstance(path, str | Path) else [Path(each) for each in path]
+
+
+def _prepared(viewer: Any, scan: io.Scan) -> scan_layers.LayerData:
+    if viewer is not None and scan.kind == "scan":
+        from napari_segscope.widgets.orientation import show_orientation
+
+        show_orientation(viewer)
+    return scan_layers.layer_data(scan)
+
+
+def _add(viewer: Any, scan: io.Scan) -> None:
+    data, options, kind = _prepared(viewer, scan)
+    getattr(viewer, f"add_{kind}")(data, **options)
+
+
+def _with_suffix(path: Path, suffix: str) -> Path:
+    """The save dialog proposes the layer's bare name, and has not checked the completed one."""
+    if re.fullmatch(r"\.[a-zA-Z]{2,4}", path.suffix):
+        return path
+    completed = path.with_name(path.name + suffix)
+    if completed.exists():
+        raise SegscopeError(f"{completed.name} exists already; to replace it, type its full name.")
+    return completed

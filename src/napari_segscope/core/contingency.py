@@ -97,10 +97,9 @@ def group_maxima(groups: Array, values: Array, n_groups: int) -> Array:
     return largest
 
 
-def distinct_ids(labels: Array) -> Array:
-    """The ids in an integer array, rising."""
-    flat = labels.ravel(order="K")
-    return Contingency.of(flat, flat).row_ids
+def distinct_ids(labels: Array, inside: Array | None = None) -> Array:
+    """The ids in an integer array, rising, where `inside` is true."""
+    return Contingency.of(labels, labels, inside).row_ids
 
 
 def renumber(labels: Array, old: Array, new: Array) -> Array:

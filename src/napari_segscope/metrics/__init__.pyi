@@ -1,5 +1,12 @@
 from .boundaries import boundary_displacement_error as boundary_displacement_error
 from .boundaries import boundary_recall as boundary_recall
+from .evaluation import evaluate as evaluate
+from .fidelity import snr as snr
+from .fidelity import ssim as ssim
+from .homogeneity import borsotti_q as borsotti_q
+from .homogeneity import liu_yang_f as liu_yang_f
+from .homogeneity import nonuniformity as nonuniformity
+from .homogeneity import region_entropy as region_entropy
 from .overlap import accuracy as accuracy
 from .overlap import dice as dice
 from .overlap import f_value as f_value

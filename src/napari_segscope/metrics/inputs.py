@@ -5,6 +5,7 @@ from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import PositiveFloat
 from typing_extensions import Doc
 
 from napari_segscope.core.errors import SegscopeError, require_memory, shape_text
@@ -31,6 +32,13 @@ Match = Annotated[
     Doc(
         "False compares id with id. True first pairs each label with one of the reference, for the "
         "most overlap. A dict from label to reference id is a pairing of your own."
+    ),
+]
+DataRange = Annotated[
+    PositiveFloat | None,
+    Doc(
+        "The difference between black and white. By default 1 for floats from 0 to 1, 255 for "
+        "values that fit in that, and else the span of the values and 0."
     ),
 ]
 
@@ -136,15 +144,15 @@ def references(truth: References | None, ndim: int) -> list[Array]:
 def whole_numbers(name: str, array: Array) -> Array:
     """A label image as C-contiguous integers, or an error if it holds anything else."""
     if array.dtype.kind == "b":
-        return _copied(array, np.uint8)  # not a view: Pillow's True is the byte 255
+        return copied(array, np.uint8)  # not a view: Pillow's True is the byte 255
     if np.can_cast(array.dtype, np.int64):
-        return array if array.flags.c_contiguous else _copied(array, array.dtype.type)
+        return array if array.flags.c_contiguous else copied(array, array.dtype.type)
     low, high = array.min().item(), array.max().item()
     if not -(2**63) <= low <= high < 2**63:
         raise SegscopeError(
             f"There are NaN, infinite or huge values in the {name}; replace them or mask them out."
         )
-    ids = _copied(array, np.uint8 if low >= 0 and high < 256 else np.int64)
+    ids = copied(array, np.uint8 if low >= 0 and high < 256 else np.int64)
     if not np.array_equal(ids, array):
         raise SegscopeError(
             f"There are fractions in the {name}, as in a probability map or an image; threshold "
@@ -153,7 +161,7 @@ def whole_numbers(name: str, array: Array) -> Array:
     return ids
 
 
-def _copied(array: Array, dtype: type[np.generic]) -> Array:
+def copied(array: Array, dtype: type[np.generic]) -> Array:
     """A C-contiguous copy, made in slabs so that a transposition stays within the cache."""
     copy = np.empty(array.shape, dtype)
     source, target = np.atleast_2d(array, copy)

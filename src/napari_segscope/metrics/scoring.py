@@ -16,6 +16,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
 from napari_segscope.metrics.assignment import best_pairs, paired_ids
 from napari_segscope.metrics.inputs import References, Window, numbers, references
+from napari_segscope.metrics.intensities import Intensities
 
 
 class Comparison:
@@ -109,6 +110,8 @@ class Scoring:
         labels: ArrayLike,
         truth: References | None = None,
         *,
+        image: ArrayLike | None = None,
+        channel_axis: int | str | None = "auto",
         mask: ArrayLike | None = None,
         spacing: tuple[float, ...] | None = None,
         match: bool | dict[int, int] = False,
@@ -121,6 +124,17 @@ class Scoring:
             Comparison(self.window, self.labels, self.window.cut_ids("reference", each), match)
             for each in references(truth, self._given.ndim)
         ]
+        self.has_image = image is not None
+        self._intensities = (
+            None if image is None else Intensities(self.window, self.labels, image, channel_axis)
+        )
+
+    @property
+    def intensities(self) -> Intensities:
+        """The image under the labels."""
+        if self._intensities is None:
+            raise SegscopeError("This score needs the image that was segmented; give it.")
+        return self._intensities
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self._given, dtype, copy=copy)

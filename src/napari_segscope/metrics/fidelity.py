@@ -1,0 +1,174 @@
+"""Scores of how well the labels, painted with their class means, reproduce the image."""
+
+import itertools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from napari_segscope.core.contingency import Contingency
+from napari_segscope.core.declare import declared
+from napari_segscope.core.grid import Box, bounding_box, box_shape, overlap, relative
+from napari_segscope.core.jit import kernel
+from napari_segscope.core.parameters import Array, ChannelAxis, Image, Labels, Mask
+from napari_segscope.core.pool import run_chunks
+from napari_segscope.metrics.inputs import DataRange, OptionalTruth
+from napari_segscope.metrics.intensities import Intensities, Regions
+from napari_segscope.metrics.scoring import Scoring
+
+_RADIUS = 5
+_GAUSSIAN = np.exp(-0.5 * (np.arange(-_RADIUS, _RADIUS + 1) / 1.5) ** 2)
+_GAUSSIAN /= _GAUSSIAN.sum()
+_C1, _C2 = (0.01 * 255) ** 2, (0.03 * 255) ** 2
+_TILE_PIXELS = 40_000
+
+
+@declared
+def snr(
+    labels: Labels,
+    image: Image,
+    truth: OptionalTruth = None,
+    *,
+    mask: Mask = None,
+    channel_axis: ChannelAxis = "auto",
+) -> float:
+    """How far, in decibels, the image stands above what the class means leave unexplained.
+
+    10 log10(sum f^2 / sum (f - g)^2), where g is the labels painted with their means in the image,
+    0 too, and f is the image or the reference painted so. This form is our reading of the mixture
+    paper. A perfect fit is infinite.
+
+    Examples
+    --------
+    >>> snr([[1, 1, 2, 2]], [[1, 3, 1, 3]])  # doctest: +ELLIPSIS
+    6.98...
+    """
+    scoring = Scoring.of(labels, truth, image=image, mask=mask, channel_axis=channel_axis)
+    return _against_image_or_truth(scoring, _snr)
+
+
+@declared
+def ssim(
+    labels: Labels,
+    image: Image,
+    truth: OptionalTruth = None,
+    *,
+    data_range: DataRange = None,
+    mask: Mask = None,
+    channel_axis: ChannelAxis = "auto",
+) -> float:
+    """The structural similarity of the image and the labels painted with their class means.
+
+    It compares the same two pictures as `snr`, with Wang's settings: a Gaussian window of sigma 1.5
+    pixels, and a margin of 5 left out. That is scikit-image's value. Unlike there, a window sees
+    only what is inside the mask, and an axis shorter than 11 pixels keeps its margin.
+
+    References
+    ----------
+    Wang, Bovik, Sheikh and Simoncelli, "Image quality assessment: from error visibility to
+    structural similarity", 2004.
+
+    Examples
+    --------
+    >>> ssim([[1, 1, 2, 2]], [[10, 10, 90, 90]])
+    1.0
+    """
+    scoring = Scoring.of(labels, truth, image=image, mask=mask, channel_axis=channel_axis)
+    scoring.window.require_one_frame()
+    gain = scoring.intensities.gain(data_range)
+    return _against_image_or_truth(scoring, lambda image, true: _ssim(image, true, gain))
+
+
+def _against_image_or_truth(
+    scoring: Scoring, score: Callable[[Intensities, Regions | None], float]
+) -> float:
+    intensities = scoring.intensities
+    if not scoring.comparisons:
+        return score(intensities, None)
+    return scoring.mean(lambda each: score(intensities, intensities.regions_of(each.truth)))
+
+
+def _snr(intensities: Intensities, true: Regions | None) -> float:
+    found = intensities.classes
+    if true is None:
+        noise = found.errors.sum()
+        signal = noise + (found.sizes * found.means**2).sum()
+    else:
+        table = Contingency.of(found.index, true.index, intensities.inside)
+        gaps = found.means[:, table.rows] - true.means[:, table.columns]
+        noise, signal = (table.counts * gaps**2).sum(), (true.sizes * true.means**2).sum()
+    if noise == 0:
+        return math.inf
+    return 10 * math.log10(signal / noise) if signal else -math.inf
+
+
+def _ssim(intensities: Intensities, true: Regions | None, gain: float) -> float:
+    inside, found = intensities.inside[0], intensities.classes
+    whole = bounding_box(intensities.inside)[1:]
+    margins = [_RADIUS * (length > 2 * _RADIUS) for length in box_shape(whole)]
+    scored = _grown(whole, [-margin for margin in margins])
+    if not inside[scored].any():  # a mask like a frame
+        scored = whole
+    halo = [_RADIUS * (length > 1) for length in box_shape(whole)]
+    side = round(_TILE_PIXELS ** (1 / max(np.count_nonzero(halo), 1)))
+    cuts = [[slice(a, min(a + side, s.stop)) for a in range(s.start, s.stop, side)] for s in scored]
+    tiles = [tile for tile in itertools.product(*cuts) if inside[tile].any()]
+
+    def summed(number: int, _: int) -> float:
+        padded = _grown(tiles[number], halo)
+        box = overlap(padded, whole)
+        fields = np.zeros((5, *box_shape(padded)))
+        filled, keep, total = fields[:, *relative(box, padded)], inside[box], 0.0
+        for c, channel in enumerate(intensities.channels):
+            given = channel[0][box] if true is None else true.means[c].take(true.index[0][box])
+            f = np.multiply(np.where(keep, given, 0), gain, dtype=np.float64)
+            g = found.means[c].take(found.index[0][box]) * (keep * gain)
+            filled[0], filled[1], filled[2], filled[3], filled[4] = keep, f, g, f * g, (f - g) ** 2
+            total += _summed_similarity(_blurred(fields, halo), inside[tiles[number]].flatten())
+        return total
+
+    total = sum(run_chunks(summed, len(tiles), 1))
+    count = np.count_nonzero(inside[scored]) * len(intensities.channels)
+    return float(np.clip(total / count, -1, 1))
+
+
+def _grown(box: Box, margins: list[int]) -> Box:
+    return tuple(slice(s.start - m, s.stop + m) for s, m in zip(box, margins, strict=True))
+
+
+def _blurred(fields: Array, halo: list[int]) -> Array:
+    """(fields, Z, Y, X) under the Gaussian window, without the halo, as (fields, pixels)."""
+    for axis in np.flatnonzero(halo) + 1:
+        shape = list(fields.shape)
+        stride = math.prod(shape[axis + 1 :])
+        lines = fields.reshape(math.prod(shape[:axis]), -1)
+        shape[axis] -= 2 * _RADIUS
+        fields = np.empty(shape)
+        _blur_lines(lines, stride, fields.reshape(len(lines), -1))
+    return fields.reshape(len(fields), -1)
+
+
+@kernel
+def _blur_lines(lines: Array, stride: int, blurred: Array) -> None:
+    for n in range(len(lines)):
+        line, out = lines[n], blurred[n]
+        for i in range(len(out)):
+            total = 0.0
+            for tap in range(2 * _RADIUS + 1):
+                total += _GAUSSIAN[tap] * line[np.uint64(i + tap * stride)]
+            out[i] = total
+
+
+@kernel
+def _summed_similarity(sums: Array, inside: Array) -> float:
+    """`sums` holds each window's weight and its sums of f, g, f g and (f - g)^2."""
+    total = 0.0
+    for i in range(len(inside)):
+        if inside[i]:
+            f, g = sums[1, i] / sums[0, i], sums[2, i] / sums[0, i]
+            covariance = sums[3, i] / sums[0, i] - f * g
+            # Each factor is written as 1 - a loss, so that equal pictures give exactly 1.
+            unshared = sums[4, i] / sums[0, i] - (f - g) ** 2
+            luminance = 1 - (f - g) ** 2 / (f * f + g * g + _C1)
+            total += luminance * (1 - unshared / (unshared + 2 * covariance + _C2))
+    return total

@@ -1,0 +1,137 @@
+"""The image under the labels, for the scores that need no reference."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from napari_segscope.core import progress
+from napari_segscope.core.connectivity import connected_pieces
+from napari_segscope.core.contingency import distinct_ids, renumber
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.grid import channels_first
+from napari_segscope.core.jit import kernel
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.picture import brightness
+from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+from napari_segscope.metrics.inputs import Window, copied, numbers, same_shape
+
+
+@dataclass(frozen=True, eq=False)
+class Regions:
+    """A division of the window, with the image's statistics in each part that has pixels."""
+
+    index: Array
+    """For each pixel that takes part, the number of its region."""
+    sizes: Array
+    means: Array
+    """(channels, regions)."""
+    errors: Array
+    """The squared differences from the mean, summed over pixels and channels."""
+
+
+class Intensities:
+    """The image cut to the window. Pixels that are not finite count as outside the mask."""
+
+    def __init__(
+        self, window: Window, labels: Array, image: ArrayLike, channel_axis: int | str | None
+    ) -> None:
+        array = numbers("image", image)
+        if channel_axis == "auto" and same_shape(array.shape, window.grid.shape):
+            channel_axis = None
+        channels, self.colour = channels_first(array, channel_axis)
+        cuts = [window.cut("image", channel) for channel in channels]
+        self.channels = [c if c.flags.c_contiguous else copied(c, c.dtype.type) for c in cuts]
+        self._window, self._labels, self._kind = window, labels, array.dtype.kind
+        self.inside = np.ones(labels.shape, bool) if window.inside is None else window.inside
+        for channel in self.channels if self._kind == "f" else ():
+            self.inside = self.inside & np.isfinite(channel)
+        if not self.inside.any():
+            raise SegscopeError("Every pixel to score is NaN or infinite; check image and mask.")
+
+    @cached_property
+    def _extent(self) -> tuple[float, float]:
+        """The lowest and the highest value, with 0 among them."""
+        inside = self.inside.reshape(-1)
+
+        def ends(start: int, stop: int) -> list[float]:
+            parts = [c.reshape(-1)[start:stop][inside[start:stop]] for c in self.channels]
+            return [float(end(part, initial=0)) for part in parts for end in (np.min, np.max)]
+
+        found = np.array(run_chunks(ends, inside.size))
+        return found.min(), found.max()
+
+    def gain(self, data_range: float | None) -> float:
+        """The factor that takes differences in the image to a scale of 0 to 255."""
+        if data_range is None:
+            low, high = self._extent
+            is_unit = self._kind in "bf" and low >= -1 and high < 2  # noise may overshoot 0 to 1
+            data_range = 1 if is_unit else max(high - low, 255)
+        return 255 / data_range
+
+    def grey_levels(self, data_range: float | None) -> Array:
+        """The luminance as flat uint8."""
+        levels, gain = np.empty(self.inside.size, np.uint8), self.gain(data_range)
+
+        def quantise(start: int, stop: int) -> None:
+            values = np.array([c.reshape(-1)[start:stop] for c in self.channels], np.float64)
+            with np.errstate(invalid="ignore", over="ignore"):
+                scaled = (brightness(values, self.colour) - self._extent[0]) * gain
+                levels[start:stop] = np.rint(scaled.clip(0, 255))
+
+        _ = self._extent  # once, before the threads start
+        run_chunks(quantise, levels.size)
+        return levels
+
+    @cached_property
+    def class_ids(self) -> Array:
+        """The labels in the order of `classes`."""
+        return distinct_ids(self._labels, self.inside)
+
+    @cached_property
+    def classes(self) -> Regions:
+        """A region for each label, 0 included."""
+        return self.regions_of(self._labels, self.class_ids)
+
+    @cached_property
+    def pieces(self) -> Regions:
+        """A region for each face-connected piece of a label, 0 included."""
+        self._window.require_one_frame()
+        pieces, count = connected_pieces(self._labels[0], self.inside[0])
+        pieces -= 1
+        return self._measured(pieces[None], count)
+
+    def regions_of(self, labels: Array, ids: Array | None = None) -> Regions:
+        """A region for each id of any labels in the window."""
+        ids = distinct_ids(labels, self.inside) if ids is None else ids
+        return self._measured(renumber(labels, ids, np.arange(len(ids), dtype=np.int32)), len(ids))
+
+    def _measured(self, index: Array, n_regions: int) -> Regions:
+        flat, inside = index.reshape(-1), self.inside.reshape(-1)
+        means, errors = [], np.zeros(n_regions)
+        for channel in self.channels:
+            moments = np.zeros((n_regions, 4))
+            for start in range(0, flat.size, CHUNK_PIXELS):
+                progress.checkpoint()
+                part = slice(start, start + CHUNK_PIXELS)
+                values = channel.reshape(-1)[part].astype(np.float64)
+                _add_shifted_moments(flat[part], inside[part], values, moments)
+            sizes, pivots, sums, squares = moments.T
+            means.append(pivots + sums / sizes)
+            errors += np.maximum(squares - sums**2 / sizes, 0)
+        return Regions(index, sizes.copy(), np.array(means), errors)
+
+
+@kernel
+def _add_shifted_moments(index: Array, inside: Array, values: Array, moments: Array) -> None:
+    """Sum about each region's first value, so that an even region has an error of exactly 0."""
+    for i in range(len(index)):
+        if inside[i]:
+            region = index[i]
+            if moments[region, 0] == 0:
+                moments[region, 1] = values[i]
+            offset = values[i] - moments[region, 1]
+            moments[region, 0] += 1
+            moments[region, 2] += offset
+            moments[region, 3] += offset * offset

@@ -14,7 +14,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.picture import Picture, brightness
 from napari_segscope.core.result import stop_report
 from napari_segscope.segment.model import PointModel
-from napari_segscope.segment.nearest import nearest_centre, starting_centres
+from napari_segscope.segment.nearest import nearest_centre, starting_centres, tethered
 from napari_segscope.segment.points import Points
 
 _TINY = 1e-30
@@ -138,10 +138,7 @@ class CMeans:
         totals = pull.sum(axis=1, keepdims=True)
         sums = np.einsum("kn,cn->kc", pull, points.values)
         moved = np.divide(sums, totals, out=partition.centres.copy(), where=totals > 0)
-        if n_painted := len(points.painted):
-            strayed = nearest_centre(points.painted.T, moved)[0] != np.arange(n_painted)
-            moved[:n_painted][strayed] = points.painted[strayed]
-        return np.asarray(moved)
+        return tethered(moved, points.painted)
 
     def _mean_conditions(self, partition: Partition, conditions: Array | None) -> Array:
         if conditions is None:

@@ -100,7 +100,7 @@ def fcm(
     >>> result.labels.tolist(), np.round(result.report["centres"], 1).tolist()
     ([[1, 1, 2], [1, 2, 2]], [0.7, 8.7])
     """
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles)
+    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True)
     cmeans = CMeans(n_classes, centres, fuzziness, tolerance, max_iterations)
     return _segment(picture, cmeans, background)
 
@@ -142,7 +142,7 @@ def fgfcm(
     >>> fgfcm(speckled, n_classes=2).labels[1].tolist()
     [1, 1, 1, 1, 2, 2, 2]
     """
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles)
+    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True)
     cmeans = CMeans(n_classes, centres, fuzziness, tolerance, max_iterations)
     similarity = SimilarityFilter.of(picture, n_classes, window, spatial_scale, grey_scale)
     return _segment_filtered(picture, similarity, cmeans, background)
@@ -182,7 +182,7 @@ def csi_fcm(
     >>> csi_fcm([[0, 1, 2, 3, 2], [1, 2, 9, 1, 0]]).labels.tolist()
     [[1, 1, 1, 1, 1], [1, 1, 2, 1, 1]]
     """
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles)
+    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True)
     condition = partial(by_size, least_condition)
     cmeans = CMeans(n_classes, centres, fuzziness, tolerance, max_iterations, condition)
     return _segment(picture, cmeans, background)
@@ -220,7 +220,7 @@ def siib_fcm(
     >>> siib_fcm([[0, 1, 2, 3, 2], [1, 2, 9, 1, 0]]).labels.tolist()
     [[1, 1, 1, 1, 1], [1, 1, 2, 1, 1]]
     """
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles)
+    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True)
     condition = partial(by_integrity, least_condition)
     cmeans = CMeans(n_classes, centres, fuzziness, tolerance, max_iterations, condition)
     return _segment(picture, cmeans, background)
@@ -266,7 +266,7 @@ def fast_fcm(
     >>> result.report["parameters"]["window"], bool((result.labels == phantom.truth).mean() > 0.98)
     (5, True)
     """
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles)
+    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True)
     condition = partial(by_size, least_condition)
     cmeans = CMeans(n_classes, centres, fuzziness, tolerance, max_iterations, condition)
     similarity = SimilarityFilter.of(picture, n_classes, window, spatial_scale, grey_scale)

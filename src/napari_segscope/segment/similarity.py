@@ -9,19 +9,16 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from napari_segscope.core import progress
-from napari_segscope.core.grid import box_shape, overlap, relative
+from napari_segscope.core.grid import box_shape, grown, relative
 from napari_segscope.core.histogram import histogram
 from napari_segscope.core.jit import kernel
-from napari_segscope.core.noise import noise_in_cells
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.patches import Patches
-from napari_segscope.core.picture import Block, Picture, brightness
+from napari_segscope.core.picture import Block, Picture
 from napari_segscope.core.pool import CHUNK_PIXELS, run_rows
 from napari_segscope.core.scalar import f32, fast_exp
+from napari_segscope.segment.impulses import Neighbourhoods
 from napari_segscope.segment.model import Model
 from napari_segscope.segment.points import Points, painted_means
-
-_NOISE_SAMPLE = 2**12
 
 # From which noise, as a share of the gap between evenly spread classes, how many neighbours it takes.
 _NEIGHBOURS_NEEDED = {0.05: 8, 0.08: 24}
@@ -58,14 +55,13 @@ class SimilarityFilter:
         """The filter for a picture. Without a `window`, the narrowest that its noise allows."""
         steps = np.where(np.array(box_shape(picture.box[1:])) > 1, picture.grid.spacing, np.inf)
         steps /= steps.min() if np.isfinite(steps).any() else 1
-        patches = Patches.of(picture, _NOISE_SAMPLE, before=1, after=1)
-        grey = brightness(patches.values, picture.colour)
-        if len(np.unique(_middle(grey).round(3))) < n_classes:
+        sample = Neighbourhoods.of(picture)
+        if len(np.unique(sample.pixels.round(3))) < n_classes:
             # Refuses too many classes now, before filtering makes up values for them.
             Points.of(picture, n_classes, grey=True)
         chosen = cls(window or 1, tuple(steps.tolist()), spatial_scale, grey_scale)
         if window is None:
-            noise = _noise(grey, patches.inside) * (n_classes - 1)
+            noise = sample.noise * (n_classes - 1)
             needed = max((n for level, n in _NEIGHBOURS_NEEDED.items() if noise > level), default=0)
             while chosen.n_neighbours < needed and chosen.window < _WIDEST_CHOSEN:
                 chosen = replace(chosen, window=chosen.window + 2)
@@ -86,16 +82,15 @@ class SimilarityFilter:
         halo = max(self.reach)
 
         def tally(block: Block) -> Array:
-            progress.report("Filtering")
-            grown = tuple(slice(side.start - halo, side.stop + halo) for side in block.box)
-            box = overlap(grown, picture.box[1:])
+            box = grown(block.box, halo, picture.box[1:])
             wider = block if box == block.box else picture.block(block.frame, box)
             grey = self.apply(wider).grey[relative(block.box, box)]
             return histogram(np.ascontiguousarray(grey), block.inside)
 
         painted = painted_means(picture, n_classes, grey=True)
-        # Filtering may leave fewer levels than classes; some classes then stay empty.
-        return Points.from_histogram(np.asarray(sum(picture.map_blocks(tally))), painted, n_classes)
+        progress.report("Filtering")
+        tallies = picture.map_blocks(tally, halo, "Filtering")
+        return Points.from_histogram(np.asarray(sum(tallies)), painted, n_classes)
 
     def apply(self, block: Block) -> Block:
         """A grey block of the filtered brightness."""
@@ -147,24 +142,6 @@ class FilteredModel(Model):
     def memberships(self, block: Block) -> Array:
         """The memberships of each pixel's filtered value."""
         return self.levels.memberships(self.similarity.apply(block))
-
-
-def _middle(patches: Array) -> Array:
-    return np.asarray(patches[tuple(length // 2 for length in patches.shape[:3])])
-
-
-def _noise(grey: Array, inside: Array) -> float:
-    """The larger of white noise and impulse noise, from patches three pixels wide.
-
-    An impulse differs from every one of its neighbours, which a pixel of an edge or a crack does not.
-    """
-    cell = tuple(slice(length // 2, None) for length in grey.shape[:3])
-    white = noise_in_cells(grey[cell][None], inside[cell])[0]
-    jumps = np.where(inside, np.abs(grey - _middle(grey)), np.inf)
-    _middle(jumps)[...] = np.inf
-    least = jumps.min(axis=(0, 1, 2))
-    least = least[np.isfinite(least)]
-    return float(max(white, np.sqrt((least**2).sum() / max(len(least), 1))))
 
 
 @kernel

@@ -1,0 +1,51 @@
+"""A noise estimate that counts salt and pepper too, but neither edges nor thin lines."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from napari_segscope.core.grid import box_shape
+from napari_segscope.core.noise import noise_in_cells
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.patches import Patches
+from napari_segscope.core.picture import Picture, brightness
+
+_SAMPLE_SIZE = 2**12
+
+
+@dataclass(frozen=True)
+class Neighbourhoods:
+    """The brightness of a sample of pixels and of those that touch them."""
+
+    grey: Array
+    """(z, y, x, N), three wide along each axis that the picture has."""
+    inside: Array
+
+    @classmethod
+    def of(cls, picture: Picture) -> Self:
+        """The same sample on every run."""
+        reach = np.minimum(np.array(box_shape(picture.box[1:])) - 1, 1)
+        patches = Patches.of(picture, _SAMPLE_SIZE, reach, reach)
+        return cls(brightness(patches.values, picture.colour), patches.inside)
+
+    @property
+    def _middle(self) -> tuple[int, ...]:
+        return tuple(length // 2 for length in self.grey.shape[:3])
+
+    @property
+    def pixels(self) -> Array:
+        """(N,): the sampled pixels themselves."""
+        return np.asarray(self.grey[self._middle])
+
+    @property
+    def noise(self) -> float:
+        """The standard deviation of the white noise or of the impulses, whichever is larger."""
+        cell = tuple(slice(middle, None) for middle in self._middle)
+        white = noise_in_cells(self.grey[cell][None], self.inside[cell])[0]
+        # An impulse differs from all its neighbours; a pixel of an edge or a line has a like one.
+        jumps = np.where(self.inside, np.abs(self.grey - self.pixels), np.inf)
+        jumps[self._middle] = np.inf
+        least = jumps.min(axis=(0, 1, 2))
+        least = least[np.isfinite(least)]
+        return float(max(white, np.sqrt((least**2).sum() / max(len(least), 1))))

@@ -9,6 +9,11 @@ from napari_segscope.core.jit import inline, kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks, run_rows
 
+# Unsigned indices spare every look-up the check for a negative one.
+u32 = np.uint32
+
+_BATCH = 1024
+
 
 def connected_pieces(labels: Array, inside: Array | None = None) -> tuple[Array, int]:
     """Number the face-connected pieces of (Z, Y, X) labels from 1, in the order they are met.
@@ -16,10 +21,13 @@ def connected_pieces(labels: Array, inside: Array | None = None) -> tuple[Array,
     Returns int32 labels, 0 where `inside` is false, and the count. Any integers will do as labels,
     and 0 is one like any other: pass `inside=labels != 0` to leave it out.
     """
-    if not np.can_cast(labels.dtype, np.uint32) and not np.can_cast(labels.dtype, np.int32):
-        fits = labels.dtype.kind in "iu" and labels.min() >= 0 and labels.max() < 2**32
-        labels = labels if fits else np.unique(labels, return_inverse=True)[1]
-    runs = Runs.of(np.ascontiguousarray(labels, np.int32), inside)
+    if labels.dtype.kind == "f" or int(labels.max()) - int(labels.min()) >= 2**32 - 1:
+        labels = np.unique(labels, return_inverse=True)[1]
+    codes = labels.astype(u32, order="C")
+    codes -= u32((int(labels.min()) - 1) % 2**32)
+    if inside is not None:
+        codes *= inside
+    runs = Runs.taking(codes)
     pieces, count = runs.pieces()
     return runs.paint(pieces), count
 
@@ -28,52 +36,63 @@ def connected_pieces(labels: Array, inside: Array | None = None) -> tuple[Array,
 class Runs:
     """A labelling as stretches of one label along x. Every row begins a new one."""
 
-    shape: tuple[int, ...]
-    first: Array
-    """The first run of each row, then the number of runs."""
+    index: Array
+    """(Z, Y, X): the run that each pixel lies in."""
     starts: Array
     """The flat index at which each run begins, then the number of pixels."""
     labels: Array
-    inside: Array
 
     @classmethod
-    def of(cls, labels: Array, inside: Array | None = None) -> Self:
-        """Encode contiguous (Z, Y, X) int32 labels."""
-        shape = labels.shape
-        keep = np.ones(shape, bool) if inside is None else np.ascontiguousarray(inside)
-        rows, keep = labels.reshape(-1, shape[2]), keep.reshape(-1, shape[2])
-        first = np.zeros(len(rows) + 1, np.int64)
-        run_rows(lambda a, b: _count_runs(rows, keep, a, b, first), shape)
-        np.cumsum(first, out=first)
-        starts = np.empty(first[-1] + 1, np.uint32)
-        starts[-1] = labels.size
-        runs = cls(shape, first, starts, np.empty(first[-1], np.int32), np.empty(first[-1], bool))
-        found = first, starts, runs.labels, runs.inside
-        run_rows(lambda a, b: _find_runs(rows, keep, a, b, *found), shape)
-        return runs
+    def taking(cls, labels: Array) -> Self:
+        """Encode contiguous 32-bit labels, 0 outside, and use their memory for `index`."""
+        index, width = labels.view(u32), labels.shape[2]
+        flat = index.reshape(-1)
+        counts = run_rows(
+            lambda a, b: (a, _count_runs(flat[a * width : b * width], width)), index.shape
+        )
+        first, total = {}, 0
+        for row, count in counts:
+            first[row], total = total, total + count
+        starts, codes = np.empty(total + 1, u32), np.empty(total, u32)
+        starts[-1] = flat.size
+        run_rows(lambda a, b: _find_runs(flat, width, a, b, first[a], starts, codes), index.shape)
+        return cls(index, starts, codes)
 
     def pieces(self) -> tuple[Array, int]:
         """The connected piece of each run, from 1 and 0 outside, and the number of pieces."""
-        depth, height, width = self.shape
-        parents = np.arange(len(self.labels), dtype=np.int32)
-        arrays = self.first, self.starts, self.labels, self.inside, parents, height, width
-        reach = height if depth > 1 else 1
-        size = max(CHUNK_PIXELS // width, min(8 * reach, 32 * CHUNK_PIXELS // width), 1)
+        depth, height, width = self.index.shape
+        flat, parents = self.index.reshape(-1), np.arange(len(self.labels), dtype=u32)
+        arrays = flat, self.starts, self.labels, parents
+        plane = height * width
+        reach = plane if depth > 1 else width
 
-        def join_within(start: int, stop: int) -> tuple[int, int]:
-            _join_rows(*arrays, start, stop, start, stop)
-            return start, stop
+        def join(start: int, stop: int, step: int, period: int) -> None:
+            """Join the rows in `start:stop` with those `step` further on, within each period."""
+            for low in range(start - start % period, stop, period):
+                low, high = max(low, start), min(low + period - step, stop)
+                if low < high:
+                    _join(*arrays, low, high, step)
 
-        for start, stop in run_chunks(join_within, depth * height, size)[1:]:
-            _join_rows(*arrays, start, min(start + reach, stop), 0, start)
-        return parents, _number_roots(parents, self.inside)
+        def join_within(start: int, stop: int) -> int:
+            join(start, stop - width, width, plane)
+            join(start, stop - plane, plane, flat.size)
+            return stop
 
-    def paint(self, values: Array, out: Array | None = None) -> Array:
-        """The (Z, Y, X) int32 image in which each run has its value."""
-        image = np.empty(self.shape, np.int32) if out is None else out
-        flat, first = image.reshape(-1), self.first
-        run_rows(lambda a, b: _paint(self.starts, values, first[a], first[b], flat), self.shape)
-        return image
+        size = reach * max(4 * CHUNK_PIXELS // reach, 4)
+        for seam in run_chunks(join_within, flat.size, size)[:-1]:
+            join(seam - reach, seam, reach, flat.size)
+        return parents, _number_roots(parents, self.labels)
+
+    def paint(self, values: Array) -> Array:
+        """The int32 image in which each run has its value. It takes the place of `index`."""
+        relabel(self.index, values)
+        return self.index.view(np.int32)
+
+
+def relabel(labels: Array, table: Array) -> None:
+    """Replace contiguous 32-bit labels by their entries in `table`."""
+    flat, table = labels.reshape(-1).view(u32), table.view(u32)
+    run_chunks(lambda a, b: _relabel(flat[a:b], table), flat.size, 4 * CHUNK_PIXELS)
 
 
 @inline
@@ -86,82 +105,70 @@ def root_of(parents: Array, node: Any) -> Any:
 
 
 @kernel
-def _count_runs(rows: Array, inside: Array, start: int, stop: int, counts: Array) -> None:
-    for row in range(start, stop):
-        line, keep, count = rows[row], inside[row], 1
-        for x in range(len(line) - 1):
-            count += (line[x] != line[x + 1]) | (keep[x] != keep[x + 1])
-        counts[row + 1] = count
-
-
-@kernel
-def _find_runs(
-    rows: Array,
-    inside: Array,
-    start: int,
-    stop: int,
-    first: Array,
-    starts: Array,
-    labels: Array,
-    run_inside: Array,
-) -> None:
-    width = rows.shape[1]
-    found = np.zeros(width + 1, np.uint32)
-    for row in range(start, stop):
-        line, keep, count = rows[row], inside[row], np.uint32(1)
-        for x in range(width - 1):
-            found[count] = x + 1  # written always and kept sometimes, so nothing is mispredicted
-            count = np.uint32(count + ((line[x] != line[x + 1]) | (keep[x] != keep[x + 1])))
-        for i in range(count):
-            run, at = first[row] + i, found[i]
-            starts[run], labels[run], run_inside[run] = row * width + at, line[at], keep[at]
-
-
-@kernel
-def _join_rows(
-    first: Array,
-    starts: Array,
-    labels: Array,
-    inside: Array,
-    parents: Array,
-    height: int,
-    width: int,
-    start: int,
-    stop: int,
-    floor: int,
-    ceiling: int,
-) -> None:
-    """Join the runs of rows `start:stop` with those of their earlier neighbours in floor:ceiling."""
-    for row in range(start, stop):
-        for axis in range(0 if row % height else 1, 2):
-            other = row - (height if axis else 1)
-            if not floor <= other < ceiling:
-                continue
-            run, near, end, shift = first[row], first[other], first[row + 1], (row - other) * width
-            while run < end:
-                if (labels[run] == labels[near]) & inside[run] & inside[near]:
-                    a, b = root_of(parents, run), root_of(parents, near)
-                    parents[max(a, b)] = min(a, b)
-                ahead = np.int64(starts[run + 1]) - np.int64(starts[near + 1]) - shift
-                run += ahead <= 0
-                near += ahead >= 0
-
-
-@kernel
-def _number_roots(parents: Array, inside: Array) -> int:
-    count = 0
-    for run in range(len(parents)):
-        if parents[run] == run:
-            count += inside[run]
-            parents[run] = count * inside[run]
-        else:  # a parent comes before its children, and so has its number by now
-            parents[run] = parents[parents[run]]
+def _count_runs(labels: Array, width: int) -> int:
+    count = 1
+    for i in range(len(labels) - 1):
+        count += labels[i] != labels[i + 1]
+    for i in range(width, len(labels), width):
+        count += labels[i] == labels[i - 1]
     return count
 
 
 @kernel
-def _paint(starts: Array, values: Array, start: int, stop: int, image: Array) -> None:
-    for run in range(start, stop):
-        value = values[run]
-        for i in range(np.uint64(starts[run]), np.uint64(starts[run + 1])):
-            image[i] = value
+def _find_runs(
+    flat: Array, width: int, start: int, stop: int, run: int, starts: Array, labels: Array
+) -> None:
+    places, found = np.empty(width + 1, u32), np.empty(width + 1, u32)
+    for row in range(start, stop):
+        line, count = flat[row * width :], np.uint64(0)
+        previous = u32(line[0] + 1)
+        for x in range(width):
+            # Written always and kept sometimes, so that there is no branch to mispredict.
+            label = line[x]
+            places[count], found[count] = x, label
+            count += np.uint64(label != previous)
+            line[x], previous = run - 1 + np.int64(count), label
+        for i in range(count):
+            starts[u32(run + i)], labels[u32(run + i)] = row * width + places[i], found[i]
+        run += np.int64(count)
+
+
+@kernel
+def _join(
+    index: Array, starts: Array, labels: Array, parents: Array, start: int, stop: int, step: int
+) -> None:
+    """Join the runs in pixels `start:stop` with the like runs that they touch `step` further on."""
+    pairs = np.empty((_BATCH + 1, 2), u32)
+    for side in range(2):  # where two runs overlap, one of them begins
+        shift, offset = (-step, step) if side == 0 else (step, 0)
+        first, last = np.int64(index[start + offset]), np.int64(index[stop - 1 + offset]) + 1
+        for batch in range(first, last, _BATCH):
+            count = np.uint64(0)
+            for each in range(batch, min(batch + _BATCH, last)):
+                run = u32(each)
+                at = u32(starts[run] + shift)
+                other = index[at]
+                pairs[count, 0], pairs[count, 1] = run, other
+                is_new = (side == 0) | (starts[other] != at)
+                count += np.uint64((labels[run] == labels[other]) & (labels[run] != 0) & is_new)
+            for i in range(count):
+                a, b = root_of(parents, pairs[i, 0]), root_of(parents, pairs[i, 1])
+                parents[max(a, b)] = min(a, b)
+
+
+@kernel
+def _number_roots(parents: Array, labels: Array) -> int:
+    count = 0
+    for run in range(len(parents)):
+        is_root, is_inside = parents[run] == run, labels[run] != 0
+        count += is_root & is_inside
+        # A parent comes before its children, and so has its number by now.
+        inherited = parents[parents[run]]
+        parents[run] = count * is_inside if is_root else inherited
+    return count
+
+
+@kernel
+def _relabel(labels: Array, table: Array) -> None:
+    for i in range(len(labels)):
+        labels[i] = table[labels[i]]

@@ -67,7 +67,8 @@ class Superpixels(Result):
     def summary(self) -> str:
         """One sentence on the run, for a status line."""
         kind = "supervoxel" if self.picture.grid.folded_shape[1] > 1 else "superpixel"
-        return f"{self.count:,} {kind}{'' if self.count == 1 else 's'}. {super().summary}"
+        count = f"{self.count:,} {kind}{'' if self.count == 1 else 's'}."
+        return " ".join(filter(None, [count, self.report.get("note"), super().summary]))
 
     @cached_property
     def _moments(self) -> list[Array]:

@@ -1,0 +1,109 @@
+"""What `adaptive_slic` reads from quantised colours: how complex an image is, and its texture."""
+
+import numpy as np
+from scipy.special import entr
+
+from napari_segscope.core.colour import lab
+from napari_segscope.core.jit import kernel
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.picture import Block, Picture
+from napari_segscope.core.pool import run_chunks, run_rows
+from napari_segscope.superpixels.clustering import Lattice
+
+N_LEVELS = 265
+
+_UNEVEN = (10, 18, 25, 31, 36, 41, 46, 50, 54, 59, 64, 69, 75, 82, 90), (-20, 0, 20)
+_EVEN = np.arange(1, 16) * 100 / 16, (-64, 0, 64)
+_BITS_PER_UNIT = 6
+_TEXTURE_LEVELS = 8
+_WINDOW_REACH = 2
+
+
+def quantised(colours: Array, colour: bool, uneven: bool) -> Array:
+    """(Z, Y, X) levels 16 L + 4 a + 4 b. Without colours, L is the mean of the channels."""
+    light_edges, hue_edges = (np.array(each, np.float32) for each in (_EVEN, _UNEVEN)[uneven])
+    planes, levels = colours.reshape(len(colours), -1), np.zeros(colours[0].size, np.uint16)
+
+    def quantise(start: int, stop: int) -> None:
+        part, out = planes[:, start:stop], levels[start:stop]
+        light = part[0] if colour else part.sum(axis=0) / np.float32(np.sqrt(len(part)))
+        _add_steps(light, light_edges, 16, out)
+        for hue in part[1:] if colour else ():
+            _add_steps(hue, hue_edges, 4, out)
+
+    run_chunks(quantise, levels.size)
+    return levels.reshape(colours.shape[1:])
+
+
+def count_from_entropy(picture: Picture, uneven: bool) -> int:
+    """The paper's count for a frame: its side times the entropy of the levels in bits, over 6.
+
+    A volume gets that to the power 3/2, so that a slice through it shows as many as an image would.
+    """
+    tallies = np.array(picture.map_blocks(lambda block: _tally(block, uneven)))
+    bits = entr(tallies.sum(axis=0) / tallies.sum()).sum() / np.log(2)
+    pixels = int(tallies.sum(axis=1).max())
+    n_axes = 3 if min(picture.blocks[0].inside.shape) > 1 else 2
+    count = (pixels ** (1 / n_axes) * bits / _BITS_PER_UNIT) ** (n_axes / 2)
+    return int(min(max(round(count), 1), pixels))
+
+
+def _tally(block: Block, uneven: bool) -> Array:
+    levels, keep = quantised(lab(block), block.colour, uneven).ravel(), block.inside.ravel()
+    parts = run_chunks(lambda a, b: np.bincount(levels[a:b][keep[a:b]], None, N_LEVELS), keep.size)
+    return np.asarray(sum(parts))
+
+
+def texture(levels: Array, inside: Array, lattice: Lattice) -> Array:
+    """(2, points): homogeneity and correlation of the co-occurrences around each lattice point."""
+    shape = lattice.inside.shape
+    found = np.zeros((2, *shape), np.float32)
+    coarse = (levels * _TEXTURE_LEVELS // N_LEVELS).astype(np.uint8)
+    arrays = coarse, inside, lattice.corner, lattice.strides, found
+    run_rows(lambda a, b: _texture(*arrays, a, b), shape, 2**13)
+    return found.reshape(2, -1)
+
+
+@kernel
+def _add_steps(values: Array, edges: Array, step: int, levels: Array) -> None:
+    for edge in edges:
+        for i in range(len(values)):
+            # The margin keeps greys, whose a and b are 0 but for rounding, on one side.
+            levels[i] += np.uint16(step * (values[i] >= edge - np.float32(0.06)))
+
+
+@kernel
+def _texture(
+    levels: Array, inside: Array, corner: Array, strides: Array, out: Array, start: int, stop: int
+) -> None:
+    """Both measures are sums over pairs of pixels, so the matrix itself is never made."""
+    _, height, width = levels.shape
+    likeness = np.empty(_TEXTURE_LEVELS)
+    for apart in range(_TEXTURE_LEVELS):
+        likeness[apart] = 1 / (1 + apart * apart)
+    for row in range(start, stop):
+        plane, line = divmod(row, out.shape[2])
+        z, y = corner[0] + plane * strides[0], corner[1] + line * strides[1]
+        top, bottom = max(y - _WINDOW_REACH, 0), min(y + _WINDOW_REACH + 1, height)
+        flat, keep = levels[z].reshape(-1), inside[z].reshape(-1)
+        for point in range(out.shape[3]):
+            x = corner[2] + point * strides[2]
+            if not keep[y * width + x]:
+                continue
+            left, right = max(x - _WINDOW_REACH, 0), min(x + _WINDOW_REACH + 1, width)
+            pairs = total = squares = products = 0
+            alike = 0.0
+            for dy, dx in (0, 1), (1, 0), (1, 1), (1, -1):
+                for j in range(top, bottom - dy):
+                    for i in range(left + (dx < 0), right - (dx > 0)):
+                        here, there = np.uint64(j * width + i), np.uint64((j + dy) * width + i + dx)
+                        if keep[here] & keep[there]:
+                            a, b = np.int64(flat[here]), np.int64(flat[there])
+                            pairs, total = pairs + 1, total + a + b
+                            squares, products = squares + a * a + b * b, products + a * b
+                            alike += likeness[np.uint64(abs(a - b))]
+            spread = 2 * pairs * squares - total * total
+            out[0, plane, line, point] = alike / pairs if pairs else 1
+            out[1, plane, line, point] = (
+                (4 * pairs * products - total * total) / spread if spread else 1
+            )

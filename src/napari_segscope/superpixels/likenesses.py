@@ -1,0 +1,136 @@
+"""How SLICO, LSC and the adaptive method each judge whether a pixel suits a centre."""
+
+import numpy as np
+
+from napari_segscope.core.jit import kernel
+from napari_segscope.core.parameters import Array
+from napari_segscope.superpixels.clustering import FIRST, Fit, Lattice, Likeness
+from napari_segscope.superpixels.complexity import texture
+
+f32 = np.float32
+
+# Stands in the correlated vector, once with each sign, where the paper has x and y.
+_ANCHOR = 50.0
+
+
+class WidestColour(Likeness):
+    """SLICO: each centre's compactness is the largest colour distance among its pixels so far."""
+
+    def adapt(self, fit: Fit) -> None:
+        """Widen the centres whose points lie further from them than before."""
+        scales = fit.centres.scales
+        widest = 1 / scales
+        _widen(fit.features, fit.labels, fit.centres.means, widest)
+        scales[:] = 1 / widest
+
+
+class Spectral(Likeness):
+    """LSC: colour and place are mapped onto circles, where weighted k-means cuts a graph."""
+
+    closeness = 0.0
+
+    def __init__(self, compactness: float, colour: bool) -> None:
+        super().__init__(1.0)
+        self._place_radius, self._colour = 20 * min(max(compactness, 1e-6), 1e6), colour
+
+    def prepare(self, lattice: Lattice) -> None:
+        """Find the mean of the mapping, which gives each pixel its weight."""
+        depth, height, _ = lattice.inside.shape
+        self._axes = [axis for axis in range(3) if lattice.inside.shape[axis] > 1]
+        inside = lattice.inside.reshape(depth * height, -1)
+        mapped = self._mapped(lattice, 0, len(inside))
+        self._mean = mapped.mean(axis=(1, 2), where=inside, dtype=float).astype(f32)
+        self._weights = self._weight(mapped).reshape(-1)
+
+    def features(self, lattice: Lattice, start: int, stop: int) -> Array:
+        """The mapping over the weight."""
+        mapped = self._mapped(lattice, start, stop)
+        mapped /= self._weight(mapped)
+        return mapped
+
+    def weights(self, fit: Fit) -> Array:
+        """Each point's summed similarity to all others."""
+        return self._weights
+
+    def _weight(self, mapped: Array) -> Array:
+        weight = np.einsum("f,frx->rx", self._mean / (self._mean @ self._mean), mapped)
+        return np.asarray(np.maximum(weight, f32(0.01)))
+
+    def _mapped(self, lattice: Lattice, start: int, stop: int) -> Array:
+        colours, places = super().features(lattice, start, stop), lattice.places(start, stop)
+        if self._colour:
+            circles = [
+                (20.0, colours[0] / 100),
+                *((51.0, (hue + 128) / 255) for hue in colours[1:]),
+            ]
+        else:
+            circles = [(20.0, channel / 100) for channel in colours]
+        for axis in self._axes:
+            circles.append((self._place_radius, places[axis] * lattice.unit[axis] % 4))
+        mapped = np.empty((2 * len(circles), *colours.shape[1:]), f32)
+        for i, (radius, quarters) in enumerate(circles):
+            angle = quarters.astype(f32) * f32(np.pi / 2)
+            mapped[2 * i], mapped[2 * i + 1] = radius * np.cos(angle), radius * np.sin(angle)
+        return mapped
+
+
+class Adaptive(Likeness):
+    """The paper's Pearson similarity and texture filter, either of which may be off."""
+
+    def __init__(
+        self, compactness: float, pearson: bool, levels: Array | None, inside: Array, limit: float
+    ) -> None:
+        super().__init__(compactness)
+        self._pearson, self._levels, self._inside, self._limit = pearson, levels, inside, limit
+
+    def prepare(self, lattice: Lattice) -> None:
+        """Measure the texture at each point."""
+        if self._levels is not None:
+            self._texture = texture(self._levels, self._inside, lattice)
+
+    def features(self, lattice: Lattice, start: int, stop: int) -> Array:
+        """Standardised vectors: the squared distance between two is twice 1 - their correlation."""
+        colours = super().features(lattice, start, stop)
+        if not self._pearson:
+            return colours
+        vectors = np.empty((len(colours) + 2, *colours.shape[1:]), f32)
+        vectors[:-2], vectors[-2], vectors[-1] = colours, _ANCHOR, -_ANCHOR
+        vectors -= vectors.mean(axis=0)
+        vectors *= f32(_ANCHOR * 2**0.5) / np.sqrt(np.einsum("frx,frx->rx", vectors, vectors))
+        return vectors
+
+    def weights(self, fit: Fit) -> Array | None:
+        """0 for a point whose texture is unlike that at its centre, unless all of them are."""
+        if self._levels is None:
+            return None
+        lattice = fit.lattice
+        nearest = np.rint((fit.centres.places - lattice.corner) / lattice.strides).astype(int)
+        at = np.ravel_multi_index(tuple(nearest.T), lattice.inside.shape, mode="clip")
+        weights = np.empty(len(fit.labels), f32)
+        _filter(self._texture, fit.labels, at, self._limit**2, weights)
+        return weights
+
+
+@kernel
+def _widen(features: Array, labels: Array, means: Array, widest: Array) -> None:
+    for i in range(len(labels)):
+        k = int(labels[i]) - FIRST
+        if k >= 0:
+            distance = f32(0)
+            for c in range(len(features)):
+                distance += (features[c, i] - means[k, c]) ** 2
+            widest[k] = max(widest[k], distance)
+
+
+@kernel
+def _filter(texture: Array, labels: Array, centres: Array, limit: float, weights: Array) -> None:
+    left = np.zeros(len(centres), np.bool_)
+    for i in range(len(labels)):
+        k = max(int(labels[i]) - FIRST, 0)
+        at = centres[k]
+        apart = (texture[0, i] - texture[0, at]) ** 2 + (texture[1, i] - texture[1, at]) ** 2
+        weights[i] = apart <= limit
+        left[k] |= (apart <= limit) & (labels[i] >= FIRST)
+    for i in range(len(labels)):
+        if not left[max(int(labels[i]) - FIRST, 0)]:
+            weights[i] = 1

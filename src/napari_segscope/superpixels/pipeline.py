@@ -1,0 +1,84 @@
+"""The steps from a picture to its superpixels, which all methods with a count share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from napari_segscope.core.colour import lab
+from napari_segscope.core.connectivity import relabel
+from napari_segscope.core.errors import SegscopeError, require_memory
+from napari_segscope.core.graph import region_graph
+from napari_segscope.core.merging import merge
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.picture import Block, Picture
+from napari_segscope.core.regions import region_sums
+from napari_segscope.core.result import stop_report
+from napari_segscope.superpixels.clustering import Likeness, cluster
+from napari_segscope.superpixels.result import Superpixels
+from napari_segscope.superpixels.smoothing import smoothed
+from napari_segscope.superpixels.tidying import halve_largest, keep_largest
+
+# When merging by colour: seeds, and pieces that get as far as the merge, for each superpixel.
+_SEEDS, _PIECES = 3, 8
+_FEWEST_PIXELS_A_PIECE = 16
+# The settings of `by_ward`; the discount is for a border as large as a cell's face.
+_EVENNESS, _BORDER_DISCOUNT = 30.0, 0.9
+
+
+def make_superpixels(
+    picture: Picture,
+    count: int,
+    likeness_of: Callable[[Array, Block], Likeness],
+    smoothing: int,
+    max_iterations: int,
+    colour_merge: bool = False,
+) -> Superpixels:
+    """Cut each frame into `count` superpixels. `likeness_of` gets its colours and its block."""
+    sizes = [int(np.count_nonzero(block.inside)) for block in picture.blocks]
+    if count > max(sizes):
+        where = " in a frame" if len(sizes) > 1 else ""
+        raise SegscopeError(
+            f"n_segments is {count:,} but there are only {max(sizes):,} pixels to divide{where}; "
+            "ask for fewer superpixels."
+        )
+    pixels = picture.blocks[0].inside.size
+    require_memory(4 * pixels * (len(sizes) + 2 * picture.n_channels + 2) + 200 * count)
+
+    def divide(block: Block, size: int) -> tuple[Array, int, int, bool]:
+        if size == 0:
+            return np.zeros(block.inside.shape, np.int32), 0, 0, True
+        wanted = n_seeds = n_pieces = min(count, size)
+        if colour_merge:
+            most = max(size // _FEWEST_PIXELS_A_PIECE, wanted)
+            n_seeds, n_pieces = min(_SEEDS * wanted, most), min(_PIECES * wanted, most)
+        colours = smoothed(lab(block), block, smoothing)
+        likeness = likeness_of(colours, block)
+        labels, centres, passes, settled = cluster(
+            colours, block, n_seeds, likeness, max_iterations
+        )
+        del likeness
+        labels, found = halve_largest(*keep_largest(labels, centres.means, n_pieces), wanted)
+        if found > wanted:
+            found = _merge_down(labels, found, colours, block, wanted, size)
+        return labels, found, passes, settled
+
+    parts, counts, passes, settled = zip(*map(divide, picture.blocks, sizes), strict=True)
+    report: dict[str, Any] = stop_report(max(passes), all(settled))
+    if max(counts) > count:
+        report["note"] = (
+            "That is more than asked for, since each separate piece of the mask needs one."
+        )
+    return Superpixels(picture, list(parts), list(counts), report)
+
+
+def _merge_down(
+    labels: Array, found: int, colours: Array, block: Block, wanted: int, size: int
+) -> int:
+    """Merge the labels, in place, by colour and size; return how many are left."""
+    n_axes = max(sum(length > 1 for length in labels.shape), 1)
+    face = (size / wanted) ** (1 - 1 / n_axes)
+    graph, sums = region_graph(labels, found, block.spacing), region_sums(labels, found, colours)
+    merges = merge(graph, sums, wanted, settings=(_EVENNESS, _BORDER_DISCOUNT / face))
+    relabel(labels, merges.cut())
+    return merges.fewest

@@ -9,6 +9,9 @@ from nibabel import orientations
 
 from napari_segscope.core.parameters import Array
 
+UPRIGHT = np.array([[0, 0, -1, 0], [0, -1, 0, 0], [-1, 0, 0, 0], [0, 0, 0, 1]], float)
+"""The affine of axes that run towards inferior, posterior and left: a radiologist's view."""
+
 GRID_TOLERANCE = 0.02
 """Two grids are one if no voxel lies further than this share of a step from its twin."""
 

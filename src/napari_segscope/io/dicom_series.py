@@ -158,7 +158,7 @@ def _parsed(file: Path, dataset: pydicom.Dataset, marked: bool) -> _Header | Non
         file,
         uid,
         (dataset.Rows, dataset.Columns, dataset.get("SamplesPerPixel", 1), *size, *directions),
-        str(dataset.get("SOPInstanceUID") or file),
+        f"{dataset.get('SOPInstanceUID') or file} {dataset.get('InstanceNumber')}",
         position,
         int(number) if isinstance(number, int) else None,
         str(dataset.get("SeriesDescription") or dataset.get("ProtocolName") or ""),

@@ -1,6 +1,7 @@
 """The file types, by suffix. This module imports no reader, so menus and help stay quick."""
 
-from pathlib import PurePath
+import re
+from pathlib import Path, PurePath
 
 NIFTI = (".nii", ".nii.gz")
 ANALYZE = (".hdr", ".img", ".hdr.gz", ".img.gz")
@@ -13,7 +14,11 @@ ZARR = (".zarr",)
 
 READABLE = (*NIBABEL, *ITK, *DICOM, *TIFF, *PHOTO, *ZARR)
 """DICOM is also known by its content, whatever the name, and may be a folder."""
+NUMBERED_PATTERN = "*[0-9][0-9]"
+"""Scanners give DICOM files names such as IM0001, or a UID, with no suffix."""
 WRITABLE = (".nii.gz", ".nii", ".nrrd", *TIFF, *ZARR)
+
+_DATA_FILE = re.compile(r"^(?:data ?file:|ElementDataFile *=) *+(?!LOCAL|LIST)([^%\n]+?)\s*$", re.M)
 
 
 def suffix_of(path: PurePath) -> str:
@@ -25,6 +30,15 @@ def stem_of(path: PurePath) -> str:
     """A name without its extensions: `t1.v2` for `t1.v2.nii.gz`, `cells` for `cells.ome.tif`."""
     stem = path.name[: len(path.name) - len(suffix_of(path))]
     return (stem[:-4] if stem.lower().endswith(".ome") else stem) or "image"
+
+
+def detached_data(header: Path) -> list[Path]:
+    """The data file that a NRRD or MetaImage header names; none for any other file."""
+    if suffix_of(header) not in (".nhdr", ".mhd"):
+        return []
+    return [
+        header.parent / name for name in _DATA_FILE.findall(header.read_text("utf-8", "replace"))
+    ]
 
 
 def module_for(suffix: str) -> str:

@@ -10,7 +10,7 @@ import SimpleITK as sitk
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.io.faults import require_room
-from napari_segscope.io.formats import suffix_of
+from napari_segscope.io.formats import detached_data, suffix_of
 from napari_segscope.io.scan import LPS_TO_RAS, LabelClass, Scan
 
 _KIND, _UNIT = "segscope_labels_of", "segscope_unit"
@@ -19,6 +19,8 @@ _KIND, _UNIT = "segscope_labels_of", "segscope_unit"
 
 def read(path: Path) -> Scan:
     """Read a volume in the file's axis order, or a 2D image as a picture of rows and columns."""
+    for file in (path, *detached_data(path)):
+        file.open("rb").close()  # ITK would not say that a file is missing or forbidden
     reader = sitk.ImageFileReader()
     reader.SetImageIO("NrrdImageIO" if suffix_of(path).startswith(".n") else "MetaImageIO")
     reader.SetFileName(str(path))

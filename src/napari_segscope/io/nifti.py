@@ -1,11 +1,11 @@
 """NIfTI, Analyze, MINC and MGZ, through nibabel."""
 
-import math
 from pathlib import Path
 from typing import Any
 
 import nibabel as nib
 import numpy as np
+from nibabel.openers import ImageOpener
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from napari_segscope.core.errors import SegscopeError, shape_text
@@ -27,12 +27,7 @@ _BEST_DEFLATE_RATIO = 1032
 def read(path: Path) -> Scan:
     """Read any volume that nibabel knows."""
     image: Any = nib.load(path, mmap=False)
-    is_minc = isinstance(image, nib.Minc1Image)
-    capacity = math.inf if is_minc else _capacity(Path(image.file_map["image"].filename))
-    require_room(path, image.shape, image.get_data_dtype().itemsize, capacity)
-    data = np.asarray(image.dataobj)
-    if is_minc and data.ndim == 4:
-        data = np.moveaxis(data, 0, -1)
+    data = _voxels(image, path)
     frames = [length for length in data.shape[3:] if length > 1]
     if len(frames) > 1:
         raise SegscopeError(
@@ -69,9 +64,20 @@ def write_labels(path: Path, labels: Array, like: Scan) -> None:
     image_type(labels, None, header).to_filename(path)
 
 
-def _capacity(file: Path) -> int:
-    packed = file.suffix.lower() in (".gz", ".mgz")
-    return file.stat().st_size * (_BEST_DEFLATE_RATIO if packed else 1)
+def _voxels(image: Any, path: Path) -> Array:
+    """The scaled values, with the spatial axes first."""
+    item_size, holder = image.get_data_dtype().itemsize, image.file_map["image"]
+    if isinstance(image, nib.Minc1Image):
+        require_room(path, image.shape, item_size)
+        data = np.asarray(image.dataobj)
+        return np.moveaxis(data, 0, -1) if data.ndim == 4 else data
+    file = Path(holder.filename)
+    ratio = _BEST_DEFLATE_RATIO if file.suffix.lower() in (".gz", ".mgz") else 1
+    require_room(path, image.shape, item_size, file.stat().st_size * ratio)
+    with ImageOpener(file) as holder.fileobj:
+        data = np.asarray(image.from_file_map(image.file_map, mmap=False).dataobj)
+        holder.fileobj.read()  # gzip compares its checksum only at the end
+    return data
 
 
 def _nifti_fields(header: Any) -> dict[str, Any]:

@@ -1,14 +1,12 @@
 """Listing the scans among files and folders, without reading pixels."""
 
-import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from napari_segscope.io import formats
 from napari_segscope.io.dicom_series import group_series, is_dicom_file
 from napari_segscope.io.source import Source, files_under
-
-_DATA_FILE = re.compile(r"^(?:data ?file:|ElementDataFile *=) *(.+?)\s*$", re.MULTILINE)
 
 
 def find_scans(paths: str | Path | Iterable[str | Path]) -> list[Source]:
@@ -26,19 +24,23 @@ def find_scans(paths: str | Path | Iterable[str | Path]) -> list[Source]:
             found |= {file.parent.resolve() / file.name: file for file in files_under(path)}
         else:
             named[path.parent.resolve() / path.name] = path
-    in_folders = list(found.values())
-    by_name = [file for key, file in named.items() if key not in found]
-    sources: list[Source] = []
-    for files, by_folder in ((by_name, False), (in_folders, True)):
-        dicom = {file: None for file in files if is_dicom_file(file)}
-        series = group_series(dicom, by_folder)
-        others = [file for file in files if file not in dicom]
-        if by_folder:
-            others = [file for file in others if formats.suffix_of(file)]
-        elif not series:
-            others = files
-        sources += [*series, *map(_source, others)]
+    sources = _named([file for key, file in named.items() if key not in found])
+    sources += group_series(filter(is_dicom_file, found.values()), by_folder=True)
+    sources += [
+        _source(file)
+        for file in found.values()
+        if formats.suffix_of(file) not in ("", *formats.DICOM)
+    ]
     return list({source.files or source.path: source for source in sources}.values())
+
+
+def _named(files: list[Path]) -> list[Source]:
+    """Among a series' files, named with a wildcard, copies and reports are no cause for an error."""
+    series = group_series(filter(is_dicom_file, files), by_folder=False)
+    used = {file for each in series for file in each.files}
+    folders = {file.parent for file in used}
+    rest = [f for f in files if f not in used and not (f.parent in folders and is_dicom_file(f))]
+    return [*series, *map(_source, rest)]
 
 
 def _source(path: Path) -> Source:
@@ -51,14 +53,7 @@ def _source(path: Path) -> Source:
         case = str.upper if path.name[len(stem) :].isupper() else str.lower
         parts = (f".hdr{packing}", f".img{packing}", ".mat")
         files = [file for part in parts if (file := path.with_name(stem + case(part))).is_file()]
-    elif suffix in (".nhdr", ".mhd"):
-        files += _detached_data(path)
+    else:
+        with suppress(OSError):
+            files += filter(Path.is_file, formats.detached_data(path))
     return Source(formats.stem_of(path), path, tuple(files))
-
-
-def _detached_data(header: Path) -> list[Path]:
-    try:
-        names = _DATA_FILE.findall(header.read_text("utf-8", "replace"))
-        return [file for name in names if (file := header.parent / name).is_file()]
-    except OSError:
-        return []

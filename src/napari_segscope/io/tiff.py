@@ -56,7 +56,7 @@ def write_labels(path: Path, labels: Array, like: Scan) -> None:
     geometry = {"shape": labels.shape, "affine": like.affine.tolist(), "n_axes": n_axes}
     geometry |= {"unit": like.unit, "kind": like.kind}
     steps = dict(zip("ZYX"[-n_axes:], like.spacing, strict=True))
-    metadata: dict[str, Any] = {"axes": "T" * (labels.ndim - n_axes) + "".join(steps)}
+    metadata: dict[str, Any] = {"axes": "T" * (labels.ndim - n_axes) + "".join(steps) + "S"}
     ome = ".ome." in path.name.lower() and labels.dtype.itemsize < 8
     if not ome:
         metadata |= {"unit": like.unit or "pixel", "spacing": steps.get("Z", 1.0)}
@@ -65,7 +65,7 @@ def write_labels(path: Path, labels: Array, like: Scan) -> None:
             metadata |= {f"PhysicalSize{axis}": step, f"PhysicalSize{axis}Unit": like.unit}
     tifffile.imwrite(
         path,
-        labels,
+        labels[..., None],  # else a last axis of length 1 would be taken for the samples
         ome=ome,
         imagej=not ome and labels.dtype in (np.uint8, np.uint16),
         photometric="minisblack",
@@ -78,7 +78,7 @@ def write_labels(path: Path, labels: Array, like: Scan) -> None:
 
 
 def _require_whole(file: tifffile.TiffFile, path: Path) -> None:
-    """tifffile only logs a truncated stack, and returns the planes that are left."""
+    """Tifffile only logs a truncated stack, and returns the planes that are left."""
     series, handle = file.series[0], file.filehandle
     planes = series.size // series.keyframe.size
     promised = (file.imagej_metadata or {}).get("images", planes)

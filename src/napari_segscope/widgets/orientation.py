@@ -1,5 +1,6 @@
 """Orientation letters on the canvas, and buttons for the three anatomical planes."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -55,7 +56,7 @@ class OrientationWidget(DockWidget):
         ):
             self.listen(event, self._refresh)
         self._had_scan = any(map(is_scan, self.viewer.layers))
-        self.on_close(lambda: self._write(["", "", "", ""]))
+        self.on_close(self._erase)
         self._refresh()
 
     def show_plane(self, plane: str) -> None:
@@ -88,6 +89,10 @@ class OrientationWidget(DockWidget):
                 for letter in AXIS_LABELS[axis].split("-")[:: 1 if way == usual else -1]
             ]
         self._write(letters)
+
+    def _erase(self) -> None:
+        with suppress(Exception):  # a window that is closing has deleted its canvas already
+            self._write(["", "", "", ""])
 
     def _write(self, letters: list[str]) -> None:
         for overlay, letter in zip(self.letters, letters, strict=True):

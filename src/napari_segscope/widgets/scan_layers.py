@@ -14,7 +14,7 @@ from napari.layers import Image, Labels, Layer
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
-from napari_segscope.io.axes import Turn, same_place
+from napari_segscope.io.axes import UPRIGHT, Turn, same_place
 from napari_segscope.io.guess import looks_like_labels
 from napari_segscope.io.labels import as_labels
 from napari_segscope.io.scan import Scan
@@ -28,7 +28,6 @@ AXIS_LABELS = ("S-I", "A-P", "R-L")
 """napari's world axes, each by the side where it starts and the side where it ends."""
 
 _TIME = "time"
-_WORLD_TO_RAS = np.array([[0, 0, -1, 0], [0, -1, 0, 0], [-1, 0, 0, 0], [0, 0, 0, 1]], float)
 _CONTRAST_SAMPLE = 200_000
 
 
@@ -65,17 +64,18 @@ def is_scan(layer: Layer) -> bool:
 
 def _upright(scan: Scan) -> tuple[Array, dict[str, Any]]:
     first, shape = len(scan.shape) - len(scan.spacing), (*scan.grid_shape, 1)[:3]
-    turn = Turn.between(scan.affine, _WORLD_TO_RAS)
+    turn = Turn.between(scan.affine, UPRIGHT)
     volume = scan.data if len(scan.spacing) == 3 else np.expand_dims(scan.data, first + 2)
     data = np.ascontiguousarray(turn.array(volume, first))
     origins = turn.back.moves[:, 0].astype(int)
     scale = np.array((*scan.spacing, np.linalg.norm(scan.affine[:3, 2]))[:3])[origins]
     # An oblique grid is shown straight, about its true centre.
     middle = (np.array(shape) - 1) / 2
-    centre = np.linalg.solve(_WORLD_TO_RAS, scan.affine @ [*middle, 1])[:3]
+    centre = np.linalg.solve(UPRIGHT, scan.affine @ [*middle, 1])[:3]
     geometry = {
         "shape": list(scan.grid_shape),
         "affine": scan.affine.tolist(),
+        "layer_affine": turn.affine(scan.affine, shape).tolist(),
         "nifti_geometry": dict(scan.nifti_geometry),
     }
     return data, {
@@ -171,7 +171,7 @@ def _turned_back(labels: Any, geometry: dict[str, Any] | None) -> tuple[Array, S
     if geometry is None or labels.ndim < 3:
         return None
     affine, shape, first = np.array(geometry["affine"]), geometry["shape"], labels.ndim - 3
-    turned = Turn.between(affine, _WORLD_TO_RAS).back.array(np.asarray(labels), first)
+    turned = Turn.between(affine, UPRIGHT).back.array(np.asarray(labels), first)
     if turned.shape[first:] != (*shape, 1)[:3]:
         return None  # cropped or resampled since
     turned = turned.reshape(*turned.shape[:first], *shape)

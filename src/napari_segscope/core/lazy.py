@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
@@ -54,8 +55,10 @@ def chunk_shape(array: Any) -> tuple[int, ...]:
 
 
 def read_box(array: Any, box: Box) -> Array:
-    """A box of any array, worked out in the calling thread."""
-    part = array[box]
+    """A box of any array, with plain bounds, worked out in the calling thread."""
+    # dask would work out every chunk that the box touches, and walk over all the others.
+    source = array.dask.get(f"original-{array.name}") if hasattr(array, "dask") else None
+    part = source[box] if isinstance(source, _Computed) else array[box]
     if not hasattr(part, "compute"):
         return np.asarray(part)
     distributed = sys.modules.get("distributed")
@@ -83,7 +86,7 @@ class LazyPixels:
         box, held = (frame, *sides), _held.get()
         plain = tuple(slice(side.start, side.stop) for side in box)
         if held is None or overlap(held[0], plain) != plain:
-            return self._read(box)
+            held = plain, {}
         tile, arrays = held
         if id(self) not in arrays:
             arrays[id(self)] = self._read(tile)
@@ -97,7 +100,7 @@ class LazyPixels:
         real = [axis for axis in self._axes if axis is not None]
         shape = [1 if axis is None else part.shape[axis] for axis in self._axes]
         part = np.moveaxis(part, real, range(len(real))).reshape(shape)
-        shape[-4] = len(range(box[0].stop)[box[0]])  # an array without frames serves them all
+        shape[-4] = box[0].stop - box[0].start  # an array without frames serves them all
         return part if part.shape == tuple(shape) else np.broadcast_to(part, shape)
 
 
@@ -158,21 +161,17 @@ def lazy_array(
     return array
 
 
+@dataclass(frozen=True)
 class _Computed:
-    """dask hands a slice on to an array like this, so one plane does not cost a whole tile."""
+    compute: Callable[[Box], Array]
+    shape: tuple[int, ...]
+    dtype: Any
+    n_leading: int
 
-    def __init__(
-        self, compute: Callable[[Box], Array], shape: tuple[int, ...], dtype: Any, n_leading: int
-    ) -> None:
-        self._compute, self._n_leading = compute, n_leading
-        self.shape, self.dtype, self.ndim = shape, dtype, len(shape)
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
-    def __getitem__(self, index: tuple[slice | int, ...]) -> Array:
-        index = (*index, *[slice(None)] * (self.ndim - len(index)))
-        picked = [range(length)[each] for length, each in zip(self.shape, index, strict=True)]
-        spans = [range(each, each + 1) if isinstance(each, int) else each for each in picked]
-        if not all(spans):
-            return np.empty([len(each) for each in picked if isinstance(each, range)], self.dtype)
-        box = tuple(slice(min(s[0], s[-1]), max(s[0], s[-1]) + 1) for s in spans)
-        part = self._compute(box[self._n_leading :])[box[: self._n_leading]]
-        return part[tuple(0 if isinstance(p, int) else slice(None, None, p.step) for p in picked)]
+    def __getitem__(self, box: Box) -> Array:
+        """A box with plain bounds."""
+        return self.compute(box[self.n_leading :])[box[: self.n_leading]]

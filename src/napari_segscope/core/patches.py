@@ -24,26 +24,26 @@ class Patches:
     """(4, N): the frame, z, y and x of the sampled pixels, sorted."""
 
     @classmethod
-    def of(cls, picture: Picture, count: int, *, before: int, after: int) -> Self:
-        """Windows from `before` pixels before to `after` pixels after about `count` pixels."""
+    def of(cls, picture: Picture, count: int, before: int | Array, after: int | Array) -> Self:
+        """Windows around about `count` pixels, reaching `before` and `after` them on z, y and x."""
         extent = picture.box[1:]
         present = np.array(box_shape(extent)) > 1
-        window = tuple(1 + (before + after) * present)
+        back, ahead = before * present, after * present
+        window = tuple(back + 1 + ahead)
 
         def gather(block: Block) -> tuple[Array, Array, Array]:
             at = positions(block, sample_indices(block, count / picture.count))
-            grown = overlap(
-                tuple(slice(s.start - before, s.stop + after) for s in block.box), extent
-            )
+            sides = zip(block.box, back.tolist(), ahead.tolist(), strict=True)
+            grown = overlap(tuple(slice(s.start - b, s.stop + a) for s, b, a in sides), extent)
             if grown != block.box:
                 block = picture.block(block.frame, grown)
-            corners = at[1:].T - [side.start for side in block.box] - before * present
+            corners = at[1:].T - [side.start for side in block.box] - back
             values = np.zeros((len(block.values), *window, len(corners)), np.float32)
             inside = np.zeros(values.shape[1:], bool)
             _gather(block.values, block.inside, np.ascontiguousarray(corners), values, inside)
             return values, inside, at
 
-        parts = picture.map_blocks(gather)
+        parts = picture.map_blocks(gather, int(max(*back, *ahead)))
         if len(parts) == 1:
             return cls(*parts[0])
         values, inside, at = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))

@@ -1,0 +1,74 @@
+"""The bias field: a smooth gain on each channel, as a polynomial of the position."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.polynomial.legendre import legvander
+
+from napari_segscope.core.grid import Box, box_shape
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.picture import Picture
+
+_POINTS_PER_TERM = 150
+_LEAST_GAIN = 0.2
+
+
+@dataclass(frozen=True)
+class BiasField:
+    """The gain less 1, here called the excess, in Legendre polynomials over the mask's box."""
+
+    axes: tuple[Array, ...]
+    """For frame, z, y and x, the (length, degree + 1) polynomials at each index."""
+    terms: Array
+    """(4, T): each term's degree along each axis. The first term is the constant."""
+    pedestal: Array
+    """(channels, 1): how far below the picture's 0 lies the true zero, which no gain moves."""
+    coefficients: Array
+    """(channels, T)."""
+
+    @classmethod
+    def flat(cls, picture: Picture, degree: int, n_points: int) -> Self:
+        """No field yet, with as many terms up to `degree` as `n_points` can determine."""
+        highest = np.minimum(np.array(box_shape(picture.box)) // 4, degree)
+        if picture.grid.is_series:
+            highest[0] = 0
+        terms = np.indices(highest + 1).reshape(4, -1)
+        while degree and (terms.sum(axis=0) <= degree).sum() * _POINTS_PER_TERM > n_points:
+            degree -= 1
+        axes = tuple(
+            legvander(np.interp(np.arange(length), (side.start - 1, side.stop), (-1, 1)), most)
+            for length, side, most in zip(
+                picture.grid.folded_shape, picture.box, highest, strict=True
+            )
+        )
+        terms = terms[:, terms.sum(axis=0) <= degree]
+        # An image with negative values has lost its zero; its darkest value stands in.
+        pedestal = np.maximum(picture.low / picture.span, 0)[:, None]
+        return cls(axes, terms, pedestal, np.zeros((picture.n_channels, terms.shape[1])))
+
+    def basis(self, positions: Array) -> Array:
+        """(T, N): every term at (4, N) positions."""
+        basis = np.ones((self.terms.shape[1], positions.shape[1]))
+        for axis, degrees, at in zip(self.axes, self.terms, positions, strict=True):
+            if degrees.any():
+                basis *= axis.T.take(at, axis=1)[degrees]
+        return basis
+
+    def excess_at(self, basis: Array) -> Array:
+        """(channels, N): the excess at the points of a `basis`."""
+        return np.asarray(np.maximum(self.coefficients @ basis, _LEAST_GAIN - 1))
+
+    def excess_in(self, frame: int, box: Box) -> Array:
+        """(channels, Z, Y, X) float32: the excess in a box."""
+        cube = np.zeros((len(self.coefficients), *(axis.shape[1] for axis in self.axes)))
+        cube[:, *self.terms] = self.coefficients
+        excess = np.einsum("cfzyx,f->czyx", cube, self.axes[0][frame]).astype(np.float32)
+        z, y, x = (a[side].astype(np.float32) for a, side in zip(self.axes[1:], box, strict=True))
+        excess = y @ np.einsum("czyx,kz->ckyx", excess, z) @ x.T
+        return np.asarray(np.maximum(excess, _LEAST_GAIN - 1, out=excess))
+
+    def remove(self, values: Array, excess: Array) -> Array:
+        """(channels, ...) values of the picture as they would be without that excess."""
+        pedestal = self.pedestal.reshape(-1, *[1] * (values.ndim - 1)).astype(values.dtype)
+        return np.asarray((values - pedestal * excess) / (1 + excess))

@@ -7,7 +7,7 @@ from annotated_types import Ge, Le
 
 from napari_segscope.core import progress
 from napari_segscope.core.colour import luv
-from napari_segscope.core.connectivity import Runs, root_of
+from napari_segscope.core.connectivity import connected_pieces, relabel, root_of
 from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import require_memory
 from napari_segscope.core.graph import region_graph
@@ -93,16 +93,15 @@ def mode_regions(
     reach = tuple(spatial_bandwidth * min(block.spacing) / step for step in block.spacing)
     modes, steps = climb(luv(block), block.inside, reach, range_bandwidth)
     progress.report("Joining modes")
-    labels = _mode_cells(modes, range_bandwidth / 2)
-    runs = Runs.of(labels, block.inside)
-    pieces, count = runs.pieces()
-    sums = region_sums(runs.paint(pieces, labels), count, modes)
+    labels, count = connected_pieces(_mode_cells(modes, range_bandwidth / 2), block.inside)
+    sums = region_sums(labels, count, modes)
     del modes
     pairs = region_graph(labels, count).pairs
     numbers = np.arange(count + 1, dtype=np.int32)
     for distance, size in ((range_bandwidth / 2) ** 2, np.inf), (np.inf, min_size):
         numbers, sums, pairs = _join_nearest(numbers, sums, pairs, distance, float(size))
-    return runs.paint(numbers[pieces], labels), len(sums) - 1, steps
+    relabel(labels, numbers)
+    return labels, len(sums) - 1, steps
 
 
 def _mode_cells(modes: Array, diagonal: float) -> Array:

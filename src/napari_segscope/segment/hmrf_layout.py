@@ -1,0 +1,209 @@
+"""A block laid out for the HMRF passes: flat and padded, with its windows and superpixels."""
+
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from napari_segscope.core.graph import region_graph
+from napari_segscope.core.jit import inline, kernel
+from napari_segscope.core.lanes import (
+    WIDTH,
+    decay,
+    if_less,
+    load,
+    ramp,
+    repeat,
+    store,
+    store_first,
+    total,
+    zero_planes,
+)
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.picture import Block
+from napari_segscope.core.pool import run_chunks
+
+f32 = np.float32
+
+_RUNS_PER_CHUNK = 2**13
+
+
+class Layout:
+    """Flat planes with a margin, so that a neighbour is a fixed offset away and always exists."""
+
+    def __init__(self, block: Block, window: int) -> None:
+        self.shape, steps = block.inside.shape, np.array(block.spacing) / min(block.spacing)
+        margins = np.minimum(np.maximum(window // 2 // steps, 1), np.array(self.shape) - 1)
+        self._margins = margins = margins.astype(int)
+        self._padded = tuple(int(n) for n in self.shape + margins * [2, 2, 1])
+        self.length = WIDTH * (math.prod(self._padded) // WIDTH + 4)
+        strides = np.array([self._padded[1] * self._padded[2], self._padded[2], 1])
+        self.faces = strides[margins > 0]
+        """The offset of the next pixel along each axis."""
+        moves = np.array(list(itertools.product(*(range(-m, m + 1) for m in margins))))
+        moves = moves[len(moves) // 2 + 1 :]
+        self.offsets = moves @ strides
+        """One of each pair of opposite neighbours in the window."""
+        self.distances = np.linalg.norm(moves * steps, axis=1)
+        self.stretch = self.distances / np.linalg.norm(moves, axis=1)
+        """How much further each neighbour is than it would be with cubic voxels."""
+        self.inside = np.zeros(self.length, bool)
+        self.view(self.inside)[...] = block.inside
+        self.starts = WIDTH * np.flatnonzero(self.inside.view(np.uint64).reshape(-1, 2) @ [1, 1])
+        """Where each set of lanes that holds a pixel begins."""
+
+    def view(self, flat: Array) -> Array:
+        """The (..., Z, Y, X) pixels of (..., length) planes."""
+        padded = flat[..., WIDTH : WIDTH + math.prod(self._padded)]
+        pixels = (slice(m, m + n) for m, n in zip(self._margins, self.shape, strict=True))
+        return padded.reshape(*flat.shape[:-1], *self._padded)[..., *pixels]
+
+    def planes(self, values: Array) -> Array:
+        """(C, Z, Y, X) values as (C, length) float32."""
+        flat = zero_planes(len(values), self.length)
+        self.view(flat)[...] = values
+        return flat
+
+
+class Stretches(NamedTuple):
+    """The pixels of each superpixel, as stretches no longer than a set of lanes."""
+
+    first: Array
+    """The first stretch of each superpixel from 0, which has none, then the number of them."""
+    starts: Array
+    lengths: Array
+
+
+class Context:
+    """What the superpixels say about each pixel. It stays the same from pass to pass."""
+
+    def __init__(self, layout: Layout, values: Array, superpixels: Array, count: int) -> None:
+        self.count = count
+        self.owners = np.zeros(layout.length, np.int32)
+        """Each pixel's superpixel; 0 outside."""
+        layout.view(self.owners)[...] = superpixels
+        self.stretches = _stretches(self.owners, count)
+        self.terms = np.zeros((count_terms(len(values)), count + 1), f32)
+        """The mean of `expand` over each superpixel."""
+        self.contributions = _depths(layout, self.owners)
+        """(1, length): each pixel's say in its superpixel's memberships. Those sum to 1."""
+        means = np.zeros_like(values)
+        arrays = self.stretches, values, self.terms, means, self.contributions
+        self.for_superpixels(lambda a, b: _describe(*arrays, a, b))
+
+        graph, colours = region_graph(superpixels, count), self.terms[1 : 1 + len(values)]
+        steps = ((colours[:, graph.pairs[:, 0]] - colours[:, graph.pairs[:, 1]]) ** 2).sum(axis=0)
+        contrast = (steps * graph.lengths).sum() / max(graph.lengths.sum(), 1)
+        self.weights = zero_planes(len(layout.offsets), layout.length)
+        """How much each pixel and its neighbour at each offset count for one another."""
+        closeness, rate = (1 / (1 + layout.distances)).astype(f32), f32(0.5 / max(contrast, 1e-6))
+        window = means, layout.offsets, closeness, rate, self.weights
+        run_chunks(lambda a, b: _weigh(layout.starts[a:b], *window), len(layout.starts), 2**11)
+
+    def for_superpixels(self, work: Any) -> None:
+        """Call `work(start, stop)` for chunks of the superpixels."""
+        size = _RUNS_PER_CHUNK * self.count // max(len(self.stretches.starts), 1)
+        run_chunks(lambda a, b: work(a + 1, b + 1), self.count, size)
+
+
+def count_terms(n_channels: int) -> int:
+    """How many rows `expand` writes."""
+    return (n_channels + 1) * (n_channels + 2) // 2
+
+
+@inline
+def expand(values: Array, at: Any, terms: Array) -> None:
+    """Write 1, the channels, and their products in the order of `np.tril_indices`.
+
+    A Gaussian's log density is a weighted sum of these terms, and its fit needs only their sums.
+    """
+    store(terms, 0, 0, repeat(1))
+    row = 1 + len(values)
+    for channel in range(len(values)):
+        value = load(values, channel, at)
+        store(terms, 1 + channel, 0, value)
+        for other in range(channel + 1):
+            store(terms, row, 0, value * load(values, other, at))
+            row += 1
+
+
+def _stretches(owners: Array, count: int) -> Stretches:
+    begins = np.r_[True, owners[1:] != owners[:-1]]
+    begins[::WIDTH] = True
+    starts = np.flatnonzero(begins).astype(np.uint32)
+    lengths, owned_by = np.diff(starts, append=len(owners)).astype(np.uint8), owners[starts]
+    sizes = np.bincount(owned_by, minlength=count + 1)
+    order = np.argsort(owned_by.astype(np.min_scalar_type(count)), kind="stable")[sizes[0] :]
+    return Stretches(np.r_[0, np.cumsum(sizes) - sizes[0]], starts[order], lengths[order])
+
+
+def _depths(layout: Layout, owners: Array) -> Array:
+    """(1, length): 1 on a superpixel's rim, 2 next to it and 3 further in."""
+    rim = np.zeros(len(owners), bool)
+    for face in layout.faces:
+        differs = owners[face:] != owners[:-face]
+        rim[face:] |= differs
+        rim[:-face] |= differs
+    near = rim.copy()
+    for face in layout.faces:
+        near[face:] |= rim[:-face]
+        near[:-face] |= rim[face:]
+    return (np.uint8(3) - rim - near).astype(f32)[None]
+
+
+@kernel
+def _describe(
+    stretches: Stretches,
+    values: Array,
+    averages: Array,
+    means: Array,
+    contributions: Array,
+    start: int,
+    stop: int,
+) -> None:
+    """Average each superpixel's terms, paint its mean, and turn depths into contributions."""
+    first, starts, lengths = stretches
+    terms, sums = np.zeros((len(averages), WIDTH), f32), np.zeros((len(averages), WIDTH), f32)
+    for owner in range(start, stop):
+        for run in range(first[owner], first[owner + 1]):
+            expand(values, starts[run], terms)
+            for row in range(len(terms)):
+                own = if_less(ramp(), lengths[run], load(terms, row, 0), 0)
+                store(sums, row, 0, load(sums, row, 0) + own)
+        size = total(load(sums, 0, 0))
+        for row in range(len(terms)):
+            averages[row, owner] = total(load(sums, row, 0)) / size
+            store(sums, row, 0, repeat(0))
+        variance, weights = f32(0), repeat(0)
+        for channel in range(len(values)):
+            square = averages[len(values) + (channel + 1) * (channel + 2) // 2, owner]
+            variance += square - averages[1 + channel, owner] ** 2
+        rate = f32(0.5) / max(variance, f32(0.01))
+        for run in range(first[owner], first[owner + 1]):
+            at, length, distance = starts[run], lengths[run], repeat(0)
+            for channel in range(len(values)):
+                mean = repeat(averages[1 + channel, owner])
+                store_first(means, channel, at, mean, length)
+                offset = load(values, channel, at) - mean
+                distance += offset * offset
+            weight = if_less(ramp(), length, decay(distance * rate) * load(contributions, 0, at), 0)
+            store_first(contributions, 0, at, weight, length)
+            weights += weight
+        share = f32(1) / total(weights)
+        for run in range(first[owner], first[owner + 1]):
+            at = starts[run]
+            store_first(contributions, 0, at, load(contributions, 0, at) * share, lengths[run])
+
+
+@kernel
+def _weigh(
+    starts: Array, means: Array, offsets: Array, closeness: Array, rate: Any, weights: Array
+) -> None:
+    for index in range(len(offsets)):
+        for at in starts:
+            distance = repeat(0)
+            for channel in range(len(means)):
+                step = load(means, channel, at + offsets[index]) - load(means, channel, at)
+                distance += step * step
+            store(weights, index, at, decay(distance * rate) * closeness[index])

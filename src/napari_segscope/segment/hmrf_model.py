@@ -1,0 +1,213 @@
+"""The iteration that the three HMRF methods share: its start, its Gaussians and its result."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import ndimage
+
+from napari_segscope.core import progress
+from napari_segscope.core.colour import plain_gain
+from napari_segscope.core.errors import require_memory
+from napari_segscope.core.grid import overlap, relative
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.picture import Block, Picture
+from napari_segscope.core.regions import region_moments
+from napari_segscope.core.result import stop_report
+from napari_segscope.core.sampling import sample_indices
+from napari_segscope.segment.hmrf_field import Field, Rule
+from napari_segscope.segment.model import Model
+from napari_segscope.segment.nearest import fit_centres, starting_centres
+from napari_segscope.segment.points import Points, painted_means
+
+LEAST_DEVIATION = 0.1
+"""No class is narrower than this in any direction, where black and white lie 100 apart."""
+
+_START_SAMPLE = 2**11
+_START_NOISE = 0.015
+_START_SHARPNESS = 100.0
+
+Superpixelate = Callable[[Block], tuple[Array, int] | None]
+
+
+@dataclass(frozen=True)
+class Gaussians:
+    """The classes, in the units of `Field.values`."""
+
+    means: Array
+    covariances: Array
+
+    def refitted(self, sums: Array, least_deviation: float) -> Self:
+        """From (K, terms) weighted sums. A class without weight stays as it is."""
+        n_channels, used = self.means.shape[1], sums[:, 0] > 1e-3
+        averages = sums[used] / sums[used, :1]
+        means, covariances = self.means.copy(), self.covariances.copy()
+        means[used] = found = averages[:, 1 : 1 + n_channels]
+        squares = np.zeros_like(covariances[used])
+        squares[:, *np.tril_indices(n_channels)] = averages[:, 1 + n_channels :]
+        variances, axes = np.linalg.eigh(squares - found[:, :, None] * found[:, None], UPLO="L")
+        covariances[used] = axes * np.maximum(variances, least_deviation**2)[:, None] @ axes.mT
+        return type(self)(means, covariances)
+
+    @property
+    def costs(self) -> Array:
+        """(K, terms): minus the log density, up to a constant, as factors of `expand`."""
+        precisions = np.linalg.inv(self.covariances)
+        pulls = np.einsum("kij,kj->ki", precisions, self.means)
+        constant = ((pulls * self.means).sum(axis=1) + np.linalg.slogdet(self.covariances)[1]) / 2
+        rows, columns = np.tril_indices(self.means.shape[1])
+        products = precisions[:, rows, columns] * np.where(rows == columns, 0.5, 1)
+        return np.column_stack([constant, -pulls, products])
+
+
+class FieldModel(Model):
+    """Gaussian classes under a spatial prior.
+
+    Fitting labels every pixel of the picture on the way, so its blocks are only cut out of that.
+    Any other block is iterated with the classes held fixed.
+    """
+
+    def __init__(
+        self,
+        picture: Picture,
+        n_classes: int,
+        rule: Rule,
+        superpixelate: Superpixelate,
+        noise: Array,
+        tolerance: float,
+        max_iterations: int,
+    ) -> None:
+        self._rule, self._superpixelate, self._noise = rule, superpixelate, float(noise.max())
+        self._tolerance, self._max_iterations = tolerance, max_iterations
+        self._least_deviation = max(LEAST_DEVIATION, 0.4 * noise.min() * plain_gain(len(noise)))
+        _require_classes(picture, n_classes)
+        n_neighbours = rule.window ** sum(n > 1 for n in picture.blocks[0].inside.shape)
+        planes = 2 * n_classes + n_neighbours // 2 + 3 * picture.n_channels + 8
+        require_memory(4 * planes * sum(block.inside.size for block in picture.blocks))
+        fields = [Field(block, rule, superpixelate(block)) for block in picture.blocks]
+        self.report = self._fit(picture, fields, n_classes)
+        self.fields = {field.block.frame: field for field in fields}
+        """The finished field of each frame."""
+        self._classes = {frame: field.classes for frame, field in self.fields.items()}
+        n_left = len(self.gaussians.means)
+        moments = sum(
+            region_moments(self._classes[block.frame], n_left, block.values, block.inside)
+            for block in picture.blocks
+        )
+        self.sizes = np.asarray(moments)[:, 0]
+        self.centres = np.asarray(moments)[:, 1 : 1 + picture.n_channels]
+        self.centres = self.centres / np.maximum(self.sizes, 1)[:, None]
+
+    def classify(self, block: Block) -> Array:
+        """Each pixel's likeliest class."""
+        if (box := self._place_of(block)) is None:
+            return self._apply(block).classes
+        return np.ascontiguousarray(self._classes[block.frame][box])
+
+    def memberships(self, block: Block) -> Array:
+        """The memberships of the last pass."""
+        if (box := self._place_of(block)) is None:
+            return self._apply(block).memberships
+        return self.fields[block.frame].memberships[:, *box]
+
+    def _place_of(self, block: Block) -> tuple[slice, ...] | None:
+        """Where a block lies in its fitted frame, if it is part of one."""
+        field = self.fields.get(block.frame)
+        if field is None or overlap(block.box, field.block.box) != block.box:
+            return None
+        box = relative(block.box, field.block.box)
+        same = block is field.block or np.array_equal(block.values, field.block.values[:, *box])
+        return box if same else None
+
+    def _fit(self, picture: Picture, fields: list[Field], n_classes: int) -> dict[str, Any]:
+        progress.report("Choosing a start")
+        guides = [_guide(field, self._noise) for field in fields]
+        n_painted = len(picture.painted_ids)
+        paint = sum(field.paint_sums(n_painted) for field in fields)
+        self.gaussians = _start(fields, guides, paint, n_classes, picture.count)
+        costs = self.gaussians.costs * _START_SHARPNESS
+        sums = sum(field.begin(guide, costs) for field, guide in zip(fields, guides, strict=True))
+        del guides
+        for iteration in range(1, self._max_iterations + 1):
+            progress.report("Fitting classes", iteration / self._max_iterations)
+            # The paint weighs as much as the rest of its class, which so cannot drift away.
+            sums[:n_painted, :-1] += paint * sums[:n_painted, :1] / np.maximum(paint[:, :1], 1)
+            self.gaussians = self.gaussians.refitted(sums[:, :-1], self._least_deviation)
+            costs = self.gaussians.costs
+            passes = [field.update(costs) for field in fields]
+            sums, changed = (sum(each) for each in zip(*passes, strict=True))
+            kept = (sums[:, -1] > 0) | (np.arange(len(sums)) < n_painted)
+            if self._rule.dominance is not None and not kept.all():
+                sums = sums[kept]
+                self.gaussians = Gaussians(*(each[kept] for each in vars(self.gaussians).values()))
+                for field in fields:
+                    field.keep(kept)
+            if converged := bool(changed <= self._tolerance * picture.count):
+                break
+        for field in fields:
+            field.finish()
+        return stop_report(iteration, converged)
+
+    def _apply(self, block: Block) -> Field:
+        field, costs = Field(block, self._rule, self._superpixelate(block)), self.gaussians.costs
+        field.begin(_guide(field, self._noise), _spheres(self.gaussians.means).costs)
+        for _ in range(self._max_iterations):
+            if field.update(costs)[1] <= self._tolerance * block.inside.sum():
+                break
+        return field
+
+
+def _require_classes(picture: Picture, n_classes: int) -> None:
+    """Refuse classes that the picture cannot fill. A glance at a few pixels nearly always does."""
+    painted_means(picture, n_classes)
+    glance = picture.blocks[len(picture.blocks) // 2].values[0].reshape(-1)
+    if len(np.unique((glance[:: len(glance) // 4096 + 1] * 1024).astype(int))) <= n_classes + 1:
+        Points.of(picture, n_classes)
+
+
+def _guide(field: Field, noise: float) -> Array:
+    """The field's values, blurred until their noise no longer decides the nearest class."""
+    block = field.block
+    present = np.array(block.inside.shape) > 1
+    steps = np.array(block.spacing) / np.exp(np.log(block.spacing)[present].mean())
+    width = (noise / _START_NOISE) ** (2 / present.sum()) / (2 * np.sqrt(np.pi))
+    if width < 0.4:
+        return field.values
+    widths = np.minimum(width / steps, 3) * present
+
+    def blur(plane: Array) -> Array:
+        for axis in np.flatnonzero(present):
+            progress.checkpoint()
+            plane = ndimage.gaussian_filter1d(plane, widths[axis], axis, truncate=3)
+        return plane
+
+    cover = np.float32(1) if block.inside.all() else blur(block.inside.astype(np.float32)) + 1e-9
+    planes = [blur(plane * block.inside) / cover for plane in field.layout.view(field.values)]
+    return field.layout.planes(np.array(planes))
+
+
+def _start(
+    fields: list[Field], guides: list[Array], paint: Array, n_classes: int, n_pixels: int
+) -> Gaussians:
+    """k-means on a sample of the guides. With scribbles, their means and the least served rest."""
+    size = _START_SAMPLE
+    while True:  # a rare colour may escape a small sample
+        drawn = []
+        for field, guide in zip(fields, guides, strict=True):
+            at = np.unravel_index(sample_indices(field.block, size / n_pixels), field.layout.shape)
+            drawn.append(field.layout.view(guide)[:, *at])
+        values = np.hstack(drawn).astype(np.float64)
+        if len(np.unique(values.sum(axis=0).round(2))) >= 2 * n_classes or size >= n_pixels:
+            break
+        size *= 16
+    weights = np.ones(values.shape[1])
+    painted = paint[:, 1 : 1 + len(values)] / np.maximum(paint[:, :1], 1)
+    points = Points(values, weights, painted)
+    if len(paint):
+        return _spheres(starting_centres(points, n_classes))
+    return _spheres(fit_centres(points, n_classes, 0.1, 20)[0])
+
+
+def _spheres(centres: Array) -> Gaussians:
+    return Gaussians(centres, np.tile(np.eye(centres.shape[1]), (len(centres), 1, 1)))

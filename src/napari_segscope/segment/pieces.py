@@ -1,0 +1,156 @@
+"""From classes to regions: connected pieces, merged in an order that can be cut at any count."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from napari_segscope.core.colour import lab
+from napari_segscope.core.connectivity import connected_pieces, relabel
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.graph import region_graph
+from napari_segscope.core.grid import relative
+from napari_segscope.core.jit import inline, kernel
+from napari_segscope.core.merging import Merges, Merging, merge, merge_steps
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.picture import Block, Picture
+from napari_segscope.core.regions import region_sums
+from napari_segscope.segment.model import Model
+from napari_segscope.segment.result import Segmentation
+
+# Searched on half of the Berkeley validation photographs; see `_cost` for their meaning.
+_LIGHTNESS, _CHROMA, _TEXTURE, _LEAST_CONTRAST, _LEAST_EDGE = 0.005, 0.035, 0.6, 0.15, 0.2
+_SIZE_POWER, _UNION_POWER, _EDGE_POWER = 1.3, 0.2, 1.6
+
+_SIZE, _PAINTED, _ROUGHNESS, _COLOUR = range(4)
+
+
+@dataclass(frozen=True, eq=False)
+class Hierarchy:
+    """The pieces of one frame, and the order in which they merge."""
+
+    block: Block
+    pieces: Array
+    """(Z, Y, X) int32, 0 outside. All pieces under the paint of one class count as one."""
+    merges: Merges
+    sums: Array
+    """(pieces + 1, 1 + channels): size and sums on the picture's scale."""
+    painted: Array
+    """(pieces + 1,): 1 + the index of the class painted on each piece, else 0."""
+
+    @classmethod
+    def of(cls, block: Block, classes: Array) -> Self:
+        """Split (Z, Y, X) classes into pieces, and merge those as far as they go."""
+        pieces, count = connected_pieces(classes, block.inside)
+        painted = np.zeros(count + 1, np.uint8)
+        if block.seeds is not None:
+            painted[pieces[block.seeds > 0]] = block.seeds[block.seeds > 0]
+            keys = np.where(painted > 0, count + painted.astype(int), np.arange(count + 1))
+            _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
+            relabel(pieces, numbers.astype(np.int32))
+            painted, count = painted[firsts], len(firsts) - 1
+        colours = lab(block)
+        edges = _gradient(colours, block)
+        size, *channels = region_sums(pieces, count, colours).T
+        roughness = region_sums(pieces, count, np.log(edges + np.float32(0.5))[None])[:, 1]
+        merges = merge(
+            region_graph(pieces, count, block.spacing, edges),
+            np.column_stack([size, painted > 0, roughness, *channels]),
+            rule=_by_contrast,
+            settings=(_LIGHTNESS if block.colour else _CHROMA,),
+        )
+        return cls(block, pieces, merges, region_sums(pieces, count, block.values), painted)
+
+
+class RegionModel(Model):
+    """One cut through the hierarchies. Each region is a class, and only paint spans frames."""
+
+    def __init__(self, hierarchies: list[Hierarchy], n_painted: int, n_regions: int) -> None:
+        self._frames: dict[int, tuple[Hierarchy, Array]] = {}
+        n_classes = n_painted
+        for each in hierarchies:
+            regions = each.merges.cut(n_regions)
+            index = np.zeros(regions.max() + 1, np.int32)
+            index[regions[each.painted > 0]] = each.painted[each.painted > 0]
+            free = np.flatnonzero(index == 0)[1:]
+            index[free] = n_classes + 1 + np.arange(len(free))
+            n_classes += len(free)
+            self._frames[each.block.frame] = each, np.maximum(index[regions] - 1, 0)
+        sums = np.zeros((n_classes, hierarchies[0].sums.shape[1]))
+        for each, classes in self._frames.values():
+            np.add.at(sums, classes[1:], each.sums[1:])
+        self.sizes, self.centres = sums[:, 0], sums[:, 1:] / np.maximum(sums[:, :1], 1)
+
+    def classify(self, block: Block) -> Array:
+        """Each pixel's region, for a block of the picture that was cut."""
+        hierarchy, classes = self._frames[block.frame]
+        pieces = hierarchy.pieces[relative(block.box, hierarchy.block.box)]
+        return classes.astype(np.min_scalar_type(len(self.sizes))).take(pieces)
+
+
+class Regions(Segmentation):
+    """Connected regions with hard memberships, numbered by rising brightness."""
+
+    def __init__(
+        self,
+        picture: Picture,
+        hierarchies: list[Hierarchy],
+        n_regions: int,
+        background: str | int | None,
+        report: dict[str, Any],
+    ) -> None:
+        self._hierarchies, self._background = hierarchies, background
+        self.fewest = max(each.merges.fewest for each in hierarchies)
+        """The lowest count that `cut` can reach: merges cross neither the mask nor paint."""
+        self.most = max(each.merges.n_regions for each in hierarchies)
+        """The highest count that `cut` can reach: the number of pieces."""
+        self.count = min(max(n_regions, self.fewest), self.most)
+        """How many regions there are; in a stack, in the frame that has most."""
+        model = RegionModel(hierarchies, len(picture.painted_ids), n_regions)
+        parameters = report["parameters"] | {"n_regions": n_regions}
+        counts = {"pieces": self.most, "regions": self.count, "parameters": parameters}
+        super().__init__(picture, model, background, report | counts)
+
+    def cut(self, n_regions: int) -> "Regions":
+        """The result for another `n_regions`, without clustering or merging again."""
+        if not isinstance(n_regions, int | np.integer) or n_regions < 1:
+            raise SegscopeError(f"n_regions should be a whole number from 1, not {n_regions!r}.")
+        return Regions(
+            self.picture, self._hierarchies, int(n_regions), self._background, self.report
+        )
+
+    @property
+    def summary(self) -> str:
+        """One sentence on the run, for a status line."""
+        return f"Regions: {self.count:,}, from {self.most:,} pieces. {super().summary}"
+
+
+def _gradient(colours: Array, block: Block) -> Array:
+    """(Z, Y, X): the length of the central difference over all channels, within the mask."""
+    squares = np.zeros(block.inside.shape, np.float32)
+    for axis, step in enumerate(block.spacing):
+        inside, total = (np.moveaxis(each, axis, 0) for each in (block.inside, squares))
+        scale = (inside[2:] & inside[:-2]) * np.float32(min(block.spacing) / step / 2)
+        for channel in np.moveaxis(colours, axis + 1, 1):
+            total[1:-1] += ((channel[2:] - channel[:-2]) * scale) ** 2
+    return np.sqrt(squares, out=squares)
+
+
+@inline
+def _cost(sums: Array, a: Any, b: Any, length: Any, strength: Any, settings: Array) -> Any:
+    """Small regions go first, and those alike in colour and texture with a long, faint border."""
+    if sums[a, _PAINTED] > 0 and sums[b, _PAINTED] > 0:
+        return np.inf
+    per_a, per_b, colour = 1 / sums[a, _SIZE], 1 / sums[b, _SIZE], 0.0
+    for column in range(_COLOUR, sums.shape[1]):
+        weight = settings[0] if column == _COLOUR else _CHROMA
+        colour += (weight * (sums[a, column] * per_a - sums[b, column] * per_b)) ** 2
+    texture = abs(sums[a, _ROUGHNESS] * per_a - sums[b, _ROUGHNESS] * per_b)
+    contrast = np.sqrt(colour) + _TEXTURE * texture + _LEAST_CONTRAST
+    size = (per_a + per_b) ** -_SIZE_POWER * (sums[a, _SIZE] + sums[b, _SIZE]) ** _UNION_POWER
+    return size * contrast * (strength / length + _LEAST_EDGE) ** _EDGE_POWER / length
+
+
+@kernel
+def _by_contrast(state: Merging, start: int, stop: int) -> int:
+    return merge_steps(state, start, stop, _cost)

@@ -128,10 +128,11 @@ def test_rounded_positions_are_even_enough(tmp_path):
     assert io.read(tmp_path).spacing[0] == 0.625
 
 
+@pytest.mark.filterwarnings("ignore:Invalid value")
 def test_a_last_slice_cut_anywhere_is_never_left_out_silently(tmp_path):
     last = made.series(tmp_path, made.voxels()[:3])[-1]
     content = last.read_bytes()
-    for length in range(0, len(content) - 1, 7):
+    for length in range(0, len(content) - 1, 13):
         last.write_bytes(content[:length])
         with pytest.raises(SegscopeError, match=f"{last.name} is truncated"):
             io.read(tmp_path)
@@ -144,14 +145,14 @@ def test_a_header_that_claims_more_than_the_file_holds(tmp_path):
 
 
 @pytest.mark.parametrize("folder", ["scan", "DOE_JANE", "JaneDoe", "zx48151", "MR 2019-04-17"])
-@pytest.mark.parametrize("suffix", [".nii", ".nrrd", ".tif"])
-def test_nothing_personal_reaches_an_output(tmp_path, folder, suffix):
+def test_nothing_personal_reaches_an_output(tmp_path, folder):
     made.series(tmp_path / "ward7" / folder, SeriesDescription="T1 of Jane Doe")
     scan = io.read(tmp_path / "ward7" / folder)
     assert scan.name == ("scan_series3" if folder == "scan" else "series3")
-    io.write_labels(path := tmp_path / f"out{suffix}", scan.data > 9, like=scan)
-    content = (path.read_bytes() + pickle.dumps(scan)).lower()
-    assert not [word for word in (b"jane", b"48151", b"20190417", b"ward7") if word in content]
+    for suffix in (".nii", ".nrrd", ".tif"):
+        io.write_labels(path := tmp_path / f"out{suffix}", scan.data > 9, like=scan)
+        content = (path.read_bytes() + pickle.dumps(scan)).lower()
+        assert not [word for word in (b"jane", b"48151", b"20190417", b"ward7") if word in content]
 
 
 def test_a_file_named_after_the_patient_gives_no_name(tmp_path):

@@ -42,6 +42,7 @@ def test_dicom_files_named_one_by_one_are_a_series(tmp_path):
     assert (found.name, found.read().shape) == ("series3", made.SHAPE)
 
 
+@pytest.mark.filterwarnings("ignore:Invalid value")
 def test_broken_files_fail_on_their_own_read(tmp_path):
     made.cut(made.series(tmp_path / "in" / "exam")[0], 0.3)
     made.cut(made.nifti(tmp_path / "in" / "short.nii"))

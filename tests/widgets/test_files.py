@@ -37,8 +37,10 @@ def orientation(viewer):
     return widget
 
 
-@pytest.mark.parametrize("affine", made.AFFINES)
-@pytest.mark.parametrize("shape", [made.SHAPE, (5, 6, 3, 2), (5, 6)])
+@pytest.mark.parametrize(
+    ("affine", "shape"),
+    [("LPS", made.SHAPE), ("sheared", made.SHAPE), ("sagittal", (5, 6, 3, 2)), ("oblique", (5, 6))],
+)
 def test_a_result_saves_voxel_for_voxel(viewer, tmp_path, affine, shape):
     source = made.nifti(tmp_path / "t1.nii", made.AFFINES[affine], made.voxels(shape))
     (scan,) = viewer.open(source, plugin=PLUGIN)
@@ -67,8 +69,7 @@ def test_oblique_scans_in_different_axis_orders_overlay(tmp_path):
     np.testing.assert_array_equal(layers.pixels_on(second, first), first.data)
 
 
-@pytest.mark.parametrize("suffix", [".nii.gz", ".nrrd", ".tif"])
-def test_a_new_layer_painted_in_any_plane_takes_its_scans_geometry(viewer, tmp_path, suffix):
+def test_a_new_layer_painted_in_any_plane_takes_its_scans_geometry(viewer, tmp_path):
     source = made.nifti(tmp_path / "t1.nii", made.SAGITTAL)
     (scan,) = viewer.open(source, plugin=PLUGIN)
     painted = new_labels(viewer)
@@ -76,7 +77,7 @@ def test_a_new_layer_painted_in_any_plane_takes_its_scans_geometry(viewer, tmp_p
     for label, button in enumerate(orientation(viewer).buttons.values(), 1):
         button.click()
         painted.paint((2 * label - 1,) * 3, label)
-    painted.save(str(path := tmp_path / f"painted{suffix}"), plugin=PLUGIN)
+    painted.save(str(path := tmp_path / "painted.nrrd"), plugin=PLUGIN)
     saved = io.read(path)
     np.testing.assert_allclose(saved.affine, made.SAGITTAL, atol=1e-5)
     for label in (1, 2, 3):

@@ -7,7 +7,7 @@ from .recipes import read_recipe as read_recipe
 from .recipes import write_recipe as write_recipe
 from .scan import LabelClass as LabelClass
 from .scan import Scan as Scan
-from .search import Source as Source
 from .search import find_scans as find_scans
+from .source import Source as Source
 from .tables import table_text as table_text
 from .tables import write_table as write_table

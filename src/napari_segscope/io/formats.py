@@ -42,6 +42,6 @@ def detached_data(header: Path) -> list[Path]:
 
 
 def module_for(suffix: str) -> str:
-    """The module with the `read`, and perhaps the `write_labels`, of a suffix other than DICOM's."""
+    """The module with the `read`, and perhaps the `write_labels`, of any suffix but DICOM's."""
     modules = {NIBABEL: "nifti", ITK: "itk", TIFF: "tiff", PHOTO: "photos", ZARR: "ome_zarr"}
     return next(f"{__package__}.{name}" for group, name in modules.items() if suffix in group)

@@ -70,7 +70,7 @@ def write_labels(path: Path, labels: Array, like: Scan) -> None:
     image.SetSpacing(steps.tolist())
     image.SetDirection((matrix / steps).ravel().tolist())
     image.SetOrigin(origin.tolist())
-    header = {_KIND: like.kind, _UNIT: like.unit or "none"}
+    header: dict[str, str] = {_KIND: like.kind, _UNIT: like.unit or "none"}
     for index, (label, (name, colour)) in enumerate(like.classes.items()):
         shade = " ".join(f"{part / 255:.6g}" for part in colour or ())
         segment = {"ID": f"Segment_{label}", "Name": name, "Color": shade}

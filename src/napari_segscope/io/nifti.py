@@ -50,7 +50,7 @@ def write_labels(path: Path, labels: Array, like: Scan) -> None:
     """Write a new header that holds the geometry of `like` and nothing else of it."""
     if labels.ndim > len(like.spacing):
         labels = np.moveaxis(labels if labels.ndim == 4 else labels[..., None], 0, -1)
-    image_type = nib.Nifti1Image if max(labels.shape) < 2**15 else nib.Nifti2Image
+    image_type: Any = nib.Nifti1Image if max(labels.shape) < 2**15 else nib.Nifti2Image
     image: Any = image_type(labels, like.affine, dtype=labels.dtype)
     header = image.header
     header.set_xyzt_units(like.unit)
@@ -74,7 +74,7 @@ def _voxels(image: Any, path: Path) -> Array:
     file = Path(holder.filename)
     ratio = _BEST_DEFLATE_RATIO if file.suffix.lower() in (".gz", ".mgz") else 1
     require_room(path, image.shape, item_size, file.stat().st_size * ratio)
-    with ImageOpener(file) as holder.fileobj:
+    with ImageOpener(str(file)) as holder.fileobj:
         data = np.asarray(image.from_file_map(image.file_map, mmap=False).dataobj)
         holder.fileobj.read()  # gzip compares its checksum only at the end
     return data

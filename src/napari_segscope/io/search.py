@@ -35,7 +35,7 @@ def find_scans(paths: str | Path | Iterable[str | Path]) -> list[Source]:
 
 
 def _named(files: list[Path]) -> list[Source]:
-    """Among a series' files, named with a wildcard, copies and reports are no cause for an error."""
+    """A wildcard also names the copies and reports beside a series; those are no error."""
     series = group_series(filter(is_dicom_file, files), by_folder=False)
     used = {file for each in series for file in each.files}
     folders = {file.parent for file in used}

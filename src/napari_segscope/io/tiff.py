@@ -51,21 +51,23 @@ def read(path: Path) -> Scan:
 
 
 def write_labels(path: Path, labels: Array, like: Scan) -> None:
-    """Write ImageJ's kind of TIFF, or OME-TIFF if the name or the size of the labels asks for it."""
+    """Write OME-TIFF if the name says so, else ImageJ's kind as far as its types reach."""
     n_axes = len(like.spacing)
     geometry = {"shape": labels.shape, "affine": like.affine.tolist(), "n_axes": n_axes}
     geometry |= {"unit": like.unit, "kind": like.kind}
     steps = dict(zip("ZYX"[-n_axes:], like.spacing, strict=True))
-    metadata: dict[str, Any] = {"axes": "T" * (labels.ndim - n_axes) + "".join(steps) + "S"}
+    metadata: dict[str, Any] = {"axes": "T" * (labels.ndim - n_axes) + "".join(steps)}
     ome = ".ome." in path.name.lower() and labels.dtype.itemsize < 8
     if not ome:
+        # A last axis of length 1 would otherwise be taken for the samples.
+        labels, metadata["axes"] = labels[..., None], metadata["axes"] + "S"
         metadata |= {"unit": like.unit or "pixel", "spacing": steps.get("Z", 1.0)}
     elif like.unit:
         for axis, step in steps.items():
             metadata |= {f"PhysicalSize{axis}": step, f"PhysicalSize{axis}Unit": like.unit}
     tifffile.imwrite(
         path,
-        labels[..., None],  # else a last axis of length 1 would be taken for the samples
+        labels,
         ome=ome,
         imagej=not ome and labels.dtype in (np.uint8, np.uint16),
         photometric="minisblack",
@@ -106,7 +108,7 @@ def _steps(file: tifffile.TiffFile) -> tuple[tuple[float, ...], bool]:
         )
         return ((z or x, y or x, x), True) if x else ((1.0, 1.0, 1.0), False)
     page = file.pages.first
-    described = file.imagej_metadata or (file.shaped_metadata or [{}])[0]
+    described: Any = file.imagej_metadata or (file.shaped_metadata or [{}])[0]
     unit = described.get("unit", {3: "cm", 4: "mm", 5: "um"}.get(page.resolutionunit))
     x, y = (1 / (density or 1) for density in page.resolution)
     if unit not in _MM_PER and page.resolutionunit != tifffile.RESUNIT.NONE:

@@ -32,7 +32,7 @@ def style_of(classes: Mapping[int, LabelClass]) -> dict[str, Any]:
     if not classes:
         return {}
     features = pd.DataFrame({"index": list(classes), "name": [c.name for c in classes.values()]})
-    colours = {
+    colours: dict[Any, Any] = {
         label: np.append(np.divide(colour, 255), 1)
         for label, (_, colour) in classes.items()
         if colour

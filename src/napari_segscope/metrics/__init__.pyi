@@ -7,6 +7,7 @@ from .homogeneity import borsotti_q as borsotti_q
 from .homogeneity import liu_yang_f as liu_yang_f
 from .homogeneity import nonuniformity as nonuniformity
 from .homogeneity import region_entropy as region_entropy
+from .mistakes import error_map as error_map
 from .overlap import accuracy as accuracy
 from .overlap import dice as dice
 from .overlap import f_value as f_value

@@ -1,36 +1,38 @@
 """Which label stands for which class of the reference."""
 
+import heapq
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
+from napari_segscope.core import progress
 from napari_segscope.core.contingency import Contingency
+from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
+
+_FAR = np.iinfo(np.int64).max
+_CELLS_PER_CALL = 2**21
 
 
 def best_pairs(table: Contingency) -> dict[int, int]:
-    """The one-to-one pairs of overlapping ids that share the most pixels. Ties keep equal ids."""
-    found, true = table.cell_ids
+    """The one-to-one pairs of overlapping ids that share the most pixels. Ties keep equal ids.
+
+    This is the Hungarian method on the table's cells. SciPy's sparse solver takes time with the
+    square of the number of labels, seconds for 50,000, and cannot be cancelled.
+    """
     n_rows, n_columns = len(table.row_ids), len(table.column_ids)
-    gains = table.counts * (min(n_rows, n_columns) + 1.0) + (found == true)
-    alone = np.arange(n_rows)
-    graph = csr_array(
-        (
-            np.r_[gains + 1, np.ones(n_rows)],
-            (np.r_[table.rows, alone], np.r_[table.columns, alone + n_columns]),
-        )
-    )
-    rows, columns = min_weight_full_bipartite_matching(graph, maximize=True)
-    paired = columns < n_columns
-    return dict(
-        zip(
-            table.row_ids[rows[paired]].tolist(),
-            table.column_ids[columns[paired]].tolist(),
-            strict=True,
-        )
-    )
+    gains = table.counts * (min(n_rows, n_columns) + 1) + np.equal(*table.cell_ids)
+    cells = table.rows.searchsorted(np.arange(n_rows + 1)), table.columns.astype(np.int64), gains
+    partners, owners = np.full(n_rows, -1), np.full(n_columns, -1)
+    prices = np.zeros(n_rows, np.int64), np.zeros(n_columns, np.int64)
+    search = np.full(n_columns, _FAR), np.empty(n_columns, np.int64)
+    done = 0
+    while done < n_rows:
+        progress.checkpoint()
+        done = _assign_rows(done, cells, partners, owners, prices, search)
+    paired = np.flatnonzero(partners >= 0)
+    found, true = table.row_ids[paired], table.column_ids[partners[paired]]
+    return dict(zip(found.tolist(), true.tolist(), strict=True))
 
 
 def paired_ids(ids: Array, true_ids: Array, pairs: Mapping[int, int]) -> Array:
@@ -46,3 +48,63 @@ def paired_ids(ids: Array, true_ids: Array, pairs: Mapping[int, int]) -> Array:
         [pairs[i] if i in pairs else next(free) if i in taken else i for i in ids.tolist()],
         np.int64,
     )
+
+
+@kernel
+def _assign_rows(
+    new: int,
+    cells: tuple[Array, Array, Array],
+    partners: Array,
+    owners: Array,
+    prices: tuple[Array, Array],
+    search: tuple[Array, Array],
+) -> int:
+    """Add rows from `new` on, each along the cheapest chain of swaps; return the next to add.
+
+    A chain ends at a free column, or with a row that gives up its partner. The prices of a cell's
+    row and column together are never below its gain, which lets Dijkstra's search find the chain.
+    """
+    (first, columns, gains), (row_prices, column_prices), (costs, came_from) = cells, prices, search
+    n_visited = 0
+    while new < len(partners) and n_visited < _CELLS_PER_CALL:
+        row, cost = new, 0
+        best, last_row, last_column = 0, new, -1
+        heap, reached = [(_FAR, 0)], [0]
+        while True:
+            cost += row_prices[row]
+            if cost < best:
+                best, last_row, last_column = cost, row, -1
+            n_visited += first[row + 1] - first[row]
+            for cell in range(first[row], first[row + 1]):
+                column = columns[cell]
+                through = cost + column_prices[column] - gains[cell]
+                if through >= min(best, costs[column]):
+                    continue
+                if owners[column] < 0:
+                    best, last_row, last_column = through, row, column
+                else:
+                    costs[column], came_from[column] = through, row
+                    reached.append(column)
+                    heapq.heappush(heap, (through, column))
+            cost, column = heapq.heappop(heap)
+            while cost < best and cost > costs[column]:  # reached more cheaply since
+                cost, column = heapq.heappop(heap)
+            if cost >= best:
+                break
+            row = owners[column]
+
+        row_prices[new] = -best
+        for column in reached:
+            if costs[column] < best:
+                column_prices[column] += best - costs[column]
+                row_prices[owners[column]] -= best - costs[column]
+            costs[column] = _FAR
+        while True:
+            released, partners[last_row] = partners[last_row], last_column
+            if last_column >= 0:
+                owners[last_column] = last_row
+            if last_row == new:
+                break
+            last_row, last_column = came_from[released], released
+        new += 1
+    return new

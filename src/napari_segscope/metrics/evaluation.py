@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from napari_segscope.core import progress
 from napari_segscope.core.declare import declared, parameters_of
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.parameters import ChannelAxis, Labels, Mask, Pixels, Spacing
+from napari_segscope.core.parameters import Basic, ChannelAxis, Labels, Mask, Pixels, Spacing
 from napari_segscope.metrics import (
     boundaries,
     fidelity,
@@ -74,7 +74,7 @@ SCORES = {
 def evaluate(
     labels: Labels,
     truth: OptionalTruth = None,
-    image: Annotated[ArrayLike | None, Pixels("image")] = None,
+    image: Annotated[ArrayLike | None, Pixels("image"), Basic()] = None,
     *,
     mask: Mask = None,
     spacing: Spacing = None,

@@ -31,7 +31,8 @@ Match = Annotated[
     bool | dict[int, int],
     Doc(
         "False compares id with id. True first pairs each label with one of the reference, for the "
-        "most overlap. A dict from label to reference id is a pairing of your own."
+        "most overlap. A dict from label to reference id is a pairing of your own; labels that "
+        "it leaves out keep their ids."
     ),
 ]
 DataRange = Annotated[
@@ -51,14 +52,19 @@ class Window:
     """
 
     def __init__(
-        self, labels: Array, mask: ArrayLike | None, spacing: tuple[float, ...] | None
+        self,
+        labels: Array,
+        mask: ArrayLike | None,
+        spacing: tuple[float, ...] | None,
+        stack_axis: int | None,
     ) -> None:
-        if spacing is not None and labels.ndim < 4 and len(spacing) != labels.ndim:
+        has_time = stack_axis is not None or labels.ndim > 3
+        if spacing is not None and not has_time and len(spacing) != labels.ndim:
             raise SegscopeError(
                 f"spacing has {len(spacing)} values but the labels have {labels.ndim} axes; give "
                 "one for each."
             )
-        self.grid = Grid.of(labels.shape, spacing)
+        self.grid = Grid.of(labels.shape, spacing, stack_axis)
         require_memory(labels.size * 8)
         inside = None
         self._box = tuple(slice(0, length) for length in self.grid.folded_shape)
@@ -94,6 +100,12 @@ class Window:
 
     def _cut_folded(self, array: Array) -> Array:
         return array[self._box].transpose(0, *self._order)
+
+    def restore(self, cut: Array) -> Array:
+        """An array of the window's shape on the labels' grid, with 0 around it."""
+        whole = np.zeros(self.grid.shape, cut.dtype)
+        self.cut("labels", whole)[...] = cut
+        return whole
 
     def cut_ids(self, name: str, array: Array) -> Array:
         """The window in a label image, as contiguous integers."""

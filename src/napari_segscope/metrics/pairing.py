@@ -6,7 +6,7 @@ from napari_segscope.core.contingency import distinct_ids, renumber
 from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array, Labels, Mask
-from napari_segscope.metrics.assignment import paired_ids
+from napari_segscope.metrics.assignment import best_pairs, paired_ids
 from napari_segscope.metrics.inputs import Truth, whole_numbers
 from napari_segscope.metrics.scoring import Scoring
 
@@ -29,12 +29,13 @@ def match_labels(labels: Labels, truth: Truth, *, mask: Mask = None) -> Array:
     >>> match_labels([[1, 1, 2, 2]], [[0, 0, 0, 255]]).tolist()
     [[0, 0, 255, 255]]
     """
-    comparisons = Scoring(labels, truth, mask=mask, match=True).comparisons
-    if len(comparisons) != 1:
+    comparisons = Scoring(labels, truth, mask=mask).required()
+    if len(comparisons) > 1:
         raise SegscopeError("Labels can be renumbered after only one reference; give one.")
     given = np.asarray(labels)
     whole = whole_numbers("labels", given)
     ids = distinct_ids(whole)
-    new = paired_ids(ids, comparisons[0].table.column_ids, comparisons[0].pairs)
+    table = comparisons[0].table
+    new = paired_ids(ids, table.column_ids, best_pairs(table))
     fits = (t for t in (whole.dtype, np.int32) if np.array_equal(new.astype(t), new))
     return renumber(whole, ids, new.astype(next(fits, np.int64)))

@@ -25,29 +25,37 @@ class Comparison:
     def __init__(
         self, window: Window, labels: Array, truth: Array, match: bool | dict[int, int]
     ) -> None:
-        self.window, self.labels, self.truth, self._match = window, labels, truth, match
+        self.window, self.labels, self.truth, self.match = window, labels, truth, match
 
     @cached_property
     def table(self) -> Contingency:
         """The overlaps, with a row for each label as given and a column for each true one."""
         return Contingency.of(self.labels, self.truth, self.window.inside)
 
-    @cached_property
-    def pairs(self) -> dict[int, int]:
-        """The reference's id for each label that has a partner; empty when comparing id with id."""
-        return best_pairs(self.table) if self._match is True else self._match or {}
+    def with_match(self, match: bool | dict[int, int]) -> "Comparison":
+        """The same two images, paired another way."""
+        other = Comparison(self.window, self.labels, self.truth, match)
+        other.table = self.table
+        return other
 
     @cached_property
     def scored_ids(self) -> Array:
         """The id that each of the table's rows is scored under."""
-        if not self.pairs:
-            return self.table.row_ids
-        return paired_ids(self.table.row_ids, self.table.column_ids, self.pairs)
+        ids = self.table.row_ids
+        if self.match is True:
+            return paired_ids(ids, self.table.column_ids, best_pairs(self.table))
+        return np.array([self.match.get(i, i) for i in ids.tolist()]) if self.match else ids
+
+    @cached_property
+    def renumbered(self) -> dict[int, int]:
+        """The labels that are scored under another id than their own, with that id."""
+        old, new = self.table.row_ids, self.scored_ids
+        return dict(zip(old[old != new].tolist(), new[old != new].tolist(), strict=True))
 
     @cached_property
     def confusion(self) -> Contingency:
         """The overlaps after pairing."""
-        return self.table.with_row_ids(self.scored_ids) if self.pairs else self.table
+        return self.table.with_row_ids(self.scored_ids) if self.renumbered else self.table
 
     @cached_property
     def classes(self) -> Array:
@@ -71,22 +79,24 @@ class Comparison:
             np.bincount(true, table.counts, length)[1:],
         )
 
+    def class_image(self, side: int) -> Array:
+        """The labels (0) or the reference (1) as `class_numbers`, with 0 outside the mask."""
+        pixels, ids, scored = (
+            (self.labels, self.table.row_ids, self.scored_ids),
+            (self.truth, self.table.column_ids, self.table.column_ids),
+        )[side]
+        classes = renumber(pixels, ids, self.class_numbers(scored))
+        if self.window.inside is not None:
+            classes *= self.window.inside
+        return classes
+
     @cached_property
     def surface_distances(self) -> tuple[Distances, Distances]:
         """From each class's surface in the labels to that in the reference, and back."""
         self.window.require_one_frame()
-        sides = (
-            (self.labels, self.table.row_ids, self.class_numbers(self.scored_ids)),
-            (self.truth, self.table.column_ids, self.class_numbers(self.table.column_ids)),
-        )
-
-        def outline(side: int, _: int) -> Array:
-            classes = renumber(*sides[side])
-            if self.window.inside is not None:
-                classes *= self.window.inside
-            return surface(classes[0])
-
-        return self.both_ways(run_chunks(outline, 2, 1), len(self.classes))
+        n_classes = len(self.classes)
+        surfaces = run_chunks(lambda side, _: surface(self.class_image(side)[0]), 2, 1)
+        return self.both_ways(surfaces, n_classes)
 
     def both_ways(self, marks: list[Array], n_classes: int) -> tuple[Distances, Distances]:
         """The distances from the first of two (Z, Y, X) arrays to the second, and back."""
@@ -102,7 +112,7 @@ class Scoring:
     """Labels with their references, mask and spacing, all checked.
 
     Any metric takes one in place of `labels`, and then uses its arrays and what it has already
-    worked out. That is how `evaluate` shares the work.
+    worked out, whatever other arrays it is given. That is how `evaluate` shares the work.
     """
 
     def __init__(
@@ -114,11 +124,12 @@ class Scoring:
         channel_axis: int | str | None = "auto",
         mask: ArrayLike | None = None,
         spacing: tuple[float, ...] | None = None,
+        stack_axis: int | None = None,
         match: bool | dict[int, int] = False,
     ) -> None:
         progress.report("Reading the labels")
         self._given = numbers("labels", labels)
-        self.window = Window(self._given, mask, spacing)
+        self.window = Window(self._given, mask, spacing, stack_axis)
         self.labels = self.window.cut_ids("labels", self._given)
         self.comparisons = [
             Comparison(self.window, self.labels, self.window.cut_ids("reference", each), match)
@@ -144,14 +155,19 @@ class Scoring:
         """`labels` itself if it is a scoring already, else a new one."""
         return labels if isinstance(labels, cls) else cls(labels, truth, **others)
 
-    def _required(self) -> list[Comparison]:
+    def pair(self, match: bool | dict[int, int]) -> None:
+        """Pair the labels this way from now on."""
+        self.comparisons = [each.with_match(match) for each in self.comparisons]
+
+    def required(self) -> list[Comparison]:
+        """The comparisons, of which there must be one at least."""
         if not self.comparisons:
             raise SegscopeError("This score needs reference labels; give them as truth.")
         return self.comparisons
 
     def mean(self, score: Callable[[Comparison], Any]) -> float:
         """A score of the whole image, averaged over the references."""
-        return fmean(score(each) for each in self._required())
+        return fmean(score(each) for each in self.required())
 
     def mean_of_tables(self, score: Callable[[Contingency], Any]) -> float:
         """`mean`, for a score that needs only the overlaps and ignores what the ids are."""
@@ -159,7 +175,7 @@ class Scoring:
 
     def per_class(self, score: Callable[[Comparison], Array]) -> dict[int, float]:
         """A score for each class, averaged over the references for which either side has it."""
-        ids = np.concatenate([each.classes for each in self._required()])
+        ids = np.concatenate([each.classes for each in self.required()])
         values = np.concatenate([score(each) for each in self.comparisons])
         classes, index = np.unique(ids, return_inverse=True)
         means = np.bincount(index, values) / np.bincount(index)

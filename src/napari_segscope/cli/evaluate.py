@@ -1,0 +1,113 @@
+"""`segscope evaluate`."""
+
+import json
+import math
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import pandas as pd
+from cyclopts import Parameter
+
+from napari_segscope import io
+from napari_segscope.cli.terminal import errors, output, print_table, progress_bar
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.metrics import evaluation, wording
+from napari_segscope.metrics.scoring import Scoring
+
+_SEVERAL = Parameter(consume_multiple=True)
+
+
+def evaluate(
+    labels: Path,
+    /,
+    *,
+    truth: list[Path] | None = None,
+    image: Path | None = None,
+    mask: Path | None = None,
+    match: Annotated[bool, Parameter(negative=())] = False,
+    pairs: str | None = None,
+    metrics: Annotated[list[str] | None, _SEVERAL] = None,
+    style: Annotated[Literal["table", "csv", "json"], Parameter(name="--format")] = "table",
+    out: Path | None = None,
+) -> None:
+    """Score labels against a reference or against the image.
+
+    Parameters
+    ----------
+    labels
+        The segmentation.
+    truth
+        Reference labels. Repeat it for several people's, whose scores are averaged.
+    image
+        The image that was segmented, for the scores that need no reference.
+    mask
+        Only pixels where this is not zero take part.
+    match
+        Pair each label with one of the reference first, instead of comparing id with id.
+    pairs
+        A pairing of your own, from label to reference id, such as 1=0,2=255.
+    metrics
+        The names of the scores; by default all that apply.
+    style
+        How to print the scores.
+    out
+        Also save them, as .csv, .tsv or .json.
+    """
+    if out and out.suffix.lower() not in (".csv", ".tsv", ".json"):
+        raise SegscopeError(f"Cannot save scores as {out.name}; end it in .csv, .tsv or .json.")
+    if match and pairs:
+        raise SegscopeError("Give --match or --pairs, not both.")
+    pairing = wording.parse_pairs(pairs) if pairs else match
+    names = tuple(n.replace("-", "_") for each in metrics or () for n in each.split(",") if n)
+    with progress_bar():
+        scoring, unit = _read(labels, truth or [], image, mask)
+        scoring.pair(pairing)
+        table = evaluation.evaluate(scoring, metrics=names or None)
+    if out and out.suffix.lower() == ".json":
+        with io.atomic_path(out) as draft:
+            draft.write_text(_json_text(table), encoding="utf-8")
+    elif out:
+        io.write_table(out, table)
+
+    said = wording.describe(scoring, set(table["metric"]), mask.name if mask else None, unit)
+    if scoring.comparisons:
+        said += " " + wording.describe_pairing(scoring.comparisons).replace("→", "=")
+        said += "" if pairing else " Use --match to pair them first."
+    if style == "table":
+        print_table(table)
+        output.print(f"\n{said}")
+    else:
+        sys.stdout.write(io.table_text(table) if style == "csv" else _json_text(table))
+        errors.print(said)
+
+
+def _read(
+    labels: Path, truths: list[Path], image: Path | None, mask: Path | None
+) -> tuple[Scoring, str]:
+    """All the files on one grid, and the unit of its distances."""
+    scan = io.read(image or labels)
+    found, *references = (io.read_aligned(path, like=scan) for path in (labels, *truths))
+    measured = scan
+    for path in (labels, *truths):  # a PNG has no pixel size, but another of the files may
+        if measured.unit is None and (other := io.read(path)).grid_shape == scan.grid_shape:
+            measured = other if other.unit else measured
+    scoring = Scoring(
+        found,
+        references or None,
+        image=scan.data if image else None,
+        channel_axis=scan.channel_axis,
+        mask=io.read_aligned(mask, like=scan) if mask else None,
+        spacing=measured.spacing,
+        stack_axis=scan.stack_axis,
+    )
+    return scoring, wording.length_unit(measured.spacing, measured.unit)
+
+
+def _json_text(table: pd.DataFrame) -> str:
+    """JSON has no infinity. It goes as a string that Python and JavaScript turn into a number."""
+    rows = table.to_dict("records")
+    for row in rows:
+        if math.isinf(row["value"]):
+            row["value"] = json.dumps(row["value"])
+    return json.dumps(rows, indent=2, allow_nan=False) + "\n"

@@ -1,0 +1,69 @@
+"""What was scored, in words, and pairings as people type them."""
+
+import re
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.metrics.scoring import Comparison, Scoring
+
+LENGTHS = {"hausdorff", "hausdorff_95", "average_surface_distance", "boundary_displacement_error"}
+"""The scores that are in the units of the spacing."""
+
+_PAIR = re.compile(r"(-?\d{1,18})\s*(?:→|->|[=:>])\s*(-?\d{1,18})")
+_PAIRS_SAID = 8
+
+
+def pairs_text(pairs: Mapping[int, int]) -> str:
+    """A pairing as "1→0, 2→255"."""
+    return ", ".join(f"{label}→{true}" for label, true in pairs.items())
+
+
+def parse_pairs(text: str) -> dict[int, int]:
+    """The reverse of `pairs_text`. An equals sign serves as the arrow."""
+    pairs = [(int(label), int(true)) for label, true in _PAIR.findall(text)]
+    if _PAIR.sub("", text).strip(",; \t\n") or len(set(pairs)) > len(dict(pairs)):
+        raise SegscopeError("Write each label once, with its id in the reference: 1=0, 2=255.")
+    return dict(pairs)
+
+
+def length_unit(spacing: tuple[float, ...] | None, unit: str | None) -> str:
+    """What distances are measured in, given the physical unit if there is one."""
+    return unit or ("pixels" if spacing is None or set(spacing) == {1} else "scaled units")
+
+
+def describe(scoring: Scoring, names: Collection[str], mask_name: str | None, unit: str) -> str:
+    """A few sentences on the pixels, units and references behind the scores `names`."""
+    inside = scoring.intensities.inside if scoring.has_image else scoring.window.inside
+    in_mask = scoring.window.inside
+    count = scoring.labels.size if in_mask is None else np.count_nonzero(in_mask)
+    where = f"inside {mask_name}" if mask_name else "the whole image"
+    sentences = [f"Scored {where}, {count:,} pixels."]
+    if inside is not None and (lost := count - np.count_nonzero(inside)):
+        sentences.append(f"Scores from the image leave out {lost:,} that are NaN or infinite.")
+    if not LENGTHS.isdisjoint(names) or "surface_dice" in names:
+        sentences.append(f"Distances are in {unit}.")
+    if len(scoring.comparisons) > 1:
+        sentences.append(f"Scores are the mean over {len(scoring.comparisons)} references.")
+    if scoring.comparisons and (painted := [n.upper() for n in ("ssim", "snr") if n in names]):
+        sentences.append(f"For {' and '.join(painted)} the reference stands in for the image.")
+    return " ".join(sentences)
+
+
+def describe_pairing(comparisons: list[Comparison]) -> str:
+    """A sentence on how labels were paired with the reference's ids."""
+    first = comparisons[0]
+    if any(each.renumbered != first.renumbered for each in comparisons):
+        return f"Labels were paired with each reference; with the first, {_listed(first)}."
+    if first.renumbered:
+        return f"Labels were paired with the reference: {_listed(first)}."
+    if first.match is True:
+        return "The best pairing leaves every id as it is."
+    return "Labels were compared id by id."
+
+
+def _listed(comparison: Comparison) -> str:
+    pairs = list(comparison.renumbered.items())
+    rest = f" and {len(pairs) - _PAIRS_SAID:,} more" if len(pairs) > _PAIRS_SAID else ""
+    return (pairs_text(dict(pairs[:_PAIRS_SAID])) or "id by id") + rest

@@ -1,0 +1,126 @@
+"""The door, and what it is made of: grid, range, histogram and sample."""
+
+import numpy as np
+import pytest
+
+from napari_segscope import SegscopeError
+from napari_segscope.core import lazy
+from napari_segscope.core.extent import Extremes
+from napari_segscope.core.grid import Grid, bounding_box, box_shape
+from napari_segscope.core.histogram import LEVELS, histogram, level_values, look_up
+from napari_segscope.core.picture import Picture
+from napari_segscope.core.sampling import positions, sample_indices
+
+
+def noise(*shape):
+    return np.random.default_rng(0).random(shape, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("shape", "stack_axis", "folded"),
+    [
+        ((7,), None, (1, 1, 1, 7)),
+        ((5, 1, 7), None, (1, 1, 5, 7)),
+        ((5, 6, 7), 1, (6, 1, 5, 7)),
+        ((5, 6, 7), -1, (7, 1, 5, 6)),
+        ((1, 2, 5, 6, 7), None, (2, 5, 6, 7)),
+    ],
+)
+def test_folding_is_a_view_that_unfolds(shape, stack_axis, folded):
+    grid, array = Grid.of(shape, None, stack_axis), noise(2, *shape)
+    assert grid.fold(array).shape == (2, *folded)
+    assert np.shares_memory(grid.fold(array), array)
+    np.testing.assert_array_equal(grid.unfold(grid.fold(array)), array)
+
+
+def test_pixel_size_counts_a_lone_slice_but_not_time():
+    assert Grid.of((1, 5, 6), (3, 2, 2)).pixel_size == 12
+    assert Grid.of((1, 5, 6), (3, 2, 2)).spacing == (2, 2, 2)
+    assert Grid.of((9, 4, 5, 6), (7, 3, 2, 2)).pixel_size == 12
+    series = Grid.of((9, 5, 6), (2, 2), 0)
+    assert (series.size_name, series.pixel_size) == ("area", 4)
+
+
+def test_bounding_box():
+    inside = np.zeros((3, 4, 5, 6), bool)
+    assert 0 in box_shape(bounding_box(inside))
+    inside[1, 0, 2, 5] = inside[1, 3, 2, 1] = True
+    assert bounding_box(inside) == np.s_[1:2, 0:4, 2:3, 1:6]
+
+
+def test_values_are_cropped_scaled_and_restored():
+    image, mask = 5 + 20 * noise(9, 12), np.pad(np.ones((4, 5), bool), ((2, 3), (6, 1)))
+    picture = Picture(image, mask)
+    (block,) = picture.blocks
+    assert block.values.shape == (1, 1, 4, 5)
+    assert (block.values.min(), block.values.max()) == pytest.approx((0, 1))
+    restored = picture.restore([picture.to_input_units(block.grey)])
+    np.testing.assert_allclose(restored, image * mask, rtol=1e-6)
+
+
+def test_colours_share_one_scale_and_other_channels_do_not():
+    image = noise(20, 20, 3) * [1, 2, 4]
+    np.testing.assert_allclose(Picture(image).span, [4, 4, 4], rtol=0.02)
+    np.testing.assert_allclose(Picture(image.T, channel_axis=0).span, [1, 2, 4], rtol=0.02)
+
+
+def test_a_few_hot_pixels_are_clipped_but_a_small_object_is_not():
+    image = noise(200, 200)
+    image[0, :5], image[1, 0] = 1000, -1000
+    assert Picture(image).span == pytest.approx(1, abs=0.01)
+    image[50:58, 50:58] = 1000
+    assert Picture(image).span > 999
+
+
+def test_the_mask_of_one_frame_serves_every_frame():
+    mask = noise(4, 5, 6) > 0.5
+    picture = Picture(noise(3, 4, 5, 6), mask, scribbles=mask * 7)
+    assert (picture.count, picture.painted_ids) == (3 * mask.sum(), (7,))
+
+
+@pytest.mark.parametrize("bad", [-1, 0.5, np.nan])
+def test_scribbles_must_be_labels(bad):
+    with pytest.raises(SegscopeError, match="whole numbers"):
+        Picture(noise(2, 2), scribbles=[[0, bad], [1, 0]])
+
+
+def test_extremes_of_parts_merge_into_those_of_the_whole():
+    values = noise(2, 6, 30, 40) - np.float32(0.5)
+    values[1, 2, 3, 4] = np.nan
+    parts = [
+        Extremes.of(values[:, z : z + 2].copy(), np.ones((2, 30, 40), bool)) for z in (0, 2, 4)
+    ]
+    merged, ordered = Extremes.merged(parts), np.sort(values[:, np.isfinite(values[1])])
+    assert merged.count == ordered.shape[1]
+    np.testing.assert_array_equal(merged.lowest, ordered[:, :201])
+    np.testing.assert_array_equal(merged.highest, ordered[:, :-202:-1])
+
+
+def test_histogram_keeps_every_level_of_a_12_bit_image():
+    levels = np.random.default_rng(0).integers(0, LEVELS, 600_000)
+    values, inside = (levels / (LEVELS - 1)).astype(np.float32), levels % 7 > 0
+    tally = histogram(values, inside)
+    np.testing.assert_array_equal(tally[:, 0], np.bincount(levels[inside], minlength=LEVELS))
+    np.testing.assert_allclose(level_values(tally), np.linspace(0, 1, LEVELS), atol=1e-6)
+    np.testing.assert_array_equal(look_up(np.arange(LEVELS), values), levels)
+
+
+def test_a_sample_is_even_and_does_not_depend_on_the_block():
+    picture = Picture(noise(40, 50, 60))
+    (whole,), part = picture.blocks, picture.block(0, np.s_[10:40, 0:50, 25:60])
+    everywhere, there = (positions(b, sample_indices(b, 0.1)) for b in (whole, part))
+    within = (everywhere[1] >= 10) & (everywhere[3] >= 25)
+    np.testing.assert_array_equal(there, everywhere[:, within])
+    for along, length in zip(everywhere[1:], (40, 50, 60), strict=True):
+        np.testing.assert_allclose(np.bincount(along), 12_000 / length, rtol=0.3)
+
+
+@pytest.mark.parametrize("halo", [0, 12])
+@pytest.mark.parametrize("chunks", [(1, 64, 64, 64), (1, 1, 2000, 3000), (1, 900, 2000, 3000)])
+def test_tiles_cover_a_box_once_and_fit_the_budget(chunks, halo):
+    sides = lazy.tile_shape((2, 900, 2000, 3000), chunks, 1, halo)
+    assert lazy.TILE_VALUES / 2 < np.prod(sides) <= lazy.TILE_VALUES
+    assert min(sides[1:]) >= 2 * halo
+    box = np.s_[0:2, 100:900, 5:1999, 0:3000]
+    tiles = lazy.tiles_of(box, sides)
+    assert sum(np.prod(box_shape(tile)) for tile in tiles) == np.prod(box_shape(box))

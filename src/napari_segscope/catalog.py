@@ -56,6 +56,11 @@ class Function(Entry):
         return get_type_hints(self.function)["return"]
 
     @property
+    def has_classes(self) -> bool:
+        """Whether it fits classes, which can then label any part of the image."""
+        return "n_classes" in self.parameters
+
+    @property
     def summary(self) -> str:
         """The first line of the function's docs."""
         return (self.function.__doc__ or "").strip().partition("\n")[0]

@@ -209,7 +209,7 @@ contributions:
     tabify: true
   - command: napari-segscope.orientation
     display_name: Orientation
-    tabify: true
+    tabify: false
   - command: napari-segscope.add_noise
     display_name: Add noise
     tabify: true
@@ -368,51 +368,29 @@ contributions:
   - command: napari-segscope.read
     filename_patterns:
     - '*.nii'
-    - '*.NII'
     - '*.nii.gz'
-    - '*.NII.GZ'
     - '*.hdr'
-    - '*.HDR'
     - '*.img'
-    - '*.IMG'
     - '*.hdr.gz'
-    - '*.HDR.GZ'
     - '*.img.gz'
-    - '*.IMG.GZ'
     - '*.mnc'
-    - '*.MNC'
     - '*.mnc.gz'
-    - '*.MNC.GZ'
     - '*.mgz'
-    - '*.MGZ'
     - '*.mgh'
-    - '*.MGH'
     - '*.nrrd'
-    - '*.NRRD'
     - '*.nhdr'
-    - '*.NHDR'
     - '*.mha'
-    - '*.MHA'
     - '*.mhd'
-    - '*.MHD'
     - '*.dcm'
-    - '*.DCM'
     - '*.dicom'
-    - '*.DICOM'
     - '*.ima'
-    - '*.IMA'
     - '*.tif'
-    - '*.TIF'
     - '*.tiff'
-    - '*.TIFF'
     - '*.png'
-    - '*.PNG'
     - '*.jpg'
-    - '*.JPG'
     - '*.jpeg'
-    - '*.JPEG'
     - '*.zarr'
-    - '*.ZARR'
+    - '*[0-9][0-9]'
     accepts_directories: true
   writers:
   - command: napari-segscope.write_labels

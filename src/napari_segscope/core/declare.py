@@ -61,7 +61,7 @@ class Parameter:
     def _adapter(self) -> TypeAdapter[Any]:
         return TypeAdapter(self.annotation, config=ConfigDict(allow_inf_nan=False))
 
-    @property
+    @functools.cached_property
     def schema(self) -> dict[str, Any]:
         """Its type, bounds and choices, as JSON Schema."""
         return self._adapter.json_schema()
@@ -73,12 +73,19 @@ class Parameter:
         listed = (kind.get("enum", [kind.get("const")]) for kind in kinds)
         return [word for words in listed for word in words if word is not None]
 
+    @property
+    def takes_list(self) -> bool:
+        """Whether it holds several numbers."""
+        return any(kind.get("type") == "array" for kind in self.schema.get("anyOf", [self.schema]))
+
     def check(self, value: Any) -> Any:
         """The value as its declared type, or an error that says what is allowed."""
         if self.pixels:
             return value
         if isinstance(value, np.ndarray | np.generic):
             value = value.tolist()
+        if isinstance(value, int | float) and self.takes_list:
+            value = [value]
         try:
             return self._adapter.validate_python(value)
         except ValidationError as error:

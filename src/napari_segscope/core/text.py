@@ -1,9 +1,12 @@
-"""How numbers and column names are shown to people, in widgets, the terminal and reports."""
+"""How numbers, column names and errors are shown to people, in widgets, the terminal and reports."""
 
+import logging
 import math
 from numbers import Integral, Real
 
 import pandas as pd
+
+from napari_segscope.core.errors import SegscopeError
 
 _HEADINGS = {"volume_ml": "volume (mL)", "std": "SD"}
 
@@ -23,3 +26,15 @@ def number_text(value: object) -> str:
 def heading_text(column: object) -> str:
     """A column's name in words."""
     return _HEADINGS.get(str(column), str(column).replace("_", " "))
+
+
+def sentence(error: Exception) -> str:
+    """What to tell the user about an error. One that is our fault is logged with its traceback."""
+    if isinstance(error, SegscopeError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "There is not enough memory for this; crop the image or use a mask."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}." if error.filename else f"{error.strerror}."
+    logging.getLogger(__name__).error("Unexpected error", exc_info=error)
+    return f"Something unexpected went wrong ({type(error).__name__}: {error})."

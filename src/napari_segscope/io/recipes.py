@@ -50,9 +50,8 @@ class Recipe:
         """Run the method on an array or a `Scan`, with `mask`, `spacing` and the like as given."""
         if isinstance(image, Scan):
             given = scan_arguments(self.entry, image)
-            if self.parameters.get("stack_axis") is not None:
-                del given["stack_axis"]
-            arguments = given | arguments
+            chosen = {name for name, value in self.parameters.items() if value is not None}
+            arguments = {name: given[name] for name in given.keys() - chosen} | arguments
             image = image.data
         if self.non_zero_mask and arguments.get("mask") is None:
             arguments["mask"] = non_zero(image, arguments.get("channel_axis", "auto"))

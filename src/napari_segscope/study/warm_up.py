@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 
 from napari_segscope import catalog
+from napari_segscope.core import progress
 
 
 @cache
@@ -23,3 +24,11 @@ def warm_up(method: catalog.Method, ndim: int, colour: bool) -> threading.Thread
     thread = threading.Thread(target=run, name="segscope-warm-up", daemon=True)
     thread.start()
     return thread
+
+
+def wait_until_warm(method: catalog.Method, ndim: int, colour: bool) -> None:
+    """Warm a method up, so that a time taken next is not the compiler's."""
+    thread = warm_up(method, ndim, colour)
+    while thread.is_alive():
+        thread.join(0.1)
+        progress.report("Preparing")

@@ -10,8 +10,9 @@ from qtpy.QtCore import QEvent, QObject, Qt
 from qtpy.QtWidgets import QFrame, QScrollArea, QSizePolicy, QVBoxLayout, QWidget
 
 from napari_segscope import catalog
+from napari_segscope.core.text import sentence
 from napari_segscope.widgets.parts import Note, native
-from napari_segscope.widgets.worker import RunBar, sentence
+from napari_segscope.widgets.worker import RunBar
 
 PLUGIN = "napari-segscope"
 

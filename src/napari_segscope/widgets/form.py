@@ -40,6 +40,12 @@ class Fields(QWidget):
         label.setToolTip(native(field).toolTip())
         self._rows.addRow(label, native(field))
 
+    def set_shown(self, field: Any, shown: bool) -> None:
+        """Show or hide a field with its label."""
+        for part in (self._rows.labelForField(native(field)), native(field)):
+            if part is not None:
+                part.setVisible(shown)
+
 
 class Form(QWidget):
     """The basic fields, and the rest under "Advanced". `form[name]` is a parameter's field.

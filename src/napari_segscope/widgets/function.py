@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
+from psygnal import Signal
 from qtpy.QtWidgets import QApplication, QMenu, QPushButton
 
 from napari_segscope import catalog
@@ -16,6 +17,9 @@ from napari_segscope.widgets.parts import Note, ask_to_open, ask_to_save
 
 class FunctionWidget(DockWidget):
     """A subclass says in `show_result` what to do with the outcome."""
+
+    finished = Signal()
+    """A result is on show."""
 
     entry: catalog.Function
     without: Collection[str] = ()
@@ -69,6 +73,7 @@ class FunctionWidget(DockWidget):
     def _finish(self, call: Call, result: Any) -> None:
         self._running = None
         self.show_result(call, result)
+        self.finished.emit()
 
     def _stop_if_input_is_gone(self) -> None:
         if self._running and self._running.source not in self.viewer.layers:

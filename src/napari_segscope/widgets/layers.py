@@ -9,6 +9,7 @@ from napari.layers import Layer
 from napari_segscope.core.errors import SegscopeError, shape_text
 from napari_segscope.core.grid import Box
 from napari_segscope.core.parameters import Array
+from napari_segscope.io.axes import same_place
 
 GEOMETRY = "segscope_geometry"
 """The metadata key under which the reader keeps a scan's true geometry."""
@@ -121,12 +122,24 @@ def reordering(layer: Layer, like: Layer) -> Reordering:
     for axis, own in enumerate(order):
         exact[own, [axis, -1]] = (-1, shape[own] - 1) if flipped[axis] else (1, 0)
     drift = np.abs(mapping - exact) @ np.append(np.subtract(wanted, 1), 1)
-    if tuple(shape[own] for own in order) != wanted or drift.max() > _TOLERANCE:
+    if (
+        tuple(shape[own] for own in order) != wanted
+        or drift.max() > _TOLERANCE
+        or _tilted(layer, like)
+    ):
         raise SegscopeError(
             f"{layer.name!r} and {like.name!r} lie on different grids in world space, so their "
             "pixels do not correspond; give them the same scale, position and orientation."
         )
     return Reordering(tuple(int(own) for own in order), flipped)
+
+
+def _tilted(layer: Layer, like: Layer) -> bool:
+    """Oblique scans are shown straight, so two can overlay and yet lie at different angles."""
+    if GEOMETRY not in layer.metadata or GEOMETRY not in like.metadata:
+        return False
+    own, other = (np.array(each.metadata[GEOMETRY]["layer_affine"]) for each in (layer, like))
+    return not same_place(own, other, shape_of(like)[-3:])
 
 
 def pixels_on(layer: Layer, like: Layer) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from napari_segscope import catalog
-from napari_segscope.io.formats import READABLE, WRITABLE
+from napari_segscope.io.formats import NUMBERED_PATTERN, READABLE, WRITABLE
 
 PATH = Path(__file__).parent.parent / "napari.yaml"
 
@@ -46,7 +46,11 @@ def manifest_text() -> str:
             ),
         ],
         "widgets": [
-            {"command": f"{_PLUGIN}.{each.name}", "display_name": each.title, "tabify": True}
+            {
+                "command": f"{_PLUGIN}.{each.name}",
+                "display_name": each.title,
+                "tabify": each.name != "orientation",
+            }
             for each in entries
         ],
         "sample_data": [
@@ -56,7 +60,7 @@ def manifest_text() -> str:
         "readers": [
             {
                 "command": f"{_PLUGIN}.read",
-                "filename_patterns": [f"*{s}" for each in READABLE for s in (each, each.upper())],
+                "filename_patterns": [*(f"*{each}" for each in READABLE), NUMBERED_PATTERN],
                 "accepts_directories": True,
             }
         ],

@@ -19,6 +19,7 @@ from napari_segscope.core.result import Result
 from napari_segscope.study.warm_up import warm_up
 from napari_segscope.widgets import layers
 from napari_segscope.widgets.call import Call
+from napari_segscope.widgets.dock import open_widget
 from napari_segscope.widgets.function import FunctionWidget
 from napari_segscope.widgets.output import RECORD, Origin, Output, name_features, origins
 from napari_segscope.widgets.preview import Preview
@@ -53,6 +54,7 @@ class MethodWidget(FunctionWidget):
         for box in self.extras.values():
             self.form.advanced.add("", box)
 
+        self.add_action("Run on a folder…", self._open_batch)
         self.preview = Preview(self)
         self.form.basic.add("", self.preview.switch)
         self.table = self.add(Table(f"{self.entry.name}.csv"))
@@ -100,6 +102,10 @@ class MethodWidget(FunctionWidget):
         table = _with_units(result.table, known and (unit or known))
         self.table.show_frame(table, lambda row: _swatch(self.output.layer, row))
         return layer
+
+    def _open_batch(self) -> None:
+        recipe = self.form.recipe()
+        open_widget(self.viewer, "batch").set_recipe(recipe)
 
     def _select_row(self, row: dict[str, Any]) -> None:
         layer, label = self.output.layer, label_of_row(row)

@@ -1,6 +1,6 @@
 """Small pieces that many widgets are made of."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,8 @@ from qtpy.QtWidgets import (
     QFileDialog,
     QHBoxLayout,
     QLabel,
+    QListWidget,
+    QListWidgetItem,
     QPushButton,
     QSizePolicy,
     QToolButton,
@@ -66,6 +68,28 @@ class Fold(QWidget):
         self.heading.setChecked(is_open)
         self.heading.setText(f"{'▾' if is_open else '▸'} {self._title}")
         self.body.setVisible(is_open)
+
+
+class TickList(QListWidget):
+    """Titles to tick, each standing for a name."""
+
+    def __init__(self, titles: Mapping[str, str], ticked: Collection[str] = ()) -> None:
+        super().__init__()
+        self._items = {name: QListWidgetItem(title, self) for name, title in titles.items()}
+        self.setSelectionMode(QListWidget.SelectionMode.NoSelection)
+        self.setFixedHeight(140)
+        self.ticked = list(ticked)
+
+    @property
+    def ticked(self) -> list[str]:
+        """The names that are ticked."""
+        checked = Qt.CheckState.Checked
+        return [name for name, item in self._items.items() if item.checkState() == checked]
+
+    @ticked.setter
+    def ticked(self, names: list[str]) -> None:
+        for name, item in self._items.items():
+            item.setCheckState(Qt.CheckState.Checked if name in names else Qt.CheckState.Unchecked)
 
 
 def native(widget: Any) -> QWidget:

@@ -13,7 +13,14 @@ from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_segscope.widgets.dock import DockWidget
 
-_INKED = "text.color axes.labelcolor axes.edgecolor xtick.color ytick.color grid.color".split()
+_INKED = (
+    "text.color",
+    "axes.labelcolor",
+    "axes.edgecolor",
+    "xtick.color",
+    "ytick.color",
+    "grid.color",
+)
 
 
 class Plot(QWidget):

@@ -176,7 +176,7 @@ def _edits(layer: Any) -> list[Any]:
 def labeller(call: Call) -> Labeller:
     """What labels any slice: classes fitted on the whole image, or else the method on the slice."""
     entry, arguments = call.entry, call.arguments()
-    if issubclass(entry.result_type, Segmentation):
+    if entry.has_classes:
         fitted: Segmentation = fit(entry.function, **arguments)
         return fitted.labels_in
 

@@ -1,6 +1,5 @@
 """Work off the GUI thread, with progress and cancelling."""
 
-import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -10,8 +9,8 @@ from psygnal import Signal
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QHBoxLayout, QProgressBar, QPushButton, QVBoxLayout, QWidget
 
-from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.progress import Cancelled, watching
+from napari_segscope.core.text import sentence
 from napari_segscope.widgets.parts import Note
 
 T = TypeVar("T")
@@ -94,18 +93,6 @@ class Worker:
             job.done(job.future.result())
         except Exception as error:
             self.failed.emit(sentence(error))
-
-
-def sentence(error: Exception) -> str:
-    """What to tell the user about an error. One that is our fault is logged with its traceback."""
-    if isinstance(error, SegscopeError):
-        return str(error)
-    if isinstance(error, MemoryError):
-        return "There is not enough memory for this; crop the image or use a mask."
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.strerror}: {error.filename}." if error.filename else f"{error.strerror}."
-    logging.getLogger(__name__).error("Unexpected error", exc_info=error)
-    return f"Something unexpected went wrong ({type(error).__name__}: {error})."
 
 
 class RunBar(QWidget):

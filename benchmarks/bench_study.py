@@ -1,0 +1,89 @@
+import tracemalloc
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import tifffile
+from scipy.stats import spearmanr
+
+from benchmarks import datasets
+from benchmarks.harness import seconds, table
+from napari_segscope import catalog, io, samples
+from napari_segscope.study.batch import Batch
+from napari_segscope.study.comparison import WITHOUT_REFERENCE, compare, each_method
+
+WITH_CLASSES = [method.name for method in catalog.METHODS if method.has_classes]
+
+
+def _brainweb_cases():
+    for noise, field in ((3, False), (9, False), (9, True)):
+        image, labels = datasets.brainweb(noise, field)
+        for k in (40, 50, 70, 98):
+            yield image[:, :, k], labels[:, :, k], labels[:, :, k] > 0, 3
+
+
+def _nuclei_cases():
+    for image, labels in datasets.nuclei():
+        yield image, labels > 0, None, 2
+
+
+def _agreement(cases):
+    correlations, losses = ({name: [] for name in WITHOUT_REFERENCE} for _ in range(2))
+    for image, truth, mask, n_classes in cases:
+        recipes = each_method(WITH_CLASSES, n_classes=n_classes)
+        scored = compare(image, recipes, truth=truth, mask=mask)
+        dice = {trial.title: trial.scores["dice"] for trial in scored if not trial.error}
+        trials = [trial for trial in compare(image, recipes, mask=mask) if not trial.error]
+        by_dice = np.array([dice[trial.title] for trial in trials])
+        for name in WITHOUT_REFERENCE:
+            sign = 1 if catalog.metric(name).higher_is_better else -1
+            scores = [sign * trial.scores[name] for trial in trials]
+            correlations[name].append(spearmanr(scores, by_dice).statistic)
+            losses[name].append(by_dice.max() - by_dice[np.argmax(scores)])
+    return correlations, losses
+
+
+@table(timed=False)
+def ranking():
+    """Ranking without a reference, against the ranking by Dice.
+
+    All 14 methods with classes, at their defaults, on 12 BrainWeb slices (axial 40, 50, 70 and 98
+    with 3% noise, 9% noise, and 9% with the 40% field) and on the 20 nuclei images. Agreement is
+    Spearman's correlation, 1 for the same order and -1 for the reverse. Dice lost is how far the
+    metric's winner falls behind the best method. Both are means over the images.
+    """
+    results = {"BrainWeb": _agreement(_brainweb_cases()), "nuclei": _agreement(_nuclei_cases())}
+    for name in WITHOUT_REFERENCE:
+        row = {"Metric": f"`{name}`"}
+        for data, (correlations, losses) in results.items():
+            row[f"Agreement, {data}"] = float(np.nanmean(correlations[name]))
+            row[f"Dice lost, {data}"] = float(np.mean(losses[name]))
+        yield row
+
+
+@table(timed=True)
+def files():
+    """A batch of ten times the files.
+
+    `kmeans` on copies of the generated nuclei image, with table and report. The target is at
+    most 12 times the time, in flat memory. Memory is the peak of traced allocations.
+    """
+    image, first = samples.nuclei_phantom().image, None
+    for count in (1, 20, 200):
+        with TemporaryDirectory() as scratch:
+            folder = Path(scratch, "in")
+            folder.mkdir()
+            for n in range(count):
+                tifffile.imwrite(folder / f"{n}.tif", np.roll(image, n))
+
+            def run(out, folder=folder):
+                Batch(io.Recipe("kmeans"), folder, folder.with_name(out)).run()
+
+            took = seconds(lambda: run("timed"), repeats=1, warm=False)
+            tracemalloc.start()
+            run("traced")
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+        if count > 1:  # the first only compiles
+            first = first or took
+            yield {"Files": count, "Seconds": took, "Times": took / first, "Peak MB": peak / 1e6}

@@ -1,0 +1,48 @@
+site_name: napari-segscope
+site_description: Segment an image without training data, score the result and correct it.
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+  palette:
+    - { media: "(prefers-color-scheme: light)", scheme: default, primary: indigo }
+    - { media: "(prefers-color-scheme: dark)", scheme: slate, primary: indigo }
+hooks: [docs/scripts/pages.py]
+exclude_docs: |
+  scripts/
+  figures/*.md
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions:
+  - admonition
+  - pymdownx.superfences
+  - toc: { permalink: true }
+nav:
+  - Tissue volumes from a scan: index.md
+  - Walk-throughs:
+      - dicom.md
+      - inspect.md
+      - annotation.md
+      - evaluate.md
+      - studies.md
+      - large-images.md
+  - Methods:
+      - choosing.md
+      - methods/tissue.md
+      - methods/objects.md
+      - methods/mixtures.md
+      - methods/fuzzy.md
+      - methods/regions.md
+      - methods/superpixels.md
+  - Look up:
+      - widgets.md
+      - metrics.md
+      - files.md
+      - recipes.md
+      - reference.md
+      - figures.md
+  - Develop:
+      - architecture.md
+      - contributing.md
+      - credits.md

@@ -1,0 +1,45 @@
+"""The `segscope` command. Commands are imported only when run, so that help comes at once."""
+
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from cyclopts import App, Parameter
+
+from napari_segscope import catalog
+from napari_segscope.core.errors import SegscopeError
+
+_COMMANDS = {
+    "run": ("batch:run", "Run a saved recipe on files and folders."),
+    "compare": ("compare:compare", "Rank methods, or the values of one setting, on an image."),
+    "evaluate": ("evaluate:evaluate", "Score labels against a reference or against the image."),
+    "demo": ("demo:demo", "Segment and score a generated brain scan."),
+}
+
+
+def build_app() -> App:
+    """The command, with a subcommand of `segment` for each method of the catalog."""
+    app = App(
+        name="segscope",
+        help="Segment an image without training data, and score the result.",
+        version=version("napari-segscope"),
+        default_parameter=Parameter(negative_iterable=(), negative_none=()),
+        help_format="plaintext",
+        result_action="return_value",
+    )
+    segment = app.command(App(name="segment", help="Run a method on files and folders."))
+    for method in catalog.METHODS:
+        names = list(dict.fromkeys([method.name, method.name.replace("_", "-")]))
+        segment.command(f"{__name__}.methods:{method.name}", name=names, help=method.title)
+    for name, (target, summary) in _COMMANDS.items():
+        app.command(f"{__name__}.{target}", name=name, help=summary)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command and return its exit status."""
+    try:
+        return build_app()(arguments) or 0
+    except SegscopeError as error:
+        print(error, file=sys.stderr)
+        return 1

@@ -1,0 +1,78 @@
+"""`segscope run`, and the part of `segscope segment` that works through the files."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from napari_segscope import io
+from napari_segscope.cli.terminal import errors, output, print_table, progress_bar
+from napari_segscope.study.batch import Batch
+
+Files = Annotated[list[Path], Parameter(help="Scans and pictures, or folders of them.")]
+Out = Annotated[Path, Parameter(help="The folder for the labels, the table and the report.")]
+_PAIRED = "Files or folders, paired with the inputs by name."
+Masks = Annotated[list[Path] | None, Parameter(consume_multiple=True, help=f"Masks. {_PAIRED}")]
+Truths = Annotated[
+    list[Path] | None, Parameter(consume_multiple=True, help=f"References to score by. {_PAIRED}")
+]
+Channels = Annotated[
+    list[Path] | None,
+    Parameter(help="A file or folder with a further co-registered contrast. Repeat for more."),
+]
+Match = Annotated[
+    bool, Parameter(negative=(), help="Pair classes with the reference's, not id with id.")
+]
+Scheduler = Annotated[str | None, Parameter(help="The address of a dask.distributed scheduler.")]
+
+
+def run(
+    recipe: Annotated[Path, Parameter(help="A recipe, as a widget saves it.")],
+    files: Files,
+    /,
+    *,
+    out: Out,
+    mask: Masks = None,
+    truth: Truths = None,
+    match: Match = False,
+    channel: Channels = None,
+    scheduler: Scheduler = None,
+) -> int:
+    """Run a saved recipe on files and folders."""
+    companions = {"mask": mask, "truth": truth}
+    return run_batch(io.read_recipe(recipe), files, out, companions, channel, match, scheduler)
+
+
+def run_batch(
+    recipe: io.Recipe,
+    files: Sequence[Path],
+    out: Path,
+    companions: Mapping[str, list[Path] | None],
+    channels: Sequence[Path] | None,
+    match: bool,
+    scheduler: str | None,
+) -> int:
+    """Work through the files, with a line for each that needs one. Return the exit status."""
+    given = {role: paths for role, paths in companions.items() if paths}
+    with progress_bar():
+        batch = Batch(recipe, files, out, companions=given, channels=channels or (), match=match)
+        for outcome in batch.outcomes_as_they_come(scheduler):
+            source = batch.sources[outcome.name]
+            renamed = outcome.name != source.name
+            shown = source.path if renamed else source.path.name
+            if outcome.message:
+                named = outcome.message.startswith(str(shown))
+                errors.print(outcome.message if named else f"{shown}: {outcome.message}")
+            if renamed and outcome.output:
+                errors.print(
+                    f"{shown}: Its name is taken, so its labels are {outcome.output.name}."
+                )
+        summary = batch.summarise()
+    if len(summary.failures) < len(batch):
+        if len(batch) == 1:
+            own = summary.table[summary.table["input"] == batch.outcomes[0].name]
+            print_table(own.drop(columns=["input", "output"]))
+        names = f"{summary.table_path.name} and {summary.report_path.name}"
+        output.print(f"{summary.sentence} The labels, {names} are in {out}.")
+    return 1 if summary.failures else 0

@@ -1,0 +1,91 @@
+"""`segscope compare`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from napari_segscope import catalog, io
+from napari_segscope.cli.methods import typed_value
+from napari_segscope.cli.terminal import errors, output, print_table, progress_bar
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.masks import non_zero as non_zero_pixels
+from napari_segscope.io.recipes import scan_arguments
+from napari_segscope.study import comparison
+
+Words = Annotated[list[str] | None, Parameter(consume_multiple=True)]
+
+
+def compare(
+    image: Path,
+    /,
+    *,
+    methods: Words = None,
+    sweep: str | None = None,
+    n_classes: int | None = None,
+    truth: Path | None = None,
+    mask: Path | None = None,
+    non_zero: Annotated[bool, Parameter(negative=())] = False,
+    rank_by: str | None = None,
+    out: Path | None = None,
+    recipe: Path | None = None,
+) -> int:
+    """Rank methods, or the values of one setting, on an image.
+
+    Parameters
+    ----------
+    image
+        A scan or a picture.
+    methods
+        The methods to try; by default a few of different kinds.
+    sweep
+        A setting of the one method given, with its values, such as fuzziness=1.5,2,3.
+    n_classes
+        How many classes each method is to find.
+    truth
+        Reference labels. With them the ranking is by Dice, after pairing the classes.
+    mask
+        Only pixels where this is not zero take part.
+    non_zero
+        Take the image's non-zero pixels as the mask.
+    rank_by
+        Without a reference, the metric to rank by.
+    out
+        Save the table as CSV.
+    recipe
+        Save the winner as a recipe.
+    """
+    names = [name.replace("-", "_") for each in methods or () for name in each.split(",")]
+    shared = {} if n_classes is None else {"n_classes": n_classes}
+    recipes = comparison.each_method(names or comparison.USUAL_METHODS, **shared)
+    if sweep:
+        parameter, _, values = sweep.partition("=")
+        if len(recipes) != 1 or not values:
+            raise SegscopeError("A sweep is written --methods fcm --sweep fuzziness=1.5,2,3.")
+        (base,) = recipes.values()
+        typed = [typed_value(value.strip()) for value in values.split(",")]
+        recipes = comparison.sweep(base, parameter.strip().replace("-", "_"), typed)
+    with progress_bar():
+        scan = io.read(image)
+        known = scan_arguments(catalog.method("kmeans"), scan)
+        if known.pop("stack_axis") is not None:
+            raise SegscopeError(f"{image.name} is a time series; compare on one of its frames.")
+        if mask or non_zero:
+            own = non_zero_pixels(scan.data, scan.channel_axis)
+            known["mask"] = io.read_aligned(mask, like=scan) if mask else own
+        reference = io.read_aligned(truth, like=scan) if truth else None
+        trials = comparison.compare(scan.data, recipes, truth=reference, rank_by=rank_by, **known)
+    table = comparison.ranking_table(trials)
+    for trial in trials:
+        if trial.error:
+            errors.print(f"{trial.title}: {trial.error}")
+    if trials[0].error:
+        return 1
+    print_table(comparison.ranking_table([trial for trial in trials if not trial.error]))
+    if out:
+        io.write_table(out, table)
+    if recipe:
+        io.write_recipe(recipe, replace(trials[0].recipe, non_zero_mask=non_zero))
+        output.print(f"Saved {trials[0].title} as {recipe}.")
+    return 0

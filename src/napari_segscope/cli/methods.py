@@ -1,0 +1,90 @@
+"""`segscope segment METHOD`: a command for each catalog method, made from its parameters."""
+
+import ast
+import inspect
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter, Token
+
+from napari_segscope import catalog, io
+from napari_segscope.cli import batch
+from napari_segscope.core import declare
+
+NonZero = Annotated[
+    bool, Parameter(negative=(), help="Take the image's non-zero pixels as the mask.")
+]
+
+
+def typed_value(text: str, words: Sequence[Any] = ()) -> Any:
+    """What a word on the command line stands for. The parameter's own check comes after."""
+    if text in words:
+        return text
+    try:
+        return ast.literal_eval(text.capitalize())
+    except (SyntaxError, ValueError):
+        return text
+
+
+def _option(parameter: declare.Parameter) -> inspect.Parameter:
+    def convert(_: Any, tokens: Sequence[Token]) -> Any:
+        values = [typed_value(token.value, parameter.words) for token in tokens]
+        return values[0] if len(values) == 1 else values
+
+    annotation: Any
+    text = parameter.description
+    if parameter.pixels:
+        annotation = Annotated[list[Path] | None, Parameter(consume_multiple=True, help=text)]
+    elif parameter.schema.get("type") == "boolean":
+        annotation = Annotated[bool, Parameter(help=text, group="Settings")]
+    else:
+        text += f" Choices: {', '.join(map(str, parameter.words))}." * bool(parameter.words)
+        options = Parameter(
+            help=text,
+            group="Settings",
+            converter=convert,
+            n_tokens=-1 if parameter.takes_list else 1,
+            consume_multiple=parameter.takes_list,
+            metavar="VALUE",
+        )
+        annotation = Annotated[Any, options]
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(parameter.name, kind, default=parameter.default, annotation=annotation)
+
+
+def _command(method: catalog.Method) -> Callable[..., int]:
+    shared = list(inspect.signature(batch.run).parameters.values())[1:]
+    own = [
+        parameter
+        for name, parameter in method.parameters.items()
+        if not parameter.geometry and name not in ("image", "mask")
+    ]
+
+    def command(files: list[Path], /, *, out: Path, non_zero: bool = False, **given: Any) -> int:
+        settings = {
+            each.name: given[each.name] for each in own if each.is_setting and each.name in given
+        }
+        roles = ["mask", "truth", *(each.name for each in own if each.pixels)]
+        return batch.run_batch(
+            io.Recipe(method.name, settings, non_zero),
+            files,
+            out,
+            {role: given.get(role) for role in roles},
+            given.get("channel"),
+            given.get("match", False),
+            given.get("scheduler"),
+        )
+
+    flag = inspect.Parameter("non_zero", shared[-1].kind, default=False, annotation=NonZero)
+    signature = inspect.Signature([*shared, flag, *map(_option, own)])
+    command.__signature__ = signature  # type: ignore[attr-defined]
+    command.__annotations__ = {name: each.annotation for name, each in signature.parameters.items()}
+    command.__doc__ = method.summary
+    return command
+
+
+def __getattr__(name: str) -> Callable[..., int]:
+    if name not in {method.name for method in catalog.METHODS}:
+        raise AttributeError(name)
+    return _command(catalog.method(name))

@@ -1,0 +1,147 @@
+"""Several recipes run on one image, scored and ranked."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from napari_segscope import catalog, io, metrics
+from napari_segscope.core import progress
+from napari_segscope.core.errors import SegscopeError, require_shape
+from napari_segscope.core.grid import channels_first
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.text import sentence
+from napari_segscope.study.scores import whole_image_scores
+from napari_segscope.study.steps import step
+from napari_segscope.study.warm_up import wait_until_warm
+
+WITHOUT_REFERENCE = ("ssim", "nonuniformity", "snr", "liu_yang_f", "borsotti_q", "region_entropy")
+"""The metrics that need no reference. The first agrees best with Dice, so it is the default."""
+
+USUAL_METHODS = ("threshold", "kmeans", "gaussian_mixture", "fast_fcm", "hmrf_fcm", "tissue")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One recipe's labels, scores and time, or why it has none."""
+
+    title: str
+    recipe: io.Recipe
+    labels: Array | None = field(default=None, repr=False)
+    report: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    scores: Mapping[str, float] = field(default_factory=dict)
+    seconds: float | None = None
+    error: str = ""
+
+
+def each_method(names: Iterable[str], **shared: Any) -> dict[str, io.Recipe]:
+    """A recipe for each method, by its title, with those of the `shared` settings that it has."""
+    methods = [catalog.method(name) for name in names]
+    return {
+        each.title: io.Recipe(each.name, {k: v for k, v in shared.items() if k in each.parameters})
+        for each in methods
+    }
+
+
+def sweep(recipe: io.Recipe, parameter: str, values: Iterable[Any]) -> dict[str, io.Recipe]:
+    """A recipe for each value of one parameter, by a title that names it."""
+    return {
+        f"{parameter} {value}": io.Recipe(
+            recipe.method, {**recipe.parameters, parameter: value}, recipe.non_zero_mask
+        )
+        for value in values
+    }
+
+
+def compare(
+    image: Any,
+    recipes: Mapping[str, io.Recipe],
+    *,
+    truth: Any = None,
+    mask: Any = None,
+    spacing: tuple[float, ...] | None = None,
+    channel_axis: int | str | None = "auto",
+    rank_by: str | None = None,
+) -> list[Trial]:
+    """Run and score each recipe; return the trials, the best first and the failed ones last.
+
+    With `truth`, classes are paired with its ids and ranked by mean Dice; where it numbers
+    objects, they are scored against its foreground. Superpixels are ranked by achievable accuracy.
+    Without `truth` the ranking is by `rank_by`, one of `WITHOUT_REFERENCE`.
+    """
+    if not recipes:
+        raise SegscopeError("Choose at least one method to compare.")
+    if len({recipe.entry.package for recipe in recipes.values()}) > 1:
+        raise SegscopeError("Superpixels cannot be ranked against classes; compare one kind.")
+    if truth is None:
+        rank_by = rank_by or WITHOUT_REFERENCE[0]
+        catalog.lookup(dict.fromkeys(WITHOUT_REFERENCE), rank_by, "a metric without a reference")
+    elif rank_by:
+        raise SegscopeError("With a reference the ranking is by it; leave out rank_by.")
+    shape = channels_first(image, channel_axis)[0].shape[1:]
+    for name, array in (("reference", truth), ("mask", mask)):
+        if array is not None:
+            require_shape(name, np.shape(array), shape)
+    arguments = {"mask": mask, "spacing": spacing, "channel_axis": channel_axis}
+    trials = []
+    for index, (title, recipe) in enumerate(recipes.items()):
+        with step(title, index, len(recipes)):
+            try:
+                trials.append(_try(title, recipe, image, truth, arguments, rank_by))
+            except progress.Cancelled:
+                raise
+            except Exception as error:
+                trials.append(Trial(title, recipe, error=sentence(error)))
+    return sorted(trials, key=_standing)
+
+
+def _try(
+    title: str,
+    recipe: io.Recipe,
+    image: Any,
+    truth: Any,
+    arguments: dict[str, Any],
+    rank_by: str | None,
+) -> Trial:
+    channels, colour = channels_first(image, arguments["channel_axis"])
+    wait_until_warm(catalog.method(recipe.method), channels.ndim - 1, colour)
+    start = time.perf_counter()
+    result = recipe.run(image, **arguments)
+    labels = np.asarray(result.labels)
+    seconds = time.perf_counter() - start
+    mask = arguments["mask"]
+    if rank_by is None:
+        if recipe.entry.has_classes and _numbers_objects(truth, len(result.classes)):
+            truth = np.asarray(truth) != 0
+        scores = whole_image_scores(recipe.entry, labels, truth, mask, match=True)
+    else:
+        names = list(dict.fromkeys([rank_by, *WITHOUT_REFERENCE]))
+        table = metrics.evaluate(labels, image=image, metrics=names, **arguments)
+        values = dict(zip(table["metric"], table["value"], strict=True))
+        scores = {name: float(values[name]) for name in names}
+    return Trial(title, recipe, labels, result.report, scores, seconds)
+
+
+def _numbers_objects(truth: Any, n_classes: int) -> bool:
+    """Whether a reference gives each of many objects an id, which two classes cannot follow."""
+    return n_classes == 2 and len(pd.unique(np.ravel(truth))) > 5
+
+
+def _standing(trial: Trial) -> tuple[bool, float]:
+    if not trial.scores:
+        return True, 0.0
+    name, value = next(iter(trial.scores.items()))
+    return False, -value if catalog.metric(name).higher_is_better else value
+
+
+def ranking_table(trials: Sequence[Trial]) -> pd.DataFrame:
+    """A row a trial, in their order: rank, method, the score ranked by, time, other scores."""
+    rows = []
+    for rank, trial in enumerate(trials, 1):
+        scores = list(trial.scores.items())
+        row = {"rank": rank, "method": trial.title, **dict(scores[:1]), "seconds": trial.seconds}
+        rows.append(row | dict(scores[1:]) | ({"error": trial.error} if trial.error else {}))
+    return pd.DataFrame(rows)

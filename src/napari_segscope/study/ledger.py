@@ -1,0 +1,122 @@
+"""What a batch remembers in its output folder, so that it can carry on and overwrites nothing."""
+
+import hashlib
+import itertools
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from napari_segscope import io
+from napari_segscope.io import formats
+
+FOLDER = ".segscope"
+
+
+class Record(BaseModel):
+    """One output. It holds no path: sources and contents are known by their digests."""
+
+    model_config = ConfigDict(ser_json_inf_nan="constants")
+
+    format: Literal[1] = 1
+    source: str
+    output: str
+    """The name of the labels' file."""
+    recipe: str = ""
+    job: str = ""
+    """The digest of recipe, version and inputs."""
+    written: str = ""
+    """The digest of the labels' file; empty from just before it is written until just after."""
+    rows: list[dict[str, Any]] = []
+    thumbnail: str = ""
+    """A PNG, in base 64."""
+
+
+def digest_of_text(*parts: str) -> str:
+    """A digest of some texts."""
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+
+def digest_of_files(paths: Iterable[Path]) -> str:
+    """A digest of the contents of files, and of all files in folders."""
+    digests = []
+    for path in paths:
+        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+            if file.is_file():
+                with file.open("rb") as stream:
+                    digests.append(hashlib.file_digest(stream, "sha256").hexdigest())
+    return digest_of_text(*digests)
+
+
+class Ledger:
+    """The records of one output folder, a file each, known by the NAME in `NAME_labels`."""
+
+    def __init__(self, out: Path) -> None:
+        self.out = out
+
+    def read(self, name: str) -> Record | None:
+        """The record of a name. Without a sound one, its output counts as the user's own file."""
+        try:
+            return Record.model_validate_json((self.out / FOLDER / f"{name}.json").read_bytes())
+        except (OSError, ValidationError):
+            return None
+
+    def write(self, name: str, record: Record) -> None:
+        """Store a record."""
+        with io.atomic_path(self.out / FOLDER / f"{name}.json") as draft:
+            draft.write_text(record.model_dump_json(), encoding="utf-8")
+
+    def names(self) -> list[str]:
+        """Every name that has a record."""
+        return sorted(path.stem for path in (self.out / FOLDER).glob("*.json"))
+
+    def outputs(self) -> set[Path]:
+        """The files that batches have written here."""
+        return {self.out / record.output for name in self.names() if (record := self.read(name))}
+
+    def identity(self, source: io.Source) -> str:
+        """Tells inputs of one name apart, also after the study is moved as a whole."""
+        path = source.path.resolve()
+        place = os.path.relpath(path, self.out) if path.anchor == self.out.anchor else str(path)
+        return digest_of_text(place, source.name)
+
+    def assign(self, sources: Sequence[io.Source], protected: Iterable[Path]) -> list[str]:
+        """A NAME for each source: the one it had, or else one whose output is nobody else's."""
+        known = {record.source: name for name in self.names() if (record := self.read(name))}
+        here = {path.resolve() for path in protected if path.resolve().parent == self.out}
+        barred = {formats.stem_of(path).casefold() for path in here}
+        present = {formats.stem_of(path).casefold() for path in self.out.glob("*")}
+        taken = barred | present | {f"{name}_labels".casefold() for name in known.values()}
+        stems = _telling_names(sources)
+        wanted = {stem.casefold() for stem in stems}
+        names = []
+        for source, stem in zip(sources, stems, strict=True):
+            name = known.get(self.identity(source))
+            if name is None or f"{name}_labels".casefold() in barred:
+                numbered = (f"{stem}_{n}" for n in itertools.count(2))
+                options = itertools.chain(
+                    [stem], (each for each in numbered if each.casefold() not in wanted)
+                )
+                name = next(each for each in options if f"{each}_labels".casefold() not in taken)
+            taken.add(f"{name}_labels".casefold())
+            names.append(name)
+        return names
+
+
+def _telling_names(sources: Sequence[io.Source]) -> list[str]:
+    """Each source's name, followed by its folder where that tells it from others of that name."""
+    folders = defaultdict(list)
+    for source in sources:
+        folders[source.name.casefold()].append(set(source.path.parent.parts))
+    shared = {name: set.intersection(*parts) for name, parts in folders.items()}
+
+    def telling(source: io.Source) -> str:
+        if formats.suffix_of(source.path) in ("", *formats.DICOM):
+            return source.name  # the folders above a DICOM series often name the patient
+        own = [p for p in source.path.parent.parts[1:] if p not in shared[source.name.casefold()]]
+        return "_".join([source.name, *own])
+
+    return [telling(source) for source in sources]

@@ -1,0 +1,73 @@
+"""Small pictures of a slice with the outlines of its labels."""
+
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from napari_segscope import io
+from napari_segscope.core.grid import channels_first
+from napari_segscope.core.parameters import Array
+from napari_segscope.io.axes import Turn
+
+# Okabe and Ito's colours, which colour-blind people can tell apart.
+_COLOURS = np.array(
+    [[213, 94, 0], [86, 180, 233], [240, 228, 66], [0, 158, 115], [204, 121, 167], [0, 114, 178]]
+)
+_UPRIGHT = np.array([[0, 0, -1, 0], [0, -1, 0, 0], [-1, 0, 0, 0], [0, 0, 0, 1]], float)
+_TINT = 0.2
+
+
+def outlined(
+    image: Array,
+    labels: Array,
+    spacing: tuple[float, ...] = (1, 1),
+    size: int = 256,
+    limits: tuple[float, float] | None = None,
+) -> Array:
+    """A 2D grey or RGB image with its labels, as uint8 RGB in true proportions, `size` long."""
+    extent = np.multiply(labels.shape, spacing)
+    shape = np.maximum(np.round(extent * size / extent.max()), 1).astype(int)
+    nearest = np.ix_(
+        *((2 * np.arange(n) + 1) * m // (2 * n) for n, m in zip(shape, labels.shape, strict=True))
+    )
+    pixels = np.nan_to_num(np.asarray(image)[nearest].astype(float), posinf=0, neginf=0)
+    labels = np.asarray(labels)[nearest]
+    low, high = limits or np.percentile(pixels, [0.1, 99.9])
+    picture = np.atleast_3d(np.clip((pixels - low) / (high - low or 1), 0, 1) * 255)
+    around = np.pad(labels, 1, mode="edge")
+    neighbours = (around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:])
+    # One side of each border is drawn, so that thin structures stay visible.
+    on_edge = np.any([labels > each for each in neighbours], axis=0)
+    strength = np.where(on_edge, 0.9, _TINT * (labels != 0))[..., None]
+    colours = _COLOURS[(labels.astype(np.int64) - 1) % len(_COLOURS)]
+    return np.asarray((picture * (1 - strength) + colours * strength).round(), np.uint8)
+
+
+def thumbnail_of(image: Any, labels: Any, spacing: tuple[float, ...] | None, size: int) -> Array:
+    """`outlined` for the middle slice. Colours, if any, are the image's last axis."""
+    long = [axis for axis, length in enumerate(labels.shape) if length > 1]
+    shown = long[-2:] if len(long) > 1 else [labels.ndim - 2, labels.ndim - 1]
+    middle = tuple(slice(None) if a in shown else n // 2 for a, n in enumerate(labels.shape))
+    steps = (*[1.0] * labels.ndim, *(spacing or ()))[-labels.ndim :]
+    plane = image[middle][..., :3] if image.ndim > labels.ndim else image[middle]
+    return outlined(plane, labels[middle], tuple(steps[axis] for axis in shown), size)
+
+
+def thumbnail(scan: io.Scan, labels: Any, size: int = 256) -> Array:
+    """`thumbnail_of` for a file. A scan is shown axially, the right way up."""
+    channels, colour = channels_first(scan.data, scan.channel_axis)
+    image, spacing = np.moveaxis(channels, 0, -1) if colour else channels[0], scan.spacing
+    if scan.kind == "scan" and len(spacing) == 3 and isinstance(labels, np.ndarray):
+        turn, first = Turn.between(scan.affine, _UPRIGHT), labels.ndim - 3
+        image, labels = turn.array(image, first), turn.array(labels, first)
+        spacing = tuple(spacing[int(axis)] for axis in turn.back.moves[:, 0])
+    return thumbnail_of(image, labels, spacing, size)
+
+
+def png(picture: Array) -> bytes:
+    """An RGB array as the bytes of a PNG file."""
+    stream = BytesIO()
+    Image.fromarray(picture).save(stream, "png")
+    return stream.getvalue()

@@ -1,0 +1,39 @@
+from pathlib import Path
+
+import pytest
+
+from napari_segscope.io import Source
+from napari_segscope.study.companions import pair
+
+
+def sources(names):
+    paths = [Path("/study", name) for name in names.split()]
+    return [Source(path.name.partition(".")[0], path, (path,)) for path in paths]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "masks", "expected"),
+    [
+        ("a.png", "anything.png", [0]),
+        ("i/s1.png i/s10.png", "m/s10.png m/s1.png", [1, 0]),
+        ("S1.nii S2.nii", "s2_mask.nii mask-s1.nii", [1, 0]),
+        ("sub-01_T1w.nii sub-02_T1w.nii", "sub-02_desc-brain_mask.nii sub-01_mask.nii", [1, 0]),
+        ("01/t1.nii 02/t1.nii", "02/mask.nii 01/mask.nii", [1, 0]),
+        ("i/01/t1.nii i/02/t1.nii", "m/02/t1.nii m/01/t1.nii", [1, 0]),
+        ("01/t1.nii 02/t1.nii", "01/t1_mask.nii", [0, "No mask"]),
+        ("01/t1.nii 02/t1.nii", "01/mask.nii", [0, "No mask"]),
+        ("cell_1_2.png cell_3.png", "cell_1_mask.png cell_3_mask.png", ["No mask", 1]),
+        ("a.png a_flipped.png", "a_mask.png", [0, "No mask"]),
+        ("a.png b.png", "a_mask.png a_labels.png b.tif", ["ambiguous", 2]),
+        ("01/t1.nii 02/t1.nii", "m/t1.nii", ["ambiguous", "ambiguous"]),
+    ],
+)
+def test_pairing_by_name(inputs, masks, expected):
+    companions = sources(masks)
+    for found, wanted in zip(pair(sources(inputs), companions, "mask"), expected, strict=True):
+        assert wanted in str(found) if isinstance(wanted, str) else found == companions[wanted]
+
+
+def test_contrasts_pair_by_what_is_left_of_their_names():
+    t2 = sources("s2_T2w.nii s1_T2w.nii")
+    assert pair(sources("s1_T1w.nii s2_T1w.nii"), t2, "channel") == t2[::-1]

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+
+from napari_segscope import samples, segment
+from tests.pictures import bands
+
+IMAGE, TRUTH = bands()
+
+
+@pytest.fixture
+def preview(dock, qtbot):
+    """Turns a widget's preview on, and returns the widget and a way to wait for its layer."""
+
+    def start(name):
+        widget = dock(name)
+        widget.preview.switch.value = True
+
+        def shown():
+            qtbot.waitUntil(lambda: not widget.preview.busy, timeout=300_000)
+            assert not widget.note.is_warning, widget.note.text()
+            return widget.preview.layer.data
+
+        return widget, shown
+
+    return start
+
+
+def test_only_the_slice_in_view_is_labelled_and_classes_keep_their_meaning(viewer, preview):
+    viewer.add_image(IMAGE, scale=(2, 1, 0.5), translate=(10, 0, -3))
+    _, shown = preview("kmeans")
+    viewer.dims.set_current_step(0, 2)
+    assert np.flatnonzero(shown().any(axis=(1, 2))).tolist() == [2]
+    viewer.dims.order = (2, 0, 1)
+    viewer.dims.set_current_step(2, 33)  # a slice that holds the brightest class alone
+    assert (shown()[:, :, 33] == 3).all()
+
+
+def test_a_new_setting_leaves_no_stale_slice(viewer, preview):
+    viewer.add_image(IMAGE)
+    widget, shown = preview("kmeans")
+    shown()
+    viewer.dims.set_current_step(0, 1)
+    shown()
+    widget.form["n_classes"].value = 2
+    assert shown().max() == 2
+
+
+@pytest.mark.parametrize("how", ["switch off", "close the dock", "run"])
+def test_no_preview_layer_is_left_behind(viewer, preview, run, how):
+    viewer.add_image(IMAGE)
+    widget, shown = preview("kmeans")
+    shown()
+    layer = widget.preview.layer
+    assert not layer.editable
+    assert layer not in widget.form["mask"].choices
+    if how == "switch off":
+        widget.preview.switch.value = False
+    elif how == "run":
+        run(widget)
+    else:
+        viewer.window.remove_dock_widget(widget.native)
+    assert len(viewer.layers) == 1 + (how == "run")
+    assert layer not in viewer.layers
+
+
+def test_tissue_preview_agrees_with_the_full_run_along_every_axis(viewer, preview):
+    phantom = samples.brain_phantom()
+    viewer.add_image(phantom.image, scale=phantom.spacing, units="mm")
+    full = segment.tissue(phantom.image, spacing=phantom.spacing).labels
+    _, shown = preview("tissue")
+    for axis in range(3):
+        viewer.dims.order = tuple(np.roll([0, 1, 2], -axis))
+        viewer.dims.set_current_step(axis, 50)
+        ours, theirs = shown().take(50, axis), full.take(50, axis)
+        assert (ours == theirs)[theirs > 0].mean() >= 0.98
+
+
+def test_superpixels_of_a_slice_are_as_wide_as_those_of_the_volume(viewer, preview):
+    viewer.add_image(bands((40, 40, 40))[0])
+    widget, shown = preview("slic")
+    widget.form["n_segments"].value = 4**3
+    assert shown().max() == 4**2

@@ -1,0 +1,29 @@
+"""Do the main job with an installed package, from the current folder and the command line."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import nibabel
+import npe2
+import numpy as np
+
+import napari_segscope
+from napari_segscope import metrics, samples
+
+assert "site-packages" in napari_segscope.__file__, "this is the checkout, not the wheel"
+assert npe2.PluginManifest.from_distribution("napari-segscope").contributions.widgets
+
+phantom = samples.brain_phantom()
+affine = np.diag([*phantom.spacing, 1]) * [[-1], [-1], [1], [1]]
+nibabel.save(nibabel.Nifti1Image(phantom.image, affine), "scan.nii.gz")
+segscope = Path(sys.executable).with_name("segscope")
+command = ["segment", "tissue", "scan.nii.gz", "--n-classes", "3", "--out", "out"]
+subprocess.run([segscope, *command], check=True)
+
+saved = nibabel.load("out/scan_labels.nii.gz")
+assert np.allclose(saved.affine, affine)
+scores = metrics.dice(np.asarray(saved.dataobj), phantom.truth)
+assert min(scores.values()) > 0.85, scores
+assert Path("out/segscope_report.html").exists()
+print("The installed package segments the phantom:", scores)

@@ -23,7 +23,7 @@ _PERSONAL = (
     *("PatientName", "PatientID", "OtherPatientIDs", "AccessionNumber", "PatientBirthDate"),
     *("StudyDate", "SeriesDate", "AcquisitionDate", "ContentDate"),
 )
-_PREAMBLE_BYTES = 132
+_PREAMBLE = bytes(128) + b"DICM"
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ def _header(file: Path) -> _Header | None:
     """None for a file that is no image, such as a DICOMDIR or a report."""
     progress.checkpoint()
     try:
-        if file.stat().st_size < _PREAMBLE_BYTES and not any(file.read_bytes()):
+        if file.stat().st_size < len(_PREAMBLE) and _PREAMBLE.startswith(file.read_bytes()):
             return _Header(file)
         marked = is_dicom(file)
     except OSError:

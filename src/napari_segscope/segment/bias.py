@@ -57,7 +57,9 @@ class BiasField:
 
     def excess_at(self, basis: Array) -> Array:
         """(channels, N): the excess at the points of a `basis`."""
-        return np.asarray(np.maximum(self.coefficients @ basis, _LEAST_GAIN - 1))
+        return np.asarray(
+            np.maximum(np.einsum("ct,tn->cn", self.coefficients, basis), _LEAST_GAIN - 1)
+        )
 
     def excess_in(self, frame: int, box: Box) -> Array:
         """(channels, Z, Y, X) float32: the excess in a box."""

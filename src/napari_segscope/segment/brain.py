@@ -4,16 +4,18 @@ import math
 from collections.abc import Callable
 from functools import cached_property
 from types import MappingProxyType
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import pandas as pd
 from annotated_types import Ge, Le
 from numpy.typing import ArrayLike
 
+from napari_segscope.core import lazy
 from napari_segscope.core.declare import declared
-from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.errors import SegscopeError, require_memory
 from napari_segscope.core.grid import box_shape, channels_first
+from napari_segscope.core.masks import non_zero
 from napari_segscope.core.parameters import (
     Array,
     Background,
@@ -40,7 +42,7 @@ _NAMES_BY_BRIGHTNESS = {"T1": _TISSUES, "T2": _TISSUES[::-1], "PD": _TISSUES[::-
 _LARGEST_BRAIN_LITRES = 2.5
 _LARGEST_SECTION_CM2 = 260
 _LEAST_SURROUND = 0.05
-"""The share of the image's border that must be zero for zeros to count as a surround."""
+"""The share of a side of the image that must be zero for zeros to count as a surround."""
 
 
 class TissueSegmentation(Segmentation):
@@ -164,18 +166,21 @@ def tissue(
 
 def _without_surround(image: ArrayLike, channel_axis: int | str | None) -> Array | None:
     """The pixels that are not zero, if zeros surround them. It is lazy if the image is."""
-    array: Any = image if hasattr(image, "__array_function__") else np.asarray(image)
+    array = lazy.as_array(image)
     if array.dtype.kind not in "buif" or not array.size:
         return None  # for `Picture` to refuse
     channels = channels_first(array, channel_axis)[0]
-    filled = channels[0] != 0 if len(channels) == 1 else (channels != 0).any(axis=0)
     faces = [
-        np.asarray(filled[(slice(None),) * axis + (slice(None, None, length - 1),)])
-        for axis, length in enumerate(filled.shape)
-        if length > 1
+        np.asarray(non_zero(channels[(slice(None),) * axis + (end,)], 0))
+        for axis in range(1, channels.ndim)
+        for end in (0, -1)
+        if channels.shape[axis] > 1
     ]
     if not any(np.mean(~face) >= _LEAST_SURROUND for face in faces):
         return None
+    if not lazy.is_lazy(array):
+        require_memory(2 * array.size)
+    filled: Array = non_zero(array, channel_axis)
     if not any(face.any() for face in faces) and not filled.any():
         require_distinct(1, 2)
     return filled

@@ -116,7 +116,7 @@ def fit_classes(
             trial = _improve(trial, few)
         trials.append(trial)
     # The first start is the usual one, and stays unless another is clearly better.
-    classes = trials[np.argmax([_likelihood(t, few) + 0.05 * (t is trials[0]) for t in trials])]
+    classes = trials[np.argmax([_merit(t, few) + 0.1 * (t is trials[0]) for t in trials])]
 
     for iteration in range(1, max_iterations + 1):
         progress.report("Fitting tissue classes", iteration / max_iterations)
@@ -139,16 +139,19 @@ def _starts(points: Points, n_classes: int, units: Array) -> list[Array]:
     return [*starts, points.values.T[np.argsort(points.values[0])[ranks.astype(int)]]]
 
 
-def _likelihood(classes: Classes, seen: Observations) -> float:
-    """The mean logarithm of the mixture's density, less a constant."""
+def _merit(classes: Classes, seen: Observations) -> float:
+    """The mean logarithm of the mixture's density, less a constant and a price for the field.
+
+    Without that price, a strong field can stand in for the contrast between two large classes.
+    """
     excess, scale = classes.field.excess_at(seen.basis), seen.units * classes.spread
     values = classes.field.remove(seen.values, excess)
     lines = zip(values / scale, classes.centres.T / scale, strict=True)
     squares = sum((line - centres[:, None]) ** 2 for line, centres in lines)
     densities = (1 + squares / _FREEDOM) ** -((_FREEDOM + len(values)) / 2)
-    logs = np.log(classes.shares @ densities + 1e-300)
+    logs = np.log(np.einsum("k,kn->n", classes.shares, densities) + 1e-300)
     logs -= np.log((1 + excess) * classes.spread).sum(axis=0)
-    return float(np.average(logs, weights=seen.weights))
+    return float(np.average(logs, weights=seen.weights) - 4 * excess.std(axis=1).sum())
 
 
 def _improve(classes: Classes, seen: Observations) -> Classes:
@@ -180,8 +183,8 @@ def _refit_field(
     coefficients = []
     for line, means, pedestal in zip(seen.values, expected, field.pedestal, strict=True):
         levels = means + pedestal
-        gram = (seen.basis * (levels**2 * weights)) @ seen.basis.T
-        pull = seen.basis @ (levels * weights * (line - means))
+        gram = _gram(seen.basis * (levels * np.sqrt(weights)))
+        pull = np.einsum("tn,n->t", seen.basis, levels * weights * (line - means))
         ridge = 1e-4 * gram[0, 0] + 1e-12  # holds still what a thin mask leaves undetermined
         coefficients.append(np.linalg.solve(gram + ridge * np.eye(len(gram)), pull))
     fitted = np.array(coefficients)
@@ -189,10 +192,16 @@ def _refit_field(
     return replace(field, coefficients=fitted)
 
 
+def _gram(rows: Array) -> Array:
+    """`rows @ rows.T`, in pieces too small for BLAS's threads, which stall on a busy machine."""
+    pieces = np.array_split(rows, 1 + len(rows) * rows.size // 200_000, axis=1)
+    return np.asarray(sum(piece @ piece.T for piece in pieces))
+
+
 def _shift(coefficients: Array, classes: Classes, seen: Observations) -> Array:
     """(channels,): the root mean square of what such a field adds to a typical value."""
     typical = classes.shares @ classes.centres + classes.field.pedestal[:, 0]
-    return np.asarray((coefficients @ seen.basis).std(axis=1) * typical)
+    return np.asarray(np.einsum("ct,tn->cn", coefficients, seen.basis).std(axis=1) * typical)
 
 
 def _without_faint_field(classes: Classes, seen: Observations) -> Classes:

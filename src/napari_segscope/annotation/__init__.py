@@ -1,0 +1,5 @@
+"""What the annotation tools do to arrays: spreading strokes, filling, cutting and doubting."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

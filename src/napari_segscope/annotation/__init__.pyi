@@ -1,0 +1,12 @@
+from .corrections import Corrections as Corrections
+from .doubts import Tour as Tour
+from .doubts import doubt as doubt
+from .mosaic import Mosaic as Mosaic
+from .mosaic import Patches as Patches
+from .objects import deletion as deletion
+from .objects import joining as joining
+from .objects import splitting as splitting
+from .spreading import Spread as Spread
+from .spreading import spread as spread
+from .strokes import swept as swept
+from .strokes import trace as trace

@@ -1,0 +1,109 @@
+"""An image's superpixels at every size, made once and shared by the tools."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import ndimage
+from scipy.sparse import csr_array
+
+from napari_segscope import superpixels
+from napari_segscope.annotation.strokes import Indices
+from napari_segscope.core.colour import lab
+from napari_segscope.core.errors import require_memory, require_shape
+from napari_segscope.core.graph import RegionGraph, region_graph
+from napari_segscope.core.grid import Grid, channels_first
+from napari_segscope.core.merging import Merges, merge
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.regions import region_sums
+
+N_SIZES = 9
+DEFAULT_SIZE = 3
+
+_FINEST_PIXELS = 40
+_FEWEST, _MOST = 1_000, 40_000  # of the finest superpixels in a frame
+_COARSEST = 12
+_EVENNESS, _SMOOTHNESS = 100.0, 0.1
+
+
+class Mosaic:
+    """Fine SLIC superpixels with their mean colours and borders, and the order they merge in.
+
+    The parameters mean what they do for `superpixels.slic`.
+    """
+
+    def __init__(
+        self,
+        image: ArrayLike,
+        *,
+        mask: ArrayLike | None = None,
+        spacing: tuple[float, ...] | None = None,
+        channel_axis: int | str | None = "auto",
+    ) -> None:
+        require_memory(8 * math.prod(np.shape(image)), "crop the image")
+        image = np.asarray(image)
+        grid = Grid.of(channels_first(image, channel_axis)[0].shape[1:], spacing)
+        n_pixels = math.prod(grid.folded_shape[1:])
+        if mask is not None:
+            n_pixels = min(np.count_nonzero(mask), n_pixels)
+        wanted = int(np.clip(n_pixels // _FINEST_PIXELS, min(_FEWEST, n_pixels // 4 + 1), _MOST))
+        fine = superpixels.slic(
+            image, wanted, mask=mask, spacing=spacing, channel_axis=channel_axis
+        )
+        self.labels, self.count = fine.labels, fine.count
+        """The finest superpixels, 1 to `count`; 0 outside the mask."""
+        blocks, frames = fine.picture.blocks, grid.fold(self.labels)
+        parts = [np.ascontiguousarray(frames[block.frame, *block.box]) for block in blocks]
+        self.sums: Array = np.sum(
+            [region_sums(p, self.count, lab(b)) for p, b in zip(parts, blocks, strict=True)], axis=0
+        )
+        """A row a superpixel: its size and the sums of its colours."""
+        graphs = [region_graph(part, self.count, grid.spacing) for part in parts]
+        columns = zip(*((g.pairs, g.lengths, g.strengths) for g in graphs), strict=True)
+        self.graph = RegionGraph(self.count, *map(np.concatenate, columns))
+        self._n_frames = len(blocks)
+
+    @cached_property
+    def _merges(self) -> Merges:
+        return merge(self.graph, self.sums, settings=(_EVENNESS, _SMOOTHNESS))
+
+    def patches(self, size: int = DEFAULT_SIZE) -> "Patches":
+        """The superpixels of a size in `range(N_SIZES)`. Each is a union of smaller ones."""
+        usual = max(self.count / 2**DEFAULT_SIZE, 1)
+        ladder = np.log([self.count, usual, min(_COARSEST * self._n_frames, usual)])
+        count = round(math.exp(np.interp(size, [0, DEFAULT_SIZE, N_SIZES - 1], ladder)))
+        table = self._merges.cut(count)
+        return Patches(table.astype(np.min_scalar_type(table.max()))[self.labels])
+
+
+class Patches:
+    """Superpixels of one size, each of which can be looked up without searching the image."""
+
+    def __init__(self, labels: Array) -> None:
+        self.labels = labels
+        self._boxes = ndimage.find_objects(labels)
+
+    def __len__(self) -> int:
+        return len(self._boxes)
+
+    def pixels(self, patch: int) -> Indices:
+        """The pixels of one superpixel."""
+        box = self._boxes[patch - 1]
+        inside = self.labels[box] == patch
+        within = np.unravel_index(np.flatnonzero(inside), inside.shape)
+        return tuple(axis + side.start for axis, side in zip(within, box, strict=True))
+
+    def snap(self, painting: Array) -> Array:
+        """Give each superpixel the label that covers most of it; a tie goes to paint over 0."""
+        require_shape("painting", painting.shape, self.labels.shape)
+        painted = painting != 0
+        ids, columns = np.unique(painting[painted], return_inverse=True)
+        if not len(ids):
+            return np.zeros_like(painting)
+        shape = len(self) + 1, len(ids)
+        votes = csr_array((np.ones(len(columns), int), (self.labels[painted], columns)), shape)
+        blank = np.bincount(self.labels[~painted], minlength=shape[0])
+        wins = votes.max(axis=1).toarray().ravel() >= np.maximum(blank, 1)
+        winners = np.where(wins, ids[votes.argmax(axis=1)], 0).astype(painting.dtype)
+        return np.where(self.labels > 0, winners[self.labels], painting)

@@ -1,0 +1,86 @@
+"""Deleting, joining and splitting objects. Each returns the pixels to set, and their labels."""
+
+import numpy as np
+from scipy import ndimage
+
+from napari_segscope.annotation.strokes import Indices, trace
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.parameters import Array
+
+Edit = tuple[Indices, Array | int]
+
+
+def deletion(labels: Array, line: Indices) -> Edit:
+    """Clear every object that the line touches."""
+    touched = _touched(labels, line)
+    if not touched:
+        raise SegscopeError("There is no object here; click on one to delete it.")
+    return _pixels(labels, line, touched), 0
+
+
+def joining(labels: Array, line: Indices) -> Edit:
+    """Give every object that the line touches the label of the first."""
+    touched = _touched(labels, line)
+    if len(touched) < 2:
+        raise SegscopeError("Drag from one object into another to join them.")
+    return _pixels(labels, line, touched[1:]), touched[0]
+
+
+def splitting(labels: Array, line: Indices, plane: tuple[int, ...] = (-2, -1)) -> Edit:
+    """Split every object that a line, drawn in the plane of two axes, goes right across.
+
+    No pixel is dropped. The largest piece keeps the label and the others get new ones. In a
+    volume the cut goes straight through every slice of the object.
+    """
+    axes = sorted(axis % labels.ndim for axis in plane)
+    pixels, new_labels, highest = [], [], int(labels.max())
+    for label in _touched(labels, line):
+        where = np.transpose(_pixels(labels, line, [label]))
+        corner = where.min(axis=0)
+        body = np.zeros(np.ptp(where, axis=0) + 1, bool)
+        body[*(where - corner).T] = True
+        pieces = _cut(body, np.transpose(line) - corner, axes)[body]
+        by_size = np.argsort(-np.bincount(pieces)[1:], kind="stable") + 1
+        for piece in by_size[1:]:
+            highest += 1
+            pixels.append(where[pieces == piece])
+            new_labels.append(np.full(len(pixels[-1]), highest))
+    if not pixels:
+        raise SegscopeError("Draw the line right across an object, from outside to outside.")
+    return tuple(np.vstack(pixels).T), np.concatenate(new_labels)
+
+
+def _touched(labels: Array, line: Indices) -> list[int]:
+    return [label for label in dict.fromkeys(labels[line].tolist()) if label]
+
+
+def _pixels(labels: Array, line: Indices, wanted: list[int]) -> Indices:
+    """Where the wanted labels are. In a series of volumes, only in the line's own."""
+    frame = tuple(int(axis[0]) for axis in line[:-3])
+    volume = labels[frame]
+    found = np.logical_or.reduce([volume == label for label in wanted])
+    within = np.unravel_index(np.flatnonzero(found), volume.shape)
+    return (*(np.full(len(within[0]), at) for at in frame), *within)
+
+
+def _cut(body: Array, line: Array, axes: list[int]) -> Array:
+    """Number the pieces into which an (N, axes) line parts a body; all 1 if it parts nothing."""
+    shown = tuple(slice(None) if axis in axes else at for axis, at in enumerate(line[0]))
+    section, path = body[shown], line[:, axes]
+    blade = np.zeros(section.shape, bool)
+    blade[trace(path, section.shape)] = True
+    if ndimage.label(section & ~blade)[1] <= ndimage.label(section)[1]:
+        return body.astype(int)
+    if body.size > section.size:  # other slices may be wider than the one that was drawn on
+        onward = (path[-1] - path[0]) / max(np.abs(path[-1] - path[0]).max(), 1) * sum(blade.shape)
+        blade[trace([path[0] - onward, *path, path[-1] + onward], blade.shape)] = True
+    wall = np.expand_dims(blade, [axis for axis in range(body.ndim) if axis not in axes])
+    pieces = ndimage.label(body & ~wall)[0]
+    # Only what borders the drawn cut is a piece; the cut itself and loose parts join the nearest.
+    cut_off = np.setdiff1d(pieces[shown][ndimage.binary_dilation(blade & section)], 0)
+    if len(cut_off) < 2:
+        return body.astype(int)
+    nearest = ndimage.distance_transform_edt(
+        ~np.isin(pieces, cut_off), return_distances=False, return_indices=True
+    )
+    return np.asarray(np.searchsorted(cut_off, pieces[*nearest]) + 1)

@@ -1,0 +1,127 @@
+"""Spreading scribbles over the superpixel graph, so that place counts as well as colour."""
+
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import dijkstra
+from scipy.spatial import KDTree
+from scipy.special import softmax
+
+from napari_segscope.annotation.doubts import doubt
+from napari_segscope.annotation.mosaic import Mosaic
+from napari_segscope.core import progress
+from napari_segscope.core.errors import SegscopeError, require_shape
+from napari_segscope.core.parameters import Array
+
+# Colour differences are in units of the usual one between neighbours, which follows the noise.
+_LEAST_UNIT = 0.5  # of Lab, for images without noise
+_FLAT_STEP = 0.2
+_EDGE_POWER = 1.5  # above 1, one sharp edge is a longer way than a slow ramp
+_ALIKE = 0.5
+_SHARPNESS = 3.0
+_SMOOTHING_PASSES = 3
+_OWN_TIE = 1.0  # lets a small thing with sharp edges keep its class
+
+
+class Spread:
+    """The labels that scribbles spread to. Images are made from the superpixels when asked for."""
+
+    def __init__(
+        self, regions: Array, shares: Array, ids: Array, strokes: Array, stroke_classes: Array
+    ) -> None:
+        self._regions, self._shares, self._ids = regions, shares, ids
+        self._strokes, self._stroke_classes = strokes, stroke_classes
+        self.classes = tuple(ids.tolist())
+        """The label that each row of `memberships` stands for."""
+
+    @cached_property
+    def labels(self) -> Array:
+        """The painted ids, in the image's spatial shape; 0 outside the mask."""
+        table = self._ids[self._shares.argmax(axis=0)] * self._shares.any(axis=0)
+        return self._image(table, self._ids[self._stroke_classes])
+
+    @cached_property
+    def memberships(self) -> Array:
+        """(K, *shape) float32, summing to 1 inside the mask and 0 outside."""
+        rows = enumerate(self._shares)
+        return np.stack([self._image(row, self._stroke_classes == k) for k, row in rows])
+
+    @cached_property
+    def doubt(self) -> Array:
+        """The `doubt` of the memberships, without the memory that they take."""
+        return self._image(doubt(self._shares), 0)
+
+    def _image(self, by_region: Array, on_strokes: ArrayLike) -> Array:
+        image: Array = by_region[self._regions]
+        image.flat[self._strokes] = on_strokes
+        return image
+
+
+def spread(mosaic: Mosaic, scribbles: ArrayLike, background: int | None = None) -> Spread:
+    """Give every pixel one of the painted ids.
+
+    A superpixel goes to the class that reaches it across the least change in colour. That distance
+    is weighed by how unlike the class's own colours the superpixel is, so a class also claims
+    things that look like nothing else that was painted. Painted pixels stay as they are.
+
+    Parameters
+    ----------
+    mosaic
+        The image's superpixels.
+    scribbles
+        Painted examples of every class, 0 elsewhere.
+    background
+        The painted id that comes out as 0.
+
+    Examples
+    --------
+    >>> image = np.zeros((40, 80))
+    >>> image[10:30, 10:30] = image[10:30, 50:70] = 1
+    >>> scribbles = np.zeros(image.shape, int)
+    >>> scribbles[20, 20], scribbles[20, 60], scribbles[2, 40] = 5, 7, 1
+    >>> spread(Mosaic(image), scribbles, background=1).labels[12, [0, 12, 52]].tolist()
+    [0, 5, 7]
+    """
+    scribbles = np.asarray(scribbles)
+    require_shape("scribbles", scribbles.shape, mosaic.labels.shape)
+    strokes = np.flatnonzero(scribbles != 0)
+    strokes = strokes[mosaic.labels.flat[strokes] > 0]
+    ids, classes = np.unique(scribbles.flat[strokes], return_inverse=True)
+    if not len(ids):
+        raise SegscopeError("Nothing is painted inside the mask; draw a stroke for each class.")
+    if not (np.isfinite(ids) & (ids > 0) & (ids == np.floor(ids))).all():
+        raise SegscopeError("The scribbles must be whole numbers, 0 where nothing is painted.")
+    votes = np.zeros((len(ids), mosaic.count + 1), np.float32)
+    np.add.at(votes, (classes, mosaic.labels.flat[strokes]), 1)
+    ids = np.where(ids == background, 0, ids).astype(np.min_scalar_type(int(ids[-1])))
+    return Spread(mosaic.labels, _shares(mosaic, votes), ids, strokes, classes)
+
+
+def _shares(mosaic: Mosaic, votes: Array) -> Array:
+    """(K, superpixels + 1) memberships, from how many pixels of each class are painted in each."""
+    colours = mosaic.sums[:, 1:] / np.maximum(mosaic.sums[:, :1], 1)
+    low, high = mosaic.graph.pairs.T
+    contrast = np.linalg.norm(colours[low] - colours[high], axis=1)
+    unit = max(float(np.median(contrast)) if len(contrast) else 0, _LEAST_UNIT)
+    both_ways = np.r_[low, high], np.r_[high, low]
+    shape = (len(colours),) * 2
+    steps = np.tile((contrast / unit) ** _EDGE_POWER + _FLAT_STEP, 2)
+    graph = csr_array((steps, both_ways), shape)
+    costs = np.empty(votes.shape, np.float32)
+    for index, seeds in enumerate(map(np.flatnonzero, votes)):
+        progress.report("Spreading the scribbles", index / len(votes))
+        way = np.minimum(dijkstra(graph, indices=seeds, min_only=True), steps.sum() + 1)
+        unlike = KDTree(colours[seeds]).query(colours)[0] / unit
+        costs[index] = np.log((way + 1) * (unlike + _ALIKE))
+    shares = softmax(-_SHARPNESS * costs, axis=0)
+    painted = votes.any(axis=0)
+    shares[:, painted] = fixed = votes[:, painted] / votes[:, painted].sum(axis=0)
+    ties = csr_array((np.tile(mosaic.graph.lengths, 2) / steps, both_ways), shape)
+    for _ in range(_SMOOTHING_PASSES):
+        shares = (ties @ shares.T).T + _OWN_TIE * shares
+        shares /= shares.sum(axis=0)
+        shares[:, painted] = fixed
+    shares[:, 0] = 0
+    return np.asarray(shares, np.float32)

@@ -1,0 +1,154 @@
+"""Safety copies of edited labels, in the user's data folder.
+
+Each session keeps its copies in a folder of its own and holds a lock for as long as it runs. The
+system frees the lock however the process ends, so a folder with a free lock was left behind.
+"""
+
+import json
+import shutil
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+from filelock import FileLock, Timeout
+
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.parameters import Array
+from napari_segscope.io.atomic import atomic_path
+
+VERSION = 1
+
+
+def autosave_folder() -> Path:
+    """Where the sessions' folders are."""
+    return platformdirs.user_data_path("napari-segscope", appauthor=False) / "autosave"
+
+
+@dataclass(frozen=True, eq=False)
+class Copy:
+    """One layer: arrays by name, and a description of plain data that includes its `name`."""
+
+    arrays: dict[str, Array]
+    description: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Leftover:
+    """The copies of a session that has ended."""
+
+    folder: Path
+    saved: datetime
+    names: tuple[str, ...]
+    """The names of its layers."""
+
+
+class Store:
+    """One session's copies. Nothing is put on disk before the first."""
+
+    def __init__(self, root: Path | None = None) -> None:
+        self.root = root or autosave_folder()
+        self.folder = self.root / uuid.uuid4().hex
+        self._lock = _lock_of(self.folder)
+
+    def save(self, key: str, copy: Copy) -> None:
+        """Write or replace a copy. An interrupted write leaves the earlier one whole."""
+        self._open()
+        text = json.dumps({"version": VERSION} | copy.description)
+        arrays: dict[str, Any] = {"description": text} | copy.arrays
+        with atomic_path(self.folder / f"{key}.npz") as draft:
+            np.savez_compressed(draft, **arrays)
+
+    def forget(self, key: str) -> None:
+        """Delete a copy, if there is one."""
+        (self.folder / f"{key}.npz").unlink(missing_ok=True)
+
+    def close(self) -> None:
+        """End the session, which makes its copies a leftover."""
+        self._lock.release()
+
+    def leftovers(self) -> list[Leftover]:
+        """What ended sessions have left, newest first."""
+        found = []
+        for folder in self.root.glob("*/"):
+            with suppress(SegscopeError), _claimed(folder):
+                if paths := _copies_in(folder):
+                    saved = datetime.fromtimestamp(max(path.stat().st_mtime for path in paths))
+                    found.append(Leftover(folder, saved, tuple(map(_name_in, paths))))
+                else:
+                    shutil.rmtree(folder, ignore_errors=True)
+        return sorted(found, key=lambda each: each.saved, reverse=True)
+
+    def adopt(self, leftover: Leftover) -> tuple[dict[str, Copy], list[str]]:
+        """Take over a leftover's copies. Returns them by key, and why any had to stay behind."""
+        copies, faults = {}, []
+        with _claimed(leftover.folder):
+            self._open()
+            for path in _copies_in(leftover.folder):
+                try:
+                    with _reading(path) as (description, file):
+                        arrays = {name: file[name] for name in file if name != "description"}
+                except SegscopeError as error:
+                    faults.append(str(error))
+                else:
+                    copies[path.stem] = Copy(arrays, description)
+                    path.rename(self.folder / path.name)
+        return copies, faults
+
+    def discard(self, leftover: Leftover) -> None:
+        """Delete a leftover for good."""
+        with _claimed(leftover.folder):
+            shutil.rmtree(leftover.folder, ignore_errors=True)
+
+    def _open(self) -> None:
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not self._lock.is_locked:
+            self._lock.acquire()
+        self.folder.mkdir(exist_ok=True)
+
+
+def _lock_of(folder: Path) -> FileLock:
+    return FileLock(folder.with_suffix(".lock"), timeout=0, thread_local=False)
+
+
+@contextmanager
+def _claimed(folder: Path) -> Iterator[None]:
+    try:
+        with _lock_of(folder):
+            yield
+    except Timeout:
+        raise SegscopeError("Another napari is using these layers; try again later.") from None
+    if not folder.exists():
+        folder.with_suffix(".lock").unlink(missing_ok=True)
+
+
+def _copies_in(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.npz"))
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
+    try:
+        with np.lib.npyio.NpzFile(path) as file:
+            description = json.loads(file["description"].item())
+            if known := description.pop("version") <= VERSION:
+                yield description, file
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise SegscopeError(f"{path} is damaged, so it was left where it is.") from error
+    if not known:
+        raise SegscopeError(f"{path} comes from a newer napari-segscope; update to restore it.")
+
+
+def _name_in(path: Path) -> str:
+    try:
+        with _reading(path) as (description, _):
+            return str(description["name"])
+    except SegscopeError:
+        return "an unreadable layer"

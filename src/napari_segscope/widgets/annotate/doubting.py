@@ -1,0 +1,101 @@
+"""The doubt layer, and the key that goes from one doubtful place to the next."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from napari.layers import Image, Labels, Points
+
+from napari_segscope.annotation import Spread, Tour, doubt
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.parameters import Array
+from napari_segscope.widgets import layers
+from napari_segscope.widgets.annotate.toolbox import toggle
+from napari_segscope.widgets.annotate.workspace import Aid, Workspace
+from napari_segscope.widgets.output import origins
+
+
+class Doubts:
+    """Follows the result behind the chosen labels. What was seen stays seen when that changes."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        tooltip = "Show where the result is least sure. (U)"
+        self.switch = toggle("Show doubt", workspace.attempt(self._refresh), tooltip)
+        self._map, self._ring = Aid(workspace), Aid(workspace)
+        self._task = workspace.new_task()
+        self._result: Any = None
+        self._doubts: Array | None = None
+        self._tour: Tour | None = None
+        workspace.result_changed.connect(workspace.attempt(self._refresh))
+        workspace.layers_changed.connect(self._reset)
+
+    def go_to_next(self) -> None:
+        """Move to the largest doubtful place that has been neither seen nor corrected."""
+        self._with_tour(self._visit)
+
+    def _visit(self, layer: Labels, tour: Tour) -> None:
+        place = tour.next_place()
+        while place is not None and layer.data[place] != self._result.labels[place]:
+            place = tour.next_place()
+        if place is None:
+            self._ring.remove()
+            self._workspace.note.say("No doubtful place is left to see.")
+            return
+        layers.go_to(self._workspace.viewer, layer, place)
+        style = {"size": 24, "face_color": "transparent", "border_color": "yellow"}
+        self._ring.show(Points, np.array([place]), layer, "doubtful place", **style)
+        self._workspace.note.say(f"Doubtful place at {', '.join(map(str, place))}.")
+
+    def _refresh(self) -> None:
+        if not self.switch.isChecked():
+            self._hide()
+            return
+        try:
+            self._with_tour(self._show)
+        except SegscopeError:
+            self._hide()
+            raise
+
+    def _hide(self) -> None:
+        self.switch.setChecked(False)
+        self._map.remove()
+        self._ring.remove()
+
+    def _show(self, layer: Labels, _: Tour) -> None:
+        if self.switch.isChecked():
+            style = {"colormap": "red", "blending": "additive", "contrast_limits": (0, 1)}
+            self._map.show(Image, self._doubts, layer, "doubt", rgb=False, **style)
+
+    def _with_tour(self, use: Callable[[Labels, Tour], None]) -> None:
+        layer = self._workspace.labels.value
+        origin = layer and origins.get(layer)
+        result = origin.result if origin else layer and self._workspace.results.get(layer)
+        if not hasattr(type(result), "memberships"):
+            raise SegscopeError(
+                "These labels have no memberships to doubt; scribble, or choose the output of a "
+                "method with classes."
+            )
+        if result is self._result and self._tour is not None:
+            use(layer, self._tour)
+            return
+        seen = self._tour and self._tour.seen
+
+        def work() -> tuple[Array, Tour]:
+            doubts = result.doubt if isinstance(result, Spread) else doubt(result.memberships)
+            return doubts, Tour(doubts, seen)
+
+        def done(outcome: tuple[Array, Tour]) -> None:
+            self._result, (self._doubts, self._tour) = result, outcome
+            if not self._doubts.any():
+                self._workspace.note.say("This result has only hard labels, so it shows no doubt.")
+                return
+            self._show(layer, self._tour)
+            use(layer, self._tour)
+
+        self._task.start(work, done)
+
+    def _reset(self) -> None:
+        self._task.worker.cancel()
+        self._result = self._doubts = self._tour = None
+        self._hide()

@@ -1,0 +1,150 @@
+"""The Fill tool and Snap to edges, which both work in whole superpixels."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from napari.layers import Labels
+from napari.utils.colormaps import CyclicLabelColormap
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QLabel, QSlider
+
+from napari_segscope.annotation import Mosaic, Patches
+from napari_segscope.annotation.mosaic import DEFAULT_SIZE, N_SIZES
+from napari_segscope.annotation.strokes import Indices
+from napari_segscope.core.errors import SegscopeError, require_shape
+from napari_segscope.widgets import layers
+from napari_segscope.widgets.annotate.pointer import holding_mouse, line_through, positions
+from napari_segscope.widgets.annotate.toolbox import Tool
+from napari_segscope.widgets.annotate.workspace import Aid, Workspace
+from napari_segscope.widgets.class_style import classes_of, style_of
+from napari_segscope.widgets.dock import reporting
+from napari_segscope.widgets.edits import corrections
+from napari_segscope.widgets.output import RECORD, Output, write_into
+from napari_segscope.widgets.parts import row
+
+
+class FillTool(Tool):
+    """The superpixel brush."""
+
+    name, key = "Fill", "W"
+    hint = "Click or drag to fill superpixels with the class. Hold Shift to erase."
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self.size = QSlider(Qt.Orientation.Horizontal)
+        self.size.setRange(0, N_SIZES - 1)
+        self.size.setValue(DEFAULT_SIZE)
+        self.size.setPageStep(1)
+        self.size.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.size.setToolTip("The size of the superpixels, for Fill and for Snap to edges.")
+        self.size.valueChanged.connect(workspace.attempt(self._prepare))
+        self.options = row(QLabel("Finer"), self.size, QLabel("Coarser"))
+        self.patches: Patches | None = None
+        self._layer: Labels | None = None
+        self._outlines = Aid(workspace)
+        self._task, self._snap_task = workspace.new_task(), workspace.new_task()
+
+    def pick_up(self, layer: Labels, undo: ExitStack) -> None:
+        """Take the mouse and show the superpixels."""
+        undo.callback(self._put_down)
+        self._layer = layer
+        self._prepare()
+        undo.enter_context(holding_mouse(self.workspace.viewer, layer, self._drag))
+
+    def resize(self, steps: int) -> None:
+        """Make the superpixels coarser, or with negative steps finer."""
+        self.size.setValue(self.size.value() + steps)
+
+    def snap(self) -> None:
+        """Fit the labels to the superpixels, in a new layer."""
+        workspace, rough, size = self.workspace, self.workspace.labels.value, self.size.value()
+        if rough is None:
+            raise SegscopeError("Choose the painting to snap as Labels first.")
+        cut, painting = self._cutter(rough), np.array(layers.pixels(rough))
+
+        def show(snapped: Any) -> None:
+            style = style_of(classes_of(rough)) | {"colormap": rough.colormap.model_copy()}
+            record = {RECORD: {"method": "snap to edges", "parameters": {"size": size}}}
+            name = f"{rough.name} snapped"
+            rough.visible = False
+            Output(workspace.viewer).labels(
+                snapped, rough, name, metadata=record, opacity=rough.opacity, **style
+            )
+            workspace.note.say(f"Snapped. The painting is unchanged, hidden in {rough.name!r}.")
+
+        workspace.with_mosaic(
+            lambda mosaic: self._snap_task.start(lambda: cut(mosaic).snap(painting), show)
+        )
+
+    def _cutter(self, layer: Labels) -> Callable[[Mosaic], Patches]:
+        """The slow step from a mosaic to superpixels of the chosen size on the layer's grid."""
+        image, size = self.workspace.need_image(), self.size.value()
+        if image.ndim != layer.ndim:
+            require_shape("labels", layers.shape_of(layer), layers.shape_of(image))
+        reorder = layers.reordering(image, layer)
+
+        def cut(mosaic: Mosaic) -> Patches:
+            patches = mosaic.patches(size)
+            return Patches(reorder(patches.labels)) if reorder.python else patches
+
+        return cut
+
+    def _prepare(self) -> None:
+        if (layer := self._layer) is None:
+            return
+        cut = self._cutter(layer)
+
+        def start(mosaic: Mosaic) -> None:
+            if self._layer is layer:
+                self._task.start(lambda: cut(mosaic), lambda patches: self._show(layer, patches))
+
+        self.workspace.with_mosaic(start)
+
+    def _show(self, layer: Labels, patches: Patches) -> None:
+        self.patches = patches
+        yellow = CyclicLabelColormap(colors=["transparent", "yellow"])
+        self._outlines.show(
+            Labels, patches.labels, layer, "superpixel outlines", colormap=yellow, opacity=0.25
+        ).contour = 1
+        self.workspace.note.say(f"{len(patches):,} superpixels.")
+
+    def _put_down(self) -> None:
+        self._layer = self.patches = None
+        self._task.worker.cancel()
+        self._outlines.remove()
+
+    def _drag(self, layer: Labels, event: Any) -> Iterator[None]:
+        if (patches := self.patches) is None:
+            self.workspace.note.warn("The superpixels are not ready; wait for their outlines.")
+            return
+        with reporting(self.workspace.note):
+            yield from fill_along(layer, event, patches, self.workspace.background)
+
+
+def fill_along(
+    layer: Labels, event: Any, patches: Patches, background: int | None = None
+) -> Iterator[None]:
+    """Fill each superpixel that a drag passes over, all as one undo step."""
+    erasing = "Shift" in event.modifiers or layer.selected_label in (0, background)
+    filled: dict[int, Indices] = {}
+    path: list[Any] = []
+    with layer.block_history():
+        for point in positions(layer, event):
+            path = [*path[-1:], point]
+            for patch in set(patches.labels[line_through(layer, path)].tolist()) - {0, *filled}:
+                filled[patch] = _fill(layer, patches.pixels(patch), erasing)
+            yield
+    if filled and layer in corrections:
+        stroke = tuple(map(np.concatenate, zip(*filled.values(), strict=True)))
+        corrections[layer].hold(layer.data, stroke)
+
+
+def _fill(layer: Labels, pixels: Indices, erasing: bool) -> Indices:
+    """Paint pixels by the rules of napari's brush, and return those that it may paint."""
+    if layer.preserve_labels:
+        open_to_paint = layer.data[pixels] == (layer.selected_label if erasing else 0)
+        pixels = tuple(axis[open_to_paint] for axis in pixels)
+    write_into(layer, pixels, 0 if erasing else layer.selected_label)
+    return pixels

@@ -1,0 +1,110 @@
+"""The row of tools, of which one at a time is in hand."""
+
+from abc import ABC, abstractmethod
+from contextlib import ExitStack
+from typing import Any
+
+from napari.layers import Labels
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QPushButton, QWidget
+
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.widgets.annotate.workspace import Workspace
+from napari_segscope.widgets.parts import Note, button, column, row
+
+_NO_TOOL = "Pick Scribble to start from a few strokes, or another tool to correct the labels."
+
+
+class Tool(ABC):
+    """Something that is done with the mouse."""
+
+    name: str
+    key: str
+    hint: str
+    options: QWidget | None = None
+    """Shown while the tool is in hand."""
+    modes: tuple[str, ...] = ()
+    """Those of napari's own modes that go with the tool. Any other puts it down."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+
+    def layer(self) -> Labels:
+        """The layer that it edits."""
+        return self.workspace.need_labels()
+
+    @abstractmethod
+    def pick_up(self, layer: Labels, undo: ExitStack) -> None:
+        """Take the mouse, and note in `undo` how to put everything back."""
+
+
+def toggle(text: str, action: Any, tooltip: str) -> QPushButton:
+    """A button that stays down, and leaves the keyboard with the canvas."""
+    made = button(text, action, tooltip)
+    made.setCheckable(True)
+    made.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    made.setStyleSheet("QPushButton:checked { background: #0d6eb8; color: white }")
+    return made
+
+
+class Toolbox:
+    """Buttons for the tools, with the hint and the options of the one in hand."""
+
+    def __init__(self, workspace: Workspace, tools: list[Tool]) -> None:
+        self._workspace, self.tools = workspace, tools
+        self.current: Tool | None = None
+        self._undo = ExitStack()
+        self.buttons = {
+            tool.name: toggle(
+                tool.name,
+                workspace.attempt(lambda tool=tool: self.switch(tool)),  # type: ignore[misc]
+                f"{tool.hint} ({tool.key})",
+            )
+            for tool in tools
+        }
+        self._hint = Note(_NO_TOOL)
+        options = [tool.options for tool in tools if tool.options]
+        self.native = column(row(*self.buttons.values()), self._hint, *options)
+        self._show()
+
+        workspace.selection_moved.connect(self.put_down)
+        workspace.layers_changed.connect(self.put_down)
+        workspace.input_changed.connect(self.put_down)
+        workspace.dock.listen(workspace.viewer.dims.events.ndisplay, self.put_down)
+        workspace.dock.on_close(self.put_down)
+
+    def switch(self, tool: Tool) -> None:
+        """Pick a tool up, or put it down if it is in hand."""
+        viewer, held = self._workspace.viewer, self.current
+        self.put_down()
+        if tool is held:
+            return
+        if viewer.dims.ndisplay == 3:
+            raise SegscopeError("The tools work on slices; switch the viewer to 2D.")
+        self._workspace.note.say("")
+        layer = tool.layer()
+        layer.visible = True
+        viewer.layers.selection.active = layer
+        with ExitStack() as undo:
+            tool.pick_up(layer, undo)
+            layer.events.mode.connect(self._on_mode)
+            undo.callback(layer.events.mode.disconnect, self._on_mode)
+            self.current, self._undo = tool, undo.pop_all()
+        self._show()
+
+    def put_down(self) -> None:
+        """Give the mouse back to napari."""
+        self.current = None
+        self._undo.close()
+        self._show()
+
+    def _on_mode(self, event: Any) -> None:
+        if self.current and event.source.mode not in self.current.modes:
+            self.put_down()
+
+    def _show(self) -> None:
+        self._hint.say(self.current.hint if self.current else _NO_TOOL)
+        for tool in self.tools:
+            self.buttons[tool.name].setChecked(tool is self.current)
+            if tool.options:
+                tool.options.setVisible(tool is self.current)

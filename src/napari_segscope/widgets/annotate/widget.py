@@ -1,0 +1,89 @@
+"""The Annotate dock, put together from its parts."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QLabel
+
+from napari_segscope.widgets.annotate.classes import ClassEditor
+from napari_segscope.widgets.annotate.doubting import Doubts
+from napari_segscope.widgets.annotate.filling import FillTool
+from napari_segscope.widgets.annotate.objects import DeleteTool, JoinTool, SplitTool
+from napari_segscope.widgets.annotate.pointer import bound_key
+from napari_segscope.widgets.annotate.restoring import RestoreOffer
+from napari_segscope.widgets.annotate.scribbling import ScribbleTool
+from napari_segscope.widgets.annotate.sizes import Sizes
+from napari_segscope.widgets.annotate.toolbox import Toolbox
+from napari_segscope.widgets.annotate.workspace import Workspace
+from napari_segscope.widgets.dock import DockWidget
+from napari_segscope.widgets.form import Fields
+from napari_segscope.widgets.parts import Fold, button, row
+
+_OTHER_KEYS = {
+    "Shift": "Erase with Fill",
+    "Space": "Move the view",
+    "- and =": "Previous and next class",
+    "Ctrl+Z": "Undo on the selected layer",
+}
+
+
+class AnnotateWidget(DockWidget):
+    """Scribbles, the superpixel brush, object edits, snapping, doubt, classes and restoring."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.workspace = workspace = Workspace(self)
+        self.note = workspace.note
+        self.scribble, self.fill = ScribbleTool(workspace), FillTool(workspace)
+        line_tools = [tool(workspace) for tool in (DeleteTool, JoinTool, SplitTool)]
+        self.toolbox = Toolbox(workspace, [self.scribble, self.fill, *line_tools])
+        self.classes = ClassEditor(workspace, self.scribble.update)
+        self.doubts = Doubts(workspace)
+        self.sizes = Sizes(workspace)
+        self.offer = RestoreOffer(workspace)
+        self.shortcuts: dict[str, tuple[str, Callable[[], object]]] = {
+            **{t.key: (t.name, partial(self.toolbox.switch, t)) for t in self.toolbox.tools},
+            ",": ("Finer superpixels", partial(self.fill.resize, -1)),
+            ".": ("Coarser superpixels", partial(self.fill.resize, 1)),
+            "G": ("Snap to edges", self.fill.snap),
+            "U": ("Show doubt", self.doubts.switch.click),
+            "N": ("Next doubt", self.doubts.go_to_next),
+        }
+
+        self.add(self.offer)
+        self.add(Fields(image=workspace.image, labels=workspace.labels))
+        self.add(self.classes)
+        self.add(self.toolbox)
+        snap = self._button("G", "Fit the labels to the superpixels, in a new layer.")
+        onward = self._button("N", "Go to the largest doubtful place not yet seen.")
+        self.add(row(snap, self.doubts.switch, onward))
+        self.add(workspace.status)
+        self.add(self.sizes)
+        self.add(Fold("Advanced", Fields(mask=workspace.mask, scribbles=workspace.scribbles)))
+        self.add(Fold("Shortcuts", self._bind_shortcuts()))
+        workspace.attempt(self.offer.look)()
+
+    @property
+    def busy(self) -> bool:
+        """Whether any work is still going on in the background."""
+        return any(task.worker.busy for task in self.workspace.tasks)
+
+    def _button(self, key: str, tooltip: str) -> Any:
+        text, action = self.shortcuts[key]
+        made = button(text, self.workspace.attempt(action), f"{tooltip} ({key})")
+        made.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        return made
+
+    def _bind_shortcuts(self) -> Fields:
+        """Take the keys until the dock closes, and return the list of them."""
+        keys, listing = ExitStack(), Fields()
+        self.on_close(keys.close)
+        for key, (text, action) in self.shortcuts.items():
+            keys.enter_context(bound_key(self.viewer, key, self.workspace.attempt(action)))
+            listing.add({",": "Comma", ".": "Full stop"}.get(key, key), QLabel(text))
+        for key, text in _OTHER_KEYS.items():
+            listing.add(key, QLabel(text))
+        return listing

@@ -1,0 +1,60 @@
+"""Noticing edits to a Labels layer, and remembering which of its pixels are a person's."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from napari.layers import Labels
+from numpy.typing import ArrayLike
+
+from napari_segscope import annotation
+from napari_segscope.core.errors import SegscopeError
+
+BACKGROUND = "segscope_background"
+"""The metadata key of the class that is drawn as scribbles but comes out as 0."""
+
+corrections: "weakref.WeakKeyDictionary[Labels, annotation.Corrections]" = (
+    weakref.WeakKeyDictionary()
+)
+"""For each layer that scribbles may update."""
+
+
+def require_fit(layer: Labels, labels: ArrayLike) -> None:
+    """Refuse labels that the layer cannot hold, which napari would silently wrap around."""
+    limits, wanted = np.iinfo(layer.data.dtype), np.asarray(labels)
+    for value in (wanted.min(), wanted.max()) if wanted.size else ():
+        if not limits.min <= value <= limits.max:
+            raise SegscopeError(
+                f"{layer.name!r} holds {layer.data.dtype} and so cannot store label {value}; "
+                "convert it to a wider type by right-clicking it in the layer list."
+            )
+
+
+def watch_edits(viewer: Any, layer: Labels, changed: Callable[[], object]) -> Callable[[], None]:
+    """Call `changed` whenever the layer's pixels may have changed. Returns a function to stop.
+
+    Undo and redo have no event of their own: they show as a redraw while the view stands still.
+    """
+    dims = viewer.dims
+    view = dims.point, dims.order, dims.ndisplay
+
+    def on_redraw(_: Any) -> None:
+        nonlocal view
+        before, view = view, (dims.point, dims.order, dims.ndisplay)
+        if view == before:
+            changed()
+
+    def on_edit(_: Any) -> None:
+        changed()
+
+    events = layer.events
+    links = (events.set_data, on_redraw), (events.paint, on_edit), (events.data, on_edit)
+    for emitter, callback in links:
+        emitter.connect(callback)
+
+    def stop() -> None:
+        for emitter, callback in links:
+            emitter.disconnect(callback)
+
+    return stop

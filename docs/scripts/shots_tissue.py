@@ -1,12 +1,9 @@
-from docs.scripts.stage import add_sample, press_run, shoot, window
-from napari_segscope import samples
-from napari_segscope.widgets.dock import open_widget
+from docs.scripts.stage import shoot, wait, window
+from napari_segscope.widgets import demo
 
 
 def shot_tissue():
-    with window() as viewer:
-        add_sample(viewer, samples.brain_phantom(), "brain phantom")
-        widget = open_widget(viewer, "tissue")
-        widget.form["contrast"].value = "T1"
-        press_run(widget)
+    with window(size=(1280, 860)) as viewer:
+        dice = demo.set_up(viewer)
+        wait(lambda: dice.table.frame.empty)
         shoot(viewer, "tissue")

@@ -31,6 +31,7 @@ def _write(out: Path) -> None:
 
     from napari_segscope import io, metrics, samples, segment
     from napari_segscope.cli.terminal import output, print_table, progress_bar
+    from napari_segscope.io.axes import UPRIGHT
     from napari_segscope.study.thumbnails import png, thumbnail_of
 
     with progress_bar():
@@ -38,9 +39,7 @@ def _write(out: Path) -> None:
         result = segment.tissue(phantom.image, spacing=phantom.spacing, contrast="T1")
         table = result.table[["label", "name", "volume_ml"]].copy()
         table["dice"] = table["label"].map(metrics.dice(result.labels, phantom.truth))
-    # The phantom's axes run towards inferior, posterior and left.
-    affine = np.eye(4)
-    affine[:3, :3] = -np.diag(phantom.spacing or (1, 1, 1))[::-1]
+    affine = UPRIGHT @ np.diag([*(phantom.spacing or ()), 1])
     names = dict(zip(table["label"], table["name"], strict=True))
     scan = io.Scan.placed(phantom.image, affine)
     io.write_labels(out / "phantom_labels.nii.gz", result.labels, like=scan, classes=names)

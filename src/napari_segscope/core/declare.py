@@ -22,6 +22,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Mark = TypeVar("Mark")
 
+_signature = functools.cache(inspect.signature)
+
 
 @dataclass(frozen=True)
 class Parameter:
@@ -37,7 +39,7 @@ class Parameter:
         """Whether it has no default."""
         return self.default is inspect.Parameter.empty
 
-    @property
+    @functools.cached_property
     def pixels(self) -> Pixels | None:
         """The kind of array it takes, if it takes one."""
         return _mark(self.annotation, Pixels)
@@ -73,7 +75,7 @@ class Parameter:
         listed = (kind.get("enum", [kind.get("const")]) for kind in kinds)
         return [word for words in listed for word in words if word is not None]
 
-    @property
+    @functools.cached_property
     def takes_list(self) -> bool:
         """Whether it holds several numbers."""
         return any(kind.get("type") == "array" for kind in self.schema.get("anyOf", [self.schema]))
@@ -120,7 +122,7 @@ def fit(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
     For a method with classes this fits them and labels nothing, which is where preview starts.
     """
     bare = inspect.unwrap(function)
-    call = inspect.signature(bare).bind(*args, **kwargs)
+    call = _signature(bare).bind(*args, **kwargs)
     call.apply_defaults()
     parameters = parameters_of(function)
     values = {name: parameters[name].check(value) for name, value in call.arguments.items()}

@@ -1,4 +1,4 @@
-"""How numbers, column names and errors are shown to people, in widgets, the terminal and reports."""
+"""How numbers, column names and errors are shown, in widgets, the terminal and reports."""
 
 import logging
 import math

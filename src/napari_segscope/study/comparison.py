@@ -18,7 +18,7 @@ from napari_segscope.study.scores import whole_image_scores
 from napari_segscope.study.steps import step
 from napari_segscope.study.warm_up import wait_until_warm
 
-WITHOUT_REFERENCE = ("ssim", "nonuniformity", "snr", "liu_yang_f", "borsotti_q", "region_entropy")
+WITHOUT_REFERENCE = ("borsotti_q", "region_entropy", "liu_yang_f", "ssim", "nonuniformity", "snr")
 """The metrics that need no reference. The first agrees best with Dice, so it is the default."""
 
 USUAL_METHODS = ("threshold", "kmeans", "gaussian_mixture", "fast_fcm", "hmrf_fcm", "tissue")
@@ -118,7 +118,7 @@ def _try(
             truth = np.asarray(truth) != 0
         scores = whole_image_scores(recipe.entry, labels, truth, mask, match=True)
     else:
-        names = list(dict.fromkeys([rank_by, *WITHOUT_REFERENCE]))
+        names = tuple(dict.fromkeys([rank_by, *WITHOUT_REFERENCE]))
         table = metrics.evaluate(labels, image=image, metrics=names, **arguments)
         values = dict(zip(table["metric"], table["value"], strict=True))
         scores = {name: float(values[name]) for name in names}

@@ -13,6 +13,7 @@ from napari_segscope import io
 from napari_segscope.core import progress
 from napari_segscope.core.declare import __version__
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.lazy import is_lazy
 from napari_segscope.core.masks import non_zero
 from napari_segscope.core.text import sentence
 from napari_segscope.io import formats
@@ -78,26 +79,35 @@ class Job:
                 return Outcome(self.name, "skipped", earlier, note)
 
         scan = self.source.read()
+        result, truth, mask = self._segment(scan)
+        output = self.out / f"{self.name}_labels{'.zarr' if self.is_large else scan.labels_suffix}"
+        record = Record(source=ledger.identity(self.source), output=output.name)
+        lazy = is_lazy(result.labels)
+        if not lazy:  # first, so that a reference that cannot be scored leaves no output
+            record.rows = self._rows(result.table, result.labels, truth, mask)
+
+        progress.report("Saving")
+        note = _set_aside(earlier) if earlier and edited else ""
+        ledger.write(self.name, record)  # claims the file, should we be killed while writing it
+        names = {row["label"]: row["name"] for row in record.rows if row.get("name")}
+        io.write_labels(output, result.labels, like=scan, classes=names)
+        labels = io.read(output).data if lazy else result.labels  # not to label it all twice
+        if lazy:
+            record.rows = self._rows(result.table_of(labels), labels, truth, mask)
+        record.thumbnail = base64.b64encode(png(thumbnail(scan, labels))).decode()
+        record.recipe, record.job = digest_of_text(self.recipe.to_toml()), job
+        record.written = digest_of_files([output])
+        ledger.write(self.name, record)
+        return Outcome(self.name, "done", output, note)
+
+    def _segment(self, scan: io.Scan) -> tuple[Any, Any, Any]:
+        """The result, the reference and the mask."""
         given = {role: io.read_aligned(each.path, scan) for role, each in self.companions.items()}
         truth = given.pop("truth", None)
         image = self._with_channels(scan)
         if self.recipe.non_zero_mask and "mask" not in given:
             given["mask"] = non_zero(image.data, image.channel_axis)
-        result = self.recipe.run(image, **given)
-        rows = self._rows(result, truth, given.get("mask"))
-        picture = base64.b64encode(png(thumbnail(scan, result.labels))).decode()
-
-        progress.report("Saving")
-        note = _set_aside(earlier) if earlier and edited else ""
-        output = self.out / f"{self.name}_labels{'.zarr' if self.is_large else scan.labels_suffix}"
-        record = Record(source=ledger.identity(self.source), output=output.name)
-        ledger.write(self.name, record)  # claims the file, should we be killed while writing it
-        names = {row["label"]: row["name"] for row in rows if row.get("name")}
-        io.write_labels(output, result.labels, like=scan, classes=names)
-        record.recipe, record.job = digest_of_text(self.recipe.to_toml()), job
-        record.written, record.rows, record.thumbnail = digest_of_files([output]), rows, picture
-        ledger.write(self.name, record)
-        return Outcome(self.name, "done", output, note)
+        return self.recipe.run(image, **given), truth, given.get("mask")
 
     def _digest(self) -> str:
         sources = [self.source, *self.companions.values(), *self.channels]
@@ -113,20 +123,20 @@ class Job:
         data = np.stack([scan.data, *(io.read_aligned(each.path, scan) for each in self.channels)])
         return replace(scan, data=data, channel_axis=0)
 
-    def _rows(self, result: Any, truth: Any, mask: Any) -> list[dict[str, Any]]:
+    def _rows(self, table: Any, labels: Any, truth: Any, mask: Any) -> list[dict[str, Any]]:
         """A row a class; for objects and superpixels, which may be thousands, one row in all."""
-        entry, table = self.recipe.entry, result.table
+        entry = self.recipe.entry
         if entry.has_classes:
             rows: list[dict[str, Any]] = table.to_dict("records")
             if truth is None:
                 return rows
-            return class_scores(rows, result.labels, truth, mask, match=self.match)
+            return class_scores(rows, labels, truth, mask, match=self.match)
         sizes = {
             name: table[name].sum().item() for name in ("count", "area", "volume") if name in table
         }
         row = {"regions": len(table), **sizes}
         if truth is not None:
-            row |= whole_image_scores(entry, result.labels, truth, mask, match=self.match)
+            row |= whole_image_scores(entry, labels, truth, mask, match=self.match)
         return [row]
 
 

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from napari_segscope import io
+from napari_segscope.core import progress
 from napari_segscope.io import formats
 
 FOLDER = ".segscope"
@@ -45,6 +46,7 @@ def digest_of_files(paths: Iterable[Path]) -> str:
     digests = []
     for path in paths:
         for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+            progress.checkpoint()
             if file.is_file():
                 with file.open("rb") as stream:
                     digests.append(hashlib.file_digest(stream, "sha256").hexdigest())

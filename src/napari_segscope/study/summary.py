@@ -46,7 +46,7 @@ class Summary:
         measures = self._measures()
         offsets = measures - measures.median()
         # A floor on the spread keeps a trifling difference among near-equal scans from counting.
-        spread = np.maximum(1.4826 * offsets.abs().median(), 0.02 * measures.median().abs())
+        spread = (1.4826 * offsets.abs().median()).clip(lower=0.02 * measures.median().abs())
         scores = (offsets / spread.where(spread > 0, offsets.abs().mean())).fillna(0)
         if "Dice" in scores:
             scores["Dice"] = scores["Dice"].clip(upper=0)

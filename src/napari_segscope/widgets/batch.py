@@ -55,7 +55,12 @@ class BatchWidget(DockWidget):
             cluster=self.scheduler,
         )
         self.fold = self.add(Fold("Masks, references and cluster", more))
-        self.add(row(button("Load recipe…", self._load), button("Save recipe…", self._save)))
+        self.add(
+            row(
+                button("Load recipe…", self._ask_to_load_recipe),
+                button("Save recipe…", self._ask_to_save_recipe),
+            )
+        )
         self.run_bar = self.add_run_bar("Run", self.run)
         self.report_button = self.add(button("Open the report", self._open_report))
         self.report_button.hide()
@@ -123,13 +128,13 @@ class BatchWidget(DockWidget):
         assert self.summary is not None
         QDesktopServices.openUrl(QUrl.fromLocalFile(str(self.summary.report_path)))
 
-    def _load(self) -> None:
+    def _ask_to_load_recipe(self) -> None:
         if path := ask_to_open(self, "Load recipe", "*.toml"):
             with reporting(self.run_bar.note):
                 self.set_recipe(io.read_recipe(path))
                 self.run_bar.note.say(f"Loaded {path.name}.")
 
-    def _save(self) -> None:
+    def _ask_to_save_recipe(self) -> None:
         if path := ask_to_save(self, "Save recipe", f"{self.method.value}.toml"):
             with reporting(self.run_bar.note):
                 io.write_recipe(path, self.recipe())

@@ -3,6 +3,7 @@
 from typing import Any
 
 import napari
+from qtpy.QtCore import Qt
 
 from napari_segscope.widgets.dock import PLUGIN, open_widget
 
@@ -11,7 +12,10 @@ def set_up(viewer: Any) -> Any:
     """Open the phantom and start segmenting it; score it once it is done. Return the scorer."""
     tissue = open_widget(viewer, "tissue")  # first, so that it compiles while the phantom is made
     _, truth = viewer.open_sample(PLUGIN, "brain_phantom")
-    _, dice = viewer.window.add_plugin_dock_widget(PLUGIN, "Dice", tabify=False)
+    below, dice = viewer.window.add_plugin_dock_widget(PLUGIN, "Dice", tabify=False)
+    window = below.parentWidget()
+    halves = [window.height() // 2] * 2
+    window.resizeDocks([tissue.native.parentWidget(), below], halves, Qt.Orientation.Vertical)
     tissue.form["contrast"].value = "T1"
 
     def score() -> None:

@@ -33,7 +33,7 @@ class DockWidget(Container):  # type: ignore[type-arg]
         self._column = QVBoxLayout(body)
         self._column.setContentsMargins(6, 4, 6, 4)
         self._column.setSpacing(6)
-        self._column.addStretch(0)
+        self._column.addStretch(1)
         self.scroller = QScrollArea()
         self.scroller.setWidget(body)
         self.scroller.setWidgetResizable(True)

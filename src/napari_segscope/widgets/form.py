@@ -135,10 +135,8 @@ class Form(QWidget):
 
 def _picker(dock: DockWidget, parameter: Parameter) -> Any:
     assert parameter.pixels is not None
-    kind, options = (
-        parameter.pixels.layer,
-        {"name": parameter.name, "tooltip": parameter.description},
-    )
+    kind = parameter.pixels.layer
+    options: dict[str, Any] = {"name": parameter.name, "tooltip": parameter.description}
     if parameter.name == "mask":
         # Without a mask `tissue` still leaves out a surround of zeros, so not "Whole image".
         return LayerPicker(dock, kind, nothing="None", also=(NON_ZERO,), **options)

@@ -78,7 +78,7 @@ class Output:
         `style` goes to a new layer's constructor; a replaced layer keeps the look it was given.
         """
         shared = {key: like.metadata[key] for key in like.metadata.keys() & {GEOMETRY}}
-        state = placement(like) | {"metadata": shared | (metadata or {})}
+        state: dict[str, Any] = placement(like) | {"metadata": shared | (metadata or {})}
         if kind is Labels:
             state["features"] = features
         layer = self.layer

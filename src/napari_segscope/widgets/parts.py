@@ -94,7 +94,8 @@ class TickList(QListWidget):
 
 def native(widget: Any) -> QWidget:
     """The Qt widget of a magicgui or Qt widget."""
-    return getattr(widget, "native", widget)
+    found: QWidget = getattr(widget, "native", widget)
+    return found
 
 
 def _fill(layout: QHBoxLayout | QVBoxLayout, widgets: tuple[Any, ...]) -> None:

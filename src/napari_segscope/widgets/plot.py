@@ -23,6 +23,11 @@ _INKED = (
 )
 
 
+class _Canvas(FigureCanvasQTAgg):
+    def wheelEvent(self, event: Any) -> None:
+        event.ignore()  # the dock scrolls instead
+
+
 class Plot(QWidget):
     """One set of axes, hidden until something is drawn."""
 
@@ -34,9 +39,8 @@ class Plot(QWidget):
         self._viewer = dock.viewer
         self._paint: Callable[[Axes], object] | None = None
         self.figure = Figure(layout="constrained")
-        self.canvas: Any = FigureCanvasQTAgg(self.figure)  # type: ignore[no-untyped-call]
+        self.canvas: Any = _Canvas(self.figure)  # type: ignore[no-untyped-call]
         self.canvas.setFixedHeight(height)
-        self.canvas.wheelEvent = lambda event: event.ignore()  # the dock scrolls instead
         self.canvas.mpl_connect("button_press_event", self._on_click)
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)

@@ -1,0 +1,39 @@
+"""One picture of evenly spaced slices with the outlines of their labels."""
+
+import math
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from napari_segscope.core import progress
+from napari_segscope.core.parameters import Array
+from napari_segscope.study.thumbnails import outlined
+
+
+def contact_sheet(
+    image: Array, labels: Array, spacing: tuple[float, ...], count: int = 20, size: int = 320
+) -> Array:
+    """An RGB grid of up to `count` numbered slices along the first axis, over the labelled part.
+
+    `spacing` is the step down and across a slice. Colours, if any, are the image's last axis.
+    """
+    used = np.flatnonzero(labels.any(axis=(1, 2)))
+    first, last = (used[0], used[-1]) if used.size else (0, len(labels) - 1)
+    count = min(count, last - first + 1)
+    indices = (first + (np.arange(count) + 0.5) * (last - first + 1) / count).astype(int)
+    planes = image[indices][..., :3] if image.ndim > labels.ndim else image[indices]
+    finite = planes[np.isfinite(planes)].astype(float)
+    low, high = np.percentile(finite, [0.1, 99.9]) if finite.size else (0, 1)
+
+    tiles = []
+    for plane, index in zip(planes, indices, strict=True):
+        progress.report("Drawing the slices", len(tiles) / count)
+        tiles.append(Image.fromarray(outlined(plane, labels[index], spacing, size, (low, high))))
+    (width, height), columns = tiles[0].size, math.ceil(math.sqrt(count))
+    sheet = Image.new("RGB", (columns * width, math.ceil(count / columns) * height))
+    for place, (tile, index) in enumerate(zip(tiles, indices, strict=True)):
+        ImageDraw.Draw(tile).text(
+            (4, 2), str(index), "white", stroke_width=2, stroke_fill="black", font_size=16
+        )
+        sheet.paste(tile, (place % columns * width, place // columns * height))
+    return np.asarray(sheet)

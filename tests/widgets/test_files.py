@@ -204,3 +204,24 @@ def test_channels_open_as_layers_and_other_folders_are_left_to_napari(viewer, tm
     np.testing.assert_array_equal([layer.data for layer in channels], np.moveaxis(data, 2, 0))
     assert layers.spacing(channels[1])[1:] == (0.001,) * 3
     assert files.get_reader(str(tmp_path)) is None
+
+
+def test_a_mask_in_another_axis_order_is_no_rival_to_the_scan(viewer, tmp_path):
+    source = made.nifti(tmp_path / "t1.nii")
+    mask = made.nifti(tmp_path / "mask.nii", data=np.ones(made.SHAPE, np.uint8))
+    viewer.open([source, made.reoriented(mask, tmp_path / "mask.nii.gz", "SAR")], plugin=PLUGIN)
+    save(new_labels(viewer), tmp_path / "a.nii")
+    np.testing.assert_array_equal(nib.load(tmp_path / "a.nii").affine, made.RAS)
+
+
+def test_a_dicom_file_without_a_suffix_reaches_the_reader(viewer, tmp_path):
+    (layer,) = viewer.open(made.series(tmp_path, suffix="")[0], plugin=PLUGIN)
+    np.testing.assert_array_equal(layer.data, made.voxels()[:1])
+
+
+def test_labels_go_through_ome_zarr(viewer, tmp_path):
+    layer = Labels(made.voxels(), scale=(3, 0.5, 0.5), units="mm")
+    save(layer, tmp_path / "a.zarr")
+    back = opened(tmp_path / "a.zarr")
+    assert isinstance(back, Labels)
+    np.testing.assert_array_equal(layers.pixels_on(back, layer), layer.data)

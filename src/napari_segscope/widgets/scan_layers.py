@@ -117,12 +117,9 @@ def on_source_grid(layer: Labels, others: Iterable[Layer]) -> tuple[Array, Scan]
     """
     if found := _turned_back(layers.pixels(layer), layer.metadata.get(GEOMETRY)):
         return found
-    fitting = {}
-    for other in filter(is_scan, others):
-        if (labels := _pixels_on(layer, other)) is not None and (
-            found := _turned_back(labels, other.metadata[GEOMETRY])
-        ):
-            fitting[other.name] = found
+    scans = list(filter(is_scan, others))
+    # A mask from another program may be in another axis order; the image is what was painted on.
+    fitting = _fitting(layer, [s for s in scans if isinstance(s, Image)]) or _fitting(layer, scans)
     if not fitting:
         return None
     labels, like = next(iter(fitting.values()))
@@ -160,6 +157,11 @@ def on_own_grid(layer: Labels) -> tuple[Any, Scan]:
     return labels, Scan.placed(labels, affine, n_axes, unit=unit, kind="picture")
 
 
+def _fitting(layer: Labels, scans: list[Layer]) -> dict[str, tuple[Array, Scan]]:
+    fits = {s.name: _turned_back(_pixels_on(layer, s), s.metadata[GEOMETRY]) for s in scans}
+    return {name: fit for name, fit in fits.items() if fit}
+
+
 def _pixels_on(layer: Layer, like: Layer) -> Any:
     try:
         return layers.pixels_on(layer, like)
@@ -168,7 +170,7 @@ def _pixels_on(layer: Layer, like: Layer) -> Any:
 
 
 def _turned_back(labels: Any, geometry: dict[str, Any] | None) -> tuple[Array, Scan] | None:
-    if geometry is None or labels.ndim < 3:
+    if geometry is None or labels is None or labels.ndim < 3:
         return None
     affine, shape, first = np.array(geometry["affine"]), geometry["shape"], labels.ndim - 3
     turned = Turn.between(affine, UPRIGHT).back.array(np.asarray(labels), first)

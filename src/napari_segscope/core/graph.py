@@ -46,7 +46,9 @@ def region_graph(
         n = _collect(rows, edges.reshape(-1, width), faces, height, start, stop, pairs, sums)
         return pairs[:n].copy(), sums[:n].copy()
 
-    pairs, sums = map(np.concatenate, zip(*run_rows(collect, labels.shape, 2**15), strict=True))
+    parts = run_rows(collect, labels.shape, min(max(labels.size // 16, 2**11), 2**15))
+    pairs, sums = map(np.concatenate, zip(*parts, strict=True))
+    del parts
     # As one complex number, length and strength are added up in a single go.
     table = csr_array((sums.view(np.complex64)[:, 0], pairs.T), shape=(n_regions + 1,) * 2).tocoo()
     pairs = np.stack(table.coords, axis=1, dtype=np.int32)

@@ -18,7 +18,8 @@ from napari_segscope.core.graph import RegionGraph
 from napari_segscope.core.jit import inline, kernel
 from napari_segscope.core.parameters import Array
 
-_STEPS_PER_CALL = 50_000
+_STEPS_PER_CALL = 2**14
+_BORDERS_PER_STEP = 2**19
 
 # Pricing all of a large region's borders each time it takes in a speck would be quadratic. With
 # more borders than this, that waits until it has grown by this fraction or merged often enough.
@@ -61,12 +62,13 @@ class Merging(NamedTuple):
     """The next end in the ring. Region r's ring starts and stops at len(ends) + r."""
     last: Array
     lengths: Array
+    """Of each border; 0 once it is gone."""
     strengths: Array
     heap: Array
     """Borders, as a binary heap by `keys`."""
     keys: Array
     places: Array
-    """Where each border is in the heap; -1 once it is gone."""
+    """Where each border is in the heap."""
     seen: Array
     """For each region, the border at which the current walk met it."""
     slack: Array
@@ -77,7 +79,7 @@ class Merging(NamedTuple):
 
 @inline
 def merge_steps(state: Merging, start: int, stop: int, cost: Any) -> int:
-    """Make merges `start:stop`, and return the number reached. Step -1 prices every border."""
+    """Make merges `start:stop`, and return the number reached. Negative steps price the borders."""
     sums, parents, ends = state.sums, state.parents, state.ends
     stale = np.empty(len(state.heap), np.int32)
     for step in range(start, stop):
@@ -165,9 +167,12 @@ def merge(
         pairs=np.empty((wanted, 2), np.int32),
         costs=np.empty(wanted, np.float32),
     )
+    for step in range(-1, -n_borders // _BORDERS_PER_STEP - 1, -1):
+        progress.report("Merging regions")
+        rule(state, step, step + 1)
     done = 0
-    for start in range(-1, wanted, _STEPS_PER_CALL):
-        progress.report("Merging regions", done / max(wanted, 1))
+    for start in range(0, wanted, _STEPS_PER_CALL):
+        progress.report("Merging regions", done / wanted)
         stop = min(start + _STEPS_PER_CALL, wanted)
         if (done := rule(state, start, stop)) < stop:
             break
@@ -179,12 +184,15 @@ def _merge_cheapest(state: Merging, step: int, stale: Array) -> int:
     """Make one merge, and list the borders to price anew. Returns their number, or -1 to stop."""
     sums, parents, ends, following = state.sums, state.parents, state.ends, state.following
     heap, keys, places, last, slack = state.heap, state.keys, state.places, state.last, state.slack
+    lengths = state.lengths
     if step < 0:
-        for end in range(len(ends)):
+        first = ~step * _BORDERS_PER_STEP
+        count = min(_BORDERS_PER_STEP, len(heap) - first)
+        for end in range(2 * first, 2 * (first + count)):
             region = ends[end]
             following[last[region]], following[end], last[region] = end, len(ends) + region, end
-            stale[end >> 1] = end >> 1
-        return len(heap)
+            stale[(end >> 1) - first] = end >> 1
+        return count
     while True:
         border, price = heap[0], keys[0]
         if price == np.inf:
@@ -210,18 +218,18 @@ def _merge_cheapest(state: Merging, step: int, stale: Array) -> int:
         end = following[before]
         border, neighbour = end >> 1, root_of(parents, ends[end ^ 1])
         twin = seen[neighbour]
-        if places[border] >= 0 and neighbour != kept and twin < 0:
+        if lengths[border] > 0 and neighbour != kept and twin < 0:
             seen[neighbour] = stale[n_stale] = border
             n_stale += 1
             before = end
             continue
         following[before] = following[end]
-        if places[border] >= 0:
+        if lengths[border] > 0:
             if twin >= 0:
-                state.lengths[twin] += state.lengths[border]
+                lengths[twin] += lengths[border]
                 state.strengths[twin] += state.strengths[border]
             _set_key(heap, keys, places, np.int64(border), np.float32(np.inf))
-            places[border] = -1
+            lengths[border] = 0
     last[kept] = before
     for i in range(n_stale):
         seen[root_of(parents, ends[2 * stale[i]])] = -1
@@ -237,8 +245,7 @@ def _set_key(heap: Array, keys: Array, places: Array, border: int, key: Any) -> 
     while place > 0 and keys[(place - 1) >> 1] > key:
         parent = (place - 1) >> 1
         heap[place], keys[place] = heap[parent], keys[parent]
-        if keys[place] < np.inf or places[heap[place]] >= 0:
-            places[heap[place]] = place
+        places[heap[place]] = place
         place = parent
     while 2 * place + 1 < len(heap):
         child = 2 * place + 1

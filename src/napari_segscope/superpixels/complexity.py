@@ -8,7 +8,7 @@ from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.picture import Block, Picture
 from napari_segscope.core.pool import run_chunks, run_rows
-from napari_segscope.superpixels.clustering import Lattice
+from napari_segscope.superpixels.lattice import Lattice
 
 N_LEVELS = 265
 

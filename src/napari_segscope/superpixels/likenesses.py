@@ -4,8 +4,11 @@ import numpy as np
 
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.superpixels.clustering import FIRST, Fit, Lattice, Likeness
+from napari_segscope.core.pool import run_rows
+from napari_segscope.superpixels.clustering import Fit, Likeness
 from napari_segscope.superpixels.complexity import texture
+from napari_segscope.superpixels.lattice import Lattice
+from napari_segscope.superpixels.sweeps import FIRST
 
 f32 = np.float32
 
@@ -35,12 +38,17 @@ class Spectral(Likeness):
 
     def prepare(self, lattice: Lattice) -> None:
         """Find the mean of the mapping, which gives each pixel its weight."""
-        depth, height, _ = lattice.inside.shape
-        self._axes = [axis for axis in range(3) if lattice.inside.shape[axis] > 1]
-        inside = lattice.inside.reshape(depth * height, -1)
-        mapped = self._mapped(lattice, 0, len(inside))
-        self._mean = mapped.mean(axis=(1, 2), where=inside, dtype=float).astype(f32)
-        self._weights = self._weight(mapped).reshape(-1)
+        shape = lattice.inside.shape
+        self._axes = [axis for axis in range(3) if shape[axis] > 1]
+        inside = lattice.inside.reshape(-1, shape[2])
+
+        def add_up(start: int, stop: int) -> Array:
+            mapped = self._mapped(lattice, start, stop)
+            return np.asarray(mapped.sum(axis=(1, 2), where=inside[start:stop], dtype=float))
+
+        self._mean = (sum(run_rows(add_up, shape)) / inside.sum()).astype(f32)
+        parts = run_rows(lambda a, b: self._weight(self._mapped(lattice, a, b)), shape)
+        self._weights = np.concatenate(parts, axis=None)
 
     def features(self, lattice: Lattice, start: int, stop: int) -> Array:
         """The mapping over the weight."""

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from napari_segscope.core.colour import lab
 from napari_segscope.core.connectivity import relabel
 from napari_segscope.core.errors import SegscopeError, require_memory
 from napari_segscope.core.graph import region_graph
@@ -16,7 +15,7 @@ from napari_segscope.core.regions import region_sums
 from napari_segscope.core.result import stop_report
 from napari_segscope.superpixels.clustering import Likeness, cluster
 from napari_segscope.superpixels.result import Superpixels
-from napari_segscope.superpixels.smoothing import smoothed
+from napari_segscope.superpixels.smoothing import smoothed_lab
 from napari_segscope.superpixels.tidying import halve_largest, keep_largest
 
 # When merging by colour: seeds, and pieces that get as far as the merge, for each superpixel.
@@ -52,15 +51,15 @@ def make_superpixels(
         if colour_merge:
             most = max(size // _FEWEST_PIXELS_A_PIECE, wanted)
             n_seeds, n_pieces = min(_SEEDS * wanted, most), min(_PIECES * wanted, most)
-        colours = smoothed(lab(block), block, smoothing)
+        colours = smoothed_lab(block, smoothing)
         likeness = likeness_of(colours, block)
         labels, centres, passes, settled = cluster(
             colours, block, n_seeds, likeness, max_iterations
         )
-        del likeness
+        del likeness, colours  # on noise the pieces need the room
         labels, found = halve_largest(*keep_largest(labels, centres.means, n_pieces), wanted)
         if found > wanted:
-            found = _merge_down(labels, found, colours, block, wanted, size)
+            found = _merge_down(labels, found, smoothed_lab(block, smoothing), block, wanted, size)
         return labels, found, passes, settled
 
     parts, counts, passes, settled = zip(*map(divide, picture.blocks, sizes), strict=True)

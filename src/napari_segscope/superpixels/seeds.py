@@ -1,25 +1,9 @@
-"""Where the superpixels start: the size of their cells, and one seed in each."""
-
-import math
+"""Where the superpixels start: seeds spread evenly over the mask, and kept off edges."""
 
 import numpy as np
 
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-
-
-def cell_sides(
-    shape: tuple[int, ...], spacing: tuple[float, ...], pixels: float
-) -> tuple[float, Array]:
-    """The side of a cube that holds this many pixels, and how many it spans along z, y and x.
-
-    Along no axis does it span less than a pixel or more than the image.
-    """
-    steps, lengths = np.log(spacing), np.log(shape)
-    bends = np.sort(np.concatenate([steps, steps + lengths]))
-    held = np.minimum(np.maximum(bends[:, None] - steps, 0), lengths).sum(axis=1)
-    side = np.interp(math.log(pixels), held, bends)
-    return math.exp(side), np.exp(np.minimum(np.maximum(side - steps, 0), lengths))
 
 
 def spread_seeds(inside: Array, sides: Array, count: int) -> Array:

@@ -1,10 +1,14 @@
 """Smoothing that keeps edges, so that noise does not shatter the superpixels."""
 
+import math
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from napari_segscope.core.jit import kernel
+from napari_segscope.core.colour import lab
+from napari_segscope.core.jit import inline, kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.picture import Block
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
@@ -17,30 +21,40 @@ _EDGE = f32(50)
 _STRETCH = 1024
 
 
-def smoothed(colours: Array, block: Block, rounds: int) -> Array:
-    """Average (C, Z, Y, X) colours with their two neighbours along each axis in turn.
+def smoothed_lab(block: Block, rounds: int) -> Array:
+    """The block's `lab`, with each pixel mixed with its two neighbours along each axis in turn.
 
-    A neighbour counts for less the more it differs, and along an axis with longer steps. The
-    memory of `colours` is used up.
+    A neighbour counts for less the more it differs, and along an axis with longer steps.
     """
-    shape, inside = colours.shape, block.inside.reshape(-1)
-    source = colours.reshape(len(colours), -1)
+    if rounds == 0:
+        return lab(block)
+    colours = np.empty_like(block.values)
+    axis = int(len(block.inside) == 1)
+    length, before = block.inside.shape[axis], (slice(None),) * axis
+
+    def smooth(start: int, stop: int) -> None:
+        low = max(start - rounds, 0)
+        slab = (*before, slice(low, stop + rounds))
+        part = replace(block, values=block.values[:, *slab], inside=block.inside[slab])
+        colours[:, *before, start:stop] = _mixed(part, rounds)[:, *before, start - low : stop - low]
+
+    # Slabs stay in the cache, yet are thick beside the margin that each works out again.
+    thickness = max(CHUNK_PIXELS // 3 * length // block.inside.size, 16 * rounds)
+    run_chunks(smooth, length, thickness)
+    return colours
+
+
+def _mixed(block: Block, rounds: int) -> Array:
+    shape, inside = block.inside.shape, block.inside.reshape(-1)
+    source = lab(block).reshape(-1, inside.size)
     target = np.empty_like(source)
-    for axis in [axis for axis in range(3) if shape[1 + axis] > 1] * rounds:
+    for axis in [axis for axis in range(3) if shape[axis] > 1] * rounds:
         share = f32((min(block.spacing) / block.spacing[axis]) ** 2 / 3)
-        step = int(np.prod(shape[2 + axis :]))
-        mix = partial(
-            _mix,
-            source,
-            target,
-            inside,
-            step,
-            step * shape[1 + axis],
-            share,
-        )
-        run_chunks(mix, inside.size, 2 * CHUNK_PIXELS)
+        step = math.prod(shape[axis + 1 :])
+        mix = partial(_mix, source, target, inside, step, step * shape[axis], share)
+        run_chunks(mix, inside.size, 16 * CHUNK_PIXELS)
         source, target = target, source
-    return source.reshape(shape)
+    return source.reshape(-1, *shape)
 
 
 @kernel
@@ -54,32 +68,40 @@ def _mix(
     start: int,
     stop: int,
 ) -> None:
-    weights = np.empty(_STRETCH, f32)
-    scale = f32(1) / (_EDGE * _EDGE)
-    for first in range(start, stop, _STRETCH):
-        last = min(first + _STRETCH, stop)
-        for channel in range(len(source)):
-            here, out = source[channel, first:last], target[channel, first:last]
-            for i in range(len(out)):
-                out[i] = here[i]
-        for shift in (-step, step):
-            low, high = max(first, -shift), min(last, len(inside) - shift)
-            for i in range(high - low):
-                weights[i] = 1
-            for channel in range(len(source)):
-                here, there = source[channel, low:], source[channel, low + shift :]
-                for i in range(high - low):
-                    weights[i] -= scale * (there[i] - here[i]) * (there[i] - here[i])
-            keep, keep_there = inside[low:], inside[low + shift :]
-            for i in range(high - low):
-                weight = max(weights[i], f32(0))
-                weights[i] = share * weight * weight * f32(keep[i] & keep_there[i])
-            # The first or last `step` pixels of each period have no neighbour on this side.
-            for rim in range(low - low % period + (period - step) * (shift > 0), high, period):
-                for i in range(max(rim, low), min(rim + step, high)):
-                    weights[np.uint64(i - low)] = 0
-            for channel in range(len(source)):
-                here, there = source[channel, low:], source[channel, low + shift :]
-                out = target[channel, low:]
-                for i in range(high - low):
-                    out[i] += weights[i] * (there[i] - here[i])
+    back, forth = np.empty(_STRETCH, f32), np.empty(_STRETCH, f32)
+    first, size = start, len(inside)
+    while first < stop:
+        # At either end of the array a pixel stands in for its missing neighbour.
+        below, above = first - step * (first >= step), first + step * (first + step < size)
+        last = min(first + _STRETCH, stop, size if first >= step else step)
+        n = min(last, size - step if above > first else size) - first
+        for i in range(n):
+            back[i] = forth[i] = 0
+        for c in range(len(source)):
+            here, before, after = source[c, first:], source[c, below:], source[c, above:]
+            for i in range(n):
+                back[i] += (before[i] - here[i]) * (before[i] - here[i])
+                forth[i] += (after[i] - here[i]) * (after[i] - here[i])
+        keep_before, keep_after = inside[below:], inside[above:]
+        for i in range(n):
+            back[i] = share * _weight(back[i]) * f32(keep_before[i])
+            forth[i] = share * _weight(forth[i]) * f32(keep_after[i])
+        # The first and last `step` pixels of each period lie on the image's rim.
+        for rim in range(-(first % period), n + step, period):
+            for i in range(max(rim, 0), min(rim + step, n)):
+                back[i] = 0
+            for i in range(max(rim - step, 0), min(rim, n)):
+                forth[i] = 0
+        for c in range(len(source)):
+            here, before, after = source[c, first:], source[c, below:], source[c, above:]
+            out = target[c, first:]
+            for i in range(n):
+                value = here[i]
+                out[i] = value + back[i] * (before[i] - value) + forth[i] * (after[i] - value)
+        first += n
+
+
+@inline
+def _weight(squared_difference: Any) -> Any:
+    nearness = max(f32(1) - squared_difference / (_EDGE * _EDGE), f32(0))
+    return nearness * nearness

@@ -6,7 +6,7 @@ from napari_segscope.core import progress
 from napari_segscope.core.connectivity import Runs, root_of
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.superpixels.clustering import FIRST
+from napari_segscope.superpixels.sweeps import FIRST
 
 u32 = np.uint32
 

@@ -114,7 +114,7 @@ def test_evaluate_fills_the_table_and_maps_the_mistakes(viewer, scoring, run):
     expected = metrics.evaluate(labels, truth, image.data, spacing=(2, 3))
     assert widget.table.frame["value"].tolist() == expected["value"].tolist()
     shown = widget.table.frame.set_index("metric")["value"]
-    assert (shown["Accuracy ↑"], shown["Accuracy in foreground ↑"]) == (0.5, 0.5)
+    assert (shown["Accuracy ↑"], shown["Foreground accuracy ↑"]) == (0.5, 0.5)
     errors = widget.error_map.layer
     assert errors.data[0].tolist() == [0, 1, 2, 3, 0, 0]
     assert tuple(errors.scale) == (2, 3)

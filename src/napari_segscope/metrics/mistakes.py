@@ -12,7 +12,7 @@ from napari_segscope.metrics.scoring import Scoring
 MISTAKES = {1: "missed", 2: "extra", 3: "wrong class"}
 """The values of an error map."""
 
-OTHERS = "others"
+OTHERS = "rest"
 
 
 @declared

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from napari.utils import DirectLabelColormap
-from qtpy.QtWidgets import QLabel
+from qtpy.QtWidgets import QHeaderView, QLabel
 
 from napari_segscope import catalog
 from napari_segscope.core import progress
@@ -27,7 +27,19 @@ from napari_segscope.widgets.scores import Request, ScorePanel, pairs_of
 COLOURS = {1: "#648fff", 2: "#ffb000", 3: "#dc267f"}
 
 _FUNCTION = catalog.Function("evaluate", "Evaluate", "Measure", "", "metrics")
-_TITLES = {"hausdorff_95": "95% Hausdorff", "foreground_accuracy": "Accuracy in foreground"}
+_TITLES = {
+    "foreground_accuracy": "Foreground accuracy",
+    "misclassification_error": "Misclassification",
+    "hausdorff": "Hausdorff",
+    "hausdorff_95": "95% Hausdorff",
+    "average_surface_distance": "Avg surface dist.",
+    "boundary_displacement_error": "BDE",
+    "variation_of_information": "VoI",
+    "global_consistency_error": "GCE",
+    "undersegmentation_error": "Undersegmentation",
+    "snr": "SNR",
+}
+"""Titles short enough for the dock, where the catalog's are not."""
 _CLASSES_DRAWN = 9
 
 
@@ -45,7 +57,7 @@ class EvaluateWidget(DockWidget):
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self.add(Note("Score labels against a reference, the image, or both."))
+        self.add(Note("Score labels against a reference or the image."))
         self.form = self.add(Form(self, _FUNCTION, without=("match", "metrics")))
         self.run_bar = self.add_run_bar("Evaluate", self.run)
         self.note = self.run_bar.note
@@ -53,7 +65,8 @@ class EvaluateWidget(DockWidget):
         self.table = self.scores.table
         self.error_map = Output(self.viewer)
         swatches = (f'<font color="{COLOURS[k]}">■</font> {name}' for k, name in MISTAKES.items())
-        self.legend = self.add(QLabel("Error map: " + " &nbsp; ".join(swatches)))
+        self.legend = self.add(QLabel("Errors: " + " ".join(swatches)))
+        self.legend.setWordWrap(True)
         self.plot = self.add(Plot(self, height=220))
         self.form.changed.connect(self._hide_pictures)
         self._hide_pictures()
@@ -101,6 +114,11 @@ class EvaluateWidget(DockWidget):
             self.legend.show()
             self.plot.draw(partial(_paint_confusion, outcome.confusion))
         self.scores.show(outcome.frame, outcome.pairs)
+        # In a narrow dock the titles give way, never the values.
+        columns: Any = self.table.view.horizontalHeader()
+        columns.setStretchLastSection(False)
+        columns.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        columns.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
         self.note.say(outcome.description)
 
 

@@ -1,0 +1,109 @@
+from functools import partial
+
+import numpy as np
+from scipy.io import loadmat
+
+from benchmarks import datasets
+from benchmarks.harness import extra_bytes, seconds, table
+from napari_segscope import catalog, metrics
+
+
+@table(timed=False)
+def berkeley():
+    """The Berkeley benchmark's worked example.
+
+    Five segmentations of each of five images, scored against every subject. The published values
+    have six digits, and the target is to be within 1e-5 of them.
+    """
+    bench = datasets.folder("bsds/bench")
+    paths = sorted((bench / "segs").iterdir())
+    truths = [datasets.berkeley_subjects(bench / "groundTruth" / path.name) for path in paths]
+    published = np.c_[
+        np.loadtxt(bench / "expected/eval_RI_VOI_thr.txt")[:, 1:],
+        np.loadtxt(bench / "expected/eval_cover_th.txt")[:, 1],
+    ]
+    for level, found in enumerate(zip(*(loadmat(path)["segs"][0] for path in paths), strict=True)):
+        images = list(zip(found, truths, strict=True))
+        ours = {
+            "PRI": np.mean([metrics.rand_index(*each) for each in images]),
+            "VoI": np.mean([metrics.variation_of_information(*each) for each in images]),
+            "Covering": metrics.pooled_covering(images),
+        }
+        difference = np.abs(list(ours.values()) - published[level]).max()
+        shown = {name: f"{value:.6f}" for name, value in ours.items()}
+        yield {"Segmentation": level + 1, **shown, "Largest difference": f"{difference:.1e}"}
+
+
+@table(timed=True)
+def speed():
+    """Speed of the metrics.
+
+    The BrainWeb labels (181 x 217 x 181) against a copy moved by one voxel. The Hausdorff distance
+    is that of all three classes. Ours is the best of several runs once compiled.
+    """
+    from medpy.metric.binary import hd95
+    from skimage.metrics import variation_of_information
+
+    truth = datasets.brainweb_labels()
+    labels = np.roll(truth, 1, axis=0)
+    jobs = [
+        (
+            "Variation of information",
+            lambda: metrics.variation_of_information(labels, truth),
+            "scikit-image",
+            seconds(lambda: variation_of_information(truth, labels), 2, warm=False),
+            100,
+        ),
+        (
+            "95% Hausdorff distance",
+            lambda: metrics.hausdorff(labels, truth, percentile=95),
+            "medpy",
+            seconds(lambda: [hd95(labels == k, truth == k) for k in (1, 2, 3)], 1, warm=False),
+            30,
+        ),
+    ]
+    for name, work, peer, theirs, target in jobs:
+        ours = seconds(work, 15)
+        yield {
+            "Metric": name,
+            "Ours (ms)": 1000 * ours,
+            "Peer": peer,
+            "Peer (ms)": 1000 * theirs,
+            "Times as fast": theirs / ours,
+            "Target": target,
+        }
+
+
+def _scenes(depth):
+    """Labels, truth and image of each kind, `depth` x 128 x 128."""
+    shape, rng = (depth, 128, 128), np.random.default_rng(0)
+    z, y, x = np.indices(shape, np.int32)
+    cubes = 1 + z // 4 * 1024 + y // 4 * 32 + x // 4
+    image = rng.integers(0, 256, shape, np.uint8)
+    return {
+        "cubes": (np.roll(cubes, 1, axis=2), cubes, image),
+        "noise": (*rng.integers(0, 4, (2, *shape), np.uint8), image),
+        "flat": (np.ones(shape, np.uint8),) * 3,
+    }
+
+
+@table(timed=True)
+def scaling():
+    """How the metrics grow with the image.
+
+    Time and peak memory at 4.9 million voxels, over those at 0.49 million; 10 is linear. The labels
+    are cubes of 4 x 4 x 4 voxels (77,000 of them in the larger image), noise of four classes, and
+    one flat class.
+    """
+    small, large = _scenes(30), _scenes(300)
+    for entry in catalog.METRICS:
+        row = {"Metric": entry.title}
+        for kind in small:
+            runs = [
+                partial(entry.function, labels, image if "image" in entry.parameters else truth)
+                for labels, truth, image in (small[kind], large[kind])
+            ]
+            few, many = (extra_bytes(run) for run in runs)
+            growth = seconds(runs[1], 1, warm=False) / seconds(runs[0], 2, warm=False)
+            row |= {f"Time, {kind}": f"{growth:.1f}", f"Memory, {kind}": f"{many / few:.1f}"}
+        yield row

@@ -56,7 +56,7 @@ def brain_phantom(
         indexing="ij",
         sparse=True,
     )
-    depth, pial, white = _surfaces((z, y, x), random)
+    depth, pial, white = _surfaces((-z, y, x), random)  # from the crown down, as scans open
     inside, blur = depth > 0, 1.2 * min(spacing)
     csf, grey, bright = _BRIGHTNESS
     image = csf + (grey - csf) * np.clip(0.5 + pial / blur, 0, 1)

@@ -56,7 +56,7 @@ class Quality:
         *,
         ground_is_class: bool = False,
     ) -> Self:
-        """Measure the labelled pixels. Label 0 is a class if asked for, or if there is one other."""
+        """Measure the labelled pixels. Label 0 is a class if asked for, or beside only one."""
         n_labels = np.count_nonzero(distinct_ids(labels))
         if not n_labels:
             raise SegscopeError("The labels are empty; segment the image first.")

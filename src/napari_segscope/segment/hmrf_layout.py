@@ -45,6 +45,9 @@ class Layout:
         moves = moves[len(moves) // 2 + 1 :]
         self.offsets = moves @ strides
         """One of each pair of opposite neighbours in the window."""
+        reached = np.r_[0, self.offsets, -self.offsets]
+        self.nearby = np.unique(np.r_[reached, reached + WIDTH - 1] // WIDTH)
+        """The sets of lanes that the windows of one set reach, counted from it."""
         self.distances = np.linalg.norm(moves * steps, axis=1)
         self.stretch = self.distances / np.linalg.norm(moves, axis=1)
         """How much further each neighbour is than it would be with cubic voxels."""
@@ -90,7 +93,8 @@ class Context:
         """(1, length): each pixel's say in its superpixel's memberships. Those sum to 1."""
         means = np.zeros_like(values)
         arrays = self.stretches, values, self.terms, means, self.contributions
-        self.for_superpixels(lambda a, b: _describe(*arrays, a, b))
+        size = _RUNS_PER_CHUNK * count // max(len(self.stretches.starts), 1)
+        run_chunks(lambda a, b: _describe(*arrays, a + 1, b + 1), count, size)
 
         graph, colours = region_graph(superpixels, count), self.terms[1 : 1 + len(values)]
         steps = ((colours[:, graph.pairs[:, 0]] - colours[:, graph.pairs[:, 1]]) ** 2).sum(axis=0)
@@ -100,11 +104,6 @@ class Context:
         closeness, rate = (1 / (1 + layout.distances)).astype(f32), f32(0.5 / max(contrast, 1e-6))
         window = means, layout.offsets, closeness, rate, self.weights
         run_chunks(lambda a, b: _weigh(layout.starts[a:b], *window), len(layout.starts), 2**11)
-
-    def for_superpixels(self, work: Any) -> None:
-        """Call `work(start, stop)` for chunks of the superpixels."""
-        size = _RUNS_PER_CHUNK * self.count // max(len(self.stretches.starts), 1)
-        run_chunks(lambda a, b: work(a + 1, b + 1), self.count, size)
 
 
 def count_terms(n_channels: int) -> int:

@@ -1,8 +1,8 @@
 """The iteration that the three HMRF methods share: its start, its Gaussians and its result."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, Self
+from functools import cache
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import ndimage
@@ -28,37 +28,47 @@ _START_SAMPLE = 2**11
 _START_NOISE = 0.015
 _START_SHARPNESS = 100.0
 
+_lower_half = cache(np.tril_indices)
+
 Superpixelate = Callable[[Block], tuple[Array, int] | None]
 
 
-@dataclass(frozen=True)
-class Gaussians:
+class Gaussians(NamedTuple):
     """The classes, in the units of `Field.values`."""
 
     means: Array
-    covariances: Array
+    variances: Array
+    """(K, channels), along each class's own `axes`."""
+    axes: Array
 
-    def refitted(self, sums: Array, least_deviation: float) -> Self:
+    @classmethod
+    def spheres(cls, centres: Array) -> Self:
+        """Classes of unit variance, under which the nearest centre is the likeliest."""
+        axes = np.tile(np.eye(centres.shape[1]), (len(centres), 1, 1))
+        return cls(centres, np.ones(centres.shape), axes)
+
+    def refitted(self, sums: Array, least_deviation: float) -> "Gaussians":
         """From (K, terms) weighted sums. A class without weight stays as it is."""
-        n_channels, used = self.means.shape[1], sums[:, 0] > 1e-3
-        averages = sums[used] / sums[used, :1]
-        means, covariances = self.means.copy(), self.covariances.copy()
-        means[used] = found = averages[:, 1 : 1 + n_channels]
-        squares = np.zeros_like(covariances[used])
-        squares[:, *np.tril_indices(n_channels)] = averages[:, 1 + n_channels :]
-        variances, axes = np.linalg.eigh(squares - found[:, :, None] * found[:, None], UPLO="L")
-        covariances[used] = axes * np.maximum(variances, least_deviation**2)[:, None] @ axes.mT
-        return type(self)(means, covariances)
+        n_channels, unused = self.means.shape[1], sums[:, 0] < 1e-3
+        averages = sums / np.maximum(sums[:, :1], 1e-3)
+        means = averages[:, 1 : 1 + n_channels]
+        covariances = -means[:, :, None] * means[:, None]
+        covariances[:, *_lower_half(n_channels)] += averages[:, 1 + n_channels :]
+        variances, axes = np.linalg.eigh(covariances, UPLO="L")
+        fitted = Gaussians(means, np.maximum(variances, least_deviation**2), axes)
+        for new, old in zip(fitted, self, strict=True):
+            new[unused] = old[unused]
+        return fitted
 
     @property
     def costs(self) -> Array:
         """(K, terms): minus the log density, up to a constant, as factors of `expand`."""
-        precisions = np.linalg.inv(self.covariances)
-        pulls = np.einsum("kij,kj->ki", precisions, self.means)
-        constant = ((pulls * self.means).sum(axis=1) + np.linalg.slogdet(self.covariances)[1]) / 2
-        rows, columns = np.tril_indices(self.means.shape[1])
-        products = precisions[:, rows, columns] * np.where(rows == columns, 0.5, 1)
-        return np.column_stack([constant, -pulls, products])
+        precisions = self.axes / self.variances[:, None] @ self.axes.mT
+        pulls = (precisions * self.means[:, None]).sum(axis=2)
+        constant = (pulls * self.means + np.log(self.variances)).sum(axis=1, keepdims=True) / 2
+        rows, columns = _lower_half(self.means.shape[1])
+        products = precisions[:, rows, columns] / (1 + (rows == columns))
+        return np.concatenate([constant, -pulls, products], axis=1)
 
 
 class FieldModel(Model):
@@ -140,7 +150,7 @@ class FieldModel(Model):
             kept = (sums[:, -1] > 0) | (np.arange(len(sums)) < n_painted)
             if self._rule.dominance is not None and not kept.all():
                 sums = sums[kept]
-                self.gaussians = Gaussians(*(each[kept] for each in vars(self.gaussians).values()))
+                self.gaussians = Gaussians(*(each[kept] for each in self.gaussians))
                 for field in fields:
                     field.keep(kept)
             if converged := bool(changed <= self._tolerance * picture.count):
@@ -151,7 +161,7 @@ class FieldModel(Model):
 
     def _apply(self, block: Block) -> Field:
         field, costs = Field(block, self._rule, self._superpixelate(block)), self.gaussians.costs
-        field.begin(_guide(field, self._noise), _spheres(self.gaussians.means).costs)
+        field.begin(_guide(field, self._noise), Gaussians.spheres(self.gaussians.means).costs)
         for _ in range(self._max_iterations):
             if field.update(costs)[1] <= self._tolerance * block.inside.sum():
                 break
@@ -205,9 +215,5 @@ def _start(
     painted = paint[:, 1 : 1 + len(values)] / np.maximum(paint[:, :1], 1)
     points = Points(values, weights, painted)
     if len(paint):
-        return _spheres(starting_centres(points, n_classes))
-    return _spheres(fit_centres(points, n_classes, 0.1, 20)[0])
-
-
-def _spheres(centres: Array) -> Gaussians:
-    return Gaussians(centres, np.tile(np.eye(centres.shape[1]), (len(centres), 1, 1)))
+        return Gaussians.spheres(starting_centres(points, n_classes))
+    return Gaussians.spheres(fit_centres(points, n_classes, 0.1, 20)[0])

@@ -14,37 +14,47 @@ from napari_segscope.core.pool import run_chunks
 f32 = np.float32
 
 MOST_STEPS = 100
+OFF_THE_WALL = f32(0.4371)
+"""Added before rounding down, it keeps the round values of drawn images off the walls of cells."""
+
 _SETTLED = f32(0.01)
 _FAR = f32(1e12)
 _EDGE = f32(1.0001)  # a pixel exactly one bandwidth away is inside, whatever the rounding
-_PAIRS_PER_CHUNK = 2**21
+_PAIRS_PER_CHUNK = 2**23
+_TRAIL_SLOTS = 2**14
 
 
 class _Cloud(NamedTuple):
     colours: Array
     """(1, or 3 or more, pixels + WIDTH) in bandwidths; far away outside the mask."""
-    shape: tuple[int, int, int]
-    reach: tuple[Any, Any, Any]
+    channels: tuple[int, ...]
+    """As a tuple, their number is known to the compiler, which drops the loops not needed."""
+    shape: tuple[int, ...]
+    reach: tuple[Any, ...]
     """The spatial bandwidth in pixels along z, y and x."""
 
 
 def climb(
-    colours: Array, inside: Array, reach: tuple[float, ...], bandwidth: float
+    colours: Array, inside: Array, reach: tuple[float, ...], bandwidth: float, cells: float = 4
 ) -> tuple[Array, int]:
     """The (channels, Z, Y, X) mode of each pixel, written over `colours`, and the most steps taken.
 
     `reach` is the spatial bandwidth in pixels along z, y and x; `bandwidth` is that in colour.
+    A path that enters a cell which an earlier one crossed takes that one's mode. There are `cells`
+    to a bandwidth along every axis; with very many, each pixel goes all the way by itself.
     """
     modes = colours.reshape(len(colours), -1)
     scaled = np.zeros((3 if len(modes) == 2 else len(modes), inside.size + WIDTH), f32)
     np.divide(modes, f32(bandwidth), out=scaled[: len(modes), :-WIDTH])
     np.copyto(scaled[0, :-WIDTH], _FAR, where=~inside.reshape(-1))
-    cloud = _Cloud(scaled, inside.shape, tuple(f32(each) for each in reach))
+    cloud = _Cloud(
+        scaled, tuple(range(len(scaled))), inside.shape, tuple(f32(each) for each in reach)
+    )
     window = math.prod(min(2 * r + 1, n) for r, n in zip(reach, inside.shape, strict=True))
 
     def work(start: int, stop: int) -> int:
         progress.report("Finding modes", start / inside.size)
-        return _climb(cloud, f32(bandwidth), start, stop, modes)
+        return _climb(cloud, f32(bandwidth), f32(cells), start, stop, modes)
 
     return colours, max(run_chunks(work, inside.size, int(_PAIRS_PER_CHUNK / window)))
 
@@ -54,13 +64,19 @@ def _span(centre: Any, reach: Any, length: int) -> tuple[int, int]:
     return max(math.ceil(centre - reach), 0), min(math.floor(centre + reach) + 1, length)
 
 
+@inline
+def _hash_on(key: int, value: Any) -> int:
+    return (key + math.floor(value + OFF_THE_WALL)) * 0x1E3779B97F4A7C15
+
+
 @kernel
-def _climb(cloud: _Cloud, bandwidth: Any, start: int, stop: int, modes: Array) -> int:
+def _climb(cloud: _Cloud, bandwidth: Any, cells: Any, start: int, stop: int, modes: Array) -> int:
     # Three channels stay in registers. Any further ones go through `colour` and `pulls`.
-    colours, (depth, height, width), (reach_z, reach_y, reach_x) = cloud
-    n_channels, most = len(colours), 0
+    colours, channels, (depth, height, width), (reach_z, reach_y, reach_x) = cloud
+    n_channels, most = len(channels), 0
     per_z, per_y, per_x = f32(1) / reach_z, f32(1) / reach_y, f32(1) / reach_x
     colour, pulls = np.zeros(n_channels + 2, f32), np.zeros((n_channels, WIDTH), f32)
+    trail = np.zeros((_TRAIL_SLOTS, 2), np.int64)
     for pixel in range(start, stop):
         if colours[0, pixel] == _FAR:
             continue
@@ -68,8 +84,18 @@ def _climb(cloud: _Cloud, bandwidth: Any, start: int, stop: int, modes: Array) -
         for channel in range(n_channels):
             colour[channel] = colours[channel, pixel]
         c0, c1, c2 = colour[0], colour[1], colour[2]
-        steps, shift = 0, f32(1)
+        steps, shift, leader = 0, f32(1), pixel
         while shift >= _SETTLED and steps < MOST_STEPS:
+            cell = 1
+            for value in z * per_z, y * per_y, x * per_x, c0, c1, c2:
+                cell = _hash_on(cell, value * cells)
+            for channel in range(3, n_channels):
+                cell = _hash_on(cell, colour[channel] * cells)
+            slot = (cell >> 40) & (_TRAIL_SLOTS - 1)
+            if trail[slot, 0] == cell and trail[slot, 1] != pixel:
+                leader = trail[slot, 1]
+                break
+            trail[slot, 0], trail[slot, 1] = cell, pixel
             counts = pull_z = pull_y = pull_x = pull0 = pull1 = pull2 = d1 = d2 = repeat(0)
             left, right = _span(x, reach_x * _EDGE, width)
             near, far = _span(z, reach_z * _EDGE, depth)
@@ -121,4 +147,5 @@ def _climb(cloud: _Cloud, bandwidth: Any, start: int, stop: int, modes: Array) -
         colour[0], colour[1], colour[2], most = c0, c1, c2, max(most, steps)
         for channel in range(len(modes)):
             modes[channel, pixel] = colour[channel] * bandwidth
+            modes[channel, pixel] = modes[channel, leader]
     return most

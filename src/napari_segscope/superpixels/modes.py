@@ -17,7 +17,7 @@ from napari_segscope.core.picture import Block, Picture
 from napari_segscope.core.pool import run_chunks
 from napari_segscope.core.regions import region_sums
 from napari_segscope.core.result import stop_report
-from napari_segscope.superpixels.mode_filter import MOST_STEPS, climb
+from napari_segscope.superpixels.mode_filter import MOST_STEPS, OFF_THE_WALL, climb
 from napari_segscope.superpixels.result import Superpixels
 
 SpatialBandwidth = Annotated[float, Ge(0.5), Le(100)]
@@ -45,8 +45,10 @@ def mean_shift(
     same mode are joined, adjacent regions whose modes lie within half the range bandwidth are
     fused, and each region that is too small goes to the neighbour with the nearest mode.
 
-    The paper leaves the order of fusing open. Here every region joins its nearest neighbour in
-    rounds, with the modes averaged in between, so a gentle ramp does not chain into one region.
+    One departure, for speed: a path that comes into the same small cell as an earlier one (a
+    quarter of the bandwidths wide) takes that one's mode. The paper leaves the order of fusing
+    open. Here every region joins its nearest neighbour in rounds, with the modes averaged in
+    between, so a gentle ramp does not chain into one region.
 
     Parameters
     ----------
@@ -114,8 +116,7 @@ def _mode_cells(modes: Array, diagonal: float) -> Array:
         part = flat[start:stop]
         for channel in channels[:, start:stop]:
             part *= 1021  # it may wrap: only neighbours are compared
-            # The offset keeps the round values of drawn images off the cells' walls.
-            part += np.floor(channel * per_cell + np.float32(0.4371)).astype(np.int32)
+            part += np.floor(channel * per_cell + OFF_THE_WALL).astype(np.int32)
 
     run_chunks(number, flat.size, 2**15)
     return cells

@@ -14,6 +14,7 @@ from napari_segscope.io import formats
 from napari_segscope.io.dicom_series import Series, group_series, is_dicom_file, list_series
 from napari_segscope.io.source import files_under
 from napari_segscope.widgets import scan_layers
+from napari_segscope.widgets.autosave import note_saved
 from napari_segscope.widgets.class_style import classes_of
 
 Paths = str | Sequence[str]
@@ -69,6 +70,7 @@ def write_labels_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
             "unknown; open the scan that it was made on, or save it as TIFF."
         )
     io.write_labels(target, labels, like, classes_of(layer))
+    note_saved(data)
     return [str(target)]
 
 

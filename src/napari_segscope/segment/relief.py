@@ -10,11 +10,14 @@ from scipy.spatial.distance import cdist
 
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.picture import Block, Picture, brightness
+from napari_segscope.core.pool import run_chunks
 from napari_segscope.segment import lines
 
 _SAMPLE_SIZE = 2**15
 _LEAST_SPREAD = 0.002  # of the image's range, for a ground without noise
 _HIGHEST_DEGREE = 10
+_CROWDED = 15
+"""Texture ends within about 8 times its lowest quarter; a crowded field, beyond 50 times."""
 _MOST_BANDS, _LEAST_PER_BAND = 8, 500
 
 
@@ -90,19 +93,38 @@ class Relief:
         """Anything wider than `largest` is ground."""
         height = _above_floor(frame, largest)
         least_spread = max(frame.smooth_noise, _LEAST_SPREAD)
-        bare = (height <= _ceiling(height.take(frame.sample), least_spread)) & frame.inside
+        ceiling = _ceiling(height.take(frame.sample), least_spread)
+        bare = (height <= ceiling) & frame.inside
+        unrest = lines.box_mean(np.minimum(height, 2 * ceiling), frame.steps, 2 * largest)
         # The floor runs through the dips of the noise, and the ground through its middle.
         height -= lines.mean_where(height, bare, frame.steps, 2 * largest)
-
-        # Noise and texture grow with the light, so the spread is measured in bands of brightness.
-        ground = frame.smooth - height
-        at = frame.sample[bare.take(frame.sample)]
-        at = at[np.argsort(ground.take(at))]
-        bands = np.array_split(at, min(_MOST_BANDS, len(at) // _LEAST_PER_BAND + 1))
-        levels = [ground.take(band).mean() for band in bands]
-        spreads = [max(np.sqrt(np.mean(height.take(band) ** 2)), least_spread) for band in bands]
-        spread = lines.along(ground, 2, partial(np.interp, xp=levels, fp=spreads))
+        spread = _spread(frame, height, bare, unrest, least_spread)
         return cls(height, np.divide(height, spread, out=spread))
+
+
+def _spread(frame: Frame, height: Array, bare: Array, unrest: Array, least: float) -> Array:
+    """The standard deviation of the ground at each pixel: `least`, and its texture on top.
+
+    Texture grows with the light, so it is measured in bands of brightness. It also comes in
+    patches, such as glare, so it is scaled up where the `unrest` around is more than its band's.
+    """
+    at = frame.sample[bare.take(frame.sample)]
+    at = at[np.argsort(frame.smooth.take(at) - height.take(at))]
+    bands = np.array_split(at, min(_MOST_BANDS, len(at) // _LEAST_PER_BAND + 1))
+    levels = [np.mean(frame.smooth.take(band) - height.take(band)) for band in bands]
+    textures = [max(np.mean(height.take(band) ** 2) - least**2, 0) for band in bands]
+    usual = [unrest.take(band).mean() + 1e-9 for band in bands]
+    spread = np.empty(height.shape, np.float32)
+
+    def fill(start: int, stop: int) -> None:
+        part = slice(start, stop)
+        ground = frame.smooth.reshape(-1)[part] - height.reshape(-1)[part]
+        excess = np.maximum(unrest.reshape(-1)[part] / np.interp(ground, levels, usual), 1)
+        texture = np.interp(ground, levels, textures) * excess**2
+        spread.reshape(-1)[part] = np.sqrt(least**2 + texture)
+
+    run_chunks(fill, spread.size)
+    return spread
 
 
 def _with_small_extremes(picture: Picture, block: Block) -> Array:
@@ -159,4 +181,7 @@ def _ceiling(heights: Array, least_spread: float) -> float:
         low, middle, high = heights[[count // 4, count // 2, 3 * count // 4]]
         ceiling = middle + 3 * max((high - low) / 1.349, least_spread)
         count, before = int(heights.searchsorted(ceiling, side="right")), count
-    return float(ceiling)
+    # In a crowded field haze leads that search up into the objects. But the gaps there are flat,
+    # while texture dips as it rises, and so lifts even the lowest quarter well off the floor.
+    gaps = heights[len(heights) // 4] + least_spread
+    return float(ceiling if ceiling < _CROWDED * gaps else 3 * gaps)

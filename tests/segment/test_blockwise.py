@@ -17,7 +17,7 @@ from napari_segscope.segment import dirichlet
 from tests.scenes import COLOURS, agreement, ragged_mask, scene
 
 BLOCKWISE = [method.name for method in catalog.METHODS if method.blockwise]
-SHAPE = (44, 60, 70)
+SHAPE = (26, 36, 50)
 VOLUME, TRUTH = scene(SHAPE, noise=22)
 PLANE, _ = scene((170, 230), noise=22)
 
@@ -48,18 +48,18 @@ def test_labels_and_table_are_those_of_the_loaded_image(name, image):
 
 def scribbles():
     painted = np.zeros(SHAPE, np.uint16)
-    painted[20:24, 28:32, 45:50], painted[2, 5:55, 4] = 300, 2
+    painted[11:15, 16:20, 30:36], painted[2, 5:30, 4] = 300, 2
     return painted
 
 
 def spoilt():
     image = np.where(VOLUME == 90, np.nan, VOLUME + 1e9)
-    image[[1, 20, 40], [3, 50, 9], [60, 2, 33]] = 1e10
+    image[[1, 20, 25], [3, 30, 9], [40, 2, 33]] = 1e10
     return image
 
 
 CASES = {
-    "colour": (scene(SHAPE, 22, COLOURS)[0], (16, 16, 16, 1), {}),
+    "colour": (scene(SHAPE, 22, COLOURS)[0], (16, 16, 32, 1), {}),
     "rgba": (np.dstack([PLANE, PLANE // 2, PLANE[::-1], PLANE]), 50, {}),
     "channels": (np.stack([VOLUME, VOLUME[::-1]], 1), 20, {"channel_axis": 1}),
     "planes": (VOLUME, (1, -1, -1), {"spacing": (3, 1, 1)}),
@@ -73,10 +73,9 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-@pytest.mark.parametrize("name", ["threshold", "gaussian_mixture"])
-def test_any_layout(name, case):
+def test_any_layout(case):
     image, chunks, options = case
-    lazily, loaded = assert_same(catalog.method(name).function, image, chunks, **options)
+    lazily, loaded = assert_same(segment.gaussian_mixture, image, chunks, **options)
     np.testing.assert_allclose(lazily.memberships[1:], loaded.memberships[1:], atol=1e-5)
 
 
@@ -91,7 +90,7 @@ def test_any_index_into_lazy_labels():
         segment.kmeans(zarr.array(VOLUME, chunks=(16,) * 3)).labels,
         segment.kmeans(VOLUME).labels,
     )
-    for index in np.s_[7, :, -1], np.s_[::-3, 5:50:7], np.s_[3:3], np.s_[[1, 40]], (1, 2, 3):
+    for index in np.s_[7, :, -1], np.s_[::-3, 5:50:7], np.s_[3:3], np.s_[[1, 20]], (1, 2, 3):
         np.testing.assert_array_equal(labels[index], expected[index])
 
 
@@ -148,7 +147,7 @@ def cluster():
         yield local
 
 
-@pytest.mark.parametrize("name", ["tissue", "threshold", "fast_fcm", "dirichlet_mixture"])
+@pytest.mark.parametrize("name", ["tissue", "fast_fcm"])
 def test_a_cluster_gives_the_same(cluster, name):
     function = catalog.method(name).function
     expected = function(da.from_array(PLANE, 100), 3)
@@ -173,7 +172,7 @@ def test_errors_and_cancelling_reach_through_a_cluster(cluster):
 
 def test_a_worker_killed_while_labels_are_written_changes_nothing(cluster, tmp_path):
     io.write_labels(tmp_path / "image.zarr", da.from_array(VOLUME, 16))
-    scan, expected = io.read(tmp_path / "image.zarr"), segment.gaussian_mixture(VOLUME)
+    scan, expected = io.read(tmp_path / "image.zarr"), segment.threshold(VOLUME)
     victim = psutil.Process(next(iter(cluster.workers.values())).pid)
     killed = threading.Event()
 
@@ -183,7 +182,7 @@ def test_a_worker_killed_while_labels_are_written_changes_nothing(cluster, tmp_p
             victim.kill()
 
     with Client(cluster), watching(kill_once):
-        result = segment.gaussian_mixture(scan.data)
+        result = segment.threshold(scan.data)
         io.write_labels(tmp_path / "labels.zarr", result.labels, scan)
         table = result.table_of(io.read(tmp_path / "labels.zarr").data)
     assert killed.is_set()

@@ -24,14 +24,17 @@ class Extremes:
     """(channels, n), falling."""
 
     @classmethod
-    def of(cls, values: Array, inside: Array) -> Self:
-        """Survey (C, Z, Y, X) values, and take pixels that are not finite out of `inside`."""
+    def of(cls, values: Array, inside: Array, total: int = 2**62) -> Self:
+        """Survey (C, Z, Y, X) values, and take pixels that are not finite out of `inside`.
+
+        A bound on the `total` of pixels in all blocks lets a small picture keep fewer extremes.
+        """
         rows = values.reshape(len(values), -1, values.shape[-1])
         row_inside = inside.reshape(rows.shape[1:])
         low, high = np.empty((2, *rows.shape[:2]), np.float32)
         counts = run_rows(lambda a, b: _survey(rows, row_inside, low, high, a, b), inside.shape)
         count = sum(counts)
-        keep = min(MOST_OUTLIERS + 1, count)
+        keep = min(_most_outliers(total) + 1, count)
 
         def least(sign: int, row_extremes: Array) -> Array:
             found = []
@@ -58,13 +61,17 @@ class Extremes:
         An outlier is one of very few pixels that lie further from the rest than the rest's whole
         range. Anything larger may be a small object, and counts.
         """
-        few = min(self.count // 200, 20 + self.count // 20_000, MOST_OUTLIERS)
+        few = _most_outliers(self.count)
         low, high = self.lowest[:, few, None], self.highest[:, few, None]
         reach = np.where(high > low, high - low, np.inf)
         return (
             np.where(self.lowest >= low - reach, self.lowest, np.inf).min(axis=1),
             np.where(self.highest <= high + reach, self.highest, -np.inf).max(axis=1),
         )
+
+
+def _most_outliers(n_pixels: int) -> int:
+    return min(n_pixels // 200, 20 + n_pixels // 20_000, MOST_OUTLIERS)
 
 
 @kernel

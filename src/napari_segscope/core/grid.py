@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -137,6 +137,11 @@ def _axis(name: str, axis: int, ndim: int) -> int:
     return axis % ndim
 
 
+def cut(array: Any, *index: int | slice) -> Array:
+    """`array[..., *index]`: a view of an array in memory, or a box read from a lazy one."""
+    return np.asarray(array[..., *index])
+
+
 def box_shape(box: Box) -> tuple[int, ...]:
     """The shape of what a box with plain bounds cuts out."""
     return tuple(max(0, side.stop - side.start) for side in box)
@@ -174,7 +179,7 @@ def relative(box: Box, outer: Box) -> Box:
 
 def bounding_box(inside: Array) -> Box:
     """The smallest box around the true pixels of (frames, Z, Y, X); empty if there are none."""
-    rows = inside.any(axis=3)
+    rows = np.asarray(inside.any(axis=3))
     profiles = [rows.any(axis=(1, 2)), rows.any(axis=(0, 2)), rows.any(axis=(0, 1))]
     used = [np.flatnonzero(profile) for profile in (*profiles, inside.any(axis=(0, 1, 2)))]
     return tuple(slice(int(at[0]), int(at[-1]) + 1) if at.size else slice(0, 0) for at in used)

@@ -44,7 +44,8 @@ def _compile(function: Function, inline: str) -> Function:
     # numba names the cache file after the function and watches only that function's own source.
     function.__qualname__ += _imported_kernels_digest(function)
     options: dict[str, Any] = {"fastmath": _FAST_MATH, "error_model": "numpy", "inline": inline}
-    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **options)(function)
+    options |= {"nogil": True, "no_cfunc_wrapper": True}
+    dispatcher: Any = numba.njit(**options)(function)
     with suppress(RuntimeError):  # no folder is writable: compile in every process instead
         dispatcher.enable_caching()
     # Sent to a cluster by name, a kernel uses the worker's cache instead of compiling anew.

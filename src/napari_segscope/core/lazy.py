@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from napari_segscope.core.grid import Box, overlap, relative
+from napari_segscope.core import progress
+from napari_segscope.core.grid import Box, cut, overlap, relative
 from napari_segscope.core.parameters import Array
 
 TILE_VALUES = 2**23
@@ -50,7 +51,7 @@ def as_array(image: Any) -> Array:
 def chunk_shape(array: Any) -> tuple[int, ...]:
     """The largest chunk along each axis; 1 throughout for an array that is in memory."""
     if not is_lazy(array):
-        return (1,) * array.ndim
+        return (1,) * len(array.shape)
     return tuple(int(np.max(sizes)) for sizes in array.chunks)
 
 
@@ -64,7 +65,8 @@ def read_box(array: Any, box: Box) -> Array:
     distributed = sys.modules.get("distributed")
     if distributed and distributed.futures_of(part):  # it was persisted, so the cluster holds it
         return np.asarray(part.compute())
-    return np.asarray(part.compute(scheduler="synchronous"))
+    before_each_chunk = (None, None, lambda *_: progress.checkpoint(), None, None)
+    return np.asarray(part.compute(scheduler="synchronous", callbacks=[before_each_chunk]))
 
 
 class LazyPixels:
@@ -91,7 +93,7 @@ class LazyPixels:
         if id(self) not in arrays:
             arrays[id(self)] = self._read(tile)
         steps = (slice(None, None, side.step) for side in box)
-        return arrays[id(self)][..., *relative(plain, tile)][..., *steps]
+        return cut(cut(arrays[id(self)], *relative(plain, tile)), *steps)
 
     def _read(self, box: Box) -> Array:
         sides = dict(zip(self._axes, self._lead + box, strict=True))
@@ -117,7 +119,7 @@ def holding(tile: Box) -> Iterator[None]:
 def tile_shape(
     shape: tuple[int, ...], chunks: tuple[int, ...], values_per_pixel: int, halo: int
 ) -> tuple[int, ...]:
-    """The (frame, z, y, x) shape of a tile: whole chunks where that fits, and thick for its halo."""
+    """The (frame, z, y, x) shape of a tile: whole chunks if they fit, and thick for its halo."""
     budget = max(1, TILE_VALUES // values_per_pixel)
     least = (1, *[max(1, 4 * halo)] * 3)
     sides = [
@@ -151,7 +153,7 @@ def tiles_of(box: Box, sides: Sequence[int]) -> list[Box]:
 def lazy_array(
     compute: Callable[[Box], Array], shape: tuple[int, ...], dtype: Any, sides: Sequence[int]
 ) -> Array:
-    """A dask array in tiles of `sides` along its last axes. `compute` works out any box of those."""
+    """A dask array in tiles of `sides` along its last axes, any box of which `compute` gives."""
     import dask.array
 
     n_leading = len(shape) - len(sides)

@@ -17,6 +17,7 @@ from napari_segscope.core.grid import (
     bounding_box,
     box_shape,
     channels_first,
+    cut,
     enclosing,
     grown,
 )
@@ -111,7 +112,7 @@ class Picture:
         return array
 
     def on_grid(self, name: str, given: ArrayLike) -> Array | lazy.LazyPixels:
-        """An array in the shape of the image or of each frame, to index with `[frame, *box]`."""
+        """An array in the shape of the image or of each frame, to `cut` a frame's box from."""
         array, grid = self._numbers(name, given), self.grid
         axes, stack = grid.axes, grid.stack_axis
         if stack is None or array.shape != grid.shape[:stack] + grid.shape[stack + 1 :]:
@@ -134,13 +135,18 @@ class Picture:
             raise SegscopeError("The mask is empty; choose one that covers part of the image.")
         self._pivot = self._typical_value()
         if self.is_lazy:
-            extremes = self._map_frames("Reading the image", lambda *at: _extremes(self._read(*at)))
+            extremes = self._map_frames(
+                "Reading the image", lambda *at: self._extremes(self._read(*at))
+            )
             self._set_range(Extremes.merged(extremes))
             return
         blocks = self._map_frames("Reading the image", self._read)
-        self._set_range(Extremes.merged([_extremes(block) for block in blocks]))
-        self.blocks = [self._scale(block) for block in blocks]
+        self._set_range(Extremes.merged([self._extremes(block) for block in blocks]))
+        self.blocks: list[Block] = [self._scale(block) for block in blocks]
         """A block for each frame, cut to the mask's bounding box."""
+
+    def _extremes(self, block: Block) -> Extremes:
+        return Extremes.of(block.values, block.inside, math.prod(box_shape(self.box)))
 
     def _marks(self, tile: Box) -> tuple[Box, tuple[int, ...]]:
         """The mask's bounding box within a tile, and the ids that are painted there."""
@@ -164,7 +170,7 @@ class Picture:
             )
             if 0 in box_shape(sparse):
                 return np.empty((self.n_channels, 0))
-            sample = np.asarray(self._pixels[:, *sparse], np.float64)
+            sample = cut(self._pixels, *sparse).astype(np.float64)
             usable = np.isfinite(sample).all(axis=0)
             if self._mask is not None:
                 usable &= _is_set(self._mask[sparse])
@@ -235,14 +241,14 @@ class Picture:
         """Any (z, y, x) box of one frame."""
         frames = self.box[0]
         if not self.is_lazy and box == self.box[1:] and frames.start <= frame < frames.stop:
-            return self.blocks[frame - frames.start]
+            return self.blocks[int(frame - frames.start)]
         block = self._read(frame, box)
         block.inside[...] &= np.isfinite(block.values).all(axis=0)
         return self._scale(block)
 
     def original(self, block: Block) -> Array:
         """A block's (channels, Z, Y, X) pixels as they were given: unscaled and unclipped."""
-        return np.asarray(self._pixels[:, block.frame, *block.box])
+        return cut(self._pixels, block.frame, *block.box)
 
     def restore(self, parts: list[Array]) -> Array:
         """Put one (..., Z, Y, X) array for each of `blocks` back on the user's axes, 0 around."""
@@ -251,12 +257,12 @@ class Picture:
             return parts[0].reshape(lead + self.grid.shape)
         whole = np.zeros(lead + self.grid.shape, parts[0].dtype)
         for block, part in zip(self.blocks, parts, strict=True):
-            self.grid.fold(whole)[..., block.frame, *block.box] = part
+            cut(self.grid.fold(whole), block.frame, *block.box)[...] = part
         return whole
 
     def _read(self, frame: int, box: Box) -> Block:
-        source = np.asarray(self._pixels[:, frame, *box])
-        mask = None if self._mask is None else _is_set(self._mask[frame, *box])
+        source = cut(self._pixels, frame, *box)
+        mask = None if self._mask is None else _is_set(cut(self._mask, frame, *box))
         values = np.empty(source.shape, np.float32)
         inside = np.empty(source.shape[1:], bool)
         pivot = self._pivot.reshape(-1, 1, 1, 1)
@@ -268,11 +274,11 @@ class Picture:
                 values[:, :, start:stop] = slab - pivot if pivot.any() else slab
             inside[:, start:stop] = True if mask is None else mask[:, start:stop]
 
-        depth, height, width = inside.shape
+        depth, height, width = box_shape(box)
         run_chunks(copy, height, CHUNK_PIXELS // (depth * width))
         seeds = None
         if self._scribbles is not None and self.painted_ids:
-            painted = np.asarray(self._scribbles[frame, *box])
+            painted = cut(self._scribbles, frame, *box)
             seeds = np.zeros(inside.shape, np.uint8)
             where = np.nonzero((painted != 0) & inside)
             seeds[where] = np.searchsorted(self.painted_ids, painted[where]) + 1
@@ -291,10 +297,6 @@ def _require_room(image: ArrayLike) -> None:
     bytes_per_value = 32 if lazy.is_large(image) else 8
     cure = f"crop the image, or give it as OME-Zarr or a dask array to {lazy.BLOCKWISE_METHODS}"
     require_memory(math.prod(getattr(image, "shape", ())) * bytes_per_value, cure)
-
-
-def _extremes(block: Block) -> Extremes:
-    return Extremes.of(block.values, block.inside)
 
 
 def _is_set(mask: Array) -> Array:

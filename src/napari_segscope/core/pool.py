@@ -49,6 +49,9 @@ def run_chunks(
                 pass
 
     n_helpers = min(_threads, most_threads or _threads, len(starts)) - 1
+    if n_helpers < 1:
+        drain()
+        return list(results.values())
     helpers = [_executor.submit(copy_context().run, drain) for _ in range(n_helpers)]
     try:
         drain()

@@ -18,7 +18,7 @@ def sample_indices(block: Block, share: float) -> Array:
     def choose(start: int, stop: int) -> Array:
         chosen = np.empty((stop - start, width), bool)
         _choose(rows, height, corner, limit, start, chosen)
-        return np.flatnonzero(chosen) + start * width
+        return np.asarray(np.flatnonzero(chosen) + start * width)
 
     return np.concatenate(run_rows(choose, block.inside.shape))
 

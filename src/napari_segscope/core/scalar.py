@@ -9,9 +9,10 @@ from numba.extending import intrinsic
 from napari_segscope.core.jit import kernel
 
 f32 = np.float32
+_intrinsic: Any = intrinsic  # its hints keep the first argument, which numba supplies
 
 
-@intrinsic
+@_intrinsic  # type: ignore[untyped-decorator]
 def _float_from_bits(_: Any, bits: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.bitcast(arguments[0], context.get_value_type(types.float32))
@@ -19,7 +20,7 @@ def _float_from_bits(_: Any, bits: Any) -> Any:
     return types.float32(types.int32), generate
 
 
-@intrinsic
+@_intrinsic  # type: ignore[untyped-decorator]
 def _bits_from_float(_: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.bitcast(arguments[0], context.get_value_type(types.int32))

@@ -57,7 +57,7 @@ def read(path: Path) -> Scan:
         partial(_read_tile, path.resolve(), multiscales.metadata.datasets[0].path, kept),
         tuple(lengths[dim] for dim in dims),
         image.data.dtype.newbyteorder("="),
-        [image.data.chunksize[axis] for axis in kept],
+        [int(image.data.chunksize[axis]) for axis in kept],
     )
     units = tuple((image.axes_units or {}).get(dim) for dim in space)
     physical = all(unit in _MILLIMETRES for unit in units)
@@ -89,7 +89,7 @@ def write_labels(path: Path, labels: Array, like: Scan) -> None:
     if not lazy.is_lazy(labels) or labels.dtype.kind not in "ui":
         labels = as_labels(labels)
     n_space = len(like.spacing)
-    dims = ["t"] * (labels.ndim - n_space) + ["z", "y", "x"][-n_space:]
+    dims: list[Any] = ["t"] * (labels.ndim - n_space) + ["z", "y", "x"][-n_space:]
     space = dims[-n_space:]
     units = like.units if isinstance(like, ZarrScan) else [like.unit and "millimeter"] * n_space
     factors = np.array([_MILLIMETRES[str(unit)] if like.unit else 1.0 for unit in units])

@@ -127,13 +127,16 @@ class Components:
         if log_prior.shape[1] == 1:
             log_peak, log_prior = log_peak + log_prior, log_prior[:, :0]
         given = (values, weights, log_prior, self.means, whitening, log_peak, self.freedom)
-        arrays = [np.ascontiguousarray(each, np.float32) for each in given]
+        pixels, counts, prior, means, whiten, peak, freedom = (
+            np.ascontiguousarray(each, np.float32) for each in given
+        )
+        model = (means, whiten, peak, freedom, self.rank)
         n_channels, n_points = values.shape
         memberships = np.empty((len(self.means), n_points), np.float32)
 
         def expect(start: int, stop: int) -> tuple[Array, float]:
             sums = np.zeros((*self.shares.shape, 3 + n_channels + n_channels**2))
-            return sums, _expect(*arrays, self.rank, start, stop, memberships, sums)  # type: ignore[call-arg]
+            return sums, _expect(pixels, counts, prior, *model, start, stop, memberships, sums)
 
         tiles = max(1, 512 // (self.shares.size * n_channels))
         sums, likelihoods = zip(*run_chunks(expect, n_points, tiles * _TILE), strict=True)

@@ -7,13 +7,13 @@ import numpy as np
 from napari_segscope.core import progress
 from napari_segscope.core.errors import require_memory
 from napari_segscope.core.grid import box_shape
-from napari_segscope.core.jit import kernel
+from napari_segscope.core.jit import inline, kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.patches import Patches
 from napari_segscope.core.picture import Block, Picture
-from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks, run_rows
+from napari_segscope.core.pool import CHUNK_PIXELS, run_rows
 from napari_segscope.segment.em import run_em, start_from_kmeans
-from napari_segscope.segment.model import Model, one_hot
+from napari_segscope.segment.model import Model, likeliest, one_hot
 from napari_segscope.segment.points import Points
 
 SAMPLE_SIZE = 2**17
@@ -68,14 +68,7 @@ class DirichletModel(Model):
 
     def classify(self, block: Block) -> Array:
         """Each pixel's likeliest class."""
-        memberships = self.memberships(block).reshape(len(self.centres), -1)
-        classes = np.empty(memberships.shape[1], np.uint8)
-
-        def choose(start: int, stop: int) -> None:
-            classes[start:stop] = memberships[:, start:stop].argmax(axis=0)
-
-        run_chunks(choose, classes.size)
-        return classes.reshape(block.inside.shape)
+        return likeliest(self.memberships(block))
 
     def memberships(self, block: Block) -> Array:
         """The posterior under the prior that the last sweep left."""
@@ -107,7 +100,7 @@ def _mosaic(picture: Picture, gap: int) -> tuple[Array, Array]:
         n_axes = sum(length > 1 for length in extent)
         half = 5 if n_axes == 3 else 10
         count = SAMPLE_SIZE // (2 * half + 1) ** n_axes
-        patches = Patches.of(picture, count, before=half, after=half)
+        patches = Patches.of(picture, count, half, half)
         values, inside = patches.values.swapaxes(-1, -2), patches.inside.swapaxes(-1, -2)
     margins = [(0, 0)] * 4 + [(0, gap)]
     values, inside = np.pad(values, margins), np.pad(inside, margins[1:])
@@ -126,43 +119,59 @@ def _better_strength(beta: float, memberships: Array, around: Array) -> float:
 
 def _neighbourhoods(memberships: Array, inside: Array, reach: Array, gain: float = 1.0) -> Array:
     """(K, N): `gain` times each class's mean membership over the inside pixels of each window."""
-    planes = memberships.reshape(-1, *inside.shape)
-    means = np.empty_like(planes)
-    pixels = 64 * CHUNK_PIXELS // (len(planes) * int(np.prod(2 * reach[:2] + 1)))
-    run_rows(
-        lambda a, b: _window_means(planes, inside, reach, gain, a, b, means), inside.shape, pixels
-    )
+    depth, height, width = inside.shape
+    planes, keep = memberships.reshape(-1, depth, height * width), inside.reshape(depth, -1)
+    means = np.empty((len(planes), depth, height, width), np.float32)
+
+    def fill(start: int, stop: int) -> None:
+        for z in range(start // height, (stop - 1) // height + 1):
+            rows = max(start - z * height, 0), min(stop - z * height, height)
+            _window_means(planes, keep, reach, float(gain), z, *rows, means)
+
+    run_rows(fill, inside.shape, 4 * CHUNK_PIXELS // len(planes))
     return means.reshape(memberships.shape)
 
 
 @kernel
 def _window_means(
-    planes: Array, inside: Array, reach: Array, gain: float, start: int, stop: int, out: Array
+    planes: Array,
+    inside: Array,
+    reach: Array,
+    gain: float,
+    z: int,
+    start: int,
+    stop: int,
+    out: Array,
 ) -> None:
-    depth, height, width = inside.shape
+    """Rows `start` to `stop` of one plane, summed along z, then y, then x."""
+    _, depth, height, width = out.shape
+    top, bottom = max(start - reach[1], 0), min(stop + reach[1], height)
     padded = np.zeros(width + 2 * reach[2], np.float32)
-    column, total = padded[reach[2] : reach[2] + width], np.empty(width, np.float32)
-    zero = np.float32(0)
-    for row in range(start, stop):
-        z, y = divmod(row, height)
-        for x in range(width):
-            total[x] = 1e-30
-        for k in range(len(planes)):
+    column = padded[reach[2] : reach[2] + width]
+    totals = np.zeros((stop - start, width), np.float32)
+    for k in range(len(planes)):
+        slab = np.zeros((bottom - top) * width, np.float32)
+        for near in range(max(z - reach[0], 0), min(z + reach[0] + 1, depth)):
+            plane, keep = planes[k, near, top * width :], inside[near, top * width :]
+            for i in range(len(slab)):
+                slab[i] += plane[i] * np.float32(keep[i])
+        for y in range(start, stop):
             sums = out[k, z, y]
             for x in range(width):
-                column[x] = sums[x] = zero
-            for near_z in range(max(z - reach[0], 0), min(z + reach[0] + 1, depth)):
-                for near_y in range(max(y - reach[1], 0), min(y + reach[1] + 1, height)):
-                    line, keep = planes[k, near_z, near_y], inside[near_z, near_y]
-                    for x in range(width):
-                        column[x] += line[x] * np.float32(keep[x])
+                column[x] = sums[x] = 0
+            for near in range(max(y - reach[1], 0), min(y + reach[1] + 1, height)):
+                _add(column, slab[(near - top) * width :])
             for shift in range(2 * reach[2] + 1):
-                shifted = padded[shift:]
-                for x in range(width):
-                    sums[x] += shifted[x]
+                _add(sums, padded[shift:])
+            _add(totals[y - start], sums)
+    for k in range(len(planes)):
+        for y in range(start, stop):
+            sums, total = out[k, z, y], totals[y - start]
             for x in range(width):
-                total[x] += sums[x]
-        for k in range(len(planes)):
-            sums = out[k, z, y]
-            for x in range(width):
-                sums[x] *= np.float32(gain) / total[x]
+                sums[x] *= np.float32(gain) / (total[x] + np.float32(1e-30))
+
+
+@inline
+def _add(sums: Array, line: Array) -> None:
+    for x in range(len(sums)):
+        sums[x] += line[x]

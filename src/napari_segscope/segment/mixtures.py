@@ -135,7 +135,7 @@ def student_t_mixture(
 
     References
     ----------
-    Wang and Chen, on a multi-class Student's t mixture for noisy images (in Chinese).
+    Wang Yanzhen and Chen Zhixiang, on a multi-class Student's t mixture (in Chinese).
     Peel and McLachlan, "Robust mixture modelling using the t distribution", 2000.
 
     Examples

@@ -81,17 +81,20 @@ def starting_centres(points: Points, n_classes: int) -> Array:
     if len(points.painted):
         centres = points.painted
         while len(centres) < n_classes:
+            progress.report("Placing class means", len(centres) / n_classes)
             centres = np.vstack([centres, _least_served(points, centres)])
         return centres
     centres = np.average(points.values, axis=1, weights=points.weights)[None]
     while len(centres) < n_classes:
+        progress.report("Placing class means", len(centres) / n_classes)
         classes, distances = nearest_centre(points.values, centres)
         errors = np.bincount(classes, points.weights * distances, len(centres))
         splits = {k: _split(points, classes == k) for k in np.argsort(-errors)[:4] if errors[k] > 0}
         best = max(splits, key=lambda k: splits[k][0])
         centres = np.vstack([np.delete(centres, best, axis=0), splits[best][1]])
         if len(centres) < min(n_classes, 16):
-            centres, _ = _lloyd(points, centres, 1e-3, 10)
+            with progress.muted():
+                centres, _ = _lloyd(points, centres, 1e-3, 10)
     return centres
 
 

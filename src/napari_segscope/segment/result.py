@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from napari_segscope.core import lazy, progress
 from napari_segscope.core.errors import SegscopeError, require_memory
-from napari_segscope.core.grid import Box, box_shape, grown, overlap, relative
+from napari_segscope.core.grid import Box, box_shape, cut, grown, overlap, relative
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.picture import Block, Picture, brightness
@@ -65,7 +65,7 @@ class Segmentation(Result):
     def table_of(self, labels: ArrayLike) -> pd.DataFrame:
         """The table from a saved copy of the labels, which spares labelling a large image again."""
         folded = self.picture.on_grid("labels", labels)
-        return self._table(lambda block: folded[block.frame, *block.box], 0)
+        return self._table(lambda block: cut(folded, block.frame, *block.box), 0)
 
     def _table(self, labels_of: Callable[[Block], Array], halo: int) -> pd.DataFrame:
         picture, ids = self.picture, np.sort(self._ids)
@@ -152,7 +152,7 @@ class Segmentation(Result):
 
     def _with_halo(self, work: Callable[[Block], Array], frame: int, box: Box) -> Array:
         wider = grown(box, self.model.halo, self.picture.box[1:])
-        return work(self.picture.block(frame, wider))[..., *relative(box, wider)]
+        return cut(work(self.picture.block(frame, wider)), *relative(box, wider))
 
 
 def _number(

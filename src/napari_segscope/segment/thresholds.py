@@ -59,7 +59,7 @@ class ThresholdModel(Model):
                     passed += (grey > each).view(np.uint8)
             classes[:, start:stop] = passed if block.seeds is None else self._class_of_range[passed]
 
-        depth, height, width = classes.shape
+        depth, height, width = block.inside.shape
         run_chunks(compare, height, CHUNK_PIXELS // (depth * width))
         return classes
 

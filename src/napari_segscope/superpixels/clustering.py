@@ -69,10 +69,10 @@ class Fit:
         move_off_edges(lattice.colours, lattice.inside, (sides >= 4).astype(np.int64), seeds)
         flat = np.ravel_multi_index(tuple(seeds.T), shape)
         likeness.prepare(lattice)
-        self._features = _all_features(lattice, likeness)
+        self.features = _all_features(lattice, likeness)
         self._labels = np.zeros((1, lattice.inside.size + WIDTH), f32)
         self._frame = lattice.frame(likeness.closeness)
-        self.features, self.labels = self._features[:, :-WIDTH], self._labels[0, :-WIDTH]
+        self.labels = self._labels[0, :-WIDTH]
         means = np.ascontiguousarray(self.features[:, flat].T)
         places = (lattice.corner + lattice.strides * seeds).astype(f32)
         self.centres = Centres(places, means, np.full(count, likeness.scale, f32))
@@ -82,7 +82,7 @@ class Fit:
         inside = self.lattice.inside
         arrays = inside, self._frame, *self.centres, self.labels
         width = inside.shape[2]
-        _over_rows(lambda a, b: assign_rows(self._features, a * width, *arrays, a, b), inside.shape)
+        _over_rows(lambda a, b: assign_rows(self.features, a * width, *arrays, a, b), inside.shape)
 
     def update(self) -> float:
         """Move each centre to the mean of its points, and return the mean move in cells."""
@@ -90,7 +90,7 @@ class Fit:
         weights = np.empty((0, 0), f32) if given is None else _padded(given[None])
         del given
         inside, centres = self.lattice.inside, self.centres
-        arrays = self._features, self._labels, weights, inside, self._frame, *centres[:2]
+        arrays = self.features, self._labels, weights, inside, self._frame, *centres[:2]
         size = CHUNK_PIXELS * len(centres.places) // inside.size
         moves = run_chunks(lambda a, b: update_centres(*arrays, a, b), len(centres.places), size)
         self.likeness.adapt(self)
@@ -119,8 +119,7 @@ def cluster(
     def assign(start: int, stop: int) -> None:
         assign_rows(_padded(likeness.features(whole, start, stop)), 0, *arrays, start, stop)
 
-    # Features that outnumber the channels are made for a small part of the image at a time.
-    _over_rows(assign, labels.shape, 8 if centres.means.shape[1] > len(colours) else 1)
+    _over_rows(assign, labels.shape, centres.means.shape[1] > len(colours))
     return labels, centres, passes, settled
 
 
@@ -151,14 +150,19 @@ def _all_features(lattice: Lattice, likeness: Likeness) -> Array:
         part = likeness.features(lattice, start, stop)
         features[:, start * width : stop * width] = part.reshape(n_features, -1)
 
-    _over_rows(fill, lattice.inside.shape)
+    _over_rows(fill, lattice.inside.shape, n_features > len(lattice.colours))
     return features
 
 
-def _over_rows(work: Callable[[int, int], None], shape: tuple[int, ...], fewest: int = 1) -> None:
-    """`run_rows` in chunks of one size, which matters where there are only two or three."""
+def _over_rows(
+    work: Callable[[int, int], None], shape: tuple[int, ...], bulky: bool = False
+) -> None:
+    """`run_rows` in chunks of one size, which matters where there are only two or three.
+
+    Work is `bulky` if it makes more features than there are channels; it gets smaller chunks.
+    """
     rows = shape[0] * shape[1]
-    n_chunks = max(-(-rows * shape[2] // CHUNK_PIXELS), fewest)
+    n_chunks = max(-(-rows * shape[2] // CHUNK_PIXELS), 8 if bulky else 1)
     run_chunks(work, rows, -(-rows // n_chunks))
 
 

@@ -22,7 +22,7 @@ from napari_segscope.superpixels.tidying import halve_largest, keep_largest
 _SEEDS, _PIECES = 3, 8
 _FEWEST_PIXELS_A_PIECE = 16
 # The settings of `by_ward`; the discount is for a border as large as a cell's face.
-_EVENNESS, _BORDER_DISCOUNT = 30.0, 0.9
+_EVENNESS, _BORDER_DISCOUNT = 20.0, 0.7
 
 
 def make_superpixels(

@@ -1,0 +1,238 @@
+from functools import cache, partial
+
+import cv2
+import numpy as np
+from fast_slic import Slic, supported_archs
+from matplotlib.figure import Figure
+from skimage import segmentation
+from skimage.measure import label
+
+from benchmarks import datasets
+from benchmarks.harness import FIGURES, extra_bytes, seconds, table
+from napari_segscope import metrics, superpixels
+
+NAMES = "slic", "slico", "lsc", "adaptive_slic"
+COUNTS = 100, 300, 600, 1200
+
+
+def ours(name, image, count, **options):
+    return getattr(superpixels, name)(image, count, **options).labels
+
+
+def opencv_lsc(image, count):
+    side = round((image[..., 0].size / count) ** 0.5)
+    lsc = cv2.ximgproc.createSuperpixelLSC(cv2.cvtColor(image, cv2.COLOR_RGB2Lab), side, 0.075)
+    lsc.iterate(10)
+    lsc.enforceLabelConnectivity(25)
+    return lsc.getLabels()
+
+
+def fast_slic(image, count):
+    kind = Slic
+    if "x64/avx2" in supported_archs:
+        from fast_slic.avx2 import SlicAvx2 as kind
+    return kind(num_components=count, compactness=10).iterate(image)
+
+
+METHODS = {name: partial(ours, name) for name in NAMES} | {
+    "scikit-image": segmentation.slic,
+    "OpenCV LSC": opencv_lsc,
+    "fast-slic": fast_slic,
+}
+
+
+@cache
+def photographs():
+    return list(datasets.berkeley())
+
+
+def pieces(labels):
+    return label(labels, background=-1, connectivity=1)
+
+
+def boundary_share(labels):
+    across = np.diff(labels, axis=1, append=labels[:, -1:]) != 0
+    return float(np.mean(across | (np.diff(labels, axis=0, append=labels[-1:]) != 0)))
+
+
+MEASURES = {
+    "Pieces": lambda labels, _: labels.max(),
+    "Boundary recall": metrics.boundary_recall,
+    "Boundary share": lambda labels, _: boundary_share(labels),
+    "Achievable accuracy": metrics.achievable_accuracy,
+    "Undersegmentation": metrics.undersegmentation_error,
+}
+PAPER_MEASURES = {
+    "Covering": metrics.covering,
+    "PRI": metrics.rand_index,
+    "VoI": metrics.variation_of_information,
+}
+
+
+def scores(method, count, images, measures=MEASURES):
+    found = ((pieces(method(image, count)), truth) for image, truth in images)
+    values = [[measure(*pair) for measure in measures.values()] for pair in found]
+    return dict(zip(measures, np.mean(values, axis=0).tolist(), strict=True))
+
+
+def count_that_gives(method, wanted):
+    """The peers return another number of pieces than they are asked for."""
+    asked = wanted
+    for _ in range(2):
+        found = np.mean([pieces(method(image, asked)).max() for image, _ in photographs()[::8]])
+        asked = round(asked * wanted / found)
+    return asked
+
+
+def plot(rows, across, measures, name, scale="linear"):
+    figure = Figure((4.2 * len(measures) + 1.6, 3.6), layout="constrained")
+    for axes, measure in zip(np.ravel(figure.subplots(1, len(measures))), measures, strict=True):
+        for method in METHODS:
+            points = [(row[across], row[measure]) for row in rows if row["Method"] == method]
+            axes.plot(*np.transpose(points), ".-" if method in NAMES else ".--", label=method)
+        axes.set(xlabel="Superpixels", ylabel=measure, yscale=scale)
+        axes.grid(alpha=0.3)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", frameon=False)
+    figure.savefig(FIGURES / f"superpixels.{name}.png", dpi=110)
+
+
+@table(timed=False)
+def quality():
+    """Superpixels on photographs.
+
+    The 100 Berkeley validation images, at default settings. Each peer is asked for the count that
+    gives about 300 connected pieces. Boundary share is the share of pixels on an outline: ragged
+    outlines raise it, and recall with it. Lower is better for that, undersegmentation and VoI.
+    """
+    targets = {"slic": "no worse than scikit-image", "adaptive_slic": "recall 0.88, accuracy 0.952"}
+    for name, method in METHODS.items():
+        count = 300 if name in NAMES else count_that_gives(method, 300)
+        found = scores(method, count, photographs(), MEASURES | PAPER_MEASURES)
+        yield {"Method": name, **found, "Target": targets.get(name, "")}
+
+
+@table(timed=False)
+def steps():
+    """What each step of adaptive SLIC brings.
+
+    The 100 Berkeley validation images at 300 superpixels, all with compactness 4. The last row
+    lets each image choose its count.
+    """
+    names = "pearson", "texture_filter", "colour_merge", "uneven_levels"
+    rows = {
+        "None (SLIC)": (),
+        "Pearson": ("pearson",),
+        "Texture filter, even levels": ("texture_filter",),
+        "Texture filter, uneven levels": ("texture_filter", "uneven_levels"),
+        "The paper's three": ("pearson", "texture_filter", "uneven_levels"),
+        "Colour merge": ("colour_merge",),
+        "Pearson and colour merge": ("pearson", "colour_merge"),
+        "All (default)": names,
+    }
+    for title, on in rows.items():
+        method = partial(ours, "adaptive_slic", **{name: name in on for name in names})
+        yield {"Steps": title, **scores(method, 300, photographs())}
+    yield {"Steps": "All, count from entropy", **scores(METHODS[NAMES[3]], None, photographs())}
+
+
+@table(timed=False)
+def curves():
+    """Superpixel quality against count.
+
+    Every fourth Berkeley validation image, against the number of connected pieces returned.
+    """
+    rows = [
+        {"Method": name, "Asked": count, **scores(method, count, photographs()[1::4])}
+        for name, method in METHODS.items()
+        for count in COUNTS
+    ]
+    plot(rows, "Pieces", ["Boundary recall", "Undersegmentation", "Boundary share"], "curves")
+    yield from rows
+
+
+@table(timed=False)
+def scan():
+    """Superpixels on an MR slice.
+
+    The middle axial BrainWeb slice with 9% noise added, 300 superpixels within the brain mask, at
+    default settings. scikit-image's default compactness gives a plain grid on grey images, so it is
+    also shown at the one that matches ours.
+    """
+    image, truth = (each[:, :, 90] for each in datasets.brainweb())
+    inside = truth > 0
+    found = {name: ours(name, image, 300, mask=inside) for name in NAMES}
+    for compactness in 10, 0.1:
+        labels = segmentation.slic(image, 300, compactness, mask=inside, channel_axis=None)
+        found[f"scikit-image, compactness {compactness}"] = labels
+    for name, labels in found.items():
+        accuracy = metrics.achievable_accuracy(labels, truth, mask=inside)
+        count = int(label(labels, connectivity=1).max())
+        yield {"Method": name, "Pieces": count, "Achievable accuracy": accuracy}
+
+
+@table(timed=False)
+def memory():
+    """Extra memory of the superpixel methods.
+
+    The peak, result included, as a multiple of the image in float32. The target is under 8.
+    """
+    volume = datasets.brainweb()[0]
+    jobs = {
+        "Photograph, 300": (photographs()[0][0], 300),
+        "BrainWeb volume, 5,000": (volume, 5000),
+        "Noise 128^3, 1,000": (np.random.default_rng(0).random((128,) * 3, np.float32), 1000),
+        "BrainWeb slice, 300": (volume[:, :, 90], 300),
+        "BrainWeb volume, 100,000": (volume, 100_000),
+    }
+    for title, (image, count) in jobs.items():
+        peaks = {name: extra_bytes(partial(ours, name, image, count)) for name in NAMES}
+        yield {"Image, count": title} | {
+            name: f"{x / image.size / 4:.1f}" for name, x in peaks.items()
+        }
+
+
+@table(timed=True)
+def speed():
+    """Superpixel speed.
+
+    The whole call, from the array to connected labels. Photographs are the mean of five Berkeley
+    images at 300 superpixels; the volume is BrainWeb with 9% noise added, at 5,000.
+    """
+    images = [image for image, _ in photographs()[::20]]
+
+    def mean_time(name, repeats):
+        return np.mean([seconds(partial(METHODS[name], each, 300), repeats) for each in images])
+
+    def row(job, own, peer, theirs, target):
+        times = {"Ours (ms)": 1e3 * own, "Peer": peer, "Peer (ms)": 1e3 * theirs}
+        return {"Job": job, **times, "Times as fast": theirs / own, "Target": target}
+
+    slic, scikit = mean_time("slic", 20), mean_time("scikit-image", 2)
+    yield row("slic, photograph", slic, "scikit-image", scikit, 10)
+    yield row("slic, photograph", slic, "fast-slic", mean_time("fast-slic", 20), 1)
+    yield row("adaptive_slic, photograph", mean_time("adaptive_slic", 5), "scikit-image", scikit, 1)
+    volume = datasets.brainweb()[0]
+    peer = partial(segmentation.slic, volume, 5000, 0.1, channel_axis=None)
+    scikit = seconds(peer, 1, warm=False)
+    for name, target in ("slic", 40), ("adaptive_slic", 1):
+        own = seconds(partial(ours, name, volume, 5000), 2)
+        yield row(f"{name}, volume", own, "scikit-image", scikit, target)
+
+
+@table(timed=True)
+def time_curves():
+    """Superpixel time against count.
+
+    One Berkeley photograph.
+    """
+    image = photographs()[0][0]
+    rows = [
+        {"Method": name, "Asked": count, "ms": 1e3 * seconds(partial(method, image, count), 3)}
+        for name, method in METHODS.items()
+        for count in COUNTS
+    ]
+    plot(rows, "Asked", ["ms"], "time_curves", "log")
+    for name in METHODS:
+        yield {"Method": name} | {
+            f"{r['Asked']} (ms)": r["ms"] for r in rows if r["Method"] == name
+        }

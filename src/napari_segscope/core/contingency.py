@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array
 
-from napari_segscope.core.jit import kernel
+from napari_segscope.core.jit import inline, kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
 
-_DENSE_CELLS = 2**12
+_DENSE_CELLS = 255
 """A chunk whose ids span no more pairs than this is counted in a plain table, others by hashing."""
+_STRETCH = 2**12
 _LOOKUP_IDS = 2**20
 _EVERYWHERE = np.empty(0, bool)
 
@@ -44,7 +45,7 @@ class Contingency:
             return _count_pairs(a, b, keep[start:stop])
 
         cells = run_chunks(count, first.size, 4 * CHUNK_PIXELS)
-        return cls.from_cells(*np.hstack([np.empty((3, 0), np.int64), *cells]))
+        return cls.from_cells(*np.vstack([np.empty((0, 3), np.int64), *cells]).T)
 
     @classmethod
     def from_cells(cls, first: Array, second: Array, counts: Array) -> Self:
@@ -124,55 +125,66 @@ def renumber(labels: Array, old: Array, new: Array) -> Array:
 
 
 def _count_pairs(first: Array, second: Array, inside: Array) -> Array:
-    """(3, n) int64: the distinct pairs of ids, and their counts."""
-    top, left = int(first.min()), int(second.min())
-    height, width = int(first.max()) - top + 1, int(second.max()) - left + 1
-    if height * width > _DENSE_CELLS:
+    """(n, 3) int64: each distinct pair of ids, and its count."""
+    cells = np.empty((_DENSE_CELLS, 3), np.int64)
+    n_cells = _tally_dense(first, second, inside, cells)
+    if n_cells < 0:
         n_runs = 1 + np.count_nonzero((first[1:] != first[:-1]) | (second[1:] != second[:-1]))
         cells = np.empty((n_runs, 3), np.int64)
         slots = np.zeros(2 << int(n_runs).bit_length(), np.int32)
-        return cells[: _tally_hashed(first, second, inside, slots, cells)].T.copy()
-    keys = np.empty(len(first), np.uint16)
-    _cell_numbers(first, second, inside, top, left, width, height * width, keys)
-    tallies = np.zeros((4, height * width + 1), np.int32)
-    _tally(keys, keys[: len(keys) // 32 * 32].view(np.uint64), tallies)
-    counts = tallies.sum(axis=0)[:-1]
-    used = np.flatnonzero(counts)
-    return np.array([used // width + top, used % width + left, counts[used]])
+        n_cells = _tally_hashed(first, second, inside, slots, cells)
+    return cells[:n_cells].copy()
 
 
 @kernel
-def _cell_numbers(
-    first: Array,
-    second: Array,
-    inside: Array,
-    top: int,
-    left: int,
-    width: int,
-    spare: int,
-    keys: Array,
-) -> None:
-    for i in range(len(keys)):
-        keys[i] = (first[i] - top) * width + (second[i] - left)
-    for i in range(len(inside)):
-        keys[i] = keys[i] if inside[i] else spare
+def _tally_dense(first: Array, second: Array, inside: Array, cells: Array) -> int:
+    """Fill `cells` with (id, id, count) and return how many; -1 if the ids span too many pairs."""
+    top, bottom, left, right = first[0], first[0], second[0], second[0]
+    for i in range(len(first)):
+        top, bottom = min(top, first[i]), max(bottom, first[i])
+        left, right = min(left, second[i]), max(right, second[i])
+    height, width = np.int64(bottom) - np.int64(top) + 1, np.int64(right) - np.int64(left) + 1
+    if min(height, width) < 1 or height > _DENSE_CELLS // width:  # below 1 after an overflow
+        return -1
+    spare = height * width  # the key of pixels that do not count
+    keys, tallies = np.empty(_STRETCH, np.uint8), np.zeros((256 * (spare + 1), 2), np.int32)
+    # Bytes wrap around to the right key, and keep the vector lanes narrow.
+    step, shift = np.uint8(width), np.uint8(-np.int64(top) * width - np.int64(left))
+    for start in range(0, len(first), _STRETCH):
+        stop = start + _STRETCH
+        a, b, keep = first[start:stop], second[start:stop], inside[start:stop]
+        for i in range(len(a)):
+            keys[i] = np.uint8(np.uint8(a[i]) * step) + np.uint8(np.uint8(b[i]) + shift)
+        for i in range(len(keep)):
+            keys[i] = keys[i] if keep[i] else np.uint8(spare)
+        for i in range(len(a), _STRETCH):
+            keys[i] = spare
+        _tally_keys(keys.view(np.uint16), keys.view(np.uint64), tallies)
+    n_cells = 0
+    for key in range(spare):
+        count = 0
+        for other in range(spare + 1):
+            for couple in (256 * key + other, 256 * other + key):
+                count += tallies[couple, 0] + tallies[couple, 1]
+        cells[n_cells, 0], cells[n_cells, 1] = top + key // width, left + key % width
+        cells[n_cells, 2] = count
+        n_cells += count > 0
+    return n_cells
 
 
-@kernel
-def _tally(keys: Array, words: Array, tallies: Array) -> None:
-    """Count `keys`, which `words` holds four at a time, taking 32 equal ones in one step."""
-    for block in range(len(words) // 8):
-        some, four = keys[32 * block :], words[8 * block :]
-        repeated, differences = np.uint64(some[0]) * np.uint64(0x0001000100010001), np.uint64(0)
-        for i in range(8):
-            differences |= four[i] ^ repeated
+@inline
+def _tally_keys(couples: Array, words: Array, tallies: Array) -> None:
+    """Count one-byte keys two at a time, and 32 equal ones in a single step."""
+    for block in range(_STRETCH // 32):
+        repeated = np.uint64(couples[16 * block]) * np.uint64(0x0001000100010001)
+        differences = np.uint64(0)
+        for i in range(4):
+            differences |= words[4 * block + i] ^ repeated
         if differences == 0:
-            tallies[0, some[0]] += 32
+            tallies[couples[16 * block], 0] += 16
         else:
-            for i in range(32):  # in four tables, so that equal neighbours do not wait in turn
-                tallies[i & 3, some[i]] += 1
-    for i in range(4 * len(words), len(keys)):
-        tallies[0, keys[i]] += 1
+            for i in range(16):  # in two columns, so that equal neighbours do not wait in turn
+                tallies[couples[16 * block + i], i & 1] += 1
 
 
 @kernel

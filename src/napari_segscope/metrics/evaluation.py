@@ -118,12 +118,14 @@ def evaluate(
     for done, (name, score) in enumerate(chosen.items()):
         progress.report("Scoring", done / len(chosen))
         results[name] = score.function(scoring, None, **score.settings)
-    return score_table(results)
+    return _score_table(results)
 
 
-def score_table(results: dict[str, float | dict[int, float]]) -> pd.DataFrame:
+def _score_table(results: dict[str, float | dict[int, float]]) -> pd.DataFrame:
     """What metrics returned, by their names, as `evaluate`'s table."""
-    names, labels, values = [], [], []
+    names: list[str] = []
+    labels: list[int | None] = []
+    values: list[float] = []
     for name, result in results.items():
         scores: dict[Any, float] = result if isinstance(result, dict) else {None: result}
         names += [name] * len(scores)

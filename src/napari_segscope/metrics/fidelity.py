@@ -110,7 +110,7 @@ def _ssim(intensities: Intensities, true: Regions | None, gain: float) -> float:
     if not inside[scored].any():  # a mask like a frame
         scored = whole
     halo = [_RADIUS * (length > 1) for length in box_shape(whole)]
-    side = round(_TILE_PIXELS ** (1 / max(np.count_nonzero(halo), 1)))
+    side = round(_TILE_PIXELS ** (1 / max(sum(map(bool, halo)), 1)))
     cuts = [[slice(a, min(a + side, s.stop)) for a in range(s.start, s.stop, side)] for s in scored]
     tiles = [tile for tile in itertools.product(*cuts) if inside[tile].any()]
 

@@ -24,7 +24,7 @@ from napari_segscope.widgets.plot import Plot
 from napari_segscope.widgets.scores import Request, ScorePanel, pairs_of
 
 # Blue, gold and magenta differ in lightness too, and so under every common colour blindness.
-COLOURS = {1: "#648fff", 2: "#ffb000", 3: "#dc267f"}
+_COLOURS: dict[Any, Any] = {None: "transparent", 1: "#648fff", 2: "#ffb000", 3: "#dc267f"}
 
 _FUNCTION = catalog.Function("evaluate", "Evaluate", "Measure", "", "metrics")
 _TITLES = {
@@ -64,7 +64,7 @@ class EvaluateWidget(DockWidget):
         self.scores = ScorePanel(self, self.form, self.run_bar)
         self.table = self.scores.table
         self.error_map = Output(self.viewer)
-        swatches = (f'<font color="{COLOURS[k]}">■</font> {name}' for k, name in MISTAKES.items())
+        swatches = (f'<font color="{_COLOURS[k]}">■</font> {name}' for k, name in MISTAKES.items())
         self.legend = self.add(QLabel("Errors: " + " ".join(swatches)))
         self.legend.setWordWrap(True)
         self.plot = self.add(Plot(self, height=220))
@@ -99,7 +99,7 @@ class EvaluateWidget(DockWidget):
 
     def _show(self, request: Request, outcome: _Outcome) -> None:
         source = request.call.source
-        if outcome.mistakes is None:
+        if outcome.mistakes is None or outcome.confusion is None:
             self.error_map.remove()
         else:
             self.error_map.labels(
@@ -107,8 +107,8 @@ class EvaluateWidget(DockWidget):
                 source,
                 f"{source.name} errors",
                 metadata={TRANSIENT: True},
-                features=pd.DataFrame({"index": MISTAKES.keys(), "name": MISTAKES.values()}),
-                colormap=DirectLabelColormap(color_dict={None: "transparent", **COLOURS}),
+                features=pd.DataFrame(MISTAKES.items(), columns=["index", "name"]),
+                colormap=DirectLabelColormap(color_dict=dict(_COLOURS)),
                 opacity=1,
             )
             self.legend.show()

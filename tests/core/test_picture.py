@@ -68,8 +68,14 @@ def test_a_few_hot_pixels_are_clipped_but_a_small_object_is_not():
     image = noise(200, 200)
     image[0, :5], image[1, 0] = 1000, -1000
     assert Picture(image).span == pytest.approx(1, abs=0.01)
-    image[50:58, 50:58] = 1000
+    image[50:53, 50:53] = 40
+    assert Picture(image).span == pytest.approx(40, abs=0.01)
+    image[100, :64] = 1000
     assert Picture(image).span > 999
+
+
+def test_paint_on_nan_is_outside_the_mask():
+    assert Picture([[1, 2], [np.nan, 3]], scribbles=[[0, 4], [9, 0]]).painted_ids == (4,)
 
 
 def test_the_mask_of_one_frame_serves_every_frame():

@@ -55,6 +55,7 @@ def scribbles():
 def spoilt():
     image = np.where(VOLUME == 90, np.nan, VOLUME + 1e9)
     image[[1, 20, 25], [3, 30, 9], [40, 2, 33]] = 1e10
+    image[5, 22:25, 22:25] = 1e9 + 900  # a small object across the corner of four tiles
     return image
 
 

@@ -59,7 +59,7 @@ class Extremes:
         """Each channel's minimum and maximum, leaving out outliers.
 
         An outlier is one of very few pixels that lie further from the rest than the rest's whole
-        range. Anything larger may be a small object, and counts.
+        range. Anything more numerous may be a small object, and counts.
         """
         few = _most_outliers(self.count)
         low, high = self.lowest[:, few, None], self.highest[:, few, None]
@@ -68,6 +68,19 @@ class Extremes:
             np.where(self.lowest >= low - reach, self.lowest, np.inf).min(axis=1),
             np.where(self.highest <= high + reach, self.highest, -np.inf).max(axis=1),
         )
+
+
+def solid(positions: Array) -> Array:
+    """Which of the (N, axes) outliers lie between two others along two axes or more.
+
+    Faulty pixels come alone, in pairs or in lines, so such a one is part of a small object.
+    """
+    taken = set(map(tuple, positions))
+    steps = np.eye(positions.shape[1], dtype=int)
+    flanked = [
+        sum({tuple(at - step), tuple(at + step)} <= taken for step in steps) for at in positions
+    ]
+    return np.array(flanked) >= 2
 
 
 def _most_outliers(n_pixels: int) -> int:

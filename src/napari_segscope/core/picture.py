@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from napari_segscope.core import lazy, progress
 from napari_segscope.core.errors import SegscopeError, require_memory, require_shape
-from napari_segscope.core.extent import Extremes
+from napari_segscope.core.extent import Extremes, solid
 from napari_segscope.core.grid import (
     Box,
     Grid,
@@ -134,28 +134,44 @@ class Picture:
         if 0 in box_shape(self.box):
             raise SegscopeError("The mask is empty; choose one that covers part of the image.")
         self._pivot = self._typical_value()
+        stage = "Reading the image"
+        blocks = [] if self.is_lazy else self._map_frames(stage, self._read)
+
+        def map_unscaled(work: Callable[[Block], Any]) -> list[Any]:
+            if self.is_lazy:
+                return self._map_frames(stage, lambda frame, box: work(self._read(frame, box)))
+            return [work(block) for block in blocks]
+
+        count, low, high = _count_and_range(map_unscaled, math.prod(box_shape(self.box)))
+        self.count = count
+        """How many pixels are inside."""
+        self._set_range(self._pivot + low, self._pivot + high)
         if self.is_lazy:
-            extremes = self._map_frames(
-                "Reading the image", lambda *at: self._extremes(self._read(*at))
-            )
-            self._set_range(Extremes.merged(extremes))
             return
-        blocks = self._map_frames("Reading the image", self._read)
-        self._set_range(Extremes.merged([self._extremes(block) for block in blocks]))
         self.blocks: list[Block] = [self._scale(block) for block in blocks]
         """A block for each frame, cut to the mask's bounding box."""
-
-    def _extremes(self, block: Block) -> Extremes:
-        return Extremes.of(block.values, block.inside, math.prod(box_shape(self.box)))
 
     def _marks(self, tile: Box) -> tuple[Box, tuple[int, ...]]:
         """The mask's bounding box within a tile, and the ids that are painted there."""
         mask = None if self._mask is None else _is_set(self._mask[tile])
-        ids = _painted_ids(None if self._scribbles is None else self._scribbles[tile], mask)
+        ids = () if self._scribbles is None else self._ids_in(tile, mask)
         if mask is None:
             return tile, ids
         sides = zip(bounding_box(mask), tile, strict=True)
         return tuple(slice(at.start + s.start, at.start + s.stop) for s, at in sides), ids
+
+    def _ids_in(self, tile: Box, mask: Array | None) -> tuple[int, ...]:
+        scribbles = cut(self._scribbles, *tile)
+        painted = scribbles != 0 if mask is None else (scribbles != 0) & mask
+        where = np.unravel_index(np.flatnonzero(painted), painted.shape)
+        ids = scribbles[where]
+        if ids.size and self._pixels.dtype.kind == "f":
+            pixels = np.moveaxis(cut(self._pixels, *tile), 0, -1)
+            ids = ids[np.isfinite(pixels[where]).all(axis=1)]
+        ids = np.unique(ids)
+        if not np.isfinite(ids).all() or (ids < 0).any() or (ids != np.floor(ids + 0.0)).any():
+            raise SegscopeError("The scribbles must be whole numbers, 0 where nothing is painted.")
+        return tuple(int(each) for each in ids)
 
     def _typical_value(self) -> Array:
         """A value to subtract before going to float32, so that a large offset costs no digits."""
@@ -182,12 +198,7 @@ class Picture:
         low, middle, high = np.quantile(sample, [0, 0.5, 1], axis=1, method="lower")
         return np.where(np.abs(middle) > 16 * (high - low), middle, 0.0)
 
-    def _set_range(self, extremes: Extremes) -> None:
-        if extremes.count == 0:
-            raise SegscopeError("Every pixel to segment is NaN or infinite; check image and mask.")
-        self.count = extremes.count
-        """How many pixels are inside."""
-        low, high = (self._pivot + end for end in extremes.ordinary_range())
+    def _set_range(self, low: Array, high: Array) -> None:
         if self.colour:
             low, high = np.full(3, low.min()), np.full(3, high.max())
         self.low: Array = low
@@ -299,19 +310,38 @@ def _require_room(image: ArrayLike) -> None:
     require_memory(math.prod(getattr(image, "shape", ())) * bytes_per_value, cure)
 
 
+def _count_and_range(
+    map_blocks: Callable[[Callable[[Block], Any]], list[Any]], total: int
+) -> tuple[int, Array, Array]:
+    """How many pixels are inside, and each channel's range without its hot and dead pixels."""
+    extremes = Extremes.merged(map_blocks(lambda b: Extremes.of(b.values, b.inside, total)))
+    if extremes.count == 0:
+        raise SegscopeError("Every pixel to segment is NaN or infinite; check image and mask.")
+    low, high = extremes.ordinary_range()
+    if (low == extremes.lowest[:, 0]).all() and (high == extremes.highest[:, 0]).all():
+        return extremes.count, low, high
+
+    def outliers(block: Block) -> tuple[Array, Array]:
+        beyond = np.zeros_like(block.inside)
+        for channel, least, most in zip(block.values, low.tolist(), high.tolist(), strict=True):
+            beyond |= (channel < least) | (channel > most)
+        found = np.flatnonzero(beyond & block.inside)
+        values = block.values.reshape(len(low), -1)[:, found].T
+        finite = np.isfinite(values).all(axis=1)
+        at = np.transpose(np.unravel_index(found[finite], beyond.shape))
+        # Frames are spaced out, so that a pixel that is stuck in all of them has no neighbours.
+        at = np.insert(at + [side.start for side in block.box], 0, 2 * block.frame, axis=1)
+        return at, values[finite]
+
+    positions, values = (np.vstack(each) for each in zip(*map_blocks(outliers), strict=True))
+    counted = np.vstack([low, high, values[solid(positions)]])
+    return extremes.count, counted.min(axis=0), counted.max(axis=0)
+
+
 def _is_set(mask: Array) -> Array:
     if mask.dtype.kind == "f":
         return np.asarray(np.abs(mask) > 0)  # which leaves NaN out
     return mask.astype(bool, copy=False)
-
-
-def _painted_ids(scribbles: Array | None, mask: Array | None) -> tuple[int, ...]:
-    if scribbles is None:
-        return ()
-    ids = np.unique(scribbles[scribbles != 0 if mask is None else (scribbles != 0) & mask])
-    if not np.isfinite(ids).all() or (ids < 0).any() or (ids != np.floor(ids + 0.0)).any():
-        raise SegscopeError("The scribbles must be whole numbers, 0 where nothing is painted.")
-    return tuple(int(each) for each in ids)
 
 
 @kernel

@@ -1,7 +1,6 @@
 """Images larger than memory: cutting them into tiles, and reading one box at a time."""
 
 import math
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,6 +13,7 @@ import numpy as np
 from napari_segscope.core import progress
 from napari_segscope.core.grid import Box, cut, overlap, relative
 from napari_segscope.core.parameters import Array
+from napari_segscope.core.tasks import distributed_if_in_use
 
 TILE_VALUES = 2**23
 """About how many values one task works on. An image of up to two tiles is simply loaded."""
@@ -62,7 +62,7 @@ def read_box(array: Any, box: Box) -> Array:
     part = source[box] if isinstance(source, _Computed) else array[box]
     if not hasattr(part, "compute"):
         return np.asarray(part)
-    distributed = sys.modules.get("distributed")
+    distributed = distributed_if_in_use()
     if distributed and distributed.futures_of(part):  # it was persisted, so the cluster holds it
         return np.asarray(part.compute())
     before_each_chunk = (None, None, lambda *_: progress.checkpoint(), None, None)

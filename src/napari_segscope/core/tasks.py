@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from itertools import count
 from typing import Any, TypeVar
 
@@ -33,8 +34,14 @@ def run_tasks(stage: str, work: Callable[[Item], T], items: Sequence[Item]) -> l
     return pool.run_chunks(run, len(items), 1, most_threads=MOST_AT_ONCE)
 
 
+def distributed_if_in_use() -> Any:
+    """The `distributed` module if anything has imported it, else None."""
+    # Unlike `sys.modules`, an import waits for another thread that is halfway through it.
+    return import_module("distributed") if "distributed" in sys.modules else None
+
+
 def _current_client() -> Any:
-    distributed = sys.modules.get("distributed")
+    distributed = distributed_if_in_use()
     try:
         return distributed and distributed.default_client()
     except ValueError:

@@ -1,11 +1,10 @@
-"""The iteration that the three HMRF methods share: its start, its Gaussians and its result."""
+"""The iteration that the three HMRF methods share: its Gaussians, its passes and its result."""
 
 from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy import ndimage
 
 from napari_segscope.core import progress
 from napari_segscope.core.colour import plain_gain
@@ -15,17 +14,13 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.picture import Block, Picture
 from napari_segscope.core.regions import region_moments
 from napari_segscope.core.result import stop_report
-from napari_segscope.core.sampling import sample_indices
 from napari_segscope.segment.hmrf_field import Field, Rule
+from napari_segscope.segment.hmrf_start import first_centres, guide_of, require_classes
 from napari_segscope.segment.model import Model
-from napari_segscope.segment.nearest import fit_centres, starting_centres
-from napari_segscope.segment.points import Points, painted_means
 
 LEAST_DEVIATION = 0.1
 """No class is narrower than this in any direction, where black and white lie 100 apart."""
 
-_START_SAMPLE = 2**11
-_START_NOISE = 0.015
 _START_SHARPNESS = 100.0
 
 _lower_half = cache(np.tril_indices)
@@ -91,7 +86,7 @@ class FieldModel(Model):
         self._rule, self._superpixelate, self._noise = rule, superpixelate, float(noise.max())
         self._tolerance, self._max_iterations = tolerance, max_iterations
         self._least_deviation = max(LEAST_DEVIATION, 0.4 * noise.min() * plain_gain(len(noise)))
-        _require_classes(picture, n_classes)
+        require_classes(picture, n_classes)
         n_neighbours = rule.window ** sum(n > 1 for n in picture.blocks[0].inside.shape)
         planes = 2 * n_classes + n_neighbours // 2 + 3 * picture.n_channels + 8
         require_memory(4 * planes * sum(block.inside.size for block in picture.blocks))
@@ -132,10 +127,11 @@ class FieldModel(Model):
 
     def _fit(self, picture: Picture, fields: list[Field], n_classes: int) -> dict[str, Any]:
         progress.report("Choosing a start")
-        guides = [_guide(field, self._noise) for field in fields]
+        guides = [guide_of(field, self._noise) for field in fields]
         n_painted = len(picture.painted_ids)
         paint = sum(field.paint_sums(n_painted) for field in fields)
-        self.gaussians = _start(fields, guides, paint, n_classes, picture.count)
+        centres = first_centres(fields, guides, paint, n_classes, picture.count)
+        self.gaussians = Gaussians.spheres(centres)
         costs = self.gaussians.costs * _START_SHARPNESS
         sums = sum(field.begin(guide, costs) for field, guide in zip(fields, guides, strict=True))
         del guides
@@ -161,59 +157,11 @@ class FieldModel(Model):
 
     def _apply(self, block: Block) -> Field:
         field, costs = Field(block, self._rule, self._superpixelate(block)), self.gaussians.costs
-        field.begin(_guide(field, self._noise), Gaussians.spheres(self.gaussians.means).costs)
+        field.begin(
+            guide_of(field, self._noise),
+            Gaussians.spheres(self.gaussians.means).costs * _START_SHARPNESS,
+        )
         for _ in range(self._max_iterations):
             if field.update(costs)[1] <= self._tolerance * block.inside.sum():
                 break
         return field
-
-
-def _require_classes(picture: Picture, n_classes: int) -> None:
-    """Refuse classes that the picture cannot fill. A glance at a few pixels nearly always does."""
-    painted_means(picture, n_classes)
-    glance = picture.blocks[len(picture.blocks) // 2].values[0].reshape(-1)
-    if len(np.unique((glance[:: len(glance) // 4096 + 1] * 1024).astype(int))) <= n_classes + 1:
-        Points.of(picture, n_classes)
-
-
-def _guide(field: Field, noise: float) -> Array:
-    """The field's values, blurred until their noise no longer decides the nearest class."""
-    block = field.block
-    present = np.array(block.inside.shape) > 1
-    steps = np.array(block.spacing) / np.exp(np.log(block.spacing)[present].mean())
-    width = (noise / _START_NOISE) ** (2 / present.sum()) / (2 * np.sqrt(np.pi))
-    if width < 0.4:
-        return field.values
-    widths = np.minimum(width / steps, 3) * present
-
-    def blur(plane: Array) -> Array:
-        for axis in np.flatnonzero(present):
-            progress.checkpoint()
-            plane = ndimage.gaussian_filter1d(plane, widths[axis], axis, truncate=3)
-        return plane
-
-    cover = np.float32(1) if block.inside.all() else blur(block.inside.astype(np.float32)) + 1e-9
-    planes = [blur(plane * block.inside) / cover for plane in field.layout.view(field.values)]
-    return field.layout.planes(np.array(planes))
-
-
-def _start(
-    fields: list[Field], guides: list[Array], paint: Array, n_classes: int, n_pixels: int
-) -> Gaussians:
-    """k-means on a sample of the guides. With scribbles, their means and the least served rest."""
-    size = _START_SAMPLE
-    while True:  # a rare colour may escape a small sample
-        drawn = []
-        for field, guide in zip(fields, guides, strict=True):
-            at = np.unravel_index(sample_indices(field.block, size / n_pixels), field.layout.shape)
-            drawn.append(field.layout.view(guide)[:, *at])
-        values = np.hstack(drawn).astype(np.float64)
-        if len(np.unique(values.sum(axis=0).round(2))) >= 2 * n_classes or size >= n_pixels:
-            break
-        size *= 16
-    weights = np.ones(values.shape[1])
-    painted = paint[:, 1 : 1 + len(values)] / np.maximum(paint[:, :1], 1)
-    points = Points(values, weights, painted)
-    if len(paint):
-        return Gaussians.spheres(starting_centres(points, n_classes))
-    return Gaussians.spheres(fit_centres(points, n_classes, 0.1, 20)[0])

@@ -5,24 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from napari_segscope.core.colour import lab
 from napari_segscope.core.connectivity import connected_pieces, relabel
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.graph import region_graph
 from napari_segscope.core.grid import relative
-from napari_segscope.core.jit import inline, kernel
-from napari_segscope.core.merging import Merges, Merging, merge, merge_steps
+from napari_segscope.core.merging import Merges
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.picture import Block, Picture
 from napari_segscope.core.regions import region_sums
 from napari_segscope.segment.model import Model
+from napari_segscope.segment.piece_cost import merge_pieces
 from napari_segscope.segment.result import Segmentation
-
-# Searched on half of the Berkeley validation photographs; see `_cost` for their meaning.
-_LIGHTNESS, _CHROMA, _TEXTURE, _LEAST_CONTRAST, _LEAST_EDGE = 0.005, 0.035, 0.6, 0.15, 0.2
-_SIZE_POWER, _UNION_POWER, _EDGE_POWER = 1.3, 0.2, 1.6
-
-_SIZE, _PAINTED, _ROUGHNESS, _COLOUR = range(4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,16 +41,7 @@ class Hierarchy:
             _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
             relabel(pieces, numbers.astype(np.int32))
             painted, count = painted[firsts], len(firsts) - 1
-        colours = lab(block)
-        edges = _gradient(colours, block)
-        size, *channels = region_sums(pieces, count, colours).T
-        roughness = region_sums(pieces, count, np.log(edges + np.float32(0.5))[None])[:, 1]
-        merges = merge(
-            region_graph(pieces, count, block.spacing, edges),
-            np.column_stack([size, painted > 0, roughness, *channels]),
-            rule=_by_contrast,
-            settings=(_LIGHTNESS if block.colour else _CHROMA,),
-        )
+        merges = merge_pieces(block, pieces, count, painted > 0)
         return cls(block, pieces, merges, region_sums(pieces, count, block.values), painted)
 
 
@@ -123,34 +106,3 @@ class Regions(Segmentation):
     def summary(self) -> str:
         """One sentence on the run, for a status line."""
         return f"Regions: {self.count:,}, from {self.most:,} pieces. {super().summary}"
-
-
-def _gradient(colours: Array, block: Block) -> Array:
-    """(Z, Y, X): the length of the central difference over all channels, within the mask."""
-    squares = np.zeros(block.inside.shape, np.float32)
-    for axis, step in enumerate(block.spacing):
-        inside, total = (np.moveaxis(each, axis, 0) for each in (block.inside, squares))
-        scale = (inside[2:] & inside[:-2]) * np.float32(min(block.spacing) / step / 2)
-        for channel in np.moveaxis(colours, axis + 1, 1):
-            total[1:-1] += ((channel[2:] - channel[:-2]) * scale) ** 2
-    return np.sqrt(squares, out=squares)
-
-
-@inline
-def _cost(sums: Array, a: Any, b: Any, length: Any, strength: Any, settings: Array) -> Any:
-    """Small regions go first, and those alike in colour and texture with a long, faint border."""
-    if sums[a, _PAINTED] > 0 and sums[b, _PAINTED] > 0:
-        return np.inf
-    per_a, per_b, colour = 1 / sums[a, _SIZE], 1 / sums[b, _SIZE], 0.0
-    for column in range(_COLOUR, sums.shape[1]):
-        weight = settings[0] if column == _COLOUR else _CHROMA
-        colour += (weight * (sums[a, column] * per_a - sums[b, column] * per_b)) ** 2
-    texture = abs(sums[a, _ROUGHNESS] * per_a - sums[b, _ROUGHNESS] * per_b)
-    contrast = np.sqrt(colour) + _TEXTURE * texture + _LEAST_CONTRAST
-    size = (per_a + per_b) ** -_SIZE_POWER * (sums[a, _SIZE] + sums[b, _SIZE]) ** _UNION_POWER
-    return size * contrast * (strength / length + _LEAST_EDGE) ** _EDGE_POWER / length
-
-
-@kernel
-def _by_contrast(state: Merging, start: int, stop: int) -> int:
-    return merge_steps(state, start, stop, _cost)

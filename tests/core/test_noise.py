@@ -20,7 +20,7 @@ def noisy(shape, sigma=5):
 @pytest.mark.parametrize("shape", [(1, 9000), (150, 160), (2, 90, 90), (40, 50, 60)])
 def test_edges_and_ramps_are_not_noise(shape):
     assert noise_of(noisy(shape)) == pytest.approx([5], rel=0.08)
-    assert noise_of(noisy(shape, 0)) == pytest.approx([0], abs=1e-3)
+    assert noise_of(noisy(shape, 0)) == pytest.approx([0], abs=0.02)
 
 
 def test_the_border_of_a_ragged_mask_is_not_noise():

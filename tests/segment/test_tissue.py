@@ -27,6 +27,13 @@ def result(scan):
     return tissue(scan.image, contrast="T1", spacing=scan.spacing)
 
 
+@pytest.fixture(scope="module")
+def fine():
+    """The phantom at a size that resolves its sulci, and its segmentation."""
+    scan = brain_phantom(field=40)
+    return scan, tissue(scan.image)
+
+
 def mean_dice(labels, truth):
     return np.mean(list(metrics.dice(labels, truth).values()))
 
@@ -110,9 +117,10 @@ def test_brainweb(real_data, noise, field, target):
     assert (found.report["field_percent"] > 30) == field
 
 
-def test_it_beats_kmeans_on_the_phantom(scan, result):
+def test_it_beats_kmeans_on_the_phantom(fine):
+    scan, result = fine
     plain = kmeans(scan.image, mask=scan.truth).labels
-    assert mean_dice(result.labels, scan.truth) > max(0.92, mean_dice(plain, scan.truth) + 0.05)
+    assert mean_dice(result.labels, scan.truth) > max(0.95, mean_dice(plain, scan.truth) + 0.05)
 
 
 def test_the_surround_takes_no_class(scan, result):
@@ -201,7 +209,8 @@ def test_a_slice_agrees_with_the_full_run(result, axis):
     assert agreement(result.labels_in(region), result.labels[region]) > 0.9995
 
 
-def test_memberships_are_calibrated(scan, result):
+def test_memberships_are_calibrated(fine):
+    scan, result = fine
     inside = scan.truth > 0
     sure, wrong = result.memberships.max(axis=0)[inside], (result.labels != scan.truth)[inside]
     assert wrong[sure <= np.quantile(sure, 0.1)].sum() > wrong.sum() / 2

@@ -26,12 +26,15 @@ def inspector(viewer, dock, run):
     return widget
 
 
-def test_figures_and_plots(inspector, viewer, qtbot):
+def test_figures_plots_and_contact_sheet(inspector, viewer, qtbot, tmp_path):
     assert inspector.image.value.name == "scan"
     assert inspector.findings.quality.noise == pytest.approx(6, rel=0.1)
     assert "1→3, 3→1" in inspector.figures.text()
     [axes] = inspector.areas.figure.axes
     assert sum(line.get_ydata()[5] for line in axes.lines[:3]) == 30 * 34 * 0.25
+    inspector.save_sheet(tmp_path / "sheet.png")
+    qtbot.waitUntil(lambda: not inspector.run_bar.worker.busy)
+    assert Image.open(tmp_path / "sheet.png").size == (5 * 320, 4 * 282)
     viewer.dims.order = (2, 0, 1)
     qtbot.waitUntil(lambda: len(inspector.dice.figure.axes[0].lines[0].get_ydata()) == 34)
 
@@ -51,20 +54,14 @@ def test_going_to_slices(inspector, viewer, qtbot):
 def test_memberships_follow_the_cursor_until_the_dock_closes(inspector, viewer, qtbot):
     follow = viewer.mouse_move_callbacks[-1]
     for index in ((10, 15, 3), (10, 15, 23)):
-        follow(viewer, SimpleNamespace(position=inspector.labels.value.data_to_world(index)))
+        follow(viewer, SimpleNamespace(position=inspector.segmentation.value.data_to_world(index)))
     qtbot.waitUntil(lambda: "(10, 15, 23):\nLabel 3 100%" in inspector.memberships.text())
     viewer.window.remove_dock_widget(inspector.native)
     assert follow not in viewer.mouse_move_callbacks
 
 
-def test_contact_sheet(inspector, qtbot, tmp_path):
-    inspector.save_sheet(tmp_path / "sheet.png")
-    qtbot.waitUntil(lambda: not inspector.run_bar.worker.busy)
-    assert Image.open(tmp_path / "sheet.png").size == (5 * 320, 4 * 282)
-
-
 def test_figures_never_outlive_their_layers(inspector, viewer, run):
-    inspector.labels.value.paint((3, 3, 3), 1)
+    inspector.segmentation.value.paint((3, 3, 3), 1)
     assert "changed" in inspector.run_bar.note.text()
     viewer.layers.clear()
     assert not inspector.histogram.isVisible()

@@ -33,7 +33,7 @@ def noise_in_cells(values: Array, inside: Array) -> Array:
     for axis in range(3):
         if inside.shape[axis] == 1:
             continue
-        both = inside.all(axis=axis, keepdims=True)
+        both = inside.take([0], axis) & inside.take([1], axis)
         if 10 * both.sum() > inside.take([0], axis).sum():
             values, inside = np.diff(values, axis=axis + 1) / np.float32(np.sqrt(2)), both
             differenced = True

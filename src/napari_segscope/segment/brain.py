@@ -41,8 +41,8 @@ _NAMES_BY_BRIGHTNESS = {"T1": _TISSUES, "T2": _TISSUES[::-1], "PD": _TISSUES[::-
 
 _LARGEST_BRAIN_LITRES = 2.5
 _LARGEST_SECTION_CM2 = 260
-_LEAST_SURROUND = 0.05
-"""The share of a side of the image that must be zero for zeros to count as a surround."""
+_LEAST_SURROUND = 0.1
+"""The share of the image's sides that must be zero for zeros to count as a surround."""
 
 
 class TissueSegmentation(Segmentation):
@@ -176,7 +176,7 @@ def _without_surround(image: ArrayLike, channel_axis: int | str | None) -> Array
         for end in (0, -1)
         if channels.shape[axis] > 1
     ]
-    if not any(np.mean(~face) >= _LEAST_SURROUND for face in faces):
+    if not faces or np.mean([np.mean(~face) for face in faces]) < _LEAST_SURROUND:
         return None
     if not lazy.is_lazy(array):
         require_memory(2 * array.size)

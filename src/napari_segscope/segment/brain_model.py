@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -60,7 +61,7 @@ class TissueModel(Model):
                 tile = _moved(used, tiles[index])
                 grown = overlap(_grown(tile, self._reach), whole)
                 found = self._solve(block, grown, soft=out.ndim == 4)
-                out[..., *tile] = found[..., *relative(tile, grown)]
+                out[..., tile[0], tile[1], tile[2]] = found[..., *relative(tile, grown)]
 
         run_chunks(fill, len(tiles), 1)
         return out
@@ -68,21 +69,22 @@ class TissueModel(Model):
     def _solve(self, block: Block, box: Box, *, soft: bool) -> Array:
         """The memberships or else the classes in a box of the block, taken by itself."""
         padded = _grown(box, np.maximum(self.denoiser.window.reach, self.neighbours.reach))
-        shape, core = box_shape(padded), relative(box, padded)
+        shape = box_shape(padded)
+        core: Any = (..., *relative(box, padded))
 
         def pad(array: Array) -> Array:
             out = np.zeros(array.shape[:-3] + shape, array.dtype)
-            out[..., *core] = array[..., *box]
+            out[core] = array[..., *box]
             return out
 
         values, inside = pad(block.values), pad(block.inside)
         values = self.denoiser.apply(values, self.denoiser.guide(values, inside), inside)
         if self.field.coefficients.any():
             excess = self.field.excess_in(block.frame, _moved(box, block.box))
-            values[:, *core] = self.field.remove(values[:, *core], excess)
+            values[core] = self.field.remove(values[core], excess)
         seeds = None if block.seeds is None else pad(block.seeds).reshape(-1)
         found = self._mean_field(values.reshape(len(values), -1), inside, seeds, soft)
-        return found.reshape(found.shape[:-1] + shape)[..., *core]
+        return found.reshape(found.shape[:-1] + shape)[core]
 
     def _mean_field(self, values: Array, inside: Array, seeds: Array | None, soft: bool) -> Array:
         # Less what all classes share, a Gaussian's logarithm is linear in the value. It is taken

@@ -25,7 +25,7 @@ def contact_sheet(
     finite = planes[np.isfinite(planes)].astype(float)
     low, high = np.percentile(finite, [0.1, 99.9]) if finite.size else (0, 1)
 
-    tiles = []
+    tiles: list[Image.Image] = []
     for plane, index in zip(planes, indices, strict=True):
         progress.report("Drawing the slices", len(tiles) / count)
         tiles.append(Image.fromarray(outlined(plane, labels[index], spacing, size, (low, high))))

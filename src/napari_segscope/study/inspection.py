@@ -63,7 +63,7 @@ class Quality:
         mask = None if ground_is_class or n_labels == 1 else labels != 0
         picture = Picture(image, mask, spacing, channel_axis)
         [block] = picture.blocks
-        ids = picture.grid.fold(labels)[block.frame, *block.box][block.inside]
+        ids = picture.grid.fold(labels)[block.frame][block.box][block.inside]
         values = block.grey[block.inside] * picture.span[0] + picture.low[0]
         found = distinct_ids(ids)
         members = sorted(((values[ids == label], int(label)) for label in found), key=_mean)

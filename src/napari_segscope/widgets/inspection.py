@@ -52,10 +52,10 @@ class InspectWidget(DockWidget):
         self.findings: Findings | None = None
         self._frame: tuple[int, ...] = ()
         self._rank = 0
-        self.labels = LayerPicker(self, "labels", made_here=True)
+        self.segmentation = LayerPicker(self, "labels", made_here=True)
         self.image = LayerPicker(self, "image")
         self.truth = LayerPicker(self, "labels", nothing="None", tooltip="Adds Dice per slice.")
-        self.add(Fields(labels=self.labels, image=self.image, truth=self.truth))
+        self.add(Fields(labels=self.segmentation, image=self.image, truth=self.truth))
         self.run_bar = self.add_run_bar("Inspect", self.run)
         self.worst_button = button(
             "Go to worst slice",
@@ -65,7 +65,7 @@ class InspectWidget(DockWidget):
         )
         sheet = button("Save contact sheet…", self._ask_for_sheet, "Slices with their outlines.")
         self.add(row(self.worst_button, sheet))
-        self.memberships = self.add(MembershipNote(self, lambda: self.labels.value))
+        self.memberships = self.add(MembershipNote(self, lambda: self.segmentation.value))
         self.figures = self.add(Note())
         self.histogram = self.add(Plot(self, 150))
         self.areas = self.add(Plot(self, 145))
@@ -84,7 +84,7 @@ class InspectWidget(DockWidget):
             self.listen(event, self._settled.start)
         self._watched: Labels | None = None
         self.on_close(partial(self._watch, None))
-        self.labels.changed.connect(self._on_labels)
+        self.segmentation.changed.connect(self._on_labels)
         for field in (self.image, self.truth):
             field.changed.connect(self._clear)
         self._on_labels()
@@ -160,18 +160,18 @@ class InspectWidget(DockWidget):
                 self.save_sheet(path)
 
     def _chosen(self) -> tuple[Image, Labels]:
-        if self.image.value is None or self.labels.value is None:
+        if self.image.value is None or self.segmentation.value is None:
             raise SegscopeError("There is nothing to inspect; open an image and segment it first.")
-        return self.image.value, self.labels.value
+        return self.image.value, self.segmentation.value
 
     def _frame_in_view(self) -> tuple[int, ...]:
-        layer = self.labels.value
+        layer = self.segmentation.value
         at = np.round(layer.world_to_data(self.viewer.dims.point)).astype(int)
         return tuple(np.clip(at, 0, np.subtract(layers.shape_of(layer), 1))[:-3].tolist())
 
     def _volume(self, layer: Image | Labels) -> Any:
         """The layer's pixels on the labels' grid, in the inspected frame."""
-        like = self.labels.value
+        like = self.segmentation.value
         pixels = layers.pixels_on(layer, like)
         require_memory(_BYTES_PER_PIXEL * math.prod(layers.shape_of(like)[-3:]), "inspect a crop")
         return pixels[self._frame] if self._frame and layer.ndim == like.ndim else pixels
@@ -179,13 +179,13 @@ class InspectWidget(DockWidget):
     def _axes(self) -> tuple[int, ...]:
         """The volume's axis that is scrolled through, then those down and across the canvas."""
         dims, first = self.viewer.dims, self.viewer.dims.ndim - 3
-        if self.labels.value.ndim == 2:
+        if self.segmentation.value.ndim == 2:
             return 0, 1, 2
         return tuple(axis - first for axis in dims.order if axis >= first)
 
     def _steps(self, unit: str | None = None) -> tuple[float, ...]:
         """The size of a pixel down and across the canvas."""
-        steps = (1.0, 1.0, 1.0, *(layers.spacing(self.labels.value, unit) or ()))[-3:]
+        steps = (1.0, 1.0, 1.0, *(layers.spacing(self.segmentation.value, unit) or ()))[-3:]
         return tuple(steps[axis] for axis in self._axes()[1:])
 
     def _profile(self) -> Profile | None:
@@ -193,21 +193,22 @@ class InspectWidget(DockWidget):
         return found.profiles[self._axes()[0]] if found and found.profiles else None
 
     def _slice_in_view(self) -> int:
-        return round(self.labels.value.world_to_data(self.viewer.dims.point)[self._axes()[0] - 3])
+        at = self.segmentation.value.world_to_data(self.viewer.dims.point)
+        return round(float(at[self._axes()[0] - 3]))
 
     def _on_click(self, x: float) -> None:
         if (profile := self._profile()) is not None:
             self._go_to(min(max(round(x), 0), len(profile.extent) - 1))
 
     def _go_to(self, index: int) -> None:
-        layer, dims = self.labels.value, self.viewer.dims
+        layer, dims = self.segmentation.value, self.viewer.dims
         at = np.array(layer.world_to_data(dims.point))
         at[: len(self._frame)], at[self._axes()[0] - 3] = self._frame, index
         dims.ndisplay = 2
         dims.point = (*dims.point[: -layer.ndim], *layer.data_to_world(at))
 
     def _on_labels(self) -> None:
-        layer = self.labels.value
+        layer = self.segmentation.value
         origin = None if layer is None else origins.get(layer)
         if origin is not None and origin.source() in self.image.choices:
             self.image.value = origin.source()
@@ -238,7 +239,7 @@ class InspectWidget(DockWidget):
         self._draw_profiles()
 
     def _show(self, findings: Findings) -> None:
-        self.findings, layer = findings, self.labels.value
+        self.findings, layer = findings, self.segmentation.value
         colormap = layer.colormap.model_copy()
         colormap.use_selection = False
         colours = {label: colormap.map(label) for label in findings.quality.classes if label}
@@ -258,7 +259,7 @@ class InspectWidget(DockWidget):
             self.areas.draw(None)
             self.dice.draw(None)
             return
-        unit = layers.length_unit(self.labels.value)
+        unit = layers.length_unit(self.segmentation.value)
         pixel = (math.prod(self._steps()), f"{unit}²") if unit else (1.0, "pixels")
         shared: Any = {"profile": profile, "legend": self._legend, "index": self._slice_in_view()}
         labels_of = {scored: label for label, scored in self.findings.pairs.items()}

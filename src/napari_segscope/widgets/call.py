@@ -27,7 +27,7 @@ class Call:
         settings: Mapping[str, Any],
         channels: Sequence[Layer] = (),
     ) -> None:
-        self.entry, self.settings = entry, dict(settings)
+        self.entry, self.inputs, self.settings = entry, dict(inputs), dict(settings)
         self._first, self.source = next(iter(inputs.items()))
         self.layers: list[Layer] = []
         """Every layer that is read."""

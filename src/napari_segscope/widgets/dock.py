@@ -11,6 +11,7 @@ from qtpy.QtWidgets import QFrame, QScrollArea, QSizePolicy, QVBoxLayout, QWidge
 
 from napari_segscope import catalog
 from napari_segscope.core.text import sentence
+from napari_segscope.widgets.autosave import protect
 from napari_segscope.widgets.parts import Note, native
 from napari_segscope.widgets.worker import RunBar
 
@@ -28,6 +29,7 @@ class DockWidget(Container):  # type: ignore[type-arg]
         super().__init__(labels=False)
         # napari's proxy wraps every layer anew, which breaks identity and is slow per event.
         self.viewer = inspect.unwrap(napari_viewer)
+        self.autosave = protect(self.viewer)
         self._closing = ExitStack()
         body = QWidget()
         self._column = QVBoxLayout(body)

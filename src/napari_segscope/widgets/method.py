@@ -11,19 +11,20 @@ import numpy as np
 import pandas as pd
 from magicgui.widgets import CheckBox
 from napari.layers import Labels
-from qtpy.QtGui import QColor
 
 from napari_segscope import catalog
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.result import Result
+from napari_segscope.io import LabelClass
 from napari_segscope.study.warm_up import warm_up
 from napari_segscope.widgets import layers
 from napari_segscope.widgets.call import Call
+from napari_segscope.widgets.class_style import classes_of, style_of
 from napari_segscope.widgets.dock import open_widget
 from napari_segscope.widgets.function import FunctionWidget
-from napari_segscope.widgets.output import RECORD, Origin, Output, name_features, origins
+from napari_segscope.widgets.output import RECORD, Origin, Output, class_names, origins
 from napari_segscope.widgets.preview import Preview
-from napari_segscope.widgets.table import Table, label_of_row
+from napari_segscope.widgets.table import Table, label_of_row, swatch, with_units
 
 
 @dataclass(frozen=True)
@@ -99,8 +100,11 @@ class MethodWidget(FunctionWidget):
         layer = show_labels(self.output, call, result, **self.layer_style())
         unit = self.entry.parameters["spacing"].geometry.unit  # type: ignore[union-attr]
         known = layers.length_unit(call.source)
-        table = _with_units(result.table, known and (unit or known))
-        self.table.show_frame(table, lambda row: _swatch(self.output.layer, row))
+        table = with_units(result.table, known and (unit or known)).copy()
+        if names := class_names(layer):
+            table = table.drop(columns="name", errors="ignore")
+            table.insert(list(table).index("label") + 1, "name", table["label"].map(names))
+        self.table.show_frame(table, lambda row: swatch(self.output.layer, row))
         return layer
 
     def _open_batch(self) -> None:
@@ -125,12 +129,19 @@ def show_labels(output: Output, call: Call, result: Result, **style: Any) -> Lab
         call.source,
         f"{call.source.name} {call.entry.name}",
         metadata={RECORD: result.report | {"python": call.python()}},
-        features=name_features(result.table),
         keep=call.layers,
-        **style,
+        **style_of(_classes(call, result)) | style,
     )
     origins[layer] = Origin(result, weakref.ref(call.source))
     return layer
+
+
+def _classes(call: Call, result: Result) -> dict[int, LabelClass]:
+    """The names that the method gave, and the names and colours of painted classes."""
+    table, scribbles = result.table, call.inputs.get("scribbles")
+    names = zip(table["label"].tolist(), table["name"], strict=True) if "name" in table else ()
+    classes = {label: LabelClass(name) for label, name in names}
+    return classes | (classes_of(scribbles) if scribbles else {})
 
 
 def _extra_images(call: Call, outcome: Outcome) -> Iterator[tuple[str, Array]]:
@@ -148,16 +159,3 @@ def _extra_images(call: Call, outcome: Outcome) -> Iterator[tuple[str, Array]]:
             first = image.shape[1:] == layers.shape_of(source)
             for channel, plane in enumerate(image if first else np.moveaxis(image, -1, 0)):
                 yield f"{title} {channel}", plane
-
-
-def _with_units(table: pd.DataFrame, unit: str | None) -> pd.DataFrame:
-    if unit is None:
-        return table
-    powers = {"length": "", "area": "²", "volume": "³"}
-    return table.rename(columns={name: f"{name} ({unit}{sign})" for name, sign in powers.items()})
-
-
-def _swatch(layer: Labels | None, row: dict[str, Any]) -> QColor | None:
-    label = label_of_row(row)
-    colour = None if layer is None or not label else layer.get_color(label)
-    return None if colour is None else QColor.fromRgbF(*map(float, colour[:3]))

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from napari.layers import Image, Labels, Layer
 
-from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.result import Result
+from napari_segscope.widgets.edits import require_fit
 from napari_segscope.widgets.layers import GEOMETRY, placement
 
 RECORD = "segscope"
@@ -125,22 +125,8 @@ def class_names(layer: Labels) -> dict[int, str]:
     return dict(zip(layer.features["index"].tolist(), layer.features["name"], strict=True))
 
 
-def name_features(table: pd.DataFrame) -> pd.DataFrame | None:
-    """The layer features that carry a result table's class names, if it has any."""
-    if "name" not in table:
-        return None
-    names = table[["label", "name"]].drop_duplicates("label")
-    return names.rename(columns={"label": "index"}).reset_index(drop=True)
-
-
 def write_into(layer: Labels, indices: tuple[Array, ...], values: Array | int) -> None:
     """Set pixels of an existing layer as one undo step, or refuse labels that it cannot hold."""
-    limits = np.iinfo(layer.data.dtype)
-    for value in (np.min(values), np.max(values)) if np.size(values) else ():
-        if not limits.min <= value <= limits.max:
-            raise SegscopeError(
-                f"{layer.name!r} holds {layer.data.dtype} and so cannot store label {value}; "
-                "convert it to a wider type by right-clicking it in the layer list."
-            )
+    require_fit(layer, values)
     # This also joins an enclosing block_history(), so a whole drag can be one step.
     layer.data_setitem(indices, values)

@@ -47,6 +47,10 @@ class StartWidget(DockWidget):
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
+        if self.autosave.store.leftovers():
+            self.add(
+                button("Restore unsaved labels…", partial(open_widget, self.viewer, "annotate"))
+            )
         self.add(Note("What do you have?")).setStyleSheet("font-weight: bold; font-size: 15px")
         self.add(Note("Drop a file or a DICOM folder on napari, or try a sample."))
         self.buttons = {}

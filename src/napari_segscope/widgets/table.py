@@ -4,9 +4,10 @@ from numbers import Integral, Real
 from typing import Any
 
 import pandas as pd
+from napari.layers import Labels
 from psygnal import Signal
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt
-from qtpy.QtGui import QKeySequence
+from qtpy.QtGui import QColor, QKeySequence
 from qtpy.QtWidgets import QApplication, QTableView, QVBoxLayout, QWidget
 
 from napari_segscope import io
@@ -153,3 +154,18 @@ def label_of_row(values: dict[str, Any]) -> int | None:
     """The label that a table's row is about, if it is about one."""
     label = values.get("label")
     return int(label) if isinstance(label, Integral) else None
+
+
+def with_units(table: pd.DataFrame, unit: str | None) -> pd.DataFrame:
+    """A table whose sizes are headed with their unit."""
+    if unit is None:
+        return table
+    powers = {"length": "", "area": "²", "volume": "³"}
+    return table.rename(columns={name: f"{name} ({unit}{sign})" for name, sign in powers.items()})
+
+
+def swatch(layer: Labels | None, row: dict[str, Any]) -> QColor | None:
+    """The colour in which the layer shows a row's label."""
+    label = label_of_row(row)
+    colour = None if layer is None or not label else layer.get_color(label)
+    return None if colour is None else QColor.fromRgbF(*map(float, colour[:3]))

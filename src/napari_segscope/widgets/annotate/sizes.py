@@ -12,10 +12,9 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.widgets import layers
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.edits import watch_edits
-from napari_segscope.widgets.method import _swatch, _with_units
 from napari_segscope.widgets.output import class_names
 from napari_segscope.widgets.parts import Fold
-from napari_segscope.widgets.table import Table, label_of_row
+from napari_segscope.widgets.table import Table, label_of_row, swatch, with_units
 
 
 class Sizes(Fold):
@@ -54,8 +53,8 @@ class Sizes(Fold):
         data, names, spacing = layer.data, class_names(layer), layers.spacing(layer)
 
         def show(table: pd.DataFrame) -> None:
-            table = _with_units(table, layers.length_unit(layer))
-            self.table.show_frame(table, lambda row: _swatch(layer, row))
+            table = with_units(table, layers.length_unit(layer))
+            self.table.show_frame(table, lambda row: swatch(layer, row))
 
         self._task.start(lambda: _sizes(data, names, spacing), show)
 

@@ -28,7 +28,7 @@ from napari_segscope.core.parameters import (
 from napari_segscope.core.picture import Block, Picture
 from napari_segscope.segment.hmrf_field import Rule
 from napari_segscope.segment.hmrf_model import FieldModel
-from napari_segscope.segment.pieces import Hierarchy, Regions
+from napari_segscope.segment.pieces import Regions
 from napari_segscope.segment.result import Segmentation
 from napari_segscope.superpixels import modes
 
@@ -109,7 +109,7 @@ def hmrf_fcm(
     preset: Preset = "automatic",
     n_regions: RegionCount = None,
     window: Window = None,
-    smoothing: Annotated[float, Ge(0), Le(100)] = 1.0,
+    smoothing: Annotated[float, Ge(0), Le(100)] = 6.0,
     softness: Softness = 1.0,
     tolerance: ChangedShare = 1e-3,
     max_iterations: MaxIterations = 50,
@@ -125,7 +125,8 @@ def hmrf_fcm(
     Parameters
     ----------
     smoothing
-        The paper's beta: what each neighbour adds to the log prior of its label.
+        What a window that is all of one label adds to that label's log prior: the paper's beta
+        times the number of neighbours, so that one value suits every window and 3D too.
 
     References
     ----------
@@ -138,7 +139,7 @@ def hmrf_fcm(
     [[1, 1, 2, 2], [1, 1, 2, 2]]
     """
     picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles)
-    noise = estimate_noise(picture)
+    noise = _noise_of(picture)
     used = _fill_in(picture, noise, preset, window=window)
     rule = Rule(used["window"], softness, smoothing)
     model = FieldModel(picture, n_classes, rule, lambda _: None, noise, tolerance, max_iterations)
@@ -188,7 +189,7 @@ def local_fcm(
     [[1, 1, 2, 2], [1, 1, 2, 2]]
     """
     picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles)
-    noise = estimate_noise(picture)
+    noise = _noise_of(picture)
     used = _fill_in(
         picture,
         noise,
@@ -256,7 +257,7 @@ def region_fcm(
     (1, 2)
     """
     picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles)
-    noise = estimate_noise(picture)
+    noise = _noise_of(picture)
     used = _fill_in(
         picture,
         noise,
@@ -271,6 +272,11 @@ def region_fcm(
     source = _superpixel_source(picture, superpixels, used)
     model = FieldModel(picture, n_classes, rule, source, noise, tolerance, max_iterations)
     return _result(picture, model, background, n_regions, used)
+
+
+def _noise_of(picture: Picture) -> Array:
+    """Each channel's noise, rounded so that the image's dtype leaves no trace in it."""
+    return estimate_noise(picture).round(4)
 
 
 def _fill_in(picture: Picture, noise: Array, preset: str, **given: Any) -> dict[str, Any]:
@@ -313,5 +319,4 @@ def _result(
     report = model.report | {"classes_left": int((model.sizes > 0).sum()), "parameters": used}
     if n_regions is None:
         return Segmentation(picture, model, background, report)
-    hierarchies = [Hierarchy.of(block, model.classify(block)) for block in picture.blocks]
-    return Regions(picture, hierarchies, n_regions, background, report)
+    return Regions(Segmentation(picture, model, None, report), n_regions, background)

@@ -10,6 +10,7 @@ from napari_segscope.core.lanes import WIDTH, zero_planes
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.picture import Block
 from napari_segscope.core.pool import run_chunks
+from napari_segscope.core.snapping import snapped
 from napari_segscope.segment.hmrf_kernels import (
     EVERY_CLASS,
     FREE,
@@ -50,7 +51,7 @@ class Field:
     def __init__(self, block: Block, rule: Rule, superpixels: tuple[Array, int] | None) -> None:
         self.block, self.rule = block, rule
         self.layout = layout = Layout(block, rule.window)
-        self.values = layout.planes(lab(block))
+        self.values = layout.planes(lab(snapped(block)))
         self.values[: 1 if block.colour else None] -= 50  # small squares keep float32 exact enough
         self._roles = np.where(layout.inside, f32(FREE), f32(OUTSIDE))[None]
         if block.seeds is not None:
@@ -60,7 +61,8 @@ class Field:
         if self._context:
             weights, owners = self._context.weights, self._context.owners
         else:
-            weights, owners = (rule.smoothing / layout.stretch[:, None]).astype(f32), _NO_OWNERS
+            votes = 1 / layout.stretch[:, None]
+            weights, owners = (votes * rule.smoothing / 2 / votes.sum()).astype(f32), _NO_OWNERS
         self._prior = Prior(layout.offsets, layout.nearby, weights, owners, f32(FIRST_SUPPORT))
 
     @property

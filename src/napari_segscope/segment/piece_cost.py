@@ -18,6 +18,7 @@ from napari_segscope.core.merging import Merges, Merging, merge, merge_steps
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.picture import Block
 from napari_segscope.core.regions import region_sums
+from napari_segscope.core.snapping import snapped
 from napari_segscope.segment.hmrf_start import blurred
 
 f32 = np.float32
@@ -30,7 +31,7 @@ _BINS = {1: (12, 0.4), 2: (8, 0.5), 3: (4, 0.8)}
 
 def merge_pieces(block: Block, pieces: Array, count: int, painted: Array) -> Merges:
     """Merge (Z, Y, X) pieces as far as they go. No two that are `painted` ever meet."""
-    colours = lab(block)
+    colours = lab(snapped(block))
     shades = colours[:1] if block.colour else colours
     roughness = np.log(_gradient(shades, block) + f32(0.5))
     size, roughness = region_sums(pieces, count, roughness[None]).T
@@ -55,9 +56,10 @@ def _gradient(values: Array, block: Block) -> Array:
 def _histograms(colours: Array, block: Block, pieces: Array, count: int) -> Array:
     """(count + 1, bins): each piece's joint histogram of the three channels that vary most."""
     channels = colours.reshape(len(colours), -1)
-    sample = channels[:, np.flatnonzero(block.inside)[:: max(pieces.size // 4096, 1)]]
     if not count:
         return np.zeros((1, 1))
+    inside = np.flatnonzero(block.inside)
+    sample = channels[:, inside[:: len(inside) // 4096 + 1]]
     means, deviations = sample.mean(axis=1), sample.std(axis=1) + 1
     used = np.argsort(-deviations, kind="stable")[:3]
     n_bins, width = _BINS[len(used)]

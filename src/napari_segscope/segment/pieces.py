@@ -1,7 +1,7 @@
 """From classes to regions: connected pieces, merged in an order that can be cut at any count."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import relative
 from napari_segscope.core.merging import Merges
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Block, Picture
+from napari_segscope.core.picture import Block
 from napari_segscope.core.regions import region_sums
 from napari_segscope.segment.model import Model
 from napari_segscope.segment.piece_cost import merge_pieces
@@ -76,13 +76,18 @@ class Regions(Segmentation):
 
     def __init__(
         self,
-        picture: Picture,
-        hierarchies: list[Hierarchy],
+        clustering: Segmentation,
         n_regions: int,
         background: str | int | None,
-        report: dict[str, Any],
+        hierarchies: list[Hierarchy] | None = None,
     ) -> None:
-        self._hierarchies, self._background = hierarchies, background
+        picture = clustering.picture
+        self._background = background
+        self.clustering = clustering
+        """The classes whose pieces were merged."""
+        self._hierarchies = hierarchies = hierarchies or [
+            Hierarchy.of(block, clustering.model.classify(block)) for block in picture.blocks
+        ]
         self.fewest = max(each.merges.fewest for each in hierarchies)
         """The lowest count that `cut` can reach: merges cross neither the mask nor paint."""
         self.most = max(each.merges.n_regions for each in hierarchies)
@@ -90,17 +95,17 @@ class Regions(Segmentation):
         self.count = min(max(n_regions, self.fewest), self.most)
         """How many regions there are; in a stack, in the frame that has most."""
         model = RegionModel(hierarchies, len(picture.painted_ids), n_regions)
-        parameters = report["parameters"] | {"n_regions": n_regions}
-        counts = {"pieces": self.most, "regions": self.count, "parameters": parameters}
-        super().__init__(picture, model, background, report | counts)
+        counts = {"pieces": self.most, "regions": self.count}
+        super().__init__(picture, model, background, clustering.report | counts)
 
     def cut(self, n_regions: int) -> "Regions":
         """The result for another `n_regions`, without clustering or merging again."""
         if not isinstance(n_regions, int | np.integer) or n_regions < 1:
             raise SegscopeError(f"n_regions should be a whole number from 1, not {n_regions!r}.")
-        return Regions(
-            self.picture, self._hierarchies, int(n_regions), self._background, self.report
-        )
+        regions = Regions(self.clustering, int(n_regions), self._background, self._hierarchies)
+        parameters = self.report["parameters"] | {"n_regions": int(n_regions)}
+        regions.report = self.report | {"regions": regions.count, "parameters": parameters}
+        return regions
 
     @property
     def summary(self) -> str:

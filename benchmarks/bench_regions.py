@@ -1,0 +1,186 @@
+"""The HMRF methods and mean shift: the paper's experiments, speed and memory."""
+
+from collections import defaultdict
+from functools import cache, partial
+
+import numpy as np
+from skimage.measure import label
+from skimage.segmentation import felzenszwalb
+
+from benchmarks import datasets
+from benchmarks.harness import extra_bytes, seconds, table
+from benchmarks.noisy_regions import noisy_regions
+from napari_segscope import metrics, segment, superpixels
+
+METHODS = segment.hmrf_fcm, segment.local_fcm, segment.region_fcm
+SCORES = {
+    "PRI": metrics.rand_index,
+    "VoI": metrics.variation_of_information,
+    "GCE": metrics.global_consistency_error,
+    "BDE": metrics.boundary_displacement_error,
+}
+PAPER = {"spatial_bandwidth": 10, "range_bandwidth": 10, "min_size": 80}
+FIXED_COUNT = 7
+THRESHOLDS = 0.5, 0.85, 0.99
+
+
+def fewest_regions(subjects):
+    return int(np.clip(min(len(np.unique(each)) for each in subjects), 2, 10))
+
+
+def scores(labels, truth):
+    return {name: score(labels, truth) for name, score in SCORES.items()}
+
+
+def means(rows):
+    return {name: float(np.mean([row[name] for row in rows])) for name in rows[0]}
+
+
+@cache
+def photograph_scores():
+    """Every variant's scores on each photograph. Superpixels are made once, and shared."""
+    found = defaultdict(list)
+    for image, subjects in datasets.berkeley():
+        count = fewest_regions(subjects)
+        given = {"superpixels": superpixels.mean_shift(image, **PAPER).labels}
+        for method in METHODS:
+            options = {} if method is segment.hmrf_fcm else given
+            regions = method(image, count, n_regions=count, preset="photograph", **options)
+            passes = {"passes": regions.report["iterations"]}
+            variants = {
+                "classes": regions.clustering.labels,
+                "pieces": label(regions.clustering.labels, connectivity=1),
+                "merged": regions.labels,
+            }
+            for name, labels in variants.items():
+                found[method.__name__, name].append(scores(labels, subjects) | passes)
+        run = partial(segment.region_fcm, image, preset="photograph", **given)
+        found["fixed"].append(scores(run(FIXED_COUNT, n_regions=FIXED_COUNT).labels, subjects))
+        for threshold in THRESHOLDS:
+            result = regions.clustering if threshold == 0.85 else run(count, dominance=threshold)
+            pieces = label(result.labels, connectivity=1)
+            counts = {"pieces": pieces.max(), "dropped": count - result.report["classes_left"]}
+            found[threshold].append(scores(pieces, subjects) | counts)
+    return found
+
+
+@table(timed=False)
+def photographs():
+    """Whole regions in photographs.
+
+    `region_fcm` with the preset "photograph" on the 100 Berkeley validation images. "From the
+    truth" sets classes and `n_regions` to the fewest regions that any subject drew, within 2 to
+    10, as the paper does; a user has no such count. The merge cost was fitted on every other
+    image, and its form was chosen with both halves in view. Higher is better for PRI alone.
+    """
+    found, target = photograph_scores(), "PRI 0.79, VoI 2.05"
+    merged = found["region_fcm", "merged"]
+    rows = {
+        "count from the truth": merged,
+        "the same, half that the cost was fitted on": merged[::2],
+        "the same, other half": merged[1::2],
+        f"count {FIXED_COUNT} for all": found["fixed"],
+    }
+    for name, each in rows.items():
+        row = {"run": name} | {score: means(each)[score] for score in SCORES}
+        yield row | ({"target": target} if each is merged else {})
+    peer = [
+        scores(felzenszwalb(image, scale=300, sigma=0.8, min_size=2000), subjects)
+        for image, subjects in datasets.berkeley()
+    ]
+    yield {"run": "scikit-image `felzenszwalb(300, 0.8, 2000)`"} | means(peer)
+
+
+@table(timed=False)
+def paper():
+    """The three HMRF methods on photographs.
+
+    The 100 Berkeley validation images, with as many classes as the fewest regions that any subject
+    drew, within 2 to 10. Scored as classes, as connected pieces (the paper's relabelling), and
+    with those merged down to the same count.
+    """
+    for variant in "classes", "pieces", "merged":
+        for method in METHODS:
+            rows = photograph_scores()[method.__name__, variant]
+            yield {"scored as": variant, "method": f"`{method.__name__}`"} | means(rows)
+
+
+@table(timed=False)
+def threshold():
+    """The threshold for a dominant label.
+
+    `region_fcm` on the same photographs, scored as connected pieces, with the mean number of
+    pieces and of classes dropped. At 1 the method is `local_fcm`.
+    """
+    for each in THRESHOLDS:
+        yield {"`dominance`": str(each)} | means(photograph_scores()[each])
+    local = means(photograph_scores()["local_fcm", "pieces"])
+    yield {"`dominance`": "1"} | {name: local[name] for name in SCORES}
+
+
+@table(timed=False)
+def noisy():
+    """The three HMRF methods on noisy images.
+
+    280 generated images of 256 x 256 with 2 to 5 regions, half grey and half colour, under
+    Gaussian noise with a standard deviation of 10% of the range. Default settings, which choose
+    the preset "noisy image". Accuracy is in percent, after pairing the labels.
+    """
+    found = defaultdict(list)
+    for seed in range(280):
+        image, truth = noisy_regions(seed)
+        for method in METHODS:
+            labels = metrics.match_labels(method(image, int(truth.max())).labels, truth)
+            accuracy = 100 * metrics.accuracy(labels, truth)
+            found[method].append({"accuracy": accuracy} | scores(labels, truth))
+    for method, rows in found.items():
+        row = {"method": f"`{method.__name__}`"} | means(rows)
+        row["accuracy"] = f"{row['accuracy']:.2f}"
+        row["worst accuracy"] = f"{min(each['accuracy'] for each in rows):.2f}"
+        yield row | ({"target": "99"} if method is segment.region_fcm else {})
+
+
+@table(timed=True)
+def speed():
+    """Mean shift and the HMRF methods against OpenCV's mean-shift filter.
+
+    Mean time over the first 12 Berkeley photographs (481 x 321), classes from the truth. The peer
+    is `pyrMeanShiftFiltering` alone, with both bandwidths 10 and no pyramid. It runs on one core.
+    """
+    import cv2
+
+    times = defaultdict(list)
+    for image, subjects in datasets.berkeley(12):
+        count = fewest_regions(subjects)
+        jobs = {"`mean_shift`": partial(superpixels.mean_shift, image, **PAPER)}
+        for method in METHODS:
+            jobs[f"`{method.__name__}`"] = run = partial(method, image, count, preset="photograph")
+        jobs["`region_fcm` with `n_regions`"] = partial(run, n_regions=count)
+        for name, job in jobs.items():
+            times[name].append(seconds(job, repeats=2, warm=not times[name]))
+        peer = partial(cv2.pyrMeanShiftFiltering, image, 10, 10, maxLevel=0)
+        times["OpenCV"].append(seconds(peer, repeats=1, warm=False))
+    targets = {"`mean_shift`": "2", "`region_fcm`": "1; aim 5"}
+    for name, each in times.items():
+        ratio = sum(times["OpenCV"]) / sum(each)
+        row = {"job": name, "ms": 1000 * np.mean(each), "times OpenCV's speed": f"{ratio:.1f}"}
+        yield row | {"target": targets.get(name, "")}
+
+
+@table(timed=False)
+def memory():
+    """Memory of `region_fcm` on a volume.
+
+    The peak of extra memory on BrainWeb with 9% noise, within the brain mask, for slabs of more and
+    more slices and for more classes. Voxels are those of the mask's bounding box. The bytes for
+    each voxel stay level as the slab grows, and rise by at most 8 for each class.
+    """
+    image, labels = datasets.brainweb()
+    for n_slices, n_classes in (20, 3), (60, 3), (180, 3), (60, 12), (60, 24):
+        slab = np.s_[:, :, 90 - n_slices // 2 : 90 + n_slices // 2]
+        mask = labels[slab] > 0
+        voxels = np.prod([np.ptp(at) + 1 for at in np.nonzero(mask)])
+        run = partial(segment.region_fcm, image[slab], n_classes, mask=mask, max_iterations=2)
+        peak = extra_bytes(run)
+        sizes = {"voxels": f"{voxels:,}", "classes": n_classes}
+        yield sizes | {"MB": peak / 1e6, "bytes a voxel": peak / voxels}

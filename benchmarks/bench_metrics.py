@@ -91,11 +91,11 @@ def _scenes(depth):
 def scaling():
     """How the metrics grow with the image.
 
-    Time and peak memory at 4.9 million voxels, over those at 0.49 million; 10 is linear. The labels
-    are cubes of 4 x 4 x 4 voxels (77,000 of them in the larger image), noise of four classes, and
+    Time and peak memory at 3.3 million voxels, over those at 0.33 million; 10 is linear. The labels
+    are cubes of 4 x 4 x 4 voxels (51,200 of them in the larger image), noise of four classes, and
     one flat class.
     """
-    small, large = _scenes(30), _scenes(300)
+    small, large = _scenes(20), _scenes(200)
     for entry in catalog.METRICS:
         row = {"Metric": entry.title}
         for kind in small:

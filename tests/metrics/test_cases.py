@@ -7,7 +7,9 @@ import pytest
 
 from benchmarks.harness import extra_bytes
 from napari_segscope import metrics
+from napari_segscope.core.contingency import Contingency
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.metrics.mistakes import confusion_matrix
 
 LABELS = np.array([[0, 0, 1, 1], [0, 0, 1, 1]])
 IMAGE = np.array([[10, 10, 20, 40], [10, 10, 20, 40]], np.uint8)
@@ -166,3 +168,23 @@ def test_a_series_gets_the_scores_that_ignore_neighbours():
     for name in set(metrics.evaluate(LABELS, LABELS, IMAGE).metric) - names:
         with pytest.raises(SegscopeError, match="one frame at a time"):
             metrics.evaluate(series, series, series, metrics=[name])
+
+
+def test_a_crowded_confusion_matrix_sums_the_smallest_classes():
+    table = Contingency.of(np.array([1, 1, 1, 5, 5, 7, 8]), np.array([1, 1, 5, 5, 9, 1, 8]))
+    matrix = confusion_matrix(table, most=3)
+    assert list(matrix.index) == list(matrix.columns) == [1, 5, "rest"]
+    assert matrix.to_numpy().tolist() == [[2, 0, 1], [1, 1, 0], [0, 1, 1]]
+
+
+def test_the_error_map_lies_on_the_labels_in_any_order():
+    labels = np.asfortranarray([[0, 0, 1], [1, 1, 2]])
+    errors = metrics.error_map(labels, [[1, 1, 0], [0, 2, 2]], mask=[[0, 1, 1], [0, 1, 1]])
+    assert errors.tolist() == [[0, 1, 2], [0, 3, 0]]
+
+
+@pytest.mark.parametrize("ids", [(-(2**63), 2**63 - 1), (2**62, 2**62 + 1), (-3, -2), (254, 255)])
+def test_extreme_ids_stay_apart(ids):
+    labels, truth = np.take(ids, [[0, 1, 1, 1]]), np.take(ids, [[0, 0, 0, 1]])
+    assert metrics.dice(labels, truth) == dict.fromkeys(ids, 0.5)
+    assert metrics.hausdorff(labels, truth) == dict.fromkeys(ids, 2)

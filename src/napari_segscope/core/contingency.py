@@ -50,8 +50,7 @@ class Contingency:
     @classmethod
     def from_cells(cls, first: Array, second: Array, counts: Array) -> Self:
         """The table of pairs of ids with their counts. Pairs may repeat."""
-        rows, row_ids = pd.factorize(first, sort=True)
-        columns, column_ids = pd.factorize(second, sort=True)
+        (rows, row_ids), (columns, column_ids) = _ranked(first), _ranked(second)
         shape = len(row_ids), len(column_ids)
         summed = coo_array((counts, (rows, columns)), shape).tocsr().tocoo()
         return cls(row_ids, column_ids, summed.row, summed.col, summed.data)
@@ -122,6 +121,14 @@ def renumber(labels: Array, old: Array, new: Array) -> Array:
 
     run_chunks(replace, flat.size)
     return result.reshape(labels.shape)
+
+
+def _ranked(ids: Array) -> tuple[Array, Array]:
+    """The rank of each id among the distinct ones, and those."""
+    if len(ids) == 0 or ids.min() < 0 or ids.max() > 4 * len(ids) + 256:
+        return pd.factorize(ids, sort=True)
+    used = np.bincount(ids) > 0  # with millions of ids, hashing would miss the cache
+    return (np.cumsum(used) - 1)[ids], np.flatnonzero(used)
 
 
 def _count_pairs(first: Array, second: Array, inside: Array) -> Array:

@@ -1,9 +1,12 @@
+import copy
+
 import numpy as np
 import pytest
 from qtpy.QtCore import QEvent, Qt
 
 from napari_segscope import io
 from napari_segscope.widgets.annotate.classes import IS_BACKGROUND, NAME
+from napari_segscope.widgets.autosave import copy_of, layer_of
 from napari_segscope.widgets.class_style import classes_of
 from tests.annotation.scenes import twins
 from tests.widgets.hands import SHIFT, Hands
@@ -46,6 +49,9 @@ class Annotator(Hands):
 
 @pytest.fixture
 def annotate(viewer, dock, qtbot):
+    canvas = Hands(viewer).canvas
+    canvas.setUpdatesEnabled(False)  # drawing without a GPU would take most of the time
+
     def start(image=None, labels=None, **placement):
         viewer.add_image(twins()[0] if image is None else image, name="twins", **placement)
         if labels is not None:
@@ -55,7 +61,8 @@ def annotate(viewer, dock, qtbot):
         viewer.reset_view()
         return annotator
 
-    return start
+    yield start
+    canvas.setUpdatesEnabled(True)
 
 
 def choose_method(user, title):
@@ -100,6 +107,47 @@ def test_scribbles_never_write_into_a_layer_of_the_user(annotate):
     user.scribble_twins()
     assert (given == 9).all()
     assert user.labels.name == "twins labels"
+
+
+def test_labels_whose_scribbles_were_removed_are_left_as_they_are(annotate, viewer):
+    user = annotate()
+    user.scribble_twins()
+    finished, before = user.labels, user.labels.data.copy()
+    viewer.layers.remove("twins scribbles")
+    user.press("q")
+    user.stroke(1, (40, 20), (40, 40))
+    assert np.array_equal(finished.data, before)
+    assert (user.labels.data == 1).all()
+
+
+def test_restored_work_goes_on_around_its_corrections(annotate, viewer):
+    user = annotate()
+    user.scribble_twins()
+    user.widget.classes.set_background(1)
+    user.wait()
+    user.labels.paint((70, 60), 3)
+    copies = [copy.deepcopy(copy_of(layer)) for layer in viewer.layers[1:]]
+    viewer.layers.clear()
+    for each in copies:
+        viewer.add_layer(layer_of(each))
+    viewer.add_image(twins()[0], name="twins")
+    user.press("q")
+    user.stroke(2, (75, 20), (75, 100))
+    assert user.labels.data[[70, 72, 8], [60, 30, 60]].tolist() == [3, 2, 0]
+    assert [each.name for each in viewer.layers] == ["twins", "twins labels", "twins scribbles"]
+
+
+def test_each_image_keeps_its_own_scribbles_and_labels(annotate, viewer):
+    user = annotate()
+    user.scribble_twins()
+    user.widget.workspace.image.value = viewer.add_image(twins()[0], name="other")
+    user.press("q")
+    user.stroke(2, (8, 20), (8, 40))
+    viewer.layers.selection.active = viewer.layers["twins scribbles"]
+    user.press("q")
+    user.stroke(1, (70, 20), (70, 40))
+    assert (viewer.layers["other labels"].data == 2).all()
+    assert (viewer.layers["twins labels"].data == twins()[1]).mean() > 0.99
 
 
 def test_a_method_finds_unpainted_classes_and_refuses_too_many(annotate):
@@ -203,6 +251,14 @@ def test_objects_are_deleted_joined_and_split_in_one_step_each(annotate):
         assert given[40, [12, 40, 90]].tolist() == expected
         user.undo()
         assert np.array_equal(given, before)
+
+
+def test_in_a_layer_of_classes_an_object_is_one_connected_piece(annotate):
+    user = annotate(labels=(twins()[1] > 1).astype(np.uint8))
+    user.widget.classes.add()
+    user.press("h")
+    user.click((40, 30))
+    assert np.array_equal(user.labels.data, twins()[1] == 3)
 
 
 def test_a_split_whose_label_would_not_fit_is_refused(annotate):

@@ -16,21 +16,24 @@ class Corrections:
 
     def __init__(self, automatic: Array) -> None:
         self.automatic = automatic
-        self._strokes: list[tuple[Indices, Array]] = []
+        self._index_type = np.min_scalar_type(max(automatic.shape) - 1)
+        self._strokes: list[tuple[list[Array], int]] = []
 
-    def hold(self, labels: Array, stroke: Indices) -> None:
-        """Keep all of a stroke just painted, also where it changed nothing, until it is undone."""
-        changed = labels[stroke] != self.automatic[stroke]
-        if changed.any():
-            self._strokes.append((stroke, changed))
+    def hold(self, stroke: list[Indices], label: int) -> None:
+        """Keep all that a stroke gave `label`, also what had it already, until it is undone."""
+        self._strokes.append(([np.array(part, self._index_type) for part in stroke], label))
 
     def corrected(self, labels: Array) -> Array:
         """True at each pixel that an update leaves alone."""
         require_shape("labels", labels.shape, self.automatic.shape)
         differs: Array = labels != self.automatic
-        standing = [stroke for stroke, changed in self._strokes if differs[stroke][changed].any()]
-        for stroke in standing:
-            differs[stroke] = True
+        standing = []
+        for stroke, label in self._strokes:
+            painted = [tuple(part[:, labels[*part] == label]) for part in stroke]
+            if any(differs[part].any() for part in painted):
+                standing += painted
+        for part in standing:
+            differs[part] = True
         return differs
 
     def update(self, labels: Array, new: Array) -> int:

@@ -19,7 +19,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.regions import region_sums
 
 N_SIZES = 9
-DEFAULT_SIZE = 3
+DEFAULT_SIZE = 2
 
 _FINEST_PIXELS = 40
 _FEWEST, _MOST = 1_000, 40_000  # of the finest superpixels in a frame

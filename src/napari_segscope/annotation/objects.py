@@ -26,14 +26,16 @@ def joining(labels: Array, line: Indices) -> Edit:
     return _pixels(labels, line, touched[1:]), touched[0]
 
 
-def splitting(labels: Array, line: Indices, plane: tuple[int, ...] = (-2, -1)) -> Edit:
+def splitting(
+    labels: Array, line: Indices, plane: tuple[int, ...] = (-2, -1), highest: int = 0
+) -> Edit:
     """Split every object that a line, drawn in the plane of two axes, goes right across.
 
-    No pixel is dropped. The largest piece keeps the label and the others get new ones. In a
-    volume the cut goes straight through every slice of the object.
+    No pixel is dropped. The largest piece keeps the label and the others get new ones, above
+    `highest` and all in use. In a volume the cut goes straight through every slice of the object.
     """
     axes = sorted(axis % labels.ndim for axis in plane)
-    pixels, new_labels, highest = [], [], int(labels.max())
+    pixels, new_labels, highest = [], [], max(highest, int(labels.max()))
     for label in _touched(labels, line):
         where = np.transpose(_pixels(labels, line, [label]))
         corner = where.min(axis=0)
@@ -48,6 +50,15 @@ def splitting(labels: Array, line: Indices, plane: tuple[int, ...] = (-2, -1)) -
     if not pixels:
         raise SegscopeError("Draw the line right across an object, from outside to outside.")
     return tuple(np.vstack(pixels).T), np.concatenate(new_labels)
+
+
+def touched_pieces(labels: Array, line: Indices) -> Array:
+    """Only the connected pieces that a line touches: the objects, where labels are classes."""
+    kept = np.zeros_like(labels)
+    for label in _touched(labels, line):
+        pieces = ndimage.label(labels == label)[0]
+        kept[np.isin(pieces, _touched(pieces, line))] = label
+    return kept
 
 
 def _touched(labels: Array, line: Indices) -> list[int]:

@@ -40,18 +40,21 @@ def watch_edits(viewer: Any, layer: Labels, changed: Callable[[], object]) -> Ca
     view = dims.point, dims.order, dims.ndisplay
 
     def on_redraw(_: Any) -> None:
-        nonlocal view
-        before, view = view, (dims.point, dims.order, dims.ndisplay)
-        if view == before:
+        if view == (dims.point, dims.order, dims.ndisplay):
             changed()
+
+    def after_move(_: Any) -> None:
+        nonlocal view
+        view = dims.point, dims.order, dims.ndisplay
 
     def on_edit(_: Any) -> None:
         changed()
 
     events = layer.events
-    links = (events.set_data, on_redraw), (events.paint, on_edit), (events.data, on_edit)
+    links = [(events.set_data, on_redraw), (events.paint, on_edit), (events.data, on_edit)]
+    links += [(dims.events[name], after_move) for name in ("point", "order", "ndisplay")]
     for emitter, callback in links:
-        emitter.connect(callback)
+        emitter.connect(callback, position="last")
 
     def stop() -> None:
         for emitter, callback in links:

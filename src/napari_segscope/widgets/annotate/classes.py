@@ -14,7 +14,6 @@ from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.autosave import protect
 from napari_segscope.widgets.class_style import classes_of, style_of
 from napari_segscope.widgets.edits import BACKGROUND, corrections, require_fit
-from napari_segscope.widgets.output import origins
 from napari_segscope.widgets.parts import button, column, row
 
 LABEL, NAME, IS_BACKGROUND = range(3)
@@ -58,8 +57,7 @@ class ClassEditor:
         """The named classes, and those of the result behind the labels, by rising label."""
         found: dict[int, LabelClass] = {}
         for layer in reversed(self._workspace.class_layers()):
-            origin = origins.get(layer)
-            result = origin.result if origin else self._workspace.results.get(layer)
+            result = self._workspace.result_of(layer)
             found = {k: _unnamed(layer, k) for k in getattr(result, "classes", ())} | found
             found |= classes_of(layer)
         return {label: found[label] for label in sorted(found) if label > 0}
@@ -108,9 +106,11 @@ class ClassEditor:
                 protect(self._workspace.viewer).mark_edited(layer)
 
     def _name_new_classes(self) -> None:
-        classes = self.classes()
-        if classes and any(classes_of(each) != classes for each in self._workspace.class_layers()):
+        classes, layers = self.classes(), self._workspace.class_layers()
+        ours = any(each in corrections for each in layers)
+        if ours and classes and any(classes_of(each) != classes for each in layers):
             self._store(classes, by_user=False)
+        self._show()
 
     def _watch_layers(self) -> None:
         self._watch.close()

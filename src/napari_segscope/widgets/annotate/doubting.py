@@ -12,7 +12,6 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.widgets import layers
 from napari_segscope.widgets.annotate.toolbox import toggle
 from napari_segscope.widgets.annotate.workspace import Aid, Workspace
-from napari_segscope.widgets.output import origins
 
 
 class Doubts:
@@ -69,8 +68,7 @@ class Doubts:
 
     def _with_tour(self, use: Callable[[Labels, Tour], None]) -> None:
         layer = self._workspace.labels.value
-        origin = layer and origins.get(layer)
-        result = origin.result if origin else layer and self._workspace.results.get(layer)
+        result = layer and self._workspace.result_of(layer)
         if not hasattr(type(result), "memberships"):
             raise SegscopeError(
                 "These labels have no memberships to doubt; scribble, or choose the output of a "

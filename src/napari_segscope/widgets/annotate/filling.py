@@ -137,8 +137,7 @@ def fill_along(
                 filled[patch] = _fill(layer, patches.pixels(patch), erasing)
             yield
     if filled and layer in corrections:
-        stroke = tuple(map(np.concatenate, zip(*filled.values(), strict=True)))
-        corrections[layer].hold(layer.data, stroke)
+        corrections[layer].hold(list(filled.values()), 0 if erasing else layer.selected_label)
 
 
 def _fill(layer: Labels, pixels: Indices, erasing: bool) -> Indices:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from napari.layers import Labels, Vectors
 
-from napari_segscope.annotation.objects import Edit, deletion, joining, splitting
+from napari_segscope.annotation.objects import Edit, deletion, joining, splitting, touched_pieces
 from napari_segscope.annotation.strokes import Indices
+from napari_segscope.core.parameters import Array
 from napari_segscope.widgets.annotate.pointer import (
     holding_mouse,
     line_through,
@@ -19,7 +20,7 @@ from napari_segscope.widgets.annotate.pointer import (
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Aid, Workspace
 from napari_segscope.widgets.dock import reporting
-from napari_segscope.widgets.output import write_into
+from napari_segscope.widgets.output import class_names, write_into
 
 
 class _LineTool(Tool):
@@ -32,7 +33,7 @@ class _LineTool(Tool):
         self._line = Aid(workspace)
 
     @abstractmethod
-    def edit(self, layer: Labels, line: Indices) -> Edit:
+    def edit(self, layer: Labels, objects: Array, line: Indices) -> Edit:
         """What the line asks for."""
 
     def pick_up(self, layer: Labels, undo: ExitStack) -> None:
@@ -57,7 +58,10 @@ class _LineTool(Tool):
         if self._line.layer is not None:
             self._draw(layer, [])
         with reporting(self.workspace.note):
-            write_into(layer, *self.edit(layer, line_through(layer, points)))
+            line, objects = line_through(layer, points), layer.data
+            if class_names(layer) or hasattr(self.workspace.result_of(layer), "classes"):
+                objects = touched_pieces(objects, line)
+            write_into(layer, *self.edit(layer, objects, line))
             self.workspace.note.say(f"{self.done} Ctrl+Z undoes it.")
 
 
@@ -67,9 +71,9 @@ class DeleteTool(_LineTool):
     name, key, done = "Delete", "H", "Deleted."
     hint = "Click an object to delete it."
 
-    def edit(self, layer: Labels, line: Indices) -> Edit:
+    def edit(self, layer: Labels, objects: Array, line: Indices) -> Edit:
         """Clear what the line touches."""
-        return deletion(layer.data, line)
+        return deletion(objects, line)
 
 
 class JoinTool(_LineTool):
@@ -78,9 +82,9 @@ class JoinTool(_LineTool):
     name, key, done = "Join", "J", "Joined."
     hint = "Drag from one object into another to join them."
 
-    def edit(self, layer: Labels, line: Indices) -> Edit:
+    def edit(self, layer: Labels, objects: Array, line: Indices) -> Edit:
         """Join what the line touches."""
-        return joining(layer.data, line)
+        return joining(objects, line)
 
 
 class SplitTool(_LineTool):
@@ -89,6 +93,7 @@ class SplitTool(_LineTool):
     name, key, done = "Split", "K", "Split."
     hint = "Draw a line right across an object to split it."
 
-    def edit(self, layer: Labels, line: Indices) -> Edit:
+    def edit(self, layer: Labels, objects: Array, line: Indices) -> Edit:
         """Split what the line crosses."""
-        return splitting(layer.data, line, shown_axes(self.workspace.viewer, layer))
+        plane = shown_axes(self.workspace.viewer, layer)
+        return splitting(objects, line, plane, int(layer.data.max()))

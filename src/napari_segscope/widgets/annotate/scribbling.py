@@ -47,6 +47,8 @@ class ScribbleTool(Tool):
         self.options = column(Fields(method=self.method))
         self._task = workspace.new_task()
         self._checksum: int | None = None
+        self._behind = False  # an update failed or was cancelled
+        self._watched: Labels | None = None
         self._watch = ExitStack()
         self._soon = QTimer(self.options)  # gathers the events of one edit
         self._soon.setSingleShot(True)
@@ -69,7 +71,7 @@ class ScribbleTool(Tool):
         """Hand over napari's brush, and bring the labels up to date."""
         layer.mode = "paint"
         undo.callback(setattr, layer, "mode", "pan_zoom")
-        if self.workspace.labels.value not in self.workspace.results:
+        if self._behind or not corrections[self.workspace.labels.value].automatic.any():
             self.workspace.attempt(self.update)()
 
     def update(self) -> None:
@@ -78,7 +80,7 @@ class ScribbleTool(Tool):
         scribbles, labels = workspace.need_scribbles(), workspace.need_live_labels()
         image, background = workspace.need_image(), workspace.background
         layers.reordering(labels, image)
-        self._checksum = _checksum(scribbles)
+        self._checksum, self._behind = _checksum(scribbles), True
 
         def start(work: Callable[[], Any]) -> None:
             def labelled() -> Any:
@@ -102,13 +104,13 @@ class ScribbleTool(Tool):
 
     def _show(self, layer: Labels, result: Any) -> None:
         workspace = self.workspace
-        if layer not in workspace.viewer.layers:
+        if layer not in workspace.viewer.layers or layer not in corrections:
             return
         require_fit(layer, result.classes if result else 0)
         # Outside the undo history, which so holds only corrections: they never meet an update.
         kept = corrections[layer].update(layer.data, result.labels if result else np.array(0))
         layer.refresh()
-        workspace.results[layer] = result
+        workspace.results[layer], self._behind = result, False
         origins.pop(layer, None)
         layer.metadata.pop(RECORD, None)
         if isinstance(result, Result):
@@ -130,9 +132,11 @@ class ScribbleTool(Tool):
         self._update_if_started()
 
     def _watch_scribbles(self) -> None:
+        if (layer := self.workspace.scribbles.value) is self._watched:
+            return
         self._watch.close()
-        self._task.worker.cancel()
-        if layer := self.workspace.scribbles.value:
+        self._watched, self._behind = layer, False
+        if layer is not None:
             self._checksum = _checksum(layer)
             self._watch.callback(watch_edits(self.workspace.viewer, layer, self._soon.start))
 
@@ -164,5 +168,4 @@ def _hold_brush_strokes(viewer: Any, event: Any) -> Iterator[None]:
     steps = np.abs(layer.scale[axes])
     radii[axes] = (layer.brush_size // 2 + 0.5) * steps.min() / steps
     covered = swept(line_through(layer, points), radii, layer.data.shape)
-    painted = layer.data[covered] == label
-    corrections[layer].hold(layer.data, tuple(axis[painted] for axis in covered))
+    corrections[layer].hold([covered], label)

@@ -10,7 +10,7 @@ from qtpy.QtWidgets import QPushButton, QWidget
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.widgets.annotate.workspace import Workspace
-from napari_segscope.widgets.parts import Note, button, column, row
+from napari_segscope.widgets.parts import Note, button, column, let_shrink, row
 
 _NO_TOOL = "Pick Scribble to start from a few strokes, or another tool to correct the labels."
 
@@ -62,6 +62,8 @@ class Toolbox:
             )
             for tool in tools
         }
+        for each in self.buttons.values():
+            let_shrink(each)
         self._hint = Note(_NO_TOOL)
         options = [tool.options for tool in tools if tool.options]
         self.native = column(row(*self.buttons.values()), self._hint, *options)
@@ -83,8 +85,7 @@ class Toolbox:
             raise SegscopeError("The tools work on slices; switch the viewer to 2D.")
         self._workspace.note.say("")
         layer = tool.layer()
-        layer.visible = True
-        viewer.layers.selection.active = layer
+        self._workspace.bring_into_view(layer)
         with ExitStack() as undo:
             tool.pick_up(layer, undo)
             layer.events.mode.connect(self._on_mode)

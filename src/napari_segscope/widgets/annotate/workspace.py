@@ -20,7 +20,7 @@ from napari_segscope.widgets.call import Call
 from napari_segscope.widgets.class_style import classes_of, style_of
 from napari_segscope.widgets.dock import DockWidget, reporting
 from napari_segscope.widgets.edits import BACKGROUND, corrections, watch_edits
-from napari_segscope.widgets.output import TRANSIENT, Output
+from napari_segscope.widgets.output import TRANSIENT, Output, origins
 from napari_segscope.widgets.parts import Note, column
 from napari_segscope.widgets.pickers import NON_ZERO, LayerPicker
 from napari_segscope.widgets.worker import RunBar
@@ -79,8 +79,9 @@ class Workspace:
         self._mosaic: Mosaic | None = None
         self._waiting: list[Callable[[Mosaic], object]] = []
         self._mosaic_task = self.new_task()
-        self._input_watch = ExitStack()
+        self._input_watch, self._labels_watch = ExitStack(), ExitStack()
         dock.on_close(self._input_watch.close)
+        dock.on_close(self._labels_watch.close)
 
         self.image.changed.connect(self._on_image)
         self.mask.changed.connect(self._watch_input)
@@ -135,6 +136,9 @@ class Workspace:
     def need_scribbles(self) -> Labels:
         """The scribbles, above the labels that they lead to."""
         labels = self.need_live_labels()
+        while self.scribbles.value is None and corrections[labels].automatic.any():
+            del corrections[labels]  # its scribbles are gone, and new ones would wipe it
+            labels = self.need_live_labels()
         if self.scribbles.value is None:
             layer = self._new_layer("scribbles", labels, opacity=1, metadata={BACKGROUND: None})
             layer.brush_size, layer.selected_label = 3, labels.selected_label or 1
@@ -142,6 +146,10 @@ class Workspace:
         if self.scribbles.value is labels:
             raise SegscopeError("The scribbles and the labels must be two different layers.")
         return self.scribbles.value
+
+    def result_of(self, layer: Labels) -> Any:
+        """The result of a method or of scribbles that a layer shows, if any."""
+        return origins[layer].result if layer in origins else self.results.get(layer)
 
     def class_layers(self) -> list[Labels]:
         """The chosen layers that share their classes."""
@@ -165,8 +173,19 @@ class Workspace:
             return Output(self.viewer).labels(blank, image, name, **style, **options)
 
     def _named(self, role: str, fits: Callable[[Layer], bool]) -> Labels | None:
-        name = self.image.value and f"{self.image.value.name} {role}"
-        return next((each for each in self.viewer.layers if each.name == name and fits(each)), None)
+        """The top layer that was made for the image, perhaps in an earlier session."""
+        image = self.image.value
+        own = (each for each in reversed(self.viewer.layers) if _is_named(each, image, role))
+        return next(filter(fits, own), None)
+
+    def bring_into_view(self, layer: Labels) -> None:
+        """Select and show a layer. An image that was opened after it goes beneath."""
+        stack, image = self.viewer.layers, self.image.value
+        lowest = min(map(stack.index, [layer, *self.class_layers()]))
+        if image is not None and stack.index(image) > lowest:
+            stack.move(stack.index(image), lowest)
+        layer.visible = True
+        stack.selection.active = layer
 
     @contextmanager
     def keeping_selection(self) -> Iterator[None]:
@@ -186,12 +205,22 @@ class Workspace:
         layer = self.viewer.layers.selection.active
         taken = self.scribbles.value, self.mask.value
         if isinstance(layer, Labels) and layer.visible and layer not in taken:
-            picker = self.scribbles if BACKGROUND in layer.metadata else self.labels
-            if layer in picker.choices:
+            role = "scribbles" if BACKGROUND in layer.metadata else "labels"
+            for image in self.image.choices:
+                if _is_named(layer, image, role):
+                    self.image.value = image
+            if layer in (picker := getattr(self, role)).choices:
                 picker.value = layer
 
     def _on_layers(self) -> None:
+        self._labels_watch.close()
+        if layer := self.labels.value:
+            layer.events.data.connect(self._on_new_data)
+            self._labels_watch.callback(layer.events.data.disconnect, self._on_new_data)
         self.layers_changed.emit()
+
+    def _on_new_data(self, _: Any) -> None:
+        QTimer.singleShot(0, self.result_changed.emit)  # a method's widget notes its result next
 
     def _on_image(self) -> None:
         self.labels.value = self._named("labels", corrections.__contains__)
@@ -229,6 +258,10 @@ class Workspace:
         self._mosaic = mosaic
         for use in self._waiting:
             use(mosaic)
+
+
+def _is_named(layer: Layer, image: Image | None, role: str) -> bool:
+    return image is not None and layer.name.startswith(f"{image.name} {role}")
 
 
 class Aid:

@@ -1,0 +1,173 @@
+import warnings
+from functools import cache, partial
+from types import SimpleNamespace
+
+import numpy as np
+from napari.components import ViewerModel
+from scipy import ndimage
+from skimage.segmentation import random_walker
+
+from benchmarks import annotator, datasets
+from benchmarks.harness import extra_bytes, seconds, table
+from napari_segscope.annotation import Corrections, Mosaic, spread
+from napari_segscope.annotation.mosaic import DEFAULT_SIZE, N_SIZES
+from napari_segscope.widgets.annotate.filling import fill_along
+from napari_segscope.widgets.edits import corrections
+
+RADII = (12, 18, 24, 32, 44)
+
+
+@cache
+def photographs():
+    return [(image, subjects[0].astype(np.int32)) for image, subjects in datasets.berkeley(20)]
+
+
+@table(timed=False)
+def clicks():
+    """Clicks to label a photograph
+
+    Clicks from a blank layer to 95% accuracy on the first 20 Berkeley validation images, against
+    each one's first subject. A simulated annotator clicks in the deepest point of the largest
+    error, and shifts the round brush to where it does most good. Where the size is free, it takes
+    the one that does most good, and the keys that set it are not counted. A run that cannot reach
+    95%, or needs over 1,000 clicks, counts as 1,000; the ratio is of medians, which that cap does
+    not move. The round brush's best radius is chosen for each image from 12, 18, 24, 32 and 44.
+    """
+    counts = {}
+    for image, truth in photographs():
+        mosaic = Mosaic(image)
+        sizes = [mosaic.patches(size) for size in range(N_SIZES)]
+        fixed_radius = [annotator.round_brush(truth.shape, [radius]) for radius in RADII[::-1]]
+        fixed_size = [annotator.superpixel_brush([each]) for each in sizes[:0:-1]]
+        tools = {
+            "Round brush, best fixed radius": fixed_radius,
+            "Round brush, free radius": [annotator.round_brush(truth.shape, (4, 8, *RADII, 64))],
+            "Fill, best fixed size": fixed_size,
+            "Fill, free size": [annotator.superpixel_brush(sizes)],
+        }
+        for name, brushes in tools.items():
+            fewest = annotator.MOST_CLICKS
+            for brush in brushes:
+                fewest = annotator.clicks_to_goal(truth, brush, fewest)
+            counts.setdefault(name, []).append(fewest)
+    peer = np.median(counts["Round brush, best fixed radius"])
+    for name, each in counts.items():
+        yield {
+            "Tool": name,
+            "Median clicks": round(np.median(each)),
+            "Mean": round(np.mean(each)),
+            "Images finished": int(np.sum(np.less(each, annotator.MOST_CLICKS))),
+            "Ratio": f"{np.median(each) / peer:.2f}",
+            "Target": "0.33" * (name == "Fill, free size"),
+        }
+
+
+def walked(image, scribbles):
+    ids, seeds = np.unique(scribbles, return_inverse=True)
+    with warnings.catch_warnings(action="ignore"):  # its solver's tolerance
+        return ids[random_walker(image, seeds, channel_axis=-1)]
+
+
+@table(timed=False)
+def scribbles():
+    """Accuracy from scribbles
+
+    Mean accuracy on the same 20 images. The annotator draws a stroke of up to 40 pixels in each
+    region that covers 0.5% of the image, then ten more, each in the largest error of `spread`.
+    scikit-image's `random_walker`, at its defaults, gets the very same strokes.
+    """
+    scores = {"One for each region": [], "Ten more": []}
+    for image, truth in photographs():
+        mosaic, strokes = Mosaic(image), annotator.first_scribbles(truth)
+        for more, scored in zip((0, 10), scores.values(), strict=True):
+            for _ in range(more):
+                annotator.scribble(strokes, spread(mosaic, strokes).labels, truth)
+            results = spread(mosaic, strokes).labels, walked(image, strokes)
+            scored.append([np.mean(labels == truth) for labels in results])
+    for name, scored in scores.items():
+        ours, peer = np.transpose(scored)
+        yield {
+            "Strokes": name,
+            "spread": f"{ours.mean():.3f}",
+            "random_walker": f"{peer.mean():.3f}",
+            "Images where spread is ahead": int(np.sum(ours > peer)),
+            "Target": "above random_walker",
+        }
+
+
+@table(timed=True)
+def scribble_speed():
+    """Speed of spreading scribbles
+
+    The first two of those images, with a stroke in each region. The first stroke on an image pays
+    for its superpixels, and later ones do not.
+    """
+    peer = first = later = 0
+    for image, truth in photographs()[:2]:
+        mosaic, strokes = Mosaic(image), annotator.first_scribbles(truth)
+        peer += seconds(partial(walked, image, strokes), repeats=1, warm=False) / 2
+        first += seconds(lambda i=image, s=strokes: spread(Mosaic(i), s).labels) / 2
+        later += seconds(lambda m=mosaic, s=strokes: spread(m, s).labels) / 2
+    for name, ours in (("First", first), ("Later", later)):
+        yield {
+            "Stroke": name,
+            "spread (ms)": round(1000 * ours),
+            "random_walker (ms)": round(1000 * peer),
+            "Times faster": round(peer / ours),
+            "Target": 10,
+        }
+
+
+def _click(layer, callback, position):
+    event = SimpleNamespace(
+        type="mouse_press",
+        position=position,
+        button=1,
+        modifiers=(),
+        dims_displayed=[1, 2],
+        view_direction=None,
+    )
+    drag = callback(layer, event)
+    next(drag)
+    event.type = "mouse_release"
+    next(drag, None)
+
+
+@table(timed=True)
+def brush_click():
+    """A brush click on a 256 x 256 x 256 volume
+
+    The median over 200 places of the mouse callback's time, undo step and refresh of the slice
+    included, without a window. napari's brush has its default size, 10. Memory is the most that
+    one click holds; the labels take 33,554 kB.
+    """
+    random = np.random.default_rng(0)
+    volume = ndimage.zoom(random.normal(size=(16, 16, 16)).astype(np.float32), 16, order=1)
+    patches = Mosaic(volume + random.random(volume.shape, np.float32) / 4).patches(DEFAULT_SIZE)
+    layer = ViewerModel().add_labels(np.ones(volume.shape, np.uint16))
+    corrections[layer] = Corrections(layer.data.copy())
+    layer.mode = "paint"
+    dab = layer.mouse_drag_callbacks[-1]
+    places = [(127, *each) for each in random.integers(10, 246, (600, 2))]
+
+    def click(callback, dimensions, place=places[0]):
+        layer.n_edit_dimensions, layer.selected_label = dimensions, layer.selected_label + 1
+        return seconds(partial(_click, layer, callback, place), repeats=1, warm=False)
+
+    tools = {
+        "napari's brush, in the slice": (dab, 2),
+        "napari's brush, in 3D": (dab, 3),
+        f"Fill, {volume.size // len(patches):,} voxels": (partial(fill_along, patches=patches), 3),
+    }
+    # In turns, so that all meet the same state of the machine, but never in the same place.
+    times = np.median(
+        [[click(*each, places.pop()) for each in tools.values()] for _ in range(200)], 0
+    )
+    for (name, tool), taken in zip(tools.items(), times, strict=True):
+        yield {
+            "Tool": name,
+            "Time (ms)": f"{1000 * taken:.2f}",
+            "Ratio": f"{taken / times[0]:.1f}",
+            "Target": "2" * name.startswith("Fill"),
+            "Memory (kB)": round(extra_bytes(partial(click, *tool)) / 1000),
+        }

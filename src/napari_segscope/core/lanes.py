@@ -11,14 +11,17 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from napari_segscope.core.jit import inline
 from napari_segscope.core.parameters import Array
 
 WIDTH = 16
+
+# Kernels call an intrinsic without its first parameter, which no type checker could know.
+intrinsic: Callable[..., Callable[..., Any]] = extending.intrinsic
 
 _INT = ir.IntType(32)
 _FLOATS, _INTS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(_INT, WIDTH)
@@ -165,9 +168,14 @@ def repeat(_: Any, value: Any) -> Any:
 
 
 @intrinsic
-def ramp(_: Any) -> Any:
-    """0, 1, 2 and so on."""
+def _ramp(_: Any) -> Any:
     return _LANES(), lambda *_: _FLOATS([float(lane) for lane in range(WIDTH)])
+
+
+@inline
+def ramp() -> Any:
+    """0, 1, 2 and so on. Unlike an intrinsic, it ties its callers' caches to this file."""
+    return _ramp()
 
 
 @intrinsic
@@ -197,14 +205,13 @@ def _power_of_two(_: Any, exponent: Any) -> Any:
         def number(value: float) -> Any:
             return _FLOATS([ir.FloatType()(value)] * WIDTH)
 
-        # Adding this rounds to a whole number, and leaves its float exponent in the lowest bits.
-        magic = number(1.5 * 2**23 + 127)
-        rounded = builder.fadd(power, magic)
-        rest, series = builder.fsub(power, builder.fsub(rounded, magic)), number(0.00967077)
+        rounded = _call(builder, f"llvm.rint.v{WIDTH}f32", _FLOATS, [power])
+        rest, series = builder.fsub(power, rounded), number(0.00967077)
         for coefficient in 0.05587551, 0.24022117, 0.69312726, 1.0:
             product = builder.fmul(series, rest, flags=_FLAGS)
             series = builder.fadd(product, number(coefficient), flags=_FLAGS)
-        whole = builder.shl(builder.bitcast(rounded, _INTS), _INTS([23] * WIDTH))
+        biased = builder.add(builder.fptosi(rounded, _INTS), _INTS([127] * WIDTH))
+        whole = builder.shl(biased, _INTS([23] * WIDTH))
         return builder.fmul(series, builder.bitcast(whole, _FLOATS))
 
     return _LANES(exponent), _lanewise(build)

@@ -9,7 +9,7 @@ from typing_extensions import Doc
 
 from napari_segscope.core.connectivity import connected_pieces
 from napari_segscope.core.declare import declared
-from napari_segscope.core.errors import require_shape
+from napari_segscope.core.errors import SegscopeError, require_shape
 from napari_segscope.core.noise import estimate_noise
 from napari_segscope.core.parameters import (
     Array,
@@ -27,7 +27,7 @@ from napari_segscope.core.parameters import (
 )
 from napari_segscope.core.picture import Block, Picture
 from napari_segscope.segment.hmrf_field import Rule
-from napari_segscope.segment.hmrf_model import FieldModel
+from napari_segscope.segment.hmrf_model import Clustering, FieldModel
 from napari_segscope.segment.pieces import Regions
 from napari_segscope.segment.result import Segmentation
 from napari_segscope.superpixels import modes
@@ -49,14 +49,15 @@ PRESETS: dict[str, dict[str, float]] = {
     },
 }
 NOISY = 0.05
-"""The noise, as a share of the range, from which the automatic preset is "noisy image"."""
+"""The noise, as a share of the range, from which a colour image is no photograph."""
 
 Preset = Annotated[
     Literal["automatic", "photograph", "noisy image"],
     Basic(),
     Doc(
-        'The paper\'s settings for photographs or for noisy images; "automatic" chooses by the '
-        "estimated noise. They fill in every setting that is left at None."
+        'The paper\'s settings for photographs or for noisy images; "automatic" takes the '
+        "first for a colour image with little noise, else the second, which keeps finer detail. "
+        "They fill in every setting that is left at None."
     ),
 ]
 RegionCount = Annotated[
@@ -109,7 +110,7 @@ def hmrf_fcm(
     preset: Preset = "automatic",
     n_regions: RegionCount = None,
     window: Window = None,
-    smoothing: Annotated[float, Ge(0), Le(100)] = 6.0,
+    smoothing: Annotated[float, Ge(0), Le(100)] = 8.0,
     softness: Softness = 1.0,
     tolerance: ChangedShare = 1e-3,
     max_iterations: MaxIterations = 50,
@@ -175,7 +176,8 @@ def local_fcm(
     superpixels are. This is the baseline that `region_fcm` improves on.
 
     The formulas are our reading of a text without equations. The start and the least width of a
-    class are those of `hmrf_fcm`, and the prior never quite reaches 0.
+    class are those of `hmrf_fcm`. Memberships under a thousandth count as 0, and in the first pass
+    alone every class has a little prior everywhere.
 
     References
     ----------
@@ -235,7 +237,8 @@ def region_fcm(
     more is dropped; `report["classes_left"]` says how many remain.
 
     The formulas are our reading of a text without equations. Departures: those of `local_fcm`;
-    the paper stops at 5% of labels changed, which is too early; and `n_regions` is our addition.
+    a superpixel's memberships under a hundredth count as 0; the paper stops at 5% of labels
+    changed, which is too early; and `n_regions` is our addition.
 
     Parameters
     ----------
@@ -282,7 +285,7 @@ def _noise_of(picture: Picture) -> Array:
 def _fill_in(picture: Picture, noise: Array, preset: str, **given: Any) -> dict[str, Any]:
     """The preset and the settings as they will be used."""
     if preset == "automatic":
-        preset = "noisy image" if noise.max() > NOISY else "photograph"
+        preset = "photograph" if picture.colour and noise.max() < NOISY else "noisy image"
     values = dict(PRESETS[preset])
     if picture.grid.folded_shape[1] > 1:  # about as many neighbours as the preset has in a plane
         radius = modes.matching_radius(picture, values["spatial_bandwidth"])
@@ -298,6 +301,9 @@ def _superpixel_source(picture: Picture, given: ArrayLike | None, used: dict[str
         return lambda block: modes.mode_regions(block, *settings)[:2]
     require_shape("superpixels", np.shape(given), picture.grid.shape)
     folded = picture.grid.fold(np.asarray(given))
+    kind = folded.dtype.kind
+    if kind not in "buif" or (kind == "f" and (folded != np.floor(folded)).any()):
+        raise SegscopeError("The superpixels must be whole numbers; choose labels, not an image.")
 
     def pieces_of(block: Block) -> tuple[Array, int]:
         labels = folded[block.frame, *block.box]
@@ -316,7 +322,8 @@ def _result(
     n_regions: int | None,
     used: dict[str, Any],
 ) -> Segmentation:
+    used = used | {"n_classes": model.n_classes}
     report = model.report | {"classes_left": int((model.sizes > 0).sum()), "parameters": used}
     if n_regions is None:
-        return Segmentation(picture, model, background, report)
-    return Regions(Segmentation(picture, model, None, report), n_regions, background)
+        return Clustering(picture, model, background, report)
+    return Regions(Clustering(picture, model, None, report), n_regions, background)

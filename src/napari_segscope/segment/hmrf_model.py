@@ -17,6 +17,7 @@ from napari_segscope.core.result import stop_report
 from napari_segscope.segment.hmrf_field import Field, Rule
 from napari_segscope.segment.hmrf_start import first_centres, guide_of, require_classes
 from napari_segscope.segment.model import Model
+from napari_segscope.segment.result import Segmentation
 
 LEAST_DEVIATION = 0.1
 """No class is narrower than this in any direction, where black and white lie 100 apart."""
@@ -84,6 +85,8 @@ class FieldModel(Model):
         max_iterations: int,
     ) -> None:
         self._rule, self._superpixelate, self._noise = rule, superpixelate, float(noise.max())
+        self.n_classes = n_classes
+        """How many classes were asked for."""
         self._tolerance, self._max_iterations = tolerance, max_iterations
         self._least_deviation = max(LEAST_DEVIATION, 0.4 * noise.min() * plain_gain(len(noise)))
         require_classes(picture, n_classes)
@@ -165,3 +168,13 @@ class FieldModel(Model):
             if field.update(costs)[1] <= self._tolerance * block.inside.sum():
                 break
         return field
+
+
+class Clustering(Segmentation):
+    """The classes of an HMRF method, some of which may have fallen out of use."""
+
+    @property
+    def summary(self) -> str:
+        """One sentence on the run, for a status line."""
+        left, asked = self.report["classes_left"], self.report["parameters"]["n_classes"]
+        return f"{left} of {asked} classes in use. " * int(left < asked) + super().summary

@@ -1,0 +1,13 @@
+from benchmarks.noisy_regions import noisy_regions
+from docs.scripts.stage import press_run, shoot, window
+from napari_segscope.widgets.dock import open_widget
+
+
+def shot_regions():
+    with window() as viewer:
+        viewer.add_image(noisy_regions(7, size=400)[0], name="noisy", rgb=True)
+        widget = open_widget(viewer, "region_fcm")
+        widget.form.set_settings({"n_classes": 5, "n_regions": 5})
+        for _ in range(2):  # the first run's time includes loading the kernels
+            press_run(widget)
+        shoot(viewer, "regions")

@@ -105,11 +105,16 @@ class CMeans:
 
     def _start(self, points: Points, low: Array, span: Array) -> Array:
         if self.centres is not None:
-            return (self._given_centres(points) - low) / span
+            # Held to a distance whose square is still finite.
+            return np.asarray((self._given_centres(points) - low) / span).clip(-1e9, 1e9)
         if self.condition is None or len(points.painted) or len(points.values) > 1:
             return starting_centres(points, self.n_classes)
         # A start that follows the pixel counts would put several centres into the large class.
-        return np.linspace(points.values.min(), points.values.max(), self.n_classes)[:, None]
+        centres = np.linspace(points.values.min(), points.values.max(), self.n_classes)[:, None]
+        # So would a first fuzzy pass from centres far off any pixels; hard passes do not.
+        for _ in range(2):
+            centres, _ = points.class_means(nearest_centre(points.values, centres)[0], centres)
+        return centres
 
     def _given_centres(self, points: Points) -> Array:
         given, n_channels = np.array(self.centres), len(points.values)

@@ -73,7 +73,9 @@ def objects(
     (True, True)
     """
     if smallest and largest and smallest > largest:
-        raise SegscopeError(f"smallest is {smallest} but largest only {largest}; swap or clear them.")
+        raise SegscopeError(
+            f"smallest is {smallest} but largest only {largest}; swap or clear them."
+        )
     picture = Picture(image, mask, spacing, channel_axis, stack_axis)
     require_memory(_BYTES_PER_PIXEL * picture.blocks[0].inside.size)
     sign, noise = (1 if polarity == "bright" else -1), Neighbourhoods.of(picture).noise

@@ -169,8 +169,8 @@ def csi_fcm(
 
     In each pass, a pixel's memberships are scaled by a condition value that falls with the size
     of its class, so that a large class does not draw a small one's centre towards it. Unlike in
-    the paper, that value has a floor. A grey image starts from evenly spread centres. The
-    memberships of the result are the unscaled ones, which sum to 1.
+    the paper, that value has a floor. A grey image starts from evenly spread centres, moved to
+    the means of their pixels. The memberships of the result are the unscaled ones, which sum to 1.
 
     References
     ----------

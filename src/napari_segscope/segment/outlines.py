@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 
-from napari_segscope.core.connectivity import connected_pieces
 from napari_segscope.core.parameters import Array
 from napari_segscope.segment import lines
 from napari_segscope.segment.relief import Frame, Relief
@@ -57,7 +56,7 @@ class Outlines:
         needed = float(np.clip(_RIVAL * best, significance, 2 * significance))
         marked = (relief.score > needed / 2) & frame.inside
         marked &= self.height > self._outline_level()
-        labels, self._count = _pieces(marked)
+        labels, self._count = lines.pieces(marked)
         self._at = np.flatnonzero(marked)
         self._piece = labels.take(self._at) - 1
 
@@ -116,7 +115,7 @@ class Outlines:
         """How deep each pixel lies within the kept pieces, once their small holes are closed."""
         bare = np.ones(self.height.shape, bool)
         bare.put(self._at[self._kept[self._piece]], False)
-        gaps, _ = _pieces(bare)
+        gaps, _ = lines.pieces(bare)
         counts = np.bincount(gaps.reshape(-1))
         closed = counts < min(self.frame.ball(self.sizes.typical / 2), counts[1:].max(initial=0))
         return lines.depths((closed[gaps] | ~bare), self.frame.steps)
@@ -131,7 +130,7 @@ class Outlines:
     def labels(self, *, split: bool) -> Array:
         """The objects, numbered from 1 in the order they are met."""
         marked = self._depths > 0
-        labels = self._split(marked) if split else _pieces(marked)[0]
+        labels = self._split(marked) if split else lines.pieces(marked)[0]
         at = np.flatnonzero(marked)
         found = labels.take(at)
 
@@ -182,10 +181,6 @@ def estimate_sizes(frame: Frame, significance: float) -> Sizes | None:
             break
         sizes = narrower
     return measured
-
-
-def _pieces(marked: Array) -> tuple[Array, int]:
-    return connected_pieces(marked.view(np.uint8), marked)
 
 
 def _median(values: Array, weights: Array) -> float:

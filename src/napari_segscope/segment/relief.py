@@ -16,8 +16,8 @@ from napari_segscope.segment import lines
 _SAMPLE_SIZE = 2**15
 _LEAST_SPREAD = 0.002  # of the image's range, for a ground without noise
 _HIGHEST_DEGREE = 10
-_CROWDED = 15
-"""Texture ends within about 8 times its lowest quarter; a crowded field, beyond 50 times."""
+_FLAT_GAPS = 15
+"""The heights of texture end within about 8 times their lower quartile."""
 _MOST_BANDS, _LEAST_PER_BAND = 8, 500
 
 
@@ -93,7 +93,7 @@ class Relief:
         """Anything wider than `largest` is ground."""
         height = _above_floor(frame, largest)
         least_spread = max(frame.smooth_noise, _LEAST_SPREAD)
-        ceiling = _ceiling(height.take(frame.sample), least_spread)
+        ceiling = _ceiling(frame, height, least_spread)
         bare = (height <= ceiling) & frame.inside
         unrest = lines.box_mean(np.minimum(height, 2 * ceiling), frame.steps, 2 * largest)
         # The floor runs through the dips of the noise, and the ground through its middle.
@@ -144,7 +144,7 @@ def _with_small_extremes(picture: Picture, block: Block) -> Array:
 
 
 def _squared_slope(rows: Array, step: float) -> Array:
-    return np.asarray(np.gradient(rows, step, axis=1) ** 2)
+    return np.asarray(np.gradient(rows, step, axis=-1) ** 2)
 
 
 def _above_floor(frame: Frame, width: float) -> Array:
@@ -157,8 +157,7 @@ def _above_floor(frame: Frame, width: float) -> Array:
 
     def opened(values: Array, continued: list[int]) -> Array:
         for axis in sorted(sizes, key=lambda axis: axis not in continued):
-            work = partial(lines.opened, size=sizes[axis], ends_continue=axis in continued)
-            values = lines.along(values, axis, work)
+            values = lines.opened(values, axis, sizes[axis], ends_continue=axis in continued)
         return values
 
     # An opening cuts the top off curved lighting and fills in behind objects on a slope, so the
@@ -173,15 +172,28 @@ def _above_floor(frame: Frame, width: float) -> Array:
     return np.asarray(level - reduce(np.maximum, floors, next(floors, level)))
 
 
-def _ceiling(heights: Array, least_spread: float) -> float:
+def _ceiling(frame: Frame, height: Array, least_spread: float) -> float:
     """The top of the ground: three standard deviations above it, found from the lowest third up."""
-    heights = np.sort(heights)
+    heights = np.sort(height.take(frame.sample))
     count, before = len(heights) // 3 + 1, 0
     while count > before:
         low, middle, high = heights[[count // 4, count // 2, 3 * count // 4]]
         ceiling = middle + 3 * max((high - low) / 1.349, least_spread)
         count, before = int(heights.searchsorted(ceiling, side="right")), count
-    # In a crowded field haze leads that search up into the objects. But the gaps there are flat,
-    # while texture dips as it rises, and so lifts even the lowest quarter well off the floor.
-    gaps = heights[len(heights) // 4] + least_spread
-    return float(ceiling if ceiling < _CROWDED * gaps else 3 * gaps)
+
+    # In a crowded field that search climbs into the objects. Two signs tell this from texture,
+    # which dips as it rises: the gaps are flat, or they form a net around separate islands.
+    tenth, quarter, half = np.quantile(heights, [0.1, 0.25, 0.5])
+    crowded = ceiling > _FLAT_GAPS * (quarter + least_spread)
+    if not crowded and ceiling > _FLAT_GAPS * least_spread:
+        net, island = (
+            _largest_share(each & frame.inside) for each in (height <= half, height > half)
+        )
+        crowded = net - island > 0.6
+    return float(tenth + 3 * least_spread if crowded else ceiling)
+
+
+def _largest_share(marked: Array) -> float:
+    """The share of the marked pixels that lies in their largest connected piece."""
+    counts = np.bincount(lines.pieces(marked)[0][marked], minlength=1)
+    return float(counts.max() / max(counts.sum(), 1))

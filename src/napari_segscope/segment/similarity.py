@@ -9,23 +9,22 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from napari_segscope.core import progress
+from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import box_shape, grown, relative
 from napari_segscope.core.histogram import histogram
 from napari_segscope.core.jit import kernel
+from napari_segscope.core.lanes import WIDTH, decay, if_less, load, repeat, store_first, total
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.picture import Block, Picture
 from napari_segscope.core.pool import CHUNK_PIXELS, run_rows
-from napari_segscope.core.scalar import f32, fast_exp
 from napari_segscope.segment.impulses import Neighbourhoods
 from napari_segscope.segment.model import Model
 from napari_segscope.segment.points import Points, painted_means
 
-# From which noise, as a share of the gap between evenly spread classes, how many neighbours it takes.
+# How many neighbours it takes from which noise on, as a share of the gap between classes.
 _NEIGHBOURS_NEEDED = {0.05: 8, 0.08: 24}
 _WIDEST_CHOSEN = 7
 
-# Rows are filtered in whole tiles, so that no pixel falls to a loop's slow, scalar remainder.
-_TILE = 64
 _OUTSIDE = -1.0
 
 # Fitting and labelling share one filtering of a block, for as long as its picture keeps the block.
@@ -89,8 +88,12 @@ class SimilarityFilter:
 
         painted = painted_means(picture, n_classes, grey=True)
         progress.report("Filtering")
-        tallies = picture.map_blocks(tally, halo, "Filtering")
-        return Points.from_histogram(np.asarray(sum(tallies)), painted, n_classes)
+        merged = np.asarray(sum(picture.map_blocks(tally, halo, "Filtering")))
+        if self.n_neighbours and np.count_nonzero(merged[:, 0]) < n_classes:
+            raise SegscopeError(
+                f"The filter leaves too few grey levels for {n_classes} classes; set window to 1."
+            )
+        return Points.from_histogram(merged, painted, n_classes)
 
     def apply(self, block: Block) -> Block:
         """A grey block of the filtered brightness."""
@@ -102,29 +105,27 @@ class SimilarityFilter:
 
     def _filter(self, grey: Array, inside: Array) -> Array:
         reach = np.minimum(self.reach, np.subtract(grey.shape, 1))
-        shifts = np.array([s for s in itertools.product(*(range(-r, r + 1) for r in reach))])
+        shifts = np.array(list(itertools.product(*(range(-r, r + 1) for r in reach))))
         shifts = shifts[shifts.any(axis=1)]
         if not len(shifts):
             return grey
         distances = (np.abs(shifts) * np.where(reach > 0, self.steps, 0)).max(axis=1)
-        nearness = ((distances.min() - distances) / self.spatial_scale).astype(np.float32)
+        farness = ((distances - distances.min()) / self.spatial_scale).astype(np.float32)
 
         depth, height, width = grey.shape + 2 * reach
         strides = np.array([height * width, width, 1])
-        padded = np.full(depth * height * width + _TILE, _OUTSIDE, np.float32)
+        padded = np.full(depth * height * width + WIDTH, _OUTSIDE, np.float32)
         z, y = np.indices(grey.shape[:2]).reshape(2, -1)
         starts = z * strides[0] + y * strides[1] + reach @ strides
         rows, keep = grey.reshape(len(starts), -1), inside.reshape(len(starts), -1)
         run_rows(lambda a, b: _pad(rows[a:b], keep[a:b], starts[a:b], padded), grey.shape)
 
         filtered, offsets = np.empty_like(rows), shifts @ strides
-        sharpness = 1 / self.grey_scale
 
         def work(a: int, b: int) -> None:
-            scratch = np.empty((4, rows.shape[1] + _TILE), np.float32)
-            _filter(padded, starts[a:b], offsets, nearness, sharpness, scratch, filtered[a:b])
+            _filter(padded[None], starts[a:b], offsets, farness, self.grey_scale, filtered[a:b])
 
-        run_rows(work, grey.shape, 16 * CHUNK_PIXELS // len(offsets))
+        run_rows(work, grey.shape, 32 * CHUNK_PIXELS // len(offsets))
         return filtered.reshape(grey.shape)
 
 
@@ -149,51 +150,32 @@ def _pad(rows: Array, inside: Array, starts: Array, padded: Array) -> None:
     for row in range(len(rows)):
         line, keep, out = rows[row], inside[row], padded[starts[row] :]
         for x in range(len(line)):
-            out[x] = line[x] if keep[x] else f32(_OUTSIDE)
+            out[x] = line[x] if keep[x] else np.float32(_OUTSIDE)
 
 
 @kernel
 def _filter(
-    padded: Array,
-    starts: Array,
-    offsets: Array,
-    nearness: Array,
-    sharpness: float,
-    scratch: Array,
-    filtered: Array,
+    padded: Array, starts: Array, offsets: Array, farness: Array, grey_scale: float, filtered: Array
 ) -> None:
-    zero, one = f32(0), f32(1)
-    counts, squares, weights, sums = scratch[0], scratch[1], scratch[2], scratch[3]
+    width = filtered.shape[1]
     for row in range(len(filtered)):
-        line, out = padded[starts[row] :], filtered[row]
-        first, stop = 0, len(out)
-        while first < stop and line[first] < 0:
-            first += 1
-        while first < stop and line[stop - 1] < 0:
-            stop -= 1
-        length = (stop - first + _TILE - 1) // _TILE * _TILE
-        own = line[first:]
-        for x in range(length):
-            counts[x] = squares[x] = weights[x] = sums[x] = zero
-        for offset in offsets:
-            other = padded[starts[row] + first + offset :]
-            for x in range(length):
-                there, jump = other[x] >= zero, other[x] - own[x]
-                counts[x] += one if there else zero
-                squares[x] += jump * jump if there else zero
-        for x in range(length):
-            squares[x] = f32(sharpness) * counts[x] / max(squares[x], f32(1e-20))
-        for n in range(len(offsets)):
-            other, near = padded[starts[row] + first + offsets[n] :], nearness[n]
-            for x in range(length):
-                jump = other[x] - own[x]
-                weight = fast_exp(near - jump * jump * squares[x]) if other[x] >= zero else zero
-                weights[x] += weight
-                sums[x] += weight * jump
-        for x in range(length):
-            sums[x] = own[x] + sums[x] / max(weights[x], f32(1e-36))
-        for x in range(len(out)):
-            out[x] = zero
-        out = out[first:stop]
-        for x in range(len(out)):
-            out[x] = min(max(sums[x], zero), one) if own[x] >= zero else zero
+        for x in range(0, width, WIDTH):
+            at = starts[row] + x
+            own, mean = load(padded, 0, at), repeat(0)
+            if total(if_less(own, 0, 0, 1)) > 0:
+                count, squares = repeat(0), repeat(1e-20)
+                for offset in offsets:
+                    other = load(padded, 0, at + offset)
+                    jump = if_less(other, 0, 0, other - own)
+                    count += if_less(other, 0, 0, 1)
+                    squares += jump * jump
+                sharpness = count / (squares * grey_scale)
+                weights, pull = repeat(1e-30), repeat(0)
+                for n in range(len(offsets)):
+                    other = load(padded, 0, at + offsets[n])
+                    jump = other - own
+                    weight = if_less(other, 0, 0, decay(farness[n] + jump * jump * sharpness))
+                    weights += weight
+                    pull += weight * jump
+                mean = if_less(own, 0, 0, own + pull / weights)
+            store_first(filtered, row, x, mean, min(width - x, WIDTH))

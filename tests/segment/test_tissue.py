@@ -117,6 +117,11 @@ def test_brainweb(real_data, noise, field, target):
     assert (found.report["field_percent"] > 30) == field
 
 
+def test_the_field_does_not_follow_the_anatomy_of_a_slice(real_data):
+    image, truth = (each[..., 50] for each in real_data.brainweb(9))
+    assert agreement(tissue(image).labels[truth > 0], truth[truth > 0]) > 0.9
+
+
 def test_it_beats_kmeans_on_the_phantom(fine):
     scan, result = fine
     plain = kmeans(scan.image, mask=scan.truth).labels

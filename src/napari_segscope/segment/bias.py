@@ -47,6 +47,17 @@ class BiasField:
         pedestal = np.maximum(picture.low / picture.span, 0)[:, None]
         return cls(axes, terms, pedestal, np.zeros((picture.n_channels, terms.shape[1])))
 
+    @property
+    def stiffness(self) -> Array:
+        """(T,): how strongly each term is held to 0, as a share of the data's whole weight.
+
+        Anatomy averages out over a volume, but a curved field can follow that of a single slice.
+        The least stiffness holds still what a thin mask leaves undetermined.
+        """
+        is_volume = self.terms.any(axis=1).sum() > 2
+        bends = np.maximum(self.terms.sum(axis=0) - 1, 0)
+        return np.asarray(1e-4 + bends * (0.001 if is_volume else 0.015))
+
     def basis(self, positions: Array) -> Array:
         """(T, N): every term at (4, N) positions."""
         basis = np.ones((self.terms.shape[1], positions.shape[1]))

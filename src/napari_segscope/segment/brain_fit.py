@@ -185,8 +185,8 @@ def _refit_field(
         levels = means + pedestal
         gram = _gram(seen.basis * (levels * np.sqrt(weights)))
         pull = np.einsum("tn,n->t", seen.basis, levels * weights * (line - means))
-        ridge = 1e-4 * gram[0, 0] + 1e-12  # holds still what a thin mask leaves undetermined
-        coefficients.append(np.linalg.solve(gram + ridge * np.eye(len(gram)), pull))
+        ridge = field.stiffness * gram[0, 0] + 1e-12
+        coefficients.append(np.linalg.solve(gram + np.diag(ridge), pull))
     fitted = np.array(coefficients)
     fitted[:, 0] -= fitted @ seen.basis.mean(axis=1)  # the mean gain belongs to the centres
     return replace(field, coefficients=fitted)

@@ -61,7 +61,7 @@ class TissueModel(Model):
                 tile = _moved(used, tiles[index])
                 grown = overlap(_grown(tile, self._reach), whole)
                 found = self._solve(block, grown, soft=out.ndim == 4)
-                out[..., tile[0], tile[1], tile[2]] = found[..., *relative(tile, grown)]
+                out[_of_all(tile)] = found[_of_all(relative(tile, grown))]
 
         run_chunks(fill, len(tiles), 1)
         return out
@@ -69,12 +69,11 @@ class TissueModel(Model):
     def _solve(self, block: Block, box: Box, *, soft: bool) -> Array:
         """The memberships or else the classes in a box of the block, taken by itself."""
         padded = _grown(box, np.maximum(self.denoiser.window.reach, self.neighbours.reach))
-        shape = box_shape(padded)
-        core: Any = (..., *relative(box, padded))
+        shape, core = box_shape(padded), _of_all(relative(box, padded))
 
         def pad(array: Array) -> Array:
             out = np.zeros(array.shape[:-3] + shape, array.dtype)
-            out[core] = array[..., *box]
+            out[core] = array[_of_all(box)]
             return out
 
         values, inside = pad(block.values), pad(block.inside)
@@ -84,7 +83,7 @@ class TissueModel(Model):
             values[core] = self.field.remove(values[core], excess)
         seeds = None if block.seeds is None else pad(block.seeds).reshape(-1)
         found = self._mean_field(values.reshape(len(values), -1), inside, seeds, soft)
-        return found.reshape(found.shape[:-1] + shape)[core]
+        return np.asarray(found.reshape(found.shape[:-1] + shape)[core])
 
     def _mean_field(self, values: Array, inside: Array, seeds: Array | None, soft: bool) -> Array:
         # Less what all classes share, a Gaussian's logarithm is linear in the value. It is taken
@@ -118,6 +117,11 @@ def _tiles(box: Box, most: int) -> Iterator[Box]:
     middle = box[axis].start + shape[axis] // 2
     for half in slice(box[axis].start, middle), slice(middle, box[axis].stop):
         yield from _tiles((*box[:axis], half, *box[axis + 1 :]), most)
+
+
+def _of_all(box: Box) -> Any:
+    """The index of a box in every channel or class."""
+    return (..., *box)
 
 
 def _grown(box: Box, reach: Array) -> Box:

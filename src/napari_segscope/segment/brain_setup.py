@@ -42,7 +42,8 @@ def fit_tissue(
     """The model and its report. The pixels are read once, as patches around a sample."""
     progress.report("Estimating the noise")
     reach = _window(picture, _NEAR, 1).reach + _window(picture, _WIDE, 1).reach
-    patches = Patches.of(picture, SAMPLE_SIZE, reach, reach)
+    count = min(SAMPLE_SIZE, 8 * SAMPLE_SIZE // picture.n_channels + 500)  # to bound the memory
+    patches = Patches.of(picture, count, reach, reach)
     cell = tuple(slice(middle, middle + 2) for middle in reach)
     noise = noise_in_cells(patches.values[:, *cell], patches.inside[cell])
     doubt = np.hypot(_NOISE_LEFT * noise, _LEAST_DOUBT)[:, None]

@@ -21,7 +21,8 @@ def ours(name, image, count, **options):
 
 def opencv_lsc(image, count):
     side = round((image[..., 0].size / count) ** 0.5)
-    lsc = cv2.ximgproc.createSuperpixelLSC(cv2.cvtColor(image, cv2.COLOR_RGB2Lab), side, 0.075)
+    colours = cv2.cvtColor(cv2.GaussianBlur(image, (3, 3), 0), cv2.COLOR_RGB2Lab)
+    lsc = cv2.ximgproc.createSuperpixelLSC(colours, side, 0.075)
     lsc.iterate(10)
     lsc.enforceLabelConnectivity(25)
     return lsc.getLabels()
@@ -35,7 +36,7 @@ def fast_slic(image, count):
 
 
 METHODS = {name: partial(ours, name) for name in NAMES} | {
-    "scikit-image": segmentation.slic,
+    "scikit-image": partial(segmentation.slic, compactness=20),
     "OpenCV LSC": opencv_lsc,
     "fast-slic": fast_slic,
 }
@@ -100,13 +101,15 @@ def plot(rows, across, measures, name, scale="linear"):
 def quality():
     """Superpixels on photographs.
 
-    The 100 Berkeley validation images, at default settings. Each peer is asked for the count that
-    gives about 300 connected pieces. Boundary share is the share of pixels on an outline: ragged
-    outlines raise it, and recall with it. Lower is better for that, undersegmentation and VoI.
+    The 100 Berkeley validation images, with ours at default settings. scikit-image has compactness
+    20, which suits it better than its default; it and fast-slic are asked for the count that gives
+    about 300 face-connected pieces. OpenCV's LSC is asked for 300, after a 3 x 3 blur, and returns
+    more pieces. Boundary share is the share of pixels on an outline: ragged outlines raise it, and
+    recall with it. Lower is better for that, undersegmentation and VoI.
     """
     targets = {"slic": "no worse than scikit-image", "adaptive_slic": "recall 0.88, accuracy 0.952"}
     for name, method in METHODS.items():
-        count = 300 if name in NAMES else count_that_gives(method, 300)
+        count = count_that_gives(method, 300) if name in ("scikit-image", "fast-slic") else 300
         found = scores(method, count, photographs(), MEASURES | PAPER_MEASURES)
         yield {"Method": name, **found, "Target": targets.get(name, "")}
 
@@ -139,10 +142,10 @@ def steps():
 def curves():
     """Superpixel quality against count.
 
-    Every fourth Berkeley validation image, against the number of connected pieces returned.
+    Every fifth Berkeley validation image, against the number of connected pieces returned.
     """
     rows = [
-        {"Method": name, "Asked": count, **scores(method, count, photographs()[1::4])}
+        {"Method": name, "Asked": count, **scores(method, count, photographs()[1::5])}
         for name, method in METHODS.items()
         for count in COUNTS
     ]
@@ -227,7 +230,7 @@ def time_curves():
     """
     image = photographs()[0][0]
     rows = [
-        {"Method": name, "Asked": count, "ms": 1e3 * seconds(partial(method, image, count), 3)}
+        {"Method": name, "Asked": count, "ms": 1e3 * seconds(partial(method, image, count), 2)}
         for name, method in METHODS.items()
         for count in COUNTS
     ]

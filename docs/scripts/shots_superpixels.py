@@ -7,5 +7,7 @@ def shot_superpixels():
     volume = samples.brain_phantom().image
     with window() as viewer:
         viewer.add_image(volume[len(volume) // 2].repeat(3, 0).repeat(3, 1), name="slice")
-        press_run(open_widget(viewer, "adaptive_slic"))
+        widget = open_widget(viewer, "adaptive_slic")
+        for _ in range(2):  # the first run's time includes loading the kernels
+            press_run(widget)
         shoot(viewer, "superpixels")

@@ -81,3 +81,11 @@ def test_a_ground_takes_in_many_specks_in_order():
 def test_regions_that_do_not_touch_stay_apart():
     pieces = np.array([[[1, 0, 2]]], np.int32)
     assert merge(region_graph(pieces, 2), np.ones((3, 2))).cut(1).tolist() == [0, 1, 2]
+
+
+def test_every_border_of_a_long_chain_is_priced():
+    pieces = np.arange(1, 600_001, dtype=np.int32).reshape(1, 1, -1)
+    sums = np.column_stack([np.ones(600_001), np.arange(600_001) * 10.0])
+    sums[[5, 600_000], 1] -= 8, 9
+    merges = merge(region_graph(pieces, 600_000), sums, 599_998)
+    assert np.sort(merges.pairs).tolist() == [[599_999, 600_000], [4, 5]]

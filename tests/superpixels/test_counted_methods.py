@@ -66,7 +66,7 @@ def test_one_grey_picture_in_any_type_gives_the_same_labels(method, name):
         image.astype(np.uint16) * 257,
         image * 0.37 - 9,
     ):
-        assert np.mean(method(other).labels == expected) >= 0.999
+        np.testing.assert_array_equal(method(other).labels, expected)
 
 
 def test_defaults_follow_the_edges_of_a_noisy_grey_image(method):
@@ -91,7 +91,7 @@ def test_table_and_mean_colours():
         where = result.labels == row.label
         assert (row.count, row.area) == (where.sum(), 6 * where.sum())
         assert row.mean_green == pytest.approx(image[where, 1].mean(), abs=1e-3)
-        assert np.allclose(result.mean_colours[where], image[where].mean(axis=0), atol=1e-3)
+        assert np.allclose(result.mean_colours[where], image[where].mean(axis=0), atol=0.501)
     assert not result.mean_colours[~inside].any()
 
 

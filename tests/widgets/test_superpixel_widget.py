@@ -13,6 +13,7 @@ def photograph(viewer):
 
 def test_outlines_count_and_mean_colours(viewer, photograph, dock, run):
     widget = dock("adaptive_slic")
+    run(widget)
     widget.extras["mean_colours"].value = True
     message = run(widget)
     expected = superpixels.adaptive_slic(photograph.data)

@@ -116,7 +116,7 @@ def _count_runs(labels: Array, width: int) -> int:
 
 @kernel
 def _find_runs(
-    flat: Array, width: int, start: int, stop: int, run: int, starts: Array, labels: Array
+    flat: Array, width: int, start: int, stop: int, run: Any, starts: Array, labels: Array
 ) -> None:
     places, found = np.empty(width + 1, u32), np.empty(width + 1, u32)
     for row in range(start, stop):
@@ -141,7 +141,7 @@ def _join(
     pairs = np.empty((_BATCH + 1, 2), u32)
     for side in range(2):  # where two runs overlap, one of them begins
         shift, offset = (-step, step) if side == 0 else (step, 0)
-        first, last = np.int64(index[start + offset]), np.int64(index[stop - 1 + offset]) + 1
+        first, last = index[start + offset], index[stop - 1 + offset] + 1
         for batch in range(first, last, _BATCH):
             count = np.uint64(0)
             for each in range(batch, min(batch + _BATCH, last)):

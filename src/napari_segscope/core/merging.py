@@ -240,8 +240,8 @@ def _merge_cheapest(state: Merging, step: int, stale: Array) -> int:
 
 
 @kernel
-def _set_key(heap: Array, keys: Array, places: Array, border: int, key: Any) -> None:
-    place = np.int64(places[border])
+def _set_key(heap: Array, keys: Array, places: Array, border: Any, key: Any) -> None:
+    place: Any = np.int64(places[border])
     while place > 0 and keys[(place - 1) >> 1] > key:
         parent = (place - 1) >> 1
         heap[place], keys[place] = heap[parent], keys[parent]

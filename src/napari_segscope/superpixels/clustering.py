@@ -125,16 +125,16 @@ def cluster(
 
 def _first_pass(colours: Array, block: Block, count: int, likeness: Likeness) -> Fit:
     """Seed and assign once. A thin or sparse mask needs larger cells than its size suggests."""
-    n_inside = np.count_nonzero(block.inside)
+    n_inside = int(np.count_nonzero(block.inside))
     pixels = n_inside / count
     while True:
         lattice = Lattice.of(colours, block, pixels, sparse=True)
-        n_points = np.count_nonzero(lattice.inside)
-        if n_points < max(min(4 * count, n_inside), n_inside / lattice.strides.prod() / 2):
+        n_points = int(np.count_nonzero(lattice.inside))
+        if n_points < max(min(4 * count, n_inside), n_inside / int(lattice.strides.prod()) / 2):
             lattice, n_points = Lattice.of(colours, block, pixels, sparse=False), n_inside
         fit = Fit(lattice, count, likeness)
         fit.assign()
-        missed = np.count_nonzero(fit.labels == UNREACHED) / n_points
+        missed = int(np.count_nonzero(fit.labels == UNREACHED)) / n_points
         if missed < 0.02 or pixels > block.inside.size / count:
             return fit
         del fit

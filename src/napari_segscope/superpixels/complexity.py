@@ -8,6 +8,7 @@ from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.picture import Block, Picture
 from napari_segscope.core.pool import run_chunks, run_rows
+from napari_segscope.core.snapping import snapped
 from napari_segscope.superpixels.lattice import Lattice
 
 N_LEVELS = 265
@@ -49,7 +50,10 @@ def count_from_entropy(picture: Picture, uneven: bool) -> int:
 
 
 def _tally(block: Block, uneven: bool) -> Array:
-    levels, keep = quantised(lab(block), block.colour, uneven).ravel(), block.inside.ravel()
+    levels, keep = (
+        quantised(lab(snapped(block)), block.colour, uneven).ravel(),
+        block.inside.ravel(),
+    )
     parts = run_chunks(lambda a, b: np.bincount(levels[a:b][keep[a:b]], None, N_LEVELS), keep.size)
     return np.asarray(sum(parts))
 
@@ -58,7 +62,7 @@ def texture(levels: Array, inside: Array, lattice: Lattice) -> Array:
     """(2, points): homogeneity and correlation of the co-occurrences around each lattice point."""
     shape = lattice.inside.shape
     found = np.zeros((2, *shape), np.float32)
-    coarse = (levels * _TEXTURE_LEVELS // N_LEVELS).astype(np.uint8)
+    coarse = (levels * _TEXTURE_LEVELS // N_LEVELS).astype(np.int8)
     arrays = coarse, inside, lattice.corner, lattice.strides, found
     run_rows(lambda a, b: _texture(*arrays, a, b), shape, 2**13)
     return found.reshape(2, -1)
@@ -98,7 +102,7 @@ def _texture(
                     for i in range(left + (dx < 0), right - (dx > 0)):
                         here, there = np.uint64(j * width + i), np.uint64((j + dy) * width + i + dx)
                         if keep[here] & keep[there]:
-                            a, b = np.int64(flat[here]), np.int64(flat[there])
+                            a, b = flat[here], flat[there]
                             pairs, total = pairs + 1, total + a + b
                             squares, products = squares + a * a + b * b, products + a * b
                             alike += likeness[np.uint64(abs(a - b))]

@@ -51,15 +51,18 @@ class Superpixels(Result):
 
     @cached_property
     def mean_colours(self) -> Array:
-        """The image with each superpixel in its mean, as float32 in the image's own units.
+        """The image with each superpixel in its mean, in the image's own units.
 
-        It is 0 outside the mask. Channels, if there are several, are on the last axis.
+        It is float32, or uint8 for uint8 colours, and 0 outside the mask. Channels, if there are
+        several, are on the last axis.
         """
-        n_channels = self.picture.n_channels
+        n_channels, given = self.picture.n_channels, self.picture.original(self.picture.blocks[0])
+        is_photograph = self.picture.colour and given.dtype == np.uint8
         parts = []
         for part, moments in zip(self._parts, self._moments, strict=True):
             means = self.picture.to_input_units(moments[:, 1 : 1 + n_channels] / moments[:, :1])
-            parts.append(np.pad(means.T.astype(np.float32), ((0, 0), (1, 0)))[:, part])
+            means = means.round().astype(np.uint8) if is_photograph else means.astype(np.float32)
+            parts.append(np.pad(means.T, ((0, 0), (1, 0)))[:, part])
         image = self.picture.restore(parts)
         return image[0] if n_channels == 1 else np.moveaxis(image, 0, -1)
 

@@ -10,7 +10,7 @@ def spread_seeds(inside: Array, sides: Array, count: int) -> Array:
     """(count, 3) pixels, spread evenly over `inside` in bands one cell high and deep."""
     seeds = np.empty((count, 3), np.int64)
     slabs, bands = (max(round(inside.shape[axis] / sides[axis]), 1) for axis in range(2))
-    _spread(inside, slabs, bands, np.count_nonzero(inside), seeds)
+    _spread(inside, slabs, bands, int(np.count_nonzero(inside)), seeds)
     return seeds
 
 

@@ -12,6 +12,7 @@ from napari_segscope.core.jit import inline, kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.picture import Block
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+from napari_segscope.core.snapping import snapped
 
 f32 = np.float32
 
@@ -27,7 +28,7 @@ def smoothed_lab(block: Block, rounds: int) -> Array:
     A neighbour counts for less the more it differs, and along an axis with longer steps.
     """
     if rounds == 0:
-        return lab(block)
+        return lab(snapped(block))
     colours = np.empty_like(block.values)
     axis = int(len(block.inside) == 1)
     length, before = block.inside.shape[axis], (slice(None),) * axis
@@ -46,7 +47,7 @@ def smoothed_lab(block: Block, rounds: int) -> Array:
 
 def _mixed(block: Block, rounds: int) -> Array:
     shape, inside = block.inside.shape, block.inside.reshape(-1)
-    source = lab(block).reshape(-1, inside.size)
+    source = lab(snapped(block)).reshape(-1, inside.size)
     target = np.empty_like(source)
     for axis in [axis for axis in range(3) if shape[axis] > 1] * rounds:
         share = f32((min(block.spacing) / block.spacing[axis]) ** 2 / 3)
@@ -64,7 +65,7 @@ def _mix(
     inside: Array,
     step: int,
     period: int,
-    share: float,
+    share: np.float32,
     start: int,
     stop: int,
 ) -> None:

@@ -27,8 +27,8 @@ def keep_largest(clusters: Array, means: Array, count: int) -> tuple[Array, int]
     del sizes
     strays = np.flatnonzero(~kept[pieces]).astype(u32)
     best = np.empty(n_pieces + 1, np.uint64)
-    index = runs.index
-    arrays = index.reshape(-1), *index.shape[1:], runs.starts, pieces, groups, kept, owners, means
+    _, height, width = runs.index.shape
+    arrays = runs.index.ravel(), height, width, runs.starts, pieces, groups, kept, owners, means
     # Every group with a neighbour joins one in each round, so their number at least halves.
     while len(strays):
         best.fill(_NONE)

@@ -43,13 +43,15 @@ class SuperpixelWidget(MethodWidget):
         layer = super().show_labels(call, result)
         if layer is not previous:
             layer.contour = 1
+        if self.extras["mean_colours"].value:  # which would hide outlines from an earlier run
+            self.viewer.layers.move(self.viewer.layers.index(layer), len(self.viewer.layers))
         if "n_segments" in self.form.fields:
             self._place_slider(result.report["parameters"]["n_segments"])
         return layer
 
     def _outline_preview(self) -> None:
-        if self.viewer.layers[-1] is self.preview.layer:
-            self.viewer.layers[-1].contour = 1
+        if (layer := self.preview.layer) is not None and layer is self.viewer.layers[-1]:
+            layer.contour = 1
 
     def _on_slide(self, position: int) -> None:
         self.form["n_segments"].value = int(float(f"{10 ** (position / _STEPS_A_DECADE):.2g}"))

@@ -176,3 +176,11 @@ def test_saved_labels_lie_where_the_header_puts_the_pixels(tmp_path):
     io.write_labels(tmp_path / "a.nii", scan.data, like=scan)
     place = nib.load(tmp_path / "a.nii").affine @ [4, 2, 4, 1]
     np.testing.assert_allclose(place[:3], [-(-3 + 4 * 0.75), -(5 + 2 * 0.5), 8])
+
+
+@pytest.mark.parametrize("share", [0.7, 0.95], ids=["header", "pixels"])
+def test_a_message_does_not_repeat_a_file_named_after_the_patient(tmp_path, share):
+    files = made.series(tmp_path / "exam")
+    made.cut(files[3], share).rename(tmp_path / "exam" / "DOE_JANE.MR.0004.IMA")
+    with pytest.raises(SegscopeError, match=r"^File 1 of the 9 in exam_series3.* truncated"):
+        io.read(tmp_path / "exam")

@@ -1,6 +1,7 @@
 import csv
 from dataclasses import replace
 from io import StringIO
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -118,14 +119,14 @@ def test_nrrd_holds_its_classes_as_3d_slicer_segments(tmp_path, scan):
 
 
 def test_a_failed_save_leaves_the_earlier_files_whole(tmp_path, scan, monkeypatch):
-    def fill_the_disk(_, path):
-        path.write_bytes(b"half")
+    def fill_the_disk(_, files):
+        Path(files["image"].filename).write_bytes(b"half")
         assert [found.name for found in io.find_scans([tmp_path])] == ["a", "t1"]
         raise OSError(28, "No space left on device")
 
     io.write_labels(tmp_path / "a.nii", scan.data, like=scan, classes=CLASSES)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    monkeypatch.setattr(nib.Nifti1Image, "to_filename", fill_the_disk)
+    monkeypatch.setattr(nib.Nifti1Image, "to_file_map", fill_the_disk)
     with pytest.raises(SegscopeError, match=r"a\.nii could not be saved \(No space"):
         io.write_labels(tmp_path / "a.nii", scan.data + 1, like=scan, classes={1: "new"})
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
@@ -159,3 +160,11 @@ def test_text_stays_text_and_numbers_stay_numbers(separator, dtype):
 def test_excel_is_told_of_utf8(tmp_path):
     io.write_table(tmp_path / "a.csv", pd.DataFrame({"name": ["灰质"]}))
     assert (tmp_path / "a.csv").read_bytes() == "name\n灰质\n".encode("utf-8-sig")
+
+
+def test_ome_zarr_is_refused_where_it_would_lose_the_orientation(tmp_path, scan):
+    turned = io.Scan.placed(scan.data, made.OBLIQUE, kind="picture")
+    for like in scan, turned:
+        with pytest.raises(SegscopeError, match="no orientation"):
+            io.write_labels(tmp_path / "a.zarr", scan.data, like)
+    assert not (tmp_path / "a.zarr").exists()

@@ -6,6 +6,7 @@ import pytest
 import SimpleITK as sitk
 
 from napari_segscope import SegscopeError, io
+from napari_segscope.io.guess import looks_like_labels
 from tests.io import made
 
 VOLUMES = [".nii", ".nii.gz", ".hdr", ".mgz", ".nrrd", ".nhdr", ".mha", ".mhd"]
@@ -34,7 +35,7 @@ def test_every_format_gives_the_same_voxels_and_geometry(tmp_path, suffix):
 
 
 @pytest.mark.parametrize(
-    "name", ["T1.NII", "T1.NII.GZ", "T1.NII.gz", "T1.MGZ", "T1.NRRD", "T1.MHA"]
+    "name", ["T1.NII", "T1.Nii", "T1.NII.GZ", "T1.Nii.Gz", "T1.Mgz", "T1.NRRD", "T1.Mha"]
 )
 def test_the_case_of_a_suffix_makes_no_difference(tmp_path, name):
     scan = io.read(volume(tmp_path, name[2:].lower()).rename(tmp_path / name))
@@ -146,3 +147,29 @@ def test_read_aligned_refuses_other_grids(tmp_path):
     for affine, shape in [(shifted, made.SHAPE), (made.OBLIQUE, made.SHAPE), (made.RAS, (9, 9, 7))]:
         with pytest.raises(SegscopeError, match="grids of b and a differ"):
             io.read_aligned(made.nifti(tmp_path / "b.nii", affine, made.voxels(shape)), like=scan)
+
+
+def test_a_name_in_mixed_case_is_the_file_that_is_written_and_read(tmp_path):
+    made.nifti(tmp_path / "a.nii.gz")
+    io.write_labels(tmp_path / "a.Nii.Gz", made.voxels() > 9)
+    np.testing.assert_array_equal(io.read(tmp_path / "a.Nii.Gz").data, made.voxels() > 9)
+
+
+def test_an_analyze_pair_in_any_case_is_one_scan_and_needs_its_header(tmp_path):
+    nib.save(nib.AnalyzeImage(made.voxels(), made.RAS), tmp_path / "a.img")
+    header = (tmp_path / "a.hdr").rename(tmp_path / "a.Hdr")
+    (source,) = io.find_scans(tmp_path)
+    np.testing.assert_array_equal(source.read().data, made.voxels())
+    header.unlink()
+    with pytest.raises(SegscopeError, match=r"needs a\.hdr"):
+        io.read(tmp_path / "a.img")
+
+
+@pytest.mark.parametrize("stored", ["uint8", "int16"])
+def test_labels_stretched_over_an_integer_type_are_whole_again(tmp_path, stored):
+    labels = (np.indices(made.SHAPE)[0] // 3).astype(np.float32)
+    for values, is_labels in (labels, True), (labels / 7, False), (labels / 1e4, False):
+        nib.save(nib.Nifti1Image(values, made.RAS, dtype=stored), tmp_path / "a.nii")
+        scan = io.read(tmp_path / "a.nii")
+        np.testing.assert_allclose(scan.data, values, atol=0 if is_labels else values.max() / 250)
+        assert looks_like_labels(scan) == is_labels

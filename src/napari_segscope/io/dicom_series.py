@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +35,8 @@ class Series(Source):
     """The scanner's free text. It is for choosing a series, and goes into no output."""
     broken: Path | None = None
     """A file that may belong here but whose header is cut short."""
+    personal: tuple[str, ...] = field(default=(), repr=False)
+    """What the headers say of the patient, so that no message repeats it in a file's name."""
 
     @property
     def title(self) -> str:
@@ -45,9 +47,20 @@ class Series(Source):
 
     def read(self) -> Scan:
         """Read the pixels. Whatever is wrong with the files shows here."""
-        if self.broken:
-            raise damaged(self.broken)
-        return checked(read_files(self.files, self.name))
+        try:
+            if self.broken:
+                raise damaged(self.broken)
+            return checked(read_files(self.files, self.name))
+        except SegscopeError as error:
+            raise SegscopeError(self._discreet(str(error))) from error.__cause__
+
+    def _discreet(self, message: str) -> str:
+        """Messages go into reports, so a file named after the patient is told by its place."""
+        for place, file in enumerate(sorted(self.files), 1):
+            if message.startswith(f"{file.name} ") and _is_personal(file.name, self.personal):
+                stand_in = f"File {place} of the {len(self.files)} in {self.name}, sorted by name,"
+                return stand_in + message.removeprefix(file.name)
+        return message
 
 
 @dataclass(frozen=True)
@@ -216,7 +229,8 @@ def _series(group: list[_Header], by_folder: bool) -> Series:
     number = "" if first.number is None else f"series{first.number}"
     parts = ["" if _is_personal(own, first.personal) else own, number]
     name = "_".join(filter(None, parts)) or "series"
-    return Series(name, path, tuple(h.file for h in group), first.number, first.description)
+    files = tuple(header.file for header in group)
+    return Series(name, path, files, first.number, first.description, personal=first.personal)
 
 
 def _is_personal(name: str, personal: tuple[str, ...]) -> bool:

@@ -32,6 +32,20 @@ def stem_of(path: PurePath) -> str:
     return (stem[:-4] if stem.lower().endswith(".ome") else stem) or "image"
 
 
+def parts_of(path: Path) -> dict[str, Path]:
+    """The files of an image by their suffix in lower case: itself, or Analyze's that exist."""
+    suffix = suffix_of(path)
+    if suffix not in ANALYZE:
+        return {suffix: path}
+    stem, packing = path.name[: -len(suffix)], suffix[4:]
+    return {
+        part: file
+        for part in (f".hdr{packing}", f".img{packing}", ".mat")
+        for spelling in (part.title(), part.upper(), part)
+        if (file := path.with_name(stem + spelling)).is_file()
+    } | {suffix: path}
+
+
 def detached_data(header: Path) -> list[Path]:
     """The data file that a NRRD or MetaImage header names; none for any other file."""
     if suffix_of(header) not in (".nhdr", ".mhd"):

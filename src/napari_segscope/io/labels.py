@@ -28,7 +28,7 @@ def write_labels(
     Parameters
     ----------
     path
-        Its suffix chooses the format.
+        Its suffix chooses the format. OME-Zarr is refused for an image with an orientation.
     labels
         Whole numbers in the shape of `like`, or of one of its frames.
     like
@@ -47,6 +47,11 @@ def write_labels(
     # OME-Zarr is written block by block, so labels larger than memory stay where they are.
     array: Array = labels if suffix in formats.ZARR else as_labels(labels)  # type: ignore[assignment]
     like = like or Scan.picture(array, (1.0,) * min(array.ndim, 3))
+    if suffix in formats.ZARR and not _fits_zarr(like):
+        raise SegscopeError(
+            f"OME-Zarr holds no orientation, so {path.name} would not lie on its image; save the "
+            "labels as .nii.gz, .nrrd or .tif."
+        )
     if array.shape != like.grid_shape:
         require_shape("labels", array.shape, like.shape)
     like = replace(like, classes=completed(classes or {}))
@@ -59,6 +64,12 @@ def write_labels(
         import_module(formats.module_for(suffix)).write_labels(draft, array, like)
     if not like.classes:
         description.unlink(missing_ok=True)  # it described the labels that were just replaced
+
+
+def _fits_zarr(like: Scan) -> bool:
+    n_axes = len(like.spacing)
+    directions = like.affine[:n_axes, :n_axes] / like.spacing
+    return like.kind == "picture" and np.allclose(directions, np.eye(n_axes), atol=1e-5)
 
 
 def as_labels(values: ArrayLike) -> Array:

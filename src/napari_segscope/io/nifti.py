@@ -1,6 +1,10 @@
 """NIfTI, Analyze, MINC and MGZ, through nibabel."""
 
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import nibabel as nib
@@ -11,6 +15,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from napari_segscope.core.errors import SegscopeError, shape_text
 from napari_segscope.core.parameters import Array
 from napari_segscope.io.faults import require_room
+from napari_segscope.io.formats import ANALYZE, parts_of, suffix_of
 from napari_segscope.io.scan import Scan
 
 _GEOMETRY_FIELDS = (
@@ -22,12 +27,15 @@ _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
 _PICTURE = b"segscope picture"
 """The intent name of labels that have no place in a patient."""
 _BEST_DEFLATE_RATIO = 1032
+_FINE_STEP = 0.05
+"""Values stored in steps this fine do not all lie next to whole numbers by chance."""
 
 
 def read(path: Path) -> Scan:
     """Read any volume that nibabel knows."""
-    image: Any = nib.load(path, mmap=False)
-    data = _voxels(image, path)
+    with _in_lower_case(path) as plain:
+        image: Any = nib.load(plain, mmap=False)
+        data = _voxels(image, path)
     frames = [length for length in data.shape[3:] if length > 1]
     if len(frames) > 1:
         raise SegscopeError(
@@ -61,7 +69,25 @@ def write_labels(path: Path, labels: Array, like: Scan) -> None:
     for name, value in like.nifti_geometry.items():
         header[name] = value
     header.set_intent("label", name=_PICTURE.decode() if like.kind == "picture" else "")
-    image_type(labels, None, header).to_filename(path)
+    # By its name alone, nibabel would write `a.Nii` as `a.nii`.
+    image_type(labels, None, header).to_file_map(image_type.make_file_map({"image": str(path)}))
+
+
+@contextmanager
+def _in_lower_case(path: Path) -> Iterator[Path]:
+    """The path with its suffix in lower case, by links if need be: nibabel respells any other."""
+    suffix, parts = suffix_of(path), parts_of(path)
+    stem = path.name[: -len(suffix)]
+    if suffix in ANALYZE and (header := f".hdr{suffix[4:]}") not in parts:
+        raise FileNotFoundError(errno.ENOENT, "No header", stem + header)
+    plain = {path.with_name(stem + part): file for part, file in parts.items()}
+    if all(name.exists() and name.samefile(file) for name, file in plain.items()):
+        yield path.with_name(stem + suffix)
+        return
+    with TemporaryDirectory() as folder:
+        for name, file in plain.items():
+            Path(folder, name.name).symlink_to(file.resolve())
+        yield Path(folder, stem + suffix)
 
 
 def _voxels(image: Any, path: Path) -> Array:
@@ -72,12 +98,20 @@ def _voxels(image: Any, path: Path) -> Array:
         data = np.asarray(image.dataobj)
         return np.moveaxis(data, 0, -1) if data.ndim == 4 else data
     file = Path(holder.filename)
-    ratio = _BEST_DEFLATE_RATIO if file.suffix.lower() in (".gz", ".mgz") else 1
+    ratio = _BEST_DEFLATE_RATIO if file.suffix in (".gz", ".mgz") else 1
     require_room(path, image.shape, item_size, file.stat().st_size * ratio)
     with ImageOpener(str(file)) as holder.fileobj:
         data = np.asarray(image.from_file_map(image.file_map, mmap=False).dataobj)
         holder.fileobj.read()  # gzip compares its checksum only at the end
-    return data
+    return _restored_labels(data, abs(getattr(image.dataobj, "slope", 1)))
+
+
+def _restored_labels(data: Array, step: float) -> Array:
+    """SPM and nibabel stretch labels over the range of an integer type, so 1 reads as 0.9999."""
+    if step > _FINE_STEP:
+        return data
+    whole = data.round()
+    return whole if np.abs(data - whole).max() <= 0.51 * step else data
 
 
 def _nifti_fields(header: Any) -> dict[str, Any]:

@@ -63,12 +63,13 @@ def checked(scan: Scan) -> Scan:
     return replace(scan, data=scan.data.astype(scan.data.dtype.newbyteorder("=")))
 
 
-def read_aligned(path: str | Path, like: Scan) -> Array:
+def read_aligned(path: str | Path | Scan, like: Scan) -> Array:
     """Read a mask, a reference or a further contrast as an array on the grid of `like`.
 
-    Axes are reordered and flipped where the files differ only so. Nothing is resampled.
+    Axes are reordered and flipped where the files differ only so. Nothing is resampled. For one
+    of several DICOM series, give its `Scan`.
     """
-    other = read(path)
+    other = path if isinstance(path, Scan) else read(path)
     data, affine = _one_channel(other), other.affine
     both_placed = other.kind == like.kind == "scan"
     if both_placed and len(other.spacing) == len(like.spacing) == 3:

@@ -44,15 +44,9 @@ def _named(files: list[Path]) -> list[Source]:
 
 
 def _source(path: Path) -> Source:
-    suffix = formats.suffix_of(path)
-    files = [path]
+    files = list(formats.parts_of(path).values())
     if path.is_dir():
         files = sorted(file for file in path.rglob("*") if file.is_file())
-    elif suffix in formats.ANALYZE:
-        stem, packing = path.name[: -len(suffix)], suffix[4:]
-        case = str.upper if path.name[len(stem) :].isupper() else str.lower
-        parts = (f".hdr{packing}", f".img{packing}", ".mat")
-        files = [file for part in parts if (file := path.with_name(stem + case(part))).is_file()]
     else:
         with suppress(OSError):
             files += filter(Path.is_file, formats.detached_data(path))

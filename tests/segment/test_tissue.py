@@ -134,6 +134,20 @@ def test_the_surround_takes_no_class(scan, result):
     np.testing.assert_array_equal(masked.labels, result.labels)
 
 
+@pytest.mark.parametrize("change", ["standardised", "rim of NaN", "NaN"])
+def test_the_surround_takes_no_class_after_preprocessing(scan, result, change):
+    image, margin = scan.image.astype(np.float32), np.s_[:, :, :]
+    if change == "standardised":
+        image = (image - image.mean()) / image.std()
+    elif change == "NaN":
+        image[scan.truth == 0] = np.nan
+    else:
+        image, margin = np.pad(image, 2, constant_values=np.nan), np.s_[2:-2, 2:-2, 2:-2]
+    labels = tissue(image, contrast="T1", spacing=scan.spacing).labels[margin]
+    np.testing.assert_array_equal(labels > 0, scan.truth > 0)
+    assert (labels == result.labels)[labels > 0].mean() > 0.95
+
+
 def test_stray_zeros_are_no_surround():
     image, _ = scene()
     image[0, 5] = image[20, 20] = 0

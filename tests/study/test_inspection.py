@@ -72,3 +72,9 @@ def test_the_contact_sheet_shows_the_labelled_slices_in_true_proportions():
     assert sheet.shape == (200, 100, 3)
     assert sheet[99::100, 49::50, 0].ravel().tolist() == [0, 85, 170, 255]
     assert sheet[40, 25, 0] > sheet[40, 25, 2] + 100
+
+
+def test_a_labelled_surround_of_zeros_does_not_hide_the_noise():
+    image, truth = (np.pad(each, 15) for each in scene(SHAPE, noise=8))
+    for labels in truth + 1, truth > 0:
+        assert Quality.of(image, labels.astype(np.uint8)).noise == pytest.approx(8, rel=0.08)

@@ -9,13 +9,10 @@ from typing import Annotated, Literal
 import numpy as np
 import pandas as pd
 from annotated_types import Ge, Le
-from numpy.typing import ArrayLike
 
-from napari_segscope.core import lazy
 from napari_segscope.core.declare import declared
-from napari_segscope.core.errors import SegscopeError, require_memory
-from napari_segscope.core.grid import box_shape, channels_first
-from napari_segscope.core.masks import non_zero
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.grid import box_shape
 from napari_segscope.core.parameters import (
     Array,
     Background,
@@ -33,7 +30,7 @@ from napari_segscope.core.parameters import (
 from napari_segscope.core.picture import Block, Picture
 from napari_segscope.segment.brain_model import TissueModel
 from napari_segscope.segment.brain_setup import fit_tissue
-from napari_segscope.segment.points import require_distinct
+from napari_segscope.segment.brain_surround import without_surround
 from napari_segscope.segment.result import Segmentation
 
 _TISSUES = ("CSF", "Grey matter", "White matter")
@@ -41,8 +38,6 @@ _NAMES_BY_BRIGHTNESS = {"T1": _TISSUES, "T2": _TISSUES[::-1], "PD": _TISSUES[::-
 
 _LARGEST_BRAIN_LITRES = 2.5
 _LARGEST_SECTION_CM2 = 260
-_LEAST_SURROUND = 0.1
-"""The share of the image's sides that must be zero for zeros to count as a surround."""
 
 
 class TissueSegmentation(Segmentation):
@@ -122,7 +117,7 @@ def tissue(
     contrast
         The kind of scan (of the first channel). It gives three classes their tissue names.
     mask
-        The brain. Without one, a scan with a surround of zeros has its zeros left out.
+        The brain. Without one, a surround of zeros, or of one negative value, is left out.
     denoising
         Scales the estimated noise that the filter removes; 0 turns the filter off.
     smoothness
@@ -145,7 +140,7 @@ def tissue(
     ['CSF', 'Grey matter', 'White matter']
     """
     if mask is None:
-        mask = _without_surround(image, channel_axis)
+        mask = without_surround(image, channel_axis)
     picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True)
     if contrast:
         _require_brain(picture, n_classes, in_millimetres=spacing is not None)
@@ -162,28 +157,6 @@ def tissue(
     result.names = _NAMES_BY_BRIGHTNESS[contrast] if contrast else ()
     result.in_millimetres = spacing is not None
     return result
-
-
-def _without_surround(image: ArrayLike, channel_axis: int | str | None) -> Array | None:
-    """The pixels that are not zero, if zeros surround them. It is lazy if the image is."""
-    array = lazy.as_array(image)
-    if array.dtype.kind not in "buif" or not array.size:
-        return None  # for `Picture` to refuse
-    channels = channels_first(array, channel_axis)[0]
-    faces = [
-        np.asarray(non_zero(channels[(slice(None),) * axis + (end,)], 0))
-        for axis in range(1, channels.ndim)
-        for end in (0, -1)
-        if channels.shape[axis] > 1
-    ]
-    if not faces or np.mean([np.mean(~face) for face in faces]) < _LEAST_SURROUND:
-        return None
-    if not lazy.is_lazy(array):
-        require_memory(2 * array.size)
-    filled: Array = non_zero(array, channel_axis)
-    if not any(face.any() for face in faces) and not filled.any():
-        require_distinct(1, 2)
-    return filled
 
 
 def _require_brain(picture: Picture, n_classes: int, *, in_millimetres: bool) -> None:

@@ -15,6 +15,7 @@ from napari_segscope.core.noise import estimate_noise
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.picture import Picture
 from napari_segscope.segment.brain import tissue
+from napari_segscope.segment.brain_surround import without_surround
 
 MOST_CLASSES = 12
 """Any more labels are objects or superpixels, and are taken together as one class."""
@@ -68,12 +69,16 @@ class Quality:
         found = distinct_ids(ids)
         members = sorted(((values[ids == label], int(label)) for label in found), key=_mean)
         edges = _edges(picture, whole=np.asarray(image).dtype.kind in "biu" and not picture.colour)
-        field = None
-        with suppress(SegscopeError):  # fewer distinct values than classes
+        field, signal = None, picture
+        with suppress(SegscopeError):  # nothing but surround, or fewer values than classes
+            # An empty surround has neither noise nor field, even where it has a label.
+            filled = without_surround(image, channel_axis)
+            if filled is not None and (mask is None or not filled[mask].all()):
+                mask = filled if mask is None else filled & mask
+                signal = Picture(image, mask, spacing, channel_axis)
             options = {"mask": mask, "spacing": spacing, "channel_axis": channel_axis}
-            field = float(
-                np.mean(fit(tissue, image, len(found), **options).report["field_percent"])
-            )
+            fitted = fit(tissue, image, len(found), **options)
+            field = float(np.mean(fitted.report["field_percent"]))
         return cls(
             tuple(label for _, label in members),
             edges,
@@ -82,7 +87,7 @@ class Quality:
             ),
             np.array([each.mean() for each, _ in members]),
             np.array([each.std() for each, _ in members]),
-            float(estimate_noise(picture, grey=True)[0] * picture.span[0]),
+            float(estimate_noise(signal, grey=True)[0] * signal.span[0]),
             field,
         )
 

@@ -41,4 +41,4 @@ class Corrections:
         free = ~self.corrected(labels)
         for array in (labels, self.automatic):
             np.copyto(array, new, casting="unsafe", where=free)
-        return free.size - np.count_nonzero(free)
+        return free.size - int(np.count_nonzero(free))

@@ -15,7 +15,7 @@ from napari_segscope.core.errors import require_memory, require_shape
 from napari_segscope.core.graph import RegionGraph, region_graph
 from napari_segscope.core.grid import Grid, channels_first
 from napari_segscope.core.merging import Merges, merge
-from napari_segscope.core.parameters import Array
+from napari_segscope.core.parameters import Array, ChannelAxis
 from napari_segscope.core.regions import region_sums
 
 N_SIZES = 9
@@ -39,22 +39,28 @@ class Mosaic:
         *,
         mask: ArrayLike | None = None,
         spacing: tuple[float, ...] | None = None,
-        channel_axis: int | str | None = "auto",
+        channel_axis: ChannelAxis = "auto",
+        stack_axis: int | None = None,
     ) -> None:
         require_memory(8 * math.prod(np.shape(image)), "crop the image")
         image = np.asarray(image)
-        grid = Grid.of(channels_first(image, channel_axis)[0].shape[1:], spacing)
+        grid = Grid.of(channels_first(image, channel_axis)[0].shape[1:], spacing, stack_axis)
         n_pixels = math.prod(grid.folded_shape[1:])
         if mask is not None:
-            n_pixels = min(np.count_nonzero(mask), n_pixels)
+            n_pixels = min(int(np.count_nonzero(mask)), n_pixels)
         wanted = int(np.clip(n_pixels // _FINEST_PIXELS, min(_FEWEST, n_pixels // 4 + 1), _MOST))
         fine = superpixels.slic(
-            image, wanted, mask=mask, spacing=spacing, channel_axis=channel_axis
+            image,
+            wanted,
+            mask=mask,
+            spacing=spacing,
+            channel_axis=channel_axis,
+            stack_axis=stack_axis,
         )
         self.labels, self.count = fine.labels, fine.count
         """The finest superpixels, 1 to `count`; 0 outside the mask."""
         blocks, frames = fine.picture.blocks, grid.fold(self.labels)
-        parts = [np.ascontiguousarray(frames[block.frame, *block.box]) for block in blocks]
+        parts = [np.ascontiguousarray(frames[block.frame][block.box]) for block in blocks]
         self.sums: Array = np.sum(
             [region_sums(p, self.count, lab(b)) for p, b in zip(parts, blocks, strict=True)], axis=0
         )

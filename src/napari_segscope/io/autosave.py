@@ -136,7 +136,7 @@ def _copies_in(folder: Path) -> list[Path]:
 @contextmanager
 def _reading(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
     try:
-        with np.lib.npyio.NpzFile(path) as file:
+        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
             description = json.loads(file["description"].item())
             if known := description.pop("version") <= VERSION:
                 yield description, file

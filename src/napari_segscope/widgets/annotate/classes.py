@@ -36,9 +36,10 @@ class ClassEditor:
         self.table.setEditTriggers(QTableWidget.EditTrigger.DoubleClicked)
         self.table.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # the shortcuts must keep working
         self.table.setShowGrid(False)
-        self.table.verticalHeader().hide()
-        self.table.verticalHeader().setDefaultSectionSize(_ROW_HEIGHT)
-        header = self.table.horizontalHeader()
+        rows: Any = self.table.verticalHeader()
+        rows.hide()
+        rows.setDefaultSectionSize(_ROW_HEIGHT)
+        header: Any = self.table.horizontalHeader()
         header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
         header.setSectionResizeMode(NAME, QHeaderView.ResizeMode.Stretch)
         self.add_button = button("Add class", workspace.attempt(self.add))

@@ -77,7 +77,7 @@ class Doubts:
         if result is self._result and self._tour is not None:
             use(layer, self._tour)
             return
-        seen = self._tour and self._tour.seen
+        seen = self._tour.seen if self._tour else None
 
         def work() -> tuple[Array, Tour]:
             doubts = result.doubt if isinstance(result, Spread) else doubt(result.memberships)

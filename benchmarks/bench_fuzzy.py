@@ -130,6 +130,8 @@ def conditions():
 
     `fast_fcm` as published, on the phantom with Gaussian noise of variance 0.02. The table has the
     last pass, and the plot every pass.
+
+    ![Class sizes and condition values, pass by pass](figures/fuzzy.conditions.png)
     """
     phantom = samples.four_class_phantom()
     noisy = samples.add_noise(phantom.image, "gaussian", 0.02**0.5)

@@ -50,8 +50,8 @@ def nuclei():
 def tiles():
     """Finding defects.
 
-    The mean F-value over 30 magnetic tiles, with `polarity="dark"` and otherwise the defaults. Those
-    were set on the even-numbered tiles; the rule for glare was added after seeing the odd ones.
+    The mean F-value over 30 magnetic tiles, with `polarity="dark"` and otherwise the defaults.
+    Those were set on the even-numbered tiles; the rule for glare came after seeing the odd ones.
     """
     methods = {
         "`objects`": lambda image: segment.objects(image, polarity="dark").labels > 0,

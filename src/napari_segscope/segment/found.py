@@ -45,7 +45,7 @@ class Objects(Result):
         frames = picture.grid.fold(self.labels)
         moments = np.sum(
             picture.map_blocks(
-                lambda b: original_moments(picture, b, frames[b.frame, *b.box], count + 1)
+                lambda b: original_moments(picture, b, frames[b.frame][b.box], count + 1)
             ),
             axis=0,
         )[1:]

@@ -94,7 +94,7 @@ def _extended(rows: Array, reach: int) -> Array:
 
 
 def _sliding(pick: np.ufunc, size: int, rows: Array) -> Array:
-    """The extreme of each run of `size`. Doubling the run vectorises, which SciPy's queue cannot."""
+    """The extreme of each run of `size`. Doubling the run vectorises; SciPy's queue cannot."""
     covered = 1
     while covered < size:
         shift = min(covered, size - covered)

@@ -5,8 +5,10 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from napari_segscope.core.parameters import Array
+from napari_segscope.core.progress import checkpoint
 from napari_segscope.segment import lines
 from napari_segscope.segment.relief import Frame, Relief
 from napari_segscope.segment.splitting import hills
@@ -68,7 +70,7 @@ class Outlines:
         self._steep = self._steep_shares(marked)
         sharp = self._steep > 0.5
         self.mostly_lighting = self._areas[kept & sharp].sum() <= self._areas[kept].sum() / 2
-        """Whether most of what stands out, if anything does, has the soft edge of a patch of light."""
+        """Whether nothing stands out, or mostly soft-edged patches of light."""
         kept &= sharp
         if kept.any():
             typical = _median(self._means[kept], self._areas[kept])
@@ -103,6 +105,7 @@ class Outlines:
         return np.where(self._areas < 2 * rims, 1.0, self._sums(rim & steep) / rims)
 
     def _sums(self, values: Array | None) -> Array:
+        checkpoint()
         return np.bincount(self._piece, values, self._count)
 
     def _maxima(self, values: Array) -> Array:
@@ -131,6 +134,7 @@ class Outlines:
         """The objects, numbered from 1 in the order they are met."""
         marked = self._depths > 0
         labels = self._split(marked) if split else lines.pieces(marked)[0]
+        checkpoint()
         at = np.flatnonzero(marked)
         found = labels.take(at)
 
@@ -141,10 +145,12 @@ class Outlines:
         spilt = (self._depths.take(at) < 2) & (heights + 3 * self.frame.noise < means[found] / 3)
         found[spilt | ~self.frame.inside.take(at)] = 0
 
-        ids, first, counts = np.unique(found, return_index=True, return_counts=True)
-        kept = (ids > 0) & (counts >= self.frame.ball(self.sizes.smallest))
+        checkpoint()
+        kept = np.bincount(found, minlength=len(means)) >= self.frame.ball(self.sizes.smallest)
+        met = pd.unique(found)
+        met = met[kept[met] & (met > 0)]
         numbers = np.zeros(len(means), np.int32)
-        numbers[ids[kept][np.argsort(first[kept])]] = np.arange(1, kept.sum() + 1)
+        numbers[met] = np.arange(1, len(met) + 1)
         labels.put(at, numbers[found])
         return labels
 

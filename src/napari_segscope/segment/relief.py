@@ -131,7 +131,7 @@ def _with_small_extremes(picture: Picture, block: Block) -> Array:
     """The brightness, with clipped outliers put back where they touch: they may be the object."""
     grey = block.grey
     at_limit = np.nonzero(((grey <= 1e-6) | (grey >= 1 - 1e-6)) & block.inside)
-    given = picture.to_unit_range(picture.original(block)[:, *at_limit].T).T
+    given = picture.to_unit_range(np.moveaxis(picture.original(block), 0, -1)[at_limit]).T
     unclipped = brightness(given, picture.colour)
     beyond = np.abs(unclipped - 0.5) > 1
     places = np.transpose(at_limit)[beyond]

@@ -120,13 +120,14 @@ class SimilarityFilter:
         rows, keep = grey.reshape(len(starts), -1), inside.reshape(len(starts), -1)
         run_rows(lambda a, b: _pad(rows[a:b], keep[a:b], starts[a:b], padded), grey.shape)
 
-        filtered, offsets = np.empty_like(rows), shifts @ strides
+        offsets, length = shifts @ strides, grey.shape[2]
+        filtered = np.empty((1, grey.size + WIDTH), np.float32)
 
         def work(a: int, b: int) -> None:
-            _filter(padded[None], starts[a:b], offsets, farness, self.grey_scale, filtered[a:b])
+            _filter(padded[None], starts, offsets, farness, self.grey_scale, length, a, b, filtered)
 
         run_rows(work, grey.shape, 32 * CHUNK_PIXELS // len(offsets))
-        return filtered.reshape(grey.shape)
+        return filtered[0, : grey.size].reshape(grey.shape)
 
 
 class FilteredModel(Model):
@@ -155,10 +156,17 @@ def _pad(rows: Array, inside: Array, starts: Array, padded: Array) -> None:
 
 @kernel
 def _filter(
-    padded: Array, starts: Array, offsets: Array, farness: Array, grey_scale: float, filtered: Array
+    padded: Array,
+    starts: Array,
+    offsets: Array,
+    farness: Array,
+    grey_scale: float,
+    width: int,
+    start: int,
+    stop: int,
+    filtered: Array,
 ) -> None:
-    width = filtered.shape[1]
-    for row in range(len(filtered)):
+    for row in range(start, stop):
         for x in range(0, width, WIDTH):
             at = starts[row] + x
             own, mean = load(padded, 0, at), repeat(0)
@@ -178,4 +186,4 @@ def _filter(
                     weights += weight
                     pull += weight * jump
                 mean = if_less(own, 0, 0, own + pull / weights)
-            store_first(filtered, row, x, mean, min(width - x, WIDTH))
+            store_first(filtered, 0, row * width + x, mean, min(width - x, WIDTH))

@@ -64,6 +64,7 @@ class FuzzyWidget(MethodWidget):
             axes.plot(x[:, index], y[:, index], color=colour, marker="o", markevery=[-1], ms=4)
         axes.set(xlabel=_TITLES[across] if across else "Pass", ylabel=_TITLES[up])
         if across:
+            axes.xaxis.set_major_locator(MaxNLocator(4))
             axes.xaxis.set_major_formatter(PercentFormatter(1))
         else:
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))

@@ -306,7 +306,7 @@ def _superpixel_source(picture: Picture, given: ArrayLike | None, used: dict[str
         raise SegscopeError("The superpixels must be whole numbers; choose labels, not an image.")
 
     def pieces_of(block: Block) -> tuple[Array, int]:
-        labels = folded[block.frame, *block.box]
+        labels = folded[block.frame][block.box]
         pieces, count = connected_pieces(labels, block.inside & (labels != 0))
         alone = np.flatnonzero(block.inside & (pieces == 0))
         pieces.flat[alone] = count + 1 + np.arange(len(alone))

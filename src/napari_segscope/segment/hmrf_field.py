@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_segscope.core import progress
 from napari_segscope.core.colour import lab
 from napari_segscope.core.lanes import WIDTH, zero_planes
 from napari_segscope.core.parameters import Array
@@ -29,7 +28,7 @@ FIRST_SUPPORT = 1e-3
 """What every class has in every window during the first pass, so that evidence beats the start."""
 
 _WORK_PER_CHUNK = 2**19
-_SUPERPIXELS_PER_CALL = 2**14
+_SHARING_CHUNKS = 6
 _NO_TABLE, _NO_OWNERS = np.empty((0, 0), f32), np.empty(0, np.int32)
 
 
@@ -130,12 +129,15 @@ class Field:
         del self._spare, self._prior, self._roles, self._context
 
     def _share(self, context: Context, dominance: float) -> None:
-        # One thread does it all, since superpixels share words of `present`.
         arrays = context.stretches, context.contributions, self._labels, self._shares
-        for start in range(1, context.count + 1, _SUPERPIXELS_PER_CALL):
-            progress.checkpoint()
-            stop = min(start + _SUPERPIXELS_PER_CALL, context.count + 1)
-            share_within_superpixels(*arrays, dominance, start, stop)
+
+        def work(start: int, stop: int) -> Array:
+            added = np.zeros_like(self._shares.present)  # superpixels share its words
+            share_within_superpixels(*arrays, added, dominance, start + 1, stop + 1)
+            return added
+
+        for added in run_chunks(work, context.count, context.count // _SHARING_CHUNKS + 1):
+            self._shares.present[:] |= added
         if len(painted := self._painted):
             planes = self._shares.planes
             planes[:, painted] = self._labels[:, painted] == np.c_[: len(planes)]
@@ -153,6 +155,7 @@ class Field:
             return sums, changed
 
         size = _WORK_PER_CHUNK // (len(costs) * (costs.shape[1] + 2 * len(self.layout.offsets)))
-        parts = run_chunks(work, len(self.layout.starts), size)
+        total = len(self.layout.starts)
+        parts = run_chunks(work, total, min(size, max(total // 4 + 1, 2**10)))
         self._shares, self._spare = self._spare, self._shares
         return sum((sums for sums, _ in parts), np.zeros(shape)), sum(n for _, n in parts)

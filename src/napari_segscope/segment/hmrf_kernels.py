@@ -173,11 +173,15 @@ def share_within_superpixels(
     contributions: Array,
     labels: Array,
     shares: Shares,
+    added: Array,
     dominance: float,
     start: int,
     stop: int,
 ) -> None:
-    """Give the pixels of each superpixel with a dominant label its region-level memberships."""
+    """Give the pixels of each superpixel with a dominant label its region-level memberships.
+
+    The bits that this adds to `shares.present` are set in `added` instead.
+    """
     (first, starts, lengths), (planes, present) = stretches, shares
     classes, regional = np.zeros(len(planes) + 1, np.int64), np.zeros(len(planes), f32)
     for owner in range(start, stop):
@@ -212,4 +216,4 @@ def share_within_superpixels(
                 at, bit = starts[run], 1 << (k & 63)
                 if share > 0 or present[at // WIDTH] & bit:
                     store_first(planes, k, at, repeat(share), lengths[run])
-                    present[at // WIDTH] |= bit
+                    added[at // WIDTH] |= bit

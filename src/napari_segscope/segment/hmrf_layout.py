@@ -59,8 +59,8 @@ class Layout:
     def view(self, flat: Array) -> Array:
         """The (..., Z, Y, X) pixels of (..., length) planes."""
         padded = flat[..., WIDTH : WIDTH + math.prod(self._padded)]
-        pixels = (slice(m, m + n) for m, n in zip(self._margins, self.shape, strict=True))
-        return padded.reshape(*flat.shape[:-1], *self._padded)[..., *pixels]
+        z, y, x = (slice(m, m + n) for m, n in zip(self._margins, self.shape, strict=True))
+        return padded.reshape(*flat.shape[:-1], *self._padded)[..., z, y, x]
 
     def planes(self, values: Array) -> Array:
         """(C, Z, Y, X) values as (C, length) float32."""

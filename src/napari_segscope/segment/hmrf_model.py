@@ -132,11 +132,11 @@ class FieldModel(Model):
         progress.report("Choosing a start")
         guides = [guide_of(field, self._noise) for field in fields]
         n_painted = len(picture.painted_ids)
-        paint = sum(field.paint_sums(n_painted) for field in fields)
+        paint = np.sum([field.paint_sums(n_painted) for field in fields], axis=0)
         centres = first_centres(fields, guides, paint, n_classes, picture.count)
         self.gaussians = Gaussians.spheres(centres)
         costs = self.gaussians.costs * _START_SHARPNESS
-        sums = sum(field.begin(guide, costs) for field, guide in zip(fields, guides, strict=True))
+        sums = np.sum([f.begin(g, costs) for f, g in zip(fields, guides, strict=True)], axis=0)
         del guides
         for iteration in range(1, self._max_iterations + 1):
             progress.report("Fitting classes", iteration / self._max_iterations)
@@ -144,15 +144,15 @@ class FieldModel(Model):
             sums[:n_painted, :-1] += paint * sums[:n_painted, :1] / np.maximum(paint[:, :1], 1)
             self.gaussians = self.gaussians.refitted(sums[:, :-1], self._least_deviation)
             costs = self.gaussians.costs
-            passes = [field.update(costs) for field in fields]
-            sums, changed = (sum(each) for each in zip(*passes, strict=True))
+            parts, changes = zip(*(field.update(costs) for field in fields), strict=True)
+            sums = np.sum(parts, axis=0)
             kept = (sums[:, -1] > 0) | (np.arange(len(sums)) < n_painted)
             if self._rule.dominance is not None and not kept.all():
                 sums = sums[kept]
                 self.gaussians = Gaussians(*(each[kept] for each in self.gaussians))
                 for field in fields:
                     field.keep(kept)
-            if converged := bool(changed <= self._tolerance * picture.count):
+            if converged := bool(sum(changes) <= self._tolerance * picture.count):
                 break
         for field in fields:
             field.finish()

@@ -58,17 +58,17 @@ def first_centres(
     while True:  # a rare colour may escape a small sample
         drawn = []
         for field, guide in zip(fields, guides, strict=True):
-            at = np.unravel_index(sample_indices(field.block, size / n_pixels), field.layout.shape)
-            drawn.append(field.layout.view(guide)[:, *at])
+            z, y, x = np.unravel_index(
+                sample_indices(field.block, size / n_pixels), field.layout.shape
+            )
+            drawn.append(field.layout.view(guide)[:, z, y, x])
         values = np.hstack(drawn).astype(np.float64)
         if len(np.unique(values.sum(axis=0).round(2))) >= 2 * n_classes or size >= n_pixels:
             break
         size *= 16
-    values, counts = (
-        np.unique(values, axis=1, return_counts=True)
-        if size > _SAMPLE_SIZE
-        else (values, np.ones(values.shape[1]))
-    )
+    counts: Array = np.ones(values.shape[1])
+    if size > _SAMPLE_SIZE:  # it is large, but has few distinct values
+        values, counts = np.unique(values, axis=1, return_counts=True)
     painted = paint[:, 1 : 1 + len(values)] / np.maximum(paint[:, :1], 1)
     points = Points(values, counts.astype(np.float64), painted)
     if len(paint):

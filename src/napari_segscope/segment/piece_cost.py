@@ -46,7 +46,7 @@ def _gradient(values: Array, block: Block) -> Array:
     """(Z, Y, X): the length of the central difference over all channels, within the mask."""
     squares = np.zeros(block.inside.shape, f32)
     for axis, step in enumerate(block.spacing):
-        inside, total = (np.moveaxis(each, axis, 0) for each in (block.inside, squares))
+        inside, total = np.moveaxis(block.inside, axis, 0), np.moveaxis(squares, axis, 0)
         scale = (inside[2:] & inside[:-2]) * f32(min(block.spacing) / step / 2)
         for channel in np.moveaxis(values, axis + 1, 1):
             total[1:-1] += ((channel[2:] - channel[:-2]) * scale) ** 2

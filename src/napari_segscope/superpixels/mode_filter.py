@@ -65,7 +65,7 @@ def _span(centre: Any, reach: Any, length: int) -> tuple[int, int]:
 
 
 @inline
-def _hash_on(key: int, value: Any) -> int:
+def _hash_on(key: int, value: Any) -> Any:
     return (key + math.floor(value + OFF_THE_WALL)) * 0x1E3779B97F4A7C15
 
 

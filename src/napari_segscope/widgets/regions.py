@@ -29,7 +29,7 @@ class RegionWidget(MethodWidget):
         self._offer_slider(None)
         self.listen(self.viewer.layers.events.removed, self._on_layer_removed)
         self.form["n_regions"].native.setPlaceholderText("none: keep the classes")
-        self.form["preset"].changed.connect(self._show_preset)
+        self.form.changed.connect(self._show_preset)
         self._show_preset()
 
     def run(self) -> None:
@@ -71,7 +71,9 @@ class RegionWidget(MethodWidget):
 
     def _show_preset(self) -> None:
         """Say in each empty field what the preset puts there."""
-        values = PRESETS.get(self.form["preset"].value, {})
+        image = self.form["image"].value
+        is_flat = image is not None and image.ndim == 2  # a volume gets smaller windows
+        values = PRESETS.get(self.form["preset"].value, {}) if is_flat else {}
         for name in PRESETS["photograph"].keys() & self.form.fields.keys():
             text = f"preset: {values[name]:g}" if values else "as the preset says"
             field = self.form[name].native

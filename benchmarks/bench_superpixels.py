@@ -210,7 +210,7 @@ def speed():
         times = {"Ours (ms)": 1e3 * own, "Peer": peer, "Peer (ms)": 1e3 * theirs}
         return {"Job": job, **times, "Times as fast": theirs / own, "Target": target}
 
-    slic, scikit = mean_time("slic", 20), mean_time("scikit-image", 2)
+    scikit, slic = mean_time("scikit-image", 2), mean_time("slic", 20)
     yield row("slic, photograph", slic, "scikit-image", scikit, 10)
     yield row("slic, photograph", slic, "fast-slic", mean_time("fast-slic", 20), 1)
     yield row("adaptive_slic, photograph", mean_time("adaptive_slic", 5), "scikit-image", scikit, 1)

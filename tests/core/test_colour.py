@@ -19,3 +19,11 @@ def test_other_pictures_span_100(n_channels):
     image = np.tile(np.array([[7, 900], [7, 7]], np.uint16), (n_channels, 1, 1))
     found = lab(Picture(image, channel_axis=0).blocks[0])
     assert np.linalg.norm(found[:, 0, 0, 1] - found[:, 0, 0, 0]) == pytest.approx(100)
+
+
+@pytest.mark.parametrize("shape", [(40, 40), (40, 40, 3)])
+@pytest.mark.parametrize("convert", [lab, luv])
+def test_snapped_colours_do_not_depend_on_dtype_or_gain(convert, shape):
+    image = np.random.default_rng(0).integers(7, 230, shape, np.uint8)
+    first, second = (convert(Picture(x).blocks[0], snap=True) for x in (image, image * 0.37 - 9))
+    np.testing.assert_array_equal(first, second)

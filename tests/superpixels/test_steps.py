@@ -7,7 +7,6 @@ from skimage.data import astronaut
 from napari_segscope import superpixels
 from napari_segscope.core.colour import lab
 from napari_segscope.core.picture import Picture
-from napari_segscope.core.snapping import snapped
 from napari_segscope.superpixels.clustering import Fit, Likeness, cluster
 from napari_segscope.superpixels.complexity import quantised, texture
 from napari_segscope.superpixels.lattice import Lattice
@@ -64,7 +63,7 @@ def test_texture_matches_scikit_image_on_a_sparse_lattice(block):
 def test_smoothing_matches_plain_numpy(shape):
     image = np.random.default_rng(0).random((2, *shape))
     block = Picture(image, spacing=(2.0, 1.0, 1.5), channel_axis=0).blocks[0]
-    expected = plain.smoothed(plain.smoothed(lab(snapped(block)), block.spacing), block.spacing)
+    expected = plain.smoothed(plain.smoothed(lab(block, snap=True), block.spacing), block.spacing)
     np.testing.assert_allclose(smoothed_lab(block, 2), expected, atol=1e-3)
 
 

@@ -32,17 +32,19 @@ _GAMMA = _polynomial(lambda value: ((value + 0.055) / 1.055) ** 2.4, 6, 0.04045)
 _FOUR_THIRDS = _polynomial(lambda root: root ** (4 / 3), 4, 0.008856**0.25)
 
 
-def lab(block: Block) -> Array:
+def lab(block: Block, *, snap: bool = False) -> Array:
     """(channels, Z, Y, X) float32: CIE Lab of a colour block, to within 0.05.
 
     Any other block keeps its channels, scaled so that black and white lie 100 apart as in Lab.
+    With `snap` the values are first cut to 12 bits, so that an 8-bit picture gives the very same
+    numbers in any dtype.
     """
-    return _convert(block, to_lab)
+    return _convert(block, _to_lab, snap)
 
 
-def luv(block: Block) -> Array:
+def luv(block: Block, *, snap: bool = False) -> Array:
     """As `lab`, with CIE Luv for a colour block."""
-    return _convert(block, _to_luv)
+    return _convert(block, _to_luv, snap)
 
 
 def plain_gain(n_channels: int) -> float:
@@ -50,31 +52,38 @@ def plain_gain(n_channels: int) -> float:
     return float(100 / np.sqrt(n_channels))
 
 
-def _convert(block: Block, from_rgb: Callable[..., None]) -> Array:
+def _convert(block: Block, from_rgb: Callable[..., None], snap: bool) -> Array:
     converted = np.empty_like(block.values)
     source, target = (each.reshape(len(each), -1) for each in (block.values, converted))
 
     def convert(start: int, stop: int) -> None:
         if block.colour:
-            from_rgb(*source[:, start:stop], *target[:, start:stop])
+            from_rgb(*source[:, start:stop], *target[:, start:stop], snap)
         else:
-            np.multiply(source[:, start:stop], plain_gain(len(source)), out=target[:, start:stop])
+            for line, out in zip(source[:, start:stop], target[:, start:stop], strict=True):
+                _stretch(line, out, f32(plain_gain(len(source))), snap)
 
     run_chunks(convert, block.inside.size)
     return converted
 
 
 @inline
-def _linear(value: Any) -> Any:
-    c = _GAMMA
+def _snapped(value: Any, snap: bool) -> Any:
+    # 256 levels scale to whole numbers or to at least 1/255 short of one; the lift lies between.
+    return np.floor(value * f32(4080) + f32(0.5 / 255)) * f32(1 / 4080) if snap else value
+
+
+@inline
+def _linear(given: Any, snap: bool) -> Any:
+    c, value = _GAMMA, _snapped(given, snap)
     high = c[3] + value * (c[4] + value * (c[5] + value * c[6]))
     curve = c[0] + value * (c[1] + value * (c[2] + value * high))
     return curve if value > f32(0.04045) else value * f32(1 / 12.92)
 
 
 @inline
-def _relative_xyz(red: Any, green: Any, blue: Any) -> tuple[Any, Any, Any]:
-    r, g, b = _linear(red), _linear(green), _linear(blue)
+def _relative_xyz(red: Any, green: Any, blue: Any, snap: bool) -> tuple[Any, Any, Any]:
+    r, g, b = _linear(red, snap), _linear(green, snap), _linear(blue, snap)
     x = _X[0] * r + _X[1] * g + _X[2] * b
     y = _Y[0] * r + _Y[1] * g + _Y[2] * b
     return x, y, _Z[0] * r + _Z[1] * g + _Z[2] * b
@@ -89,10 +98,17 @@ def _compress(value: Any) -> Any:
 
 
 @kernel
-def to_lab(red: Array, green: Array, blue: Array, light: Array, a: Array, b: Array) -> None:
-    """Convert lines of sRGB values within [0, 1]."""
+def _stretch(values: Array, out: Array, gain: np.float32, snap: bool) -> None:
+    for i in range(len(values)):
+        out[i] = _snapped(values[i], snap) * gain
+
+
+@kernel
+def _to_lab(
+    red: Array, green: Array, blue: Array, light: Array, a: Array, b: Array, snap: bool
+) -> None:
     for i in range(len(red)):
-        x, y, z = _relative_xyz(red[i], green[i], blue[i])
+        x, y, z = _relative_xyz(red[i], green[i], blue[i], snap)
         level = _compress(y)
         light[i] = f32(116) * level - f32(16)
         a[i] = f32(500) * (_compress(x) - level)
@@ -100,9 +116,11 @@ def to_lab(red: Array, green: Array, blue: Array, light: Array, a: Array, b: Arr
 
 
 @kernel
-def _to_luv(red: Array, green: Array, blue: Array, light: Array, u: Array, v: Array) -> None:
+def _to_luv(
+    red: Array, green: Array, blue: Array, light: Array, u: Array, v: Array, snap: bool
+) -> None:
     for i in range(len(red)):
-        x, y, z = _relative_xyz(red[i], green[i], blue[i])
+        x, y, z = _relative_xyz(red[i], green[i], blue[i], snap)
         lightness = f32(116) * _compress(y) - f32(16)
         share = f32(1) / (_WHITE_X * x + f32(15) * y + f32(3) * _WHITE_Z * z + f32(1e-12))
         light[i] = lightness

@@ -162,7 +162,8 @@ def _over_rows(
     Work is `bulky` if it makes more features than there are channels; it gets smaller chunks.
     """
     rows = shape[0] * shape[1]
-    n_chunks = max(-(-rows * shape[2] // CHUNK_PIXELS), 8 if bulky else 1)
+    pixels = CHUNK_PIXELS if shape[0] > 1 else CHUNK_PIXELS // 3  # each plane revisits its centres
+    n_chunks = max(-(-rows * shape[2] // pixels), 8 if bulky else 1)
     run_chunks(work, rows, -(-rows // n_chunks))
 
 

@@ -8,7 +8,6 @@ from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.picture import Block, Picture
 from napari_segscope.core.pool import run_chunks, run_rows
-from napari_segscope.core.snapping import snapped
 from napari_segscope.superpixels.lattice import Lattice
 
 N_LEVELS = 265
@@ -51,7 +50,7 @@ def count_from_entropy(picture: Picture, uneven: bool) -> int:
 
 def _tally(block: Block, uneven: bool) -> Array:
     levels, keep = (
-        quantised(lab(snapped(block)), block.colour, uneven).ravel(),
+        quantised(lab(block, snap=True), block.colour, uneven).ravel(),
         block.inside.ravel(),
     )
     parts = run_chunks(lambda a, b: np.bincount(levels[a:b][keep[a:b]], None, N_LEVELS), keep.size)

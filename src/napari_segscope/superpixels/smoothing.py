@@ -12,7 +12,6 @@ from napari_segscope.core.jit import inline, kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.picture import Block
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
-from napari_segscope.core.snapping import snapped
 
 f32 = np.float32
 
@@ -28,7 +27,7 @@ def smoothed_lab(block: Block, rounds: int) -> Array:
     A neighbour counts for less the more it differs, and along an axis with longer steps.
     """
     if rounds == 0:
-        return lab(snapped(block))
+        return lab(block, snap=True)
     colours = np.empty_like(block.values)
     axis = int(len(block.inside) == 1)
     length, before = block.inside.shape[axis], (slice(None),) * axis
@@ -47,7 +46,7 @@ def smoothed_lab(block: Block, rounds: int) -> Array:
 
 def _mixed(block: Block, rounds: int) -> Array:
     shape, inside = block.inside.shape, block.inside.reshape(-1)
-    source = lab(snapped(block)).reshape(-1, inside.size)
+    source = lab(block, snap=True).reshape(-1, inside.size)
     target = np.empty_like(source)
     for axis in [axis for axis in range(3) if shape[axis] > 1] * rounds:
         share = f32((min(block.spacing) / block.spacing[axis]) ** 2 / 3)

@@ -130,3 +130,8 @@ def test_tiles_cover_a_box_once_and_fit_the_budget(chunks, halo):
     box = np.s_[0:2, 100:900, 5:1999, 0:3000]
     tiles = lazy.tiles_of(box, sides)
     assert sum(np.prod(box_shape(tile)) for tile in tiles) == np.prod(box_shape(box))
+
+
+def test_the_masked_pixels_of_a_masked_array_are_outside():
+    picture = Picture(np.ma.masked_greater(np.arange(12).reshape(3, 4), 7))
+    assert (picture.count, picture.span.tolist()) == (8, [7])

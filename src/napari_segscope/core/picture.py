@@ -88,6 +88,8 @@ class Picture:
         """Whether the pixels stay on disk. There are then no `blocks`, only `map_blocks`."""
         if not self.is_lazy:
             _require_room(image)
+        if isinstance(image, np.ma.MaskedArray):  # np.asarray would drop its mask
+            image = image.astype(np.result_type(image, np.float32)).filled(np.nan)
         array = self._numbers("image", image)
         outline = np.broadcast_to(False, array.shape)
         channels, self.colour = channels_first(outline if self.is_lazy else array, channel_axis)

@@ -73,6 +73,13 @@ def test_pictures_are_paired_only_when_asked(evaluate, option, dice):
     assert "in pixels" in printed.err
 
 
+def test_a_mask_with_soft_edges_is_pointed_out(evaluate):
+    soft = 255 * TRUTH[3]
+    soft[0, :6] = [9, 40, 90, 130, 200, 250]
+    imwrite("soft.png", soft)
+    assert "soft edges" in evaluate("soft.png --truth soft.png --metrics accuracy").out
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

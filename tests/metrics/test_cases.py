@@ -188,3 +188,8 @@ def test_extreme_ids_stay_apart(ids):
     labels, truth = np.take(ids, [[0, 1, 1, 1]]), np.take(ids, [[0, 0, 0, 1]])
     assert metrics.dice(labels, truth) == dict.fromkeys(ids, 0.5)
     assert metrics.hausdorff(labels, truth) == dict.fromkeys(ids, 2)
+
+
+def test_several_references_may_lack_an_axis_of_length_one():
+    truth = np.eye(4, dtype=int)
+    assert metrics.accuracy(truth[None], [truth, 0 * truth]) == (1 + 0.75) / 2

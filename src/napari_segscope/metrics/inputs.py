@@ -1,7 +1,8 @@
 """The parameters that metrics share, and the door that checks their arrays."""
 
+import math
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +11,7 @@ from typing_extensions import Doc
 
 from napari_segscope.core.errors import SegscopeError, require_memory, shape_text
 from napari_segscope.core.grid import Grid, bounding_box, box_shape
+from napari_segscope.core.lazy import is_lazy
 from napari_segscope.core.parameters import Array, Basic, Pixels
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
 
@@ -130,8 +132,10 @@ def same_shape(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
     return [n for n in first if n != 1] == [n for n in second if n != 1]
 
 
-def numbers(name: str, given: object) -> Array:
+def numbers(name: str, given: Any) -> Array:
     """`given` as an array of real numbers."""
+    if is_lazy(given):  # before it is loaded
+        require_memory(8 * math.prod(given.shape), "score a part of the image")
     try:
         array = np.asarray(given)
     except ValueError:
@@ -141,14 +145,15 @@ def numbers(name: str, given: object) -> Array:
     return array
 
 
-def references(truth: References | None, ndim: int) -> list[Array]:
+def references(truth: References | None, shape: tuple[int, ...]) -> list[Array]:
     """Each person's labels. A nested list that spells out one image is one person's."""
     if truth is None:
         return []
     if isinstance(truth, list | tuple):
         if not truth:
             raise SegscopeError("The list of references is empty; give at least one.")
-        if numbers("reference", truth[0]).ndim >= ndim:
+        first = numbers("reference", truth[0])
+        if first.ndim >= len(shape) or (first.ndim and same_shape(first.shape, shape)):
             return [numbers("reference", each) for each in truth]
     return [numbers("reference", truth)]
 

@@ -133,7 +133,7 @@ class Scoring:
         self.labels = self.window.cut_ids("labels", self._given)
         self.comparisons = [
             Comparison(self.window, self.labels, self.window.cut_ids("reference", each), match)
-            for each in references(truth, self._given.ndim)
+            for each in references(truth, self._given.shape)
         ]
         self.has_image = image is not None
         self._intensities = (
@@ -154,6 +154,13 @@ class Scoring:
     def of(cls, labels: ArrayLike, truth: References | None = None, **others: Any) -> Self:
         """`labels` itself if it is a scoring already, else a new one."""
         return labels if isinstance(labels, cls) else cls(labels, truth, **others)
+
+    @classmethod
+    def of_table(cls, table: Contingency, match: bool | dict[int, int] = False) -> Self:
+        """A scoring without pixels, which serves the metrics that need only the overlaps."""
+        scoring = cls(*table.cell_ids, match=match)
+        scoring.comparisons[0].table = table
+        return scoring
 
     def pair(self, match: bool | dict[int, int]) -> None:
         """Pair the labels this way from now on."""

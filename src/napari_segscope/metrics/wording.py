@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.masks import is_soft_mask
 from napari_segscope.metrics.scoring import Comparison, Scoring
 
 LENGTHS = {"hausdorff", "hausdorff_95", "average_surface_distance", "boundary_displacement_error"}
@@ -48,6 +49,12 @@ def describe(scoring: Scoring, names: Collection[str], mask_name: str | None, un
         sentences.append(f"Scores are the mean over {len(scoring.comparisons)} references.")
     if scoring.comparisons and (painted := [n.upper() for n in ("ssim", "snr") if n in names]):
         sentences.append(f"For {' and '.join(painted)} the reference stands in for the image.")
+    tables = (each.table for each in scoring.comparisons)
+    if any(is_soft_mask(table.column_ids, table.column_sizes) for table in tables):
+        sentences.append(
+            "The reference looks like a mask with soft edges, and each of its greys counts as a "
+            "class; threshold it first."
+        )
     return " ".join(sentences)
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from napari_segscope import catalog, io, segment
 from napari_segscope.cli import main
+from tests.io import made
 from tests.pictures import bands
 
 IMAGE, TRUTH = bands()
@@ -104,6 +105,19 @@ def test_compare_saves_the_ranking_and_the_winner():
     )
     assert pd.read_csv("t.csv")["dice"][0] == 1
     assert io.read_recipe("r.toml").parameters["n_classes"] == 3
+
+
+@pytest.mark.parametrize("option", ["--out", "--recipe"])
+def test_compare_cannot_save_over_an_image(option):
+    assert segscope(f"compare scan.nii.gz --methods kmeans {option} scan.nii.gz") == 1
+    np.testing.assert_array_equal(io.read("scan.nii.gz").data, IMAGE)
+
+
+def test_the_terminal_tells_whose_labels_a_withheld_name_stands_for(capsys, tmp_path):
+    for folder in ("Doe_Jane", "ZX-48151"):
+        made.series(tmp_path / "in" / folder)
+    assert segscope("segment kmeans in --out out") == 0
+    assert "ZX-48151, series 3: series3_2_labels.nii.gz" in capsys.readouterr().out
 
 
 def test_the_demo_without_a_display_writes_files_and_prints_scores(monkeypatch, capsys, tmp_path):

@@ -142,6 +142,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_output(tmp_path):
     for n in range(12):
         save(tmp_path / f"in/s{n}.nii", bands(seed=n)[0])
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster, set_as_default=False):
         batch = Batch(KMEANS, tmp_path / "in", tmp_path / "there")
         for count, _ in enumerate(batch.outcomes_as_they_come(cluster.scheduler_address)):

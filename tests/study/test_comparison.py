@@ -39,3 +39,18 @@ def test_two_classes_are_scored_against_the_foreground_of_numbered_objects():
 def test_a_reference_of_another_shape_is_one_error_before_any_work():
     with pytest.raises(SegscopeError, match="shape"):
         compare(IMAGE, each_method(["kmeans"]), truth=TRUTH[1:])
+
+
+def test_every_trial_is_held_against_the_same_reference():
+    image, truth = np.pad(IMAGE + 200, 20), np.pad(TRUTH, 20)
+    recipes = sweep(io.Recipe("kmeans"), "n_classes", [2, 4]) | each_method(["objects"])
+    best, *others = compare(image, recipes, truth=truth)
+    assert best.title == "n_classes 4"
+    assert all(trial.scores["dice"] < 0.34 for trial in others)  # one class of three, at best
+
+
+def test_a_third_class_is_also_scored_against_the_foreground_of_objects():
+    sample = samples.nuclei_phantom()
+    (trial,) = compare(sample.image, each_method(["kmeans"], n_classes=3), truth=sample.truth)
+    expected = metrics.dice(trial.labels, sample.truth > 0, match=True)[1]
+    assert (trial.scores["dice"], trial.scores["reference"]) == (expected, "foreground")

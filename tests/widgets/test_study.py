@@ -49,6 +49,8 @@ def test_a_widgets_settings_go_to_batch_and_run_on_a_folder(dock, run, tmp_path)
     batch.inputs.edit.setText(f'"{tmp_path / "in"}"')
     batch.out.paths = [tmp_path / "out"]
     assert "1 segmented, 1 failed. broken:" in run(batch, fails=True)
+    batch.table.row_chosen.emit({"input": "good"})
+    assert batch.run_bar.note.text() == f"good is {tmp_path / 'in/good.tif'}."
     saved = io.read(tmp_path / "out/good_labels.tif").data
     np.testing.assert_array_equal(saved, segment.kmeans(IMAGE[0], 2).labels)
     assert len(pd.read_csv(tmp_path / "out/segscope_table.csv")) == 2

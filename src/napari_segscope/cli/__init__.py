@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
+from io import TextIOWrapper
 
 from cyclopts import App, Parameter
 
@@ -38,8 +39,15 @@ def build_app() -> App:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status."""
+    if isinstance(sys.stdout, TextIOWrapper):  # not every file name fits the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return build_app()(arguments) or 0
     except SegscopeError as error:
         print(error, file=sys.stderr)
+        return 1
+    except (MemoryError, OSError) as error:
+        from napari_segscope.core.text import sentence
+
+        print(sentence(error), file=sys.stderr)
         return 1

@@ -8,7 +8,9 @@ from cyclopts import Parameter
 
 from napari_segscope import io
 from napari_segscope.cli.terminal import errors, output, print_table, progress_bar
-from napari_segscope.study.batch import Batch
+from napari_segscope.io.dicom_series import Series
+from napari_segscope.study.batch import Batch, place_of
+from napari_segscope.study.job import Outcome
 
 Files = Annotated[list[Path], Parameter(help="Scans and pictures, or folders of them.")]
 Out = Annotated[Path, Parameter(help="The folder for the labels, the table and the report.")]
@@ -58,16 +60,7 @@ def run_batch(
     with progress_bar():
         batch = Batch(recipe, files, out, companions=given, channels=channels or (), match=match)
         for outcome in batch.outcomes_as_they_come(scheduler):
-            source = batch.sources[outcome.name]
-            renamed = outcome.name != source.name
-            shown = source.path if renamed else source.path.name
-            if outcome.message:
-                named = outcome.message.startswith(str(shown))
-                errors.print(outcome.message if named else f"{shown}: {outcome.message}")
-            if renamed and outcome.output:
-                errors.print(
-                    f"{shown}: Its name is taken, so its labels are {outcome.output.name}."
-                )
+            _tell(outcome, batch.sources[outcome.name])
         summary = batch.summarise()
     if len(summary.failures) < len(batch):
         if len(batch) == 1:
@@ -75,4 +68,17 @@ def run_batch(
             print_table(own.drop(columns=["input", "output"]))
         names = f"{summary.table_path.name} and {summary.report_path.name}"
         output.print(f"{summary.sentence} The labels, {names} are in {out}.")
+        if "reference_label" in summary.table and "truth" in given and not match:
+            output.print("Classes were compared id by id. Use --match to pair them first.")
     return 1 if summary.failures else 0
+
+
+def _tell(outcome: Outcome, source: io.Source) -> None:
+    """Print an input's fault, and its output if the name does not tell whose that is."""
+    is_plain = outcome.name == source.name and not isinstance(source, Series)
+    shown = source.path.name if is_plain else place_of(source)
+    if outcome.message:
+        named = outcome.message.startswith(shown)
+        errors.print(outcome.message if named else f"{shown}: {outcome.message}")
+    if outcome.output and not is_plain:
+        output.print(f"{shown}: {outcome.output.name}")

@@ -38,7 +38,7 @@ def compare(
     image
         A scan or a picture.
     methods
-        The methods to try; by default a few of different kinds.
+        The methods to try; by default a few of different kinds, with objects for two classes.
     sweep
         A setting of the one method given, with its values, such as fuzziness=1.5,2,3.
     n_classes
@@ -56,9 +56,13 @@ def compare(
     recipe
         Save the winner as a recipe.
     """
+    for path, suffixes in ((out, (".csv", ".tsv")), (recipe, (".toml",))):
+        if path and path.suffix.lower() not in suffixes:
+            raise SegscopeError(f"Cannot save that as {path.name}; end it in {suffixes[0]}.")
     names = [name.replace("-", "_") for each in methods or () for name in each.split(",")]
     shared = {} if n_classes is None else {"n_classes": n_classes}
-    recipes = comparison.each_method(names or comparison.USUAL_METHODS, **shared)
+    usual = (*comparison.USUAL_METHODS, *["objects"] * (n_classes == 2))
+    recipes = comparison.each_method(names or usual, **shared)
     if sweep:
         parameter, _, values = sweep.partition("=")
         if len(recipes) != 1 or not values:

@@ -46,7 +46,7 @@ def _option(parameter: declare.Parameter) -> inspect.Parameter:
             converter=convert,
             n_tokens=-1 if parameter.takes_list else 1,
             consume_multiple=parameter.takes_list,
-            metavar="VALUE",
+            metavar="VALUE..." if parameter.takes_list else "VALUE",
         )
         annotation = Annotated[Any, options]
     kind = inspect.Parameter.KEYWORD_ONLY

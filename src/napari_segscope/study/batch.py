@@ -6,10 +6,11 @@ from pathlib import Path
 
 from napari_segscope import catalog, io
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.io.dicom_series import Series
 from napari_segscope.study.cluster import run_on_cluster
-from napari_segscope.study.companions import pair
-from napari_segscope.study.job import KEPT, Job, Outcome
-from napari_segscope.study.ledger import Ledger
+from napari_segscope.study.companions import marked_as, pair
+from napari_segscope.study.job import Job, Outcome
+from napari_segscope.study.ledger import Ledger, anchor_of
 from napari_segscope.study.steps import step
 from napari_segscope.study.summary import Summary
 
@@ -52,27 +53,33 @@ class Batch:
         }
         for role in companions or ():
             catalog.lookup(roles | {"truth": None}, role, f"an input of {recipe.method}")
-        if self.out.is_file():
-            raise SegscopeError(f"{self.out.name} is a file; the output needs a folder.")
+        nearest = next((each for each in (self.out, *self.out.parents) if each.exists()), self.out)
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise SegscopeError(
+                f"{nearest} is not a folder that can be written to; choose another."
+            )
         self._ledger = Ledger(self.out)
-        groups = {role: self._find(paths) for role, paths in (companions or {}).items()}
-        channel_groups = [self._find(paths) for paths in channels]
-        others = {s.path for group in (*groups.values(), *channel_groups) for s in group}
-        found = self._find(inputs)
-        sources = [s for s in found if s.path not in others] or found
-        if not sources:
+        given = {role: _listed(paths) for role, paths in (companions or {}).items()}
+        groups = {role: self._find_companions(paths) for role, paths in given.items()}
+        given_channels = [_listed(paths) for paths in channels]
+        channel_groups = [self._find_companions(paths) for paths in given_channels]
+        found = _without_outputs(io.find_scans(_listed(inputs)))
+        if not found:
             raise SegscopeError("There is no scan or picture among the inputs.")
-        groups = {role: _without(group, sources) for role, group in groups.items()}
+        for role, group in groups.items():
+            if not _without(found, group):  # one folder was given for both
+                groups[role] = marked_as(role, group) or group
+        others = [each for group in (*groups.values(), *channel_groups) for each in group]
+        sources = _without(found, others) or found
 
-        protected = [
-            *others,
-            *(file for source in sources for file in (source.path, *source.files)),
-        ]
-        names = self._ledger.assign(sources, protected)
-        paired = {role: pair(sources, group, role) for role, group in groups.items()}
-        paired_channels = [pair(sources, group, "channel") for group in channel_groups]
-        self.sources = dict(zip(names, sources, strict=True))
+        protected = (file for each in (*sources, *others) for file in (each.path, *each.files))
+        self.sources = dict(zip(self._ledger.assign(sources, protected), sources, strict=True))
         """Each input, by the NAME of its output."""
+        paired = {role: _pair(sources, groups[role], role, given[role]) for role in given}
+        paired_channels = [
+            _pair(sources, group, "channel", paths)
+            for group, paths in zip(channel_groups, given_channels, strict=True)
+        ]
         self._planned: list[Job | Outcome] = []
         for index, (name, source) in enumerate(self.sources.items()):
             try:
@@ -80,21 +87,16 @@ class Batch:
                 more = tuple(_sure(each[index]) for each in paired_channels)
                 self._planned.append(Job(name, source, recipe, self.out, own, more, match))
             except SegscopeError as error:
-                self._planned.append(Outcome(name, "failed", message=str(error)))
+                self._planned.append(Outcome.failed(name, str(error), [source]))
         self.outcomes: list[Outcome] = []
 
-    def _find(self, given: Paths) -> list[io.Source]:
-        """The scans under some paths, less our own outputs where those lie among them."""
-        listed = [given] if isinstance(given, str | os.PathLike) else given
-        paths = [Path(each).expanduser() for each in listed]
-        named = {path.resolve() for path in paths}
-        ours = self._ledger.outputs() - named
-        return [
-            source
-            for source in io.find_scans(paths)
-            if source.path.resolve() not in ours
-            and (source.path.resolve().parent != self.out / KEPT or source.path.resolve() in named)
-        ]
+    def _find_companions(self, paths: list[Path]) -> list[io.Source]:
+        """The scans under some paths, less this folder's outputs unless they were named."""
+        for path in paths:
+            if not path.exists():
+                raise SegscopeError(f"There is no file or folder {path}; check the name.")
+        ours = self._ledger.outputs() - {path.resolve() for path in paths}
+        return [each for each in io.find_scans(paths) if each.path.resolve() not in ours]
 
     def __len__(self) -> int:
         return len(self._planned)
@@ -130,12 +132,42 @@ class Batch:
         return self.summarise()
 
 
+def place_of(source: io.Source) -> str:
+    """Where an input lies. It may name a patient, so it is for the screen alone."""
+    number = source.number if isinstance(source, Series) else None
+    return str(source.path) if number is None else f"{source.path}, series {number}"
+
+
 def _sure(companion: io.Source | SegscopeError) -> io.Source:
     if isinstance(companion, SegscopeError):
         raise companion
     return companion
 
 
-def _without(group: list[io.Source], sources: list[io.Source]) -> list[io.Source]:
-    inputs = {source.path for source in sources}
-    return [each for each in group if each.path not in inputs] or group
+def _listed(given: Paths) -> list[Path]:
+    listed = [given] if isinstance(given, str | os.PathLike) else given
+    return [Path(each).expanduser().absolute() for each in listed]
+
+
+def _without(sources: list[io.Source], others: list[io.Source]) -> list[io.Source]:
+    unwanted = set(map(anchor_of, others))
+    return [each for each in sources if anchor_of(each) not in unwanted]
+
+
+def _without_outputs(sources: list[io.Source]) -> list[io.Source]:
+    """What any batch has written is no input, unless there is nothing else."""
+    paths = [each.path.resolve() for each in sources]
+    folders = {folder for path in paths for folder in path.parents[:2]}
+    outputs = {output for folder in folders for output in Ledger(folder).outputs()}
+    return [
+        each for each, path in zip(sources, paths, strict=True) if path not in outputs
+    ] or sources
+
+
+def _pair(
+    sources: list[io.Source], group: list[io.Source], role: str, given: list[Path]
+) -> list[io.Source | SegscopeError]:
+    group = _without(group, sources) or group
+    if len(sources) == len(group) == 1 and {group[0].path, *group[0].files} & set(given):
+        return list(group)  # it was named, so its name need not fit
+    return pair(sources, group, role)

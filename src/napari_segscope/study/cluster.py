@@ -1,11 +1,11 @@
 """A batch's jobs on a dask.distributed cluster, whose workers must see the same files."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
 
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.text import sentence
 from napari_segscope.study.job import Job, Outcome
 from napari_segscope.study.steps import step
 
@@ -14,7 +14,7 @@ _CONNECT_SECONDS = 5
 
 def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[Outcome]:
     """Send each ordinary file to a worker whole, and spread the blocks of a large one over all."""
-    from distributed import Client, wait
+    from distributed import Client
 
     try:
         client = Client(address, timeout=_CONNECT_SECONDS)
@@ -23,20 +23,23 @@ def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[Outcome]:
             f"No dask scheduler answers at {address}; check the address."
         ) from error
     with client:
-        pending = {client.submit(job.run, pure=False): job for job in jobs if not job.is_large}
-        n_whole = len(pending)
+        pending = {client.submit(job.run, pure=False): job for job in jobs if not job.is_zarr}
+        n_whole, finished = len(pending), SimpleQueue[Any]()
+        for future in pending:
+            future.add_done_callback(finished.put)
         while pending:
             progress.report("Waiting for the cluster", (n_whole - len(pending)) / len(jobs))
-            with suppress(TimeoutError):
-                wait(list(pending), timeout=0.2, return_when="FIRST_COMPLETED")
-            for future in [each for each in pending if each.done()]:
-                job = pending.pop(future)
-                try:
-                    outcome = future.result()
-                except Exception as error:  # such as a file that brought down every worker
-                    outcome = Outcome(job.name, "failed", message=sentence(error))
-                yield outcome
-        for index, job in enumerate((job for job in jobs if job.is_large), n_whole):
+            try:
+                future = finished.get(timeout=0.2)
+            except Empty:
+                continue
+            job = pending.pop(future)
+            try:
+                outcome = future.result()
+            except Exception:  # a job tells of its own faults, so this one is the cluster's
+                outcome = job.failure("The cluster could not finish it; see the workers' logs.")
+            yield outcome
+        for index, job in enumerate((job for job in jobs if job.is_zarr), n_whole):
             with step(job.name, index, len(jobs)):
                 outcome = job.run()
             yield outcome

@@ -1,5 +1,6 @@
 """Several recipes run on one image, scored and ranked."""
 
+import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ import pandas as pd
 
 from napari_segscope import catalog, io, metrics
 from napari_segscope.core import progress
-from napari_segscope.core.errors import SegscopeError, require_shape
+from napari_segscope.core.errors import SegscopeError, require_memory, require_shape
 from napari_segscope.core.grid import channels_first
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.text import sentence
@@ -32,7 +33,7 @@ class Trial:
     recipe: io.Recipe
     labels: Array | None = field(default=None, repr=False)
     report: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    scores: Mapping[str, float] = field(default_factory=dict)
+    scores: Mapping[str, Any] = field(default_factory=dict)
     seconds: float | None = None
     error: str = ""
 
@@ -69,7 +70,7 @@ def compare(
     """Run and score each recipe; return the trials, the best first and the failed ones last.
 
     With `truth`, classes are paired with its ids and ranked by mean Dice; where it numbers
-    objects, they are scored against its foreground. Superpixels are ranked by achievable accuracy.
+    objects, all are scored against its foreground. Superpixels are ranked by achievable accuracy.
     Without `truth` the ranking is by `rank_by`, one of `WITHOUT_REFERENCE`.
     """
     if not recipes:
@@ -86,16 +87,24 @@ def compare(
         if array is not None:
             require_shape(name, np.shape(array), shape)
     arguments = {"mask": mask, "spacing": spacing, "channel_axis": channel_axis}
+    require_room(np.shape(image), len(recipes))
+    settings = [each.settings for each in recipes.values() if each.entry.has_classes]
+    most = max((each["n_classes"] for each in settings), default=None)
     trials = []
     for index, (title, recipe) in enumerate(recipes.items()):
         with step(title, index, len(recipes)):
             try:
-                trials.append(_try(title, recipe, image, truth, arguments, rank_by))
+                trials.append(_try(title, recipe, image, truth, arguments, rank_by, most))
             except progress.Cancelled:
                 raise
             except Exception as error:
                 trials.append(Trial(title, recipe, error=sentence(error)))
     return sorted(trials, key=_standing)
+
+
+def require_room(shape: tuple[int, ...], n_recipes: int) -> None:
+    """Refuse an image that does not fit in memory together with every trial's labels."""
+    require_memory(math.prod(shape) * (16 + n_recipes), "compare on a slice or a crop")
 
 
 def _try(
@@ -105,6 +114,7 @@ def _try(
     truth: Any,
     arguments: dict[str, Any],
     rank_by: str | None,
+    n_classes: int | None,
 ) -> Trial:
     channels, colour = channels_first(image, arguments["channel_axis"])
     wait_until_warm(catalog.method(recipe.method), channels.ndim - 1, colour)
@@ -114,20 +124,13 @@ def _try(
     seconds = time.perf_counter() - start
     mask = arguments["mask"]
     if rank_by is None:
-        if recipe.entry.has_classes and _numbers_objects(truth, len(result.classes)):
-            truth = np.asarray(truth) != 0
-        scores = whole_image_scores(recipe.entry, labels, truth, mask, match=True)
+        scores = whole_image_scores(recipe.entry, labels, truth, mask, n_classes)
     else:
         names = tuple(dict.fromkeys([rank_by, *WITHOUT_REFERENCE]))
         table = metrics.evaluate(labels, image=image, metrics=names, **arguments)
         values = dict(zip(table["metric"], table["value"], strict=True))
         scores = {name: float(values[name]) for name in names}
     return Trial(title, recipe, labels, result.report, scores, seconds)
-
-
-def _numbers_objects(truth: Any, n_classes: int) -> bool:
-    """Whether a reference gives each of many objects an id, which two classes cannot follow."""
-    return n_classes == 2 and len(pd.unique(np.ravel(truth))) > 5
 
 
 def _standing(trial: Trial) -> tuple[bool, float]:

@@ -3,6 +3,8 @@
 import hashlib
 import itertools
 import os
+import re
+import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,8 +15,11 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from napari_segscope import io
 from napari_segscope.core import progress
 from napari_segscope.io import formats
+from napari_segscope.io.dicom_series import Series
 
 FOLDER = ".segscope"
+KEPT = "kept"
+"""The subfolder to which labels that somebody edited are moved before they are made anew."""
 
 
 class Record(BaseModel):
@@ -28,9 +33,9 @@ class Record(BaseModel):
     """The name of the labels' file."""
     recipe: str = ""
     job: str = ""
-    """The digest of recipe, version and inputs."""
+    """The digest of recipe, version and inputs; empty until the output is complete."""
     written: str = ""
-    """The digest of the labels' file; empty from just before it is written until just after."""
+    """The digest of the labels' file as it was last written."""
     rows: list[dict[str, Any]] = []
     thumbnail: str = ""
     """A PNG, in base 64."""
@@ -53,6 +58,14 @@ def digest_of_files(paths: Iterable[Path]) -> str:
     return digest_of_text(*digests)
 
 
+def anchor_of(source: io.Source) -> Path:
+    """One path that stands for an input, however it was found.
+
+    A DICOM series may share its folder, and its name depends on the others in the batch.
+    """
+    return (min(source.files) if isinstance(source, Series) else source.path).resolve()
+
+
 class Ledger:
     """The records of one output folder, a file each, known by the NAME in `NAME_labels`."""
 
@@ -71,24 +84,32 @@ class Ledger:
         with io.atomic_path(self.out / FOLDER / f"{name}.json") as draft:
             draft.write_text(record.model_dump_json(), encoding="utf-8")
 
+    def sweep_drafts(self, record: Record) -> None:
+        """Delete what a killed run had written of an output, which may be gigabytes."""
+        for hidden in self.out.glob(f"{FOLDER}-*"):
+            if (hidden / record.output).exists():
+                shutil.rmtree(hidden, ignore_errors=True)
+
     def names(self) -> list[str]:
         """Every name that has a record."""
         return sorted(path.stem for path in (self.out / FOLDER).glob("*.json"))
 
     def outputs(self) -> set[Path]:
-        """The files that batches have written here."""
-        return {self.out / record.output for name in self.names() if (record := self.read(name))}
+        """The files that batches have written here, or set aside."""
+        names = self.names()
+        kept = (self.out / KEPT).glob("*_labels_*") if names else ()
+        return {*kept, *(self.out / r.output for name in names if (r := self.read(name)))}
 
     def identity(self, source: io.Source) -> str:
         """Tells inputs of one name apart, also after the study is moved as a whole."""
-        path = source.path.resolve()
+        path = anchor_of(source)
         place = os.path.relpath(path, self.out) if path.anchor == self.out.anchor else str(path)
-        return digest_of_text(place, source.name)
+        return digest_of_text(place)
 
     def assign(self, sources: Sequence[io.Source], protected: Iterable[Path]) -> list[str]:
         """A NAME for each source: the one it had, or else one whose output is nobody else's."""
         known = {record.source: name for name in self.names() if (record := self.read(name))}
-        here = {path.resolve() for path in protected if path.resolve().parent == self.out}
+        here = {path for path in map(Path.resolve, protected) if path.parent == self.out}
         barred = {formats.stem_of(path).casefold() for path in here}
         present = {formats.stem_of(path).casefold() for path in self.out.glob("*")}
         taken = barred | present | {f"{name}_labels".casefold() for name in known.values()}
@@ -116,9 +137,10 @@ def _telling_names(sources: Sequence[io.Source]) -> list[str]:
     shared = {name: set.intersection(*parts) for name, parts in folders.items()}
 
     def telling(source: io.Source) -> str:
-        if formats.suffix_of(source.path) in ("", *formats.DICOM):
+        if isinstance(source, Series):
             return source.name  # the folders above a DICOM series often name the patient
         own = [p for p in source.path.parent.parts[1:] if p not in shared[source.name.casefold()]]
         return "_".join([source.name, *own])
 
-    return [telling(source) for source in sources]
+    # A name from an old archive may hold bytes that are no text.
+    return [re.sub(r"[\ud800-\udfff]", "_", telling(source)) for source in sources]

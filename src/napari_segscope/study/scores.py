@@ -1,53 +1,150 @@
 """The scores against a reference that suit each kind of method."""
 
+from functools import partial
+from statistics import fmean
 from typing import Any
 
 import numpy as np
+from skimage.measure import label
 
 from napari_segscope import catalog, metrics
+from napari_segscope.core import lazy
+from napari_segscope.core.contingency import Contingency
+from napari_segscope.core.grid import Box, Grid
+from napari_segscope.core.masks import is_soft_mask
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.tasks import run_tasks
 from napari_segscope.metrics.scoring import Scoring
+
+Row = dict[str, Any]
+
+_FOREGROUND = {"reference": "foreground"}
+"""Added to scores for which all the ids of the reference counted as one class."""
 
 
 def whole_image_scores(
-    entry: catalog.Function, labels: Any, truth: Any, mask: Any, *, match: bool
-) -> dict[str, float]:
-    """Scores of one segmentation. The first is the one to rank it by; higher is better."""
+    entry: catalog.Function, labels: Any, truth: Any, mask: Any, n_classes: int | None = None
+) -> Row:
+    """Scores of one segmentation. The first is the one to rank it by; higher is better.
+
+    Results that are scored with the same `n_classes`, the most that any of them has, are held
+    against the same reference and so can be ranked.
+    """
+    scoring = Scoring(labels, truth, mask=mask)
     if entry.package == "superpixels":
-        scoring = Scoring(labels, truth, mask=mask)
         return {
-            "achievable_accuracy": metrics.achievable_accuracy(scoring, truth),
-            "boundary_recall": metrics.boundary_recall(scoring, truth),
+            "achievable_accuracy": metrics.achievable_accuracy(scoring, []),
+            "boundary_recall": metrics.boundary_recall(scoring, []),
         }
+    table = scoring.comparisons[0].table
+    merged = n_classes is None or _has_too_many_ids(table, n_classes)
+    true_ids = _foreground(table) if merged else table.column_ids
+    one_class = np.count_nonzero(np.unique(true_ids)) == 1
+    found_ids, match = table.row_ids, entry.has_classes or not (merged or one_class)
     if not entry.has_classes:
-        foreground = metrics.dice(np.asarray(labels) != 0, np.asarray(truth) != 0, mask=mask)
-        return {
-            "dice": foreground.get(1, 1.0),
-            "object_f1": metrics.object_f1(labels, truth, mask=mask),
-        }
-    scoring = Scoring(labels, truth, mask=mask, match=match)
-    return {
-        "dice": float(np.mean(list(metrics.dice(scoring, truth).values()) or 1.0)),
-        "accuracy": metrics.accuracy(scoring, truth),
+        found_ids = np.where(found_ids == 0, 0, true_ids.max() or 1)
+    paired = Scoring.of_table(_with_ids(table, found_ids, true_ids), match)
+    dice = metrics.dice(paired, [])
+    scores = {
+        "dice": dice[true_ids.max()]
+        if one_class and true_ids.max()
+        else fmean(dice.values() or [1]),
+        "accuracy": metrics.accuracy(paired, []),
     }
+    if not entry.has_classes:
+        scores["object_f1"] = metrics.object_f1(labels, _objects(truth, table), mask=mask)
+    return scores | (_FOREGROUND if merged and len(table.column_ids) > 2 else {})
 
 
 def class_scores(
-    rows: list[dict[str, Any]], labels: Any, truth: Any, mask: Any, *, match: bool
-) -> list[dict[str, Any]]:
-    """A result's table rows with their scores, and a row for each true class that it lacks."""
-    scoring = Scoring(labels, truth, mask=mask, match=match)
-    (comparison,) = scoring.comparisons
-    names = ("dice", "jaccard", "precision", "recall")
-    scores = {name: getattr(metrics, name)(scoring, truth) for name in names}
-    ids = zip(comparison.table.row_ids.tolist(), comparison.scored_ids.tolist(), strict=True)
-    partner = dict(ids)
-    accuracy = metrics.accuracy(scoring, truth)
+    rows: list[Row], labels: Any, truth: Any, mask: Any, grid: Grid, *, match: bool
+) -> list[Row]:
+    """A result's table rows with their scores, and a row for each true class that it lacks.
 
-    def scored(true_label: int | None) -> dict[str, Any]:
+    The frames of a series are scored one by one, under one pairing.
+    """
+    whole = tuple(slice(0, length) for length in grid.shape)
+    frames: dict[int | None, list[Row]] = {}
+    for row in rows:
+        frames.setdefault(row.get("frame"), []).append(row)
+    tables = {}
+    for frame in frames:
+        box = list(whole)
+        if frame is not None and grid.stack_axis is not None:
+            box[grid.stack_axis] = slice(frame, frame + 1)
+        tables[frame] = _overlaps(labels, truth, mask, tuple(box))
+    total = _summed(list(tables.values()))
+    merged = _has_too_many_ids(total, len({row["label"] for row in rows}))
+    true_ids = _foreground(total) if merged else total.column_ids
+    pairing = Scoring.of_table(_with_ids(total, total.row_ids, true_ids), match).comparisons[0]
+    pairs = dict(zip(total.row_ids.tolist(), pairing.scored_ids.tolist(), strict=True))
+    scored = []
+    for frame, table in tables.items():
+        if table.total:
+            own_ids = true_ids[total.column_ids.searchsorted(table.column_ids)]
+            scoring = Scoring.of_table(_with_ids(table, table.row_ids, own_ids), pairs)
+            scored += _with_scores(frames[frame], scoring, pairs, match)
+        else:
+            scored += frames[frame]
+    return [row | _FOREGROUND for row in scored] if merged else scored
+
+
+def _with_scores(
+    rows: list[Row], scoring: Scoring, pairs: dict[int, int], match: bool
+) -> list[Row]:
+    names = ("dice", "jaccard", "precision", "recall")
+    scores = {name: getattr(metrics, name)(scoring, []) for name in names}
+    accuracy = metrics.accuracy(scoring, [])
+
+    def scored(true_label: int | None) -> Row:
         values = {name: scores[name].get(true_label) for name in names}
         return {"reference_label": true_label, **values, "accuracy": accuracy}
 
-    partners = [partner.get(row["label"], None if match else row["label"]) for row in rows]
-    lacking = [label for label in scores["dice"] if label not in partners]
-    found = [row | scored(label) for row, label in zip(rows, partners, strict=True)]
-    return found + [{"count": 0} | scored(label) for label in lacking]
+    partners = [pairs.get(row["label"], None if match else row["label"]) for row in rows]
+    lacking = [each for each in scores["dice"] if each not in partners]
+    nothing = {name: rows[0][name] for name in rows[0].keys() & {"frame"}} | {"count": 0}
+    found = [row | scored(each) for row, each in zip(rows, partners, strict=True)]
+    return found + [nothing | scored(each) for each in lacking]
+
+
+def _overlaps(labels: Any, truth: Any, mask: Any, box: Box) -> Contingency:
+    """The table of one box, counted tile by tile if the labels are larger than memory."""
+    count = partial(_count, labels, truth, mask)
+    if not lazy.is_lazy(labels):
+        return count(box)
+    return _summed(run_tasks("Scoring", count, lazy.tiles_of(box, lazy.chunk_shape(labels))))
+
+
+def _count(labels: Any, truth: Any, mask: Any, box: Box) -> Contingency:
+    inside = None if mask is None else np.abs(lazy.read_box(mask, box)) > 0
+    if inside is not None and not inside.any():
+        return Contingency.from_cells(*np.empty((3, 0), np.int64))
+    scoring = Scoring(lazy.read_box(labels, box), lazy.read_box(truth, box), mask=inside)
+    return scoring.comparisons[0].table
+
+
+def _summed(tables: list[Contingency]) -> Contingency:
+    return Contingency.from_cells(*np.hstack([(*each.cell_ids, each.counts) for each in tables]))
+
+
+def _with_ids(table: Contingency, found: Array, true: Array) -> Contingency:
+    return Contingency.from_cells(found[table.rows], true[table.columns], table.counts)
+
+
+def _has_too_many_ids(table: Contingency, n_classes: int) -> bool:
+    """Whether the reference's ids are objects or greys on a ground, which no classes can follow."""
+    return 0 in table.column_ids and np.count_nonzero(table.column_ids) > 2 * (n_classes - 1)
+
+
+def _foreground(table: Contingency) -> Array:
+    """For each id of the reference, 1 if it is foreground and else 0."""
+    ids = table.column_ids
+    return (ids > 127 if is_soft_mask(ids, table.column_sizes) else ids != 0).astype(np.int64)
+
+
+def _objects(truth: Any, table: Contingency) -> Array:
+    """The reference with an id for each object; a mask's are its connected pieces."""
+    truth, ids = np.asarray(truth), table.column_ids
+    if np.count_nonzero(ids) > 1 and not is_soft_mask(ids, table.column_sizes):
+        return np.asarray(truth)
+    return np.asarray(label(np.isin(truth, ids[_foreground(table) > 0])))

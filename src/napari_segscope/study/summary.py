@@ -82,8 +82,6 @@ class Summary:
     def write(self) -> None:
         """Write the CSV and the HTML page."""
         io.write_table(self.table_path, self.table)
-        size = next((name for name in _SIZES if name in self.table), "")
-        columns = [c for c in ("label", "name", "regions", size, "dice") if c in self.table]
         by_input = self.table.groupby("input")
         notes = {each.name: each.message for each in self.outcomes}
         cards = (
@@ -91,9 +89,7 @@ class Summary:
                 **ranked,
                 "record": self._ledger.read(ranked["input"]),
                 "note": notes.get(ranked["input"]),
-                "rows": by_input.get_group(ranked["input"])[columns]
-                .head(12)
-                .itertuples(index=False),
+                "table": _card_table(by_input.get_group(ranked["input"])),
             }
             for ranked in self.ranking().to_dict("records")
         )
@@ -106,8 +102,14 @@ class Summary:
             recipe=self._recipe,
             version=__version__,
             cards=cards,
-            columns=columns,
             outlier=OUTLIER,
         )
         with io.atomic_path(self.report_path) as draft:
             page.dump(str(draft), encoding="utf-8", errors="replace")
+
+
+def _card_table(rows: pd.DataFrame) -> pd.DataFrame:
+    """The few rows and columns that fit under a thumbnail."""
+    rows = rows.head(12).dropna(axis=1, how="all")
+    size = next((name for name in _SIZES if name in rows), "")
+    return rows[[c for c in ("frame", "label", "name", "regions", size, "dice") if c in rows]]

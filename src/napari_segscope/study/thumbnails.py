@@ -48,10 +48,15 @@ def thumbnail_of(image: Any, labels: Any, spacing: tuple[float, ...] | None, siz
     """`outlined` for the middle slice. Colours, if any, are the image's last axis."""
     long = [axis for axis, length in enumerate(labels.shape) if length > 1]
     shown = long[-2:] if len(long) > 1 else [labels.ndim - 2, labels.ndim - 1]
-    middle = tuple(slice(None) if a in shown else n // 2 for a, n in enumerate(labels.shape))
-    steps = (*[1.0] * labels.ndim, *(spacing or ()))[-labels.ndim :]
+    # A plane may itself be larger than memory, so no more of it is read than can be shown.
+    strides = [max(1, length // (2 * size)) for length in labels.shape]
+    middle = tuple(
+        slice(None, None, strides[axis]) if axis in shown else length // 2
+        for axis, length in enumerate(labels.shape)
+    )
+    steps = np.multiply((*[1.0] * labels.ndim, *(spacing or ()))[-labels.ndim :], strides)
     plane = image[middle][..., :3] if image.ndim > labels.ndim else image[middle]
-    return outlined(plane, labels[middle], tuple(steps[axis] for axis in shown), size)
+    return outlined(plane, labels[middle], tuple(steps[shown]), size)
 
 
 def thumbnail(scan: io.Scan, labels: Any, size: int = 256) -> Array:

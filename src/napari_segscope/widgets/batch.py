@@ -9,7 +9,8 @@ from qtpy.QtGui import QDesktopServices
 
 from napari_segscope import catalog, io
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.study.batch import Batch
+from napari_segscope.study.batch import Batch, place_of
+from napari_segscope.study.job import Outcome
 from napari_segscope.study.summary import Summary
 from napari_segscope.widgets.dock import DockWidget, reporting
 from napari_segscope.widgets.form import Fields, Form
@@ -66,7 +67,9 @@ class BatchWidget(DockWidget):
         self.report_button.hide()
         self.table = self.add(Table("batch.csv"))
         self.summary: Summary | None = None
+        self._sources: dict[str, io.Source] = {}
 
+        self.table.row_chosen.connect(self._explain_row)
         self.method.changed.connect(self._show_form)
         self._show_form()
 
@@ -105,17 +108,17 @@ class BatchWidget(DockWidget):
         companions = {role: paths for role, paths in paired.items() if paths}
         match = bool(self.match.value and "truth" in companions)
         scheduler = self.scheduler.value.strip() or None
-        self.run_bar.start(
-            lambda: Batch(recipe, inputs, out[0], companions=companions, match=match).run(
-                scheduler
-            ),
-            self._show,
-        )
 
-    def _show(self, summary: Summary) -> None:
-        self.summary = summary
+        def work() -> tuple[Batch, Summary]:
+            batch = Batch(recipe, inputs, out[0], companions=companions, match=match)
+            return batch, batch.run(scheduler)
+
+        self.run_bar.start(work, lambda done: self._show(*done))
+
+    def _show(self, batch: Batch, summary: Summary) -> None:
+        self._sources, self.summary = batch.sources, summary
         outcomes = sorted(summary.outcomes, key=lambda each: not each.message)
-        rows = [{"input": o.name, "status": o.status, "note": o.message} for o in outcomes]
+        rows = [{"input": o.name, "status": o.status, "note": _note(o)} for o in outcomes]
         self.table.show_frame(pd.DataFrame(rows))
         self.report_button.setVisible(len(summary.failures) < len(outcomes))
         if summary.failures:
@@ -123,6 +126,12 @@ class BatchWidget(DockWidget):
             self.run_bar.note.warn(f"{summary.sentence} {first.name}: {first.message}")
         else:
             self.run_bar.note.say(summary.sentence)
+
+    def _explain_row(self, row: dict[str, Any]) -> None:
+        assert self.summary is not None
+        name = row["input"]
+        message = next(each.message for each in self.summary.outcomes if each.name == name)
+        self.run_bar.note.say(f"{name} is {place_of(self._sources[name])}. {message}".strip())
 
     def _open_report(self) -> None:
         assert self.summary is not None
@@ -139,3 +148,8 @@ class BatchWidget(DockWidget):
             with reporting(self.run_bar.note):
                 io.write_recipe(path, self.recipe())
                 self.run_bar.note.say(f"Saved {path.name}.")
+
+
+def _note(outcome: Outcome) -> str:
+    """The table can be saved, so it holds nothing that may name a patient."""
+    return "Click to see why." if outcome.private else outcome.message

@@ -12,7 +12,7 @@ from qtpy.QtGui import QPixmap
 
 from napari_segscope import catalog, io
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.grid import Box
+from napari_segscope.core.grid import Box, box_shape
 from napari_segscope.core.masks import non_zero
 from napari_segscope.study import comparison
 from napari_segscope.study.slices import scaled_count
@@ -128,6 +128,7 @@ class CompareWidget(DockWidget):
         if region is None:
             raise SegscopeError(f"No slice of {source.name!r} is in view; move the slider onto it.")
         box, image = region, layers.pixels(source)
+        comparison.require_room(box_shape(box), len(recipes))
         mask, truth = (
             np.array(np.broadcast_to(layers.pixels_on(each, source), shape)[box])
             if isinstance(each, Layer)

@@ -225,3 +225,15 @@ def test_labels_go_through_ome_zarr(viewer, tmp_path):
     back = opened(tmp_path / "a.zarr")
     assert isinstance(back, Labels)
     np.testing.assert_array_equal(layers.pixels_on(back, layer), layer.data)
+
+
+def test_float_labels_open_as_labels_unless_they_were_interpolated(tmp_path):
+    mask = np.full(made.SHAPE, np.nan, np.float32)
+    mask[2:7, 1:10] = 1
+    layer = opened(made.nifti(tmp_path / "a.nii", data=mask))
+    assert isinstance(layer, Labels)
+    assert layer.data.sum() == np.nansum(mask)
+    blurred = nib.Nifti1Image(mask / 2, made.RAS)
+    blurred.header.set_intent("label")
+    nib.save(blurred, tmp_path / "b.nii")
+    assert isinstance(opened(tmp_path / "b.nii"), Image)

@@ -11,6 +11,7 @@ from qtpy.QtWidgets import QApplication
 from napari_segscope import io, segment
 from napari_segscope.core import progress
 from napari_segscope.widgets.pickers import NON_ZERO
+from napari_segscope.widgets.scan_layers import layer_data
 from tests.pictures import bands
 
 IMAGE, TRUTH = bands()
@@ -204,3 +205,23 @@ def test_a_recipe_gives_the_same_labels_in_the_widget_and_in_python(viewer, dock
     np.testing.assert_array_equal(
         io.read_recipe(tmp_path / "mine.toml").run(image).labels, expected
     )
+
+
+def test_no_membership_outlives_its_class(viewer, kmeans, run):
+    kmeans.extras["memberships"].value = True
+    run(kmeans)
+    kmeans.form["n_classes"].value = 2
+    run(kmeans)
+    assert [layer.name[-1] for layer in viewer.layers if "membership" in layer.name] == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("image", "spacing", "size"),
+    [(IMAGE, (2, 2), "area (mm²)"), (IMAGE[:, None], (1, 2, 2), "volume (mm³)")],
+)
+def test_the_frames_of_one_slice_are_no_volume(viewer, dock, run, image, spacing, size):
+    data, options, _ = layer_data(io.Scan.picture(image, spacing, "mm"))
+    viewer.add_image(data, **options)
+    widget = dock("kmeans")
+    run(widget)
+    assert widget.table.frame[size].tolist() == [30 * 12 * 4] * 3 * len(image)

@@ -80,3 +80,38 @@ def test_superpixels_of_a_slice_are_as_wide_as_those_of_the_volume(viewer, previ
     widget, shown = preview("slic")
     widget.form["n_segments"].value = 4**3
     assert shown().max() == 4**2
+
+
+def test_superpixels_of_a_frame_are_as_many_as_asked_for(viewer, preview):
+    viewer.add_image(bands((40, 40, 40))[0], axis_labels=("time", "y", "x"))
+    widget, shown = preview("slic")
+    widget.form["n_segments"].value = 25
+    assert shown().max() == 25
+
+
+def test_the_preview_follows_a_layer_that_is_moved(viewer, preview):
+    image = viewer.add_image(IMAGE)
+    widget, shown = preview("kmeans")
+    shown()
+    image.scale, image.translate = (1, 2, 3), (0, 40, -7)
+    shown()
+    assert widget.preview.layer.data_to_world((1, 1, 1)) == (1, 42, -4)
+    assert len(viewer.layers) == 2
+
+
+def test_a_slice_is_the_same_after_one_that_crosses_it(viewer, preview):
+    viewer.add_image(bands((40, 40, 40))[0])
+    _, shown = preview("slic")
+    before = shown()[19].copy()
+    assert before.all()
+    for order in (1, 0, 2), (0, 1, 2):
+        viewer.dims.order = order
+        after = shown()[19]
+    np.testing.assert_array_equal(after, before)
+
+
+def test_a_slice_of_nan_is_empty_and_no_error(viewer, preview):
+    image = bands((40, 40, 40))[0].astype(float)
+    image[19] = np.nan
+    viewer.add_image(image)
+    assert not preview("slic")[1]().any()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from napari_segscope import catalog
-from napari_segscope.core.grid import Box, box_shape
+from napari_segscope.core.grid import Box, Grid, box_shape
 
 
 def cut_to(entry: catalog.Function, arguments: Mapping[str, Any], region: Box) -> dict[str, Any]:
@@ -21,19 +21,30 @@ def cut_to(entry: catalog.Function, arguments: Mapping[str, Any], region: Box) -
     if count := arguments.get("n_segments"):
         shape = arguments["image"].shape[arguments.get("channel_axis") == 0 :][: len(region)]
         room = math.prod(box_shape(region)) if cut.get("mask") is None else np.sum(cut["mask"] != 0)
-        count = scaled_count(count, shape, region, arguments.get("spacing"))
-        cut["n_segments"] = max(1, min(count, int(room)))
+        layout = arguments.get("spacing"), arguments.get("stack_axis")
+        cut["n_segments"] = max(1, min(scaled_count(count, shape, region, *layout), int(room)))
     return cut
 
 
+def is_blank(cut: Mapping[str, Any]) -> bool:
+    """Whether the arguments of `cut_to` leave no pixel to label, which a method would refuse."""
+    masked_out = cut.get("mask") is not None and not np.any(cut["mask"])
+    return masked_out or not np.isfinite(cut["image"]).any()
+
+
 def scaled_count(
-    count: int, shape: tuple[int, ...], region: Box, spacing: tuple[float, ...] | None
+    count: int,
+    shape: tuple[int, ...],
+    region: Box,
+    spacing: tuple[float, ...] | None,
+    stack_axis: int | None = None,
 ) -> int:
-    """How many superpixels `region` holds, if they are as wide as `count` in the whole image."""
-    steps = spacing or (1.0,) * len(region)
+    """How many superpixels a frame of `region` holds, if as wide as `count` in a whole frame."""
+    grid = Grid.of(shape, spacing, stack_axis)
+    axes = [axis for axis in grid.axes[1:] if axis is not None]
     whole, part = (
-        [length * step for length, step in zip(lengths, steps, strict=True) if length > 1][-3:]
-        for lengths in (shape, box_shape(region))
+        [lengths[axis] * grid.steps[axis] for axis in axes if lengths[axis] > 1]
+        for lengths in (grid.shape, box_shape(region))
     )
     side = (math.prod(whole) / count) ** (1 / len(whole))
     return max(1, round(math.prod(part) / side ** len(part)))

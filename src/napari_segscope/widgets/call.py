@@ -46,13 +46,22 @@ class Call:
                 raise SegscopeError("A colour image cannot be joined with further channels.")
             self._arrays["image"], code = self._read_all([self.source, *channels])
             self._code["image"], self._channel_axis = f"np.stack({code})", 0
-        self.geometry = {
+        self.geometry: dict[str, Any] = {
             name: layers.spacing(self.source, each.geometry.unit)
             if name == "spacing"
             else self._channel_axis
             for name, each in entry.parameters.items()
             if each.geometry
         }
+        if "stack_axis" in entry.parameters and layers.is_series(self.source):
+            self._keep_frames_apart()
+
+    def _keep_frames_apart(self) -> None:
+        """A method would take the frames of a single slice for the slices of a volume."""
+        if layers.shape_of(self.source)[0] > 1 and not self.settings.get("stack_axis"):
+            self.settings["stack_axis"] = 0
+            if self.source.ndim == 3:  # one step fewer than axes marks the first as time
+                self.geometry["spacing"] = (self.geometry["spacing"] or (1.0, 1.0, 1.0))[1:]
 
     def _read(self, layer: Layer) -> tuple[Any, str]:
         self.layers.append(layer)

@@ -190,7 +190,8 @@ class InspectWidget(DockWidget):
 
     def _profile(self) -> Profile | None:
         found = self.findings
-        return found.profiles[self._axes()[0]] if found and found.profiles else None
+        profile = found.profiles[self._axes()[0]] if found and found.profiles else None
+        return profile if profile and len(profile.extent) > 1 else None
 
     def _slice_in_view(self) -> int:
         at = self.segmentation.value.world_to_data(self.viewer.dims.point)
@@ -271,7 +272,8 @@ class InspectWidget(DockWidget):
 
 def _figures(findings: Findings, legend: plots.Legend, frame: tuple[int, ...]) -> str:
     quality, brightest = findings.quality, findings.quality.means[-1]
-    share = f" ({quality.noise / brightest:.1%} of the brightest class)" if brightest > 0 else ""
+    has_zero = brightest > 0 and quality.means[0] >= 0  # a standardised scan has lost its zero
+    share = f" ({quality.noise / brightest:.1%} of the brightest class)" if has_zero else ""
     lines = [f"Frame {frame[0]}"] if frame else []
     lines.append(f"Noise: SD {quality.noise:.3g}{share}")
     lines += ["Contrast to noise:"] * bool(quality.contrast_to_noise)

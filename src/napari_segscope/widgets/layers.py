@@ -14,6 +14,9 @@ from napari_segscope.io.axes import same_place
 GEOMETRY = "segscope_geometry"
 """The metadata key under which the reader keeps a scan's true geometry."""
 
+TIME = "time"
+"""The reader's label for an axis of time."""
+
 _TOLERANCE = 0.01  # of a pixel
 
 
@@ -25,6 +28,12 @@ def pixels(layer: Layer) -> Any:
 def shape_of(layer: Layer) -> tuple[int, ...]:
     """The layer's shape without a colour axis."""
     return tuple(pixels(layer).shape[: layer.ndim])
+
+
+def is_series(layer: Layer) -> bool:
+    """Whether the first axis counts moments in time, by its place, its label or its unit."""
+    named = layer.axis_labels[0].lower() in (TIME, "t") or layer.units[0].is_compatible_with("s")
+    return bool(layer.ndim > 3 or (layer.ndim == 3 and named))
 
 
 def channel_axis(layer: Layer) -> str | None:
@@ -74,6 +83,12 @@ def placement(layer: Layer) -> dict[str, Any]:
         "units": layer.units,
         "axis_labels": layer.axis_labels,
     }
+
+
+def in_place(layer: Layer, like: Layer) -> bool:
+    """Whether the layer has the `placement` of `like`."""
+    pairs = zip(placement(layer).values(), placement(like).values(), strict=True)
+    return all(np.array_equal(own, wanted) for own, wanted in pairs)
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,13 @@ class MethodWidget(FunctionWidget):
 
     def show_result(self, call: Call, result: Outcome) -> None:
         """Write the layers and fill the table."""
-        for title, image in _extra_images(call, result):
+        images = dict(_extra_images(call, result))
+        if "memberships" in result.extras:  # those of classes that are no more would mislead
+            for title, output in self._extra_outputs.items():
+                stale = title.startswith("membership") and title not in images
+                if stale and output.lies_on(call.source) and output.layer not in call.layers:
+                    output.remove()
+        for title, image in images.items():
             name = f"{call.source.name} {title}"
             record = {RECORD: result.result.report}
             self._extra_outputs[title].image(

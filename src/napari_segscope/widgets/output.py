@@ -13,7 +13,7 @@ from napari.layers import Image, Labels, Layer
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.result import Result
 from napari_segscope.widgets.edits import require_fit
-from napari_segscope.widgets.layers import GEOMETRY, placement
+from napari_segscope.widgets.layers import GEOMETRY, in_place, placement
 
 RECORD = "segscope"
 """The metadata key under which a layer records how it was made."""
@@ -53,6 +53,10 @@ class Output:
         """Whether a person has changed the layer since it was written."""
         return self.layer is not None and self._fingerprint != _fingerprint(self.layer)
 
+    def lies_on(self, like: Layer) -> bool:
+        """Whether it was last written for this layer."""
+        return self._source is not None and self._source() is like
+
     def labels(self, data: Any, like: Layer, name: str, **options: Any) -> Labels:
         """Show labels on the grid of `like`. For the options, see `write`."""
         return self.write(Labels, data, like, name, **options)
@@ -82,11 +86,10 @@ class Output:
         if kind is Labels:
             state["features"] = features
         layer = self.layer
-        same_job = self._source is not None and self._source() is like and layer not in keep
+        same_job = self.lies_on(like) and layer not in keep
         if layer is not None and same_job and layer.data.shape == data.shape and not self.edited:
             layer.data = data
-            moved = any(not np.array_equal(v, state[k]) for k, v in placement(layer).items())
-            for key in state if moved else state.keys() & {"metadata", "features"}:
+            for key in state.keys() & {"metadata", "features"} if in_place(layer, like) else state:
                 setattr(layer, key, state[key])
             if kind is Image and "contrast_limits" not in style:
                 layer.reset_contrast_limits()

@@ -1,6 +1,5 @@
 """Live preview: the slice in view, segmented again as settings change or the user scrolls."""
 
-import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +10,10 @@ from qtpy.QtCore import QTimer
 
 from napari_segscope.core.declare import fit
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.grid import Box
+from napari_segscope.core.grid import Box, box_shape
 from napari_segscope.core.parameters import Array
 from napari_segscope.segment import Segmentation
-from napari_segscope.study.slices import cut_to
+from napari_segscope.study.slices import cut_to, is_blank
 from napari_segscope.widgets import layers
 from napari_segscope.widgets.call import Call
 from napari_segscope.widgets.dock import reporting
@@ -136,7 +135,9 @@ class Preview:
     def _draw(self, region: Box, labels: Array) -> None:
         assert self._call is not None
         source = self._call.source
-        if self._done and self.layer is not None and np.can_cast(labels.dtype, self.layer.dtype):
+        # Slices that cross would overwrite each other, so only parallel ones are kept together.
+        parallel = self._done and box_shape(self._done[0]) == box_shape(region)
+        if parallel and self.layer is not None and np.can_cast(labels.dtype, self.layer.dtype):
             self.layer.data[region] = labels
             self.layer.refresh(thumbnail=False, extent=False)
         else:
@@ -149,15 +150,15 @@ class Preview:
         self._widget.note.say("Preview of the slice in view. Run keeps the result.")
 
     def _show(self, data: Array, source: Any) -> None:
-        placement = layers.placement(source)
-        if self.layer is not None and self.layer.metadata[TRANSIENT] == id(source):
-            self.layer.data = data
+        layer = self.layer
+        if layer is not None and layer.data.shape == data.shape and layers.in_place(layer, source):
+            layer.data = data
         else:
             self._remove_layer()
             selected = self._viewer.layers.selection.active
             name, style = f"{self._widget.entry.title} preview", self._widget.layer_style()
-            metadata = {TRANSIENT: id(source)}
-            self.layer = Labels(data, name=name, metadata=metadata, **placement, **style)
+            style |= layers.placement(source)
+            self.layer = Labels(data, name=name, metadata={TRANSIENT: True}, **style)
             self.layer.events.editable.connect(self._lock)
             self._viewer.add_layer(self.layer)
             self._viewer.layers.selection.active = selected
@@ -170,7 +171,8 @@ class Preview:
 
 
 def _edits(layer: Any) -> list[Any]:
-    return [layer.events.data, *([layer.events.paint] if isinstance(layer, Labels) else [])]
+    names = ("data", "paint", "scale", "translate", "rotate", "shear", "affine", "units")
+    return [layer.events[name] for name in names if name in layer.events.emitters]
 
 
 def labeller(call: Call) -> Labeller:
@@ -182,9 +184,8 @@ def labeller(call: Call) -> Labeller:
 
     def label(region: Box) -> Array:
         part = cut_to(entry, arguments, region)
-        shape = tuple(side.stop - side.start for side in region)
-        if (part.get("mask") is not None and not np.any(part["mask"])) or not math.prod(shape):
-            return np.zeros(shape, np.uint8)
+        if is_blank(part):
+            return np.zeros(box_shape(region), np.uint8)
         return np.asarray(entry.function(**part).labels)
 
     return label

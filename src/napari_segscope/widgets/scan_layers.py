@@ -15,19 +15,18 @@ from napari.layers import Image, Labels, Layer
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.io.axes import UPRIGHT, Turn, same_place
-from napari_segscope.io.guess import looks_like_labels
+from napari_segscope.io.guess import looks_like_labels, without_nan
 from napari_segscope.io.labels import as_labels
 from napari_segscope.io.scan import Scan
 from napari_segscope.widgets import layers
 from napari_segscope.widgets.class_style import style_of
-from napari_segscope.widgets.layers import GEOMETRY
+from napari_segscope.widgets.layers import GEOMETRY, TIME
 
 LayerData = tuple[Any, dict[str, Any], str]
 
 AXIS_LABELS = ("S-I", "A-P", "R-L")
 """napari's world axes, each by the side where it starts and the side where it ends."""
 
-_TIME = "time"
 _CONTRAST_SAMPLE = 200_000
 
 
@@ -41,13 +40,13 @@ def layer_data(scan: Scan) -> LayerData:
             "scale": 1,
             "translate": 0,
             "units": "pixel",
-            "axis_labels": _TIME,
+            "axis_labels": TIME,
         }.items():
             if key in options:
                 options[key] = (value, *options[key])
     options["name"] = scan.name
     if looks_like_labels(scan):
-        labels = as_labels(data) if isinstance(data, np.ndarray) else data
+        labels = as_labels(without_nan(data)) if isinstance(data, np.ndarray) else data
         return labels, options | style_of(scan.classes), "labels"
     options["rgb"] = scan.channel_axis == "auto"
     if isinstance(scan.channel_axis, int):
@@ -145,7 +144,7 @@ def has_lost_its_scan(layer: Labels, others: Iterable[Layer]) -> bool:
 def on_own_grid(layer: Labels) -> tuple[Any, Scan]:
     """The layer's labels, and a picture with the layer's own pixel size and position."""
     labels = layers.pixels(layer)
-    n_axes = min(3, layer.ndim - (layer.axis_labels[0] == _TIME and layer.ndim > 2))
+    n_axes = min(3, layer.ndim - layers.is_series(layer))
     world = layers.index_to_world(layer)[-n_axes - 1 : -1, -n_axes - 1 :]
     in_mm = layers.length_unit(layer) is not None
     if in_mm:

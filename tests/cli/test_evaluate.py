@@ -80,6 +80,13 @@ def test_a_mask_with_soft_edges_is_pointed_out(evaluate):
     assert "soft edges" in evaluate("soft.png --truth soft.png --metrics accuracy").out
 
 
+def test_numbered_objects_against_classes_are_pointed_out(evaluate):
+    save("objects.nii", (TRUTH * np.arange(TRUTH.size).reshape(TRUTH.shape)).astype(np.int16))
+    for labels, warned in (("labels", True), ("objects", False)):
+        printed = evaluate(f"{labels}.nii --truth objects.nii --metrics accuracy").out
+        assert ("far more ids" in printed) == warned
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

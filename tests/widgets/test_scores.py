@@ -139,3 +139,15 @@ def test_evaluate_without_a_reference(viewer, dock, run):
     run(widget)
     assert len(widget.table.frame) == 6
     assert widget.error_map.layer is None
+
+
+def test_scores_are_marked_once_the_labels_change(viewer, dock, run):
+    viewer.add_labels(np.eye(8, dtype=np.uint8))
+    viewer.add_labels(np.eye(8, dtype=np.uint8))
+    widget = dock("dice")
+    layer = widget.form["labels"].value
+    for edit in (lambda: layer.paint((0, 5), 2), lambda: setattr(layer, "data", 0 * layer.data)):
+        run(widget)
+        assert widget.scores.outdated.isHidden()
+        edit()
+        assert not widget.scores.outdated.isHidden()

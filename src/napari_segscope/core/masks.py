@@ -1,4 +1,4 @@
-"""Masks that are derived from the image itself, and masks that are drawn with soft edges."""
+"""Masks that are derived from the image, and references that stand for a mask."""
 
 from typing import Any
 
@@ -19,3 +19,8 @@ def is_soft_mask(ids: Array, sizes: Array) -> bool:
         return False
     greys = sizes[1:-1]
     return bool(sizes[-1] >= max(greys.max(), 5 * np.median(greys)))
+
+
+def has_too_many_ids(ids: Array, n_classes: int) -> bool:
+    """Whether a reference's ids are objects or greys on a ground, which classes cannot follow."""
+    return bool(0 in ids and np.count_nonzero(ids) > 2 * (n_classes - 1))

@@ -5,8 +5,9 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from napari_segscope.core.contingency import Contingency
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.masks import is_soft_mask
+from napari_segscope.core.masks import has_too_many_ids, is_soft_mask
 from napari_segscope.metrics.scoring import Comparison, Scoring
 
 LENGTHS = {"hausdorff", "hausdorff_95", "average_surface_distance", "boundary_displacement_error"}
@@ -49,13 +50,23 @@ def describe(scoring: Scoring, names: Collection[str], mask_name: str | None, un
         sentences.append(f"Scores are the mean over {len(scoring.comparisons)} references.")
     if scoring.comparisons and (painted := [n.upper() for n in ("ssim", "snr") if n in names]):
         sentences.append(f"For {' and '.join(painted)} the reference stands in for the image.")
-    tables = (each.table for each in scoring.comparisons)
-    if any(is_soft_mask(table.column_ids, table.column_sizes) for table in tables):
-        sentences.append(
+    doubts = (_doubt(each.table) for each in scoring.comparisons)
+    return " ".join([*sentences, *dict.fromkeys(filter(None, doubts))])
+
+
+def _doubt(table: Contingency) -> str:
+    """A warning where the reference's ids do not seem to be classes."""
+    if is_soft_mask(table.column_ids, table.column_sizes):
+        return (
             "The reference looks like a mask with soft edges, and each of its greys counts as a "
             "class; threshold it first."
         )
-    return " ".join(sentences)
+    if has_too_many_ids(table.column_ids, max(len(table.row_ids), 4)):
+        return (
+            "The reference has far more ids than the labels, and each counts as a class; if they "
+            "number objects, make it a mask first."
+        )
+    return ""
 
 
 def describe_pairing(comparisons: list[Comparison]) -> str:

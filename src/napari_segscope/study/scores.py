@@ -11,7 +11,7 @@ from napari_segscope import catalog, metrics
 from napari_segscope.core import lazy
 from napari_segscope.core.contingency import Contingency
 from napari_segscope.core.grid import Box, Grid
-from napari_segscope.core.masks import is_soft_mask
+from napari_segscope.core.masks import has_too_many_ids, is_soft_mask
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.tasks import run_tasks
 from napari_segscope.metrics.scoring import Scoring
@@ -37,7 +37,7 @@ def whole_image_scores(
             "boundary_recall": metrics.boundary_recall(scoring, []),
         }
     table = scoring.comparisons[0].table
-    merged = n_classes is None or _has_too_many_ids(table, n_classes)
+    merged = n_classes is None or has_too_many_ids(table.column_ids, n_classes)
     true_ids = _foreground(table) if merged else table.column_ids
     one_class = np.count_nonzero(np.unique(true_ids)) == 1
     found_ids, match = table.row_ids, entry.has_classes or not (merged or one_class)
@@ -74,7 +74,7 @@ def class_scores(
             box[grid.stack_axis] = slice(frame, frame + 1)
         tables[frame] = _overlaps(labels, truth, mask, tuple(box))
     total = _summed(list(tables.values()))
-    merged = _has_too_many_ids(total, len({row["label"] for row in rows}))
+    merged = has_too_many_ids(total.column_ids, len({row["label"] for row in rows}))
     true_ids = _foreground(total) if merged else total.column_ids
     pairing = Scoring.of_table(_with_ids(total, total.row_ids, true_ids), match).comparisons[0]
     pairs = dict(zip(total.row_ids.tolist(), pairing.scored_ids.tolist(), strict=True))
@@ -129,11 +129,6 @@ def _summed(tables: list[Contingency]) -> Contingency:
 
 def _with_ids(table: Contingency, found: Array, true: Array) -> Contingency:
     return Contingency.from_cells(found[table.rows], true[table.columns], table.counts)
-
-
-def _has_too_many_ids(table: Contingency, n_classes: int) -> bool:
-    """Whether the reference's ids are objects or greys on a ground, which no classes can follow."""
-    return 0 in table.column_ids and np.count_nonzero(table.column_ids) > 2 * (n_classes - 1)
 
 
 def _foreground(table: Contingency) -> Array:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Collection
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -76,11 +77,17 @@ class ScorePanel:
             form.fold.show()
             dock.listen(dock.viewer.layers.events.inserted, self._keep_apart)
             self._keep_apart()
+        self.outdated = dock.add(Note())
+        self.outdated.warn("The layers have changed since these scores; run again.")
+        self.outdated.hide()
+        self._was_edited = self._is_showing = False
         self.headline = dock.add(Note())
         self.headline.setStyleSheet("font-weight: bold")
         self.table = dock.add(Table(f"{form.entry.name}.csv"))
         self.table.row_chosen.connect(self._select_row)
         self._labels_of: dict[int, int] = {}
+        self._watching = ExitStack()
+        dock.on_close(self._watching.close)
         form.changed.connect(self.clear)
         _warm_up(form.entry)
 
@@ -101,6 +108,7 @@ class ScorePanel:
         truth: Any = references[0] if len(references) == 1 else references
         call = self._form.call(truth=truth) if references else self._form.call()
         labels = call.source
+        self._watch(call.layers)
         match = self.pairing.chosen(labels, references) if self.pairing and references else None
         return Request(
             call,
@@ -111,12 +119,27 @@ class ScorePanel:
             class_names(labels),
         )
 
+    def _watch(self, scored: list[Layer]) -> None:
+        self._watching.close()
+        self._was_edited = False
+        for layer in scored:
+            for name in {"data", "paint"} & set(layer.events):
+                layer.events[name].connect(self._on_edit)
+                self._watching.callback(layer.events[name].disconnect, self._on_edit)
+
+    def _on_edit(self) -> None:
+        """The scores stay, since people correct by them, but must not pass for current."""
+        self._was_edited = True
+        self.outdated.setVisible(self._is_showing)
+
     def show(self, frame: pd.DataFrame, pairs: dict[int, int]) -> None:
         """Show a table, with the labels that were scored under other ids."""
         self._labels_of = {scored: label for label, scored in reversed(pairs.items())}
         if self.pairing:
             self.pairing.show_pairs(pairs)
         self.table.show_frame(frame)
+        self._is_showing = True
+        self.outdated.setVisible(self._was_edited)
 
     def clear(self) -> None:
         """Take away scores that do not describe what the form shows, and stop any on their way."""
@@ -124,6 +147,8 @@ class ScorePanel:
         self._run_bar.cancel("Stopped, because the choices changed.")
         self.headline.say("")
         self.table.clear()
+        self._is_showing = False
+        self.outdated.hide()
 
     def _select_row(self, row: dict[str, Any]) -> None:
         layer, label = self._form["labels"].value, label_of_row(row)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from qtpy.QtWidgets import QApplication
 
-from napari_segscope import metrics
+from napari_segscope import io, metrics
 from napari_segscope.widgets.output import RECORD
 
 HALVES = np.repeat([[1, 2]] * 6, 4, axis=1)
@@ -151,3 +151,14 @@ def test_scores_are_marked_once_the_labels_change(viewer, dock, run):
         assert widget.scores.outdated.isHidden()
         edit()
         assert not widget.scores.outdated.isHidden()
+
+
+def test_a_recipe_keeps_the_pairing(viewer, dock, run, tmp_path):
+    labels, truth = np.eye(8, dtype=np.uint8), 255 * np.eye(8, dtype=np.uint8)
+    layers = viewer.add_labels(labels), viewer.add_labels(truth)
+    widget = dock("dice")
+    widget.form["labels"].value, widget.form["truth"].value = layers
+    widget.save_recipe(tmp_path / "dice.toml")
+    assert io.read_recipe(tmp_path / "dice.toml").run(labels, truth=truth) == {255: 1}
+    widget.load_recipe(tmp_path / "dice.toml")
+    assert widget.scores.request().match == {1: 255}

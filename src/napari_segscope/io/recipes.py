@@ -59,7 +59,7 @@ class Recipe:
 
     def to_toml(self) -> str:
         """The file's text. Defaults are written out, so that later releases give the same."""
-        settings = {name: _NONE if v is None else v for name, v in self.settings.items()}
+        settings = {name: _encode(value) for name, value in self.settings.items()}
         mask = {"mask": _NON_ZERO} if self.non_zero_mask else {}
         return tomli_w.dumps(
             {"format": FORMAT, "method": self.method, **mask, "parameters": settings}
@@ -121,6 +121,12 @@ def _parse(content: dict[str, Any]) -> Recipe:
         raise SegscopeError(f'mask can only be "{_NON_ZERO}"; give mask files when you run it.')
     settings = {name: _decode(catalog.function(method), name, v) for name, v in parameters.items()}
     return Recipe(method, settings, "mask" in content)
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, dict):  # TOML's keys are text
+        return {str(key): each for key, each in value.items()}
+    return _NONE if value is None else value
 
 
 def _decode(entry: catalog.Function, name: str, value: Any) -> Any:

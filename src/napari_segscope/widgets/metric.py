@@ -1,7 +1,8 @@
 """The widget of any one metric."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -9,6 +10,7 @@ import pandas as pd
 
 from napari_segscope import catalog
 from napari_segscope.core.text import number_text
+from napari_segscope.io.recipes import read_recipe, write_recipe
 from napari_segscope.metrics.wording import LENGTHS
 from napari_segscope.widgets.call import Call
 from napari_segscope.widgets.dock import reporting
@@ -41,6 +43,21 @@ class MetricWidget(FunctionWidget):
         request = self.scores.request()
         request.scoring()
         return request.call
+
+    def save_recipe(self, path: Path) -> None:
+        """Write the settings with the pairing, which "automatic" settles on the chosen layers."""
+        recipe = self.form.recipe()
+        if self.scores.pairing:
+            recipe = replace(recipe, parameters=self.call().settings)
+        write_recipe(path, recipe)
+        self.note.say(f"Saved {path.name}. It holds the settings, not the layers.")
+
+    def load_recipe(self, path: Path) -> None:
+        """Show a recipe with its pairing."""
+        recipe = read_recipe(path)
+        if self.scores.pairing and recipe.method == self.entry.name:
+            self.scores.pairing.choose(recipe.settings["match"])
+        super().load_recipe(path)
 
     def run(self) -> None:
         """Score in the background."""

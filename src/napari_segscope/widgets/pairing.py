@@ -92,6 +92,12 @@ class PairingField:
             return parse_pairs(self.pairs.value)
         return bool(self.mode.value == BY_OVERLAP)
 
+    def choose(self, match: Match) -> None:
+        """Show a pairing as the one to use."""
+        self.mode.value = TYPED if isinstance(match, dict) else BY_OVERLAP if match else BY_ID
+        if isinstance(match, dict):
+            self.pairs.value = pairs_text(match)
+
     def show_pairs(self, pairs: dict[int, int]) -> None:
         """Show the pairs that a run chose; typed ones stay."""
         if self.mode.value != TYPED:

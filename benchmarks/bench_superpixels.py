@@ -41,6 +41,13 @@ METHODS = {name: partial(ours, name) for name in NAMES} | {
     "fast-slic": fast_slic,
 }
 
+TUNED = {
+    "scikit-image, small pieces kept": partial(segmentation.slic, min_size_factor=0.1),
+    "scikit-image, best found": partial(
+        segmentation.slic, compactness=7, sigma=1, min_size_factor=0.15
+    ),
+}
+
 
 @cache
 def photographs():
@@ -101,15 +108,16 @@ def plot(rows, across, measures, name, scale="linear"):
 def quality():
     """Superpixels on photographs.
 
-    The 100 Berkeley validation images, with ours at default settings. scikit-image has compactness
-    20, which suits it better than its default; it and fast-slic are asked for the count that gives
-    about 300 face-connected pieces. OpenCV's LSC is asked for 300, after a 3 x 3 blur, and returns
-    more pieces. Boundary share is the share of pixels on an outline: ragged outlines raise it, and
-    recall with it. Lower is better for that, undersegmentation and VoI.
+    The 100 Berkeley validation images, with ours at default settings. scikit-image is shown with
+    compactness 20; with its default of 10 and `min_size_factor` 0.1; and with the best of six
+    settings tried: compactness 7, `sigma` 1, `min_size_factor` 0.15. It and fast-slic are asked for
+    the count that gives about 300 face-connected pieces. OpenCV's LSC is asked for 300, after a
+    3 x 3 blur, and returns more. Boundary share is the share of pixels on an outline: ragged
+    outlines raise it, and recall with it. Lower is better for that, undersegmentation and VoI.
     """
     targets = {"slic": "no worse than scikit-image", "adaptive_slic": "recall 0.88, accuracy 0.952"}
-    for name, method in METHODS.items():
-        count = count_that_gives(method, 300) if name in ("scikit-image", "fast-slic") else 300
+    for name, method in (METHODS | TUNED).items():
+        count = 300 if name in (*NAMES, "OpenCV LSC") else count_that_gives(method, 300)
         found = scores(method, count, photographs(), MEASURES | PAPER_MEASURES)
         yield {"Method": name, **found, "Target": targets.get(name, "")}
 
@@ -143,6 +151,7 @@ def curves():
     """Superpixel quality against count.
 
     Every fifth Berkeley validation image, against the number of connected pieces returned.
+    scikit-image has compactness 20 here; the table of photographs also shows it tuned further.
     """
     rows = [
         {"Method": name, "Asked": count, **scores(method, count, photographs()[1::5])}

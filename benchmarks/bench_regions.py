@@ -173,7 +173,7 @@ def memory():
 
     The peak of extra memory on BrainWeb with 9% noise, within the brain mask, for slabs of more and
     more slices and for more classes. Voxels are those of the mask's bounding box. The bytes for
-    each voxel stay level as the slab grows, and rise by at most 8 for each class.
+    each voxel stay level as the slab grows, and rise by about 8 for each class.
     """
     image, labels = datasets.brainweb()
     for n_slices, n_classes in (20, 3), (60, 3), (180, 3), (60, 12), (60, 24):

@@ -12,5 +12,6 @@ from .mixtures import dirichlet_mixture as dirichlet_mixture
 from .mixtures import gaussian_mixture as gaussian_mixture
 from .mixtures import student_t_mixture as student_t_mixture
 from .nearest import kmeans as kmeans
+from .pieces import Regions as Regions
 from .result import Segmentation as Segmentation
 from .thresholds import threshold as threshold

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from skimage.segmentation import find_boundaries
 
 from napari_segscope import catalog
 from tests.annotation.scenes import twins
@@ -16,4 +17,5 @@ def test_painted_ids_background_and_unpainted_classes(method):
     scribbles = np.zeros(truth.shape, np.uint16)
     scribbles[8, 20:100], scribbles[40, 85:95] = 300, 1
     labels = method.function(image, 3, scribbles=scribbles, background=300).labels
-    assert (labels == np.array([0, 0, 2, 1])[truth]).mean() > 0.98
+    inner = ~find_boundaries(truth)  # a method that smooths may blur the outlines
+    assert (labels == np.array([0, 0, 2, 1])[truth])[inner].mean() > 0.99

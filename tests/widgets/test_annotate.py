@@ -300,11 +300,12 @@ def test_doubt_of_a_methods_own_output_is_toured_largest_first(annotate, viewer,
 def test_space_moves_the_view_instead_of_painting(annotate, viewer):
     user = annotate()
     user.press("w")
+    user.canvas.setUpdatesEnabled(True)  # the camera follows only on a redraw
     centre = viewer.scene.camera.center
     user.key(" ", [QEvent.Type.KeyPress])
     user.drag((40, 30), (40, 40), (40, 50))
     user.key(" ", [QEvent.Type.KeyRelease])
-    assert viewer.scene.camera.center != centre
+    user.qtbot.waitUntil(lambda: viewer.scene.camera.center != centre, timeout=60_000)
     assert not user.labels.data.any()
     assert not viewer.scene.camera.mouse_pan
 

@@ -59,10 +59,13 @@ class AnnotateWidget(DockWidget):
         self.add(self.toolbox)
         snap = self._button("G", "Fit the labels to the superpixels, in a new layer.")
         onward = self._button("N", "Go to the largest doubtful place not yet seen.")
+        for each in (snap, self.doubts.switch, onward):
+            each.setMinimumWidth(60)  # leaves room for the scroll bar
         self.add(row(snap, self.doubts.switch, onward))
         self.add(workspace.status)
         self.add(self.sizes)
-        self.add(Fold("Advanced", Fields(mask=workspace.mask, scribbles=workspace.scribbles)))
+        inputs = Fields(mask=workspace.mask, scribbles=workspace.scribbles)
+        self.add(Fold("Mask and scribbles", inputs))
         self.add(Fold("Shortcuts", self._bind_shortcuts()))
         workspace.attempt(self.offer.look)()
 

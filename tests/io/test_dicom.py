@@ -184,3 +184,9 @@ def test_a_message_does_not_repeat_a_file_named_after_the_patient(tmp_path, shar
     made.cut(files[3], share).rename(tmp_path / "exam" / "DOE_JANE.MR.0004.IMA")
     with pytest.raises(SegscopeError, match=r"^File 1 of the 9 in exam_series3.* truncated"):
         io.read(tmp_path / "exam")
+
+
+@pytest.mark.parametrize("folder", ["MULLER", "Mu\u0308ller", "MR 17.04.2019", "scan_190417"])
+def test_a_name_or_date_in_another_spelling_gives_no_name(tmp_path, folder):
+    made.series(tmp_path / folder, SpecificCharacterSet="ISO_IR 100", PatientName="Müller^Eva")
+    assert io.read(tmp_path / folder).name == "series3"

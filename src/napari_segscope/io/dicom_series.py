@@ -1,6 +1,7 @@
 """Finding the series among DICOM files, from their headers alone."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -23,6 +24,7 @@ _PERSONAL = (
     *("PatientName", "PatientID", "OtherPatientIDs", "AccessionNumber", "PatientBirthDate"),
     *("StudyDate", "SeriesDate", "AcquisitionDate", "ContentDate"),
 )
+_DATE = re.compile(r"(\d{4})(\d\d)(\d\d)")
 _PREAMBLE = bytes(128) + b"DICM"
 
 
@@ -239,6 +241,8 @@ def _is_personal(name: str, personal: tuple[str, ...]) -> bool:
     squeezed = "".join(_words(name))
     person, *numbers = personal or ("",)
     secrets = {*_words(person), *("".join(_words(number)) for number in numbers)}
+    for year, month, day in (m.groups() for m in map(_DATE.fullmatch, numbers) if m):
+        secrets |= {year[2:] + month + day, day + month + year, month + day + year}
     # A short secret must stand as a word: "Li" is in "localizer" by chance.
     return any(
         word in (squeezed if len(word) > 3 else name_words) for word in secrets if len(word) > 1
@@ -246,7 +250,9 @@ def _is_personal(name: str, personal: tuple[str, ...]) -> bool:
 
 
 def _words(text: str) -> list[str]:
-    return re.findall(r"[^\W\d_]+|\d+", text.casefold())
+    """Without accents, which exports drop and macOS stores apart from their letters."""
+    letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
+    return re.findall(r"[^\W\d_]+|\d+", "".join(letters).casefold())
 
 
 def _named_apart(found: list[Series]) -> list[Series]:

@@ -40,6 +40,7 @@ def test_figures_plots_and_contact_sheet(inspector, viewer, qtbot, tmp_path):
 
 
 def test_going_to_slices(inspector, viewer, qtbot):
+    viewer.dims.set_current_step(0, 7)  # the first press stays on the worst, also from there
     for index in (7, 12):
         inspector.worst_button.click()
         assert viewer.dims.point[0] == 10 + 3 * index

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from qtpy.QtGui import QOpenGLContext
 
 from napari_segscope import samples, segment
 from tests.pictures import bands
@@ -115,3 +116,22 @@ def test_a_slice_of_nan_is_empty_and_no_error(viewer, preview):
     image[19] = np.nan
     viewer.add_image(image)
     assert not preview("slic")[1]().any()
+
+
+def test_a_layer_is_freed_in_the_canvas_own_context(viewer, dock):
+    dock("kmeans")
+    layer = viewer.add_image(IMAGE)
+    canvas = viewer.window._qt_viewer.canvas.native
+    canvas.doneCurrent()
+    viewer.layers.remove(layer)
+    assert QOpenGLContext.currentContext() is canvas.context() is not None
+
+
+def test_the_preview_returns_once_a_mask_is_moved_onto_the_image(viewer, preview, qtbot):
+    viewer.add_image(IMAGE)
+    mask = viewer.add_labels(TRUTH, translate=(0, 5, 0))
+    widget, shown = preview("kmeans")
+    widget.form["mask"].value = mask
+    qtbot.waitUntil(lambda: "different grids" in widget.note.text())
+    mask.translate = (0, 0, 0)
+    assert shown().any()

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 from magicgui.widgets import Container
+from qtpy import QtWidgets
 from qtpy.QtCore import QEvent, QObject, Qt
 from qtpy.QtWidgets import QFrame, QScrollArea, QSizePolicy, QVBoxLayout, QWidget
 
@@ -46,6 +47,16 @@ class DockWidget(Container):  # type: ignore[type-arg]
         self.native.layout().addWidget(self.scroller)
         self.native.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
         _RemovalWatch(self.native, self._closing.close)
+        self.listen(self.viewer.layers.events.removing, self._make_canvas_current)
+
+    def _make_canvas_current(self) -> None:
+        # napari frees a layer's textures in whichever OpenGL context is current. Once a dock has
+        # been redrawn that is Qt's own, and a later frame can crash the process.
+        window = self.native
+        while window.parentWidget() is not None:  # a floating dock is a window of its own
+            window = window.parentWidget()
+        for canvas in window.findChildren(QtWidgets.QOpenGLWidget):  # type: ignore[attr-defined]
+            canvas.makeCurrent()
 
     def add(self, widget: W, stretch: int = 0) -> W:
         """Put a Qt or magicgui widget at the end of the column."""

@@ -16,10 +16,10 @@ from napari_segscope.io.source import files_under
 from napari_segscope.widgets import scan_layers
 from napari_segscope.widgets.autosave import note_saved
 from napari_segscope.widgets.class_style import classes_of
+from napari_segscope.widgets.layers import PLACEMENT
 
 Paths = str | Sequence[str]
 
-_PLACEMENT = ("scale", "translate", "rotate", "shear", "affine", "units", "axis_labels")
 _NO_LAYERS = [(None,)]
 """Tells napari that the file was understood, although no layer comes of it yet."""
 
@@ -56,7 +56,7 @@ def read_layers(path: Paths) -> list[Any]:
 def write_labels_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
     """Save one Labels layer on the grid of its scan, with its class names and colours."""
     data = data[0] if meta.get("multiscale") else data
-    state = {key: meta[key] for key in (*_PLACEMENT, "name", "metadata", "features") if key in meta}
+    state = {key: meta[key] for key in (*PLACEMENT, "name", "metadata", "features") if key in meta}
     layer = Labels(data, visible=False, colormap=meta.get("colormap"), **state)
     viewer = napari.current_viewer()
     others = [] if viewer is None else list(viewer.layers)

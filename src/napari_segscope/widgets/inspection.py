@@ -51,7 +51,7 @@ class InspectWidget(DockWidget):
         super().__init__(napari_viewer)
         self.findings: Findings | None = None
         self._frame: tuple[int, ...] = ()
-        self._rank = 0
+        self._rank = -1
         self.segmentation = LayerPicker(self, "labels", made_here=True)
         self.image = LayerPicker(self, "image")
         self.truth = LayerPicker(self, "labels", nothing="None", tooltip="Adds Dice per slice.")
@@ -233,7 +233,7 @@ class InspectWidget(DockWidget):
     def _clear(self) -> None:
         self.run_bar.note.say("")
         self.run_bar.cancel("Stopped, because the choices changed.")
-        self.findings, self._rank = None, 0
+        self.findings, self._rank = None, -1
         self.memberships.reset()
         self.figures.say("")
         self.histogram.draw(None)

@@ -1,5 +1,6 @@
 """The one adapter that reads layers: their pixels, their spacing and where they lie."""
 
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,9 @@ from napari_segscope.io.axes import same_place
 
 GEOMETRY = "segscope_geometry"
 """The metadata key under which the reader keeps a scan's true geometry."""
+
+PLACEMENT = ("scale", "translate", "rotate", "shear", "affine", "units", "axis_labels")
+"""The attributes that say where a layer lies."""
 
 TIME = "time"
 """The reader's label for an axis of time."""
@@ -74,15 +78,8 @@ def spacing(layer: Layer, unit: str | None = None) -> tuple[float, ...] | None:
 
 def placement(layer: Layer) -> dict[str, Any]:
     """Keyword arguments that put a new layer exactly on this one."""
-    return {
-        "scale": np.array(layer.scale),
-        "translate": np.array(layer.translate),
-        "rotate": np.array(layer.rotate),
-        "shear": np.array(layer.shear),
-        "affine": np.array(layer.affine.affine_matrix),
-        "units": layer.units,
-        "axis_labels": layer.axis_labels,
-    }
+    own = {name: copy(getattr(layer, name)) for name in PLACEMENT}
+    return own | {"affine": np.array(layer.affine.affine_matrix)}
 
 
 def in_place(layer: Layer, like: Layer) -> bool:

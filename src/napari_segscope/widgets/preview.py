@@ -1,11 +1,11 @@
 """Live preview: the slice in view, segmented again as settings change or the user scrolls."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from magicgui.widgets import CheckBox
-from napari.layers import Labels
+from napari.layers import Labels, Layer
 from qtpy.QtCore import QTimer
 
 from napari_segscope.core.declare import fit
@@ -42,6 +42,7 @@ class Preview:
         self._call: Call | None = None
         self._labeller: Labeller | None = None
         self._done: list[Box] = []
+        self._edits: list[Any] = []
         self._fitter, self._slicer = Worker(), Worker()
         self._settle = QTimer()
         self._settle.setSingleShot(True)
@@ -80,11 +81,17 @@ class Preview:
         self._settle.stop()
         self._fitter.cancel()
         self._slicer.cancel()
-        for layer in self._call.layers if self._call else ():
-            for emitter in _edits(layer):
-                emitter.disconnect(self._on_input_edited)
+        self._watch([])
         self._call = self._labeller = None
         self._done = []
+
+    def _watch(self, inputs: Iterable[Layer]) -> None:
+        for emitter in self._edits:
+            emitter.disconnect(self._on_input_edited)
+        names = ("data", "paint", *layers.PLACEMENT)
+        self._edits = [each.events[n] for each in inputs for n in names if n in each.events]
+        for emitter in self._edits:
+            emitter.connect(self._on_input_edited)
 
     def _on_input_edited(self, _: Any) -> None:
         self.invalidate()
@@ -113,10 +120,9 @@ class Preview:
                 self._call = call = self._widget.call()
             except SegscopeError:
                 self._remove_layer()
+                self._watch(self._viewer.layers)  # moving one of them may be the cure
                 raise
-            for layer in call.layers:
-                for emitter in _edits(layer):
-                    emitter.connect(self._on_input_edited)
+            self._watch(call.layers)
             self._fitter.start(lambda: labeller(call), self._on_fitted)
 
     def _on_fitted(self, fitted: Labeller) -> None:
@@ -168,11 +174,6 @@ class Preview:
         # Paint on a preview would vanish with it, and napari unlocks a layer as the view changes.
         if self.layer is not None:
             self.layer.editable = False
-
-
-def _edits(layer: Any) -> list[Any]:
-    names = ("data", "paint", "scale", "translate", "rotate", "shear", "affine", "units")
-    return [layer.events[name] for name in names if name in layer.events.emitters]
 
 
 def labeller(call: Call) -> Labeller:

@@ -1,5 +1,8 @@
 """The empty surround that skull-stripping leaves."""
 
+from functools import reduce
+from operator import or_
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -32,7 +35,9 @@ def without_surround(image: ArrayLike, channel_axis: int | str | None) -> Array 
         return None
     if not lazy.is_lazy(array):
         require_memory(2 * array.size)
-    filled: Array = (channels != level.reshape(-1, *[1] * (channels.ndim - 1))).any(axis=0)
+    filled: Array = reduce(
+        or_, (channel != at for channel, at in zip(channels, level, strict=True))
+    )
     if share == 1 and not filled.any():
         require_distinct(1, 2)
     return filled
@@ -46,7 +51,8 @@ def _finite_planes(channels: Array, places: tuple[float, ...]) -> list[Array]:
         for place in places
         if length > 1
     )
-    finite = (plane[:, np.isfinite(plane).all(axis=0)] for plane in planes)
+    rows = (plane.reshape(len(plane), -1) for plane in planes)
+    finite = (row.compress(np.isfinite(row).all(axis=0), axis=1) for row in rows)
     return [plane for plane in finite if plane.size]
 
 

@@ -92,9 +92,11 @@ class Table(QWidget):
         self.view.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
         self.view.setShowGrid(False)
         self.view.setWordWrap(False)
-        self._rows: Any = self.view.verticalHeader()
+        rows, columns = self.view.verticalHeader(), self.view.horizontalHeader()
+        assert rows is not None
+        assert columns is not None
+        self._rows, self._columns = rows, columns
         self._rows.hide()
-        self._columns: Any = self.view.horizontalHeader()
         self._columns.setResizeContentsPrecision(50)
         self._columns.setStretchLastSection(True)
         self._note = Note()

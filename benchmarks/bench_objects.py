@@ -1,6 +1,7 @@
 """`objects` on real nuclei and on real defects."""
 
 from functools import partial
+from itertools import product
 
 import numpy as np
 from scipy import ndimage
@@ -69,15 +70,21 @@ def tiles():
 def speed():
     """The time to find nuclei.
 
-    The generated nuclei, tiled to 1,152 x 1,152 pixels. Memory is the peak, in float32 images.
+    The generated nuclei, tiled to 1,152 x 1,152 pixels, and noisy balls in a volume of
+    64 x 144 x 144. Memory is the peak, in float32 images, and its target is 6.
     """
-    image = np.tile(samples.nuclei_phantom().image, (3, 3))
+    squares = sum((axis % 32 - 16) ** 2 for axis in np.indices((64, 144, 144), sparse=True))
+    images = {
+        "2D": np.tile(samples.nuclei_phantom().image, (3, 3)),
+        "3D": samples.add_noise(np.float32(squares < 12**2)),
+    }
     methods = {
         "Otsu, watershed": otsu_watershed,
         "`objects`": segment.objects,
         "`objects`, size given": partial(segment.objects, size=24),
     }
-    for name, method in methods.items():
+    for (kind, image), (name, method) in product(images.items(), methods.items()):
         work = partial(method, image)
         memory = extra_bytes(work) / (4 * image.size)
-        yield {"Method": name, "ms": 1000 * seconds(work, 2, warm=False), "Memory": memory}
+        time = seconds(work, 2, warm=False)
+        yield {"Image": kind, "Method": name, "ms": 1000 * time, "Memory": memory}

@@ -1,10 +1,16 @@
+from typing import get_args
+
 import numpy as np
 import pytest
 from scipy import ndimage
 from skimage.measure import regionprops_table
 
+from benchmarks.harness import extra_bytes
 from napari_segscope import SegscopeError, metrics, samples
+from napari_segscope.core import pool
+from napari_segscope.samples.noise import NoiseKind
 from napari_segscope.segment import lines, objects
+from napari_segscope.segment.blobs import Blobs
 from napari_segscope.segment.splitting import hills
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -83,6 +89,23 @@ def test_noise_alone_holds_no_objects(draw, polarity, shape):
     assert result.summary == "Found no objects."
 
 
+@pytest.mark.parametrize("kind", get_args(NoiseKind))
+@pytest.mark.parametrize("amount", [0.003, 0.3])
+@pytest.mark.parametrize("shape", [(8, 8), (200, 200), (24, 24, 24)], ids=str)
+def test_added_noise_holds_no_objects(kind, amount, shape):
+    ground = np.full(shape, 100, np.uint8)
+    ground.flat[0], ground.flat[-1] = 0, 199
+    image = samples.add_noise(ground, kind, amount)
+    assert not objects(image).labels.any()
+    assert not objects(image, polarity="dark").labels.any()
+
+
+@pytest.mark.parametrize("share", [0.0003, 0.003, 0.03])
+def test_the_ground_between_grains_of_pepper_is_no_object(share):
+    image = np.random.default_rng(0).choice(3, (500, 500), p=[share / 2, 1 - share, share / 2])
+    assert not objects(image).labels.any()
+
+
 @under_any_light
 @pytest.mark.parametrize("deviation", [0, 3])
 @pytest.mark.parametrize("polarity", ["bright", "dark"])
@@ -112,6 +135,12 @@ def test_a_lone_object_far_outside_the_range_is_kept():
     table = objects(image).table
     assert table[["count", "position_0", "position_1"]].to_numpy().tolist() == [[9, 51, 71]]
     assert table["mean"][0] == pytest.approx(60_000)
+
+
+def test_a_glaring_speck_does_not_hide_the_objects():
+    image = NUCLEI.image.copy()
+    image[200:204, 5:9] = 65_535
+    assert metrics.object_f1(objects(image).labels, NUCLEI.truth) > 0.95
 
 
 @pytest.mark.parametrize("slope", [0, 1])
@@ -175,18 +204,35 @@ def test_frames_have_objects_of_their_own():
     np.testing.assert_allclose(table.filter(regex="label|position"), expected, atol=0.2)
 
 
+@pytest.mark.parametrize("shape", [(768, 768), (48, 112, 112)], ids=str)
+@pytest.mark.parametrize("radius", [0, 3, 7.3], ids=["noise", "small", "crowded"])
+def test_extra_memory_stays_under_six_images(shape, radius):
+    squares = sum((axis % 16 - 8) ** 2 for axis in np.indices(shape, sparse=True))
+    image = noisy(100.0 * (squares < radius**2))
+    pool.set_threads(2)
+    try:
+        assert extra_bytes(lambda: objects(image).table) < 6 * 4 * image.size
+    finally:
+        pool.set_threads(None)
+
+
 def test_limits_the_wrong_way_round():
     with pytest.raises(SegscopeError, match=r"smallest is 9\.0 but largest only 5\.0"):
         objects(NUCLEI.image, smallest=9, largest=5)
 
 
-def test_line_filters_agree_with_scipy():
-    values, steps = np.random.default_rng(0).random((9, 30, 41), np.float32), (2.0, 1.0, 1.0)
+@pytest.mark.parametrize("shape", [(9, 30, 41), (7, 600, 45)], ids=str)
+def test_line_filters_agree_with_scipy(shape):
+    values, steps = np.random.default_rng(0).random(shape, np.float32), (2.0, 1.0, 1.0)
+    marked = values > 0.002
     pairs = [
-        (lines.blur(values, steps, 2), ndimage.gaussian_filter(values, (1, 2, 2), truncate=3)),
-        (lines.box_mean(values, steps, 12), ndimage.uniform_filter(values, (7, 13, 13))),
-        (lines.box_maximum(values, steps, 12), ndimage.maximum_filter(values, (7, 13, 13))),
-        (lines.depths(values > 0.02, steps), ndimage.distance_transform_edt(values > 0.02, steps)),
+        (
+            lines.blur(values.copy(), steps, 2),
+            ndimage.gaussian_filter(values, (1, 2, 2), truncate=3),
+        ),
+        (lines.box_mean(values.copy(), steps, 12), ndimage.uniform_filter(values, (7, 13, 13))),
+        (lines.box_maximum(values.copy(), steps, 12), ndimage.maximum_filter(values, (7, 13, 13))),
+        (lines.depths(np.float32(marked), steps), ndimage.distance_transform_edt(marked, steps)),
     ]
     for ours, expected in pairs:
         np.testing.assert_allclose(ours, expected, atol=1e-5)
@@ -196,16 +242,59 @@ def test_line_filters_agree_with_scipy():
 def test_the_opening_agrees_with_scipy(size):
     values = np.random.default_rng(0).random((1, 20, 16), np.float32).cumsum(axis=2) % 3
     expected = ndimage.grey_opening(values, (1, size, 1))
-    np.testing.assert_array_equal(lines.opened(values, 1, size, ends_continue=False), expected)
+    np.testing.assert_array_equal(
+        lines.opened(values.copy(), 1, size, ends_continue=False), expected
+    )
     padded = np.pad(values, [(0, 0), (0, 0), (size, size)], "edge")
     expected = ndimage.grey_opening(padded, (1, 1, size))[..., size:-size]
-    np.testing.assert_array_equal(lines.opened(values, 2, size, ends_continue=True), expected)
+    np.testing.assert_array_equal(
+        lines.opened(values.copy(), 2, size, ends_continue=True), expected
+    )
+
+
+@pytest.mark.parametrize("shape", [(1, 30, 41), (12, 30, 1), (12, 30, 41)], ids=str)
+def test_the_polynomial_fit_agrees_with_numpy(shape):
+    values = np.random.default_rng(0).random(shape, np.float32)
+    degrees = {axis: axis + 1 for axis in range(3) if shape[axis] > 1}
+    expected = values
+    for axis, degree in degrees.items():
+        powers = np.vander(np.linspace(0, 1, shape[axis]), degree + 1)
+        fit = powers @ np.linalg.pinv(powers)
+        expected = np.apply_along_axis(fit.dot, axis, expected)
+    np.testing.assert_allclose(lines.polynomial_fit(values, degrees), expected, atol=1e-5)
+
+
+def test_unknown_pixels_repeat_the_nearest_on_their_line():
+    values = np.array([[[0, 1, 0, 0, 4, 0], [0, 0, 0, 0, 0, 0]]], np.float32)
+    assert lines.filled(values, values > 0).tolist() == [[[1, 1, 1, 4, 4, 4]] * 2]
+
+
+def test_blobs_agree_with_scipy():
+    values = np.random.default_rng(0).random((20, 50, 60), np.float32)
+    labels, count = ndimage.label(values > 0.7)
+    blobs, ids = Blobs.where(np.greater, values, 0.7), np.arange(1, count + 1)
+    np.testing.assert_array_equal(blobs.paint(np.zeros(values.shape, np.int32), ids), labels)
+    np.testing.assert_array_equal(blobs.maxima(values), ndimage.maximum(values, labels, ids))
+    sums = blobs.sums(1, lambda at, _: [values.take(at)])[0]
+    np.testing.assert_allclose(sums, ndimage.sum_labels(values, labels, ids))
+    np.testing.assert_array_equal(blobs.only(ids % 2 == 0).areas, np.bincount(labels.flat)[2::2])
+    assert blobs.gaps().count == ndimage.label(labels == 0)[1]
+
+
+@pytest.mark.parametrize("shape", [(1, 40, 50), (9, 20, 25)], ids=str)
+def test_every_peak_has_a_hill_until_they_must_rise(shape):
+    heights = np.random.default_rng(0).random(shape, np.float32).clip(0.3) - np.float32(0.3)
+    peaks = (heights == ndimage.maximum_filter(heights, 3)) & (heights > 0)
+    labels = hills(heights, lowest=0.0, rise=0.0, share=0.0)
+    assert sorted(labels[peaks]) == sorted(set(labels[heights > 0]))
+    pieces = ndimage.label(heights > 0, np.ones((3, 3, 3)))[0]
+    assert metrics.rand_index(hills(heights, lowest=0.0, rise=1.0, share=0.0), pieces) == 1
 
 
 @pytest.mark.parametrize(("rise", "count"), [(0.5, 3), (1.5, 2), (3.5, 1)])
 def test_a_hill_counts_if_it_rises_enough_above_its_saddle(rise, count):
     heights = np.array([[[1, 6, 4, 5, 2, 1, 4, 1]]], np.float32)
-    assert len(np.unique(hills(heights, heights > 0, lowest=0.0, rise=rise, share=0.0))) == count
+    assert len(np.unique(hills(heights, lowest=0.0, rise=rise, share=0.0))) == count
 
 
 def test_real_nuclei(real_data):

@@ -13,12 +13,13 @@ from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import SegscopeError, require_memory
 from napari_segscope.core.parameters import Basic, ChannelAxis, Image, Mask, Spacing
 from napari_segscope.core.picture import Picture
+from napari_segscope.segment.blobs import Blobs
 from napari_segscope.segment.found import Objects
 from napari_segscope.segment.impulses import Neighbourhoods
 from napari_segscope.segment.outlines import Outlines, Sizes, estimate_sizes
 from napari_segscope.segment.relief import Frame
 
-_BYTES_PER_PIXEL = 60
+_BYTES_PER_PIXEL = 20
 
 
 @declared
@@ -85,7 +86,7 @@ def objects(
         for index, block in enumerate(picture.blocks):
             progress.report(stage, index / len(picture.blocks))
             if block.inside.any():
-                yield index, Frame.of(picture, block, sign, noise)
+                yield index, Frame(picture, block, sign, noise)
 
     if size is None:
         usual = _estimated((frame for _, frame in frames("Estimating the size")), significance)
@@ -95,13 +96,17 @@ def objects(
     widths = {name: given[name] or width * pixel for name, width in asdict(usual).items()}
     sizes = Sizes(**{name: width / pixel for name, width in widths.items()})
 
-    parts = [np.zeros(block.inside.shape, np.int32) for block in picture.blocks]
+    found: dict[int, Blobs] = {}
     grounds: list[float] = []
     for index, frame in frames("Finding objects"):
         outlines = Outlines(frame, sizes, significance)
-        labels = outlines.labels(split=split)
-        np.add(labels, len(grounds), out=parts[index], where=labels > 0)
-        grounds.extend(sign * outlines.grounds(labels))
+        found[index] = outlines.objects(split=split)
+        grounds.extend(sign * outlines.grounds(found[index]))
+        del frame, outlines  # their images make room for the labels
+    parts, first = [np.zeros(block.inside.shape, np.int32) for block in picture.blocks], 1
+    for index, blobs in found.items():
+        blobs.paint(parts[index], first + np.arange(blobs.count))
+        first += blobs.count
     chosen = {"size": widths.pop("typical"), **widths}
     report = {"iterations": 1, "stopped": "finished", "parameters": chosen}
     return Objects(picture, parts, np.array(grounds), report)

@@ -1,5 +1,6 @@
 """The result of finding objects: their labels, and a row of measures for each."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -8,8 +9,11 @@ import pandas as pd
 
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.picture import Picture, brightness
+from napari_segscope.core.progress import checkpoint
 from napari_segscope.core.regions import moments_table, original_moments
 from napari_segscope.core.result import Result
+
+_BATCH = 2**15
 
 
 class Objects(Result):
@@ -53,25 +57,45 @@ class Objects(Result):
         means = moments[:, 1 : 1 + picture.n_channels].T / moments[:, 0]
         table["contrast"] = (brightness(means, picture.colour) - self._grounds) * picture.span[0]
 
-        where = np.nonzero(self.labels)
-        rows, indices = self.labels[where] - 1, np.array(where, np.float64)
-        centroids = np.array([np.bincount(rows, each, count) for each in indices]) / moments[:, 0]
-        steps = np.array(picture.grid.steps)
-        offsets = (indices - centroids[:, rows]) * steps[:, None]
         in_space = [axis for axis in picture.grid.axes[1:] if axis is not None] or [0]
-        table["length"] = _lengths(rows, offsets[in_space], steps[in_space], count)
-        for axis, centroid in enumerate(centroids):
+        centroids, scatter = _position_moments(self.labels, moments[:, 0])
+        steps = np.diag(picture.grid.steps)[in_space]
+        table["length"] = _lengths(self.labels, centroids, scatter, steps)
+        for axis, centroid in enumerate(centroids.T):
             table[f"position_{axis}"] = centroid
         table.insert(0, "label", np.arange(1, count + 1))
         return table
 
 
-def _lengths(rows: Array, offsets: Array, steps: Array, count: int) -> Array:
-    """Each object's extent along its principal axis, from its pixels' (axes, N) offsets."""
-    scatter = np.array([[np.bincount(rows, a * b, count) for a in offsets] for b in offsets])
-    long_axes = np.linalg.eigh(scatter.T)[1][..., -1]
-    along = np.einsum("an,na->n", offsets, long_axes[rows])
-    ahead, behind = np.zeros((2, count))
-    np.maximum.at(ahead, rows, along)
-    np.minimum.at(behind, rows, along)
-    return np.asarray(ahead - behind + np.linalg.norm(long_axes * steps, axis=1))
+def _pixels(labels: Array) -> Iterator[tuple[Array, Array]]:
+    """The table row and the (axes, N) indices of the objects' pixels, a batch at a time."""
+    flat = labels.reshape(-1)
+    for start in range(0, flat.size, _BATCH):
+        checkpoint()
+        at = start + np.flatnonzero(flat[start : start + _BATCH])
+        yield flat[at] - np.intp(1), np.array(np.unravel_index(at, labels.shape), np.float64)
+
+
+def _position_moments(labels: Array, counts: Array) -> tuple[Array, Array]:
+    """Each object's centroid and covariance, in pixel indices."""
+    axes = range(labels.ndim)
+    sums = np.zeros((labels.ndim, len(counts)))
+    products = np.zeros((labels.ndim, *sums.shape))
+    for rows, indices in _pixels(labels):
+        for a in axes:
+            np.add.at(sums[a], rows, indices[a])
+            for b in axes:
+                np.add.at(products[a, b], rows, indices[a] * indices[b])
+    centroids = sums / counts
+    return centroids.T, (products / counts - centroids * centroids[:, None]).T
+
+
+def _lengths(labels: Array, centroids: Array, scatter: Array, steps: Array) -> Array:
+    """Each object's extent along its principal axis. `steps` takes indices into space."""
+    directions = np.linalg.eigh(steps @ scatter @ steps.T)[1][..., -1] @ steps
+    ahead, behind = np.zeros((2, len(centroids)))
+    for rows, indices in _pixels(labels):
+        along = np.einsum("na,na->n", indices.T - centroids[rows], directions[rows])
+        np.maximum.at(ahead, rows, along)
+        np.minimum.at(behind, rows, along)
+    return np.asarray(ahead - behind + np.linalg.norm(directions, axis=1))

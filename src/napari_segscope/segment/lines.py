@@ -1,34 +1,51 @@
-"""Filters of (Z, Y, X) arrays that work line by line, so that they spread over threads and cancel.
+"""Filters that overwrite a contiguous (Z, Y, X) float32 array, one axis after another.
 
-Lengths are in units of `steps`, the size of a pixel along each axis.
+Each works on strips of whole lines, so it needs next to no memory, spreads over threads and can be
+cancelled. Lengths are in units of `steps`, the size of a pixel along each axis.
 """
 
+import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from typing import Any, Literal
 
 import numpy as np
-from scipy import ndimage
 
-from napari_segscope.core.connectivity import connected_pieces
-from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+from napari_segscope.segment import strips
 
 Steps = tuple[float, ...]
 
+_STRIP_PIXELS = 2**14
+_LEAST_LANES = 32
 
-def along(values: Array, axis: int, work: Callable[[Array], Array]) -> Array:
-    """Apply `work` to bundles of whole lines: 3D views whose last axis is `axis`."""
-    out = np.empty_like(values)
-    source, target = np.moveaxis(values, axis, -1), np.moveaxis(out, axis, -1)
-    if len(source) < min(source.shape[1], 32):  # too few to share out
-        source, target = source.swapaxes(0, 1), target.swapaxes(0, 1)
 
-    def bundle(start: int, stop: int) -> None:
-        target[start:stop] = work(source[start:stop])
+def pointwise(function: np.ufunc, *operands: Any, out: Array | None = None) -> Array:
+    """A NumPy function of like arrays and numbers, in chunks; into new float32 by default."""
+    result = np.empty(operands[0].shape, np.float32) if out is None else out
 
-    run_chunks(bundle, len(source), CHUNK_PIXELS // source[0].size)
-    return out
+    def work(start: int, stop: int) -> None:
+        parts = (each.reshape(-1)[start:stop] if np.ndim(each) else each for each in operands)
+        function(*parts, out=result.reshape(-1)[start:stop])
+
+    run_chunks(work, result.size, 4 * CHUNK_PIXELS)
+    return result
+
+
+def mapped(formula: Callable[..., Array], values: Array, *others: Array) -> Array:
+    """The values, overwritten by a formula of them and of `others`, a small part at a time."""
+    flat = [each.reshape(-1) for each in (values, *others)]
+
+    def work(start: int, stop: int) -> None:
+        flat[0][start:stop] = formula(*(each[start:stop] for each in flat))
+
+    run_chunks(work, values.size, _STRIP_PIXELS)
+    return values
+
+
+def copied(values: Array) -> Array:
+    """A copy for a filter to overwrite."""
+    return pointwise(np.positive, values)
 
 
 def widths(shape: tuple[int, ...], steps: Steps, width: float) -> Iterator[tuple[int, int]]:
@@ -41,29 +58,24 @@ def widths(shape: tuple[int, ...], steps: Steps, width: float) -> Iterator[tuple
 def blur(values: Array, steps: Steps, sigma: float) -> Array:
     """A Gaussian blur."""
     for axis, _ in widths(values.shape, steps, 4 * sigma):
-        work = partial(ndimage.gaussian_filter1d, sigma=sigma / steps[axis], truncate=3)
-        values = along(values, axis, work)
+        reach = int(3 * sigma / steps[axis] + 0.5)
+        bell = np.exp(-0.5 * (np.arange(-reach, reach + 1) * steps[axis] / sigma) ** 2)
+        _along(values, axis, strips.correlate, (bell / bell.sum()).astype(np.float32), reach=reach)
     return values
 
 
 def box_mean(values: Array, steps: Steps, width: float) -> Array:
     """The mean of a box around each pixel."""
     for axis, size in widths(values.shape, steps, width):
-        values = along(values, axis, partial(ndimage.uniform_filter1d, size=size))
+        _along(values, axis, strips.average, size, reach=size // 2)
     return values
 
 
 def box_maximum(values: Array, steps: Steps, width: float) -> Array:
     """The maximum of a box around each pixel."""
     for axis, size in widths(values.shape, steps, width):
-        values = along(values, axis, partial(_box_extreme, np.maximum, size))
+        _along(values, axis, strips.erode_and_dilate, 1, size, reach=size // 2)
     return values
-
-
-def mean_where(values: Array, where: Array, steps: Steps, width: float) -> Array:
-    """The mean of the marked pixels in a box around each pixel; 0 where there are none."""
-    share = box_mean(where.astype(np.float32), steps, width)
-    return np.asarray(box_mean(values * where, steps, width) / np.maximum(share, np.float32(1e-3)))
 
 
 def opened(values: Array, axis: int, size: int, *, ends_continue: bool) -> Array:
@@ -71,94 +83,72 @@ def opened(values: Array, axis: int, size: int, *, ends_continue: bool) -> Array
 
     If the `ends_continue`, a rise towards the end of a line is a slope and stays.
     """
-
-    def work(rows: Array) -> Array:
-        if ends_continue:
-            return _sliding(np.maximum, size, _sliding(np.minimum, size, _extended(rows, size - 1)))
-        return _box_extreme(np.maximum, size, _box_extreme(np.minimum, size, rows))
-
-    return along(values, axis, work)
+    ends: Literal["edge", "symmetric"] = "edge" if ends_continue else "symmetric"
+    _along(values, axis, strips.erode_and_dilate, size, size, reach=size - 1, ends=ends)
+    return values
 
 
-def _box_extreme(pick: np.ufunc, size: int, rows: Array) -> Array:
-    return _sliding(pick, size, _extended(rows, size // 2))
-
-
-def _extended(rows: Array, reach: int) -> Array:
-    """Each line with its ends repeated. Unlike `np.pad`, this keeps the order in memory."""
-    length = rows.shape[-1]
-    out = np.empty_like(rows, shape=(*rows.shape[:-1], length + 2 * reach))
-    out[..., :reach], out[..., reach + length :] = rows[..., :1], rows[..., -1:]
-    out[..., reach : reach + length] = rows
-    return out
-
-
-def _sliding(pick: np.ufunc, size: int, rows: Array) -> Array:
-    """The extreme of each run of `size`. Doubling the run vectorises; SciPy's queue cannot."""
-    covered = 1
-    while covered < size:
-        shift = min(covered, size - covered)
-        rows, covered = pick(rows[..., :-shift], rows[..., shift:]), covered + shift
-    return rows
-
-
-def polynomial_fit(values: Array, axis: int, degree: int) -> Array:
-    """Each line along `axis` replaced by the polynomial nearest to it."""
-    powers = np.polynomial.legendre.legvander(np.linspace(-1, 1, values.shape[axis]), degree)
+def polynomial_fit(values: Array, degrees: dict[int, int]) -> Array:
+    """The nearest surface that is a polynomial of the given degree along each of these axes."""
+    if not degrees:
+        return values
+    axis = max(degrees)
+    powers = np.polynomial.legendre.legvander(np.linspace(-1, 1, values.shape[axis]), degrees[axis])
     basis = np.linalg.qr(powers)[0].astype(np.float32)
-    return along(values, axis, lambda rows: np.inner(np.tensordot(rows, basis, 1), basis))
+    lines = np.moveaxis(values, axis, -1)
+    terms = np.empty((*lines.shape[:2], basis.shape[1]), np.float32)
+
+    def multiply(left: Array, right: Array, out: Array) -> None:
+        size = CHUNK_PIXELS // lines[:, 0].size
+        run_chunks(lambda a, b: np.matmul(left[:, a:b], right, out=out[:, a:b]), out.shape[1], size)
+
+    # The other axes are fitted on the few terms of each line.
+    multiply(lines, basis, terms)
+    polynomial_fit(np.moveaxis(terms, -1, axis), {a: d for a, d in degrees.items() if a != axis})
+    multiply(terms, np.ascontiguousarray(basis.T), lines)
+    return values
 
 
 def filled(values: Array, known: Array) -> Array:
     """Values in which each unknown pixel repeats a known one near it."""
-
-    def fill(lines: Array) -> Array:
-        length = lines.shape[-1]
-        at, gaps = np.arange(length), np.isnan(lines)
-        before = np.maximum.accumulate(np.where(gaps, -length, at), axis=-1)
-        after = np.flip(np.minimum.accumulate(np.flip(np.where(gaps, 2 * length, at), -1), -1), -1)
-        nearest = np.where(at - before <= after - at, before, after)
-        return np.take_along_axis(lines, nearest.clip(0, length - 1), axis=-1)
-
-    if known.all():
-        return values
-    values = np.where(known, values, np.float32(np.nan))
-    for axis in (2, 1, 0):
-        if values.shape[axis] > 1:
-            values = along(values, axis, fill)
+    if not known.all():
+        np.copyto(values, np.nan, where=~known)
+        for axis in (2, 1, 0):
+            _along(values, axis, strips.fill_gaps)
     return values
 
 
-def pieces(marked: Array) -> tuple[Array, int]:
-    """The connected pieces of the marked pixels, numbered from 1, and their count."""
-    return connected_pieces(marked.view(np.uint8), marked)
-
-
 def depths(marked: Array, steps: Steps) -> Array:
-    """Each pixel's Euclidean distance to the nearest that is not marked."""
+    """Given 1 where marked and 0 elsewhere, each pixel's Euclidean distance to the nearest 0."""
     farthest = sum((length * step) ** 2 for length, step in zip(marked.shape, steps, strict=True))
-    squares = marked * np.float32(farthest)
+    squares = pointwise(np.multiply, marked, np.float32(farthest), out=marked)
     for axis in (2, 1, 0):
-        if marked.shape[axis] > 1:
-            squares = along(squares, axis, partial(_spread_squares, float(steps[axis])))
-    return np.asarray(np.sqrt(squares))
+        _along(squares, axis, strips.spread_squares, float(steps[axis]))
+    return pointwise(np.sqrt, squares, out=squares)
 
 
-def _spread_squares(step: float, rows: Array) -> Array:
-    flat = np.ascontiguousarray(rows).reshape(-1, rows.shape[-1])
-    return _lowest_parabolas(flat, step).reshape(rows.shape)
+def _along(
+    values: Array,
+    axis: int,
+    work: Callable[..., None],
+    *settings: Any,
+    reach: int = 0,
+    ends: Literal["edge", "symmetric"] = "symmetric",
+) -> None:
+    """Run a kernel of `strips` on all lines along `axis`, extended by `reach` at their `ends`."""
+    length = values.shape[axis]
+    if length == 1:
+        return
+    lines = values.reshape(math.prod(values.shape[:axis]), length, -1)
+    sources = np.pad(np.arange(length, dtype=np.uint32), reach, ends)
+    lanes = min(
+        max(_STRIP_PIXELS // len(sources) // _LEAST_LANES, 1) * _LEAST_LANES, lines.shape[2]
+    )
+    room = len(sources) * lanes
 
+    def run(start: int, stop: int) -> None:
+        work(lines, start, stop, sources, np.empty((2, room), np.float32), *settings)
 
-@kernel
-def _lowest_parabolas(squares: Array, step: float) -> Array:
-    out = np.empty_like(squares)
-    length = squares.shape[1]
-    for row in range(len(squares)):
-        line = squares[row]
-        for x in range(length):
-            best, k = np.float64(line[x]), 1
-            while k < length and (k * step) ** 2 < best:
-                nearer = min(line[max(x - k, 0)], line[min(x + k, length - 1)])
-                best, k = min(best, nearer + (k * step) ** 2), k + 1
-            out[row, x] = best
-    return out
+    count = len(lines) * math.ceil(lines.shape[2] / lanes)
+    # All the threads' scratch together stays within a third of the image.
+    run_chunks(run, count, 2 * CHUNK_PIXELS // room, max(values.size // (6 * room), 1))

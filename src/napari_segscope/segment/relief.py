@@ -2,16 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.spatial.distance import cdist
+from scipy.spatial import KDTree
 
+from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.picture import Block, Picture, brightness
-from napari_segscope.core.pool import run_chunks
+from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
 from napari_segscope.segment import lines
+from napari_segscope.segment.blobs import Blobs
+from napari_segscope.segment.lines import copied, pointwise
 
 _SAMPLE_SIZE = 2**15
 _LEAST_SPREAD = 0.002  # of the image's range, for a ground without noise
@@ -19,65 +22,62 @@ _HIGHEST_DEGREE = 10
 _FLAT_GAPS = 15
 """The heights of texture end within about 8 times their lower quartile."""
 _MOST_BANDS, _LEAST_PER_BAND = 8, 500
+_LIGHT_LEVELS = 2048
 
 
-@dataclass(frozen=True, eq=False)
 class Frame:
     """A block's brightness, signed so that objects are high. Lengths are in finest pixels."""
 
-    values: Array
-    """(Z, Y, X); outside the mask it repeats the nearest pixel inside."""
-    inside: Array
-    steps: lines.Steps
-    noise: float
-
-    @classmethod
-    def of(cls, picture: Picture, block: Block, sign: int, noise: float) -> Self:
+    def __init__(self, picture: Picture, block: Block, sign: int, noise: float) -> None:
         """With `sign` 1 for bright objects and -1 for dark ones."""
-        values = lines.filled(sign * _with_small_extremes(picture, block), block.inside)
-        finest = min(block.spacing)
-        return cls(values, block.inside, tuple(step / finest for step in block.spacing), noise)
+        self.inside, self.shape, self.noise = block.inside, block.inside.shape, noise
+        self.steps = tuple(step / min(block.spacing) for step in block.spacing)
+        self.sample = _sample(block.inside)
+        """Flat indices of inside pixels, enough for statistics."""
+        self._grey, self._sign = block.grey, np.float32(sign)
+        self._outliers, self._outlier_values = _touching_outliers(picture, block)
+
+    def values(self, at: Array) -> Array:
+        """The brightness at rising flat indices."""
+        values = self._grey.take(at)
+        places = at.searchsorted(self._outliers).clip(max=len(at) - 1)
+        among = at[places] == self._outliers
+        values[places[among]] = self._outlier_values[among]
+        return np.asarray(self._sign * values)
 
     @property
     def extent(self) -> float:
         """The longest side."""
-        return float(np.multiply(self.values.shape, self.steps).max())
+        return float(np.multiply(self.shape, self.steps).max())
 
     def ball(self, width: float) -> float:
         """About how many pixels a round object of that width covers."""
-        across = np.minimum(width / np.array(self.steps), self.values.shape)
+        across = np.minimum(width / np.array(self.steps), self.shape)
         across = across[across > 1]
         return math.prod(across) * (1, 1, math.pi / 4, math.pi / 6)[len(across)]
 
     @cached_property
     def smooth(self) -> Array:
-        """The values, blurred by a pixel."""
-        return lines.blur(self.values, self.steps, 1)
+        """The values, blurred by a pixel. Outside the mask they repeat the nearest inside."""
+        values = pointwise(np.multiply, self._grey, self._sign)
+        values.put(self._outliers, self._sign * self._outlier_values)
+        return lines.blur(lines.filled(values, self.inside), self.steps, 1)
+
+    def take_smooth(self) -> Array:
+        """`smooth`, for the caller to overwrite. The frame lets go of it."""
+        smooth = self.smooth
+        del self.smooth
+        return smooth
 
     @cached_property
-    def smooth_noise(self) -> float:
-        """What that blur leaves of the noise."""
-        spike = np.zeros([min(length, 9) for length in self.values.shape])
+    def least_spread(self) -> float:
+        """What that blur leaves of the noise, or a little of the range if there is none."""
+        spike = np.zeros([min(length, 9) for length in self.shape], np.float32)
         spike[tuple(length // 2 for length in spike.shape)] = self.noise
-        return float(np.linalg.norm(lines.blur(spike, self.steps, 1)))
-
-    @cached_property
-    def slope(self) -> Array:
-        """How steep the values are, once blurred enough that noise adds little."""
-        soft = lines.blur(self.smooth, self.steps, 2)
-        squares = np.zeros_like(soft)
-        for axis, step in enumerate(self.steps):
-            if soft.shape[axis] > 1:
-                squares += lines.along(soft, axis, partial(_squared_slope, step=step))
-        return np.asarray(np.sqrt(squares, out=squares))
-
-    @cached_property
-    def sample(self) -> Array:
-        """Flat indices of inside pixels, enough for statistics."""
-        at = np.flatnonzero(self.inside)
-        if len(at) <= _SAMPLE_SIZE:
-            return at
-        return np.asarray(at[np.random.default_rng(0).integers(len(at), size=_SAMPLE_SIZE)])
+        # A glaring speck stretches the range, but must not hide everything else.
+        bulk = np.ptp(np.quantile(self._grey.take(self.sample), [0.002, 0.998]))
+        least = _LEAST_SPREAD * np.clip(8 * bulk or 1, 0.01, 1)
+        return float(max(np.linalg.norm(lines.blur(spike, self.steps, 1)), least))
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,59 +92,83 @@ class Relief:
     def of(cls, frame: Frame, largest: float) -> Self:
         """Anything wider than `largest` is ground."""
         height = _above_floor(frame, largest)
-        least_spread = max(frame.smooth_noise, _LEAST_SPREAD)
+        least_spread = frame.least_spread
         ceiling = _ceiling(frame, height, least_spread)
-        bare = (height <= ceiling) & frame.inside
-        unrest = lines.box_mean(np.minimum(height, 2 * ceiling), frame.steps, 2 * largest)
+        bare = frame.sample[height.take(frame.sample) <= ceiling]
         # The floor runs through the dips of the noise, and the ground through its middle.
-        height -= lines.mean_where(height, bare, frame.steps, 2 * largest)
-        spread = _spread(frame, height, bare, unrest, least_spread)
-        return cls(height, np.divide(height, spread, out=spread))
+        middle = _mean_below(frame, height, ceiling, 2 * largest)
+        unrest = pointwise(np.minimum, height, 2 * ceiling)
+        lines.box_mean(unrest, frame.steps, 2 * largest)
+        pointwise(np.subtract, height, middle, out=height)
+        del middle
+        return cls(height, _scores(frame, height, bare, unrest, least_spread))
 
 
-def _spread(frame: Frame, height: Array, bare: Array, unrest: Array, least: float) -> Array:
-    """The standard deviation of the ground at each pixel: `least`, and its texture on top.
+def _mean_below(frame: Frame, height: Array, ceiling: float, width: float) -> Array:
+    """The mean of the heights up to `ceiling` in a box around each pixel; 0 if there are none."""
+    share = pointwise(np.less_equal, height, ceiling)
+    pointwise(np.multiply, share, frame.inside, out=share)
+    total = lines.box_mean(pointwise(np.multiply, height, share), frame.steps, width)
+    pointwise(np.maximum, lines.box_mean(share, frame.steps, width), 1e-3, out=share)
+    return pointwise(np.divide, total, share, out=total)
 
-    Texture grows with the light, so it is measured in bands of brightness. It also comes in
-    patches, such as glare, so it is scaled up where the `unrest` around is more than its band's.
+
+def _scores(frame: Frame, height: Array, bare: Array, unrest: Array, least: float) -> Array:
+    """Heights over the ground's standard deviation, which is `least` with its texture on top.
+
+    Texture grows with the light, so it is measured in bands of brightness, at the flat indices
+    `bare`. It also comes in patches, such as glare, so it is scaled up where the `unrest` around
+    is more than its band's. The scores take the place of `unrest`.
     """
-    at = frame.sample[bare.take(frame.sample)]
-    at = at[np.argsort(frame.smooth.take(at) - height.take(at))]
+    at = bare[np.argsort(frame.smooth.take(bare) - height.take(bare))]
     bands = np.array_split(at, min(_MOST_BANDS, len(at) // _LEAST_PER_BAND + 1))
     levels = [np.mean(frame.smooth.take(band) - height.take(band)) for band in bands]
     textures = [max(np.mean(height.take(band) ** 2) - least**2, 0) for band in bands]
     usual = [unrest.take(band).mean() + 1e-9 for band in bands]
-    spread = np.empty(height.shape, np.float32)
-
-    def fill(start: int, stop: int) -> None:
-        part = slice(start, stop)
-        ground = frame.smooth.reshape(-1)[part] - height.reshape(-1)[part]
-        excess = np.maximum(unrest.reshape(-1)[part] / np.interp(ground, levels, usual), 1)
-        texture = np.interp(ground, levels, textures) * excess**2
-        spread.reshape(-1)[part] = np.sqrt(least**2 + texture)
-
-    run_chunks(fill, spread.size)
-    return spread
+    lights = np.linspace(levels[0], levels[-1] + 1e-6, _LIGHT_LEVELS, dtype=np.float32)
+    table = np.array([lights, *(np.interp(lights, levels, y) for y in (usual, textures))], "f4")
+    smooth, heights, scores = (each.reshape(-1) for each in (frame.smooth, height, unrest))
+    run_chunks(
+        lambda a, b: _score(smooth[a:b], heights[a:b], scores[a:b], table, least), len(scores)
+    )
+    return unrest
 
 
-def _with_small_extremes(picture: Picture, block: Block) -> Array:
-    """The brightness, with clipped outliers put back where they touch: they may be the object."""
-    grey = block.grey
-    at_limit = np.nonzero(((grey <= 1e-6) | (grey >= 1 - 1e-6)) & block.inside)
-    given = picture.to_unit_range(np.moveaxis(picture.original(block), 0, -1)[at_limit]).T
-    unclipped = brightness(given, picture.colour)
-    beyond = np.abs(unclipped - 0.5) > 1
-    places = np.transpose(at_limit)[beyond]
-    if not len(places):
-        return grey
-    touching = (cdist(places, places, "chebyshev") == 1).any(axis=1)
-    grey = grey.copy()
-    grey[*places[touching].T] = unclipped[beyond][touching].clip(-3, 4)
-    return grey
+@kernel
+def _score(smooth: Array, height: Array, unrest: Array, table: Array, least: float) -> None:
+    lights, usual, textures = table[0], table[1], table[2]
+    zero, one, last = np.float32(0), np.float32(1), np.float32(len(lights) - 1)
+    darkest, gain, noise = lights[0], last / (lights[-1] - lights[0]), np.float32(least**2)
+    for i in range(len(height)):
+        light = np.uint32(min(max((smooth[i] - height[i] - darkest) * gain, zero), last))
+        excess = max(unrest[i] / usual[light], one)
+        unrest[i] = height[i] / np.sqrt(noise + textures[light] * excess * excess)
 
 
-def _squared_slope(rows: Array, step: float) -> Array:
-    return np.asarray(np.gradient(rows, step, axis=-1) ** 2)
+def _sample(inside: Array) -> Array:
+    count = np.count_nonzero(inside)
+    if count <= _SAMPLE_SIZE:
+        return np.flatnonzero(inside)
+    ranks = np.random.default_rng(0).integers(count, size=_SAMPLE_SIZE)
+    return np.sort(ranks if count == inside.size else np.flatnonzero(inside)[ranks])
+
+
+def _touching_outliers(picture: Picture, block: Block) -> tuple[Array, Array]:
+    """The flat indices and brightness of clipped outliers that touch: they may be the object."""
+    original, (depth, height, width) = picture.original(block), block.inside.shape
+
+    def search(start: int, stop: int) -> tuple[Array, Array]:
+        with np.errstate(over="ignore", invalid="ignore"):
+            scaled = picture.to_unit_range(np.moveaxis(original[:, :, start:stop], 0, -1))
+            grey = brightness(np.moveaxis(scaled, -1, 0), picture.colour)
+        beyond = ((grey < -0.5) | (grey > 1.5)) & block.inside[:, start:stop]
+        z, y, x = np.unravel_index(np.flatnonzero(beyond), beyond.shape)
+        return np.c_[z, y + start, x], grey[z, y, x].clip(-3, 4)
+
+    found = run_chunks(search, height, CHUNK_PIXELS // 2 // (depth * width))
+    places, values = (np.concatenate(each) for each in zip(*found, strict=True))
+    touching = KDTree(places).query(places, [2], p=np.inf)[0][:, 0] == 1
+    return places[touching] @ (height * width, width, 1), values[touching]
 
 
 def _above_floor(frame: Frame, width: float) -> Array:
@@ -153,23 +177,24 @@ def _above_floor(frame: Frame, width: float) -> Array:
     A rise along a whole side of the image is shading, but one in a corner is an object. So the
     image is taken to continue beyond its ends along one axis at a time.
     """
-    sizes = dict(lines.widths(frame.values.shape, frame.steps, width))
+    sizes = dict(lines.widths(frame.shape, frame.steps, width))
 
     def opened(values: Array, continued: list[int]) -> Array:
+        values = copied(values)
         for axis in sorted(sizes, key=lambda axis: axis not in continued):
-            values = lines.opened(values, axis, sizes[axis], ends_continue=axis in continued)
+            lines.opened(values, axis, sizes[axis], ends_continue=axis in continued)
         return values
 
     # An opening cuts the top off curved lighting and fills in behind objects on a slope, so the
     # broad trend of a first one is taken out beforehand.
-    trend = opened(frame.smooth, list(sizes))
-    for axis, size in sizes.items():
-        degree = min(1 + trend.shape[axis] // size, _HIGHEST_DEGREE)
-        trend = lines.polynomial_fit(trend, axis, degree)
-    level = frame.smooth - trend
-    del trend
-    floors = (opened(level, [axis]) for axis in sizes)
-    return np.asarray(level - reduce(np.maximum, floors, next(floors, level)))
+    degrees = {a: min(1 + frame.shape[a] // size, _HIGHEST_DEGREE) for a, size in sizes.items()}
+    trend = lines.polynomial_fit(opened(frame.smooth, list(sizes)), degrees)
+    level = pointwise(np.subtract, frame.smooth, trend, out=trend)
+    first, *others = list(sizes) or [0]
+    floor = opened(level, [first])
+    for axis in others:
+        pointwise(np.maximum, floor, opened(level, [axis]), out=floor)
+    return pointwise(np.subtract, level, floor, out=level)
 
 
 def _ceiling(frame: Frame, height: Array, least_spread: float) -> float:
@@ -187,13 +212,12 @@ def _ceiling(frame: Frame, height: Array, least_spread: float) -> float:
     crowded = ceiling > _FLAT_GAPS * (quarter + least_spread)
     if not crowded and ceiling > _FLAT_GAPS * least_spread:
         net, island = (
-            _largest_share(each & frame.inside) for each in (height <= half, height > half)
+            _largest_share(Blobs.where(test, height, half, frame.inside).areas)
+            for test in (np.less_equal, np.greater)
         )
         crowded = net - island > 0.6
     return float(tenth + 3 * least_spread if crowded else ceiling)
 
 
-def _largest_share(marked: Array) -> float:
-    """The share of the marked pixels that lies in their largest connected piece."""
-    counts = np.bincount(lines.pieces(marked)[0][marked], minlength=1)
-    return float(counts.max() / max(counts.sum(), 1))
+def _largest_share(areas: Array) -> float:
+    return float(areas.max(initial=0) / max(areas.sum(), 1))

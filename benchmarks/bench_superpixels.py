@@ -187,20 +187,22 @@ def memory():
     """Extra memory of the superpixel methods.
 
     The peak, result included, as a multiple of the image in float32. The target is under 8.
+    `mean_shift` takes no count, so it is shown once for each image, at default settings.
     """
     volume = datasets.brainweb()[0]
     jobs = {
-        "Photograph, 300": (photographs()[0][0], 300),
-        "BrainWeb volume, 5,000": (volume, 5000),
-        "Noise 128^3, 1,000": (np.random.default_rng(0).random((128,) * 3, np.float32), 1000),
-        "BrainWeb slice, 300": (volume[:, :, 90], 300),
-        "BrainWeb volume, 100,000": (volume, 100_000),
+        "Photograph": (photographs()[0][0], [300]),
+        "BrainWeb slice": (volume[:, :, 90], [300]),
+        "BrainWeb volume": (volume, [5000, 100_000]),
+        "Noise 128^3": (np.random.default_rng(0).random((128,) * 3, np.float32), [1000]),
     }
-    for title, (image, count) in jobs.items():
-        peaks = {name: extra_bytes(partial(ours, name, image, count)) for name in NAMES}
-        yield {"Image, count": title} | {
-            name: f"{x / image.size / 4:.1f}" for name, x in peaks.items()
-        }
+    for title, (image, counts) in jobs.items():
+        for count in counts:
+            runs = {name: partial(ours, name, image, count) for name in NAMES}
+            if count == counts[0]:
+                runs["mean_shift"] = partial(superpixels.mean_shift, image)
+            peaks = {name: f"{extra_bytes(run) / image.size / 4:.1f}" for name, run in runs.items()}
+            yield {"Image": title, "Count": f"{count:,}", **peaks}
 
 
 @table(timed=True)
@@ -208,9 +210,10 @@ def speed():
     """Superpixel speed.
 
     The whole call, from the array to connected labels. Photographs are the mean of five Berkeley
-    images at 300 superpixels; the volume is BrainWeb with 9% noise added, at 5,000.
+    images at 300 superpixels; the volume is BrainWeb with 9% noise added, at 5,000. fast-slic and
+    ours use every core.
     """
-    images = [image for image, _ in photographs()[::20]]
+    images = [image for image, _ in datasets.berkeley(5)]
 
     def mean_time(name, repeats):
         return np.mean([seconds(partial(METHODS[name], each, 300), repeats) for each in images])
@@ -237,9 +240,15 @@ def time_curves():
 
     One Berkeley photograph.
     """
-    image = photographs()[0][0]
+    image, _ = next(datasets.berkeley(1))
+
+    def shortest(work):
+        """Of as many runs as fit in a fifth of a second, after one to warm up."""
+        once = seconds(work, 1, warm=False)
+        return seconds(work, max(int(0.2 / once), 1), warm=False)
+
     rows = [
-        {"Method": name, "Asked": count, "ms": 1e3 * seconds(partial(method, image, count), 2)}
+        {"Method": name, "Asked": count, "ms": 1e3 * shortest(partial(method, image, count))}
         for name, method in METHODS.items()
         for count in COUNTS
     ]

@@ -6,6 +6,8 @@ import shutil
 import subprocess
 import sys
 import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,7 @@ import pytest
 
 import napari_segscope
 from napari_segscope import Cancelled, set_threads, watching
-from napari_segscope.core import progress
+from napari_segscope.core import pool, progress
 from napari_segscope.core.jit import COMPILING, kernel
 from napari_segscope.core.pool import run_chunks
 from napari_segscope.core.scalar import fast_exp, fast_log
@@ -90,6 +92,19 @@ def test_chunks_come_back_in_order_and_calls_nest(three_threads):
 def test_chunks_run_side_by_side(three_threads):
     barrier = threading.Barrier(3, timeout=30)
     assert sorted(run_chunks(lambda *_: barrier.wait(), 3, 1)) == [0, 1, 2]
+
+
+def test_a_helper_that_never_starts_holds_nothing(three_threads, monkeypatch):
+    with ThreadPoolExecutor(1) as busy:
+        monkeypatch.setattr(pool, "_executor", busy)
+        busy.submit((release := threading.Event()).wait, 30)
+        array = np.arange(4)
+        watched = weakref.ref(array)
+        assert run_chunks(array.clip, 4, 2)[1].tolist() == [2, 2, 2, 3]
+        del array
+        freed = watched() is None
+        release.set()
+    assert freed
 
 
 def test_cancelling_reaches_every_thread(three_threads):

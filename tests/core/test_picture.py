@@ -102,6 +102,24 @@ def test_extremes_of_parts_merge_into_those_of_the_whole():
     np.testing.assert_array_equal(merged.highest, ordered[:, :-202:-1])
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_extremes_with_ties_and_a_ragged_mask(seed):
+    random = np.random.default_rng(seed)
+    values = random.integers(0, 4**seed + 1, (2, 3, 90, 7)).astype(np.float32)
+    inside = random.random(values.shape[1:]) < 0.2
+    found, ordered = Extremes.of(values, inside), np.sort(values[:, inside])
+    np.testing.assert_array_equal(found.lowest, ordered[:, :201])
+    np.testing.assert_array_equal(found.highest, ordered[:, :-202:-1])
+
+
+@pytest.mark.parametrize("shape", [(700, 800, 3), (3, 5, 7, 3), (1, 1, 3)])
+def test_a_photograph_is_read_alike_in_any_layout(shape):
+    image = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    usual, other = (Picture(each).blocks[0] for each in (image, np.asfortranarray(image)))
+    np.testing.assert_array_equal(usual.values, other.values)
+    assert image.flags.writeable
+
+
 def test_histogram_keeps_every_level_of_a_12_bit_image():
     levels = np.random.default_rng(0).integers(0, LEVELS, 600_000)
     values, inside = (levels / (LEVELS - 1)).astype(np.float32), levels % 7 > 0

@@ -110,6 +110,12 @@ def test_extra_memory_on_noise(method):
     assert extra_bytes(lambda: method(image, 300)) < 8 * image.nbytes
 
 
+@pytest.mark.parametrize(("shape", "count"), [((180, 220), 300), ((100, 100, 100), 14_000)])
+def test_extra_memory_with_small_superpixels(method, shape, count):
+    image = ndimage.gaussian_filter(np.random.default_rng(0).random(shape, np.float32), 2)
+    assert extra_bytes(lambda: method(image, count)) < 8 * image.nbytes
+
+
 def test_photographs(real_data):
     def scores(method):
         found = [(method(image, 300).labels, truth) for image, truth in real_data.berkeley(8)]

@@ -8,7 +8,7 @@ from napari_segscope import superpixels
 from napari_segscope.core.colour import lab
 from napari_segscope.core.picture import Picture
 from napari_segscope.superpixels.clustering import Fit, Likeness, cluster
-from napari_segscope.superpixels.complexity import quantised, texture
+from napari_segscope.superpixels.complexity import TEXTURE_UNIT, quantised, texture
 from napari_segscope.superpixels.lattice import Lattice
 from napari_segscope.superpixels.likenesses import Adaptive, Spectral, WidestColour
 from napari_segscope.superpixels.seeds import move_off_edges
@@ -35,7 +35,7 @@ def test_clusters_match_plain_numpy(method, block):
     lattice = Lattice.of(colours, block, 2000 / count, sparse=True)
     assert lattice.inside.size == 2000
     seeds = Fit(lattice, count, likeness).centres.places[:, 1:].astype(int)
-    labels, _, passes, _ = cluster(colours, block, count, likeness, 6)
+    labels, _, passes, _ = cluster(lambda: colours, block, count, likeness, 6)
     textures = plain.texture(levels[0]) if method == "adaptive_slic" else None
     expected = plain.clusters(method, colours[:, 0], seeds, (2000 / count) ** 0.5, passes, textures)
     assert np.mean(labels[0] - FIRST == expected) > 0.99
@@ -56,7 +56,8 @@ def test_texture_matches_scikit_image_on_a_sparse_lattice(block):
     (_, y, x), (_, dy, dx) = lattice.corner, lattice.strides
     assert dy * dx > 1
     expected = plain.texture(levels[0])[:, y::dy, x::dx].reshape(2, -1)
-    np.testing.assert_allclose(texture(levels, block.inside, lattice), expected, atol=1e-5)
+    found = texture(levels, block.inside, lattice) / TEXTURE_UNIT
+    np.testing.assert_allclose(found, expected, atol=2e-5)
 
 
 @pytest.mark.parametrize("shape", [(1, 300, 400), (40, 50, 60), (2, 2, 2), (1, 1, 9)])

@@ -1,13 +1,14 @@
 """The face-connected pieces of a labelling, found on its runs rather than on its pixels."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from napari_segscope.core.jit import inline, kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks, run_rows
+from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_chunks, run_rows
 
 # Unsigned indices spare every look-up the check for a negative one.
 u32 = np.uint32
@@ -47,15 +48,14 @@ class Runs:
         """Encode contiguous 32-bit labels, 0 outside, and use their memory for `index`."""
         index, width = labels.view(u32), labels.shape[2]
         flat = index.reshape(-1)
-        counts = run_rows(
-            lambda a, b: (a, _count_runs(flat[a * width : b * width], width)), index.shape
-        )
+        over_rows = partial(run_rows, shape=index.shape, pixels=LIGHT_CHUNK_PIXELS)
+        counts = over_rows(lambda a, b: (a, _count_runs(flat[a * width : b * width], width)))
         first, total = {}, 0
         for row, count in counts:
             first[row], total = total, total + count
         starts, codes = np.empty(total + 1, u32), np.empty(total, u32)
         starts[-1] = flat.size
-        run_rows(lambda a, b: _find_runs(flat, width, a, b, first[a], starts, codes), index.shape)
+        over_rows(lambda a, b: _find_runs(flat, width, a, b, first[a], starts, codes))
         return cls(index, starts, codes)
 
     def pieces(self) -> tuple[Array, int]:
@@ -78,7 +78,7 @@ class Runs:
             join(start, stop - plane, plane, flat.size)
             return stop
 
-        size = reach * max(4 * CHUNK_PIXELS // reach, 4)
+        size = reach * max(LIGHT_CHUNK_PIXELS // reach, 4)
         for seam in run_chunks(join_within, flat.size, size)[:-1]:
             join(seam - reach, seam, reach, flat.size)
         return parents, _number_roots(parents, self.labels)
@@ -92,7 +92,7 @@ class Runs:
 def relabel(labels: Array, table: Array) -> None:
     """Replace contiguous 32-bit labels by their entries in `table`."""
     flat, table = labels.reshape(-1).view(u32), table.view(u32)
-    run_chunks(lambda a, b: _relabel(flat[a:b], table), flat.size, 4 * CHUNK_PIXELS)
+    run_chunks(lambda a, b: _relabel(flat[a:b], table), flat.size, LIGHT_CHUNK_PIXELS)
 
 
 @inline

@@ -1,13 +1,14 @@
 """An image's range of values, found so that a few hot or dead pixels do not spoil it."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.pool import run_rows
+from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_rows
 
 MOST_OUTLIERS = 200
 
@@ -32,24 +33,23 @@ class Extremes:
         rows = values.reshape(len(values), -1, values.shape[-1])
         row_inside = inside.reshape(rows.shape[1:])
         low, high = np.empty((2, *rows.shape[:2]), np.float32)
-        counts = run_rows(lambda a, b: _survey(rows, row_inside, low, high, a, b), inside.shape)
-        count = sum(counts)
+        survey = partial(_survey, rows, row_inside, low, high)
+        count = sum(run_rows(survey, inside.shape, LIGHT_CHUNK_PIXELS))
         keep = min(_most_outliers(total) + 1, count)
 
-        def least(sign: int, row_extremes: Array) -> Array:
-            found = []
-            for channel, extremes in zip(rows, row_extremes, strict=True):
-                # The n most extreme pixels lie in the n most extreme rows.
-                order = np.argpartition(sign * extremes, min(keep, len(extremes) - 1))[:keep]
-                pixels = sign * channel[order][row_inside[order]]
-                found.append(np.sort(np.partition(pixels, keep - 1)[:keep]) if keep else pixels)
-            return sign * np.array(found, np.float64)
+        def least(sign: float, row_extremes: Array) -> Array:
+            found = np.full((len(rows), keep), np.inf)
+            if keep:
+                _keep_least(rows, row_inside, sign, np.argsort(sign * row_extremes), found)
+            return sign * found
 
-        return cls(count, least(1, low), least(-1, high))
+        return cls(count, least(1.0, low), least(-1.0, high))
 
     @classmethod
     def merged(cls, parts: list[Self]) -> Self:
         """The extremes of several blocks together."""
+        if len(parts) == 1:
+            return parts[0]
         lowest = np.sort(np.hstack([part.lowest for part in parts]))
         highest = -np.sort(-np.hstack([part.highest for part in parts]))
         keep = slice(MOST_OUTLIERS + 1)
@@ -85,6 +85,24 @@ def solid(positions: Array) -> Array:
 
 def _most_outliers(n_pixels: int) -> int:
     return min(n_pixels // 200, 20 + n_pixels // 20_000, MOST_OUTLIERS)
+
+
+@kernel
+def _keep_least(rows: Array, inside: Array, sign: float, order: Array, found: Array) -> None:
+    """Keep each channel's least values times `sign`, sorted. `order` ranks rows by their least."""
+    for channel in range(len(rows)):
+        least = found[channel]
+        for row in order[channel]:
+            line, keep, gained = rows[channel, row], inside[row], False
+            for x in range(len(line)):
+                value, place = sign * line[x], len(least) - 1
+                if value < least[place] and keep[x]:
+                    while place > 0 and least[place - 1] > value:
+                        least[place] = least[place - 1]
+                        place -= 1
+                    least[place], gained = value, True
+            if not gained:  # then no later row has anything to add
+                break
 
 
 @kernel

@@ -1,8 +1,9 @@
 """The thread pool that runs serial kernels over fixed chunks."""
 
+import math
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import TypeVar
 
@@ -12,6 +13,9 @@ T = TypeVar("T")
 
 CHUNK_PIXELS = 2**17
 """Enough work to hide the cost of a call, little enough to stay in a core's cache."""
+
+LIGHT_CHUNK_PIXELS = 4 * CHUNK_PIXELS
+"""For work that is little more than a copy. On fewer pixels, waking a thread takes longer."""
 
 _cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _threads = _cores
@@ -52,16 +56,24 @@ def run_chunks(
     if n_helpers < 1:
         drain()
         return list(results.values())
-    helpers = [_executor.submit(copy_context().run, drain) for _ in range(n_helpers)]
+    # A helper that never starts stays in the queue, where it must not keep the arrays alive.
+    loan = [drain]
+    helpers = [_executor.submit(copy_context().run, lambda: loan[0]()) for _ in range(n_helpers)]
     try:
         drain()
     finally:
         # The caller works too and never waits for a helper to start, so calls can nest.
         started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
-    for helper in started:
-        helper.result()
+        errors = [helper.exception() for helper in started]
+        loan.clear()
+    for error in filter(None, errors):
+        raise error
     return [results[start] for start in starts]
+
+
+def even_size(total: int, size: int) -> int:
+    """The chunk size that cuts `total` into as many chunks as `size` does, but all alike."""
+    return math.ceil(total / math.ceil(total / size))
 
 
 def run_rows(

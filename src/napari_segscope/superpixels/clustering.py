@@ -24,6 +24,10 @@ _SETTLED = 0.002
 """The fit stops once the centres move by less than this share of a cell on average."""
 
 
+Colours = Callable[[], Array]
+"""Gives a block's colours. It may make them anew each time, to leave the fit more room."""
+
+
 class Centres(NamedTuple):
     """The clusters, a row each, in float32."""
 
@@ -39,6 +43,8 @@ class Likeness:
 
     closeness = 1.0
     """The weight of distance in space."""
+    weights: Array = np.empty((0, 0), f32)
+    """How much each lattice point counts in an update, `padded`; empty if all count alike."""
 
     def __init__(self, compactness: float) -> None:
         self.scale = min(max(compactness, 1e-6), 1e6) ** -2
@@ -51,9 +57,8 @@ class Likeness:
         colours = lattice.colours
         return colours.reshape(len(colours), -1, colours.shape[3])[:, start:stop]
 
-    def weights(self, fit: "Fit") -> Array | None:
-        """How much each lattice point counts in the coming update, if not all alike."""
-        return None
+    def review(self, fit: "Fit") -> None:
+        """Take the label off points that are to have no say in the coming update."""
 
     def adapt(self, fit: "Fit") -> None:
         """Change the centres' scales after the points have been assigned."""
@@ -64,32 +69,26 @@ class Fit:
 
     def __init__(self, lattice: Lattice, count: int, likeness: Likeness) -> None:
         self.lattice, self.likeness = lattice, likeness
-        shape, sides = lattice.inside.shape, lattice.cell / lattice.strides
-        seeds = spread_seeds(lattice.inside, sides, count)
-        move_off_edges(lattice.colours, lattice.inside, (sides >= 4).astype(np.int64), seeds)
-        flat = np.ravel_multi_index(tuple(seeds.T), shape)
         likeness.prepare(lattice)
         self.features = _all_features(lattice, likeness)
+        self.centres = _first_centres(lattice, self.features, count, likeness.scale)
         self._labels = np.zeros((1, lattice.inside.size + WIDTH), f32)
         self._frame = lattice.frame(likeness.closeness)
         self.labels = self._labels[0, :-WIDTH]
-        means = np.ascontiguousarray(self.features[:, flat].T)
-        places = (lattice.corner + lattice.strides * seeds).astype(f32)
-        self.centres = Centres(places, means, np.full(count, likeness.scale, f32))
 
     def assign(self) -> None:
         """Give each point to the centre that suits it best."""
-        inside = self.lattice.inside
+        inside, bulky = self.lattice.inside, len(self.features) > len(self.lattice.colours)
         arrays = inside, self._frame, *self.centres, self.labels
         width = inside.shape[2]
-        _over_rows(lambda a, b: assign_rows(self.features, a * width, *arrays, a, b), inside.shape)
+        _over_rows(
+            lambda a, b: assign_rows(self.features, a * width, *arrays, a, b), inside.shape, bulky
+        )
 
     def update(self) -> float:
         """Move each centre to the mean of its points, and return the mean move in cells."""
-        given = self.likeness.weights(self)
-        weights = np.empty((0, 0), f32) if given is None else _padded(given[None])
-        del given
-        inside, centres = self.lattice.inside, self.centres
+        self.likeness.review(self)
+        inside, centres, weights = self.lattice.inside, self.centres, self.likeness.weights
         arrays = self.features, self._labels, weights, inside, self._frame, *centres[:2]
         size = CHUNK_PIXELS * len(centres.places) // inside.size
         moves = run_chunks(lambda a, b: update_centres(*arrays, a, b), len(centres.places), size)
@@ -98,7 +97,7 @@ class Fit:
 
 
 def cluster(
-    colours: Array, block: Block, count: int, likeness: Likeness, max_iterations: int
+    colours: Colours, block: Block, count: int, likeness: Likeness, max_iterations: int
 ) -> tuple[Array, Centres, int, bool]:
     """Float32 labels (see `UNREACHED`), their centres, the passes made and whether they settled."""
     fit = _first_pass(colours, block, count, likeness)
@@ -110,28 +109,28 @@ def cluster(
         settled = fit.update() < _SETTLED
         passes += 1
 
-    cell, unit = fit.lattice.cell, fit.lattice.unit
-    whole = Lattice(block.inside, colours, np.zeros(3, int), np.ones(3, int), cell, unit)
-    labels, centres = np.empty(block.inside.shape, f32), fit.centres
-    arrays = block.inside, whole.frame(likeness.closeness), *centres, labels.reshape(-1)
+    cell, unit, centres = fit.lattice.cell, fit.lattice.unit, fit.centres
     del fit
+    whole = Lattice(block.inside, colours(), np.zeros(3, int), np.ones(3, int), cell, unit)
+    labels = np.empty(block.inside.shape, f32)
+    arrays = block.inside, whole.frame(likeness.closeness), *centres, labels.reshape(-1)
 
     def assign(start: int, stop: int) -> None:
-        assign_rows(_padded(likeness.features(whole, start, stop)), 0, *arrays, start, stop)
+        assign_rows(padded(likeness.features(whole, start, stop)), 0, *arrays, start, stop)
 
-    _over_rows(assign, labels.shape, centres.means.shape[1] > len(colours))
+    _over_rows(assign, labels.shape, centres.means.shape[1] > len(whole.colours))
     return labels, centres, passes, settled
 
 
-def _first_pass(colours: Array, block: Block, count: int, likeness: Likeness) -> Fit:
+def _first_pass(colours: Colours, block: Block, count: int, likeness: Likeness) -> Fit:
     """Seed and assign once. A thin or sparse mask needs larger cells than its size suggests."""
     n_inside = int(np.count_nonzero(block.inside))
     pixels = n_inside / count
     while True:
-        lattice = Lattice.of(colours, block, pixels, sparse=True)
+        lattice = Lattice.of(colours(), block, pixels, sparse=True)
         n_points = int(np.count_nonzero(lattice.inside))
         if n_points < max(min(4 * count, n_inside), n_inside / int(lattice.strides.prod()) / 2):
-            lattice, n_points = Lattice.of(colours, block, pixels, sparse=False), n_inside
+            lattice, n_points = Lattice.of(colours(), block, pixels, sparse=False), n_inside
         fit = Fit(lattice, count, likeness)
         fit.assign()
         missed = int(np.count_nonzero(fit.labels == UNREACHED)) / n_points
@@ -139,6 +138,17 @@ def _first_pass(colours: Array, block: Block, count: int, likeness: Likeness) ->
             return fit
         del fit
         pixels *= 2 / (1 - missed)
+
+
+def _first_centres(lattice: Lattice, features: Array, count: int, scale: float) -> Centres:
+    sides = lattice.cell / lattice.strides
+    seeds = spread_seeds(lattice.inside, sides, count)
+    move_off_edges(lattice.colours, lattice.inside, (sides >= 4).astype(np.int64), seeds)
+    flat = np.ravel_multi_index(tuple(seeds.T), lattice.inside.shape)
+    means = np.ascontiguousarray(features.T[flat])
+    seeds *= lattice.strides
+    seeds += lattice.corner
+    return Centres(seeds.astype(f32), means, np.full(count, scale, f32))
 
 
 def _all_features(lattice: Lattice, likeness: Likeness) -> Array:
@@ -163,12 +173,13 @@ def _over_rows(
     """
     rows = shape[0] * shape[1]
     pixels = CHUNK_PIXELS if shape[0] > 1 else CHUNK_PIXELS // 3  # each plane revisits its centres
-    n_chunks = max(-(-rows * shape[2] // pixels), 8 if bulky else 1)
-    run_chunks(work, rows, -(-rows // n_chunks))
+    n_worth_a_thread = -(-rows * shape[2] // pixels)
+    n_chunks = max(n_worth_a_thread, 8 if bulky else 1)
+    run_chunks(work, rows, -(-rows // n_chunks), most_threads=n_worth_a_thread)
 
 
-def _padded(planes: Array) -> Array:
+def padded(planes: Array) -> Array:
     """(planes, pixels + WIDTH) float32, so that lanes can be read at every pixel."""
-    padded = np.empty((len(planes), planes[0].size + WIDTH), f32)
-    padded[:, :-WIDTH], padded[:, -WIDTH:] = planes.reshape(len(planes), -1), 0
-    return padded
+    wider = np.empty((len(planes), planes[0].size + WIDTH), f32)
+    wider[:, :-WIDTH], wider[:, -WIDTH:] = planes.reshape(len(planes), -1), 0
+    return wider

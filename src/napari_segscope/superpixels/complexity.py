@@ -11,6 +11,8 @@ from napari_segscope.core.pool import run_chunks, run_rows
 from napari_segscope.superpixels.lattice import Lattice
 
 N_LEVELS = 265
+TEXTURE_UNIT = 30_000
+"""What 1 is in the int16 measures of texture."""
 
 _UNEVEN = (10, 18, 25, 31, 36, 41, 46, 50, 54, 59, 64, 69, 75, 82, 90), (-20, 0, 20)
 _EVEN = np.arange(1, 16) * 100 / 16, (-64, 0, 64)
@@ -58,9 +60,9 @@ def _tally(block: Block, uneven: bool) -> Array:
 
 
 def texture(levels: Array, inside: Array, lattice: Lattice) -> Array:
-    """(2, points): homogeneity and correlation of the co-occurrences around each lattice point."""
+    """(2, points): co-occurrence homogeneity and correlation around each, in `TEXTURE_UNIT`."""
     shape = lattice.inside.shape
-    found = np.zeros((2, *shape), np.float32)
+    found = np.zeros((2, *shape), np.int16)
     coarse = (levels * _TEXTURE_LEVELS // N_LEVELS).astype(np.int8)
     arrays = coarse, inside, lattice.corner, lattice.strides, found
     run_rows(lambda a, b: _texture(*arrays, a, b), shape, 2**13)
@@ -106,7 +108,7 @@ def _texture(
                             squares, products = squares + a * a + b * b, products + a * b
                             alike += likeness[np.uint64(abs(a - b))]
             spread = 2 * pairs * squares - total * total
-            out[0, plane, line, point] = alike / pairs if pairs else 1
-            out[1, plane, line, point] = (
-                (4 * pairs * products - total * total) / spread if spread else 1
-            )
+            homogeneity = alike / pairs if pairs else 1
+            correlation = (4 * pairs * products - total * total) / spread if spread else 1
+            out[0, plane, line, point] = np.rint(homogeneity * TEXTURE_UNIT)
+            out[1, plane, line, point] = np.rint(correlation * TEXTURE_UNIT)

@@ -29,17 +29,27 @@ class Lattice:
     def of(cls, colours: Array, block: Block, pixels: float, sparse: bool) -> Self:
         """The lattice for cells of so many pixels. Unless `sparse`, it keeps every pixel."""
         side, cell = _cell_sides(block.inside.shape, block.spacing, pixels)
-        strides = np.array(_strides(cell.tolist()) if sparse else [1, 1, 1])
-        corner = (np.array(block.inside.shape) - 1) % strides // 2
+        strides = _strides(cell.tolist()) if sparse else [1, 1, 1]
+        corner = [(n - 1) % step // 2 for n, step in zip(block.inside.shape, strides, strict=True)]
         chosen = tuple(slice(at, None, step) for at, step in zip(corner, strides, strict=True))
         inside, kept = map(np.ascontiguousarray, (block.inside[chosen], colours[:, *chosen]))
-        return cls(inside, kept, corner, strides, cell, np.array(block.spacing) / side)
+        unit = np.array(block.spacing) / side
+        return cls(inside, kept, np.array(corner), np.array(strides), cell, unit)
 
     def places(self, start: int, stop: int) -> list[Array]:
         """z, y and x in pixels of the points in some rows. They broadcast to (rows, X)."""
         _, height, width = self.inside.shape
         indices = (*np.divmod(np.arange(start, stop)[:, None], height), np.arange(width))
         return [a + s * i for a, s, i in zip(self.corner, self.strides, indices, strict=True)]
+
+    def nearest(self, places: Array) -> Array:
+        """The flat index of the point nearest to each of (N, 3) places in pixels."""
+        flat = np.zeros(len(places), np.intp)
+        for axis, length in enumerate(self.inside.shape):
+            steps = (places[:, axis] - self.corner[axis]) / self.strides[axis]
+            flat *= length
+            flat += np.rint(steps, out=steps).astype(np.int32).clip(0, length - 1)
+        return flat
 
     def frame(self, closeness: float) -> Array:
         """For the kernels: rows of corner, strides, reach, and the weighted length of a pixel."""
@@ -53,11 +63,15 @@ def _cell_sides(
 
     Along no axis does it span less than a pixel or more than the image.
     """
-    steps, lengths = np.log(spacing), np.log(shape)
-    bends = np.sort(np.concatenate([steps, steps + lengths]))
-    held = np.minimum(np.maximum(bends[:, None] - steps, 0), lengths).sum(axis=1)
-    side = np.interp(math.log(pixels), held, bends)
-    return math.exp(side), np.exp(np.minimum(np.maximum(side - steps, 0), lengths))
+    axes = [(math.log(step), math.log(length)) for step, length in zip(spacing, shape, strict=True)]
+
+    def spans(side: float) -> list[float]:
+        return [min(max(side - step, 0), length) for step, length in axes]
+
+    # In logarithms, the pixels held are a piecewise linear function of the side.
+    bends = sorted(bend for step, length in axes for bend in (step, step + length))
+    side = float(np.interp(math.log(pixels), [sum(spans(bend)) for bend in bends], bends))
+    return math.exp(side), np.exp(spans(side))
 
 
 def _strides(cell: list[float]) -> list[int]:

@@ -5,10 +5,10 @@ import numpy as np
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_rows
-from napari_segscope.superpixels.clustering import Fit, Likeness
-from napari_segscope.superpixels.complexity import texture
+from napari_segscope.superpixels.clustering import Fit, Likeness, padded
+from napari_segscope.superpixels.complexity import TEXTURE_UNIT, texture
 from napari_segscope.superpixels.lattice import Lattice
-from napari_segscope.superpixels.sweeps import FIRST
+from napari_segscope.superpixels.sweeps import FIRST, UNREACHED
 
 f32 = np.float32
 
@@ -37,7 +37,7 @@ class Spectral(Likeness):
         self._place_radius, self._colour = 20 * min(max(compactness, 1e-6), 1e6), colour
 
     def prepare(self, lattice: Lattice) -> None:
-        """Find the mean of the mapping, which gives each pixel its weight."""
+        """Find the mean of the mapping, and so each point's summed similarity to all others."""
         shape = lattice.inside.shape
         self._axes = [axis for axis in range(3) if shape[axis] > 1]
         inside = lattice.inside.reshape(-1, shape[2])
@@ -48,17 +48,13 @@ class Spectral(Likeness):
 
         self._mean = (sum(run_rows(add_up, shape)) / inside.sum()).astype(f32)
         parts = run_rows(lambda a, b: self._weight(self._mapped(lattice, a, b)), shape)
-        self._weights = np.concatenate(parts, axis=None)
+        self.weights = padded(np.concatenate(parts)[None])
 
     def features(self, lattice: Lattice, start: int, stop: int) -> Array:
         """The mapping over the weight."""
         mapped = self._mapped(lattice, start, stop)
         mapped /= self._weight(mapped)
         return mapped
-
-    def weights(self, fit: Fit) -> Array:
-        """Each point's summed similarity to all others."""
-        return self._weights
 
     def _weight(self, mapped: Array) -> Array:
         weight = np.einsum("f,frx->rx", self._mean / (self._mean @ self._mean), mapped)
@@ -101,22 +97,19 @@ class Adaptive(Likeness):
         colours = super().features(lattice, start, stop)
         if not self._pearson:
             return colours
-        vectors = np.empty((len(colours) + 2, *colours.shape[1:]), f32)
-        vectors[:-2], vectors[-2], vectors[-1] = colours, _ANCHOR, -_ANCHOR
-        vectors -= vectors.mean(axis=0)
+        # Centred, the n + 2 values lie in a space of n + 1 dimensions; these are its coordinates.
+        n = len(colours)
+        vectors = np.empty((n + 1, *colours.shape[1:]), f32)
+        np.subtract(colours, colours.mean(axis=0) * f32(1 - (2 / (n + 2)) ** 0.5), out=vectors[:n])
+        vectors[n] = _ANCHOR * 2**0.5
         vectors *= f32(_ANCHOR * 2**0.5) / np.sqrt(np.einsum("frx,frx->rx", vectors, vectors))
         return vectors
 
-    def weights(self, fit: Fit) -> Array | None:
-        """0 for a point whose texture is unlike that at its centre, unless all of them are."""
-        if self._levels is None:
-            return None
-        lattice = fit.lattice
-        nearest = np.rint((fit.centres.places - lattice.corner) / lattice.strides).astype(int)
-        at = np.ravel_multi_index(tuple(nearest.T), lattice.inside.shape, mode="clip")
-        weights = np.empty(len(fit.labels), f32)
-        _filter(self._texture, fit.labels, at, self._limit**2, weights)
-        return weights
+    def review(self, fit: Fit) -> None:
+        """Take the label off a point whose texture is unlike that at its centre, unless all are."""
+        if self._levels is not None:
+            at = fit.lattice.nearest(fit.centres.places)
+            _filter(self._texture, fit.labels, at, (self._limit * TEXTURE_UNIT) ** 2)
 
 
 @kernel
@@ -131,14 +124,14 @@ def _widen(features: Array, labels: Array, means: Array, widest: Array) -> None:
 
 
 @kernel
-def _filter(texture: Array, labels: Array, centres: Array, limit: float, weights: Array) -> None:
-    left = np.zeros(len(centres), np.bool_)
+def _filter(texture: Array, labels: Array, centres: Array, limit: float) -> None:
+    has_like, unlike = np.zeros(len(centres), np.bool_), np.empty(len(labels), np.bool_)
     for i in range(len(labels)):
         k = max(int(labels[i]) - FIRST, 0)
         at = centres[k]
         apart = (texture[0, i] - texture[0, at]) ** 2 + (texture[1, i] - texture[1, at]) ** 2
-        weights[i] = apart <= limit
-        left[k] |= (apart <= limit) & (labels[i] >= FIRST)
+        unlike[i] = apart > limit
+        has_like[k] |= (apart <= limit) & (labels[i] >= FIRST)
     for i in range(len(labels)):
-        if not left[max(int(labels[i]) - FIRST, 0)]:
-            weights[i] = 1
+        left_out = unlike[i] & has_like[max(int(labels[i]) - FIRST, 0)]
+        labels[i] = f32(UNREACHED) if left_out else labels[i]

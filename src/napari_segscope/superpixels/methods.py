@@ -7,7 +7,6 @@ from typing_extensions import Doc
 
 from napari_segscope.core.declare import declared
 from napari_segscope.core.parameters import (
-    Array,
     Basic,
     ChannelAxis,
     Image,
@@ -16,7 +15,7 @@ from napari_segscope.core.parameters import (
     Spacing,
 )
 from napari_segscope.core.picture import Block, Picture
-from napari_segscope.superpixels.clustering import Likeness
+from napari_segscope.superpixels.clustering import Colours, Likeness
 from napari_segscope.superpixels.complexity import count_from_entropy, quantised
 from napari_segscope.superpixels.likenesses import Adaptive, Spectral, WidestColour
 from napari_segscope.superpixels.pipeline import make_superpixels
@@ -151,7 +150,9 @@ def lsc(
     """
     picture = Picture(image, mask, spacing, channel_axis, stack_axis)
     likeness = Spectral(compactness, picture.colour)
-    return make_superpixels(picture, n_segments, lambda *_: likeness, smoothing, max_iterations)
+    return make_superpixels(
+        picture, n_segments, lambda *_: likeness, smoothing, max_iterations, keep_colours=False
+    )
 
 
 @declared
@@ -211,10 +212,12 @@ def adaptive_slic(
     picture = Picture(image, mask, spacing, channel_axis, stack_axis)
     count = n_segments or count_from_entropy(picture, uneven_levels)
 
-    def likeness_of(colours: Array, block: Block) -> Likeness:
-        levels = quantised(colours, block.colour, uneven_levels) if texture_filter else None
+    def likeness_of(colours: Colours, block: Block) -> Likeness:
+        levels = quantised(colours(), block.colour, uneven_levels) if texture_filter else None
         return Adaptive(compactness, pearson, levels, block.inside, texture_limit)
 
-    result = make_superpixels(picture, count, likeness_of, smoothing, max_iterations, colour_merge)
+    result = make_superpixels(
+        picture, count, likeness_of, smoothing, max_iterations, colour_merge=colour_merge
+    )
     result.report["parameters"] = {"n_segments": count}
     return result

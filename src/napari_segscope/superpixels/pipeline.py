@@ -1,6 +1,7 @@
 """The steps from a picture to its superpixels, which all methods with a count share."""
 
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.picture import Block, Picture
 from napari_segscope.core.regions import region_sums
 from napari_segscope.core.result import stop_report
-from napari_segscope.superpixels.clustering import Likeness, cluster
+from napari_segscope.superpixels.clustering import Colours, Likeness, cluster
 from napari_segscope.superpixels.result import Superpixels
 from napari_segscope.superpixels.smoothing import smoothed_lab
 from napari_segscope.superpixels.tidying import halve_largest, keep_largest
@@ -28,12 +29,17 @@ _EVENNESS, _BORDER_DISCOUNT = 20.0, 0.7
 def make_superpixels(
     picture: Picture,
     count: int,
-    likeness_of: Callable[[Array, Block], Likeness],
+    likeness_of: Callable[[Colours, Block], Likeness],
     smoothing: int,
     max_iterations: int,
+    *,
     colour_merge: bool = False,
+    keep_colours: bool = True,
 ) -> Superpixels:
-    """Cut each frame into `count` superpixels. `likeness_of` gets its colours and its block."""
+    """Cut each frame into `count` superpixels. `likeness_of` gets its colours and its block.
+
+    Without `keep_colours` they are worked out twice, so as not to be held during the fit.
+    """
     sizes = [int(np.count_nonzero(block.inside)) for block in picture.blocks]
     if count > max(sizes):
         where = " in a frame" if len(sizes) > 1 else ""
@@ -51,15 +57,14 @@ def make_superpixels(
         if colour_merge:
             most = max(size // _FEWEST_PIXELS_A_PIECE, wanted)
             n_seeds, n_pieces = min(_SEEDS * wanted, most), min(_PIECES * wanted, most)
-        colours = smoothed_lab(block, smoothing)
-        likeness = likeness_of(colours, block)
-        labels, centres, passes, settled = cluster(
-            colours, block, n_seeds, likeness, max_iterations
-        )
-        del likeness, colours  # on noise the pieces need the room
+        colours = partial(smoothed_lab, block, smoothing)
+        kept: Colours = cache(colours) if keep_colours else colours
+        likeness = likeness_of(kept, block)
+        labels, centres, passes, settled = cluster(kept, block, n_seeds, likeness, max_iterations)
+        del likeness, kept  # on noise the pieces need the room
         labels, found = halve_largest(*keep_largest(labels, centres.means, n_pieces), wanted)
         if found > wanted:
-            found = _merge_down(labels, found, smoothed_lab(block, smoothing), block, wanted, size)
+            found = _merge_down(labels, found, colours, block, wanted, size)
         return labels, found, passes, settled
 
     parts, counts, passes, settled = zip(*map(divide, picture.blocks, sizes), strict=True)
@@ -72,12 +77,13 @@ def make_superpixels(
 
 
 def _merge_down(
-    labels: Array, found: int, colours: Array, block: Block, wanted: int, size: int
+    labels: Array, found: int, colours: Colours, block: Block, wanted: int, size: int
 ) -> int:
     """Merge the labels, in place, by colour and size; return how many are left."""
     n_axes = max(sum(length > 1 for length in labels.shape), 1)
     face = (size / wanted) ** (1 - 1 / n_axes)
-    graph, sums = region_graph(labels, found, block.spacing), region_sums(labels, found, colours)
+    sums = region_sums(labels, found, colours())
+    graph = region_graph(labels, found, block.spacing)
     merges = merge(graph, sums, wanted, settings=(_EVENNESS, _BORDER_DISCOUNT / face))
     relabel(labels, merges.cut())
     return merges.fewest

@@ -11,7 +11,7 @@ from napari_segscope.core.colour import lab
 from napari_segscope.core.jit import inline, kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.picture import Block
-from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+from napari_segscope.core.pool import CHUNK_PIXELS, even_size, run_chunks
 
 f32 = np.float32
 
@@ -40,7 +40,7 @@ def smoothed_lab(block: Block, rounds: int) -> Array:
 
     # Slabs stay in the cache, yet are thick beside the margin that each works out again.
     thickness = max(CHUNK_PIXELS // 3 * length // block.inside.size, 16 * rounds)
-    run_chunks(smooth, length, thickness)
+    run_chunks(smooth, length, even_size(length, thickness))
     return colours
 
 

@@ -25,17 +25,17 @@ def keep_largest(clusters: Array, means: Array, count: int) -> tuple[Array, int]
     groups = np.arange(n_pieces + 1, dtype=u32)
     kept = _largest(sizes, count)
     del sizes
-    strays = np.flatnonzero(~kept[pieces]).astype(u32)
+    strays = np.arange(len(pieces), dtype=u32)
     best = np.empty(n_pieces + 1, np.uint64)
     _, height, width = runs.index.shape
     arrays = runs.index.ravel(), height, width, runs.starts, pieces, groups, kept, owners, means
     # Every group with a neighbour joins one in each round, so their number at least halves.
-    while len(strays):
+    while len(strays := strays[: _list_strays(pieces, groups, kept, strays)]):
         best.fill(_NONE)
         for start in range(0, len(strays), 2**18):
             progress.checkpoint()
             _choose(*arrays, strays[start : start + 2**18], best)
-        strays = strays[: _unite(pieces, groups, kept, best, strays)]
+        _unite(groups, kept, best)
     count = _number(groups, pieces)
     return runs.paint(pieces), count
 
@@ -131,8 +131,8 @@ def _choose(
 
 
 @kernel
-def _unite(pieces: Array, groups: Array, kept: Array, best: Array, strays: Array) -> int:
-    """Join each group to its choice, and list the runs that are still astray."""
+def _unite(groups: Array, kept: Array, best: Array) -> None:
+    """Join each group to its choice."""
     for group in range(len(groups)):
         if best[group] != _NONE:
             groups[group] = root_of(groups, u32(best[group]))
@@ -140,6 +140,11 @@ def _unite(pieces: Array, groups: Array, kept: Array, best: Array, strays: Array
             kept[group] = True  # a part of the mask to itself
     for group in range(len(groups)):
         groups[group] = root_of(groups, u32(group))
+
+
+@kernel
+def _list_strays(pieces: Array, groups: Array, kept: Array, strays: Array) -> int:
+    """Move the runs that are still astray to the front of `strays`, and count them."""
     count = 0
     for run in strays:
         strays[count] = run

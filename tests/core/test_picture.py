@@ -153,3 +153,8 @@ def test_tiles_cover_a_box_once_and_fit_the_budget(chunks, halo):
 def test_the_masked_pixels_of_a_masked_array_are_outside():
     picture = Picture(np.ma.masked_greater(np.arange(12).reshape(3, 4), 7))
     assert (picture.count, picture.span.tolist()) == (8, [7])
+
+
+def test_a_series_of_single_slices_is_not_taken_for_a_volume():
+    grid = Grid.of((5, 1, 8, 9), spacing=(3, 1, 1))
+    assert (grid.is_series, grid.folded_shape, grid.pixel_size) == (True, (5, 1, 8, 9), 3)

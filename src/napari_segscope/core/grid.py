@@ -44,10 +44,11 @@ class Grid:
         if len(long_axes) == 4 and stack_axis not in long_axes:
             stack_axis = long_axes[0]
         steps = tuple(spacing) if spacing is not None else (1.0,) * len(shape)
-        time_axis = 0 if stack_axis is None and len(shape) > 3 else stack_axis
-        timeless = len(steps) == len(shape) - 1 and time_axis is not None
-        if timeless:
-            steps = (*steps[:time_axis], 1.0, *steps[time_axis:])
+        timeless = len(steps) == len(shape) - 1
+        if timeless and stack_axis is None and len(shape) > 3:
+            stack_axis = 0
+        if timeless and stack_axis is not None:
+            steps = (*steps[:stack_axis], 1.0, *steps[stack_axis:])
         if len(steps) != len(shape):
             raise SegscopeError(
                 f"spacing has {len(steps)} values but the image has {len(shape)} spatial axes "

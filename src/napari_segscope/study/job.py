@@ -100,6 +100,8 @@ class Job:
         def measure(labels: Any) -> None:
             unit = {"unit": length_unit(scan.spacing, scan.unit)}
             record.rows = [row | unit for row in self._rows(result, labels, truth, mask)]
+            for row in record.rows if scan.unit is None else ():
+                row.pop("volume_ml", None)  # the file gives proportions at most
             record.thumbnail = base64.b64encode(png(thumbnail(scan, labels))).decode()
 
         lazy = is_lazy(result.labels)

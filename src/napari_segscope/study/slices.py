@@ -20,10 +20,15 @@ def cut_to(entry: catalog.Function, arguments: Mapping[str, Any], region: Box) -
             cut[name] = np.asarray(value[box])
     if count := arguments.get("n_segments"):
         shape = arguments["image"].shape[arguments.get("channel_axis") == 0 :][: len(region)]
-        room = math.prod(box_shape(region)) if cut.get("mask") is None else np.sum(cut["mask"] != 0)
+        whole, part = (_share_inside(each.get("mask")) for each in (arguments, cut))
         layout = arguments.get("spacing"), arguments.get("stack_axis")
-        cut["n_segments"] = max(1, min(scaled_count(count, shape, region, *layout), int(room)))
+        unmasked = scaled_count(count / (whole or 1), shape, region, *layout)
+        cut["n_segments"] = max(1, round(min(unmasked, math.prod(box_shape(region))) * part))
     return cut
+
+
+def _share_inside(mask: Any) -> float:
+    return 1.0 if mask is None else float(np.count_nonzero(mask) / mask.size)
 
 
 def is_blank(cut: Mapping[str, Any]) -> bool:
@@ -33,7 +38,7 @@ def is_blank(cut: Mapping[str, Any]) -> bool:
 
 
 def scaled_count(
-    count: int,
+    count: float,
     shape: tuple[int, ...],
     region: Box,
     spacing: tuple[float, ...] | None,

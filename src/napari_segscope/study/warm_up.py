@@ -1,4 +1,4 @@
-"""Compiles a method's kernels in the background, so that its first real run need not."""
+"""Compiles a function's kernels in the background, so that its first real run need not."""
 
 import threading
 from contextlib import suppress
@@ -11,15 +11,24 @@ from napari_segscope.core import progress
 
 
 @cache
-def warm_up(method: catalog.Method, ndim: int, colour: bool) -> threading.Thread:
-    """Run the method on a tiny image of this kind, once in a process."""
+def warm_up(entry: catalog.Function, ndim: int = 2, colour: bool = False) -> threading.Thread:
+    """Run the function on a tiny image of this kind, once in a process."""
 
     def run() -> None:
         shape = (12, 32, 32)[-min(ndim, 3) :] + (3,) * colour
         steps = 60 * (np.indices(shape)[1] // 11 + 1)
         image = steps + np.random.default_rng(0).normal(0, 10, shape)
+        labels = np.zeros(shape[: len(shape) - colour], np.uint8)
+        labels[..., :4, :4] = 1  # far from its mirror image, so that long distances are needed too
+        given = {
+            "image": image.clip(1, 255).astype(np.uint8),
+            "labels": labels,
+            "truth": np.flip(labels),
+            "match": True,
+        }
         with suppress(Exception):  # the real run will meet any fault again, and report it
-            _ = method.function(image.clip(1, 255).astype(np.uint8)).table
+            result = entry.function(**{k: v for k, v in given.items() if k in entry.parameters})
+            getattr(result, "table", None)
 
     thread = threading.Thread(target=run, name="segscope-warm-up", daemon=True)
     thread.start()

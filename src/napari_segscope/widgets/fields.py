@@ -64,7 +64,8 @@ def setting_field(parameter: Parameter) -> Any:
         field = Choice(choices=[("no", None), *((f"along axis {a}", a) for a in range(3))])
     elif words := parameter.words:
         choices = [(str(word).replace("_", " "), word) for word in words]
-        field = Choice(choices=[("not set", None)] * nullable + choices)
+        nothing = "not set" if isinstance(words[0], str) else "automatic"
+        field = Choice(choices=[(nothing, None)] * nullable + choices)
     elif schema.get("type") == "boolean":
         field = CheckBox(text=label_of(parameter.name))
     elif schema.get("type") == "integer":

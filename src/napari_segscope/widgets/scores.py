@@ -1,19 +1,16 @@
 """What the metric widgets and Evaluate share: reading the form, and showing a table of scores."""
 
-import threading
 from collections.abc import Collection
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from napari.layers import Layer
 
-from napari_segscope import catalog
 from napari_segscope.metrics import wording
 from napari_segscope.metrics.scoring import Scoring
+from napari_segscope.study.warm_up import warm_up
 from napari_segscope.widgets import layers
 from napari_segscope.widgets.call import Call
 from napari_segscope.widgets.dock import DockWidget
@@ -89,7 +86,7 @@ class ScorePanel:
         self._watching = ExitStack()
         dock.on_close(self._watching.close)
         form.changed.connect(self.clear)
-        _warm_up(form.entry)
+        warm_up(form.entry)
 
     def _keep_apart(self) -> None:
         """Both pickers start on the same layer; move one as soon as there is another."""
@@ -160,15 +157,6 @@ class ScorePanel:
 def pairs_of(scoring: Scoring) -> dict[int, int]:
     """The labels that were scored under other ids against the first reference."""
     return scoring.comparisons[0].renumbered if scoring.comparisons else {}
-
-
-@cache
-def _warm_up(entry: catalog.Function) -> None:
-    """Compile what the function needs in the background, on two small squares far apart."""
-    labels = np.pad(np.ones((4, 4), np.uint8), (0, 28))
-    given = {"truth": labels[::-1], "image": labels, "match": True}
-    arguments = {name: value for name, value in given.items() if name in entry.parameters}
-    threading.Thread(target=entry.function, args=[labels], kwargs=arguments, daemon=True).start()
 
 
 def _mask_name(mask: Layer | str | None, source: Layer) -> str | None:

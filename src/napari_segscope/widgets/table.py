@@ -139,7 +139,8 @@ class Table(QWidget):
         clipboard.setText(io.table_text(self.frame if frame is None else frame, "\t"))
 
     def _copy_selection(self) -> None:
-        rows = sorted({index.row() for index in self.view.selectedIndexes()})
+        ranges = self.view.selectionModel().selection()
+        rows = sorted({row for each in ranges for row in range(each.top(), each.bottom() + 1)})
         self.copy(self.frame.iloc[rows] if rows else None)
 
     def _save(self) -> None:

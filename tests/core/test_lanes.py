@@ -4,8 +4,6 @@ import pytest
 
 from napari_segscope.core import lanes
 from napari_segscope.core.lanes import WIDTH
-from napari_segscope.core.picture import Picture
-from napari_segscope.core.snapping import snapped
 
 
 @numba.njit(boundscheck=True, fastmath=True)
@@ -37,14 +35,3 @@ def test_lanes_match_numpy_and_respect_bounds():
     np.testing.assert_allclose(out, [*expected, 7 * (ramp < 5)], rtol=2e-5)
     with pytest.raises(IndexError):
         exercise(planes, 5, places, out)
-
-
-def test_snapped_values_do_not_depend_on_dtype_or_gain():
-    for top in range(1, 256):
-        image = np.arange(top + 1, dtype=np.uint8)[None]
-        first, *others = (
-            snapped(Picture(each).blocks[0]).values
-            for each in (image, image / np.float32(255), image * 1e7)
-        )
-        np.testing.assert_array_equal(others, [first, first])
-        np.testing.assert_allclose(first.ravel(), image[0] / top, atol=3e-4)

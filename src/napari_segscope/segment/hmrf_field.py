@@ -9,25 +9,25 @@ from napari_segscope.core.lanes import WIDTH, zero_planes
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.picture import Block
 from napari_segscope.core.pool import run_chunks
-from napari_segscope.core.snapping import snapped
 from napari_segscope.segment.hmrf_kernels import (
     EVERY_CLASS,
     FREE,
     OUTSIDE,
+    Batch,
     Prior,
     Shares,
-    share_within_superpixels,
-    tally,
     update,
 )
 from napari_segscope.segment.hmrf_layout import Context, Layout
+from napari_segscope.segment.hmrf_sharing import share_within_superpixels
 
 f32 = np.float32
 
 FIRST_SUPPORT = 1e-3
 """What every class has in every window during the first pass, so that evidence beats the start."""
 
-_WORK_PER_CHUNK = 2**19
+_WORK_PER_CHUNK = 2**20
+_FEWEST_SETS = 2**8
 _SHARING_CHUNKS = 6
 _NO_TABLE, _NO_OWNERS = np.empty((0, 0), f32), np.empty(0, np.int32)
 
@@ -47,22 +47,26 @@ class Rule:
 class Field:
     """A block's colours, memberships and labels, on a `Layout`."""
 
-    def __init__(self, block: Block, rule: Rule, superpixels: tuple[Array, int] | None) -> None:
+    def __init__(self, block: Block, rule: Rule) -> None:
         self.block, self.rule = block, rule
         self.layout = layout = Layout(block, rule.window)
-        self.values = layout.planes(lab(snapped(block)))
+        self.values = layout.planes(lab(block, snap=True))
         self.values[: 1 if block.colour else None] -= 50  # small squares keep float32 exact enough
         self._roles = np.where(layout.inside, f32(FREE), f32(OUTSIDE))[None]
         if block.seeds is not None:
             layout.view(self._roles)[0] += block.seeds
         self._labels, self._painted = self._roles.copy(), np.flatnonzero(self._roles >= 0)
-        self._context = None if superpixels is None else Context(layout, self.values, *superpixels)
-        if self._context:
-            weights, owners = self._context.weights, self._context.owners
-        else:
-            votes = 1 / layout.stretch[:, None]
-            weights, owners = (votes * rule.smoothing / 2 / votes.sum()).astype(f32), _NO_OWNERS
-        self._prior = Prior(layout.offsets, layout.nearby, weights, owners, f32(FIRST_SUPPORT))
+        self._context: Context | None = None
+        votes = 1 / layout.stretch[:, None]
+        weights = (votes * rule.smoothing / 2 / votes.sum()).astype(f32)
+        anywhere = np.full(layout.length // WIDTH, EVERY_CLASS, np.int64)
+        self._prior = Prior(layout.offsets, anywhere, weights, _NO_OWNERS, f32(FIRST_SUPPORT))
+
+    def use(self, superpixels: tuple[Array, int] | None) -> None:
+        """Put superpixels, given with their number, in place of the Potts prior."""
+        if superpixels is not None:
+            self._context = context = Context(self.layout, self.values, *superpixels)
+            self._prior = self._prior._replace(weights=context.weights, owners=context.owners)
 
     @property
     def classes(self) -> Array:
@@ -109,6 +113,8 @@ class Field:
         costs /= 2
         regional = np.einsum("kt,tv->kv", costs, self._context.terms, order="C")
         self._prior = prior._replace(floor=f32(0))
+        if not prior.floor:
+            prior = prior._replace(reaches=self.layout.spread(self._shares.present))
         return self._sweep(self.values, costs, regional, prior)
 
     def keep(self, kept: Array) -> None:
@@ -146,16 +152,15 @@ class Field:
         self, guide: Array, costs: Array, regional: Array, prior: Prior
     ) -> tuple[Array, int]:
         shape, new = (len(costs), costs.shape[1] + 1), (self._spare, self._labels)
-        given = guide, costs, regional, prior, self._roles, self._shares
+        given = guide, self.values, costs, regional, prior, self._roles, self._shares
 
         def work(start: int, stop: int) -> tuple[Array, int]:
             starts, sums = self.layout.starts[start:stop], np.zeros(shape)
-            changed = update(starts, *given, *new)
-            tally(starts, self.values, *new, sums)
-            return sums, changed
+            return sums, update(starts, *given, *new, Batch.of(*costs.shape), sums)
 
-        size = _WORK_PER_CHUNK // (len(costs) * (costs.shape[1] + 2 * len(self.layout.offsets)))
         total = len(self.layout.starts)
-        parts = run_chunks(work, total, min(size, max(total // 4 + 1, 2**10)))
+        effort = total * len(costs) * (costs.shape[1] + 2 * len(self.layout.offsets))
+        n_chunks = 4 * (effort // (4 * _WORK_PER_CHUNK) + 1)  # they divide evenly among the cores
+        parts = run_chunks(work, total, max(total // n_chunks + 1, _FEWEST_SETS))
         self._shares, self._spare = self._spare, self._shares
         return sum((sums for sums, _ in parts), np.zeros(shape)), sum(n for _, n in parts)

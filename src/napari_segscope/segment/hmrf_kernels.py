@@ -1,11 +1,14 @@
-"""The kernels of an HMRF pass.
+"""The kernel of an HMRF pass.
 
 A class without membership anywhere in a pixel's window has no prior there, and so stays at 0. The
-kernels therefore keep track of which classes each set of lanes holds and skip the others, which
+kernel therefore keeps track of which classes each set of lanes holds and skips the others, which
 leaves little to do away from the borders between classes.
+
+It takes a batch of sets at a time, each in a slot, and lists the (class, slot) pairs that matter.
+Every step is then one long loop over that list, without branches for the processor to guess.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -16,16 +19,13 @@ from napari_segscope.core.lanes import (
     gather,
     if_less,
     load,
-    ramp,
     repeat,
     store,
-    store_first,
     total,
+    zero_planes,
 )
 from napari_segscope.core.parameters import Array
-from napari_segscope.segment.hmrf_layout import Stretches, expand
-
-f32 = np.float32
+from napari_segscope.segment.hmrf_layout import expand
 
 OUTSIDE, FREE = -2, -1
 """A pixel's role, unless that is the index of the class painted on it."""
@@ -33,11 +33,12 @@ EVERY_CLASS = -1
 
 NEGLIGIBLE = 1e-3
 """A membership below this share of the pixel's largest becomes 0."""
-NEGLIGIBLE_IN_REGION = 1e-2
 OWN_WEIGHT = 1e-3
 """A pixel's say in its own prior, which leaves one without neighbours a prior at all."""
 
-_FLOAT32_BATCH = 64
+_SLOTS = 32
+_NO_SUPPORT = 1e-7
+_ROLE, _LEAST, _BEST, _WHOLE, _LABEL, _N_ROWS = range(6)
 
 
 class Shares(NamedTuple):
@@ -53,7 +54,8 @@ class Prior(NamedTuple):
     """How neighbours vote. Without `owners` it is the Potts prior."""
 
     offsets: Array
-    nearby: Array
+    reaches: Array
+    """Like `Shares.present`, for the classes that may have a prior in each set of lanes."""
     weights: Array
     """(offsets, length), or (offsets, 1) for the Potts prior."""
     owners: Array
@@ -61,23 +63,46 @@ class Prior(NamedTuple):
     """Support that every class has everywhere."""
 
 
-@inline
-def _list_classes(bits: Any, classes: Array) -> int:
-    count = 0
-    for k in range(len(classes) - 1):
-        classes[count] = k
-        count += (bits >> (k & 63)) & 1
-    return count
+class Batch(NamedTuple):
+    """Room to work in. Its planes have a set of lanes for each slot."""
+
+    pairs: Array
+    """The (class, slot) of each piece of work, class by class."""
+    terms: Array
+    scores: Array
+    supports: Array
+    pixels: Array
+    """Each pixel's role and, over its classes, the least cost, best score, sum and label."""
+    sums: Array
+    """(K, (terms + 1) * WIDTH): the class sums of one batch, few enough for float32."""
+
+    @classmethod
+    def of(cls, n_classes: int, n_terms: int) -> Self:
+        """Room for so many classes and terms."""
+        pairs = np.zeros((n_classes * _SLOTS + 1, 2), np.uint32)
+        planes = zero_planes(2 * n_classes + _N_ROWS + n_terms, _SLOTS * WIDTH)
+        scores, supports = planes[:n_classes], planes[n_classes : 2 * n_classes]
+        pixels, terms = planes[2 * n_classes : -n_terms], planes[-n_terms:]
+        sums = zero_planes(n_classes, (n_terms + 1) * WIDTH)
+        return cls(pairs, terms, scores, supports, pixels, sums)
 
 
 @inline
-def _is(labels: Any, label: Any) -> Any:
+def has_class(bits: Any, k: Any) -> Any:
+    """1 if bits like those of `Shares.present` allow for class k, else 0."""
+    return (bits >> (k & 63)) & 1
+
+
+@inline
+def equals(labels: Any, label: Any) -> Any:
+    """1 in the lanes that hold `label`, else 0."""
     return if_less((labels - label) * (labels - label), 0.5, 1, 0)
 
 
 @kernel
 def update(
     starts: Array,
+    guide: Array,
     values: Array,
     costs: Array,
     regional: Array,
@@ -86,134 +111,156 @@ def update(
     old: Shares,
     new: Shares,
     labels: Array,
+    batch: Batch,
+    sums: Array,
 ) -> int:
-    """Work out `new` memberships and labels from the `old`; return how many labels changed."""
-    offsets, nearby, weights, owners, floor = prior
-    (shares, present), (new_shares, new_present) = old, new
-    n_classes, n_terms = costs.shape
-    terms = np.zeros((n_terms, WIDTH), f32)
-    scores, classes = np.zeros((n_classes, 2 * WIDTH), f32), np.zeros(n_classes + 1, np.int64)
-    is_potts, changed = len(owners) == 0, repeat(0)
-    for at in starts:
-        here, bits = at // WIDTH, EVERY_CLASS if floor > 0 else 0
-        for step in nearby:
-            bits |= present[np.uint64(here + step)]
-        if n_classes <= 64 and bits & (bits - 1) == 0 and new_present[here] == bits:
-            continue
-        for i in range(_list_classes(new_present[here] & ~bits, classes)):
-            store(new_shares, classes[i], at, repeat(0))
-        count = _list_classes(bits, classes)
-        expand(values, at, terms)
-        role, least = load(roles, 0, at), repeat(np.inf)
-        for i in range(count):
-            k = classes[i]
-            cost = ahead = behind = repeat(0)
-            for term in range(n_terms):
-                cost += load(terms, term, 0) * costs[k, term]
-            if is_potts:
-                for j, step in enumerate(offsets):
-                    votes = load(shares, k, at + step) + load(shares, k, at - step)
-                    cost -= votes * weights[j, 0]
-                support = repeat(1)
-            else:
-                for j, step in enumerate(offsets):
-                    ahead += load(weights, j, at) * load(shares, k, at + step)
-                    behind += load(weights, j, at - step) * load(shares, k, at - step)
-                support = ahead + behind + OWN_WEIGHT * load(shares, k, at) + floor
-                cost = if_less(support, 1e-7, 1e30, cost + gather(regional, k, owners, at))
-            cost -= _is(role, k) * 1e30
-            least = if_less(cost, least, cost, least)
-            store(scores, i, 0, cost)
-            store(scores, i, WIDTH, support * support)
-        best = label = whole = repeat(0)
-        for i in range(count):
-            score = decay(load(scores, i, 0) - least) * load(scores, i, WIDTH)
-            label, best = if_less(best, score, classes[i], label), if_less(best, score, score, best)
-            store(scores, i, 0, score)
-        for i in range(count):
-            score = if_less(load(scores, i, 0), best * NEGLIGIBLE, 0, load(scores, i, 0))
-            whole += score
-            store(scores, i, 0, score)
-        scale, bits = if_less(role, FREE, 0, 1 / whole), 0
-        for i in range(count):
-            share = load(scores, i, 0) * scale
-            store(new_shares, classes[i], at, share)
-            bits |= np.int64(total(share) > 0) << (classes[i] & 63)
-        new_present[here], label = bits, if_less(role, FREE, OUTSIDE, label)
-        changed += 1 - _is(load(labels, 0, at), label)
-        store(labels, 0, at, label)
+    """Work out `new` memberships and labels from the `old`; return how many labels changed.
+
+    The `costs` are those of the `guide`. Each class's `sums` gain the terms of the `values`,
+    weighted by membership, and in the last column its label count.
+    """
+    n_classes, changed = len(costs), repeat(0)
+    pairs, pixels, planes, present = batch.pairs, batch.pixels, new.planes, new.present
+    wanted, held = np.zeros(_SLOTS, np.int64), np.zeros(_SLOTS, np.int64)
+    for first in range(0, len(starts), _SLOTS):
+        places = starts[first : first + _SLOTS]
+        for slot in range(len(places)):
+            at, lanes = places[slot], slot * WIDTH
+            reach, before = prior.reaches[at // WIDTH], present[at // WIDTH]
+            # One class in reach, and the same as two passes ago: `new` holds it already.
+            settled = (n_classes <= 64) & (reach & (reach - 1) == 0) & (before == reach)
+            wanted[slot], held[slot] = (0, 0) if settled else (reach, before)
+            present[at // WIDTH] = before if settled else 0
+            expand(guide, at, batch.terms, lanes)
+            role = load(roles, 0, at)
+            store(pixels, _ROLE, lanes, role)
+            store(pixels, _LEAST, lanes, repeat(np.inf))
+            store(pixels, _BEST, lanes, repeat(0))
+            store(pixels, _WHOLE, lanes, if_less(role, FREE, 1, 0))
+            store(pixels, _LABEL, lanes, load(labels, 0, at))
+        for i in range(_list_pairs(held, len(places), n_classes, pairs)):
+            store(planes, pairs[i, 0], places[pairs[i, 1]], repeat(0))
+
+        count = _list_pairs(wanted, len(places), n_classes, pairs)
+        if len(prior.owners):
+            count = _find_supports(count, places, prior, old.planes, batch)
+        _find_costs(count, places, costs, regional, prior, old.planes, batch)
+        for i in range(_find_scores(count, batch)):
+            k, at, lanes = pairs[i, 0], places[pairs[i, 1]], pairs[i, 1] * WIDTH
+            store(planes, k, at, load(batch.scores, k, lanes) * (1 / load(pixels, _WHOLE, lanes)))
+            present[at // WIDTH] |= 1 << (k & 63)
+
+        for slot in range(len(places)):
+            at, label = places[slot], load(pixels, _LABEL, slot * WIDTH)
+            changed += 1 - equals(load(labels, 0, at), label)
+            store(labels, 0, at, label)
+            held[slot] = present[at // WIDTH]
+            if guide is not values:
+                expand(values, at, batch.terms, slot * WIDTH)
+        _tally(_list_pairs(held, len(places), n_classes, pairs), places, planes, batch, sums)
     return int(total(changed))
 
 
 @kernel
-def tally(starts: Array, values: Array, shares: Shares, labels: Array, sums: Array) -> None:
-    """Add to each class's membership-weighted terms and, in the last column, its label count."""
-    (planes, present), n_classes, n_terms = shares, len(sums), sums.shape[1] - 1
-    terms, classes = np.zeros((n_terms, WIDTH), f32), np.zeros(n_classes + 1, np.int64)
-    lanes, last = np.zeros((n_classes, (n_terms + 1) * WIDTH), f32), n_terms * WIDTH
-    for first in range(0, len(starts), _FLOAT32_BATCH):
-        for at in starts[first : first + _FLOAT32_BATCH]:
-            expand(values, at, terms)
-            for i in range(_list_classes(present[at // WIDTH], classes)):
-                k = classes[i]
-                share = load(planes, k, at)
-                for term in range(n_terms):
-                    place = term * WIDTH
-                    store(lanes, k, place, load(lanes, k, place) + share * load(terms, term, 0))
-                store(lanes, k, last, load(lanes, k, last) + _is(load(labels, 0, at), k))
-        for k in range(n_classes):
-            for term in range(n_terms + 1):
-                sums[k, term] += total(load(lanes, k, term * WIDTH))
-                store(lanes, k, term * WIDTH, repeat(0))
+def _list_pairs(bits: Array, n_slots: int, n_classes: int, pairs: Array) -> int:
+    """List the (class, slot) of every bit that is set, class by class; return their number."""
+    anywhere = count = 0
+    for slot in range(n_slots):
+        anywhere |= bits[slot]
+    for k in range(n_classes):
+        if has_class(anywhere, k):
+            for slot in range(n_slots):
+                pairs[np.uint64(count), 0], pairs[np.uint64(count), 1] = k, slot
+                count += has_class(bits[slot], k)
+    return count
 
 
 @kernel
-def share_within_superpixels(
-    stretches: Stretches,
-    contributions: Array,
-    labels: Array,
-    shares: Shares,
-    added: Array,
-    dominance: float,
-    start: int,
-    stop: int,
-) -> None:
-    """Give the pixels of each superpixel with a dominant label its region-level memberships.
+def _find_supports(count: int, places: Array, prior: Prior, shares: Array, batch: Batch) -> int:
+    """Sum the neighbours' weighted memberships. Keep the pairs with any; return their number."""
+    pairs, weights, kept = batch.pairs, prior.weights, 0
+    for i in range(count):
+        k, slot = pairs[i, 0], pairs[i, 1]
+        at, ahead, behind = places[slot], repeat(0), repeat(0)
+        for j in range(len(prior.offsets)):
+            step = prior.offsets[j]
+            ahead += load(weights, j, at) * load(shares, k, at + step)
+            behind += load(weights, j, at - step) * load(shares, k, at - step)
+        support = ahead + behind + OWN_WEIGHT * load(shares, k, at) + prior.floor
+        support = if_less(support, _NO_SUPPORT, 0, support)
+        store(batch.supports, k, slot * WIDTH, support)
+        pairs[kept, 0], pairs[kept, 1] = k, slot
+        kept += total(support) > 0
+    return kept
 
-    The bits that this adds to `shares.present` are set in `added` instead.
-    """
-    (first, starts, lengths), (planes, present) = stretches, shares
-    classes, regional = np.zeros(len(planes) + 1, np.int64), np.zeros(len(planes), f32)
-    for owner in range(start, stop):
-        runs, bits, size = range(first[owner], first[owner + 1]), 0, 0
-        for run in runs:
-            bits |= present[starts[run] // WIDTH]
-            size += lengths[run]
-        count, most = _list_classes(bits, classes), f32(0)
-        if count == 1:
-            continue
-        for i in range(count):
-            k, weighted, votes = classes[i], repeat(0), repeat(0)
-            for run in runs:
-                at = starts[run]
-                if (present[at // WIDTH] >> (k & 63)) & 1:
-                    own = if_less(ramp(), lengths[run], 1, 0)
-                    weighted += own * load(contributions, 0, at) * load(planes, k, at)
-                    votes += own * _is(load(labels, 0, at), k)
-            regional[i], most = total(weighted), max(most, total(votes))
-        if most <= dominance * size:
-            continue
-        largest = f32(0)
-        for i in range(count):
-            largest = max(largest, regional[i])
-        whole = f32(0)
-        for i in range(count):
-            regional[i] *= regional[i] >= NEGLIGIBLE_IN_REGION * largest
-            whole += regional[i]
-        for i in range(count):
-            k, share = classes[i], regional[i] / whole
-            for run in runs:
-                at, bit = starts[run], 1 << (k & 63)
-                if share > 0 or present[at // WIDTH] & bit:
-                    store_first(planes, k, at, repeat(share), lengths[run])
-                    added[at // WIDTH] |= bit
+
+@kernel
+def _find_costs(
+    count: int,
+    places: Array,
+    costs: Array,
+    regional: Array,
+    prior: Prior,
+    shares: Array,
+    batch: Batch,
+) -> None:
+    """Put each pair's cost in `batch.scores`. The Potts prior is a part of it."""
+    pairs, terms, scores, supports, pixels, _ = batch
+    for i in range(count):
+        k, at, lanes, cost = pairs[i, 0], places[pairs[i, 1]], pairs[i, 1] * WIDTH, repeat(0)
+        for term in range(len(terms)):
+            cost += load(terms, term, lanes) * costs[k, term]
+        if len(prior.owners):
+            cost += gather(regional, k, prior.owners, at)
+            cost = if_less(0, load(supports, k, lanes), cost, 1e30)
+        else:
+            for j in range(len(prior.offsets)):
+                step = prior.offsets[j]
+                votes = load(shares, k, at + step) + load(shares, k, at - step)
+                cost -= votes * prior.weights[j, 0]
+            store(supports, k, lanes, repeat(1))
+        cost -= equals(load(pixels, _ROLE, lanes), k) * 1e30
+        least = load(pixels, _LEAST, lanes)
+        store(pixels, _LEAST, lanes, if_less(cost, least, cost, least))
+        store(scores, k, lanes, cost)
+
+
+@kernel
+def _find_scores(count: int, batch: Batch) -> int:
+    """Turn costs into scores and labels. Keep the pairs that count; return their number."""
+    (pairs, _, scores, supports, pixels, _), kept = batch, 0
+    for i in range(count):
+        k, lanes = pairs[i, 0], pairs[i, 1] * WIDTH
+        support, best = load(supports, k, lanes), load(pixels, _BEST, lanes)
+        score = decay(load(scores, k, lanes) - load(pixels, _LEAST, lanes)) * (support * support)
+        score = if_less(load(pixels, _ROLE, lanes), FREE, 0, score)
+        store(pixels, _LABEL, lanes, if_less(best, score, k, load(pixels, _LABEL, lanes)))
+        store(pixels, _BEST, lanes, if_less(best, score, score, best))
+        store(scores, k, lanes, score)
+    for i in range(count):
+        k, slot, lanes = pairs[i, 0], pairs[i, 1], pairs[i, 1] * WIDTH
+        score = load(scores, k, lanes)
+        score = if_less(score, load(pixels, _BEST, lanes) * NEGLIGIBLE, 0, score)
+        store(pixels, _WHOLE, lanes, load(pixels, _WHOLE, lanes) + score)
+        store(scores, k, lanes, score)
+        pairs[kept, 0], pairs[kept, 1] = k, slot
+        kept += total(score) > 0
+    return kept
+
+
+@kernel
+def _tally(count: int, places: Array, shares: Array, batch: Batch, sums: Array) -> None:
+    """Add each pair to its class's `sums`."""
+    pairs, terms, _, _, pixels, partial = batch
+    last = len(terms) * WIDTH
+    for i in range(count):
+        k, lanes = pairs[i, 0], pairs[i, 1] * WIDTH
+        share = load(shares, k, places[pairs[i, 1]])
+        for term in range(len(terms)):
+            place = term * WIDTH
+            store(partial, k, place, load(partial, k, place) + share * load(terms, term, lanes))
+        store(partial, k, last, load(partial, k, last) + equals(load(pixels, _LABEL, lanes), k))
+        if i + 1 == count or pairs[i + 1, 0] != k:
+            for term in range(len(terms) + 1):
+                sums[k, term] += total(load(partial, k, term * WIDTH))
+                store(partial, k, term * WIDTH, repeat(0))

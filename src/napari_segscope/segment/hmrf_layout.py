@@ -46,8 +46,7 @@ class Layout:
         self.offsets = moves @ strides
         """One of each pair of opposite neighbours in the window."""
         reached = np.r_[0, self.offsets, -self.offsets]
-        self.nearby = np.unique(np.r_[reached, reached + WIDTH - 1] // WIDTH)
-        """The sets of lanes that the windows of one set reach, counted from it."""
+        self._nearby = np.unique(np.r_[reached, reached + WIDTH - 1] // WIDTH)
         self.distances = np.linalg.norm(moves * steps, axis=1)
         self.stretch = self.distances / np.linalg.norm(moves, axis=1)
         """How much further each neighbour is than it would be with cubic voxels."""
@@ -61,6 +60,12 @@ class Layout:
         padded = flat[..., WIDTH : WIDTH + math.prod(self._padded)]
         z, y, x = (slice(m, m + n) for m, n in zip(self._margins, self.shape, strict=True))
         return padded.reshape(*flat.shape[:-1], *self._padded)[..., z, y, x]
+
+    def spread(self, bits: Array) -> Array:
+        """For each set of lanes, the union of `bits` over the sets that its windows reach."""
+        spread = np.zeros_like(bits)
+        _spread(bits, self._nearby, spread)
+        return spread
 
     def planes(self, values: Array) -> Array:
         """(C, Z, Y, X) values as (C, length) float32."""
@@ -112,18 +117,18 @@ def count_terms(n_channels: int) -> int:
 
 
 @inline
-def expand(values: Array, at: Any, terms: Array) -> None:
-    """Write 1, the channels, and their products in the order of `np.tril_indices`.
+def expand(values: Array, at: Any, terms: Array, to: Any) -> None:
+    """Write 1, the channels, and their products in the order of `np.tril_indices`, from lane `to`.
 
     A Gaussian's log density is a weighted sum of these terms, and its fit needs only their sums.
     """
-    store(terms, 0, 0, repeat(1))
+    store(terms, 0, to, repeat(1))
     row = 1 + len(values)
     for channel in range(len(values)):
         value = load(values, channel, at)
-        store(terms, 1 + channel, 0, value)
+        store(terms, 1 + channel, to, value)
         for other in range(channel + 1):
-            store(terms, row, 0, value * load(values, other, at))
+            store(terms, row, to, value * load(values, other, at))
             row += 1
 
 
@@ -152,6 +157,14 @@ def _depths(layout: Layout, owners: Array) -> Array:
 
 
 @kernel
+def _spread(bits: Array, steps: Array, spread: Array) -> None:
+    for step in steps:
+        source, target = bits[max(step, 0) :], spread[max(-step, 0) :]
+        for i in range(min(len(source), len(target))):
+            target[i] |= source[i]
+
+
+@kernel
 def _describe(
     stretches: Stretches,
     values: Array,
@@ -166,7 +179,7 @@ def _describe(
     terms, sums = np.zeros((len(averages), WIDTH), f32), np.zeros((len(averages), WIDTH), f32)
     for owner in range(start, stop):
         for run in range(first[owner], first[owner + 1]):
-            expand(values, starts[run], terms)
+            expand(values, starts[run], terms, 0)
             for row in range(len(terms)):
                 own = if_less(ramp(), lengths[run], load(terms, row, 0), 0)
                 store(sums, row, 0, load(sums, row, 0) + own)

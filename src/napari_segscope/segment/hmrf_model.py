@@ -12,6 +12,7 @@ from napari_segscope.core.errors import require_memory
 from napari_segscope.core.grid import overlap, relative
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.picture import Block, Picture
+from napari_segscope.core.pool import run_chunks
 from napari_segscope.core.regions import region_moments
 from napari_segscope.core.result import stop_report
 from napari_segscope.segment.hmrf_field import Field, Rule
@@ -93,8 +94,8 @@ class FieldModel(Model):
         n_neighbours = rule.window ** sum(n > 1 for n in picture.blocks[0].inside.shape)
         planes = 2 * n_classes + n_neighbours // 2 + 3 * picture.n_channels + 8
         require_memory(4 * planes * sum(block.inside.size for block in picture.blocks))
-        fields = [Field(block, rule, superpixelate(block)) for block in picture.blocks]
-        self.report = self._fit(picture, fields, n_classes)
+        fields = [Field(block, rule) for block in picture.blocks]
+        self.report = self._fit(picture, fields)
         self.fields = {field.block.frame: field for field in fields}
         """The finished field of each frame."""
         self._classes = {frame: field.classes for frame, field in self.fields.items()}
@@ -128,16 +129,30 @@ class FieldModel(Model):
         same = block is field.block or np.array_equal(block.values, field.block.values[:, *box])
         return box if same else None
 
-    def _fit(self, picture: Picture, fields: list[Field], n_classes: int) -> dict[str, Any]:
+    def _start(self, fields: list[Field], paint: Array, n_pixels: int) -> Array:
+        """Give the fields their superpixels and first memberships. Returns the class sums."""
+
+        def add_superpixels() -> None:
+            for field in fields:
+                field.use(self._superpixelate(field.block))
+
+        def choose_classes() -> tuple[list[Array], Array]:
+            with progress.muted():
+                guides = [guide_of(field, self._noise) for field in fields]
+                return guides, first_centres(fields, guides, paint, self.n_classes, n_pixels)
+
         progress.report("Choosing a start")
-        guides = [guide_of(field, self._noise) for field in fields]
-        n_painted = len(picture.painted_ids)
-        paint = np.sum([field.paint_sums(n_painted) for field in fields], axis=0)
-        centres = first_centres(fields, guides, paint, n_classes, picture.count)
+        # Neither needs the other, and k-means alone would leave all cores but one idle.
+        jobs: list[Callable[[], Any]] = [add_superpixels, choose_classes]
+        _, (guides, centres) = run_chunks(lambda job, _: jobs[job](), len(jobs), 1)
         self.gaussians = Gaussians.spheres(centres)
         costs = self.gaussians.costs * _START_SHARPNESS
-        sums = np.sum([f.begin(g, costs) for f, g in zip(fields, guides, strict=True)], axis=0)
-        del guides
+        return np.asarray(sum(f.begin(g, costs) for f, g in zip(fields, guides, strict=True)))
+
+    def _fit(self, picture: Picture, fields: list[Field]) -> dict[str, Any]:
+        n_painted = len(picture.painted_ids)
+        paint = np.sum([field.paint_sums(n_painted) for field in fields], axis=0)
+        sums = self._start(fields, paint, picture.count)
         for iteration in range(1, self._max_iterations + 1):
             progress.report("Fitting classes", iteration / self._max_iterations)
             # The paint weighs as much as the rest of its class, which so cannot drift away.
@@ -159,7 +174,8 @@ class FieldModel(Model):
         return stop_report(iteration, converged)
 
     def _apply(self, block: Block) -> Field:
-        field, costs = Field(block, self._rule, self._superpixelate(block)), self.gaussians.costs
+        field, costs = Field(block, self._rule), self.gaussians.costs
+        field.use(self._superpixelate(block))
         field.begin(
             guide_of(field, self._noise),
             Gaussians.spheres(self.gaussians.means).costs * _START_SHARPNESS,

@@ -18,7 +18,6 @@ from napari_segscope.core.merging import Merges, Merging, merge, merge_steps
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.picture import Block
 from napari_segscope.core.regions import region_sums
-from napari_segscope.core.snapping import snapped
 from napari_segscope.segment.hmrf_start import blurred
 
 f32 = np.float32
@@ -31,7 +30,7 @@ _BINS = {1: (12, 0.4), 2: (8, 0.5), 3: (4, 0.8)}
 
 def merge_pieces(block: Block, pieces: Array, count: int, painted: Array) -> Merges:
     """Merge (Z, Y, X) pieces as far as they go. No two that are `painted` ever meet."""
-    colours = lab(snapped(block))
+    colours = lab(block, snap=True)
     shades = colours[:1] if block.colour else colours
     roughness = np.log(_gradient(shades, block) + f32(0.5))
     size, roughness = region_sums(pieces, count, roughness[None]).T

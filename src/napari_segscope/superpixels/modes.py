@@ -17,7 +17,6 @@ from napari_segscope.core.picture import Block, Picture
 from napari_segscope.core.pool import run_chunks
 from napari_segscope.core.regions import region_sums
 from napari_segscope.core.result import stop_report
-from napari_segscope.core.snapping import snapped
 from napari_segscope.superpixels.mode_filter import MOST_STEPS, OFF_THE_WALL, climb
 from napari_segscope.superpixels.result import Superpixels
 
@@ -94,7 +93,7 @@ def mode_regions(
     """A block's (Z, Y, X) int32 superpixels, their number, and the most steps that a pixel took."""
     require_memory(3 * block.values.nbytes + 40 * block.inside.size)
     reach = tuple(spatial_bandwidth * min(block.spacing) / step for step in block.spacing)
-    modes, steps = climb(luv(snapped(block)), block.inside, reach, range_bandwidth)
+    modes, steps = climb(luv(block, snap=True), block.inside, reach, range_bandwidth)
     progress.report("Joining modes")
     labels, count = connected_pieces(_mode_cells(modes, range_bandwidth / 2), block.inside)
     sums = region_sums(labels, count, modes)

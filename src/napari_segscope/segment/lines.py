@@ -141,9 +141,8 @@ def _along(
         return
     lines = values.reshape(math.prod(values.shape[:axis]), length, -1)
     sources = np.pad(np.arange(length, dtype=np.uint32), reach, ends)
-    lanes = min(
-        max(_STRIP_PIXELS // len(sources) // _LEAST_LANES, 1) * _LEAST_LANES, lines.shape[2]
-    )
+    lanes = max(_STRIP_PIXELS // len(sources) // _LEAST_LANES, 1) * _LEAST_LANES
+    lanes = min(lanes, lines.shape[2], max(values.size // (8 * len(sources)), 8))
     room = len(sources) * lanes
 
     def run(start: int, stop: int) -> None:

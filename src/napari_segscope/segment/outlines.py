@@ -175,10 +175,8 @@ class Outlines:
 def _graded(frame: Frame, sizes: Sizes, significance: float) -> tuple[Array, Array]:
     """Each pixel's height above the ground, and its grade; that is 0 outside the outlines."""
     relief = Relief.of(frame, sizes.largest)
-    height, score = (
-        relief.height,
-        pointwise(np.multiply, relief.score, frame.inside, out=relief.score),
-    )
+    height, score = relief.height, relief.score
+    pointwise(np.multiply, score, frame.inside, out=score)
     # Texture has longer tails than noise, so a score under twice the significance is doubtful.
     needed = float(np.clip(_RIVAL * score.max(), significance, 2 * significance))
     grades, above = np.zeros(frame.shape, np.uint8), np.empty(frame.shape, bool)

@@ -12,6 +12,7 @@ from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.picture import Block, Picture, brightness
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+from napari_segscope.core.progress import checkpoint
 from napari_segscope.segment import lines
 from napari_segscope.segment.blobs import Blobs
 from napari_segscope.segment.lines import copied, pointwise
@@ -146,11 +147,16 @@ def _score(smooth: Array, height: Array, unrest: Array, table: Array, least: flo
 
 
 def _sample(inside: Array) -> Array:
-    count = np.count_nonzero(inside)
-    if count <= _SAMPLE_SIZE:
-        return np.flatnonzero(inside)
-    ranks = np.random.default_rng(0).integers(count, size=_SAMPLE_SIZE)
-    return np.sort(ranks if count == inside.size else np.flatnonzero(inside)[ranks])
+    flat, count, parts = inside.reshape(-1), np.count_nonzero(inside), []
+    drawn = np.random.default_rng(0).integers(count, size=_SAMPLE_SIZE)
+    ranks = np.sort(drawn) if count > _SAMPLE_SIZE else np.arange(count)
+    for start in range(0, flat.size, CHUNK_PIXELS):
+        checkpoint()
+        at = start + np.flatnonzero(flat[start : start + CHUNK_PIXELS])
+        here, later = np.split(ranks, [ranks.searchsorted(len(at))])
+        parts.append(at[here].astype(np.uint32))
+        ranks = later - len(at)
+    return np.concatenate(parts)
 
 
 def _touching_outliers(picture: Picture, block: Block) -> tuple[Array, Array]:

@@ -103,3 +103,16 @@ def test_a_long_place_is_visited_part_by_part():
     doubts[8:12] = 1
     stops = np.sort([x for _, x in iter(Tour(doubts).next_place, None)])
     assert 16 < np.diff(stops).min() <= np.diff(stops).max() <= 33
+
+
+@pytest.mark.parametrize("restored", [False, True])
+def test_painting_the_automatic_label_back_into_a_correction_is_a_correction(restored):
+    labels = np.ones(8, np.uint8)
+    kept = Corrections(labels.copy())
+    for stroke, label in (([0, 1, 2, 3], 2), ([3, 4], 1)):
+        labels[stroke] = label
+        kept.hold([(np.array(stroke),)], label)
+    if restored:
+        kept = Corrections.from_arrays(kept.arrays())
+    kept.update(labels, np.array(3))
+    assert labels.tolist() == [2, 2, 2, 1, 1, 3, 3, 3]

@@ -1,5 +1,8 @@
 """Telling a person's corrections from the automatic labels around them."""
 
+from collections.abc import Mapping
+from typing import Self
+
 import numpy as np
 
 from napari_segscope.annotation.strokes import Indices
@@ -19,6 +22,24 @@ class Corrections:
         self._index_type = np.min_scalar_type(max(automatic.shape) - 1)
         self._strokes: list[tuple[list[Array], int]] = []
 
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
+        """The reverse of `arrays`."""
+        made = cls(arrays["automatic"])
+        if "strokes" in arrays:
+            labels, sizes = arrays["strokes"].T
+            parts = np.split(arrays["held"], np.cumsum(sizes)[:-1], axis=1)
+            made._strokes = [([part], int(k)) for part, k in zip(parts, labels, strict=True)]
+        return made
+
+    def arrays(self) -> dict[str, Array]:
+        """All that it knows, for saving."""
+        if not self._strokes:
+            return {"automatic": self.automatic}
+        held = np.hstack([part for stroke, _ in self._strokes for part in stroke])
+        strokes = [(k, sum(part.shape[1] for part in stroke)) for stroke, k in self._strokes]
+        return {"automatic": self.automatic, "held": held, "strokes": np.array(strokes)}
+
     def hold(self, stroke: list[Indices], label: int) -> None:
         """Keep all that a stroke gave `label`, also what had it already, until it is undone."""
         self._strokes.append(([np.array(part, self._index_type) for part in stroke], label))
@@ -27,11 +48,13 @@ class Corrections:
         """True at each pixel that an update leaves alone."""
         require_shape("labels", labels.shape, self.automatic.shape)
         differs: Array = labels != self.automatic
-        standing = []
+        claimed, standing = differs.copy(), []
         for stroke, label in self._strokes:
             painted = [tuple(part[:, labels[*part] == label]) for part in stroke]
-            if any(differs[part].any() for part in painted):
+            if any(claimed[part].any() for part in painted):
                 standing += painted
+                for part in stroke:  # a later stroke may paint the automatic label back here
+                    claimed[*part] = True
         for part in standing:
             differs[part] = True
         return differs

@@ -16,7 +16,7 @@ class Hands:
         self.viewer = viewer
         self.canvas = viewer.window._qt_viewer.canvas.native
 
-    def drag(self, *pixels, modifier=PLAIN):
+    def drag(self, *pixels, modifier=PLAIN, meanwhile=lambda: None):
         """Press at the first pixel of the selected layer, move through the rest, and let go."""
         QApplication.processEvents()
         spots = [self._spot(pixel) for pixel in pixels]
@@ -24,6 +24,7 @@ class Hands:
         for spot in spots[1:]:
             self._pause()
             self._mouse(QEvent.Type.MouseMove, spot, _NO_BUTTON, _LEFT, modifier)
+        meanwhile()
         self._pause()
         self._mouse(QEvent.Type.MouseButtonRelease, spots[-1], _LEFT, _NO_BUTTON, modifier)
 

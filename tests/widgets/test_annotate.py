@@ -3,6 +3,7 @@ import copy
 import numpy as np
 import pytest
 from qtpy.QtCore import QEvent, Qt
+from qtpy.QtTest import QTest
 
 from napari_segscope import io
 from napari_segscope.widgets.annotate.classes import IS_BACKGROUND, NAME
@@ -140,7 +141,7 @@ def test_restored_work_goes_on_around_its_corrections(annotate, viewer):
 def test_each_image_keeps_its_own_scribbles_and_labels(annotate, viewer):
     user = annotate()
     user.scribble_twins()
-    user.widget.workspace.image.value = viewer.add_image(twins()[0], name="other")
+    user.widget.workspace.image.value = viewer.add_image(twins(noise=0.02)[0], name="other")
     user.press("q")
     user.stroke(2, (8, 20), (8, 40))
     viewer.layers.selection.active = viewer.layers["twins scribbles"]
@@ -148,6 +149,85 @@ def test_each_image_keeps_its_own_scribbles_and_labels(annotate, viewer):
     user.stroke(1, (70, 20), (70, 40))
     assert (viewer.layers["other labels"].data == 2).all()
     assert (viewer.layers["twins labels"].data == twins()[1]).mean() > 0.99
+
+
+def test_the_next_image_of_the_same_name_gets_layers_of_its_own(annotate, viewer):
+    user = annotate()
+    user.scribble_twins()
+    done = [(each, each.data.copy()) for each in viewer.layers[1:]]
+    viewer.layers.remove("twins")
+    viewer.add_image(twins(noise=0.02)[0], name="twins")
+    viewer.layers.selection.active = done[0][0]
+    user.press("q")
+    user.stroke(2, (8, 20), (8, 40))
+    assert (user.labels.data == 2).all()
+    assert all(np.array_equal(layer.data, before) for layer, before in done)
+
+
+def test_labels_follow_only_their_own_scribbles_whatever_their_names(annotate, viewer):
+    user = annotate()
+    user.scribble_twins()
+    first, before = user.labels, user.labels.data.copy()
+    first.name, viewer.layers[0].name = "final", "renamed"
+    other = viewer.add_labels(np.zeros((80, 120), np.uint8), visible=False)
+    user.widget.workspace.scribbles.value = other
+    user.press("q")
+    user.stroke(2, (8, 20), (8, 40))
+    assert np.array_equal(first.data, before)
+    second = user.labels
+    viewer.layers.selection.active = first
+    user.press("q")
+    user.stroke(2, (75, 20), (75, 100))
+    assert first.data[[72, 8], [30, 60]].tolist() == [2, 1]
+    assert (second.data == 2).all()
+
+
+def test_labels_catch_up_with_strokes_made_while_the_dock_was_closed(annotate, viewer, dock):
+    user = annotate()
+    user.scribble_twins()
+    viewer.window.remove_dock_widget(user.widget.native)
+    viewer.layers["twins scribbles"].undo()
+    user.widget = dock("annotate")
+    user.press("q")
+    assert user.labels.data[25, 75] == 2
+
+
+@pytest.mark.parametrize("interruption", ["closing", "another layer"])
+def test_a_fill_that_is_cut_short_is_still_one_undo_step(annotate, viewer, interruption):
+    user = annotate()
+    user.press("w")
+    labels = user.labels
+    interrupt = {
+        "closing": lambda: viewer.window.remove_dock_widget(user.widget.native),
+        "another layer": lambda: viewer.layers.selection.select_only(viewer.layers[0]),
+    }[interruption]
+    user.drag((10, 5), (10, 60), meanwhile=interrupt)
+    filled = labels.data.copy()
+    labels.data_setitem((np.array([70]), np.array([70])), 5)
+    labels.undo()
+    assert filled.any()
+    assert np.array_equal(labels.data, filled)
+    labels.undo()
+    assert not labels.data.any()
+
+
+def test_shortcuts_wait_until_the_stroke_is_over(annotate):
+    user = annotate()
+    user.press("q")
+    QTest.mousePress(user.canvas, Qt.MouseButton.LeftButton)
+    user.key("w")
+    QTest.mouseRelease(user.canvas, Qt.MouseButton.LeftButton)
+    assert user.widget.toolbox.current is user.widget.scribble
+
+
+def test_an_aid_that_goes_does_not_shift_a_removal_onto_other_layers(annotate, viewer):
+    user = annotate()
+    user.scribble_twins()
+    user.press("u")
+    viewer.layers.move(viewer.layers.index("doubt"), 0)
+    del viewer.layers[1:3]
+    user.wait()
+    assert [each.name for each in viewer.layers] == ["twins scribbles"]
 
 
 def test_a_method_finds_unpainted_classes_and_refuses_too_many(annotate):
@@ -253,6 +333,18 @@ def test_objects_are_deleted_joined_and_split_in_one_step_each(annotate):
         assert np.array_equal(given, before)
 
 
+def test_a_missed_object_is_filled_with_a_label_of_its_own(annotate, dock, run):
+    user = annotate()
+    run(dock("objects"))
+    user.press("w")
+    highest = user.labels.data.max()
+    user.click((5, 5))
+    assert user.widget.classes.add_button.text() == "New object"
+    user.widget.classes.add_button.click()
+    user.click((75, 115))
+    assert user.labels.data[[5, 75], [5, 115]].tolist() == [highest + 1, highest + 2]
+
+
 def test_in_a_layer_of_classes_an_object_is_one_connected_piece(annotate):
     user = annotate(labels=(twins()[1] > 1).astype(np.uint8))
     user.widget.classes.add()
@@ -342,6 +434,7 @@ def test_the_tool_is_put_down_when_napari_or_another_layer_takes_over(annotate, 
         assert toolbox.current is user.widget.fill
         take_over()
         assert toolbox.current is None
+        user.wait()
         assert "superpixel outlines" not in viewer.layers
     user.press("q")
     assert "Open an image" in user.message

@@ -109,6 +109,16 @@ def test_a_copy_outlives_its_layer_but_not_a_real_save(model):
     assert [each.max() for each in saved(model)] == [1]
 
 
+def test_a_saved_layer_gets_a_new_copy_from_an_edit_but_not_from_a_redraw(model):
+    layer = model.add_labels(np.zeros((20, 20), np.uint8))
+    layer.paint((5, 5), 1)
+    autosave.note_saved(layer.data)
+    layer.refresh()
+    assert saved(model) == []
+    layer.undo()
+    assert len(saved(model)) == 1
+
+
 def test_a_failure_is_told_once_and_tried_again(model, monkeypatch, tmp_path):
     warnings = []
     monkeypatch.setattr(autosave, "show_warning", warnings.append)

@@ -4,6 +4,7 @@ import atexit
 import time
 import uuid
 import weakref
+import zlib
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
@@ -19,11 +20,19 @@ from qtpy.QtCore import QTimer
 from napari_segscope import annotation
 from napari_segscope.io.autosave import Copy, Leftover, Store
 from napari_segscope.widgets.class_style import classes_of
-from napari_segscope.widgets.edits import BACKGROUND, corrections, watch_edits
+from napari_segscope.widgets.edits import (
+    BACKGROUND,
+    MADE_FOR,
+    PAIR,
+    UP_TO,
+    corrections,
+    watch_edits,
+)
 from napari_segscope.widgets.layers import GEOMETRY, placement
 from napari_segscope.widgets.output import TRANSIENT
 
 _DELAY_MS = 1000
+_KEPT_METADATA = GEOMETRY, BACKGROUND, MADE_FOR, PAIR, UP_TO
 _DESCRIBING_EVENTS = "name features colormap scale translate rotate shear affine units".split()  # noqa: SIM905
 
 _autosaves: "weakref.WeakKeyDictionary[Any, Autosave]" = weakref.WeakKeyDictionary()
@@ -54,6 +63,7 @@ class Autosave:
         self.store = Store()
         self._viewer = weakref.proxy(viewer)
         self._keys: weakref.WeakKeyDictionary[Labels, str] = weakref.WeakKeyDictionary()
+        self._as_saved: dict[str, object] = {}  # by key, for the layers that the user has saved
         self._unwatch: dict[Labels, Callable[[], None]] = {}
         self._due: set[Labels] = set()
         self._writing: list[tuple[Labels, Future[None]]] = []
@@ -82,6 +92,7 @@ class Autosave:
         """Delete the layer's copy. Its next change makes a new one."""
         self._due.discard(layer)
         if layer in self._keys:
+            self._as_saved[self._keys[layer]] = _state(copy_of(layer))
             self._writer.submit(self.store.forget, self._keys[layer])
 
     def flush(self) -> None:
@@ -138,8 +149,15 @@ class Autosave:
         # The arrays are not copied: a stroke that lands during the write is due again after it.
         while self._due:
             layer = self._due.pop()
-            write = self._writer.submit(self.store.save, self._keys[layer], copy_of(layer))
+            write = self._writer.submit(self._save, self._keys[layer], copy_of(layer))
             self._writing.append((layer, write))
+
+    def _save(self, key: str, copy: Copy) -> None:
+        # A mere redraw looks like an edit, and must not have saved work offered as unsaved.
+        if key in self._as_saved and self._as_saved[key] == _state(copy):
+            self.store.forget(key)
+        else:
+            self.store.save(key, copy)
 
     def _collect(self) -> None:
         for layer, write in [each for each in self._writing if each[1].done()]:
@@ -153,7 +171,7 @@ class Autosave:
 
     def _save_at_exit(self) -> None:
         for layer in self._due:  # the writer's thread has finished its work and gone by now
-            self.store.save(self._keys[layer], copy_of(layer))
+            self._save(self._keys[layer], copy_of(layer))
 
 
 @atexit.register
@@ -162,11 +180,17 @@ def _save_all_at_exit() -> None:
         autosave._save_at_exit()
 
 
+def _state(copy: Copy) -> object:
+    """What a file of the user's own holds of a layer."""
+    described = [copy.description[key] for key in ("placement", "names", "colours")]
+    return zlib.crc32(copy.arrays["labels"].ravel(order="K").data), described
+
+
 def copy_of(layer: Labels) -> Copy:
     """What is kept of a layer. Its metadata may hold a file's header, so only our keys go in."""
     arrays = {"labels": layer.data}
     if layer in corrections:
-        arrays["automatic"] = corrections[layer].automatic
+        arrays |= corrections[layer].arrays()
     colormap = layer.colormap
     if isinstance(colormap, DirectLabelColormap):
         pairs = colormap.color_dict.items()
@@ -177,7 +201,7 @@ def copy_of(layer: Labels) -> Copy:
     description = {
         "name": layer.name,
         "placement": {key: np.asarray(value).tolist() for key, value in place.items()},
-        "metadata": {k: v for k, v in layer.metadata.items() if k in (GEOMETRY, BACKGROUND)},
+        "metadata": {k: v for k, v in layer.metadata.items() if k in _KEPT_METADATA},
         "names": [(label, each.name) for label, each in classes_of(layer).items()],
         "colours": colours,
         "opacity": float(layer.opacity),
@@ -198,5 +222,5 @@ def layer_of(copy: Copy) -> Labels:
         **kept["placement"],
     )
     if "automatic" in copy.arrays:
-        corrections[layer] = annotation.Corrections(copy.arrays["automatic"])
+        corrections[layer] = annotation.Corrections.from_arrays(copy.arrays)
     return layer

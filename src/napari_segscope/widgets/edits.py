@@ -14,6 +14,12 @@ from napari_segscope.core.errors import SegscopeError
 BACKGROUND = "segscope_background"
 """The metadata key of the class that is drawn as scribbles but comes out as 0."""
 
+MADE_FOR, PAIR = "segscope_made_for", "segscope_pair"
+"""The metadata keys that tie a layer to its image, and labels to their scribbles."""
+
+UP_TO = "segscope_up_to"
+"""The metadata key of a checksum of the scribbles that the labels last followed."""
+
 corrections: "weakref.WeakKeyDictionary[Labels, annotation.Corrections]" = (
     weakref.WeakKeyDictionary()
 )
@@ -29,6 +35,13 @@ def require_fit(layer: Labels, labels: ArrayLike) -> None:
                 f"{layer.name!r} holds {layer.data.dtype} and so cannot store label {value}; "
                 "convert it to a wider type by right-clicking it in the layer list."
             )
+
+
+def take_new_label(layer: Labels) -> None:
+    """Paint with a label that is not in use."""
+    label = int(layer.data.max()) + 1
+    require_fit(layer, label)
+    layer.selected_label = label
 
 
 def watch_edits(viewer: Any, layer: Labels, changed: Callable[[], object]) -> Callable[[], None]:

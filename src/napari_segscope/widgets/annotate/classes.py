@@ -13,7 +13,7 @@ from napari_segscope.io.scan import LabelClass
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.autosave import protect
 from napari_segscope.widgets.class_style import classes_of, style_of
-from napari_segscope.widgets.edits import BACKGROUND, corrections, require_fit
+from napari_segscope.widgets.edits import BACKGROUND, corrections, require_fit, take_new_label
 from napari_segscope.widgets.parts import button, column, row
 
 LABEL, NAME, IS_BACKGROUND = range(3)
@@ -67,7 +67,9 @@ class ClassEditor:
         """Name the selected label or, if that has a name, the next one, and paint with it."""
         fresh = not self._workspace.class_layers()
         layer = self._workspace.need_labels() if fresh else self._workspace.class_layers()[0]
-        if not fresh:
+        if self._workspace.holds_objects(layer):
+            take_new_label(layer)
+        elif not fresh:
             label = layer.selected_label
             if label <= 0 or label in self._classes:
                 label = max(self._classes, default=0) + 1
@@ -91,7 +93,7 @@ class ClassEditor:
 
     def set_background(self, label: int | None) -> None:
         """Have the scribbles of a class come out as 0."""
-        scribbles = self._workspace.need_scribbles()
+        scribbles, _ = self._workspace.need_pair()
         scribbles.metadata[BACKGROUND] = label
         protect(self._workspace.viewer).mark_edited(scribbles)
         self._show()
@@ -141,6 +143,8 @@ class ClassEditor:
         rows = min(len(self._classes), _ROWS_SHOWN) * _ROW_HEIGHT
         self.table.setFixedHeight(rows + self.table.horizontalHeader().sizeHint().height() + 4)
         self.table.setVisible(bool(self._classes))
+        objects = any(map(self._workspace.holds_objects, layers))
+        self.add_button.setText("New object" if objects else "Add class")
         if layers:
             self._highlight(layers[0].selected_label)
 

@@ -1,7 +1,8 @@
 """The Fill tool and Snap to edges, which both work in whole superpixels."""
 
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Aid, Workspace
 from napari_segscope.widgets.class_style import classes_of, style_of
 from napari_segscope.widgets.dock import reporting
-from napari_segscope.widgets.edits import corrections
+from napari_segscope.widgets.edits import MADE_FOR, corrections, take_new_label
 from napari_segscope.widgets.output import RECORD, Output, write_into
 from napari_segscope.widgets.parts import row
 
@@ -29,7 +30,7 @@ class FillTool(Tool):
     """The superpixel brush."""
 
     name, key = "Fill", "W"
-    hint = "Click or drag to fill superpixels with the class. Hold Shift to erase."
+    hint = "Click or drag to fill superpixels with the label. Shift erases; M takes a new label."
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
@@ -43,6 +44,7 @@ class FillTool(Tool):
         self.options = row(QLabel("Finer"), self.size, QLabel("Coarser"))
         self.patches: Patches | None = None
         self._layer: Labels | None = None
+        self._met: weakref.WeakSet[Labels] = weakref.WeakSet()
         self._outlines = Aid(workspace)
         self._task, self._snap_task = workspace.new_task(), workspace.new_task()
 
@@ -50,6 +52,10 @@ class FillTool(Tool):
         """Take the mouse and show the superpixels."""
         undo.callback(self._put_down)
         self._layer = layer
+        untouched = layer not in self._met and layer.selected_label == 1
+        self._met.add(layer)
+        if untouched and self.workspace.holds_objects(layer):
+            take_new_label(layer)  # or a missed object would become part of the first
         self._prepare()
         undo.enter_context(holding_mouse(self.workspace.viewer, layer, self._drag))
 
@@ -66,7 +72,10 @@ class FillTool(Tool):
 
         def show(snapped: Any) -> None:
             style = style_of(classes_of(rough)) | {"colormap": rough.colormap.model_copy()}
-            record = {RECORD: {"method": "snap to edges", "parameters": {"size": size}}}
+            record = {
+                RECORD: {"method": "snap to edges", "parameters": {"size": size}},
+                MADE_FOR: rough.metadata.get(MADE_FOR),
+            }
             name = f"{rough.name} snapped"
             rough.visible = False
             Output(workspace.viewer).labels(
@@ -126,11 +135,11 @@ class FillTool(Tool):
 def fill_along(
     layer: Labels, event: Any, patches: Patches, background: int | None = None
 ) -> Iterator[None]:
-    """Fill each superpixel that a drag passes over, all as one undo step."""
+    """Fill each superpixel that a drag passes over, all as one undo step, even if cut short."""
     erasing = "Shift" in event.modifiers or layer.selected_label in (0, background)
     filled: dict[int, Indices] = {}
     path: list[Any] = []
-    with layer.block_history():
+    with layer.block_history(), suppress(GeneratorExit):
         for point in positions(layer, event):
             path = [*path[-1:], point]
             for patch in set(patches.labels[line_through(layer, path)].tolist()) - {0, *filled}:

@@ -1,7 +1,8 @@
 """Borrowing the mouse and keys from napari, in such a way that they can be given back."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
+from inspect import GEN_SUSPENDED, getgeneratorstate
 from typing import Any
 
 from napari.layers import Labels
@@ -41,10 +42,21 @@ def listed(callbacks: list[Any], callback: Any) -> Iterator[None]:
 @contextmanager
 def holding_mouse(viewer: Any, layer: Labels, drag: Drag) -> Iterator[None]:
     """Send left drags on a layer to `drag`. As with napari's tools, Space moves the view."""
+    stroke: Generator[None] | None = None
+
+    def dragging(event: Any) -> Generator[None]:
+        yield from drag(layer, event)
 
     def on_press(_: Labels, event: Any) -> Iterator[None]:
+        nonlocal stroke
         if event.button == _LEFT_BUTTON and not layer.mouse_pan and "Alt" not in event.modifiers:
-            yield from drag(layer, event)
+            end_stroke()
+            yield from (stroke := dragging(event))
+
+    def end_stroke() -> None:
+        # Its release may never come, which would leave the layer's undo step open for good.
+        if stroke is not None and getgeneratorstate(stroke) == GEN_SUSPENDED:
+            stroke.close()
 
     def pan(_: Labels) -> Iterator[None]:
         layer.mouse_pan = True
@@ -59,6 +71,7 @@ def holding_mouse(viewer: Any, layer: Labels, drag: Drag) -> Iterator[None]:
     with ExitStack() as undo:
         undo.callback(viewer.mouse_double_click_callbacks.extend, double_clicks)
         undo.callback(lambda: setattr(layer, "mouse_pan", layer.mode == "pan_zoom"))
+        undo.callback(end_stroke)
         undo.enter_context(listed(layer.mouse_drag_callbacks, on_press))
         undo.enter_context(bound_key(layer, "Space", pan))
         yield

@@ -15,7 +15,7 @@ class RestoreOffer:
         self._note, self._autosave = workspace.note, protect(workspace.viewer)
         self._leftovers: list[Leftover] = []
         self._heading = Note()
-        self._heading.warn("Labels from an earlier session were not saved.")
+        self._heading.warn("These layers of an earlier session were not saved:")
         self.sessions = QComboBox()
         let_shrink(self.sessions)
         self.restore_button = button("Restore", workspace.attempt(self._restore))

@@ -19,7 +19,7 @@ from napari_segscope.widgets.annotate.pointer import line_through, listed, posit
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.autosave import protect
-from napari_segscope.widgets.edits import corrections, require_fit, watch_edits
+from napari_segscope.widgets.edits import UP_TO, corrections, require_fit, watch_edits
 from napari_segscope.widgets.form import Fields, Form
 from napari_segscope.widgets.output import RECORD, Origin, origins
 from napari_segscope.widgets.parts import column, let_shrink
@@ -65,22 +65,23 @@ class ScribbleTool(Tool):
 
     def layer(self) -> Labels:
         """The scribbles."""
-        return self.workspace.need_scribbles()
+        return self.workspace.need_pair()[0]
 
     def pick_up(self, layer: Labels, undo: ExitStack) -> None:
         """Hand over napari's brush, and bring the labels up to date."""
         layer.mode = "paint"
         undo.callback(setattr, layer, "mode", "pan_zoom")
-        if self._behind or not corrections[self.workspace.labels.value].automatic.any():
+        if self._behind or self.workspace.labels.value.metadata.get(UP_TO) != _checksum(layer):
             self.workspace.attempt(self.update)()
 
     def update(self) -> None:
         """Work out the labels from the scribbles, in the background."""
         workspace = self.workspace
-        scribbles, labels = workspace.need_scribbles(), workspace.need_live_labels()
+        scribbles, labels = workspace.need_pair()
         image, background = workspace.need_image(), workspace.background
         layers.reordering(labels, image)
-        self._checksum, self._behind = _checksum(scribbles), True
+        checksum = self._checksum = _checksum(scribbles)
+        self._behind = True
 
         def start(work: Callable[[], Any]) -> None:
             def labelled() -> Any:
@@ -88,7 +89,7 @@ class ScribbleTool(Tool):
                 _ = result and result.labels
                 return result
 
-            self._task.start(labelled, lambda result: self._show(labels, result))
+            self._task.start(labelled, lambda result: self._show(labels, result, checksum))
 
         if entry := self.method.value:
             given = image, workspace.mask.value, scribbles, background
@@ -102,7 +103,7 @@ class ScribbleTool(Tool):
 
             workspace.with_mosaic(spread_over)
 
-    def _show(self, layer: Labels, result: Any) -> None:
+    def _show(self, layer: Labels, result: Any, checksum: int | None) -> None:
         workspace = self.workspace
         if layer not in workspace.viewer.layers or layer not in corrections:
             return
@@ -111,6 +112,7 @@ class ScribbleTool(Tool):
         kept = corrections[layer].update(layer.data, result.labels if result else np.array(0))
         layer.refresh()
         workspace.results[layer], self._behind = result, False
+        layer.metadata[UP_TO] = checksum
         origins.pop(layer, None)
         layer.metadata.pop(RECORD, None)
         if isinstance(result, Result):

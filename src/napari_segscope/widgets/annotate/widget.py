@@ -1,13 +1,16 @@
 """The Annotate dock, put together from its parts."""
 
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
+import numpy as np
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QLabel
+from qtpy.QtWidgets import QApplication, QLabel
 
+from napari_segscope.annotation import Mosaic, spread
 from napari_segscope.widgets.annotate.classes import ClassEditor
 from napari_segscope.widgets.annotate.doubting import Doubts
 from napari_segscope.widgets.annotate.filling import FillTool
@@ -26,6 +29,7 @@ _OTHER_KEYS = {
     "Shift": "Erase with Fill",
     "Space": "Move the view",
     "- and =": "Previous and next class",
+    "M": "A new label",
     "Ctrl+Z": "Undo on the selected layer",
 }
 
@@ -68,6 +72,8 @@ class AnnotateWidget(DockWidget):
         self.add(Fold("Mask and scribbles", inputs))
         self.add(Fold("Shortcuts", self._bind_shortcuts()))
         workspace.attempt(self.offer.look)()
+        image = workspace.image.value
+        _warm_up(*((2, False) if image is None else (min(image.ndim, 3), image.rgb)))
 
     @property
     def busy(self) -> bool:
@@ -85,8 +91,29 @@ class AnnotateWidget(DockWidget):
         keys, listing = ExitStack(), Fields()
         self.on_close(keys.close)
         for key, (text, action) in self.shortcuts.items():
-            keys.enter_context(bound_key(self.viewer, key, self.workspace.attempt(action)))
+            between_strokes = partial(_unless_dragging, action)
+            keys.enter_context(bound_key(self.viewer, key, self.workspace.attempt(between_strokes)))
             listing.add({",": "Comma", ".": "Full stop"}.get(key, key), QLabel(text))
         for key, text in _OTHER_KEYS.items():
             listing.add(key, QLabel(text))
         return listing
+
+
+@cache
+def _warm_up(ndim: int, colour: bool) -> None:
+    """Compile in the background what the first stroke or Fill will need."""
+
+    def run() -> None:
+        shape = (12, 32, 32)[-ndim:]
+        image = np.random.default_rng(0).integers(0, 255, shape + (3,) * colour, np.uint8)
+        mosaic = Mosaic(image, channel_axis=-1 if colour else None)
+        mosaic.patches()
+        spread(mosaic, np.indices(shape)[-1] % 3)
+
+    threading.Thread(target=run, name="segscope-warm-up", daemon=True).start()
+
+
+def _unless_dragging(action: Callable[[], object]) -> None:
+    """A change of layer or mode under napari's brush would leave its stroke out of the history."""
+    if QApplication.mouseButtons() == Qt.MouseButton.NoButton:
+        action()

@@ -16,10 +16,11 @@ from napari_segscope.annotation import Corrections, Mosaic
 from napari_segscope.core.errors import SegscopeError, require_memory
 from napari_segscope.io.scan import LabelClass
 from napari_segscope.widgets import layers
+from napari_segscope.widgets.annotate import lineage
 from napari_segscope.widgets.call import Call
 from napari_segscope.widgets.class_style import classes_of, style_of
 from napari_segscope.widgets.dock import DockWidget, reporting
-from napari_segscope.widgets.edits import BACKGROUND, corrections, watch_edits
+from napari_segscope.widgets.edits import BACKGROUND, MADE_FOR, corrections, watch_edits
 from napari_segscope.widgets.output import TRANSIENT, Output, origins
 from napari_segscope.widgets.parts import Note, column
 from napari_segscope.widgets.pickers import NON_ZERO, LayerPicker
@@ -79,6 +80,10 @@ class Workspace:
         self._mosaic: Mosaic | None = None
         self._waiting: list[Callable[[Mosaic], object]] = []
         self._mosaic_task = self.new_task()
+        self._result_due = QTimer(self.status)
+        self._result_due.setSingleShot(True)
+        self._result_due.timeout.connect(self.result_changed.emit)
+        dock.on_close(self._result_due.stop)
         self._input_watch, self._labels_watch = ExitStack(), ExitStack()
         dock.on_close(self._input_watch.close)
         dock.on_close(self._labels_watch.close)
@@ -116,40 +121,36 @@ class Workspace:
 
     def need_labels(self) -> Labels:
         """The labels to edit."""
-        layer = self.labels.value or self.need_live_labels()
+        layer = self.labels.value or self._new_labels()
         if not isinstance(layer.data, np.ndarray) or not layer.data.flags.writeable:
             raise SegscopeError(
                 f"{layer.name!r} is read-only or not in memory; edit a copy that is in memory."
             )
         return layer
 
-    def need_live_labels(self) -> Labels:
-        """Labels that scribbles may update: never a layer that Annotate did not make."""
-        if self.labels.value is None or self.labels.value not in corrections:
-            layer = self._named("labels", corrections.__contains__)
-            if layer is None:
-                layer = self._new_layer("labels", self.scribbles.value, opacity=0.4)
-                corrections[layer] = Corrections(np.zeros_like(layer.data))
-            self.labels.value = layer
-        return self.labels.value
-
-    def need_scribbles(self) -> Labels:
-        """The scribbles, above the labels that they lead to."""
-        labels = self.need_live_labels()
-        while self.scribbles.value is None and corrections[labels].automatic.any():
-            del corrections[labels]  # its scribbles are gone, and new ones would wipe it
-            labels = self.need_live_labels()
-        if self.scribbles.value is None:
-            layer = self._new_layer("scribbles", labels, opacity=1, metadata={BACKGROUND: None})
-            layer.brush_size, layer.selected_label = 3, labels.selected_label or 1
-            self.scribbles.value = layer
-        if self.scribbles.value is labels:
+    def need_pair(self) -> tuple[Labels, Labels]:
+        """The scribbles, and labels that they may update: only ones that Annotate made for them."""
+        image, scribbles, labels = self.need_image(), self.scribbles.value, self.labels.value
+        if scribbles is not None and scribbles is labels:
             raise SegscopeError("The scribbles and the labels must be two different layers.")
-        return self.scribbles.value
+        if labels is None or not lineage.may_update(labels, image, scribbles):
+            labels = self._own(lambda each: lineage.may_update(each, image, scribbles))
+            labels = self.labels.value = labels or self._new_labels()
+        if scribbles is None:
+            scribbles = self._new_layer("scribbles", labels, opacity=1)
+            scribbles.brush_size, scribbles.selected_label = 3, labels.selected_label or 1
+            self.scribbles.value = scribbles
+        lineage.pair(labels, scribbles)
+        return scribbles, labels
 
     def result_of(self, layer: Labels) -> Any:
         """The result of a method or of scribbles that a layer shows, if any."""
         return origins[layer].result if layer in origins else self.results.get(layer)
+
+    def holds_objects(self, layer: Labels) -> bool:
+        """Whether a method gave each object of the layer a label of its own."""
+        result = self.result_of(layer)
+        return result is not None and not hasattr(result, "classes") and not classes_of(layer)
 
     def class_layers(self) -> list[Labels]:
         """The chosen layers that share their classes."""
@@ -164,18 +165,25 @@ class Workspace:
         paired = scribbles in self.class_layers()
         return scribbles.metadata.get(BACKGROUND) if paired else None
 
+    def _new_labels(self) -> Labels:
+        layer = self._new_layer("labels", self.scribbles.value, opacity=0.4)
+        corrections[layer] = Corrections(np.zeros_like(layer.data))
+        self.labels.value = layer
+        return layer
+
     def _new_layer(self, role: str, styled_as: Labels | None, **options: Any) -> Labels:
         image = self.need_image()
         require_memory(8 * math.prod(shape := layers.shape_of(image)), "crop the image")
         style = style_of((styled_as and classes_of(styled_as)) or _FIRST_CLASSES)
+        options["metadata"] = {MADE_FOR: lineage.fingerprint(image)}
         with self.keeping_selection():
             name, blank = f"{image.name} {role}", np.zeros(shape, np.uint16)
             return Output(self.viewer).labels(blank, image, name, **style, **options)
 
-    def _named(self, role: str, fits: Callable[[Layer], bool]) -> Labels | None:
-        """The top layer that was made for the image, perhaps in an earlier session."""
+    def _own(self, fits: Callable[[Labels], bool]) -> Labels | None:
+        """The top layer that fits and was made for the image, perhaps in an earlier session."""
         image = self.image.value
-        own = (each for each in reversed(self.viewer.layers) if _is_named(each, image, role))
+        own = (each for each in reversed(self.viewer.layers) if lineage.is_for(each, image))
         return next(filter(fits, own), None)
 
     def bring_into_view(self, layer: Labels) -> None:
@@ -205,12 +213,24 @@ class Workspace:
         layer = self.viewer.layers.selection.active
         taken = self.scribbles.value, self.mask.value
         if isinstance(layer, Labels) and layer.visible and layer not in taken:
-            role = "scribbles" if BACKGROUND in layer.metadata else "labels"
-            for image in self.image.choices:
-                if _is_named(layer, image, role):
-                    self.image.value = image
-            if layer in (picker := getattr(self, role)).choices:
+            images = self.image.value, *self.image.choices
+            if image := next((each for each in images if lineage.is_for(layer, each)), None):
+                self.image.value = image
+            picker = self.scribbles if lineage.is_scribbles(layer) else self.labels
+            if layer in picker.choices:
                 picker.value = layer
+                self._choose_partner(layer)
+
+    def _choose_partner(self, layer: Labels) -> None:
+        """Choose the scribbles that go with labels, or the reverse."""
+        picker, fits = self.scribbles, lineage.is_scribbles
+        if lineage.is_scribbles(layer):
+            picker, fits = self.labels, corrections.__contains__
+        if picker.value is not None and lineage.are_paired(layer, picker.value):
+            return
+        partner = self._own(lambda each: fits(each) and lineage.are_paired(layer, each))
+        if partner is not None and partner in picker.choices:
+            picker.value = partner
 
     def _on_layers(self) -> None:
         self._labels_watch.close()
@@ -218,13 +238,20 @@ class Workspace:
             layer.events.data.connect(self._on_new_data)
             self._labels_watch.callback(layer.events.data.disconnect, self._on_new_data)
         self.layers_changed.emit()
+        self._on_new_data()
 
-    def _on_new_data(self, _: Any) -> None:
-        QTimer.singleShot(0, self.result_changed.emit)  # a method's widget notes its result next
+    def _on_new_data(self, _: Any = None) -> None:
+        self._result_due.start()  # a method's widget notes its result next
 
     def _on_image(self) -> None:
-        self.labels.value = self._named("labels", corrections.__contains__)
-        self.scribbles.value = self._named("scribbles", lambda each: BACKGROUND in each.metadata)
+        for picker, fits in (
+            (self.labels, corrections.__contains__),
+            (self.scribbles, lineage.is_scribbles),
+        ):
+            layer = self._own(fits)
+            picker.value = layer if layer in picker.choices else None
+        if self.labels.value is not None:
+            self._choose_partner(self.labels.value)
         self._watch_input()
 
     def _watch_input(self) -> None:
@@ -260,21 +287,22 @@ class Workspace:
             use(mosaic)
 
 
-def _is_named(layer: Layer, image: Image | None, role: str) -> bool:
-    return image is not None and layer.name.startswith(f"{image.name} {role}")
-
-
 class Aid:
     """A layer that helps the eye. No form offers it, and it goes when the dock does."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self.layer: Any = None
-        workspace.dock.on_close(self.remove)
+        self._hidden: Layer | None = None
+        self._soon = QTimer()
+        self._soon.setSingleShot(True)
+        self._soon.timeout.connect(self._remove_hidden)
+        workspace.dock.on_close(self._close)
 
     def show(self, kind: type[Layer], data: Any, like: Layer, name: str, **style: Any) -> Any:
         """Show `data` on the grid of `like`, in the same layer as before if that is still there."""
         viewer = self._workspace.viewer
+        self._remove_hidden()
         if self.layer in viewer.layers:
             self.layer.data = data
         else:
@@ -287,8 +315,21 @@ class Aid:
         return self.layer
 
     def remove(self) -> None:
-        """Take the layer away."""
-        layer, self.layer = self.layer, None
+        """Hide the layer, and take it away once the event at hand is over.
+
+        The event may be part of a removal, which would go on at places in the list that had moved.
+        """
+        if self.layer is not None:
+            self._hidden, self.layer = self.layer, None
+            self._hidden.visible = False
+            self._soon.start()
+
+    def _remove_hidden(self) -> None:
+        layer, self._hidden = self._hidden, None
         if layer in self._workspace.viewer.layers:
             with self._workspace.keeping_selection():
                 self._workspace.viewer.layers.remove(layer)
+
+    def _close(self) -> None:
+        self.remove()
+        self._remove_hidden()

@@ -92,6 +92,24 @@ def test_without_dominant_labels_it_is_the_baseline():
     assert not np.array_equal(region_fcm(GREY, dominance=0.5).memberships, baseline)
 
 
+def test_the_baseline_is_met_even_where_classes_go_unused():
+    image, truth = scene()
+    baseline = local_fcm(image, 8, superpixels=truth)
+    assert baseline.report["classes_left"] < 8
+    result = region_fcm(image, 8, superpixels=truth, dominance=1)
+    np.testing.assert_array_equal(result.labels, baseline.labels)
+    np.testing.assert_array_equal(result.memberships, baseline.memberships)
+
+
+@every_method
+def test_classes_that_share_a_bit_stay_apart(method):
+    truth = np.kron(np.random.default_rng(0).permutation(70).reshape(7, 10), np.ones((6, 7), int))
+    given = {} if method is hmrf_fcm else {"superpixels": truth + 1}
+    result = method(3 * truth, 70, **given)
+    np.testing.assert_array_equal(result.labels, truth + 1)
+    np.testing.assert_allclose(result.memberships.sum(axis=0), 1, atol=1e-5)
+
+
 def test_labels_that_fall_out_of_use_are_dropped():
     result = region_fcm(scene()[0], 8, superpixels=TRUTH, dominance=0)
     assert 3 <= result.report["classes_left"] == len(result.classes) < 8

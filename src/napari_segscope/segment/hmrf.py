@@ -244,7 +244,7 @@ def region_fcm(
     ----------
     dominance
         The paper's Q: a label is dominant when more than this share of a superpixel carries it.
-        At 1 none ever is, as in `local_fcm`.
+        At 1 none ever is and no class is dropped, which is `local_fcm`.
 
     References
     ----------

@@ -40,8 +40,8 @@ class Rule:
     softness: float
     smoothing: float = 0.0
     """The Potts prior's strength, where there are no superpixels."""
-    dominance: float | None = None
-    """The share of a superpixel that makes a label dominant; None leaves out the region level."""
+    dominance: float = 1.0
+    """The share of a superpixel that makes a label dominant. At 1 there is no region level."""
 
 
 class Field:
@@ -108,7 +108,7 @@ class Field:
             )
             self._shares.present.fill(EVERY_CLASS)
             return self._sweep(self.values, costs, _NO_TABLE, prior)
-        if self.rule.dominance is not None and self.rule.dominance < 1:
+        if self.rule.dominance < 1:
             self._share(self._context, self.rule.dominance)
         costs /= 2
         regional = np.einsum("kt,tv->kv", costs, self._context.terms, order="C")

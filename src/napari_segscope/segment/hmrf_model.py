@@ -162,7 +162,7 @@ class FieldModel(Model):
             parts, changes = zip(*(field.update(costs) for field in fields), strict=True)
             sums = np.sum(parts, axis=0)
             kept = (sums[:, -1] > 0) | (np.arange(len(sums)) < n_painted)
-            if self._rule.dominance is not None and not kept.all():
+            if self._rule.dominance < 1 and not kept.all():
                 sums = sums[kept]
                 self.gaussians = Gaussians(*(each[kept] for each in self.gaussians))
                 for field in fields:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from napari._app_model import get_app_model
 
 from napari_segscope import catalog, samples
 from napari_segscope.widgets import demo, manifest
@@ -83,3 +84,9 @@ def test_the_demo_segments_and_scores_the_phantom(viewer, qtbot):
     dice = demo.set_up(viewer)
     qtbot.waitUntil(lambda: len(dice.table.frame) >= 3, timeout=300_000)
     assert dice.table.frame.select_dtypes(float).iloc[:, -1].min() > 0.85
+
+
+def test_a_widget_from_the_menu_is_not_opened_a_second_time(viewer, dock):
+    get_app_model().commands.execute_command(f"{PLUGIN}.kmeans").result()
+    (from_menu,) = viewer.window.dock_widgets.values()
+    assert dock("kmeans") is from_menu

@@ -12,7 +12,8 @@ def set_up(viewer: Any) -> Any:
     """Open the phantom and start segmenting it; score it once it is done. Return the scorer."""
     tissue = open_widget(viewer, "tissue")  # first, so that it compiles while the phantom is made
     _, truth = viewer.open_sample(PLUGIN, "brain_phantom")
-    below, dice = viewer.window.add_plugin_dock_widget(PLUGIN, "Dice", tabify=False)
+    dice = open_widget(viewer, "dice", tabify=False)
+    below = dice.native.parentWidget()
     window = below.parentWidget()
     halves = [window.height() // 2] * 2
     window.resizeDocks([tissue.native.parentWidget(), below], halves, Qt.Orientation.Vertical)

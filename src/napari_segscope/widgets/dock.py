@@ -12,6 +12,7 @@ from qtpy.QtWidgets import QFrame, QScrollArea, QSizePolicy, QVBoxLayout, QWidge
 
 from napari_segscope import catalog
 from napari_segscope.core.text import sentence
+from napari_segscope.widgets import docks
 from napari_segscope.widgets.autosave import protect
 from napari_segscope.widgets.parts import Note, native
 from napari_segscope.widgets.worker import RunBar
@@ -118,10 +119,15 @@ def reporting(note: Note) -> Iterator[None]:
         note.warn(sentence(error))
 
 
-def open_widget(viewer: Any, name: str) -> Any:
+def open_widget(viewer: Any, name: str, *, tabify: bool = True) -> Any:
     """Bring up the widget of a catalog row, as a tab beside the other docks, and return it."""
-    title = catalog.entry(name).title
-    dock, widget = viewer.window.add_plugin_dock_widget(PLUGIN, title, tabify=True)
+    # Named as the menus name it; add_plugin_dock_widget differs, and would open a second copy.
+    title = f"{catalog.entry(name).title} (Segscope)"
+    widget = viewer.window.dock_widgets.get(title)
+    if widget is None:
+        widget = getattr(docks, name)(viewer)
+        viewer.window.add_dock_widget(widget, name=title, area="right", tabify=tabify)
+    dock = widget.native.parentWidget()
     dock.show()
     dock.raise_()
     return widget

@@ -8,9 +8,8 @@ import numpy as np
 from napari.components.overlays import TextOverlay
 from qtpy.QtCore import Qt
 
-from napari_segscope import catalog
 from napari_segscope.widgets import layers
-from napari_segscope.widgets.dock import PLUGIN, DockWidget
+from napari_segscope.widgets.dock import DockWidget, open_widget
 from napari_segscope.widgets.parts import button, row
 from napari_segscope.widgets.scan_layers import AXIS_LABELS, is_scan
 
@@ -102,8 +101,7 @@ class OrientationWidget(DockWidget):
 def show_orientation(viewer: Any) -> None:
     """Dock the widget under the layer list, where no other widget's tab hides it."""
     if not any(isinstance(w, OrientationWidget) for w in viewer.window.dock_widgets.values()):
-        title = catalog.entry("orientation").title
-        dock, _ = viewer.window.add_plugin_dock_widget(PLUGIN, title, tabify=False)
+        dock = open_widget(viewer, "orientation", tabify=False).native.parentWidget()
         dock.parentWidget().addDockWidget(Qt.DockWidgetArea.LeftDockWidgetArea, dock)
 
 

@@ -237,3 +237,13 @@ def test_float_labels_open_as_labels_unless_they_were_interpolated(tmp_path):
     blurred.header.set_intent("label")
     nib.save(blurred, tmp_path / "b.nii")
     assert isinstance(opened(tmp_path / "b.nii"), Image)
+
+
+@pytest.mark.parametrize("rim", [255, range(40, 200, 20)])
+def test_a_mask_named_like_its_image_is_known_by_its_folder(tmp_path, rim):
+    mask = np.zeros((20, 20), np.uint8)
+    mask[4:10, 4:12], mask[10, 4:12] = 255, rim
+    for folder, kind in (("masks", Labels), ("images", Image)):
+        (tmp_path / folder).mkdir()
+        tifffile.imwrite(path := tmp_path / folder / "tile.tif", mask)
+        assert isinstance(opened(path), kind)

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import tifffile
 
-from napari_segscope import io, segment
+from napari_segscope import io, samples, segment
 from tests.pictures import bands
 
 IMAGE, TRUTH = bands(noise=25)
@@ -19,6 +19,19 @@ def test_compare_ranks_shows_and_opens(viewer, dock, run):
     np.testing.assert_array_equal(viewer.layers[-1].data, segment.kmeans(IMAGE).labels)
     widget.open_button.click()
     assert any("K-means" in name for name in viewer.window.dock_widgets)
+
+
+def test_compare_finds_dark_defects_and_hands_the_winner_to_batch(viewer, dock, run):
+    widget, tile = dock("compare"), samples.cracked_tile()
+    viewer.add_image(tile.image)
+    assert "objects" in widget.methods.ticked
+    assert "tissue" not in widget.methods.ticked
+    widget.truth.value = viewer.add_labels(tile.truth)
+    widget.methods.ticked = ["kmeans", "objects"]
+    run(widget)
+    widget.batch_button.click()
+    recipe = dock("batch").recipe()
+    assert (recipe.method, recipe.settings["polarity"]) == ("objects", "dark")
 
 
 def test_compare_sweeps_a_setting_on_the_slice_in_view(viewer, dock, run):

@@ -22,7 +22,7 @@ from napari_segscope.widgets.dock import DockWidget, open_widget
 from napari_segscope.widgets.fields import LiteralEdit, label_of
 from napari_segscope.widgets.form import Fields
 from napari_segscope.widgets.output import RECORD, Output
-from napari_segscope.widgets.parts import Note, TickList, button, let_shrink
+from napari_segscope.widgets.parts import Note, TickList, button, let_shrink, row
 from napari_segscope.widgets.pickers import NON_ZERO, LayerPicker
 from napari_segscope.widgets.table import Table
 
@@ -68,7 +68,8 @@ class CompareWidget(DockWidget):
             )
         )
         titles = {each.name: each.title for each in catalog.METHODS}
-        self.methods = self.add(TickList(titles, comparison.USUAL_METHODS))
+        self.methods = self.add(TickList(titles))
+        self._usual: set[str] = set()
         self.method = ComboBox(choices=[(title, name) for name, title in titles.items()])
         self.setting = ComboBox(choices=self._settings)
         self.values = LiteralEdit(tooltip="Leave it empty to try each choice that the setting has.")
@@ -77,10 +78,13 @@ class CompareWidget(DockWidget):
         for field in (self.rank_by, self.extent, self.mode, self.method, self.setting, self.values):
             let_shrink(field)
         self.run_bar = self.add_run_bar("Compare", self.run)
+        self.open_button = button("", self.open_chosen, "With the same layers and settings")
+        self.batch_button = button("Run on a folder…", self._open_batch)
+        let_shrink(self.open_button)
+        self._onward = self.add(row(self.open_button, self.batch_button))
+        self._onward.hide()
         self.table = self.add(Table("comparison.csv"))
         self.table.view.setIconSize(QSize(_THUMBNAIL, _THUMBNAIL))
-        self.open_button = self.add(button("", self.open_chosen))
-        self.open_button.hide()
         self.output = Output(self.viewer)
         self._ranking: _Ranking | None = None
         self._chosen: comparison.Trial | None = None
@@ -89,7 +93,17 @@ class CompareWidget(DockWidget):
         self.method.changed.connect(self.setting.reset_choices)
         self.mode.changed.connect(self._show_mode)
         self.truth.changed.connect(self._show_mode)
+        self.image.changed.connect(self._tick_usual)
         self._show_mode()
+        self._tick_usual()
+
+    def _tick_usual(self) -> None:
+        """Until the user ticks others: Brain tissue for a volume, Find objects for a picture."""
+        if set(self.methods.ticked) == self._usual:
+            self._usual = set(comparison.USUAL_METHODS)
+            if self.image.value is not None and self.image.value.ndim == 2:
+                self._usual = self._usual - {"tissue"} | {"objects"}
+            self.methods.ticked = list(self._usual)
 
     def _settings(self, _: Any) -> list[tuple[str, str]]:
         parameters = catalog.method(self.method.value).parameters.values()
@@ -104,6 +118,9 @@ class CompareWidget(DockWidget):
         names = self.methods.ticked if self.mode.value == _METHODS else [self.method.value]
         recipes = comparison.each_method(names, n_classes=self.n_classes.value)
         if self.mode.value == _METHODS:
+            if objects := recipes.pop(catalog.method("objects").title, None):
+                both = comparison.sweep(objects, "polarity", ("bright", "dark")).values()
+                recipes |= dict(zip(("Bright objects", "Dark objects"), both, strict=True))
             return recipes
         (base,) = recipes.values()
         parameter, values = base.entry.parameters[self.setting.value], self.values.value
@@ -178,8 +195,8 @@ class CompareWidget(DockWidget):
         assert self._ranking is not None
         ranking, source = self._ranking, self._ranking.source
         self._chosen = trial = ranking.trials[index]
-        self.open_button.setText(f"Open {trial.recipe.entry.title} with these settings")
-        self.open_button.show()
+        self.open_button.setText(f"Open {trial.recipe.entry.title}")
+        self._onward.show()
         if trial.labels is None:
             self.run_bar.note.warn(f"{trial.title} failed. {trial.error}")
         elif source not in self.viewer.layers:
@@ -191,6 +208,12 @@ class CompareWidget(DockWidget):
             inputs = [self.mask.value, self.truth.value]
             self.output.labels(labels, source, name, metadata=record, keep=inputs, opacity=0.5)
             self.run_bar.note.say(f"Showing {trial.title}. Click another row to see that one.")
+
+    def _open_batch(self) -> None:
+        assert self._ranking is not None
+        assert self._chosen is not None
+        recipe = replace(self._chosen.recipe, non_zero_mask=self._ranking.mask == NON_ZERO)
+        open_widget(self.viewer, "batch").set_recipe(recipe)
 
     def open_chosen(self) -> None:
         """Open the chosen method's own widget, with the same layers and settings."""

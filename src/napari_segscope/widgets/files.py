@@ -2,16 +2,20 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import napari
+import numpy as np
 from napari.layers import Labels
 
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.masks import is_soft_mask
 from napari_segscope.io import formats
 from napari_segscope.io.dicom_series import Series, group_series, is_dicom_file, list_series
+from napari_segscope.io.guess import looks_like_labels
 from napari_segscope.io.source import files_under
 from napari_segscope.widgets import scan_layers
 from napari_segscope.widgets.autosave import note_saved
@@ -50,7 +54,18 @@ def read_layers(path: Paths) -> list[Any]:
         SeriesDialog(found, lambda scan: _add(viewer, scan)).show()
         return _NO_LAYERS
     scans = [series.read() for series in found] if len(paths) > 1 or len(found) == 1 else []
-    return [_prepared(viewer, scan) for scan in scans or [io.read(paths[0])]]
+    return [_prepared(viewer, scan) for scan in scans or [_read(paths[0])]]
+
+
+def _read(path: Path) -> io.Scan:
+    """Masks are often named like their images and told apart only by their folder."""
+    scan = io.read(path)
+    plain = isinstance(scan.data, np.ndarray) and scan.channel_axis is None
+    if not plain or not re.search("mask|label|truth", path.parent.name, re.IGNORECASE):
+        return scan
+    soft = scan.data.dtype == np.uint8 and is_soft_mask(*np.unique(scan.data, return_counts=True))
+    is_labels = soft or looks_like_labels(replace(scan, name=path.parent.name))
+    return replace(scan, is_labels=is_labels)
 
 
 def write_labels_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:

@@ -19,7 +19,12 @@ class _Route:
 
 
 _ROUTES = (
-    _Route("A skull-stripped brain scan", "Tissues and their volumes.", "tissue", "brain_phantom"),
+    _Route(
+        "A skull-stripped brain scan",
+        "Tissues and their volumes; choose its Contrast to name them.",
+        "tissue",
+        "brain_phantom",
+    ),
     _Route(
         "Nuclei or other bright objects",
         "Each found and measured.",
@@ -74,4 +79,7 @@ class StartWidget(DockWidget):
 
     def _try(self, route: _Route) -> None:
         image, _ = self.viewer.open_sample(PLUGIN, route.sample)
-        self._open(route).form["image"].value = image
+        form = self._open(route).form
+        form["image"].value = image
+        if route.widget == "tissue":
+            form["contrast"].value = "T1"

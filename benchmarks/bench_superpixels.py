@@ -187,22 +187,23 @@ def memory():
     """Extra memory of the superpixel methods.
 
     The peak, result included, as a multiple of the image in float32. The target is under 8.
-    `mean_shift` takes no count, so it is shown once for each image, at default settings.
+    `mean_shift` takes no count, and is left out on the whole volume for the time that it takes.
     """
     volume = datasets.brainweb()[0]
-    jobs = {
-        "Photograph": (photographs()[0][0], [300]),
-        "BrainWeb slice": (volume[:, :, 90], [300]),
-        "BrainWeb volume": (volume, [5000, 100_000]),
-        "Noise 128^3": (np.random.default_rng(0).random((128,) * 3, np.float32), [1000]),
-    }
-    for title, (image, counts) in jobs.items():
-        for count in counts:
-            runs = {name: partial(ours, name, image, count) for name in NAMES}
-            if count == counts[0]:
-                runs["mean_shift"] = partial(superpixels.mean_shift, image)
-            peaks = {name: f"{extra_bytes(run) / image.size / 4:.1f}" for name, run in runs.items()}
-            yield {"Image": title, "Count": f"{count:,}", **peaks}
+    jobs = [
+        ("Photograph", next(datasets.berkeley(1))[0], 300),
+        ("BrainWeb slice", volume[:, :, 90], 300),
+        ("Middle 96^3 of BrainWeb", volume[42:138, 60:156, 42:138], 1000),
+        ("Noise 96^3", np.random.default_rng(0).random((96,) * 3, np.float32), 1000),
+        ("BrainWeb volume", volume, 5000),
+        ("BrainWeb volume", volume, 100_000),
+    ]
+    for title, image, count in jobs:
+        runs = {name: partial(ours, name, image, count) for name in NAMES}
+        if image is not volume:
+            runs["mean_shift"] = partial(superpixels.mean_shift, image)
+        peaks = {name: f"{extra_bytes(run) / image.size / 4:.1f}" for name, run in runs.items()}
+        yield {"Image": title, "Count": f"{count:,}", **peaks}
 
 
 @table(timed=True)

@@ -41,7 +41,7 @@ class Extremes:
             found = np.full((len(rows), keep), np.inf)
             if keep:
                 _keep_least(rows, row_inside, sign, np.argsort(sign * row_extremes), found)
-            return sign * found
+            return np.asarray(sign * found)
 
         return cls(count, least(1.0, low), least(-1.0, high))
 

@@ -90,7 +90,7 @@ class Picture:
         if not self.is_lazy:
             _require_room(image)
         if isinstance(image, np.ma.MaskedArray):  # np.asarray would drop its mask
-            image = image.astype(np.result_type(image, np.float32)).filled(np.nan)
+            image = np.ma.filled(image.astype(np.result_type(image, np.float32)), np.nan)
         array = self._numbers("image", image)
         outline = np.broadcast_to(False, array.shape)
         channels, self.colour = channels_first(outline if self.is_lazy else array, channel_axis)

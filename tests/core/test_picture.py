@@ -158,3 +158,11 @@ def test_the_masked_pixels_of_a_masked_array_are_outside():
 def test_a_series_of_single_slices_is_not_taken_for_a_volume():
     grid = Grid.of((5, 1, 8, 9), spacing=(3, 1, 1))
     assert (grid.is_series, grid.folded_shape, grid.pixel_size) == (True, (5, 1, 8, 9), 3)
+
+
+def test_a_short_crack_counts_but_a_stuck_line_does_not():
+    y, x = np.indices((64, 64))
+    crack = (y == np.rint(5 + 0.4 * x)) & (x < 20)
+    ground = np.random.default_rng(0).normal(180, 2, crack.shape)
+    assert Picture(ground - 120 * crack).low < 60
+    assert Picture(np.where(crack, 65535, ground)).span < 20

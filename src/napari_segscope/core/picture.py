@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from napari_segscope.core import lazy, progress
 from napari_segscope.core.errors import SegscopeError, require_memory, require_shape
-from napari_segscope.core.extent import Extremes, solid
+from napari_segscope.core.extent import Extremes, crack_like, solid
 from napari_segscope.core.grid import (
     Box,
     Grid,
@@ -351,7 +351,8 @@ def _count_and_range(
         return at, values[finite]
 
     positions, values = (np.vstack(each) for each in zip(*map_blocks(outliers), strict=True))
-    counted = np.vstack([low, high, values[solid(positions)]])
+    excess = np.maximum(low - values, values - high).max(axis=1) / ((high - low).max() or 1)
+    counted = np.vstack([low, high, values[solid(positions) | crack_like(positions, excess)]])
     return extremes.count, counted.min(axis=0), counted.max(axis=0)
 
 

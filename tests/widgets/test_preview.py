@@ -118,13 +118,19 @@ def test_a_slice_of_nan_is_empty_and_no_error(viewer, preview):
     assert not preview("slic")[1]().any()
 
 
-def test_a_layer_is_freed_in_the_canvas_own_context(viewer, dock):
-    dock("kmeans")
+@pytest.mark.parametrize("closed", [False, True])
+def test_a_layer_is_freed_in_the_canvas_own_context(viewer, dock, closed):
+    widget = dock("kmeans")
+    if closed:
+        viewer.window.remove_dock_widget(widget.native)
     layer = viewer.add_image(IMAGE)
     canvas = viewer.window._qt_viewer.canvas.native
     canvas.doneCurrent()
     viewer.layers.remove(layer)
     assert QOpenGLContext.currentContext() is canvas.context() is not None
+    canvas.doneCurrent()
+    viewer.layers.clear()  # frees what is pending, even with no layer left
+    assert QOpenGLContext.currentContext() is canvas.context()
 
 
 def test_the_preview_returns_once_a_mask_is_moved_onto_the_image(viewer, preview, qtbot):

@@ -344,6 +344,12 @@ def test_a_missed_object_is_filled_with_a_label_of_its_own(annotate, dock, run):
     user.click((75, 115))
     assert user.labels.data[[5, 75], [5, 115]].tolist() == [highest + 1, highest + 2]
 
+    user.labels.data[20:60, 10:50] = 1
+    user.widget.classes.add_button.click()
+    user.press("k")
+    user.drag((10, 20), (70, 20))
+    assert user.labels.data[40, 12] == highest + 4
+
 
 def test_in_a_layer_of_classes_an_object_is_one_connected_piece(annotate):
     user = annotate(labels=(twins()[1] > 1).astype(np.uint8))

@@ -55,8 +55,8 @@ class Corrections:
                 standing += painted
                 for part in stroke:  # a later stroke may paint the automatic label back here
                     claimed[*part] = True
-        for part in standing:
-            differs[part] = True
+        for pixels in standing:
+            differs[pixels] = True
         return differs
 
     def update(self, labels: Array, new: Array) -> int:

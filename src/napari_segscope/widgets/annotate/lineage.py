@@ -39,6 +39,11 @@ def is_for(layer: Any, image: Image | None) -> bool:
     return image is not None and mark is not None and mark == fingerprint(image)
 
 
+def is_live(layer: Any) -> bool:
+    """Whether the layer keeps its corrections apart from automatic labels."""
+    return layer in corrections
+
+
 def is_scribbles(layer: Any) -> bool:
     """Whether the layer has served as scribbles."""
     return BACKGROUND in layer.metadata
@@ -51,7 +56,7 @@ def are_paired(one: Any, other: Any) -> bool:
 
 def may_update(labels: Labels, image: Image, scribbles: Labels | None) -> bool:
     """Whether these scribbles may write into the labels: never over what others led to."""
-    if labels not in corrections or not is_for(labels, image):
+    if not is_live(labels) or not is_for(labels, image):
         return False
     paired = scribbles is not None and are_paired(labels, scribbles)
     return paired or not corrections[labels].automatic.any()

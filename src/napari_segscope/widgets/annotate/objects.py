@@ -96,4 +96,5 @@ class SplitTool(_LineTool):
     def edit(self, layer: Labels, objects: Array, line: Indices) -> Edit:
         """Split what the line crosses."""
         plane = shown_axes(self.workspace.viewer, layer)
-        return splitting(objects, line, plane, int(layer.data.max()))
+        promised = layer.selected_label * self.workspace.holds_objects(layer)  # to a new object
+        return splitting(objects, line, plane, max(int(layer.data.max()), promised))

@@ -225,7 +225,7 @@ class Workspace:
         """Choose the scribbles that go with labels, or the reverse."""
         picker, fits = self.scribbles, lineage.is_scribbles
         if lineage.is_scribbles(layer):
-            picker, fits = self.labels, corrections.__contains__
+            picker, fits = self.labels, lineage.is_live
         if picker.value is not None and lineage.are_paired(layer, picker.value):
             return
         partner = self._own(lambda each: fits(each) and lineage.are_paired(layer, each))
@@ -245,7 +245,7 @@ class Workspace:
 
     def _on_image(self) -> None:
         for picker, fits in (
-            (self.labels, corrections.__contains__),
+            (self.labels, lineage.is_live),
             (self.scribbles, lineage.is_scribbles),
         ):
             layer = self._own(fits)

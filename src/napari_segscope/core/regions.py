@@ -34,7 +34,8 @@ def region_sums(labels: Array, n_regions: int, values: Array) -> Array:
         _add_sums(flat, channels, start, stop, sums)
         return sums
 
-    return np.asarray(sum(run_chunks(reduce, flat.size, max(CHUNK_PIXELS, 32 * n_regions))))
+    first, *others = run_chunks(reduce, flat.size, max(CHUNK_PIXELS, 32 * n_regions))
+    return np.asarray(sum(others, first))  # a lone table, which may be large, is not copied
 
 
 def original_moments(picture: Picture, block: Block, labels: Array, n_labels: int) -> Array:

@@ -1,5 +1,6 @@
 """Mean-shift superpixels: neighbours that climb to the same mode."""
 
+from collections.abc import Iterable, Iterator
 from typing import Annotated
 
 import numpy as np
@@ -98,10 +99,20 @@ def mode_regions(
     labels, count = connected_pieces(_mode_cells(modes, range_bandwidth / 2), block.inside)
     sums = region_sums(labels, count, modes)
     del modes
-    pairs = region_graph(labels, count).pairs
-    numbers = np.arange(count + 1, dtype=np.int32)
-    for distance, size in ((range_bandwidth / 2) ** 2, np.inf), (np.inf, min_size):
-        numbers, sums, pairs = _join_nearest(numbers, sums, pairs, distance, float(size))
+    stages = [((range_bandwidth / 2) ** 2, np.inf), (np.inf, float(min_size))]
+    # While most voxels are alone their graph would outweigh the volume, so go by the faces.
+    while stages and len(labels) > 1 and len(sums) > labels.size // 32:
+        nearest = _nearest(_faces(labels), sums, *stages[0])
+        joined, n_regions, _ = _join(nearest, sums, np.empty((0, 2), np.int32))
+        if n_regions == len(sums):
+            del stages[0]
+        relabel(labels, joined)
+        del nearest, joined
+        sums = sums[:n_regions].copy()
+    pairs = region_graph(labels, len(sums) - 1).pairs
+    numbers = np.arange(len(sums), dtype=np.int32)
+    for distance, size in stages:
+        numbers, sums, pairs = _join_nearest(numbers, sums, pairs, distance, size)
     relabel(labels, numbers)
     return labels, len(sums) - 1, steps
 
@@ -132,12 +143,8 @@ def _join_nearest(
     """
     rounds = []
     while True:
-        means = (sums[:, 1:] / np.maximum(sums[:, :1], 1)).astype(np.float32)
-        nearest = np.arange(len(sums), dtype=np.int32)
-        best = np.where(sums[:, 0] < size, np.float32(distance), np.float32(-1))
-        for start in range(0, len(pairs), _BORDERS_PER_CALL):
-            progress.checkpoint()
-            _find_nearest(pairs[start : start + _BORDERS_PER_CALL], means, best, nearest)
+        starts = range(0, len(pairs), _BORDERS_PER_CALL)
+        nearest = _nearest((pairs[a : a + _BORDERS_PER_CALL] for a in starts), sums, distance, size)
         joined, n_regions, n_pairs = _join(nearest, sums, pairs)
         if n_regions == len(sums):
             break
@@ -146,6 +153,27 @@ def _join_nearest(
     for earlier in reversed(rounds):
         joined = joined[earlier]
     return joined[numbers], sums, pairs
+
+
+def _faces(labels: Array) -> Iterator[Array]:
+    """The (n, 2) labels on the two sides of each face between regions, a plane at a time."""
+    for z, plane in enumerate(labels):
+        behind = labels[min(z + 1, len(labels) - 1)]
+        for a, b in (plane[:, :-1], plane[:, 1:]), (plane[:-1], plane[1:]), (plane, behind):
+            between = (a != b) & (a > 0) & (b > 0)
+            yield np.stack([a[between], b[between]], axis=1)
+
+
+def _nearest(borders: Iterable[Array], sums: Array, distance: float, size: float) -> Array:
+    """The neighbour that each region is to join, or itself."""
+    means = np.zeros((len(sums), sums.shape[1] - 1), np.float32)
+    np.divide(sums[:, 1:], sums[:, :1], out=means, where=sums[:, :1] > 0, casting="unsafe")
+    nearest = np.arange(len(sums), dtype=np.int32)
+    best = np.where(sums[:, 0] < size, np.float32(distance), np.float32(-1))
+    for pairs in borders:
+        progress.checkpoint()
+        _find_nearest(pairs, means, best, nearest)
+    return nearest
 
 
 @kernel

@@ -99,15 +99,14 @@ def scribbles():
 def scribble_speed():
     """Speed of spreading scribbles
 
-    The first two of those images, with a stroke in each region. The first stroke on an image pays
-    for its superpixels, and later ones do not.
+    The first of those images, with a stroke in each region. The first stroke on an image pays for
+    its superpixels, and later ones do not.
     """
-    peer = first = later = 0
-    for image, truth in photographs()[:2]:
-        mosaic, strokes = Mosaic(image), annotator.first_scribbles(truth)
-        peer += seconds(partial(walked, image, strokes), repeats=1, warm=False) / 2
-        first += seconds(lambda i=image, s=strokes: spread(Mosaic(i), s).labels) / 2
-        later += seconds(lambda m=mosaic, s=strokes: spread(m, s).labels) / 2
+    image, truth = photographs()[0]
+    mosaic, strokes = Mosaic(image), annotator.first_scribbles(truth)
+    peer = seconds(partial(walked, image, strokes), repeats=1, warm=False)
+    first = seconds(lambda: spread(Mosaic(image), strokes).labels)
+    later = seconds(lambda: spread(mosaic, strokes).labels)
     for name, ours in (("First", first), ("Later", later)):
         yield {
             "Stroke": name,

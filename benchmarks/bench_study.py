@@ -1,6 +1,6 @@
 import tracemalloc
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
 import numpy as np
 import tifffile
@@ -65,7 +65,7 @@ def ranking():
 def files():
     """A batch of ten times the files.
 
-    `kmeans` on copies of the generated nuclei image, with table and report. The target is at
+    `kmeans` on copies of the generated nuclei image, with table and report; best of two. The target is at
     most 12 times the time, in flat memory. Memory is the peak of traced allocations.
     """
     image, first = samples.nuclei_phantom().image, None
@@ -76,12 +76,12 @@ def files():
             for n in range(count):
                 tifffile.imwrite(folder / f"{n}.tif", np.roll(image, n))
 
-            def run(out, folder=folder):
-                Batch(io.Recipe("kmeans"), folder, folder.with_name(out)).run()
+            def run(folder=folder):
+                Batch(io.Recipe("kmeans"), folder, mkdtemp(dir=folder.parent)).run()
 
-            took = seconds(lambda: run("timed"), repeats=1, warm=False)
+            took = seconds(run, repeats=2, warm=False)
             tracemalloc.start()
-            run("traced")
+            run()
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
         if count > 1:  # the first only compiles

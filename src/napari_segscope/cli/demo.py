@@ -1,7 +1,10 @@
 """`segscope demo`."""
 
 import os
+import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -19,11 +22,23 @@ def demo(*, out: Path = Path("segscope-demo"), window: bool = True) -> None:
     screen = sys.platform != "linux" or os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")
     if window and screen:
         if any(find_spec(binding) for binding in ("PyQt6", "PySide6", "PyQt5")):
-            from napari_segscope.widgets.demo import show
+            with compiling_meanwhile():
+                from napari_segscope.widgets.demo import show
 
-            return show()
+                return show()
         print('There is no Qt to open a window with; the extra "qt" brings one.', file=sys.stderr)
     return _write(out)
+
+
+@contextmanager
+def compiling_meanwhile() -> Iterator[None]:
+    """Fill numba's cache for the demo from a second process, while napari starts in this one."""
+    command = [sys.executable, "-m", "napari_segscope.study.warm_up", "tissue", "dice"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        try:
+            yield
+        finally:
+            process.terminate()
 
 
 def _write(out: Path) -> None:

@@ -70,12 +70,21 @@ def _file_digest(path: str) -> str:
 
 
 class _AnnounceCompiling(event.Listener):
+    depth = 0  # numba's own lock lets one thread at a time in here
+
     def on_start(self, event: event.Event) -> None:
+        self.depth += 1
         with suppress(progress.Cancelled):  # the next checkpoint stops it, outside the compiler
             progress.checkpoint(COMPILING)
 
     def on_end(self, event: event.Event) -> None:
-        pass
+        self.depth -= 1
 
 
-event.register("numba:compile", _AnnounceCompiling())
+_announcer = _AnnounceCompiling()
+event.register("numba:compile", _announcer)
+
+
+def is_compiling() -> bool:
+    """Whether any thread is. A run may be waiting for a kernel that another thread asked for."""
+    return _announcer.depth > 0

@@ -67,6 +67,12 @@ class TissueSegmentation(Segmentation):
 
         return self._per_channel("Correcting the image", correct)
 
+    @property
+    def summary(self) -> str:
+        """One sentence on the run, and how to get tissue names if there are none."""
+        unnamed = not self.names and len(self.classes) == len(_TISSUES)
+        return super().summary + " Set the contrast to name the tissues." * unnamed
+
     def _table(self, labels_of: Callable[[Block], Array], halo: int) -> pd.DataFrame:
         """A row a class, with its `name` and `volume_ml` where those are known."""
         table = super()._table(labels_of, halo)

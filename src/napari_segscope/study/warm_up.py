@@ -1,5 +1,6 @@
 """Compiles a function's kernels in the background, so that its first real run need not."""
 
+import sys
 import threading
 from contextlib import suppress
 from functools import cache
@@ -41,3 +42,8 @@ def wait_until_warm(method: catalog.Method, ndim: int, colour: bool) -> None:
     while thread.is_alive():
         thread.join(0.1)
         progress.report("Preparing")
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:]:
+        warm_up(catalog.function(name), 3).join()

@@ -97,7 +97,7 @@ class MethodWidget(FunctionWidget):
             )
         kept = self.output.layer if self.output.edited else None
         self.show_labels(call, result.result)
-        note = f"{result.result.summary} {result.seconds:.2f} s."
+        note = f"{result.result.summary} Took {result.seconds:.2f} s."
         self.note.say(note + (f" Your edits stay in {kept.name!r}." if kept else ""))
 
     def show_labels(self, call: Call, result: Result) -> Labels:

@@ -70,6 +70,7 @@ class MetricWidget(FunctionWidget):
         self.scores.show(outcome.frame, outcome.pairs)
         self.scores.headline.say(outcome.headline)
         self.note.say(outcome.description)
+        self.finished.emit()
 
 
 def range_text(metric: catalog.Metric) -> str:

@@ -9,6 +9,7 @@ from psygnal import Signal
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QHBoxLayout, QProgressBar, QPushButton, QVBoxLayout, QWidget
 
+from napari_segscope.core.jit import COMPILING, is_compiling
 from napari_segscope.core.progress import Cancelled, watching
 from napari_segscope.core.text import sentence
 from napari_segscope.widgets.parts import Note
@@ -86,7 +87,8 @@ class Worker:
         if job is None:
             return
         if not job.future.done():
-            self.progressed.emit(*job.progress)
+            stage, fraction = job.progress
+            self.progressed.emit(COMPILING if is_compiling() else stage, fraction)
             return
         self._finish()
         try:

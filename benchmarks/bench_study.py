@@ -65,8 +65,8 @@ def ranking():
 def files():
     """A batch of ten times the files.
 
-    `kmeans` on copies of the generated nuclei image, with table and report; best of two. The target is at
-    most 12 times the time, in flat memory. Memory is the peak of traced allocations.
+    `kmeans` on copies of the generated nuclei image, with table and report; best of two. The
+    target is at most 12 times the time, in flat memory. Memory is the traced peak.
     """
     image, first = samples.nuclei_phantom().image, None
     for count in (1, 20, 200):

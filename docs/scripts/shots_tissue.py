@@ -3,7 +3,7 @@ from napari_segscope.widgets import demo
 
 
 def shot_tissue():
-    with window(size=(1280, 860)) as viewer:
+    with window(size=(1400, 1000)) as viewer:
         dice = demo.set_up(viewer)
         wait(lambda: dice.table.frame.empty)
         shoot(viewer, "tissue")

@@ -29,7 +29,7 @@ def test_clicking_an_object_goes_there(viewer, dock, run):
     assert run(widget).startswith("Found 2 objects.")
     widget.table.row_chosen.emit(widget.table.frame.to_dict("records")[1])
     assert widget.output.layer.selected_label == 2
-    np.testing.assert_allclose(viewer.camera.center[1:], (190, 600), atol=2)
+    np.testing.assert_allclose(viewer.scene.camera.center[1:], (190, 600), atol=2)
 
 
 def test_noise_is_added_as_a_layer_like_the_original(viewer, dock, run):

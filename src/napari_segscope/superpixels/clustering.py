@@ -174,7 +174,7 @@ def _over_rows(
     rows = shape[0] * shape[1]
     pixels = CHUNK_PIXELS if shape[0] > 1 else CHUNK_PIXELS // 3  # each plane revisits its centres
     n_worth_a_thread = -(-rows * shape[2] // pixels)
-    n_chunks = max(n_worth_a_thread, 8 if bulky else 1)
+    n_chunks = max(4 * n_worth_a_thread, 8) if bulky else n_worth_a_thread
     run_chunks(work, rows, -(-rows // n_chunks), most_threads=n_worth_a_thread)
 
 

@@ -98,7 +98,6 @@ class Table(QWidget):
         self._rows, self._columns = rows, columns
         self._rows.hide()
         self._columns.setResizeContentsPrecision(50)
-        self._columns.setStretchLastSection(True)
         self._note = Note()
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)
@@ -122,7 +121,9 @@ class Table(QWidget):
         self._columns.setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
         self._model.replace(frame)
         self._rows.setDefaultSectionSize(row_height)
+        self._columns.setStretchLastSection(False)  # a stretched column would not shrink
         self.view.resizeColumnsToContents()
+        self._columns.setStretchLastSection(True)
         rows = min(len(frame) * row_height, max(_ROWS_SHOWN * 22, 5 * row_height))
         self.view.setFixedHeight(rows + self._columns.sizeHint().height() + 20)
         self._note.say("")

@@ -6,7 +6,7 @@ from scipy.signal import fftconvolve
 from skimage.draw import disk
 from skimage.morphology import skeletonize
 
-from napari_segscope.core.connectivity import connected_pieces
+from napari_segscope.ndimage.connectivity import connected_pieces
 
 GOAL = 0.95
 MOST_CLICKS = 1000

@@ -8,9 +8,9 @@ from pandas.testing import assert_frame_equal
 
 from napari_segscope import catalog, metrics
 from napari_segscope.core import pool, progress
-from napari_segscope.core.contingency import Contingency
 from napari_segscope.metrics import scoring
 from napari_segscope.metrics.evaluation import SCORES
+from napari_segscope.ndimage.contingency import Contingency
 from tests.metrics.plain import blobs
 
 SHAPE = (14, 17, 19)

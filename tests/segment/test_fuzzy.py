@@ -6,7 +6,7 @@ import pytest
 from benchmarks import bench_fuzzy
 from benchmarks.harness import extra_bytes
 from napari_segscope import SegscopeError, samples, segment
-from napari_segscope.core.picture import Picture
+from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.segment.similarity import SimilarityFilter
 from tests.scenes import COLOURS, agreement, ragged_mask, scene
 from tests.segment import plain_fuzzy as plain
@@ -76,7 +76,7 @@ def test_the_filter_follows_the_formula(shape, window, spacing, reach, masked):
     image = np.random.default_rng(0).integers(0, 6, shape) / 5
     image[..., 3:9, 3:9] = 0.4  # no variance here
     inside = ragged_mask(shape) if masked else np.ones(shape, bool)
-    picture = Picture(image, inside, spacing)
+    picture = PreparedImage(image, inside, spacing)
     filtered = SimilarityFilter.of(picture, 2, window, 2.0, 4.0).apply(picture.blocks[0])
     expected = plain.similarity_filter(image, reach, inside, spacing, 2, 4)
     np.testing.assert_allclose(picture.restore([filtered.grey]), expected * inside, atol=1e-4)

@@ -5,8 +5,8 @@ from skimage.measure import label
 from benchmarks.bench_regions import fewest_regions
 from benchmarks.noisy_regions import noisy_regions
 from napari_segscope import SegscopeError, metrics
-from napari_segscope.core.colour import lab
-from napari_segscope.core.picture import Picture
+from napari_segscope.core.prepared_image import PreparedImage
+from napari_segscope.ndimage.colour import lab
 from napari_segscope.segment import hmrf_fcm, hmrf_field, hmrf_model, local_fcm, pieces, region_fcm
 from napari_segscope.superpixels import mean_shift
 from tests.scenes import COLOURS, agreement, ragged_mask, scene
@@ -39,7 +39,7 @@ def test_memberships_match_the_plain_version(method, image, window, monkeypatch)
         return sums
 
     monkeypatch.setattr(hmrf_field.Field, "begin", record)
-    values = lab(Picture(image).blocks[0]).astype(float)
+    values = lab(PreparedImage(image).blocks[0]).astype(float)
     values = values[:, 0] if values.shape[1] == 1 else values
     owners = bricks(values.shape[1:])
     ours, plain = {
@@ -163,7 +163,7 @@ def test_a_run_iterates_once_and_other_blocks_use_its_classes(method, monkeypatc
         result = method(GREY)
         np.testing.assert_array_equal(result.labels_in(np.s_[5:9, 20:]), result.labels[5:9, 20:])
         assert result.memberships.shape == (3, *GREY.shape)
-    mirrored = Picture(GREY[:, ::-1]).blocks[0]
+    mirrored = PreparedImage(GREY[:, ::-1]).blocks[0]
     assert agreement(result.label_block(mirrored)[0, :, ::-1], result.labels) > 0.99
 
 

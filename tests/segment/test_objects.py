@@ -8,10 +8,11 @@ from skimage.measure import regionprops_table
 from benchmarks.harness import extra_bytes
 from napari_segscope import SegscopeError, metrics, samples
 from napari_segscope.core import pool
+from napari_segscope.ndimage import lines
+from napari_segscope.ndimage.watershed import watershed
 from napari_segscope.samples.noise import NoiseKind
-from napari_segscope.segment import lines, objects
+from napari_segscope.segment import objects
 from napari_segscope.segment.blobs import Blobs
-from napari_segscope.segment.splitting import hills
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -232,7 +233,10 @@ def test_line_filters_agree_with_scipy(shape):
         ),
         (lines.box_mean(values.copy(), steps, 12), ndimage.uniform_filter(values, (7, 13, 13))),
         (lines.box_maximum(values.copy(), steps, 12), ndimage.maximum_filter(values, (7, 13, 13))),
-        (lines.depths(np.float32(marked), steps), ndimage.distance_transform_edt(marked, steps)),
+        (
+            lines.distance_transform(np.float32(marked), steps),
+            ndimage.distance_transform_edt(marked, steps),
+        ),
     ]
     for ours, expected in pairs:
         np.testing.assert_allclose(ours, expected, atol=1e-5)
@@ -243,12 +247,12 @@ def test_the_opening_agrees_with_scipy(size):
     values = np.random.default_rng(0).random((1, 20, 16), np.float32).cumsum(axis=2) % 3
     expected = ndimage.grey_opening(values, (1, size, 1))
     np.testing.assert_array_equal(
-        lines.opened(values.copy(), 1, size, ends_continue=False), expected
+        lines.opening(values.copy(), 1, size, ends_continue=False), expected
     )
     padded = np.pad(values, [(0, 0), (0, 0), (size, size)], "edge")
     expected = ndimage.grey_opening(padded, (1, 1, size))[..., size:-size]
     np.testing.assert_array_equal(
-        lines.opened(values.copy(), 2, size, ends_continue=True), expected
+        lines.opening(values.copy(), 2, size, ends_continue=True), expected
     )
 
 
@@ -285,16 +289,16 @@ def test_blobs_agree_with_scipy():
 def test_every_peak_has_a_hill_until_they_must_rise(shape):
     heights = np.random.default_rng(0).random(shape, np.float32).clip(0.3) - np.float32(0.3)
     peaks = (heights == ndimage.maximum_filter(heights, 3)) & (heights > 0)
-    labels = hills(heights, lowest=0.0, rise=0.0, share=0.0)
+    labels = watershed(heights, lowest=0.0, rise=0.0, share=0.0)
     assert sorted(labels[peaks]) == sorted(set(labels[heights > 0]))
     pieces = ndimage.label(heights > 0, np.ones((3, 3, 3)))[0]
-    assert metrics.rand_index(hills(heights, lowest=0.0, rise=1.0, share=0.0), pieces) == 1
+    assert metrics.rand_index(watershed(heights, lowest=0.0, rise=1.0, share=0.0), pieces) == 1
 
 
 @pytest.mark.parametrize(("rise", "count"), [(0.5, 3), (1.5, 2), (3.5, 1)])
 def test_a_hill_counts_if_it_rises_enough_above_its_saddle(rise, count):
     heights = np.array([[[1, 6, 4, 5, 2, 1, 4, 1]]], np.float32)
-    assert len(np.unique(hills(heights, lowest=0.0, rise=rise, share=0.0))) == count
+    assert len(np.unique(watershed(heights, lowest=0.0, rise=rise, share=0.0))) == count
 
 
 def test_real_nuclei(real_data):

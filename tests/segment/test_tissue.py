@@ -4,7 +4,7 @@ from scipy.special import softmax
 
 from napari_segscope import metrics
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.filters import Window
+from napari_segscope.ndimage.windows import Window
 from napari_segscope.samples import brain_phantom
 from napari_segscope.segment import brain_model, kmeans, tissue
 from tests.scenes import agreement, ragged_mask, scene

@@ -3,8 +3,8 @@ import pytest
 from skimage.measure import label
 
 from napari_segscope import SegscopeError, metrics
-from napari_segscope.core.colour import luv
-from napari_segscope.core.picture import Picture
+from napari_segscope.core.prepared_image import PreparedImage
+from napari_segscope.ndimage.colour import luv
 from napari_segscope.superpixels import mean_shift
 from napari_segscope.superpixels.mode_filter import climb
 from tests.scenes import COLOURS, ragged_mask, scene
@@ -44,7 +44,7 @@ def test_the_filter_matches_the_plain_one(n_channels, shape, reach):
 
 
 def test_shared_paths_end_near_the_modes_of_lone_ones():
-    block = Picture(scene((90, 110), noise=10, palette=COLOURS)[0]).blocks[0]
+    block = PreparedImage(scene((90, 110), noise=10, palette=COLOURS)[0]).blocks[0]
     alone, _ = climb(luv(block), block.inside, (10, 10, 10), 10, cells=1e6)
     shared, _ = climb(luv(block), block.inside, (10, 10, 10), 10)
     assert np.mean(np.linalg.norm(shared - alone, axis=0) < 2.5) > 0.95

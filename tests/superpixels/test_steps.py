@@ -5,8 +5,8 @@ from skimage.color import rgb2lab
 from skimage.data import astronaut
 
 from napari_segscope import superpixels
-from napari_segscope.core.colour import lab
-from napari_segscope.core.picture import Picture
+from napari_segscope.core.prepared_image import PreparedImage
+from napari_segscope.ndimage.colour import lab
 from napari_segscope.superpixels.clustering import Fit, Likeness, cluster
 from napari_segscope.superpixels.complexity import TEXTURE_UNIT, quantised, texture
 from napari_segscope.superpixels.lattice import Lattice
@@ -19,7 +19,7 @@ from tests.superpixels import plain
 
 @pytest.fixture(scope="module")
 def block():
-    return Picture(astronaut()[:400:10, :500:10]).blocks[0]
+    return PreparedImage(astronaut()[:400:10, :500:10]).blocks[0]
 
 
 @pytest.mark.parametrize("method", ["slic", "slico", "lsc", "adaptive_slic"])
@@ -63,7 +63,7 @@ def test_texture_matches_scikit_image_on_a_sparse_lattice(block):
 @pytest.mark.parametrize("shape", [(1, 300, 400), (40, 50, 60), (2, 2, 2), (1, 1, 9)])
 def test_smoothing_matches_plain_numpy(shape):
     image = np.random.default_rng(0).random((2, *shape))
-    block = Picture(image, spacing=(2.0, 1.0, 1.5), channel_axis=0).blocks[0]
+    block = PreparedImage(image, spacing=(2.0, 1.0, 1.5), channel_axis=0).blocks[0]
     expected = plain.smoothed(plain.smoothed(lab(block, snap=True), block.spacing), block.spacing)
     np.testing.assert_allclose(smoothed_lab(block, 2), expected, atol=1e-3)
 

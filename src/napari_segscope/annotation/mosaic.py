@@ -10,13 +10,13 @@ from scipy.sparse import csr_array
 
 from napari_segscope import superpixels
 from napari_segscope.annotation.strokes import Indices
-from napari_segscope.core.colour import lab
 from napari_segscope.core.errors import require_memory, require_shape
-from napari_segscope.core.graph import RegionGraph, region_graph
 from napari_segscope.core.grid import Grid, channels_first
-from napari_segscope.core.merging import Merges, merge
 from napari_segscope.core.parameters import Array, ChannelAxis
-from napari_segscope.core.regions import region_sums
+from napari_segscope.ndimage.colour import lab
+from napari_segscope.ndimage.merging import Merges, merge
+from napari_segscope.ndimage.region_graph import RegionGraph, region_graph
+from napari_segscope.ndimage.region_sums import region_sums
 
 N_SIZES = 9
 DEFAULT_SIZE = 2

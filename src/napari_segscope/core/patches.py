@@ -8,7 +8,7 @@ import numpy as np
 from napari_segscope.core.grid import box_shape, overlap
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Block, Picture
+from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.sampling import positions, sample_indices
 
 
@@ -24,7 +24,9 @@ class Patches:
     """(4, N): the frame, z, y and x of the sampled pixels, sorted."""
 
     @classmethod
-    def of(cls, picture: Picture, count: int, before: int | Array, after: int | Array) -> Self:
+    def of(
+        cls, picture: PreparedImage, count: int, before: int | Array, after: int | Array
+    ) -> Self:
         """Windows around about `count` pixels, reaching `before` and `after` them on z, y and x."""
         extent = picture.box[1:]
         present = np.array(box_shape(extent)) > 1

@@ -4,8 +4,8 @@ import numpy as np
 
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Block
 from napari_segscope.core.pool import run_rows
+from napari_segscope.core.prepared_image import Block
 
 
 def sample_indices(block: Block, share: float) -> Array:

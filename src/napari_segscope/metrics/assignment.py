@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from napari_segscope.core import progress
-from napari_segscope.core.contingency import Contingency
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
+from napari_segscope.ndimage.contingency import Contingency
 
 _FAR = np.iinfo(np.int64).max
 _CELLS_PER_CALL = 2**21

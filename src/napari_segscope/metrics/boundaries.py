@@ -7,10 +7,10 @@ from annotated_types import Ge, Le
 
 from napari_segscope.core import progress
 from napari_segscope.core.declare import declared
-from napari_segscope.core.distances import face_pairs, surface
 from napari_segscope.core.parameters import Array, Basic, Labels, Mask, Spacing
 from napari_segscope.metrics.inputs import Truth, Window
 from napari_segscope.metrics.scoring import Comparison, Scoring
+from napari_segscope.ndimage.surface_distances import face_pairs, surface
 
 
 @declared

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from napari_segscope.core.contingency import Contingency
 from napari_segscope.core.declare import declared
 from napari_segscope.core.grid import Box, bounding_box, box_shape, overlap, relative
 from napari_segscope.core.jit import kernel
@@ -15,6 +14,7 @@ from napari_segscope.core.pool import run_chunks
 from napari_segscope.metrics.inputs import DataRange, OptionalTruth
 from napari_segscope.metrics.intensities import Intensities, Regions
 from napari_segscope.metrics.scoring import Scoring
+from napari_segscope.ndimage.contingency import Contingency
 
 _RADIUS = 5
 _GAUSSIAN = np.exp(-0.5 * (np.arange(-_RADIUS, _RADIUS + 1) / 1.5) ** 2)

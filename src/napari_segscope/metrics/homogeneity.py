@@ -6,11 +6,11 @@ A mask is the way to leave pixels out.
 
 import numpy as np
 
-from napari_segscope.core.contingency import Contingency
 from napari_segscope.core.declare import declared
 from napari_segscope.core.parameters import Array, ChannelAxis, Image, Labels, Mask
 from napari_segscope.metrics.inputs import DataRange
 from napari_segscope.metrics.scoring import Scoring
+from napari_segscope.ndimage.contingency import Contingency
 
 
 @declared

@@ -1,4 +1,4 @@
-"""The parameters that metrics share, and the door that checks their arrays."""
+"""The parameters that metrics share, and the checks of their arrays."""
 
 import math
 from collections.abc import Sequence

@@ -7,15 +7,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from napari_segscope.core import progress
-from napari_segscope.core.connectivity import connected_pieces
-from napari_segscope.core.contingency import distinct_ids, renumber
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import channels_first
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import brightness
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+from napari_segscope.core.prepared_image import brightness
 from napari_segscope.metrics.inputs import Window, copied, numbers, same_shape
+from napari_segscope.ndimage.connectivity import connected_pieces
+from napari_segscope.ndimage.contingency import distinct_ids, renumber
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from napari_segscope.core.contingency import Contingency
 from napari_segscope.core.declare import declared
 from napari_segscope.core.parameters import Array, Labels, Mask
 from napari_segscope.metrics.inputs import Match, Truth
 from napari_segscope.metrics.scoring import Scoring
+from napari_segscope.ndimage.contingency import Contingency
 
 MISTAKES = {1: "missed", 2: "extra", 3: "wrong class"}
 """The values of an error map."""

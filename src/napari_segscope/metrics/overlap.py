@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from napari_segscope.core.contingency import Contingency
 from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array, Labels, Mask
 from napari_segscope.metrics.inputs import Match, Truth
 from napari_segscope.metrics.scoring import Comparison, Scoring
+from napari_segscope.ndimage.contingency import Contingency
 
 
 @declared

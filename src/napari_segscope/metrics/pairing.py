@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from napari_segscope.core.contingency import distinct_ids, renumber
 from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array, Labels, Mask
 from napari_segscope.metrics.assignment import best_pairs, paired_ids
 from napari_segscope.metrics.inputs import Truth, whole_numbers
 from napari_segscope.metrics.scoring import Scoring
+from napari_segscope.ndimage.contingency import distinct_ids, renumber
 
 
 @declared

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from napari_segscope.core.contingency import Contingency, group_maxima
 from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Labels, Mask
 from napari_segscope.metrics.inputs import References, Truth
 from napari_segscope.metrics.scoring import Scoring
+from napari_segscope.ndimage.contingency import Contingency, group_maxima
 
 
 @declared

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from napari_segscope.core import progress
-from napari_segscope.core.contingency import Contingency, renumber
-from napari_segscope.core.distances import Distances, surface
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
 from napari_segscope.metrics.assignment import best_pairs, paired_ids
 from napari_segscope.metrics.inputs import References, Window, numbers, references
 from napari_segscope.metrics.intensities import Intensities
+from napari_segscope.ndimage.contingency import Contingency, renumber
+from napari_segscope.ndimage.surface_distances import Distances, surface
 
 
 class Comparison:

@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from napari_segscope.core.contingency import Contingency
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.masks import has_too_many_ids, is_soft_mask
 from napari_segscope.metrics.scoring import Comparison, Scoring
+from napari_segscope.ndimage.contingency import Contingency
 
 LENGTHS = {"hausdorff", "hausdorff_95", "average_surface_distance", "boundary_displacement_error"}
 """The scores that are in the units of the spacing."""

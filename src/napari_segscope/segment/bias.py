@@ -8,7 +8,7 @@ from numpy.polynomial.legendre import legvander
 
 from napari_segscope.core.grid import Box, box_shape
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Picture
+from napari_segscope.core.prepared_image import PreparedImage
 
 _POINTS_PER_TERM = 150
 _LEAST_GAIN = 0.2
@@ -28,7 +28,7 @@ class BiasField:
     """(channels, T)."""
 
     @classmethod
-    def flat(cls, picture: Picture, degree: int, n_points: int) -> Self:
+    def flat(cls, picture: PreparedImage, degree: int, n_points: int) -> Self:
         """No field yet, with as many terms up to `degree` as `n_points` can determine."""
         highest = np.minimum(np.array(box_shape(picture.box)) // 4, degree)
         if picture.grid.is_series:

@@ -8,12 +8,12 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from napari_segscope.core.connectivity import Runs
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
 from napari_segscope.core.progress import checkpoint
-from napari_segscope.segment.lines import pointwise
+from napari_segscope.ndimage.connectivity import Runs
+from napari_segscope.ndimage.lines import pointwise
 
 
 @dataclass(frozen=True, eq=False)

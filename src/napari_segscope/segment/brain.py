@@ -27,7 +27,7 @@ from napari_segscope.core.parameters import (
     StackAxis,
     Tolerance,
 )
-from napari_segscope.core.picture import Block, Picture
+from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.segment.brain_model import TissueModel
 from napari_segscope.segment.brain_setup import fit_tissue
 from napari_segscope.segment.brain_surround import without_surround
@@ -147,7 +147,9 @@ def tissue(
     """
     if mask is None:
         mask = without_surround(image, channel_axis)
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True)
+    picture = PreparedImage(
+        image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True
+    )
     if contrast:
         _require_brain(picture, n_classes, in_millimetres=spacing is not None)
     model, report = fit_tissue(
@@ -165,7 +167,7 @@ def tissue(
     return result
 
 
-def _require_brain(picture: Picture, n_classes: int, *, in_millimetres: bool) -> None:
+def _require_brain(picture: PreparedImage, n_classes: int, *, in_millimetres: bool) -> None:
     """Refuse to give tissue names to what cannot be three tissues of one brain."""
     grid, lengths = picture.grid, box_shape(picture.box)
     first = 1 if grid.is_series else 0

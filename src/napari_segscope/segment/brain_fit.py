@@ -7,7 +7,7 @@ import numpy as np
 
 from napari_segscope.core import progress
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Block, Picture
+from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.result import stop_report
 from napari_segscope.core.sampling import positions
 from napari_segscope.segment.bias import BiasField
@@ -66,7 +66,7 @@ def gaps(centres: Array, units: Array) -> Array:
 
 
 def observe(
-    picture: Picture,
+    picture: PreparedImage,
     n_classes: int,
     values: Array,
     weights: Array,

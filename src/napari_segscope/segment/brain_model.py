@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from napari_segscope.core.filters import RUN, Denoiser, Window, any_set, margin_of
+from napari_segscope.core.fast_math import fast_exp
 from napari_segscope.core.grid import Box, bounding_box, box_shape, overlap, relative
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Block
 from napari_segscope.core.pool import run_chunks
-from napari_segscope.core.scalar import fast_exp
+from napari_segscope.core.prepared_image import Block
+from napari_segscope.ndimage.windows import RUN, Denoiser, Window, any_set, margin_of
 from napari_segscope.segment.bias import BiasField
 from napari_segscope.segment.model import Model
 

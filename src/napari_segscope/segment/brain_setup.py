@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from napari_segscope.core import progress
-from napari_segscope.core.filters import Denoiser, Window
 from napari_segscope.core.grid import box_shape
-from napari_segscope.core.noise import noise_in_cells
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.patches import Patches
-from napari_segscope.core.picture import Picture
+from napari_segscope.core.prepared_image import PreparedImage
+from napari_segscope.ndimage.noise import noise_in_cells
+from napari_segscope.ndimage.windows import Denoiser, Window
 from napari_segscope.segment.bias import BiasField
 from napari_segscope.segment.brain_fit import Observations, fit_classes, gaps, observe
 from napari_segscope.segment.brain_model import TissueModel
@@ -30,7 +30,7 @@ _HEAVY_NOISE = 4
 
 
 def fit_tissue(
-    picture: Picture,
+    picture: PreparedImage,
     n_classes: int,
     *,
     denoising: float,
@@ -74,11 +74,11 @@ def fit_tissue(
     }
 
 
-def _window(picture: Picture, count: int, width: float) -> Window:
+def _window(picture: PreparedImage, count: int, width: float) -> Window:
     return Window.nearest(count, box_shape(picture.box[1:]), picture.grid.spacing, width)
 
 
-def _denoiser(picture: Picture, noise: Array, variation: Array, strength: float) -> Denoiser:
+def _denoiser(picture: PreparedImage, noise: Array, variation: Array, strength: float) -> Denoiser:
     """The noisier the clearest channel, the more the copy that guides the filter is blurred."""
     noisiness = np.where(variation > 0, noise / np.maximum(variation, 1e-9), 1).min()
     blur = _window(picture, _NEAR, float(np.interp(noisiness, (0.12, 0.36), (0.56, 0.9))))
@@ -107,7 +107,7 @@ def _denoised_sample(patches: Patches, denoiser: Denoiser, doubt: Array) -> tupl
     return values.astype(np.float64), (flat / np.maximum(roughness, flat)) ** 2 + 1e-4
 
 
-def _start_points(picture: Picture, n_classes: int, raw: Array, seen: Observations) -> Points:
+def _start_points(picture: PreparedImage, n_classes: int, raw: Array, seen: Observations) -> Points:
     every = np.s_[..., :: max(1, raw.shape[1] // _START_POINTS)]
     values = seen.values[every]
     if min(len(np.unique(each.sum(axis=0))) for each in (raw[every], values)) < n_classes:

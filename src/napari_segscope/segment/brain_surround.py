@@ -20,7 +20,7 @@ def without_surround(image: ArrayLike, channel_axis: int | str | None) -> Array 
     """The pixels that differ from the surround, or None if there is none. Lazy if the image is."""
     array = lazy.as_array(image)
     if array.dtype.kind not in "buif" or array.size < 2:
-        return None  # for `Picture` to refuse
+        return None  # for `PreparedImage` to refuse
     channels = channels_first(array, channel_axis)[0]
     # Resampling can leave a rim of NaN around the surround, which the middle planes then cross.
     planes = _finite_planes(channels, (0, 1)) or _finite_planes(channels, (0.5,))

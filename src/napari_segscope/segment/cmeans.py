@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Picture, brightness
+from napari_segscope.core.prepared_image import PreparedImage, brightness
 from napari_segscope.core.result import stop_report
 from napari_segscope.segment.model import PointModel
 from napari_segscope.segment.nearest import nearest_centre, starting_centres, tethered
@@ -79,7 +79,7 @@ class CMeans:
     max_iterations: int
     condition: Condition | None = None
 
-    def fit(self, picture: Picture, points: Points) -> tuple[PointModel, dict[str, Any]]:
+    def fit(self, picture: PreparedImage, points: Points) -> tuple[PointModel, dict[str, Any]]:
         """The fitted model, and a report that lists every pass."""
         low, span = _units(picture, len(points.values))
         centres = self._start(points, low, span)
@@ -175,6 +175,6 @@ def _partition(points: Points, centres: Array) -> Partition:
     return Partition(points, centres, distances, classes, sizes / sizes.sum())
 
 
-def _units(picture: Picture, n_channels: int) -> tuple[Array, Array]:
+def _units(picture: PreparedImage, n_channels: int) -> tuple[Array, Array]:
     """The input value of 0 and the step to 1; a brightness has those of the first channel."""
     return picture.low[:n_channels], picture.span[:n_channels]

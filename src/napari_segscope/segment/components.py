@@ -8,10 +8,10 @@ from typing import Self
 import numpy as np
 from scipy.special import digamma, gammaln
 
+from napari_segscope.core.fast_math import fast_exp, fast_log
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
-from napari_segscope.core.scalar import fast_exp, fast_log
 from napari_segscope.segment.points import Points
 
 VARIANCE_FLOOR = 1e-6

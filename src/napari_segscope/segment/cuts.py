@@ -7,9 +7,9 @@ import numpy as np
 from skimage import filters
 
 from napari_segscope.core import progress
-from napari_segscope.core.histogram import LEVELS
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
+from napari_segscope.ndimage.histogram import LEVELS
 
 BINS = 256
 """Yen's rule and the triangle depend on the bins; this many is scikit-image's default."""

@@ -12,10 +12,10 @@ from napari_segscope.core import progress
 from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import SegscopeError, require_memory
 from napari_segscope.core.parameters import Basic, ChannelAxis, Image, Mask, Spacing
-from napari_segscope.core.picture import Picture
+from napari_segscope.core.prepared_image import PreparedImage
+from napari_segscope.ndimage.impulse_noise import Neighbourhoods
 from napari_segscope.segment.blobs import Blobs
 from napari_segscope.segment.found import Objects
-from napari_segscope.segment.impulses import Neighbourhoods
 from napari_segscope.segment.outlines import Outlines, Sizes, estimate_sizes
 from napari_segscope.segment.relief import Frame
 
@@ -77,7 +77,7 @@ def objects(
         raise SegscopeError(
             f"smallest is {smallest} but largest only {largest}; swap or clear them."
         )
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis)
+    picture = PreparedImage(image, mask, spacing, channel_axis, stack_axis)
     require_memory(_BYTES_PER_PIXEL * picture.blocks[0].inside.size)
     sign, noise = (1 if polarity == "bright" else -1), Neighbourhoods.of(picture).noise
     pixel = min(picture.grid.spacing)

@@ -10,8 +10,8 @@ from napari_segscope.core.grid import box_shape
 from napari_segscope.core.jit import inline, kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.patches import Patches
-from napari_segscope.core.picture import Block, Picture
 from napari_segscope.core.pool import CHUNK_PIXELS, run_rows
+from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.segment.em import run_em, start_from_kmeans
 from napari_segscope.segment.model import Model, likeliest, one_hot
 from napari_segscope.segment.points import Points
@@ -30,7 +30,7 @@ class DirichletModel(Model):
 
     def __init__(
         self,
-        picture: Picture,
+        picture: PreparedImage,
         n_classes: int,
         window: int,
         smoothing: float | None,
@@ -88,7 +88,7 @@ class DirichletModel(Model):
         return memberships.reshape(n_classes, *block.inside.shape)
 
 
-def _mosaic(picture: Picture, gap: int) -> tuple[Array, Array]:
+def _mosaic(picture: PreparedImage, gap: int) -> tuple[Array, Array]:
     """Values and mask of patches side by side, `gap` apart. A small picture is taken whole."""
     frames, *extent = box_shape(picture.box)
     if frames * math.prod(extent) <= SAMPLE_SIZE:

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Picture, brightness
+from napari_segscope.core.prepared_image import PreparedImage, brightness
 from napari_segscope.core.progress import checkpoint
-from napari_segscope.core.regions import moments_table, original_moments
 from napari_segscope.core.result import Result
+from napari_segscope.ndimage.region_sums import moments_table, original_moments
 
 _BATCH = 2**15
 
@@ -20,7 +20,7 @@ class Objects(Result):
     """Numbered objects on a ground of 0."""
 
     def __init__(
-        self, picture: Picture, parts: list[Array], grounds: Array, report: dict[str, Any]
+        self, picture: PreparedImage, parts: list[Array], grounds: Array, report: dict[str, Any]
     ) -> None:
         """Take the labels of each block, and the ground's scaled brightness under each object."""
         self.picture, self.report, self._grounds = picture, report, grounds

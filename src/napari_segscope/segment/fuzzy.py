@@ -23,7 +23,7 @@ from napari_segscope.core.parameters import (
     StackAxis,
     Tolerance,
 )
-from napari_segscope.core.picture import Picture
+from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.segment.cmeans import CMeans, by_integrity, by_size
 from napari_segscope.segment.points import Points
 from napari_segscope.segment.result import Segmentation
@@ -100,7 +100,9 @@ def fcm(
     >>> result.labels.tolist(), np.round(result.report["centres"], 1).tolist()
     ([[1, 1, 2], [1, 2, 2]], [0.7, 8.7])
     """
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True)
+    picture = PreparedImage(
+        image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True
+    )
     cmeans = CMeans(n_classes, centres, fuzziness, tolerance, max_iterations)
     return _segment(picture, cmeans, background)
 
@@ -142,7 +144,9 @@ def fgfcm(
     >>> fgfcm(speckled, n_classes=2).labels[1].tolist()
     [1, 1, 1, 1, 2, 2, 2]
     """
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True)
+    picture = PreparedImage(
+        image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True
+    )
     cmeans = CMeans(n_classes, centres, fuzziness, tolerance, max_iterations)
     similarity = SimilarityFilter.of(picture, n_classes, window, spatial_scale, grey_scale)
     return _segment_filtered(picture, similarity, cmeans, background)
@@ -182,7 +186,9 @@ def csi_fcm(
     >>> csi_fcm([[0, 1, 2, 3, 2], [1, 2, 9, 1, 0]]).labels.tolist()
     [[1, 1, 1, 1, 1], [1, 1, 2, 1, 1]]
     """
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True)
+    picture = PreparedImage(
+        image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True
+    )
     condition = partial(by_size, least_condition)
     cmeans = CMeans(n_classes, centres, fuzziness, tolerance, max_iterations, condition)
     return _segment(picture, cmeans, background)
@@ -220,7 +226,9 @@ def siib_fcm(
     >>> siib_fcm([[0, 1, 2, 3, 2], [1, 2, 9, 1, 0]]).labels.tolist()
     [[1, 1, 1, 1, 1], [1, 1, 2, 1, 1]]
     """
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True)
+    picture = PreparedImage(
+        image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True
+    )
     condition = partial(by_integrity, least_condition)
     cmeans = CMeans(n_classes, centres, fuzziness, tolerance, max_iterations, condition)
     return _segment(picture, cmeans, background)
@@ -266,20 +274,25 @@ def fast_fcm(
     >>> result.report["parameters"]["window"], bool((result.labels == phantom.truth).mean() > 0.98)
     (5, True)
     """
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True)
+    picture = PreparedImage(
+        image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True
+    )
     condition = partial(by_size, least_condition)
     cmeans = CMeans(n_classes, centres, fuzziness, tolerance, max_iterations, condition)
     similarity = SimilarityFilter.of(picture, n_classes, window, spatial_scale, grey_scale)
     return _segment_filtered(picture, similarity, cmeans, background)
 
 
-def _segment(picture: Picture, cmeans: CMeans, background: str | int | None) -> Segmentation:
+def _segment(picture: PreparedImage, cmeans: CMeans, background: str | int | None) -> Segmentation:
     model, report = cmeans.fit(picture, Points.of(picture, cmeans.n_classes))
     return Segmentation(picture, model, background, report)
 
 
 def _segment_filtered(
-    picture: Picture, similarity: SimilarityFilter, cmeans: CMeans, background: str | int | None
+    picture: PreparedImage,
+    similarity: SimilarityFilter,
+    cmeans: CMeans,
+    background: str | int | None,
 ) -> Segmentation:
     model, report = cmeans.fit(picture, similarity.points(picture, cmeans.n_classes))
     report["parameters"] = {"window": similarity.window}

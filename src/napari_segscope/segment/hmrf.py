@@ -7,10 +7,8 @@ from annotated_types import Ge, Le
 from numpy.typing import ArrayLike
 from typing_extensions import Doc
 
-from napari_segscope.core.connectivity import connected_pieces
 from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import SegscopeError, require_shape
-from napari_segscope.core.noise import estimate_noise
 from napari_segscope.core.parameters import (
     Array,
     Background,
@@ -25,7 +23,9 @@ from napari_segscope.core.parameters import (
     Spacing,
     StackAxis,
 )
-from napari_segscope.core.picture import Block, Picture
+from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.ndimage.connectivity import connected_pieces
+from napari_segscope.ndimage.noise import estimate_noise
 from napari_segscope.segment.hmrf_field import Rule
 from napari_segscope.segment.hmrf_model import Clustering, FieldModel
 from napari_segscope.segment.pieces import Regions
@@ -139,7 +139,7 @@ def hmrf_fcm(
     >>> hmrf_fcm([[0, 1, 9, 8], [1, 0, 8, 9]], n_classes=2).labels.tolist()
     [[1, 1, 2, 2], [1, 1, 2, 2]]
     """
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles)
+    picture = PreparedImage(image, mask, spacing, channel_axis, stack_axis, scribbles)
     noise = _noise_of(picture)
     used = _fill_in(picture, noise, preset, window=window)
     rule = Rule(used["window"], softness, smoothing)
@@ -190,7 +190,7 @@ def local_fcm(
     >>> local_fcm(image, n_classes=2, superpixels=[[1, 1, 2, 2], [3, 3, 2, 2]]).labels.tolist()
     [[1, 1, 2, 2], [1, 1, 2, 2]]
     """
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles)
+    picture = PreparedImage(image, mask, spacing, channel_axis, stack_axis, scribbles)
     noise = _noise_of(picture)
     used = _fill_in(
         picture,
@@ -259,7 +259,7 @@ def region_fcm(
     >>> result.cut(2).classes
     (1, 2)
     """
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles)
+    picture = PreparedImage(image, mask, spacing, channel_axis, stack_axis, scribbles)
     noise = _noise_of(picture)
     used = _fill_in(
         picture,
@@ -277,12 +277,12 @@ def region_fcm(
     return _result(picture, model, background, n_regions, used)
 
 
-def _noise_of(picture: Picture) -> Array:
+def _noise_of(picture: PreparedImage) -> Array:
     """Each channel's noise, rounded so that the image's dtype leaves no trace in it."""
     return estimate_noise(picture).round(4)
 
 
-def _fill_in(picture: Picture, noise: Array, preset: str, **given: Any) -> dict[str, Any]:
+def _fill_in(picture: PreparedImage, noise: Array, preset: str, **given: Any) -> dict[str, Any]:
     """The preset and the settings as they will be used."""
     if preset == "automatic":
         preset = "photograph" if picture.colour and noise.max() < NOISY else "noisy image"
@@ -294,7 +294,9 @@ def _fill_in(picture: Picture, noise: Array, preset: str, **given: Any) -> dict[
     return {"preset": preset, **used}
 
 
-def _superpixel_source(picture: Picture, given: ArrayLike | None, used: dict[str, Any]) -> Any:
+def _superpixel_source(
+    picture: PreparedImage, given: ArrayLike | None, used: dict[str, Any]
+) -> Any:
     """A function from a block to its superpixels and their number."""
     if given is None:
         settings = used["spatial_bandwidth"], used["range_bandwidth"], used["min_size"]
@@ -316,7 +318,7 @@ def _superpixel_source(picture: Picture, given: ArrayLike | None, used: dict[str
 
 
 def _result(
-    picture: Picture,
+    picture: PreparedImage,
     model: FieldModel,
     background: str | int | None,
     n_regions: int | None,

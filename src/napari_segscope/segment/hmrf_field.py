@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_segscope.core.colour import lab
-from napari_segscope.core.lanes import WIDTH, zero_planes
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Block
 from napari_segscope.core.pool import run_chunks
+from napari_segscope.core.prepared_image import Block
+from napari_segscope.core.simd import WIDTH, zero_planes
+from napari_segscope.ndimage.colour import lab
 from napari_segscope.segment.hmrf_kernels import (
     EVERY_CLASS,
     FREE,

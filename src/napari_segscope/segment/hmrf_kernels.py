@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from napari_segscope.core.jit import inline, kernel
-from napari_segscope.core.lanes import (
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.simd import (
     WIDTH,
     decay,
     gather,
@@ -24,7 +25,6 @@ from napari_segscope.core.lanes import (
     total,
     zero_planes,
 )
-from napari_segscope.core.parameters import Array
 from napari_segscope.segment.hmrf_layout import expand
 
 OUTSIDE, FREE = -2, -1

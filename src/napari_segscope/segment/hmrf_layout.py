@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from napari_segscope.core.graph import region_graph
 from napari_segscope.core.jit import inline, kernel
-from napari_segscope.core.lanes import (
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.pool import run_chunks
+from napari_segscope.core.prepared_image import Block
+from napari_segscope.core.simd import (
     WIDTH,
     decay,
     if_less,
@@ -20,9 +22,7 @@ from napari_segscope.core.lanes import (
     total,
     zero_planes,
 )
-from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Block
-from napari_segscope.core.pool import run_chunks
+from napari_segscope.ndimage.region_graph import region_graph
 
 f32 = np.float32
 

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from napari_segscope.core import progress
-from napari_segscope.core.colour import plain_gain
 from napari_segscope.core.errors import require_memory
 from napari_segscope.core.grid import overlap, relative
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Block, Picture
 from napari_segscope.core.pool import run_chunks
-from napari_segscope.core.regions import region_moments
+from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.result import stop_report
+from napari_segscope.ndimage.colour import plain_gain
+from napari_segscope.ndimage.region_sums import region_moments
 from napari_segscope.segment.hmrf_field import Field, Rule
 from napari_segscope.segment.hmrf_start import first_centres, guide_of, require_classes
 from napari_segscope.segment.model import Model
@@ -77,7 +77,7 @@ class FieldModel(Model):
 
     def __init__(
         self,
-        picture: Picture,
+        picture: PreparedImage,
         n_classes: int,
         rule: Rule,
         superpixelate: Superpixelate,
@@ -149,7 +149,7 @@ class FieldModel(Model):
         costs = self.gaussians.costs * _START_SHARPNESS
         return np.asarray(sum(f.begin(g, costs) for f, g in zip(fields, guides, strict=True)))
 
-    def _fit(self, picture: Picture, fields: list[Field]) -> dict[str, Any]:
+    def _fit(self, picture: PreparedImage, fields: list[Field]) -> dict[str, Any]:
         n_painted = len(picture.painted_ids)
         paint = np.sum([field.paint_sums(n_painted) for field in fields], axis=0)
         sums = self._start(fields, paint, picture.count)

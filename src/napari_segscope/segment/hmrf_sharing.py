@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from napari_segscope.core.jit import inline, kernel
-from napari_segscope.core.lanes import WIDTH, if_less, load, ramp, repeat, store_first, total
 from napari_segscope.core.parameters import Array
+from napari_segscope.core.simd import WIDTH, if_less, load, ramp, repeat, store_first, total
 from napari_segscope.segment.hmrf_kernels import Shares, equals, has_class
 from napari_segscope.segment.hmrf_layout import Stretches
 

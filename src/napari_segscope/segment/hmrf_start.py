@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from napari_segscope.core import progress
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Block, Picture
+from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.sampling import sample_indices
 from napari_segscope.segment.hmrf_field import Field
 from napari_segscope.segment.nearest import fit_centres, starting_centres
@@ -15,7 +15,7 @@ _SAMPLE_SIZE = 2**11
 _HARMLESS_NOISE = 0.015
 
 
-def require_classes(picture: Picture, n_classes: int) -> None:
+def require_classes(picture: PreparedImage, n_classes: int) -> None:
     """Refuse classes that the picture cannot fill. A glance at a few pixels nearly always does."""
     painted_means(picture, n_classes)
     glance = picture.blocks[len(picture.blocks) // 2].values[0].reshape(-1)

@@ -22,7 +22,7 @@ from napari_segscope.core.parameters import (
     StackAxis,
     Tolerance,
 )
-from napari_segscope.core.picture import Picture
+from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.segment.components import Components
 from napari_segscope.segment.dirichlet import STRONGEST, DirichletModel
 from napari_segscope.segment.em import Fit, class_prior, run_em, start_from_kmeans
@@ -88,7 +88,9 @@ def gaussian_mixture(
     >>> gaussian_mixture([[0, 1, 9], [1, 8, 9]], n_classes=2).labels.tolist()
     [[1, 1, 2], [1, 2, 2]]
     """
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True)
+    picture = PreparedImage(
+        image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True
+    )
     points = Points.of(picture, n_classes)
     start = start_from_kmeans(points, n_classes)
     model = MixtureModel(points, start, False, tolerance, max_iterations)
@@ -143,7 +145,9 @@ def student_t_mixture(
     >>> student_t_mixture([[0, 1, 9], [1, 8, 9]], n_classes=2).labels.tolist()
     [[1, 1, 2], [1, 2, 2]]
     """
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True)
+    picture = PreparedImage(
+        image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True
+    )
     points = Points.of(picture, n_classes)
     start = start_from_kmeans(points, n_classes, n_components, degrees_of_freedom)
     model = MixtureModel(points, start, prior == "pixel", tolerance, max_iterations)
@@ -194,6 +198,8 @@ def dirichlet_mixture(
     """
     if window % 2 == 0:
         raise SegscopeError(f"window must be odd to have a centre; use {window + 1}, not {window}.")
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True)
+    picture = PreparedImage(
+        image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True
+    )
     model = DirichletModel(picture, n_classes, window, smoothing, tolerance, max_iterations)
     return Segmentation(picture, model, background, model.report | {"smoothing": model.smoothing})

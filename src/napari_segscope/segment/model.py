@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from napari_segscope.core.histogram import LEVELS, look_up
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Block
 from napari_segscope.core.pool import run_chunks
+from napari_segscope.core.prepared_image import Block
+from napari_segscope.ndimage.histogram import LEVELS, look_up
 from napari_segscope.segment.points import Points
 
 _POINT_CHUNK = 2**14

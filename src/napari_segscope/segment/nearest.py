@@ -21,7 +21,7 @@ from napari_segscope.core.parameters import (
     StackAxis,
     Tolerance,
 )
-from napari_segscope.core.picture import Picture
+from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.core.result import stop_report
 from napari_segscope.segment.model import PointModel, one_hot
 from napari_segscope.segment.points import Points
@@ -62,7 +62,9 @@ def kmeans(
     >>> kmeans([[0, 1, 9], [1, 8, 9]], n_classes=2).labels.tolist()
     [[1, 1, 2], [1, 2, 2]]
     """
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True)
+    picture = PreparedImage(
+        image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True
+    )
     points = Points.of(picture, n_classes)
     centres, report = fit_centres(points, n_classes, tolerance, max_iterations)
     model = PointModel(points, centres, partial(_nearest_memberships, centres))

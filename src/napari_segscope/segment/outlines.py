@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 
 from napari_segscope.core.parameters import Array
-from napari_segscope.segment import lines
+from napari_segscope.ndimage import lines
+from napari_segscope.ndimage.lines import pointwise
+from napari_segscope.ndimage.watershed import watershed
 from napari_segscope.segment.blobs import Blobs
-from napari_segscope.segment.lines import pointwise
 from napari_segscope.segment.relief import Frame, Relief
-from napari_segscope.segment.splitting import hills
 
 _SPECK = 2.75
 """In pixels. Impulses that fall side by side seldom make anything wider."""
@@ -115,7 +115,7 @@ class Outlines:
         gaps = self._blobs.gaps()
         least = min(self.frame.ball(self.sizes.typical / 2), gaps.areas.max(initial=0))
         marked = gaps.only(gaps.areas >= least).paint(np.ones(gaps.shape, np.float32), 0)
-        return lines.depths(marked, self.frame.steps)
+        return lines.distance_transform(marked, self.frame.steps)
 
     def measured_sizes(self) -> Sizes:
         """The sizes that suit what was found."""
@@ -130,7 +130,7 @@ class Outlines:
         frame = self.frame
         if split:
             landscape, shallow = self._landscape()
-            blobs = Blobs.taking(hills(landscape, lowest=2.5, rise=0.25, share=0.08))
+            blobs = Blobs.taking(watershed(landscape, lowest=2.5, rise=0.25, share=0.08))
         else:
             landscape = self._depths()
             blobs, shallow = Blobs.where(np.greater, landscape, 0), _shallow(landscape)

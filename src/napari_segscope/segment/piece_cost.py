@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from napari_segscope.core.colour import lab
 from napari_segscope.core.errors import require_memory
-from napari_segscope.core.graph import region_graph
 from napari_segscope.core.jit import inline, kernel
-from napari_segscope.core.merging import Merges, Merging, merge, merge_steps
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Block
-from napari_segscope.core.regions import region_sums
+from napari_segscope.core.prepared_image import Block
+from napari_segscope.ndimage.colour import lab
+from napari_segscope.ndimage.merging import Merges, Merging, merge, merge_steps
+from napari_segscope.ndimage.region_graph import region_graph
+from napari_segscope.ndimage.region_sums import region_sums
 from napari_segscope.segment.hmrf_start import blurred
 
 f32 = np.float32

@@ -5,13 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from napari_segscope.core.connectivity import connected_pieces, relabel
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import relative
-from napari_segscope.core.merging import Merges
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Block
-from napari_segscope.core.regions import region_sums
+from napari_segscope.core.prepared_image import Block
+from napari_segscope.ndimage.connectivity import connected_pieces, relabel
+from napari_segscope.ndimage.merging import Merges
+from napari_segscope.ndimage.region_sums import region_sums
 from napari_segscope.segment.model import Model
 from napari_segscope.segment.piece_cost import merge_pieces
 from napari_segscope.segment.result import Segmentation

@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.histogram import histogram, level_values
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Block, Picture
-from napari_segscope.core.regions import region_moments
+from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.sampling import sample_indices
+from napari_segscope.ndimage.histogram import histogram, level_values
+from napari_segscope.ndimage.region_sums import region_moments
 
 SAMPLE_SIZE = 2**15
 
@@ -29,7 +29,7 @@ class Points:
     """For a histogram, the value of every level, the empty ones too."""
 
     @classmethod
-    def of(cls, picture: Picture, n_classes: int, *, grey: bool = False) -> Self:
+    def of(cls, picture: PreparedImage, n_classes: int, *, grey: bool = False) -> Self:
         """The histogram of a grey picture (with `grey`, of its brightness), or else a sample."""
         painted = painted_means(picture, n_classes, grey=grey)
         if grey or picture.n_channels == 1:
@@ -44,7 +44,7 @@ class Points:
         return cls(values, counts.astype(np.float64), painted)
 
     @classmethod
-    def of_histogram(cls, picture: Picture, painted: Array, n_classes: int) -> Self:
+    def of_histogram(cls, picture: PreparedImage, painted: Array, n_classes: int) -> Self:
         """The histogram of a picture's brightness."""
         tally = sum(picture.map_blocks(lambda block: histogram(block.grey, block.inside)))
         return cls.from_histogram(np.asarray(tally), painted, n_classes)
@@ -65,7 +65,7 @@ class Points:
         return means, sizes
 
 
-def _sample(picture: Picture, share: float) -> tuple[Array, Array]:
+def _sample(picture: PreparedImage, share: float) -> tuple[Array, Array]:
     def draw(block: Block) -> Array:
         return block.values.reshape(len(block.values), -1)[:, sample_indices(block, share)]
 
@@ -77,7 +77,7 @@ def _sample(picture: Picture, share: float) -> tuple[Array, Array]:
     return np.ascontiguousarray(drawn[:, starts], np.float64), counts
 
 
-def painted_means(picture: Picture, n_classes: int, *, grey: bool = False) -> Array:
+def painted_means(picture: PreparedImage, n_classes: int, *, grey: bool = False) -> Array:
     """(S, channels): the mean under each id of the scribbles; with `grey`, its brightness."""
     n_painted, n_channels = len(picture.painted_ids), 1 if grey else picture.n_channels
     if n_painted > n_classes:

@@ -10,12 +10,12 @@ from scipy.spatial import KDTree
 
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Block, Picture, brightness
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+from napari_segscope.core.prepared_image import Block, PreparedImage, brightness
 from napari_segscope.core.progress import checkpoint
-from napari_segscope.segment import lines
+from napari_segscope.ndimage import lines
+from napari_segscope.ndimage.lines import copied, pointwise
 from napari_segscope.segment.blobs import Blobs
-from napari_segscope.segment.lines import copied, pointwise
 
 _SAMPLE_SIZE = 2**15
 _LEAST_SPREAD = 0.002  # of the image's range, for a ground without noise
@@ -29,7 +29,7 @@ _LIGHT_LEVELS = 2048
 class Frame:
     """A block's brightness, signed so that objects are high. Lengths are in finest pixels."""
 
-    def __init__(self, picture: Picture, block: Block, sign: int, noise: float) -> None:
+    def __init__(self, picture: PreparedImage, block: Block, sign: int, noise: float) -> None:
         """With `sign` 1 for bright objects and -1 for dark ones."""
         self.inside, self.shape, self.noise = block.inside, block.inside.shape, noise
         self.steps = tuple(step / min(block.spacing) for step in block.spacing)
@@ -159,7 +159,7 @@ def _sample(inside: Array) -> Array:
     return np.concatenate(parts)
 
 
-def _touching_outliers(picture: Picture, block: Block) -> tuple[Array, Array]:
+def _touching_outliers(picture: PreparedImage, block: Block) -> tuple[Array, Array]:
     """The flat indices and brightness of clipped outliers that touch: they may be the object."""
     original, (depth, height, width) = picture.original(block), block.inside.shape
 
@@ -188,7 +188,7 @@ def _above_floor(frame: Frame, width: float) -> Array:
     def opened(values: Array, continued: list[int]) -> Array:
         values = copied(values)
         for axis in sorted(sizes, key=lambda axis: axis not in continued):
-            lines.opened(values, axis, sizes[axis], ends_continue=axis in continued)
+            lines.opening(values, axis, sizes[axis], ends_continue=axis in continued)
         return values
 
     # An opening cuts the top off curved lighting and fills in behind objects on a slope, so the

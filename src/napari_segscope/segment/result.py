@@ -14,10 +14,10 @@ from napari_segscope.core.errors import SegscopeError, require_memory
 from napari_segscope.core.grid import Box, box_shape, cut, grown, overlap, relative
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Block, Picture, brightness
 from napari_segscope.core.pool import run_chunks
-from napari_segscope.core.regions import moments_table, original_moments
+from napari_segscope.core.prepared_image import Block, PreparedImage, brightness
 from napari_segscope.core.result import Result
+from napari_segscope.ndimage.region_sums import moments_table, original_moments
 from napari_segscope.segment.model import Model, one_hot
 
 
@@ -27,7 +27,11 @@ class Segmentation(Result):
     extras = MappingProxyType({"memberships": "Memberships"})
 
     def __init__(
-        self, picture: Picture, model: Model, background: str | int | None, report: dict[str, Any]
+        self,
+        picture: PreparedImage,
+        model: Model,
+        background: str | int | None,
+        report: dict[str, Any],
     ) -> None:
         self.picture, self.model, self.report = picture, model, report
         colour = picture.colour and model.centres.shape[1] == 3

@@ -11,13 +11,13 @@ import numpy as np
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import box_shape, grown, relative
-from napari_segscope.core.histogram import histogram
 from napari_segscope.core.jit import kernel
-from napari_segscope.core.lanes import WIDTH, decay, if_less, load, repeat, store_first, total
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Block, Picture
 from napari_segscope.core.pool import CHUNK_PIXELS, run_rows
-from napari_segscope.segment.impulses import Neighbourhoods
+from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.core.simd import WIDTH, decay, if_less, load, repeat, store_first, total
+from napari_segscope.ndimage.histogram import histogram
+from napari_segscope.ndimage.impulse_noise import Neighbourhoods
 from napari_segscope.segment.model import Model
 from napari_segscope.segment.points import Points, painted_means
 
@@ -45,7 +45,7 @@ class SimilarityFilter:
     @classmethod
     def of(
         cls,
-        picture: Picture,
+        picture: PreparedImage,
         n_classes: int,
         window: int | None,
         spatial_scale: float,
@@ -76,7 +76,7 @@ class SimilarityFilter:
         """How many pixels a mean is taken over."""
         return math.prod(2 * reach + 1 for reach in self.reach) - 1
 
-    def points(self, picture: Picture, n_classes: int) -> Points:
+    def points(self, picture: PreparedImage, n_classes: int) -> Points:
         """The histogram of the filtered picture."""
         halo = max(self.reach)
 

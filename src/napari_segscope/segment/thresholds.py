@@ -19,8 +19,8 @@ from napari_segscope.core.parameters import (
     Spacing,
     StackAxis,
 )
-from napari_segscope.core.picture import LUMINANCE, Block, Picture
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+from napari_segscope.core.prepared_image import LUMINANCE, Block, PreparedImage
 from napari_segscope.segment.cuts import find_cuts
 from napari_segscope.segment.model import Model
 from napari_segscope.segment.nearest import fit_centres
@@ -31,7 +31,7 @@ from napari_segscope.segment.result import Segmentation
 class ThresholdModel(Model):
     """Compares the pixels as they were given, so that no scaling moves one across a threshold."""
 
-    def __init__(self, picture: Picture, points: Points, thresholds: list[float]) -> None:
+    def __init__(self, picture: PreparedImage, points: Points, thresholds: list[float]) -> None:
         self.picture, self.thresholds = picture, thresholds
         scaled = (np.array(thresholds) - picture.low[0]) / picture.span[0]
         painted = scaled.searchsorted(points.painted[:, 0])
@@ -127,7 +127,9 @@ def threshold(
     >>> threshold([[0, 1, 9], [1, 8, 9]], thresholds=(0, 8)).labels.tolist()
     [[1, 2, 3], [2, 2, 3]]
     """
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True)
+    picture = PreparedImage(
+        image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True
+    )
     if thresholds:
         found = sorted(set(thresholds))
         n_classes = len(found) + 1

@@ -8,12 +8,12 @@ from typing import Self
 import numpy as np
 
 from napari_segscope.core import progress
-from napari_segscope.core.contingency import distinct_ids, renumber
 from napari_segscope.core.declare import fit
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.noise import estimate_noise
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Picture
+from napari_segscope.core.prepared_image import PreparedImage
+from napari_segscope.ndimage.contingency import distinct_ids, renumber
+from napari_segscope.ndimage.noise import estimate_noise
 from napari_segscope.segment.brain import tissue
 from napari_segscope.segment.brain_surround import without_surround
 
@@ -62,7 +62,7 @@ class Quality:
         if not n_labels:
             raise SegscopeError("The labels are empty; segment the image first.")
         mask = None if ground_is_class or n_labels == 1 else labels != 0
-        picture = Picture(image, mask, spacing, channel_axis)
+        picture = PreparedImage(image, mask, spacing, channel_axis)
         [block] = picture.blocks
         ids = picture.grid.fold(labels)[block.frame][block.box][block.inside]
         values = block.grey[block.inside] * picture.span[0] + picture.low[0]
@@ -75,7 +75,7 @@ class Quality:
             filled = without_surround(image, channel_axis)
             if filled is not None and (mask is None or not filled[mask].all()):
                 mask = filled if mask is None else filled & mask
-                signal = Picture(image, mask, spacing, channel_axis)
+                signal = PreparedImage(image, mask, spacing, channel_axis)
             options = {"mask": mask, "spacing": spacing, "channel_axis": channel_axis}
             fitted = fit(tissue, image, len(found), **options)
             field = float(np.mean(fitted.report["field_percent"]))
@@ -112,7 +112,7 @@ def _mean(member: tuple[Array, int]) -> float:
     return float(member[0].mean())
 
 
-def _edges(picture: Picture, *, whole: bool) -> Array:
+def _edges(picture: PreparedImage, *, whole: bool) -> Array:
     low, span = float(picture.low[0]), float(picture.span[0])
     if not whole:
         return np.linspace(low, low + span, _BINS + 1)

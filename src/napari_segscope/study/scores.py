@@ -9,12 +9,12 @@ from skimage.measure import label
 
 from napari_segscope import catalog, metrics
 from napari_segscope.core import lazy
-from napari_segscope.core.contingency import Contingency
 from napari_segscope.core.grid import Box, Grid
 from napari_segscope.core.masks import has_too_many_ids, is_soft_mask
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.tasks import run_tasks
 from napari_segscope.metrics.scoring import Scoring
+from napari_segscope.ndimage.contingency import Contingency
 
 Row = dict[str, Any]
 

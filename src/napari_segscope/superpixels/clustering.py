@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_segscope.core import progress
-from napari_segscope.core.lanes import WIDTH
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Block
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+from napari_segscope.core.prepared_image import Block
+from napari_segscope.core.simd import WIDTH
 from napari_segscope.superpixels.lattice import Lattice
 from napari_segscope.superpixels.seeds import move_off_edges, spread_seeds
 from napari_segscope.superpixels.sweeps import UNREACHED, assign_rows, update_centres

@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.special import entr
 
-from napari_segscope.core.colour import lab
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Block, Picture
 from napari_segscope.core.pool import run_chunks, run_rows
+from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.ndimage.colour import lab
 from napari_segscope.superpixels.lattice import Lattice
 
 N_LEVELS = 265
@@ -37,7 +37,7 @@ def quantised(colours: Array, colour: bool, uneven: bool) -> Array:
     return levels.reshape(colours.shape[1:])
 
 
-def count_from_entropy(picture: Picture, uneven: bool) -> int:
+def count_from_entropy(picture: PreparedImage, uneven: bool) -> int:
     """The paper's count for a frame: its side times the entropy of the levels in bits, over 6.
 
     A volume gets that to the power 3/2, so that a slice through it shows as many as an image would.

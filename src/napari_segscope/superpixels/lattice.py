@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Block
+from napari_segscope.core.prepared_image import Block
 
 _FEWEST_POINTS_A_CELL = 25
 

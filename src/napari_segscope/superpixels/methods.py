@@ -14,7 +14,7 @@ from napari_segscope.core.parameters import (
     MaxIterations,
     Spacing,
 )
-from napari_segscope.core.picture import Block, Picture
+from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.superpixels.clustering import Colours, Likeness
 from napari_segscope.superpixels.complexity import count_from_entropy, quantised
 from napari_segscope.superpixels.likenesses import Adaptive, Spectral, WidestColour
@@ -79,7 +79,7 @@ def slic(
     >>> slic([[0, 0, 9, 9, 9], [0, 0, 0, 9, 9]], n_segments=2).labels.tolist()
     [[1, 1, 2, 2, 2], [1, 1, 1, 2, 2]]
     """
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis)
+    picture = PreparedImage(image, mask, spacing, channel_axis, stack_axis)
     likeness = Likeness(compactness)
     return make_superpixels(picture, n_segments, lambda *_: likeness, smoothing, max_iterations)
 
@@ -110,7 +110,7 @@ def slico(
     >>> slico([[0, 0, 9, 9, 9], [0, 0, 0, 9, 9]], n_segments=2).labels.tolist()
     [[1, 1, 2, 2, 2], [1, 1, 1, 2, 2]]
     """
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis)
+    picture = PreparedImage(image, mask, spacing, channel_axis, stack_axis)
     likeness = WidestColour(10.0)
     return make_superpixels(picture, n_segments, lambda *_: likeness, smoothing, max_iterations)
 
@@ -148,7 +148,7 @@ def lsc(
     >>> lsc([[0, 0, 9, 9, 9], [0, 0, 0, 9, 9]], n_segments=2).labels.tolist()
     [[1, 1, 2, 2, 2], [1, 1, 1, 2, 2]]
     """
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis)
+    picture = PreparedImage(image, mask, spacing, channel_axis, stack_axis)
     likeness = Spectral(compactness, picture.colour)
     return make_superpixels(
         picture, n_segments, lambda *_: likeness, smoothing, max_iterations, keep_colours=False
@@ -209,7 +209,7 @@ def adaptive_slic(
     >>> adaptive_slic(astronaut(), n_segments=200).count
     200
     """
-    picture = Picture(image, mask, spacing, channel_axis, stack_axis)
+    picture = PreparedImage(image, mask, spacing, channel_axis, stack_axis)
     count = n_segments or count_from_entropy(picture, uneven_levels)
 
     def likeness_of(colours: Colours, block: Block) -> Likeness:

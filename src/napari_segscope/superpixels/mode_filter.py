@@ -7,9 +7,9 @@ import numpy as np
 
 from napari_segscope.core import progress
 from napari_segscope.core.jit import inline, kernel
-from napari_segscope.core.lanes import WIDTH, if_less, load, ramp, repeat, store, total
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
+from napari_segscope.core.simd import WIDTH, if_less, load, ramp, repeat, store, total
 
 f32 = np.float32
 

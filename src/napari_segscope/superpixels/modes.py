@@ -7,17 +7,17 @@ import numpy as np
 from annotated_types import Ge, Le
 
 from napari_segscope.core import progress
-from napari_segscope.core.colour import luv
-from napari_segscope.core.connectivity import connected_pieces, relabel, root_of
 from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import require_memory
-from napari_segscope.core.graph import region_graph
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array, Basic, ChannelAxis, Image, Mask, Spacing
-from napari_segscope.core.picture import Block, Picture
 from napari_segscope.core.pool import run_chunks
-from napari_segscope.core.regions import region_sums
+from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.result import stop_report
+from napari_segscope.ndimage.colour import luv
+from napari_segscope.ndimage.connectivity import connected_pieces, relabel, root_of
+from napari_segscope.ndimage.region_graph import region_graph
+from napari_segscope.ndimage.region_sums import region_sums
 from napari_segscope.superpixels.mode_filter import MOST_STEPS, OFF_THE_WALL, climb
 from napari_segscope.superpixels.result import Superpixels
 
@@ -71,7 +71,7 @@ def mean_shift(
     >>> mean_shift([[0, 1, 50, 51, 50], [1, 0, 0, 50, 51]], min_size=2).labels.tolist()
     [[1, 1, 2, 2, 2], [1, 1, 1, 2, 2]]
     """
-    picture = Picture(image, mask, spacing, channel_axis)
+    picture = PreparedImage(image, mask, spacing, channel_axis)
     reach = spatial_bandwidth or matching_radius(picture, 7.0)
     found = [mode_regions(block, reach, range_bandwidth, min_size) for block in picture.blocks]
     parts, counts, steps = map(list, zip(*found, strict=True))
@@ -80,7 +80,7 @@ def mean_shift(
     return Superpixels(picture, parts, counts, report)
 
 
-def matching_radius(picture: Picture, radius: float) -> float:
+def matching_radius(picture: PreparedImage, radius: float) -> float:
     """`radius` in a plane; in a volume, that of the ball with as many voxels as the disc."""
     if picture.grid.folded_shape[1] == 1:
         return radius

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from napari_segscope.core.connectivity import relabel
 from napari_segscope.core.errors import SegscopeError, require_memory
-from napari_segscope.core.graph import region_graph
-from napari_segscope.core.merging import merge
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Block, Picture
-from napari_segscope.core.regions import region_sums
+from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.result import stop_report
+from napari_segscope.ndimage.connectivity import relabel
+from napari_segscope.ndimage.merging import merge
+from napari_segscope.ndimage.region_graph import region_graph
+from napari_segscope.ndimage.region_sums import region_sums
 from napari_segscope.superpixels.clustering import Colours, Likeness, cluster
 from napari_segscope.superpixels.result import Superpixels
 from napari_segscope.superpixels.smoothing import smoothed_lab
@@ -27,7 +27,7 @@ _EVENNESS, _BORDER_DISCOUNT = 20.0, 0.7
 
 
 def make_superpixels(
-    picture: Picture,
+    picture: PreparedImage,
     count: int,
     likeness_of: Callable[[Colours, Block], Likeness],
     smoothing: int,

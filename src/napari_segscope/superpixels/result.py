@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Picture
-from napari_segscope.core.regions import moments_table, original_moments
+from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.core.result import Result
+from napari_segscope.ndimage.region_sums import moments_table, original_moments
 
 
 class Superpixels(Result):
@@ -23,7 +23,7 @@ class Superpixels(Result):
     extras = MappingProxyType({"mean_colours": "Mean colours"})
 
     def __init__(
-        self, picture: Picture, parts: list[Array], counts: list[int], report: dict[str, Any]
+        self, picture: PreparedImage, parts: list[Array], counts: list[int], report: dict[str, Any]
     ) -> None:
         self.picture, self._parts, self._counts = picture, parts, counts
         self.count = int(sum(counts))

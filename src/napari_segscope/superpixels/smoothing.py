@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from napari_segscope.core.colour import lab
 from napari_segscope.core.jit import inline, kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Block
 from napari_segscope.core.pool import CHUNK_PIXELS, even_size, run_chunks
+from napari_segscope.core.prepared_image import Block
+from napari_segscope.ndimage.colour import lab
 
 f32 = np.float32
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from napari_segscope.core import progress
-from napari_segscope.core.connectivity import Runs, root_of
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
+from napari_segscope.ndimage.connectivity import Runs, root_of
 from napari_segscope.superpixels.sweeps import FIRST
 
 u32 = np.uint32

@@ -6,10 +6,10 @@ from typing import Self
 import numpy as np
 
 from napari_segscope.core.grid import box_shape
-from napari_segscope.core.noise import noise_in_cells
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.patches import Patches
-from napari_segscope.core.picture import Picture, brightness
+from napari_segscope.core.prepared_image import PreparedImage, brightness
+from napari_segscope.ndimage.noise import noise_in_cells
 
 _SAMPLE_SIZE = 2**12
 
@@ -23,7 +23,7 @@ class Neighbourhoods:
     inside: Array
 
     @classmethod
-    def of(cls, picture: Picture) -> Self:
+    def of(cls, picture: PreparedImage) -> Self:
         """The same sample on every run."""
         reach = np.minimum(np.array(box_shape(picture.box[1:])) - 1, 1)
         patches = Patches.of(picture, _SAMPLE_SIZE, reach, reach)

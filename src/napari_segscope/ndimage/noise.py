@@ -4,7 +4,7 @@ import numpy as np
 
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.patches import Patches
-from napari_segscope.core.picture import Picture, brightness
+from napari_segscope.core.prepared_image import PreparedImage, brightness
 
 SAMPLE_SIZE = 2**13
 
@@ -12,7 +12,7 @@ SAMPLE_SIZE = 2**13
 _KEPT, _KEPT_RMS = 0.7, 0.556_4
 
 
-def estimate_noise(picture: Picture, *, grey: bool = False) -> Array:
+def estimate_noise(picture: PreparedImage, *, grey: bool = False) -> Array:
     """(channels,): the standard deviation of white noise, on the picture's [0, 1] scale.
 
     With `grey` there is one value, that of the brightness. Multiply by `picture.span` for the

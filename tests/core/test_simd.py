@@ -2,26 +2,26 @@ import numba
 import numpy as np
 import pytest
 
-from napari_segscope.core import lanes
-from napari_segscope.core.lanes import WIDTH
+from napari_segscope.core import simd
+from napari_segscope.core.simd import WIDTH
 
 
 @numba.njit(boundscheck=True, fastmath=True)
 def exercise(planes, at, places, out):
-    x = lanes.load(planes, 1, at)
-    lanes.store(out, 0, 0, (2 - x) * x / 4 + lanes.ramp())
-    lanes.store(out, 1, 0, lanes.if_less(x, 10, x, -1))
-    lanes.store(out, 2, 0, lanes.decay(x))
-    lanes.store(out, 3, 0, lanes.gather(planes, 0, places, 1))
-    lanes.store_first(out, 4, 0, lanes.repeat(7), 5)
-    return lanes.total(x)
+    x = simd.load(planes, 1, at)
+    simd.store(out, 0, 0, (2 - x) * x / 4 + simd.ramp())
+    simd.store(out, 1, 0, simd.if_less(x, 10, x, -1))
+    simd.store(out, 2, 0, simd.decay(x))
+    simd.store(out, 3, 0, simd.gather(planes, 0, places, 1))
+    simd.store_first(out, 4, 0, simd.repeat(7), 5)
+    return simd.total(x)
 
 
 def test_lanes_match_numpy_and_respect_bounds():
     planes = np.random.default_rng(0).uniform(0, 40, (2, 20)).astype(np.float32)
     x, out, places = (
         planes[1, 3:19],
-        lanes.zero_planes(5),
+        simd.zero_planes(5),
         np.arange(20, dtype=np.int32)[::-1].copy(),
     )
     assert exercise(planes, 3, places, out) == pytest.approx(x.sum())

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from skimage.measure import label
 
-from napari_segscope.core.connectivity import connected_pieces
+from napari_segscope.ndimage.connectivity import connected_pieces
 
 
 @pytest.mark.parametrize(

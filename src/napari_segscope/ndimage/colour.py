@@ -8,8 +8,8 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from napari_segscope.core.jit import inline, kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Block
 from napari_segscope.core.pool import run_chunks
+from napari_segscope.core.prepared_image import Block
 
 f32 = np.float32
 

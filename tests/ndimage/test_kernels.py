@@ -16,9 +16,9 @@ import pytest
 import napari_segscope
 from napari_segscope import Cancelled, set_threads, watching
 from napari_segscope.core import pool, progress
+from napari_segscope.core.fast_math import fast_exp, fast_log
 from napari_segscope.core.jit import COMPILING, kernel
 from napari_segscope.core.pool import run_chunks
-from napari_segscope.core.scalar import fast_exp, fast_log
 
 PACKAGE = Path(napari_segscope.__file__).parent
 
@@ -39,7 +39,9 @@ def test_runs_where_neither_package_nor_home_is_writable(tmp_path):
     (copy / "core" / "__pycache__").touch()
     (tmp_path / "home").touch()
     home = dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(tmp_path / "home"))
-    code = "from napari_segscope.core.scalar import *; print(fast_exp(f32(0)), fast_exp.stats[0])"
+    code = (
+        "from napari_segscope.core.fast_math import *; print(fast_exp(f32(0)), fast_exp.stats[0])"
+    )
     assert python(code, tmp_path, **home) == ["1.0", "None"]
 
 

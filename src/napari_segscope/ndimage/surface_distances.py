@@ -9,11 +9,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from napari_segscope.core.contingency import Contingency
 from napari_segscope.core.grid import Box
 from napari_segscope.core.jit import inline, kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+from napari_segscope.ndimage.contingency import Contingency
 
 _NEIGHBOURS = 256
 _REACH = 8

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from napari_segscope.core import progress
-from napari_segscope.core.connectivity import root_of
-from napari_segscope.core.graph import RegionGraph
 from napari_segscope.core.jit import inline, kernel
 from napari_segscope.core.parameters import Array
+from napari_segscope.ndimage.connectivity import root_of
+from napari_segscope.ndimage.region_graph import RegionGraph
 
 _STEPS_PER_CALL = 2**14
 _BORDERS_PER_STEP = 2**19

@@ -5,11 +5,11 @@ import pytest
 
 from napari_segscope import SegscopeError
 from napari_segscope.core import lazy
-from napari_segscope.core.extent import Extremes
 from napari_segscope.core.grid import Grid, bounding_box, box_shape
-from napari_segscope.core.histogram import LEVELS, histogram, level_values, look_up
-from napari_segscope.core.picture import Picture
+from napari_segscope.core.intensity_range import Extremes
+from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.core.sampling import positions, sample_indices
+from napari_segscope.ndimage.histogram import LEVELS, histogram, level_values, look_up
 
 
 def noise(*shape):
@@ -50,7 +50,7 @@ def test_bounding_box():
 
 def test_values_are_cropped_scaled_and_restored():
     image, mask = 5 + 20 * noise(9, 12), np.pad(np.ones((4, 5), bool), ((2, 3), (6, 1)))
-    picture = Picture(image, mask)
+    picture = PreparedImage(image, mask)
     (block,) = picture.blocks
     assert block.values.shape == (1, 1, 4, 5)
     assert (block.values.min(), block.values.max()) == pytest.approx((0, 1))
@@ -60,34 +60,34 @@ def test_values_are_cropped_scaled_and_restored():
 
 def test_colours_share_one_scale_and_other_channels_do_not():
     image = noise(20, 20, 3) * [1, 2, 4]
-    np.testing.assert_allclose(Picture(image).span, [4, 4, 4], rtol=0.02)
-    np.testing.assert_allclose(Picture(image.T, channel_axis=0).span, [1, 2, 4], rtol=0.02)
+    np.testing.assert_allclose(PreparedImage(image).span, [4, 4, 4], rtol=0.02)
+    np.testing.assert_allclose(PreparedImage(image.T, channel_axis=0).span, [1, 2, 4], rtol=0.02)
 
 
 def test_a_few_hot_pixels_are_clipped_but_a_small_object_is_not():
     image = noise(200, 200)
     image[0, :5], image[1, 0] = 1000, -1000
-    assert Picture(image).span == pytest.approx(1, abs=0.01)
+    assert PreparedImage(image).span == pytest.approx(1, abs=0.01)
     image[50:53, 50:53] = 40
-    assert Picture(image).span == pytest.approx(40, abs=0.01)
+    assert PreparedImage(image).span == pytest.approx(40, abs=0.01)
     image[100, :64] = 1000
-    assert Picture(image).span > 999
+    assert PreparedImage(image).span > 999
 
 
 def test_paint_on_nan_is_outside_the_mask():
-    assert Picture([[1, 2], [np.nan, 3]], scribbles=[[0, 4], [9, 0]]).painted_ids == (4,)
+    assert PreparedImage([[1, 2], [np.nan, 3]], scribbles=[[0, 4], [9, 0]]).painted_ids == (4,)
 
 
 def test_the_mask_of_one_frame_serves_every_frame():
     mask = noise(4, 5, 6) > 0.5
-    picture = Picture(noise(3, 4, 5, 6), mask, scribbles=mask * 7)
+    picture = PreparedImage(noise(3, 4, 5, 6), mask, scribbles=mask * 7)
     assert (picture.count, picture.painted_ids) == (3 * mask.sum(), (7,))
 
 
 @pytest.mark.parametrize("bad", [-1, 0.5, np.nan])
 def test_scribbles_must_be_labels(bad):
     with pytest.raises(SegscopeError, match="whole numbers"):
-        Picture(noise(2, 2), scribbles=[[0, bad], [1, 0]])
+        PreparedImage(noise(2, 2), scribbles=[[0, bad], [1, 0]])
 
 
 def test_extremes_of_parts_merge_into_those_of_the_whole():
@@ -115,7 +115,7 @@ def test_extremes_with_ties_and_a_ragged_mask(seed):
 @pytest.mark.parametrize("shape", [(700, 800, 3), (3, 5, 7, 3), (1, 1, 3)])
 def test_a_photograph_is_read_alike_in_any_layout(shape):
     image = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-    usual, other = (Picture(each).blocks[0] for each in (image, np.asfortranarray(image)))
+    usual, other = (PreparedImage(each).blocks[0] for each in (image, np.asfortranarray(image)))
     np.testing.assert_array_equal(usual.values, other.values)
     assert image.flags.writeable
 
@@ -130,7 +130,7 @@ def test_histogram_keeps_every_level_of_a_12_bit_image():
 
 
 def test_a_sample_is_even_and_does_not_depend_on_the_block():
-    picture = Picture(noise(40, 50, 60))
+    picture = PreparedImage(noise(40, 50, 60))
     (whole,), part = picture.blocks, picture.block(0, np.s_[10:40, 0:50, 25:60])
     everywhere, there = (positions(b, sample_indices(b, 0.1)) for b in (whole, part))
     within = (everywhere[1] >= 10) & (everywhere[3] >= 25)
@@ -151,7 +151,7 @@ def test_tiles_cover_a_box_once_and_fit_the_budget(chunks, halo):
 
 
 def test_the_masked_pixels_of_a_masked_array_are_outside():
-    picture = Picture(np.ma.masked_greater(np.arange(12).reshape(3, 4), 7))
+    picture = PreparedImage(np.ma.masked_greater(np.arange(12).reshape(3, 4), 7))
     assert (picture.count, picture.span.tolist()) == (8, [7])
 
 
@@ -164,5 +164,5 @@ def test_a_short_crack_counts_but_a_stuck_line_does_not():
     y, x = np.indices((64, 64))
     crack = (y == np.rint(5 + 0.4 * x)) & (x < 20)
     ground = np.random.default_rng(0).normal(180, 2, crack.shape)
-    assert Picture(ground - 120 * crack).low < 60
-    assert Picture(np.where(crack, 65535, ground)).span < 20
+    assert PreparedImage(ground - 120 * crack).low < 60
+    assert PreparedImage(np.where(crack, 65535, ground)).span < 20

@@ -7,9 +7,9 @@ one flat loop serves every axis, and vectorises.
 
 import numpy as np
 
-from napari_segscope.core.filters import RUN
 from napari_segscope.core.jit import inline, kernel
 from napari_segscope.core.parameters import Array
+from napari_segscope.ndimage.windows import RUN
 
 f32 = np.float32
 

@@ -1,4 +1,4 @@
-"""The door: any image, mask and scribbles go in, blocks of one dtype and layout come out."""
+"""Input preparation: any image, mask and scribbles become blocks of one dtype and layout."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from napari_segscope.core import lazy, progress
 from napari_segscope.core.errors import SegscopeError, require_memory, require_shape
-from napari_segscope.core.extent import Extremes, crack_like, solid
 from napari_segscope.core.grid import (
     Box,
     Grid,
@@ -22,6 +21,7 @@ from napari_segscope.core.grid import (
     enclosing,
     grown,
 )
+from napari_segscope.core.intensity_range import Extremes, crack_like, solid
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, LIGHT_CHUNK_PIXELS, run_chunks
@@ -64,7 +64,7 @@ def brightness(values: Array, colour: bool) -> Array:
     )
 
 
-class Picture:
+class PreparedImage:
     """An image with its mask, checked, cropped to the mask and scaled to [0, 1].
 
     The scaling is what makes every method blind to dtype, gain and offset. Colours share one

@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from napari_segscope.core.noise import estimate_noise
 from napari_segscope.core.patches import Patches
-from napari_segscope.core.picture import Picture
+from napari_segscope.core.prepared_image import PreparedImage
+from napari_segscope.ndimage.noise import estimate_noise
 from tests.scenes import layout, ragged_mask
 
 
 def noise_of(image, **options):
-    picture = Picture(image, **options)
+    picture = PreparedImage(image, **options)
     return estimate_noise(picture) * picture.span
 
 
@@ -44,7 +44,7 @@ def test_brainweb(real_data, percent):
 
 
 def test_patches_are_the_windows_at_their_positions():
-    picture = Picture(noisy((9, 12, 14)), ragged_mask((9, 12, 14)))
+    picture = PreparedImage(noisy((9, 12, 14)), ragged_mask((9, 12, 14)))
     patches = Patches.of(picture, 50, before=1, after=2)
     [block] = picture.blocks
     padded = np.pad(block.values[0], (1, 2))

@@ -12,7 +12,7 @@ import numpy as np
 
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
-from napari_segscope.segment import strips
+from napari_segscope.ndimage import strips
 
 Steps = tuple[float, ...]
 
@@ -78,7 +78,7 @@ def box_maximum(values: Array, steps: Steps, width: float) -> Array:
     return values
 
 
-def opened(values: Array, axis: int, size: int, *, ends_continue: bool) -> Array:
+def opening(values: Array, axis: int, size: int, *, ends_continue: bool) -> Array:
     """The values with every hill cut off that is narrower than `size` pixels along `axis`.
 
     If the `ends_continue`, a rise towards the end of a line is a slope and stays.
@@ -118,7 +118,7 @@ def filled(values: Array, known: Array) -> Array:
     return values
 
 
-def depths(marked: Array, steps: Steps) -> Array:
+def distance_transform(marked: Array, steps: Steps) -> Array:
     """Given 1 where marked and 0 elsewhere, each pixel's Euclidean distance to the nearest 0."""
     farthest = sum((length * step) ** 2 for length, step in zip(marked.shape, steps, strict=True))
     squares = pointwise(np.multiply, marked, np.float32(farthest), out=marked)

@@ -3,10 +3,10 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from napari_segscope.core.connectivity import connected_pieces
-from napari_segscope.core.graph import region_graph
-from napari_segscope.core.merging import by_nearest_mean, merge
-from napari_segscope.core.regions import region_sums
+from napari_segscope.ndimage.connectivity import connected_pieces
+from napari_segscope.ndimage.merging import by_nearest_mean, merge
+from napari_segscope.ndimage.region_graph import region_graph
+from napari_segscope.ndimage.region_sums import region_sums
 
 
 def random_regions(shape, seed=0):

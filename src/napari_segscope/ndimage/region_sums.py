@@ -5,8 +5,8 @@ import pandas as pd
 
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.picture import Block, Picture
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+from napari_segscope.core.prepared_image import Block, PreparedImage
 
 
 def region_moments(labels: Array, n_labels: int, values: Array, inside: Array) -> Array:
@@ -38,7 +38,7 @@ def region_sums(labels: Array, n_regions: int, values: Array) -> Array:
     return np.asarray(sum(others, first))  # a lone table, which may be large, is not copied
 
 
-def original_moments(picture: Picture, block: Block, labels: Array, n_labels: int) -> Array:
+def original_moments(picture: PreparedImage, block: Block, labels: Array, n_labels: int) -> Array:
     """`region_moments` of a block's unclipped pixels, on the picture's scale."""
     values = np.empty(block.values.shape, np.float32)
     for out, channel, low, span in zip(
@@ -49,7 +49,7 @@ def original_moments(picture: Picture, block: Block, labels: Array, n_labels: in
     return region_moments(labels, n_labels, values, block.inside)
 
 
-def moments_table(picture: Picture, moments: Array) -> pd.DataFrame:
+def moments_table(picture: PreparedImage, moments: Array) -> pd.DataFrame:
     """Count, area or volume, mean and standard deviation from `original_moments`, a row a label."""
     count, n_channels = moments[:, 0], picture.n_channels
     averages = moments[:, 1:] / np.where(count > 0, count, np.nan)[:, None]

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from napari_segscope.core.connectivity import root_of
 from napari_segscope.core.jit import inline, kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks, run_rows
+from napari_segscope.ndimage.connectivity import root_of
 
 u32 = np.uint32
 
 
-def hills(heights: Array, *, lowest: float, rise: float, share: float) -> Array:
+def watershed(heights: Array, *, lowest: float, rise: float, share: float) -> Array:
     """(Z, Y, X) labels, in no order, of the hills among the float32 heights over 0; 0 elsewhere.
 
     A watershed from the top down. Where two hills meet, the lower is one of its own only if it

@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster
 
 from napari_segscope import Cancelled, SegscopeError, catalog, io, segment, watching
 from napari_segscope.core import lazy
-from napari_segscope.segment import dirichlet
+from napari_segscope.segment.mixtures import dirichlet
 from tests.scenes import COLOURS, agreement, ragged_mask, scene
 
 BLOCKWISE = [method.name for method in catalog.METHODS if method.blockwise]

@@ -6,7 +6,7 @@ from napari_segscope import SegscopeError, metrics
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.ndimage.colour import luv
 from napari_segscope.superpixels import mean_shift
-from napari_segscope.superpixels.mode_filter import climb
+from napari_segscope.superpixels.mean_shift_filter import climb
 from tests.scenes import COLOURS, ragged_mask, scene
 
 

@@ -7,11 +7,11 @@ from skimage.data import astronaut
 from napari_segscope import superpixels
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.ndimage.colour import lab
-from napari_segscope.superpixels.clustering import Fit, Likeness, cluster
+from napari_segscope.superpixels.clustering import Fit, Similarity, cluster
 from napari_segscope.superpixels.complexity import TEXTURE_UNIT, quantised, texture
 from napari_segscope.superpixels.lattice import Lattice
-from napari_segscope.superpixels.likenesses import Adaptive, Spectral, WidestColour
 from napari_segscope.superpixels.seeds import move_off_edges
+from napari_segscope.superpixels.similarity import Adaptive, Spectral, WidestColour
 from napari_segscope.superpixels.smoothing import smoothed_lab
 from napari_segscope.superpixels.sweeps import FIRST
 from tests.superpixels import plain
@@ -26,16 +26,16 @@ def block():
 def test_clusters_match_plain_numpy(method, block):
     count, colours = 49, lab(block)
     levels = quantised(colours, True, True)
-    likeness = {
-        "slic": Likeness(10),
+    similarity = {
+        "slic": Similarity(10),
         "slico": WidestColour(10),
         "lsc": Spectral(0.075, True),
         "adaptive_slic": Adaptive(10, True, levels, block.inside, 0.1),
     }[method]
     lattice = Lattice.of(colours, block, 2000 / count, sparse=True)
     assert lattice.inside.size == 2000
-    seeds = Fit(lattice, count, likeness).centres.places[:, 1:].astype(int)
-    labels, _, passes, _ = cluster(lambda: colours, block, count, likeness, 6)
+    seeds = Fit(lattice, count, similarity).centres.places[:, 1:].astype(int)
+    labels, _, passes, _ = cluster(lambda: colours, block, count, similarity, 6)
     textures = plain.texture(levels[0]) if method == "adaptive_slic" else None
     expected = plain.clusters(method, colours[:, 0], seeds, (2000 / count) ** 0.5, passes, textures)
     assert np.mean(labels[0] - FIRST == expected) > 0.99

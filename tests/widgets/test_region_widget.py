@@ -1,6 +1,7 @@
 import numpy as np
 
-from napari_segscope.segment import hmrf_model, region_fcm
+from napari_segscope.segment import region_fcm
+from napari_segscope.segment.hmrf import model
 from napari_segscope.widgets.output import RECORD
 from tests.scenes import scene
 
@@ -17,7 +18,7 @@ def test_the_slider_moves_through_the_merges(viewer, dock, run, monkeypatch):
     assert (widget.slider.minimum(), widget.slider.value(), widget.slider.maximum()) == (1, 3, 8)
 
     expected, layer = region_fcm(IMAGE, n_regions=6).labels, widget.output.layer
-    monkeypatch.setattr(hmrf_model.FieldModel, "_fit", None)
+    monkeypatch.setattr(model.FieldModel, "_fit", None)
     widget.slider.setValue(6)
     np.testing.assert_array_equal(layer.data, expected)
     assert len(viewer.layers) == 2

@@ -147,7 +147,7 @@ def _guided_mean(
     scratch: Array,
     out: Array,
 ) -> None:
-    margin, mass, likeness, shares = margin_of(offsets), scratch[0], scratch[1], scratch[2]
+    margin, mass, similarity, shares = margin_of(offsets), scratch[0], scratch[1], scratch[2]
     for start in range(margin, len(wanted) - margin, RUN):
         keep = wanted[start : len(wanted) - margin][:RUN]
         if not any_set(keep):
@@ -162,12 +162,12 @@ def _guided_mean(
                 own, other = guide[channel, start:], guide[channel, there:]
                 for i in range(size):
                     step = other[i] - own[i]
-                    likeness[i] = (likeness[i] if channel > 1 else f32(1)) - step * step
+                    similarity[i] = (similarity[i] if channel > 1 else f32(1)) - step * step
             own, other = guide[0, start:], guide[0, there:]
             source, total = values[0, there:], out[0, start:]
             for i in range(size):
                 step = other[i] - own[i]
-                share = likeness[i] - step * step
+                share = similarity[i] - step * step
                 share = share * share if share > 0 else f32(0)
                 share *= share * weight
                 shares[i] = share

@@ -1,5 +1,36 @@
 """Methods that sort pixels into classes, or find objects."""
 
-import lazy_loader
+# Not lazy: a module may be named like its function, and importing it first would hide that.
+from napari_segscope.segment.brain.tissue import tissue
+from napari_segscope.segment.fuzzy.methods import csi_fcm, fast_fcm, fcm, fgfcm, siib_fcm
+from napari_segscope.segment.hmrf.methods import hmrf_fcm, local_fcm, region_fcm
+from napari_segscope.segment.hmrf.regions import Regions
+from napari_segscope.segment.kmeans import kmeans
+from napari_segscope.segment.mixtures.methods import (
+    dirichlet_mixture,
+    gaussian_mixture,
+    student_t_mixture,
+)
+from napari_segscope.segment.objects.method import objects
+from napari_segscope.segment.result import Segmentation
+from napari_segscope.segment.threshold.method import threshold
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = [
+    "Regions",
+    "Segmentation",
+    "csi_fcm",
+    "dirichlet_mixture",
+    "fast_fcm",
+    "fcm",
+    "fgfcm",
+    "gaussian_mixture",
+    "hmrf_fcm",
+    "kmeans",
+    "local_fcm",
+    "objects",
+    "region_fcm",
+    "siib_fcm",
+    "student_t_mixture",
+    "threshold",
+    "tissue",
+]

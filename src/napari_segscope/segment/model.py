@@ -1,4 +1,4 @@
-"""The seam between fitting classes and applying them."""
+"""Fitting classes is kept apart from predicting with them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable

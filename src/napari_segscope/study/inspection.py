@@ -14,8 +14,8 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.ndimage.contingency import distinct_ids, renumber
 from napari_segscope.ndimage.noise import estimate_noise
-from napari_segscope.segment.brain import tissue
-from napari_segscope.segment.brain_surround import without_surround
+from napari_segscope.segment.brain.surround import without_surround
+from napari_segscope.segment.brain.tissue import tissue
 
 MOST_CLASSES = 12
 """Any more labels are objects or superpixels, and are taken together as one class."""

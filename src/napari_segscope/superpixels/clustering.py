@@ -1,7 +1,7 @@
 """The assign-and-update loop that SLIC and its relatives share.
 
 The centres are fitted on a `Lattice`, and only the last pass assigns every pixel.
-What sets a method apart is its `Likeness`.
+What sets a method apart is its `Similarity`.
 """
 
 from collections.abc import Callable
@@ -38,7 +38,7 @@ class Centres(NamedTuple):
     """What the squared distance from `means` is multiplied by."""
 
 
-class Likeness:
+class Similarity:
     """SLIC's measure of how well a pixel suits a centre. Other methods override parts of it."""
 
     closeness = 1.0
@@ -67,13 +67,13 @@ class Likeness:
 class Fit:
     """Centres being fitted to the points of a lattice."""
 
-    def __init__(self, lattice: Lattice, count: int, likeness: Likeness) -> None:
-        self.lattice, self.likeness = lattice, likeness
-        likeness.prepare(lattice)
-        self.features = _all_features(lattice, likeness)
-        self.centres = _first_centres(lattice, self.features, count, likeness.scale)
+    def __init__(self, lattice: Lattice, count: int, similarity: Similarity) -> None:
+        self.lattice, self.similarity = lattice, similarity
+        similarity.prepare(lattice)
+        self.features = _all_features(lattice, similarity)
+        self.centres = _first_centres(lattice, self.features, count, similarity.scale)
         self._labels = np.zeros((1, lattice.inside.size + WIDTH), f32)
-        self._frame = lattice.frame(likeness.closeness)
+        self._frame = lattice.frame(similarity.closeness)
         self.labels = self._labels[0, :-WIDTH]
 
     def assign(self) -> None:
@@ -87,20 +87,20 @@ class Fit:
 
     def update(self) -> float:
         """Move each centre to the mean of its points, and return the mean move in cells."""
-        self.likeness.review(self)
-        inside, centres, weights = self.lattice.inside, self.centres, self.likeness.weights
+        self.similarity.review(self)
+        inside, centres, weights = self.lattice.inside, self.centres, self.similarity.weights
         arrays = self.features, self._labels, weights, inside, self._frame, *centres[:2]
         size = CHUNK_PIXELS * len(centres.places) // inside.size
         moves = run_chunks(lambda a, b: update_centres(*arrays, a, b), len(centres.places), size)
-        self.likeness.adapt(self)
+        self.similarity.adapt(self)
         return sum(moves) / len(centres.places)
 
 
 def cluster(
-    colours: Colours, block: Block, count: int, likeness: Likeness, max_iterations: int
+    colours: Colours, block: Block, count: int, similarity: Similarity, max_iterations: int
 ) -> tuple[Array, Centres, int, bool]:
     """Float32 labels (see `UNREACHED`), their centres, the passes made and whether they settled."""
-    fit = _first_pass(colours, block, count, likeness)
+    fit = _first_pass(colours, block, count, similarity)
     passes, settled = 1, False
     while passes < max_iterations and not settled:
         progress.report("Fitting superpixels", passes / max_iterations)
@@ -113,16 +113,16 @@ def cluster(
     del fit
     whole = Lattice(block.inside, colours(), np.zeros(3, int), np.ones(3, int), cell, unit)
     labels = np.empty(block.inside.shape, f32)
-    arrays = block.inside, whole.frame(likeness.closeness), *centres, labels.reshape(-1)
+    arrays = block.inside, whole.frame(similarity.closeness), *centres, labels.reshape(-1)
 
     def assign(start: int, stop: int) -> None:
-        assign_rows(padded(likeness.features(whole, start, stop)), 0, *arrays, start, stop)
+        assign_rows(padded(similarity.features(whole, start, stop)), 0, *arrays, start, stop)
 
     _over_rows(assign, labels.shape, centres.means.shape[1] > len(whole.colours))
     return labels, centres, passes, settled
 
 
-def _first_pass(colours: Colours, block: Block, count: int, likeness: Likeness) -> Fit:
+def _first_pass(colours: Colours, block: Block, count: int, similarity: Similarity) -> Fit:
     """Seed and assign once. A thin or sparse mask needs larger cells than its size suggests."""
     n_inside = int(np.count_nonzero(block.inside))
     pixels = n_inside / count
@@ -131,7 +131,7 @@ def _first_pass(colours: Colours, block: Block, count: int, likeness: Likeness) 
         n_points = int(np.count_nonzero(lattice.inside))
         if n_points < max(min(4 * count, n_inside), n_inside / int(lattice.strides.prod()) / 2):
             lattice, n_points = Lattice.of(colours(), block, pixels, sparse=False), n_inside
-        fit = Fit(lattice, count, likeness)
+        fit = Fit(lattice, count, similarity)
         fit.assign()
         missed = int(np.count_nonzero(fit.labels == UNREACHED)) / n_points
         if missed < 0.02 or pixels > block.inside.size / count:
@@ -151,13 +151,13 @@ def _first_centres(lattice: Lattice, features: Array, count: int, scale: float) 
     return Centres(seeds.astype(f32), means, np.full(count, scale, f32))
 
 
-def _all_features(lattice: Lattice, likeness: Likeness) -> Array:
+def _all_features(lattice: Lattice, similarity: Similarity) -> Array:
     """The padded features of a whole lattice, made in parts so as not to hold them twice."""
-    width, n_features = lattice.inside.shape[2], len(likeness.features(lattice, 0, 1))
+    width, n_features = lattice.inside.shape[2], len(similarity.features(lattice, 0, 1))
     features = np.zeros((n_features, lattice.inside.size + WIDTH), f32)
 
     def fill(start: int, stop: int) -> None:
-        part = likeness.features(lattice, start, stop)
+        part = similarity.features(lattice, start, stop)
         features[:, start * width : stop * width] = part.reshape(n_features, -1)
 
     _over_rows(fill, lattice.inside.shape, n_features > len(lattice.colours))

@@ -83,9 +83,9 @@ def _texture(
 ) -> None:
     """Both measures are sums over pairs of pixels, so the matrix itself is never made."""
     _, height, width = levels.shape
-    likeness = np.empty(_TEXTURE_LEVELS)
+    similarity = np.empty(_TEXTURE_LEVELS)
     for apart in range(_TEXTURE_LEVELS):
-        likeness[apart] = 1 / (1 + apart * apart)
+        similarity[apart] = 1 / (1 + apart * apart)
     for row in range(start, stop):
         plane, line = divmod(row, out.shape[2])
         z, y = corner[0] + plane * strides[0], corner[1] + line * strides[1]
@@ -106,7 +106,7 @@ def _texture(
                             a, b = flat[here], flat[there]
                             pairs, total = pairs + 1, total + a + b
                             squares, products = squares + a * a + b * b, products + a * b
-                            alike += likeness[np.uint64(abs(a - b))]
+                            alike += similarity[np.uint64(abs(a - b))]
             spread = 2 * pairs * squares - total * total
             homogeneity = alike / pairs if pairs else 1
             correlation = (4 * pairs * products - total * total) / spread if spread else 1

@@ -14,7 +14,7 @@ from napari_segscope.ndimage.connectivity import relabel
 from napari_segscope.ndimage.merging import merge
 from napari_segscope.ndimage.region_graph import region_graph
 from napari_segscope.ndimage.region_sums import region_sums
-from napari_segscope.superpixels.clustering import Colours, Likeness, cluster
+from napari_segscope.superpixels.clustering import Colours, Similarity, cluster
 from napari_segscope.superpixels.result import Superpixels
 from napari_segscope.superpixels.smoothing import smoothed_lab
 from napari_segscope.superpixels.tidying import halve_largest, keep_largest
@@ -29,14 +29,14 @@ _EVENNESS, _BORDER_DISCOUNT = 20.0, 0.7
 def make_superpixels(
     picture: PreparedImage,
     count: int,
-    likeness_of: Callable[[Colours, Block], Likeness],
+    similarity_of: Callable[[Colours, Block], Similarity],
     smoothing: int,
     max_iterations: int,
     *,
     colour_merge: bool = False,
     keep_colours: bool = True,
 ) -> Superpixels:
-    """Cut each frame into `count` superpixels. `likeness_of` gets its colours and its block.
+    """Cut each frame into `count` superpixels. `similarity_of` gets its colours and its block.
 
     Without `keep_colours` they are worked out twice, so as not to be held during the fit.
     """
@@ -59,9 +59,9 @@ def make_superpixels(
             n_seeds, n_pieces = min(_SEEDS * wanted, most), min(_PIECES * wanted, most)
         colours = partial(smoothed_lab, block, smoothing)
         kept: Colours = cache(colours) if keep_colours else colours
-        likeness = likeness_of(kept, block)
-        labels, centres, passes, settled = cluster(kept, block, n_seeds, likeness, max_iterations)
-        del likeness, kept  # on noise the pieces need the room
+        similarity = similarity_of(kept, block)
+        labels, centres, passes, settled = cluster(kept, block, n_seeds, similarity, max_iterations)
+        del similarity, kept  # on noise the pieces need the room
         labels, found = halve_largest(*keep_largest(labels, centres.means, n_pieces), wanted)
         if found > wanted:
             found = _merge_down(labels, found, colours, block, wanted, size)

@@ -6,8 +6,8 @@ from typing import Any
 from qtpy.QtCore import QSignalBlocker, Qt
 from superqt import QLabeledSlider
 
-from napari_segscope.segment.hmrf import PRESETS
-from napari_segscope.segment.pieces import Regions
+from napari_segscope.segment.hmrf.methods import PRESETS
+from napari_segscope.segment.hmrf.regions import Regions
 from napari_segscope.widgets.call import Call
 from napari_segscope.widgets.dock import reporting
 from napari_segscope.widgets.method import MethodWidget, Outcome

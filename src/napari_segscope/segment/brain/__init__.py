@@ -1,0 +1,1 @@
+"""Brain tissue in MR scans."""

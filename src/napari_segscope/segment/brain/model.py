@@ -1,0 +1,183 @@
+"""Labels any block with fitted tissue classes: denoise, remove the field, consult neighbours."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from napari_segscope.core.fast_math import fast_exp
+from napari_segscope.core.grid import Box, bounding_box, box_shape, overlap, relative
+from napari_segscope.core.jit import kernel
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.pool import run_chunks
+from napari_segscope.core.prepared_image import Block
+from napari_segscope.ndimage.windows import RUN, Denoiser, Window, any_set, margin_of
+from napari_segscope.segment.brain.bias_field import BiasField
+from napari_segscope.segment.model import Model
+
+_TILE_VALUES = 2**21
+"""Pixels times classes and channels in a tile, which bounds memory and the wait for Cancel."""
+PAINT_PULL = 4.0
+"""What a painted pixel adds to the logarithm of its class's odds at its nearest neighbours."""
+
+f32 = np.float32
+
+
+@dataclass(eq=False)
+class TissueModel(Model):
+    """Classes of one spread under a bias field, with a Potts prior solved by mean field."""
+
+    centres: Array
+    sizes: Array
+    spread: Array
+    """(channels,): the standard deviation that turns a distance into a membership."""
+    denoiser: Denoiser
+    field: BiasField
+    neighbours: Window
+    """Its weights are what a sure neighbour adds to the logarithm of its class's odds."""
+    sweeps: int
+
+    def __post_init__(self) -> None:
+        self._reach = self.denoiser.reach + self.sweeps * self.neighbours.reach
+        self.halo = int(self._reach.max())
+
+    def classify(self, block: Block) -> Array:
+        """Each pixel's likeliest class."""
+        return self._fill(block, np.zeros(block.inside.shape, np.uint8))
+
+    def memberships(self, block: Block) -> Array:
+        """The posterior at each pixel, given its neighbours."""
+        return self._fill(block, np.zeros((len(self.centres), *block.inside.shape), f32))
+
+    def _fill(self, block: Block, out: Array) -> Array:
+        whole = tuple(slice(0, length) for length in block.inside.shape)
+        tiles = list(_tiles(whole, _TILE_VALUES // sum(self.centres.shape)))
+
+        def fill(index: int, _: int) -> None:
+            used = bounding_box(block.inside[None, *tiles[index]])[1:]
+            if 0 not in box_shape(used):
+                tile = _moved(used, tiles[index])
+                grown = overlap(_grown(tile, self._reach), whole)
+                found = self._solve(block, grown, soft=out.ndim == 4)
+                out[_of_all(tile)] = found[_of_all(relative(tile, grown))]
+
+        run_chunks(fill, len(tiles), 1)
+        return out
+
+    def _solve(self, block: Block, box: Box, *, soft: bool) -> Array:
+        """The memberships or else the classes in a box of the block, taken by itself."""
+        padded = _grown(box, np.maximum(self.denoiser.window.reach, self.neighbours.reach))
+        shape, core = box_shape(padded), _of_all(relative(box, padded))
+
+        def pad(array: Array) -> Array:
+            out = np.zeros(array.shape[:-3] + shape, array.dtype)
+            out[core] = array[_of_all(box)]
+            return out
+
+        values, inside = pad(block.values), pad(block.inside)
+        values = self.denoiser.apply(values, self.denoiser.guide(values, inside), inside)
+        if self.field.coefficients.any():
+            excess = self.field.excess_in(block.frame, _moved(box, block.box))
+            values[core] = self.field.remove(values[core], excess)
+        seeds = None if block.seeds is None else pad(block.seeds).reshape(-1)
+        found = self._mean_field(values.reshape(len(values), -1), inside, seeds, soft)
+        return np.asarray(found.reshape(found.shape[:-1] + shape)[core])
+
+    def _mean_field(self, values: Array, inside: Array, seeds: Array | None, soft: bool) -> Array:
+        # Less what all classes share, a Gaussian's logarithm is linear in the value. It is taken
+        # about the middle of the range, where float32 loses least.
+        slopes = (self.centres - 0.5) / self.spread**2
+        levels = -(slopes * (self.centres + 0.5)).sum(axis=1) / 2
+        lines = np.column_stack([slopes, levels]).astype(f32, order="C")
+        offsets, votes = self.neighbours.offsets(inside.shape), self.neighbours.weights
+        before, after = np.zeros((2, len(lines), inside.size), f32)
+        classes, keep = np.zeros(inside.size, np.uint8), inside.reshape(-1)
+        scratch = np.empty((2, RUN), f32)
+        painted = None if seeds is None else np.flatnonzero(seeds)
+        for sweep in range(self.sweeps + 1):
+            before, after = after, before
+            if sweep and seeds is not None:
+                before[:, painted] = 0
+                before[seeds[painted] - 1, painted] = PAINT_PULL / (votes.max(initial=0) or 1)
+            heard = votes if sweep else votes[:0]
+            normalise = soft or sweep < self.sweeps
+            _sweep(values, keep, lines, offsets, heard, before, normalise, scratch, after, classes)
+        return after if soft else classes
+
+
+def _tiles(box: Box, most: int) -> Iterator[Box]:
+    """Halve a box until no part has more than `most` pixels."""
+    shape = box_shape(box)
+    if math.prod(shape) <= most:
+        yield box
+        return
+    axis = int(np.argmax(shape))
+    middle = box[axis].start + shape[axis] // 2
+    for half in slice(box[axis].start, middle), slice(middle, box[axis].stop):
+        yield from _tiles((*box[:axis], half, *box[axis + 1 :]), most)
+
+
+def _of_all(box: Box) -> Any:
+    """The index of a box in every channel or class."""
+    return (..., *box)
+
+
+def _grown(box: Box, reach: Array) -> Box:
+    return tuple(slice(s.start - r, s.stop + r) for s, r in zip(box, reach.tolist(), strict=True))
+
+
+def _moved(box: Box, outer: Box) -> Box:
+    """The reverse of `relative`."""
+    return tuple(
+        slice(a.start + b.start, a.stop + b.start) for a, b in zip(box, outer, strict=True)
+    )
+
+
+@kernel
+def _sweep(
+    values: Array,
+    inside: Array,
+    lines: Array,
+    offsets: Array,
+    votes: Array,
+    before: Array,
+    normalise: bool,
+    scratch: Array,
+    after: Array,
+    classes: Array,
+) -> None:
+    margin, best, total = margin_of(offsets), scratch[0], scratch[1]
+    for start in range(margin, len(inside) - margin, RUN):
+        keep, winner = inside[start : len(inside) - margin][:RUN], classes[start:]
+        if not any_set(keep):
+            continue
+        size = len(keep)
+        for i in range(size):
+            best[i], total[i] = -np.inf, 0
+        for k in range(len(lines)):
+            score, level = after[k, start:], lines[k, len(values)]
+            for i in range(size):
+                score[i] = level
+            for n in range(len(values) + len(votes)):
+                m = n - len(values)
+                source = values[n, start:] if m < 0 else before[k, start + offsets[m] :]
+                factor = lines[k, n] if m < 0 else votes[m]
+                for i in range(size):
+                    score[i] += factor * source[i]
+            for i in range(size):
+                ahead = score[i] > best[i]
+                winner[i] = np.uint8(k) if ahead else winner[i]
+                best[i] = score[i] if ahead else best[i]
+        if not normalise:
+            continue
+        for k in range(len(lines)):
+            score = after[k, start:]
+            for i in range(size):
+                score[i] = fast_exp(score[i] - best[i]) + f32(1e-20)  # denormals are slow
+                total[i] += score[i]
+        for k in range(len(lines)):
+            score = after[k, start:]
+            for i in range(size):
+                score[i] = score[i] / total[i] if keep[i] else f32(0)

@@ -1,0 +1,1 @@
+"""The fuzzy c-means family."""

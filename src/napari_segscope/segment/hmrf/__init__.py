@@ -1,0 +1,1 @@
+"""Fuzzy clustering under a hidden Markov random field, and the regions made from it."""

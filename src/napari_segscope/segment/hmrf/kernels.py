@@ -1,0 +1,266 @@
+"""The kernel of an HMRF pass.
+
+A class without membership anywhere in a pixel's window has no prior there, and so stays at 0. The
+kernel therefore keeps track of which classes each set of lanes holds and skips the others, which
+leaves little to do away from the borders between classes.
+
+It takes a batch of sets at a time, each in a slot, and lists the (class, slot) pairs that matter.
+Every step is then one long loop over that list, without branches for the processor to guess.
+"""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from napari_segscope.core.jit import inline, kernel
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.simd import (
+    WIDTH,
+    decay,
+    gather,
+    if_less,
+    load,
+    repeat,
+    store,
+    total,
+    zero_planes,
+)
+from napari_segscope.segment.hmrf.layout import expand
+
+OUTSIDE, FREE = -2, -1
+"""A pixel's role, unless that is the index of the class painted on it."""
+EVERY_CLASS = -1
+
+NEGLIGIBLE = 1e-3
+"""A membership below this share of the pixel's largest becomes 0."""
+OWN_WEIGHT = 1e-3
+"""A pixel's say in its own prior, which leaves one without neighbours a prior at all."""
+
+_SLOTS = 32
+_NO_SUPPORT = 1e-7
+_ROLE, _LEAST, _BEST, _WHOLE, _LABEL, _N_ROWS = range(6)
+
+
+class Shares(NamedTuple):
+    """Memberships."""
+
+    planes: Array
+    """(K, length) float32."""
+    present: Array
+    """An int64 for each set of lanes. Where class k has any membership, bit k % 64 is set."""
+
+
+class Prior(NamedTuple):
+    """How neighbours vote. Without `owners` it is the Potts prior."""
+
+    offsets: Array
+    reaches: Array
+    """Like `Shares.present`, for the classes that may have a prior in each set of lanes."""
+    weights: Array
+    """(offsets, length), or (offsets, 1) for the Potts prior."""
+    owners: Array
+    floor: Any
+    """Support that every class has everywhere."""
+
+
+class Batch(NamedTuple):
+    """Room to work in. Its planes have a set of lanes for each slot."""
+
+    pairs: Array
+    """The (class, slot) of each piece of work, class by class."""
+    terms: Array
+    scores: Array
+    supports: Array
+    pixels: Array
+    """Each pixel's role and, over its classes, the least cost, best score, sum and label."""
+    sums: Array
+    """(K, (terms + 1) * WIDTH): the class sums of one batch, few enough for float32."""
+
+    @classmethod
+    def of(cls, n_classes: int, n_terms: int) -> Self:
+        """Room for so many classes and terms."""
+        pairs = np.zeros((n_classes * _SLOTS + 1, 2), np.uint32)
+        planes = zero_planes(2 * n_classes + _N_ROWS + n_terms, _SLOTS * WIDTH)
+        scores, supports = planes[:n_classes], planes[n_classes : 2 * n_classes]
+        pixels, terms = planes[2 * n_classes : -n_terms], planes[-n_terms:]
+        sums = zero_planes(n_classes, (n_terms + 1) * WIDTH)
+        return cls(pairs, terms, scores, supports, pixels, sums)
+
+
+@inline
+def has_class(bits: Any, k: Any) -> Any:
+    """1 if bits like those of `Shares.present` allow for class k, else 0."""
+    return (bits >> (k & 63)) & 1
+
+
+@inline
+def equals(labels: Any, label: Any) -> Any:
+    """1 in the lanes that hold `label`, else 0."""
+    return if_less((labels - label) * (labels - label), 0.5, 1, 0)
+
+
+@kernel
+def update(
+    starts: Array,
+    guide: Array,
+    values: Array,
+    costs: Array,
+    regional: Array,
+    prior: Prior,
+    roles: Array,
+    old: Shares,
+    new: Shares,
+    labels: Array,
+    batch: Batch,
+    sums: Array,
+) -> int:
+    """Work out `new` memberships and labels from the `old`; return how many labels changed.
+
+    The `costs` are those of the `guide`. Each class's `sums` gain the terms of the `values`,
+    weighted by membership, and in the last column its label count.
+    """
+    n_classes, changed = len(costs), repeat(0)
+    pairs, pixels, planes, present = batch.pairs, batch.pixels, new.planes, new.present
+    wanted, held = np.zeros(_SLOTS, np.int64), np.zeros(_SLOTS, np.int64)
+    for first in range(0, len(starts), _SLOTS):
+        places = starts[first : first + _SLOTS]
+        for slot in range(len(places)):
+            at, lanes = places[slot], slot * WIDTH
+            reach, before = prior.reaches[at // WIDTH], present[at // WIDTH]
+            # One class in reach, and the same as two passes ago: `new` holds it already.
+            settled = (n_classes <= 64) & (reach & (reach - 1) == 0) & (before == reach)
+            wanted[slot], held[slot] = (0, 0) if settled else (reach, before)
+            present[at // WIDTH] = before if settled else 0
+            expand(guide, at, batch.terms, lanes)
+            role = load(roles, 0, at)
+            store(pixels, _ROLE, lanes, role)
+            store(pixels, _LEAST, lanes, repeat(np.inf))
+            store(pixels, _BEST, lanes, repeat(0))
+            store(pixels, _WHOLE, lanes, if_less(role, FREE, 1, 0))
+            store(pixels, _LABEL, lanes, load(labels, 0, at))
+        for i in range(_list_pairs(held, len(places), n_classes, pairs)):
+            store(planes, pairs[i, 0], places[pairs[i, 1]], repeat(0))
+
+        count = _list_pairs(wanted, len(places), n_classes, pairs)
+        if len(prior.owners):
+            count = _find_supports(count, places, prior, old.planes, batch)
+        _find_costs(count, places, costs, regional, prior, old.planes, batch)
+        for i in range(_find_scores(count, batch)):
+            k, at, lanes = pairs[i, 0], places[pairs[i, 1]], pairs[i, 1] * WIDTH
+            store(planes, k, at, load(batch.scores, k, lanes) * (1 / load(pixels, _WHOLE, lanes)))
+            present[at // WIDTH] |= 1 << (k & 63)
+
+        for slot in range(len(places)):
+            at, label = places[slot], load(pixels, _LABEL, slot * WIDTH)
+            changed += 1 - equals(load(labels, 0, at), label)
+            store(labels, 0, at, label)
+            held[slot] = present[at // WIDTH]
+            if guide is not values:
+                expand(values, at, batch.terms, slot * WIDTH)
+        _tally(_list_pairs(held, len(places), n_classes, pairs), places, planes, batch, sums)
+    return int(total(changed))
+
+
+@kernel
+def _list_pairs(bits: Array, n_slots: int, n_classes: int, pairs: Array) -> int:
+    """List the (class, slot) of every bit that is set, class by class; return their number."""
+    anywhere = count = 0
+    for slot in range(n_slots):
+        anywhere |= bits[slot]
+    for k in range(n_classes):
+        if has_class(anywhere, k):
+            for slot in range(n_slots):
+                pairs[np.uint64(count), 0], pairs[np.uint64(count), 1] = k, slot
+                count += has_class(bits[slot], k)
+    return count
+
+
+@kernel
+def _find_supports(count: int, places: Array, prior: Prior, shares: Array, batch: Batch) -> int:
+    """Sum the neighbours' weighted memberships. Keep the pairs with any; return their number."""
+    pairs, weights, kept = batch.pairs, prior.weights, 0
+    for i in range(count):
+        k, slot = pairs[i, 0], pairs[i, 1]
+        at, ahead, behind = places[slot], repeat(0), repeat(0)
+        for j in range(len(prior.offsets)):
+            step = prior.offsets[j]
+            ahead += load(weights, j, at) * load(shares, k, at + step)
+            behind += load(weights, j, at - step) * load(shares, k, at - step)
+        support = ahead + behind + OWN_WEIGHT * load(shares, k, at) + prior.floor
+        support = if_less(support, _NO_SUPPORT, 0, support)
+        store(batch.supports, k, slot * WIDTH, support)
+        pairs[kept, 0], pairs[kept, 1] = k, slot
+        kept += total(support) > 0
+    return kept
+
+
+@kernel
+def _find_costs(
+    count: int,
+    places: Array,
+    costs: Array,
+    regional: Array,
+    prior: Prior,
+    shares: Array,
+    batch: Batch,
+) -> None:
+    """Put each pair's cost in `batch.scores`. The Potts prior is a part of it."""
+    pairs, terms, scores, supports, pixels, _ = batch
+    for i in range(count):
+        k, at, lanes, cost = pairs[i, 0], places[pairs[i, 1]], pairs[i, 1] * WIDTH, repeat(0)
+        for term in range(len(terms)):
+            cost += load(terms, term, lanes) * costs[k, term]
+        if len(prior.owners):
+            cost += gather(regional, k, prior.owners, at)
+            cost = if_less(0, load(supports, k, lanes), cost, 1e30)
+        else:
+            for j in range(len(prior.offsets)):
+                step = prior.offsets[j]
+                votes = load(shares, k, at + step) + load(shares, k, at - step)
+                cost -= votes * prior.weights[j, 0]
+            store(supports, k, lanes, repeat(1))
+        cost -= equals(load(pixels, _ROLE, lanes), k) * 1e30
+        least = load(pixels, _LEAST, lanes)
+        store(pixels, _LEAST, lanes, if_less(cost, least, cost, least))
+        store(scores, k, lanes, cost)
+
+
+@kernel
+def _find_scores(count: int, batch: Batch) -> int:
+    """Turn costs into scores and labels. Keep the pairs that count; return their number."""
+    (pairs, _, scores, supports, pixels, _), kept = batch, 0
+    for i in range(count):
+        k, lanes = pairs[i, 0], pairs[i, 1] * WIDTH
+        support, best = load(supports, k, lanes), load(pixels, _BEST, lanes)
+        score = decay(load(scores, k, lanes) - load(pixels, _LEAST, lanes)) * (support * support)
+        score = if_less(load(pixels, _ROLE, lanes), FREE, 0, score)
+        store(pixels, _LABEL, lanes, if_less(best, score, k, load(pixels, _LABEL, lanes)))
+        store(pixels, _BEST, lanes, if_less(best, score, score, best))
+        store(scores, k, lanes, score)
+    for i in range(count):
+        k, slot, lanes = pairs[i, 0], pairs[i, 1], pairs[i, 1] * WIDTH
+        score = load(scores, k, lanes)
+        score = if_less(score, load(pixels, _BEST, lanes) * NEGLIGIBLE, 0, score)
+        store(pixels, _WHOLE, lanes, load(pixels, _WHOLE, lanes) + score)
+        store(scores, k, lanes, score)
+        pairs[kept, 0], pairs[kept, 1] = k, slot
+        kept += total(score) > 0
+    return kept
+
+
+@kernel
+def _tally(count: int, places: Array, shares: Array, batch: Batch, sums: Array) -> None:
+    """Add each pair to its class's `sums`."""
+    pairs, terms, _, _, pixels, partial = batch
+    last = len(terms) * WIDTH
+    for i in range(count):
+        k, lanes = pairs[i, 0], pairs[i, 1] * WIDTH
+        share = load(shares, k, places[pairs[i, 1]])
+        for term in range(len(terms)):
+            place = term * WIDTH
+            store(partial, k, place, load(partial, k, place) + share * load(terms, term, lanes))
+        store(partial, k, last, load(partial, k, last) + equals(load(pixels, _LABEL, lanes), k))
+        if i + 1 == count or pairs[i + 1, 0] != k:
+            for term in range(len(terms) + 1):
+                sums[k, term] += total(load(partial, k, term * WIDTH))
+                store(partial, k, term * WIDTH, repeat(0))

@@ -1,0 +1,196 @@
+"""The iteration that the three HMRF methods share: its Gaussians, its passes and its result."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from napari_segscope.core import progress
+from napari_segscope.core.errors import require_memory
+from napari_segscope.core.grid import overlap, relative
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.pool import run_chunks
+from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.core.result import stop_report
+from napari_segscope.ndimage.colour import plain_gain
+from napari_segscope.ndimage.region_sums import region_moments
+from napari_segscope.segment.hmrf.field import Field, Rule
+from napari_segscope.segment.hmrf.start import first_centres, guide_of, require_classes
+from napari_segscope.segment.model import Model
+from napari_segscope.segment.result import Segmentation
+
+LEAST_DEVIATION = 0.1
+"""No class is narrower than this in any direction, where black and white lie 100 apart."""
+
+_START_SHARPNESS = 100.0
+
+_lower_half = cache(np.tril_indices)
+
+Superpixelate = Callable[[Block], tuple[Array, int] | None]
+
+
+class Gaussians(NamedTuple):
+    """The classes, in the units of `Field.values`."""
+
+    means: Array
+    variances: Array
+    """(K, channels), along each class's own `axes`."""
+    axes: Array
+
+    @classmethod
+    def spheres(cls, centres: Array) -> Self:
+        """Classes of unit variance, under which the nearest centre is the likeliest."""
+        axes = np.tile(np.eye(centres.shape[1]), (len(centres), 1, 1))
+        return cls(centres, np.ones(centres.shape), axes)
+
+    def refitted(self, sums: Array, least_deviation: float) -> "Gaussians":
+        """From (K, terms) weighted sums. A class without weight stays as it is."""
+        n_channels, unused = self.means.shape[1], sums[:, 0] < 1e-3
+        averages = sums / np.maximum(sums[:, :1], 1e-3)
+        means = averages[:, 1 : 1 + n_channels]
+        covariances = -means[:, :, None] * means[:, None]
+        covariances[:, *_lower_half(n_channels)] += averages[:, 1 + n_channels :]
+        variances, axes = np.linalg.eigh(covariances, UPLO="L")
+        fitted = Gaussians(means, np.maximum(variances, least_deviation**2), axes)
+        for new, old in zip(fitted, self, strict=True):
+            new[unused] = old[unused]
+        return fitted
+
+    @property
+    def costs(self) -> Array:
+        """(K, terms): minus the log density, up to a constant, as factors of `expand`."""
+        precisions = self.axes / self.variances[:, None] @ self.axes.mT
+        pulls = (precisions * self.means[:, None]).sum(axis=2)
+        constant = (pulls * self.means + np.log(self.variances)).sum(axis=1, keepdims=True) / 2
+        rows, columns = _lower_half(self.means.shape[1])
+        products = precisions[:, rows, columns] / (1 + (rows == columns))
+        return np.concatenate([constant, -pulls, products], axis=1)
+
+
+class FieldModel(Model):
+    """Gaussian classes under a spatial prior.
+
+    Fitting labels every pixel of the picture on the way, so its blocks are only cut out of that.
+    Any other block is iterated with the classes held fixed.
+    """
+
+    def __init__(
+        self,
+        picture: PreparedImage,
+        n_classes: int,
+        rule: Rule,
+        superpixelate: Superpixelate,
+        noise: Array,
+        tolerance: float,
+        max_iterations: int,
+    ) -> None:
+        self._rule, self._superpixelate, self._noise = rule, superpixelate, float(noise.max())
+        self.n_classes = n_classes
+        """How many classes were asked for."""
+        self._tolerance, self._max_iterations = tolerance, max_iterations
+        self._least_deviation = max(LEAST_DEVIATION, 0.4 * noise.min() * plain_gain(len(noise)))
+        require_classes(picture, n_classes)
+        n_neighbours = rule.window ** sum(n > 1 for n in picture.blocks[0].inside.shape)
+        planes = 2 * n_classes + n_neighbours // 2 + 3 * picture.n_channels + 8
+        require_memory(4 * planes * sum(block.inside.size for block in picture.blocks))
+        fields = [Field(block, rule) for block in picture.blocks]
+        self.report = self._fit(picture, fields)
+        self.fields = {field.block.frame: field for field in fields}
+        """The finished field of each frame."""
+        self._classes = {frame: field.classes for frame, field in self.fields.items()}
+        n_left = len(self.gaussians.means)
+        moments = sum(
+            region_moments(self._classes[block.frame], n_left, block.values, block.inside)
+            for block in picture.blocks
+        )
+        self.sizes = np.asarray(moments)[:, 0]
+        self.centres = np.asarray(moments)[:, 1 : 1 + picture.n_channels]
+        self.centres = self.centres / np.maximum(self.sizes, 1)[:, None]
+
+    def classify(self, block: Block) -> Array:
+        """Each pixel's likeliest class."""
+        if (box := self._place_of(block)) is None:
+            return self._apply(block).classes
+        return np.ascontiguousarray(self._classes[block.frame][box])
+
+    def memberships(self, block: Block) -> Array:
+        """The memberships of the last pass."""
+        if (box := self._place_of(block)) is None:
+            return self._apply(block).memberships
+        return self.fields[block.frame].memberships[:, *box]
+
+    def _place_of(self, block: Block) -> tuple[slice, ...] | None:
+        """Where a block lies in its fitted frame, if it is part of one."""
+        field = self.fields.get(block.frame)
+        if field is None or overlap(block.box, field.block.box) != block.box:
+            return None
+        box = relative(block.box, field.block.box)
+        same = block is field.block or np.array_equal(block.values, field.block.values[:, *box])
+        return box if same else None
+
+    def _start(self, fields: list[Field], paint: Array, n_pixels: int) -> Array:
+        """Give the fields their superpixels and first memberships. Returns the class sums."""
+
+        def add_superpixels() -> None:
+            for field in fields:
+                field.use(self._superpixelate(field.block))
+
+        def choose_classes() -> tuple[list[Array], Array]:
+            with progress.muted():
+                guides = [guide_of(field, self._noise) for field in fields]
+                return guides, first_centres(fields, guides, paint, self.n_classes, n_pixels)
+
+        progress.report("Choosing a start")
+        # Neither needs the other, and k-means alone would leave all cores but one idle.
+        jobs: list[Callable[[], Any]] = [add_superpixels, choose_classes]
+        _, (guides, centres) = run_chunks(lambda job, _: jobs[job](), len(jobs), 1)
+        self.gaussians = Gaussians.spheres(centres)
+        costs = self.gaussians.costs * _START_SHARPNESS
+        return np.asarray(sum(f.begin(g, costs) for f, g in zip(fields, guides, strict=True)))
+
+    def _fit(self, picture: PreparedImage, fields: list[Field]) -> dict[str, Any]:
+        n_painted = len(picture.painted_ids)
+        paint = np.sum([field.paint_sums(n_painted) for field in fields], axis=0)
+        sums = self._start(fields, paint, picture.count)
+        for iteration in range(1, self._max_iterations + 1):
+            progress.report("Fitting classes", iteration / self._max_iterations)
+            # The paint weighs as much as the rest of its class, which so cannot drift away.
+            sums[:n_painted, :-1] += paint * sums[:n_painted, :1] / np.maximum(paint[:, :1], 1)
+            self.gaussians = self.gaussians.refitted(sums[:, :-1], self._least_deviation)
+            costs = self.gaussians.costs
+            parts, changes = zip(*(field.update(costs) for field in fields), strict=True)
+            sums = np.sum(parts, axis=0)
+            kept = (sums[:, -1] > 0) | (np.arange(len(sums)) < n_painted)
+            if self._rule.dominance < 1 and not kept.all():
+                sums = sums[kept]
+                self.gaussians = Gaussians(*(each[kept] for each in self.gaussians))
+                for field in fields:
+                    field.keep(kept)
+            if converged := bool(sum(changes) <= self._tolerance * picture.count):
+                break
+        for field in fields:
+            field.finish()
+        return stop_report(iteration, converged)
+
+    def _apply(self, block: Block) -> Field:
+        field, costs = Field(block, self._rule), self.gaussians.costs
+        field.use(self._superpixelate(block))
+        field.begin(
+            guide_of(field, self._noise),
+            Gaussians.spheres(self.gaussians.means).costs * _START_SHARPNESS,
+        )
+        for _ in range(self._max_iterations):
+            if field.update(costs)[1] <= self._tolerance * block.inside.sum():
+                break
+        return field
+
+
+class Clustering(Segmentation):
+    """The classes of an HMRF method, some of which may have fallen out of use."""
+
+    @property
+    def summary(self) -> str:
+        """One sentence on the run, for a status line."""
+        left, asked = self.report["classes_left"], self.report["parameters"]["n_classes"]
+        return f"{left} of {asked} classes in use. " * int(left < asked) + super().summary

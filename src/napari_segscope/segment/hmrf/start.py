@@ -1,0 +1,76 @@
+"""Where the HMRF iteration starts: k-means, on a copy blurred as much as its noise calls for."""
+
+import numpy as np
+from scipy import ndimage
+
+from napari_segscope.core import progress
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.core.sampling import sample_indices
+from napari_segscope.segment.hmrf.field import Field
+from napari_segscope.segment.kmeans import fit_centres, starting_centres
+from napari_segscope.segment.points import Points, painted_means
+
+_SAMPLE_SIZE = 2**11
+_HARMLESS_NOISE = 0.015
+
+
+def require_classes(picture: PreparedImage, n_classes: int) -> None:
+    """Refuse classes that the picture cannot fill. A glance at a few pixels nearly always does."""
+    painted_means(picture, n_classes)
+    glance = picture.blocks[len(picture.blocks) // 2].values[0].reshape(-1)
+    if len(np.unique((glance[:: len(glance) // 4096 + 1] * 1024).astype(int))) <= n_classes + 1:
+        Points.of(picture, n_classes)
+
+
+def guide_of(field: Field, noise: float) -> Array:
+    """The field's values, blurred until their noise no longer decides the nearest class."""
+    n_axes = max(sum(length > 1 for length in field.layout.shape), 1)
+    width = (noise / _HARMLESS_NOISE) ** (2 / n_axes) / (2 * np.sqrt(np.pi))
+    if width < 0.4:
+        return field.values
+    return field.layout.planes(blurred(field.layout.view(field.values), field.block, width))
+
+
+def blurred(values: Array, block: Block, width: float) -> Array:
+    """(channels, Z, Y, X) values under a Gaussian, within the mask. `width` is in mean steps."""
+    axes = [axis for axis, length in enumerate(block.inside.shape) if length > 1]
+    steps = np.array(block.spacing)[axes]
+    widths = np.minimum(width * steps.prod() ** (1 / max(len(axes), 1)) / steps, 3)
+
+    def blur(plane: Array) -> Array:
+        for axis, sigma in zip(axes, widths, strict=True):
+            progress.checkpoint()
+            plane = ndimage.gaussian_filter1d(plane, sigma, axis, truncate=3)
+        return plane
+
+    if block.inside.all():
+        return np.array([blur(plane) for plane in values])
+    cover = blur(block.inside.astype(np.float32)) + np.float32(1e-9)
+    return np.array([blur(plane * block.inside) / cover for plane in values])
+
+
+def first_centres(
+    fields: list[Field], guides: list[Array], paint: Array, n_classes: int, n_pixels: int
+) -> Array:
+    """k-means on a sample of the guides. With scribbles, their means and the least served rest."""
+    size = _SAMPLE_SIZE
+    while True:  # a rare colour may escape a small sample
+        drawn = []
+        for field, guide in zip(fields, guides, strict=True):
+            z, y, x = np.unravel_index(
+                sample_indices(field.block, size / n_pixels), field.layout.shape
+            )
+            drawn.append(field.layout.view(guide)[:, z, y, x])
+        values = np.hstack(drawn).astype(np.float64)
+        if len(np.unique(values.sum(axis=0).round(2))) >= 2 * n_classes or size >= n_pixels:
+            break
+        size *= 16
+    counts: Array = np.ones(values.shape[1])
+    if size > _SAMPLE_SIZE:  # it is large, but has few distinct values
+        values, counts = np.unique(values, axis=1, return_counts=True)
+    painted = paint[:, 1 : 1 + len(values)] / np.maximum(paint[:, :1], 1)
+    points = Points(values, counts.astype(np.float64), painted)
+    if len(paint):
+        return starting_centres(points, n_classes)
+    return fit_centres(points, n_classes, 0.1, 20)[0]

@@ -1,0 +1,1 @@
+"""Gaussian and Student t mixtures, fitted by expectation-maximisation."""

@@ -1,0 +1,177 @@
+"""The Dirichlet mixture's model: Gaussian classes whose prior follows the neighbours."""
+
+import math
+
+import numpy as np
+
+from napari_segscope.core import progress
+from napari_segscope.core.errors import require_memory
+from napari_segscope.core.grid import box_shape
+from napari_segscope.core.jit import inline, kernel
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.patches import Patches
+from napari_segscope.core.pool import CHUNK_PIXELS, run_rows
+from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.segment.mixtures.em import run_em, start_from_kmeans
+from napari_segscope.segment.model import Model, likeliest, one_hot
+from napari_segscope.segment.points import Points
+
+SAMPLE_SIZE = 2**17
+SWEEPS = 6
+"""How often labelling updates each pixel from its neighbours."""
+STRONGEST = 30.0
+"""The limit of beta, which grows without end where neighbours predict a pixel perfectly."""
+
+_FEWEST_SAMPLED = 20  # with fewer pixels in the sample, a class keeps its fit from k-means
+
+
+class DirichletModel(Model):
+    """Fitted by EM on a mosaic of patches; applied by a fixed number of sweeps."""
+
+    def __init__(
+        self,
+        picture: PreparedImage,
+        n_classes: int,
+        window: int,
+        smoothing: float | None,
+        tolerance: float,
+        max_iterations: int,
+    ) -> None:
+        points = Points.of(picture, n_classes)
+        steps, extent = np.array(picture.grid.spacing), np.array(box_shape(picture.box[1:]))
+        reach = np.round(window // 2 * steps.min() / steps).astype(np.int64)
+        self._reach = np.minimum(reach, extent - 1)
+        self.halo = SWEEPS * int(self._reach.max())
+        self.smoothing = 1.0 if smoothing is None else smoothing
+        values, inside = _mosaic(picture, gap=int(self._reach[2]))
+        used = np.flatnonzero(inside)
+        sample = Points(
+            values.reshape(len(values), -1)[:, used], np.ones(used.size), points.painted
+        )
+        spread = np.zeros((n_classes, inside.size), np.float32)
+
+        def prior(memberships: Array) -> Array:
+            spread[:, used] = memberships
+            around = _neighbourhoods(spread, inside, self._reach).take(used, axis=1)
+            if smoothing is None:
+                self.smoothing = _better_strength(self.smoothing, memberships, around)
+            around *= self.smoothing
+            return np.asarray(around - np.log(np.exp(around).sum(axis=0)))
+
+        start = start_from_kmeans(points, n_classes)
+        least = _FEWEST_SAMPLED if used.size < picture.count else 1e-3
+        fit = run_em(start, sample, prior, tolerance, max_iterations, least)
+        self.components, self.report = fit.components, fit.report
+        self._first_prior = start.log_prior
+        self.centres = self.components.centres
+        self.sizes = self.components.posterior(sample.values, fit.log_prior).sum(axis=1)
+
+    def classify(self, block: Block) -> Array:
+        """Each pixel's likeliest class."""
+        return likeliest(self.memberships(block))
+
+    def memberships(self, block: Block) -> Array:
+        """The posterior under the prior that the last sweep left."""
+        n_classes = len(self.centres)
+        require_memory(8 * n_classes * block.inside.size, "ask for fewer classes or use a mask")
+        values = block.values.reshape(len(block.values), -1)
+        seeds = np.empty(0, np.uint8) if block.seeds is None else block.seeds.reshape(-1)
+        painted = np.flatnonzero(seeds)
+        memberships = self.components.posterior(values, self._first_prior)
+        for _ in range(SWEEPS):
+            progress.checkpoint()
+            memberships[:, painted] = one_hot(seeds[painted] - 1, n_classes)
+            log_prior = _neighbourhoods(memberships, block.inside, self._reach, self.smoothing)
+            del memberships
+            memberships = self.components.posterior(values, log_prior)
+            del log_prior
+        return memberships.reshape(n_classes, *block.inside.shape)
+
+
+def _mosaic(picture: PreparedImage, gap: int) -> tuple[Array, Array]:
+    """Values and mask of patches side by side, `gap` apart. A small picture is taken whole."""
+    frames, *extent = box_shape(picture.box)
+    if frames * math.prod(extent) <= SAMPLE_SIZE:
+        first = picture.box[0].start
+        blocks = [picture.block(first + frame, picture.box[1:]) for frame in range(frames)]
+        values = np.stack([block.values for block in blocks], axis=-2)
+        inside = np.stack([block.inside for block in blocks], axis=-2)
+    else:
+        n_axes = sum(length > 1 for length in extent)
+        half = 5 if n_axes == 3 else 10
+        count = SAMPLE_SIZE // (2 * half + 1) ** n_axes
+        patches = Patches.of(picture, count, half, half)
+        values, inside = patches.values.swapaxes(-1, -2), patches.inside.swapaxes(-1, -2)
+    margins = [(0, 0)] * 4 + [(0, gap)]
+    values, inside = np.pad(values, margins), np.pad(inside, margins[1:])
+    return values.reshape(*values.shape[:3], -1), inside.reshape(*inside.shape[:2], -1)
+
+
+def _better_strength(beta: float, memberships: Array, around: Array) -> float:
+    """One Newton step towards the beta that maximises sum z ln pi."""
+    prior = np.exp(beta * around)
+    prior /= prior.sum(axis=0)
+    expected = (prior * around).sum(axis=0)
+    slope = ((memberships * around).sum(axis=0) - expected).sum(dtype=np.float64)
+    curvature = (prior * (around - expected) ** 2).sum(dtype=np.float64)
+    return float(np.clip(beta + np.clip(slope / (curvature + 1e-9), -2, 2), 0, STRONGEST))
+
+
+def _neighbourhoods(memberships: Array, inside: Array, reach: Array, gain: float = 1.0) -> Array:
+    """(K, N): `gain` times each class's mean membership over the inside pixels of each window."""
+    depth, height, width = inside.shape
+    planes, keep = memberships.reshape(-1, depth, height * width), inside.reshape(depth, -1)
+    means = np.empty((len(planes), depth, height, width), np.float32)
+
+    def fill(start: int, stop: int) -> None:
+        for z in range(start // height, (stop - 1) // height + 1):
+            rows = max(start - z * height, 0), min(stop - z * height, height)
+            _window_means(planes, keep, reach, float(gain), z, *rows, means)
+
+    run_rows(fill, inside.shape, 4 * CHUNK_PIXELS // len(planes))
+    return means.reshape(memberships.shape)
+
+
+@kernel
+def _window_means(
+    planes: Array,
+    inside: Array,
+    reach: Array,
+    gain: float,
+    z: int,
+    start: int,
+    stop: int,
+    out: Array,
+) -> None:
+    """Rows `start` to `stop` of one plane, summed along z, then y, then x."""
+    _, depth, height, width = out.shape
+    top, bottom = max(start - reach[1], 0), min(stop + reach[1], height)
+    padded = np.zeros(width + 2 * reach[2], np.float32)
+    column = padded[reach[2] : reach[2] + width]
+    totals = np.zeros((stop - start, width), np.float32)
+    for k in range(len(planes)):
+        slab = np.zeros((bottom - top) * width, np.float32)
+        for near in range(max(z - reach[0], 0), min(z + reach[0] + 1, depth)):
+            plane, keep = planes[k, near, top * width :], inside[near, top * width :]
+            for i in range(len(slab)):
+                slab[i] += plane[i] * np.float32(keep[i])
+        for y in range(start, stop):
+            sums = out[k, z, y]
+            for x in range(width):
+                column[x] = sums[x] = 0
+            for near in range(max(y - reach[1], 0), min(y + reach[1] + 1, height)):
+                _add(column, slab[(near - top) * width :])
+            for shift in range(2 * reach[2] + 1):
+                _add(sums, padded[shift:])
+            _add(totals[y - start], sums)
+    for k in range(len(planes)):
+        for y in range(start, stop):
+            sums, total = out[k, z, y], totals[y - start]
+            for x in range(width):
+                sums[x] *= np.float32(gain) / (total[x] + np.float32(1e-30))
+
+
+@inline
+def _add(sums: Array, line: Array) -> None:
+    for x in range(len(sums)):
+        sums[x] += line[x]

@@ -1,0 +1,85 @@
+"""The EM loop that the mixtures share. They differ in their components and in their prior."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from napari_segscope.core import progress
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.result import stop_report
+from napari_segscope.segment.kmeans import fit_centres, nearest_centre, tethered
+from napari_segscope.segment.mixtures.components import Components
+from napari_segscope.segment.points import Points
+
+Prior = Callable[[Array], Array]
+"""Takes (K, N) memberships to the logarithm of the next prior, (K, N) or (K, 1)."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Where EM stands."""
+
+    history: list[Components]
+    """The components at the start and after each pass."""
+    log_prior: Array
+    report: dict[str, Any]
+
+    @property
+    def components(self) -> Components:
+        """The latest components."""
+        return self.history[-1]
+
+
+def start_from_kmeans(
+    points: Points, n_classes: int, per_class: int = 1, freedom: float = math.inf
+) -> Fit:
+    """Components and class priors from k-means, which ties a class's components together."""
+    centres, _ = fit_centres(points, n_classes)
+    classes, _ = nearest_centre(points.values, centres)
+    components = Components.around(points, classes, centres, per_class, freedom)
+    return Fit([components], _log_shares(points, points.class_means(classes, centres)[1]), {})
+
+
+def class_prior(points: Points) -> Prior:
+    """One prior for each class: its share of the pixels."""
+    return lambda memberships: _log_shares(
+        points, np.einsum("kn,n->k", memberships, points.weights)
+    )
+
+
+def _log_shares(points: Points, sizes: Array) -> Array:
+    shares = np.maximum(sizes / sizes.sum(), 1e-12)
+    # A painted class never counts as rare, or a large neighbour would take the painted values.
+    painted = slice(len(points.painted))
+    shares[painted] = np.maximum(shares[painted], 1 / len(shares))
+    return np.asarray(np.log(shares / shares.sum())[:, None])
+
+
+def run_em(
+    start: Fit,
+    points: Points,
+    prior: Prior,
+    tolerance: float,
+    max_iterations: int,
+    least: float = 1e-3,
+) -> Fit:
+    """Iterate until the log-likelihood per pixel changes by no more than `tolerance`.
+
+    A component that holds fewer than `least` pixels is not refitted.
+    """
+    values, weights = (each.astype(np.float32) for each in (points.values, points.weights))
+    history, log_prior, likelihood = list(start.history), start.log_prior, math.inf
+    for iteration in range(1, max_iterations + 1):
+        progress.report("Fitting the mixture", iteration / max_iterations)
+        previous = likelihood
+        components, memberships, likelihood = history[-1].step(values, weights, log_prior, least)
+        if len(points.painted):
+            components = components.moved_to(tethered(components.centres, points.painted))
+        history.append(components)
+        log_prior = prior(memberships)
+        if converged := abs(likelihood - previous) <= tolerance:
+            break
+    return Fit(history, log_prior, stop_report(iteration, converged))

@@ -1,0 +1,159 @@
+"""Classes as ranges of brightness, with thresholds found by a rule or given by hand."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from annotated_types import MaxLen
+
+from napari_segscope.core.declare import declared
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.parameters import (
+    Array,
+    Background,
+    Basic,
+    ChannelAxis,
+    ClassCount,
+    Image,
+    Mask,
+    Scribbles,
+    Spacing,
+    StackAxis,
+)
+from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+from napari_segscope.core.prepared_image import LUMINANCE, Block, PreparedImage
+from napari_segscope.segment.kmeans import fit_centres
+from napari_segscope.segment.model import Model
+from napari_segscope.segment.points import Points, painted_means
+from napari_segscope.segment.result import Segmentation
+from napari_segscope.segment.threshold.rules import find_cuts
+
+
+class ThresholdModel(Model):
+    """Compares the pixels as they were given, so that no scaling moves one across a threshold."""
+
+    def __init__(self, picture: PreparedImage, points: Points, thresholds: list[float]) -> None:
+        self.picture, self.thresholds = picture, thresholds
+        scaled = (np.array(thresholds) - picture.low[0]) / picture.span[0]
+        painted = scaled.searchsorted(points.painted[:, 0])
+        if len(set(painted)) < len(painted):
+            raise SegscopeError(
+                "No threshold lies between the brightnesses of two painted classes; "
+                "move the thresholds, erase one class, or use a method that sees colour."
+            )
+        ranges = np.r_[painted, np.setdiff1d(np.arange(len(scaled) + 1), painted)]
+        self._class_of_range = np.argsort(ranges).astype(np.uint8)
+        within = np.r_[scaled, np.nextafter(scaled[-1], np.inf)]
+        centres, sizes = points.class_means(scaled.searchsorted(points.values[0]), within[:, None])
+        self.centres, self.sizes = centres[ranges], sizes[ranges]
+
+    def classify(self, block: Block) -> Array:
+        """The class of the range that each pixel's brightness lies in."""
+        pixels = self.picture.original(block)
+        classes = np.empty(block.inside.shape, np.uint8)
+
+        def compare(start: int, stop: int) -> None:
+            grey = _exact_brightness(pixels[:, :, start:stop], block.colour)
+            passed = np.zeros_like(grey, np.uint8)
+            with np.errstate(over="ignore"):  # a threshold beyond the dtype's range
+                for each in self.thresholds:
+                    passed += (grey > each).view(np.uint8)
+            classes[:, start:stop] = passed if block.seeds is None else self._class_of_range[passed]
+
+        depth, height, width = block.inside.shape
+        run_chunks(compare, height, CHUNK_PIXELS // (depth * width))
+        return classes
+
+
+def _exact_brightness(pixels: Array, colour: bool) -> Array:
+    if not colour:
+        return np.asarray(pixels[0], np.float32 if pixels.dtype == np.float16 else None)
+    red, green, blue = pixels.astype(np.promote_types(pixels.dtype, np.float32))
+    with np.errstate(invalid="ignore"):  # in this form a neutral pixel keeps its very value
+        return np.asarray(green + LUMINANCE[0] * (red - green) + LUMINANCE[2] * (blue - green))
+
+
+class Thresholded(Segmentation):
+    """A segmentation that names its thresholds."""
+
+    @property
+    def summary(self) -> str:
+        """The thresholds, for a status line."""
+        found = self.report["thresholds"]
+        listed = ", ".join(f"{each:.6g}" for each in found)
+        return f"{'Threshold' if len(found) == 1 else 'Thresholds'} at {listed}."
+
+
+@declared
+def threshold(
+    image: Image,
+    n_classes: ClassCount = 2,
+    *,
+    mask: Mask = None,
+    spacing: Spacing = None,
+    channel_axis: ChannelAxis = "auto",
+    stack_axis: StackAxis = None,
+    scribbles: Scribbles = None,
+    background: Background = None,
+    rule: Annotated[Literal["otsu", "yen", "li", "triangle"], Basic()] = "otsu",
+    thresholds: Annotated[Annotated[tuple[float, ...], MaxLen(254)] | None, Basic()] = None,
+) -> Segmentation:
+    """Split the brightness at thresholds, found by a rule or given by hand.
+
+    Brightness is the luminance of a colour image and the first channel of any other. A pixel above
+    a threshold goes to the brighter class. `report["thresholds"]` holds them in the image's units;
+    one that a rule found lies halfway between the two values that it separates.
+
+    The rules are scikit-image's. With more than two classes, Otsu's criterion is maximised exactly
+    by dynamic programming, and the other rules, which know only two, cut the class with the largest
+    squared error again. Where a rule would put two painted classes together, the thresholds go
+    halfway between the means of `kmeans` instead.
+
+    Parameters
+    ----------
+    rule
+        Otsu suits classes of like size, Li a dim foreground, and Yen and triangle a few objects on
+        a wide ground.
+    thresholds
+        Thresholds by hand, in the image's units. They replace the rule and the number of classes.
+
+    References
+    ----------
+    Otsu 1979; Yen, Chang and Chang 1995; Li and Tam 1998; Zack, Rogers and Latt 1977 (triangle).
+
+    Examples
+    --------
+    >>> threshold([[0, 1, 9], [1, 8, 9]]).report["thresholds"]
+    [4.5]
+    >>> threshold([[0, 1, 9], [1, 8, 9]], thresholds=(0, 8)).labels.tolist()
+    [[1, 2, 3], [2, 2, 3]]
+    """
+    picture = PreparedImage(
+        image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True
+    )
+    if thresholds:
+        found = sorted(set(thresholds))
+        n_classes = len(found) + 1
+        points = Points.of_histogram(picture, painted_means(picture, n_classes, grey=True), 2)
+    else:
+        points = Points.of(picture, n_classes, grey=True)
+        scaled = _by_rule(rule, points, n_classes)
+        # Rounded to float32's digits of the range, so that 4.5 does not read 4.4999999.
+        digits = 6 - int(np.floor(np.log10(picture.span[0])))
+        found = [round(float(each), digits) for each in scaled * picture.span[0] + picture.low[0]]
+    report = {
+        "parameters": {"n_classes": n_classes},
+        "iterations": 1,
+        "stopped": "thresholds given" if thresholds else "thresholds found",
+        "thresholds": found,
+    }
+    return Thresholded(picture, ThresholdModel(picture, points, found), background, report)
+
+
+def _by_rule(rule: str, points: Points, n_classes: int) -> Array:
+    values = points.values[0]
+    cuts = np.array(find_cuts(rule, values, points.weights, n_classes))
+    found = (values[cuts - 1] + values[cuts]) / 2
+    if len(set(found.searchsorted(points.painted[:, 0]))) < len(points.painted):
+        centres = np.sort(fit_centres(points, n_classes)[0][:, 0])
+        found = (centres[:-1] + centres[1:]) / 2
+    return np.asarray(found)

@@ -1,0 +1,213 @@
+"""Mean-shift superpixels: neighbours that climb to the same mode."""
+
+from collections.abc import Iterable, Iterator
+from typing import Annotated
+
+import numpy as np
+from annotated_types import Ge, Le
+
+from napari_segscope.core import progress
+from napari_segscope.core.declare import declared
+from napari_segscope.core.errors import require_memory
+from napari_segscope.core.jit import kernel
+from napari_segscope.core.parameters import Array, Basic, ChannelAxis, Image, Mask, Spacing
+from napari_segscope.core.pool import run_chunks
+from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.core.result import stop_report
+from napari_segscope.ndimage.colour import luv
+from napari_segscope.ndimage.connectivity import connected_pieces, relabel, root_of
+from napari_segscope.ndimage.region_graph import region_graph
+from napari_segscope.ndimage.region_sums import region_sums
+from napari_segscope.superpixels.mean_shift_filter import MOST_STEPS, OFF_THE_WALL, climb
+from napari_segscope.superpixels.result import Superpixels
+
+SpatialBandwidth = Annotated[float, Ge(0.5), Le(100)]
+RangeBandwidth = Annotated[float, Ge(0.01), Le(1000)]
+MinSize = Annotated[int, Ge(1)]
+
+_BORDERS_PER_CALL = 2**22
+
+
+@declared
+def mean_shift(
+    image: Image,
+    *,
+    mask: Mask = None,
+    spacing: Spacing = None,
+    channel_axis: ChannelAxis = "auto",
+    spatial_bandwidth: Annotated[SpatialBandwidth | None, Basic()] = None,
+    range_bandwidth: Annotated[RangeBandwidth, Basic()] = 6.5,
+    min_size: Annotated[MinSize, Basic()] = 20,
+) -> Superpixels:
+    """Cut the image into regions of like colour, of whatever number and shape it holds.
+
+    Each pixel moves to the mean of the pixels near it in both space and colour (CIE Luv), until
+    its step is under a tenth of the bandwidths or it has made 100. Neighbours that arrive at the
+    same mode are joined, adjacent regions whose modes lie within half the range bandwidth are
+    fused, and each region that is too small goes to the neighbour with the nearest mode.
+
+    One departure, for speed: a path that comes into the same small cell as an earlier one (a
+    quarter of the bandwidths wide) takes that one's mode. The paper leaves the order of fusing
+    open. Here every region joins its nearest neighbour in rounds, with the modes averaged in
+    between, so a gentle ramp does not chain into one region.
+
+    Parameters
+    ----------
+    spatial_bandwidth
+        How far a pixel looks, in pixels of the finest axis. By default 7, or in a volume the
+        radius of a ball with as many voxels as that disc has pixels.
+    range_bandwidth
+        How different a colour may be and still count, where black and white lie 100 apart.
+        Higher gives fewer superpixels.
+    min_size
+        The fewest pixels in a superpixel, unless a piece of the mask is smaller.
+
+    References
+    ----------
+    Comaniciu and Meer, "Mean shift: a robust approach toward feature space analysis", 2002.
+
+    Examples
+    --------
+    >>> mean_shift([[0, 1, 50, 51, 50], [1, 0, 0, 50, 51]], min_size=2).labels.tolist()
+    [[1, 1, 2, 2, 2], [1, 1, 1, 2, 2]]
+    """
+    picture = PreparedImage(image, mask, spacing, channel_axis)
+    reach = spatial_bandwidth or matching_radius(picture, 7.0)
+    found = [mode_regions(block, reach, range_bandwidth, min_size) for block in picture.blocks]
+    parts, counts, steps = map(list, zip(*found, strict=True))
+    report = stop_report(max(steps), max(steps) < MOST_STEPS)
+    report["parameters"] = {"spatial_bandwidth": reach}
+    return Superpixels(picture, parts, counts, report)
+
+
+def matching_radius(picture: PreparedImage, radius: float) -> float:
+    """`radius` in a plane; in a volume, that of the ball with as many voxels as the disc."""
+    if picture.grid.folded_shape[1] == 1:
+        return radius
+    steps = np.array(picture.grid.spacing) / min(picture.grid.spacing)
+    return min(radius, round(float(np.cbrt(0.75 * radius**2 * steps.prod())), 1))
+
+
+def mode_regions(
+    block: Block, spatial_bandwidth: float, range_bandwidth: float, min_size: int
+) -> tuple[Array, int, int]:
+    """A block's (Z, Y, X) int32 superpixels, their number, and the most steps that a pixel took."""
+    require_memory(3 * block.values.nbytes + 40 * block.inside.size)
+    reach = tuple(spatial_bandwidth * min(block.spacing) / step for step in block.spacing)
+    modes, steps = climb(luv(block, snap=True), block.inside, reach, range_bandwidth)
+    progress.report("Joining modes")
+    labels, count = connected_pieces(_mode_cells(modes, range_bandwidth / 2), block.inside)
+    sums = region_sums(labels, count, modes)
+    del modes
+    stages = [((range_bandwidth / 2) ** 2, np.inf), (np.inf, float(min_size))]
+    # While most voxels are alone their graph would outweigh the volume, so go by the faces.
+    while stages and len(labels) > 1 and len(sums) > labels.size // 32:
+        nearest = _nearest(_faces(labels), sums, *stages[0])
+        joined, n_regions, _ = _join(nearest, sums, np.empty((0, 2), np.int32))
+        if n_regions == len(sums):
+            del stages[0]
+        relabel(labels, joined)
+        del nearest, joined
+        sums = sums[:n_regions].copy()
+    pairs = region_graph(labels, len(sums) - 1).pairs
+    numbers = np.arange(len(sums), dtype=np.int32)
+    for distance, size in stages:
+        numbers, sums, pairs = _join_nearest(numbers, sums, pairs, distance, size)
+    relabel(labels, numbers)
+    return labels, len(sums) - 1, steps
+
+
+def _mode_cells(modes: Array, diagonal: float) -> Array:
+    """A number for each cell of colour space. Modes in one cell count as the same."""
+    cells = np.zeros(modes.shape[1:], np.int32)
+    flat, channels = cells.reshape(-1), modes.reshape(len(modes), -1)
+    per_cell = np.float32(np.sqrt(len(modes)) / diagonal)
+
+    def number(start: int, stop: int) -> None:
+        part = flat[start:stop]
+        for channel in channels[:, start:stop]:
+            part *= 1021  # it may wrap: only neighbours are compared
+            part += np.floor(channel * per_cell + OFF_THE_WALL).astype(np.int32)
+
+    run_chunks(number, flat.size, 2**15)
+    return cells
+
+
+def _join_nearest(
+    numbers: Array, sums: Array, pairs: Array, distance: float, size: float
+) -> tuple[Array, Array, Array]:
+    """Join each region under `size` to its nearest neighbour within a squared `distance`.
+
+    That is repeated until none is left. Taking all regions at once is many times quicker than the
+    one pair at a time of `core.merging`, which counts where nearly every pixel starts alone.
+    """
+    rounds = []
+    while True:
+        starts = range(0, len(pairs), _BORDERS_PER_CALL)
+        nearest = _nearest((pairs[a : a + _BORDERS_PER_CALL] for a in starts), sums, distance, size)
+        joined, n_regions, n_pairs = _join(nearest, sums, pairs)
+        if n_regions == len(sums):
+            break
+        rounds.append(joined)
+        sums, pairs = sums[:n_regions], pairs[:n_pairs]
+    for earlier in reversed(rounds):
+        joined = joined[earlier]
+    return joined[numbers], sums, pairs
+
+
+def _faces(labels: Array) -> Iterator[Array]:
+    """The (n, 2) labels on the two sides of each face between regions, a plane at a time."""
+    for z, plane in enumerate(labels):
+        behind = labels[min(z + 1, len(labels) - 1)]
+        for a, b in (plane[:, :-1], plane[:, 1:]), (plane[:-1], plane[1:]), (plane, behind):
+            between = (a != b) & (a > 0) & (b > 0)
+            yield np.stack([a[between], b[between]], axis=1)
+
+
+def _nearest(borders: Iterable[Array], sums: Array, distance: float, size: float) -> Array:
+    """The neighbour that each region is to join, or itself."""
+    means = np.zeros((len(sums), sums.shape[1] - 1), np.float32)
+    np.divide(sums[:, 1:], sums[:, :1], out=means, where=sums[:, :1] > 0, casting="unsafe")
+    nearest = np.arange(len(sums), dtype=np.int32)
+    best = np.where(sums[:, 0] < size, np.float32(distance), np.float32(-1))
+    for pairs in borders:
+        progress.checkpoint()
+        _find_nearest(pairs, means, best, nearest)
+    return nearest
+
+
+@kernel
+def _find_nearest(pairs: Array, means: Array, best: Array, nearest: Array) -> None:
+    for border in range(len(pairs)):
+        a, b, distance = np.uint32(pairs[border, 0]), np.uint32(pairs[border, 1]), np.float32(0)
+        for channel in range(means.shape[1]):
+            distance += (means[a, channel] - means[b, channel]) ** 2
+        # The margin settles ties for the first neighbour, whatever the rounding.
+        padded = distance * np.float32(1.001) + np.float32(1e-6)
+        for region, other in (a, b), (b, a):
+            nearer = padded < best[region]
+            nearest[region] = other if nearer else nearest[region]
+            best[region] = distance if nearer else best[region]
+
+
+@kernel
+def _join(nearest: Array, sums: Array, pairs: Array) -> tuple[Array, int, int]:
+    """Each region's new number, and how many rows of `sums` and `pairs` are left, in place."""
+    parents = np.empty_like(nearest)
+    for region in range(len(parents)):
+        parents[region] = region
+    for region in range(len(parents)):
+        a, b = root_of(parents, region), root_of(parents, np.int64(nearest[region]))
+        parents[max(a, b)] = min(a, b)
+    n_regions = n_pairs = 0
+    for region in range(len(parents)):
+        first = parents[region] == region
+        parents[region] = number = n_regions if first else parents[parents[region]]
+        n_regions += first
+        for column in range(sums.shape[1]):
+            sums[number, column] = sums[region, column] + (0 if first else sums[number, column])
+    for border in range(len(pairs)):
+        a, b = parents[pairs[border, 0]], parents[pairs[border, 1]]
+        pairs[n_pairs, 0], pairs[n_pairs, 1] = a, b
+        n_pairs += a != b
+    return parents, n_regions, n_pairs

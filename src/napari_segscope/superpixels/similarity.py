@@ -1,0 +1,137 @@
+"""How SLICO, LSC and the adaptive method each judge whether a pixel suits a centre."""
+
+import numpy as np
+
+from napari_segscope.core.jit import kernel
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.pool import run_rows
+from napari_segscope.superpixels.clustering import Fit, Similarity, padded
+from napari_segscope.superpixels.complexity import TEXTURE_UNIT, texture
+from napari_segscope.superpixels.lattice import Lattice
+from napari_segscope.superpixels.sweeps import FIRST, UNREACHED
+
+f32 = np.float32
+
+# Stands in the correlated vector, once with each sign, where the paper has x and y.
+_ANCHOR = 50.0
+
+
+class WidestColour(Similarity):
+    """SLICO: each centre's compactness is the largest colour distance among its pixels so far."""
+
+    def adapt(self, fit: Fit) -> None:
+        """Widen the centres whose points lie further from them than before."""
+        scales = fit.centres.scales
+        widest = 1 / scales
+        _widen(fit.features, fit.labels, fit.centres.means, widest)
+        scales[:] = 1 / widest
+
+
+class Spectral(Similarity):
+    """LSC: colour and place are mapped onto circles, where weighted k-means cuts a graph."""
+
+    closeness = 0.0
+
+    def __init__(self, compactness: float, colour: bool) -> None:
+        super().__init__(1.0)
+        self._place_radius, self._colour = 20 * min(max(compactness, 1e-6), 1e6), colour
+
+    def prepare(self, lattice: Lattice) -> None:
+        """Find the mean of the mapping, and so each point's summed similarity to all others."""
+        shape = lattice.inside.shape
+        self._axes = [axis for axis in range(3) if shape[axis] > 1]
+        inside = lattice.inside.reshape(-1, shape[2])
+
+        def add_up(start: int, stop: int) -> Array:
+            mapped = self._mapped(lattice, start, stop)
+            return np.asarray(mapped.sum(axis=(1, 2), where=inside[start:stop], dtype=float))
+
+        self._mean = (sum(run_rows(add_up, shape)) / inside.sum()).astype(f32)
+        parts = run_rows(lambda a, b: self._weight(self._mapped(lattice, a, b)), shape)
+        self.weights = padded(np.concatenate(parts)[None])
+
+    def features(self, lattice: Lattice, start: int, stop: int) -> Array:
+        """The mapping over the weight."""
+        mapped = self._mapped(lattice, start, stop)
+        mapped /= self._weight(mapped)
+        return mapped
+
+    def _weight(self, mapped: Array) -> Array:
+        weight = np.einsum("f,frx->rx", self._mean / (self._mean @ self._mean), mapped)
+        return np.asarray(np.maximum(weight, f32(0.01)))
+
+    def _mapped(self, lattice: Lattice, start: int, stop: int) -> Array:
+        colours, places = super().features(lattice, start, stop), lattice.places(start, stop)
+        if self._colour:
+            circles = [
+                (20.0, colours[0] / 100),
+                *((51.0, (hue + 128) / 255) for hue in colours[1:]),
+            ]
+        else:
+            circles = [(20.0, channel / 100) for channel in colours]
+        for axis in self._axes:
+            circles.append((self._place_radius, places[axis] * lattice.unit[axis] % 4))
+        mapped = np.empty((2 * len(circles), *colours.shape[1:]), f32)
+        for i, (radius, quarters) in enumerate(circles):
+            angle = quarters.astype(f32) * f32(np.pi / 2)
+            mapped[2 * i], mapped[2 * i + 1] = radius * np.cos(angle), radius * np.sin(angle)
+        return mapped
+
+
+class Adaptive(Similarity):
+    """The paper's Pearson similarity and texture filter, either of which may be off."""
+
+    def __init__(
+        self, compactness: float, pearson: bool, levels: Array | None, inside: Array, limit: float
+    ) -> None:
+        super().__init__(compactness)
+        self._pearson, self._levels, self._inside, self._limit = pearson, levels, inside, limit
+
+    def prepare(self, lattice: Lattice) -> None:
+        """Measure the texture at each point."""
+        if self._levels is not None:
+            self._texture = texture(self._levels, self._inside, lattice)
+
+    def features(self, lattice: Lattice, start: int, stop: int) -> Array:
+        """Standardised vectors: the squared distance between two is twice 1 - their correlation."""
+        colours = super().features(lattice, start, stop)
+        if not self._pearson:
+            return colours
+        # Centred, the n + 2 values lie in a space of n + 1 dimensions; these are its coordinates.
+        n = len(colours)
+        vectors = np.empty((n + 1, *colours.shape[1:]), f32)
+        np.subtract(colours, colours.mean(axis=0) * f32(1 - (2 / (n + 2)) ** 0.5), out=vectors[:n])
+        vectors[n] = _ANCHOR * 2**0.5
+        vectors *= f32(_ANCHOR * 2**0.5) / np.sqrt(np.einsum("frx,frx->rx", vectors, vectors))
+        return vectors
+
+    def review(self, fit: Fit) -> None:
+        """Take the label off a point whose texture is unlike that at its centre, unless all are."""
+        if self._levels is not None:
+            at = fit.lattice.nearest(fit.centres.places)
+            _filter(self._texture, fit.labels, at, (self._limit * TEXTURE_UNIT) ** 2)
+
+
+@kernel
+def _widen(features: Array, labels: Array, means: Array, widest: Array) -> None:
+    for i in range(len(labels)):
+        k = int(labels[i]) - FIRST
+        if k >= 0:
+            distance = f32(0)
+            for c in range(len(features)):
+                distance += (features[c, i] - means[k, c]) ** 2
+            widest[k] = max(widest[k], distance)
+
+
+@kernel
+def _filter(texture: Array, labels: Array, centres: Array, limit: float) -> None:
+    has_like, unlike = np.zeros(len(centres), np.bool_), np.empty(len(labels), np.bool_)
+    for i in range(len(labels)):
+        k = max(int(labels[i]) - FIRST, 0)
+        at = centres[k]
+        apart = (texture[0, i] - texture[0, at]) ** 2 + (texture[1, i] - texture[1, at]) ** 2
+        unlike[i] = apart > limit
+        has_like[k] |= (apart <= limit) & (labels[i] >= FIRST)
+    for i in range(len(labels)):
+        left_out = unlike[i] & has_like[max(int(labels[i]) - FIRST, 0)]
+        labels[i] = f32(UNREACHED) if left_out else labels[i]

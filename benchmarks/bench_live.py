@@ -55,7 +55,7 @@ def preview():
     import napari
 
     from napari_segscope import segment
-    from napari_segscope.widgets.dock import open_widget
+    from napari_segscope.widgets.base.dock import open_widget
 
     image = np.ascontiguousarray(datasets.brainweb(9)[0])
     viewer = napari.Viewer()

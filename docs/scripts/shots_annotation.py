@@ -4,7 +4,7 @@ from skimage.measure import regionprops
 from docs.scripts.stage import add_sample, press_run, shoot, wait, window
 from napari_segscope import samples
 from napari_segscope.annotation import trace
-from napari_segscope.widgets.dock import open_widget
+from napari_segscope.widgets.base.dock import open_widget
 
 
 def _nuclei(viewer):

@@ -8,8 +8,8 @@ from qtpy.QtWidgets import QApplication
 
 from docs.scripts.stage import IMAGES, press_run, shoot, wait, window
 from napari_segscope import io, samples
-from napari_segscope.widgets.dock import PLUGIN, open_widget
-from napari_segscope.widgets.series import SeriesDialog
+from napari_segscope.widgets.base.dock import PLUGIN, open_widget
+from napari_segscope.widgets.panels.series import SeriesDialog
 from tests.io import made
 
 

@@ -1,6 +1,6 @@
 from docs.scripts.stage import press_run, shoot, window
 from napari_segscope import samples
-from napari_segscope.widgets.dock import open_widget
+from napari_segscope.widgets.base.dock import open_widget
 
 
 def shot_fuzzy():

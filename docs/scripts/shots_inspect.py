@@ -1,6 +1,6 @@
 from docs.scripts.stage import IMAGES, add_sample, press_run, shoot, wait, window
 from napari_segscope import samples
-from napari_segscope.widgets.dock import open_widget
+from napari_segscope.widgets.base.dock import open_widget
 
 
 def shot_inspect(theme="dark", folder=IMAGES):

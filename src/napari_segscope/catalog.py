@@ -76,7 +76,7 @@ class Function(Entry):
 class Method(Function):
     """Takes an image; returns labels, a table and a report."""
 
-    widget: str = "method:MethodWidget"
+    widget: str = "methods.method:MethodWidget"
     package: str = "segment"
     blockwise: bool = False
     """Whether it can run on an image larger than memory."""
@@ -86,22 +86,22 @@ class Method(Function):
 class Metric(Function):
     """Takes labels; returns a score, or one for each class."""
 
-    widget: str = "metric:MetricWidget"
+    widget: str = "methods.metric:MetricWidget"
     package: str = "metrics"
     bounds: tuple[float, float] = (0, 1)
     higher_is_better: bool = True
 
 
 def _superpixels(name: str, title: str) -> Method:
-    return Method(name, title, "Superpixels", "superpixels:SuperpixelWidget", "superpixels")
+    return Method(name, title, "Superpixels", "methods.superpixels:SuperpixelWidget", "superpixels")
 
 
 def _fuzzy(name: str, title: str) -> Method:
-    return Method(name, title, "Fuzzy c-means", "fuzzy:FuzzyWidget", blockwise=True)
+    return Method(name, title, "Fuzzy c-means", "methods.fuzzy:FuzzyWidget", blockwise=True)
 
 
 def _regions(name: str, title: str) -> Method:
-    return Method(name, title, "Regions", "regions:RegionWidget")
+    return Method(name, title, "Regions", "methods.regions:RegionWidget")
 
 
 def _error(name: str, title: str, group: str, worst: float = math.inf) -> Metric:
@@ -161,14 +161,14 @@ METRICS = (
 )
 
 PANELS = (
-    Entry("start", "Start", "Segment", "start:StartWidget"),
+    Entry("start", "Start", "Segment", "panels.start:StartWidget"),
     Entry("annotate", "Annotate", "Segment", "annotate:AnnotateWidget"),
-    Entry("compare", "Compare methods", "Segment", "compare:CompareWidget"),
-    Entry("batch", "Batch", "Segment", "batch:BatchWidget"),
-    Entry("evaluate", "Evaluate", "Measure", "evaluate:EvaluateWidget"),
-    Entry("inspect", "Inspect", "Measure", "inspection:InspectWidget"),
-    Entry("orientation", "Orientation", "Measure", "orientation:OrientationWidget"),
-    Function("add_noise", "Add noise", "Segment", "noise:NoiseWidget", "samples"),
+    Entry("compare", "Compare methods", "Segment", "panels.compare:CompareWidget"),
+    Entry("batch", "Batch", "Segment", "panels.batch:BatchWidget"),
+    Entry("evaluate", "Evaluate", "Measure", "panels.evaluate:EvaluateWidget"),
+    Entry("inspect", "Inspect", "Measure", "panels.inspection:InspectWidget"),
+    Entry("orientation", "Orientation", "Measure", "panels.orientation:OrientationWidget"),
+    Function("add_noise", "Add noise", "Segment", "methods.noise:NoiseWidget", "samples"),
 )
 
 ENTRIES: tuple[Entry, ...] = (*PANELS, *METHODS, *METRICS)

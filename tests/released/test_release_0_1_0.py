@@ -14,8 +14,8 @@ from napari.components import ViewerModel
 from napari_segscope import io
 from napari_segscope.io.autosave import Store
 from napari_segscope.study.batch import Batch
-from napari_segscope.widgets import autosave
-from napari_segscope.widgets.class_style import classes_of
+from napari_segscope.widgets.adapters import autosave
+from napari_segscope.widgets.adapters.class_style import classes_of
 from napari_segscope.widgets.edits import corrections
 from napari_segscope.widgets.files import write_labels_layer
 

@@ -1,8 +1,8 @@
 import napari
 import pytest
 
-from napari_segscope.widgets import method
-from napari_segscope.widgets.dock import open_widget
+from napari_segscope.widgets.base.dock import open_widget
+from napari_segscope.widgets.methods import method
 
 
 @pytest.fixture(scope="session")

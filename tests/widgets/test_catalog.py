@@ -6,7 +6,7 @@ from napari._app_model import get_app_model
 
 from napari_segscope import catalog, samples
 from napari_segscope.widgets import demo, manifest
-from napari_segscope.widgets.dock import PLUGIN
+from napari_segscope.widgets.base.dock import PLUGIN
 from tests.pictures import bands
 
 IMAGE, TRUTH = bands((6, 40, 48))

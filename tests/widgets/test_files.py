@@ -7,11 +7,12 @@ from napari.layers import Image, Labels
 from qtpy.QtWidgets import QApplication
 
 from napari_segscope import SegscopeError, io
-from napari_segscope.widgets import files, layers
-from napari_segscope.widgets.class_style import classes_of, style_of
-from napari_segscope.widgets.orientation import OrientationWidget
-from napari_segscope.widgets.output import Output
-from napari_segscope.widgets.series import SeriesDialog
+from napari_segscope.widgets import files
+from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters.class_style import classes_of, style_of
+from napari_segscope.widgets.adapters.output import Output
+from napari_segscope.widgets.panels.orientation import OrientationWidget
+from napari_segscope.widgets.panels.series import SeriesDialog
 from tests.io import made
 
 PLUGIN = "napari-segscope"

@@ -7,7 +7,7 @@ import sys
 SCRIPT = """
 import napari, numpy as np
 from napari.qt import get_qapp
-from napari_segscope.widgets.dock import open_widget
+from napari_segscope.widgets.base.dock import open_widget
 
 random = np.random.default_rng(0)
 viewer = napari.Viewer()

@@ -8,9 +8,9 @@ from cyclopts import Parameter
 
 from napari_segscope import io
 from napari_segscope.cli.terminal import errors, output, print_table, progress_bar
-from napari_segscope.io.dicom_series import Series
+from napari_segscope.io.dicom.series import Series
 from napari_segscope.study.batch import Batch, place_of
-from napari_segscope.study.job import Outcome
+from napari_segscope.study.batch.job import Outcome
 
 Files = Annotated[list[Path], Parameter(help="Scans and pictures, or folders of them.")]
 Out = Annotated[Path, Parameter(help="The folder for the labels, the table and the report.")]

@@ -46,7 +46,7 @@ def _write(out: Path) -> None:
 
     from napari_segscope import io, metrics, samples, segment
     from napari_segscope.cli.terminal import output, print_table, progress_bar
-    from napari_segscope.io.axes import UPRIGHT
+    from napari_segscope.geometry.orientation import UPRIGHT
     from napari_segscope.study.thumbnails import png, thumbnail_of
 
     with progress_bar():

@@ -1,12 +1,12 @@
 from .atomic import atomic_path as atomic_path
 from .labels import write_labels as write_labels
+from .reading import LabelClass as LabelClass
+from .reading import Scan as Scan
 from .reading import read as read
 from .reading import read_aligned as read_aligned
 from .recipes import Recipe as Recipe
 from .recipes import read_recipe as read_recipe
 from .recipes import write_recipe as write_recipe
-from .scan import LabelClass as LabelClass
-from .scan import Scan as Scan
 from .search import find_scans as find_scans
 from .source import Source as Source
 from .tables import table_text as table_text

@@ -3,10 +3,14 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from napari_segscope.core.errors import SegscopeError, require_memory, shape_text
 from napari_segscope.core.progress import Cancelled
+from napari_segscope.geometry.scan import Scan
 
 
 @contextmanager
@@ -52,3 +56,20 @@ def require_room(
     require_memory(
         2 * claimed, f"the header of {path.name} claims {shape_text(shape)} values, so crop it"
     )
+
+
+def checked(scan: Scan) -> Scan:
+    """A scan in this machine's byte order, if it is one that can be shown and segmented."""
+    if scan.data.dtype.kind not in "buif":
+        raise SegscopeError(
+            f"{scan.name} holds {scan.data.dtype.name} values; save it as real numbers."
+        )
+    if len(scan.shape) < 2 or 0 in scan.shape:
+        raise SegscopeError(f"{scan.name} is {shape_text(scan.shape)}; give a 2D or 3D image.")
+    if not np.isfinite(scan.affine).all() or np.linalg.matrix_rank(scan.affine[:3, :3]) < 3:
+        raise SegscopeError(
+            f"The header of {scan.name} gives its voxels no size or direction; export it again."
+        )
+    if scan.data.dtype.isnative:
+        return scan
+    return replace(scan, data=scan.data.astype(scan.data.dtype.newbyteorder("=")))

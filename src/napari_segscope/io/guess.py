@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from napari_segscope.core.parameters import Array
-from napari_segscope.io.scan import Scan
+from napari_segscope.geometry.scan import Scan
 
 _LABEL_WORDS = re.compile(
     r"(?<![a-z])(labels?|labelmap|[ad]?seg|segmentation|aparc|(brain)?masks?|truth|gt|atlas|rois?)"

@@ -9,9 +9,9 @@ import SimpleITK as sitk
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
+from napari_segscope.geometry.scan import LPS_TO_RAS, LabelClass, Scan
 from napari_segscope.io.faults import require_room
 from napari_segscope.io.formats import detached_data, suffix_of
-from napari_segscope.io.scan import LPS_TO_RAS, LabelClass, Scan
 
 _KIND, _UNIT = "segscope_labels_of", "segscope_unit"
 """Header fields of our own. A picture is stored as ITK stores one, with its columns first."""

@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 
 from napari_segscope.core.errors import SegscopeError, require_shape
 from napari_segscope.core.parameters import Array
+from napari_segscope.geometry.scan import LabelClass, Scan
 from napari_segscope.io import formats
 from napari_segscope.io.atomic import atomic_path
 from napari_segscope.io.classes import classes_path, classes_text, completed
-from napari_segscope.io.scan import LabelClass, Scan
 
 
 def write_labels(

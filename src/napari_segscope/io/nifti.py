@@ -14,9 +14,9 @@ from numpy.lib.recfunctions import structured_to_unstructured
 
 from napari_segscope.core.errors import SegscopeError, shape_text
 from napari_segscope.core.parameters import Array
+from napari_segscope.geometry.scan import Scan
 from napari_segscope.io.faults import require_room
 from napari_segscope.io.formats import ANALYZE, parts_of, suffix_of
-from napari_segscope.io.scan import Scan
 
 _GEOMETRY_FIELDS = (
     *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),

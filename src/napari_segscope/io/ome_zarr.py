@@ -14,9 +14,9 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import Box, box_shape
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.tasks import run_tasks
+from napari_segscope.geometry.scan import Scan
 from napari_segscope.io.faults import explaining
 from napari_segscope.io.labels import as_labels
-from napari_segscope.io.scan import Scan
 
 VERSION = "0.4"
 """Of the files written: the one that every viewer reads."""

@@ -6,9 +6,9 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from napari_segscope.core.parameters import Array
+from napari_segscope.geometry.scan import Scan
 from napari_segscope.io.faults import require_room
 from napari_segscope.io.guess import has_flat_regions
-from napari_segscope.io.scan import Scan
 
 _PLAIN_MODE = {"1": "L", "LA": "L", "PA": "RGBA", "CMYK": "RGB", "YCbCr": "RGB"}
 

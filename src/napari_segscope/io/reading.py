@@ -8,11 +8,13 @@ import numpy as np
 
 from napari_segscope.core.errors import SegscopeError, shape_text
 from napari_segscope.core.parameters import Array
+from napari_segscope.geometry.orientation import Reorientation, same_place
+from napari_segscope.geometry.scan import LabelClass, Scan
 from napari_segscope.io import formats
-from napari_segscope.io.axes import Turn, same_place
 from napari_segscope.io.classes import read_classes
-from napari_segscope.io.faults import explaining
-from napari_segscope.io.scan import Scan
+from napari_segscope.io.faults import checked, explaining
+
+__all__ = ["LabelClass", "Scan", "read", "read_aligned"]
 
 
 def read(path: str | Path, series: int | str | None = None) -> Scan:
@@ -31,7 +33,7 @@ def read(path: str | Path, series: int | str | None = None) -> Scan:
     suffix = formats.suffix_of(path)
     with explaining(path):
         if suffix in ("", *formats.DICOM) or (path.is_dir() and suffix not in formats.ZARR):
-            from napari_segscope.io.dicom_series import choose_series
+            from napari_segscope.io.dicom.series import choose_series  # pydicom is slow to load
 
             return choose_series(path, series).read()
         scan: Scan = import_module(formats.module_for(suffix)).read(path)
@@ -46,23 +48,6 @@ def read(path: str | Path, series: int | str | None = None) -> Scan:
     )
 
 
-def checked(scan: Scan) -> Scan:
-    """A scan in this machine's byte order, if it is one that can be shown and segmented."""
-    if scan.data.dtype.kind not in "buif":
-        raise SegscopeError(
-            f"{scan.name} holds {scan.data.dtype.name} values; save it as real numbers."
-        )
-    if len(scan.shape) < 2 or 0 in scan.shape:
-        raise SegscopeError(f"{scan.name} is {shape_text(scan.shape)}; give a 2D or 3D image.")
-    if not np.isfinite(scan.affine).all() or np.linalg.matrix_rank(scan.affine[:3, :3]) < 3:
-        raise SegscopeError(
-            f"The header of {scan.name} gives its voxels no size or direction; export it again."
-        )
-    if scan.data.dtype.isnative:
-        return scan
-    return replace(scan, data=scan.data.astype(scan.data.dtype.newbyteorder("=")))
-
-
 def read_aligned(path: str | Path | Scan, like: Scan) -> Array:
     """Read a mask, a reference or a further contrast as an array on the grid of `like`.
 
@@ -73,7 +58,7 @@ def read_aligned(path: str | Path | Scan, like: Scan) -> Array:
     data, affine = _one_channel(other), other.affine
     both_placed = other.kind == like.kind == "scan"
     if both_placed and len(other.spacing) == len(like.spacing) == 3:
-        turn = Turn.between(affine, like.affine)
+        turn = Reorientation.between(affine, like.affine)
         data, affine = turn.array(data, data.ndim - 3), turn.affine(affine, other.grid_shape)
     fits = [s for s in (like.shape, like.grid_shape) if _long(s) == _long(data.shape)]
     if not fits:

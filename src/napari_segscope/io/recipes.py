@@ -12,8 +12,8 @@ import tomli_w
 from napari_segscope import catalog
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.masks import non_zero
+from napari_segscope.geometry.scan import Scan
 from napari_segscope.io.atomic import atomic_path
-from napari_segscope.io.scan import Scan
 
 FORMAT = 1
 

@@ -4,9 +4,19 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
-from napari_segscope.io.dicom_series import group_series, is_dicom_file
+from napari_segscope.io.dicom.series import group_series, is_dicom_file
+from napari_segscope.io.reading import read
 from napari_segscope.io.source import Source, files_under
+
+
+class FileSource(Source):
+    """Any source but a DICOM series."""
+
+    def read(self) -> Scan:
+        """Read the pixels."""
+        return read(self.path)
 
 
 def find_scans(paths: str | Path | Iterable[str | Path]) -> list[Source]:
@@ -50,4 +60,4 @@ def _source(path: Path) -> Source:
     else:
         with suppress(OSError):
             files += filter(Path.is_file, formats.detached_data(path))
-    return Source(formats.stem_of(path), path, tuple(files))
+    return FileSource(formats.stem_of(path), path, tuple(files))

@@ -1,17 +1,17 @@
 """A scan that has been found but not yet read."""
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
-from napari_segscope.io.reading import read
-from napari_segscope.io.scan import Scan
 
 
 @dataclass(frozen=True)
-class Source:
+class Source(ABC):
     """Small and picklable, so that another process can read it."""
 
     name: str
@@ -21,9 +21,9 @@ class Source:
     files: tuple[Path, ...]
     """Every file whose content it depends on."""
 
+    @abstractmethod
     def read(self) -> Scan:
         """Read the pixels. Whatever is wrong with the files shows here."""
-        return read(self.path)
 
 
 def files_under(folder: Path) -> Iterator[Path]:

@@ -9,9 +9,9 @@ import tifffile
 
 from napari_segscope.core.errors import SegscopeError, shape_text
 from napari_segscope.core.parameters import Array
+from napari_segscope.geometry.scan import Scan
 from napari_segscope.io.faults import damaged, require_room
 from napari_segscope.io.photos import from_palette
-from napari_segscope.io.scan import Scan
 
 _GEOMETRY_TAG = 65105
 """A private tag, for what TIFF has no field for: the affine, and that these are labels."""

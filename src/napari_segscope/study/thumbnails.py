@@ -9,7 +9,7 @@ from PIL import Image
 from napari_segscope import io
 from napari_segscope.core.grid import channels_first
 from napari_segscope.core.parameters import Array
-from napari_segscope.io.axes import UPRIGHT, Turn
+from napari_segscope.geometry.orientation import UPRIGHT, Reorientation
 
 # Okabe and Ito's colours, which colour-blind people can tell apart.
 _COLOURS = np.array(
@@ -64,7 +64,7 @@ def thumbnail(scan: io.Scan, labels: Any, size: int = 256) -> Array:
     channels, colour = channels_first(scan.data, scan.channel_axis)
     image, spacing = np.moveaxis(channels, 0, -1) if colour else channels[0], scan.spacing
     if scan.kind == "scan" and len(spacing) == 3 and isinstance(labels, np.ndarray):
-        turn, first = Turn.between(scan.affine, UPRIGHT), labels.ndim - 3
+        turn, first = Reorientation.between(scan.affine, UPRIGHT), labels.ndim - 3
         image, labels = turn.array(image, first), turn.array(labels, first)
         spacing = tuple(spacing[int(axis)] for axis in turn.back.moves[:, 0])
     return thumbnail_of(image, labels, spacing, size)

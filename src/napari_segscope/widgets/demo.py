@@ -5,7 +5,7 @@ from typing import Any
 import napari
 from qtpy.QtCore import Qt
 
-from napari_segscope.widgets.dock import PLUGIN, open_widget
+from napari_segscope.widgets.base.dock import PLUGIN, open_widget
 
 
 def set_up(viewer: Any) -> Any:

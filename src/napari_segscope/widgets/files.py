@@ -14,13 +14,13 @@ from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.masks import is_soft_mask
 from napari_segscope.io import formats
-from napari_segscope.io.dicom_series import Series, group_series, is_dicom_file, list_series
+from napari_segscope.io.dicom.series import Series, group_series, is_dicom_file, list_series
 from napari_segscope.io.guess import looks_like_labels
 from napari_segscope.io.source import files_under
-from napari_segscope.widgets import scan_layers
-from napari_segscope.widgets.autosave import note_saved
-from napari_segscope.widgets.class_style import classes_of
-from napari_segscope.widgets.layers import PLACEMENT
+from napari_segscope.widgets.adapters import scan_layers
+from napari_segscope.widgets.adapters.autosave import note_saved
+from napari_segscope.widgets.adapters.class_style import classes_of
+from napari_segscope.widgets.adapters.layers import PLACEMENT
 
 Paths = str | Sequence[str]
 
@@ -49,7 +49,7 @@ def read_layers(path: Paths) -> list[Any]:
     elif paths[0].is_dir() and formats.suffix_of(paths[0]) not in formats.ZARR:
         found = list_series(paths[0])
     if len(found) > 1 and viewer is not None:
-        from napari_segscope.widgets.series import SeriesDialog
+        from napari_segscope.widgets.panels.series import SeriesDialog
 
         SeriesDialog(found, lambda scan: _add(viewer, scan)).show()
         return _NO_LAYERS
@@ -95,7 +95,7 @@ def _as_paths(path: Paths) -> list[Path]:
 
 def _prepared(viewer: Any, scan: io.Scan) -> scan_layers.LayerData:
     if viewer is not None and scan.kind == "scan":
-        from napari_segscope.widgets.orientation import show_orientation
+        from napari_segscope.widgets.panels.orientation import show_orientation
 
         show_orientation(viewer)
     return scan_layers.layer_data(scan)

@@ -9,12 +9,12 @@ from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor
 from qtpy.QtWidgets import QColorDialog, QHeaderView, QTableWidget, QTableWidgetItem
 
-from napari_segscope.io.scan import LabelClass
+from napari_segscope.geometry.scan import LabelClass
+from napari_segscope.widgets.adapters.autosave import protect
+from napari_segscope.widgets.adapters.class_style import classes_of, style_of
 from napari_segscope.widgets.annotate.workspace import Workspace
-from napari_segscope.widgets.autosave import protect
-from napari_segscope.widgets.class_style import classes_of, style_of
+from napari_segscope.widgets.base.parts import button, column, row
 from napari_segscope.widgets.edits import BACKGROUND, corrections, require_fit, take_new_label
-from napari_segscope.widgets.parts import button, column, row
 
 LABEL, NAME, IS_BACKGROUND = range(3)
 _ROW_HEIGHT, _ROWS_SHOWN = 22, 6

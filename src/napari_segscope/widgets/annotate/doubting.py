@@ -9,7 +9,7 @@ from napari.layers import Image, Labels, Points
 from napari_segscope.annotation import Spread, Tour, doubt
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
-from napari_segscope.widgets import layers
+from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.annotate.toolbox import toggle
 from napari_segscope.widgets.annotate.workspace import Aid, Workspace
 

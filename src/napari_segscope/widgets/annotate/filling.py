@@ -15,15 +15,15 @@ from napari_segscope.annotation import Mosaic, Patches
 from napari_segscope.annotation.mosaic import DEFAULT_SIZE, N_SIZES
 from napari_segscope.annotation.strokes import Indices
 from napari_segscope.core.errors import SegscopeError, require_shape
-from napari_segscope.widgets import layers
+from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters.class_style import classes_of, style_of
+from napari_segscope.widgets.adapters.output import RECORD, Output, write_into
 from napari_segscope.widgets.annotate.pointer import holding_mouse, line_through, positions
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Aid, Workspace
-from napari_segscope.widgets.class_style import classes_of, style_of
-from napari_segscope.widgets.dock import reporting
+from napari_segscope.widgets.base.dock import reporting
+from napari_segscope.widgets.base.parts import row
 from napari_segscope.widgets.edits import MADE_FOR, corrections, take_new_label
-from napari_segscope.widgets.output import RECORD, Output, write_into
-from napari_segscope.widgets.parts import row
 
 
 class FillTool(Tool):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from napari.layers import Image, Labels
 
-from napari_segscope.widgets import layers
+from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.edits import BACKGROUND, MADE_FOR, PAIR, corrections
 
 _SAMPLES = 128  # along each axis

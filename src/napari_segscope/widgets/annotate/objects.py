@@ -11,6 +11,7 @@ from napari.layers import Labels, Vectors
 from napari_segscope.annotation.objects import Edit, deletion, joining, splitting, touched_pieces
 from napari_segscope.annotation.strokes import Indices
 from napari_segscope.core.parameters import Array
+from napari_segscope.widgets.adapters.output import class_names, write_into
 from napari_segscope.widgets.annotate.pointer import (
     holding_mouse,
     line_through,
@@ -19,8 +20,7 @@ from napari_segscope.widgets.annotate.pointer import (
 )
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Aid, Workspace
-from napari_segscope.widgets.dock import reporting
-from napari_segscope.widgets.output import class_names, write_into
+from napari_segscope.widgets.base.dock import reporting
 
 
 class _LineTool(Tool):

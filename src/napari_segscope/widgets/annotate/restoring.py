@@ -3,9 +3,9 @@
 from qtpy.QtWidgets import QComboBox, QMessageBox
 
 from napari_segscope.io.autosave import Leftover
+from napari_segscope.widgets.adapters.autosave import protect
 from napari_segscope.widgets.annotate.workspace import Workspace
-from napari_segscope.widgets.autosave import protect
-from napari_segscope.widgets.parts import Note, button, column, let_shrink, row
+from napari_segscope.widgets.base.parts import Note, button, column, let_shrink, row
 
 
 class RestoreOffer:

@@ -14,15 +14,15 @@ from qtpy.QtCore import QTimer
 from napari_segscope import catalog
 from napari_segscope.annotation import Mosaic, spread, swept
 from napari_segscope.core.result import Result
-from napari_segscope.widgets import layers
+from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters.autosave import protect
+from napari_segscope.widgets.adapters.output import RECORD, Origin, origins
 from napari_segscope.widgets.annotate.pointer import line_through, listed, positions, shown_axes
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Workspace
-from napari_segscope.widgets.autosave import protect
+from napari_segscope.widgets.base.form import Fields, Form
+from napari_segscope.widgets.base.parts import column, let_shrink
 from napari_segscope.widgets.edits import UP_TO, corrections, require_fit, watch_edits
-from napari_segscope.widgets.form import Fields, Form
-from napari_segscope.widgets.output import RECORD, Origin, origins
-from napari_segscope.widgets.parts import column, let_shrink
 
 _WITH_CLASSES = [m for m in catalog.METHODS if m.package == "segment" and m.name != "objects"]
 _SUPPLIED = "image", "mask", "scribbles", "background"

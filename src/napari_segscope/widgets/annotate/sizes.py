@@ -9,12 +9,12 @@ import pandas as pd
 from qtpy.QtCore import QTimer
 
 from napari_segscope.core.parameters import Array
-from napari_segscope.widgets import layers
+from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters.output import class_names
 from napari_segscope.widgets.annotate.workspace import Workspace
+from napari_segscope.widgets.base.parts import Fold
+from napari_segscope.widgets.base.table import Table, label_of_row, swatch, with_units
 from napari_segscope.widgets.edits import watch_edits
-from napari_segscope.widgets.output import class_names
-from napari_segscope.widgets.parts import Fold
-from napari_segscope.widgets.table import Table, label_of_row, swatch, with_units
 
 
 class Sizes(Fold):

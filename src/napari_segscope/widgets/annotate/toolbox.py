@@ -10,7 +10,7 @@ from qtpy.QtWidgets import QPushButton, QWidget
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.widgets.annotate.workspace import Workspace
-from napari_segscope.widgets.parts import Note, button, column, let_shrink, row
+from napari_segscope.widgets.base.parts import Note, button, column, let_shrink, row
 
 _NO_TOOL = "Pick Scribble to start from a few strokes, or another tool to correct the labels."
 

@@ -21,9 +21,9 @@ from napari_segscope.widgets.annotate.scribbling import ScribbleTool
 from napari_segscope.widgets.annotate.sizes import Sizes
 from napari_segscope.widgets.annotate.toolbox import Toolbox
 from napari_segscope.widgets.annotate.workspace import Workspace
-from napari_segscope.widgets.dock import DockWidget
-from napari_segscope.widgets.form import Fields
-from napari_segscope.widgets.parts import Fold, button, row
+from napari_segscope.widgets.base.dock import DockWidget
+from napari_segscope.widgets.base.form import Fields
+from napari_segscope.widgets.base.parts import Fold, button, row
 
 _OTHER_KEYS = {
     "Shift": "Erase with Fill",

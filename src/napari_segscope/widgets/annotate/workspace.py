@@ -14,17 +14,17 @@ from qtpy.QtCore import QTimer
 from napari_segscope import catalog
 from napari_segscope.annotation import Corrections, Mosaic
 from napari_segscope.core.errors import SegscopeError, require_memory
-from napari_segscope.io.scan import LabelClass
-from napari_segscope.widgets import layers
+from napari_segscope.geometry.scan import LabelClass
+from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters.call import NON_ZERO, Call
+from napari_segscope.widgets.adapters.class_style import classes_of, style_of
+from napari_segscope.widgets.adapters.output import TRANSIENT, Output, origins
 from napari_segscope.widgets.annotate import lineage
-from napari_segscope.widgets.call import Call
-from napari_segscope.widgets.class_style import classes_of, style_of
-from napari_segscope.widgets.dock import DockWidget, reporting
+from napari_segscope.widgets.base.dock import DockWidget, reporting
+from napari_segscope.widgets.base.parts import Note, column
+from napari_segscope.widgets.base.pickers import LayerPicker
+from napari_segscope.widgets.base.worker import RunBar
 from napari_segscope.widgets.edits import BACKGROUND, MADE_FOR, corrections, watch_edits
-from napari_segscope.widgets.output import TRANSIENT, Output, origins
-from napari_segscope.widgets.parts import Note, column
-from napari_segscope.widgets.pickers import NON_ZERO, LayerPicker
-from napari_segscope.widgets.worker import RunBar
 
 _FIRST_CLASSES = {1: LabelClass("Class 1", (230, 159, 0)), 2: LabelClass("Class 2", (86, 180, 233))}
 _PATIENCE_MS = 300

@@ -1,0 +1,1 @@
+"""Images that know where they lie: their grids, resampling and registration."""

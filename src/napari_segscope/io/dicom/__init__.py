@@ -1,0 +1,1 @@
+"""DICOM: finding series, reading their pixels and stacking their slices."""

@@ -1,0 +1,75 @@
+"""Sorting the slices of a DICOM series into volumes, and refusing those that make none."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.parameters import Array
+from napari_segscope.geometry.scan import LPS_TO_RAS
+
+_SAME_PLACE_MM = 0.01
+_SLACK = 0.05
+"""How far from its place in an even stack a slice may lie, as a share of the step."""
+
+
+@dataclass(frozen=True, eq=False)
+class Slice:
+    """One plane of pixels. Positions and directions are in DICOM's LPS millimetres."""
+
+    pixels: Array
+    position: Array | None
+    directions: Array | None
+    """(2, 3): the way along which the row index rises, then the column index."""
+    pixel_size: tuple[float, ...] | None
+    thickness: float
+    moment: tuple[float, ...]
+    """Orders the slices that share a position."""
+
+
+def stack(slices: list[Slice], name: str) -> tuple[Array, Array]:
+    """The (volume, slice, row, column) pixels of slices that have positions, and their affine."""
+    directions, first = np.array([each.directions for each in slices]), slices[0]
+    if np.ptp(directions, axis=0).max() > 1e-2:
+        raise SegscopeError(
+            f"The slices of {name} are not parallel, as in a localizer; choose another series."
+        )
+    normal = np.cross(directions[0, 1], directions[0, 0])
+    positions = np.array([each.position for each in slices])
+    heights = positions @ normal
+    rising = np.argsort(heights)
+    levels = np.split(rising, np.flatnonzero(np.diff(heights[rising]) > _SAME_PLACE_MM) + 1)
+    counts = [len(level) for level in levels]
+    if min(counts) != max(counts):
+        raise SegscopeError(
+            f"Slices are missing from {name}: some positions have {max(counts)} images and others "
+            f"{min(counts)}; copy the whole series again."
+        )
+    order = np.array([sorted(level, key=lambda i: slices[i].moment) for level in levels]).T
+    places = positions[order[0]]
+    affine = np.eye(4)
+    affine[:3, 0] = _even_step(places, name) if len(places) > 1 else normal * first.thickness
+    affine[:3, 1:3] = directions[0].T * np.array(first.pixel_size)
+    affine[:3, 3] = places[0]
+    pixels = np.stack([slices[index].pixels for index in order.flat])
+    return pixels.reshape(order.shape + first.pixels.shape), LPS_TO_RAS @ affine
+
+
+def _even_step(places: Array, name: str) -> Array:
+    step = (places[-1] - places[0]) / (len(places) - 1)
+    even = np.linspace(places[0], places[-1], len(places))
+    if np.linalg.norm(places - even, axis=1).max() <= _SLACK * np.linalg.norm(step):
+        return np.asarray(step)
+    gaps = np.linalg.norm(np.diff(places, axis=0), axis=1)
+    multiples = gaps / np.median(gaps[gaps < 1.5 * gaps.min()])
+    missing = int((multiples.round() - 1).sum())
+    if missing and np.abs(multiples - multiples.round()).max() < 2 * _SLACK:
+        raise SegscopeError(
+            f"{missing} {'slice is' if missing == 1 else 'slices are'} missing from {name}, "
+            f"the first after slice {np.argmax(multiples > 1.5) + 1} of {len(places) + missing}; "
+            "copy the whole series again."
+        )
+    raise SegscopeError(
+        f"The slices of {name} have uneven spacing, from {gaps.min():.3g} to {gaps.max():.3g} mm; "
+        "export an evenly spaced series, or resample it."
+    )

@@ -1,0 +1,45 @@
+"""A batch's jobs on a dask.distributed cluster, whose workers must see the same files."""
+
+from collections.abc import Iterator, Sequence
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from napari_segscope.core import progress
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.study.batch.job import Job, Outcome
+from napari_segscope.study.steps import step
+
+_CONNECT_SECONDS = 5
+
+
+def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[Outcome]:
+    """Send each ordinary file to a worker whole, and spread the blocks of a large one over all."""
+    from distributed import Client
+
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise SegscopeError(
+            f"No dask scheduler answers at {address}; check the address."
+        ) from error
+    with client:
+        pending = {client.submit(job.run, pure=False): job for job in jobs if not job.is_zarr}
+        n_whole, finished = len(pending), SimpleQueue[Any]()
+        for future in pending:
+            future.add_done_callback(finished.put)
+        while pending:
+            progress.report("Waiting for the cluster", (n_whole - len(pending)) / len(jobs))
+            try:
+                future = finished.get(timeout=0.2)
+            except Empty:
+                continue
+            job = pending.pop(future)
+            try:
+                outcome = future.result()
+            except Exception:  # a job tells of its own faults, so this one is the cluster's
+                outcome = job.failure("The cluster could not finish it; see the workers' logs.")
+            yield outcome
+        for index, job in enumerate((job for job in jobs if job.is_zarr), n_whole):
+            with step(job.name, index, len(jobs)):
+                outcome = job.run()
+            yield outcome

@@ -1,0 +1,226 @@
+"""Keeps a safety copy of every Labels layer that is edited in a viewer."""
+
+import atexit
+import time
+import uuid
+import weakref
+import zlib
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from napari.layers import Labels
+from napari.utils.colormaps import CyclicLabelColormap, DirectLabelColormap
+from napari.utils.notifications import show_warning
+from qtpy.QtCore import QTimer
+
+from napari_segscope import annotation
+from napari_segscope.io.autosave import Copy, Leftover, Store
+from napari_segscope.widgets.adapters.class_style import classes_of
+from napari_segscope.widgets.adapters.layers import GEOMETRY, placement
+from napari_segscope.widgets.adapters.output import TRANSIENT
+from napari_segscope.widgets.edits import (
+    BACKGROUND,
+    MADE_FOR,
+    PAIR,
+    UP_TO,
+    corrections,
+    watch_edits,
+)
+
+_DELAY_MS = 1000
+_KEPT_METADATA = GEOMETRY, BACKGROUND, MADE_FOR, PAIR, UP_TO
+_DESCRIBING_EVENTS = "name features colormap scale translate rotate shear affine units".split()  # noqa: SIM905
+
+_autosaves: "weakref.WeakKeyDictionary[Any, Autosave]" = weakref.WeakKeyDictionary()
+
+
+def protect(viewer: Any) -> "Autosave":
+    """Autosave the viewer's Labels layers from now on. Calling it again changes nothing."""
+    if viewer not in _autosaves:
+        _autosaves[viewer] = Autosave(viewer)
+    return _autosaves[viewer]
+
+
+def note_saved(data: Any) -> None:
+    """Drop the safety copy of the layer that holds `data`, which the user has now saved."""
+    for viewer, autosave in _autosaves.items():
+        for layer in viewer.layers:
+            if layer.data is data:
+                autosave.forget(layer)
+
+
+class Autosave:
+    """Saves a layer, in the background, a second after it changes, once it has been edited.
+
+    A copy outlives its layer and its viewer, since either may be closed by mistake.
+    """
+
+    def __init__(self, viewer: Any) -> None:
+        self.store = Store()
+        self._viewer = weakref.proxy(viewer)
+        self._keys: weakref.WeakKeyDictionary[Labels, str] = weakref.WeakKeyDictionary()
+        self._as_saved: dict[str, object] = {}  # by key, for the layers that the user has saved
+        self._unwatch: dict[Labels, Callable[[], None]] = {}
+        self._due: set[Labels] = set()
+        self._writing: list[tuple[Labels, Future[None]]] = []
+        self._failing = False
+        self._writer = ThreadPoolExecutor(1, thread_name_prefix="segscope-autosave")
+        self._timer = QTimer()
+        self._timer.setInterval(_DELAY_MS)
+        self._timer.timeout.connect(self._tick)
+        viewer.layers.events.inserted.connect(self._on_inserted)
+        viewer.layers.events.removed.connect(self._on_removed)
+        for layer in viewer.layers:
+            self._await_edit(layer)
+
+    def mark_edited(self, layer: Labels) -> None:
+        """Save the layer soon, and again after every change."""
+        if layer.metadata.get(TRANSIENT) or not isinstance(layer.data, np.ndarray):
+            return
+        if layer not in self._unwatch:
+            self._keys.setdefault(layer, f"{time.time_ns()}-{uuid.uuid4().hex}")
+            self._unwatch[layer] = watch_edits(self._viewer, layer, partial(self._queue, layer))
+            for name in _DESCRIBING_EVENTS:
+                getattr(layer.events, name).connect(self._on_described)
+        self._queue(layer)
+
+    def forget(self, layer: Labels) -> None:
+        """Delete the layer's copy. Its next change makes a new one."""
+        self._due.discard(layer)
+        if layer in self._keys:
+            self._as_saved[self._keys[layer]] = _state(copy_of(layer))
+            self._writer.submit(self.store.forget, self._keys[layer])
+
+    def flush(self) -> None:
+        """Save what is due, and wait for it."""
+        self._submit()
+        self._writer.submit(lambda: None).result()
+        self._collect()
+
+    def restore(self, leftover: Leftover) -> list[str]:
+        """Add the layers of an earlier session. Returns a sentence for each that could not be."""
+        copies, faults = self.store.adopt(leftover)
+        for key, copy in copies.items():
+            layer = layer_of(copy)
+            self._keys[layer] = key
+            self._viewer.add_layer(layer)
+        return faults
+
+    def _await_edit(self, layer: Any) -> None:
+        if isinstance(layer, Labels):
+            layer.events.paint.connect(self._on_paint)
+            if layer in self._keys:
+                self.mark_edited(layer)
+
+    def _on_inserted(self, event: Any) -> None:
+        self._await_edit(event.value)
+
+    def _on_removed(self, event: Any) -> None:
+        if isinstance(layer := event.value, Labels):
+            layer.events.paint.disconnect(self._on_paint)
+        if layer in self._unwatch:
+            self._unwatch.pop(layer)()
+            self._submit()
+
+    def _on_paint(self, event: Any) -> None:
+        self.mark_edited(event.source)
+
+    def _on_described(self, event: Any) -> None:
+        if event.source in self._unwatch:
+            self._queue(event.source)
+
+    def _queue(self, layer: Labels) -> None:
+        self._due.add(layer)
+        if not self._timer.isActive():
+            self._timer.start()
+
+    def _tick(self) -> None:
+        self._collect()
+        if not self._writing:  # a slow disk must not pile up writes
+            self._submit()
+        if not self._writing:
+            self._timer.stop()
+
+    def _submit(self) -> None:
+        # The arrays are not copied: a stroke that lands during the write is due again after it.
+        while self._due:
+            layer = self._due.pop()
+            write = self._writer.submit(self._save, self._keys[layer], copy_of(layer))
+            self._writing.append((layer, write))
+
+    def _save(self, key: str, copy: Copy) -> None:
+        # A mere redraw looks like an edit, and must not have saved work offered as unsaved.
+        if key in self._as_saved and self._as_saved[key] == _state(copy):
+            self.store.forget(key)
+        else:
+            self.store.save(key, copy)
+
+    def _collect(self) -> None:
+        for layer, write in [each for each in self._writing if each[1].done()]:
+            self._writing.remove((layer, write))
+            if error := write.exception():
+                self._due.add(layer)
+                if not self._failing:
+                    cause = error.__cause__ or error
+                    show_warning(f"Autosave failed ({cause}); save {layer.name!r} yourself.")
+            self._failing = error is not None
+
+    def _save_at_exit(self) -> None:
+        for layer in self._due:  # the writer's thread has finished its work and gone by now
+            self._save(self._keys[layer], copy_of(layer))
+
+
+@atexit.register
+def _save_all_at_exit() -> None:
+    for autosave in _autosaves.values():
+        autosave._save_at_exit()
+
+
+def _state(copy: Copy) -> object:
+    """What a file of the user's own holds of a layer."""
+    described = [copy.description[key] for key in ("placement", "names", "colours")]
+    return zlib.crc32(copy.arrays["labels"].ravel(order="K").data), described
+
+
+def copy_of(layer: Labels) -> Copy:
+    """What is kept of a layer. Its metadata may hold a file's header, so only our keys go in."""
+    arrays = {"labels": layer.data}
+    if layer in corrections:
+        arrays |= corrections[layer].arrays()
+    colormap = layer.colormap
+    if isinstance(colormap, DirectLabelColormap):
+        pairs = colormap.color_dict.items()
+        colours = {"direct": [(k if k is None else int(k), c.tolist()) for k, c in pairs]}
+    else:
+        colours = {"cycle": colormap.colors.tolist()}
+    place = placement(layer) | {"units": [str(unit) for unit in layer.units]}
+    description = {
+        "name": layer.name,
+        "placement": {key: np.asarray(value).tolist() for key, value in place.items()},
+        "metadata": {k: v for k, v in layer.metadata.items() if k in _KEPT_METADATA},
+        "names": [(label, each.name) for label, each in classes_of(layer).items()],
+        "colours": colours,
+        "opacity": float(layer.opacity),
+    }
+    return Copy(arrays, description)
+
+
+def layer_of(copy: Copy) -> Labels:
+    """The reverse of `copy_of`."""
+    kept, colours = copy.description, copy.description["colours"]
+    layer = Labels(
+        copy.arrays["labels"],
+        features=pd.DataFrame(kept["names"], columns=["index", "name"]) if kept["names"] else None,
+        colormap=DirectLabelColormap(color_dict=dict(colours["direct"]))
+        if "direct" in colours
+        else CyclicLabelColormap(colors=colours["cycle"]),
+        **{key: kept[key] for key in ("name", "metadata", "opacity")},
+        **kept["placement"],
+    )
+    if "automatic" in copy.arrays:
+        corrections[layer] = annotation.Corrections.from_arrays(copy.arrays)
+    return layer

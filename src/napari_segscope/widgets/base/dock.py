@@ -1,0 +1,163 @@
+"""What every dock widget has: its catalog row, the viewer, a scrolling column and a clean end."""
+
+import inspect
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, TypeVar
+
+from magicgui.widgets import Container
+from qtpy import QtWidgets
+from qtpy.QtCore import QEvent, QObject, Qt
+from qtpy.QtWidgets import QFrame, QScrollArea, QSizePolicy, QVBoxLayout, QWidget
+
+from napari_segscope import catalog
+from napari_segscope.core.text import sentence
+from napari_segscope.widgets import docks
+from napari_segscope.widgets.adapters.autosave import protect
+from napari_segscope.widgets.base.parts import Note, native
+from napari_segscope.widgets.base.worker import RunBar
+
+PLUGIN = "napari-segscope"
+
+W = TypeVar("W")
+
+
+class DockWidget(Container):  # type: ignore[type-arg]
+    """The base of all our widgets. `docks` makes a subclass with `entry` set for each row."""
+
+    entry: Any
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(labels=False)
+        # napari's proxy wraps every layer anew, which breaks identity and is slow per event.
+        self.viewer = inspect.unwrap(napari_viewer)
+        self.autosave = protect(self.viewer)
+        self._closing = ExitStack()
+        body = QWidget()
+        self._column = QVBoxLayout(body)
+        self._column.setContentsMargins(6, 4, 6, 4)
+        self._column.setSpacing(6)
+        self._column.addStretch(1)
+        self.scroller = QScrollArea()
+        self.scroller.setWidget(body)
+        self.scroller.setWidgetResizable(True)
+        self.scroller.setFrameShape(QFrame.Shape.NoFrame)
+        self.scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.scroller.setMinimumWidth(330)
+        self.margins = (0, 0, 0, 0)
+        self.native.layout().addWidget(self.scroller)
+        self.native.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
+        _RemovalWatch(self.native, self._closing.close)
+        _ShowWatch(self.native, self.viewer)
+
+    def add(self, widget: W, stretch: int = 0) -> W:
+        """Put a Qt or magicgui widget at the end of the column."""
+        self._column.insertWidget(self._column.count() - 1, native(widget), stretch)
+        return widget
+
+    def add_run_bar(self, text: str, action: Callable[[], object]) -> RunBar:
+        """Add a Run button for `action`, whose errors show under it and whose job ends with us."""
+        bar = self.add(RunBar(text))
+
+        def run() -> None:
+            with reporting(bar.note):
+                action()
+
+        bar.button.clicked.connect(run)
+        self.on_close(bar.worker.cancel)
+        return bar
+
+    def listen(self, emitter: Any, callback: Callable[[], object]) -> None:
+        """Call `callback` at each napari event, until this widget is closed."""
+
+        def relay(_: Any) -> None:
+            callback()
+
+        emitter.connect(relay)
+        self.on_close(lambda: emitter.disconnect(relay))
+
+    def on_close(self, action: Callable[[], object]) -> None:
+        """Call `action` when the dock is removed or its window is destroyed."""
+
+        def close() -> None:
+            with suppress(RuntimeError):  # Qt may have deleted the parts already
+                action()
+
+        self._closing.callback(close)
+
+
+class _ShowWatch(QObject):
+    """Guards the canvas of the window that a widget appears in."""
+
+    def __init__(self, widget: QWidget, viewer: Any) -> None:
+        super().__init__(widget)
+        self._viewer = weakref.ref(viewer)
+        widget.installEventFilter(self)
+
+    def eventFilter(self, watched: Any, event: Any) -> bool:
+        if event.type() == QEvent.Type.Show and (viewer := self._viewer()) is not None:
+            window = watched
+            while window.parentWidget() is not None:  # a floating dock is a window of its own
+                window = window.parentWidget()
+            for canvas in window.findChildren(QtWidgets.QOpenGLWidget):  # type: ignore[attr-defined]
+                if canvas.findChild(_ContextGuard) is None:
+                    _ContextGuard(canvas, viewer)
+        return False
+
+
+class _ContextGuard(QObject):
+    """napari frees a layer's textures in whichever OpenGL context is current.
+
+    Once a dock has been redrawn or closed that is Qt's own, and a later frame can crash the
+    process. So this lasts as long as the canvas, not as long as a dock.
+    """
+
+    def __init__(self, canvas: Any, viewer: Any) -> None:
+        super().__init__(canvas)
+        for name in ("removing", "removed", "begin_batch"):  # a batch frees them at its end
+            viewer.layers.events[name].connect(self._make_current)
+
+    def _make_current(self, _: Any) -> None:
+        canvas: Any
+        with suppress(RuntimeError):  # the window is gone
+            canvas = self.parent()
+            canvas.makeCurrent()
+
+
+class _RemovalWatch(QObject):
+    """napari does not tell a widget that its dock was closed; it only takes its parent away."""
+
+    def __init__(self, widget: QWidget, removed: Callable[[], None]) -> None:
+        super().__init__(widget)
+        self._removed = removed
+        widget.installEventFilter(self)
+        widget.destroyed.connect(lambda: removed())
+
+    def eventFilter(self, watched: Any, event: Any) -> bool:
+        if event.type() == QEvent.Type.ParentChange and watched.parent() is None:
+            self._removed()
+        return False
+
+
+@contextmanager
+def reporting(note: Note) -> Iterator[None]:
+    """Show any error of the block as a sentence in `note`."""
+    try:
+        yield
+    except Exception as error:
+        note.warn(sentence(error))
+
+
+def open_widget(viewer: Any, name: str, *, tabify: bool = True) -> Any:
+    """Bring up the widget of a catalog row, as a tab beside the other docks, and return it."""
+    # Named as the menus name it; add_plugin_dock_widget differs, and would open a second copy.
+    title = f"{catalog.entry(name).title} (Segscope)"
+    widget = viewer.window.dock_widgets.get(title)
+    if widget is None:
+        widget = getattr(docks, name)(viewer)
+        viewer.window.add_dock_widget(widget, name=title, area="right", tabify=tabify)
+    dock = widget.native.parentWidget()
+    dock.show()
+    dock.raise_()
+    return widget

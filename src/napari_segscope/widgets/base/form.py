@@ -1,0 +1,144 @@
+"""The one generic form: a field for each parameter of a catalog function."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from magicgui.widgets import CheckBox
+from psygnal import Signal
+from qtpy.QtWidgets import QFormLayout, QLabel, QVBoxLayout, QWidget
+
+from napari_segscope import catalog
+from napari_segscope.core.declare import Parameter
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.io.recipes import Recipe
+from napari_segscope.widgets.adapters.call import NON_ZERO, Call
+from napari_segscope.widgets.base.dock import DockWidget
+from napari_segscope.widgets.base.fields import label_of, setting_field
+from napari_segscope.widgets.base.parts import Fold, native
+from napari_segscope.widgets.base.pickers import LayerPicker, LayersPicker
+
+
+class Fields(QWidget):
+    """Labelled fields in two aligned columns."""
+
+    def __init__(self, **fields: Any) -> None:
+        super().__init__()
+        self._rows = QFormLayout(self)
+        self._rows.setContentsMargins(0, 0, 0, 0)
+        self._rows.setVerticalSpacing(4)
+        self._rows.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
+        for name, field in fields.items():
+            self.add(label_of(name), field)
+
+    def add(self, text: str, field: Any) -> None:
+        """Add a row. A check box carries its own text."""
+        if isinstance(field, CheckBox):
+            self._rows.addRow(field.native)
+            return
+        label = QLabel(text)
+        label.setMinimumWidth(96)
+        label.setToolTip(native(field).toolTip())
+        self._rows.addRow(label, native(field))
+
+    def set_shown(self, field: Any, shown: bool) -> None:
+        """Show or hide a field with its label."""
+        for part in (self._rows.labelForField(native(field)), native(field)):
+            if part is not None:
+                part.setVisible(shown)
+
+
+class Form(QWidget):
+    """The basic fields, and the rest under "Advanced". `form[name]` is a parameter's field.
+
+    Parameters named in `without` get no field; pass their values to `call`.
+    """
+
+    changed = Signal()
+
+    def __init__(
+        self, dock: DockWidget, entry: catalog.Function, without: Collection[str] = ()
+    ) -> None:
+        super().__init__()
+        self.entry = entry
+        self.basic, self.advanced = Fields(), Fields()
+        self.fold = Fold("Advanced", self.advanced)
+        column = QVBoxLayout(self)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(2)
+        column.addWidget(self.basic)
+        column.addWidget(self.fold)
+
+        self.fields: dict[str, Any] = {}
+        shown = [p for p in entry.parameters.values() if not p.geometry and p.name not in without]
+        for parameter in sorted(shown, key=lambda each: each.is_setting):
+            field = _picker(dock, parameter) if parameter.pixels else setting_field(parameter)
+            self.add(parameter.name, field, basic=parameter.basic or parameter.required)
+        if isinstance(entry, catalog.Method) and "image" in self.fields:
+            tooltip = (
+                "Co-registered images, such as other MR contrasts, to use as further channels."
+            )
+            self.add("more_channels", LayersPicker(dock, "image", tooltip=tooltip))
+        if not self.advanced.findChildren(QWidget):
+            self.fold.hide()
+
+    def add(self, name: str, field: Any, *, basic: bool = False) -> None:
+        """Add a field, whose changes count as the form's."""
+        self.fields[name] = field
+        (self.basic if basic else self.advanced).add(label_of(name), field)
+        field.changed.connect(self._on_change)
+
+    def _on_change(self) -> None:
+        self.changed.emit()
+
+    def __getitem__(self, name: str) -> Any:
+        return self.fields[name]
+
+    def _parameters(self) -> list[Parameter]:
+        return [each for each in self.entry.parameters.values() if each.name in self.fields]
+
+    def settings(self) -> dict[str, Any]:
+        """The checked value of every setting."""
+        chosen = {p.name: self[p.name].value for p in self._parameters() if p.is_setting}
+        return self.entry.check_settings(chosen)
+
+    def set_settings(self, settings: Mapping[str, Any]) -> None:
+        """Show these settings, and the default for each that is not among them."""
+        with self.changed.paused(lambda *_: ()):
+            for each in self._parameters():
+                if each.is_setting and (each.name in settings or not each.required):
+                    self[each.name].value = settings.get(each.name, each.default)
+
+    def recipe(self) -> Recipe:
+        """The method and its settings, without the layers."""
+        non_zero = "mask" in self.fields and self["mask"].value == NON_ZERO
+        return Recipe(self.entry.name, self.settings(), non_zero)
+
+    def set_recipe(self, recipe: Recipe) -> None:
+        """Show a recipe of this form's method."""
+        self.set_settings(recipe.parameters)
+        if "mask" in self.fields and recipe.non_zero_mask != (self["mask"].value == NON_ZERO):
+            self["mask"].value = NON_ZERO if recipe.non_zero_mask else None
+
+    def call(self, **given: Any) -> Call:
+        """The call that the form describes. `given` layers and settings override its fields."""
+        inputs = {}
+        for name, parameter in self.entry.parameters.items():
+            if parameter.pixels:
+                field = self.fields.get(name)
+                inputs[name] = given.pop(name, None if field is None else field.value)
+                if parameter.required and not inputs[name]:
+                    raise SegscopeError(f"Choose a layer for {label_of(name)!r} first.")
+        more = self["more_channels"].value if "more_channels" in self.fields else []
+        channels = [layer for layer in more if layer is not inputs["image"]]
+        return Call(self.entry, inputs, self.settings() | given, channels)
+
+
+def _picker(dock: DockWidget, parameter: Parameter) -> Any:
+    assert parameter.pixels is not None
+    kind = parameter.pixels.layer
+    options: dict[str, Any] = {"name": parameter.name, "tooltip": parameter.description}
+    if parameter.name == "mask":
+        # Without a mask `tissue` still leaves out a surround of zeros, so not "Whole image".
+        return LayerPicker(dock, kind, nothing="None", also=(NON_ZERO,), **options)
+    nothing = None if parameter.required else "None"
+    return LayerPicker(dock, kind, nothing=nothing, made_here=parameter.name == "labels", **options)

@@ -1,0 +1,112 @@
+"""Fields for choosing layers, which follow the layer list and keep their choice."""
+
+from typing import Any
+
+from magicgui.widgets import ComboBox, Select
+from napari.layers import Image, Labels, Layer
+
+from napari_segscope.widgets.adapters.output import RECORD, TRANSIENT
+from napari_segscope.widgets.base.dock import DockWidget
+from napari_segscope.widgets.base.parts import let_shrink
+
+_KINDS = {"image": Image, "labels": Labels}
+
+
+def _layers(dock: DockWidget, kind: str) -> list[Layer]:
+    return [
+        layer
+        for layer in reversed(dock.viewer.layers)
+        if isinstance(layer, _KINDS[kind]) and not layer.metadata.get(TRANSIENT)
+    ]
+
+
+def _follow(dock: DockWidget, field: Any) -> None:
+    events = dock.viewer.layers.events
+    for emitter in (events.inserted, events.removed, events.reordered, events.renamed):
+        dock.listen(emitter, field.refresh)
+    field.refresh()
+
+
+class LayerPicker(ComboBox):
+    """Chooses one layer of a `kind`, "image" or "labels".
+
+    `nothing` is the text of the choice None, for an optional layer; `also` are further choices.
+    A required picker starts on the selected layer, or else the top one. With `made_here` set, it
+    prefers layers that one of our methods made (True) or did not make (False).
+    """
+
+    def __init__(
+        self,
+        dock: DockWidget,
+        kind: str,
+        *,
+        nothing: str | None = None,
+        also: tuple[str, ...] = (),
+        made_here: bool | None = None,
+        **options: Any,
+    ) -> None:
+        self._dock, self._kind, self._made_here = dock, kind, made_here
+        self._optional = nothing is not None
+        self._fixed = [(nothing, None)] * self._optional + [(each, each) for each in also]
+        super().__init__(choices=self._options, **options)
+        self.native.setPlaceholderText(f"Open {'an image' if kind == 'image' else 'some labels'}")
+        let_shrink(self)
+        with self.changed.blocked():
+            self._choose(None)
+        _follow(dock, self)
+
+    def _options(self, _: Any) -> list[tuple[Any, Any]]:
+        # magicgui tells choices apart by their text, and a layer may be named like a fixed one.
+        taken = {text for text, _ in self._fixed}
+        layers = _layers(self._dock, self._kind)
+        return self._fixed + [(each.name + " " * (each.name in taken), each) for each in layers]
+
+    def refresh(self) -> None:
+        """List the layers again."""
+        before = self.value
+        with self.changed.blocked():
+            self.native.clear()
+            self.reset_choices()
+            self._choose(before)
+        if self.value != before:
+            self.changed.emit(self.value)
+
+    def _choose(self, wanted: Any) -> None:
+        if wanted in self.choices:
+            self.value = wanted
+        elif self._optional:
+            self.value = None
+        elif layers := _layers(self._dock, self._kind):
+            active = self._dock.viewer.layers.selection.active
+            self.value = max(
+                layers,
+                key=lambda each: ((RECORD in each.metadata) == self._made_here, each is active),
+            )
+
+
+class LayersPicker(Select):
+    """Chooses any number of layers of a `kind`; a click ticks or unticks one."""
+
+    def __init__(self, dock: DockWidget, kind: str, **options: Any) -> None:
+        self._dock, self._kind = dock, kind
+        super().__init__(choices=self._options, **options)
+        self.native.setSelectionMode(self.native.SelectionMode.MultiSelection)
+        self.native.setStyleSheet(
+            "QListWidget::item:selected { background: #0d6eb8; color: white }"
+        )
+        let_shrink(self)
+        self.native.setFixedHeight(64)
+        _follow(dock, self)
+
+    def _options(self, _: Any) -> list[tuple[str, Layer]]:
+        return [(layer.name, layer) for layer in _layers(self._dock, self._kind)]
+
+    def refresh(self) -> None:
+        """List the layers again."""
+        before = self.value
+        with self.changed.blocked():
+            self.native.clear()
+            self.reset_choices()
+            self.value = [layer for layer in before if layer in self.choices]
+        if set(self.value) != set(before):
+            self.changed.emit(self.value)

@@ -1,0 +1,80 @@
+"""A matplotlib plot that follows napari's theme."""
+
+from collections.abc import Callable
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_qtagg import FigureCanvasQTAgg
+from matplotlib.figure import Figure
+from napari.utils.theme import get_theme
+from psygnal import Signal
+from qtpy.QtWidgets import QVBoxLayout, QWidget
+
+from napari_segscope.widgets.base.dock import DockWidget
+
+_INKED = (
+    "text.color",
+    "axes.labelcolor",
+    "axes.edgecolor",
+    "xtick.color",
+    "ytick.color",
+    "grid.color",
+)
+
+
+class _Canvas(FigureCanvasQTAgg):
+    def wheelEvent(self, event: Any) -> None:
+        event.ignore()  # the dock scrolls instead
+
+
+class Plot(QWidget):
+    """One set of axes, hidden until something is drawn."""
+
+    clicked = Signal(float, float)
+    """Carries the x and y of a click, in the data's units."""
+
+    def __init__(self, dock: DockWidget, height: int = 170) -> None:
+        super().__init__()
+        self._viewer = dock.viewer
+        self._paint: Callable[[Axes], object] | None = None
+        self.figure = Figure(layout="constrained")
+        self.canvas: Any = _Canvas(self.figure)  # type: ignore[no-untyped-call]
+        self.canvas.setFixedHeight(height)
+        self.canvas.mpl_connect("button_press_event", self._on_click)
+        column = QVBoxLayout(self)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.addWidget(self.canvas)
+        dock.listen(dock.viewer.events.theme, self._redraw)
+        self.hide()
+
+    def draw(self, paint: Callable[[Axes], object] | None) -> None:
+        """Show what `paint` draws on fresh axes, now and at each change of theme; None hides."""
+        self._paint = paint
+        self.setVisible(paint is not None)
+        self._redraw()
+
+    def _redraw(self) -> None:
+        if self._paint is None:
+            return
+        theme = get_theme(self._viewer.theme)
+        ink, ground = theme.text.as_hex(), theme.background.as_hex()
+        style: Any = dict.fromkeys(_INKED, ink) | {
+            "axes.facecolor": ground,
+            "axes.spines.right": False,
+            "axes.spines.top": False,
+            "font.size": 8,
+            "legend.frameon": False,
+            "text.parse_math": False,  # a "$" in a class name is a dollar
+        }
+        with matplotlib.rc_context(style):
+            self.figure.clear()
+            self.figure.set_facecolor(ground)
+            axes = self.figure.add_subplot()
+            axes.tick_params(colors=ink, labelsize=8)
+            self._paint(axes)
+            self.canvas.draw()
+
+    def _on_click(self, event: Any) -> None:
+        if event.xdata is not None:
+            self.clicked.emit(float(event.xdata), float(event.ydata))

@@ -1,0 +1,1 @@
+"""The widgets that are made from a catalog function."""

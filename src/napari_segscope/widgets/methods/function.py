@@ -1,0 +1,108 @@
+"""The widget of any catalog function: its form, Run, and ways to take the settings elsewhere."""
+
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+from psygnal import Signal
+from qtpy.QtWidgets import QApplication, QMenu, QPushButton
+
+from napari_segscope import catalog
+from napari_segscope.io.recipes import read_recipe, write_recipe
+from napari_segscope.widgets.adapters.call import Call
+from napari_segscope.widgets.base.dock import DockWidget, open_widget, reporting
+from napari_segscope.widgets.base.form import Form
+from napari_segscope.widgets.base.parts import Note, ask_to_open, ask_to_save
+
+
+class FunctionWidget(DockWidget):
+    """A subclass says in `show_result` what to do with the outcome."""
+
+    finished = Signal()
+    """A result is on show."""
+
+    entry: catalog.Function
+    without: Collection[str] = ()
+    """Parameters that the subclass supplies itself, by overriding `call`."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.about = self.add(Note(self.entry.summary))
+        self.form = self.add(Form(self, self.entry, self.without))
+        self.run_bar = self.add_run_bar("Run", self.run)
+        self.note = self.run_bar.note
+        self._running: Call | None = None
+        self.listen(self.viewer.layers.events.removed, self._stop_if_input_is_gone)
+
+        more = QPushButton("More")
+        self.menu = QMenu(more)
+        more.setMenu(self.menu)
+        self.run_bar.row.addWidget(more)
+        self.add_action("Copy as Python", self.copy_as_python)
+        self.add_action("Save recipe…", self._ask_to_save_recipe)
+        self.add_action("Load recipe…", self._ask_to_load_recipe)
+        self.add_action("Reset to defaults", lambda: self.form.set_settings({}))
+
+    def add_action(self, text: str, action: Callable[[], object]) -> None:
+        """Add an item to the More menu; its errors show as a sentence."""
+
+        def run() -> None:
+            with reporting(self.note):
+                action()
+
+        self.menu.addAction(text, run)
+
+    def call(self) -> Call:
+        """What Run would call."""
+        return self.form.call()
+
+    def run(self) -> None:
+        """Start the function in the background."""
+        with reporting(self.note):
+            self._running = call = self.call()
+            self.run_bar.start(lambda: self.compute(call), lambda out: self._finish(call, out))
+
+    def compute(self, call: Call) -> Any:
+        """Do the work. This runs in the worker, so it must touch no widget and no layer."""
+        return call.run()
+
+    def show_result(self, call: Call, result: Any) -> None:
+        """Present what `compute` returned."""
+        raise NotImplementedError
+
+    def _finish(self, call: Call, result: Any) -> None:
+        self._running = None
+        self.show_result(call, result)
+        self.finished.emit()
+
+    def _stop_if_input_is_gone(self) -> None:
+        if self._running and self._running.source not in self.viewer.layers:
+            self.run_bar.cancel(f"Stopped, because {self._running.source.name!r} was removed.")
+            self._running = None
+
+    def copy_as_python(self) -> None:
+        """Put the call on the clipboard."""
+        clipboard: Any = QApplication.clipboard()
+        clipboard.setText(self.call().python())
+        self.note.say("Copied. Paste it into napari's console.")
+
+    def save_recipe(self, path: Path) -> None:
+        """Write the method and its settings to a file."""
+        write_recipe(path, self.form.recipe())
+        self.note.say(f"Saved {path.name}. It holds the settings, not the layers.")
+
+    def load_recipe(self, path: Path) -> None:
+        """Show a recipe, in the widget of its own method if that is another one."""
+        recipe = read_recipe(path)
+        own = recipe.method == self.entry.name
+        widget = self if own else open_widget(self.viewer, recipe.method)
+        widget.form.set_recipe(recipe)
+        widget.note.say(f"Loaded {path.name}.")
+
+    def _ask_to_save_recipe(self) -> None:
+        if path := ask_to_save(self, "Save recipe", f"{self.entry.name}.toml"):
+            self.save_recipe(path)
+
+    def _ask_to_load_recipe(self) -> None:
+        if path := ask_to_open(self, "Load recipe", "*.toml"):
+            self.load_recipe(path)

@@ -1,0 +1,167 @@
+"""The widget of a segmentation or superpixel method."""
+
+import time
+import weakref
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from magicgui.widgets import CheckBox
+from napari.layers import Labels
+
+from napari_segscope import catalog
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.result import Result
+from napari_segscope.io import LabelClass
+from napari_segscope.study.warm_up import warm_up
+from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters.call import Call
+from napari_segscope.widgets.adapters.class_style import classes_of, style_of
+from napari_segscope.widgets.adapters.output import RECORD, Origin, Output, class_names, origins
+from napari_segscope.widgets.base.dock import open_widget
+from napari_segscope.widgets.base.table import Table, label_of_row, swatch, with_units
+from napari_segscope.widgets.methods.function import FunctionWidget
+from napari_segscope.widgets.methods.preview import Preview
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A result with everything slow about it already worked out."""
+
+    result: Result
+    table: pd.DataFrame
+    extras: dict[str, Array]
+    seconds: float
+
+
+class MethodWidget(FunctionWidget):
+    """Runs a method, and shows its labels as a layer and its table."""
+
+    entry: catalog.Method
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.result: Result | None = None
+        self.output = Output(self.viewer)
+        self._extra_outputs: dict[str, Output] = defaultdict(lambda: Output(self.viewer))
+        self._wanted: list[str] = []
+        self.extras = {
+            name: CheckBox(text=f"Add layer: {title.lower()}")
+            for name, title in self.entry.result_type.extras.items()
+        }
+        for box in self.extras.values():
+            self.form.advanced.add("", box)
+
+        self.add_action("Run on a folder…", self._open_batch)
+        self.preview = Preview(self, self.layer_style())
+        self.form.basic.add("", self.preview.switch)
+        self.table = self.add(Table(f"{self.entry.name}.csv"))
+        self.table.row_chosen.connect(self._select_row)
+        image = self.form["image"].value
+        warm_up(self.entry, *((3, False) if image is None else (image.ndim, image.rgb)))
+
+    def layer_style(self) -> dict[str, Any]:
+        """How a new Labels layer of this method looks, in preview too."""
+        return {"opacity": 0.5}
+
+    def run(self) -> None:
+        """Segment the whole image in the background."""
+        self.preview.switch.value = False
+        self._wanted = [name for name, box in self.extras.items() if box.value]
+        super().run()
+
+    def compute(self, call: Call) -> Outcome:
+        """Run the method, and work out its table and the further layers asked for."""
+        start = time.perf_counter()
+        result = call.run()
+        seconds = time.perf_counter() - start
+        extras = {name: getattr(result, name) for name in self._wanted}
+        return Outcome(result, result.table, extras, seconds)
+
+    def show_result(self, call: Call, result: Outcome) -> None:
+        """Write the layers and fill the table."""
+        images = dict(_extra_images(call, result))
+        if "memberships" in result.extras:  # those of classes that are no more would mislead
+            for title, output in self._extra_outputs.items():
+                stale = title.startswith("membership") and title not in images
+                if stale and output.lies_on(call.source) and output.layer not in call.layers:
+                    output.remove()
+        for title, image in images.items():
+            name = f"{call.source.name} {title}"
+            record = {RECORD: result.result.report}
+            self._extra_outputs[title].image(
+                image, call.source, name, metadata=record, keep=call.layers
+            )
+        kept = self.output.layer if self.output.edited else None
+        self.show_labels(call, result.result)
+        note = f"{result.result.summary} Took {result.seconds:.2f} s."
+        self.note.say(note + (f" Your edits stay in {kept.name!r}." if kept else ""))
+
+    def show_labels(self, call: Call, result: Result) -> Labels:
+        """Show a result's labels and table."""
+        self.result = result
+        layer = show_labels(self.output, call, result, **self.layer_style())
+        unit = self.entry.parameters["spacing"].geometry.unit  # type: ignore[union-attr]
+        known = layers.length_unit(call.source)
+        table = with_units(result.table, known and (unit or known)).copy()
+        if names := class_names(layer):
+            table = table.drop(columns="name", errors="ignore")
+            table.insert(list(table).index("label") + 1, "name", table["label"].map(names))
+        self.table.show_frame(table, lambda row: swatch(self.output.layer, row))
+        return layer
+
+    def _open_batch(self) -> None:
+        recipe = self.form.recipe()
+        open_widget(self.viewer, "batch").set_recipe(recipe)
+
+    def _select_row(self, row: dict[str, Any]) -> None:
+        layer, label = self.output.layer, label_of_row(row)
+        if layer is None or label is None:
+            return
+        layer.selected_label = label
+        self.viewer.layers.selection.active = layer
+        if "position_0" in row:
+            layers.go_to(self.viewer, layer, [row[f"position_{a}"] for a in range(layer.ndim)])
+
+
+def show_labels(output: Output, call: Call, result: Result, **style: Any) -> Labels:
+    """Write a result's labels as a layer that records how it was made."""
+    labels = result.labels
+    layer = output.labels(
+        labels.copy() if isinstance(labels, np.ndarray) else labels,  # painting must not change it
+        call.source,
+        f"{call.source.name} {call.entry.name}",
+        metadata={RECORD: result.report | {"python": call.python()}},
+        keep=call.layers,
+        **style_of(_classes(call, result)) | style,
+    )
+    origins[layer] = Origin(result, weakref.ref(call.source))
+    return layer
+
+
+def _classes(call: Call, result: Result) -> dict[int, LabelClass]:
+    """The names that the method gave, and the names and colours of painted classes."""
+    table, scribbles = result.table, call.inputs.get("scribbles")
+    names = zip(table["label"].tolist(), table["name"], strict=True) if "name" in table else ()
+    classes = {label: LabelClass(name) for label, name in names}
+    return classes | (classes_of(scribbles) if scribbles else {})
+
+
+def _extra_images(call: Call, outcome: Outcome) -> Iterator[tuple[str, Array]]:
+    """Each further image with its title; one with a plane per class or channel is split."""
+    result, source = outcome.result, call.source
+    for name, image in outcome.extras.items():
+        title = result.extras[name].lower()
+        if name == "memberships":
+            classes = result.classes  # type: ignore[attr-defined]
+            for label, plane in zip(classes, image, strict=True):
+                yield f"membership {label}", plane
+        elif image.ndim == source.ndim or (source.rgb and image.shape[-1] in (3, 4)):
+            yield title, image
+        else:
+            first = image.shape[1:] == layers.shape_of(source)
+            for channel, plane in enumerate(image if first else np.moveaxis(image, -1, 0)):
+                yield f"{title} {channel}", plane

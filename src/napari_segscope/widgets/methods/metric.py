@@ -1,0 +1,109 @@
+"""The widget of any one metric."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import pandas as pd
+
+from napari_segscope import catalog
+from napari_segscope.core.text import number_text
+from napari_segscope.io.recipes import read_recipe, write_recipe
+from napari_segscope.metrics.wording import LENGTHS
+from napari_segscope.widgets.adapters.call import Call
+from napari_segscope.widgets.base.dock import reporting
+from napari_segscope.widgets.methods.function import FunctionWidget
+from napari_segscope.widgets.methods.scores import Request, ScorePanel, pairs_of
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    frame: pd.DataFrame
+    pairs: dict[int, int]
+    headline: str
+    description: str
+
+
+class MetricWidget(FunctionWidget):
+    """Scores the chosen labels, and says what was scored and how to read the number."""
+
+    entry: catalog.Metric
+    without = ("match",)
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.about.say(f"{self.entry.summary} {range_text(self.entry)}")
+        self.scores = ScorePanel(self, self.form, self.run_bar)
+        self.table = self.scores.table
+
+    def call(self) -> Call:
+        """What Run would call, with the pairing settled."""
+        request = self.scores.request()
+        request.scoring()
+        return request.call
+
+    def save_recipe(self, path: Path) -> None:
+        """Write the settings with the pairing, which "automatic" settles on the chosen layers."""
+        recipe = self.form.recipe()
+        if self.scores.pairing:
+            recipe = replace(recipe, parameters=self.call().settings)
+        write_recipe(path, recipe)
+        self.note.say(f"Saved {path.name}. It holds the settings, not the layers.")
+
+    def load_recipe(self, path: Path) -> None:
+        """Show a recipe with its pairing."""
+        recipe = read_recipe(path)
+        if self.scores.pairing and recipe.method == self.entry.name:
+            self.scores.pairing.choose(recipe.settings["match"])
+        super().load_recipe(path)
+
+    def run(self) -> None:
+        """Score in the background."""
+        self.scores.clear()
+        with reporting(self.note):
+            request = self.scores.request()
+            self.run_bar.start(lambda: _score(self.entry, request), self._show)
+
+    def _show(self, outcome: _Outcome) -> None:
+        self.scores.show(outcome.frame, outcome.pairs)
+        self.scores.headline.say(outcome.headline)
+        self.note.say(outcome.description)
+        self.finished.emit()
+
+
+def range_text(metric: catalog.Metric) -> str:
+    """A sentence on a metric's range and direction."""
+    low, high = (f"{end:g}".replace("inf", "∞") for end in metric.bounds)
+    return f"From {low} to {high}; {'higher' if metric.higher_is_better else 'lower'} is better."
+
+
+def title_with_unit(title: str, name: str, unit: str) -> str:
+    """A score's title, with its unit if it has one."""
+    units = dict.fromkeys(LENGTHS, unit) | {"snr": "dB"}
+    units |= dict.fromkeys(("variation_of_information", "region_entropy"), "bits")
+    return f"{title} ({units[name]})" if name in units else title
+
+
+def _score(metric: catalog.Metric, request: Request) -> _Outcome:
+    scoring = request.scoring()
+    result = metric.function(scoring, None, **request.call.settings)
+    title = title_with_unit(metric.title, metric.name, request.unit)
+    if isinstance(result, dict):
+        frame = pd.DataFrame({"label": list(result), title: list(result.values())})
+        if names := request.class_names(scoring):
+            frame.insert(1, "name", [names.get(label, "") for label in result])
+        headline = _class_headline(list(result.values()))
+    else:
+        frame, headline = pd.DataFrame({"metric": [title], "value": [result]}), ""
+    description = request.describe(scoring, [metric.name])
+    return _Outcome(frame, pairs_of(scoring), headline, description)
+
+
+def _class_headline(values: list[float]) -> str:
+    if not values:
+        return "Both layers hold only 0, so there is no class to score."
+    if math.inf in values:
+        return "A class that only one layer has is infinitely far away."
+    return f"Mean of {len(values):,} classes: {number_text(fmean(values))}" * (len(values) > 1)

@@ -1,0 +1,191 @@
+"""Live preview: the slice in view, segmented again as settings change or the user scrolls."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from magicgui.widgets import CheckBox
+from napari.layers import Labels, Layer
+from qtpy.QtCore import QTimer
+
+from napari_segscope.core.declare import fit
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.grid import Box, box_shape
+from napari_segscope.core.parameters import Array
+from napari_segscope.segment import Segmentation
+from napari_segscope.study.slices import cut_to, is_blank
+from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters.call import Call
+from napari_segscope.widgets.adapters.output import TRANSIENT
+from napari_segscope.widgets.base.dock import reporting
+from napari_segscope.widgets.base.worker import Worker
+from napari_segscope.widgets.methods.function import FunctionWidget
+
+Labeller = Callable[[Box], Array]
+
+_SETTLE_MS = 30
+
+
+class Preview:
+    """Fits once for each setting, then labels each slice that comes into view.
+
+    The two have a worker each, so scrolling cancels only a stale slice, never the fit.
+    """
+
+    def __init__(self, widget: FunctionWidget, style: dict[str, Any]) -> None:
+        self._style = style
+        self._widget, self._viewer = widget, widget.viewer
+        tooltip = "Segment the slice in view as you change settings or scroll. Run does them all."
+        self.switch = CheckBox(text="Live preview", tooltip=tooltip)
+        self.layer: Labels | None = None
+        self._call: Call | None = None
+        self._labeller: Labeller | None = None
+        self._done: list[Box] = []
+        self._edits: list[Any] = []
+        self._fitter, self._slicer = Worker(), Worker()
+        self._settle = QTimer()
+        self._settle.setSingleShot(True)
+        self._settle.timeout.connect(self._refit)
+
+        self.switch.changed.connect(self._on_switch)
+        widget.form.changed.connect(self.invalidate)
+        self._fitter.progressed.connect(lambda stage: widget.note.say(f"Preview: {stage}…"))
+        for worker in (self._fitter, self._slicer):
+            worker.failed.connect(self._fail)
+        dims = self._viewer.dims.events
+        for emitter in (dims.point, dims.order, dims.ndisplay):
+            widget.listen(emitter, self._show_slice)
+        widget.listen(self._viewer.layers.events.removed, self._on_layer_removed)
+        widget.on_close(self._stop)
+
+    @property
+    def busy(self) -> bool:
+        """Whether the layer is still to catch up with the form or the view."""
+        return self._settle.isActive() or self._fitter.busy or self._slicer.busy
+
+    def invalidate(self) -> None:
+        """Drop the fit, and make a new one shortly."""
+        if self.switch.value:
+            self._drop_fit()
+            self._settle.start(_SETTLE_MS)
+
+    def _on_switch(self, on: bool) -> None:
+        self._widget.note.say("")
+        if on:
+            self.invalidate()
+        else:
+            self._stop()
+
+    def _drop_fit(self) -> None:
+        self._settle.stop()
+        self._fitter.cancel()
+        self._slicer.cancel()
+        self._watch([])
+        self._call = self._labeller = None
+        self._done = []
+
+    def _watch(self, inputs: Iterable[Layer]) -> None:
+        for emitter in self._edits:
+            emitter.disconnect(self._on_input_edited)
+        names = ("data", "paint", *layers.PLACEMENT)
+        self._edits = [each.events[n] for each in inputs for n in names if n in each.events]
+        for emitter in self._edits:
+            emitter.connect(self._on_input_edited)
+
+    def _on_input_edited(self, _: Any) -> None:
+        self.invalidate()
+
+    def _stop(self) -> None:
+        self._drop_fit()
+        self._remove_layer()
+
+    def _fail(self, message: str) -> None:
+        self._remove_layer()
+        self._done = []
+        self._widget.note.warn(message)
+
+    def _remove_layer(self) -> None:
+        layer, self.layer = self.layer, None
+        if layer is not None and layer in self._viewer.layers:
+            self._viewer.layers.remove(layer)
+
+    def _on_layer_removed(self) -> None:
+        if self.layer is not None and self.layer not in self._viewer.layers:
+            self.switch.value = False
+
+    def _refit(self) -> None:
+        with reporting(self._widget.note):
+            try:
+                self._call = call = self._widget.call()
+            except SegscopeError:
+                self._remove_layer()
+                self._watch(self._viewer.layers)  # moving one of them may be the cure
+                raise
+            self._watch(call.layers)
+            self._fitter.start(lambda: labeller(call), self._on_fitted)
+
+    def _on_fitted(self, fitted: Labeller) -> None:
+        self._labeller = fitted
+        self._show_slice()
+
+    def _show_slice(self) -> None:
+        if self._call is None or (label := self._labeller) is None:
+            return
+        region = layers.region_in_view(self._viewer, self._call.source)
+        if region is None or region in self._done:
+            self._slicer.cancel()
+        else:
+            self._slicer.start(lambda: label(region), lambda labels: self._draw(region, labels))
+
+    def _draw(self, region: Box, labels: Array) -> None:
+        assert self._call is not None
+        source = self._call.source
+        # Slices that cross would overwrite each other, so only parallel ones are kept together.
+        parallel = self._done and box_shape(self._done[0]) == box_shape(region)
+        if parallel and self.layer is not None and np.can_cast(labels.dtype, self.layer.dtype):
+            self.layer.data[region] = labels
+            self.layer.refresh(thumbnail=False, extent=False)
+        else:
+            # Pages of zeros cost no memory until a slice is written to them.
+            data = np.zeros(layers.shape_of(source), labels.dtype)
+            data[region] = labels
+            self._done = []
+            self._show(data, source)
+        self._done.append(region)
+        self._widget.note.say("Preview of the slice in view. Run keeps the result.")
+
+    def _show(self, data: Array, source: Any) -> None:
+        layer = self.layer
+        if layer is not None and layer.data.shape == data.shape and layers.in_place(layer, source):
+            layer.data = data
+        else:
+            self._remove_layer()
+            selected = self._viewer.layers.selection.active
+            name, style = f"{self._widget.entry.title} preview", dict(self._style)
+            style |= layers.placement(source)
+            self.layer = Labels(data, name=name, metadata={TRANSIENT: True}, **style)
+            self.layer.events.editable.connect(self._lock)
+            self._viewer.add_layer(self.layer)
+            self._viewer.layers.selection.active = selected
+        self._lock()
+
+    def _lock(self, _: Any = None) -> None:
+        # Paint on a preview would vanish with it, and napari unlocks a layer as the view changes.
+        if self.layer is not None:
+            self.layer.editable = False
+
+
+def labeller(call: Call) -> Labeller:
+    """What labels any slice: classes fitted on the whole image, or else the method on the slice."""
+    entry, arguments = call.entry, call.arguments()
+    if entry.has_classes:
+        fitted: Segmentation = fit(entry.function, **arguments)
+        return fitted.labels_in
+
+    def label(region: Box) -> Array:
+        part = cut_to(entry, arguments, region)
+        if is_blank(part):
+            return np.zeros(box_shape(region), np.uint8)
+        return np.asarray(entry.function(**part).labels)
+
+    return label

@@ -1,0 +1,165 @@
+"""What the metric widgets and Evaluate share: reading the form, and showing a table of scores."""
+
+from collections.abc import Collection
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from napari.layers import Layer
+
+from napari_segscope.metrics import wording
+from napari_segscope.metrics.scoring import Scoring
+from napari_segscope.study.warm_up import warm_up
+from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters.call import NON_ZERO, Call
+from napari_segscope.widgets.adapters.output import RECORD, class_names
+from napari_segscope.widgets.base.dock import DockWidget
+from napari_segscope.widgets.base.form import Form
+from napari_segscope.widgets.base.parts import Note
+from napari_segscope.widgets.base.pickers import LayersPicker
+from napari_segscope.widgets.base.table import Table, label_of_row
+from napari_segscope.widgets.base.worker import RunBar
+from napari_segscope.widgets.methods.pairing import Automatic, Match, PairingField
+
+
+@dataclass(frozen=True)
+class Request:
+    """Everything that one run needs, read from the form. Any thread may use it."""
+
+    call: Call
+    match: Match | Automatic | None
+    """None where the scores ignore ids."""
+    mask_name: str | None
+    unit: str
+    names: dict[int, str]
+    """The names of the reference's classes."""
+    label_names: dict[int, str]
+
+    def scoring(self) -> Scoring:
+        """Check the arrays and settle the pairing, which then stands in the call's settings."""
+        arguments = self.call.arguments()
+        settings = self.call.settings
+        scoring = Scoring(**{k: v for k, v in arguments.items() if k not in settings})
+        if self.match is not None:
+            match = self.match
+            match = match.match(scoring.comparisons) if isinstance(match, Automatic) else match
+            scoring.pair(match)
+            settings["match"] = match
+        return scoring
+
+    def describe(self, scoring: Scoring, names: Collection[str]) -> str:
+        """What was scored, in a few sentences."""
+        said = wording.describe(scoring, names, self.mask_name, self.unit)
+        if self.match is None:
+            return said
+        return f"{said} {wording.describe_pairing(scoring.comparisons)}"
+
+    def class_names(self, scoring: Scoring) -> dict[int, str]:
+        """A name for each scored id that has one: the reference's, or else the label's."""
+        pairs = pairs_of(scoring)
+        return {pairs.get(i, i): name for i, name in self.label_names.items()} | self.names
+
+
+class ScorePanel:
+    """Adds the further references and the pairing to a form, and a table under its run bar."""
+
+    def __init__(self, dock: DockWidget, form: Form, run_bar: RunBar) -> None:
+        self._viewer, self._form, self._run_bar = dock.viewer, form, run_bar
+        self.pairing = PairingField(form) if "match" in form.entry.parameters else None
+        self._n_others = 0
+        if "truth" in form.fields:
+            tooltip = "Other people's labels of the same image. The scores are averaged."
+            form.add("more_references", LayersPicker(dock, "labels", tooltip=tooltip))
+            form.fold.show()
+            dock.listen(dock.viewer.layers.events.inserted, self._keep_apart)
+            self._keep_apart()
+        self.outdated = dock.add(Note())
+        self.outdated.warn("The layers have changed since these scores; run again.")
+        self.outdated.hide()
+        self._was_edited = self._is_showing = False
+        self.headline = dock.add(Note())
+        self.headline.setStyleSheet("font-weight: bold")
+        self.table = dock.add(Table(f"{form.entry.name}.csv"))
+        self.table.row_chosen.connect(self._select_row)
+        self._labels_of: dict[int, int] = {}
+        self._watching = ExitStack()
+        dock.on_close(self._watching.close)
+        form.changed.connect(self.clear)
+        warm_up(form.entry)
+
+    def _keep_apart(self) -> None:
+        """Both pickers start on the same layer; move one as soon as there is another."""
+        labels, truth = self._form["labels"], self._form["truth"]
+        others = [each for each in labels.choices if each is not labels.value]
+        if labels.value is truth.value and len(others) > self._n_others:
+            is_result = RECORD in others[0].metadata and RECORD not in labels.value.metadata
+            (labels if is_result else truth).value = others[0]
+        self._n_others = len(others)
+
+    def request(self) -> Request:
+        """What the form asks for now."""
+        chosen = {name: field.value for name, field in self._form.fields.items()}
+        given = (chosen.get("truth"), *chosen.get("more_references", ()))
+        references = list(dict.fromkeys(each for each in given if each is not None))
+        truth: Any = references[0] if len(references) == 1 else references
+        call = self._form.call(truth=truth) if references else self._form.call()
+        labels = call.source
+        self._watch(call.layers)
+        match = self.pairing.chosen(labels, references) if self.pairing and references else None
+        return Request(
+            call,
+            match,
+            _mask_name(chosen["mask"], chosen.get("image") or labels),
+            wording.length_unit(layers.spacing(labels), layers.length_unit(labels)),
+            class_names(references[0]) if references else {},
+            class_names(labels),
+        )
+
+    def _watch(self, scored: list[Layer]) -> None:
+        self._watching.close()
+        self._was_edited = False
+        for layer in scored:
+            for name in {"data", "paint"} & set(layer.events):
+                layer.events[name].connect(self._on_edit)
+                self._watching.callback(layer.events[name].disconnect, self._on_edit)
+
+    def _on_edit(self) -> None:
+        """The scores stay, since people correct by them, but must not pass for current."""
+        self._was_edited = True
+        self.outdated.setVisible(self._is_showing)
+
+    def show(self, frame: pd.DataFrame, pairs: dict[int, int]) -> None:
+        """Show a table, with the labels that were scored under other ids."""
+        self._labels_of = {scored: label for label, scored in reversed(pairs.items())}
+        if self.pairing:
+            self.pairing.show_pairs(pairs)
+        self.table.show_frame(frame)
+        self._is_showing = True
+        self.outdated.setVisible(self._was_edited)
+
+    def clear(self) -> None:
+        """Take away scores that do not describe what the form shows, and stop any on their way."""
+        self._run_bar.note.say("")
+        self._run_bar.cancel("Stopped, because the choices changed.")
+        self.headline.say("")
+        self.table.clear()
+        self._is_showing = False
+        self.outdated.hide()
+
+    def _select_row(self, row: dict[str, Any]) -> None:
+        layer, label = self._form["labels"].value, label_of_row(row)
+        if layer is not None and label is not None:
+            layer.selected_label = self._labels_of.get(label, label)
+            self._viewer.layers.selection.active = layer
+
+
+def pairs_of(scoring: Scoring) -> dict[int, int]:
+    """The labels that were scored under other ids against the first reference."""
+    return scoring.comparisons[0].renumbered if scoring.comparisons else {}
+
+
+def _mask_name(mask: Layer | str | None, source: Layer) -> str | None:
+    if isinstance(mask, Layer):
+        return repr(mask.name)
+    return f"the non-zero pixels of {source.name!r}" if mask == NON_ZERO else None

@@ -1,0 +1,1 @@
+"""The widgets that do a job of their own."""

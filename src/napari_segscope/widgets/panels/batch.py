@@ -1,0 +1,155 @@
+"""Batch: a method run on files and folders."""
+
+from typing import Any
+
+import pandas as pd
+from magicgui.widgets import CheckBox, ComboBox, LineEdit
+from qtpy.QtCore import QUrl
+from qtpy.QtGui import QDesktopServices
+
+from napari_segscope import catalog, io
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.study.batch import Batch, place_of
+from napari_segscope.study.batch.job import Outcome
+from napari_segscope.study.batch.summary import Summary
+from napari_segscope.widgets.base.dock import DockWidget, reporting
+from napari_segscope.widgets.base.form import Fields, Form
+from napari_segscope.widgets.base.parts import (
+    Fold,
+    Note,
+    ask_to_open,
+    ask_to_save,
+    button,
+    column,
+    let_shrink,
+    row,
+)
+from napari_segscope.widgets.base.paths import PathField
+from napari_segscope.widgets.base.table import Table
+
+
+class BatchWidget(DockWidget):
+    """The same batch as the command line's, so either can carry on the other's."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.add(Note("Run one method on a folder. Running again carries on where it stopped."))
+        self.inputs = PathField("scans or pictures")
+        self.out = PathField("folder for the results", files=False)
+        self.method = ComboBox(choices=[(each.title, each.name) for each in catalog.METHODS])
+        let_shrink(self.method)
+        self.add(Fields(inputs=self.inputs, output=self.out, method=self.method))
+        self._settings = self.add(column())
+        self._forms: dict[str, Form] = {}
+
+        self.masks = PathField("paired by name")
+        self.truths = PathField("paired by name")
+        self.non_zero = CheckBox(text="Mask is the non-zero pixels")
+        self.match = CheckBox(text="Pair classes with the reference's", value=True)
+        self.scheduler = LineEdit(tooltip="The address of a dask.distributed scheduler.")
+        self.scheduler.native.setPlaceholderText("this computer")
+        more = Fields(
+            masks=self.masks,
+            non_zero=self.non_zero,
+            references=self.truths,
+            match=self.match,
+            cluster=self.scheduler,
+        )
+        self.fold = self.add(Fold("Masks, references and cluster", more))
+        self.add(
+            row(
+                button("Load recipe…", self._ask_to_load_recipe),
+                button("Save recipe…", self._ask_to_save_recipe),
+            )
+        )
+        self.run_bar = self.add_run_bar("Run", self.run)
+        self.report_button = self.add(button("Open the report", self._open_report))
+        self.report_button.hide()
+        self.table = self.add(Table("batch.csv"))
+        self.summary: Summary | None = None
+        self._sources: dict[str, io.Source] = {}
+
+        self.table.row_chosen.connect(self._explain_row)
+        self.method.changed.connect(self._show_form)
+        self._show_form()
+
+    @property
+    def form(self) -> Form:
+        """The settings of the chosen method. Each method keeps its own."""
+        name = self.method.value
+        if name not in self._forms:
+            entry = catalog.method(name)
+            arrays = [each.name for each in entry.parameters.values() if each.pixels]
+            self._forms[name] = Form(self, entry, without=arrays)
+            self._settings.layout().addWidget(self._forms[name])  # type: ignore[union-attr]
+        return self._forms[name]
+
+    def _show_form(self) -> None:
+        current = self.form
+        for form in self._forms.values():
+            form.setVisible(form is current)
+
+    def recipe(self) -> io.Recipe:
+        """The method and settings shown."""
+        return io.Recipe(self.method.value, self.form.settings(), self.non_zero.value)
+
+    def set_recipe(self, recipe: io.Recipe) -> None:
+        """Show a recipe."""
+        self.method.value = catalog.method(recipe.method).name
+        self.form.set_settings(recipe.parameters)
+        self.non_zero.value = recipe.non_zero_mask
+
+    def run(self) -> None:
+        """Start the batch in the background."""
+        inputs, out, recipe = self.inputs.paths, self.out.paths, self.recipe()
+        if not inputs or not out:
+            raise SegscopeError("Choose the inputs and a folder for the results first.")
+        paired = {"mask": self.masks.paths, "truth": self.truths.paths}
+        companions = {role: paths for role, paths in paired.items() if paths}
+        match = bool(self.match.value and "truth" in companions)
+        scheduler = self.scheduler.value.strip() or None
+
+        def work() -> tuple[Batch, Summary]:
+            batch = Batch(recipe, inputs, out[0], companions=companions, match=match)
+            return batch, batch.run(scheduler)
+
+        self.run_bar.start(work, lambda done: self._show(*done))
+
+    def _show(self, batch: Batch, summary: Summary) -> None:
+        self._sources, self.summary = batch.sources, summary
+        outcomes = sorted(summary.outcomes, key=lambda each: not each.message)
+        rows = [{"input": o.name, "status": o.status, "note": _note(o)} for o in outcomes]
+        self.table.show_frame(pd.DataFrame(rows))
+        self.report_button.setVisible(len(summary.failures) < len(outcomes))
+        if summary.failures:
+            first = summary.failures[0]
+            self.run_bar.note.warn(f"{summary.sentence} {first.name}: {first.message}")
+        else:
+            self.run_bar.note.say(summary.sentence)
+
+    def _explain_row(self, row: dict[str, Any]) -> None:
+        assert self.summary is not None
+        name = row["input"]
+        message = next(each.message for each in self.summary.outcomes if each.name == name)
+        self.run_bar.note.say(f"{name} is {place_of(self._sources[name])}. {message}".strip())
+
+    def _open_report(self) -> None:
+        assert self.summary is not None
+        QDesktopServices.openUrl(QUrl.fromLocalFile(str(self.summary.report_path)))
+
+    def _ask_to_load_recipe(self) -> None:
+        if path := ask_to_open(self, "Load recipe", "*.toml"):
+            with reporting(self.run_bar.note):
+                self.set_recipe(io.read_recipe(path))
+                self.run_bar.note.say(f"Loaded {path.name}.")
+
+    def _ask_to_save_recipe(self) -> None:
+        if path := ask_to_save(self, "Save recipe", f"{self.method.value}.toml"):
+            with reporting(self.run_bar.note):
+                io.write_recipe(path, self.recipe())
+                self.run_bar.note.say(f"Saved {path.name}.")
+
+
+def _note(outcome: Outcome) -> str:
+    """The table can be saved, so it holds nothing that may name a patient."""
+    return "Click to see why." if outcome.private else outcome.message

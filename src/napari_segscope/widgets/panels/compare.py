@@ -1,0 +1,227 @@
+"""Compare: several methods, or several values of one setting, ranked on one image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from magicgui.widgets import ComboBox, SpinBox
+from napari.layers import Layer
+from qtpy.QtCore import QSize
+from qtpy.QtGui import QPixmap
+
+from napari_segscope import catalog, io
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.grid import Box, box_shape
+from napari_segscope.core.masks import non_zero
+from napari_segscope.study import comparison
+from napari_segscope.study.slices import scaled_count
+from napari_segscope.study.thumbnails import png, thumbnail_of
+from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters.call import NON_ZERO
+from napari_segscope.widgets.adapters.output import RECORD, Output
+from napari_segscope.widgets.base.dock import DockWidget, open_widget
+from napari_segscope.widgets.base.fields import LiteralEdit, label_of
+from napari_segscope.widgets.base.form import Fields
+from napari_segscope.widgets.base.parts import Note, TickList, button, let_shrink, row
+from napari_segscope.widgets.base.pickers import LayerPicker
+from napari_segscope.widgets.base.table import Table
+
+_THUMBNAIL = 56
+_METHODS, _VALUES = "Methods", "Values of one setting"
+_SLICE, _WHOLE = "The slice in view", "The whole image"
+
+
+@dataclass(frozen=True)
+class _Ranking:
+    trials: list[comparison.Trial]
+    thumbnails: list[bytes]
+    source: Layer
+    mask: Any
+    region: Box
+
+
+class CompareWidget(DockWidget):
+    """A click on a row shows that result; a button opens its method with those settings."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.add(Note("Try several methods or settings on one image, and see which does best."))
+        self.image = LayerPicker(self, "image")
+        self.mask = LayerPicker(self, "labels", nothing="None", also=(NON_ZERO,))
+        self.truth = LayerPicker(self, "labels", nothing="None")
+        self.rank_by = ComboBox(
+            choices=[(catalog.metric(name).title, name) for name in comparison.WITHOUT_REFERENCE],
+            tooltip="Without a reference, a ranking is only a hint: look at the pictures too.",
+        )
+        self.n_classes = SpinBox(value=3, min=2, max=255)
+        self.extent = ComboBox(choices=[_WHOLE, _SLICE])
+        self.mode = ComboBox(choices=[_METHODS, _VALUES])
+        self._inputs = self.add(
+            Fields(
+                image=self.image,
+                mask=self.mask,
+                truth=self.truth,
+                rank_by=self.rank_by,
+                n_classes=self.n_classes,
+                run_on=self.extent,
+                compare=self.mode,
+            )
+        )
+        titles = {each.name: each.title for each in catalog.METHODS}
+        self.methods = self.add(TickList(titles))
+        self._usual: set[str] = set()
+        self.method = ComboBox(choices=[(title, name) for name, title in titles.items()])
+        self.setting = ComboBox(choices=self._settings)
+        self.values = LiteralEdit(tooltip="Leave it empty to try each choice that the setting has.")
+        self.values.native.setPlaceholderText("such as 1.5, 2, 3")
+        self._sweep = self.add(Fields(method=self.method, setting=self.setting, values=self.values))
+        for field in (self.rank_by, self.extent, self.mode, self.method, self.setting, self.values):
+            let_shrink(field)
+        self.run_bar = self.add_run_bar("Compare", self.run)
+        self.open_button = button("", self.open_chosen, "With the same layers and settings")
+        self.batch_button = button("Run on a folder…", self._open_batch)
+        let_shrink(self.open_button)
+        self._onward = self.add(row(self.open_button, self.batch_button))
+        self._onward.hide()
+        self.table = self.add(Table("comparison.csv"))
+        self.table.view.setIconSize(QSize(_THUMBNAIL, _THUMBNAIL))
+        self.output = Output(self.viewer)
+        self._ranking: _Ranking | None = None
+        self._chosen: comparison.Trial | None = None
+
+        self.table.row_chosen.connect(lambda row: self.choose(int(row["rank"]) - 1))
+        self.method.changed.connect(self.setting.reset_choices)
+        self.mode.changed.connect(self._show_mode)
+        self.truth.changed.connect(self._show_mode)
+        self.image.changed.connect(self._tick_usual)
+        self._show_mode()
+        self._tick_usual()
+
+    def _tick_usual(self) -> None:
+        """Until the user ticks others: Brain tissue for a volume, Find objects for a picture."""
+        if set(self.methods.ticked) == self._usual:
+            self._usual = set(comparison.USUAL_METHODS)
+            if self.image.value is not None and self.image.value.ndim == 2:
+                self._usual = self._usual - {"tissue"} | {"objects"}
+            self.methods.ticked = list(self._usual)
+
+    def _settings(self, _: Any) -> list[tuple[str, str]]:
+        parameters = catalog.method(self.method.value).parameters.values()
+        return [(label_of(each.name), each.name) for each in parameters if each.is_setting]
+
+    def _show_mode(self) -> None:
+        self.methods.setVisible(self.mode.value == _METHODS)
+        self._sweep.setVisible(self.mode.value == _VALUES)
+        self._inputs.set_shown(self.rank_by, self.truth.value is None)
+
+    def _recipes(self) -> dict[str, io.Recipe]:
+        names = self.methods.ticked if self.mode.value == _METHODS else [self.method.value]
+        recipes = comparison.each_method(names, n_classes=self.n_classes.value)
+        if self.mode.value == _METHODS:
+            if objects := recipes.pop(catalog.method("objects").title, None):
+                both = comparison.sweep(objects, "polarity", ("bright", "dark")).values()
+                recipes |= dict(zip(("Bright objects", "Dark objects"), both, strict=True))
+            return recipes
+        (base,) = recipes.values()
+        parameter, values = base.entry.parameters[self.setting.value], self.values.value
+        if values is None:
+            switch = isinstance(parameter.default, bool)
+            values = [False, True] if switch else parameter.words
+        elif isinstance(values, str):
+            values = [word.strip() for word in values.split(",")]
+        if not isinstance(values, Sequence) or len(values) < 2:
+            raise SegscopeError("Type at least two values to try, with commas between them.")
+        return comparison.sweep(base, parameter.name, values)
+
+    def run(self) -> None:
+        """Start the comparison in the background."""
+        source, chosen_mask = self.image.value, self.mask.value
+        if source is None:
+            raise SegscopeError("Open an image first.")
+        recipes, shape = self._recipes(), layers.shape_of(source)
+        region: Box | None = tuple(slice(0, length) for length in shape)
+        if self.extent.value == _SLICE:
+            region = layers.region_in_view(self.viewer, source)
+        if region is None:
+            raise SegscopeError(f"No slice of {source.name!r} is in view; move the slider onto it.")
+        box, image = region, layers.pixels(source)
+        comparison.require_room(box_shape(box), len(recipes))
+        mask, truth = (
+            np.array(np.broadcast_to(layers.pixels_on(each, source), shape)[box])
+            if isinstance(each, Layer)
+            else None
+            for each in (chosen_mask, self.truth.value)
+        )
+        spacing, channel_axis = layers.spacing(source, "mm"), layers.channel_axis(source)
+        rank_by = self.rank_by.value if truth is None else None
+
+        def for_region(recipe: io.Recipe) -> io.Recipe:
+            if not (count := recipe.settings.get("n_segments")):
+                return recipe
+            settings = {**recipe.parameters, "n_segments": scaled_count(count, shape, box, spacing)}
+            return replace(recipe, parameters=settings)
+
+        def work() -> _Ranking:
+            part = np.asarray(image[box])
+            trials = comparison.compare(
+                part,
+                {title: for_region(recipe) for title, recipe in recipes.items()},
+                truth=truth,
+                mask=non_zero(part, channel_axis) if chosen_mask == NON_ZERO else mask,
+                spacing=spacing,
+                channel_axis=channel_axis,
+                rank_by=rank_by,
+            )
+            pictures = [
+                b"" if t.labels is None else png(thumbnail_of(part, t.labels, spacing, _THUMBNAIL))
+                for t in trials
+            ]
+            trials = [replace(each, recipe=recipes[each.title]) for each in trials]
+            return _Ranking(trials, pictures, source, chosen_mask, box)
+
+        self.run_bar.start(work, self._show)
+
+    def _show(self, ranking: _Ranking) -> None:
+        self._ranking = ranking
+        pixmaps = [QPixmap() for _ in ranking.thumbnails]
+        for pixmap, picture in zip(pixmaps, ranking.thumbnails, strict=True):
+            pixmap.loadFromData(picture)
+        table = comparison.ranking_table(ranking.trials)
+        self.table.show_frame(table, lambda row: pixmaps[int(row["rank"]) - 1], _THUMBNAIL + 4)
+        self.choose(0)
+
+    def choose(self, index: int) -> None:
+        """Show the result in that place of the ranking."""
+        assert self._ranking is not None
+        ranking, source = self._ranking, self._ranking.source
+        self._chosen = trial = ranking.trials[index]
+        self.open_button.setText(f"Open {trial.recipe.entry.title}")
+        self._onward.show()
+        if trial.labels is None:
+            self.run_bar.note.warn(f"{trial.title} failed. {trial.error}")
+        elif source not in self.viewer.layers:
+            self.run_bar.note.say(f"{source.name!r} was removed, so there is nothing to show.")
+        else:
+            labels = np.zeros(layers.shape_of(source), trial.labels.dtype)
+            labels[ranking.region] = trial.labels
+            name, record = f"{source.name} comparison", {RECORD: dict(trial.report)}
+            inputs = [self.mask.value, self.truth.value]
+            self.output.labels(labels, source, name, metadata=record, keep=inputs, opacity=0.5)
+            self.run_bar.note.say(f"Showing {trial.title}. Click another row to see that one.")
+
+    def _open_batch(self) -> None:
+        assert self._ranking is not None
+        assert self._chosen is not None
+        recipe = replace(self._chosen.recipe, non_zero_mask=self._ranking.mask == NON_ZERO)
+        open_widget(self.viewer, "batch").set_recipe(recipe)
+
+    def open_chosen(self) -> None:
+        """Open the chosen method's own widget, with the same layers and settings."""
+        assert self._ranking is not None
+        assert self._chosen is not None
+        form = open_widget(self.viewer, self._chosen.recipe.method).form
+        form.set_recipe(self._chosen.recipe)
+        for name, value in (("image", self._ranking.source), ("mask", self._ranking.mask)):
+            if value in form[name].choices:
+                form[name].value = value

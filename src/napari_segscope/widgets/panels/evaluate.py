@@ -1,0 +1,164 @@
+"""Evaluate: every score that applies, a map of the mistakes, and the confusion matrix."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from napari.utils import DirectLabelColormap
+from qtpy.QtWidgets import QHeaderView, QLabel
+
+from napari_segscope import catalog
+from napari_segscope.core import progress
+from napari_segscope.core.parameters import Array
+from napari_segscope.metrics.evaluation import SCORES, evaluate
+from napari_segscope.metrics.mistakes import MISTAKES, confusion_matrix, error_map
+from napari_segscope.widgets.adapters.output import RECORD, TRANSIENT, Output, origins
+from napari_segscope.widgets.base.dock import DockWidget
+from napari_segscope.widgets.base.form import Form
+from napari_segscope.widgets.base.parts import Note
+from napari_segscope.widgets.base.plot import Plot
+from napari_segscope.widgets.methods.metric import title_with_unit
+from napari_segscope.widgets.methods.scores import Request, ScorePanel, pairs_of
+
+# Blue, gold and magenta differ in lightness too, and so under every common colour blindness.
+_COLOURS: dict[Any, Any] = {None: "transparent", 1: "#648fff", 2: "#ffb000", 3: "#dc267f"}
+
+_FUNCTION = catalog.Function("evaluate", "Evaluate", "Measure", "", "metrics")
+_TITLES = {
+    "foreground_accuracy": "Foreground accuracy",
+    "misclassification_error": "Misclassification",
+    "hausdorff": "Hausdorff",
+    "hausdorff_95": "95% Hausdorff",
+    "average_surface_distance": "Avg surface dist.",
+    "boundary_displacement_error": "BDE",
+    "variation_of_information": "VoI",
+    "global_consistency_error": "GCE",
+    "undersegmentation_error": "Undersegmentation",
+    "snr": "SNR",
+}
+"""Titles short enough for the dock, where the catalog's are not."""
+_CLASSES_DRAWN = 9
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    frame: pd.DataFrame
+    pairs: dict[int, int]
+    description: str
+    mistakes: Array | None
+    confusion: pd.DataFrame | None
+
+
+class EvaluateWidget(DockWidget):
+    """Scores labels against references, against the image, or both."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.add(Note("Score labels against a reference or the image."))
+        self.form = self.add(Form(self, _FUNCTION, without=("match", "metrics")))
+        self.run_bar = self.add_run_bar("Evaluate", self.run)
+        self.note = self.run_bar.note
+        self.scores = ScorePanel(self, self.form, self.run_bar)
+        self.table = self.scores.table
+        self.error_map = Output(self.viewer)
+        swatches = (f'<font color="{_COLOURS[k]}">■</font> {name}' for k, name in MISTAKES.items())
+        self.legend = self.add(QLabel("Errors: " + " ".join(swatches)))
+        self.legend.setWordWrap(True)
+        self.plot = self.add(Plot(self, height=220))
+        self.form.changed.connect(self._hide_pictures)
+        self._hide_pictures()
+        self._suggest_inputs()
+
+    def _suggest_inputs(self) -> None:
+        """Start on the image that the labels came from, and on the only likely reference."""
+        labels = self.form["labels"].value
+        if labels is None:
+            return
+        images = [each for each in self.form["image"].choices if each is not None]
+        if labels in origins:
+            images = [each for each in images if each is origins[labels].source()]
+        others = self.form["labels"].choices
+        references = [e for e in others if e is not labels and RECORD not in e.metadata]
+        for name, likely in (("image", images), ("truth", references)):
+            if len(likely) == 1:
+                self.form[name].value = likely[0]
+
+    def _hide_pictures(self) -> None:
+        self.legend.hide()
+        self.plot.draw(None)
+
+    def run(self) -> None:
+        """Score in the background."""
+        self.scores.clear()
+        self._hide_pictures()
+        request = self.scores.request()
+        self.run_bar.start(lambda: _evaluate(request), partial(self._show, request))
+
+    def _show(self, request: Request, outcome: _Outcome) -> None:
+        source = request.call.source
+        if outcome.mistakes is None or outcome.confusion is None:
+            self.error_map.remove()
+        else:
+            self.error_map.labels(
+                outcome.mistakes,
+                source,
+                f"{source.name} errors",
+                metadata={TRANSIENT: True},
+                features=pd.DataFrame(MISTAKES.items(), columns=["index", "name"]),
+                colormap=DirectLabelColormap(color_dict=dict(_COLOURS)),
+                opacity=1,
+            )
+            self.legend.show()
+            self.plot.draw(partial(_paint_confusion, outcome.confusion))
+        self.scores.show(outcome.frame, outcome.pairs)
+        # In a narrow dock the titles give way, never the values.
+        columns: Any = self.table.view.horizontalHeader()
+        columns.setStretchLastSection(False)
+        columns.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        columns.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+        self.note.say(outcome.description)
+
+
+def _evaluate(request: Request) -> _Outcome:
+    scoring = request.scoring()
+    table, names = evaluate(scoring), request.class_names(scoring)
+    description = request.describe(scoring, set(table["metric"]))
+    mistakes = confusion = None
+    if scoring.comparisons:
+        progress.report("Drawing the mistakes", 1)
+        mistakes = error_map(scoring, [])
+        confusion = confusion_matrix(scoring.comparisons[0].confusion, _CLASSES_DRAWN)
+        confusion = confusion.rename(index=names, columns=names)
+        if len(scoring.comparisons) > 1:
+            description += " The pictures show the first reference."
+    if table["label"].nunique() > _CLASSES_DRAWN:  # or the classes would bury the rest
+        table = table.sort_values("label", key=pd.notna, kind="stable")
+    titles = {name: _title(name, request.unit) for name in table["metric"].unique()}
+    table["metric"] = table["metric"].map(titles)
+    if table["label"].isna().all():
+        del table["label"]
+    return _Outcome(table, pairs_of(scoring), description, mistakes, confusion)
+
+
+def _title(name: str, unit: str) -> str:
+    metric = catalog.metric(SCORES[name].function.__name__)
+    title = title_with_unit(_TITLES.get(name, metric.title), name, unit)
+    return f"{title} {'↑' if metric.higher_is_better else '↓'}"
+
+
+def _paint_confusion(counts: pd.DataFrame, axes: Axes) -> None:
+    shares = counts.to_numpy() / np.maximum(counts.to_numpy().sum(axis=1, keepdims=True), 1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    for (true, found), share in np.ndenumerate(shares):
+        if share:
+            text = "<1" if share < 0.005 else f"{100 * share:.0f}"
+            ink = "white" if share > 0.5 else "black"
+            axes.text(found, true, text, color=ink, ha="center", va="center")
+    names = [str(name)[:12] for name in counts.index]
+    crowded = len(names) * max(map(len, names)) > 48
+    axes.set_xticks(range(len(names)), names, rotation=90 * crowded)
+    axes.set_yticks(range(len(names)), names)
+    axes.set(xlabel="Labelled as (% of the row)", ylabel="Reference")

@@ -1,0 +1,290 @@
+"""The Inspect widget: how good a scan and its labels are, and which slices to look at."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from napari.layers import Image, Labels
+from qtpy.QtCore import QTimer
+
+from napari_segscope import io
+from napari_segscope.core.errors import SegscopeError, require_memory
+from napari_segscope.metrics.inputs import whole_numbers
+from napari_segscope.metrics.scoring import Scoring
+from napari_segscope.metrics.wording import pairs_text
+from napari_segscope.study.contact_sheet import contact_sheet
+from napari_segscope.study.inspection import Profile, Quality, as_classes, profiles
+from napari_segscope.study.thumbnails import png
+from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters.output import class_names, origins
+from napari_segscope.widgets.base.dock import DockWidget, reporting
+from napari_segscope.widgets.base.form import Fields
+from napari_segscope.widgets.base.parts import Note, ask_to_save, button, row
+from napari_segscope.widgets.base.pickers import LayerPicker
+from napari_segscope.widgets.base.plot import Plot
+from napari_segscope.widgets.methods.pairing import Automatic
+from napari_segscope.widgets.panels import inspection_plots as plots
+from napari_segscope.widgets.panels.inspection_cursor import MembershipNote, segmentation_of
+
+_SETTLE_MS = 200
+_BYTES_PER_PIXEL = 32
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What one press of Inspect found."""
+
+    quality: Quality
+    profiles: list[Profile]
+    """One for each axis of a volume; none for a 2D image."""
+    pairs: dict[int, int]
+    pooled: bool
+
+
+class InspectWidget(DockWidget):
+    """Plots and figures for one image with its labels; of a time series, the frame in view."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.findings: Findings | None = None
+        self._frame: tuple[int, ...] = ()
+        self._rank = -1
+        self.segmentation = LayerPicker(self, "labels", made_here=True)
+        self.image = LayerPicker(self, "image")
+        self.truth = LayerPicker(self, "labels", nothing="None", tooltip="Adds Dice per slice.")
+        self.add(Fields(labels=self.segmentation, image=self.image, truth=self.truth))
+        self.run_bar = self.add_run_bar("Inspect", self.run)
+        self.worst_button = button(
+            "Go to worst slice",
+            self.go_to_worst,
+            "The lowest Dice or, with no reference, the slice least like its neighbours. "
+            "Press again for the next.",
+        )
+        sheet = button("Save contact sheet…", self._ask_for_sheet, "Slices with their outlines.")
+        self.add(row(self.worst_button, sheet))
+        self.memberships = self.add(MembershipNote(self, lambda: self.segmentation.value))
+        self.figures = self.add(Note())
+        self.histogram = self.add(Plot(self, 150))
+        self.areas = self.add(Plot(self, 145))
+        self.dice = self.add(Plot(self, 145))
+        for plot in (self.areas, self.dice):
+            plot.setToolTip("Click to go to that slice.")
+            plot.clicked.connect(self._on_click)
+
+        # Drawing takes longer than a step of the slider, so the plots wait until it rests.
+        self._settled = QTimer(self.native)
+        self._settled.setSingleShot(True)
+        self._settled.setInterval(_SETTLE_MS)
+        self._settled.timeout.connect(self._draw_profiles)
+        self.on_close(self._settled.stop)
+        for event in (self.viewer.dims.events.point, self.viewer.dims.events.order):
+            self.listen(event, self._settled.start)
+        self._watched: Labels | None = None
+        self.on_close(partial(self._watch, None))
+        self.segmentation.changed.connect(self._on_labels)
+        for field in (self.image, self.truth):
+            field.changed.connect(self._clear)
+        self._on_labels()
+
+    def run(self) -> None:
+        """Measure the chosen layers in the background."""
+        self._clear()
+        image, layer = self._chosen()
+        reference, self._frame = self.truth.value, self._frame_in_view()
+        pixels, ids = self._volume(image), self._volume(layer)
+        true = None if reference is None else self._volume(reference)
+        automatic = None if reference is None else Automatic.of(layer, [reference])
+        result, steps = segmentation_of(layer), layers.spacing(layer)
+        measure = partial(
+            Quality.of,
+            spacing=steps and steps[len(self._frame) :],
+            channel_axis=layers.channel_axis(image),
+            ground_is_class=result is not None and 0 in result.classes,
+        )
+
+        def work() -> Findings:
+            labels, pooled = as_classes(whole_numbers("labels", np.asarray(ids)))
+            quality, truth, pairs = measure(np.asarray(pixels), labels), None, {}
+            if labels.ndim < 3:
+                return Findings(quality, [], {}, pooled)
+            if automatic is not None:
+                truth, _ = as_classes(whole_numbers("reference", np.asarray(true)))
+                scoring = Scoring(labels, truth)
+                scoring.pair(automatic.match(scoring.comparisons))
+                pairs = scoring.comparisons[0].renumbered
+            return Findings(quality, profiles(labels, truth, pairs), pairs, pooled)
+
+        self.run_bar.start(work, self._show)
+
+    def go_to_worst(self) -> None:
+        """Go to the worst slice or, from one of the worst, to the next."""
+        if (profile := self._profile()) is None:
+            return
+        ranked, here = profile.worst_first(), self._slice_in_view()
+        self._rank = (
+            (self._rank + 1) % len(ranked) if here == ranked[self._rank % len(ranked)] else 0
+        )
+        index = ranked[self._rank]
+        self._go_to(index)
+        place = "the worst" if self._rank == 0 else f"number {self._rank + 1} from the worst"
+        why = (
+            f"mean Dice {profile.mean_dice[index]:.3f}" if profile.dice else "by its change in area"
+        )
+        self.run_bar.note.say(f"Slice {index} is {place}: {why}.")
+
+    def save_sheet(self, path: Path) -> None:
+        """Write a contact sheet of the slices as the viewer cuts them, in the background."""
+        image, layer = self._chosen()
+        self._frame = self._frame if self.findings else self._frame_in_view()
+        pixels, ids = self._volume(image), self._volume(layer)
+        order, steps = self._axes(), self._steps()
+
+        def work() -> None:
+            planes, labels = np.asarray(pixels), whole_numbers("labels", np.asarray(ids))
+            if labels.ndim == 2:
+                planes, labels = planes[None], labels[None]
+            planes = planes.transpose(*order, *range(3, planes.ndim))
+            picture = png(contact_sheet(planes, labels.transpose(order), steps))
+            with io.atomic_path(path) as draft:
+                draft.write_bytes(picture)
+
+        self.run_bar.start(work, lambda _: self.run_bar.note.say(f"Saved {path.name}."))
+
+    def _ask_for_sheet(self) -> None:
+        with reporting(self.run_bar.note):
+            self._chosen()
+            if path := ask_to_save(self, "Save contact sheet", "contact_sheet.png"):
+                self.save_sheet(path)
+
+    def _chosen(self) -> tuple[Image, Labels]:
+        if self.image.value is None or self.segmentation.value is None:
+            raise SegscopeError("There is nothing to inspect; open an image and segment it first.")
+        return self.image.value, self.segmentation.value
+
+    def _frame_in_view(self) -> tuple[int, ...]:
+        layer = self.segmentation.value
+        at = np.round(layer.world_to_data(self.viewer.dims.point)).astype(int)
+        return tuple(np.clip(at, 0, np.subtract(layers.shape_of(layer), 1))[:-3].tolist())
+
+    def _volume(self, layer: Image | Labels) -> Any:
+        """The layer's pixels on the labels' grid, in the inspected frame."""
+        like = self.segmentation.value
+        pixels = layers.pixels_on(layer, like)
+        require_memory(_BYTES_PER_PIXEL * math.prod(layers.shape_of(like)[-3:]), "inspect a crop")
+        return pixels[self._frame] if self._frame and layer.ndim == like.ndim else pixels
+
+    def _axes(self) -> tuple[int, ...]:
+        """The volume's axis that is scrolled through, then those down and across the canvas."""
+        dims, first = self.viewer.dims, self.viewer.dims.ndim - 3
+        if self.segmentation.value.ndim == 2:
+            return 0, 1, 2
+        return tuple(axis - first for axis in dims.order if axis >= first)
+
+    def _steps(self, unit: str | None = None) -> tuple[float, ...]:
+        """The size of a pixel down and across the canvas."""
+        steps = (1.0, 1.0, 1.0, *(layers.spacing(self.segmentation.value, unit) or ()))[-3:]
+        return tuple(steps[axis] for axis in self._axes()[1:])
+
+    def _profile(self) -> Profile | None:
+        found = self.findings
+        profile = found.profiles[self._axes()[0]] if found and found.profiles else None
+        return profile if profile and len(profile.extent) > 1 else None
+
+    def _slice_in_view(self) -> int:
+        at = self.segmentation.value.world_to_data(self.viewer.dims.point)
+        return round(float(at[self._axes()[0] - 3]))
+
+    def _on_click(self, x: float) -> None:
+        if (profile := self._profile()) is not None:
+            self._go_to(min(max(round(x), 0), len(profile.extent) - 1))
+
+    def _go_to(self, index: int) -> None:
+        layer, dims = self.segmentation.value, self.viewer.dims
+        at = np.array(layer.world_to_data(dims.point))
+        at[: len(self._frame)], at[self._axes()[0] - 3] = self._frame, index
+        dims.ndisplay = 2
+        dims.point = (*dims.point[: -layer.ndim], *layer.data_to_world(at))
+
+    def _on_labels(self) -> None:
+        layer = self.segmentation.value
+        origin = None if layer is None else origins.get(layer)
+        if origin is not None and origin.source() in self.image.choices:
+            self.image.value = origin.source()
+        self._watch(layer)
+        self._clear()
+
+    def _watch(self, layer: Labels | None) -> None:
+        for name in ("data", "paint"):
+            if self._watched is not None:
+                self._watched.events[name].disconnect(self._on_edit)
+            if layer is not None:
+                layer.events[name].connect(self._on_edit)
+        self._watched = layer
+
+    def _on_edit(self, _: Any) -> None:
+        # The plots stay, since they are the guide to the slices that are being corrected.
+        self.memberships.reset()
+        if self.findings:
+            self.run_bar.note.say("The labels have changed; press Inspect to measure them again.")
+
+    def _clear(self) -> None:
+        self.run_bar.note.say("")
+        self.run_bar.cancel("Stopped, because the choices changed.")
+        self.findings, self._rank = None, -1
+        self.memberships.reset()
+        self.figures.say("")
+        self.histogram.draw(None)
+        self._draw_profiles()
+
+    def _show(self, findings: Findings) -> None:
+        self.findings, layer = findings, self.segmentation.value
+        colormap = layer.colormap.model_copy()
+        colormap.use_selection = False
+        colours = {label: colormap.map(label) for label in findings.quality.classes if label}
+        self._legend = plots.Legend(
+            {1: "All labels"} if findings.pooled else class_names(layer), colours
+        )
+        self.figures.say(_figures(findings, self._legend, self._frame))
+        self.histogram.draw(
+            partial(plots.draw_histogram, quality=findings.quality, legend=self._legend)
+        )
+        self._draw_profiles()
+
+    def _draw_profiles(self) -> None:
+        profile = self._profile()
+        self.worst_button.setEnabled(profile is not None)
+        if profile is None or self.findings is None:
+            self.areas.draw(None)
+            self.dice.draw(None)
+            return
+        unit = layers.length_unit(self.segmentation.value)
+        pixel = (math.prod(self._steps()), f"{unit}²") if unit else (1.0, "pixels")
+        shared: Any = {"profile": profile, "legend": self._legend, "index": self._slice_in_view()}
+        labels_of = {scored: label for label, scored in self.findings.pairs.items()}
+        self.areas.draw(partial(plots.draw_areas, pixel=pixel, **shared))
+        self.dice.draw(
+            partial(plots.draw_dice, labels_of=labels_of, **shared) if profile.dice else None
+        )
+
+
+def _figures(findings: Findings, legend: plots.Legend, frame: tuple[int, ...]) -> str:
+    quality, brightest = findings.quality, findings.quality.means[-1]
+    has_zero = brightest > 0 and quality.means[0] >= 0  # a standardised scan has lost its zero
+    share = f" ({quality.noise / brightest:.1%} of the brightest class)" if has_zero else ""
+    lines = [f"Frame {frame[0]}"] if frame else []
+    lines.append(f"Noise: SD {quality.noise:.3g}{share}")
+    lines += ["Contrast to noise:"] * bool(quality.contrast_to_noise)
+    lines += [
+        f"    {ratio:.1f} from {legend.name(darker)} to {legend.name(brighter)}"
+        for (darker, brighter), ratio in quality.contrast_to_noise.items()
+    ]
+    if (field := quality.field_percent) is not None:
+        lines.append(
+            f"Bias field: {f'{field:.0f}% from darkest to brightest' if field else 'none found'}"
+        )
+    if findings.pairs:
+        lines.append(f"Paired with the reference as {pairs_text(findings.pairs)}")
+    return "\n".join(lines)

@@ -1,0 +1,78 @@
+"""The memberships of the pixel under the cursor."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from napari.layers import Labels
+
+from napari_segscope.core.parameters import Array
+from napari_segscope.segment.result import Segmentation
+from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters.output import class_names, origins
+from napari_segscope.widgets.base.dock import DockWidget
+from napari_segscope.widgets.base.parts import Note
+from napari_segscope.widgets.base.worker import Worker
+from napari_segscope.widgets.panels.inspection_plots import Legend
+
+_LIKELIEST = 3
+
+
+def segmentation_of(layer: Labels | None) -> Segmentation | None:
+    """The result behind a layer, if a method with classes made it in this process."""
+    origin = None if layer is None else origins.get(layer)
+    if origin is None or not isinstance(origin.result, Segmentation):
+        return None
+    return origin.result if origin.result.picture.grid.shape == layers.shape_of(layer) else None
+
+
+class MembershipNote(Note):
+    """Follows the mouse. One pixel is worked out at a time, off the GUI thread."""
+
+    def __init__(self, dock: DockWidget, chosen: Callable[[], Labels | None]) -> None:
+        super().__init__()
+        self._viewer, self._chosen = dock.viewer, chosen
+        self._position: Any = None
+        self.worker = Worker()
+        self.worker.failed.connect(self.warn)
+        self.setMinimumHeight(2 * self.fontMetrics().lineSpacing())  # or the plots would jump
+        self._viewer.mouse_move_callbacks.append(self._on_move)
+        dock.on_close(lambda: self._viewer.mouse_move_callbacks.remove(self._on_move))
+        dock.on_close(self.worker.cancel)
+        self.reset()
+
+    def reset(self) -> None:
+        """Say what the note is for, or why it has nothing to show."""
+        self.worker.cancel()
+        if segmentation_of(self._chosen()):
+            self.say("Point at a pixel to read its memberships.")
+        else:
+            self.say("Memberships show here for labels that a method with classes has just made.")
+
+    def _on_move(self, _: Any, event: Any) -> None:
+        self._position = event.position
+        if not self.worker.busy and self.isVisible():
+            self._look_up()
+
+    def _look_up(self) -> None:
+        layer, position = self._chosen(), self._position
+        result = segmentation_of(layer)
+        if layer is None or result is None or self._viewer.dims.ndisplay == 3:
+            self.reset()
+            return
+        index = np.round(layer.world_to_data(position)).astype(int).tolist()
+        if not all(0 <= at < n for at, n in zip(index, layers.shape_of(layer), strict=True)):
+            self.reset()
+            return
+        legend = Legend(class_names(layer), {})
+
+        def show(memberships: Array) -> None:
+            likeliest = np.argsort(-memberships, kind="stable")[:_LIKELIEST]
+            parts = [f"{legend.name(result.classes[k])} {memberships[k]:.0%}" for k in likeliest]
+            said = ", ".join(parts) if memberships.any() else "outside the mask"
+            self.say(f"Memberships at {tuple(index)}:\n{said}")
+            if self._position is not position:
+                self._look_up()
+
+        pixel = tuple(slice(at, at + 1) for at in index)
+        self.worker.start(lambda: result.memberships_in(pixel).ravel(), show)

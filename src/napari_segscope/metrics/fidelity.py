@@ -14,13 +14,12 @@ from napari_segscope.core.pool import run_chunks
 from napari_segscope.metrics.inputs import DataRange, OptionalTruth
 from napari_segscope.metrics.intensities import Intensities, Regions
 from napari_segscope.metrics.scoring import Scoring
+from napari_segscope.ndimage.blur import gaussian_blur
 from napari_segscope.ndimage.contingency import Contingency
 
-_RADIUS = 5
-_GAUSSIAN = np.exp(-0.5 * (np.arange(-_RADIUS, _RADIUS + 1) / 1.5) ** 2)
-_GAUSSIAN /= _GAUSSIAN.sum()
+_SIGMA, _RADIUS = 1.5, 5
 _C1, _C2 = (0.01 * 255) ** 2, (0.03 * 255) ** 2
-_TILE_PIXELS = 40_000
+_TILE_PIXELS = 125_000
 
 
 @declared
@@ -117,14 +116,16 @@ def _ssim(intensities: Intensities, true: Regions | None, gain: float) -> float:
     def summed(number: int, _: int) -> float:
         padded = _grown(tiles[number], halo)
         box = overlap(padded, whole)
-        fields = np.zeros((5, *box_shape(padded)))
+        fields = np.empty((5, *box_shape(padded)))
         filled, keep, total = fields[:, *relative(box, padded)], inside[box], 0.0
         for c, channel in enumerate(intensities.channels):
             given = channel[0][box] if true is None else true.means[c].take(true.index[0][box])
             f = np.multiply(np.where(keep, given, 0), gain, dtype=np.float64)
             g = found.means[c].take(found.index[0][box]) * (keep * gain)
+            fields.fill(0)
             filled[0], filled[1], filled[2], filled[3], filled[4] = keep, f, g, f * g, (f - g) ** 2
-            total += _summed_similarity(_blurred(fields, halo), inside[tiles[number]].flatten())
+            sums = gaussian_blur(fields, (1, 1, 1), _SIGMA)[:, *relative(tiles[number], padded)]
+            total += _summed_similarity(sums.reshape(5, -1), inside[tiles[number]].flatten())
         return total
 
     total = sum(run_chunks(summed, len(tiles), 1))
@@ -134,29 +135,6 @@ def _ssim(intensities: Intensities, true: Regions | None, gain: float) -> float:
 
 def _grown(box: Box, margins: list[int]) -> Box:
     return tuple(slice(s.start - m, s.stop + m) for s, m in zip(box, margins, strict=True))
-
-
-def _blurred(fields: Array, halo: list[int]) -> Array:
-    """(fields, Z, Y, X) under the Gaussian window, without the halo, as (fields, pixels)."""
-    for axis in np.flatnonzero(halo) + 1:
-        shape = list(fields.shape)
-        stride = math.prod(shape[axis + 1 :])
-        lines = fields.reshape(math.prod(shape[:axis]), -1)
-        shape[axis] -= 2 * _RADIUS
-        fields = np.empty(shape)
-        _blur_lines(lines, stride, fields.reshape(len(lines), -1))
-    return fields.reshape(len(fields), -1)
-
-
-@kernel
-def _blur_lines(lines: Array, stride: int, blurred: Array) -> None:
-    for n in range(len(lines)):
-        line, out = lines[n], blurred[n]
-        for i in range(len(out)):
-            total = 0.0
-            for tap in range(2 * _RADIUS + 1):
-                total += _GAUSSIAN[tap] * line[np.uint64(i + tap * stride)]
-            out[i] = total
 
 
 @kernel

@@ -6,16 +6,15 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import channels_first
-from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
 from napari_segscope.core.prepared_image import brightness
 from napari_segscope.metrics.inputs import Window, copied, numbers, same_shape
 from napari_segscope.ndimage.connectivity import connected_pieces
 from napari_segscope.ndimage.contingency import distinct_ids, renumber
+from napari_segscope.ndimage.region_sums import region_sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,29 +108,13 @@ class Intensities:
 
     def _measured(self, index: Array, n_regions: int) -> Regions:
         flat, inside = index.reshape(-1), self.inside.reshape(-1)
-        means, errors = [], np.zeros(n_regions)
-        for channel in self.channels:
-            moments = np.zeros((n_regions, 4))
-            for start in range(0, flat.size, CHUNK_PIXELS):
-                progress.checkpoint()
-                part = slice(start, start + CHUNK_PIXELS)
-                values = channel.reshape(-1)[part].astype(np.float64)
-                _add_shifted_moments(flat[part], inside[part], values, moments)
-            sizes, pivots, sums, squares = moments.T
-            means.append(pivots + sums / sizes)
-            errors += np.maximum(squares - sums**2 / sizes, 0)
-        return Regions(index, sizes.copy(), np.array(means), errors)
-
-
-@kernel
-def _add_shifted_moments(index: Array, inside: Array, values: Array, moments: Array) -> None:
-    """Sum about each region's first value, so that an even region has an error of exactly 0."""
-    for i in range(len(index)):
-        if inside[i]:
-            region = index[i]
-            if moments[region, 0] == 0:
-                moments[region, 1] = values[i]
-            offset = values[i] - moments[region, 1]
-            moments[region, 0] += 1
-            moments[region, 2] += offset
-            moments[region, 3] += offset * offset
+        origins, sums = np.full((len(self.channels), n_regions), np.nan), np.zeros(())
+        step = max(CHUNK_PIXELS, 32 * n_regions)
+        for part in (slice(start, start + step) for start in range(0, flat.size, step)):
+            values = np.array([each.reshape(-1)[part] for each in self.channels], np.float64)
+            sums = sums + region_sums(
+                flat[part], n_regions - 1, values, inside[part], squares=True, origins=origins
+            )
+        sizes, (offsets, squares) = sums[:, 0], np.split(sums[:, 1:].T, 2)
+        errors = np.maximum(squares - offsets**2 / sizes, 0).sum(axis=0)
+        return Regions(index, sizes.copy(), origins + offsets / sizes, errors)

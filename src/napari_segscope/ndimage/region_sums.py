@@ -1,97 +1,67 @@
-"""Reductions over the pixels of each label."""
+"""Sums over the pixels of each label."""
 
 import numpy as np
-import pandas as pd
 
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
-from napari_segscope.core.prepared_image import Block, PreparedImage
+
+_EVERYWHERE, _ABOUT_ZERO = np.empty(0, bool), np.empty((0, 0))
 
 
-def region_moments(labels: Array, n_labels: int, values: Array, inside: Array) -> Array:
-    """(n_labels, 1 + 2C) float64: each label's count, C sums and C sums of squares.
+def region_sums(
+    labels: Array,
+    highest: int,
+    values: Array,
+    inside: Array | None = None,
+    *,
+    squares: bool = False,
+    origins: Array = _ABOUT_ZERO,
+) -> Array:
+    """A float64 row for each label from 0 to `highest`: its count, C sums and perhaps C of squares.
 
-    `labels` lies within range(n_labels) wherever `inside` is true; `values` is (C, *labels.shape).
+    `values` is (C, *labels.shape), and only the pixels `inside` count. Given (C, highest + 1)
+    `origins`, each label's values are taken less its origin. An origin of NaN becomes the label's
+    first value, about which an even region sums to exactly 0.
     """
-    flat, keep, channels = labels.reshape(-1), inside.reshape(-1), values.reshape(len(values), -1)
-
-    def reduce(start: int, stop: int) -> Array:
-        moments = np.zeros((n_labels, 1 + 2 * len(values)))
-        _add_moments(flat, keep, channels, start, stop, moments)
-        return moments
-
-    # Each chunk has a table of its own, so chunks grow with the table.
-    return np.asarray(sum(run_chunks(reduce, flat.size, max(CHUNK_PIXELS, 32 * n_labels))))
-
-
-def region_sums(labels: Array, n_regions: int, values: Array) -> Array:
-    """(n_regions + 1, 1 + C) float64: each label's count and C sums, as `merging.merge` takes."""
     flat, channels = labels.reshape(-1), values.reshape(len(values), -1)
+    keep = _EVERYWHERE if inside is None else inside.reshape(-1)
 
     def reduce(start: int, stop: int) -> Array:
-        sums = np.zeros((n_regions + 1, 1 + len(values)))
-        _add_sums(flat, channels, start, stop, sums)
+        sums = np.zeros((highest + 1, 1 + len(values) * (1 + squares)))
+        _add_runs(flat[start:stop], keep[start:stop], channels, start, origins, sums)
         return sums
 
-    first, *others = run_chunks(reduce, flat.size, max(CHUNK_PIXELS, 32 * n_regions))
+    # Each chunk has a table of its own, so chunks grow with the table.
+    size = max(CHUNK_PIXELS, 32 * highest)
+    first, *others = run_chunks(reduce, flat.size, size, 1 if origins.size else None)
     return np.asarray(sum(others, first))  # a lone table, which may be large, is not copied
 
 
-def original_moments(picture: PreparedImage, block: Block, labels: Array, n_labels: int) -> Array:
-    """`region_moments` of a block's unclipped pixels, on the picture's scale."""
-    values = np.empty(block.values.shape, np.float32)
-    for out, channel, low, span in zip(
-        values, picture.original(block), picture.low, picture.span, strict=True
-    ):
-        np.subtract(channel, low, out=out, casting="unsafe")
-        out /= np.float32(span)
-    return region_moments(labels, n_labels, values, block.inside)
-
-
-def moments_table(picture: PreparedImage, moments: Array) -> pd.DataFrame:
-    """Count, area or volume, mean and standard deviation from `original_moments`, a row a label."""
-    count, n_channels = moments[:, 0], picture.n_channels
-    averages = moments[:, 1:] / np.where(count > 0, count, np.nan)[:, None]
-    mean, square = averages[:, :n_channels], averages[:, n_channels:]
-    statistics = {
-        "mean": picture.to_input_units(mean),
-        "std": np.sqrt(np.maximum(square - mean**2, 0)) * picture.span,
-    }
-    names = ("red", "green", "blue") if picture.colour else range(n_channels)
-    suffixes = [f"_{name}" for name in names] if n_channels > 1 else [""]
-    columns = {
-        "count": count.astype(np.int64),
-        picture.grid.size_name: count * picture.grid.pixel_size,
-    }
-    for name, values in statistics.items():
-        columns |= {name + suffix: values[:, c] for c, suffix in enumerate(suffixes)}
-    return pd.DataFrame(columns)
-
-
 @kernel
-def _add_moments(
-    labels: Array, inside: Array, values: Array, start: int, stop: int, moments: Array
+def _add_runs(
+    labels: Array, inside: Array, values: Array, start: int, origins: Array, sums: Array
 ) -> None:
-    n_channels = len(values)
-    for i in range(start, stop):
-        if inside[i]:
-            label = labels[i]
-            moments[label, 0] += 1
-            for channel in range(n_channels):
-                value = np.float64(values[channel, i])
-                moments[label, 1 + channel] += value
-                moments[label, 1 + n_channels + channel] += value * value
-
-
-@kernel
-def _add_sums(labels: Array, values: Array, start: int, stop: int, sums: Array) -> None:
-    part = labels[start:stop]
-    for channel in range(-1, len(values)):
-        line, label, total = values[max(channel, 0), start:stop], part[0], 0.0
-        for i in range(len(part)):
-            if part[i] != label:
-                sums[label, channel + 1] += total
-                label, total = part[i], 0.0
-            total += line[i] if channel >= 0 else 1.0
-        sums[label, channel + 1] += total
+    n_channels, stop = len(values), np.uint64(0)
+    one, size, is_masked = np.uint64(1), np.uint64(len(labels)), len(inside) > 0
+    while stop < size:
+        first, label = stop, labels[stop]
+        stop += one
+        if is_masked and not inside[first]:
+            continue
+        while stop < size and labels[stop] == label and (not is_masked or inside[stop]):
+            stop += one
+        sums[label, 0] += stop - first
+        for channel in range(n_channels):
+            line, origin, total, square = values[channel, start:], 0.0, 0.0, 0.0
+            if len(origins):
+                if np.isnan(origins[channel, label]):
+                    origins[channel, label] = line[first]
+                origin = origins[channel, label]
+            for i in range(first, stop):
+                offset = line[i] - origin
+                total += offset
+                square += offset * offset
+            sums[label, 1 + channel] += total
+            if sums.shape[1] > 1 + n_channels:
+                sums[label, 1 + n_channels + channel] += square

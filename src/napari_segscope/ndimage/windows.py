@@ -79,7 +79,9 @@ class Denoiser:
         guide, scratch = np.full(flat.shape, _FAR), np.empty((2, RUN), f32)
         offsets = self.blur.offsets(inside.shape)
         for channel, gain in enumerate((1 / self.tolerance).astype(f32)):
-            _blur(flat[channel], keep, offsets, self.blur.weights, gain, scratch, guide[channel])
+            _window_mean(
+                flat[channel], keep, offsets, self.blur.weights, gain, scratch, guide[channel]
+            )
         return guide.reshape(values.shape)
 
     def apply(self, values: Array, guide: Array, wanted: Array) -> Array:
@@ -110,7 +112,7 @@ def margin_of(offsets: Array) -> int:
 
 
 @kernel
-def _blur(
+def _window_mean(
     values: Array,
     inside: Array,
     offsets: Array,

@@ -10,7 +10,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.sampling import sample_indices
 from napari_segscope.ndimage.histogram import histogram, level_values
-from napari_segscope.ndimage.region_sums import region_moments
+from napari_segscope.ndimage.region_sums import region_sums
 
 SAMPLE_SIZE = 2**15
 
@@ -91,10 +91,10 @@ def painted_means(picture: PreparedImage, n_classes: int, *, grey: bool = False)
     def measure(block: Block) -> Array:
         assert block.seeds is not None
         values = block.grey[None] if grey else block.values
-        return region_moments(block.seeds, n_painted + 1, values, block.seeds > 0)[1:]
+        return region_sums(block.seeds, n_painted, values, block.seeds > 0)[1:]
 
     moments = np.sum(picture.map_blocks(measure), axis=0)
-    return np.asarray(moments[:, 1 : 1 + n_channels] / np.maximum(moments[:, :1], 1))
+    return np.asarray(moments[:, 1:] / np.maximum(moments[:, :1], 1))
 
 
 def require_distinct(n_values: int, n_classes: int) -> None:

@@ -17,7 +17,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
 from napari_segscope.core.prepared_image import Block, PreparedImage, brightness
 from napari_segscope.core.result import Result
-from napari_segscope.ndimage.region_sums import moments_table, original_moments
+from napari_segscope.ndimage.region_table import moments_table, original_moments
 from napari_segscope.segment.model import Model, one_hot
 
 

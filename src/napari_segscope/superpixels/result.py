@@ -10,7 +10,7 @@ import pandas as pd
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.core.result import Result
-from napari_segscope.ndimage.region_sums import moments_table, original_moments
+from napari_segscope.ndimage.region_table import moments_table, original_moments
 
 
 class Superpixels(Result):

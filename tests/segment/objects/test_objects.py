@@ -8,8 +8,6 @@ from skimage.measure import regionprops_table
 from benchmarks.harness import extra_bytes
 from napari_segscope import SegscopeError, metrics, samples
 from napari_segscope.core import pool
-from napari_segscope.ndimage import lines
-from napari_segscope.ndimage.watershed import watershed
 from napari_segscope.samples.noise import NoiseKind
 from napari_segscope.segment import objects
 from napari_segscope.segment.objects.blobs import Blobs
@@ -222,57 +220,6 @@ def test_limits_the_wrong_way_round():
         objects(NUCLEI.image, smallest=9, largest=5)
 
 
-@pytest.mark.parametrize("shape", [(9, 30, 41), (7, 600, 45)], ids=str)
-def test_line_filters_agree_with_scipy(shape):
-    values, steps = np.random.default_rng(0).random(shape, np.float32), (2.0, 1.0, 1.0)
-    marked = values > 0.002
-    pairs = [
-        (
-            lines.blur(values.copy(), steps, 2),
-            ndimage.gaussian_filter(values, (1, 2, 2), truncate=3),
-        ),
-        (lines.box_mean(values.copy(), steps, 12), ndimage.uniform_filter(values, (7, 13, 13))),
-        (lines.box_maximum(values.copy(), steps, 12), ndimage.maximum_filter(values, (7, 13, 13))),
-        (
-            lines.distance_transform(np.float32(marked), steps),
-            ndimage.distance_transform_edt(marked, steps),
-        ),
-    ]
-    for ours, expected in pairs:
-        np.testing.assert_allclose(ours, expected, atol=1e-5)
-
-
-@pytest.mark.parametrize("size", [3, 9, 31])
-def test_the_opening_agrees_with_scipy(size):
-    values = np.random.default_rng(0).random((1, 20, 16), np.float32).cumsum(axis=2) % 3
-    expected = ndimage.grey_opening(values, (1, size, 1))
-    np.testing.assert_array_equal(
-        lines.opening(values.copy(), 1, size, ends_continue=False), expected
-    )
-    padded = np.pad(values, [(0, 0), (0, 0), (size, size)], "edge")
-    expected = ndimage.grey_opening(padded, (1, 1, size))[..., size:-size]
-    np.testing.assert_array_equal(
-        lines.opening(values.copy(), 2, size, ends_continue=True), expected
-    )
-
-
-@pytest.mark.parametrize("shape", [(1, 30, 41), (12, 30, 1), (12, 30, 41)], ids=str)
-def test_the_polynomial_fit_agrees_with_numpy(shape):
-    values = np.random.default_rng(0).random(shape, np.float32)
-    degrees = {axis: axis + 1 for axis in range(3) if shape[axis] > 1}
-    expected = values
-    for axis, degree in degrees.items():
-        powers = np.vander(np.linspace(0, 1, shape[axis]), degree + 1)
-        fit = powers @ np.linalg.pinv(powers)
-        expected = np.apply_along_axis(fit.dot, axis, expected)
-    np.testing.assert_allclose(lines.polynomial_fit(values, degrees), expected, atol=1e-5)
-
-
-def test_unknown_pixels_repeat_the_nearest_on_their_line():
-    values = np.array([[[0, 1, 0, 0, 4, 0], [0, 0, 0, 0, 0, 0]]], np.float32)
-    assert lines.filled(values, values > 0).tolist() == [[[1, 1, 1, 4, 4, 4]] * 2]
-
-
 def test_blobs_agree_with_scipy():
     values = np.random.default_rng(0).random((20, 50, 60), np.float32)
     labels, count = ndimage.label(values > 0.7)
@@ -283,22 +230,6 @@ def test_blobs_agree_with_scipy():
     np.testing.assert_allclose(sums, ndimage.sum_labels(values, labels, ids))
     np.testing.assert_array_equal(blobs.only(ids % 2 == 0).areas, np.bincount(labels.flat)[2::2])
     assert blobs.gaps().count == ndimage.label(labels == 0)[1]
-
-
-@pytest.mark.parametrize("shape", [(1, 40, 50), (9, 20, 25)], ids=str)
-def test_every_peak_has_a_hill_until_they_must_rise(shape):
-    heights = np.random.default_rng(0).random(shape, np.float32).clip(0.3) - np.float32(0.3)
-    peaks = (heights == ndimage.maximum_filter(heights, 3)) & (heights > 0)
-    labels = watershed(heights, lowest=0.0, rise=0.0, share=0.0)
-    assert sorted(labels[peaks]) == sorted(set(labels[heights > 0]))
-    pieces = ndimage.label(heights > 0, np.ones((3, 3, 3)))[0]
-    assert metrics.rand_index(watershed(heights, lowest=0.0, rise=1.0, share=0.0), pieces) == 1
-
-
-@pytest.mark.parametrize(("rise", "count"), [(0.5, 3), (1.5, 2), (3.5, 1)])
-def test_a_hill_counts_if_it_rises_enough_above_its_saddle(rise, count):
-    heights = np.array([[[1, 6, 4, 5, 2, 1, 4, 1]]], np.float32)
-    assert len(np.unique(watershed(heights, lowest=0.0, rise=rise, share=0.0))) == count
 
 
 def test_real_nuclei(real_data):

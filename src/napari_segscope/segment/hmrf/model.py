@@ -14,7 +14,7 @@ from napari_segscope.core.pool import run_chunks
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.result import stop_report
 from napari_segscope.ndimage.colour import plain_gain
-from napari_segscope.ndimage.region_sums import region_moments
+from napari_segscope.ndimage.region_sums import region_sums
 from napari_segscope.segment.hmrf.field import Field, Rule
 from napari_segscope.segment.hmrf.start import first_centres, guide_of, require_classes
 from napari_segscope.segment.model import Model
@@ -101,11 +101,11 @@ class FieldModel(Model):
         self._classes = {frame: field.classes for frame, field in self.fields.items()}
         n_left = len(self.gaussians.means)
         moments = sum(
-            region_moments(self._classes[block.frame], n_left, block.values, block.inside)
+            region_sums(self._classes[block.frame], n_left - 1, block.values, block.inside)
             for block in picture.blocks
         )
         self.sizes = np.asarray(moments)[:, 0]
-        self.centres = np.asarray(moments)[:, 1 : 1 + picture.n_channels]
+        self.centres = np.asarray(moments)[:, 1:]
         self.centres = self.centres / np.maximum(self.sizes, 1)[:, None]
 
     def classify(self, block: Block) -> Array:

@@ -1,18 +1,18 @@
 """Where the HMRF iteration starts: k-means, on a copy blurred as much as its noise calls for."""
 
 import numpy as np
-from scipy import ndimage
 
-from napari_segscope.core import progress
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.sampling import sample_indices
+from napari_segscope.ndimage.blur import masked_blur
 from napari_segscope.segment.hmrf.field import Field
 from napari_segscope.segment.kmeans import fit_centres, starting_centres
 from napari_segscope.segment.points import Points, painted_means
 
 _SAMPLE_SIZE = 2**11
 _HARMLESS_NOISE = 0.015
+_WIDEST_BLUR = 3  # in pixels
 
 
 def require_classes(picture: PreparedImage, n_classes: int) -> None:
@@ -34,20 +34,10 @@ def guide_of(field: Field, noise: float) -> Array:
 
 def blurred(values: Array, block: Block, width: float) -> Array:
     """(channels, Z, Y, X) values under a Gaussian, within the mask. `width` is in mean steps."""
-    axes = [axis for axis, length in enumerate(block.inside.shape) if length > 1]
-    steps = np.array(block.spacing)[axes]
-    widths = np.minimum(width * steps.prod() ** (1 / max(len(axes), 1)) / steps, 3)
-
-    def blur(plane: Array) -> Array:
-        for axis, sigma in zip(axes, widths, strict=True):
-            progress.checkpoint()
-            plane = ndimage.gaussian_filter1d(plane, sigma, axis, truncate=3)
-        return plane
-
-    if block.inside.all():
-        return np.array([blur(plane) for plane in values])
-    cover = blur(block.inside.astype(np.float32)) + np.float32(1e-9)
-    return np.array([blur(plane * block.inside) / cover for plane in values])
+    steps = np.array(block.spacing)
+    present = steps[np.array(block.inside.shape) > 1]
+    sigma = width * present.prod() ** (1 / max(len(present), 1))
+    return masked_blur(values, block.inside, tuple(np.maximum(steps, sigma / _WIDEST_BLUR)), sigma)
 
 
 def first_centres(

@@ -13,8 +13,11 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
 from napari_segscope.core.prepared_image import Block, PreparedImage, brightness
 from napari_segscope.core.progress import checkpoint
-from napari_segscope.ndimage import lines
-from napari_segscope.ndimage.lines import copied, pointwise
+from napari_segscope.ndimage.blur import box_mean, gaussian_blur
+from napari_segscope.ndimage.morphology import filled, opening
+from napari_segscope.ndimage.pointwise import copied, pointwise
+from napari_segscope.ndimage.polynomial import polynomial_fit
+from napari_segscope.ndimage.separable import widths
 from napari_segscope.segment.objects.blobs import Blobs
 
 _SAMPLE_SIZE = 2**15
@@ -62,7 +65,7 @@ class Frame:
         """The values, blurred by a pixel. Outside the mask they repeat the nearest inside."""
         values = pointwise(np.multiply, self._grey, self._sign)
         values.put(self._outliers, self._sign * self._outlier_values)
-        return lines.blur(lines.filled(values, self.inside), self.steps, 1)
+        return gaussian_blur(filled(values, self.inside), self.steps, 1)
 
     def take_smooth(self) -> Array:
         """`smooth`, for the caller to overwrite. The frame lets go of it."""
@@ -78,7 +81,7 @@ class Frame:
         # A glaring speck stretches the range, but must not hide everything else.
         bulk = np.ptp(np.quantile(self._grey.take(self.sample), [0.002, 0.998]))
         least = _LEAST_SPREAD * np.clip(8 * bulk or 1, 0.01, 1)
-        return float(max(np.linalg.norm(lines.blur(spike, self.steps, 1)), least))
+        return float(max(np.linalg.norm(gaussian_blur(spike, self.steps, 1)), least))
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +102,7 @@ class Relief:
         # The floor runs through the dips of the noise, and the ground through its middle.
         middle = _mean_below(frame, height, ceiling, 2 * largest)
         unrest = pointwise(np.minimum, height, 2 * ceiling)
-        lines.box_mean(unrest, frame.steps, 2 * largest)
+        box_mean(unrest, frame.steps, 2 * largest)
         pointwise(np.subtract, height, middle, out=height)
         del middle
         return cls(height, _scores(frame, height, bare, unrest, least_spread))
@@ -109,8 +112,8 @@ def _mean_below(frame: Frame, height: Array, ceiling: float, width: float) -> Ar
     """The mean of the heights up to `ceiling` in a box around each pixel; 0 if there are none."""
     share = pointwise(np.less_equal, height, ceiling)
     pointwise(np.multiply, share, frame.inside, out=share)
-    total = lines.box_mean(pointwise(np.multiply, height, share), frame.steps, width)
-    pointwise(np.maximum, lines.box_mean(share, frame.steps, width), 1e-3, out=share)
+    total = box_mean(pointwise(np.multiply, height, share), frame.steps, width)
+    pointwise(np.maximum, box_mean(share, frame.steps, width), 1e-3, out=share)
     return pointwise(np.divide, total, share, out=total)
 
 
@@ -183,18 +186,18 @@ def _above_floor(frame: Frame, width: float) -> Array:
     A rise along a whole side of the image is shading, but one in a corner is an object. So the
     image is taken to continue beyond its ends along one axis at a time.
     """
-    sizes = dict(lines.widths(frame.shape, frame.steps, width))
+    sizes = dict(widths(frame.shape, frame.steps, width))
 
     def opened(values: Array, continued: list[int]) -> Array:
         values = copied(values)
         for axis in sorted(sizes, key=lambda axis: axis not in continued):
-            lines.opening(values, axis, sizes[axis], ends_continue=axis in continued)
+            opening(values, axis, sizes[axis], ends_continue=axis in continued)
         return values
 
     # An opening cuts the top off curved lighting and fills in behind objects on a slope, so the
     # broad trend of a first one is taken out beforehand.
     degrees = {a: min(1 + frame.shape[a] // size, _HIGHEST_DEGREE) for a, size in sizes.items()}
-    trend = lines.polynomial_fit(opened(frame.smooth, list(sizes)), degrees)
+    trend = polynomial_fit(opened(frame.smooth, list(sizes)), degrees)
     level = pointwise(np.subtract, frame.smooth, trend, out=trend)
     first, *others = list(sizes) or [0]
     floor = opened(level, [first])

@@ -13,7 +13,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
 from napari_segscope.core.progress import checkpoint
 from napari_segscope.ndimage.connectivity import Runs
-from napari_segscope.ndimage.lines import pointwise
+from napari_segscope.ndimage.pointwise import pointwise
 
 
 @dataclass(frozen=True, eq=False)

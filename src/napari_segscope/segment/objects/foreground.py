@@ -6,8 +6,11 @@ from typing import Self
 import numpy as np
 
 from napari_segscope.core.parameters import Array
-from napari_segscope.ndimage import lines
-from napari_segscope.ndimage.lines import pointwise
+from napari_segscope.ndimage.blur import box_mean, gaussian_blur
+from napari_segscope.ndimage.distance_transform import distance_transform
+from napari_segscope.ndimage.morphology import box_maximum
+from napari_segscope.ndimage.pointwise import copied, mapped, pointwise
+from napari_segscope.ndimage.separable import Steps
 from napari_segscope.ndimage.watershed import watershed
 from napari_segscope.segment.objects.background import Frame, Relief
 from napari_segscope.segment.objects.blobs import Blobs
@@ -81,7 +84,7 @@ class Outlines:
         """The blur makes a blob of every impulse; an object has many pixels that speak for it."""
         frame, noise = self.frame, self.frame.noise
         # Between two dark impulses the ground has a trench, and what lies over that is no object.
-        level = lines.box_mean(lines.copied(self._ground), frame.steps, _TRENCH)
+        level = box_mean(copied(self._ground), frame.steps, _TRENCH)
 
         def measure(at: Array, blob: Array) -> tuple[Array, ...]:
             heights = frame.values(at) - np.maximum(self._ground.take(at), level.take(at))
@@ -95,10 +98,10 @@ class Outlines:
     def _steep_shares(self, blobs: Blobs, means: Array) -> Array:
         """How much of each rim is an edge. A patch of light is wide, and rises slowly."""
         frame = self.frame
-        bare = lines.box_maximum(blobs.paint(np.ones(frame.shape, np.float32), 0), frame.steps, 2)
+        bare = box_maximum(blobs.paint(np.ones(frame.shape, np.float32), 0), frame.steps, 2)
         on_rim = pointwise(np.greater, bare, 0, out=np.empty(frame.shape, bool))
         # Blurred enough that noise adds little to the slope.
-        soft = lines.blur(pointwise(np.positive, frame.smooth, out=bare), frame.steps, 2)
+        soft = gaussian_blur(pointwise(np.positive, frame.smooth, out=bare), frame.steps, 2)
         run = max(12, frame.extent / 20)
 
         def measure(at: Array, blob: Array) -> tuple[Array, Array]:
@@ -115,7 +118,7 @@ class Outlines:
         gaps = self._blobs.gaps()
         least = min(self.frame.ball(self.sizes.typical / 2), gaps.areas.max(initial=0))
         marked = gaps.only(gaps.areas >= least).paint(np.ones(gaps.shape, np.float32), 0)
-        return lines.distance_transform(marked, self.frame.steps)
+        return distance_transform(marked, self.frame.steps)
 
     def measured_sizes(self) -> Sizes:
         """The sizes that suit what was found."""
@@ -147,14 +150,16 @@ class Outlines:
         steps, size = self.frame.steps, self.sizes.typical
         soft = self.frame.take_smooth()
         pointwise(np.subtract, soft, self._ground, out=soft)
-        lines.blur(soft, steps, float(np.clip(size / 10, 1, 4)))
-        peaks = lines.box_maximum(pointwise(np.maximum, soft, 1e-6), steps, size)
+        gaussian_blur(soft, steps, float(np.clip(size / 10, 1, 4)))
+        peaks = box_maximum(pointwise(np.maximum, soft, 1e-6), steps, size)
         pointwise(np.divide, soft, peaks, out=soft)
         del peaks
         depths = self._depths()
         shallow = _shallow(depths)
-        weights = lines.mapped(lambda s, d: (1 + s.clip(0)) / 2 * (d > 0), soft, depths)
-        return pointwise(np.multiply, weights, lines.blur(depths, steps, 1), out=weights), shallow
+        weights = mapped(lambda s, d: (1 + s.clip(0)) / 2 * (d > 0), soft, depths)
+        return pointwise(
+            np.multiply, weights, gaussian_blur(depths, steps, 1), out=weights
+        ), shallow
 
     def _trimmed(self, blobs: Blobs, shallow: Array) -> Blobs:
         """The blur has widened thin things: give back what is plainly ground along the rim."""
@@ -185,8 +190,8 @@ def _graded(frame: Frame, sizes: Sizes, significance: float) -> tuple[Array, Arr
 
     # The outline follows the nearest peak, so that dim and bright objects are outlined alike.
     outline = pointwise(np.multiply, height, _OUTLINE, out=score)
-    lines.blur(outline, frame.steps, min(0.15 * sizes.typical, 4))
-    lines.box_maximum(outline, frame.steps, max(0.7 * sizes.typical, 7))
+    gaussian_blur(outline, frame.steps, min(0.15 * sizes.typical, 4))
+    box_maximum(outline, frame.steps, max(0.7 * sizes.typical, 7))
     pointwise(np.greater, height, outline, out=above)
     return height, pointwise(np.multiply, grades, above, out=grades)
 
@@ -195,7 +200,7 @@ def _shallow(depths: Array) -> Array:
     return pointwise(np.less, depths, 2, out=np.empty(depths.shape, bool))
 
 
-def _slopes(values: Array, steps: lines.Steps, at: Array) -> Array:
+def _slopes(values: Array, steps: Steps, at: Array) -> Array:
     """How steep the values are at flat indices."""
     squares, stride = np.zeros(len(at)), values.size
     for length, step in zip(values.shape, steps, strict=True):

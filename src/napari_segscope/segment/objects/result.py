@@ -11,7 +11,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage, brightness
 from napari_segscope.core.progress import checkpoint
 from napari_segscope.core.result import Result
-from napari_segscope.ndimage.region_sums import moments_table, original_moments
+from napari_segscope.ndimage.region_table import moments_table, original_moments
 
 _BATCH = 2**15
 

@@ -11,8 +11,8 @@ from benchmarks import annotator, datasets
 from benchmarks.harness import extra_bytes, seconds, table
 from napari_segscope.annotation import Corrections, Mosaic, spread
 from napari_segscope.annotation.mosaic import DEFAULT_SIZE, N_SIZES
+from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate.filling import fill_along
-from napari_segscope.widgets.edits import corrections
 
 RADII = (12, 18, 24, 32, 44)
 
@@ -144,7 +144,7 @@ def brush_click():
     volume = ndimage.zoom(random.normal(size=(16, 16, 16)).astype(np.float32), 16, order=1)
     patches = Mosaic(volume + random.random(volume.shape, np.float32) / 4).patches(DEFAULT_SIZE)
     layer = ViewerModel().add_labels(np.ones(volume.shape, np.uint16))
-    corrections[layer] = Corrections(layer.data.copy())
+    record_of(layer).edits.corrections = Corrections(layer.data.copy())
     layer.mode = "paint"
     dab = layer.mouse_drag_callbacks[-1]
     places = [(127, *each) for each in random.integers(10, 246, (600, 2))]

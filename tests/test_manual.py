@@ -15,7 +15,7 @@ PAGES = [
     for page in (ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")))
     if BLOCK.search(page.read_text(encoding="utf-8"))
 ]
-FUNCTIONS = [entry.function for entry in catalog.ENTRIES if isinstance(entry, catalog.Function)]
+FUNCTIONS = [entry.function for entry in catalog.ENTRIES if isinstance(entry, catalog.Operation)]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -26,9 +26,7 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
         exec(compile(block, page.name, "exec"), namespace)
 
 
-@pytest.mark.parametrize(
-    "function", [*FUNCTIONS, metrics.evaluate, metrics.match_labels], ids=lambda f: f.__name__
-)
+@pytest.mark.parametrize("function", [*FUNCTIONS, metrics.match_labels], ids=lambda f: f.__name__)
 def test_a_functions_example_gives_what_it_says(function):
     names = dict(function.__wrapped__.__globals__)
     example = doctest.DocTestParser().get_doctest(function.__doc__, names, function.__name__, "", 0)

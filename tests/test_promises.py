@@ -1,17 +1,19 @@
 """What every method in the catalog promises. Select one with -k NAME."""
 
 import json
+import pickle
 from functools import cache
 
 import numpy as np
 import pytest
 
-from napari_segscope import Cancelled, SegscopeError, catalog, set_threads, watching
+from napari_segscope import Cancelled, SegscopeError, catalog, geometry, set_threads, watching
 from napari_segscope.core import declare
+from napari_segscope.core.kinds import Kind
 from tests.scenes import COLOURS, agreement, ragged_mask, scene
 
 NAMES = [method.name for method in catalog.METHODS]
-CLASSED = [m.name for m in catalog.METHODS if m.package == "segment" and m.name != "objects"]
+CLASSED = [m.name for m in catalog.METHODS if m.gives is Kind.CLASSES]
 every_method = pytest.mark.parametrize("name", NAMES)
 with_classes = pytest.mark.parametrize("name", CLASSED)
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -262,8 +264,8 @@ def test_bad_input_gets_a_sentence_naming_the_cause(name, case):
 def test_the_report_is_enough_to_repeat_the_run(name):
     method, report = catalog.method(name), json.loads(json.dumps(usual(name).report))
     assert (report["method"], report["version"]) == (name, declare.__version__)
-    assert report["iterations"] >= 0
-    assert report["stopped"]
+    assert usual(name).kind is method.gives
+    assert ("iterations" in report) == ("stopped" in report) == (name != "objects")
     assert usual(name).summary.endswith(".")
     assert set(report["parameters"]) == {k for k, p in method.parameters.items() if not p.pixels}
     assert agreement(run(name, GREY, **report["parameters"]).labels, usual(name).labels) >= SAME
@@ -388,3 +390,43 @@ def test_a_preview_shows_what_the_full_run_gives(name, case):
     preview = fitted.labels_in(region)
     floor = 0.995 if catalog.method(name).blockwise else 0.95
     assert agreement(preview, run(name, image, mask=mask).labels[region]) >= floor
+
+
+@every_method
+def test_a_scan_brings_its_layout_and_its_mask_may_lie_any_way_round(name):
+    inside, affine = ragged_mask(VOLUME.shape), np.diag([2.5, 0.8, 0.8, 1])
+    turned = geometry.Scan.placed(inside.T, affine[:, [2, 1, 0, 3]])
+    result = run(name, geometry.Scan.placed(VOLUME, affine), mask=turned)
+    expected = run(name, VOLUME, mask=inside, spacing=(2.5, 0.8, 0.8))
+    np.testing.assert_array_equal(result.labels, expected.labels)
+    assert result.table.equals(expected.table)
+
+
+@every_method
+def test_a_results_table_can_follow_corrections(name):
+    result = run(name, GREY, mask=MASK)
+    labels = result.labels.astype(np.int32)
+    labels[:3], labels[20:24, 30:40] = 1, 700
+    assert not MASK[:3].all()
+    table = result.table_of(labels).query("label > 0 and count > 0")
+    assert list(table) == list(result.table)
+    assert table["label"].tolist() == np.unique(labels[labels > 0]).tolist()
+    assert table["count"].tolist() == [(labels == each).sum() for each in table["label"]]
+    means = [GREY[labels == each].mean() for each in table["label"]]
+    np.testing.assert_allclose(table["mean"], means, rtol=1e-4)
+
+
+@with_classes
+@cases(grey=None, colour=COLOURS)
+def test_a_model_labels_another_image_on_its_own_scale(name, case):
+    palette = {} if case is None else {"palette": case}
+    fitted = run(name, scene((200, 240), **palette)[0], background="darkest")
+    stored = pickle.dumps(fitted.model)
+    image, truth = scene((12, 30, 34), seed=3, **palette)
+    inside = truth > 1  # without the darkest class, its own range would be another
+    result = pickle.loads(stored).predict(image, mask=inside, spacing=(3, 1, 1))
+    check(name, result, inside)
+    assert agreement(result.labels[inside], truth[inside] - 1) > 0.93
+    other = COLOUR if case is None else GREY
+    with pytest.raises(SegscopeError, match="was fitted on"):
+        fitted.model.predict(other)

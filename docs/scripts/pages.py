@@ -33,10 +33,9 @@ def _entry(entry):
 
 
 def reference():
-    functions = [entry for entry in catalog.ENTRIES if isinstance(entry, catalog.Function)]
     groups = {}
-    for entry in sorted(functions, key=lambda each: each in catalog.PANELS):
-        groups.setdefault("Tools" if entry in catalog.PANELS else entry.group, []).append(entry)
+    for entry in catalog.OPERATIONS:
+        groups.setdefault(entry.group, []).append(entry)
     sections = (f"## {name}\n\n" + "\n\n".join(map(_entry, each)) for name, each in groups.items())
     return "\n\n".join(sections)
 

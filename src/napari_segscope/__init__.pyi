@@ -1,6 +1,9 @@
+from . import annotation as annotation
 from . import catalog as catalog
+from . import geometry as geometry
 from . import io as io
 from . import metrics as metrics
+from . import refine as refine
 from . import samples as samples
 from . import segment as segment
 from . import superpixels as superpixels

@@ -1,4 +1,4 @@
-"""The one table of methods, metrics and panels.
+"""The one table of operations and panels.
 
 Widgets, commands, the manifest and the reference are made from these rows and from the functions
 they name. Reading the table imports none of those functions, and so neither numba nor Qt.
@@ -8,13 +8,30 @@ import difflib
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
 
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.kinds import LABEL_KINDS, Kind
 
 if TYPE_CHECKING:
-    from napari_segscope.core.declare import Parameter
+    from napari_segscope.core.signature import Parameter
+
+
+class Takes(Enum):
+    """What an operation's first parameter gets, in a recipe."""
+
+    IMAGE = auto()
+    """The image, with all its channels."""
+    BRIGHTNESS = auto()
+    """The image, of which it sees one channel, or the luminance of colours."""
+    LABELS = auto()
+    """The labels so far."""
+    FURTHER_IMAGES = auto()
+    """Each further channel in turn, with the first as `like`."""
+    FURTHER_ARRAYS = auto()
+    """The same, and each mask, reference or the like."""
 
 
 @dataclass(frozen=True)
@@ -30,10 +47,15 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Function(Entry):
+class Operation(Entry):
     """An entry whose widget is made from a declared function."""
 
     package: str
+    takes: Takes
+    gives: Kind | None
+    """None for what is of the kind that it took."""
+    has_model: bool = False
+    """Whether it fits a model, which can then label any part of the image, or another image."""
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -46,7 +68,7 @@ class Function(Entry):
     @property
     def parameters(self) -> Mapping[str, "Parameter"]:
         """The function's parameters, with their bounds and descriptions."""
-        from napari_segscope.core.declare import parameters_of
+        from napari_segscope.core.signature import parameters_of
 
         return parameters_of(self.function)
 
@@ -56,9 +78,20 @@ class Function(Entry):
         return get_type_hints(self.function)["return"]
 
     @property
-    def has_classes(self) -> bool:
-        """Whether it fits classes, which can then label any part of the image."""
-        return "n_classes" in self.parameters
+    def gives_labels(self) -> bool:
+        """Whether what it gives is labels, whatever it is given."""
+        return self.gives in LABEL_KINDS or (self.takes is Takes.LABELS and self.gives is None)
+
+    @property
+    def sees_the_image(self) -> bool:
+        """Whether a recipe hands it the image, or the channel of it that the step names."""
+        is_further = self.takes in (Takes.FURTHER_IMAGES, Takes.FURTHER_ARRAYS)
+        return not is_further and "image" in self.parameters
+
+    @property
+    def first(self) -> str:
+        """The name of the parameter that gets what it `takes`."""
+        return next(iter(self.parameters))
 
     @property
     def summary(self) -> str:
@@ -73,35 +106,56 @@ class Function(Entry):
 
 
 @dataclass(frozen=True)
-class Method(Function):
+class Method(Operation):
     """Takes an image; returns labels, a table and a report."""
 
     widget: str = "methods.method:MethodWidget"
     package: str = "segment"
+    takes: Takes = Takes.IMAGE
+    gives: Kind = Kind.CLASSES
+    has_model: bool = True
     blockwise: bool = False
     """Whether it can run on an image larger than memory."""
 
 
 @dataclass(frozen=True)
-class Metric(Function):
+class Metric(Operation):
     """Takes labels; returns a score, or one for each class."""
 
     widget: str = "methods.metric:MetricWidget"
     package: str = "metrics"
+    takes: Takes = Takes.LABELS
+    gives: Kind = Kind.TABLE
     bounds: tuple[float, float] = (0, 1)
     higher_is_better: bool = True
 
 
 def _superpixels(name: str, title: str) -> Method:
-    return Method(name, title, "Superpixels", "methods.superpixels:SuperpixelWidget", "superpixels")
+    return Method(
+        name,
+        title,
+        "Superpixels",
+        "methods.superpixels:SuperpixelWidget",
+        "superpixels",
+        gives=Kind.SUPERPIXELS,
+        has_model=False,
+    )
 
 
-def _fuzzy(name: str, title: str) -> Method:
-    return Method(name, title, "Fuzzy c-means", "methods.fuzzy:FuzzyWidget", blockwise=True)
+def _fuzzy(name: str, title: str, takes: Takes = Takes.IMAGE) -> Method:
+    return Method(
+        name, title, "Fuzzy c-means", "methods.fuzzy:FuzzyWidget", takes=takes, blockwise=True
+    )
 
 
 def _regions(name: str, title: str) -> Method:
     return Method(name, title, "Regions", "methods.regions:RegionWidget")
+
+
+def _tool(name: str, title: str, package: str, takes: Takes, gives: Kind | None) -> Operation:
+    return Operation(
+        name, title, "Prepare and refine", "methods.tool:ToolWidget", package, takes, gives
+    )
 
 
 def _error(name: str, title: str, group: str, worst: float = math.inf) -> Metric:
@@ -110,17 +164,26 @@ def _error(name: str, title: str, group: str, worst: float = math.inf) -> Metric
 
 METHODS = (
     Method("tissue", "Brain tissue", "Tissue and objects", blockwise=True),
-    Method("objects", "Find objects", "Tissue and objects"),
-    Method("threshold", "Threshold", "Thresholds and mixtures", blockwise=True),
+    Method(
+        "objects",
+        "Find objects",
+        "Tissue and objects",
+        takes=Takes.BRIGHTNESS,
+        gives=Kind.OBJECTS,
+        has_model=False,
+    ),
+    Method(
+        "threshold", "Threshold", "Thresholds and mixtures", takes=Takes.BRIGHTNESS, blockwise=True
+    ),
     Method("kmeans", "K-means", "Thresholds and mixtures", blockwise=True),
     Method("gaussian_mixture", "Gaussian mixture", "Thresholds and mixtures", blockwise=True),
     Method("student_t_mixture", "Student t mixture", "Thresholds and mixtures", blockwise=True),
     Method("dirichlet_mixture", "Dirichlet mixture", "Thresholds and mixtures", blockwise=True),
     _fuzzy("fcm", "Fuzzy c-means"),
-    _fuzzy("fgfcm", "Filtered FCM"),
+    _fuzzy("fgfcm", "Filtered FCM", Takes.BRIGHTNESS),
     _fuzzy("csi_fcm", "Size-insensitive FCM"),
     _fuzzy("siib_fcm", "Integrity-based FCM"),
-    _fuzzy("fast_fcm", "Fast FCM"),
+    _fuzzy("fast_fcm", "Fast FCM", Takes.BRIGHTNESS),
     _regions("hmrf_fcm", "HMRF FCM"),
     _regions("local_fcm", "Local FCM"),
     _regions("region_fcm", "Region FCM"),
@@ -165,13 +228,31 @@ PANELS = (
     Entry("annotate", "Annotate", "Segment", "annotate:AnnotateWidget"),
     Entry("compare", "Compare methods", "Segment", "panels.compare:CompareWidget"),
     Entry("batch", "Batch", "Segment", "panels.batch:BatchWidget"),
-    Entry("evaluate", "Evaluate", "Measure", "panels.evaluate:EvaluateWidget"),
     Entry("inspect", "Inspect", "Measure", "panels.inspection:InspectWidget"),
     Entry("orientation", "Orientation", "Measure", "panels.orientation:OrientationWidget"),
-    Function("add_noise", "Add noise", "Segment", "methods.noise:NoiseWidget", "samples"),
 )
 
-ENTRIES: tuple[Entry, ...] = (*PANELS, *METHODS, *METRICS)
+TOOLS = (
+    _tool("resample", "Resample", "geometry", Takes.FURTHER_ARRAYS, None),
+    _tool("register", "Register", "geometry", Takes.FURTHER_IMAGES, Kind.IMAGE),
+    _tool("add_noise", "Add noise", "samples", Takes.IMAGE, Kind.IMAGE),
+    _tool("clear_border", "Clear border", "refine", Takes.LABELS, None),
+)
+"""The operations that turn an image into an image, or labels into labels."""
+
+EVALUATE = Operation(
+    "evaluate",
+    "Evaluate",
+    "Measure",
+    "panels.evaluate:EvaluateWidget",
+    "metrics",
+    Takes.LABELS,
+    Kind.TABLE,
+)
+
+OPERATIONS: tuple[Operation, ...] = (*TOOLS, *METHODS, EVALUATE, *METRICS)
+
+ENTRIES: tuple[Entry, ...] = (*PANELS, *OPERATIONS)
 
 SAMPLES = {
     "brain_phantom": "Brain phantom (3D)",
@@ -208,10 +289,9 @@ def metric(name: str) -> Metric:
     return lookup(_by_name(METRICS), name, "a metric")
 
 
-def function(name: str) -> Function:
-    """The method, metric or other function of that name."""
-    functions = (each for each in ENTRIES if isinstance(each, Function))
-    return lookup(_by_name(functions), name, "a method")
+def operation(name: str) -> Operation:
+    """The method, metric or tool of that name."""
+    return lookup(_by_name(OPERATIONS), name, "a method")
 
 
 def entry(name: str) -> Entry:

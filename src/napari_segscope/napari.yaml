@@ -20,18 +20,24 @@ contributions:
   - id: napari-segscope.batch
     title: Batch
     python_name: napari_segscope.widgets.docks:batch
-  - id: napari-segscope.evaluate
-    title: Evaluate
-    python_name: napari_segscope.widgets.docks:evaluate
   - id: napari-segscope.inspect
     title: Inspect
     python_name: napari_segscope.widgets.docks:inspect
   - id: napari-segscope.orientation
     title: Orientation
     python_name: napari_segscope.widgets.docks:orientation
+  - id: napari-segscope.resample
+    title: Resample
+    python_name: napari_segscope.widgets.docks:resample
+  - id: napari-segscope.register
+    title: Register
+    python_name: napari_segscope.widgets.docks:register
   - id: napari-segscope.add_noise
     title: Add noise
     python_name: napari_segscope.widgets.docks:add_noise
+  - id: napari-segscope.clear_border
+    title: Clear border
+    python_name: napari_segscope.widgets.docks:clear_border
   - id: napari-segscope.tissue
     title: Brain tissue
     python_name: napari_segscope.widgets.docks:tissue
@@ -92,6 +98,9 @@ contributions:
   - id: napari-segscope.mean_shift
     title: Mean shift
     python_name: napari_segscope.widgets.docks:mean_shift
+  - id: napari-segscope.evaluate
+    title: Evaluate
+    python_name: napari_segscope.widgets.docks:evaluate
   - id: napari-segscope.dice
     title: Dice
     python_name: napari_segscope.widgets.docks:dice
@@ -201,17 +210,23 @@ contributions:
   - command: napari-segscope.batch
     display_name: Batch
     tabify: true
-  - command: napari-segscope.evaluate
-    display_name: Evaluate
-    tabify: true
   - command: napari-segscope.inspect
     display_name: Inspect
     tabify: true
   - command: napari-segscope.orientation
     display_name: Orientation
     tabify: false
+  - command: napari-segscope.resample
+    display_name: Resample
+    tabify: true
+  - command: napari-segscope.register
+    display_name: Register
+    tabify: true
   - command: napari-segscope.add_noise
     display_name: Add noise
+    tabify: true
+  - command: napari-segscope.clear_border
+    display_name: Clear border
     tabify: true
   - command: napari-segscope.tissue
     display_name: Brain tissue
@@ -272,6 +287,9 @@ contributions:
     tabify: true
   - command: napari-segscope.mean_shift
     display_name: Mean shift
+    tabify: true
+  - command: napari-segscope.evaluate
+    display_name: Evaluate
     tabify: true
   - command: napari-segscope.dice
     display_name: Dice
@@ -405,6 +423,8 @@ contributions:
     - .tiff
     - .zarr
   submenus:
+  - id: napari-segscope/prepare_and_refine
+    label: Prepare and refine
   - id: napari-segscope/tissue_and_objects
     label: Tissue and objects
   - id: napari-segscope/thresholds_and_mixtures
@@ -429,20 +449,25 @@ contributions:
     - command: napari-segscope.annotate
     - command: napari-segscope.compare
     - command: napari-segscope.batch
-    - command: napari-segscope.add_noise
+    - submenu: napari-segscope/prepare_and_refine
     - submenu: napari-segscope/tissue_and_objects
     - submenu: napari-segscope/thresholds_and_mixtures
     - submenu: napari-segscope/fuzzy_c-means
     - submenu: napari-segscope/regions
     - submenu: napari-segscope/superpixels
     napari/layers/measure:
-    - command: napari-segscope.evaluate
     - command: napari-segscope.inspect
     - command: napari-segscope.orientation
+    - command: napari-segscope.evaluate
     - submenu: napari-segscope/overlap
     - submenu: napari-segscope/boundaries
     - submenu: napari-segscope/partitions
     - submenu: napari-segscope/from_the_image
+    napari-segscope/prepare_and_refine:
+    - command: napari-segscope.resample
+    - command: napari-segscope.register
+    - command: napari-segscope.add_noise
+    - command: napari-segscope.clear_border
     napari-segscope/tissue_and_objects:
     - command: napari-segscope.tissue
     - command: napari-segscope.objects

@@ -80,9 +80,10 @@ def test_a_further_contrast_goes_in_as_a_channel():
 )
 def test_bad_input_gets_one_line_and_no_output(arguments, cause, capsys, tmp_path):
     (tmp_path / "cut.nii.gz").write_bytes((tmp_path / "scan.nii.gz").read_bytes()[:5000])
-    arrays = {"empty": 0 * TRUTH, "small": TRUTH[1:], "flat": 0 * TRUTH + 7, "few": TRUTH}
+    arrays = {"empty": 0 * TRUTH, "flat": 0 * TRUTH + 7, "few": TRUTH}
     for name, array in arrays.items():
         save(f"{name}.nii", array)
+    io.write_labels("small.nii", TRUTH[1:])  # with no place in the patient to bring it over from
     assert segscope(f"segment tissue {arguments} --out out") == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line

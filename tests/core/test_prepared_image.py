@@ -9,6 +9,7 @@ from napari_segscope.core.grid import Grid, bounding_box, box_shape
 from napari_segscope.core.intensity_range import Extremes
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.core.sampling import positions, sample_indices
+from napari_segscope.ndimage.cracks import crack_like
 from napari_segscope.ndimage.histogram import LEVELS, histogram, level_values, look_up
 
 
@@ -160,9 +161,10 @@ def test_a_series_of_single_slices_is_not_taken_for_a_volume():
     assert (grid.is_series, grid.folded_shape, grid.pixel_size) == (True, (5, 1, 8, 9), 3)
 
 
-def test_a_short_crack_counts_but_a_stuck_line_does_not():
+def test_a_short_crack_can_be_spared_but_a_stuck_line_does_not():
     y, x = np.indices((64, 64))
     crack = (y == np.rint(5 + 0.4 * x)) & (x < 20)
     ground = np.random.default_rng(0).normal(180, 2, crack.shape)
-    assert PreparedImage(ground - 120 * crack).low < 60
-    assert PreparedImage(np.where(crack, 65535, ground)).span < 20
+    assert PreparedImage(ground - 120 * crack).low > 160
+    assert PreparedImage(ground - 120 * crack, spare=crack_like).low < 60
+    assert PreparedImage(np.where(crack, 65535, ground), spare=crack_like).span < 20

@@ -2,14 +2,14 @@ import pytest
 
 from napari_segscope import SegscopeError, catalog, io
 
-FUNCTIONS = [entry for entry in catalog.ENTRIES if isinstance(entry, catalog.Function)]
+FUNCTIONS = [entry for entry in catalog.ENTRIES if isinstance(entry, catalog.Operation)]
 
 
 @pytest.mark.parametrize("entry", FUNCTIONS, ids=lambda entry: entry.name)
 def test_every_recipe_survives_a_round_trip(entry, tmp_path):
     recipe = io.Recipe(entry.name)
     io.write_recipe(tmp_path / "r.toml", recipe)
-    assert io.read_recipe(tmp_path / "r.toml").settings == recipe.settings
+    assert io.read_recipe(tmp_path / "r.toml").main.settings == recipe.main.settings
 
 
 def test_format_1_as_notepad_saves_it(tmp_path):
@@ -30,7 +30,7 @@ def test_format_1_as_notepad_saves_it(tmp_path):
         ('method = "kmeans"\n[parameters]\ntolerance = nan', "finite"),
         ('method = "kmeans"\n[parameters]\nmask = "brain.nii"', "not a setting"),
         ('method = "os.system"', "not a method"),
-        ('format = 2\nmethod = "kmeans"', "upgrade"),
+        ('format = 3\nmethod = "kmeans"', "upgrade"),
         ("method = kmeans", "not valid TOML.*line 1"),
         ("", "needs a line"),
     ],

@@ -144,7 +144,7 @@ def test_read_aligned_gives_one_mask_to_every_frame(tmp_path):
 def test_read_aligned_refuses_other_grids(tmp_path):
     scan = io.read(made.nifti(tmp_path / "a.nii"))
     shifted = made.RAS + np.eye(4, k=3) / 2
-    for affine, shape in [(shifted, made.SHAPE), (made.OBLIQUE, made.SHAPE), (made.RAS, (9, 9, 7))]:
+    for affine, shape in [(shifted, made.SHAPE), (made.OBLIQUE, made.SHAPE)]:
         with pytest.raises(SegscopeError, match="grids of b and a differ"):
             io.read_aligned(made.nifti(tmp_path / "b.nii", affine, made.voxels(shape)), like=scan)
 

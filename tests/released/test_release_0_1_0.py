@@ -14,9 +14,10 @@ from napari.components import ViewerModel
 from napari_segscope import io
 from napari_segscope.io.autosave import Store
 from napari_segscope.study.batch import Batch
-from napari_segscope.widgets.adapters import autosave
+from napari_segscope.widgets.adapters import autosave, lineage
 from napari_segscope.widgets.adapters.class_style import classes_of
-from napari_segscope.widgets.edits import corrections
+from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters.scan_layers import layer_data
 from napari_segscope.widgets.files import write_labels_layer
 
 RELEASED = Path(__file__).parent / "v0_1_0"
@@ -84,7 +85,11 @@ def test_an_autosave_restores_whole(stored, qapp, monkeypatch):
     assert np.bincount(scribbles.data.ravel()).tolist() == [2862, 9, 9]
     assert np.bincount(labels.data.ravel()).tolist() == [983, 0, 1897]
     assert classes_of(labels)[2].name == "Lesion"
-    assert corrections[labels].corrected(labels.data)[1, 2, 2]
+    assert record_of(labels).edits.corrections.corrected(labels.data)[1, 2, 2]
+    assert record_of(scribbles).edits.background == 1
+    assert lineage.are_paired(labels, scribbles)
+    data, options, _ = layer_data(io.read(stored / "study/images/head.nii.gz"))
+    assert lineage.may_update(labels, viewer.add_image(data, **options), scribbles)
     assert tuple(labels.scale) == (3, 1, 1)
 
     write_labels_layer(str(stored / "restored.nii.gz"), *labels.as_layer_data_tuple()[:2])

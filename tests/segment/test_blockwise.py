@@ -171,7 +171,9 @@ def test_errors_and_cancelling_reach_through_a_cluster(cluster):
             segment.kmeans(da.from_array(VOLUME, 16))
 
 
-def test_a_worker_killed_while_labels_are_written_changes_nothing(cluster, tmp_path):
+def test_a_worker_killed_while_labels_are_written_changes_nothing(cluster, tmp_path, caplog):
+    # One of its messages on a lost worker cannot be formatted, which pytest takes for a failure.
+    caplog.set_level("CRITICAL", "distributed.scheduler")
     io.write_labels(tmp_path / "image.zarr", da.from_array(VOLUME, 16))
     scan, expected = io.read(tmp_path / "image.zarr"), segment.threshold(VOLUME)
     victim = psutil.Process(next(iter(cluster.workers.values())).pid)

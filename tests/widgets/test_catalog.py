@@ -57,12 +57,12 @@ def test_a_metric_widget_gives_what_the_function_gives(viewer, dock, run, entry)
     assert fits_the_dock(widget)
 
 
-@each(catalog.PANELS)
+@each([*catalog.PANELS, *catalog.TOOLS, catalog.EVALUATE])
 def test_a_panel_opens_on_an_empty_viewer_and_fits_the_dock(dock, entry):
     assert fits_the_dock(dock(entry.name))
 
 
-@each([entry for entry in catalog.ENTRIES if isinstance(entry, catalog.Function)])
+@each([entry for entry in catalog.ENTRIES if isinstance(entry, catalog.Operation)])
 def test_every_field_has_a_tooltip(entry):
     assert [each.name for each in entry.parameters.values() if not each.description] == []
 

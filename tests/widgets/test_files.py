@@ -8,7 +8,7 @@ from qtpy.QtWidgets import QApplication
 
 from napari_segscope import SegscopeError, io
 from napari_segscope.widgets import files
-from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.class_style import classes_of, style_of
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.panels.orientation import OrientationWidget
@@ -67,7 +67,7 @@ def test_the_world_runs_towards_inferior_posterior_and_left(tmp_path, codes):
 def test_oblique_scans_in_different_axis_orders_overlay(tmp_path):
     source = made.nifti(tmp_path / "a.nii", made.OBLIQUE)
     first, second = opened(source), opened(made.reoriented(source, tmp_path / "b.nii", "SAR"))
-    np.testing.assert_array_equal(layers.pixels_on(second, first), first.data)
+    np.testing.assert_array_equal(scans.pixels_on(second, first), first.data)
 
 
 def test_a_new_layer_painted_in_any_plane_takes_its_scans_geometry(viewer, tmp_path):
@@ -86,7 +86,7 @@ def test_a_new_layer_painted_in_any_plane_takes_its_scans_geometry(viewer, tmp_p
         assert set(made.voxels()[saved.data == label]) == under_paint != set()
     (reopened,) = viewer.open(path, plugin=PLUGIN)
     assert isinstance(reopened, Labels)
-    np.testing.assert_array_equal(layers.pixels_on(reopened, painted), painted.data)
+    np.testing.assert_array_equal(scans.pixels_on(reopened, painted), painted.data)
 
 
 def test_the_writer_does_not_guess_a_geometry(viewer, tmp_path):
@@ -121,7 +121,7 @@ def test_a_scaled_layer_reopens_in_its_place(viewer, tmp_path, suffix, placement
     save(layer, tmp_path / f"a{suffix}")
     back = opened(tmp_path / f"a{suffix}")
     assert isinstance(back, Labels)
-    np.testing.assert_array_equal(layers.pixels_on(back, layer), layer.data)
+    np.testing.assert_array_equal(scans.pixels_on(back, layer), layer.data)
 
 
 def test_class_names_and_colours_come_back(viewer, tmp_path):
@@ -225,7 +225,7 @@ def test_labels_go_through_ome_zarr(viewer, tmp_path):
     save(layer, tmp_path / "a.zarr")
     back = opened(tmp_path / "a.zarr")
     assert isinstance(back, Labels)
-    np.testing.assert_array_equal(layers.pixels_on(back, layer), layer.data)
+    np.testing.assert_array_equal(scans.pixels_on(back, layer), layer.data)
 
 
 def test_float_labels_open_as_labels_unless_they_were_interpolated(tmp_path):

@@ -1,5 +1,7 @@
 """Where a result is least sure, and a tour of those places."""
 
+from __future__ import annotations
+
 import numpy as np
 from scipy import ndimage
 
@@ -11,7 +13,18 @@ _SMALLEST_VIEW = 16
 
 
 def doubt(memberships: Array) -> Array:
-    """One less the lead of the likeliest of (K, ...) classes over the next; 0 outside the mask."""
+    """One less the lead of the likeliest of (K, ...) classes over the next; 0 outside the mask.
+
+    Parameters
+    ----------
+    memberships
+        A result's memberships, with a row a class.
+
+    Returns
+    -------
+    ndarray
+        From 0, sure, to 1, a tie.
+    """
     first, second = np.zeros((2, *memberships.shape[1:]), np.float32)
     for plane in memberships:
         np.maximum(second, np.minimum(first, plane), out=second)

@@ -1,7 +1,10 @@
 """An image's superpixels at every size, made once and shared by the tools."""
 
+from __future__ import annotations
+
 import math
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +13,7 @@ from scipy.sparse import csr_array
 
 from napari_segscope import superpixels
 from napari_segscope.annotation.strokes import Indices
+from napari_segscope.core.declare import bind
 from napari_segscope.core.errors import require_memory, require_shape
 from napari_segscope.core.grid import Grid, channels_first
 from napari_segscope.core.parameters import Array, ChannelAxis
@@ -24,13 +28,19 @@ DEFAULT_SIZE = 2
 _FINEST_PIXELS = 40
 _FEWEST, _MOST = 1_000, 40_000  # of the finest superpixels in a frame
 _COARSEST = 12
+_INPUTS = "image", "mask", "spacing", "channel_axis", "stack_axis"
 _EVENNESS, _SMOOTHNESS = 100.0, 0.1
 
 
 class Mosaic:
     """Fine SLIC superpixels with their mean colours and borders, and the order they merge in.
 
-    The parameters mean what they do for `superpixels.slic`.
+    Parameters
+    ----------
+    image
+        An array or a `Scan`.
+    mask, spacing, channel_axis, stack_axis
+        As for `superpixels.slic`.
     """
 
     def __init__(
@@ -42,6 +52,11 @@ class Mosaic:
         channel_axis: ChannelAxis = "auto",
         stack_axis: int | None = None,
     ) -> None:
+        given: dict[str, Any] = {"mask": mask, "spacing": spacing, "stack_axis": stack_axis}
+        given |= {} if channel_axis == "auto" else {"channel_axis": channel_axis}
+        bound, self.like = bind(superpixels.slic, image, **given)
+        """The `Scan` that it was made on, if any."""
+        image, mask, spacing, channel_axis, stack_axis = (bound[name] for name in _INPUTS)
         require_memory(8 * math.prod(np.shape(image)), "crop the image")
         image = np.asarray(image)
         grid = Grid.of(channels_first(image, channel_axis)[0].shape[1:], spacing, stack_axis)
@@ -74,7 +89,7 @@ class Mosaic:
     def _merges(self) -> Merges:
         return merge(self.graph, self.sums, settings=(_EVENNESS, _SMOOTHNESS))
 
-    def patches(self, size: int = DEFAULT_SIZE) -> "Patches":
+    def patches(self, size: int = DEFAULT_SIZE) -> Patches:
         """The superpixels of a size in `range(N_SIZES)`. Each is a union of smaller ones."""
         usual = max(self.count / 2**DEFAULT_SIZE, 1)
         ladder = np.log([self.count, usual, min(_COARSEST * self._n_frames, usual)])

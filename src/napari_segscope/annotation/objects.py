@@ -1,5 +1,7 @@
 """Deleting, joining and splitting objects. Each returns the pixels to set, and their labels."""
 
+from __future__ import annotations
+
 import numpy as np
 from scipy import ndimage
 
@@ -11,7 +13,21 @@ Edit = tuple[Indices, Array | int]
 
 
 def deletion(labels: Array, line: Indices) -> Edit:
-    """Clear every object that the line touches."""
+    """Clear every object that the line touches.
+
+    Parameters
+    ----------
+    labels
+        The objects.
+    line
+        The pixels that the mouse passed over, as `trace` gives them.
+
+    Returns
+    -------
+    tuple
+        The pixels to set, and their new labels.
+    """
+    labels = np.asarray(labels)
     touched = _touched(labels, line)
     if not touched:
         raise SegscopeError("There is no object here; click on one to delete it.")
@@ -19,7 +35,21 @@ def deletion(labels: Array, line: Indices) -> Edit:
 
 
 def joining(labels: Array, line: Indices) -> Edit:
-    """Give every object that the line touches the label of the first."""
+    """Give every object that the line touches the label of the first.
+
+    Parameters
+    ----------
+    labels
+        The objects.
+    line
+        The pixels that the mouse passed over, as `trace` gives them.
+
+    Returns
+    -------
+    tuple
+        The pixels to set, and their new labels.
+    """
+    labels = np.asarray(labels)
     touched = _touched(labels, line)
     if len(touched) < 2:
         raise SegscopeError("Drag from one object into another to join them.")
@@ -33,7 +63,24 @@ def splitting(
 
     No pixel is dropped. The largest piece keeps the label and the others get new ones, above
     `highest` and all in use. In a volume the cut goes straight through every slice of the object.
+
+    Parameters
+    ----------
+    labels
+        The objects.
+    line
+        The pixels that the mouse passed over, as `trace` gives them.
+    plane
+        The two axes in which the line was drawn.
+    highest
+        A label that new ones must lie above, although it is not in use.
+
+    Returns
+    -------
+    tuple
+        The pixels to set, and their new labels.
     """
+    labels = np.asarray(labels)
     axes = sorted(axis % labels.ndim for axis in plane)
     pixels, new_labels, highest = [], [], max(highest, int(labels.max()))
     for label in _touched(labels, line):

@@ -1,5 +1,7 @@
 """Spreading scribbles over the superpixel graph, so that place counts as well as colour."""
 
+from __future__ import annotations
+
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +16,8 @@ from napari_segscope.annotation.mosaic import Mosaic
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError, require_shape
 from napari_segscope.core.parameters import Array
+from napari_segscope.geometry.binding import labels_on
+from napari_segscope.geometry.scan import Scan
 
 # Colour differences are in units of the usual one between neighbours, which follows the noise.
 _LEAST_UNIT = 0.5  # of Lab, for images without noise
@@ -75,6 +79,11 @@ def spread(mosaic: Mosaic, scribbles: ArrayLike, background: int | None = None) 
     background
         The painted id that comes out as 0.
 
+    Returns
+    -------
+    Spread
+        The `labels`, with their `memberships` and `doubt`.
+
     Examples
     --------
     >>> image = np.zeros((40, 80))
@@ -84,6 +93,8 @@ def spread(mosaic: Mosaic, scribbles: ArrayLike, background: int | None = None) 
     >>> spread(Mosaic(image), scribbles, background=1).labels[12, [0, 12, 52]].tolist()
     [0, 5, 7]
     """
+    if isinstance(scribbles, Scan) and mosaic.like:
+        scribbles = labels_on(scribbles, mosaic.like)
     scribbles = np.asarray(scribbles)
     require_shape("scribbles", scribbles.shape, mosaic.labels.shape)
     strokes = np.flatnonzero(scribbles != 0)

@@ -1,5 +1,7 @@
 """From the positions that a mouse reports to the pixels that it passed over."""
 
+from __future__ import annotations
+
 from itertools import pairwise
 
 import numpy as np
@@ -14,7 +16,20 @@ Indices = tuple[Array, ...]
 
 
 def trace(points: ArrayLike, shape: tuple[int, ...]) -> Indices:
-    """The unbroken line through (N, axes) points, in order, as far as it is inside the image."""
+    """The unbroken line through (N, axes) points, in order, as far as it is inside the image.
+
+    Parameters
+    ----------
+    points
+        The positions that the mouse reported.
+    shape
+        The image's shape.
+
+    Returns
+    -------
+    tuple of ndarray
+        The pixels' positions along each axis.
+    """
     line = np.rint(points).astype(np.intp)
     if len(line) > 1:
         legs = [line_nd(a, b, endpoint=True) for a, b in pairwise(line) if (a != b).any()]
@@ -23,7 +38,22 @@ def trace(points: ArrayLike, shape: tuple[int, ...]) -> Indices:
 
 
 def swept(line: Indices, radii: ArrayLike, shape: tuple[int, ...]) -> Indices:
-    """The pixels under a round brush, with a radius for each axis, that moved along a line."""
+    """The pixels under a round brush, with a radius for each axis, that moved along a line.
+
+    Parameters
+    ----------
+    line
+        What `trace` gave.
+    radii
+        In pixels; 0 keeps the brush to the line's slice.
+    shape
+        The image's shape.
+
+    Returns
+    -------
+    tuple of ndarray
+        The pixels' positions along each axis.
+    """
     if not len(line[0]):
         return line
     reach, pixels = np.asarray(radii, float), np.transpose(line)

@@ -30,11 +30,18 @@ def build_app() -> App:
     )
     segment = app.command(App(name="segment", help="Run a method on files and folders."))
     for method in catalog.METHODS:
-        names = list(dict.fromkeys([method.name, method.name.replace("_", "-")]))
-        segment.command(f"{__name__}.methods:{method.name}", name=names, help=method.title)
+        segment.command(f"{__name__}.methods:{method.name}", name=_names(method), help=method.title)
     for name, (target, summary) in _COMMANDS.items():
         app.command(f"{__name__}.{target}", name=name, help=summary)
+    for tool in catalog.TOOLS:
+        app.command(
+            f"{__name__}.tools:{tool.name}", name=_names(tool), help=tool.title, group=tool.group
+        )
     return app
+
+
+def _names(entry: catalog.Entry) -> list[str]:
+    return list(dict.fromkeys([entry.name.replace("_", "-"), entry.name]))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -21,7 +21,10 @@ Truths = Annotated[
 ]
 Channels = Annotated[
     list[Path] | None,
-    Parameter(help="A file or folder with a further co-registered contrast. Repeat for more."),
+    Parameter(help="A file or folder with a further contrast. Repeat for more."),
+]
+UseChannel = Annotated[
+    str | None, Parameter(help="The one channel to use, by its name or its number from 0.")
 ]
 Match = Annotated[
     bool, Parameter(negative=(), help="Pair classes with the reference's, not id with id.")
@@ -39,11 +42,13 @@ def run(
     truth: Truths = None,
     match: Match = False,
     channel: Channels = None,
+    use_channel: UseChannel = None,
     scheduler: Scheduler = None,
 ) -> int:
     """Run a saved recipe on files and folders."""
     companions = {"mask": mask, "truth": truth}
-    return run_batch(io.read_recipe(recipe), files, out, companions, channel, match, scheduler)
+    steps = io.Recipe(io.read_recipe(recipe).steps, channel=use_channel)
+    return run_batch(steps, files, out, companions, channel, match, scheduler)
 
 
 def run_batch(

@@ -1,17 +1,14 @@
 """`segscope compare`."""
 
-from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from napari_segscope import catalog, io
+from napari_segscope import io
 from napari_segscope.cli.methods import typed_value
 from napari_segscope.cli.terminal import errors, output, print_table, progress_bar
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.masks import non_zero as non_zero_pixels
-from napari_segscope.io.recipes import scan_arguments
 from napari_segscope.study import comparison
 
 Words = Annotated[list[str] | None, Parameter(consume_multiple=True)]
@@ -72,14 +69,11 @@ def compare(
         recipes = comparison.sweep(base, parameter.strip().replace("-", "_"), typed)
     with progress_bar():
         scan = io.read(image)
-        known = scan_arguments(catalog.method("kmeans"), scan)
-        if known.pop("stack_axis") is not None:
-            raise SegscopeError(f"{image.name} is a time series; compare on one of its frames.")
-        if mask or non_zero:
-            own = non_zero_pixels(scan.data, scan.channel_axis)
-            known["mask"] = io.read_aligned(mask, like=scan) if mask else own
-        reference = io.read_aligned(truth, like=scan) if truth else None
-        trials = comparison.compare(scan.data, recipes, truth=reference, rank_by=rank_by, **known)
+        inside: Any = io.read(mask) if mask else None
+        if non_zero and not mask:
+            inside = scan.non_zero
+        reference = io.read(truth) if truth else None
+        trials = comparison.compare(scan, recipes, truth=reference, mask=inside, rank_by=rank_by)
     table = comparison.ranking_table(trials)
     for trial in trials:
         if trial.error:
@@ -90,6 +84,6 @@ def compare(
     if out:
         io.write_table(out, table)
     if recipe:
-        io.write_recipe(recipe, replace(trials[0].recipe, non_zero_mask=non_zero))
+        io.write_recipe(recipe, trials[0].recipe.with_main(non_zero_mask=non_zero))
         output.print(f"Saved {trials[0].title} as {recipe}.")
     return 0

@@ -12,6 +12,8 @@ from cyclopts import Parameter
 from napari_segscope import io
 from napari_segscope.cli.terminal import errors, output, print_table, progress_bar
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.notes import noting
+from napari_segscope.geometry.binding import labels_on
 from napari_segscope.metrics import evaluation, wording
 from napari_segscope.metrics.scoring import Scoring
 
@@ -60,7 +62,7 @@ def evaluate(
         raise SegscopeError("Give --match or --pairs, not both.")
     pairing = wording.parse_pairs(pairs) if pairs else match
     names = tuple(n.replace("-", "_") for each in metrics or () for n in each.split(",") if n)
-    with progress_bar():
+    with progress_bar(), noting() as notes:
         scoring, unit = _read(labels, truth or [], image, mask)
         scoring.pair(pairing)
         table = evaluation.evaluate(scoring, metrics=names or None)
@@ -74,6 +76,7 @@ def evaluate(
     if scoring.comparisons:
         said += " " + wording.describe_pairing(scoring.comparisons).replace("→", "=")
         said += "" if pairing else " Use --match to pair them first."
+    said = " ".join([said, *notes])
     if style == "table":
         print_table(table)
         output.print(f"\n{said}")
@@ -87,7 +90,7 @@ def _read(
 ) -> tuple[Scoring, str]:
     """All the files on one grid, and the unit of its distances."""
     scan = io.read(image or labels)
-    found, *references = (io.read_aligned(path, like=scan) for path in (labels, *truths))
+    found, *references = (labels_on(io.read(path), scan) for path in (labels, *truths))
     measured = scan
     for path in (labels, *truths):  # a PNG has no pixel size, but another of the files may
         if measured.unit is None and (other := io.read(path)).grid_shape == scan.grid_shape:
@@ -97,7 +100,7 @@ def _read(
         references or None,
         image=scan.data if image else None,
         channel_axis=scan.channel_axis,
-        mask=io.read_aligned(mask, like=scan) if mask else None,
+        mask=labels_on(io.read(mask), scan) if mask else None,
         spacing=measured.spacing,
         stack_axis=scan.stack_axis,
     )

@@ -10,7 +10,7 @@ from cyclopts import Parameter, Token
 
 from napari_segscope import catalog, io
 from napari_segscope.cli import batch
-from napari_segscope.core import declare
+from napari_segscope.core import signature
 
 NonZero = Annotated[
     bool, Parameter(negative=(), help="Take the image's non-zero pixels as the mask.")
@@ -27,7 +27,9 @@ def typed_value(text: str, words: Sequence[Any] = ()) -> Any:
         return text
 
 
-def _option(parameter: declare.Parameter) -> inspect.Parameter:
+def option_for(parameter: signature.Parameter) -> inspect.Parameter:
+    """A command's option for a parameter of an operation."""
+
     def convert(_: Any, tokens: Sequence[Token]) -> Any:
         values = [typed_value(token.value, parameter.words) for token in tokens]
         return values[0] if len(values) == 1 else values
@@ -67,7 +69,7 @@ def _command(method: catalog.Method) -> Callable[..., int]:
         }
         roles = ["mask", "truth", *(each.name for each in own if each.pixels)]
         return batch.run_batch(
-            io.Recipe(method.name, settings, non_zero),
+            io.Recipe(method.name, settings, non_zero, given.get("use_channel")),
             files,
             out,
             {role: given.get(role) for role in roles},
@@ -77,10 +79,16 @@ def _command(method: catalog.Method) -> Callable[..., int]:
         )
 
     flag = inspect.Parameter("non_zero", shared[-1].kind, default=False, annotation=NonZero)
-    signature = inspect.Signature([*shared, flag, *map(_option, own)])
-    command.__signature__ = signature  # type: ignore[attr-defined]
-    command.__annotations__ = {name: each.annotation for name, each in signature.parameters.items()}
-    command.__doc__ = method.summary
+    return with_signature(command, [*shared, flag, *map(option_for, own)], method.summary)
+
+
+def with_signature(
+    command: Callable[..., int], parameters: list[inspect.Parameter], summary: str
+) -> Callable[..., int]:
+    """The command, showing these parameters and this help."""
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
+    command.__doc__ = summary
     return command
 
 

@@ -1,119 +1,59 @@
-"""A method is declared once, as a typed and documented function; this module reads that."""
+"""An operation is declared once, as a typed and documented function; this is how it is called."""
 
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Annotated, Any, ParamSpec, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
-import docstring_parser
-import numpy as np
-from pydantic import ConfigDict, TypeAdapter, ValidationError
-from typing_extensions import Doc
-
-from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.parameters import Basic, Geometry, Pixels
+from napari_segscope.core import docstrings
+from napari_segscope.core.notes import note, noting
 from napari_segscope.core.result import Result
+from napari_segscope.core.signature import Parameter, parameters_of
 
 __version__ = version("napari-segscope")
 
 P = ParamSpec("P")
 R = TypeVar("R")
-Mark = TypeVar("Mark")
 
 _signature = functools.cache(inspect.signature)
 
 
-@dataclass(frozen=True)
-class Parameter:
-    """One parameter of a declared function."""
+class Bound(NamedTuple):
+    """Arguments that hold plain arrays, and the `Scan` on whose grid those lie, if any."""
 
-    name: str
-    annotation: Any
-    default: Any
-    description: str
-
-    @property
-    def required(self) -> bool:
-        """Whether it has no default."""
-        return self.default is inspect.Parameter.empty
-
-    @functools.cached_property
-    def pixels(self) -> Pixels | None:
-        """The kind of array it takes, if it takes one."""
-        return _mark(self.annotation, Pixels)
-
-    @property
-    def geometry(self) -> Geometry | None:
-        """Set if the layer or the file supplies it."""
-        return _mark(self.annotation, Geometry)
-
-    @property
-    def is_setting(self) -> bool:
-        """Whether it is a plain value that the user chooses, and that a recipe stores."""
-        return self.pixels is None and self.geometry is None
-
-    @property
-    def basic(self) -> bool:
-        """Whether a new user sees it."""
-        return _mark(self.annotation, Basic) is not None
-
-    @functools.cached_property
-    def _adapter(self) -> TypeAdapter[Any]:
-        return TypeAdapter(self.annotation, config=ConfigDict(allow_inf_nan=False))
-
-    @functools.cached_property
-    def schema(self) -> dict[str, Any]:
-        """Its type, bounds and choices, as JSON Schema."""
-        return self._adapter.json_schema()
-
-    @property
-    def words(self) -> list[Any]:
-        """The fixed choices it offers, if any."""
-        kinds = self.schema.get("anyOf", [self.schema])
-        listed = (kind.get("enum", [kind.get("const")]) for kind in kinds)
-        return [word for words in listed for word in words if word is not None]
-
-    @functools.cached_property
-    def takes_list(self) -> bool:
-        """Whether it holds several numbers."""
-        return any(kind.get("type") == "array" for kind in self.schema.get("anyOf", [self.schema]))
-
-    def check(self, value: Any) -> Any:
-        """The value as its declared type, or an error that says what is allowed."""
-        if self.pixels:
-            return value
-        if isinstance(value, np.ndarray | np.generic):
-            value = value.tolist()
-        if isinstance(value, int | float) and self.takes_list:
-            value = [value]
-        try:
-            return self._adapter.validate_python(value)
-        except ValidationError as error:
-            rules = dict.fromkeys(
-                each["msg"].removeprefix("Input ").split(", unable")[0] for each in error.errors()
-            )
-            raise SegscopeError(f"{self.name} {' or '.join(rules)}, not {value!r}.") from None
+    arguments: dict[str, Any]
+    like: Any = None
 
 
-def _mark(annotation: Any, kind: type[Mark]) -> Mark | None:
-    marks = get_args(annotation)[1:] if get_origin(annotation) is Annotated else ()
-    return next((mark for mark in reversed(marks) if isinstance(mark, kind)), None)
+@functools.singledispatch
+def unpack(lead: Any, parameters: Mapping[str, Parameter], given: dict[str, Any]) -> Bound | None:
+    """Bind the arguments on the grid of `lead`, if it has one. `geometry` registers `Scan`."""
+    return None
 
 
-@functools.cache
-def parameters_of(function: Callable[..., Any]) -> Mapping[str, Parameter]:
-    """A function's parameters, described by its docstring or else by their shared type."""
-    hints = get_type_hints(function, include_extras=True)
-    docstring = docstring_parser.parse(function.__doc__ or "", docstring_parser.Style.NUMPYDOC)
-    described = {entry.arg_name: entry.description for entry in docstring.params}
-    parameters = {}
-    for name, parameter in inspect.signature(function).parameters.items():
-        shared = _mark(hints[name], Doc)
-        text = described.get(name) or (shared.documentation if shared else "")
-        parameters[name] = Parameter(name, hints[name], parameter.default, " ".join(text.split()))
-    return parameters
+def bind(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Bound:
+    """All of a function's arguments, checked. Scans become arrays on the grid of the first."""
+    parameters = parameters_of(function)
+    given = dict(_signature(inspect.unwrap(function)).bind(*args, **kwargs).arguments)
+    arrays = [name for name, each in parameters.items() if each.pixels and name in given]
+    given |= {name: _labels_of(given[name]) for name in arrays}
+    leads = (each for name in arrays for each in _listed(given[name]))
+    given, like = next(filter(None, (unpack(e, parameters, given) for e in leads)), Bound(given))
+    return Bound(given | {n: p.check(given.get(n, p.default)) for n, p in parameters.items()}, like)
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _labels_of(value: Any) -> Any:
+    """A result stands for its labels."""
+    if not isinstance(value, Result):
+        return value
+    if value.like is None:
+        return value.labels
+    return value.like.with_labels(value.labels, value.kind, value.named_classes)
 
 
 def fit(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
@@ -121,22 +61,29 @@ def fit(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
 
     For a method with classes this fits them and labels nothing, which is where preview starts.
     """
-    bare = inspect.unwrap(function)
-    call = _signature(bare).bind(*args, **kwargs)
-    call.apply_defaults()
-    parameters = parameters_of(function)
-    values = {name: parameters[name].check(value) for name, value in call.arguments.items()}
+    bare, parameters = inspect.unwrap(function), parameters_of(function)
+    with noting() as notes:
+        values, like = bind(function, *args, **kwargs)
+    for sentence in notes:
+        note(sentence)
     result: R = bare(**values)
     if isinstance(result, Result):
-        used = {name: value for name, value in values.items() if not parameters[name].pixels}
+        used = {name: values[name] for name, each in parameters.items() if not each.pixels}
         used |= result.report.pop("parameters", {})
         stamp = {"method": bare.__name__, "version": __version__, "parameters": used}
-        result.report = stamp | result.report
+        result.report, result.like = stamp | result.report, like
+        add_notes(result, notes)
     return result
 
 
+def add_notes(result: Result, notes: list[str]) -> None:
+    """Have a result tell of these too."""
+    if notes:
+        result.report["notes"] = list(dict.fromkeys([*notes, *result.report.get("notes", ())]))
+
+
 def declared(function: Callable[P, R]) -> Callable[P, R]:
-    """Check a public function's arguments against their annotations, and stamp its report."""
+    """Make a public function take scans, check its arguments, and stamp its report."""
 
     @functools.wraps(function)
     def run(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -145,4 +92,8 @@ def declared(function: Callable[P, R]) -> Callable[P, R]:
             _ = result.labels  # now, while the caller is watching the progress
         return result
 
+    # The annotations carry bounds and texts, which would fill `help()`. The docstring has them.
+    plain = (p.replace(annotation=p.empty) for p in _signature(function).parameters.values())
+    run.__signature__ = inspect.Signature(list(plain))  # type: ignore[attr-defined]
+    run.__doc__ = docstrings.completed(function)
     return run

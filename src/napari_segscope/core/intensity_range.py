@@ -12,8 +12,16 @@ from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_rows
 
 MOST_OUTLIERS = 200
 
-_SHORTEST_CRACK = 8
-_DEEPEST_CRACK = 32
+
+@dataclass(frozen=True, eq=False)
+class IntensityScale:
+    """The map from an image's values to [0, 1], on which models are fitted."""
+
+    low: Array
+    """Per channel, the input value that becomes 0."""
+    span: Array
+    """Per channel, the input difference that becomes 1."""
+    colour: bool
 
 
 @dataclass(frozen=True)
@@ -84,18 +92,6 @@ def solid(positions: Array) -> Array:
         sum({tuple(at - step), tuple(at + step)} <= taken for step in steps) for at in positions
     ]
     return np.array(flanked) >= 2
-
-
-def crack_like(positions: Array, excess: Array) -> Array:
-    """Which outliers form a chain, and are not so far out as a stuck line of a sensor is.
-
-    `excess` is how far each lies beyond the ordinary range, in units of that range.
-    """
-    from scipy.sparse.csgraph import connected_components
-    from scipy.spatial.distance import cdist
-
-    chains = connected_components(cdist(positions, positions, "chebyshev") == 1)[1]
-    return np.asarray((np.bincount(chains)[chains] >= _SHORTEST_CRACK) & (excess < _DEEPEST_CRACK))
 
 
 def _most_outliers(n_pixels: int) -> int:

@@ -15,17 +15,16 @@ Array = NDArray[Any]
 class Pixels:
     """Marks an array parameter: a layer in a widget, a file on the command line."""
 
-    layer: Literal["image", "labels"]
+    layer: Literal["image", "labels", "any"]
     several: bool = False
     """A list of such arrays is welcome too."""
+    placed: bool = False
+    """A `Scan` arrives as it is, on its own grid."""
 
 
 @dataclass(frozen=True)
 class Geometry:
-    """Marks a parameter that the layer or the file supplies, so that no form asks for it."""
-
-    unit: str | None = None
-    """The unit that a spacing must be converted to, where the method needs one."""
+    """Marks a parameter that a `Scan` supplies, so that no form asks for it."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,17 @@ class Basic:
     """Marks one of the two or three parameters that a new user sees outside "Advanced"."""
 
 
-Image = Annotated[ArrayLike, Pixels("image"), Basic(), Doc("The image, 2D or 3D.")]
+@dataclass(frozen=True)
+class Length:
+    """Marks a setting in the units of the spacing, which a form shows in those of the layer."""
+
+
+Image = Annotated[
+    ArrayLike,
+    Pixels("image"),
+    Basic(),
+    Doc("The image, 2D or 3D. A list of scans is taken as channels."),
+]
 Labels = Annotated[ArrayLike, Pixels("labels"), Basic(), Doc("The segmentation.")]
 Mask = Annotated[
     ArrayLike | None,
@@ -50,7 +59,14 @@ Scribbles = Annotated[
 _SpacingValue = tuple[PositiveFloat, ...] | None
 Spacing = Annotated[_SpacingValue, Geometry(), Doc("The size of a pixel along each axis.")]
 SpacingInMm = Annotated[
-    _SpacingValue, Geometry("mm"), Doc("The size of a pixel along each axis, in millimetres.")
+    _SpacingValue, Geometry(), Doc("The size of a pixel along each axis, in millimetres.")
+]
+Affine = Annotated[
+    tuple[tuple[float, ...], ...] | None,
+    Geometry(),
+    Doc(
+        "4 x 4, from a voxel's index to the patient's right, anterior and superior in millimetres."
+    ),
 ]
 ChannelAxis = Annotated[
     int | Literal["auto"] | None,

@@ -23,7 +23,13 @@ _executor = ThreadPoolExecutor(max(_cores, 8), thread_name_prefix="segscope")
 
 
 def set_threads(count: int | None) -> None:
-    """Use `count` threads from now on, or every core for None. Results do not depend on it."""
+    """Set the number of threads from now on. Results do not depend on it.
+
+    Parameters
+    ----------
+    count
+        How many, or None for every core.
+    """
     global _threads
     _threads = max(1, count or _cores)
 

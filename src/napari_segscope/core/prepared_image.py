@@ -21,13 +21,15 @@ from napari_segscope.core.grid import (
     enclosing,
     grown,
 )
-from napari_segscope.core.intensity_range import Extremes, crack_like, solid
+from napari_segscope.core.intensity_range import Extremes, IntensityScale, solid
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, LIGHT_CHUNK_PIXELS, run_chunks
 from napari_segscope.core.tasks import run_tasks
 
 T = TypeVar("T")
+OutlierTest = Callable[[Array, Array], Array]
+"""Which outliers are real, from their (N, 4) positions and how many ranges out each lies."""
 
 LUMINANCE = np.array([0.2125, 0.7154, 0.0721], np.float32)
 
@@ -70,7 +72,7 @@ class PreparedImage:
     The scaling is what makes every method blind to dtype, gain and offset. Colours share one
     scale, and other channels have one each. Outliers (see `Extremes`) are clipped to the range.
     A method that fits through `map_blocks` alone says so with `blockwise`; a large dask or zarr
-    image is then never loaded whole.
+    image is then never loaded whole. With a model's `scale`, that replaces the image's own.
     """
 
     def __init__(
@@ -83,6 +85,8 @@ class PreparedImage:
         scribbles: ArrayLike | None = None,
         *,
         blockwise: bool = False,
+        scale: IntensityScale | None = None,
+        spare: OutlierTest | None = None,
     ) -> None:
         progress.report("Reading the image")
         self.is_lazy = blockwise and lazy.is_large(image)
@@ -96,6 +100,13 @@ class PreparedImage:
         channels, self.colour = channels_first(outline if self.is_lazy else array, channel_axis)
         self.grid = Grid.of(channels.shape[1:], spacing, stack_axis)
         self.n_channels = len(channels)
+        if scale and (len(scale.low), scale.colour) != (self.n_channels, self.colour):
+            raise SegscopeError(
+                f"The model was fitted on {_channels_text(len(scale.low), scale.colour)} but this "
+                f"image has {_channels_text(self.n_channels, self.colour)}; give a like image."
+            )
+        self._given = array, spacing, channel_axis, stack_axis
+        self.has_spacing = spacing is not None
         self._pixels: Array | lazy.LazyPixels
         if self.is_lazy:
             axes = self.grid.axes_with_channels(array.ndim, channel_axis)
@@ -106,7 +117,23 @@ class PreparedImage:
         if isinstance(self._mask, np.ndarray):
             self._mask = _is_set(self._mask)
         self._scribbles = None if scribbles is None else self.on_grid("scribbles", scribbles)
-        self._survey()
+        self._survey(scale, spare)
+
+    @property
+    def scale(self) -> IntensityScale:
+        """What a model needs to see another image as it saw this one."""
+        return IntensityScale(self.low, self.span, self.colour)
+
+    def covering(self, labels: ArrayLike) -> "PreparedImage":
+        """The same image, with its mask widened to any of the labels that lie outside it."""
+        if self._mask is None or self.is_lazy:
+            return self
+        mask, marked = np.asarray(self._mask), np.asarray(self.on_grid("labels", labels)) != 0
+        if not (marked > mask).any():
+            return self
+        image, spacing, channel_axis, stack_axis = self._given
+        wider = self.grid.unfold(mask | marked)
+        return PreparedImage(image, wider, spacing, channel_axis, stack_axis, scale=self.scale)
 
     def _numbers(self, name: str, given: ArrayLike) -> Array:
         array = cast("Array", given) if self.is_lazy and lazy.is_lazy(given) else np.asarray(given)
@@ -126,7 +153,7 @@ class PreparedImage:
             array = np.broadcast_to(np.expand_dims(array, stack), grid.shape)
         return lazy.LazyPixels(array, axes) if self.is_lazy else grid.fold(array)
 
-    def _survey(self) -> None:
+    def _survey(self, scale: IntensityScale | None, spare: OutlierTest | None) -> None:
         self.box: Box = tuple(slice(0, length) for length in self.grid.folded_shape)
         """The mask's bounding box on (frame, z, y, x)."""
         self.painted_ids: tuple[int, ...] = ()
@@ -145,10 +172,10 @@ class PreparedImage:
                 return self._map_frames(stage, lambda frame, box: work(self._read(frame, box)))
             return [work(block) for block in blocks]
 
-        count, low, high = _count_and_range(map_unscaled, math.prod(box_shape(self.box)))
+        count, low, high = _count_and_range(map_unscaled, math.prod(box_shape(self.box)), spare)
         self.count = count
         """How many pixels are inside."""
-        self._set_range(self._pivot + low, self._pivot + high)
+        self._set_range(self._pivot + low, self._pivot + high, scale)
         if self.is_lazy:
             return
         self.blocks: list[Block] = [self._scale(block) for block in blocks]
@@ -201,12 +228,12 @@ class PreparedImage:
         low, middle, high = np.quantile(sample, [0, 0.5, 1], axis=1, method="lower")
         return np.where(np.abs(middle) > 16 * (high - low), middle, 0.0)
 
-    def _set_range(self, low: Array, high: Array) -> None:
+    def _set_range(self, low: Array, high: Array, scale: IntensityScale | None) -> None:
         if self.colour:
             low, high = np.full(3, low.min()), np.full(3, high.max())
-        self.low: Array = low
+        self.low: Array = scale.low if scale else low
         """Per channel, the input value that becomes 0."""
-        self.span: Array = np.where(high > low, high - low, 1.0)
+        self.span: Array = scale.span if scale else np.where(high > low, high - low, 1.0)
         """Per channel, the input difference that becomes 1."""
         self.is_constant = bool((high == low).all())
 
@@ -296,6 +323,10 @@ class PreparedImage:
         return block if block.seeds is None else replace(block, seeds=block.seeds * block.inside)
 
 
+def _channels_text(count: int, colour: bool) -> str:
+    return "colours" if colour else f"{count} channel{'s' * (count > 1)}"
+
+
 def _require_room(image: ArrayLike) -> None:
     # The methods that load a large lazy image are those that hold several copies of it.
     bytes_per_value = 32 if lazy.is_large(image) else 8
@@ -328,7 +359,7 @@ def _copy(source: Array, target: Array, less: Array | None = None) -> None:
 
 
 def _count_and_range(
-    map_blocks: Callable[[Callable[[Block], Any]], list[Any]], total: int
+    map_blocks: Callable[[Callable[[Block], Any]], list[Any]], total: int, spare: OutlierTest | None
 ) -> tuple[int, Array, Array]:
     """How many pixels are inside, and each channel's range without its hot and dead pixels."""
     extremes = Extremes.merged(map_blocks(lambda b: Extremes.of(b.values, b.inside, total)))
@@ -352,7 +383,8 @@ def _count_and_range(
 
     positions, values = (np.vstack(each) for each in zip(*map_blocks(outliers), strict=True))
     excess = np.maximum(low - values, values - high).max(axis=1) / ((high - low).max() or 1)
-    counted = np.vstack([low, high, values[solid(positions) | crack_like(positions, excess)]])
+    real = solid(positions) | (spare(positions, excess) if spare else False)
+    counted = np.vstack([low, high, values[real]])
     return extremes.count, counted.min(axis=0), counted.max(axis=0)
 
 

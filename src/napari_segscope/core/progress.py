@@ -32,7 +32,13 @@ _watch: ContextVar[_Watch | None] = ContextVar("segscope_progress", default=None
 
 @contextmanager
 def watching(callback: Callback) -> Iterator[None]:
-    """Send the progress of everything run in this block to `callback`."""
+    """Send the progress of everything run in this block to `callback`.
+
+    Parameters
+    ----------
+    callback
+        Takes the stage's name and the share of it that is done, and may raise `Cancelled`.
+    """
     token = _watch.set(_Watch(callback))
     try:
         yield

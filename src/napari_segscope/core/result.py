@@ -2,11 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, ClassVar
 
+import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from napari_segscope.core.kinds import Kind, LabelClass
 from napari_segscope.core.parameters import Array
 
 
@@ -16,28 +20,52 @@ class Result(ABC):
     extras: ClassVar[Mapping[str, str]] = MappingProxyType({})
     """Attributes that hold further images, with their titles. Widgets offer them as layers."""
 
+    kind: Kind
     report: dict[str, Any]
-    """Plain data: `method`, `version`, `parameters`, `iterations`, `stopped`, and what else the
-    method has to tell. A method lists under `parameters` only the values that it chose itself."""
+    """Plain data: `method`, `version`, `parameters`, any `notes`, and what else the method has to
+    tell. A method lists under `parameters` only the values that it chose itself."""
+    like: Any = None
+    """The `Scan` on whose grid the labels lie, if one was given."""
 
     @property
     @abstractmethod
     def labels(self) -> Array:
         """The labels, in the image's spatial shape; 0 outside the mask."""
 
+    @abstractmethod
+    def table_of(self, labels: ArrayLike) -> pd.DataFrame:
+        """The table for other labels of the same image, such as these once they are corrected."""
+
     @property
     @abstractmethod
+    def outcome(self) -> str:
+        """What came of the run, in a sentence or two."""
+
+    @cached_property
     def table(self) -> pd.DataFrame:
         """A row a label, with the label in the column `label`."""
+        return self.table_of(self.labels)
+
+    @property
+    def named_classes(self) -> dict[int, LabelClass]:
+        """The names, and perhaps colours, that the method gives its labels."""
+        return {}
 
     @property
     def summary(self) -> str:
-        """One sentence on the run, for a status line."""
-        passes = self.report["iterations"]
-        stopped = self.report["stopped"].capitalize()
-        return f"{stopped} after {passes} {'pass' if passes == 1 else 'passes'}."
+        """The outcome and any notes, for a status line."""
+        return " ".join([self.outcome, *self.report.get("notes", ())])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.labels, dtype, copy=copy)
 
 
 def stop_report(iterations: int, converged: bool) -> dict[str, Any]:
     """The part of a report that says when an iteration stopped, and why."""
     return {"iterations": iterations, "stopped": "converged" if converged else "reached the limit"}
+
+
+def stop_sentence(report: Mapping[str, Any]) -> str:
+    """A `stop_report` in words."""
+    passes = report["iterations"]
+    return f"{report['stopped'].capitalize()} after {passes} {'pass' if passes == 1 else 'passes'}."

@@ -1,23 +1,23 @@
 """An image with its place in the world."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Self
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.grid import channels_first
+from napari_segscope.core.kinds import Kind, LabelClass
+from napari_segscope.core.masks import non_zero
 from napari_segscope.core.parameters import Array
+from napari_segscope.core.result import Result
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 """From the patient axes of DICOM and ITK to those of NIfTI, and back."""
-
-
-class LabelClass(NamedTuple):
-    """What a label stands for, and its red, green and blue from 0 to 255."""
-
-    name: str
-    colour: tuple[int, int, int] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +45,13 @@ class Scan:
     """The names and colours that were saved with the labels."""
     nifti_geometry: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """The numbers in which a NIfTI header gave its geometry, so that labels can repeat them."""
+    label_kind: Kind | None = None
+    """Whether its labels are classes, objects, superpixels or a mask, where the file says."""
+    channel_names: tuple[str, ...] = ()
+    is_placed: bool = False
+    """For a picture: its affine says where it lies among others, as a layer's does."""
+    covered: Array | None = field(default=None, repr=False)
+    """After resampling: true on the part of the grid that the original reached, if not all."""
 
     @classmethod
     def placed(cls, data: Array, affine: ArrayLike, n_axes: int = 3, **fields: Any) -> Self:
@@ -83,9 +90,92 @@ class Scan:
         return 0 if len(self.shape) > len(self.spacing) else None
 
     @property
+    def n_channels(self) -> int:
+        """How many channels a method sees; alpha is none."""
+        return len(channels_first(np.broadcast_to(False, self.data.shape), self.channel_axis)[0])
+
+    @property
+    def layout(self) -> dict[str, Any]:
+        """What it tells an operation about its pixels, by the names of the parameters."""
+        is_plain = self.unit is None and self.stack_axis is None and set(self.spacing) == {1}
+        return {
+            "spacing": None if is_plain else self.spacing,
+            "channel_axis": self.channel_axis,
+            "stack_axis": self.stack_axis,
+            "affine": self.affine if self.kind == "scan" else None,
+        }
+
+    @property
+    def non_zero(self) -> Array:
+        """A mask of the pixels that are not zero in every channel."""
+        mask: Array = non_zero(self.data, self.channel_axis)
+        return mask
+
+    def with_labels(
+        self,
+        labels: Array,
+        kind: Kind | None = None,
+        classes: Mapping[int, LabelClass] | None = None,
+    ) -> Self:
+        """Labels on this grid."""
+        bare = self.with_data(labels)
+        return replace(bare, is_labels=True, label_kind=kind, classes=classes or {})
+
+    def with_data(self, data: Array, channel_axis: int | Literal["auto"] | None = None) -> Self:
+        """Another image on this grid."""
+        blank: Any = {"classes": {}, "label_kind": None, "channel_names": (), "covered": None}
+        return replace(self, data=data, channel_axis=channel_axis, is_labels=False, **blank)
+
+    def channels(self, wanted: Sequence[int | str]) -> Self:
+        """The image with only these channels, each given by its name or its number from 0."""
+        planes, is_colour = channels_first(self.data, self.channel_axis)
+        names = self.channel_names or ("red", "green", "blue") * is_colour
+        numbers = {str(number): number for number in range(len(planes))}
+        numbers |= {name.casefold(): number for number, name in enumerate(names)}
+        for each in wanted:
+            if str(each).casefold() not in numbers:
+                known = ", ".join([*map(str, range(len(planes))), *names])
+                raise SegscopeError(f"{self.name} has no channel {each!r}; choose from {known}.")
+        chosen = [numbers[str(each).casefold()] for each in wanted]
+        part = (
+            self.with_data(planes[chosen], 0) if chosen[1:] else self.with_data(planes[chosen[0]])
+        )
+        kept = tuple(names[number] for number in chosen) if names else ()
+        return replace(part, channel_names=kept, covered=self.covered)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.data, dtype, copy=copy)
+
+    @property
     def labels_suffix(self) -> str:
         """The file type that suits its labels."""
         return ".nii.gz" if self.kind == "scan" else ".tif"
+
+
+def as_scan(image: Any, channel_axis: int | Literal["auto"] | None = "auto") -> Scan:
+    """Any image or labels as a `Scan`.
+
+    Parameters
+    ----------
+    image
+        A `Scan`, a method's result, or an array, which becomes a picture of plain pixels.
+    channel_axis
+        That of an array, as for any method.
+
+    Returns
+    -------
+    Scan
+        The same pixels, not copied.
+    """
+    if isinstance(image, Result):
+        grid = image.like or as_scan(image.labels, None)
+        return grid.with_labels(image.labels, image.kind, image.named_classes)
+    if isinstance(image, Scan):
+        return image
+    data = image if hasattr(image, "shape") else np.asarray(image)
+    n_axes = channels_first(np.broadcast_to(False, data.shape), channel_axis)[0].ndim - 1
+    channel_axis = None if n_axes == len(data.shape) else channel_axis
+    return Scan.picture(data, (1.0,) * min(n_axes, 3), channel_axis=channel_axis)
 
 
 def spacing_of(affine: Array) -> tuple[float, ...]:

@@ -1,10 +1,12 @@
 from .atomic import atomic_path as atomic_path
+from .images import write_image as write_image
 from .labels import write_labels as write_labels
 from .reading import LabelClass as LabelClass
 from .reading import Scan as Scan
 from .reading import read as read
 from .reading import read_aligned as read_aligned
 from .recipes import Recipe as Recipe
+from .recipes import Step as Step
 from .recipes import read_recipe as read_recipe
 from .recipes import write_recipe as write_recipe
 from .search import find_scans as find_scans

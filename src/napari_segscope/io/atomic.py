@@ -16,6 +16,16 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
 
     The draft has the final name, inside a hidden folder that no search for scans enters.
     Missing parent folders are made.
+
+    Parameters
+    ----------
+    path
+        Where it is to end up.
+
+    Returns
+    -------
+    Path
+        The draft to write to.
     """
     name, target = Path(path).name, Path(path).expanduser().resolve()
     try:

@@ -22,9 +22,11 @@ from filelock import FileLock, Timeout
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
+from napari_segscope.geometry.scan import Scan
+from napari_segscope.geometry.view import ScanView
 from napari_segscope.io.atomic import atomic_path
 
-VERSION = 1
+VERSION = 2
 
 
 def autosave_folder() -> Path:
@@ -138,12 +140,26 @@ def _reading(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
     try:
         with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
             description = json.loads(file["description"].item())
-            if known := description.pop("version") <= VERSION:
-                yield description, file
+            version = description.pop("version")
+            if known := version <= VERSION:
+                yield _from_version_1(description) if version == 1 else description, file
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise SegscopeError(f"{path} is damaged, so it was left where it is.") from error
     if not known:
         raise SegscopeError(f"{path} comes from a newer napari-segscope; update to restore it.")
+
+
+def _from_version_1(description: dict[str, Any]) -> dict[str, Any]:
+    """It kept some of the layer's metadata, where there is now its record."""
+    marks = {key.removeprefix("segscope_"): v for key, v in description.pop("metadata").items()}
+    view = marks.get("geometry")
+    if view:  # each scan was shown straight, as the first one is now
+        own = Scan.placed(np.broadcast_to(0, view["shape"]), view["affine"], len(view["shape"]))
+        view["to_patient"] = ScanView.of(own).to_patient.tolist()
+    edits = {key: marks.get(key) for key in ("pair", "up_to", "background")}
+    edits["is_scribbles"] = "background" in marks
+    record = {"kind": None, "image_mark": marks.get("made_for"), "view": view, "edits": edits}
+    return description | {"record": record}
 
 
 def _name_in(path: Path) -> str:

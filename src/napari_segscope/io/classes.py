@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from napari_segscope.geometry.scan import LabelClass
+from napari_segscope.core.kinds import LabelClass
 
 _HEADER = """# ITK-SNAP label descriptions
 # label, red, green, blue, opacity, shown, shown in 3D, name

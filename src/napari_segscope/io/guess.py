@@ -1,17 +1,19 @@
 """Telling labels from images, in files that do not say which they are."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
-from napari_segscope.core.parameters import Array
+from napari_segscope.core.kinds import Kind
 from napari_segscope.geometry.scan import Scan
+from napari_segscope.io.labels import as_labels
+from napari_segscope.ndimage.label_kinds import has_flat_regions, judge_kind, without_nan
 
 _LABEL_WORDS = re.compile(
     r"(?<![a-z])(labels?|labelmap|[ad]?seg|segmentation|aparc|(brain)?masks?|truth|gt|atlas|rois?)"
     r"(?![a-z])"
 )
-_SAMPLE_SIZE = 200_000
 
 
 def looks_like_labels(scan: Scan) -> bool:
@@ -27,16 +29,18 @@ def looks_like_labels(scan: Scan) -> bool:
     return scan.is_labels or bool(telling and ids[0] >= 0 and ids[-1] < 2**32)
 
 
-def without_nan(labels: Array) -> Array:
-    """Resampling leaves NaN where there is no label."""
-    return np.where(np.isnan(labels), 0, labels) if labels.dtype.kind == "f" else labels
+def kind_of(labels: Scan) -> Kind:
+    """What the file says that its labels are, or else what they look like."""
+    if labels.label_kind or labels.classes:
+        return labels.label_kind or Kind.CLASSES
+    frame = labels.data if labels.stack_axis is None else labels.data[0]
+    return judge_kind(frame, is_anatomy=labels.kind == "scan")
 
 
-def has_flat_regions(data: Array) -> bool:
-    """Whether most pixels that are not 0 equal their neighbour along the longest axis."""
-    lines = np.moveaxis(data, int(np.argmax(data.shape)), -1)
-    stride = int((data.size / _SAMPLE_SIZE) ** (1 / max(data.ndim - 1, 1))) or 1
-    lines = without_nan(lines[(slice(None, None, stride),) * (data.ndim - 1)])
-    set_pixels = lines[..., 1:] != 0
-    same = (lines[..., 1:] == lines[..., :-1]) & set_pixels
-    return bool(same.sum() >= 0.5 * set_pixels.sum())
+def as_labels_if_they_are(scan: Scan) -> Scan:
+    """A scan that `looks_like_labels` as whole numbers with their kind; any other as it is."""
+    if not looks_like_labels(scan):
+        return replace(scan, is_labels=False)
+    if isinstance(scan.data, np.ndarray) and scan.data.dtype.kind not in "ui":
+        scan = replace(scan, data=as_labels(without_nan(scan.data)))
+    return replace(scan, is_labels=True, label_kind=kind_of(scan))

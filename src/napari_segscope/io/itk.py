@@ -8,12 +8,13 @@ import numpy as np
 import SimpleITK as sitk
 
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.kinds import LabelClass, label_kind
 from napari_segscope.core.parameters import Array
-from napari_segscope.geometry.scan import LPS_TO_RAS, LabelClass, Scan
+from napari_segscope.geometry.scan import LPS_TO_RAS, Scan
 from napari_segscope.io.faults import require_room
 from napari_segscope.io.formats import detached_data, suffix_of
 
-_KIND, _UNIT = "segscope_labels_of", "segscope_unit"
+_KIND, _UNIT, _LABEL_KIND = "segscope_labels_of", "segscope_unit", "segscope_label_kind"
 """Header fields of our own. A picture is stored as ITK stores one, with its columns first."""
 
 
@@ -33,6 +34,7 @@ def read(path: Path) -> Scan:
     data, n_axes = sitk.GetArrayFromImage(image), min(image.GetDimension(), 3)
     classes = _segments(header)
     fields: dict[str, Any] = {"is_labels": _KIND in header, "classes": classes}
+    fields["label_kind"] = label_kind(header.get(_LABEL_KIND))
     components = image.GetNumberOfComponentsPerPixel()
     colour = components in (3, 4) and data.dtype == np.uint8 and not classes
     if components > 1 and not colour:
@@ -71,6 +73,7 @@ def write_labels(path: Path, labels: Array, like: Scan) -> None:
     image.SetDirection((matrix / steps).ravel().tolist())
     image.SetOrigin(origin.tolist())
     header: dict[str, str] = {_KIND: like.kind, _UNIT: like.unit or "none"}
+    header |= {_LABEL_KIND: like.label_kind.value} if like.label_kind else {}
     for index, (label, (name, colour)) in enumerate(like.classes.items()):
         shade = " ".join(f"{part / 255:.6g}" for part in colour or ())
         segment = {"ID": f"Segment_{label}", "Name": name, "Color": shade}

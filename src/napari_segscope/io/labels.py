@@ -1,5 +1,7 @@
 """Saving labels on the grid of the image that they were made on."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -10,8 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from napari_segscope.core.errors import SegscopeError, require_shape
+from napari_segscope.core.kinds import LABEL_KINDS, Kind, LabelClass, label_kind
 from napari_segscope.core.parameters import Array
-from napari_segscope.geometry.scan import LabelClass, Scan
+from napari_segscope.core.result import Result
+from napari_segscope.geometry.binding import labels_on
+from napari_segscope.geometry.scan import Scan, as_scan
 from napari_segscope.io import formats
 from napari_segscope.io.atomic import atomic_path
 from napari_segscope.io.classes import classes_path, classes_text, completed
@@ -22,6 +27,7 @@ def write_labels(
     labels: ArrayLike,
     like: Scan | None = None,
     classes: Mapping[int, str | LabelClass] | None = None,
+    kind: Kind | str | None = None,
 ) -> None:
     """Save labels as NIfTI, NRRD, TIFF or OME-Zarr. A failed save leaves an earlier file whole.
 
@@ -30,13 +36,24 @@ def write_labels(
     path
         Its suffix chooses the format. OME-Zarr is refused for an image with an orientation.
     labels
-        Whole numbers in the shape of `like`, or of one of its frames.
+        Whole numbers in the shape of `like`, or of one of its frames. A method's result or a `Scan`
+        brings its own grid, classes and kind.
     like
         The image that they were made on. Only its geometry is copied.
     classes
         For each label a name, or a name and a colour. They are saved for ITK-SNAP in
         `<path>.label`, and for 3D Slicer in the header of a NRRD file.
+    kind
+        "classes", "objects", "superpixels" or "mask", for the tools that edit them later.
     """
+    if isinstance(labels, Result):
+        labels = as_scan(labels)
+    if isinstance(labels, Scan):
+        classes = labels.classes if classes is None else classes
+        kind, like = kind or labels.label_kind, like or labels
+        labels = labels_on(labels, like)
+    if kind and not label_kind(kind):
+        raise SegscopeError(f"kind is {kind!r}; choose from {', '.join(LABEL_KINDS)}.")
     path = Path(path)
     suffix = formats.suffix_of(path)
     if suffix not in formats.WRITABLE:
@@ -54,7 +71,7 @@ def write_labels(
         )
     if array.shape != like.grid_shape:
         require_shape("labels", array.shape, like.shape)
-    like = replace(like, classes=completed(classes or {}))
+    like = replace(like, classes=completed(classes or {}), label_kind=label_kind(kind))
     description = classes_path(path)
     with ExitStack() as drafts:
         if like.classes:

@@ -13,6 +13,7 @@ from nibabel.openers import ImageOpener
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from napari_segscope.core.errors import SegscopeError, shape_text
+from napari_segscope.core.kinds import label_kind
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io.faults import require_room
@@ -26,6 +27,8 @@ _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
 """By NIfTI's codes for metres and microns. A scan that names no unit is in millimetres."""
 _PICTURE = b"segscope picture"
 """The intent name of labels that have no place in a patient."""
+_KIND = "segscope "
+"""Opens the description of labels, before their kind."""
 _BEST_DEFLATE_RATIO = 1032
 _FINE_STEP = 0.05
 """Values stored in steps this fine do not all lie next to whole numbers by chance."""
@@ -55,11 +58,21 @@ def read(path: Path) -> Scan:
 
 
 def write_labels(path: Path, labels: Array, like: Scan) -> None:
+    """Write labels, with their kind."""
+    _write(path, labels, like, "label", f"{_KIND}{like.label_kind}" if like.label_kind else "")
+
+
+def write_image(path: Path, image: Array, like: Scan) -> None:
+    """Write a volume, or a series of them."""
+    _write(path, image, like, "none", "")
+
+
+def _write(path: Path, data: Array, like: Scan, intent: str, description: str) -> None:
     """Write a new header that holds the geometry of `like` and nothing else of it."""
-    if labels.ndim > len(like.spacing):
-        labels = np.moveaxis(labels if labels.ndim == 4 else labels[..., None], 0, -1)
-    image_type: Any = nib.Nifti1Image if max(labels.shape) < 2**15 else nib.Nifti2Image
-    image: Any = image_type(labels, like.affine, dtype=labels.dtype)
+    if data.ndim > len(like.spacing):
+        data = np.moveaxis(data if data.ndim == 4 else data[..., None], 0, -1)
+    image_type: Any = nib.Nifti1Image if max(data.shape) < 2**15 else nib.Nifti2Image
+    image: Any = image_type(data, like.affine, dtype=data.dtype)
     header = image.header
     header.set_xyzt_units(like.unit)
     # A qform cannot hold a shear, and a wrong one would mislead programs that prefer it.
@@ -68,9 +81,10 @@ def write_labels(path: Path, labels: Array, like: Scan) -> None:
         header["qform_code"] = 0
     for name, value in like.nifti_geometry.items():
         header[name] = value
-    header.set_intent("label", name=_PICTURE.decode() if like.kind == "picture" else "")
+    header.set_intent(intent, name=_PICTURE.decode() if like.kind == "picture" else "")
+    header["descrip"] = description
     # By its name alone, nibabel would write `a.Nii` as `a.nii`.
-    image_type(labels, None, header).to_file_map(image_type.make_file_map({"image": str(path)}))
+    image_type(data, None, header).to_file_map(image_type.make_file_map({"image": str(path)}))
 
 
 @contextmanager
@@ -115,8 +129,10 @@ def _restored_labels(data: Array, step: float) -> Array:
 
 
 def _nifti_fields(header: Any) -> dict[str, Any]:
+    description = header["descrip"].item().decode("latin-1")
     fields: dict[str, Any] = {
         "is_labels": header.get_intent()[0] == "label",
+        "label_kind": label_kind(description.partition(_KIND)[2]),
         "nifti_geometry": {name: header[name].tolist() for name in _GEOMETRY_FIELDS},
     }
     if header["intent_name"] == _PICTURE:

@@ -12,6 +12,7 @@ import numpy as np
 from napari_segscope.core import lazy
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import Box, box_shape
+from napari_segscope.core.kinds import label_kind
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.tasks import run_tasks
 from napari_segscope.geometry.scan import Scan
@@ -32,6 +33,7 @@ _MILLIMETRES = {
     "meter": 1e3,
 }
 _CHUNK_PIXELS = 2**21
+_LABEL_KIND = "segscope_label_kind"
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +72,7 @@ def read(path: Path) -> Scan:
         channel_axis=dims.index("c") if "c" in dims else None,
         is_labels="image-label" in (multiscales.root_attributes or {})
         or path.parent.name == "labels",
+        label_kind=label_kind((multiscales.root_attributes or {}).get(_LABEL_KIND)),
         units=units,
     )
     scan.affine[: len(space), 3] = np.multiply([image.translation[dim] for dim in space], factors)
@@ -105,6 +108,7 @@ def write_labels(path: Path, labels: Array, like: Scan) -> None:
     )
     multiscales = ngff_zarr.to_multiscales(image, scale_factors=[], chunks=chunk, cache=False)
     multiscales.root_attributes = {"image-label": _description(like)}
+    multiscales.root_attributes |= {_LABEL_KIND: like.label_kind.value} if like.label_kind else {}
     ngff_zarr.to_ome_zarr(path, multiscales, version=VERSION, metadata_only=True)
     write = partial(_write_tile, labels, str(path.resolve()), multiscales.metadata.datasets[0].path)
     whole = tuple(slice(0, length) for length in labels.shape)

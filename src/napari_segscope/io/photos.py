@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io.faults import require_room
-from napari_segscope.io.guess import has_flat_regions
+from napari_segscope.ndimage.label_kinds import has_flat_regions
 
 _PLAIN_MODE = {"1": "L", "LA": "L", "PA": "RGBA", "CMYK": "RGB", "YCbCr": "RGB"}
 

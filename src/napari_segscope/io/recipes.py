@@ -1,9 +1,7 @@
-"""Recipes: a method and its settings as a small TOML file. A recipe is data and runs no code."""
+"""Recipes as small TOML files."""
 
 import os
 import tomllib
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,80 +9,134 @@ import tomli_w
 
 from napari_segscope import catalog
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.masks import non_zero
-from napari_segscope.geometry.scan import Scan
 from napari_segscope.io.atomic import atomic_path
+from napari_segscope.pipeline.recipe import Recipe
+from napari_segscope.pipeline.step import Step
 
-FORMAT = 1
+__all__ = ["Recipe", "Step", "read_recipe", "write_recipe"]
+
+FORMAT = 2
+
+AS_IN_FORMAT_1: dict[str, dict[str, Any]] = {}
+"""For each method, the settings that it has gained since, at the values that format 1 implies."""
 
 _NONE = "none"  # TOML has no null
 _NON_ZERO = "non-zero"
-_KEYS = dict.fromkeys(("format", "method", "mask", "parameters"))
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A catalog function with its settings, checked against the catalog when it is made."""
-
-    method: str
-    parameters: Mapping[str, Any] = field(default_factory=dict)
-    non_zero_mask: bool = False
-    """Use the image's non-zero pixels where no mask is given."""
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "parameters", self.entry.check_settings(self.parameters))
-
-    @property
-    def entry(self) -> catalog.Function:
-        """The method's catalog row."""
-        return catalog.function(self.method)
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """Every setting: those given, and the defaults of the rest."""
-        declared = self.entry.parameters.values()
-        defaults = {p.name: p.default for p in declared if p.is_setting and not p.required}
-        return defaults | dict(self.parameters)
-
-    def run(self, image: Any, **arguments: Any) -> Any:
-        """Run the method on an array or a `Scan`, with `mask`, `spacing` and the like as given."""
-        if isinstance(image, Scan):
-            given = scan_arguments(self.entry, image)
-            chosen = {name for name, value in self.parameters.items() if value is not None}
-            arguments = {name: given[name] for name in given.keys() - chosen} | arguments
-            image = image.data
-        if self.non_zero_mask and arguments.get("mask") is None:
-            arguments["mask"] = non_zero(image, arguments.get("channel_axis", "auto"))
-        return self.entry.function(image, **{**self.parameters, **arguments})
-
-    def to_toml(self) -> str:
-        """The file's text. Defaults are written out, so that later releases give the same."""
-        settings = {name: _encode(value) for name, value in self.settings.items()}
-        mask = {"mask": _NON_ZERO} if self.non_zero_mask else {}
-        return tomli_w.dumps(
-            {"format": FORMAT, "method": self.method, **mask, "parameters": settings}
-        )
-
-
-def scan_arguments(entry: catalog.Function, scan: Scan) -> dict[str, Any]:
-    """What a file tells a function about its pixels: spacing, channel axis and time axis."""
-    plain = scan.unit is None and scan.stack_axis is None and set(scan.spacing) == {1}
-    known = {
-        "spacing": None if plain else scan.spacing,
-        "channel_axis": scan.channel_axis,
-        "stack_axis": scan.stack_axis,
-    }
-    return {name: value for name, value in known.items() if name in entry.parameters}
+_SHARED_KEYS = ("mask", "channel")
+_STEP_KEYS = ("method", *_SHARED_KEYS, "labels_as", "parameters")
 
 
 def write_recipe(path: str | os.PathLike[str], recipe: Recipe) -> None:
-    """Save a recipe."""
+    """Save a recipe. Defaults are written out, so that later releases give the same.
+
+    Parameters
+    ----------
+    path
+        The TOML file.
+    recipe
+        The steps.
+    """
     with atomic_path(Path(path)) as temporary:
-        temporary.write_text(recipe.to_toml(), encoding="utf-8")
+        temporary.write_text(recipe_text(recipe), encoding="utf-8")
+
+
+def recipe_text(recipe: Recipe) -> str:
+    """A recipe's file."""
+    # One at a time, since tomli-w would put a list of short tables on one line.
+    steps = (tomli_w.dumps(_table(step, step.settings)) for step in recipe.steps)
+    tables = (
+        f"[[steps]]\n{text}".replace("\n[parameters", "\n[steps.parameters") for text in steps
+    )
+    return "\n".join([f"format = {FORMAT}\n", *tables])
+
+
+def format_1_text(recipe: Recipe) -> str | None:
+    """A recipe in format 1, whose digest older batch records hold; None if it has no such form."""
+    step, *others = recipe.steps
+    gained = AS_IN_FORMAT_1.get(step.method, {})
+    if others or any(step.settings[name] != value for name, value in gained.items()):
+        return None
+    settings = {name: value for name, value in step.settings.items() if name not in gained}
+    return tomli_w.dumps({"format": 1} | _table(step, settings))
+
+
+def _table(step: Step, settings: dict[str, Any]) -> dict[str, Any]:
+    table: dict[str, Any] = {"method": step.method}
+    table |= {"mask": _NON_ZERO} if step.non_zero_mask else {}
+    table |= {} if step.channel is None else {"channel": step.channel}
+    table |= {"labels_as": step.labels_as} if step.labels_as else {}
+    return table | {"parameters": {name: _encode(value) for name, value in settings.items()}}
+
+
+def _parse(content: dict[str, Any]) -> Recipe:
+    version = content.pop("format", FORMAT if "steps" in content else 1)
+    if version not in (1, FORMAT):
+        raise SegscopeError(
+            f"format is {version!r} but this release reads 1 and {FORMAT}; correct it, or upgrade "
+            "napari-segscope."
+        )
+    if version == 1 and "steps" in content:
+        raise SegscopeError(f"a recipe with steps needs the line format = {FORMAT}.")
+    if version == 1:
+        return Recipe([_step(content, "[parameters]", AS_IN_FORMAT_1)])
+    steps = content.pop("steps", None)
+    if not isinstance(steps, list) or not all(isinstance(each, dict) for each in steps):
+        raise SegscopeError("each method belongs under a line [[steps]] of its own.")
+    for key in content:
+        catalog.lookup(dict.fromkeys(("format", "steps", *_SHARED_KEYS)), key, "a key of a recipe")
+    parsed = []
+    for number, table in enumerate(steps, 1):
+        try:
+            parsed.append(_step(table, "[steps.parameters]", {}))
+        except SegscopeError as error:
+            raise SegscopeError(f"in step {number}, {error}") from None
+    return Recipe(parsed, None, _is_non_zero(content), content.get("channel"))
+
+
+def _step(table: dict[str, Any], heading: str, implied: dict[str, dict[str, Any]]) -> Step:
+    method, parameters = table.get("method"), table.get("parameters", {})
+    for key in table:
+        if (
+            key not in _STEP_KEYS
+            and isinstance(method, str)
+            and key in catalog.operation(method).parameters
+        ):
+            raise SegscopeError(f"{key} belongs under the line {heading}.")
+        catalog.lookup(dict.fromkeys(("format", *_STEP_KEYS)), key, "a key of a recipe")
+    if not isinstance(method, str):
+        raise SegscopeError('a recipe needs a line such as method = "tissue".')
+    if not isinstance(parameters, dict):
+        raise SegscopeError(f"the settings belong under a line {heading}.")
+    entry = catalog.operation(method)
+    settings = {name: _decode(entry, name, value) for name, value in parameters.items()}
+    return Step(
+        method,
+        implied.get(method, {}) | settings,
+        _is_non_zero(table),
+        table.get("channel"),
+        table.get("labels_as"),
+    )
+
+
+def _is_non_zero(table: dict[str, Any]) -> bool:
+    if table.get("mask", _NON_ZERO) != _NON_ZERO:
+        raise SegscopeError(f'mask can only be "{_NON_ZERO}"; give mask files when you run it.')
+    return "mask" in table
 
 
 def read_recipe(path: str | os.PathLike[str]) -> Recipe:
-    """Load a recipe, or say in a sentence what is wrong with the file."""
+    """Load a recipe, or say in a sentence what is wrong with the file.
+
+    Parameters
+    ----------
+    path
+        A TOML file of format 1 or 2.
+
+    Returns
+    -------
+    Recipe
+        Its steps, checked against the catalog.
+    """
     path = Path(path)
     try:
         return _parse(tomllib.loads(path.read_text(encoding="utf-8-sig")))
@@ -98,38 +150,13 @@ def read_recipe(path: str | os.PathLike[str]) -> Recipe:
         raise SegscopeError(f"{path.name}: {error}") from None
 
 
-def _parse(content: dict[str, Any]) -> Recipe:
-    if content.get("format", FORMAT) != FORMAT:
-        raise SegscopeError(
-            f"format is {content['format']!r} but this release reads format = {FORMAT}; "
-            "correct it, or upgrade napari-segscope."
-        )
-    method, parameters = content.get("method"), content.get("parameters", {})
-    for key in content:
-        if (
-            key not in _KEYS
-            and isinstance(method, str)
-            and key in catalog.function(method).parameters
-        ):
-            raise SegscopeError(f"{key} belongs under the line [parameters].")
-        catalog.lookup(_KEYS, key, "a key of a recipe")
-    if not isinstance(method, str):
-        raise SegscopeError('a recipe needs a line such as method = "tissue".')
-    if not isinstance(parameters, dict):
-        raise SegscopeError("the settings belong under a line [parameters].")
-    if content.get("mask", _NON_ZERO) != _NON_ZERO:
-        raise SegscopeError(f'mask can only be "{_NON_ZERO}"; give mask files when you run it.')
-    settings = {name: _decode(catalog.function(method), name, v) for name, v in parameters.items()}
-    return Recipe(method, settings, "mask" in content)
-
-
 def _encode(value: Any) -> Any:
     if isinstance(value, dict):  # TOML's keys are text
         return {str(key): each for key, each in value.items()}
     return _NONE if value is None else value
 
 
-def _decode(entry: catalog.Function, name: str, value: Any) -> Any:
+def _decode(entry: catalog.Operation, name: str, value: Any) -> Any:
     parameter = entry.parameters.get(name)
     is_none = value == _NONE and parameter is not None and parameter.is_setting
     return None if is_none and parameter and _NONE not in parameter.words else value

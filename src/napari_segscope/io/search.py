@@ -25,6 +25,16 @@ def find_scans(paths: str | Path | Iterable[str | Path]) -> list[Source]:
     A DICOM series, a header with its data and an OME-Zarr folder are one item each. Hidden and
     stray files in a folder are passed over. A file that is broken or missing, or was named
     although it is no image, is listed and fails on its own `read`.
+
+    Parameters
+    ----------
+    paths
+        A file or a folder, or several.
+
+    Returns
+    -------
+    list of Source
+        Each has a `name`, its `files` and `read()`. No pixel has been read.
     """
     named: dict[Path, Path] = {}
     found: dict[Path, Path] = {}

@@ -8,7 +8,20 @@ from napari_segscope.io.atomic import atomic_path
 
 
 def table_text(table: pd.DataFrame, separator: str = ",") -> str:
-    """A table as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """A table as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe.
+
+    Parameters
+    ----------
+    table
+        Any table. Its index is left out.
+    separator
+        What stands between cells.
+
+    Returns
+    -------
+    str
+        The rows, under a line of headings.
+    """
     safe = table.copy()
     for position, dtype in enumerate(table.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):
@@ -18,7 +31,15 @@ def table_text(table: pd.DataFrame, separator: str = ",") -> str:
 
 
 def write_table(path: str | Path, table: pd.DataFrame) -> None:
-    """Save a table as CSV, or with tabs if the name ends in `.tsv`."""
+    """Save a table as CSV, or with tabs if the name ends in `.tsv`.
+
+    Parameters
+    ----------
+    path
+        The file.
+    table
+        Any table. Text that a spreadsheet would run gets a leading apostrophe.
+    """
     text = table_text(table, "\t" if Path(path).suffix.lower() == ".tsv" else ",")
     # Without a byte order mark, Excel takes UTF-8 for the local code page.
     encoding = "utf-8" if text.isascii() else "utf-8-sig"

@@ -8,6 +8,7 @@ import numpy as np
 import tifffile
 
 from napari_segscope.core.errors import SegscopeError, shape_text
+from napari_segscope.core.kinds import label_kind
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io.faults import damaged, require_room
@@ -32,6 +33,7 @@ def read(path: Path) -> Scan:
             data, axes = file.asarray(key=slice(None)), f"Z{axes}"
         if tag := page.tags.get(_GEOMETRY_TAG):
             saved = json.loads(tag.value)
+            saved["label_kind"] = label_kind(saved.get("label_kind"))
             return Scan.placed(data.reshape(saved.pop("shape")), is_labels=True, **saved)
         if page.photometric == tifffile.PHOTOMETRIC.PALETTE and not file.is_imagej:
             assert page.colormap is not None
@@ -54,7 +56,7 @@ def write_labels(path: Path, labels: Array, like: Scan) -> None:
     """Write OME-TIFF if the name says so, else ImageJ's kind as far as its types reach."""
     n_axes = len(like.spacing)
     geometry = {"shape": labels.shape, "affine": like.affine.tolist(), "n_axes": n_axes}
-    geometry |= {"unit": like.unit, "kind": like.kind}
+    geometry |= {"unit": like.unit, "kind": like.kind, "label_kind": like.label_kind}
     steps = dict(zip("ZYX"[-n_axes:], like.spacing, strict=True))
     metadata: dict[str, Any] = {"axes": "T" * (labels.ndim - n_axes) + "".join(steps)}
     ome = ".ome." in path.name.lower() and labels.dtype.itemsize < 8

@@ -8,7 +8,7 @@ from annotated_types import Ge, Le
 from napari_segscope.core import progress
 from napari_segscope.core.declare import declared
 from napari_segscope.core.parameters import Array, Basic, Labels, Mask, Spacing
-from napari_segscope.metrics.inputs import Truth, Window
+from napari_segscope.metrics.inputs import Truth, Value, Window
 from napari_segscope.metrics.scoring import Comparison, Scoring
 from napari_segscope.ndimage.surface_distances import face_pairs, surface
 
@@ -16,7 +16,7 @@ from napari_segscope.ndimage.surface_distances import face_pairs, surface
 @declared
 def boundary_displacement_error(
     labels: Labels, truth: Truth, *, mask: Mask = None, spacing: Spacing = None
-) -> float:
+) -> Value:
     """The mean distance between found and true boundaries, averaged over both directions.
 
     A boundary pixel has a central difference other than 0, one-sided at the edge of the image or
@@ -50,7 +50,7 @@ def boundary_recall(
     *,
     tolerance: Annotated[int, Ge(0), Le(100), Basic()] = 2,
     mask: Mask = None,
-) -> float:
+) -> Value:
     """The share of true boundary pixels that have a found one nearby.
 
     A boundary pixel differs from its next neighbour along some axis. A reference without boundaries

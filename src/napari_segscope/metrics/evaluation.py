@@ -6,11 +6,21 @@ from typing import Annotated, Any
 
 import pandas as pd
 from numpy.typing import ArrayLike
+from typing_extensions import Doc
 
 from napari_segscope.core import progress
-from napari_segscope.core.declare import declared, parameters_of
+from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.parameters import Basic, ChannelAxis, Labels, Mask, Pixels, Spacing
+from napari_segscope.core.parameters import (
+    Basic,
+    ChannelAxis,
+    Geometry,
+    Labels,
+    Mask,
+    Pixels,
+    Spacing,
+)
+from napari_segscope.core.signature import parameters_of
 from napari_segscope.metrics import (
     boundaries,
     fidelity,
@@ -79,6 +89,7 @@ def evaluate(
     mask: Mask = None,
     spacing: Spacing = None,
     channel_axis: ChannelAxis = "auto",
+    stack_axis: Annotated[int | None, Geometry(), Doc("The axis of time, if any.")] = None,
     match: Match = False,
     metrics: tuple[str, ...] | None = None,
 ) -> pd.DataFrame:
@@ -98,6 +109,11 @@ def evaluate(
     metrics
         The names to work out. By default, all that apply.
 
+    Returns
+    -------
+    DataFrame
+        A row a score.
+
     Examples
     --------
     >>> evaluate([[1, 1, 1, 0]], [[1, 0, 0, 0]], metrics=["dice", "accuracy"])
@@ -112,6 +128,7 @@ def evaluate(
         mask=mask,
         spacing=spacing,
         channel_axis=channel_axis,
+        stack_axis=stack_axis,
         match=match,
     )
     chosen, results = _chosen(scoring, metrics), {}

@@ -11,15 +11,15 @@ from napari_segscope.core.grid import Box, bounding_box, box_shape, overlap, rel
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array, ChannelAxis, Image, Labels, Mask
 from napari_segscope.core.pool import run_chunks
-from napari_segscope.metrics.inputs import DataRange, OptionalTruth
+from napari_segscope.metrics.inputs import DataRange, OptionalTruth, Value
 from napari_segscope.metrics.intensities import Intensities, Regions
 from napari_segscope.metrics.scoring import Scoring
-from napari_segscope.ndimage.blur import gaussian_blur
+from napari_segscope.ndimage.blur import inner_blur
 from napari_segscope.ndimage.contingency import Contingency
 
 _SIGMA, _RADIUS = 1.5, 5
 _C1, _C2 = (0.01 * 255) ** 2, (0.03 * 255) ** 2
-_TILE_PIXELS = 125_000
+_TILE_PIXELS = 40_000
 
 
 @declared
@@ -30,7 +30,7 @@ def snr(
     *,
     mask: Mask = None,
     channel_axis: ChannelAxis = "auto",
-) -> float:
+) -> Value:
     """How far, in decibels, the image stands above what the class means leave unexplained.
 
     10 log10(sum f^2 / sum (f - g)^2), where g is the labels painted with their means in the image,
@@ -55,7 +55,7 @@ def ssim(
     data_range: DataRange = None,
     mask: Mask = None,
     channel_axis: ChannelAxis = "auto",
-) -> float:
+) -> Value:
     """The structural similarity of the image and the labels painted with their class means.
 
     It compares the same two pictures as `snr`, with Wang's settings: a Gaussian window of sigma 1.5
@@ -116,16 +116,20 @@ def _ssim(intensities: Intensities, true: Regions | None, gain: float) -> float:
     def summed(number: int, _: int) -> float:
         padded = _grown(tiles[number], halo)
         box = overlap(padded, whole)
-        fields = np.empty((5, *box_shape(padded)))
+        axes, fields = np.flatnonzero(halo) + 1, np.zeros((4, *box_shape(padded)))
         filled, keep, total = fields[:, *relative(box, padded)], inside[box], 0.0
+        scored = inside[tiles[number]].flatten()
+        weights = np.ones(scored.size)
+        if box != padded or not keep.all():
+            filled[0] = keep
+            weights = inner_blur(fields[:1], axes, _SIGMA).flatten()
         for c, channel in enumerate(intensities.channels):
             given = channel[0][box] if true is None else true.means[c].take(true.index[0][box])
             f = np.multiply(np.where(keep, given, 0), gain, dtype=np.float64)
             g = found.means[c].take(found.index[0][box]) * (keep * gain)
-            fields.fill(0)
-            filled[0], filled[1], filled[2], filled[3], filled[4] = keep, f, g, f * g, (f - g) ** 2
-            sums = gaussian_blur(fields, (1, 1, 1), _SIGMA)[:, *relative(tiles[number], padded)]
-            total += _summed_similarity(sums.reshape(5, -1), inside[tiles[number]].flatten())
+            filled[0], filled[1], filled[2], filled[3] = f, g, f * g, (f - g) ** 2
+            sums = inner_blur(fields, axes, _SIGMA).reshape(4, -1)
+            total += _summed_similarity(weights, sums, scored)
         return total
 
     total = sum(run_chunks(summed, len(tiles), 1))
@@ -138,15 +142,15 @@ def _grown(box: Box, margins: list[int]) -> Box:
 
 
 @kernel
-def _summed_similarity(sums: Array, inside: Array) -> float:
-    """`sums` holds each window's weight and its sums of f, g, f g and (f - g)^2."""
+def _summed_similarity(weights: Array, sums: Array, inside: Array) -> float:
+    """`sums` holds each window's sums of f, g, f g and (f - g)^2."""
     total = 0.0
     for i in range(len(inside)):
         if inside[i]:
-            f, g = sums[1, i] / sums[0, i], sums[2, i] / sums[0, i]
-            covariance = sums[3, i] / sums[0, i] - f * g
+            f, g = sums[0, i] / weights[i], sums[1, i] / weights[i]
+            covariance = sums[2, i] / weights[i] - f * g
             # Each factor is written as 1 - a loss, so that equal pictures give exactly 1.
-            unshared = sums[4, i] / sums[0, i] - (f - g) ** 2
+            unshared = sums[3, i] / weights[i] - (f - g) ** 2
             luminance = 1 - (f - g) ** 2 / (f * f + g * g + _C1)
             total += luminance * (1 - unshared / (unshared + 2 * covariance + _C2))
     return total

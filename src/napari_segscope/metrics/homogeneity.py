@@ -8,7 +8,7 @@ import numpy as np
 
 from napari_segscope.core.declare import declared
 from napari_segscope.core.parameters import Array, ChannelAxis, Image, Labels, Mask
-from napari_segscope.metrics.inputs import DataRange
+from napari_segscope.metrics.inputs import DataRange, Value
 from napari_segscope.metrics.scoring import Scoring
 from napari_segscope.ndimage.contingency import Contingency
 
@@ -21,7 +21,7 @@ def nonuniformity(
     count_ground: bool = False,
     mask: Mask = None,
     channel_axis: ChannelAxis = "auto",
-) -> float:
+) -> Value:
     """The share of the image's variance that is left within the classes.
 
     With one label on a ground of 0 it is the thresholding formula, which looks at the foreground
@@ -58,7 +58,7 @@ def liu_yang_f(
     data_range: DataRange = None,
     mask: Mask = None,
     channel_axis: ChannelAxis = "auto",
-) -> float:
+) -> Value:
     """The colour error within connected regions, with a penalty for their number.
 
     sqrt(R) / (1000 N) * sum(e^2 / sqrt(A)), over the R face-connected pieces of every label, 0
@@ -86,7 +86,7 @@ def borsotti_q(
     data_range: DataRange = None,
     mask: Mask = None,
     channel_axis: ChannelAxis = "auto",
-) -> float:
+) -> Value:
     """The colour error within connected regions, with a steep penalty for many small ones.
 
     sqrt(R) / (10000 N) * sum(e^2 / (1 + ln A) + (R(A) / A)^2), as for `liu_yang_f`, where R(A)
@@ -117,7 +117,7 @@ def region_entropy(
     data_range: DataRange = None,
     mask: Mask = None,
     channel_axis: ChannelAxis = "auto",
-) -> float:
+) -> Value:
     """The bits that it takes to name a pixel's region and then its grey level there.
 
     The entropy of the luminance, in 256 levels, within the face-connected pieces of every label,

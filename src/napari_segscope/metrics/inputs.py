@@ -1,8 +1,7 @@
 """The parameters that metrics share, and the checks of their arrays."""
 
-import math
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,9 +10,8 @@ from typing_extensions import Doc
 
 from napari_segscope.core.errors import SegscopeError, require_memory, shape_text
 from napari_segscope.core.grid import Grid, bounding_box, box_shape
-from napari_segscope.core.lazy import is_lazy
 from napari_segscope.core.parameters import Array, Basic, Pixels
-from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
 
 References = ArrayLike | Sequence[ArrayLike]
 
@@ -36,6 +34,10 @@ Match = Annotated[
         "most overlap. A dict from label to reference id is a pairing of your own; labels that "
         "it leaves out keep their ids."
     ),
+]
+Value = Annotated[float, Doc("The score; with several references, its mean over them.")]
+ClassValues = Annotated[
+    dict[int, float], Doc("The score of each label other than 0 that either side holds.")
 ]
 DataRange = Annotated[
     PositiveFloat | None,
@@ -132,19 +134,6 @@ def same_shape(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
     return [n for n in first if n != 1] == [n for n in second if n != 1]
 
 
-def numbers(name: str, given: Any) -> Array:
-    """`given` as an array of real numbers."""
-    if is_lazy(given):  # before it is loaded
-        require_memory(8 * math.prod(given.shape), "score a part of the image")
-    try:
-        array = np.asarray(given)
-    except ValueError:
-        raise SegscopeError(f"The {name} must be one array, with rows of equal length.") from None
-    if array.dtype.kind not in "buif":
-        raise SegscopeError(f"The {name} must be an array of numbers, not {type(given).__name__}.")
-    return array
-
-
 def references(truth: References | None, shape: tuple[int, ...]) -> list[Array]:
     """Each person's labels. A nested list that spells out one image is one person's."""
     if truth is None:
@@ -156,35 +145,3 @@ def references(truth: References | None, shape: tuple[int, ...]) -> list[Array]:
         if first.ndim >= len(shape) or (first.ndim and same_shape(first.shape, shape)):
             return [numbers("reference", each) for each in truth]
     return [numbers("reference", truth)]
-
-
-def whole_numbers(name: str, array: Array) -> Array:
-    """A label image as C-contiguous integers, or an error if it holds anything else."""
-    if array.dtype.kind == "b":
-        return copied(array, np.uint8)  # not a view: Pillow's True is the byte 255
-    if np.can_cast(array.dtype, np.int64):
-        return array if array.flags.c_contiguous else copied(array, array.dtype.type)
-    low, high = array.min().item(), array.max().item()
-    if not -(2**63) <= low <= high < 2**63:
-        raise SegscopeError(
-            f"There are NaN, infinite or huge values in the {name}; replace them or mask them out."
-        )
-    ids = copied(array, np.uint8 if low >= 0 and high < 256 else np.int64)
-    if not np.array_equal(ids, array):
-        raise SegscopeError(
-            f"There are fractions in the {name}, as in a probability map or an image; threshold "
-            "or segment it first."
-        )
-    return ids
-
-
-def copied(array: Array, dtype: type[np.generic]) -> Array:
-    """A C-contiguous copy, made in slabs so that a transposition stays within the cache."""
-    copy = np.empty(array.shape, dtype)
-    source, target = np.atleast_2d(array, copy)
-
-    def fill(start: int, stop: int) -> None:
-        target[..., start:stop, :] = source[..., start:stop, :]
-
-    run_chunks(fill, source.shape[-2], CHUNK_PIXELS * source.shape[-2] // source.size)
-    return copy

@@ -11,9 +11,10 @@ from napari_segscope.core.grid import channels_first
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
 from napari_segscope.core.prepared_image import brightness
-from napari_segscope.metrics.inputs import Window, copied, numbers, same_shape
+from napari_segscope.metrics.inputs import Window, same_shape
 from napari_segscope.ndimage.connectivity import connected_pieces
 from napari_segscope.ndimage.contingency import distinct_ids, renumber
+from napari_segscope.ndimage.label_arrays import copied, numbers
 from napari_segscope.ndimage.region_sums import region_sums
 
 

@@ -26,6 +26,11 @@ def error_map(labels: Labels, truth: Truth, *, mask: Mask = None, match: Match =
     truth
         The reference labels. Of several, the first is used.
 
+    Returns
+    -------
+    ndarray
+        uint8, in the shape of the labels.
+
     Examples
     --------
     >>> error_map([[0, 0, 1, 1, 1]], [[0, 1, 0, 2, 1]]).tolist()

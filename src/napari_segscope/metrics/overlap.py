@@ -7,15 +7,13 @@ import numpy as np
 from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array, Labels, Mask
-from napari_segscope.metrics.inputs import Match, Truth
+from napari_segscope.metrics.inputs import ClassValues, Match, Truth, Value
 from napari_segscope.metrics.scoring import Comparison, Scoring
 from napari_segscope.ndimage.contingency import Contingency
 
 
 @declared
-def dice(
-    labels: Labels, truth: Truth, *, mask: Mask = None, match: Match = False
-) -> dict[int, float]:
+def dice(labels: Labels, truth: Truth, *, mask: Mask = None, match: Match = False) -> ClassValues:
     """Twice the overlap of each class, over its two sizes together.
 
     2 TP / (2 TP + FP + FN), for every id but 0. A class that only one side has scores 0.
@@ -36,7 +34,7 @@ def dice(
 @declared
 def jaccard(
     labels: Labels, truth: Truth, *, mask: Mask = None, match: Match = False
-) -> dict[int, float]:
+) -> ClassValues:
     """The intersection of each class over its union (IoU).
 
     TP / (TP + FP + FN), for every id but 0. A class that only one side has scores 0.
@@ -57,7 +55,7 @@ def jaccard(
 @declared
 def precision(
     labels: Labels, truth: Truth, *, mask: Mask = None, match: Match = False
-) -> dict[int, float]:
+) -> ClassValues:
     """The share of each found class that is right.
 
     TP / (TP + FP), for every id but 0. A class that was not found at all scores 0.
@@ -72,9 +70,7 @@ def precision(
 
 
 @declared
-def recall(
-    labels: Labels, truth: Truth, *, mask: Mask = None, match: Match = False
-) -> dict[int, float]:
+def recall(labels: Labels, truth: Truth, *, mask: Mask = None, match: Match = False) -> ClassValues:
     """The share of each true class that was found.
 
     TP / (TP + FN), for every id but 0. A class that the reference lacks scores 0.
@@ -91,7 +87,7 @@ def recall(
 @declared
 def f_value(
     labels: Labels, truth: Truth, *, mask: Mask = None, match: Match = False
-) -> dict[int, float]:
+) -> ClassValues:
     """The harmonic mean of each class's precision and recall.
 
     2 TP / (2 TP + FP + FN): the same number as Dice, under the name it has in inspection.
@@ -105,9 +101,7 @@ def f_value(
 
 
 @declared
-def g_mean(
-    labels: Labels, truth: Truth, *, mask: Mask = None, match: Match = False
-) -> dict[int, float]:
+def g_mean(labels: Labels, truth: Truth, *, mask: Mask = None, match: Match = False) -> ClassValues:
     """The geometric mean of the shares of each class, and of the rest, that are right.
 
     sqrt(TPR * TNR), for every id but 0. Where a class fills the reference, TNR is 1.
@@ -132,7 +126,7 @@ def accuracy(
     foreground: bool = False,
     mask: Mask = None,
     match: Match = False,
-) -> float:
+) -> Value:
     """The share of pixels that have the right label.
 
     Every pixel counts, the ground too, so a large empty ground makes any result look good.
@@ -154,7 +148,7 @@ def accuracy(
 @declared
 def misclassification_error(
     labels: Labels, truth: Truth, *, mask: Mask = None, match: Match = False
-) -> float:
+) -> Value:
     """The share of pixels that have the wrong label.
 
     One minus the accuracy. For a foreground F on a ground B that is 1 - (|B and true B| + |F and
@@ -174,7 +168,7 @@ def misclassification_error(
 
 
 @declared
-def object_f1(labels: Labels, truth: Truth, *, mask: Mask = None) -> float:
+def object_f1(labels: Labels, truth: Truth, *, mask: Mask = None) -> Value:
     """The F-value over whole objects, which match when their IoU is over a half.
 
     Each id but 0 is one object, whatever its number and even if it is in pieces. Two images without

@@ -6,9 +6,10 @@ from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array, Labels, Mask
 from napari_segscope.metrics.assignment import best_pairs, paired_ids
-from napari_segscope.metrics.inputs import Truth, whole_numbers
+from napari_segscope.metrics.inputs import Truth
 from napari_segscope.metrics.scoring import Scoring
 from napari_segscope.ndimage.contingency import distinct_ids, renumber
+from napari_segscope.ndimage.label_arrays import whole_numbers
 
 
 @declared
@@ -23,6 +24,11 @@ def match_labels(labels: Labels, truth: Truth, *, mask: Mask = None) -> Array:
     ----------
     truth
         The reference labels.
+
+    Returns
+    -------
+    ndarray
+        The labels under their new ids.
 
     Examples
     --------

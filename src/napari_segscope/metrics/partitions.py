@@ -1,20 +1,22 @@
 """Scores of how two images are divided, whatever the ids. 0 is a region like any other."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from napari_segscope.core.declare import declared
+from napari_segscope.core.declare import bind, declared
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Labels, Mask
-from napari_segscope.metrics.inputs import References, Truth
+from napari_segscope.metrics.inputs import References, Truth, Value
 from napari_segscope.metrics.scoring import Scoring
 from napari_segscope.ndimage.contingency import Contingency, group_maxima
 
 
 @declared
-def rand_index(labels: Labels, truth: Truth, *, mask: Mask = None) -> float:
+def rand_index(labels: Labels, truth: Truth, *, mask: Mask = None) -> Value:
     """The share of pixel pairs that both sides put together, or both apart.
 
     With several references this is the probabilistic Rand index (PRI). It is not adjusted for
@@ -33,7 +35,7 @@ def rand_index(labels: Labels, truth: Truth, *, mask: Mask = None) -> float:
 
 
 @declared
-def variation_of_information(labels: Labels, truth: Truth, *, mask: Mask = None) -> float:
+def variation_of_information(labels: Labels, truth: Truth, *, mask: Mask = None) -> Value:
     """The information, in bits, that one side has and the other lacks.
 
     H(S) + H(G) - 2 I(S, G): the sum of the two conditional entropies.
@@ -51,7 +53,7 @@ def variation_of_information(labels: Labels, truth: Truth, *, mask: Mask = None)
 
 
 @declared
-def global_consistency_error(labels: Labels, truth: Truth, *, mask: Mask = None) -> float:
+def global_consistency_error(labels: Labels, truth: Truth, *, mask: Mask = None) -> Value:
     """How far either side is from being a refinement of the other.
 
     The smaller of the two directed refinement errors. One region, or a region for each pixel,
@@ -70,7 +72,7 @@ def global_consistency_error(labels: Labels, truth: Truth, *, mask: Mask = None)
 
 
 @declared
-def covering(labels: Labels, truth: Truth, *, mask: Mask = None) -> float:
+def covering(labels: Labels, truth: Truth, *, mask: Mask = None) -> Value:
     """The best IoU that each true region finds, averaged by area.
 
     For a set of images, `pooled_covering` gives the Berkeley benchmark's figure.
@@ -94,12 +96,23 @@ def pooled_covering(images: Iterable[tuple[ArrayLike, References]]) -> float:
     The regions of every reference of every image are pooled, so an image counts by its size and by
     how many people labelled it.
 
+    Parameters
+    ----------
+    images
+        For each image its labels, and its reference or a list of several.
+
+    Returns
+    -------
+    float
+        From 0 to 1; higher is better.
+
     Examples
     --------
     >>> pooled_covering([([[1, 1]], [[1, 2]]), ([[1] * 6], [[3] * 6])])
     0.875
     """
-    scorings = (Scoring.of(labels, truth) for labels, truth in images)
+    bound = (bind(covering, *pair).arguments for pair in images)
+    scorings = (Scoring.of(each["labels"], each["truth"]) for each in bound)
     scores = [(s.mean_of_tables(_covering), s.labels.size * len(s.comparisons)) for s in scorings]
     if not scores:
         raise SegscopeError("There are no images to pool; give at least one.")
@@ -108,7 +121,7 @@ def pooled_covering(images: Iterable[tuple[ArrayLike, References]]) -> float:
 
 
 @declared
-def undersegmentation_error(labels: Labels, truth: Truth, *, mask: Mask = None) -> float:
+def undersegmentation_error(labels: Labels, truth: Truth, *, mask: Mask = None) -> Value:
     """The share of pixels by which segments leak across true boundaries.
 
     Each overlap counts its own size or that of the rest of its segment, whichever is less.
@@ -126,7 +139,7 @@ def undersegmentation_error(labels: Labels, truth: Truth, *, mask: Mask = None) 
 
 
 @declared
-def achievable_accuracy(labels: Labels, truth: Truth, *, mask: Mask = None) -> float:
+def achievable_accuracy(labels: Labels, truth: Truth, *, mask: Mask = None) -> Value:
     """The accuracy if each segment were given its best true label.
 
     It is the ceiling for any method that labels these segments whole.

@@ -13,9 +13,10 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
 from napari_segscope.metrics.assignment import best_pairs, paired_ids
-from napari_segscope.metrics.inputs import References, Window, numbers, references
+from napari_segscope.metrics.inputs import References, Window, references
 from napari_segscope.metrics.intensities import Intensities
 from napari_segscope.ndimage.contingency import Contingency, renumber
+from napari_segscope.ndimage.label_arrays import numbers
 from napari_segscope.ndimage.surface_distances import Distances, surface
 
 

@@ -11,7 +11,7 @@ from annotated_types import Ge, Le
 
 from napari_segscope.core.declare import declared
 from napari_segscope.core.parameters import Array, Basic, Labels, Mask, Spacing
-from napari_segscope.metrics.inputs import Match, Truth
+from napari_segscope.metrics.inputs import ClassValues, Match, Truth
 from napari_segscope.metrics.scoring import Comparison, Scoring
 
 
@@ -24,7 +24,7 @@ def hausdorff(
     mask: Mask = None,
     spacing: Spacing = None,
     match: Match = False,
-) -> dict[int, float]:
+) -> ClassValues:
     """The furthest that either surface of each class lies from the other.
 
     With a percentile, it is the larger of the two directed percentiles; medpy pools the two
@@ -60,7 +60,7 @@ def average_surface_distance(
     mask: Mask = None,
     spacing: Spacing = None,
     match: Match = False,
-) -> dict[int, float]:
+) -> ClassValues:
     """The mean distance from either surface of each class to the other.
 
     The distances of both directions are pooled. A class that only one side has is infinitely far
@@ -93,7 +93,7 @@ def surface_dice(
     mask: Mask = None,
     spacing: Spacing = None,
     match: Match = False,
-) -> dict[int, float]:
+) -> ClassValues:
     """The share of each class's two surfaces that lies within a tolerance of the other.
 
     Surface pixels are counted, where Nikolov et al. weigh surface elements by their area. A class

@@ -1,8 +1,12 @@
 """The Gaussian blur and the box mean. Edges are mirrored."""
 
+import math
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 
-from napari_segscope.core.jit import kernel
+from napari_segscope.core.jit import inline, kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.separable import Steps, along, load_strip, store_strip, widths
 from napari_segscope.ndimage.windows import RUN
@@ -11,12 +15,33 @@ _TRUNCATE = 3.0  # in standard deviations
 
 
 def gaussian_blur(values: Array, steps: Steps, sigma: float) -> Array:
-    """Blur the last axes, one for each of `steps`, in place. Values are float32 or float64."""
+    """Blur the last axes, one for each of `steps`, in place."""
     for axis, step in enumerate(steps, values.ndim - len(steps)):
-        if reach := int(_TRUNCATE * sigma / step + 0.5):
-            bell = np.exp(-0.5 * (np.arange(-reach, reach + 1) * step / sigma) ** 2)
-            along(values, axis, _correlate, (bell / bell.sum()).astype(values.dtype), reach=reach)
+        if reach := len(bell := _bell(sigma / step, values.dtype)) // 2:
+            along(values, axis, _blur_strips, bell, reach=reach)
     return values
+
+
+def inner_blur(values: Array, axes: Iterable[int], sigma: float) -> Array:
+    """A Gaussian blur of a small tile, less the margin along `axes` whose window is not whole."""
+    bell = _bell(sigma, values.dtype)
+    for axis in axes:
+        stride, kept = math.prod(values.shape[axis + 1 :]), values.shape[axis] - len(bell) + 1
+        if stride == 1:  # rows are too short to vectorise one by one, so they run on
+            whole = np.empty(values.shape, values.dtype)
+            _blur_lines(values.reshape(1, -1), 1, bell, whole.ravel()[: 1 - len(bell)][None])
+            values = whole[(slice(None),) * axis + (slice(kept),)]
+        else:
+            lines = values.reshape(math.prod(values.shape[:axis]), -1)
+            values = np.empty((*values.shape[:axis], kept, *values.shape[axis + 1 :]), values.dtype)
+            _blur_lines(lines, stride, bell, values.reshape(len(lines), -1))
+    return values
+
+
+def _bell(sigma: float, dtype: Any) -> Array:
+    reach = int(_TRUNCATE * sigma + 0.5)
+    bell = np.exp(-0.5 * (np.arange(-reach, reach + 1) / (sigma or 1)) ** 2)
+    return np.asarray(bell / bell.sum(), dtype)
 
 
 def masked_blur(values: Array, inside: Array, steps: Steps, sigma: float) -> Array:
@@ -36,25 +61,40 @@ def box_mean(values: Array, steps: Steps, width: float) -> Array:
 
 
 @kernel
-def _correlate(
+def _blur_strips(
     lines: Array, start: int, stop: int, sources: Array, scratch: Array, weights: Array
 ) -> None:
-    """A weighted sum, with an odd number of symmetric weights."""
-    reach = len(weights) // 2
     for strip in range(start, stop):
         lanes = load_strip(lines, strip, sources, scratch)
-        size = lines.shape[1] * lanes
-        for low in range(0, size, 4 * RUN):
-            out, line = scratch[1, low : min(low + 4 * RUN, size)], scratch[0, low:]
-            middle, weight = line[reach * lanes :], weights[reach]
-            for i in range(len(out)):
-                out[i] = weight * middle[i]
-            for k in range(reach):
-                behind, ahead = line[k * lanes :], line[(2 * reach - k) * lanes :]
-                weight = weights[k]
-                for i in range(len(out)):
-                    out[i] += weight * (behind[i] + ahead[i])
+        _correlate(scratch[0], lanes, weights, scratch[1, : lines.shape[1] * lanes])
         store_strip(lines, strip, sources, scratch[1])
+
+
+@kernel
+def _blur_lines(lines: Array, stride: int, weights: Array, out: Array) -> None:
+    for n in range(len(lines)):
+        _correlate(lines[n], stride, weights, out[n])
+
+
+@inline
+def _correlate(line: Array, stride: int, weights: Array, result: Array) -> None:
+    """A weighted sum of pixels `stride` apart, with an odd number of symmetric weights."""
+    reach, step = len(weights) // 2, np.uint64(stride)
+    for low in range(0, len(result), 2 * RUN):
+        first, size = np.uint64(low), np.uint64(min(2 * RUN, len(result) - low))
+        middle = first + np.uint64(reach) * step
+        # Two pairs a pass, which halves the stores. Of an odd number, the first pass takes one.
+        centre, nearest = weights[reach], weights[reach - 1] * np.float32(reach % 2)
+        for i in range(size):
+            at = middle + i
+            result[first + i] = centre * line[at] + nearest * (line[at - step] + line[at + step])
+        for k in range(1 + reach % 2, reach, 2):
+            near, far = np.uint64(k) * step, np.uint64(k + 1) * step
+            inner, outer = weights[reach + k], weights[reach + k + 1]
+            for i in range(size):
+                at = middle + i
+                pairs = line[at - near] + line[at + near], line[at - far] + line[at + far]
+                result[first + i] += inner * pairs[0] + outer * pairs[1]
 
 
 @kernel

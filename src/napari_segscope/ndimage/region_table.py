@@ -2,9 +2,12 @@
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from napari_segscope.core.grid import cut
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.ndimage.contingency import distinct_ids, renumber
 from napari_segscope.ndimage.region_sums import region_sums
 
 
@@ -37,3 +40,30 @@ def moments_table(picture: PreparedImage, moments: Array) -> pd.DataFrame:
     for name, values in statistics.items():
         columns |= {name + suffix: values[:, c] for c, suffix in enumerate(suffixes)}
     return pd.DataFrame(columns)
+
+
+def label_moments(picture: PreparedImage, block: Block, labels: Array, ids: Array) -> Array:
+    """`original_moments` with a row for each of the rising `ids`. Other labels do not count."""
+    if labels.dtype == np.uint8 and ids[0] >= 0 and ids[-1] < 256:
+        return np.asarray(original_moments(picture, block, labels, 256)[ids])
+    rows = renumber(labels, ids, np.arange(1, len(ids) + 1, dtype=np.int32))
+    return original_moments(picture, block, rows, len(ids) + 1)[1:]
+
+
+def region_moments(picture: PreparedImage, labels: ArrayLike) -> tuple[Array, Array]:
+    """The ids other than 0 in any labels of the picture, and their `original_moments`."""
+    picture = picture.covering(labels)
+    folded = picture.on_grid("labels", labels)
+    parts = [np.ascontiguousarray(cut(folded, block.frame, *block.box)) for block in picture.blocks]
+    pairs = list(zip(picture.blocks, parts, strict=True))
+    ids = np.unique(np.hstack([[0], *(distinct_ids(part, b.inside) for b, part in pairs)]))
+    moments = np.sum([label_moments(picture, b, part, ids) for b, part in pairs], axis=0)
+    return ids[ids != 0].astype(np.int64), moments[ids != 0]
+
+
+def region_table(picture: PreparedImage, labels: ArrayLike) -> pd.DataFrame:
+    """A row for each label other than 0."""
+    ids, moments = region_moments(picture, labels)
+    table = moments_table(picture, moments)
+    table.insert(0, "label", ids)
+    return table

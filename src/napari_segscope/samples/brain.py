@@ -37,6 +37,11 @@ def brain_phantom(
     seed
         Chooses the folds and the noise.
 
+    Returns
+    -------
+    Sample
+        The `image`, its `truth` and its `spacing`.
+
     Examples
     --------
     >>> brain_phantom((28, 36, 30)).spacing

@@ -10,6 +10,11 @@ def four_class_phantom() -> Sample:
     """The clean phantom of Wang, Liu, Dong and Zhu; its largest class is 29 times its smallest.
 
     A small square at 0, two bars at 80 and 160 and a large square at 255 are the classes 1 to 4.
+
+    Returns
+    -------
+    Sample
+        The `image`, its `truth` and its `spacing`.
     """
     truth = np.full((256, 256), 4, np.uint8)
     truth[:40] = 2
@@ -19,7 +24,18 @@ def four_class_phantom() -> Sample:
 
 
 def cracked_tile(seed: int = 0) -> Sample:
-    """An unevenly lit, ground surface with a dark crack (1 in the truth) and a blowhole (2)."""
+    """An unevenly lit, ground surface with a dark crack (1 in the truth) and a blowhole (2).
+
+    Parameters
+    ----------
+    seed
+        The same seed gives the same image.
+
+    Returns
+    -------
+    Sample
+        The `image`, its `truth` and its `spacing`.
+    """
     random = np.random.default_rng(seed)
     shape = (320, 400)
     y, x = np.indices(shape)

@@ -42,6 +42,11 @@ def add_noise(
     seed
         The same seed gives the same noise.
 
+    Returns
+    -------
+    ndarray
+        The noisy copy.
+
     Examples
     --------
     >>> ramp = np.linspace(0, 200, 10_000).reshape(100, 100)

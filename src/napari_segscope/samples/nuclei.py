@@ -15,6 +15,16 @@ def nuclei_phantom(seed: int = 0) -> Sample:
     """Sixty stained nuclei of unequal brightness, some touching, on a glowing ground.
 
     The truth numbers them from 1.
+
+    Parameters
+    ----------
+    seed
+        The same seed gives the same image.
+
+    Returns
+    -------
+    Sample
+        The `image`, its `truth` and its `spacing`.
     """
     random = np.random.default_rng(seed)
     truth = np.zeros(_SHAPE, np.uint8)

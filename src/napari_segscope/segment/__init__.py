@@ -12,10 +12,11 @@ from napari_segscope.segment.mixtures.methods import (
     student_t_mixture,
 )
 from napari_segscope.segment.objects.method import objects
-from napari_segscope.segment.result import Segmentation
+from napari_segscope.segment.result import Model, Segmentation
 from napari_segscope.segment.threshold.method import threshold
 
 __all__ = [
+    "Model",
     "Regions",
     "Segmentation",
     "csi_fcm",

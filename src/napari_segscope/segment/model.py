@@ -3,20 +3,22 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
-from napari_segscope.core.prepared_image import Block
+from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.ndimage.histogram import LEVELS, look_up
 from napari_segscope.segment.points import Points
 
 _POINT_CHUNK = 2**14
 
 
-class Model(ABC):
+class BlockModel(ABC):
     """Classes fitted once on a whole picture, which can then label any block of it.
 
     Classes are indexed from 0, those painted in the scribbles first and in the order of their ids.
@@ -29,6 +31,8 @@ class Model(ABC):
     """(K,): each class's size, in any unit."""
     halo: int = 0
     """How many pixels around a block its labels depend on."""
+    is_local: bool = True
+    """Whether that is all they depend on, so that an image can be labelled tile by tile."""
 
     @abstractmethod
     def classify(self, block: Block) -> Array:
@@ -38,8 +42,20 @@ class Model(ABC):
         """(K, Z, Y, X) float32, summing to 1. Without an override they are 0 or 1."""
         return one_hot(self.classify(block), len(self.centres))
 
+    def usual_mask(self, image: ArrayLike, channel_axis: int | str | None) -> Array | None:
+        """The pixels to label where no mask is given; None for all."""
+        return None
 
-class PointModel(Model):
+    def detached(self) -> Self:
+        """The model without any pixels of the picture that it was fitted on."""
+        return self
+
+    def adapted_to(self, picture: PreparedImage) -> Self:
+        """The same classes, laid out on the grid of another picture."""
+        return self
+
+
+class PointModel(BlockModel):
     """A model in which a pixel's class follows from its own value alone.
 
     `posterior` takes (channels, N) values to (K, N) memberships. For a grey picture it is called

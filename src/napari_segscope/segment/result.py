@@ -1,6 +1,7 @@
 """The result of a method with classes: a fitted model, applied to the picture when asked."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any
@@ -10,36 +11,62 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from napari_segscope.core import lazy, progress
+from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import SegscopeError, require_memory
 from napari_segscope.core.grid import Box, box_shape, cut, grown, overlap, relative
+from napari_segscope.core.intensity_range import IntensityScale
 from napari_segscope.core.jit import kernel
-from napari_segscope.core.parameters import Array
+from napari_segscope.core.kinds import Kind, LabelClass
+from napari_segscope.core.parameters import Array, ChannelAxis, Image, Mask, Spacing, StackAxis
 from napari_segscope.core.pool import run_chunks
 from napari_segscope.core.prepared_image import Block, PreparedImage, brightness
-from napari_segscope.core.result import Result
-from napari_segscope.ndimage.region_table import moments_table, original_moments
-from napari_segscope.segment.model import Model, one_hot
+from napari_segscope.core.result import Result, stop_sentence
+from napari_segscope.ndimage.contingency import distinct_ids
+from napari_segscope.ndimage.region_table import label_moments, moments_table
+from napari_segscope.segment.model import BlockModel, one_hot
 
 
 class Segmentation(Result):
-    """Labels, memberships, table and report of one run."""
+    """The `labels`, `memberships`, `table` and `report` of a run, and its fitted `model`."""
 
+    kind = Kind.CLASSES
     extras = MappingProxyType({"memberships": "Memberships"})
 
     def __init__(
         self,
         picture: PreparedImage,
-        model: Model,
+        model: BlockModel,
         background: str | int | None,
         report: dict[str, Any],
+        fitted: "Model | None" = None,
     ) -> None:
-        self.picture, self.model, self.report = picture, model, report
+        """Number the model's classes, unless it is `fitted` and numbered already."""
+        self.picture, self.block_model, self.report = picture, model, report
         colour = picture.colour and model.centres.shape[1] == 3
         self.order = np.argsort(brightness(model.centres.T, colour), kind="stable")
         """The model's class indices, by rising brightness."""
-        self._ids = _number(self.order, model.sizes, picture.painted_ids, background)
+        painted = picture.painted_ids
+        self._ids = fitted.ids if fitted else _number(self.order, model.sizes, painted, background)
         self.classes = tuple(int(label) for label in self._ids[self.order])
         """The label that each row of `memberships` stands for, by rising brightness."""
+        self.names: tuple[str, ...] = fitted.names if fitted else ()
+        """The name of each of `classes`, where the method knows them."""
+
+    @cached_property
+    def model(self) -> "Model":
+        """What was fitted, to label other images with."""
+        classes, scale = self.block_model.detached(), self.picture.scale
+        return Model(classes, scale, self._ids, self.names, self.report, type(self))
+
+    @property
+    def named_classes(self) -> dict[int, LabelClass]:
+        """The `names` by label."""
+        return dict(zip(self.classes, map(LabelClass, self.names), strict=False))
+
+    @property
+    def outcome(self) -> str:
+        """When the fit stopped, and why."""
+        return stop_sentence(self.report)
 
     def __getstate__(self) -> dict[str, Any]:
         # Lazy results refer back to this object, and are cheap to make again.
@@ -61,32 +88,43 @@ class Segmentation(Result):
     def table(self) -> pd.DataFrame:
         """A row a class, or for a time series a row for each class in each frame."""
         if not self.picture.is_lazy:
-            return self.table_of(self.labels)
-        return self._table(
-            lambda block: self._with_halo(self.label_block, block.frame, block.box), self.model.halo
-        )
+            folded = self.picture.grid.fold(self.labels)
+            return self._table(self.picture, self._ids, lambda b: cut(folded, b.frame, *b.box))
+
+        def labels_of(block: Block) -> Array:
+            return self._with_halo(self.label_block, block.frame, block.box)
+
+        return self._table(self.picture, self._ids, labels_of, self.block_model.halo)
 
     def table_of(self, labels: ArrayLike) -> pd.DataFrame:
-        """The table from a saved copy of the labels, which spares labelling a large image again."""
-        folded = self.picture.on_grid("labels", labels)
-        return self._table(lambda block: cut(folded, block.frame, *block.box), 0)
+        """The table for corrected labels, or for a saved copy of those of a large image."""
+        picture = self.picture.covering(labels)
+        folded = picture.on_grid("labels", labels)
 
-    def _table(self, labels_of: Callable[[Block], Array], halo: int) -> pd.DataFrame:
-        picture, ids = self.picture, np.sort(self._ids)
+        def labels_of(block: Block) -> Array:
+            return np.ascontiguousarray(cut(folded, block.frame, *block.box))
+
+        found = np.hstack(picture.map_blocks(lambda b: distinct_ids(labels_of(b), b.inside)))
+        return self._table(picture, np.union1d(self._ids, found[found != 0]), labels_of)
+
+    def _table(
+        self, picture: PreparedImage, ids: Array, labels_of: Callable[[Block], Array], halo: int = 0
+    ) -> pd.DataFrame:
+        ids = np.sort(ids).astype(np.int64)
 
         def measure(block: Block) -> tuple[int, Array]:
-            part = labels_of(block)
-            if part.dtype == np.uint8:
-                return block.frame, original_moments(picture, block, part, 256)[ids]
-            rows = ids.searchsorted(part).clip(max=len(ids) - 1).astype(np.uint8)
-            return block.frame, original_moments(picture, block, rows, len(ids))
+            return block.frame, label_moments(picture, block, labels_of(block), ids)
 
         frames: dict[int, Array] = {}
         for frame, moments in picture.map_blocks(measure, halo, "Measuring the classes"):
             key = frame if picture.grid.is_series else 0
             frames[key] = frames.get(key, 0) + moments
         table = moments_table(picture, np.vstack(list(frames.values())))
-        table.insert(0, "label", np.tile(ids.astype(np.int64), len(frames)))
+        table.insert(0, "label", np.tile(ids, len(frames)))
+        if self.names:
+            table.insert(
+                1, "name", table["label"].map(dict(zip(self.classes, self.names, strict=True)))
+            )
         if picture.grid.is_series:
             table.insert(0, "frame", np.repeat(list(frames), len(ids)))
         return table
@@ -101,7 +139,7 @@ class Segmentation(Result):
 
     def label_block(self, block: Block) -> Array:
         """The (Z, Y, X) labels of a block."""
-        classes = self.model.classify(block)
+        classes = self.block_model.classify(block)
         if block.seeds is not None:
             classes = np.where(block.seeds > 0, block.seeds - np.uint8(1), classes)
         labels = np.empty(classes.shape, self._ids.dtype)
@@ -110,7 +148,7 @@ class Segmentation(Result):
         return labels
 
     def _block_memberships(self, block: Block) -> Array:
-        memberships = self.model.memberships(block)[self.order]
+        memberships = self.block_model.memberships(block)[self.order]
         if block.seeds is not None:
             painted = block.seeds > 0
             memberships[:, painted] = one_hot(block.seeds[painted] - 1, len(self.order))[self.order]
@@ -132,7 +170,7 @@ class Segmentation(Result):
         frame, *corner = (side.start for side in picture.box)
         like = work(picture.block(frame, tuple(slice(at, at + 1) for at in corner)))
         lead = like.shape[:-3]
-        sides = dict(zip(grid.axes, picture.tile_shape(self.model.halo), strict=True))
+        sides = dict(zip(grid.axes, picture.tile_shape(self.block_model.halo), strict=True))
         return lazy.lazy_array(
             partial(self._apply_in, work=work, lead=lead, dtype=like.dtype),
             lead + grid.shape,
@@ -148,15 +186,50 @@ class Segmentation(Result):
         out = np.zeros(lead + box_shape(asked), dtype)
         used = overlap(asked, picture.box)
         if 0 not in box_shape(used):
-            with lazy.holding(grown(used, self.model.halo, picture.box)):
+            with lazy.holding(grown(used, self.block_model.halo, picture.box)):
                 for frame in range(used[0].start, used[0].stop):
                     part = self._with_halo(work, frame, used[1:])
                     out[..., frame - asked[0].start, *relative(used, asked)[1:]] = part
         return picture.grid.unfold(out)
 
     def _with_halo(self, work: Callable[[Block], Array], frame: int, box: Box) -> Array:
-        wider = grown(box, self.model.halo, self.picture.box[1:])
+        wider = grown(box, self.block_model.halo, self.picture.box[1:])
         return cut(work(self.picture.block(frame, wider)), *relative(box, wider))
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Fitted classes with their ids and their own intensity scale. It holds no image."""
+
+    classes: BlockModel
+    scale: IntensityScale
+    ids: Array
+    names: tuple[str, ...]
+    report: dict[str, Any]
+    result_type: type[Segmentation]
+
+    @declared
+    def predict(
+        self,
+        image: Image,
+        *,
+        mask: Mask = None,
+        spacing: Spacing = None,
+        channel_axis: ChannelAxis = "auto",
+        stack_axis: StackAxis = None,
+    ) -> Segmentation:
+        """Label another image, whose values mean what they did in the fitted one."""
+        layout = spacing, channel_axis, stack_axis
+        if mask is None:
+            mask = self.classes.usual_mask(image, channel_axis)
+        picture = PreparedImage(
+            image, mask, *layout, blockwise=self.classes.is_local, scale=self.scale
+        )
+        report = {key: value for key, value in self.report.items() if key != "notes"}
+        return self._labelled(picture, report)
+
+    def _labelled(self, picture: PreparedImage, report: dict[str, Any]) -> Segmentation:
+        return self.result_type(picture, self.classes.adapted_to(picture), None, report, self)
 
 
 def _number(

@@ -1,5 +1,7 @@
 """Several recipes run on one image, scored and ranked."""
 
+from __future__ import annotations
+
 import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,8 +15,10 @@ from napari_segscope import catalog, io, metrics
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError, require_memory, require_shape
 from napari_segscope.core.grid import channels_first
+from napari_segscope.core.kinds import Kind
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.text import sentence
+from napari_segscope.geometry.binding import labels_on
 from napari_segscope.study.scores import whole_image_scores
 from napari_segscope.study.steps import step
 from napari_segscope.study.warm_up import wait_until_warm
@@ -39,7 +43,20 @@ class Trial:
 
 
 def each_method(names: Iterable[str], **shared: Any) -> dict[str, io.Recipe]:
-    """A recipe for each method, by its title, with those of the `shared` settings that it has."""
+    """A recipe for each of some methods.
+
+    Parameters
+    ----------
+    names
+        The methods.
+    **shared
+        Settings, for each method that has them.
+
+    Returns
+    -------
+    dict
+        The recipes, by their methods' titles.
+    """
     methods = [catalog.method(name) for name in names]
     return {
         each.title: io.Recipe(each.name, {k: v for k, v in shared.items() if k in each.parameters})
@@ -48,11 +65,24 @@ def each_method(names: Iterable[str], **shared: Any) -> dict[str, io.Recipe]:
 
 
 def sweep(recipe: io.Recipe, parameter: str, values: Iterable[Any]) -> dict[str, io.Recipe]:
-    """A recipe for each value of one parameter, by a title that names it."""
+    """A recipe for each value of one setting.
+
+    Parameters
+    ----------
+    recipe
+        What all have in common.
+    parameter
+        A setting of its method.
+    values
+        The values to try.
+
+    Returns
+    -------
+    dict
+        The recipes, by titles that name their values.
+    """
     return {
-        f"{parameter} {value}": io.Recipe(
-            recipe.method, {**recipe.parameters, parameter: value}, recipe.non_zero_mask
-        )
+        f"{parameter} {value}": recipe.with_main(parameters={**recipe.parameters, parameter: value})
         for value in values
     }
 
@@ -67,29 +97,49 @@ def compare(
     channel_axis: int | str | None = "auto",
     rank_by: str | None = None,
 ) -> list[Trial]:
-    """Run and score each recipe; return the trials, the best first and the failed ones last.
+    """Run each recipe on one image, score it and rank them.
 
-    With `truth`, classes are paired with its ids and ranked by mean Dice; where it numbers
-    objects, all are scored against its foreground. Superpixels are ranked by achievable accuracy.
-    Without `truth` the ranking is by `rank_by`, one of `WITHOUT_REFERENCE`.
+    Parameters
+    ----------
+    image
+        An array or a `Scan`.
+    recipes
+        By title.
+    truth
+        Reference labels. Classes are paired with its ids and ranked by mean Dice; where it numbers
+        objects, all are scored against its foreground. Superpixels go by achievable accuracy.
+    mask, spacing, channel_axis
+        As for any method.
+    rank_by
+        Without `truth`, one of `WITHOUT_REFERENCE`.
+
+    Returns
+    -------
+    list of Trial
+        The best first, and the failed ones last.
     """
+    if isinstance(image, io.Scan):
+        if image.stack_axis is not None:
+            raise SegscopeError(f"{image.name} is a time series; compare on one of its frames.")
+        truth, mask = (labels_on(e, image) if isinstance(e, io.Scan) else e for e in (truth, mask))
+        spacing, channel_axis = spacing or image.layout["spacing"], image.channel_axis
     if not recipes:
         raise SegscopeError("Choose at least one method to compare.")
-    if len({recipe.entry.package for recipe in recipes.values()}) > 1:
+    if len({recipe.main.entry.gives is Kind.SUPERPIXELS for recipe in recipes.values()}) > 1:
         raise SegscopeError("Superpixels cannot be ranked against classes; compare one kind.")
     if truth is None:
         rank_by = rank_by or WITHOUT_REFERENCE[0]
         catalog.lookup(dict.fromkeys(WITHOUT_REFERENCE), rank_by, "a metric without a reference")
     elif rank_by:
         raise SegscopeError("With a reference the ranking is by it; leave out rank_by.")
-    shape = channels_first(image, channel_axis)[0].shape[1:]
+    pixels = image.data if isinstance(image, io.Scan) else image
+    shape = channels_first(pixels, channel_axis)[0].shape[1:]
     for name, array in (("reference", truth), ("mask", mask)):
         if array is not None:
             require_shape(name, np.shape(array), shape)
     arguments = {"mask": mask, "spacing": spacing, "channel_axis": channel_axis}
-    require_room(np.shape(image), len(recipes))
-    settings = [each.settings for each in recipes.values() if each.entry.has_classes]
-    most = max((each["n_classes"] for each in settings), default=None)
+    require_room(np.shape(pixels), len(recipes))
+    most = max(each.main.settings.get("n_classes", 0) for each in recipes.values()) or None
     trials = []
     for index, (title, recipe) in enumerate(recipes.items()):
         with step(title, index, len(recipes)):
@@ -116,7 +166,7 @@ def _try(
     rank_by: str | None,
     n_classes: int | None,
 ) -> Trial:
-    channels, colour = channels_first(image, arguments["channel_axis"])
+    channels, colour = channels_first(np.asarray(image), arguments["channel_axis"])
     wait_until_warm(catalog.method(recipe.method), channels.ndim - 1, colour)
     start = time.perf_counter()
     result = recipe.run(image, **arguments)
@@ -124,7 +174,7 @@ def _try(
     seconds = time.perf_counter() - start
     mask = arguments["mask"]
     if rank_by is None:
-        scores = whole_image_scores(recipe.entry, labels, truth, mask, n_classes)
+        scores = whole_image_scores(result.kind, labels, truth, mask, n_classes)
     else:
         names = tuple(dict.fromkeys([rank_by, *WITHOUT_REFERENCE]))
         table = metrics.evaluate(labels, image=image, metrics=names, **arguments)
@@ -141,7 +191,18 @@ def _standing(trial: Trial) -> tuple[bool, float]:
 
 
 def ranking_table(trials: Sequence[Trial]) -> pd.DataFrame:
-    """A row a trial, in their order: rank, method, the score ranked by, time, other scores."""
+    """The trials as a table.
+
+    Parameters
+    ----------
+    trials
+        What `compare` returned.
+
+    Returns
+    -------
+    DataFrame
+        A row a trial, in their order: rank, method, the score ranked by, time, other scores.
+    """
     rows = []
     for rank, trial in enumerate(trials, 1):
         scores = list(trial.scores.items())

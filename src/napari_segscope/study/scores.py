@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from skimage.measure import label
 
-from napari_segscope import catalog, metrics
+from napari_segscope import metrics
 from napari_segscope.core import lazy
 from napari_segscope.core.grid import Box, Grid
+from napari_segscope.core.kinds import Kind
 from napari_segscope.core.masks import has_too_many_ids, is_soft_mask
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.tasks import run_tasks
@@ -23,7 +24,7 @@ _FOREGROUND = {"reference": "foreground"}
 
 
 def whole_image_scores(
-    entry: catalog.Function, labels: Any, truth: Any, mask: Any, n_classes: int | None = None
+    kind: Kind, labels: Any, truth: Any, mask: Any, n_classes: int | None = None
 ) -> Row:
     """Scores of one segmentation. The first is the one to rank it by; higher is better.
 
@@ -31,17 +32,17 @@ def whole_image_scores(
     against the same reference and so can be ranked.
     """
     scoring = Scoring(labels, truth, mask=mask)
-    if entry.package == "superpixels":
+    if kind is Kind.SUPERPIXELS:
         return {
             "achievable_accuracy": metrics.achievable_accuracy(scoring, []),
             "boundary_recall": metrics.boundary_recall(scoring, []),
         }
-    table = scoring.comparisons[0].table
+    table, has_classes = scoring.comparisons[0].table, kind is Kind.CLASSES
     merged = n_classes is None or has_too_many_ids(table.column_ids, n_classes)
     true_ids = _foreground(table) if merged else table.column_ids
     one_class = np.count_nonzero(np.unique(true_ids)) == 1
-    found_ids, match = table.row_ids, entry.has_classes or not (merged or one_class)
-    if not entry.has_classes:
+    found_ids, match = table.row_ids, has_classes or not (merged or one_class)
+    if not has_classes:
         found_ids = np.where(found_ids == 0, 0, true_ids.max() or 1)
     paired = Scoring.of_table(_with_ids(table, found_ids, true_ids), match)
     dice = metrics.dice(paired, [])
@@ -51,7 +52,7 @@ def whole_image_scores(
         else fmean(dice.values() or [1]),
         "accuracy": metrics.accuracy(paired, []),
     }
-    if not entry.has_classes:
+    if not has_classes:
         scores["object_f1"] = metrics.object_f1(labels, _objects(truth, table), mask=mask)
     return scores | (_FOREGROUND if merged and len(table.column_ids) > 2 else {})
 

@@ -10,7 +10,7 @@ from napari_segscope import catalog
 from napari_segscope.core.grid import Box, Grid, box_shape
 
 
-def cut_to(entry: catalog.Function, arguments: Mapping[str, Any], region: Box) -> dict[str, Any]:
+def cut_to(entry: catalog.Operation, arguments: Mapping[str, Any], region: Box) -> dict[str, Any]:
     """The arguments for `region` alone, with a count of superpixels that keeps their size."""
     cut = dict(arguments)
     for name, value in arguments.items():

@@ -66,7 +66,7 @@ def thumbnail(scan: io.Scan, labels: Any, size: int = 256) -> Array:
     if scan.kind == "scan" and len(spacing) == 3 and isinstance(labels, np.ndarray):
         turn, first = Reorientation.between(scan.affine, UPRIGHT), labels.ndim - 3
         image, labels = turn.array(image, first), turn.array(labels, first)
-        spacing = tuple(spacing[int(axis)] for axis in turn.back.moves[:, 0])
+        spacing = tuple(spacing[axis] for axis in turn.origins)
     return thumbnail_of(image, labels, spacing, size)
 
 

@@ -12,7 +12,7 @@ from napari_segscope.core import progress
 
 
 @cache
-def warm_up(entry: catalog.Function, ndim: int = 2, colour: bool = False) -> threading.Thread:
+def warm_up(entry: catalog.Operation, ndim: int = 2, colour: bool = False) -> threading.Thread:
     """Run the function on a tiny image of this kind, once in a process."""
 
     def run() -> None:
@@ -46,4 +46,4 @@ def wait_until_warm(method: catalog.Method, ndim: int, colour: bool) -> None:
 
 if __name__ == "__main__":
     for name in sys.argv[1:]:
-        warm_up(catalog.function(name), 3).join()
+        warm_up(catalog.operation(name), 3).join()

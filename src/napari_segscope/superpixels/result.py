@@ -6,20 +6,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from napari_segscope.core.kinds import Kind
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage
-from napari_segscope.core.result import Result
-from napari_segscope.ndimage.region_table import moments_table, original_moments
+from napari_segscope.core.result import Result, stop_sentence
+from napari_segscope.ndimage.region_table import moments_table, original_moments, region_table
 
 
 class Superpixels(Result):
-    """Labels, table, report and mean-colour picture of one run.
+    """The `labels`, `count`, `table`, `report` and `mean_colours` of a run.
 
     It is made from (Z, Y, X) int32 labels for each of the picture's blocks, which run from 1
     without gaps and are 0 outside. Each frame of a series goes on from the last one's labels.
     """
 
+    kind = Kind.SUPERPIXELS
     extras = MappingProxyType({"mean_colours": "Mean colours"})
 
     def __init__(
@@ -49,6 +52,10 @@ class Superpixels(Result):
             table.insert(0, "frame", np.repeat(frames, self._counts))
         return table
 
+    def table_of(self, labels: ArrayLike) -> pd.DataFrame:
+        """The table for corrected labels."""
+        return region_table(self.picture, labels)
+
     @cached_property
     def mean_colours(self) -> Array:
         """The image with each superpixel in its mean, in the image's own units.
@@ -67,11 +74,11 @@ class Superpixels(Result):
         return image[0] if n_channels == 1 else np.moveaxis(image, 0, -1)
 
     @property
-    def summary(self) -> str:
+    def outcome(self) -> str:
         """One sentence on the run, for a status line."""
         kind = "supervoxel" if self.picture.grid.folded_shape[1] > 1 else "superpixel"
         count = f"{self.count:,} {kind}{'' if self.count == 1 else 's'}."
-        return " ".join(filter(None, [count, self.report.get("note"), super().summary]))
+        return " ".join(filter(None, [count, self.report.get("note"), stop_sentence(self.report)]))
 
     @cached_property
     def _moments(self) -> list[Array]:

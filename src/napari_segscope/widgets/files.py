@@ -12,7 +12,9 @@ from napari.layers import Labels
 
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.kinds import label_kind
 from napari_segscope.core.masks import is_soft_mask
+from napari_segscope.geometry.view import ScanView
 from napari_segscope.io import formats
 from napari_segscope.io.dicom.series import Series, group_series, is_dicom_file, list_series
 from napari_segscope.io.guess import looks_like_labels
@@ -21,6 +23,8 @@ from napari_segscope.widgets.adapters import scan_layers
 from napari_segscope.widgets.adapters.autosave import note_saved
 from napari_segscope.widgets.adapters.class_style import classes_of
 from napari_segscope.widgets.adapters.layers import PLACEMENT
+from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters.scans import picture_of, viewers_place
 
 Paths = str | Sequence[str]
 
@@ -54,7 +58,7 @@ def read_layers(path: Paths) -> list[Any]:
         SeriesDialog(found, lambda scan: _add(viewer, scan)).show()
         return _NO_LAYERS
     scans = [series.read() for series in found] if len(paths) > 1 or len(found) == 1 else []
-    return [_prepared(viewer, scan) for scan in scans or [_read(paths[0])]]
+    return _prepared(viewer, scans or [_read(paths[0])])
 
 
 def _read(path: Path) -> io.Scan:
@@ -76,7 +80,7 @@ def write_labels_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
     viewer = napari.current_viewer()
     others = [] if viewer is None else list(viewer.layers)
     placed = scan_layers.on_source_grid(layer, others)
-    labels, like = placed or scan_layers.on_own_grid(layer)
+    like = placed or picture_of(layer, data)
     target = _with_suffix(Path(path), like.labels_suffix)
     claims_a_place = formats.suffix_of(target) in (*formats.NIFTI, *formats.ITK)
     if placed is None and claims_a_place and scan_layers.has_lost_its_scan(layer, others):
@@ -84,7 +88,7 @@ def write_labels_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
             f"{layer.name!r} lies on the grid of no open scan, so its place in the patient is "
             "unknown; open the scan that it was made on, or save it as TIFF."
         )
-    io.write_labels(target, labels, like, classes_of(layer))
+    io.write_labels(target, like.data, like, classes_of(layer), label_kind(record_of(layer).kind))
     note_saved(data)
     return [str(target)]
 
@@ -93,16 +97,21 @@ def _as_paths(path: Paths) -> list[Path]:
     return [Path(path)] if isinstance(path, str | Path) else [Path(each) for each in path]
 
 
-def _prepared(viewer: Any, scan: io.Scan) -> scan_layers.LayerData:
-    if viewer is not None and scan.kind == "scan":
+def _prepared(viewer: Any, scans: list[io.Scan]) -> list[scan_layers.LayerData]:
+    """The scans as layers, each placed against what is open."""
+    place = None if viewer is None else viewers_place(viewer.layers)
+    placed = [scan for scan in scans if scan.kind == "scan"]
+    if placed and place is None:
+        place = ScanView.of(placed[0]).to_patient
+    if placed and viewer is not None:
         from napari_segscope.widgets.panels.orientation import show_orientation
 
         show_orientation(viewer)
-    return scan_layers.layer_data(scan)
+    return [scan_layers.layer_data(scan, place) for scan in scans]
 
 
 def _add(viewer: Any, scan: io.Scan) -> None:
-    data, options, kind = _prepared(viewer, scan)
+    [(data, options, kind)] = _prepared(viewer, [scan])
     getattr(viewer, f"add_{kind}")(data, **options)
 
 

@@ -87,10 +87,12 @@ def test_it_matches_the_plain_version(monkeypatch, shape, spacing, n_channels, n
     image = np.stack([scene(shape, noise, seed=seed)[0] * shade for seed in range(n_channels)])
     found = tissue(image, mask=ragged_mask(shape), spacing=spacing, channel_axis=0)
     [block] = found.picture.blocks
-    expected = plain_memberships(found.model, block)
-    assert found.model.field.coefficients.any()
-    np.testing.assert_allclose(found.model.memberships(block) * block.inside, expected, atol=2e-3)
-    classes = found.model.classify(block)
+    expected = plain_memberships(found.block_model, block)
+    assert found.block_model.field.coefficients.any()
+    np.testing.assert_allclose(
+        found.block_model.memberships(block) * block.inside, expected, atol=2e-3
+    )
+    classes = found.block_model.classify(block)
     assert agreement(classes[block.inside], expected.argmax(axis=0)[block.inside]) > 0.999
 
 

@@ -59,7 +59,7 @@ def test_t_mixture_follows_the_equations(palette, prior, n_components):
     start = start_from_kmeans(Points.of(result.picture, 3), 3, n_components, 4.0)
     z, nu = plain_t_mixture(scaled_pixels(result), start, 6, prior == "pixel")
     np.testing.assert_allclose(result.memberships.reshape(3, -1), z[result.order], atol=2e-3)
-    np.testing.assert_allclose(result.model.components.freedom, nu, rtol=1e-3)
+    np.testing.assert_allclose(result.block_model.components.freedom, nu, rtol=1e-3)
     assert (result.report["iterations"], result.report["stopped"]) == (6, "reached the limit")
 
 
@@ -77,7 +77,9 @@ def test_gaussian_mixture_reaches_the_optimum_of_scikit_learn(palette):
 def test_t_mixture_recovers_heavy_tails():
     random = np.random.default_rng(0)
     image = np.clip(random.standard_t(3, (300, 300)), -40, 40) + 14 * (np.arange(300) < 100)
-    fitted = segment.student_t_mixture(image, 2, n_components=1, tolerance=1e-7).model.components
+    fitted = segment.student_t_mixture(
+        image, 2, n_components=1, tolerance=1e-7
+    ).block_model.components
     np.testing.assert_allclose(fitted.freedom, 3, rtol=0.1)
 
 

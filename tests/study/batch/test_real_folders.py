@@ -6,12 +6,12 @@ import sys
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
-from tests.study.test_batch import IMAGE, KMEANS, TRUTH, save, statuses
 
 from napari_segscope import SegscopeError, io, metrics, samples, segment
 from napari_segscope.core import lazy, progress
 from napari_segscope.study.batch import Batch
 from tests.io import made
+from tests.study.batch.test_batch import IMAGE, KMEANS, TRUTH, save, statuses
 
 TWO = io.Recipe("threshold", {"n_classes": 2})
 VOXELS = made.voxels()

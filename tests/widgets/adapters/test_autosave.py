@@ -8,12 +8,12 @@ from napari.components import ViewerModel
 from napari.layers import Labels
 
 from napari_segscope.annotation import Corrections
-from napari_segscope.geometry.scan import LabelClass
+from napari_segscope.core.kinds import Kind, LabelClass
 from napari_segscope.io.autosave import Store
 from napari_segscope.widgets.adapters import autosave, layers
 from napari_segscope.widgets.adapters.autosave import copy_of, layer_of, protect
 from napari_segscope.widgets.adapters.class_style import classes_of, style_of
-from napari_segscope.widgets.edits import corrections
+from napari_segscope.widgets.adapters.record import LayerRecord, record_of
 
 PAINT_UNTIL_KILLED = """
 import numpy as np
@@ -141,10 +141,10 @@ def test_a_copy_keeps_place_classes_and_corrections_but_no_header(tmp_path, labe
         affine=np.diag([2.0, 1, 1, 1]),
         units="um",
         axis_labels=("a", "b", "c"),
-        metadata={"PatientName": "Doe^Jane", layers.GEOMETRY: {"shape": [3, 4, 5]}},
+        metadata={"PatientName": "Doe^Jane", **LayerRecord(Kind.OBJECTS).metadata()},
         **style_of({label: LabelClass("Zellkörper", (1, 2, 3))}),
     )
-    corrections[layer] = Corrections(np.ones((3, 4, 5), np.uint32))
+    record_of(layer).edits.corrections = Corrections(np.ones((3, 4, 5), np.uint32))
     first, second = Store(tmp_path), Store(tmp_path)
     first.save("a", copy_of(layer))
     with zipfile.ZipFile(first.folder / "a.npz") as file:
@@ -156,5 +156,5 @@ def test_a_copy_keeps_place_classes_and_corrections_but_no_header(tmp_path, labe
     np.testing.assert_allclose(layers.index_to_world(restored), layers.index_to_world(layer))
     assert (restored.units, restored.axis_labels) == (layer.units, layer.axis_labels)
     assert classes_of(restored) == {label: ("Zellkörper", (1, 2, 3))}
-    assert restored.metadata == {layers.GEOMETRY: {"shape": [3, 4, 5]}}
-    assert corrections[restored].corrected(restored.data).all()
+    assert record_of(restored).kind is Kind.OBJECTS
+    assert record_of(restored).edits.corrections.corrected(restored.data).all()

@@ -4,8 +4,9 @@ from napari.components import ViewerModel
 from napari.layers import Image, Labels
 
 from napari_segscope import SegscopeError
-from napari_segscope.widgets.adapters import layers
-from napari_segscope.widgets.adapters.output import Output, write_into
+from napari_segscope.widgets.adapters import layers, scans
+from napari_segscope.widgets.adapters.edits import write_into
+from napari_segscope.widgets.adapters.output import Output
 
 VOLUME = np.arange(4 * 5 * 6).reshape(4, 5, 6)
 
@@ -39,17 +40,16 @@ def test_a_layer_in_another_axis_order_is_brought_onto_the_grid():
     like = Image(VOLUME, scale=(1, 2, 3))
     stored = VOLUME[:, ::-1].transpose(2, 0, 1)
     affine = np.array([[0, 1, 0, 0], [0, 0, -2, 8], [3, 0, 0, 0], [0, 0, 0, 1.0]])
-    reorder = layers.reordering(Labels(stored, affine=affine), like)
+    reorder = scans.reordering(Labels(stored, affine=affine), like)
     np.testing.assert_array_equal(reorder(stored), VOLUME)
-    np.testing.assert_array_equal(eval("stored" + reorder.python), VOLUME)
 
 
 @pytest.mark.parametrize(
     "options", [{"translate": (0, 1, 0)}, {"scale": (1, 1, 1.1)}, {"rotate": 9}]
 )
 def test_one_shape_on_another_grid_is_refused(options):
-    with pytest.raises(SegscopeError, match="different grids"):
-        layers.pixels_on(Labels(VOLUME, **options), Image(VOLUME))
+    with pytest.raises(SegscopeError, match="different places"):
+        scans.pixels_on(Labels(VOLUME, **options), Image(VOLUME))
 
 
 def test_output_lies_exactly_on_its_source():

@@ -2,10 +2,11 @@ import copy
 
 import numpy as np
 import pytest
+import tifffile
 from qtpy.QtCore import QEvent, Qt
 from qtpy.QtTest import QTest
 
-from napari_segscope import io
+from napari_segscope import io, samples
 from napari_segscope.widgets.adapters.autosave import copy_of, layer_of
 from napari_segscope.widgets.adapters.class_style import classes_of
 from napari_segscope.widgets.annotate.classes import IS_BACKGROUND, NAME
@@ -452,3 +453,19 @@ def test_shortcuts_are_free_in_napari(dock):
     taken = {str(key) for keys in default_shortcuts.values() for key in keys}
     assert "P" in taken
     assert not taken & set(dock("annotate").shortcuts)
+
+
+@pytest.mark.parametrize("writer", ["ours", "another program's"])
+def test_a_nucleus_missed_in_reopened_labels_gets_a_label_of_its_own(
+    annotate, viewer, tmp_path, writer
+):
+    nuclei, path = samples.nuclei_phantom(), tmp_path / "twins_labels.tif"
+    labels = np.where(nuclei.truth == 30, 0, nuclei.truth)
+    io.write_labels(path, labels, kind="objects") if writer == "ours" else tifffile.imwrite(
+        path, labels
+    )
+    user = annotate(nuclei.image)
+    viewer.open(path, plugin="napari-segscope")
+    user.press("w")
+    user.click(middle := tuple(np.argwhere(nuclei.truth == 30).mean(axis=0).astype(int)))
+    assert user.labels.data[middle] == 61

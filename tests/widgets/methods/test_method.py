@@ -197,7 +197,7 @@ def test_a_recipe_gives_the_same_labels_in_the_widget_and_in_python(viewer, dock
     widget = dock("kmeans")
     widget.form["mask"].value, widget.form["background"].value = NON_ZERO, "darkest"
     widget.save_recipe(tmp_path / "mine.toml")
-    widget.form.set_recipe(io.Recipe("kmeans"))
+    widget.form.set_step(io.Step("kmeans"))
     dock("gaussian_mixture").load_recipe(tmp_path / "mine.toml")  # it finds its own widget
     run(widget)
     expected = segment.kmeans(image, mask=image != 0, background="darkest").labels

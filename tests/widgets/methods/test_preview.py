@@ -138,6 +138,6 @@ def test_the_preview_returns_once_a_mask_is_moved_onto_the_image(viewer, preview
     mask = viewer.add_labels(TRUTH, translate=(0, 5, 0))
     widget, shown = preview("kmeans")
     widget.form["mask"].value = mask
-    qtbot.waitUntil(lambda: "different grids" in widget.note.text())
+    qtbot.waitUntil(lambda: "different places" in widget.note.text())
     mask.translate = (0, 0, 0)
     assert shown().any()

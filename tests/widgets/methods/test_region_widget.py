@@ -2,7 +2,7 @@ import numpy as np
 
 from napari_segscope.segment import region_fcm
 from napari_segscope.segment.hmrf import model
-from napari_segscope.widgets.adapters.output import RECORD
+from napari_segscope.widgets.adapters.record import REPORT
 from tests.scenes import scene
 
 IMAGE = np.kron([[0, 200, 0, 90], [200, 90, 200, 0]], np.ones((14, 15)))
@@ -23,7 +23,7 @@ def test_the_slider_moves_through_the_merges(viewer, dock, run, monkeypatch):
     np.testing.assert_array_equal(layer.data, expected)
     assert len(viewer.layers) == 2
     assert len(widget.table.frame) == widget.form["n_regions"].value == 6
-    assert "n_regions=6" in layer.metadata[RECORD]["python"]
+    assert "n_regions=6" in layer.metadata[REPORT]["python"]
 
     layer.paint((2, 2), 77)
     widget.slider.setValue(2)

@@ -5,10 +5,11 @@ import pytest
 from qtpy.QtWidgets import QApplication
 
 from napari_segscope import io, metrics
-from napari_segscope.widgets.adapters.output import RECORD
+from napari_segscope.core.kinds import Kind
+from napari_segscope.widgets.adapters.record import LayerRecord
 
 HALVES = np.repeat([[1, 2]] * 6, 4, axis=1)
-CLUSTERED = {"metadata": {RECORD: {"method": "kmeans"}}}
+CLUSTERED = {"metadata": LayerRecord(Kind.CLASSES, report={"method": "kmeans"}).metadata()}
 
 
 @pytest.fixture
@@ -88,7 +89,7 @@ def test_different_grids_get_a_message_and_no_score(viewer, scoring, run, name):
     widget = scoring(name, HALVES, HALVES)
     run(widget)
     viewer.layers["true"].translate = (0, 2)
-    assert "different grids in world space" in run(widget, fails=True)
+    assert "different places" in run(widget, fails=True)
     assert widget.table.frame.empty
 
 

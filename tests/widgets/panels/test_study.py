@@ -31,7 +31,7 @@ def test_compare_finds_dark_defects_and_hands_the_winner_to_batch(viewer, dock, 
     run(widget)
     widget.batch_button.click()
     recipe = dock("batch").recipe()
-    assert (recipe.method, recipe.settings["polarity"]) == ("objects", "dark")
+    assert (recipe.method, recipe.parameters["polarity"]) == ("objects", "dark")
 
 
 def test_compare_sweeps_a_setting_on_the_slice_in_view(viewer, dock, run):

@@ -1,6 +1,7 @@
 """Turns a picture into a tissue model whose smoothing follows the picture's noise."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.ndimage.noise import noise_in_cells
 from napari_segscope.ndimage.windows import Denoiser, Window
 from napari_segscope.segment.brain.bias_field import BiasField
-from napari_segscope.segment.brain.fit import Observations, fit_classes, gaps, observe
+from napari_segscope.segment.brain.fit import Observations, fit_classes, fit_field, gaps, observe
 from napari_segscope.segment.brain.model import TissueModel
 from napari_segscope.segment.points import Points
 
@@ -38,8 +39,12 @@ def fit_tissue(
     field_degree: int,
     tolerance: float,
     max_iterations: int,
+    centres: Array | None = None,
 ) -> tuple[TissueModel, dict[str, Any]]:
-    """The model and its report. The pixels are read once, as patches around a sample."""
+    """The model and its report. The pixels are read once, as patches around a sample.
+
+    Given the `centres` of an earlier fit, only the noise and the field are estimated.
+    """
     progress.report("Estimating the noise")
     reach = _window(picture, _NEAR, 1).reach + _window(picture, _WIDE, 1).reach
     count = min(SAMPLE_SIZE, 8 * SAMPLE_SIZE // picture.n_channels + 500)  # to bound the memory
@@ -53,8 +58,11 @@ def fit_tissue(
     values, purity = _denoised_sample(patches, denoiser, doubt)
     field = BiasField.flat(picture, field_degree, len(purity))
     seen = observe(picture, n_classes, values, purity, patches.positions, doubt, field)
-    points = _start_points(picture, n_classes, raw, seen)
-    classes, report = fit_classes(seen, points, n_classes, field, tolerance, max_iterations)
+    if centres is None:
+        points = _start_points(picture, n_classes, raw, seen)
+        classes, report = fit_classes(seen, points, n_classes, field, tolerance, max_iterations)
+    else:
+        classes, report = fit_field(seen, centres, field, tolerance, max_iterations)
 
     gap = float(np.median(gaps(classes.centres, doubt)))
     # A value one unit of doubt from a border is on the right side 85% of the time: odds of e^1.7.
@@ -64,8 +72,18 @@ def fit_tissue(
     near = _window(picture, _NEAR, 1)
     votes = near.weights[1:] * np.float32(strength / (near.weights[1:].sum() or 1))
     neighbours, sweeps = Window(near.steps[1:], votes), 1 if gap > _HEAVY_NOISE else 3
+    refit = partial(
+        fit_tissue,
+        n_classes=n_classes,
+        denoising=denoising,
+        smoothness=smoothness,
+        field_degree=field_degree,
+        tolerance=tolerance,
+        max_iterations=max_iterations,
+        centres=classes.centres,
+    )
     model = TissueModel(
-        classes.centres, classes.shares, spread, denoiser, classes.field, neighbours, sweeps
+        classes.centres, classes.shares, spread, denoiser, classes.field, neighbours, sweeps, refit
     )
     field_range = 100 * np.ptp(classes.field.excess_at(seen.basis), axis=1)
     return model, report | {

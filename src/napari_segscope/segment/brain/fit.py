@@ -118,9 +118,25 @@ def fit_classes(
     # The first start is the usual one, and stays unless another is clearly better.
     classes = trials[np.argmax([_merit(t, few) + 0.1 * (t is trials[0]) for t in trials])]
 
+    return _converge(classes, seen, tolerance, max_iterations, held=False)
+
+
+def fit_field(
+    seen: Observations, centres: Array, field: BiasField, tolerance: float, max_iterations: int
+) -> tuple[Classes, dict[str, Any]]:
+    """Fit the field alone, under classes that were fitted on another scan."""
+    spread = 0.3 * float(gaps(centres, seen.units).min())
+    classes = Classes(centres, np.full(len(centres), 1 / len(centres)), spread, field)
+    return _converge(classes, seen, tolerance, max_iterations, held=True)
+
+
+def _converge(
+    classes: Classes, seen: Observations, tolerance: float, max_iterations: int, *, held: bool
+) -> tuple[Classes, dict[str, Any]]:
+    few = seen.thinned(_TRIAL_POINTS)
     for iteration in range(1, max_iterations + 1):
         progress.report("Fitting tissue classes", iteration / max_iterations)
-        previous, classes = classes, _improve(classes, seen)
+        previous, classes = classes, _improve(classes, seen, held=held)
         moved = np.abs(classes.centres - previous.centres).max()
         change = classes.field.coefficients - previous.field.coefficients
         if converged := bool(max(moved, _shift(change, classes, few).max()) <= tolerance):
@@ -154,8 +170,8 @@ def _merit(classes: Classes, seen: Observations) -> float:
     return float(np.average(logs, weights=seen.weights) - 4 * excess.std(axis=1).sum())
 
 
-def _improve(classes: Classes, seen: Observations) -> Classes:
-    """One pass of classification EM: means and spread, then the field.
+def _improve(classes: Classes, seen: Observations, *, held: bool = False) -> Classes:
+    """One pass of classification EM: means, unless they are `held`, and spread, then the field.
 
     Each point counts for its nearest class alone. Shared out softly, overlapping classes merge.
     """
@@ -166,6 +182,7 @@ def _improve(classes: Classes, seen: Observations) -> Classes:
     centres, _ = Points(values, weights, seen.painted.T).class_means(nearest, classes.centres)
     paint = field.remove(seen.painted, field.excess_at(seen.painted_basis))
     centres = tethered(centres / seen.units.T, (paint / seen.units).T) * seen.units.T
+    centres = classes.centres if held else centres
     return Classes(
         centres,
         np.bincount(nearest, minlength=n_classes) / len(nearest),

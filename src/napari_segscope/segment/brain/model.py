@@ -1,21 +1,23 @@
 """Labels any block with fitted tissue classes: denoise, remove the field, consult neighbours."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from napari_segscope.core.fast_math import fast_exp
 from napari_segscope.core.grid import Box, bounding_box, box_shape, overlap, relative
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
-from napari_segscope.core.prepared_image import Block
+from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.ndimage.windows import RUN, Denoiser, Window, any_set, margin_of
 from napari_segscope.segment.brain.bias_field import BiasField
-from napari_segscope.segment.model import Model
+from napari_segscope.segment.brain.surround import without_surround
+from napari_segscope.segment.model import BlockModel
 
 _TILE_VALUES = 2**21
 """Pixels times classes and channels in a tile, which bounds memory and the wait for Cancel."""
@@ -26,7 +28,7 @@ f32 = np.float32
 
 
 @dataclass(eq=False)
-class TissueModel(Model):
+class TissueModel(BlockModel):
     """Classes of one spread under a bias field, with a Potts prior solved by mean field."""
 
     centres: Array
@@ -38,10 +40,21 @@ class TissueModel(Model):
     neighbours: Window
     """Its weights are what a sure neighbour adds to the logarithm of its class's odds."""
     sweeps: int
+    refit: Callable[[PreparedImage], tuple[Any, Any]]
+    """Estimates the noise and the field of another scan, under these classes."""
 
     def __post_init__(self) -> None:
         self._reach = self.denoiser.reach + self.sweeps * self.neighbours.reach
         self.halo = int(self._reach.max())
+
+    def usual_mask(self, image: ArrayLike, channel_axis: int | str | None) -> Array | None:
+        """All but an empty surround."""
+        return without_surround(image, channel_axis)
+
+    def adapted_to(self, picture: PreparedImage) -> Self:
+        """The same classes, under that scan's own noise and field."""
+        refitted: Self = self.refit(picture)[0]
+        return refitted
 
     def classify(self, block: Block) -> Array:
         """Each pixel's likeliest class."""

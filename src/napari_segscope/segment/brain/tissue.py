@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from functools import cached_property
 from types import MappingProxyType
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -41,15 +41,12 @@ _LARGEST_SECTION_CM2 = 260
 
 
 class TissueSegmentation(Segmentation):
-    """A segmentation with its bias field, tissue names and volumes in millilitres."""
+    """A `Segmentation` with the bias `field`, the `corrected` image and volumes in millilitres."""
 
     extras = MappingProxyType(
         {**Segmentation.extras, "corrected": "Corrected image", "field": "Bias field"}
     )
-    model: TissueModel
-    names: tuple[str, ...] = ()
-    """The tissue of each of `classes`, if a contrast was given."""
-    in_millimetres = False
+    block_model: TissueModel
 
     @cached_property
     def field(self) -> Array:
@@ -68,24 +65,21 @@ class TissueSegmentation(Segmentation):
         return self._per_channel("Correcting the image", correct)
 
     @property
-    def summary(self) -> str:
+    def outcome(self) -> str:
         """One sentence on the run, and how to get tissue names if there are none."""
         unnamed = not self.names and len(self.classes) == len(_TISSUES)
-        return super().summary + " Set the contrast to name the tissues." * unnamed
+        return super().outcome + " Set the contrast to name the tissues." * unnamed
 
-    def _table(self, labels_of: Callable[[Block], Array], halo: int) -> pd.DataFrame:
-        """A row a class, with its `name` and `volume_ml` where those are known."""
-        table = super()._table(labels_of, halo)
-        place = list(table).index("label") + 1
-        if self.in_millimetres and "volume" in table:
-            table.insert(place, "volume_ml", table["volume"] / 1000)
-        if self.names:
-            names = dict(zip(self.classes, self.names, strict=True))
-            table.insert(place, "name", table["label"].map(names))
+    def _table(self, *arguments: Any, **options: Any) -> pd.DataFrame:
+        """A row a class, with its `volume_ml` where that is known."""
+        table = super()._table(*arguments, **options)
+        in_millimetres = self.picture.has_spacing and (self.like is None or self.like.unit)
+        if in_millimetres and "volume" in table:
+            table.insert(list(table).index("count"), "volume_ml", table["volume"] / 1000)
         return table
 
     def _excess(self, block: Block) -> Array:
-        return np.asarray(self.model.field.excess_in(block.frame, block.box) * block.inside)
+        return np.asarray(self.block_model.field.excess_in(block.frame, block.box) * block.inside)
 
     def _per_channel(self, stage: str, work: Callable[[Block], Array]) -> Array:
         channels = self._apply(stage, work)
@@ -163,7 +157,6 @@ def tissue(
     )
     result = TissueSegmentation(picture, model, background, report)
     result.names = _NAMES_BY_BRIGHTNESS[contrast] if contrast else ()
-    result.in_millimetres = spacing is not None
     return result
 
 

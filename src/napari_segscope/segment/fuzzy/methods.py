@@ -24,10 +24,13 @@ from napari_segscope.core.parameters import (
     Tolerance,
 )
 from napari_segscope.core.prepared_image import PreparedImage
+from napari_segscope.ndimage.cracks import crack_like
 from napari_segscope.segment.fuzzy.cmeans import CMeans, by_integrity, by_size
 from napari_segscope.segment.fuzzy.similarity_filter import FilteredModel, SimilarityFilter
 from napari_segscope.segment.points import Points
 from napari_segscope.segment.result import Segmentation
+
+_prepare = partial(PreparedImage, blockwise=True, spare=crack_like)
 
 
 def _flat(centres: Any) -> Any:
@@ -100,9 +103,7 @@ def fcm(
     >>> result.labels.tolist(), np.round(result.report["centres"], 1).tolist()
     ([[1, 1, 2], [1, 2, 2]], [0.7, 8.7])
     """
-    picture = PreparedImage(
-        image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True
-    )
+    picture = _prepare(image, mask, spacing, channel_axis, stack_axis, scribbles)
     cmeans = CMeans(n_classes, centres, fuzziness, tolerance, max_iterations)
     return _segment(picture, cmeans, background)
 
@@ -144,9 +145,7 @@ def fgfcm(
     >>> fgfcm(speckled, n_classes=2).labels[1].tolist()
     [1, 1, 1, 1, 2, 2, 2]
     """
-    picture = PreparedImage(
-        image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True
-    )
+    picture = _prepare(image, mask, spacing, channel_axis, stack_axis, scribbles)
     cmeans = CMeans(n_classes, centres, fuzziness, tolerance, max_iterations)
     similarity = SimilarityFilter.of(picture, n_classes, window, spatial_scale, grey_scale)
     return _segment_filtered(picture, similarity, cmeans, background)
@@ -186,9 +185,7 @@ def csi_fcm(
     >>> csi_fcm([[0, 1, 2, 3, 2], [1, 2, 9, 1, 0]]).labels.tolist()
     [[1, 1, 1, 1, 1], [1, 1, 2, 1, 1]]
     """
-    picture = PreparedImage(
-        image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True
-    )
+    picture = _prepare(image, mask, spacing, channel_axis, stack_axis, scribbles)
     condition = partial(by_size, least_condition)
     cmeans = CMeans(n_classes, centres, fuzziness, tolerance, max_iterations, condition)
     return _segment(picture, cmeans, background)
@@ -226,9 +223,7 @@ def siib_fcm(
     >>> siib_fcm([[0, 1, 2, 3, 2], [1, 2, 9, 1, 0]]).labels.tolist()
     [[1, 1, 1, 1, 1], [1, 1, 2, 1, 1]]
     """
-    picture = PreparedImage(
-        image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True
-    )
+    picture = _prepare(image, mask, spacing, channel_axis, stack_axis, scribbles)
     condition = partial(by_integrity, least_condition)
     cmeans = CMeans(n_classes, centres, fuzziness, tolerance, max_iterations, condition)
     return _segment(picture, cmeans, background)
@@ -274,9 +269,7 @@ def fast_fcm(
     >>> result.report["parameters"]["window"], bool((result.labels == phantom.truth).mean() > 0.98)
     (5, True)
     """
-    picture = PreparedImage(
-        image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True
-    )
+    picture = _prepare(image, mask, spacing, channel_axis, stack_axis, scribbles)
     condition = partial(by_size, least_condition)
     cmeans = CMeans(n_classes, centres, fuzziness, tolerance, max_iterations, condition)
     similarity = SimilarityFilter.of(picture, n_classes, window, spatial_scale, grey_scale)

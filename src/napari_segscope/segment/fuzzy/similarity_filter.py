@@ -18,7 +18,7 @@ from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.simd import WIDTH, decay, if_less, load, repeat, store_first, total
 from napari_segscope.ndimage.histogram import histogram
 from napari_segscope.ndimage.impulse_noise import Neighbourhoods
-from napari_segscope.segment.model import Model
+from napari_segscope.segment.model import BlockModel
 from napari_segscope.segment.points import Points, painted_means
 
 # How many neighbours it takes from which noise on, as a share of the gap between classes.
@@ -52,13 +52,11 @@ class SimilarityFilter:
         grey_scale: float,
     ) -> Self:
         """The filter for a picture. Without a `window`, the narrowest that its noise allows."""
-        steps = np.where(np.array(box_shape(picture.box[1:])) > 1, picture.grid.spacing, np.inf)
-        steps /= steps.min() if np.isfinite(steps).any() else 1
         sample = Neighbourhoods.of(picture)
         if len(np.unique(sample.pixels.round(3))) < n_classes:
             # Refuses too many classes now, before filtering makes up values for them.
             Points.of(picture, n_classes, grey=True)
-        chosen = cls(window or 1, tuple(steps.tolist()), spatial_scale, grey_scale)
+        chosen = cls(window or 1, _steps_of(picture), spatial_scale, grey_scale)
         if window is None:
             noise = sample.noise * (n_classes - 1)
             needed = max((n for level, n in _NEIGHBOURS_NEEDED.items() if noise > level), default=0)
@@ -130,12 +128,21 @@ class SimilarityFilter:
         return filtered[0, : grey.size].reshape(grey.shape)
 
 
-class FilteredModel(Model):
+def _steps_of(picture: PreparedImage) -> tuple[float, ...]:
+    steps = np.where(np.array(box_shape(picture.box[1:])) > 1, picture.grid.spacing, np.inf)
+    return tuple((steps / (steps.min() if np.isfinite(steps).any() else 1)).tolist())
+
+
+class FilteredModel(BlockModel):
     """A model of grey levels that sees each block through the filter."""
 
-    def __init__(self, similarity: SimilarityFilter, levels: Model) -> None:
+    def __init__(self, similarity: SimilarityFilter, levels: BlockModel) -> None:
         self.similarity, self.levels = similarity, levels
         self.centres, self.sizes, self.halo = levels.centres, levels.sizes, max(similarity.reach)
+
+    def adapted_to(self, picture: PreparedImage) -> Self:
+        """The same levels, with the filter on that picture's grid."""
+        return type(self)(replace(self.similarity, steps=_steps_of(picture)), self.levels)
 
     def classify(self, block: Block) -> Array:
         """The class of each pixel's filtered value."""

@@ -2,13 +2,11 @@
 
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from annotated_types import Ge, Le
 from numpy.typing import ArrayLike
 from typing_extensions import Doc
 
 from napari_segscope.core.declare import declared
-from napari_segscope.core.errors import SegscopeError, require_shape
 from napari_segscope.core.parameters import (
     Array,
     Background,
@@ -23,19 +21,18 @@ from napari_segscope.core.parameters import (
     Spacing,
     StackAxis,
 )
-from napari_segscope.core.prepared_image import Block, PreparedImage
-from napari_segscope.ndimage.connectivity import connected_pieces
+from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.ndimage.noise import estimate_noise
 from napari_segscope.segment.hmrf.field import Rule
 from napari_segscope.segment.hmrf.model import Clustering, FieldModel
 from napari_segscope.segment.hmrf.regions import Regions
+from napari_segscope.segment.hmrf.superpixel_source import SuperpixelSource
 from napari_segscope.segment.result import Segmentation
 from napari_segscope.superpixels.mean_shift import (
     MinSize,
     RangeBandwidth,
     SpatialBandwidth,
     matching_radius,
-    mode_regions,
 )
 
 PRESETS: dict[str, dict[str, float]] = {
@@ -149,7 +146,9 @@ def hmrf_fcm(
     noise = _noise_of(picture)
     used = _fill_in(picture, noise, preset, window=window)
     rule = Rule(used["window"], softness, smoothing)
-    model = FieldModel(picture, n_classes, rule, lambda _: None, noise, tolerance, max_iterations)
+    model = FieldModel(
+        picture, n_classes, rule, SuperpixelSource(), noise, tolerance, max_iterations
+    )
     return _result(picture, model, background, n_regions, used)
 
 
@@ -207,7 +206,7 @@ def local_fcm(
         range_bandwidth=range_bandwidth,
         min_size=min_size,
     )
-    rule, source = Rule(used["window"], softness), _superpixel_source(picture, superpixels, used)
+    rule, source = Rule(used["window"], softness), SuperpixelSource.of(picture, superpixels, used)
     model = FieldModel(picture, n_classes, rule, source, noise, tolerance, max_iterations)
     return _result(picture, model, background, n_regions, used)
 
@@ -278,7 +277,7 @@ def region_fcm(
         min_size=min_size,
     )
     rule = Rule(used["window"], softness, dominance=used["dominance"])
-    source = _superpixel_source(picture, superpixels, used)
+    source = SuperpixelSource.of(picture, superpixels, used)
     model = FieldModel(picture, n_classes, rule, source, noise, tolerance, max_iterations)
     return _result(picture, model, background, n_regions, used)
 
@@ -298,29 +297,6 @@ def _fill_in(picture: PreparedImage, noise: Array, preset: str, **given: Any) ->
         values |= {"window": 3, "spatial_bandwidth": radius}
     used = {name: values[name] if value is None else value for name, value in given.items()}
     return {"preset": preset, **used}
-
-
-def _superpixel_source(
-    picture: PreparedImage, given: ArrayLike | None, used: dict[str, Any]
-) -> Any:
-    """A function from a block to its superpixels and their number."""
-    if given is None:
-        settings = used["spatial_bandwidth"], used["range_bandwidth"], used["min_size"]
-        return lambda block: mode_regions(block, *settings)[:2]
-    require_shape("superpixels", np.shape(given), picture.grid.shape)
-    folded = picture.grid.fold(np.asarray(given))
-    kind = folded.dtype.kind
-    if kind not in "buif" or (kind == "f" and (folded != np.floor(folded)).any()):
-        raise SegscopeError("The superpixels must be whole numbers; choose labels, not an image.")
-
-    def pieces_of(block: Block) -> tuple[Array, int]:
-        labels = folded[block.frame][block.box]
-        pieces, count = connected_pieces(labels, block.inside & (labels != 0))
-        alone = np.flatnonzero(block.inside & (pieces == 0))
-        pieces.flat[alone] = count + 1 + np.arange(len(alone))
-        return pieces, count + len(alone)
-
-    return pieces_of
 
 
 def _result(

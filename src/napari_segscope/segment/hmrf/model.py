@@ -1,6 +1,7 @@
 """The iteration that the three HMRF methods share: its Gaussians, its passes and its result."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import cache
 from typing import Any, NamedTuple, Self
 
@@ -17,7 +18,8 @@ from napari_segscope.ndimage.colour import plain_gain
 from napari_segscope.ndimage.region_sums import region_sums
 from napari_segscope.segment.hmrf.field import Field, Rule
 from napari_segscope.segment.hmrf.start import first_centres, guide_of, require_classes
-from napari_segscope.segment.model import Model
+from napari_segscope.segment.hmrf.superpixel_source import SuperpixelSource
+from napari_segscope.segment.model import BlockModel
 from napari_segscope.segment.result import Segmentation
 
 LEAST_DEVIATION = 0.1
@@ -26,8 +28,6 @@ LEAST_DEVIATION = 0.1
 _START_SHARPNESS = 100.0
 
 _lower_half = cache(np.tril_indices)
-
-Superpixelate = Callable[[Block], tuple[Array, int] | None]
 
 
 class Gaussians(NamedTuple):
@@ -68,19 +68,21 @@ class Gaussians(NamedTuple):
         return np.concatenate([constant, -pulls, products], axis=1)
 
 
-class FieldModel(Model):
+class FieldModel(BlockModel):
     """Gaussian classes under a spatial prior.
 
     Fitting labels every pixel of the picture on the way, so its blocks are only cut out of that.
     Any other block is iterated with the classes held fixed.
     """
 
+    is_local = False
+
     def __init__(
         self,
         picture: PreparedImage,
         n_classes: int,
         rule: Rule,
-        superpixelate: Superpixelate,
+        superpixelate: SuperpixelSource,
         noise: Array,
         tolerance: float,
         max_iterations: int,
@@ -107,6 +109,13 @@ class FieldModel(Model):
         self.sizes = np.asarray(moments)[:, 0]
         self.centres = np.asarray(moments)[:, 1:]
         self.centres = self.centres / np.maximum(self.sizes, 1)[:, None]
+
+    def detached(self) -> Self:
+        """The classes alone. Superpixels that were given do not carry over to another image."""
+        other = copy(self)
+        other.fields, other._classes = {}, {}
+        other._superpixelate = self._superpixelate.for_any_image()
+        return other
 
     def classify(self, block: Block) -> Array:
         """Each pixel's likeliest class."""
@@ -190,7 +199,7 @@ class Clustering(Segmentation):
     """The classes of an HMRF method, some of which may have fallen out of use."""
 
     @property
-    def summary(self) -> str:
+    def outcome(self) -> str:
         """One sentence on the run, for a status line."""
         left, asked = self.report["classes_left"], self.report["parameters"]["n_classes"]
-        return f"{left} of {asked} classes in use. " * int(left < asked) + super().summary
+        return f"{left} of {asked} classes in use. " * int(left < asked) + super().outcome

@@ -1,20 +1,21 @@
 """From classes to regions: connected pieces, merged in an order that can be cut at any count."""
 
 from dataclasses import dataclass
-from typing import Self
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import relative
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.prepared_image import Block
+from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.ndimage.connectivity import connected_pieces, relabel
 from napari_segscope.ndimage.merging import Merges
 from napari_segscope.ndimage.region_sums import region_sums
 from napari_segscope.segment.hmrf.merge_cost import merge_pieces
-from napari_segscope.segment.model import Model
-from napari_segscope.segment.result import Segmentation
+from napari_segscope.segment.model import BlockModel
+from napari_segscope.segment.result import Model, Segmentation
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,7 @@ class Hierarchy:
         return cls(block, pieces, merges, region_sums(pieces, count, block.values), painted)
 
 
-class RegionModel(Model):
+class CutModel(BlockModel):
     """One cut through the hierarchies. Each region is a class, and only paint spans frames."""
 
     def __init__(self, hierarchies: list[Hierarchy], n_painted: int, n_regions: int) -> None:
@@ -86,7 +87,7 @@ class Regions(Segmentation):
         self.clustering = clustering
         """The classes whose pieces were merged."""
         self._hierarchies = hierarchies = hierarchies or [
-            Hierarchy.of(block, clustering.model.classify(block)) for block in picture.blocks
+            Hierarchy.of(block, clustering.block_model.classify(block)) for block in picture.blocks
         ]
         self.fewest = max(each.merges.fewest for each in hierarchies)
         """The lowest count that `cut` can reach: merges cross neither the mask nor paint."""
@@ -94,9 +95,15 @@ class Regions(Segmentation):
         """The highest count that `cut` can reach: the number of pieces."""
         self.count = min(max(n_regions, self.fewest), self.most)
         """How many regions there are; in a stack, in the frame that has most."""
-        model = RegionModel(hierarchies, len(picture.painted_ids), n_regions)
+        model = CutModel(hierarchies, len(picture.painted_ids), n_regions)
         counts = {"pieces": self.most, "regions": self.count}
         super().__init__(picture, model, background, clustering.report | counts)
+
+    @cached_property
+    def model(self) -> Model:
+        """The classes that were fitted. On another image it merges their pieces as far as here."""
+        fitted: dict[str, Any] = vars(self.clustering.model) | {"report": self.report}
+        return RegionsModel(**fitted, background=self._background)
 
     def cut(self, n_regions: int) -> "Regions":
         """The result for another `n_regions`, without clustering or merging again."""
@@ -105,9 +112,21 @@ class Regions(Segmentation):
         regions = Regions(self.clustering, int(n_regions), self._background, self._hierarchies)
         parameters = self.report["parameters"] | {"n_regions": int(n_regions)}
         regions.report = self.report | {"regions": regions.count, "parameters": parameters}
+        regions.like = self.like
         return regions
 
     @property
-    def summary(self) -> str:
+    def outcome(self) -> str:
         """One sentence on the run, for a status line."""
-        return f"Regions: {self.count:,}, from {self.most:,} pieces. {super().summary}"
+        return f"Regions: {self.count:,}, from {self.most:,} pieces. {super().outcome}"
+
+
+@dataclass(frozen=True, eq=False)
+class RegionsModel(Model):
+    """Fitted classes whose pieces are merged into a number of regions."""
+
+    background: str | int | None
+
+    def _labelled(self, picture: PreparedImage, report: dict[str, Any]) -> Segmentation:
+        clustering = super()._labelled(picture, report)
+        return Regions(clustering, report["parameters"]["n_regions"], self.background)

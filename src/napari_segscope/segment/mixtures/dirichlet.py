@@ -1,6 +1,8 @@
 """The Dirichlet mixture's model: Gaussian classes whose prior follows the neighbours."""
 
 import math
+from copy import copy
+from typing import Self
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from napari_segscope.core.patches import Patches
 from napari_segscope.core.pool import CHUNK_PIXELS, run_rows
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.segment.mixtures.em import run_em, start_from_kmeans
-from napari_segscope.segment.model import Model, likeliest, one_hot
+from napari_segscope.segment.model import BlockModel, likeliest, one_hot
 from napari_segscope.segment.points import Points
 
 SAMPLE_SIZE = 2**17
@@ -25,7 +27,7 @@ STRONGEST = 30.0
 _FEWEST_SAMPLED = 20  # with fewer pixels in the sample, a class keeps its fit from k-means
 
 
-class DirichletModel(Model):
+class DirichletModel(BlockModel):
     """Fitted by EM on a mosaic of patches; applied by a fixed number of sweeps."""
 
     def __init__(
@@ -38,10 +40,8 @@ class DirichletModel(Model):
         max_iterations: int,
     ) -> None:
         points = Points.of(picture, n_classes)
-        steps, extent = np.array(picture.grid.spacing), np.array(box_shape(picture.box[1:]))
-        reach = np.round(window // 2 * steps.min() / steps).astype(np.int64)
-        self._reach = np.minimum(reach, extent - 1)
-        self.halo = SWEEPS * int(self._reach.max())
+        self._window = window
+        self._lay_out(picture)
         self.smoothing = 1.0 if smoothing is None else smoothing
         values, inside = _mosaic(picture, gap=int(self._reach[2]))
         used = np.flatnonzero(inside)
@@ -65,6 +65,18 @@ class DirichletModel(Model):
         self._first_prior = start.log_prior
         self.centres = self.components.centres
         self.sizes = self.components.posterior(sample.values, fit.log_prior).sum(axis=1)
+
+    def _lay_out(self, picture: PreparedImage) -> None:
+        steps, extent = np.array(picture.grid.spacing), np.array(box_shape(picture.box[1:]))
+        reach = np.round(self._window // 2 * steps.min() / steps).astype(np.int64)
+        self._reach = np.minimum(reach, extent - 1)
+        self.halo = SWEEPS * int(self._reach.max())
+
+    def adapted_to(self, picture: PreparedImage) -> Self:
+        """The same classes, with the window on that picture's grid."""
+        other = copy(self)
+        other._lay_out(picture)
+        return other
 
     def classify(self, block: Block) -> Array:
         """Each pixel's likeliest class."""

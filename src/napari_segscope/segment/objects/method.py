@@ -11,8 +11,9 @@ from pydantic import PositiveFloat
 from napari_segscope.core import progress
 from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import SegscopeError, require_memory
-from napari_segscope.core.parameters import Basic, ChannelAxis, Image, Mask, Spacing
+from napari_segscope.core.parameters import Basic, ChannelAxis, Image, Length, Mask, Spacing
 from napari_segscope.core.prepared_image import PreparedImage
+from napari_segscope.ndimage.cracks import crack_like
 from napari_segscope.ndimage.impulse_noise import Neighbourhoods
 from napari_segscope.segment.objects.background import Frame
 from napari_segscope.segment.objects.blobs import Blobs
@@ -31,11 +32,11 @@ def objects(
     spacing: Spacing = None,
     channel_axis: ChannelAxis = "auto",
     stack_axis: int | None = None,
-    size: Annotated[PositiveFloat | None, Basic()] = None,
+    size: Annotated[PositiveFloat | None, Basic(), Length()] = None,
     split: Annotated[bool, Basic()] = True,
     significance: Annotated[float, Ge(1)] = 6.0,
-    smallest: PositiveFloat | None = None,
-    largest: PositiveFloat | None = None,
+    smallest: Annotated[PositiveFloat | None, Length()] = None,
+    largest: Annotated[PositiveFloat | None, Length()] = None,
 ) -> Objects:
     """Find and number bright or dark objects, such as nuclei or defects, under uneven lighting.
 
@@ -77,7 +78,7 @@ def objects(
         raise SegscopeError(
             f"smallest is {smallest} but largest only {largest}; swap or clear them."
         )
-    picture = PreparedImage(image, mask, spacing, channel_axis, stack_axis)
+    picture = PreparedImage(image, mask, spacing, channel_axis, stack_axis, spare=crack_like)
     require_memory(_BYTES_PER_PIXEL * picture.blocks[0].inside.size)
     sign, noise = (1 if polarity == "bright" else -1), Neighbourhoods.of(picture).noise
     pixel = min(picture.grid.spacing)
@@ -108,7 +109,7 @@ def objects(
         blobs.paint(parts[index], first + np.arange(blobs.count))
         first += blobs.count
     chosen = {"size": widths.pop("typical"), **widths}
-    report = {"iterations": 1, "stopped": "finished", "parameters": chosen}
+    report = {"parameters": chosen}
     return Objects(picture, parts, np.array(grounds), report)
 
 

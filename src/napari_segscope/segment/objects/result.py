@@ -1,23 +1,27 @@
 """The result of finding objects: their labels, and a row of measures for each."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from napari_segscope.core.kinds import Kind
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage, brightness
 from napari_segscope.core.progress import checkpoint
 from napari_segscope.core.result import Result
-from napari_segscope.ndimage.region_table import moments_table, original_moments
+from napari_segscope.ndimage.contingency import renumber
+from napari_segscope.ndimage.region_table import moments_table, region_moments
 
 _BATCH = 2**15
 
 
 class Objects(Result):
-    """Numbered objects on a ground of 0."""
+    """The objects' `labels`, on a background of 0, with their `table` and the `report`."""
+
+    kind = Kind.OBJECTS
 
     def __init__(
         self, picture: PreparedImage, parts: list[Array], grounds: Array, report: dict[str, Any]
@@ -32,38 +36,38 @@ class Objects(Result):
         return self._labels
 
     @property
-    def summary(self) -> str:
+    def outcome(self) -> str:
         """How many objects there are."""
         count = len(self._grounds)
         return f"Found {count or 'no'} {'object' if count == 1 else 'objects'}."
 
-    @cached_property
-    def table(self) -> pd.DataFrame:
+    def table_of(self, labels: ArrayLike) -> pd.DataFrame:
         """A row an object: size, position, mean, contrast and length.
 
         The position is the centroid, in pixel indices along the image's axes. The contrast is the
         object's mean brightness less the ground's beneath it. The length is its extent along its
         long axis, in the units of the spacing.
         """
-        picture, count = self.picture, len(self._grounds)
-        frames = picture.grid.fold(self.labels)
-        moments = np.sum(
-            picture.map_blocks(
-                lambda b: original_moments(picture, b, frames[b.frame][b.box], count + 1)
-            ),
-            axis=0,
-        )[1:]
+        picture = self.picture
+        ids, moments = region_moments(picture, labels)
+        # A corrected object may have any id; one that was added has no known background.
+        rows = renumber(
+            np.ascontiguousarray(labels),
+            np.r_[0, ids],
+            np.arange(len(ids) + 1, dtype=np.min_scalar_type(len(ids))),
+        )
+        grounds = np.append(self._grounds, np.nan)[np.minimum(ids - 1, len(self._grounds))]
         table = moments_table(picture, moments)
         means = moments[:, 1 : 1 + picture.n_channels].T / moments[:, 0]
-        table["contrast"] = (brightness(means, picture.colour) - self._grounds) * picture.span[0]
+        table["contrast"] = (brightness(means, picture.colour) - grounds) * picture.span[0]
 
         in_space = [axis for axis in picture.grid.axes[1:] if axis is not None] or [0]
-        centroids, scatter = _position_moments(self.labels, moments[:, 0])
+        centroids, scatter = _position_moments(rows, moments[:, 0])
         steps = np.diag(picture.grid.steps)[in_space]
-        table["length"] = _lengths(self.labels, centroids, scatter, steps)
+        table["length"] = _lengths(rows, centroids, scatter, steps)
         for axis, centroid in enumerate(centroids.T):
             table[f"position_{axis}"] = centroid
-        table.insert(0, "label", np.arange(1, count + 1))
+        table.insert(0, "label", ids)
         return table
 
 

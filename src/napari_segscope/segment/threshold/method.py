@@ -1,6 +1,7 @@
 """Classes as ranges of brightness, with thresholds found by a rule or given by hand."""
 
-from typing import Annotated, Literal
+from copy import copy
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from annotated_types import MaxLen
@@ -22,17 +23,18 @@ from napari_segscope.core.parameters import (
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
 from napari_segscope.core.prepared_image import LUMINANCE, Block, PreparedImage
 from napari_segscope.segment.kmeans import fit_centres
-from napari_segscope.segment.model import Model
+from napari_segscope.segment.model import BlockModel
 from napari_segscope.segment.points import Points, painted_means
 from napari_segscope.segment.result import Segmentation
 from napari_segscope.segment.threshold.rules import find_cuts
 
 
-class ThresholdModel(Model):
+class ThresholdModel(BlockModel):
     """Compares the pixels as they were given, so that no scaling moves one across a threshold."""
 
     def __init__(self, picture: PreparedImage, points: Points, thresholds: list[float]) -> None:
-        self.picture, self.thresholds = picture, thresholds
+        self.picture: PreparedImage | None = picture
+        self.thresholds = thresholds
         scaled = (np.array(thresholds) - picture.low[0]) / picture.span[0]
         painted = scaled.searchsorted(points.painted[:, 0])
         if len(set(painted)) < len(painted):
@@ -41,13 +43,25 @@ class ThresholdModel(Model):
                 "move the thresholds, erase one class, or use a method that sees colour."
             )
         ranges = np.r_[painted, np.setdiff1d(np.arange(len(scaled) + 1), painted)]
+        self._is_painted = bool(len(painted))
         self._class_of_range = np.argsort(ranges).astype(np.uint8)
         within = np.r_[scaled, np.nextafter(scaled[-1], np.inf)]
         centres, sizes = points.class_means(scaled.searchsorted(points.values[0]), within[:, None])
         self.centres, self.sizes = centres[ranges], sizes[ranges]
 
+    def detached(self) -> Self:
+        """The thresholds alone."""
+        return self.adapted_to(None)
+
+    def adapted_to(self, picture: PreparedImage | None) -> Self:
+        """The same thresholds, for that picture's pixels."""
+        other = copy(self)
+        other.picture = picture
+        return other
+
     def classify(self, block: Block) -> Array:
         """The class of the range that each pixel's brightness lies in."""
+        assert self.picture is not None
         pixels = self.picture.original(block)
         classes = np.empty(block.inside.shape, np.uint8)
 
@@ -57,7 +71,7 @@ class ThresholdModel(Model):
             with np.errstate(over="ignore"):  # a threshold beyond the dtype's range
                 for each in self.thresholds:
                     passed += (grey > each).view(np.uint8)
-            classes[:, start:stop] = passed if block.seeds is None else self._class_of_range[passed]
+            classes[:, start:stop] = self._class_of_range[passed] if self._is_painted else passed
 
         depth, height, width = block.inside.shape
         run_chunks(compare, height, CHUNK_PIXELS // (depth * width))
@@ -76,7 +90,7 @@ class Thresholded(Segmentation):
     """A segmentation that names its thresholds."""
 
     @property
-    def summary(self) -> str:
+    def outcome(self) -> str:
         """The thresholds, for a status line."""
         found = self.report["thresholds"]
         listed = ", ".join(f"{each:.6g}" for each in found)

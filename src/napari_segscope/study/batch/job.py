@@ -3,23 +3,27 @@
 import base64
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import numpy as np
-
 from napari_segscope import io
 from napari_segscope.core import progress
-from napari_segscope.core.declare import __version__
+from napari_segscope.core.declare import __version__, add_notes
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.grid import Grid
+from napari_segscope.core.kinds import Kind
 from napari_segscope.core.lazy import is_lazy
-from napari_segscope.core.masks import non_zero
+from napari_segscope.core.notes import noting
+from napari_segscope.core.result import Result
 from napari_segscope.core.text import sentence
+from napari_segscope.geometry.binding import labels_on
 from napari_segscope.io import formats
 from napari_segscope.io.classes import classes_path
 from napari_segscope.io.dicom.series import Series
+from napari_segscope.io.recipes import format_1_text, recipe_text
 from napari_segscope.metrics.wording import length_unit
+from napari_segscope.pipeline.runner import Run
 from napari_segscope.study.batch.records import (
     KEPT,
     Record,
@@ -84,7 +88,7 @@ class Job:
         return Outcome.failed(self.name, message, sources)
 
     def _run(self) -> Outcome:
-        records, job = Records(self.out), self._digest()
+        records, jobs = Records(self.out), self._digests()
         before = records.read(self.name)
         if before and not before.job:
             records.sweep_drafts(before)
@@ -93,7 +97,7 @@ class Job:
         if before and (self.out / before.output).exists():
             earlier = self.out / before.output
             edited = before.written != digest_of_files([earlier])
-            if before.job == job and (not edited or _opens(earlier)):
+            if before.job in jobs and (not edited or _opens(earlier)):
                 note = "Edited since; kept as it is. Its figures are from before." * edited
                 return Outcome(self.name, "skipped", earlier, note)
 
@@ -105,7 +109,7 @@ class Job:
 
         def measure(labels: Any) -> None:
             unit = {"unit": length_unit(scan.spacing, scan.unit)}
-            record.rows = [row | unit for row in self._rows(result, labels, truth, mask)]
+            record.rows = [row | unit for row in self._rows(scan, result, labels, truth, mask)]
             for row in record.rows if scan.unit is None else ():
                 row.pop("volume_ml", None)  # the file gives proportions at most
             record.thumbnail = base64.b64encode(png(thumbnail(scan, labels))).decode()
@@ -116,57 +120,58 @@ class Job:
         progress.report("Saving")
         note = _set_aside(earlier) if earlier and edited else ""
         records.write(self.name, record)  # claims the file, should we be killed while writing it
-        names = getattr(result, "names", ())
-        classes = dict(zip(result.classes, names, strict=True)) if names else None
-        io.write_labels(output, result.labels, like=scan, classes=classes)
+        io.write_labels(output, result.labels, scan, result.named_classes, result.kind)
         record.written = digest_of_files([output])
         if lazy:
             records.write(self.name, record)
             measure(io.read(output).data)  # not to label it all twice
-        record.recipe, record.job = digest_of_text(self.recipe.to_toml()), job
+        record.recipe, record.job = digest_of_text(recipe_text(self.recipe)), jobs[0]
         records.write(self.name, record)
-        return Outcome(self.name, "done", output, note)
+        said = " ".join([*result.report.get("notes", ()), note]).strip()
+        return Outcome(self.name, "done", output, said)
 
-    def _segment(self, scan: io.Scan) -> tuple[Any, Any, Any]:
+    def _segment(self, scan: io.Scan) -> tuple[Result, Any, Any]:
         """The result, the reference and the mask."""
-        given = {role: io.read_aligned(each.read(), scan) for role, each in self.companions.items()}
-        truth = given.pop("truth", None)
-        image = self._with_channels(scan)
-        if self.recipe.non_zero_mask and "mask" not in given:
-            given["mask"] = non_zero(image.data, image.channel_axis)
-        return self.recipe.run(image, **given), truth, given.get("mask")
+        given = {role: each.read() for role, each in self.companions.items()}
+        run = Run(scan, [each.read() for each in self.channels], given)
+        result = run.through(self.recipe.steps)
+        with noting() as notes:
+            truth, mask = (run.given.get(role) for role in ("truth", "mask"))
+            truth, mask = (each and labels_on(each, scan) for each in (truth, mask))
+        add_notes(result, notes)
+        if mask is None and self.recipe.non_zero_mask:
+            seen = (
+                run.image.channels(self.recipe.main.channels)
+                if self.recipe.main.channels
+                else run.image
+            )
+            mask = seen.non_zero
+        return result, truth, mask
 
-    def _digest(self) -> str:
+    def _digests(self) -> list[str]:
+        """Of the recipe, the version and the inputs; then as a record of release 0.1.0 has it."""
         sources = [self.source, *self.companions.values(), *self.channels]
-        contents = (digest_of_files(each.files) for each in sources)
-        settings = (__version__, self.recipe.to_toml(), str(self.match), *self.companions)
-        return digest_of_text(*settings, *contents)
+        rest = str(self.match), *self.companions, *(digest_of_files(each.files) for each in sources)
+        texts = recipe_text(self.recipe), format_1_text(self.recipe)
+        return [digest_of_text(__version__, text, *rest) for text in texts if text]
 
-    def _with_channels(self, scan: io.Scan) -> io.Scan:
-        if not self.channels:
-            return scan
-        if scan.channel_axis is not None:
-            raise SegscopeError("It has channels of its own, so it cannot be joined with others.")
-        data = np.stack(
-            [scan.data, *(io.read_aligned(each.read(), scan) for each in self.channels)]
-        )
-        return replace(scan, data=data, channel_axis=0)
-
-    def _rows(self, result: Any, labels: Any, truth: Any, mask: Any) -> list[dict[str, Any]]:
+    def _rows(
+        self, scan: io.Scan, result: Result, labels: Any, truth: Any, mask: Any
+    ) -> list[dict[str, Any]]:
         """A row a class; for objects and superpixels, which may be thousands, one row in all."""
-        entry = self.recipe.entry
         table = result.table_of(labels) if is_lazy(labels) else result.table
-        if entry.has_classes:
-            rows: list[dict[str, Any]] = table.to_dict("records")
+        if result.kind is Kind.CLASSES:
+            rows: list[Any] = table.to_dict("records")
             if truth is None:
                 return rows
-            return class_scores(rows, labels, truth, mask, result.picture.grid, match=self.match)
+            grid = Grid.of(scan.shape, None, scan.stack_axis)
+            return class_scores(rows, labels, truth, mask, grid, match=self.match)
         sizes = {
             name: table[name].sum().item() for name in ("count", "area", "volume") if name in table
         }
         row = {"regions": len(table), **sizes}
         if truth is not None:
-            row |= whole_image_scores(entry, labels, truth, mask)
+            row |= whole_image_scores(result.kind, labels, truth, mask)
         return [row]
 
 

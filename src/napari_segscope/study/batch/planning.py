@@ -7,6 +7,7 @@ from pathlib import Path
 from napari_segscope import catalog, io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io.dicom.series import Series
+from napari_segscope.pipeline.step import Channel
 from napari_segscope.study.batch.cluster import run_on_cluster
 from napari_segscope.study.batch.job import Job, Outcome
 from napari_segscope.study.batch.pairing import marked_as, pair
@@ -23,7 +24,7 @@ class Batch:
     Parameters
     ----------
     recipe
-        The method and its settings.
+        The steps.
     inputs
         Files and folders.
     out
@@ -33,6 +34,8 @@ class Batch:
         another of the method's arrays.
     channels
         For each further channel, the files and folders that hold it.
+    channel
+        The one to use, by its name or its number from 0, in each step that names none.
     match
         Pair the classes with those of the reference before scoring, not id with id.
     """
@@ -45,12 +48,15 @@ class Batch:
         *,
         companions: Mapping[str, Paths] | None = None,
         channels: Sequence[Paths] = (),
+        channel: Channel = None,
         match: bool = False,
     ) -> None:
-        self.recipe, self.out = recipe, Path(out).expanduser().resolve()
-        roles = {
-            name: None for name, p in catalog.method(recipe.method).parameters.items() if p.pixels
-        }
+        self.recipe = recipe = io.Recipe(recipe.steps, channel=channel)
+        self.out = Path(out).expanduser().resolve()
+        if not recipe.gives_labels:
+            raise SegscopeError("A batch needs a recipe that ends in labels; end it with a method.")
+        parameters = (each for step in recipe.steps for each in step.entry.parameters.values())
+        roles = {each.name: None for each in parameters if each.pixels}
         for role in companions or ():
             catalog.lookup(roles | {"truth": None}, role, f"an input of {recipe.method}")
         nearest = next((each for each in (self.out, *self.out.parents) if each.exists()), self.out)

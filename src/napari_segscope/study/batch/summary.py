@@ -9,6 +9,7 @@ import pandas as pd
 from napari_segscope import io
 from napari_segscope.core.declare import __version__
 from napari_segscope.core.text import heading_text, number_text
+from napari_segscope.io.recipes import format_1_text, recipe_text
 from napari_segscope.study.batch.job import Outcome
 from napari_segscope.study.batch.records import Records, digest_of_text
 
@@ -27,12 +28,15 @@ class Summary:
         self.failures = [each for each in outcomes if each.status == "failed"]
         self.table_path = records.out / "segscope_table.csv"
         self.report_path = records.out / "segscope_report.html"
-        failed, made_by = {each.name for each in self.failures}, digest_of_text(recipe.to_toml())
+        failed, made_by = (
+            {each.name for each in self.failures},
+            {digest_of_text(text) for text in (recipe_text(recipe), format_1_text(recipe)) if text},
+        )
         rows = [
             {"input": name, "output": record.output, **row}
             for name in records.names()
             if name not in failed and (record := records.read(name))
-            if record.recipe == made_by and (records.out / record.output).exists()
+            if record.recipe in made_by and (records.out / record.output).exists()
             for row in record.rows
         ]
         table = pd.DataFrame(rows, columns=None if rows else ["input", "output"])
@@ -100,6 +104,7 @@ class Summary:
         page = environment.get_template("report.html").stream(
             summary=self,
             recipe=self._recipe,
+            recipe_text=recipe_text(self._recipe),
             version=__version__,
             cards=cards,
             outlier=OUTLIER,

@@ -11,28 +11,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from napari.layers import Labels
-from napari.utils.colormaps import CyclicLabelColormap, DirectLabelColormap
 from napari.utils.notifications import show_warning
 from qtpy.QtCore import QTimer
 
-from napari_segscope import annotation
 from napari_segscope.io.autosave import Copy, Leftover, Store
-from napari_segscope.widgets.adapters.class_style import classes_of
-from napari_segscope.widgets.adapters.layers import GEOMETRY, placement
-from napari_segscope.widgets.adapters.output import TRANSIENT
-from napari_segscope.widgets.edits import (
-    BACKGROUND,
-    MADE_FOR,
-    PAIR,
-    UP_TO,
-    corrections,
-    watch_edits,
-)
+from napari_segscope.widgets.adapters.copies import copy_of, layer_of
+from napari_segscope.widgets.adapters.edits import watch_edits
+from napari_segscope.widgets.adapters.record import record_of
 
 _DELAY_MS = 1000
-_KEPT_METADATA = GEOMETRY, BACKGROUND, MADE_FOR, PAIR, UP_TO
 _DESCRIBING_EVENTS = "name features colormap scale translate rotate shear affine units".split()  # noqa: SIM905
 
 _autosaves: "weakref.WeakKeyDictionary[Any, Autosave]" = weakref.WeakKeyDictionary()
@@ -79,7 +67,7 @@ class Autosave:
 
     def mark_edited(self, layer: Labels) -> None:
         """Save the layer soon, and again after every change."""
-        if layer.metadata.get(TRANSIENT) or not isinstance(layer.data, np.ndarray):
+        if record_of(layer).is_aid or not isinstance(layer.data, np.ndarray):
             return
         if layer not in self._unwatch:
             self._keys.setdefault(layer, f"{time.time_ns()}-{uuid.uuid4().hex}")
@@ -184,43 +172,3 @@ def _state(copy: Copy) -> object:
     """What a file of the user's own holds of a layer."""
     described = [copy.description[key] for key in ("placement", "names", "colours")]
     return zlib.crc32(copy.arrays["labels"].ravel(order="K").data), described
-
-
-def copy_of(layer: Labels) -> Copy:
-    """What is kept of a layer. Its metadata may hold a file's header, so only our keys go in."""
-    arrays = {"labels": layer.data}
-    if layer in corrections:
-        arrays |= corrections[layer].arrays()
-    colormap = layer.colormap
-    if isinstance(colormap, DirectLabelColormap):
-        pairs = colormap.color_dict.items()
-        colours = {"direct": [(k if k is None else int(k), c.tolist()) for k, c in pairs]}
-    else:
-        colours = {"cycle": colormap.colors.tolist()}
-    place = placement(layer) | {"units": [str(unit) for unit in layer.units]}
-    description = {
-        "name": layer.name,
-        "placement": {key: np.asarray(value).tolist() for key, value in place.items()},
-        "metadata": {k: v for k, v in layer.metadata.items() if k in _KEPT_METADATA},
-        "names": [(label, each.name) for label, each in classes_of(layer).items()],
-        "colours": colours,
-        "opacity": float(layer.opacity),
-    }
-    return Copy(arrays, description)
-
-
-def layer_of(copy: Copy) -> Labels:
-    """The reverse of `copy_of`."""
-    kept, colours = copy.description, copy.description["colours"]
-    layer = Labels(
-        copy.arrays["labels"],
-        features=pd.DataFrame(kept["names"], columns=["index", "name"]) if kept["names"] else None,
-        colormap=DirectLabelColormap(color_dict=dict(colours["direct"]))
-        if "direct" in colours
-        else CyclicLabelColormap(colors=colours["cycle"]),
-        **{key: kept[key] for key in ("name", "metadata", "opacity")},
-        **kept["placement"],
-    )
-    if "automatic" in copy.arrays:
-        corrections[layer] = annotation.Corrections.from_arrays(copy.arrays)
-    return layer

@@ -1,117 +1,180 @@
-"""One call of a catalog function on layers: read on the GUI thread, then run on any."""
+"""One step on layers: read on the GUI thread, then run on any by the runner that batches use."""
 
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import numpy as np
 from napari.layers import Labels, Layer
 
 from napari_segscope import catalog
-from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.masks import non_zero
-from napari_segscope.widgets.adapters import layers
+from napari_segscope.core.declare import bind
+from napari_segscope.core.kinds import Kind
+from napari_segscope.geometry.scan import Scan
+from napari_segscope.geometry.view import View
+from napari_segscope.pipeline.making import Input, Making
+from napari_segscope.pipeline.step import Step
+from napari_segscope.widgets.adapters import layers, lineage, scans
+from napari_segscope.widgets.adapters.edits import is_edited
+from napari_segscope.widgets.adapters.record import LayerRecord, record_of
 
 NON_ZERO = "Non-zero pixels"
 """The choice of mask that stands for the image's own non-zero pixels."""
 
+_IMPORTS = "from napari_segscope.widgets import scan_of"
+
 
 class Call:
-    """A function with everything a form chose for it, safe from later changes to the layers.
+    """An operation with everything a form chose for it, safe from later changes to the layers.
 
-    `inputs` maps each array parameter to a layer, a list of layers, `NON_ZERO` or None. The first
-    is the `source`, on whose grid the others and all outputs lie. `channels` join it as channels.
+    `inputs` maps each array parameter to a layer, a list of layers, `NON_ZERO` or None. Outputs lie
+    on the grid of the `source`. `channels` join the image. It runs on the files' own grids, and so
+    gives what a batch gives, or with `as_shown` on the layers' arrays.
     """
 
     def __init__(
         self,
-        entry: catalog.Function,
+        entry: catalog.Operation,
         inputs: Mapping[str, Any],
         settings: Mapping[str, Any],
         channels: Sequence[Layer] = (),
+        *,
+        as_shown: bool = False,
     ) -> None:
-        self.entry, self.inputs, self.settings = entry, dict(inputs), dict(settings)
-        self._first, self.source = next(iter(inputs.items()))
-        self.layers: list[Layer] = []
-        """Every layer that is read."""
-        self._arrays: dict[str, Any] = {}
-        self._code: dict[str, str] = {}
-        self._non_zero = inputs.get("mask") == NON_ZERO
-        for name, chosen in inputs.items():
-            if isinstance(chosen, Layer):
-                self._arrays[name], self._code[name] = self._read(chosen)
-            elif isinstance(chosen, list) and chosen:
-                self._arrays[name], self._code[name] = self._read_all(chosen)
-        image = inputs.get("image")
-        self._channel_axis: int | str | None = layers.channel_axis(image) if image else None
+        self.entry, self.inputs, self._channels = entry, dict(inputs), channels
+        self.source: Layer = inputs.get("like") or inputs[entry.first]
+        self.view = scans.AS_IT_IS if as_shown else scans.view_of(self.source)
+        """From the grid that it runs on to the source's array."""
+        chosen = {name: _layers_in(value) for name, value in inputs.items()}
         if channels:
-            if any(layers.channel_axis(each) for each in (image, *channels)):
-                raise SegscopeError("A colour image cannot be joined with further channels.")
-            self._arrays["image"], code = self._read_all([self.source, *channels])
-            self._code["image"], self._channel_axis = f"np.stack({code})", 0
-        self.geometry: dict[str, Any] = {
-            name: layers.spacing(self.source, each.geometry.unit)
-            if name == "spacing"
-            else self._channel_axis
-            for name, each in entry.parameters.items()
-            if each.geometry
+            chosen["image"] += channels
+        chosen = {name: each for name, each in chosen.items() if each}
+        self.layers: list[Layer] = [layer for each in chosen.values() for layer in each]
+        """Every layer that is read."""
+        self._scans = {
+            name: [self._snapshot(name, layer, as_shown) for layer in each]
+            for name, each in chosen.items()
         }
-        if "stack_axis" in entry.parameters and layers.is_series(self.source):
-            self._keep_frames_apart()
+        self._given = dict(settings)
+        layout = {}
+        if (
+            entry.gives is Kind.TABLE
+            and "spacing" in entry.parameters
+            and layers.mm_per_unit(self.source) != 1
+        ):
+            layout["spacing"] = layers.spacing(self.source)  # scores are in the layer's unit
+        step = Step(
+            entry.name,
+            stored_settings(entry, settings, self.source, self.view),
+            inputs.get("mask") == NON_ZERO,
+        )
+        described = {name: tuple(map(self._input, each)) for name, each in chosen.items()}
+        self.making = Making(step, described, layout)
+        image = inputs.get("image") or (record_of(self.source).image or (lambda: None))()
+        is_measured = entry.takes is catalog.Takes.LABELS and entry.gives is not Kind.TABLE
+        self._image = None
+        """What new labels are measured on."""
+        if is_measured and image and lineage.shares_grid(image, self.source):
+            self._image = scans.snapshot(image, self.source, as_shown=as_shown)
 
-    def _keep_frames_apart(self) -> None:
-        """A method would take the frames of a single slice for the slices of a volume."""
-        if layers.shape_of(self.source)[0] > 1 and not self.settings.get("stack_axis"):
-            self.settings["stack_axis"] = 0
-            if self.source.ndim == 3:  # one step fewer than axes marks the first as time
-                self.geometry["spacing"] = (self.geometry["spacing"] or (1.0, 1.0, 1.0))[1:]
+    def _snapshot(self, name: str, layer: Layer, as_shown: bool) -> Callable[[], Scan]:
+        pixels = self.entry.parameters[name].pixels
+        is_own = layer is self.source or (pixels is not None and pixels.placed)
+        read = scans.snapshot(layer, None if is_own else self.source, as_shown=as_shown)
+        if name != self.entry.first or not isinstance(layer, Labels) or self.entry.gives:
+            return read
+        kind = lineage.kind_of(layer)  # which the output keeps
+        return lambda: replace(read(), label_kind=kind)
 
-    def _read(self, layer: Layer) -> tuple[Any, str]:
-        self.layers.append(layer)
-        code = f"viewer.layers[{layer.name!r}].data" + "[0]" * bool(layer.multiscale)
-        array = layers.pixels(layer)
-        if isinstance(layer, Labels) and isinstance(array, np.ndarray):
-            array = array.copy(order="K")  # painting may go on during the run
-        if layer is self.source:
-            return array, code
-        reorder = layers.reordering(layer, self.source)
-        return reorder(array), code + reorder.python
+    def _input(self, layer: Layer) -> Input:
+        record = record_of(layer)
+        like = (
+            None
+            if layer is self.source or scans.is_scan(layer) == scans.is_scan(self.source)
+            else self.source
+        )
+        code = partial(_code, _namer(layer), like and _namer(like))
+        edited = record.making is not None and is_edited(layer)
+        key, number, count = record.channel or (id(layer), 0, 1)
+        return Input(key, layer.name, code, record.making, edited, number, count)
 
-    def _read_all(self, chosen: Sequence[Layer]) -> tuple[list[Any], str]:
-        arrays, code = zip(*map(self._read, chosen), strict=True)
-        return list(arrays), f"[{', '.join(code)}]"
+    def as_shown(self) -> "Call":
+        """The same call on the layers' arrays."""
+        return Call(self.entry, self.inputs, self._given, self._channels, as_shown=True)
+
+    def set(self, **settings: Any) -> None:
+        """Change some settings."""
+        step = self.making.step
+        changed = replace(step, parameters={**step.parameters, **settings})
+        self.making = replace(self.making, step=changed)
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        """As a recipe has them."""
+        return self.making.step.parameters
+
+    def _read(self) -> dict[str, Any]:
+        read = {name: [each() for each in readers] for name, readers in self._scans.items()}
+        return {name: each if each[1:] else each[0] for name, each in read.items()} | dict(
+            self.making.layout
+        )
 
     def arguments(self) -> dict[str, Any]:
-        """The keyword arguments. This may take a while, so call it in the worker."""
-        arrays = dict(self._arrays)
-        if self._channel_axis == 0:
-            arrays["image"] = np.stack(arrays["image"])
-        if self._non_zero:
-            image = arrays.get("image")
-            first = arrays[self._first]
-            arrays["mask"] = first != 0 if image is None else non_zero(image, self._channel_axis)
-        return arrays | self.geometry | self.settings
+        """The function's arguments, with scans. This may take a while, so call it in the worker."""
+        return self.making.step.arguments(self._read())
+
+    def arrays(self) -> dict[str, Any]:
+        """The same with plain arrays on one grid, and with every default."""
+        return bind(self.entry.function, **self.arguments()).arguments
 
     def run(self) -> Any:
-        """Call the function."""
-        return self.entry.function(**self.arguments())
+        """Run the step."""
+        return self.making.step.run(self._read(), self._image and self._image())
 
     def python(self) -> str:
-        """Code for napari's console that gives the same result."""
-        code = dict(self._code)
-        lines = [f"from napari_segscope import {self.entry.package}", ""]
-        if self._channel_axis == 0:
-            lines.insert(0, "import numpy as np")
-        for name in code.keys() & {"image", self._first} if self._non_zero else ():
-            lines.append(f"{name} = {code[name]}")
-            code[name] = name
-        if self._non_zero:
-            code["mask"] = {
-                None: f"{'image' if 'image' in code else self._first} != 0",
-                "auto": "(image[..., :3] != 0).any(axis=-1)",
-                0: "(image != 0).any(axis=0)",
-            }[self._channel_axis]
-        for name, value in (self.geometry | self.settings).items():
-            if value != self.entry.parameters[name].default:
-                code[name] = repr(value)
-        lines.append(f"result = {self.entry.package}.{self.entry.name}(")
-        return "\n".join([*lines, *(f"    {name}={value}," for name, value in code.items()), ")"])
+        """Code for napari's console that gives the same result, from the opened layers on."""
+        return self.making.python(_IMPORTS)
+
+    def record(self, report: Mapping[str, Any] | None = None, **fields: Any) -> LayerRecord:
+        """The record of a layer that this call made."""
+        plain = {"method": self.entry.name, **(report or {}), "python": self.python()}
+        return LayerRecord(making=self.making, report=plain, **fields)
+
+
+def _layers_in(chosen: Any) -> list[Layer]:
+    return [
+        each
+        for each in (chosen if isinstance(chosen, list) else [chosen])
+        if isinstance(each, Layer)
+    ]
+
+
+def _namer(layer: Layer) -> Callable[[], str]:
+    """Gives the layer's present name, without keeping it alive."""
+    alive, name = weakref.ref(layer), layer.name
+    return lambda: getattr(alive(), "name", name)
+
+
+def _code(name: Callable[[], str], like: Callable[[], str] | None) -> str:
+    among = f", like=viewer.layers[{like()!r}]" if like else ""
+    return f"scan_of(viewer.layers[{name()!r}]{among})"
+
+
+def stored_settings(
+    entry: catalog.Operation,
+    settings: Mapping[str, Any],
+    layer: Layer,
+    view: View,
+    *,
+    back: bool = False,
+) -> dict[str, Any]:
+    """A form's settings as a recipe has them, or `back`: in millimetres, and on the file's axes."""
+    factor, axes = layers.mm_per_unit(layer), view.axes_in_file(layer.ndim)
+    stored = dict(settings)
+    for name, value in settings.items():
+        if entry.parameters[name].is_length and value is not None:
+            stored[name] = float(f"{value / factor if back else value * factor:.12g}")
+    if (axis := settings.get("stack_axis")) in axes:
+        stored["stack_axis"] = axes.index(axis) if back else axes[axis]
+    return stored

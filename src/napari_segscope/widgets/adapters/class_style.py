@@ -8,10 +8,16 @@ import pandas as pd
 from napari.layers import Labels
 from napari.utils.colormaps import CyclicLabelColormap, DirectLabelColormap, label_colormap
 
-from napari_segscope.geometry.scan import LabelClass
-from napari_segscope.widgets.adapters.output import class_names
+from napari_segscope.core.kinds import LabelClass
 
 _LONGEST_CYCLE = 1024
+
+
+def class_names(layer: Labels) -> dict[int, str]:
+    """The names that a Labels layer gives its labels."""
+    if not {"index", "name"} <= set(layer.features):
+        return {}
+    return dict(zip(layer.features["index"].tolist(), layer.features["name"], strict=True))
 
 
 def classes_of(layer: Labels) -> dict[int, LabelClass]:

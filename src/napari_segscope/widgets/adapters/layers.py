@@ -1,27 +1,19 @@
-"""The one adapter that reads layers: their pixels, their spacing and where they lie."""
+"""What napari itself says of a layer: its pixels, its spacing and where it lies."""
 
 from copy import copy
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from napari.layers import Layer
 
-from napari_segscope.core.errors import SegscopeError, shape_text
 from napari_segscope.core.grid import Box
 from napari_segscope.core.parameters import Array
-from napari_segscope.geometry.orientation import same_place
-
-GEOMETRY = "segscope_geometry"
-"""The metadata key under which the reader keeps a scan's true geometry."""
 
 PLACEMENT = ("scale", "translate", "rotate", "shear", "affine", "units", "axis_labels")
 """The attributes that say where a layer lies."""
 
 TIME = "time"
 """The reader's label for an axis of time."""
-
-_TOLERANCE = 0.01  # of a pixel
 
 
 def pixels(layer: Layer) -> Any:
@@ -61,15 +53,21 @@ def length_unit(layer: Layer) -> str | None:
     return f"{unit:~P}" if unit.is_compatible_with("mm") else None
 
 
-def _unit_factors(layer: Layer, unit: str | None) -> Array:
+def unit_factors(layer: Layer, unit: str | None) -> Array:
+    """For each axis, what turns its unit into that one; 1 where either is no length."""
     lengths = [unit is not None and each.is_compatible_with("mm") for each in layer.units]
     pairs = zip(layer.units, lengths, strict=True)
     return np.array([(1.0 * each).m_as(unit) if length else 1.0 for each, length in pairs])
 
 
+def mm_per_unit(layer: Layer) -> float:
+    """What turns a length in the layer's unit into that of a `Scan`."""
+    return float(unit_factors(layer, "mm")[-1])
+
+
 def spacing(layer: Layer, unit: str | None = None) -> tuple[float, ...] | None:
     """The length of each axis's step in world space; None for a layer of plain pixels."""
-    factors = _unit_factors(layer, unit or length_unit(layer))
+    factors = unit_factors(layer, unit or length_unit(layer))
     steps = np.linalg.norm(factors[:, None] * index_to_world(layer)[:-1, :-1], axis=0)
     if length_unit(layer) is None and np.allclose(steps, 1):
         return None
@@ -86,77 +84,6 @@ def in_place(layer: Layer, like: Layer) -> bool:
     """Whether the layer has the `placement` of `like`."""
     pairs = zip(placement(layer).values(), placement(like).values(), strict=True)
     return all(np.array_equal(own, wanted) for own, wanted in pairs)
-
-
-@dataclass(frozen=True)
-class Reordering:
-    """The transposing and flipping that takes one layer's array onto another layer's grid."""
-
-    order: tuple[int, ...]
-    flipped: tuple[bool, ...]
-
-    def __call__(self, array: Any) -> Any:
-        """A view of the array on the other grid."""
-        if not self.python:
-            return array
-        moved = np.transpose(array, (*self.order, *range(len(self.order), array.ndim)))
-        return moved[tuple(slice(None, None, -1 if flip else 1) for flip in self.flipped)]
-
-    @property
-    def python(self) -> str:
-        """The same as code to append to an array; empty if it changes nothing."""
-        turn = f".transpose{self.order}" if list(self.order) != sorted(self.order) else ""
-        flips = ", ".join("::-1" if flip else ":" for flip in self.flipped)
-        return turn + (f"[{flips}]" if any(self.flipped) else "")
-
-
-def reordering(layer: Layer, like: Layer) -> Reordering:
-    """How `layer` maps onto the grid of `like`, or an error if their pixels are not the same."""
-    shape, wanted = shape_of(layer), shape_of(like)
-    if len(shape) == 3 and len(wanted) == 4:  # one volume serves every frame of a series
-        wanted = wanted[1:]
-    if sorted(shape) != sorted(wanted):
-        raise SegscopeError(
-            f"The shape of {layer.name!r} is {shape_text(shape)} but that of {like.name!r} is "
-            f"{shape_text(shape_of(like))}; choose layers of one image."
-        )
-    unit = length_unit(like)
-    source, target = (
-        (np.append(_unit_factors(each, unit), 1)[:, None] * index_to_world(each))[
-            -len(shape) - 1 :, -len(shape) - 1 :
-        ]
-        for each in (layer, like)
-    )
-    mapping = np.linalg.solve(source, target)[:-1]  # an index of `like` to an index of `layer`
-    order = np.abs(mapping[:, :-1]).argmax(axis=0)
-    exact = np.zeros_like(mapping)
-    flipped = tuple(bool(mapping[own, axis] < 0) for axis, own in enumerate(order))
-    for axis, own in enumerate(order):
-        exact[own, [axis, -1]] = (-1, shape[own] - 1) if flipped[axis] else (1, 0)
-    drift = np.abs(mapping - exact) @ np.append(np.subtract(wanted, 1), 1)
-    if (
-        tuple(shape[own] for own in order) != wanted
-        or drift.max() > _TOLERANCE
-        or _tilted(layer, like)
-    ):
-        raise SegscopeError(
-            f"{layer.name!r} and {like.name!r} lie on different grids in world space, so their "
-            "pixels do not correspond; give them the same scale, position and orientation."
-        )
-    return Reordering(tuple(int(own) for own in order), flipped)
-
-
-def _tilted(layer: Layer, like: Layer) -> bool:
-    """Oblique scans are shown straight, so two can overlay and yet lie at different angles."""
-    if GEOMETRY not in layer.metadata or GEOMETRY not in like.metadata:
-        return False
-    own, other = (np.array(each.metadata[GEOMETRY]["layer_affine"]) for each in (layer, like))
-    return not same_place(own, other, shape_of(like)[-3:])
-
-
-def pixels_on(layer: Layer, like: Layer) -> Any:
-    """The pixels of `layer` on the grid of `like`: a view, or an error if the grids differ."""
-    return reordering(layer, like)(pixels(layer))
 
 
 def region_in_view(viewer: Any, layer: Layer) -> Box | None:

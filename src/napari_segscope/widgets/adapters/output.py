@@ -1,36 +1,19 @@
 """The one adapter that writes layers, and never over anything that a person painted."""
 
 import weakref
-import zlib
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from napari.layers import Image, Labels, Layer
 
-from napari_segscope.core.parameters import Array
-from napari_segscope.core.result import Result
-from napari_segscope.widgets.adapters.layers import GEOMETRY, in_place, placement
-from napari_segscope.widgets.edits import require_fit
-
-RECORD = "segscope"
-"""The metadata key under which a layer records how it was made."""
-
-TRANSIENT = "segscope_transient"
-"""The metadata key that marks a preview or an aid, which no form offers as an input."""
-
-
-@dataclass(frozen=True)
-class Origin:
-    """What a Labels layer was made from in this process."""
-
-    result: Result
-    source: "weakref.ref[Layer]"
-
-
-origins: "weakref.WeakKeyDictionary[Layer, Origin]" = weakref.WeakKeyDictionary()
+from napari_segscope.core.kinds import Kind
+from napari_segscope.geometry.view import View
+from napari_segscope.widgets.adapters import lineage, scans
+from napari_segscope.widgets.adapters.edits import checksum, is_edited
+from napari_segscope.widgets.adapters.layers import in_place, placement
+from napari_segscope.widgets.adapters.record import LayerRecord, record_of
 
 
 class Output:
@@ -40,7 +23,6 @@ class Output:
         self._viewer = viewer
         self._layer: weakref.ref[Layer] | None = None
         self._source: weakref.ref[Layer] | None = None
-        self._fingerprint: object = None
 
     @property
     def layer(self) -> Layer | None:
@@ -51,7 +33,7 @@ class Output:
     @property
     def edited(self) -> bool:
         """Whether a person has changed the layer since it was written."""
-        return self.layer is not None and self._fingerprint != _fingerprint(self.layer)
+        return self.layer is not None and is_edited(self.layer)
 
     def lies_on(self, like: Layer) -> bool:
         """Whether it was last written for this layer."""
@@ -61,44 +43,55 @@ class Output:
         """Show labels on the grid of `like`. For the options, see `write`."""
         return self.write(Labels, data, like, name, **options)
 
-    def image(self, data: Any, like: Layer, name: str, **options: Any) -> Image:
+    def image(self, data: Any, like: Layer, name: str, rgb: bool = False, **options: Any) -> Image:
         """Show an image on the grid of `like`. For the options, see `write`."""
-        return self.write(Image, data, like, name, rgb=data.ndim > like.ndim, **options)
+        return self.write(Image, data, like, name, rgb=rgb, **options)
 
     def write(
         self,
-        kind: type[Layer],
+        layer_type: type[Layer],
         data: Any,
         like: Layer,
         name: str,
         *,
-        metadata: dict[str, Any] | None = None,
+        record: LayerRecord | None = None,
+        view: View | None = None,
         features: pd.DataFrame | None = None,
         keep: Collection[Layer] = (),
         **style: Any,
     ) -> Any:
         """Add or replace the layer. Layers in `keep`, the run's own inputs, are never replaced.
 
-        `style` goes to a new layer's constructor; a replaced layer keeps the look it was given.
+        With a `view`, the data is on the grid of the file that `like` shows. `style` goes to a new
+        layer's constructor; a replaced layer keeps the look it was given.
         """
-        shared = {key: like.metadata[key] for key in like.metadata.keys() & {GEOMETRY}}
-        state: dict[str, Any] = placement(like) | {"metadata": shared | (metadata or {})}
-        if kind is Labels:
+        record = record or LayerRecord()
+        record.view = record_of(like).view if scans.is_scan(like) else None
+        vars(record).update(lineage.made_on(like))
+        if layer_type is Image:
+            record.kind = Kind.IMAGE
+        if view is not None:
+            record.original = data if view.is_resampled else None
+            data = view.show(data, blend=layer_type is Image, colour=style.get("rgb", False))
+            if isinstance(data, np.ndarray):  # painting must not change a result
+                data = np.array(data, order="C", copy=True if layer_type is Labels else None)
+        state: dict[str, Any] = placement(like) | {"metadata": record.metadata()}
+        if layer_type is Labels:
             state["features"] = features
         layer = self.layer
-        same_job = self.lies_on(like) and layer not in keep
+        same_job = self.lies_on(like) and layer not in keep and type(layer) is layer_type
         if layer is not None and same_job and layer.data.shape == data.shape and not self.edited:
-            layer.data = data
             for key in state.keys() & {"metadata", "features"} if in_place(layer, like) else state:
                 setattr(layer, key, state[key])
-            if kind is Image and "contrast_limits" not in style:
+            layer.data = data
+            if layer_type is Image and "contrast_limits" not in style:
                 layer.reset_contrast_limits()
         else:
-            layer = self._viewer.add_layer(kind(data, name=name, **state, **style))
+            layer = self._viewer.add_layer(layer_type(data, name=name, **state, **style))
             self._layer, self._source = weakref.ref(layer), weakref.ref(like)
-            if kind is Labels:
-                layer.events.paint.connect(self._on_paint)
-        self._fingerprint = _fingerprint(layer)
+            if layer_type is Labels:
+                layer.events.paint.connect(_on_paint)
+        record.edits.as_made = checksum(layer)
         return layer
 
     def remove(self) -> None:
@@ -107,29 +100,7 @@ class Output:
             self._viewer.layers.remove(self.layer)
         self._layer = None
 
-    def _on_paint(self, event: Any) -> None:
-        # Even an undone stroke counts: it could be redone, onto labels it was not meant for.
-        if event.source is self.layer:
-            self._fingerprint = None
 
-
-def _fingerprint(layer: Layer) -> object:
-    """Changes with any edit, also one made from the console."""
-    if not isinstance(layer.data, np.ndarray):
-        return id(layer.data)
-    names = tuple(class_names(layer).items()) if isinstance(layer, Labels) else ()
-    return layer.data.shape, zlib.crc32(layer.data.ravel(order="K").data), names
-
-
-def class_names(layer: Labels) -> dict[int, str]:
-    """The names that a Labels layer gives its labels."""
-    if not {"index", "name"} <= set(layer.features):
-        return {}
-    return dict(zip(layer.features["index"].tolist(), layer.features["name"], strict=True))
-
-
-def write_into(layer: Labels, indices: tuple[Array, ...], values: Array | int) -> None:
-    """Set pixels of an existing layer as one undo step, or refuse labels that it cannot hold."""
-    require_fit(layer, values)
-    # This also joins an enclosing block_history(), so a whole drag can be one step.
-    layer.data_setitem(indices, values)
+def _on_paint(event: Any) -> None:
+    # Even an undone stroke counts: it could be redone, onto labels it was not meant for.
+    record_of(event.source).edits.as_made = None

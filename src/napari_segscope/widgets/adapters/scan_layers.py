@@ -1,26 +1,25 @@
-"""A scan as a napari layer, and a Labels layer back on its scan's grid.
+"""A scan as a napari layer, and a Labels layer back on its scan's grid."""
 
-napari slices and paints along array axes, whatever a layer's affine says. So a scan's array is
-turned to run towards inferior, posterior and left, which napari's default camera shows upright
-in all three planes and unmirrored in 3D. The layer gets only a positive scale and a translation.
-The file's own geometry stays in its metadata, and saving turns the array back.
-"""
-
+import uuid
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from napari.layers import Image, Labels, Layer
 
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.kinds import Kind
 from napari_segscope.core.parameters import Array
-from napari_segscope.geometry.orientation import UPRIGHT, Reorientation, same_place
+from napari_segscope.geometry.grids import same_place
 from napari_segscope.geometry.scan import Scan
-from napari_segscope.io.guess import looks_like_labels, without_nan
-from napari_segscope.io.labels import as_labels
-from napari_segscope.widgets.adapters import layers
+from napari_segscope.geometry.view import ScanView
+from napari_segscope.io.guess import as_labels_if_they_are
+from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.class_style import style_of
-from napari_segscope.widgets.adapters.layers import GEOMETRY, TIME
+from napari_segscope.widgets.adapters.layers import TIME
+from napari_segscope.widgets.adapters.record import ChannelOf, LayerRecord, record_of
+from napari_segscope.widgets.adapters.scans import is_scan, reordering
 
 LayerData = tuple[Any, dict[str, Any], str]
 
@@ -30,59 +29,50 @@ AXIS_LABELS = ("S-I", "A-P", "R-L")
 _CONTRAST_SAMPLE = 200_000
 
 
-def layer_data(scan: Scan) -> LayerData:
-    """What napari needs to show a scan, a picture or labels."""
-    data, options = _upright(scan) if scan.kind == "scan" else (scan.data, _as_picture(scan))
+def layer_data(scan: Scan, to_patient: Array | None = None) -> LayerData:
+    """What napari needs to show a scan, a picture or labels, in a viewer with this `to_patient`."""
+    scan = as_labels_if_they_are(scan)
+    record = LayerRecord(kind=scan.label_kind if scan.is_labels else Kind.IMAGE)
+    data, is_colour = scan.data, scan.channel_axis == "auto"
+    if scan.kind == "scan":
+        view = record.view = ScanView.of(scan, to_patient)
+        record.original = data if view.is_resampled else None
+        data = np.ascontiguousarray(view.show(data, blend=not scan.is_labels, colour=is_colour))
+        options = placement_in(view)
+    else:
+        options = _as_picture(scan)
     if scan.unit:
         options["units"] = (scan.unit,) * len(options["scale"])
     if scan.stack_axis is not None:
-        for key, value in {
-            "scale": 1,
-            "translate": 0,
-            "units": "pixel",
-            "axis_labels": TIME,
-        }.items():
-            if key in options:
-                options[key] = (value, *options[key])
-    options["name"] = scan.name
-    if looks_like_labels(scan):
-        labels = as_labels(without_nan(data)) if isinstance(data, np.ndarray) else data
-        return labels, options | style_of(scan.classes), "labels"
-    options["rgb"] = scan.channel_axis == "auto"
+        of_time = {"scale": 1, "translate": 0, "units": "pixel", "axis_labels": TIME}
+        options |= {key: (of_time[key], *options[key]) for key in of_time.keys() & options}
+    options |= {"name": scan.name, "metadata": record.metadata()}
+    if scan.is_labels:
+        return data, options | style_of(scan.classes), "labels"
+    options["rgb"] = is_colour
     if isinstance(scan.channel_axis, int):
-        options["channel_axis"] = scan.channel_axis
-    elif scan.kind == "scan" and not options["rgb"]:
+        options |= {"channel_axis": scan.channel_axis, "metadata": _of_channels(record, scan)}
+    elif scan.kind == "scan" and not is_colour:
         options["contrast_limits"] = _contrast_limits(data)
     return data, options, "image"
 
 
-def is_scan(layer: Layer) -> bool:
-    """Whether the layer lies in a patient's coordinates."""
-    return GEOMETRY in layer.metadata
+def placement_in(view: ScanView) -> dict[str, Any]:
+    """The options that put a layer of three axes where the view has it."""
+    scale, translate = tuple(np.diag(view.placement)[:3]), tuple(view.placement[:3, 3])
+    return {"scale": scale, "translate": translate, "axis_labels": AXIS_LABELS}
 
 
-def _upright(scan: Scan) -> tuple[Array, dict[str, Any]]:
-    first, shape = len(scan.shape) - len(scan.spacing), (*scan.grid_shape, 1)[:3]
-    turn = Reorientation.between(scan.affine, UPRIGHT)
-    volume = scan.data if len(scan.spacing) == 3 else np.expand_dims(scan.data, first + 2)
-    data = np.ascontiguousarray(turn.array(volume, first))
-    origins = turn.back.moves[:, 0].astype(int)
-    scale = np.array((*scan.spacing, np.linalg.norm(scan.affine[:3, 2]))[:3])[origins]
-    # An oblique grid is shown straight, about its true centre.
-    middle = (np.array(shape) - 1) / 2
-    centre = np.linalg.solve(UPRIGHT, scan.affine @ [*middle, 1])[:3]
-    geometry = {
-        "shape": list(scan.grid_shape),
-        "affine": scan.affine.tolist(),
-        "layer_affine": turn.affine(scan.affine, shape).tolist(),
-        "nifti_geometry": dict(scan.nifti_geometry),
-    }
-    return data, {
-        "scale": tuple(scale),
-        "translate": tuple(centre - scale * middle[origins]),
-        "axis_labels": AXIS_LABELS,
-        "metadata": {GEOMETRY: geometry},
-    }
+def _of_channels(record: LayerRecord, scan: Scan) -> list[dict[str, Any]]:
+    file, count = uuid.uuid4().hex, scan.n_channels
+    return [
+        replace(
+            record,
+            channel=ChannelOf(file, number, count),
+            original=None if record.original is None else scan.channels([number]).data,
+        ).metadata()
+        for number in range(count)
+    ]
 
 
 def _as_picture(scan: Scan) -> dict[str, Any]:
@@ -108,73 +98,46 @@ def _contrast_limits(data: Array) -> tuple[float, float] | None:
     return float(low), float(np.percentile(sample[sample > low], 99.8))
 
 
-def on_source_grid(layer: Labels, others: Iterable[Layer]) -> tuple[Array, Scan] | None:
-    """The layer's labels in the voxel order of their scan's file, and that scan's geometry.
+def on_source_grid(layer: Labels, others: Iterable[Layer]) -> Scan | None:
+    """The layer's labels on the grid of their scan's file.
 
     A layer that records no scan takes the one among `others` whose grid it shares. None if there
     is no such scan.
     """
-    if found := _turned_back(layers.pixels(layer), layer.metadata.get(GEOMETRY)):
-        return found
-    scans = list(filter(is_scan, others))
+    if is_scan(layer):
+        return _turned_back(layer, layer)
+    open_scans = [each for each in others if isinstance(each, Image | Labels) and is_scan(each)]
+    fitting = [each for each in open_scans if lineage.shares_grid(layer, each)]
     # A mask from another program may be in another axis order; the image is what was painted on.
-    fitting = _fitting(layer, [s for s in scans if isinstance(s, Image)]) or _fitting(layer, scans)
+    fitting = [each for each in fitting if isinstance(each, Image)] or fitting
     if not fitting:
         return None
-    labels, like = next(iter(fitting.values()))
-    for _, rival in fitting.values():
-        if rival.shape != like.shape or not same_place(like.affine, rival.affine, like.grid_shape):
+    first, *rivals = (_turned_back(layer, each) for each in fitting)
+    for rival in rivals:
+        if rival.shape != first.shape or not same_place(
+            first.affine, rival.affine, first.grid_shape
+        ):
             raise SegscopeError(
                 f"{layer.name!r} fits several scans whose files differ in geometry "
-                f"({', '.join(map(repr, fitting))}); remove all but the one it belongs to from the "
-                "layer list, then save again."
+                f"({', '.join(repr(each.name) for each in fitting)}); remove all but the one it "
+                "belongs to from the layer list, then save again."
             )
-    return labels, like
+    return first
 
 
 def has_lost_its_scan(layer: Labels, others: Iterable[Layer]) -> bool:
     """Whether a layer that fits no scan was made among scans, rather than on a picture."""
-    if is_scan(layer) or tuple(layer.axis_labels[-3:]) == AXIS_LABELS:
+    if record_of(layer).view or tuple(layer.axis_labels[-3:]) == AXIS_LABELS:
         return True
     images = [other for other in others if isinstance(other, Image)]
-    on_picture = any(_pixels_on(layer, image) is not None for image in images)
+    on_picture = any(lineage.shares_grid(layer, image) for image in images)
     return layer.ndim > 2 and not on_picture and any(map(is_scan, images))
 
 
-def on_own_grid(layer: Labels) -> tuple[Any, Scan]:
-    """The layer's labels, and a picture with the layer's own pixel size and position."""
-    labels = layers.pixels(layer)
-    n_axes = min(3, layer.ndim - layers.is_series(layer))
-    world = layers.index_to_world(layer)[-n_axes - 1 : -1, -n_axes - 1 :]
-    in_mm = layers.length_unit(layer) is not None
-    if in_mm:
-        units = layer.units[-n_axes:]
-        world *= [[(1.0 * u).m_as("mm") if u.is_compatible_with("mm") else 1] for u in units]
-    affine = np.eye(4)
-    affine[:n_axes, [*range(n_axes), 3]] = world
-    unit = "mm" if in_mm else None
-    return labels, Scan.placed(labels, affine, n_axes, unit=unit, kind="picture")
-
-
-def _fitting(layer: Labels, scans: list[Layer]) -> dict[str, tuple[Array, Scan]]:
-    fits = {s.name: _turned_back(_pixels_on(layer, s), s.metadata[GEOMETRY]) for s in scans}
-    return {name: fit for name, fit in fits.items() if fit}
-
-
-def _pixels_on(layer: Layer, like: Layer) -> Any:
-    try:
-        return layers.pixels_on(layer, like)
-    except SegscopeError:
-        return None
-
-
-def _turned_back(labels: Any, geometry: dict[str, Any] | None) -> tuple[Array, Scan] | None:
-    if geometry is None or labels is None or labels.ndim < 3:
-        return None
-    affine, shape, first = np.array(geometry["affine"]), geometry["shape"], labels.ndim - 3
-    turned = Reorientation.between(affine, UPRIGHT).back.array(np.asarray(labels), first)
-    if turned.shape[first:] != (*shape, 1)[:3]:
-        return None  # cropped or resampled since
-    turned = turned.reshape(*turned.shape[:first], *shape)
-    like = Scan.placed(turned, affine, len(shape), nifti_geometry=geometry["nifti_geometry"])
-    return turned, like
+def _turned_back(layer: Labels, like: Layer) -> Scan:
+    """On the grid of the file, wherever the user may have moved the layers since."""
+    view, labels = record_of(like).view, np.asarray(layers.pixels(layer))
+    assert view is not None
+    if like is layer:
+        return view.scan(view.to_file(labels, record_of(layer).original))
+    return view.scan(view.to_file(reordering(layer, like)(labels)))

@@ -7,14 +7,17 @@ from typing import Any
 from napari.layers import Labels
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor
-from qtpy.QtWidgets import QColorDialog, QHeaderView, QTableWidget, QTableWidgetItem
+from qtpy.QtWidgets import QColorDialog, QComboBox, QHeaderView, QTableWidget, QTableWidgetItem
 
-from napari_segscope.geometry.scan import LabelClass
+from napari_segscope.core.kinds import Kind, LabelClass
+from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.autosave import protect
 from napari_segscope.widgets.adapters.class_style import classes_of, style_of
+from napari_segscope.widgets.adapters.edits import require_fit
+from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.parts import button, column, row
-from napari_segscope.widgets.edits import BACKGROUND, corrections, require_fit, take_new_label
+from napari_segscope.widgets.edits import take_new_label
 
 LABEL, NAME, IS_BACKGROUND = range(3)
 _ROW_HEIGHT, _ROWS_SHOWN = 22, 6
@@ -44,7 +47,13 @@ class ClassEditor:
         header.setSectionResizeMode(NAME, QHeaderView.ResizeMode.Stretch)
         self.add_button = button("Add class", workspace.attempt(self.add))
         self.add_button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self.native = column(self.table, row(self.add_button))
+        self.kind: Any = QComboBox()
+        for kind in (Kind.CLASSES, Kind.OBJECTS):
+            self.kind.addItem(f"Labels are {kind}", kind.value)
+        self.kind.setToolTip("A class may lie in many places. Each object has a label of its own.")
+        self.kind.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.kind.activated.connect(workspace.attempt(self._on_kind))
+        self.native = column(self.table, row(self.kind, self.add_button))
 
         self.table.cellClicked.connect(self._on_click)
         self.table.cellDoubleClicked.connect(self._on_double_click)
@@ -58,7 +67,7 @@ class ClassEditor:
         """The named classes, and those of the result behind the labels, by rising label."""
         found: dict[int, LabelClass] = {}
         for layer in reversed(self._workspace.class_layers()):
-            result = self._workspace.result_of(layer)
+            result = record_of(layer).result
             found = {k: _unnamed(layer, k) for k in getattr(result, "classes", ())} | found
             found |= classes_of(layer)
         return {label: found[label] for label in sorted(found) if label > 0}
@@ -94,7 +103,7 @@ class ClassEditor:
     def set_background(self, label: int | None) -> None:
         """Have the scribbles of a class come out as 0."""
         scribbles, _ = self._workspace.need_pair()
-        scribbles.metadata[BACKGROUND] = label
+        record_of(scribbles).edits.background = label
         protect(self._workspace.viewer).mark_edited(scribbles)
         self._show()
         self._background_changed()
@@ -110,7 +119,7 @@ class ClassEditor:
 
     def _name_new_classes(self) -> None:
         classes, layers = self.classes(), self._workspace.class_layers()
-        ours = any(each in corrections for each in layers)
+        ours = any(map(lineage.is_live, layers))
         if ours and classes and any(classes_of(each) != classes for each in layers):
             self._store(classes, by_user=False)
         self._show()
@@ -139,12 +148,14 @@ class ClassEditor:
             marked = label == self._workspace.background
             tick.setCheckState(Qt.CheckState.Checked if marked else Qt.CheckState.Unchecked)
         self.table.blockSignals(False)
-        self.table.setColumnHidden(IS_BACKGROUND, not any(each in corrections for each in layers))
+        self.table.setColumnHidden(IS_BACKGROUND, not any(map(lineage.is_live, layers)))
         rows = min(len(self._classes), _ROWS_SHOWN) * _ROW_HEIGHT
         self.table.setFixedHeight(rows + self.table.horizontalHeader().sizeHint().height() + 4)
         self.table.setVisible(bool(self._classes))
         objects = any(map(self._workspace.holds_objects, layers))
         self.add_button.setText("New object" if objects else "Add class")
+        self.kind.setCurrentIndex(int(objects))
+        self.kind.setEnabled(bool(layers) and not any(map(lineage.is_live, layers)))
         if layers:
             self._highlight(layers[0].selected_label)
 
@@ -161,6 +172,10 @@ class ClassEditor:
             self.table.selectRow(list(self._classes).index(label))
         else:
             self.table.clearSelection()
+
+    def _on_kind(self) -> None:
+        record_of(self._workspace.need_labels()).kind = Kind(self.kind.currentData())
+        self._show()
 
     def _on_selected_label(self, event: Any) -> None:
         label = event.source.selected_label

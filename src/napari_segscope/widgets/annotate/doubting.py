@@ -10,6 +10,7 @@ from napari_segscope.annotation import Spread, Tour, doubt
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate.toolbox import toggle
 from napari_segscope.widgets.annotate.workspace import Aid, Workspace
 
@@ -68,8 +69,8 @@ class Doubts:
 
     def _with_tour(self, use: Callable[[Labels, Tour], None]) -> None:
         layer = self._workspace.labels.value
-        result = layer and self._workspace.result_of(layer)
-        if not hasattr(type(result), "memberships"):
+        result = layer and record_of(layer).result
+        if not getattr(result, "classes", ()):
             raise SegscopeError(
                 "These labels have no memberships to doubt; scribble, or choose the output of a "
                 "method with classes."

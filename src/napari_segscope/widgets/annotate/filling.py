@@ -15,15 +15,17 @@ from napari_segscope.annotation import Mosaic, Patches
 from napari_segscope.annotation.mosaic import DEFAULT_SIZE, N_SIZES
 from napari_segscope.annotation.strokes import Indices
 from napari_segscope.core.errors import SegscopeError, require_shape
-from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.class_style import classes_of, style_of
-from napari_segscope.widgets.adapters.output import RECORD, Output, write_into
+from napari_segscope.widgets.adapters.edits import write_into
+from napari_segscope.widgets.adapters.output import Output
+from napari_segscope.widgets.adapters.record import LayerRecord, record_of
 from napari_segscope.widgets.annotate.pointer import holding_mouse, line_through, positions
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Aid, Workspace
 from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.parts import row
-from napari_segscope.widgets.edits import MADE_FOR, corrections, take_new_label
+from napari_segscope.widgets.edits import take_new_label
 
 
 class FillTool(Tool):
@@ -72,14 +74,12 @@ class FillTool(Tool):
 
         def show(snapped: Any) -> None:
             style = style_of(classes_of(rough)) | {"colormap": rough.colormap.model_copy()}
-            record = {
-                RECORD: {"method": "snap to edges", "parameters": {"size": size}},
-                MADE_FOR: rough.metadata.get(MADE_FOR),
-            }
+            report = {"method": "snap to edges", "parameters": {"size": size}}
+            record = LayerRecord(lineage.kind_of(rough), report=report)
             name = f"{rough.name} snapped"
             rough.visible = False
             Output(workspace.viewer).labels(
-                snapped, rough, name, metadata=record, opacity=rough.opacity, **style
+                snapped, rough, name, record=record, opacity=rough.opacity, **style
             )
             workspace.note.say(f"Snapped. The painting is unchanged, hidden in {rough.name!r}.")
 
@@ -92,11 +92,12 @@ class FillTool(Tool):
         image, size = self.workspace.need_image(), self.size.value()
         if image.ndim != layer.ndim:
             require_shape("labels", layers.shape_of(layer), layers.shape_of(image))
-        reorder = layers.reordering(image, layer)
+        reorder = scans.reordering(image, layer)
 
         def cut(mosaic: Mosaic) -> Patches:
             patches = mosaic.patches(size)
-            return Patches(reorder(patches.labels)) if reorder.python else patches
+            labels = reorder(patches.labels)
+            return patches if labels is patches.labels else Patches(labels)
 
         return cut
 
@@ -145,8 +146,8 @@ def fill_along(
             for patch in set(patches.labels[line_through(layer, path)].tolist()) - {0, *filled}:
                 filled[patch] = _fill(layer, patches.pixels(patch), erasing)
             yield
-    if filled and layer in corrections:
-        corrections[layer].hold(list(filled.values()), 0 if erasing else layer.selected_label)
+    if filled and (corrections := record_of(layer).edits.corrections):
+        corrections.hold(list(filled.values()), 0 if erasing else layer.selected_label)
 
 
 def _fill(layer: Labels, pixels: Indices, erasing: bool) -> Indices:

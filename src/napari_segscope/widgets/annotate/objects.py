@@ -11,7 +11,7 @@ from napari.layers import Labels, Vectors
 from napari_segscope.annotation.objects import Edit, deletion, joining, splitting, touched_pieces
 from napari_segscope.annotation.strokes import Indices
 from napari_segscope.core.parameters import Array
-from napari_segscope.widgets.adapters.output import class_names, write_into
+from napari_segscope.widgets.adapters.edits import write_into
 from napari_segscope.widgets.annotate.pointer import (
     holding_mouse,
     line_through,
@@ -59,7 +59,7 @@ class _LineTool(Tool):
             self._draw(layer, [])
         with reporting(self.workspace.note):
             line, objects = line_through(layer, points), layer.data
-            if class_names(layer) or hasattr(self.workspace.result_of(layer), "classes"):
+            if not self.workspace.holds_objects(layer):
                 objects = touched_pieces(objects, line)
             write_into(layer, *self.edit(layer, objects, line))
             self.workspace.note.say(f"{self.done} Ctrl+Z undoes it.")

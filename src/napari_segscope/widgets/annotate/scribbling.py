@@ -1,6 +1,5 @@
 """The Scribble tool: the labels follow every stroke, around the corrections made on them."""
 
-import weakref
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -13,18 +12,22 @@ from qtpy.QtCore import QTimer
 
 from napari_segscope import catalog
 from napari_segscope.annotation import Mosaic, spread, swept
+from napari_segscope.core.kinds import Kind
 from napari_segscope.core.result import Result
-from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters import scans
 from napari_segscope.widgets.adapters.autosave import protect
-from napari_segscope.widgets.adapters.output import RECORD, Origin, origins
+from napari_segscope.widgets.adapters.edits import require_fit, watch_edits
+from napari_segscope.widgets.adapters.record import REPORT, record_of
+from napari_segscope.widgets.adapters.shown import ShownResult
 from napari_segscope.widgets.annotate.pointer import line_through, listed, positions, shown_axes
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.form import Fields, Form
 from napari_segscope.widgets.base.parts import column, let_shrink
-from napari_segscope.widgets.edits import UP_TO, corrections, require_fit, watch_edits
 
-_WITH_CLASSES = [m for m in catalog.METHODS if m.package == "segment" and m.name != "objects"]
+_WITH_CLASSES = [
+    m for m in catalog.METHODS if m.gives is Kind.CLASSES and "scribbles" in m.parameters
+]
 _SUPPLIED = "image", "mask", "scribbles", "background"
 
 
@@ -71,7 +74,7 @@ class ScribbleTool(Tool):
         """Hand over napari's brush, and bring the labels up to date."""
         layer.mode = "paint"
         undo.callback(setattr, layer, "mode", "pan_zoom")
-        if self._behind or self.workspace.labels.value.metadata.get(UP_TO) != _checksum(layer):
+        if self._behind or record_of(self.workspace.labels.value).edits.up_to != _checksum(layer):
             self.workspace.attempt(self.update)()
 
     def update(self) -> None:
@@ -79,7 +82,7 @@ class ScribbleTool(Tool):
         workspace = self.workspace
         scribbles, labels = workspace.need_pair()
         image, background = workspace.need_image(), workspace.background
-        layers.reordering(labels, image)
+        scans.reordering(labels, image)
         checksum = self._checksum = _checksum(scribbles)
         self._behind = True
 
@@ -92,10 +95,14 @@ class ScribbleTool(Tool):
             self._task.start(labelled, lambda result: self._show(labels, result, checksum))
 
         if entry := self.method.value:
-            given = image, workspace.mask.value, scribbles, background
-            start(self.forms[entry].call(**dict(zip(_SUPPLIED, given, strict=True))).run)
+            given: Any = image, workspace.mask.value, scribbles, background
+            start(
+                self.forms[entry]
+                .call(as_shown=True, **dict(zip(_SUPPLIED, given, strict=True)))
+                .run
+            )
         else:
-            strokes = np.array(layers.pixels_on(scribbles, image))
+            strokes = np.array(scans.pixels_on(scribbles, image))
 
             def spread_over(mosaic: Mosaic) -> None:
                 if self.method.value is None:
@@ -105,19 +112,19 @@ class ScribbleTool(Tool):
 
     def _show(self, layer: Labels, result: Any, checksum: int | None) -> None:
         workspace = self.workspace
-        if layer not in workspace.viewer.layers or layer not in corrections:
+        record = record_of(layer)
+        if layer not in workspace.viewer.layers or record.edits.corrections is None:
             return
         require_fit(layer, result.classes if result else 0)
         # Outside the undo history, which so holds only corrections: they never meet an update.
-        kept = corrections[layer].update(layer.data, result.labels if result else np.array(0))
+        kept = record.edits.corrections.update(layer.data, result.labels if result else np.array(0))
         layer.refresh()
-        workspace.results[layer], self._behind = result, False
-        layer.metadata[UP_TO] = checksum
-        origins.pop(layer, None)
-        layer.metadata.pop(RECORD, None)
-        if isinstance(result, Result):
-            origins[layer] = Origin(result, weakref.ref(workspace.need_image()))
-            layer.metadata[RECORD] = result.report
+        is_method = isinstance(result, Result)
+        record.result = ShownResult(result, scans.AS_IT_IS) if is_method else result
+        record.report, record.edits.up_to = result.report if is_method else None, checksum
+        layer.metadata.pop(REPORT, None)
+        layer.metadata.update(record.metadata())
+        self._behind = False
         if result:
             protect(workspace.viewer).mark_edited(layer)
             workspace.note.say("Updated." + f" Your {kept:,} corrected pixels stay." * bool(kept))
@@ -160,7 +167,8 @@ def _checksum(layer: Labels) -> int | None:
 def _hold_brush_strokes(viewer: Any, event: Any) -> Iterator[None]:
     """Make all that napari's brush covers a correction, also what had the right label already."""
     layer = viewer.layers.selection.active
-    if layer is None or layer not in corrections or layer.mode not in ("paint", "erase"):
+    corrections = layer and record_of(layer).edits.corrections
+    if not corrections or layer.mode not in ("paint", "erase"):
         return
     label, points = layer.selected_label * (layer.mode == "paint"), []
     for point in positions(layer, event):
@@ -170,4 +178,4 @@ def _hold_brush_strokes(viewer: Any, event: Any) -> Iterator[None]:
     steps = np.abs(layer.scale[axes])
     radii[axes] = (layer.brush_size // 2 + 0.5) * steps.min() / steps
     covered = swept(line_through(layer, points), radii, layer.data.shape)
-    corrections[layer].hold([covered], label)
+    corrections.hold([covered], label)

@@ -10,11 +10,11 @@ from qtpy.QtCore import QTimer
 
 from napari_segscope.core.parameters import Array
 from napari_segscope.widgets.adapters import layers
-from napari_segscope.widgets.adapters.output import class_names
+from napari_segscope.widgets.adapters.class_style import class_names
+from napari_segscope.widgets.adapters.edits import watch_edits
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.parts import Fold
 from napari_segscope.widgets.base.table import Table, label_of_row, swatch, with_units
-from napari_segscope.widgets.edits import watch_edits
 
 
 class Sizes(Fold):
@@ -50,10 +50,10 @@ class Sizes(Fold):
 
     def _measure(self) -> None:
         layer = self._workspace.need_labels()
-        data, names, spacing = layer.data, class_names(layer), layers.spacing(layer)
+        data, names, spacing = layer.data, class_names(layer), layers.spacing(layer, "mm")
 
         def show(table: pd.DataFrame) -> None:
-            table = with_units(table, layers.length_unit(layer))
+            table = with_units(table, layer)
             self.table.show_frame(table, lambda row: swatch(layer, row))
 
         self._task.start(lambda: _sizes(data, names, spacing), show)

@@ -1,7 +1,6 @@
 """What the annotation tools share: the chosen layers, the superpixels and the status line."""
 
 import math
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -14,17 +13,17 @@ from qtpy.QtCore import QTimer
 from napari_segscope import catalog
 from napari_segscope.annotation import Corrections, Mosaic
 from napari_segscope.core.errors import SegscopeError, require_memory
-from napari_segscope.geometry.scan import LabelClass
-from napari_segscope.widgets.adapters import layers
+from napari_segscope.core.kinds import Kind, LabelClass
+from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.call import NON_ZERO, Call
 from napari_segscope.widgets.adapters.class_style import classes_of, style_of
-from napari_segscope.widgets.adapters.output import TRANSIENT, Output, origins
-from napari_segscope.widgets.annotate import lineage
+from napari_segscope.widgets.adapters.edits import watch_edits
+from napari_segscope.widgets.adapters.output import Output
+from napari_segscope.widgets.adapters.record import LayerRecord, record_of
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.parts import Note, column
 from napari_segscope.widgets.base.pickers import LayerPicker
 from napari_segscope.widgets.base.worker import RunBar
-from napari_segscope.widgets.edits import BACKGROUND, MADE_FOR, corrections, watch_edits
 
 _FIRST_CLASSES = {1: LabelClass("Class 1", (230, 159, 0)), 2: LabelClass("Class 2", (86, 180, 233))}
 _PATIENCE_MS = 300
@@ -38,7 +37,7 @@ class Task(RunBar):
         self._reveal = QTimer(self)
         self._reveal.setSingleShot(True)
         self._reveal.timeout.connect(self.show)
-        self.worker.failed.connect(note.warn)
+        self.worker.failed.connect(note.explain)
         self.worker.stopped.connect(self._conceal)
         self.hide()
 
@@ -68,8 +67,6 @@ class Workspace:
         self.note = Note()
         self.status = column(self.note)
         self.tasks: list[Task] = []
-        self.results: weakref.WeakKeyDictionary[Labels, Any] = weakref.WeakKeyDictionary()
-        """What the scribbles last gave for each layer."""
         self.image = LayerPicker(dock, "image", tooltip="The image to annotate.")
         self.labels = LayerPicker(dock, "labels", nothing="New layer", tooltip="What to correct.")
         self.scribbles = LayerPicker(dock, "labels", nothing="New layer", tooltip="The strokes.")
@@ -143,19 +140,14 @@ class Workspace:
         lineage.pair(labels, scribbles)
         return scribbles, labels
 
-    def result_of(self, layer: Labels) -> Any:
-        """The result of a method or of scribbles that a layer shows, if any."""
-        return origins[layer].result if layer in origins else self.results.get(layer)
-
     def holds_objects(self, layer: Labels) -> bool:
-        """Whether a method gave each object of the layer a label of its own."""
-        result = self.result_of(layer)
-        return result is not None and not hasattr(result, "classes") and not classes_of(layer)
+        """Whether each thing in the layer has a label of its own."""
+        return lineage.kind_of(layer) in (Kind.OBJECTS, Kind.SUPERPIXELS)
 
     def class_layers(self) -> list[Labels]:
         """The chosen layers that share their classes."""
         labels, scribbles = self.labels.value, self.scribbles.value
-        paired = labels is None or labels in corrections
+        paired = labels is None or lineage.is_live(labels)
         return [each for each in (labels, scribbles if paired else None) if each is not None]
 
     @property
@@ -163,11 +155,11 @@ class Workspace:
         """The class that comes out as 0."""
         scribbles = self.scribbles.value
         paired = scribbles in self.class_layers()
-        return scribbles.metadata.get(BACKGROUND) if paired else None
+        return record_of(scribbles).edits.background if paired else None
 
     def _new_labels(self) -> Labels:
         layer = self._new_layer("labels", self.scribbles.value, opacity=0.4)
-        corrections[layer] = Corrections(np.zeros_like(layer.data))
+        record_of(layer).edits.corrections = Corrections(np.zeros_like(layer.data))
         self.labels.value = layer
         return layer
 
@@ -175,7 +167,7 @@ class Workspace:
         image = self.need_image()
         require_memory(8 * math.prod(shape := layers.shape_of(image)), "crop the image")
         style = style_of((styled_as and classes_of(styled_as)) or _FIRST_CLASSES)
-        options["metadata"] = {MADE_FOR: lineage.fingerprint(image)}
+        options["record"] = LayerRecord(Kind.CLASSES)
         with self.keeping_selection():
             name, blank = f"{image.name} {role}", np.zeros(shape, np.uint16)
             return Output(self.viewer).labels(blank, image, name, **style, **options)
@@ -183,7 +175,8 @@ class Workspace:
     def _own(self, fits: Callable[[Labels], bool]) -> Labels | None:
         """The top layer that fits and was made for the image, perhaps in an earlier session."""
         image = self.image.value
-        own = (each for each in reversed(self.viewer.layers) if lineage.is_for(each, image))
+        stack = (each for each in reversed(self.viewer.layers) if isinstance(each, Labels))
+        own = (each for each in stack if lineage.is_for(each, image))
         return next(filter(fits, own), None)
 
     def bring_into_view(self, layer: Labels) -> None:
@@ -278,7 +271,7 @@ class Workspace:
             self._waiting.append(use)
         else:
             inputs = {"image": self.need_image(), "mask": self.mask.value}
-            call, self._waiting = Call(catalog.method("slic"), inputs, {}), [use]
+            call, self._waiting = Call(catalog.method("slic"), inputs, {}, as_shown=True), [use]
             self._mosaic_task.start(lambda: Mosaic(**call.arguments()), self._take_mosaic)
 
     def _take_mosaic(self, mosaic: Mosaic) -> None:
@@ -307,7 +300,11 @@ class Aid:
             self.layer.data = data
         else:
             self.layer = kind(
-                data, name=name, metadata={TRANSIENT: True}, **layers.placement(like), **style
+                data,
+                name=name,
+                metadata=LayerRecord(is_aid=True).metadata(),
+                **layers.placement(like),
+                **style,
             )
             with self._workspace.keeping_selection():
                 viewer.add_layer(self.layer)

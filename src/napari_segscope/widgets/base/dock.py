@@ -12,7 +12,6 @@ from qtpy.QtCore import QEvent, QObject, Qt
 from qtpy.QtWidgets import QFrame, QScrollArea, QSizePolicy, QVBoxLayout, QWidget
 
 from napari_segscope import catalog
-from napari_segscope.core.text import sentence
 from napari_segscope.widgets import docks
 from napari_segscope.widgets.adapters.autosave import protect
 from napari_segscope.widgets.base.parts import Note, native
@@ -66,7 +65,14 @@ class DockWidget(Container):  # type: ignore[type-arg]
 
         bar.button.clicked.connect(run)
         self.on_close(bar.worker.cancel)
+        bar.resample_button.clicked.connect(lambda: self._offer_resample(bar.note.error))
         return bar
+
+    def _offer_resample(self, error: Any) -> None:
+        form = open_widget(self.viewer, "resample").form
+        for field, name in zip(("image", "like"), error.names, strict=True):
+            if name in self.viewer.layers:
+                form[field].value = self.viewer.layers[name]
 
     def listen(self, emitter: Any, callback: Callable[[], object]) -> None:
         """Call `callback` at each napari event, until this widget is closed."""
@@ -146,7 +152,7 @@ def reporting(note: Note) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        note.warn(sentence(error))
+        note.explain(error)
 
 
 def open_widget(viewer: Any, name: str, *, tabify: bool = True) -> Any:

@@ -5,11 +5,16 @@ from typing import Any
 
 from magicgui.widgets import CheckBox, ComboBox, LineEdit, SpinBox
 
-from napari_segscope.core.declare import Parameter
+from napari_segscope.core.signature import Parameter
 from napari_segscope.widgets.base.parts import let_shrink
 
 _LARGEST = 2**31 - 1
-_LABELS = {"n_segments": "Superpixels", "truth": "Reference", "stack_axis": "Slice by slice"}
+_LABELS = {
+    "n_segments": "Superpixels",
+    "truth": "Reference",
+    "stack_axis": "Slice by slice",
+    "like": "Onto",
+}
 
 
 class LiteralEdit(LineEdit):

@@ -8,10 +8,12 @@ from psygnal import Signal
 from qtpy.QtWidgets import QFormLayout, QLabel, QVBoxLayout, QWidget
 
 from napari_segscope import catalog
-from napari_segscope.core.declare import Parameter
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.signature import Parameter
 from napari_segscope.io.recipes import Recipe
-from napari_segscope.widgets.adapters.call import NON_ZERO, Call
+from napari_segscope.pipeline.step import Step
+from napari_segscope.widgets.adapters.call import NON_ZERO, Call, stored_settings
+from napari_segscope.widgets.adapters.scans import view_of
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.fields import label_of, setting_field
 from napari_segscope.widgets.base.parts import Fold, native
@@ -56,7 +58,7 @@ class Form(QWidget):
     changed = Signal()
 
     def __init__(
-        self, dock: DockWidget, entry: catalog.Function, without: Collection[str] = ()
+        self, dock: DockWidget, entry: catalog.Operation, without: Collection[str] = ()
     ) -> None:
         super().__init__()
         self.entry = entry
@@ -74,12 +76,19 @@ class Form(QWidget):
             field = _picker(dock, parameter) if parameter.pixels else setting_field(parameter)
             self.add(parameter.name, field, basic=parameter.basic or parameter.required)
         if isinstance(entry, catalog.Method) and "image" in self.fields:
-            tooltip = (
-                "Co-registered images, such as other MR contrasts, to use as further channels."
-            )
+            tooltip = "Images of the same subject, such as other MR contrasts, as further channels."
             self.add("more_channels", LayersPicker(dock, "image", tooltip=tooltip))
+        if "like" in self.fields:
+            self._keep_like_apart()
+            dock.listen(dock.viewer.layers.events.inserted, self._keep_like_apart)
         if not self.advanced.findChildren(QWidget):
             self.fold.hide()
+
+    def _keep_like_apart(self) -> None:
+        """What is opened later is usually to be brought onto what was opened first."""
+        moving, like = self[self.entry.first], self["like"]
+        if moving.value is like.value and len(like.choices) > 1:
+            moving.value, like.value = moving.choices[0], like.choices[-1]
 
     def add(self, name: str, field: Any, *, basic: bool = False) -> None:
         """Add a field, whose changes count as the form's."""
@@ -109,28 +118,41 @@ class Form(QWidget):
                     self[each.name].value = settings.get(each.name, each.default)
 
     def recipe(self) -> Recipe:
-        """The method and its settings, without the layers."""
-        non_zero = "mask" in self.fields and self["mask"].value == NON_ZERO
-        return Recipe(self.entry.name, self.settings(), non_zero)
+        """The steps that lead to the form's result: those that made its inputs, then its own."""
+        if self._source() is None:
+            non_zero = "mask" in self.fields and self["mask"].value == NON_ZERO
+            return Recipe(self.entry.name, self.settings(), non_zero)
+        return self.call(complete=False).making.recipe()
 
-    def set_recipe(self, recipe: Recipe) -> None:
-        """Show a recipe of this form's method."""
-        self.set_settings(recipe.parameters)
-        if "mask" in self.fields and recipe.non_zero_mask != (self["mask"].value == NON_ZERO):
-            self["mask"].value = NON_ZERO if recipe.non_zero_mask else None
+    def left_out(self) -> list[str]:
+        """What went into the inputs that the recipe cannot hold."""
+        return [] if self._source() is None else self.call(complete=False).making.left_out()
 
-    def call(self, **given: Any) -> Call:
+    def set_step(self, step: Step) -> None:
+        """Show a step of this form's operation."""
+        settings, source = step.parameters, self._source()
+        if source is not None:
+            settings = stored_settings(self.entry, settings, source, view_of(source), back=True)
+        self.set_settings(settings)
+        if "mask" in self.fields and step.non_zero_mask != (self["mask"].value == NON_ZERO):
+            self["mask"].value = NON_ZERO if step.non_zero_mask else None
+
+    def _source(self) -> Any:
+        field = self.fields.get(self.entry.first)
+        return None if field is None else field.value
+
+    def call(self, *, complete: bool = True, as_shown: bool = False, **given: Any) -> Call:
         """The call that the form describes. `given` layers and settings override its fields."""
         inputs = {}
         for name, parameter in self.entry.parameters.items():
             if parameter.pixels:
                 field = self.fields.get(name)
                 inputs[name] = given.pop(name, None if field is None else field.value)
-                if parameter.required and not inputs[name]:
+                if complete and parameter.required and not inputs[name]:
                     raise SegscopeError(f"Choose a layer for {label_of(name)!r} first.")
         more = self["more_channels"].value if "more_channels" in self.fields else []
         channels = [layer for layer in more if layer is not inputs["image"]]
-        return Call(self.entry, inputs, self.settings() | given, channels)
+        return Call(self.entry, inputs, self.settings() | given, channels, as_shown=as_shown)
 
 
 def _picker(dock: DockWidget, parameter: Parameter) -> Any:

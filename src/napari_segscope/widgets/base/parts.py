@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from psygnal import Signal
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import (
     QFileDialog,
@@ -18,9 +19,13 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
+from napari_segscope.core.text import sentence
+
 
 class Note(QLabel):
     """A wrapping line of plain text, hidden while it is empty. Names in it are never markup."""
+
+    changed = Signal()
 
     def __init__(self, text: str = "") -> None:
         super().__init__()
@@ -29,6 +34,8 @@ class Note(QLabel):
         self.setMinimumWidth(1)  # a long file name must not widen the dock
         self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.is_warning = False
+        self.error: Exception | None = None
+        """That which it is explaining."""
         self.setText(text)
         if not text:
             self.hide()
@@ -41,12 +48,18 @@ class Note(QLabel):
         """Show an error, marked in a colour that reads in both themes."""
         self._show(text, warning=True)
 
-    def _show(self, text: str, *, warning: bool) -> None:
+    def explain(self, error: Exception) -> None:
+        """Show an error as a sentence."""
+        self._show(sentence(error), warning=True, error=error)
+
+    def _show(self, text: str, *, warning: bool, error: Exception | None = None) -> None:
+        self.error = error and error.with_traceback(None)  # whose frames hold the images
         if warning != self.is_warning:
             self.is_warning = warning
             self.setStyleSheet("border-left: 3px solid #e0662b; padding-left: 4px" * warning)
         self.setText(text)
         self.setVisible(bool(text))
+        self.changed.emit()
 
 
 class Fold(QWidget):

@@ -5,18 +5,19 @@ from typing import Any
 from magicgui.widgets import ComboBox, Select
 from napari.layers import Image, Labels, Layer
 
-from napari_segscope.widgets.adapters.output import RECORD, TRANSIENT
+from napari_segscope.widgets.adapters.lineage import is_computed
+from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.parts import let_shrink
 
-_KINDS = {"image": Image, "labels": Labels}
+_KINDS: dict[str, Any] = {"image": Image, "labels": Labels, "any": (Image, Labels)}
 
 
 def _layers(dock: DockWidget, kind: str) -> list[Layer]:
     return [
         layer
         for layer in reversed(dock.viewer.layers)
-        if isinstance(layer, _KINDS[kind]) and not layer.metadata.get(TRANSIENT)
+        if isinstance(layer, _KINDS[kind]) and not record_of(layer).is_aid
     ]
 
 
@@ -28,7 +29,7 @@ def _follow(dock: DockWidget, field: Any) -> None:
 
 
 class LayerPicker(ComboBox):
-    """Chooses one layer of a `kind`, "image" or "labels".
+    """Chooses one layer of a `kind`, "image", "labels" or "any".
 
     `nothing` is the text of the choice None, for an optional layer; `also` are further choices.
     A required picker starts on the selected layer, or else the top one. With `made_here` set, it
@@ -49,7 +50,7 @@ class LayerPicker(ComboBox):
         self._optional = nothing is not None
         self._fixed = [(nothing, None)] * self._optional + [(each, each) for each in also]
         super().__init__(choices=self._options, **options)
-        self.native.setPlaceholderText(f"Open {'an image' if kind == 'image' else 'some labels'}")
+        self.native.setPlaceholderText(f"Open {'some labels' if kind == 'labels' else 'an image'}")
         let_shrink(self)
         with self.changed.blocked():
             self._choose(None)
@@ -80,7 +81,7 @@ class LayerPicker(ComboBox):
             active = self._dock.viewer.layers.selection.active
             self.value = max(
                 layers,
-                key=lambda each: ((RECORD in each.metadata) == self._made_here, each is active),
+                key=lambda each: (is_computed(each) == self._made_here, each is active),
             )
 
 

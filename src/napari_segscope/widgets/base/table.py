@@ -4,7 +4,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import pandas as pd
-from napari.layers import Labels
+from napari.layers import Labels, Layer
 from psygnal import Signal
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt
 from qtpy.QtGui import QColor, QKeySequence
@@ -12,11 +12,13 @@ from qtpy.QtWidgets import QApplication, QTableView, QVBoxLayout, QWidget
 
 from napari_segscope import io
 from napari_segscope.core.text import heading_text, number_text
+from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.parts import Note, ask_to_save, button, row
 
 _Role = Qt.ItemDataRole
 _ROWS_SHOWN = 12
+_POWERS = {"length": (1, ""), "area": (2, "²"), "volume": (3, "³")}
 
 
 class _Model(QAbstractTableModel):
@@ -160,12 +162,14 @@ def label_of_row(values: dict[str, Any]) -> int | None:
     return int(label) if isinstance(label, Integral) else None
 
 
-def with_units(table: pd.DataFrame, unit: str | None) -> pd.DataFrame:
-    """A table whose sizes are headed with their unit."""
-    if unit is None:
-        return table
-    powers = {"length": "", "area": "²", "volume": "³"}
-    return table.rename(columns={name: f"{name} ({unit}{sign})" for name, sign in powers.items()})
+def with_units(table: pd.DataFrame, layer: Layer) -> pd.DataFrame:
+    """A table of a `Scan` with its sizes in the layer's unit, and headed with that."""
+    unit, factor = layers.length_unit(layer), layers.mm_per_unit(layer)
+    powers = {name: each for name, each in _POWERS.items() if unit and name in table}
+    table = table.assign(**{name: table[name] / factor**n for name, (n, _) in powers.items()})
+    return table.rename(
+        columns={name: f"{name} ({unit}{sign})" for name, (_, sign) in powers.items()}
+    )
 
 
 def swatch(layer: Labels | None, row: dict[str, Any]) -> QColor | None:

@@ -11,7 +11,7 @@ from qtpy.QtWidgets import QHBoxLayout, QProgressBar, QPushButton, QVBoxLayout, 
 
 from napari_segscope.core.jit import COMPILING, is_compiling
 from napari_segscope.core.progress import Cancelled, watching
-from napari_segscope.core.text import sentence
+from napari_segscope.geometry.grids import Misplaced
 from napari_segscope.widgets.base.parts import Note
 
 T = TypeVar("T")
@@ -48,8 +48,7 @@ class Worker:
     """Runs one job at a time; starting another cancels the one before."""
 
     progressed = Signal(str, float)
-    failed = Signal(str)
-    """Carries the error as a sentence."""
+    failed = Signal(Exception)
     stopped = Signal()
     """The job is over, however it ended."""
 
@@ -94,7 +93,7 @@ class Worker:
         try:
             job.done(job.future.result())
         except Exception as error:
-            self.failed.emit(sentence(error))
+            self.failed.emit(error)
 
 
 class RunBar(QWidget):
@@ -118,10 +117,13 @@ class RunBar(QWidget):
         column.setContentsMargins(0, 0, 0, 0)
         column.addLayout(self.row)
         column.addWidget(self.note)
+        self.resample_button = QPushButton("Resample…")
+        column.addWidget(self.resample_button)
+        self.note.changed.connect(self._offer_cure)
 
         self.cancel_button.clicked.connect(self._on_cancel)
         self.worker.progressed.connect(self._show_progress)
-        self.worker.failed.connect(self.note.warn)
+        self.worker.failed.connect(self.note.explain)
         self.worker.stopped.connect(self._show_state)
         self._show_state()
 
@@ -135,6 +137,9 @@ class RunBar(QWidget):
         if self.worker.busy:
             self.worker.cancel()
             self.note.say(reason)
+
+    def _offer_cure(self) -> None:
+        self.resample_button.setVisible(isinstance(self.note.error, Misplaced))
 
     def _on_cancel(self) -> None:
         self.cancel()

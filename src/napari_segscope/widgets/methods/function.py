@@ -4,11 +4,14 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
+from napari.layers import Layer
 from psygnal import Signal
 from qtpy.QtWidgets import QApplication, QMenu, QPushButton
 
 from napari_segscope import catalog
 from napari_segscope.io.recipes import read_recipe, write_recipe
+from napari_segscope.pipeline.recipe import Recipe
+from napari_segscope.pipeline.step import Step
 from napari_segscope.widgets.adapters.call import Call
 from napari_segscope.widgets.base.dock import DockWidget, open_widget, reporting
 from napari_segscope.widgets.base.form import Form
@@ -21,7 +24,7 @@ class FunctionWidget(DockWidget):
     finished = Signal()
     """A result is on show."""
 
-    entry: catalog.Function
+    entry: catalog.Operation
     without: Collection[str] = ()
     """Parameters that the subclass supplies itself, by overriding `call`."""
 
@@ -31,7 +34,8 @@ class FunctionWidget(DockWidget):
         self.form = self.add(Form(self, self.entry, self.without))
         self.run_bar = self.add_run_bar("Run", self.run)
         self.note = self.run_bar.note
-        self._running: Call | None = None
+        self._running: Layer | None = None
+        """The layer that a run is on."""
         self.listen(self.viewer.layers.events.removed, self._stop_if_input_is_gone)
 
         more = QPushButton("More")
@@ -42,6 +46,8 @@ class FunctionWidget(DockWidget):
         self.add_action("Save recipe…", self._ask_to_save_recipe)
         self.add_action("Load recipe…", self._ask_to_load_recipe)
         self.add_action("Reset to defaults", lambda: self.form.set_settings({}))
+        if self.entry.gives_labels:
+            self.add_action("Run on a folder…", self._open_batch)
 
     def add_action(self, text: str, action: Callable[[], object]) -> None:
         """Add an item to the More menu; its errors show as a sentence."""
@@ -59,8 +65,9 @@ class FunctionWidget(DockWidget):
     def run(self) -> None:
         """Start the function in the background."""
         with reporting(self.note):
-            self._running = call = self.call()
+            call = self.call()
             self.run_bar.start(lambda: self.compute(call), lambda out: self._finish(call, out))
+            self._running = call.source
 
     def compute(self, call: Call) -> Any:
         """Do the work. This runs in the worker, so it must touch no widget and no layer."""
@@ -76,8 +83,8 @@ class FunctionWidget(DockWidget):
         self.finished.emit()
 
     def _stop_if_input_is_gone(self) -> None:
-        if self._running and self._running.source not in self.viewer.layers:
-            self.run_bar.cancel(f"Stopped, because {self._running.source.name!r} was removed.")
+        if self._running is not None and self._running not in self.viewer.layers:
+            self.run_bar.cancel(f"Stopped, because {self._running.name!r} was removed.")
             self._running = None
 
     def copy_as_python(self) -> None:
@@ -86,18 +93,38 @@ class FunctionWidget(DockWidget):
         clipboard.setText(self.call().python())
         self.note.say("Copied. Paste it into napari's console.")
 
+    def recipe(self) -> Recipe:
+        """The steps that lead to what Run would give."""
+        return self.form.recipe()
+
     def save_recipe(self, path: Path) -> None:
-        """Write the method and its settings to a file."""
-        write_recipe(path, self.form.recipe())
-        self.note.say(f"Saved {path.name}. It holds the settings, not the layers.")
+        """Write the steps to a file, and say what it lacks."""
+        write_recipe(path, recipe := self.recipe())
+        steps = ", then ".join(step.entry.title for step in recipe.steps)
+        lacking = ["the layers", *self.form.left_out()]
+        self.note.say(
+            f"Saved {path.name}: {steps}. It holds the settings, not {' or '.join(lacking)}."
+        )
 
     def load_recipe(self, path: Path) -> None:
-        """Show a recipe, in the widget of its own method if that is another one."""
-        recipe = read_recipe(path)
-        own = recipe.method == self.entry.name
-        widget = self if own else open_widget(self.viewer, recipe.method)
-        widget.form.set_recipe(recipe)
-        widget.note.say(f"Loaded {path.name}.")
+        """Show each step of a recipe in the widget of its operation, the first step on top."""
+        steps = read_recipe(path).steps
+        order = ", then ".join(step.entry.title for step in steps)
+        for step in reversed(steps):
+            own = len(steps) == 1 and step.method == self.entry.name
+            widget = self if own else open_widget(self.viewer, step.method)
+            widget.show_step(step)
+            said = f" Run {order}; Batch runs them all at once." * (len(steps) > 1)
+            said += f" Choose channel {step.channel} as the image." * (step.channel is not None)
+            widget.note.say(f"Loaded {path.name}.{said}")
+
+    def show_step(self, step: Step) -> None:
+        """Show the settings of a step of this operation."""
+        self.form.set_step(step)
+
+    def _open_batch(self) -> None:
+        recipe = self.recipe()
+        open_widget(self.viewer, "batch").set_recipe(recipe)
 
     def _ask_to_save_recipe(self) -> None:
         if path := ask_to_save(self, "Save recipe", f"{self.entry.name}.toml"):

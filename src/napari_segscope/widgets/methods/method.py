@@ -1,7 +1,6 @@
 """The widget of a segmentation or superpixel method."""
 
 import time
-import weakref
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,13 +14,13 @@ from napari.layers import Labels
 from napari_segscope import catalog
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.result import Result
-from napari_segscope.io import LabelClass
 from napari_segscope.study.warm_up import warm_up
-from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.call import Call
-from napari_segscope.widgets.adapters.class_style import classes_of, style_of
-from napari_segscope.widgets.adapters.output import RECORD, Origin, Output, class_names, origins
-from napari_segscope.widgets.base.dock import open_widget
+from napari_segscope.widgets.adapters.class_style import class_names, classes_of, style_of
+from napari_segscope.widgets.adapters.output import Output
+from napari_segscope.widgets.adapters.record import LayerRecord
+from napari_segscope.widgets.adapters.shown import ShownResult
 from napari_segscope.widgets.base.table import Table, label_of_row, swatch, with_units
 from napari_segscope.widgets.methods.function import FunctionWidget
 from napari_segscope.widgets.methods.preview import Preview
@@ -55,7 +54,6 @@ class MethodWidget(FunctionWidget):
         for box in self.extras.values():
             self.form.advanced.add("", box)
 
-        self.add_action("Run on a folder…", self._open_batch)
         self.preview = Preview(self, self.layer_style())
         self.form.basic.add("", self.preview.switch)
         self.table = self.add(Table(f"{self.entry.name}.csv"))
@@ -90,10 +88,10 @@ class MethodWidget(FunctionWidget):
                 if stale and output.lies_on(call.source) and output.layer not in call.layers:
                     output.remove()
         for title, image in images.items():
-            name = f"{call.source.name} {title}"
-            record = {RECORD: result.result.report}
+            name, rgb = f"{call.source.name} {title}", image.ndim > result.result.labels.ndim
+            record = LayerRecord(report=result.result.report)
             self._extra_outputs[title].image(
-                image, call.source, name, metadata=record, keep=call.layers
+                image, call.source, name, rgb, record=record, view=call.view, keep=call.layers
             )
         kept = self.output.layer if self.output.edited else None
         self.show_labels(call, result.result)
@@ -104,18 +102,12 @@ class MethodWidget(FunctionWidget):
         """Show a result's labels and table."""
         self.result = result
         layer = show_labels(self.output, call, result, **self.layer_style())
-        unit = self.entry.parameters["spacing"].geometry.unit  # type: ignore[union-attr]
-        known = layers.length_unit(call.source)
-        table = with_units(result.table, known and (unit or known)).copy()
+        table = with_units(result.table, call.source)
         if names := class_names(layer):
             table = table.drop(columns="name", errors="ignore")
             table.insert(list(table).index("label") + 1, "name", table["label"].map(names))
         self.table.show_frame(table, lambda row: swatch(self.output.layer, row))
         return layer
-
-    def _open_batch(self) -> None:
-        recipe = self.form.recipe()
-        open_widget(self.viewer, "batch").set_recipe(recipe)
 
     def _select_row(self, row: dict[str, Any]) -> None:
         layer, label = self.output.layer, label_of_row(row)
@@ -124,44 +116,37 @@ class MethodWidget(FunctionWidget):
         layer.selected_label = label
         self.viewer.layers.selection.active = layer
         if "position_0" in row:
-            layers.go_to(self.viewer, layer, [row[f"position_{a}"] for a in range(layer.ndim)])
+            position = [value for name, value in row.items() if name.startswith("position_")]
+            layers.go_to(self.viewer, layer, scans.view_of(layer).index_shown(position))
 
 
 def show_labels(output: Output, call: Call, result: Result, **style: Any) -> Labels:
     """Write a result's labels as a layer that records how it was made."""
-    labels = result.labels
-    layer = output.labels(
-        labels.copy() if isinstance(labels, np.ndarray) else labels,  # painting must not change it
+    scribbles = call.inputs.get("scribbles")
+    classes = result.named_classes | (classes_of(scribbles) if scribbles else {})
+    return output.labels(
+        result.labels,
         call.source,
         f"{call.source.name} {call.entry.name}",
-        metadata={RECORD: result.report | {"python": call.python()}},
+        record=call.record(result.report, kind=result.kind, result=ShownResult(result, call.view)),
+        view=call.view,
         keep=call.layers,
-        **style_of(_classes(call, result)) | style,
+        **style_of(classes) | style,
     )
-    origins[layer] = Origin(result, weakref.ref(call.source))
-    return layer
-
-
-def _classes(call: Call, result: Result) -> dict[int, LabelClass]:
-    """The names that the method gave, and the names and colours of painted classes."""
-    table, scribbles = result.table, call.inputs.get("scribbles")
-    names = zip(table["label"].tolist(), table["name"], strict=True) if "name" in table else ()
-    classes = {label: LabelClass(name) for label, name in names}
-    return classes | (classes_of(scribbles) if scribbles else {})
 
 
 def _extra_images(call: Call, outcome: Outcome) -> Iterator[tuple[str, Array]]:
     """Each further image with its title; one with a plane per class or channel is split."""
-    result, source = outcome.result, call.source
+    result, shape = outcome.result, outcome.result.labels.shape
     for name, image in outcome.extras.items():
         title = result.extras[name].lower()
         if name == "memberships":
             classes = result.classes  # type: ignore[attr-defined]
             for label, plane in zip(classes, image, strict=True):
                 yield f"membership {label}", plane
-        elif image.ndim == source.ndim or (source.rgb and image.shape[-1] in (3, 4)):
+        elif image.shape == shape or (call.source.rgb and image.shape[-1] in (3, 4)):
             yield title, image
         else:
-            first = image.shape[1:] == layers.shape_of(source)
+            first = image.shape[1:] == shape
             for channel, plane in enumerate(image if first else np.moveaxis(image, -1, 0)):
                 yield f"{title} {channel}", plane

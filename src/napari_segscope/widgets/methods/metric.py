@@ -1,8 +1,7 @@
 """The widget of any one metric."""
 
 import math
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
@@ -10,9 +9,10 @@ import pandas as pd
 
 from napari_segscope import catalog
 from napari_segscope.core.text import number_text
-from napari_segscope.io.recipes import read_recipe, write_recipe
 from napari_segscope.metrics.wording import LENGTHS
-from napari_segscope.widgets.adapters.call import Call
+from napari_segscope.pipeline.recipe import Recipe
+from napari_segscope.pipeline.step import Step
+from napari_segscope.widgets.adapters.call import NON_ZERO, Call
 from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.methods.function import FunctionWidget
 from napari_segscope.widgets.methods.scores import Request, ScorePanel, pairs_of
@@ -44,20 +44,16 @@ class MetricWidget(FunctionWidget):
         request.scoring()
         return request.call
 
-    def save_recipe(self, path: Path) -> None:
-        """Write the settings with the pairing, which "automatic" settles on the chosen layers."""
-        recipe = self.form.recipe()
-        if self.scores.pairing:
-            recipe = replace(recipe, parameters=self.call().settings)
-        write_recipe(path, recipe)
-        self.note.say(f"Saved {path.name}. It holds the settings, not the layers.")
+    def recipe(self) -> Recipe:
+        """The score by itself, with the pairing that "automatic" settles on the chosen layers."""
+        settings = self.call().settings if self.scores.pairing else self.form.settings()
+        return Recipe(self.entry.name, settings, self.form["mask"].value == NON_ZERO)
 
-    def load_recipe(self, path: Path) -> None:
-        """Show a recipe with its pairing."""
-        recipe = read_recipe(path)
-        if self.scores.pairing and recipe.method == self.entry.name:
-            self.scores.pairing.choose(recipe.settings["match"])
-        super().load_recipe(path)
+    def show_step(self, step: Step) -> None:
+        """Show the settings with their pairing."""
+        if self.scores.pairing:
+            self.scores.pairing.choose(step.settings["match"])
+        super().show_step(step)
 
     def run(self) -> None:
         """Score in the background."""

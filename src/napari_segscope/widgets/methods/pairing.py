@@ -8,11 +8,10 @@ import numpy as np
 from magicgui.widgets import ComboBox, LineEdit
 from napari.layers import Layer
 
-from napari_segscope import catalog
+from napari_segscope.core.kinds import Kind
 from napari_segscope.metrics.scoring import Comparison
 from napari_segscope.metrics.wording import pairs_text, parse_pairs
-from napari_segscope.widgets.adapters import layers
-from napari_segscope.widgets.adapters.output import RECORD
+from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.base.form import Form
 from napari_segscope.widgets.base.parts import let_shrink
 
@@ -25,16 +24,21 @@ AUTOMATIC, BY_ID, BY_OVERLAP, TYPED = "automatic", "id by id", "best overlap", "
 class Automatic:
     """What the layers tell about how their ids came about."""
 
-    method: str | None
-    """The method that made the labels, if one did."""
+    kind: Kind
+    computed: bool
     computed_reference: bool
     boolean_reference: bool
 
     @classmethod
     def of(cls, labels: Layer, references: Sequence[Layer]) -> Self:
         """Read it from the layers."""
-        computed = any(_method_of(each) for each in references)
-        return cls(_method_of(labels), computed, all(map(_is_boolean, references)))
+        computed = any(map(lineage.is_computed, references))
+        return cls(
+            lineage.kind_of(labels),
+            lineage.is_computed(labels),
+            computed,
+            all(map(_is_boolean, references)),
+        )
 
     def match(self, comparisons: Sequence[Comparison]) -> Match:
         """Ids that people chose are compared as they are; those that mean nothing are paired."""
@@ -44,18 +48,13 @@ class Automatic:
         is_mask = len(classes) == 1 and (
             classes == [255] or self.boolean_reference or (0 in true and 0 not in found)
         )
-        if not (is_mask or self.method or self.computed_reference):
+        if not (is_mask or self.computed or self.computed_reference):
             return False
         # Two labels may be the two sides of a mask. One, or many objects, are its foreground.
-        objects = self.method == "objects" or (self.method is None and len(labels) > 2)
+        objects = self.kind is Kind.OBJECTS or (not self.computed and len(labels) > 2)
         if len(classes) == 1 and 0 in found and (objects or len(labels) == 1):
             return dict.fromkeys(labels, classes[0])
         return True
-
-
-def _method_of(layer: Layer) -> str | None:
-    name = layer.metadata.get(RECORD, {}).get("method")
-    return name if name in {method.name for method in catalog.METHODS} else None
 
 
 def _is_boolean(layer: Layer) -> bool:

@@ -12,11 +12,11 @@ from napari_segscope.core.declare import fit
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import Box, box_shape
 from napari_segscope.core.parameters import Array
-from napari_segscope.segment import Segmentation
 from napari_segscope.study.slices import cut_to, is_blank
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.call import Call
-from napari_segscope.widgets.adapters.output import TRANSIENT
+from napari_segscope.widgets.adapters.record import LayerRecord
+from napari_segscope.widgets.adapters.shown import ShownResult
 from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.worker import Worker
 from napari_segscope.widgets.methods.function import FunctionWidget
@@ -99,10 +99,10 @@ class Preview:
         self._drop_fit()
         self._remove_layer()
 
-    def _fail(self, message: str) -> None:
+    def _fail(self, error: Exception) -> None:
         self._remove_layer()
         self._done = []
-        self._widget.note.warn(message)
+        self._widget.note.explain(error)
 
     def _remove_layer(self) -> None:
         layer, self.layer = self.layer, None
@@ -116,7 +116,8 @@ class Preview:
     def _refit(self) -> None:
         with reporting(self._widget.note):
             try:
-                self._call = call = self._widget.call()
+                call = self._widget.call()
+                self._call = call = call if self._widget.entry.has_model else call.as_shown()
             except SegscopeError:
                 self._remove_layer()
                 self._watch(self._viewer.layers)  # moving one of them may be the cure
@@ -163,7 +164,9 @@ class Preview:
             selected = self._viewer.layers.selection.active
             name, style = f"{self._widget.entry.title} preview", dict(self._style)
             style |= layers.placement(source)
-            self.layer = Labels(data, name=name, metadata={TRANSIENT: True}, **style)
+            self.layer = Labels(
+                data, name=name, metadata=LayerRecord(is_aid=True).metadata(), **style
+            )
             self.layer.events.editable.connect(self._lock)
             self._viewer.add_layer(self.layer)
             self._viewer.layers.selection.active = selected
@@ -177,10 +180,10 @@ class Preview:
 
 def labeller(call: Call) -> Labeller:
     """What labels any slice: classes fitted on the whole image, or else the method on the slice."""
-    entry, arguments = call.entry, call.arguments()
-    if entry.has_classes:
-        fitted: Segmentation = fit(entry.function, **arguments)
-        return fitted.labels_in
+    entry = call.entry
+    if entry.has_model:
+        return ShownResult(fit(entry.function, **call.arguments()), call.view).labels_in
+    arguments = call.arrays()
 
     def label(region: Box) -> Array:
         part = cut_to(entry, arguments, region)

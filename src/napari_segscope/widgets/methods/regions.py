@@ -61,7 +61,7 @@ class RegionWidget(MethodWidget):
         self.preview.switch.value = False
         self.form["n_regions"].value = count
         call = copy.copy(self._call)
-        call.settings = call.settings | {"n_regions": count}
+        call.set(n_regions=count)
         with reporting(self.note):
             regions, kept = self.result.cut(count), self.output.edited and self.output.layer
             for memberships in self._extra_outputs.values():  # they were those of another cut

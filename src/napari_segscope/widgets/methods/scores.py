@@ -2,18 +2,20 @@
 
 from collections.abc import Collection
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 from napari.layers import Layer
 
+from napari_segscope.core.notes import noting
 from napari_segscope.metrics import wording
 from napari_segscope.metrics.scoring import Scoring
 from napari_segscope.study.warm_up import warm_up
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.call import NON_ZERO, Call
-from napari_segscope.widgets.adapters.output import RECORD, class_names
+from napari_segscope.widgets.adapters.class_style import class_names
+from napari_segscope.widgets.adapters.lineage import is_computed
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.form import Form
 from napari_segscope.widgets.base.parts import Note
@@ -35,22 +37,25 @@ class Request:
     names: dict[int, str]
     """The names of the reference's classes."""
     label_names: dict[int, str]
+    notes: list[str] = field(default_factory=list)
 
     def scoring(self) -> Scoring:
         """Check the arrays and settle the pairing, which then stands in the call's settings."""
-        arguments = self.call.arguments()
-        settings = self.call.settings
-        scoring = Scoring(**{k: v for k, v in arguments.items() if k not in settings})
+        with noting() as notes:
+            arguments = self.call.arrays()
+        self.notes[:] = notes
+        parameters = self.call.entry.parameters
+        scoring = Scoring(**{k: v for k, v in arguments.items() if not parameters[k].is_setting})
         if self.match is not None:
             match = self.match
             match = match.match(scoring.comparisons) if isinstance(match, Automatic) else match
             scoring.pair(match)
-            settings["match"] = match
+            self.call.set(match=match)
         return scoring
 
     def describe(self, scoring: Scoring, names: Collection[str]) -> str:
         """What was scored, in a few sentences."""
-        said = wording.describe(scoring, names, self.mask_name, self.unit)
+        said = " ".join([wording.describe(scoring, names, self.mask_name, self.unit), *self.notes])
         if self.match is None:
             return said
         return f"{said} {wording.describe_pairing(scoring.comparisons)}"
@@ -93,13 +98,13 @@ class ScorePanel:
         labels, truth = self._form["labels"], self._form["truth"]
         others = [each for each in labels.choices if each is not labels.value]
         if labels.value is truth.value and len(others) > self._n_others:
-            is_result = RECORD in others[0].metadata and RECORD not in labels.value.metadata
+            is_result = is_computed(others[0]) and not is_computed(labels.value)
             (labels if is_result else truth).value = others[0]
         self._n_others = len(others)
 
     def request(self) -> Request:
         """What the form asks for now."""
-        chosen = {name: field.value for name, field in self._form.fields.items()}
+        chosen = {name: each.value for name, each in self._form.fields.items()}
         given = (chosen.get("truth"), *chosen.get("more_references", ()))
         references = list(dict.fromkeys(each for each in given if each is not None))
         truth: Any = references[0] if len(references) == 1 else references

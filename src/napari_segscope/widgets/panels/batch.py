@@ -33,12 +33,17 @@ class BatchWidget(DockWidget):
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self.add(Note("Run one method on a folder. Running again carries on where it stopped."))
+        self.add(
+            Note("Run a method or a recipe on a folder. Running again carries on where it stopped.")
+        )
         self.inputs = PathField("scans or pictures")
         self.out = PathField("folder for the results", files=False)
         self.method = ComboBox(choices=[(each.title, each.name) for each in catalog.METHODS])
         let_shrink(self.method)
         self.add(Fields(inputs=self.inputs, output=self.out, method=self.method))
+        self._recipe: io.Recipe | None = None
+        """What was loaded. The form shows its main step, and the others stay as they are."""
+        self.steps = self.add(Note())
         self._settings = self.add(column())
         self._forms: dict[str, Form] = {}
 
@@ -48,14 +53,19 @@ class BatchWidget(DockWidget):
         self.match = CheckBox(text="Pair classes with the reference's", value=True)
         self.scheduler = LineEdit(tooltip="The address of a dask.distributed scheduler.")
         self.scheduler.native.setPlaceholderText("this computer")
+        self.contrasts = PathField("paired by name")
+        self.channel = LineEdit(tooltip="The one channel to use, by its name or its number from 0.")
+        self.channel.native.setPlaceholderText("all")
         more = Fields(
+            channel=self.channel,
+            more_channels=self.contrasts,
             masks=self.masks,
             non_zero=self.non_zero,
             references=self.truths,
             match=self.match,
             cluster=self.scheduler,
         )
-        self.fold = self.add(Fold("Masks, references and cluster", more))
+        self.fold = self.add(Fold("Channels, masks, references and cluster", more))
         self.add(
             row(
                 button("Load recipe…", self._ask_to_load_recipe),
@@ -88,16 +98,33 @@ class BatchWidget(DockWidget):
         current = self.form
         for form in self._forms.values():
             form.setVisible(form is current)
+        if self._recipe and self._recipe.method != self.method.value:
+            self._recipe = None
+        steps = self._recipe.steps if self._recipe else ()
+        titles = ", then ".join(step.entry.title for step in steps)
+        self.steps.say(f"Steps: {titles}. Choose another method to drop them." * (len(steps) > 1))
 
     def recipe(self) -> io.Recipe:
-        """The method and settings shown."""
-        return io.Recipe(self.method.value, self.form.settings(), self.non_zero.value)
+        """The method and settings shown, among the other steps of what was loaded."""
+        names = tuple(
+            int(each) if each.isdecimal() else each
+            for each in map(str.strip, self.channel.value.split(","))
+            if each
+        )
+        return (self._recipe or io.Recipe(self.method.value)).with_main(
+            parameters=self.form.settings(),
+            non_zero_mask=self.non_zero.value,
+            channel=names[0] if len(names) == 1 else names or None,
+        )
 
     def set_recipe(self, recipe: io.Recipe) -> None:
         """Show a recipe."""
         self.method.value = catalog.method(recipe.method).name
+        self._recipe = recipe
         self.form.set_settings(recipe.parameters)
         self.non_zero.value = recipe.non_zero_mask
+        self.channel.value = ", ".join(map(str, recipe.main.channels))
+        self._show_form()
 
     def run(self) -> None:
         """Start the batch in the background."""
@@ -106,11 +133,14 @@ class BatchWidget(DockWidget):
             raise SegscopeError("Choose the inputs and a folder for the results first.")
         paired = {"mask": self.masks.paths, "truth": self.truths.paths}
         companions = {role: paths for role, paths in paired.items() if paths}
+        channels = [self.contrasts.paths] if self.contrasts.paths else []
         match = bool(self.match.value and "truth" in companions)
         scheduler = self.scheduler.value.strip() or None
 
         def work() -> tuple[Batch, Summary]:
-            batch = Batch(recipe, inputs, out[0], companions=companions, match=match)
+            batch = Batch(
+                recipe, inputs, out[0], companions=companions, channels=channels, match=match
+            )
             return batch, batch.run(scheduler)
 
         self.run_bar.start(work, lambda done: self._show(*done))

@@ -14,12 +14,15 @@ from napari_segscope import catalog, io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import Box, box_shape
 from napari_segscope.core.masks import non_zero
+from napari_segscope.core.notes import noting
+from napari_segscope.geometry.binding import labels_on
+from napari_segscope.geometry.view import View
 from napari_segscope.study import comparison
 from napari_segscope.study.slices import scaled_count
 from napari_segscope.study.thumbnails import png, thumbnail_of
-from napari_segscope.widgets.adapters import layers
-from napari_segscope.widgets.adapters.call import NON_ZERO
-from napari_segscope.widgets.adapters.output import RECORD, Output
+from napari_segscope.widgets.adapters import layers, scans
+from napari_segscope.widgets.adapters.call import NON_ZERO, Call
+from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.base.dock import DockWidget, open_widget
 from napari_segscope.widgets.base.fields import LiteralEdit, label_of
 from napari_segscope.widgets.base.form import Fields
@@ -39,6 +42,8 @@ class _Ranking:
     source: Layer
     mask: Any
     region: Box
+    view: View
+    notes: list[str]
 
 
 class CompareWidget(DockWidget):
@@ -124,7 +129,7 @@ class CompareWidget(DockWidget):
                 recipes |= dict(zip(("Bright objects", "Dark objects"), both, strict=True))
             return recipes
         (base,) = recipes.values()
-        parameter, values = base.entry.parameters[self.setting.value], self.values.value
+        parameter, values = base.main.entry.parameters[self.setting.value], self.values.value
         if values is None:
             switch = isinstance(parameter.default, bool)
             values = [False, True] if switch else parameter.words
@@ -145,40 +150,48 @@ class CompareWidget(DockWidget):
             region = layers.region_in_view(self.viewer, source)
         if region is None:
             raise SegscopeError(f"No slice of {source.name!r} is in view; move the slider onto it.")
-        box, image = region, layers.pixels(source)
+        box, is_whole = region, self.extent.value == _WHOLE
         comparison.require_room(box_shape(box), len(recipes))
-        mask, truth = (
-            np.array(np.broadcast_to(layers.pixels_on(each, source), shape)[box])
-            if isinstance(each, Layer)
-            else None
-            for each in (chosen_mask, self.truth.value)
-        )
-        spacing, channel_axis = layers.spacing(source, "mm"), layers.channel_axis(source)
-        rank_by = self.rank_by.value if truth is None else None
+        # The whole image runs on its file's grid, and so gives what the method's widget will.
+        view = scans.view_of(source) if is_whole else scans.AS_IT_IS
+        readers = [
+            scans.snapshot(each, source, as_shown=not is_whole) if isinstance(each, Layer) else None
+            for each in (source, chosen_mask, self.truth.value)
+        ]
+        spacing = layers.spacing(source, "mm")
+        rank_by = self.rank_by.value if self.truth.value is None else None
 
         def for_region(recipe: io.Recipe) -> io.Recipe:
-            if not (count := recipe.settings.get("n_segments")):
+            if not (count := recipe.main.settings.get("n_segments")):
                 return recipe
-            settings = {**recipe.parameters, "n_segments": scaled_count(count, shape, box, spacing)}
-            return replace(recipe, parameters=settings)
+            count = scaled_count(count, shape, box, spacing)
+            return recipe.with_main(parameters={**recipe.parameters, "n_segments": count})
 
         def work() -> _Ranking:
-            part = np.asarray(image[box])
+            image, *others = (read and read() for read in readers)
+            assert image is not None
+            cut = () if is_whole else box
+            with noting() as notes:
+                mask, truth = (each and np.asarray(labels_on(each, image)[cut]) for each in others)
+            part = np.asarray(image.data[cut])
             trials = comparison.compare(
-                part,
+                replace(image, data=part) if image.stack_axis is None else part,
                 {title: for_region(recipe) for title, recipe in recipes.items()},
                 truth=truth,
-                mask=non_zero(part, channel_axis) if chosen_mask == NON_ZERO else mask,
-                spacing=spacing,
-                channel_axis=channel_axis,
+                mask=non_zero(part, image.channel_axis) if chosen_mask == NON_ZERO else mask,
+                spacing=image.layout["spacing"],
+                channel_axis=image.channel_axis,
                 rank_by=rank_by,
             )
+            shown = view.show(part, blend=True, colour=source.rgb)
             pictures = [
-                b"" if t.labels is None else png(thumbnail_of(part, t.labels, spacing, _THUMBNAIL))
+                b""
+                if t.labels is None
+                else png(thumbnail_of(shown, view.show(t.labels), spacing, _THUMBNAIL))
                 for t in trials
             ]
             trials = [replace(each, recipe=recipes[each.title]) for each in trials]
-            return _Ranking(trials, pictures, source, chosen_mask, box)
+            return _Ranking(trials, pictures, source, chosen_mask, box, view, notes)
 
         self.run_bar.start(work, self._show)
 
@@ -196,24 +209,35 @@ class CompareWidget(DockWidget):
         assert self._ranking is not None
         ranking, source = self._ranking, self._ranking.source
         self._chosen = trial = ranking.trials[index]
-        self.open_button.setText(f"Open {trial.recipe.entry.title}")
+        self.open_button.setText(f"Open {trial.recipe.main.entry.title}")
         self._onward.show()
         if trial.labels is None:
             self.run_bar.note.warn(f"{trial.title} failed. {trial.error}")
         elif source not in self.viewer.layers:
             self.run_bar.note.say(f"{source.name!r} was removed, so there is nothing to show.")
         else:
-            labels = np.zeros(layers.shape_of(source), trial.labels.dtype)
-            labels[ranking.region] = trial.labels
-            name, record = f"{source.name} comparison", {RECORD: dict(trial.report)}
-            inputs = [self.mask.value, self.truth.value]
-            self.output.labels(labels, source, name, metadata=record, keep=inputs, opacity=0.5)
-            self.run_bar.note.say(f"Showing {trial.title}. Click another row to see that one.")
+            labels, step = trial.labels, trial.recipe.main
+            if ranking.view is scans.AS_IT_IS:
+                labels = np.zeros(layers.shape_of(source), trial.labels.dtype)
+                labels[ranking.region] = trial.labels
+            call = Call(step.entry, {"image": source, "mask": ranking.mask}, {})
+            call.set(**step.parameters)
+            self.output.labels(
+                labels,
+                source,
+                f"{source.name} comparison",
+                record=call.record(trial.report, kind=step.entry.gives),
+                view=ranking.view,
+                keep=[self.mask.value, self.truth.value],
+                opacity=0.5,
+            )
+            said = f"Showing {trial.title}. Click another row to see that one."
+            self.run_bar.note.say(" ".join([said, *ranking.notes]))
 
     def _open_batch(self) -> None:
         assert self._ranking is not None
         assert self._chosen is not None
-        recipe = replace(self._chosen.recipe, non_zero_mask=self._ranking.mask == NON_ZERO)
+        recipe = self._chosen.recipe.with_main(non_zero_mask=self._ranking.mask == NON_ZERO)
         open_widget(self.viewer, "batch").set_recipe(recipe)
 
     def open_chosen(self) -> None:
@@ -221,7 +245,7 @@ class CompareWidget(DockWidget):
         assert self._ranking is not None
         assert self._chosen is not None
         form = open_widget(self.viewer, self._chosen.recipe.method).form
-        form.set_recipe(self._chosen.recipe)
+        form.set_step(self._chosen.recipe.main)
         for name, value in (("image", self._ranking.source), ("mask", self._ranking.mask)):
             if value in form[name].choices:
                 form[name].value = value

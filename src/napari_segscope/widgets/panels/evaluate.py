@@ -15,7 +15,9 @@ from napari_segscope.core import progress
 from napari_segscope.core.parameters import Array
 from napari_segscope.metrics.evaluation import SCORES, evaluate
 from napari_segscope.metrics.mistakes import MISTAKES, confusion_matrix, error_map
-from napari_segscope.widgets.adapters.output import RECORD, TRANSIENT, Output, origins
+from napari_segscope.widgets.adapters import lineage
+from napari_segscope.widgets.adapters.output import Output
+from napari_segscope.widgets.adapters.record import LayerRecord
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.form import Form
 from napari_segscope.widgets.base.parts import Note
@@ -26,7 +28,6 @@ from napari_segscope.widgets.methods.scores import Request, ScorePanel, pairs_of
 # Blue, gold and magenta differ in lightness too, and so under every common colour blindness.
 _COLOURS: dict[Any, Any] = {None: "transparent", 1: "#648fff", 2: "#ffb000", 3: "#dc267f"}
 
-_FUNCTION = catalog.Function("evaluate", "Evaluate", "Measure", "", "metrics")
 _TITLES = {
     "foreground_accuracy": "Foreground accuracy",
     "misclassification_error": "Misclassification",
@@ -58,7 +59,7 @@ class EvaluateWidget(DockWidget):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.add(Note("Score labels against a reference or the image."))
-        self.form = self.add(Form(self, _FUNCTION, without=("match", "metrics")))
+        self.form = self.add(Form(self, catalog.EVALUATE, without=("match", "metrics")))
         self.run_bar = self.add_run_bar("Evaluate", self.run)
         self.note = self.run_bar.note
         self.scores = ScorePanel(self, self.form, self.run_bar)
@@ -78,10 +79,10 @@ class EvaluateWidget(DockWidget):
         if labels is None:
             return
         images = [each for each in self.form["image"].choices if each is not None]
-        if labels in origins:
-            images = [each for each in images if each is origins[labels].source()]
+        if own := lineage.image_of(labels, self.viewer.layers):
+            images = [own]
         others = self.form["labels"].choices
-        references = [e for e in others if e is not labels and RECORD not in e.metadata]
+        references = [e for e in others if e is not labels and not lineage.is_computed(e)]
         for name, likely in (("image", images), ("truth", references)):
             if len(likely) == 1:
                 self.form[name].value = likely[0]
@@ -106,7 +107,8 @@ class EvaluateWidget(DockWidget):
                 outcome.mistakes,
                 source,
                 f"{source.name} errors",
-                metadata={TRANSIENT: True},
+                record=LayerRecord(is_aid=True),
+                view=request.call.view,
                 features=pd.DataFrame(MISTAKES.items(), columns=["index", "name"]),
                 colormap=DirectLabelColormap(color_dict=dict(_COLOURS)),
                 opacity=1,

@@ -12,14 +12,14 @@ from qtpy.QtCore import QTimer
 
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError, require_memory
-from napari_segscope.metrics.inputs import whole_numbers
 from napari_segscope.metrics.scoring import Scoring
 from napari_segscope.metrics.wording import pairs_text
+from napari_segscope.ndimage.label_arrays import whole_numbers
 from napari_segscope.study.contact_sheet import contact_sheet
 from napari_segscope.study.inspection import Profile, Quality, as_classes, profiles
 from napari_segscope.study.thumbnails import png
-from napari_segscope.widgets.adapters import layers
-from napari_segscope.widgets.adapters.output import class_names, origins
+from napari_segscope.widgets.adapters import layers, lineage, scans
+from napari_segscope.widgets.adapters.class_style import class_names
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.form import Fields
 from napari_segscope.widgets.base.parts import Note, ask_to_save, button, row
@@ -172,7 +172,7 @@ class InspectWidget(DockWidget):
     def _volume(self, layer: Image | Labels) -> Any:
         """The layer's pixels on the labels' grid, in the inspected frame."""
         like = self.segmentation.value
-        pixels = layers.pixels_on(layer, like)
+        pixels = scans.pixels_on(layer, like)
         require_memory(_BYTES_PER_PIXEL * math.prod(layers.shape_of(like)[-3:]), "inspect a crop")
         return pixels[self._frame] if self._frame and layer.ndim == like.ndim else pixels
 
@@ -210,9 +210,8 @@ class InspectWidget(DockWidget):
 
     def _on_labels(self) -> None:
         layer = self.segmentation.value
-        origin = None if layer is None else origins.get(layer)
-        if origin is not None and origin.source() in self.image.choices:
-            self.image.value = origin.source()
+        if layer is not None and (image := lineage.image_of(layer, self.viewer.layers)):
+            self.image.value = image
         self._watch(layer)
         self._clear()
 

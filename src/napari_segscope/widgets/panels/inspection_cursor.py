@@ -7,9 +7,10 @@ import numpy as np
 from napari.layers import Labels
 
 from napari_segscope.core.parameters import Array
-from napari_segscope.segment.result import Segmentation
 from napari_segscope.widgets.adapters import layers
-from napari_segscope.widgets.adapters.output import class_names, origins
+from napari_segscope.widgets.adapters.class_style import class_names
+from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters.shown import ShownResult
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.worker import Worker
@@ -18,12 +19,12 @@ from napari_segscope.widgets.panels.inspection_plots import Legend
 _LIKELIEST = 3
 
 
-def segmentation_of(layer: Labels | None) -> Segmentation | None:
-    """The result behind a layer, if a method with classes made it in this process."""
-    origin = None if layer is None else origins.get(layer)
-    if origin is None or not isinstance(origin.result, Segmentation):
+def segmentation_of(layer: Labels | None) -> ShownResult | None:
+    """The result behind a layer, if a method with classes made it in this session."""
+    result = None if layer is None else record_of(layer).result
+    if not isinstance(result, ShownResult) or not result.classes:
         return None
-    return origin.result if origin.result.picture.grid.shape == layers.shape_of(layer) else None
+    return result if result.labels.shape == layers.shape_of(layer) else None
 
 
 class MembershipNote(Note):
@@ -34,7 +35,7 @@ class MembershipNote(Note):
         self._viewer, self._chosen = dock.viewer, chosen
         self._position: Any = None
         self.worker = Worker()
-        self.worker.failed.connect(self.warn)
+        self.worker.failed.connect(self.explain)
         self.setMinimumHeight(2 * self.fontMetrics().lineSpacing())  # or the plots would jump
         self._viewer.mouse_move_callbacks.append(self._on_move)
         dock.on_close(lambda: self._viewer.mouse_move_callbacks.remove(self._on_move))

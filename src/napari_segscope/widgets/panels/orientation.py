@@ -9,7 +9,8 @@ from napari.components.overlays import TextOverlay
 from qtpy.QtCore import Qt
 
 from napari_segscope.widgets.adapters import layers
-from napari_segscope.widgets.adapters.scan_layers import AXIS_LABELS, is_scan
+from napari_segscope.widgets.adapters.scan_layers import AXIS_LABELS
+from napari_segscope.widgets.adapters.scans import is_scan
 from napari_segscope.widgets.base.dock import DockWidget, open_widget
 from napari_segscope.widgets.base.parts import button, row
 

@@ -1,0 +1,117 @@
+"""The parameters of an operation, read from its annotations and its docstring."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
+
+import docstring_parser
+import numpy as np
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+from typing_extensions import Doc
+
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.parameters import Basic, Geometry, Length, Pixels
+
+Mark = TypeVar("Mark")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One parameter of a declared function."""
+
+    name: str
+    annotation: Any
+    default: Any
+    description: str
+
+    @property
+    def required(self) -> bool:
+        """Whether it has no default."""
+        return self.default is inspect.Parameter.empty
+
+    @functools.cached_property
+    def pixels(self) -> Pixels | None:
+        """The kind of array it takes, if it takes one."""
+        return mark_of(self.annotation, Pixels)
+
+    @property
+    def geometry(self) -> Geometry | None:
+        """Set if a `Scan` supplies it."""
+        return mark_of(self.annotation, Geometry)
+
+    @property
+    def is_setting(self) -> bool:
+        """Whether it is a plain value that the user chooses, and that a recipe stores."""
+        return self.pixels is None and self.geometry is None
+
+    @property
+    def is_length(self) -> bool:
+        """Whether it is in the units of the spacing."""
+        return mark_of(self.annotation, Length) is not None
+
+    @property
+    def basic(self) -> bool:
+        """Whether a new user sees it."""
+        return mark_of(self.annotation, Basic) is not None
+
+    @functools.cached_property
+    def _adapter(self) -> TypeAdapter[Any]:
+        return TypeAdapter(self.annotation, config=ConfigDict(allow_inf_nan=False))
+
+    @functools.cached_property
+    def schema(self) -> dict[str, Any]:
+        """Its type, bounds and choices, as JSON Schema."""
+        return self._adapter.json_schema()
+
+    @property
+    def words(self) -> list[Any]:
+        """The fixed choices it offers, if any."""
+        kinds = self.schema.get("anyOf", [self.schema])
+        listed = (kind.get("enum", [kind.get("const")]) for kind in kinds)
+        return [word for words in listed for word in words if word is not None]
+
+    @functools.cached_property
+    def takes_list(self) -> bool:
+        """Whether it holds several numbers."""
+        return any(kind.get("type") == "array" for kind in self.schema.get("anyOf", [self.schema]))
+
+    def check(self, value: Any) -> Any:
+        """The value as its declared type, or an error that says what is allowed."""
+        if self.pixels:
+            return value
+        if isinstance(value, np.ndarray | np.generic):
+            value = value.tolist()
+        if isinstance(value, int | float) and self.takes_list:
+            value = [value]
+        try:
+            return self._adapter.validate_python(value)
+        except ValidationError as error:
+            rules = dict.fromkeys(
+                each["msg"].removeprefix("Input ").split(", unable")[0] for each in error.errors()
+            )
+            raise SegscopeError(f"{self.name} {' or '.join(rules)}, not {value!r}.") from None
+
+
+def mark_of(annotation: Any, kind: type[Mark]) -> Mark | None:
+    """The last mark of a kind on an `Annotated` type."""
+    marks = get_args(annotation)[1:] if get_origin(annotation) is Annotated else ()
+    return next((mark for mark in reversed(marks) if isinstance(mark, kind)), None)
+
+
+@functools.cache
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, Parameter]:
+    """A function's parameters, described by its docstring or else by their shared type."""
+    function = inspect.unwrap(function)
+    hints = get_type_hints(function, include_extras=True)
+    docstring = docstring_parser.parse(function.__doc__ or "", docstring_parser.Style.NUMPYDOC)
+    described = {entry.arg_name: entry.description for entry in docstring.params}
+    parameters = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if name == "self":
+            continue
+        shared = mark_of(hints[name], Doc)
+        text = described.get(name) or (shared.documentation if shared else "")
+        parameters[name] = Parameter(name, hints[name], parameter.default, " ".join(text.split()))
+    return parameters

@@ -1,0 +1,47 @@
+"""How an operation takes a `Scan` in place of an array."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from napari_segscope.core.declare import Bound, unpack
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.signature import Parameter
+from napari_segscope.geometry.grids import align, join_channels
+from napari_segscope.geometry.scan import Scan, as_scan
+
+
+@unpack.register
+def _unpack(lead: Scan, parameters: Mapping[str, Parameter], given: dict[str, Any]) -> Bound:
+    """Put every scan on the grid of the first, and take from it the layout that was not given."""
+    bound, layout = dict(given), lead.layout
+    for name, value in given.items():
+        pixels = name in parameters and parameters[name].pixels
+        several = value if isinstance(value, list | tuple) else [value]
+        if not pixels or pixels.placed or not any(isinstance(each, Scan) for each in several):
+            continue
+        if pixels.layer == "image":
+            image = join_channels([as_scan(each, None) for each in several])
+            image = image if several[0] is lead else align(image, lead, is_labels=False)
+            bound[name], layout["channel_axis"] = image.data, image.channel_axis
+        else:
+            arrays = [labels_on(each, lead) if isinstance(each, Scan) else each for each in several]
+            bound[name] = arrays if several is value else arrays[0]
+    for name in layout.keys() & parameters.keys():
+        if name not in given or (given[name] is None and name != "channel_axis"):
+            bound[name] = layout[name]
+    return Bound(bound, lead)
+
+
+def labels_on(scan: Scan, like: Scan) -> Array:
+    """A mask or other labels as an array on the grid of `like`."""
+    return align(one_channel(scan), like, is_labels=True).data
+
+
+def one_channel(scan: Scan) -> Scan:
+    """Paint programs save a black and white mask in colour."""
+    if scan.channel_axis is None:
+        return scan
+    if scan.channel_axis == "auto" and (scan.data[..., :3] == scan.data[..., :1]).all():
+        return scan.channels([0])
+    raise SegscopeError(f"{scan.name} has several colours or channels; save it with one.")

@@ -1,0 +1,56 @@
+"""Checking that what was given as labels is an array of whole numbers."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from napari_segscope.core.errors import SegscopeError, require_memory
+from napari_segscope.core.lazy import is_lazy
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+
+
+def numbers(name: str, given: Any) -> Array:
+    """`given` as an array of real numbers."""
+    if is_lazy(given):  # before it is loaded
+        require_memory(8 * math.prod(given.shape), "work on a part of the image")
+    try:
+        array = np.asarray(given)
+    except ValueError:
+        raise SegscopeError(f"The {name} must be one array, with rows of equal length.") from None
+    if array.dtype.kind not in "buif":
+        raise SegscopeError(f"The {name} must be an array of numbers, not {type(given).__name__}.")
+    return array
+
+
+def whole_numbers(name: str, array: Array) -> Array:
+    """A label image as C-contiguous integers, or an error if it holds anything else."""
+    if array.dtype.kind == "b":
+        return copied(array, np.uint8)  # not a view: Pillow's True is the byte 255
+    if np.can_cast(array.dtype, np.int64):
+        return array if array.flags.c_contiguous else copied(array, array.dtype.type)
+    low, high = array.min().item(), array.max().item()
+    if not -(2**63) <= low <= high < 2**63:
+        raise SegscopeError(
+            f"There are NaN, infinite or huge values in the {name}; replace them or mask them out."
+        )
+    ids = copied(array, np.uint8 if low >= 0 and high < 256 else np.int64)
+    if not np.array_equal(ids, array):
+        raise SegscopeError(
+            f"There are fractions in the {name}, as in a probability map or an image; threshold "
+            "or segment it first."
+        )
+    return ids
+
+
+def copied(array: Array, dtype: type[np.generic]) -> Array:
+    """A C-contiguous copy, made in slabs so that a transposition stays within the cache."""
+    copy = np.empty(array.shape, dtype)
+    source, target = np.atleast_2d(array, copy)
+
+    def fill(start: int, stop: int) -> None:
+        target[..., start:stop, :] = source[..., start:stop, :]
+
+    run_chunks(fill, source.shape[-2], CHUNK_PIXELS * source.shape[-2] // source.size)
+    return copy

@@ -1,0 +1,141 @@
+"""How something was made, back to what was opened: as a recipe, and as Python."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from napari_segscope.catalog import Takes
+from napari_segscope.core.parameters import Array
+from napari_segscope.pipeline.recipe import Recipe
+from napari_segscope.pipeline.step import Channel, Step
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """One image or labels that went into a step."""
+
+    key: object
+    """The same for every input that comes from one file."""
+    name: str
+    code: Callable[[], str]
+    """An expression for it as it is now."""
+    making: "Making | None" = None
+    is_edited: bool = False
+    """Whether it was changed by hand after its making."""
+    channel: int = 0
+    n_channels: int = 1
+    """Of its file."""
+
+
+@dataclass(frozen=True, eq=False)
+class Making:
+    """A step with its inputs by parameter. Further channels follow the image."""
+
+    step: Step
+    inputs: Mapping[str, tuple[Input, ...]]
+    layout: Mapping[str, Any] = field(default_factory=dict)
+    """Arguments, such as a spacing, that stood in for those of the inputs."""
+
+    def recipe(self) -> Recipe:
+        """Every step from the opened image on. What a recipe cannot hold is in `left_out`."""
+        files = list({each.key: each for each in self._images()}.values())
+        return Recipe(list(dict(self._steps(files)).values()))
+
+    def left_out(self) -> list[str]:
+        """A phrase for each thing that went into it and is no part of its recipe."""
+        chained = self._chained()
+        every = [each for given in self.inputs.values() for each in given]
+        phrases = [
+            f"your edits to {each.name!r}" for each in every if each.making and each.is_edited
+        ]
+        phrases += [f"the making of {e.name!r}" for e in every if e.making and e not in chained]
+        earlier = (each.making.left_out() for each in chained if each.making)
+        return list(dict.fromkeys([*phrases, *(phrase for each in earlier for phrase in each)]))
+
+    def _labels_input(self) -> tuple[str, Input] | None:
+        """The input that stands for the labels so far, with its parameter."""
+        made = ((name, each) for name, given in self.inputs.items() for each in given[:1])
+        return next(
+            ((name, e) for name, e in made if e.making and e.making.step.entry.gives_labels), None
+        )
+
+    def _chained(self) -> list[Input]:
+        """The inputs whose making a recipe repeats: all images, and one lot of labels."""
+        every = [each for given in self.inputs.values() for each in given if each.making]
+        images = [each for each in every if each.making and not each.making.step.entry.gives_labels]
+        return images + [found[1] for found in [self._labels_input()] if found]
+
+    def _images(self) -> Iterator[Input]:
+        """The opened images behind it, the one whose grid counts first."""
+        labels = self._labels_input()
+        if labels and labels[1].making:
+            yield from labels[1].making._images()
+        for each in (*self.inputs.get("like", ()), *self.inputs.get("image", ())):
+            yield from each.making._images() if each.making else [each]
+
+    def _steps(self, files: list[Input]) -> Iterator[tuple[object, Step]]:
+        for each in self._chained():
+            assert each.making is not None
+            yield from each.making._steps(files)
+        step, labels = self.step, self._labels_input()
+        if labels and labels[0] != step.entry.first:
+            step = replace(step, labels_as=labels[0])
+        if step.entry.sees_the_image:
+            yield self, replace(step, channel=self._channel(files))
+        else:  # one such step serves all further channels
+            yield self if step.entry.takes is Takes.LABELS else step.method, step
+
+    def _channel(self, files: list[Input]) -> Channel:
+        numbers = []
+        for each in self.inputs.get("image", ()):
+            while each.making and each.making.inputs.get("image"):
+                each = each.making.inputs["image"][0]
+            before = files[: [file.key for file in files].index(each.key)]
+            numbers.append(sum(file.n_channels for file in before) + each.channel)
+        if not numbers or numbers == list(range(sum(file.n_channels for file in files))):
+            return None
+        return numbers[0] if len(numbers) == 1 else tuple(numbers)
+
+    def python(self, imports: str = "") -> str:
+        """A program that makes it again, as `result`. Its inputs' expressions need `imports`."""
+        lines: list[str] = []
+        packages: set[str] = set()
+        self._write("result", lines, packages, {})
+        head = f"from napari_segscope import {', '.join(sorted(packages))}"
+        return "\n".join([head, *imports.splitlines(), "", *lines])
+
+    def _write(
+        self, variable: str, lines: list[str], packages: set[str], names: "dict[Making, str]"
+    ) -> None:
+        def expression(each: Input) -> str:
+            if each.making is None or each.is_edited:
+                return each.code()
+            if each.making not in names:
+                names[each.making] = f"step_{len(names) + 1}"
+                each.making._write(names[each.making], lines, packages, names)
+            return names[each.making]
+
+        entry, code = self.step.entry, {}
+        for name, given in self.inputs.items():
+            parts = [expression(each) for each in given]
+            code[name] = parts[0] if len(parts) == 1 else f"[{', '.join(parts)}]"
+        if self.step.non_zero_mask and "mask" not in code:
+            name = "image" if "image" in code else entry.first
+            if len(self.inputs[name]) > 1:
+                code[name] = f"geometry.join_channels({code[name]})"
+            packages.add("geometry")
+            lines.append(f"{name} = {code[name]}")
+            code |= {name: name, "mask": f"geometry.as_scan({name}).non_zero"}
+        for name, value in {**self.layout, **self.step.parameters}.items():
+            if value != entry.parameters[name].default:
+                code[name] = repr(value)
+        packages.add(entry.package)
+        lines.append(f"{variable} = {entry.package}.{entry.name}(")
+        lines += [*(f"    {name}={value}," for name, value in code.items()), ")"]
+        if variable != "result" and entry.result_type == Array:  # which has lost its geometry
+            taken = code[entry.first]
+            if entry.takes is Takes.LABELS:
+                packages.add("geometry")
+                lines.append(f"{variable} = geometry.as_scan({taken}).with_labels({variable})")
+            else:
+                lines.append(f"{variable} = {taken}.with_data({variable}, {taken}.channel_axis)")

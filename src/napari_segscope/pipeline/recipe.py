@@ -1,0 +1,103 @@
+"""A recipe: the steps that lead from an image to its labels. It is data, and runs no code."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from napari_segscope import catalog
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.kinds import Kind
+from napari_segscope.pipeline.runner import Run
+from napari_segscope.pipeline.step import Channel, Step
+
+
+@dataclass(frozen=True, init=False)
+class Recipe:
+    """One method with its settings, or several steps.
+
+    Parameters
+    ----------
+    method
+        An operation's name, or a list of `Step`s.
+    parameters
+        The settings of that one operation.
+    non_zero_mask
+        Use the image's non-zero pixels where no mask is given.
+    channel
+        The channel, by its name or its number from 0, for every step that names none.
+    """
+
+    steps: tuple[Step, ...]
+
+    def __init__(
+        self,
+        method: str | Sequence[Step],
+        parameters: Mapping[str, Any] | None = None,
+        non_zero_mask: bool = False,
+        channel: Channel = None,
+    ) -> None:
+        steps = [Step(method, parameters or {})] if isinstance(method, str) else list(method)
+        if not steps:
+            raise SegscopeError("A recipe needs at least one step.")
+        for step in steps[:-1]:
+            if step.entry.gives is Kind.TABLE:
+                raise SegscopeError(f"{step.method} gives scores, so it must be the last step.")
+        for index, step in enumerate(steps):
+            if non_zero_mask and "mask" in step.entry.parameters:
+                steps[index] = step = replace(step, non_zero_mask=True)
+            if step.channel is None and step.entry.sees_the_image:
+                steps[index] = replace(step, channel=channel)
+        object.__setattr__(self, "steps", tuple(steps))
+
+    @property
+    def main(self) -> Step:
+        """The last step that segments the image, or else the last of all."""
+        methods = [step for step in self.steps if isinstance(step.entry, catalog.Method)]
+        return (methods or self.steps)[-1]
+
+    @property
+    def method(self) -> str:
+        """The name of the `main` step's operation."""
+        return self.main.method
+
+    @property
+    def parameters(self) -> Mapping[str, Any]:
+        """The settings that the `main` step was given."""
+        return self.main.parameters
+
+    @property
+    def non_zero_mask(self) -> bool:
+        """Whether the `main` step takes the non-zero pixels where no mask is given."""
+        return self.main.non_zero_mask
+
+    @property
+    def gives_labels(self) -> bool:
+        """Whether it ends in labels, not in scores or in a mere image."""
+        entries = [step.entry for step in self.steps]
+        return any(each.gives_labels for each in entries) and entries[-1].gives is not Kind.TABLE
+
+    def with_main(self, **changes: Any) -> "Recipe":
+        """The recipe with these fields of its `main` step changed."""
+        return Recipe([replace(s, **changes) if s is self.main else s for s in self.steps])
+
+    def run(self, image: Any, channels: Sequence[Any] = (), **arguments: Any) -> Any:
+        """Run the steps.
+
+        Parameters
+        ----------
+        image
+            An array or a `Scan`; the labels, for a recipe that starts from labels.
+        channels
+            Further images to use as channels. Scans may lie on grids of their own.
+        **arguments
+            Such as `mask` or `spacing`, for every step that has a parameter of that name.
+
+        Returns
+        -------
+        Result
+            The last labels with their table; or the scores, or the image, that the recipe ends in.
+        """
+        known = {name: None for step in self.steps for name in step.entry.parameters}
+        for name in arguments:
+            catalog.lookup(known, name, "a parameter of this recipe")
+        return Run(image, channels, arguments).through(self.steps)

@@ -1,0 +1,72 @@
+"""The result of a step that turns labels into other labels."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from napari_segscope.core.kinds import Kind, LabelClass
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.prepared_image import PreparedImage
+from napari_segscope.core.result import Result
+from napari_segscope.geometry.scan import Scan, as_scan
+from napari_segscope.ndimage.contingency import distinct_ids
+from napari_segscope.ndimage.region_table import region_table
+
+
+class Refined(Result):
+    """New labels. While they are of the kind that they were, so is their table."""
+
+    def __init__(
+        self, labels: Array, earlier: Any, kind: Kind, report: dict[str, Any], image: Any = None
+    ) -> None:
+        """`earlier` is the result, `Scan` or array that they were made from."""
+        self._labels, self._earlier, self._image = labels, earlier, image
+        self.kind, self.report = kind, report
+        self.like = earlier if isinstance(earlier, Scan) else getattr(earlier, "like", None)
+        if isinstance(earlier, Result):
+            self.report = report | {"after": earlier.report}
+
+    @property
+    def labels(self) -> Array:
+        """The new labels."""
+        return self._labels
+
+    @property
+    def named_classes(self) -> dict[int, LabelClass]:
+        """Those of the earlier labels, unless their ids have changed in meaning."""
+        earlier = self._earlier
+        if isinstance(earlier, Result):
+            return earlier.named_classes if earlier.kind is self.kind else {}
+        scan = as_scan(earlier, None)
+        return dict(scan.classes) if (scan.label_kind or Kind.CLASSES) is self.kind else {}
+
+    @property
+    def outcome(self) -> str:
+        """How much the step changed."""
+        before, after = (np.ascontiguousarray(each) for each in (self._earlier, self.labels))
+        if self.kind is Kind.OBJECTS:
+            left, were = (
+                np.count_nonzero(distinct_ids(e.astype(np.int64))) for e in (after, before)
+            )
+            return f"Objects: {left:,}, from {were:,}."
+        return f"Pixels changed: {np.count_nonzero(before != after):,}."
+
+    def table_of(self, labels: ArrayLike) -> pd.DataFrame:
+        """The earlier result's table for these labels, or else their sizes and any means."""
+        if isinstance(self._earlier, Result) and self._earlier.kind is self.kind:
+            return self._earlier.table_of(labels)
+        table = region_table(self._picture, labels)
+        if names := {label: each.name for label, each in self.named_classes.items()}:
+            table.insert(1, "name", table["label"].map(names))
+        return table if self._image is not None else table.drop(columns=["mean", "std"])
+
+    @cached_property
+    def _picture(self) -> PreparedImage:
+        image = as_scan(self.labels, None) if self._image is None else as_scan(self._image)
+        layout = (self.like or image).layout
+        return PreparedImage(
+            image.data, None, layout["spacing"], image.channel_axis, layout["stack_axis"]
+        )

@@ -1,0 +1,138 @@
+"""One operation with its settings, and running it on its inputs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from napari_segscope import catalog
+from napari_segscope.catalog import Takes
+from napari_segscope.core.declare import __version__, add_notes
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.kinds import Kind
+from napari_segscope.core.notes import note, noting
+from napari_segscope.core.result import Result
+from napari_segscope.geometry.grids import join_channels
+from napari_segscope.geometry.scan import Scan, as_scan
+from napari_segscope.ndimage.label_kinds import judge_kind
+from napari_segscope.pipeline.refined import Refined
+
+Channel = int | str | tuple[int | str, ...] | None
+"""A channel's number from 0 or its name, or several; None for all."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """An operation of the catalog with its settings, which are checked when it is made.
+
+    Parameters
+    ----------
+    method
+        The operation's name.
+    parameters
+        Its settings. One left out takes its default.
+    non_zero_mask
+        Use the image's non-zero pixels where no mask is given.
+    channel
+        The channel that it sees, by its name or its number from 0, or several. By default all.
+    labels_as
+        A parameter, such as "mask", that gets the labels so far.
+    """
+
+    method: str
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    non_zero_mask: bool = False
+    channel: Channel = None
+    labels_as: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "parameters", self.entry.check_settings(self.parameters))
+        if self.labels_as is not None:
+            arrays = {
+                n: p
+                for n, p in self.entry.parameters.items()
+                if p.pixels and p.pixels.layer == "labels"
+            }
+            catalog.lookup(arrays, str(self.labels_as), f"an input of {self.method} for labels")
+        if isinstance(self.channel, list):
+            object.__setattr__(self, "channel", tuple(self.channel))
+        if not all(type(each) in (int, str) for each in self.channels):
+            raise SegscopeError(
+                f"channel should be a name or a number from 0, not {self.channel!r}."
+            )
+
+    @property
+    def entry(self) -> catalog.Operation:
+        """The operation's catalog row."""
+        return catalog.operation(self.method)
+
+    @property
+    def channels(self) -> tuple[int | str, ...]:
+        """The channels that it names."""
+        if self.channel is None:
+            return ()
+        return self.channel if isinstance(self.channel, tuple) else (self.channel,)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every setting: those given, and the defaults of the rest."""
+        declared = self.entry.parameters.values()
+        defaults = {p.name: p.default for p in declared if p.is_setting and not p.required}
+        return defaults | dict(self.parameters)
+
+    def arguments(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """The function's arguments: the inputs by parameter, and the settings that they leave open.
+
+        An input is an array, a `Scan` or a result. The image may be a list of scans, its channels.
+        """
+        entry, given = self.entry, {**self.parameters, **inputs}
+        image = given.get("image")
+        if isinstance(image, list) and image and isinstance(image[0], Scan):
+            image = given["image"] = join_channels(image)
+        if image is not None and self.channels:
+            chosen = as_scan(image, given.pop("channel_axis", "auto")).channels(self.channels)
+            given["image"] = chosen if isinstance(image, Scan) else chosen.data
+            given |= (
+                {"channel_axis": chosen.channel_axis} if "channel_axis" in entry.parameters else {}
+            )
+        source = given.get("image", given.get(entry.first))
+        axis = given.get("channel_axis", "auto" if "image" in given else None)
+        if entry.takes is Takes.BRIGHTNESS:
+            _note_unseen_channels(entry, as_scan(source, axis))
+        if self.non_zero_mask and "mask" in entry.parameters and given.get("mask") is None:
+            given["mask"] = as_scan(source, axis).non_zero
+        return given
+
+    def run(self, inputs: Mapping[str, Any], image: Any = None) -> Any:
+        """Run on the inputs of `arguments`. Labels come as a `Result`, and an image as it went in.
+
+        New labels are measured on `image`, unless they are made from a result that has its own.
+        """
+        entry = self.entry
+        with noting() as notes:
+            arguments = self.arguments(inputs)
+            made, taken = entry.function(**arguments), arguments[entry.first]
+        if isinstance(made, np.ndarray) and entry.gives is Kind.IMAGE:
+            return taken.with_data(made, taken.channel_axis) if isinstance(taken, Scan) else made
+        if isinstance(made, np.ndarray):
+            report = {"method": entry.name, "version": __version__, "parameters": self.settings}
+            made = Refined(made, taken, entry.gives or _kind_of(taken), report, image)
+        if isinstance(made, Result):
+            add_notes(made, notes)
+        return made
+
+
+def _note_unseen_channels(entry: catalog.Operation, image: Scan) -> None:
+    if isinstance(image.channel_axis, int) and image.n_channels > 1:
+        note(
+            f"{entry.title} sees one channel, and took channel 0 of {image.n_channels}; "
+            "name the channel to use another."
+        )
+
+
+def _kind_of(labels: Any) -> Kind:
+    if isinstance(labels, Result):
+        return labels.kind
+    scan = as_scan(labels, None)
+    return scan.label_kind or judge_kind(scan.data, is_anatomy=scan.kind == "scan")

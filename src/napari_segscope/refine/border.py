@@ -1,0 +1,58 @@
+"""Removing what the edge of the image cuts through."""
+
+from typing import Annotated
+
+import numpy as np
+from annotated_types import Ge
+from skimage.measure import label
+
+from napari_segscope.core import progress
+from napari_segscope.core.declare import declared
+from napari_segscope.core.grid import Grid
+from napari_segscope.core.parameters import Array, Basic, Labels, Length, Spacing, StackAxis
+from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
+
+
+@declared
+def clear_border(
+    labels: Labels,
+    *,
+    margin: Annotated[float, Ge(0), Basic(), Length()] = 0.0,
+    spacing: Spacing = None,
+    stack_axis: StackAxis = None,
+) -> Array:
+    """Remove every piece that touches the edge of the image, since it is only partly in view.
+
+    A piece is a connected part of one label; corners count as touching. The others keep their ids.
+
+    Parameters
+    ----------
+    margin
+        Also remove the pieces that come this near the edge, in the units of the spacing.
+    stack_axis
+        Take each slice or frame along this axis by itself, so that the first and the last are no
+        edge. The first axis of 4D labels always is one.
+
+    Returns
+    -------
+    ndarray
+        The labels without those pieces.
+
+    Examples
+    --------
+    >>> clear_border([[1, 0, 0, 0], [1, 0, 2, 0], [0, 0, 0, 0]]).tolist()
+    [[0, 0, 0, 0], [0, 0, 2, 0], [0, 0, 0, 0]]
+    """
+    cleared = whole_numbers("labels", numbers("labels", labels)).copy()
+    grid = Grid.of(cleared.shape, spacing, stack_axis)
+    frames = grid.fold(cleared)
+    depths = [int(margin / step + 1e-6) + 1 for step in grid.spacing]
+    sides = zip(depths, frames.shape[1:], strict=True)
+    inner = tuple(slice(depth, -depth) if length > 1 else slice(None) for depth, length in sides)
+    edge = np.ones(frames.shape[1:], bool)
+    edge[inner] = False
+    for index, frame in enumerate(frames):
+        progress.report("Clearing the border", index / len(frames))
+        pieces = label(frame)
+        frame[np.isin(pieces, pieces[edge])] = 0
+    return cleared

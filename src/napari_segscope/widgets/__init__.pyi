@@ -1,0 +1,1 @@
+from .adapters.scans import scan_of as scan_of

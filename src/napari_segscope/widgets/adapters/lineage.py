@@ -1,0 +1,137 @@
+"""What kind of labels a layer holds, and which image and scribbles it belongs to.
+
+Where Segscope made a layer its record says so, whatever the layers are named by now.
+"""
+
+import uuid
+import weakref
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from napari.layers import Image, Labels, Layer
+
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.kinds import LABEL_KINDS, Kind
+from napari_segscope.ndimage.label_kinds import judge_kind
+from napari_segscope.widgets.adapters import layers, scans
+from napari_segscope.widgets.adapters.class_style import class_names
+from napari_segscope.widgets.adapters.record import record_of
+
+_SAMPLES = 128  # along each axis
+
+
+def kind_of(layer: Labels) -> Kind:
+    """What the record says, or else what the labels look like now."""
+    kind = record_of(layer).kind
+    if kind in LABEL_KINDS:
+        return kind
+    if class_names(layer):
+        return Kind.CLASSES
+    pixels = layers.pixels(layer)
+    frame = pixels[0] if layers.is_series(layer) else pixels
+    return judge_kind(frame, is_anatomy=scans.is_scan(layer))
+
+
+def fingerprint(image: Image) -> str:
+    """The same whenever the same picture is opened."""
+    record, data = record_of(image), layers.pixels(image)
+    if record.fingerprint is None or record.fingerprint[0] != id(data):
+        pixels = data if record.original is None else record.original
+        if isinstance(pixels, np.ndarray):
+            box = [slice(None, None, 1 + length // _SAMPLES) for length in pixels.shape]
+        else:  # only the middle, since strides would read every chunk
+            box = [slice(max(n - _SAMPLES, 0) // 2, (n + _SAMPLES) // 2) for n in pixels.shape]
+        checksum = zlib.crc32(np.ascontiguousarray(pixels[*box]).data)
+        record.fingerprint = id(data), f"{tuple(pixels.shape)} {checksum}"
+    return record.fingerprint[1]
+
+
+def made_on(like: Layer) -> dict[str, Any]:
+    """The fields that tie a record to an image, or to the image of other labels."""
+    if isinstance(like, Image):
+        return {"image": weakref.ref(like), "image_mark": fingerprint(like)}
+    return {"image": record_of(like).image, "image_mark": record_of(like).image_mark}
+
+
+def is_for(layer: Layer, image: Image | None) -> bool:
+    """Whether the layer was made on this picture, perhaps in an earlier session."""
+    record = record_of(layer)
+    if image is None or record.image_mark is None:
+        return False
+    is_same = record.image is not None and record.image() is image
+    return is_same or record.image_mark == fingerprint(image)
+
+
+def image_of(layer: Labels, stack: Sequence[Layer]) -> Image | None:
+    """The image among a viewer's layers that labels belong to.
+
+    For labels from elsewhere it is one on their grid: that whose name theirs holds, or else the
+    nearest beneath them.
+    """
+    record = record_of(layer)
+    images = [each for each in stack if isinstance(each, Image) and not record_of(each).is_aid]
+    if record.image_mark is not None:
+        own = [each for each in images if is_for(layer, each)]
+        return max(
+            own, key=lambda each: bool(record.image and record.image() is each), default=None
+        )
+    place = stack.index(layer)
+
+    def merit(image: Image) -> tuple[int, bool, int]:
+        name, height = _bare(image.name), stack.index(image) - place
+        return len(name) * (name in layer.name), height < 0, -abs(height)
+
+    return max((each for each in images if shares_grid(layer, each)), key=merit, default=None)
+
+
+def _bare(name: str) -> str:
+    """Without the number that napari adds to a name that is taken."""
+    return name.rpartition(" [")[0] if name.endswith("]") and " [" in name else name
+
+
+def shares_grid(layer: Layer, like: Layer) -> bool:
+    """Whether their pixels are the same in the viewer, in whatever order."""
+    try:
+        scans.reordering(layer, like)
+    except SegscopeError:
+        return False
+    return True
+
+
+def is_computed(layer: Layer) -> bool:
+    """Whether an operation made the layer, so that no person chose its ids."""
+    return record_of(layer).report is not None
+
+
+def is_live(layer: Layer) -> bool:
+    """Whether the layer keeps its corrections apart from automatic labels."""
+    return record_of(layer).edits.corrections is not None
+
+
+def is_scribbles(layer: Layer) -> bool:
+    """Whether the layer has served as scribbles."""
+    return record_of(layer).edits.is_scribbles
+
+
+def are_paired(one: Layer, other: Layer) -> bool:
+    """Whether one layer was worked out from the other."""
+    mark = record_of(one).edits.pair
+    return mark is not None and mark == record_of(other).edits.pair
+
+
+def may_update(labels: Labels, image: Image, scribbles: Labels | None) -> bool:
+    """Whether these scribbles may write into the labels: never over what others led to."""
+    corrections = record_of(labels).edits.corrections
+    if corrections is None or not is_for(labels, image):
+        return False
+    paired = scribbles is not None and are_paired(labels, scribbles)
+    return paired or not corrections.automatic.any()
+
+
+def pair(labels: Labels, scribbles: Labels) -> None:
+    """Note that the labels follow these scribbles."""
+    edits = record_of(scribbles).edits
+    edits.is_scribbles, edits.pair = True, edits.pair or uuid.uuid4().hex
+    record_of(labels).edits.pair = edits.pair

@@ -1,0 +1,95 @@
+"""The one record of what a layer is: its kind, image, true geometry, making and edits."""
+
+import copy
+import weakref
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+from napari.layers import Layer
+
+from napari_segscope.annotation.corrections import Corrections
+from napari_segscope.core.kinds import Kind
+from napari_segscope.core.parameters import Array
+from napari_segscope.geometry.view import ScanView
+from napari_segscope.pipeline.making import Making
+
+RECORD = "segscope_record"
+"""The metadata key of the record, since readers and writers can pass on nothing else."""
+REPORT, GEOMETRY = "segscope", "segscope_geometry"
+"""The metadata keys of plain copies for the user's own code. Nothing here reads them."""
+
+
+class ChannelOf(NamedTuple):
+    """Which channel of which file a layer shows."""
+
+    file: str
+    """Any text that the layers of one file share."""
+    number: int
+    n_channels: int
+
+
+@dataclass
+class Edits:
+    """What a person has done to a Labels layer."""
+
+    as_made: object = None
+    """A checksum of what an operation wrote; None once a stroke has been painted."""
+    corrections: Corrections | None = None
+    """Set on labels that scribbles may update, around these."""
+    pair: str | None = None
+    """A mark that labels share with the scribbles that they follow."""
+    up_to: int | None = None
+    """A checksum of the scribbles as the labels last followed them."""
+    is_scribbles: bool = False
+    background: int | None = None
+    """Of scribbles: the class that comes out as 0."""
+
+
+@dataclass(eq=False)
+class LayerRecord:
+    """All that Segscope knows of a layer beyond napari's own attributes."""
+
+    kind: Kind | None = None
+    """None where nothing says; `lineage.kind_of` then judges."""
+    is_aid: bool = False
+    """A preview or another help for the eye, which no form offers and nothing saves."""
+
+    image: "weakref.ref[Layer] | None" = None
+    """The image that it was made on."""
+    image_mark: str | None = None
+    """That image's fingerprint, by which it is known again in a later session."""
+    fingerprint: tuple[int, str] | None = None
+    """Of an image: its own, with the `id` of the data that it was taken of."""
+    channel: ChannelOf | None = None
+
+    view: ScanView | None = None
+    """The true geometry of a scan, and how it is shown."""
+    original: Array | None = None
+    """The pixels on the file's grid, where they are resampled for display."""
+    covered: Array | None = None
+    """That of a resampled `Scan`."""
+
+    making: Making | None = None
+    report: dict[str, Any] | None = None
+    result: Any = None
+    """What a method or scribbles gave in this session, on the layer's own axes."""
+    edits: Edits = field(default_factory=Edits)
+
+    def metadata(self) -> dict[str, Any]:
+        """The metadata of a layer with this record."""
+        copies = {REPORT: self.report, GEOMETRY: self.view and self.view.plain()}
+        return {RECORD: self} | {key: value for key, value in copies.items() if value}
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        # A duplicate of a layer is the user's own: no scribbles write into it.
+        twin = copy.copy(self)
+        twin.edits = replace(self.edits, corrections=None, pair=None, up_to=None)
+        return twin
+
+
+def record_of(layer: Layer) -> LayerRecord:
+    """The layer's record. One that had none gets a blank one."""
+    record: LayerRecord = layer.metadata.get(RECORD) or layer.metadata.setdefault(
+        RECORD, LayerRecord()
+    )
+    return record

@@ -1,0 +1,142 @@
+"""The one adapter that reads a layer as a `Scan`, so that the core compares and aligns grids."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from napari.layers import Labels, Layer
+
+from napari_segscope.core.parameters import Array
+from napari_segscope.geometry.grids import align, on_grid
+from napari_segscope.geometry.scan import Scan
+from napari_segscope.geometry.view import ScanView, View
+from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters.class_style import classes_of
+from napari_segscope.widgets.adapters.record import record_of
+
+AS_IT_IS = View()
+
+
+def scan_of(layer: Layer, like: Layer | None = None) -> Scan:
+    """A layer's pixels in the voxel order of their file, with their true geometry.
+
+    Parameters
+    ----------
+    layer
+        An Image or Labels layer.
+    like
+        The layer that it is to be used with. Unless both are scans, they must lie on one grid in
+        the viewer, and the result is on that of `like`.
+
+    Returns
+    -------
+    Scan
+        What `io.read` gives for the file, with any edits. Sizes are in millimetres.
+    """
+    return snapshot(layer, like)()
+
+
+def snapshot(
+    layer: Layer, like: Layer | None = None, *, as_shown: bool = False
+) -> Callable[[], Scan]:
+    """Read a layer now, and leave the slow part of `scan_of` to any thread.
+
+    With `as_shown`, the scan has the layer's own axes and voxels.
+    """
+    record, pixels = record_of(layer), layers.pixels(layer)
+    if isinstance(layer, Labels) and isinstance(pixels, np.ndarray):
+        pixels = pixels.copy(order="K")  # painting may go on meanwhile
+    fields: dict[str, Any] = {"name": layer.name, "channel_axis": layers.channel_axis(layer)}
+    options = {"colour": bool(fields["channel_axis"]), "blend": not isinstance(layer, Labels)}
+    if isinstance(layer, Labels):
+        fields |= {"is_labels": True, "label_kind": record.kind, "classes": classes_of(layer)}
+    grid, original, covered = layer, record.original, record.covered
+    if like is not None and not (is_scan(layer) and is_scan(like)):
+        pixels = on_grid(
+            _as_placed(layer, pixels, like), _as_placed(like, layers.pixels(like), like)
+        )
+        grid, original, covered = like, None, None
+    view = view_of(grid)
+    if not isinstance(view, ScanView):
+        picture = replace(picture_of(grid, pixels), covered=covered, **fields)
+        return lambda: picture
+    if as_shown:
+        shown = covered if covered is None else view.show(covered)
+        return lambda: Scan.placed(pixels, view.shown_affine, covered=shown, **fields)
+    return lambda: view.scan(view.to_file(pixels, original, **options), covered=covered, **fields)
+
+
+def pixels_on(layer: Layer, like: Layer) -> Any:
+    """A layer's pixels on the axes of `like`: a view or, for a scan on another grid, resampled."""
+    if not (is_scan(layer) and is_scan(like)):
+        return on_grid(*(_as_placed(each, layers.pixels(each), like) for each in (layer, like)))
+    scan, grid = (_as_shown(each) for each in (layer, like))
+    return align(scan, grid, is_labels=isinstance(layer, Labels)).data
+
+
+def reordering(layer: Layer, like: Layer) -> Callable[[Array], Array]:
+    """What puts an array of one layer's shape on another's axes; an error if their grids differ."""
+    scan, grid = (_as_placed(each, layers.pixels(each), like) for each in (layer, like))
+    scan = replace(scan, data=np.broadcast_to(False, scan.shape), channel_axis=None)
+    on_grid(scan, grid)
+    return lambda array: on_grid(replace(scan, data=array), grid)
+
+
+def is_scan(layer: Layer) -> bool:
+    """Whether the layer lies in a patient's coordinates, and has not been cropped since."""
+    view = record_of(layer).view
+    return view is not None and layers.shape_of(layer)[-3:] == view.shown_shape
+
+
+def view_of(layer: Layer) -> View:
+    """How the layer shows its file, where it lies now."""
+    view = record_of(layer).view
+    if view is None or not is_scan(layer):
+        return AS_IT_IS
+    return view.moved(_index_to_mm(layer, layer, 3))
+
+
+def viewers_place(others: Iterable[Layer]) -> Array | None:
+    """The `to_patient` of the scans among these layers, if there are any."""
+    views = (record_of(each).view for each in others if hasattr(each, "multiscale"))
+    return next((view.to_patient for view in views if view), None)
+
+
+def picture_of(layer: Layer, pixels: Any) -> Scan:
+    """Pixels as a picture with the layer's pixel size and position."""
+    n_axes = min(3, layer.ndim - layers.is_series(layer))
+    unit = "mm" if layers.length_unit(layer) else None
+    return Scan.placed(
+        pixels, _index_to_mm(layer, layer, n_axes), n_axes, unit=unit, kind="picture"
+    )
+
+
+def _as_shown(layer: Layer) -> Scan:
+    view = view_of(layer)
+    assert isinstance(view, ScanView)
+    axis = layers.channel_axis(layer)
+    return Scan.placed(layers.pixels(layer), view.shown_affine, name=layer.name, channel_axis=axis)
+
+
+def _as_placed(layer: Layer, pixels: Any, like: Layer) -> Scan:
+    """A picture in the viewer's world, which is all that a layer without a file knows."""
+    n_axes = min(3, layer.ndim, like.ndim)
+    return Scan.placed(
+        pixels,
+        _index_to_mm(layer, like, n_axes),
+        n_axes,
+        name=layer.name,
+        channel_axis=layers.channel_axis(layer),
+        kind="picture",
+        is_placed=True,
+    )
+
+
+def _index_to_mm(layer: Layer, like: Layer, n_axes: int) -> Array:
+    """4 x 4. A layer without a unit is taken to have that of `like`, as napari draws it."""
+    unit = layers.length_unit(like)
+    world = layers.unit_factors(layer, unit)[:, None] * layers.index_to_world(layer)[:-1]
+    affine = np.eye(4)
+    affine[:n_axes, [*range(n_axes), 3]] = world[-n_axes:, -n_axes - 1 :] * layers.mm_per_unit(like)
+    return affine

@@ -1,5 +1,19 @@
 """Cleaning labels up. Each function takes labels and returns an array of new ones."""
 
 from napari_segscope.refine.border import clear_border
+from napari_segscope.refine.filtering import filter_objects
+from napari_segscope.refine.morphology import expand, fill_holes, smooth
+from napari_segscope.refine.pieces import keep_clicked, keep_largest, remove_small
+from napari_segscope.refine.splitting import split_touching
 
-__all__ = ["clear_border"]
+__all__ = [
+    "clear_border",
+    "expand",
+    "fill_holes",
+    "filter_objects",
+    "keep_clicked",
+    "keep_largest",
+    "remove_small",
+    "smooth",
+    "split_touching",
+]

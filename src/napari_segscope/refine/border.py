@@ -4,13 +4,10 @@ from typing import Annotated
 
 import numpy as np
 from annotated_types import Ge
-from skimage.measure import label
 
-from napari_segscope.core import progress
 from napari_segscope.core.declare import declared
-from napari_segscope.core.grid import Grid
 from napari_segscope.core.parameters import Array, Basic, Labels, Length, Spacing, StackAxis
-from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
+from napari_segscope.refine.draft import Draft, OneLabel, remove
 
 
 @declared
@@ -18,6 +15,7 @@ def clear_border(
     labels: Labels,
     *,
     margin: Annotated[float, Ge(0), Basic(), Length()] = 0.0,
+    label: OneLabel = None,
     spacing: Spacing = None,
     stack_axis: StackAxis = None,
 ) -> Array:
@@ -43,16 +41,14 @@ def clear_border(
     >>> clear_border([[1, 0, 0, 0], [1, 0, 2, 0], [0, 0, 0, 0]]).tolist()
     [[0, 0, 0, 0], [0, 0, 2, 0], [0, 0, 0, 0]]
     """
-    cleared = whole_numbers("labels", numbers("labels", labels)).copy()
-    grid = Grid.of(cleared.shape, spacing, stack_axis)
-    frames = grid.fold(cleared)
-    depths = [int(margin / step + 1e-6) + 1 for step in grid.spacing]
-    sides = zip(depths, frames.shape[1:], strict=True)
+    draft = Draft(labels, label, spacing, stack_axis)
+    shape = draft.grid.folded_shape[1:]
+    depths = [int(margin / step + 1e-6) + 1 for step in draft.steps]
+    sides = zip(depths, shape, strict=True)
     inner = tuple(slice(depth, -depth) if length > 1 else slice(None) for depth, length in sides)
-    edge = np.ones(frames.shape[1:], bool)
+    edge = np.ones(shape, bool)
     edge[inner] = False
-    for index, frame in enumerate(frames):
-        progress.report("Clearing the border", index / len(frames))
-        pieces = label(frame)
-        frame[np.isin(pieces, pieces[edge])] = 0
-    return cleared
+    for frame in draft.frames("Clearing the border"):
+        pieces = draft.pieces(frame)
+        remove(frame, pieces, np.bincount(pieces[edge], minlength=pieces.max() + 1) > 0)
+    return draft.labels

@@ -1,0 +1,157 @@
+"""Each label's place and shape, from its runs."""
+
+import math
+from itertools import product
+
+import numpy as np
+from scipy.spatial import SphericalVoronoi
+
+from napari_segscope.core.jit import kernel
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.pool import run_chunks
+from napari_segscope.measure.runs import LabelRuns
+
+_LABELS_AT_ONCE = 2048
+
+
+def centroids(runs: LabelRuns) -> Array:
+    """(3, labels): the mean z, y and x, in pixel indices."""
+    return np.asarray(runs.per_label(np.add, _middles(runs) * runs.lengths) / runs.counts)
+
+
+def shape_columns(runs: LabelRuns, centres: Array, steps: tuple[float, ...]) -> dict[str, Array]:
+    """The measures of shape, for the last two or three axes, whose `steps` are given."""
+    n_axes, scale = len(steps), np.array(steps)
+    size = runs.counts * scale.prod()
+    offsets = (_middles(runs) - runs.per_run(centres))[-n_axes:] * scale[:, None]
+    variances, directions = np.linalg.eigh(_covariances(runs, offsets, steps[-1]))
+    # A solid ellipse or ellipsoid with these variances has these axes.
+    axes = 2 * np.sqrt((n_axes + 2) * np.maximum(variances, 0))
+    outline = _outline_size(runs, scale)
+    columns = {
+        "diameter": (2 * n_axes * size / math.pi) ** (1 / n_axes),
+        "length": _extent_along(runs, offsets, directions[..., -1].T, scale),
+        "major_axis": axes[:, -1],
+        "minor_axis": axes[:, 0],
+    }
+    if n_axes == 3:
+        ball = math.pi * columns["diameter"] ** 2
+        return columns | {"surface_area": outline, "sphericity": np.minimum(ball / outline, 1)}
+    flatness = np.divide(axes[:, 0], axes[:, 1], out=np.ones(len(axes)), where=axes[:, 1] > 0)
+    return columns | {
+        "perimeter": outline,
+        "circularity": np.minimum(4 * math.pi * size / outline**2, 1),
+        "eccentricity": np.sqrt(1 - flatness**2),
+        "solidity": runs.counts / _convex_counts(runs),
+    }
+
+
+def _middles(runs: LabelRuns) -> Array:
+    middles = runs.corners.astype(np.float64)
+    middles[2] += (runs.lengths - 1) / 2
+    return middles
+
+
+def _covariances(runs: LabelRuns, offsets: Array, x_step: float) -> Array:
+    """(labels, axes, axes), from the (axes, runs) way from a label's centre to a run's middle."""
+    weighted = offsets * runs.lengths
+    sums = np.array([runs.per_label(np.add, weighted * each) for each in offsets])
+    lengths = runs.lengths.astype(np.float64)
+    sums[-1, -1] += runs.per_label(np.add, lengths * (lengths**2 - 1)) * x_step**2 / 12
+    return np.asarray((sums / runs.counts).T)
+
+
+def _extent_along(runs: LabelRuns, offsets: Array, directions: Array, scale: Array) -> Array:
+    """From end to end along (axes, labels) unit vectors, the end pixels included."""
+    towards = runs.per_run(directions)
+    middle = (offsets * towards).sum(axis=0)
+    half = np.abs(towards[-1]) * (runs.lengths - 1) * scale[-1] / 2
+    span = runs.per_label(np.maximum, middle + half) - runs.per_label(np.minimum, middle - half)
+    return np.asarray(span + np.linalg.norm(directions.T * scale, axis=1))
+
+
+def _outline_size(runs: LabelRuns, scale: Array) -> Array:
+    """The perimeter or surface area by Crofton's formula: from how often lines enter a label."""
+    n_axes = len(scale)
+    moves = np.array([m for m in product((-1, 0, 1), repeat=n_axes) if m > (0,) * n_axes])
+    vectors = moves * scale
+    distances = np.linalg.norm(vectors, axis=1)
+    weights = _direction_shares(vectors / distances[:, None]) * scale.prod() / distances
+    # With a margin on each row and slice, a move is a constant step that never wraps around.
+    _, height, width = runs.shape
+    strides = np.array([(height + 1) * (width + 1), width + 1, 1])
+    starts, shifts = strides @ runs.corners, moves @ strides[-n_axes:]
+    stops, followed = starts + runs.lengths, np.zeros((len(runs.ids), len(moves)), np.int64)
+    run_chunks(
+        lambda a, b: _count_followed(starts, stops, runs.bounds[a : b + 1], shifts, followed[a:b]),
+        len(runs.ids),
+        _LABELS_AT_ONCE,
+    )
+    entries = runs.counts[:, None] - followed
+    return np.asarray((math.pi if n_axes == 2 else 4) * (entries * weights).sum(axis=1))
+
+
+def _direction_shares(units: Array) -> Array:
+    """The share of all directions that lies nearest to each of these, or to its opposite."""
+    cells = SphericalVoronoi(np.vstack([units, -units]), threshold=1e-12).calculate_areas()
+    return np.asarray(2 * cells[: len(units)] / cells.sum())
+
+
+@kernel
+def _count_followed(starts: Array, stops: Array, bounds: Array, shifts: Array, out: Array) -> None:
+    """How many of each label's pixels have another of its pixels a shift further on."""
+    for label in range(len(out)):
+        end = bounds[label + 1]
+        for move in range(len(shifts)):
+            shift, total = shifts[move], 0
+            here = there = bounds[label]
+            while here < end and there < end:
+                stop = stops[here] + shift
+                total += max(min(stop, stops[there]) - max(starts[here] + shift, starts[there]), 0)
+                is_behind = stop < stops[there]
+                here += is_behind
+                there += not is_behind
+            out[label, move] = total
+
+
+def _convex_counts(runs: LabelRuns) -> Array:
+    """The pixels whose centres lie in the convex hull of the middles of a label's pixel edges."""
+    _, ys, xs = runs.corners
+    opens_row = np.diff(ys, prepend=-1) != 0
+    opens_row[runs.bounds[:-1]] = True
+    firsts = np.flatnonzero(opens_row)
+    lasts = np.append(firsts, len(ys))[1:] - 1
+    ys, bounds = ys[firsts], np.searchsorted(firsts, runs.bounds)
+    counts = ys[bounds[1:] - 1] - ys[bounds[:-1]] + 1
+    for ends in (-xs[firsts], xs[lasts] + runs.lengths[lasts] - 1):
+        _add_hull_side(ys, ends, bounds, np.empty((2, 3 * runs.shape[1]), np.int64), counts)
+    return np.asarray(counts)
+
+
+@kernel
+def _add_hull_side(ys: Array, ends: Array, bounds: Array, hull: Array, out: Array) -> None:
+    """Add, for each row that a label spans, the highest x within its hull.
+
+    Andrew's monotone chain, on points in half pixels.
+    """
+    hull_y, hull_x = hull[0], hull[1]
+    for label in range(len(out)):
+        n = 0
+        for row in range(bounds[label], bounds[label + 1]):
+            for side in range(-1, 2):
+                y, x = 2 * ys[row] + side, 2 * ends[row] + (side == 0)
+                if n and hull_y[n - 1] == y:
+                    n -= 1
+                    x = max(x, hull_x[n])
+                while n > 1:
+                    y0, x0 = hull_y[n - 2], hull_x[n - 2]
+                    if (hull_x[n - 1] - x0) * (y - y0) > (x - x0) * (hull_y[n - 1] - y0):
+                        break
+                    n -= 1
+                hull_y[n], hull_x[n] = y, x
+                n += 1
+        for edge in range(n - 1):
+            y0, x0 = hull_y[edge], hull_x[edge]
+            rise, lean = hull_y[edge + 1] - y0, hull_x[edge + 1] - x0
+            for y in range(y0 + y0 % 2, y0 + rise, 2):
+                out[label] += (x0 * rise + lean * (y - y0)) // (2 * rise)

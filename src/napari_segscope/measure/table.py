@@ -1,0 +1,112 @@
+"""The table of any labels' measurements."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from napari_segscope.core import progress
+from napari_segscope.core.declare import declared
+from napari_segscope.core.grid import Grid
+from napari_segscope.core.parameters import Array, Basic, ChannelAxis, Pixels, Spacing, StackAxis
+from napari_segscope.geometry.binding import one_channel
+from napari_segscope.geometry.scan import Scan
+from napari_segscope.measure.channels import named_channels
+from napari_segscope.measure.columns import PATIENT_AXES
+from napari_segscope.measure.intensity import STATISTICS, intensity_columns
+from napari_segscope.measure.runs import LabelRuns
+from napari_segscope.measure.shape import centroids, shape_columns
+from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
+from napari_segscope.ndimage.label_kinds import without_nan
+
+MeasuredImage = Annotated[ArrayLike | None, Pixels("image", several=True, placed=True), Basic()]
+
+
+@declared
+def regions(
+    labels: Annotated[ArrayLike, Pixels("labels", placed=True), Basic()],
+    image: MeasuredImage = None,
+    *,
+    spacing: Spacing = None,
+    channel_axis: ChannelAxis = "auto",
+    stack_axis: StackAxis = None,
+) -> pd.DataFrame:
+    """Measure each label's size, position and shape, and its intensity in each channel.
+
+    Lengths, areas and volumes are in the units of the spacing, and positions in pixel indices.
+
+    Parameters
+    ----------
+    labels
+        Any labels. All the pixels of one id are measured together, and 0 is left out.
+    image
+        What to measure the intensity of. A list of scans is taken as channels.
+    channel_axis
+        The image's axis that holds the channels. By default, the one that the labels lack.
+    stack_axis
+        Measure each slice or frame along this axis by itself. The first axis of 4D labels always
+        is one.
+
+    Returns
+    -------
+    DataFrame
+        A row a label, or a row for each label in each `frame`. With several channels, the columns
+        of intensity end in the channel's name.
+
+    Examples
+    --------
+    >>> table = regions([[1, 1, 0], [0, 0, 7]], [[2, 4, 0], [0, 0, 9]], spacing=(0.5, 0.5))
+    >>> table[["label", "count", "area", "mean"]].to_dict("list")
+    {'label': [1, 7], 'count': [2, 1], 'area': [0.5, 0.25], 'mean': [3.0, 9.0]}
+    """
+    given: Any = one_channel(labels) if isinstance(labels, Scan) else labels
+    array = numbers("labels", given)
+    grid = Grid.of(array.shape, spacing, stack_axis)
+    frames = grid.fold(whole_numbers("labels", without_nan(array)))
+    channels = named_channels(image, given, array.shape, channel_axis)
+    channels = {ending: grid.fold(each) for ending, each in channels.items()}
+    tables = []
+    for index, frame in enumerate(frames):
+        progress.report("Measuring", index / len(frames))
+        tables.append(_frame_table(frame, index, grid, channels))
+    table = pd.concat(tables, ignore_index=True)
+    scans = (each for each in (given, image) if isinstance(each, Scan))
+    if (scan := next(scans, None)) is not None:
+        _add_what_the_file_knows(table, scan, grid)
+    return table
+
+
+def _frame_table(
+    frame: Array, index: int, grid: Grid, channels: Mapping[str, Array]
+) -> pd.DataFrame:
+    runs = LabelRuns.of(frame)
+    centres = centroids(runs)
+    columns: dict[str, Any] = {"label": runs.ids}
+    if grid.stack_axis is not None:
+        columns["frame"] = np.full(len(runs.ids), index)
+    shapes = shape_columns(runs, centres, grid.spacing[1:] if len(frame) == 1 else grid.spacing)
+    columns |= {"count": runs.counts, grid.size_name: runs.counts * grid.pixel_size}
+    columns["diameter"] = shapes.pop("diameter")
+    measured = {end: intensity_columns(runs, each[index]) for end, each in channels.items()}
+    columns |= {name + end: each[name] for name in STATISTICS for end, each in measured.items()}
+    places = dict(zip(grid.axes, [np.full(len(runs.ids), float(index)), *centres], strict=True))
+    for axis in range(len(grid.shape)):
+        if not (grid.is_series and axis == grid.stack_axis):
+            columns[f"position_{axis}"] = places.get(axis, np.zeros(len(runs.ids)))
+    return pd.DataFrame(columns | shapes)
+
+
+def _add_what_the_file_knows(table: pd.DataFrame, scan: Scan, grid: Grid) -> None:
+    """The labels' names and, for a patient's scan, millilitres and the place in the patient."""
+    if names := {label: each.name for label, each in scan.classes.items()}:
+        table.insert(1, "name", [names.get(label, "") for label in table["label"]])
+    if scan.kind != "scan" or not scan.unit:
+        return
+    if "volume" in table and grid.steps[-3:] == scan.spacing:
+        table.insert(list(table).index("count"), "volume_ml", table["volume"] / 1000)
+    positions = [name for name in table if str(name).startswith("position_")][-len(scan.spacing) :]
+    places = table[positions].to_numpy() @ scan.affine[:3, : len(positions)].T + scan.affine[:3, 3]
+    for offset, (name, values) in enumerate(zip(PATIENT_AXES, places.T, strict=True), 1):
+        table.insert(list(table).index(positions[-1]) + offset, name, values)

@@ -1,0 +1,106 @@
+"""Keeping the objects whose measurement lies in a range."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+
+from napari_segscope.core.declare import declared
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.parameters import Basic, ChannelAxis, Labels, Pixels, Spacing
+from napari_segscope.core.units import PowerOfLength
+from napari_segscope.geometry.scan import Scan
+from napari_segscope.measure.columns import POWERS, topic_of
+from napari_segscope.measure.table import MeasuredImage, regions
+from napari_segscope.refine.draft import Draft, NewLabels, OneLabel, SliceBySlice
+
+_SIZES = ("size", "area", "volume")
+_ROUNDING = 1e-9
+
+
+def _power(settings: Mapping[str, Any], n_axes: int) -> int:
+    measurement = _key(settings.get("measurement", "size"))
+    return n_axes if measurement == "size" else POWERS.get(measurement, 0)
+
+
+_Limit = Annotated[float | None, Basic(), PowerOfLength(_power)]
+
+
+@declared
+def filter_objects(
+    labels: Annotated[Labels, Pixels("labels", placed=True)],
+    measurement: Annotated[str, Basic()] = "size",
+    at_least: _Limit = None,
+    at_most: _Limit = None,
+    *,
+    image: MeasuredImage = None,
+    label: OneLabel = None,
+    spacing: Spacing = None,
+    channel_axis: ChannelAxis = "auto",
+    stack_axis: SliceBySlice = None,
+) -> NewLabels:
+    """Keep the objects whose size, shape, position or intensity lies in a range.
+
+    An object is a label. In a mask, or where one label is chosen, it is a connected piece.
+
+    Parameters
+    ----------
+    measurement
+        A column of `measure.regions`, such as "circularity" or "mean", or "size" for the area or
+        the volume.
+    at_least
+        The lowest value that stays. Lengths and sizes are in the units of the spacing.
+    at_most
+        The highest value that stays.
+    image
+        What the intensity is measured on.
+    channel_axis
+        The image's axis that holds the channels. By default, the one that the labels lack.
+
+    Examples
+    --------
+    >>> filter_objects([[1, 0, 2, 3]], "mean", at_least=5, image=[[9, 0, 4, 5]]).tolist()
+    [[1, 0, 0, 3]]
+    """
+    low = -math.inf if at_least is None else at_least - _ROUNDING * abs(at_least)
+    high = math.inf if at_most is None else at_most + _ROUNDING * abs(at_most)
+    if low > high:
+        raise SegscopeError("at_least is above at_most, so nothing would stay; swap them.")
+    draft = Draft(labels, label, spacing, stack_axis)
+    grid, objects = draft.grid, draft.labels
+    if label is not None or np.isin(objects, (0, objects.max())).all():
+        pieces = [draft.pieces(frame) for frame in draft.frames("Finding the objects")]
+        objects = grid.unfold(np.stack(pieces))
+    table = regions(
+        replace(labels, data=objects) if isinstance(labels, Scan) else objects,
+        image,
+        spacing=spacing,
+        channel_axis=channel_axis,
+        stack_axis=stack_axis,
+    )
+    failed = table[~table[_column(table, measurement, image is not None)].between(low, high)]
+    for index, frame in enumerate(draft.frames("Removing objects")):
+        own = failed[failed["frame"] == index] if "frame" in failed else failed
+        frame[np.isin(grid.fold(objects)[index], own["label"])] = 0
+    return draft.labels
+
+
+def _key(name: object) -> str:
+    return str(name).strip().casefold().replace(" ", "_")
+
+
+def _column(table: pd.DataFrame, measurement: str, has_image: bool) -> str:
+    known = {_key(name): str(name) for name in table if topic_of(str(name))}
+    key = _key(measurement)
+    if key == "size":
+        return next(name for name in _SIZES if name in known)
+    if key in known:
+        return known[key]
+    if topic_of(key) == "intensity" and not has_image:
+        raise SegscopeError(f"To keep objects by {measurement}, choose the image to measure it on.")
+    raise SegscopeError(
+        f"{measurement!r} is not measured here; choose from size, {', '.join(known.values())}."
+    )

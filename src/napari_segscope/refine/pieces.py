@@ -1,0 +1,124 @@
+"""Keeping some of a label's connected pieces. Corners count as touching, and ids stay."""
+
+from typing import Annotated
+
+import numpy as np
+from annotated_types import Ge
+from pydantic import NonNegativeFloat, NonNegativeInt
+
+from napari_segscope.core.declare import declared
+from napari_segscope.core.errors import SegscopeError, shape_text
+from napari_segscope.core.parameters import Basic, Labels, Spacing
+from napari_segscope.core.units import SIZE
+from napari_segscope.refine.draft import Draft, NewLabels, OneLabel, SliceBySlice, remove
+
+_SPECK_SIDE = 4
+"""In pixels."""
+_ROUNDING = 1 - 1e-6
+
+
+@declared
+def remove_small(
+    labels: Labels,
+    min_size: Annotated[NonNegativeFloat | None, Basic(), SIZE] = None,
+    *,
+    label: OneLabel = None,
+    spacing: Spacing = None,
+    stack_axis: SliceBySlice = None,
+) -> NewLabels:
+    """Remove every connected piece that is smaller than a given size.
+
+    Parameters
+    ----------
+    min_size
+        The smallest area (2D) or volume (3D) that stays, in the units of the spacing. By default
+        that of 16 pixels or 64 voxels.
+
+    Examples
+    --------
+    >>> remove_small([[1, 1, 0, 1], [1, 0, 0, 0]], 2).tolist()
+    [[1, 1, 0, 0], [1, 0, 0, 0]]
+    """
+    draft = Draft(labels, label, spacing, stack_axis)
+    least = _SPECK_SIDE ** len(draft.axes) if min_size is None else min_size / draft.grid.pixel_size
+    for frame in draft.frames("Removing small pieces"):
+        pieces = draft.pieces(frame)
+        remove(frame, pieces, np.bincount(pieces.ravel()) < least * _ROUNDING)
+    return draft.labels
+
+
+@declared
+def keep_largest(
+    labels: Labels,
+    count: Annotated[int, Ge(1), Basic()] = 1,
+    *,
+    of_each_label: Annotated[bool, Basic()] = True,
+    label: OneLabel = None,
+    spacing: Spacing = None,
+    stack_axis: SliceBySlice = None,
+) -> NewLabels:
+    """Keep only the largest connected piece of each label.
+
+    Parameters
+    ----------
+    count
+        How many pieces to keep, such as 2 for the lungs.
+    of_each_label
+        Every label keeps its own largest. Otherwise only the largest in the whole image stay.
+
+    Examples
+    --------
+    >>> keep_largest([[1, 1, 0, 1], [0, 0, 0, 2]]).tolist()
+    [[1, 1, 0, 0], [0, 0, 0, 2]]
+    """
+    draft = Draft(labels, label, spacing, stack_axis)
+    for frame in draft.frames("Finding the largest pieces"):
+        pieces = draft.pieces(frame)
+        sizes = np.bincount(pieces.ravel())
+        sizes[0] = 0
+        owners = np.zeros(len(sizes), frame.dtype)
+        if of_each_label:
+            owners[pieces] = frame
+        order = np.lexsort((-sizes, owners))
+        ranks = np.empty(len(sizes), int)
+        ranks[order] = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
+        remove(frame, pieces, ranks >= count)
+    return draft.labels
+
+
+@declared
+def keep_clicked(
+    labels: Labels,
+    position: Annotated[tuple[NonNegativeInt, ...], Basic()],
+    *,
+    label: OneLabel = None,
+    spacing: Spacing = None,
+    stack_axis: SliceBySlice = None,
+) -> NewLabels:
+    """Keep only the connected piece at a given pixel.
+
+    Parameters
+    ----------
+    position
+        The index of any pixel of the piece, a number for each axis.
+    stack_axis
+        Change only the pixel's own slice or frame along this axis. The first axis of 4D labels
+        always is one.
+
+    Examples
+    --------
+    >>> keep_clicked([[1, 1, 0, 1], [0, 0, 0, 2]], (0, 3)).tolist()
+    [[0, 0, 0, 1], [0, 0, 0, 0]]
+    """
+    draft = Draft(labels, label, spacing, stack_axis)
+    shape = draft.labels.shape
+    if len(position) != len(shape) or np.greater_equal(position, shape).any():
+        raise SegscopeError(f"{position} is no pixel of labels that are {shape_text(shape)}.")
+    index, *pixel = (0 if axis is None else position[axis] for axis in draft.grid.axes)
+    frame = draft.grid.fold(draft.labels)[index]
+    pieces = draft.pieces(frame)
+    if not (kept := pieces[*pixel]):
+        what = "no label" if label is None else f"nothing of label {label}"
+        raise SegscopeError(f"There is {what} at {position}; choose a pixel of the piece to keep.")
+    remove(frame, pieces, np.arange(pieces.max() + 1) != kept)
+    return draft.labels

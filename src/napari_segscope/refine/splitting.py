@@ -1,0 +1,87 @@
+"""Turning a class into separate objects."""
+
+from typing import Annotated
+
+import numpy as np
+from annotated_types import Ge, Le
+from skimage.measure import label as number_pieces
+
+from napari_segscope.core.declare import declared
+from napari_segscope.core.parameters import Array, Basic, Labels, Spacing
+from napari_segscope.ndimage.blur import gaussian_blur
+from napari_segscope.ndimage.distance_transform import distance_transform
+from napari_segscope.ndimage.label_boxes import widened
+from napari_segscope.ndimage.watershed import watershed
+from napari_segscope.refine.draft import Draft, OneLabel, SliceBySlice
+
+# In pixels: what it takes for the steps of a digital outline not to count as necks.
+_BLUR = 1.0
+_LEAST_RISE = 0.1
+_LEAST_RADIUS = 1.5
+
+
+@declared
+def split_touching(
+    labels: Labels,
+    neck: Annotated[float, Ge(0), Le(1), Basic()] = 0.95,
+    *,
+    label: OneLabel = None,
+    keep_ids: bool = False,
+    spacing: Spacing = None,
+    stack_axis: SliceBySlice = None,
+) -> Array:
+    """Turn a class into separate objects, and part those that touch at the necks between them.
+
+    It is a watershed on the distance from the outline. No pixel is dropped at a cut, and different
+    labels are never joined.
+
+    Parameters
+    ----------
+    neck
+        Cut where a shape narrows to less than this share of the smaller side's width. With 0
+        nothing is cut, and each connected piece is an object.
+    label
+        Make objects of this class only. By default, of all.
+    keep_ids
+        For labels that are objects already: each keeps its id for its largest part, new ids lie
+        above the highest, and labels other than `label` stay.
+
+    Returns
+    -------
+    ndarray
+        The objects, numbered from 1 unless the ids are kept, as int32 or wider.
+
+    Examples
+    --------
+    >>> y, x = np.indices((21, 36))
+    >>> discs = (np.hypot(y - 10, x - 10) < 9) | (np.hypot(y - 10, x - 25) < 9)
+    >>> split_touching(discs)[10, [10, 25]].tolist()
+    [1, 2]
+    """
+    draft = Draft(labels, label, spacing, stack_axis)
+    steps = tuple(step / min(draft.steps) for step in draft.steps)
+    wide = np.promote_types(draft.labels.dtype, np.int32)
+    objects = draft.labels.astype(wide) if keep_ids else np.zeros(draft.labels.shape, np.int32)
+    highest = max(int(objects.max()), 0)
+    for frame, out in zip(draft.frames("Splitting"), draft.grid.fold(objects), strict=True):
+        for each, tight in draft.boxes(frame).items():
+            box = widened(tight, 1, steps, frame.shape)
+            inside = frame[box] == each
+            parts = _parts(inside, steps, neck)[inside] - 1
+            sizes = np.bincount(parts)
+            ids = highest + 1 + np.arange(len(sizes))
+            if keep_ids:
+                ids = np.insert(ids[:-1], sizes.argmax(), each)
+            out[box][inside] = ids[parts]
+            highest += len(sizes) - keep_ids
+    return objects
+
+
+def _parts(inside: Array, steps: tuple[float, ...], neck: float) -> Array:
+    """The objects in a (Z, Y, X) mask, numbered from 1."""
+    if neck == 0:
+        return np.asarray(number_pieces(inside))
+    depth = distance_transform(inside.astype(np.float32, order="C"), steps)
+    depth = gaussian_blur(depth, steps, _BLUR) * inside
+    hills = watershed(depth, lowest=_LEAST_RADIUS, rise=_LEAST_RISE, share=1 - neck)
+    return np.asarray(number_pieces(hills))

@@ -1,5 +1,4 @@
 import csv
-from dataclasses import replace
 from io import StringIO
 from pathlib import Path
 
@@ -102,12 +101,12 @@ def test_only_the_geometry_of_a_header_is_copied(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
-def test_classes_return_and_go_with_the_labels_they_described(tmp_path, scan, suffix):
+def test_classes_return_until_they_are_removed(tmp_path, scan, suffix):
     path = tmp_path / f"a{suffix}"
     io.write_labels(path, scan.data, like=scan, classes=CLASSES)
     assert io.read(path).classes == CLASSES
     assert '\n17 0 0 255 1 1 1 "=1+1"\n' in (tmp_path / f"a{suffix}.label").read_text("utf-8")
-    io.write_labels(path, scan.data, like=replace(scan, classes=CLASSES))
+    io.write_labels(path, scan.data, like=scan, classes={})
     assert io.read(path).classes == {}
 
 

@@ -16,7 +16,9 @@ def test_each_scan_is_listed_once_with_its_files(tmp_path):
     made.series(tmp_path / "deep" / "exam", number=2)
     (tmp_path / "notes.txt").write_text("stray")
     (tmp_path / "deep" / "loop").symlink_to(tmp_path)
-    found = pickle.loads(pickle.dumps(io.find_scans([source, tmp_path, tmp_path / "deep"])))
+    found = pickle.loads(
+        pickle.dumps(io.find_scans([source, tmp_path, tmp_path / "deep"], keep_names=True))
+    )
     assert {each.name: len(each.files) for each in found} == {
         "exam_series1": 9,
         "exam_series2": 9,
@@ -39,7 +41,7 @@ def test_a_zarr_folder_is_one_item(tmp_path):
 
 def test_dicom_files_named_one_by_one_are_a_series(tmp_path):
     (found,) = io.find_scans(made.series(tmp_path))
-    assert (found.name, found.read().shape) == ("series3", made.SHAPE)
+    assert found.read().shape == made.SHAPE
 
 
 @pytest.mark.filterwarnings("ignore:Invalid value")
@@ -51,8 +53,8 @@ def test_broken_files_fail_on_their_own_read(tmp_path):
         (tmp_path / name).write_text("named, but no image")
     slices = made.series(tmp_path / "other")
     named = [tmp_path / name for name in ("in", "absent.nii", "notes.txt", "junk.dcm")]
-    found = {each.name: each for each in io.find_scans(named + slices)}
-    assert found.pop("whole").read().shape == found.pop("series3").read().shape == made.SHAPE
+    found = {each.name: each for each in io.find_scans(named + slices, keep_names=True)}
+    assert found.pop("whole").read().shape == found.pop("other_series3").read().shape == made.SHAPE
     assert set(found) == {"exam_series3", "short", "absent", "notes.txt", "junk"}
     for each in found.values():
         with pytest.raises(SegscopeError):

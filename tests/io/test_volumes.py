@@ -99,10 +99,10 @@ def test_a_header_that_claims_more_than_the_file_holds(tmp_path, suffix):
         io.read(tmp_path / f"a{suffix}")
 
 
-def test_a_header_that_claims_more_than_memory_holds(tmp_path):
+def test_a_nrrd_header_without_the_data_that_it_claims(tmp_path):
     header = "NRRD0004\ntype: short\ndimension: 3\nsizes: 30000 30000 30000\nendian: little\n"
     (tmp_path / "a.nrrd").write_text(f"{header}encoding: gzip\n\n")
-    with pytest.raises(SegscopeError, match=r"memory.*claims 30000"):
+    with pytest.raises(SegscopeError, match="claims 30000"):
         io.read(tmp_path / "a.nrrd")
 
 

@@ -1,4 +1,5 @@
 from .atomic import atomic_path as atomic_path
+from .classes import read_label_descriptions as read_label_descriptions
 from .images import write_image as write_image
 from .labels import write_labels as write_labels
 from .reading import LabelClass as LabelClass

@@ -5,13 +5,15 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LabelClass
+from napari_segscope.io.faults import read_text
 
 _HEADER = """# ITK-SNAP label descriptions
 # label, red, green, blue, opacity, shown, shown in 3D, name
 0 0 0 0 0 0 0 "Clear Label"
 """
-_ROW = re.compile(r'^\s*(\d+)\s+(\d+)\s+(\d+)\s+(\d+)\s[^"\n]*"(.*)"', re.MULTILINE)
+_ROW = re.compile(r'(\d+)\s+(\d+)\s+(\d+)\s+(\d+)\s[^"]*"(.*)"')
 _GOLDEN_TURN = 0.381966
 
 
@@ -41,12 +43,35 @@ def classes_text(classes: Mapping[int, LabelClass]) -> str:
 def read_classes(labels_path: Path) -> dict[int, LabelClass]:
     """The classes that were saved beside a labels file, if any."""
     path = classes_path(labels_path)
-    rows = _ROW.findall(path.read_text("utf-8", "replace")) if path.is_file() else []
-    return {
-        int(label): LabelClass(name, (int(red), int(green), int(blue)))
-        for label, red, green, blue, name in rows
-        if int(label)
-    }
+    return read_label_descriptions(path) if path.exists() else {}
+
+
+def read_label_descriptions(path: str | Path) -> dict[int, LabelClass]:
+    """Read the label descriptions that ITK-SNAP exports.
+
+    Parameters
+    ----------
+    path
+        The text file, whatever its suffix.
+
+    Returns
+    -------
+    dict
+        The name and colour of each label but 0.
+    """
+    path, classes = Path(path).expanduser(), {}
+    for number, line in enumerate(map(str.strip, read_text(path).splitlines()), 1):
+        if not line or line.startswith("#"):
+            continue
+        row = _ROW.match(line)
+        if row is None or max(map(int, row.group(2, 3, 4))) > 255:
+            raise SegscopeError(
+                f"Line {number} of {path.name} is not a label description such as "
+                '1 255 0 0 1 1 1 "Name"; mend it, or move the file away.'
+            )
+        label, red, green, blue = map(int, row.group(1, 2, 3, 4))
+        classes[label] = LabelClass(row[5], (red, green, blue))
+    return {label: described for label, described in classes.items() if label}
 
 
 def _hue(label: int) -> tuple[int, int, int]:

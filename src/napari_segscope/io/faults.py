@@ -1,6 +1,8 @@
 """What can be wrong with a file, as sentences."""
 
+import errno
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,27 +14,71 @@ from napari_segscope.core.errors import SegscopeError, require_memory, shape_tex
 from napari_segscope.core.progress import Cancelled
 from napari_segscope.geometry.scan import Scan
 
+BEST_DEFLATE_RATIO = 1032
+"""No zlib or gzip stream unpacks to more than this many times its size."""
+
+_PARSING_ERRORS = (ValueError, EOFError, OSError)
+"""What parsers raise on purpose, besides errors of their own. Any other may be a bug."""
+_UNSUPPORTED = re.compile(r"not (yet )?(supported|implemented)|unsupported|requires the", re.I)
+
 
 @contextmanager
 def explaining(path: Path) -> Iterator[None]:
-    """Turn whatever a parser raises on a bad file into one sentence that names the file."""
+    """Turn whatever reading a file raises into one sentence, which blames it only with reason."""
     try:
         yield
     except (SegscopeError, Cancelled):
         raise
-    except FileNotFoundError as error:
-        missing = Path(error.filename or path).name
-        raise SegscopeError(
-            f"{path.name} needs {missing}, which is missing; put it in the same folder."
-        ) from error
-    except PermissionError as error:
-        raise SegscopeError(f"{path.name} may not be read; check its permissions.") from error
-    except MemoryError as error:
-        raise SegscopeError(
-            f"{path.name} claims more data than memory holds; check the file, or crop it."
-        ) from error
     except Exception as error:
-        raise damaged(path) from error
+        raise _explained(path, error) from error
+
+
+def _explained(path: Path, error: Exception) -> SegscopeError:
+    said = " ".join(str(error).replace(str(path), path.name).split()).rstrip(".")
+    match error:
+        case ImportError():
+            return unloadable(path, error)
+        case FileNotFoundError():
+            missing = Path(error.filename or path).name
+            cause = f"needs {missing}, which is missing; put it in the same folder"
+        case PermissionError():
+            cause = "may not be read; check its permissions"
+        case OSError() if error.errno not in (None, errno.EINVAL):  # that of a seek out of range
+            cause = f"could not be read ({error.strerror}); check the disk and try again"
+        case MemoryError():
+            cause = "claims more data than memory holds; check the file, or crop it"
+        case _ if isinstance(error, NotImplementedError) or _UNSUPPORTED.search(said):
+            return unsupported(path, f"a feature that its reader lacks ({said})")
+        case _ if isinstance(error, _PARSING_ERRORS) or type(error).__module__ != "builtins":
+            return damaged(path)
+        case _:
+            cause = (
+                f"could not be read, perhaps through no fault of its own ({type(error).__name__}: "
+                f"{said}); if another program opens it, please report this"
+            )
+    return SegscopeError(f"{path.name} {cause}.")
+
+
+def unloadable(path: Path, error: Exception) -> SegscopeError:
+    """The error for a library that fails to import."""
+    return SegscopeError(
+        f"A library that reads {path.name} could not be loaded ({error}); the file is not at "
+        "fault, so install that library again."
+    )
+
+
+def unsupported(path: Path, feature: str, cure: str = "save it in another form") -> SegscopeError:
+    """The error for a sound file that cannot be read."""
+    return SegscopeError(f"{path.name} has {feature}, which is not supported; {cure}.")
+
+
+def read_text(path: Path) -> str:
+    """The content of a file that a person may have typed."""
+    with explaining(path):
+        try:
+            return path.read_text("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise SegscopeError(f"{path.name} is not UTF-8 text; save it as UTF-8.") from error
 
 
 def damaged(path: Path) -> SegscopeError:

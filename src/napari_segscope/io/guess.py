@@ -7,13 +7,15 @@ import numpy as np
 
 from napari_segscope.core.kinds import Kind
 from napari_segscope.geometry.scan import Scan
-from napari_segscope.io.labels import as_labels
+from napari_segscope.io.values import as_labels
 from napari_segscope.ndimage.label_kinds import has_flat_regions, judge_kind, without_nan
 
 _LABEL_WORDS = re.compile(
     r"(?<![a-z])(labels?|labelmap|[ad]?seg|segmentation|aparc|(brain)?masks?|truth|gt|atlas|rois?)"
     r"(?![a-z])"
 )
+_FEW_CLASSES = 32
+_SAMPLE_PIXELS = 2**22
 
 
 def looks_like_labels(scan: Scan) -> bool:
@@ -25,8 +27,35 @@ def looks_like_labels(scan: Scan) -> bool:
     ids = np.unique(without_nan(np.unique(scan.data))).astype(float)
     if (ids != ids.round()).any():  # a header says "labels" still after they were interpolated
         return False
-    telling = _LABEL_WORDS.search(scan.name.lower()) or ids[-1] <= min(len(ids), 32)
+    telling = _LABEL_WORDS.search(scan.name.lower()) or ids[-1] <= min(len(ids), _FEW_CLASSES)
     return scan.is_labels or bool(telling and ids[0] >= 0 and ids[-1] < 2**32)
+
+
+def could_be_a_labelling(scan: Scan) -> bool:
+    """A looser test, for a file that the user takes for labels: any ids, under any name.
+
+    Whole numbers count up from 0 or 1, or mark flat regions on a background of 0.
+    """
+    if scan.channel_axis is not None:
+        return False
+    is_whole = isinstance(scan.data, np.ndarray)
+    part = without_nan(scan.data if is_whole else np.asarray(scan.data[_middle(scan.shape)]))
+    ids = np.unique(part).astype(float)
+    if (ids != ids.round()).any() or ids[0] < -1:
+        return False
+    if not ids.any():  # the middle of a large image may be blank by chance
+        return part.shape == scan.shape or bool(_LABEL_WORDS.search(scan.name.lower()))
+    if len(ids) == 2 and ids[0] == 0:
+        return True
+    counts_up = ids[-1] <= len(ids)
+    if not has_flat_regions(part):
+        return bool(counts_up and ids[-1] <= _FEW_CLASSES)
+    return bool(counts_up or ids[0] <= 0)
+
+
+def _middle(shape: tuple[int, ...]) -> tuple[slice, ...]:
+    side = round(_SAMPLE_PIXELS ** (1 / len(shape)))
+    return tuple(slice(max(length - side, 0) // 2, (length + side) // 2) for length in shape)
 
 
 def kind_of(labels: Scan) -> Kind:

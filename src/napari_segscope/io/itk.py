@@ -1,5 +1,9 @@
 """NRRD and MetaImage, through SimpleITK."""
 
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -11,11 +15,12 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LabelClass, label_kind
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import LPS_TO_RAS, Scan
-from napari_segscope.io.faults import require_room
+from napari_segscope.io.faults import BEST_DEFLATE_RATIO, damaged, require_room
 from napari_segscope.io.formats import detached_data, suffix_of
 
 _KIND, _UNIT, _LABEL_KIND = "segscope_labels_of", "segscope_unit", "segscope_label_kind"
 """Header fields of our own. A picture is stored as ITK stores one, with its columns first."""
+_PACKED = re.compile(rb"^(encoding: *[gb]z|CompressedData *= *[T1])", re.I | re.M)
 
 
 def read(path: Path) -> Scan:
@@ -25,11 +30,13 @@ def read(path: Path) -> Scan:
     reader = sitk.ImageFileReader()
     reader.SetImageIO("NrrdImageIO" if suffix_of(path).startswith(".n") else "MetaImageIO")
     reader.SetFileName(str(path))
-    reader.ReadImageInformation()
+    with _parsing(path):
+        reader.ReadImageInformation()
     probe = sitk.Image([1, 1], reader.GetPixelID())
     item_size = probe.GetSizeOfPixelComponent() * reader.GetNumberOfComponents()
-    require_room(path, reader.GetSize(), item_size)
-    image = reader.Execute()
+    require_room(path, reader.GetSize(), item_size, _capacity(path))
+    with _parsing(path):
+        image = reader.Execute()
     header = {key: image.GetMetaData(key) for key in image.GetMetaDataKeys()}
     data, n_axes = sitk.GetArrayFromImage(image), min(image.GetDimension(), 3)
     classes = _segments(header)
@@ -85,6 +92,25 @@ def write_labels(path: Path, labels: Array, like: Scan) -> None:
         sitk.WriteImage(image, str(path), True, 1, imageIO="NrrdImageIO")
     except RuntimeError as error:
         raise OSError("the disk refused it") from error
+
+
+@contextmanager
+def _parsing(path: Path) -> Iterator[None]:
+    """ITK has one type of error for everything."""
+    try:
+        yield
+    except RuntimeError as error:
+        raise damaged(path) from error
+
+
+def _capacity(path: Path) -> float:
+    """The most bytes of pixels that the file, or the one that it names, can hold."""
+    if suffix_of(path) in (".nhdr", ".mhd") and not detached_data(path):
+        return math.inf  # a file for each slice
+    with path.open("rb") as file:
+        is_packed = _PACKED.search(file.read(2**16))
+    size = sum(file.stat().st_size for file in (path, *detached_data(path)))
+    return size * (BEST_DEFLATE_RATIO if is_packed else 8)  # as text, a double may be one digit
 
 
 def _affine(image: sitk.Image) -> Array:

@@ -19,7 +19,9 @@ from napari_segscope.geometry.binding import labels_on
 from napari_segscope.geometry.scan import Scan, as_scan
 from napari_segscope.io import formats
 from napari_segscope.io.atomic import atomic_path
-from napari_segscope.io.classes import classes_path, classes_text, completed
+from napari_segscope.io.classes import classes_path, classes_text, completed, read_classes
+from napari_segscope.io.replacing import labels_to_replace
+from napari_segscope.io.values import as_labels
 
 
 def write_labels(
@@ -29,7 +31,9 @@ def write_labels(
     classes: Mapping[int, str | LabelClass] | None = None,
     kind: Kind | str | None = None,
 ) -> None:
-    """Save labels as NIfTI, NRRD, TIFF or OME-Zarr. A failed save leaves an earlier file whole.
+    """Save labels as NIfTI, NRRD, TIFF or OME-Zarr.
+
+    Only earlier labels are replaced, never an image or a folder. A failed save leaves them whole.
 
     Parameters
     ----------
@@ -39,22 +43,24 @@ def write_labels(
         Whole numbers in the shape of `like`, or of one of its frames. A method's result or a `Scan`
         brings its own grid, classes and kind.
     like
-        The image that they were made on. Only its geometry is copied.
+        The image that they were made on. Only its geometry is copied or, if it holds labels itself,
+        its classes and kind too.
     classes
         For each label a name, or a name and a colour. They are saved for ITK-SNAP in
-        `<path>.label`, and for 3D Slicer in the header of a NRRD file.
+        `<path>.label`, and for 3D Slicer in the header of a NRRD file. By default those of the
+        labels that are replaced stay; `{}` removes them.
     kind
         "classes", "objects", "superpixels" or "mask", for the tools that edit them later.
     """
     if isinstance(labels, Result):
         labels = as_scan(labels)
     if isinstance(labels, Scan):
-        classes = labels.classes if classes is None else classes
-        kind, like = kind or labels.label_kind, like or labels
+        classes = (labels.classes or None) if classes is None else classes
+        kind, like = kind or labels.label_kind, like or replace(labels, is_labels=True)
         labels = labels_on(labels, like)
     if kind and not label_kind(kind):
         raise SegscopeError(f"kind is {kind!r}; choose from {', '.join(LABEL_KINDS)}.")
-    path = Path(path)
+    path = Path(path).expanduser()
     suffix = formats.suffix_of(path)
     if suffix not in formats.WRITABLE:
         raise SegscopeError(
@@ -63,7 +69,7 @@ def write_labels(
         )
     # OME-Zarr is written block by block, so labels larger than memory stay where they are.
     array: Array = labels if suffix in formats.ZARR else as_labels(labels)  # type: ignore[assignment]
-    like = like or Scan.picture(array, (1.0,) * min(array.ndim, 3))
+    like = like or Scan.picture(array, (1.0,) * min(array.ndim, 3), is_labels=True)
     if suffix in formats.ZARR and not _fits_zarr(like):
         raise SegscopeError(
             f"OME-Zarr holds no orientation, so {path.name} would not lie on its image; save the "
@@ -71,10 +77,15 @@ def write_labels(
         )
     if array.shape != like.grid_shape:
         require_shape("labels", array.shape, like.shape)
-    like = replace(like, classes=completed(classes or {}), label_kind=label_kind(kind))
+    earlier = labels_to_replace(path, like)
+    kind = label_kind(kind) or like.label_kind
+    if classes is None:
+        classes = _inherited(like, kind) or _inherited(earlier, kind)
+        classes = classes if earlier or classes else read_classes(path)
+    like = replace(like, classes=completed(classes), label_kind=kind)
     description = classes_path(path)
     with ExitStack() as drafts:
-        if like.classes:
+        if like.classes and like.classes != read_classes(path):
             text = classes_text(like.classes)
             drafts.enter_context(atomic_path(description)).write_text(text, "utf-8")
         draft = drafts.enter_context(atomic_path(path))
@@ -83,25 +94,16 @@ def write_labels(
         description.unlink(missing_ok=True)  # it described the labels that were just replaced
 
 
+def _inherited(labels: Scan | None, kind: Kind | None) -> Mapping[int, LabelClass]:
+    """The names of other labels, unless one set numbers objects and the other names classes."""
+    if labels is None:
+        return {}
+    numbering = (Kind.OBJECTS, Kind.SUPERPIXELS)
+    differ = kind and (kind in numbering) != (labels.label_kind in numbering)
+    return {} if labels.label_kind and differ else labels.classes
+
+
 def _fits_zarr(like: Scan) -> bool:
     n_axes = len(like.spacing)
     directions = like.affine[:n_axes, :n_axes] / like.spacing
     return like.kind == "picture" and np.allclose(directions, np.eye(n_axes), atol=1e-5)
-
-
-def as_labels(values: ArrayLike) -> Array:
-    """Whole numbers in the smallest integer type that holds them."""
-    array = np.asarray(values)
-    if array.ndim not in (2, 3, 4) or array.size == 0 or not _whole(array):
-        raise SegscopeError(
-            "Labels must be a 2D or 3D array of whole numbers, or a series of them."
-        )
-    low, high = int(array.min()), int(array.max())
-    dtype = np.min_scalar_type(high if low >= 0 else min(low, -high - 1))
-    return array.astype(dtype, copy=False)
-
-
-def _whole(array: Array) -> bool:
-    if array.dtype.kind != "f":
-        return array.dtype.kind in "bui"
-    return bool(((np.abs(array) < np.float64(2**63)) & (array == np.floor(array))).all())

@@ -16,7 +16,7 @@ from napari_segscope.core.errors import SegscopeError, shape_text
 from napari_segscope.core.kinds import label_kind
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
-from napari_segscope.io.faults import require_room
+from napari_segscope.io.faults import BEST_DEFLATE_RATIO, require_room
 from napari_segscope.io.formats import ANALYZE, parts_of, suffix_of
 
 _GEOMETRY_FIELDS = (
@@ -29,7 +29,6 @@ _PICTURE = b"segscope picture"
 """The intent name of labels that have no place in a patient."""
 _KIND = "segscope "
 """Opens the description of labels, before their kind."""
-_BEST_DEFLATE_RATIO = 1032
 _FINE_STEP = 0.05
 """Values stored in steps this fine do not all lie next to whole numbers by chance."""
 
@@ -112,7 +111,7 @@ def _voxels(image: Any, path: Path) -> Array:
         data = np.asarray(image.dataobj)
         return np.moveaxis(data, 0, -1) if data.ndim == 4 else data
     file = Path(holder.filename)
-    ratio = _BEST_DEFLATE_RATIO if file.suffix in (".gz", ".mgz") else 1
+    ratio = BEST_DEFLATE_RATIO if file.suffix in (".gz", ".mgz") else 1
     require_room(path, image.shape, item_size, file.stat().st_size * ratio)
     with ImageOpener(str(file)) as holder.fileobj:
         data = np.asarray(image.from_file_map(image.file_map, mmap=False).dataobj)

@@ -1,5 +1,7 @@
 """OME-Zarr, through ngff-zarr. Nothing is read until it is needed, and labels go tile by tile."""
 
+import os
+import re
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,7 +19,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.tasks import run_tasks
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io.faults import explaining
-from napari_segscope.io.labels import as_labels
+from napari_segscope.io.values import as_labels
 
 VERSION = "0.4"
 """Of the files written: the one that every viewer reads."""
@@ -141,4 +143,10 @@ def _tile_and_chunk(labels: Array) -> tuple[list[int], tuple[int, ...]]:
 
 
 def _write_tile(labels: Array, store: str, level: str, box: Box) -> None:
-    ngff_zarr.open_array(store, level)[box] = lazy.read_box(labels, box)
+    tile = lazy.read_box(labels, box)
+    try:
+        ngff_zarr.open_array(store, level)[box] = tile
+    except Exception as error:  # the store is written in Rust, which has errors of its own
+        if number := re.search(r"os error (\d+)", str(error)):
+            raise OSError(int(number[1]), os.strerror(int(number[1]))) from error
+        raise

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
+from typing import cast
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LabelClass
@@ -15,12 +17,12 @@ from napari_segscope.geometry.resampling import blends
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
 from napari_segscope.io.classes import read_classes
-from napari_segscope.io.faults import checked, explaining
+from napari_segscope.io.faults import checked, explaining, unloadable
 
 __all__ = ["LabelClass", "Scan", "read", "read_aligned"]
 
 
-def read(path: str | Path, series: int | str | None = None) -> Scan:
+def read(path: str | Path, series: int | str | None = None, *, keep_names: bool = False) -> Scan:
     """Read a scan, a picture or labels.
 
     Parameters
@@ -29,6 +31,8 @@ def read(path: str | Path, series: int | str | None = None) -> Scan:
         A file, an OME-Zarr folder or a folder of DICOM files.
     series
         Where a DICOM folder holds several series, the number, description or name of one.
+    keep_names
+        Name a DICOM series after its folder or file, although that may name the patient.
 
     Returns
     -------
@@ -39,13 +43,13 @@ def read(path: str | Path, series: int | str | None = None) -> Scan:
     if not path.exists():
         raise SegscopeError(f"There is no file or folder {path}; check the name.")
     suffix = formats.suffix_of(path)
+    if suffix in ("", *formats.DICOM) or (path.is_dir() and suffix not in formats.ZARR):
+        dicom = _reader(f"{__package__}.dicom.series", Path("DICOM"))
+        return cast(Scan, dicom.choose_series(path, series, keep_names).read())
+    reader = _reader(formats.module_for(suffix), path)
     with explaining(path):
-        if suffix in ("", *formats.DICOM) or (path.is_dir() and suffix not in formats.ZARR):
-            from napari_segscope.io.dicom.series import choose_series  # pydicom is slow to load
-
-            return choose_series(path, series).read()
-        scan: Scan = import_module(formats.module_for(suffix)).read(path)
-        classes = read_classes(path) or scan.classes
+        scan: Scan = reader.read(path)
+    classes = read_classes(path) or scan.classes
     return checked(
         replace(
             scan,
@@ -54,6 +58,14 @@ def read(path: str | Path, series: int | str | None = None) -> Scan:
             is_labels=scan.is_labels or bool(classes),
         )
     )
+
+
+def _reader(module: str, path: Path) -> ModuleType:
+    """Readers are slow to load, so each waits for its first file."""
+    try:
+        return import_module(module)
+    except Exception as error:  # a broken binary raises more than ImportError
+        raise unloadable(path, error) from error
 
 
 def read_aligned(path: str | Path | Scan, like: Scan) -> Array:

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from napari_segscope.core.errors import SegscopeError
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
 from napari_segscope.io.dicom.series import group_series, is_dicom_file
@@ -16,10 +18,17 @@ class FileSource(Source):
 
     def read(self) -> Scan:
         """Read the pixels."""
-        return read(self.path)
+        try:
+            return replace(read(self.path), name=self.name)
+        except SegscopeError as error:
+            if self.is_private:
+                raise SegscopeError(self.without_names(str(error))) from None
+            raise
 
 
-def find_scans(paths: str | Path | Iterable[str | Path]) -> list[Source]:
+def find_scans(
+    paths: str | Path | Iterable[str | Path], *, keep_names: bool = False
+) -> list[Source]:
     """Every scan and picture in these files and, at any depth, folders.
 
     A DICOM series, a header with its data and an OME-Zarr folder are one item each. Hidden and
@@ -30,6 +39,8 @@ def find_scans(paths: str | Path | Iterable[str | Path]) -> list[Source]:
     ----------
     paths
         A file or a folder, or several.
+    keep_names
+        Name each DICOM series after its folder or file, although that may name the patient.
 
     Returns
     -------
@@ -44,8 +55,8 @@ def find_scans(paths: str | Path | Iterable[str | Path]) -> list[Source]:
             found |= {file.parent.resolve() / file.name: file for file in files_under(path)}
         else:
             named[path.parent.resolve() / path.name] = path
-    sources = _named([file for key, file in named.items() if key not in found])
-    sources += group_series(filter(is_dicom_file, found.values()), by_folder=True)
+    sources = _named([file for key, file in named.items() if key not in found], keep_names)
+    sources += group_series(filter(is_dicom_file, found.values()), True, keep_names)
     sources += [
         _source(file)
         for file in found.values()
@@ -54,9 +65,9 @@ def find_scans(paths: str | Path | Iterable[str | Path]) -> list[Source]:
     return list({source.files or source.path: source for source in sources}.values())
 
 
-def _named(files: list[Path]) -> list[Source]:
+def _named(files: list[Path], keep_names: bool) -> list[Source]:
     """A wildcard also names the copies and reports beside a series; those are no error."""
-    series = group_series(filter(is_dicom_file, files), by_folder=False)
+    series = group_series(filter(is_dicom_file, files), False, keep_names)
     used = {file for each in series for file in each.files}
     folders = {file.parent for file in used}
     rest = [f for f in files if f not in used and not (f.parent in folders and is_dicom_file(f))]

@@ -1,10 +1,12 @@
 """A scan that has been found but not yet read."""
 
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
@@ -20,10 +22,36 @@ class Source(ABC):
     """The file or folder that stands for it."""
     files: tuple[Path, ...]
     """Every file whose content it depends on."""
+    is_private: bool = field(default=False, kw_only=True)
+    """Its files and folders may be named after a patient, so no output or message names them."""
 
     @abstractmethod
     def read(self) -> Scan:
         """Read the pixels. Whatever is wrong with the files shows here."""
+
+    def private(self, name: str) -> Self:
+        """The same scan under a name that stands in for those of its files."""
+        return replace(self, name=name, is_private=True)
+
+    def without_names(self, message: str) -> str:
+        """A message about the files that, if they are private, tells each by its place."""
+        if not self.is_private:
+            return message
+        files = sorted(self.files)
+        for folder in {file.parent for file in (self.path, *files) if file.parent.name}:
+            message = message.replace(f"{folder}{os.sep}", "")
+        opening = ""
+        for place, file in enumerate(files, 1):
+            if message.startswith(f"{file.name} "):
+                among = f"File {place} of the {len(files)} in {self.name}, sorted by name,"
+                opening = among if len(files) > 1 else self.name
+                message = message.removeprefix(file.name)
+                break
+        # Anywhere but at the start, a bare "1" or "T1" is not the name of a file.
+        stem = re.escape(formats.stem_of(self.path))
+        names = [re.escape(file.name) for file in files if not file.name.isdigit()]
+        pattern = "|".join([rf"{stem}(\.\w+)+", *names, rf"^{stem}"])
+        return opening + re.sub(rf"(?<!\w)({pattern})(?!\w)", lambda _: self.name, message)
 
 
 def files_under(folder: Path) -> Iterator[Path]:

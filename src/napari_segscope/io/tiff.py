@@ -11,7 +11,7 @@ from napari_segscope.core.errors import SegscopeError, shape_text
 from napari_segscope.core.kinds import label_kind
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
-from napari_segscope.io.faults import damaged, require_room
+from napari_segscope.io.faults import BEST_DEFLATE_RATIO, damaged, require_room
 from napari_segscope.io.photos import from_palette
 
 _GEOMETRY_TAG = 65105
@@ -20,13 +20,17 @@ _MM_PER = {"m": 1e3, "meter": 1e3, "cm": 10.0, "mm": 1.0, "nm": 1e-6, "Å": 1e-7
     dict.fromkeys(("µm", "μm", "um", "\\u00B5m", "micron", "microns", "micrometer"), 1e-3)
 )
 """Inches are left out: dots per inch are a wish about printing, not a measurement."""
+_BEST_RATIO = {1: 1, 5: 4096, 8: BEST_DEFLATE_RATIO, 32946: BEST_DEFLATE_RATIO, 32773: 64}
+"""How far each of TIFF's compressions can pack: none, LZW, Deflate twice, and PackBits."""
+_BEST_OTHER_RATIO = 2**15
+_HARMLESS_BYTES = 2**26
 
 
 def read(path: Path) -> Scan:
     """Read the first image of a file, as (time, channel, z, y, x) or those of them that it has."""
     with tifffile.TiffFile(path) as file:
         series, page = file.series[0], file.pages.first
-        require_room(path, series.shape, series.dtype.itemsize)
+        require_room(path, series.shape, series.keyframe.bitspersample / 8, _capacity(series))
         _require_whole(file, path)
         data, axes = series.asarray(), series.axes
         if len(file.series) > 1 and _is_stack_of_pages(file):
@@ -79,6 +83,13 @@ def write_labels(path: Path, labels: Array, like: Scan) -> None:
         metadata=metadata,
         extratags=[(_GEOMETRY_TAG, "s", 0, json.dumps(geometry), True)],
     )
+
+
+def _capacity(series: Any) -> float:
+    """The most bytes of pixels that the files of a series can hold."""
+    files = {series.parent} | {page.parent for page in series if page and series.is_multifile}
+    ratio = _BEST_RATIO.get(series.keyframe.compression, _BEST_OTHER_RATIO)
+    return max(ratio * sum(file.filehandle.size for file in files), _HARMLESS_BYTES)
 
 
 def _require_whole(file: tifffile.TiffFile, path: Path) -> None:

@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 import pydicom
+from pydicom.pixels import get_decoder
 from pydicom.pixels.processing import apply_color_lut
-from pydicom.uid import ImplicitVRLittleEndian
+from pydicom.uid import UID, ImplicitVRLittleEndian
 
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError, require_memory
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io.dicom.stack import Slice, stack
-from napari_segscope.io.faults import explaining, require_room
+from napari_segscope.io.faults import damaged, explaining, require_room, unsupported
 
 _MOMENT = ("TemporalPositionIdentifier", "EchoNumbers", "AcquisitionNumber", "InstanceNumber")
 _GROUP_OF = {
@@ -94,12 +95,26 @@ def _frames(dataset: pydicom.Dataset, file: Path) -> Array:
     shape = (int(dataset.get("NumberOfFrames") or 1), dataset.Rows, dataset.Columns)
     packed = syntax.is_compressed or syntax.is_deflated
     require_room(file, shape, dataset.BitsAllocated / 8, np.inf if packed else file.stat().st_size)
-    pixels = dataset.pixel_array
+    if not any(keyword.endswith("PixelData") for keyword in dataset.dir("PixelData")):
+        raise damaged(file)
+    if not _has_decoder(syntax):
+        raise unsupported(file, f"the compression {syntax.name}", "export it uncompressed")
+    try:
+        pixels = dataset.pixel_array
+    except RuntimeError as error:  # every decoder has failed
+        raise damaged(file) from error
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         pixels = apply_color_lut(pixels, dataset)
     elif dataset.PhotometricInterpretation == "MONOCHROME1":
         pixels = ~pixels if pixels.dtype.kind == "i" else 2**dataset.BitsStored - 1 - pixels
     return pixels if shape[0] > 1 else pixels[None]
+
+
+def _has_decoder(syntax: UID) -> bool:
+    try:
+        return get_decoder(syntax).is_available
+    except NotImplementedError:
+        return False
 
 
 def _attribute(dataset: pydicom.Dataset, frame: int, keyword: str) -> Any:

@@ -1,10 +1,8 @@
 """Finding the series among DICOM files, from their headers alone."""
 
-import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,15 +13,11 @@ from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
+from napari_segscope.io.dicom.naming import series_name
 from napari_segscope.io.dicom.pixels import read_files
 from napari_segscope.io.faults import checked, damaged
 from napari_segscope.io.source import Source, files_under
 
-_PERSONAL = (
-    *("PatientName", "PatientID", "OtherPatientIDs", "AccessionNumber", "PatientBirthDate"),
-    *("StudyDate", "SeriesDate", "AcquisitionDate", "ContentDate"),
-)
-_DATE = re.compile(r"(\d{4})(\d\d)(\d\d)")
 _PREAMBLE = bytes(128) + b"DICM"
 
 
@@ -36,8 +30,6 @@ class Series(Source):
     """The scanner's free text. It is for choosing a series, and goes into no output."""
     broken: Path | None = None
     """A file that may belong here but whose header is cut short."""
-    personal: tuple[str, ...] = field(default=(), repr=False)
-    """What the headers say of the patient, so that no message repeats it in a file's name."""
 
     @property
     def title(self) -> str:
@@ -46,6 +38,13 @@ class Series(Source):
         number = "" if self.number is None else f"{self.number}: "
         return f"{number}{self.description or 'no description'} ({count}, {self.name})"
 
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """What a person may choose it by."""
+        series = f"series{self.number}"
+        after_path = f"{formats.stem_of(self.path)}_{series}"
+        return str(self.number), self.description, self.name, series, after_path
+
     def read(self) -> Scan:
         """Read the pixels. Whatever is wrong with the files shows here."""
         try:
@@ -53,15 +52,7 @@ class Series(Source):
                 raise damaged(self.broken)
             return checked(read_files(self.files, self.name))
         except SegscopeError as error:
-            raise SegscopeError(self._discreet(str(error))) from error.__cause__
-
-    def _discreet(self, message: str) -> str:
-        """Messages go into reports, so a file named after the patient is told by its place."""
-        for place, file in enumerate(sorted(self.files), 1):
-            if message.startswith(f"{file.name} ") and _is_personal(file.name, self.personal):
-                stand_in = f"File {place} of the {len(self.files)} in {self.name}, sorted by name,"
-                return stand_in + message.removeprefix(file.name)
-        return message
+            raise SegscopeError(self.without_names(str(error))) from None
 
 
 @dataclass(frozen=True)
@@ -74,7 +65,7 @@ class _Header:
     position: tuple[float, ...] = ()
     number: int | None = None
     description: str = ""
-    personal: tuple[str, ...] = ()
+    is_anonymous: bool = False
 
 
 def is_dicom_file(file: Path) -> bool:
@@ -86,24 +77,24 @@ def is_dicom_file(file: Path) -> bool:
         return False
 
 
-def list_series(path: Path) -> list[Series]:
+def list_series(path: Path, keep_names: bool = False) -> list[Series]:
     """The series in a file, or at any depth of a folder."""
     if path.is_dir():
-        return group_series(filter(is_dicom_file, files_under(path)), by_folder=True)
-    return group_series([path], by_folder=False)
+        return group_series(filter(is_dicom_file, files_under(path)), True, keep_names)
+    return group_series([path], False, keep_names)
 
 
-def choose_series(path: Path, wanted: int | str | None) -> Series:
+def choose_series(path: Path, wanted: int | str | None, keep_names: bool = False) -> Series:
     """The one series at `path`, or the one with this number, description or name."""
-    found = list_series(path)
+    found = list_series(path, keep_names)
     if not found and path.is_dir():
-        raise SegscopeError(f"The folder {path.name} holds no DICOM images; choose a file in it.")
+        raise SegscopeError("This folder holds no DICOM images; choose a file in it.")
     if not found:
         raise SegscopeError(
-            f"{path.name} is not an image of a known type; give DICOM or one of "
+            "This file is not an image of a known type; give DICOM or one of "
             f"{', '.join(formats.READABLE)}."
         )
-    keys = [(str(s.number), s.description.casefold(), s.name.casefold()) for s in found]
+    keys = [[key.casefold() for key in series.keys] for series in found]
     fitting = [
         series
         for series, key in zip(found, keys, strict=True)
@@ -113,16 +104,16 @@ def choose_series(path: Path, wanted: int | str | None) -> Series:
         return fitting[0]
     problem = f"{len(fitting)} series" if fitting else f"no series {wanted!r}"
     raise SegscopeError(
-        f"{path.name} holds {problem}; choose by number, description or name from "
+        f"This folder holds {problem}; choose by number, description or name from "
         f"{'; '.join(series.title for series in fitting or found)}."
     )
 
 
-def group_series(files: Iterable[Path], by_folder: bool) -> list[Series]:
-    """Sort files into series, named after their folder if the user gave a folder."""
+def group_series(files: Iterable[Path], by_folder: bool, keep_names: bool = False) -> list[Series]:
+    """Sort files into series, for which their folder stands if the user gave a folder."""
     headers = [header for file in files if (header := _header(file))]
     groups = _joined(_within_folders([header for header in headers if header.layout]))
-    found = [_series(group, by_folder) for group in groups]
+    found = [_series(group, by_folder, keep_names) for group in groups]
     for header in (header for header in headers if not header.layout):
         # Without this file a volume could lack its first or last slice, and nothing would show it.
         owners = [
@@ -136,7 +127,7 @@ def group_series(files: Iterable[Path], by_folder: bool) -> list[Series]:
             files = (*found[index].files, header.file)
             found[index] = replace(found[index], files=files, broken=header.file)
         if not owners:
-            found.append(replace(_series([header], by_folder), broken=header.file))
+            found.append(replace(_series([header], by_folder, keep_names), broken=header.file))
     return _named_apart(sorted(found, key=lambda series: (series.number or 0, series.files)))
 
 
@@ -176,7 +167,7 @@ def _parsed(file: Path, dataset: pydicom.Dataset, marked: bool) -> _Header | Non
         position,
         int(number) if isinstance(number, int) else None,
         str(dataset.get("SeriesDescription") or dataset.get("ProtocolName") or ""),
-        tuple(str(dataset.get(keyword) or "") for keyword in _PERSONAL),
+        dataset.get("PatientIdentityRemoved") == "YES",
     )
 
 
@@ -223,35 +214,18 @@ def _joined(groups: list[list[_Header]]) -> list[list[_Header]]:
     return joined
 
 
-def _series(group: list[_Header], by_folder: bool) -> Series:
+def _series(group: list[_Header], by_folder: bool, keep_names: bool) -> Series:
     first = group[0]
     path = first.file.parent if by_folder else first.file
-    own = path.resolve().name if by_folder else formats.stem_of(path) if len(group) == 1 else ""
-    number = "" if first.number is None else f"series{first.number}"
-    parts = ["" if _is_personal(own, first.personal) else own, number]
-    name = "_".join(filter(None, parts)) or "series"
-    files = tuple(header.file for header in group)
-    return Series(name, path, files, first.number, first.description, personal=first.personal)
-
-
-def _is_personal(name: str, personal: tuple[str, ...]) -> bool:
-    """Scanners and archives name files and folders after the patient, the id or the date."""
-    name_words = set(_words(name))
-    squeezed = "".join(_words(name))
-    person, *numbers = personal or ("",)
-    secrets = {*_words(person), *("".join(_words(number)) for number in numbers)}
-    for year, month, day in (m.groups() for m in map(_DATE.fullmatch, numbers) if m):
-        secrets |= {year[2:] + month + day, day + month + year, month + day + year}
-    # A short secret must stand as a word: "Li" is in "localizer" by chance.
-    return any(
-        word in (squeezed if len(word) > 3 else name_words) for word in secrets if len(word) > 1
+    named = (
+        first.file.absolute() if len(group) == 1 and not by_folder else first.file.parent.resolve()
     )
-
-
-def _words(text: str) -> list[str]:
-    """Without accents, which exports drop and macOS stores apart from their letters."""
-    letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
-    return re.findall(r"[^\W\d_]+|\d+", "".join(letters).casefold())
+    is_private = not (keep_names or all(header.is_anonymous for header in group))
+    own = None if is_private else named.name if named.is_dir() else formats.stem_of(named)
+    uid = first.uid or min(header.instance for header in group)
+    name = series_name(first.number, uid, named, own)
+    files = tuple(header.file for header in group)
+    return Series(name, path, files, first.number, first.description, is_private=is_private)
 
 
 def _named_apart(found: list[Series]) -> list[Series]:

@@ -50,6 +50,11 @@ def pair(
     return [index.companion_of(source) for source in inputs]
 
 
+def as_companion(companion: Source, source: Source, role: str) -> Source:
+    """What is named after a private input is private too, and goes by its role in messages."""
+    return companion.private(f"{source.name}_{role}") if source.is_private else companion
+
+
 class _Index:
     """Companions by name and place. A place is the folders that tell the inputs apart."""
 
@@ -93,7 +98,7 @@ class _Index:
         yield own
         others = [own[:n] for n in reversed(range(len(own))) if not own[n].isdigit()]
         if isinstance(source, Series):
-            others.insert(0, self.key(source.name))
+            others[:0] = [self.key(source.name), (f"series{source.number}",)]
         if isinstance(source, Series) or self.input_names[own] > 1:
             others += filter(None, map(self.key, reversed(self.place(source))))
         yield from (name for name in others if name not in self.input_names)
@@ -108,17 +113,19 @@ class _Index:
                     fitting = [each for each in fitting if each.path.parent in beside]
                 if fitting:
                     claim = place or tuple(f for f in places[0] if name and self.key(f) == name)[:1]
-                    return self._only(_nearest(source, fitting), self.claims[own, claim])
-        wanted = f"{_given_name(source)}_{self.role}"
+                    return self._only(source, _nearest(source, fitting), self.claims[own, claim])
+        wanted = f"{source.name if source.is_private else _given_name(source)}_{self.role}"
         return SegscopeError(f"No {self.role} has a name that fits; name one {wanted}.")
 
-    def _only(self, fitting: list[Source], n_claims: int) -> Source | SegscopeError:
+    def _only(self, source: Source, fitting: list[Source], n_claims: int) -> Source | SegscopeError:
         names = " and ".join(each.path.name for each in fitting[:2])
+        if source.is_private or any(each.is_private for each in fitting):
+            names = "two files" if len(fitting) > 1 else "the file that fits it"
         if len(fitting) > 1:
             return SegscopeError(f"Its {self.role} is ambiguous: {names} both fit its name.")
         if n_claims != 1:
             return SegscopeError(f"Its {self.role} is ambiguous: {names} also fits another input.")
-        return fitting[0]
+        return as_companion(fitting[0], source, self.role)
 
 
 def _given_name(source: Source) -> str:

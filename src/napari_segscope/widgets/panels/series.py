@@ -29,12 +29,13 @@ class SeriesDialog(QDialog):
         self.setWindowTitle("Open DICOM series")
         self._found, self._show_scan = found, show_scan
         self.choices = QTreeWidget()
-        self.choices.setHeaderLabels(["Series", "Description", "Files", "Name"])
+        self.choices.setHeaderLabels(["Series", "Description", "Files", "Folder"])
         self.choices.setRootIsDecorated(False)
         self.choices.setSelectionMode(QTreeWidget.SelectionMode.ExtendedSelection)
         self.rows = [
             QTreeWidgetItem(
-                self.choices, [str(s.number or ""), s.description, str(len(s.files)), s.name]
+                self.choices,
+                [str(s.number or ""), s.description, str(len(s.files)), s.files[0].parent.name],
             )
             for s in found
         ]

@@ -1,0 +1,25 @@
+"""Labels as the integers in which files store them."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.parameters import Array
+
+
+def as_labels(values: ArrayLike) -> Array:
+    """Whole numbers in the smallest integer type that holds them."""
+    array = np.asarray(values)
+    if array.ndim not in (2, 3, 4) or array.size == 0 or not _whole(array):
+        raise SegscopeError(
+            "Labels must be a 2D or 3D array of whole numbers, or a series of them."
+        )
+    low, high = int(array.min()), int(array.max())
+    dtype = np.min_scalar_type(high if low >= 0 else min(low, -high - 1))
+    return array.astype(dtype, copy=False)
+
+
+def _whole(array: Array) -> bool:
+    if array.dtype.kind != "f":
+        return array.dtype.kind in "bui"
+    return bool(((np.abs(array) < np.float64(2**63)) & (array == np.floor(array))).all())

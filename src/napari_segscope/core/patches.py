@@ -1,5 +1,6 @@
 """Small windows around a sample of pixels, the same however the picture is cut into blocks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -25,16 +26,24 @@ class Patches:
 
     @classmethod
     def of(
-        cls, picture: PreparedImage, count: int, before: int | Array, after: int | Array
+        cls,
+        picture: PreparedImage,
+        count: int,
+        before: int | Array,
+        after: int | Array,
+        choose: Callable[[Block, float], Array] = sample_indices,
     ) -> Self:
-        """Windows around about `count` pixels, reaching `before` and `after` them on z, y and x."""
+        """Windows around about `count` pixels, reaching `before` and `after` them on z, y and x.
+
+        `choose` gives the flat indices of a share of a block's inside pixels.
+        """
         extent = picture.box[1:]
         present = np.array(box_shape(extent)) > 1
         back, ahead = before * present, after * present
         window = tuple(back + 1 + ahead)
 
         def gather(block: Block) -> tuple[Array, Array, Array]:
-            at = positions(block, sample_indices(block, count / picture.count))
+            at = positions(block, choose(block, count / picture.count))
             sides = zip(block.box, back.tolist(), ahead.tolist(), strict=True)
             grown = overlap(tuple(slice(s.start - b, s.stop + a) for s, b, a in sides), extent)
             if grown != block.box:

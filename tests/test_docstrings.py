@@ -7,7 +7,7 @@ from importlib import import_module
 import docstring_parser
 import pytest
 
-PACKAGES = "annotation geometry io metrics refine samples segment superpixels".split()  # noqa: SIM905
+PACKAGES = "annotation geometry io measure metrics refine samples segment superpixels".split()  # noqa: SIM905
 
 
 def public_functions():

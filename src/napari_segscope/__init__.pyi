@@ -2,6 +2,7 @@ from . import annotation as annotation
 from . import catalog as catalog
 from . import geometry as geometry
 from . import io as io
+from . import measure as measure
 from . import metrics as metrics
 from . import refine as refine
 from . import samples as samples

@@ -158,6 +158,10 @@ def _tool(name: str, title: str, package: str, takes: Takes, gives: Kind | None)
     )
 
 
+def _refinement(name: str, title: str, gives: Kind | None = None) -> Operation:
+    return _tool(name, title, "refine", Takes.LABELS, gives)
+
+
 def _error(name: str, title: str, group: str, worst: float = math.inf) -> Metric:
     return Metric(name, title, group, bounds=(0, worst), higher_is_better=False)
 
@@ -232,11 +236,24 @@ PANELS = (
     Entry("orientation", "Orientation", "Measure", "panels.orientation:OrientationWidget"),
 )
 
+REFINEMENTS = (
+    _refinement("remove_small", "Remove small pieces"),
+    _refinement("keep_largest", "Keep the largest piece"),
+    _refinement("keep_clicked", "Keep the clicked piece"),
+    _refinement("fill_holes", "Fill holes"),
+    _refinement("smooth", "Smooth"),
+    _refinement("expand", "Expand or shrink"),
+    _refinement("clear_border", "Clear border"),
+    _refinement("split_touching", "Split into objects", Kind.OBJECTS),
+    _refinement("filter_objects", "Keep objects by measurement"),
+)
+"""The operations that clean labels up."""
+
 TOOLS = (
     _tool("resample", "Resample", "geometry", Takes.FURTHER_ARRAYS, None),
     _tool("register", "Register", "geometry", Takes.FURTHER_IMAGES, Kind.IMAGE),
     _tool("add_noise", "Add noise", "samples", Takes.IMAGE, Kind.IMAGE),
-    _tool("clear_border", "Clear border", "refine", Takes.LABELS, None),
+    *REFINEMENTS,
 )
 """The operations that turn an image into an image, or labels into labels."""
 

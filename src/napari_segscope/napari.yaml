@@ -35,9 +35,33 @@ contributions:
   - id: napari-segscope.add_noise
     title: Add noise
     python_name: napari_segscope.widgets.docks:add_noise
+  - id: napari-segscope.remove_small
+    title: Remove small pieces
+    python_name: napari_segscope.widgets.docks:remove_small
+  - id: napari-segscope.keep_largest
+    title: Keep the largest piece
+    python_name: napari_segscope.widgets.docks:keep_largest
+  - id: napari-segscope.keep_clicked
+    title: Keep the clicked piece
+    python_name: napari_segscope.widgets.docks:keep_clicked
+  - id: napari-segscope.fill_holes
+    title: Fill holes
+    python_name: napari_segscope.widgets.docks:fill_holes
+  - id: napari-segscope.smooth
+    title: Smooth
+    python_name: napari_segscope.widgets.docks:smooth
+  - id: napari-segscope.expand
+    title: Expand or shrink
+    python_name: napari_segscope.widgets.docks:expand
   - id: napari-segscope.clear_border
     title: Clear border
     python_name: napari_segscope.widgets.docks:clear_border
+  - id: napari-segscope.split_touching
+    title: Split into objects
+    python_name: napari_segscope.widgets.docks:split_touching
+  - id: napari-segscope.filter_objects
+    title: Keep objects by measurement
+    python_name: napari_segscope.widgets.docks:filter_objects
   - id: napari-segscope.tissue
     title: Brain tissue
     python_name: napari_segscope.widgets.docks:tissue
@@ -225,8 +249,32 @@ contributions:
   - command: napari-segscope.add_noise
     display_name: Add noise
     tabify: true
+  - command: napari-segscope.remove_small
+    display_name: Remove small pieces
+    tabify: true
+  - command: napari-segscope.keep_largest
+    display_name: Keep the largest piece
+    tabify: true
+  - command: napari-segscope.keep_clicked
+    display_name: Keep the clicked piece
+    tabify: true
+  - command: napari-segscope.fill_holes
+    display_name: Fill holes
+    tabify: true
+  - command: napari-segscope.smooth
+    display_name: Smooth
+    tabify: true
+  - command: napari-segscope.expand
+    display_name: Expand or shrink
+    tabify: true
   - command: napari-segscope.clear_border
     display_name: Clear border
+    tabify: true
+  - command: napari-segscope.split_touching
+    display_name: Split into objects
+    tabify: true
+  - command: napari-segscope.filter_objects
+    display_name: Keep objects by measurement
     tabify: true
   - command: napari-segscope.tissue
     display_name: Brain tissue
@@ -467,7 +515,15 @@ contributions:
     - command: napari-segscope.resample
     - command: napari-segscope.register
     - command: napari-segscope.add_noise
+    - command: napari-segscope.remove_small
+    - command: napari-segscope.keep_largest
+    - command: napari-segscope.keep_clicked
+    - command: napari-segscope.fill_holes
+    - command: napari-segscope.smooth
+    - command: napari-segscope.expand
     - command: napari-segscope.clear_border
+    - command: napari-segscope.split_touching
+    - command: napari-segscope.filter_objects
     napari-segscope/tissue_and_objects:
     - command: napari-segscope.tissue
     - command: napari-segscope.objects

@@ -11,6 +11,8 @@ from napari.layers import Labels, Layer
 from napari_segscope import catalog
 from napari_segscope.core.declare import bind
 from napari_segscope.core.kinds import Kind
+from napari_segscope.core.signature import mark_of
+from napari_segscope.core.units import PowerOfLength
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.geometry.view import View
 from napari_segscope.pipeline.making import Input, Making
@@ -171,10 +173,12 @@ def stored_settings(
 ) -> dict[str, Any]:
     """A form's settings as a recipe has them, or `back`: in millimetres, and on the file's axes."""
     factor, axes = layers.mm_per_unit(layer), view.axes_in_file(layer.ndim)
-    stored = dict(settings)
+    stored, n_axes = dict(settings), min(3, layer.ndim - layers.is_series(layer))
     for name, value in settings.items():
         if entry.parameters[name].is_length and value is not None:
-            stored[name] = float(f"{value / factor if back else value * factor:.12g}")
+            mark = mark_of(entry.parameters[name].annotation, PowerOfLength)
+            scale = factor ** mark.power(settings, n_axes) if mark else factor
+            stored[name] = float(f"{value / scale if back else value * scale:.12g}")
     if (axis := settings.get("stack_axis")) in axes:
         stored["stack_axis"] = axes.index(axis) if back else axes[axis]
     return stored

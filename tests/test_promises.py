@@ -64,12 +64,13 @@ def check(name, result, inside):
     json.dumps(result.report, allow_nan=False)
 
 
-def check_or_refuse(name, image, inside, **options):
-    try:
-        result = run(name, image, **options)
-    except SegscopeError:
-        return
-    check(name, result, inside)
+def check_or_refuse(name, image, inside, because=None, **options):
+    """Well-formed labels or, only where a cause is expected, an error that names it."""
+    if because is None:
+        check(name, run(name, image, **options), inside)
+    else:
+        with pytest.raises(SegscopeError, match=because):
+            run(name, image, **options)
 
 
 def everywhere(shape):
@@ -162,7 +163,14 @@ def test_thin_images(name, case):
 @pytest.mark.parametrize("shape", [(1, 1), (1, 3), (2, 2), (3, 3), (2, 2, 2), (5, 4, 3)], ids=str)
 def test_tiny_images_get_labels_or_a_reason(name, shape):
     image = np.random.default_rng(0).uniform(1, 2, shape)
-    check_or_refuse(name, image, everywhere(shape), channel_axis=None)
+    because = None
+    if name in CLASSED and image.size == 1:
+        because = "constant"
+    elif (name, shape) == ("fgfcm", (1, 3)):
+        because = "too few grey levels"
+    elif "n_segments" in catalog.method(name).parameters and image.size < 12:
+        because = "pixels to divide"
+    check_or_refuse(name, image, everywhere(shape), because, channel_axis=None)
 
 
 @every_method
@@ -173,7 +181,8 @@ def test_tiny_images_get_labels_or_a_reason(name, shape):
     lone_pixels=np.pad([[9, 1, 1, 5]], 9, constant_values=1),
 )
 def test_images_without_structure_get_labels_or_a_reason(name, case):
-    check_or_refuse(name, case, everywhere(case.shape))
+    causes = {1: "constant", 2: "only 2 distinct values"} if name in CLASSED else {}
+    check_or_refuse(name, case, everywhere(case.shape), causes.get(len(np.unique(case))))
 
 
 @every_method
@@ -220,6 +229,16 @@ def test_thread_count_changes_nothing(name):
         set_threads(None)
 
 
+IMPOSSIBLE = {
+    ("n_classes", 255): "distinct values",
+    ("n_segments", 10_001): "pixels to divide",
+    ("background", 10_001): "the classes are",
+    ("stack_axis", 10_001): "only 2 axes",
+    ("stack_axis", -10_000): "only 2 axes",
+}
+"""The only extreme settings that may be refused, with the cause that must be named."""
+
+
 def extremes(schema):
     """The values at the edges of what a JSON Schema allows."""
     for option in schema.get("anyOf", [schema]):
@@ -238,7 +257,13 @@ def test_extreme_settings_get_labels_or_a_reason(name, subtests):
     for key, parameter in catalog.method(name).parameters.items():
         for value in extremes(parameter.schema) if parameter.is_setting else ():
             with subtests.test(f"{key}={value}"):
-                check_or_refuse(name, image, everywhere(image.shape), **{key: value})
+                check_or_refuse(
+                    name,
+                    image,
+                    everywhere(image.shape),
+                    IMPOSSIBLE.get((key, value)),
+                    **{key: value},
+                )
 
 
 @every_method

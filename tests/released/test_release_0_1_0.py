@@ -60,11 +60,15 @@ def test_a_recipe_gives_the_labels_that_it_gave():
     np.testing.assert_array_equal(result.labels, given.data)
 
 
-def test_a_batch_carries_on_around_its_correction(stored):
-    results = stored / "study/results"
+@pytest.mark.parametrize("folder", ["images", "renamed"])
+def test_a_batch_carries_on_around_its_correction(stored, folder):
+    results, images = (
+        stored / "study/results",
+        (stored / "study/images").rename(stored / "study" / folder),
+    )
     before = {path.name: io.read(path).data for path in results.glob("*_labels.*[zf]")}
     table = pd.read_csv(results / "segscope_table.csv")
-    summary = Batch(io.read_recipe(stored / "kmeans.toml"), stored / "study/images", results).run()
+    summary = Batch(io.read_recipe(stored / "kmeans.toml"), images, results).run()
     assert not summary.failures
     assert {each.output.name for each in summary.outcomes} == before.keys()
     for name, labels in before.items():

@@ -23,6 +23,13 @@ class Corrections:
         self._strokes: list[tuple[list[Array], int]] = []
 
     @classmethod
+    def around(cls, labels: Array, corrected: Array) -> Self:
+        """Those of labels that are automatic but for the pixels at these flat indices."""
+        automatic = labels.copy()
+        automatic.flat[corrected] = ~labels.flat[corrected]
+        return cls(automatic)
+
+    @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
         """The reverse of `arrays`."""
         made = cls(arrays["automatic"])

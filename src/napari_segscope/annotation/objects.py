@@ -11,6 +11,8 @@ from napari_segscope.core.parameters import Array
 
 Edit = tuple[Indices, Array | int]
 
+_CRUMB_PIXELS = 9
+
 
 def deletion(labels: Array, line: Indices) -> Edit:
     """Clear every object that the line touches.
@@ -61,7 +63,8 @@ def splitting(
 ) -> Edit:
     """Split every object that a line, drawn in the plane of two axes, goes right across.
 
-    No pixel is dropped. The largest piece keeps the label and the others get new ones, above
+    No pixel is dropped, and crumbs stay with the nearest piece.
+    The largest piece keeps the label and the others get new ones, above
     `highest` and all in use. In a volume the cut goes straight through every slice of the object.
 
     Parameters
@@ -136,6 +139,9 @@ def _cut(body: Array, line: Array, axes: list[int]) -> Array:
     pieces = ndimage.label(body & ~wall)[0]
     # Only what borders the drawn cut is a piece; the cut itself and loose parts join the nearest.
     cut_off = np.setdiff1d(pieces[shown][ndimage.binary_dilation(blade & section)], 0)
+    # Where the line grazes the outline it shaves off crumbs, which are no objects either.
+    areas = np.bincount(pieces[shown].ravel(), minlength=cut_off.max(initial=0) + 1)[cut_off]
+    cut_off = cut_off[areas > min(_CRUMB_PIXELS, areas.max(initial=0) / 3)]
     if len(cut_off) < 2:
         return body.astype(int)
     nearest = ndimage.distance_transform_edt(

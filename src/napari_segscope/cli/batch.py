@@ -70,7 +70,7 @@ def run_batch(
     if len(summary.failures) < len(batch):
         if len(batch) == 1:
             own = summary.table[summary.table["input"] == batch.outcomes[0].name]
-            print_table(own.drop(columns=["input", "output"]))
+            print_table(own.drop(columns=["input", "output", "edited", "recipe"], errors="ignore"))
         names = f"{summary.table_path.name} and {summary.report_path.name}"
         output.print(f"{summary.sentence} The labels, {names} are in {out}.")
         if "reference_label" in summary.table and "truth" in given and not match:

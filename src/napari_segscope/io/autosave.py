@@ -9,6 +9,7 @@ import shutil
 import uuid
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -44,12 +45,15 @@ class Copy:
 
 @dataclass(frozen=True)
 class Leftover:
-    """The copies of a session that has ended."""
+    """The copies that a session which has ended made of one image's labels."""
 
     folder: Path
     saved: datetime
     names: tuple[str, ...]
     """The names of its layers."""
+    files: tuple[Path, ...]
+    image_mark: str | None
+    """The fingerprint of their image."""
 
 
 class Store:
@@ -78,13 +82,11 @@ class Store:
 
     def leftovers(self) -> list[Leftover]:
         """What ended sessions have left, newest first."""
-        found = []
+        found: list[Leftover] = []
         for folder in self.root.glob("*/"):
             with suppress(SegscopeError), _claimed(folder):
-                if paths := _copies_in(folder):
-                    saved = datetime.fromtimestamp(max(path.stat().st_mtime for path in paths))
-                    found.append(Leftover(folder, saved, tuple(map(_name_in, paths))))
-                else:
+                found += _by_image(folder)
+                if not _copies_in(folder):
                     shutil.rmtree(folder, ignore_errors=True)
         return sorted(found, key=lambda each: each.saved, reverse=True)
 
@@ -93,7 +95,7 @@ class Store:
         copies, faults = {}, []
         with _claimed(leftover.folder):
             self._open()
-            for path in _copies_in(leftover.folder):
+            for path in filter(Path.exists, leftover.files):
                 try:
                     with _reading(path) as (description, file):
                         arrays = {name: file[name] for name in file if name != "description"}
@@ -107,7 +109,10 @@ class Store:
     def discard(self, leftover: Leftover) -> None:
         """Delete a leftover for good."""
         with _claimed(leftover.folder):
-            shutil.rmtree(leftover.folder, ignore_errors=True)
+            for path in leftover.files:
+                path.unlink(missing_ok=True)
+            if not _copies_in(leftover.folder):
+                shutil.rmtree(leftover.folder, ignore_errors=True)
 
     def _open(self) -> None:
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -136,17 +141,23 @@ def _copies_in(folder: Path) -> list[Path]:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
+def opened_copy(path: Path, newest: int) -> Iterator[tuple[dict[str, Any], Any]]:
+    """The description and the arrays in an npz file whose format is at most the `newest`."""
     try:
         with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
             description = json.loads(file["description"].item())
-            version = description.pop("version")
-            if known := version <= VERSION:
-                yield _from_version_1(description) if version == 1 else description, file
+            if known := description["version"] <= newest:
+                yield description, file
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise SegscopeError(f"{path} is damaged, so it was left where it is.") from error
     if not known:
         raise SegscopeError(f"{path} comes from a newer napari-segscope; update to restore it.")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
+    with opened_copy(path, VERSION) as (description, file):
+        yield _from_version_1(description) if description.pop("version") == 1 else description, file
 
 
 def _from_version_1(description: dict[str, Any]) -> dict[str, Any]:
@@ -162,9 +173,19 @@ def _from_version_1(description: dict[str, Any]) -> dict[str, Any]:
     return description | {"record": record}
 
 
-def _name_in(path: Path) -> str:
+def _name_and_image(path: Path) -> tuple[str, str | None]:
     try:
         with _reading(path) as (description, _):
-            return str(description["name"])
+            return str(description["name"]), description.get("record", {}).get("image_mark")
     except SegscopeError:
-        return "an unreadable layer"
+        return "an unreadable layer", None
+
+
+def _by_image(folder: Path) -> Iterator[Leftover]:
+    groups: dict[str | None, dict[Path, str]] = defaultdict(dict)
+    for path in _copies_in(folder):
+        name, image_mark = _name_and_image(path)
+        groups[image_mark][path] = name
+    for image_mark, names in groups.items():
+        saved = datetime.fromtimestamp(max(path.stat().st_mtime for path in names))
+        yield Leftover(folder, saved, tuple(names.values()), tuple(names), image_mark)

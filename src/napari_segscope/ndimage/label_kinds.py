@@ -49,12 +49,13 @@ def judge_kind(labels: Array, *, is_anatomy: bool = False) -> Kind:
     side = round(_MOST_JUDGED ** (1 / labels.ndim)) if labels.size > _MOST_JUDGED else labels.size
     middle = tuple(slice(max(n - side, 0) // 2, (n + side) // 2) for n in labels.shape)
     labels = np.asarray(labels[middle])
+    marked = labels[labels != 0]
+    if not marked.size or marked.min() == marked.max():
+        return Kind.MASK if marked.size else Kind.CLASSES
     pieces = label(labels).ravel()
     sizes, owners = np.bincount(pieces)[1:], np.zeros(pieces.max() + 1, labels.dtype)
     owners[pieces] = labels.ravel()
     ids, owner = np.unique(owners[1:], return_inverse=True)
-    if len(ids) < 2:
-        return Kind.MASK if len(ids) else Kind.CLASSES
     largest = np.zeros(len(ids), int)
     np.maximum.at(largest, owner, sizes)
     if np.mean(largest >= _WHOLE_SHARE * np.bincount(owner, sizes)) < _WHOLE_SHARE:

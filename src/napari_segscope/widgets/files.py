@@ -12,7 +12,6 @@ from napari.layers import Labels
 
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.kinds import label_kind
 from napari_segscope.core.masks import is_soft_mask
 from napari_segscope.geometry.view import ScanView
 from napari_segscope.io import formats
@@ -20,10 +19,12 @@ from napari_segscope.io.dicom.series import Series, group_series, is_dicom_file,
 from napari_segscope.io.guess import looks_like_labels
 from napari_segscope.io.source import files_under
 from napari_segscope.widgets.adapters import scan_layers
-from napari_segscope.widgets.adapters.autosave import note_saved
+from napari_segscope.widgets.adapters.autosave import note_saved, protect
 from napari_segscope.widgets.adapters.class_style import classes_of
 from napari_segscope.widgets.adapters.layers import PLACEMENT
-from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters.lineage import kind_of
+from napari_segscope.widgets.adapters.record import RECORD, record_of
+from napari_segscope.widgets.adapters.resuming import resume_session, save_session
 from napari_segscope.widgets.adapters.scans import picture_of, viewers_place
 
 Paths = str | Sequence[str]
@@ -58,7 +59,12 @@ def read_layers(path: Paths) -> list[Any]:
         SeriesDialog(found, lambda scan: _add(viewer, scan)).show()
         return _NO_LAYERS
     scans = [series.read() for series in found] if len(paths) > 1 or len(found) == 1 else []
-    return _prepared(viewer, scans or [_read(paths[0])])
+    if viewer is not None:
+        protect(viewer)
+    opened = _prepared(viewer, scans or [_read(paths[0])])
+    if not scans and opened[0][2] == "labels":
+        resume_session(paths[0], opened[0][0], opened[0][1]["metadata"][RECORD])
+    return opened
 
 
 def _read(path: Path) -> io.Scan:
@@ -88,7 +94,10 @@ def write_labels_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
             f"{layer.name!r} lies on the grid of no open scan, so its place in the patient is "
             "unknown; open the scan that it was made on, or save it as TIFF."
         )
-    io.write_labels(target, like.data, like, classes_of(layer), label_kind(record_of(layer).kind))
+    io.write_labels(
+        target, like.data, like, classes_of(layer), record_of(layer).kind and kind_of(layer)
+    )
+    save_session(target, layer, others)
     note_saved(data)
     return [str(target)]
 

@@ -80,7 +80,7 @@ def test_inputs_of_one_name_never_overwrite_each_other(tmp_path):
         summary = Batch(KMEANS, scan, tmp_path / "apart").run()
     assert statuses(summary) == ["skipped"]
     assert summary.table.groupby("input")["count"].sum().to_dict() == {
-        name: IMAGE[n:].size for n, name in enumerate(["t1", "t1_2", "t1_3"], 1)
+        name: IMAGE[n:].size for n, name in enumerate(["t1", "t1_02", "t1_03"], 1)
     }
 
 

@@ -2,12 +2,16 @@ import subprocess
 import sys
 import zipfile
 
+import dask.array as da
 import numpy as np
 import pytest
+import zarr
 from napari.components import ViewerModel
 from napari.layers import Labels
 
+from napari_segscope import io
 from napari_segscope.annotation import Corrections
+from napari_segscope.core import lazy
 from napari_segscope.core.kinds import Kind, LabelClass
 from napari_segscope.io.autosave import Store
 from napari_segscope.widgets.adapters import autosave, layers
@@ -158,3 +162,49 @@ def test_a_copy_keeps_place_classes_and_corrections_but_no_header(tmp_path, labe
     assert classes_of(restored) == {label: ("Zellkörper", (1, 2, 3))}
     assert record_of(restored).kind is Kind.OBJECTS
     assert record_of(restored).edits.corrections.corrected(restored.data).all()
+
+
+def restored(viewer):
+    keeper = protect(viewer)
+    keeper.flush()
+    keeper.store.close()
+    later = Store(keeper.store.root)
+    [copy] = later.adopt(*later.leftovers())[0].values()
+    return layer_of(copy)
+
+
+@pytest.mark.parametrize("is_huge", [False, True])
+@pytest.mark.parametrize("storage", ["dask", "zarr", "OME-Zarr"])
+def test_labels_that_are_not_in_memory_are_saved(
+    model, tmp_path_factory, monkeypatch, storage, is_huge
+):
+    monkeypatch.setattr(lazy, "TILE_VALUES", 100 if is_huge else lazy.TILE_VALUES)
+    data = np.zeros((3, 600, 40), np.uint16)
+    data[0, :9, :9] = 4
+    if storage == "OME-Zarr":
+        io.write_labels(path := tmp_path_factory.mktemp("labels") / "a.zarr", data)
+        [layer] = model.open(path, plugin="napari-segscope")
+    else:
+        layer = model.add_labels(
+            da.from_array(data, 100) if storage == "dask" else zarr.array(data)
+        )
+    layer.paint((1, 512, 20), 7)
+    back = np.asarray(restored(model).data)
+    np.testing.assert_array_equal(back[1], layer.data[1])
+    assert back[1, 510:515, 20].tolist() == [7] * 5
+    assert back[0, 0, 0] == 4 or (is_huge and storage != "OME-Zarr")
+
+
+def test_multiscale_labels_are_saved(model):
+    layer = model.add_labels([np.zeros((n, n), np.uint8) for n in (64, 32)], multiscale=True)
+    layer.data[0][5, 5] = 7
+    protect(model).mark_edited(layer)
+    assert restored(model).data[5, 5] == 7
+
+
+def test_a_mask_painted_before_any_dock_opened_is_saved(qapp, tmp_path, monkeypatch):
+    monkeypatch.setattr(autosave, "Store", lambda: Store(tmp_path))
+    viewer = ViewerModel()
+    viewer.add_labels(np.zeros((20, 20), np.uint8))
+    viewer.add_labels(np.zeros((20, 20), np.uint8)).paint((5, 5), 3)
+    assert restored(viewer).data[5, 5] == 3

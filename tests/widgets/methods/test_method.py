@@ -225,3 +225,29 @@ def test_the_frames_of_one_slice_are_no_volume(viewer, dock, run, image, spacing
     widget = dock("kmeans")
     run(widget)
     assert widget.table.frame[size].tolist() == [30 * 12 * 4] * 3 * len(image)
+
+
+def test_the_table_follows_its_labels_names_them_and_goes_with_them(viewer, kmeans, run, qtbot):
+    def counts():
+        qtbot.waitUntil(lambda: not kmeans.table.busy, timeout=60_000)
+        return dict(zip(kmeans.table.frame["label"], kmeans.table.frame["count"], strict=True))
+
+    run(kmeans)
+    layer, before = viewer.layers[-1], counts()
+    layer.paint((5, 5, 5), 9)
+    assert kmeans.table.frame.empty
+    assert counts() == dict(zip(*np.unique(layer.data, return_counts=True), strict=True))
+    layer.undo()
+    assert counts() == before
+
+    layer.data[0] = 2  # from the console, which has no event
+    QApplication.clipboard().setText("")
+    kmeans.table.copy()
+    assert QApplication.clipboard().text() == ""
+    assert counts()[2] == (layer.data == 2).sum()
+    layer.name = "mine"
+    counts()
+    assert (kmeans.table.caption.text(), kmeans.table.file_name) == ("Of 'mine':", "mine.csv")
+    viewer.layers.remove(layer)
+    assert kmeans.table.isHidden()
+    assert kmeans.table.frame.empty

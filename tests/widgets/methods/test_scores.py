@@ -142,16 +142,19 @@ def test_evaluate_without_a_reference(viewer, dock, run):
     assert widget.error_map.layer is None
 
 
-def test_scores_are_marked_once_the_labels_change(viewer, dock, run):
-    viewer.add_labels(np.eye(8, dtype=np.uint8))
-    viewer.add_labels(np.eye(8, dtype=np.uint8))
-    widget = dock("dice")
-    layer = widget.form["labels"].value
-    for edit in (lambda: layer.paint((0, 5), 2), lambda: setattr(layer, "data", 0 * layer.data)):
-        run(widget)
-        assert widget.scores.outdated.isHidden()
+@pytest.mark.parametrize("name", ["dice", "evaluate"])
+def test_scores_follow_both_layers(viewer, dock, run, qtbot, name):
+    labels, truth = (viewer.add_labels(np.eye(8, dtype=np.uint8)) for _ in range(2))
+    widget = dock(name)
+    widget.form["labels"].value, widget.form["truth"].value = labels, truth
+    run(widget)
+    labels.brush_size = truth.brush_size = 1
+    edits = [lambda: labels.paint((0, 5), 1), lambda: truth.paint((0, 0), 0), labels.undo]
+    for edit, dice in zip(edits, (16 / 17, 14 / 16, 14 / 15), strict=True):
         edit()
-        assert not widget.scores.outdated.isHidden()
+        assert widget.table.frame.empty
+        qtbot.waitUntil(lambda: not widget.table.frame.empty, timeout=60_000)
+        assert widget.table.frame.select_dtypes(float).iloc[0, -1] == pytest.approx(dice)
 
 
 def test_a_recipe_keeps_the_pairing(viewer, dock, run, tmp_path):

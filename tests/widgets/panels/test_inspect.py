@@ -61,9 +61,10 @@ def test_memberships_follow_the_cursor_until_the_dock_closes(inspector, viewer, 
     assert follow not in viewer.mouse_move_callbacks
 
 
-def test_figures_never_outlive_their_layers(inspector, viewer, run):
-    inspector.segmentation.value.paint((3, 3, 3), 1)
-    assert "changed" in inspector.run_bar.note.text()
+def test_figures_never_outlive_their_layers(inspector, viewer, run, qtbot):
+    inspector.segmentation.value.paint((3, 3, 3), 7)
+    assert inspector.figures.text() == "Measuring again…"
+    qtbot.waitUntil(lambda: "Label 7" in inspector.figures.text(), timeout=60_000)
     viewer.layers.clear()
     assert not inspector.histogram.isVisible()
     assert not inspector.worst_button.isEnabled()

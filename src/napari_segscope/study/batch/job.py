@@ -2,7 +2,7 @@
 
 import base64
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -11,28 +11,28 @@ from napari_segscope import io
 from napari_segscope.core import progress
 from napari_segscope.core.declare import __version__, add_notes
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.grid import Grid
-from napari_segscope.core.kinds import Kind
+from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.lazy import is_lazy
 from napari_segscope.core.notes import noting
-from napari_segscope.core.result import Result
 from napari_segscope.core.text import sentence
 from napari_segscope.geometry.binding import labels_on
 from napari_segscope.io import formats
-from napari_segscope.io.classes import classes_path
-from napari_segscope.io.dicom.series import Series
 from napari_segscope.io.recipes import format_1_text, recipe_text
-from napari_segscope.metrics.wording import length_unit
 from napari_segscope.pipeline.runner import Run
+from napari_segscope.study.batch.naming import free_name
 from napari_segscope.study.batch.records import (
-    KEPT,
     Record,
     Records,
     digest_of_files,
+    digest_of_labels,
     digest_of_text,
 )
-from napari_segscope.study.scores import class_scores, whole_image_scores
+from napari_segscope.study.batch.replacing import move_classes, own_names, set_aside, users_classes
+from napari_segscope.study.batch.rows import Segmented
 from napari_segscope.study.thumbnails import png, thumbnail
+
+_FIRST_VERSION = "0.1.0"
+"""Its records know their input's content only as part of the job's digest."""
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,13 @@ class Outcome:
     message: str = ""
     private: bool = False
     """The message is for the screen alone: it may name a file that is named after a patient."""
+    planned_name: str = ""
+    """Set if another batch took the name that it was to have."""
 
     @classmethod
     def failed(cls, name: str, message: str, sources: Iterable[io.Source]) -> Self:
         """A failure that has to do with these files."""
-        return cls(name, "failed", None, message, any(isinstance(s, Series) for s in sources))
+        return cls(name, "failed", None, message, any(each.is_private for each in sources))
 
 
 @dataclass(frozen=True)
@@ -88,50 +90,107 @@ class Job:
         return Outcome.failed(self.name, message, sources)
 
     def _run(self) -> Outcome:
-        records, jobs = Records(self.out), self._digests()
+        records, contents = Records(self.out), self._contents()
         before = records.read(self.name)
-        if before and not before.job:
+        if before is None or not self._owns(before, contents):
+            return self._make(contents)
+        if not before.job:
             records.sweep_drafts(before)
-        earlier = None
-        edited = False
-        if before and (self.out / before.output).exists():
-            earlier = self.out / before.output
-            edited = before.written != digest_of_files([earlier])
-            if before.job in jobs and (not edited or _opens(earlier)):
-                note = "Edited since; kept as it is. Its figures are from before." * edited
-                return Outcome(self.name, "skipped", earlier, note)
-
-        scan = self.source.read()
-        result, truth, mask = self._segment(scan)
-        output = self.out / f"{self.name}_labels{'.zarr' if self.is_zarr else scan.labels_suffix}"
-        record = Record(source=records.identity(self.source), output=output.name)
-        record.written = before.written if before else ""
-
-        def measure(labels: Any) -> None:
-            unit = {"unit": length_unit(scan.spacing, scan.unit)}
-            record.rows = [row | unit for row in self._rows(scan, result, labels, truth, mask)]
-            for row in record.rows if scan.unit is None else ():
-                row.pop("volume_ml", None)  # the file gives proportions at most
-            record.thumbnail = base64.b64encode(png(thumbnail(scan, labels))).decode()
-
-        lazy = is_lazy(result.labels)
-        if not lazy:  # first, so that a reference that cannot be scored leaves no output
-            measure(result.labels)
-        progress.report("Saving")
-        note = _set_aside(earlier) if earlier and edited else ""
-        records.write(self.name, record)  # claims the file, should we be killed while writing it
-        io.write_labels(output, result.labels, scan, result.named_classes, result.kind)
-        record.written = digest_of_files([output])
-        if lazy:
+        output = self.out / before.output
+        if not output.exists() or before.job not in self._digests(before.version, contents):
+            return self._make(contents)
+        is_edited = before.written != digest_of_files([output])
+        # A new release is no reason to displace a correction.
+        if not (_opens(output) if is_edited else before.version == __version__):
+            return self._make(contents)
+        record = before.model_copy(update=self._whereabouts(contents))
+        if before.is_partial or not records.is_current(before):
+            self._measure_file(record, self._segment())
+        if record != before:
             records.write(self.name, record)
-            measure(io.read(output).data)  # not to label it all twice
-        record.recipe, record.job = digest_of_text(recipe_text(self.recipe)), jobs[0]
-        records.write(self.name, record)
-        said = " ".join([*result.report.get("notes", ()), note]).strip()
-        return Outcome(self.name, "done", output, said)
+        return Outcome(
+            self.name, "skipped", output, "Edited since; kept, and measured." * is_edited
+        )
 
-    def _segment(self, scan: io.Scan) -> tuple[Result, Any, Any]:
-        """The result, the reference and the mask."""
+    def _owns(self, record: Record, contents: list[str]) -> bool:
+        """A record of this name may be another batch's, made since this one was planned."""
+        records = Records(self.out)
+        if record.source == records.identity(self.source):
+            return True
+        is_alike = record.content == contents[0] or record.job in self._digests(
+            _FIRST_VERSION, contents
+        )
+        return is_alike and records.has_lost_its_input(record)
+
+    def _whereabouts(self, contents: list[str]) -> dict[str, Any]:
+        records = Records(self.out)
+        trail = records.trail(self.source)
+        return {"source": records.identity(self.source), "trail": trail, "content": contents[0]}
+
+    def _make(self, contents: list[str]) -> Outcome:
+        records, made = Records(self.out), self._segment()
+        labels, classes = made.result.labels, made.result.named_classes
+        record = Record(
+            output="", version=__version__, method=self.recipe.method, **self._whereabouts(contents)
+        )
+        if not is_lazy(labels):  # first, so that a reference that cannot be scored leaves no output
+            self._measure(record, made, labels, classes)
+        progress.report("Saving")
+        name, before = self._claim(record, made.scan, contents)
+        output = self.out / record.output
+        classes = classes | users_classes(output, before)
+        with io.atomic_path(output) as draft:
+            io.write_labels(draft, labels, made.scan, classes, made.result.kind)
+            written, measured = digest_of_files([draft]), digest_of_labels(draft)
+            # Only now, since a correction may have been saved at any moment until now.
+            note = set_aside(self.out / (before or record).output, before.written if before else "")
+            move_classes(draft, output)
+        record.written, record.named = (
+            written,
+            {k: c.name for k, c in made.result.named_classes.items()},
+        )
+        if is_lazy(labels) or classes != made.result.named_classes:
+            records.write(name, record)
+            self._measure_file(record, made)  # not to label it all twice
+        else:
+            record.measured = measured
+        record.recipe = digest_of_text(recipe_text(self.recipe))
+        record.job = self._digests(__version__, contents)[0]
+        records.write(name, record)
+        said = " ".join([*made.result.report.get("notes", ()), note]).strip()
+        return Outcome(name, "done", output, said, planned_name=self.name * (name != self.name))
+
+    def _claim(
+        self, record: Record, scan: io.Scan, contents: list[str]
+    ) -> tuple[str, Record | None]:
+        """Store the record unfinished, so that neither another batch nor a kill takes its name."""
+        records, name = Records(self.out), self.name
+        with records.locked():
+            before = records.read(name)
+            if before and not self._owns(before, contents):
+                name, before = free_name(records, self.source, name), None
+            record.output = f"{name}_labels{'.zarr' if self.is_zarr else scan.labels_suffix}"
+            unfinished = record.model_copy(update={"rows": []})
+            if before:
+                unfinished.written, unfinished.named = before.written, own_names(before)
+            records.write(name, unfinished)
+        return name, before
+
+    def _measure(
+        self, record: Record, made: Segmented, labels: Any, classes: Mapping[int, LabelClass]
+    ) -> None:
+        names = {label: each.name for label, each in classes.items()}
+        record.rows = made.rows(labels, names, match=self.match)
+        record.thumbnail = base64.b64encode(png(thumbnail(made.scan, labels))).decode()
+
+    def _measure_file(self, record: Record, made: Segmented) -> None:
+        output = self.out / record.output
+        record.measured, record.is_partial = digest_of_labels(output), False
+        saved = io.read(output)
+        self._measure(record, made, labels_on(saved, made.scan), saved.classes)
+
+    def _segment(self) -> Segmented:
+        scan = self.source.read()
         given = {role: each.read() for role, each in self.companions.items()}
         run = Run(scan, [each.read() for each in self.channels], given)
         result = run.through(self.recipe.steps)
@@ -146,33 +205,26 @@ class Job:
                 else run.image
             )
             mask = seen.non_zero
-        return result, truth, mask
+        return Segmented(scan, result, truth, mask)
 
-    def _digests(self) -> list[str]:
-        """Of the recipe, the version and the inputs; then as a record of release 0.1.0 has it."""
-        sources = [self.source, *self.companions.values(), *self.channels]
-        rest = str(self.match), *self.companions, *(digest_of_files(each.files) for each in sources)
+    def recogniser(self) -> Callable[[Record], bool]:
+        """What tells whether a record was made from this input's content, wherever that lay."""
+        try:
+            contents = self._contents()
+        except OSError:  # which its own run will report
+            return lambda _: False
+        jobs = self._digests(_FIRST_VERSION, contents)
+        return lambda record: record.content == contents[0] or record.job in jobs
+
+    def _contents(self) -> list[str]:
+        sources = self.source, *self.companions.values(), *self.channels
+        return [digest_of_files(each.files) for each in sources]
+
+    def _digests(self, version: str, contents: list[str]) -> list[str]:
+        """Of the version, the recipe and the inputs; then as a record of release 0.1.0 has it."""
+        rest = str(self.match), *self.companions, *contents
         texts = recipe_text(self.recipe), format_1_text(self.recipe)
-        return [digest_of_text(__version__, text, *rest) for text in texts if text]
-
-    def _rows(
-        self, scan: io.Scan, result: Result, labels: Any, truth: Any, mask: Any
-    ) -> list[dict[str, Any]]:
-        """A row a class; for objects and superpixels, which may be thousands, one row in all."""
-        table = result.table_of(labels) if is_lazy(labels) else result.table
-        if result.kind is Kind.CLASSES:
-            rows: list[Any] = table.to_dict("records")
-            if truth is None:
-                return rows
-            grid = Grid.of(scan.shape, None, scan.stack_axis)
-            return class_scores(rows, labels, truth, mask, grid, match=self.match)
-        sizes = {
-            name: table[name].sum().item() for name in ("count", "area", "volume") if name in table
-        }
-        row = {"regions": len(table), **sizes}
-        if truth is not None:
-            row |= whole_image_scores(result.kind, labels, truth, mask)
-        return [row]
+        return [digest_of_text(version, text, *rest) for text in texts if text]
 
 
 def _opens(path: Path) -> bool:
@@ -181,13 +233,3 @@ def _opens(path: Path) -> bool:
     except SegscopeError:
         return False
     return True
-
-
-def _set_aside(path: Path) -> str:
-    stamp = digest_of_files([path])[:8]
-    kept = path.parent / KEPT / f"{formats.stem_of(path)}_{stamp}{formats.suffix_of(path)}"
-    kept.parent.mkdir(exist_ok=True)
-    if classes_path(path).exists():
-        classes_path(path).replace(classes_path(kept))
-    path.replace(kept)
-    return f"Its earlier labels may have been edited, and are now {KEPT}/{kept.name}."

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from napari_segscope import catalog, io
@@ -10,6 +11,7 @@ from napari_segscope.io.dicom.series import Series
 from napari_segscope.pipeline.step import Channel
 from napari_segscope.study.batch.cluster import run_on_cluster
 from napari_segscope.study.batch.job import Job, Outcome
+from napari_segscope.study.batch.naming import assign_names
 from napari_segscope.study.batch.pairing import marked_as, pair
 from napari_segscope.study.batch.records import Records, anchor_of
 from napari_segscope.study.batch.summary import Summary
@@ -78,22 +80,29 @@ class Batch:
         others = [each for group in (*groups.values(), *channel_groups) for each in group]
         sources = _without(found, others) or found
 
-        protected = (file for each in (*sources, *others) for file in (each.path, *each.files))
-        self.sources = dict(zip(self._records.assign(sources, protected), sources, strict=True))
-        """Each input, by the NAME of its output."""
         paired = {role: _pair(sources, groups[role], role, given[role]) for role in given}
         paired_channels = [
             _pair(sources, group, "channel", paths)
             for group, paths in zip(channel_groups, given_channels, strict=True)
         ]
-        self._planned: list[Job | Outcome] = []
-        for index, (name, source) in enumerate(self.sources.items()):
+        jobs, faults = [], {}
+        for index, source in enumerate(sources):
             try:
                 own = {role: _sure(each[index]) for role, each in paired.items()}
                 more = tuple(_sure(each[index]) for each in paired_channels)
-                self._planned.append(Job(name, source, recipe, self.out, own, more, match))
             except SegscopeError as error:
-                self._planned.append(Outcome.failed(name, str(error), [source]))
+                own, more, faults[index] = {}, (), str(error)
+            jobs.append(Job("", source, recipe, self.out, own, more, match))
+        protected = (file for each in (*sources, *others) for file in (each.path, *each.files))
+        names = assign_names(self._records, sources, protected, lambda at: jobs[at].recogniser())
+        self.sources = dict(zip(names, sources, strict=True))
+        """Each input, by the NAME of its output."""
+        self._planned: list[Job | Outcome] = [
+            Outcome.failed(name, faults[at], [job.source])
+            if at in faults
+            else replace(job, name=name)
+            for at, (name, job) in enumerate(zip(names, jobs, strict=True))
+        ]
         self.outcomes: list[Outcome] = []
 
     def _find_companions(self, paths: list[Path]) -> list[io.Source]:
@@ -115,6 +124,8 @@ class Batch:
         worked = run_on_cluster(jobs, scheduler) if scheduler else self._run_here(jobs)
         for group in (refused, worked):
             for outcome in group:
+                if outcome.planned_name:
+                    self.sources[outcome.name] = self.sources.pop(outcome.planned_name)
                 self.outcomes.append(outcome)
                 yield outcome
 
@@ -126,8 +137,10 @@ class Batch:
 
     def summarise(self) -> Summary:
         """Write the table and the report, unless every input failed."""
-        summary = Summary(self._records, self.recipe, self.outcomes)
-        if any(outcome.status != "failed" for outcome in self.outcomes):
+        if all(outcome.status == "failed" for outcome in self.outcomes):
+            return Summary(self._records, self.recipe, self.outcomes)
+        with self._records.locked():  # so that the last batch to end tells of all
+            summary = Summary(self._records, self.recipe, self.outcomes)
             summary.write()
         return summary
 

@@ -1,23 +1,23 @@
 """What a batch remembers in its output folder, so that it can carry on and overwrites nothing."""
 
 import hashlib
-import itertools
 import os
-import re
 import shutil
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
+from filelock import FileLock
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from napari_segscope import io
 from napari_segscope.core import progress
-from napari_segscope.io import formats
+from napari_segscope.io.classes import classes_path
 from napari_segscope.io.dicom.series import Series
 
 FOLDER = ".segscope"
+_MARK_DIGITS = 2
 KEPT = "kept"
 """The subfolder to which labels that somebody edited are moved before they are made anew."""
 
@@ -36,6 +36,19 @@ class Record(BaseModel):
     """The digest of recipe, version and inputs; empty until the output is complete."""
     written: str = ""
     """The digest of the labels' file as it was last written."""
+    version: str = "0.1.0"
+    """Of the release that made it."""
+    method: str = ""
+    trail: list[str] = []
+    """A few bits for each folder on the way to the input, by which to see if it is still there."""
+    content: str = ""
+    """The digest of the input's files."""
+    measured: str = ""
+    """The digest of the labels and their classes that `rows` describe."""
+    is_partial: bool = False
+    """The rows were made from corrected labels alone, and lack what needs the image."""
+    named: dict[int, str] | None = None
+    """The class names that the method gave."""
     rows: list[dict[str, Any]] = []
     thumbnail: str = ""
     """A PNG, in base 64."""
@@ -56,6 +69,11 @@ def digest_of_files(paths: Iterable[Path]) -> str:
                 with file.open("rb") as stream:
                     digests.append(hashlib.file_digest(stream, "sha256").hexdigest())
     return digest_of_text(*digests)
+
+
+def digest_of_labels(path: Path) -> str:
+    """A digest of a labels file with its classes."""
+    return digest_of_files([path, classes_path(path)])
 
 
 def anchor_of(source: io.Source) -> Path:
@@ -84,6 +102,20 @@ class Records:
         with io.atomic_path(self.out / FOLDER / f"{name}.json") as draft:
             draft.write_text(record.model_dump_json(), encoding="utf-8")
 
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other batches into this folder waiting."""
+        (self.out / FOLDER).mkdir(parents=True, exist_ok=True)
+        with FileLock(self.out / FOLDER / "lock"):
+            yield
+
+    def is_current(self, record: Record) -> bool:
+        """Whether a record's rows describe its labels as they are now."""
+        output = self.out / record.output
+        if not record.measured:  # release 0.1.0 measured only what it wrote
+            return record.written == digest_of_files([output])
+        return record.measured == digest_of_labels(output)
+
     def sweep_drafts(self, record: Record) -> None:
         """Delete what a killed run had written of an output, which may be gigabytes."""
         for hidden in self.out.glob(f"{FOLDER}-*"):
@@ -102,45 +134,32 @@ class Records:
 
     def identity(self, source: io.Source) -> str:
         """Tells inputs of one name apart, also after the study is moved as a whole."""
-        path = anchor_of(source)
-        place = os.path.relpath(path, self.out) if path.anchor == self.out.anchor else str(path)
-        return digest_of_text(place)
+        return digest_of_text(str(self._way_to(anchor_of(source))))
 
-    def assign(self, sources: Sequence[io.Source], protected: Iterable[Path]) -> list[str]:
-        """A NAME for each source: the one it had, or else one whose output is nobody else's."""
-        known = {record.source: name for name in self.names() if (record := self.read(name))}
-        here = {path for path in map(Path.resolve, protected) if path.parent == self.out}
-        barred = {formats.stem_of(path).casefold() for path in here}
-        present = {formats.stem_of(path).casefold() for path in self.out.glob("*")}
-        taken = barred | present | {f"{name}_labels".casefold() for name in known.values()}
-        stems = _telling_names(sources)
-        wanted = {stem.casefold() for stem in stems}
-        names = []
-        for source, stem in zip(sources, stems, strict=True):
-            name = known.get(self.identity(source))
-            if name is None or f"{name}_labels".casefold() in barred:
-                numbered = (f"{stem}_{n}" for n in itertools.count(2))
-                options = itertools.chain(
-                    [stem], (each for each in numbered if each.casefold() not in wanted)
+    def trail(self, source: io.Source) -> list[str]:
+        """A record's `trail`. Each mark fits countless names, and so gives none away."""
+        parts = self._way_to(anchor_of(source)).parts
+        is_on_another_drive = Path(*parts).is_absolute()
+        return [] if is_on_another_drive else [p if p == os.pardir else _mark(p) for p in parts]
+
+    def has_lost_its_input(self, record: Record) -> bool:
+        """Whether the input that a record was made from has been moved, renamed or deleted."""
+        places = [self.out] if record.trail else []
+        for mark in record.trail:
+            inside = (each for place in places if place.is_dir() for each in place.iterdir())
+            try:
+                places = (
+                    [places[0].parent]
+                    if mark == os.pardir
+                    else [e for e in inside if _mark(e.name) == mark]
                 )
-                name = next(each for each in options if f"{each}_labels".casefold() not in taken)
-            taken.add(f"{name}_labels".casefold())
-            names.append(name)
-        return names
+            except OSError:
+                return False
+        return all(digest_of_text(str(self._way_to(each))) != record.source for each in places)
+
+    def _way_to(self, path: Path) -> Path:
+        return Path(os.path.relpath(path, self.out)) if path.anchor == self.out.anchor else path
 
 
-def _telling_names(sources: Sequence[io.Source]) -> list[str]:
-    """Each source's name, followed by its folder where that tells it from others of that name."""
-    folders = defaultdict(list)
-    for source in sources:
-        folders[source.name.casefold()].append(set(source.path.parent.parts))
-    shared = {name: set.intersection(*parts) for name, parts in folders.items()}
-
-    def telling(source: io.Source) -> str:
-        if isinstance(source, Series):
-            return source.name  # the folders above a DICOM series often name the patient
-        own = [p for p in source.path.parent.parts[1:] if p not in shared[source.name.casefold()]]
-        return "_".join([source.name, *own])
-
-    # A name from an old archive may hold bytes that are no text.
-    return [re.sub(r"[\ud800-\udfff]", "_", telling(source)) for source in sources]
+def _mark(name: str) -> str:
+    return digest_of_text(name)[:_MARK_DIGITS]

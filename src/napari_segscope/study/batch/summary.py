@@ -1,6 +1,7 @@
 """A batch's table, and its page of thumbnails with the outliers first."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -8,40 +9,71 @@ import pandas as pd
 
 from napari_segscope import io
 from napari_segscope.core.declare import __version__
+from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.text import heading_text, number_text
 from napari_segscope.io.recipes import format_1_text, recipe_text
 from napari_segscope.study.batch.job import Outcome
-from napari_segscope.study.batch.records import Records, digest_of_text
+from napari_segscope.study.batch.records import (
+    Record,
+    Records,
+    digest_of_files,
+    digest_of_labels,
+    digest_of_text,
+)
+from napari_segscope.study.batch.rows import rows_without_image
 
 OUTLIER = 3.5
 """The robust z-score from which a scan is flagged (Iglewicz and Hoaglin's rule)."""
 
 _WHOLE_NUMBERS = ("frame", "label", "reference_label", "count", "regions")
+_MARKS = ("edited", "recipe")
 _SIZES = ("volume_ml", "volume", "area", "count")
 
 
 class Summary:
-    """Everything in the output folder that this recipe made, in this run or an earlier one."""
+    """All the labels that batches have made in the output folder, as they are now."""
 
     def __init__(self, records: Records, recipe: io.Recipe, outcomes: Sequence[Outcome]) -> None:
         self._records, self._recipe, self.outcomes = records, recipe, list(outcomes)
         self.failures = [each for each in outcomes if each.status == "failed"]
         self.table_path = records.out / "segscope_table.csv"
         self.report_path = records.out / "segscope_report.html"
-        failed, made_by = (
-            {each.name for each in self.failures},
-            {digest_of_text(text) for text in (recipe_text(recipe), format_1_text(recipe)) if text},
-        )
-        rows = [
-            {"input": name, "output": record.output, **row}
+        texts = filter(None, (recipe_text(recipe), format_1_text(recipe)))
+        self._own_recipe = set(map(digest_of_text, texts))
+        failed = {each.name for each in self.failures}
+        finished = {
+            name: record
             for name in records.names()
             if name not in failed and (record := records.read(name))
-            if record.recipe in made_by and (records.out / record.output).exists()
-            for row in record.rows
-        ]
+            if record.recipe and (records.out / record.output).exists()
+        }
+        self.has_other_recipes = any(r.recipe not in self._own_recipe for r in finished.values())
+        rows = [row for name, record in finished.items() for row in self._rows(name, record)]
         table = pd.DataFrame(rows, columns=None if rows else ["input", "output"])
+        table = table[sorted(table, key=lambda column: column in _MARKS)]
         self.table = table.astype({name: "Int64" for name in _WHOLE_NUMBERS if name in table})
         """A row for each class of each input."""
+
+    def _rows(self, name: str, record: Record) -> list[dict[str, Any]]:
+        output = self._records.out / record.output
+        if not self._records.is_current(record):  # corrected, and no input of this run
+            record.measured, record.is_partial = digest_of_labels(output), True
+            record.thumbnail = ""
+            try:
+                record.rows = rows_without_image(io.read(output), record.rows)
+            except SegscopeError:
+                return [{"input": name, "output": record.output, "edited": True}]
+            self._records.write(name, record)
+        marks: dict[str, Any] = {"edited": record.written != digest_of_files([output])}
+        if self.has_other_recipes:
+            is_own = record.recipe in self._own_recipe
+            digest = digest_of_text(recipe_text(self._recipe)) if is_own else record.recipe
+            marks["recipe"] = (
+                f"{self._recipe.method if is_own else record.method or 'recipe'} {digest[:6]}"
+            )
+        return [
+            {"input": name, "output": record.output, **row, **marks} for row in record.rows or [{}]
+        ]
 
     def ranking(self) -> pd.DataFrame:
         """A row an input, the most unusual first: `input`, `unusual` (a robust z-score), `why`."""
@@ -92,7 +124,8 @@ class Summary:
             {
                 **ranked,
                 "record": self._records.read(ranked["input"]),
-                "note": notes.get(ranked["input"]),
+                "note": notes.get(ranked["input"])
+                or "Edited." * bool(by_input.get_group(ranked["input"])["edited"].any()),
                 "table": _card_table(by_input.get_group(ranked["input"])),
             }
             for ranked in self.ranking().to_dict("records")
@@ -117,4 +150,6 @@ def _card_table(rows: pd.DataFrame) -> pd.DataFrame:
     """The few rows and columns that fit under a thumbnail."""
     rows = rows.head(12).dropna(axis=1, how="all")
     size = next((name for name in _SIZES if name in rows), "")
-    return rows[[c for c in ("frame", "label", "name", "regions", size, "dice") if c in rows]]
+    return rows[
+        [c for c in ("frame", "label", "name", "regions", size, "dice", "recipe") if c in rows]
+    ]

@@ -13,12 +13,15 @@ from typing import Any
 import numpy as np
 from napari.layers import Labels
 from napari.utils.notifications import show_warning
-from qtpy.QtCore import QTimer
+from qtpy.QtCore import QCoreApplication, QTimer
 
+from napari_segscope.core import lazy
 from napari_segscope.io.autosave import Copy, Leftover, Store
-from napari_segscope.widgets.adapters.copies import copy_of, layer_of
+from napari_segscope.widgets.adapters import lineage
+from napari_segscope.widgets.adapters.copies import copy_of, layer_of, tiles_under
 from napari_segscope.widgets.adapters.edits import watch_edits
-from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters.layers import pixels
+from napari_segscope.widgets.adapters.record import RECORD, record_of
 
 _DELAY_MS = 1000
 _DESCRIBING_EVENTS = "name features colormap scale translate rotate shear affine units".split()  # noqa: SIM905
@@ -37,7 +40,7 @@ def note_saved(data: Any) -> None:
     """Drop the safety copy of the layer that holds `data`, which the user has now saved."""
     for viewer, autosave in _autosaves.items():
         for layer in viewer.layers:
-            if layer.data is data:
+            if isinstance(layer, Labels) and pixels(layer) is data:
                 autosave.forget(layer)
 
 
@@ -51,25 +54,34 @@ class Autosave:
         self.store = Store()
         self._viewer = weakref.proxy(viewer)
         self._keys: weakref.WeakKeyDictionary[Labels, str] = weakref.WeakKeyDictionary()
+        self._image_marks: weakref.WeakKeyDictionary[Labels, str] = weakref.WeakKeyDictionary()
         self._as_saved: dict[str, object] = {}  # by key, for the layers that the user has saved
         self._unwatch: dict[Labels, Callable[[], None]] = {}
         self._due: set[Labels] = set()
         self._writing: list[tuple[Labels, Future[None]]] = []
         self._failing = False
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="segscope-autosave")
-        self._timer = QTimer()
+        # The collector may end this object on any thread, and must not end a timer there.
+        self._timer = QTimer(QCoreApplication.instance())
+        weakref.finalize(self, self._timer.deleteLater).atexit = False
         self._timer.setInterval(_DELAY_MS)
         self._timer.timeout.connect(self._tick)
         viewer.layers.events.inserted.connect(self._on_inserted)
         viewer.layers.events.removed.connect(self._on_removed)
         for layer in viewer.layers:
             self._await_edit(layer)
+            if _may_be_painted(layer):
+                self.mark_edited(layer)
 
     def mark_edited(self, layer: Labels) -> None:
         """Save the layer soon, and again after every change."""
-        if record_of(layer).is_aid or not isinstance(layer.data, np.ndarray):
+        if record_of(layer).is_aid:
             return
         if layer not in self._unwatch:
+            if layer in self._viewer.layers and (
+                image := lineage.image_of(layer, self._viewer.layers)
+            ):
+                self._image_marks[layer] = lineage.fingerprint(image)
             self._keys.setdefault(layer, f"{time.time_ns()}-{uuid.uuid4().hex}")
             self._unwatch[layer] = watch_edits(self._viewer, layer, partial(self._queue, layer))
             for name in _DESCRIBING_EVENTS:
@@ -115,6 +127,7 @@ class Autosave:
             self._submit()
 
     def _on_paint(self, event: Any) -> None:
+        record_of(event.source).edits.painted_tiles |= tiles_under(event.source, event.value)
         self.mark_edited(event.source)
 
     def _on_described(self, event: Any) -> None:
@@ -137,8 +150,11 @@ class Autosave:
         # The arrays are not copied: a stroke that lands during the write is due again after it.
         while self._due:
             layer = self._due.pop()
-            write = self._writer.submit(self._save, self._keys[layer], copy_of(layer))
+            write = self._writer.submit(self._save, self._keys[layer], self._copy(layer))
             self._writing.append((layer, write))
+
+    def _copy(self, layer: Labels) -> Copy:
+        return copy_of(layer, self._image_marks.get(layer))
 
     def _save(self, key: str, copy: Copy) -> None:
         # A mere redraw looks like an edit, and must not have saved work offered as unsaved.
@@ -159,7 +175,7 @@ class Autosave:
 
     def _save_at_exit(self) -> None:
         for layer in self._due:  # the writer's thread has finished its work and gone by now
-            self._save(self._keys[layer], copy_of(layer))
+            self._save(self._keys[layer], self._copy(layer))
 
 
 @atexit.register
@@ -168,7 +184,14 @@ def _save_all_at_exit() -> None:
         autosave._save_at_exit()
 
 
+def _may_be_painted(layer: Any) -> bool:
+    """Napari does not say whether a layer was painted on before anything watched it."""
+    is_plain = isinstance(layer, Labels) and RECORD not in layer.metadata
+    return is_plain and not lazy.is_large(pixels(layer)) and bool(np.any(pixels(layer)))
+
+
 def _state(copy: Copy) -> object:
     """What a file of the user's own holds of a layer."""
     described = [copy.description[key] for key in ("placement", "names", "colours")]
-    return zlib.crc32(copy.arrays["labels"].ravel(order="K").data), described
+    kept = (array for name, array in copy.arrays.items() if name.startswith(("labels", "tile")))
+    return [zlib.crc32(np.asarray(each).ravel(order="K").data) for each in kept], described

@@ -1,5 +1,8 @@
 """What an autosave keeps of a layer, and the layer that comes back from it."""
 
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -7,18 +10,25 @@ import pandas as pd
 from napari.layers import Labels
 from napari.utils.colormaps import CyclicLabelColormap, DirectLabelColormap
 
+from napari_segscope import io
 from napari_segscope.annotation.corrections import Corrections
+from napari_segscope.core import lazy
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.grid import Box
 from napari_segscope.core.kinds import label_kind
+from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.view import ScanView
 from napari_segscope.io.autosave import Copy
 from napari_segscope.widgets.adapters.class_style import classes_of
-from napari_segscope.widgets.adapters.layers import placement
+from napari_segscope.widgets.adapters.layers import pixels, placement
 from napari_segscope.widgets.adapters.record import Edits, LayerRecord, record_of
 
+_TILE_SIDE = 512
 
-def copy_of(layer: Labels) -> Copy:
+
+def copy_of(layer: Labels, image_mark: str | None = None) -> Copy:
     """What is kept of a layer. Of its metadata, which may hold a header, only our record is."""
-    record, arrays = record_of(layer), {"labels": layer.data}
+    record, arrays = record_of(layer), _pixel_arrays(layer)
     if record.edits.corrections:
         arrays |= record.edits.corrections.arrays()
     if record.original is not None:
@@ -33,7 +43,12 @@ def copy_of(layer: Labels) -> Copy:
     description = {
         "name": layer.name,
         "placement": {key: np.asarray(value).tolist() for key, value in place.items()},
-        "record": _plain(record),
+        "record": _plain(record) | {"image_mark": record.image_mark or image_mark},
+        "base": {
+            "shape": pixels(layer).shape,
+            "dtype": pixels(layer).dtype.str,
+            "path": layer.source.path if "labels" not in arrays else None,
+        },
         "names": [(label, each.name) for label, each in classes_of(layer).items()],
         "colours": colours,
         "opacity": float(layer.opacity),
@@ -45,7 +60,7 @@ def layer_of(copy: Copy) -> Labels:
     """The reverse of `copy_of`."""
     kept, colours = copy.description, copy.description["colours"]
     return Labels(
-        copy.arrays["labels"],
+        copy.arrays["labels"] if "labels" in copy.arrays else _patched(copy),
         features=pd.DataFrame(kept["names"], columns=["index", "name"]) if kept["names"] else None,
         colormap=DirectLabelColormap(color_dict=dict(colours["direct"]))
         if "direct" in colours
@@ -57,11 +72,64 @@ def layer_of(copy: Copy) -> Labels:
     )
 
 
+def tiles_under(layer: Labels, stroke: Iterable[Any]) -> set[tuple[int, ...]]:
+    """The corners of the tiles that a paint event touched, if the layer is kept tile by tile."""
+    if not _is_huge(layer):
+        return set()
+    corners: set[tuple[int, ...]] = set()
+    for where, *_ in stroke:  # a box, or the pixels' indices
+        spans = [
+            (a.start, a.stop) if isinstance(a, slice) else (a.min(), a.max() + 1) for a in where
+        ]
+        sides = zip(spans, _tile_sides(len(spans)), strict=True)
+        corners.update(product(*(range(start // n * n, stop, n) for (start, stop), n in sides)))
+    return corners
+
+
+def _is_huge(layer: Labels) -> bool:
+    return lazy.is_large(pixels(layer))
+
+
+def _tile_sides(n_axes: int) -> tuple[int, ...]:
+    return (1,) * (n_axes - 2) + (_TILE_SIDE,) * 2
+
+
+def _tile(corner: tuple[int, ...]) -> Box:
+    sides = zip(corner, _tile_sides(len(corner)), strict=True)
+    return tuple(slice(start, start + side) for start, side in sides)
+
+
+def _pixel_arrays(layer: Labels) -> dict[str, Any]:
+    """All the labels or, of huge ones, the painted tiles. Lazy ones are read as they are saved."""
+    data, corners = pixels(layer), sorted(record_of(layer).edits.painted_tiles)
+    if not _is_huge(layer):
+        return {"labels": data}
+    return {" ".join(["tile", *map(str, corner)]): data[_tile(corner)] for corner in corners}
+
+
+def _corners(copy: Copy) -> dict[tuple[int, ...], Array]:
+    tiles = {name: array for name, array in copy.arrays.items() if name.startswith("tile ")}
+    return {tuple(map(int, name.split()[1:])): array for name, array in tiles.items()}
+
+
+def _patched(copy: Copy) -> Any:
+    """The painted tiles, on the labels of their file if that is still there."""
+    import dask.array
+
+    base = copy.description["base"]
+    labels = dask.array.zeros(base["shape"], dtype=base["dtype"])
+    with suppress(SegscopeError):
+        if base["path"] and (stored := io.read(base["path"]).data).shape == labels.shape:
+            labels = dask.array.asarray(stored)
+    for corner, tile in _corners(copy).items():
+        labels[_tile(corner)] = tile
+    return labels
+
+
 def _plain(record: LayerRecord) -> dict[str, Any]:
     edits = vars(record.edits)
     return {
         "kind": record.kind,
-        "image_mark": record.image_mark,
         "view": record.view and record.view.plain(),
         "edits": {key: edits[key] for key in ("pair", "up_to", "is_scribbles", "background")},
     }
@@ -75,5 +143,7 @@ def _record(copy: Copy) -> LayerRecord:
         image_mark=plain["image_mark"],
         view=plain["view"] and ScanView.from_plain(plain["view"]),
         original=arrays.get("original"),
-        edits=Edits(corrections=corrections, **plain["edits"]),
+        edits=Edits(
+            corrections=corrections, painted_tiles=frozenset(_corners(copy)), **plain["edits"]
+        ),
     )

@@ -3,6 +3,7 @@
 Where Segscope made a layer its record says so, whatever the layers are named by now.
 """
 
+import re
 import uuid
 import weakref
 import zlib
@@ -23,15 +24,22 @@ _SAMPLES = 128  # along each axis
 
 
 def kind_of(layer: Labels) -> Kind:
-    """What the record says, or else what the labels look like now."""
+    """What the record says, or else what the labels look like now. A mask may have gained ids."""
     kind = record_of(layer).kind
-    if kind in LABEL_KINDS:
+    if kind in LABEL_KINDS and kind is not Kind.MASK:
         return kind
     if class_names(layer):
-        return Kind.CLASSES
+        return kind if kind is Kind.MASK else Kind.CLASSES
     pixels = layers.pixels(layer)
     frame = pixels[0] if layers.is_series(layer) else pixels
     return judge_kind(frame, is_anatomy=scans.is_scan(layer))
+
+
+def settle_kind(layer: Labels) -> None:
+    """Record the kind of labels that show one, so that corrections cannot change it."""
+    record = record_of(layer)
+    if record.kind not in LABEL_KINDS and isinstance(layer.data, np.ndarray) and layer.data.any():
+        record.kind = kind_of(layer)
 
 
 def fingerprint(image: Image) -> str:
@@ -80,15 +88,20 @@ def image_of(layer: Labels, stack: Sequence[Layer]) -> Image | None:
     place = stack.index(layer)
 
     def merit(image: Image) -> tuple[int, bool, int]:
-        name, height = _bare(image.name), stack.index(image) - place
-        return len(name) * (name in layer.name), height < 0, -abs(height)
+        height = stack.index(image) - place
+        return (
+            len(image.name.partition(" [")[0]) * bears_name(layer, image),
+            height < 0,
+            -abs(height),
+        )
 
     return max((each for each in images if shares_grid(layer, each)), key=merit, default=None)
 
 
-def _bare(name: str) -> str:
-    """Without the number that napari adds to a name that is taken."""
-    return name.rpartition(" [")[0] if name.endswith("]") and " [" in name else name
+def bears_name(layer: Layer, image: Image) -> bool:
+    """Whether the layer's name holds the image's, as `cell1_masks` does `cell1` but not `cell`."""
+    name = re.sub(r" \[\d+\]$", "", image.name)  # which napari adds to a name that is taken
+    return bool(re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", layer.name))
 
 
 def shares_grid(layer: Layer, like: Layer) -> bool:

@@ -43,6 +43,10 @@ class Edits:
     is_scribbles: bool = False
     background: int | None = None
     """Of scribbles: the class that comes out as 0."""
+    painted_tiles: frozenset[tuple[int, ...]] = frozenset()
+    """Of labels larger than memory: the corners of the tiles that have been painted on."""
+    pending: tuple[Array, Array] | None = None
+    """Of reopened scribbles: the flat indices and labels of the corrections saved with them."""
 
 
 @dataclass(eq=False)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from napari.layers import Image, Labels, Layer
 
+from napari_segscope.core import lazy
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.parameters import Array
@@ -48,13 +49,23 @@ def layer_data(scan: Scan, to_patient: Array | None = None) -> LayerData:
         options |= {key: (of_time[key], *options[key]) for key in of_time.keys() & options}
     options |= {"name": scan.name, "metadata": record.metadata()}
     if scan.is_labels:
-        return data, options | style_of(scan.classes), "labels"
+        return _with_room(data), options | style_of(scan.classes), "labels"
     options["rgb"] = is_colour
     if isinstance(scan.channel_axis, int):
         options |= {"channel_axis": scan.channel_axis, "metadata": _of_channels(record, scan)}
     elif scan.kind == "scan" and not is_colour:
         options["contrast_limits"] = _contrast_limits(data)
     return data, options, "image"
+
+
+def _with_room(labels: Array) -> Array:
+    """Labels in memory if they are small, and in a type with room for many more objects."""
+    labels = lazy.as_array(labels)
+    if not isinstance(labels, np.ndarray):
+        return labels
+    room = np.min_scalar_type(min(2 * max(int(labels.max()), 255), 2**32 - 1))
+    fits = labels.dtype.kind in "iu" and np.iinfo(labels.dtype).max >= np.iinfo(room).max // 2
+    return labels if fits else labels.astype(np.promote_types(labels.dtype, room))
 
 
 def placement_in(view: ScanView) -> dict[str, Any]:

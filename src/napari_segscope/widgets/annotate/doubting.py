@@ -11,8 +11,9 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.annotate.aids import Aid
 from napari_segscope.widgets.annotate.toolbox import toggle
-from napari_segscope.widgets.annotate.workspace import Aid, Workspace
+from napari_segscope.widgets.annotate.workspace import Workspace
 
 
 class Doubts:

@@ -20,9 +20,10 @@ from napari_segscope.widgets.adapters.class_style import classes_of, style_of
 from napari_segscope.widgets.adapters.edits import write_into
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
+from napari_segscope.widgets.annotate.aids import Aid
 from napari_segscope.widgets.annotate.pointer import holding_mouse, line_through, positions
 from napari_segscope.widgets.annotate.toolbox import Tool
-from napari_segscope.widgets.annotate.workspace import Aid, Workspace
+from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.parts import row
 from napari_segscope.widgets.edits import take_new_label

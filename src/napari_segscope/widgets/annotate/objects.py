@@ -12,6 +12,7 @@ from napari_segscope.annotation.objects import Edit, deletion, joining, splittin
 from napari_segscope.annotation.strokes import Indices
 from napari_segscope.core.parameters import Array
 from napari_segscope.widgets.adapters.edits import write_into
+from napari_segscope.widgets.annotate.aids import Aid
 from napari_segscope.widgets.annotate.pointer import (
     holding_mouse,
     line_through,
@@ -19,7 +20,7 @@ from napari_segscope.widgets.annotate.pointer import (
     shown_axes,
 )
 from napari_segscope.widgets.annotate.toolbox import Tool
-from napari_segscope.widgets.annotate.workspace import Aid, Workspace
+from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.dock import reporting
 
 
@@ -96,5 +97,5 @@ class SplitTool(_LineTool):
     def edit(self, layer: Labels, objects: Array, line: Indices) -> Edit:
         """Split what the line crosses."""
         plane = shown_axes(self.workspace.viewer, layer)
-        promised = layer.selected_label * self.workspace.holds_objects(layer)  # to a new object
+        promised = layer.selected_label  # perhaps to a new object that is not painted yet
         return splitting(objects, line, plane, max(int(layer.data.max()), promised))

@@ -4,6 +4,7 @@ from qtpy.QtWidgets import QComboBox, QMessageBox
 
 from napari_segscope.io.autosave import Leftover
 from napari_segscope.widgets.adapters.autosave import protect
+from napari_segscope.widgets.adapters.lineage import fingerprint
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.parts import Note, button, column, let_shrink, row
 
@@ -14,8 +15,10 @@ class RestoreOffer:
     def __init__(self, workspace: Workspace) -> None:
         self._note, self._autosave = workspace.note, protect(workspace.viewer)
         self._leftovers: list[Leftover] = []
+        self._image = workspace.image
+        workspace.image.changed.connect(self._suggest)
         self._heading = Note()
-        self._heading.warn("These layers of an earlier session were not saved:")
+        self._heading.warn("These layers of earlier sessions were not saved, by image:")
         self.sessions = QComboBox()
         let_shrink(self.sessions)
         self.restore_button = button("Restore", workspace.attempt(self._restore))
@@ -31,6 +34,13 @@ class RestoreOffer:
         for each in self._leftovers:
             self.sessions.addItem(f"{each.saved:%d %b %H:%M}: {', '.join(each.names)}")
         self.native.setVisible(bool(self._leftovers))
+        self._suggest()
+
+    def _suggest(self) -> None:
+        """Choose the layers of the image that is being annotated, if there are any."""
+        marks = [each.image_mark for each in self._leftovers]
+        if marks and (image := self._image.value) is not None and fingerprint(image) in marks:
+            self.sessions.setCurrentIndex(marks.index(fingerprint(image)))
 
     def _restore(self) -> None:
         faults = self._autosave.restore(self._leftovers[self.sessions.currentIndex()])

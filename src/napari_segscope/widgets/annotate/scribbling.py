@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from magicgui.widgets import ComboBox
 from napari.layers import Labels
-from qtpy.QtCore import QTimer
 
 from napari_segscope import catalog
 from napari_segscope.annotation import Mosaic, spread, swept
@@ -23,6 +22,7 @@ from napari_segscope.widgets.annotate.pointer import line_through, listed, posit
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.form import Fields, Form
+from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import column, let_shrink
 
 _WITH_CLASSES = [
@@ -53,9 +53,9 @@ class ScribbleTool(Tool):
         self._behind = False  # an update failed or was cancelled
         self._watched: Labels | None = None
         self._watch = ExitStack()
-        self._soon = QTimer(self.options)  # gathers the events of one edit
-        self._soon.setSingleShot(True)
-        self._soon.timeout.connect(workspace.attempt(self._update_if_changed))
+        self._soon = single_shot(
+            self.options, workspace.attempt(self._update_if_changed)
+        )  # gathers the events of one edit
 
         self.method.changed.connect(workspace.attempt(self._on_method))
         workspace.mask.changed.connect(workspace.attempt(self._update_if_started))

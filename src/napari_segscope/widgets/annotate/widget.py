@@ -78,7 +78,7 @@ class AnnotateWidget(DockWidget):
     @property
     def busy(self) -> bool:
         """Whether any work is still going on in the background."""
-        return any(task.worker.busy for task in self.workspace.tasks)
+        return self.sizes.table.busy or any(task.worker.busy for task in self.workspace.tasks)
 
     def _button(self, key: str, tooltip: str) -> Any:
         text, action = self.shortcuts[key]

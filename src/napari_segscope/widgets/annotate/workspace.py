@@ -6,12 +6,11 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
-from napari.layers import Image, Labels, Layer
+from napari.layers import Image, Labels
 from psygnal import Signal
-from qtpy.QtCore import QTimer
 
 from napari_segscope import catalog
-from napari_segscope.annotation import Corrections, Mosaic
+from napari_segscope.annotation import Mosaic
 from napari_segscope.core.errors import SegscopeError, require_memory
 from napari_segscope.core.kinds import Kind, LabelClass
 from napari_segscope.widgets.adapters import layers, lineage
@@ -20,7 +19,9 @@ from napari_segscope.widgets.adapters.class_style import classes_of, style_of
 from napari_segscope.widgets.adapters.edits import watch_edits
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
+from napari_segscope.widgets.adapters.resuming import start_corrections
 from napari_segscope.widgets.base.dock import DockWidget, reporting
+from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note, column
 from napari_segscope.widgets.base.pickers import LayerPicker
 from napari_segscope.widgets.base.worker import RunBar
@@ -34,9 +35,7 @@ class Task(RunBar):
 
     def __init__(self, note: Note) -> None:
         super().__init__()
-        self._reveal = QTimer(self)
-        self._reveal.setSingleShot(True)
-        self._reveal.timeout.connect(self.show)
+        self._reveal = single_shot(self, self.show)
         self.worker.failed.connect(note.explain)
         self.worker.stopped.connect(self._conceal)
         self.hide()
@@ -77,9 +76,7 @@ class Workspace:
         self._mosaic: Mosaic | None = None
         self._waiting: list[Callable[[Mosaic], object]] = []
         self._mosaic_task = self.new_task()
-        self._result_due = QTimer(self.status)
-        self._result_due.setSingleShot(True)
-        self._result_due.timeout.connect(self.result_changed.emit)
+        self._result_due = single_shot(self.status, self.result_changed.emit)
         dock.on_close(self._result_due.stop)
         self._input_watch, self._labels_watch = ExitStack(), ExitStack()
         dock.on_close(self._input_watch.close)
@@ -90,6 +87,7 @@ class Workspace:
         for picker in (self.labels, self.scribbles):
             picker.changed.connect(self._on_layers)
         dock.listen(self.viewer.layers.selection.events.active, self._on_selection)
+        dock.listen(self.viewer.layers.events.inserted, self._on_inserted)
         self._on_image()
         self._on_selection()
 
@@ -159,7 +157,7 @@ class Workspace:
 
     def _new_labels(self) -> Labels:
         layer = self._new_layer("labels", self.scribbles.value, opacity=0.4)
-        record_of(layer).edits.corrections = Corrections(np.zeros_like(layer.data))
+        start_corrections(layer, self.scribbles.value)
         self.labels.value = layer
         return layer
 
@@ -180,11 +178,18 @@ class Workspace:
         return next(filter(fits, own), None)
 
     def bring_into_view(self, layer: Labels) -> None:
-        """Select and show a layer. An image that was opened after it goes beneath."""
+        """Select and show a layer on its image, with no other image in the way."""
         stack, image = self.viewer.layers, self.image.value
-        lowest = min(map(stack.index, [layer, *self.class_layers()]))
-        if image is not None and stack.index(image) > lowest:
-            stack.move(stack.index(image), lowest)
+        own = sorted({layer, *self.class_layers()}, key=stack.index)
+        opened = [each for each in stack if isinstance(each, Image) and _is_opened(each)]
+        if (
+            image is not None
+            and opened
+            and stack.index(opened[-1]) > min(map(stack.index, [image, *own]))
+        ):
+            with self.keeping_selection():
+                for each in (*_with_its_channels(image, opened), *own):
+                    stack.move(stack.index(each), len(stack))
         layer.visible = True
         stack.selection.active = layer
 
@@ -199,20 +204,30 @@ class Workspace:
                 self.viewer.layers.selection.active = active
             self._selecting = outer
 
+    def _on_inserted(self) -> None:
+        layer = self.viewer.layers[-1]
+        is_further_channel = (channel := record_of(layer).channel) and channel.number
+        if layer in self.image.choices and _is_opened(layer) and not is_further_channel:
+            self.image.value = layer
+
     def _on_selection(self) -> None:
         if self._selecting:
             return
         self.selection_moved.emit()
         layer = self.viewer.layers.selection.active
-        taken = self.scribbles.value, self.mask.value
-        if isinstance(layer, Labels) and layer.visible and layer not in taken:
-            images = self.image.value, *self.image.choices
-            if image := next((each for each in images if lineage.is_for(layer, each)), None):
+        taken = self.scribbles.value, self.mask.value, self.labels.value
+        if not isinstance(layer, Labels) or not layer.visible or layer in taken:
+            return
+        picker = self.scribbles if lineage.is_scribbles(layer) else self.labels
+        if layer in picker.choices:
+            image = lineage.image_of(layer, self.viewer.layers)
+            is_known = record_of(layer).image_mark is not None
+            if image in self.image.choices and (
+                is_known or not _are_one_file(image, self.image.value)
+            ):
                 self.image.value = image
-            picker = self.scribbles if lineage.is_scribbles(layer) else self.labels
-            if layer in picker.choices:
-                picker.value = layer
-                self._choose_partner(layer)
+            picker.value = layer
+            self._choose_partner(layer)
 
     def _choose_partner(self, layer: Labels) -> None:
         """Choose the scribbles that go with labels, or the reverse."""
@@ -228,6 +243,7 @@ class Workspace:
     def _on_layers(self) -> None:
         self._labels_watch.close()
         if layer := self.labels.value:
+            lineage.settle_kind(layer)
             layer.events.data.connect(self._on_new_data)
             self._labels_watch.callback(layer.events.data.disconnect, self._on_new_data)
         self.layers_changed.emit()
@@ -237,14 +253,27 @@ class Workspace:
         self._result_due.start()  # a method's widget notes its result next
 
     def _on_image(self) -> None:
-        for picker, fits in (
-            (self.labels, lineage.is_live),
-            (self.scribbles, lineage.is_scribbles),
+        image, stack = self.image.value, self.viewer.layers
+        given = (
+            each
+            for each in self.labels.choices
+            if each not in (None, self.mask.value)
+            and each.visible
+            and not lineage.is_scribbles(each)
+            if image is not None
+            and lineage.bears_name(each, image)
+            and lineage.image_of(each, stack) is image
+        )
+        for picker, layer in (
+            (self.labels, self._own(lineage.is_live) or next(given, None)),
+            (self.scribbles, self._own(lineage.is_scribbles)),
         ):
-            layer = self._own(fits)
             picker.value = layer if layer in picker.choices else None
         if self.labels.value is not None:
             self._choose_partner(self.labels.value)
+        mask = self.mask.value
+        if isinstance(mask, Labels) and lineage.image_of(mask, stack) not in (None, image):
+            self.mask.value = None
         self._watch_input()
 
     def _watch_input(self) -> None:
@@ -280,53 +309,15 @@ class Workspace:
             use(mosaic)
 
 
-class Aid:
-    """A layer that helps the eye. No form offers it, and it goes when the dock does."""
+def _is_opened(image: Image) -> bool:
+    """Whether it is a picture of its own, not one worked out from another."""
+    return not (record_of(image).is_aid or lineage.is_computed(image))
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-        self.layer: Any = None
-        self._hidden: Layer | None = None
-        self._soon = QTimer()
-        self._soon.setSingleShot(True)
-        self._soon.timeout.connect(self._remove_hidden)
-        workspace.dock.on_close(self._close)
 
-    def show(self, kind: type[Layer], data: Any, like: Layer, name: str, **style: Any) -> Any:
-        """Show `data` on the grid of `like`, in the same layer as before if that is still there."""
-        viewer = self._workspace.viewer
-        self._remove_hidden()
-        if self.layer in viewer.layers:
-            self.layer.data = data
-        else:
-            self.layer = kind(
-                data,
-                name=name,
-                metadata=LayerRecord(is_aid=True).metadata(),
-                **layers.placement(like),
-                **style,
-            )
-            with self._workspace.keeping_selection():
-                viewer.add_layer(self.layer)
-        self.layer.editable = False
-        return self.layer
+def _are_one_file(image: Image, other: Image | None) -> bool:
+    first, second = (each and record_of(each).channel for each in (image, other))
+    return image is other or bool(first and second and first.file == second.file)
 
-    def remove(self) -> None:
-        """Hide the layer, and take it away once the event at hand is over.
 
-        The event may be part of a removal, which would go on at places in the list that had moved.
-        """
-        if self.layer is not None:
-            self._hidden, self.layer = self.layer, None
-            self._hidden.visible = False
-            self._soon.start()
-
-    def _remove_hidden(self) -> None:
-        layer, self._hidden = self._hidden, None
-        if layer in self._workspace.viewer.layers:
-            with self._workspace.keeping_selection():
-                self._workspace.viewer.layers.remove(layer)
-
-    def _close(self) -> None:
-        self.remove()
-        self._remove_hidden()
+def _with_its_channels(image: Image, opened: list[Image]) -> list[Image]:
+    return [each for each in opened if _are_one_file(each, image)] or [image]

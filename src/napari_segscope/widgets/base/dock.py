@@ -1,19 +1,19 @@
 """What every dock widget has: its catalog row, the viewer, a scrolling column and a clean end."""
 
 import inspect
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 from magicgui.widgets import Container
-from qtpy import QtWidgets
-from qtpy.QtCore import QEvent, QObject, Qt
+from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFrame, QScrollArea, QSizePolicy, QVBoxLayout, QWidget
 
 from napari_segscope import catalog
 from napari_segscope.widgets import docks
 from napari_segscope.widgets.adapters.autosave import protect
+from napari_segscope.widgets.base.canvas import CanvasWatch
+from napari_segscope.widgets.base.lifetime import Lifetime
 from napari_segscope.widgets.base.parts import Note, native
 from napari_segscope.widgets.base.worker import RunBar
 
@@ -47,8 +47,8 @@ class DockWidget(Container):  # type: ignore[type-arg]
         self.margins = (0, 0, 0, 0)
         self.native.layout().addWidget(self.scroller)
         self.native.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
-        _RemovalWatch(self.native, self._closing.close)
-        _ShowWatch(self.native, self.viewer)
+        Lifetime(self.native, self._closing.close)
+        CanvasWatch(self.native, self.viewer)
 
     def add(self, widget: W, stretch: int = 0) -> W:
         """Put a Qt or magicgui widget at the end of the column."""
@@ -91,59 +91,6 @@ class DockWidget(Container):  # type: ignore[type-arg]
                 action()
 
         self._closing.callback(close)
-
-
-class _ShowWatch(QObject):
-    """Guards the canvas of the window that a widget appears in."""
-
-    def __init__(self, widget: QWidget, viewer: Any) -> None:
-        super().__init__(widget)
-        self._viewer = weakref.ref(viewer)
-        widget.installEventFilter(self)
-
-    def eventFilter(self, watched: Any, event: Any) -> bool:
-        if event.type() == QEvent.Type.Show and (viewer := self._viewer()) is not None:
-            window = watched
-            while window.parentWidget() is not None:  # a floating dock is a window of its own
-                window = window.parentWidget()
-            for canvas in window.findChildren(QtWidgets.QOpenGLWidget):  # type: ignore[attr-defined]
-                if canvas.findChild(_ContextGuard) is None:
-                    _ContextGuard(canvas, viewer)
-        return False
-
-
-class _ContextGuard(QObject):
-    """napari frees a layer's textures in whichever OpenGL context is current.
-
-    Once a dock has been redrawn or closed that is Qt's own, and a later frame can crash the
-    process. So this lasts as long as the canvas, not as long as a dock.
-    """
-
-    def __init__(self, canvas: Any, viewer: Any) -> None:
-        super().__init__(canvas)
-        for name in ("removing", "removed", "begin_batch"):  # a batch frees them at its end
-            viewer.layers.events[name].connect(self._make_current)
-
-    def _make_current(self, _: Any) -> None:
-        canvas: Any
-        with suppress(RuntimeError):  # the window is gone
-            canvas = self.parent()
-            canvas.makeCurrent()
-
-
-class _RemovalWatch(QObject):
-    """napari does not tell a widget that its dock was closed; it only takes its parent away."""
-
-    def __init__(self, widget: QWidget, removed: Callable[[], None]) -> None:
-        super().__init__(widget)
-        self._removed = removed
-        widget.installEventFilter(self)
-        widget.destroyed.connect(lambda: removed())
-
-    def eventFilter(self, watched: Any, event: Any) -> bool:
-        if event.type() == QEvent.Type.ParentChange and watched.parent() is None:
-            self._removed()
-        return False
 
 
 @contextmanager

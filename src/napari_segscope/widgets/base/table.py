@@ -1,5 +1,6 @@
 """The results table: it sorts, copies, saves as CSV and says which row was clicked."""
 
+from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
 
@@ -24,14 +25,15 @@ _POWERS = {"length": (1, ""), "area": (2, "²"), "volume": (3, "³")}
 class _Model(QAbstractTableModel):
     """Formats only the cells in view, so the number of rows does not matter."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, parent: QWidget) -> None:
+        super().__init__(parent)
         self.frame = pd.DataFrame()
         self.decorate: Any = None
+        self.is_blank = False
 
-    def replace(self, frame: pd.DataFrame) -> None:
+    def replace(self, frame: pd.DataFrame, is_blank: bool = False) -> None:
         self.beginResetModel()
-        self.frame = frame
+        self.frame, self.is_blank = frame, is_blank
         self.endResetModel()
 
     def rowCount(self, parent: Any = None) -> int:
@@ -41,6 +43,8 @@ class _Model(QAbstractTableModel):
         return len(self.frame.columns)
 
     def data(self, index: Any, role: int = _Role.DisplayRole) -> Any:
+        if role == _Role.DisplayRole and self.is_blank:
+            return "…"
         if role == _Role.DisplayRole:
             return number_text(self.frame.iat[index.row(), index.column()])
         if role == _Role.TextAlignmentRole:
@@ -60,7 +64,9 @@ class _Model(QAbstractTableModel):
         if 0 <= column < len(self.frame.columns):
             rising = order == Qt.SortOrder.AscendingOrder
             name = self.frame.columns[column]
-            self.replace(self.frame.sort_values(name, ascending=rising, kind="stable"))
+            self.replace(
+                self.frame.sort_values(name, ascending=rising, kind="stable"), self.is_blank
+            )
 
     def row(self, position: int) -> dict[str, Any]:
         # Cell by cell, since a row taken whole would turn large labels into floats.
@@ -82,11 +88,14 @@ class Table(QWidget):
 
     row_chosen = Signal(dict)
     """Carries the row's values by column name, whatever the order of the rows."""
+    about_to_export = Signal()
+    """The last chance to `blank` a table that is out of date."""
+    blanked = Signal()
 
     def __init__(self, file_name: str = "table.csv") -> None:
         super().__init__()
         self.file_name = file_name
-        self._model = _Model()
+        self._model = _Model(self)
         self.view: Any = _View()
         self.view.setModel(self._model)
         self.view.setSortingEnabled(True)
@@ -100,12 +109,13 @@ class Table(QWidget):
         self._rows, self._columns = rows, columns
         self._rows.hide()
         self._columns.setResizeContentsPrecision(50)
-        self._note = Note()
+        self.caption, self.note = Note(), Note()
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)
+        column.addWidget(self.caption)
         column.addWidget(self.view)
         column.addWidget(row(button("Copy table", self.copy), button("Save as CSV…", self._save)))
-        column.addWidget(self._note)
+        column.addWidget(self.note)
 
         self.view.clicked.connect(self._on_click)
         self.view.activated.connect(self._on_click)
@@ -114,22 +124,36 @@ class Table(QWidget):
 
     @property
     def frame(self) -> pd.DataFrame:
-        """The table, in the order shown."""
-        return self._model.frame
+        """The table, in the order shown; no rows while it is blank."""
+        return self._model.frame[:0] if self._model.is_blank else self._model.frame
 
     def show_frame(self, frame: pd.DataFrame, decorate: Any = None, row_height: int = 22) -> None:
         """Show a table. `decorate(row)` may give a QColor or QPixmap for a row's first cell."""
         self._model.decorate = decorate
-        self._columns.setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
+        is_update = self._model.is_blank and list(frame) == list(self._model.frame)
+        if not is_update:
+            self._columns.setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
         self._model.replace(frame)
+        self._model.sort(self._columns.sortIndicatorSection(), self._columns.sortIndicatorOrder())
         self._rows.setDefaultSectionSize(row_height)
         self._columns.setStretchLastSection(False)  # a stretched column would not shrink
         self.view.resizeColumnsToContents()
         self._columns.setStretchLastSection(True)
         rows = min(len(frame) * row_height, max(_ROWS_SHOWN * 22, 5 * row_height))
         self.view.setFixedHeight(rows + self._columns.sizeHint().height() + 20)
-        self._note.say("")
+        self.note.say("")
         self.show()
+
+    def blank(self) -> None:
+        """Take the numbers away until the next `show_frame`, but keep the table's place."""
+        self._model.replace(self._model.frame, is_blank=True)
+        self.blanked.emit()
+
+    def _is_current(self) -> bool:
+        self.about_to_export.emit()
+        if self._model.is_blank:
+            self.note.warn("The labels have changed; try again when they have been measured.")
+        return not self._model.is_blank
 
     def clear(self) -> None:
         """Hide the table, as when its numbers do not describe what is chosen."""
@@ -139,18 +163,19 @@ class Table(QWidget):
     def copy(self, frame: pd.DataFrame | None = None) -> None:
         """Put the table on the clipboard, ready for a spreadsheet."""
         clipboard: Any = QApplication.clipboard()
-        clipboard.setText(io.table_text(self.frame if frame is None else frame, "\t"))
+        if self._is_current():
+            clipboard.setText(io.table_text(self.frame if frame is None else frame, "\t"))
 
     def _copy_selection(self) -> None:
         ranges = self.view.selectionModel().selection()
         rows = sorted({row for each in ranges for row in range(each.top(), each.bottom() + 1)})
-        self.copy(self.frame.iloc[rows] if rows else None)
+        self.copy(self._model.frame.iloc[rows] if rows else None)
 
     def _save(self) -> None:
-        if path := ask_to_save(self, "Save table", self.file_name):
-            with reporting(self._note):
+        if self._is_current() and (path := ask_to_save(self, "Save table", self.file_name)):
+            with reporting(self.note):
                 io.write_table(path, self.frame)
-                self._note.say(f"Saved {path.name}.")
+                self.note.say(f"Saved {path.name}.")
 
     def _on_click(self, index: QModelIndex) -> None:
         self.row_chosen.emit(self._model.row(index.row()))
@@ -162,14 +187,16 @@ def label_of_row(values: dict[str, Any]) -> int | None:
     return int(label) if isinstance(label, Integral) else None
 
 
-def with_units(table: pd.DataFrame, layer: Layer) -> pd.DataFrame:
-    """A table of a `Scan` with its sizes in the layer's unit, and headed with that."""
+def in_units_of(layer: Layer) -> Callable[[pd.DataFrame], pd.DataFrame]:
+    """What turns the sizes in a `Scan`'s table into the layer's unit, on any thread."""
     unit, factor = layers.length_unit(layer), layers.mm_per_unit(layer)
-    powers = {name: each for name, each in _POWERS.items() if unit and name in table}
-    table = table.assign(**{name: table[name] / factor**n for name, (n, _) in powers.items()})
-    return table.rename(
-        columns={name: f"{name} ({unit}{sign})" for name, (_, sign) in powers.items()}
-    )
+
+    def convert(table: pd.DataFrame) -> pd.DataFrame:
+        powers = {name: each for name, each in _POWERS.items() if unit and name in table}
+        table = table.assign(**{name: table[name] / factor**n for name, (n, _) in powers.items()})
+        return table.rename(columns={n: f"{n} ({unit}{sign})" for n, (_, sign) in powers.items()})
+
+    return convert
 
 
 def swatch(layer: Labels | None, row: dict[str, Any]) -> QColor | None:

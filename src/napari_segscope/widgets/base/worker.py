@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from psygnal import Signal
-from qtpy.QtCore import QTimer
+from qtpy.QtCore import QObject, QTimer
 from qtpy.QtWidgets import QHBoxLayout, QProgressBar, QPushButton, QVBoxLayout, QWidget
 
 from napari_segscope.core.jit import COMPILING, is_compiling
@@ -52,9 +52,9 @@ class Worker:
     stopped = Signal()
     """The job is over, however it ended."""
 
-    def __init__(self) -> None:
+    def __init__(self, parent: QObject) -> None:
         self._job: _Job | None = None
-        self._timer = QTimer()
+        self._timer = QTimer(parent)
         self._timer.setInterval(_POLL_MS)
         self._timer.timeout.connect(self._poll)
 
@@ -101,7 +101,7 @@ class RunBar(QWidget):
 
     def __init__(self, text: str = "Run") -> None:
         super().__init__()
-        self.worker = Worker()
+        self.worker = Worker(self)
         self.button = QPushButton(text)
         self.button.setStyleSheet("font-weight: bold; padding: 5px")
         self.bar = QProgressBar()

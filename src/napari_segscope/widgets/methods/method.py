@@ -2,8 +2,9 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from magicgui.widgets import CheckBox
 from napari.layers import Labels
 
 from napari_segscope import catalog
+from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.result import Result
 from napari_segscope.study.warm_up import warm_up
@@ -21,7 +23,8 @@ from napari_segscope.widgets.adapters.class_style import class_names, classes_of
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.record import LayerRecord
 from napari_segscope.widgets.adapters.shown import ShownResult
-from napari_segscope.widgets.base.table import Table, label_of_row, swatch, with_units
+from napari_segscope.widgets.base.following import LabelsTable
+from napari_segscope.widgets.base.table import in_units_of, label_of_row
 from napari_segscope.widgets.methods.function import FunctionWidget
 from napari_segscope.widgets.methods.preview import Preview
 
@@ -56,8 +59,9 @@ class MethodWidget(FunctionWidget):
 
         self.preview = Preview(self, self.layer_style())
         self.form.basic.add("", self.preview.switch)
-        self.table = self.add(Table(f"{self.entry.name}.csv"))
+        self.table = self.add(LabelsTable(self))
         self.table.row_chosen.connect(self._select_row)
+        self.table.blanked.connect(self._drop_summary)
         image = self.form["image"].value
         warm_up(self.entry, *((3, False) if image is None else (image.ndim, image.rgb)))
 
@@ -102,22 +106,43 @@ class MethodWidget(FunctionWidget):
         """Show a result's labels and table."""
         self.result = result
         layer = show_labels(self.output, call, result, **self.layer_style())
-        table = with_units(result.table, call.source)
-        if names := class_names(layer):
-            table = table.drop(columns="name", errors="ignore")
-            table.insert(list(table).index("label") + 1, "name", table["label"].map(names))
-        self.table.show_frame(table, lambda row: swatch(self.output.layer, row))
+        present = _presenter(layer)(result.table)
+        self.table.follow(layer, partial(_measure, result, layers.spacing(layer, "mm")), present)
         return layer
+
+    def _drop_summary(self) -> None:
+        if not self.run_bar.worker.busy and not self.note.is_warning:
+            self.note.say("")  # it may count what has just been corrected
 
     def _select_row(self, row: dict[str, Any]) -> None:
         layer, label = self.output.layer, label_of_row(row)
         if layer is None or label is None:
             return
-        layer.selected_label = label
         self.viewer.layers.selection.active = layer
         if "position_0" in row:
             position = [value for name, value in row.items() if name.startswith("position_")]
             layers.go_to(self.viewer, layer, scans.view_of(layer).index_shown(position))
+
+
+def _measure(result: Result, spacing: object, layer: Labels) -> Callable[[], pd.DataFrame]:
+    if layers.spacing(layer, "mm") != spacing:
+        raise SegscopeError(f"The pixels of {layer.name!r} have another size now; run again.")
+    read, shown = scans.snapshot(layer), _presenter(layer)
+    return lambda: shown(result.table_of(read().data))
+
+
+def _presenter(layer: Labels) -> Callable[[pd.DataFrame], pd.DataFrame]:
+    """What gives a result's table the layer's units and class names."""
+    names, convert = class_names(layer), in_units_of(layer)
+
+    def present(table: pd.DataFrame) -> pd.DataFrame:
+        table = convert(table)
+        if names:
+            table = table.drop(columns="name", errors="ignore")
+            table.insert(list(table).index("label") + 1, "name", table["label"].map(names))
+        return table
+
+    return present
 
 
 def show_labels(output: Output, call: Call, result: Result, **style: Any) -> Labels:

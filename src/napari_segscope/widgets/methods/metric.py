@@ -35,12 +35,12 @@ class MetricWidget(FunctionWidget):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.about.say(f"{self.entry.summary} {range_text(self.entry)}")
-        self.scores = ScorePanel(self, self.form, self.run_bar)
+        self.scores = ScorePanel(self, self.form, self.run_bar, self._score)
         self.table = self.scores.table
 
     def call(self) -> Call:
         """What Run would call, with the pairing settled."""
-        request = self.scores.request()
+        request = self.scores.request(follow=False)
         request.scoring()
         return request.call
 
@@ -58,6 +58,9 @@ class MetricWidget(FunctionWidget):
     def run(self) -> None:
         """Score in the background."""
         self.scores.clear()
+        self._score()
+
+    def _score(self) -> None:
         with reporting(self.note):
             request = self.scores.request()
             self.run_bar.start(lambda: _score(self.entry, request), self._show)

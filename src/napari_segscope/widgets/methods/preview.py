@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from magicgui.widgets import CheckBox
 from napari.layers import Labels, Layer
-from qtpy.QtCore import QTimer
 
 from napari_segscope.core.declare import fit
 from napari_segscope.core.errors import SegscopeError
@@ -18,6 +17,7 @@ from napari_segscope.widgets.adapters.call import Call
 from napari_segscope.widgets.adapters.record import LayerRecord
 from napari_segscope.widgets.adapters.shown import ShownResult
 from napari_segscope.widgets.base.dock import reporting
+from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.worker import Worker
 from napari_segscope.widgets.methods.function import FunctionWidget
 
@@ -42,10 +42,8 @@ class Preview:
         self._labeller: Labeller | None = None
         self._done: list[Box] = []
         self._edits: list[Any] = []
-        self._fitter, self._slicer = Worker(), Worker()
-        self._settle = QTimer()
-        self._settle.setSingleShot(True)
-        self._settle.timeout.connect(self._refit)
+        self._fitter, self._slicer = Worker(widget.native), Worker(widget.native)
+        self._settle = single_shot(widget.native, self._refit)
 
         self.switch.changed.connect(self._on_switch)
         widget.form.changed.connect(self.invalidate)

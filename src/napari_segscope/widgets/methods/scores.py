@@ -1,7 +1,6 @@
 """What the metric widgets and Evaluate share: reading the form, and showing a table of scores."""
 
-from collections.abc import Collection
-from contextlib import ExitStack
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +16,7 @@ from napari_segscope.widgets.adapters.call import NON_ZERO, Call
 from napari_segscope.widgets.adapters.class_style import class_names
 from napari_segscope.widgets.adapters.lineage import is_computed
 from napari_segscope.widgets.base.dock import DockWidget
+from napari_segscope.widgets.base.following import EditWatch
 from napari_segscope.widgets.base.form import Form
 from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.pickers import LayersPicker
@@ -69,7 +69,10 @@ class Request:
 class ScorePanel:
     """Adds the further references and the pairing to a form, and a table under its run bar."""
 
-    def __init__(self, dock: DockWidget, form: Form, run_bar: RunBar) -> None:
+    def __init__(
+        self, dock: DockWidget, form: Form, run_bar: RunBar, score: Callable[[], object]
+    ) -> None:
+        """`score` starts a run. It is called again after each edit of what was scored."""
         self._viewer, self._form, self._run_bar = dock.viewer, form, run_bar
         self.pairing = PairingField(form) if "match" in form.entry.parameters else None
         self._n_others = 0
@@ -79,17 +82,13 @@ class ScorePanel:
             form.fold.show()
             dock.listen(dock.viewer.layers.events.inserted, self._keep_apart)
             self._keep_apart()
-        self.outdated = dock.add(Note())
-        self.outdated.warn("The layers have changed since these scores; run again.")
-        self.outdated.hide()
-        self._was_edited = self._is_showing = False
         self.headline = dock.add(Note())
         self.headline.setStyleSheet("font-weight: bold")
         self.table = dock.add(Table(f"{form.entry.name}.csv"))
         self.table.row_chosen.connect(self._select_row)
         self._labels_of: dict[int, int] = {}
-        self._watching = ExitStack()
-        dock.on_close(self._watching.close)
+        self.watch = EditWatch(dock, self._outdate, score)
+        self.table.about_to_export.connect(self.watch.check)
         form.changed.connect(self.clear)
         warm_up(form.entry)
 
@@ -102,15 +101,18 @@ class ScorePanel:
             (labels if is_result else truth).value = others[0]
         self._n_others = len(others)
 
-    def request(self) -> Request:
-        """What the form asks for now."""
+    def request(self, *, follow: bool = True) -> Request:
+        """What the form asks for now. Unless it is not to be shown, the scores will follow it."""
         chosen = {name: each.value for name, each in self._form.fields.items()}
         given = (chosen.get("truth"), *chosen.get("more_references", ()))
         references = list(dict.fromkeys(each for each in given if each is not None))
         truth: Any = references[0] if len(references) == 1 else references
         call = self._form.call(truth=truth) if references else self._form.call()
         labels = call.source
-        self._watch(call.layers)
+        if follow:
+            self.watch.watch(call.layers)
+            scored = " against ".join(repr(each.name) for each in (labels, *references[:1]))
+            self.table.caption.say(f"Of {scored}:")
         match = self.pairing.chosen(labels, references) if self.pairing and references else None
         return Request(
             call,
@@ -121,18 +123,11 @@ class ScorePanel:
             class_names(labels),
         )
 
-    def _watch(self, scored: list[Layer]) -> None:
-        self._watching.close()
-        self._was_edited = False
-        for layer in scored:
-            for name in {"data", "paint"} & set(layer.events):
-                layer.events[name].connect(self._on_edit)
-                self._watching.callback(layer.events[name].disconnect, self._on_edit)
-
-    def _on_edit(self) -> None:
-        """The scores stay, since people correct by them, but must not pass for current."""
-        self._was_edited = True
-        self.outdated.setVisible(self._is_showing)
+    def _outdate(self) -> None:
+        self._run_bar.worker.cancel()
+        self._run_bar.note.say("")
+        self.headline.say("")
+        self.table.blank()
 
     def show(self, frame: pd.DataFrame, pairs: dict[int, int]) -> None:
         """Show a table, with the labels that were scored under other ids."""
@@ -140,8 +135,6 @@ class ScorePanel:
         if self.pairing:
             self.pairing.show_pairs(pairs)
         self.table.show_frame(frame)
-        self._is_showing = True
-        self.outdated.setVisible(self._was_edited)
 
     def clear(self) -> None:
         """Take away scores that do not describe what the form shows, and stop any on their way."""
@@ -149,8 +142,7 @@ class ScorePanel:
         self._run_bar.cancel("Stopped, because the choices changed.")
         self.headline.say("")
         self.table.clear()
-        self._is_showing = False
-        self.outdated.hide()
+        self.watch.watch(())
 
     def _select_row(self, row: dict[str, Any]) -> None:
         layer, label = self._form["labels"].value, label_of_row(row)

@@ -25,6 +25,7 @@ from napari_segscope.widgets.adapters.call import NON_ZERO, Call
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.base.dock import DockWidget, open_widget
 from napari_segscope.widgets.base.fields import LiteralEdit, label_of
+from napari_segscope.widgets.base.following import EditWatch
 from napari_segscope.widgets.base.form import Fields
 from napari_segscope.widgets.base.parts import Note, TickList, button, let_shrink, row
 from napari_segscope.widgets.base.pickers import LayerPicker
@@ -100,6 +101,10 @@ class CompareWidget(DockWidget):
         self.mode.changed.connect(self._show_mode)
         self.truth.changed.connect(self._show_mode)
         self.image.changed.connect(self._tick_usual)
+        self._watch = EditWatch(self, self._forget, lambda: None)
+        self.table.about_to_export.connect(self._watch.check)
+        self.listen(self.viewer.layers.events.removed, self._on_layer_removed)
+        self._ranked_on: list[Layer] = []
         self._show_mode()
         self._tick_usual()
 
@@ -193,7 +198,25 @@ class CompareWidget(DockWidget):
             trials = [replace(each, recipe=recipes[each.title]) for each in trials]
             return _Ranking(trials, pictures, source, chosen_mask, box, view, notes)
 
+        inputs = source, chosen_mask, self.truth.value
+        self._ranked_on = [each for each in inputs if isinstance(each, Layer)]
+        self._watch.watch(self._ranked_on)
+        self.table.clear()
+        self.table.caption.say(f"On {source.name!r}:")
         self.run_bar.start(work, self._show)
+
+    def _on_layer_removed(self) -> None:
+        if any(each not in self.viewer.layers for each in self._ranked_on):
+            self._forget()
+
+    def _forget(self) -> None:
+        """A ranking takes too long to repeat after every stroke."""
+        self._ranked_on = []
+        self._watch.watch(())
+        self.run_bar.worker.cancel()
+        self.table.blank()
+        self.table.hide()
+        self.run_bar.note.say("The layers have changed; press Compare to rank the methods again.")
 
     def _show(self, ranking: _Ranking) -> None:
         self._ranking = ranking
@@ -213,8 +236,6 @@ class CompareWidget(DockWidget):
         self._onward.show()
         if trial.labels is None:
             self.run_bar.note.warn(f"{trial.title} failed. {trial.error}")
-        elif source not in self.viewer.layers:
-            self.run_bar.note.say(f"{source.name!r} was removed, so there is nothing to show.")
         else:
             labels, step = trial.labels, trial.recipe.main
             if ranking.view is scans.AS_IT_IS:

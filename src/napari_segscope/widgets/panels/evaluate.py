@@ -18,7 +18,7 @@ from napari_segscope.metrics.mistakes import MISTAKES, confusion_matrix, error_m
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.record import LayerRecord
-from napari_segscope.widgets.base.dock import DockWidget
+from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.form import Form
 from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.plot import Plot
@@ -62,14 +62,15 @@ class EvaluateWidget(DockWidget):
         self.form = self.add(Form(self, catalog.EVALUATE, without=("match", "metrics")))
         self.run_bar = self.add_run_bar("Evaluate", self.run)
         self.note = self.run_bar.note
-        self.scores = ScorePanel(self, self.form, self.run_bar)
+        self.scores = ScorePanel(self, self.form, self.run_bar, self._score)
         self.table = self.scores.table
-        self.error_map = Output(self.viewer)
+        self.error_map, self._hid_map = Output(self.viewer), False
         swatches = (f'<font color="{_COLOURS[k]}">■</font> {name}' for k, name in MISTAKES.items())
         self.legend = self.add(QLabel("Errors: " + " ".join(swatches)))
         self.legend.setWordWrap(True)
         self.plot = self.add(Plot(self, height=220))
         self.form.changed.connect(self._hide_pictures)
+        self.table.blanked.connect(self._hide_pictures)
         self._hide_pictures()
         self._suggest_inputs()
 
@@ -90,20 +91,26 @@ class EvaluateWidget(DockWidget):
     def _hide_pictures(self) -> None:
         self.legend.hide()
         self.plot.draw(None)
+        if (mistakes := self.error_map.layer) is not None and mistakes.visible:
+            mistakes.visible, self._hid_map = False, True
 
     def run(self) -> None:
         """Score in the background."""
         self.scores.clear()
         self._hide_pictures()
-        request = self.scores.request()
-        self.run_bar.start(lambda: _evaluate(request), partial(self._show, request))
+        self._score()
+
+    def _score(self) -> None:
+        with reporting(self.note):
+            request = self.scores.request()
+            self.run_bar.start(lambda: _evaluate(request), partial(self._show, request))
 
     def _show(self, request: Request, outcome: _Outcome) -> None:
         source = request.call.source
         if outcome.mistakes is None or outcome.confusion is None:
             self.error_map.remove()
         else:
-            self.error_map.labels(
+            mistakes = self.error_map.labels(
                 outcome.mistakes,
                 source,
                 f"{source.name} errors",
@@ -113,6 +120,8 @@ class EvaluateWidget(DockWidget):
                 colormap=DirectLabelColormap(color_dict=dict(_COLOURS)),
                 opacity=1,
             )
+            if self._hid_map:
+                mistakes.visible, self._hid_map = True, False
             self.legend.show()
             self.plot.draw(partial(_paint_confusion, outcome.confusion))
         self.scores.show(outcome.frame, outcome.pairs)

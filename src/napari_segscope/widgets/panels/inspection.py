@@ -1,6 +1,7 @@
 """The Inspect widget: how good a scan and its labels are, and which slices to look at."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Image, Labels
-from qtpy.QtCore import QTimer
 
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError, require_memory
@@ -21,7 +21,9 @@ from napari_segscope.study.thumbnails import png
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.class_style import class_names
 from napari_segscope.widgets.base.dock import DockWidget, reporting
+from napari_segscope.widgets.base.following import EditWatch
 from napari_segscope.widgets.base.form import Fields
+from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note, ask_to_save, button, row
 from napari_segscope.widgets.base.pickers import LayerPicker
 from napari_segscope.widgets.base.plot import Plot
@@ -75,15 +77,11 @@ class InspectWidget(DockWidget):
             plot.clicked.connect(self._on_click)
 
         # Drawing takes longer than a step of the slider, so the plots wait until it rests.
-        self._settled = QTimer(self.native)
-        self._settled.setSingleShot(True)
-        self._settled.setInterval(_SETTLE_MS)
-        self._settled.timeout.connect(self._draw_profiles)
+        self._settled = single_shot(self.native, self._draw_profiles, _SETTLE_MS)
         self.on_close(self._settled.stop)
         for event in (self.viewer.dims.events.point, self.viewer.dims.events.order):
             self.listen(event, self._settled.start)
-        self._watched: Labels | None = None
-        self.on_close(partial(self._watch, None))
+        self.watch = EditWatch(self, self._outdate, self._measure)
         self.segmentation.changed.connect(self._on_labels)
         for field in (self.image, self.truth):
             field.changed.connect(self._clear)
@@ -92,8 +90,17 @@ class InspectWidget(DockWidget):
     def run(self) -> None:
         """Measure the chosen layers in the background."""
         self._clear()
-        image, layer = self._chosen()
-        reference, self._frame = self.truth.value, self._frame_in_view()
+        self._chosen()
+        self._frame = self._frame_in_view()
+        self._measure()
+
+    def _measure(self) -> None:
+        with reporting(self.run_bar.note):
+            self.run_bar.start(self._work(), self._show)
+
+    def _work(self) -> Callable[[], Findings]:
+        (image, layer), reference = self._chosen(), self.truth.value
+        self.watch.watch(each for each in (image, layer, reference) if each is not None)
         pixels, ids = self._volume(image), self._volume(layer)
         true = None if reference is None else self._volume(reference)
         automatic = None if reference is None else Automatic.of(layer, [reference])
@@ -117,7 +124,7 @@ class InspectWidget(DockWidget):
                 pairs = scoring.comparisons[0].renumbered
             return Findings(quality, profiles(labels, truth, pairs), pairs, pooled)
 
-        self.run_bar.start(work, self._show)
+        return work
 
     def go_to_worst(self) -> None:
         """Go to the worst slice or, from one of the worst, to the next."""
@@ -212,27 +219,22 @@ class InspectWidget(DockWidget):
         layer = self.segmentation.value
         if layer is not None and (image := lineage.image_of(layer, self.viewer.layers)):
             self.image.value = image
-        self._watch(layer)
         self._clear()
 
-    def _watch(self, layer: Labels | None) -> None:
-        for name in ("data", "paint"):
-            if self._watched is not None:
-                self._watched.events[name].disconnect(self._on_edit)
-            if layer is not None:
-                layer.events[name].connect(self._on_edit)
-        self._watched = layer
-
-    def _on_edit(self, _: Any) -> None:
-        # The plots stay, since they are the guide to the slices that are being corrected.
-        self.memberships.reset()
-        if self.findings:
-            self.run_bar.note.say("The labels have changed; press Inspect to measure them again.")
+    def _outdate(self) -> None:
+        self.run_bar.worker.cancel()
+        self.run_bar.note.say("")
+        self.findings = None
+        self.figures.say("Measuring again…")
+        for plot in (self.histogram, self.areas, self.dice):
+            if not plot.isHidden():  # it keeps its place, so that the dock does not jump
+                plot.draw(lambda axes: axes.set_axis_off())
 
     def _clear(self) -> None:
         self.run_bar.note.say("")
         self.run_bar.cancel("Stopped, because the choices changed.")
         self.findings, self._rank = None, -1
+        self.watch.watch(())
         self.memberships.reset()
         self.figures.say("")
         self.histogram.draw(None)

@@ -34,7 +34,7 @@ class MembershipNote(Note):
         super().__init__()
         self._viewer, self._chosen = dock.viewer, chosen
         self._position: Any = None
-        self.worker = Worker()
+        self.worker = Worker(self)
         self.worker.failed.connect(self.explain)
         self.setMinimumHeight(2 * self.fontMetrics().lineSpacing())  # or the plots would jump
         self._viewer.mouse_move_callbacks.append(self._on_move)

@@ -1,0 +1,89 @@
+"""An input's rows in the batch's table."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from napari_segscope import io
+from napari_segscope.core import lazy
+from napari_segscope.core.grid import Grid
+from napari_segscope.core.kinds import Kind
+from napari_segscope.core.result import Result
+from napari_segscope.core.tasks import run_tasks
+from napari_segscope.metrics.wording import length_unit
+from napari_segscope.study.scores import Row, class_scores, whole_image_scores
+
+_SIZES = "count", "area", "volume"
+
+
+@dataclass(frozen=True)
+class Segmented:
+    """An input with its result, and with the reference and mask on its grid."""
+
+    scan: io.Scan
+    result: Result
+    truth: Any
+    mask: Any
+
+    def rows(self, labels: Any, names: dict[int, str], *, match: bool) -> list[Row]:
+        """A row a class; for objects and superpixels, which may be thousands, one row in all."""
+        scan, result, truth, mask = self.scan, self.result, self.truth, self.mask
+        is_own = labels is result.labels and not lazy.is_lazy(labels)
+        table = result.table if is_own else result.table_of(labels)
+        if scan.unit is None:  # the file gives proportions at most
+            table = table.drop(columns="volume_ml", errors="ignore")
+        if result.kind in (Kind.CLASSES, Kind.MASK):
+            rows: list[Any] = list(_named(table, names).to_dict("records"))
+            if truth is not None:
+                grid = Grid.of(scan.shape, None, scan.stack_axis)
+                rows = class_scores(rows, labels, truth, mask, grid, match=match)
+        else:
+            scores = {} if truth is None else whole_image_scores(result.kind, labels, truth, mask)
+            rows = [_pooled(table) | scores]
+        return [row | {"unit": length_unit(scan.spacing, scan.unit)} for row in rows]
+
+
+def rows_without_image(labels: io.Scan, earlier: list[Row]) -> list[Row]:
+    """The sizes of corrected labels, in the form of their `earlier` rows. The rest stays blank."""
+    data, grid = labels.data, Grid.of(labels.shape, labels.spacing, labels.stack_axis)
+    columns = dict.fromkeys(name for row in earlier for name in row)
+    frames = {None: data} if "frame" not in columns else dict(enumerate(data))
+    counts = pd.concat(
+        {at or 0: _counts(each) for at, each in frames.items()}, names=["frame", "label"]
+    )
+    table = counts.rename("count").reset_index()
+    table[grid.size_name] = table["count"] * grid.pixel_size
+    table["volume_ml"] = table[grid.size_name] / 1000
+    names = {label: each.name for label, each in labels.classes.items()}
+    rows: list[Any] = (
+        [_pooled(table)] if "regions" in columns else _named(table, names).to_dict("records")
+    )
+    unit = {"unit": length_unit(labels.spacing, labels.unit)}
+    return [
+        {name: row[name] for name in row if name in columns or name == "name"} | unit
+        for row in rows
+    ]
+
+
+def _counts(labels: Any) -> "pd.Series[int]":
+    def count(box: Any) -> "pd.Series[int]":
+        ids, sizes = np.unique(lazy.read_box(labels, box), return_counts=True)
+        return pd.Series(sizes, ids.astype(np.int64))
+
+    whole = tuple(slice(0, length) for length in labels.shape)
+    tiles = lazy.tiles_of(whole, lazy.chunk_shape(labels)) if lazy.is_lazy(labels) else [whole]
+    counts = pd.concat(run_tasks("Measuring corrections", count, tiles)).groupby(level=0).sum()
+    return counts.drop(0, errors="ignore")
+
+
+def _named(table: pd.DataFrame, names: dict[int, str]) -> pd.DataFrame:
+    if names:
+        table = table.drop(columns="name", errors="ignore")
+        table.insert(list(table).index("label") + 1, "name", table["label"].map(names))
+    return table
+
+
+def _pooled(table: pd.DataFrame) -> Row:
+    return {"regions": len(table), **{n: table[n].sum().item() for n in _SIZES if n in table}}

@@ -1,0 +1,60 @@
+"""Layers that help the eye, such as the outlines of superpixels."""
+
+from typing import Any
+
+from napari.layers import Layer
+
+from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters.record import LayerRecord
+from napari_segscope.widgets.annotate.workspace import Workspace
+from napari_segscope.widgets.base.lifetime import single_shot
+
+
+class Aid:
+    """A layer that helps the eye. No form offers it, and it goes when the dock does."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self.layer: Any = None
+        self._hidden: Layer | None = None
+        self._soon = single_shot(workspace.status, self._remove_hidden)
+        workspace.dock.on_close(self._close)
+
+    def show(self, kind: type[Layer], data: Any, like: Layer, name: str, **style: Any) -> Any:
+        """Show `data` on the grid of `like`, in the same layer as before if that is still there."""
+        viewer = self._workspace.viewer
+        self._remove_hidden()
+        if self.layer in viewer.layers:
+            self.layer.data = data
+        else:
+            self.layer = kind(
+                data,
+                name=name,
+                metadata=LayerRecord(is_aid=True).metadata(),
+                **layers.placement(like),
+                **style,
+            )
+            with self._workspace.keeping_selection():
+                viewer.add_layer(self.layer)
+        self.layer.editable = False
+        return self.layer
+
+    def remove(self) -> None:
+        """Hide the layer, and take it away once the event at hand is over.
+
+        The event may be part of a removal, which would go on at places in the list that had moved.
+        """
+        if self.layer is not None:
+            self._hidden, self.layer = self.layer, None
+            self._hidden.visible = False
+            self._soon.start()
+
+    def _remove_hidden(self) -> None:
+        layer, self._hidden = self._hidden, None
+        if layer in self._workspace.viewer.layers:
+            with self._workspace.keeping_selection():
+                self._workspace.viewer.layers.remove(layer)
+
+    def _close(self) -> None:
+        self.remove()
+        self._remove_hidden()

@@ -1,0 +1,77 @@
+"""Guards against two faults of napari's canvas that adding and removing layers runs into."""
+
+import weakref
+from contextlib import suppress
+from typing import Any
+
+from qtpy import QtWidgets
+from qtpy.QtCore import QEvent, QObject
+from qtpy.QtWidgets import QWidget
+
+
+class CanvasWatch(QObject):
+    """Guards the canvas of the window that a widget appears in."""
+
+    def __init__(self, widget: QWidget, viewer: Any) -> None:
+        super().__init__(widget)
+        self._viewer = weakref.ref(viewer)
+        widget.installEventFilter(self)
+
+    def eventFilter(self, watched: Any, event: Any) -> bool:
+        """Find the canvas once the widget is in a window."""
+        if event.type() == QEvent.Type.Show and (viewer := self._viewer()) is not None:
+            window = watched
+            while window.parentWidget() is not None:  # a floating dock is a window of its own
+                window = window.parentWidget()
+            for canvas in window.findChildren(QtWidgets.QOpenGLWidget):  # type: ignore[attr-defined]
+                if canvas.findChild(_ContextGuard) is None:
+                    _ContextGuard(canvas, viewer)
+                    _PointerGuard(canvas, viewer)
+        return False
+
+
+class _ContextGuard(QObject):
+    """napari frees a layer's textures in whichever OpenGL context is current.
+
+    Once a dock has been redrawn or closed that is Qt's own, and a later frame can crash the
+    process. So this lasts as long as the canvas, not as long as a dock.
+    """
+
+    def __init__(self, canvas: Any, viewer: Any) -> None:
+        super().__init__(canvas)
+        for name in ("removing", "removed", "begin_batch"):  # a batch frees them at its end
+            viewer.layers.events[name].connect(self._make_current)
+
+    def _make_current(self, _: Any) -> None:
+        canvas: Any
+        with suppress(RuntimeError):  # the window is gone
+            canvas = self.parent()
+            canvas.makeCurrent()
+
+
+class _PointerGuard(QObject):
+    """In 3D, napari learns the line of sight under the pointer only when that moves.
+
+    Until then, selecting labels that have class names raises a TypeError in its status line. So
+    the pointer counts as off the canvas for that long.
+    """
+
+    def __init__(self, canvas: Any, viewer: Any) -> None:
+        super().__init__(canvas)
+        self._viewer, self._has_moved = weakref.ref(viewer), False
+        viewer.dims.events.ndisplay.connect(self._on_switch, position="first")
+        viewer.events.mouse_over_canvas.connect(self._hold_off)
+        viewer.mouse_move_callbacks.append(self._on_move)
+        self._hold_off()
+
+    def _on_switch(self) -> None:
+        self._has_moved = False
+        self._hold_off()
+
+    def _hold_off(self) -> None:
+        if (viewer := self._viewer()) is not None and viewer.dims.ndisplay == 3:
+            viewer.mouse_over_canvas &= self._has_moved
+
+    def _on_move(self, viewer: Any, _: Any) -> None:
+        if not self._has_moved:
+            self._has_moved = viewer.mouse_over_canvas = True

@@ -1,0 +1,138 @@
+"""Keeping what a widget shows true of its layers as they are now."""
+
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from napari.layers import Labels, Layer
+
+from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters.edits import checksum, watch_edits
+from napari_segscope.widgets.base.dock import DockWidget, reporting
+from napari_segscope.widgets.base.lifetime import single_shot
+from napari_segscope.widgets.base.table import Table, label_of_row, swatch
+from napari_segscope.widgets.base.worker import Worker
+
+_SETTLE_MS = 100
+
+Measure = Callable[[Labels], Callable[[], pd.DataFrame]]
+"""Reads a layer, and returns the work that makes its table. That runs on another thread."""
+
+
+class EditWatch:
+    """Calls `outdated` as soon as a layer changes, and `settled` once the changes pause."""
+
+    def __init__(
+        self, dock: DockWidget, outdated: Callable[[], object], settled: Callable[[], object]
+    ) -> None:
+        self._viewer, self._outdated, self._settled = dock.viewer, outdated, settled
+        self._soon = single_shot(dock.native, self._settle, _SETTLE_MS)
+        self._links, self._checksums = ExitStack(), dict[Layer, object]()
+        dock.on_close(partial(self.watch, ()))
+
+    @property
+    def busy(self) -> bool:
+        """Whether `settled` is still to come."""
+        return self._soon.isActive()
+
+    def watch(self, watched: Iterable[Layer]) -> None:
+        """Follow these layers from now on, in place of any others."""
+        self._links.close()
+        self._checksums = {}
+        for layer in dict.fromkeys(watched):
+            if isinstance(layer, Labels):
+                self._checksums[layer] = checksum(layer)
+                self._links.callback(watch_edits(self._viewer, layer, self.check))
+                self._link(layer.events.features, self.check)
+            # napari tells of a stroke before it lands, and a lazy layer has no true checksum.
+            is_plain = layer in self._checksums and isinstance(layer.data, np.ndarray)
+            for name in ("name", "paint", *layers.PLACEMENT, *["data"] * (not is_plain)):
+                if name in layer.events:
+                    self._link(layer.events[name], self._change)
+        self._soon.stop()
+
+    def check(self) -> None:
+        """Look for a change now. One made from the console has no event."""
+        now = {layer: checksum(layer) for layer in self._checksums}
+        if now != self._checksums:
+            self._checksums = now
+            self._change()
+
+    def _settle(self) -> None:
+        self._checksums = {layer: checksum(layer) for layer in self._checksums}
+        self._settled()
+
+    def _change(self) -> None:
+        self._soon.start()
+        self._outdated()
+
+    def _link(self, emitter: Any, callback: Callable[[], None]) -> None:
+        def relay(_: Any) -> None:
+            callback()
+
+        emitter.connect(relay)
+        self._links.callback(emitter.disconnect, relay)
+
+
+class LabelsTable(Table):
+    """The table of one Labels layer. It is measured again after each edit, and goes with it."""
+
+    def __init__(self, dock: DockWidget) -> None:
+        super().__init__()
+        self.layer: Labels | None = None
+        self._measure: Measure | None = None
+        self._viewer, self._worker = dock.viewer, Worker(self)
+        self._watch = EditWatch(dock, self._outdate, self._measure_again)
+        self._worker.failed.connect(self.note.explain)
+        self.about_to_export.connect(self._watch.check)
+        self.row_chosen.connect(self._select)
+        dock.listen(dock.viewer.layers.events.removed, self._on_layer_removed)
+        dock.on_close(self._worker.cancel)
+
+    @property
+    def busy(self) -> bool:
+        """Whether it is still to catch up with the layer."""
+        return self._watch.busy or self._worker.busy
+
+    def follow(self, layer: Labels, measure: Measure, frame: pd.DataFrame | None = None) -> None:
+        """Show the layer's table from now on. `frame` is the present one, if that is known."""
+        self.clear()
+        self.layer, self._measure = layer, measure
+        self._watch.watch([layer])
+        if frame is None:
+            self._measure_again()
+        else:
+            self._show(frame)
+
+    def clear(self) -> None:
+        """Hide the table, and follow no layer."""
+        self.layer = self._measure = None
+        self._watch.watch(())
+        self._worker.cancel()
+        super().clear()
+
+    def _outdate(self) -> None:
+        self._worker.cancel()
+        self.blank()
+
+    def _measure_again(self) -> None:
+        if self.layer is not None and self._measure is not None:
+            with reporting(self.note):
+                self._worker.start(self._measure(self.layer), self._show)
+
+    def _show(self, frame: pd.DataFrame) -> None:
+        assert self.layer is not None
+        self.file_name = f"{self.layer.name}.csv"
+        self.caption.say(f"Of {self.layer.name!r}:")
+        self.show_frame(frame, lambda row: swatch(self.layer, row))
+
+    def _select(self, row: dict[str, Any]) -> None:
+        if self.layer is not None and (label := label_of_row(row)) is not None:
+            self.layer.selected_label = label
+
+    def _on_layer_removed(self) -> None:
+        if self.layer is not None and self.layer not in self._viewer.layers:
+            self.clear()

@@ -452,11 +452,24 @@ contributions:
     - '*.ima'
     - '*.tif'
     - '*.tiff'
+    - '*.btf'
+    - '*.tf8'
+    - '*.svs'
     - '*.png'
     - '*.jpg'
     - '*.jpeg'
     - '*.zarr'
+    - '[!.]'
+    - '[!.][!.]'
+    - '[!.][!.][!.]'
+    - '[!.][!.][!.][!.]'
+    - '[!.][!.][!.][!.][!.]'
+    - '[!.][!.][!.][!.][!.][!.]'
+    - '[!.][!.][!.][!.][!.][!.][!.]'
+    - '[!.][!.][!.][!.][!.][!.][!.][!.]'
     - '*[0-9][0-9]'
+    - '*.[0-9]'
+    - '*[!.][!.][!.][!.][0-9]'
     accepts_directories: true
   writers:
   - command: napari-segscope.write_labels
@@ -469,6 +482,7 @@ contributions:
     - .nrrd
     - .tif
     - .tiff
+    - .png
     - .zarr
   submenus:
   - id: napari-segscope/prepare_and_refine

@@ -11,7 +11,7 @@ from napari_segscope import SegscopeError, io
 from tests.io import made
 
 
-@pytest.mark.parametrize("suffix", [".dcm", ".IMA", ""])
+@pytest.mark.parametrize("suffix", [".dcm", ".IMA", "", ".img"])
 def test_slices_are_sorted_by_position_among_strays(tmp_path, suffix):
     folder = tmp_path / "Schädel"
     files = made.series(folder, suffix=suffix)
@@ -159,3 +159,86 @@ def test_saved_labels_lie_where_the_header_puts_the_pixels(tmp_path):
     io.write_labels(tmp_path / "a.nii", scan.data, like=scan)
     place = nib.load(tmp_path / "a.nii").affine @ [4, 2, 4, 1]
     np.testing.assert_allclose(place[:3], [-(-3 + 4 * 0.75), -(5 + 2 * 0.5), 8])
+
+
+@pytest.mark.parametrize("suffix", [".nii.gz", ".nrrd"])
+@pytest.mark.parametrize("directions", [[1, 0, 0, 0, 1, 0], [0.8, 0.6, 0, 0.6, -0.8, 0]])
+def test_itk_lays_saved_labels_on_its_own_reading_of_the_series(tmp_path, suffix, directions):
+    made.series(folder := tmp_path / "a", ImageOrientationPatient=directions)
+    scan = io.read(folder)
+    io.write_labels(path := tmp_path / f"labels{suffix}", scan.data, like=scan)
+    series = sitk.ReadImage(
+        sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder)), sitk.sitkInt32
+    )
+    difference = series - sitk.ReadImage(path, sitk.sitkInt32)  # ITK refuses this across grids
+    assert not sitk.GetArrayFromImage(difference).any()
+    np.testing.assert_array_equal(io.read_aligned(path, scan), scan.data)
+    earlier = made.nifti(tmp_path / "slices_first.nii", scan.affine, scan.data)
+    np.testing.assert_array_equal(io.read_aligned(earlier, scan), scan.data)
+
+
+@pytest.mark.parametrize("suffix", [".nii", ".nrrd"])
+def test_the_labels_of_a_radiograph_have_their_columns_first_too(tmp_path, suffix):
+    scan = io.read(made.dicom(tmp_path / "a.dcm", made.voxels()[0], PixelSpacing=[0.5, 0.25]))
+    io.write_labels(path := tmp_path / f"labels{suffix}", scan.data, like=scan)
+    saved = sitk.ReadImage(path)
+    assert (saved.GetSpacing(), saved.GetDirection()) == ((0.25, 0.5), (1, 0, 0, 1))
+    np.testing.assert_array_equal(sitk.GetArrayFromImage(saved), scan.data)
+    np.testing.assert_array_equal(io.read_aligned(path, scan), scan.data)
+
+
+def test_a_modality_table_and_a_dose_scaling_are_applied(tmp_path):
+    pixels, table = made.voxels()[0], Dataset()
+    table.add_new("LUTDescriptor", "US", [500, 100, 16])
+    table.add_new("LUTData", "US", list(range(0, 1500, 3)))
+    scan = io.read(made.dicom(tmp_path / "a.dcm", pixels, ModalityLUTSequence=[table]))
+    np.testing.assert_array_equal(scan.data, 3 * (pixels - 100).clip(0, 499))
+    dose = io.read(made.dicom(tmp_path / "b.dcm", pixels, DoseGridScaling=0.25))
+    np.testing.assert_array_equal(dose.data, pixels / 4)
+
+
+PLANE = {"ImagePositionPatient": [1, 2, 30], "ImageOrientationPatient": [1, 0, 0, 0, 1, 0]}
+
+
+@pytest.mark.parametrize(
+    ("fields", "step"),
+    [
+        (PLANE | {"GridFrameOffsetVector": list(range(0, 27, 3))}, 3),
+        (PLANE | {"SpacingBetweenSlices": 3}, 3),
+        (
+            {
+                "DetectorInformationSequence": group(
+                    DetectorInformationSequence=PLANE
+                ).DetectorInformationSequence,
+                "SliceVector": list(range(1, 10)),
+                "SpacingBetweenSlices": -3,
+            },
+            -3,
+        ),
+    ],
+    ids=["dose", "capture", "nuclear medicine"],
+)
+def test_the_frames_of_any_modality_have_their_positions(tmp_path, fields, step):
+    scan = io.read(made.dicom(tmp_path / "a.dcm", made.voxels(), PixelSpacing=[1, 1], **fields))
+    np.testing.assert_array_equal(scan.data, made.voxels()[:: np.sign(step)])
+    assert (scan.spacing, scan.affine[:3, 3].tolist()) == (
+        (3, 1, 1),
+        [-1, -2, min(30, 30 + 8 * step)],
+    )
+
+
+def test_the_frames_of_a_film_are_time(tmp_path):
+    region = Dataset()
+    region.update({"PhysicalDeltaX": 0.02, "PhysicalDeltaY": 0.05})
+    region.PhysicalUnitsXDirection = region.PhysicalUnitsYDirection = 3
+    fields = {"FrameTime": 40, "SequenceOfUltrasoundRegions": [region]}
+    scan = io.read(made.dicom(tmp_path / "a.dcm", made.voxels(), **fields))
+    assert (scan.stack_axis, scan.spacing, scan.unit) == (0, (0.5, 0.2), "mm")
+
+
+def test_what_is_dicom_but_no_image_is_named(tmp_path):
+    contours = pydicom.dcmread(made.series(tmp_path)[0], specific_tags=["SOPInstanceUID"])
+    contours.SOPClassUID = pydicom.uid.RTStructureSetStorage
+    contours.save_as(tmp_path / "rs.dcm", enforce_file_format=True)
+    with pytest.raises(SegscopeError, match="RT Structure Set, which is not supported"):
+        io.read(tmp_path / "rs.dcm")

@@ -35,7 +35,8 @@ def test_a_sound_file_is_not_blamed(tmp_path, monkeypatch, error, cause):
 
 def test_a_reader_that_fails_to_import(tmp_path, monkeypatch):
     tifffile.imwrite(tmp_path / "a.tif", made.voxels())
-    monkeypatch.delitem(sys.modules, "napari_segscope.io.tiff", raising=False)
+    for module in [name for name in sys.modules if name.startswith("napari_segscope.io.tiff")]:
+        monkeypatch.delitem(sys.modules, module)
     monkeypatch.setitem(sys.modules, "tifffile", None)
     with pytest.raises(SegscopeError, match=r"library.*tifffile"):
         io.read(tmp_path / "a.tif")

@@ -106,6 +106,76 @@ def test_a_damaged_chunk_or_header_is_named(tmp_path):
     (path / level / "1" / "1").write_bytes(b"cut short")
     with pytest.raises(SegscopeError, match=r"a\.zarr is truncated or damaged"):
         io.read(path).data.compute()
-    zarr.save_array(tmp_path / "plain.zarr", numbers(4, 4))
-    with pytest.raises(SegscopeError, match=r"plain\.zarr"):
-        io.read(tmp_path / "plain.zarr")
+
+
+def image_in(group, data, axes="zyx", shared=(), **attributes):
+    """As the specification has it, in the version that goes with the group's."""
+    group.create_array("0", data=data)
+    kinds = {"c": {"type": "channel"}, "t": {"type": "time"}}
+    described = {
+        "axes": [{"name": a} | kinds.get(a, {"type": "space", "unit": "nanometer"}) for a in axes],
+        "datasets": [
+            {
+                "path": "0",
+                "coordinateTransformations": [{"type": "scale", "scale": [2] * len(axes)}],
+            }
+        ],
+    } | ({"coordinateTransformations": list(shared)} if shared else {})
+    if group.metadata.zarr_format == 3:
+        group.attrs["ome"] = {"version": "0.5", "multiscales": [described], **attributes}
+    else:
+        group.attrs.update({"multiscales": [described | {"version": "0.4"}], **attributes})
+
+
+@pytest.fixture(params=[2, 3], ids=["0.4", "0.5"])
+def root(request, tmp_path):
+    return zarr.open_group(tmp_path / "a.zarr", zarr_format=request.param)
+
+
+def test_shared_transforms_follow_those_of_the_level(tmp_path, root):
+    shared = [
+        {"type": "scale", "scale": [500, 50]},
+        {"type": "translation", "translation": [1e6, 0]},
+    ]
+    channels = [{"label": name, "color": "FFFFFF", "window": {}} for name in ("DAPI", "GFP")]
+    shared = [{k: v if k == "type" else [1, *v] for k, v in each.items()} for each in shared]
+    image_in(root, numbers(2, 8, 9), "cyx", shared, omero={"channels": channels})
+    scan = io.read(tmp_path / "a.zarr")
+    assert (scan.spacing, scan.channel_names) == ((1e-3, 1e-4), ("DAPI", "GFP"))
+    np.testing.assert_allclose(scan.affine[:2, 3], (1, 0))
+
+
+def test_an_image_opens_with_its_labels(tmp_path, root):
+    image_in(root, numbers(4, 8, 9))
+    described = {
+        "colors": [{"label-value": 1, "rgba": [1, 2, 3, 255]}],
+        "properties": [{"label-value": 1, "name": "nucleus"}],
+    }
+    cells = root.create_group("labels").create_group("cells")
+    image_in(cells, numbers(4, 8, 9) % 2, **{"image-label": described})
+    image, labels = io.read_all(path := tmp_path / "a.zarr")
+    assert not image.is_labels
+    for each in (labels, io.read(path / "labels/cells"), io.read(path, "cells")):
+        assert (each.name, each.is_labels) == ("a_cells", True)
+        assert each.classes == {1: io.LabelClass("nucleus", (1, 2, 3))}
+        np.testing.assert_array_equal(io.read_aligned(each, image), numbers(4, 8, 9) % 2)
+
+
+def test_each_field_of_a_plate_is_an_input(tmp_path, root):
+    root.attrs["plate"] = {"wells": [{"path": "A/2"}, {"path": "A/10"}]}
+    for well in (2, 10):
+        image_in(root.require_group(f"A/{well}/0"), numbers(8, 9) + well, "yx")
+    found = io.find_scans(tmp_path)
+    assert [each.name for each in found] == ["a_A_2_0", "a_A_10_0"]
+    np.testing.assert_array_equal(found[1].read().data, numbers(8, 9) + 10)
+    np.testing.assert_array_equal(io.read(tmp_path / "a.zarr", "A/2/0").data, numbers(8, 9) + 2)
+    with pytest.raises(SegscopeError, match=r"2 series.*A/2/0.*A/10/0"):
+        io.read(tmp_path / "a.zarr")
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_bare_array(tmp_path, version):
+    zarr.save_array(tmp_path / "a.zarr", numbers(4, 8, 9), zarr_format=version)
+    scan = io.read(tmp_path / "a.zarr")
+    np.testing.assert_array_equal(scan.data, numbers(4, 8, 9))
+    assert (scan.spacing, scan.unit) == ((1, 1, 1), None)

@@ -113,7 +113,7 @@ def test_classes_return_until_they_are_removed(tmp_path, scan, suffix):
 def test_nrrd_holds_its_classes_as_3d_slicer_segments(tmp_path, scan):
     io.write_labels(tmp_path / "a.seg.nrrd", scan.data, like=scan, classes=CLASSES)
     (tmp_path / "a.seg.nrrd.label").unlink()
-    assert b"\nSegment1_LabelValue:=17\n" in (tmp_path / "a.seg.nrrd").read_bytes()
+    assert b"\nSegment16_LabelValue:=17\n" in (tmp_path / "a.seg.nrrd").read_bytes()
     assert io.read(tmp_path / "a.seg.nrrd").classes == CLASSES
 
 
@@ -134,7 +134,8 @@ def test_a_failed_save_leaves_the_earlier_files_whole(tmp_path, scan, monkeypatc
 @pytest.mark.parametrize(
     ("name", "labels", "cause"),
     [
-        ("a.png", made.voxels(), "cannot be saved as a.png"),
+        ("a.jpg", made.voxels(), "cannot be saved as a.jpg"),
+        ("a.png", made.voxels(), "PNG holds one plane"),
         ("a.nii", made.voxels().T, "shape of the labels is 7 x 11 x 9"),
         ("a.nii", made.voxels() / 2, "whole numbers"),
         ("a.nii", made.voxels() * np.nan, "whole numbers"),

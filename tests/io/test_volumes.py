@@ -173,3 +173,19 @@ def test_labels_stretched_over_an_integer_type_are_whole_again(tmp_path, stored)
         scan = io.read(tmp_path / "a.nii")
         np.testing.assert_allclose(scan.data, values, atol=0 if is_labels else values.max() / 250)
         assert looks_like_labels(scan) == is_labels
+
+
+@pytest.mark.parametrize(
+    ("beyond", "intent", "channel_axis", "stack_axis"),
+    [((1, 3), "vector", 0, None), ((3,), "vector", 0, None), ((2, 3), "none", 1, 0)],
+)
+def test_components_are_channels(tmp_path, beyond, intent, channel_axis, stack_axis):
+    data = made.voxels((*made.SHAPE, *beyond))
+    image = nib.Nifti1Image(data, made.RAS)
+    image.header.set_intent(intent)
+    nib.save(image, tmp_path / "a.nii")
+    scan = io.read(tmp_path / "a.nii")
+    assert (scan.channel_axis, scan.stack_axis) == (channel_axis, stack_axis)
+    np.testing.assert_array_equal(
+        scan.channels([2]).data, np.moveaxis(data[..., 2], range(3), range(-3, 0)).squeeze()
+    )

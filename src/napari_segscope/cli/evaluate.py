@@ -14,6 +14,7 @@ from napari_segscope.cli.terminal import errors, output, print_table, progress_b
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import noting
 from napari_segscope.geometry.binding import labels_on
+from napari_segscope.geometry.crops import around
 from napari_segscope.metrics import evaluation, wording
 from napari_segscope.metrics.scoring import Scoring
 
@@ -89,12 +90,12 @@ def _read(
     labels: Path, truths: list[Path], image: Path | None, mask: Path | None
 ) -> tuple[Scoring, str]:
     """All the files on one grid, and the unit of its distances."""
-    scan = io.read(image or labels)
-    found, *references = (labels_on(io.read(path), scan) for path in (labels, *truths))
-    measured = scan
-    for path in (labels, *truths):  # a PNG has no pixel size, but another of the files may
-        if measured.unit is None and (other := io.read(path)).grid_shape == scan.grid_shape:
-            measured = other if other.unit else measured
+    given = [io.read(path) for path in (labels, *truths)]
+    scan = io.read(image) if image else around(given)
+    found, *references = (labels_on(each, scan) for each in given)
+    # A PNG has no pixel size, but another of the files may.
+    sized = (each for each in (scan, *given) if each.unit and each.grid_shape == scan.grid_shape)
+    measured = next(sized, scan)
     scoring = Scoring(
         found,
         references or None,

@@ -52,6 +52,12 @@ class Scan:
     """For a picture: its affine says where it lies among others, as a layer's does."""
     covered: Array | None = field(default=None, repr=False)
     """After resampling: true on the part of the grid that the original reached, if not all."""
+    is_slice_first: bool = False
+    """Its axes are DICOM's (slice, row, column), which NIfTI and NRRD store in reverse."""
+    file_units: tuple[str, ...] = ()
+    """The unit in which a picture's file gave each step, such as "micrometer"."""
+    levels: tuple[Array, ...] = field(default=(), repr=False)
+    """The coarser copies of `data` in a pyramid, for display."""
 
     @classmethod
     def placed(cls, data: Array, affine: ArrayLike, n_axes: int = 3, **fields: Any) -> Self:
@@ -124,6 +130,7 @@ class Scan:
     def with_data(self, data: Array, channel_axis: int | Literal["auto"] | None = None) -> Self:
         """Another image on this grid."""
         blank: Any = {"classes": {}, "label_kind": None, "channel_names": (), "covered": None}
+        blank["levels"] = ()
         return replace(self, data=data, channel_axis=channel_axis, is_labels=False, **blank)
 
     def channels(self, wanted: Sequence[int | str]) -> Self:

@@ -6,6 +6,7 @@ from .reading import LabelClass as LabelClass
 from .reading import Scan as Scan
 from .reading import read as read
 from .reading import read_aligned as read_aligned
+from .reading import read_all as read_all
 from .recipes import Recipe as Recipe
 from .recipes import Step as Step
 from .recipes import read_recipe as read_recipe

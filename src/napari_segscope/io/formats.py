@@ -1,22 +1,32 @@
 """The file types, by suffix. This module imports no reader, so menus and help stay quick."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path, PurePath
 
 NIFTI = (".nii", ".nii.gz")
 ANALYZE = (".hdr", ".img", ".hdr.gz", ".img.gz")
 NIBABEL = (*NIFTI, *ANALYZE, ".mnc", ".mnc.gz", ".mgz", ".mgh")
-ITK = (".nrrd", ".nhdr", ".mha", ".mhd")
+NRRD = (".nrrd", ".nhdr")
+METAIMAGE = (".mha", ".mhd")
+ITK = (*NRRD, *METAIMAGE)
 DICOM = (".dcm", ".dicom", ".ima")
-TIFF = (".tif", ".tiff")
+TIFF = (".tif", ".tiff", ".btf", ".tf8", ".svs")
 PHOTO = (".png", ".jpg", ".jpeg")
 ZARR = (".zarr",)
 
 READABLE = (*NIBABEL, *ITK, *DICOM, *TIFF, *PHOTO, *ZARR)
 """DICOM is also known by its content, whatever the name, and may be a folder."""
-NUMBERED_PATTERN = "*[0-9][0-9]"
-"""Scanners give DICOM files names such as IM0001, or a UID, with no suffix."""
-WRITABLE = (".nii.gz", ".nii", ".nrrd", *TIFF, *ZARR)
+BARE_PATTERNS = (
+    *("[!.]" * n for n in range(1, 9)),
+    "*[0-9][0-9]",
+    "*.[0-9]",
+    f"*{'[!.]' * 4}[0-9]",
+)
+"""DICOM files have no suffix, but a name of up to eight letters, or a number or a UID."""
+WRITABLE = (".nii.gz", ".nii", ".nrrd", ".tif", ".tiff", ".png", *ZARR)
+DICOM_PREAMBLE = bytes(128) + b"DICM"
+ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
 
 _DATA_FILE = re.compile(r"^(?:data ?file:|ElementDataFile *=) *+(?!LOCAL|LIST)([^%\n]+?)\s*$", re.M)
 
@@ -30,6 +40,30 @@ def stem_of(path: PurePath) -> str:
     """A name without its extensions: `t1.v2` for `t1.v2.nii.gz`, `cells` for `cells.ome.tif`."""
     stem = path.name[: len(path.name) - len(suffix_of(path))]
     return (stem[:-4] if stem.lower().endswith(".ome") else stem) or "image"
+
+
+def may_be_dicom(file: Path) -> bool:
+    """Whether its name leaves that open. Some scanners use `.img`, as Analyze does."""
+    suffix = suffix_of(file)
+    if suffix != ".img" or not file.is_file():
+        return suffix in ("", *DICOM)
+    with file.open("rb") as stream:
+        return stream.read(len(DICOM_PREAMBLE)).endswith(b"DICM")
+
+
+def is_zarr(path: Path) -> bool:
+    """Whether it is a Zarr store, or a group or an array inside one."""
+    return suffix_of(path) in ZARR or any((path / name).is_file() for name in ZARR_METADATA)
+
+
+def natural_order(paths: Iterable[Path]) -> list[Path]:
+    """Sorted as people count: `z2` before `z10`."""
+
+    def key(path: Path) -> list[str | int]:
+        parts = re.split(r"([0-9]+)", str(path))
+        return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+    return sorted(paths, key=key)
 
 
 def parts_of(path: Path) -> dict[str, Path]:
@@ -57,5 +91,6 @@ def detached_data(header: Path) -> list[Path]:
 
 def module_for(suffix: str) -> str:
     """The module with the `read`, and perhaps the `write_labels`, of any suffix but DICOM's."""
-    modules = {NIBABEL: "nifti", ITK: "itk", TIFF: "tiff", PHOTO: "photos", ZARR: "ome_zarr"}
-    return next(f"{__package__}.{name}" for group, name in modules.items() if suffix in group)
+    modules: dict[tuple[str, ...], str] = {NIBABEL: "nifti", NRRD: "nrrd", METAIMAGE: "metaimage"}
+    modules |= {TIFF: "tiff", PHOTO: "photos", ZARR: "ome_zarr"}
+    return next(name for group, name in modules.items() if suffix in group)

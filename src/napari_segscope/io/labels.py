@@ -31,7 +31,7 @@ def write_labels(
     classes: Mapping[int, str | LabelClass] | None = None,
     kind: Kind | str | None = None,
 ) -> None:
-    """Save labels as NIfTI, NRRD, TIFF or OME-Zarr.
+    """Save labels as NIfTI, NRRD, TIFF, PNG or OME-Zarr.
 
     Only earlier labels are replaced, never an image or a folder. A failed save leaves them whole.
 
@@ -89,7 +89,9 @@ def write_labels(
             text = classes_text(like.classes)
             drafts.enter_context(atomic_path(description)).write_text(text, "utf-8")
         draft = drafts.enter_context(atomic_path(path))
-        import_module(formats.module_for(suffix)).write_labels(draft, array, like)
+        import_module(f"{__package__}.{formats.module_for(suffix)}").write_labels(
+            draft, array, like
+        )
     if not like.classes:
         description.unlink(missing_ok=True)  # it described the labels that were just replaced
 

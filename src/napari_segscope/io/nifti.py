@@ -12,10 +12,11 @@ import numpy as np
 from nibabel.openers import ImageOpener
 from numpy.lib.recfunctions import structured_to_unstructured
 
-from napari_segscope.core.errors import SegscopeError, shape_text
 from napari_segscope.core.kinds import label_kind
 from napari_segscope.core.parameters import Array
-from napari_segscope.geometry.scan import Scan
+from napari_segscope.geometry.scan import LPS_TO_RAS, Scan
+from napari_segscope.io import itk
+from napari_segscope.io.axes import Axes
 from napari_segscope.io.faults import BEST_DEFLATE_RATIO, require_room
 from napari_segscope.io.formats import ANALYZE, parts_of, suffix_of
 
@@ -27,33 +28,39 @@ _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
 """By NIfTI's codes for metres and microns. A scan that names no unit is in millimetres."""
 _PICTURE = b"segscope picture"
 """The intent name of labels that have no place in a patient."""
+_DICOM_PICTURE = b"segscope radio"
+"""That of a radiograph's, which are stored with their columns first."""
+_NO_SIZE = b"segscope unsized"
+"""That of a scan's whose file gave no size."""
+_VECTOR_INTENTS = (1004, 1005, 1006, 1007, 1010)
+_COLOUR_INTENTS = (2003, 2004)
 _KIND = "segscope "
 """Opens the description of labels, before their kind."""
 _FINE_STEP = 0.05
 """Values stored in steps this fine do not all lie next to whole numbers by chance."""
 
 
-def read(path: Path) -> Scan:
+def read(path: Path) -> list[Scan]:
     """Read any volume that nibabel knows."""
     with _in_lower_case(path) as plain:
         image: Any = nib.load(plain, mmap=False)
         data = _voxels(image, path)
-    frames = [length for length in data.shape[3:] if length > 1]
-    if len(frames) > 1:
-        raise SegscopeError(
-            f"{path.name} is {shape_text(data.shape)}; save it as one volume or a series of them."
-        )
-    n_axes = min(data.ndim, 3)
-    data = data.reshape(*data.shape[:3], *frames, order="A")
-    if frames:
-        data = np.moveaxis(data, -1, 0)
-    affine, fields = image.affine.copy(), dict[str, Any]()
+    affine, fields, intent = image.affine.copy(), dict[str, Any](), 0
     if isinstance(image, nib.Nifti1Pair):
         affine[:3] *= _MM_PER_UNIT.get(int(image.header["xyzt_units"]) % 8, 1.0)
-        fields = _nifti_fields(image.header)
+        fields, intent = _nifti_fields(image.header), int(image.header["intent_code"])
+    components = "S" if intent in _COLOUR_INTENTS and data.shape[-1] in (3, 4) else "C"
+    is_vector = data.ndim == 4 and intent in (*_VECTOR_INTENTS, *_COLOUR_INTENTS)
+    letters = "ZYX"[-data.ndim :] + (components if is_vector else f"T{components}??")
+    letters = letters[: data.ndim]
     if data.dtype.names:
-        data, fields["channel_axis"] = structured_to_unstructured(data), "auto"
-    return Scan.placed(data, affine, n_axes, **fields)
+        data, letters = structured_to_unstructured(data), f"{letters}S"
+    axes = Axes.of(letters, data.shape, path, "ZYX")
+    n_axes, data = len(axes.space), axes.arranged(data)
+    if fields and image.header["intent_name"] == _DICOM_PICTURE:
+        data, affine = data.swapaxes(-1, -n_axes), itk.reversed_world(LPS_TO_RAS @ affine, n_axes)
+        fields |= {"is_slice_first": True, "nifti_geometry": {}}
+    return [Scan.placed(data, affine, n_axes, channel_axis=axes.channel_axis, **fields)]
 
 
 def write_labels(path: Path, labels: Array, like: Scan) -> None:
@@ -68,6 +75,10 @@ def write_image(path: Path, image: Array, like: Scan) -> None:
 
 def _write(path: Path, data: Array, like: Scan, intent: str, description: str) -> None:
     """Write a new header that holds the geometry of `like` and nothing else of it."""
+    mark = b"" if like.unit else _NO_SIZE
+    if like.kind == "picture":
+        mark = _DICOM_PICTURE if like.is_slice_first else _PICTURE
+    data, like = itk.columns_first(data, like)
     if data.ndim > len(like.spacing):
         data = np.moveaxis(data if data.ndim == 4 else data[..., None], 0, -1)
     image_type: Any = nib.Nifti1Image if max(data.shape) < 2**15 else nib.Nifti2Image
@@ -80,7 +91,7 @@ def _write(path: Path, data: Array, like: Scan, intent: str, description: str) -
         header["qform_code"] = 0
     for name, value in like.nifti_geometry.items():
         header[name] = value
-    header.set_intent(intent, name=_PICTURE.decode() if like.kind == "picture" else "")
+    header.set_intent(intent, name=mark.decode())
     header["descrip"] = description
     # By its name alone, nibabel would write `a.Nii` as `a.nii`.
     image_type(data, None, header).to_file_map(image_type.make_file_map({"image": str(path)}))
@@ -134,6 +145,7 @@ def _nifti_fields(header: Any) -> dict[str, Any]:
         "label_kind": label_kind(description.partition(_KIND)[2]),
         "nifti_geometry": {name: header[name].tolist() for name in _GEOMETRY_FIELDS},
     }
-    if header["intent_name"] == _PICTURE:
-        fields |= {"kind": "picture", "unit": "mm" if header["xyzt_units"] else None}
+    if (mark := header["intent_name"].item()) in (_PICTURE, _DICOM_PICTURE, _NO_SIZE):
+        fields["kind"] = "scan" if mark == _NO_SIZE else "picture"
+        fields["unit"] = "mm" if header["xyzt_units"] else None
     return fields

@@ -1,38 +1,80 @@
-"""PNG and JPEG, through Pillow."""
+"""PNG and JPEG, through Pillow, and through imagecodecs where Pillow would cut them to 8 bits."""
 
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, ImageSequence
+from PIL.PngImagePlugin import PngInfo
 
+from napari_segscope.core.errors import SegscopeError, shape_text
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
+from napari_segscope.io.colours import from_palette, without_alpha
 from napari_segscope.io.faults import require_room
-from napari_segscope.ndimage.label_kinds import has_flat_regions
+from napari_segscope.io.stamp import stamp_of, stamped
 
-_PLAIN_MODE = {"1": "L", "LA": "L", "PA": "RGBA", "CMYK": "RGB", "YCbCr": "RGB"}
+_PLAIN_MODE = {"1": "L", "PA": "RGBA", "CMYK": "RGB", "YCbCr": "RGB"}
+_DEPTH_AT = 24
+"""The byte of a PNG file that holds its bits per sample."""
+_STAMP = "segscope"
 
 
-def read(path: Path) -> Scan:
-    """Read a picture, turned upright as the camera noted."""
+def read(path: Path) -> list[Scan]:
+    """Read a picture, turned upright as the camera noted. An animated PNG is a time series."""
     try:
         opened = Image.open(path)
     except Image.DecompressionBombError as error:
         raise MemoryError from error
     with opened:
-        require_room(path, opened.size, len(opened.getbands()))
-        image = ImageOps.exif_transpose(opened)
+        is_png = opened.format == "PNG"
+        n_frames = getattr(opened, "n_frames", 1) if is_png else 1  # a JPEG's others are previews
+        require_room(path, (n_frames, *opened.size), len(opened.getbands()))
+        depth = path.read_bytes()[_DEPTH_AT] if is_png else 8
+        is_coloured = len(opened.getbands()) > 1
+        if depth == 16 and is_coloured:
+            frames = [_deep_colours(path, opened)]
+        else:
+            stored = zip(range(n_frames), ImageSequence.Iterator(opened), strict=False)
+            frames = [_samples(frame, depth) for _, frame in stored]
+        data, palette, stamp = np.stack(frames), opened.getpalette(), opened.info.get(_STAMP)
+    if palette and data.ndim == 3:
+        data = from_palette(data, np.array(palette, np.uint8).reshape(-1, 3))
+    elif data.ndim == 4 and data.shape[-1] != 3:
+        data = without_alpha(data)
+    channel_axis = "auto" if data.ndim == 4 else None
+    data = data if len(data) > 1 else data[0]
+    labels = stamped(data, stamp) if stamp else None
+    return [labels or Scan.picture(data, (1.0, 1.0), channel_axis=channel_axis)]
+
+
+def _samples(frame: Image.Image, depth: int) -> Array:
+    image = ImageOps.exif_transpose(frame)
     if image.mode in _PLAIN_MODE:
         image = image.convert(_PLAIN_MODE[image.mode])
-    data = np.array(image)
-    if image.mode == "P":
-        data = from_palette(data, np.array(image.getpalette(), np.uint8).reshape(-1, 3))
-    return Scan.picture(data, (1.0, 1.0), channel_axis="auto" if data.ndim == 3 else None)
+    if image.mode == "L" and depth < 8:  # Pillow stretches them to 255
+        return np.asarray(np.array(image) // (255 // (2**depth - 1)))
+    return np.array(image)
 
 
-def from_palette(indices: Array, palette: Array) -> Array:
-    """Grey values, or colours; but flat colours on a black ground are labels and keep their ids."""
-    used = palette[np.unique(indices)]
-    if (used == used[:, :1]).all():
-        return np.asarray(palette[:, 0][indices])
-    return indices if not palette[0].any() and has_flat_regions(indices) else palette[indices]
+def _deep_colours(path: Path, opened: Image.Image) -> Array:
+    import imagecodecs
+
+    planes = []
+    for plane in np.moveaxis(imagecodecs.png_decode(path.read_bytes()), -1, 0):
+        image, turn = Image.fromarray(plane), ExifTags.Base.Orientation
+        image.getexif()[turn] = opened.getexif().get(turn, 1)
+        planes.append(_samples(image, 16))
+    return np.stack(planes, axis=-1)
+
+
+def write_labels(path: Path, labels: Array, like: Scan) -> None:
+    """Write a grey PNG of 8 or 16 bits, whose values are the ids in every program."""
+    plane = labels if labels.ndim == 2 else labels.squeeze()
+    if plane.ndim != 2 or labels.dtype not in (np.uint8, np.uint16):
+        raise SegscopeError(
+            f"PNG holds one plane of ids from 0 to 65535, but these labels are "
+            f"{shape_text(labels.shape)}, from {labels.min()} to {labels.max()}; save them as .tif."
+        )
+    texts = PngInfo()
+    texts.add_text(_STAMP, stamp_of(labels, like))
+    Image.fromarray(np.ascontiguousarray(plane)).save(path, "PNG", pnginfo=texts)

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
-from types import ModuleType
-from typing import cast
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LabelClass
+from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.binding import one_channel
 from napari_segscope.geometry.grids import align
 from napari_segscope.geometry.resampling import blends
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
-from napari_segscope.io.classes import read_classes
-from napari_segscope.io.faults import checked, explaining, unloadable
+from napari_segscope.io.file_source import file_sources, load, require_present
+from napari_segscope.io.segments import one_array, segment_named
+from napari_segscope.io.source import Source
 
-__all__ = ["LabelClass", "Scan", "read", "read_aligned"]
+__all__ = ["LabelClass", "Scan", "read", "read_aligned", "read_all"]
+
+_MOST_LISTED = 30
 
 
 def read(path: str | Path, series: int | str | None = None, *, keep_names: bool = False) -> Scan:
@@ -30,7 +30,8 @@ def read(path: str | Path, series: int | str | None = None, *, keep_names: bool 
     path
         A file, an OME-Zarr folder or a folder of DICOM files.
     series
-        Where a DICOM folder holds several series, the number, description or name of one.
+        Where it holds several, the number, description or name of one: a DICOM series, an image
+        of a TIFF or OME-Zarr, the labels stored with an OME-Zarr image, or a segment.
     keep_names
         Name a DICOM series after its folder or file, although that may name the patient.
 
@@ -39,33 +40,74 @@ def read(path: str | Path, series: int | str | None = None, *, keep_names: bool 
     Scan
         The pixels in the file's own voxel order, with their geometry.
     """
-    path = Path(path).expanduser()
-    if not path.exists():
-        raise SegscopeError(f"There is no file or folder {path}; check the name.")
-    suffix = formats.suffix_of(path)
-    if suffix in ("", *formats.DICOM) or (path.is_dir() and suffix not in formats.ZARR):
-        dicom = _reader(f"{__package__}.dicom.series", Path("DICOM"))
-        return cast(Scan, dicom.choose_series(path, series, keep_names).read())
-    reader = _reader(formats.module_for(suffix), path)
-    with explaining(path):
-        scan: Scan = reader.read(path)
-    classes = read_classes(path) or scan.classes
-    return checked(
-        replace(
-            scan,
-            name=formats.stem_of(path),
-            classes=classes,
-            is_labels=scan.is_labels or bool(classes),
-        )
+    found = sources_in(path := Path(path).expanduser(), keep_names)
+    if series is None and len(found) > 1 and formats.suffix_of(path) in formats.TIFF:
+        note(f"{path.name} holds {len(found)} images; the first was read, as no series was chosen.")
+        return found[0].read()
+    if series is None or len(found) > 1:
+        return _chosen(found, series).read()
+    (only,) = found
+    if fitting := _fitting([only, *only.attached()], series):
+        return fitting[0].read()
+    layers = only.read_layers()
+    if segment := segment_named(layers, str(series)):
+        return segment
+    is_plain = only.number is None and not layers[0].classes and not only.attached()
+    return one_array(layers) if is_plain else _chosen([only, *only.attached()], series).read()
+
+
+def read_all(path: str | Path, *, keep_names: bool = False) -> list[Scan]:
+    """Read all that a file or folder holds.
+
+    Parameters
+    ----------
+    path
+        As for `read`.
+    keep_names
+        As for `read`.
+
+    Returns
+    -------
+    list of Scan
+        Each series or position, the labels stored with it, and a layer for each set of segments
+        that do not overlap.
+    """
+    found = sources_in(Path(path).expanduser(), keep_names)
+    return [scan for source in found for scan in with_attached(source)]
+
+
+def with_attached(source: Source) -> list[Scan]:
+    """The layers of a source, and those of the labels that are stored with it."""
+    return [scan for each in (source, *source.attached()) for scan in each.read_layers()]
+
+
+def sources_in(path: Path, keep_names: bool = False) -> list[Source]:
+    """The images of a file or a store, or the series of a DICOM folder: one at least."""
+    require_present(path)
+    if formats.is_zarr(path) or not (path.is_dir() or formats.may_be_dicom(path)):
+        return file_sources(path)
+    dicom = load("dicom.series", Path("DICOM"))
+    found: list[Source] = dicom.list_series(path, keep_names)
+    if not found:
+        raise dicom.no_image(path)
+    return found
+
+
+def _fitting(found: list[Source], wanted: int | str | None) -> list[Source]:
+    key = str(wanted).casefold()
+    return [each for each in found if wanted is None or key in map(str.casefold, each.keys)]
+
+
+def _chosen(found: list[Source], wanted: int | str | None) -> Source:
+    fitting = _fitting(found, wanted)
+    if len(fitting) == 1:
+        return fitting[0]
+    problem = f"are {len(fitting)} series" if fitting else f"is no series {wanted!r}"
+    titles = [each.title for each in fitting or found]
+    listed = "; ".join(titles[:_MOST_LISTED]) + "; and others" * (len(titles) > _MOST_LISTED)
+    raise SegscopeError(
+        f"There {problem} here; choose by number, description or name from {listed}."
     )
-
-
-def _reader(module: str, path: Path) -> ModuleType:
-    """Readers are slow to load, so each waits for its first file."""
-    try:
-        return import_module(module)
-    except Exception as error:  # a broken binary raises more than ImportError
-        raise unloadable(path, error) from error
 
 
 def read_aligned(path: str | Path | Scan, like: Scan) -> Array:

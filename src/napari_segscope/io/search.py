@@ -6,24 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
 from napari_segscope.io.dicom.series import group_series, is_dicom_file
-from napari_segscope.io.reading import read
+from napari_segscope.io.file_source import FileSource, file_sources
 from napari_segscope.io.source import Source, files_under
-
-
-class FileSource(Source):
-    """Any source but a DICOM series."""
-
-    def read(self) -> Scan:
-        """Read the pixels."""
-        try:
-            return replace(read(self.path), name=self.name)
-        except SegscopeError as error:
-            if self.is_private:
-                raise SegscopeError(self.without_names(str(error))) from None
-            raise
 
 
 def find_scans(
@@ -31,9 +17,9 @@ def find_scans(
 ) -> list[Source]:
     """Every scan and picture in these files and, at any depth, folders.
 
-    A DICOM series, a header with its data and an OME-Zarr folder are one item each. Hidden and
-    stray files in a folder are passed over. A file that is broken or missing, or was named
-    although it is no image, is listed and fails on its own `read`.
+    A DICOM series, a header with its data and each image of a TIFF or OME-Zarr are one item each.
+    Hidden and stray files in a folder are passed over. A file that is broken or missing, or was
+    named although it is no image, is listed and fails on its own `read`.
 
     Parameters
     ----------
@@ -51,18 +37,21 @@ def find_scans(
     found: dict[Path, Path] = {}
     for given in [paths] if isinstance(paths, str | Path) else paths:
         path = Path(given).expanduser().absolute()
-        if path.is_dir() and formats.suffix_of(path) not in formats.ZARR:
+        if path.is_dir() and not formats.is_zarr(path):
             found |= {file.parent.resolve() / file.name: file for file in files_under(path)}
         else:
             named[path.parent.resolve() / path.name] = path
     sources = _named([file for key, file in named.items() if key not in found], keep_names)
     sources += group_series(filter(is_dicom_file, found.values()), True, keep_names)
-    sources += [
-        _source(file)
-        for file in found.values()
-        if formats.suffix_of(file) not in ("", *formats.DICOM)
-    ]
-    return list({source.files or source.path: source for source in sources}.values())
+    known = (file for file in found.values() if formats.is_zarr(file) or _is_other_image(file))
+    sources += [source for file in known for source in _sources(file)]
+    return list(
+        {(source.files or source.path, source.number): source for source in sources}.values()
+    )
+
+
+def _is_other_image(file: Path) -> bool:
+    return formats.suffix_of(file) not in ("", *formats.DICOM) and not is_dicom_file(file)
 
 
 def _named(files: list[Path], keep_names: bool) -> list[Source]:
@@ -71,14 +60,21 @@ def _named(files: list[Path], keep_names: bool) -> list[Source]:
     used = {file for each in series for file in each.files}
     folders = {file.parent for file in used}
     rest = [f for f in files if f not in used and not (f.parent in folders and is_dicom_file(f))]
-    return [*series, *map(_source, rest)]
+    return [*series, *(source for file in rest for source in _sources(file))]
 
 
-def _source(path: Path) -> Source:
-    files = list(formats.parts_of(path).values())
+def _sources(path: Path) -> list[Source]:
+    try:
+        found = file_sources(path)
+    except SegscopeError:
+        found = [FileSource(formats.stem_of(path), path, ())]
+    return [replace(each, files=_files(each.path)) for each in found]
+
+
+def _files(path: Path) -> tuple[Path, ...]:
     if path.is_dir():
-        files = sorted(file for file in path.rglob("*") if file.is_file())
-    else:
-        with suppress(OSError):
-            files += filter(Path.is_file, formats.detached_data(path))
-    return FileSource(formats.stem_of(path), path, tuple(files))
+        return tuple(sorted(file for file in path.rglob("*") if file.is_file()))
+    files = list(formats.parts_of(path).values())
+    with suppress(OSError):
+        files += filter(Path.is_file, formats.detached_data(path))
+    return tuple(files)

@@ -10,6 +10,8 @@ from typing import Self
 
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
+from napari_segscope.io.faults import checked
+from napari_segscope.io.segments import one_array
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,44 @@ class Source(ABC):
     """The file or folder that stands for it."""
     files: tuple[Path, ...]
     """Every file whose content it depends on."""
+    number: int | None = None
+    """Which series of its folder, or which image of its file from 0, where that matters."""
+    description: str = ""
+    """The instrument's free text. It is for choosing, and goes into no output."""
     is_private: bool = field(default=False, kw_only=True)
     """Its files and folders may be named after a patient, so no output or message names them."""
 
+    @property
+    def anchor(self) -> Path:
+        """One path that stands for it alone, however it was found."""
+        return self.path.resolve()
+
+    @property
+    def title(self) -> str:
+        """How it is offered to a person."""
+        return f"{self.number}: {self.description or self.name}"
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """What a person may choose it by."""
+        return str(self.number), self.description, self.name
+
     @abstractmethod
+    def read_layers(self) -> list[Scan]:
+        """Read the pixels: one `Scan`, or several where segments overlap."""
+
     def read(self) -> Scan:
-        """Read the pixels. Whatever is wrong with the files shows here."""
+        """Read the pixels as one array. Whatever is wrong with the files shows here."""
+        return one_array(self.read_layers())
+
+    def attached(self) -> list["Source"]:
+        """The labels that are stored with it."""
+        return []
+
+    def named(self, layers: list[Scan]) -> list[Scan]:
+        """Its layers, checked, under its name and from the second on with their number."""
+        names = [self.name, *(f"{self.name}_{n}" for n in range(2, len(layers) + 1))]
+        return [checked(replace(s, name=name)) for s, name in zip(layers, names, strict=True)]
 
     def private(self, name: str) -> Self:
         """The same scan under a name that stands in for those of its files."""
@@ -62,6 +96,6 @@ def files_under(folder: Path) -> Iterator[Path]:
             folders.clear()
             continue
         seen.add(real)
-        stores = [name for name in folders if name.lower().endswith(formats.ZARR)]
+        stores = [name for name in folders if formats.is_zarr(Path(parent, name))]
         folders[:] = sorted(name for name in folders if name not in stores and name[0] != ".")
         yield from (Path(parent, name) for name in sorted(files + stores) if name[0] != ".")

@@ -12,6 +12,8 @@ LEVELS = 4096
 
 # Values are summed as integers, so that a histogram is the same however the image was cut up.
 _FIXED_POINT = 2**24
+FINEST = 2 / _FIXED_POINT
+"""Values that lie closer than this cannot be told apart."""
 
 
 def histogram(values: Array, inside: Array) -> Array:
@@ -32,6 +34,24 @@ def level_values(tally: Array) -> Array:
     return np.where(
         tally[:, 0] > 0, tally[:, 1] / np.maximum(tally[:, 0], 1) / _FIXED_POINT, middles
     )
+
+
+def fine_histogram(values: Array, inside: Array) -> tuple[Array, Array]:
+    """The distinct values in fixed point, with their counts. It is for values in few levels."""
+    return np.unique(
+        (values[inside] * np.float32(_FIXED_POINT)).astype(np.int32), return_counts=True
+    )
+
+
+def merged(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    """The rising values and the counts of fine histograms together, in `LEVELS` bins at most."""
+    keys, counts = (np.concatenate(each) for each in zip(*parts, strict=True))
+    distinct, shift = np.unique(keys), 0
+    while len(np.unique(distinct >> shift)) > LEVELS:
+        shift += 1
+    bins = np.unique(keys >> shift, return_inverse=True)[1]
+    sizes = np.bincount(bins, counts)
+    return np.bincount(bins, keys * counts) / sizes / _FIXED_POINT, sizes
 
 
 def look_up(table: Array, values: Array) -> Array:

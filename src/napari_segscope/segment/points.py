@@ -7,12 +7,20 @@ import numpy as np
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.core.prepared_image import Block, PreparedImage, brightness
 from napari_segscope.core.sampling import sample_indices
-from napari_segscope.ndimage.histogram import histogram, level_values
+from napari_segscope.ndimage.histogram import (
+    FINEST,
+    fine_histogram,
+    histogram,
+    level_values,
+    look_up,
+    merged,
+)
 from napari_segscope.ndimage.region_sums import region_sums
 
 SAMPLE_SIZE = 2**15
+_FEW_LEVELS = 64
 
 
 @dataclass(frozen=True)
@@ -45,9 +53,13 @@ class Points:
 
     @classmethod
     def of_histogram(cls, picture: PreparedImage, painted: Array, n_classes: int) -> Self:
-        """The histogram of a picture's brightness."""
-        tally = sum(picture.map_blocks(lambda block: histogram(block.grey, block.inside)))
-        return cls.from_histogram(np.asarray(tally), painted, n_classes)
+        """The histogram of a picture's brightness or, where that is too coarse, its own values."""
+        tally = np.sum(picture.map_blocks(lambda block: histogram(block.grey, block.inside)), 0)
+        if not _is_too_coarse(picture, tally):
+            return cls.from_histogram(tally, painted, n_classes)
+        values, counts = merged(picture.map_blocks(lambda b: fine_histogram(b.grey, b.inside)))
+        require_distinct(len(values), n_classes)
+        return cls(values[None], counts, painted)
 
     @classmethod
     def from_histogram(cls, tally: Array, painted: Array, n_classes: int) -> Self:
@@ -63,6 +75,20 @@ class Points:
         means = np.array(fallback, np.float64)
         np.divide(np.transpose(sums), sizes[:, None], out=means, where=sizes[:, None] > 0)
         return means, sizes
+
+
+def _is_too_coarse(picture: PreparedImage, tally: Array) -> bool:
+    """Beside a far brighter region, such as a saturated one, all else shares a few levels."""
+    if np.count_nonzero(tally[:, 0]) > _FEW_LEVELS:
+        return False
+    means, share = level_values(tally), SAMPLE_SIZE / 8 / picture.count
+
+    def strays(block: Block) -> bool:
+        drawn = block.values.reshape(len(block.values), -1)[:, sample_indices(block, share)]
+        grey = np.ascontiguousarray(brightness(drawn, block.colour))
+        return bool((np.abs(look_up(means.astype(np.float32), grey) - grey) > FINEST).any())
+
+    return any(picture.map_blocks(strays))
 
 
 def _sample(picture: PreparedImage, share: float) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from napari_segscope import catalog
-from napari_segscope.io.formats import NUMBERED_PATTERN, READABLE, WRITABLE
+from napari_segscope.io.formats import BARE_PATTERNS, READABLE, WRITABLE
 
 PATH = Path(__file__).parent.parent / "napari.yaml"
 
@@ -60,7 +60,7 @@ def manifest_text() -> str:
         "readers": [
             {
                 "command": f"{_PLUGIN}.read",
-                "filename_patterns": [*(f"*{each}" for each in READABLE), NUMBERED_PATTERN],
+                "filename_patterns": [*(f"*{each}" for each in READABLE), *BARE_PATTERNS],
                 "accepts_directories": True,
             }
         ],

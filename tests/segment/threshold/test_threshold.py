@@ -111,3 +111,13 @@ def test_scribbles_name_the_ranges_between_thresholds_by_hand():
     assert agreement(result.labels, np.array([2, 9, 1])[truth - 1]) == 1
     with pytest.raises(SegscopeError, match="two painted classes"):
         segment.threshold(image, thresholds=(80,), scribbles=scribbles)
+
+
+@pytest.mark.parametrize("method", [segment.threshold, segment.kmeans, segment.fcm])
+@pytest.mark.parametrize(
+    ("levels", "noise"), [((100, 104, 65535), 0), ((100, 112, 65535), 1), ((0.1, 0.104, 900), 0)]
+)
+def test_close_grey_levels_beside_a_saturated_region(method, levels, noise):
+    truth = np.repeat([1, 2, 3], [30, 24, 10])[:, None].repeat(64, 1)
+    grain = np.random.default_rng(0).normal(0, noise, truth.shape).round() * (truth < 3)
+    np.testing.assert_array_equal(method(np.r_[0, levels][truth] + grain, 3).labels, truth)

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from napari_segscope.io.search import FileSource
+from napari_segscope.io.file_source import FileSource
 from napari_segscope.study.batch import pairing as module
 from napari_segscope.study.batch.pairing import pair
 
@@ -31,6 +31,9 @@ def sources(names):
         ("01/t1.nii 02/t1.nii", "01/t1_mask.nii", [0, "No mask"]),
         ("01/t1.nii 02/t1.nii", "01/mask.nii", [0, "No mask"]),
         ("cell_1_2.png cell_3.png", "cell_1_mask.png cell_3_mask.png", ["No mask", 1]),
+        ("i/c_001_0000.nii i/c_002_0000.nii", "l/c_002.nii l/c_001.nii", [1, 0]),
+        ("i/la_3_0000.png i/la_3_0001.png", "l/la_3.png", [0, 0]),
+        ("cell_1_0002.png cell_3.png", "cell_1_mask.png cell_3_mask.png", ["No mask", 1]),
         ("a.png a_flipped.png", "a_mask.png", [0, "No mask"]),
         ("a.png b.png", "a_mask.png a_labels.png b.tif", ["ambiguous", 2]),
         ("01/t1.nii 02/t1.nii", "m/t1.nii", ["ambiguous", "ambiguous"]),
@@ -54,3 +57,8 @@ def test_the_work_follows_the_number_of_files(mask, monkeypatch):
     masks = sources(" ".join(map(mask.format, range(300))))
     assert pair(sources(" ".join(f"{n}/t1.nii" for n in range(300))), masks, "mask") == masks
     assert len(looks) < 300 * 20
+
+
+def test_the_further_channels_of_nnunet():
+    second = sources("c_002_0001.nii c_001_0001.nii")
+    assert pair(sources("c_001_0000.nii c_002_0000.nii"), second, "channel") == second[::-1]

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 import pydicom
-from pydicom.pixels import get_decoder
-from pydicom.pixels.processing import apply_color_lut
+from pydicom.pixels.decoders.base import get_decoder
+from pydicom.pixels.processing import apply_color_lut, apply_modality_lut
 from pydicom.uid import UID, ImplicitVRLittleEndian
 
 from napari_segscope.core import progress
@@ -18,6 +18,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io.dicom.stack import Slice, stack
 from napari_segscope.io.faults import damaged, explaining, require_room, unsupported
+from napari_segscope.io.units import pixel_size
 
 _MOMENT = ("TemporalPositionIdentifier", "EchoNumbers", "AcquisitionNumber", "InstanceNumber")
 _GROUP_OF = {
@@ -31,6 +32,10 @@ _GROUP_OF = {
     "TemporalPositionIndex": "FrameContentSequence",
 }
 """The functional group in which a multi-frame file keeps each attribute of a frame."""
+_IN_TIME = ("FrameTime", "FrameTimeVector", "TimeSliceVector", "TimeSlotVector", "DetectorVector")
+_PIXEL_SIZES = ("ImagerPixelSpacing", "ImagePlanePixelSpacing", "NominalScannedPixelSpacing")
+_CM = 3
+"""The code for centimetres in an ultrasound region."""
 
 
 def read_files(files: Sequence[Path], name: str) -> Scan:
@@ -47,6 +52,7 @@ def read_files(files: Sequence[Path], name: str) -> Scan:
     first = slices[0]
     fields: dict[str, Any] = {
         "name": name,
+        "is_slice_first": True,
         "channel_axis": "auto" if first.pixels.ndim > 2 else None,
     }
     if all(s.position is not None and s.directions is not None and s.pixel_size for s in slices):
@@ -54,60 +60,85 @@ def read_files(files: Sequence[Path], name: str) -> Scan:
         return Scan.placed(data if len(data) > 1 else data[0], affine, **fields)
     # Radiographs and screen captures have no place in the patient.
     data = np.stack([each.pixels for each in sorted(slices, key=lambda each: each.moment)])
-    spacing = (first.thickness, *first.pixel_size) if first.pixel_size else (1.0, 1.0, 1.0)
-    if len(data) == 1:
-        data, spacing = data[0], spacing[1:]
-    return Scan.picture(data, spacing, "mm" if first.pixel_size else None, **fields)
+    steps = [first.thickness, *(first.pixel_size or (None, None))]
+    if len(data) == 1 or first.is_moment:
+        data, steps = data if len(data) > 1 else data[0], steps[1:]
+    if not first.pixel_size:
+        steps = [None] * len(steps)
+    return Scan.picture(data, **pixel_size(steps, ["mm"] * len(steps)), **fields)
 
 
 def _slices(file: Path) -> Iterator[Slice]:
     dataset = pydicom.dcmread(file, force=True)
     frames = _frames(dataset, file)
+    is_enhanced = "PerFrameFunctionalGroupsSequence" in dataset
+    offsets = None if is_enhanced else _offsets(dataset, len(frames))
+    is_moment = not is_enhanced and len(frames) > 1 and offsets is None and _is_cine(dataset)
     for index, pixels in enumerate(frames):
         position, directions, size, between, thickness, slope, intercept, time = (
-            _attribute(dataset, index, keyword)
+            attribute(dataset, index, keyword)
             for keyword in (
                 *("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"),
                 *("SpacingBetweenSlices", "SliceThickness", "RescaleSlope", "RescaleIntercept"),
                 "TemporalPositionIndex",
             )
         )
-        size = size or dataset.get("ImagerPixelSpacing")
+        size = size or _other_pixel_size(dataset)
+        if "ModalityLUTSequence" not in dataset:
+            slope = dataset.get("DoseGridScaling") or slope
+            pixels = _rescaled(pixels, float(slope or 1), float(intercept or 0))
         whole = Slice(
-            _rescaled(pixels, float(slope or 1), float(intercept or 0)),
+            pixels,
             np.array(position, float) if position else None,
             np.array(directions, float).reshape(2, 3)[::-1] if directions else None,
             tuple(map(float, size)) if size and all(size) else None,
-            abs(float(between or thickness or 1)),
+            abs(float(between or thickness or 0)) or None,
             (time or 0, *(_first_number(dataset.get(keyword)) for keyword in _MOMENT), index),
+            is_moment,
         )
         if "MOSAIC" in (dataset.get("ImageType") or ()):
             yield from _tiles(dataset, whole, file)
-        elif len(frames) > 1 and "PerFrameFunctionalGroupsSequence" not in dataset:
-            yield _offset(dataset, whole, index)
-        else:
+        elif offsets is None or whole.position is None or whole.directions is None:
             yield whole
+        else:
+            normal = np.cross(whole.directions[1], whole.directions[0])
+            yield replace(whole, position=whole.position + normal * offsets[index])
 
 
-def _frames(dataset: pydicom.Dataset, file: Path) -> Array:
-    """(frame, row, column) or (frame, row, column, RGB), brighter where the value is higher."""
+def require_pixels(dataset: pydicom.Dataset, file: Path) -> None:
+    """Refuse a file whose pixels are cut off, too many, or packed in a way that nothing reads."""
     syntax = dataset.file_meta.setdefault("TransferSyntaxUID", ImplicitVRLittleEndian).value
-    shape = (int(dataset.get("NumberOfFrames") or 1), dataset.Rows, dataset.Columns)
-    packed = syntax.is_compressed or syntax.is_deflated
-    require_room(file, shape, dataset.BitsAllocated / 8, np.inf if packed else file.stat().st_size)
     if not any(keyword.endswith("PixelData") for keyword in dataset.dir("PixelData")):
         raise damaged(file)
     if not _has_decoder(syntax):
         raise unsupported(file, f"the compression {syntax.name}", "export it uncompressed")
+    shape = (int(dataset.get("NumberOfFrames") or 1), dataset.Rows, dataset.Columns)
+    packed = syntax.is_compressed or syntax.is_deflated
+    require_room(file, shape, dataset.BitsAllocated / 8, np.inf if packed else file.stat().st_size)
+
+
+def _frames(dataset: pydicom.Dataset, file: Path) -> Array:
+    """(frame, row, column) or (frame, row, column, RGB), brighter where the value is higher."""
+    require_pixels(dataset, file)
+    n_frames = int(dataset.get("NumberOfFrames") or 1)
+    if "TotalPixelMatrixRows" in dataset and n_frames > 1:
+        raise unsupported(file, "the tiles of a whole slide", "convert it to OME-TIFF or OME-Zarr")
     try:
         pixels = dataset.pixel_array
     except RuntimeError as error:  # every decoder has failed
         raise damaged(file) from error
+    bits = dataset.get("BitsStored")
+    if tables := dataset.get("ModalityLUTSequence"):
+        # In the pixels' own type, pydicom's offset into the table could overflow.
+        pixels, bits = (
+            apply_modality_lut(pixels.astype(np.int32), dataset),
+            tables[0].LUTDescriptor[2],
+        )
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         pixels = apply_color_lut(pixels, dataset)
     elif dataset.PhotometricInterpretation == "MONOCHROME1":
-        pixels = ~pixels if pixels.dtype.kind == "i" else 2**dataset.BitsStored - 1 - pixels
-    return pixels if shape[0] > 1 else pixels[None]
+        pixels = ~pixels if pixels.dtype.kind == "i" else 2**bits - 1 - pixels
+    return pixels if n_frames > 1 else pixels[None]
 
 
 def _has_decoder(syntax: UID) -> bool:
@@ -117,13 +148,16 @@ def _has_decoder(syntax: UID) -> bool:
         return False
 
 
-def _attribute(dataset: pydicom.Dataset, frame: int, keyword: str) -> Any:
+def attribute(dataset: pydicom.Dataset, frame: int, keyword: str) -> Any:
     """An attribute of a frame: its own, else that shared by all frames, else the file's."""
     own = dataset.get("PerFrameFunctionalGroupsSequence")
     shared = dataset.get("SharedFunctionalGroupsSequence")
     for groups in (own and own[frame], shared and shared[0]):
         if groups and (group := groups.get(_GROUP_OF[keyword])) and keyword in group[0]:
             return group[0].get(keyword)
+    detectors = dataset.get("DetectorInformationSequence")  # where nuclear medicine has it
+    if detectors and keyword not in dataset and "SliceVector" in dataset:
+        return detectors[0].get(keyword)
     return dataset.get(keyword)
 
 
@@ -137,13 +171,33 @@ def _rescaled(pixels: Array, slope: float, intercept: float) -> Array:
     return np.asarray(pixels * slope + intercept, np.result_type(pixels.dtype, np.float32))
 
 
-def _offset(dataset: pydicom.Dataset, frame: Slice, index: int) -> Slice:
-    """An older multi-frame file has one position, and perhaps an offset for each frame."""
-    offsets = dataset.get("GridFrameOffsetVector")
-    if not offsets or frame.position is None or frame.directions is None:
-        return frame
-    normal = np.cross(frame.directions[1], frame.directions[0])
-    return replace(frame, position=frame.position + normal * (offsets[index] - offsets[0]))
+def _offsets(dataset: pydicom.Dataset, n_frames: int) -> Array | None:
+    """An older multi-frame file has one position. How far along the normal each frame lies."""
+    if n_frames == 1:
+        return None
+    for keyword in ("GridFrameOffsetVector", "SliceLocationVector"):
+        if heights := dataset.get(keyword):
+            return np.array(heights, float) - float(heights[0])
+    step = float(dataset.get("SpacingBetweenSlices") or dataset.get("SliceThickness") or 0)
+    if numbers := dataset.get("SliceVector"):  # nuclear medicine's, whose step has a sign
+        return np.asarray((np.array(numbers) - 1) * step) if step else None
+    return np.arange(n_frames) * step if step and not _is_cine(dataset) else None
+
+
+def _is_cine(dataset: pydicom.Dataset) -> bool:
+    """Whether the frames are views of one plane, one after another."""
+    return any(keyword in dataset for keyword in _IN_TIME)
+
+
+def _other_pixel_size(dataset: pydicom.Dataset) -> Any:
+    """That of a detector, a scanned film or, where all its regions agree, an ultrasound image."""
+    sizes = {
+        (10 * abs(region.PhysicalDeltaY), 10 * abs(region.PhysicalDeltaX))
+        for region in dataset.get("SequenceOfUltrasoundRegions") or ()
+        if region.get("PhysicalUnitsXDirection") == region.get("PhysicalUnitsYDirection") == _CM
+    }
+    stated = (dataset.get(keyword) for keyword in _PIXEL_SIZES)
+    return next(filter(None, stated), sizes.pop() if len(sizes) == 1 else None)
 
 
 def _tiles(dataset: pydicom.Dataset, mosaic: Slice, file: Path) -> Iterator[Slice]:
@@ -162,5 +216,5 @@ def _tiles(dataset: pydicom.Dataset, mosaic: Slice, file: Path) -> Iterator[Slic
         yield replace(
             mosaic,
             pixels=mosaic.pixels[row * height :, column * width :][:height, :width],
-            position=layout.image_position + index * mosaic.thickness * layout.slice_normal,
+            position=layout.image_position + index * (mosaic.thickness or 1) * layout.slice_normal,
         )

@@ -2,11 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pydicom
+from pydicom.filereader import read_file_meta_info
 from pydicom.misc import is_dicom
 
 from napari_segscope.core import progress
@@ -15,21 +18,27 @@ from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
 from napari_segscope.io.dicom.naming import series_name
 from napari_segscope.io.dicom.pixels import read_files
-from napari_segscope.io.faults import checked, damaged
+from napari_segscope.io.faults import damaged, explaining
 from napari_segscope.io.source import Source, files_under
 
-_PREAMBLE = bytes(128) + b"DICM"
+_SEGMENTATIONS = ("1.2.840.10008.5.1.4.1.1.66.4", "1.2.840.10008.5.1.4.1.1.66.7")
+"""The classes of binary or fractional segments, and of label maps."""
 
 
 @dataclass(frozen=True)
 class Series(Source):
     """The files that make one volume, or one series of volumes."""
 
-    number: int | None = None
-    description: str = ""
-    """The scanner's free text. It is for choosing a series, and goes into no output."""
     broken: Path | None = None
     """A file that may belong here but whose header is cut short."""
+    uid: str = field(default="", repr=False)
+    labelled: tuple[str, ...] | None = field(default=None, repr=False)
+    """Of a DICOM SEG: the UIDs of the series that it was made on."""
+
+    @property
+    def anchor(self) -> Path:
+        """It may share its folder, and its name depends on the others that were found."""
+        return min(self.files).resolve()
 
     @property
     def title(self) -> str:
@@ -45,12 +54,17 @@ class Series(Source):
         after_path = f"{formats.stem_of(self.path)}_{series}"
         return str(self.number), self.description, self.name, series, after_path
 
-    def read(self) -> Scan:
-        """Read the pixels. Whatever is wrong with the files shows here."""
+    def read_layers(self) -> list[Scan]:
+        """Read the pixels: one `Scan`, or several where segments overlap."""
         try:
             if self.broken:
                 raise damaged(self.broken)
-            return checked(read_files(self.files, self.name))
+            if self.labelled is None:
+                return self.named([read_files(self.files, self.name)])
+            with explaining(self.files[0]):
+                from napari_segscope.io.dicom import segmentation  # highdicom is slow to load
+
+                return self.named(segmentation.read(self.files[0]))
         except SegscopeError as error:
             raise SegscopeError(self.without_names(str(error))) from None
 
@@ -66,46 +80,44 @@ class _Header:
     number: int | None = None
     description: str = ""
     is_anonymous: bool = False
+    labelled: tuple[str, ...] | None = None
 
 
 def is_dicom_file(file: Path) -> bool:
     """Whether a file is DICOM by its name or, where that names no other format, by its content."""
     suffix = formats.suffix_of(file)
     try:
-        return file.is_file() and (suffix in formats.DICOM or (not suffix and is_dicom(file)))
+        return file.is_file() and (
+            suffix in formats.DICOM or (formats.may_be_dicom(file) and is_dicom(file))
+        )
     except OSError:
         return False
 
 
 def list_series(path: Path, keep_names: bool = False) -> list[Series]:
     """The series in a file, or at any depth of a folder."""
+    if path.name.upper() == "DICOMDIR":  # the index of a disc stands for its folder
+        path = path.parent
     if path.is_dir():
         return group_series(filter(is_dicom_file, files_under(path)), True, keep_names)
     return group_series([path], False, keep_names)
 
 
-def choose_series(path: Path, wanted: int | str | None, keep_names: bool = False) -> Series:
-    """The one series at `path`, or the one with this number, description or name."""
-    found = list_series(path, keep_names)
-    if not found and path.is_dir():
-        raise SegscopeError("This folder holds no DICOM images; choose a file in it.")
-    if not found:
-        raise SegscopeError(
-            "This file is not an image of a known type; give DICOM or one of "
-            f"{', '.join(formats.READABLE)}."
+def no_image(path: Path) -> SegscopeError:
+    """The error for a file or folder without a series. Its name may be a patient's."""
+    if path.is_dir():
+        return SegscopeError("This folder holds no DICOM images; choose a file in it.")
+    kind = None
+    with suppress(Exception):  # pydicom has no one error for a file that is not DICOM
+        kind = read_file_meta_info(path).MediaStorageSOPClassUID.name
+    if kind:
+        return SegscopeError(
+            f"This file is a DICOM {kind.removesuffix(' Storage')}, which is not supported; give "
+            "images, or a DICOM SEG for labels."
         )
-    keys = [[key.casefold() for key in series.keys] for series in found]
-    fitting = [
-        series
-        for series, key in zip(found, keys, strict=True)
-        if wanted is None or str(wanted).casefold() in key
-    ]
-    if len(fitting) == 1:
-        return fitting[0]
-    problem = f"{len(fitting)} series" if fitting else f"no series {wanted!r}"
-    raise SegscopeError(
-        f"This folder holds {problem}; choose by number, description or name from "
-        f"{'; '.join(series.title for series in fitting or found)}."
+    return SegscopeError(
+        "This file is not an image of a known type; give DICOM or one of "
+        f"{', '.join(formats.READABLE)}."
     )
 
 
@@ -135,7 +147,9 @@ def _header(file: Path) -> _Header | None:
     """None for a file that is no image, such as a DICOMDIR or a report."""
     progress.checkpoint()
     try:
-        if file.stat().st_size < len(_PREAMBLE) and _PREAMBLE.startswith(file.read_bytes()):
+        if file.stat().st_size < len(formats.DICOM_PREAMBLE) and formats.DICOM_PREAMBLE.startswith(
+            file.read_bytes()
+        ):
             return _Header(file)
         marked = is_dicom(file)
     except OSError:
@@ -168,12 +182,21 @@ def _parsed(file: Path, dataset: pydicom.Dataset, marked: bool) -> _Header | Non
         int(number) if isinstance(number, int) else None,
         str(dataset.get("SeriesDescription") or dataset.get("ProtocolName") or ""),
         dataset.get("PatientIdentityRemoved") == "YES",
+        _labelled_series(dataset),
     )
+
+
+def _labelled_series(dataset: pydicom.Dataset) -> tuple[str, ...] | None:
+    if dataset.get("SOPClassUID") not in _SEGMENTATIONS:
+        return None
+    sources = dataset.get("ReferencedSeriesSequence") or ()
+    return tuple(str(each.get("SeriesInstanceUID")) for each in sources)
 
 
 def _alike(first: _Header, second: _Header) -> bool:
     return (
         (first.uid, first.number) == (second.uid, second.number)
+        and first.labelled is None  # each segmentation is whole in itself
         and len(first.layout) == len(second.layout)
         and np.allclose(first.layout, second.layout, rtol=0, atol=1e-3)
     )
@@ -225,7 +248,8 @@ def _series(group: list[_Header], by_folder: bool, keep_names: bool) -> Series:
     uid = first.uid or min(header.instance for header in group)
     name = series_name(first.number, uid, named, own)
     files = tuple(header.file for header in group)
-    return Series(name, path, files, first.number, first.description, is_private=is_private)
+    about: Any = {"uid": first.uid, "labelled": first.labelled, "is_private": is_private}
+    return Series(name, path, files, first.number, first.description, **about)
 
 
 def _named_apart(found: list[Series]) -> list[Series]:

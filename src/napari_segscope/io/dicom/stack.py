@@ -22,9 +22,11 @@ class Slice:
     directions: Array | None
     """(2, 3): the way along which the row index rises, then the column index."""
     pixel_size: tuple[float, ...] | None
-    thickness: float
+    thickness: float | None
     moment: tuple[float, ...]
     """Orders the slices that share a position."""
+    is_moment: bool = False
+    """It is a frame of a film, and no slice of a volume."""
 
 
 def stack(slices: list[Slice], name: str) -> tuple[Array, Array]:
@@ -48,7 +50,7 @@ def stack(slices: list[Slice], name: str) -> tuple[Array, Array]:
     order = np.array([sorted(level, key=lambda i: slices[i].moment) for level in levels]).T
     places = positions[order[0]]
     affine = np.eye(4)
-    affine[:3, 0] = _even_step(places, name) if len(places) > 1 else normal * first.thickness
+    affine[:3, 0] = _even_step(places, name) if len(places) > 1 else normal * (first.thickness or 1)
     affine[:3, 1:3] = directions[0].T * np.array(first.pixel_size)
     affine[:3, 3] = places[0]
     pixels = np.stack([slices[index].pixels for index in order.flat])

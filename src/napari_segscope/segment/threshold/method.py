@@ -152,7 +152,7 @@ def threshold(
         points = Points.of(picture, n_classes, grey=True)
         scaled = _by_rule(rule, points, n_classes)
         # Rounded to float32's digits of the range, so that 4.5 does not read 4.4999999.
-        digits = 6 - int(np.floor(np.log10(picture.span[0])))
+        digits = (8 if points.levels is None else 6) - int(np.floor(np.log10(picture.span[0])))
         found = [round(float(each), digits) for each in scaled * picture.span[0] + picture.low[0]]
     report = {
         "parameters": {"n_classes": n_classes},

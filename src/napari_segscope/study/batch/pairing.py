@@ -25,12 +25,22 @@ _MARKS = {
 }
 _ANY_MARK = "|".join(_MARKS.values())
 _FILLERS = _words(f"{_ANY_MARK}|brain|images?|img|desc")
+_NNUNET_CHANNEL = re.compile(r"00\d\d")
+"""nnU-Net ends the name of an image with its channel, from `_0000`, and that of its labels not."""
 _CONTRASTS = _words(r"(t1w?|t2w?|pdw?|flair)(?!\d)")
+
+
+def is_segmentation(source: Source) -> bool:
+    """Whether it is a DICOM SEG."""
+    return isinstance(source, Series) and source.labelled is not None
 
 
 def marked_as(role: str, sources: Sequence[Source]) -> list[Source]:
     """Those that are named for the role, or else for any: the masks in a folder of everything."""
-    names = [[each.name for each in sources], [each.path.parent.name for each in sources]]
+    segmentations = [each for each in sources if is_segmentation(each)]
+    if role == "truth" and 0 < len(segmentations) < len(sources):
+        return segmentations
+    names = [[_given_name(each) for each in sources], [each.path.parent.name for each in sources]]
     for pattern, texts in product(map(_words, (_MARKS.get(role, _ANY_MARK), _ANY_MARK)), names):
         marked = list(compress(sources, map(pattern.search, texts)))
         if 0 < len(marked) < len(sources):
@@ -67,8 +77,12 @@ class _Index:
             (self.input_name(source), place) for source in inputs for place in self.places(source)
         )
         self.companions: dict[tuple[Words, Words], list[Source]] = defaultdict(list)
+        self.segmentations: dict[str, list[Source]] = defaultdict(list)
+        """Each DICOM SEG, by the UID of the series that it names."""
         for each in companions:
             self.companions[self.key(_given_name(each)), self.place(each)].append(each)
+            for uid in each.labelled or () if isinstance(each, Series) else ():
+                self.segmentations[uid].append(each)
 
     def key(self, name: str) -> Words:
         name = _CONTRASTS.sub(" ", name) if self.role == "channel" else name
@@ -96,6 +110,8 @@ class _Index:
         """
         own = self.input_name(source)
         yield own
+        if len(own) > 1 and _NNUNET_CHANNEL.fullmatch(own[-1]):
+            yield from self.nnunet_names(own)
         others = [own[:n] for n in reversed(range(len(own))) if not own[n].isdigit()]
         if isinstance(source, Series):
             others[:0] = [self.key(source.name), (f"series{source.number}",)]
@@ -103,7 +119,17 @@ class _Index:
             others += filter(None, map(self.key, reversed(self.place(source))))
         yield from (name for name in others if name not in self.input_names)
 
+    def nnunet_names(self, own: Words) -> Iterator[Words]:
+        """The case of `case_001_0000` or, as a further channel, its other images."""
+        case = own[:-1]
+        if (*case, "0000") in self.input_names and case not in self.input_names:
+            yield case
+            if self.role == "channel":
+                yield from ((*case, f"{channel:04}") for channel in range(1, 100))
+
     def companion_of(self, source: Source) -> Source | SegscopeError:
+        if isinstance(source, Series) and len(self.segmentations[source.uid]) == 1:
+            return self._only(source, self.segmentations[source.uid], 1)
         own, places = self.input_name(source), self.places(source)
         for name in self.names(source):
             for place in places:

@@ -1,0 +1,49 @@
+"""MetaImage, through SimpleITK."""
+
+import math
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from napari_segscope.geometry.scan import Scan
+from napari_segscope.io import itk
+from napari_segscope.io.axes import Axes
+from napari_segscope.io.faults import BEST_DEFLATE_RATIO, require_room
+from napari_segscope.io.formats import detached_data, suffix_of
+
+_HEADER_BYTES = 2**16
+_PACKED = re.compile(rb"^CompressedData *= *[T1]", re.I | re.M)
+_SIZED = re.compile(rb"^Element(Spacing|Size) *=", re.M)
+
+
+def read(path: Path) -> list[Scan]:
+    """Read a volume in the file's axis order, or a 2D image as a picture of rows and columns."""
+    with path.open("rb") as file:
+        header = file.read(_HEADER_BYTES)
+    n_bytes = sum(each.stat().st_size for each in (path, *detached_data(path)))
+    capacity: float = n_bytes * (
+        BEST_DEFLATE_RATIO if _PACKED.search(header) else 8
+    )  # 8 if it is text
+    if suffix_of(path) == ".mhd" and not detached_data(path):  # a file for each slice
+        capacity = math.inf
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO("MetaImageIO")
+    reader.SetFileName(str(path))
+    with itk.parsing(path):
+        reader.ReadImageInformation()
+        item_size = sitk.Image([1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
+        require_room(path, reader.GetSize(), item_size * reader.GetNumberOfComponents(), capacity)
+        image = reader.Execute()
+    data, size = sitk.GetArrayFromImage(image), image.GetDimension()
+    letters = "XYZT".ljust(size, "?")[:size][::-1]
+    if data.ndim > size:
+        letters += "S" if data.shape[-1] in (3, 4) and data.dtype == np.uint8 else "C"
+    n_axes, affine = min(size, 3), np.eye(4)
+    matrix = np.reshape(image.GetDirection(), (size, size)) * image.GetSpacing()
+    affine[:n_axes, :n_axes] = matrix[:n_axes, :n_axes]
+    affine[:n_axes, 3] = image.GetOrigin()[:n_axes]
+    scan = itk.as_scan(data, Axes.of(letters, data.shape, path, "ZYX"), affine, n_axes == 2)
+    return [scan if _SIZED.search(header) else replace(scan, unit=None)]

@@ -1,0 +1,176 @@
+"""NRRD, read by pynrrd. SimpleITK writes it, since pynrrd keeps no name that is not ASCII."""
+
+import math
+from dataclasses import replace
+from io import BytesIO
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import nrrd
+import numpy as np
+import SimpleITK as sitk
+
+from napari_segscope.core.kinds import label_kind
+from napari_segscope.core.parameters import Array
+from napari_segscope.geometry.scan import LPS_TO_RAS, Scan
+from napari_segscope.io import itk, slicer
+from napari_segscope.io.axes import Axes
+from napari_segscope.io.faults import BEST_DEFLATE_RATIO, require_room, unsupported
+from napari_segscope.io.formats import detached_data
+from napari_segscope.io.segments import packed
+from napari_segscope.io.units import MILLIMETRES, unit_named
+
+Header = dict[str, Any]
+
+_KIND, _UNIT, _LABEL_KIND = "segscope_labels_of", "segscope_unit", "segscope_label_kind"
+"""Header fields of our own. A picture is stored as ITK stores one, with its columns first."""
+_TO_LPS = {
+    **dict.fromkeys(("left-posterior-superior", "lps", "lpst"), (1, 1, 1)),
+    **dict.fromkeys(("right-anterior-superior", "ras", "rast"), (-1, -1, 1)),
+    **dict.fromkeys(("left-anterior-superior", "las", "last"), (1, -1, 1)),
+    "scanner-xyz": (1, 1, 1),
+}
+"""The spaces of a patient, which are in millimetres unless the file names another unit."""
+_SPATIAL_KINDS = ("domain", "space", "???", "none")
+_COLOUR_KINDS = ("rgb-color", "rgba-color", "3-color", "4-color")
+_SEQUENCE_FIELDS = ("axis 0 index type", "axis 3 index type", "MultiVolume.NumberOfFrames")
+"""By these, Slicer says that a list is a series in time."""
+_BEST_RATIO = dict.fromkeys(("gz", "gzip"), BEST_DEFLATE_RATIO) | {"bz2": 2**26, "bzip2": 2**26}
+
+
+def read(path: Path) -> list[Scan]:
+    """Read a volume in the file's axis order, a 2D picture, or the layers of a segmentation."""
+    with path.open("rb") as file:
+        header = _header(file)
+        data = _values(header, file, path)
+    letters = _letters(header, data.dtype)
+    axes = Axes.of(letters, data.shape, path, "ZYX")
+    if len(axes.space) < 2:
+        raise unsupported(path, "fewer than two axes in space", "give a 2D or 3D image")
+    affine, is_sized = _geometry(header, [letters.index(a) for a in reversed(axes.space)])
+    is_picture = len(axes.space) == 2 or header.get(_KIND) == "picture"
+    scan = replace(
+        itk.as_scan(data, axes, affine, is_picture),
+        unit="mm" if is_sized else None,
+        is_labels=_KIND in header,
+        label_kind=label_kind(header.get(_LABEL_KIND)),
+    )
+    if not (segments := slicer.segments_in(header)):
+        return [scan]
+    volumes = scan.data[None] if scan.channel_axis is None else scan.data
+    return packed(slicer.layers_of(volumes, segments), scan)
+
+
+def _header(file: BinaryIO) -> Header:
+    """Given bytes, pynrrd would drop the µ of a unit and the accents of a name."""
+    lines = []
+    while line := file.readline().decode("utf-8", "replace").rstrip():
+        lines.append(line)
+        if line.partition(":")[2].split()[:1] == ["LIST"]:  # the names of data files follow
+            break
+    return dict(nrrd.read_header(lines or [""]))
+
+
+def _values(header: Header, file: BinaryIO, path: Path) -> Array:
+    shape, encoding = tuple(header.get("sizes", ())), header.get("encoding")
+    is_spread = bool({"data file", "datafile"} & set(header)) and not detached_data(path)
+    n_bytes = sum(each.stat().st_size for each in (path, *detached_data(path)))
+    capacity = math.inf if is_spread else n_bytes * _BEST_RATIO.get(str(encoding), 1)
+    require_room(path, shape, 1, capacity)
+    if is_spread or encoding == "hex":  # which pynrrd lacks
+        with itk.parsing(path):
+            image = sitk.ReadImage(str(path), imageIO="NrrdImageIO")
+        return sitk.GetArrayFromImage(image).reshape(shape[::-1]).T
+    # From a file, pynrrd takes a last line break for pixels.
+    rest = BytesIO(file.read()) if encoding == "raw" else file
+    return np.asarray(nrrd.read_data(header, rest, str(path)))
+
+
+def _letters(header: Header, dtype: np.dtype[Any]) -> str:
+    """What each axis is, as `Axes` spells it."""
+    sizes = header["sizes"]
+    kinds = [kind.lower() for kind in header.get("kinds", ["???"] * len(sizes))]
+    steps = _directions(header) if "space directions" in header else None
+    is_bytes = dtype == np.uint8  # ITK stores RGB as a vector of them
+    spatial, letters = iter("XYZT"), ""
+    for axis, (kind, size) in enumerate(zip(kinds, sizes, strict=True)):
+        has_place = kind in _SPATIAL_KINDS if steps is None else steps[axis] is not None
+        could_be_colour = size in (3, 4) and not slicer.segments_in(header)
+        if kind == "time" or (kind == "list" and set(_SEQUENCE_FIELDS) & set(header)):
+            letters += "T"
+        elif has_place:
+            letters += next(spatial, "?")
+        elif could_be_colour and (kind in _COLOUR_KINDS or is_bytes and kind == "vector"):
+            letters += "S"
+        else:
+            letters += "T" if kind == "domain" else "C"
+    return letters
+
+
+def _directions(header: Header) -> list[Array | None]:
+    rows = (np.array(np.nan if row is None else row, float) for row in header["space directions"])
+    return [row if np.isfinite(row).all() else None for row in rows]
+
+
+def _geometry(header: Header, spatial: list[int]) -> tuple[Array, bool]:
+    """From the index along the `spatial` axes to LPS, and whether that is in millimetres."""
+    n_axes, affine = len(spatial), np.eye(4)
+    space = header.get("space", "").lower().removesuffix("-time")
+    is_given = True
+    if "space directions" in header:
+        steps: Any = _directions(header)
+        columns = np.transpose([steps[axis] for axis in spatial])[:3]
+        affine[: len(columns), :n_axes] = columns
+        affine[: len(columns), 3] = np.nan_to_num(header.get("space origin", [0] * 3))[
+            : len(columns)
+        ]
+        if n_axes == 2 and len(columns) == 3:  # a plane in a volume's space keeps its pixel size
+            affine = np.diag([*np.linalg.norm(columns, axis=0), 1, 1])
+        spellings = header.get("space units", [])[:n_axes]
+    else:
+        spacings = np.take(header.get("spacings", np.full(len(header["sizes"]), np.nan)), spatial)
+        is_given = bool(np.isfinite(spacings).all())
+        affine[range(n_axes), range(n_axes)] = spacings if is_given else 1
+        spellings = [unit for axis, unit in enumerate(header.get("units", [])) if axis in spatial]
+        spellings = spellings or header.get("space units", [])[:n_axes]
+    affine[:3] *= np.c_[list(_TO_LPS.get(space, (1, 1, 1)))] if n_axes == 3 else 1
+    if not any(spellings):
+        return affine, is_given and header.get(_UNIT, "mm" * (space in _TO_LPS)) == "mm"
+    units = [unit_named(spelling) for spelling in spellings]
+    if not (is_given and len(units) == n_axes and all(units)):
+        return affine, False
+    affine[:n_axes] *= np.c_[[MILLIMETRES[str(unit)] for unit in units]]
+    return affine, True
+
+
+def write_labels(path: Path, labels: Array, like: Scan) -> None:
+    """Write NRRD, with the fields that 3D Slicer gives a segmentation."""
+    if like.kind == "scan":
+        labels, like = itk.columns_first(labels, like)
+    is_segmentation = path.name.lower().endswith(".seg.nrrd")
+    n_axes, affine = len(like.spacing), like.affine
+    if n_axes == 2 and (like.kind == "scan" or labels.ndim == 3):
+        labels, n_axes = np.expand_dims(labels, -1 if like.kind == "scan" else -3), 3
+        if like.kind == "picture":
+            affine = affine[np.ix_([2, 0, 1, 3], [2, 0, 1, 3])]
+    if like.kind == "scan":
+        labels, affine = labels.swapaxes(-1, -3), LPS_TO_RAS @ affine
+    else:
+        affine = itk.reversed_world(affine, n_axes)
+    matrix, origin = np.eye(labels.ndim), np.zeros(labels.ndim)
+    matrix[:n_axes, :n_axes], origin[:n_axes] = affine[:n_axes, :n_axes], affine[:n_axes, 3]
+    steps = np.linalg.norm(matrix, axis=0)
+    image = sitk.GetImageFromArray(labels, isVector=False)
+    image.SetSpacing(steps.tolist())
+    image.SetDirection((matrix / steps).ravel().tolist())
+    image.SetOrigin(origin.tolist())
+    header: dict[str, str] = {_KIND: like.kind, _UNIT: like.unit or "none"}
+    header |= {_LABEL_KIND: like.label_kind.value} if like.label_kind else {}
+    if is_segmentation or like.classes:
+        header |= slicer.segment_fields(labels, like.classes)
+    for key, value in header.items():
+        image.SetMetaData(key, value)
+    try:
+        sitk.WriteImage(image, str(path), True, 1, imageIO="NrrdImageIO")
+    except RuntimeError as error:
+        raise OSError("the disk refused it") from error

@@ -1,0 +1,82 @@
+"""The header fields in which 3D Slicer keeps the segments of a `.seg.nrrd` file."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy.ndimage import find_objects
+
+from napari_segscope.core.kinds import LabelClass
+from napari_segscope.core.parameters import Array
+from napari_segscope.io.classes import completed
+from napari_segscope.io.segments import Layer
+
+_FIELD = re.compile(r"Segment(\d+)_(\w+)")
+_NO_EXTENT = "0 -1 0 -1 0 -1"
+_UNNAMED = "segscope.unnamed:1|"
+"""Tags a segment that is listed only so that Slicer keeps it."""
+
+
+def segments_in(header: Mapping[str, Any]) -> list[dict[str, str]]:
+    """The fields of each segment."""
+    segments: dict[int, dict[str, str]] = defaultdict(dict)
+    for key, value in header.items():
+        if field := _FIELD.fullmatch(key):
+            segments[int(field[1])][field[2]] = value
+    return [fields for _, fields in sorted(segments.items())]
+
+
+def layers_of(volumes: Array, segments: list[dict[str, str]]) -> list[Layer]:
+    """Each of the file's layers with its classes."""
+    layers: list[Layer] = [(volume, {}) for volume in volumes]
+    for index, fields in enumerate(segments):
+        if "LabelValue" in fields:
+            layer, label = int(fields.get("Layer", 0)), int(fields["LabelValue"])
+        elif len(layers) == len(segments):  # before Slicer 4.11, a layer for each segment
+            layer, label = index, index + 1
+            layers[layer] = (volumes[layer] != 0) * np.min_scalar_type(label).type(label), {}
+        else:
+            layer, label = 0, index + 1
+        name = fields.get("Name", f"Segment_{label}")
+        if not (_UNNAMED in fields.get("Tags", "") and name == f"Segment_{label}"):
+            red, green, blue = (
+                round(float(part) * 255) for part in fields.get("Color", "0.5 0.5 0.5").split()
+            )
+            layers[layer][1][label] = LabelClass(name, (red, green, blue))
+    return layers
+
+
+def segment_fields(labels: Array, classes: Mapping[int, LabelClass]) -> dict[str, str]:
+    """A segment for every class and every label of a (z, y, x) array: Slicer drops any other."""
+    extents = _extents(labels)
+    listed = completed({label: f"Segment_{label}" for label in extents} | dict(classes))
+    header = {
+        "Segmentation_ContainedRepresentationNames": "Binary labelmap|",
+        "Segmentation_MasterRepresentation": "Binary labelmap",
+        "Segmentation_ReferenceImageExtentOffset": "0 0 0",
+    }
+    for index, (label, (name, colour)) in enumerate(listed.items()):
+        segment = {
+            "ID": f"Segment_{label}",
+            "Name": name,
+            "Color": " ".join(f"{part / 255:.6g}" for part in colour or ()),
+            "LabelValue": str(label),
+            "Layer": "0",
+            "Extent": extents.get(label, _NO_EXTENT),
+        } | ({} if label in classes else {"Tags": _UNNAMED})
+        header |= {f"Segment{index}_{key}": value for key, value in segment.items()}
+    return header
+
+
+def _extents(labels: Array) -> dict[int, str]:
+    """The first and last index of each label along x, y and z."""
+    ids = np.union1d(labels, np.zeros(1, labels.dtype))
+    volume = labels.reshape(-1, *(1, *labels.shape)[-3:])
+    boxes = find_objects(np.searchsorted(ids, volume).astype(np.int32) + 1)
+    return {
+        label: " ".join(f"{side.start} {side.stop - 1}" for side in box[:0:-1])
+        for label, box in zip(ids.tolist(), boxes, strict=False)
+        if label and box
+    }

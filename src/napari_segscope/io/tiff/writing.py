@@ -1,0 +1,50 @@
+"""Labels as a TIFF whose shape and voxel size are the same in ImageJ, OME tools and tifffile."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from napari_segscope.core.parameters import Array
+from napari_segscope.geometry.scan import Scan
+from napari_segscope.io.stamp import stamp_of
+from napari_segscope.io.tiff.metadata import STAMP_TAG
+from napari_segscope.io.units import SYMBOLS, steps_in_file_units
+
+_IMAGEJ_UNITS = SYMBOLS | {"micrometer": "micron", "angstrom": "\\u00C5", "inch": "inch"}
+"""Its description is ASCII."""
+
+
+def write_labels(path: Path, labels: Array, like: Scan) -> None:
+    """Write OME-TIFF if the name says so, else ImageJ's kind."""
+    space = "ZYX"[-len(like.spacing) :]
+    axes = "T" * (labels.ndim - len(space)) + space
+    unit = like.file_units[-1] if like.file_units else "millimeter"
+    steps = dict(zip(space, steps_in_file_units(like.spacing, [unit] * len(space)), strict=True))
+    options: dict[str, Any] = {"extratags": [(STAMP_TAG, "s", 0, stamp_of(labels, like), True)]}
+    if ".ome." in path.name.lower() and labels.dtype.itemsize < 8:
+        options |= {"ome": True, "metadata": {"axes": axes}}
+        for axis, step in steps.items() if like.unit else ():
+            size = f"PhysicalSize{axis}"
+            options["metadata"] |= {size: step, f"{size}Unit": SYMBOLS[unit]}
+    else:
+        # tifffile's own ImageJ mode refuses 32-bit integers, although ImageJ reads them.
+        description = tifffile.imagej_description(
+            labels.shape,
+            axes,
+            rgb=False,
+            unit=_IMAGEJ_UNITS[unit] if like.unit else "pixel",
+            spacing=steps.get("Z", 1.0),
+        )
+        options |= {"ome": False, "metadata": None, "description": description}
+        labels = labels.astype(np.int16) if labels.dtype == np.int8 else labels  # which it lacks
+    tifffile.imwrite(
+        path,
+        labels,
+        photometric="minisblack",
+        compression="zlib",
+        resolution=(1 / steps["X"], 1 / steps["Y"]),
+        resolutionunit="NONE",
+        **options,
+    )

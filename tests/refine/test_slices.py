@@ -47,7 +47,9 @@ def test_the_image_shows_a_bulge_that_the_painted_slices_do_not():
 
 
 def test_a_finished_label_stays_while_another_is_filled_around_it():
-    balls = np.minimum(*(np.sqrt((Z - z) ** 2 + (Y - 20) ** 2 + (X - 20) ** 2) for z in (4, 16))) < 4
+    balls = (
+        np.minimum(*(np.sqrt((Z - z) ** 2 + (Y - 20) ** 2 + (X - 20) ** 2) for z in (4, 16))) < 4
+    )
     tube = np.hypot(Y - 24, X - 26) < 9
     filled = refine.interpolate_slices(np.where(balls, 1, 2 * every(10, tube)))
     np.testing.assert_array_equal(filled == 1, balls)
@@ -56,7 +58,11 @@ def test_a_finished_label_stays_while_another_is_filled_around_it():
 
 def test_too_little_paint_gets_a_sentence():
     tube = np.hypot(Y - 24, X - 26) < 9
-    for labels, cause in [(tube * (Z == 3), "Only one slice"), (0 * Z, "Nothing"), (tube[0], "flat")]:
+    for labels, cause in [
+        (tube * (Z == 3), "Only one slice"),
+        (0 * Z, "Nothing"),
+        (tube[0], "flat"),
+    ]:
         with pytest.raises(SegscopeError, match=cause):
             refine.interpolate_slices(labels)
     labels = every(10, tube)

@@ -100,7 +100,7 @@ def _letters(header: Header, dtype: np.dtype[Any]) -> str:
             letters += "T"
         elif has_place:
             letters += next(spatial, "?")
-        elif could_be_colour and (kind in _COLOUR_KINDS or is_bytes and kind == "vector"):
+        elif could_be_colour and (kind in _COLOUR_KINDS or (is_bytes and kind == "vector")):
             letters += "S"
         else:
             letters += "T" if kind == "domain" else "C"

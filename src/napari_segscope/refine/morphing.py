@@ -1,15 +1,15 @@
 """One outline turning into the next, from slice to slice."""
 
-from numpy.lib.stride_tricks import sliding_window_view
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, product
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 from scipy.interpolate import PchipInterpolator
 
-from napari_segscope.core.parameters import Array
 from napari_segscope.core import progress
+from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.blur import gaussian_blur
 from napari_segscope.ndimage.distance_transform import distance_transform
 
@@ -77,7 +77,7 @@ class Morph:
                 spread = np.abs(there - np.median(there)).mean() or 1
                 unlike[side] += np.square((_moved_copies(there, moves) - here) / spread)
         gaussian_blur(unlike, self._steps, _BLUR)
-        weights = np.exp(-unlike / (unlike.min(axis=(0, 1)) + np.float32(1e-3)) )
+        weights = np.exp(-unlike / (unlike.min(axis=(0, 1)) + np.float32(1e-3)))
         nearness = np.array([last - index, index - first], np.float32).reshape(2, 1, 1, 1)
         weights *= nearness
         votes = (weights * signs).sum(axis=(0, 1)) / weights.sum(axis=(0, 1))

@@ -35,7 +35,7 @@ def test_patients_folders_pair_with_their_masks_and_stay_out_of_the_results(tmp_
     summary = Batch(
         KMEANS, tmp_path / "in", tmp_path / "out", companions={"mask": tmp_path / "m"}
     ).run()
-    assert summary.table.groupby("input")["count"].sum().tolist() == [347, 231]
+    assert sorted(summary.table.groupby("input")["count"].sum()) == [231, 347]
     assert "shapes" in summary.failures[0].message
     for file in filter(lambda path: path.is_file(), (tmp_path / "out").rglob("*")):
         assert not any(

@@ -39,6 +39,7 @@ nav:
       - widgets.md
       - metrics.md
       - files.md
+      - geometry.md
       - recipes.md
       - reference.md
       - figures.md

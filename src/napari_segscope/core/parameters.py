@@ -1,5 +1,6 @@
 """The vocabulary that all methods share, and the marks that tell a form how to show a parameter."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -35,6 +36,21 @@ class Basic:
 @dataclass(frozen=True)
 class Length:
     """Marks a setting in the units of the spacing, which a form shows in those of the layer."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Marks a setting that is kept in a file of its own, such as a model.
+
+    Its value knows the `path` that it was read from, if any. A recipe names that file, and a report
+    holds the digest.
+    """
+
+    suffix: str
+    load: Callable[[Any], Any]
+    """The value, given itself or its file."""
+    to_bytes: Callable[[Any], bytes]
+    digest: Callable[[Any], str]
 
 
 Image = Annotated[

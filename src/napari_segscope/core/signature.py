@@ -12,7 +12,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from typing_extensions import Doc
 
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.parameters import Basic, Geometry, Length, Pixels
+from napari_segscope.core.parameters import Basic, Geometry, Length, Pixels, Stored
 
 Mark = TypeVar("Mark")
 
@@ -51,6 +51,11 @@ class Parameter:
         """Whether it is in the units of the spacing."""
         return mark_of(self.annotation, Length) is not None
 
+    @functools.cached_property
+    def stored(self) -> Stored | None:
+        """Set if it is kept in a file of its own."""
+        return mark_of(self.annotation, Stored)
+
     @property
     def basic(self) -> bool:
         """Whether a new user sees it."""
@@ -63,7 +68,7 @@ class Parameter:
     @functools.cached_property
     def schema(self) -> dict[str, Any]:
         """Its type, bounds and choices, as JSON Schema."""
-        return self._adapter.json_schema()
+        return {"type": "string"} if self.stored else self._adapter.json_schema()
 
     @property
     def words(self) -> list[Any]:
@@ -81,6 +86,8 @@ class Parameter:
         """The value as its declared type, or an error that says what is allowed."""
         if self.pixels:
             return value
+        if self.stored:
+            return self.stored.load(value)
         if isinstance(value, np.ndarray | np.generic):
             value = value.tolist()
         if isinstance(value, int | float) and self.takes_list:

@@ -1,0 +1,1 @@
+"""A pixel classifier that is taught with strokes, and then labels other images."""

@@ -1,0 +1,87 @@
+"""Telling a change of exposure from a change of content.
+
+Features are measured in standard deviations from an image's mean, which undoes any gain and offset.
+But those two also move with what the image shows: an empty field would have its noise blown up into
+objects. So the exposures of the taught images are tried as well, and one of them is taken if it
+makes the image look clearly more like the strokes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from napari_segscope.core.parameters import Array
+from napari_segscope.segment.classifier.features import FeatureBank
+
+OPPONENTS = np.array([[1 / 3, 1 / 3, 1 / 3], [1, 0, -1], [-0.5, 1, -0.5]])
+"""From red, green and blue to brightness and two channels of hue."""
+
+_MOST_COMPARED = 400
+_CLEARLY = 0.9
+_TEXTURE_WEIGHT = 2
+_BRIGHTNESS_WIDTH = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Exposure:
+    """The value of each channel that counts as 0, and the difference that counts as 1."""
+
+    mean: Array
+    std: Array
+
+    @classmethod
+    def of(cls, values: Array, colour: bool) -> Self:
+        """That of (channels, n) values. Colours share the deviation of their brightness."""
+        std = np.full(3, values.mean(axis=0).std()) if colour else values.std(axis=1)
+        if colour:  # which is next to none where only the hue varies
+            std = np.maximum(std, values.std(axis=1).max() / 2)
+        return cls(values.mean(axis=1), std)
+
+    def change_to(self, other: "Exposure", bank: FeatureBank) -> tuple[Array, Array]:
+        """The factor and the term that turn each feature into what `other` would have given."""
+        shift = (self.mean - other.mean) / other.std
+        shift = OPPONENTS @ shift if bank.colour else shift
+        channels = [each.channel for each in bank.features]
+        gain, offset = (self.std / other.std)[channels], shift[channels] * bank.are("brightness")
+        return gain.clip(0, 1e6).astype(np.float32), offset.clip(-1e6, 1e6).astype(np.float32)
+
+    def convert(self, features: Array, other: "Exposure", bank: FeatureBank) -> Array:
+        """(n, features) as `other` would have given them."""
+        gain, offset = self.change_to(other, bank)
+        return np.asarray(features * gain + offset)
+
+
+class Likeness:
+    """How far the features of pixels lie from those of some examples."""
+
+    def __init__(self, examples: Array, bank: FeatureBank) -> None:
+        examples = thinned(examples)
+        self._brightness = bank.are("brightness", _BRIGHTNESS_WIDTH)
+        self._texture = bank.are("texture")
+        self._spread = examples[:, self._brightness].std(axis=0).clip(0.25)
+        self._faint = np.abs(examples[:, self._texture]).mean(axis=0) / 20 + 1e-4
+        self._examples = self._placed(examples)
+
+    def _placed(self, features: Array) -> Array:
+        # Texture counts by ratio. Otherwise any image would pass for an empty one, if dimmed.
+        texture = _TEXTURE_WEIGHT * np.arcsinh(features[:, self._texture] / self._faint)
+        parts = features[:, self._brightness] / self._spread, texture
+        return np.hstack([part / np.sqrt(part.shape[1]) for part in parts]).astype(np.float64)
+
+    def distances(self, features: Array) -> Array:
+        """From each of some of (n, features) to the nearest example."""
+        points, examples = self._placed(thinned(features)), self._examples
+        squares = (examples**2).sum(axis=1) - 2 * points @ examples.T
+        return np.asarray(np.sqrt((squares.min(axis=1) + (points**2).sum(axis=1)).clip(0)))
+
+
+def best_exposure(distances: Sequence[float]) -> int:
+    """Which to take of an image's own exposure, which comes first, and those of other images."""
+    return int(np.argmin([_CLEARLY * distances[0], *distances[1:]]))
+
+
+def thinned(rows: Array, most: int = _MOST_COMPARED) -> Array:
+    """At most so many of the rows, evenly spread."""
+    return rows if len(rows) <= most else rows[np.linspace(0, len(rows) - 1, most).astype(int)]

@@ -1,0 +1,214 @@
+"""Teaching a classifier with strokes, and labelling images with it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from napari_segscope.core import declare
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.grid import Grid, channels_first
+from napari_segscope.core.kinds import LabelClass
+from napari_segscope.core.notes import note
+from napari_segscope.core.parameters import (
+    Array,
+    Background,
+    Basic,
+    ChannelAxis,
+    Image,
+    Mask,
+    Scribbles,
+    Spacing,
+    StackAxis,
+    Stored,
+)
+from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.core.sampling import positions
+from napari_segscope.segment.classifier import storage
+from napari_segscope.segment.classifier.model import MOST_CLASSES, Classifier, Lesson
+from napari_segscope.segment.classifier.reader import Reader, bank_for
+from napari_segscope.segment.classifier.result import Classified, Labeller
+
+
+def _classifier(given: Any) -> Classifier:
+    if isinstance(given, str | os.PathLike):
+        return storage.load(given)
+    if not isinstance(given, Classifier):
+        raise SegscopeError(
+            "Choose a model first: a file saved from Annotate, or what train_classifier returns."
+        )
+    return given
+
+
+TaughtModel = Annotated[
+    Classifier, Stored(storage.SUFFIX, _classifier, storage.to_bytes, storage.digest), Basic()
+]
+
+
+def train_classifier(
+    images: ArrayLike | Sequence[ArrayLike],
+    scribbles: ArrayLike | Sequence[ArrayLike],
+    *,
+    model: Classifier | str | os.PathLike[str] | None = None,
+    background: int | None = None,
+    classes: Mapping[int, LabelClass] | None = None,
+    mask: ArrayLike | Sequence[ArrayLike | None] | None = None,
+    spacing: tuple[float, ...] | None = None,
+    channel_axis: int | str | None = "auto",
+    stack_axis: int | None = None,
+) -> Classifier:
+    """Learn from strokes what each class looks like, for `classify` to find it in other images.
+
+    Parameters
+    ----------
+    images
+        An array or a `Scan`, or a list of them with the same channels. The first sets the pixel
+        size that the model works at.
+    scribbles
+        For each image, strokes with the id of their class, and 0 elsewhere. An image need not have
+        every class.
+    model
+        An earlier model or its file, whose strokes these add to.
+    background
+        The class that `classify` gives as 0.
+    classes
+        Names and colours by id. By default those that the scribbles' files hold.
+    mask
+        For each image, the pixels that take part.
+    spacing
+        The size of a pixel along each axis, for arrays.
+    channel_axis
+        The axis that holds the channels, for arrays, as for any method.
+    stack_axis
+        Treat the images as separate slices along this axis, which makes a 2D model.
+
+    Returns
+    -------
+    Classifier
+        The model. `io.write_classifier` saves it.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> image = np.random.default_rng(0).normal(0, [[1] * 40 + [4] * 40] * 60)
+    >>> strokes = np.zeros(image.shape, int)
+    >>> strokes[10:50, 15], strokes[10:50, 65] = 1, 2
+    >>> train_classifier(image, strokes).ids
+    (1, 2)
+    """
+    listed = [list(e) if isinstance(e, list | tuple) else [e] for e in (images, scribbles)]
+    masks = list(mask) if isinstance(mask, list | tuple) else [mask] * len(listed[0])
+    for name, given in ("scribbles", listed[1]), ("masks", masks):
+        if len(given) != len(listed[0]):
+            raise SegscopeError(
+                f"There are {len(listed[0])} images but {len(given)} {name}; give one for each."
+            )
+    earlier = None if model is None else _classifier(model)
+    bank, lessons = (earlier.bank, list(earlier.lessons)) if earlier else (None, [])
+    named = dict(earlier.classes) if earlier else {}
+    layout = {"spacing": spacing, "stack_axis": stack_axis}
+    layout |= {} if channel_axis == "auto" else {"channel_axis": channel_axis}  # type: ignore[dict-item]
+    for image, painted, inside in zip(*listed, masks, strict=True):
+        given, _ = declare.bind(prepared, image, mask=inside, scribbles=painted, **layout)
+        picture = prepared(**given | {"bank": bank})
+        named |= getattr(painted, "classes", {})
+        if picture.painted_ids:
+            bank = bank or bank_for(picture)
+            lessons.append(Lesson.of(Reader(picture, bank), *_painted_pixels(picture)))
+    if bank is None:
+        raise SegscopeError("The scribbles are empty; paint a stroke in each class.")
+    taught = Classifier.taught(bank, lessons)
+    background = earlier.background if earlier and background is None else background
+    if background not in (None, *taught.ids):
+        raise SegscopeError(f"background is {background} but the classes are {list(taught.ids)}.")
+    return taught.with_classes(named | dict(classes or {}), background)
+
+
+@declare.declared
+def classify(
+    image: Image,
+    model: TaughtModel,
+    *,
+    mask: Mask = None,
+    background: Background = None,
+    exposure: Literal["auto", "own", "taught"] = "auto",
+    spacing: Spacing = None,
+    channel_axis: ChannelAxis = "auto",
+    stack_axis: StackAxis = None,
+) -> Classified:
+    """Label an image with a model that was taught with strokes on others.
+
+    The labels are the ids of those strokes. Another exposure is allowed for, and so is another
+    pixel size where both are known. A 2D model labels a volume slice by slice.
+
+    Parameters
+    ----------
+    model
+        A file saved from Annotate, or what `train_classifier` returns.
+    background
+        The class that comes out as 0: the darkest, brightest or largest, or one by its label. By
+        default the one that the model was taught with, if any.
+    exposure
+        With "own", brightness counts relative to the image's mean and contrast. With "taught" a
+        value means what it did in the taught images, as in CT. "auto" takes whichever makes the
+        image look more like the strokes.
+    stack_axis
+        Treat the image as separate slices or frames along this axis.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> calm_and_rough = np.random.default_rng(0).normal(0, [[1] * 40 + [4] * 40] * 60)
+    >>> strokes = np.zeros(calm_and_rough.shape, int)
+    >>> strokes[10:50, 15], strokes[10:50, 65] = 1, 2
+    >>> model = train_classifier(calm_and_rough, strokes)
+    >>> classify(calm_and_rough.T, model).labels[[10, 70], 30].tolist()
+    [1, 2]
+    """
+    layout = spacing, channel_axis, stack_axis
+    picture = prepared(image, mask, None, *layout, bank=model.bank)
+    labeller = Labeller(model, Reader(picture, model.bank), exposure)
+    background = model.background if background is None else background
+    report = {"parameters": {"model": storage.digest(model), "background": background}}
+    return Classified(picture, labeller, background, report)
+
+
+def prepared(
+    image: Image,
+    mask: Mask = None,
+    scribbles: Scribbles = None,
+    spacing: Spacing = None,
+    channel_axis: ChannelAxis = "auto",
+    stack_axis: StackAxis = None,
+    *,
+    bank: Any = None,
+) -> PreparedImage:
+    """The image for a bank of features. For one of 2D, a volume is a stack of its finest slices."""
+    if bank is not None and bank.ndim == 2 and stack_axis is None:
+        shape = channels_first(np.broadcast_to(False, np.shape(image)), channel_axis)[0].shape[1:]
+        grid = Grid.of(shape, spacing)
+        if grid.stack_axis is None and grid.axes[1] is not None:
+            stack_axis = grid.axes[1 + int(np.argmax(grid.spacing))]
+            note(f"The model is 2D, so it took each slice along axis {stack_axis} by itself.")
+    return PreparedImage(image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True)
+
+
+def _painted_pixels(picture: PreparedImage) -> tuple[Array, Array]:
+    """Their (4, n) positions, in an order that no tiling changes, and their labels."""
+    if len(picture.painted_ids) > MOST_CLASSES:
+        raise SegscopeError(
+            f"The scribbles hold {len(picture.painted_ids)} labels; paint at most {MOST_CLASSES} "
+            "classes, not a label for each object."
+        )
+
+    def painted(block: Block) -> tuple[Array, Array]:
+        assert block.seeds is not None
+        found = np.flatnonzero(block.seeds)
+        return positions(block, found), block.seeds.ravel()[found]
+
+    parts = picture.map_blocks(painted, stage="Reading the strokes")
+    places, seeds = (np.hstack(each) for each in zip(*parts, strict=True))
+    order = np.argsort(np.ravel_multi_index(places, picture.grid.folded_shape))
+    return places[:, order], np.array(picture.painted_ids)[seeds[order] - 1]

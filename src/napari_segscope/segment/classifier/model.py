@@ -1,0 +1,181 @@
+"""A taught classifier: the lessons that it was given, and the network that was fitted to them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.kinds import LabelClass
+from napari_segscope.core.parameters import Array
+from napari_segscope.segment.classifier.exposure import Exposure, Likeness, best_exposure
+from napari_segscope.segment.classifier.features import FeatureBank
+from napari_segscope.segment.classifier.network import Network
+from napari_segscope.segment.classifier.reader import Reader
+
+MOST_CLASSES = 255
+
+_MOST_EXAMPLES = 4000  # of one class on one image
+_NEIGHBOURHOOD = 32
+_TRUST_IN_SHARES = 0.7
+"""The power of a class's share that is its prior. The next image has other shares."""
+_LEAST_SHARE = 0.02  # of an equal share
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """What the strokes on one image teach. It holds neither the image nor where they lie."""
+
+    features: Array
+    """(n, features) float16, in units of `exposure`."""
+    labels: Array
+    weights: Array
+    exposure: Exposure
+    shares: Mapping[int, float] = field(default_factory=dict)
+    """How much of the image each class covers, as last estimated."""
+    survey: Array | None = None
+    """The features of random pixels, from which `shares` are estimated. They are never saved."""
+
+    @classmethod
+    def of(cls, reader: Reader, places: Array, labels: Array) -> Self:
+        """From the (4, n) frame, z, y and x of painted pixels, and their labels."""
+        # Crowded pixels count for less, so that a dab is not drowned by a filled area.
+        cells = np.vstack([labels, places[0], places[1:] // _NEIGHBOURHOOD]).astype(np.int64)
+        keys = np.ravel_multi_index(tuple(cells), cells.max(axis=1) + 1)
+        _, cell_of, crowds = np.unique(keys, return_inverse=True, return_counts=True)
+        weights = crowds[cell_of] ** -0.5
+        lots, kept = np.random.default_rng(0).random(len(labels)), np.ones(len(labels), bool)
+        for label in np.unique(labels):
+            own = labels == label
+            if own.sum() > _MOST_EXAMPLES:
+                chances = (_MOST_EXAMPLES * weights[own] / weights[own].sum()).clip(0, 1)
+                kept[own], weights[own] = lots[own] < chances, weights[own] / chances
+        features = reader.at(places[:, kept]).clip(-6e4, 6e4).astype(np.float16)
+        labels, weights = labels[kept].astype(np.int64), weights[kept].astype(np.float32)
+        return cls(features, labels, weights, reader.exposure, survey=reader.survey)
+
+    def seen_as(self, exposure: Exposure, bank: FeatureBank) -> Array:
+        """Its features in units of another exposure."""
+        return self.exposure.convert(self.features, exposure, bank)
+
+    def repeats(self, other: "Lesson") -> bool:
+        """Whether they are of the same strokes on the same image."""
+        pairs = (self.labels, other.labels), (self.features, other.features)
+        return all(np.array_equal(*pair) for pair in pairs)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Classifier:
+    """What strokes have taught, to label other images with or to go on teaching."""
+
+    bank: FeatureBank
+    lessons: tuple[Lesson, ...]
+    exposures: tuple[Exposure, ...]
+    """The one that each lesson was seen in: its own, or an earlier lesson's."""
+    network: Network
+    classes: Mapping[int, LabelClass] = field(default_factory=dict)
+    """The names and colours of those that have any."""
+    background: int | None = None
+    """The class that comes out as 0."""
+    path: Path | None = None
+    """The file that it was read from. This is not saved."""
+
+    @classmethod
+    def taught(cls, bank: FeatureBank, lessons: Sequence[Lesson]) -> Self:
+        """Fit a network to the lessons."""
+        lessons = [e for n, e in enumerate(lessons) if not any(map(e.repeats, lessons[n + 1 :]))]
+        labels = np.hstack([each.labels for each in lessons])
+        ids, classes = np.unique(labels, return_inverse=True)
+        if not 2 <= len(ids) <= MOST_CLASSES:
+            raise SegscopeError(
+                f"The scribbles hold {len(ids)} class{'es' * (len(ids) > 1)}; paint from 2 to "
+                f"{MOST_CLASSES}, such as the background and what is on it."
+            )
+        exposures = _common_exposures(lessons, bank)
+        seen = list(zip(lessons, exposures, strict=True))
+        features = np.vstack([lesson.seen_as(exposure, bank) for lesson, exposure in seen])
+        weights = np.hstack([each.weights for each in lessons]).astype(np.float64)
+        network = Network.fitted(features, classes, weights, bank)
+        for index, (lesson, exposure) in enumerate(seen):
+            if lesson.survey is not None:
+                survey = lesson.exposure.convert(lesson.survey, exposure, bank)
+                shares = _shares(network.probabilities(survey.T)).tolist()
+                lessons[index] = replace(
+                    lesson, shares=dict(zip(ids.tolist(), shares, strict=True))
+                )
+        shares = np.mean([[e.shares.get(label, 0) for label in ids] for e in lessons], axis=0)
+        priors = (shares + _LEAST_SHARE / len(ids)) ** _TRUST_IN_SHARES
+        return cls(bank, tuple(lessons), tuple(exposures), network.favouring(priors))
+
+    def with_classes(self, classes: Mapping[int, LabelClass], background: int | None) -> Self:
+        """With these names and colours, and with this background if it has such a class."""
+        known = {label: LabelClass(*classes[label]) for label in self.ids if label in classes}
+        background = background if background in self.ids else None
+        return replace(self, classes=known, background=background, path=None)
+
+    @cached_property
+    def labels(self) -> Array:
+        """The label of each of `examples`."""
+        return np.hstack([each.labels for each in self.lessons])
+
+    @property
+    def ids(self) -> tuple[int, ...]:
+        """The labels that were painted, rising."""
+        return tuple(np.unique(self.labels).tolist())
+
+    @property
+    def examples(self) -> Array:
+        """(n, features) of the painted pixels, as the network saw them."""
+        seen = zip(self.lessons, self.exposures, strict=True)
+        return np.vstack([lesson.seen_as(exposure, self.bank) for lesson, exposure in seen])
+
+    def network_for(self, reader: Reader, exposure: str = "auto") -> tuple[Network, float]:
+        """The network for an image's own features, and how far those lie from the strokes'."""
+        own, likeness = reader.exposure, Likeness(self.examples, self.bank)
+        taught = [*dict.fromkeys(self.exposures)]
+        candidates = {"auto": [own, *taught], "own": [own], "taught": taught}[exposure]
+        surveys = (own.convert(reader.survey, each, self.bank) for each in candidates)
+        distances = [float(likeness.distances(each).mean()) for each in surveys]
+        best = best_exposure(distances) if exposure == "auto" else int(np.argmin(distances))
+        return self.network.after(*own.change_to(candidates[best], self.bank)), distances[best]
+
+    def __repr__(self) -> str:
+        return f"<Classifier of classes {list(self.ids)}, from {len(self.labels):,} painted pixels>"
+
+
+def _common_exposures(lessons: Sequence[Lesson], bank: FeatureBank) -> list[Exposure]:
+    """For each lesson, the exposure in which its classes look most like the earlier lessons'."""
+    exposures = [lessons[0].exposure]
+    for count, lesson in enumerate(lessons[1:], 1):
+        earlier = np.vstack(
+            [e.seen_as(seen, bank) for e, seen in zip(lessons, exposures, strict=False)]
+        )
+        labels = np.hstack([each.labels for each in lessons[:count]])
+        candidates = [lesson.exposure, *dict.fromkeys(exposures)]
+        shared = np.intersect1d(labels, lesson.labels)
+        if not shared.size:  # nothing to compare, so trust the instrument unless that is absurd
+            is_near = np.abs(np.log2(lesson.exposure.std / exposures[0].std)).max() < 4
+            exposures.append(exposures[0] if is_near else lesson.exposure)
+            continue
+        likenesses = [Likeness(earlier[labels == label], bank) for label in shared]
+        distances = [
+            np.mean([
+                likeness.distances(features[lesson.labels == label]).mean()
+                for likeness, label in zip(likenesses, shared, strict=True)
+            ])
+            for features in (lesson.seen_as(each, bank) for each in candidates)
+        ]  # fmt: skip
+        exposures.append(candidates[best_exposure(distances)])
+    return exposures
+
+
+def _shares(probabilities: Array) -> Array:
+    """How common each class is, by expectation-maximisation from (classes, n) probabilities."""
+    shares = np.full(len(probabilities), 1 / len(probabilities))
+    for _ in range(20):
+        weighed = probabilities * (shares + _LEAST_SHARE / len(shares))[:, None]
+        shares = (weighed / weighed.sum(axis=0)).mean(axis=1)
+    return shares

@@ -1,0 +1,112 @@
+"""A neural network with one hidden layer. scikit-learn fits it, and a kernel applies it."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from napari_segscope.core import progress
+from napari_segscope.core.jit import kernel
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.simd import WIDTH, decay, if_less, load, repeat, store
+from napari_segscope.segment.classifier.features import FeatureBank
+
+HIDDEN = 48  # a multiple of 8, which the kernel takes at once
+
+_ROUNDS = ((128, 120), (512, 30))
+"""The size and the number of the batches. The larger ones let the weights settle."""
+_NOISE = 0.3
+"""Added to each feature of each example, in standard deviations, times the root of its width. A
+stroke holds many independent examples of a narrow feature but hardly one of a wide one."""
+_NOISE_ROWS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """The float32 weights from features to hidden units, and from those to classes."""
+
+    hidden: Array
+    hidden_bias: Array
+    output: Array
+    output_bias: Array
+
+    @classmethod
+    def fitted(cls, features: Array, classes: Array, weights: Array, bank: FeatureBank) -> Self:
+        """Fit to (n, features) examples of classes from 0, as if all classes were equally common."""
+        from sklearn.neural_network import MLPClassifier  # a second that only teaching should cost
+
+        chances = weights / np.bincount(classes, weights)[classes]
+        chances /= chances.sum()
+        mean = chances @ features
+        spread = np.sqrt(chances @ (features - mean) ** 2).clip(1e-3)
+        spread *= np.sqrt([max(each.width, 1) for each in bank.features])
+        examples, n_classes = ((features - mean) / spread).astype(np.float32), classes.max() + 1
+        rng = np.random.default_rng(0)
+        noise = _NOISE * rng.standard_normal((_NOISE_ROWS, len(mean)), np.float32)
+        learner = MLPClassifier(
+            (HIDDEN,), alpha=0.1, learning_rate_init=0.015, shuffle=False, random_state=0
+        )
+        for index, (size, count) in enumerate(_ROUNDS):
+            progress.report("Learning", index / len(_ROUNDS))
+            drawn = rng.choice(len(classes), size * count, p=chances)
+            noisy = examples[drawn] + noise[rng.integers(_NOISE_ROWS, size=len(drawn))]
+            learner.set_params(batch_size=size)
+            learner.partial_fit(noisy, classes[drawn], classes=range(n_classes))
+        (hidden, output), (hidden_bias, bias) = learner.coefs_, learner.intercepts_
+        if n_classes == 2:  # for which it fits only the second class's odds
+            output, bias = np.hstack([0 * output, output]), np.r_[0, bias]
+        arrays = (np.ascontiguousarray(e, np.float32) for e in (hidden, hidden_bias, output, bias))
+        return cls(*arrays).after(1 / spread, -mean / spread)
+
+    def after(self, gain: Array, offset: Array) -> Self:
+        """The network that gives for `x` what this one gives for `gain * x + offset`."""
+        hidden, bias = self.hidden * gain[:, None], self.hidden_bias + offset @ self.hidden
+        return replace(self, hidden=hidden.astype(np.float32), hidden_bias=bias.astype(np.float32))
+
+    def favouring(self, odds: Array) -> Self:
+        """The network with each class's probability multiplied by its `odds`."""
+        return replace(self, output_bias=(self.output_bias + np.log(odds)).astype(np.float32))
+
+    def probabilities(self, features: Array) -> Array:
+        """(classes, n) for (features, n)."""
+        count = features.shape[1]
+        if count % WIDTH:
+            features = np.pad(features, [(0, 0), (0, -count % WIDTH)])
+        out = np.empty((len(self.output_bias), features.shape[1]), np.float32)
+        features = np.ascontiguousarray(features, np.float32)
+        _forward(features, self.hidden, self.hidden_bias, self.output, self.output_bias, out)
+        return out[:, :count]
+
+
+@kernel
+def _forward(
+    features: Array, hidden: Array, hidden_bias: Array, output: Array, bias: Array, out: Array
+) -> None:
+    inputs = np.empty((len(features), WIDTH), np.float32)
+    units = np.empty((len(hidden_bias), WIDTH), np.float32)
+    for at in range(0, features.shape[1], WIDTH):
+        for n in range(len(features)):  # planes a power of two apart would evict one another
+            store(inputs, n, 0, load(features, n, at))
+        for first in range(0, len(units), 8):
+            a = b = c = d = e = f = g = h = repeat(0)
+            for n in range(len(inputs)):
+                x, w = load(inputs, n, 0), hidden[n, first:]
+                a, b, c, d = a + x * w[0], b + x * w[1], c + x * w[2], d + x * w[3]
+                e, f, g, h = e + x * w[4], f + x * w[5], g + x * w[6], h + x * w[7]
+            for unit, total in enumerate((a, b, c, d, e, f, g, h), first):
+                level = total + hidden_bias[unit]
+                store(units, unit, 0, if_less(level, 0, 0, level))
+        highest = repeat(-np.inf)
+        for k in range(len(out)):
+            score = repeat(bias[k])
+            for unit in range(len(units)):
+                score += load(units, unit, 0) * output[unit, k]
+            store(out, k, at, score)
+            highest = if_less(highest, score, score, highest)
+        total = repeat(0)
+        for k in range(len(out)):
+            odds = decay(highest - load(out, k, at))
+            store(out, k, at, odds)
+            total += odds
+        for k in range(len(out)):
+            store(out, k, at, load(out, k, at) / total)

@@ -1,0 +1,290 @@
+"""Reading an image as a classifier sees it: tile by tile, at the pixel size that it was taught."""
+
+import math
+from dataclasses import replace
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from napari_segscope.core import progress
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.grid import Box, box_shape, cut, grown, overlap, relative
+from napari_segscope.core.notes import note
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.pool import run_chunks
+from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.core.sampling import positions, sample_indices
+from napari_segscope.ndimage.blur import gaussian_blur, masked_blur
+from napari_segscope.segment.classifier.exposure import OPPONENTS, Exposure, thinned
+from napari_segscope.segment.classifier.features import STRIP_PIXELS, FeatureBank, Tile
+
+TILE_VALUES = 2**21
+"""The most values in a tile, without its halo."""
+
+_SAMPLED_PIXELS = 2**16
+_SURVEYED_PIXELS, _SURVEYED_ROWS = 2048, 96
+_PATCHES, _PATCH_PIXELS = 24, 2**15
+_FILL_WIDTH = 2  # of the blur that carries the image on beyond its mask
+_SAME_SIZE, _MOST_ZOOM = 1.05, 8
+
+
+def bank_for(picture: PreparedImage) -> FeatureBank:
+    """The features of a classifier whose first image this is."""
+    sides = picture.grid.spacing[-_ndim(picture) :]
+    steps = tuple(round(side / min(sides), 4) for side in sides)
+    size = min(sides) if picture.has_spacing else None
+    return FeatureBank(picture.n_channels, picture.colour, steps, size)
+
+
+class Reader:
+    """The features of a picture, in units of its own `exposure`.
+
+    They lie on a lattice with the bank's pixel size, which starts at the corner of the mask's box.
+    """
+
+    def __init__(self, picture: PreparedImage, bank: FeatureBank) -> None:
+        _require_alike(picture, bank)
+        self.picture = picture
+        self.bank, self._zoom = _fitted_to(picture, bank)
+        self._corner = np.array([side.start for side in picture.box[1:]])
+        shape = np.ceil(box_shape(picture.box[1:]) * self._zoom).astype(int)
+        self._lattice = _box(0 * shape, shape + -shape % self.bank.alignment)
+        self._kept: tuple[int, Box, Tile] | None = None
+        self._positions, values = _sampled(picture)
+        own = Exposure.of(values, picture.colour)
+        self._unit = Exposure(own.mean, np.where(own.std > 1e-6, own.std, 1))
+        self.exposure = Exposure(
+            picture.to_input_units(self._unit.mean), self._unit.std * picture.span
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_kept": None}
+
+    @property
+    def halo(self) -> int:
+        """How many of the picture's pixels around a tile are read for it."""
+        return int(((self.bank.reach + self.bank.alignment) / self._zoom + self._margin).max()) + 1
+
+    @property
+    def _margin(self) -> int:
+        """What the blurs in `_values` reach over."""
+        return 3 * _FILL_WIDTH + math.ceil(2 / self._zoom.min())
+
+    def tiles(self, box: Box) -> list[Box]:
+        """Even parts of a (z, y, x) box, each small enough for one tile."""
+        lengths, counts = np.array(box_shape(box)), np.ones(3, int)
+        most = max(TILE_VALUES // self.bank.n_channels, TILE_VALUES // 8)
+        while (lengths * self._zoom / counts).prod() > most:
+            counts[np.argmax(lengths * self._zoom / counts / self.bank.reach.clip(1))] += 1
+        ends = (
+            np.linspace(s.start, s.stop, n + 1).astype(int)
+            for s, n in zip(box, counts, strict=True)
+        )
+        return list(product(*(map(slice, each[:-1].tolist(), each[1:].tolist()) for each in ends)))
+
+    def forget(self) -> None:
+        """Let go of the last tile, which is kept since a small image has no other."""
+        self._kept = None
+
+    def tile(self, frame: int, box: Box, *, halo: bool = True) -> tuple[Tile, Box]:
+        """The tile for a box of the picture, and the box of the lattice that it covers."""
+        low, high = self._ends(self.on_lattice(box))
+        reach, cell = self.bank.reach * halo, self.bank.alignment
+        low, high = (low - reach) // cell * cell, high + reach + -(high + reach) % cell
+        covered, kept = overlap(_box(low, high), self._lattice), self._kept
+        if halo and kept and kept[0] == frame and overlap(kept[1], covered) == covered:
+            return kept[2], kept[1]
+        kept = self._kept = None
+        tile = Tile(self._values(frame, covered), self.bank)
+        if halo and not self.picture.is_lazy:
+            self._kept = frame, covered, tile
+        return tile, covered
+
+    def on_lattice(self, box: Box) -> Box:
+        """The part of the lattice from which values for a box of the picture are interpolated."""
+        low, high = self._ends(box)
+        first, last = self._placed(low), self._placed(high - 1)
+        return overlap(_box(np.floor(first), np.ceil(last) + 1), self._lattice)
+
+    def on_picture(self, planes: Array, box: Box) -> Array:
+        """(n, Z, Y, X) planes of `on_lattice(box)`, at the pixels of that box."""
+        if (self._zoom == 1).all():
+            return planes
+        first = self._placed(self._ends(box)[0]) - self._ends(self.on_lattice(box))[0]
+        return _resampled(planes, self._zoom, first, box_shape(box))
+
+    def at(self, places: Array) -> Array:
+        """(n, features) at the (4, n) frame, z, y and x of some pixels."""
+        found = np.empty((places.shape[1], len(self.bank.features)), np.float32)
+        parts = list(product(np.unique(places[0]).tolist(), self.tiles(self.picture.box[1:])))
+        for index, (frame, box) in enumerate(parts):
+            progress.report("Reading the strokes", index / len(parts))
+            if (chosen := _within(places, frame, box)).any():
+                found[chosen] = self._at(places[:, chosen], _around(places[1:, chosen]))
+        return found
+
+    def _at(self, places: Array, box: Box, *, halo: bool = True) -> Array:
+        is_small = len(self.tiles(self.picture.box[1:])) == 1
+        tile, covered = self.tile(
+            places[0, 0], self.picture.box[1:] if is_small else box, halo=halo
+        )
+        low, high = self._ends(covered)
+        nearest = np.rint(self._placed(places[1:].T)).astype(int).clip(low, high - 1) - low
+        keys, row_of = np.unique(nearest[:, 0] * high[1] + nearest[:, 1], return_inverse=True)
+        rows, x = np.stack(np.divmod(keys, high[1]), axis=1), nearest[:, 2]
+        found = np.empty((len(x), len(self.bank.features)), np.float32)
+
+        def pick(start: int, stop: int) -> None:
+            here = np.flatnonzero((row_of >= start) & (row_of < stop))
+            left, right = int(x[here].min()), int(x[here].max()) + 1
+            features = tile.rows(rows[start:stop], slice(left, right))
+            found[here] = features[:, (row_of[here] - start) * (right - left) + x[here] - left].T
+
+        run_chunks(pick, len(rows), STRIP_PIXELS // int(high[2] - low[2]))
+        return found
+
+    @cached_property
+    def survey(self) -> Array:
+        """(n, features) of pixels from all over the picture; from patches, if it is large."""
+        frames, *space = self.picture.box
+        if frames.stop - frames.start == 1 and len(self.tiles(tuple(space))) == 1:
+            return self._surveyed(frames.start, tuple(space), _SURVEYED_PIXELS, halo=True)
+        half = _PATCH_PIXELS ** (1 / self.bank.ndim) / 2 / self._zoom
+        return np.vstack([
+            self._surveyed(frame, overlap(_box(at - half, at + half + 1), tuple(space)))
+            for frame, *at in thinned(self._positions.T, _PATCHES).tolist()
+        ])  # fmt: skip
+
+    def _surveyed(
+        self, frame: int, box: Box, count: int = _SURVEYED_PIXELS // _PATCHES, halo: bool = False
+    ) -> Array:
+        inside = self.picture.block(frame, box).inside
+        rows = thinned(np.argwhere(inside.any(axis=2)), _SURVEYED_ROWS)
+        in_rows = np.argwhere(inside[*rows.T])
+        row, x = in_rows[np.sort(np.random.default_rng(0).permutation(len(in_rows))[:count])].T
+        places = np.c_[rows[row], x] + self._ends(box)[0]
+        return self._at(np.vstack([np.full(len(x), frame), places.T]), box, halo=halo)
+
+    def strips(self, frame: int, box: Box) -> tuple[Tile, Array, slice]:
+        """The tile for a box, and its rows and columns that make up `on_lattice(box)`."""
+        tile, covered = self.tile(frame, box)
+        *sides, columns = relative(self.on_lattice(box), covered)
+        return tile, np.ascontiguousarray(np.mgrid[*sides].reshape(2, -1).T), columns
+
+    def _placed(self, pixels: Array) -> Array:
+        """Where (..., 3) pixels of the picture lie on the lattice."""
+        return np.asarray((pixels - self._corner + 0.5) * self._zoom - 0.5)
+
+    @staticmethod
+    def _ends(box: Box) -> tuple[Array, Array]:
+        return np.array([side.start for side in box]), np.array([side.stop for side in box])
+
+    def _values(self, frame: int, covered: Box) -> Array:
+        """The standardised channels on a box of the lattice."""
+        low, high = self._ends(covered)
+        first = (low + 0.5) / self._zoom - 0.5 + self._corner
+        needed = _box(np.floor(first), np.ceil(high / self._zoom) + self._corner)
+        block = self.picture.block(frame, grown(needed, self._margin, self.picture.box[1:]))
+        values = self._standardised(block)
+        if (self._zoom == 1).all():
+            values = cut(values, *relative(overlap(needed, block.box), block.box))
+            lacking = high - low - values.shape[1:]
+            return np.pad(values, [(0, 0), *((0, each) for each in lacking)], "symmetric")
+        # The blur that leaves a finer image as noisy as if its pixels had been binned.
+        widths = np.sqrt((1 / self._zoom**2 - 1).clip(1e-9) / 12)
+        gaussian_blur(values, tuple(1 / widths), 1)
+        return _resampled(values, 1 / self._zoom, first - self._ends(block.box)[0], high - low)
+
+    def _standardised(self, block: Block) -> Array:
+        mean, std = (
+            e.astype(np.float32).reshape(-1, 1, 1, 1) for e in (self._unit.mean, self._unit.std)
+        )
+        values = block.values - mean
+        values /= std
+        if self.bank.colour:
+            values = np.einsum("ij,j...->i...", OPPONENTS.astype(np.float32), values)
+        if not block.inside.all():
+            around = masked_blur(values, block.inside, (1, 1, 1), _FILL_WIDTH)
+            np.copyto(values, around, where=~block.inside)
+        return np.ascontiguousarray(values)
+
+
+def _ndim(picture: PreparedImage) -> int:
+    return 2 if picture.grid.axes[1] is None else 3
+
+
+def _require_alike(picture: PreparedImage, bank: FeatureBank) -> None:
+    def channels(count: int, colour: bool) -> str:
+        return "red, green and blue" if colour else f"{count} channel{'s' * (count > 1)}"
+
+    taught, given = (channels(each.n_channels, each.colour) for each in (bank, picture))
+    if taught != given:
+        raise SegscopeError(
+            f"The model was taught on {taught} but this image has {given}; give it the same "
+            "channels, or teach a new model."
+        )
+    if _ndim(picture) != bank.ndim:
+        raise SegscopeError(
+            f"The model was taught in {bank.ndim}D but this image is {_ndim(picture)}D; give it a "
+            f"{bank.ndim}D image, or teach a new model."
+        )
+
+
+def _fitted_to(picture: PreparedImage, bank: FeatureBank) -> tuple[FeatureBank, Array]:
+    """The bank with its thick axis where the picture's is, and its pixels to one of those."""
+    zoom = np.ones(3)
+    if not picture.has_spacing or bank.pixel_size is None:
+        return bank, zoom
+    sides, steps = np.array(picture.grid.spacing[-bank.ndim :]), np.array(bank.steps)
+    # No feature depends on the order of the axes.
+    steps[np.lexsort((steps, sides))] = np.sort(steps)
+    ratios = sides / steps / bank.pixel_size
+    if not 1 / _MOST_ZOOM <= (finest := sides.min() / bank.pixel_size) <= _MOST_ZOOM:
+        note(
+            f"Its pixels are {finest:.3g} times the size that the model was taught on. That was "
+            "taken for another unit, and not allowed for."
+        )
+        ratios /= finest
+    ratios = ratios.clip(1 / _MOST_ZOOM, _MOST_ZOOM)
+    zoom[-bank.ndim :] = np.where(np.abs(np.log(ratios)) < math.log(_SAME_SIZE), 1, ratios)
+    return replace(bank, steps=tuple(steps.tolist())), zoom
+
+
+def _sampled(picture: PreparedImage) -> tuple[Array, Array]:
+    """The (4, n) positions and (channels, n) values of random pixels, in an order of their own."""
+    share = _SAMPLED_PIXELS / picture.count
+
+    def draw(block: Block) -> tuple[Array, Array]:
+        chosen = sample_indices(block, share)
+        return positions(block, chosen), block.values.reshape(len(block.values), -1)[:, chosen]
+
+    places, values = (np.hstack(each) for each in zip(*picture.map_blocks(draw), strict=True))
+    order = np.argsort(np.ravel_multi_index(places, picture.grid.folded_shape), kind="stable")
+    places, values = places[:, order], values[:, order].astype(np.float64)
+    # A padded border or a saturated patch says nothing of the exposure.
+    telling = (values.max(axis=0) > 1e-6) & (values.min(axis=0) < 1 - 1e-6)
+    return (places[:, telling], values[:, telling]) if telling.mean() > 0.05 else (places, values)
+
+
+def _resampled(planes: Array, steps: Array, first: Array, shape: Any) -> Array:
+    """(n, Z, Y, X) planes at `first`, and then every `steps`."""
+    options = {"output_shape": tuple(shape), "order": 1, "mode": "nearest"}
+    return np.stack([ndimage.affine_transform(e, np.diag(steps), first, **options) for e in planes])
+
+
+def _box(low: Array, high: Array) -> Box:
+    return tuple(slice(int(start), int(stop)) for start, stop in zip(low, high, strict=True))
+
+
+def _around(pixels: Array) -> Box:
+    return _box(pixels.min(axis=1), pixels.max(axis=1) + 1)
+
+
+def _within(places: Array, frame: int, box: Box) -> Array:
+    sides = [
+        (at >= side.start) & (at < side.stop) for at, side in zip(places[1:], box, strict=True)
+    ]
+    return np.asarray(np.all([places[0] == frame, *sides], axis=0))

@@ -1,0 +1,129 @@
+"""A classifier, applied to one image."""
+
+import copy
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from napari_segscope.core import progress
+from napari_segscope.core.grid import Box, box_shape, cut, relative
+from napari_segscope.core.kinds import LabelClass
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.pool import run_chunks
+from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.segment.classifier.exposure import OPPONENTS
+from napari_segscope.segment.classifier.features import STRIP_PIXELS
+from napari_segscope.segment.classifier.model import Classifier
+from napari_segscope.segment.classifier.reader import Reader
+from napari_segscope.segment.model import BlockModel, likeliest
+from napari_segscope.segment.result import Model, Segmentation
+
+_UNLIKE = 1.0
+"""The mean distance from the strokes' features beyond which an image is of another kind."""
+
+
+class Labeller(BlockModel):
+    """A classifier with the image that it labels. It reads what it needs around a block itself."""
+
+    def __init__(self, classifier: Classifier, reader: Reader, exposure: str = "auto") -> None:
+        self.classifier, self.reader, self.halo = classifier, reader, reader.halo
+        self._network, distance = classifier.network_for(reader, exposure)
+        self._exposure, self.distance = exposure, distance
+        self.is_familiar = distance < _UNLIKE
+        bank, examples, ids = classifier.bank, classifier.examples, classifier.ids
+        pixels = bank.are("brightness", 0)
+        centres = np.array([examples[classifier.labels == k][:, pixels].mean(axis=0) for k in ids])
+        self.centres = centres @ np.linalg.inv(OPPONENTS).T if bank.colour else centres
+        self.sizes = self._network.probabilities(reader.survey.T).sum(axis=1)
+
+    def classify(self, block: Block) -> Array:
+        """Each pixel's likeliest class."""
+        return self._fill(np.zeros(block.inside.shape, np.uint8), block, likeliest)
+
+    def memberships(self, block: Block) -> Array:
+        """The network's probabilities."""
+        shape = len(self.centres), *block.inside.shape
+        return self._fill(np.zeros(shape, np.float32), block, lambda each: each)
+
+    def _fill(self, out: Array, block: Block, reduce: Callable[[Array], Array]) -> Array:
+        boxes = self.reader.tiles(block.box)
+        for index, box in enumerate(boxes):
+            if len(boxes) > 1 and not self.reader.picture.is_lazy:
+                progress.report("Labelling", index / len(boxes))
+            part = relative(box, block.box)
+            if block.inside[part].any():
+                cut(out, *part)[...] = reduce(self._probabilities(block.frame, box))
+        return out
+
+    def _probabilities(self, frame: int, box: Box) -> Array:
+        tile, rows, columns = self.reader.strips(frame, box)
+        shape = box_shape(self.reader.on_lattice(box))
+        out, width = np.empty((len(self.centres), *shape), np.float32), shape[2]
+        flat = out.reshape(len(out), -1)
+
+        def fill(start: int, stop: int) -> None:
+            features = tile.rows(rows[start:stop], columns)
+            flat[:, start * width : stop * width] = self._network.probabilities(features)
+
+        run_chunks(fill, len(rows), STRIP_PIXELS // width)
+        return self.reader.on_picture(out, box)
+
+    def detached(self) -> Self:
+        """Without the image."""
+        bare = copy.copy(self)
+        del bare.reader
+        return bare
+
+    def adapted_to(self, picture: PreparedImage) -> Self:
+        """With another image."""
+        return type(self)(self.classifier, Reader(picture, self.classifier.bank), self._exposure)
+
+
+class Classified(Segmentation):
+    """The `labels`, `memberships` and `table` that a classifier gives an image."""
+
+    block_model: Labeller
+
+    def __init__(
+        self,
+        picture: PreparedImage,
+        model: Labeller,
+        background: str | int | None,
+        report: dict[str, Any],
+        fitted: Model | None = None,
+    ) -> None:
+        picture.painted_ids = model.classifier.ids  # painted on other images, but the same ids
+        super().__init__(picture, model, background, report, fitted)
+        if named := model.classifier.classes:
+            ids = (picture.painted_ids[index] for index in self.order)
+            self.names = tuple(named[k].name if k in named else f"Class {k}" for k in ids)
+        if not model.is_familiar:
+            report["notes"] = [
+                "This image looks unlike those that the model was taught on, so its labels may be "
+                "wrong; check them, and teach it with strokes on this one."
+            ]
+
+    @property
+    def named_classes(self) -> dict[int, LabelClass]:
+        """The names and colours that the classifier was taught with."""
+        named = self.block_model.classifier.classes
+        return {label: named[label] for label in self.classes if label in named}
+
+    @property
+    def outcome(self) -> str:
+        """What the labels were learnt from."""
+        count = len(self.block_model.classifier.lessons)
+        return f"{len(self.classes)} classes, learnt from {count} image{'s' * (count > 1)}."
+
+    @cached_property
+    def labels(self) -> Array:
+        """The labels, in the image's spatial shape; 0 outside the mask. Lazy if the picture is."""
+        try:
+            return super().labels
+        finally:
+            self.block_model.reader.forget()
+
+    def _with_halo(self, work: Callable[[Block], Array], frame: int, box: Box) -> Array:
+        return work(self.picture.block(frame, box))  # so that the halo is read but not labelled

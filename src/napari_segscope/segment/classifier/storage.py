@@ -1,0 +1,136 @@
+"""A classifier as bytes: NumPy's archive of plain arrays, with its settings as JSON in one."""
+
+import hashlib
+import io
+import json
+import os
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Annotated, Any, Final
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
+
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.kinds import LabelClass
+from napari_segscope.core.parameters import Array
+from napari_segscope.segment.classifier.exposure import Exposure
+from napari_segscope.segment.classifier.features import FeatureBank
+from napari_segscope.segment.classifier.model import MOST_CLASSES, Classifier, Lesson
+from napari_segscope.segment.classifier.network import HIDDEN, Network
+
+FORMAT: Final = 1
+"""Any change to the features makes a new format, since files hold features and weights for them."""
+SUFFIX = ".segmodel"
+
+_SIGNATURE = "napari-segscope classifier"
+_Byte = Annotated[int, Field(ge=0, le=255)]
+
+
+class _Header(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    kind: str = _SIGNATURE
+    format: int = FORMAT
+    n_channels: PositiveInt
+    colour: bool
+    steps: Annotated[tuple[Annotated[float, Field(ge=1)], ...], Field(min_length=2, max_length=3)]
+    pixel_size: PositiveFloat | None
+    classes: dict[PositiveInt, tuple[str, tuple[_Byte, _Byte, _Byte] | None]]
+    background: PositiveInt | None
+    shares: Annotated[list[dict[PositiveInt, Annotated[float, Field(ge=0)]]], Field(min_length=1)]
+    """Of each lesson."""
+
+
+def to_bytes(model: Classifier) -> bytes:
+    """The content of its file."""
+    stream = io.BytesIO()
+    np.savez_compressed(stream, allow_pickle=False, **_arrays(model))
+    return stream.getvalue()
+
+
+def digest(model: Classifier) -> str:
+    """Stands for its content, wherever and under whatever name it is kept."""
+    summed = hashlib.sha256()
+    for array in _arrays(model).values():
+        summed.update(array.tobytes())
+    return f"sha256:{summed.hexdigest()[:16]}"
+
+
+def load(path: str | os.PathLike[str]) -> Classifier:
+    """The classifier in a file, or an error that says what is wrong with it."""
+    path = Path(path).expanduser()
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise SegscopeError(f"Cannot read the model {path.name}: {error.strerror}.") from None
+    try:
+        with np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as archive:
+            header = json.loads(archive["header"].tobytes())
+            if header["kind"] == _SIGNATURE and header["format"] > FORMAT:
+                raise SegscopeError(
+                    f"{path.name} is a model from a newer release (format {header['format']}); "
+                    "upgrade napari-segscope."
+                )
+            return replace(_classifier(_Header(**header), archive), path=path.resolve())
+    except SegscopeError:
+        raise
+    except Exception:  # zipfile, zlib, NumPy and pydantic each have their own
+        raise SegscopeError(
+            f"{path.name} is damaged, or is no model saved by napari-segscope; choose another "
+            "copy, or teach the model again."
+        ) from None
+
+
+def _arrays(model: Classifier) -> dict[str, Array]:
+    header = _Header(
+        **{each.name: getattr(model.bank, each.name) for each in fields(model.bank)},
+        classes={label: tuple(each) for label, each in sorted(model.classes.items())},  # type: ignore[misc]
+        background=model.background,
+        shares=[dict(each.shares) for each in model.lessons],
+    )
+    arrays = {"header": np.frombuffer(header.model_dump_json().encode(), np.uint8)}
+    arrays |= vars(model.network)
+    for index, (lesson, seen) in enumerate(zip(model.lessons, model.exposures, strict=True)):
+        own = lesson.exposure
+        arrays[f"exposures_{index}"] = np.array([own.mean, own.std, seen.mean, seen.std])
+        arrays |= {f"{n}_{index}": getattr(lesson, n) for n in ("features", "labels", "weights")}
+    return arrays
+
+
+def _classifier(header: _Header, archive: Any) -> Classifier:
+    """Kernels check no index, so every shape is checked here."""
+
+    def array(name: str, dtype: Any, *shape: int) -> Array:
+        found = np.ascontiguousarray(archive[name], dtype)
+        _require(found.shape == shape and np.isfinite(found).all())
+        return found
+
+    _require(header.kind == _SIGNATURE and min(header.steps) == 1)
+    _require(header.n_channels == 3 or not header.colour)
+    bank = FeatureBank(header.n_channels, header.colour, header.steps, header.pixel_size)
+    lessons, exposures = [], []
+    for index, shares in enumerate(header.shares):
+        count = len(archive[f"labels_{index}"])
+        mean, std, seen_mean, seen_std = array(f"exposures_{index}", float, 4, bank.n_channels)
+        features = array(f"features_{index}", np.float16, count, len(bank.features))
+        labels = array(f"labels_{index}", np.int64, count)
+        weights = array(f"weights_{index}", np.float32, count)
+        _require(min(each.min() for each in (labels, weights, std, seen_std)) > 0)
+        lessons.append(Lesson(features, labels, weights, Exposure(mean, std), shares))
+        exposures.append(Exposure(seen_mean, seen_std))
+    ids = np.unique(np.hstack([each.labels for each in lessons])).tolist()
+    _require(2 <= len(ids) <= MOST_CLASSES and header.background in (None, *ids))
+    network = Network(
+        array("hidden", np.float32, len(bank.features), HIDDEN),
+        array("hidden_bias", np.float32, HIDDEN),
+        array("output", np.float32, HIDDEN, len(ids)),
+        array("output_bias", np.float32, len(ids)),
+    )
+    classes = {label: LabelClass(*each) for label, each in header.classes.items()}
+    return Classifier(bank, tuple(lessons), tuple(exposures), network, classes, header.background)
+
+
+def _require(holds: object) -> None:
+    if not holds:
+        raise ValueError("the parts of the model do not fit together")

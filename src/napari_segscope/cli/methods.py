@@ -11,6 +11,7 @@ from cyclopts import Parameter, Token
 from napari_segscope import catalog, io
 from napari_segscope.cli import batch
 from napari_segscope.core import signature
+from napari_segscope.core.errors import SegscopeError
 
 NonZero = Annotated[
     bool, Parameter(negative=(), help="Take the image's non-zero pixels as the mask.")
@@ -38,6 +39,8 @@ def option_for(parameter: signature.Parameter) -> inspect.Parameter:
     text = parameter.description
     if parameter.pixels:
         annotation = Annotated[list[Path] | None, Parameter(consume_multiple=True, help=text)]
+    elif parameter.stored:
+        annotation = Annotated[Path, Parameter(help=text, group="Settings")]
     elif parameter.schema.get("type") == "boolean":
         annotation = Annotated[bool, Parameter(help=text, group="Settings")]
     else:
@@ -93,6 +96,7 @@ def with_signature(
 
 
 def __getattr__(name: str) -> Callable[..., int]:
-    if name not in {method.name for method in catalog.METHODS}:
-        raise AttributeError(name)
-    return _command(catalog.method(name))
+    try:
+        return _command(catalog.method(name))
+    except SegscopeError:
+        raise AttributeError(name) from None

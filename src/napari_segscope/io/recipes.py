@@ -2,6 +2,9 @@
 
 import os
 import tomllib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +12,7 @@ import tomli_w
 
 from napari_segscope import catalog
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.parameters import Stored
 from napari_segscope.io.atomic import atomic_path
 from napari_segscope.pipeline.recipe import Recipe
 from napari_segscope.pipeline.step import Step
@@ -34,16 +38,39 @@ def write_recipe(path: str | os.PathLike[str], recipe: Recipe) -> None:
     path
         The TOML file.
     recipe
-        The steps.
+        The steps. A model is named by its file, relative to the recipe's. One that has no file, or
+        whose file has changed since it was read, is saved beside the recipe.
     """
+    text = recipe_text(recipe, partial(_file_of, Path(path).expanduser().resolve()))
     with atomic_path(Path(path)) as temporary:
-        temporary.write_text(recipe_text(recipe), encoding="utf-8")
+        temporary.write_text(text, encoding="utf-8")
 
 
-def recipe_text(recipe: Recipe) -> str:
-    """A recipe's file."""
+def _file_of(recipe: Path, stored: Stored, value: Any) -> str:
+    digest = stored.digest(value)
+    with suppress(ValueError):  # its file is gone or damaged, or on another drive
+        if value.path and stored.digest(stored.load(value.path)) == digest:
+            return Path(os.path.relpath(value.path, recipe.parent)).as_posix()
+    name = f"{recipe.stem}_{digest[-8:]}{stored.suffix}"
+    with atomic_path(recipe.with_name(name)) as temporary:
+        temporary.write_bytes(stored.to_bytes(value))
+    return name
+
+
+def _digest_of(stored: Stored, value: Any) -> str:
+    return stored.digest(value)
+
+
+def recipe_text(recipe: Recipe, name_of: Callable[[Stored, Any], str] = _digest_of) -> str:
+    """A recipe's file. For records and reports, a model stands as its digest and not as a path."""
+
+    def settings(step: Step) -> dict[str, Any]:
+        marks = {name: step.entry.parameters[name].stored for name in step.settings}
+        kept = {name: name_of(mark, step.settings[name]) for name, mark in marks.items() if mark}
+        return step.settings | kept
+
     # One at a time, since tomli-w would put a list of short tables on one line.
-    steps = (tomli_w.dumps(_table(step, step.settings)) for step in recipe.steps)
+    steps = (tomli_w.dumps(_table(step, settings(step))) for step in recipe.steps)
     tables = (
         f"[[steps]]\n{text}".replace("\n[parameters", "\n[steps.parameters") for text in steps
     )
@@ -54,6 +81,8 @@ def format_1_text(recipe: Recipe) -> str | None:
     """A recipe in format 1, whose digest older batch records hold; None if it has no such form."""
     step, *others = recipe.steps
     gained = AS_IN_FORMAT_1.get(step.method, {})
+    if any(each.stored for each in step.entry.parameters.values()):
+        return None
     if others or any(step.settings[name] != value for name, value in gained.items()):
         return None
     settings = {name: value for name, value in step.settings.items() if name not in gained}
@@ -68,7 +97,7 @@ def _table(step: Step, settings: dict[str, Any]) -> dict[str, Any]:
     return table | {"parameters": {name: _encode(value) for name, value in settings.items()}}
 
 
-def _parse(content: dict[str, Any]) -> Recipe:
+def _parse(content: dict[str, Any], folder: Path) -> Recipe:
     version = content.pop("format", FORMAT if "steps" in content else 1)
     if version not in (1, FORMAT):
         raise SegscopeError(
@@ -78,7 +107,7 @@ def _parse(content: dict[str, Any]) -> Recipe:
     if version == 1 and "steps" in content:
         raise SegscopeError(f"a recipe with steps needs the line format = {FORMAT}.")
     if version == 1:
-        return Recipe([_step(content, "[parameters]", AS_IN_FORMAT_1)])
+        return Recipe([_step(content, "[parameters]", AS_IN_FORMAT_1, folder)])
     steps = content.pop("steps", None)
     if not isinstance(steps, list) or not all(isinstance(each, dict) for each in steps):
         raise SegscopeError("each method belongs under a line [[steps]] of its own.")
@@ -87,13 +116,13 @@ def _parse(content: dict[str, Any]) -> Recipe:
     parsed = []
     for number, table in enumerate(steps, 1):
         try:
-            parsed.append(_step(table, "[steps.parameters]", {}))
+            parsed.append(_step(table, "[steps.parameters]", {}, folder))
         except SegscopeError as error:
             raise SegscopeError(f"in step {number}, {error}") from None
     return Recipe(parsed, None, _is_non_zero(content), content.get("channel"))
 
 
-def _step(table: dict[str, Any], heading: str, implied: dict[str, dict[str, Any]]) -> Step:
+def _step(table: dict[str, Any], heading: str, implied: dict[str, dict[str, Any]], folder: Path) -> Step:
     method, parameters = table.get("method"), table.get("parameters", {})
     for key in table:
         if (
@@ -108,14 +137,16 @@ def _step(table: dict[str, Any], heading: str, implied: dict[str, dict[str, Any]
     if not isinstance(parameters, dict):
         raise SegscopeError(f"the settings belong under a line {heading}.")
     entry = catalog.operation(method)
-    settings = {name: _decode(entry, name, value) for name, value in parameters.items()}
-    return Step(
+    settings = {name: _decode(entry, name, value, folder) for name, value in parameters.items()}
+    step = Step(
         method,
         implied.get(method, {}) | settings,
         _is_non_zero(table),
         table.get("channel"),
         table.get("labels_as"),
     )
+    step.require_settings()
+    return step
 
 
 def _is_non_zero(table: dict[str, Any]) -> bool:
@@ -139,7 +170,7 @@ def read_recipe(path: str | os.PathLike[str]) -> Recipe:
     """
     path = Path(path)
     try:
-        return _parse(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        return _parse(tomllib.loads(path.read_text(encoding="utf-8-sig")), path.resolve().parent)
     except OSError as error:
         raise SegscopeError(f"Cannot read {path.name}: {error.strerror}.") from None
     except UnicodeDecodeError:
@@ -156,7 +187,9 @@ def _encode(value: Any) -> Any:
     return _NONE if value is None else value
 
 
-def _decode(entry: catalog.Operation, name: str, value: Any) -> Any:
+def _decode(entry: catalog.Operation, name: str, value: Any, folder: Path) -> Any:
     parameter = entry.parameters.get(name)
+    if parameter and parameter.stored and isinstance(value, str):
+        return folder / Path(value).expanduser()
     is_none = value == _NONE and parameter is not None and parameter.is_setting
     return None if is_none and parameter and _NONE not in parameter.words else value

@@ -127,7 +127,9 @@ class Making:
             lines.append(f"{name} = {code[name]}")
             code |= {name: name, "mask": f"geometry.as_scan({name}).non_zero"}
         for name, value in {**self.layout, **self.step.parameters}.items():
-            if value != entry.parameters[name].default:
+            if entry.parameters[name].stored:  # by its file, or else left for the user to supply
+                code[name] = repr(str(value.path)) if value.path else name
+            elif value != entry.parameters[name].default:
                 code[name] = repr(value)
         packages.add(entry.package)
         lines.append(f"{variable} = {entry.package}.{entry.name}(")

@@ -1,6 +1,6 @@
 """One operation with its settings, and running it on its inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -81,12 +81,19 @@ class Step:
         defaults = {p.name: p.default for p in declared if p.is_setting and not p.required}
         return defaults | dict(self.parameters)
 
+    def require_settings(self, given: Collection[str] = ()) -> None:
+        """Refuse a step that lacks a setting for which there is no default."""
+        for name, each in self.entry.parameters.items():
+            if each.is_setting and name not in (*self.settings, *given):
+                raise SegscopeError(f"{self.method} needs the setting {name}. {each.description}")
+
     def arguments(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The function's arguments: the inputs by parameter, and the settings that they leave open.
 
         An input is an array, a `Scan` or a result. The image may be a list of scans, its channels.
         """
         entry, given = self.entry, {**self.parameters, **inputs}
+        self.require_settings(inputs)
         image = given.get("image")
         if isinstance(image, list) and image and isinstance(image[0], Scan):
             image = given["image"] = join_channels(image)

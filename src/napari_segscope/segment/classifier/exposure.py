@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from napari_segscope.core.parameters import Array
 from napari_segscope.segment.classifier.features import FeatureBank
@@ -18,7 +19,7 @@ from napari_segscope.segment.classifier.features import FeatureBank
 OPPONENTS = np.array([[1 / 3, 1 / 3, 1 / 3], [1, 0, -1], [-0.5, 1, -0.5]])
 """From red, green and blue to brightness and two channels of hue."""
 
-_MOST_COMPARED = 400
+_MOST_COMPARED = 300
 _CLEARLY = 0.9
 _TEXTURE_WEIGHT = 2
 _BRIGHTNESS_WIDTH = 2
@@ -72,9 +73,7 @@ class Likeness:
 
     def distances(self, features: Array) -> Array:
         """From each of some of (n, features) to the nearest example."""
-        points, examples = self._placed(thinned(features)), self._examples
-        squares = (examples**2).sum(axis=1) - 2 * points @ examples.T
-        return np.asarray(np.sqrt((squares.min(axis=1) + (points**2).sum(axis=1)).clip(0)))
+        return np.asarray(cdist(self._placed(thinned(features)), self._examples).min(axis=1))
 
 
 def best_exposure(distances: Sequence[float]) -> int:

@@ -1,9 +1,11 @@
 """A neural network with one hidden layer. scikit-learn fits it, and a kernel applies it."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import cache
+from typing import Any, Self
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from napari_segscope.core import progress
 from napari_segscope.core.jit import kernel
@@ -32,28 +34,16 @@ class Network:
 
     @classmethod
     def fitted(cls, features: Array, classes: Array, weights: Array, bank: FeatureBank) -> Self:
-        """Fit to (n, features) examples of classes from 0, as if all classes were equally common."""
-        from sklearn.neural_network import MLPClassifier  # a second that only teaching should cost
-
+        """Fit to (n, features) examples of classes from 0, as if those were equally common."""
         chances = weights / np.bincount(classes, weights)[classes]
         chances /= chances.sum()
-        mean = chances @ features
-        spread = np.sqrt(chances @ (features - mean) ** 2).clip(1e-3)
-        spread *= np.sqrt([max(each.width, 1) for each in bank.features])
-        examples, n_classes = ((features - mean) / spread).astype(np.float32), classes.max() + 1
-        rng = np.random.default_rng(0)
-        noise = _NOISE * rng.standard_normal((_NOISE_ROWS, len(mean)), np.float32)
-        learner = MLPClassifier(
-            (HIDDEN,), alpha=0.1, learning_rate_init=0.015, shuffle=False, random_state=0
-        )
-        for index, (size, count) in enumerate(_ROUNDS):
-            progress.report("Learning", index / len(_ROUNDS))
-            drawn = rng.choice(len(classes), size * count, p=chances)
-            noisy = examples[drawn] + noise[rng.integers(_NOISE_ROWS, size=len(drawn))]
-            learner.set_params(batch_size=size)
-            learner.partial_fit(noisy, classes[drawn], classes=range(n_classes))
+        with _thread_pools().limit(limits=1, user_api="blas"):  # these products are too small
+            mean = chances @ features
+            spread = np.sqrt(chances @ (features - mean) ** 2).clip(1e-3)
+            spread *= np.sqrt([max(each.width, 1) for each in bank.features])
+            learner = _learn(((features - mean) / spread).astype(np.float32), classes, chances)
         (hidden, output), (hidden_bias, bias) = learner.coefs_, learner.intercepts_
-        if n_classes == 2:  # for which it fits only the second class's odds
+        if len(bias) == 1:  # of two classes, it fits only the second one's odds
             output, bias = np.hstack([0 * output, output]), np.r_[0, bias]
         arrays = (np.ascontiguousarray(e, np.float32) for e in (hidden, hidden_bias, output, bias))
         return cls(*arrays).after(1 / spread, -mean / spread)
@@ -76,6 +66,26 @@ class Network:
         features = np.ascontiguousarray(features, np.float32)
         _forward(features, self.hidden, self.hidden_bias, self.output, self.output_bias, out)
         return out[:, :count]
+
+
+def _learn(examples: Array, classes: Array, chances: Array) -> Any:
+    from sklearn.neural_network import MLPClassifier  # slow to import, and only teaching needs it
+
+    rng = np.random.default_rng(0)
+    noise = _NOISE * rng.standard_normal((_NOISE_ROWS, examples.shape[1]), np.float32)
+    learner = MLPClassifier(
+        (HIDDEN,), alpha=0.1, learning_rate_init=0.015, shuffle=False, random_state=0
+    )
+    for index, (size, count) in enumerate(_ROUNDS):
+        progress.report("Learning", index / len(_ROUNDS))
+        drawn = rng.choice(len(classes), size * count, p=chances)
+        noisy = examples[drawn] + noise[rng.integers(_NOISE_ROWS, size=len(drawn))]
+        learner.set_params(batch_size=size)
+        learner.partial_fit(noisy, classes[drawn], classes=range(classes.max() + 1))
+    return learner
+
+
+_thread_pools = cache(ThreadpoolController)
 
 
 @kernel

@@ -20,7 +20,7 @@ from napari_segscope.segment.classifier.reader import Reader
 from napari_segscope.segment.model import BlockModel, likeliest
 from napari_segscope.segment.result import Model, Segmentation
 
-_UNLIKE = 1.0
+_UNLIKE = 1.1
 """The mean distance from the strokes' features beyond which an image is of another kind."""
 
 
@@ -30,7 +30,7 @@ class Labeller(BlockModel):
     def __init__(self, classifier: Classifier, reader: Reader, exposure: str = "auto") -> None:
         self.classifier, self.reader, self.halo = classifier, reader, reader.halo
         self._network, distance = classifier.network_for(reader, exposure)
-        self._exposure, self.distance = exposure, distance
+        self._exposure = exposure
         self.is_familiar = distance < _UNLIKE
         bank, examples, ids = classifier.bank, classifier.examples, classifier.ids
         pixels = bank.are("brightness", 0)

@@ -4,9 +4,10 @@ import ast
 from typing import Any
 
 from magicgui.widgets import CheckBox, ComboBox, LineEdit, SpinBox
+from qtpy.QtWidgets import QLineEdit, QStyle
 
 from napari_segscope.core.signature import Parameter
-from napari_segscope.widgets.base.parts import let_shrink
+from napari_segscope.widgets.base.parts import ask_to_open, let_shrink
 
 _LARGEST = 2**31 - 1
 _LABELS = {
@@ -54,6 +55,41 @@ class Choice(ComboBox):
         self.native.setCurrentIndex(self.choices.index(value))
 
 
+class StoredEdit(LineEdit):
+    """The file of a setting such as a model. It is read anew for each run, in case it changed."""
+
+    _IN_MEMORY = "(not saved)"
+
+    def __init__(self, title: str) -> None:
+        super().__init__()
+        self._title, self._unsaved = title, None
+        self.native.setPlaceholderText("a saved file")
+        icon = self.native.style().standardIcon(QStyle.StandardPixmap.SP_DirOpenIcon)
+        choose = self.native.addAction(icon, QLineEdit.ActionPosition.TrailingPosition)
+        choose.setToolTip("Choose the file")
+        choose.triggered.connect(lambda: self._choose())
+
+    def _choose(self) -> None:
+        if path := ask_to_open(self, self._title, "*"):
+            self.value = path
+
+    def get_value(self) -> Any:
+        """The path, without the quotes that Windows puts around a copied one; empty is None."""
+        text = super().get_value().strip().strip('"')
+        return self._unsaved if text == self._IN_MEMORY else text or None
+
+    @property
+    def value(self) -> Any:
+        """The path, or a value that has no file."""
+        return self.get_value()
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        path = getattr(value, "path", value)
+        self._unsaved = None if path else value
+        self.native.setText(str(path) if path else self._IN_MEMORY if value else "")
+
+
 def label_of(name: str) -> str:
     """A parameter's name as a form shows it."""
     return _LABELS.get(name) or name.removeprefix("n_").replace("_", " ").capitalize()
@@ -67,6 +103,8 @@ def setting_field(parameter: Parameter) -> Any:
     field: Any
     if parameter.name == "stack_axis":
         field = Choice(choices=[("no", None), *((f"along axis {a}", a) for a in range(3))])
+    elif parameter.stored:
+        field = StoredEdit(label_of(parameter.name))
     elif words := parameter.words:
         choices = [(str(word).replace("_", " "), word) for word in words]
         nothing = "not set" if isinstance(words[0], str) else "automatic"

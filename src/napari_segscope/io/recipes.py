@@ -122,7 +122,9 @@ def _parse(content: dict[str, Any], folder: Path) -> Recipe:
     return Recipe(parsed, None, _is_non_zero(content), content.get("channel"))
 
 
-def _step(table: dict[str, Any], heading: str, implied: dict[str, dict[str, Any]], folder: Path) -> Step:
+def _step(
+    table: dict[str, Any], heading: str, implied: dict[str, dict[str, Any]], folder: Path
+) -> Step:
     method, parameters = table.get("method"), table.get("parameters", {})
     for key in table:
         if (

@@ -232,7 +232,7 @@ def _widened(
     values: Array, strides: Array, width: int, coarser: Array, wider: int, bank: FeatureBank
 ) -> Array:
     """Values of one blur and grid, at a wider blur on a coarser grid. It may work in place."""
-    for axis in np.flatnonzero(coarser > strides) - 3:
+    for axis in (np.flatnonzero(coarser > strides) - 3).tolist():
         after = (slice(None),) * (-1 - axis)
         values = values[..., 0::2, *after] + values[..., 1::2, *after]
         values *= 0.5

@@ -11,7 +11,7 @@ from napari_segscope.core import declare
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import Grid, channels_first
 from napari_segscope.core.kinds import LabelClass
-from napari_segscope.core.notes import note
+from napari_segscope.core.notes import note, noting
 from napari_segscope.core.parameters import (
     Array,
     Background,
@@ -108,11 +108,10 @@ def train_classifier(
     earlier = None if model is None else _classifier(model)
     bank, lessons = (earlier.bank, list(earlier.lessons)) if earlier else (None, [])
     named = dict(earlier.classes) if earlier else {}
-    layout = {"spacing": spacing, "stack_axis": stack_axis}
-    layout |= {} if channel_axis == "auto" else {"channel_axis": channel_axis}  # type: ignore[dict-item]
+    layout: dict[str, Any] = {"spacing": spacing, "stack_axis": stack_axis}
+    layout |= {} if channel_axis == "auto" else {"channel_axis": channel_axis}
     for image, painted, inside in zip(*listed, masks, strict=True):
-        given, _ = declare.bind(prepared, image, mask=inside, scribbles=painted, **layout)
-        picture = prepared(**given | {"bank": bank})
+        picture = declare.fit(prepared, image, inside, painted, bank=bank, **layout)
         named |= getattr(painted, "classes", {})
         if picture.painted_ids:
             bank = bank or bank_for(picture)
@@ -168,11 +167,14 @@ def classify(
     [1, 2]
     """
     layout = spacing, channel_axis, stack_axis
-    picture = prepared(image, mask, None, *layout, bank=model.bank)
-    labeller = Labeller(model, Reader(picture, model.bank), exposure)
+    with noting() as notes:
+        picture = prepared(image, mask, None, *layout, bank=model.bank)
+        labeller = Labeller(model, Reader(picture, model.bank), exposure)
     background = model.background if background is None else background
     report = {"parameters": {"model": storage.digest(model), "background": background}}
-    return Classified(picture, labeller, background, report)
+    result = Classified(picture, labeller, background, report)
+    declare.add_notes(result, notes)
+    return result
 
 
 def prepared(

@@ -46,7 +46,7 @@ class Lesson:
         cells = np.vstack([labels, places[0], places[1:] // _NEIGHBOURHOOD]).astype(np.int64)
         keys = np.ravel_multi_index(tuple(cells), cells.max(axis=1) + 1)
         _, cell_of, crowds = np.unique(keys, return_inverse=True, return_counts=True)
-        weights = crowds[cell_of] ** -0.5
+        weights = 1 / crowds[cell_of].clip(_NEIGHBOURHOOD)
         lots, kept = np.random.default_rng(0).random(len(labels)), np.ones(len(labels), bool)
         for label in np.unique(labels):
             own = labels == label

@@ -71,7 +71,7 @@ class Reader:
     @property
     def _margin(self) -> int:
         """What the blurs in `_values` reach over."""
-        return 3 * _FILL_WIDTH + math.ceil(2 / self._zoom.min())
+        return 3 * _FILL_WIDTH + math.ceil(2 / float(self._zoom.min()))
 
     def tiles(self, box: Box) -> list[Box]:
         """Even parts of a (z, y, x) box, each small enough for one tile."""
@@ -244,7 +244,7 @@ def _fitted_to(picture: PreparedImage, bank: FeatureBank) -> tuple[FeatureBank, 
     ratios = sides / steps / bank.pixel_size
     if not 1 / _MOST_ZOOM <= (finest := sides.min() / bank.pixel_size) <= _MOST_ZOOM:
         note(
-            f"Its pixels are {finest:.3g} times the size that the model was taught on. That was "
+            f"Its pixels are {finest:,.4g} times the size that the model was taught on. That was "
             "taken for another unit, and not allowed for."
         )
         ratios /= finest

@@ -45,7 +45,7 @@ class _Header(BaseModel):
 def to_bytes(model: Classifier) -> bytes:
     """The content of its file."""
     stream = io.BytesIO()
-    np.savez_compressed(stream, allow_pickle=False, **_arrays(model))
+    np.savez_compressed(stream, **_arrays(model))  # type: ignore[arg-type]
     return stream.getvalue()
 
 

@@ -2,7 +2,11 @@ import pytest
 
 from napari_segscope import SegscopeError, catalog, io
 
-FUNCTIONS = [entry for entry in catalog.ENTRIES if isinstance(entry, catalog.Operation)]
+FUNCTIONS = [
+    entry
+    for entry in catalog.OPERATIONS
+    if not any(each.is_setting and each.required for each in entry.parameters.values())
+]
 
 
 @pytest.mark.parametrize("entry", FUNCTIONS, ids=lambda entry: entry.name)

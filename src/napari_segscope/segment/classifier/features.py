@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from napari_segscope.core.grid import cut
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
 from napari_segscope.ndimage.blur import gaussian_blur
@@ -234,7 +235,7 @@ def _widened(
     """Values of one blur and grid, at a wider blur on a coarser grid. It may work in place."""
     for axis in (np.flatnonzero(coarser > strides) - 3).tolist():
         after = (slice(None),) * (-1 - axis)
-        values = values[..., 0::2, *after] + values[..., 1::2, *after]
+        values = cut(values, slice(0, None, 2), *after) + cut(values, slice(1, None, 2), *after)
         values *= 0.5
     sides = coarser[-bank.ndim :] * bank.steps
     return gaussian_blur(values, tuple(sides), math.sqrt(wider**2 - width**2))

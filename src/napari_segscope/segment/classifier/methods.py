@@ -1,16 +1,13 @@
 """Teaching a classifier with strokes, and labelling images with it."""
 
 import os
-from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from napari_segscope.core import declare
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import Grid, channels_first
-from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.notes import note, noting
 from napari_segscope.core.parameters import (
     Array,
@@ -48,13 +45,13 @@ TaughtModel = Annotated[
 
 
 def train_classifier(
-    images: ArrayLike | Sequence[ArrayLike],
-    scribbles: ArrayLike | Sequence[ArrayLike],
+    images: Any,
+    scribbles: Any,
     *,
-    model: Classifier | str | os.PathLike[str] | None = None,
+    model: Any = None,
     background: int | None = None,
-    classes: Mapping[int, LabelClass] | None = None,
-    mask: ArrayLike | Sequence[ArrayLike | None] | None = None,
+    classes: Any = None,
+    mask: Any = None,
     spacing: tuple[float, ...] | None = None,
     channel_axis: int | str | None = "auto",
     stack_axis: int | None = None,
@@ -74,7 +71,7 @@ def train_classifier(
     background
         The class that `classify` gives as 0.
     classes
-        Names and colours by id. By default those that the scribbles' files hold.
+        A `LabelClass` for each id. By default those that the scribbles' files hold.
     mask
         For each image, the pixels that take part.
     spacing

@@ -196,15 +196,16 @@ def test_dicom_files_open_as_a_stack(viewer, tmp_path):
     np.testing.assert_array_equal(layer.data, made.voxels()[::-1])
 
 
-def test_channels_open_as_layers_and_other_folders_are_left_to_napari(viewer, tmp_path):
+def test_channels_open_as_layers_in_their_files_unit(viewer, tmp_path):
     data = made.voxels((3, 4, 2, 6, 7)).astype(np.uint16)
     tifffile.imwrite(
         tmp_path / "a.tif", data, imagej=True, metadata={"axes": "TZCYX", "unit": "um"}
     )
     channels = viewer.open(tmp_path / "a.tif", plugin=PLUGIN)
     np.testing.assert_array_equal([layer.data for layer in channels], np.moveaxis(data, 2, 0))
-    assert layers.spacing(channels[1])[1:] == (0.001,) * 3
-    assert files.get_reader(str(tmp_path)) is None
+    assert layers.spacing(channels[1])[1:] == (1,) * 3
+    assert layers.length_unit(channels[1]) in ("µm", "μm")
+    assert scans.scan_of(channels[1]).spacing == (0.001,) * 3
 
 
 def test_a_mask_in_another_axis_order_is_no_rival_to_the_scan(viewer, tmp_path):

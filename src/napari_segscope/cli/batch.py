@@ -8,11 +8,10 @@ from cyclopts import Parameter
 
 from napari_segscope import io
 from napari_segscope.cli.terminal import errors, output, print_table, progress_bar
-from napari_segscope.io.dicom.series import Series
 from napari_segscope.study.batch import Batch, place_of
 from napari_segscope.study.batch.job import Outcome
 
-Files = Annotated[list[Path], Parameter(help="Scans and pictures, or folders of them.")]
+Files = Annotated[list[Path], Parameter(help="Scans, pictures, folders or a CSV list of them.")]
 Out = Annotated[Path, Parameter(help="The folder for the labels, the table and the report.")]
 _PAIRED = "Files or folders, paired with the inputs by name."
 Masks = Annotated[list[Path] | None, Parameter(consume_multiple=True, help=f"Masks. {_PAIRED}")]
@@ -29,6 +28,10 @@ UseChannel = Annotated[
 Match = Annotated[
     bool, Parameter(negative=(), help="Pair classes with the reference's, not id with id.")
 ]
+KeepNames = Annotated[
+    bool,
+    Parameter(negative=(), help="Name outputs after DICOM folders, which may name patients."),
+]
 Scheduler = Annotated[str | None, Parameter(help="The address of a dask.distributed scheduler.")]
 
 
@@ -43,12 +46,13 @@ def run(
     match: Match = False,
     channel: Channels = None,
     use_channel: UseChannel = None,
+    keep_names: KeepNames = False,
     scheduler: Scheduler = None,
 ) -> int:
     """Run a saved recipe on files and folders."""
     companions = {"mask": mask, "truth": truth}
     steps = io.Recipe(io.read_recipe(recipe).steps, channel=use_channel)
-    return run_batch(steps, files, out, companions, channel, match, scheduler)
+    return run_batch(steps, files, out, companions, channel, match, scheduler, keep_names)
 
 
 def run_batch(
@@ -59,11 +63,20 @@ def run_batch(
     channels: Sequence[Path] | None,
     match: bool,
     scheduler: str | None,
+    keep_names: bool = False,
 ) -> int:
     """Work through the files, with a line for each that needs one. Return the exit status."""
     given = {role: paths for role, paths in companions.items() if paths}
     with progress_bar():
-        batch = Batch(recipe, files, out, companions=given, channels=channels or (), match=match)
+        batch = Batch(
+            recipe,
+            files,
+            out,
+            companions=given,
+            channels=channels or (),
+            match=match,
+            keep_names=keep_names,
+        )
         for outcome in batch.outcomes_as_they_come(scheduler):
             _tell(outcome, batch.sources[outcome.name])
         summary = batch.summarise()
@@ -73,14 +86,14 @@ def run_batch(
             print_table(own.drop(columns=["input", "output", "edited", "recipe"], errors="ignore"))
         names = f"{summary.table_path.name} and {summary.report_path.name}"
         output.print(f"{summary.sentence} The labels, {names} are in {out}.")
-        if "reference_label" in summary.table and "truth" in given and not match:
+        if "reference_label" in summary.table and not match:
             output.print("Classes were compared id by id. Use --match to pair them first.")
     return 1 if summary.failures else 0
 
 
 def _tell(outcome: Outcome, source: io.Source) -> None:
     """Print an input's fault, and its output if the name does not tell whose that is."""
-    is_plain = outcome.name == source.name and not isinstance(source, Series)
+    is_plain = outcome.name == source.name and source.number is None and not source.is_private
     shown = source.path.name if is_plain else place_of(source)
     if outcome.message:
         named = outcome.message.startswith(shown)

@@ -18,10 +18,9 @@ class FileSource(Source):
     """Any source but a DICOM series."""
 
     @property
-    def anchor(self) -> Path:
-        """The images of a TIFF share its path, which stands for the first."""
-        path = self.path.resolve()
-        return path / str(self.number) if self.number and path.is_file() else path
+    def part(self) -> str:
+        """Which image of a TIFF it is, unless the first."""
+        return str(self.number) if self.number and self.path.is_file() else ""
 
     def read_layers(self) -> list[Scan]:
         """Read the pixels: one `Scan`, or several where segments overlap."""

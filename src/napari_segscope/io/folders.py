@@ -16,6 +16,8 @@ from napari_segscope.io.units import pixel_size
 
 def as_stack(sources: Sequence[Source], name: str) -> Scan | None:
     """Planes of one shape whose names differ in a number alone, in the order of that number."""
+    if len(sources) < 2:
+        return None
     by_path = {each.path: each for each in sources}
     patterns = {re.sub("[0-9]+", "#", path.name.casefold()) for path in by_path}
     is_picture = formats.suffix_of(sources[0].path) in (*formats.TIFF, *formats.PHOTO)

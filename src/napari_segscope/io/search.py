@@ -50,6 +50,13 @@ def find_scans(
     )
 
 
+def is_readable(path: Path) -> bool:
+    """Whether it exists, and its name or its first bytes are those of a known format."""
+    return path.exists() and bool(
+        formats.suffix_of(path) or formats.is_zarr(path) or is_dicom_file(path)
+    )
+
+
 def _is_other_image(file: Path) -> bool:
     return formats.suffix_of(file) not in ("", *formats.DICOM) and not is_dicom_file(file)
 

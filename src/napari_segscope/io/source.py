@@ -32,9 +32,14 @@ class Source(ABC):
     """Its files and folders may be named after a patient, so no output or message names them."""
 
     @property
+    def part(self) -> str:
+        """What tells it from other sources that have the same `files`."""
+        return ""
+
+    @property
     def anchor(self) -> Path:
         """One path that stands for it alone, however it was found."""
-        return self.path.resolve()
+        return self.path.resolve() / self.part
 
     @property
     def title(self) -> str:

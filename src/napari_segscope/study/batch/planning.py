@@ -3,21 +3,33 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from napari_segscope import catalog, io
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.io.dicom.series import Series
+from napari_segscope.io import formats
+from napari_segscope.io.listing import Listed, is_listing, read_listing
 from napari_segscope.pipeline.step import Channel
 from napari_segscope.study.batch.cluster import run_on_cluster
 from napari_segscope.study.batch.job import Job, Outcome
 from napari_segscope.study.batch.naming import assign_names
-from napari_segscope.study.batch.pairing import marked_as, pair
-from napari_segscope.study.batch.records import Records, anchor_of
+from napari_segscope.study.batch.pairing import as_companion, is_segmentation, marked_as, pair
+from napari_segscope.study.batch.records import Records
 from napari_segscope.study.batch.summary import Summary
 from napari_segscope.study.steps import step
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Companion = io.Source | SegscopeError
+
+
+class _Paired(NamedTuple):
+    """An input, with what a table gives it."""
+
+    source: io.Source
+    companions: dict[str, Companion]
+    channels: tuple[Companion, ...]
 
 
 class Batch:
@@ -28,7 +40,7 @@ class Batch:
     recipe
         The steps.
     inputs
-        Files and folders.
+        Files and folders, or a CSV file that lists them with their masks and references.
     out
         The folder for the labels, the table and the report.
     companions
@@ -40,6 +52,8 @@ class Batch:
         The one to use, by its name or its number from 0, in each step that names none.
     match
         Pair the classes with those of the reference before scoring, not id with id.
+    keep_names
+        Name the outputs of DICOM series after their folders, although those may name patients.
     """
 
     def __init__(
@@ -52,6 +66,7 @@ class Batch:
         channels: Sequence[Paths] = (),
         channel: Channel = None,
         match: bool = False,
+        keep_names: bool = False,
     ) -> None:
         self.recipe = recipe = io.Recipe(recipe.steps, channel=channel)
         self.out = Path(out).expanduser().resolve()
@@ -59,7 +74,10 @@ class Batch:
             raise SegscopeError("A batch needs a recipe that ends in labels; end it with a method.")
         parameters = (each for step in recipe.steps for each in step.entry.parameters.values())
         roles = {each.name: None for each in parameters if each.pixels}
-        for role in companions or ():
+        paths = _listed(inputs)
+        tables = [path for path in paths if is_listing(path)]
+        rows = [row for table in tables for row in read_listing(table, roles)]
+        for role in chain(companions or (), *(row.companions for row in rows)):
             catalog.lookup(roles | {"truth": None}, role, f"an input of {recipe.method}")
         nearest = next((each for each in (self.out, *self.out.parents) if each.exists()), self.out)
         if not nearest.is_dir() or not os.access(nearest, os.W_OK):
@@ -71,14 +89,19 @@ class Batch:
         groups = {role: self._find_companions(paths) for role, paths in given.items()}
         given_channels = [_listed(paths) for paths in channels]
         channel_groups = [self._find_companions(paths) for paths in given_channels]
-        found = _without_outputs(io.find_scans(_listed(inputs)))
-        if not found:
+        listed = [pairs for row in rows for pairs in _pair_row(row, keep_names)]
+        unlisted = io.find_scans([p for p in paths if p not in tables], keep_names=keep_names)
+        found = _without(_without_outputs(unlisted), [each.source for each in listed])
+        if not found and not listed:
             raise SegscopeError("There is no scan or picture among the inputs.")
         for role, group in groups.items():
-            if not _without(found, group):  # one folder was given for both
+            if found and not _without(found, group):  # one folder was given for both
                 groups[role] = marked_as(role, group) or group
         others = [each for group in (*groups.values(), *channel_groups) for each in group]
-        sources = _without(found, others) or found
+        found = _without(found, others) or found
+        found = [each for each in found if not is_segmentation(each)] or found
+        wanted = [*listed, *(_Paired(source, {}, ()) for source in found)]
+        sources = [each.source for each in wanted]
 
         paired = {role: _pair(sources, groups[role], role, given[role]) for role in given}
         paired_channels = [
@@ -86,10 +109,12 @@ class Batch:
             for group, paths in zip(channel_groups, given_channels, strict=True)
         ]
         jobs, faults = [], {}
-        for index, source in enumerate(sources):
+        for index, (source, its_companions, its_channels) in enumerate(wanted):
+            by_name = {role: each[index] for role, each in paired.items()}
             try:
-                own = {role: _sure(each[index]) for role, each in paired.items()}
-                more = tuple(_sure(each[index]) for each in paired_channels)
+                own = {role: _sure(each) for role, each in (by_name | its_companions).items()}
+                more = tuple(map(_sure, its_channels or (each[index] for each in paired_channels)))
+                others += [*own.values(), *more]
             except SegscopeError as error:
                 own, more, faults[index] = {}, (), str(error)
             jobs.append(Job("", source, recipe, self.out, own, more, match))
@@ -153,11 +178,11 @@ class Batch:
 
 def place_of(source: io.Source) -> str:
     """Where an input lies. It may name a patient, so it is for the screen alone."""
-    number = source.number if isinstance(source, Series) else None
-    return str(source.path) if number is None else f"{source.path}, series {number}"
+    is_part = source.number is not None and not formats.is_zarr(source.path)
+    return f"{source.path}, series {source.number}" if is_part else str(source.path)
 
 
-def _sure(companion: io.Source | SegscopeError) -> io.Source:
+def _sure(companion: Companion) -> io.Source:
     if isinstance(companion, SegscopeError):
         raise companion
     return companion
@@ -169,8 +194,8 @@ def _listed(given: Paths) -> list[Path]:
 
 
 def _without(sources: list[io.Source], others: list[io.Source]) -> list[io.Source]:
-    unwanted = set(map(anchor_of, others))
-    return [each for each in sources if anchor_of(each) not in unwanted]
+    unwanted = {each.anchor for each in others}
+    return [each for each in sources if each.anchor not in unwanted]
 
 
 def _without_outputs(sources: list[io.Source]) -> list[io.Source]:
@@ -185,8 +210,28 @@ def _without_outputs(sources: list[io.Source]) -> list[io.Source]:
 
 def _pair(
     sources: list[io.Source], group: list[io.Source], role: str, given: list[Path]
-) -> list[io.Source | SegscopeError]:
+) -> list[Companion]:
     group = _without(group, sources) or group
     if len(sources) == len(group) == 1 and {group[0].path, *group[0].files} & set(given):
-        return list(group)  # it was named, so its name need not fit
+        return [as_companion(group[0], sources[0], role)]  # it was named, so its name need not fit
     return pair(sources, group, role)
+
+
+def _pair_row(row: Listed, keep_names: bool) -> Iterator[_Paired]:
+    """A cell may hold several series or positions, which then pair by their names."""
+    found = io.find_scans(row.input, keep_names=keep_names)
+    sources = [each for each in found if not is_segmentation(each)] or found
+    if not sources:
+        raise SegscopeError(f"There is no scan or picture in {row.input}; mend the table.")
+
+    def paired(role: str, path: Path) -> list[Companion]:
+        group = _without(io.find_scans(path), sources) or io.find_scans(path)
+        if len(group) == 1:
+            return [as_companion(group[0], source, role) for source in sources]
+        return pair(sources, group, role)
+
+    companions = {role: paired(role, path) for role, path in row.companions.items()}
+    channels = [paired("channel", path) for path in row.channels]
+    for at, source in enumerate(sources):
+        own = {role: each[at] for role, each in companions.items()}
+        yield _Paired(source, own, tuple(each[at] for each in channels))

@@ -11,16 +11,19 @@ from napari.layers import Image, Labels, Layer
 from napari_segscope.core import lazy
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind
+from napari_segscope.core.notes import noting
 from napari_segscope.core.parameters import Array
-from napari_segscope.geometry.grids import same_place
+from napari_segscope.geometry.crops import is_crop
+from napari_segscope.geometry.grids import align, same_place
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.geometry.view import ScanView
 from napari_segscope.io.guess import as_labels_if_they_are
+from napari_segscope.io.units import MILLIMETRES, steps_in_file_units, unit_named
 from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.class_style import style_of
 from napari_segscope.widgets.adapters.layers import TIME
 from napari_segscope.widgets.adapters.record import ChannelOf, LayerRecord, record_of
-from napari_segscope.widgets.adapters.scans import is_scan, reordering
+from napari_segscope.widgets.adapters.scans import is_scan, picture_of, reordering, view_of
 
 LayerData = tuple[Any, dict[str, Any], str]
 
@@ -43,7 +46,7 @@ def layer_data(scan: Scan, to_patient: Array | None = None) -> LayerData:
     else:
         options = _as_picture(scan)
     if scan.unit:
-        options["units"] = (scan.unit,) * len(options["scale"])
+        options["units"] = (_unit_of(scan),) * len(options["scale"])
     if scan.stack_axis is not None:
         of_time = {"scale": 1, "translate": 0, "units": "pixel", "axis_labels": TIME}
         options |= {key: (of_time[key], *options[key]) for key in of_time.keys() & options}
@@ -51,6 +54,10 @@ def layer_data(scan: Scan, to_patient: Array | None = None) -> LayerData:
     if scan.is_labels:
         return _with_room(data), options | style_of(scan.classes), "labels"
     options["rgb"] = is_colour
+    if scan.levels:
+        data, options["multiscale"] = [data, *scan.levels], True  # type: ignore[assignment]
+    if scan.channel_names:
+        options["name"] = [f"{scan.name} {channel}" for channel in scan.channel_names]
     if isinstance(scan.channel_axis, int):
         options |= {"channel_axis": scan.channel_axis, "metadata": _of_channels(record, scan)}
     elif scan.kind == "scan" and not is_colour:
@@ -86,10 +93,48 @@ def _of_channels(record: LayerRecord, scan: Scan) -> list[dict[str, Any]]:
     ]
 
 
+def _unit_of(scan: Scan) -> str:
+    """A micrograph is shown in its file's own unit."""
+    return scan.file_units[-1] if scan.file_units and scan.kind == "picture" else "millimeter"
+
+
+def in_unit_of(picture: Scan, layer: Layer) -> Scan:
+    """A picture that is saved and shown in the layer's unit."""
+    unit = unit_named(str(layer.units[-1]))
+    return replace(picture, file_units=(unit,) * len(picture.spacing) if unit else ())
+
+
+def on_its_image(labels: Scan, images: Iterable[Scan]) -> Scan:
+    """Labels on the first image that they are a crop of, or whose pixel size their file lacks."""
+    is_bare = labels.unit is None and np.array_equal(labels.affine, np.eye(4))
+    for image in images:
+        if is_crop(labels, image) and image.stack_axis is labels.stack_axis is None:
+            with noting():  # no voxel moves, so there is nothing to tell
+                whole = align(labels, image, is_labels=True).data
+        elif is_bare and (image.kind, image.shape) == ("picture", labels.shape):
+            whole = labels.data
+        else:
+            continue
+        return replace(
+            image.with_labels(whole, labels.label_kind, labels.classes), name=labels.name
+        )
+    return labels
+
+
+def grid_of(layer: Image) -> Scan:
+    """The grid of an image layer, without its pixels."""
+    blank, view = np.broadcast_to(np.uint8(0), layers.shape_of(layer)), view_of(layer)
+    if isinstance(view, ScanView):
+        return view.scan(np.broadcast_to(np.uint8(0), blank.shape[:-3] + view.shape))
+    return in_unit_of(picture_of(layer, blank), layer)
+
+
 def _as_picture(scan: Scan) -> dict[str, Any]:
     n_axes = len(scan.spacing)
-    linear, origin = scan.affine[:n_axes, :n_axes], scan.affine[:n_axes, 3]
-    options: dict[str, Any] = {"scale": scan.spacing, "translate": tuple(origin)}
+    unit = _unit_of(scan)
+    linear, origin = scan.affine[:n_axes, :n_axes], scan.affine[:n_axes, 3] / MILLIMETRES[unit]
+    scale = steps_in_file_units(scan.spacing, [unit] * n_axes)
+    options: dict[str, Any] = {"scale": tuple(scale), "translate": tuple(origin)}
     if not np.allclose(directions := linear / scan.spacing, np.eye(n_axes), atol=1e-5):
         affine = np.eye(n_axes + 1)
         affine[:-1] = np.column_stack([directions, origin - directions @ origin])

@@ -1,4 +1,4 @@
-"""The dialog that offers the series of a DICOM folder."""
+"""The dialog that offers the series of a DICOM folder, or the many images of a file or folder."""
 
 from collections.abc import Callable
 
@@ -13,8 +13,7 @@ from qtpy.QtWidgets import (
     QVBoxLayout,
 )
 
-from napari_segscope.geometry.scan import Scan
-from napari_segscope.io.dicom.series import Series
+from napari_segscope.io.source import Source
 from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.parts import Note
 
@@ -22,23 +21,17 @@ from napari_segscope.widgets.base.parts import Note
 class SeriesDialog(QDialog):
     """Opens the chosen series. It does not block, and stays open if one cannot be read."""
 
-    def __init__(self, found: list[Series], show_scan: Callable[[Scan], None]) -> None:
+    def __init__(self, found: list[Source], show: Callable[[Source], None]) -> None:
         windows = [w for w in QApplication.topLevelWidgets() if isinstance(w, QMainWindow)]
         super().__init__(max(windows, key=lambda w: (w.isActiveWindow(), w.isVisible())))
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        self.setWindowTitle("Open DICOM series")
-        self._found, self._show_scan = found, show_scan
+        self.setWindowTitle("Open series")
+        self._found, self._show = found, show
         self.choices = QTreeWidget()
-        self.choices.setHeaderLabels(["Series", "Description", "Files", "Folder"])
+        self.choices.setHeaderLabels(["Series", "Description", "Files", "In"])
         self.choices.setRootIsDecorated(False)
         self.choices.setSelectionMode(QTreeWidget.SelectionMode.ExtendedSelection)
-        self.rows = [
-            QTreeWidgetItem(
-                self.choices,
-                [str(s.number or ""), s.description, str(len(s.files)), s.files[0].parent.name],
-            )
-            for s in found
-        ]
+        self.rows = [QTreeWidgetItem(self.choices, _cells(each)) for each in found]
         for column in range(self.choices.columnCount()):
             self.choices.resizeColumnToContents(column)
         self.choices.setCurrentItem(
@@ -61,6 +54,12 @@ class SeriesDialog(QDialog):
         with reporting(self.note):
             for row, series in zip(self.rows, self._found, strict=True):
                 if row.isSelected():
-                    self._show_scan(series.read())
+                    self._show(series)
                     row.setSelected(False)
             super().accept()
+
+
+def _cells(source: Source) -> list[str]:
+    """They are on screen alone, so they may name a folder."""
+    number = "" if source.number is None else str(source.number)
+    return [number, source.description, str(len(source.files) or 1), source.path.name]

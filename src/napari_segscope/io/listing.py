@@ -1,0 +1,112 @@
+"""A table that lists inputs with their masks and references, for where names cannot tell."""
+
+import csv
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from io import StringIO
+from pathlib import Path
+
+from charset_normalizer import from_path
+
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.io import formats
+from napari_segscope.io.faults import explaining
+from napari_segscope.io.file_source import require_present
+
+SUFFIXES = (".csv", ".tsv")
+
+_ROLES = {
+    **dict.fromkeys(("input", "image", "scan"), "input"),
+    **dict.fromkeys(("truth", "groundtruth", "reference", "label", "segmentation"), "truth"),
+    **dict.fromkeys(("mask", "brainmask"), "mask"),
+    "channel": "channel",
+}
+"""By a heading's letters, in the singular."""
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_SEPARATORS = ",;\t|"
+_NOTHING = ("", "-", "na", "n/a", "#n/a", "nan", "none", "null")
+
+
+@dataclass(frozen=True)
+class Listed:
+    """One row."""
+
+    input: Path
+    companions: dict[str, Path]
+    """By role: "mask", "truth" or the name of another of the method's arrays."""
+    channels: tuple[Path, ...]
+
+
+def is_listing(path: Path) -> bool:
+    """Whether its name is that of a table."""
+    return path.suffix.lower() in SUFFIXES and not path.is_dir()
+
+
+def read_listing(path: Path, other_roles: Collection[str] = ()) -> list[Listed]:
+    """The rows of a table, with paths that start at its folder. Other columns are passed over."""
+    require_present(path)
+    rows = _from_the_headings(path)
+    _, headings = next(rows)
+    known = {_letters(role): role for role in other_roles} | _ROLES
+    roles = [known.get(_letters(heading)) for heading in headings]
+    for role in filter(None, roles):
+        if role != "channel" and roles.count(role) > 1:
+            raise SegscopeError(f"{path.name} has several columns for the {role}; keep one.")
+    listed: dict[Path, Listed] = {}
+    for line, cells in rows:
+        where = f"Line {line} of {path.name}"
+        if cells == headings or cells[0].startswith("#") or not any(cells):
+            continue
+        if any(cells[len(headings) :]):
+            raise SegscopeError(f"{where} has more cells than headings; put each path in quotes.")
+        files = []
+        for heading, role, cell in zip(headings, roles, cells, strict=False):
+            if role and cell.casefold() not in _NOTHING:
+                files.append((role, path.parent / Path(cell.replace("\\", "/")).expanduser()))
+            elif not role and formats.suffix_of(Path(cell)):
+                raise SegscopeError(
+                    f"{where} names a file under {heading!r}; call that column "
+                    f"{', '.join(dict.fromkeys(known.values()))}, or remove it."
+                )
+        companions = {role: file for role, file in files if role != "channel"}
+        if "input" not in companions:
+            raise SegscopeError(f"{where} has no input; fill it in, or remove the line.")
+        channels = tuple(file for role, file in files if role == "channel")
+        row = Listed(companions.pop("input"), companions, channels)
+        if listed.setdefault(row.input, row) != row:
+            raise SegscopeError(f"{where} gives an earlier input other files; keep one line.")
+    return list(listed.values())
+
+
+def _from_the_headings(path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Each row with its line number, from the one that has most of the headings."""
+    with explaining(path):
+        text = str(from_path(path, cp_isolation=_ENCODINGS, threshold=1).best() or "")
+        tables = [list(_rows(text, separator)) for separator in _SEPARATORS]
+    starts = [
+        (sum(map(bool, roles)), -line, len(cells), table, index)
+        for table in tables
+        for index, (line, cells) in enumerate(table)
+        if "input" in (roles := [_ROLES.get(_letters(cell)) for cell in cells])
+    ]
+    if not starts:
+        raise SegscopeError(
+            f"{path.name} has no column called input; start it with a line such as "
+            "input,mask,truth."
+        )
+    *_, table, index = max(starts, key=lambda start: start[:3])  # a title may be "Images" too
+    return iter(table[index:])
+
+
+def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+    for cells in filter(None, reader):
+        yield reader.line_num, [cell.strip() for cell in cells]
+
+
+def _letters(heading: str) -> str:
+    """`Mask file`, `masks` and `mask_path` are one heading, as are `channel 2` and `channel`."""
+    return re.sub(
+        r"s?(path|file(name)?)?s?$", "", re.sub("[^a-z]", "", heading.casefold()), count=1
+    )

@@ -1,0 +1,78 @@
+"""A batch whose inputs a table lists, or whose files hold several."""
+
+import pytest
+
+from napari_segscope import SegscopeError, io
+from napari_segscope.io.listing import Listed, read_listing
+from napari_segscope.study.batch import Batch
+from tests.io import made, test_dicom_seg
+from tests.study.batch.test_batch import IMAGE, KMEANS, TRUTH, save, statuses
+
+PLAIN = 'input,mask,truth\n"scans/Jörg, 1.nii",,x.nii\nb.nii,m/b.nii,y.nii\n'
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        PLAIN,
+        f"Images\n\n{PLAIN}\n,,\n".replace("\n", "\r\n"),
+        "sep=;\nAge;Image path;Reference;Masks\n3;scans\\Jörg, 1.nii;x.nii;NA\n"
+        "4; b.nii ;y.nii;m/b.nii;",
+        "scan\tlabels\tmask\nscans/Jörg, 1.nii\tx.nii\nb.nii\ty.nii\tm/b.nii",
+    ],
+)
+def test_a_table_as_people_save_it(tmp_path, text, encoding):
+    (path := tmp_path / "cases.csv").write_bytes(text.encode(encoding))
+    assert read_listing(path) == [
+        Listed(tmp_path / "scans/Jörg, 1.nii", {"truth": tmp_path / "x.nii"}, ()),
+        Listed(tmp_path / "b.nii", {"mask": tmp_path / "m/b.nii", "truth": tmp_path / "y.nii"}, ()),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a.nii,b.nii", "no column called input"),
+        ("input,maks\na.nii,b.nii", "Line 2 .* under 'maks'"),
+        ("input,mask\na,1.nii,b.nii", "Line 2 .* more cells"),
+        ("input,mask\n,b.nii", "Line 2 .* no input"),
+        ("input,mask\na.nii,b.nii\na.nii,c.nii", "Line 3 .* earlier input"),
+        ("input,truth,labels\na.nii,b.nii,c.nii", "several columns for the truth"),
+    ],
+)
+def test_a_table_that_is_in_doubt(tmp_path, text, cause):
+    (path := tmp_path / "cases.csv").write_text(text)
+    with pytest.raises(SegscopeError, match=cause):
+        read_listing(path)
+
+
+def test_a_table_pairs_what_names_cannot(tmp_path):
+    for name, array in {"a": IMAGE, "b": IMAGE[::-1], "x": TRUTH[::-1], "y": TRUTH}.items():
+        save(tmp_path / f"{name}.nii", array)
+    (table := tmp_path / "cases.csv").write_text("input,truth\na.nii,y.nii\nb.nii,x.nii\nc.nii,\n")
+    summary = Batch(KMEANS, table, tmp_path / "out").run()
+    assert statuses(summary) == ["done", "done", "failed"]
+    assert summary.table["dice"].tolist() == [1] * 6
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_dicom_seg_pairs_with_the_series_that_it_names(tmp_path):
+    labels = test_dicom_seg.LABELS
+    for number, ids in ((1, labels), (2, labels[::-1].copy())):
+        files = made.series(
+            tmp_path / "in", ids.astype("i2"), number=number, Modality="MR", **test_dicom_seg.STUDY
+        )
+        test_dicom_seg.segmentation(tmp_path / f"in/{3 - number}.dcm", files, ids)
+    batch = Batch(
+        KMEANS, tmp_path / "in", tmp_path / "out", companions={"truth": tmp_path / "in"}, match=True
+    )
+    summary = batch.run()
+    assert statuses(summary) == ["done"] * 2
+    assert set(summary.table["dice"].dropna()) == {1}
+
+
+def test_dicom_folders_give_their_names_on_request(tmp_path):
+    made.series(tmp_path / "in/LiWei")
+    (outcome,) = Batch(KMEANS, tmp_path / "in", tmp_path / "out", keep_names=True).run().outcomes
+    assert io.read(outcome.output).name == "LiWei_series3_labels"

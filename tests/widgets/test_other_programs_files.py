@@ -1,0 +1,100 @@
+"""Other programs' files through napari's reader and writer. No test needs a window."""
+
+import nibabel as nib
+import numpy as np
+import pytest
+import tifffile
+from napari.components import ViewerModel
+from napari.layers import Image, Labels
+from npe2 import PluginManager
+from PIL import Image as Picture
+
+from napari_segscope import SegscopeError, io
+from napari_segscope.widgets import files
+from napari_segscope.widgets.adapters.class_style import class_names
+from napari_segscope.widgets.panels import orientation
+from tests.io import made, test_nrrd, test_pictures
+from tests.io.test_images import BLOBS, RGB, STACK
+from tests.widgets.test_files import PLUGIN, save
+
+
+@pytest.fixture
+def model(qapp, monkeypatch):
+    viewer = ViewerModel()
+    monkeypatch.setattr(files.napari, "current_viewer", lambda: viewer)
+    monkeypatch.setattr(files, "protect", lambda _: None)
+    monkeypatch.setattr(orientation, "show_orientation", lambda _: None)
+    PluginManager.instance().discover()
+    return viewer
+
+
+def test_overlapping_cropped_segments_are_layers_on_the_whole_scan(model, tmp_path):
+    (scan,) = model.open(made.nifti(tmp_path / "t1.nii"), plugin=PLUGIN)
+    masks = {name: mask[2:6] for name, mask in test_nrrd.OVERLAPPING.items()}
+    path = test_nrrd.segmentation(tmp_path / "a.seg.nrrd", masks, made.RAS + 2 * np.eye(4, k=3))
+    first, second = model.open(path, plugin=PLUGIN)
+    assert (class_names(first), class_names(second)) == ({1: "organ", 2: "bone"}, {1: "lesion"})
+    assert set(scan.data[second.data == 1]) == set(made.voxels()[2:6][masks["lesion"]])
+
+
+def test_a_micrograph_keeps_its_unit_and_lends_it_to_a_bare_mask(model, tmp_path):
+    metadata = {"axes": "CYX", "unit": "um", "Labels": ["DAPI", "GFP"]}
+    tifffile.imwrite(
+        tmp_path / "a.tif", STACK[:2], imagej=True, resolution=(4, 4), metadata=metadata
+    )
+    Picture.fromarray(BLOBS).save(tmp_path / "cells.png")
+    opened = model.open([tmp_path / "a.tif", tmp_path / "cells.png"], plugin=PLUGIN)
+    assert [each.name for each in opened] == ["a DAPI", "a GFP", "cells"]
+    assert {(*each.scale, str(each.units[0])) for each in opened} == {(0.25, 0.25, "micrometer")}
+    save(opened[2], tmp_path / "b.tif")
+    with tifffile.TiffFile(tmp_path / "b.tif") as file:
+        assert (file.pages.first.resolution, file.imagej_metadata["unit"]) == ((4, 4), "micron")
+
+
+def test_a_pyramid_is_multiscale_and_positions_are_layers(model, tmp_path):
+    (slide,) = model.open(test_pictures.pyramid(tmp_path / "a.ome.tif", RGB), plugin=PLUGIN)
+    assert (slide.multiscale, slide.rgb) == (True, True)
+    wells = model.open(test_pictures.positions(tmp_path / "b.ome.tif"), plugin=PLUGIN)
+    np.testing.assert_array_equal([each.data for each in wells], STACK[:3])
+
+
+def test_a_folder_opens_as_a_stack_or_as_layers(model, tmp_path):
+    assert files.get_reader(str(tmp_path)) is None
+    for number, plane in enumerate(STACK):
+        tifffile.imwrite(tmp_path / f"z{number}.tif", plane)
+    (stack,) = model.open(tmp_path, plugin=PLUGIN)
+    np.testing.assert_array_equal(stack.data, STACK)
+    tifffile.imwrite(tmp_path / "a_mask.tif", BLOBS)
+    assert list(map(type, model.open(tmp_path, plugin=PLUGIN))) == [Image] * 5 + [Labels]
+
+
+@pytest.mark.parametrize("name", ["IM1", "1", "6F2A01BC", "1.2.840.113619.2.5", "Z.img"])
+def test_dicom_files_are_offered_under_scanners_names(model, tmp_path, name):
+    path = made.series(tmp_path)[0].rename(tmp_path / name)
+    (layer,) = model.open(path, plugin=PLUGIN)
+    np.testing.assert_array_equal(layer.data, made.voxels()[:1])
+
+
+@pytest.mark.parametrize("name", ["a.h5", "a.nd2", "a.mp4", "a.csv"])
+def test_other_formats_are_not_offered(model, name):
+    readers = PluginManager.instance().iter_compatible_readers([name])
+    assert PLUGIN not in [each.plugin_name for each in readers]
+
+
+def test_a_volume_in_rgba(model, tmp_path):
+    data = np.ones(made.SHAPE, [(band, "u1") for band in "RGBA"])
+    nib.save(nib.Nifti1Image(data, made.RAS), tmp_path / "a.nii")
+    (layer,) = model.open(tmp_path / "a.nii", plugin=PLUGIN)
+    assert (layer.rgb, layer.ndim) == (True, 3)
+
+
+def test_the_writer_spares_an_open_image_but_replaces_labels(model, tmp_path):
+    tifffile.imwrite(drawn := tmp_path / "drawn.tif", BLOBS * 60)
+    model.open(drawn, plugin=PLUGIN)
+    layer = model.add_labels(BLOBS)
+    with pytest.raises(SegscopeError, match="not replaced"):
+        save(layer, drawn)
+    io.write_labels(earlier := tmp_path / "a.tif", BLOBS > 0, classes={1: "cell"})
+    save(layer, earlier)
+    np.testing.assert_array_equal(io.read(earlier).data, BLOBS)
+    assert io.read(earlier).classes[1].name == "cell"

@@ -50,9 +50,8 @@ def read_listing(path: Path, other_roles: Collection[str] = ()) -> list[Listed]:
     _, headings = next(rows)
     known = {_letters(role): role for role in other_roles} | _ROLES
     roles = [known.get(_letters(heading)) for heading in headings]
-    for role in filter(None, roles):
-        if role != "channel" and roles.count(role) > 1:
-            raise SegscopeError(f"{path.name} has several columns for the {role}; keep one.")
+    if twice := [role for role in roles if role not in (None, "channel") and roles.count(role) > 1]:
+        raise SegscopeError(f"{path.name} has several columns for the {twice[0]}; keep one.")
     listed: dict[Path, Listed] = {}
     for line, cells in rows:
         where = f"Line {line} of {path.name}"

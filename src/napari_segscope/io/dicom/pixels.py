@@ -181,7 +181,7 @@ def _offsets(dataset: pydicom.Dataset, n_frames: int) -> Array | None:
     step = float(dataset.get("SpacingBetweenSlices") or dataset.get("SliceThickness") or 0)
     if numbers := dataset.get("SliceVector"):  # nuclear medicine's, whose step has a sign
         return np.asarray((np.array(numbers) - 1) * step) if step else None
-    return np.arange(n_frames) * step if step and not _is_cine(dataset) else None
+    return np.asarray(np.arange(n_frames) * step) if step and not _is_cine(dataset) else None
 
 
 def _is_cine(dataset: pydicom.Dataset) -> bool:

@@ -198,6 +198,11 @@ METHODS = (
     _superpixels("mean_shift", "Mean shift"),
 )
 
+CLASSIFY = Method("classify", "Label with a model", "Tissue and objects", blockwise=True)
+
+LABELLING = (*METHODS, CLASSIFY)
+"""The methods, which need only an image, and the one that needs a taught model too."""
+
 METRICS = (
     Metric("dice", "Dice", "Overlap"),
     Metric("jaccard", "Jaccard", "Overlap"),
@@ -267,7 +272,7 @@ EVALUATE = Operation(
     Kind.TABLE,
 )
 
-OPERATIONS: tuple[Operation, ...] = (*TOOLS, *METHODS, EVALUATE, *METRICS)
+OPERATIONS: tuple[Operation, ...] = (*TOOLS, *LABELLING, EVALUATE, *METRICS)
 
 ENTRIES: tuple[Entry, ...] = (*PANELS, *OPERATIONS)
 
@@ -298,7 +303,7 @@ def _by_name(entries: Iterable[E]) -> dict[str, E]:
 
 def method(name: str) -> Method:
     """The method of that name."""
-    return lookup(_by_name(METHODS), name, "a method")
+    return lookup(_by_name(LABELLING), name, "a method")
 
 
 def metric(name: str) -> Metric:

@@ -122,6 +122,9 @@ contributions:
   - id: napari-segscope.mean_shift
     title: Mean shift
     python_name: napari_segscope.widgets.docks:mean_shift
+  - id: napari-segscope.classify
+    title: Label with a model
+    python_name: napari_segscope.widgets.docks:classify
   - id: napari-segscope.evaluate
     title: Evaluate
     python_name: napari_segscope.widgets.docks:evaluate
@@ -336,6 +339,9 @@ contributions:
   - command: napari-segscope.mean_shift
     display_name: Mean shift
     tabify: true
+  - command: napari-segscope.classify
+    display_name: Label with a model
+    tabify: true
   - command: napari-segscope.evaluate
     display_name: Evaluate
     tabify: true
@@ -541,6 +547,7 @@ contributions:
     napari-segscope/tissue_and_objects:
     - command: napari-segscope.tissue
     - command: napari-segscope.objects
+    - command: napari-segscope.classify
     napari-segscope/thresholds_and_mixtures:
     - command: napari-segscope.threshold
     - command: napari-segscope.kmeans

@@ -12,6 +12,7 @@ from napari_segscope.core.errors import SegscopeError
 
 _COMMANDS = {
     "run": ("batch:run", "Run a saved recipe on files and folders."),
+    "train": ("train:train", "Teach a model from strokes, for segment classify."),
     "compare": ("compare:compare", "Rank methods, or the values of one setting, on an image."),
     "evaluate": ("evaluate:evaluate", "Score labels against a reference or against the image."),
     "demo": ("demo:demo", "Segment and score a generated brain scan."),
@@ -29,7 +30,7 @@ def build_app() -> App:
         result_action="return_value",
     )
     segment = app.command(App(name="segment", help="Run a method on files and folders."))
-    for method in catalog.METHODS:
+    for method in catalog.LABELLING:
         segment.command(f"{__name__}.methods:{method.name}", name=_names(method), help=method.title)
     for name, (target, summary) in _COMMANDS.items():
         app.command(f"{__name__}.{target}", name=name, help=summary)

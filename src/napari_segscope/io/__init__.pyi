@@ -1,5 +1,7 @@
 from .atomic import atomic_path as atomic_path
 from .classes import read_label_descriptions as read_label_descriptions
+from .classifier import read_classifier as read_classifier
+from .classifier import write_classifier as write_classifier
 from .images import write_image as write_image
 from .labels import write_labels as write_labels
 from .reading import LabelClass as LabelClass

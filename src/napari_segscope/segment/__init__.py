@@ -2,6 +2,8 @@
 
 # Not lazy: a module may be named like its function, and importing it first would hide that.
 from napari_segscope.segment.brain.tissue import tissue
+from napari_segscope.segment.classifier.methods import classify, train_classifier
+from napari_segscope.segment.classifier.model import Classifier
 from napari_segscope.segment.fuzzy.methods import csi_fcm, fast_fcm, fcm, fgfcm, siib_fcm
 from napari_segscope.segment.hmrf.methods import hmrf_fcm, local_fcm, region_fcm
 from napari_segscope.segment.hmrf.regions import Regions
@@ -16,9 +18,11 @@ from napari_segscope.segment.result import Model, Segmentation
 from napari_segscope.segment.threshold.method import threshold
 
 __all__ = [
+    "Classifier",
     "Model",
     "Regions",
     "Segmentation",
+    "classify",
     "csi_fcm",
     "dirichlet_mixture",
     "fast_fcm",
@@ -34,4 +38,5 @@ __all__ = [
     "student_t_mixture",
     "threshold",
     "tissue",
+    "train_classifier",
 ]

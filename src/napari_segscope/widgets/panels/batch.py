@@ -38,7 +38,7 @@ class BatchWidget(DockWidget):
         )
         self.inputs = PathField("scans or pictures")
         self.out = PathField("folder for the results", files=False)
-        self.method = ComboBox(choices=[(each.title, each.name) for each in catalog.METHODS])
+        self.method = ComboBox(choices=[(each.title, each.name) for each in catalog.LABELLING])
         let_shrink(self.method)
         self.add(Fields(inputs=self.inputs, output=self.out, method=self.method))
         self._recipe: io.Recipe | None = None

@@ -79,6 +79,7 @@ def _command(method: catalog.Method) -> Callable[..., int]:
             given.get("channel"),
             given.get("match", False),
             given.get("scheduler"),
+            given.get("keep_names", False),
         )
 
     flag = inspect.Parameter("non_zero", shared[-1].kind, default=False, annotation=NonZero)

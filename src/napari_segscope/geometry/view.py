@@ -8,7 +8,7 @@ it, and resampled for display where they are not parallel to it.
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -59,6 +59,8 @@ class ScanView(View):
     nifti_geometry: dict[str, Any]
     to_patient: Array
     """4 x 4, from the viewer's world to RAS mm. All scans in a viewer share it."""
+    unit: Literal["mm"] | None = "mm"
+    is_slice_first: bool = False
 
     @classmethod
     def of(cls, scan: Scan, to_patient: Array | None = None) -> Self:
@@ -71,13 +73,17 @@ class ScanView(View):
             turned = turn.affine(scan.affine, sides)
             straight[:3, 3] = (np.linalg.solve(UPRIGHT, turned @ middle) - straight @ middle)[:3]
             to_patient = turned @ np.linalg.inv(straight)
-        return cls(scan.grid_shape, scan.affine, dict(scan.nifti_geometry), to_patient)
+        return cls(
+            scan.grid_shape, scan.affine, dict(scan.nifti_geometry), to_patient, **_own(vars(scan))
+        )
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Self:
         """The reverse of `plain`."""
         affine, to_patient = np.array(plain["affine"]), np.array(plain["to_patient"])
-        return cls(tuple(plain["shape"]), affine, plain["nifti_geometry"], to_patient)
+        return cls(
+            tuple(plain["shape"]), affine, plain["nifti_geometry"], to_patient, **_own(plain)
+        )
 
     def plain(self) -> dict[str, Any]:
         """All of it as lists and numbers, with `layer_affine`, from a layer's index to RAS mm."""
@@ -87,7 +93,7 @@ class ScanView(View):
             "layer_affine": self.shown_affine.tolist(),
             "to_patient": self.to_patient.tolist(),
             "nifti_geometry": self.nifti_geometry,
-        }
+        } | _own(vars(self))
 
     @property
     def _sides(self) -> tuple[int, ...]:
@@ -135,7 +141,7 @@ class ScanView(View):
 
     def scan(self, data: Array, **fields: Any) -> Scan:
         """An array of the file's grid, with the file's geometry."""
-        fields["nifti_geometry"] = self.nifti_geometry
+        fields |= {"nifti_geometry": self.nifti_geometry} | _own(vars(self))
         return Scan.placed(data, self.affine, len(self.shape), **fields)
 
     def moved(self, placement: Array) -> Self:
@@ -208,6 +214,11 @@ class ScanView(View):
     def axes_in_file(self, n_axes: int) -> list[int]:
         """For each of a layer's axes, the file's that runs most nearly along it."""
         return [*range(n_axes - 3), *(self._turn.origins + n_axes - 3).tolist()]
+
+
+def _own(fields: dict[str, Any]) -> dict[str, Any]:
+    """What a view passes on unchanged from its scan to the labels that are saved."""
+    return {name: fields[name] for name in ("unit", "is_slice_first") if name in fields}
 
 
 def _read_off(volumes: Array, mapping: Array, shape: tuple[int, ...], blend: bool) -> Array:

@@ -63,7 +63,9 @@ def snapshot(
         return lambda: picture
     if as_shown:
         shown = covered if covered is None else view.show(covered)
-        return lambda: Scan.placed(pixels, view.shown_affine, covered=shown, **fields)
+        return lambda: Scan.placed(
+            pixels, view.shown_affine, unit=view.unit, covered=shown, **fields
+        )
     return lambda: view.scan(view.to_file(pixels, original, **options), covered=covered, **fields)
 
 

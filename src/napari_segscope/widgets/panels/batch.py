@@ -9,6 +9,7 @@ from qtpy.QtGui import QDesktopServices
 
 from napari_segscope import catalog, io
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.io.listing import is_listing
 from napari_segscope.study.batch import Batch, place_of
 from napari_segscope.study.batch.job import Outcome
 from napari_segscope.study.batch.summary import Summary
@@ -36,7 +37,7 @@ class BatchWidget(DockWidget):
         self.add(
             Note("Run a method or a recipe on a folder. Running again carries on where it stopped.")
         )
-        self.inputs = PathField("scans or pictures")
+        self.inputs = PathField("scans, pictures or a CSV list")
         self.out = PathField("folder for the results", files=False)
         self.method = ComboBox(choices=[(each.title, each.name) for each in catalog.LABELLING])
         let_shrink(self.method)
@@ -51,6 +52,9 @@ class BatchWidget(DockWidget):
         self.truths = PathField("paired by name")
         self.non_zero = CheckBox(text="Mask is the non-zero pixels")
         self.match = CheckBox(text="Pair classes with the reference's", value=True)
+        self.keep_names = CheckBox(
+            text="Name outputs after DICOM folders", tooltip="Those often name the patient."
+        )
         self.scheduler = LineEdit(tooltip="The address of a dask.distributed scheduler.")
         self.scheduler.native.setPlaceholderText("this computer")
         self.contrasts = PathField("paired by name")
@@ -63,6 +67,7 @@ class BatchWidget(DockWidget):
             non_zero=self.non_zero,
             references=self.truths,
             match=self.match,
+            keep_names=self.keep_names,
             cluster=self.scheduler,
         )
         self.fold = self.add(Fold("Channels, masks, references and cluster", more))
@@ -134,12 +139,19 @@ class BatchWidget(DockWidget):
         paired = {"mask": self.masks.paths, "truth": self.truths.paths}
         companions = {role: paths for role, paths in paired.items() if paths}
         channels = [self.contrasts.paths] if self.contrasts.paths else []
-        match = bool(self.match.value and "truth" in companions)
+        match = bool(self.match.value and ("truth" in companions or any(map(is_listing, inputs))))
+        keep_names = self.keep_names.value
         scheduler = self.scheduler.value.strip() or None
 
         def work() -> tuple[Batch, Summary]:
             batch = Batch(
-                recipe, inputs, out[0], companions=companions, channels=channels, match=match
+                recipe,
+                inputs,
+                out[0],
+                companions=companions,
+                channels=channels,
+                match=match,
+                keep_names=keep_names,
             )
             return batch, batch.run(scheduler)
 

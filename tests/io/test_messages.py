@@ -3,6 +3,7 @@
 import signal
 import sys
 import tracemalloc
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -94,3 +95,9 @@ def test_a_tiny_file_that_claims_a_gigabyte_gets_none(tmp_path, name, packing):
         assert tracemalloc.get_traced_memory()[1] < 2**27
     finally:
         tracemalloc.stop()
+
+
+def test_twelve_bit_jpeg_is_not_called_damaged():
+    path = Path(pydicom.__file__).parent / "data/test_files/JPGExtended.dcm"
+    with pytest.raises(SegscopeError, match=r"12 bits in JPEG Extended.*not supported"):
+        io.read(path)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -15,35 +15,29 @@ from napari_segscope.io.units import pixel_size
 
 
 def as_stack(sources: Sequence[Source], name: str) -> Scan | None:
-    """Planes of one shape whose names differ in a number alone, in the order of that number."""
-    if len(sources) < 2:
-        return None
+    """Planes of one shape whose names differ only in a running number, in that order."""
     by_path = {each.path: each for each in sources}
-    patterns = {re.sub("[0-9]+", "#", path.name.casefold()) for path in by_path}
-    is_picture = formats.suffix_of(sources[0].path) in (*formats.TIFF, *formats.PHOTO)
-    numbers = zip(*(re.findall("[0-9]+", path.name) for path in by_path), strict=False)
-    counters = [each for each in numbers if len(set(each)) > 1]
-    if not (
-        is_picture and len(patterns) == len(counters) == 1 and len(set(counters[0])) == len(sources)
-    ):
+    paths, planes = formats.natural_order(by_path), list[Scan]()
+    if len(paths) < len(sources) or not _are_numbered_pictures(paths):
         return None
-    planes: list[Scan] = []
-    for done, path in enumerate(formats.natural_order(by_path)):
-        progress.report("Reading the planes", done / len(sources))
+    for done, path in enumerate(paths):
+        progress.report("Reading the planes", done / len(paths))
         planes.append(by_path[path].read())
         first = planes[0]
         if len(first.shape) > 2 or planes[-1].data.shape != first.data.shape:
             return None
         if done == 0:
-            require_memory(2 * len(sources) * first.data.nbytes, "open fewer of the files")
-    steps = [None, *first.spacing]
+            require_memory(2 * len(paths) * first.data.nbytes, "open fewer of the files")
     data = np.stack([each.data for each in planes], 1 if first.channel_axis == 0 else 0)
-    stack = Scan.picture(data, name=name, **pixel_size(steps, [first.unit] * 3))
-    return replace(
-        stack,
-        channel_axis=first.channel_axis,
-        channel_names=first.channel_names,
-        is_labels=first.is_labels,
-        label_kind=first.label_kind,
-        classes=first.classes,
-    )
+    size = pixel_size([None, *first.spacing], [first.unit] * 3)
+    own = ("channel_axis", "channel_names", "is_labels", "label_kind", "classes")
+    return Scan.picture(data, name=name, **size, **{key: getattr(first, key) for key in own})
+
+
+def _are_numbered_pictures(paths: list[Path]) -> bool:
+    patterns = {re.sub("[0-9]+", "#", path.name.casefold()) for path in paths}
+    if len(patterns) != 1 or formats.suffix_of(paths[0]) not in (*formats.TIFF, *formats.PHOTO):
+        return False
+    numbers = zip(*(map(int, re.findall("[0-9]+", path.name)) for path in paths), strict=True)
+    steps = [set(np.diff(each).tolist()) for each in numbers if len(set(each)) > 1]
+    return steps == [{1}]

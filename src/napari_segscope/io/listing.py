@@ -55,7 +55,7 @@ def read_listing(path: Path, other_roles: Collection[str] = ()) -> list[Listed]:
     listed: dict[Path, Listed] = {}
     for line, cells in rows:
         where = f"Line {line} of {path.name}"
-        if cells == headings or cells[0].startswith("#") or not any(cells):
+        if cells == headings or cells[0].startswith(("#", "```")) or not any(cells):
             continue
         if any(cells[len(headings) :]):
             raise SegscopeError(f"{where} has more cells than headings; put each path in quotes.")

@@ -17,7 +17,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import LPS_TO_RAS, Scan
 from napari_segscope.io import itk
 from napari_segscope.io.axes import Axes
-from napari_segscope.io.faults import BEST_DEFLATE_RATIO, require_room
+from napari_segscope.io.faults import BEST_DEFLATE_RATIO, require_room, unsupported
 from napari_segscope.io.formats import ANALYZE, parts_of, suffix_of
 
 _GEOMETRY_FIELDS = (
@@ -44,6 +44,8 @@ def read(path: Path) -> list[Scan]:
     """Read any volume that nibabel knows."""
     with _in_lower_case(path) as plain:
         image: Any = nib.load(plain, mmap=False)
+        if isinstance(image, nib.Cifti2Image):
+            raise unsupported(path, "CIFTI's values on a surface", "give a volume")
         data = _voxels(image, path)
     affine, fields, intent = image.affine.copy(), dict[str, Any](), 0
     if isinstance(image, nib.Nifti1Pair):

@@ -126,6 +126,9 @@ def _frames(dataset: pydicom.Dataset, file: Path) -> Array:
     try:
         pixels = dataset.pixel_array
     except RuntimeError as error:  # every decoder has failed
+        if "support" in str(error):
+            packing = f"{dataset.BitsStored} bits in {dataset.file_meta.TransferSyntaxUID.name}"
+            raise unsupported(file, packing, "export it uncompressed") from error
         raise damaged(file) from error
     bits = dataset.get("BitsStored")
     if tables := dataset.get("ModalityLUTSequence"):

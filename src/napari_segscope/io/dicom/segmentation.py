@@ -27,7 +27,10 @@ def read(file: Path) -> list[Scan]:
     dataset = pydicom.dcmread(file)
     require_pixels(dataset, file)
     _complete_the_step(dataset)
-    seg: Any = highdicom.seg.Segmentation.from_dataset(dataset, copy=False)
+    try:
+        seg: Any = highdicom.seg.Segmentation.from_dataset(dataset, copy=False)
+    except (AttributeError, ValueError) as error:  # by which highdicom names what it requires
+        raise unsupported(file, f"a form of segmentation ({str(error).rstrip('.')})") from error
     grid, pixels_of = _in_a_patient(seg, file) or _on_one_picture(seg, file)
     require_memory(4 * grid.data.size)
     classes = {

@@ -10,7 +10,9 @@ from npe2 import PluginManager
 from PIL import Image as Picture
 
 from napari_segscope import SegscopeError, io
+from napari_segscope.geometry.view import ScanView
 from napari_segscope.widgets import files
+from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.class_style import class_names
 from napari_segscope.widgets.panels import orientation
 from tests.io import made, test_nrrd, test_pictures
@@ -98,3 +100,16 @@ def test_the_writer_spares_an_open_image_but_replaces_labels(model, tmp_path):
     save(layer, earlier)
     np.testing.assert_array_equal(io.read(earlier).data, BLOBS)
     assert io.read(earlier).classes[1].name == "cell"
+
+
+def test_labels_painted_on_a_dicom_series_save_in_itks_order(model, tmp_path):
+    made.series(tmp_path / "exam")
+    (scan,) = model.open(tmp_path / "exam", plugin=PLUGIN)
+    save(model.add_labels(scan.data, **layers.placement(scan)), tmp_path / "a.nii")
+    np.testing.assert_array_equal(nib.load(tmp_path / "a.nii").dataobj, made.voxels().T)
+    assert ScanView.from_plain(scans.view_of(scan).plain()).is_slice_first
+
+
+def test_a_volume_of_no_size_has_none_in_the_window_either(model, tmp_path):
+    (layer,) = model.open(test_nrrd.typed(tmp_path / "a.nrrd", ""), plugin=PLUGIN)
+    assert layers.length_unit(layer) is scans.scan_of(layer).unit is None

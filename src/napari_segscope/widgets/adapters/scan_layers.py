@@ -11,10 +11,10 @@ from napari.layers import Image, Labels, Layer
 from napari_segscope.core import lazy
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind
-from napari_segscope.core.notes import noting
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.crops import is_crop
-from napari_segscope.geometry.grids import align, same_place
+from napari_segscope.geometry.grids import same_place
+from napari_segscope.geometry.interpolation import resampled
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.geometry.view import ScanView
 from napari_segscope.io.guess import as_labels_if_they_are
@@ -105,19 +105,17 @@ def in_unit_of(picture: Scan, layer: Layer) -> Scan:
 
 
 def on_its_image(labels: Scan, images: Iterable[Scan]) -> Scan:
-    """Labels on the first image that they are a crop of, or whose pixel size their file lacks."""
+    """Labels on the first image that they are a crop of, or whose size or unit their file lacks."""
     is_bare = labels.unit is None and np.array_equal(labels.affine, np.eye(4))
     for image in images:
         if is_crop(labels, image) and image.stack_axis is labels.stack_axis is None:
-            with noting():  # no voxel moves, so there is nothing to tell
-                whole = align(labels, image, is_labels=True).data
-        elif is_bare and (image.kind, image.shape) == ("picture", labels.shape):
-            whole = labels.data
-        else:
-            continue
-        return replace(
-            image.with_labels(whole, labels.label_kind, labels.classes), name=labels.name
-        )
+            return replace(resampled(labels, image, blend=False), covered=None)
+        if image.kind == labels.kind == "picture" and image.shape == labels.shape:
+            if is_bare:
+                placed = image.with_labels(labels.data, labels.label_kind, labels.classes)
+                return replace(placed, name=labels.name)
+            if not labels.file_units and len(image.spacing) == len(labels.spacing):
+                return replace(labels, file_units=image.file_units if labels.unit else ())
     return labels
 
 

@@ -3,6 +3,7 @@
 import imagecodecs
 import numpy as np
 import pytest
+import skimage.data
 import tifffile
 from PIL import Image
 
@@ -143,15 +144,15 @@ def test_three_or_four_planes_are_a_colour_only_as_an_8_bit_picture(tmp_path, da
 @pytest.mark.parametrize(
     "options",
     [
-        {"ome": True, "metadata": {"Channel": {"Name": ["DAPI", "488"]}}},
-        {"imagej": True, "metadata": {"Labels": ["DAPI", "488"] * 2}},
+        {"ome": True, "metadata": {"Channel": {"Name": ["DAPI", "0488"]}}},
+        {"imagej": True, "metadata": {"Labels": ["DAPI", "0488"] * 2}},
     ],
 )
 def test_channels_keep_their_names(tmp_path, options):
     options = options | {"metadata": options["metadata"] | {"axes": "ZCYX"}}
     tifffile.imwrite(tmp_path / "a.tif", STACK[:4].reshape(2, 2, 20, 30), **options)
     scan = io.read(tmp_path / "a.tif")
-    assert scan.channel_names == ("DAPI", "488")
+    assert scan.channel_names == ("DAPI", "0488")
     np.testing.assert_array_equal(scan.channels(["dapi"]).data, STACK[0:4:2])
 
 
@@ -199,3 +200,19 @@ def test_numbered_planes_stack_in_the_order_of_their_numbers(tmp_path):
     np.testing.assert_array_equal(as_stack(io.find_scans(tmp_path), "a").data, STACK)
     tifffile.imwrite(tmp_path / "day2_z8.tif", STACK[0])
     assert as_stack(io.find_scans(tmp_path), "a") is None
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+def test_fine_labels_keep_their_ids_and_a_posterised_photograph_its_colours(tmp_path, suffix):
+    fine = Image.fromarray(GREY % 4)
+    fine.putpalette([68, 1, 84, 49, 104, 142, 53, 183, 121, 253, 231, 37])
+    photograph = Image.fromarray(skimage.data.astronaut()).quantize(16)
+    for image, expected in [(fine, GREY % 4), (photograph, photograph.convert("RGB"))]:
+        image.save(tmp_path / f"a{suffix}")
+        np.testing.assert_array_equal(io.read(tmp_path / f"a{suffix}").data, expected)
+
+
+def test_a_fourth_band_that_is_no_alpha_is_a_channel(tmp_path):
+    bands = np.dstack([RGB, GREY])
+    tifffile.imwrite(tmp_path / "a.tif", bands, photometric="rgb", extrasamples=["unspecified"])
+    assert io.read(tmp_path / "a.tif").n_channels == 4

@@ -7,7 +7,9 @@ from napari_segscope.ndimage.label_kinds import has_flat_regions
 
 _FLAT_SHARE = 0.85
 """Of the pixels of labels, this share equal their neighbour. A posterised photograph has fewer."""
-_FEW_IDS = 32
+FEW_IDS = 32
+_LABEL_CONTRAST = 0.8
+"""A photograph shades from one colour to a like one. Labels meet in any colours."""
 
 
 def holds_ids(values: Array, *, is_ground_blank: bool = False) -> bool:
@@ -16,17 +18,31 @@ def holds_ids(values: Array, *, is_ground_blank: bool = False) -> bool:
     if len(ids) <= 2:
         return True
     if is_ground_blank and ids[0] == 0:
-        is_sparse = len(ids) <= _FEW_IDS and counts[0] > values.size / 2
+        is_sparse = len(ids) <= FEW_IDS and counts[0] > values.size / 2
         return bool(is_sparse or has_flat_regions(values))
     return has_flat_regions(values) and np.mean(values[..., 1:] == values[..., :-1]) >= _FLAT_SHARE
 
 
 def from_palette(indices: Array, palette: Array) -> Array:
     """The ids of labels; else the grey values or the colours of an (N, 3) 8-bit palette."""
-    if holds_ids(indices, is_ground_blank=set(palette[0].tolist()) in ({0}, {255})):
-        return indices
+    is_ground_blank = set(palette[0].tolist()) in ({0}, {255})
     used = palette[np.unique(indices)]
+    if holds_ids(indices, is_ground_blank=is_ground_blank) or (
+        len(used) <= FEW_IDS and _edge_contrast(indices, palette) > _LABEL_CONTRAST
+    ):
+        return indices
     return np.asarray((palette[:, 0] if (used == used[:, :1]).all() else palette)[indices])
+
+
+def _edge_contrast(indices: Array, palette: Array) -> float:
+    """How much unlike neighbours differ in colour, as a share of how much any two pixels do."""
+    n = len(palette)
+    pairs = indices[..., 1:].astype(np.intp) * n + indices[..., :-1]
+    beside = np.bincount(pairs.ravel(), minlength=n * n).reshape(n, n) * (1 - np.eye(n))
+    anywhere = np.outer(*[np.bincount(indices.ravel(), minlength=n)] * 2) * (1 - np.eye(n))
+    distances = np.linalg.norm(palette[:, None].astype(float) - palette, axis=2)
+    near, far = ((distances * each).sum() / max(each.sum(), 1) for each in (beside, anywhere))
+    return float(near / far) if far else 1.0
 
 
 def without_alpha(samples: Array) -> Array:

@@ -1,6 +1,7 @@
 """The pixel size and the channel names of a TIFF image."""
 
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import tifffile
@@ -18,9 +19,9 @@ _PRINTING_DPI = (2.54, 72, 75, 96, 100, 120, 144, 150, 180, 200, 240, 300, 350, 
 
 def size_of(file: tifffile.TiffFile, series: Any, space: str) -> dict[str, Any]:
     """The `pixel_size` along the axes of `space`."""
-    if pixels := _ome_pixels(file, series):
+    if (pixels := _ome_pixels(file, series)) is not None:
         return pixel_size(
-            [pixels.get(f"PhysicalSize{axis}") for axis in space],
+            [float(pixels.get(f"PhysicalSize{axis}", 0)) for axis in space],
             [pixels.get(f"PhysicalSize{axis}Unit", "µm") for axis in space],
         )
     page = series.keyframe
@@ -39,28 +40,23 @@ def size_of(file: tifffile.TiffFile, series: Any, space: str) -> dict[str, Any]:
 
 def channel_names(file: tifffile.TiffFile, series: Any, n_channels: int) -> tuple[str, ...]:
     """A name for each channel, or none. In ImageJ it is the label that all its planes share."""
-    if pixels := _ome_pixels(file, series):
-        names = [each.get("Name", "") for each in _listed(pixels.get("Channel", []))]
+    if (pixels := _ome_pixels(file, series)) is not None:
+        names = [each.get("Name", "") for each in pixels.findall("{*}Channel")]
     else:
-        labels = _listed((file.imagej_metadata or {}).get("Labels", []))
+        labels = (file.imagej_metadata or {}).get("Labels", [])
         titles = [str(label).partition("\n")[0] for label in labels]
         names = titles[:n_channels]
         if titles != names * (len(titles) // n_channels):
             return ()
     if len(names) != n_channels or names == [""] * n_channels:
         return ()
-    return tuple(str(name) or str(number) for number, name in enumerate(names))
+    return tuple(name or str(number) for number, name in enumerate(names))
 
 
-def _ome_pixels(file: tifffile.TiffFile, series: Any) -> dict[str, Any]:
+def _ome_pixels(file: tifffile.TiffFile, series: Any) -> ElementTree.Element | None:
     if not file.ome_metadata:
-        return {}
-    images = _listed(tifffile.xml2dict(file.ome_metadata)["OME"].get("Image", []))
-    described = [image["Pixels"] for image in images if "Pixels" in image]
-    stored = [pixels for pixels in described if "TiffData" in pixels] or described
+        return None
+    described = ElementTree.fromstring(file.ome_metadata).findall("{*}Image/{*}Pixels")
+    stored = [pixels for pixels in described if pixels.find("{*}TiffData") is not None] or described
     index = next(n for n, each in enumerate(file.series) if each is series)
-    return dict(stored[min(index, len(stored) - 1)]) if stored else {}
-
-
-def _listed(found: Any) -> list[Any]:
-    return found if isinstance(found, list) else [found]
+    return stored[min(index, len(stored) - 1)] if stored else None

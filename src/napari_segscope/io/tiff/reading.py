@@ -75,6 +75,8 @@ def read(path: Path, number: int = 0) -> list[Scan]:
             else:
                 data, letters = values.interpreted(data, letters, page, path)
             levels = [data]
+        if "S" in letters and file.is_imagej:  # its channels of RGB are the planes of a stack
+            letters = letters.replace("C", "Q")
         axes = Axes.of(letters, levels[0].shape, path)
         data, *coarser = map(axes.arranged, levels)
         size = metadata.size_of(file, series, axes.space)
@@ -107,7 +109,8 @@ def _images(file: tifffile.TiffFile) -> list[_Image]:
 def _is_stack_of_pages(file: tifffile.TiffFile) -> bool:
     """A stack that was written a plane at a time has a series for each plane."""
     shapes = {(series.shape, series.dtype) for series in file.series}
-    return not file.is_ome and len(shapes) == 1 and 1 < len(file.series) == len(file.pages)
+    is_described = file.is_ome or "axes" in (file.shaped_metadata or [{}])[0]
+    return not is_described and len(shapes) == 1 and 1 < len(file.series) == len(file.pages)
 
 
 def _are_planes(file: tifffile.TiffFile, data: Array, letters: str) -> bool:

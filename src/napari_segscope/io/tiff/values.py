@@ -9,7 +9,7 @@ from PIL import Image
 from tifffile import PHOTOMETRIC
 
 from napari_segscope.core.parameters import Array
-from napari_segscope.io.colours import from_palette, holds_ids, without_alpha
+from napari_segscope.io.colours import FEW_IDS, from_palette, holds_ids, without_alpha
 from napari_segscope.io.faults import unsupported
 
 _JPEG = (6, 7, 33007, 34892)
@@ -29,7 +29,8 @@ def is_plain(page: Any) -> bool:
 def sample_letter(page: Any) -> str:
     """S if a pixel's decoded samples are a colour, C if they are channels."""
     is_colour = page.photometric != PHOTOMETRIC.MINISBLACK and page.samplesperpixel in (3, 4)
-    return "S" if is_colour else "C"
+    has_a_fourth_band = page.extrasamples == (tifffile.EXTRASAMPLE.UNSPECIFIED,)
+    return "S" if is_colour and not has_a_fourth_band else "C"
 
 
 def interpreted(data: Array, letters: str, page: Any, path: Path) -> tuple[Array, str]:
@@ -48,7 +49,8 @@ def interpreted(data: Array, letters: str, page: Any, path: Path) -> tuple[Array
         palette = page.colormap.T >> (8 if page.colormap.max() > 255 else 0)
         data = from_palette(data, palette.astype(np.uint8))
     elif space == PHOTOMETRIC.MINISWHITE and data.dtype.kind == "u":
-        is_labels = holds_ids(data, is_ground_blank=True)
+        is_dim = page.bitspersample >= 8 and data.max() <= FEW_IDS  # as a picture it would be blank
+        is_labels = is_dim or holds_ids(data, is_ground_blank=True)
         data = data if is_labels else 2**page.bitspersample - 1 - data
     return data, letters + "S" * (data.ndim - len(letters))
 

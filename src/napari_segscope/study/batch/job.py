@@ -71,7 +71,7 @@ class Job:
     @property
     def is_zarr(self) -> bool:
         """Whether it is read and written block by block."""
-        return formats.suffix_of(self.source.path) in formats.ZARR
+        return formats.is_zarr(self.source.path)
 
     def run(self) -> Outcome:
         """Make the labels unless they are up to date. Any fault is told in the outcome."""
@@ -104,7 +104,8 @@ class Job:
         if not (_opens(output) if is_edited else before.version == __version__):
             return self._make(contents)
         record = before.model_copy(update=self._whereabouts(contents))
-        if before.is_partial or not records.is_current(before):
+        lacks_objects = before.objects is None and any("regions" in row for row in before.rows)
+        if before.is_partial or lacks_objects or not records.is_current(before):
             self._measure_file(record, self._segment())
         if record != before:
             records.write(self.name, record)
@@ -170,7 +171,7 @@ class Job:
             if before and not self._owns(before, contents):
                 name, before = free_name(records, self.source, name), None
             record.output = f"{name}_labels{'.zarr' if self.is_zarr else scan.labels_suffix}"
-            unfinished = record.model_copy(update={"rows": []})
+            unfinished = record.model_copy(update={"rows": [], "objects": None})
             if before:
                 unfinished.written, unfinished.named = before.written, own_names(before)
             records.write(name, unfinished)
@@ -181,6 +182,7 @@ class Job:
     ) -> None:
         names = {label: each.name for label, each in classes.items()}
         record.rows = made.rows(labels, names, match=self.match)
+        record.objects = made.objects(labels, self.recipe.main.parameters.get("stack_axis"))
         record.thumbnail = base64.b64encode(png(thumbnail(made.scan, labels))).decode()
 
     def _measure_file(self, record: Record, made: Segmented) -> None:
@@ -190,14 +192,15 @@ class Job:
         self._measure(record, made, labels_on(saved, made.scan), saved.classes)
 
     def _segment(self) -> Segmented:
-        scan = self.source.read()
-        given = {role: each.read() for role, each in self.companions.items()}
-        run = Run(scan, [each.read() for each in self.channels], given)
+        with noting() as of_reading:
+            scan = self.source.read()
+            given = {role: each.read() for role, each in self.companions.items()}
+            run = Run(scan, [each.read() for each in self.channels], given)
         result = run.through(self.recipe.steps)
         with noting() as notes:
             truth, mask = (run.given.get(role) for role in ("truth", "mask"))
             truth, mask = (each and labels_on(each, scan) for each in (truth, mask))
-        add_notes(result, notes)
+        add_notes(result, of_reading + notes)
         if mask is None and self.recipe.non_zero_mask:
             seen = (
                 run.image.channels(self.recipe.main.channels)
@@ -205,7 +208,7 @@ class Job:
                 else run.image
             )
             mask = seen.non_zero
-        return Segmented(scan, result, truth, mask)
+        return Segmented(scan, run.image, result, truth, mask)
 
     def recogniser(self) -> Callable[[Record], bool]:
         """What tells whether a record was made from this input's content, wherever that lay."""
@@ -218,7 +221,7 @@ class Job:
 
     def _contents(self) -> list[str]:
         sources = self.source, *self.companions.values(), *self.channels
-        return [digest_of_files(each.files) for each in sources]
+        return [digest_of_files(each.files) + each.part for each in sources]
 
     def _digests(self, version: str, contents: list[str]) -> list[str]:
         """Of the version, the recipe and the inputs; then as a record of release 0.1.0 has it."""

@@ -14,7 +14,6 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from napari_segscope import io
 from napari_segscope.core import progress
 from napari_segscope.io.classes import classes_path
-from napari_segscope.io.dicom.series import Series
 
 FOLDER = ".segscope"
 _MARK_DIGITS = 2
@@ -50,6 +49,8 @@ class Record(BaseModel):
     named: dict[int, str] | None = None
     """The class names that the method gave."""
     rows: list[dict[str, Any]] = []
+    objects: str | None = None
+    """A row an object, as CSV; empty for other labels. Release 0.1.0 did not measure them."""
     thumbnail: str = ""
     """A PNG, in base 64."""
 
@@ -74,14 +75,6 @@ def digest_of_files(paths: Iterable[Path]) -> str:
 def digest_of_labels(path: Path) -> str:
     """A digest of a labels file with its classes."""
     return digest_of_files([path, classes_path(path)])
-
-
-def anchor_of(source: io.Source) -> Path:
-    """One path that stands for an input, however it was found.
-
-    A DICOM series may share its folder, and its name depends on the others in the batch.
-    """
-    return (min(source.files) if isinstance(source, Series) else source.path).resolve()
 
 
 class Records:
@@ -134,11 +127,11 @@ class Records:
 
     def identity(self, source: io.Source) -> str:
         """Tells inputs of one name apart, also after the study is moved as a whole."""
-        return digest_of_text(str(self._way_to(anchor_of(source))))
+        return digest_of_text(str(self._way_to(source.anchor)))
 
     def trail(self, source: io.Source) -> list[str]:
         """A record's `trail`. Each mark fits countless names, and so gives none away."""
-        parts = self._way_to(anchor_of(source)).parts
+        parts = self._way_to(source.anchor).parts
         is_on_another_drive = Path(*parts).is_absolute()
         return [] if is_on_another_drive else [p if p == os.pardir else _mark(p) for p in parts]
 

@@ -1,6 +1,7 @@
-"""An input's rows in the batch's table."""
+"""An input's rows in the batch's tables."""
 
 from dataclasses import dataclass
+from io import StringIO
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from napari_segscope.core.grid import Grid
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.result import Result
 from napari_segscope.core.tasks import run_tasks
+from napari_segscope.measure import regions
 from napari_segscope.metrics.wording import length_unit
 from napari_segscope.study.scores import Row, class_scores, whole_image_scores
 
@@ -23,6 +25,8 @@ class Segmented:
     """An input with its result, and with the reference and mask on its grid."""
 
     scan: io.Scan
+    image: io.Scan
+    """With all its channels, as the recipe saw it."""
     result: Result
     truth: Any
     mask: Any
@@ -43,6 +47,32 @@ class Segmented:
             scores = {} if truth is None else whole_image_scores(result.kind, labels, truth, mask)
             rows = [_pooled(table) | scores]
         return [row | {"unit": length_unit(scan.spacing, scan.unit)} for row in rows]
+
+    def objects(self, labels: Any, stack_axis: int | None) -> str:
+        """A record's `objects`."""
+        if self.result.kind is not Kind.OBJECTS:
+            return ""
+        return objects_text(self.scan.with_labels(labels), self.image, stack_axis)
+
+
+def objects_text(labels: io.Scan, image: io.Scan | None, stack_axis: int | None) -> str:
+    """A row an object, as CSV. Without the image it has no intensities."""
+    table = regions(labels, image, stack_axis=stack_axis).drop(columns="name", errors="ignore")
+    return table.assign(unit=length_unit(labels.spacing, labels.unit)).to_csv(index=False)
+
+
+def objects_table(text: str) -> pd.DataFrame:
+    """The reverse of `objects_text`."""
+    return pd.read_csv(StringIO(text))
+
+
+def objects_without_image(labels: io.Scan, earlier: str) -> str:
+    """The size, place and shape of corrected objects, in the same frames as `earlier`."""
+    table = objects_table(earlier)
+    # Slices that were taken by themselves have their own number as a position.
+    axes = range(len(labels.shape)) if "frame" in table and labels.stack_axis is None else ()
+    sliced = (axis for axis in axes if (table[f"position_{axis}"] == table["frame"]).all())
+    return objects_text(labels, None, next(sliced, None))
 
 
 def rows_without_image(labels: io.Scan, earlier: list[Row]) -> list[Row]:

@@ -1,6 +1,7 @@
-"""A batch's table, and its page of thumbnails with the outliers first."""
+"""A batch's tables, and its page of thumbnails with the outliers first."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import jinja2
@@ -20,7 +21,11 @@ from napari_segscope.study.batch.records import (
     digest_of_labels,
     digest_of_text,
 )
-from napari_segscope.study.batch.rows import rows_without_image
+from napari_segscope.study.batch.rows import (
+    objects_table,
+    objects_without_image,
+    rows_without_image,
+)
 
 OUTLIER = 3.5
 """The robust z-score from which a scan is flagged (Iglewicz and Hoaglin's rule)."""
@@ -37,6 +42,7 @@ class Summary:
         self._records, self._recipe, self.outcomes = records, recipe, list(outcomes)
         self.failures = [each for each in outcomes if each.status == "failed"]
         self.table_path = records.out / "segscope_table.csv"
+        self.objects_path = records.out / "segscope_objects.csv"
         self.report_path = records.out / "segscope_report.html"
         texts = filter(None, (recipe_text(recipe), format_1_text(recipe)))
         self._own_recipe = set(map(digest_of_text, texts))
@@ -53,6 +59,18 @@ class Summary:
         table = table[sorted(table, key=lambda column: column in _MARKS)]
         self.table = table.astype({name: "Int64" for name in _WHOLE_NUMBERS if name in table})
         """A row for each class of each input."""
+        self._objects = {name: each.objects for name, each in finished.items() if each.objects}
+
+    @cached_property
+    def objects(self) -> pd.DataFrame:
+        """A row for each object of each input, frame by frame."""
+        tables = {name: objects_table(text) for name, text in self._objects.items()}
+        filled = {name: table for name, table in tables.items() if len(table)} or tables
+        if not filled:
+            return pd.DataFrame(columns=["input", "label"])
+        table = pd.concat(filled, names=["input"]).reset_index("input").reset_index(drop=True)
+        table = table[sorted(table, key=lambda column: column == "unit")]
+        return table.astype({name: "Int64" for name in _WHOLE_NUMBERS if name in table})
 
     def _rows(self, name: str, record: Record) -> list[dict[str, Any]]:
         output = self._records.out / record.output
@@ -60,8 +78,11 @@ class Summary:
             record.measured, record.is_partial = digest_of_labels(output), True
             record.thumbnail = ""
             try:
-                record.rows = rows_without_image(io.read(output), record.rows)
+                labels = io.read(output)
+                record.rows = rows_without_image(labels, record.rows)
+                record.objects = record.objects and objects_without_image(labels, record.objects)
             except SegscopeError:
+                record.objects = ""
                 return [{"input": name, "output": record.output, "edited": True}]
             self._records.write(name, record)
         marks: dict[str, Any] = {"edited": record.written != digest_of_files([output])}
@@ -116,8 +137,10 @@ class Summary:
         return f"{', '.join(counts)}."
 
     def write(self) -> None:
-        """Write the CSV and the HTML page."""
+        """Write the tables and the HTML page."""
         io.write_table(self.table_path, self.table)
+        if self._objects or self.objects_path.exists():
+            io.write_table(self.objects_path, self.objects)
         by_input = self.table.groupby("input")
         notes = {each.name: each.message for each in self.outcomes}
         cards = (

@@ -6,6 +6,8 @@ from .mosaic import Patches as Patches
 from .objects import deletion as deletion
 from .objects import joining as joining
 from .objects import splitting as splitting
+from .outlining import Outline as Outline
+from .outlining import outline as outline
 from .spreading import Spread as Spread
 from .spreading import spread as spread
 from .strokes import swept as swept

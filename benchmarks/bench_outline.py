@@ -1,0 +1,219 @@
+"""Outline, the single click, filling between slices, splitting and measuring."""
+
+import warnings
+
+import nibabel
+import numpy as np
+from scipy import ndimage
+from skimage.io import imread
+from skimage.measure import regionprops_table
+from skimage.morphology import skeletonize
+from skimage.segmentation import random_walker, watershed
+
+from benchmarks.datasets import folder
+from benchmarks.harness import seconds, table
+from napari_segscope import SegscopeError, annotation, measure, refine
+from napari_segscope.annotation.clicking import object_at
+from napari_segscope.annotation.outlining import Outliner
+
+GLIOMA_SPACING = (5.0, 1.0, 1.0)
+HALVES = {"tuned on": slice(0, None, 2), "held out": slice(1, None, 2), "all": slice(None)}
+
+
+def labelled(name):
+    """Each image of a folder with its labels."""
+
+    def read(path):
+        return np.asarray(nibabel.load(path).dataobj) if path.suffix == ".gz" else imread(path)
+
+    return [
+        (read(next(path.parent.glob(path.name.partition("_label")[0] + ".*"))), read(path))
+        for path in sorted(folder(name).glob("*_label.*"))
+    ]
+
+
+def dice(a, b):
+    return float(2 * (a & b).sum() / (a.sum() + b.sum()))
+
+
+def by_half(scores):
+    return {name: float(np.mean(np.hstack(scores[half]))) for name, half in HALVES.items()}
+
+
+def first_strokes(truth):
+    """On the fullest slice, a cross through the deepest point and a ring 6 to 7.5 pixels out."""
+    z = truth.sum(axis=(1, 2)).argmax()
+    depth, away = (ndimage.distance_transform_edt(each) for each in (truth[z], ~truth[z]))
+    y, x = np.unravel_index(depth.argmax(), depth.shape)
+    strokes = np.zeros(truth.shape, np.uint8)
+    strokes[z, y, depth[y] > 2] = strokes[z, depth[:, x] > 2, x] = 2
+    strokes[z, (away >= 6) & (away <= 7.5)] = 1
+    return strokes
+
+
+def correct(strokes, found, truth, length=40):
+    """Add a thin stroke along the middle of the largest error on any one slice."""
+    within_slices = np.pad(ndimage.generate_binary_structure(2, 1)[None], [(1, 1), (0, 0), (0, 0)])
+    missed, n_missed = ndimage.label(truth & ~found, within_slices)
+    spilt = ndimage.label(found & ~truth, within_slices)[0]
+    errors = np.where(spilt, spilt + n_missed, missed)
+    largest = np.bincount(errors[errors > 0]).argmax()
+    z = np.argwhere(errors == largest)[0, 0]
+    depth = ndimage.distance_transform_edt(errors[z] == largest)
+    y, x = np.unravel_index(depth.argmax(), depth.shape)
+    line = skeletonize(depth > depth.max() / 3)
+    line[y, x] = True
+    ys, xs = np.indices(depth.shape)
+    strokes[z, line & (np.hypot(ys - y, xs - x) < length / 2)] = 2 if largest <= n_missed else 1
+
+
+def box_around(truth, margins):
+    (box,) = ndimage.find_objects(truth.astype(np.uint8))
+    return tuple(slice(max(s.start - m, 0), s.stop + m) for s, m in zip(box, margins, strict=True))
+
+
+def walked(image, strokes, spacing):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of its tolerance
+        return random_walker(image.astype(float), strokes, spacing=spacing) == 2
+
+
+@table(timed=False)
+def glioma():
+    """Outline on 14 gliomas.
+
+    Mean Dice in 3D on FLAIR stacks, at a spacing of (5, 1, 1). The first strokes are on the fullest
+    slice: the row and the column through the deepest point, and a ring 6 to 7.5 pixels outside.
+    Each further stroke is up to 40 pixels long, in the largest error on any slice. The peer is
+    given the true box with a margin, whose faces count as background.
+    """
+    scores = {}
+    for image, truth in labelled("outlines/glioma"):
+        truth, strokes = truth > 0, first_strokes(truth > 0)
+        box, flooded = box_around(truth, (2, 9, 9)), np.zeros(truth.shape, bool)
+        seeds = np.pad(strokes[box][1:-1, 1:-1, 1:-1], 1, constant_values=1)
+        edges = ndimage.gaussian_gradient_magnitude(image[box].astype(float), (0.2, 1, 1))
+        flooded[box] = watershed(edges, seeds) == 2
+        scores.setdefault("scikit-image watershed", []).append(dice(flooded, truth))
+        for further in range(6):
+            found = annotation.outline(image, strokes, spacing=GLIOMA_SPACING).labels > 0
+            if further in (0, 1, 5):
+                name = "Outline" + f", {further} further" * bool(further)
+                scores.setdefault(name, []).append(dice(found, truth))
+            correct(strokes, found, truth)
+    for name, each in scores.items():
+        yield {"Method": name, **by_half(each), "worst": min(each)}
+
+
+@table(timed=False)
+def click():
+    """One click on an object.
+
+    Mean Dice of the object, for up to 8 of each image. The click is at a random pixel at least 0.6
+    times as deep as the deepest, on the fullest slice. For half of the clicks the other objects are
+    labelled already. A refusal scores 0.
+    """
+    for name in ("cells/fluorescence", "cells/stained", "cells/monuseg", "outlines/glioma"):
+        rng, scores = np.random.default_rng(0), []
+        for image, labels in labelled(name):
+            outliner = Outliner(image, GLIOMA_SPACING if labels.ndim == 3 else None)
+            ids = rng.permutation(np.unique(labels)[1:])[:8]
+            taken = (labels * (labels != each) * (k % 2) for k, each in enumerate(ids))
+            pairs = zip(ids, taken, strict=True)
+            scores.append([_clicked(outliner, labels == k, rest, rng) for k, rest in pairs])
+        yield {
+            "Set": name.partition("/")[2],
+            **by_half(scores),
+            "median": float(np.median(np.hstack(scores))),
+        }
+
+
+def _clicked(outliner, truth, taken, rng):
+    at = (int(truth.sum(axis=(1, 2)).argmax()),) if truth.ndim == 3 else ()
+    depth = ndimage.distance_transform_edt(truth[at])
+    pixel = (*at, *rng.choice(np.argwhere(depth >= 0.6 * depth.max())).tolist())
+    found = np.zeros(truth.shape, bool)
+    try:
+        found[object_at(outliner, pixel, (len(at), len(at) + 1), taken)] = True
+    except SegscopeError:
+        return 0.0
+    return dice(found, truth)
+
+
+@table(timed=False)
+def between_slices():
+    """Filling between slices.
+
+    Mean Dice on the slices that were left out. The first and the last slice of the structure are
+    kept, and every fifth (12 hippocampi, both labels as one) or third (14 gliomas) between them.
+    """
+    sets = (("hippocampus", 1, 5, None), ("glioma", 0, 3, GLIOMA_SPACING))
+    for name, axis, every, spacing in sets:
+        scores = {"nearest painted slice": [], "shape alone": [], "with the image": []}
+        for image, truth in labelled(f"outlines/{name}"):
+            image, truth = np.moveaxis(image, axis, 0), np.moveaxis(truth > 0, axis, 0)
+            used = np.flatnonzero(truth.any(axis=(1, 2)))
+            kept = np.union1d(used[::every], used[-1])
+            left_out, painted = np.setdiff1d(used, kept), np.zeros_like(truth)
+            painted[kept] = truth[kept]
+            filled = [
+                truth[kept[np.abs(left_out[:, None] - kept).argmin(axis=1)]],
+                *(
+                    refine.interpolate_slices(painted, 0, e, spacing=spacing)[left_out] > 0
+                    for e in (None, image)
+                ),
+            ]
+            for each, found in zip(scores.values(), filled, strict=True):
+                each.append(dice(found, truth[left_out]))
+        for method, each in scores.items():
+            yield {"Set": name, "Method": method, **by_half(each)}
+
+
+@table(timed=True)
+def speed():
+    """An update of Outline on a scan of 512 x 512 x 120.
+
+    Three of the gliomas, enlarged to 0.5 x 0.5 x 2.5 mm and padded to that size. Outline gets the
+    whole scan and returns whole labels. scikit-image's `random_walker`, at its defaults, gets the
+    structure's box with room for the ring.
+    """
+    spacing, shape = (2.5, 0.5, 0.5), (120, 512, 512)
+    for image, truth in labelled("outlines/glioma")[1:4]:
+        image, truth = ndimage.zoom(image, 2, order=1), ndimage.zoom(truth > 0, 2, order=0)
+        image, truth = (np.pad(e, [(0, 120 - len(e)), (0, 0), (0, 0)]) for e in (image, truth))
+        assert image.shape == shape
+        strokes, box = first_strokes(truth), box_around(truth, (1, 9, 9))
+        ours = seconds(lambda: annotation.outline(image, strokes, spacing=spacing))  # noqa: B023
+        peer = seconds(lambda: walked(image[box], strokes[box], spacing), 1, warm=False)  # noqa: B023
+        yield {
+            "Box": " x ".join(map(str, image[box].shape)),
+            "Outline (ms)": 1e3 * ours,
+            "random_walker (ms)": 1e3 * peer,
+            "times as fast": peer / ours,
+        }
+
+
+@table(timed=True)
+def measuring():
+    """`measure.regions` on 10,000 objects.
+
+    Blobs on a 16-bit image of 2200 x 2200. `regions` gives all its columns each time;
+    `regionprops_table` is asked for four, and then for those that both have.
+    """
+    rng = np.random.default_rng(0)
+    labels = ndimage.label(ndimage.gaussian_filter(rng.normal(size=(2200, 2200)), 3) > 0.085)[0]
+    labels[labels > 10_000] = 0
+    image = rng.integers(0, 4096, labels.shape, np.uint16)
+    few = ["label", "area", "centroid", "intensity_mean"]
+    more = [f"intensity_{each}" for each in ("std", "min", "max")]
+    more += ["axis_major_length", "axis_minor_length", "eccentricity", "solidity"]
+    ours = seconds(lambda: measure.regions(labels, image))
+    for name, asked in (("four", few), ("shape too", [*few, *more, "perimeter_crofton"])):
+        peer = seconds(lambda: regionprops_table(labels, image, asked), 1, warm=False)  # noqa: B023
+        yield {
+            "Peer's columns": name,
+            "objects": int(labels.max()),
+            "regions (ms)": 1e3 * ours,
+            "regionprops_table (ms)": 1e3 * peer,
+            "times as fast": peer / ours,
+        }

@@ -1,0 +1,196 @@
+"""Outlining one structure, in 2D or 3D, from a stroke inside it and a ring around it."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from pydantic import PositiveInt
+
+from napari_segscope.annotation.growth import grow
+from napari_segscope.annotation.strokes import Indices, trace
+from napari_segscope.core import lazy, progress
+from napari_segscope.core.declare import declared
+from napari_segscope.core.errors import SegscopeError, require_shape
+from napari_segscope.core.grid import Grid, channels_first
+from napari_segscope.core.kinds import Kind
+from napari_segscope.core.parameters import Array, ChannelAxis, Image, Pixels, Spacing, StackAxis
+from napari_segscope.core.result import Result
+from napari_segscope.measure import regions
+from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
+
+
+class Stroke(NamedTuple):
+    """One drag of the mouse."""
+
+    path: Array
+    """(N, axes) positions."""
+    is_outside: bool
+
+
+class Outliner:
+    """Outlines structures on an image, of which it reads only the part around each."""
+
+    def __init__(
+        self,
+        image: Any,
+        spacing: tuple[float, ...] | None = None,
+        channel_axis: int | str | None = "auto",
+        stack_axis: int | None = None,
+    ) -> None:
+        pixels = lazy.as_array(image) if lazy.is_large(image) else numbers("image", image)
+        self.channels = channels_first(pixels, channel_axis)[0]
+        self.grid = Grid.of(self.channels.shape[1:], spacing, stack_axis)
+        self.frames = self.grid.fold(self.channels)
+        """(channels, frames, Z, Y, X)."""
+        self.steps = tuple(step / min(self.grid.spacing) for step in self.grid.spacing)
+
+    def folded(self, pixels: Indices) -> Array:
+        """Pixels of the image as (N, 4) indices of frame, z, y and x."""
+        columns = [0 * pixels[0] if axis is None else pixels[axis] for axis in self.grid.axes]
+        return np.stack(columns, axis=1).astype(np.intp)
+
+    def unfolded(self, frame: int, points: Array) -> Indices:
+        """(N, 3) indices in one frame as pixels of the image."""
+        columns = dict(zip(self.grid.axes, [np.full(len(points), frame), *points.T], strict=True))
+        return tuple(columns.get(a, 0 * points[:, 0]) for a in range(len(self.grid.shape)))
+
+    def outline(self, inside: Indices, outside: Indices) -> tuple[Indices, Array]:
+        """The pixels of the structure that these strokes mark, and how sure each is, above 0."""
+        ins, outs = self.folded(inside), self.folded(outside)
+        parts, scores = [], []
+        for frame in np.intersect1d(ins[:, 0], outs[:, 0]).tolist():
+            strokes = (each[each[:, 0] == frame, 1:] for each in (ins, outs))
+            for points, score in grow(self.frames[:, frame], self.steps, *strokes):
+                parts.append(self.unfolded(frame, points))
+                scores.append(score)
+        if not parts:
+            raise SegscopeError("Draw the stroke inside and the ring around it in the same frame.")
+        return tuple(map(np.concatenate, zip(*parts, strict=True))), np.concatenate(scores)
+
+    def structure_of(self, strokes: Sequence[Stroke]) -> Indices:
+        """What drags outline; while all are of one kind, just the pixels of those inside.
+
+        Where they cross, the later one holds.
+        """
+        shape = self.grid.shape
+        lines = [np.ravel_multi_index(trace(each.path, shape), shape) for each in strokes]
+        kinds = np.repeat([each.is_outside for each in strokes], list(map(len, lines)))
+        flat, latest = np.unique(np.concatenate(lines)[::-1], return_index=True)
+        is_outside = kinds[::-1][latest]
+        inside, outside = (
+            np.unravel_index(flat[each], shape) for each in (~is_outside, is_outside)
+        )
+        if is_outside.all() or not is_outside.any():
+            return inside
+        found = np.ravel_multi_index(self.outline(inside, outside)[0], shape)
+        return np.unravel_index(np.setdiff1d(np.r_[found, flat], flat[is_outside]), shape)
+
+
+class Outline(Result):
+    """The `labels` of the outlined structures, on a background of 0, with their `table`."""
+
+    kind = Kind.CLASSES
+
+    def __init__(self, labels: Array, image: Any, channel_axis: Any) -> None:
+        self._labels, self.report = labels, {}
+        self._image, self._channel_axis = image, channel_axis
+
+    @property
+    def labels(self) -> Array:
+        """The ids of the strokes, in the image's spatial shape."""
+        return self._labels
+
+    @cached_property
+    def outcome(self) -> str:
+        """How much was outlined."""
+        return f"Outlined {np.count_nonzero(self._labels):,} pixels."
+
+    def table_of(self, labels: ArrayLike) -> pd.DataFrame:
+        """That of `measure.regions`."""
+        layout = {name: self.report["parameters"][name] for name in ("spacing", "stack_axis")}
+        placed = labels if self.like is None else self.like.with_labels(np.asarray(labels))
+        return regions(placed, self._image, channel_axis=self._channel_axis, **layout)
+
+
+@declared
+def outline(
+    image: Image,
+    scribbles: Annotated[ArrayLike, Pixels("labels")],
+    background: PositiveInt = 1,
+    *,
+    spacing: Spacing = None,
+    channel_axis: ChannelAxis = "auto",
+    stack_axis: StackAxis = None,
+) -> Outline:
+    """Outline a structure in 3D from a stroke inside it and a ring around it on one slice.
+
+    Draw on a slice where the structure is wide, in any plane. Further strokes and rings, on any
+    slice, correct the result. Only the part of the image around the strokes is read.
+
+    Parameters
+    ----------
+    scribbles
+        The strokes, 0 elsewhere. Each id but the background's is a structure, and keeps its id.
+    background
+        The id of the strokes outside. It comes out as 0.
+    stack_axis
+        Keep each structure to the slices or frames along this axis that have strokes of both
+        kinds. The first axis of a 4D image always is one.
+
+    Examples
+    --------
+    >>> z, y, x = np.indices((30, 40, 40))
+    >>> ball = np.sqrt((z - 15) ** 2 + (y - 20) ** 2 + (x - 20) ** 2) < 9
+    >>> scribbles = np.zeros(ball.shape, int)
+    >>> scribbles[15, 20, 16:24] = 2
+    >>> scribbles[15][np.hypot(y[0] - 20, x[0] - 20).round() == 14] = 1
+    >>> outline(ball * 100, scribbles, background=1).labels[[2, 8, 22, 28], 20, 20].tolist()
+    [0, 2, 2, 0]
+    """
+    outliner = Outliner(image, spacing, channel_axis, stack_axis)
+    drawn = numbers("scribbles", scribbles)
+    require_shape("scribbles", drawn.shape, outliner.grid.shape)
+    pixels, ids = _strokes_of(drawn)
+    structures = np.setdiff1d(ids, [background]).tolist()
+    if not structures or background not in ids:
+        lacking = f"a ring of label {background} around it" if structures else "a stroke inside"
+        raise SegscopeError(
+            "Outline needs a stroke inside the structure and a ring of background around it; "
+            f"draw {lacking if len(ids) else 'both'}."
+        )
+    labels = np.zeros(drawn.shape, np.min_scalar_type(structures[-1]))
+    found = []
+    for index, each in enumerate(structures):
+        progress.report("Outlining", index / len(structures))
+        strokes = (tuple(pixels[:, chosen]) for chosen in (ids == each, ids != each))
+        found.append(outliner.outline(*strokes))
+    _paint(labels, structures, found)
+    labels[*pixels] = np.where(ids == background, 0, ids)
+    return Outline(labels, image, channel_axis)
+
+
+def _strokes_of(scribbles: Array) -> tuple[Array, Array]:
+    """The (axes, N) pixels that are painted, and their ids."""
+    order: Any = "F" if scribbles.flags.f_contiguous else "C"
+    flat = np.flatnonzero((scribbles != 0).ravel(order))
+    pixels = np.array(np.unravel_index(flat, scribbles.shape, order))
+    pixels = pixels[:, np.lexsort(pixels[::-1])]
+    ids = whole_numbers("scribbles", scribbles[*pixels]) if len(flat) else flat
+    if (ids < 0).any():
+        raise SegscopeError("The scribbles must not be negative; use 0 where nothing is painted.")
+    return pixels, ids
+
+
+def _paint(labels: Array, ids: list[int], found: list[tuple[Indices, Array]]) -> None:
+    """Where structures overlap, the surer one has the pixel."""
+    if len(ids) == 1:
+        labels[found[0][0]] = ids[0]
+        return
+    flat = np.concatenate([np.ravel_multi_index(pixels, labels.shape) for pixels, _ in found])
+    owners = np.repeat(ids, [len(scores) for _, scores in found])
+    order = np.argsort(-np.concatenate([scores for _, scores in found]), kind="stable")
+    places, surest = np.unique(flat[order], return_index=True)
+    labels.flat[places] = owners[order[surest]]

@@ -1,0 +1,175 @@
+import dask.array as da
+import numpy as np
+import pytest
+from scipy import ndimage
+from skimage.graph import MCP_Geometric
+
+from napari_segscope import SegscopeError, annotation, set_threads
+from napari_segscope.annotation.clicking import object_at
+from napari_segscope.annotation.outlining import Outliner
+from napari_segscope.geometry import Scan
+from napari_segscope.ndimage.diffusion import diffused
+from napari_segscope.ndimage.geodesic import geodesic_distance
+
+SHAPE = (40, 60, 100)
+GRID = np.indices(SHAPE)
+
+
+def ball(centre, radii):
+    return np.linalg.norm((GRID.T - centre) / radii, axis=-1).T < 1
+
+
+LEFT, RIGHT = ball((20, 30, 25), (12, 10, 11)), ball((18, 28, 70), (8, 9, 9))
+
+
+def noisy(clean, noise=0.2):
+    return (clean + np.random.default_rng(0).normal(0, noise, clean.shape)).astype(np.float32)
+
+
+IMAGE = noisy(LEFT | RIGHT)
+
+
+def strokes(truth, label=2, axis=0, gap=5):
+    drawn = np.zeros(truth.shape, np.uint16)
+    slices, out = np.moveaxis(truth, axis, 0), np.moveaxis(drawn, axis, 0)
+    at = slices.sum(axis=(1, 2)).argmax()
+    y, x = np.rint(ndimage.center_of_mass(slices[at])).astype(int)
+    out[at][ndimage.distance_transform_edt(~slices[at]).round() == gap] = 1
+    out[at, y, x - 3 : x + 4] = label
+    return drawn
+
+
+def dice(a, b):
+    return 2 * (a & b).sum() / (a.sum() + b.sum())
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_one_slice_of_any_plane_gives_that_structure_and_not_its_twin(axis):
+    result = annotation.outline(IMAGE, strokes(LEFT, 300, axis))
+    assert dice(result.labels == 300, LEFT) > 0.96
+    assert result.table[["label", "count"]].to_numpy().tolist() == [
+        [300, (result.labels > 0).sum()]
+    ]
+
+
+@pytest.mark.parametrize("second", [2, 5])
+def test_two_rings_give_two_structures(second):
+    right = np.roll(RIGHT, 2, axis=0)  # onto the same slice
+    labels = annotation.outline(noisy(LEFT | right), strokes(LEFT) + strokes(right, second)).labels
+    assert dice(labels > 0, LEFT | right) > 0.96
+    assert labels[20, 30, [25, 70]].tolist() == [2, second]
+
+
+def test_thick_slices_dark_structures_colour_and_2d():
+    thick = Scan.picture(-IMAGE[::4], (4e-3, 1e-3, 1e-3), "mm")
+    assert dice(annotation.outline(thick, strokes(LEFT[::4])).labels > 0, LEFT[::4]) > 0.93
+    colour = np.stack([IMAGE, 1 - IMAGE, noisy(0 * IMAGE)[::-1]], axis=-1)
+    assert dice(annotation.outline(colour, strokes(LEFT)).labels > 0, LEFT) > 0.95
+    assert dice(annotation.outline(IMAGE[20], strokes(LEFT[20:21])[0]).labels > 0, LEFT[20]) > 0.96
+
+
+def test_a_clear_tube_is_followed_to_its_ends():
+    tube = ball((20, 30, 50), (5, 5, 1e9)) & (np.abs(GRID[2] - 50) < 45)
+    drawn = np.roll(strokes(tube, axis=2), 30, axis=2)
+    assert dice(annotation.outline(noisy(tube, 0.1), drawn).labels > 0, tube) > 0.95
+
+
+def test_a_stroke_on_another_slice_adds_or_takes_away():
+    lump = ball((33, 30, 30), (6, 7, 7)) & ~LEFT
+    drawn, image = strokes(LEFT), noisy(LEFT | lump, 0.35)
+    for label in (1, 2):
+        drawn[34, 30, 25:36] = drawn[34, 25:36, 30] = label
+        share = (annotation.outline(image, drawn).labels[lump] > 0).mean()
+        assert share < 0.2 if label == 1 else share > 0.85
+
+
+def test_strokes_need_not_share_a_slice_or_close():
+    drawn = strokes(LEFT)
+    drawn[:, :, :33][drawn[:, :, :33] == 1] = 0
+    assert dice(annotation.outline(IMAGE, drawn).labels > 0, LEFT) > 0.9
+    drawn = 2 * (strokes(LEFT) == 2)
+    drawn[5, 20:40, 25] = 1
+    assert dice(annotation.outline(IMAGE, drawn).labels > 0, LEFT) > 0.9
+
+
+def test_type_scale_order_threads_and_bad_pixels_change_nothing():
+    whole, drawn = np.clip(100 * IMAGE + 70, 0, 255).astype(np.uint8), strokes(LEFT)
+    expected = annotation.outline(whole, drawn).labels
+    spoilt = whole.astype(np.float32)
+    spoilt[20, 30, 8], spoilt[21, 44, 25], spoilt[20, 12, 12] = np.nan, np.inf, 1e9
+    set_threads(1)
+    try:
+        for image in (np.asfortranarray(whole), whole * 1e-6 - 3e-4, da.from_array(whole), spoilt):
+            assert (annotation.outline(image, drawn.T.copy().T).labels != expected).sum() < 10
+    finally:
+        set_threads(None)
+    series = annotation.outline(np.stack([whole, whole]), np.stack([0 * drawn, drawn])).labels
+    np.testing.assert_array_equal(series, [0 * expected, expected])
+
+
+def test_only_the_part_around_the_structure_is_read():
+    read = []
+
+    def block(block_id):
+        read.append(block_id)
+        return IMAGE if block_id == (0, 0, 0) else 0 * IMAGE
+
+    huge = da.map_blocks(
+        block, chunks=[(n,) * 20 for n in SHAPE], dtype="f4", meta=IMAGE[:0, :0, :0]
+    )
+    drawn = strokes(LEFT)
+    pixels, _ = Outliner(huge).outline(np.nonzero(drawn == 2), np.nonzero(drawn == 1))
+    assert LEFT[pixels].mean() > 0.97
+    assert len(set(read)) <= 2
+
+
+def test_what_is_lacking_is_named():
+    drawn = strokes(LEFT)
+    for given, cause in [
+        (drawn * (drawn == 2), "draw a ring of label 1"),
+        (drawn == 1, "draw a stroke inside"),
+        (0 * drawn, "draw both"),
+        (drawn[1:], "choose one made on this image"),
+        (drawn / 3, "fractions"),
+    ]:
+        with pytest.raises(SegscopeError, match=cause):
+            annotation.outline(IMAGE, given)
+
+
+def test_a_click_adds_an_object_in_3d_or_beside_one_that_is_labelled():
+    taken = np.zeros(SHAPE, np.uint8)
+    taken[object_at(Outliner(IMAGE), (19, 31, 73), (0, 2), taken)] = 1
+    assert dice(taken > 0, RIGHT) > 0.95
+    neighbour = np.roll(LEFT[20], 19, axis=1) & ~LEFT[20]
+    taken = neighbour.astype(np.uint8)
+    taken[object_at(Outliner(noisy(LEFT[20] | neighbour)), (33, 22), (0, 1), taken)] = 2
+    assert dice(taken == 2, LEFT[20]) > 0.95
+    np.testing.assert_array_equal(taken == 1, neighbour)
+
+
+@pytest.mark.parametrize("noise", [0, 1])
+def test_a_click_on_nothing_adds_nothing(noise):
+    blank = np.zeros((90, 90), np.uint8)
+    for pixel in [(45, 45), (20, 70), (0, 3)]:
+        with pytest.raises(SegscopeError, match="Nothing stands out"):
+            object_at(Outliner(noisy(blank, noise)), pixel, (0, 1), blank)
+
+
+def test_geodesic_distances_are_nearly_those_of_dijkstra():
+    costs = 1 + np.random.default_rng(0).random((6, 12, 14)).astype(np.float32)
+    seeds = np.zeros(costs.shape, bool)
+    seeds[2, 7, 3] = True
+    expected = MCP_Geometric(costs, sampling=(2, 1, 1)).find_costs([(2, 7, 3)])[0]
+    found = geodesic_distance(seeds, costs, (2, 1, 1))
+    assert (found > expected - 1e-4).all()
+    assert found.mean() == pytest.approx(expected.mean(), rel=0.01)
+
+
+def test_diffusion_solves_its_equations():
+    field, guide = np.random.default_rng(0).normal(size=(2, 4, 5, 6)).astype(np.float32)
+    found = diffused(field, np.float32(1), guide[None], (2, 1, 1), 2, 60)
+    residual = found - field
+    for axis, step in enumerate((2, 1, 1)):
+        flow = np.diff(found, axis=axis) * (2 / step) ** 2 / (1 + np.diff(guide, axis=axis) ** 2)
+        residual -= np.diff(flow, axis=axis, prepend=0, append=0)
+    np.testing.assert_allclose(residual, 0, atol=1e-4)

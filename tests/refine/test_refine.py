@@ -4,6 +4,7 @@ from scipy import ndimage
 from skimage.measure import label as number_pieces
 
 from napari_segscope import SegscopeError, refine
+from napari_segscope.core.notes import noting
 from napari_segscope.geometry import Scan
 
 SPACINGS = [(1.0, 1.0), (0.002, 0.001), (2.5, 1.0, 1.0)]
@@ -148,8 +149,9 @@ def test_one_label_is_changed_alone_and_the_input_not_at_all(edit):
     assert found.dtype == labels.dtype
     assert (found != labels).any()
     np.testing.assert_array_equal(found == 7, labels == 7)
-    with pytest.raises(SegscopeError, match="No pixel has label 3"):
-        edit(labels, label=3)
+    with noting() as notes:
+        np.testing.assert_array_equal(edit(labels, label=3), labels)
+    assert notes == ["No pixel has label 3."]
 
 
 @each_edit

@@ -9,8 +9,8 @@ from skimage.measure import label as number_pieces
 from typing_extensions import Doc
 
 from napari_segscope.core import progress
-from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import Box, Grid
+from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
 from napari_segscope.ndimage.label_boxes import box_around, label_boxes
@@ -45,7 +45,7 @@ class Draft:
         self.axes = [axis for axis, n in enumerate(self.grid.folded_shape[1:]) if n > 1]
         """Those of a frame that are longer than one pixel."""
         if label is not None and not (self.labels == label).any():
-            raise SegscopeError(f"No pixel has label {label}; choose one that is in use.")
+            note(f"No pixel has label {label}.")
 
     def frames(self, stage: str) -> Iterator[Array]:
         """Each (Z, Y, X) frame, to be changed in place."""

@@ -2,13 +2,16 @@
 
 import logging
 import math
+import re
 from numbers import Integral, Real
 
 import pandas as pd
 
 from napari_segscope.core.errors import SegscopeError
 
-_HEADINGS = {"volume_ml": "volume (mL)", "std": "SD"}
+_HEADINGS = {"volume_ml": "volume (mL)", "std": "SD"} | {
+    f"{side}_mm": f"{side} (mm)" for side in ("right", "anterior", "superior")
+}
 
 
 def number_text(value: object) -> str:
@@ -25,7 +28,7 @@ def number_text(value: object) -> str:
 
 def heading_text(column: object) -> str:
     """A column's name in words."""
-    return _HEADINGS.get(str(column), str(column).replace("_", " "))
+    return _HEADINGS.get(str(column), re.sub("^std(?=_)", "SD", str(column)).replace("_", " "))
 
 
 def sentence(error: Exception) -> str:

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+import pandas as pd
+
 from napari_segscope.measure.intensity import STATISTICS
 
 Topic = Literal["size", "position", "shape", "intensity"]
@@ -18,9 +20,25 @@ POWERS = {
 }
 """The columns that are in the units of the spacing."""
 
+_LENGTHS = ("diameter", "length", "major_axis", "minor_axis")
+SHAPES = {
+    2: (*_LENGTHS, "perimeter", "circularity", "eccentricity", "solidity"),
+    3: (*_LENGTHS, "surface_area", "sphericity"),
+}
+"""The measures of shape, by the number of axes."""
+
+SIGNS = {1: "", 2: "²", 3: "³"}
+
 PATIENT_AXES = ("right_mm", "anterior_mm", "superior_mm")
 
-_SIZES = ("count", "area", "volume", "volume_ml", "diameter")
+_SIZES = ("count", "area", "volume", "volume_ml")
+
+
+def in_unit(table: pd.DataFrame, unit: str, millimetres: float) -> pd.DataFrame:
+    """A table in millimetres as one in a unit of so many, with that unit in its headings."""
+    powers = {name: power for name, power in POWERS.items() if name in table}
+    table = table.assign(**{name: table[name] / millimetres**n for name, n in powers.items()})
+    return table.rename(columns={name: f"{name} ({unit}{SIGNS[n]})" for name, n in powers.items()})
 
 
 def topic_of(column: str) -> Topic | None:

@@ -88,7 +88,6 @@ def _frame_table(
         columns["frame"] = np.full(len(runs.ids), index)
     shapes = shape_columns(runs, centres, grid.spacing[1:] if len(frame) == 1 else grid.spacing)
     columns |= {"count": runs.counts, grid.size_name: runs.counts * grid.pixel_size}
-    columns["diameter"] = shapes.pop("diameter")
     measured = {end: intensity_columns(runs, each[index]) for end, each in channels.items()}
     columns |= {name + end: each[name] for name in STATISTICS for end, each in measured.items()}
     places = dict(zip(grid.axes, [np.full(len(runs.ids), float(index)), *centres], strict=True))

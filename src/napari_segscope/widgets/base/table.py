@@ -13,13 +13,13 @@ from qtpy.QtWidgets import QApplication, QTableView, QVBoxLayout, QWidget
 
 from napari_segscope import io
 from napari_segscope.core.text import heading_text, number_text
+from napari_segscope.measure.columns import in_unit
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.parts import Note, ask_to_save, button, row
 
 _Role = Qt.ItemDataRole
 _ROWS_SHOWN = 12
-_POWERS = {"length": (1, ""), "area": (2, "²"), "volume": (3, "³")}
 
 
 class _Model(QAbstractTableModel):
@@ -190,13 +190,7 @@ def label_of_row(values: dict[str, Any]) -> int | None:
 def in_units_of(layer: Layer) -> Callable[[pd.DataFrame], pd.DataFrame]:
     """What turns the sizes in a `Scan`'s table into the layer's unit, on any thread."""
     unit, factor = layers.length_unit(layer), layers.mm_per_unit(layer)
-
-    def convert(table: pd.DataFrame) -> pd.DataFrame:
-        powers = {name: each for name, each in _POWERS.items() if unit and name in table}
-        table = table.assign(**{name: table[name] / factor**n for name, (n, _) in powers.items()})
-        return table.rename(columns={n: f"{n} ({unit}{sign})" for n, (_, sign) in powers.items()})
-
-    return convert
+    return lambda table: in_unit(table, unit, factor) if unit else table
 
 
 def swatch(layer: Labels | None, row: dict[str, Any]) -> QColor | None:

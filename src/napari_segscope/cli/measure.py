@@ -1,0 +1,60 @@
+"""`segscope measure`."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from napari_segscope import io
+from napari_segscope.cli.terminal import output, print_table, progress_bar
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.notes import noting
+from napari_segscope.geometry.binding import labels_on
+from napari_segscope.io.units import MILLIMETRES, SYMBOLS
+from napari_segscope.measure import regions
+from napari_segscope.measure.columns import in_unit
+from napari_segscope.metrics.wording import length_unit
+
+
+def measure(
+    labels: Path,
+    /,
+    *,
+    image: list[Path] | None = None,
+    stack_axis: int | None = None,
+    out: Path | None = None,
+) -> None:
+    """Measure each label's size, position and shape, and its intensity in each channel.
+
+    Parameters
+    ----------
+    labels
+        Any labels.
+    image
+        What to measure the intensity of. Repeat it for further channels.
+    stack_axis
+        Measure each slice along this axis by itself.
+    out
+        Save the table, as .csv or .tsv, instead of printing it. Its sizes are in millimetres.
+    """
+    if out and out.suffix.lower() not in (".csv", ".tsv"):
+        raise SegscopeError(f"Cannot save a table as {out.name}; end it in .csv or .tsv.")
+    with progress_bar(), noting() as notes:
+        scan, images = io.read(labels), [io.read(path) for path in image or ()]
+        if images and images[0].unit and not scan.unit:  # a PNG has no pixel size of its own
+            scan = images[0].with_labels(labels_on(scan, images[0]), scan.label_kind, scan.classes)
+        channels = images if images[1:] else next(iter(images), None)
+        table = regions(scan, channels, stack_axis=stack_axis)
+    if out:
+        io.write_table(out, table.assign(unit=length_unit(scan.spacing, scan.unit)))
+        notes.append(f"Wrote {len(table):,} {'row' if len(table) == 1 else 'rows'} to {out}.")
+    else:
+        print_table(_as_shown(table, scan))
+    for sentence in notes:
+        output.print(sentence)
+
+
+def _as_shown(table: pd.DataFrame, scan: io.Scan) -> pd.DataFrame:
+    if not scan.unit:
+        return table
+    unit = scan.file_units[-1] if scan.file_units else "millimeter"
+    return in_unit(table, SYMBOLS[unit], MILLIMETRES[unit])

@@ -1,0 +1,56 @@
+"""The buttons that lead on from painting: Fill between, Refine and Measure."""
+
+from collections.abc import Callable
+from functools import partial
+
+from qtpy.QtCore import Qt
+
+from napari_segscope import catalog
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.widgets.adapters.call import Call
+from napari_segscope.widgets.adapters.in_place import Change, change_by
+from napari_segscope.widgets.annotate.workspace import Workspace
+from napari_segscope.widgets.base.dock import open_widget
+from napari_segscope.widgets.base.parts import button, let_shrink, row
+
+
+class Onward:
+    """A row of buttons, for the labels being annotated."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._task = workspace, workspace.new_task()
+        actions: dict[str, tuple[Callable[[], object], str]] = {
+            "Fill between": (self.fill_between, "Fill the slices between those that you painted."),
+            "Refine…": (partial(self._open, "refine"), "Clean the labels up."),
+            "Measure…": (
+                partial(self._open, "measure"),
+                "Size, shape and intensity of each label.",
+            ),
+        }
+        self.buttons = {
+            text: button(text, workspace.attempt(action), tooltip)
+            for text, (action, tooltip) in actions.items()
+        }
+        for each in self.buttons.values():
+            each.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+            let_shrink(each)
+        self.native = row(*self.buttons.values())
+
+    def fill_between(self) -> None:
+        """Fill every label in between its painted slices, guided by the image, as one undo step."""
+        workspace = self._workspace
+        if workspace.labels.value is None:
+            raise SegscopeError("Nothing is painted; paint the same label on two slices or more.")
+        layer = workspace.need_labels()
+        inputs = {"labels": layer, "image": workspace.need_image()}
+        call = Call(catalog.operation("interpolate_slices"), inputs, {})
+
+        def write(change: Change) -> None:
+            workspace.note.say(change.write(layer))
+
+        self._task.start(lambda: change_by(call), write)
+
+    def _open(self, name: str) -> None:
+        widget, layer = open_widget(self._workspace.viewer, name), self._workspace.labels.value
+        if layer is not None:
+            widget.layer.value = layer

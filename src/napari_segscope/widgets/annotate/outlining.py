@@ -1,0 +1,237 @@
+"""The Outline and Add tools, which each give one structure in 2D or 3D."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from napari.layers import Labels, Vectors
+from qtpy.QtCore import Qt
+
+from napari_segscope.annotation.clicking import object_at
+from napari_segscope.annotation.outline_history import OutlineHistory
+from napari_segscope.annotation.outlining import Outliner, Stroke
+from napari_segscope.annotation.strokes import Indices, trace
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.text import number_text
+from napari_segscope.measure.columns import SIGNS
+from napari_segscope.widgets.adapters import layers, scans
+from napari_segscope.widgets.adapters.edits import require_fit, watch_edits, write_into
+from napari_segscope.widgets.annotate.aids import Aid
+from napari_segscope.widgets.annotate.pointer import bound_key, holding_mouse, positions, shown_axes
+from napari_segscope.widgets.annotate.toolbox import Tool
+from napari_segscope.widgets.annotate.workspace import Workspace
+from napari_segscope.widgets.base.dock import reporting
+from napari_segscope.widgets.base.lifetime import single_shot
+from napari_segscope.widgets.base.parts import button
+from napari_segscope.widgets.edits import take_new_label
+
+_INSIDE, _OUTSIDE = "lime", "red"
+_LOOP_GAP = 0.4
+"""A stroke is a loop if its ends are nearer than this share of its width."""
+_LEAST_LOOP = 5
+"""In pixels across."""
+
+
+def image_on(workspace: Workspace, layer: Labels) -> Any:
+    """The image's pixels on the axes of the labels, with any colours last."""
+    image = workspace.need_image()
+    if image.ndim != layer.ndim:
+        raise SegscopeError(f"{layer.name!r} is not on {image.name!r}; choose its own image.")
+    return scans.pixels_on(image, layer)
+
+
+def _outliner(workspace: Workspace, layer: Labels) -> Outliner:
+    pixels, channel_axis = image_on(workspace, layer), layers.channel_axis(workspace.need_image())
+    stack_axis = 0 if layers.is_series(layer) else None
+    return Outliner(pixels, layers.spacing(layer), channel_axis, stack_axis)
+
+
+def _label_for_a_structure(workspace: Workspace, layer: Labels) -> int:
+    """The selected class or, among objects, a label that is not in use."""
+    label = layer.selected_label
+    if workspace.holds_objects(layer) and (label == 0 or (layer.data == label).any()):
+        take_new_label(layer)
+    elif label in (0, workspace.background):
+        raise SegscopeError("The background is selected; select the label to paint with.")
+    require_fit(layer, layer.selected_label)
+    return int(layer.selected_label)
+
+
+def _size_text(layer: Labels, count: int) -> str:
+    unit, steps = layers.length_unit(layer), layers.spacing(layer)
+    if unit is None or steps is None:
+        return f"{count:,} pixels"
+    steps = steps[layers.is_series(layer) :][-3:]
+    size = count * float(np.prod(steps))
+    if scans.is_scan(layer):
+        return f"{number_text(size * layers.mm_per_unit(layer) ** 3 / 1000)} mL"
+    return f"{number_text(size)} {unit}{SIGNS[len(steps)]}"
+
+
+class OutlineTool(Tool):
+    """The structure follows every stroke. Each is one undo step, which also takes it back."""
+
+    name, key = "Outline", "D"
+    hint = (
+        "Draw a stroke in the structure and a ring around it. Then, on any slice, draw over what "
+        "is missing, and with Shift over what is too much."
+    )
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self.options = button(
+            "Next structure", self.finish, "Keep this one, and begin anew. (Enter)"
+        )
+        self.options.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.history: OutlineHistory | None = None
+        self._layer: Labels | None = None
+        self._outliner: Outliner
+        self._waiting: list[Stroke] = []
+        """Those that the update in hand is for."""
+        self._lines, self._task = Aid(workspace), workspace.new_task()
+        self._soon = single_shot(workspace.status, self._follow_undo)
+        workspace.input_changed.connect(self.finish)
+
+    def pick_up(self, layer: Labels, undo: ExitStack) -> None:
+        """Take the mouse, and carry on with the strokes so far."""
+        self._outliner, self._layer = _outliner(self.workspace, layer), layer
+        undo.callback(self._put_down)
+        undo.callback(watch_edits(self.workspace.viewer, layer, self._soon.start))
+        undo.enter_context(holding_mouse(self.workspace.viewer, layer, self._drag))
+        undo.enter_context(bound_key(layer, "Enter", lambda _: self.finish()))
+        undo.enter_context(bound_key(layer, "Control-Z", self._undo))
+        self._follow_undo()
+
+    def finish(self) -> None:
+        """Leave the structure as it is, and forget its strokes."""
+        self.history, self._waiting = None, []
+        self._draw()
+
+    def _put_down(self) -> None:
+        self._layer = None
+        self._lines.remove()
+
+    def _undo(self, layer: Labels) -> None:
+        if self._waiting:
+            self._task.worker.cancel()
+            self._waiting = []
+        elif not (self.history and self.history.drop_idle_stroke()):
+            layer.undo()
+        self._follow_undo()
+
+    def _follow_undo(self) -> None:
+        if self.history and self._layer is not None and self.history.labels is not self._layer.data:
+            self.history = None
+        if self.history:
+            self.history.follow_undo()
+        self._draw()
+
+    def _strokes(self) -> tuple[Stroke, ...]:
+        return (*self.history.strokes, *self._waiting) if self.history else ()
+
+    def _draw(self, *further: Stroke) -> None:
+        if (layer := self._layer) is None:
+            return
+        strokes = (*self._strokes(), *further)
+        legs = [np.stack([each.path[:-1], np.diff(each.path, axis=0)], axis=1) for each in strokes]
+        data = np.concatenate([np.empty((0, 2, layer.ndim)), *legs])
+        shown = self._lines.layer
+        if shown is None or not np.array_equal(shown.data, data):
+            shown = self._lines.show(
+                Vectors, data, layer, "strokes", vector_style="line", opacity=1
+            )
+            colours = [_OUTSIDE if each.is_outside else _INSIDE for each in strokes]
+            if len(data):
+                shown.edge_color = np.repeat(colours, list(map(len, legs))).tolist()
+
+    def _drag(self, layer: Labels, event: Any) -> Iterator[None]:
+        points, is_outside = [], "Shift" in event.modifiers
+        for point in positions(layer, event):
+            points.append(np.rint(point))
+            self._draw(Stroke(np.array(points), is_outside))
+            yield
+        with reporting(self.workspace.note):
+            self._take(layer, np.array(points), is_outside)
+        self._draw()
+
+    def _take(self, layer: Labels, path: Any, is_outside: bool) -> None:
+        history = self.history
+        if history is None or history.label != layer.selected_label:
+            label = _label_for_a_structure(self.workspace, layer)
+            history, self._waiting = OutlineHistory(layer.data, label), []
+            self.history = history
+        if _is_loop(path) and (is_outside or not any(e.is_outside for e in self._strokes())):
+            path, is_outside = np.vstack([path, path[:1]]), True
+        if not len(trace(path, layer.data.shape)[0]):
+            raise SegscopeError("That stroke is outside the image.")
+        self._waiting.append(Stroke(path, is_outside))
+        strokes, outliner = self._strokes(), self._outliner
+        self._task.start(
+            lambda: outliner.structure_of(strokes),
+            lambda pixels: self._write(layer, history, strokes, pixels),
+        )
+
+    def _write(
+        self, layer: Labels, history: OutlineHistory, strokes: tuple[Stroke, ...], pixels: Indices
+    ) -> None:
+        self._waiting, note = [], self.workspace.note
+        if layer not in self.workspace.viewer.layers or layer.data is not history.labels:
+            return
+        write_into(layer, *history.update(strokes, pixels))
+        if all(each.is_outside for each in strokes):
+            note.say("Now draw a stroke inside the structure.")
+        elif not any(each.is_outside for each in strokes):
+            note.say("Now draw a ring around the structure.")
+        else:
+            note.say(f"Label {history.label}: {_size_text(layer, history.size)} outlined.")
+
+
+def _is_loop(path: Any) -> bool:
+    narrow, wide = np.sort(np.ptp(path, axis=0))[-2:]
+    return bool(narrow >= _LEAST_LOOP and np.linalg.norm(path[-1] - path[0]) < _LOOP_GAP * wide)
+
+
+class AddTool(Tool):
+    """Adds the object under a click."""
+
+    name, key = "Add", "A"
+    hint = "Click in the middle of an object that was missed."
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self._task = workspace.new_task()
+        self._outliner: Outliner
+        self._clicks: list[tuple[int, ...]] = []
+
+    def pick_up(self, layer: Labels, undo: ExitStack) -> None:
+        """Take the mouse."""
+        self._outliner = _outliner(self.workspace, layer)
+        undo.enter_context(holding_mouse(self.workspace.viewer, layer, self._drag))
+
+    def _drag(self, layer: Labels, event: Any) -> Iterator[None]:
+        pixel = trace([layer.world_to_data(event.position)], layer.data.shape)
+        if len(pixel[0]):
+            self._clicks = self._clicks if self._task.worker.busy else []
+            self._clicks.append(tuple(int(each[0]) for each in pixel))
+            if len(self._clicks) == 1:
+                self._start(layer)
+        yield
+
+    def _start(self, layer: Labels) -> None:
+        """Work on the first of the clicks that are waiting."""
+        pixel, plane = self._clicks[0], shown_axes(self.workspace.viewer, layer)
+        outliner, taken = self._outliner, layer.data
+
+        def add(pixels: Indices) -> None:
+            if layer not in self.workspace.viewer.layers or layer.data is not taken:
+                return
+            label, is_free = _label_for_a_structure(self.workspace, layer), taken[pixels] == 0
+            write_into(layer, tuple(each[is_free] for each in pixels), label)
+            size = _size_text(layer, int(is_free.sum()))
+            self.workspace.note.say(f"Added {size} as label {label}. Ctrl+Z undoes it.")
+            self._clicks.pop(0)
+            if self._clicks:
+                self._start(layer)
+
+        self._task.start(lambda: object_at(outliner, pixel, plane, taken), add)

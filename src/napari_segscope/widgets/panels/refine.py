@@ -1,0 +1,196 @@
+"""The Refine dock: every function of `refine`, applied to the layer itself."""
+
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from magicgui.widgets import CheckBox, ComboBox
+from napari.layers import Labels
+
+from napari_segscope import catalog, io
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.kinds import Kind
+from napari_segscope.core.text import heading_text
+from napari_segscope.geometry.view import ScanView
+from napari_segscope.measure.columns import SHAPES, SIGNS
+from napari_segscope.measure.intensity import STATISTICS
+from napari_segscope.widgets.adapters import layers, lineage, scans
+from napari_segscope.widgets.adapters.call import Call
+from napari_segscope.widgets.adapters.edits import checksum
+from napari_segscope.widgets.adapters.in_place import Change, change_by, require_editable
+from napari_segscope.widgets.adapters.output import Output
+from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.annotate.pointer import holding_mouse
+from napari_segscope.widgets.base.dock import DockWidget, reporting
+from napari_segscope.widgets.base.form import Fields, Form
+from napari_segscope.widgets.base.parts import Note, ask_to_save, button, column, let_shrink
+from napari_segscope.widgets.base.pickers import LayerPicker
+
+_SUPPLIED = "labels", "image", "label", "position", "measurement", "keep_ids"
+"""The parameters that come from the dock's own fields, the layer or the mouse."""
+_LIMITS = {"at_least", "at_most", "max_size"}
+
+
+class RefineWidget(DockWidget):
+    """Each step is one undo step, and the steps that stand can be saved as a recipe."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.layer = LayerPicker(self, "labels", tooltip="What to change.")
+        self.step = ComboBox(choices=[(each.title, each) for each in catalog.REFINEMENTS])
+        self.image = LayerPicker(self, "image", nothing="None", tooltip="The labels' image.")
+        self.measurement = ComboBox(choices=self._measurements, tooltip="As in Measure.")
+        self.only_selected = CheckBox(text="Only the selected label")
+        for each in (self.step, self.measurement):
+            let_shrink(each)
+        self.add(Fields(labels=self.layer, step=self.step))
+        self._about = self.add(Note())
+        self._fields = self.add(Fields(image=self.image, measurement=self.measurement))
+        self.forms = {each: Form(self, each, _SUPPLIED) for each in catalog.REFINEMENTS}
+        for form in self.forms.values():
+            for name in _LIMITS & form.fields.keys():
+                form[name].native.setPlaceholderText("no limit")
+        self.add(column(*self.forms.values(), self.only_selected))
+        self.run_bar = self.add_run_bar("Apply", self.run)
+        self.note = self.run_bar.note
+        tooltip = "The method that made these labels, and the steps applied to them here."
+        self.run_bar.row.addWidget(button("Save recipe…", self._ask_to_save_recipe, tooltip))
+
+        self._mouse = ExitStack()
+        self._applied = weakref.WeakKeyDictionary[Labels, list[tuple[object, io.Step]]]()
+        """Each layer's steps, with its checksum before them."""
+        self.on_close(self._mouse.close)
+        self.listen(self.viewer.layers.selection.events.active, self._on_selection)
+        self.layer.changed.connect(self._on_labels)
+        self.image.changed.connect(self._show_step)
+        self.step.changed.connect(self._show_step)
+        self._on_labels()
+
+    def run(self) -> None:
+        """Apply the step, or wait for the click that it needs."""
+        if (layer := self.layer.value) is None:
+            raise SegscopeError("Open or make some labels first.")
+        require_editable(layer)
+        self.viewer.layers.selection.active = layer  # which is where Ctrl+Z goes
+        if "position" not in self.step.value.parameters:
+            self._apply(layer)
+        elif self.viewer.dims.ndisplay == 3:
+            raise SegscopeError("A piece is clicked on a slice; switch the viewer to 2D.")
+        else:
+            self._mouse.close()
+            self._mouse.enter_context(holding_mouse(self.viewer, layer, self._on_click))
+            self.note.say("Click the piece to keep.")
+
+    def recipe(self) -> io.Recipe:
+        """The steps that led to the layer as it is, but for edits by hand."""
+        layer = self.layer.value
+        making = layer and record_of(layer).making
+        steps = [*(making.recipe().steps if making else ())]
+        steps += [step for _, step in self._standing(layer)] if layer else []
+        if not steps:
+            raise SegscopeError("Apply a step first.")
+        return io.Recipe(steps)
+
+    def save_recipe(self, path: Path) -> None:
+        """Write those steps to a file."""
+        io.write_recipe(path, recipe := self.recipe())
+        steps = ", then ".join(step.entry.title for step in recipe.steps)
+        self.note.say(f"Saved {path.name}: {steps}. It holds no edits by hand.")
+
+    def _ask_to_save_recipe(self) -> None:
+        with reporting(self.note):
+            self.recipe()
+            if path := ask_to_save(self, "Save recipe", "refine.toml"):
+                self.save_recipe(path)
+
+    def _standing(self, layer: Labels) -> list[tuple[object, io.Step]]:
+        """The layer's steps, less any that were undone."""
+        steps, now = self._applied.get(layer, []), checksum(layer)
+        return steps[: [*(before for before, _ in steps), now].index(now)]
+
+    def _on_click(self, layer: Labels, event: Any) -> Iterator[None]:
+        index, view = np.array(layer.world_to_data(event.position)), scans.view_of(layer)
+        yield
+        while event.type == "mouse_move":
+            yield
+        if isinstance(view, ScanView):
+            in_file = np.linalg.solve(view.affine, view.shown_affine @ [*index[-3:], 1])
+            index = np.append(index[:-3], in_file[: len(view.shape)])
+        with reporting(self.note):
+            if (index < -0.5).any():
+                raise SegscopeError("That is outside the labels; click the piece to keep.")
+            self._apply(layer, position=np.rint(index).astype(int).tolist())
+
+    def _apply(self, layer: Labels, **given: Any) -> None:
+        entry = self.step.value
+        is_in_place = entry.gives is None or lineage.kind_of(layer) is entry.gives
+        label = layer.selected_label if self.only_selected.value else None
+        if label == 0:
+            raise SegscopeError("The background is selected; select a label, or change them all.")
+        given |= {"labels": layer, "label": label, "image": self.image.value}
+        given |= {"measurement": self.measurement.value, "keep_ids": is_in_place}
+        call = self.forms[entry].call(**{k: v for k, v in given.items() if k in entry.parameters})
+        if is_in_place:
+            self.run_bar.start(lambda: change_by(call), lambda change: self._write(call, change))
+        else:
+            self.run_bar.start(call.run, lambda result: self._add_layer(call, result))
+
+    def _write(self, call: Call, change: Change) -> None:
+        layer = call.source
+        self._mouse.close()
+        if layer in self.viewer.layers:
+            standing, before = self._standing(layer), checksum(layer)
+            self.note.say(change.write(layer))
+            if len(change.after):
+                self._applied[layer] = [*standing, (before, call.making.recipe().steps[-1])]
+
+    def _add_layer(self, call: Call, result: Any) -> None:
+        """Objects get a layer of their own: the classes' names and colours do not fit them."""
+        taken, record = call.source, call.record(kind=Kind.OBJECTS)
+        made = Output(self.viewer).labels(
+            result.labels, taken, f"{taken.name} objects", record=record, view=call.view
+        )
+        taken.visible = False
+        self.layer.value = made
+        self.note.say(f"{result.summary} They are in {made.name!r}; {taken.name!r} is unchanged.")
+
+    def _on_selection(self) -> None:
+        self._mouse.close()
+        layer = self.viewer.layers.selection.active
+        if isinstance(layer, Labels) and layer in self.layer.choices:
+            self.layer.value = layer
+
+    def _on_labels(self) -> None:
+        layer = self.layer.value
+        image = layer and lineage.image_of(layer, self.viewer.layers)
+        self.image.value = image if image in self.image.choices else None
+        self._show_step()
+
+    def _show_step(self) -> None:
+        self._mouse.close()
+        entry, layer = self.step.value, self.layer.value
+        for each, form in self.forms.items():
+            form.setVisible(each == entry)
+        self.measurement.reset_choices()
+        for name, field in (("image", self.image), ("measurement", self.measurement)):
+            self._fields.set_shown(field, name in entry.parameters)
+        about = entry.summary
+        if layer is not None and any(each.is_length for each in entry.parameters.values()):
+            unit, sign = layers.length_unit(layer), SIGNS[_n_axes(layer)]
+            about += f" Lengths are in {unit} and sizes in {unit}{sign}." if unit else ""
+        self._about.say(about)
+
+    def _measurements(self, _: Any) -> list[tuple[str, str]]:
+        layer, image = self.layer.value, self.image.value
+        names = ["size", *SHAPES[2 if layer is None else _n_axes(layer)]]
+        if image is not None:
+            endings = ("_red", "_green", "_blue") if image.rgb else ("",)
+            names += [name + ending for name in STATISTICS for ending in endings]
+        return [(heading_text(name), name) for name in names]
+
+
+def _n_axes(layer: Labels) -> int:
+    return int(min(3, layer.ndim - layers.is_series(layer)))

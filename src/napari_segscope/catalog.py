@@ -235,8 +235,11 @@ METRICS = (
 PANELS = (
     Entry("start", "Start", "Segment", "panels.start:StartWidget"),
     Entry("annotate", "Annotate", "Segment", "annotate:AnnotateWidget"),
+    Entry("refine", "Refine", "Segment", "panels.refine:RefineWidget"),
     Entry("compare", "Compare methods", "Segment", "panels.compare:CompareWidget"),
     Entry("batch", "Batch", "Segment", "panels.batch:BatchWidget"),
+    Entry("measure", "Measure", "Measure", "panels.measure:MeasureWidget"),
+    Entry("views", "Three views", "Measure", "panels.views:ViewsWidget"),
     Entry("inspect", "Inspect", "Measure", "panels.inspection:InspectWidget"),
     Entry("orientation", "Orientation", "Measure", "panels.orientation:OrientationWidget"),
 )
@@ -251,6 +254,7 @@ REFINEMENTS = (
     _refinement("clear_border", "Clear border"),
     _refinement("split_touching", "Split into objects", Kind.OBJECTS),
     _refinement("filter_objects", "Keep objects by measurement"),
+    _refinement("interpolate_slices", "Fill between slices"),
 )
 """The operations that clean labels up."""
 

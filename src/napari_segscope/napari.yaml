@@ -14,12 +14,21 @@ contributions:
   - id: napari-segscope.annotate
     title: Annotate
     python_name: napari_segscope.widgets.docks:annotate
+  - id: napari-segscope.refine
+    title: Refine
+    python_name: napari_segscope.widgets.docks:refine
   - id: napari-segscope.compare
     title: Compare methods
     python_name: napari_segscope.widgets.docks:compare
   - id: napari-segscope.batch
     title: Batch
     python_name: napari_segscope.widgets.docks:batch
+  - id: napari-segscope.measure
+    title: Measure
+    python_name: napari_segscope.widgets.docks:measure
+  - id: napari-segscope.views
+    title: Three views
+    python_name: napari_segscope.widgets.docks:views
   - id: napari-segscope.inspect
     title: Inspect
     python_name: napari_segscope.widgets.docks:inspect
@@ -62,6 +71,9 @@ contributions:
   - id: napari-segscope.filter_objects
     title: Keep objects by measurement
     python_name: napari_segscope.widgets.docks:filter_objects
+  - id: napari-segscope.interpolate_slices
+    title: Fill between slices
+    python_name: napari_segscope.widgets.docks:interpolate_slices
   - id: napari-segscope.tissue
     title: Brain tissue
     python_name: napari_segscope.widgets.docks:tissue
@@ -231,11 +243,20 @@ contributions:
   - command: napari-segscope.annotate
     display_name: Annotate
     tabify: true
+  - command: napari-segscope.refine
+    display_name: Refine
+    tabify: true
   - command: napari-segscope.compare
     display_name: Compare methods
     tabify: true
   - command: napari-segscope.batch
     display_name: Batch
+    tabify: true
+  - command: napari-segscope.measure
+    display_name: Measure
+    tabify: true
+  - command: napari-segscope.views
+    display_name: Three views
     tabify: true
   - command: napari-segscope.inspect
     display_name: Inspect
@@ -278,6 +299,9 @@ contributions:
     tabify: true
   - command: napari-segscope.filter_objects
     display_name: Keep objects by measurement
+    tabify: true
+  - command: napari-segscope.interpolate_slices
+    display_name: Fill between slices
     tabify: true
   - command: napari-segscope.tissue
     display_name: Brain tissue
@@ -515,6 +539,7 @@ contributions:
     napari/layers/segment:
     - command: napari-segscope.start
     - command: napari-segscope.annotate
+    - command: napari-segscope.refine
     - command: napari-segscope.compare
     - command: napari-segscope.batch
     - submenu: napari-segscope/prepare_and_refine
@@ -524,6 +549,8 @@ contributions:
     - submenu: napari-segscope/regions
     - submenu: napari-segscope/superpixels
     napari/layers/measure:
+    - command: napari-segscope.measure
+    - command: napari-segscope.views
     - command: napari-segscope.inspect
     - command: napari-segscope.orientation
     - command: napari-segscope.evaluate
@@ -544,6 +571,7 @@ contributions:
     - command: napari-segscope.clear_border
     - command: napari-segscope.split_touching
     - command: napari-segscope.filter_objects
+    - command: napari-segscope.interpolate_slices
     napari-segscope/tissue_and_objects:
     - command: napari-segscope.tissue
     - command: napari-segscope.objects

@@ -15,6 +15,7 @@ _COMMANDS = {
     "train": ("train:train", "Teach a model from strokes, for segment classify."),
     "compare": ("compare:compare", "Rank methods, or the values of one setting, on an image."),
     "evaluate": ("evaluate:evaluate", "Score labels against a reference or against the image."),
+    "measure": ("measure:measure", "Measure the size, shape and intensity of each label."),
     "demo": ("demo:demo", "Segment and score a generated brain scan."),
 }
 

@@ -179,6 +179,7 @@ def stored_settings(
             mark = mark_of(entry.parameters[name].annotation, PowerOfLength)
             scale = factor ** mark.power(settings, n_axes) if mark else factor
             stored[name] = float(f"{value / scale if back else value * scale:.12g}")
-    if (axis := settings.get("stack_axis")) in axes:
-        stored["stack_axis"] = axes.index(axis) if back else axes[axis]
+    for name in ("stack_axis", "axis"):
+        if (axis := settings.get(name)) in axes:
+            stored[name] = axes.index(axis) if back else axes[axis]
     return stored

@@ -145,13 +145,13 @@ def fill_along(
         for point in positions(layer, event):
             path = [*path[-1:], point]
             for patch in set(patches.labels[line_through(layer, path)].tolist()) - {0, *filled}:
-                filled[patch] = _fill(layer, patches.pixels(patch), erasing)
+                filled[patch] = paint(layer, patches.pixels(patch), erasing)
             yield
     if filled and (corrections := record_of(layer).edits.corrections):
         corrections.hold(list(filled.values()), 0 if erasing else layer.selected_label)
 
 
-def _fill(layer: Labels, pixels: Indices, erasing: bool) -> Indices:
+def paint(layer: Labels, pixels: Indices, erasing: bool) -> Indices:
     """Paint pixels by the rules of napari's brush, and return those that it may paint."""
     if layer.preserve_labels:
         open_to_paint = layer.data[pixels] == (layer.selected_label if erasing else 0)

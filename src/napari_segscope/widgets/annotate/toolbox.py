@@ -12,7 +12,8 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.parts import Note, button, column, let_shrink, row
 
-_NO_TOOL = "Pick Scribble to start from a few strokes, or another tool to correct the labels."
+_NO_TOOL = "Pick Scribble for classes, Outline for one structure, or another tool to correct."
+_IN_A_ROW = 4
 
 
 class Tool(ABC):
@@ -66,7 +67,9 @@ class Toolbox:
             let_shrink(each)
         self._hint = Note(_NO_TOOL)
         options = [tool.options for tool in tools if tool.options]
-        self.native = column(row(*self.buttons.values()), self._hint, *options)
+        buttons = list(self.buttons.values())
+        rows = (row(*buttons[at : at + _IN_A_ROW]) for at in range(0, len(buttons), _IN_A_ROW))
+        self.native = column(*rows, self._hint, *options)
         self._show()
 
         workspace.selection_moved.connect(self.put_down)

@@ -10,12 +10,15 @@ import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication, QLabel
 
-from napari_segscope.annotation import Mosaic, spread
+from napari_segscope.annotation import Mosaic, outline, spread
 from napari_segscope.widgets.annotate.classes import ClassEditor
 from napari_segscope.widgets.annotate.doubting import Doubts
 from napari_segscope.widgets.annotate.filling import FillTool
 from napari_segscope.widgets.annotate.objects import DeleteTool, JoinTool, SplitTool
+from napari_segscope.widgets.annotate.onward import Onward
+from napari_segscope.widgets.annotate.outlining import AddTool, OutlineTool
 from napari_segscope.widgets.annotate.pointer import bound_key
+from napari_segscope.widgets.annotate.range_brush import RangeTool
 from napari_segscope.widgets.annotate.restoring import RestoreOffer
 from napari_segscope.widgets.annotate.scribbling import ScribbleTool
 from napari_segscope.widgets.annotate.sizes import Sizes
@@ -26,7 +29,8 @@ from napari_segscope.widgets.base.form import Fields
 from napari_segscope.widgets.base.parts import Fold, button, row
 
 _OTHER_KEYS = {
-    "Shift": "Erase with Fill",
+    "Shift": "Erase, or mark the outside",
+    "Enter": "Outline the next structure",
     "Space": "Move the view",
     "- and =": "Previous and next class",
     "M": "A new label",
@@ -35,7 +39,7 @@ _OTHER_KEYS = {
 
 
 class AnnotateWidget(DockWidget):
-    """Scribbles, the superpixel brush, object edits, snapping, doubt, classes and restoring."""
+    """Scribbles, outlines, brushes, object edits, snapping, doubt, classes and restoring."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
@@ -43,7 +47,9 @@ class AnnotateWidget(DockWidget):
         self.note = workspace.note
         self.scribble, self.fill = ScribbleTool(workspace), FillTool(workspace)
         line_tools = [tool(workspace) for tool in (DeleteTool, JoinTool, SplitTool)]
-        self.toolbox = Toolbox(workspace, [self.scribble, self.fill, *line_tools])
+        self.outline, self.range = OutlineTool(workspace), RangeTool(workspace)
+        painting = [self.scribble, self.outline, self.fill, self.range]
+        self.toolbox = Toolbox(workspace, [*painting, AddTool(workspace), *line_tools])
         self.classes = ClassEditor(workspace, self.scribble.update)
         self.doubts = Doubts(workspace)
         self.sizes = Sizes(workspace)
@@ -66,6 +72,7 @@ class AnnotateWidget(DockWidget):
         for each in (snap, self.doubts.switch, onward):
             each.setMinimumWidth(60)  # leaves room for the scroll bar
         self.add(row(snap, self.doubts.switch, onward))
+        self.onward = self.add(Onward(workspace))
         self.add(workspace.status)
         self.add(self.sizes)
         inputs = Fields(mask=workspace.mask, scribbles=workspace.scribbles)
@@ -101,7 +108,7 @@ class AnnotateWidget(DockWidget):
 
 @cache
 def _warm_up(ndim: int, colour: bool) -> None:
-    """Compile in the background what the first stroke or Fill will need."""
+    """Compile in the background what the first stroke, Fill or Outline will need."""
 
     def run() -> None:
         shape = (12, 32, 32)[-ndim:]
@@ -109,6 +116,7 @@ def _warm_up(ndim: int, colour: bool) -> None:
         mosaic = Mosaic(image, channel_axis=-1 if colour else None)
         mosaic.patches()
         spread(mosaic, np.indices(shape)[-1] % 3)
+        outline(image, np.indices(shape)[-1] // 15, channel_axis=-1 if colour else None)
 
     threading.Thread(target=run, name="segscope-warm-up", daemon=True).start()
 

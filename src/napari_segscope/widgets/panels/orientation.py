@@ -13,6 +13,8 @@ from napari_segscope.widgets.adapters.scan_layers import AXIS_LABELS
 from napari_segscope.widgets.adapters.scans import is_scan
 from napari_segscope.widgets.base.dock import DockWidget, open_widget
 from napari_segscope.widgets.base.parts import button, row
+from napari_segscope.widgets.panels.side_view import AMBER, centre_for
+from napari_segscope.widgets.panels.views import point_at_clicks
 
 PLANES = {"Axial": (0, 1, 2), "Coronal": (1, 0, 2), "Sagittal": (2, 0, 1)}
 """Of napari's last three world axes: the one to scroll through, the rows and the columns."""
@@ -33,7 +35,9 @@ class OrientationWidget(DockWidget):
         }
         for each in self.buttons.values():
             each.setCheckable(True)
-        buttons = self.add(row(*self.buttons.values()))
+        views = partial(open_widget, self.viewer, "views")
+        self.views = button("All", views, "Show the two other planes as well, with a crosshair.")
+        buttons = self.add(row(*self.buttons.values(), self.views))
         self.scroller.setMinimumWidth(0)
         self.scroller.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.native.setFixedHeight(buttons.sizeHint().height() + 12)
@@ -41,7 +45,7 @@ class OrientationWidget(DockWidget):
         for side in _SIDES:
             if f"segscope_{side}" not in overlays:
                 overlays[f"segscope_{side}"] = TextOverlay(
-                    position=side, font_size=14, box=False, color="#e0a22b"
+                    position=side, font_size=14, box=False, color=AMBER
                 )
         self.letters = [overlays[f"segscope_{side}"] for side in _SIDES]
         """Above, below, left and right."""
@@ -56,25 +60,54 @@ class OrientationWidget(DockWidget):
         ):
             self.listen(event, self._refresh)
         self._had_scan = any(map(is_scan, self.viewer.layers))
+        self._aimed_from: tuple[float, ...] | None = None
+        """The camera's centre when the point was last moved within the plane."""
+        self._point = self.viewer.dims.point
+        self.listen(dims.point, self._on_point)
+        point_at_clicks(self)
         self.on_close(self._erase)
         self._refresh()
 
     def show_plane(self, plane: str) -> None:
-        """Show axial, coronal or sagittal slices."""
+        """Show axial, coronal or sagittal slices through the same point, at the same zoom."""
+        dims, camera = self.viewer.dims, self.viewer.scene.camera
+        zoom, was_flat = camera.zoom, dims.ndisplay == 2
+        if was_flat and not self._is_aimed():
+            dims.set_point(dims.displayed, camera.center[-2:])
+        self._turn(plane)
+        if was_flat:
+            field = np.divide(self.viewer.canvas.size, zoom)
+            camera.zoom, camera.center = zoom, tuple(centre_for(self.viewer, dims.displayed, field))
+        self._aimed_from = camera.center
+        self._refresh()
+
+    def _turn(self, plane: str) -> None:
         dims = self.viewer.dims
         first = dims.ndim - 3
         dims.ndisplay = 2
         dims.order = (*range(first), *(first + axis for axis in PLANES[plane]))
         dims.last_used = dims.order[-3]
-        self.viewer.reset_view()
-        self._refresh()
+
+    def _on_point(self) -> None:
+        dims, before, self._point = self.viewer.dims, self._point, self.viewer.dims.point
+        if len(before) == dims.ndim and any(before[a] != dims.point[a] for a in dims.displayed):
+            self._aimed_from = self.viewer.scene.camera.center
+
+    def _is_aimed(self) -> bool:
+        """Whether the point was chosen and not left behind. If not, the middle of the view is."""
+        dims, camera = self.viewer.dims, self.viewer.scene.camera
+        away = np.abs(np.take(dims.point, dims.displayed) - camera.center[-2:]) * camera.zoom
+        is_in_view = bool((2 * away <= self.viewer.canvas.size).all())
+        return self._aimed_from == camera.center or (self._aimed_from is not None and is_in_view)
 
     def _refresh(self) -> None:
         scans = list(filter(is_scan, self.viewer.layers))
         dims = self.viewer.dims
         is_first, self._had_scan = bool(scans) and not self._had_scan, bool(scans)
         if is_first and len(self.viewer.layers) == 1 and dims.ndisplay == 2:
-            self.show_plane(_best_plane(scans[0]))
+            self._turn(_best_plane(scans[0]))
+            self.viewer.reset_view()
+            self._aimed_from = None
         shown = [axis - (dims.ndim - 3) for axis in dims.displayed]
         anatomical = bool(scans) and dims.ndisplay == 2 and min(shown) >= 0
         for plane, each in self.buttons.items():

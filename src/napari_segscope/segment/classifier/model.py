@@ -34,6 +34,8 @@ class Lesson:
     labels: Array
     weights: Array
     exposure: Exposure
+    variances: Array
+    """Of each feature, over the whole image."""
     shares: Mapping[int, float] = field(default_factory=dict)
     """How much of the image each class covers, as last estimated."""
     survey: Array | None = None
@@ -43,7 +45,8 @@ class Lesson:
     def of(cls, reader: Reader, places: Array, labels: Array) -> Self:
         """From the (4, n) frame, z, y and x of painted pixels, and their labels."""
         # Crowded pixels count for less, so that a dab is not drowned by a filled area.
-        cells = np.vstack([labels, places[0], places[1:] // _NEIGHBOURHOOD]).astype(np.int64)
+        classes = np.unique(labels, return_inverse=True)[1]
+        cells = np.vstack([classes, places[0], places[1:] // _NEIGHBOURHOOD])
         keys = np.ravel_multi_index(tuple(cells), cells.max(axis=1) + 1)
         _, cell_of, crowds = np.unique(keys, return_inverse=True, return_counts=True)
         weights = 1 / crowds[cell_of].clip(_NEIGHBOURHOOD)
@@ -55,7 +58,8 @@ class Lesson:
                 kept[own], weights[own] = lots[own] < chances, weights[own] / chances
         features = reader.at(places[:, kept]).clip(-6e4, 6e4).astype(np.float16)
         labels, weights = labels[kept].astype(np.int64), weights[kept].astype(np.float32)
-        return cls(features, labels, weights, reader.exposure, survey=reader.survey)
+        variances = reader.survey.var(axis=0)
+        return cls(features, labels, weights, reader.exposure, variances, survey=reader.survey)
 
     def seen_as(self, exposure: Exposure, bank: FeatureBank) -> Array:
         """Its features in units of another exposure."""
@@ -98,7 +102,8 @@ class Classifier:
         seen = list(zip(lessons, exposures, strict=True))
         features = np.vstack([lesson.seen_as(exposure, bank) for lesson, exposure in seen])
         weights = np.hstack([each.weights for each in lessons]).astype(np.float64)
-        network = Network.fitted(features, classes, weights, bank)
+        variances = [e.variances * e.exposure.change_to(to, bank)[0] ** 2 for e, to in seen]
+        network = Network.fitted(features, classes, weights, np.mean(variances, axis=0), bank)
         for index, (lesson, exposure) in enumerate(seen):
             if lesson.survey is not None:
                 survey = lesson.exposure.convert(lesson.survey, exposure, bank)

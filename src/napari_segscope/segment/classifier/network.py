@@ -1,10 +1,12 @@
 """A neural network with one hidden layer. scikit-learn fits it, and a kernel applies it."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Self
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from threadpoolctl import ThreadpoolController
 
 from napari_segscope.core import progress
@@ -18,9 +20,12 @@ HIDDEN = 48  # a multiple of 8, which the kernel takes at once
 _ROUNDS = ((128, 120), (512, 30))
 """The size and the number of the batches. The larger ones let the weights settle."""
 _NOISE = 0.3
-"""Added to each feature of each example, in standard deviations, times the root of its width. A
-stroke holds many independent examples of a narrow feature but hardly one of a wide one."""
+"""Added to each feature of each example, in the units that `_units` gives."""
 _NOISE_ROWS = 4096
+_DISTRUST = {"brightness": 1, "shape": 1.5, "texture": 1.3}
+_PLAIN_DISTRUST = 0.6
+_CONFUSED, _LEAST_NEED = 0.2, 0.3
+_COMPARED, _JITTER = 400, 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,14 +38,20 @@ class Network:
     output_bias: Array
 
     @classmethod
-    def fitted(cls, features: Array, classes: Array, weights: Array, bank: FeatureBank) -> Self:
-        """Fit to (n, features) examples of classes from 0, as if those were equally common."""
+    def fitted(
+        cls, features: Array, classes: Array, weights: Array, variances: Array, bank: FeatureBank
+    ) -> Self:
+        """Fit to (n, features) examples of classes from 0, as if those were equally common.
+
+        `variances` are those of the features over the whole images.
+        """
         chances = weights / np.bincount(classes, weights)[classes]
         chances /= chances.sum()
         with _thread_pools().limit(limits=1, user_api="blas"):  # these products are too small
             mean = chances @ features
-            spread = np.sqrt(chances @ (features - mean) ** 2).clip(1e-3)
-            spread *= np.sqrt([max(each.width, 1) for each in bank.features])
+            variances = np.maximum(variances, chances @ (features - mean) ** 2)
+            confusion = _confusion(features[:, bank.are("brightness", 1)], classes, chances)
+            spread = np.sqrt(variances).clip(1e-3) * _units(bank, confusion)
             learner = _learn(((features - mean) / spread).astype(np.float32), classes, chances)
         (hidden, output), (hidden_bias, bias) = learner.coefs_, learner.intercepts_
         if len(bias) == 1:  # of two classes, it fits only the second one's odds
@@ -66,6 +77,30 @@ class Network:
         features = np.ascontiguousarray(features, np.float32)
         _forward(features, self.hidden, self.hidden_bias, self.output, self.output_bias, out)
         return out[:, :count]
+
+
+def _units(bank: FeatureBank, confusion: float) -> Array:
+    """How many standard deviations of each feature the network sees as 1. More is less say.
+
+    A stroke holds many independent examples of a narrow feature but hardly one of a wide one. And
+    where brightness alone tells the strokes apart, whatever else does is likely to be chance.
+    """
+    need = min(max(confusion / _CONFUSED, _LEAST_NEED), 1)
+    return np.array([
+        _PLAIN_DISTRUST if kind == "brightness" and width <= 1
+        else _DISTRUST[kind] * math.sqrt(width) / need
+        for _, kind, width in bank.features
+    ])  # fmt: skip
+
+
+def _confusion(colours: Array, classes: Array, chances: Array) -> float:
+    """The most of any class that the nearest example in (n, channels) colour gets wrong."""
+    rng = np.random.default_rng(0)
+    asked, known = rng.choice(len(classes), (2, _COMPARED), p=chances)
+    jitter = _JITTER * np.sqrt(colours[known].var(axis=0).mean())
+    nearest = cdist(rng.normal(colours[asked], jitter), colours[known]).argmin(axis=1)
+    wrong = np.bincount(classes[asked], classes[known][nearest] != classes[asked])
+    return float((wrong / np.bincount(classes[asked]).clip(1)).max())
 
 
 def _learn(examples: Array, classes: Array, chances: Array) -> Any:

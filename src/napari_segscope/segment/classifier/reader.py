@@ -1,6 +1,7 @@
 """Reading an image as a classifier sees it: tile by tile, at the pixel size that it was taught."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
@@ -53,6 +54,7 @@ class Reader:
         shape = np.ceil(box_shape(picture.box[1:]) * self._zoom).astype(int)
         self._lattice = _box(0 * shape, shape + -shape % self.bank.alignment)
         self._kept: tuple[int, Box, Tile] | None = None
+        self._known = np.empty(0, int), np.empty((0, len(bank.features)), np.float32)
         self._positions, values = _sampled(picture)
         own = Exposure.of(values, picture.colour)
         self._unit = Exposure(own.mean, np.where(own.std > 1e-6, own.std, 1))
@@ -117,14 +119,39 @@ class Reader:
         return _resampled(planes, self._zoom, first, box_shape(box))
 
     def at(self, places: Array) -> Array:
-        """(n, features) at the (4, n) frame, z, y and x of some pixels."""
-        found = np.empty((places.shape[1], len(self.bank.features)), np.float32)
+        """(n, features) at the (4, n) frame, z, y and x of some pixels, in rising order.
+
+        The last answer is kept, so that one more stroke costs only the tile around it.
+        """
+        keys = np.ravel_multi_index(tuple(places), self.picture.grid.folded_shape)
+        found = np.empty((len(keys), len(self.bank.features)), np.float32)
+        known_keys, known = self._known
+        is_new = ~np.isin(keys, known_keys)
+        found[~is_new] = known[np.searchsorted(known_keys, keys[~is_new])]
+        for chosen, box in self._by_tile(places, is_new):
+            found[chosen] = self._at(places[:, chosen], box)
+        self._known = keys, found
+        return found
+
+    def is_inside(self, places: Array) -> Array:
+        """Which of the (4, n) pixels are in the mask, and finite."""
+        inside = np.zeros(places.shape[1], bool)
+        for chosen, box in self._by_tile(places, ~inside):
+            frames, *space = places[:, chosen]
+            local = np.transpose(space) - self._ends(box)[0]
+            inside[chosen] = self.picture.block(frames[0], box).inside[*local.T]
+        return inside
+
+    def _by_tile(self, places: Array, wanted: Array) -> Iterator[tuple[Array, Box]]:
+        """For each tile that holds any wanted pixels: which, and the box around them."""
         parts = list(product(np.unique(places[0]).tolist(), self.tiles(self.picture.box[1:])))
         for index, (frame, box) in enumerate(parts):
             progress.report("Reading the strokes", index / len(parts))
-            if (chosen := _within(places, frame, box)).any():
-                found[chosen] = self._at(places[:, chosen], _around(places[1:, chosen]))
-        return found
+            if (chosen := wanted & within(places, frame, box)).any():
+                yield (
+                    chosen,
+                    _box(places[1:, chosen].min(axis=1), places[1:, chosen].max(axis=1) + 1),
+                )
 
     def _at(self, places: Array, box: Box, *, halo: bool = True) -> Array:
         is_small = len(self.tiles(self.picture.box[1:])) == 1
@@ -279,11 +306,8 @@ def _box(low: Array, high: Array) -> Box:
     return tuple(slice(int(start), int(stop)) for start, stop in zip(low, high, strict=True))
 
 
-def _around(pixels: Array) -> Box:
-    return _box(pixels.min(axis=1), pixels.max(axis=1) + 1)
-
-
-def _within(places: Array, frame: int, box: Box) -> Array:
+def within(places: Array, frame: int, box: Box) -> Array:
+    """Which of (4, n) frame, z, y and x lie in a box of a frame."""
     sides = [
         (at >= side.start) & (at < side.stop) for at, side in zip(places[1:], box, strict=True)
     ]

@@ -94,6 +94,7 @@ class Classified(Segmentation):
         report: dict[str, Any],
         fitted: Model | None = None,
     ) -> None:
+        picture = copy.copy(picture)
         picture.painted_ids = model.classifier.ids  # painted on other images, but the same ids
         super().__init__(picture, model, background, report, fitted)
         if named := model.classifier.classes:
@@ -115,7 +116,7 @@ class Classified(Segmentation):
     def outcome(self) -> str:
         """What the labels were learnt from."""
         count = len(self.block_model.classifier.lessons)
-        return f"{len(self.classes)} classes, learnt from {count} image{'s' * (count > 1)}."
+        return f"Learnt from the strokes on {count} image{'s' * (count > 1)}."
 
     @cached_property
     def labels(self) -> Array:

@@ -24,6 +24,7 @@ FORMAT: Final = 1
 SUFFIX = ".segmodel"
 
 _SIGNATURE = "napari-segscope classifier"
+_OF_A_LESSON = "features", "labels", "weights", "variances"
 _Byte = Annotated[int, Field(ge=0, le=255)]
 
 
@@ -94,7 +95,7 @@ def _arrays(model: Classifier) -> dict[str, Array]:
     for index, (lesson, seen) in enumerate(zip(model.lessons, model.exposures, strict=True)):
         own = lesson.exposure
         arrays[f"exposures_{index}"] = np.array([own.mean, own.std, seen.mean, seen.std])
-        arrays |= {f"{n}_{index}": getattr(lesson, n) for n in ("features", "labels", "weights")}
+        arrays |= {f"{n}_{index}": getattr(lesson, n) for n in _OF_A_LESSON}
     return arrays
 
 
@@ -116,8 +117,9 @@ def _classifier(header: _Header, archive: Any) -> Classifier:
         features = array(f"features_{index}", np.float16, count, len(bank.features))
         labels = array(f"labels_{index}", np.int64, count)
         weights = array(f"weights_{index}", np.float32, count)
+        variances = array(f"variances_{index}", np.float32, len(bank.features))
         _require(min(each.min() for each in (labels, weights, std, seen_std)) > 0)
-        lessons.append(Lesson(features, labels, weights, Exposure(mean, std), shares))
+        lessons.append(Lesson(features, labels, weights, Exposure(mean, std), variances, shares))
         exposures.append(Exposure(seen_mean, seen_std))
     ids = np.unique(np.hstack([each.labels for each in lessons])).tolist()
     _require(2 <= len(ids) <= MOST_CLASSES and header.background in (None, *ids))

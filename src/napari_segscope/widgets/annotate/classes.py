@@ -1,6 +1,6 @@
 """The list of classes: pick one to paint with, name it, colour it, or make it the background."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -15,6 +15,7 @@ from napari_segscope.widgets.adapters.autosave import protect
 from napari_segscope.widgets.adapters.class_style import classes_of, style_of
 from napari_segscope.widgets.adapters.edits import require_fit
 from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.annotate import palette
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.parts import button, column, row
 from napari_segscope.widgets.edits import take_new_label
@@ -22,6 +23,11 @@ from napari_segscope.widgets.edits import take_new_label
 LABEL, NAME, IS_BACKGROUND = range(3)
 _ROW_HEIGHT, _ROWS_SHOWN = 22, 6
 _Flag = Qt.ItemFlag
+# napari's themes leave those of a table black, and these colours show in both.
+_TICK_BOXES = """
+QTableView::indicator { width: 11px; height: 11px; border: 2px solid #8a929c; border-radius: 3px }
+QTableView::indicator:checked { background: #2f9bf4; border-color: #c4e2fc }
+"""
 
 
 class ClassEditor:
@@ -30,6 +36,7 @@ class ClassEditor:
     def __init__(self, workspace: Workspace, background_changed: Callable[[], object]) -> None:
         self._workspace, self._background_changed = workspace, background_changed
         self._classes: dict[int, LabelClass] = {}
+        self._choosing = False
         self._watch = ExitStack()
         self.table: Any = QTableWidget(0, 3)
         self.table.setHorizontalHeaderLabels(["Label", "Name", "Background"])
@@ -39,6 +46,7 @@ class ClassEditor:
         self.table.setEditTriggers(QTableWidget.EditTrigger.DoubleClicked)
         self.table.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # the shortcuts must keep working
         self.table.setShowGrid(False)
+        self.table.setStyleSheet(_TICK_BOXES)
         rows: Any = self.table.verticalHeader()
         rows.hide()
         rows.setDefaultSectionSize(_ROW_HEIGHT)
@@ -65,11 +73,12 @@ class ClassEditor:
 
     def classes(self) -> dict[int, LabelClass]:
         """The named classes, and those of the result behind the labels, by rising label."""
-        found: dict[int, LabelClass] = {}
-        for layer in reversed(self._workspace.class_layers()):
-            result = record_of(layer).result
-            found = {k: _unnamed(layer, k) for k in getattr(result, "classes", ())} | found
+        layers, found = self._workspace.class_layers(), dict[int, LabelClass]()
+        for layer in reversed(layers):
             found |= classes_of(layer)
+        for layer in layers:
+            for label in sorted(set(getattr(record_of(layer).result, "classes", ())) - {0, *found}):
+                found[label] = _unnamed(layer, label, found)
         return {label: found[label] for label in sorted(found) if label > 0}
 
     def add(self) -> None:
@@ -83,45 +92,49 @@ class ClassEditor:
             if label <= 0 or label in self._classes:
                 label = max(self._classes, default=0) + 1
             require_fit(layer, label)
-            self._store(self._classes | {label: _unnamed(layer, label)})
+            store_classes(
+                self._workspace, self._classes | {label: _unnamed(layer, label, self._classes)}
+            )
             self.choose(label)
 
-    def choose(self, label: int) -> None:
-        """Paint with a class."""
-        for layer in self._workspace.class_layers():
-            require_fit(layer, label)
-            layer.selected_label = label
+    def choose(self, label: int, but: Labels | None = None) -> None:
+        """Paint with a class. In the labels, the background is painted as the 0 that it is."""
+        workspace, self._choosing = self._workspace, True
+        try:
+            for layer in (each for each in workspace.class_layers() if each is not but):
+                require_fit(layer, label)
+                is_zero = label == workspace.background and layer is not workspace.scribbles.value
+                layer.selected_label = 0 if is_zero else label
+        finally:
+            self._choosing = False
+        self._highlight(label)
 
     def rename(self, label: int, name: str) -> None:
         """Give a class another name."""
-        self._store(self._classes | {label: self._classes[label]._replace(name=name)})
+        store_classes(
+            self._workspace, self._classes | {label: self._classes[label]._replace(name=name)}
+        )
 
     def recolour(self, label: int, colour: tuple[int, int, int]) -> None:
         """Give a class another red, green and blue."""
-        self._store(self._classes | {label: self._classes[label]._replace(colour=colour)})
+        store_classes(
+            self._workspace, self._classes | {label: self._classes[label]._replace(colour=colour)}
+        )
 
     def set_background(self, label: int | None) -> None:
         """Have the scribbles of a class come out as 0."""
         scribbles, _ = self._workspace.need_pair()
         record_of(scribbles).edits.background = label
         protect(self._workspace.viewer).mark_edited(scribbles)
+        self.choose(scribbles.selected_label)
         self._show()
         self._background_changed()
-
-    def _store(self, classes: dict[int, LabelClass], *, by_user: bool = True) -> None:
-        for layer in self._workspace.class_layers():
-            style = style_of(classes)
-            layer.features = style["features"]
-            if classes_of(layer) != classes:
-                layer.colormap = style["colormap"]
-            if by_user:
-                protect(self._workspace.viewer).mark_edited(layer)
 
     def _name_new_classes(self) -> None:
         classes, layers = self.classes(), self._workspace.class_layers()
         ours = any(map(lineage.is_live, layers))
         if ours and classes and any(classes_of(each) != classes for each in layers):
-            self._store(classes, by_user=False)
+            store_classes(self._workspace, classes, by_user=False)
         self._show()
 
     def _watch_layers(self) -> None:
@@ -157,7 +170,11 @@ class ClassEditor:
         self.kind.setCurrentIndex(int(objects))
         self.kind.setEnabled(bool(layers) and not any(map(lineage.is_live, layers)))
         if layers:
-            self._highlight(layers[0].selected_label)
+            self._highlight(self._class_in_hand(layers[0]))
+        if self._classes and self._workspace.scribbles.value in layers:
+            self._workspace.carried = palette.ClassSet(self._classes, self._workspace.background)
+        elif self._classes and any(map(lineage.is_live, layers)):
+            self._workspace.carried = self._workspace.carried._replace(classes=self._classes)
 
     def _cell(self, position: int, place: int) -> Any:
         if self.table.item(position, place) is None:
@@ -178,9 +195,15 @@ class ClassEditor:
         self._show()
 
     def _on_selected_label(self, event: Any) -> None:
-        label = event.source.selected_label
-        self._workspace.attempt(lambda: self.choose(label))()
-        self._highlight(label)
+        if not self._choosing:
+            layer = event.source
+            self._workspace.attempt(lambda: self.choose(self._class_in_hand(layer), but=layer))()
+
+    def _class_in_hand(self, layer: Labels) -> int:
+        background = (
+            None if layer is self._workspace.scribbles.value else self._workspace.background
+        )
+        return int(layer.selected_label or background or 0)
 
     def _on_click(self, position: int, _: int) -> None:
         self._workspace.attempt(lambda: self.choose(list(self._classes)[position]))()
@@ -201,7 +224,24 @@ class ClassEditor:
             self._workspace.attempt(lambda: self.set_background(label if marked else None))()
 
 
-def _unnamed(layer: Labels, label: int) -> LabelClass:
+def store_classes(
+    workspace: Workspace, classes: Mapping[int, LabelClass], *, by_user: bool = True
+) -> None:
+    """Give the chosen layers these names and colours."""
+    for layer in workspace.class_layers():
+        style = style_of(classes)
+        layer.features = style["features"]
+        if classes_of(layer) != classes:
+            layer.colormap = style["colormap"]
+        if by_user:
+            protect(workspace.viewer).mark_edited(layer)
+
+
+def _unnamed(layer: Labels, label: int, others: Mapping[int, LabelClass]) -> LabelClass:
+    """In Annotate's own layers with a colour of the palette; elsewhere as it is shown already."""
+    made = palette.new_class(label, [each.colour for each in others.values()])
+    if made.colour and (lineage.is_live(layer) or lineage.is_scribbles(layer)):
+        return made
     colours = layer.colormap.model_copy(update={"use_selection": False})
     red, green, blue = (round(255 * float(each)) for each in colours.map(label)[:3])
-    return LabelClass(f"Class {label}", (red, green, blue))
+    return made._replace(colour=(red, green, blue))

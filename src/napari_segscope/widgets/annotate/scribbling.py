@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,19 +12,25 @@ from napari.layers import Labels
 
 from napari_segscope import catalog
 from napari_segscope.annotation import Mosaic, spread, swept
+from napari_segscope.core.grid import Box, box_shape
 from napari_segscope.core.kinds import Kind
+from napari_segscope.core.parameters import Array
 from napari_segscope.core.result import Result
-from napari_segscope.widgets.adapters import scans
+from napari_segscope.segment.classifier.result import Classified
+from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.autosave import protect
 from napari_segscope.widgets.adapters.edits import require_fit, watch_edits
 from napari_segscope.widgets.adapters.record import REPORT, record_of
 from napari_segscope.widgets.adapters.shown import ShownResult
+from napari_segscope.widgets.annotate.learning import Learning
 from napari_segscope.widgets.annotate.pointer import line_through, listed, positions, shown_axes
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.form import Fields, Form
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import column, let_shrink
+
+LEARN, SPREAD = "Learn from strokes", "Spread from strokes"
 
 _WITH_CLASSES = [
     m for m in catalog.METHODS if m.gives is Kind.CLASSES and "scribbles" in m.parameters
@@ -41,13 +48,15 @@ class ScribbleTool(Tool):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self.method = ComboBox(
-            choices=[("Spread from strokes", None), *((m.title, m) for m in _WITH_CLASSES)],
-            tooltip="Spreading goes by place and colour. The other methods go by colour, and "
-            "also find classes that have no stroke.",
+            choices=[(LEARN, LEARN), (SPREAD, SPREAD), *((m.title, m) for m in _WITH_CLASSES)],
+            tooltip="Learning goes by colour and texture, and carries over to the next image. "
+            "Spreading goes by place and colour, which suits photographs. The other methods go by "
+            "colour, and also find classes that have no stroke.",
         )
         let_shrink(self.method)
         self.forms: dict[catalog.Method, Form] = {}
-        self.options = column(Fields(method=self.method))
+        self.learning = Learning(workspace, self.update)
+        self.options = column(Fields(method=self.method), self.learning)
         self._task = workspace.new_task()
         self._checksum: int | None = None
         self._behind = False  # an update failed or was cancelled
@@ -74,7 +83,9 @@ class ScribbleTool(Tool):
         """Hand over napari's brush, and bring the labels up to date."""
         layer.mode = "paint"
         undo.callback(setattr, layer, "mode", "pan_zoom")
-        if self._behind or record_of(self.workspace.labels.value).edits.up_to != _checksum(layer):
+        labels = record_of(self.workspace.labels.value)
+        is_taught_more = self.method.value == LEARN and self.learning.is_behind()
+        if self._behind or is_taught_more or labels.edits.up_to != _checksum(layer):
             self.workspace.attempt(self.update)()
 
     def update(self) -> None:
@@ -86,53 +97,90 @@ class ScribbleTool(Tool):
         checksum = self._checksum = _checksum(scribbles)
         self._behind = True
 
-        def start(work: Callable[[], Any]) -> None:
-            def labelled() -> Any:
-                result = work()
-                _ = result and result.labels
-                return result
-
-            self._task.start(labelled, lambda result: self._show(labels, result, checksum))
-
-        if entry := self.method.value:
-            given: Any = image, workspace.mask.value, scribbles, background
-            start(
-                self.forms[entry]
-                .call(as_shown=True, **dict(zip(_SUPPLIED, given, strict=True)))
-                .run
-            )
-        else:
+        show = partial(self._show, labels, checksum)
+        if (entry := self.method.value) == LEARN:
+            self._learn(labels, layers.region_in_view(workspace.viewer, labels), background, show)
+        elif entry == SPREAD:
             strokes = np.array(scans.pixels_on(scribbles, image))
 
             def spread_over(mosaic: Mosaic) -> None:
-                if self.method.value is None:
-                    start(lambda: spread(mosaic, strokes, background) if strokes.any() else None)
+                if self.method.value == SPREAD:
+                    self._label(
+                        lambda: spread(mosaic, strokes, background) if strokes.any() else None, show
+                    )
 
             workspace.with_mosaic(spread_over)
+        else:
+            given: Any = image, workspace.mask.value, scribbles, background
+            call = self.forms[entry].call(as_shown=True, **dict(zip(_SUPPLIED, given, strict=True)))
+            self._label(call.run, show)
 
-    def _show(self, layer: Labels, result: Any, checksum: int | None) -> None:
-        workspace = self.workspace
-        record = record_of(layer)
-        if layer not in workspace.viewer.layers or record.edits.corrections is None:
-            return
+    def _label(self, work: Callable[[], Any], show: Callable[[Any, Array], None]) -> None:
+        def labelled() -> tuple[Any, Array]:
+            result = work()
+            return result, np.asarray(result.labels if result else 0)
+
+        self._task.start(labelled, lambda done: show(*done))
+
+    def _learn(
+        self,
+        layer: Labels,
+        view: Box | None,
+        background: int | None,
+        show: Callable[[Any, Array], None],
+    ) -> None:
+        """Label the slice in view, and then the rest."""
+        learn = self.learning.job()
+        is_part = view is not None and box_shape(view) != layer.data.shape
+
+        def first() -> tuple[Classified | None, Array | None]:
+            result = learnt.result(background) if (learnt := learn()) else None
+            return result, result.labels_in(view) if result and view and is_part else None
+
+        def then(done: tuple[Classified | None, Array | None]) -> None:
+            result, part = done
+            if result is None:
+                show(None, np.array(0))
+                self.workspace.note.say("Draw a stroke in at least two classes.")
+                return
+            if view and part is not None and self._may_write(layer, result):
+                _write_part(layer, view, part)
+            self._label(lambda: result, show)
+
+        self._task.start(first, then)
+
+    def _may_write(self, layer: Labels, result: Any) -> bool:
+        if layer not in self.workspace.viewer.layers or not lineage.is_live(layer):
+            return False
         require_fit(layer, result.classes if result else 0)
+        return True
+
+    def _show(self, layer: Labels, checksum: int | None, result: Any, labels: Array) -> None:
+        workspace, record = self.workspace, record_of(layer)
+        if not self._may_write(layer, result):
+            return
+        assert record.edits.corrections is not None
         # Outside the undo history, which so holds only corrections: they never meet an update.
-        kept = record.edits.corrections.update(layer.data, result.labels if result else np.array(0))
+        kept = record.edits.corrections.update(layer.data, labels)
         layer.refresh()
         is_method = isinstance(result, Result)
         record.result = ShownResult(result, scans.AS_IT_IS) if is_method else result
-        record.report, record.edits.up_to = result.report if is_method else None, checksum
+        # Learnt labels have the ids that a person chose, which a report would deny.
+        record.report = result.report if is_method and not isinstance(result, Classified) else None
+        record.edits.up_to = checksum
         layer.metadata.pop(REPORT, None)
         layer.metadata.update(record.metadata())
         self._behind = False
         if result:
             protect(workspace.viewer).mark_edited(layer)
-            workspace.note.say("Updated." + f" Your {kept:,} corrected pixels stay." * bool(kept))
+            said = result.summary if isinstance(result, Classified) else "Updated."
+            workspace.note.say(said + f" Your {kept:,} corrected pixels stay." * bool(kept))
         workspace.result_changed.emit()
 
     def _on_method(self) -> None:
         entry = self.method.value
-        if entry and entry not in self.forms:
+        self.learning.native.setVisible(entry == LEARN)
+        if entry not in (LEARN, SPREAD, *self.forms):
             form = self.forms[entry] = Form(self.workspace.dock, entry, without=_SUPPLIED)
             form.changed.connect(self.workspace.attempt(self._update_if_started))
             self.options.layout().addWidget(form)  # type: ignore[union-attr]
@@ -157,6 +205,16 @@ class ScribbleTool(Tool):
         layer = self.workspace.scribbles.value
         if layer is not None and _checksum(layer) != self._checksum:
             self.update()
+
+
+def _write_part(layer: Labels, box: Box, labels: Array) -> None:
+    """`Corrections.update` for one box."""
+    corrections = record_of(layer).edits.corrections
+    assert corrections is not None
+    free = ~corrections.corrected(layer.data)[box]
+    for array in (layer.data, corrections.automatic):
+        np.copyto(array[box], labels, casting="unsafe", where=free)
+    layer.refresh()
 
 
 def _checksum(layer: Labels) -> int | None:

@@ -12,21 +12,21 @@ from psygnal import Signal
 from napari_segscope import catalog
 from napari_segscope.annotation import Mosaic
 from napari_segscope.core.errors import SegscopeError, require_memory
-from napari_segscope.core.kinds import Kind, LabelClass
+from napari_segscope.core.kinds import Kind
 from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.call import NON_ZERO, Call
-from napari_segscope.widgets.adapters.class_style import classes_of, style_of
+from napari_segscope.widgets.adapters.class_style import class_names, classes_of, style_of
 from napari_segscope.widgets.adapters.edits import watch_edits
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
 from napari_segscope.widgets.adapters.resuming import start_corrections
+from napari_segscope.widgets.annotate import palette
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note, column
 from napari_segscope.widgets.base.pickers import LayerPicker
 from napari_segscope.widgets.base.worker import RunBar
 
-_FIRST_CLASSES = {1: LabelClass("Class 1", (230, 159, 0)), 2: LabelClass("Class 2", (86, 180, 233))}
 _PATIENCE_MS = 300
 
 
@@ -72,6 +72,8 @@ class Workspace:
         self.mask = LayerPicker(
             dock, "labels", nothing="None", also=(NON_ZERO,), tooltip="Label only inside this."
         )
+        self.carried = palette.FIRST
+        """The classes that the next image starts with."""
         self._selecting = False
         self._mosaic: Mosaic | None = None
         self._waiting: list[Callable[[Mosaic], object]] = []
@@ -132,7 +134,9 @@ class Workspace:
             labels = self._own(lambda each: lineage.may_update(each, image, scribbles))
             labels = self.labels.value = labels or self._new_labels()
         if scribbles is None:
+            background = self.background
             scribbles = self._new_layer("scribbles", labels, opacity=1)
+            record_of(scribbles).edits.background = background
             scribbles.brush_size, scribbles.selected_label = 3, labels.selected_label or 1
             self.scribbles.value = scribbles
         lineage.pair(labels, scribbles)
@@ -151,12 +155,16 @@ class Workspace:
     @property
     def background(self) -> int | None:
         """The class that comes out as 0."""
-        scribbles = self.scribbles.value
-        paired = scribbles in self.class_layers()
-        return record_of(scribbles).edits.background if paired else None
+        scribbles, labels = self.scribbles.value, self.labels.value
+        if scribbles in self.class_layers():
+            return record_of(scribbles).edits.background
+        if labels is None or not lineage.is_live(labels):
+            return None
+        return self.carried.background if self.carried.background in class_names(labels) else None
 
     def _new_labels(self) -> Labels:
         layer = self._new_layer("labels", self.scribbles.value, opacity=0.4)
+        layer.selected_label = min(set(class_names(layer)) - {self.carried.background}, default=1)
         start_corrections(layer, self.scribbles.value)
         self.labels.value = layer
         return layer
@@ -164,7 +172,7 @@ class Workspace:
     def _new_layer(self, role: str, styled_as: Labels | None, **options: Any) -> Labels:
         image = self.need_image()
         require_memory(8 * math.prod(shape := layers.shape_of(image)), "crop the image")
-        style = style_of((styled_as and classes_of(styled_as)) or _FIRST_CLASSES)
+        style = style_of((styled_as and classes_of(styled_as)) or self.carried.classes)
         options["record"] = LayerRecord(Kind.CLASSES)
         with self.keeping_selection():
             name, blank = f"{image.name} {role}", np.zeros(shape, np.uint16)

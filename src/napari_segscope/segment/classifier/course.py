@@ -1,0 +1,132 @@
+"""Teaching stroke by stroke, over several images, without working out anything twice."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.segment.classifier.features import FeatureBank
+from napari_segscope.segment.classifier.model import Classifier, Lesson
+from napari_segscope.segment.classifier.reader import Reader, bank_for, within
+from napari_segscope.segment.classifier.result import Classified, Labeller
+
+
+class Subject:
+    """An image to teach on. It is read when first needed, and kept until `rest`."""
+
+    def __init__(self, prepare: Callable[[FeatureBank | None], PreparedImage]) -> None:
+        self._prepare = prepare
+        self._readers: dict[FeatureBank | None, Reader] = {}
+
+    def reader(self, bank: FeatureBank | None) -> Reader:
+        """For that bank, or for the one that suits it best."""
+        readers = self._readers
+        if bank not in readers:
+            picture = self._prepare(bank)
+            suited = bank or bank_for(picture)
+            readers[bank] = readers[suited] = Reader(picture, suited)
+        return readers[bank]
+
+    def rest(self) -> None:
+        """Give back the memory."""
+        self._readers = {}
+
+
+class Strokes:
+    """What is painted on a subject. Once that is closed, only what was learnt from it is left."""
+
+    def __init__(self, subject: Subject, painted: Array) -> None:
+        self.subject: Subject | None = subject
+        self._where = np.nonzero(painted)
+        self.labels = painted[self._where]
+        self.lessons: dict[FeatureBank, Lesson | None] = {}
+        """For each bank that was asked for; None where it does not suit the image."""
+
+    def lesson(self, bank: FeatureBank) -> Lesson | None:
+        """What they teach a classifier with this bank, if anything."""
+        if bank not in self.lessons and (subject := self.subject) and self.labels.size:
+            try:
+                reader = subject.reader(bank)
+            except SegscopeError:  # an image with other channels
+                self.lessons[bank] = None
+            else:
+                places, labels = self.inside(reader)
+                self.lessons[bank] = Lesson.of(reader, places, labels) if labels.size else None
+        return self.lessons.get(bank)
+
+    def inside(self, reader: Reader) -> tuple[Array, Array]:
+        """The (4, n) frame, z, y and x, rising, of those inside the mask, and their labels."""
+        nowhere, axes = np.zeros(len(self.labels), int), reader.picture.grid.axes
+        places = np.array([nowhere if axis is None else self._where[axis] for axis in axes])
+        order = np.lexsort(places[::-1])
+        kept = order[reader.is_inside(places)[order]]
+        return places[:, kept], self.labels[kept]
+
+
+def learn(
+    strokes: Strokes, others: Sequence[Strokes], earlier: Classifier | None
+) -> "Learnt | None":
+    """Label an image from its strokes, those on others like it, and an earlier model.
+
+    None until there are two classes.
+    """
+    assert strokes.subject is not None
+    bank = earlier.bank if earlier else _shared_bank(strokes.subject, others)
+    reader, lessons = strokes.subject.reader(bank), []
+    for each in others:
+        lessons.append(each.lesson(bank))
+        if subject := each.subject:
+            subject.rest()
+    new = [each for each in (*lessons, strokes.lesson(bank)) if each]
+    if earlier and not new:
+        return Learnt(earlier, reader, strokes)
+    every = [*(earlier.lessons if earlier else ()), *new]
+    if not every or all((each.labels == every[0].labels[0]).all() for each in every):
+        return None
+    return Learnt(Classifier.taught(bank, every), reader, strokes)
+
+
+def _shared_bank(subject: Subject, others: Sequence[Strokes]) -> FeatureBank:
+    """That of the first image with the same channels and axes."""
+    own = subject.reader(None)
+    kind = own.bank.n_channels, own.bank.colour, own.bank.ndim
+    used = (bank for each in others for bank, lesson in list(each.lessons.items()) if lesson)
+    return next((b for b in used if (b.n_channels, b.colour, b.ndim) == kind), own.bank)
+
+
+class Learnt:
+    """A classifier, and the image that it is being taught on."""
+
+    def __init__(self, classifier: Classifier, reader: Reader, strokes: Strokes) -> None:
+        self.classifier, self._reader, self._strokes = classifier, reader, strokes
+
+    def result(self, background: int | None) -> Classified:
+        """The image's labels, in which the strokes stay. They are worked out when asked for."""
+        picture, ids = self._reader.picture, self.classifier.ids
+        labeller = Labeller(self.classifier, self._reader)
+        result = _AroundStrokes(picture, labeller, background if background in ids else None, {})
+        places, labels = self._strokes.inside(self._reader)
+        result.places, result.seeds = places, np.searchsorted(ids, labels) + 1
+        return result
+
+
+class _AroundStrokes(Classified):
+    places: Array
+    seeds: Array
+
+    def label_block(self, block: Block) -> Array:
+        return super().label_block(self._seeded(block))
+
+    def _block_memberships(self, block: Block) -> Array:
+        return super()._block_memberships(self._seeded(block))
+
+    def _seeded(self, block: Block) -> Block:
+        seeds, here = (
+            np.zeros(block.inside.shape, np.uint8),
+            within(self.places, block.frame, block.box),
+        )
+        seeds[*(self.places[1:, here] - [[side.start] for side in block.box])] = self.seeds[here]
+        return replace(block, seeds=seeds)

@@ -34,6 +34,7 @@ def test_labels_follow_each_stroke_and_its_undoing(annotate, viewer):
 
 def test_corrections_outlast_updates_until_they_are_undone(annotate, viewer):
     user = annotate()
+    user.spread_plain_classes()
     user.press("q")
     user.stroke(1, (8, 20), (8, 100))
     user.stroke(2, (40, 20), (40, 40))
@@ -182,6 +183,7 @@ def test_an_aid_that_goes_does_not_shift_a_removal_onto_other_layers(annotate, v
 def test_a_method_finds_unpainted_classes_and_refuses_too_many(annotate):
     image, truth = twins()
     user = annotate(image + (truth == 3))
+    user.spread_plain_classes()
     user.press("q")
     form = choose_method(user, "K-means")
     form["n_classes"].value = 3
@@ -226,6 +228,7 @@ def test_classes_are_named_coloured_tabled_and_saved(annotate, viewer, tmp_path)
 
 def test_fill_paints_whole_superpixels_and_a_drag_is_one_undo_step(annotate):
     user = annotate()
+    user.spread_plain_classes()
     user.press("w")
     patches, data = user.widget.fill.patches.labels, user.labels.data
     user.stroke(2, (40, 30))

@@ -109,6 +109,8 @@ class Learnt:
         labeller = Labeller(self.classifier, self._reader)
         result = _AroundStrokes(picture, labeller, background if background in ids else None, {})
         places, labels = self._strokes.inside(self._reader)
+        if labels.size:  # it cannot be unlike itself
+            result.report.pop("notes", None)
         result.places, result.seeds = places, np.searchsorted(ids, labels) + 1
         return result
 

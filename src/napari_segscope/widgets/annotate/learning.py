@@ -121,10 +121,12 @@ class Learning:
     def _sources(self) -> list[Any]:
         """The strokes on the chosen image, the loaded model, and the strokes on other images."""
         workspace, stack = self._workspace, self._workspace.viewer.layers
-        mark, image = record_of(workspace.need_pair()[0]).edits.pair, workspace.need_image()
+        scribbles, image = workspace.need_pair()[0], workspace.need_image()
+        mark = record_of(scribbles).edits.pair
         assert mark is not None
         self._forgotten.discard(mark)
-        present, others = self._gather(), []
+        self._note(mark, scribbles, image, is_chosen=True)
+        present, others = {mark, *self._gather(but=scribbles)}, []
         for key, each in list(self._taught.items()):
             if each.image() not in stack and each.strokes.lessons:
                 each.strokes.subject = None
@@ -134,14 +136,14 @@ class Learning:
                 others.append(each.strokes)
         return [self._taught[mark].strokes, self._loaded, *others]
 
-    def _gather(self) -> set[str]:
+    def _gather(self, but: Labels | None = None) -> set[str]:
         """Take note of the scribbles that are open with their image, and return their marks."""
         workspace, stack, present = self._workspace, self._workspace.viewer.layers, set()
         chosen = workspace.scribbles.value
         for layer in (e for e in stack if isinstance(e, Labels) and lineage.is_scribbles(e)):
             mark, is_chosen = record_of(layer).edits.pair, layer is chosen
             image = workspace.image.value if is_chosen else lineage.image_of(layer, stack)
-            if mark is None or mark in self._forgotten or image is None:
+            if layer is but or mark is None or mark in self._forgotten or image is None:
                 continue
             present.add(mark)
             with suppress(SegscopeError):  # it has been moved off its image

@@ -83,10 +83,13 @@ class ScribbleTool(Tool):
         """Hand over napari's brush, and bring the labels up to date."""
         layer.mode = "paint"
         undo.callback(setattr, layer, "mode", "pan_zoom")
-        labels = record_of(self.workspace.labels.value)
+        self.workspace.attempt(partial(self._catch_up, layer))()
+
+    def _catch_up(self, scribbles: Labels) -> None:
+        has_followed = record_of(self.workspace.labels.value).edits.up_to == _checksum(scribbles)
         is_taught_more = self.method.value == LEARN and self.learning.is_behind()
-        if self._behind or is_taught_more or labels.edits.up_to != _checksum(layer):
-            self.workspace.attempt(self.update)()
+        if self._behind or is_taught_more or not has_followed:
+            self.update()
 
     def update(self) -> None:
         """Work out the labels from the scribbles, in the background."""

@@ -1,5 +1,6 @@
 import pytest
 
+from napari_segscope.widgets.annotate.scribbling import SPREAD
 from tests.annotation.scenes import twins
 from tests.widgets.hands import Hands
 
@@ -24,7 +25,14 @@ class Annotator(Hands):
         self.drag(*pixels, **options)
         self.wait()
 
+    def spread_plain_classes(self):
+        """The twins differ only by place, and all three of their labels are to show."""
+        workspace = self.widget.workspace
+        workspace.carried = workspace.carried._replace(background=None)
+        self.widget.scribble.method.value = SPREAD
+
     def scribble_twins(self):
+        self.spread_plain_classes()
         self.press("q")
         self.stroke(1, (8, 20), (8, 100))
         self.stroke(2, (40, 20), (40, 40))

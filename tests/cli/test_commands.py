@@ -118,7 +118,10 @@ def test_the_terminal_tells_whose_labels_a_withheld_name_stands_for(capsys, tmp_
     for folder in ("Doe_Jane", "ZX-48151"):
         made.series(tmp_path / "in" / folder)
     assert segscope("segment kmeans in --out out") == 0
-    assert "ZX-48151, series 3: series3_2_labels.nii.gz" in capsys.readouterr().out
+    name = io.read("in/ZX-48151").name
+    assert f"ZX-48151, series 3: {name}_labels.nii.gz" in capsys.readouterr().out
+    assert segscope("segment kmeans in --keep-names --out named") == 0
+    assert (tmp_path / "named/Doe_Jane_series3_labels.nii.gz").exists()
 
 
 def test_the_demo_without_a_display_writes_files_and_prints_scores(monkeypatch, capsys, tmp_path):

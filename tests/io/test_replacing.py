@@ -14,6 +14,7 @@ from tests.io.test_ome_zarr import save as save_zarr
 SUFFIXES = [".nii.gz", ".nrrd", ".tif", ".zarr"]
 CELLS = np.kron(np.arange(48).reshape(6, 8), np.ones((4, 4))).astype(np.uint16)
 NOISE = np.random.default_rng(0).integers(0, 200, CELLS.shape, np.uint16)
+DIM = (np.hypot(*np.indices((60, 80))) / 6).astype(np.uint8)
 NAMES = {1: io.LabelClass("Läsion", (1, 2, 3))}
 
 
@@ -35,13 +36,13 @@ def content(folder):
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
-@pytest.mark.parametrize("image", [NOISE, NOISE * (CELLS > 40), CELLS * 9 + 20, NOISE / 7])
+@pytest.mark.parametrize("image", [NOISE, NOISE * (CELLS > 40), CELLS * 9 + 20, NOISE / 7, DIM])
 def test_an_image_is_never_replaced(tmp_path, suffix, image):
     path = by_another_program(tmp_path / f"a{suffix}", image)
     before = content(tmp_path)
     for like in (io.read(path), None):
         with pytest.raises(SegscopeError, match="holds an image"):
-            io.write_labels(path, CELLS, like)
+            io.write_labels(path, np.ones(image.shape, int), like)
     assert content(tmp_path) == before
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from napari_segscope.core.kinds import Kind
+from napari_segscope.core.masks import is_soft_mask
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io.values import as_labels
 from napari_segscope.ndimage.label_kinds import has_flat_regions, judge_kind, without_nan
@@ -15,6 +16,7 @@ _LABEL_WORDS = re.compile(
     r"(?![a-z])"
 )
 _FEW_CLASSES = 32
+_FEW_SHADES = 8
 _SAMPLE_PIXELS = 2**22
 
 
@@ -47,10 +49,24 @@ def could_be_a_labelling(scan: Scan) -> bool:
         return part.shape == scan.shape or bool(_LABEL_WORDS.search(scan.name.lower()))
     if len(ids) == 2 and ids[0] == 0:
         return True
+    if part.dtype == np.uint8 and is_soft_mask(*np.unique(part, return_counts=True)):
+        return True
     counts_up = ids[-1] <= len(ids)
     if not has_flat_regions(part):
         return bool(counts_up and ids[-1] <= _FEW_CLASSES)
     return bool(counts_up or ids[0] <= 0)
+
+
+def is_shaded(scan: Scan) -> bool:
+    """Whether neighbours pass from one value to the next, as in a dim image with flat patches."""
+    part = without_nan(np.asarray(scan.data[_middle(scan.data.shape)]))
+    ids, ranks = np.unique(part, return_inverse=True)
+    if len(ids) <= _FEW_SHADES:
+        return False
+    ranks = ranks.reshape(part.shape)
+    steps = (np.abs(np.diff(ranks, axis=axis)) for axis in (-1, -2))
+    # Labels that are numbered along rows step by one too, but along one axis alone.
+    return all(2 * np.count_nonzero(each == 1) > np.count_nonzero(each) for each in steps)
 
 
 def _middle(shape: tuple[int, ...]) -> tuple[slice, ...]:

@@ -78,7 +78,7 @@ def read(path: Path) -> list[Scan]:
 
 def _multiscale(path: Path, described: list[Any]) -> _Layout:
     if len(described) > 1:
-        note(f"{path.name} describes {len(described)} pyramids; the first was read.")
+        note(f"The store describes {len(described)} pyramids; the first was read.")
     image, first = ngff_zarr.from_ome_zarr(path).images[0], described[0]
     types = {a["name"]: a.get("type") for a in first.get("axes", []) if isinstance(a, dict)}
     spatial = [dim for dim in image.dims if types.get(dim) == "space"]

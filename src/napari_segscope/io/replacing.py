@@ -10,7 +10,7 @@ from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import zarr_store
 from napari_segscope.io.classes import read_classes
 from napari_segscope.io.faults import explaining
-from napari_segscope.io.guess import could_be_a_labelling, looks_like_labels
+from napari_segscope.io.guess import could_be_a_labelling, is_shaded, looks_like_labels
 from napari_segscope.io.reading import sources_in
 
 
@@ -31,7 +31,8 @@ def labels_to_replace(path: Path, like: Scan) -> Scan | None:
     earlier = layers[0]
     with suppress(SegscopeError):
         earlier = one_channel(earlier)
-    if not (looks_like_labels(earlier) or _are_bare_labels(earlier, like)):
+    fits = looks_like_labels(earlier) or _are_bare_labels(earlier, like)
+    if not fits or (not earlier.is_labels and is_shaded(earlier)):
         raise _refusal(path, "holds an image")
     return earlier
 

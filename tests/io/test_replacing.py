@@ -36,7 +36,9 @@ def content(folder):
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
-@pytest.mark.parametrize("image", [NOISE, NOISE * (CELLS > 40), CELLS * 9 + 20, NOISE / 7, DIM])
+@pytest.mark.parametrize(
+    "image", [NOISE, NOISE * (CELLS > 40), CELLS * 9 + 20, NOISE / 7, DIM, (NOISE * 2).clip(0, 255)]
+)
 def test_an_image_is_never_replaced(tmp_path, suffix, image):
     path = by_another_program(tmp_path / f"a{suffix}", image)
     before = content(tmp_path)

@@ -17,6 +17,7 @@ _LABEL_WORDS = re.compile(
 )
 _FEW_CLASSES = 32
 _FEW_SHADES = 8
+_MOST_RIM = 0.1
 _SAMPLE_PIXELS = 2**22
 
 
@@ -36,20 +37,22 @@ def looks_like_labels(scan: Scan) -> bool:
 def could_be_a_labelling(scan: Scan) -> bool:
     """A looser test, for a file that the user takes for labels: any ids, under any name.
 
-    Whole numbers count up from 0 or 1, or mark flat regions on a background of 0.
+    Whole numbers count up from 0 or 1, mark flat regions on a background of 0, or are a mask with
+    a soft rim.
     """
     if scan.channel_axis is not None:
         return False
     is_whole = isinstance(scan.data, np.ndarray)
     part = without_nan(scan.data if is_whole else np.asarray(scan.data[_middle(scan.shape)]))
-    ids = np.unique(part).astype(float)
+    values, counts = np.unique(part, return_counts=True)
+    ids = values.astype(float)
     if (ids != ids.round()).any() or ids[0] < -1:
         return False
     if not ids.any():  # the middle of a large image may be blank by chance
         return part.shape == scan.shape or bool(_LABEL_WORDS.search(scan.name.lower()))
     if len(ids) == 2 and ids[0] == 0:
         return True
-    if part.dtype == np.uint8 and is_soft_mask(*np.unique(part, return_counts=True)):
+    if is_soft_mask(ids, counts) and counts[1:-1].sum() < _MOST_RIM * part.size:
         return True
     counts_up = ids[-1] <= len(ids)
     if not has_flat_regions(part):

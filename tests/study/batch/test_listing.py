@@ -5,7 +5,7 @@ import pytest
 from napari_segscope import SegscopeError, io
 from napari_segscope.io.listing import Listed, read_listing
 from napari_segscope.study.batch import Batch
-from tests.io import made, test_dicom_seg
+from tests.io import made, test_dicom_seg, test_pictures
 from tests.study.batch.test_batch import IMAGE, KMEANS, TRUTH, save, statuses
 
 PLAIN = 'input,mask,truth\n"scans/Jörg, 1.nii",,x.nii\nb.nii,m/b.nii,y.nii\n'
@@ -76,3 +76,11 @@ def test_dicom_folders_give_their_names_on_request(tmp_path):
     made.series(tmp_path / "in/LiWei")
     (outcome,) = Batch(KMEANS, tmp_path / "in", tmp_path / "out", keep_names=True).run().outcomes
     assert io.read(outcome.output).name == "LiWei_series3_labels"
+
+
+def test_each_position_keeps_its_own_labels_when_the_file_is_renamed(tmp_path):
+    path = test_pictures.positions(tmp_path / "a.ome.tif")
+    first = Batch(KMEANS, path, tmp_path / "out").run()
+    again = Batch(KMEANS, path.rename(tmp_path / "b.ome.tif"), tmp_path / "out").run()
+    assert (statuses(first), statuses(again)) == (["done"] * 3, ["skipped"] * 3)
+    assert [each.name for each in again.outcomes] == ["a_0", "a_1", "a_2"]

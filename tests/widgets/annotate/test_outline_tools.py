@@ -46,7 +46,7 @@ def test_a_ring_that_came_first_is_taken_back_alone(annotate):
     user = annotate(IMAGE)
     user.press("d")
     user.labels.data_setitem(tuple(np.c_[[1, 1, 1]]), 2)
-    user.stroke(1, *RING)
+    user.stroke(2, *RING)
     assert "stroke inside" in user.message
     user.undo()
     assert (user.widget.outline.history.strokes, user.labels.data.sum()) == ((), 2)

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import channels_first
 from napari_segscope.core.kinds import Kind, LabelClass
+from napari_segscope.core.lazy import is_large
 from napari_segscope.core.masks import non_zero
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.result import Result
@@ -155,8 +156,8 @@ class Scan:
 
     @property
     def labels_suffix(self) -> str:
-        """The file type that suits its labels."""
-        return ".nii.gz" if self.kind == "scan" else ".tif"
+        """The file type that suits its labels. Only OME-Zarr is written tile by tile."""
+        return ".nii.gz" if self.kind == "scan" else ".zarr" if is_large(self.data) else ".tif"
 
 
 def as_scan(image: Any, channel_axis: int | Literal["auto"] | None = "auto") -> Scan:

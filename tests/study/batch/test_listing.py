@@ -1,8 +1,10 @@
 """A batch whose inputs a table lists, or whose files hold several."""
 
+import numpy as np
 import pytest
 
 from napari_segscope import SegscopeError, io
+from napari_segscope.core import lazy
 from napari_segscope.io.listing import Listed, read_listing
 from napari_segscope.study.batch import Batch
 from tests.io import made, test_dicom_seg, test_pictures
@@ -84,3 +86,13 @@ def test_each_position_keeps_its_own_labels_when_the_file_is_renamed(tmp_path):
     again = Batch(KMEANS, path.rename(tmp_path / "b.ome.tif"), tmp_path / "out").run()
     assert (statuses(first), statuses(again)) == (["done"] * 3, ["skipped"] * 3)
     assert [each.name for each in again.outcomes] == ["a_0", "a_1", "a_2"]
+
+
+def test_a_large_pyramid_is_labelled_and_saved_tile_by_tile(tmp_path, monkeypatch):
+    image = np.kron(IMAGE[0], np.ones((2, 2))).astype(np.float32)
+    expected = KMEANS.run(image).labels
+    monkeypatch.setattr(lazy, "TILE_VALUES", image.size // 4)
+    path = test_pictures.pyramid(tmp_path / "a.ome.tif", image)
+    (outcome,) = Batch(KMEANS, path, tmp_path / "out").run().outcomes
+    assert outcome.output.name == "a_labels.zarr"
+    np.testing.assert_array_equal(io.read(outcome.output).data, expected)

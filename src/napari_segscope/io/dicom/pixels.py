@@ -180,7 +180,7 @@ def _offsets(dataset: pydicom.Dataset, n_frames: int) -> Array | None:
         return None
     for keyword in ("GridFrameOffsetVector", "SliceLocationVector"):
         if heights := dataset.get(keyword):
-            return np.array(heights, float) - float(heights[0])
+            return np.asarray(np.array(heights, float) - float(heights[0]))
     step = float(dataset.get("SpacingBetweenSlices") or dataset.get("SliceThickness") or 0)
     if numbers := dataset.get("SliceVector"):  # nuclear medicine's, whose step has a sign
         return np.asarray((np.array(numbers) - 1) * step) if step else None

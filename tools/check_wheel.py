@@ -14,15 +14,14 @@ from napari_segscope import metrics, samples
 assert "site-packages" in napari_segscope.__file__, "this is the checkout, not the wheel"
 assert npe2.PluginManifest.from_distribution("napari-segscope").contributions.widgets
 
-phantom = samples.brain_phantom()
-affine = np.diag([*phantom.spacing, 1]) * [[-1], [-1], [1], [1]]
-nibabel.save(nibabel.Nifti1Image(phantom.image, affine), "scan.nii.gz")
+phantom = samples.head_phantom(2)  # which needs the atlas, as the segmentation does
+nibabel.save(nibabel.Nifti1Image(phantom.image, phantom.affine), "scan.nii.gz")
 segscope = Path(sys.executable).with_name("segscope")
-command = ["segment", "tissue", "scan.nii.gz", "--n-classes", "3", "--out", "out"]
+command = ["segment", "tissue", "scan.nii.gz", "--out", "out"]
 subprocess.run([segscope, *command], check=True)
 
 saved = nibabel.load("out/scan_labels.nii.gz")
-assert np.allclose(saved.affine, affine)
+assert np.allclose(saved.affine, phantom.affine)
 scores = metrics.dice(np.asarray(saved.dataobj), phantom.truth)
 assert min(scores.values()) > 0.85, scores
 assert Path("out/segscope_report.html").exists()

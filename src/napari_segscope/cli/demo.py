@@ -8,9 +8,16 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
+_REHEARSAL = """
+from napari_segscope import metrics, samples, segment
+phantom = samples.head_phantom(4)
+result = segment.tissue(phantom.scan)
+result.table, metrics.dice(result.labels, phantom.truth)
+"""
+
 
 def demo(*, out: Path = Path("segscope-demo"), window: bool = True) -> None:
-    """Segment and score a generated brain scan: in napari or, with no display, into files.
+    """Segment and score a generated head scan: in napari or, with no display, into files.
 
     Parameters
     ----------
@@ -33,7 +40,7 @@ def demo(*, out: Path = Path("segscope-demo"), window: bool = True) -> None:
 @contextmanager
 def compiling_meanwhile() -> Iterator[None]:
     """Fill numba's cache for the demo from a second process, while napari starts in this one."""
-    command = [sys.executable, "-m", "napari_segscope.study.warm_up", "tissue", "dice"]
+    command = [sys.executable, "-c", _REHEARSAL]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         try:
             yield
@@ -42,23 +49,18 @@ def compiling_meanwhile() -> Iterator[None]:
 
 
 def _write(out: Path) -> None:
-    import numpy as np
-
     from napari_segscope import io, metrics, samples, segment
     from napari_segscope.cli.terminal import output, print_table, progress_bar
-    from napari_segscope.geometry.orientation import UPRIGHT
-    from napari_segscope.study.thumbnails import png, thumbnail_of
+    from napari_segscope.study.thumbnails import png, thumbnail
 
     with progress_bar():
-        phantom = samples.brain_phantom()
-        result = segment.tissue(phantom.image, spacing=phantom.spacing, contrast="T1")
+        phantom = samples.head_phantom()
+        result = segment.tissue(phantom.scan)
         table = result.table[["label", "name", "volume_ml"]].copy()
         table["dice"] = table["label"].map(metrics.dice(result.labels, phantom.truth))
-    affine = UPRIGHT @ np.diag([*(phantom.spacing or ()), 1])
-    names = dict(zip(table["label"], table["name"], strict=True))
-    scan = io.Scan.placed(phantom.image, affine)
-    io.write_labels(out / "phantom_labels.nii.gz", result.labels, like=scan, classes=names)
+    io.write_image(out / "phantom.nii.gz", phantom.scan)
+    io.write_labels(out / "phantom_labels.nii.gz", result)
     with io.atomic_path(out / "phantom.png") as draft:
-        draft.write_bytes(png(thumbnail_of(phantom.image, result.labels, phantom.spacing, 640)))
+        draft.write_bytes(png(thumbnail(phantom.scan, result.labels, 640)))
     print_table(table)
-    output.print(f"Wrote phantom_labels.nii.gz and phantom.png to {out}.")
+    output.print(f"Wrote phantom.nii.gz, phantom_labels.nii.gz and phantom.png to {out}.")

@@ -1,5 +1,7 @@
 """How noisy a picture is, from the finest detail at a sample of its pixels."""
 
+from itertools import product
+
 import numpy as np
 
 from napari_segscope.core.parameters import Array
@@ -10,6 +12,10 @@ SAMPLE_SIZE = 2**13
 
 # Of a normal variable: the share kept, and the root mean square of that smallest share.
 _KEPT, _KEPT_RMS = 0.7, 0.556_4
+
+_FLATTEST = 0.03
+"""The share of patches that are taken to hold nothing but noise."""
+_FEWEST_PATCHES, _SMALLEST_PATCH = 200, 25
 
 
 def estimate_noise(picture: PreparedImage, *, grey: bool = False) -> Array:
@@ -44,3 +50,25 @@ def noise_in_cells(values: Array, inside: Array) -> Array:
     details = np.sort(np.abs(values[:, inside]))
     kept = details[:, : round(_KEPT * details.shape[1])].astype(np.float64)
     return np.asarray(np.sqrt((kept**2).sum(axis=1) / max(kept.shape[1], 1)) / _KEPT_RMS)
+
+
+def noise_in_patches(values: Array, inside: Array) -> Array:
+    """The noise of each channel of (channels, z, y, x, N) patches, even if neighbours share it.
+
+    Interpolation hides noise from the finest wavelet. It still shows as the scatter of the flattest
+    patches, which for white noise is a little under that wavelet's estimate.
+    """
+    middle = [length // 2 for length in inside.shape[:3]]
+    # All the cells that meet in the middle, so that no direction is favoured.
+    sides = [[slice(at - 1, at + 1), slice(at, at + 2)] if at else [slice(1)] for at in middle]
+    cells = list(product(*sides))
+    finest = noise_in_cells(
+        np.concatenate([values[:, *cell] for cell in cells], axis=-1),
+        np.concatenate([inside[cell] for cell in cells], axis=-1),
+    )
+    whole = inside.all(axis=(0, 1, 2))
+    if whole.sum() < _FEWEST_PATCHES or inside[..., 0].size < _SMALLEST_PATCH:
+        return finest
+    rows = values.reshape(len(values), -1, inside.shape[-1])
+    scatter = np.quantile(rows.std(axis=1)[:, whole], _FLATTEST, axis=1)
+    return np.asarray(np.maximum(finest, scatter))

@@ -11,10 +11,12 @@ import numpy as np
 
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
+from napari_segscope.core.pool import run_chunks
 
 RUN = 512
 """Pixels that a kernel takes through all offsets at a time, so that they stay in the cache."""
 
+_SLAB = 32
 _FAR = np.float32(1e12)
 _STEPS = np.indices((5, 5, 5)).reshape(3, -1).T - 2
 
@@ -69,6 +71,23 @@ class Denoiser:
     def reach(self) -> Array:
         """How far along z, y and x a pixel's result looks."""
         return np.asarray(self.blur.reach + self.window.reach)
+
+    def filtered(self, values: Array, inside: Array) -> Array:
+        """(channels, Z, Y, X) values that are not padded, filtered where they are `inside`."""
+        margins = [(reach, reach) for reach in self.reach.tolist()]
+        out = np.empty_like(values)
+        padded, keep = np.pad(values, [(0, 0), *margins]), np.pad(inside, margins)
+        rim, core = margins[0][0], [slice(a, -b or None) for a, b in margins]
+
+        def work(start: int, stop: int) -> None:
+            slab = slice(start, stop + 2 * rim)
+            part = np.ascontiguousarray(padded[:, slab])
+            out[:, start:stop] = self.apply(part, self.guide(part, keep[slab]), keep[slab])[
+                :, *core
+            ]
+
+        run_chunks(work, len(inside), _SLAB)
+        return out
 
     def guide(self, values: Array, inside: Array) -> Array:
         """The blurred copy, in tolerances, of padded (channels, z, y, x, ...) values.

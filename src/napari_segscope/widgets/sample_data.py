@@ -1,22 +1,37 @@
 """File > Open Sample: the generated images, each with its truth."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any
+
+import napari
 
 from napari_segscope import catalog, samples
-from napari_segscope.samples import Sample
-
-LayerData = tuple[Any, dict[str, Any], str]
+from napari_segscope.core.kinds import Kind
+from napari_segscope.samples import HeadSample, Sample
+from napari_segscope.segment.brain.anatomy import TISSUES
+from napari_segscope.widgets.adapters.scan_layers import LayerData, layer_data
+from napari_segscope.widgets.adapters.scans import viewers_place
 
 
 def sample_layers(sample: Sample, name: str) -> list[LayerData]:
     """A sample's image, and its truth hidden above it."""
+    if isinstance(sample, HeadSample):
+        return _as_scans(sample, name)
     where = {} if sample.spacing is None else {"scale": sample.spacing, "units": "mm"}
     return [
         (sample.image, {"name": name, **where}, "image"),
         (sample.truth, {"name": f"{name} truth", "visible": False, **where}, "labels"),
     ]
+
+
+def _as_scans(sample: HeadSample, name: str) -> list[LayerData]:
+    """As if read from files, since the atlas needs to know how the head lies."""
+    viewer, scan = napari.current_viewer(), replace(sample.scan, name=name)
+    place = None if viewer is None else viewers_place(viewer.layers)
+    truth = scan.with_labels(sample.truth, Kind.CLASSES, dict(enumerate(TISSUES, 1)))
+    data, options, kind = layer_data(replace(truth, name=f"{name} truth"), place)
+    return [layer_data(scan, place), (data, options | {"visible": False}, kind)]
 
 
 def _open(name: str) -> list[LayerData]:

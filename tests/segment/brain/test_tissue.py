@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy.special import softmax
+from scipy.stats import norm
 
 from napari_segscope import metrics
 from napari_segscope.core.errors import SegscopeError
@@ -70,7 +71,8 @@ def plain_memberships(model, block):
     gain = 1 + (model.field.coefficients @ basis).reshape(values.shape)
     pedestal = model.field.pedestal[..., None, None]
     even = np.moveaxis((total / mass + pedestal) / gain - pedestal, 0, -1)
-    fits = np.array([-(((even - c) / model.spread) ** 2).sum(axis=-1) / 2 for c in model.centres])
+    bells = zip(model.centres, model.spreads, strict=True)
+    fits = np.array([norm.logpdf(even, *bell).sum(axis=-1) for bell in bells])
     memberships = softmax(fits, axis=0) * inside
     for _ in range(model.sweeps):
         memberships = softmax(fits + window_sum(memberships, model.neighbours), axis=0) * inside

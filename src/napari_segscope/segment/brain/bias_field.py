@@ -85,3 +85,9 @@ class BiasField:
         """(channels, ...) values of the picture as they would be without that excess."""
         pedestal = self.pedestal.reshape(-1, *[1] * (values.ndim - 1)).astype(values.dtype)
         return np.asarray((values - pedestal * excess) / (1 + excess))
+
+
+def gram(rows: Array) -> Array:
+    """`rows @ rows.T`, in pieces too small for BLAS's threads, which stall on a busy machine."""
+    pieces = np.array_split(rows, 1 + len(rows) * rows.size // 200_000, axis=1)
+    return np.asarray(sum(piece @ piece.T for piece in pieces))

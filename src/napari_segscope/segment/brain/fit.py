@@ -10,7 +10,8 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.result import stop_report
 from napari_segscope.core.sampling import positions
-from napari_segscope.segment.brain.bias_field import BiasField
+from napari_segscope.segment.brain.bias_field import BiasField, gram
+from napari_segscope.segment.brain.sampling import Sample
 from napari_segscope.segment.kmeans import fit_centres, nearest_centre, starting_centres, tethered
 from napari_segscope.segment.points import Points, painted_means
 
@@ -68,13 +69,10 @@ def gaps(centres: Array, units: Array) -> Array:
 def observe(
     picture: PreparedImage,
     n_classes: int,
-    values: Array,
-    weights: Array,
-    at: Array,
-    units: Array,
+    sample: Sample,
     field: BiasField,
 ) -> Observations:
-    """Bring together the sample at positions `at` and the picture's scribbles."""
+    """Bring together the sample and the picture's scribbles."""
     painted = painted_means(picture, n_classes).T
 
     def sum_terms(block: Block) -> Array:
@@ -89,10 +87,10 @@ def observe(
     if painted.size:
         sums = np.sum(picture.map_blocks(sum_terms), axis=0)
     return Observations(
-        values,
-        weights / weights.mean(),
-        field.basis(at),
-        units,
+        sample.values,
+        sample.purity / sample.purity.mean(),
+        field.basis(sample.positions),
+        sample.doubt,
         painted,
         sums / np.maximum(sums[0], 1),
     )
@@ -141,7 +139,7 @@ def _converge(
         change = classes.field.coefficients - previous.field.coefficients
         if converged := bool(max(moved, _shift(change, classes, few).max()) <= tolerance):
             break
-    return _without_faint_field(classes, seen), stop_report(iteration, converged)
+    return without_faint_field(classes, seen), stop_report(iteration, converged)
 
 
 def _starts(points: Points, n_classes: int, units: Array) -> list[Array]:
@@ -179,7 +177,9 @@ def _improve(classes: Classes, seen: Observations, *, held: bool = False) -> Cla
     values = field.remove(seen.values, field.excess_at(seen.basis))
     nearest, squares = nearest_centre(values / seen.units, classes.centres / seen.units.T)
     weights = seen.weights / (1 + squares / (_FREEDOM * classes.spread**2))
-    centres, _ = Points(values, weights, seen.painted.T).class_means(nearest, classes.centres)
+    # Sulci hold little pure CSF, and the dark end of the cortex would draw its mean in.
+    clear = weights * margins(values / seen.units, classes.centres / seen.units.T)
+    centres, _ = Points(values, clear, seen.painted.T).class_means(nearest, classes.centres)
     paint = field.remove(seen.painted, field.excess_at(seen.painted_basis))
     centres = tethered(centres / seen.units.T, (paint / seen.units).T) * seen.units.T
     centres = classes.centres if held else centres
@@ -187,32 +187,33 @@ def _improve(classes: Classes, seen: Observations, *, held: bool = False) -> Cla
         centres,
         np.bincount(nearest, minlength=n_classes) / len(nearest),
         max(np.sqrt(np.average(squares, weights=weights) / len(values)), 1),
-        _refit_field(field, seen, centres.T[:, nearest], weights),
+        refit_field(field, seen, centres.T[:, nearest], weights),
     )
 
 
-def _refit_field(
-    field: BiasField, seen: Observations, expected: Array, weights: Array
-) -> BiasField:
+def margins(values: Array, centres: Array) -> Array:
+    """(N,): 1 at a centre and beyond it, falling to 0 halfway to the next one."""
+    squares = sum((line - each[:, None]) ** 2 for line, each in zip(values, centres.T, strict=True))
+    own = np.argmin(squares, axis=0)
+    apart = ((centres[:, None] - centres) ** 2).sum(axis=2)[:, own]
+    leads = np.where(apart > 0, (squares - np.min(squares, axis=0)) / (apart + 1e-30), 1)
+    return np.asarray(np.minimum(leads.min(axis=0), 1) + 1e-9)
+
+
+def refit_field(field: BiasField, seen: Observations, expected: Array, weights: Array) -> BiasField:
     """Weighted least squares of value = centre + (centre + pedestal) * excess."""
     if len(seen.basis) == 1:
         return field
     coefficients = []
     for line, means, pedestal in zip(seen.values, expected, field.pedestal, strict=True):
         levels = means + pedestal
-        gram = _gram(seen.basis * (levels * np.sqrt(weights)))
+        normal = gram(seen.basis * (levels * np.sqrt(weights)))
         pull = np.einsum("tn,n->t", seen.basis, levels * weights * (line - means))
-        ridge = field.stiffness * gram[0, 0] + 1e-12
-        coefficients.append(np.linalg.solve(gram + np.diag(ridge), pull))
+        ridge = field.stiffness * normal[0, 0] + 1e-12
+        coefficients.append(np.linalg.solve(normal + np.diag(ridge), pull))
     fitted = np.array(coefficients)
     fitted[:, 0] -= fitted @ seen.basis.mean(axis=1)  # the mean gain belongs to the centres
     return replace(field, coefficients=fitted)
-
-
-def _gram(rows: Array) -> Array:
-    """`rows @ rows.T`, in pieces too small for BLAS's threads, which stall on a busy machine."""
-    pieces = np.array_split(rows, 1 + len(rows) * rows.size // 200_000, axis=1)
-    return np.asarray(sum(piece @ piece.T for piece in pieces))
 
 
 def _shift(coefficients: Array, classes: Classes, seen: Observations) -> Array:
@@ -221,10 +222,33 @@ def _shift(coefficients: Array, classes: Classes, seen: Observations) -> Array:
     return np.asarray(np.einsum("ct,tn->cn", coefficients, seen.basis).std(axis=1) * typical)
 
 
-def _without_faint_field(classes: Classes, seen: Observations) -> Classes:
+def without_faint_field(classes: Classes, seen: Observations) -> Classes:
+    """The classes with no field, if theirs cannot be told from anatomy or chance."""
     field = classes.field
     shift = np.linalg.norm(_shift(field.coefficients, classes, seen) / seen.units[:, 0])
     by_chance = 2.5 * classes.spread * np.sqrt(field.coefficients.size / seen.values.shape[1])
     if shift > max(by_chance, _FAINT_FIELD * gaps(classes.centres, seen.units).min()):
         return classes
     return replace(classes, field=replace(field, coefficients=0 * field.coefficients))
+
+
+def scatter(errors: Array, among: Array) -> Array:
+    """(channels, 1): the standard deviation of some of the errors, by their median."""
+    chosen = np.abs(errors[:, among]) if among.any() else np.zeros((len(errors), 1))
+    return np.asarray(1.48 * np.median(chosen, axis=1, keepdims=True))
+
+
+def spreads_of(centres: Array, units: Array) -> Array:
+    """(K, channels): the standard deviations that give memberships their right odds."""
+    gap = float(np.median(gaps(centres, units)))
+    # A value one unit of doubt from a border is on the right side 85% of the time: odds of e^1.7.
+    return np.tile(units.T * np.sqrt(gap / 1.7), (len(centres), 1))
+
+
+def widened(spreads: Array, centres: Array, values: Array, by_first: Array) -> Array:
+    """The spreads, those of further channels as wide as the first channel's classes scatter there.
+
+    What a T1 scan calls CSF is anything from fluid to bone in a T2 scan, which must not veto it.
+    """
+    found = [scatter(values - centre[:, None], by_first == k) for k, centre in enumerate(centres)]
+    return np.hstack([spreads[:, :1], np.maximum(spreads, np.hstack(found).T)[:, 1:]])

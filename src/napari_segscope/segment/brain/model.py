@@ -3,10 +3,9 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from napari_segscope.core.fast_math import fast_exp
 from napari_segscope.core.grid import Box, bounding_box, box_shape, overlap, relative
@@ -16,7 +15,7 @@ from napari_segscope.core.pool import run_chunks
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.ndimage.windows import RUN, Denoiser, Window, any_set, margin_of
 from napari_segscope.segment.brain.bias_field import BiasField
-from napari_segscope.segment.brain.surround import without_surround
+from napari_segscope.segment.brain.partial_volume import unmix
 from napari_segscope.segment.model import BlockModel
 
 _TILE_VALUES = 2**21
@@ -27,14 +26,30 @@ PAINT_PULL = 4.0
 f32 = np.float32
 
 
+_Output = Literal["classes", "memberships", "fractions"]
+
+
+class Evidence(NamedTuple):
+    """What the voxels of a flat array say of their classes, before their neighbours are heard."""
+
+    planes: Array
+    """(P, N) float32."""
+    lines: Array
+    """(K, P + 1) float32: a class's log-odds are these times the planes, plus the last."""
+    kinds: Array | None
+    """(K, N) uint8: each class's row of `means` at each voxel. None for row k everywhere."""
+    means: Array
+    """The values of pure tissues, with the channels last."""
+
+
 @dataclass(eq=False)
 class TissueModel(BlockModel):
-    """Classes of one spread under a bias field, with a Potts prior solved by mean field."""
+    """Gaussian classes under a bias field, with a Potts prior solved by mean field."""
 
     centres: Array
     sizes: Array
-    spread: Array
-    """(channels,): the standard deviation that turns a distance into a membership."""
+    spreads: Array
+    """(K, channels): the standard deviations that turn a distance into a membership."""
     denoiser: Denoiser
     field: BiasField
     neighbours: Window
@@ -44,12 +59,8 @@ class TissueModel(BlockModel):
     """Estimates the noise and the field of another scan, under these classes."""
 
     def __post_init__(self) -> None:
-        self._reach = self.denoiser.reach + self.sweeps * self.neighbours.reach
+        self._reach = self.denoiser.reach + (self.sweeps + 1) * self.neighbours.reach
         self.halo = int(self._reach.max())
-
-    def usual_mask(self, image: ArrayLike, channel_axis: int | str | None) -> Array | None:
-        """All but an empty surround."""
-        return without_surround(image, channel_axis)
 
     def adapted_to(self, picture: PreparedImage) -> Self:
         """The same classes, under that scan's own noise and field."""
@@ -58,13 +69,31 @@ class TissueModel(BlockModel):
 
     def classify(self, block: Block) -> Array:
         """Each pixel's likeliest class."""
-        return self._fill(block, np.zeros(block.inside.shape, np.uint8))
+        return self._fill(block, "classes", np.zeros(block.inside.shape, np.uint8))
 
     def memberships(self, block: Block) -> Array:
         """The posterior at each pixel, given its neighbours."""
-        return self._fill(block, np.zeros((len(self.centres), *block.inside.shape), f32))
+        shape = len(self.centres), *block.inside.shape
+        return self._fill(block, "memberships", np.zeros(shape, f32))
 
-    def _fill(self, block: Block, out: Array) -> Array:
+    def fractions(self, block: Block) -> Array:
+        """(K, Z, Y, X) float32: the share of each voxel that each class fills."""
+        shape = len(self.centres), *block.inside.shape
+        return self._fill(block, "fractions", np.zeros(shape, f32))
+
+    def evidence(self, values: Array, inside: Array, frame: int, box: Box) -> Evidence:
+        """Of the denoised and corrected (channels, N) values in a box of the picture."""
+        # A Gaussian's logarithm is a line in the value and its square. All classes share the square
+        # where they share a spread, and the middle of the range is where float32 loses least.
+        precisions, is_unlike = self.spreads**-2, np.ptp(self.spreads, axis=0) > 0
+        slopes = (self.centres - 0.5) * precisions
+        levels = (np.log(precisions) - slopes * (self.centres + 0.5)).sum(axis=1) / 2
+        lines = np.column_stack([slopes, -precisions[:, is_unlike] / 2, levels - levels.mean()])
+        if is_unlike.any():
+            values = np.vstack([values, np.square(values[is_unlike] - f32(0.5))])
+        return Evidence(values, lines.astype(f32, order="C"), None, self.centres)
+
+    def _fill(self, block: Block, wanted: _Output, out: Array) -> Array:
         whole = tuple(slice(0, length) for length in block.inside.shape)
         tiles = list(_tiles(whole, _TILE_VALUES // sum(self.centres.shape)))
 
@@ -73,14 +102,14 @@ class TissueModel(BlockModel):
             if 0 not in box_shape(used):
                 tile = _moved(used, tiles[index])
                 grown = overlap(_grown(tile, self._reach), whole)
-                found = self._solve(block, grown, soft=out.ndim == 4)
+                found = self._solve(block, grown, wanted)
                 out[_of_all(tile)] = found[_of_all(relative(tile, grown))]
 
         run_chunks(fill, len(tiles), 1)
         return out
 
-    def _solve(self, block: Block, box: Box, *, soft: bool) -> Array:
-        """The memberships or else the classes in a box of the block, taken by itself."""
+    def _solve(self, block: Block, box: Box, wanted: _Output) -> Array:
+        """What is `wanted` of a box of the block, taken by itself."""
         padded = _grown(box, np.maximum(self.denoiser.window.reach, self.neighbours.reach))
         shape, core = box_shape(padded), _of_all(relative(box, padded))
 
@@ -95,15 +124,28 @@ class TissueModel(BlockModel):
             excess = self.field.excess_in(block.frame, _moved(box, block.box))
             values[core] = self.field.remove(values[core], excess)
         seeds = None if block.seeds is None else pad(block.seeds).reshape(-1)
-        found = self._mean_field(values.reshape(len(values), -1), inside, seeds, soft)
+        values = values.reshape(len(values), -1)
+        evidence = self.evidence(values, inside, block.frame, _moved(padded, block.box))
+        found = self._mean_field(evidence, inside, seeds, wanted == "memberships")
+        if wanted == "fractions":
+            found = self._unmixed(values, inside, found, evidence)
         return np.asarray(found.reshape(found.shape[:-1] + shape)[core])
 
-    def _mean_field(self, values: Array, inside: Array, seeds: Array | None, soft: bool) -> Array:
-        # Less what all classes share, a Gaussian's logarithm is linear in the value. It is taken
-        # about the middle of the range, where float32 loses least.
-        slopes = (self.centres - 0.5) / self.spread**2
-        levels = -(slopes * (self.centres + 0.5)).sum(axis=1) / 2
-        lines = np.column_stack([slopes, levels]).astype(f32, order="C")
+    def _unmixed(self, values: Array, inside: Array, classes: Array, evidence: Evidence) -> Array:
+        fractions, kinds = np.zeros((len(self.centres), inside.size), f32), evidence.kinds
+        if kinds is None:
+            kinds = np.repeat(np.arange(len(fractions), dtype=np.uint8)[:, None], inside.size, 1)
+        means, gains = (
+            np.ascontiguousarray(e, f32) for e in (evidence.means, 1 / self.spreads.min(axis=0))
+        )
+        offsets = self.neighbours.offsets(inside.shape)
+        unmix(values, inside.reshape(-1), classes, kinds, means, gains, offsets, fractions)
+        return fractions
+
+    def _mean_field(
+        self, evidence: Evidence, inside: Array, seeds: Array | None, soft: bool
+    ) -> Array:
+        values, lines = evidence.planes, evidence.lines
         offsets, votes = self.neighbours.offsets(inside.shape), self.neighbours.weights
         before, after = np.zeros((2, len(lines), inside.size), f32)
         classes, keep = np.zeros(inside.size, np.uint8), inside.reshape(-1)

@@ -14,6 +14,14 @@ from napari_segscope.segment.points import require_distinct
 
 _LEAST_ZEROS, _LEAST_NEGATIVE = 0.1, 0.5
 """The share of the image's sides that zeros, or one negative value, must fill."""
+_BRIGHT = 0.98
+"""The quantile that stands for the brightest tissue."""
+_FAINT, _PEDESTAL = 0.03, 0.02
+"""Of that: how far the values of an empty surround may ripple, and how far above 0 they may lie."""
+_LEAST_FAINT = 0.7
+"""The share of the sides that such a ripple must fill."""
+_LEAST_RIPPLE = 0.02
+"""Of all that is not exactly the surround's value: any fewer faint values are dark tissue."""
 
 
 def without_surround(image: ArrayLike, channel_axis: int | str | None) -> Array | None:
@@ -23,24 +31,46 @@ def without_surround(image: ArrayLike, channel_axis: int | str | None) -> Array 
         return None  # for `PreparedImage` to refuse
     channels = channels_first(array, channel_axis)[0]
     # Resampling can leave a rim of NaN around the surround, which the middle planes then cross.
-    planes = _finite_planes(channels, (0, 1)) or _finite_planes(channels, (0.5,))
-    if not planes:
-        return None
-    # Standardising a scan moves its zeros to one negative value.
-    level = np.hstack(planes).min(axis=1)
-    if not (level < 0).any() or _share(planes, level) < _LEAST_NEGATIVE:
-        level = np.zeros_like(level)
-    share = _share(planes, level)
-    if share < _LEAST_ZEROS:
+    middles = _finite_planes(channels, (0.5,))
+    sides = _finite_planes(channels, (0, 1)) or middles
+    if not sides or (surround := _surround(sides, np.hstack([*sides, *middles]))) is None:
         return None
     if not lazy.is_lazy(array):
-        require_memory(2 * array.size)
+        require_memory(3 * array.size)
     filled: Array = reduce(
-        or_, (channel != at for channel, at in zip(channels, level, strict=True))
+        or_,
+        (
+            channel != low if low == high else (channel < low) | (channel > high)
+            for channel, low, high in zip(channels, *surround.tolist(), strict=True)
+        ),
     )
-    if share == 1 and not filled.any():
+    if _share(sides, *surround) == 1 and not filled.any():
         require_distinct(1, 2)
     return filled
+
+
+def _surround(sides: list[Array], planes: Array) -> Array | None:
+    """(2, channels): the least and the greatest value of the surround."""
+    rim = np.hstack(sides).astype(float)
+    zero, lowest, usual = np.zeros(len(rim)), rim.min(axis=1), np.median(rim, axis=1)
+    brightest = np.quantile(planes.astype(float), _BRIGHT, axis=1)
+    # Standardising a scan moves its zeros to one negative value.
+    if (lowest < 0).any() and _share(sides, lowest, lowest) >= _LEAST_NEGATIVE:
+        level = lowest
+    elif _share(sides, zero, zero) >= _LEAST_ZEROS:
+        level = zero
+    else:
+        level, reach = usual, _FAINT * (brightest - usual)
+        if (level > _PEDESTAL * brightest).any():
+            return None
+        if not (reach > 0).all() or _share(sides, level - reach, level + reach) < _LEAST_FAINT:
+            return None
+    # Interpolation, filters and lossy files leave a faint ripple on it.
+    reach = _FAINT * np.maximum(brightest - level, 0)
+    exact, faint = (_share([planes], level - r, level + r) for r in (0, reach))
+    if faint - exact <= _LEAST_RIPPLE * (1 - exact):
+        reach = zero
+    return np.array([level - reach, level + reach])
 
 
 def _finite_planes(channels: Array, places: tuple[float, ...]) -> list[Array]:
@@ -56,5 +86,6 @@ def _finite_planes(channels: Array, places: tuple[float, ...]) -> list[Array]:
     return [plane for plane in finite if plane.size]
 
 
-def _share(planes: list[Array], level: Array) -> float:
-    return float(np.mean([(plane == level[:, None]).all(axis=0).mean() for plane in planes]))
+def _share(planes: list[Array], low: Array, high: Array) -> float:
+    within = ((plane >= low[:, None]) & (plane <= high[:, None]) for plane in planes)
+    return float(np.mean([each.all(axis=0).mean() for each in within]))

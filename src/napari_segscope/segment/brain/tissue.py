@@ -1,20 +1,14 @@
-"""Brain tissue from a noisy, unevenly lit MR scan."""
+"""Brain tissue from a raw, noisy, unevenly lit MR scan."""
 
-import math
-from collections.abc import Callable
-from functools import cached_property
-from types import MappingProxyType
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
-import pandas as pd
 from annotated_types import Ge, Le
 
-from napari_segscope.core.declare import declared
+from napari_segscope.core.declare import add_notes, declared
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.grid import box_shape
 from napari_segscope.core.parameters import (
-    Array,
+    Affine,
     Background,
     Basic,
     ChannelAxis,
@@ -27,63 +21,20 @@ from napari_segscope.core.parameters import (
     StackAxis,
     Tolerance,
 )
-from napari_segscope.core.prepared_image import Block, PreparedImage
-from napari_segscope.segment.brain.estimation import fit_tissue
-from napari_segscope.segment.brain.model import TissueModel
-from napari_segscope.segment.brain.surround import without_surround
-from napari_segscope.segment.result import Segmentation
+from napari_segscope.core.prepared_image import PreparedImage
+from napari_segscope.segment.brain.anatomy import TISSUES
+from napari_segscope.segment.brain.estimation import Settings, fit_tissue
+from napari_segscope.segment.brain.guided import fit_guided
+from napari_segscope.segment.brain.locating import excess_over_brain, locate, require_brain_size
+from napari_segscope.segment.brain.result import TissueSegmentation
 
-_TISSUES = ("CSF", "Grey matter", "White matter")
-_NAMES_BY_BRIGHTNESS = {"T1": _TISSUES, "T2": _TISSUES[::-1], "PD": _TISSUES[::-1]}
-
-_LARGEST_BRAIN_LITRES = 2.5
-_LARGEST_SECTION_CM2 = 260
-
-
-class TissueSegmentation(Segmentation):
-    """A `Segmentation` with the bias `field`, the `corrected` image and volumes in millilitres."""
-
-    extras = MappingProxyType(
-        {**Segmentation.extras, "corrected": "Corrected image", "field": "Bias field"}
-    )
-    block_model: TissueModel
-
-    @cached_property
-    def field(self) -> Array:
-        """The float32 gain, 1 on average and outside the mask. Several channels come first."""
-        return self._per_channel("Working out the field", self._excess) + np.float32(1)
-
-    @cached_property
-    def corrected(self) -> Array:
-        """The float32 image over the field, 0 outside the mask. Several channels come first."""
-        zero = np.minimum(self.picture.low, 0).reshape(-1, 1, 1, 1)
-
-        def correct(block: Block) -> Array:
-            even = (self.picture.original(block) - zero) / (1 + self._excess(block)) + zero
-            return np.where(block.inside, even, 0).astype(np.float32)
-
-        return self._per_channel("Correcting the image", correct)
-
-    @property
-    def outcome(self) -> str:
-        """One sentence on the run, and how to get tissue names if there are none."""
-        unnamed = not self.names and len(self.classes) == len(_TISSUES)
-        return super().outcome + " Set the contrast to name the tissues." * unnamed
-
-    def _table(self, *arguments: Any, **options: Any) -> pd.DataFrame:
-        """A row a class, with its `volume_ml` where that is known."""
-        table = super()._table(*arguments, **options)
-        in_millimetres = self.picture.has_spacing and (self.like is None or self.like.unit)
-        if in_millimetres and "volume" in table:
-            table.insert(list(table).index("count"), "volume_ml", table["volume"] / 1000)
-        return table
-
-    def _excess(self, block: Block) -> Array:
-        return np.asarray(self.block_model.field.excess_in(block.frame, block.box) * block.inside)
-
-    def _per_channel(self, stage: str, work: Callable[[Block], Array]) -> Array:
-        channels = self._apply(stage, work)
-        return channels[0] if len(channels) == 1 else channels
+_CSF, _GREY, _WHITE = (each.name for each in TISSUES)
+_NAMES_BY_BRIGHTNESS = {
+    "T1": (_CSF, _GREY, _WHITE),
+    "T2": (_WHITE, _GREY, _CSF),
+    "PD": (_WHITE, _GREY, _CSF),
+    "FLAIR": (_CSF, _WHITE, _GREY),
+}
 
 
 @declared
@@ -91,11 +42,13 @@ def tissue(
     image: Image,
     n_classes: ClassCount = 3,
     *,
-    contrast: Annotated[Literal["T1", "T2", "PD"] | None, Basic()] = None,
+    contrast: Annotated[Literal["T1", "T2", "PD", "FLAIR"] | None, Basic()] = None,
     mask: Mask = None,
     spacing: SpacingInMm = None,
     channel_axis: ChannelAxis = "auto",
     stack_axis: StackAxis = None,
+    affine: Affine = None,
+    atlas: bool = True,
     scribbles: Scribbles = None,
     background: Background = None,
     denoising: Annotated[float, Ge(0), Le(10)] = 1.0,
@@ -104,20 +57,22 @@ def tissue(
     tolerance: Tolerance = 3e-4,
     max_iterations: MaxIterations = 100,
 ) -> TissueSegmentation:
-    """Find CSF, grey and white matter in a skull-stripped MR scan.
+    """Find CSF, grey and white matter in an MR scan of a head or a brain.
 
-    The scan is denoised as strongly as its estimated noise calls for. A mixture of Student t
-    distributions is fitted together with a polynomial bias field, and each voxel is labelled
-    under a Potts prior that favours its neighbours' classes. Co-registered contrasts go in as
-    channels. The method is our own: Wang and Chen name a spatial prior and a bias field as the
-    next step for their mixture, and give no equations for either.
+    In a scan that knows its orientation, an atlas finds the brain, recognises the contrast, names
+    the tissues and is their prior. Anything else goes by intensity alone, and must be stripped or
+    masked. Either way the scan is denoised as strongly as its noise calls for, a mixture is fitted
+    together with a bias field, and each voxel is labelled under a Potts prior that favours its
+    neighbours' classes. Co-registered contrasts go in as channels. The method is our own.
 
     Parameters
     ----------
     contrast
-        The kind of scan (of the first channel). It gives three classes their tissue names.
+        The kind of scan (of the first channel). It names the tissues where the atlas cannot.
     mask
-        The brain. Without one, a surround of zeros, or of one negative value, is left out.
+        The brain. Without one it is found, or the empty surround of a stripped scan is left out.
+    atlas
+        Use the head atlas on a scan with an orientation. Turn it off to go by intensity alone.
     denoising
         Scales the estimated noise that the filter removes; 0 turns the filter off.
     smoothness
@@ -134,57 +89,44 @@ def tissue(
 
     Examples
     --------
-    >>> from napari_segscope.samples import brain_phantom
-    >>> scan = brain_phantom((56, 72, 60))
-    >>> tissue(scan.image, contrast="T1", spacing=scan.spacing).table["name"].tolist()
-    ['CSF', 'Grey matter', 'White matter']
+    >>> from napari_segscope.samples import head_phantom
+    >>> result = tissue(head_phantom(3).scan)
+    >>> result.report["contrast"], result.table["name"].tolist()
+    ('T1', ['CSF', 'Grey matter', 'White matter'])
     """
-    if mask is None:
-        mask = without_surround(image, channel_axis)
-    picture = PreparedImage(
-        image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True
-    )
-    if contrast:
-        _require_brain(picture, n_classes, in_millimetres=spacing is not None)
-    model, report = fit_tissue(
-        picture,
-        n_classes,
-        denoising=denoising,
-        smoothness=smoothness,
-        field_degree=field_degree,
-        tolerance=tolerance,
-        max_iterations=max_iterations,
-    )
-    result = TissueSegmentation(picture, model, background, report)
-    result.names = _NAMES_BY_BRIGHTNESS[contrast] if contrast else ()
-    return result
-
-
-def _require_brain(picture: PreparedImage, n_classes: int, *, in_millimetres: bool) -> None:
-    """Refuse to give tissue names to what cannot be three tissues of one brain."""
-    grid, lengths = picture.grid, box_shape(picture.box)
-    first = 1 if grid.is_series else 0
-    count = picture.count / math.prod(lengths[:first])
-    sides = [
-        (length, grid.steps[axis])
-        for length, axis in zip(lengths[first:], grid.axes[first:], strict=True)
-        if axis is not None and grid.shape[axis] > 1
-    ]
-    size = count * math.prod(step for _, step in sides)
-    # A single slice or a thin slab of a head is small in litres, but too wide for a brain.
-    section = size / (min(n * step for n, step in sides) if len(sides) == 3 else 1) / 100
-    excess = None
-    if len(sides) == 3 and size / 1e6 > _LARGEST_BRAIN_LITRES:
-        excess = f"{size / 1e6:.1f} litres" + ("" if in_millimetres else " (at 1 mm a voxel)")
-    elif in_millimetres and section > _LARGEST_SECTION_CM2:
-        excess = f"{section:.0f} square centimetres a slice"
-    if excess:
-        raise SegscopeError(
-            f"There are {excess} to label, more than a brain, so scalp and skull would be named "
-            "as brain tissue; give a brain mask or a skull-stripped scan."
-        )
-    if n_classes != len(_TISSUES):
+    if contrast and n_classes != len(TISSUES):
         raise SegscopeError(
             f"contrast names three tissues but n_classes is {n_classes}; "
             "set n_classes to 3 or leave contrast unset."
         )
+    are_tissues = n_classes == len(TISSUES) and scribbles is None
+    insist = are_tissues or contrast is not None
+    found = locate(image, mask, spacing, channel_axis, affine, atlas=atlas, insist=insist)
+    layout = found.spacing, channel_axis, stack_axis
+    picture = PreparedImage(image, found.mask, *layout, scribbles, blockwise=True)
+    settings = Settings(denoising, smoothness, field_degree, tolerance, max_iterations)
+    head, basis = found.head, found.basis
+    if head and n_classes == len(TISSUES) and not picture.painted_ids:
+        head.verdict.require_contrast()
+        model, report = fit_guided(picture, head, np.array(affine), settings)
+        report |= {"contrast": head.verdict.contrast, "atlas": True}
+        result = TissueSegmentation(picture, model, background, report)
+        result.names = tuple(TISSUES[index].name for index in result.order)
+        basis = f"{basis} The contrast is that of {head.verdict.contrast}."
+        if contrast and result.names != _NAMES_BY_BRIGHTNESS[contrast]:
+            add_notes(result, [f"It is not {contrast}, as was set; the names follow the anatomy."])
+    else:
+        # The atlas has not seen a series or a slice, which may be of whole heads all the same.
+        if contrast or (are_tissues and atlas and affine is not None and mask is None):
+            require_brain_size(picture)
+        plain, report = fit_tissue(picture, n_classes, settings)
+        report |= {"contrast": contrast, "atlas": False}
+        result = TissueSegmentation(picture, plain, background, report)
+        result.names = _NAMES_BY_BRIGHTNESS[contrast] if contrast else ()
+        if head:
+            basis = "Within the brain it went by intensity alone, since the classes are your own."
+        elif picture.has_spacing and (excess := excess_over_brain(picture)):
+            add_notes(result, [f"These are not brain tissues: {excess} are more than a brain."])
+    result.report["basis"] = basis
+    add_notes(result, head.verdict.notes if head else [])
+    return result

@@ -1,0 +1,90 @@
+"""What the atlas tells apart: its classes of brightness, and the structures within them."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from napari_segscope.core.kinds import LabelClass
+
+
+class Matter(IntEnum):
+    """Each has one distribution of brightness in a scan. Those from `CSF` on are in the skull."""
+
+    AIR = 0
+    BONE = 1
+    MARROW = 2
+    SOFT_TISSUE = 3
+    SKIN = 4
+    CSF = 5
+    VENTRICLE = 6
+    CORTEX = 7
+    CEREBELLAR_CORTEX = 8
+    LIMBIC = 9
+    CAUDATE = 10
+    PUTAMEN = 11
+    THALAMUS = 12
+    PALLIDUM = 13
+    BRAINSTEM = 14
+    WHITE = 15
+
+
+OUTSIDE = slice(Matter.AIR, Matter.CSF)
+INSIDE = slice(Matter.CSF, None)
+FLUID = slice(Matter.CSF, Matter.CORTEX)
+PARENCHYMA = slice(Matter.CORTEX, None)
+GREY = slice(Matter.CORTEX, Matter.BRAINSTEM)
+WHITE = slice(Matter.BRAINSTEM, None)
+NUCLEI = slice(Matter.CAUDATE, Matter.BRAINSTEM)
+
+TISSUE_OF_MATTER = tuple((each >= GREY.start) + (each >= WHITE.start) for each in Matter)[INSIDE]
+"""For each matter inside the skull, its index among `TISSUES`."""
+
+TISSUES = (
+    LabelClass("CSF", (70, 130, 220)),
+    LabelClass("Grey matter", (205, 62, 78)),
+    LabelClass("White matter", (245, 245, 245)),
+)
+
+
+class Structure(NamedTuple):
+    """One map of the atlas, with FreeSurfer's name, colour and ids."""
+
+    name: str
+    matter: Matter
+    colour: tuple[int, int, int]
+    left: int
+    right: int
+    """The same as `left` for what lies on the midline."""
+
+
+STRUCTURES = (
+    Structure("CSF", Matter.CSF, (60, 60, 60), 24, 24),
+    Structure("Lateral-Ventricle", Matter.VENTRICLE, (120, 18, 134), 4, 43),
+    Structure("Inf-Lat-Vent", Matter.VENTRICLE, (196, 58, 250), 5, 44),
+    Structure("3rd-Ventricle", Matter.VENTRICLE, (204, 182, 142), 14, 14),
+    Structure("4th-Ventricle", Matter.VENTRICLE, (42, 204, 164), 15, 15),
+    Structure("Cerebral-Cortex", Matter.CORTEX, (205, 62, 78), 3, 42),
+    Structure("Cerebellum-Cortex", Matter.CEREBELLAR_CORTEX, (230, 148, 34), 8, 47),
+    Structure("Hippocampus", Matter.LIMBIC, (220, 216, 20), 17, 53),
+    Structure("Amygdala", Matter.LIMBIC, (103, 255, 255), 18, 54),
+    Structure("Caudate", Matter.CAUDATE, (122, 186, 220), 11, 50),
+    Structure("Accumbens-area", Matter.CAUDATE, (255, 165, 0), 26, 58),
+    Structure("Putamen", Matter.PUTAMEN, (236, 13, 176), 12, 51),
+    Structure("Thalamus", Matter.THALAMUS, (0, 118, 14), 10, 49),
+    Structure("Pallidum", Matter.PALLIDUM, (12, 48, 255), 13, 52),
+    Structure("Brain-Stem", Matter.BRAINSTEM, (119, 159, 176), 16, 16),
+    Structure("VentralDC", Matter.BRAINSTEM, (165, 42, 42), 28, 60),
+    Structure("Cerebral-White-Matter", Matter.WHITE, (245, 245, 245), 2, 41),
+    Structure("Cerebellum-White-Matter", Matter.WHITE, (220, 248, 164), 7, 46),
+)
+
+MATTER_OF_MAP = (*tuple(Matter)[OUTSIDE], *(each.matter for each in STRUCTURES))
+"""The atlas has a map for each matter outside the skull, and then one for each structure."""
+
+
+def structure_classes() -> dict[int, LabelClass]:
+    """Every structure's name and colour, by rising id."""
+    classes: dict[int, LabelClass] = {}
+    for name, _, colour, left, right in STRUCTURES:
+        sides = {left: ""} if left == right else {left: "Left-", right: "Right-"}
+        classes |= {label: LabelClass(side + name, colour) for label, side in sides.items()}
+    return dict(sorted(classes.items()))

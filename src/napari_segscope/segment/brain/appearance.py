@@ -1,0 +1,145 @@
+"""How bright each matter is in one scan. It is learnt from the scan, so no contrast is assumed."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import ndimage, special
+
+from napari_segscope.core.parameters import Array
+from napari_segscope.segment.brain.anatomy import FLUID, INSIDE, Matter
+
+N_LEVELS = 256
+_LEVELS = np.arange(N_LEVELS, dtype=float)[:, None]
+_FREEDOM = 5.0
+_STRAY = 0.01
+"""The share of each matter that may have any brightness: lesions, vessels and artefacts."""
+_MIXED_CSF = 0.12
+"""The share of the CSF that lies in voxels with some brain."""
+_DURA = 0.2
+"""The share of the CSF around the brain that looks like the skull beside it."""
+_CSF_SPREAD = 0.12
+"""The least spread of CSF, as a share of its distance from grey matter."""
+_BETWEEN, _LEAST_SPREAD = slice(Matter.CEREBELLAR_CORTEX, Matter.WHITE), 1.5
+_FAR_BEYOND = 0.4
+"""Of grey matter's level: a lesion any further off has no more say on which side CSF lies."""
+_HISTOGRAM_BLUR = 2.0
+_WHITENESS = {
+    Matter.CEREBELLAR_CORTEX: (-0.3, 0.3),
+    Matter.LIMBIC: (-0.3, 0.3),
+    Matter.CAUDATE: (-0.1, 0.5),
+    Matter.PUTAMEN: (0.1, 0.8),
+    Matter.THALAMUS: (0.2, 0.8),
+    Matter.PALLIDUM: (0.5, 1.8),
+    Matter.BRAINSTEM: (0.5, 1.2),
+}
+"""The bounds of a matter's mean, where the cortex is 0 and white matter is 1."""
+
+
+def grey_levels(values: Array) -> Array:
+    """Values within [0, 1] as uint8."""
+    return np.asarray(np.rint(values * np.float32(N_LEVELS - 1)).clip(0, N_LEVELS - 1), np.uint8)
+
+
+def posteriors(priors: Array, levels: Array, densities: Array) -> Array:
+    """(N, matters): the chance of each matter at each point, given its grey level."""
+    joint = priors * densities.take(levels, axis=0)
+    joint /= np.einsum("nk->n", joint)[:, None] + np.float32(1e-30)
+    return np.asarray(joint)
+
+
+def tally(levels: Array, shares: Array) -> Array:
+    """(levels, matters): each matter's histogram, given each point's (N, matters) shares."""
+    cells = levels.astype(np.intp)[:, None] * len(Matter) + np.arange(len(Matter))
+    counts = np.bincount(cells.ravel(), shares.ravel(), N_LEVELS * len(Matter))
+    return counts.reshape(N_LEVELS, len(Matter))
+
+
+def free_densities(counts: Array) -> Array:
+    """Densities that are the smoothed histograms themselves."""
+    return _normalised(ndimage.gaussian_filter1d(counts, _HISTOGRAM_BLUR, axis=0))
+
+
+def _normalised(counts: Array) -> Array:
+    shares = (counts + 1e-9) / (counts + 1e-9).sum(axis=0)
+    return np.ascontiguousarray((1 - _STRAY) * shares + _STRAY / N_LEVELS, np.float32)
+
+
+@dataclass(frozen=True)
+class Appearance:
+    """A Student t for each matter in the skull, and a histogram for each outside.
+
+    Free histograms in the brain would let the ventricles and the nuclei soak up whatever lies
+    near them. So the ventricles are tied to the CSF, and the nuclei lie between grey and white.
+    """
+
+    counts: Array
+    """(levels, matters)."""
+    means: Array
+    """(matters,), in levels. Those outside the skull are not used."""
+    spreads: Array
+
+    @classmethod
+    def first(cls, counts: Array) -> Self:
+        """From histograms that are still mixed up: their medians and their middle halves."""
+        low, middle, high = _quantiles(counts, (0.25, 0.5, 0.75))
+        return cls(counts, middle, np.maximum((high - low) / 1.35, 1)).refit(counts)
+
+    def refit(self, counts: Array) -> Self:
+        """One step of expectation-maximisation, from the histograms under the posteriors."""
+        squares = ((_LEVELS - self.means) / self.spreads) ** 2
+        weights = counts * (_FREEDOM + 1) / (_FREEDOM + squares) + 1e-9
+        means = (weights * _LEVELS).sum(axis=0) / weights.sum(axis=0)
+
+        grey, white = means[Matter.CORTEX], means[Matter.WHITE]
+        for matter, (least, most) in _WHITENESS.items():
+            ends = grey + least * (white - grey), grey + most * (white - grey)
+            means[matter] = np.clip(means[matter], min(ends), max(ends))
+        variances = (weights * (_LEVELS - means) ** 2).sum(axis=0) / (counts.sum(axis=0) + 1e-6)
+        spreads = np.sqrt(np.maximum(variances, 1))
+        widest = spreads[[Matter.CORTEX, Matter.WHITE]].max()
+        # Left free, a nucleus narrows onto some brightness of the white matter around it.
+        narrowest = _LEAST_SPREAD * spreads[[Matter.CORTEX, Matter.WHITE]].min()
+        spreads[_BETWEEN] = spreads[_BETWEEN].clip(narrowest, widest)
+
+        means[FLUID] = _pure_csf(counts[:, Matter.VENTRICLE], grey, white)
+        spreads[FLUID] = max(widest, _CSF_SPREAD * abs(means[Matter.CSF] - grey))
+        return type(self)(counts, means, spreads)
+
+    @property
+    def densities(self) -> Array:
+        """(levels, matters) float32: the chance of each grey level in each matter."""
+        densities = free_densities(self.counts).astype(float)
+        densities[:, INSIDE] = _bells(self.means, self.spreads)[:, INSIDE]
+        low, high = sorted(self.means[[Matter.CSF, Matter.CORTEX]])
+        edge = self.spreads[Matter.WHITE]
+        mixed = special.ndtr((_LEVELS - low) / edge) - special.ndtr((_LEVELS - high - 1) / edge)
+        densities[:, FLUID] += _MIXED_CSF * (_normalised(mixed) - densities[:, FLUID])
+        densities[:, Matter.CSF] += _DURA * (densities[:, Matter.BONE] - densities[:, Matter.CSF])
+        return _normalised(densities)
+
+
+def _bells(means: Array, spreads: Array) -> Array:
+    """(levels, matters): Student t densities, whose tails the first and last level hold."""
+    below = special.stdtr(_FREEDOM, (_LEVELS[:-1] + 0.5 - means) / spreads)
+    return np.asarray(np.diff(below, axis=0, prepend=0, append=1))
+
+
+def _quantiles(counts: Array, shares: tuple[float, ...]) -> Array:
+    """(shares, matters): the levels below which these shares of each histogram lie."""
+    running = np.cumsum(counts + 1e-9, axis=0)
+    return np.transpose(
+        [np.interp(shares, each / each[-1], _LEVELS[:, 0] + 0.5) for each in running.T]
+    )
+
+
+def _pure_csf(ventricles: Array, grey: float, white: float) -> float:
+    """The level of CSF, from the histogram of ventricles that may be mostly mixed voxels.
+
+    A voxel counts by how far it lies beyond both tissues. Where white matter is the brighter, CSF
+    is dark. Otherwise it is on the side where more lies: bright in T2, and dark in FLAIR.
+    """
+    levels = _LEVELS[:, 0]
+    sides = [min(grey, white) - levels, levels - grey][: 1 if white > grey else 2]
+    beyond = max(sides, key=lambda each: ventricles @ each.clip(0, _FAR_BEYOND * grey))
+    return float(_quantiles((ventricles * beyond.clip(0))[:, None], (0.5,))[0, 0])

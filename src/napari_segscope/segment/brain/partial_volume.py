@@ -1,0 +1,53 @@
+"""How much of a voxel each tissue fills, from where its value lies between two pure tissues."""
+
+import numpy as np
+
+from napari_segscope.core.jit import kernel
+from napari_segscope.core.parameters import Array
+from napari_segscope.ndimage.windows import margin_of
+
+_UNSEEN = 1.0
+"""In spreads: a value this far from its own class may hold one that no neighbour has."""
+
+f32 = np.float32
+
+
+@kernel
+def unmix(
+    values: Array,
+    inside: Array,
+    classes: Array,
+    kinds: Array,
+    means: Array,
+    gains: Array,
+    offsets: Array,
+    fractions: Array,
+) -> None:
+    """Share each voxel of a flat, padded array between its class and the one that fits best.
+
+    At voxel i, pure class k has the value `means[kinds[k, i]]`. `gains` are one over the spreads.
+    A voxel amid its own class is pure, since noise would otherwise only ever take from it.
+    """
+    margin = margin_of(offsets)
+    for i in range(margin, len(inside) - margin):
+        if not inside[i]:
+            continue
+        own = classes[i]
+        pure, partner, share, explained = kinds[own, i], own, f32(0), f32(0)
+        for k in range(len(fractions)):
+            along, length = f32(0), f32(1e-12)
+            for channel in range(len(values)):
+                step = (means[kinds[k, i], channel] - means[pure, channel]) * gains[channel]
+                along += step * (values[channel, i] - means[pure, channel]) * gains[channel]
+                length += step * step
+            if along <= 0:
+                continue
+            is_near = False
+            for offset in offsets:
+                is_near |= inside[i + offset] & (classes[i + offset] == k)
+            part = min(along / length, f32(1))
+            gain = part * (2 * along - part * length) * (f32(1) if is_near else f32(0.5))
+            if gain > explained and (is_near or along * along > _UNSEEN**2 * length):
+                partner, share, explained = k, part, gain
+        fractions[partner, i] = share
+        fractions[own, i] = 1 - share

@@ -1,0 +1,201 @@
+"""What `tissue` returns, and the model that labels another scan with it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from napari_segscope.core.declare import declared
+from napari_segscope.core.errors import require_memory
+from napari_segscope.core.grid import cut
+from napari_segscope.core.kinds import LabelClass
+from napari_segscope.core.parameters import (
+    Affine,
+    Array,
+    ChannelAxis,
+    Image,
+    Mask,
+    Spacing,
+    StackAxis,
+)
+from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.segment.brain.anatomy import TISSUES
+from napari_segscope.segment.brain.guided import GuidedModel, fit_guided
+from napari_segscope.segment.brain.locating import locate, require_brain_size
+from napari_segscope.segment.brain.model import TissueModel
+from napari_segscope.segment.model import one_hot
+from napari_segscope.segment.result import Model, Segmentation
+
+_BY_NAME = {each.name: each for each in TISSUES}
+
+
+class TissueSegmentation(Segmentation):
+    """A `Segmentation` with `fractions`, a bias `field`, the `corrected` image and volumes."""
+
+    extras = MappingProxyType(
+        {
+            **Segmentation.extras,
+            "fractions": "Fractions",
+            "corrected": "Corrected image",
+            "field": "Bias field",
+        }
+    )
+    block_model: TissueModel
+
+    @cached_property
+    def model(self) -> Model:
+        """What was fitted, to label other scans with."""
+        fitted = self.block_model, self.picture.scale, self._ids, self.names, self.report
+        return TissuePredictor(*fitted, type(self))
+
+    @property
+    def named_classes(self) -> dict[int, LabelClass]:
+        """Each tissue's name and colour, by label."""
+        return {
+            label: _BY_NAME[name] for label, name in zip(self.classes, self.names, strict=False)
+        }
+
+    @cached_property
+    def fractions(self) -> Array:
+        """(K, *shape) float32: the share of each voxel that each of `classes` fills."""
+        if not self.picture.is_lazy:
+            require_memory(8 * len(self.classes) * np.prod(self.picture.grid.shape, dtype=float))
+        return self._apply("Working out fractions", self._block_fractions)
+
+    @cached_property
+    def field(self) -> Array:
+        """The float32 gain, 1 on average and outside the mask. Several channels come first."""
+        return self._per_channel("Working out the field", self._excess) + np.float32(1)
+
+    @cached_property
+    def corrected(self) -> Array:
+        """The float32 image over the field, 0 outside the mask. Several channels come first."""
+        zero = np.minimum(self.picture.low, 0).reshape(-1, 1, 1, 1)
+
+        def correct(block: Block) -> Array:
+            even = (self.picture.original(block) - zero) / (1 + self._excess(block)) + zero
+            return np.where(block.inside, even, 0).astype(np.float32)
+
+        return self._per_channel("Correcting the image", correct)
+
+    @property
+    def outcome(self) -> str:
+        """How the classes were found, and how to get tissue names if there are none."""
+        unnamed = not self.names and len(self.classes) == len(TISSUES)
+        advice = " Set the contrast to name the tissues." * unnamed
+        return f"{super().outcome} {self.report['basis']}{advice}"
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row a class, with `volume_ml` and `partial_volume_ml` where the voxel size is known."""
+        return self._with_partial_volumes(super().table, is_edited=False)
+
+    def table_of(self, labels: ArrayLike) -> pd.DataFrame:
+        """The table for corrected labels. Fractions do not follow an edit, so theirs is blank."""
+        table = super().table_of(labels)
+        return self._with_partial_volumes(
+            table, is_edited="volume_ml" in table and self._differ(labels)
+        )
+
+    def _table(self, *arguments: Any, **options: Any) -> pd.DataFrame:
+        return with_millilitres(super()._table(*arguments, **options), self.picture, self.like)
+
+    def _with_partial_volumes(self, table: pd.DataFrame, *, is_edited: bool) -> pd.DataFrame:
+        if "volume_ml" in table:
+            rows = zip(table.get("frame", [0] * len(table)), table["label"], strict=True)
+            volumes = [np.nan if is_edited else self._partial_volumes[row] for row in rows]
+            table.insert(list(table).index("volume_ml") + 1, "partial_volume_ml", volumes)
+        return table
+
+    @cached_property
+    def _partial_volumes(self) -> dict[tuple[int, int], float]:
+        """The millilitres from fractions, by frame and label."""
+        picture = self.picture
+
+        def measure(block: Block) -> tuple[int, Array]:
+            if picture.is_lazy:
+                fractions = self._with_halo(self._block_fractions, block.frame, block.box)
+            else:
+                fractions = self._block_fractions(block)
+            return block.frame * picture.grid.is_series, fractions.sum(axis=(1, 2, 3), dtype=float)
+
+        volumes: dict[tuple[int, int], float] = {}
+        for frame, sums in picture.map_blocks(
+            measure, self.block_model.halo, "Adding up fractions"
+        ):
+            for label, voxels in zip(
+                self.classes, sums * picture.grid.pixel_size / 1000, strict=True
+            ):
+                volumes[frame, label] = volumes.get((frame, label), 0) + voxels
+        return volumes
+
+    def _differ(self, labels: ArrayLike) -> bool:
+        if not self.picture.is_lazy:
+            return not np.array_equal(labels, self.labels)
+        given = self.picture.on_grid("labels", labels)
+
+        def differ(block: Block) -> bool:
+            own = self._with_halo(self.label_block, block.frame, block.box)
+            return not np.array_equal(cut(given, block.frame, *block.box), own)
+
+        return any(self.picture.map_blocks(differ, self.block_model.halo, "Comparing the labels"))
+
+    def _block_fractions(self, block: Block) -> Array:
+        fractions = self.block_model.fractions(block)
+        if block.seeds is not None:
+            painted = block.seeds > 0
+            fractions[:, painted] = one_hot(block.seeds[painted] - 1, len(fractions))
+        return np.asarray(fractions[self.order])
+
+    def _excess(self, block: Block) -> Array:
+        return np.asarray(self.block_model.field.excess_in(block.frame, block.box) * block.inside)
+
+    def _per_channel(self, stage: str, work: Callable[[Block], Array]) -> Array:
+        channels = self._apply(stage, work)
+        return channels[0] if len(channels) == 1 else channels
+
+
+def with_millilitres(table: pd.DataFrame, picture: PreparedImage, like: Any) -> pd.DataFrame:
+    """The table with `volume_ml` before `count`, where volumes are known to be in millimetres."""
+    if picture.has_spacing and (like is None or like.unit) and "volume" in table:
+        table.insert(list(table).index("count"), "volume_ml", table["volume"] / 1000)
+    return table
+
+
+@dataclass(frozen=True, eq=False)
+class TissuePredictor(Model):
+    """Fitted tissue classes. If the atlas guided them, it finds the brain of another head too."""
+
+    @declared
+    def predict(
+        self,
+        image: Image,
+        *,
+        mask: Mask = None,
+        spacing: Spacing = None,
+        channel_axis: ChannelAxis = "auto",
+        stack_axis: StackAxis = None,
+        affine: Affine = None,
+    ) -> Segmentation:
+        """Label another scan, whose values mean what they did in the fitted one."""
+        classes = self.classes
+        found = locate(
+            image, mask, spacing, channel_axis, affine, atlas=isinstance(classes, GuidedModel)
+        )
+        layout = found.spacing, channel_axis, stack_axis
+        picture = PreparedImage(image, found.mask, *layout, blockwise=True, scale=self.scale)
+        report = {key: value for key, value in self.report.items() if key != "notes"}
+        report |= {"basis": found.basis, "atlas": found.head is not None}
+        if found.head is None or not isinstance(classes, GuidedModel):
+            if self.names:
+                require_brain_size(picture)
+            return self._labelled(picture, report)
+        guided, _ = fit_guided(
+            picture, found.head, np.array(affine), classes.settings, classes.means
+        )
+        return self.result_type(picture, guided, None, report, self)

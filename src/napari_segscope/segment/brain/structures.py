@@ -1,0 +1,155 @@
+"""The brain's outline and its structures, from a raw head scan."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from napari_segscope.core import progress
+from napari_segscope.core.declare import add_notes, declared
+from napari_segscope.core.grid import Box
+from napari_segscope.core.kinds import Kind, LabelClass
+from napari_segscope.core.parameters import Affine, Array, ChannelAxis, Image, Mask, SpacingInMm
+from napari_segscope.core.pool import run_chunks
+from napari_segscope.core.prepared_image import PreparedImage
+from napari_segscope.core.result import Result
+from napari_segscope.ndimage.region_table import region_table
+from napari_segscope.segment.brain.anatomy import STRUCTURES, structure_classes
+from napari_segscope.segment.brain.atlas import CENTRE, POINT_CHUNK, head_atlas
+from napari_segscope.segment.brain.head import Head
+from napari_segscope.segment.brain.locating import require_head
+from napari_segscope.segment.brain.overview import in_world
+from napari_segscope.segment.brain.result import with_millilitres
+from napari_segscope.segment.brain.sampling import Sample
+
+_MATTERS = [each.matter for each in STRUCTURES]
+_IDS = np.array([[each.left, each.right] for each in STRUCTURES], np.uint8)
+
+
+class HeadLabels(Result):
+    """Named `labels` of a head, with a `table` of their volumes in millilitres."""
+
+    def __init__(
+        self,
+        picture: PreparedImage,
+        labels: Array,
+        kind: Kind,
+        classes: Mapping[int, LabelClass],
+        head: Head,
+    ) -> None:
+        self.picture, self.kind, self._labels, self._classes = picture, kind, labels, dict(classes)
+        self.report = {"contrast": None if head.verdict.fault else head.verdict.contrast}
+        add_notes(self, head.verdict.notes)
+
+    @property
+    def labels(self) -> Array:
+        """The labels, in the image's spatial shape; 0 outside the brain."""
+        return self._labels
+
+    def labels_in(self, region: Box) -> Array:
+        """The labels of one box of the image."""
+        return self._labels[region]
+
+    @property
+    def named_classes(self) -> dict[int, LabelClass]:
+        """Each label's name and colour."""
+        return dict(self._classes)
+
+    @property
+    def outcome(self) -> str:
+        """The size of the brain that was found."""
+        millilitres = self.picture.count * self.picture.grid.pixel_size / 1000
+        return f"Found {millilitres:,.0f} mL inside the skull."
+
+    def table_of(self, labels: ArrayLike) -> pd.DataFrame:
+        """A row for each label in use."""
+        table = region_table(self.picture, labels)
+        names = {label: each.name for label, each in self._classes.items()}
+        table.insert(1, "name", table["label"].map(names))
+        return with_millilitres(table, self.picture, self.like)
+
+
+@declared
+def brain_mask(
+    image: Image,
+    *,
+    spacing: SpacingInMm = None,
+    channel_axis: ChannelAxis = "auto",
+    affine: Affine = None,
+) -> HeadLabels:
+    """Find the brain in a head scan of any contrast.
+
+    The mask is 1 inside the skull: the cerebrum, the cerebellum, the brainstem and their CSF. An
+    atlas is fitted to the first channel, so the scan must know its orientation.
+
+    Examples
+    --------
+    >>> from napari_segscope.samples import head_phantom
+    >>> brain_mask(head_phantom(3).scan).table["name"].tolist()
+    ['Brain']
+    """
+    found, head = require_head(image, None, spacing, channel_axis, affine)
+    picture = PreparedImage(image, found.mask, found.spacing, channel_axis)
+    labels = picture.restore([block.inside.astype(np.uint8) for block in picture.blocks])
+    return HeadLabels(picture, labels, Kind.MASK, {1: LabelClass("Brain", (230, 159, 0))}, head)
+
+
+@declared
+def structures(
+    image: Image,
+    *,
+    mask: Mask = None,
+    spacing: SpacingInMm = None,
+    channel_axis: ChannelAxis = "auto",
+    affine: Affine = None,
+) -> HeadLabels:
+    """Label the brain's structures in a head scan, with FreeSurfer's ids and names.
+
+    Left and right are the patient's, as the header gives them. An atlas is fitted to the first
+    channel, and each voxel gets the structure that is likeliest for its place and its brightness.
+
+    Parameters
+    ----------
+    mask
+        The brain. Without one, it is found.
+
+    References
+    ----------
+    Puonti, Iglesias and Van Leemput, "Fast and sequence-adaptive whole-brain segmentation using
+    parametric Bayesian modeling", 2016.
+
+    Examples
+    --------
+    >>> from napari_segscope.samples import head_phantom
+    >>> structures(head_phantom(3).scan).table.set_index("label")["name"][17]
+    'Left-Hippocampus'
+    """
+    found, head = require_head(image, mask, spacing, channel_axis, affine)
+    head.verdict.require_contrast()
+    picture = PreparedImage(image, found.mask, found.spacing, channel_axis)
+    progress.report("Labelling")
+    labels = picture.restore([_structures_in(picture, head, np.array(affine))])
+    return HeadLabels(picture, labels, Kind.CLASSES, structure_classes(), head)
+
+
+def _structures_in(picture: PreparedImage, head: Head, affine: Array) -> Array:
+    """The ids in the picture's one block."""
+    [block] = picture.blocks
+    denoiser = Sample.of(picture, 1, fenced=True).denoiser
+    values = denoiser.filtered(block.values, block.inside)[0].reshape(-1)
+    affine[:, 3] = affine @ [*(side.start for side in block.box), 1]
+    densities = head.alignment.appearance.densities[:, _MATTERS]
+    flat, labels = np.flatnonzero(block.inside), np.zeros(block.inside.shape, np.uint8)
+
+    def label(start: int, stop: int) -> None:
+        part = flat[start:stop]
+        places = head.alignment.warp(in_world(affine, np.unravel_index(part, labels.shape)))
+        scaled = head.overview.scaled(values[part] * picture.span[0] + picture.low[0])
+        chances = head_atlas().structures.at(places)
+        chances *= densities.take(head.alignment.levels(scaled, places), axis=0)
+        sides = (places[:, 0] > CENTRE[0]).view(np.uint8)
+        labels.reshape(-1)[part] = _IDS[chances.argmax(axis=1), sides]
+
+    run_chunks(label, len(flat), POINT_CHUNK)
+    return labels

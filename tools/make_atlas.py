@@ -1,0 +1,124 @@
+"""Build the head atlas from SynthSeg's 20 whole-head label maps.
+
+    python tools/make_atlas.py $SEGSCOPE_DATA/head_anatomy
+
+Each map is aligned to the running mean of all by the likelihood that aligns a scan, with its labels
+for grey levels. The mean is mirrored, and its left half is saved in the package.
+"""
+
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import nibabel
+import numpy as np
+from scipy import ndimage
+
+from napari_segscope.segment.brain import atlas as atlas_module
+from napari_segscope.segment.brain.anatomy import MATTER_OF_MAP, STRUCTURES, Matter
+from napari_segscope.segment.brain.atlas import CERTAIN, SHAPE, Atlas
+from napari_segscope.segment.brain.overview import in_world
+from napari_segscope.segment.brain.warp import Warp
+
+OUT = Path(atlas_module.__file__).with_name("head_atlas.npz")
+AROUND = {0: Matter.AIR, 502: Matter.AIR, 509: Matter.AIR, 511: Matter.SKIN}
+AROUND |= {515: Matter.BONE, 516: Matter.MARROW}
+"""Any other id that is no structure is soft tissue."""
+COUNTED_AS = {25: 2, 57: 2, 30: 12, 62: 12, 72: 24, 85: 24, 136: 4, 137: 4, 163: 4, 164: 4}
+"""Lesions, vessels, the fifth ventricle, the chiasm and the choroid plexus have no map."""
+STIFFNESS = (0.3, 3.0)
+MOMENTUM = 0.6
+DENSITIES = np.eye(len(Matter), dtype=np.float32) + np.float32(0.01)
+N_FOUNDERS = 5
+"""These people are old. The mean starts from those with the smallest ventricles, and keeps their
+shape, so that it lies between a young head and an old one."""
+
+
+@dataclass
+class Head:
+    maps: np.ndarray
+    """Each voxel's index among the atlas's maps."""
+    affine: np.ndarray
+    warp: Warp
+
+    def voxels(self, stride):
+        """The places in the world and the maps of a lattice of voxels."""
+        part = self.maps[::stride, ::stride, ::stride]
+        indices = np.indices(part.shape, np.int16).reshape(3, -1) * stride
+        return in_world(self.affine, indices), part.ravel()
+
+    @cached_property
+    def near(self):
+        """The places and the matters of the voxels within about 2 cm of the skull's inside."""
+        points, maps = self.voxels(2)
+        near = ndimage.maximum_filter(self.maps[::2, ::2, ::2] >= Matter.CSF, 17).ravel()
+        return points[near], np.array(MATTER_OF_MAP, np.uint8)[maps[near]]
+
+
+def read_head(path):
+    image = nibabel.as_closest_canonical(nibabel.load(path))
+    table = np.full(1000, Matter.SOFT_TISSUE, np.uint8)
+    table[list(AROUND)] = list(AROUND.values())
+    for index, structure in enumerate(STRUCTURES, Matter.CSF):
+        table[[structure.left, structure.right]] = index
+    table[list(COUNTED_AS)] = table[list(COUNTED_AS.values())]
+    maps = table[np.asarray(image.dataobj).astype(np.int16)]
+    centre = image.affine[:3] @ [*np.argwhere(maps >= Matter.CSF).mean(axis=0), 1]
+    return Head(maps, image.affine, Warp.rigid(centre, np.eye(3)))
+
+
+def mean_of(heads, stride):
+    """The atlas that makes the aligned heads likeliest: each map's share of the voxels there."""
+    counts = np.zeros((len(MATTER_OF_MAP), *np.add(SHAPE, 2)), np.float32)  # a rim takes the rest
+    for head in heads:
+        points, maps = head.voxels(stride)
+        places = np.rint(head.warp(points)).astype(np.int16).T + 1
+        cells = np.ravel_multi_index((maps, *places), counts.shape, mode="clip")
+        np.add.at(counts.reshape(-1), cells, np.float32(1))
+    counts = counts[:, 1:-1, 1:-1, 1:-1]
+    counts = counts + counts[:, ::-1]
+    counts = ndimage.gaussian_filter(counts, 0.3 * stride, axes=(1, 2, 3))
+    counts[Matter.AIR] += 1e-6
+    # Rounding the running sum keeps the total exact.
+    running = np.cumsum(counts, axis=0)
+    running = np.rint(running / running[-1] * CERTAIN).astype(np.uint8)
+    return Atlas(np.diff(running, axis=0, prepend=np.uint8(0)))
+
+
+def align(head, atlas, n_lattices):
+    warp = earlier = Warp(head.warp.matrix)
+    points, levels = head.near
+    few = points[::37].copy(), levels[::37].copy()
+    for _ in range(20):
+        earlier, warp = warp, warp.carried_on(earlier, MOMENTUM)
+        places = warp(few[0])
+        warp = warp.affine_step(places, atlas.blurred.match(places, few[1], DENSITIES)[1], 0.35)
+    for lattice in range(n_lattices):
+        earlier = warp = warp.finer() if lattice else warp
+        every = (23, 7, 3)[lattice]
+        some = points[::every].copy(), levels[::every].copy()
+        for _ in range(12):
+            earlier, warp = warp, warp.carried_on(earlier, MOMENTUM)
+            slopes = atlas.matters.match(warp(some[0]), some[1], DENSITIES)[1]
+            warp = warp.elastic_step(some[0], slopes, every, STIFFNESS, 1.0)
+    head.warp = warp
+
+
+def main(folder):
+    heads = [read_head(path) for path in sorted(Path(folder).glob("*.nii.gz"))]
+    heads.sort(key=lambda head: np.count_nonzero(head.maps == Matter.VENTRICLE))
+    founders = heads[:N_FOUNDERS]
+    rounds = [(heads, 0), (founders, 1), (founders, 2), (founders, 3), *[(heads, 3)] * 3]
+    atlas = mean_of(heads, 2)
+    for number, (members, n_lattices) in enumerate(rounds, 1):
+        print(f"Round {number} of {len(rounds)}", flush=True)
+        for head in members:
+            align(head, atlas, n_lattices)
+        atlas = mean_of(members, 1 if number == len(rounds) else 2)
+    np.savez_compressed(OUT, left=atlas.maps[:, : SHAPE[0] // 2])
+    print(f"Wrote {OUT.name}, {OUT.stat().st_size / 1e6:.2f} MB.")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

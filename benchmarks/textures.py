@@ -41,6 +41,12 @@ def fluorescent_nuclei():
     return _two_classes(list(datasets.nuclei())[:10])
 
 
+def nuclei_stacks():
+    """Two confocal stacks, each cut in two along its first axis."""
+    stacks = _two_classes(list(_pairs("cells/volumes"))[:2])
+    return [(image[half], truth[half]) for half in np.s_[:50, 50:] for image, truth in stacks]
+
+
 def mosaics(count=6, side=384):
     """Brick, grass and gravel, all of one mean and contrast, in patches of random shapes."""
     made = []
@@ -82,7 +88,7 @@ def strokes(truth, rng):
     along, across = np.meshgrid(
         np.linspace(-(LENGTH // 2), LENGTH // 2, 2 * LENGTH), np.linspace(-1, 1, 2 * WIDTH)
     )
-    for label in np.unique(truth):
+    for label in np.unique(truth[truth > 0]):
         for *index, y, x in rng.choice(np.argwhere(truth == label), STROKES):
             way = np.exp(1j * rng.uniform(0, np.pi)) * (along + 1j * across * (WIDTH // 2))
             rows = np.rint(y + way.imag).astype(int).clip(0, truth.shape[-2] - 1)

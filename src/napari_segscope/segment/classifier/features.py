@@ -6,11 +6,11 @@ Every feature is proportional to the image's contrast, and only brightness follo
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
 from napari_segscope.ndimage.blur import gaussian_blur
 from napari_segscope.segment.classifier import kernels
+
+T = TypeVar("T")
 
 STRIP_PIXELS = 2**13
 """How many pixels' features are worked out at once. They then stay in a core's cache."""
@@ -126,8 +128,10 @@ class _Level:
     def __len__(self) -> int:
         return 2 + self.ndim if self.width else 1
 
-    def mapped(self) -> "_Maps":
-        """Its features at every cell."""
+    def parts(self) -> "list[_Level] | list[_Maps]":
+        """Itself if its cells are pixels, and otherwise its features at every cell."""
+        if self.strides.max() == 1:
+            return [self]
         depth, height, width = self.values.shape
         maps, rows = (
             np.empty((len(self), depth * height * width), np.float32),
@@ -140,7 +144,7 @@ class _Level:
             maps[:, start * width : stop * width] = part
 
         run_chunks(fill, len(rows), 4 * STRIP_PIXELS // width)
-        return _Maps(maps.reshape(-1, depth, height, width), self.strides)
+        return [_Maps(maps.reshape(-1, depth, height, width), self.strides)]
 
     def texture(self, strides: Array) -> Array:
         """The mean of each plane of `kernels.sum_texture` in larger cells."""
@@ -181,11 +185,12 @@ class Tile:
 
     def __init__(self, values: Array, bank: FeatureBank) -> None:
         """The sides must be multiples of the bank's `alignment`. The values are overwritten."""
-        self._parts = [
-            part
-            for channel, plane in enumerate(values)
-            for part in _parts_of(plane, bank, bank.grains(channel))
-        ]
+        levels = _each([partial(_levels, plane, bank) for plane in values])
+        jobs: list[Callable[[], list[_Level] | list[_Maps]]] = []
+        for channel, own in enumerate(levels):
+            jobs += [level.parts for level in own]
+            jobs += [partial(_textures, e, bank) for e in own if e.width in bank.grains(channel)]
+        self._parts = [part for parts in _each(jobs) for part in parts]
 
     def rows(self, rows: Array, columns: slice) -> Array:
         """(features, pixels) for these columns of (n, 2) rows, each given by its z and y."""
@@ -201,24 +206,21 @@ def all_rows(depth: int, height: int) -> Array:
     return np.stack(np.divmod(np.arange(depth * height), height), axis=1)
 
 
-def _parts_of(
-    values: Array, bank: FeatureBank, grains: tuple[int, ...]
-) -> Iterator[_Level | _Maps]:
-    strides, blurred = bank.strides(1), 0
-    textures: list[_Maps] = []
-    for width in _WIDTHS[bank.ndim]:
-        values = _widened(values, strides, blurred, bank.strides(width / 2), width, bank)
-        level = _Level(values, width, bank)
-        strides, blurred = level.strides, width
-        yield level if strides.max() == 1 else level.mapped()
-        if width in grains:
-            textures += _textures(level, bank)
-    yield from textures
+def _each(jobs: Sequence[Callable[[], T]]) -> list[T]:
+    return run_chunks(lambda index, _: jobs[index](), len(jobs), 1)
 
 
-def _textures(level: _Level, bank: FeatureBank) -> Iterator[_Maps]:
+def _levels(values: Array, bank: FeatureBank) -> list[_Level]:
+    levels = [_Level(values, 0, bank)]
+    for narrow, wide in pairwise(_WIDTHS[bank.ndim]):
+        values = _widened(values, levels[-1].strides, narrow, bank.strides(wide / 2), wide, bank)
+        levels.append(_Level(values, wide, bank))
+    return levels
+
+
+def _textures(level: _Level, bank: FeatureBank) -> list[_Maps]:
     strides, blurred = bank.strides(_WINDOWS[bank.ndim][0][1]), 0
-    means = level.texture(strides)
+    means, textures = level.texture(strides), []
     for window, side in _WINDOWS[bank.ndim]:
         means = _widened(means, strides, blurred, bank.strides(side), window, bank)
         strides, blurred = bank.strides(side), window
@@ -226,7 +228,8 @@ def _textures(level: _Level, bank: FeatureBank) -> Iterator[_Maps]:
             flat = means.reshape(len(means), -1)
             planes = flat[: 2 + bank.ndim].copy()
             kernels.eigenvalues(flat[2:], planes[2:])
-            yield _Maps(planes.reshape(-1, *means.shape[1:]), strides)
+            textures.append(_Maps(planes.reshape(-1, *means.shape[1:]), strides))
+    return textures
 
 
 def _widened(

@@ -23,6 +23,7 @@ from napari_segscope.core.parameters import (
 )
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.sampling import positions
+from napari_segscope.geometry.scan import as_scan
 from napari_segscope.segment.classifier import storage
 from napari_segscope.segment.classifier.model import MOST_CLASSES, Classifier, Lesson
 from napari_segscope.segment.classifier.reader import Reader, bank_for
@@ -109,7 +110,7 @@ def train_classifier(
     layout |= {} if channel_axis == "auto" else {"channel_axis": channel_axis}
     for image, painted, inside in zip(*listed, masks, strict=True):
         picture = declare.fit(prepared, image, inside, painted, bank=bank, **layout)
-        named |= getattr(painted, "classes", {})
+        named |= as_scan(painted, None).classes
         if picture.painted_ids:
             bank = bank or bank_for(picture)
             lessons.append(Lesson.of(Reader(picture, bank), *_painted_pixels(picture)))

@@ -11,7 +11,7 @@ import numpy as np
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.parameters import Array
-from napari_segscope.segment.classifier.exposure import Exposure, Likeness, best_exposure
+from napari_segscope.segment.classifier.exposure import Exposure, Likeness, best_exposure, thinned
 from napari_segscope.segment.classifier.features import FeatureBank
 from napari_segscope.segment.classifier.network import Network
 from napari_segscope.segment.classifier.reader import Reader
@@ -20,6 +20,7 @@ MOST_CLASSES = 255
 
 _MOST_EXAMPLES = 4000  # of one class on one image
 _NEIGHBOURHOOD = 32
+_COMPARED, _MOST_EXPOSURES, _MOST_GAIN = 100, 4, 16
 _TRUST_IN_SHARES = 0.7
 """The power of a class's share that is its prior. The next image has other shares."""
 _LEAST_SHARE = 0.02  # of an equal share
@@ -126,12 +127,12 @@ class Classifier:
         """The label of each of `examples`."""
         return np.hstack([each.labels for each in self.lessons])
 
-    @property
+    @cached_property
     def ids(self) -> tuple[int, ...]:
         """The labels that were painted, rising."""
         return tuple(np.unique(self.labels).tolist())
 
-    @property
+    @cached_property
     def examples(self) -> Array:
         """(n, features) of the painted pixels, as the network saw them."""
         seen = zip(self.lessons, self.exposures, strict=True)
@@ -153,27 +154,28 @@ class Classifier:
 
 def _common_exposures(lessons: Sequence[Lesson], bank: FeatureBank) -> list[Exposure]:
     """For each lesson, the exposure in which its classes look most like the earlier lessons'."""
-    exposures = [lessons[0].exposure]
-    for count, lesson in enumerate(lessons[1:], 1):
-        earlier = np.vstack(
-            [e.seen_as(seen, bank) for e, seen in zip(lessons, exposures, strict=False)]
-        )
-        labels = np.hstack([each.labels for each in lessons[:count]])
-        candidates = [lesson.exposure, *dict.fromkeys(exposures)]
-        shared = np.intersect1d(labels, lesson.labels)
-        if not shared.size:  # nothing to compare, so trust the instrument unless that is absurd
-            is_near = np.abs(np.log2(lesson.exposure.std / exposures[0].std)).max() < 4
-            exposures.append(exposures[0] if is_near else lesson.exposure)
-            continue
-        likenesses = [Likeness(earlier[labels == label], bank) for label in shared]
-        distances = [
-            np.mean([
-                likeness.distances(features[lesson.labels == label]).mean()
-                for likeness, label in zip(likenesses, shared, strict=True)
-            ])
-            for features in (lesson.seen_as(each, bank) for each in candidates)
-        ]  # fmt: skip
-        exposures.append(candidates[best_exposure(distances)])
+    exposures: list[Exposure] = []
+    earlier: dict[int, list[Array]] = {}
+    for lesson in lessons:
+        own = lesson.exposure
+        examples = {
+            label: thinned(lesson.features[lesson.labels == label], _COMPARED)
+            for label in np.unique(lesson.labels).tolist()
+        }
+        chosen = own
+        if shared := [label for label in examples if label in earlier]:
+            candidates = [own, *list(dict.fromkeys(exposures))[:_MOST_EXPOSURES]]
+            distances = np.zeros(len(candidates))
+            for label in shared:
+                likeness = Likeness(np.vstack(earlier[label]), bank)
+                seen = (own.convert(examples[label], each, bank) for each in candidates)
+                distances += [likeness.distances(each).mean() for each in seen]
+            chosen = candidates[best_exposure(distances.tolist())]
+        elif exposures and np.abs(np.log(own.std / exposures[0].std)).max() < np.log(_MOST_GAIN):
+            chosen = exposures[0]  # with no class to compare, trust the instrument
+        exposures.append(chosen)
+        for label, features in examples.items():
+            earlier.setdefault(label, []).append(own.convert(features, chosen, bank))
     return exposures
 
 

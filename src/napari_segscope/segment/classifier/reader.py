@@ -8,7 +8,6 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
@@ -297,9 +296,18 @@ def _sampled(picture: PreparedImage) -> tuple[Array, Array]:
 
 
 def _resampled(planes: Array, steps: Array, first: Array, shape: Any) -> Array:
-    """(n, Z, Y, X) planes at `first`, and then every `steps`."""
-    options = {"output_shape": tuple(shape), "order": 1, "mode": "nearest"}
-    return np.stack([ndimage.affine_transform(e, np.diag(steps), first, **options) for e in planes])
+    """(n, Z, Y, X) planes at `first`, and then every `steps`, by linear interpolation."""
+    for axis in np.argsort(-steps).tolist():  # shrinking first leaves less to do
+        progress.checkpoint()
+        last = planes.shape[axis + 1] - 1
+        places = (first[axis] + steps[axis] * np.arange(shape[axis])).clip(0, last)
+        before = places.astype(int)
+        shares = (places - before).astype(np.float32).reshape(-1, *[1] * (2 - axis))
+        lower = planes.take(before, axis + 1)
+        if shares.any():
+            lower += shares * (planes.take((before + 1).clip(0, last), axis + 1) - lower)
+        planes = lower
+    return planes
 
 
 def _box(low: Array, high: Array) -> Box:

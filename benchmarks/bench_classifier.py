@@ -1,0 +1,153 @@
+from functools import partial
+
+import numpy as np
+from scipy import ndimage
+
+from benchmarks import datasets, textures
+from benchmarks.harness import extra_bytes, seconds, table
+from napari_segscope.annotation import Mosaic, spread
+from napari_segscope.segment import classify, train_classifier
+
+SCORED = "membranes", "organelles", "glands"
+OTHERS = {
+    "Texture mosaics": textures.mosaics,
+    "Thin vessels": textures.vessels,
+    "Stained nuclei": textures.stained_nuclei,
+    "Fluorescent nuclei": textures.fluorescent_nuclei,
+    "Nuclei in 3D": textures.nuclei_stacks,
+}
+
+
+def ours(images, scribbles, unseen):
+    model = train_classifier(images, scribbles)
+    return [classify(image, model).labels for image in unseen]
+
+
+def _dice_row(name, pairs, seeds):
+    """With the unseen images in two halves."""
+    unseen, truths = zip(*pairs[textures.TAUGHT :], strict=True)
+    scores = [
+        [
+            list(map(textures.mean_dice, label(*textures.taught(pairs, seed), unseen), truths))
+            for seed in seeds
+        ]
+        for label in (ours, textures.forest)
+    ]
+    found, peer = np.mean(scores, axis=1)
+    first, second = np.array_split(found - peer, [len(found) // 2])
+    return {
+        "Images": name,
+        "`classify`": found.mean(),
+        "Forest": peer.mean(),
+        "Gain": (found - peer).mean(),
+        "On the first half": first.mean(),
+        "On the second half": second.mean(),
+    }
+
+
+def _shown(row):
+    return {key: value if isinstance(value, str) else f"{value:.3f}" for key, value in row.items()}
+
+
+@table(timed=False)
+def accuracy():
+    """Dice on images without strokes
+
+    Each class gets 15 straight strokes of 31 by 3 pixels on each of a set's first two images. The
+    score is the mean Dice of the classes on the other images, over two draws of the strokes. The
+    forest has 100 trees on scikit-image's `multiscale_basic_features`, at widths of 1 to 16. The
+    classifier's constants were chosen on the first half of the unseen images, and not on those in
+    3D. The mosaics and the vessels are generated, and the 3D nuclei are model-labelled and
+    proofread by their authors. The target for the first three sets is a mean gain of 0.03, and
+    none below -0.01.
+    """
+    rows = [_dice_row(name.capitalize(), textures.textures(name), (0, 1)) for name in SCORED]
+    means = {key: np.mean([row[key] for row in rows]) for key in list(rows[0])[1:]}
+    yield from map(_shown, [*rows, {"Images": "Mean of these three"} | means])
+    for name, make in OTHERS.items():
+        yield _shown(_dice_row(name, make(), (0, 1)))
+
+
+def _deep_strokes(truth, count):
+    """Level strokes of up to 40 pixels, through the deepest places of each class but 0."""
+    painted = np.zeros_like(truth)
+    for label in np.unique(truth[truth > 0]):
+        depth = ndimage.distance_transform_edt(np.pad(truth == label, 1))[1:-1, 1:-1]
+        for _ in range(count):
+            y, x = np.unravel_index(depth.argmax(), depth.shape)
+            stroke = np.s_[max(y - 1, 0) : y + 2, max(x - 20, 0) : x + 20]
+            painted[stroke][depth[stroke] >= np.clip(depth.max(), 1, 2)] = label
+            depth[max(y - 40, 0) : y + 40, max(x - 40, 0) : x + 40] = 0
+    return painted
+
+
+def _photographs():
+    for image, (truth, *_) in datasets.berkeley(3):
+        largest = np.argsort(-np.bincount(truth.ravel()))[:4]
+        yield image, truth * np.isin(truth, largest)
+
+
+@table(timed=False)
+def against_spreading():
+    """Learning against spreading, on the image with the strokes
+
+    Mean Dice of the classes on the first three images of each set. Each class gets one or three
+    strokes of up to 40 by 3 pixels where it is deepest, or 15 at random as above. Of a photograph,
+    the four largest regions count.
+    """
+    scan, tissues = datasets.brainweb(noise=5)
+    sets = {name.capitalize(): textures.textures(name) for name in SCORED}
+    sets |= {name: make() for name, make in OTHERS.items() if "3D" not in name}
+    sets["Brain slices"] = [(scan[..., z], tissues[..., z] + 1) for z in (80, 90, 100)]
+    sets["Photographs"] = list(_photographs())
+    for name, pairs in sets.items():
+        scores = {1: [], 3: [], 15: []}
+        for image, truth in pairs[:3]:
+            mosaic, known = Mosaic(image), truth > 0
+            for count, scored in scores.items():
+                at_random = partial(textures.strokes, truth, np.random.default_rng(0))
+                strokes = at_random() if count == textures.STROKES else _deep_strokes(truth, count)
+                both = ours([image], [strokes], [image])[0], spread(mosaic, strokes).labels
+                scored.append([textures.mean_dice(each[known], truth[known]) for each in both])
+        yield {"Images": name} | {
+            f"{count} a class: learnt, spread": "{:.2f}, {:.2f}".format(*np.mean(scored, axis=0))
+            for count, scored in scores.items()
+        }
+
+
+@table(timed=True)
+def speed():
+    """Speed of the classifier
+
+    Features, training and labelling of the unseen images together. The forest uses every core.
+    """
+    for name in SCORED:
+        pairs = textures.textures(name)
+        given = *textures.taught(pairs), [image for image, _ in pairs[textures.TAUGHT :]]
+        found = seconds(partial(ours, *given))
+        peer = seconds(partial(textures.forest, *given), repeats=2, warm=False)
+        yield {
+            "Images": name.capitalize(),
+            "`train_classifier` and `classify` (ms)": round(1000 * found),
+            "Forest (ms)": round(1000 * peer),
+            "Times faster": round(peer / found),
+            "Target": 10,
+        }
+
+
+@table(timed=False)
+def memory():
+    """Memory of the classifier
+
+    The most that `classify` holds at once for a volume in memory, its float32 copy of the volume
+    and the labels included, against the size of all the volume's features.
+    """
+    images, scribbles = textures.taught(textures.nuclei_stacks())
+    model = train_classifier(images, scribbles)
+    for side in (128, 256, 384):
+        volume = np.pad(images[0], [(0, side - length) for length in images[0].shape], "wrap")
+        yield {
+            "Volume": f"{side} x {side} x {side}",
+            "`classify` (MB)": round(extra_bytes(partial(classify, volume, model)) / 1e6),
+            "All features (MB)": round(4 * len(model.bank.features) * volume.size / 1e6),
+        }

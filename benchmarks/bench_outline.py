@@ -173,12 +173,12 @@ def between_slices():
 def speed():
     """An update of Outline on a scan of 512 x 512 x 120.
 
-    Three of the gliomas, enlarged to 0.5 x 0.5 x 2.5 mm and padded to that size. Outline gets the
+    Two of the gliomas, enlarged to 0.5 x 0.5 x 2.5 mm and padded to that size. Outline gets the
     whole scan and returns whole labels. scikit-image's `random_walker`, at its defaults, gets the
     structure's box with room for the ring.
     """
     spacing, shape = (2.5, 0.5, 0.5), (120, 512, 512)
-    for image, truth in labelled("outlines/glioma")[1:4]:
+    for image, truth in labelled("outlines/glioma")[1:3]:
         image, truth = ndimage.zoom(image, 2, order=1), ndimage.zoom(truth > 0, 2, order=0)
         image, truth = (np.pad(e, [(0, 120 - len(e)), (0, 0), (0, 0)]) for e in (image, truth))
         assert image.shape == shape

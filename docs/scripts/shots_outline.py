@@ -36,7 +36,8 @@ def shot_outline():
             Hands(viewer).drag(*(centre + stroke))
             wait(lambda: widget.busy)
         shoot(viewer, "outline")
-        open_widget(viewer, "views")
+        views = open_widget(viewer, "views")
+        wait(lambda: views.native.width() < views.native.height())
         wait()
         shoot(viewer, "views")
 

@@ -3,6 +3,7 @@ import pytest
 
 from napari_segscope import SegscopeError, refine
 from napari_segscope.core.notes import noting
+from napari_segscope.geometry import Scan
 
 Z, Y, X = np.indices((21, 50, 60))
 
@@ -31,6 +32,12 @@ def test_several_labels_are_filled_along_the_axis_that_they_were_painted_across(
 def test_outlines_that_do_not_overlap_are_followed():
     tube = np.hypot(Y - 10 - Z, X - 8 - 2 * Z) < 4
     assert dice(refine.interpolate_slices(every(10, tube)) > 0, tube) > 0.9
+
+
+def test_the_frames_of_a_film_are_filled_as_slices_are():
+    cell = np.hypot(Y - 20, X - 15 - Z) < 8
+    film = Scan.picture(every(10, cell), (0.001, 0.001), "mm")
+    assert dice(refine.interpolate_slices(film) > 0, cell) > 0.97
 
 
 def test_a_line_one_pixel_wide_is_carried_through():

@@ -49,6 +49,6 @@ def clear_border(
     edge = np.ones(shape, bool)
     edge[inner] = False
     for frame in draft.frames("Clearing the border"):
-        pieces = draft.pieces(frame)
-        remove(frame, pieces, np.bincount(pieces[edge], minlength=pieces.max() + 1) > 0)
+        box, pieces = draft.pieces(frame)
+        remove(frame[box], pieces, np.bincount(pieces[edge[box]], minlength=pieces.max() + 1) > 0)
     return draft.labels

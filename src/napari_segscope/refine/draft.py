@@ -62,13 +62,17 @@ class Draft:
         """The box around each label that may change."""
         return label_boxes(frame if self.label is None else frame * self.chosen(frame))
 
-    def pieces(self, frame: Array) -> Array:
-        """The connected parts of the chosen labels, numbered from 1. Corners count as touching."""
+    def pieces(self, frame: Array) -> tuple[Box, Array]:
+        """A box around the chosen labels, and their connected parts in it, numbered from 1.
+
+        Corners count as touching.
+        """
         chosen = self.chosen(frame)
-        pieces, box = np.zeros(frame.shape, np.int32), box_around(chosen)
-        if chosen[box].size:
-            pieces[box] = number_pieces(frame[box] * chosen[box])
-        return pieces
+        box = box_around(chosen) if chosen.any() else (slice(0, 1),) * 3
+        progress.checkpoint()
+        pieces = number_pieces(frame[box] * chosen[box])
+        progress.checkpoint()
+        return box, pieces
 
 
 def remove(frame: Array, pieces: Array, is_removed: Array) -> None:

@@ -72,8 +72,10 @@ def filter_objects(
     draft = Draft(labels, label, spacing, stack_axis)
     grid, objects = draft.grid, draft.labels
     if label is not None or np.isin(objects, (0, objects.max())).all():
-        pieces = [draft.pieces(frame) for frame in draft.frames("Finding the objects")]
-        objects = grid.unfold(np.stack(pieces))
+        objects = np.zeros(grid.shape, np.int32)
+        for frame, out in zip(draft.frames("Finding the objects"), grid.fold(objects), strict=True):
+            box, pieces = draft.pieces(frame)
+            out[box] = pieces
     table = regions(
         replace(labels, data=objects) if isinstance(labels, Scan) else objects,
         image,

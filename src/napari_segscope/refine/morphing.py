@@ -10,6 +10,7 @@ from scipy.interpolate import PchipInterpolator
 
 from napari_segscope.core import progress
 from napari_segscope.core.parameters import Array
+from napari_segscope.core.pool import run_chunks
 from napari_segscope.ndimage.blur import gaussian_blur
 from napari_segscope.ndimage.distance_transform import distance_transform
 
@@ -19,6 +20,8 @@ _SEARCH = 3
 """How many places to each side a pixel looks for its like on a painted slice."""
 _SAY = 0.8
 """How far the image may move an outline, in distances to the painted slices."""
+_MOST_THREADS = 4
+"""Each holds some hundred copies of a slice."""
 _PLAIN_SHARE = 0.75
 """So much is taken off of the vote that a blank image would give, which the shape holds already."""
 
@@ -50,8 +53,8 @@ class Morph:
         depths = [np.pad(_signed_distance(each, self._steps), margins, "edge") for each in masks]
         shape_at = PchipInterpolator(keys, list(map(_shifted, depths, -track)))
         place_at = PchipInterpolator(keys, track)
-        for index in range(first + 1, last):
-            progress.report("Filling between slices", index / len(self._mask))
+
+        def depth_on(index: int) -> Array:
             depth = _shifted(shape_at(index), place_at(index))[inner].astype(np.float32)
             if self._channels:
                 ways = place_at(index) - place_at([first, last])
@@ -59,7 +62,13 @@ class Morph:
                 depth += _SAY * away * self._votes(index, first, last, ways, away)
             blurred = gaussian_blur(depth.copy(), self._steps, _BLUR)
             is_thin = (depth > 0) & ~ndimage.binary_dilation(blurred > 0, np.ones((3, 3)))
-            yield index, np.where(is_thin, depth, blurred) * self._pixel
+            return np.where(is_thin, depth, blurred) * self._pixel
+
+        progress.report("Filling between slices", first / len(self._mask))
+        depths = run_chunks(
+            lambda k, _: depth_on(first + 1 + k), last - first - 1, 1, _MOST_THREADS
+        )
+        return enumerate(depths, first + 1)
 
     def _votes(self, index: int, first: int, last: int, ways: Array, away: float) -> Array:
         """From -1 to 1: whether the patches like each pixel's are painted (Coupé et al. 2011)."""

@@ -42,8 +42,8 @@ def remove_small(
     draft = Draft(labels, label, spacing, stack_axis)
     least = _SPECK_SIDE ** len(draft.axes) if min_size is None else min_size / draft.grid.pixel_size
     for frame in draft.frames("Removing small pieces"):
-        pieces = draft.pieces(frame)
-        remove(frame, pieces, np.bincount(pieces.ravel()) < least * _ROUNDING)
+        box, pieces = draft.pieces(frame)
+        remove(frame[box], pieces, np.bincount(pieces.ravel()) < least * _ROUNDING)
     return draft.labels
 
 
@@ -73,16 +73,16 @@ def keep_largest(
     """
     draft = Draft(labels, label, spacing, stack_axis)
     for frame in draft.frames("Finding the largest pieces"):
-        pieces = draft.pieces(frame)
+        box, pieces = draft.pieces(frame)
         sizes = np.bincount(pieces.ravel())
         sizes[0] = 0
         owners = np.zeros(len(sizes), frame.dtype)
         if of_each_label:
-            owners[pieces] = frame
+            owners[pieces] = frame[box]
         order = np.lexsort((-sizes, owners))
         ranks = np.empty(len(sizes), int)
         ranks[order] = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
-        remove(frame, pieces, ranks >= count)
+        remove(frame[box], pieces, ranks >= count)
     return draft.labels
 
 
@@ -116,9 +116,10 @@ def keep_clicked(
         raise SegscopeError(f"{position} is no pixel of labels that are {shape_text(shape)}.")
     index, *pixel = (0 if axis is None else position[axis] for axis in draft.grid.axes)
     frame = draft.grid.fold(draft.labels)[index]
-    pieces = draft.pieces(frame)
-    if not (kept := pieces[*pixel]):
+    box, pieces = draft.pieces(frame)
+    if not draft.chosen(frame[*pixel]):
         what = "no label" if label is None else f"nothing of label {label}"
         raise SegscopeError(f"There is {what} at {position}; choose a pixel of the piece to keep.")
-    remove(frame, pieces, np.arange(pieces.max() + 1) != kept)
+    kept = pieces[*(at - side.start for at, side in zip(pixel, box, strict=True))]
+    remove(frame[box], pieces, np.arange(pieces.max() + 1) != kept)
     return draft.labels

@@ -52,6 +52,8 @@ def interpolate_slices(
     >>> interpolate_slices(labels)[2, 9].nonzero()[0].tolist()
     [6, 7, 8, 9, 10, 11]
     """
+    if spacing is not None and len(spacing) == 2 and np.ndim(labels) == 3:
+        spacing = (min(spacing), *spacing)  # the frames of a film are filled as slices are
     draft = Draft(labels, label, spacing, None)
     grid = draft.grid
     if len(draft.axes) < 3:

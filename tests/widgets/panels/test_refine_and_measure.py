@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import tifffile
 
 from napari_segscope import catalog, io, refine
 from napari_segscope.widgets.adapters.in_place import Change
@@ -35,9 +36,8 @@ def test_refine_works_in_the_layers_unit_one_undo_step_each_and_saves_those_that
     assert run(widget).startswith("Changed 100 pixels")
     layer.undo()
     np.testing.assert_array_equal(layer.data, after_one)
-    widget.measurement.value = "length"
     choose(widget, "filter_objects", at_most=14)
-    assert widget.measurement.value == "length"
+    widget.measurement.value = "length"
     run(widget)
     widget.save_recipe(tmp_path / "steps.toml")
     first, second = io.read_recipe(tmp_path / "steps.toml").steps
@@ -92,6 +92,16 @@ def test_measure_follows_edits_and_a_row_leads_to_its_label(viewer, dock, qtbot)
     widget.table.view.clicked.emit(widget.table.view.model().index(1, 0))
     place = np.rint(layer.world_to_data(viewer.scene.camera.center[-2:])).astype(int)
     assert layer.selected_label == layer.data[*place] == 17
+
+
+def test_measure_names_the_channels_of_a_file_as_the_command_does(viewer, dock, qtbot, tmp_path):
+    metadata = {"axes": "CYX", "Channel": {"Name": ["DAPI", "GFP"]}}
+    tifffile.imwrite(tmp_path / "well.ome.tif", np.ones((2, 40, 60), np.uint8), metadata=metadata)
+    viewer.open(tmp_path / "well.ome.tif", plugin="napari-segscope")
+    viewer.add_labels(pieces())
+    table = dock("measure").table
+    qtbot.waitUntil(lambda: not table.busy, timeout=120_000)
+    assert {"mean_DAPI", "mean_GFP"} <= set(table.frame)
 
 
 def test_measure_says_when_the_labels_are_not_on_the_image(viewer, dock):

@@ -157,7 +157,9 @@ class OutlineTool(Tool):
 
     def _take(self, layer: Labels, path: Any, is_outside: bool) -> None:
         history = self.history
-        if history is None or history.label != layer.selected_label:
+        if history and layer.selected_label in (0, self.workspace.background):
+            is_outside = True
+        elif history is None or history.label != layer.selected_label:
             label = _label_for_a_structure(self.workspace, layer)
             history, self._waiting = OutlineHistory(layer.data, label), []
             self.history = history

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, get_args
 
 import numpy as np
@@ -12,7 +13,7 @@ from napari.layers import Labels
 from napari_segscope.measure import regions
 from napari_segscope.measure.columns import Topic, topic_of
 from napari_segscope.widgets.adapters import layers, scans
-from napari_segscope.widgets.adapters.channels import channels_of
+from napari_segscope.widgets.adapters.channels import channel_names, channels_of
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.following import LabelsTable
 from napari_segscope.widgets.base.form import Fields
@@ -67,11 +68,12 @@ class MeasureWidget(DockWidget):
     def _measure(self, layer: Labels) -> Callable[[], pd.DataFrame]:
         read, convert = scans.snapshot(layer), in_units_of(layer)
         chosen = sorted(self.images.value, key=self.viewer.layers.index)
-        channels = [scans.snapshot(each, layer) for each in chosen]
+        channels, names = [scans.snapshot(each, layer) for each in chosen], channel_names(chosen)
         topics = {None, *(topic for topic, box in self.topics.items() if box.value)}
 
         def work() -> pd.DataFrame:
-            images: Any = [each() for each in channels if "intensity" in topics]
+            wanted = zip(channels, names, strict=True) if "intensity" in topics else ()
+            images: Any = [replace(each(), name=name) for each, name in wanted]
             table = regions(read(), images if images[1:] else next(iter(images), None))
             return convert(table[[name for name in table if topic_of(str(name)) in topics]])
 

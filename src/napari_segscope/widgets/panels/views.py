@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,10 @@ _HINT = "Click in any view to move the crosshair; scroll to go through its slice
 _LOOK = "set_data data paint visible opacity blending colormap contrast_limits gamma".split()  # noqa: SIM905
 _HEIGHT = 0.4
 """Of the window."""
+_CORNERS = {
+    Qt.Corner.BottomLeftCorner: Qt.DockWidgetArea.LeftDockWidgetArea,
+    Qt.Corner.BottomRightCorner: Qt.DockWidgetArea.RightDockWidgetArea,
+}
 _CLICK_SLACK = 3
 """In screen pixels."""
 
@@ -52,8 +57,15 @@ class ViewsWidget(DockWidget):
         dock: Any = self.native.parentWidget()
         if isinstance(dock, QtWidgets.QDockWidget) and (window := dock.parentWidget()):
             assert isinstance(window, QtWidgets.QMainWindow)
+            before = self.viewer.canvas.size
+            for corner, side in _CORNERS.items():  # below the canvas only, not the side docks
+                self.on_close(partial(window.setCorner, corner, window.corner(corner)))
+                window.setCorner(corner, side)
             window.addDockWidget(Qt.DockWidgetArea.BottomDockWidgetArea, dock)
             window.resizeDocks([dock], [round(_HEIGHT * window.height())], Qt.Orientation.Vertical)
+            window.layout().activate()  # type: ignore[union-attr]
+            # The canvas is smaller now, and should still show all that it did.
+            self.viewer.scene.camera.zoom *= min(1, *np.divide(self.viewer.canvas.size, before))
 
     def _follow_layers(self) -> None:
         self._links.close()

@@ -200,8 +200,13 @@ METHODS = (
 
 CLASSIFY = Method("classify", "Label with a model", "Tissue and objects", blockwise=True)
 
-LABELLING = (*METHODS, CLASSIFY)
-"""The methods, which need only an image, and the one that needs a taught model too."""
+HEAD_METHODS = (
+    Method("brain_mask", "Brain mask", "Tissue and objects", gives=Kind.MASK),
+    Method("structures", "Brain structures", "Tissue and objects"),
+)
+
+LABELLING = (*METHODS, *HEAD_METHODS, CLASSIFY)
+"""The methods, which need only an image, and those that need a head scan or a taught model."""
 
 METRICS = (
     Metric("dice", "Dice", "Overlap"),
@@ -281,6 +286,7 @@ OPERATIONS: tuple[Operation, ...] = (*TOOLS, *LABELLING, EVALUATE, *METRICS)
 ENTRIES: tuple[Entry, ...] = (*PANELS, *OPERATIONS)
 
 SAMPLES = {
+    "head_phantom": "Head phantom (3D)",
     "brain_phantom": "Brain phantom (3D)",
     "four_class_phantom": "Four-class phantom",
     "cracked_tile": "Cracked tile",

@@ -134,6 +134,12 @@ contributions:
   - id: napari-segscope.mean_shift
     title: Mean shift
     python_name: napari_segscope.widgets.docks:mean_shift
+  - id: napari-segscope.brain_mask
+    title: Brain mask
+    python_name: napari_segscope.widgets.docks:brain_mask
+  - id: napari-segscope.structures
+    title: Brain structures
+    python_name: napari_segscope.widgets.docks:structures
   - id: napari-segscope.classify
     title: Label with a model
     python_name: napari_segscope.widgets.docks:classify
@@ -218,6 +224,9 @@ contributions:
   - id: napari-segscope.snr
     title: Signal-to-noise ratio
     python_name: napari_segscope.widgets.docks:snr
+  - id: napari-segscope.head_phantom
+    title: Head phantom (3D)
+    python_name: napari_segscope.widgets.sample_data:head_phantom
   - id: napari-segscope.brain_phantom
     title: Brain phantom (3D)
     python_name: napari_segscope.widgets.sample_data:brain_phantom
@@ -363,6 +372,12 @@ contributions:
   - command: napari-segscope.mean_shift
     display_name: Mean shift
     tabify: true
+  - command: napari-segscope.brain_mask
+    display_name: Brain mask
+    tabify: true
+  - command: napari-segscope.structures
+    display_name: Brain structures
+    tabify: true
   - command: napari-segscope.classify
     display_name: Label with a model
     tabify: true
@@ -448,6 +463,9 @@ contributions:
     display_name: Signal-to-noise ratio
     tabify: true
   sample_data:
+  - command: napari-segscope.head_phantom
+    key: head_phantom
+    display_name: Head phantom (3D)
   - command: napari-segscope.brain_phantom
     key: brain_phantom
     display_name: Brain phantom (3D)
@@ -575,6 +593,8 @@ contributions:
     napari-segscope/tissue_and_objects:
     - command: napari-segscope.tissue
     - command: napari-segscope.objects
+    - command: napari-segscope.brain_mask
+    - command: napari-segscope.structures
     - command: napari-segscope.classify
     napari-segscope/thresholds_and_mixtures:
     - command: napari-segscope.threshold

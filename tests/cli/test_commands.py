@@ -30,7 +30,7 @@ def segscope(line):
 
 
 def test_the_main_job(capsys):
-    assert segscope("segment tissue scan.nii.gz --n-classes 3 --contrast T1 --out out") == 0
+    assert segscope("segment tissue scan.nii.gz --no-atlas --contrast T1 --out out") == 0
     saved, scan = nibabel.load("out/scan_labels.nii.gz"), io.read("scan.nii.gz")
     np.testing.assert_allclose(saved.affine, AFFINE, atol=1e-6)
     np.testing.assert_array_equal(saved.dataobj, segment.tissue(IMAGE, spacing=scan.spacing).labels)

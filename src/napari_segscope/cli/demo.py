@@ -61,6 +61,6 @@ def _write(out: Path) -> None:
     io.write_image(out / "phantom.nii.gz", phantom.scan)
     io.write_labels(out / "phantom_labels.nii.gz", result)
     with io.atomic_path(out / "phantom.png") as draft:
-        draft.write_bytes(png(thumbnail(phantom.scan, result.labels, 640)))
+        draft.write_bytes(png(thumbnail(phantom.scan, result.labels, 640, result.named_classes)))
     print_table(table)
     output.print(f"Wrote phantom.nii.gz, phantom_labels.nii.gz and phantom.png to {out}.")

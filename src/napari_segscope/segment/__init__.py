@@ -1,6 +1,7 @@
 """Methods that sort pixels into classes, or find objects."""
 
 # Not lazy: a module may be named like its function, and importing it first would hide that.
+from napari_segscope.segment.brain.structures import brain_mask, structures
 from napari_segscope.segment.brain.tissue import tissue
 from napari_segscope.segment.classifier.methods import classify, train_classifier
 from napari_segscope.segment.classifier.model import Classifier
@@ -22,6 +23,7 @@ __all__ = [
     "Model",
     "Regions",
     "Segmentation",
+    "brain_mask",
     "classify",
     "csi_fcm",
     "dirichlet_mixture",
@@ -35,6 +37,7 @@ __all__ = [
     "objects",
     "region_fcm",
     "siib_fcm",
+    "structures",
     "student_t_mixture",
     "threshold",
     "tissue",

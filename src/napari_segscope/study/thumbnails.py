@@ -1,5 +1,6 @@
 """Small pictures of a slice with the outlines of its labels."""
 
+from collections.abc import Mapping
 from io import BytesIO
 from typing import Any
 
@@ -8,6 +9,7 @@ from PIL import Image
 
 from napari_segscope import io
 from napari_segscope.core.grid import channels_first
+from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.orientation import UPRIGHT, Reorientation
 
@@ -17,6 +19,9 @@ _COLOURS = np.array(
 )
 _TINT = 0.2
 
+Classes = Mapping[int, LabelClass] | None
+"""Labels with a colour of their own are drawn in it."""
+
 
 def outlined(
     image: Array,
@@ -24,6 +29,7 @@ def outlined(
     spacing: tuple[float, ...] = (1, 1),
     size: int = 256,
     limits: tuple[float, float] | None = None,
+    classes: Classes = None,
 ) -> Array:
     """A 2D grey or RGB image with its labels, as uint8 RGB in true proportions, `size` long."""
     extent = np.multiply(labels.shape, spacing)
@@ -41,10 +47,15 @@ def outlined(
     on_edge = np.any([labels > each for each in neighbours], axis=0)
     strength = np.where(on_edge, 0.9, _TINT * (labels != 0))[..., None]
     colours = _COLOURS[(labels.astype(np.int64) - 1) % len(_COLOURS)]
+    for label, each in (classes or {}).items():
+        if each.colour:
+            colours[labels == label] = each.colour
     return np.asarray((picture * (1 - strength) + colours * strength).round(), np.uint8)
 
 
-def thumbnail_of(image: Any, labels: Any, spacing: tuple[float, ...] | None, size: int) -> Array:
+def thumbnail_of(
+    image: Any, labels: Any, spacing: tuple[float, ...] | None, size: int, classes: Classes = None
+) -> Array:
     """`outlined` for the middle slice. Colours, if any, are the image's last axis."""
     long = [axis for axis, length in enumerate(labels.shape) if length > 1]
     shown = long[-2:] if len(long) > 1 else [labels.ndim - 2, labels.ndim - 1]
@@ -56,10 +67,10 @@ def thumbnail_of(image: Any, labels: Any, spacing: tuple[float, ...] | None, siz
     )
     steps = np.multiply((*[1.0] * labels.ndim, *(spacing or ()))[-labels.ndim :], strides)
     plane = image[middle][..., :3] if image.ndim > labels.ndim else image[middle]
-    return outlined(plane, labels[middle], tuple(steps[shown]), size)
+    return outlined(plane, labels[middle], tuple(steps[shown]), size, classes=classes)
 
 
-def thumbnail(scan: io.Scan, labels: Any, size: int = 256) -> Array:
+def thumbnail(scan: io.Scan, labels: Any, size: int = 256, classes: Classes = None) -> Array:
     """`thumbnail_of` for a file. A scan is shown axially, the right way up."""
     channels, colour = channels_first(scan.data, scan.channel_axis)
     image, spacing = np.moveaxis(channels, 0, -1) if colour else channels[0], scan.spacing
@@ -67,7 +78,7 @@ def thumbnail(scan: io.Scan, labels: Any, size: int = 256) -> Array:
         turn, first = Reorientation.between(scan.affine, UPRIGHT), labels.ndim - 3
         image, labels = turn.array(image, first), turn.array(labels, first)
         spacing = tuple(spacing[axis] for axis in turn.origins)
-    return thumbnail_of(image, labels, spacing, size)
+    return thumbnail_of(image, labels, spacing, size, classes)
 
 
 def png(picture: Array) -> bytes:

@@ -11,13 +11,12 @@ from napari_segscope.widgets.base.dock import PLUGIN, open_widget
 def set_up(viewer: Any) -> Any:
     """Open the phantom and start segmenting it; score it once it is done. Return the scorer."""
     tissue = open_widget(viewer, "tissue")  # first, so that it compiles while the phantom is made
-    _, truth = viewer.open_sample(PLUGIN, "brain_phantom")
+    _, truth = viewer.open_sample(PLUGIN, "head_phantom")
     dice = open_widget(viewer, "dice", tabify=False)
     below = dice.native.parentWidget()
     window = below.parentWidget()
     halves = [window.height() // 2] * 2
     window.resizeDocks([tissue.native.parentWidget(), below], halves, Qt.Orientation.Vertical)
-    tissue.form["contrast"].value = "T1"
 
     def score() -> None:
         tissue.finished.disconnect(score)

@@ -28,6 +28,9 @@ from napari_segscope.widgets.base.table import in_units_of, label_of_row
 from napari_segscope.widgets.methods.function import FunctionWidget
 from napari_segscope.widgets.methods.preview import Preview
 
+_PER_CLASS = {"memberships": "membership", "fractions": "fraction"}
+"""The further images that have a plane for each class, and what one such plane is called."""
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -86,9 +89,9 @@ class MethodWidget(FunctionWidget):
     def show_result(self, call: Call, result: Outcome) -> None:
         """Write the layers and fill the table."""
         images = dict(_extra_images(call, result))
-        if "memberships" in result.extras:  # those of classes that are no more would mislead
+        for name in _PER_CLASS.keys() & result.extras:  # those of vanished classes would mislead
             for title, output in self._extra_outputs.items():
-                stale = title.startswith("membership") and title not in images
+                stale = title.startswith(_PER_CLASS[name]) and title not in images
                 if stale and output.lies_on(call.source) and output.layer not in call.layers:
                     output.remove()
         for title, image in images.items():
@@ -165,10 +168,10 @@ def _extra_images(call: Call, outcome: Outcome) -> Iterator[tuple[str, Array]]:
     result, shape = outcome.result, outcome.result.labels.shape
     for name, image in outcome.extras.items():
         title = result.extras[name].lower()
-        if name == "memberships":
+        if name in _PER_CLASS:
             classes = result.classes  # type: ignore[attr-defined]
             for label, plane in zip(classes, image, strict=True):
-                yield f"membership {label}", plane
+                yield f"{_PER_CLASS[name]} {label}", plane
         elif image.shape == shape or (call.source.rgb and image.shape[-1] in (3, 4)):
             yield title, image
         else:

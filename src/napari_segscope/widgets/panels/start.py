@@ -20,10 +20,10 @@ class _Route:
 
 _ROUTES = (
     _Route(
-        "A skull-stripped brain scan",
-        "Tissues and their volumes; choose its Contrast to name them.",
+        "An MR scan of a head",
+        "Finds the brain, and gives its tissues and their volumes.",
         "tissue",
-        "brain_phantom",
+        "head_phantom",
     ),
     _Route(
         "Nuclei or other bright objects",
@@ -81,5 +81,3 @@ class StartWidget(DockWidget):
         image, _ = self.viewer.open_sample(PLUGIN, route.sample)
         form = self._open(route).form
         form["image"].value = image
-        if route.widget == "tissue":
-            form["contrast"].value = "T1"

@@ -21,7 +21,7 @@ __all__ = ["Recipe", "Step", "read_recipe", "write_recipe"]
 
 FORMAT = 2
 
-AS_IN_FORMAT_1: dict[str, dict[str, Any]] = {}
+AS_IN_FORMAT_1: dict[str, dict[str, Any]] = {"tissue": {"atlas": False}}
 """For each method, the settings that it has gained since, at the values that format 1 implies."""
 
 _NONE = "none"  # TOML has no null

@@ -245,6 +245,9 @@ contributions:
   - id: napari-segscope.write_labels
     title: Save labels on their scan's grid
     python_name: napari_segscope.widgets.files:write_labels_layer
+  - id: napari-segscope.write_image
+    title: Save an image as NIfTI
+    python_name: napari_segscope.widgets.image_writer:write_image_layer
   widgets:
   - command: napari-segscope.start
     display_name: Start
@@ -532,6 +535,13 @@ contributions:
     - .tiff
     - .png
     - .zarr
+  - command: napari-segscope.write_image
+    display_name: Image
+    layer_types:
+    - image
+    filename_extensions:
+    - .nii
+    - .nii.gz
   submenus:
   - id: napari-segscope/prepare_and_refine
     label: Prepare and refine

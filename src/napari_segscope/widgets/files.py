@@ -109,7 +109,7 @@ def write_labels_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
     others = [] if viewer is None else list(viewer.layers)
     placed = scan_layers.on_source_grid(layer, others)
     like = placed or scan_layers.in_unit_of(picture_of(layer, data), layer)
-    target = _with_suffix(Path(path), like.labels_suffix)
+    target = with_suffix(Path(path), like.labels_suffix)
     claims_a_place = formats.suffix_of(target) in (*formats.NIFTI, *formats.ITK)
     if placed is None and claims_a_place and scan_layers.has_lost_its_scan(layer, others):
         raise SegscopeError(
@@ -159,7 +159,7 @@ def _add(viewer: Any, source: io.Source) -> None:
             getattr(viewer, f"add_{kind}")(data, **options)
 
 
-def _with_suffix(path: Path, suffix: str) -> Path:
+def with_suffix(path: Path, suffix: str) -> Path:
     """The save dialog proposes the layer's bare name, and has not checked the completed one."""
     if re.fullmatch(r"\.[a-zA-Z]{2,4}", path.suffix):
         return path

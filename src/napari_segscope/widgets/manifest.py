@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from napari_segscope import catalog
-from napari_segscope.io.formats import BARE_PATTERNS, READABLE, WRITABLE
+from napari_segscope.io.formats import BARE_PATTERNS, NIFTI, READABLE, WRITABLE
 
 PATH = Path(__file__).parent.parent / "napari.yaml"
 
@@ -44,6 +44,7 @@ def manifest_text() -> str:
             _command(
                 "write_labels", "Save labels on their scan's grid", "files:write_labels_layer"
             ),
+            _command("write_image", "Save an image as NIfTI", "image_writer:write_image_layer"),
         ],
         "widgets": [
             {
@@ -70,7 +71,13 @@ def manifest_text() -> str:
                 "display_name": "Labels",
                 "layer_types": ["labels"],
                 "filename_extensions": list(WRITABLE),
-            }
+            },
+            {
+                "command": f"{_PLUGIN}.write_image",
+                "display_name": "Image",
+                "layer_types": ["image"],
+                "filename_extensions": list(NIFTI),
+            },
         ],
     }
     manifest = {

@@ -10,6 +10,7 @@ from napari_segscope import catalog, metrics
 from napari_segscope.core import pool, progress
 from napari_segscope.metrics import scoring
 from napari_segscope.metrics.evaluation import SCORES
+from napari_segscope.metrics.object_matching import OBJECT_SCORES
 from napari_segscope.ndimage.contingency import Contingency
 from tests.metrics.plain import blobs
 
@@ -38,7 +39,8 @@ def evaluated(change=lambda array: array, **options):
 
 def test_evaluate_knows_the_catalog_in_its_order():
     variants = {"hausdorff_95", "foreground_accuracy"}
-    assert [name for name in SCORES if name not in variants] == [e.name for e in catalog.METRICS]
+    listed = [each.name for each in catalog.METRICS if each.name not in OBJECT_SCORES]
+    assert [name for name in SCORES if name not in variants] == listed
     assert list(evaluated().metric.unique()) == list(SCORES)
     alone = metrics.evaluate(LABELS, image=IMAGE)
     assert list(alone.metric) == [e.name for e in catalog.METRICS if "image" in e.parameters]

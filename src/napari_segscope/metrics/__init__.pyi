@@ -8,6 +8,9 @@ from .homogeneity import liu_yang_f as liu_yang_f
 from .homogeneity import nonuniformity as nonuniformity
 from .homogeneity import region_entropy as region_entropy
 from .mistakes import error_map as error_map
+from .object_matching import match_objects as match_objects
+from .object_matching import object_error_map as object_error_map
+from .object_matching import panoptic_quality as panoptic_quality
 from .overlap import accuracy as accuracy
 from .overlap import dice as dice
 from .overlap import f_value as f_value

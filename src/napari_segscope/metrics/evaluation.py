@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
+import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from typing_extensions import Doc
@@ -11,6 +12,7 @@ from typing_extensions import Doc
 from napari_segscope.core import progress
 from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.kinds import Kind
 from napari_segscope.core.parameters import (
     Basic,
     ChannelAxis,
@@ -30,7 +32,12 @@ from napari_segscope.metrics import (
     surfaces,
 )
 from napari_segscope.metrics.inputs import Match, OptionalTruth
+from napari_segscope.metrics.object_matching import OBJECT_SCORES, object_scores
 from napari_segscope.metrics.scoring import Scoring
+from napari_segscope.ndimage.label_kinds import judge_kind
+
+_MANY_OBJECTS = 8
+"""Fewer labels may as well be classes that happen to lie apart."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +84,7 @@ SCORES = {
     **_scores(homogeneity.region_entropy, fidelity.ssim, spatial=True),
     **_scores(fidelity.snr),
 }
-"""The names that `evaluate` knows, in the order of its rows."""
+"""The names of `evaluate` for classes, in the order of its rows."""
 
 
 @declared
@@ -92,13 +99,14 @@ def evaluate(
     stack_axis: Annotated[int | None, Geometry(), Doc("The axis of time, if any.")] = None,
     match: Match = False,
     metrics: tuple[str, ...] | None = None,
+    kind: Literal["auto", "classes", "objects"] = "auto",
 ) -> pd.DataFrame:
     """Score labels by every metric that applies, sharing the work between them.
 
     The table has the columns `metric`, `label` and `value`; a score of the whole image has no
     label. Each metric runs at its defaults. There are two further names: `hausdorff_95`, and
     `foreground_accuracy` where the reference has a ground of 0. Given a reference, `ssim` and `snr`
-    use it.
+    use it. Numbered objects get scores of their own, which count whole objects and ignore ids.
 
     Parameters
     ----------
@@ -108,6 +116,9 @@ def evaluate(
         The image that was segmented, for the scores that need no reference.
     metrics
         The names to work out. By default, all that apply.
+    kind
+        What the labels and the reference hold. With "auto" they are objects if both look like many
+        separate things, and no pairing is asked for.
 
     Returns
     -------
@@ -131,11 +142,35 @@ def evaluate(
         stack_axis=stack_axis,
         match=match,
     )
-    chosen, results = _chosen(scoring, metrics), {}
-    for done, (name, score) in enumerate(chosen.items()):
-        progress.report("Scoring", done / len(chosen))
-        results[name] = score.function(scoring, None, **score.settings)
-    return _score_table(results)
+    names = _chosen(scoring, metrics, kind)
+    results: dict[str, Any] = dict(object_scores(scoring)) if set(names) - set(SCORES) else {}
+    for done, name in enumerate(names):
+        progress.report("Scoring", done / len(names))
+        if score := SCORES.get(name):
+            results[name] = score.function(scoring, None, **score.settings)
+    return _score_table({name: results[name] for name in names})
+
+
+def holds_objects(scoring: Scoring, *, labels_do: bool = False) -> bool:
+    """Whether the first reference looks like numbered objects, and the labels too.
+
+    Where it is known that the `labels_do`, it is enough that the reference has no plain classes.
+    """
+    if not scoring.comparisons:
+        return False
+    table = (first := scoring.comparisons[0]).table
+    truth, labels = (each[len(each) // 2].squeeze() for each in (first.truth, first.labels))
+    if np.count_nonzero(table.column_ids) < (2 if labels_do else _MANY_OBJECTS):
+        return False
+    if labels_do:
+        return judge_kind(truth) is not Kind.CLASSES
+    # Things that touch, and have the same ids on both sides, are the structures of an atlas.
+    found, true = table.cell_ids
+    same_ids = 2 * table.counts[(found == true) & (true != 0)].sum() > table.counts[true != 0].sum()
+    return all(
+        not each.any() or judge_kind(each, is_anatomy=bool(same_ids)) is Kind.OBJECTS
+        for each in (truth, labels)
+    )
 
 
 def _score_table(results: dict[str, float | dict[int, float]]) -> pd.DataFrame:
@@ -157,17 +192,21 @@ def _score_table(results: dict[str, float | dict[int, float]]) -> pd.DataFrame:
     )
 
 
-def _chosen(scoring: Scoring, names: Collection[str] | None) -> dict[str, Score]:
+def _chosen(scoring: Scoring, names: Collection[str] | None, kind: str) -> list[str]:
     if not scoring.comparisons and not scoring.has_image:
         raise SegscopeError("There is nothing to score against; give a reference or the image.")
     if names is None:
-        return {name: score for name, score in SCORES.items() if score.applies(scoring)}
-    if unknown := [name for name in names if name not in SCORES]:
-        raise SegscopeError(f"{unknown[0]!r} is not a metric; choose from {', '.join(SCORES)}.")
-    chosen = {name: SCORES[name] for name in names}
-    for name, score in chosen.items():
-        if score.needs == "truth" and not scoring.comparisons:
+        is_open = kind == "auto" and not any(each.match for each in scoring.comparisons)
+        if scoring.comparisons and (kind == "objects" or (is_open and holds_objects(scoring))):
+            return list(OBJECT_SCORES)
+        return [name for name, score in SCORES.items() if score.applies(scoring)]
+    known = [*SCORES, *OBJECT_SCORES]
+    for name in names:
+        if name not in known:
+            raise SegscopeError(f"{name!r} is not a metric; choose from {', '.join(known)}.")
+        needs = SCORES[name].needs if name in SCORES else "truth"
+        if needs == "truth" and not scoring.comparisons:
             raise SegscopeError(f"{name} needs reference labels; give them, or leave it out.")
-        if score.needs == "image" and not scoring.has_image:
+        if needs == "image" and not scoring.has_image:
             raise SegscopeError(f"{name} needs the image; give it, or leave it out.")
-    return chosen
+    return list(names)

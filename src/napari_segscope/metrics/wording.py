@@ -7,6 +7,7 @@ import numpy as np
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.masks import has_too_many_ids, is_soft_mask
+from napari_segscope.metrics.object_matching import OBJECT_SCORES
 from napari_segscope.metrics.scoring import Comparison, Scoring
 from napari_segscope.ndimage.contingency import Contingency
 
@@ -50,6 +51,10 @@ def describe(scoring: Scoring, names: Collection[str], mask_name: str | None, un
         sentences.append(f"Scores are the mean over {len(scoring.comparisons)} references.")
     if scoring.comparisons and (painted := [n.upper() for n in ("ssim", "snr") if n in names]):
         sentences.append(f"For {' and '.join(painted)} the reference stands in for the image.")
+    if "objects_found" in names:
+        sentences.append("Objects match at an IoU of 0.5 or more, unless a score names another.")
+    if set(names) <= set(OBJECT_SCORES):
+        return " ".join(sentences)
     doubts = (_doubt(each.table) for each in scoring.comparisons)
     return " ".join([*sentences, *dict.fromkeys(filter(None, doubts))])
 

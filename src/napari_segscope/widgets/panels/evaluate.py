@@ -1,6 +1,7 @@
-"""Evaluate: every score that applies, a map of the mistakes, and the confusion matrix."""
+"""Evaluate: every score that applies, a map of the mistakes, and a plot of them."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -12,9 +13,12 @@ from qtpy.QtWidgets import QHeaderView, QLabel
 
 from napari_segscope import catalog
 from napari_segscope.core import progress
+from napari_segscope.core.kinds import Kind
 from napari_segscope.core.parameters import Array
-from napari_segscope.metrics.evaluation import SCORES, evaluate
+from napari_segscope.metrics.evaluation import SCORES, evaluate, holds_objects
 from napari_segscope.metrics.mistakes import MISTAKES, confusion_matrix, error_map
+from napari_segscope.metrics.object_matching import OBJECT_MISTAKES, match_objects, object_error_map
+from napari_segscope.metrics.scoring import Scoring
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.record import LayerRecord
@@ -23,10 +27,17 @@ from napari_segscope.widgets.base.form import Form
 from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.plot import Plot
 from napari_segscope.widgets.methods.metric import title_with_unit
+from napari_segscope.widgets.methods.pairing import Automatic
 from napari_segscope.widgets.methods.scores import Request, ScorePanel, pairs_of
 
-# Blue, gold and magenta differ in lightness too, and so under every common colour blindness.
-_COLOURS: dict[Any, Any] = {None: "transparent", 1: "#648fff", 2: "#ffb000", 3: "#dc267f"}
+# Blue, gold, magenta and mint differ in lightness too, and so under every common colour blindness.
+_COLOURS: dict[Any, Any] = {
+    None: "transparent",
+    1: "#648fff",
+    2: "#ffb000",
+    3: "#dc267f",
+    4: "#00e0b0",
+}
 
 _TITLES = {
     "foreground_accuracy": "Foreground accuracy",
@@ -39,9 +50,12 @@ _TITLES = {
     "global_consistency_error": "GCE",
     "undersegmentation_error": "Undersegmentation",
     "snr": "SNR",
+    "matched_iou": "Matched IoU",
+    "foreground_dice": "Foreground Dice",
 }
 """Titles short enough for the dock, where the catalog's are not."""
 _CLASSES_DRAWN = 9
+_THRESHOLDS_DRAWN = tuple(step / 20 for step in range(2, 20))
 
 
 @dataclass(frozen=True)
@@ -49,8 +63,9 @@ class _Outcome:
     frame: pd.DataFrame
     pairs: dict[int, int]
     description: str
-    mistakes: Array | None
-    confusion: pd.DataFrame | None
+    mistakes: Array | None = None
+    legend: dict[int, str] = field(default_factory=dict)
+    paint: Callable[[Axes], None] | None = None
 
 
 class EvaluateWidget(DockWidget):
@@ -65,8 +80,7 @@ class EvaluateWidget(DockWidget):
         self.scores = ScorePanel(self, self.form, self.run_bar, self._score)
         self.table = self.scores.table
         self.error_map, self._hid_map = Output(self.viewer), False
-        swatches = (f'<font color="{_COLOURS[k]}">■</font> {name}' for k, name in MISTAKES.items())
-        self.legend = self.add(QLabel("Errors: " + " ".join(swatches)))
+        self.legend = self.add(QLabel())
         self.legend.setWordWrap(True)
         self.plot = self.add(Plot(self, height=220))
         self.form.changed.connect(self._hide_pictures)
@@ -107,23 +121,27 @@ class EvaluateWidget(DockWidget):
 
     def _show(self, request: Request, outcome: _Outcome) -> None:
         source = request.call.source
-        if outcome.mistakes is None or outcome.confusion is None:
+        names = outcome.legend.items()
+        swatches = (f'<font color="{_COLOURS[k]}">■</font> {name}' for k, name in names)
+        legend = "Errors: " + " ".join(swatches)
+        if legend != self.legend.text():  # the values of an earlier map mean something else
             self.error_map.remove()
-        else:
+            self.legend.setText(legend)
+        if outcome.mistakes is not None:
             mistakes = self.error_map.labels(
                 outcome.mistakes,
                 source,
                 f"{source.name} errors",
                 record=LayerRecord(is_aid=True),
                 view=request.call.view,
-                features=pd.DataFrame(MISTAKES.items(), columns=["index", "name"]),
+                features=pd.DataFrame(names, columns=["index", "name"]),
                 colormap=DirectLabelColormap(color_dict=dict(_COLOURS)),
                 opacity=1,
             )
             if self._hid_map:
                 mistakes.visible, self._hid_map = True, False
             self.legend.show()
-            self.plot.draw(partial(_paint_confusion, outcome.confusion))
+            self.plot.draw(outcome.paint)
         self.scores.show(outcome.frame, outcome.pairs)
         # In a narrow dock the titles give way, never the values.
         columns: Any = self.table.view.horizontalHeader()
@@ -135,29 +153,58 @@ class EvaluateWidget(DockWidget):
 
 def _evaluate(request: Request) -> _Outcome:
     scoring = request.scoring()
-    table, names = evaluate(scoring), request.class_names(scoring)
+    if as_objects := _scores_objects(request, scoring):
+        scoring.pair(False)
+        request = replace(request, match=None)
+    table = evaluate(scoring, kind="objects" if as_objects else "classes")
     description = request.describe(scoring, set(table["metric"]))
-    mistakes = confusion = None
-    if scoring.comparisons:
-        progress.report("Drawing the mistakes", 1)
-        mistakes = error_map(scoring, [])
-        confusion = confusion_matrix(scoring.comparisons[0].confusion, _CLASSES_DRAWN)
-        confusion = confusion.rename(index=names, columns=names)
-        if len(scoring.comparisons) > 1:
-            description += " The pictures show the first reference."
+    if len(scoring.comparisons) > 1:
+        description += " The pictures show the first reference."
     if table["label"].nunique() > _CLASSES_DRAWN:  # or the classes would bury the rest
         table = table.sort_values("label", key=pd.notna, kind="stable")
+    if as_objects:  # counts show without decimals, unless they are means over references
+        rows = zip(table["metric"], table["value"], strict=True)
+        shown = [int(v) if name.startswith("objects_") and v % 1 == 0 else v for name, v in rows]
+        table["value"] = pd.Series(shown, dtype=object)
     titles = {name: _title(name, request.unit) for name in table["metric"].unique()}
     table["metric"] = table["metric"].map(titles)
     if table["label"].isna().all():
         del table["label"]
-    return _Outcome(table, pairs_of(scoring), description, mistakes, confusion)
+    outcome = partial(_Outcome, table, pairs_of(scoring), description)
+    if not scoring.comparisons:
+        return outcome()
+
+    progress.report("Drawing the mistakes", 1)
+    first, names = scoring.comparisons[0], request.class_names(scoring)
+    if as_objects:
+        curve = match_objects(Scoring.of_table(first.table), [], thresholds=_THRESHOLDS_DRAWN)
+        return outcome(object_error_map(scoring, []), OBJECT_MISTAKES, partial(_paint_f1, curve))
+    confusion = confusion_matrix(first.confusion, _CLASSES_DRAWN).rename(index=names, columns=names)
+    return outcome(error_map(scoring, []), MISTAKES, partial(_paint_confusion, confusion))
+
+
+def _scores_objects(request: Request, scoring: Scoring) -> bool:
+    """A pairing that the user chose is one of classes."""
+    kind, match = request.call.settings["kind"], request.match
+    if kind != "auto" or not isinstance(match, Automatic):
+        return kind == "objects" and bool(scoring.comparisons)
+    is_known = match.computed and match.kind is Kind.OBJECTS
+    return match.kind is Kind.OBJECTS and holds_objects(scoring, labels_do=is_known)
 
 
 def _title(name: str, unit: str) -> str:
+    if name not in SCORES:
+        title = _TITLES.get(name, name.capitalize().replace("_at_", " at IoU 0.").replace("_", " "))
+        is_mistake = name.removeprefix("objects_") in OBJECT_MISTAKES.values()
+        return f"{title} {'↓' if is_mistake else '↑'}"
     metric = catalog.metric(SCORES[name].function.__name__)
     title = title_with_unit(_TITLES.get(name, metric.title), name, unit)
     return f"{title} {'↑' if metric.higher_is_better else '↓'}"
+
+
+def _paint_f1(scores: pd.DataFrame, axes: Axes) -> None:
+    axes.plot(scores["threshold"], scores["f1"], color=_COLOURS[1], marker=".")
+    axes.set(xlabel="Least IoU of a match", ylabel="Object F1", xlim=(0, 1), ylim=(0, 1.03))
 
 
 def _paint_confusion(counts: pd.DataFrame, axes: Axes) -> None:

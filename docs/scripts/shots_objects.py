@@ -1,0 +1,14 @@
+from docs.scripts.stage import add_sample, press_run, shoot, window
+from napari_segscope import samples
+from napari_segscope.widgets.base.dock import open_widget
+
+
+def shot_evaluate_objects():
+    with window(size=(1280, 1040)) as viewer:
+        add_sample(viewer, samples.nuclei_phantom(), "nuclei")
+        method = open_widget(viewer, "objects")
+        method.form.set_settings({"split": False, "smallest": 23.0})
+        press_run(method)
+        method.output.layer.visible = False
+        press_run(open_widget(viewer, "evaluate"))
+        shoot(viewer, "evaluate-objects")

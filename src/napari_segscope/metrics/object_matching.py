@@ -1,0 +1,219 @@
+"""Scores that pair whole objects with those of the reference, as StarDist's `matching` does."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+from annotated_types import Gt, Le, MinLen
+
+from napari_segscope.core.declare import declared
+from napari_segscope.core.parameters import Array, Basic, Labels, Mask
+from napari_segscope.metrics.assignment import best_pairs
+from napari_segscope.metrics.inputs import Truth, Value
+from napari_segscope.metrics.scoring import Scoring
+from napari_segscope.ndimage.contingency import Contingency, renumber
+
+OBJECT_MISTAKES = {1: "missed", 2: "extra", 3: "merged", 4: "split"}
+"""The values of an error map by object."""
+
+THRESHOLDS = (0.5, 0.6, 0.7, 0.8, 0.9)
+_IOU_STEPS = 2**24
+
+Threshold = Annotated[float, Gt(0), Le(1)]
+
+
+@dataclass(frozen=True)
+class Matching:
+    """The one-to-one pairs of objects with an IoU of at least `threshold`."""
+
+    table: Contingency
+    threshold: float = 0.5
+
+    @cached_property
+    def _overlaps(self) -> Array:
+        """Which of the table's cells lie in an object on both sides."""
+        found, true = self.table.cell_ids
+        return np.asarray((found != 0) & (true != 0))
+
+    @cached_property
+    def pairs(self) -> Array:
+        """The table's cells that match: as many as can be, and of those the best."""
+        table = self.table
+        cells = np.flatnonzero(self._overlaps & (table.iou >= self.threshold))
+        rows, columns = table.rows[cells], table.columns[cells]
+        contested = (np.bincount(rows)[rows] > 1) | (np.bincount(columns)[columns] > 1)
+        if not contested.any():  # as is always so above a half
+            return cells
+        gains = (contested.sum() + table.iou[cells[contested]]) * _IOU_STEPS
+        won = best_pairs(
+            Contingency.from_cells(rows[contested], columns[contested], gains.astype(np.int64))
+        )
+        partners = np.array([won.get(row, -1) for row in rows.tolist()])
+        return np.asarray(cells[~contested | (partners == columns)])
+
+    @cached_property
+    def merges(self) -> Array:
+        """For each row of the table, whether it holds most of several true objects."""
+        table = self.table
+        holds = self._overlaps & (2 * table.counts > table.cell_sizes[1])
+        return np.bincount(table.rows, holds) > 1
+
+    @cached_property
+    def splits(self) -> Array:
+        """For each column of the table, whether it holds most of several labels."""
+        table = self.table
+        holds = self._overlaps & (2 * table.counts > table.cell_sizes[0])
+        return np.bincount(table.columns, holds) > 1
+
+    def scores(self) -> dict[str, float]:
+        """The columns of `match_objects`."""
+        found, total_iou = len(self.pairs), float(self.table.iou[self.pairs].sum())
+        given, true = (
+            int(np.count_nonzero(ids)) for ids in (self.table.row_ids, self.table.column_ids)
+        )
+
+        def share(part: float, whole: float) -> float:
+            return part / whole if whole else float(given + true == 0)
+
+        return {
+            "found": found,
+            "missed": true - found,
+            "extra": given - found,
+            "merged": int(self.merges.sum()),
+            "split": int(self.splits.sum()),
+            "precision": share(found, given),
+            "recall": share(found, true),
+            "f1": share(2 * found, given + true),
+            "matched_iou": share(total_iou, found),
+            "panoptic_quality": share(2 * total_iou, given + true),
+        }
+
+
+@declared
+def match_objects(
+    labels: Labels,
+    truth: Truth,
+    *,
+    thresholds: Annotated[tuple[Threshold, ...], MinLen(1)] = THRESHOLDS,
+    mask: Mask = None,
+) -> pd.DataFrame:
+    """Count the objects that were found, missed and made up, at each of several IoU thresholds.
+
+    Each id but 0 is one object. Objects are paired one to one, so that as many pairs as possible
+    reach the threshold.
+
+    Parameters
+    ----------
+    thresholds
+        The least intersection over union at which two objects match.
+
+    Returns
+    -------
+    DataFrame
+        A row a `threshold`, with the counts `found`, `missed`, `extra`, `merged` and `split`, and
+        the scores `precision`, `recall`, `f1`, `matched_iou` and `panoptic_quality`.
+
+    Examples
+    --------
+    >>> table = match_objects([[5, 5, 0, 6, 0, 0]], [[1, 1, 0, 2, 2, 2]], thresholds=(0.3, 0.5))
+    >>> table[["threshold", "found", "missed", "extra", "f1"]]
+       threshold  found  missed  extra   f1
+    0        0.3      2       0      0  1.0
+    1        0.5      1       1      1  0.5
+    """
+    tables = [each.table for each in Scoring.of(labels, truth, mask=mask).required()]
+    first, *others = (
+        pd.DataFrame([Matching(table, least).scores() for least in thresholds]) for table in tables
+    )
+    scores = sum(others, first) / len(tables) if others else first
+    scores.insert(0, "threshold", thresholds)
+    return scores
+
+
+@declared
+def panoptic_quality(
+    labels: Labels,
+    truth: Truth,
+    *,
+    threshold: Annotated[Threshold, Basic()] = 0.5,
+    mask: Mask = None,
+) -> Value:
+    """The F-value over whole objects, times the mean IoU of those that match.
+
+    Parameters
+    ----------
+    threshold
+        The least intersection over union at which two objects match.
+
+    References
+    ----------
+    Kirillov, He, Girshick, Rother and Dollár, "Panoptic segmentation", 2019.
+
+    Examples
+    --------
+    >>> panoptic_quality([[5, 5, 5, 0, 0, 6]], [[1, 1, 1, 1, 0, 2]])
+    0.875
+    """
+    scoring = Scoring.of(labels, truth, mask=mask)
+    return scoring.mean_of_tables(lambda t: Matching(t, threshold).scores()["panoptic_quality"])
+
+
+@declared
+def object_error_map(labels: Labels, truth: Truth, *, mask: Mask = None) -> Array:
+    """An image of the objects that are wrong: 1 missed, 2 extra, 3 merged, 4 split, and else 0.
+
+    Objects match at an IoU of a half. Where mistakes overlap, the highest value shows.
+
+    Parameters
+    ----------
+    truth
+        The reference labels. Of several, the first is used.
+
+    Returns
+    -------
+    ndarray
+        uint8, in the shape of the labels.
+
+    Examples
+    --------
+    >>> object_error_map([[7, 0, 8, 9, 9, 0]], [[1, 2, 0, 3, 4, 0]]).tolist()
+    [[0, 1, 2, 3, 3, 0]]
+    """
+    comparison = Scoring.of(labels, truth, mask=mask).required()[0]
+    table, window = comparison.table, comparison.window
+    matching = Matching(table)
+    found, true = np.full(len(table.row_ids), 2, np.uint8), np.ones(len(table.column_ids), np.uint8)
+    found[table.rows[matching.pairs]] = true[table.columns[matching.pairs]] = 0
+    found[matching.merges], true[matching.splits] = 3, 4
+    mistakes = np.maximum(
+        renumber(comparison.labels, table.row_ids, found * (table.row_ids != 0)),
+        renumber(comparison.truth, table.column_ids, true * (table.column_ids != 0)),
+    )
+    return window.restore(mistakes if window.inside is None else mistakes * window.inside)
+
+
+_IN_EVALUATE = {
+    **{f"objects_{name}": (name, 0.5) for name in ("found", *OBJECT_MISTAKES.values())},
+    **{f"object_{name}": (name, 0.5) for name in ("precision", "recall")},
+    **{f"f1_at_{100 * least:.0f}": ("f1", least) for least in THRESHOLDS},
+    **{name: (name, 0.5) for name in ("matched_iou", "panoptic_quality")},
+}
+OBJECT_SCORES = (*_IN_EVALUATE, "foreground_dice")
+"""The rows of `evaluate` for objects."""
+
+
+def object_scores(scoring: Scoring) -> Iterator[tuple[str, float]]:
+    """Each of `OBJECT_SCORES` with its value."""
+    table = match_objects(scoring, []).set_index("threshold")
+    for name, (column, least) in _IN_EVALUATE.items():
+        yield name, float(table[column][least])
+    yield "foreground_dice", scoring.mean_of_tables(_foreground_dice)
+
+
+def _foreground_dice(table: Contingency) -> float:
+    found, true = (ids != 0 for ids in table.cell_ids)
+    total = table.counts[found].sum() + table.counts[true].sum()
+    return float(2 * table.counts[found & true].sum() / total) if total else 1.0

@@ -1,4 +1,4 @@
-"""A noise estimate that counts salt and pepper too, but neither edges nor thin lines."""
+"""Salt and pepper, as against edges and thin lines: counting it as noise, and removing it."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -6,8 +6,10 @@ from typing import Self
 import numpy as np
 
 from napari_segscope.core.grid import box_shape
+from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.patches import Patches
+from napari_segscope.core.pool import run_rows
 from napari_segscope.core.prepared_image import PreparedImage, brightness
 from napari_segscope.ndimage.noise import noise_in_cells
 
@@ -49,3 +51,25 @@ class Neighbourhoods:
         least = jumps.min(axis=(0, 1, 2))
         least = least[np.isfinite(least)]
         return float(max(white, np.sqrt((least**2).sum() / max(len(least), 1))))
+
+
+def without_pepper(values: Array) -> Array:
+    """Float32 (Z, Y, X) values, each at least the lowest of its eight neighbours in y and x."""
+    result = values.copy()
+    if min(values.shape[1:]) > 1:
+        run_rows(lambda start, stop: _clip_rows(values, start, stop, result), values.shape)
+    return result
+
+
+@kernel
+def _clip_rows(values: Array, start: int, stop: int, result: Array) -> None:
+    _, height, width = values.shape
+    for row in range(start, stop):
+        z, y = row // height, row % height
+        above, below = values[z, abs(y - 1)], values[z, y + 1 if y + 1 < height else y - 1]
+        own, out = values[z, y], result[z, y]
+        for x in range(width):
+            left, right = abs(x - 1), x + 1 if x + 1 < width else x - 1
+            a, b, c, d = above[left], above[x], above[right], own[left]
+            e, f, g, h = below[left], below[x], below[right], own[right]
+            out[x] = max(own[x], min(a, b, c, d, e, f, g, h))

@@ -3,7 +3,6 @@
 import numpy as np
 
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
 
 
 def polynomial_fit(values: Array, degrees: dict[int, int]) -> Array:
@@ -13,15 +12,7 @@ def polynomial_fit(values: Array, degrees: dict[int, int]) -> Array:
     axis = max(degrees)
     powers = np.polynomial.legendre.legvander(np.linspace(-1, 1, values.shape[axis]), degrees[axis])
     basis = np.linalg.qr(powers)[0].astype(np.float32)
-    lines = np.moveaxis(values, axis, -1)
-    terms = np.empty((*lines.shape[:2], basis.shape[1]), np.float32)
-
-    def multiply(left: Array, right: Array, out: Array) -> None:
-        size = CHUNK_PIXELS // lines[:, 0].size
-        run_chunks(lambda a, b: np.matmul(left[:, a:b], right, out=out[:, a:b]), out.shape[1], size)
-
     # The other axes are fitted on the few terms of each line.
-    multiply(lines, basis, terms)
-    polynomial_fit(np.moveaxis(terms, -1, axis), {a: d for a, d in degrees.items() if a != axis})
-    multiply(terms, np.ascontiguousarray(basis.T), lines)
-    return values
+    terms = np.moveaxis(np.moveaxis(values, axis, -1) @ basis, -1, axis)
+    terms = polynomial_fit(terms, {a: d for a, d in degrees.items() if a != axis})
+    return np.ascontiguousarray(np.moveaxis(np.moveaxis(terms, axis, -1) @ basis.T, -1, axis))

@@ -3,14 +3,15 @@ from typing import get_args
 import numpy as np
 import pytest
 from scipy import ndimage
+from skimage.color import hed2rgb
 from skimage.measure import regionprops_table
 
+from benchmarks import bench_objects
 from benchmarks.harness import extra_bytes
 from napari_segscope import SegscopeError, metrics, samples
 from napari_segscope.core import pool
 from napari_segscope.samples.noise import NoiseKind
 from napari_segscope.segment import objects
-from napari_segscope.segment.objects.blobs import Blobs
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -220,26 +221,92 @@ def test_limits_the_wrong_way_round():
         objects(NUCLEI.image, smallest=9, largest=5)
 
 
-def test_blobs_agree_with_scipy():
-    values = np.random.default_rng(0).random((20, 50, 60), np.float32)
-    labels, count = ndimage.label(values > 0.7)
-    blobs, ids = Blobs.where(np.greater, values, 0.7), np.arange(1, count + 1)
-    np.testing.assert_array_equal(blobs.paint(np.zeros(values.shape, np.int32), ids), labels)
-    np.testing.assert_array_equal(blobs.maxima(values), ndimage.maximum(values, labels, ids))
-    sums = blobs.sums(1, lambda at, _: [values.take(at)])[0]
-    np.testing.assert_allclose(sums, ndimage.sum_labels(values, labels, ids))
-    np.testing.assert_array_equal(blobs.only(ids % 2 == 0).areas, np.bincount(labels.flat)[2::2])
-    assert blobs.gaps().count == ndimage.label(labels == 0)[1]
+@pytest.mark.parametrize("n_dim", [4, 12])
+def test_objects_six_times_dimmer_than_others_are_found(n_dim):
+    truth = discs(*[(y, x, 10) for y in range(20, 160, 40) for x in range(20, 160, 40)])
+    heights = np.where(np.random.default_rng(0).permutation(16) < n_dim, 400.0, 2400)
+    image = ndimage.gaussian_filter(np.r_[0, heights][truth], 1)
+    assert_found(objects(noisy(image, 8)).labels, truth)
 
 
-def test_real_nuclei(real_data):
-    pairs = [(objects(image).labels, truth) for image, truth in real_data.nuclei()]
-    dice = [metrics.dice(labels > 0, truth > 0)[1] for labels, truth in pairs]
-    assert np.mean(dice) >= 0.9
-    assert min(dice) > 0.6
-    assert np.mean([metrics.object_f1(*pair) for pair in pairs]) >= 0.83
+def test_a_giant_among_many_is_whole():
+    small = [(y, x, 5) for y in range(10, 160, 20) for x in (10, 30, 50)]
+    truth = discs(*small, (80, 112, 38))
+    assert_found(objects(noisy(80.0 * (truth > 0))).labels, truth)
+
+
+@pytest.mark.parametrize("value", [0, 60_000])
+@pytest.mark.parametrize("margin", [((40, 40), (40, 40)), ((0, 300), (0, 7))], ids=str)
+def test_padding_changes_nothing(value, margin):
+    padded = objects(np.pad(NUCLEI.image, margin, constant_values=value)).labels
+    assert np.count_nonzero(padded != np.pad(objects(NUCLEI.image).labels, margin)) < 5
+
+
+def test_the_flat_ground_of_a_drawing_is_no_padding():
+    for truth in discs((80, 80, 20)), np.pad(np.ones((20, 20), int), 50):
+        assert_found(objects(truth).labels, truth)
+
+
+def test_polarity_is_chosen_and_a_wrong_one_is_pointed_out():
+    bright, dark = objects(NUCLEI.image), objects(2000 - NUCLEI.image)
+    assert [each.report["parameters"]["polarity"] for each in (bright, dark)] == ["bright", "dark"]
+    assert np.mean(bright.labels == dark.labels) > 0.999
+    image = noisy(-80.0 * (discs((50, 50, 8), (110, 100, 8)) > 0))
+    assert objects(image, polarity="bright").summary == (
+        "Found no objects. The image seems to hold dark ones; try that polarity."
+    )
+    assert "lower significance" in objects(image, significance=900).summary
+
+
+def section(stain):
+    """The nuclei in one stain, on patchy eosin that is as dark as they are."""
+    random = np.random.default_rng(0)
+    amounts = random.normal(0, 0.001, (*NUCLEI.truth.shape, 3))
+    amounts[..., stain] += ndimage.gaussian_filter(0.1 * (NUCLEI.truth > 0), 1)
+    amounts[..., 1] += 0.08 * (ndimage.gaussian_filter(random.normal(size=(384, 384)), 6) > 0)
+    return (255 * hed2rgb(amounts)).astype(np.uint8)
+
+
+@pytest.mark.parametrize("polarity", ["auto", "dark"])
+def test_nuclei_are_found_in_the_haematoxylin(polarity):
+    result = objects(section(0), polarity=polarity)
+    chosen = result.report["parameters"]
+    assert (chosen["stain"], chosen["polarity"]) == ("haematoxylin", "dark")
+    assert metrics.object_f1(result.labels, NUCLEI.truth) > 0.95
+    assert (result.table["contrast"] < 0).all()
+
+
+def test_dab_is_found_on_request():
+    assert metrics.object_f1(objects(section(2), stain="dab").labels, NUCLEI.truth) > 0.95
+    assert objects(2000 - NUCLEI.image, stain="dab").summary == "Found 60 objects."
+    with pytest.raises(SegscopeError, match="are dark"):
+        objects(section(2), stain="dab", polarity="bright")
+
+
+@pytest.mark.parametrize("colour", [(0, 0, 1), (1, 0, 1), (0, 1, 0)], ids=str)
+def test_coloured_fluorescence_is_no_section(colour):
+    labels = objects(NUCLEI.image[..., None] * np.array(colour)).labels
+    assert metrics.object_f1(labels, NUCLEI.truth) > 0.97
+
+
+def test_renumbered_objects_keep_their_measures():
+    result = objects(NUCLEI.image)
+    table = result.table_of(np.where(result.labels > 0, 10**6 - result.labels, 0))[::-1]
+    np.testing.assert_allclose(table.iloc[:, 1:], result.table.iloc[:, 1:], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "floor"),
+    [("nuclei", 0.86), ("fluorescence", 0.82), ("monuseg", 0.7), ("volumes", 0.7)],
+)
+def test_real_nuclei(real_data, name, floor):
+    scores = [
+        metrics.object_f1(objects(image, spacing=spacing).labels, truth)
+        for image, truth, spacing in bench_objects.labelled(name)
+    ]
+    assert np.mean(scores) >= floor
 
 
 def test_real_tiles(real_data):
     pairs = [(objects(i, polarity="dark").labels > 0, truth) for i, truth in real_data.tiles()]
-    assert np.mean([metrics.f_value(*pair)[1] for pair in pairs]) >= 0.33
+    assert np.mean([metrics.f_value(*pair)[1] for pair in pairs]) >= 0.45

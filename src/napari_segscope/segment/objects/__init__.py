@@ -1,1 +1,1 @@
-"""Finding and numbering objects."""
+"""Finding and numbering objects and cells."""

@@ -1,56 +1,55 @@
 """Objects on an unevenly lit ground."""
 
-from collections.abc import Iterator
-from dataclasses import asdict
-from typing import Annotated, Literal
+from functools import partial
+from typing import Annotated, Any, Literal
 
-import numpy as np
 from annotated_types import Ge
 from pydantic import PositiveFloat
 
 from napari_segscope.core import progress
 from napari_segscope.core.declare import declared
-from napari_segscope.core.errors import SegscopeError, require_memory
+from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Basic, ChannelAxis, Image, Length, Mask, Spacing
-from napari_segscope.core.prepared_image import PreparedImage
-from napari_segscope.ndimage.cracks import crack_like
 from napari_segscope.ndimage.impulse_noise import Neighbourhoods
-from napari_segscope.segment.objects.background import Frame
-from napari_segscope.segment.objects.blobs import Blobs
-from napari_segscope.segment.objects.foreground import Outlines, Sizes, estimate_sizes
+from napari_segscope.segment.objects.background import Search, widened
+from napari_segscope.segment.objects.foreground import SPECK, find
+from napari_segscope.segment.objects.frames import FrameAxis, frames_of, label_frames, prepared
 from napari_segscope.segment.objects.result import Objects
+from napari_segscope.segment.objects.scale_space import FINE, Spectrum
+from napari_segscope.segment.objects.stains import stain_of
 
 _BYTES_PER_PIXEL = 20
+_SIGNS = {"auto": None, "bright": 1, "dark": -1}
+_NARROWEST_LIGHTING = 25.0
+"""In pixels."""
 
 
 @declared
 def objects(
     image: Image,
     *,
-    polarity: Annotated[Literal["bright", "dark"], Basic()] = "bright",
+    polarity: Annotated[Literal["auto", "bright", "dark"], Basic()] = "auto",
     mask: Mask = None,
     spacing: Spacing = None,
     channel_axis: ChannelAxis = "auto",
-    stack_axis: int | None = None,
+    stack_axis: FrameAxis = None,
     size: Annotated[PositiveFloat | None, Basic(), Length()] = None,
     split: Annotated[bool, Basic()] = True,
     significance: Annotated[float, Ge(1)] = 6.0,
     smallest: Annotated[PositiveFloat | None, Length()] = None,
     largest: Annotated[PositiveFloat | None, Length()] = None,
+    stain: Literal["auto", "haematoxylin", "dab", "none"] = "auto",
 ) -> Objects:
-    """Find and number bright or dark objects, such as nuclei or defects, under uneven lighting.
+    """Find and number objects, such as nuclei or defects, sparse or crowded, under uneven light.
 
-    It takes the lighting out, keeps what stands clear of the ground's noise and texture, outlines
-    each thing at about half its own height, drops specks and parts objects that touch. It uses the
-    luminance of colours, and the first of other channels.
+    It measures the objects' size, takes the lighting out, outlines what stands clear of the ground
+    at about half its own height, parts objects that touch and drops debris. It sees the
+    haematoxylin of a stained section, the luminance of other colours, and the first of channels.
 
     Parameters
     ----------
     polarity
-        Whether the objects are brighter or darker than their ground.
-    stack_axis
-        Treat the image as separate slices or frames along this axis. Each has objects of its own,
-        and the numbers run on. The first axis of a 4D image always is one.
+        Whether the objects are brighter or darker than their ground, in the picture as it is.
     size
         The width of a typical object, in the units of the spacing. By default it is estimated.
     split
@@ -62,7 +61,11 @@ def objects(
         Objects smaller than a round one of this width are specks. By default a quarter of the size.
     largest
         Anything wider than this is lighting. By default three times the size, or enough for the
-        widest object.
+        widest thing with a sharp edge.
+    stain
+        The stain to look for in a colour picture of a section, or "none" for its brightness. With
+        "auto" it is haematoxylin where the picture has that, unless the polarity is "bright". In a
+        grey picture, any stain is just dark.
 
     Examples
     --------
@@ -78,43 +81,50 @@ def objects(
         raise SegscopeError(
             f"smallest is {smallest} but largest only {largest}; swap or clear them."
         )
-    picture = PreparedImage(image, mask, spacing, channel_axis, stack_axis, spare=crack_like)
-    require_memory(_BYTES_PER_PIXEL * picture.blocks[0].inside.size)
-    sign, noise = (1 if polarity == "bright" else -1), Neighbourhoods.of(picture).noise
-    pixel = min(picture.grid.spacing)
+    if stain not in ("auto", "none"):
+        if polarity == "bright":
+            raise SegscopeError(f'Objects stained with {stain} are dark; set polarity to "dark".')
+        polarity = "dark"
+    picture = prepared(image, mask, spacing, channel_axis, stack_axis, _BYTES_PER_PIXEL)
+    if polarity == "bright" or not picture.colour:
+        stain = "none"
+    stain, pixel = stain_of(picture) if stain == "auto" else stain, min(picture.grid.spacing)
 
-    def frames(stage: str) -> Iterator[tuple[int, Frame]]:
-        for index, block in enumerate(picture.blocks):
-            progress.report(stage, index / len(picture.blocks))
-            if block.inside.any():
-                yield index, Frame(picture, block, sign, noise)
+    progress.report("Measuring the objects' size")
+    spectrum = Spectrum.of(frames_of(picture, stain))
+    asked = _SIGNS[polarity] if stain == "none" else 1  # more stain is higher
+    measured = None if size else spectrum.size(asked)
+    sign = asked or spectrum.sign(size / pixel if size else measured or FINE)
+    frames = frames_of(picture, stain, sign)
+    width = min(size / pixel if size else measured or FINE, frames[0].extent)
+    lighting = max(3 * width, _NARROWEST_LIGHTING)
+    if not (size or largest) and (measured or any(b.is_two_valued for b in spectrum.bands)):
+        lighting = max(widened(frame, width, lighting) for frame in frames)
+    widths = {
+        "size": size or width * pixel,
+        "smallest": smallest or max(width / 4, SPECK) * pixel,
+        "largest": largest or lighting * pixel,
+    }
+    search = Search(
+        size=width,
+        smallest=widths["smallest"] / pixel,
+        largest=widths["largest"] / pixel,
+        significance=significance,
+        is_crowded=spectrum.is_crowded(width),
+        noise=Neighbourhoods.of(picture).noise,
+    )
 
-    if size is None:
-        usual = _estimated((frame for _, frame in frames("Estimating the size")), significance)
-    else:
-        usual = Sizes.around(size / pixel)
-    given = {"typical": size, "smallest": smallest, "largest": largest}
-    widths = {name: given[name] or width * pixel for name, width in asdict(usual).items()}
-    sizes = Sizes(**{name: width / pixel for name, width in widths.items()})
-
-    found: dict[int, Blobs] = {}
-    grounds: list[float] = []
-    for index, frame in frames("Finding objects"):
-        outlines = Outlines(frame, sizes, significance)
-        found[index] = outlines.objects(split=split)
-        grounds.extend(sign * outlines.grounds(found[index]))
-        del frame, outlines  # their images make room for the labels
-    parts, first = [np.zeros(block.inside.shape, np.int32) for block in picture.blocks], 1
-    for index, blobs in found.items():
-        blobs.paint(parts[index], first + np.arange(blobs.count))
-        first += blobs.count
-    chosen = {"size": widths.pop("typical"), **widths}
-    report = {"parameters": chosen}
-    return Objects(picture, parts, np.array(grounds), report)
+    labels = label_frames(frames, partial(find, search=search, split=split), "Finding objects")
+    polarity = "bright" if sign > 0 and stain == "none" else "dark"
+    chosen = {**widths, "polarity": polarity, "stain": stain}
+    report: dict[str, Any] = {"parameters": chosen, "crowded": search.is_crowded}
+    if not labels.any() and spectrum.has_structure:
+        report["notes"] = [_advice(spectrum, sign)]
+    return Objects(picture, labels, report)
 
 
-def _estimated(frames: Iterator[Frame], significance: float) -> Sizes:
-    """The sizes in the median frame of those that hold any objects."""
-    found = [sizes for frame in frames if (sizes := estimate_sizes(frame, significance))]
-    found.sort(key=lambda sizes: sizes.typical)
-    return found[len(found) // 2] if found else Sizes.around(8.0)
+def _advice(spectrum: Spectrum, sign: int) -> str:
+    if (size := spectrum.size(-sign)) and spectrum.sign(size) != sign:
+        other = "dark" if sign > 0 else "bright"
+        return f"The image seems to hold {other} ones; try that polarity."
+    return "The image is not just noise; try a lower significance, or give the objects' size."

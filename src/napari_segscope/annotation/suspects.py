@@ -1,0 +1,151 @@
+"""The likeliest merges, splits and misses among numbered objects, from the labels as they are."""
+
+import math
+from collections.abc import Iterator
+from typing import Annotated
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.special import expit
+
+from napari_segscope.core import progress
+from napari_segscope.core.declare import declared
+from napari_segscope.core.parameters import Array, ChannelAxis, Labels, Pixels, Spacing
+from napari_segscope.core.prepared_image import PreparedImage
+from napari_segscope.ndimage.blur import box_mean, gaussian_blur
+from napari_segscope.ndimage.contingency import Contingency, distinct_ids, renumber
+from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
+from napari_segscope.ndimage.morphology import box_maximum
+from napari_segscope.segment.objects.frames import Frame, FrameAxis, frames_of
+from napari_segscope.segment.objects.result import position_moments
+from napari_segscope.segment.objects.stains import stain_of
+
+_LEAST_DOUBT = 0.1
+
+_WEIGHTS = {
+    # The log of an object's size over the typical one, and how much less elliptic it is.
+    "merge": (-3.3, 3.2, 8.5),
+    # The same two, of a pair that touches, taken as one.
+    "split": (-1.3, -2.3, -0.8),
+    # The height of a bare spot, as a share of the objects'.
+    "miss": (-4.9, 9.8),
+}
+"""The log-odds of each mistake: a constant, then a weight for each sign of it. They come from
+logistic regressions on the mistakes of `objects` in the tuning half of the benchmark's nuclei."""
+
+
+@declared
+def object_doubts(
+    labels: Labels,
+    image: Annotated[ArrayLike | None, Pixels("image")] = None,
+    *,
+    spacing: Spacing = None,
+    channel_axis: ChannelAxis = "auto",
+    stack_axis: FrameAxis = None,
+) -> pd.DataFrame:
+    """Where numbered objects are most likely wrong, whatever made them.
+
+    A merge is suspected of an object that is large and no ellipse, a split of two that touch and
+    would make one good one, and a miss of a bare spot that looks like the objects.
+
+    Parameters
+    ----------
+    labels
+        The objects.
+    image
+        The image that they were found in. Without it, no misses are looked for.
+
+    Returns
+    -------
+    DataFrame
+        A row a place, likeliest first: the `mistake` ("merge", "split" or "miss"), the `doubt`
+        from 0 to 1, the `label` there and the pixel's indices `position_0`, `position_1`, ...
+
+    Examples
+    --------
+    >>> from napari_segscope import samples
+    >>> nuclei = samples.nuclei_phantom()
+    >>> object_doubts(nuclei.truth * (nuclei.truth != 5), nuclei.image)["mistake"][0]
+    'miss'
+    """
+    if image is None:
+        picture = PreparedImage(numbers("labels", labels), None, spacing, None, stack_axis)
+    else:
+        picture = PreparedImage(image, None, spacing, channel_axis, stack_axis)
+    folded = whole_numbers("labels", np.asarray(picture.on_grid("labels", labels)))
+    frames, rows = frames_of(picture, stain_of(picture)), []
+    for index, frame in enumerate(frames):
+        progress.report("Looking for mistakes", index / len(frames))
+        own = np.ascontiguousarray(frame.part_of(folded))
+        for mistake, signs, places in _suspects(frame, own, image is not None):
+            constant, *weights = _WEIGHTS[mistake]
+            for doubt, place in zip(
+                expit(constant + signs @ weights), places.tolist(), strict=True
+            ):
+                if doubt >= _LEAST_DOUBT:
+                    at = dict(zip(picture.grid.axes, (frame.block.frame, *place), strict=True))
+                    position = [at.get(axis, 0) for axis in range(len(picture.grid.shape))]
+                    rows.append([mistake, doubt, int(own[*place]), *position])
+    positions = [f"position_{axis}" for axis in range(len(picture.grid.shape))]
+    table = pd.DataFrame(rows, columns=["mistake", "doubt", "label", *positions])
+    return table.sort_values("doubt", ascending=False, kind="stable", ignore_index=True)
+
+
+def _suspects(frame: Frame, labels: Array, has_image: bool) -> Iterator[tuple[str, Array, Array]]:
+    """Each kind of mistake, with a row of signs and a (z, y, x) place for each possible case."""
+    ids = distinct_ids(labels)
+    if not ids.any():
+        return
+    labels = renumber(labels, ids, (np.cumsum(ids != 0) * (ids != 0)).astype(np.int32))
+    sizes = np.bincount(labels.reshape(-1))[1:].astype(float)
+    centres, scatter = position_moments(labels, sizes)
+    typical = np.quantile(sizes, 0.5, weights=sizes, method="inverted_cdf")
+    n_axes = max(sum(length > 1 for length in labels.shape), 1)
+    usual = np.median(_misfit(sizes, scatter, n_axes))
+
+    def signs(sizes: Array, scatter: Array) -> Array:
+        return np.asarray(np.c_[np.log(sizes / typical), _misfit(sizes, scatter, n_axes) - usual])
+
+    yield "merge", signs(sizes, scatter), centres.round().astype(int)
+
+    a, b = _touching(labels) - 1
+    both = sizes[a] + sizes[b]
+    share, apart = sizes[a] / both, centres[a] - centres[b]
+    weight, between = share[:, None, None], apart[:, None] * apart[:, :, None]
+    joint = weight * scatter[a] + (1 - weight) * (scatter[b] + weight * between)
+    yield "split", signs(both, joint), (centres[a] - share[:, None] * apart).round().astype(int)
+
+    if has_image and not labels.all():
+        width = (typical * math.prod(frame.steps)) ** (1 / n_axes)
+        yield "miss", *_bare_spots(frame, labels > 0, width)
+
+
+def _misfit(sizes: Array, scatter: Array, n_axes: int) -> Array:
+    """The share by which each is smaller than the ellipse with its moments; none is larger."""
+    # A pixel has a variance of 1/12 itself, which is all that an axis of length 1 has.
+    spread = np.sqrt(np.linalg.det(scatter + np.eye(3) / 12) * 12 ** (3 - n_axes))
+    ball = math.pi ** (n_axes / 2) / math.gamma(n_axes / 2 + 1)
+    return np.asarray(1 - sizes / (ball * (n_axes + 2) ** (n_axes / 2) * spread))
+
+
+def _touching(labels: Array) -> Array:
+    """(2, N): the pairs of objects that share a face."""
+    pairs = [np.empty((2, 0), int)]
+    for axis in np.flatnonzero(np.array(labels.shape) > 1):
+        lines = np.moveaxis(labels, axis, 0)
+        pairs.append(np.sort(Contingency.of(lines[1:], lines[:-1]).cell_ids, axis=0))
+    low, high = unique = np.unique(np.hstack(pairs), axis=1)
+    return np.asarray(unique[:, (low > 0) & (low < high)])
+
+
+def _bare_spots(frame: Frame, covered: Array, width: float) -> tuple[Array, Array]:
+    """The heights of the unlabelled peaks, as shares of the objects', and their places."""
+    steps, values = frame.steps, frame.values()
+    bare = (~covered & frame.block.inside).astype(np.float32)
+    share = box_mean(bare.copy(), steps, 4 * width).clip(1e-3)
+    values -= box_mean(values * bare, steps, 4 * width) / share
+    values *= bare / (np.median(values[covered]) or np.inf)  # which also turns dark objects over
+    heights = gaussian_blur(values.clip(max=1), steps, width / 5)
+    is_peak = (heights == box_maximum(heights.copy(), steps, width)) & (heights * bare > 0)
+    return heights[is_peak][:, None], np.argwhere(is_peak)

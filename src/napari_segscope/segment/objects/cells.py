@@ -1,0 +1,201 @@
+"""Cells, from their stained walls or by growing their nuclei."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from annotated_types import Gt
+from numpy.typing import ArrayLike
+from pydantic import PositiveFloat
+from skimage import segmentation
+
+from napari_segscope.core import progress
+from napari_segscope.core.declare import declared
+from napari_segscope.core.errors import SegscopeError, require_memory
+from napari_segscope.core.parameters import (
+    Array,
+    Basic,
+    ChannelAxis,
+    Image,
+    Labels,
+    Length,
+    Mask,
+    Pixels,
+    Spacing,
+)
+from napari_segscope.core.prepared_image import PreparedImage
+from napari_segscope.ndimage.blur import box_mean, gaussian_blur
+from napari_segscope.ndimage.contingency import distinct_ids, renumber
+from napari_segscope.ndimage.distance_transform import distance_transform
+from napari_segscope.ndimage.label_arrays import whole_numbers
+from napari_segscope.ndimage.watershed import watershed
+from napari_segscope.segment.objects.foreground import numbered
+from napari_segscope.segment.objects.frames import (
+    Frame,
+    FrameAxis,
+    frames_of,
+    label_frames,
+    prepared,
+)
+from napari_segscope.segment.objects.result import Objects
+from napari_segscope.segment.objects.scale_space import FINE, Spectrum
+
+_BYTES_PER_PIXEL = 32
+_WALL = 0.5
+"""How many standard deviations above the brightness around it a wall begins."""
+_BLUR = 1 / 16
+"""As a share of the size."""
+_WALL_DEPTH, _NECK = 0.1, 0.11
+"""Shares of the size: the depth that a standard deviation of wall stands for, and the least dip
+in depth that parts two cells."""
+_CYTOPLASM = 0.4
+"""The share of the way from the ground to the brightness around the nuclei at which a cell ends."""
+
+
+@declared
+def cells(
+    image: Image,
+    *,
+    polarity: Annotated[Literal["auto", "bright", "dark"], Basic()] = "auto",
+    mask: Mask = None,
+    spacing: Spacing = None,
+    channel_axis: ChannelAxis = "auto",
+    stack_axis: FrameAxis = None,
+    size: Annotated[PositiveFloat | None, Basic(), Length()] = None,
+    merging: Annotated[float, Gt(0), Basic()] = 1.0,
+) -> Objects:
+    """Find and number cells from their stained walls or membranes.
+
+    The cells fill the image, or the mask, and meet in the middle of the walls. A gap in a wall is
+    closed where it is narrower than the cells on both sides.
+
+    Parameters
+    ----------
+    polarity
+        Whether the walls are brighter or darker than what they enclose.
+    size
+        The width of a typical cell, in the units of the spacing. By default it is estimated.
+    merging
+        Higher joins cells across fainter and more broken walls; lower parts them.
+
+    Examples
+    --------
+    >>> walls = np.zeros((60, 90))
+    >>> walls[30], walls[:, 30], walls[:, 60] = 1, 1, 1
+    >>> cells(walls).summary
+    'Found 6 objects.'
+    """
+    picture = prepared(image, mask, spacing, channel_axis, stack_axis, _BYTES_PER_PIXEL)
+    progress.report("Measuring the cells' size")
+    pixel, spectrum = min(picture.grid.spacing), Spectrum.of(frames_of(picture))
+    if polarity == "auto":  # walls are thin, and so skew the fine detail their way
+        polarity = "dark" if spectrum.at(FINE).skewness < 0 else "bright"
+    frames = frames_of(picture, sign=1 if polarity == "bright" else -1)
+    size = size or float(np.median([_cell_width(frame) for frame in frames])) * pixel
+    width = min(size / pixel, frames[0].extent)
+
+    def divide(frame: Frame) -> Array:
+        walls = _wall_scores(frame, _BLUR * width, 3 * width)
+        landscape = gaussian_blur(_depths(frame, walls < _WALL), frame.steps, _BLUR * width) / width
+        landscape += _WALL_DEPTH * (walls.max() + 1 - walls)
+        hills = watershed(landscape * frame.block.inside, lowest=0, rise=_NECK * merging, share=0)
+        return numbered(hills)[0]
+
+    report = {"parameters": {"size": size, "polarity": polarity}}
+    labels = label_frames(frames, divide, "Finding cells")
+    if spectrum.has_structure or spectrum.at(FINE).is_skewed:
+        return Objects(picture, labels, report)
+    doubt = "The image shows no clear walls, so these may be no cells; check the channel."
+    return Objects(picture, labels, {**report, "notes": [doubt]})
+
+
+def _wall_scores(frame: Frame, blur: float, window: float) -> Array:
+    """How far each pixel lies above those around it, in their standard deviations."""
+    scores = gaussian_blur(frame.values(), frame.steps, max(blur, 1))
+    scores -= box_mean(scores.copy(), frame.steps, window)
+    scores /= np.sqrt(box_mean(scores**2, frame.steps, window).clip(1e-6))
+    return scores
+
+
+def _depths(frame: Frame, marked: Array) -> Array:
+    return distance_transform(marked.astype(np.float32), frame.steps)
+
+
+def _cell_width(frame: Frame) -> float:
+    """From how far the pixels lie from a wall: in a disc, a tenth lie over a third of its width."""
+    depths = _depths(frame, _wall_scores(frame, 2, frame.extent / 2) < _WALL).take(frame.sample)
+    return float(max(3 * np.quantile(depths, 0.9), FINE))
+
+
+@declared
+def grow_cells(
+    labels: Labels,
+    image: Annotated[ArrayLike, Pixels("image"), Basic()],
+    *,
+    stained: Annotated[Literal["cytoplasm", "walls"], Basic()] = "cytoplasm",
+    distance: Annotated[PositiveFloat | None, Basic(), Length()] = None,
+    mask: Mask = None,
+    spacing: Spacing = None,
+    channel_axis: ChannelAxis = "auto",
+    stack_axis: FrameAxis = None,
+) -> Objects:
+    """Grow each nucleus into its cell, as a second channel shows it. A cell keeps its nucleus's id.
+
+    Parameters
+    ----------
+    labels
+        The numbered nuclei.
+    image
+        The channel in which the cytoplasm or the walls are bright.
+    stained
+        With "cytoplasm", cells cover what is bright and meet where it dims. With "walls", they
+        fill the image and meet on the ridges.
+    distance
+        The furthest that a cell reaches from a nucleus, in the units of the spacing.
+
+    Examples
+    --------
+    >>> nuclei, stain = np.zeros((40, 40), int), np.zeros((40, 40))
+    >>> nuclei[18:22, 18:22], stain[10:30, 10:30] = 7, 1
+    >>> grown = grow_cells(nuclei, stain).labels
+    >>> int(grown[11, 11]), int(grown[5, 5])
+    (7, 0)
+    """
+    picture = PreparedImage(image, mask, spacing, channel_axis, stack_axis)
+    require_memory(_BYTES_PER_PIXEL * picture.blocks[0].inside.size)
+    if picture.n_channels > 1 and not picture.colour:
+        raise SegscopeError(
+            f"The image has {picture.n_channels} channels; choose the one that shows the {stained}."
+        )
+    nuclei = whole_numbers("labels", np.asarray(picture.on_grid("labels", labels)))
+    if nuclei.min() < 0:
+        raise SegscopeError("The nuclei have negative ids; number them from 1, on a ground of 0.")
+    grown, frames = np.zeros_like(nuclei), frames_of(picture)
+    for index, frame in enumerate(frames):
+        progress.report("Growing the cells", index / len(frames))
+        seeds = frame.part_of(nuclei) * frame.block.inside
+        if seeds.any():
+            ids = np.union1d(distinct_ids(seeds), [0])
+            markers = renumber(seeds, ids, np.arange(len(ids), dtype=np.int32))
+            reach = (distance or np.inf) / min(picture.grid.spacing)
+            frame.part_of(grown)[...] = ids[_grown(frame, markers, stained, reach)]
+    return Objects(picture, picture.grid.unfold(grown), {})
+
+
+def _grown(frame: Frame, nuclei: Array, stained: str, reach: float) -> Array:
+    """A watershed from the nuclei. Where the image shows no border, cells meet halfway."""
+    distances = _depths(frame, nuclei == 0)
+    radius = max(float(np.quantile(_depths(frame, nuclei > 0)[nuclei > 0], 0.95)), FINE / 2)
+    blur, allowed = max(radius / 6, 1), distances <= reach
+    values = gaussian_blur(frame.values(), frame.steps, blur)
+    if stained == "cytoplasm":
+        ground = np.quantile(values.take(frame.sample), 0.02)
+        usual = np.quantile(values[distances < radius], 0.75)
+        # A dark nucleus must not cut itself off from its cytoplasm.
+        values[distances <= 2 * blur] = usual
+        allowed &= values >= ground + _CYTOPLASM * (usual - ground)
+        values = -np.minimum(values, usual)
+    values[nuclei > 0] = values.min()
+    values /= values.take(frame.sample).std() or 1
+    values += distances / (2 * radius)
+    progress.checkpoint()
+    return np.asarray(segmentation.watershed(values, nuclei, mask=allowed & frame.block.inside))

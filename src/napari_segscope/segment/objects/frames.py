@@ -1,0 +1,143 @@
+"""What the search for objects sees of a picture: no padding, and one value a pixel."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import ArrayLike
+from typing_extensions import Doc
+
+from napari_segscope.core import progress
+from napari_segscope.core.errors import require_memory
+from napari_segscope.core.grid import bounding_box, cut
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.ndimage.coarse_grid import CoarseGrid
+from napari_segscope.ndimage.cracks import crack_like
+from napari_segscope.ndimage.morphology import filled
+from napari_segscope.ndimage.pointwise import pointwise
+from napari_segscope.ndimage.separable import Steps
+from napari_segscope.segment.objects.stains import Stain, densities, unmixing
+
+FrameAxis = Annotated[
+    int | None,
+    Doc(
+        "Treat the image as separate slices or frames along this axis, each with objects of its "
+        "own. The first axis of a 4D image always is one."
+    ),
+]
+
+_SAMPLE_SIZE = 2**14
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A block of a picture, whose objects are high. Its lengths are in finest pixels."""
+
+    picture: PreparedImage
+    block: Block
+    sign: int
+    weights: Array | None
+    """Those of the colours' densities, if it is a stain that counts and not the brightness."""
+
+    @property
+    def steps(self) -> Steps:
+        """The size of a pixel along z, y and x."""
+        return tuple(step / min(self.block.spacing) for step in self.block.spacing)
+
+    @property
+    def extent(self) -> float:
+        """The longest side."""
+        return float(np.multiply(self.block.inside.shape, self.steps).max())
+
+    def part_of(self, folded: Array) -> Array:
+        """A view of its pixels in a (frames, Z, Y, X) array on the picture's grid."""
+        return cut(folded, self.block.frame, *self.block.box)
+
+    def coarse(self, step: float) -> CoarseGrid:
+        """Its pixels about `step` apart."""
+        return CoarseGrid.of(self.block.inside.shape, self.steps, step)
+
+    def ball(self, width: float) -> float:
+        """About how many pixels a round object of that width covers."""
+        across = np.minimum(width / np.array(self.steps), self.block.inside.shape)
+        across = across[across > 1]
+        return math.prod(across) * (1, 1, math.pi / 4, math.pi / 6)[len(across)]
+
+    @cached_property
+    def sample(self) -> Array:
+        """Flat indices of inside pixels, enough for statistics."""
+        inside = self.block.inside.reshape(-1)
+        if np.count_nonzero(inside) <= max(_SAMPLE_SIZE, inside.size // 32):
+            return np.flatnonzero(inside)
+        drawn = np.random.default_rng(0).integers(inside.size, size=_SAMPLE_SIZE)
+        return np.sort(drawn[inside[drawn]])
+
+    def values(self) -> Array:
+        """A new image of the brightness or the stain. Outside the mask it repeats the inside."""
+        if self.weights is None:
+            values = pointwise(np.multiply, self.block.grey, np.float32(self.sign))
+        else:
+            values = np.einsum("c,c...", self.weights, densities(self.picture, self.block.values))
+        return filled(values, self.block.inside)
+
+
+def frames_of(picture: PreparedImage, stain: Stain = "none", sign: int = 1) -> list[Frame]:
+    """A frame for each block that has any pixel inside."""
+    weights = None if stain == "none" else unmixing(picture, stain)
+    return [Frame(picture, block, sign, weights) for block in picture.blocks if block.inside.any()]
+
+
+def prepared(
+    image: ArrayLike,
+    mask: ArrayLike | None,
+    spacing: tuple[float, ...] | None,
+    channel_axis: int | str | None,
+    stack_axis: int | None,
+    bytes_per_pixel: int,
+) -> PreparedImage:
+    """The picture without any padding, once it is clear that there is room to work on it."""
+    picture = PreparedImage(image, mask, spacing, channel_axis, stack_axis, spare=crack_like)
+    require_memory(bytes_per_pixel * picture.blocks[0].inside.size)
+    if (unpadded := _unpadded(picture)) is None:
+        return picture
+    return PreparedImage(image, unpadded, spacing, channel_axis, stack_axis, spare=crack_like)
+
+
+def label_frames(frames: list[Frame], label: Callable[[Frame], Array], stage: str) -> Array:
+    """Each frame's labels, with the numbers running on, on the user's axes."""
+    picture, parts, count = frames[0].picture, {}, 0
+    for index, frame in enumerate(frames):
+        progress.report(stage, index / len(frames))
+        part = parts[frame.block] = label(frame)
+        np.add(part, count, out=part, where=part > 0)
+        count = max(count, int(part.max()))
+    return picture.restore(
+        [parts[b] if b in parts else np.zeros(b.inside.shape, np.int32) for b in picture.blocks]
+    )
+
+
+def _unpadded(picture: PreparedImage) -> Array | None:
+    """A mask that leaves out a margin of one value or of NaN; None if the picture has none."""
+    mask, is_padded = np.zeros(picture.grid.folded_shape, bool), False
+    for block in picture.blocks:
+        pixels, kept = picture.original(block), cut(mask, block.frame, *block.box)
+        kept[...] = block.inside
+        is_padded |= block.inside[bounding_box(block.inside[None])[1:]].size < kept.size
+        for corner in (0, -1) if block.inside.all() else ():
+            other = (pixels != pixels[:, corner, corner, corner, None, None, None]).any(axis=0)
+            box = bounding_box(other[None])[1:]
+            if 0 < other[box].size < other.size and _is_recorded(block.values[0][box], other[box]):
+                kept[...], is_padded = False, True
+                kept[box] = True
+                break
+    return picture.grid.unfold(mask) if is_padded else None
+
+
+def _is_recorded(values: Array, unlike_margin: Array) -> bool:
+    """Whether this is a picture of its own, and not a drawing on a ground that fills the margin."""
+    is_noisy = 2 * np.count_nonzero(values[..., 1:] != values[..., :-1]) > values.size
+    return bool(is_noisy or (unlike_margin.mean() > 0.9 and np.ptp(values) > 0))

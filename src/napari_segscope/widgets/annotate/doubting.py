@@ -8,10 +8,12 @@ from napari.layers import Image, Labels, Points
 
 from napari_segscope.annotation import Spread, Tour, doubt
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.kinds import Kind
 from napari_segscope.core.parameters import Array
-from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate.aids import Aid
+from napari_segscope.widgets.annotate.suspecting import RING, Suspects
 from napari_segscope.widgets.annotate.toolbox import toggle
 from napari_segscope.widgets.annotate.workspace import Workspace
 
@@ -24,7 +26,7 @@ class Doubts:
         tooltip = "Show where the result is least sure. (U)"
         self.switch = toggle("Show doubt", workspace.attempt(self._refresh), tooltip)
         self._map, self._ring = Aid(workspace), Aid(workspace)
-        self._task = workspace.new_task()
+        self._task, self._suspects = workspace.new_task(), Suspects(workspace)
         self._result: Any = None
         self._doubts: Array | None = None
         self._tour: Tour | None = None
@@ -33,7 +35,16 @@ class Doubts:
 
     def go_to_next(self) -> None:
         """Move to the largest doubtful place that has been neither seen nor corrected."""
-        self._with_tour(self._visit)
+        if self._holds_objects():
+            self._suspects.go_to_next()
+        else:
+            self._with_tour(self._visit)
+
+    def _holds_objects(self) -> bool:
+        layer = self._workspace.labels.value
+        if layer is None or hasattr(record_of(layer).result, "classes"):
+            return False
+        return lineage.kind_of(layer) is Kind.OBJECTS
 
     def _visit(self, layer: Labels, tour: Tour) -> None:
         place = tour.next_place()
@@ -44,8 +55,7 @@ class Doubts:
             self._workspace.note.say("No doubtful place is left to see.")
             return
         layers.go_to(self._workspace.viewer, layer, place)
-        style = {"size": 24, "face_color": "transparent", "border_color": "yellow"}
-        self._ring.show(Points, np.array([place]), layer, "doubtful place", **style)
+        self._ring.show(Points, np.array([place]), layer, "doubtful place", **RING)
         self._workspace.note.say(f"Doubtful place at {', '.join(map(str, place))}.")
 
     def _refresh(self) -> None:
@@ -53,7 +63,10 @@ class Doubts:
             self._hide()
             return
         try:
-            self._with_tour(self._show)
+            if self._holds_objects():
+                self._suspects.show()
+            else:
+                self._with_tour(self._show)
         except SegscopeError:
             self._hide()
             raise
@@ -62,6 +75,7 @@ class Doubts:
         self.switch.setChecked(False)
         self._map.remove()
         self._ring.remove()
+        self._suspects.hide()
 
     def _show(self, layer: Labels, _: Tour) -> None:
         if self.switch.isChecked():
@@ -74,7 +88,7 @@ class Doubts:
         if not getattr(result, "classes", ()):
             raise SegscopeError(
                 "These labels have no memberships to doubt; scribble, or choose the output of a "
-                "method with classes."
+                "method with classes, or numbered objects."
             )
         if result is self._result and self._tour is not None:
             use(layer, self._tour)
@@ -98,4 +112,5 @@ class Doubts:
     def _reset(self) -> None:
         self._task.worker.cancel()
         self._result = self._doubts = self._tour = None
+        self._suspects.forget()
         self._hide()

@@ -1,0 +1,105 @@
+"""Doubt for objects: rings on the likeliest merges, splits and misses, and a tour of them."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from napari.layers import Labels, Points
+
+from napari_segscope.annotation.suspects import object_doubts
+from napari_segscope.core.parameters import Array
+from napari_segscope.widgets.adapters import layers, scans
+from napari_segscope.widgets.adapters.edits import checksum
+from napari_segscope.widgets.annotate.aids import Aid
+from napari_segscope.widgets.annotate.workspace import Workspace
+from napari_segscope.widgets.base.following import EditWatch
+
+RING = {"size": 24, "face_color": "transparent", "border_color": "yellow"}
+
+_SAME_PLACE = 6
+"""In pixels. A place moves a little when the labels around it are corrected."""
+_QUESTIONS = {
+    "merge": "Is this more than one object?",
+    "split": "Are these two parts of one object?",
+    "miss": "Is an object missing here?",
+}
+
+
+class Suspects:
+    """Judges the chosen labels as they are now, so it needs no result and follows corrections."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._task = workspace, workspace.new_task()
+        self._rings, self._ring = Aid(workspace), Aid(workspace)
+        self._watch = EditWatch(
+            workspace.dock, self._task.worker.cancel, workspace.attempt(self.show)
+        )
+        self._seen: list[Array] = []
+        self._known: tuple[object, pd.DataFrame] | None = None
+
+    def go_to_next(self) -> None:
+        """Move to the likeliest mistake that has not been seen."""
+        self._with_table(self._visit)
+
+    def show(self) -> None:
+        """Ring every doubtful place, until `hide`."""
+        self._watch.watch([self._workspace.labels.value])
+        self._with_table(self._ring_all)
+
+    def hide(self) -> None:
+        """Take the rings away."""
+        self._watch.watch(())
+        self._task.worker.cancel()
+        self._rings.remove()
+        self._ring.remove()
+
+    def forget(self) -> None:
+        """Start afresh, for other labels."""
+        self._seen, self._known = [], None
+
+    def _ring_all(self, layer: Labels, table: pd.DataFrame) -> None:
+        self._rings.show(Points, _places(table), layer, "doubt", **RING | {"border_color": "red"})
+
+    def _visit(self, layer: Labels, table: pd.DataFrame) -> None:
+        places = _places(table)
+        unseen = np.ones(len(places), bool)
+        for seen in self._seen:
+            apart = np.abs(places - seen)
+            in_other_frame = layers.is_series(layer) & (apart[:, 0] > 0)
+            unseen &= in_other_frame | (apart.max(axis=1) > _SAME_PLACE)
+        if not unseen.any():
+            self._ring.remove()
+            self._workspace.note.say("No doubtful place is left to see.")
+            return
+        place, mistake = places[unseen.argmax()], table["mistake"][unseen.argmax()]
+        self._seen.append(place)
+        layers.go_to(self._workspace.viewer, layer, tuple(place.tolist()))
+        self._ring.show(Points, place[None], layer, "doubtful place", **RING)
+        self._workspace.note.say(f"{_QUESTIONS[mistake]} {unseen.sum() - 1:,} more to see.")
+
+    def _with_table(self, use: Callable[[Labels, pd.DataFrame], None]) -> None:
+        layer, image = self._workspace.labels.value, self._workspace.image.value
+        state = id(image), checksum(layer)
+        if self._known and self._known[0] == state:
+            use(layer, self._known[1])
+            return
+        labels, spacing = np.array(layers.pixels(layer)), layers.spacing(layer)
+        pixels = None if image is None else scans.pixels_on(image, layer)
+        channel_axis: Literal["auto"] | None = "auto" if image is not None and image.rgb else None
+        stack_axis = 0 if layers.is_series(layer) else None
+
+        def work() -> pd.DataFrame:
+            return object_doubts(
+                labels, pixels, spacing=spacing, channel_axis=channel_axis, stack_axis=stack_axis
+            )
+
+        def done(table: pd.DataFrame) -> None:
+            self._known = state, table
+            use(layer, table)
+
+        self._task.start(work, done)
+
+
+def _places(table: pd.DataFrame) -> Array:
+    return np.asarray(table.filter(like="position_"), int)

@@ -1,0 +1,19 @@
+import numpy as np
+
+from tests.annotation.test_suspects import IMAGE, TRUTH, WRONG
+
+
+def test_next_doubt_tours_reopened_objects_and_follows_corrections(annotate, viewer, qtbot):
+    user = annotate(IMAGE, WRONG.clip(max=99).astype(np.uint8))
+    user.press("u")
+    assert len(viewer.layers["doubt"].data) == 3
+    user.press("n")
+    assert user.message == "Is an object missing here? 2 more to see."
+    np.testing.assert_allclose(viewer.layers["doubtful place"].data, [[20, 100]], atol=2)
+
+    user.labels.data_setitem(np.nonzero(TRUTH == 8), 8)
+    qtbot.waitUntil(lambda: len(viewer.layers["doubt"].data) == 2, timeout=60_000)
+    user.press("n")
+    assert user.message == "Are these two parts of one object? 0 more to see."
+    user.press("n")
+    assert "No doubtful place" in user.message

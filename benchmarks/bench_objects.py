@@ -67,8 +67,8 @@ def nuclei():
     """Finding nuclei.
 
     The mean object F1, at the defaults for every set. Those were set on the first, third, fifth...
-    image of each; the others were held out, and scored four times on the way. The peer sees the haematoxylin of colour pictures,
-    and gets the blur of 0, 1 or 2 pixels that suits each set best.
+    image of each. The others were held out, and scored a few times on the way. The peer sees the
+    haematoxylin of colour pictures, and gets the blur of 0, 1 or 2 pixels that suits each set.
     """
 
     def scores(name, method):

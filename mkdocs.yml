@@ -24,6 +24,9 @@ nav:
       - dicom.md
       - inspect.md
       - annotation.md
+      - outline.md
+      - refine.md
+      - measure.md
       - evaluate.md
       - studies.md
       - large-images.md

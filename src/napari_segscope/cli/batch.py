@@ -83,7 +83,12 @@ def run_batch(
     if len(summary.failures) < len(batch):
         if len(batch) == 1:
             own = summary.table[summary.table["input"] == batch.outcomes[0].name]
-            print_table(own.drop(columns=["input", "output", "edited", "recipe"], errors="ignore"))
+            print_table(
+                own.drop(
+                    columns=["input", "output", "edited", "recipe", "status", "note"],
+                    errors="ignore",
+                )
+            )
         names = f"{summary.table_path.name} and {summary.report_path.name}"
         output.print(f"{summary.sentence} The labels, {names} are in {out}.")
         if "reference_label" in summary.table and not match:

@@ -30,7 +30,9 @@ _SHARED_KEYS = ("mask", "channel")
 _STEP_KEYS = ("method", *_SHARED_KEYS, "labels_as", "parameters")
 
 
-def write_recipe(path: str | os.PathLike[str], recipe: Recipe) -> None:
+def write_recipe(
+    path: str | os.PathLike[str], recipe: Recipe, *, copy_models: bool = False
+) -> None:
     """Save a recipe. Defaults are written out, so that later releases give the same.
 
     Parameters
@@ -40,16 +42,18 @@ def write_recipe(path: str | os.PathLike[str], recipe: Recipe) -> None:
     recipe
         The steps. A model is named by its file, relative to the recipe's. One that has no file, or
         whose file has changed since it was read, is saved beside the recipe.
+    copy_models
+        Save every model beside the recipe, so that it holds no path and needs no other file.
     """
-    text = recipe_text(recipe, partial(_file_of, Path(path).expanduser().resolve()))
+    text = recipe_text(recipe, partial(_file_of, Path(path).expanduser().resolve(), copy_models))
     with atomic_path(Path(path)) as temporary:
         temporary.write_text(text, encoding="utf-8")
 
 
-def _file_of(recipe: Path, stored: Stored, value: Any) -> str:
+def _file_of(recipe: Path, copy: bool, stored: Stored, value: Any) -> str:
     digest = stored.digest(value)
     with suppress(ValueError):  # its file is gone or damaged, or on another drive
-        if value.path and stored.digest(stored.load(value.path)) == digest:
+        if not copy and value.path and stored.digest(stored.load(value.path)) == digest:
             return Path(os.path.relpath(value.path, recipe.parent)).as_posix()
     name = f"{recipe.stem}_{digest[-8:]}{stored.suffix}"
     with atomic_path(recipe.with_name(name)) as temporary:

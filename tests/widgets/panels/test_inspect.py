@@ -92,3 +92,11 @@ def test_of_a_series_the_frame_in_view_is_inspected(viewer, dock, run):
     widget = dock("inspect")
     run(widget)
     assert widget.findings.quality.noise == pytest.approx(9, rel=0.1)
+
+
+def test_a_scan_without_labels_has_its_figures(viewer, dock, run):
+    viewer.open_sample("napari-segscope", "head_phantom")
+    del viewer.layers[1:]
+    run(inspector := dock("inspect"))
+    for title in ("Noise, SD", "Ghosting", "EFC", "Bias field", "CJV", "Contrast to noise"):
+        assert title in inspector.figures.text()

@@ -23,6 +23,7 @@ from napari_segscope.study.batch.naming import free_name
 from napari_segscope.study.batch.records import (
     Record,
     Records,
+    content_of,
     digest_of_files,
     digest_of_labels,
     digest_of_text,
@@ -73,6 +74,10 @@ class Job:
         """Whether it is read and written block by block."""
         return formats.is_zarr(self.source.path)
 
+    @property
+    def _roles(self) -> list[str]:
+        return [*self.companions, *["channel"] * len(self.channels)]
+
     def run(self) -> Outcome:
         """Make the labels unless they are up to date. Any fault is told in the outcome."""
         try:
@@ -94,18 +99,27 @@ class Job:
         before = records.read(self.name)
         if before is None or not self._owns(before, contents):
             return self._make(contents)
+        output = self.out / before.output
+        if before.is_by_hand and output.exists():
+            return Outcome(self.name, "skipped", output, "Its labels came from Review; kept.")
         if not before.job:
             records.sweep_drafts(before)
-        output = self.out / before.output
         if not output.exists() or before.job not in self._digests(before.version, contents):
             return self._make(contents)
         is_edited = before.written != digest_of_files([output])
         # A new release is no reason to displace a correction.
         if not (_opens(output) if is_edited else before.version == __version__):
             return self._make(contents)
-        record = before.model_copy(update=self._whereabouts(contents))
+        records.keep_recipe(self.recipe)
+        record = before.model_copy(update=self._whereabouts(contents) | {"given": self._roles})
+        record.recipe = digest_of_text(recipe_text(self.recipe))
         lacks_objects = before.objects is None and any("regions" in row for row in before.rows)
-        if before.is_partial or lacks_objects or not records.is_current(before):
+        if (
+            before.is_partial
+            or lacks_objects
+            or before.quality is None
+            or not records.is_current(before)
+        ):
             self._measure_file(record, self._segment())
         if record != before:
             records.write(self.name, record)
@@ -124,9 +138,7 @@ class Job:
         return is_alike and records.has_lost_its_input(record)
 
     def _whereabouts(self, contents: list[str]) -> dict[str, Any]:
-        records = Records(self.out)
-        trail = records.trail(self.source)
-        return {"source": records.identity(self.source), "trail": trail, "content": contents[0]}
+        return Records(self.out).whereabouts(self.source, contents[0])
 
     def _make(self, contents: list[str]) -> Outcome:
         records, made = Records(self.out), self._segment()
@@ -134,6 +146,7 @@ class Job:
         record = Record(
             output="", version=__version__, method=self.recipe.method, **self._whereabouts(contents)
         )
+        record.given = self._roles
         if not is_lazy(labels):  # first, so that a reference that cannot be scored leaves no output
             self._measure(record, made, labels, classes)
         progress.report("Saving")
@@ -155,6 +168,7 @@ class Job:
             self._measure_file(record, made)  # not to label it all twice
         else:
             record.measured = measured
+        records.keep_recipe(self.recipe)
         record.recipe = digest_of_text(recipe_text(self.recipe))
         record.job = self._digests(__version__, contents)[0]
         records.write(name, record)
@@ -183,6 +197,7 @@ class Job:
         names = {label: each.name for label, each in classes.items()}
         record.rows = made.rows(labels, names, match=self.match)
         record.objects = made.objects(labels, self.recipe.main.parameters.get("stack_axis"))
+        record.quality = made.quality(labels, classes)
         record.thumbnail = base64.b64encode(png(thumbnail(made.scan, labels))).decode()
 
     def _measure_file(self, record: Record, made: Segmented) -> None:
@@ -221,7 +236,7 @@ class Job:
 
     def _contents(self) -> list[str]:
         sources = self.source, *self.companions.values(), *self.channels
-        return [digest_of_files(each.files) + each.part for each in sources]
+        return list(map(content_of, sources))
 
     def _digests(self, version: str, contents: list[str]) -> list[str]:
         """Of the version, the recipe and the inputs; then as a record of release 0.1.0 has it."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from napari_segscope import io
 from napari_segscope.io import formats
+from napari_segscope.io.classes import classes_path
 from napari_segscope.io.dicom.series import Series
 from napari_segscope.study.batch.records import Record, Records
 
@@ -17,11 +18,13 @@ def assign_names(
     sources: Sequence[io.Source],
     protected: Iterable[Path],
     made_from: Callable[[int], Callable[[Record], bool]],
+    paired: Collection[Path] = (),
 ) -> list[str]:
     """A NAME for each source, under which no `protected` file is written.
 
     `made_from(index)` tells whether a record was made from that source's content. An input that
-    has been moved or renamed is known by that.
+    has been moved or renamed is known by that. Files that are `paired` with the sources as their
+    labels stand in no name's way.
     """
     stored = {name: record for name in records.names() if (record := records.read(name))}
     known = {record.source: name for name, record in stored.items()}
@@ -29,7 +32,7 @@ def assign_names(
     orphans = {name: stored[name] for name in sorted(stored.keys() - set(had))}
     here = {path for path in map(Path.resolve, protected) if path.parent == records.out}
     barred = {formats.stem_of(path).casefold() for path in here}
-    taken, stems = barred | _taken(records), _telling_names(sources)
+    taken, stems = barred | _taken(records, paired), _telling_names(sources)
     wanted, names = {stem.casefold() for stem in stems}, []
     for index, (source, stem, name) in enumerate(zip(sources, stems, had, strict=True)):
         if name is None and orphans:
@@ -55,8 +58,10 @@ def _key(name: str) -> str:
     return f"{name}_labels".casefold()
 
 
-def _taken(records: Records) -> set[str]:
-    present = {formats.stem_of(path).casefold() for path in records.out.glob("*")}
+def _taken(records: Records, but: Collection[Path] = ()) -> set[str]:
+    free = {name for path in but for name in (path.name, classes_path(path).name)}
+    files = (path for path in records.out.glob("*") if path.name not in free)
+    present = {formats.stem_of(path).casefold() for path in files}
     return present | set(map(_key, records.names()))
 
 

@@ -12,6 +12,10 @@ from napari_segscope.io.dicom.series import Series
 Words = tuple[str, ...]
 
 
+class Ambiguous(SegscopeError):
+    """An input has a companion, but the names do not tell which."""
+
+
 def _words(pattern: str) -> re.Pattern[str]:
     """Matches these words where no other letter touches them."""
     return re.compile(rf"(?<![^\W\d_])(?:{pattern})(?![^\W\d_])", re.IGNORECASE)
@@ -148,9 +152,9 @@ class _Index:
         if source.is_private or any(each.is_private for each in fitting):
             names = "two files" if len(fitting) > 1 else "the file that fits it"
         if len(fitting) > 1:
-            return SegscopeError(f"Its {self.role} is ambiguous: {names} both fit its name.")
+            return Ambiguous(f"Its {self.role} is ambiguous: {names} both fit its name.")
         if n_claims != 1:
-            return SegscopeError(f"Its {self.role} is ambiguous: {names} also fits another input.")
+            return Ambiguous(f"Its {self.role} is ambiguous: {names} also fits another input.")
         return as_companion(fitting[0], source, self.role)
 
 

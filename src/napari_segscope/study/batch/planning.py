@@ -74,31 +74,27 @@ class Batch:
             raise SegscopeError("A batch needs a recipe that ends in labels; end it with a method.")
         parameters = (each for step in recipe.steps for each in step.entry.parameters.values())
         roles = {each.name: None for each in parameters if each.pixels}
-        paths = _listed(inputs)
+        paths = self.inputs = listed_paths(inputs)
         tables = [path for path in paths if is_listing(path)]
         rows = [row for table in tables for row in read_listing(table, roles)]
         for role in chain(companions or (), *(row.companions for row in rows)):
             catalog.lookup(roles | {"truth": None}, role, f"an input of {recipe.method}")
-        nearest = next((each for each in (self.out, *self.out.parents) if each.exists()), self.out)
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-            raise SegscopeError(
-                f"{nearest} is not a folder that can be written to; choose another."
-            )
+        require_writable(self.out)
         self._records = Records(self.out)
-        given = {role: _listed(paths) for role, paths in (companions or {}).items()}
+        given = {role: listed_paths(paths) for role, paths in (companions or {}).items()}
         groups = {role: self._find_companions(paths) for role, paths in given.items()}
-        given_channels = [_listed(paths) for paths in channels]
+        given_channels = [listed_paths(paths) for paths in channels]
         channel_groups = [self._find_companions(paths) for paths in given_channels]
         listed = [pairs for row in rows for pairs in _pair_row(row, keep_names)]
         unlisted = io.find_scans([p for p in paths if p not in tables], keep_names=keep_names)
-        found = _without(_without_outputs(unlisted), [each.source for each in listed])
+        found = without(without_outputs(unlisted), [each.source for each in listed])
         if not found and not listed:
             raise SegscopeError("There is no scan or picture among the inputs.")
         for role, group in groups.items():
-            if found and not _without(found, group):  # one folder was given for both
+            if found and not without(found, group):  # one folder was given for both
                 groups[role] = marked_as(role, group) or group
         others = [each for group in (*groups.values(), *channel_groups) for each in group]
-        found = _without(found, others) or found
+        found = without(found, others) or found
         found = [each for each in found if not is_segmentation(each)] or found
         wanted = [*listed, *(_Paired(source, {}, ()) for source in found)]
         sources = [each.source for each in wanted]
@@ -188,17 +184,26 @@ def _sure(companion: Companion) -> io.Source:
     return companion
 
 
-def _listed(given: Paths) -> list[Path]:
+def require_writable(folder: Path) -> None:
+    """Refuse a folder that cannot be made or written to."""
+    nearest = next((each for each in (folder, *folder.parents) if each.exists()), folder)
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise SegscopeError(f"{nearest} is not a folder that can be written to; choose another.")
+
+
+def listed_paths(given: Paths) -> list[Path]:
+    """One path or several, each made absolute."""
     listed = [given] if isinstance(given, str | os.PathLike) else given
     return [Path(each).expanduser().absolute() for each in listed]
 
 
-def _without(sources: list[io.Source], others: list[io.Source]) -> list[io.Source]:
+def without(sources: list[io.Source], others: list[io.Source]) -> list[io.Source]:
+    """The sources that are not among the others."""
     unwanted = {each.anchor for each in others}
     return [each for each in sources if each.anchor not in unwanted]
 
 
-def _without_outputs(sources: list[io.Source]) -> list[io.Source]:
+def without_outputs(sources: list[io.Source]) -> list[io.Source]:
     """What any batch has written is no input, unless there is nothing else."""
     paths = [each.path.resolve() for each in sources]
     folders = {folder for path in paths for folder in path.parents[:2]}
@@ -211,7 +216,7 @@ def _without_outputs(sources: list[io.Source]) -> list[io.Source]:
 def _pair(
     sources: list[io.Source], group: list[io.Source], role: str, given: list[Path]
 ) -> list[Companion]:
-    group = _without(group, sources) or group
+    group = without(group, sources) or group
     if len(sources) == len(group) == 1 and {group[0].path, *group[0].files} & set(given):
         return [as_companion(group[0], sources[0], role)]  # it was named, so its name need not fit
     return pair(sources, group, role)
@@ -225,7 +230,7 @@ def _pair_row(row: Listed, keep_names: bool) -> Iterator[_Paired]:
         raise SegscopeError(f"There is no scan or picture in {row.input}; mend the table.")
 
     def paired(role: str, path: Path) -> list[Companion]:
-        group = _without(io.find_scans(path), sources) or io.find_scans(path)
+        group = without(io.find_scans(path), sources) or io.find_scans(path)
         if len(group) == 1:
             return [as_companion(group[0], source, role) for source in sources]
         return pair(sources, group, role)

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from napari_segscope import io
 from napari_segscope.core import progress
 from napari_segscope.io.classes import classes_path
+from napari_segscope.io.recipes import recipe_text
 
 FOLDER = ".segscope"
 _MARK_DIGITS = 2
@@ -42,6 +44,14 @@ class Record(BaseModel):
     """A few bits for each folder on the way to the input, by which to see if it is still there."""
     content: str = ""
     """The digest of the input's files."""
+    size: int | None = None
+    """Their bytes, which rule out most files without reading them."""
+    given: list[str] = []
+    """The roles of the further files that the recipe had, such as "mask" and "channel"."""
+    is_by_hand: bool = False
+    """The labels are a reviewer's or another program's, so no batch replaces them."""
+    is_private: bool = False
+    """The name of the labels' file may be a patient's, and goes into no table."""
     measured: str = ""
     """The digest of the labels and their classes that `rows` describe."""
     is_partial: bool = False
@@ -51,6 +61,8 @@ class Record(BaseModel):
     rows: list[dict[str, Any]] = []
     objects: str | None = None
     """A row an object, as CSV; empty for other labels. Release 0.1.0 did not measure them."""
+    quality: dict[str, float] | None = None
+    """The figures of `study.quality`. Release 0.1.0 did not measure them."""
     thumbnail: str = ""
     """A PNG, in base 64."""
 
@@ -77,11 +89,22 @@ def digest_of_labels(path: Path) -> str:
     return digest_of_files([path, classes_path(path)])
 
 
+def content_of(source: io.Source) -> str:
+    """A record's `content`."""
+    return digest_of_files(source.files) + source.part
+
+
+def size_of(source: io.Source) -> int:
+    """A record's `size`."""
+    return sum(file.stat().st_size for file in source.files if file.exists())
+
+
 class Records:
     """The records of one output folder, a file each, known by the NAME in `NAME_labels`."""
 
     def __init__(self, out: Path) -> None:
         self.out = out
+        self._marked: dict[Path, dict[str, list[Path]]] = {}
 
     def read(self, name: str) -> Record | None:
         """The record of a name. Without a sound one, its output counts as the user's own file."""
@@ -94,6 +117,18 @@ class Records:
         """Store a record."""
         with io.atomic_path(self.out / FOLDER / f"{name}.json") as draft:
             draft.write_text(record.model_dump_json(), encoding="utf-8")
+
+    def keep_recipe(self, recipe: io.Recipe) -> None:
+        """Store a recipe under its digest, with a copy of any model, to run it again later."""
+        if not (path := self._recipe_path(digest_of_text(recipe_text(recipe)))).exists():
+            io.write_recipe(path, recipe, copy_models=True)
+
+    def read_recipe(self, digest: str) -> io.Recipe | None:
+        """The recipe of a record, if it was stored."""
+        return io.read_recipe(path) if (path := self._recipe_path(digest)).exists() else None
+
+    def _recipe_path(self, digest: str) -> Path:
+        return self.out / FOLDER / "recipes" / f"{digest[:16]}.toml"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -123,7 +158,13 @@ class Records:
         """The files that batches have written here, or set aside."""
         names = self.names()
         kept = (self.out / KEPT).glob("*_labels_*") if names else ()
-        return {*kept, *(self.out / r.output for name in names if (r := self.read(name)))}
+        records = filter(None, map(self.read, names))
+        return {*kept, *(self.out / record.output for record in records)}
+
+    def whereabouts(self, source: io.Source, content: str | None = None) -> dict[str, Any]:
+        """The fields by which a record knows its input, also after that has moved."""
+        place = {"source": self.identity(source), "trail": self.trail(source)}
+        return place | {"content": content or content_of(source), "size": size_of(source)}
 
     def identity(self, source: io.Source) -> str:
         """Tells inputs of one name apart, also after the study is moved as a whole."""
@@ -139,16 +180,23 @@ class Records:
         """Whether the input that a record was made from has been moved, renamed or deleted."""
         places = [self.out] if record.trail else []
         for mark in record.trail:
-            inside = (each for place in places if place.is_dir() for each in place.iterdir())
             try:
                 places = (
                     [places[0].parent]
                     if mark == os.pardir
-                    else [e for e in inside if _mark(e.name) == mark]
+                    else [each for place in places for each in self._by_mark(place).get(mark, ())]
                 )
             except OSError:
                 return False
         return all(digest_of_text(str(self._way_to(each))) != record.source for each in places)
+
+    def _by_mark(self, folder: Path) -> dict[str, list[Path]]:
+        if folder not in self._marked:
+            entries = defaultdict(list)
+            for each in folder.iterdir() if folder.is_dir() else ():
+                entries[_mark(each.name)].append(each)
+            self._marked[folder] = entries
+        return self._marked[folder]
 
     def _way_to(self, path: Path) -> Path:
         return Path(os.path.relpath(path, self.out)) if path.anchor == self.out.anchor else path

@@ -1,5 +1,6 @@
 """An input's rows in the batch's tables."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from io import StringIO
 from typing import Any
@@ -10,11 +11,14 @@ import pandas as pd
 from napari_segscope import io
 from napari_segscope.core import lazy
 from napari_segscope.core.grid import Grid
-from napari_segscope.core.kinds import Kind
+from napari_segscope.core.kinds import Kind, LabelClass
 from napari_segscope.core.result import Result
 from napari_segscope.core.tasks import run_tasks
+from napari_segscope.io.guess import kind_of
 from napari_segscope.measure import regions
 from napari_segscope.metrics.wording import length_unit
+from napari_segscope.study.batch.records import Record
+from napari_segscope.study.quality import Figures, class_quality, field_quality, image_quality
 from napari_segscope.study.scores import Row, class_scores, whole_image_scores
 
 _SIZES = "count", "area", "volume"
@@ -48,6 +52,12 @@ class Segmented:
             rows = [_pooled(table) | scores]
         return [row | {"unit": length_unit(scan.spacing, scan.unit)} for row in rows]
 
+    def quality(self, labels: Any, classes: Mapping[int, LabelClass]) -> Figures:
+        """A record's `quality`."""
+        figures = image_quality(self.scan) | field_quality(self.result)
+        labelled = self.scan.with_labels(labels, self.result.kind, classes)
+        return figures | class_quality(self.scan, labelled, figures.get("noise", 0))
+
     def objects(self, labels: Any, stack_axis: int | None) -> str:
         """A record's `objects`."""
         if self.result.kind is not Kind.OBJECTS:
@@ -66,16 +76,35 @@ def objects_table(text: str) -> pd.DataFrame:
     return pd.read_csv(StringIO(text))
 
 
-def objects_without_image(labels: io.Scan, earlier: str) -> str:
-    """The size, place and shape of corrected objects, in the same frames as `earlier`."""
-    table = objects_table(earlier)
-    # Slices that were taken by themselves have their own number as a position.
+def measure_again(record: Record, labels: io.Scan, image: io.Scan | None = None) -> None:
+    """Give a record the sizes of corrected labels, as far as that goes without its method."""
+    earlier, objects = record.rows, record.objects
+    if record.is_by_hand:
+        kind = kind_of(labels)
+        columns = ["regions"] if kind in (Kind.OBJECTS, Kind.SUPERPIXELS) else ["label"]
+        columns += ["frame"] * (labels.stack_axis is not None)
+        columns += ["volume_ml"] * (labels.unit is not None and len(labels.spacing) == 3)
+        earlier = [dict.fromkeys([*columns, *_SIZES])]
+        record.objects = objects_text(labels, image, None) if kind is Kind.OBJECTS else ""
+    elif objects:
+        is_whole = "channel" not in record.given
+        record.objects = objects_text(labels, image if is_whole else None, _sliced(labels, objects))
+    record.rows, record.is_partial = _sizes(labels, earlier), True
+    record.quality = record.quality and {
+        name: value for name, value in record.quality.items() if name not in ("cjv", "cnr")
+    }
+
+
+def _sliced(labels: io.Scan, objects: str) -> int | None:
+    """The axis whose slices were taken by themselves: they have their own number as a position."""
+    table = objects_table(objects)
     axes = range(len(labels.shape)) if "frame" in table and labels.stack_axis is None else ()
-    sliced = (axis for axis in axes if (table[f"position_{axis}"] == table["frame"]).all())
-    return objects_text(labels, None, next(sliced, None))
+    return next(
+        (axis for axis in axes if (table[f"position_{axis}"] == table["frame"]).all()), None
+    )
 
 
-def rows_without_image(labels: io.Scan, earlier: list[Row]) -> list[Row]:
+def _sizes(labels: io.Scan, earlier: list[Row]) -> list[Row]:
     """The sizes of corrected labels, in the form of their `earlier` rows. The rest stays blank."""
     data, grid = labels.data, Grid.of(labels.shape, labels.spacing, labels.stack_axis)
     columns = dict.fromkeys(name for row in earlier for name in row)

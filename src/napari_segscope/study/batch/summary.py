@@ -1,11 +1,11 @@
 """A batch's tables, and its page of thumbnails with the outliers first."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import jinja2
-import numpy as np
 import pandas as pd
 
 from napari_segscope import io
@@ -14,6 +14,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.text import heading_text, number_text
 from napari_segscope.io.recipes import format_1_text, recipe_text
 from napari_segscope.study.batch.job import Outcome
+from napari_segscope.study.batch.ranking import OUTLIER, SIZES, ranking
 from napari_segscope.study.batch.records import (
     Record,
     Records,
@@ -22,44 +23,71 @@ from napari_segscope.study.batch.records import (
     digest_of_text,
 )
 from napari_segscope.study.batch.rows import (
+    measure_again,
     objects_table,
-    objects_without_image,
-    rows_without_image,
 )
-
-OUTLIER = 3.5
-"""The robust z-score from which a scan is flagged (Iglewicz and Hoaglin's rule)."""
+from napari_segscope.study.batch.verdicts import Verdict, read_verdict
+from napari_segscope.study.quality import TITLES
 
 _WHOLE_NUMBERS = ("frame", "label", "reference_label", "count", "regions")
-_MARKS = ("edited", "recipe")
-_SIZES = ("volume_ml", "volume", "area", "count")
+_MARKS = ("edited", "recipe", "status", "note")
 
 
 class Summary:
     """All the labels that batches have made in the output folder, as they are now."""
 
-    def __init__(self, records: Records, recipe: io.Recipe, outcomes: Sequence[Outcome]) -> None:
-        self._records, self._recipe, self.outcomes = records, recipe, list(outcomes)
+    def __init__(
+        self,
+        records: Records,
+        recipe: io.Recipe | None,
+        outcomes: Sequence[Outcome],
+        others: Mapping[str, str] | None = None,
+    ) -> None:
+        """`others` gives the status of further inputs, and of those that cannot be read."""
+        self._records, self.outcomes = records, list(outcomes)
         self.failures = [each for each in outcomes if each.status == "failed"]
         self.table_path = records.out / "segscope_table.csv"
+        self.subjects_path = records.out / "segscope_subjects.csv"
         self.objects_path = records.out / "segscope_objects.csv"
         self.report_path = records.out / "segscope_report.html"
-        texts = filter(None, (recipe_text(recipe), format_1_text(recipe)))
-        self._own_recipe = set(map(digest_of_text, texts))
-        failed = {each.name for each in self.failures}
-        finished = {
+        failed = {each.name: "failed" for each in self.failures}
+        self._statuses = {**(others or {}), **failed}
+        stored = {
             name: record
             for name in records.names()
             if name not in failed and (record := records.read(name))
-            if record.recipe and (records.out / record.output).exists()
         }
-        self.has_other_recipes = any(r.recipe not in self._own_recipe for r in finished.values())
+        self._verdicts = {name: self._verdict(name, record) for name, record in stored.items()}
+        finished = {
+            name: record
+            for name, record in stored.items()
+            if (record.recipe or record.is_by_hand) and (records.out / record.output).exists()
+        }
+        recipes = Counter(record.recipe for record in finished.values() if record.recipe)
+        commonest = max(recipes, key=recipes.__getitem__, default="")
+        self._recipe = recipe = recipe or records.read_recipe(commonest)
+        texts = filter(None, (recipe_text(recipe), format_1_text(recipe)) if recipe else ())
+        self._own_recipe = set(map(digest_of_text, texts)) or {commonest}
+        self._has_lost_recipe = bool(commonest) and recipe is None
+        self.has_other_recipes = not self._own_recipe.issuperset(recipes)
         rows = [row for name, record in finished.items() for row in self._rows(name, record)]
         table = pd.DataFrame(rows, columns=None if rows else ["input", "output"])
         table = table[sorted(table, key=lambda column: column in _MARKS)]
         self.table = table.astype({name: "Int64" for name in _WHOLE_NUMBERS if name in table})
         """A row for each class of each input."""
         self._objects = {name: each.objects for name, each in finished.items() if each.objects}
+        figures = pd.DataFrame([each.quality or {} for each in stored.values()], index=list(stored))
+        self._quality = figures[[name for name in TITLES if name in figures]]
+
+    @cached_property
+    def subjects(self) -> pd.DataFrame:
+        """A row for each input, also for one without labels: its status, sizes and quality."""
+        names = sorted({*self._statuses, *self._verdicts})
+        judged = pd.DataFrame(map(self._judged, names), index=names, columns=["status", "note"])
+        ranked = self.ranking().set_index("input")
+        ranked["why"] = ranked["why"].where(ranked["unusual"] >= OUTLIER)
+        parts = [judged, _side_by_side(self.table), self._quality, ranked]
+        return pd.concat(parts, axis=1).rename_axis("input").reset_index()
 
     @cached_property
     def objects(self) -> pd.DataFrame:
@@ -72,61 +100,47 @@ class Summary:
         table = table[sorted(table, key=lambda column: column == "unit")]
         return table.astype({name: "Int64" for name in _WHOLE_NUMBERS if name in table})
 
+    def _verdict(self, name: str, record: Record) -> Verdict:
+        try:
+            return read_verdict(self._records.out, name).of(self._records.out / record.output)
+        except SegscopeError:
+            self._statuses[name] = "broken"
+            return Verdict()
+
+    def _judged(self, name: str) -> dict[str, str]:
+        verdict, status = self._verdicts.get(name, Verdict()), self._statuses.get(name, "open")
+        is_told = status != "open" and verdict.status != "rejected"
+        return {"status": status if is_told else verdict.status, "note": verdict.note}
+
     def _rows(self, name: str, record: Record) -> list[dict[str, Any]]:
         output = self._records.out / record.output
+        head: dict[str, Any] = {
+            "input": name,
+            "output": None if record.is_private else record.output,
+        }
         if not self._records.is_current(record):  # corrected, and no input of this run
-            record.measured, record.is_partial = digest_of_labels(output), True
-            record.thumbnail = ""
+            record.measured, record.thumbnail = digest_of_labels(output), ""
             try:
-                labels = io.read(output)
-                record.rows = rows_without_image(labels, record.rows)
-                record.objects = record.objects and objects_without_image(labels, record.objects)
+                measure_again(record, io.read(output))
             except SegscopeError:
                 record.objects = ""
-                return [{"input": name, "output": record.output, "edited": True}]
+                return [head | {"edited": True} | self._judged(name)]
             self._records.write(name, record)
-        marks: dict[str, Any] = {"edited": record.written != digest_of_files([output])}
-        if self.has_other_recipes:
-            is_own = record.recipe in self._own_recipe
-            digest = digest_of_text(recipe_text(self._recipe)) if is_own else record.recipe
-            marks["recipe"] = (
-                f"{self._recipe.method if is_own else record.method or 'recipe'} {digest[:6]}"
-            )
-        return [
-            {"input": name, "output": record.output, **row, **marks} for row in record.rows or [{}]
-        ]
+        marks: dict[str, Any] = {
+            "edited": self._verdicts[name].is_edited
+            if record.is_by_hand
+            else record.written != digest_of_files([output])
+        }
+        if self.has_other_recipes and record.recipe:
+            method, digest = record.method or "recipe", record.recipe
+            if self._recipe and digest in self._own_recipe:
+                method, digest = self._recipe.method, digest_of_text(recipe_text(self._recipe))
+            marks["recipe"] = f"{method} {digest[:6]}"
+        return [head | row | marks | self._judged(name) for row in record.rows or [{}]]
 
     def ranking(self) -> pd.DataFrame:
-        """A row an input, the most unusual first: `input`, `unusual` (a robust z-score), `why`."""
-        if self.table.empty:
-            return pd.DataFrame(columns=["input", "unusual", "why"])
-        measures = self._measures()
-        offsets = measures - measures.median()
-        # A floor on the spread keeps a trifling difference among near-equal scans from counting.
-        spread = (1.4826 * offsets.abs().median()).clip(lower=0.02 * measures.median().abs())
-        scores = (offsets / spread.where(spread > 0, offsets.abs().mean())).fillna(0)
-        if "Dice" in scores:
-            scores["Dice"] = scores["Dice"].clip(upper=0)
-        worst = scores.abs().idxmax(axis=1)
-        signed = np.array([scores.at[name, measure] for name, measure in worst.items()], float)
-        why = [f"{'low' if z < 0 else 'high'} {m}" for z, m in zip(signed, worst, strict=True)]
-        ranking = pd.DataFrame({"input": scores.index, "unusual": np.abs(signed), "why": why})
-        return ranking.sort_values("unusual", ascending=False, kind="stable", ignore_index=True)
-
-    def _measures(self) -> pd.DataFrame:
-        table = self.table
-        size = (
-            table[[name for name in _SIZES if name in table]].astype(float).bfill(axis=1).iloc[:, 0]
-        )
-        measures = pd.DataFrame({"total size": size.groupby(table["input"]).sum()})
-        if "label" in table:
-            sizes = size.groupby([table["input"], table["label"]]).sum().unstack(fill_value=0)
-            shares = sizes.div(sizes.sum(axis=1), axis=0)
-            measures = measures.join(shares.add_prefix("share of class "))
-        for column, title in (("regions", "number of regions"), ("dice", "Dice")):
-            if column in table:
-                measures[title] = table[column].astype(float).groupby(table["input"]).mean()
-        return measures
+        """A row an input, the most suspect first: `input`, `unusual` (a robust z-score), `why`."""
+        return ranking(self.table, self._quality)
 
     @property
     def sentence(self) -> str:
@@ -134,24 +148,30 @@ class Summary:
         statuses = [each.status for each in self.outcomes]
         words = {"done": "segmented", "skipped": "already up to date", "failed": "failed"}
         counts = [f"{statuses.count(key)} {word}" for key, word in words.items() if key in statuses]
-        return f"{', '.join(counts)}."
+        return f"{', '.join(counts)}." if counts else ""
 
     def write(self) -> None:
         """Write the tables and the HTML page."""
         io.write_table(self.table_path, self.table)
         if self._objects or self.objects_path.exists():
             io.write_table(self.objects_path, self.objects)
-        by_input = self.table.groupby("input")
+        io.write_table(self.subjects_path, self.subjects)
+        if not self._has_lost_recipe:  # the page of release 0.1.0 may hold its only copy
+            self._write_report()
+
+    def _write_report(self) -> None:
+        by_input = dict(iter(self.table.groupby("input")))
         notes = {each.name: each.message for each in self.outcomes}
         cards = (
             {
                 **ranked,
                 "record": self._records.read(ranked["input"]),
-                "note": notes.get(ranked["input"])
-                or "Edited." * bool(by_input.get_group(ranked["input"])["edited"].any()),
-                "table": _card_table(by_input.get_group(ranked["input"])),
+                "note": notes.get(ranked["input"]) or "Edited." * bool(rows["edited"].any()),
+                "verdict": self._judged(ranked["input"]),
+                "table": _card_table(rows),
             }
             for ranked in self.ranking().to_dict("records")
+            for rows in [by_input.get(ranked["input"], pd.DataFrame(columns=["edited"]))]
         )
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader(__package__, "."), autoescape=True
@@ -160,7 +180,7 @@ class Summary:
         page = environment.get_template("report.html").stream(
             summary=self,
             recipe=self._recipe,
-            recipe_text=recipe_text(self._recipe),
+            recipe_text=self._recipe and recipe_text(self._recipe),
             version=__version__,
             cards=cards,
             outlier=OUTLIER,
@@ -169,10 +189,28 @@ class Summary:
             page.dump(str(draft), encoding="utf-8", errors="replace")
 
 
+def _side_by_side(table: pd.DataFrame) -> pd.DataFrame:
+    """Each input's rows as one, with a column for each measure of each class and frame."""
+    size = next((name for name in SIZES if name in table and table[name].notna().all()), None)
+    sizes = [size] if size else [name for name in SIZES if name in table]
+    measures = [name for name in ("regions", *sizes, "dice") if name in table]
+    wide: dict[str, dict[str, Any]] = {}
+    for row in table.to_dict("records"):
+        known = {key: value for key, value in row.items() if not pd.isna(value)}
+        own = wide.setdefault(row["input"], {key: known.get(key) for key in ("edited", "unit")})
+        title = known.get("name") or (f"label {known['label']}" if "label" in known else "")
+        frame = f"frame {known['frame']}" if "frame" in known else ""
+        for measure in (each for each in measures if each in known):
+            column = " ".join(filter(None, (frame, title, measure)))
+            # Two classes may share a name.
+            own[f"{column} ({known.get('label')})" if column in own else column] = known[measure]
+    return pd.DataFrame.from_dict(wide, orient="index")
+
+
 def _card_table(rows: pd.DataFrame) -> pd.DataFrame:
     """The few rows and columns that fit under a thumbnail."""
     rows = rows.head(12).dropna(axis=1, how="all")
-    size = next((name for name in _SIZES if name in rows), "")
+    size = next((name for name in SIZES if name in rows), "")
     return rows[
         [c for c in ("frame", "label", "name", "regions", size, "dice", "recipe") if c in rows]
     ]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,19 @@ from napari.layers import Image, Labels
 
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError, require_memory
+from napari_segscope.geometry.binding import labels_on
 from napari_segscope.metrics.scoring import Scoring
 from napari_segscope.metrics.wording import pairs_text
 from napari_segscope.ndimage.label_arrays import whole_numbers
 from napari_segscope.study.contact_sheet import contact_sheet
 from napari_segscope.study.inspection import Profile, Quality, as_classes, profiles
+from napari_segscope.study.quality import (
+    TITLES,
+    Figures,
+    class_quality,
+    image_quality,
+    scan_quality,
+)
 from napari_segscope.study.thumbnails import png
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.class_style import class_names
@@ -40,6 +48,7 @@ class Findings:
     """What one press of Inspect found."""
 
     quality: Quality
+    figures: Figures
     profiles: list[Profile]
     """One for each axis of a volume; none for a 2D image."""
     pairs: dict[int, int]
@@ -90,13 +99,39 @@ class InspectWidget(DockWidget):
     def run(self) -> None:
         """Measure the chosen layers in the background."""
         self._clear()
+        if self.image.value is not None and self.segmentation.value is None:
+            self._frame = self._frame_in_view()
+            scan = self._scan(self.image.value)
+            self.watch.watch([self.image.value])
+            self.run_bar.start(lambda: scan_quality(scan()), self._show_alone)
+            return
         self._chosen()
         self._frame = self._frame_in_view()
         self._measure()
 
     def _measure(self) -> None:
         with reporting(self.run_bar.note):
-            self.run_bar.start(self._work(), self._show)
+            if self.segmentation.value is None:
+                self.run()
+            else:
+                self.run_bar.start(self._work(), self._show)
+
+    def _scan(self, layer: Image | Labels) -> Callable[[], io.Scan]:
+        """What reads the inspected frame of a layer on the grid of its file, as a batch would."""
+        whole, frame = (
+            scans.snapshot(layer, None if layer is self.image.value else self.image.value),
+            self._frame,
+        )
+
+        def read() -> io.Scan:
+            scan = whole()
+            return scan if scan.stack_axis is None else replace(scan, data=scan.data[frame or 0])
+
+        return read
+
+    def _show_alone(self, figures: Figures) -> None:
+        lines = [f"Frame {self._frame[0]}"] if self._frame else []
+        self.figures.say("\n".join([*lines, *_lines(figures)]) or "The image is blank.")
 
     def _work(self) -> Callable[[], Findings]:
         (image, layer), reference = self._chosen(), self.truth.value
@@ -112,17 +147,22 @@ class InspectWidget(DockWidget):
             ground_is_class=result is not None and 0 in result.classes,
         )
 
+        read_image, read_labels = self._scan(image), self._scan(layer)
+
         def work() -> Findings:
             labels, pooled = as_classes(whole_numbers("labels", np.asarray(ids)))
             quality, truth, pairs = measure(np.asarray(pixels), labels), None, {}
+            scan, labelled = read_image(), read_labels()
+            labelled = replace(labelled, data=labels_on(labelled, scan))
+            figures = image_quality(scan) | class_quality(scan, labelled, 0)
             if labels.ndim < 3:
-                return Findings(quality, [], {}, pooled)
+                return Findings(quality, figures, [], {}, pooled)
             if automatic is not None:
                 truth, _ = as_classes(whole_numbers("reference", np.asarray(true)))
                 scoring = Scoring(labels, truth)
                 scoring.pair(automatic.match(scoring.comparisons))
                 pairs = scoring.comparisons[0].renumbered
-            return Findings(quality, profiles(labels, truth, pairs), pairs, pooled)
+            return Findings(quality, figures, profiles(labels, truth, pairs), pairs, pooled)
 
         return work
 
@@ -172,7 +212,7 @@ class InspectWidget(DockWidget):
         return self.image.value, self.segmentation.value
 
     def _frame_in_view(self) -> tuple[int, ...]:
-        layer = self.segmentation.value
+        layer = self.segmentation.value or self.image.value
         at = np.round(layer.world_to_data(self.viewer.dims.point)).astype(int)
         return tuple(np.clip(at, 0, np.subtract(layers.shape_of(layer), 1))[:-3].tolist())
 
@@ -271,6 +311,10 @@ class InspectWidget(DockWidget):
         )
 
 
+def _lines(figures: Figures) -> list[str]:
+    return [f"{title}: {figures[name]:.3g}" for name, title in TITLES.items() if name in figures]
+
+
 def _figures(findings: Findings, legend: plots.Legend, frame: tuple[int, ...]) -> str:
     quality, brightest = findings.quality, findings.quality.means[-1]
     has_zero = brightest > 0 and quality.means[0] >= 0  # a standardised scan has lost its zero
@@ -286,6 +330,7 @@ def _figures(findings: Findings, legend: plots.Legend, frame: tuple[int, ...]) -
         lines.append(
             f"Bias field: {f'{field:.0f}% from darkest to brightest' if field else 'none found'}"
         )
+    lines += _lines({n: value for n, value in findings.figures.items() if "noise" not in n})
     if findings.pairs:
         lines.append(f"Paired with the reference as {pairs_text(findings.pairs)}")
     return "\n".join(lines)

@@ -1,0 +1,27 @@
+"""Small folders of pictures, for reviews."""
+
+import numpy as np
+import tifffile
+from PIL import Image
+
+
+def discs(seed, shape=(48, 64)):
+    """A picture of bright discs, and their labels."""
+    rng = np.random.default_rng(seed)
+    rows, columns = np.indices(shape)
+    labels = np.zeros(shape, np.uint16)
+    for label, (row, column) in enumerate([(12, 12), (14, 44), (34, 28)], 1):
+        labels[np.hypot(rows - row, columns - column) < rng.uniform(5, 8)] = label
+    return (40 + 120 * (labels > 0) + rng.normal(0, 6, shape)).astype(np.uint8), labels
+
+
+def pictures(folder, count=3, labels_in=None, name="{}_masks.png"):
+    """`cell1.tif` and on, perhaps with labels as another program saves them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in range(1, count + 1):
+        image, labels = discs(number)
+        tifffile.imwrite(folder / f"cell{number}.tif", image)
+        if labels_in:
+            labels_in.mkdir(exist_ok=True)
+            Image.fromarray(labels).save(labels_in / name.format(f"cell{number}"))
+    return folder

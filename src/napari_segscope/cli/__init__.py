@@ -16,6 +16,8 @@ _COMMANDS = {
     "compare": ("compare:compare", "Rank methods, or the values of one setting, on an image."),
     "evaluate": ("evaluate:evaluate", "Score labels against a reference or against the image."),
     "measure": ("measure:measure", "Measure the size, shape and intensity of each label."),
+    "review": ("review:review", "Correct, accept or reject a folder's labels, one by one."),
+    "export": ("review:export", "Write labels as a data set for another program."),
     "demo": ("demo:demo", "Segment and score a generated brain scan."),
 }
 

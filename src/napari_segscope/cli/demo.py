@@ -26,15 +26,22 @@ def demo(*, out: Path = Path("segscope-demo"), window: bool = True) -> None:
     window
         Open napari, if there is a display.
     """
-    screen = sys.platform != "linux" or os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")
-    if window and screen:
-        if any(find_spec(binding) for binding in ("PyQt6", "PySide6", "PyQt5")):
-            with compiling_meanwhile():
-                from napari_segscope.widgets.demo import show
+    if window and can_open_window():
+        with compiling_meanwhile():
+            from napari_segscope.widgets.demo import show
 
-                return show()
-        print('There is no Qt to open a window with; the extra "qt" brings one.', file=sys.stderr)
+            return show()
     return _write(out)
+
+
+def can_open_window() -> bool:
+    """Whether there is a display and a Qt. The lack of only the second is told."""
+    if sys.platform == "linux" and not (os.getenv("DISPLAY") or os.getenv("WAYLAND_DISPLAY")):
+        return False
+    if any(find_spec(binding) for binding in ("PyQt6", "PySide6", "PyQt5")):
+        return True
+    print('There is no Qt to open a window with; the extra "qt" brings one.', file=sys.stderr)
+    return False
 
 
 @contextmanager

@@ -1,0 +1,79 @@
+"""`segscope review` and `segscope export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from napari_segscope.cli.demo import can_open_window
+from napari_segscope.cli.terminal import errors, output, print_table, progress_bar
+from napari_segscope.study import export as exporting
+from napari_segscope.study.review import Review
+from napari_segscope.study.review.session import first_labels_by
+
+Images = Annotated[list[Path], Parameter(help="Scans and pictures, or folders of them.")]
+Labels = Annotated[
+    Path, Parameter(help="The labels' folder: a batch's, another program's or a new one.")
+]
+_MOST_SHOWN = 10
+
+
+def review(
+    images: Images, /, *, labels: Labels, recipe: Path | None = None, window: bool = True
+) -> int:
+    """Correct and accept a folder's labels in napari or, with no display, write its tables.
+
+    Parameters
+    ----------
+    recipe
+        A recipe or a classifier, to make first labels for images that have none.
+    window
+        Open napari, if there is a display.
+    """
+    with progress_bar():
+        study = Review(images, labels, first_labels_by(recipe))
+    if window and can_open_window():
+        from napari_segscope.widgets.review.widget import show
+
+        show(study, recipe)
+        return 0
+    with progress_bar():
+        summary = study.survey()
+    ranking = summary.ranking().head(_MOST_SHOWN)
+    print_table(ranking.merge(summary.subjects[["input", "status"]]))
+    faults = {name: item.fault for name, item in study.items.items() if item.fault}
+    _tell(faults)
+    output.print(f"{study.progress} The tables and the report are in {labels}.")
+    return 1 if faults else 0
+
+
+def export(
+    images: Images,
+    /,
+    *,
+    labels: Labels,
+    layout: exporting.Layout,
+    out: Path,
+    accepted_only: Annotated[bool, Parameter(negative=())] = False,
+) -> int:
+    """Write images and labels as a data set, without the rejected ones.
+
+    Parameters
+    ----------
+    layout
+        pairs for StarDist and Cellpose, nnunet, geojson for QuPath, or imagej for ROIs.
+    out
+        A new or empty folder.
+    accepted_only
+        Also leave out what is flagged or not yet reviewed.
+    """
+    with progress_bar():
+        done = exporting.export(Review(images, labels), layout, out, accepted_only=accepted_only)
+    _tell(done.faults)
+    output.print(f"{done.sentence} The data set is in {out}.")
+    return 1 if done.faults else 0
+
+
+def _tell(faults: dict[str, str]) -> None:
+    for name, fault in faults.items():
+        errors.print(f"{name}: {fault}")

@@ -1,0 +1,119 @@
+"""A raw data set for nnU-Net 2, whose labels must count up from 0 without a gap."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from napari_segscope import io
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.kinds import Kind
+from napari_segscope.io.guess import as_labels_if_they_are
+from napari_segscope.ndimage.contingency import distinct_ids, renumber
+from napari_segscope.study.export.writer import Writer, frames, in_memory, write_tiff
+from napari_segscope.study.inspection import MOST_CLASSES
+from napari_segscope.study.review.items import Item
+from napari_segscope.study.steps import step
+
+_OBJECTS = "object"
+_NUMBERING = (Kind.OBJECTS, Kind.SUPERPIXELS)
+
+
+class NnUNet(Writer):
+    """`imagesTr`, `labelsTr` and `dataset.json`. Classes are matched by name across inputs."""
+
+    title = "nnU-Net data set"
+
+    def __init__(self, folder: Path, items: Sequence[Item]) -> None:
+        super().__init__(folder, items)
+        self._names = _class_names(items)
+        lowest: dict[str, int] = {}
+        for label, name in sorted(pair for each in self._names.values() for pair in each.items()):
+            lowest.setdefault(name, label)
+        self._numbers = {"background": 0}
+        for name in lowest:
+            self._numbers.setdefault(name, len(self._numbers))
+        self._form: tuple[int, int] | None = None
+        self._n_cases = 0
+
+    def add(self, image: io.Scan, labels: io.Scan) -> None:
+        """Write one input, a file for each channel."""
+        form = len(image.spacing), image.n_channels
+        self._form = self._form or form
+        if form != self._form:
+            raise SegscopeError(
+                f"nnU-Net needs images of one kind, but {image.name} is {form[0]}D with {form[1]} "
+                f"channels and the first is {self._form[0]}D with {self._form[1]}; reject one "
+                "kind, or review them apart."
+            )
+        names = self._names[image.name]
+        for name, channels, ids in frames(image, labels):
+            found = distinct_ids(ids)
+            numbers = [self._numbers[names[each]] if each else 0 for each in found.tolist()]
+            classes = renumber(ids, found, np.array(numbers))
+            classes = classes.astype(np.min_scalar_type(len(self._numbers)))
+            files = {Path("imagesTr", f"{name}_{n:04}"): each for n, each in enumerate(channels)}
+            for path, pixels in (files | {Path("labelsTr", name): classes}).items():
+                if self._suffix == ".tif":
+                    write_tiff(self.folder / f"{path}.tif", pixels, "YX")
+                else:
+                    io.write_image(self.folder / f"{path}.nii.gz", pixels, image.with_data(pixels))
+            self._n_cases += 1
+
+    def finish(self) -> list[str]:
+        """Write `dataset.json`."""
+        assert self._form is not None
+        description = {
+            "channel_names": {str(n): f"channel {n}" for n in range(self._form[1])},
+            "labels": self._numbers,
+            "numTraining": self._n_cases,
+            "file_ending": self._suffix,
+        }
+        if self._suffix == ".tif":
+            description["overwrite_image_reader_writer"] = "NaturalImage2DIO"
+        (self.folder / "dataset.json").write_text(json.dumps(description, indent=2), "ascii")
+        listed = (f"{number} {name}" for name, number in self._numbers.items())
+        return [f"Its labels are {', '.join(listed)}."]
+
+    @property
+    def _suffix(self) -> str:
+        return ".tif" if self._form and self._form[0] == 2 else ".nii.gz"
+
+
+def _class_names(items: Sequence[Item]) -> dict[str, dict[int, str]]:
+    """For each input, the class of each of its labels. All objects are of one class."""
+    present, named, said, judged = {}, {}, {}, []
+    for index, item in enumerate(items):
+        with (
+            step(f"Listing the classes of {item.name}", index, len(items)),
+            suppress(SegscopeError),
+        ):
+            stored = item.stored_labels()
+            assert stored is not None
+            labels = as_labels_if_they_are(
+                replace(stored, data=in_memory(stored.data), is_labels=True)
+            )
+            present[item.name] = [each for each in distinct_ids(labels.data).tolist() if each]
+            named[item.name] = {label: each.name for label, each in labels.classes.items()}
+            said[item.name] = stored.label_kind or (Kind.CLASSES if labels.classes else None)
+            judged += [labels.label_kind in _NUMBERING] * bool(present[item.name])
+    # One image cannot tell a few objects from a few classes, but the study can.
+    ids = {label for each in present.values() for label in each}
+    are_objects = 2 * sum(judged) > len(judged) and (
+        len(ids) > MOST_CLASSES or any(kind in _NUMBERING for kind in said.values())
+    )
+    elsewhere = defaultdict(set)
+    for label, name in (pair for each in named.values() for pair in each.items()):
+        elsewhere[label].add(name)
+
+    def class_of(name: str, label: int) -> str:
+        if said[name] in _NUMBERING or (said[name] is None and are_objects):
+            return _OBJECTS
+        usual = next(iter(elsewhere[label])) if len(elsewhere[label]) == 1 else f"class {label}"
+        return named[name].get(label) or usual
+
+    return {name: {label: class_of(name, label) for label in present[name]} for name in present}

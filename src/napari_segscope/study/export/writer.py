@@ -1,0 +1,73 @@
+"""What the layouts of a data set share. They get pixels and geometry, and never a header."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import tifffile
+
+from napari_segscope import io
+from napari_segscope.core.errors import require_memory
+from napari_segscope.core.grid import channels_first
+from napari_segscope.core.parameters import Array
+from napari_segscope.study.review.items import Item
+
+
+class Writer(ABC):
+    """Fills a folder with some items."""
+
+    title: ClassVar[str]
+
+    def __init__(self, folder: Path, items: Sequence[Item]) -> None:
+        self.folder = folder
+
+    @abstractmethod
+    def add(self, image: io.Scan, labels: io.Scan) -> None:
+        """Write one input."""
+
+    def finish(self) -> list[str]:
+        """Write what describes them all, and return what the user should know."""
+        return []
+
+
+def frames(image: io.Scan, labels: io.Scan) -> Iterator[tuple[str, Array, Array]]:
+    """The name, the (channels, ...) and the labels of an image, or of each frame of a series."""
+    channels = channels_first(image.data, image.channel_axis)[0]
+    if image.stack_axis is None:
+        yield image.name, in_memory(channels), in_memory(labels.data)
+        return
+    for time in range(image.shape[0]):
+        yield f"{image.name}_t{time:03}", in_memory(channels[:, time]), in_memory(labels.data[time])
+
+
+def in_memory(array: Array) -> Array:
+    """The pixels, or an error if there is no room for them."""
+    require_memory(2 * array.size * array.dtype.itemsize, "export a crop")
+    return np.asarray(array)
+
+
+def columns_last(array: Array, like: io.Scan) -> Array:
+    """With its last axes as (slice,) row, column, as ImageJ and QuPath show the image's file."""
+    if like.kind == "picture" or like.is_slice_first:
+        return array
+    space = range(array.ndim)[-len(like.spacing) :]
+    return np.moveaxis(array, space, space[::-1])
+
+
+def write_tiff(path: Path, pixels: Array, axes: str) -> None:
+    """A TIFF with nothing but pixels."""
+    path.parent.mkdir(exist_ok=True)
+    pixels = pixels.astype(np.uint8) if pixels.dtype == bool else pixels
+    options: dict[str, Any] = {"planarconfig": "contig"} if axes[-1] == "S" else {}
+    is_rgb = axes[-1] == "S" and pixels.shape[-1] == 3 and pixels.dtype == np.uint8
+    photometric = "rgb" if is_rgb else "minisblack"
+    tifffile.imwrite(
+        path,
+        pixels,
+        photometric=photometric,
+        compression="zlib",
+        metadata={"axes": axes},
+        **options,
+    )

@@ -1,0 +1,49 @@
+"""Where this user was in each review. It holds paths, so it stays out of the study's folder."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import platformdirs
+from pydantic import BaseModel
+
+from napari_segscope import io
+from napari_segscope.study.batch.records import digest_of_text
+
+Order = Literal["name", "suspect"]
+
+
+class Bookmark(BaseModel):
+    """What opens a review again."""
+
+    format: Literal[1] = 1
+    images: list[str]
+    labels: str
+    recipe: str = ""
+    """The file of the recipe or classifier for first labels."""
+    order: Order = "name"
+    at: str = ""
+    """The NAME of the input in view."""
+
+    def save(self) -> None:
+        """Remember it for its labels folder."""
+        with io.atomic_path(_path_for(Path(self.labels))) as draft:
+            draft.write_text(json.dumps(self.model_dump()), encoding="ascii")
+
+
+def bookmark_of(labels: Path | None = None) -> Bookmark | None:
+    """That of a labels folder, or else the latest of all."""
+    paths = [_path_for(labels)] if labels else _folder().glob("*.json")
+    with suppress(OSError, ValueError):
+        latest = max(paths, key=lambda path: path.stat().st_mtime_ns)
+        return Bookmark.model_validate(json.loads(latest.read_bytes()))
+    return None
+
+
+def _folder() -> Path:
+    return platformdirs.user_data_path("napari-segscope", appauthor=False) / "reviews"
+
+
+def _path_for(labels: Path) -> Path:
+    return _folder() / f"{digest_of_text(str(labels.expanduser().resolve()))[:32]}.json"

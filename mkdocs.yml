@@ -29,6 +29,7 @@ nav:
       - measure.md
       - evaluate.md
       - studies.md
+      - review.md
       - large-images.md
   - Methods:
       - choosing.md

@@ -1,5 +1,11 @@
-from docs.scripts.stage import add_sample, press_run, shoot, window
-from napari_segscope import samples
+import tempfile
+from pathlib import Path
+
+import tifffile
+
+from docs.scripts.stage import add_sample, press_run, shoot, wait, window
+from napari_segscope import io, samples
+from napari_segscope.study.review import Review
 from napari_segscope.widgets.base.dock import open_widget
 
 
@@ -19,3 +25,20 @@ def shot_compare():
         widget.methods.ticked = ["threshold", "kmeans", "fast_fcm", "hmrf_fcm"]
         press_run(widget)
         shoot(viewer, "compare")
+
+
+def shot_review():
+    with window(size=(1280, 950)) as viewer, tempfile.TemporaryDirectory() as folder:
+        images = Path(folder, "images")
+        images.mkdir()
+        for seed in range(1, 13):
+            tifffile.imwrite(images / f"well_{seed}.tif", samples.nuclei_phantom(seed=seed).image)
+        widget = open_widget(viewer, "review")
+        widget.begin(Review(images, Path(folder, "labels"), io.Recipe("objects")))
+        for status, note in (("accepted", ""), ("flagged", "Two may be one"), ("accepted", "")):
+            wait(lambda: widget.busy)
+            widget.remark.setText(note)
+            widget.judge(status)
+        wait(lambda: widget.busy)
+        shoot(viewer, "review")
+        viewer.window.remove_dock_widget(widget.native)

@@ -30,14 +30,14 @@ def add_sample(viewer, sample, name):
     return [getattr(viewer, f"add_{kind}")(data, **options) for data, options, kind in layers]
 
 
-def wait(busy=lambda: False):
+def wait(busy=lambda: False, settle=0.3):
     """Process events until `busy()` is false and the window has settled."""
-    settled = time.monotonic() + 0.3
-    while time.monotonic() < settled:
+    settled = time.monotonic() + settle
+    while time.monotonic() < settled or busy():
         get_qapp().processEvents()
         time.sleep(0.005)
         if busy():
-            settled = time.monotonic() + 0.3
+            settled = time.monotonic() + settle
 
 
 def press_run(widget):

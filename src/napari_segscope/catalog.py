@@ -243,6 +243,7 @@ PANELS = (
     Entry("refine", "Refine", "Segment", "panels.refine:RefineWidget"),
     Entry("compare", "Compare methods", "Segment", "panels.compare:CompareWidget"),
     Entry("batch", "Batch", "Segment", "panels.batch:BatchWidget"),
+    Entry("review", "Review", "Segment", "review:ReviewWidget"),
     Entry("measure", "Measure", "Measure", "panels.measure:MeasureWidget"),
     Entry("views", "Three views", "Measure", "panels.views:ViewsWidget"),
     Entry("inspect", "Inspect", "Measure", "panels.inspection:InspectWidget"),

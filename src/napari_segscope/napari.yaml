@@ -23,6 +23,9 @@ contributions:
   - id: napari-segscope.batch
     title: Batch
     python_name: napari_segscope.widgets.docks:batch
+  - id: napari-segscope.review
+    title: Review
+    python_name: napari_segscope.widgets.docks:review
   - id: napari-segscope.measure
     title: Measure
     python_name: napari_segscope.widgets.docks:measure
@@ -263,6 +266,9 @@ contributions:
     tabify: true
   - command: napari-segscope.batch
     display_name: Batch
+    tabify: true
+  - command: napari-segscope.review
+    display_name: Review
     tabify: true
   - command: napari-segscope.measure
     display_name: Measure
@@ -570,6 +576,7 @@ contributions:
     - command: napari-segscope.refine
     - command: napari-segscope.compare
     - command: napari-segscope.batch
+    - command: napari-segscope.review
     - submenu: napari-segscope/prepare_and_refine
     - submenu: napari-segscope/tissue_and_objects
     - submenu: napari-segscope/thresholds_and_mixtures

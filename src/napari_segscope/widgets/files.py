@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import napari
 import numpy as np
@@ -15,7 +16,7 @@ from napari.utils.notifications import show_info
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.masks import is_soft_mask
-from napari_segscope.core.notes import noting
+from napari_segscope.core.notes import note, noting
 from napari_segscope.geometry.view import ScanView
 from napari_segscope.io import formats
 from napari_segscope.io.dicom.series import Series
@@ -34,6 +35,7 @@ from napari_segscope.widgets.adapters.resuming import resume_session, save_sessi
 from napari_segscope.widgets.adapters.scans import picture_of, viewers_place
 
 Paths = str | Sequence[str]
+T = TypeVar("T")
 
 _NO_LAYERS = [(None,)]
 """Tells napari that the file was understood, although no layer comes of it yet."""
@@ -52,7 +54,10 @@ def read_layers(path: Paths) -> list[Any]:
     """Read layers. Of several DICOM series, or of many images, a dialog offers a choice instead."""
     paths, viewer = _as_paths(path), napari.current_viewer()
     is_one = len(paths) == 1 and (not paths[0].is_dir() or formats.is_zarr(paths[0]))
-    found = sources_in(paths[0]) if is_one else io.find_scans(paths)
+    may_be_slow = not is_one or formats.may_be_dicom(paths[0])
+    found = _waiting(
+        partial(sources_in, paths[0]) if is_one else partial(io.find_scans, paths), may_be_slow
+    )
     series: list[io.Source] = [each for each in found if isinstance(each, Series)]
     with _telling():
         folder = paths[0] if paths[0].is_dir() else paths[0].parent
@@ -69,17 +74,36 @@ def read_layers(path: Paths) -> list[Any]:
 
 def _opened(viewer: Any, sources: list[io.Source]) -> list[scan_layers.LayerData]:
     """The images, and above them the labels, with any corrections that were saved beside them."""
-    read = [
-        (source.path, _judged(scan, source.path.parent))
-        for source in sources
-        for scan in with_attached(source)
-    ]
+    read = _waiting(
+        lambda: [
+            (source.path, _judged(scan, source.path.parent))
+            for source in sources
+            for scan in with_attached(source)
+        ],
+        any(isinstance(each, Series) for each in sources),
+    )
     read.sort(key=lambda each: each[1].is_labels)
     opened = _prepared(viewer, [scan for _, scan in read])
     for (path, _), (data, options, kind) in zip(read, opened, strict=True):
         if kind == "labels":
             resume_session(path, data, options["metadata"][RECORD])
     return opened
+
+
+def _waiting(read: Callable[[], T], may_be_slow: bool) -> T:
+    """Thousands of DICOM files must not freeze the window."""
+    if not may_be_slow or napari.current_viewer() is None:
+        return read()
+    from napari_segscope.widgets.base.waiting import in_background
+
+    def noted() -> tuple[T, list[str]]:
+        with noting() as notes:
+            return read(), notes
+
+    result, notes = in_background(noted)
+    for each in notes:
+        note(each)
+    return result
 
 
 @contextmanager

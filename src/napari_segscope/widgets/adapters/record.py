@@ -2,6 +2,7 @@
 
 import copy
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -77,6 +78,8 @@ class LayerRecord:
     report: dict[str, Any] | None = None
     result: Any = None
     """What a method or scribbles gave in this session, on the layer's own axes."""
+    remake: Callable[[], Any] | None = None
+    """Of labels from a file: works their `result` out again, on any thread."""
     edits: Edits = field(default_factory=Edits)
 
     def metadata(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Going on with an annotation from its saved scribbles or labels, around the same corrections."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -17,17 +17,22 @@ _MARKS = "pair", "up_to", "is_scribbles", "background"
 
 def save_session(path: Path, layer: Labels, others: Iterable[Layer]) -> None:
     """Keep the corrections beside the file of scribbles, or of labels that follow scribbles."""
+    session_saver(layer, others)(path)
+
+
+def session_saver(layer: Labels, others: Iterable[Layer]) -> Callable[[Path], None]:
+    """Read a layer now, and leave the writing of `save_session` to any thread."""
     record, edits = record_of(layer), record_of(layer).edits
-    if edits.pair is None:
-        session_path(path).unlink(missing_ok=True)  # it described the labels that were replaced
-        return
+    if edits.pair is None:  # any earlier one described the labels that were replaced
+        return lambda path: session_path(path).unlink(missing_ok=True)
     corrected, values = edits.pending or (np.empty(0, np.intp), np.empty(0, int))
     for each in (*others, layer):
         if lineage.are_paired(layer, each) and (corrections := record_of(each).edits.corrections):
             corrected = np.flatnonzero(corrections.corrected(each.data))
             values = each.data.flat[corrected]
     marks = {"image_mark": record.image_mark, "edits": {key: getattr(edits, key) for key in _MARKS}}
-    write_session(path, layer.data, Session(marks, corrected, values))
+    labels = np.array(layer.data)
+    return lambda path: write_session(path, labels, Session(marks, corrected, values))
 
 
 def resume_session(path: Path, labels: Array, record: LayerRecord) -> None:

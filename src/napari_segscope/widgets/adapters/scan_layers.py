@@ -35,7 +35,11 @@ _CONTRAST_SAMPLE = 200_000
 
 def layer_data(scan: Scan, to_patient: Array | None = None) -> LayerData:
     """What napari needs to show a scan, a picture or labels, in a viewer with this `to_patient`."""
-    scan = as_labels_if_they_are(scan)
+    return as_layer(as_labels_if_they_are(scan), to_patient)
+
+
+def as_layer(scan: Scan, to_patient: Array | None) -> LayerData:
+    """As `layer_data`, for a scan that is known to be an image or labels."""
     record = LayerRecord(kind=scan.label_kind if scan.is_labels else Kind.IMAGE)
     data, is_colour = scan.data, scan.channel_axis == "auto"
     if scan.kind == "scan":

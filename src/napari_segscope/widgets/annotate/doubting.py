@@ -84,7 +84,16 @@ class Doubts:
 
     def _with_tour(self, use: Callable[[Labels, Tour], None]) -> None:
         layer = self._workspace.labels.value
-        result = layer and record_of(layer).result
+        record = layer and record_of(layer)
+        if record and record.result is None and record.remake:
+
+            def remade(result: Any) -> None:
+                record.result, record.remake = result, None
+                self._workspace.attempt(lambda: self._with_tour(use))()
+
+            self._task.start(record.remake, remade)
+            return
+        result: Any = record and record.result
         if not getattr(result, "classes", ()):
             raise SegscopeError(
                 "These labels have no memberships to doubt; scribble, or choose the output of a "

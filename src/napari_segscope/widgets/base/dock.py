@@ -102,15 +102,32 @@ def reporting(note: Note) -> Iterator[None]:
         note.explain(error)
 
 
+def _title(name: str) -> str:
+    """As the menus name a dock; add_plugin_dock_widget differs, and would open a second copy."""
+    return f"{catalog.entry(name).title} (Segscope)"
+
+
+def find_widget(viewer: Any, name: str) -> Any:
+    """The widget of a catalog row, if it is open."""
+    window = getattr(viewer, "window", None)
+    return window and window.dock_widgets.get(_title(name))
+
+
 def open_widget(viewer: Any, name: str, *, tabify: bool = True) -> Any:
     """Bring up the widget of a catalog row, as a tab beside the other docks, and return it."""
-    # Named as the menus name it; add_plugin_dock_widget differs, and would open a second copy.
-    title = f"{catalog.entry(name).title} (Segscope)"
-    widget = viewer.window.dock_widgets.get(title)
+    widget = find_widget(viewer, name)
     if widget is None:
         widget = getattr(docks, name)(viewer)
-        viewer.window.add_dock_widget(widget, name=title, area="right", tabify=tabify)
+        viewer.window.add_dock_widget(widget, name=_title(name), area="right", tabify=tabify)
     dock = widget.native.parentWidget()
     dock.show()
     dock.raise_()
     return widget
+
+
+def share_height(*widgets: DockWidget) -> None:
+    """Give docks that lie one above the other the same height."""
+    frames: list[Any] = [each.native.parentWidget() for each in widgets]
+    window = frames[0].parentWidget()
+    heights = [window.height() // len(frames)] * len(frames)
+    window.resizeDocks(frames, heights, Qt.Orientation.Vertical)

@@ -10,7 +10,7 @@ from napari_segscope.widgets.base.parts import button
 class PathField(QWidget):
     """One typed or chosen path, or several chosen files."""
 
-    def __init__(self, hint: str, *, files: bool = True) -> None:
+    def __init__(self, hint: str, *, files: bool = True, folders: bool = True) -> None:
         super().__init__()
         self._several: list[Path] = []
         self.edit = QLineEdit()
@@ -21,7 +21,8 @@ class PathField(QWidget):
         line.setContentsMargins(0, 0, 0, 0)
         line.setSpacing(3)
         line.addWidget(self.edit, 1)
-        line.addWidget(button("Folder", self._choose_folder, "Choose a folder"))
+        if folders:
+            line.addWidget(button("Folder", self._choose_folder, "Choose a folder"))
         if files:
             line.addWidget(button("Files", self._choose_files, "Choose files"))
 

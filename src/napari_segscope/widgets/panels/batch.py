@@ -13,7 +13,7 @@ from napari_segscope.io.listing import is_listing
 from napari_segscope.study.batch import Batch, place_of
 from napari_segscope.study.batch.job import Outcome
 from napari_segscope.study.batch.summary import Summary
-from napari_segscope.widgets.base.dock import DockWidget, reporting
+from napari_segscope.widgets.base.dock import DockWidget, open_widget, reporting
 from napari_segscope.widgets.base.form import Fields, Form
 from napari_segscope.widgets.base.parts import (
     Fold,
@@ -82,9 +82,9 @@ class BatchWidget(DockWidget):
         self.report_button.hide()
         self.table = self.add(Table("batch.csv"))
         self.summary: Summary | None = None
-        self._sources: dict[str, io.Source] = {}
+        self._batch: Batch | None = None
 
-        self.table.row_chosen.connect(self._explain_row)
+        self.table.row_chosen.connect(self._open_row)
         self.method.changed.connect(self._show_form)
         self._show_form()
 
@@ -158,7 +158,7 @@ class BatchWidget(DockWidget):
         self.run_bar.start(work, lambda done: self._show(*done))
 
     def _show(self, batch: Batch, summary: Summary) -> None:
-        self._sources, self.summary = batch.sources, summary
+        self._batch, self.summary = batch, summary
         outcomes = sorted(summary.outcomes, key=lambda each: not each.message)
         rows = [{"input": o.name, "status": o.status, "note": _note(o)} for o in outcomes]
         self.table.show_frame(pd.DataFrame(rows))
@@ -169,11 +169,16 @@ class BatchWidget(DockWidget):
         else:
             self.run_bar.note.say(summary.sentence)
 
-    def _explain_row(self, row: dict[str, Any]) -> None:
-        assert self.summary is not None
-        name = row["input"]
-        message = next(each.message for each in self.summary.outcomes if each.name == name)
-        self.run_bar.note.say(f"{name} is {place_of(self._sources[name])}. {message}".strip())
+    def _open_row(self, row: dict[str, Any]) -> None:
+        batch, name = self._batch, row["input"]
+        assert batch is not None
+        outcome = next(each for each in batch.outcomes if each.name == name)
+        self.run_bar.note.say(
+            f"{name} is {place_of(batch.sources[name])}. {outcome.message}".strip()
+        )
+        if outcome.output is not None:
+            with reporting(self.run_bar.note):
+                open_widget(self.viewer, "review").show_input(batch.inputs, batch.out, name)
 
     def _open_report(self) -> None:
         assert self.summary is not None

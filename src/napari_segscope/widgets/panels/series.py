@@ -51,12 +51,14 @@ class SeriesDialog(QDialog):
 
     def accept(self) -> None:
         """Read the selected series, and close if all of them could be read."""
+        self.setEnabled(False)  # the window goes on working meanwhile, and so would this button
         with reporting(self.note):
             for row, series in zip(self.rows, self._found, strict=True):
                 if row.isSelected():
                     self._show(series)
                     row.setSelected(False)
             super().accept()
+        self.setEnabled(True)
 
 
 def _cells(source: Source) -> list[str]:

@@ -44,6 +44,7 @@ _ROUTES = (
     _Route("Labels to score", "Against a reference, or the image itself.", "evaluate"),
     _Route("No idea which method suits", "Try several and rank them.", "compare"),
     _Route("A folder of images", "One method on all, with a report.", "batch"),
+    _Route("A folder to check or annotate", "Correct, accept and export, one by one.", "review"),
 )
 
 

@@ -1,0 +1,48 @@
+"""Waiting for slow work where napari needs an answer, while its window goes on working."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import TypeVar
+
+from qtpy.QtCore import QEventLoop
+from qtpy.QtWidgets import QApplication, QProgressDialog
+
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.widgets.base.parts import Note
+from napari_segscope.widgets.base.worker import Worker
+
+T = TypeVar("T")
+
+_PATIENCE_MS = 400
+
+
+def in_background(work: Callable[[], T]) -> T:
+    """Do `work` on another thread, with progress and Cancel if it takes a while."""
+    if QApplication.instance() is None or threading.current_thread() is not threading.main_thread():
+        return work()
+    dialog = QProgressDialog("Reading…", "Cancel", 0, 100, QApplication.activeWindow())
+    dialog.setLabel(Note("Reading…"))
+    dialog.setMinimumDuration(_PATIENCE_MS)
+    dialog.setAutoReset(False)
+    dialog.setValue(0)
+    loop, worker, outcome = QEventLoop(dialog), Worker(dialog), Future[T]()
+
+    def show(stage: str, fraction: float) -> None:
+        dialog.setLabelText(f"{stage}…")
+        dialog.setValue(round(100 * fraction))
+
+    worker.progressed.connect(show)
+    worker.failed.connect(outcome.set_exception)
+    worker.stopped.connect(lambda: loop.quit())
+    dialog.canceled.connect(lambda: worker.cancel())
+    worker.start(work, outcome.set_result)
+    loop.exec()
+    with suppress(RuntimeError):  # it went with the window
+        dialog.reset()
+        dialog.close()
+        dialog.deleteLater()
+    if not outcome.done():
+        raise SegscopeError("Cancelled; nothing was opened.")
+    return outcome.result()

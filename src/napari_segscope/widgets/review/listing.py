@@ -1,0 +1,77 @@
+"""The list of a review's inputs, in the order in which they come."""
+
+import re
+from collections.abc import Mapping
+
+from psygnal import Signal
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QBrush, QColor
+from qtpy.QtWidgets import QTreeWidget, QTreeWidgetItem
+
+from napari_segscope.study.review.items import Item
+
+_COLOURS = {
+    "accepted": "#2e9e5b",
+    "flagged": "#d9a21b",
+    "rejected": "#e0662b",
+    "missing": "#e0662b",
+    "broken": "#e0662b",
+}
+
+
+class Listing(QTreeWidget):
+    """Each input with its status, and with its note or why it is suspect."""
+
+    chosen = Signal(str)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: list[str] = []
+        self._rows: dict[str, QTreeWidgetItem] = {}
+        self._reasons: Mapping[str, str] = {}
+        self.setHeaderLabels(["Image", "Status", "Note"])
+        self.setRootIsDecorated(False)
+        self.setUniformRowHeights(True)
+        self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # the keys stay with the canvas
+        self.setMinimumHeight(110)
+        self.setColumnWidth(0, 120)
+        self.setColumnWidth(1, 70)
+        self.itemClicked.connect(self._on_click)
+
+    def fill(self, items: Mapping[str, Item], reasons: Mapping[str, str]) -> None:
+        """List those that have a reason in its order, and the rest by name."""
+        self.clear()
+        self._reasons = reasons
+        by_name = sorted(items, key=_as_people_sort)
+        self.names = list(dict.fromkeys([*filter(items.__contains__, reasons), *by_name]))
+        self._rows = {name: QTreeWidgetItem([name]) for name in self.names}
+        for item in items.values():
+            self.mark(item)
+        self.addTopLevelItems(list(self._rows.values()))
+
+    def mark(self, item: Item) -> None:
+        """Show how an item stands now."""
+        row, status = self._rows[item.name], item.status
+        row.setText(1, status * (status != "open"))
+        row.setForeground(1, QBrush(QColor(_COLOURS.get(status, "gray"))))
+        remarks = item.verdict.note, item.fault, self._reasons.get(item.name)
+        row.setText(2, "; ".join(filter(None, remarks)))
+
+    def point_at(self, name: str) -> None:
+        """Highlight an item."""
+        self.setCurrentItem(self._rows[name])
+
+    def after(self, name: str | None, step: int = 1) -> list[str]:
+        """The names that follow one, or with a `step` of -1 that come before it."""
+        names = self.names[::step]
+        return names[names.index(name) + 1 :] if name in self._rows else names
+
+    def _on_click(self, row: QTreeWidgetItem) -> None:
+        self.chosen.emit(row.text(0))
+
+
+def _as_people_sort(name: str) -> list[str | int]:
+    """With 2 before 10."""
+    parts = re.split(r"(\d+)", name.casefold())
+    return [int(part) if at % 2 else part for at, part in enumerate(parts)]

@@ -1,0 +1,238 @@
+import gc
+import threading
+import weakref
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from qtpy.QtCore import QTimer
+
+from napari_segscope import io
+from napari_segscope.io.dicom.series import Series
+from napari_segscope.study.batch import Batch
+from napari_segscope.study.review.case import hold
+from napari_segscope.widgets.base.dock import find_widget
+from tests.io import made
+from tests.study.folders import discs, pictures
+from tests.widgets.hands import Hands
+
+
+class Reviewer(Hands):
+    """Waits for the widgets after everything it does."""
+
+    def __init__(self, viewer, dock, qtbot, folder):
+        super().__init__(viewer)
+        self.dock, self.qtbot = dock, qtbot
+        self.images, self.out = folder / "images", folder / "labels"
+
+    def open(self, recipe=None):
+        self.widget = self.dock("review")
+        self.widget.images.paths, self.widget.folder.paths = [self.images], [self.out]
+        self.widget.recipe.paths = [recipe] if recipe else []
+        self.widget.run_bar.button.click()
+        self.wait()
+
+    def wait(self):
+        self.qtbot.wait(5)
+        self.qtbot.waitUntil(lambda: not self.widget.busy, timeout=300_000)
+        self.qtbot.waitUntil(lambda: not self.annotate.busy, timeout=300_000)
+
+    def press(self, key):
+        self.key(key)
+        self.wait()
+
+    def close(self):
+        self.viewer.window.remove_dock_widget(self.widget.native)
+
+    @property
+    def annotate(self):
+        return find_widget(self.viewer, "annotate")
+
+    @property
+    def labels(self):
+        return self.annotate.workspace.labels.value
+
+    @property
+    def names(self):
+        return [layer.name for layer in self.viewer.layers]
+
+    @property
+    def rows(self):
+        listing = self.widget.listing
+        rows = map(listing.topLevelItem, range(listing.topLevelItemCount()))
+        return {row.text(0): (row.text(1), row.text(2)) for row in rows}
+
+
+@pytest.fixture
+def reviewer(viewer, dock, qtbot, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    monkeypatch.setattr("napari_segscope.widgets.review.tables._IDLE_MS", 1)
+    reviewer = Reviewer(viewer, dock, qtbot, tmp_path)
+    reviewer.canvas.setUpdatesEnabled(False)  # drawing without a GPU would take most of the time
+    yield reviewer
+    reviewer.canvas.setUpdatesEnabled(True)
+
+
+def test_a_session_saves_by_itself_and_opens_where_it_was(reviewer):
+    pictures(reviewer.images, 4, reviewer.out)
+    (reviewer.images / "cell2.tif").write_text("no picture")
+    reviewer.open()
+    assert reviewer.names == ["cell1", "cell1_labels"]
+    reviewer.labels.paint((2, 2), 9)
+    reviewer.wait()
+    assert np.array(Image.open(reviewer.out / "cell1_masks.png"))[2, 2] == 9
+    reviewer.labels.undo()
+    reviewer.labels.paint((44, 2), 8)
+    gone = weakref.ref(reviewer.labels.data)
+    reviewer.widget.remark.setText("one added")
+    reviewer.key("y")  # at once, before that stroke is due to be saved
+    assert reviewer.names == ["cell3", "cell3_labels"]
+    assert reviewer.labels.name == "cell3_labels"
+    reviewer.wait()
+    saved = np.array(Image.open(reviewer.out / "cell1_masks.png"))
+    assert (saved[2, 2], saved[44, 2]) == (0, 8)
+    reviewer.press("r")
+    assert [status for status, _ in reviewer.rows.values()] == [
+        "accepted",
+        "broken",
+        "rejected",
+        "",
+    ]
+    gc.collect()
+    assert gone() is None
+    reviewer.labels.paint((2, 2), 5)
+    reviewer.close()
+    subjects = pd.read_csv(reviewer.out / "segscope_subjects.csv")
+    assert subjects["status"].tolist() == ["accepted", "broken", "rejected", "open"]
+    reviewer.widget.autosave.flush()
+    assert not list(reviewer.widget.autosave.store.folder.glob("*.npz"))
+
+    reviewer.viewer.layers.clear()
+    reviewer.widget = reviewer.dock("review")
+    reviewer.wait()
+    assert reviewer.names == ["cell4", "cell4_labels"]
+    assert reviewer.labels.data[2, 2] == 5
+    assert reviewer.rows["cell1"] == ("accepted", "one added")
+    reviewer.widget.start_again()
+    reviewer.wait()
+    np.testing.assert_array_equal(Image.open(reviewer.out / "cell4_masks.png"), discs(4)[1])
+
+
+def test_what_somebody_else_has_open_is_passed_over(reviewer):
+    pictures(reviewer.images, 3, reviewer.out)
+    with hold(reviewer.out, "cell1"):
+        reviewer.open()
+        assert reviewer.names[0] == "cell2"
+        assert "Somebody else has cell1 open" in reviewer.widget.note.text()
+    theirs = np.full((48, 64), 4, np.uint16)  # saved after it was read ahead
+    Image.fromarray(theirs).save(reviewer.out / "cell3_masks.png")
+    reviewer.press("y")
+    np.testing.assert_array_equal(reviewer.labels.data, theirs)
+
+
+def test_scribbles_on_blank_labels_are_saved_and_go_on(reviewer):
+    pictures(reviewer.images, 2)
+    reviewer.open()
+    reviewer.press("q")
+    strokes = reviewer.viewer.layers.selection.active
+    strokes.paint((12, 12), 2)
+    strokes.paint((40, 55), 1)
+    reviewer.wait()
+    reviewer.wait()
+    made_here = reviewer.labels.data.copy()
+    assert (made_here[12, 12], made_here[40, 55]) == (2, 0)
+    reviewer.press("y")
+    saved = io.read(reviewer.out / "cell1_labels.tif")
+    np.testing.assert_array_equal(saved.data, made_here)
+    assert reviewer.annotate.toolbox.current.name == "Scribble"
+    assert reviewer.labels.data[34, 28] == 2  # what was taught carries on
+    reviewer.widget.step(-1)
+    reviewer.wait()
+    assert reviewer.names == ["cell1", "cell1_labels", "cell1_scribbles"]
+    reviewer.viewer.layers["cell1_scribbles"].paint((14, 44), 3)
+    reviewer.wait()
+    reviewer.wait()
+    assert io.read(reviewer.out / "cell1_labels.tif").data[14, 44] == 3
+
+
+def test_a_methods_labels_replace_the_file_only_when_accepted(reviewer, run):
+    pictures(reviewer.images, 2, reviewer.out)
+    reviewer.open()
+    path, first = reviewer.out / "cell1_masks.png", discs(1)[1]
+    for leave in (lambda: reviewer.widget.step(1), lambda: reviewer.key("y")):
+        np.testing.assert_array_equal(Image.open(path), first)
+        reviewer.widget.listing.chosen.emit("cell1")
+        reviewer.wait()
+        run(method := reviewer.dock("threshold"))
+        result = method.output.layer.data
+        assert "Accept saves" in reviewer.widget.saving.text()
+        leave()
+        reviewer.wait()
+        assert reviewer.names == ["cell2", "cell2_labels"]
+    np.testing.assert_array_equal(Image.open(path), result)
+
+
+def test_a_row_of_batch_opens_a_scan_with_its_doubt(reviewer, run):
+    reviewer.images.mkdir()
+    turned = np.array([[0, 0, -2, 5], [1, 0, 0, 0], [0, -1, 0, 9], [0, 0, 0, 1]])
+    for name in "ab":
+        made.nifti(reviewer.images / f"{name}.nii.gz", turned)
+    batch = reviewer.dock("batch")
+    batch.inputs.paths, batch.out.paths, batch.method.value = (
+        [reviewer.images],
+        [reviewer.out],
+        "fcm",
+    )
+    run(batch)
+    batch.table.row_chosen.emit({"input": "b"})
+    reviewer.widget = find_widget(reviewer.viewer, "review")
+    reviewer.wait()
+    assert reviewer.names == ["b", "b_labels"]
+    reviewer.press("u")
+    assert reviewer.viewer.layers[-1].data.max() > 0.5
+    before = io.read(reviewer.out / "b_labels.nii.gz")
+    image = reviewer.viewer.layers["b"].data
+    reviewer.labels.data_setitem(np.nonzero(image == image.max()), 9)
+    reviewer.press("y")
+    after, pixels = (
+        io.read(reviewer.out / "b_labels.nii.gz"),
+        io.read(reviewer.images / "b.nii.gz").data,
+    )
+    np.testing.assert_array_equal(after.data, np.where(pixels == pixels.max(), 9, before.data))
+    np.testing.assert_array_equal(after.affine, before.affine)
+    assert reviewer.names == ["a", "a_labels"]
+
+
+def test_the_most_suspect_come_first_and_the_accepted_are_exported(reviewer, tmp_path):
+    pictures(reviewer.images, 6)
+    noisy = np.random.default_rng(0).normal(discs(5)[0], 25).clip(0, 255)
+    Image.fromarray(noisy.astype(np.uint8)).save(reviewer.images / "cell5.tif")
+    Batch(io.Recipe("threshold"), reviewer.images, reviewer.out).run()
+    reviewer.open()
+    reviewer.widget.order.value = "suspect"
+    reviewer.wait()
+    assert next(iter(reviewer.rows.items())) == ("cell5", ("", "high noise"))
+    reviewer.key("y")
+    reviewer.widget.accepted_only.value = True
+    reviewer.widget.export(tmp_path / "set")
+    reviewer.wait()
+    assert [path.name for path in (tmp_path / "set/masks").iterdir()] == ["cell1.tif"]
+
+
+def test_the_window_works_while_a_dicom_folder_is_read(viewer, tmp_path, monkeypatch):
+    made.series(tmp_path)
+    has_ticked, read = threading.Event(), Series.read_layers
+
+    def after_a_tick(series):
+        has_ticked.clear()
+        assert has_ticked.wait(30)
+        return read(series)
+
+    monkeypatch.setattr(Series, "read_layers", after_a_tick)
+    timer = QTimer()
+    timer.timeout.connect(has_ticked.set)
+    timer.start(5)
+    [layer] = viewer.open(tmp_path, plugin="napari-segscope")
+    timer.stop()
+    assert layer.data.size == made.voxels().size

@@ -72,6 +72,8 @@ def test_a_clear_tube_is_followed_to_its_ends():
     tube = ball((20, 30, 50), (5, 5, 1e9)) & (np.abs(GRID[2] - 50) < 45)
     drawn = np.roll(strokes(tube, axis=2), 30, axis=2)
     assert dice(annotation.outline(noisy(tube, 0.1), drawn).labels > 0, tube) > 0.95
+    drawn[10:30, 38, 40] = 1
+    assert dice(annotation.outline(noisy(tube, 0.1), drawn).labels > 0, tube) > 0.95
 
 
 def test_a_stroke_on_another_slice_adds_or_takes_away():

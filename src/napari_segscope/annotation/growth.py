@@ -24,6 +24,8 @@ _SIDEWAYS, _DEPTH = 0.7, 2.0
 """How far beyond a section the structure is looked for, in radii."""
 _STROKE_WEIGHT, _REST_WEIGHT = 0.45, 0.47
 """Of examples, against those of the sections."""
+_GUESS_WEIGHT = 0.7
+"""Of the first result within a ring, against the strokes."""
 _PULL, _PUSH, _STROKE_REACH = 0.85, 1.1, 0.27
 """The say of a stroke that is on no ring's slice, and how many radii it carries."""
 _CLEAR_GAP, _CLEAR_WIDTH = 1.75, 1.5
@@ -83,7 +85,7 @@ def _section(image: Any, steps: Steps, inside: Array, outside: Array, ring: Ring
         near, far = scene.distance(scene.inside, -evidence), scene.distance(scene.outside, evidence)
         score = _score(evidence, near, far, ring.radius, _IN_RING)
         score = scene.settled(score, evidence, _IN_RING.smoothing * ring.radius)
-        within[1:], without[1:] = [(score > 0, 0.7)], [(score < 0, 0.7)]
+        within[1:], without[1:] = [(score > 0, _GUESS_WEIGHT)], [(score < 0, _GUESS_WEIGHT)]
     found = scene.at_full_size(score) > 0
     found[*window.within(inside).T] = True
     pixels = np.argwhere(found) + window.corner
@@ -164,12 +166,13 @@ class _Body:
         self.scene = Scene(window, inside, outside, core)
         self._ground = self._drawn & ~self.scene.seeds
         self._sections, self._radius = sections, radius
+        self._bonus = np.zeros(window.shape, np.float32)
+        """For lying near a correcting stroke."""
         self.score, self._evidence = self._by_look_and_place()
 
     def _by_look_and_place(self) -> tuple[Array, Array]:
         scene, radius, ground = self.scene, self._radius, self._ground
-        away = scene.distance(scene.seeds)
-        bonus = np.zeros(away.shape, np.float32)
+        away, bonus = scene.distance(scene.seeds), self._bonus
         if (strokes := scene.inside & ~self._drawn).any():
             bonus += _PULL * np.exp(-scene.distance(strokes) / (_STROKE_REACH * radius))
         if (strokes := scene.outside & ~self._drawn).any():
@@ -189,16 +192,18 @@ class _Body:
         return score, evidence
 
     def is_distinct(self) -> bool:
-        """Whether hardly anything else looks like it, and no stroke has had to hold it back."""
+        """Whether hardly anything else looks like it, and no stroke has had to cut its like off."""
         scene, rest = self.scene, self._evidence[self.score < 0]
-        if not rest.size or (scene.outside & ~self._drawn).any():
+        if not rest.size or (self._evidence[scene.outside & ~self._drawn] > 0).any():
             return False
         return bool(self._evidence[scene.seeds].mean() - rest.mean() >= _CLEAR_GAP)
 
     def by_look_alone(self) -> Array | None:
         """The score without regard to place, unless the structure then leaks out."""
         scene, axis, evidence = self.scene, self._sections[0].ring.axis, self._evidence
-        score = scene.settled(evidence, evidence, _OUTWARDS.smoothing * self._radius, self._ground)
+        score = scene.settled(
+            evidence + self._bonus, evidence, _OUTWARDS.smoothing * self._radius, self._ground
+        )
         found, seeds = (np.moveaxis(each, axis, 0) for each in (score > 0, scene.seeds))
         widest, drawn = (each.sum(axis=(1, 2)).max() for each in (found, seeds))
         is_at_side = found[:, [0, -1]].any() or found[:, :, [0, -1]].any()

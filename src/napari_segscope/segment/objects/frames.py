@@ -30,6 +30,8 @@ FrameAxis = Annotated[
     ),
 ]
 
+_LEAST_PADDING = 16
+"""In pixels. Fewer may be alike by chance."""
 _SAMPLE_SIZE = 2**14
 
 
@@ -130,7 +132,9 @@ def _unpadded(picture: PreparedImage) -> Array | None:
         for corner in (0, -1) if block.inside.all() else ():
             other = (pixels != pixels[:, corner, corner, corner, None, None, None]).any(axis=0)
             box = bounding_box(other[None])[1:]
-            if 0 < other[box].size < other.size and _is_recorded(block.values[0][box], other[box]):
+            if 0 < other[box].size <= other.size - _LEAST_PADDING and _is_recorded(
+                block.values[0][box], other[box]
+            ):
                 kept[...], is_padded = False, True
                 kept[box] = True
                 break

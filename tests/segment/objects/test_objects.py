@@ -310,3 +310,8 @@ def test_real_nuclei(real_data, name, floor):
 def test_real_tiles(real_data):
     pairs = [(objects(i, polarity="dark").labels > 0, truth) for i, truth in real_data.tiles()]
     assert np.mean([metrics.f_value(*pair)[1] for pair in pairs]) >= 0.45
+
+
+def test_a_blank_slide_holds_no_nuclei():
+    grain = ndimage.gaussian_filter(np.random.default_rng(0).normal(0, 9, (99, 99, 3)), (2, 2, 0))
+    assert not objects(grain + np.array([180, 150, 210])).labels.any()

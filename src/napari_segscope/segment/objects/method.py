@@ -110,7 +110,7 @@ def objects(
         smallest=widths["smallest"] / pixel,
         largest=widths["largest"] / pixel,
         significance=significance,
-        is_crowded=spectrum.is_crowded(width),
+        is_crowded=spectrum.is_crowded(width, is_section=stain != "none"),
         noise=Neighbourhoods.of(picture).noise,
     )
 

@@ -52,7 +52,7 @@ def check(name, result, inside):
     counts = table.groupby("label")["count"].sum()
     found = dict(zip(*np.unique(labels[labels > 0], return_counts=True), strict=True))
     assert counts[(counts > 0) & (counts.index > 0)].to_dict() == found
-    if name != "objects" and 0 not in getattr(result, "classes", ()):
+    if name not in ("objects", "cells") and 0 not in getattr(result, "classes", ()):
         assert labels[inside].all()
     if name in CLASSED:
         memberships = result.memberships
@@ -100,7 +100,8 @@ def test_finds_a_plain_scene(name, case):
     image, truth, options = case
     result = run(name, image, **options)
     check(name, result, everywhere(truth.shape))
-    assert accuracy(name, result.labels, truth) > (0.93 if name in CLASSED else 0.7)
+    if name != "cells":  # the scene has no walls
+        assert accuracy(name, result.labels, truth) > (0.93 if name in CLASSED else 0.7)
 
 
 @every_method
@@ -290,7 +291,7 @@ def test_the_report_is_enough_to_repeat_the_run(name):
     method, report = catalog.method(name), json.loads(json.dumps(usual(name).report))
     assert (report["method"], report["version"]) == (name, declare.__version__)
     assert usual(name).kind is method.gives
-    assert ("iterations" in report) == ("stopped" in report) == (name != "objects")
+    assert ("iterations" in report) == ("stopped" in report) == (name not in ("objects", "cells"))
     assert usual(name).summary.endswith(".")
     assert set(report["parameters"]) == {k for k, p in method.parameters.items() if not p.pixels}
     assert agreement(run(name, GREY, **report["parameters"]).labels, usual(name).labels) >= SAME

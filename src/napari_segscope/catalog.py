@@ -177,6 +177,14 @@ METHODS = (
         has_model=False,
     ),
     Method(
+        "cells",
+        "Find cells from walls",
+        "Tissue and objects",
+        takes=Takes.BRIGHTNESS,
+        gives=Kind.OBJECTS,
+        has_model=False,
+    ),
+    Method(
         "threshold", "Threshold", "Thresholds and mixtures", takes=Takes.BRIGHTNESS, blockwise=True
     ),
     Method("kmeans", "K-means", "Thresholds and mixtures", blockwise=True),
@@ -218,6 +226,7 @@ METRICS = (
     Metric("accuracy", "Accuracy", "Overlap"),
     _error("misclassification_error", "Misclassification error", "Overlap", 1),
     Metric("object_f1", "Object F1", "Overlap"),
+    Metric("panoptic_quality", "Panoptic quality", "Overlap"),
     _error("hausdorff", "Hausdorff distance", "Boundaries"),
     _error("average_surface_distance", "Average surface distance", "Boundaries"),
     Metric("surface_dice", "Surface Dice", "Boundaries"),
@@ -269,6 +278,7 @@ TOOLS = (
     _tool("register", "Register", "geometry", Takes.FURTHER_IMAGES, Kind.IMAGE),
     _tool("add_noise", "Add noise", "samples", Takes.IMAGE, Kind.IMAGE),
     *REFINEMENTS,
+    _tool("grow_cells", "Grow nuclei into cells", "segment", Takes.LABELS, Kind.OBJECTS),
 )
 """The operations that turn an image into an image, or labels into labels."""
 

@@ -77,12 +77,18 @@ contributions:
   - id: napari-segscope.interpolate_slices
     title: Fill between slices
     python_name: napari_segscope.widgets.docks:interpolate_slices
+  - id: napari-segscope.grow_cells
+    title: Grow nuclei into cells
+    python_name: napari_segscope.widgets.docks:grow_cells
   - id: napari-segscope.tissue
     title: Brain tissue
     python_name: napari_segscope.widgets.docks:tissue
   - id: napari-segscope.objects
     title: Find objects
     python_name: napari_segscope.widgets.docks:objects
+  - id: napari-segscope.cells
+    title: Find cells from walls
+    python_name: napari_segscope.widgets.docks:cells
   - id: napari-segscope.threshold
     title: Threshold
     python_name: napari_segscope.widgets.docks:threshold
@@ -176,6 +182,9 @@ contributions:
   - id: napari-segscope.object_f1
     title: Object F1
     python_name: napari_segscope.widgets.docks:object_f1
+  - id: napari-segscope.panoptic_quality
+    title: Panoptic quality
+    python_name: napari_segscope.widgets.docks:panoptic_quality
   - id: napari-segscope.hausdorff
     title: Hausdorff distance
     python_name: napari_segscope.widgets.docks:hausdorff
@@ -321,11 +330,17 @@ contributions:
   - command: napari-segscope.interpolate_slices
     display_name: Fill between slices
     tabify: true
+  - command: napari-segscope.grow_cells
+    display_name: Grow nuclei into cells
+    tabify: true
   - command: napari-segscope.tissue
     display_name: Brain tissue
     tabify: true
   - command: napari-segscope.objects
     display_name: Find objects
+    tabify: true
+  - command: napari-segscope.cells
+    display_name: Find cells from walls
     tabify: true
   - command: napari-segscope.threshold
     display_name: Threshold
@@ -419,6 +434,9 @@ contributions:
     tabify: true
   - command: napari-segscope.object_f1
     display_name: Object F1
+    tabify: true
+  - command: napari-segscope.panoptic_quality
+    display_name: Panoptic quality
     tabify: true
   - command: napari-segscope.hausdorff
     display_name: Hausdorff distance
@@ -607,9 +625,11 @@ contributions:
     - command: napari-segscope.split_touching
     - command: napari-segscope.filter_objects
     - command: napari-segscope.interpolate_slices
+    - command: napari-segscope.grow_cells
     napari-segscope/tissue_and_objects:
     - command: napari-segscope.tissue
     - command: napari-segscope.objects
+    - command: napari-segscope.cells
     - command: napari-segscope.brain_mask
     - command: napari-segscope.structures
     - command: napari-segscope.classify
@@ -645,6 +665,7 @@ contributions:
     - command: napari-segscope.accuracy
     - command: napari-segscope.misclassification_error
     - command: napari-segscope.object_f1
+    - command: napari-segscope.panoptic_quality
     napari-segscope/boundaries:
     - command: napari-segscope.hausdorff
     - command: napari-segscope.average_surface_distance

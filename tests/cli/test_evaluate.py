@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from imageio.v3 import imwrite
 
-from napari_segscope import metrics
+from napari_segscope import io, metrics, samples
 from napari_segscope.cli import main
 
 TRUTH = np.pad(np.ones((3, 4, 5), np.uint8), 2)
@@ -105,3 +105,13 @@ def test_bad_input_gets_a_message_and_no_score(evaluate, line, cause):
     printed = evaluate(line, status=1)
     assert cause in printed.err
     assert printed.out == ""
+
+
+def test_objects_are_scored_as_wholes(evaluate):
+    truth = samples.nuclei_phantom().truth
+    io.write_labels("nuclei.tif", truth)
+    io.write_labels("found.tif", np.where(truth > 3, 61 - truth, 0))
+    printed = evaluate("found.tif --truth nuclei.tif --format csv")
+    assert "objects_missed,,3" in printed.out
+    assert "--match" not in printed.err
+    assert "jaccard" in evaluate("found.tif --truth nuclei.tif --kind classes").out

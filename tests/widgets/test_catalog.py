@@ -28,7 +28,7 @@ def test_the_manifest_is_up_to_date():
 
 @each(catalog.METHODS)
 def test_a_method_widget_gives_what_the_function_gives(viewer, dock, run, entry):
-    image = IMAGE if entry.name != "objects" else samples.nuclei_phantom().image[None]
+    image = samples.nuclei_phantom().image[None] if entry.name in ("objects", "cells") else IMAGE
     viewer.add_image(image, **PLACE)
     widget = dock(entry.name)
     widget.form.fold.set_open(True)

@@ -12,3 +12,4 @@ from .spreading import Spread as Spread
 from .spreading import spread as spread
 from .strokes import swept as swept
 from .strokes import trace as trace
+from .suspects import object_doubts as object_doubts

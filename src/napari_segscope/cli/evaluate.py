@@ -16,6 +16,7 @@ from napari_segscope.core.notes import noting
 from napari_segscope.geometry.binding import labels_on
 from napari_segscope.geometry.crops import around
 from napari_segscope.metrics import evaluation, wording
+from napari_segscope.metrics.object_matching import OBJECT_SCORES
 from napari_segscope.metrics.scoring import Scoring
 
 _SEVERAL = Parameter(consume_multiple=True)
@@ -31,6 +32,7 @@ def evaluate(
     match: Annotated[bool, Parameter(negative=())] = False,
     pairs: str | None = None,
     metrics: Annotated[list[str] | None, _SEVERAL] = None,
+    kind: Literal["auto", "classes", "objects"] = "auto",
     style: Annotated[Literal["table", "csv", "json"], Parameter(name="--format")] = "table",
     out: Path | None = None,
 ) -> None:
@@ -52,6 +54,8 @@ def evaluate(
         A pairing of your own, from label to reference id, such as 1=0,2=255.
     metrics
         The names of the scores; by default all that apply.
+    kind
+        What the labels hold. By default many separate things are objects, and scored as wholes.
     style
         How to print the scores.
     out
@@ -66,7 +70,7 @@ def evaluate(
     with progress_bar(), noting() as notes:
         scoring, unit = _read(labels, truth or [], image, mask)
         scoring.pair(pairing)
-        table = evaluation.evaluate(scoring, metrics=names or None)
+        table = evaluation.evaluate(scoring, metrics=names or None, kind=kind)
     if out and out.suffix.lower() == ".json":
         with io.atomic_path(out) as draft:
             draft.write_text(_json_text(table), encoding="utf-8")
@@ -74,7 +78,7 @@ def evaluate(
         io.write_table(out, table)
 
     said = wording.describe(scoring, set(table["metric"]), mask.name if mask else None, unit)
-    if scoring.comparisons:
+    if scoring.comparisons and not set(table["metric"]) <= set(OBJECT_SCORES):
         said += " " + wording.describe_pairing(scoring.comparisons).replace("→", "=")
         said += "" if pairing else " Use --match to pair them first."
     said = " ".join([said, *notes])

@@ -14,6 +14,7 @@ from napari_segscope.segment.mixtures.methods import (
     gaussian_mixture,
     student_t_mixture,
 )
+from napari_segscope.segment.objects.cells import cells, grow_cells
 from napari_segscope.segment.objects.method import objects
 from napari_segscope.segment.result import Model, Segmentation
 from napari_segscope.segment.threshold.method import threshold
@@ -24,6 +25,7 @@ __all__ = [
     "Regions",
     "Segmentation",
     "brain_mask",
+    "cells",
     "classify",
     "csi_fcm",
     "dirichlet_mixture",
@@ -31,6 +33,7 @@ __all__ = [
     "fcm",
     "fgfcm",
     "gaussian_mixture",
+    "grow_cells",
     "hmrf_fcm",
     "kmeans",
     "local_fcm",

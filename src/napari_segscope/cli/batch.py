@@ -89,7 +89,9 @@ def run_batch(
                     errors="ignore",
                 )
             )
-        names = f"{summary.table_path.name} and {summary.report_path.name}"
+        written = summary.table_path, summary.subjects_path, summary.objects_path
+        tables = ", ".join(path.name for path in written if path.exists())
+        names = f"{tables} and {summary.report_path.name}"
         output.print(f"{summary.sentence} The labels, {names} are in {out}.")
         if "reference_label" in summary.table and not match:
             output.print("Classes were compared id by id. Use --match to pair them first.")

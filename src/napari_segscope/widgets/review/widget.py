@@ -232,9 +232,11 @@ class ReviewWidget(DockWidget):
 
     def _button(self, key: str) -> Any:
         text, action = self.shortcuts[key]
-        made = button(text, self._guarded(action), f"Key: {key}")
+        made = button(f"{text} ({key})" if len(key) == 1 else text, self._guarded(action), key)
         made.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         made.setMinimumWidth(30)
+        if len(key) > 1:
+            made.setMaximumWidth(36)
         return made
 
     def _resume(self) -> None:

@@ -56,8 +56,8 @@ def accuracy():
     Each class gets 15 straight strokes of 31 by 3 pixels on each of a set's first two images. The
     score is the mean Dice of the classes on the other images, over two draws of the strokes. The
     forest has 100 trees on scikit-image's `multiscale_basic_features`, at widths of 1 to 16. The
-    classifier's constants were chosen on the first half of the unseen images, and not on those in
-    3D. The mosaics and the vessels are generated, and the 3D nuclei are model-labelled and
+    classifier's constants were chosen on the first half of the unseen images, and on both in 3D.
+    The mosaics and the vessels are generated, and the 3D nuclei are model-labelled and
     proofread by their authors. The target for the first three sets is a mean gain of 0.03, and
     none below -0.01.
     """

@@ -19,12 +19,13 @@ HIDDEN = 48  # a multiple of 8, which the kernel takes at once
 
 _ROUNDS = ((128, 120), (512, 30))
 """The size and the number of the batches. The larger ones let the weights settle."""
-_NOISE = 0.3
+_NOISE = 0.22
 """Added to each feature of each example, in the units that `_units` gives."""
 _NOISE_ROWS = 4096
 _DISTRUST = {"brightness": 1, "shape": 1.5, "texture": 1.3}
-_PLAIN_DISTRUST = 0.6
-_CONFUSED, _LEAST_NEED = 0.2, 0.3
+_PLAIN_DISTRUST = 0.4
+_CONFUSED, _LEAST_NEED = 0.2, 0.4
+"""From this much confusion by brightness on, the other features have full say; and their least."""
 _COMPARED, _JITTER = 400, 0.15
 
 

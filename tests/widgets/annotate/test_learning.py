@@ -89,6 +89,7 @@ def test_corrections_teach_even_if_the_image_is_closed_at_once(annotate):
     user = annotate(image)
     teach(user, truth, [1, 2])
     user.labels.data_setitem(np.nonzero(cloths.strokes(truth) == 3), 3)
+    user.viewer.layers.remove(user.labels)
     image, truth = cloth(5)
     open_next(user, image, close=True)
     assert right(user.labels.data, truth) > 0.9

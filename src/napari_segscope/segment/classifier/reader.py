@@ -92,7 +92,7 @@ class Reader:
 
     def tile(self, frame: int, box: Box, *, halo: bool = True) -> tuple[Tile, Box]:
         """The tile for a box of the picture, and the box of the lattice that it covers."""
-        low, high = self._ends(self.on_lattice(box))
+        low, high = _ends(self.on_lattice(box))
         reach, cell = self.bank.reach * halo, self.bank.alignment
         low, high = (low - reach) // cell * cell, high + reach + -(high + reach) % cell
         covered, kept = overlap(_box(low, high), self._lattice), self._kept
@@ -106,7 +106,7 @@ class Reader:
 
     def on_lattice(self, box: Box) -> Box:
         """The part of the lattice from which values for a box of the picture are interpolated."""
-        low, high = self._ends(box)
+        low, high = _ends(box)
         first, last = self._placed(low), self._placed(high - 1)
         return overlap(_box(np.floor(first), np.ceil(last) + 1), self._lattice)
 
@@ -114,7 +114,7 @@ class Reader:
         """(n, Z, Y, X) planes of `on_lattice(box)`, at the pixels of that box."""
         if (self._zoom == 1).all():
             return planes
-        first = self._placed(self._ends(box)[0]) - self._ends(self.on_lattice(box))[0]
+        first = self._placed(_ends(box)[0]) - _ends(self.on_lattice(box))[0]
         return _resampled(planes, self._zoom, first, box_shape(box))
 
     def at(self, places: Array) -> Array:
@@ -137,7 +137,7 @@ class Reader:
         inside = np.zeros(places.shape[1], bool)
         for chosen, box in self._by_tile(places, ~inside):
             frames, *space = places[:, chosen]
-            local = np.transpose(space) - self._ends(box)[0]
+            local = np.transpose(space) - _ends(box)[0]
             inside[chosen] = self.picture.block(frames[0], box).inside[*local.T]
         return inside
 
@@ -147,17 +147,15 @@ class Reader:
         for index, (frame, box) in enumerate(parts):
             progress.report("Reading the strokes", index / len(parts))
             if (chosen := wanted & within(places, frame, box)).any():
-                yield (
-                    chosen,
-                    _box(places[1:, chosen].min(axis=1), places[1:, chosen].max(axis=1) + 1),
-                )
+                pixels = places[1:, chosen]
+                yield chosen, _box(pixels.min(axis=1), pixels.max(axis=1) + 1)
 
     def _at(self, places: Array, box: Box, *, halo: bool = True) -> Array:
         is_small = len(self.tiles(self.picture.box[1:])) == 1
         tile, covered = self.tile(
             places[0, 0], self.picture.box[1:] if is_small else box, halo=halo
         )
-        low, high = self._ends(covered)
+        low, high = _ends(covered)
         nearest = np.rint(self._placed(places[1:].T)).astype(int).clip(low, high - 1) - low
         keys, row_of = np.unique(nearest[:, 0] * high[1] + nearest[:, 1], return_inverse=True)
         rows, x = np.stack(np.divmod(keys, high[1]), axis=1), nearest[:, 2]
@@ -191,7 +189,7 @@ class Reader:
         rows = thinned(np.argwhere(inside.any(axis=2)), _SURVEYED_ROWS)
         in_rows = np.argwhere(inside[*rows.T])
         row, x = in_rows[np.sort(np.random.default_rng(0).permutation(len(in_rows))[:count])].T
-        places = np.c_[rows[row], x] + self._ends(box)[0]
+        places = np.c_[rows[row], x] + _ends(box)[0]
         return self._at(np.vstack([np.full(len(x), frame), places.T]), box, halo=halo)
 
     def strips(self, frame: int, box: Box) -> tuple[Tile, Array, slice]:
@@ -204,13 +202,9 @@ class Reader:
         """Where (..., 3) pixels of the picture lie on the lattice."""
         return np.asarray((pixels - self._corner + 0.5) * self._zoom - 0.5)
 
-    @staticmethod
-    def _ends(box: Box) -> tuple[Array, Array]:
-        return np.array([side.start for side in box]), np.array([side.stop for side in box])
-
     def _values(self, frame: int, covered: Box) -> Array:
         """The standardised channels on a box of the lattice."""
-        low, high = self._ends(covered)
+        low, high = _ends(covered)
         first = (low + 0.5) / self._zoom - 0.5 + self._corner
         needed = _box(np.floor(first), np.ceil(high / self._zoom) + self._corner)
         block = self.picture.block(frame, grown(needed, self._margin, self.picture.box[1:]))
@@ -222,7 +216,7 @@ class Reader:
         # The blur that leaves a finer image as noisy as if its pixels had been binned.
         widths = np.sqrt((1 / self._zoom**2 - 1).clip(1e-9) / 12)
         gaussian_blur(values, tuple(1 / widths), 1)
-        return _resampled(values, 1 / self._zoom, first - self._ends(block.box)[0], high - low)
+        return _resampled(values, 1 / self._zoom, first - _ends(block.box)[0], high - low)
 
     def _standardised(self, block: Block) -> Array:
         mean, std = (
@@ -308,6 +302,10 @@ def _resampled(planes: Array, steps: Array, first: Array, shape: Any) -> Array:
             lower += shares * (planes.take((before + 1).clip(0, last), axis + 1) - lower)
         planes = lower
     return planes
+
+
+def _ends(box: Box) -> tuple[Array, Array]:
+    return np.array([side.start for side in box]), np.array([side.stop for side in box])
 
 
 def _box(low: Array, high: Array) -> Box:

@@ -69,7 +69,7 @@ class Learning:
             let_shrink(each)
         self.native = row(*buttons)
         workspace.input_changed.connect(self._forget_subject)
-        workspace.dock.listen(workspace.viewer.layers.events.removing, self._gather)
+        workspace.dock.listen(workspace.viewer.layers.events.removing, self._on_removing)
         _warm_up()
 
     def job(self) -> Callable[[], Learnt | None]:
@@ -152,9 +152,11 @@ class Learning:
 
     def _note(self, mark: str, scribbles: Labels, image: Image, is_chosen: bool) -> None:
         paired = (e for e in self._workspace.viewer.layers if lineage.are_paired(scribbles, e))
-        corrections = _corrections(next(filter(lineage.is_live, paired), None), scribbles)
+        labels, before = next(filter(lineage.is_live, paired), None), self._taught.get(mark)
+        if labels is None and before:  # closed first, but their corrections still count
+            return
+        corrections = _corrections(labels, scribbles)
         state = checksum(scribbles), zlib.crc32(np.hstack(corrections).data)
-        before = self._taught.get(mark)
         subject = before.strokes.subject if before else None
         if is_chosen:
             self._subject = subject = self._subject or _subject(self._workspace, image, True)
@@ -165,6 +167,10 @@ class Learning:
         painted.flat[corrections[0]] = corrections[1]
         strokes = Strokes(subject or _subject(self._workspace, image, False), painted)
         self._taught[mark] = _Taught(weakref.ref(image), state, strokes)
+
+    def _on_removing(self) -> None:
+        if not self.native.isHidden():  # else another method is chosen, and nothing need be kept
+            self._gather()
 
     def _forget_subject(self) -> None:
         self._subject = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 from napari.layers import Labels
@@ -9,6 +10,8 @@ from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor
 from qtpy.QtWidgets import QColorDialog, QComboBox, QHeaderView, QTableWidget, QTableWidgetItem
 
+from napari_segscope import io
+from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind, LabelClass
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.autosave import protect
@@ -17,7 +20,7 @@ from napari_segscope.widgets.adapters.edits import require_fit
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate import palette
 from napari_segscope.widgets.annotate.workspace import Workspace
-from napari_segscope.widgets.base.parts import button, column, row
+from napari_segscope.widgets.base.parts import ask_to_open, button, column, row
 from napari_segscope.widgets.edits import take_new_label
 
 LABEL, NAME, IS_BACKGROUND = range(3)
@@ -55,13 +58,16 @@ class ClassEditor:
         header.setSectionResizeMode(NAME, QHeaderView.ResizeMode.Stretch)
         self.add_button = button("Add class", workspace.attempt(self.add))
         self.add_button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        hint = "Take names and colours from an ITK-SNAP label description file."
+        self.import_button = button("Import…", workspace.attempt(self._ask_to_import), hint)
+        self.import_button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.kind: Any = QComboBox()
         for kind in (Kind.CLASSES, Kind.OBJECTS):
             self.kind.addItem(f"Labels are {kind}", kind.value)
         self.kind.setToolTip("A class may lie in many places. Each object has a label of its own.")
         self.kind.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.kind.activated.connect(workspace.attempt(self._on_kind))
-        self.native = column(self.table, row(self.kind, self.add_button))
+        self.native = column(self.table, row(self.kind, self.add_button, self.import_button))
 
         self.table.cellClicked.connect(self._on_click)
         self.table.cellDoubleClicked.connect(self._on_double_click)
@@ -96,6 +102,24 @@ class ClassEditor:
                 self._workspace, self._classes | {label: _unnamed(layer, label, self._classes)}
             )
             self.choose(label)
+
+    def import_descriptions(self, path: Path) -> None:
+        """Name and colour the classes as an ITK-SNAP label description file does."""
+        described = io.read_label_descriptions(path)
+        if not described:
+            raise SegscopeError(f"{path.name} describes no label; choose another file.")
+        workspace = self._workspace
+        if not workspace.class_layers():
+            workspace.need_labels()
+        if workspace.background in described:  # ITK-SNAP's background is 0, so this is a structure
+            workspace.carried = workspace.carried._replace(background=None)
+            if workspace.scribbles.value is not None:
+                self.set_background(None)
+        store_classes(workspace, self._classes | described)
+
+    def _ask_to_import(self) -> None:
+        if path := ask_to_open(self.table, "Import label descriptions", "*.label *.txt"):
+            self.import_descriptions(path)
 
     def choose(self, label: int, but: Labels | None = None) -> None:
         """Paint with a class. In the labels, the background is painted as the 0 that it is."""

@@ -35,6 +35,7 @@ nav:
       - choosing.md
       - methods/tissue.md
       - methods/objects.md
+      - methods/classifier.md
       - methods/mixtures.md
       - methods/fuzzy.md
       - methods/regions.md

@@ -29,9 +29,7 @@ def _scribble(viewer):
     truth = _nuclei(viewer)
     widget = _open(viewer)
     _use(widget, "Q")
-    widget.classes.rename(1, "Ground")
     widget.classes.rename(2, "Nucleus")
-    widget.classes.set_background(1)
     strokes = [(2, np.add(each.centroid, [[-3, -5], [3, 5]])) for each in regionprops(truth)[:3]]
     for y in (110, 300):
         gaps = np.diff(np.flatnonzero(np.r_[True, truth[y - 8 : y + 8].any(axis=0), True]))

@@ -37,7 +37,7 @@ def model():
 
 @pytest.fixture
 def saved(tmp_path, model):
-    io.write_classifier(path := tmp_path / "study" / "private" / "cells.segmodel", model)
+    io.write_classifier(path := tmp_path / "study" / "hospital" / "cells.segmodel", model)
     return path
 
 
@@ -109,10 +109,16 @@ def test_a_file_that_cannot_be_used_says_why(saved, content, cause):
 
 
 def test_a_recipe_names_its_model_from_where_it_lies_and_can_be_moved(tmp_path, saved):
-    recipe = io.Recipe([io.Step("classify", {"model": saved}), io.Step("split_touching")])
+    recipe = io.Recipe(
+        [
+            io.Step("classify", {"model": saved}),
+            io.Step("split_touching"),
+            io.Step("remove_small", {"min_size": 9}),
+        ]
+    )
     io.write_recipe(path := tmp_path / "study" / "count.toml", recipe)
     named = tomllib.loads(path.read_text())["steps"][0]["parameters"]["model"]
-    assert named == "private/cells.segmodel"
+    assert named == "hospital/cells.segmodel"
     shutil.move(tmp_path / "study", tmp_path / "moved")
     assert io.read_recipe(tmp_path / "moved" / "count.toml").run(cells(1)[0]).labels.max() == 4
 
@@ -152,7 +158,7 @@ def test_a_batch_follows_the_models_content_and_tells_no_path(tmp_path, saved, i
     assert statuses(saved) == {"done"}
     assert "Zellkörper" in (tmp_path / "out" / "segscope_table.csv").read_text("utf-8")
     for file in filter(lambda each: each.is_file(), (tmp_path / "out").rglob("*")):
-        assert b"private" not in file.read_bytes()
+        assert b"hospital" not in file.read_bytes()
         assert b"cells.segmodel" not in file.read_bytes()
 
 

@@ -1,9 +1,15 @@
+import subprocess
+import sys
+
 import numpy as np
+import pandas as pd
 from scipy.ndimage import uniform_filter1d
 
-from benchmarks.datasets import brainweb
+from benchmarks.datasets import brainweb, folder
 from benchmarks.harness import extra_bytes, seconds, table
-from napari_segscope import metrics, samples, segment
+from benchmarks.heads import STRUCTURES, head, ixi_halves, ixi_scores, overlap, tissue_scores
+from napari_segscope import geometry, metrics, samples, segment
+from napari_segscope.segment.brain.head import forget_fit
 
 TARGETS = {
     "9% noise": (9, False, 0.940),
@@ -12,6 +18,20 @@ TARGETS = {
     "No noise": (0, False, 0.975),
 }
 T1_LEVELS = (45, 111, 150)
+HEAD_TARGETS = {
+    "Brain mask": "0.975",
+    "Brain mask, worst head": "0.96",
+    "Grey": "0.78",
+    "White": "0.87",
+    "Nuclei called grey": "0.80",
+    "Nine structures": "0.82",
+}
+PEAK_MEMORY = """
+from benchmarks.heads import head
+from napari_segscope import segment
+segment.structures(head("studyforrest_T1")).table
+print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) * 1024 / 1e9)
+"""
 
 
 def mean_dice(labels, truth):
@@ -19,17 +39,134 @@ def mean_dice(labels, truth):
 
 
 @table(timed=False)
+def heads():
+    """Brain mask, tissues and structures of ten raw IXI heads.
+
+    Mean Dice at the defaults, on T1 scans at 2 mm. The reference is model-labelled, by DLMUSE; its
+    cortex is thicker than brightness shows, and its amygdala is smaller than FreeSurfer's. Tissues
+    are scored within its CSF, grey and white matter. The nuclei are thalamus, caudate and putamen,
+    and their row is a share. The constants were chosen on five of the heads. The last rows are
+    `tissue` with `atlas=False`, given the reference's mask.
+    """
+    columns = {}
+    for title, names in ixi_halves().items():
+        scores = pd.DataFrame(map(ixi_scores, names))
+        plain = pd.DataFrame(map(by_intensity, names)).add_suffix(", by intensity alone")
+        columns[title] = pd.concat([scores, plain], axis=1).mean().to_dict()
+        columns[title]["Brain mask, worst head"] = scores["Brain mask"].min()
+    for row in dict.fromkeys([*HEAD_TARGETS, *columns["Held out"]]):
+        halves = {title: float(column[row]) for title, column in columns.items()}
+        yield {"Measure": row, "Target": HEAD_TARGETS.get(row, ""), **halves}
+
+
+def by_intensity(name):
+    found = segment.tissue(head(name), mask=head(f"{name}_label"), atlas=False)
+    return tissue_scores(found.labels, name)
+
+
+@table(timed=False)
+def other_heads():
+    """The brain mask of other raw heads.
+
+    BrainWeb is the whole simulated head, with a target of 0.965. The clinical scans have 3 to 4 mm
+    slices, and their reference masks are coarse and not known to be drawn by a person.
+    """
+    for noise, field in (0, False), (9, True):
+        image, truth = brainweb(noise, field, stripped=False)
+        found = segment.brain_mask(geometry.Scan.placed(image, np.eye(4)))
+        title = f"BrainWeb, {noise}% noise" + ", 40% field" * field
+        yield mask_row(title, found, truth)
+    for path in sorted(folder("heads/clinical").glob("*_label.nii.gz")):
+        name = path.name.removesuffix("_label.nii.gz")
+        found = segment.brain_mask(head(f"clinical/{name}"))
+        yield mask_row(name, found, head(f"clinical/{name}_label").data)
+
+
+def mask_row(title, found, truth):
+    dice = overlap(found.labels > 0, truth > 0)
+    return {"Scan": title, "Contrast found": found.report["contrast"], "Dice": dice}
+
+
+@table(timed=False)
+def visits():
+    """How far volumes differ between two visits.
+
+    Raw T1 scans of two people with multiple sclerosis, in 3 mm slices. Each cell is the first
+    visit's millilitres and the change at the second. The first scan of patient01 has other voxels,
+    and misses the top of the head and the bottom of the cerebellum.
+    """
+    columns = {}
+    for person in "patient01", "patient12":
+        first, second = (volumes(head(f"clinical/{person}_study{n}_T1W")) for n in (1, 2))
+        columns[person] = {k: f"{ml:.1f}, {second[k] / ml - 1:+.1%}" for k, ml in first.items()}
+    for row in first:
+        yield {"Volume": row, **{person: column[row] for person, column in columns.items()}}
+
+
+def volumes(scan):
+    tissues = segment.tissue(scan).table.set_index("name")["volume_ml"]
+    parts = segment.structures(scan).table.set_index("label")["volume_ml"]
+    return {
+        "Inside the skull": tissues.sum(),
+        "Grey and white together": tissues.sum() - tissues["CSF"],
+        **tissues,
+        **{name: parts.reindex(ids).sum() for name, (_, ids) in STRUCTURES.items()},
+    }
+
+
+@table(timed=True)
+def head_speed():
+    """From a raw 1 mm head to its structures, against ANTs.
+
+    The studyforrest head, once compiled, with the atlas fitted anew in every run. The peer is one
+    run of `ants.atropos(i="kmeans[3]", m="[0.3,1x1x1]", c="[5,0]")`, which is given the brain mask
+    and finds tissues only. The target for `structures` is 20 times its speed, in under 1.5 GB: the
+    peak of a whole process that reads the scan and makes the table.
+    """
+    command = [sys.executable, "-c", PEAK_MEMORY]
+    scan = head("studyforrest_T1")
+    segment.structures(scan)
+    peak = float(subprocess.run(command, capture_output=True, check=True).stdout)
+    peer, _ = atropos(scan.data, segment.brain_mask(scan).labels)
+    for method in segment.structures, segment.tissue, segment.brain_mask:
+        ours = seconds(lambda method=method: (forget_fit(), method(scan)), repeats=3)
+        memory = {"Peak GB": peak} if method is segment.structures else {}
+        yield {
+            "Method": f"`{method.__name__}`",
+            "Seconds": ours,
+            "Times as fast": peer / ours,
+        } | memory
+    yield {"Method": "Atropos", "Seconds": peer}
+
+
+def atropos(image, mask):
+    """Its seconds and its labels."""
+    import ants
+
+    given = {"a": image, "x": mask > 0}
+    given = {name: ants.from_numpy(each.astype(np.float32)) for name, each in given.items()}
+    found = {}
+    taken = seconds(
+        lambda: found.update(ants.atropos(**given, i="kmeans[3]", m="[0.3,1x1x1]", c="[5,0]")),
+        repeats=1,
+        warm=False,
+    )
+    return taken, found["segmentation"].numpy()
+
+
+@table(timed=False)
 def accuracy():
     """`tissue` on BrainWeb.
 
     Mean Dice of CSF, grey and white matter, with Rician noise added to the clean scan. `tissue` is
-    at its defaults; the last columns turn one stage off. Its constants were chosen on this brain
-    and on the phantom.
+    at its defaults, on a plain array and, with the atlas, on a scan with an orientation; the last
+    columns turn one stage off. Its constants were chosen on this brain, among others.
     """
     for title, (noise, field, target) in TARGETS.items():
         image, truth = brainweb(noise, field)
         runs = {
             "`tissue`": segment.tissue(image),
+            "With the atlas": segment.tissue(geometry.Scan.placed(image, np.eye(4))),
             "With a mask": segment.tissue(image, mask=truth),
             "`kmeans`": segment.kmeans(image, mask=truth),
             "No denoising": segment.tissue(image, denoising=0),
@@ -113,16 +250,8 @@ def speed():
     `ants.atropos(i="kmeans[3]", m="[0.3,1x1x1]", c="[5,0]")`. The target is 40 times its speed and
     the aim 100, in extra memory under 10 times the float32 volume.
     """
-    import ants
-
     image, truth = brainweb(9)
-    given = {"a": ants.from_numpy(image), "x": ants.from_numpy((truth > 0).astype(np.float32))}
-    found = {}
-    peer = seconds(
-        lambda: found.update(ants.atropos(**given, i="kmeans[3]", m="[0.3,1x1x1]", c="[5,0]")),
-        repeats=1,
-        warm=False,
-    )
+    peer, labels = atropos(image, truth)
     ours = seconds(lambda: segment.tissue(image))
     yield {
         "Method": "`tissue`",
@@ -131,5 +260,5 @@ def speed():
         "Times as fast": peer / ours,
         "Extra memory, in volumes": extra_bytes(lambda: segment.tissue(image)) / image.nbytes,
     }
-    dice = mean_dice(found["segmentation"].numpy(), truth)
+    dice = mean_dice(labels, truth)
     yield {"Method": "Atropos", "Seconds": peer, "Dice": dice}

@@ -15,6 +15,8 @@ _KEPT, _KEPT_RMS = 0.7, 0.556_4
 
 _FLATTEST = 0.03
 """The share of patches that are taken to hold nothing but noise."""
+_SHARED_GAIN = 1.5
+"""Voxels that share their noise scatter less within a patch than the noise does."""
 _FEWEST_PATCHES, _SMALLEST_PATCH = 200, 25
 
 
@@ -71,4 +73,4 @@ def noise_in_patches(values: Array, inside: Array) -> Array:
         return finest
     rows = values.reshape(len(values), -1, inside.shape[-1])
     scatter = np.quantile(rows.std(axis=1)[:, whole], _FLATTEST, axis=1)
-    return np.asarray(np.maximum(finest, scatter))
+    return np.asarray(finest + _SHARED_GAIN * np.maximum(scatter - finest, 0))

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import ndimage
 from scipy.special import softmax
 from scipy.stats import norm
 
@@ -263,3 +264,91 @@ def test_the_report_says_why_it_stopped(scan, result):
     assert result.report["stopped"] == "converged"
     report = tissue(scan.image[35], max_iterations=2, tolerance=0).report
     assert (report["iterations"], report["stopped"]) == (2, "reached the limit")
+
+
+def counts(result):
+    return np.bincount(result.labels.ravel())[1:]
+
+
+@pytest.mark.parametrize("brightness", [1.7, 4, 100])
+@pytest.mark.parametrize("centre", [(5, 45, 37), (25, 40, 52)], ids=["rim", "deep"])
+def test_a_bright_patch_takes_no_class(scan, result, brightness, centre):
+    places, image = np.argwhere(scan.truth), scan.image.copy()
+    nearest = np.square(places - centre).sum(axis=1).argsort()[: len(places) // 200]
+    image[*places[nearest].T] = 150 * brightness
+    labels = tissue(image, spacing=scan.spacing).labels
+    labels[*places[nearest].T] = result.labels[*places[nearest].T]
+    np.testing.assert_allclose(np.bincount(labels.ravel())[1:], counts(result), rtol=0.01)
+    assert (tissue(image, 4).labels[*places[nearest].T] == 4).mean() > 0.9 or brightness < 4
+
+
+@pytest.mark.parametrize("surround", ["ripple", "magnitude", "constant", "spline"])
+def test_a_surround_that_is_nearly_zero_is_left_out(scan, surround):
+    ripple = np.random.default_rng(0).normal(0, 0.5, SHAPE)
+    faint = {"ripple": ripple, "magnitude": np.abs(ripple), "constant": 1e-3}.get(surround)
+    if faint is None:
+        image = ndimage.shift(scan.image, 0.02, order=3)
+    else:
+        image = np.where(scan.truth > 0, scan.image, faint)
+    assert agreement(tissue(image).labels > 0, scan.truth > 0) > 0.999
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2), (2, 0, 1), (1, 0, 2)], ids=str)
+def test_flipping_and_transposing_change_nothing(scan, result, axes):
+    labels = tissue(scan.image[::-1, :, ::-1].transpose(axes), spacing=scan.spacing).labels
+    assert agreement(labels, result.labels[::-1, :, ::-1].transpose(axes)) > 0.99999
+
+
+def test_noise_that_interpolation_has_spread_is_seen_and_removed():
+    truth = scene((120, 140))[1]
+    noise = ndimage.zoom(np.random.default_rng(0).normal(0, 1, (60, 70)), 2)
+    image = 50 + 50.0 * truth + 14 * noise / noise.std()
+    found = tissue(image)
+    assert found.report["noise"] == pytest.approx(14, rel=0.4)
+    pieces = sum(ndimage.label(found.labels == k)[1] for k in (1, 2, 3))
+    speckles = sum(
+        ndimage.label(tissue(image, denoising=0, smoothness=0).labels == k)[1] for k in (1, 2, 3)
+    )
+    assert pieces < speckles / 2
+
+
+def test_a_resampled_second_contrast_does_not_outvote_the_first(clean):
+    first = recoloured(clean, (42, 110, 150), 5)
+    thick = recoloured(clean, (250, 105, 70), 8, 1).reshape(14, 5, 90, 75).mean(axis=1)
+    second = ndimage.zoom(thick, (5, 1, 1), order=1, grid_mode=True, mode="nearest")
+    both = tissue(np.stack([first, second]), channel_axis=0, mask=clean.truth).labels
+    assert (both[clean.truth == 1] == 1).mean() > 0.95 * (
+        tissue(first).labels[clean.truth == 1] == 1
+    ).mean()
+
+
+def test_fractions_are_the_shares_that_voxels_were_mixed_in():
+    truth = np.kron(scene((40, 48))[1], np.ones((4, 4), int))[1:-3, 2:-2]
+    shares = np.array([(truth == k).reshape(39, 4, 47, 4).mean(axis=(1, 3)) for k in (1, 2, 3)])
+    image = np.tensordot([40, 110, 150], shares, 1) + np.random.default_rng(0).normal(
+        0, 1, (39, 47)
+    )
+    fractions = tissue(image).fractions
+    np.testing.assert_allclose(fractions.sum(axis=0), 1, atol=1e-5)
+    # Brightness cannot tell a mix of the darkest and the brightest from the class between them.
+    is_plain = shares[0] * shares[2] == 0
+    assert (shares[:, is_plain] % 1).any()
+    assert np.abs(fractions - shares)[:, is_plain].mean() < 0.01
+
+
+def test_volumes_from_fractions_are_blank_after_an_edit(result):
+    table = result.table
+    np.testing.assert_allclose(
+        table["partial_volume_ml"], result.fractions.sum(axis=(1, 2, 3), dtype=float) * 0.008
+    )
+    assert result.table_of(result.labels.copy()).equals(table)
+    edited = result.labels.copy()
+    edited[35, 45, 20] = edited[35, 45, 20] % 3 + 1
+    after = result.table_of(edited)
+    assert after["partial_volume_ml"].isna().all()
+    assert after["volume_ml"].sum() == pytest.approx(table["volume_ml"].sum())
+
+
+def test_a_result_says_that_it_went_by_intensity_and_when_it_is_no_brain(scan, result):
+    assert "intensity alone, since the image has no orientation" in result.summary
+    assert "more than a brain" in tissue(scan.image + 20, spacing=scan.spacing).summary

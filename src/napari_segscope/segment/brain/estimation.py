@@ -30,7 +30,9 @@ _HEAVY_NOISE = 4
 """In units of doubt: classes any closer than this get more sweeps of the prior."""
 _N_TISSUES = 3
 _CLEAR = 2.5
-"""In units of doubt: a first channel whose classes lie this far apart leads the others."""
+"""In units of doubt: a first channel whose classes lie this far apart is clear."""
+_AT_ODDS = 3
+"""In spreads: a contrast that scatters this widely within a class sees several things in it."""
 
 
 @dataclass(frozen=True)
@@ -89,9 +91,10 @@ def fit_tissue(
 def _by_first_channel(
     picture: PreparedImage, n_classes: int, seen: Observations, field: BiasField
 ) -> Array | None:
-    """Each point's class by rising brightness in the first of several contrasts, if it is clear.
+    """Each point's class by rising brightness in the first channel, if that is to lead.
 
-    All channels together would as soon give a class to bone, which is dark in each, as to CSF.
+    It does where it is clear and another contrast is at odds with one of its classes. All channels
+    together would then as soon give a class to bone, which is dark in each, as to CSF.
     """
     if picture.colour or picture.n_channels == 1 or len(np.unique(seen.values[0])) < n_classes:
         return None
@@ -102,7 +105,15 @@ def _by_first_channel(
     values = classes.field.remove(first.values, classes.field.excess_at(first.basis))
     nearest, _ = nearest_centre(values, np.sort(classes.centres, axis=0))
     is_clear = gaps(classes.centres, first.units).min() > _CLEAR
-    return nearest if is_clear and len(np.unique(nearest)) == n_classes else None
+    if not is_clear or len(np.unique(nearest)) < n_classes:
+        return None
+    centres = np.array([_typical(seen, nearest == k) for k in range(n_classes)])
+    usual = spreads_of(centres, seen.units)
+    return (
+        nearest
+        if (widened(usual, centres, seen.values, nearest) > _AT_ODDS * usual).any()
+        else None
+    )
 
 
 def _typical(seen: Observations, members: Array) -> Array:

@@ -178,7 +178,7 @@ def _improve(classes: Classes, seen: Observations, *, held: bool = False) -> Cla
     nearest, squares = nearest_centre(values / seen.units, classes.centres / seen.units.T)
     weights = seen.weights / (1 + squares / (_FREEDOM * classes.spread**2))
     # Sulci hold little pure CSF, and the dark end of the cortex would draw its mean in.
-    clear = weights * margins(values / seen.units, classes.centres / seen.units.T)
+    clear = weights * _margins(values / seen.units, classes.centres / seen.units.T)
     centres, _ = Points(values, clear, seen.painted.T).class_means(nearest, classes.centres)
     paint = field.remove(seen.painted, field.excess_at(seen.painted_basis))
     centres = tethered(centres / seen.units.T, (paint / seen.units).T) * seen.units.T
@@ -191,7 +191,7 @@ def _improve(classes: Classes, seen: Observations, *, held: bool = False) -> Cla
     )
 
 
-def margins(values: Array, centres: Array) -> Array:
+def _margins(values: Array, centres: Array) -> Array:
     """(N,): 1 at a centre and beyond it, falling to 0 halfway to the next one."""
     squares = sum((line - each[:, None]) ** 2 for line, each in zip(values, centres.T, strict=True))
     own = np.argmin(squares, axis=0)

@@ -27,7 +27,6 @@ from napari_segscope.segment.brain.bias_field import BiasField
 from napari_segscope.segment.brain.estimation import Settings, estimates, fit_tissue, potts_prior
 from napari_segscope.segment.brain.fit import (
     Classes,
-    margins,
     observe,
     refit_field,
     scatter,
@@ -109,7 +108,8 @@ def fit_guided(
 
     by_first = np.where(seen.weights > 0, _TISSUE_OF[matters], -1)
     is_held, values, weights = means is not None, seen.values, seen.weights
-    means = _means(values, weights, matters) if means is None else means
+    if means is None:
+        means = _means(values, weights * _surely(head, values[0], by_first == 0), matters)
     tolerance = settings.tolerance * float(np.ptp(sample.limits, axis=0).max())
     for iteration in range(1, settings.max_iterations + 1):
         progress.report("Fitting tissue classes", iteration / settings.max_iterations)
@@ -120,8 +120,9 @@ def fit_guided(
         units = np.maximum(seen.units, _MIXED_DOUBT * scatter(errors, seen.weights > 0))
         weights = seen.weights / (1 + ((errors / units) ** 2).sum(axis=0) / _FREEDOM)
         if not is_held:
-            clear = margins(values / units, means[_TYPICAL] / units.T)
-            means = _means(values, weights * np.where(_TISSUE_OF[matters] == 0, clear, 1), matters)
+            grey, csf = means[_TYPICAL[[1, 0]], 0]
+            pure = np.clip(4 * (values[0] - grey) / (csf - grey + 1e-12) - 2, 0, 1)
+            means = _means(values, weights * np.where(_TISSUE_OF[matters] == 0, pure, 1), matters)
         spreads = widened(spreads_of(means[_TYPICAL], units), means[_TYPICAL], values, by_first)
         scores, kinds = _weigh(values, priors, means, spreads, limits)
         matters = np.take_along_axis(kinds, scores.argmax(axis=0)[None], axis=0)[0]
@@ -147,6 +148,13 @@ def fit_guided(
         limits,
     )
     return model, stop_report(iteration, converged) | estimates(picture, sample, field)
+
+
+def _surely(head: Head, values: Array, is_csf: Array) -> Array:
+    """All points but the half of the CSF that is most like brain: mixed voxels, and dura."""
+    csf, grey = head.alignment.appearance.means[[Matter.CSF, Matter.CORTEX]]
+    outwards = values * np.sign(csf - grey)
+    return np.asarray(~is_csf | (outwards >= np.median(outwards[is_csf] if is_csf.any() else 0)))
 
 
 def _folded(affine: Array, grid: Grid) -> Array:

@@ -19,7 +19,7 @@ _SIZES = (0.78, 1.28)
 """How far a head may be stretched against the atlas, along any axis."""
 _LEAST_INFORMATION = 0.11
 """Real heads give 0.2 to 0.45. A knee, or a head with its axes mixed up, gives under 0.06."""
-_MOST_UNEVENNESS, _LEAST_SKULL = 0.35, 0.6
+_FLAT, _MOST_UNEVENNESS, _LEAST_SKULL = 0.1, 0.35, 0.6
 _UNLIKE = 0.3
 """A voxel that differs from the brain's brightness by this share of it is no brain."""
 _LEAST_GREY_WHITE, _LEAST_SEPARATION, _LEAST_CSF = 0.07, 1.1, 0.04
@@ -77,12 +77,17 @@ class Verdict:
         information = _information(priors[inside, INSIDE], look.densities[levels[inside], INSIDE])
         # In a CT or a PD scan the brain is too even to tell much, but it fills a skull.
         unevenness, skull = width / level, np.mean(np.abs(levels[bone] / level - 1) > _UNLIKE)
-        fills_a_skull = unevenness < _MOST_UNEVENNESS and skull - unevenness > _LEAST_SKULL
+        scalp = values[where(Matter.SOFT_TISSUE, 0.6)]
+        is_stripped = bool(2 * np.count_nonzero(scalp < _EMPTY) > len(scalp))
+        most = (
+            _FLAT if is_stripped else _MOST_UNEVENNESS
+        )  # a stripped brain fills one any way round
+        fills_a_skull = unevenness < most and skull - unevenness > _LEAST_SKULL
         has_size = _SIZES[0] < stretches.min() and stretches.max() < _SIZES[1]
         if not (has_size and (information > _LEAST_INFORMATION or fills_a_skull)):
             return None
 
-        csf, scalp = look.means[Matter.CSF], values[where(Matter.SOFT_TISSUE, 0.6)]
+        csf = look.means[Matter.CSF]
         beyond = max(min(grey, white) - csf, csf - max(grey, white))
         spread = np.hypot(grey_width, white_width) / np.sqrt(2) / _IQR_PER_SD
         return cls(
@@ -91,7 +96,7 @@ class Verdict:
             float(abs(white - grey) / spread),
             float(beyond - white_width / _IQR_PER_SD) / level,
             _contrast(csf, grey, white),
-            bool(2 * np.count_nonzero(scalp < _EMPTY) > len(scalp)),
+            is_stripped,
             _unseen(overview, alignment.warp, atlas),
         )
 

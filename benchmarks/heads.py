@@ -1,0 +1,60 @@
+"""The public head scans, and how a result is scored on them. Tests use them too."""
+
+import numpy as np
+
+from benchmarks.datasets import folder
+from napari_segscope import io, segment
+
+STRUCTURES = {
+    "Lateral ventricle": ((49, 50, 51, 52), (4, 5, 43, 44)),
+    "Thalamus": ((59, 60), (10, 49)),
+    "Caudate": ((36, 37), (11, 50)),
+    "Putamen": ((57, 58), (12, 51)),
+    "Pallidum": ((55, 56), (13, 52)),
+    "Hippocampus": ((47, 48), (17, 53)),
+    "Amygdala": ((31, 32), (18, 54)),
+    "Brainstem": ((35,), (16,)),
+    "Cerebellum": ((38, 39, 40, 41, 71, 72, 73), (7, 8, 46, 47)),
+}
+"""Each structure's ids in MUSE's labels and in FreeSurfer's."""
+NUCLEI = [label for name in ("Thalamus", "Caudate", "Putamen") for label in STRUCTURES[name][0]]
+
+
+def head(name):
+    return io.read(folder("heads") / f"{name}.nii.gz")
+
+
+def ixi_halves():
+    """The names of the IXI heads that the constants were chosen on, and of the others."""
+    names = [f"ixi/{path.name[:6]}" for path in sorted(folder("heads/ixi").glob("IXI???.nii.gz"))]
+    return {"Tuned on": names[::2], "Held out": names[1::2]}
+
+
+def overlap(first, second):
+    return float(2 * (first & second).sum() / (first.sum() + second.sum()))
+
+
+def tissue_scores(labels, name):
+    truth, muse = head(f"{name}_label").data, head(f"{name}_muse").data
+    scored = np.isin(truth, (1, 2, 3))
+    return {
+        "Grey": overlap(labels[scored] == 2, truth[scored] == 2),
+        "White": overlap(labels[scored] == 3, truth[scored] == 3),
+        "Nuclei called grey": float(np.mean(labels[np.isin(muse, NUCLEI)] == 2)),
+    }
+
+
+def ixi_scores(name):
+    """Dice of the mask, the tissues and each structure, from the raw head at the defaults."""
+    scan, truth, muse = (head(name + part) for part in ("", "_label", "_muse"))
+    found = segment.structures(scan).labels
+    each = {
+        title: overlap(np.isin(found, ours), np.isin(muse.data, theirs))
+        for title, (theirs, ours) in STRUCTURES.items()
+    }
+    return {
+        "Brain mask": overlap(segment.brain_mask(scan).labels > 0, truth.data > 0),
+        **tissue_scores(segment.tissue(scan).labels, name),
+        "Nine structures": float(np.mean(list(each.values()))),
+        **each,
+    }

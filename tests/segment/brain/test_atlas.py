@@ -1,0 +1,66 @@
+"""The atlas, and the kernels that read and move it."""
+
+from importlib.resources import files
+
+import numpy as np
+from scipy import ndimage
+
+from napari_segscope.segment.brain.anatomy import INSIDE
+from napari_segscope.segment.brain.atlas import CENTRE, CERTAIN, SHAPE, STEP_MM, head_atlas
+from napari_segscope.segment.brain.overview import Overview
+from napari_segscope.segment.brain.warp import Warp
+
+RANDOM = np.random.default_rng(0)
+PLACES = RANDOM.uniform(-3, np.add(SHAPE, 3), (2000, 3)).astype(np.float32)
+
+
+def test_the_atlas_is_small_and_holds_one_head():
+    assert len((files("napari_segscope.segment.brain") / "head_atlas.npz").read_bytes()) < 3e6
+    maps = head_atlas().matters.values
+    assert (maps.sum(axis=-1) == CERTAIN).all()
+    assert 1300 < maps[..., INSIDE].sum() / CERTAIN * STEP_MM**3 / 1000 < 1700
+
+
+def test_maps_are_read_as_scipy_reads_them():
+    maps = head_atlas().matters
+    expected = [
+        ndimage.map_coordinates(each / CERTAIN, PLACES.T, order=1, mode="nearest")
+        for each in np.moveaxis(maps.values, -1, 0)
+    ]
+    np.testing.assert_allclose(maps.at(PLACES).T, expected, atol=1e-4)
+
+
+def test_the_slope_is_that_of_the_log_likelihood():
+    maps, densities = head_atlas().matters, RANDOM.uniform(0.2, 1, (8, 16)).astype(np.float32)
+    places = (RANDOM.integers(30, 70, (500, 3)) + 0.5).astype(np.float32)
+    levels = RANDOM.integers(8, size=500, dtype=np.uint8)
+    chances, slopes = maps.match(places, levels, densities)
+    np.testing.assert_allclose(
+        chances, (maps.at(places) * densities[levels]).sum(axis=1), atol=0.02
+    )
+    for axis, step in enumerate(0.05 * np.eye(3, dtype=np.float32)):
+        ahead, behind = (
+            np.log(maps.match(places + s, levels, densities)[0]) for s in (step, -step)
+        )
+        np.testing.assert_allclose(slopes[:, axis], (ahead - behind) / 0.1, atol=2e-3)
+
+
+def test_a_finer_warp_is_the_same_map():
+    rest = Warp.rigid(np.zeros(3), np.eye(3))
+    warp = Warp(rest.matrix, rest.pitch, RANDOM.normal(size=rest.shifts.shape).astype(np.float32))
+    points = ((PLACES - CENTRE) * STEP_MM).astype(np.float32)
+    np.testing.assert_allclose(rest(points), PLACES, atol=1e-4)
+    np.testing.assert_allclose(warp.finer().finer()(points), warp(points), atol=1e-3)
+
+
+def test_an_overview_keeps_every_voxel_in_its_place():
+    affine = np.array([[0, -1, 0, 5], [0, 0, 0.6, 0], [3, 0, 0, -9], [0, 0, 0, 1]])
+    ramp = np.tensordot([1.0, 2, 3], np.indices((9, 21, 31)), 1)
+    overview = Overview.of(ramp, affine, None)
+    inner = np.s_[3:8, 3:19, 3:28]
+    enlarged = overview.enlarged(overview.values, inner) * overview.unit + overview.zero
+    np.testing.assert_allclose(enlarged, ramp[inner], atol=1e-3)
+    indices = np.linalg.solve(affine, [*overview.points(np.array([200]))[0], 1])[:3]
+    np.testing.assert_allclose(
+        overview.scaled(indices @ [1, 2, 3]), overview.values.flat[200], atol=1e-4
+    )

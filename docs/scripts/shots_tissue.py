@@ -1,5 +1,6 @@
-from docs.scripts.stage import shoot, wait, window
+from docs.scripts.stage import press_run, shoot, wait, window
 from napari_segscope.widgets import demo
+from napari_segscope.widgets.base.dock import PLUGIN, open_widget
 
 
 def shot_tissue():
@@ -7,3 +8,10 @@ def shot_tissue():
         dice = demo.set_up(viewer)
         wait(lambda: dice.table.frame.empty)
         shoot(viewer, "tissue")
+
+
+def shot_structures():
+    with window(size=(1400, 1000)) as viewer:
+        viewer.open_sample(PLUGIN, "head_phantom")
+        press_run(open_widget(viewer, "structures"))
+        shoot(viewer, "structures")

@@ -54,8 +54,8 @@ def noise_in_cells(values: Array, inside: Array) -> Array:
     return np.asarray(np.sqrt((kept**2).sum(axis=1) / max(kept.shape[1], 1)) / _KEPT_RMS)
 
 
-def noise_in_patches(values: Array, inside: Array) -> Array:
-    """The noise of each channel of (channels, z, y, x, N) patches, even if neighbours share it.
+def noise_in_patches(values: Array, inside: Array) -> tuple[Array, Array]:
+    """Of (channels, z, y, x, N) patches: each channel's noise, and the part that neighbours share.
 
     Interpolation hides noise from the finest wavelet. It still shows as the scatter of the flattest
     patches, which for white noise is a little under that wavelet's estimate.
@@ -70,7 +70,8 @@ def noise_in_patches(values: Array, inside: Array) -> Array:
     )
     whole = inside.all(axis=(0, 1, 2))
     if whole.sum() < _FEWEST_PATCHES or inside[..., 0].size < _SMALLEST_PATCH:
-        return finest
+        return finest, np.zeros_like(finest)
     rows = values.reshape(len(values), -1, inside.shape[-1])
     scatter = np.quantile(rows.std(axis=1)[:, whole], _FLATTEST, axis=1)
-    return np.asarray(finest + _SHARED_GAIN * np.maximum(scatter - finest, 0))
+    shared = _SHARED_GAIN * np.maximum(scatter - finest, 0)
+    return finest + shared, shared

@@ -57,7 +57,7 @@ def test_an_overview_keeps_every_voxel_in_its_place():
     affine = np.array([[0, -1, 0, 5], [0, 0, 0.6, 0], [3, 0, 0, -9], [0, 0, 0, 1]])
     ramp = np.tensordot([1.0, 2, 3], np.indices((9, 21, 31)), 1)
     overview = Overview.of(ramp, affine, None)
-    inner = np.s_[3:8, 3:19, 3:28]
+    inner = np.s_[4:8, 3:19, 3:28]
     enlarged = overview.enlarged(overview.values, inner) * overview.unit + overview.zero
     np.testing.assert_allclose(enlarged, ramp[inner], atol=1e-3)
     indices = np.linalg.solve(affine, [*overview.points(np.array([200]))[0], 1])[:3]

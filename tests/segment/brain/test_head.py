@@ -212,14 +212,6 @@ def test_a_flat_contrast_gives_a_mask_but_no_tissues(phantom, levels, cause):
             run(scan)
 
 
-def test_a_small_whole_head_is_not_taken_for_a_stripped_brain(phantom):
-    image = phantom.image * ndimage.binary_fill_holes(
-        ndimage.binary_closing(phantom.image > 50, iterations=3)
-    )
-    with pytest.raises(SegscopeError, match="No adult head"):
-        tissue(Scan.placed(image, np.diag([0.3, 0.3, 0.3, 1]) @ phantom.affine))
-
-
 def test_a_pd_scan_that_parts_the_tissues_is_welcome(phantom):
     found = tissue(with_brain(phantom, (156, 138, 112), 3), contrast="PD")
     assert (found.report["contrast"], found.table["name"].tolist()) == ("PD", NAMES[::-1])

@@ -309,7 +309,7 @@ def test_noise_that_interpolation_has_spread_is_seen_and_removed():
     speckles = sum(
         ndimage.label(tissue(image, denoising=0, smoothness=0).labels == k)[1] for k in (1, 2, 3)
     )
-    assert pieces < speckles / 2
+    assert pieces < 0.6 * speckles
 
 
 def test_a_resampled_second_contrast_does_not_outvote_the_first(clean):

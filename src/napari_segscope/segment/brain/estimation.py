@@ -21,7 +21,7 @@ from napari_segscope.segment.brain.fit import (
     widened,
 )
 from napari_segscope.segment.brain.model import TissueModel
-from napari_segscope.segment.brain.sampling import NEAR, NOISE_LEFT, Sample, window
+from napari_segscope.segment.brain.sampling import NEAR, Sample, window
 from napari_segscope.segment.kmeans import nearest_centre
 from napari_segscope.segment.points import Points
 
@@ -125,7 +125,7 @@ def _typical(seen: Observations, members: Array) -> Array:
 def potts_prior(picture: PreparedImage, sample: Sample, smoothness: float) -> Window:
     """A voxel's neighbours, weighted by what a sure one adds to the logarithm of its odds."""
     # Neighbours can overrule noise, but would only blur a clean scan.
-    strength = smoothness * max(float((NOISE_LEFT * sample.noise / sample.doubt[:, 0]).min()), 0.25)
+    strength = smoothness * max(float((sample.noise_left / sample.doubt[:, 0]).min()), 0.25)
     near = window(picture, NEAR, 1)
     votes = near.weights[1:] * np.float32(strength / (near.weights[1:].sum() or 1))
     return Window(near.steps[1:], votes)

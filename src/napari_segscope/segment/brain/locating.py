@@ -22,8 +22,6 @@ _NO_HEAD = (
 )
 _LARGEST_BRAIN_LITRES = 2.5
 _LARGEST_SECTION_CM2 = 260
-_DARK, _MOST_DARK = 0.2, 0.16
-"""So many voxels that are this dark, against the brightest, are bone and air."""
 _BLUNT = 0.4
 """A shape whose two ends both have this share of its widest section is cut from a longer one."""
 
@@ -64,12 +62,7 @@ def locate(
         if mask is None:
             mask = head.brain(as_lazy=lazy.is_large(image))
         return Located(mask, spacing, head, "The atlas guided the labels.")
-    if (
-        insist
-        and volume is not None
-        and not is_given
-        and not _is_cut_out(volume, mask, spacing or ())
-    ):
+    if insist and volume is not None and not is_given and not _is_cut_out(mask, spacing or ()):
         if volume.min() == volume.max():
             require_distinct(1, 2)
         raise SegscopeError(f"{_NO_HEAD}, or give a brain mask.")
@@ -84,22 +77,13 @@ def locate(
     return Located(mask, spacing, None, f"It went by intensity alone, since {reason}.")
 
 
-def _is_cut_out(volume: Array, filled: ArrayLike | None, spacing: tuple[float, ...]) -> bool:
+def _is_cut_out(filled: ArrayLike | None, spacing: tuple[float, ...]) -> bool:
     """Whether what a surround leaves may be a stripped brain: no limb, and no whole head."""
     if filled is None:
         return False
     voxels: Array = lazy.as_array(filled)
     profiles = [np.asarray(voxels.sum(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
     if profiles[0].sum() * math.prod(spacing) / 1e6 > _LARGEST_BRAIN_LITRES:
-        return False
-    sparse = np.s_[::3, ::3, ::3]
-    values = np.asarray(volume[sparse])[np.asarray(voxels[sparse])]
-    values = values[np.isfinite(values)].astype(float)
-    if (
-        values.size
-        and values.min() >= 0
-        and np.mean(values < _DARK * np.quantile(values, 0.9)) > _MOST_DARK
-    ):
         return False
     for profile, step in zip(profiles, spacing, strict=True):
         used = profile[profile > 0.05 * profile.max()]

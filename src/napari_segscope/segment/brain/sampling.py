@@ -18,8 +18,8 @@ from napari_segscope.ndimage.windows import Denoiser, Window
 SAMPLE_SIZE = 24_000
 NEAR, _WIDE = 8, 26
 """The most neighbours in the blur and the prior, and in the filter."""
-NOISE_LEFT = 0.4
-"""The share of the noise that the filter leaves near a border."""
+_NOISE_LEFT, _SHARED_LEFT = 0.4, 0.9
+"""The share of white noise that the filter leaves near a border, and of what neighbours share."""
 _LEAST_DOUBT = 0.02
 """Of the range: however clean a channel is, mixed voxels leave this much doubt about a value."""
 _RARE, _FENCE = 0.02, 0.4
@@ -40,6 +40,8 @@ class Sample:
     """(4, N)."""
     noise: Array
     """(channels,)."""
+    noise_left: Array
+    """The same, after denoising."""
     limits: Array
     """(2, channels, 1): the least and the greatest value that counts as tissue."""
     denoiser: Denoiser
@@ -54,20 +56,23 @@ class Sample:
         raw = patches.values[:, *reach]
         kept = _within_fences(raw) if fenced else np.ones(raw.shape[1], bool)
         limits = np.array([raw[:, kept].min(axis=1), raw[:, kept].max(axis=1)], float)[..., None]
-        noise = noise_in_patches(patches.values, patches.inside)
+        noise, shared = noise_in_patches(patches.values, patches.inside)
+        left = _NOISE_LEFT * (noise - shared) + _SHARED_LEFT * shared
         denoiser = _denoiser(picture, noise, raw[:, kept].std(axis=1), denoising)
-        values, purity = _denoised(patches, denoiser, _doubt(noise, limits))
+        values, purity = _denoised(patches, denoiser, _doubt(left, limits))
         pairs = zip(tickets, patches.positions, strict=True)
         drawn = np.sum([each[at] for each, at in pairs], axis=0, dtype=np.uint32)
         order = np.lexsort((purity.round(4), values[0].round(4), raw[0], drawn))
         order = order[kept[order]]
         at = patches.positions[:, order]
-        return cls(raw[:, order], values[:, order], purity[order], at, noise, limits, denoiser)
+        return cls(
+            raw[:, order], values[:, order], purity[order], at, noise, left, limits, denoiser
+        )
 
     @property
     def doubt(self) -> Array:
         """(channels, 1): how far off a denoised value may be."""
-        return _doubt(self.noise, self.limits)
+        return _doubt(self.noise_left, self.limits)
 
 
 def window(picture: PreparedImage, count: int, width: float) -> Window:
@@ -75,10 +80,10 @@ def window(picture: PreparedImage, count: int, width: float) -> Window:
     return Window.nearest(count, box_shape(picture.box[1:]), picture.grid.spacing, width)
 
 
-def _doubt(noise: Array, limits: Array) -> Array:
+def _doubt(noise_left: Array, limits: Array) -> Array:
     extent = limits[1] - limits[0]
     least = _LEAST_DOUBT * np.where(extent > 0, extent, 1)
-    return np.asarray(np.hypot(NOISE_LEFT * noise[:, None], least))
+    return np.asarray(np.hypot(noise_left[:, None], least))
 
 
 def _within_fences(values: Array) -> Array:

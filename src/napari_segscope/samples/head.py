@@ -116,7 +116,7 @@ def _matters(
     """The `Matter` at each point."""
     pose = Rotation.from_euler("xyz", random.normal([-6, 0, 0], [3, 1.5, 1.5]), degrees=True)
     bends = np.column_stack([0.8 * _waves(shape, _BEND_MM / step, random) for _ in range(3)])
-    places = Warp.rigid(np.array([0, -6, 12]), pose.as_matrix())(points + bends)
+    places = Warp.rigid(np.array([0, -6, 0]), pose.as_matrix())(points + bends)
     ranks = special.ndtr(0.8 * _waves(shape, _FOLD_MM / step, random))
     matters = np.empty(len(points), np.uint8)
     for part in np.array_split(np.arange(len(points)), len(points) // 2**17 + 1):

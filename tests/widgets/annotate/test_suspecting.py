@@ -17,3 +17,13 @@ def test_next_doubt_tours_reopened_objects_and_follows_corrections(annotate, vie
     assert user.message == "Are these two parts of one object? 0 more to see."
     user.press("n")
     assert "No doubtful place" in user.message
+
+
+def test_next_doubt_works_on_a_fresh_result(viewer, dock, run, qtbot):
+    viewer.add_image(IMAGE)
+    method = dock("objects")
+    method.form.set_settings({"split": False})
+    run(method)
+    widget = dock("annotate")
+    widget.doubts.go_to_next()
+    qtbot.waitUntil(lambda: "more than one object?" in widget.note.text(), timeout=60_000)

@@ -42,9 +42,8 @@ class Doubts:
 
     def _holds_objects(self) -> bool:
         layer = self._workspace.labels.value
-        if layer is None or hasattr(record_of(layer).result, "classes"):
-            return False
-        return lineage.kind_of(layer) is Kind.OBJECTS
+        has_classes = layer is None or bool(getattr(record_of(layer).result, "classes", ()))
+        return not has_classes and lineage.kind_of(layer) is Kind.OBJECTS
 
     def _visit(self, layer: Labels, tour: Tour) -> None:
         place = tour.next_place()

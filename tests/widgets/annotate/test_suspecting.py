@@ -26,4 +26,5 @@ def test_next_doubt_works_on_a_fresh_result(viewer, dock, run, qtbot):
     run(method)
     widget = dock("annotate")
     widget.doubts.go_to_next()
-    qtbot.waitUntil(lambda: "more than one object?" in widget.note.text(), timeout=60_000)
+    qtbot.waitUntil(lambda: not widget.busy, timeout=60_000)
+    assert "more than one object?" in widget.note.text()

@@ -35,6 +35,7 @@ class Suspects:
         self._watch = EditWatch(
             workspace.dock, self._task.worker.cancel, workspace.attempt(self.show)
         )
+        self._is_shown = False
         self._seen: list[Array] = []
         self._known: tuple[object, pd.DataFrame] | None = None
 
@@ -44,22 +45,26 @@ class Suspects:
 
     def show(self) -> None:
         """Ring every doubtful place, until `hide`."""
+        self._is_shown = True
         self._watch.watch([self._workspace.labels.value])
         self._with_table(self._ring_all)
 
     def hide(self) -> None:
         """Take the rings away."""
         self._watch.watch(())
-        self._task.worker.cancel()
+        self._is_shown = False
         self._rings.remove()
         self._ring.remove()
 
     def forget(self) -> None:
         """Start afresh, for other labels."""
+        self._task.worker.cancel()
         self._seen, self._known = [], None
 
     def _ring_all(self, layer: Labels, table: pd.DataFrame) -> None:
-        self._rings.show(Points, _places(table), layer, "doubt", **RING | {"border_color": "red"})
+        if self._is_shown:
+            style = RING | {"border_color": "red"}
+            self._rings.show(Points, _places(table), layer, "doubt", **style)
 
     def _visit(self, layer: Labels, table: pd.DataFrame) -> None:
         places = _places(table)

@@ -172,6 +172,12 @@ def test_a_stripped_or_masked_brain_keeps_its_outline(phantom):
         assert found.report["atlas"]
 
 
+def test_a_mask_of_the_whole_head_names_no_scalp(phantom):
+    found = tissue(phantom.scan, mask=phantom.image > 0)
+    assert heads.overlap(found.labels > 0, phantom.truth > 0) > 0.97
+    assert "holds scalp" in found.summary
+
+
 def test_a_thick_slab_that_misses_the_top_says_so(phantom):
     slab = np.s_[16:48:2]
     affine = phantom.affine @ [[2, 0, 0, 16], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]

@@ -59,9 +59,12 @@ def locate(
     if not is_given and (head is None or head.verdict.is_stripped):
         mask = without_surround(image, channel_axis)
     if volume is not None and head is not None:
-        if mask is None:
-            mask = head.brain(as_lazy=lazy.is_large(image))
-        return Located(mask, spacing, head, "The atlas guided the labels.")
+        basis = "The atlas guided the labels."
+        if mask is None or not head.verdict.is_stripped:
+            brain = head.brain(as_lazy=lazy.is_large(image))
+            basis += " The mask holds scalp, so only the brain within it was labelled." * is_given
+            mask = brain if mask is None else brain & (np.abs(lazy.as_array(mask)) > 0)
+        return Located(mask, spacing, head, basis)
     if insist and volume is not None and not is_given and not _is_cut_out(mask, spacing or ()):
         if volume.min() == volume.max():
             require_distinct(1, 2)

@@ -40,7 +40,7 @@ def find(frame: Frame, search: Search, *, split: bool) -> Array:
     """A frame's objects as int32 labels, numbered from 1 in the order they are met."""
     steps, inside = frame.steps, frame.block.inside
     height, score = relief(frame, search)
-    score = np.divide(height, score, out=score)
+    np.divide(height, score, out=score)  # in the memory of the spread
     score *= _GRADES / search.significance
     score *= inside
     grades = score.clip(0, 255, out=score).astype(np.uint8)
@@ -64,9 +64,10 @@ def find(frame: Frame, search: Search, *, split: bool) -> Array:
     del outline
 
     marked = _without_holes(marked, frame.ball(search.size / 2))
+    weights = grid.enlarged(weights)
     landscape = gaussian_blur(distance_transform(marked.astype(np.float32), steps), steps, 1)
     landscape *= marked
-    landscape *= grid.enlarged(weights)
+    landscape *= weights
     del marked, weights
     lowest = SPECK if split else np.inf
     labels, tops = numbered(watershed(landscape, lowest=lowest, rise=1 / 4, share=_NECK))

@@ -80,11 +80,15 @@ class Frame:
 
     def values(self) -> Array:
         """A new image of the brightness or the stain. Outside the mask it repeats the inside."""
-        if self.weights is None:
-            values = pointwise(np.multiply, self.block.grey, np.float32(self.sign))
-        else:
-            values = np.einsum("c,c...", self.weights, densities(self.picture, self.block.values))
+        values = pointwise(np.multiply, self._signal, np.float32(self.sign))
         return filled(values, self.block.inside)
+
+    @cached_property
+    def _signal(self) -> Array:
+        if self.weights is None:
+            return self.block.grey
+        colours = densities(self.picture, self.block.values)
+        return np.asarray(np.einsum("c,c...", self.weights, colours))
 
 
 def frames_of(picture: PreparedImage, stain: Stain = "none", sign: int = 1) -> list[Frame]:

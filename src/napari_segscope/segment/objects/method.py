@@ -91,11 +91,13 @@ def objects(
     stain, pixel = stain_of(picture) if stain == "auto" else stain, min(picture.grid.spacing)
 
     progress.report("Measuring the objects' size")
-    spectrum = Spectrum.of(frames_of(picture, stain))
+    frames = frames_of(picture, stain)
+    spectrum = Spectrum.of(frames)
     asked = _SIGNS[polarity] if stain == "none" else 1  # more stain is higher
     measured = None if size else spectrum.size(asked)
     sign = asked or spectrum.sign(size / pixel if size else measured or FINE)
-    frames = frames_of(picture, stain, sign)
+    if sign < 0:
+        frames = frames_of(picture, sign=sign)
     width = min(size / pixel if size else measured or FINE, frames[0].extent)
     lighting = max(3 * width, _NARROWEST_LIGHTING)
     if not (size or largest) and (measured or any(b.is_two_valued for b in spectrum.bands)):

@@ -198,7 +198,9 @@ class Job:
         record.rows = made.rows(labels, names, match=self.match)
         record.objects = made.objects(labels, self.recipe.main.parameters.get("stack_axis"))
         record.quality = made.quality(labels, classes)
-        record.thumbnail = base64.b64encode(png(thumbnail(made.scan, labels))).decode()
+        record.thumbnail = base64.b64encode(
+            png(thumbnail(made.scan, labels, classes=classes))
+        ).decode()
 
     def _measure_file(self, record: Record, made: Segmented) -> None:
         output = self.out / record.output

@@ -41,7 +41,8 @@ def test_the_main_job(capsys):
 
 @pytest.mark.parametrize("method", catalog.METHODS, ids=lambda method: method.name)
 def test_every_method_has_a_command_that_matches_python(method, capsys):
-    assert segscope(f"segment {method.name} scan.nii.gz --out out") == 0
+    no_head = "--no-atlas" * ("atlas" in method.parameters)
+    assert segscope(f"segment {method.name} scan.nii.gz {no_head} --out out") == 0
     expected = method.function(IMAGE, spacing=io.read("scan.nii.gz").spacing).labels
     np.testing.assert_array_equal(io.read("out/scan_labels.nii.gz").data, expected)
     segscope(f"segment {method.name} --help")

@@ -15,7 +15,6 @@ class Kind(StrEnum):
     MASK = "mask"
     IMAGE = "image"
     TABLE = "table"
-    MODEL = "model"
 
 
 LABEL_KINDS = (Kind.CLASSES, Kind.OBJECTS, Kind.SUPERPIXELS, Kind.MASK)

@@ -20,7 +20,7 @@ TILE_VALUES = 2**23
 
 BLOCKWISE_METHODS = (
     "tissue, threshold, kmeans, gaussian_mixture, student_t_mixture, dirichlet_mixture, fcm, "
-    "fgfcm, csi_fcm, siib_fcm or fast_fcm"
+    "fgfcm, csi_fcm, siib_fcm, fast_fcm or classify"
 )
 """For messages. The core cannot see the catalog; a test keeps the two alike."""
 

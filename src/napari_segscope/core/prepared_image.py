@@ -22,9 +22,9 @@ from napari_segscope.core.grid import (
     grown,
 )
 from napari_segscope.core.intensity_range import Extremes, IntensityScale, solid
-from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.pool import CHUNK_PIXELS, LIGHT_CHUNK_PIXELS, run_chunks
+from napari_segscope.core.planar import copy_slabs, planar, scale_to_unit
+from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_chunks
 from napari_segscope.core.tasks import run_tasks
 
 T = TypeVar("T")
@@ -304,9 +304,9 @@ class PreparedImage:
     def _read(self, frame: int, box: Box) -> Block:
         source = cut(self._pixels, frame, *box)
         mask = None if self._mask is None else _is_set(cut(self._mask, frame, *box))
-        values, inside = _planar(source, self._pivot), np.ones(source.shape[1:], bool)
+        values, inside = planar(source, self._pivot), np.ones(source.shape[1:], bool)
         if mask is not None:
-            _copy(mask, inside)
+            copy_slabs(mask, inside)
         seeds = None
         if self._scribbles is not None and self.painted_ids:
             painted = cut(self._scribbles, frame, *box)
@@ -319,7 +319,9 @@ class PreparedImage:
         values, inside = block.values.reshape(self.n_channels, -1), block.inside.reshape(-1)
         low = (self.low - self._pivot).astype(np.float32)
         gain = (1 / self.span).astype(np.float32)
-        run_chunks(partial(_scale, values, inside, low, gain), inside.size, LIGHT_CHUNK_PIXELS)
+        run_chunks(
+            partial(scale_to_unit, values, inside, low, gain), inside.size, LIGHT_CHUNK_PIXELS
+        )
         return block if block.seeds is None else replace(block, seeds=block.seeds * block.inside)
 
 
@@ -332,30 +334,6 @@ def _require_room(image: ArrayLike) -> None:
     bytes_per_value = 32 if lazy.is_large(image) else 8
     cure = f"crop the image, or give it as OME-Zarr or a dask array to {lazy.BLOCKWISE_METHODS}"
     require_memory(math.prod(getattr(image, "shape", ())) * bytes_per_value, cure)
-
-
-def _planar(source: Array, pivot: Array) -> Array:
-    """(channels, Z, Y, X) pixels less each channel's `pivot`, as contiguous float32."""
-    values = np.empty(source.shape, np.float32)
-    pixels = source.transpose(1, 2, 3, 0)
-    if len(source) == 3 and source.dtype == np.uint8 and pixels.flags.c_contiguous:
-        photograph, planes = pixels.reshape(-1), values.reshape(3, -1)
-        photograph.flags.writeable = False  # as some are, and one signature then serves all
-        run_chunks(partial(_split_colours, photograph, planes), planes.shape[1], LIGHT_CHUNK_PIXELS)
-    else:
-        _copy(source, values, pivot.reshape(-1, 1, 1, 1) if pivot.any() else None)
-    return values
-
-
-def _copy(source: Array, target: Array, less: Array | None = None) -> None:
-    def copy(start: int, stop: int) -> None:
-        # Slabs along y hold whole (z, x) planes, so Fortran order transposes within the cache.
-        slab = source[..., start:stop, :]
-        with np.errstate(over="ignore", invalid="ignore"):
-            target[..., start:stop, :] = slab if less is None else slab - less
-
-    depth, height, width = source.shape[-3:]
-    run_chunks(copy, height, CHUNK_PIXELS // (depth * width))
 
 
 def _count_and_range(
@@ -392,21 +370,3 @@ def _is_set(mask: Array) -> Array:
     if mask.dtype.kind == "f":
         return np.asarray(np.abs(mask) > 0)  # which leaves NaN out
     return mask.astype(bool, copy=False)
-
-
-@kernel
-def _split_colours(photograph: Array, planes: Array, start: int, stop: int) -> None:
-    part = photograph[3 * start :]
-    red, green, blue = planes[0, start:], planes[1, start:], planes[2, start:]
-    for i in range(stop - start):
-        red[i], green[i], blue[i] = part[3 * i], part[3 * i + 1], part[3 * i + 2]
-
-
-@kernel
-def _scale(values: Array, inside: Array, low: Array, gain: Array, start: int, stop: int) -> None:
-    keep, zero, one = inside[start:stop], np.float32(0), np.float32(1)
-    for channel in range(len(values)):
-        line, shift, factor = values[channel, start:stop], low[channel], gain[channel]
-        for i in range(len(line)):
-            scaled = min(max((line[i] - shift) * factor, zero), one)
-            line[i] = scaled if keep[i] else zero

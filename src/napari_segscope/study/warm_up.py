@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 
@@ -27,9 +28,18 @@ def warm_up(entry: catalog.Operation, ndim: int = 2, colour: bool = False) -> th
             "truth": np.flip(labels),
             "match": True,
         }
+        result = entry.function(**{k: v for k, v in given.items() if k in entry.parameters})
+        getattr(result, "table", None)
+
+    return rehearse(run)
+
+
+def rehearse(work: Callable[[], object]) -> threading.Thread:
+    """Do some work on a thread of its own, only so that its kernels are compiled."""
+
+    def run() -> None:
         with suppress(Exception):  # the real run will meet any fault again, and report it
-            result = entry.function(**{k: v for k, v in given.items() if k in entry.parameters})
-            getattr(result, "table", None)
+            work()
 
     thread = threading.Thread(target=run, name="segscope-warm-up", daemon=True)
     thread.start()

@@ -1,6 +1,5 @@
 """Learning from the strokes and corrections on every image, and saving and loading the model."""
 
-import threading
 import weakref
 import zlib
 from collections.abc import Callable
@@ -25,6 +24,7 @@ from napari_segscope.segment.classifier.features import FeatureBank
 from napari_segscope.segment.classifier.methods import classify, prepared, train_classifier
 from napari_segscope.segment.classifier.model import Classifier
 from napari_segscope.segment.classifier.storage import SUFFIX
+from napari_segscope.study.warm_up import rehearse
 from napari_segscope.widgets.adapters import lineage, scans
 from napari_segscope.widgets.adapters.call import NON_ZERO
 from napari_segscope.widgets.adapters.class_style import classes_of
@@ -226,4 +226,4 @@ def _warm_up() -> None:
         image = np.random.default_rng(0).normal(size=(32, 32))
         classify(image, train_classifier(image, np.indices(image.shape)[1] % 3))
 
-    threading.Thread(target=run, name="segscope-warm-up", daemon=True).start()
+    rehearse(run)

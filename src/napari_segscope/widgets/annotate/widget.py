@@ -1,6 +1,5 @@
 """The Annotate dock, put together from its parts."""
 
-import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache, partial
@@ -11,6 +10,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication, QLabel
 
 from napari_segscope.annotation import Mosaic, outline, spread
+from napari_segscope.study.warm_up import rehearse
 from napari_segscope.widgets.annotate.classes import ClassEditor
 from napari_segscope.widgets.annotate.doubting import Doubts
 from napari_segscope.widgets.annotate.filling import FillTool
@@ -118,7 +118,7 @@ def _warm_up(ndim: int, colour: bool) -> None:
         spread(mosaic, np.indices(shape)[-1] % 3)
         outline(image, np.indices(shape)[-1] // 15, channel_axis=-1 if colour else None)
 
-    threading.Thread(target=run, name="segscope-warm-up", daemon=True).start()
+    rehearse(run)
 
 
 def _unless_dragging(action: Callable[[], object]) -> None:

@@ -7,7 +7,7 @@ from skimage.segmentation import find_boundaries
 from napari_segscope import catalog
 from tests.annotation.scenes import twins
 
-METHODS = [m for m in catalog.METHODS if m.package == "segment" and m.name != "objects"]
+METHODS = [m for m in catalog.METHODS if m.has_classes]
 
 
 @pytest.mark.parametrize("method", METHODS, ids=lambda each: each.name)

@@ -17,6 +17,7 @@ from napari_segscope.segment.mixtures import dirichlet
 from tests.scenes import COLOURS, agreement, ragged_mask, scene
 
 BLOCKWISE = [method.name for method in catalog.METHODS if method.blockwise]
+NAMED = [method.name for method in catalog.LABELLING if method.blockwise]
 SHAPE = (26, 36, 50)
 VOLUME, TRUTH = scene(SHAPE, noise=22)
 PLANE, _ = scene((170, 230), noise=22)
@@ -119,7 +120,7 @@ def test_other_methods_refuse_and_name_those_that_can(name):
     count = {"n_segments": 9} if "n_segments" in catalog.method(name).parameters else {}
     with pytest.raises(SegscopeError, match="GB of memory") as error:
         catalog.method(name).function(da.zeros((10**4,) * 3, chunks=2000), **count)
-    assert f"{', '.join(BLOCKWISE[:-1])} or {BLOCKWISE[-1]}" in str(error.value)
+    assert f"{', '.join(NAMED[:-1])} or {NAMED[-1]}" in str(error.value)
 
 
 def test_progress_rises_through_a_pass_and_cancelling_stops_it():

@@ -1,5 +1,6 @@
 import shutil
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -46,11 +47,14 @@ def test_a_listing_reads_no_pixel_and_writes_nothing(images, out, monkeypatch):
     assert not out.exists()
 
 
-@pytest.mark.parametrize("name", ["{}.png", "{}_masks.png", "{}_labels.tif"])
-@pytest.mark.parametrize("place", ["labels", "images/labels", "images"])
+@pytest.mark.parametrize(
+    ("place", "name"),
+    [
+        *product(["labels", "images/labels", "images"], ["{}_masks.png", "{}_labels.tif"]),
+        *product(["labels", "images/labels"], ["{}.png"]),
+    ],
+)
 def test_another_programs_labels_are_corrected_in_place(tmp_path, place, name):
-    if (place, name) == ("images", "{}.png"):
-        pytest.skip("nothing tells these from the images")
     images, out = pictures(tmp_path / "images", 3, tmp_path / place, name), tmp_path / place
     path = out / name.format("cell2")
     first = path.read_bytes()

@@ -79,6 +79,9 @@ def test_a_session_saves_by_itself_and_opens_where_it_was(reviewer):
     (reviewer.images / "cell2.tif").write_text("no picture")
     reviewer.open()
     assert reviewer.names == ["cell1", "cell1_labels"]
+    autosave = reviewer.widget.autosave
+    autosave.flush()
+    copies = set(autosave.store.folder.glob("*.npz"))  # of other tests
     reviewer.labels.paint((2, 2), 9)
     reviewer.wait()
     assert np.array(Image.open(reviewer.out / "cell1_masks.png"))[2, 2] == 9
@@ -105,8 +108,8 @@ def test_a_session_saves_by_itself_and_opens_where_it_was(reviewer):
     reviewer.close()
     subjects = pd.read_csv(reviewer.out / "segscope_subjects.csv")
     assert subjects["status"].tolist() == ["accepted", "broken", "rejected", "open"]
-    reviewer.widget.autosave.flush()
-    assert not list(reviewer.widget.autosave.store.folder.glob("*.npz"))
+    autosave.flush()
+    assert set(autosave.store.folder.glob("*.npz")) == copies
 
     reviewer.viewer.layers.clear()
     reviewer.widget = reviewer.dock("review")
@@ -127,6 +130,7 @@ def test_what_somebody_else_has_open_is_passed_over(reviewer):
         assert "Somebody else has cell1 open" in reviewer.widget.note.text()
     theirs = np.full((48, 64), 4, np.uint16)  # saved after it was read ahead
     Image.fromarray(theirs).save(reviewer.out / "cell3_masks.png")
+    reviewer.viewer.layers.selection.active = reviewer.viewer.layers["cell2"]
     reviewer.press("y")
     np.testing.assert_array_equal(reviewer.labels.data, theirs)
 

@@ -293,8 +293,16 @@ def test_the_tool_is_put_down_when_napari_or_another_layer_takes_over(annotate, 
 
 
 def test_shortcuts_are_free_in_napari(dock):
+    from napari.layers.points import _points_key_bindings as points_keys
+    from napari.layers.shapes import _shapes_key_bindings as shapes_keys
     from napari.utils.shortcuts import default_shortcuts
 
-    taken = {str(key) for keys in default_shortcuts.values() for key in keys}
+    # The keys of Shapes and Points layers hold only while one is selected, and then come first.
+    others = {f"napari:{name}" for each in (shapes_keys, points_keys) for name in vars(each)}
+    taken = {
+        str(key) for name, keys in default_shortcuts.items() if name not in others for key in keys
+    }
     assert "P" in taken
-    assert not taken & set(dock("annotate").shortcuts)
+    # Review takes Y from its own images.
+    keys = [*dock("annotate").shortcuts, *dock("review").shortcuts]
+    assert len(set(keys) - (taken - {"Y"})) == len(keys)

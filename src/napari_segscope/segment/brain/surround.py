@@ -29,14 +29,14 @@ def without_surround(image: ArrayLike, channel_axis: int | str | None) -> Array 
     array = lazy.as_array(image)
     if array.dtype.kind not in "buif" or array.size < 2:
         return None  # for `PreparedImage` to refuse
+    if not lazy.is_lazy(array):
+        require_memory(3 * array.size)
     channels = channels_first(array, channel_axis)[0]
     # Resampling can leave a rim of NaN around the surround, which the middle planes then cross.
     middles = _finite_planes(channels, (0.5,))
     sides = _finite_planes(channels, (0, 1)) or middles
     if not sides or (surround := _surround(sides, np.hstack([*sides, *middles]))) is None:
         return None
-    if not lazy.is_lazy(array):
-        require_memory(3 * array.size)
     filled: Array = reduce(
         or_,
         (

@@ -311,6 +311,8 @@ class ReviewWidget(DockWidget):
         self.remark.setText(self._noted)
         for part in (self.remark, *(self.buttons[each] for each in ("Accept", "Flag", "Reject"))):
             part.setEnabled(case is not None)
+        for image in self.tour.desk.images:  # where napari would turn a plane instead
+            image.bind_key("Y", self._guarded(self.shortcuts["Y"][1]), overwrite=True)
         self._remember()
         self._tell_saving()
         self._show_progress()

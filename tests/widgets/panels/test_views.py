@@ -24,7 +24,7 @@ def test_the_side_views_show_and_move_the_point_and_follow_edits(viewer, dock, q
     assert (widget.crosshair.spot() - hands._spot((4, 30, 10))).manhattanLength() < 3
 
     def shown(view):
-        view.repaint()
+        view.grab()  # Qt may put a second repaint off
         return view.picture.pixelColor(view.spot().toPoint()).getRgb()[:3]
 
     assert [shown(view) for view in widget.sides] == [(255, 255, 255)] * 2

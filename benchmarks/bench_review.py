@@ -37,11 +37,13 @@ def _brain():
 
 
 def _until_drawn(action):
+    from qtpy.QtCore import QEvent
     from qtpy.QtWidgets import QApplication
 
     start = time.perf_counter()
     action()
     QApplication.processEvents()
+    QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)  # as a running loop would
     return time.perf_counter() - start
 
 

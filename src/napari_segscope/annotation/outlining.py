@@ -21,6 +21,8 @@ from napari_segscope.core.result import Result
 from napari_segscope.measure import regions
 from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
 
+_PIECE = 2**17
+
 
 class Stroke(NamedTuple):
     """One drag of the mouse."""
@@ -175,7 +177,11 @@ def outline(
 def _strokes_of(scribbles: Array) -> tuple[Array, Array]:
     """The (axes, N) pixels that are painted, and their ids."""
     order: Any = "F" if scribbles.flags.f_contiguous else "C"
-    flat = np.flatnonzero((scribbles != 0).ravel(order))
+    line = scribbles.ravel(order)
+    # Piece by piece, since a mask of the whole scan takes longer to make than the outline.
+    pieces = ((at, line[at : at + _PIECE]) for at in range(0, line.size, _PIECE))
+    painted = [at + np.flatnonzero(piece != 0) for at, piece in pieces if np.count_nonzero(piece)]
+    flat = np.concatenate([np.empty(0, np.intp), *painted])
     pixels = np.array(np.unravel_index(flat, scribbles.shape, order))
     pixels = pixels[:, np.lexsort(pixels[::-1])]
     ids = whole_numbers("scribbles", scribbles[*pixels]) if len(flat) else flat

@@ -9,10 +9,11 @@ from scipy.stats import spearmanr
 from benchmarks import datasets
 from benchmarks.harness import seconds, table
 from napari_segscope import catalog, io, samples
+from napari_segscope.core.kinds import Kind
 from napari_segscope.study.batch import Batch
 from napari_segscope.study.comparison import WITHOUT_REFERENCE, compare, each_method
 
-WITH_CLASSES = [method.name for method in catalog.METHODS if method.has_classes]
+WITH_CLASSES = [method.name for method in catalog.METHODS if method.gives is Kind.CLASSES]
 
 
 def _brainweb_cases():

@@ -5,9 +5,10 @@ import pytest
 from skimage.segmentation import find_boundaries
 
 from napari_segscope import catalog
+from napari_segscope.core.kinds import Kind
 from tests.annotation.scenes import twins
 
-METHODS = [m for m in catalog.METHODS if m.has_classes]
+METHODS = [m for m in catalog.METHODS if m.gives is Kind.CLASSES]
 
 
 @pytest.mark.parametrize("method", METHODS, ids=lambda each: each.name)

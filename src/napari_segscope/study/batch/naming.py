@@ -26,7 +26,7 @@ def assign_names(
     has been moved or renamed is known by that. Files that are `paired` with the sources as their
     labels stand in no name's way.
     """
-    stored = {name: record for name in records.names() if (record := records.read(name))}
+    stored = records.without_thumbnails()
     known = {record.source: name for name, record in stored.items()}
     had = [known.get(records.identity(source)) for source in sources]
     orphans = {name: stored[name] for name in sorted(stored.keys() - set(had))}

@@ -113,6 +113,11 @@ class Records:
         except (OSError, ValidationError):
             return None
 
+    def without_thumbnails(self) -> dict[str, Record]:
+        """Every sound record by its name, light enough to hold thousands."""
+        records = ((name, self.read(name)) for name in self.names())
+        return {name: each.model_copy(update={"thumbnail": ""}) for name, each in records if each}
+
     def write(self, name: str, record: Record) -> None:
         """Store a record."""
         with io.atomic_path(self.out / FOLDER / f"{name}.json") as draft:

@@ -53,9 +53,7 @@ class Summary:
         failed = {each.name: "failed" for each in self.failures}
         self._statuses = {**(others or {}), **failed}
         stored = {
-            name: record
-            for name in records.names()
-            if name not in failed and (record := records.read(name))
+            name: each for name, each in records.without_thumbnails().items() if name not in failed
         }
         self._verdicts = {name: self._verdict(name, record) for name, record in stored.items()}
         finished = {

@@ -85,7 +85,7 @@ class Item:
 def list_items(images: Sequence[Path], records: Records) -> list[Item]:
     """An item for each image, and for each that has labels here and has gone since."""
     progress.report("Listing the images")
-    stored = {name: record for name in records.names() if (record := records.read(name))}
+    stored = records.without_thumbnails()
     outputs = {records.out / record.output for record in stored.values()}
     found = [each for each in _images(images) if not _is_in(each, outputs, records.out / KEPT)]
     present = io.find_scans(records.out) if records.out.is_dir() else []

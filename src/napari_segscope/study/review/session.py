@@ -181,7 +181,9 @@ class Review:
             noise = record.quality.get("noise", 0)
             record.quality |= class_quality(image, labels, noise)
         shown = labels.data if labels else np.broadcast_to(np.uint8(0), image.shape)
-        record.thumbnail = base64.b64encode(png(thumbnail(image, shown))).decode()
+        record.thumbnail = base64.b64encode(
+            png(thumbnail(image, shown, classes=labels.classes if labels else {}))
+        ).decode()
         with records.locked():
             if records.read(item.name) == before:  # or else a batch has made it anew
                 records.write(item.name, record)

@@ -77,7 +77,7 @@ class LayerRecord:
     making: Making | None = None
     report: dict[str, Any] | None = None
     result: Any = None
-    """What a method or scribbles gave in this session, on the layer's own axes."""
+    """What a method or scribbles gave since napari started, on the layer's own axes."""
     remake: Callable[[], Any] | None = None
     """Of labels from a file: works their `result` out again, on any thread."""
     edits: Edits = field(default_factory=Edits)

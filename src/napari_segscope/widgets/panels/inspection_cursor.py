@@ -20,7 +20,7 @@ _LIKELIEST = 3
 
 
 def segmentation_of(layer: Labels | None) -> ShownResult | None:
-    """The result behind a layer, if a method with classes made it in this session."""
+    """The result behind a layer, if a method with classes made it since napari started."""
     result = None if layer is None else record_of(layer).result
     if not isinstance(result, ShownResult) or not result.classes:
         return None

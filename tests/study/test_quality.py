@@ -1,14 +1,18 @@
 import numpy as np
 import pandas as pd
 import pytest
+import tifffile
 from scipy import ndimage
 
 from benchmarks import damage
 from napari_segscope import io
+from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LabelClass
+from napari_segscope.study.batch import Batch
+from napari_segscope.study.batch.job import Job
 from napari_segscope.study.batch.ranking import OUTLIER, ranking
 from napari_segscope.study.quality import class_quality, entropy_focus, image_quality
-from tests.study.folders import discs
+from tests.study.folders import discs, pictures
 
 
 @pytest.mark.parametrize("sigma", [0.8, 2.5, 6])
@@ -64,3 +68,21 @@ def test_damaged_scans_are_the_most_suspect_each_with_its_reason():
     assert ranked["input"][:3].tolist() == ranked["why"][:3].tolist()
     assert ranked["why"][3] == "high total size"
     assert (ranked["unusual"][4:] < OUTLIER).all()
+
+
+def test_a_scan_too_damaged_to_label_is_still_ranked(tmp_path, monkeypatch):
+    images = pictures(tmp_path / "images", 6)
+    noisy = np.random.default_rng(0).normal(discs(5)[0], 25).clip(0, 255)
+    tifffile.imwrite(images / "cell5.tif", noisy.astype(np.uint8))
+    segment = Job._segment
+
+    def refusing(job):
+        if job.name == "cell5":
+            raise SegscopeError("It is too noisy.")
+        return segment(job)
+
+    monkeypatch.setattr(Job, "_segment", refusing)
+    summary = Batch(io.Recipe("threshold"), images, tmp_path / "out").run()
+    assert summary.ranking()["input"][0] == "cell5"
+    row = summary.subjects.set_index("input").loc["cell5"]
+    assert (row["status"], row["why"]) == ("failed", "high noise")

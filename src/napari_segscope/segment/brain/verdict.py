@@ -111,7 +111,8 @@ class Verdict:
         """Why the scan cannot part the tissues, if it cannot."""
         is_blurred = self.separation < _LEAST_SEPARATION or self.information < _LEAST_INFORMATION
         if self.grey_white < _LEAST_GREY_WHITE or is_blurred:
-            return f"grey from white matter, which differ by {self.grey_white:.0%} here"
+            lost = ", too little for its noise" * (self.grey_white >= _LEAST_GREY_WHITE)
+            return f"grey from white matter, which differ by {self.grey_white:.0%} here{lost}"
         return "CSF from brain, which are about as bright here" if self.csf < _LEAST_CSF else None
 
     def require_contrast(self) -> None:

@@ -3,7 +3,7 @@
 import base64
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -30,6 +30,7 @@ from napari_segscope.study.batch.records import (
 )
 from napari_segscope.study.batch.replacing import move_classes, own_names, set_aside, users_classes
 from napari_segscope.study.batch.rows import Segmented
+from napari_segscope.study.quality import Figures, image_quality
 from napari_segscope.study.thumbnails import png, thumbnail
 
 _FIRST_VERSION = "0.1.0"
@@ -49,6 +50,8 @@ class Outcome:
     """The message is for the screen alone: it may name a file that is named after a patient."""
     planned_name: str = ""
     """Set if another batch took the name that it was to have."""
+    quality: Figures = field(default_factory=dict, compare=False)
+    """Of an image that could be read but not labelled, perhaps because it is damaged."""
 
     @classmethod
     def failed(cls, name: str, message: str, sources: Iterable[io.Source]) -> Self:
@@ -85,7 +88,16 @@ class Job:
         except progress.Cancelled:
             raise
         except Exception as error:
-            return self.failure(sentence(error))
+            return replace(self.failure(sentence(error)), quality=self._quality())
+
+    def _quality(self) -> Figures:
+        try:
+            with noting():
+                return image_quality(self.source.read())
+        except progress.Cancelled:
+            raise
+        except Exception:  # the outcome tells of the first fault
+            return {}
 
     def failure(self, message: str) -> Outcome:
         """The outcome of a fault."""

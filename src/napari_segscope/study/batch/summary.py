@@ -74,7 +74,9 @@ class Summary:
         self.table = table.astype({name: "Int64" for name in _WHOLE_NUMBERS if name in table})
         """A row for each class of each input."""
         self._objects = {name: each.objects for name, each in finished.items() if each.objects}
-        figures = pd.DataFrame([each.quality or {} for each in stored.values()], index=list(stored))
+        known = {name: each.quality or {} for name, each in stored.items()}
+        known |= {each.name: each.quality for each in self.failures if each.quality}
+        figures = pd.DataFrame(list(known.values()), index=list(known))
         self._quality = figures[[name for name in TITLES if name in figures]]
 
     @cached_property
@@ -159,11 +161,13 @@ class Summary:
 
     def _write_report(self) -> None:
         by_input = dict(iter(self.table.groupby("input")))
-        notes = {each.name: each.message for each in self.outcomes}
+        notes = {each.name: each.message for each in self.outcomes if not each.private}
         cards = (
             {
                 **ranked,
-                "record": self._records.read(ranked["input"]),
+                "record": self._records.read(ranked["input"])
+                if ranked["input"] in self._verdicts
+                else None,
                 "note": notes.get(ranked["input"]) or "Edited." * bool(rows["edited"].any()),
                 "verdict": self._judged(ranked["input"]),
                 "table": _card_table(rows),

@@ -1,3 +1,4 @@
+import dask.array as da
 import numpy as np
 import pytest
 
@@ -45,8 +46,8 @@ def test_what_was_restored_survives_a_second_crash(tmp_path):
 
 
 def test_a_failed_write_leaves_the_earlier_copy(tmp_path, monkeypatch):
-    def fill_the_disk(path, **_):
-        path.write_bytes(b"PK")
+    def fill_the_disk(file, **_):
+        file.write(b"PK")
         raise OSError(28, "No space left on device")
 
     store = Store(tmp_path)
@@ -71,3 +72,10 @@ def test_damaged_and_newer_copies_stay_until_discarded(tmp_path, monkeypatch):
     assert "newer" in newer
     store.discard(*store.leftovers())
     assert {path.stem for path in tmp_path.iterdir()} == {store.folder.name}
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_chunked_array_is_saved_as_its_pixels(tmp_path):
+    folder = ended_session(tmp_path, a=Copy({"labels": da.ones((4, 4), chunks=2)}, {"name": "a"}))
+    with np.load(folder / "a.npz") as file:
+        assert file["labels"].sum() == 16

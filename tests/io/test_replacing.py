@@ -1,5 +1,7 @@
 """A save replaces earlier labels and nothing else, and keeps their class names."""
 
+import shutil
+
 import nibabel as nib
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import tifffile
 import zarr
 
 from napari_segscope import SegscopeError, io
+from napari_segscope.core.notes import noting
 from tests.io import made
 from tests.io.test_ome_zarr import save as save_zarr
 
@@ -57,13 +60,52 @@ def test_a_drawn_image_is_not_replaced_by_its_own_labels(tmp_path, suffix):
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize(
-    "earlier", [CELLS, CELLS * 41, (NOISE > 99) * np.uint8(255), NOISE % 3, CELLS * 0, CELLS * 1.0]
+    "earlier",
+    [
+        CELLS,
+        CELLS * (CELLS % 4 > 0),
+        (NOISE > 99) * np.uint8(255),
+        NOISE % 3,
+        CELLS * 0,
+        CELLS * 1.0,
+    ],
 )
 def test_any_programs_labels_are_replaced(tmp_path, suffix, earlier):
     path = by_another_program(tmp_path / f"a{suffix}", earlier)
     for labels in (CELLS % 5, CELLS % 3):
         io.write_labels(path, labels, io.Scan.picture(NOISE, (1, 1)))
         np.testing.assert_array_equal(io.read(path).data, labels)
+    assert [each.path for each in io.find_scans(tmp_path)] == [path]
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_flat_regions_of_any_greys_are_a_drawing_unless_a_name_says_otherwise(tmp_path, suffix):
+    drawing, like = CELLS % 4 * 60, io.Scan.picture(NOISE, (1, 1))
+    for name in ("scans/phantom", "scans/a_seg", "masks/a"):
+        (path := tmp_path / f"{name}{suffix}").parent.mkdir(exist_ok=True)
+        by_another_program(path, drawing)
+        if name == "scans/phantom":
+            with pytest.raises(SegscopeError, match="holds an image"):
+                io.write_labels(path, CELLS, like)
+        else:
+            io.write_labels(path, CELLS, like)
+        np.testing.assert_array_equal(io.read(path).data, drawing if "ph" in name else CELLS)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_drawing_that_passes_for_labels_is_kept(tmp_path, suffix):
+    path, drawings = tmp_path / f"a{suffix}", (CELLS % 2 * 255, CELLS % 4)
+    for drawing in drawings:
+        shutil.rmtree(path, ignore_errors=True)
+        by_another_program(path, drawing)
+        with noting() as notes:
+            for _ in range(2):  # our own labels need no copy
+                io.write_labels(path, CELLS)
+        assert len(notes) == 1
+    for name, drawing in zip(("original", "2.original"), drawings, strict=True):
+        kept = (tmp_path / f"{path.name}.{name}").rename(tmp_path / f"{name}{suffix}")
+        np.testing.assert_array_equal(io.read(kept).data, drawing)
+    assert len(list(tmp_path.iterdir())) == 3
 
 
 def test_folders_and_unreadable_files_stay(tmp_path):

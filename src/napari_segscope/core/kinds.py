@@ -18,6 +18,8 @@ class Kind(StrEnum):
 
 
 LABEL_KINDS = (Kind.CLASSES, Kind.OBJECTS, Kind.SUPERPIXELS, Kind.MASK)
+NUMBERING_KINDS = (Kind.OBJECTS, Kind.SUPERPIXELS)
+"""Those whose ids only tell things apart, and mean nothing in the next image."""
 
 
 def label_kind(word: object) -> Kind | None:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from nibabel import orientations
 
 from napari_segscope.core.parameters import Array
 
@@ -22,6 +21,8 @@ class Reorientation:
     @classmethod
     def between(cls, affine: Array, target: Array) -> Self:
         """The one that brings a grid's axes closest to those of the `target` affine."""
+        from nibabel import orientations  # which loads pydicom, and so would slow every picture
+
         return cls(orientations.io_orientation(np.linalg.solve(target, affine)))
 
     @property
@@ -49,4 +50,6 @@ class Reorientation:
 
     def affine(self, affine: Array, shape: tuple[int, ...]) -> Array:
         """The affine of a grid of this `shape` once it is turned."""
+        from nibabel import orientations
+
         return np.asarray(affine @ orientations.inv_ornt_aff(self.moves, shape))

@@ -61,3 +61,9 @@ def _move_folder(draft: Path, target: Path) -> None:
         if earlier.exists():
             earlier.rename(target)
         raise
+
+
+def atomic_copy(source: Path, target: Path) -> None:
+    """Copy a file or a folder, whole or not at all."""
+    with atomic_path(target) as draft:
+        (shutil.copytree if source.is_dir() else shutil.copyfile)(source, draft)

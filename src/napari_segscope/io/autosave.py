@@ -4,11 +4,8 @@ Each session keeps its copies in a folder of its own and holds a lock for as lon
 system frees the lock however the process ends, so a folder with a free lock was left behind.
 """
 
-import json
 import shutil
 import uuid
-import zipfile
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -25,7 +22,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.geometry.view import ScanView
-from napari_segscope.io.atomic import atomic_path
+from napari_segscope.io.npz import opened_npz, write_npz
 
 VERSION = 2
 
@@ -67,10 +64,7 @@ class Store:
     def save(self, key: str, copy: Copy) -> None:
         """Write or replace a copy. An interrupted write leaves the earlier one whole."""
         self._open()
-        text = json.dumps({"version": VERSION} | copy.description)
-        arrays: dict[str, Any] = {"description": text} | copy.arrays
-        with atomic_path(self.folder / f"{key}.npz") as draft:
-            np.savez_compressed(draft, **arrays)
+        write_npz(self.folder / f"{key}.npz", {"version": VERSION} | copy.description, copy.arrays)
 
     def forget(self, key: str) -> None:
         """Delete a copy, if there is one."""
@@ -141,22 +135,8 @@ def _copies_in(folder: Path) -> list[Path]:
 
 
 @contextmanager
-def opened_copy(path: Path, newest: int) -> Iterator[tuple[dict[str, Any], Any]]:
-    """The description and the arrays in an npz file whose format is at most the `newest`."""
-    try:
-        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as file:
-            description = json.loads(file["description"].item())
-            if known := description["version"] <= newest:
-                yield description, file
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise SegscopeError(f"{path} is damaged, so it was left where it is.") from error
-    if not known:
-        raise SegscopeError(f"{path} comes from a newer napari-segscope; update to restore it.")
-
-
-@contextmanager
 def _reading(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
-    with opened_copy(path, VERSION) as (description, file):
+    with opened_npz(path, VERSION) as (description, file):
         yield _from_version_1(description) if description.pop("version") == 1 else description, file
 
 

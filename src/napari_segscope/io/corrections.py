@@ -1,6 +1,5 @@
 """What Annotate needs to go on from saved labels or scribbles, in a small file beside them."""
 
-import json
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from napari_segscope.core.parameters import Array
-from napari_segscope.io.atomic import atomic_path
-from napari_segscope.io.autosave import opened_copy
+from napari_segscope.io.npz import opened_npz, write_npz
 
 VERSION = 1
 
@@ -33,16 +31,16 @@ def session_path(labels_path: Path) -> Path:
 
 def write_session(labels_path: Path, labels: Array, session: Session) -> None:
     """Save a session beside the labels or scribbles that it describes."""
-    text = json.dumps({"version": VERSION, "of": _checksum(labels), "marks": session.marks})
-    with atomic_path(session_path(labels_path)) as draft, draft.open("wb") as file:
-        np.savez_compressed(file, description=text, at=session.corrected, values=session.values)
+    description = {"version": VERSION, "of": _checksum(labels), "marks": session.marks}
+    arrays = {"at": session.corrected, "values": session.values}
+    write_npz(session_path(labels_path), description, arrays)
 
 
 def read_session(labels_path: Path, labels: Array) -> Session | None:
     """The session saved with these very labels; None if there is none, or they have changed."""
     if not (path := session_path(labels_path)).is_file():
         return None
-    with opened_copy(path, VERSION) as (description, file):
+    with opened_npz(path, VERSION) as (description, file):
         if description["of"] == _checksum(labels):
             return Session(description["marks"], file["at"], file["values"])
     return None

@@ -72,6 +72,12 @@ def unsupported(path: Path, feature: str, cure: str = "save it in another form")
     return SegscopeError(f"{path.name} has {feature}, which is not supported; {cure}.")
 
 
+def require_present(path: Path) -> None:
+    """Refuse a path that leads nowhere."""
+    if not path.exists():
+        raise SegscopeError(f"There is no file or folder {path}; check the name.")
+
+
 def read_text(path: Path) -> str:
     """The content of a file that a person may have typed."""
     with explaining(path):

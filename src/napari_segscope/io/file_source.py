@@ -9,7 +9,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats, zarr_store
 from napari_segscope.io.classes import read_classes
-from napari_segscope.io.faults import explaining, unloadable
+from napari_segscope.io.faults import explaining, require_present, unloadable
 from napari_segscope.io.source import Source
 
 
@@ -35,7 +35,7 @@ class FileSource(Source):
         require_present(self.path)
         suffix = ".zarr" if formats.is_zarr(self.path) else formats.suffix_of(self.path)
         if suffix in ("", *formats.DICOM):
-            raise load("dicom.series", self.path).no_image(self.path)
+            raise load("dicom.grouping", self.path).no_image(self.path)
         reader = load(formats.module_for(suffix), self.path)
         with explaining(self.path):
             which = [self.number or 0] if suffix in formats.TIFF else []
@@ -68,12 +68,6 @@ def file_sources(path: Path) -> list[Source]:
         FileSource(f"{whole.name}_{number}", path, (), number, title)
         for number, title in enumerate(titles if len(titles) > 1 else ())
     ] or [whole]
-
-
-def require_present(path: Path) -> None:
-    """Refuse a path that leads nowhere."""
-    if not path.exists():
-        raise SegscopeError(f"There is no file or folder {path}; check the name.")
 
 
 def load(module: str, path: Path) -> ModuleType:

@@ -25,6 +25,8 @@ BARE_PATTERNS = (
 )
 """DICOM files have no suffix, but a name of up to eight letters, or a number or a UID."""
 WRITABLE = (".nii.gz", ".nii", ".nrrd", ".tif", ".tiff", ".png", *ZARR)
+ORIGINAL = ".original"
+"""Ends the name of the copy of another program's file that labels were saved over."""
 DICOM_PREAMBLE = bytes(128) + b"DICM"
 ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
 
@@ -42,13 +44,26 @@ def stem_of(path: PurePath) -> str:
     return (stem[:-4] if stem.lower().endswith(".ome") else stem) or "image"
 
 
+def has_dicom_mark(file: Path) -> bool:
+    """Whether it opens as DICOM does."""
+    with file.open("rb") as stream:
+        return stream.read(len(DICOM_PREAMBLE))[128:] == b"DICM"
+
+
 def may_be_dicom(file: Path) -> bool:
     """Whether its name leaves that open. Some scanners use `.img`, as Analyze does."""
     suffix = suffix_of(file)
-    if suffix != ".img" or not file.is_file():
-        return suffix in ("", *DICOM)
-    with file.open("rb") as stream:
-        return stream.read(len(DICOM_PREAMBLE)).endswith(b"DICM")
+    return has_dicom_mark(file) if suffix == ".img" and file.is_file() else suffix in ("", *DICOM)
+
+
+def is_dicom_file(file: Path) -> bool:
+    """Whether a file is DICOM by its name or, where that names no other format, by its content."""
+    try:
+        return file.is_file() and (
+            suffix_of(file) in DICOM or (may_be_dicom(file) and has_dicom_mark(file))
+        )
+    except OSError:
+        return False
 
 
 def is_zarr(path: Path) -> bool:

@@ -7,15 +7,23 @@ import numpy as np
 
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.masks import is_soft_mask
+from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io.values import as_labels
-from napari_segscope.ndimage.label_kinds import has_flat_regions, judge_kind, without_nan
+from napari_segscope.ndimage.label_kinds import (
+    has_flat_regions,
+    judge_kind,
+    middle_box,
+    without_nan,
+)
 
 _LABEL_WORDS = re.compile(
     r"(?<![a-z])(labels?|labelmap|[ad]?seg|segmentation|aparc|(brain)?masks?|truth|gt|atlas|rois?)"
     r"(?![a-z])"
 )
 _FEW_CLASSES = 32
+_MOST_IDS_PER_LABEL = 2
+"""Ids still count up after half of the objects have been deleted."""
 _FEW_SHADES = 8
 _MOST_RIM = 0.1
 _SAMPLE_PIXELS = 2**22
@@ -34,35 +42,34 @@ def looks_like_labels(scan: Scan) -> bool:
     return scan.is_labels or bool(telling and ids[0] >= 0 and ids[-1] < 2**32)
 
 
-def could_be_a_labelling(scan: Scan) -> bool:
-    """A looser test, for a file that the user takes for labels: any ids, under any name.
+def could_be_a_labelling(scan: Scan, folder: str) -> bool:
+    """A looser test, for a file in a `folder` of this name that the user takes for labels.
 
-    Whole numbers count up from 0 or 1, mark flat regions on a background of 0, or are a mask with
-    a soft rim.
+    It is a mask, perhaps with a soft rim, or its whole numbers count up from 0 or 1. Flat regions
+    of any other values are a drawing, unless the file or the folder has a telling name.
     """
     if scan.channel_axis is not None:
         return False
-    is_whole = isinstance(scan.data, np.ndarray)
-    part = without_nan(scan.data if is_whole else np.asarray(scan.data[_middle(scan.shape)]))
+    part = without_nan(scan.data) if isinstance(scan.data, np.ndarray) else _middle(scan)
     values, counts = np.unique(part, return_counts=True)
-    ids = values.astype(float)
+    ids, is_named = values.astype(float), bool(_LABEL_WORDS.search(f"{folder}/{scan.name}".lower()))
     if (ids != ids.round()).any() or ids[0] < -1:
         return False
     if not ids.any():  # the middle of a large image may be blank by chance
-        return part.shape == scan.shape or bool(_LABEL_WORDS.search(scan.name.lower()))
+        return part.shape == scan.shape or is_named
     if len(ids) == 2 and ids[0] == 0:
         return True
     if is_soft_mask(ids, counts) and counts[1:-1].sum() < _MOST_RIM * part.size:
         return True
-    counts_up = ids[-1] <= len(ids)
+    counts_up = ids[-1] <= _MOST_IDS_PER_LABEL * len(ids)
     if not has_flat_regions(part):
-        return bool(counts_up and ids[-1] <= _FEW_CLASSES)
-    return bool(counts_up or ids[0] <= 0)
+        return bool(ids[-1] <= min(len(ids), _FEW_CLASSES))
+    return bool(counts_up or (ids[0] <= 0 and is_named))
 
 
 def is_shaded(scan: Scan) -> bool:
     """Whether neighbours pass from one value to the next, as in a dim image with flat patches."""
-    part = without_nan(np.asarray(scan.data[_middle(scan.data.shape)]))
+    part = _middle(scan)
     ids, ranks = np.unique(part, return_inverse=True)
     if len(ids) <= _FEW_SHADES:
         return False
@@ -72,9 +79,8 @@ def is_shaded(scan: Scan) -> bool:
     return all(2 * np.count_nonzero(each == 1) > np.count_nonzero(each) for each in steps)
 
 
-def _middle(shape: tuple[int, ...]) -> tuple[slice, ...]:
-    side = round(_SAMPLE_PIXELS ** (1 / len(shape)))
-    return tuple(slice(max(length - side, 0) // 2, (length + side) // 2) for length in shape)
+def _middle(scan: Scan) -> Array:
+    return without_nan(np.asarray(scan.data[middle_box(scan.data.shape, _SAMPLE_PIXELS)]))
 
 
 def kind_of(labels: Scan) -> Kind:

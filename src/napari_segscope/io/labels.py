@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from napari_segscope.core.errors import SegscopeError, require_shape
-from napari_segscope.core.kinds import LABEL_KINDS, Kind, LabelClass, label_kind
+from napari_segscope.core.kinds import LABEL_KINDS, NUMBERING_KINDS, Kind, LabelClass, label_kind
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.result import Result
 from napari_segscope.geometry.binding import labels_on
@@ -20,7 +20,7 @@ from napari_segscope.geometry.scan import Scan, as_scan
 from napari_segscope.io import formats
 from napari_segscope.io.atomic import atomic_path
 from napari_segscope.io.classes import classes_path, classes_text, completed, read_classes
-from napari_segscope.io.replacing import labels_to_replace
+from napari_segscope.io.replacing import keep_unless_marked, labels_to_replace
 from napari_segscope.io.values import as_labels
 
 
@@ -34,6 +34,7 @@ def write_labels(
     """Save labels as NIfTI, NRRD, TIFF, PNG or OME-Zarr.
 
     Only earlier labels are replaced, never an image or a folder. A failed save leaves them whole.
+    A file that does not say that it holds labels is first copied to `<path>.original`.
 
     Parameters
     ----------
@@ -89,9 +90,10 @@ def write_labels(
             text = classes_text(like.classes)
             drafts.enter_context(atomic_path(description)).write_text(text, "utf-8")
         draft = drafts.enter_context(atomic_path(path))
-        import_module(f"{__package__}.{formats.module_for(suffix)}").write_labels(
-            draft, array, like
-        )
+        writer = import_module(f"{__package__}.{formats.module_for(suffix)}")
+        writer.write_labels(draft, array, like)
+        if earlier is not None:
+            keep_unless_marked(path, earlier)
     if not like.classes:
         description.unlink(missing_ok=True)  # it described the labels that were just replaced
 
@@ -100,8 +102,7 @@ def _inherited(labels: Scan | None, kind: Kind | None) -> Mapping[int, LabelClas
     """The names of other labels, unless one set numbers objects and the other names classes."""
     if labels is None:
         return {}
-    numbering = (Kind.OBJECTS, Kind.SUPERPIXELS)
-    differ = kind and (kind in numbering) != (labels.label_kind in numbering)
+    differ = kind and (kind in NUMBERING_KINDS) != (labels.label_kind in NUMBERING_KINDS)
     return {} if labels.label_kind and differ else labels.classes
 
 

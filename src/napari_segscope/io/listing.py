@@ -11,8 +11,7 @@ from charset_normalizer import from_path
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io import formats
-from napari_segscope.io.faults import explaining
-from napari_segscope.io.file_source import require_present
+from napari_segscope.io.faults import explaining, require_present
 
 SUFFIXES = (".csv", ".tsv")
 

@@ -15,6 +15,8 @@ from napari_segscope.io.faults import BEST_DEFLATE_RATIO, require_room
 from napari_segscope.io.formats import detached_data, suffix_of
 
 _HEADER_BYTES = 2**16
+_BEST_TEXT_RATIO = 8
+"""Values may be stored as text, where one digit stands for up to so many bytes."""
 _PACKED = re.compile(rb"^CompressedData *= *[T1]", re.I | re.M)
 _SIZED = re.compile(rb"^Element(Spacing|Size) *=", re.M)
 
@@ -24,9 +26,7 @@ def read(path: Path) -> list[Scan]:
     with path.open("rb") as file:
         header = file.read(_HEADER_BYTES)
     n_bytes = sum(each.stat().st_size for each in (path, *detached_data(path)))
-    capacity: float = n_bytes * (
-        BEST_DEFLATE_RATIO if _PACKED.search(header) else 8
-    )  # 8 if it is text
+    capacity: float = n_bytes * (BEST_DEFLATE_RATIO if _PACKED.search(header) else _BEST_TEXT_RATIO)
     if suffix_of(path) == ".mhd" and not detached_data(path):  # a file for each slice
         capacity = math.inf
     reader = sitk.ImageFileReader()

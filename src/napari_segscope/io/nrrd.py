@@ -121,9 +121,8 @@ def _geometry(header: Header, spatial: list[int]) -> tuple[Array, bool]:
         steps: Any = _directions(header)
         columns = np.transpose([steps[axis] for axis in spatial])[:3]
         affine[: len(columns), :n_axes] = columns
-        affine[: len(columns), 3] = np.nan_to_num(header.get("space origin", [0] * 3))[
-            : len(columns)
-        ]
+        origin = np.nan_to_num(header.get("space origin", [0] * 3))
+        affine[: len(columns), 3] = origin[: len(columns)]
         if n_axes == 2 and len(columns) == 3:  # a plane in a volume's space keeps its pixel size
             affine = np.diag([*np.linalg.norm(columns, axis=0), 1, 1])
         spellings = header.get("space units", [])[:n_axes]

@@ -13,7 +13,8 @@ from napari_segscope.geometry.grids import align
 from napari_segscope.geometry.resampling import blends
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
-from napari_segscope.io.file_source import file_sources, load, require_present
+from napari_segscope.io.faults import require_present
+from napari_segscope.io.file_source import file_sources, load
 from napari_segscope.io.segments import one_array, segment_named
 from napari_segscope.io.source import Source
 
@@ -86,7 +87,7 @@ def sources_in(path: Path, keep_names: bool = False) -> list[Source]:
     require_present(path)
     if formats.is_zarr(path) or not (path.is_dir() or formats.may_be_dicom(path)):
         return file_sources(path)
-    dicom = load("dicom.series", Path("DICOM"))
+    dicom = load("dicom.grouping", Path("DICOM"))
     found: list[Source] = dicom.list_series(path, keep_names)
     if not found:
         raise dicom.no_image(path)

@@ -14,6 +14,7 @@ from napari_segscope import catalog
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Stored
 from napari_segscope.io.atomic import atomic_path
+from napari_segscope.io.faults import read_text, require_present
 from napari_segscope.pipeline.recipe import Recipe
 from napari_segscope.pipeline.step import Step
 
@@ -174,13 +175,10 @@ def read_recipe(path: str | os.PathLike[str]) -> Recipe:
     Recipe
         Its steps, checked against the catalog.
     """
-    path = Path(path)
+    require_present(path := Path(path).expanduser())
+    text = read_text(path)
     try:
-        return _parse(tomllib.loads(path.read_text(encoding="utf-8-sig")), path.resolve().parent)
-    except OSError as error:
-        raise SegscopeError(f"Cannot read {path.name}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise SegscopeError(f"{path.name} is not UTF-8 text; save it as UTF-8.") from None
+        return _parse(tomllib.loads(text), path.resolve().parent)
     except tomllib.TOMLDecodeError as error:
         raise SegscopeError(f"{path.name} is not valid TOML: {error}.") from None
     except SegscopeError as error:

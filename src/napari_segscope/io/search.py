@@ -7,8 +7,8 @@ from pathlib import Path
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io import formats
-from napari_segscope.io.dicom.series import group_series, is_dicom_file
-from napari_segscope.io.file_source import FileSource, file_sources
+from napari_segscope.io.file_source import FileSource, file_sources, load
+from napari_segscope.io.formats import is_dicom_file
 from napari_segscope.io.source import Source, files_under
 
 
@@ -42,7 +42,7 @@ def find_scans(
         else:
             named[path.parent.resolve() / path.name] = path
     sources = _named([file for key, file in named.items() if key not in found], keep_names)
-    sources += group_series(filter(is_dicom_file, found.values()), True, keep_names)
+    sources += _series(found.values(), keep_names, by_folder=True)
     known = (file for file in found.values() if formats.is_zarr(file) or _is_other_image(file))
     sources += [source for file in known for source in _sources(file)]
     return list(
@@ -61,9 +61,15 @@ def _is_other_image(file: Path) -> bool:
     return formats.suffix_of(file) not in ("", *formats.DICOM) and not is_dicom_file(file)
 
 
+def _series(files: Iterable[Path], keep_names: bool, *, by_folder: bool) -> list[Source]:
+    if not (dicom := list(filter(is_dicom_file, files))):
+        return []
+    return list(load("dicom.grouping", Path("DICOM")).group_series(dicom, by_folder, keep_names))
+
+
 def _named(files: list[Path], keep_names: bool) -> list[Source]:
     """A wildcard also names the copies and reports beside a series; those are no error."""
-    series = group_series(filter(is_dicom_file, files), False, keep_names)
+    series = _series(files, keep_names, by_folder=False)
     used = {file for each in series for file in each.files}
     folders = {file.parent for file in used}
     rest = [f for f in files if f not in used and not (f.parent in folders and is_dicom_file(f))]

@@ -102,5 +102,9 @@ def files_under(folder: Path) -> Iterator[Path]:
             continue
         seen.add(real)
         stores = [name for name in folders if formats.is_zarr(Path(parent, name))]
-        folders[:] = sorted(name for name in folders if name not in stores and name[0] != ".")
-        yield from (Path(parent, name) for name in sorted(files + stores) if name[0] != ".")
+        folders[:] = sorted(name for name in folders if name not in stores and _is_listed(name))
+        yield from (Path(parent, name) for name in sorted(files + stores) if _is_listed(name))
+
+
+def _is_listed(name: str) -> bool:
+    return not (name.startswith(".") or name.endswith(formats.ORIGINAL))

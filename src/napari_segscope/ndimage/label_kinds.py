@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from napari_segscope.core.grid import Box
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.parameters import Array
 
@@ -14,6 +15,15 @@ _CROWD = 8
 """So many things that touch are cells. Fewer are the parts of one thing."""
 _MOST_CONTACT = 0.3
 """The share of their outline along which separate things touch."""
+
+
+def middle_box(shape: tuple[int, ...], most: int) -> Box:
+    """All of a shape or, if it has more than `most` pixels, about so many around its middle."""
+    sides = list(shape)
+    for done, axis in enumerate(np.argsort(shape)):  # what a short axis leaves goes to the others
+        sides[axis] = min(shape[axis], round(most ** (1 / (len(shape) - done))))
+        most //= sides[axis] or 1
+    return tuple(slice((n - k) // 2, (n + k) // 2) for n, k in zip(shape, sides, strict=True))
 
 
 def without_nan(labels: Array) -> Array:
@@ -46,9 +56,7 @@ def judge_kind(labels: Array, *, is_anatomy: bool = False) -> Kind:
     """
     from skimage.measure import label
 
-    side = round(_MOST_JUDGED ** (1 / labels.ndim)) if labels.size > _MOST_JUDGED else labels.size
-    middle = tuple(slice(max(n - side, 0) // 2, (n + side) // 2) for n in labels.shape)
-    labels = np.asarray(labels[middle])
+    labels = np.asarray(labels[middle_box(labels.shape, _MOST_JUDGED)])
     marked = labels[labels != 0]
     if not marked.size or marked.min() == marked.max():
         return Kind.MASK if marked.size else Kind.CLASSES

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from napari_segscope import catalog, io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io import formats
+from napari_segscope.io.faults import require_present
 from napari_segscope.io.listing import Listed, is_listing, read_listing
 from napari_segscope.pipeline.step import Channel
 from napari_segscope.study.batch.cluster import run_on_cluster
@@ -129,8 +130,7 @@ class Batch:
     def _find_companions(self, paths: list[Path]) -> list[io.Source]:
         """The scans under some paths, less this folder's outputs unless they were named."""
         for path in paths:
-            if not path.exists():
-                raise SegscopeError(f"There is no file or folder {path}; check the name.")
+            require_present(path)
         ours = self._records.outputs() - {path.resolve() for path in paths}
         return [each for each in io.find_scans(paths) if each.path.resolve() not in ours]
 

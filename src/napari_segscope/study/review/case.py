@@ -1,6 +1,5 @@
 """One input while it is under review. No save of it replaces what somebody else has saved."""
 
-import shutil
 import uuid
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError, require_memory
 from napari_segscope.core.kinds import Kind
 from napari_segscope.io import formats
+from napari_segscope.io.atomic import atomic_copy
 from napari_segscope.io.classes import classes_path, classes_text, completed, read_classes
 from napari_segscope.study.batch.records import KEPT, Records, digest_of_files
 from napari_segscope.study.batch.replacing import move_classes
@@ -142,5 +142,4 @@ class Case:
 def _copy(labels: Path, to: Path) -> None:
     for source, target in ((labels, to), (classes_path(labels), classes_path(to))):
         if source.exists():
-            with io.atomic_path(target) as draft:
-                (shutil.copytree if source.is_dir() else shutil.copyfile)(source, draft)
+            atomic_copy(source, target)

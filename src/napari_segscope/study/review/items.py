@@ -11,6 +11,7 @@ from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.geometry.binding import labels_on, one_channel
 from napari_segscope.io import formats
+from napari_segscope.io.faults import require_present
 from napari_segscope.io.guess import as_labels_if_they_are
 from napari_segscope.io.listing import is_listing, read_listing
 from napari_segscope.study.batch.naming import assign_names
@@ -127,9 +128,8 @@ def place_for(item: Item, image: io.Scan, out: Path) -> Path:
 
 
 def _images(paths: Sequence[Path]) -> Iterator[io.Source]:
-    for path in paths:
-        if not path.exists() and len(paths) == 1:
-            raise SegscopeError(f"There is no file or folder {path}; check the name.")
+    if len(paths) == 1:  # one among several is listed as missing
+        require_present(paths[0])
     tables = [path for path in paths if is_listing(path)]
     listed = [row.input for table in tables for row in read_listing(table)]
     yield from without_outputs(io.find_scans([*listed, *(p for p in paths if p not in tables)]))

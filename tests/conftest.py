@@ -4,9 +4,9 @@ import pytest
 
 from benchmarks import datasets
 
-os.environ["NAPARI_CONFIG"] = (
-    ""  # the tests neither read nor change the settings of whoever runs them
-)
+# The tests neither read nor change the settings of whoever runs them.
+os.environ["NAPARI_CONFIG"] = ""
+os.environ["SEGSCOPE_WARM_UP"] = "0"
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ Kernels are serial and release the GIL; `pool.run_chunks` spreads them over the 
 parallel kernels would abort napari, which runs some on the GUI thread, under the workqueue layer.
 """
 
-import hashlib
+import gc
 import inspect
 import pkgutil
 from collections.abc import Callable
@@ -18,6 +18,7 @@ from numba.core import event
 from numba.extending import is_jitted
 
 from napari_segscope.core import progress
+from napari_segscope.core.kernel_cache import digest, keep_on_disk
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -46,8 +47,7 @@ def _compile(function: Function, inline: str) -> Function:
     options: dict[str, Any] = {"fastmath": _FAST_MATH, "error_model": "numpy", "inline": inline}
     options |= {"nogil": True, "no_cfunc_wrapper": True}
     dispatcher: Any = numba.njit(**options)(function)
-    with suppress(RuntimeError):  # no folder is writable: compile in every process instead
-        dispatcher.enable_caching()
+    keep_on_disk(dispatcher)
     # Sent to a cluster by name, a kernel uses the worker's cache instead of compiling anew.
     address = f"{function.__module__}:{function.__name__}"
     dispatcher.__reduce__ = lambda: (pkgutil.resolve_name, (address,))
@@ -61,30 +61,38 @@ def _imported_kernels_digest(function: Callable[..., Any]) -> str:
         for callee in callees
         if callee.__module__ != function.__module__
     )
-    return "_" + hashlib.sha256("".join(stamps).encode()).hexdigest()[:8] if stamps else ""
+    return f"_{digest(stamps)}" if stamps else ""
 
 
 @cache
 def _file_digest(path: str) -> str:
-    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+    return digest(Path(path).read_bytes())
 
 
-class _AnnounceCompiling(event.Listener):
+class _WhileCompiling(event.Listener):
+    """Tells the user, and pauses the garbage collector, which takes a sixth of the time."""
+
     depth = 0  # numba's own lock lets one thread at a time in here
+    was_collecting = False
 
     def on_start(self, event: event.Event) -> None:
+        if not self.depth:
+            self.was_collecting = gc.isenabled()
+            gc.disable()
         self.depth += 1
         with suppress(progress.Cancelled):  # the next checkpoint stops it, outside the compiler
             progress.checkpoint(COMPILING)
 
     def on_end(self, event: event.Event) -> None:
         self.depth -= 1
+        if not self.depth and self.was_collecting:
+            gc.enable()
 
 
-_announcer = _AnnounceCompiling()
-event.register("numba:compile", _announcer)
+_listener = _WhileCompiling()
+event.register("numba:compile", _listener)
 
 
 def is_compiling() -> bool:
     """Whether any thread is. A run may be waiting for a kernel that another thread asked for."""
-    return _announcer.depth > 0
+    return _listener.depth > 0

@@ -1,0 +1,83 @@
+"""Each catalog entry's work on tiny scenes, which needs the kernels that real images do."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from napari_segscope import catalog
+
+if TYPE_CHECKING:
+    from napari_segscope.warm_up.scenes import Scene
+
+MAIN_JOBS = (
+    "tissue",
+    "objects",
+    "measure",
+    "annotate",
+    "structures",
+    "brain_mask",
+    "refine",
+    "evaluate",
+    "resample",
+)
+
+SCENES = ("head", "grey", "stained", "volume")
+"""The functions of `scenes`."""
+
+
+def rehearse(name: str, scene_name: str) -> None:
+    """Do an entry's work on one scene, as far as it suits that."""
+    from napari_segscope.core.notes import noting
+    from napari_segscope.warm_up import scenes
+
+    for work in _work_of(catalog.entry(name)):
+        with suppress(Exception), noting():  # a real run meets any fault again, and reports it
+            work(getattr(scenes, scene_name)())
+
+
+def _work_of(entry: catalog.Entry) -> Iterator[Callable[["Scene"], object]]:
+    if isinstance(entry, catalog.Operation):
+        yield partial(_operate, entry)
+    yield from _PANELS.get(entry.name, ())
+
+
+def _operate(operation: catalog.Operation, scene: "Scene") -> None:
+    offered = ("image", "labels", "truth", "like", "model", "position")
+    result = operation.function(
+        **{name: getattr(scene, name) for name in offered if name in operation.parameters}
+    )
+    getattr(result, "table", None)
+
+
+def _measure(scene: "Scene") -> None:
+    from napari_segscope.measure import regions
+
+    regions(scene.labels, scene.image)
+
+
+def _outline(scene: "Scene") -> None:
+    from napari_segscope.annotation import outline
+
+    outline(scene.image, scene.strokes)
+
+
+def _spread(scene: "Scene") -> None:
+    from napari_segscope.annotation import Mosaic, spread
+
+    mosaic = Mosaic(scene.image)
+    mosaic.patches()
+    spread(mosaic, scene.strokes)
+
+
+def _doubt(scene: "Scene") -> None:
+    from napari_segscope.annotation import object_doubts
+
+    object_doubts(scene.labels, scene.image)
+
+
+_PANELS: dict[str, list[Callable[["Scene"], object]]] = {
+    "measure": [_measure],
+    "annotate": [_outline, partial(_operate, catalog.CLASSIFY), _spread, _doubt],
+    "refine": [partial(_operate, each) for each in catalog.REFINEMENTS],
+}

@@ -1,11 +1,16 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import ndimage
 from skimage.measure import label as number_pieces
 
-from napari_segscope import SegscopeError, refine
+from napari_segscope import SegscopeError, refine, watching
+from napari_segscope.core.jit import COMPILING
 from napari_segscope.core.notes import noting
-from napari_segscope.geometry import Scan
+from napari_segscope.geometry import Scan, as_scan
+from napari_segscope.ndimage import slabs
+from napari_segscope.pipeline.step import Step
 
 SPACINGS = [(1.0, 1.0), (0.002, 0.001), (2.5, 1.0, 1.0)]
 
@@ -162,3 +167,25 @@ def test_layout_ids_and_frames_change_nothing(edit):
     np.testing.assert_array_equal(edit(huge) // 600_000_000, expected)
     np.testing.assert_array_equal(edit(np.stack([0 * labels, labels])), [0 * labels, expected])
     np.testing.assert_array_equal(edit(labels[:, 3:4])[:, 0], edit(labels[:, 3]))
+
+
+@pytest.mark.parametrize(
+    "edit", [*EDITS.values(), partial(refine.split_touching, keep_ids=True)], ids=[*EDITS, "split"]
+)
+def test_slabs_change_nothing_and_let_a_run_be_cancelled(edit, monkeypatch):
+    labels, whole, cut = blobs(3), [], []
+    with watching(lambda stage, _: whole.append(stage)):
+        expected = edit(labels)
+    monkeypatch.setattr(slabs, "SLAB_PIXELS", 4 * labels[0].size)
+    with watching(lambda stage, _: cut.append(stage)):
+        np.testing.assert_array_equal(edit(labels), expected)
+    assert len(cut) > len([stage for stage in whole if stage != COMPILING])
+
+
+@pytest.mark.parametrize("name", ["fill_holes", "filter_objects", "split_touching"])
+def test_a_mask_saved_in_colour_is_one_mask(name):
+    mask = (blobs(2) > 0) * np.uint8(255)
+    grey, colour = (Step(name).run({"labels": as_scan(e)}) for e in (mask, np.dstack([mask] * 3)))
+    np.testing.assert_array_equal(colour.labels, grey.labels)
+    assert (colour.kind, colour.summary) == (grey.kind, grey.summary)
+    assert colour.table.equals(grey.table)

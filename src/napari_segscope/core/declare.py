@@ -82,6 +82,15 @@ def add_notes(result: Result, notes: list[str]) -> None:
         result.report["notes"] = list(dict.fromkeys([*notes, *result.report.get("notes", ())]))
 
 
+def tell(made: object, notes: list[str]) -> None:
+    """Pass on the notes of a run: in its result or, if it made something else, as they came."""
+    if isinstance(made, Result):
+        add_notes(made, notes)
+    else:
+        for sentence in notes:
+            note(sentence)
+
+
 def declared(function: Callable[P, R]) -> Callable[P, R]:
     """Make a public function take scans, check its arguments, and stamp its report."""
 

@@ -1,5 +1,7 @@
 """The statistics of one channel within each label."""
 
+import math
+
 import numpy as np
 
 from napari_segscope.core.jit import kernel
@@ -12,37 +14,50 @@ STATISTICS = ("mean", "std", "median", "min", "max", "sum")
 
 def intensity_columns(runs: LabelRuns, channel: Array) -> dict[str, Array]:
     """Each of `STATISTICS` for (Z, Y, X) values. NaN and infinite pixels are left out."""
-    exact = np.float32 if np.can_cast(channel.dtype, np.float32) else np.float64
-    values = np.require(channel, exact, ["C", "W"]).reshape(-1)
-    out = np.full((len(runs.ids), len(STATISTICS)), np.nan)
+    flat, out = channel.reshape(-1), np.full((len(runs.ids), len(STATISTICS)), np.nan)
 
     def describe(a: int, b: int) -> None:
-        scratch = np.empty(runs.counts[a:b].max(), exact)
-        _describe(values, runs.starts, runs.lengths, runs.bounds[a : b + 1], scratch, out[a:b])
+        own = slice(runs.bounds[a], runs.bounds[b])
+        _describe(_gathered(flat, runs.starts[own], runs.lengths[own]), runs.counts[a:b], out[a:b])
 
     run_chunks(describe, len(out), CHUNK_PIXELS * len(out) // max(int(runs.counts.sum()), 1))
     return dict(zip(STATISTICS, out.T, strict=True))
 
 
+def _gathered(flat: Array, starts: Array, lengths: Array) -> Array:
+    """The values of some runs one after another, as float64 so that one kernel serves all types."""
+    places = np.append(0, np.cumsum(lengths))
+    values = np.empty(places[-1])
+
+    def gather(a: int, b: int) -> None:
+        index = np.repeat(starts[a:b] - places[a:b], lengths[a:b])
+        index += np.arange(places[a], places[b])
+        values[places[a] : places[b]] = flat.take(index)
+
+    run_chunks(gather, len(starts), 2 * CHUNK_PIXELS * len(starts) // len(values))
+    return values
+
+
 @kernel
-def _describe(
-    values: Array, starts: Array, lengths: Array, bounds: Array, own: Array, out: Array
-) -> None:
+def _describe(values: Array, counts: Array, out: Array) -> None:
+    """The statistics of each stretch of `counts` values, which it reorders."""
+    stop = 0
     for label in range(len(out)):
-        n = 0
-        for run in range(bounds[label], bounds[label + 1]):
-            for value in values[starts[run] : starts[run] + lengths[run]]:
-                own[n] = value
-                n += np.isfinite(value)
-        if n:
-            low, high, total, squares = own[0], own[0], 0.0, 0.0
-            for i in range(n):
-                low, high, total = min(low, own[i]), max(high, own[i]), total + own[i]
-            mean, row = total / n, out[label]
-            for i in range(n):
-                squares += (own[i] - mean) ** 2
-            row[0], row[1], row[2] = mean, np.sqrt(squares / n), _median(own[:n])
-            row[3], row[4], row[5] = low, high, total
+        start = end = stop
+        stop += counts[label]
+        low, high, total, squares = np.inf, -np.inf, 0.0, 0.0
+        for i in range(start, stop):
+            value = values[i]
+            if math.isfinite(value):
+                low, high = value if value < low else low, value if value > high else high
+                values[end], total, end = value, total + value, end + 1
+        if end > start:
+            mean = total / (end - start)
+            for i in range(start, end):
+                squares += (values[i] - mean) * (values[i] - mean)
+            out[label, 0], out[label, 1] = mean, math.sqrt(squares / (end - start))
+            out[label, 2] = _median(values[start:end])
+            out[label, 3], out[label, 4], out[label, 5] = low, high, total
 
 
 @kernel
@@ -69,5 +84,5 @@ def _median(values: Array) -> float:
             break
     lower = pivot if len(values) % 2 else values[0]
     for i in range(middle):
-        lower = max(lower, values[i])
-    return float(np.float64(lower) + pivot) / 2
+        lower = values[i] if values[i] > lower else lower
+    return (lower + pivot) / 2  # type: ignore[no-any-return]

@@ -46,8 +46,13 @@ def whole_numbers(name: str, array: Array) -> Array:
 
 def copied(array: Array, dtype: type[np.generic]) -> Array:
     """A C-contiguous copy, made in slabs so that a transposition stays within the cache."""
+    if array.size <= CHUNK_PIXELS:
+        return array.astype(dtype, order="C")
     copy = np.empty(array.shape, dtype)
-    source, target = np.atleast_2d(array, copy)
+    if array.flags.c_contiguous or array.ndim == 1:
+        source, target = array.reshape(-1, 1), copy.reshape(-1, 1)
+    else:
+        source, target = array, copy
 
     def fill(start: int, stop: int) -> None:
         target[..., start:stop, :] = source[..., start:stop, :]

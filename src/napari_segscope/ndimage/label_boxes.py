@@ -1,24 +1,30 @@
 """The box around each label, so that work on a label need not cross the whole image."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
+import pandas as pd
 from scipy import ndimage
 
-from napari_segscope.core.grid import Box, bounding_box
+from napari_segscope.core.grid import Box, bounding_box, enclosing
 from napari_segscope.core.parameters import Array
-from napari_segscope.ndimage.contingency import distinct_ids, renumber
+from napari_segscope.ndimage.slabs import in_slabs, slabs_of
 
 
 def label_boxes(labels: Array) -> dict[int, Box]:
     """The smallest box around each label other than 0, by rising id. Ids may be any integers."""
-    labels = np.ascontiguousarray(labels)
-    ids = distinct_ids(labels)
-    ids = ids[ids != 0]
-    if not len(ids):
-        return {}
-    boxes = ndimage.find_objects(renumber(labels, ids, np.arange(1, len(ids) + 1, dtype=np.int32)))
+    found: dict[int, list[Box]] = defaultdict(list)
+    for slab, boxes in zip(slabs_of(labels.shape), in_slabs(_boxes_in, labels), strict=True):
+        for label, box in boxes.items():
+            sides = zip(box, slab, strict=True)
+            found[label].append(tuple(slice(a.start + b.start, a.stop + b.start) for a, b in sides))
+    return {label: enclosing(found[label]) for label in sorted(found.keys() - {0})}
+
+
+def _boxes_in(labels: Array) -> dict[int, Box]:
+    numbers, ids = pd.factorize(labels.astype(labels.dtype.type, copy=False).ravel())
+    boxes = ndimage.find_objects(numbers.reshape(labels.shape) + 1)
     return dict(zip(ids.tolist(), boxes, strict=True))
 
 

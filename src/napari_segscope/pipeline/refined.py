@@ -12,7 +12,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.core.result import Result
 from napari_segscope.geometry.scan import Scan, as_scan
-from napari_segscope.ndimage.contingency import distinct_ids
+from napari_segscope.ndimage.label_kinds import without_nan
 from napari_segscope.ndimage.region_table import region_table
 
 
@@ -46,11 +46,9 @@ class Refined(Result):
     @property
     def outcome(self) -> str:
         """How much the step changed."""
-        before, after = (np.ascontiguousarray(each) for each in (self._earlier, self.labels))
+        before, after = without_nan(np.asarray(self._earlier)), self.labels
         if self.kind is Kind.OBJECTS:
-            left, were = (
-                np.count_nonzero(distinct_ids(e.astype(np.int64))) for e in (after, before)
-            )
+            left, were = (np.count_nonzero(np.unique(each)) for each in (after, before))
             return f"Objects: {left:,}, from {were:,}."
         return f"Pixels changed: {np.count_nonzero(before != after):,}."
 

@@ -5,11 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from napari_segscope.catalog import Takes
-from napari_segscope.core.declare import add_notes
+from napari_segscope.core.declare import tell
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.notes import noting
-from napari_segscope.core.result import Result
 from napari_segscope.geometry.grids import join_channels
 from napari_segscope.geometry.scan import Scan, as_scan
 from napari_segscope.pipeline.step import Step
@@ -40,8 +39,7 @@ class Run:
             for step in steps:
                 self._take(step)
             made = self.image if self.result is None else self.result
-        if isinstance(made, Result):
-            add_notes(made, notes)
+        tell(made, notes)
         return made
 
     def _take(self, step: Step) -> None:

@@ -8,11 +8,12 @@ import numpy as np
 
 from napari_segscope import catalog
 from napari_segscope.catalog import Takes
-from napari_segscope.core.declare import __version__, add_notes
+from napari_segscope.core.declare import __version__, tell
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.notes import note, noting
 from napari_segscope.core.result import Result
+from napari_segscope.geometry.binding import one_channel
 from napari_segscope.geometry.grids import join_channels
 from napari_segscope.geometry.scan import Scan, as_scan
 from napari_segscope.ndimage.label_kinds import judge_kind
@@ -121,12 +122,12 @@ class Step:
             arguments = self.arguments(inputs)
             made, taken = entry.function(**arguments), arguments[entry.first]
         if isinstance(made, np.ndarray) and entry.gives is Kind.IMAGE:
-            return taken.with_data(made, taken.channel_axis) if isinstance(taken, Scan) else made
-        if isinstance(made, np.ndarray):
+            made = taken.with_data(made, taken.channel_axis) if isinstance(taken, Scan) else made
+        elif isinstance(made, np.ndarray):
+            taken = one_channel(taken) if isinstance(taken, Scan) else taken
             report = {"method": entry.name, "version": __version__, "parameters": self.settings}
             made = Refined(made, taken, entry.gives or _kind_of(taken), report, image)
-        if isinstance(made, Result):
-            add_notes(made, notes)
+        tell(made, notes)
         return made
 
 

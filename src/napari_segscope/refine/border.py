@@ -7,7 +7,7 @@ from annotated_types import Ge
 
 from napari_segscope.core.declare import declared
 from napari_segscope.core.parameters import Array, Basic, Labels, Length, Spacing, StackAxis
-from napari_segscope.refine.draft import Draft, OneLabel, remove
+from napari_segscope.refine.draft import Draft, OneLabel
 
 
 @declared
@@ -49,6 +49,7 @@ def clear_border(
     edge = np.ones(shape, bool)
     edge[inner] = False
     for frame in draft.frames("Clearing the border"):
-        box, pieces = draft.pieces(frame)
-        remove(frame[box], pieces, np.bincount(pieces[edge[box]], minlength=pieces.max() + 1) > 0)
+        pieces = draft.pieces(frame)
+        touching = pieces.numbers[edge[pieces.box]]
+        pieces.remove(np.bincount(touching, minlength=len(pieces.sizes)) > 0)
     return draft.labels

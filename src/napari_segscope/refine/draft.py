@@ -1,20 +1,20 @@
 """What the functions of `refine` share: a checked copy of the labels, to edit frame by frame."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import PositiveInt
-from skimage.measure import label as number_pieces
 from typing_extensions import Doc
 
 from napari_segscope.core import progress
 from napari_segscope.core.grid import Box, Grid
 from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array
-from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
+from napari_segscope.ndimage.label_arrays import copied, numbers, whole_numbers
 from napari_segscope.ndimage.label_boxes import box_around, label_boxes
 from napari_segscope.ndimage.label_kinds import without_nan
+from napari_segscope.ndimage.slabs import in_slabs, number_pieces
 
 OneLabel = Annotated[PositiveInt | None, Doc("Change only this label. By default, all.")]
 SliceBySlice = Annotated[
@@ -25,6 +25,24 @@ SliceBySlice = Annotated[
     ),
 ]
 NewLabels = Annotated[Array, Doc("The new labels. Those given are not changed.")]
+
+
+class Pieces(NamedTuple):
+    """The connected parts of some labels, numbered from 1, within a box around them."""
+
+    box: Box
+    labels: Array
+    """That part of the frame."""
+    numbers: Array
+    sizes: Array
+    """By number, in pixels."""
+
+    def remove(self, is_removed: Array) -> None:
+        """Clear the pieces for whose number `is_removed` is true."""
+        is_kept = ~is_removed | (self.sizes == 0)
+        in_slabs(
+            lambda out, own: np.multiply(out, is_kept[own], out=out), self.labels, self.numbers
+        )
 
 
 class Draft:
@@ -39,7 +57,7 @@ class Draft:
     ) -> None:
         array = numbers("labels", labels)
         self.grid = Grid.of(array.shape, spacing, stack_axis)
-        self.labels = whole_numbers("labels", without_nan(array)).copy()
+        self.labels = copied(ids := whole_numbers("labels", without_nan(array)), ids.dtype.type)
         self.label = label
         self.steps = self.grid.spacing
         self.axes = [axis for axis, n in enumerate(self.grid.folded_shape[1:]) if n > 1]
@@ -60,21 +78,15 @@ class Draft:
 
     def boxes(self, frame: Array) -> dict[int, Box]:
         """The box around each label that may change."""
-        return label_boxes(frame if self.label is None else frame * self.chosen(frame))
+        if self.label is None:
+            return label_boxes(frame)
+        box = box_around(self.chosen(frame))
+        return {self.label: box} if box[0].stop else {}
 
-    def pieces(self, frame: Array) -> tuple[Box, Array]:
-        """A box around the chosen labels, and their connected parts in it, numbered from 1.
-
-        Corners count as touching.
-        """
+    def pieces(self, frame: Array) -> Pieces:
+        """The connected parts of the chosen labels. Corners count as touching."""
         chosen = self.chosen(frame)
         box = box_around(chosen) if chosen.any() else (slice(0, 1),) * 3
-        progress.checkpoint()
-        pieces = number_pieces(frame[box] * chosen[box])
-        progress.checkpoint()
-        return box, pieces
-
-
-def remove(frame: Array, pieces: Array, is_removed: Array) -> None:
-    """Clear the pieces for whose number `is_removed` is true. Number 0 is no piece."""
-    frame[np.r_[False, is_removed[1:]][pieces]] = 0
+        return Pieces(
+            box, frame[box], *number_pieces((frame if self.label is None else chosen)[box])
+        )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -10,14 +11,15 @@ import pandas as pd
 
 from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.parameters import Basic, ChannelAxis, Labels, Pixels, Spacing
+from napari_segscope.core.parameters import Array, Basic, ChannelAxis, Labels, Pixels, Spacing
 from napari_segscope.core.units import PowerOfLength
+from napari_segscope.geometry.binding import one_channel
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.measure.columns import POWERS, topic_of
 from napari_segscope.measure.table import MeasuredImage, regions
+from napari_segscope.ndimage.slabs import in_slabs
 from napari_segscope.refine.draft import Draft, NewLabels, OneLabel, SliceBySlice
 
-_SIZES = ("size", "area", "volume")
 _ROUNDING = 1e-9
 
 
@@ -69,13 +71,14 @@ def filter_objects(
     high = math.inf if at_most is None else at_most + _ROUNDING * abs(at_most)
     if low > high:
         raise SegscopeError("at_least is above at_most, so nothing would stay; swap them.")
+    labels = one_channel(labels) if isinstance(labels, Scan) else labels
     draft = Draft(labels, label, spacing, stack_axis)
     grid, objects = draft.grid, draft.labels
-    if label is not None or np.isin(objects, (0, objects.max())).all():
+    if label is not None or _is_mask(objects):
         objects = np.zeros(grid.shape, np.int32)
         for frame, out in zip(draft.frames("Finding the objects"), grid.fold(objects), strict=True):
-            box, pieces = draft.pieces(frame)
-            out[box] = pieces
+            pieces = draft.pieces(frame)
+            in_slabs(np.copyto, out[pieces.box], pieces.numbers)
     table = regions(
         replace(labels, data=objects) if isinstance(labels, Scan) else objects,
         image,
@@ -86,8 +89,17 @@ def filter_objects(
     failed = table[~table[_column(table, measurement, image is not None)].between(low, high)]
     for index, frame in enumerate(draft.frames("Removing objects")):
         own = failed[failed["frame"] == index] if "frame" in failed else failed
-        frame[np.isin(grid.fold(objects)[index], own["label"])] = 0
+        in_slabs(partial(_clear, own["label"].to_numpy()), frame, grid.fold(objects)[index])
     return draft.labels
+
+
+def _is_mask(labels: Array) -> bool:
+    highest = labels.max()
+    return all(in_slabs(lambda part: ((part == 0) | (part == highest)).all(), labels))
+
+
+def _clear(ids: Array, labels: Array, objects: Array) -> None:
+    labels[np.isin(objects, ids)] = 0
 
 
 def _key(name: object) -> str:
@@ -98,7 +110,7 @@ def _column(table: pd.DataFrame, measurement: str, has_image: bool) -> str:
     known = {_key(name): str(name) for name in table if topic_of(str(name))}
     key = _key(measurement)
     if key == "size":
-        return next(name for name in _SIZES if name in known)
+        return "area" if "area" in known else "volume"
     if key in known:
         return known[key]
     if topic_of(key) == "intensity" and not has_image:

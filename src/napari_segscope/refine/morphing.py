@@ -1,29 +1,23 @@
 """One outline turning into the next, from slice to slice."""
 
+import math
 from collections.abc import Iterator, Sequence
-from itertools import pairwise, product
+from itertools import pairwise
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
-from scipy.interpolate import PchipInterpolator
 
 from napari_segscope.core import progress
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
 from napari_segscope.ndimage.blur import gaussian_blur
 from napari_segscope.ndimage.distance_transform import distance_transform
+from napari_segscope.refine.patch_votes import PaintedSlice, patch_votes
 
 _BLUR = 0.8
-"""In pixels, of the outline and of the patches that are compared."""
-_SEARCH = 3
-"""How many places to each side a pixel looks for its like on a painted slice."""
+"""In pixels."""
 _SAY = 0.8
 """How far the image may move an outline, in distances to the painted slices."""
-_MOST_THREADS = 4
-"""Each holds some hundred copies of a slice."""
-_PLAIN_SHARE = 0.75
-"""So much is taken off of the vote that a blank image would give, which the shape holds already."""
 
 
 class Morph:
@@ -42,6 +36,8 @@ class Morph:
 
     def between(self, first: int, last: int) -> Iterator[tuple[int, Array]]:
         """Each slice between two neighbouring keys, with its depths."""
+        from scipy.interpolate import PchipInterpolator  # which is slow to load
+
         place = self._keys.index(first)
         keys = self._keys[max(place - 1, 0) : place + 3]
         masks = self._mask[keys]
@@ -53,45 +49,30 @@ class Morph:
         depths = [np.pad(_signed_distance(each, self._steps), margins, "edge") for each in masks]
         shape_at = PchipInterpolator(keys, list(map(_shifted, depths, -track)))
         place_at = PchipInterpolator(keys, track)
+        painted = [
+            PaintedSlice.of(self._mask[key], [each[key] for each in self._channels])
+            for key in (first, last)
+        ]
 
         def depth_on(index: int) -> Array:
-            depth = _shifted(shape_at(index), place_at(index))[inner].astype(np.float32)
+            depth = _shifted(shape_at(index).astype(np.float32), place_at(index))[inner]
             if self._channels:
                 ways = place_at(index) - place_at([first, last])
                 away = np.sqrt((index - first) * (last - index)) * self._slice_step
-                depth += _SAY * away * self._votes(index, first, last, ways, away)
+                planes, nearness = (
+                    [each[index] for each in self._channels],
+                    (last - index, index - first),
+                )
+                depth += (
+                    _SAY * away * patch_votes(planes, painted, ways, nearness, away, self._steps)
+                )
             blurred = gaussian_blur(depth.copy(), self._steps, _BLUR)
-            is_thin = (depth > 0) & ~ndimage.binary_dilation(blurred > 0, np.ones((3, 3)))
+            is_thin = (depth > 0) & ~_with_neighbours(blurred > 0)
             return np.where(is_thin, depth, blurred) * self._pixel
 
         progress.report("Filling between slices", first / len(self._mask))
-        depths = run_chunks(
-            lambda k, _: depth_on(first + 1 + k), last - first - 1, 1, _MOST_THREADS
-        )
+        depths = run_chunks(lambda k, _: depth_on(first + 1 + k), last - first - 1, 1)
         return enumerate(depths, first + 1)
-
-    def _votes(self, index: int, first: int, last: int, ways: Array, away: float) -> Array:
-        """From -1 to 1: whether the patches like each pixel's are painted (Coupé et al. 2011)."""
-        stride = np.maximum(np.rint(away / _SEARCH / np.array(self._steps)), 1)
-        offsets = np.array(list(product(range(-_SEARCH, _SEARCH + 1), repeat=2))) * stride
-        shape = self._mask.shape[1:]
-        unlike = np.zeros((2, len(offsets), *shape), np.float32)
-        signs = np.empty(unlike.shape, np.int8)
-        for side, key in enumerate((first, last)):
-            moves = np.rint(offsets + ways[side]).astype(int)
-            signs[side] = _moved_copies(2 * self._mask[key].astype(np.int8) - 1, moves)
-            for channel in self._channels:
-                pair = channel[[key, index]].astype(np.float32)
-                there, here = np.where(np.isfinite(pair), pair, 0)
-                spread = np.abs(there - np.median(there)).mean() or 1
-                unlike[side] += np.square((_moved_copies(there, moves) - here) / spread)
-        gaussian_blur(unlike, self._steps, _BLUR)
-        weights = np.exp(-unlike / (unlike.min(axis=(0, 1)) + np.float32(1e-3)))
-        nearness = np.array([last - index, index - first], np.float32).reshape(2, 1, 1, 1)
-        weights *= nearness
-        votes = (weights * signs).sum(axis=(0, 1)) / weights.sum(axis=(0, 1))
-        plain = (nearness * signs).mean(axis=(0, 1)) / nearness.mean()
-        return np.asarray(votes - _PLAIN_SHARE * plain)
 
 
 def _signed_distance(mask: Array, steps: tuple[float, ...]) -> Array:
@@ -102,13 +83,18 @@ def _signed_distance(mask: Array, steps: tuple[float, ...]) -> Array:
 
 
 def _shifted(values: Array, by: Array) -> Array:
-    return np.asarray(ndimage.shift(values, by, order=1, mode="nearest"))
+    """As `ndimage.shift` of order 1 with the nearest edge, in a tenth of its time."""
+    for axis, way in enumerate(by.tolist()):
+        sources, part = np.arange(values.shape[axis]) - math.floor(way), way % 1
+        near, far = (values.take(sources - n, axis, mode="clip") for n in (0, 1))
+        values = near + part * (far - near)
+    return values
 
 
-def _moved_copies(values: Array, moves: Array) -> Array:
-    room = np.abs(moves).max(axis=0)
-    padded = np.pad(values, np.c_[room, room], "edge")
-    return np.asarray(sliding_window_view(padded, values.shape)[*(room - moves).T])
+def _with_neighbours(mask: Array) -> Array:
+    wider = np.pad(mask, 1)
+    rows = wider[:-2] | wider[1:-1] | wider[2:]
+    return np.asarray(rows[:, :-2] | rows[:, 1:-1] | rows[:, 2:])
 
 
 def _movement(first: Array, second: Array) -> Array:

@@ -1,21 +1,23 @@
 """Filling, smoothing, expanding and shrinking labels."""
 
 import math
+from functools import partial
 from typing import Annotated
 
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
-from scipy import ndimage
 
 from napari_segscope.core.declare import declared
-from napari_segscope.core.grid import box_shape
+from napari_segscope.core.grid import Box, box_shape
 from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array, Basic, Labels, Length, Spacing
 from napari_segscope.core.progress import checkpoint
 from napari_segscope.core.units import SIZE
 from napari_segscope.ndimage.blur import gaussian_blur
 from napari_segscope.ndimage.distance_transform import distance_transform
+from napari_segscope.ndimage.label_arrays import copied
 from napari_segscope.ndimage.label_boxes import widened
+from napari_segscope.ndimage.slabs import in_slabs, number_pieces
 from napari_segscope.refine.draft import Draft, NewLabels, OneLabel, SliceBySlice
 
 _ROUNDING = 1 + 1e-5
@@ -54,12 +56,16 @@ def fill_holes(
             part = frame[boxes[each]]
             if part.all():
                 continue
-            gaps = ndimage.label(part != each)[0]
-            is_hole = np.bincount(gaps.ravel()) <= most
+            gaps, sizes = number_pieces(part != each, connectivity=1)
+            is_hole = sizes <= most
             for axis in draft.axes:
                 is_hole[gaps.take([0, -1], axis)] = False
-            part[is_hole[gaps] & (part == 0)] = each
+            in_slabs(partial(_fill, each, is_hole), part, gaps)
     return draft.labels
+
+
+def _fill(label: int, is_hole: Array, labels: Array, gaps: Array) -> None:
+    labels[is_hole[gaps] & (labels == 0)] = label
 
 
 @declared
@@ -91,26 +97,34 @@ def smooth(
     draft = Draft(labels, label, spacing, stack_axis)
     sigma = sigma or 1.5 * min(draft.steps)
     for frame in draft.frames("Smoothing"):
-        before, boxes = frame.copy(), draft.boxes(frame)
-        ground, best = np.ones(frame.shape, np.float32), np.zeros(frame.shape, np.float32)
-        strongest = np.zeros_like(frame)
+        before, boxes = copied(frame, frame.dtype.type), draft.boxes(frame)
+        total, best = np.zeros((2, *frame.shape), np.float32)
+        strongest = np.zeros(frame.shape, frame.dtype)
         for each, tight in boxes.items():
             box = widened(tight, _BLUR_REACH * sigma, draft.steps, frame.shape)
-            share = _blurred_twice(before[box] == each, draft.steps, sigma)
-            ground[box] -= share
-            strongest[box][share > best[box]] = each
-            np.maximum(best[box], share, out=best[box])
-        np.copyto(frame, strongest * (best > ground), where=draft.chosen(before) | (before == 0))
+            once = gaussian_blur(copied(before[box] == each, np.float32), draft.steps, sigma)
+            twice = gaussian_blur(copied(once, np.float32), draft.steps, sigma)
+            in_slabs(partial(_compete, each), once, twice, total[box], best[box], strongest[box])
+        in_slabs(partial(_settle, draft), frame, total, best, strongest)
         for each, box in boxes.items():
             if not (frame[box] == each).any():
                 frame[box][before[box] == each] = each
     return draft.labels
 
 
-def _blurred_twice(inside: Array, steps: tuple[float, ...], sigma: float) -> Array:
-    """Tukey's twicing: adding the blurred residual undoes a blur's pull on curved outlines."""
-    once = gaussian_blur(inside.astype(np.float32, order="C"), steps, sigma)
-    return np.asarray(2 * once - gaussian_blur(once.copy(), steps, sigma))
+def _compete(
+    label: int, once: Array, twice: Array, total: Array, best: Array, strongest: Array
+) -> None:
+    # Tukey's twicing: adding the blurred residual undoes a blur's pull on curved outlines.
+    share = 2 * once - twice
+    total += share
+    strongest[share > best] = label
+    np.maximum(best, share, out=best)
+
+
+def _settle(draft: Draft, labels: Array, total: Array, best: Array, strongest: Array) -> None:
+    """The background's share is what the labels leave."""
+    np.copyto(labels, strongest * (best > 1 - total), where=draft.chosen(labels) | (labels == 0))
 
 
 @declared
@@ -145,15 +159,33 @@ def expand(
     if 0 < abs(reach) < 1:
         note("The distance is less than a pixel, so nothing changed.")
     for frame in draft.frames("Expanding" if reach > 0 else "Shrinking"):
-        nearest = np.where(frame == 0, np.float32(reach), np.float32(0))
-        for each, tight in draft.boxes(frame).items():
-            box = widened(tight, max(reach, 1), steps, frame.shape)
-            part = frame[box]
-            if reach > 0:
-                away = distance_transform((part != each).astype(np.float32, order="C"), steps)
-                part[away < nearest[box]] = each
-                np.minimum(nearest[box], away, out=nearest[box])
-            elif not (inside := part == each).all():
-                depth = distance_transform(inside.astype(np.float32, order="C"), steps)
-                part[inside & (depth < -reach)] = 0
+        if reach > 0:
+            _grow(frame, draft.boxes(frame), reach, steps)
+        else:
+            _shrink(frame, draft.boxes(frame), -reach, steps)
     return draft.labels
+
+
+def _grow(frame: Array, boxes: dict[int, Box], reach: float, steps: tuple[float, ...]) -> None:
+    def take(label: int, labels: Array, away: Array, nearest: Array) -> None:
+        labels[away < nearest] = label
+        np.minimum(nearest, away, out=nearest)
+
+    nearest = np.empty(frame.shape, np.float32)
+    in_slabs(
+        lambda labels, out: np.multiply(labels == 0, np.float32(reach), out=out), frame, nearest
+    )
+    for each, tight in boxes.items():
+        box = widened(tight, max(reach, 1), steps, frame.shape)
+        away = distance_transform(copied(frame[box] != each, np.float32), steps)
+        in_slabs(partial(take, each), frame[box], away, nearest[box])
+
+
+def _shrink(frame: Array, boxes: dict[int, Box], reach: float, steps: tuple[float, ...]) -> None:
+    def clear(labels: Array, depth: Array) -> None:
+        labels[(depth > 0) & (depth < reach)] = 0
+
+    for each, tight in boxes.items():
+        part = frame[widened(tight, 1, steps, frame.shape)]
+        if not (inside := part == each).all():
+            in_slabs(clear, part, distance_transform(copied(inside, np.float32), steps))

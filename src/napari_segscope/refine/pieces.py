@@ -10,7 +10,8 @@ from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import SegscopeError, shape_text
 from napari_segscope.core.parameters import Basic, Labels, Spacing
 from napari_segscope.core.units import SIZE
-from napari_segscope.refine.draft import Draft, NewLabels, OneLabel, SliceBySlice, remove
+from napari_segscope.ndimage.slabs import in_slabs
+from napari_segscope.refine.draft import Draft, NewLabels, OneLabel, SliceBySlice
 
 _SPECK_SIDE = 4
 """In pixels."""
@@ -42,8 +43,8 @@ def remove_small(
     draft = Draft(labels, label, spacing, stack_axis)
     least = _SPECK_SIDE ** len(draft.axes) if min_size is None else min_size / draft.grid.pixel_size
     for frame in draft.frames("Removing small pieces"):
-        box, pieces = draft.pieces(frame)
-        remove(frame[box], pieces, np.bincount(pieces.ravel()) < least * _ROUNDING)
+        pieces = draft.pieces(frame)
+        pieces.remove(pieces.sizes < least * _ROUNDING)
     return draft.labels
 
 
@@ -73,16 +74,15 @@ def keep_largest(
     """
     draft = Draft(labels, label, spacing, stack_axis)
     for frame in draft.frames("Finding the largest pieces"):
-        box, pieces = draft.pieces(frame)
-        sizes = np.bincount(pieces.ravel())
-        sizes[0] = 0
+        pieces = draft.pieces(frame)
+        sizes = pieces.sizes
         owners = np.zeros(len(sizes), frame.dtype)
         if of_each_label:
-            owners[pieces] = frame[box]
+            in_slabs(owners.put, pieces.numbers, pieces.labels)
         order = np.lexsort((-sizes, owners))
         ranks = np.empty(len(sizes), int)
         ranks[order] = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
-        remove(frame[box], pieces, ranks >= count)
+        pieces.remove(ranks >= count)
     return draft.labels
 
 
@@ -116,10 +116,10 @@ def keep_clicked(
         raise SegscopeError(f"{position} is no pixel of labels that are {shape_text(shape)}.")
     index, *pixel = (0 if axis is None else position[axis] for axis in draft.grid.axes)
     frame = draft.grid.fold(draft.labels)[index]
-    box, pieces = draft.pieces(frame)
+    pieces = draft.pieces(frame)
     if not draft.chosen(frame[*pixel]):
         what = "no label" if label is None else f"nothing of label {label}"
         raise SegscopeError(f"There is {what} at {position}; choose a pixel of the piece to keep.")
-    kept = pieces[*(at - side.start for at, side in zip(pixel, box, strict=True))]
-    remove(frame[box], pieces, np.arange(pieces.max() + 1) != kept)
+    kept = pieces.numbers[*(at - side.start for at, side in zip(pixel, pieces.box, strict=True))]
+    pieces.remove(np.arange(len(pieces.sizes)) != kept)
     return draft.labels

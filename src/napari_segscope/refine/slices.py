@@ -12,7 +12,9 @@ from napari_segscope.core.grid import Box
 from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array, Basic, ChannelAxis, Labels, Pixels, Spacing
 from napari_segscope.measure.channels import named_channels
+from napari_segscope.ndimage.label_arrays import copied
 from napari_segscope.ndimage.label_boxes import widened
+from napari_segscope.ndimage.slabs import in_slabs
 from napari_segscope.refine.draft import Draft, NewLabels, OneLabel
 from napari_segscope.refine.morphing import Morph
 
@@ -64,7 +66,8 @@ def interpolate_slices(
     channels = list(map(grid.fold, named_channels(image, None, grid.shape, channel_axis).values()))
     on_several, alone, n_gaps = False, list[int](), 0
     for index, frame in enumerate(draft.frames("Filling between slices")):
-        painted, claims = frame.copy(), np.full(frame.shape, -np.inf, np.float32)
+        painted, claims = copied(frame, frame.dtype.type), np.empty(frame.shape, np.float32)
+        in_slabs(lambda part: part.fill(-np.inf), claims)
         for each, tight in draft.boxes(frame).items():
             own = painted[tight] == each
             if min(own.shape) == 1 if axis is None else own.shape[spatial.index(axis)] == 1:

@@ -1,16 +1,18 @@
 """Turning a class into separate objects."""
 
+from functools import partial
 from typing import Annotated
 
 import numpy as np
 from annotated_types import Ge, Le
-from skimage.measure import label as number_pieces
 
 from napari_segscope.core.declare import declared
 from napari_segscope.core.parameters import Array, Basic, Labels, Spacing
 from napari_segscope.ndimage.blur import gaussian_blur
 from napari_segscope.ndimage.distance_transform import distance_transform
+from napari_segscope.ndimage.label_arrays import copied
 from napari_segscope.ndimage.label_boxes import widened
+from napari_segscope.ndimage.slabs import in_slabs, number_pieces
 from napari_segscope.ndimage.watershed import watershed
 from napari_segscope.refine.draft import Draft, OneLabel, SliceBySlice
 
@@ -60,28 +62,29 @@ def split_touching(
     """
     draft = Draft(labels, label, spacing, stack_axis)
     steps = tuple(step / min(draft.steps) for step in draft.steps)
-    wide = np.promote_types(draft.labels.dtype, np.int32)
-    objects = draft.labels.astype(wide) if keep_ids else np.zeros(draft.labels.shape, np.int32)
+    wide = np.promote_types(draft.labels.dtype, np.int32).type
+    objects = copied(draft.labels, wide) if keep_ids else np.zeros(draft.labels.shape, np.int32)
     highest = max(int(objects.max()), 0)
     for frame, out in zip(draft.frames("Splitting"), draft.grid.fold(objects), strict=True):
         for each, tight in draft.boxes(frame).items():
             box = widened(tight, 1, steps, frame.shape)
-            inside = frame[box] == each
-            parts = _parts(inside, steps, neck)[inside] - 1
-            sizes = np.bincount(parts)
-            ids = highest + 1 + np.arange(len(sizes))
+            parts, sizes = number_pieces(_split(frame[box] == each, steps, neck))
+            ids = highest + np.arange(len(sizes))
             if keep_ids:
                 ids = np.insert(ids[:-1], sizes.argmax(), each)
-            out[box][inside] = ids[parts]
-            highest += len(sizes) - keep_ids
+            in_slabs(partial(_paint, ids), out[box], parts)
+            highest += len(sizes) - 1 - keep_ids
     return objects
 
 
-def _parts(inside: Array, steps: tuple[float, ...], neck: float) -> Array:
-    """The objects in a (Z, Y, X) mask, numbered from 1."""
+def _paint(ids: Array, out: Array, parts: Array) -> None:
+    np.copyto(out, ids[parts], "unsafe", where=parts > 0)
+
+
+def _split(inside: Array, steps: tuple[float, ...], neck: float) -> Array:
+    """A (Z, Y, X) mask with another value on each side of its necks."""
     if neck == 0:
-        return np.asarray(number_pieces(inside))
-    depth = distance_transform(inside.astype(np.float32, order="C"), steps)
-    depth = gaussian_blur(depth, steps, _BLUR) * inside
-    hills = watershed(depth, lowest=_LEAST_RADIUS, rise=_LEAST_RISE, share=1 - neck)
-    return np.asarray(number_pieces(hills))
+        return inside
+    depth = gaussian_blur(distance_transform(copied(inside, np.float32), steps), steps, _BLUR)
+    depth *= inside
+    return watershed(depth, lowest=_LEAST_RADIUS, rise=_LEAST_RISE, share=1 - neck)

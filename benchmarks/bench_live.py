@@ -1,5 +1,6 @@
 """What a person waits for. These open a window, so they need a display or xvfb-run."""
 
+import json
 import os
 import subprocess
 import sys
@@ -12,6 +13,8 @@ import numpy as np
 from benchmarks import datasets
 from benchmarks.harness import table
 
+_FRESH = {"NAPARI_CONFIG": "", "SEGSCOPE_WARM_UP": "1"}
+
 _NAPARI = """
 import napari, os
 from napari.qt import get_qapp
@@ -23,16 +26,16 @@ os._exit(0)
 
 _DEMO = """
 import os
-from napari_segscope.cli.demo import compiling_meanwhile
-with compiling_meanwhile():
-    import napari
-    from napari_segscope.widgets import demo
-    viewer = napari.Viewer()
-    print(flush=True)
-    dice = demo.set_up(viewer)
-    viewer.layers.events.inserted.connect(lambda: print(flush=True))
-    dice.finished.connect(lambda: (print(flush=True), os._exit(0)))
-    napari.run()
+from napari_segscope.warm_up import warm_up
+warm_up("tissue", "dice")
+import napari
+from napari_segscope.widgets import demo
+viewer = napari.Viewer()
+print(flush=True)
+dice = demo.set_up(viewer)
+viewer.layers.events.inserted.connect(lambda: print(flush=True))
+dice.finished.connect(lambda: (print(flush=True), os._exit(0)))
+napari.run()
 """
 
 
@@ -49,8 +52,7 @@ def preview():
 
     Median milliseconds over 20 slices with 9% noise, in a 1280 x 800 window with software OpenGL.
     "napari" steps to the next slice and draws it with a finished Labels layer. "Scrolling" is
-    that same step with the preview on. "Preview" is the further time until its labels are drawn;
-    the target is at most 3 times napari's.
+    that same step with the preview on. "Preview" is the further time until its labels are drawn.
     """
     import napari
 
@@ -99,7 +101,7 @@ def preview():
 
 def _launch(script, **variables):
     """Seconds from starting Python to each line that the script prints."""
-    environment = os.environ | {"NAPARI_CONFIG": ""} | variables
+    environment = os.environ | _FRESH | variables
     start, command = time.perf_counter(), [sys.executable, "-c", script]
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
         return [time.perf_counter() - start for _ in process.stdout]
@@ -126,3 +128,20 @@ def first_run():
                 "Window to labels, times napari": (labels - window) / alone,
                 "Launch to labels, times napari": labels / alone,
             }
+
+
+@table(timed=True)
+def first_results():
+    """Each main job's first result, against its second.
+
+    With an empty numba cache, a head is opened and looked at for a minute. The compiling process
+    is then stopped, and each job is done on one real file and then on another. Seconds run from
+    asking for the widget until the labels and their table are shown, strokes included.
+    """
+    datasets.folder()
+    with TemporaryDirectory() as scratch:
+        places = {"NUMBA_CACHE_DIR": scratch, "XDG_DATA_HOME": scratch}
+        command = [sys.executable, "-m", "benchmarks.newcomer"]
+        lines = subprocess.check_output(command, env=os.environ | _FRESH | places).splitlines()
+    for job, first, second in map(json.loads, lines):
+        yield {"Job": job, "First": first, "Second": second, "Wait": first - second}

@@ -1,19 +1,11 @@
 """`segscope demo`."""
 
 import os
-import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
-_REHEARSAL = """
-from napari_segscope import metrics, samples, segment
-phantom = samples.head_phantom(4)
-result = segment.tissue(phantom.scan)
-result.table, metrics.dice(result.labels, phantom.truth)
-"""
+from napari_segscope.warm_up import warm_up
 
 
 def demo(*, out: Path = Path("segscope-demo"), window: bool = True) -> None:
@@ -27,10 +19,10 @@ def demo(*, out: Path = Path("segscope-demo"), window: bool = True) -> None:
         Open napari, if there is a display.
     """
     if window and can_open_window():
-        with compiling_meanwhile():
-            from napari_segscope.widgets.demo import show
+        warm_up("tissue", "dice")  # on another core, while napari starts on this one
+        from napari_segscope.widgets.demo import show
 
-            return show()
+        return show()
     return _write(out)
 
 
@@ -42,17 +34,6 @@ def can_open_window() -> bool:
         return True
     print('There is no Qt to open a window with; the extra "qt" brings one.', file=sys.stderr)
     return False
-
-
-@contextmanager
-def compiling_meanwhile() -> Iterator[None]:
-    """Fill numba's cache for the demo from a second process, while napari starts in this one."""
-    command = [sys.executable, "-c", _REHEARSAL]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        try:
-            yield
-        finally:
-            process.terminate()
 
 
 def _write(out: Path) -> None:

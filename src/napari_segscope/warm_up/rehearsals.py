@@ -22,8 +22,9 @@ MAIN_JOBS = (
     "resample",
 )
 
-SCENES = ("head", "grey", "stained", "volume")
-"""The functions of `scenes`."""
+SCENES = ("volume", "head", "grey", "stained")
+"""The functions of `scenes`. A run on a real head starts with the atlas's kernels, so one that
+cannot wait finds the others compiled by the time that it needs them."""
 
 
 def rehearse(name: str, scene_name: str) -> None:

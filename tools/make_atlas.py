@@ -19,6 +19,8 @@ from napari_segscope.segment.brain import atlas as atlas_module
 from napari_segscope.segment.brain.anatomy import MATTER_OF_MAP, STRUCTURES, Matter
 from napari_segscope.segment.brain.atlas import CERTAIN, SHAPE, Atlas
 from napari_segscope.segment.brain.overview import in_world
+from napari_segscope.segment.brain.scoring import Match
+from napari_segscope.segment.brain.voxels import Voxels
 from napari_segscope.segment.brain.warp import Warp
 
 OUT = Path(atlas_module.__file__).with_name("head_atlas.npz")
@@ -86,22 +88,21 @@ def mean_of(heads, stride):
     return Atlas(np.diff(running, axis=0, prepend=np.uint8(0)))
 
 
+def every(near, step):
+    return Voxels(*(each[::step].copy() for each in near))
+
+
 def align(head, atlas, n_lattices):
     warp = earlier = Warp(head.warp.matrix)
-    points, levels = head.near
-    few = points[::37].copy(), levels[::37].copy()
+    few = Match(every(head.near, 37), atlas.blurred, DENSITIES)
     for _ in range(20):
-        earlier, warp = warp, warp.carried_on(earlier, MOMENTUM)
-        places = warp(few[0])
-        warp = warp.affine_step(places, atlas.blurred.match(places, few[1], DENSITIES)[1], 0.35)
-    for lattice in range(n_lattices):
+        earlier, warp = warp, few.affine_step(warp.carried_on(earlier, MOMENTUM), 0.35)
+    for lattice, step in enumerate((23, 7, 3)[:n_lattices]):
         earlier = warp = warp.finer() if lattice else warp
-        every = (23, 7, 3)[lattice]
-        some = points[::every].copy(), levels[::every].copy()
+        some = Match(every(head.near, step), atlas.matters, DENSITIES)
         for _ in range(12):
             earlier, warp = warp, warp.carried_on(earlier, MOMENTUM)
-            slopes = atlas.matters.match(warp(some[0]), some[1], DENSITIES)[1]
-            warp = warp.elastic_step(some[0], slopes, every, STIFFNESS, 1.0)
+            warp = some.elastic_step(warp, step, STIFFNESS, 1.0)
     head.warp = warp
 
 

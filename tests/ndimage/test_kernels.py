@@ -98,7 +98,7 @@ def test_chunks_run_side_by_side(three_threads):
 
 def test_a_helper_that_never_starts_holds_nothing(three_threads, monkeypatch):
     with ThreadPoolExecutor(1) as busy:
-        monkeypatch.setattr(pool, "_executor", busy)
+        monkeypatch.setattr(pool, "_executor", lambda _: busy)
         busy.submit((release := threading.Event()).wait, 30)
         array = np.arange(4)
         watched = weakref.ref(array)

@@ -178,9 +178,30 @@ def relative(box: Box, outer: Box) -> Box:
     )
 
 
+def moved(box: Box, outer: Box) -> Box:
+    """The reverse of `relative`."""
+    return tuple(
+        slice(a.start + b.start, a.stop + b.start) for a, b in zip(box, outer, strict=True)
+    )
+
+
+def whole_box(shape: tuple[int, ...]) -> Box:
+    """The box that holds all of an array."""
+    return tuple(slice(0, length) for length in shape)
+
+
+def slowest_axis(array: Array, among: int) -> int:
+    """Of the last axes, the one whose steps are longest in memory, counted from the end."""
+    return max(range(-among, 0), key=lambda a: abs(array.strides[a]) * (array.shape[a] > 1))
+
+
 def bounding_box(inside: Array) -> Box:
-    """The smallest box around the true pixels of (frames, Z, Y, X); empty if there are none."""
-    rows = np.asarray(inside.any(axis=3))
-    profiles = [rows.any(axis=(1, 2)), rows.any(axis=(0, 2)), rows.any(axis=(0, 1))]
-    used = [np.flatnonzero(profile) for profile in (*profiles, inside.any(axis=(0, 1, 2)))]
+    """The smallest box around the true pixels of an array; empty if there are none."""
+    # Only the slowest axis is reduced at full size, since that runs over contiguous stretches.
+    axes, slowest = set(range(inside.ndim)), inside.ndim + slowest_axis(inside, inside.ndim)
+    plane = np.asarray(inside.any(axis=slowest, keepdims=True))
+    used = [
+        np.flatnonzero((inside if axis == slowest else plane).any(axis=tuple(axes - {axis})))
+        for axis in range(inside.ndim)
+    ]
     return tuple(slice(int(at[0]), int(at[-1]) + 1) if at.size else slice(0, 0) for at in used)

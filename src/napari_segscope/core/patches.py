@@ -1,5 +1,6 @@
 """Small windows around a sample of pixels, the same however the picture is cut into blocks."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
@@ -7,10 +8,12 @@ from typing import Self
 import numpy as np
 
 from napari_segscope.core.grid import box_shape, overlap
-from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
+from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.sampling import positions, sample_indices
+
+_MOST_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -48,11 +51,8 @@ class Patches:
             grown = overlap(tuple(slice(s.start - b, s.stop + a) for s, b, a in sides), extent)
             if grown != block.box:
                 block = picture.block(block.frame, grown)
-            corners = at[1:].T - [side.start for side in block.box] - back
-            values = np.zeros((len(block.values), *window, len(corners)), np.float32)
-            inside = np.zeros(values.shape[1:], bool)
-            _gather(block.values, block.inside, np.ascontiguousarray(corners), values, inside)
-            return values, inside, at
+            corners = at[1:] - np.array([[side.start] for side in block.box]) - back[:, None]
+            return *_windows(block, corners, window), at
 
         parts = picture.map_blocks(gather, int(max(*back, *ahead)))
         if len(parts) == 1:
@@ -62,15 +62,20 @@ class Patches:
         return cls(*(each.take(order, axis=-1) for each in (values, inside, at)))
 
 
-@kernel
-def _gather(image: Array, mask: Array, corners: Array, values: Array, inside: Array) -> None:
-    depth, height, width = mask.shape
-    for n in range(len(corners)):
-        for k in range(inside.shape[0]):
-            for j in range(inside.shape[1]):
-                for i in range(inside.shape[2]):
-                    z, y, x = corners[n, 0] + k, corners[n, 1] + j, corners[n, 2] + i
-                    if 0 <= z < depth and 0 <= y < height and 0 <= x < width:
-                        inside[k, j, i, n] = mask[z, y, x]
-                        for channel in range(len(image)):
-                            values[channel, k, j, i, n] = image[channel, z, y, x]
+def _windows(block: Block, corners: Array, window: tuple[int, ...]) -> tuple[Array, Array]:
+    """The values and the mask in the windows that begin at (3, N) corners of a block."""
+    depth, height, width = block.inside.shape
+    values = np.empty((len(block.values), *window, corners.shape[1]), np.float32)
+    inside = np.empty(values.shape[1:], bool)
+    steps = [each[..., None] for each in np.indices(window, sparse=True)]
+
+    def gather(start: int, stop: int) -> None:
+        z, y, x = (step + at for step, at in zip(steps, corners[:, start:stop], strict=True))
+        within = ((z >= 0) & (z < depth)) & ((y >= 0) & (y < height)) & ((x >= 0) & (x < width))
+        flat = (z * height + y) * width + x
+        np.logical_and(block.inside.take(flat, mode="clip"), within, out=inside[..., start:stop])
+        for channel, out in zip(block.values, values, strict=True):
+            np.multiply(channel.take(flat, mode="clip"), within, out=out[..., start:stop])
+
+    run_chunks(gather, corners.shape[1], min(CHUNK_PIXELS // math.prod(window), _MOST_AT_ONCE))
+    return values, inside

@@ -1,12 +1,16 @@
 """Copying pixels of any type and layout into the planes that the kernels read."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
+from napari_segscope.core.grid import slowest_axis
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, LIGHT_CHUNK_PIXELS, run_chunks
+
+u64 = np.uint64
 
 
 def planar(source: Array, pivot: Array) -> Array:
@@ -24,23 +28,39 @@ def planar(source: Array, pivot: Array) -> Array:
 
 def copy_slabs(source: Array, target: Array, less: Array | None = None) -> None:
     """Copy (..., Z, Y, X) pixels on all cores, perhaps taking `less` from each."""
+    # Slabs along y hold whole (z, x) planes, so Fortran order transposes within the cache.
+    depth, height, width = source.shape[-3:]
+    is_along_z = depth > 1 and height * width <= CHUNK_PIXELS and slowest_axis(source, 3) == -3
 
     def copy(start: int, stop: int) -> None:
-        # Slabs along y hold whole (z, x) planes, so Fortran order transposes within the cache.
-        slab = source[..., start:stop, :]
+        slab = np.s_[..., start:stop, :, :] if is_along_z else np.s_[..., start:stop, :]
         with np.errstate(over="ignore", invalid="ignore"):
-            target[..., start:stop, :] = slab if less is None else slab - less
+            target[slab] = source[slab] if less is None else source[slab] - less
 
-    depth, height, width = source.shape[-3:]
-    run_chunks(copy, height, CHUNK_PIXELS // (depth * width))
+    length, other = (depth, height) if is_along_z else (height, depth)
+    run_chunks(copy, length, 2 * CHUNK_PIXELS // (other * width))
+
+
+def where(test: Callable[[Array], Array], channels: Array) -> Array:
+    """Which pixels of (channels, ...) values pass a `test`, worked out on all cores."""
+    if channels.size <= LIGHT_CHUNK_PIXELS:
+        return test(channels)
+    passed = np.empty_like(channels[0], bool)
+    axis = slowest_axis(passed, passed.ndim)
+
+    def work(start: int, stop: int) -> None:
+        slab = (..., slice(start, stop), *[slice(None)] * (-1 - axis))
+        passed[slab] = test(channels[slab])
+
+    run_chunks(work, passed.shape[axis], 2 * LIGHT_CHUNK_PIXELS * passed.shape[axis] // passed.size)
+    return passed
 
 
 @kernel
 def _split_colours(photograph: Array, planes: Array, start: int, stop: int) -> None:
-    part = photograph[3 * start :]
-    red, green, blue = planes[0, start:], planes[1, start:], planes[2, start:]
-    for i in range(stop - start):
-        red[i], green[i], blue[i] = part[3 * i], part[3 * i + 1], part[3 * i + 2]
+    for i in range(u64(start), u64(stop)):
+        planes[0, i], planes[1, i] = photograph[u64(3) * i], photograph[u64(3) * i + u64(1)]
+        planes[2, i] = photograph[u64(3) * i + u64(2)]
 
 
 @kernel
@@ -48,9 +68,10 @@ def scale_to_unit(
     values: Array, inside: Array, low: Array, gain: Array, start: int, stop: int
 ) -> None:
     """Bring each channel between 0 and 1 in place, and to 0 outside the mask."""
-    keep, zero, one = inside[start:stop], np.float32(0), np.float32(1)
+    zero, one = np.float32(0), np.float32(1)
     for channel in range(len(values)):
-        line, shift, factor = values[channel, start:stop], low[channel], gain[channel]
-        for i in range(len(line)):
-            scaled = min(max((line[i] - shift) * factor, zero), one)
-            line[i] = scaled if keep[i] else zero
+        shift, factor = low[channel], gain[channel]
+        for i in range(u64(start), u64(stop)):
+            scaled = (values[channel, i] - shift) * factor
+            scaled = one if scaled > one else scaled
+            values[channel, i] = scaled if inside[i] & (scaled > zero) else zero

@@ -2,14 +2,16 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from functools import cache
 from typing import TypeVar
 
 from napari_segscope.core.progress import checkpoint
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 CHUNK_PIXELS = 2**17
 """Enough work to hide the cost of a call, little enough to stay in a core's cache."""
@@ -19,7 +21,14 @@ LIGHT_CHUNK_PIXELS = 4 * CHUNK_PIXELS
 
 _cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _threads = _cores
-_executor = ThreadPoolExecutor(max(_cores, 8), thread_name_prefix="segscope")
+_APART = 8
+"""Chunks between two threads. Closer, both would wait for the same fresh page to be zeroed."""
+
+
+@cache
+def _executor(n_workers: int) -> ThreadPoolExecutor:
+    """No more workers than spare cores, so a nested call is helped only by those that are idle."""
+    return ThreadPoolExecutor(n_workers, thread_name_prefix="segscope")
 
 
 def set_threads(count: int | None) -> None:
@@ -46,7 +55,8 @@ def run_chunks(
     thread count. The run can be cancelled between any two chunks.
     """
     starts = range(0, total, max(1, size))
-    pending = iter(starts)
+    n_helpers = min(_threads, most_threads or _threads, len(starts)) - 1
+    pending = iter(_staggered(starts, n_helpers + 1) if n_helpers > 0 else starts)
     results: dict[int, T] = {}
 
     def drain() -> None:
@@ -58,13 +68,12 @@ def run_chunks(
             for _ in pending:  # after an error, leave the other threads nothing to do
                 pass
 
-    n_helpers = min(_threads, most_threads or _threads, len(starts)) - 1
     if n_helpers < 1:
         drain()
         return list(results.values())
     # A helper that never starts stays in the queue, where it must not keep the arrays alive.
-    loan = [drain]
-    helpers = [_executor.submit(copy_context().run, lambda: loan[0]()) for _ in range(n_helpers)]
+    loan, executor = [drain], _executor(max(_threads - 1, 1))
+    helpers = [executor.submit(copy_context().run, lambda: loan[0]()) for _ in range(n_helpers)]
     try:
         drain()
     finally:
@@ -75,6 +84,22 @@ def run_chunks(
     for error in filter(None, errors):
         raise error
     return [results[start] for start in starts]
+
+
+def _staggered(starts: range, n_threads: int) -> list[int]:
+    """The starts, in an order that keeps those taken at the same time `_APART`."""
+    span = _APART * n_threads
+    return [
+        start
+        for first in range(0, len(starts), span)
+        for turn in range(_APART)
+        for start in starts[first + turn : first + span : _APART]
+    ]
+
+
+def run_each(work: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
+    """`work` of each item, in their order."""
+    return run_chunks(lambda index, _: work(items[index]), len(items), 1)
 
 
 def even_size(total: int, size: int) -> int:

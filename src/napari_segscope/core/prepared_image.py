@@ -20,16 +20,16 @@ from napari_segscope.core.grid import (
     cut,
     enclosing,
     grown,
+    moved,
+    whole_box,
 )
-from napari_segscope.core.intensity_range import Extremes, IntensityScale, solid
+from napari_segscope.core.intensity_range import IntensityScale, OutlierTest, count_and_range
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.planar import copy_slabs, planar, scale_to_unit
+from napari_segscope.core.planar import copy_slabs, planar, scale_to_unit, where
 from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_chunks
 from napari_segscope.core.tasks import run_tasks
 
 T = TypeVar("T")
-OutlierTest = Callable[[Array, Array], Array]
-"""Which outliers are real, from their (N, 4) positions and how many ranges out each lies."""
 
 LUMINANCE = np.array([0.2125, 0.7154, 0.0721], np.float32)
 
@@ -154,7 +154,7 @@ class PreparedImage:
         return lazy.LazyPixels(array, axes) if self.is_lazy else grid.fold(array)
 
     def _survey(self, scale: IntensityScale | None, spare: OutlierTest | None) -> None:
-        self.box: Box = tuple(slice(0, length) for length in self.grid.folded_shape)
+        self.box: Box = whole_box(self.grid.folded_shape)
         """The mask's bounding box on (frame, z, y, x)."""
         self.painted_ids: tuple[int, ...] = ()
         """The ids in the scribbles, rising. Class i of a model is the one painted with id i."""
@@ -172,7 +172,7 @@ class PreparedImage:
                 return self._map_frames(stage, lambda frame, box: work(self._read(frame, box)))
             return [work(block) for block in blocks]
 
-        count, low, high = _count_and_range(map_unscaled, math.prod(box_shape(self.box)), spare)
+        count, low, high = count_and_range(map_unscaled, math.prod(box_shape(self.box)), spare)
         self.count = count
         """How many pixels are inside."""
         self._set_range(self._pivot + low, self._pivot + high, scale)
@@ -185,19 +185,16 @@ class PreparedImage:
         """The mask's bounding box within a tile, and the ids that are painted there."""
         mask = None if self._mask is None else _is_set(self._mask[tile])
         ids = () if self._scribbles is None else self._ids_in(tile, mask)
-        if mask is None:
-            return tile, ids
-        sides = zip(bounding_box(mask), tile, strict=True)
-        return tuple(slice(at.start + s.start, at.start + s.stop) for s, at in sides), ids
+        return tile if mask is None else moved(bounding_box(mask), tile), ids
 
     def _ids_in(self, tile: Box, mask: Array | None) -> tuple[int, ...]:
         scribbles = cut(self._scribbles, *tile)
         painted = scribbles != 0 if mask is None else (scribbles != 0) & mask
-        where = np.unravel_index(np.flatnonzero(painted), painted.shape)
-        ids = scribbles[where]
+        at = np.unravel_index(np.flatnonzero(painted), painted.shape)
+        ids = scribbles[at]
         if ids.size and self._pixels.dtype.kind == "f":
             pixels = np.moveaxis(cut(self._pixels, *tile), 0, -1)
-            ids = ids[np.isfinite(pixels[where]).all(axis=1)]
+            ids = ids[np.isfinite(pixels[at]).all(axis=1)]
         ids = np.unique(ids)
         if not np.isfinite(ids).all() or (ids < 0).any() or (ids != np.floor(ids + 0.0)).any():
             raise SegscopeError("The scribbles must be whole numbers, 0 where nothing is painted.")
@@ -304,15 +301,17 @@ class PreparedImage:
     def _read(self, frame: int, box: Box) -> Block:
         source = cut(self._pixels, frame, *box)
         mask = None if self._mask is None else _is_set(cut(self._mask, frame, *box))
-        values, inside = planar(source, self._pivot), np.ones(source.shape[1:], bool)
-        if mask is not None:
+        values, inside = planar(source, self._pivot), np.empty(source.shape[1:], bool)
+        if mask is None:
+            inside.fill(True)
+        else:
             copy_slabs(mask, inside)
         seeds = None
         if self._scribbles is not None and self.painted_ids:
             painted = cut(self._scribbles, frame, *box)
             seeds = np.zeros(inside.shape, np.uint8)
-            where = np.nonzero((painted != 0) & inside)
-            seeds[where] = np.searchsorted(self.painted_ids, painted[where]) + 1
+            at = np.nonzero((painted != 0) & inside)
+            seeds[at] = np.searchsorted(self.painted_ids, painted[at]) + 1
         return Block(values, inside, seeds, self.grid.spacing, self.colour, frame, box)
 
     def _scale(self, block: Block) -> Block:
@@ -336,37 +335,7 @@ def _require_room(image: ArrayLike) -> None:
     require_memory(math.prod(getattr(image, "shape", ())) * bytes_per_value, cure)
 
 
-def _count_and_range(
-    map_blocks: Callable[[Callable[[Block], Any]], list[Any]], total: int, spare: OutlierTest | None
-) -> tuple[int, Array, Array]:
-    """How many pixels are inside, and each channel's range without its hot and dead pixels."""
-    extremes = Extremes.merged(map_blocks(lambda b: Extremes.of(b.values, b.inside, total)))
-    if extremes.count == 0:
-        raise SegscopeError("Every pixel to segment is NaN or infinite; check image and mask.")
-    low, high = extremes.ordinary_range()
-    if (low == extremes.lowest[:, 0]).all() and (high == extremes.highest[:, 0]).all():
-        return extremes.count, low, high
-
-    def outliers(block: Block) -> tuple[Array, Array]:
-        beyond = np.zeros_like(block.inside)
-        for channel, least, most in zip(block.values, low.tolist(), high.tolist(), strict=True):
-            beyond |= (channel < least) | (channel > most)
-        found = np.flatnonzero(beyond & block.inside)
-        values = block.values.reshape(len(low), -1)[:, found].T
-        finite = np.isfinite(values).all(axis=1)
-        at = np.transpose(np.unravel_index(found[finite], beyond.shape))
-        # Frames are spaced out, so that a pixel that is stuck in all of them has no neighbours.
-        at = np.insert(at + [side.start for side in block.box], 0, 2 * block.frame, axis=1)
-        return at, values[finite]
-
-    positions, values = (np.vstack(each) for each in zip(*map_blocks(outliers), strict=True))
-    excess = np.maximum(low - values, values - high).max(axis=1) / ((high - low).max() or 1)
-    real = solid(positions) | (spare(positions, excess) if spare else False)
-    counted = np.vstack([low, high, values[real]])
-    return extremes.count, counted.min(axis=0), counted.max(axis=0)
-
-
 def _is_set(mask: Array) -> Array:
     if mask.dtype.kind == "f":
-        return np.asarray(np.abs(mask) > 0)  # which leaves NaN out
-    return mask.astype(bool, copy=False)
+        return where(lambda part: np.abs(part[0]) > 0, mask[None])  # which leaves NaN out
+    return mask if mask.dtype == bool else where(lambda part: part[0] != 0, mask[None])

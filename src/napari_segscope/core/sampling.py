@@ -35,9 +35,8 @@ def _choose(rows: Array, height: int, corner: Array, limit: int, start: int, out
     for row in range(start, start + len(out)):
         z, y = corner[1] + row // height, corner[2] + row % height
         base = ((corner[0] * 7919 + z) * 104_729 + y) * 1_299_709 + corner[3]
-        inside, chosen = rows[row], out[row - start]
-        for x in range(len(inside)):
+        for x in range(rows.shape[1]):
             mixed = np.uint32(np.uint32(base + x) * np.uint32(0x9E3779B1))
             mixed = np.uint32(np.uint32(mixed ^ (mixed >> 15)) * np.uint32(0x85EBCA77))
             mixed = np.uint32(np.uint32(mixed ^ (mixed >> 13)) * np.uint32(0xC2B2AE3D))
-            chosen[x] = inside[x] & (np.int64(mixed) < limit)
+            out[row - start, x] = rows[row, x] & (np.int64(mixed) < limit)

@@ -1,11 +1,13 @@
 """How noisy a picture is, from the finest detail at a sample of its pixels."""
 
-from itertools import product
+from functools import partial
+from operator import call
 
 import numpy as np
 
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.patches import Patches
+from napari_segscope.core.pool import run_each
 from napari_segscope.core.prepared_image import PreparedImage, brightness
 
 SAMPLE_SIZE = 2**13
@@ -18,6 +20,7 @@ _FLATTEST = 0.03
 _SHARED_GAIN = 1.5
 """Voxels that share their noise scatter less within a patch than the noise does."""
 _FEWEST_PATCHES, _SMALLEST_PATCH = 200, 25
+_PATCHES_AT_ONCE = 2**11
 
 
 def estimate_noise(picture: PreparedImage, *, grey: bool = False) -> Array:
@@ -32,26 +35,29 @@ def estimate_noise(picture: PreparedImage, *, grey: bool = False) -> Array:
 
 
 def noise_in_cells(values: Array, inside: Array) -> Array:
-    """The noise of each channel of (channels, z, y, x, N) cells, at most 2 wide along each axis.
+    """The noise of each channel of (channels, z, y, x, N) cells, a few pixels wide.
 
     A difference along every axis in turn (the finest Haar wavelet) cancels nearly all of an image
     and keeps its noise. Edges are among the largest of those differences, which are left out.
     """
-    differenced = False
+    n_differences = 0
     for axis in range(3):
         if inside.shape[axis] == 1:
             continue
-        both = inside.take([0], axis) & inside.take([1], axis)
-        if 10 * both.sum() > inside.take([0], axis).sum():
-            values, inside = np.diff(values, axis=axis + 1) / np.float32(np.sqrt(2)), both
-            differenced = True
+        behind, ahead = ((slice(None),) * axis + (side,) for side in (slice(-1), slice(1, None)))
+        both = inside[behind] & inside[ahead]
+        if 10 * np.count_nonzero(both) > np.count_nonzero(inside[behind]):
+            values, inside = values[:, *ahead] - values[:, *behind], both
+            n_differences += 1
         else:  # the mask is one pixel thick this way
-            values, inside = values.take([0], axis + 1), inside.take([0], axis)
-    if not differenced:
+            values, inside = values[:, *behind], inside[behind]
+    n_kept = round(_KEPT * np.count_nonzero(inside))
+    if not n_differences or not n_kept:
         return np.zeros(len(values))
-    details = np.sort(np.abs(values[:, inside]))
-    kept = details[:, : round(_KEPT * details.shape[1])].astype(np.float64)
-    return np.asarray(np.sqrt((kept**2).sum(axis=1) / max(kept.shape[1], 1)) / _KEPT_RMS)
+    squares = np.array([np.square(channel[inside]) for channel in values])
+    squares.partition(n_kept - 1)
+    variances = squares[:, :n_kept].mean(axis=1, dtype=float) / 2**n_differences
+    return np.asarray(np.sqrt(variances) / _KEPT_RMS)
 
 
 def noise_in_patches(values: Array, inside: Array) -> tuple[Array, Array]:
@@ -60,18 +66,18 @@ def noise_in_patches(values: Array, inside: Array) -> tuple[Array, Array]:
     Interpolation hides noise from the finest wavelet. It still shows as the scatter of the flattest
     patches, which for white noise is a little under that wavelet's estimate.
     """
-    middle = [length // 2 for length in inside.shape[:3]]
     # All the cells that meet in the middle, so that no direction is favoured.
-    sides = [[slice(at - 1, at + 1), slice(at, at + 2)] if at else [slice(1)] for at in middle]
-    cells = list(product(*sides))
-    finest = noise_in_cells(
-        np.concatenate([values[:, *cell] for cell in cells], axis=-1),
-        np.concatenate([inside[cell] for cell in cells], axis=-1),
-    )
-    whole = inside.all(axis=(0, 1, 2))
-    if whole.sum() < _FEWEST_PATCHES or inside[..., 0].size < _SMALLEST_PATCH:
-        return finest, np.zeros_like(finest)
+    core = [slice(max(length // 2 - 1, 0), length // 2 + 2) for length in inside.shape[:3]]
     rows = values.reshape(len(values), -1, inside.shape[-1])
-    scatter = np.quantile(rows.std(axis=1)[:, whole], _FLATTEST, axis=1)
+    whole = inside.all(axis=(0, 1, 2))
+    if np.count_nonzero(whole) < _FEWEST_PATCHES or rows.shape[1] < _SMALLEST_PATCH:
+        return noise_in_cells(values[:, *core], inside[*core]), np.zeros(len(values))
+    tasks = [partial(noise_in_cells, values[:, *core], inside[*core])]
+    tasks += [
+        partial(np.std, rows[..., start : start + _PATCHES_AT_ONCE], axis=1)
+        for start in range(0, len(whole), _PATCHES_AT_ONCE)
+    ]
+    finest, *spreads = run_each(call, tasks)
+    scatter = np.quantile(np.hstack(spreads)[:, whole], _FLATTEST, axis=1)
     shared = _SHARED_GAIN * np.maximum(scatter - finest, 0)
     return finest + shared, shared

@@ -2,13 +2,16 @@
 
 One flat loop then serves 2D images, volumes, thin slabs and `Patches` alike, and vectorises
 however short the rows are. The caller pads the arrays so that no window wraps around an edge.
+The kernels index with unsigned numbers: slices would triple the time that they take to compile.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from napari_segscope.core.grid import Box, box_shape, overlap, relative, whole_box
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
@@ -16,11 +19,11 @@ from napari_segscope.core.pool import run_chunks
 RUN = 512
 """Pixels that a kernel takes through all offsets at a time, so that they stay in the cache."""
 
-_SLAB = 32
+_SLAB = 16
 _FAR = np.float32(1e12)
 _STEPS = np.indices((5, 5, 5)).reshape(3, -1).T - 2
 
-f32 = np.float32
+f32, u64 = np.float32, np.uint64
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,30 @@ class Window:
 
     def offsets(self, shape: tuple[int, ...]) -> Array:
         """The steps in a flattened array whose first three axes are z, y and x."""
-        return np.asarray(self.steps @ [int(np.prod(shape[axis:])) for axis in (1, 2, 3)])
+        return np.asarray(self.steps @ [math.prod(shape[axis:]) for axis in (1, 2, 3)])
+
+    def runs(self, wanted: Array) -> Array:
+        """(R, 2): the start and the length of each run of a padded mask that has a pixel set."""
+        flat, margin = wanted.reshape(-1), int(self.offsets(wanted.shape).max(initial=0))
+        stop = len(flat) - margin
+        n_whole = max(stop - margin, 0) // RUN
+        rest = margin + n_whole * RUN
+        is_used = flat[margin:rest].reshape(n_whole, RUN).any(axis=1)
+        starts = margin + RUN * np.flatnonzero(np.append(is_used, flat[rest:stop].any()))
+        return np.column_stack([starts, np.minimum(stop - starts, RUN)])
+
+
+def padded(array: Array, box: Box, reach: Array) -> Array:
+    """A box of (..., Z, Y, X) pixels, with zeros for `reach` pixels around it."""
+    outer = widened(box, reach)
+    out = np.zeros(array.shape[:-3] + box_shape(outer), array.dtype)
+    out[..., *relative(box, outer)] = array[..., *box]
+    return out
+
+
+def widened(box: Box, reach: Array) -> Box:
+    """A box with `reach` more pixels at each end of z, y and x, even beyond the image."""
+    return tuple(slice(s.start - r, s.stop + r) for s, r in zip(box, reach.tolist(), strict=True))
 
 
 @dataclass(frozen=True)
@@ -74,17 +100,14 @@ class Denoiser:
 
     def filtered(self, values: Array, inside: Array) -> Array:
         """(channels, Z, Y, X) values that are not padded, filtered where they are `inside`."""
-        margins = [(reach, reach) for reach in self.reach.tolist()]
-        out = np.empty_like(values)
-        padded, keep = np.pad(values, [(0, 0), *margins]), np.pad(inside, margins)
-        rim, core = margins[0][0], [slice(a, -b or None) for a, b in margins]
+        out, whole, rim = np.empty_like(values), whole_box(inside.shape), self.window.reach
 
         def work(start: int, stop: int) -> None:
-            slab = slice(start, stop + 2 * rim)
-            part = np.ascontiguousarray(padded[:, slab])
-            out[:, start:stop] = self.apply(part, self.guide(part, keep[slab]), keep[slab])[
-                :, *core
-            ]
+            slab = (slice(start, stop), *whole[1:])
+            box = overlap(widened(slab, self.reach), whole)
+            part, keep = padded(values, box, rim), padded(inside, box, rim)
+            found = self.apply(part, self.guide(part, keep), keep)
+            out[:, start:stop] = found[:, *relative(slab, widened(box, rim))]
 
         run_chunks(work, len(inside), _SLAB)
         return out
@@ -94,111 +117,82 @@ class Denoiser:
 
         Values must be 0 outside. There the copy is too far from anything to resemble it.
         """
-        flat, keep = values.reshape(len(values), -1), inside.reshape(-1)
+        flat, gains = values.reshape(len(values), -1), (1 / self.tolerance).astype(f32)
         guide, scratch = np.full(flat.shape, _FAR), np.empty((2, RUN), f32)
-        offsets = self.blur.offsets(inside.shape)
-        for channel, gain in enumerate((1 / self.tolerance).astype(f32)):
-            _window_mean(
-                flat[channel], keep, offsets, self.blur.weights, gain, scratch, guide[channel]
-            )
+        stencil = self.blur.runs(inside), self.blur.offsets(inside.shape), self.blur.weights
+        _window_mean(flat, inside.reshape(-1), *stencil, gains, scratch, guide)
         return guide.reshape(values.shape)
 
     def apply(self, values: Array, guide: Array, wanted: Array) -> Array:
         """The filtered values. They hold only where `wanted`, which must lie inside."""
         flat, guide = values.reshape(len(values), -1), guide.reshape(len(values), -1)
         out, scratch = np.zeros(flat.shape, f32), np.ones((3, RUN), f32)
-        offsets, weights = self.window.offsets(wanted.shape), self.window.weights
-        _guided_mean(flat, guide, wanted.reshape(-1), offsets, weights, scratch, out)
+        stencil = self.window.runs(wanted), self.window.offsets(wanted.shape), self.window.weights
+        _guided_mean(flat, guide, *stencil, scratch, out)
         return out.reshape(values.shape)
-
-
-@kernel
-def any_set(flags: Array) -> bool:
-    """Whether a run has any pixel to work on."""
-    found = False
-    for i in range(len(flags)):
-        found |= flags[i]
-    return found
-
-
-@kernel
-def margin_of(offsets: Array) -> int:
-    """How many pixels at each end of a flat array have no whole window."""
-    margin = 0
-    for i in range(len(offsets)):
-        margin = offsets[i] if offsets[i] > margin else margin
-    return margin
 
 
 @kernel
 def _window_mean(
     values: Array,
     inside: Array,
+    runs: Array,
     offsets: Array,
     weights: Array,
-    gain: float,
+    gains: Array,
     scratch: Array,
     out: Array,
 ) -> None:
-    margin, total, mass = margin_of(offsets), scratch[0], scratch[1]
-    for start in range(margin, len(values) - margin, RUN):
-        keep = inside[start : len(values) - margin][:RUN]
-        if not any_set(keep):
-            continue
-        for i in range(len(keep)):
-            total[i] = mass[i] = 0
-        for n in range(len(offsets)):
-            there, weight = start + offsets[n], weights[n]
-            other, counts = values[there:], inside[there:]
-            for i in range(len(keep)):
-                total[i] += weight * other[i]
-                mass[i] += weight if counts[i] else f32(0)
-        line = out[start:]
-        for i in range(len(keep)):
-            line[i] = gain * total[i] / mass[i] if keep[i] else _FAR
+    for run in range(len(runs)):
+        start, size = u64(runs[run, 0]), u64(runs[run, 1])
+        for channel in range(len(values)):
+            for i in range(RUN):
+                scratch[0, i] = scratch[1, i] = 0
+            for n in range(len(offsets)):
+                there, weight = u64(runs[run, 0] + offsets[n]), weights[n]
+                for j in range(size):
+                    scratch[0, j] += weight * values[channel, there + j]
+                    scratch[1, j] += weight if inside[there + j] else f32(0)
+            gain = gains[channel]
+            for j in range(size):
+                mean = gain * scratch[0, j] / scratch[1, j]
+                out[channel, start + j] = mean if inside[start + j] else _FAR
 
 
 @kernel
 def _guided_mean(
     values: Array,
     guide: Array,
-    wanted: Array,
+    runs: Array,
     offsets: Array,
     weights: Array,
     scratch: Array,
     out: Array,
 ) -> None:
-    margin, mass, similarity, shares = margin_of(offsets), scratch[0], scratch[1], scratch[2]
-    for start in range(margin, len(wanted) - margin, RUN):
-        keep = wanted[start : len(wanted) - margin][:RUN]
-        if not any_set(keep):
-            continue
-        size = len(keep)
-        for i in range(size):
-            mass[i] = 0
+    mass, similarity, shares = 0, 1, 2  # the rows of `scratch`
+    for run in range(len(runs)):
+        start, size = u64(runs[run, 0]), u64(runs[run, 1])
+        for j in range(RUN):
+            scratch[mass, j] = 0
         for n in range(len(offsets)):
-            there, weight = start + offsets[n], weights[n]
+            there, weight = u64(runs[run, 0] + offsets[n]), weights[n]
             # The first channel, often the only one, does all its work in the middle loop.
             for channel in range(1, len(values)):
-                own, other = guide[channel, start:], guide[channel, there:]
                 for i in range(size):
-                    step = other[i] - own[i]
-                    similarity[i] = (similarity[i] if channel > 1 else f32(1)) - step * step
-            own, other = guide[0, start:], guide[0, there:]
-            source, total = values[0, there:], out[0, start:]
+                    step = guide[channel, there + i] - guide[channel, start + i]
+                    before = scratch[similarity, i]
+                    scratch[similarity, i] = (before if channel > 1 else f32(1)) - step * step
             for i in range(size):
-                step = other[i] - own[i]
-                share = similarity[i] - step * step
+                step = guide[0, there + i] - guide[0, start + i]
+                share = scratch[similarity, i] - step * step
                 share = share * share if share > 0 else f32(0)
                 share *= share * weight
-                shares[i] = share
-                mass[i] += share
-                total[i] += share * source[i]
+                scratch[shares, i] = share
+                scratch[mass, i] += share
+                out[0, start + i] += share * values[0, there + i]
             for channel in range(1, len(values)):
-                source, total = values[channel, there:], out[channel, start:]
                 for i in range(size):
-                    total[i] += shares[i] * source[i]
+                    out[channel, start + i] += scratch[shares, i] * values[channel, there + i]
         for channel in range(len(values)):
-            total = out[channel, start:]
             for i in range(size):
-                total[i] /= mass[i]
+                out[channel, start + i] /= scratch[mass, i]

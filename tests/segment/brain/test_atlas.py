@@ -58,9 +58,10 @@ def test_an_overview_keeps_every_voxel_in_its_place():
     ramp = np.tensordot([1.0, 2, 3], np.indices((9, 21, 31)), 1)
     overview = Overview.of(ramp, affine, None)
     inner = np.s_[4:8, 3:19, 3:28]
-    enlarged = overview.enlarged(overview.values, inner) * overview.unit + overview.zero
-    np.testing.assert_allclose(enlarged, ramp[inner], atol=1e-3)
-    indices = np.linalg.solve(affine, [*overview.points(np.array([200]))[0], 1])[:3]
+    for level in 45.5, 70.5, 110.5, 999:
+        found = overview.above_zero(overview.values - overview.scaled(level), inner)
+        np.testing.assert_array_equal(found, ramp[inner] > level)
+    indices = np.linalg.solve(affine, [*overview.voxels(np.array([200])).points[0], 1])[:3]
     np.testing.assert_allclose(
         overview.scaled(indices @ [1, 2, 3]), overview.values.flat[200], atol=1e-4
     )

@@ -1,29 +1,31 @@
 """Moves the atlas onto a scan, by the likelihood of the scan's grey levels under it."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
-from typing import Self
 
 import numpy as np
-from numpy.polynomial.legendre import legvander
 from scipy.spatial.transform import Rotation
 from skimage.filters import threshold_otsu
 
 from napari_segscope.core import progress
+from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.segment.brain.anatomy import PARENCHYMA
+from napari_segscope.core.pool import run_chunks, run_each
+from napari_segscope.segment.brain.anatomy import PARENCHYMA, Matter
 from napari_segscope.segment.brain.appearance import (
     N_LEVELS,
     Appearance,
     free_densities,
     grey_levels,
-    posteriors,
     tally,
 )
-from napari_segscope.segment.brain.atlas import CENTRE, POINT_CHUNK, Atlas, Maps
+from napari_segscope.segment.brain.atlas import CENTRE, Atlas, Maps
 from napari_segscope.segment.brain.bias_field import gram
-from napari_segscope.segment.brain.overview import Overview
-from napari_segscope.segment.brain.warp import Warp
+from napari_segscope.segment.brain.overview import Overview, in_world
+from napari_segscope.segment.brain.scoring import Match
+from napari_segscope.segment.brain.voxels import Voxels, spread_out
+from napari_segscope.segment.brain.warp import Warp, transformed
 
 _DEPTHS_MM = (100, 85, 70, 55, 40, 20)
 """Where the middle of the brain may lie below the top of what the scan shows."""
@@ -33,6 +35,7 @@ _FEWEST_VOXELS = 300
 _REACH_MM = 14
 """The warp is fitted this far beyond the inside of the skull. Faces and necks would mislead it."""
 _EM_POINTS = 16_000
+_SLAB_PLANES = 8
 _STIFFNESS = (1.5, 10.0)
 """The prices of stretching and of bending."""
 _MOMENTUM = 0.7
@@ -45,43 +48,13 @@ _FIELD_DEGREE = 4
 _FIELD_TERMS = np.array(
     [t for t in np.ndindex(*[_FIELD_DEGREE + 1] * 3) if sum(t) <= _FIELD_DEGREE]
 )
-_FIELD_RADII = np.array([38, 48, 42], np.float32)
+_FIELD_RADII = np.array([38, 48, 42])
 """In the atlas's steps. Beyond this ellipsoid the field stays as it is at its surface."""
+_TO_UNIT_BALL = np.column_stack([np.eye(3), -CENTRE]) / _FIELD_RADII[:, None]
 _FIELD_STIFFNESS = 1.5e-3
 """A freer field would explain away the darkness of the cortex before the atlas is in place."""
 
-
-@dataclass(frozen=True)
-class Voxels:
-    """Some voxels of an overview."""
-
-    points: Array
-    values: Array
-    voxel_volume: float
-
-    @classmethod
-    def of(cls, overview: Overview, flat: Array) -> Self:
-        """Those with these flat indices."""
-        return cls(overview.points(flat), overview.values.ravel()[flat], overview.steps.prod())
-
-    @classmethod
-    def drawn(cls, overview: Overview, count: int) -> Self:
-        """About `count` of all, at random."""
-        return cls.of(overview, _lottery(overview.values.size, count))
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def __getitem__(self, which: Array) -> Self:
-        return type(self)(self.points[which], self.values[which], self.voxel_volume)
-
-    def thinned(self, count: int) -> Self:
-        """About `count` of them, in the same order, which keeps the atlas in the cache."""
-        return self[_lottery(len(self), count)]
-
-
-def _lottery(total: int, count: int) -> Array:
-    return np.flatnonzero(np.random.default_rng(0).random(total, np.float32) * total < count)
+f32 = np.float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,16 +68,18 @@ class Alignment:
 
     def levels(self, values: Array, places: Array) -> Array:
         """The grey levels of an overview's values at these places, without the field."""
-        return grey_levels(values / self.gain(places))
+        return grey_levels(values / _gain(self.field, _field_basis(places)))
 
-    def gain(self, places: Array) -> Array:
-        """The bias field at (N, 3) places."""
-        field = self.field.astype(np.float32)
-        parts = np.array_split(places, len(places) // POINT_CHUNK + 1)
-        logarithms: Array = np.concatenate(
-            [np.einsum("t,tn->n", field, _field_basis(e)) for e in parts]
-        )
-        return np.exp(logarithms, out=logarithms)
+    def posteriors(self, voxels: Voxels, maps: Maps) -> Array:
+        """(N, matters): what some voxels are, given their places and their brightness."""
+        places = self.warp(voxels.points)
+        levels = self.levels(voxels.values, places)
+        return maps.posteriors(places, levels, self.appearance.densities)
+
+    def graded(self, voxels: Voxels) -> Voxels:
+        """The voxels with their grey levels for values."""
+        levels = voxels.joined(lambda part: self.levels(part.values, self.warp(part.points)))
+        return Voxels(voxels.points, levels)
 
 
 def align(overview: Overview, atlas: Atlas) -> Alignment | None:
@@ -112,118 +87,150 @@ def align(overview: Overview, atlas: Atlas) -> Alignment | None:
     warp = _best_pose(overview, atlas)
     if warp is None:
         return None
-    everything = Voxels.of(overview, np.arange(overview.values.size))
-    near = everything[atlas.is_near(warp(everything.points), _REACH_MM)]
+    near = near_skull(overview, warp, atlas, _REACH_MM)
     if len(near) < _FEWEST_VOXELS:
         return None
-    few = near.thinned(_EM_POINTS)
-    counts = _histograms(atlas.matters.at(warp(few.points)), grey_levels(few.values))
+    few = overview.voxels(near[spread_out(len(near), _EM_POINTS)])
+    counts = _histograms(warp, _as_levels(few), atlas.matters)
     fit = Alignment(warp, Appearance.first(counts), np.zeros(len(_FIELD_TERMS)))
     for _ in range(6):
         progress.report("Finding the head", 0.8)
         fit = _relearn(fit, few, atlas.blurred)
-        levels = fit.levels(few.values, fit.warp(few.points))
-        warp = _affine_steps(fit.warp, few.points, levels, fit.appearance.densities, atlas.blurred)
-        fit = replace(fit, warp=warp)
-    for stage in range(len(_STAGES)):
-        fit = _bend(replace(fit, warp=fit.warp.finer()) if stage else fit, near, few, atlas, stage)
+        match = Match(fit.graded(few), atlas.blurred, fit.appearance.densities)
+        fit = replace(fit, warp=_affine_steps(fit.warp, match))
+    volume = len(near) * overview.steps.prod() * abs(np.linalg.det(fit.warp.matrix[:, :3]))
+    for stage, (count, _) in enumerate(_STAGES):
+        some = overview.voxels(near[spread_out(len(near), count)])
+        fit = replace(fit, warp=fit.warp.finer()) if stage else fit
+        fit = _bend(fit, some, few, volume / len(some), atlas, stage)
     return _relearn(fit, few, atlas.matters)
 
 
-def _bend(fit: Alignment, near: Voxels, few: Voxels, atlas: Atlas, stage: int) -> Alignment:
-    """Move the control points by the voxels `near` the brain, relearning on a `few` of them."""
-    count, n_steps = _STAGES[stage]
+def near_skull(overview: Overview, warp: Warp, atlas: Atlas, millimetres: float) -> Array:
+    """The flat indices of the voxels in the skull, or about this far from its inside."""
+    width, height, depth = overview.values.shape
+
+    def find(start: int, stop: int) -> Array:
+        # Judged for 2 x 2 x 2 voxels at a time, as the atlas's distances are no finer.
+        middles = np.mgrid[start:stop:2, :height:2, :depth:2] + np.float32(0.5)
+        places = warp(in_world(overview.affine, middles.reshape(3, -1)))
+        is_near = atlas.is_near(places, millimetres).reshape(middles.shape[1:])
+        is_near = is_near.repeat(2, 2)[..., :depth].repeat(2, 1)[:, :height].repeat(2, 0)
+        return np.flatnonzero(is_near[: stop - start]) + start * height * depth
+
+    return np.concatenate(run_chunks(find, width, _SLAB_PLANES))
+
+
+def _bend(
+    fit: Alignment, some: Voxels, few: Voxels, weight: float, atlas: Atlas, stage: int
+) -> Alignment:
+    """Move the control points by `some` voxels of this `weight`, relearning on a `few`."""
+    _, n_steps = _STAGES[stage]
     maps, stride = (atlas.matters, _SHARP_STRIDE) if stage else (atlas.blurred, _BLURRED_STRIDE)
-    some, earlier = near.thinned(count), fit.warp
-    weight = abs(np.linalg.det(fit.warp.matrix[:, :3])) * near.voxel_volume * len(near) / len(some)
+    earlier = fit.warp
     for step in range(n_steps):
         progress.report("Fitting the atlas", (stage + step / n_steps) / len(_STAGES))
         if step % 2 == 0:
             fit = _relearn(fit, few, atlas.matters)
-            densities = fit.appearance.densities
-        earlier, warp = fit.warp, fit.warp.carried_on(earlier, _MOMENTUM)
-        places = warp(some.points)
+        earlier, fit = fit.warp, replace(fit, warp=fit.warp.carried_on(earlier, _MOMENTUM))
         if step % 4 == 0:
-            levels = fit.levels(some.values, places)
-        slopes = maps.match(places, levels, densities)[1]
-        fit = replace(fit, warp=warp.elastic_step(some.points, slopes, weight, _STIFFNESS, stride))
+            graded = fit.graded(some)
+        match = Match(graded, maps, fit.appearance.densities)
+        fit = replace(fit, warp=match.elastic_step(fit.warp, weight, _STIFFNESS, stride))
     return fit
 
 
 def _best_pose(overview: Overview, atlas: Atlas) -> Warp | None:
     """An affine map. Each matter is a free histogram here, so this needs no model of brightness."""
     progress.report("Finding the head")
-    top = _top_of_head(overview)
-    voxels = Voxels.drawn(overview, 40_000)
+    top, maps = _top_of_head(overview), atlas.blurred
+    voxels = _as_levels(overview.drawn(40_000))
     voxels = voxels[np.linalg.norm(voxels.points - top + [0, 0, 70], axis=1) < 125]
     if len(voxels) < _FEWEST_VOXELS:
         return None
     few = voxels.thinned(4000)
 
     def merit(warp: Warp) -> float:
-        priors, levels = atlas.blurred.at(warp(few.points)), grey_levels(few.values)
-        densities = free_densities(_histograms(priors, levels))
-        return float(np.log(np.einsum("nk,nk->n", priors, densities[levels])).sum())
+        densities = free_densities(_histograms(warp, few, maps))
+        return float(np.log(maps.match(warp(few.points), few.values, densities)[0]).sum())
+
+    def best(warps: list[Warp], count: int) -> list[Warp]:
+        return [warps[index] for index in np.argsort(run_each(merit, warps))[-count:]]
 
     starts = [
         Warp.rigid(top - [0, 0, depth], Rotation.from_euler("x", pitch, True).as_matrix())
         for depth, pitch in product(_DEPTHS_MM, _PITCHES)
     ]
-    starts = sorted(starts, key=merit)
-    rivals = [_settle(each, few, atlas.blurred) for each in starts[-_N_RIVALS:]]
-    return _settle(max(rivals, key=merit), voxels.thinned(12_000), atlas.blurred)
+    [winner] = best(run_each(partial(_settle, few, maps), best(starts, _N_RIVALS)), 1)
+    return _settle(voxels.thinned(12_000), maps, winner)
+
+
+def _as_levels(voxels: Voxels) -> Voxels:
+    return Voxels(voxels.points, grey_levels(voxels.values))
 
 
 def _top_of_head(overview: Overview) -> Array:
     """The point in the world at the height of the crown, above the middle of the cranium."""
-    voxels = Voxels.drawn(overview, 100_000)
+    voxels = overview.drawn(50_000)
     values = np.minimum(voxels.values, 1)
     world = voxels.points[values >= threshold_otsu(values) / 2]
     height = np.quantile(world[:, 2], 0.997)
     return np.array([*np.median(world[world[:, 2] > height - 90, :2], axis=0), height])
 
 
-def _settle(warp: Warp, voxels: Voxels, maps: Maps) -> Warp:
-    levels = grey_levels(voxels.values)
+def _settle(graded: Voxels, maps: Maps, warp: Warp) -> Warp:
     for _ in range(4):
-        progress.checkpoint()
-        densities = free_densities(_histograms(maps.at(warp(voxels.points)), levels))
-        warp = _affine_steps(warp, voxels.points, levels, densities, maps)
+        densities = free_densities(_histograms(warp, graded, maps))
+        warp = _affine_steps(warp, Match(graded, maps, densities))
     return warp
 
 
-def _affine_steps(warp: Warp, points: Array, levels: Array, densities: Array, maps: Maps) -> Warp:
+def _affine_steps(warp: Warp, match: Match) -> Warp:
     earlier = warp
     for _ in range(4):
-        earlier, warp = warp, warp.carried_on(earlier, _MOMENTUM)
-        places = warp(points)
-        warp = warp.affine_step(places, maps.match(places, levels, densities)[1], _BLURRED_STRIDE)
+        earlier, warp = (
+            warp,
+            match.affine_step(warp.carried_on(earlier, _MOMENTUM), _BLURRED_STRIDE),
+        )
     return warp
 
 
-def _histograms(priors: Array, levels: Array) -> Array:
+def _histograms(warp: Warp, graded: Voxels, maps: Maps) -> Array:
     """Each matter's histogram, unmixed by two passes of expectation-maximisation."""
-    counts = tally(levels, priors)
-    for _ in range(2):
-        counts = tally(levels, posteriors(priors, levels, free_densities(counts)))
+
+    def count(densities: Array, part: Voxels) -> Array:
+        return tally(part.values, maps.posteriors(warp(part.points), part.values, densities))
+
+    counts = np.ones((N_LEVELS, len(Matter)))
+    for _ in range(3):  # the first pass finds the atlas's own shares
+        counts = np.sum(graded.map(partial(count, free_densities(counts))), axis=0)
     return counts
 
 
 def _relearn(fit: Alignment, voxels: Voxels, maps: Maps) -> Alignment:
     """A pass of expectation-maximisation on the brightness of the matters, and on the field."""
-    places = fit.warp(voxels.points)
-    basis = _field_basis(places)
-    values = voxels.values / np.exp(np.einsum("t,tn->n", fit.field.astype(np.float32), basis))
-    levels = grey_levels(values)
-    shares = posteriors(maps.at(places), levels, fit.appearance.densities)
-    look = fit.appearance.refit(tally(levels, shares))
+    densities = fit.appearance.densities
 
-    # A Gauss-Newton step on the gain, in which each voxel counts by its matters' precision.
-    means, spreads = look.means[PARENCHYMA], look.spreads[PARENCHYMA]
-    errors = (values * (N_LEVELS - 1))[:, None] - means.astype(np.float32)
-    weights = shares[:, PARENCHYMA] / (spreads.astype(np.float32) ** 2 + errors**2 / 4)
-    pull = np.einsum("tn,n->t", basis, np.einsum("nk,nk,k->n", weights, errors, means))
-    curvature = gram(basis * np.sqrt(np.einsum("nk,k->n", weights, means**2)).astype(np.float32))
+    def expect(part: Voxels) -> tuple[Array, Array, Array, Array]:
+        places = fit.warp(part.points)
+        basis = _field_basis(places)
+        values = part.values / _gain(fit.field, basis)
+        shares = maps.posteriors(places, levels := grey_levels(values), densities)
+        return tally(levels, shares), basis, values, shares[:, PARENCHYMA].T.copy()
+
+    parts = voxels.map(expect)
+    look = fit.appearance.refit(np.sum([counts for counts, *_ in parts], axis=0))
+    means, spreads = (e[PARENCHYMA, None].astype(np.float32) for e in (look.means, look.spreads))
+
+    def moments(part: tuple[Array, Array, Array, Array]) -> tuple[Array, Array]:
+        """For a Gauss-Newton step on the gain. Each voxel counts by its matters' precision."""
+        _, basis, values, shares = part
+        errors = values * (N_LEVELS - 1) - means
+        weights = shares * means / (spreads**2 + errors**2 / 4)
+        pull = np.einsum("tn,n->t", basis, (weights * errors).sum(axis=0))
+        return pull, gram(basis * np.sqrt((weights * means).sum(axis=0)))
+
+    pull, curvature = (np.sum(e, axis=0) for e in zip(*run_each(moments, parts), strict=True))
     ridge = _FIELD_STIFFNESS * curvature[0, 0] * _FIELD_TERMS.sum(axis=1) ** 2 + 1e-6
     field = fit.field + np.linalg.solve(curvature + np.diag(ridge), pull - ridge * fit.field)
     # The mean gain belongs to the matters.
@@ -231,17 +238,35 @@ def _relearn(fit: Alignment, voxels: Voxels, maps: Maps) -> Alignment:
     return Alignment(fit.warp, look, field)
 
 
-def _field_arms(places: Array) -> Array:
-    """(3, N) float32: the places as the field's polynomial takes them, within the unit ball."""
-    arms = np.ascontiguousarray(places.T)
-    arms = (arms - CENTRE.astype(np.float32)[:, None]) / _FIELD_RADII[:, None]
-    return np.asarray(arms / np.maximum(np.sqrt(np.einsum("an,an->n", arms, arms)), 1))
+def _gain(field: Array, basis: Array) -> Array:
+    return np.asarray(np.exp(np.einsum("t,tn->n", field.astype(np.float32), basis)))
 
 
 def _field_basis(places: Array) -> Array:
     """(terms, N) float32."""
-    x, y, z = (legvander(each, _FIELD_DEGREE).T for each in _field_arms(places))
-    basis = np.empty((len(_FIELD_TERMS), len(places)), np.float32)
-    for row, (i, j, k) in zip(basis, _FIELD_TERMS, strict=True):
-        np.multiply(x[i] * y[j], z[k], out=row)
+    basis, lines = (
+        np.empty((len(_FIELD_TERMS), len(places)), f32),
+        np.ones((3, _FIELD_DEGREE + 1, len(places)), f32),
+    )
+    _legendre(transformed(places, _TO_UNIT_BALL), _FIELD_TERMS, lines, basis)
     return basis
+
+
+@kernel
+def _legendre(arms: Array, terms: Array, lines: Array, basis: Array) -> None:
+    """Products of Legendre polynomials, at (N, 3) points that are held to the unit ball."""
+    for n in range(len(arms)):
+        square = arms[n, 0] * arms[n, 0] + arms[n, 1] * arms[n, 1] + arms[n, 2] * arms[n, 2]
+        gain = f32(1) / np.sqrt(square) if square > 1 else f32(1)
+        for axis in range(3):
+            lines[axis, 1, n] = gain * arms[n, axis]
+    for axis in range(3):
+        for k in range(2, lines.shape[1]):
+            rise, fall = f32(2 - 1 / k), f32(1 - 1 / k)
+            for n in range(len(arms)):
+                last, before = lines[axis, k - 1, n], lines[axis, k - 2, n]
+                lines[axis, k, n] = rise * lines[axis, 1, n] * last - fall * before
+    for term in range(len(terms)):
+        i, j, k = terms[term, 0], terms[term, 1], terms[term, 2]
+        for n in range(len(arms)):
+            basis[term, n] = lines[0, i, n] * lines[1, j, n] * lines[2, k, n]

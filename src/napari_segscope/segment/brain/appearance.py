@@ -1,11 +1,13 @@
 """How bright each matter is in one scan. It is learnt from the scan, so no contrast is assumed."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy import ndimage, special
 
+from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.segment.brain.anatomy import FLUID, INSIDE, Matter
 
@@ -41,18 +43,18 @@ def grey_levels(values: Array) -> Array:
     return np.asarray(np.rint(values * np.float32(N_LEVELS - 1)).clip(0, N_LEVELS - 1), np.uint8)
 
 
-def posteriors(priors: Array, levels: Array, densities: Array) -> Array:
-    """(N, matters): the chance of each matter at each point, given its grey level."""
-    joint = priors * densities.take(levels, axis=0)
-    joint /= np.einsum("nk->n", joint)[:, None] + np.float32(1e-30)
-    return np.asarray(joint)
-
-
 def tally(levels: Array, shares: Array) -> Array:
     """(levels, matters): each matter's histogram, given each point's (N, matters) shares."""
-    cells = levels.astype(np.intp)[:, None] * len(Matter) + np.arange(len(Matter))
-    counts = np.bincount(cells.ravel(), shares.ravel(), N_LEVELS * len(Matter))
-    return counts.reshape(N_LEVELS, len(Matter))
+    counts = np.zeros((N_LEVELS, len(Matter)))
+    _tally(levels, shares, counts)
+    return counts
+
+
+@kernel
+def _tally(levels: Array, shares: Array, counts: Array) -> None:
+    for n in range(len(levels)):
+        for k in range(shares.shape[1]):
+            counts[levels[n], k] += shares[n, k]
 
 
 def free_densities(counts: Array) -> Array:
@@ -106,7 +108,7 @@ class Appearance:
         spreads[FLUID] = max(widest, _CSF_SPREAD * abs(means[Matter.CSF] - grey))
         return type(self)(counts, means, spreads)
 
-    @property
+    @cached_property
     def densities(self) -> Array:
         """(levels, matters) float32: the chance of each grey level in each matter."""
         densities = free_densities(self.counts).astype(float)
@@ -121,7 +123,9 @@ class Appearance:
 
 def _bells(means: Array, spreads: Array) -> Array:
     """(levels, matters): Student t densities, whose tails the first and last level hold."""
-    below = special.stdtr(_FREEDOM, (_LEVELS[:-1] + 0.5 - means) / spreads)
+    # The distribution function for five degrees of freedom, which SciPy takes 50 times as long for.
+    t = (_LEVELS[:-1] + 0.5 - means) / (spreads * np.sqrt(_FREEDOM))
+    below = 0.5 + (np.arctan(t) + t / (1 + t * t) * (1 + 2 / 3 / (1 + t * t))) / np.pi
     return np.asarray(np.diff(below, axis=0, prepend=0, append=1))
 
 

@@ -10,11 +10,9 @@ from importlib.resources import files
 import numpy as np
 from scipy import ndimage
 
-from napari_segscope.core.jit import inline, kernel
+from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.pool import run_chunks
-from napari_segscope.ndimage.blur import gaussian_blur
-from napari_segscope.segment.brain.anatomy import INSIDE, MATTER_OF_MAP, Matter
+from napari_segscope.segment.brain.anatomy import INSIDE, MATTER_OF_MAP, PARENCHYMA, Matter
 
 STEP_MM = 2.0
 SHAPE = (96, 124, 112)
@@ -22,62 +20,54 @@ CENTRE = np.array([47.5, 58.0, 62.0])
 """The middle of the brain. The atlas is its own mirror image about this x."""
 CERTAIN = 255
 """The byte that stands for a probability of 1."""
-POINT_CHUNK = 2**14
 
-_N_MATTERS = len(Matter)
+_BLUR = 1.2
+"""In steps: that of the maps at 4 mm."""
 _SURPRISE = 0.3
 """Of `CERTAIN`: added to every prior, since twenty heads do not show all that a head can be."""
 
-f32 = np.float32
+f32, u64 = np.float32, np.uint64
 
 
 @dataclass(frozen=True, eq=False)
 class Maps:
-    """Probabilities on the atlas's grid, or on a coarser one. Beyond it, its sides continue."""
+    """Probabilities on the atlas's grid, or on a coarser one. Beyond it, its sides continue.
+
+    They are read at (N, 3) float32 places, and interpolated linearly. `densities` is
+    (levels, K) float32: the chance of each of the uint8 `levels` under each map.
+    """
 
     values: Array
     """(X, Y, Z, K) uint8."""
     stride: int = 1
 
     def at(self, places: Array) -> Array:
-        """(N, K) float32: the probabilities at (N, 3) places, interpolated linearly."""
-        out = np.empty((len(places), self.values.shape[-1]), f32)
-        gain = f32(1 / self.stride)
-        run_chunks(
-            lambda a, b: _read(self.values, gain, places[a:b], out[a:b]), len(out), POINT_CHUNK
-        )
-        return out
+        """(N, K) float32: the probabilities."""
+        even = np.ones((1, self.values.shape[-1]), f32)
+        return self.joint(places, np.zeros(len(places), np.uint8), even)
+
+    def joint(self, places: Array, levels: Array, densities: Array) -> Array:
+        """(N, K) float32: the chance of each map at a point, together with its grey level."""
+        return self._read(places, levels, densities, 0)[0]
+
+    def posteriors(self, places: Array, levels: Array, densities: Array) -> Array:
+        """(N, K) float32: the chance of each map at a point, given its grey level."""
+        joint, chances, _ = self._read(places, levels, densities, 0)
+        joint /= chances[:, None] + f32(1e-30)
+        return joint
 
     def match(self, places: Array, levels: Array, densities: Array) -> tuple[Array, Array]:
-        """How likely each point's grey level is at its place, and the slope of its logarithm.
+        """How likely each point's grey level is at its place, and the slope of its logarithm."""
+        return self._read(places, levels, densities, _SURPRISE)[1:]
 
-        The maps are those of the matters, and `densities` is (levels, matters) float32.
-        """
-        chances, slopes = np.empty(len(places), f32), np.empty((len(places), 3), f32)
-        gain = f32(1 / self.stride)
-
-        def work(start: int, stop: int) -> None:
-            part = slice(start, stop)
-            given = places[part], levels[part], densities
-            _match(
-                self.values.reshape(-1),
-                self.values.shape,
-                gain,
-                *given,
-                chances[part],
-                slopes[part],
-            )
-
-        run_chunks(work, len(places), POINT_CHUNK)
-        return chances, slopes
-
-    def halved(self, sigma: float) -> "Maps":
-        """Blurred by `sigma` of its own steps, at every second one."""
-        planes = [
-            gaussian_blur(self.values[..., k].astype(f32), (1, 1, 1), sigma)[::2, ::2, ::2]
-            for k in range(self.values.shape[-1])
-        ]
-        return Maps(np.rint(np.stack(planes, axis=-1)).astype(np.uint8), 2 * self.stride)
+    def _read(
+        self, places: Array, levels: Array, densities: Array, floor: float
+    ) -> tuple[Array, Array, Array]:
+        count, n_maps = len(places), self.values.shape[-1]
+        found = np.empty((count, n_maps), f32), np.empty(count, f32), np.empty((count, 3), f32)
+        grid = self.values.reshape(-1), self.values.shape, f32(1 / self.stride), f32(floor)
+        _read(*grid, places, levels, np.ascontiguousarray(densities / CERTAIN), *found)
+        return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +80,7 @@ class Atlas:
     @cached_property
     def matters(self) -> Maps:
         """A map for each `Matter`."""
-        sums = np.zeros((_N_MATTERS, *SHAPE), np.uint8)
+        sums = np.zeros((len(Matter), *SHAPE), np.uint8)
         for matter, each in zip(MATTER_OF_MAP, self.maps, strict=True):
             sums[matter] += each
         return Maps(np.ascontiguousarray(np.moveaxis(sums, 0, -1)))
@@ -98,7 +88,20 @@ class Atlas:
     @cached_property
     def blurred(self) -> Maps:
         """The matters at 4 mm, which draw in a head from further off."""
-        return self.matters.halved(1.2)
+        values = self.matters.values
+        for axis, length in enumerate(SHAPE):
+            weights = ndimage.gaussian_filter1d(np.eye(length, dtype=f32), _BLUR, 0, truncate=3)
+            lines = values.reshape(*values.shape[:axis], length, -1)
+            values = (weights[::2] @ lines).reshape(
+                *lines.shape[:-2], -1, *values.shape[axis + 1 :]
+            )
+        return Maps(np.rint(values).astype(np.uint8), 2)
+
+    @cached_property
+    def brain(self) -> Array:
+        """(N, 3): places 4 mm apart that fill the brain."""
+        is_brain = self.blurred.values[..., PARENCHYMA].sum(axis=-1) > CERTAIN / 2
+        return np.argwhere(is_brain) * self.blurred.stride
 
     @cached_property
     def structures(self) -> Maps:
@@ -125,70 +128,53 @@ def head_atlas() -> Atlas:
     return Atlas(np.concatenate([left, left[:, ::-1]], axis=1))
 
 
-@inline
+@kernel
 def cell_of(place: np.float32, length: int) -> tuple[int, np.float32]:
     """The index before a place on an axis, and the share of the way from there to the next."""
-    held = min(max(place, f32(0)), f32(length - 1))
-    index = min(int(held), length - 2)
-    return index, held - f32(index)
+    last = f32(length) - f32(1.00002)
+    held = place if place > 0 else f32(0)
+    held = held if held < last else last
+    return int(held), held - f32(int(held))
 
 
 @kernel
-def _read(maps: Array, gain: np.float32, places: Array, out: Array) -> None:
-    for n in range(len(places)):
-        x, u = cell_of(places[n, 0] * gain, maps.shape[0])
-        y, v = cell_of(places[n, 1] * gain, maps.shape[1])
-        z, w = cell_of(places[n, 2] * gain, maps.shape[2])
-        for k in range(maps.shape[3]):
-            out[n, k] = 0
-        for i in range(2):
-            for j in range(2):
-                share = (u if i else f32(1) - u) * (v if j else f32(1) - v) * f32(1 / CERTAIN)
-                low, high = share * (f32(1) - w), share * w
-                for k in range(maps.shape[3]):
-                    below, above = maps[x + i, y + j, z, k], maps[x + i, y + j, z + 1, k]
-                    out[n, k] += low * f32(below) + high * f32(above)
-
-
-@inline
-def _along_z(
-    maps: Array, start: int, densities: Array, level: int, w: np.float32
-) -> tuple[np.float32, np.float32]:
-    """The chance of a level between two voxels that follow each other in z, and its rise."""
-    low, high, first = f32(0), f32(0), np.uint64(start * _N_MATTERS)
-    for k in range(_N_MATTERS):
-        low += f32(maps[first + np.uint64(k)]) * densities[level, k]
-        high += f32(maps[first + np.uint64(k + _N_MATTERS)]) * densities[level, k]
-    return low + w * (high - low), high - low
-
-
-@kernel
-def _match(
+def _read(
     maps: Array,
     shape: tuple[int, ...],
     gain: np.float32,
+    floor: np.float32,
     places: Array,
     levels: Array,
     densities: Array,
+    joint: Array,
     chances: Array,
     slopes: Array,
 ) -> None:
-    row, plane = shape[2], shape[1] * shape[2]
+    width, height, depth, n_maps = shape
+    step, row, plane = u64(n_maps), u64(n_maps * depth), u64(n_maps * depth * height)
     for n in range(len(places)):
-        x, u = cell_of(places[n, 0] * gain, shape[0])
-        y, v = cell_of(places[n, 1] * gain, shape[1])
-        z, w = cell_of(places[n, 2] * gain, shape[2])
-        start, level, floor = x * plane + y * row + z, levels[n], f32(0)
-        for k in range(_N_MATTERS):
-            floor += f32(_SURPRISE) * densities[level, k]
-        a, rise_a = _along_z(maps, start, densities, level, w)
-        b, rise_b = _along_z(maps, start + row, densities, level, w)
-        c, rise_c = _along_z(maps, start + plane, densities, level, w)
-        d, rise_d = _along_z(maps, start + plane + row, densities, level, w)
-        near, far = a + v * (b - a), c + v * (d - c)
-        rise_near, rise_far = rise_a + v * (rise_b - rise_a), rise_c + v * (rise_d - rise_c)
-        chance = near + u * (far - near) + floor
-        chances[n], factor = chance * f32(1 / CERTAIN), gain / chance
-        slopes[n, 0] = factor * (far - near)
-        slopes[n, 1] = factor * (b - a + u * (d - c - b + a))
-        slopes[n, 2] = factor * (rise_near + u * (rise_far - rise_near))
+        x, u = cell_of(places[n, 0] * gain, width)
+        y, v = cell_of(places[n, 1] * gain, height)
+        z, w = cell_of(places[n, 2] * gain, depth)
+        first, level = u64(((x * height + y) * depth + z) * n_maps), levels[n]
+        chance = along_x = along_y = along_z = f32(0)
+        for k in range(step):
+            # The cell's four edges along z: the value on each, and its rise.
+            at = first + k
+            a, b = f32(maps[at]), f32(maps[at + row])
+            c, d = f32(maps[at + plane]), f32(maps[at + plane + row])
+            at += step
+            rise_a, rise_b = f32(maps[at]) - a, f32(maps[at + row]) - b
+            rise_c, rise_d = f32(maps[at + plane]) - c, f32(maps[at + plane + row]) - d
+            a, b, c, d = a + w * rise_a, b + w * rise_b, c + w * rise_c, d + w * rise_d
+            near, far = a + v * (b - a), c + v * (d - c)
+            rise_near, rise_far = rise_a + v * (rise_b - rise_a), rise_c + v * (rise_d - rise_c)
+            density = densities[level, k]
+            joint[n, k] = both = density * (near + u * (far - near) + floor)
+            chance += both
+            along_x += density * (far - near)
+            along_y += density * (b - a + u * (d - c - b + a))
+            along_z += density * (rise_near + u * (rise_far - rise_near))
+        chances[n], factor = chance, gain / chance
+        slopes[n, 0], slopes[n, 1] = factor * along_x, factor * along_y
+        slopes[n, 2] = factor * along_z

@@ -12,6 +12,7 @@ from napari_segscope.core.prepared_image import PreparedImage
 
 _POINTS_PER_TERM = 150
 _LEAST_GAIN = 0.2
+_MOST_PRODUCTS = 200_000
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,9 @@ class BiasField:
 
 
 def gram(rows: Array) -> Array:
-    """`rows @ rows.T`, in pieces too small for BLAS's threads, which stall on a busy machine."""
-    pieces = np.array_split(rows, 1 + len(rows) * rows.size // 200_000, axis=1)
-    return np.asarray(sum(piece @ piece.T for piece in pieces))
+    """`rows @ rows.T` as float64, in pieces too small for BLAS's threads, which would stall."""
+    length = max(_MOST_PRODUCTS // len(rows) ** 2, 1)
+    n_whole = rows.shape[1] // length
+    pieces = rows[:, : n_whole * length].reshape(len(rows), n_whole, length).transpose(1, 0, 2)
+    rest = rows[:, n_whole * length :]
+    return np.asarray((pieces @ pieces.transpose(0, 2, 1)).sum(axis=0, dtype=float) + rest @ rest.T)

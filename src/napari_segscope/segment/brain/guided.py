@@ -38,12 +38,15 @@ from napari_segscope.segment.brain.head import Head
 from napari_segscope.segment.brain.model import Evidence, TissueModel
 from napari_segscope.segment.brain.overview import in_world
 from napari_segscope.segment.brain.sampling import Sample
+from napari_segscope.segment.brain.voxels import POINT_CHUNK, Voxels
 from napari_segscope.segment.brain.warp import Warp
 
 _TISSUE_OF = np.array(TISSUE_OF_MATTER, np.uint8)
 _TYPICAL = np.array([Matter.CSF, Matter.CORTEX, Matter.WHITE]) - Matter.CSF
 """The matter that stands for each tissue, among those inside the skull."""
 _LEAST_PRIOR = 0.003
+_NONE = np.float32(-1e30)
+"""The logarithm of no chance."""
 _FREEDOM = 4.0
 _BORROWED = 3.0
 """A matter's mean is drawn to its tissue's as if by so many voxels, since a slab may miss it."""
@@ -51,7 +54,6 @@ _MIXED_DOUBT = 0.6
 """The share of the scatter about the means, mixed voxels and all, that counts as doubt."""
 _UNCOVERED = 0.002
 """A further channel that is 0 in this share of the brain does not reach those voxels."""
-_POINTS_AT_ONCE = 2**14
 
 f32 = np.float32
 
@@ -63,7 +65,7 @@ class GuidedModel(TissueModel):
     settings: Settings
     warp: Warp
     affine: Array
-    """(3, 5): from frame, z, y, x and 1 to the patient's millimetres."""
+    """(3, 4): from z, y, x and 1 to the patient's millimetres."""
     means: Array
     """(matters inside the skull, channels)."""
     limits: Array
@@ -72,13 +74,15 @@ class GuidedModel(TissueModel):
     def evidence(self, values: Array, inside: Array, frame: int, box: Box) -> Evidence:
         """A plane for each tissue, with the logarithm of its prior times its likelihood."""
         scores, kinds = np.zeros((3, inside.size), f32), np.zeros((3, inside.size), np.uint8)
-        of_box = self.affine[:, 1:].copy()
-        of_box[:, 3] = self.affine @ [frame, *(side.start for side in box), 1]
+        of_box = self.affine.copy()
+        of_box[:, 3] = self.affine @ [*(side.start for side in box), 1]
         flat = np.flatnonzero(inside)
-        for start in range(0, len(flat), _POINTS_AT_ONCE):
-            part = flat[start : start + _POINTS_AT_ONCE]
+        for start in range(0, len(flat), POINT_CHUNK):
+            part = flat[start : start + POINT_CHUNK]
             places = self.warp(in_world(of_box, np.unravel_index(part, inside.shape)))
-            found = _weigh(values[:, part], _priors(places), self.means, self.spreads, self.limits)
+            found = _weigh(
+                values.take(part, axis=1), _priors(places), self.means, self.spreads, self.limits
+            )
             scores[:, part], kinds[:, part] = found
         return Evidence(scores, np.eye(3, 4, dtype=f32), kinds, self.means)
 
@@ -97,9 +101,12 @@ def fit_guided(
     progress.report("Estimating the noise")
     sample = Sample.of(picture, settings.denoising, fenced=True)
     folded = _folded(affine, picture.grid)
-    points = np.ascontiguousarray((folded[:, :4] @ sample.positions + folded[:, 4:]).T, f32)
+    points = in_world(folded, sample.positions[1:])
     first = picture.to_input_units(sample.values.T)[:, 0]
-    matters = head.chances(points, head.overview.scaled(first))[:, INSIDE].argmax(axis=1)
+    chances = head.alignment.posteriors(
+        Voxels(points, head.overview.scaled(first)), head_atlas().matters
+    )
+    matters = chances[:, INSIDE].argmax(axis=1)
     priors = _priors(head.alignment.warp(points))
     limits = _limits(sample)
     field = BiasField.flat(picture, settings.field_degree, len(points))
@@ -158,7 +165,7 @@ def _surely(head: Head, values: Array, is_csf: Array) -> Array:
 
 
 def _folded(affine: Array, grid: Grid) -> Array:
-    columns = [np.zeros(3) if axis is None else affine[:3, axis] for axis in grid.axes]
+    columns = [np.zeros(3) if axis is None else affine[:3, axis] for axis in grid.axes[1:]]
     return np.column_stack([*columns, affine[:3, 3]])
 
 
@@ -207,11 +214,12 @@ def _weigh(
     values: Array, priors: Array, means: Array, spreads: Array, limits: Array
 ) -> tuple[Array, Array]:
     """Each tissue's (3, N) log-posterior, less a constant, and its likeliest matter."""
-    scores, kinds = np.empty((3, values.shape[1]), f32), np.empty((3, values.shape[1]), np.uint8)
+    scores, kinds = np.full((3, values.shape[1]), _NONE), np.empty((3, values.shape[1]), np.uint8)
     values, means, gains, limits = (
         np.ascontiguousarray(each, f32) for each in (values, means, 1 / spreads[_TISSUE_OF], limits)
     )
-    _score(values, means, gains, limits, priors, _TISSUE_OF, scores, kinds)
+    scratch = np.empty((2, values.shape[1]), f32)
+    _score(values, means, gains, limits, priors, _TISSUE_OF, scratch, scores, kinds)
     return scores, kinds
 
 
@@ -223,27 +231,27 @@ def _score(
     limits: Array,
     priors: Array,
     tissues: Array,
+    scratch: Array,
     scores: Array,
     kinds: Array,
 ) -> None:
-    size = values.shape[1]
-    own, best = np.empty(size, f32), np.empty(size, f32)
+    own, best = 0, 1  # the rows of `scratch`
     for matter in range(len(means)):
-        prior = priors[matter]
-        for i in range(size):
-            own[i] = fast_log(prior[i] + f32(1e-12))
+        for i in range(values.shape[1]):
+            scratch[own, i] = fast_log(priors[matter, i] + f32(1e-12))
         for channel in range(len(values)):
-            line, mean, gain = values[channel], means[matter, channel], gains[matter, channel]
+            mean, gain = means[matter, channel], gains[matter, channel]
             low, high, peak = limits[0, channel], limits[1, channel], fast_log(gain)
-            for i in range(size):
-                step, counts = (line[i] - mean) * gain, (line[i] > low) & (line[i] < high)
-                own[i] += peak - f32(0.5) * step * step if counts else f32(0)
-        total, kind = scores[tissues[matter]], kinds[tissues[matter]]
-        if matter == 0 or tissues[matter] != tissues[matter - 1]:
-            for i in range(size):
-                total[i], best[i], kind[i] = own[i], own[i], matter
-            continue
-        for i in range(size):
-            kind[i] = np.uint8(matter) if own[i] > best[i] else kind[i]
-            best[i] = max(best[i], own[i])
-            total[i] = max(total[i], own[i]) + fast_log(f32(1) + fast_exp(-abs(total[i] - own[i])))
+            for i in range(values.shape[1]):
+                value = values[channel, i]
+                step, counts = (value - mean) * gain, (value > low) & (value < high)
+                scratch[own, i] += peak - f32(0.5) * step * step if counts else f32(0)
+        tissue = tissues[matter]
+        for i in range(values.shape[1]):
+            score, total, kind = scratch[own, i], scores[tissue, i], kinds[tissue, i]
+            lead = scratch[best, i]
+            is_ahead = (total == _NONE) | (score > lead)
+            kinds[tissue, i] = np.uint8(matter) if is_ahead else kind
+            scratch[best, i] = score if is_ahead else lead
+            larger = score if score > total else total
+            scores[tissue, i] = larger + fast_log(f32(1) + fast_exp(-abs(total - score)))

@@ -8,12 +8,20 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 
 from napari_segscope.core.fast_math import fast_exp
-from napari_segscope.core.grid import Box, bounding_box, box_shape, overlap, relative
+from napari_segscope.core.grid import (
+    Box,
+    bounding_box,
+    box_shape,
+    moved,
+    overlap,
+    relative,
+    whole_box,
+)
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.pool import run_chunks
+from napari_segscope.core.pool import run_each
 from napari_segscope.core.prepared_image import Block, PreparedImage
-from napari_segscope.ndimage.windows import RUN, Denoiser, Window, any_set, margin_of
+from napari_segscope.ndimage.windows import RUN, Denoiser, Window, padded, widened
 from napari_segscope.segment.brain.bias_field import BiasField
 from napari_segscope.segment.brain.partial_volume import unmix
 from napari_segscope.segment.model import BlockModel
@@ -23,7 +31,7 @@ _TILE_VALUES = 2**21
 PAINT_PULL = 4.0
 """What a painted pixel adds to the logarithm of its class's odds at its nearest neighbours."""
 
-f32 = np.float32
+f32, u64 = np.float32, np.uint64
 
 
 _Output = Literal["classes", "memberships", "fractions"]
@@ -94,42 +102,35 @@ class TissueModel(BlockModel):
         return Evidence(values, lines.astype(f32, order="C"), None, self.centres)
 
     def _fill(self, block: Block, wanted: _Output, out: Array) -> Array:
-        whole = tuple(slice(0, length) for length in block.inside.shape)
-        tiles = list(_tiles(whole, _TILE_VALUES // sum(self.centres.shape)))
+        whole = whole_box(block.inside.shape)
 
-        def fill(index: int, _: int) -> None:
-            used = bounding_box(block.inside[None, *tiles[index]])[1:]
+        def fill(tile: Box) -> None:
+            used = bounding_box(block.inside[tile])
             if 0 not in box_shape(used):
-                tile = _moved(used, tiles[index])
-                grown = overlap(_grown(tile, self._reach), whole)
-                found = self._solve(block, grown, wanted)
-                out[_of_all(tile)] = found[_of_all(relative(tile, grown))]
+                tile = moved(used, tile)
+                grown = overlap(widened(tile, self._reach), whole)
+                out[..., *tile] = self._solve(block, grown, wanted)[..., *relative(tile, grown)]
 
-        run_chunks(fill, len(tiles), 1)
+        run_each(fill, list(_tiles(whole, _TILE_VALUES // sum(self.centres.shape))))
         return out
 
     def _solve(self, block: Block, box: Box, wanted: _Output) -> Array:
         """What is `wanted` of a box of the block, taken by itself."""
-        padded = _grown(box, np.maximum(self.denoiser.window.reach, self.neighbours.reach))
-        shape, core = box_shape(padded), _of_all(relative(box, padded))
-
-        def pad(array: Array) -> Array:
-            out = np.zeros(array.shape[:-3] + shape, array.dtype)
-            out[core] = array[_of_all(box)]
-            return out
-
-        values, inside = pad(block.values), pad(block.inside)
+        rim = np.maximum(self.denoiser.window.reach, self.neighbours.reach)
+        outer = widened(box, rim)
+        core = relative(box, outer)
+        values, inside = padded(block.values, box, rim), padded(block.inside, box, rim)
         values = self.denoiser.apply(values, self.denoiser.guide(values, inside), inside)
         if self.field.coefficients.any():
-            excess = self.field.excess_in(block.frame, _moved(box, block.box))
-            values[core] = self.field.remove(values[core], excess)
-        seeds = None if block.seeds is None else pad(block.seeds).reshape(-1)
+            excess = self.field.excess_in(block.frame, moved(box, block.box))
+            values[:, *core] = self.field.remove(values[:, *core], excess)
+        seeds = None if block.seeds is None else padded(block.seeds, box, rim).reshape(-1)
         values = values.reshape(len(values), -1)
-        evidence = self.evidence(values, inside, block.frame, _moved(padded, block.box))
+        evidence = self.evidence(values, inside, block.frame, moved(outer, block.box))
         found = self._mean_field(evidence, inside, seeds, wanted == "memberships")
         if wanted == "fractions":
             found = self._unmixed(values, inside, found, evidence)
-        return np.asarray(found.reshape(found.shape[:-1] + shape)[core])
+        return np.asarray(found.reshape(found.shape[:-1] + inside.shape)[..., *core])
 
     def _unmixed(self, values: Array, inside: Array, classes: Array, evidence: Evidence) -> Array:
         fractions, kinds = np.zeros((len(self.centres), inside.size), f32), evidence.kinds
@@ -149,16 +150,16 @@ class TissueModel(BlockModel):
         offsets, votes = self.neighbours.offsets(inside.shape), self.neighbours.weights
         before, after = np.zeros((2, len(lines), inside.size), f32)
         classes, keep = np.zeros(inside.size, np.uint8), inside.reshape(-1)
-        scratch = np.empty((2, RUN), f32)
+        runs, scratch = self.neighbours.runs(inside), np.empty((2, RUN), f32)
         painted = None if seeds is None else np.flatnonzero(seeds)
         for sweep in range(self.sweeps + 1):
             before, after = after, before
             if sweep and seeds is not None:
                 before[:, painted] = 0
                 before[seeds[painted] - 1, painted] = PAINT_PULL / (votes.max(initial=0) or 1)
-            heard = votes if sweep else votes[:0]
+            stencil = runs, offsets, votes if sweep else votes[:0]
             normalise = soft or sweep < self.sweeps
-            _sweep(values, keep, lines, offsets, heard, before, normalise, scratch, after, classes)
+            _sweep(values, keep, lines, *stencil, before, normalise, scratch, after, classes)
         return after if soft else classes
 
 
@@ -174,27 +175,12 @@ def _tiles(box: Box, most: int) -> Iterator[Box]:
         yield from _tiles((*box[:axis], half, *box[axis + 1 :]), most)
 
 
-def _of_all(box: Box) -> Any:
-    """The index of a box in every channel or class."""
-    return (..., *box)
-
-
-def _grown(box: Box, reach: Array) -> Box:
-    return tuple(slice(s.start - r, s.stop + r) for s, r in zip(box, reach.tolist(), strict=True))
-
-
-def _moved(box: Box, outer: Box) -> Box:
-    """The reverse of `relative`."""
-    return tuple(
-        slice(a.start + b.start, a.stop + b.start) for a, b in zip(box, outer, strict=True)
-    )
-
-
 @kernel
 def _sweep(
     values: Array,
     inside: Array,
     lines: Array,
+    runs: Array,
     offsets: Array,
     votes: Array,
     before: Array,
@@ -203,36 +189,33 @@ def _sweep(
     after: Array,
     classes: Array,
 ) -> None:
-    margin, best, total = margin_of(offsets), scratch[0], scratch[1]
-    for start in range(margin, len(inside) - margin, RUN):
-        keep, winner = inside[start : len(inside) - margin][:RUN], classes[start:]
-        if not any_set(keep):
-            continue
-        size = len(keep)
-        for i in range(size):
-            best[i], total[i] = -np.inf, 0
+    best, total = 0, 1  # the rows of `scratch`
+    for run in range(len(runs)):
+        start, size = u64(runs[run, 0]), u64(runs[run, 1])
+        for j in range(RUN):
+            scratch[best, j], scratch[total, j] = -np.inf, 0
         for k in range(len(lines)):
-            score, level = after[k, start:], lines[k, len(values)]
-            for i in range(size):
-                score[i] = level
-            for n in range(len(values) + len(votes)):
-                m = n - len(values)
-                source = values[n, start:] if m < 0 else before[k, start + offsets[m] :]
-                factor = lines[k, n] if m < 0 else votes[m]
+            for plane in range(len(values)):
+                factor, level = lines[k, plane], lines[k, len(values)]
                 for i in range(size):
-                    score[i] += factor * source[i]
+                    so_far = after[k, start + i] if plane else level
+                    after[k, start + i] = so_far + factor * values[plane, start + i]
+            for n in range(len(votes)):
+                there, vote = u64(runs[run, 0] + offsets[n]), votes[n]
+                for i in range(size):
+                    after[k, start + i] += vote * before[k, there + i]
             for i in range(size):
-                ahead = score[i] > best[i]
-                winner[i] = np.uint8(k) if ahead else winner[i]
-                best[i] = score[i] if ahead else best[i]
+                score, lead, winner = after[k, start + i], scratch[best, i], classes[start + i]
+                classes[start + i] = np.uint8(k) if score > lead else winner
+                scratch[best, i] = score if score > lead else lead
         if not normalise:
             continue
         for k in range(len(lines)):
-            score = after[k, start:]
             for i in range(size):
-                score[i] = fast_exp(score[i] - best[i]) + f32(1e-20)  # denormals are slow
-                total[i] += score[i]
+                odds = fast_exp(after[k, start + i] - scratch[best, i])
+                after[k, start + i] = odds + f32(1e-20)  # denormals are slow
+                scratch[total, i] += odds
         for k in range(len(lines)):
-            score = after[k, start:]
             for i in range(size):
-                score[i] = score[i] / total[i] if keep[i] else f32(0)
+                share = after[k, start + i] / scratch[total, i]
+                after[k, start + i] = share if inside[start + i] else f32(0)

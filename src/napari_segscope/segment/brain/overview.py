@@ -1,5 +1,6 @@
 """The scan as the atlas sees it: at about 2 mm, and the same however its file orders the axes."""
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
@@ -7,12 +8,16 @@ from typing import Self
 import numpy as np
 
 from napari_segscope.core import lazy, progress
-from napari_segscope.core.grid import Box
+from napari_segscope.core.grid import Box, bounding_box, box_shape, slowest_axis
 from napari_segscope.core.parameters import Array
+from napari_segscope.core.pool import run_chunks
 from napari_segscope.geometry.orientation import Reorientation
+from napari_segscope.segment.brain.voxels import Voxels, in_parts, spread_out
+from napari_segscope.segment.brain.warp import transformed
 
 _STEP_MM = 1.9
-_SLAB_VOXELS = 2**22
+_SLAB_VOXELS, _LAZY_SLAB_VOXELS, _SLAB_PLANES = 2**19, 2**22, 8
+_RANGE_POINTS = 60_000
 _HEADROOM = 1.15
 """Room above the brightest values, which removing a bias field may raise."""
 
@@ -43,16 +48,28 @@ class Overview:
         volume, mask = turn.array(volume, 0), None if mask is None else turn.array(mask, 0)
         steps = np.linalg.norm(affine[:3, :3], axis=0)
         sides = np.rint(_STEP_MM / steps.round(3)).clip(1, volume.shape).astype(int)
-        sums, counts = _box_sums(volume, mask, sides)
-        filled = 2 * counts > sides.prod()
-        means = sums[filled] / counts[filled]
-        values = np.zeros(filled.shape, np.float32)
-        zero, bright = _range(means, is_cut_out=mask is not None) if means.size else (0, 0)
+        means = _box_means(volume, mask, sides)
+        zero, bright = _range(means, is_cut_out=mask is not None)
         unit = _HEADROOM * (bright - zero) or 1
-        values[filled] = np.maximum(means - zero, 0) / unit
+        values = np.empty(means.shape, np.float32)
+
+        def scale(start: int, stop: int) -> None:
+            values[start:stop] = np.fmax((means[start:stop] - zero) / unit, 0)
+
+        run_chunks(scale, len(values), _SLAB_PLANES)
         boxes = np.diag([*sides, 1.0])
         boxes[:3, 3] = (sides - 1) / 2
         return cls(values, (affine @ boxes).round(5), zero, unit, turn, sides, shape)
+
+    @property
+    def digest(self) -> str:
+        """The same for overviews that are the same."""
+        parts = run_chunks(
+            lambda start, stop: hashlib.sha256(self.values[start:stop].data).hexdigest(),
+            len(self.values),
+            _SLAB_PLANES,
+        )
+        return repr((self.values.shape, self.affine.tolist(), parts))
 
     @property
     def steps(self) -> Array:
@@ -63,54 +80,112 @@ class Overview:
         """Values of the scan on the overview's scale, as float32."""
         return np.asarray(np.maximum((values - self.zero) / self.unit, 0), np.float32)
 
-    def enlarged(self, values: Array, box: Box) -> Array:
-        """A map on this grid, interpolated linearly at the voxels in a box of the scan."""
-        for axis, origin in enumerate(self.turn.origins):
-            indices = np.arange(self.scan_shape[origin])[:: int(self.turn.moves[origin, 1])]
-            at = (indices[box[origin]] - (self.sides[axis] - 1) / 2) / self.sides[axis]
-            at = at.clip(0, values.shape[axis] - 1)
-            below, above = (values.take(end(at).astype(int), axis) for end in (np.floor, np.ceil))
-            above -= below
-            above *= (at % 1).astype(np.float32).reshape(-1, *[1] * (2 - axis))
-            values = np.add(below, above, out=above)
-        return values.transpose(self.turn.moves[:, 0].astype(int))
+    def above_zero(self, values: Array, box: Box) -> Array:
+        """Where in a box of the scan a map on this grid is positive, if interpolated linearly."""
+        turned = values.transpose(self.turn.moves[:, 0].astype(int))
+        places = [each[side] for each, side in zip(self._places, box, strict=True)]
+        used = tuple(
+            slice(*np.flatnonzero(reached)[[0, -1]] + [0, 1]) if reached.any() else slice(0, 0)
+            for at, side in zip(places, bounding_box(turned > 0), strict=True)
+            for reached in [(at > side.start - 1) & (at < side.stop)]
+        )
+        found = np.zeros(box_shape(box), bool)
+        first, *others = (at[side] for at, side in zip(places, used, strict=True))
 
-    def points(self, flat: Array) -> Array:
-        """(N, 3) float32: where in the patient the voxels with these flat indices lie."""
-        return in_world(self.affine, np.unravel_index(flat, self.values.shape))
+        def enlarge(start: int, stop: int) -> None:
+            found[used][start:stop] = _interpolated(turned, [first[start:stop], *others]) > 0
+
+        if 0 not in box_shape(used):
+            run_chunks(enlarge, len(first), _SLAB_PLANES)
+        return found
+
+    @property
+    def _places(self) -> list[Array]:
+        """For each axis of the scan, where on this grid each of its indices lies."""
+        return [
+            np.clip((np.arange(n)[::sign] + 0.5) / self.sides[a] - 0.5, 0, self.values.shape[a] - 1)
+            for n, (a, sign) in zip(self.scan_shape, self.turn.moves.astype(int), strict=True)
+        ]
+
+    def voxels(self, flat: Array) -> Voxels:
+        """Those with these flat indices."""
+        points = np.empty((len(flat), 3), np.float32)
+
+        def place(part: slice) -> None:
+            points[part] = in_world(self.affine, np.unravel_index(flat[part], self.values.shape))
+
+        in_parts(place, len(flat))
+        return Voxels(points, self.values.take(flat))
+
+    def drawn(self, count: int) -> Voxels:
+        """At most `count` voxels, from all over."""
+        return self.voxels(spread_out(self.values.size, count))
 
 
 def in_world(affine: Array, indices: Iterable[Array]) -> Array:
     """(N, 3) float32: the millimetres of the voxels at three arrays of indices."""
-    i, j, k = (each.astype(np.float32) for each in indices)
-    return np.stack([a * i + b * j + c * k + d for a, b, c, d in affine[:3].tolist()], axis=1)
+    return transformed(np.stack(tuple(indices), axis=1, dtype=np.float32), affine)
 
 
-def _box_sums(volume: Array, mask: Array | None, sides: Array) -> tuple[Array, Array]:
-    """The sum and the count of the usable voxels in each whole box."""
-    shape = np.array(volume.shape) // sides
-    sums, counts = np.zeros(shape), np.zeros(shape, np.int32)
-    thickness = max(1, _SLAB_VOXELS // int(sides.prod() * shape[1:].prod()))
-    for start in range(0, shape[0], thickness):
-        progress.report("Reading the image", start / shape[0])
-        rows = slice(start, min(start + thickness, shape[0]))
-        lengths = (slice(0, n * side) for n, side in zip(shape[1:], sides[1:], strict=True))
-        box = (slice(rows.start * sides[0], rows.stop * sides[0]), *lengths)
+def _interpolated(values: Array, places: list[Array]) -> Array:
+    """A volume at the crossings of these places along each axis."""
+    crop = tuple(slice(int(at.min()), int(np.ceil(at.max())) + 1) for at in places)
+    values = values[crop]
+    for axis in 2, 1, 0:  # the slowest way to gather comes while the array is small
+        at = places[axis] - crop[axis].start
+        below, above = (values.take(end(at).astype(int), axis) for end in (np.floor, np.ceil))
+        above -= below
+        above *= (at % 1).astype(np.float32).reshape(-1, *[1] * (2 - axis))
+        values = np.add(below, above, out=above)
+    return values
+
+
+def _box_means(volume: Array, mask: Array | None, sides: Array) -> Array:
+    """The mean of the usable voxels in each whole box; NaN unless they are most of it."""
+    shape, is_lazy = tuple(np.array(volume.shape) // sides), lazy.is_lazy(volume)
+    means = np.empty(shape) if is_lazy else np.empty_like(volume, float, subok=False, shape=shape)
+    axis = slowest_axis(means, 3) % 3
+
+    def average(start: int, stop: int) -> None:
+        boxes = tuple(slice(start, stop) if a == axis else slice(0, shape[a]) for a in range(3))
+        box = tuple(slice(s.start * n, s.stop * n) for s, n in zip(boxes, sides, strict=True))
         slab = lazy.read_box(volume, box)
         usable = np.isfinite(slab)
         if mask is not None:
             usable &= lazy.read_box(mask, box)
-        slab = np.where(usable, slab, 0)
-        for corner in np.ndindex(*sides):
-            lattice = tuple(slice(at, None, side) for at, side in zip(corner, sides, strict=True))
-            sums[rows] += slab[lattice]
-            counts[rows] += usable[lattice]
-    return sums, counts
+        if usable.all():
+            means[boxes] = _box_sums(slab, sides) / sides.prod()
+        else:
+            counts = _box_sums(usable, sides)
+            counts[2 * counts <= sides.prod()] = np.nan
+            means[boxes] = _box_sums(np.where(usable, slab, 0), sides) / counts
+
+    progress.report("Reading the image")
+    plane = int(sides.prod() * means.size // shape[axis])
+    run_chunks(average, shape[axis], (_LAZY_SLAB_VOXELS if is_lazy else _SLAB_VOXELS) // plane)
+    return means
 
 
-def _range(values: Array, *, is_cut_out: bool) -> tuple[float, float]:
+def _box_sums(values: Array, sides: Array) -> Array:
+    """The float64 sum of each box, halving the longest stretches of memory first."""
+    for axis in np.argsort(np.abs(values.strides))[::-1]:
+        first, *others = (
+            values[(slice(None),) * axis + (slice(at, None, sides[axis]),)]
+            for at in range(sides[axis])
+        )
+        values = first.astype(float)
+        for each in others:
+            values += each
+    return values
+
+
+def _range(means: Array, *, is_cut_out: bool) -> tuple[float, float]:
     """The value that stands for no signal, and that of the brightest tissue of any size."""
-    values = values[:: len(values) // 200_000 | 1]
+    every = max(round(np.cbrt(means.size / _RANGE_POINTS)), 1)
+    values = np.sort(means[::every, ::every, ::every], axis=None)
+    values = values[np.isfinite(values)]
+    if not values.size:
+        return 0, 0
     darkest, middle = np.quantile(values, [0.005, 0.5])
     zero = min(darkest, 0) if is_cut_out and darkest < 0.9 * middle else darkest
     tissue = values[values >= min(values.mean(), middle if is_cut_out else np.inf)]

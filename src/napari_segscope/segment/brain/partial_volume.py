@@ -4,7 +4,6 @@ import numpy as np
 
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.ndimage.windows import margin_of
 
 _UNSEEN = 1.0
 """In spreads: a value this far from its own class may hold one that no neighbour has."""
@@ -28,11 +27,10 @@ def unmix(
     At voxel i, pure class k has the value `means[kinds[k, i]]`. `gains` are one over the spreads.
     A voxel amid its own class is pure, since noise would otherwise only ever take from it.
     """
-    margin = margin_of(offsets)
-    for i in range(margin, len(inside) - margin):
+    for i in range(len(inside)):
         if not inside[i]:
             continue
-        own = classes[i]
+        own = np.int64(classes[i])
         pure, partner, share, explained = kinds[own, i], own, f32(0), f32(0)
         for k in range(len(fractions)):
             along, length = f32(0), f32(1e-12)
@@ -43,9 +41,10 @@ def unmix(
             if along <= 0:
                 continue
             is_near = False
-            for offset in offsets:
-                is_near |= inside[i + offset] & (classes[i + offset] == k)
-            part = min(along / length, f32(1))
+            for n in range(len(offsets)):
+                there = np.uint64(i + offsets[n])
+                is_near |= inside[there] & (classes[there] == k)
+            part = along / length if along < length else f32(1)
             gain = part * (2 * along - part * length) * (f32(1) if is_near else f32(0.5))
             if gain > explained and (is_near or along * along > _UNSEEN**2 * length):
                 partner, share, explained = k, part, gain

@@ -7,10 +7,9 @@ from typing import Self
 import numpy as np
 
 from napari_segscope.core.grid import box_shape
-from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.patches import Patches
-from napari_segscope.core.pool import run_rows
+from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks, run_rows
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.ndimage.noise import noise_in_patches
 from napari_segscope.ndimage.windows import Denoiser, Window
@@ -20,6 +19,8 @@ NEAR, _WIDE = 8, 26
 """The most neighbours in the blur and the prior, and in the filter."""
 _NOISE_LEFT, _SHARED_LEFT = 0.4, 0.9
 """The share of white noise that the filter leaves near a border, and of what neighbours share."""
+_TRAIT_BITS = 10
+_PATCHES_AT_ONCE = 2**11
 _LEAST_DOUBT = 0.02
 """Of the range: however clean a channel is, mixed voxels leave this much doubt about a value."""
 _RARE, _FENCE = 0.02, 0.4
@@ -55,19 +56,20 @@ class Sample:
         patches = Patches.of(picture, count, reach, reach, partial(_draw, tickets))
         raw = patches.values[:, *reach]
         kept = _within_fences(raw) if fenced else np.ones(raw.shape[1], bool)
-        limits = np.array([raw[:, kept].min(axis=1), raw[:, kept].max(axis=1)], float)[..., None]
+        healthy = raw.compress(kept, axis=1)
+        limits = np.array([healthy.min(axis=1), healthy.max(axis=1)], float)[..., None]
         noise, shared = noise_in_patches(patches.values, patches.inside)
         left = _NOISE_LEFT * (noise - shared) + _SHARED_LEFT * shared
-        denoiser = _denoiser(picture, noise, raw[:, kept].std(axis=1), denoising)
+        denoiser = _denoiser(picture, noise, healthy.std(axis=1), denoising)
         values, purity = _denoised(patches, denoiser, _doubt(left, limits))
         pairs = zip(tickets, patches.positions, strict=True)
         drawn = np.sum([each[at] for each, at in pairs], axis=0, dtype=np.uint32)
-        order = np.lexsort((purity.round(4), values[0].round(4), raw[0], drawn))
+        order = _ranked(drawn, raw[0], values[0], purity)
         order = order[kept[order]]
-        at = patches.positions[:, order]
-        return cls(
-            raw[:, order], values[:, order], purity[order], at, noise, left, limits, denoiser
+        raw, values, purity, at = (
+            each.take(order, axis=-1) for each in (raw, values, purity, patches.positions)
         )
+        return cls(raw, values, purity, at, noise, left, limits, denoiser)
 
     @property
     def doubt(self) -> Array:
@@ -93,6 +95,14 @@ def _within_fences(values: Array) -> Array:
     return np.asarray(within | ~within.any())
 
 
+def _ranked(drawn: Array, *traits: Array) -> Array:
+    """The order of voxels by ticket. Mirror images share one, so traits within [0, 1] follow."""
+    keys = drawn.astype(np.int64)
+    for each in traits:
+        keys = keys << _TRAIT_BITS | (each * (2**_TRAIT_BITS - 2) + 0.3).astype(np.int64)
+    return np.argsort(keys)
+
+
 def _tickets(shape: tuple[int, ...]) -> list[Array]:
     """For each axis, a random number at each index that is the same from either end."""
     drawn = (np.random.default_rng(n).integers(2**32, size=n, dtype=np.uint32) for n in shape)
@@ -103,22 +113,13 @@ def _draw(tickets: list[Array], block: Block, share: float) -> Array:
     """Flat indices of about `share` of a block's inside voxels, by the sum of their tickets."""
     z, y, x = (each[side] for each, side in zip(tickets[1:], block.box, strict=True))
     of_rows = (z[:, None] + y + tickets[0][block.frame, None]).ravel()
-    rows, limit = block.inside.reshape(len(of_rows), -1), int(min(share, 1.0) * 2**32)
+    rows, limit = block.inside.reshape(len(of_rows), -1), int(min(share, 1.0) * (2**32 - 1))
 
     def choose(start: int, stop: int) -> Array:
-        chosen = np.empty((stop - start, len(x)), bool)
-        _choose(rows[start:stop], of_rows[start:stop], x, limit, chosen)
+        chosen = (of_rows[start:stop, None] + x <= limit) & rows[start:stop]
         return np.asarray(np.flatnonzero(chosen) + start * len(x))
 
-    return np.concatenate(run_rows(choose, block.inside.shape))
-
-
-@kernel
-def _choose(rows: Array, of_rows: Array, of_columns: Array, limit: int, out: Array) -> None:
-    for row in range(len(rows)):
-        inside, chosen = rows[row], out[row]
-        for x in range(len(inside)):
-            chosen[x] = inside[x] & (np.int64(np.uint32(of_rows[row] + of_columns[x])) < limit)
+    return np.concatenate(run_rows(choose, block.inside.shape, 2 * CHUNK_PIXELS))
 
 
 def _denoiser(picture: PreparedImage, noise: Array, variation: Array, strength: float) -> Denoiser:
@@ -136,15 +137,23 @@ def _denoised(patches: Patches, denoiser: Denoiser, doubt: Array) -> tuple[Array
 
     Mixed voxels would pull the means together, and make thin white matter look like shade.
     """
-    middle = np.zeros_like(patches.inside)
-    middle[*denoiser.reach] = True
-    guide = denoiser.guide(patches.values, patches.inside)
-    values = denoiser.apply(patches.values, guide, middle)[:, *denoiser.reach]
-
     around = tuple((denoiser.window.steps + denoiser.reach).T)
-    inside, blurred = patches.inside[around], guide[:, *around]
-    steps, count = (blurred - blurred[:, :1]) * inside, inside.sum(axis=0)
-    variances = np.square(steps).sum(axis=1) / count - (steps.sum(axis=1) / count) ** 2
-    roughness = (variances * (denoiser.tolerance[:, None] / doubt) ** 2).sum(axis=0)
+    gains = (denoiser.tolerance[:, None] / doubt) ** 2
+    count = patches.inside.shape[-1]
+    values, roughness = np.empty((len(doubt), count)), np.empty(count)
+
+    def work(start: int, stop: int) -> None:
+        given, inside = (e[..., start:stop].copy() for e in (patches.values, patches.inside))
+        middle = np.zeros_like(inside)
+        middle[*denoiser.reach] = True
+        guide = denoiser.guide(given, inside)
+        values[:, start:stop] = denoiser.apply(given, guide, middle)[:, *denoiser.reach]
+
+        counts, blurred = inside[around].astype(np.float32), guide[:, *around]
+        steps, sizes = (blurred - blurred[:, :1]) * counts, counts.sum(axis=0)
+        variances = np.square(steps).sum(axis=1) / sizes - (steps.sum(axis=1) / sizes) ** 2
+        roughness[start:stop] = (variances * gains).sum(axis=0)
+
+    run_chunks(work, count, _PATCHES_AT_ONCE)
     flat = max(np.quantile(roughness, 0.3), 0.1)
-    return values.astype(np.float64), (flat / np.maximum(roughness, flat)) ** 2 + 1e-4
+    return values, (flat / np.maximum(roughness, flat)) ** 2 + 1e-4

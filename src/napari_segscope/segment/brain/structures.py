@@ -16,12 +16,13 @@ from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.core.result import Result
 from napari_segscope.ndimage.region_table import region_table
 from napari_segscope.segment.brain.anatomy import STRUCTURES, structure_classes
-from napari_segscope.segment.brain.atlas import CENTRE, POINT_CHUNK, head_atlas
+from napari_segscope.segment.brain.atlas import CENTRE, head_atlas
 from napari_segscope.segment.brain.head import Head
 from napari_segscope.segment.brain.locating import require_head
 from napari_segscope.segment.brain.overview import in_world
 from napari_segscope.segment.brain.result import with_millilitres
 from napari_segscope.segment.brain.sampling import Sample
+from napari_segscope.segment.brain.voxels import POINT_CHUNK
 
 _MATTERS = [each.matter for each in STRUCTURES]
 _IDS = np.array([[each.left, each.right] for each in STRUCTURES], np.uint8)
@@ -139,17 +140,16 @@ def _structures_in(picture: PreparedImage, head: Head, affine: Array) -> Array:
     denoiser = Sample.of(picture, 1, fenced=True).denoiser
     values = denoiser.filtered(block.values, block.inside)[0].reshape(-1)
     affine[:, 3] = affine @ [*(side.start for side in block.box), 1]
-    densities = head.alignment.appearance.densities[:, _MATTERS]
-    flat, labels = np.flatnonzero(block.inside), np.zeros(block.inside.shape, np.uint8)
+    maps, densities = head_atlas().structures, head.alignment.appearance.densities[:, _MATTERS]
+    inside, labels = block.inside.reshape(-1), np.zeros(block.inside.shape, np.uint8)
 
     def label(start: int, stop: int) -> None:
-        part = flat[start:stop]
+        part = start + np.flatnonzero(inside[start:stop])
         places = head.alignment.warp(in_world(affine, np.unravel_index(part, labels.shape)))
         scaled = head.overview.scaled(values[part] * picture.span[0] + picture.low[0])
-        chances = head_atlas().structures.at(places)
-        chances *= densities.take(head.alignment.levels(scaled, places), axis=0)
+        chances = maps.joint(places, head.alignment.levels(scaled, places), densities)
         sides = (places[:, 0] > CENTRE[0]).view(np.uint8)
         labels.reshape(-1)[part] = _IDS[chances.argmax(axis=1), sides]
 
-    run_chunks(label, len(flat), POINT_CHUNK)
+    run_chunks(label, len(inside), 2 * POINT_CHUNK)
     return labels

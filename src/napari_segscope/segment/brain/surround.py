@@ -1,7 +1,8 @@
 """The empty surround that skull-stripping leaves."""
 
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +11,7 @@ from napari_segscope.core import lazy
 from napari_segscope.core.errors import require_memory
 from napari_segscope.core.grid import channels_first
 from napari_segscope.core.parameters import Array
+from napari_segscope.core.planar import where
 from napari_segscope.segment.points import require_distinct
 
 _LEAST_ZEROS, _LEAST_NEGATIVE = 0.1, 0.5
@@ -35,32 +37,37 @@ def without_surround(image: ArrayLike, channel_axis: int | str | None) -> Array 
     # Resampling can leave a rim of NaN around the surround, which the middle planes then cross.
     middles = _finite_planes(channels, (0.5,))
     sides = _finite_planes(channels, (0, 1)) or middles
-    if not sides or (surround := _surround(sides, np.hstack([*sides, *middles]))) is None:
+    if not sides or (surround := _surround(sides, planes := np.hstack(sides + middles))) is None:
         return None
-    filled: Array = reduce(
-        or_,
-        (
-            channel != low if low == high else (channel < low) | (channel > high)
-            for channel, low, high in zip(channels, *surround.tolist(), strict=True)
-        ),
-    )
-    if _share(sides, *surround) == 1 and not filled.any():
+    differs = partial(_beyond, *surround.tolist())
+    filled = differs(channels) if lazy.is_lazy(array) else where(differs, channels)
+    if not differs(planes).any() and not filled.any():
         require_distinct(1, 2)
     return filled
 
 
+def _beyond(lows: list[float], highs: list[float], channels: Array) -> Array:
+    each = (
+        channel != low if low == high else (channel < low) | (channel > high)
+        for channel, low, high in zip(channels, lows, highs, strict=True)
+    )
+    beyond: Array = reduce(or_, each)
+    return beyond
+
+
 def _surround(sides: list[Array], planes: Array) -> Array | None:
     """(2, channels): the least and the greatest value of the surround."""
-    rim = np.hstack(sides).astype(float)
-    zero, lowest, usual = np.zeros(len(rim)), rim.min(axis=1), np.median(rim, axis=1)
-    brightest = np.quantile(planes.astype(float), _BRIGHT, axis=1)
+    zero, rank = np.zeros(len(planes)), round(_BRIGHT * (planes.shape[1] - 1))
+    lowest = np.min([side.min(axis=1) for side in sides], axis=0).astype(float)
+    brightest = np.sort(planes)[:, rank].astype(float)
     # Standardising a scan moves its zeros to one negative value.
     if (lowest < 0).any() and _share(sides, lowest, lowest) >= _LEAST_NEGATIVE:
         level = lowest
     elif _share(sides, zero, zero) >= _LEAST_ZEROS:
         level = zero
     else:
-        level, reach = usual, _FAINT * (brightest - usual)
+        level = np.median(np.hstack(sides).astype(float), axis=1)
+        reach = _FAINT * (brightest - level)
         if (level > _PEDESTAL * brightest).any():
             return None
         if not (reach > 0).all() or _share(sides, level - reach, level + reach) < _LEAST_FAINT:
@@ -75,17 +82,21 @@ def _surround(sides: list[Array], planes: Array) -> Array | None:
 
 def _finite_planes(channels: Array, places: tuple[float, ...]) -> list[Array]:
     """The finite (channels, N) pixels of the planes at these shares of the way along each axis."""
-    planes = (
-        np.asarray(channels[(slice(None),) * axis + (round(place * (length - 1)),)])
+
+    def read(index: tuple[Any, ...]) -> Array:
+        pixels = np.array(channels[index]).reshape(len(channels), -1)
+        is_finite = np.isfinite(pixels).all(axis=0)
+        return pixels if is_finite.all() else pixels.compress(is_finite, axis=1)
+
+    indices = [
+        (slice(None),) * axis + (round(place * (length - 1)),)
         for axis, length in enumerate(channels.shape[1:], 1)
         for place in places
         if length > 1
-    )
-    rows = (plane.reshape(len(plane), -1) for plane in planes)
-    finite = (row.compress(np.isfinite(row).all(axis=0), axis=1) for row in rows)
-    return [plane for plane in finite if plane.size]
+    ]
+    return [plane for plane in map(read, indices) if plane.size]
 
 
 def _share(planes: list[Array], low: Array, high: Array) -> float:
-    within = ((plane >= low[:, None]) & (plane <= high[:, None]) for plane in planes)
-    return float(np.mean([each.all(axis=0).mean() for each in within]))
+    beyond = (_beyond(low.tolist(), high.tolist(), plane) for plane in planes)
+    return float(1 - np.mean([np.count_nonzero(each) / each.size for each in beyond]))

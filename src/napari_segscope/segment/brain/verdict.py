@@ -7,14 +7,24 @@ import numpy as np
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
-from napari_segscope.segment.brain.alignment import Alignment, Voxels
+from napari_segscope.segment.brain.alignment import Alignment
 from napari_segscope.segment.brain.anatomy import GREY, INSIDE, PARENCHYMA, WHITE, Matter
-from napari_segscope.segment.brain.atlas import CERTAIN, Atlas
+from napari_segscope.segment.brain.atlas import Atlas
 from napari_segscope.segment.brain.overview import Overview
+from napari_segscope.segment.brain.voxels import Voxels
 from napari_segscope.segment.brain.warp import Warp
 
 _LEAST_EXTENTS_MM, _MOST_EXTENT_MM = (20, 90, 90), 700
 _POINTS, _FEWEST_POINTS = 200_000, 30
+_SURE = (
+    (PARENCHYMA, 0.8),
+    (GREY, 0.7),
+    (WHITE, 0.85),
+    (slice(Matter.BONE, Matter.MARROW), 0.5),
+    (slice(Matter.SOFT_TISSUE, Matter.SKIN), 0.6),
+    (INSIDE, 0.9),
+)
+"""The atlas is sure of these matters where they have at least this chance."""
 _SIZES = (0.78, 1.28)
 """How far a head may be stretched against the atlas, along any axis."""
 _LEAST_INFORMATION = 0.11
@@ -56,32 +66,30 @@ class Verdict:
     def of(cls, overview: Overview, alignment: Alignment, atlas: Atlas) -> Self | None:
         """None if this is no head: neither its inside nor its skull is as the atlas expects."""
         stretches, look = alignment.warp.stretches, alignment.appearance
-        voxels = Voxels.drawn(overview, _POINTS)
-        places = alignment.warp(voxels.points)
-        near = atlas.is_near(places, 14)
-        places, values = places[near], voxels.values[near]
-        priors, levels = atlas.matters.at(places), alignment.levels(values, places)
 
-        def where(matters: slice | Matter, least: float) -> Array:
-            return np.asarray(
-                priors[:, np.r_[: len(Matter)][matters].reshape(-1)].sum(axis=1) > least
+        def sort(part: Voxels) -> list[Array]:
+            """What the scan shows of each of `_SURE`."""
+            places = alignment.warp(part.points)
+            near = atlas.is_near(places, 14)
+            places, values = places[near], part.values[near]
+            priors, levels = atlas.matters.at(places), alignment.levels(values, places)
+            *sure, scalp, inside = (
+                np.einsum("nk->n", priors[:, matters]) > least for matters, least in _SURE
             )
+            pairs = priors[inside, INSIDE], look.densities[levels[inside], INSIDE]
+            return [*(levels[each] for each in sure), values[scalp], *pairs]
 
-        sure = where(PARENCHYMA, 0.8), where(GREY, 0.7), where(WHITE, 0.85)
-        bone, inside = where(Matter.BONE, 0.5), where(INSIDE, 0.9)
-        if min(each.sum() for each in (*sure, bone)) < _FEWEST_POINTS:
+        parts = zip(*overview.drawn(_POINTS).map(sort), strict=True)
+        *sure, bone, scalp, priors, densities = map(np.concatenate, parts)
+        if min(map(len, (*sure, bone))) < _FEWEST_POINTS:
             return None
-        (level, width), (grey, grey_width), (white, white_width) = (
-            _middle(levels[e]) for e in sure
-        )
-        information = _information(priors[inside, INSIDE], look.densities[levels[inside], INSIDE])
+        (level, width), (grey, grey_width), (white, white_width) = map(_middle, sure)
+        information = _information(priors, densities)
         # In a CT or a PD scan the brain is too even to tell much, but it fills a skull.
-        unevenness, skull = width / level, np.mean(np.abs(levels[bone] / level - 1) > _UNLIKE)
-        scalp = values[where(Matter.SOFT_TISSUE, 0.6)]
+        unevenness, skull = width / level, np.mean(np.abs(bone / level - 1) > _UNLIKE)
         is_stripped = bool(2 * np.count_nonzero(scalp < _EMPTY) > len(scalp))
-        most = (
-            _FLAT if is_stripped else _MOST_UNEVENNESS
-        )  # a stripped brain fills one any way round
+        # A stripped brain fills one any way round.
+        most = _FLAT if is_stripped else _MOST_UNEVENNESS
         fills_a_skull = unevenness < most and skull - unevenness > _LEAST_SKULL
         has_size = _SIZES[0] < stretches.min() and stretches.max() < _SIZES[1]
         if not (has_size and (information > _LEAST_INFORMATION or fills_a_skull)):
@@ -143,8 +151,6 @@ def _contrast(csf: float, grey: float, white: float) -> str:
 
 
 def _unseen(overview: Overview, warp: Warp, atlas: Atlas) -> float:
-    coarse = atlas.blurred
-    brain = np.argwhere(coarse.values[..., PARENCHYMA].sum(axis=-1) > CERTAIN / 2) * coarse.stride
     back = np.linalg.inv(np.vstack([warp.matrix, [0, 0, 0, 1]]) @ overview.affine)
-    indices = np.einsum("ij,nj->ni", back[:3, :3], brain) + back[:3, 3] + 0.5
+    indices = np.einsum("ij,nj->ni", back[:3, :3], atlas.brain) + back[:3, 3] + 0.5
     return float(((indices < 0) | (indices > overview.values.shape)).any(axis=1).mean())

@@ -13,7 +13,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import box_shape, grown, relative
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.pool import CHUNK_PIXELS, run_rows
+from napari_segscope.core.pool import CHUNK_PIXELS, LIGHT_CHUNK_PIXELS, run_chunks, run_rows
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.simd import WIDTH, decay, if_less, load, repeat, store_first, total
 from napari_segscope.ndimage.histogram import histogram
@@ -112,9 +112,10 @@ class SimilarityFilter:
 
         depth, height, width = grey.shape + 2 * reach
         strides = np.array([height * width, width, 1])
-        padded = np.full(depth * height * width + WIDTH, _OUTSIDE, np.float32)
-        z, y = np.indices(grey.shape[:2]).reshape(2, -1)
-        starts = z * strides[0] + y * strides[1] + reach @ strides
+        padded = np.empty(depth * height * width + WIDTH, np.float32)
+        run_chunks(lambda a, b: padded[a:b].fill(_OUTSIDE), len(padded), LIGHT_CHUNK_PIXELS)
+        z, y = np.indices(grey.shape[:2], sparse=True)
+        starts = (z * strides[0] + y * strides[1] + reach @ strides).ravel()
         rows, keep = grey.reshape(len(starts), -1), inside.reshape(len(starts), -1)
         run_rows(lambda a, b: _pad(rows[a:b], keep[a:b], starts[a:b], padded), grey.shape)
 
@@ -156,9 +157,10 @@ class FilteredModel(BlockModel):
 @kernel
 def _pad(rows: Array, inside: Array, starts: Array, padded: Array) -> None:
     for row in range(len(rows)):
-        line, keep, out = rows[row], inside[row], padded[starts[row] :]
-        for x in range(len(line)):
-            out[x] = line[x] if keep[x] else np.float32(_OUTSIDE)
+        start = np.uint64(starts[row])
+        for x in range(np.uint64(rows.shape[1])):
+            value = rows[row, x]
+            padded[start + x] = value if inside[row, x] else np.float32(_OUTSIDE)
 
 
 @kernel

@@ -5,9 +5,11 @@ import pytest
 from scipy import ndimage, special
 
 from napari_segscope.segment.classifier import kernels
+from napari_segscope.segment.classifier.descent import HIDDEN
 from napari_segscope.segment.classifier.exposure import OPPONENTS, Exposure
-from napari_segscope.segment.classifier.features import FeatureBank, Tile, all_rows
-from napari_segscope.segment.classifier.network import HIDDEN, Network
+from napari_segscope.segment.classifier.features import FeatureBank
+from napari_segscope.segment.classifier.network import Network
+from napari_segscope.segment.classifier.tile import Tile, all_rows
 
 PAIRS = [(0, 0), (1, 1), (0, 1), (2, 2), (0, 2), (1, 2)]
 

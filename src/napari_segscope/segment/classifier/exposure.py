@@ -6,15 +6,16 @@ objects. So the exposures of the taught images are tried as well, and one of the
 makes the image look clearly more like the strokes.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from napari_segscope.core.parameters import Array
 from napari_segscope.segment.classifier.features import FeatureBank
+from napari_segscope.segment.classifier.products import Neighbours
 
 OPPONENTS = np.array([[1 / 3, 1 / 3, 1 / 3], [1, 0, -1], [-0.5, 1, -0.5]])
 """From red, green and blue to brightness and two channels of hue."""
@@ -44,7 +45,7 @@ class Exposure:
         """The factor and the term that turn each feature into what `other` would have given."""
         shift = (self.mean - other.mean) / other.std
         shift = OPPONENTS @ shift if bank.colour else shift
-        channels = [each.channel for each in bank.features]
+        channels = bank.channels
         gain, offset = (self.std / other.std)[channels], shift[channels] * bank.are("brightness")
         return gain.clip(0, 1e6).astype(np.float32), offset.clip(-1e6, 1e6).astype(np.float32)
 
@@ -63,17 +64,17 @@ class Likeness:
         self._texture = bank.are("texture")
         self._spread = examples[:, self._brightness].std(axis=0).clip(0.25)
         self._faint = np.abs(examples[:, self._texture]).mean(axis=0) / 20 + 1e-4
-        self._examples = self._placed(examples)
+        self._examples = Neighbours(self._placed(examples))
 
     def _placed(self, features: Array) -> Array:
         # Texture counts by ratio. Otherwise any image would pass for an empty one, if dimmed.
         texture = _TEXTURE_WEIGHT * np.arcsinh(features[:, self._texture] / self._faint)
         parts = features[:, self._brightness] / self._spread, texture
-        return np.hstack([part / np.sqrt(part.shape[1]) for part in parts]).astype(np.float64)
+        return np.hstack([part / math.sqrt(part.shape[1]) for part in parts])
 
     def distances(self, features: Array) -> Array:
         """From each of some of (n, features) to the nearest example."""
-        return np.asarray(cdist(self._placed(thinned(features)), self._examples).min(axis=1))
+        return self._examples.nearest(self._placed(thinned(features)))[1]
 
 
 def best_exposure(distances: Sequence[float]) -> int:

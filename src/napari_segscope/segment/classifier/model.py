@@ -11,7 +11,13 @@ import numpy as np
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.parameters import Array
-from napari_segscope.segment.classifier.exposure import Exposure, Likeness, best_exposure, thinned
+from napari_segscope.segment.classifier.exposure import (
+    OPPONENTS,
+    Exposure,
+    Likeness,
+    best_exposure,
+    thinned,
+)
 from napari_segscope.segment.classifier.features import FeatureBank
 from napari_segscope.segment.classifier.network import Network
 from napari_segscope.segment.classifier.reader import Reader
@@ -138,12 +144,23 @@ class Classifier:
         seen = zip(self.lessons, self.exposures, strict=True)
         return np.vstack([lesson.seen_as(exposure, self.bank) for lesson, exposure in seen])
 
+    @cached_property
+    def centres(self) -> Array:
+        """(classes, channels): the mean of each class's painted pixels, in units of exposure."""
+        pixels = self.examples[:, self.bank.are("brightness", 0)]
+        centres = np.array([pixels[self.labels == label].mean(axis=0) for label in self.ids])
+        return centres @ np.linalg.inv(OPPONENTS).T if self.bank.colour else centres
+
+    @cached_property
+    def _likeness(self) -> Likeness:
+        return Likeness(self.examples, self.bank)
+
     def network_for(self, reader: Reader, exposure: str = "auto") -> tuple[Network, float]:
         """The network for an image's own features, and how far those lie from the strokes'."""
-        own, likeness = reader.exposure, Likeness(self.examples, self.bank)
+        own, likeness, survey = reader.exposure, self._likeness, thinned(reader.survey)
         taught = [*dict.fromkeys(self.exposures)]
         candidates = {"auto": [own, *taught], "own": [own], "taught": taught}[exposure]
-        surveys = (own.convert(reader.survey, each, self.bank) for each in candidates)
+        surveys = (own.convert(survey, each, self.bank) for each in candidates)
         distances = [float(likeness.distances(each).mean()) for each in surveys]
         best = best_exposure(distances) if exposure == "auto" else int(np.argmin(distances))
         return self.network.after(*own.change_to(candidates[best], self.bank)), distances[best]

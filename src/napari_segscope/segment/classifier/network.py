@@ -1,27 +1,18 @@
-"""A neural network with one hidden layer. scikit-learn fits it, and a kernel applies it."""
+"""A neural network with one hidden layer. `descent` fits it, and a kernel here applies it."""
 
 import math
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from scipy.spatial.distance import cdist
-from threadpoolctl import ThreadpoolController
 
-from napari_segscope.core import progress
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.simd import WIDTH, decay, if_less, load, repeat, store
+from napari_segscope.core.simd import WIDTH, decay, if_less, load, repeat, store, zero_planes
+from napari_segscope.segment.classifier.descent import HIDDEN, descend
 from napari_segscope.segment.classifier.features import FeatureBank
+from napari_segscope.segment.classifier.products import Neighbours
 
-HIDDEN = 48  # a multiple of 8, which the kernel takes at once
-
-_ROUNDS = ((128, 120), (512, 30))
-"""The size and the number of the batches. The larger ones let the weights settle."""
-_NOISE = 0.22
-"""Added to each feature of each example, in the units that `_units` gives."""
-_NOISE_ROWS = 4096
 _DISTRUST = {"brightness": 1, "shape": 1.5, "texture": 1.3}
 _PLAIN_DISTRUST = 0.4
 _CONFUSED, _LEAST_NEED = 0.2, 0.4
@@ -48,21 +39,22 @@ class Network:
         """
         chances = weights / np.bincount(classes, weights)[classes]
         chances /= chances.sum()
-        with _thread_pools().limit(limits=1, user_api="blas"):  # these products are too small
-            mean = chances @ features
-            variances = np.maximum(variances, chances @ (features - mean) ** 2)
-            confusion = _confusion(features[:, bank.are("brightness", 1)], classes, chances)
-            spread = np.sqrt(variances).clip(1e-3) * _units(bank, confusion)
-            learner = _learn(((features - mean) / spread).astype(np.float32), classes, chances)
-        (hidden, output), (hidden_bias, bias) = learner.coefs_, learner.intercepts_
-        if len(bias) == 1:  # of two classes, it fits only the second one's odds
-            output, bias = np.hstack([0 * output, output]), np.r_[0, bias]
-        arrays = (np.ascontiguousarray(e, np.float32) for e in (hidden, hidden_bias, output, bias))
+        shares = chances.astype(np.float32)
+        mean = np.einsum("n,nf->f", shares, features)
+        centred = features - mean
+        variances = np.maximum(variances, np.einsum("n,nf->f", shares, centred * centred))
+        confusion = _confusion(features[:, bank.are("brightness", 1)], classes, chances)
+        spread = np.sqrt(variances).clip(1e-3) * _units(bank, confusion)
+        examples = np.multiply(centred, 1 / spread, dtype=np.float32, order="C")
+        arrays = (np.array(each, order="C") for each in descend(examples, classes, chances))
         return cls(*arrays).after(1 / spread, -mean / spread)
 
     def after(self, gain: Array, offset: Array) -> Self:
         """The network that gives for `x` what this one gives for `gain * x + offset`."""
-        hidden, bias = self.hidden * gain[:, None], self.hidden_bias + offset @ self.hidden
+        hidden, bias = (
+            self.hidden * gain[:, None],
+            self.hidden_bias + np.einsum("f,fu->u", offset, self.hidden),
+        )
         return replace(self, hidden=hidden.astype(np.float32), hidden_bias=bias.astype(np.float32))
 
     def favouring(self, odds: Array) -> Self:
@@ -76,7 +68,9 @@ class Network:
             features = np.pad(features, [(0, 0), (0, -count % WIDTH)])
         out = np.empty((len(self.output_bias), features.shape[1]), np.float32)
         features = np.ascontiguousarray(features, np.float32)
-        _forward(features, self.hidden, self.hidden_bias, self.output, self.output_bias, out)
+        room = zero_planes(len(features) + HIDDEN)
+        weights = self.hidden, self.hidden_bias, self.output, self.output_bias
+        _forward(features, *weights, room[HIDDEN:], room[:HIDDEN], out)
         return out[:, :count]
 
 
@@ -90,7 +84,7 @@ def _units(bank: FeatureBank, confusion: float) -> Array:
     return np.array([
         _PLAIN_DISTRUST if kind == "brightness" and width <= 1
         else _DISTRUST[kind] * math.sqrt(width) / need
-        for _, kind, width in bank.features
+        for _, kind, width, _ in bank.features
     ])  # fmt: skip
 
 
@@ -99,41 +93,26 @@ def _confusion(colours: Array, classes: Array, chances: Array) -> float:
     rng = np.random.default_rng(0)
     asked, known = rng.choice(len(classes), (2, _COMPARED), p=chances)
     jitter = _JITTER * np.sqrt(colours[known].var(axis=0).mean())
-    nearest = cdist(rng.normal(colours[asked], jitter), colours[known]).argmin(axis=1)
+    nearest = Neighbours(colours[known]).nearest(rng.normal(colours[asked], jitter))[0]
     wrong = np.bincount(classes[asked], classes[known][nearest] != classes[asked])
     return float((wrong / np.bincount(classes[asked]).clip(1)).max())
 
 
-def _learn(examples: Array, classes: Array, chances: Array) -> Any:
-    from sklearn.neural_network import MLPClassifier  # slow to import, and only teaching needs it
-
-    rng = np.random.default_rng(0)
-    noise = _NOISE * rng.standard_normal((_NOISE_ROWS, examples.shape[1]), np.float32)
-    learner = MLPClassifier(
-        (HIDDEN,), alpha=0.1, learning_rate_init=0.015, shuffle=False, random_state=0
-    )
-    for index, (size, count) in enumerate(_ROUNDS):
-        progress.report("Learning", index / len(_ROUNDS))
-        drawn = rng.choice(len(classes), size * count, p=chances)
-        noisy = examples[drawn] + noise[rng.integers(_NOISE_ROWS, size=len(drawn))]
-        learner.set_params(batch_size=size)
-        learner.partial_fit(noisy, classes[drawn], classes=range(classes.max() + 1))
-    return learner
-
-
-_thread_pools = cache(ThreadpoolController)
-
-
 @kernel
 def _forward(
-    features: Array, hidden: Array, hidden_bias: Array, output: Array, bias: Array, out: Array
+    features: Array,
+    hidden: Array,
+    hidden_bias: Array,
+    output: Array,
+    bias: Array,
+    inputs: Array,
+    units: Array,
+    out: Array,
 ) -> None:
-    inputs = np.empty((len(features), WIDTH), np.float32)
-    units = np.empty((len(hidden_bias), WIDTH), np.float32)
     for at in range(0, features.shape[1], WIDTH):
         for n in range(len(features)):  # planes a power of two apart would evict one another
             store(inputs, n, 0, load(features, n, at))
-        for first in range(0, len(units), 8):
+        for first in range(0, HIDDEN, 8):
             a = b = c = d = e = f = g = h = repeat(0)
             for n in range(len(inputs)):
                 x, w = load(inputs, n, 0), hidden[n, first:]
@@ -145,7 +124,7 @@ def _forward(
         highest = repeat(-np.inf)
         for k in range(len(out)):
             score = repeat(bias[k])
-            for unit in range(len(units)):
+            for unit in range(HIDDEN):
                 score += load(units, unit, 0) * output[unit, k]
             store(out, k, at, score)
             highest = if_less(highest, score, score, highest)

@@ -19,7 +19,8 @@ from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.sampling import positions, sample_indices
 from napari_segscope.ndimage.blur import gaussian_blur, masked_blur
 from napari_segscope.segment.classifier.exposure import OPPONENTS, Exposure, thinned
-from napari_segscope.segment.classifier.features import STRIP_PIXELS, FeatureBank, Tile
+from napari_segscope.segment.classifier.features import FeatureBank
+from napari_segscope.segment.classifier.tile import Tile
 
 TILE_VALUES = 2**21
 """The most values in a tile, without its halo."""
@@ -27,6 +28,7 @@ TILE_VALUES = 2**21
 _SAMPLED_PIXELS = 2**16
 _SURVEYED_PIXELS, _SURVEYED_ROWS = 2048, 96
 _PATCHES, _PATCH_PIXELS = 24, 2**15
+_POINTS = 2**10  # whose features are worked out at once
 _FILL_WIDTH = 2  # of the blur that carries the image on beyond its mask
 _SAME_SIZE, _MOST_ZOOM = 1.05, 8
 
@@ -157,18 +159,11 @@ class Reader:
         )
         low, high = _ends(covered)
         nearest = np.rint(self._placed(places[1:].T)).astype(int).clip(low, high - 1) - low
-        keys, row_of = np.unique(nearest[:, 0] * high[1] + nearest[:, 1], return_inverse=True)
-        rows, x = np.stack(np.divmod(keys, high[1]), axis=1), nearest[:, 2]
-        found = np.empty((len(x), len(self.bank.features)), np.float32)
 
-        def pick(start: int, stop: int) -> None:
-            here = np.flatnonzero((row_of >= start) & (row_of < stop))
-            left, right = int(x[here].min()), int(x[here].max()) + 1
-            features = tile.rows(rows[start:stop], slice(left, right))
-            found[here] = features[:, (row_of[here] - start) * (right - left) + x[here] - left].T
+        def features(start: int, stop: int) -> Array:
+            return tile.at(nearest[start:stop])
 
-        run_chunks(pick, len(rows), STRIP_PIXELS // int(high[2] - low[2]))
-        return found
+        return np.vstack(run_chunks(features, len(nearest), _POINTS))
 
     @cached_property
     def survey(self) -> Array:

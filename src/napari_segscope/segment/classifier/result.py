@@ -13,10 +13,9 @@ from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
 from napari_segscope.core.prepared_image import Block, PreparedImage
-from napari_segscope.segment.classifier.exposure import OPPONENTS
-from napari_segscope.segment.classifier.features import STRIP_PIXELS
 from napari_segscope.segment.classifier.model import Classifier
 from napari_segscope.segment.classifier.reader import Reader
+from napari_segscope.segment.classifier.tile import STRIP_PIXELS
 from napari_segscope.segment.model import BlockModel, likeliest
 from napari_segscope.segment.result import Model, Segmentation
 
@@ -32,10 +31,7 @@ class Labeller(BlockModel):
         self._network, distance = classifier.network_for(reader, exposure)
         self._exposure = exposure
         self.is_familiar = distance < _UNLIKE
-        bank, examples, ids = classifier.bank, classifier.examples, classifier.ids
-        pixels = bank.are("brightness", 0)
-        centres = np.array([examples[classifier.labels == k][:, pixels].mean(axis=0) for k in ids])
-        self.centres = centres @ np.linalg.inv(OPPONENTS).T if bank.colour else centres
+        self.centres = classifier.centres
         self.sizes = self._network.probabilities(reader.survey.T).sum(axis=1)
 
     def classify(self, block: Block) -> Array:

@@ -14,10 +14,11 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.parameters import Array
+from napari_segscope.segment.classifier.descent import HIDDEN
 from napari_segscope.segment.classifier.exposure import Exposure
 from napari_segscope.segment.classifier.features import FeatureBank
 from napari_segscope.segment.classifier.model import MOST_CLASSES, Classifier, Lesson
-from napari_segscope.segment.classifier.network import HIDDEN, Network
+from napari_segscope.segment.classifier.network import Network
 
 FORMAT: Final = 1
 """Any change to the features makes a new format, since files hold features and weights for them."""

@@ -9,7 +9,7 @@ from napari_segscope.segment.classifier.descent import HIDDEN
 from napari_segscope.segment.classifier.exposure import OPPONENTS, Exposure
 from napari_segscope.segment.classifier.features import FeatureBank
 from napari_segscope.segment.classifier.network import Network
-from napari_segscope.segment.classifier.tile import Tile, all_rows
+from napari_segscope.segment.classifier.tile import Tile, rows_of
 
 PAIRS = [(0, 0), (1, 1), (0, 1), (2, 2), (0, 2), (1, 2)]
 
@@ -17,7 +17,9 @@ PAIRS = [(0, 0), (1, 1), (0, 1), (2, 2), (0, 2), (1, 2)]
 def features_of(values, bank):
     depth, height, width = values.shape[1:]
     tile = Tile(np.array(values, np.float32, order="C"), bank)
-    return tile.rows(all_rows(depth, height), slice(0, width)).reshape(-1, depth, height, width)
+    return tile.rows(rows_of(np.s_[0:depth, 0:height, 0:width]), width).reshape(
+        -1, depth, height, width
+    )
 
 
 @pytest.mark.parametrize("ndim", [2, 3])
@@ -26,9 +28,10 @@ def test_eigenvalues_are_numpys(ndim):
     matrices += matrices.swapaxes(1, 2)
     matrices[:3] = 0 * np.eye(ndim), np.eye(ndim), np.ones((ndim, ndim))
     planes = np.array([matrices[:, i, j] for i, j in PAIRS[: 3 * ndim - 3]], np.float32)
-    found = np.empty((ndim, 500), np.float32)
-    kernels.eigenvalues(planes, found)
-    np.testing.assert_allclose(found.T, np.linalg.eigvalsh(matrices)[:, ::-1], atol=2e-3)
+    found = np.empty((2 + ndim, 500), np.float32)
+    finish = kernels.finish_texture_2d if ndim == 2 else kernels.finish_texture_3d
+    finish(np.vstack([planes[:2], planes]), found)
+    np.testing.assert_allclose(found[2:].T, np.linalg.eigvalsh(matrices)[:, ::-1], atol=2e-3)
 
 
 @pytest.mark.parametrize(

@@ -36,10 +36,14 @@ class Exposure:
     @classmethod
     def of(cls, values: Array, colour: bool) -> Self:
         """That of (channels, n) values. Colours share the deviation of their brightness."""
-        std = np.full(3, values.mean(axis=0).std()) if colour else values.std(axis=1)
+        lines = np.vstack([values, values.mean(axis=0)]) if colour else values
+        lines = np.sort(lines).astype(np.float64)  # so that no order of tiles changes the rounding
+        mean = lines.mean(axis=1)
+        lines -= mean[:, None]
+        std = np.sqrt(np.einsum("cn,cn->c", lines, lines) / lines.shape[1])
         if colour:  # which is next to none where only the hue varies
-            std = np.maximum(std, values.std(axis=1).max() / 2)
-        return cls(values.mean(axis=1), std)
+            return cls(mean[:3], np.full(3, max(std[3], std[:3].max() / 2)))
+        return cls(mean, std)
 
     def change_to(self, other: "Exposure", bank: FeatureBank) -> tuple[Array, Array]:
         """The factor and the term that turn each feature into what `other` would have given."""

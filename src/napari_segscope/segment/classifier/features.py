@@ -65,6 +65,11 @@ class FeatureBank:
         return listed
 
     @cached_property
+    def index(self) -> dict[Feature, int]:
+        """Where each first stands among the `features`."""
+        return {feature: at for at, feature in reversed(list(enumerate(self.features)))}
+
+    @cached_property
     def _columns(self) -> tuple[Array, ...]:
         return tuple(map(np.array, zip(*self.features, strict=True)))
 

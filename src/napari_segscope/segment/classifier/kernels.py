@@ -6,10 +6,11 @@ vectorise.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
-from napari_segscope.core.jit import kernel
+from napari_segscope.core.jit import inline, kernel
 from napari_segscope.core.parameters import Array
 
 f32, u64 = np.float32, np.uint64
@@ -19,77 +20,82 @@ _AXES = np.array([(0, 0), (1, 1), (0, 1), (2, 2), (0, 2), (1, 2)])
 
 
 @kernel
-def copy_rows(pixels: Array, starts: Array, out: Array) -> None:
-    """Copy the rows that begin at `starts` in a flat image into the first plane."""
-    for n in range(u64(out.shape[1])):
-        start = starts[n]
+def copy_rows(pixels: Array, jumps: Array, rows: Array, out: Array) -> None:
+    """Write the brightness alone of rows as `describe` takes them."""
+    for n in range(u64(rows.shape[0])):
+        start = _start(jumps, rows[n, 0], rows[n, 1], rows[n, 2])
         for i in range(u64(out.shape[2])):
             out[0, n, i] = pixels[start + i]
 
 
 @kernel
-def differentiate(
-    pixels: Array, starts: Array, jumps: Array, gains: Array, gradient: Array, hessian: Array
+def describe(
+    pixels: Array,
+    jumps: Array,
+    rows: Array,
+    gains: tuple[f32, ...],
+    gradient: Array,
+    first: int,
+    out: Array,
 ) -> None:
-    """Central differences along the rows that begin at `starts` in a flat image with a rim.
+    """Write brightness, the gradient's length and the Hessian's eigenvalues from row `first` on.
 
-    For x, y and z, `jumps` lead to the next pixel, and `gains` multiply the differences.
+    The image is flat and has a rim, and `rows` are the (n, 3) pixels at which they begin. For x, y
+    and perhaps z, `jumps` lead to the next pixel, and `gains` multiply the central differences.
     """
-    count, width = u64(hessian.shape[1]), u64(hessian.shape[2])
-    for plane in range(u64(hessian.shape[0])):
-        first, second = u64(_AXES[plane, 0]), u64(_AXES[plane, 1])
-        a, b, gain, both = jumps[first], jumps[second], gains[first], gains[first] * gains[second]
-        for n in range(count):
-            start = starts[n]
-            if first == second:
-                for i in range(width):
-                    before, after = pixels[start + i - a], pixels[start + i + a]
-                    bend = after + before - f32(2) * pixels[start + i]
-                    gradient[first, n, i] = (after - before) * (f32(0.5) * gain)
-                    hessian[plane, n, i] = bend * both
+    x, y, z, gx, gy, gz = u64(1), jumps[1], jumps[2], gains[0], gains[1], gains[-1]
+    for n in range(u64(rows.shape[0])):
+        start, to = _start(jumps, rows[n, 0], rows[n, 1], rows[n, 2]), u64(first) + n
+        for i in range(u64(out.shape[2])):
+            at = start + i
+            dx, xx = _along(pixels[at - x], pixels[at], pixels[at + x], gx)
+            dy, yy = _along(pixels[at - y], pixels[at], pixels[at + y], gy)
+            xy = _mixed(pixels, at, x, y) * gx * gy
+            out[0, to, i], gradient[0, n, i], gradient[1, n, i] = pixels[at], dx, dy
+            if len(gains) == 2:
+                out[1, to, i] = math.sqrt(dx * dx + dy * dy)
+                out[2, to, i], out[3, to, i] = _roots_2d(xx, yy, xy)
             else:
-                for i in range(width):
-                    along = pixels[start + i - a - b] + pixels[start + i + a + b]
-                    across = pixels[start + i + a - b] + pixels[start + i - a + b]
-                    hessian[plane, n, i] = (along - across) * (f32(0.25) * both)
+                dz, zz = _along(pixels[at - z], pixels[at], pixels[at + z], gz)
+                xz, yz = _mixed(pixels, at, x, z) * gx * gz, _mixed(pixels, at, y, z) * gy * gz
+                out[1, to, i], gradient[2, n, i] = math.sqrt(dx * dx + dy * dy + dz * dz), dz
+                out[2, to, i], out[3, to, i], out[4, to, i] = _roots_3d(xx, yy, xy, zz, xz, yz)
 
 
 @kernel
-def magnitude(gradient: Array, out: Array) -> None:
-    """The length of each of (axes, n) vectors."""
-    last, depth = u64(gradient.shape[0] - 1), f32(gradient.shape[0] - 2)
-    for i in range(u64(out.size)):
-        x, y, z = gradient[0, i], gradient[1, i], gradient[last, i]
-        out[i] = math.sqrt(x * x + y * y + depth * z * z)
-
-
-def eigenvalues(tensor: Array, out: Array) -> None:
-    """Those of each symmetric tensor, falling."""
-    solve = _eigenvalues_2d if len(out) == 2 else _eigenvalues_3d
-    solve(tensor.reshape(len(tensor), -1), out.reshape(len(out), -1))
+def _start(jumps: Array, z: u64, y: u64, x: u64) -> Any:
+    return (z + u64(1)) * jumps[2] + (y + u64(1)) * jumps[1] + x + u64(1)
 
 
 @kernel
-def _eigenvalues_2d(tensor: Array, out: Array) -> None:
-    for i in range(u64(out.shape[1])):
-        xx, yy, xy = tensor[0, i], tensor[1, i], tensor[2, i]
-        mean, half = f32(0.5) * (xx + yy), f32(0.5) * (xx - yy)
-        radius = math.sqrt(half * half + xy * xy)
-        out[0, i], out[1, i] = mean + radius, mean - radius
+def _along(before: f32, at: f32, after: f32, gain: f32) -> tuple[f32, f32]:
+    return (after - before) * (f32(0.5) * gain), (after + before - f32(2) * at) * (gain * gain)
+
+
+@inline
+def _mixed(pixels: Array, at: u64, a: u64, b: u64) -> Any:
+    along, across = pixels[at - a - b] + pixels[at + a + b], pixels[at + a - b] + pixels[at - a + b]
+    return f32(0.25) * (along - across)
 
 
 @kernel
-def _eigenvalues_3d(tensor: Array, out: Array) -> None:
-    """By the trigonometric roots of the characteristic cubic."""
-    for i in range(u64(out.shape[1])):
-        mean = (tensor[0, i] + tensor[1, i] + tensor[3, i]) * f32(1 / 3)
-        a, b, c = tensor[0, i] - mean, tensor[1, i] - mean, tensor[3, i] - mean
-        d, e, f = tensor[2, i], tensor[4, i], tensor[5, i]
-        radius = math.sqrt((a * a + b * b + c * c + f32(2) * (d * d + e * e + f * f)) * f32(1 / 6))
-        determinant = a * (b * c - f * f) - d * (d * c - e * f) + e * (d * f - b * e)
-        cosine = determinant / (f32(2) * radius * radius * radius + _TINY * _TINY)
-        up, down = radius * _trisected(cosine), radius * _trisected(-cosine)
-        out[0, i], out[1, i], out[2, i] = mean + up, mean + down - up, mean - down
+def _roots_2d(xx: f32, yy: f32, xy: f32) -> tuple[f32, f32]:
+    """The eigenvalues of a symmetric tensor, falling."""
+    mean, half = f32(0.5) * (xx + yy), f32(0.5) * (xx - yy)
+    radius = f32(math.sqrt(half * half + xy * xy))
+    return mean + radius, mean - radius
+
+
+@inline
+def _roots_3d(xx: f32, yy: f32, d: f32, zz: f32, e: f32, f: f32) -> tuple[f32, f32, f32]:
+    """The same, by the trigonometric roots of the characteristic cubic."""
+    mean = (xx + yy + zz) * f32(1 / 3)
+    a, b, c = xx - mean, yy - mean, zz - mean
+    radius = f32(math.sqrt((a * a + b * b + c * c + f32(2) * (d * d + e * e + f * f)) * f32(1 / 6)))
+    determinant = a * (b * c - f * f) - d * (d * c - e * f) + e * (d * f - b * e)
+    cosine = determinant / (f32(2) * radius * radius * radius + _TINY * _TINY)
+    up, down = radius * _trisected(cosine), radius * _trisected(-cosine)
+    return mean + up, mean + down - up, mean - down
 
 
 @kernel
@@ -102,31 +108,33 @@ def _trisected(cosine: f32) -> f32:
 
 
 @kernel
-def sum_texture(gradient: Array, shape: Array, line: Array, first: int, out: Array) -> None:
+def sum_texture(
+    gradient: Array, shape: Array, height: int, line: Array, first: int, out: Array
+) -> None:
     """Fill (planes, cell rows, cells) from row `first` on with means over cells of pixels.
 
-    `gradient` and `shape`, its length and the Hessian's eigenvalues, are (planes, cell rows, rows
-    of a cell, width). The planes are how much the image curves up, how much down, and then the
-    structure tensor divided by the gradient's length, which makes it proportional to contrast.
+    `gradient` and `shape` are from `describe`, with `height` rows for each row of cells. The planes
+    are how much the image curves up, how much down, and then the structure tensor divided by the
+    gradient's length, which makes it proportional to contrast.
     """
-    height, width, cells = u64(shape.shape[2]), u64(shape.shape[3]), u64(out.shape[2])
+    rows, width, cells = u64(height), u64(shape.shape[2]), u64(out.shape[2])
     stride = width // cells
-    share = f32(1 / (height * stride))
-    for n in range(u64(shape.shape[1])):
+    share = f32(1 / (rows * stride))
+    for n in range(u64(shape.shape[1]) // rows):
         for plane in range(out.shape[0]):
             for i in range(width):
                 line[i] = 0
-            for row in range(height):
+            for row in range(n * rows, n * rows + rows):
                 if plane < 2:
-                    bend, sign = u64(1 + plane * (shape.shape[0] - 2)), f32(1 - 2 * plane)
+                    bend, sign = u64(2 + plane * (shape.shape[0] - 3)), f32(1 - 2 * plane)
                     for i in range(width):
-                        curve = sign * shape[bend, n, row, i]
+                        curve = sign * shape[bend, row, i]
                         line[i] += curve if curve > 0 else f32(0)
                 else:
                     a, b = u64(_AXES[plane - 2, 0]), u64(_AXES[plane - 2, 1])
                     for i in range(width):
-                        product = gradient[a, n, row, i] * gradient[b, n, row, i]
-                        line[i] += product / (shape[0, n, row, i] + _TINY)
+                        product = gradient[a, row, i] * gradient[b, row, i]
+                        line[i] += product / (shape[1, row, i] + _TINY)
             for phase in range(stride):
                 for i in range(cells):
                     so_far = out[plane, u64(first) + n, i] if phase else f32(0)
@@ -134,60 +142,84 @@ def sum_texture(gradient: Array, shape: Array, line: Array, first: int, out: Arr
 
 
 @kernel
-def interpolate_rows(
-    maps: Array, rows: Array, columns: Array, lines: Array, planes: Array, out: Array
-) -> None:
-    """Interpolate (planes, Z, Y, X) maps linearly, into those `planes` of `out`.
-
-    `rows` holds the `BETWEEN` of each row's z and y, and `columns` that of each x. `lines` is room
-    for two rows of pixels and one of cells.
-    """
-    width = u64(columns.size)
-    for plane in range(u64(planes.size)):
-        to = planes[plane]
-        for n in range(u64(rows.shape[0])):
-            z, y, last = rows[n, 0], rows[n, 1], rows[n - u64(n > 0), 1]
-            goes_on = n > 0 and z.pixel == rows[n - u64(1), 0].pixel
-            for side in range(2):
-                row = y.after if side else y.before
-                if goes_on and (row == last.before or row == last.after):  # it is still in `lines`
-                    continue
-                for i in range(u64(maps.shape[3])):
-                    front = maps[plane, z.before, row, i]
-                    lines[2, i] = front + z.share * (maps[plane, z.after, row, i] - front)
-                for i in range(width):
-                    x = columns[i]
-                    left = lines[2, x.before]
-                    lines[row & u64(1), i] = left + x.share * (lines[2, x.after] - left)
-            upper, lower, share = y.before & u64(1), y.after & u64(1), y.share
-            for i in range(width):
-                out[to, n, i] = lines[upper, i] + share * (lines[lower, i] - lines[upper, i])
+def finish_texture_2d(means: Array, out: Array) -> None:
+    """Copy (planes, cells) of `sum_texture`, with its tensor's eigenvalues for the tensor."""
+    for i in range(u64(out.shape[1])):
+        out[0, i], out[1, i] = means[0, i], means[1, i]
+        out[2, i], out[3, i] = _roots_2d(means[2, i], means[3, i], means[4, i])
 
 
 @kernel
-def interpolate_points(maps: Array, points: Array, planes: Array, out: Array) -> None:
-    """The same for single pixels, of which `points` holds the `BETWEEN` of z, y and x."""
+def finish_texture_3d(means: Array, out: Array) -> None:
+    """The same for a volume."""
+    for i in range(u64(out.shape[1])):
+        out[0, i], out[1, i] = means[0, i], means[1, i]
+        out[2, i], out[3, i], out[4, i] = _roots_3d(
+            means[2, i], means[3, i], means[4, i], means[5, i], means[6, i], means[7, i]
+        )
+
+
+@kernel
+def interpolate_rows(
+    maps: Array, cells: Array, shares: Array, planes: Array, rows: Array, lines: Array, out: Array
+) -> None:
+    """Interpolate (planes, Z, Y, X) maps linearly, into those `planes` of `out`.
+
+    Each of (n, 3) `rows` gives the z, y and x at which it begins, and all have the same x. `cells`
+    and `shares` are from `between`. `lines` is room for two rows of pixels and one of cells.
+    """
+    width, left = u64(out.shape[2]), rows[0, 2]
+    for plane in range(u64(planes.size)):
+        to, last_z, last_upper, last_lower = planes[plane], u64(0), u64(0), u64(0)
+        for n in range(u64(rows.shape[0])):
+            z, y = rows[n, 0], rows[n, 1]
+            front, back, deep = cells[0, 0, z], cells[0, 1, z], shares[0, z]
+            upper, lower, low = u64(cells[1, 0, y]), u64(cells[1, 1, y]), shares[1, y]
+            for side in range(2):
+                row = lower if side else upper
+                if n and z == last_z and (row == last_upper or row == last_lower):  # noqa: SIM109
+                    continue  # it is still in `lines`
+                for i in range(u64(maps.shape[3])):
+                    lines[2, i] = _blend(
+                        maps[plane, front, row, i], maps[plane, back, row, i], deep
+                    )
+                for i in range(width):
+                    near, far = lines[2, cells[2, 0, left + i]], lines[2, cells[2, 1, left + i]]
+                    lines[row & u64(1), i] = _blend(near, far, shares[2, left + i])
+            for i in range(width):
+                out[to, n, i] = _blend(lines[upper & u64(1), i], lines[lower & u64(1), i], low)
+            last_z, last_upper, last_lower = z, upper, lower
+
+
+@kernel
+def interpolate_points(
+    maps: Array, cells: Array, shares: Array, planes: Array, points: Array, out: Array
+) -> None:
+    """The same for (n, 3) single pixels."""
     for plane in range(u64(planes.size)):
         for n in range(u64(points.shape[0])):
             z, y, x, total = points[n, 0], points[n, 1], points[n, 2], f32(0)
-            for corner in range(4 if z.share else 2):
-                deep, low = z.after if corner & 2 else z.before, y.after if corner & 1 else y.before
-                weight = z.share if corner & 2 else f32(1) - z.share
-                weight *= y.share if corner & 1 else f32(1) - y.share
-                left = maps[plane, deep, low, x.before]
-                total += weight * (left + x.share * (maps[plane, deep, low, x.after] - left))
+            deep, low, right = shares[0, z], shares[1, y], shares[2, x]
+            for side in range(2 if deep else 1):
+                layer, upper, lower = cells[0, side, z], cells[1, 0, y], cells[1, 1, y]
+                a, b = cells[2, 0, x], cells[2, 1, x]
+                near = _blend(maps[plane, layer, upper, a], maps[plane, layer, upper, b], right)
+                far = _blend(maps[plane, layer, lower, a], maps[plane, layer, lower, b], right)
+                total = _blend(total, _blend(near, far, low), deep if side else f32(1))
             out[planes[plane], n, 0] = total
 
 
-BETWEEN = np.dtype([("pixel", "u4"), ("before", "u4"), ("after", "u4"), ("share", "f4")])
-"""The cells on either side of a pixel along one axis, and the second one's share."""
+@kernel
+def _blend(first: f32, second: f32, share: f32) -> f32:
+    return first + share * (second - first)
 
 
-def between(cells: int, stride: int) -> Array:
-    """The `BETWEEN` of each pixel of a line of cells, whose values lie at their centres."""
-    pixels = np.arange(cells * stride)
-    places = ((pixels + 0.5) / stride - 0.5).clip(0, cells - 1)
-    found = np.empty(len(pixels), BETWEEN)
-    found["pixel"], found["before"], found["share"] = pixels, places, places % 1
-    found["after"] = np.minimum(found["before"] + 1, cells - 1)
-    return found
+def between(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[Array, Array]:
+    """Where the pixels along z, y and x lie among cells, whose values are at their centres.
+
+    Returns the (3, 2, pixels) cells on either side, and the second one's (3, pixels) share.
+    """
+    steps, last = np.c_[list(strides)], np.c_[list(shape)] // np.c_[list(strides)] - 1
+    places = ((np.arange(max(shape)) + 0.5) / steps - 0.5).clip(0, last)
+    cells = np.stack([places, np.minimum(places + 1, last)], axis=1)
+    return cells.astype(np.uint32), (places % 1).astype(f32)

@@ -13,6 +13,7 @@ from napari_segscope.segment.classifier.descent import HIDDEN, descend
 from napari_segscope.segment.classifier.features import FeatureBank
 from napari_segscope.segment.classifier.products import Neighbours
 
+u64 = np.uint64
 _DISTRUST = {"brightness": 1, "shape": 1.5, "texture": 1.3}
 _PLAIN_DISTRUST = 0.4
 _CONFUSED, _LEAST_NEED = 0.2, 0.4
@@ -63,15 +64,17 @@ class Network:
 
     def probabilities(self, features: Array) -> Array:
         """(classes, n) for (features, n)."""
-        count = features.shape[1]
-        if count % WIDTH:
-            features = np.pad(features, [(0, 0), (0, -count % WIDTH)])
         out = np.empty((len(self.output_bias), features.shape[1]), np.float32)
-        features = np.ascontiguousarray(features, np.float32)
-        room = zero_planes(len(features) + HIDDEN)
+        self.write(np.ascontiguousarray(features, np.float32), out, 0)
+        return out
+
+    def write(self, features: Array, out: Array, first: int) -> None:
+        """Write the `probabilities` of contiguous float32 features, from a column of `out` on."""
+        ends = len(features), len(features) + HIDDEN
+        room = zero_planes(ends[1] + len(out))
+        inputs, units, scores = room[: ends[0]], room[ends[0] : ends[1]], room[ends[1] :]
         weights = self.hidden, self.hidden_bias, self.output, self.output_bias
-        _forward(features, *weights, room[HIDDEN:], room[:HIDDEN], out)
-        return out[:, :count]
+        _forward(features, *weights, inputs, units, scores, first, out)
 
 
 def _units(bank: FeatureBank, confusion: float) -> Array:
@@ -107,31 +110,49 @@ def _forward(
     bias: Array,
     inputs: Array,
     units: Array,
+    scores: Array,
+    first: int,
     out: Array,
 ) -> None:
+    """`inputs`, `units` and `scores` are room for one set of lanes of each."""
+    n_features, n_classes = u64(features.shape[0]), u64(bias.size)
     for at in range(0, features.shape[1], WIDTH):
-        for n in range(len(features)):  # planes a power of two apart would evict one another
-            store(inputs, n, 0, load(features, n, at))
-        for first in range(0, HIDDEN, 8):
+        left = u64(features.shape[1] - at)
+        for n in range(n_features):  # planes a power of two apart would evict one another
+            if left >= WIDTH:
+                store(inputs, n, 0, load(features, n, at))
+            else:
+                for i in range(left):
+                    inputs[n, i] = features[n, u64(at) + i]
+        for j in range(0, HIDDEN, 8):
             a = b = c = d = e = f = g = h = repeat(0)
-            for n in range(len(inputs)):
-                x, w = load(inputs, n, 0), hidden[n, first:]
-                a, b, c, d = a + x * w[0], b + x * w[1], c + x * w[2], d + x * w[3]
-                e, f, g, h = e + x * w[4], f + x * w[5], g + x * w[6], h + x * w[7]
-            for unit, total in enumerate((a, b, c, d, e, f, g, h), first):
-                level = total + hidden_bias[unit]
-                store(units, unit, 0, if_less(level, 0, 0, level))
-        highest = repeat(-np.inf)
-        for k in range(len(out)):
-            score = repeat(bias[k])
-            for unit in range(HIDDEN):
-                score += load(units, unit, 0) * output[unit, k]
-            store(out, k, at, score)
+            for n in range(n_features):
+                x = load(inputs, n, 0)
+                a, b = a + x * hidden[n, j], b + x * hidden[n, j + 1]
+                c, d = c + x * hidden[n, j + 2], d + x * hidden[n, j + 3]
+                e, f = e + x * hidden[n, j + 4], f + x * hidden[n, j + 5]
+                g, h = g + x * hidden[n, j + 6], h + x * hidden[n, j + 7]
+            totals = a, b, c, d, e, f, g, h
+            for unit in range(8):
+                level = totals[unit] + hidden_bias[j + unit]
+                store(units, j + unit, 0, if_less(level, 0, 0, level))
+        highest, total = repeat(-np.inf), repeat(0)
+        for k in range(n_classes):
+            even, odd = repeat(bias[k]), repeat(0)
+            for unit in range(0, HIDDEN, 2):
+                even += load(units, unit, 0) * output[unit, k]
+                odd += load(units, unit + 1, 0) * output[unit + 1, k]
+            score = even + odd
+            store(scores, k, 0, score)
             highest = if_less(highest, score, score, highest)
-        total = repeat(0)
-        for k in range(len(out)):
-            odds = decay(highest - load(out, k, at))
-            store(out, k, at, odds)
+        for k in range(n_classes):
+            odds = decay(highest - load(scores, k, 0))
+            store(scores, k, 0, odds)
             total += odds
-        for k in range(len(out)):
-            store(out, k, at, load(out, k, at) / total)
+        for k in range(n_classes):
+            if left >= WIDTH:
+                store(out, k, first + at, load(scores, k, 0) / total)
+            else:
+                store(scores, k, 0, load(scores, k, 0) / total)
+                for i in range(left):
+                    out[k, u64(first + at) + i] = scores[k, i]

@@ -20,13 +20,13 @@ from napari_segscope.core.sampling import positions, sample_indices
 from napari_segscope.ndimage.blur import gaussian_blur, masked_blur
 from napari_segscope.segment.classifier.exposure import OPPONENTS, Exposure, thinned
 from napari_segscope.segment.classifier.features import FeatureBank
-from napari_segscope.segment.classifier.tile import Tile
+from napari_segscope.segment.classifier.tile import Tile, rows_of
 
 TILE_VALUES = 2**21
 """The most values in a tile, without its halo."""
 
-_SAMPLED_PIXELS = 2**16
-_SURVEYED_PIXELS, _SURVEYED_ROWS = 2048, 96
+_SAMPLED_PIXELS = 2**15
+_SURVEYED_PIXELS = 2048
 _PATCHES, _PATCH_PIXELS = 24, 2**15
 _POINTS = 2**10  # whose features are worked out at once
 _FILL_WIDTH = 2  # of the blur that carries the image on beyond its mask
@@ -56,7 +56,8 @@ class Reader:
         self._lattice = _box(0 * shape, shape + -shape % self.bank.alignment)
         self._kept: tuple[int, Box, Tile] | None = None
         self._known = np.empty(0, int), np.empty((0, len(bank.features)), np.float32)
-        self._positions, values = _sampled(picture)
+        self._is_surveyed_whole = self._is_one_tile and box_shape(picture.box)[0] == 1
+        self._positions, values = _sampled(picture, placed=not self._is_surveyed_whole)
         own = Exposure.of(values, picture.colour)
         self._unit = Exposure(own.mean, np.where(own.std > 1e-6, own.std, 1))
         self.exposure = Exposure(
@@ -70,6 +71,10 @@ class Reader:
     def halo(self) -> int:
         """How many of the picture's pixels around a tile are read for it."""
         return int(((self.bank.reach + self.bank.alignment) / self._zoom + self._margin).max()) + 1
+
+    @cached_property
+    def _is_one_tile(self) -> bool:
+        return len(self.tiles(self.picture.box[1:])) == 1
 
     @property
     def _margin(self) -> int:
@@ -153,12 +158,12 @@ class Reader:
                 yield chosen, _box(pixels.min(axis=1), pixels.max(axis=1) + 1)
 
     def _at(self, places: Array, box: Box, *, halo: bool = True) -> Array:
-        is_small = len(self.tiles(self.picture.box[1:])) == 1
         tile, covered = self.tile(
-            places[0, 0], self.picture.box[1:] if is_small else box, halo=halo
+            places[0, 0], self.picture.box[1:] if self._is_one_tile else box, halo=halo
         )
         low, high = _ends(covered)
         nearest = np.rint(self._placed(places[1:].T)).astype(int).clip(low, high - 1) - low
+        nearest = np.ascontiguousarray(nearest, np.uint64)
 
         def features(start: int, stop: int) -> Array:
             return tile.at(nearest[start:stop])
@@ -169,7 +174,7 @@ class Reader:
     def survey(self) -> Array:
         """(n, features) of pixels from all over the picture; from patches, if it is large."""
         frames, *space = self.picture.box
-        if frames.stop - frames.start == 1 and len(self.tiles(tuple(space))) == 1:
+        if self._is_surveyed_whole:
             return self._surveyed(frames.start, tuple(space), _SURVEYED_PIXELS, halo=True)
         half = _PATCH_PIXELS ** (1 / self.bank.ndim) / 2 / self._zoom
         return np.vstack([
@@ -180,18 +185,14 @@ class Reader:
     def _surveyed(
         self, frame: int, box: Box, count: int = _SURVEYED_PIXELS // _PATCHES, halo: bool = False
     ) -> Array:
-        inside = self.picture.block(frame, box).inside
-        rows = thinned(np.argwhere(inside.any(axis=2)), _SURVEYED_ROWS)
-        in_rows = np.argwhere(inside[*rows.T])
-        row, x = in_rows[np.sort(np.random.default_rng(0).permutation(len(in_rows))[:count])].T
-        places = np.c_[rows[row], x] + _ends(box)[0]
-        return self._at(np.vstack([np.full(len(x), frame), places.T]), box, halo=halo)
+        block = self.picture.block(frame, box)
+        chosen = sample_indices(block, count / np.count_nonzero(block.inside))
+        return self._at(positions(block, chosen), box, halo=halo)
 
-    def strips(self, frame: int, box: Box) -> tuple[Tile, Array, slice]:
-        """The tile for a box, and its rows and columns that make up `on_lattice(box)`."""
+    def strips(self, frame: int, box: Box) -> tuple[Tile, Array]:
+        """The tile for a box, and its rows that make up `on_lattice(box)`."""
         tile, covered = self.tile(frame, box)
-        *sides, columns = relative(self.on_lattice(box), covered)
-        return tile, np.ascontiguousarray(np.mgrid[*sides].reshape(2, -1).T), columns
+        return tile, rows_of(relative(self.on_lattice(box), covered))
 
     def _placed(self, pixels: Array) -> Array:
         """Where (..., 3) pixels of the picture lie on the lattice."""
@@ -207,7 +208,8 @@ class Reader:
         if (self._zoom == 1).all():
             values = cut(values, *relative(overlap(needed, block.box), block.box))
             lacking = high - low - values.shape[1:]
-            return np.pad(values, [(0, 0), *((0, each) for each in lacking)], "symmetric")
+            ends = [(0, 0), *((0, each) for each in lacking)]
+            return np.pad(values, ends, "symmetric") if lacking.any() else values
         # The blur that leaves a finer image as noisy as if its pixels had been binned.
         widths = np.sqrt((1 / self._zoom**2 - 1).clip(1e-9) / 12)
         gaussian_blur(values, tuple(1 / widths), 1)
@@ -268,20 +270,21 @@ def _fitted_to(picture: PreparedImage, bank: FeatureBank) -> tuple[FeatureBank, 
     return replace(bank, steps=tuple(steps.tolist())), zoom
 
 
-def _sampled(picture: PreparedImage) -> tuple[Array, Array]:
-    """The (4, n) positions and (channels, n) values of random pixels, in an order of their own."""
+def _sampled(picture: PreparedImage, placed: bool) -> tuple[Array, Array]:
+    """The (channels, n) values of random pixels and, if `placed`, their (4, n) rising positions."""
     share = _SAMPLED_PIXELS / picture.count
 
     def draw(block: Block) -> tuple[Array, Array]:
         chosen = sample_indices(block, share)
-        return positions(block, chosen), block.values.reshape(len(block.values), -1)[:, chosen]
+        values = block.values.reshape(len(block.values), -1).take(chosen, axis=1)
+        return positions(block, chosen if placed else chosen[:0]), values
 
     places, values = (np.hstack(each) for each in zip(*picture.map_blocks(draw), strict=True))
-    order = np.argsort(np.ravel_multi_index(places, picture.grid.folded_shape), kind="stable")
-    places, values = places[:, order], values[:, order].astype(np.float64)
     # A padded border or a saturated patch says nothing of the exposure.
     telling = (values.max(axis=0) > 1e-6) & (values.min(axis=0) < 1 - 1e-6)
-    return (places[:, telling], values[:, telling]) if telling.mean() > 0.05 else (places, values)
+    if 0.05 * len(telling) < np.count_nonzero(telling) < len(telling):
+        places, values = places[:, telling] if placed else places, values.compress(telling, axis=1)
+    return places[:, np.lexsort(places[::-1])], values
 
 
 def _resampled(planes: Array, steps: Array, first: Array, shape: Any) -> Array:

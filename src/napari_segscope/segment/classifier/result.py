@@ -54,14 +54,13 @@ class Labeller(BlockModel):
         return out
 
     def _probabilities(self, frame: int, box: Box) -> Array:
-        tile, rows, columns = self.reader.strips(frame, box)
+        tile, rows = self.reader.strips(frame, box)
         shape = box_shape(self.reader.on_lattice(box))
         out, width = np.empty((len(self.centres), *shape), np.float32), shape[2]
         flat = out.reshape(len(out), -1)
 
         def fill(start: int, stop: int) -> None:
-            features = tile.rows(rows[start:stop], columns)
-            flat[:, start * width : stop * width] = self._network.probabilities(features)
+            self._network.write(tile.rows(rows[start:stop], width), flat, start * width)
 
         run_chunks(fill, len(rows), STRIP_PIXELS // width)
         return self.reader.on_picture(out, box)

@@ -5,6 +5,7 @@ import io
 import json
 import os
 from dataclasses import fields, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Final
 
@@ -51,6 +52,7 @@ def to_bytes(model: Classifier) -> bytes:
     return stream.getvalue()
 
 
+@lru_cache(1)
 def digest(model: Classifier) -> str:
     """Stands for its content, wherever and under whatever name it is kept."""
     summed = hashlib.sha256()

@@ -7,16 +7,19 @@ are worked out for a few rows, or single pixels, when those are asked for.
 import math
 import threading
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
+from itertools import pairwise
+from operator import floordiv, mul
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from napari_segscope.core.grid import cut
+from napari_segscope.core.grid import Box, box_shape
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.pool import run_chunks
-from napari_segscope.ndimage.blur import gaussian_blur
+from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
 from napari_segscope.segment.classifier import kernels
 from napari_segscope.segment.classifier.features import WIDTHS, WINDOWS, Feature, FeatureBank
+from napari_segscope.segment.classifier.pyramid import reduced
 
 STRIP_PIXELS = 2**14
 """How many pixels' features are worked out at once. They then stay in the processor's cache."""
@@ -29,187 +32,179 @@ class Tile:
     """What it takes to give the features of any pixel of (channels, Z, Y, X) values."""
 
     def __init__(self, values: Array, bank: FeatureBank) -> None:
-        """The sides must be multiples of the bank's `alignment`. The values are overwritten."""
-        self._bank = bank
+        """The sides must be multiples of the bank's `alignment`."""
+        self._bank, shape = bank, values.shape[1:]
+        self._maps = {s: _Maps.blank(shape, s, features) for s, features in _grids(bank).items()}
         self._fine: list[tuple[_Level, int]] = []
         """The levels whose cells are pixels, each with the index of its first feature."""
-        grids = _grids(bank).items()
-        self._maps = {s: _Maps(values.shape[1:], s, planes) for s, planes in grids}
         chains: list[Callable[[], object]] = []
-        jobs: list[Callable[[], object]] = []
-        for channel, plane in enumerate(values):
-            level = None
-            for width in WIDTHS[bank.ndim]:
-                level = _Level(plane, level, width, bank)
-                first = bank.features.index(Feature(channel, "brightness", width))
-                if width in bank.grains(channel):
-                    jobs.append(partial(self._map_textures, level, channel))
-                if max(level.strides) == 1:
-                    self._fine.append((level, first))
+        textures: list[Callable[[], object]] = []
+        maps: list[Callable[[], object]] = []
+        for channel, source in enumerate(values):
+            for plan in _plans(shape, bank):
+                source = level = _Level(source, plan)
+                first = bank.index[Feature(channel, "brightness", plan.width)]
+                if plan.width in bank.grains(channel):
+                    textures.append(partial(self._map_textures, level, channel))
+                if plan.strides in self._maps:
+                    maps.append(partial(level.map, self._maps[plan.strides].planes_from(first)))
                 else:
-                    jobs.append(partial(level.map, self._maps[level.strides], first))
-            assert level is not None
-            chains.append(level.blur)
+                    self._fine.append((level, first))
+            chains.append(source.values)
         # Each blur needs the one before it. While a thread goes through those, others follow.
-        jobs = chains + jobs
+        jobs = chains + textures + maps
         run_chunks(lambda index, _: jobs[index](), len(jobs), 1)
 
-    def rows(self, rows: Array, columns: slice) -> Array:
-        """(features, pixels) for these columns of (n, 2) rows, each given by its z and y."""
-        out = self._narrow(rows, columns.start, columns.stop - columns.start)
+    def rows(self, rows: Array, width: int) -> Array:
+        """(features, pixels) of rows that begin at (n, 3) uint64 pixels, all in one column."""
+        out = self._narrow(rows, width)
         for maps in self._maps.values():
-            maps.fill_rows(rows, columns, out)
+            lines = np.empty((3, maps.shares.shape[1]), np.float32)
+            kernels.interpolate_rows(*maps, rows, lines, out)
         return out.reshape(len(out), -1)
 
     def at(self, pixels: Array) -> Array:
-        """(n, features) of (n, 3) pixels."""
-        out = self._narrow(pixels[:, :2], pixels[:, 2], 1)
+        """(n, features) of (n, 3) uint64 pixels."""
+        out = self._narrow(pixels, 1)
         for maps in self._maps.values():
-            maps.fill_points(pixels, out)
+            kernels.interpolate_points(*maps, pixels, out)
         return out[..., 0].T
 
-    def _narrow(self, rows: Array, left: int | Array, width: int) -> Array:
+    def _narrow(self, rows: Array, width: int) -> Array:
         """(features, n, width), of which those that have no maps are filled in."""
         out = np.empty((len(self._bank.features), len(rows), width), np.float32)
-        starts = self._fine[0][0].starts(rows, left)
+        gradient = np.empty((self._bank.ndim, len(rows), width), np.float32)
         for level, first in self._fine:
-            level.fill(starts, out[first:])
+            level.fill(rows, gradient, out[first:])
         return out
 
     def _map_textures(self, level: "_Level", channel: int) -> None:
-        bank = self._bank
-        strides, blurred = bank.strides(WINDOWS[bank.ndim][0][1]), 0
-        means = level.texture(strides)
+        bank, grain = self._bank, level.plan.width
+        finish = kernels.finish_texture_2d if bank.ndim == 2 else kernels.finish_texture_3d
+        means, narrower = level.texture(), (0, WINDOWS[bank.ndim][0][1])
         for window, side in WINDOWS[bank.ndim]:
-            means = _widened(means, strides, blurred, bank.strides(side), window, bank)
-            strides, blurred = bank.strides(side), window
-            if window > level.width:
-                first = bank.features.index(Feature(channel, "texture", window, level.width))
-                planes = self._maps[strides].starting_at(first)
-                planes[:2] = means[:2]
-                kernels.eigenvalues(means[2:], planes[2 : 2 + bank.ndim])
+            means, narrower = reduced(means, *_step(narrower, (window, side), bank)), (window, side)
+            if window > grain:
+                first = bank.index[Feature(channel, "texture", window, grain)]
+                planes = self._maps[bank.strides(side)].planes_from(first)
+                finish(means.reshape(len(means), -1), planes.reshape(len(planes), -1))
 
 
-class _Maps:
-    """Some of the features, at the centres of cells."""
+class _Maps(NamedTuple):
+    """Some of the features at the centres of cells, as the kernels that interpolate take them."""
 
-    def __init__(self, shape: tuple[int, ...], strides: Strides, features: Array) -> None:
-        cells = [side // stride for side, stride in zip(shape, strides, strict=True)]
-        self._features, self._planes = features, np.empty((len(features), *cells), np.float32)
-        self._between = list(map(_between, cells, strides))
+    planes: Array
+    cells: Array
+    shares: Array
+    features: Array
 
-    def starting_at(self, feature: int) -> Array:
-        """The planes from that of a feature on."""
-        return self._planes[self._features.searchsorted(feature) :]
+    @classmethod
+    def blank(cls, shape: tuple[int, ...], strides: Strides, features: Array) -> Self:
+        planes = np.empty((len(features), *map(floordiv, shape, strides)), np.float32)
+        return cls(planes, *_between(shape, strides), features)
 
-    def fill_rows(self, rows: Array, columns: slice, out: Array) -> None:
-        """Write them into (features, n, width)."""
-        lines, along = np.empty((3, len(self._between[2])), np.float32), self._between[2][columns]
-        kernels.interpolate_rows(
-            self._planes, self._placed(rows), along, lines, self._features, out
+    def planes_from(self, feature: int) -> Array:
+        return self.planes[self.features.tolist().index(feature) :]
+
+
+class _Plan:
+    """What is the same for a level of all tiles of one size."""
+
+    def __init__(
+        self, shape: tuple[int, ...], narrower: int, width: int, bank: FeatureBank
+    ) -> None:
+        self.width, self.ndim, self.strides = width, bank.ndim, bank.strides(width / 2)
+        self.step = _step((narrower, narrower / 2), (width, width / 2), bank)
+        self.shape = depth, height, length = tuple(map(floordiv, shape, self.strides))
+        plane = (height + 2) * (length + 2) * (bank.ndim == 3)
+        self.jumps = np.array([1, length + 2, plane], np.uint64)
+        sides = map(mul, self.strides[::-1], bank.steps[::-1])
+        self.gains = tuple(np.float32(max(width, 1) / side) for side in sides)
+        self.rows = rows_of((slice(0, depth), slice(0, height), slice(0, length)))
+        self.texture_cell = tuple(
+            map(floordiv, bank.strides(WINDOWS[bank.ndim][0][1]), self.strides)
         )
 
-    def fill_points(self, pixels: Array, out: Array) -> None:
-        """Write them into (features, n, 1)."""
-        kernels.interpolate_points(self._planes, self._placed(pixels), self._features, out)
-
-    def _placed(self, indices: Array) -> Array:
-        placed = np.empty(indices.shape, kernels.BETWEEN)
-        for axis in range(indices.shape[1]):
-            self._between[axis].take(indices[:, axis], out=placed[:, axis])
-        return placed
+    @cached_property
+    def rows_by_texture_cell(self) -> Array:
+        """(rows of cells, rows of pixels in each, 3)."""
+        deep, high, _ = self.texture_cell
+        rows = self.rows.reshape(-1, deep, self.shape[1] // high, high, 3)
+        return np.ascontiguousarray(rows.swapaxes(1, 2).reshape(-1, deep * high, 3))
 
 
 class _Level:
     """One channel, blurred to a width, on a grid of cells of half that width."""
 
-    def __init__(
-        self, pixels: Array, finer: "_Level | None", width: int, bank: FeatureBank
-    ) -> None:
-        self.width, self.strides = width, bank.strides(width / 2)
-        self._bank, self._finer, self._lock = bank, finer, threading.Lock()
-        self._shape = [n // stride for n, stride in zip(pixels.shape, self.strides, strict=True)]
-        self._values, self._padded = pixels, np.empty(0, np.float32)
-        _, height, length = self._shape
-        self._jumps = np.array([1, length + 2, (height + 2) * (length + 2)], np.uint64)
-        sides = [a * b for a, b in zip(self.strides, (1, *bank.steps)[-3:], strict=True)]
-        self._gains = np.array([max(width, 1) / side for side in sides[::-1]], np.float32)
+    def __init__(self, source: "Array | _Level", plan: _Plan) -> None:
+        self.plan, self._source, self._lock = plan, source, threading.Lock()
+        self._values: Array | None = None
 
-    def blur(self) -> None:
-        """Work out the values, unless a thread has. Those of the finer level are used up."""
+    def values(self) -> Array:
+        """With a rim of one cell. The first thread that asks works them out."""
         with self._lock:
-            if self._padded.size:
-                return
-            if finer := self._finer:
-                finer.blur()
-                widths = finer.strides, finer.width, self.strides, self.width
-                self._values = _widened(finer._values, *widths, self._bank)
-                del finer._values
-            self._padded = _with_rim(self._values, self._bank.ndim).ravel()
+            if self._values is None:
+                if isinstance(source := self._source, _Level):
+                    self._values = reduced(source.values(), *self.plan.step, rim=1)
+                else:
+                    rim = [(self.plan.ndim - 2,) * 2, (1, 1), (1, 1)]
+                    self._values = np.ascontiguousarray(np.pad(source, rim, "edge"))
+                del self._source
+            return self._values
 
-    def starts(self, rows: Array, left: int | Array = 0) -> Array:
-        """Where (n, 2) rows begin in the flat values, at column `left`."""
-        _, down, deep = self._jumps.tolist()
-        corner = 1 + down + deep * (self._bank.ndim - 2)
-        return np.asarray(rows @ (deep, down) + (left + corner)).view(np.uint64)
+    def fill(self, rows: Array, gradient: Array, out: Array) -> None:
+        """Write the features of some rows. Without a blur, that is their brightness alone."""
+        if self.plan.width:
+            self._describe(rows, gradient, 0, out)
+        else:
+            kernels.copy_rows(self.values().ravel(), self.plan.jumps, rows, out)
 
-    def fill(self, starts: Array, out: Array) -> None:
-        """Write the brightness of some rows and, if it is blurred, their shape."""
-        kernels.copy_rows(self._padded, starts, out)
-        if self.width:
-            self._describe(starts, out[1 : 2 + self._bank.ndim])
+    def _describe(self, rows: Array, gradient: Array, first: int, out: Array) -> None:
+        plan = self.plan
+        kernels.describe(self.values().ravel(), plan.jumps, rows, plan.gains, gradient, first, out)
 
-    def _describe(self, starts: Array, out: Array) -> Array:
-        """Fill in the gradient's length and the Hessian's eigenvalues; return the gradient."""
-        ndim = self._bank.ndim
-        both = np.empty((4 * ndim - 3, *out.shape[1:]), np.float32)
-        gradient, hessian = both[:ndim], both[ndim:]
-        kernels.differentiate(self._padded, starts, self._jumps, self._gains, gradient, hessian)
-        kernels.magnitude(gradient.reshape(ndim, -1), out[0].ravel())
-        kernels.eigenvalues(hessian, out[1:])
-        return gradient
-
-    def map(self, maps: _Maps, first: int) -> None:
-        """Write its features, which begin with the `first`, at every cell."""
-        self.blur()
-        depth, height, width = self._shape
-        planes = maps.starting_at(first)[: 2 + self._bank.ndim].reshape(-1, depth * height, width)
-        starts = self.starts(all_rows(depth, height))
+    def map(self, planes: Array) -> None:
+        """Write its features at every cell."""
+        rows, width = self.plan.rows, self.plan.shape[2]
 
         def fill(start: int, stop: int) -> None:
-            part = np.empty((len(planes), stop - start, width), np.float32)
-            self.fill(starts[start:stop], part)
-            planes[:, start:stop] = part
+            gradient = np.empty((self.plan.ndim, stop - start, width), np.float32)
+            self._describe(rows[start:stop], gradient, start, planes.reshape(-1, len(rows), width))
 
-        run_chunks(fill, len(starts), 2 * STRIP_PIXELS // width)
+        run_chunks(fill, len(rows), CHUNK_PIXELS // width)
 
-    def texture(self, strides: Strides) -> Array:
-        """The planes of `kernels.sum_texture` on a grid of larger cells."""
-        self.blur()
-        deep, high, wide = (a // b for a, b in zip(strides, self.strides, strict=True))
-        (depth, height, width), ndim = self._shape, self._bank.ndim
-        starts = self.starts(all_rows(depth, height)).reshape(-1, deep, height // high, high)
-        starts = starts.swapaxes(1, 2).reshape(-1, deep * high)
-        means = np.empty((3 * ndim - 1, len(starts), width // wide), np.float32)
+    def texture(self) -> Array:
+        """The planes of `kernels.sum_texture` in the cells of the narrowest window."""
+        plan, ndim, width = self.plan, self.plan.ndim, self.plan.shape[2]
+        rows = plan.rows_by_texture_cell
+        means = np.empty((3 * ndim - 1, *map(floordiv, plan.shape, plan.texture_cell)), np.float32)
+        flat, height = means.reshape(len(means), len(rows), -1), rows.shape[1]
 
         def fill(start: int, stop: int) -> None:
-            shape = np.empty((1 + ndim, stop - start, deep * high, width), np.float32)
-            gradient = self._describe(
-                starts[start:stop].ravel(), shape.reshape(1 + ndim, -1, width)
-            )
-            line = np.empty(width, np.float32)
-            kernels.sum_texture(gradient.reshape(ndim, *shape.shape[1:]), shape, line, start, means)
+            both = np.empty((2 + 2 * ndim, (stop - start) * height, width), np.float32)
+            gradient, shape, line = both[:ndim], both[ndim:], np.empty(width, np.float32)
+            self._describe(rows[start:stop].reshape(-1, 3), gradient, 0, shape)
+            kernels.sum_texture(gradient, shape, height, line, start, flat)
 
-        run_chunks(fill, len(starts), 2 * STRIP_PIXELS // (deep * high * width))
-        return means.reshape(len(means), depth // deep, height // high, -1)
+        run_chunks(fill, len(rows), 4 * STRIP_PIXELS // (height * width))
+        return means
 
 
-def all_rows(depth: int, height: int) -> Array:
-    """(depth * height, 2): the z and y of every row."""
-    return np.indices((depth, height)).reshape(2, -1).T
+def rows_of(box: Box) -> Array:
+    """The (n, 3) first pixels of the rows of a (z, y, x) box."""
+    deep, high, wide = box
+    rows = np.empty((*box_shape(box)[:2], 3), np.uint64)
+    rows[..., 0] = np.arange(deep.start, deep.stop)[:, None]
+    rows[..., 1], rows[..., 2] = np.arange(high.start, high.stop), wide.start
+    return rows.reshape(-1, 3)
 
 
-_between = lru_cache(64)(kernels.between)
+_between = lru_cache(16)(kernels.between)
+
+
+@lru_cache(4)
+def _plans(shape: tuple[int, ...], bank: FeatureBank) -> list[_Plan]:
+    return [_Plan(shape, *widths, bank) for widths in pairwise((0, *WIDTHS[bank.ndim]))]
 
 
 @lru_cache(8)
@@ -224,26 +219,12 @@ def _grids(bank: FeatureBank) -> dict[Strides, Array]:
     return {strides: np.array(indices, np.uint64) for strides, indices in grids.items()}
 
 
-def _with_rim(values: Array, ndim: int) -> Array:
-    """`np.pad` by one pixel with the edge's values, which itself takes longer than the copy."""
-    depth, height, width = values.shape
-    rim = ndim - 2
-    padded = np.empty((depth + 2 * rim, height + 2, width + 2), np.float32)
-    padded[rim : rim + depth, 1:-1, 1:-1] = values
-    for lines in (padded.T, padded.swapaxes(0, 1), padded)[:ndim]:
-        lines[0], lines[-1] = lines[1], lines[-2]
-    return padded
-
-
-def _widened(
-    values: Array, strides: Strides, width: int, coarser: Strides, wider: int, bank: FeatureBank
-) -> Array:
-    """Values of one blur and grid, at a wider blur on a coarser grid. It may work in place."""
-    halved = [axis for axis in range(3) if coarser[axis] > strides[axis]]
-    for axis in halved:
-        after = (slice(None),) * (2 - axis)
-        values = cut(values, slice(0, None, 2), *after) + cut(values, slice(1, None, 2), *after)
-    if halved:
-        values *= 0.5 ** len(halved)
-    sides = tuple(a * b for a, b in zip(coarser[-bank.ndim :], bank.steps, strict=True))
-    return gaussian_blur(values, sides, math.sqrt(wider**2 - width**2))
+@lru_cache(64)
+def _step(
+    narrow: tuple[int, float], wide: tuple[int, float], bank: FeatureBank
+) -> tuple[Strides, tuple[float, ...]]:
+    """The pools and blurs that lead from one width and side of the cells to another."""
+    fine, coarse = (bank.strides(side)[-bank.ndim :] for _, side in (narrow, wide))
+    sigma = math.sqrt(wide[0] ** 2 - narrow[0] ** 2)
+    sides = map(mul, coarse, bank.steps)
+    return tuple(map(floordiv, coarse, fine)), tuple(sigma / side for side in sides)

@@ -20,6 +20,18 @@ _AXES = np.array([(0, 0), (1, 1), (0, 1), (2, 2), (0, 2), (1, 2)])
 
 
 @kernel
+def mix(values: Array, out: Array, centre: Array, weights: Array, start: int, stop: int) -> None:
+    """`out = weights @ (values - centre)`, for a range of (channels, pixels) values."""
+    for to in range(u64(centre.size)):
+        for i in range(u64(start), u64(stop)):
+            out[to, i] = 0
+        for channel in range(u64(centre.size)):
+            weight, middle = weights[to, channel], centre[channel]
+            for i in range(u64(start), u64(stop if weight else start)):
+                out[to, i] += weight * (values[channel, i] - middle)
+
+
+@kernel
 def copy_rows(pixels: Array, jumps: Array, rows: Array, out: Array) -> None:
     """Write the brightness alone of rows as `describe` takes them."""
     for n in range(u64(rows.shape[0])):

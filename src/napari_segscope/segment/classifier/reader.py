@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from typing import Any
 
@@ -14,10 +14,11 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import Box, box_shape, cut, grown, overlap, relative
 from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.pool import run_chunks
+from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_chunks
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.sampling import positions, sample_indices
 from napari_segscope.ndimage.blur import gaussian_blur, masked_blur
+from napari_segscope.segment.classifier import kernels
 from napari_segscope.segment.classifier.exposure import OPPONENTS, Exposure, thinned
 from napari_segscope.segment.classifier.features import FeatureBank
 from napari_segscope.segment.classifier.tile import Tile, rows_of
@@ -216,17 +217,15 @@ class Reader:
         return _resampled(values, 1 / self._zoom, first - _ends(block.box)[0], high - low)
 
     def _standardised(self, block: Block) -> Array:
-        mean, std = (
-            e.astype(np.float32).reshape(-1, 1, 1, 1) for e in (self._unit.mean, self._unit.std)
-        )
-        values = block.values - mean
-        values /= std
-        if self.bank.colour:
-            values = np.einsum("ij,j...->i...", OPPONENTS.astype(np.float32), values)
+        axes = OPPONENTS if self.bank.colour else np.eye(self.bank.n_channels)
+        values, weights = np.empty_like(block.values), (axes / self._unit.std).astype(np.float32)
+        flat = (each.reshape(len(each), -1) for each in (block.values, values))
+        mix = partial(kernels.mix, *flat, self._unit.mean.astype(np.float32), weights)
+        run_chunks(mix, block.inside.size, LIGHT_CHUNK_PIXELS // len(values))
         if not block.inside.all():
             around = masked_blur(values, block.inside, (1, 1, 1), _FILL_WIDTH)
             np.copyto(values, around, where=~block.inside)
-        return np.ascontiguousarray(values)
+        return values
 
 
 def _ndim(picture: PreparedImage) -> int:

@@ -16,13 +16,14 @@ import numpy as np
 
 from napari_segscope.core.grid import Box, box_shape
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+from napari_segscope.core.pool import CHUNK_PIXELS, LIGHT_CHUNK_PIXELS, run_chunks
 from napari_segscope.segment.classifier import kernels
 from napari_segscope.segment.classifier.features import WIDTHS, WINDOWS, Feature, FeatureBank
 from napari_segscope.segment.classifier.pyramid import reduced
 
 STRIP_PIXELS = 2**14
 """How many pixels' features are worked out at once. They then stay in the processor's cache."""
+_PIXELS_A_THREAD = 2**16
 
 Strides = tuple[int, ...]
 """How many pixels along z, y and x make a cell."""
@@ -53,7 +54,9 @@ class Tile:
             chains.append(source.values)
         # Each blur needs the one before it. While a thread goes through those, others follow.
         jobs = chains + textures + maps
-        run_chunks(lambda index, _: jobs[index](), len(jobs), 1)
+        run_chunks(
+            lambda index, _: jobs[index](), len(jobs), 1, 1 + values.size // _PIXELS_A_THREAD
+        )
 
     def rows(self, rows: Array, width: int) -> Array:
         """(features, pixels) of rows that begin at (n, 3) uint64 pixels, all in one column."""
@@ -186,7 +189,8 @@ class _Level:
             self._describe(rows[start:stop].reshape(-1, 3), gradient, 0, shape)
             kernels.sum_texture(gradient, shape, height, line, start, flat)
 
-        run_chunks(fill, len(rows), 4 * STRIP_PIXELS // (height * width))
+        threads = 1 + math.prod(plan.shape) // LIGHT_CHUNK_PIXELS
+        run_chunks(fill, len(rows), 4 * STRIP_PIXELS // (height * width), threads)
         return means
 
 
@@ -202,7 +206,7 @@ def rows_of(box: Box) -> Array:
 _between = lru_cache(16)(kernels.between)
 
 
-@lru_cache(4)
+@lru_cache(8)
 def _plans(shape: tuple[int, ...], bank: FeatureBank) -> list[_Plan]:
     return [_Plan(shape, *widths, bank) for widths in pairwise((0, *WIDTHS[bank.ndim]))]
 

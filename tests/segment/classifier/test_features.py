@@ -1,14 +1,16 @@
-"""The features and the network, against SciPy, NumPy and scikit-learn."""
+"""The features and the network, against SciPy and NumPy."""
 
 import numpy as np
 import pytest
 from scipy import ndimage, special
+from skimage.transform import downscale_local_mean
 
 from napari_segscope.segment.classifier import kernels
 from napari_segscope.segment.classifier.descent import HIDDEN
 from napari_segscope.segment.classifier.exposure import OPPONENTS, Exposure
 from napari_segscope.segment.classifier.features import FeatureBank
 from napari_segscope.segment.classifier.network import Network
+from napari_segscope.segment.classifier.pyramid import reduced
 from napari_segscope.segment.classifier.tile import Tile, rows_of
 
 PAIRS = [(0, 0), (1, 1), (0, 1), (2, 2), (0, 2), (1, 2)]
@@ -100,3 +102,25 @@ def test_the_network_is_a_perceptron_with_a_softmax(count):
     expected = special.softmax(np.maximum(features @ first + offset, 0) @ second + bias, axis=1)
     found = Network(first, offset, second, bias).probabilities(features.T)
     np.testing.assert_allclose(found.T, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("rim", [0, 1])
+@pytest.mark.parametrize(
+    ("pools", "sigmas"), [((1, 1), (1, 1.7)), ((2, 1, 2), (0.9, 0.1, 4)), ((1, 2, 2), (2, 2, 2))]
+)
+def test_a_pyramids_step_is_a_mean_of_pairs_and_a_gaussian(pools, sigmas, rim):
+    values, lead = np.random.default_rng(0).random((4, 10, 12), np.float32), 3 - len(pools)
+    pooled = downscale_local_mean(values, (1,) * lead + pools)
+    expected = ndimage.gaussian_filter(pooled, (0,) * lead + sigmas, truncate=3)
+    ends = [(0, 0)] * lead + [(rim, rim)] * len(pools)
+    found = reduced(np.pad(values, ends, "edge"), pools, sigmas, rim)
+    np.testing.assert_allclose(found, np.pad(expected, ends, "edge"), atol=1e-6)
+
+
+@pytest.mark.parametrize("steps", [(1, 1), (3, 1), (1, 1, 1), (1, 5, 1.4)])
+def test_single_pixels_have_the_features_of_their_rows(steps):
+    bank, rng = FeatureBank(2, False, steps), np.random.default_rng(0)
+    values = rng.standard_normal((2, *bank.alignment * (1 + 2 * (len(steps) > 2), 4, 5)), "f4")
+    pixels = rng.integers(values.shape[1:], size=(200, 3)).astype(np.uint64)
+    expected = features_of(values, bank)[:, *pixels.T].T
+    np.testing.assert_allclose(Tile(values, bank).at(pixels), expected, atol=1e-4)

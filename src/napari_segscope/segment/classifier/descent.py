@@ -12,7 +12,8 @@ from napari_segscope.segment.classifier.products import ROWS, multiply, rounded_
 
 HIDDEN = 3 * WIDTH
 
-f32, u64 = np.float32, np.uint64
+f32 = np.float32
+u64 = np.uint64
 _ROUNDS = ((128, 120), (512, 30))
 """The size and the number of the batches. The larger ones let the weights settle."""
 _NOISE, _NOISE_VALUES = 0.22, 2**14
@@ -32,13 +33,13 @@ def descend(examples: Array, classes: Array, chances: Array) -> tuple[Array, Arr
     # and the classes' biases.
     inputs, outputs = rounded_up(n_features + 1, ROWS), rounded_up(n_classes, ROWS)
     shape = inputs + outputs + math.ceil(n_classes / HIDDEN), HIDDEN
-    weights, slopes, means, squares, penalties = (zero_planes(*shape) for _ in range(5))
+    state = zero_planes(5, math.prod(shape))
+    weights, slopes, penalties, _, _ = state.reshape(-1, *shape)
     hidden, output = weights[:inputs], weights[inputs : inputs + n_classes]
     bias, bias_slopes = (each[inputs + outputs :].ravel()[:n_classes] for each in (weights, slopes))
     for layer in hidden[: n_features + 1], output:
         layer[:] = rng.uniform(-1, 1, layer.shape) * math.sqrt(6 / sum(layer.shape))
     penalties[:n_features] = penalties[inputs : inputs + n_classes] = _PENALTY
-    state = [each.ravel() for each in (weights, slopes, penalties, means, squares)]
     noise, step = _NOISE * rng.standard_normal(_NOISE_VALUES + n_features, f32), 0
     for index, (size, count) in enumerate(_ROUNDS):
         progress.report("Learning", index / len(_ROUNDS))
@@ -59,7 +60,7 @@ def descend(examples: Array, classes: Array, chances: Array) -> tuple[Array, Arr
             multiply(flat_batch, 1, inputs, blame, hidden_slopes)
             multiply(flat_errors, 1, outputs, units, output_slopes)
             rate = _RATE * math.sqrt(1 - _MEMORY**step) / (1 - _MOMENTUM**step)
-            _adam(*state, 1 / size, rate)
+            _adam(state, 1 / size, rate)
     return hidden[:n_features], hidden[n_features], output.T, bias
 
 
@@ -120,18 +121,11 @@ def _pass_back(errors: Array, output: Array, units: Array, blame: Array) -> None
 
 
 @kernel
-def _adam(
-    weights: Array,
-    slopes: Array,
-    penalties: Array,
-    means: Array,
-    squares: Array,
-    share: float,
-    rate: float,
-) -> None:
-    for i in range(u64(weights.size)):
-        slope = (slopes[i] + penalties[i] * weights[i]) * f32(share)
-        mean = f32(_MOMENTUM) * means[i] + f32(1 - _MOMENTUM) * slope
-        square = f32(_MEMORY) * squares[i] + f32(1 - _MEMORY) * slope * slope
-        means[i], squares[i] = mean, square
-        weights[i] -= f32(rate) * mean / (f32(math.sqrt(square)) + f32(1e-8))
+def _adam(state: Array, share: float, rate: float) -> None:
+    """`state` holds weights, slopes, penalties, and the slopes' running mean and mean square."""
+    for i in range(u64(state.shape[1])):
+        slope = (state[1, i] + state[2, i] * state[0, i]) * f32(share)
+        mean = f32(_MOMENTUM) * state[3, i] + f32(1 - _MOMENTUM) * slope
+        square = f32(_MEMORY) * state[4, i] + f32(1 - _MEMORY) * slope * slope
+        state[3, i], state[4, i] = mean, square
+        state[0, i] -= f32(rate) * mean / (f32(math.sqrt(square)) + f32(1e-8))

@@ -13,7 +13,8 @@ import numpy as np
 from napari_segscope.core.jit import inline, kernel
 from napari_segscope.core.parameters import Array
 
-f32, u64 = np.float32, np.uint64
+f32 = np.float32
+u64 = np.uint64
 _TINY = f32(1e-12)
 _AXES = np.array([(0, 0), (1, 1), (0, 1), (2, 2), (0, 2), (1, 2)])
 """Those of each plane of a tensor."""

@@ -28,6 +28,7 @@ def reduced(
         if pool == len(weights) == 1:
             continue
         out = np.empty((*before, (length - 2 * rim) // pool + 2 * rim, *after), np.float32)
+        lines: Array
         if after:
             width = values.strides[axis] // values.itemsize
             lines, rows = values.reshape(-1, length, width), out.reshape(-1, width)

@@ -219,8 +219,8 @@ class Reader:
     def _standardised(self, block: Block) -> Array:
         axes = OPPONENTS if self.bank.colour else np.eye(self.bank.n_channels)
         values, weights = np.empty_like(block.values), (axes / self._unit.std).astype(np.float32)
-        flat = (each.reshape(len(each), -1) for each in (block.values, values))
-        mix = partial(kernels.mix, *flat, self._unit.mean.astype(np.float32), weights)
+        given, out = (each.reshape(len(each), -1) for each in (block.values, values))
+        mix = partial(kernels.mix, given, out, self._unit.mean.astype(np.float32), weights)
         run_chunks(mix, block.inside.size, LIGHT_CHUNK_PIXELS // len(values))
         if not block.inside.all():
             around = masked_blur(values, block.inside, (1, 1, 1), _FILL_WIDTH)

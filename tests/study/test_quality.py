@@ -5,7 +5,7 @@ import tifffile
 from scipy import ndimage
 
 from benchmarks import damage
-from napari_segscope import io
+from napari_segscope import io, samples
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.study.batch import Batch
@@ -86,3 +86,14 @@ def test_a_scan_too_damaged_to_label_is_still_ranked(tmp_path, monkeypatch):
     assert summary.ranking()["input"][0] == "cell5"
     row = summary.subjects.set_index("input").loc["cell5"]
     assert (row["status"], row["why"]) == ("failed", "high noise")
+
+
+def test_a_fissure_is_no_uneven_slice_but_a_dim_or_lost_slice_beside_it_is():
+    brain = samples.brain_phantom().image
+
+    def dip(image):
+        return image_quality(io.Scan.placed(image, np.eye(4)))["slice_dip_percent"]
+
+    assert dip(brain) < 3
+    assert dip(damage.with_dim_slice(brain, 0.7, axis=0)) == pytest.approx(30, abs=6)
+    assert dip(damage.with_dim_slice(brain, 0, axis=1)) == 100

@@ -15,7 +15,7 @@ from napari_segscope.core.prepared_image import brightness
 from napari_segscope.core.result import Result
 from napari_segscope.geometry.scan import Scan, as_scan
 from napari_segscope.ndimage.blur import gaussian_blur
-from napari_segscope.ndimage.region_sums import region_sums
+from napari_segscope.ndimage.label_kinds import middle_box
 from napari_segscope.segment.brain.tissue import tissue
 
 Figures = dict[str, float]
@@ -41,9 +41,9 @@ _CLIPPED_SHARE, _CLIPPED_VARIANCE = 0.05, 0.913
 _NEAREST_GHOST = 0.1
 """As a share of the field of view. Any nearer copy is the anatomy's own likeness to itself."""
 _TINY = np.finfo(np.float32).tiny ** 0.5
-_LOST = 0.1
-"""A slice with less of its neighbours' signal than this has no anatomy left to compare."""
-_LEAST_LIKENESS = 0.9
+_PARTS, _LEAST_SHOWING = 5, 0.85
+"""A slice is cut into so many parts each way, of which this share must show a quarter of
+its dip."""
 _FULL_SLICE = 0.3
 """The share of the fullest slice's foreground that a slice needs in order to be judged."""
 
@@ -54,9 +54,7 @@ def volume_of(scan: Scan, pixels: Array | None = None) -> Array:
         channels_first(scan.data, scan.channel_axis) if pixels is None else (pixels[None], False)
     )
     channels = channels[:, 0] if scan.stack_axis is not None else channels
-    shape = np.array(channels.shape[1:])
-    kept = np.ceil(shape * min(1, (_MOST_PIXELS / shape.prod()) ** (1 / len(shape)))).astype(int)
-    middle = (slice((n - k) // 2, (n + k) // 2) for n, k in zip(shape, kept, strict=True))
+    middle = middle_box(channels.shape[1:], _MOST_PIXELS)
     return brightness(np.asarray(channels[: 3 if is_colour else 1, *middle]), is_colour).squeeze()
 
 
@@ -93,21 +91,19 @@ def class_quality(image: Scan, labels: Scan, noise: float) -> Figures:
     is_brain = {"grey matter", "white matter"} <= ids.keys()
     if not is_brain and labels.label_kind not in (Kind.OBJECTS, Kind.MASK):
         return {}
-    pixels, found = volume_of(image).astype(np.float32, order="C"), volume_of(image, labels.data)
-    one, other = (
+    pixels, found = volume_of(image), volume_of(image, labels.data)
+    classes = (
         (found == ids["grey matter"], found == ids["white matter"])
         if is_brain
         else (found == 0, found != 0)
     )
-    both = np.ascontiguousarray(one + 2 * other.astype(np.uint8))
-    count, total, squares = region_sums(both, 2, pixels[None], np.isfinite(pixels), squares=True)[
-        1:
-    ].T
-    if not count.all() or not (contrast := abs(np.diff(means := total / count)[0])):
+    one, other = (pixels[each & np.isfinite(pixels)] for each in classes)
+    if not (one.size and other.size):
         return {}
-    figures = {"cnr": float(contrast / noise)} if noise else {}
-    if is_brain:
-        figures["cjv"] = float(np.sqrt(np.maximum(squares / count - means**2, 0)).sum() / contrast)
+    contrast = float(abs(one.mean(dtype=float) - other.mean(dtype=float)))
+    figures = {"cnr": contrast / noise} if contrast and noise else {}
+    if contrast and is_brain:
+        figures["cjv"] = float(one.std(dtype=float) + other.std(dtype=float)) / contrast
     return figures
 
 
@@ -180,26 +176,28 @@ def _ghosting(detail: Array) -> float:
 
 def _slice_dip(image: Array, foreground: Array) -> float:
     """How much darker or brighter than both its neighbours the worst slice is, along any axis."""
-    dips = [0.0]
+    worst = 0.0
     for axis in range(3):
         planes, inside = np.moveaxis(image, axis, 0), np.moveaxis(foreground, axis, 0)
+        progress.checkpoint()
         fullest = inside.sum(axis=(1, 2)).max()
         for reach in (1, 2):  # a dim slice may have a dim neighbour
             for at in range(reach, len(planes) - reach):
                 both = inside[at - reach] & inside[at + reach]
                 if both.sum() >= _FULL_SLICE * fullest:
                     before, own, after = (planes[at + n][both] for n in (-reach, 0, reach))
-                    # Most of the slice must show it, so that a fissure along it does not count.
                     darker = np.median(own / np.minimum(before, after).clip(min=_TINY))
                     brighter = np.median(own / np.maximum(before, after).clip(min=_TINY))
-                    dip = max(1 - darker, brighter - 1)
-                    if dip > max(dips) and (darker < _LOST or _is_alike(own, before, after)):
-                        dips.append(dip)
-    return float(max(dips))
+                    dip = float(max(1 - darker, brighter - 1))
+                    if dip > worst and _is_throughout(own, (before + after) / 2, both):
+                        worst = dip
+    return worst
 
 
-def _is_alike(own: Array, before: Array, after: Array) -> bool:
-    """A dim slice still shows its neighbours' anatomy, and a fissure does not."""
-    with np.errstate(invalid="ignore", divide="ignore"):
-        likeness = np.corrcoef([own, before, after])
-    return not likeness[0, 1:].mean() < _LEAST_LIKENESS * likeness[1, 2]
+def _is_throughout(own: Array, expected: Array, inside: Array) -> bool:
+    """A scanner's fault shows in every part of a slice. A fissure ends where the halves join."""
+    rows, columns = (_PARTS * (at - at.min()) // (np.ptp(at) + 1) for at in np.nonzero(inside))
+    parts, changes = rows * _PARTS + columns, own / expected.clip(min=_TINY) - 1
+    filled = np.flatnonzero(np.bincount(parts) >= len(own) / _PARTS**2 / 2)
+    usual, local = np.median(changes), [np.median(changes[parts == each]) for each in filled]
+    return bool(np.mean(np.multiply(local, usual) > usual**2 / 4) >= _LEAST_SHOWING)

@@ -1,12 +1,13 @@
 """Class names and colours, in a label description file of ITK-SNAP beside the labels."""
 
-import colorsys
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LabelClass
+from napari_segscope.core.label_colours import default_colour
+from napari_segscope.io.atomic import atomic_path
 from napari_segscope.io.faults import read_text
 
 _HEADER = """# ITK-SNAP label descriptions
@@ -14,7 +15,6 @@ _HEADER = """# ITK-SNAP label descriptions
 0 0 0 0 0 0 0 "Clear Label"
 """
 _ROW = re.compile(r'(\d+)\s+(\d+)\s+(\d+)\s+(\d+)\s[^"]*"(.*)"')
-_GOLDEN_TURN = 0.381966
 
 
 def classes_path(labels_path: Path) -> Path:
@@ -28,7 +28,8 @@ def completed(classes: Mapping[int, str | LabelClass]) -> dict[int, LabelClass]:
     for label, given in sorted(classes.items()):
         name, colour = LabelClass(given) if isinstance(given, str) else given
         if label != 0:
-            complete[int(label)] = LabelClass(" ".join(name.splitlines()), colour or _hue(label))
+            one_line = " ".join(name.splitlines())
+            complete[int(label)] = LabelClass(one_line, colour or default_colour(label))
     return complete
 
 
@@ -41,7 +42,24 @@ def classes_text(classes: Mapping[int, LabelClass]) -> str:
 
 
 def read_classes(labels_path: Path) -> dict[int, LabelClass]:
-    """The classes that were saved beside a labels file, if any."""
+    """The named classes that were saved beside a labels file, if any."""
+    return {label: each for label, each in _described(labels_path).items() if each.name}
+
+
+def read_colours(labels_path: Path) -> dict[int, LabelClass]:
+    """The labels that have a colour of their own beside a labels file, but no name."""
+    return {label: each for label, each in _described(labels_path).items() if not each.name}
+
+
+def write_colours(labels_path: Path, unnamed: Mapping[int, LabelClass]) -> None:
+    """Make these the `read_colours` of a labels file. Its named classes stay."""
+    described = completed({**unnamed, **read_classes(labels_path)})
+    if described != _described(labels_path):
+        with atomic_path(classes_path(labels_path)) as draft:
+            draft.write_text(classes_text(described), "utf-8")
+
+
+def _described(labels_path: Path) -> dict[int, LabelClass]:
     path = classes_path(labels_path)
     return read_label_descriptions(path) if path.exists() else {}
 
@@ -72,8 +90,3 @@ def read_label_descriptions(path: str | Path) -> dict[int, LabelClass]:
         label, red, green, blue = map(int, row.group(1, 2, 3, 4))
         classes[label] = LabelClass(row[5], (red, green, blue))
     return {label: described for label, described in classes.items() if label}
-
-
-def _hue(label: int) -> tuple[int, int, int]:
-    red, green, blue = colorsys.hsv_to_rgb(label * _GOLDEN_TURN % 1, 0.7, 240)
-    return round(red), round(green), round(blue)

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.ndimage import find_objects
 
 from napari_segscope.core.kinds import LabelClass
+from napari_segscope.core.label_colours import default_colour
 from napari_segscope.core.parameters import Array
 from napari_segscope.io.classes import completed
 from napari_segscope.io.segments import Layer
@@ -40,18 +41,19 @@ def layers_of(volumes: Array, segments: list[dict[str, str]]) -> list[Layer]:
         else:
             layer, label = 0, index + 1
         name = fields.get("Name", f"Segment_{label}")
-        if not (_UNNAMED in fields.get("Tags", "") and name == f"Segment_{label}"):
-            red, green, blue = (
-                round(float(part) * 255) for part in fields.get("Color", "0.5 0.5 0.5").split()
-            )
-            layers[layer][1][label] = LabelClass(name, (red, green, blue))
+        red, green, blue = (
+            round(float(part) * 255) for part in fields.get("Color", "0.5 0.5 0.5").split()
+        )
+        described = LabelClass(name, (red, green, blue))
+        if not (_UNNAMED in fields.get("Tags", "") and described == _unnamed(label)):
+            layers[layer][1][label] = described
     return layers
 
 
 def segment_fields(labels: Array, classes: Mapping[int, LabelClass]) -> dict[str, str]:
     """A segment for every class and every label of a (z, y, x) array: Slicer drops any other."""
     extents = _extents(labels)
-    listed = completed({label: f"Segment_{label}" for label in extents} | dict(classes))
+    listed = completed({label: _unnamed(label) for label in extents} | dict(classes))
     header = {
         "Segmentation_ContainedRepresentationNames": "Binary labelmap|",
         "Segmentation_MasterRepresentation": "Binary labelmap",
@@ -68,6 +70,10 @@ def segment_fields(labels: Array, classes: Mapping[int, LabelClass]) -> dict[str
         } | ({} if label in classes else {"Tags": _UNNAMED})
         header |= {f"Segment{index}_{key}": value for key, value in segment.items()}
     return header
+
+
+def _unnamed(label: int) -> LabelClass:
+    return LabelClass(f"Segment_{label}", default_colour(label))
 
 
 def _extents(labels: Array) -> dict[int, str]:

@@ -7,11 +7,16 @@ from PIL import Image, ImageDraw
 
 from napari_segscope.core import progress
 from napari_segscope.core.parameters import Array
-from napari_segscope.study.thumbnails import outlined
+from napari_segscope.study.thumbnails import Classes, outlined
 
 
 def contact_sheet(
-    image: Array, labels: Array, spacing: tuple[float, ...], count: int = 20, size: int = 320
+    image: Array,
+    labels: Array,
+    spacing: tuple[float, ...],
+    count: int = 20,
+    size: int = 320,
+    classes: Classes = None,
 ) -> Array:
     """An RGB grid of up to `count` numbered slices along the first axis, over the labelled part.
 
@@ -28,7 +33,8 @@ def contact_sheet(
     tiles: list[Image.Image] = []
     for plane, index in zip(planes, indices, strict=True):
         progress.report("Drawing the slices", len(tiles) / count)
-        tiles.append(Image.fromarray(outlined(plane, labels[index], spacing, size, (low, high))))
+        tile = outlined(plane, labels[index], spacing, size, (low, high), classes)
+        tiles.append(Image.fromarray(tile))
     (width, height), columns = tiles[0].size, math.ceil(math.sqrt(count))
     sheet = Image.new("RGB", (columns * width, math.ceil(count / columns) * height))
     for place, (tile, index) in enumerate(zip(tiles, indices, strict=True)):

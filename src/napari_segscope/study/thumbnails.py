@@ -10,13 +10,10 @@ from PIL import Image
 from napari_segscope import io
 from napari_segscope.core.grid import channels_first
 from napari_segscope.core.kinds import LabelClass
+from napari_segscope.core.label_colours import label_colours
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.orientation import UPRIGHT, Reorientation
 
-# Okabe and Ito's colours, which colour-blind people can tell apart.
-_COLOURS = np.array(
-    [[213, 94, 0], [86, 180, 233], [240, 228, 66], [0, 158, 115], [204, 121, 167], [0, 114, 178]]
-)
 _TINT = 0.2
 
 Classes = Mapping[int, LabelClass] | None
@@ -46,10 +43,7 @@ def outlined(
     # One side of each border is drawn, so that thin structures stay visible.
     on_edge = np.any([labels > each for each in neighbours], axis=0)
     strength = np.where(on_edge, 0.9, _TINT * (labels != 0))[..., None]
-    colours = _COLOURS[(labels.astype(np.int64) - 1) % len(_COLOURS)]
-    for label, each in (classes or {}).items():
-        if each.colour:
-            colours[labels == label] = each.colour
+    colours = label_colours(labels, classes)
     return np.asarray((picture * (1 - strength) + colours * strength).round(), np.uint8)
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import napari
 import numpy as np
-from napari.layers import Image, Labels
+from napari.layers import Image, Labels, Layer
 from napari.utils.notifications import show_info
 
 from napari_segscope import io
@@ -26,13 +26,13 @@ from napari_segscope.io.reading import sources_in, with_attached
 from napari_segscope.io.search import is_readable
 from napari_segscope.io.source import files_under
 from napari_segscope.widgets.adapters import scan_layers
-from napari_segscope.widgets.adapters.autosave import note_saved, protect
-from napari_segscope.widgets.adapters.class_style import classes_of
+from napari_segscope.widgets.adapters.autosave import protect
 from napari_segscope.widgets.adapters.layers import PLACEMENT
-from napari_segscope.widgets.adapters.lineage import kind_of
-from napari_segscope.widgets.adapters.record import RECORD, record_of
-from napari_segscope.widgets.adapters.resuming import resume_session, save_session
-from napari_segscope.widgets.adapters.scans import picture_of, viewers_place
+from napari_segscope.widgets.adapters.origin import lead_save_dialog
+from napari_segscope.widgets.adapters.record import RECORD
+from napari_segscope.widgets.adapters.resuming import resume_session
+from napari_segscope.widgets.adapters.saving import suffixes_for, write_layer
+from napari_segscope.widgets.adapters.scans import viewers_place
 
 Paths = str | Sequence[str]
 T = TypeVar("T")
@@ -62,7 +62,7 @@ def read_layers(path: Paths) -> list[Any]:
     with _telling():
         folder = paths[0] if paths[0].is_dir() else paths[0].parent
         if not (is_one or series) and (stack := as_stack(found, folder.name)):
-            return _prepared(viewer, [_judged(stack, folder)])
+            return _prepared(viewer, [(folder, _judged(stack, folder))])
         found = series or found
         if viewer is not None and len(found) > (1 if series else _MOST_UNASKED):
             from napari_segscope.widgets.panels.series import SeriesDialog
@@ -83,7 +83,7 @@ def _opened(viewer: Any, sources: list[io.Source]) -> list[scan_layers.LayerData
         any(isinstance(each, Series) for each in sources),
     )
     read.sort(key=lambda each: each[1].is_labels)
-    opened = _prepared(viewer, [scan for _, scan in read])
+    opened = _prepared(viewer, read)
     for (path, _), (data, options, kind) in zip(read, opened, strict=True):
         if kind == "labels":
             resume_session(path, data, options["metadata"][RECORD])
@@ -126,31 +126,23 @@ def _judged(scan: io.Scan, folder: Path) -> io.Scan:
 
 def write_labels_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
     """Save one Labels layer on the grid of its scan, with its class names and colours."""
-    data = data[0] if meta.get("multiscale") else data
-    state = {key: meta[key] for key in (*PLACEMENT, "name", "metadata", "features") if key in meta}
-    layer = Labels(data, visible=False, colormap=meta.get("colormap"), **state)
+    look = {key: meta.get(key) for key in ("features", "colormap")}
+    return _write(path, Labels, data, meta, **look)
+
+
+def write_image_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
+    """Save one Image layer as NIfTI, on the grid of its scan's file if it has one."""
+    return _write(path, Image, data, meta, rgb=meta.get("rgb"), contrast_limits=(0, 1))
+
+
+def _write(path: str, kind: type[Layer], data: Any, meta: dict[str, Any], **look: Any) -> list[str]:
+    """A writer is handed the parts of a layer, so it is put together again."""
+    state = {key: meta[key] for key in (*PLACEMENT, "name", "metadata") if key in meta}
+    layer = kind(data[0] if meta.get("multiscale") else data, visible=False, **state, **look)
     viewer = napari.current_viewer()
     others = [] if viewer is None else list(viewer.layers)
-    placed = scan_layers.on_source_grid(layer, others)
-    like = placed or scan_layers.in_unit_of(picture_of(layer, data), layer)
-    target = with_suffix(Path(path), like.labels_suffix)
-    claims_a_place = formats.suffix_of(target) in (*formats.NIFTI, *formats.ITK)
-    if placed is None and claims_a_place and scan_layers.has_lost_its_scan(layer, others):
-        raise SegscopeError(
-            f"{layer.name!r} lies on the grid of no open scan, so its place in the patient is "
-            "unknown; open the scan that it was made on, or save it as TIFF."
-        )
-    for image in (each for each in others if isinstance(each, Image) and each.source.path):
-        if Path(image.source.path).resolve() == target.resolve():
-            raise SegscopeError(
-                f"{target.name} is open as an image, so it was not replaced; use another name."
-            )
-    kind = record_of(layer).kind and kind_of(layer)
-    io.write_labels(
-        target, like.data, replace(like, is_labels=True), classes_of(layer) or None, kind
-    )
-    save_session(target, layer, others)
-    note_saved(data)
+    target = with_suffix(Path(path), suffixes_for(layer, others)[0])
+    write_layer(target, layer, others)
     return [str(target)]
 
 
@@ -158,11 +150,13 @@ def _as_paths(path: Paths) -> list[Path]:
     return [Path(path)] if isinstance(path, str | Path) else [Path(each) for each in path]
 
 
-def _prepared(viewer: Any, scans: list[io.Scan]) -> list[scan_layers.LayerData]:
-    """The scans as layers, each placed against what is open."""
+def _prepared(viewer: Any, read: list[tuple[Path, io.Scan]]) -> list[scan_layers.LayerData]:
+    """The scans of these files as layers, each placed against what is open."""
+    files, scans = [file for file, _ in read], [scan for _, scan in read]
     place, images = None, [scan for scan in scans if not scan.is_labels]
     if viewer is not None:
         protect(viewer)
+        lead_save_dialog(viewer)
         place = viewers_place(viewer.layers)
         shown = (each for each in reversed(viewer.layers) if isinstance(each, Image))
         images += map(scan_layers.grid_of, shown)
@@ -174,7 +168,8 @@ def _prepared(viewer: Any, scans: list[io.Scan]) -> list[scan_layers.LayerData]:
         from napari_segscope.widgets.panels.orientation import show_orientation
 
         show_orientation(viewer)
-    return [scan_layers.layer_data(scan, place) for scan in scans]
+    pairs = zip(scans, files, strict=True)
+    return [scan_layers.layer_data(scan, place, file) for scan, file in pairs]
 
 
 def _add(viewer: Any, source: io.Source) -> None:

@@ -10,6 +10,7 @@ from napari_segscope import catalog, samples
 from napari_segscope.core.kinds import Kind
 from napari_segscope.samples import HeadSample, Sample
 from napari_segscope.segment.brain.anatomy import TISSUES
+from napari_segscope.widgets.adapters.class_style import style_of
 from napari_segscope.widgets.adapters.scan_layers import LayerData, layer_data
 from napari_segscope.widgets.adapters.scans import viewers_place
 
@@ -21,7 +22,11 @@ def sample_layers(sample: Sample, name: str) -> list[LayerData]:
     where = {} if sample.spacing is None else {"scale": sample.spacing, "units": "mm"}
     return [
         (sample.image, {"name": name, **where}, "image"),
-        (sample.truth, {"name": f"{name} truth", "visible": False, **where}, "labels"),
+        (
+            sample.truth,
+            {"name": f"{name} truth", "visible": False, **where, **style_of({})},
+            "labels",
+        ),
     ]
 
 

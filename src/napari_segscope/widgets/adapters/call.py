@@ -10,7 +10,8 @@ from napari.layers import Labels, Layer
 
 from napari_segscope import catalog
 from napari_segscope.core.declare import bind
-from napari_segscope.core.kinds import Kind
+from napari_segscope.core.kinds import Kind, LabelClass
+from napari_segscope.core.result import Result
 from napari_segscope.core.signature import mark_of
 from napari_segscope.core.units import PowerOfLength
 from napari_segscope.geometry.scan import Scan
@@ -18,6 +19,7 @@ from napari_segscope.geometry.view import View
 from napari_segscope.pipeline.making import Input, Making
 from napari_segscope.pipeline.step import Step
 from napari_segscope.widgets.adapters import layers, lineage, scans
+from napari_segscope.widgets.adapters.class_style import classes_of, recoloured
 from napari_segscope.widgets.adapters.edits import is_edited
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
 
@@ -100,6 +102,18 @@ class Call:
         edited = record.making is not None and is_edited(layer)
         key, number, count = record.channel or (id(layer), 0, 1)
         return Input(key, layer.name, code, record.making, edited, number, count)
+
+    @property
+    def strokes(self) -> list[Layer]:
+        """The layer of scribbles that guides it, if any."""
+        return _layers_in(self.inputs.get("scribbles"))
+
+    def classes_of(self, result: Result) -> dict[int, LabelClass]:
+        """The names and colours of a result's labels. Those of scribbles come first."""
+        classes = dict(result.named_classes)
+        for each in self.strokes:
+            classes = recoloured(each) | classes | classes_of(each)
+        return classes
 
     def as_shown(self) -> "Call":
         """The same call on the layers' arrays."""

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from napari.layers import Labels
-from napari.utils.colormaps import CyclicLabelColormap, DirectLabelColormap, label_colormap
+from napari.utils.colormaps import Colormap, CyclicLabelColormap, DirectLabelColormap
 
 from napari_segscope.core.kinds import LabelClass
+from napari_segscope.core.label_colours import PALETTE, Colour, default_colour, label_colours
 
-_LONGEST_CYCLE = 1024
+_LONGEST_CYCLE = 2**16 - len(PALETTE) - 1
+"""napari's limit, less the rest of a turn through the palette."""
 
 
 def class_names(layer: Labels) -> dict[int, str]:
@@ -20,34 +22,68 @@ def class_names(layer: Labels) -> dict[int, str]:
     return dict(zip(layer.features["index"].tolist(), layer.features["name"], strict=True))
 
 
+def colour_of(layer: Labels, label: int) -> Colour:
+    """The colour in which the layer shows a label."""
+    return _colours_of(layer, [label])[0]
+
+
 def classes_of(layer: Labels) -> dict[int, LabelClass]:
     """The layer's named classes, each with the colour that it is shown in."""
+    pairs = class_names(layer).items()
+    names = {int(label): str(name) for label, name in pairs if pd.notna([label, name]).all()}
+    described = map(LabelClass, names.values(), _colours_of(layer, list(names)))
+    return dict(zip(names, described, strict=True))
+
+
+def recoloured(layer: Labels) -> dict[int, LabelClass]:
+    """The labels in use that are not shown in their default colour, as classes without a name."""
+    if not isinstance(layer.data, np.ndarray):
+        return {}
+    labels = [each for each in pd.unique(layer.data.ravel(order="K")).tolist() if each > 0]
+    pairs = zip(labels, _colours_of(layer, labels), strict=True)
+    return {label: LabelClass("", own) for label, own in pairs if own != default_colour(label)}
+
+
+def _colours_of(layer: Labels, labels: list[int]) -> list[Colour]:
+    if not labels:
+        return []
     colormap = layer.colormap
-    if colormap.use_selection:  # which would give all classes but one no colour
+    if colormap.use_selection:  # which would give all labels but one no colour
         colormap = type(colormap)(**colormap.model_dump() | {"use_selection": False})
-    classes = {}
-    for label, name in class_names(layer).items():
-        if not (pd.isna(label) or pd.isna(name)):
-            red, green, blue = (round(255 * float(c)) for c in colormap.map(int(label))[:3])
-            classes[int(label)] = LabelClass(str(name), (red, green, blue))
-    return classes
+    # One by one, since a direct colormap would compile a kernel for an array.
+    rgba = np.array([colormap.map(label) for label in labels])
+    return list(map(tuple, np.round(255 * rgba[:, :3]).astype(int).tolist()))
 
 
 def style_of(classes: Mapping[int, LabelClass]) -> dict[str, Any]:
     """The options that give a new Labels layer these names and colours."""
-    if not classes:
-        return {}
-    features = pd.DataFrame({"index": list(classes), "name": [c.name for c in classes.values()]})
-    colours: dict[Any, Any] = {
-        label: np.append(np.divide(colour, 255), 1)
-        for label, (_, colour) in classes.items()
-        if colour
-    }
-    if max(classes) > _LONGEST_CYCLE:
-        direct = DirectLabelColormap(color_dict={None: "gray", 0: "transparent", **colours})
-        return {"features": features, "colormap": direct}
+    names = [(label, each.name) for label, each in classes.items() if each.name]
+    features = pd.DataFrame(names, columns=["index", "name"]) if names else None
+    return {"features": features, "colormap": colormap_of(classes)}
+
+
+def colormap_of(classes: Mapping[int, LabelClass]) -> CyclicLabelColormap | DirectLabelColormap:
+    """The colours of these classes, and the default for any other label."""
+    highest = max(classes, default=1)
+    if highest > _LONGEST_CYCLE:
+        own = dict(zip(classes, label_colours(list(classes), classes) / 255, strict=True))
+        return DirectLabelColormap(color_dict={None: "gray", 0: "transparent", **own})
     # A cycle also has a colour for each label that is painted later.
-    cycle = np.array(label_colormap(max(49, *classes)).colors)
-    for label, rgba in colours.items():
-        cycle[label] = rgba
-    return {"features": features, "colormap": CyclicLabelColormap(colors=cycle)}
+    length = highest + -highest % len(PALETTE)
+    cycle = np.zeros((length + 1, 4))
+    cycle[1:, :3], cycle[1:, 3] = label_colours(np.arange(1, length + 1), classes) / 255, 1
+    return CyclicLabelColormap(colors=cycle)
+
+
+def set_colours(layer: Labels, colormap: CyclicLabelColormap | DirectLabelColormap) -> None:
+    """Give a layer other colours. If it shows only the selected label, it goes on doing so."""
+    colormap.use_selection, colormap.selection = layer.show_selected_label, layer.selected_label
+    layer.colormap = colormap
+
+
+def veil(colour: Colour) -> dict[str, Any]:
+    """The options that show shares from 0 to 1 as a veil of one colour, clear at 0."""
+    rgb = np.divide(colour, 255)
+    name = "veil #{:02x}{:02x}{:02x}".format(*colour)
+    colormap = Colormap(colors=[[*rgb, 0], [*rgb, 1]], name=name)
+    return {"colormap": colormap, "contrast_limits": (0, 1), "opacity": 0.6}

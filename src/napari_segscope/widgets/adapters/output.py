@@ -11,9 +11,12 @@ from napari.layers import Image, Labels, Layer
 from napari_segscope.core.kinds import Kind
 from napari_segscope.geometry.view import View
 from napari_segscope.widgets.adapters import lineage, scans
+from napari_segscope.widgets.adapters.class_style import colormap_of, set_colours
 from napari_segscope.widgets.adapters.edits import checksum, is_edited
 from napari_segscope.widgets.adapters.layers import in_place, placement
+from napari_segscope.widgets.adapters.origin import lead_save_dialog
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
+from napari_segscope.widgets.adapters.stacking import bring_forward, uncover
 
 
 class Output:
@@ -21,8 +24,14 @@ class Output:
 
     def __init__(self, viewer: Any) -> None:
         self._viewer = viewer
+        lead_save_dialog(viewer)
         self._layer: weakref.ref[Layer] | None = None
         self._source: weakref.ref[Layer] | None = None
+        self._name = ""
+        self._colormap: object = None
+        """As last written, to tell whether a person has chosen another."""
+        self.aftermath = ""
+        """What the last writing meant for other layers, in a sentence or two."""
 
     @property
     def layer(self) -> Layer | None:
@@ -58,12 +67,14 @@ class Output:
         view: View | None = None,
         features: pd.DataFrame | None = None,
         keep: Collection[Layer] = (),
+        spare: Collection[Layer] = (),
         **style: Any,
     ) -> Any:
         """Add or replace the layer. Layers in `keep`, the run's own inputs, are never replaced.
 
         With a `view`, the data is on the grid of the file that `like` shows. `style` goes to a new
-        layer's constructor; a replaced layer keeps the look it was given.
+        layer's constructor; a replaced layer keeps the look that a person gave it. A result comes
+        to the front, and hides any other labels but those in `spare`.
         """
         record = record or LayerRecord()
         record.view = record_of(like).view if scans.is_scan(like) else None
@@ -78,21 +89,46 @@ class Output:
         state: dict[str, Any] = placement(like) | {"metadata": record.metadata()}
         if layer_type is Labels:
             state["features"] = features
+            style.setdefault("colormap", colormap_of({}))
         layer = self.layer
+        edited = layer if self.edited else None
         same_job = self.lies_on(like) and layer not in keep and type(layer) is layer_type
-        if layer is not None and same_job and layer.data.shape == data.shape and not self.edited:
+        if layer is not None and same_job and layer.data.shape == data.shape and edited is None:
+            file = record_of(layer).file
             for key in state.keys() & {"metadata", "features"} if in_place(layer, like) else state:
                 setattr(layer, key, state[key])
+            record.file = file
+            if layer.name == self._name != name:
+                layer.name = name
+                self._name = layer.name
             layer.data = data
+            if layer.colormap is self._colormap and "colormap" in style:
+                self._recolour(layer, style["colormap"])
             if layer_type is Image and "contrast_limits" not in style:
                 layer.reset_contrast_limits()
         else:
             layer = self._viewer.add_layer(layer_type(data, name=name, **state, **style))
             self._layer, self._source = weakref.ref(layer), weakref.ref(like)
+            self._name, self._colormap = layer.name, layer.colormap
             if layer_type is Labels:
                 layer.events.paint.connect(_on_paint)
         record.edits.as_made = checksum(layer)
+        hidden = []
+        if record.is_aid:
+            uncover(self._viewer, layer)
+        elif style.get("visible", True) and (layer_type is Image or record.report is not None):
+            hidden = [repr(each.name) for each in bring_forward(self._viewer, layer, spare)]
+            self._viewer.layers.selection.active = layer
+        said = [f"Your edits stay in {edited.name!r}."] if edited is not None else []
+        self.aftermath = " ".join(said + [f"Hid {', '.join(hidden)} to show it."] * bool(hidden))
         return layer
+
+    def _recolour(self, layer: Layer, colormap: Any) -> None:
+        if isinstance(layer, Labels):
+            set_colours(layer, colormap)
+        else:
+            layer.colormap = colormap
+        self._colormap = layer.colormap
 
     def remove(self) -> None:
         """Take the layer out of the viewer, unless it was edited."""

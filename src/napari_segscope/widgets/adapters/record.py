@@ -4,6 +4,7 @@ import copy
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from napari.layers import Layer
@@ -59,6 +60,8 @@ class LayerRecord:
     is_aid: bool = False
     """A preview or another help for the eye, which no form offers and nothing saves."""
 
+    file: Path | None = None
+    """What it was opened from, or last saved as. No autosave keeps this."""
     image: "weakref.ref[Layer] | None" = None
     """The image that it was made on."""
     image_mark: str | None = None
@@ -90,6 +93,7 @@ class LayerRecord:
     def __deepcopy__(self, memo: Any) -> Self:
         # A duplicate of a layer is the user's own: no scribbles write into it.
         twin = copy.copy(self)
+        twin.file = None
         twin.edits = replace(self.edits, corrections=None, pair=None, up_to=None)
         return twin
 

@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from napari_segscope.geometry.grids import same_place
 from napari_segscope.geometry.interpolation import resampled
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.geometry.view import ScanView
+from napari_segscope.io.classes import read_colours
 from napari_segscope.io.guess import as_labels_if_they_are
 from napari_segscope.io.units import MILLIMETRES, steps_in_file_units, unit_named
 from napari_segscope.widgets.adapters import layers, lineage
@@ -33,14 +35,14 @@ AXIS_LABELS = ("S-I", "A-P", "R-L")
 _CONTRAST_SAMPLE = 200_000
 
 
-def layer_data(scan: Scan, to_patient: Array | None = None) -> LayerData:
+def layer_data(scan: Scan, to_patient: Array | None = None, file: Path | None = None) -> LayerData:
     """What napari needs to show a scan, a picture or labels, in a viewer with this `to_patient`."""
-    return as_layer(as_labels_if_they_are(scan), to_patient)
+    return as_layer(as_labels_if_they_are(scan), to_patient, file)
 
 
-def as_layer(scan: Scan, to_patient: Array | None) -> LayerData:
+def as_layer(scan: Scan, to_patient: Array | None, file: Path | None = None) -> LayerData:
     """As `layer_data`, for a scan that is known to be an image or labels."""
-    record = LayerRecord(kind=scan.label_kind if scan.is_labels else Kind.IMAGE)
+    record = LayerRecord(kind=scan.label_kind if scan.is_labels else Kind.IMAGE, file=file)
     data, is_colour = scan.data, scan.channel_axis == "auto"
     if scan.kind == "scan":
         view = record.view = ScanView.of(scan, to_patient)
@@ -56,7 +58,8 @@ def as_layer(scan: Scan, to_patient: Array | None) -> LayerData:
         options |= {key: (of_time[key], *options[key]) for key in of_time.keys() & options}
     options |= {"name": scan.name, "metadata": record.metadata()}
     if scan.is_labels:
-        return _with_room(data), options | style_of(scan.classes), "labels"
+        unnamed = read_colours(file) if file else {}
+        return _with_room(data), options | style_of({**unnamed, **scan.classes}), "labels"
     options["rgb"] = is_colour
     if scan.levels:
         data, options["multiscale"] = [data, *scan.levels], True  # type: ignore[assignment]

@@ -6,6 +6,7 @@ from napari.layers import Layer
 
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.record import LayerRecord
+from napari_segscope.widgets.adapters.stacking import uncover
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.lifetime import single_shot
 
@@ -26,6 +27,7 @@ class Aid:
         self._remove_hidden()
         if self.layer in viewer.layers:
             self.layer.data = data
+            uncover(viewer, self.layer)
         else:
             self.layer = kind(
                 data,

@@ -15,12 +15,20 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind, LabelClass
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.autosave import protect
-from napari_segscope.widgets.adapters.class_style import classes_of, style_of
+from napari_segscope.widgets.adapters.class_style import (
+    classes_of,
+    colormap_of,
+    colour_of,
+    recoloured,
+    set_colours,
+    style_of,
+)
 from napari_segscope.widgets.adapters.edits import require_fit
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate import palette
 from napari_segscope.widgets.annotate.workspace import Workspace
-from napari_segscope.widgets.base.parts import ask_to_open, button, column, row
+from napari_segscope.widgets.base.parts import button, column, row
+from napari_segscope.widgets.base.paths import ask_to_open
 from napari_segscope.widgets.edits import take_new_label
 
 LABEL, NAME, IS_BACKGROUND = range(3)
@@ -253,10 +261,9 @@ def store_classes(
 ) -> None:
     """Give the chosen layers these names and colours."""
     for layer in workspace.class_layers():
-        style = style_of(classes)
-        layer.features = style["features"]
+        layer.features = style_of(classes)["features"]
         if classes_of(layer) != classes:
-            layer.colormap = style["colormap"]
+            set_colours(layer, colormap_of(recoloured(layer) | dict(classes)))
         if by_user:
             protect(workspace.viewer).mark_edited(layer)
 
@@ -266,6 +273,4 @@ def _unnamed(layer: Labels, label: int, others: Mapping[int, LabelClass]) -> Lab
     made = palette.new_class(label, [each.colour for each in others.values()])
     if made.colour and (lineage.is_live(layer) or lineage.is_scribbles(layer)):
         return made
-    colours = layer.colormap.model_copy(update={"use_selection": False})
-    red, green, blue = (round(255 * float(each)) for each in colours.map(label)[:3])
-    return made._replace(colour=(red, green, blue))
+    return made._replace(colour=colour_of(layer, label))

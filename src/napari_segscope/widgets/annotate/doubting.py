@@ -11,11 +11,14 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.parameters import Array
 from napari_segscope.widgets.adapters import layers, lineage
+from napari_segscope.widgets.adapters.class_style import veil
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate.aids import Aid
 from napari_segscope.widgets.annotate.suspecting import RING, Suspects
 from napari_segscope.widgets.annotate.toolbox import toggle
 from napari_segscope.widgets.annotate.workspace import Workspace
+
+_RED = 255, 0, 0
 
 
 class Doubts:
@@ -78,8 +81,9 @@ class Doubts:
 
     def _show(self, layer: Labels, _: Tour) -> None:
         if self.switch.isChecked():
-            style = {"colormap": "red", "blending": "additive", "contrast_limits": (0, 1)}
-            self._map.show(Image, self._doubts, layer, "doubt", rgb=False, **style)
+            self._map.show(
+                Image, self._doubts, layer, f"{layer.name} doubt", rgb=False, **veil(_RED)
+            )
 
     def _with_tour(self, use: Callable[[Labels, Tour], None]) -> None:
         layer = self._workspace.labels.value

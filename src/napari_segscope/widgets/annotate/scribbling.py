@@ -22,6 +22,7 @@ from napari_segscope.widgets.adapters.autosave import protect
 from napari_segscope.widgets.adapters.edits import require_fit, watch_edits
 from napari_segscope.widgets.adapters.record import REPORT, record_of
 from napari_segscope.widgets.adapters.shown import ShownResult
+from napari_segscope.widgets.adapters.stacking import bring_forward, uncover
 from napari_segscope.widgets.annotate.learning import Learning
 from napari_segscope.widgets.annotate.pointer import line_through, listed, positions, shown_axes
 from napari_segscope.widgets.annotate.toolbox import Tool
@@ -163,6 +164,9 @@ class ScribbleTool(Tool):
         if not self._may_write(layer, result):
             return
         assert record.edits.corrections is not None
+        if not record.edits.corrections.automatic.any():
+            bring_forward(workspace.viewer, layer)
+        uncover(workspace.viewer, layer)
         # Outside the undo history, which so holds only corrections: they never meet an update.
         kept = record.edits.corrections.update(layer.data, labels)
         layer.refresh()

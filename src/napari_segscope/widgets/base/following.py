@@ -13,6 +13,7 @@ from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.edits import checksum, watch_edits
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.lifetime import single_shot
+from napari_segscope.widgets.base.saving import SaveButton
 from napari_segscope.widgets.base.table import Table, label_of_row, swatch
 from napari_segscope.widgets.base.worker import Worker
 
@@ -82,7 +83,8 @@ class LabelsTable(Table):
 
     def __init__(self, dock: DockWidget) -> None:
         super().__init__()
-        self.layer: Labels | None = None
+        self.save_button = SaveButton(dock, lambda: self.layer, self.note)
+        self.buttons.layout().insertWidget(0, self.save_button)
         self._measure: Measure | None = None
         self._viewer, self._worker = dock.viewer, Worker(self)
         self._watch = EditWatch(dock, self._outdate, self._measure_again)

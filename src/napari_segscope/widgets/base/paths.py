@@ -1,10 +1,63 @@
-"""A field for a folder or for files."""
+"""Choosing files and folders. Every dialog starts in the folder of the image in use."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import napari
+from napari.layers import Layer
 from qtpy.QtWidgets import QFileDialog, QHBoxLayout, QLineEdit, QWidget
 
-from napari_segscope.widgets.base.parts import button
+from napari_segscope.io.formats import WRITABLE
+from napari_segscope.widgets.adapters.origin import start_folder
+from napari_segscope.widgets.adapters.saving import free_path
+from napari_segscope.widgets.base.parts import button, native
+
+
+def ask_to_save(
+    parent: Any, title: str, name: str | Path, layer: Layer | None = None
+) -> Path | None:
+    """Ask where to save a file like `name`, which may hold any text, beside the layer's image.
+
+    The whole path of an earlier file is proposed as it is.
+    """
+    path, suffix = Path(name), Path(name).suffix
+    if not (path.is_absolute() and path.is_file()):
+        folder = start_folder(napari.current_viewer(), layer)
+        path = free_path(folder, str(name).removesuffix(suffix), suffix)
+    return choose_file_to_save(parent, title, path, [suffix])
+
+
+def choose_file_to_save(
+    parent: Any, title: str, proposed: Path, suffixes: Sequence[str]
+) -> Path | None:
+    """Ask for a file. A name without one of the `suffixes` gets the first, and keeps its dots."""
+    known = (*suffixes, *WRITABLE, ".tsv", ".txt")
+    dialog = QFileDialog(native(parent), title, str(proposed.parent))
+    dialog.setNameFilter(" ".join(f"*{each}" for each in suffixes))
+    dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+    dialog.selectFile(proposed.name)
+    try:
+        while dialog.exec():
+            path = Path(dialog.selectedFiles()[0])
+            if path.name.lower().endswith(known):
+                return path
+            if not (path := path.with_name(path.name + suffixes[0])).exists():
+                return path
+            dialog.selectFile(path.name)  # so that the dialog asks before replacing it
+        return None
+    finally:
+        dialog.deleteLater()
+
+
+def ask_to_open(parent: Any, title: str, pattern: str) -> Path | None:
+    """Ask for a file to open."""
+    path, _ = QFileDialog.getOpenFileName(native(parent), title, _start(), pattern)
+    return Path(path) if path else None
+
+
+def _start() -> str:
+    return str(start_folder(napari.current_viewer()))
 
 
 class PathField(QWidget):
@@ -37,13 +90,16 @@ class PathField(QWidget):
         self.edit.setText(f"{len(paths)} files" if len(paths) > 1 else "".join(map(str, paths)))
         self._several = list(paths) if len(paths) > 1 else []
 
+    def _start(self) -> str:
+        return str(self.paths[0]) if self.paths else _start()
+
     def _forget_several(self) -> None:
         self._several = []
 
     def _choose_folder(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Choose a folder", self.edit.text()):
+        if folder := QFileDialog.getExistingDirectory(self, "Choose a folder", self._start()):
             self.paths = [Path(folder)]
 
     def _choose_files(self) -> None:
-        if names := QFileDialog.getOpenFileNames(self, "Choose files", self.edit.text())[0]:
+        if names := QFileDialog.getOpenFileNames(self, "Choose files", self._start())[0]:
             self.paths = [Path(name) for name in names]

@@ -1,6 +1,8 @@
 """The results table: it sorts, copies, saves as CSV and says which row was clicked."""
 
+import html
 from collections.abc import Callable
+from itertools import accumulate, islice
 from numbers import Integral, Real
 from typing import Any
 
@@ -9,17 +11,22 @@ from napari.layers import Labels, Layer
 from psygnal import Signal
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt
 from qtpy.QtGui import QColor, QKeySequence
-from qtpy.QtWidgets import QApplication, QTableView, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QApplication, QCheckBox, QTableView, QVBoxLayout, QWidget
 
 from napari_segscope import io
-from napari_segscope.core.text import heading_text, number_text
 from napari_segscope.measure.columns import in_unit
 from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters.class_style import colour_of
+from napari_segscope.widgets.base.columns import cell_format, heading, on_two_lines, telling_columns
 from napari_segscope.widgets.base.dock import reporting
-from napari_segscope.widgets.base.parts import Note, ask_to_save, button, row
+from napari_segscope.widgets.base.parts import Note, button, row
+from napari_segscope.widgets.base.paths import ask_to_save
 
 _Role = Qt.ItemDataRole
-_ROWS_SHOWN = 12
+_ROWS_SHOWN, _ROWS_MEASURED = 12, 200
+_PADDING = 14
+_TEXT_WIDTH = 150
+"""A longer text is cut short, rather than pushing numbers out."""
 
 
 class _Model(QAbstractTableModel):
@@ -30,6 +37,8 @@ class _Model(QAbstractTableModel):
         self.frame = pd.DataFrame()
         self.decorate: Any = None
         self.is_blank = False
+        self.headings: list[str] = []
+        self.formats: list[Callable[[object], str]] = []
 
     def replace(self, frame: pd.DataFrame, is_blank: bool = False) -> None:
         self.beginResetModel()
@@ -46,7 +55,10 @@ class _Model(QAbstractTableModel):
         if role == _Role.DisplayRole and self.is_blank:
             return "…"
         if role == _Role.DisplayRole:
-            return number_text(self.frame.iat[index.row(), index.column()])
+            return self.formats[index.column()](self.frame.iat[index.row(), index.column()])
+        if role == _Role.ToolTipRole and not self.is_blank:
+            cell = self.frame.iat[index.row(), index.column()]
+            return f"<p>{html.escape(cell)}</p>" if isinstance(cell, str) and cell else None
         if role == _Role.TextAlignmentRole:
             number = isinstance(self.frame.iat[index.row(), index.column()], Real)
             side = Qt.AlignmentFlag.AlignRight if number else Qt.AlignmentFlag.AlignLeft
@@ -57,7 +69,7 @@ class _Model(QAbstractTableModel):
 
     def headerData(self, section: int, orientation: Any, role: int = _Role.DisplayRole) -> Any:
         if role == _Role.DisplayRole and orientation == Qt.Orientation.Horizontal:
-            return heading_text(self.frame.columns[section])
+            return self.headings[section]
         return None
 
     def sort(self, column: int, order: Any = Qt.SortOrder.AscendingOrder) -> None:
@@ -75,6 +87,12 @@ class _Model(QAbstractTableModel):
 
 class _View(QTableView):
     copy_asked = Signal()
+    resized = Signal()
+
+    def resizeEvent(self, event: Any) -> None:
+        super().resizeEvent(event)
+        if event.size().width() != event.oldSize().width():
+            self.resized.emit()
 
     def keyPressEvent(self, event: Any) -> None:
         if event.matches(QKeySequence.StandardKey.Copy):
@@ -84,7 +102,7 @@ class _View(QTableView):
 
 
 class Table(QWidget):
-    """Shows a DataFrame. It stays hidden until it has one."""
+    """Shows as many columns of a DataFrame as fit, and exports them all. It starts hidden."""
 
     row_chosen = Signal(dict)
     """Carries the row's values by column name, whatever the order of the rows."""
@@ -95,6 +113,8 @@ class Table(QWidget):
     def __init__(self, file_name: str = "table.csv") -> None:
         super().__init__()
         self.file_name = file_name
+        self.layer: Labels | None = None
+        """The labels that it is about, if any."""
         self._model = _Model(self)
         self.view: Any = _View()
         self.view.setModel(self._model)
@@ -109,14 +129,23 @@ class Table(QWidget):
         self._rows, self._columns = rows, columns
         self._rows.hide()
         self._columns.setResizeContentsPrecision(50)
+        self._columns.setStyleSheet("QHeaderView::section { padding: 2px 4px }")
+        self._widths: dict[int, int] = {}
+        """What each column that is worth showing needs."""
         self.caption, self.note = Note(), Note()
+        self.more = QCheckBox()
+        self.more.setToolTip("Scroll sideways to them. Copy and Save always give every column.")
+        self.buttons: Any = row(button("Save table…", self._save), button("Copy table", self.copy))
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)
         column.addWidget(self.caption)
         column.addWidget(self.view)
-        column.addWidget(row(button("Copy table", self.copy), button("Save as CSV…", self._save)))
+        column.addWidget(self.more)
+        column.addWidget(self.buttons)
         column.addWidget(self.note)
 
+        self.more.toggled.connect(self._fit)
+        self.view.resized.connect(self._fit)
         self.view.clicked.connect(self._on_click)
         self.view.activated.connect(self._on_click)
         self.view.copy_asked.connect(self._copy_selection)
@@ -133,16 +162,55 @@ class Table(QWidget):
         is_update = self._model.is_blank and list(frame) == list(self._model.frame)
         if not is_update:
             self._columns.setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
+        self._model.headings = [on_two_lines(heading(frame, name)) for name in frame]
+        self._model.formats = [cell_format(frame[name]) for name in frame]
         self._model.replace(frame)
         self._model.sort(self._columns.sortIndicatorSection(), self._columns.sortIndicatorOrder())
         self._rows.setDefaultSectionSize(row_height)
-        self._columns.setStretchLastSection(False)  # a stretched column would not shrink
-        self.view.resizeColumnsToContents()
-        self._columns.setStretchLastSection(True)
-        rows = min(len(frame) * row_height, max(_ROWS_SHOWN * 22, 5 * row_height))
-        self.view.setFixedHeight(rows + self._columns.sizeHint().height() + 20)
+        self._widths = {
+            at: self._needed(at) for at in map(list(frame).index, telling_columns(frame))
+        }
         self.note.say("")
         self.show()
+        self._fit()
+
+    def _needed(self, column: int) -> int:
+        cells = self._model.frame.iloc[:, column]
+        texts = self._model.headings[column].splitlines()
+        if pd.api.types.is_any_real_numeric_dtype(cells):
+            cells = pd.Series([*cells[:_ROWS_SHOWN], cells.min(), cells.max()], dtype=object)
+        texts += map(self._model.formats[column], cells[:_ROWS_MEASURED])
+        width = max(map(self.view.fontMetrics().horizontalAdvance, texts), default=0) + _PADDING
+        return int(max(width, self.view.sizeHintForColumn(0) if column == 0 else 0))
+
+    def _fit(self, *_: object) -> None:
+        """Share out the width: long texts give way first, then the columns from the right."""
+        frame, room = self._model.frame, self.view.viewport().width()
+        least = {
+            at: min(width, _TEXT_WIDTH)
+            if pd.api.types.is_string_dtype(frame.iloc[:, at].dropna())
+            else width
+            for at, width in self._widths.items()
+        }
+        n_fitting = max(sum(total <= room for total in accumulate(least.values())), 1)
+        n_more = len(least) - n_fitting
+        self.more.setText(f"Show {n_more} more column{'s' * (n_more > 1)}")
+        self.more.setVisible(n_more > 0)
+        scrolls = n_more > 0 and self.more.isChecked()
+        widths = dict(self._widths) if scrolls else dict(islice(least.items(), n_fitting))
+        for at in widths:
+            widths[at] += max(min(self._widths[at] - widths[at], room - sum(widths.values())), 0)
+        spare = max(room - sum(widths.values()), 0) // max(len(widths), 1)
+        for at in range(len(frame.columns)):
+            self.view.setColumnHidden(at, at not in widths)
+        for at, width in widths.items():
+            self.view.setColumnWidth(at, width + spare)
+        row_height = self._rows.defaultSectionSize()
+        height = min(len(frame) * row_height, max(_ROWS_SHOWN * 22, 5 * row_height))
+        height += self._columns.sizeHint().height() + 2 * self.view.frameWidth()
+        self.view.setFixedHeight(
+            height + scrolls * self.view.horizontalScrollBar().sizeHint().height()
+        )
 
     def blank(self) -> None:
         """Take the numbers away until the next `show_frame`, but keep the table's place."""
@@ -158,6 +226,7 @@ class Table(QWidget):
     def clear(self) -> None:
         """Hide the table, as when its numbers do not describe what is chosen."""
         self._model.replace(pd.DataFrame())
+        self._widths = {}
         self.hide()
 
     def copy(self, frame: pd.DataFrame | None = None) -> None:
@@ -172,10 +241,12 @@ class Table(QWidget):
         self.copy(self._model.frame.iloc[rows] if rows else None)
 
     def _save(self) -> None:
-        if self._is_current() and (path := ask_to_save(self, "Save table", self.file_name)):
+        if self._is_current() and (
+            path := ask_to_save(self, "Save table", self.file_name, self.layer)
+        ):
             with reporting(self.note):
                 io.write_table(path, self.frame)
-                self.note.say(f"Saved {path.name}.")
+                self.note.say(f"Saved {path.name} in {path.parent}.")
 
     def _on_click(self, index: QModelIndex) -> None:
         self.row_chosen.emit(self._model.row(index.row()))
@@ -196,5 +267,4 @@ def in_units_of(layer: Layer) -> Callable[[pd.DataFrame], pd.DataFrame]:
 def swatch(layer: Labels | None, row: dict[str, Any]) -> QColor | None:
     """The colour in which the layer shows a row's label."""
     label = label_of_row(row)
-    colour = None if layer is None or not label else layer.get_color(label)
-    return None if colour is None else QColor.fromRgbF(*map(float, colour[:3]))
+    return None if layer is None or not label else QColor(*colour_of(layer, label))

@@ -10,6 +10,7 @@ from napari.layers import Labels
 
 from napari_segscope.core.result import Result
 from napari_segscope.widgets.adapters.call import Call
+from napari_segscope.widgets.adapters.class_style import colour_of
 from napari_segscope.widgets.base.parts import Fold, let_shrink
 from napari_segscope.widgets.base.plot import Plot
 from napari_segscope.widgets.methods.method import MethodWidget
@@ -47,7 +48,10 @@ class FuzzyWidget(MethodWidget):
         """Show the labels and the table, and offer the passes."""
         layer = super().show_labels(call, result)
         classes = result.classes  # type: ignore[attr-defined]
-        self._colours = [layer.get_color(label) if label else _GROUND_COLOUR for label in classes]
+        self._colours = [
+            np.divide(colour_of(layer, label), 255) if label else _GROUND_COLOUR
+            for label in classes
+        ]
         self._history = result.report["passes"]
         self.passes.show()
         self._draw()

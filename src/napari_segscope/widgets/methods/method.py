@@ -1,15 +1,12 @@
 """The widget of a segmentation or superpixel method."""
 
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from magicgui.widgets import CheckBox
 from napari.layers import Labels
 
 from napari_segscope import catalog
@@ -19,17 +16,14 @@ from napari_segscope.core.result import Result
 from napari_segscope.study.warm_up import warm_up
 from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.call import Call
-from napari_segscope.widgets.adapters.class_style import class_names, classes_of, style_of
+from napari_segscope.widgets.adapters.class_style import class_names, style_of
 from napari_segscope.widgets.adapters.output import Output
-from napari_segscope.widgets.adapters.record import LayerRecord
 from napari_segscope.widgets.adapters.shown import ShownResult
 from napari_segscope.widgets.base.following import LabelsTable
 from napari_segscope.widgets.base.table import in_units_of, label_of_row
+from napari_segscope.widgets.methods.extras import Extras
 from napari_segscope.widgets.methods.function import FunctionWidget
 from napari_segscope.widgets.methods.preview import Preview
-
-_PER_CLASS = {"memberships": "membership", "fractions": "fraction"}
-"""The further images that have a plane for each class, and what one such plane is called."""
 
 
 @dataclass(frozen=True)
@@ -51,12 +45,9 @@ class MethodWidget(FunctionWidget):
         super().__init__(napari_viewer)
         self.result: Result | None = None
         self.output = Output(self.viewer)
-        self._extra_outputs: dict[str, Output] = defaultdict(lambda: Output(self.viewer))
         self._wanted: list[str] = []
-        self.extras = {
-            name: CheckBox(text=f"Add layer: {title.lower()}")
-            for name, title in self.entry.result_type.extras.items()
-        }
+        self.extra_layers = Extras(self.viewer, self.entry.result_type.extras)
+        self.extras = self.extra_layers.boxes
         for box in self.extras.values():
             self.form.advanced.add("", box)
 
@@ -88,22 +79,14 @@ class MethodWidget(FunctionWidget):
 
     def show_result(self, call: Call, result: Outcome) -> None:
         """Write the layers and fill the table."""
-        images = dict(_extra_images(call, result))
-        for name in _PER_CLASS.keys() & result.extras:  # those of vanished classes would mislead
-            for title, output in self._extra_outputs.items():
-                stale = title.startswith(_PER_CLASS[name]) and title not in images
-                if stale and output.lies_on(call.source) and output.layer not in call.layers:
-                    output.remove()
-        for title, image in images.items():
-            name, rgb = f"{call.source.name} {title}", image.ndim > result.result.labels.ndim
-            record = LayerRecord(report=result.result.report)
-            self._extra_outputs[title].image(
-                image, call.source, name, rgb, record=record, view=call.view, keep=call.layers
-            )
-        kept = self.output.layer if self.output.edited else None
-        self.show_labels(call, result.result)
-        note = f"{result.result.summary} Took {result.seconds:.2f} s."
-        self.note.say(note + (f" Your edits stay in {kept.name!r}." if kept else ""))
+        made = result.result
+        of_extras = self.extra_layers.show(call, made, result.extras, call.classes_of(made))
+        self.show_labels(call, made)
+        self.tell(made.summary, f"Took {result.seconds:.2f} s.", of_extras)
+
+    def tell(self, *sentences: str) -> None:
+        """Say these, and what became of other layers."""
+        self.note.say(" ".join(filter(None, [*sentences, self.output.aftermath])))
 
     def show_labels(self, call: Call, result: Result) -> Labels:
         """Show a result's labels and table."""
@@ -150,8 +133,6 @@ def _presenter(layer: Labels) -> Callable[[pd.DataFrame], pd.DataFrame]:
 
 def show_labels(output: Output, call: Call, result: Result, **style: Any) -> Labels:
     """Write a result's labels as a layer that records how it was made."""
-    scribbles = call.inputs.get("scribbles")
-    classes = result.named_classes | (classes_of(scribbles) if scribbles else {})
     return output.labels(
         result.labels,
         call.source,
@@ -159,22 +140,6 @@ def show_labels(output: Output, call: Call, result: Result, **style: Any) -> Lab
         record=call.record(result.report, kind=result.kind, result=ShownResult(result, call.view)),
         view=call.view,
         keep=call.layers,
-        **style_of(classes) | style,
+        spare=call.strokes,
+        **style_of(call.classes_of(result)) | style,
     )
-
-
-def _extra_images(call: Call, outcome: Outcome) -> Iterator[tuple[str, Array]]:
-    """Each further image with its title; one with a plane per class or channel is split."""
-    result, shape = outcome.result, outcome.result.labels.shape
-    for name, image in outcome.extras.items():
-        title = result.extras[name].lower()
-        if name in _PER_CLASS:
-            classes = result.classes  # type: ignore[attr-defined]
-            for label, plane in zip(classes, image, strict=True):
-                yield f"{_PER_CLASS[name]} {label}", plane
-        elif image.shape == shape or (call.source.rgb and image.shape[-1] in (3, 4)):
-            yield title, image
-        else:
-            first = image.shape[1:] == shape
-            for channel, plane in enumerate(image if first else np.moveaxis(image, -1, 0)):
-                yield f"{title} {channel}", plane

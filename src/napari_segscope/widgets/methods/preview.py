@@ -1,7 +1,7 @@
 """Live preview: the slice in view, segmented again as settings change or the user scrolls."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from magicgui.widgets import CheckBox
@@ -11,19 +11,27 @@ from napari_segscope.core.declare import fit
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import Box, box_shape
 from napari_segscope.core.parameters import Array
+from napari_segscope.core.result import Result
 from napari_segscope.study.slices import cut_to, is_blank
-from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.call import Call
+from napari_segscope.widgets.adapters.class_style import colormap_of, set_colours
 from napari_segscope.widgets.adapters.record import LayerRecord
 from napari_segscope.widgets.adapters.shown import ShownResult
+from napari_segscope.widgets.adapters.stacking import bring_forward
 from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.worker import Worker
 from napari_segscope.widgets.methods.function import FunctionWidget
 
-Labeller = Callable[[Box], Array]
-
 _SETTLE_MS = 30
+
+
+class Labeller(NamedTuple):
+    """What labels any slice, and the fit behind it if there is one."""
+
+    label: Callable[[Box], Array]
+    fitted: Result | None = None
 
 
 class Preview:
@@ -41,6 +49,7 @@ class Preview:
         self._call: Call | None = None
         self._labeller: Labeller | None = None
         self._done: list[Box] = []
+        self._hidden: list[Labels] = []
         self._edits: list[Any] = []
         self._fitter, self._slicer = Worker(widget.native), Worker(widget.native)
         self._settle = single_shot(widget.native, self._refit)
@@ -106,6 +115,8 @@ class Preview:
         layer, self.layer = self.layer, None
         if layer is not None and layer in self._viewer.layers:
             self._viewer.layers.remove(layer)
+        while self._hidden:
+            self._hidden.pop().visible = True
 
     def _on_layer_removed(self) -> None:
         if self.layer is not None and self.layer not in self._viewer.layers:
@@ -128,8 +139,9 @@ class Preview:
         self._show_slice()
 
     def _show_slice(self) -> None:
-        if self._call is None or (label := self._labeller) is None:
+        if self._call is None or self._labeller is None:
             return
+        label = self._labeller.label
         region = layers.region_in_view(self._viewer, self._call.source)
         if region is None or region in self._done:
             self._slicer.cancel()
@@ -149,25 +161,33 @@ class Preview:
             data = np.zeros(layers.shape_of(source), labels.dtype)
             data[region] = labels
             self._done = []
-            self._show(data, source)
+            self._show(data, self._call)
         self._done.append(region)
         self._widget.note.say("Preview of the slice in view. Run keeps the result.")
 
-    def _show(self, data: Array, source: Any) -> None:
-        layer = self.layer
-        if layer is not None and layer.data.shape == data.shape and layers.in_place(layer, source):
+    def _show(self, data: Array, call: Call) -> None:
+        assert self._labeller is not None
+        layer, source, fitted = self.layer, call.source, self._labeller.fitted
+        colormap = colormap_of({} if fitted is None else call.classes_of(fitted))
+        selected = self._viewer.layers.selection.active
+        fits = (
+            layer is not None and layer.data.shape == data.shape and layers.in_place(layer, source)
+        )
+        if layer is not None and fits and lineage.is_for(layer, source):
             layer.data = data
+            set_colours(layer, colormap)
         else:
             self._remove_layer()
-            selected = self._viewer.layers.selection.active
-            name, style = f"{self._widget.entry.title} preview", dict(self._style)
-            style |= layers.placement(source)
-            self.layer = Labels(
-                data, name=name, metadata=LayerRecord(is_aid=True).metadata(), **style
-            )
+            name = f"{self._widget.entry.title} preview"
+            record = LayerRecord(is_aid=True, **lineage.made_on(source))
+            style = self._style | layers.placement(source) | {"colormap": colormap}
+            self.layer = Labels(data, name=name, metadata=record.metadata(), **style)
             self.layer.events.editable.connect(self._lock)
             self._viewer.add_layer(self.layer)
             self._viewer.layers.selection.active = selected
+            is_in_hand = isinstance(selected, Labels) and selected.mode != "pan_zoom"
+            spare = call.strokes + [selected] * is_in_hand
+            self._hidden = bring_forward(self._viewer, self.layer, spare)
         self._lock()
 
     def _lock(self, _: Any = None) -> None:
@@ -180,7 +200,8 @@ def labeller(call: Call) -> Labeller:
     """What labels any slice: classes fitted on the whole image, or else the method on the slice."""
     entry = call.entry
     if entry.has_model:
-        return ShownResult(fit(entry.function, **call.arguments()), call.view).labels_in
+        fitted = fit(entry.function, **call.arguments())
+        return Labeller(ShownResult(fitted, call.view).labels_in, fitted)
     arguments = call.arrays()
 
     def label(region: Box) -> Array:
@@ -189,4 +210,4 @@ def labeller(call: Call) -> Labeller:
             return np.zeros(box_shape(region), np.uint8)
         return np.asarray(entry.function(**part).labels)
 
-    return label
+    return Labeller(label)

@@ -63,11 +63,10 @@ class RegionWidget(MethodWidget):
         call = copy.copy(self._call)
         call.set(n_regions=count)
         with reporting(self.note):
-            regions, kept = self.result.cut(count), self.output.edited and self.output.layer
-            for memberships in self._extra_outputs.values():  # they were those of another cut
-                memberships.remove()
+            regions = self.result.cut(count)
+            self.extra_layers.remove()
             self.show_labels(call, regions)
-            self.note.say(regions.summary + (f" Your edits stay in {kept.name!r}." if kept else ""))
+            self.tell(regions.summary)
 
     def _show_preset(self) -> None:
         """Say in each empty field what the preset puts there."""

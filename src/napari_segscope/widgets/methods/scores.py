@@ -84,7 +84,7 @@ class ScorePanel:
             self._keep_apart()
         self.headline = dock.add(Note())
         self.headline.setStyleSheet("font-weight: bold")
-        self.table = dock.add(Table(f"{form.entry.name}.csv"))
+        self.table = dock.add(Table())
         self.table.row_chosen.connect(self._select_row)
         self._labels_of: dict[int, int] = {}
         self.watch = EditWatch(dock, self._outdate, score)
@@ -113,6 +113,7 @@ class ScorePanel:
             self.watch.watch(call.layers)
             scored = " against ".join(repr(each.name) for each in (labels, *references[:1]))
             self.table.caption.say(f"Of {scored}:")
+            self.table.file_name = f"{labels.name} {call.entry.name}.csv"
         match = self.pairing.chosen(labels, references) if self.pairing and references else None
         return Request(
             call,

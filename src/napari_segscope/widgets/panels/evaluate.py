@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from napari.utils import DirectLabelColormap
-from qtpy.QtWidgets import QHeaderView, QLabel
+from qtpy.QtWidgets import QLabel
 
 from napari_segscope import catalog
 from napari_segscope.core import progress
@@ -143,11 +143,6 @@ class EvaluateWidget(DockWidget):
             self.legend.show()
             self.plot.draw(outcome.paint)
         self.scores.show(outcome.frame, outcome.pairs)
-        # In a narrow dock the titles give way, never the values.
-        columns: Any = self.table.view.horizontalHeader()
-        columns.setStretchLastSection(False)
-        columns.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
-        columns.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
         self.note.say(outcome.description)
 
 

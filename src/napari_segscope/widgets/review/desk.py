@@ -11,10 +11,13 @@ from napari.layers import Image, Labels, Layer
 from psygnal import Signal
 
 from napari_segscope.core.kinds import Kind
+from napari_segscope.io.classes import write_colours
 from napari_segscope.study.batch.verdicts import Status
 from napari_segscope.study.review.case import Case
 from napari_segscope.widgets.adapters import lineage, scans
+from napari_segscope.widgets.adapters.class_style import recoloured
 from napari_segscope.widgets.adapters.edits import checksum, is_edited, write_into
+from napari_segscope.widgets.adapters.origin import lead_save_dialog
 from napari_segscope.widgets.adapters.record import RECORD, record_of
 from napari_segscope.widgets.adapters.resuming import session_saver
 from napari_segscope.widgets.annotate import palette
@@ -38,6 +41,7 @@ class Desk:
 
     def __init__(self, dock: DockWidget, saver: Saver) -> None:
         self._dock, self._viewer, self._saver = dock, dock.viewer, saver
+        lead_save_dialog(dock.viewer)
         self.case: Case | None = None
         self.images: list[Image] = []
         self.labels: Labels | None = None
@@ -203,11 +207,12 @@ class Desk:
         saved = self._saved
         saved[layer] = state
         pixels = scans.snapshot(layer, None if record_of(layer).image else self.images[0])
-        save_session = session_saver(layer, self._viewer.layers)
+        save_session, colours = session_saver(layer, self._viewer.layers), recoloured(layer)
 
         def write() -> None:
             try:
                 save(pixels())
+                write_colours(path, colours)
                 save_session(path)
             except Exception:
                 saved.pop(layer, None)  # so that it is tried again

@@ -10,8 +10,10 @@ from qtpy.QtCore import QObject
 from napari_segscope.core.notes import noting
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.view import ScanView
+from napari_segscope.io.classes import read_colours
 from napari_segscope.study.review import Review
 from napari_segscope.study.review.case import Case
+from napari_segscope.widgets.adapters.class_style import style_of
 from napari_segscope.widgets.adapters.record import RECORD, LayerRecord
 from napari_segscope.widgets.adapters.resuming import resume_session
 from napari_segscope.widgets.adapters.scan_layers import LayerData, as_layer
@@ -40,6 +42,7 @@ def read_ready(review: Review, name: str, place: Array | None) -> Ready:
     if place is None and case.image.kind == "scan":
         place = ScanView.of(case.image).to_patient
     labels, scribbles = as_layer(case.labels, place), None
+    labels[1].update(style_of({**read_colours(case.path), **case.labels.classes}))
     record: LayerRecord = labels[1]["metadata"][RECORD]
     view = record.view or AS_IT_IS
     record.remake = lambda: ShownResult(review.result_of(case), view)
@@ -47,7 +50,8 @@ def read_ready(review: Review, name: str, place: Array | None) -> Ready:
     if (strokes := case.scribbles()) is not None:
         scribbles = as_layer(strokes, place)
         resume_session(case.scribbles_path, scribbles[0], scribbles[1]["metadata"][RECORD])
-    return Ready(case, as_layer(case.image, place), labels, scribbles, notes)
+    image = as_layer(case.image, place, case.item.source and case.item.source.path)
+    return Ready(case, image, labels, scribbles, notes)
 
 
 class ReadAhead:

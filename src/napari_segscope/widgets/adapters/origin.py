@@ -1,0 +1,53 @@
+"""The file that a layer came from, and so where to save what is made of it."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import napari
+from napari.layers import Image, Labels, Layer
+from napari.utils.history import get_save_history, update_save_history
+
+from napari_segscope.widgets.adapters import lineage
+from napari_segscope.widgets.adapters.record import record_of
+
+
+def own_file(layer: Layer) -> Path | None:
+    """The file or folder that the layer itself was opened from, or last saved as."""
+    path = record_of(layer).file or layer.source.path
+    return Path(path).absolute() if path else None
+
+
+def source_file(layer: Layer, stack: Sequence[Layer]) -> Path | None:
+    """The file or folder of the image that a layer was made on, or else the layer's own."""
+    made_on = record_of(layer).image
+    image = lineage.image_of(layer, stack) if isinstance(layer, Labels) else made_on and made_on()
+    return (image and source_file(image, stack)) or own_file(layer)
+
+
+def start_folder(viewer: Any, layer: Layer | None = None) -> Path:
+    """Where a dialog starts: beside the image of this layer, the selected one, or the top one.
+
+    Where that cannot be written to, it is the folder that napari last saved in.
+    """
+    stack = [] if viewer is None else viewer.layers
+    likely = [layer] if layer in stack else []
+    likely += [*stack.selection, *reversed(stack)] if stack else []
+    files = (source_file(each, stack) for each in likely if isinstance(each, Image | Labels))
+    file = next(filter(None, files), None)
+    return file.parent if file and os.access(file.parent, os.W_OK) else Path(get_save_history()[0])
+
+
+def lead_save_dialog(viewer: Any) -> None:
+    """From now on, have napari's own Save dialog start in `start_folder` too."""
+    viewer.layers.selection.events.active.connect(_remember_folder)
+
+
+def _remember_folder(event: Any) -> None:
+    if event.value is None:
+        return
+    if (folder := start_folder(napari.current_viewer())) != Path(get_save_history()[0]):
+        with suppress(OSError):  # napari stores it with its settings, which may be read-only
+            update_save_history(str(folder / "name"))

@@ -1,0 +1,93 @@
+"""Saving a layer on the grid of its image's file, and a name to save it under."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from napari.layers import Image, Labels, Layer
+
+from napari_segscope import io
+from napari_segscope.core import lazy
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.io import formats
+from napari_segscope.io.classes import write_colours
+from napari_segscope.widgets.adapters import layers, lineage, scan_layers, scans
+from napari_segscope.widgets.adapters.autosave import note_saved
+from napari_segscope.widgets.adapters.class_style import classes_of, recoloured
+from napari_segscope.widgets.adapters.origin import own_file, start_folder
+from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters.resuming import save_session
+
+_LONGEST_NAME = 150
+"""In bytes. The files beside it, and drafts, have longer names."""
+_DEVICE = re.compile(r"^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)", re.IGNORECASE)
+"""Windows keeps these names for itself, with any extension."""
+
+
+def suffixes_for(layer: Layer, others: Sequence[Layer]) -> list[str]:
+    """The file types that a layer can be saved as, the most fitting first."""
+    if not isinstance(layer, Labels):
+        return [".nii.gz", ".nii"]
+    best = ".zarr" if lazy.is_large(layers.pixels(layer)) else ".tif"
+    images = (each for each in others if isinstance(each, Image) and scans.is_scan(each))
+    if scans.is_scan(layer) or any(lineage.shares_grid(layer, each) for each in images):
+        return [".nii.gz", ".nii", ".seg.nrrd", ".tif"]
+    flat = [".png"] * (layer.ndim == 2)
+    return list(dict.fromkeys([best, ".tif", *flat, ".zarr", ".nii.gz", ".seg.nrrd"]))
+
+
+def proposed_path(viewer: Any, layer: Layer) -> Path:
+    """The file that labels were opened from or saved as, or else a new one beside the image."""
+    own = own_file(layer)
+    if own and own not in _image_files(viewer.layers) and _is_replaceable(own):
+        return own
+    return free_path(start_folder(viewer, layer), layer.name, suffixes_for(layer, viewer.layers)[0])
+
+
+def free_path(folder: Path, name: str, suffix: str) -> Path:
+    """A file that does not exist yet, under as much of `name` as any system takes."""
+    plain = re.sub(r"[^\w.+-]+", "_", name).strip("._-").encode()[:_LONGEST_NAME]
+    stem = _DEVICE.sub(r"\1_", plain.decode(errors="ignore")) or "result"
+    paths = (folder / f"{stem}{f'_{n}' * (n > 1)}{suffix}" for n in count(1))
+    return next(path for path in paths if not path.exists())
+
+
+def write_layer(path: Path, layer: Layer, others: Sequence[Layer]) -> None:
+    """Save an Image layer, or a Labels layer with its names, colours and corrections."""
+    if path.resolve() in {each.resolve() for each in _image_files(others)}:
+        raise SegscopeError(
+            f"{path.name} is open as an image, so it was not replaced; use another name."
+        )
+    if isinstance(layer, Labels):
+        _write_labels(path, layer, others)
+        record_of(layer).file = path.absolute()
+    else:
+        io.write_image(path, scans.scan_of(layer))
+
+
+def _is_replaceable(file: Path) -> bool:
+    return formats.suffix_of(file) in formats.WRITABLE and os.access(file.parent, os.W_OK)
+
+
+def _image_files(stack: Sequence[Layer]) -> list[Path]:
+    return [file for each in stack if isinstance(each, Image) and (file := own_file(each))]
+
+
+def _write_labels(path: Path, layer: Labels, others: Sequence[Layer]) -> None:
+    data, placed = layers.pixels(layer), scan_layers.on_source_grid(layer, others)
+    like = placed or scan_layers.in_unit_of(scans.picture_of(layer, data), layer)
+    claims_a_place = formats.suffix_of(path) in (*formats.NIFTI, *formats.ITK)
+    if placed is None and claims_a_place and scan_layers.has_lost_its_scan(layer, others):
+        raise SegscopeError(
+            f"{layer.name!r} lies on the grid of no open scan, so its place in the patient is "
+            "unknown; open the scan that it was made on, or save it as TIFF."
+        )
+    kind = record_of(layer).kind and lineage.kind_of(layer)
+    io.write_labels(path, like.data, replace(like, is_labels=True), classes_of(layer) or None, kind)
+    write_colours(path, recoloured(layer))
+    save_session(path, layer, others)
+    note_saved(data)

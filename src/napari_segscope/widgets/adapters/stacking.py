@@ -1,0 +1,65 @@
+"""Keeping a result in sight: over its own image, and with no other labels to cover or tint it."""
+
+from collections.abc import Collection
+from typing import Any
+
+from napari.layers import Image, Labels, Layer
+
+from napari_segscope.widgets.adapters import lineage
+from napari_segscope.widgets.adapters.channels import channels_of
+from napari_segscope.widgets.adapters.record import record_of
+
+
+def bring_forward(viewer: Any, layer: Layer, spare: Collection[Layer] = ()) -> list[Labels]:
+    """Show a new result, and hide other labels in its place but for `spare`. Returns those."""
+    uncover(viewer, layer, spare)
+    layer.visible = True
+    if viewer.grid.enabled or not isinstance(layer, Labels):
+        return []
+    rivals = [
+        each
+        for each in viewer.layers
+        if isinstance(each, Labels) and each.visible and each is not layer and each not in spare
+        if not _is_tool(each) and _overlap(each, layer)
+    ]
+    for each in rivals:
+        each.visible = False
+    return rivals
+
+
+def uncover(viewer: Any, layer: Layer, spare: Collection[Layer] = ()) -> None:
+    """Move a layer above all but strokes, aids and `spare`, and its image above other pictures."""
+    stack = viewer.layers
+
+    def lift(lifted: Layer, over: list[Layer]) -> None:
+        place, top = stack.index(lifted), max(map(stack.index, over), default=-1)
+        if place < top:
+            stack.move(place, top + 1)
+
+    if isinstance(layer, Labels) and not viewer.grid.enabled:
+        own = channels_of(layer, stack)
+        others = [each for each in stack if _is_picture(each) and each not in own]
+        for channel in reversed(own):
+            lift(channel, others)
+    solid = [e for e in stack if isinstance(e, Image | Labels) and not (_is_tool(e) or e in spare)]
+    lift(layer, solid)
+    for each in list(stack):
+        if each in spare or (lineage.is_scribbles(each) and lineage.are_paired(layer, each)):
+            lift(each, solid)
+
+
+def _is_tool(layer: Layer) -> bool:
+    """Strokes and aids belong over a result. A map of mistakes is of one result alone."""
+    record = record_of(layer)
+    return record.edits.is_scribbles or (record.is_aid and record.image_mark is None)
+
+
+def _is_picture(layer: Layer) -> bool:
+    """Whether it shows an image of its own, not one that was worked out from another."""
+    is_image = isinstance(layer, Image) and not record_of(layer).is_aid
+    return is_image and layer.visible and not lineage.is_computed(layer)
+
+
+def _overlap(one: Layer, other: Layer) -> bool:
+    (low, high), (start, end) = (each.extent.world[:, -2:] for each in (one, other))
+    return bool((low <= end).all() and (start <= high).all())

@@ -1,0 +1,61 @@
+"""Which columns of a table are worth their room, and how their headings and numbers read."""
+
+import math
+from collections.abc import Callable
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+
+from napari_segscope.core.text import heading_text, number_text
+
+_IDS = "label", "frame", "rank"
+_LEAST_MILLILITRES = 0.1
+"""Where most things are smaller, cubic units read better."""
+_MOST_DECIMALS = 5
+
+
+def telling_columns(frame: pd.DataFrame) -> list[str]:
+    """The columns without those that are empty, and with one measure of size in place of three."""
+    names = [name for name in frame if frame.empty or frame[name].notna().any()]
+    sizes = [name for name in names if str(name).partition(" (")[0] in ("area", "volume")]
+    if "volume_ml" in names:
+        is_large = not sizes or frame["volume_ml"].median() >= _LEAST_MILLILITRES
+        repeated = {"count", *sizes} if is_large else {"count", "volume_ml"}
+    else:
+        repeated = {"count"} if sizes else set()
+    return [name for name in names if name not in repeated]
+
+
+def heading(frame: pd.DataFrame, name: str) -> str:
+    """A column's name in words, and for a size that only counts pixels, with that as its unit."""
+    if name in ("area", "volume") and "count" in frame and (frame[name] == frame["count"]).all():
+        return f"{name} ({'pixels' if name == 'area' else 'voxels'})"
+    return heading_text(name)
+
+
+def on_two_lines(text: str) -> str:
+    """A heading, broken before its unit or else at the space nearest to its middle."""
+    if " (" in text:
+        return "\n(".join(text.rsplit(" (", 1))
+    spaces = [place for place, letter in enumerate(text) if letter == " "]
+    at = min(spaces, key=lambda place: abs(2 * place - len(text)), default=None)
+    return text if at is None else f"{text[:at]}\n{text[at + 1 :]}"
+
+
+def cell_format(column: pd.Series) -> Callable[[object], str]:
+    """What writes a column's cells. Like quantities get as many decimals each, to line up."""
+    if column.name in (*_IDS, "value") or not pd.api.types.is_any_real_numeric_dtype(column):
+        return number_text
+    values = np.abs(column.to_numpy(float, na_value=np.nan))
+    values = values[np.isfinite(values) & (values > 0)]
+    decimals = 0
+    if (values % 1).any():  # four digits of the largest, and three of a usual one
+        largest, usual = (math.floor(math.log10(at)) for at in (values.max(), np.median(values)))
+        decimals = max(3 - largest, 2 - usual, 0)
+
+    def text(value: object) -> str:
+        is_plain = isinstance(value, Real) and (value == 0 or 10**-decimals <= abs(value) < 1e12)
+        return f"{value:,.{decimals}f}" if is_plain else number_text(value)
+
+    return text if decimals <= _MOST_DECIMALS else number_text

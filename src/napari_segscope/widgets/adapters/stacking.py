@@ -14,7 +14,7 @@ def bring_forward(viewer: Any, layer: Layer, spare: Collection[Layer] = ()) -> l
     """Show a new result, and hide other labels in its place but for `spare`. Returns those."""
     uncover(viewer, layer, spare)
     layer.visible = True
-    if viewer.grid.enabled or not isinstance(layer, Labels):
+    if viewer.canvas.grid.enabled or not isinstance(layer, Labels):
         return []
     rivals = [
         each
@@ -36,7 +36,7 @@ def uncover(viewer: Any, layer: Layer, spare: Collection[Layer] = ()) -> None:
         if place < top:
             stack.move(place, top + 1)
 
-    if isinstance(layer, Labels) and not viewer.grid.enabled:
+    if isinstance(layer, Labels) and not viewer.canvas.grid.enabled:
         own = channels_of(layer, stack)
         others = [each for each in stack if _is_picture(each) and each not in own]
         for channel in reversed(own):

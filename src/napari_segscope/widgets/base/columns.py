@@ -1,7 +1,8 @@
 """Which columns of a table are worth their room, and how their headings and numbers read."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from itertools import accumulate
 from numbers import Real
 
 import numpy as np
@@ -13,6 +14,8 @@ _IDS = "label", "frame", "rank"
 _LEAST_MILLILITRES = 0.1
 """Where most things are smaller, cubic units read better."""
 _MOST_DECIMALS = 5
+_FIRST_COLUMNS = 3
+"""A label, its name and its size: some channels are better than none after these."""
 
 
 def telling_columns(frame: pd.DataFrame) -> list[str]:
@@ -25,6 +28,15 @@ def telling_columns(frame: pd.DataFrame) -> list[str]:
     else:
         repeated = {"count"} if sizes else set()
     return [name for name in names if name not in repeated]
+
+
+def count_fitting(widths: Mapping[str, int], room: int) -> int:
+    """How many columns to show from the left. The channels of one measure come or go together."""
+    measures = [str(name).partition("_")[0] for name in widths]
+    count = max(sum(total <= room for total in accumulate(widths.values())), 1)
+    is_split = count < len(measures) and measures[count - 1] == measures[count]
+    start = measures.index(measures[count]) if is_split else count
+    return start if start > _FIRST_COLUMNS else count
 
 
 def heading(frame: pd.DataFrame, name: str) -> str:

@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Callable
-from itertools import accumulate, islice
+from itertools import islice
 from numbers import Integral, Real
 from typing import Any
 
@@ -17,7 +17,13 @@ from napari_segscope import io
 from napari_segscope.measure.columns import in_unit
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.class_style import colour_of
-from napari_segscope.widgets.base.columns import cell_format, heading, on_two_lines, telling_columns
+from napari_segscope.widgets.base.columns import (
+    cell_format,
+    count_fitting,
+    heading,
+    on_two_lines,
+    telling_columns,
+)
 from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.parts import Note, button, row
 from napari_segscope.widgets.base.paths import ask_to_save
@@ -192,7 +198,7 @@ class Table(QWidget):
             else width
             for at, width in self._widths.items()
         }
-        n_fitting = max(sum(total <= room for total in accumulate(least.values())), 1)
+        n_fitting = count_fitting({frame.columns[at]: width for at, width in least.items()}, room)
         n_more = len(least) - n_fitting
         self.more.setText(f"Show {n_more} more column{'s' * (n_more > 1)}")
         self.more.setVisible(n_more > 0)

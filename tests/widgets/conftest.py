@@ -2,7 +2,6 @@ import napari
 import pytest
 
 from napari_segscope.widgets.base.dock import open_widget
-from napari_segscope.widgets.methods import method
 
 
 @pytest.fixture(scope="session")
@@ -10,7 +9,6 @@ def _window(qapp, tmp_path_factory):
     """One real window for all tests, since each costs seconds to make."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
-        patch.setattr(method, "warm_up", lambda *_: None)
         viewer = napari.Viewer(show=False)
         viewer.show()
         viewer.window.resize(1200, 800)

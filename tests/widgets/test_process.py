@@ -52,9 +52,7 @@ from qtpy.compat import isalive
 from napari_segscope import catalog
 from napari_segscope.widgets.base import lifetime
 from napari_segscope.widgets.base.dock import open_widget
-from napari_segscope.widgets.methods import method, scores
 
-method.warm_up = scores.warm_up = lambda *_: None
 lifetime.GRACE_MS = 0
 viewer = napari.Viewer()
 viewer.window._qt_viewer.canvas.native.setUpdatesEnabled(False)

@@ -25,6 +25,7 @@ from napari_segscope.io.guess import as_labels_if_they_are, looks_like_labels
 from napari_segscope.io.reading import sources_in, with_attached
 from napari_segscope.io.search import is_readable
 from napari_segscope.io.source import files_under
+from napari_segscope.warm_up import warm_up
 from napari_segscope.widgets.adapters import scan_layers
 from napari_segscope.widgets.adapters.autosave import protect
 from napari_segscope.widgets.adapters.layers import PLACEMENT
@@ -53,6 +54,8 @@ def get_reader(path: Paths) -> Callable[[Paths], list[Any]] | None:
 def read_layers(path: Paths) -> list[Any]:
     """Read layers. Of several DICOM series, or of many images, a dialog offers a choice instead."""
     paths, viewer = _as_paths(path), napari.current_viewer()
+    if viewer is not None:
+        warm_up()
     is_one = len(paths) == 1 and (not paths[0].is_dir() or formats.is_zarr(paths[0]))
     may_be_slow = not is_one or formats.may_be_dicom(paths[0])
     found = _waiting(

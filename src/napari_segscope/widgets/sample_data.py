@@ -10,6 +10,7 @@ from napari_segscope import catalog, samples
 from napari_segscope.core.kinds import Kind
 from napari_segscope.samples import HeadSample, Sample
 from napari_segscope.segment.brain.anatomy import TISSUES
+from napari_segscope.warm_up import warm_up
 from napari_segscope.widgets.adapters.class_style import style_of
 from napari_segscope.widgets.adapters.scan_layers import LayerData, layer_data
 from napari_segscope.widgets.adapters.scans import viewers_place
@@ -40,6 +41,7 @@ def _as_scans(sample: HeadSample, name: str) -> list[LayerData]:
 
 
 def _open(name: str) -> list[LayerData]:
+    warm_up()
     return sample_layers(getattr(samples, name)(), name.replace("_", " "))
 
 

@@ -67,8 +67,8 @@ def test_an_output_used_as_the_mask_is_not_replaced(viewer, kmeans, run):
 def test_memberships_become_layers_on_the_scan(viewer, kmeans, run):
     kmeans.extras["memberships"].value = True
     run(kmeans)
-    np.testing.assert_array_equal(viewer.layers["scan membership 2"].data, TRUTH == 2)
-    assert tuple(viewer.layers["scan membership 2"].scale) == (3, 0.5, 0.5)
+    np.testing.assert_array_equal(viewer.layers["scan class 2 membership"].data, TRUTH == 2)
+    assert tuple(viewer.layers["scan class 2 membership"].scale) == (3, 0.5, 0.5)
 
 
 @pytest.mark.parametrize(("channels", "rgb"), [(3, False), (3, True), (4, True)])
@@ -179,10 +179,10 @@ def test_a_click_selects_the_rows_label_also_after_sorting(viewer, kmeans, run, 
     kmeans.form["scribbles"].value = viewer.add_labels(scribbles, scale=(3, 0.5, 0.5), units="mm")
     run(kmeans)
     click_row(qtbot, kmeans.table, 2)
-    assert viewer.layers[-1].selected_label == 17
+    assert kmeans.output.layer.selected_label == 17
     kmeans.table.view.sortByColumn(0, Qt.SortOrder.DescendingOrder)
     click_row(qtbot, kmeans.table, 2)
-    assert viewer.layers[-1].selected_label == 1
+    assert kmeans.output.layer.selected_label == 1
 
 
 def test_a_copied_table_keeps_text_as_text(kmeans):
@@ -212,7 +212,8 @@ def test_no_membership_outlives_its_class(viewer, kmeans, run):
     run(kmeans)
     kmeans.form["n_classes"].value = 2
     run(kmeans)
-    assert [layer.name[-1] for layer in viewer.layers if "membership" in layer.name] == ["1", "2"]
+    names = [layer.name for layer in viewer.layers if "membership" in layer.name]
+    assert names == ["scan class 1 membership", "scan class 2 membership"]
 
 
 @pytest.mark.parametrize(

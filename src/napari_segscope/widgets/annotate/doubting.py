@@ -81,9 +81,7 @@ class Doubts:
 
     def _show(self, layer: Labels, _: Tour) -> None:
         if self.switch.isChecked():
-            self._map.show(
-                Image, self._doubts, layer, f"{layer.name} doubt", rgb=False, **veil(_RED)
-            )
+            self._map.show(Image, self._doubts, layer, "doubt", rgb=False, **veil(_RED))
 
     def _with_tour(self, use: Callable[[Labels, Tour], None]) -> None:
         layer = self._workspace.labels.value

@@ -13,7 +13,6 @@ from napari_segscope import catalog
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.result import Result
-from napari_segscope.study.warm_up import warm_up
 from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.call import Call
 from napari_segscope.widgets.adapters.class_style import class_names, style_of
@@ -56,8 +55,6 @@ class MethodWidget(FunctionWidget):
         self.table = self.add(LabelsTable(self))
         self.table.row_chosen.connect(self._select_row)
         self.table.blanked.connect(self._drop_summary)
-        image = self.form["image"].value
-        warm_up(self.entry, *((3, False) if image is None else (image.ndim, image.rgb)))
 
     def layer_style(self) -> dict[str, Any]:
         """How a new Labels layer of this method looks, in preview too."""

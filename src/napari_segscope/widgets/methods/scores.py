@@ -10,7 +10,6 @@ from napari.layers import Layer
 from napari_segscope.core.notes import noting
 from napari_segscope.metrics import wording
 from napari_segscope.metrics.scoring import Scoring
-from napari_segscope.study.warm_up import warm_up
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.call import NON_ZERO, Call
 from napari_segscope.widgets.adapters.class_style import class_names
@@ -90,7 +89,6 @@ class ScorePanel:
         self.watch = EditWatch(dock, self._outdate, score)
         self.table.about_to_export.connect(self.watch.check)
         form.changed.connect(self.clear)
-        warm_up(form.entry)
 
     def _keep_apart(self) -> None:
         """Both pickers start on the same layer; move one as soon as there is another."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,7 @@ def inner_blur(values: Array, axes: Iterable[int], sigma: float) -> Array:
     return values
 
 
+@lru_cache(256)
 def _bell(sigma: float, dtype: Any) -> Array:
     reach = int(_TRUNCATE * sigma + 0.5)
     bell = np.exp(-0.5 * (np.arange(-reach, reach + 1) / (sigma or 1)) ** 2)

@@ -8,11 +8,12 @@ every axis and vectorises. It needs next to no memory, spreads over threads and 
 
 import math
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
 
-from napari_segscope.core.jit import kernel
+from napari_segscope.core.jit import inline, kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
 
@@ -43,7 +44,7 @@ def along(
     if length == 1:
         return
     lines = values.reshape(math.prod(values.shape[:axis]), length, -1)
-    sources = np.pad(np.arange(length, dtype=np.uint32), reach, ends)
+    sources = _extended(length, reach, ends)
     lanes = max(_STRIP_PIXELS // len(sources) // _LEAST_LANES, 1) * _LEAST_LANES
     lanes = min(lanes, lines.shape[2], max(values.size // (8 * len(sources)), 8))
     room = len(sources) * lanes
@@ -56,41 +57,50 @@ def along(
     run_chunks(run, count, 2 * CHUNK_PIXELS // room, max(values.size // (6 * room), 1))
 
 
-@kernel
-def _locate(lines: Array, strip: int, widest: int) -> tuple[Array, int]:
-    """The flat pixels from a strip's first on, and how many lanes it has."""
+@lru_cache(256)
+def _extended(length: int, reach: int, ends: str) -> Array:
+    """The indices along a line and `reach` beyond its ends."""
+    at = np.arange(-reach, length + reach)
+    at = (
+        at.clip(0, length - 1)
+        if ends == "edge"
+        else np.minimum(at % (2 * length), ~at % (2 * length))
+    )
+    return np.asarray(at, np.uint32)
+
+
+@inline
+def _locate(lines: Array, strip: int, widest: int) -> tuple[int, int]:
+    """The flat index of a strip's first pixel, and how many lanes it has."""
     _, length, inner = lines.shape
     abreast = (inner + widest - 1) // widest
     first = strip % abreast * widest
-    return lines.ravel()[strip // abreast * length * inner + first :], min(widest, inner - first)
+    lanes = widest if first + widest < inner else inner - first
+    return strip // abreast * length * inner + first, lanes
 
 
 @kernel
 def load_strip(lines: Array, strip: int, sources: Array, scratch: Array) -> int:
     """Copy a strip into `scratch[0]`, and return how many lanes it has."""
-    pixels, lanes = _locate(lines, strip, scratch.shape[1] // len(sources))
-    flat, inner = scratch[0], lines.shape[2]
-    if inner == 1:
-        for i in range(len(sources)):
-            flat[i] = pixels[sources[i]]
-        return 1
-    for row in range(len(sources)):
-        there, here = np.uint64(sources[row] * inner), np.uint64(row * lanes)
-        for i in range(np.uint64(lanes)):
+    first, lanes = _locate(lines, strip, scratch.shape[1] // len(sources))
+    pixels, flat, (_, length, inner) = lines.flat, scratch.flat, lines.shape
+    row = 0
+    while row < len(sources):
+        # Between its extended ends, a strip with all the lanes is one stretch of memory.
+        rows = length if lanes == inner and 2 * row + length == len(sources) else 1
+        there, here = np.uint64(first + sources[row] * inner), np.uint64(row * lanes)
+        for i in range(np.uint64(rows * lanes)):
             flat[here + i] = pixels[there + i]
+        row += rows
     return lanes
 
 
 @kernel
 def store_strip(lines: Array, strip: int, sources: Array, flat: Array) -> None:
     """Copy a filtered strip back."""
-    pixels, lanes = _locate(lines, strip, len(flat) // len(sources))
-    _, length, inner = lines.shape
-    if lanes == inner:
-        for i in range(length * lanes):
-            pixels[i] = flat[i]
-        return
-    for row in range(length):
-        there, here = np.uint64(row * inner), np.uint64(row * lanes)
-        for i in range(np.uint64(lanes)):
+    first, lanes = _locate(lines, strip, len(flat) // len(sources))
+    pixels, (_, length, inner) = lines.flat, lines.shape
+    for row in range(1 if lanes == inner else length):
+        there, here = np.uint64(first + row * inner), np.uint64(row * lanes)
+        for i in range(np.uint64(length * lanes if lanes == inner else lanes)):
             pixels[there + i] = flat[here + i]

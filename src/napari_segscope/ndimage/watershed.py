@@ -1,119 +1,213 @@
-"""Touching objects, parted at the necks between them."""
+"""The hills of a landscape, and the saddles between them."""
 
-from typing import Any
+from dataclasses import dataclass
+from functools import cache
+from typing import Self
 
 import numpy as np
 
-from napari_segscope.core.jit import inline, kernel
+from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks, run_rows
-from napari_segscope.ndimage.connectivity import root_of
+from napari_segscope.core.pool import run_chunks, run_rows
+from napari_segscope.ndimage.connectivity import relabel
+from napari_segscope.ndimage.merge_tree import MergeTree
 
 u32 = np.uint32
 
+_RECENT = 4096
+"""So many borders are remembered, so that few are listed twice."""
+
 
 def watershed(heights: Array, *, lowest: float, rise: float, share: float) -> Array:
-    """(Z, Y, X) labels, in no order, of the hills among the float32 heights over 0; 0 elsewhere.
+    """(Z, Y, X) int32 labels of the hills among the float32 heights over 0, and 0 elsewhere.
 
-    A watershed from the top down. Where two hills meet, the lower is one of its own only if it
-    reaches `lowest`, and stands above that saddle by `rise` plus a `share` of its height. Corners
-    count as touching.
+    Where two hills meet, the lower is one of its own only if it reaches `lowest`, and stands above
+    that saddle by `rise` plus a `share` of its height.
     """
-    shape = heights.shape
-    reach = np.minimum(np.subtract(shape, 1), 1)
-    steps = np.indices(2 * reach + 1).reshape(3, -1).T - reach
-    steps = np.ascontiguousarray(np.c_[steps, steps @ (shape[1] * shape[2], shape[2], 1)])
-
-    # A forest in which the pixel at flat index i is node i + 1, and node 0 is the ground.
-    parents = np.zeros(heights.size + 1, u32)
-    labels = parents[1:]
-
-    def point_at_tops() -> None:
-        run_chunks(lambda a, b: _flatten(parents, a, b), len(parents), most_threads=1)
-
-    run_rows(lambda a, b: _climb(heights, steps, a, b, labels), shape)
-    point_at_tops()
-    onward = steps[len(steps) // 2 + 1 :]
-    saddles = np.vstack(run_rows(lambda a, b: _saddles(heights, onward, a, b, labels), shape))
-    saddles, flat = saddles[np.argsort(-saddles[:, 2], kind="stable")], heights.reshape(-1)
-    run_chunks(
-        lambda a, b: _merge(saddles[a:b], flat, lowest, rise, share, parents),
-        len(saddles),
-        CHUNK_PIXELS,
-        most_threads=1,
-    )
-    point_at_tops()
-    return labels.reshape(shape)
+    hills = Hills.of(heights)
+    peaks, dips = hills.prominences()
+    is_slight = np.isfinite(dips) & ((peaks < lowest) | (dips < rise + share * peaks))
+    tree = MergeTree.of(len(hills.tops), hills.pairs[is_slight])
+    return hills.painted(tree.best_cut(np.zeros(len(tree))))
 
 
-@inline
-def _stays_inside(shape: tuple[int, ...], row: int, x: int, steps: Array, k: int) -> bool:
-    z, y = row // shape[1] + steps[k, 0], row % shape[1] + steps[k, 1]
-    return bool(0 <= z < shape[0] and 0 <= y < shape[1] and 0 <= x + steps[k, 2] < shape[2])
+@dataclass(frozen=True, eq=False)
+class Hills:
+    """A watershed from the top down, with a hill for every peak. Corners count as touching."""
+
+    labels: Array
+    """(Z, Y, X) int32: 1 + the index of each pixel's hill, in the order they are met; else 0."""
+    tops: Array
+    """The height of each hill."""
+    pairs: Array
+    """(borders, 2): the indices of two hills that touch. The highest saddles come first."""
+    saddles: Array
+    """The highest level at which they do."""
+    faces: Array
+    """(borders, 3): how many pixel faces they share along z, y and x."""
+
+    @classmethod
+    def of(cls, heights: Array) -> Self:
+        """Of the contiguous float32 (Z, Y, X) heights over 0."""
+        shape, flat = heights.shape, heights.reshape(-1)
+        moves = _moves(tuple(length > 1 for length in shape))
+        labels = np.zeros(heights.size, np.int32)
+
+        def climb(start: int, stop: int) -> int:
+            return _climb(flat, shape, moves, start, stop, np.empty(shape[2], np.float32), labels)
+
+        tops, count = np.empty(sum(run_rows(climb, shape)), np.float32), np.zeros(1, np.intp)
+        run_chunks(lambda a, b: _number(flat, a, b, labels, tops, count), flat.size, most_threads=1)
+        onward = moves[len(moves) // 2 + 1 :]
+
+        def borders(start: int, stop: int) -> list[Array]:
+            parts = []
+            while start < stop:
+                found = np.empty((_RECENT + len(onward) * shape[2], 6), np.int32)
+                recent, levels = np.full(_RECENT, -1, np.int32), found.view(np.float32)
+                start, n = _borders(flat, shape, onward, start, stop, labels, recent, found, levels)
+                parts.append(found[:n].copy())
+            return parts
+
+        found = np.vstack([part for parts in run_rows(borders, shape) for part in parts])
+        keys = found[:, 0].astype(np.int64) << 32 | found[:, 1]
+        order = np.argsort(keys)
+        found, firsts = found[order], np.flatnonzero(np.diff(keys[order], prepend=0))
+        saddles = np.maximum.reduceat(found.view(np.float32)[:, 5], firsts)
+        order = np.argsort(-saddles, kind="stable")
+        pairs, faces = found[firsts[order], :2] - 1, np.add.reduceat(found[:, 2:5], firsts)[order]
+        return cls(labels.reshape(shape), tops, pairs, saddles[order], faces)
+
+    def prominences(self) -> tuple[Array, Array]:
+        """For each border: the lower of the two summits that it links, and the dip from there.
+
+        The dip is infinite where higher saddles link the two hills already.
+        """
+        tree = MergeTree.of(len(self.tops), self.pairs)
+        peaks = tree.maxima(self.tops[None])[0, tree.children].min(axis=1)[
+            tree.joins - tree.n_leaves
+        ]
+        dips = np.full(len(peaks), np.inf)
+        dips[tree.causes] = (peaks - self.saddles)[tree.causes]
+        return peaks, dips
+
+    def painted(self, groups: Array) -> Array:
+        """The labels, overwritten with each hill's group, or with 0 for a negative one.
+
+        The groups are numbered from 1 in the order they are met.
+        """
+        _, firsts, index = np.unique(np.append(-1, groups.clip(-1)), True, True)
+        relabel(self.labels, firsts.argsort().argsort().astype(np.int32)[index])
+        return self.labels
+
+
+@cache
+def _moves(has_axis: tuple[bool, ...]) -> Array:
+    """The z, y and x of each way to a neighbour, in reading order, with staying put among them."""
+    reach = np.array(has_axis, np.intp)
+    return np.ascontiguousarray(np.indices(2 * reach + 1).reshape(3, -1).T - reach)
 
 
 @kernel
-def _climb(heights: Array, steps: Array, start: int, stop: int, labels: Array) -> None:
-    """Each pixel's parent is the highest around it, itself included; among equals, the first."""
-    flat, width = heights.reshape(-1), heights.shape[2]
-    best = np.empty(width, np.float32)
+def _overlap(shape: tuple[int, ...], row: int, moves: Array, k: int) -> tuple[int, int, int]:
+    """The part of a row that stays in the image when moved: its first x, its length, the shift."""
+    depth, height, width = shape
+    dz, dy, dx = moves[k, 0], moves[k, 1], moves[k, 2]
+    is_inside = 0 <= row // height + dz < depth and 0 <= row % height + dy < height
+    return int(dx < 0), (width - dx * dx) * is_inside, (dz * height + dy) * width + dx
+
+
+@kernel
+def _climb(
+    heights: Array,
+    shape: tuple[int, ...],
+    moves: Array,
+    start: int,
+    stop: int,
+    best: Array,
+    labels: Array,
+) -> int:
+    """Point each pixel at the first of the highest around it, as ~index. Count the peaks."""
+    width, peaks = shape[2], 0
     for row in range(start, stop):
-        own, parents = flat[row * width :], labels[row * width :]
+        here, n_high = row * width, 0
         for x in range(width):
             best[x] = 0
-        for k in range(len(steps)):
-            first, count = max(-steps[k, 2], 0), width - abs(steps[k, 2])
-            if _stays_inside(heights.shape, row, first, steps, k):
-                there = row * width + first + steps[k, 3]
-                others, highest, chosen = flat[there:], best[first:], parents[first:]
-                for x in range(count):
-                    higher = others[x] > highest[x]
-                    highest[x] = others[x] if higher else highest[x]
-                    chosen[x] = u32(there + 1 + x) if higher else chosen[x]
-        for x in range(width):
-            parents[x] = parents[x] if own[x] > 0 else u32(0)
+            n_high += heights[np.uint64(here + x)] > 0
+        for k in range(len(moves) if n_high else 0):
+            first, count, shift = _overlap(shape, row, moves, k)
+            for x in range(first, first + count):
+                at, own, other = np.uint64(x), np.uint64(here + x), np.uint64(here + x + shift)
+                height, highest, chosen = heights[other], best[at], labels[own]
+                best[at] = height if height > highest else highest
+                labels[own] = np.int32(~(here + x + shift)) if height > highest else chosen
+        for i in range(here, here + width if n_high else 0):
+            labels[np.uint64(i)] *= heights[np.uint64(i)] > 0
+            peaks += labels[np.uint64(i)] == ~i
+    return peaks
 
 
 @kernel
-def _flatten(parents: Array, start: int, stop: int) -> None:
-    part = parents[start:stop]
-    for i in range(len(part)):
-        if part[i]:
-            part[i] = root_of(parents, part[i])
-
-
-@kernel
-def _saddles(heights: Array, steps: Array, start: int, stop: int, labels: Array) -> Array:
-    """Rows of two hills that touch, and the highest level at which they do."""
-    flat, width = heights.reshape(-1), heights.shape[2]
-    levels = {0: np.float32(0)}
-    for row in range(start, stop):
-        for k in range(len(steps)):
-            first, count = max(-steps[k, 2], 0), width - abs(steps[k, 2])
-            if _stays_inside(heights.shape, row, first, steps, k):
-                here = row * width + first
-                own, others = labels[here:], labels[here + steps[k, 3] :]
-                for x in range(count):
-                    if (own[x] != others[x]) & (own[x] != 0) & (others[x] != 0):
-                        pair: Any = np.int64(own[x]) << 32 | np.int64(others[x])
-                        level = min(flat[here + x], flat[here + x + steps[k, 3]])
-                        if pair not in levels or levels[pair] < level:
-                            levels[pair] = level
-    saddles = np.empty((len(levels), 3))
-    for i, (pair, level) in enumerate(levels.items()):
-        saddles[i, 0], saddles[i, 1], saddles[i, 2] = pair >> 32 & 0xFFFFFFFF, u32(pair), level
-    return saddles[1:]
-
-
-@kernel
-def _merge(
-    saddles: Array, heights: Array, lowest: float, rise: float, share: float, parents: Array
+def _number(
+    heights: Array, start: int, stop: int, labels: Array, tops: Array, count: Array
 ) -> None:
-    """The root of a hill is its top."""
-    for i in range(len(saddles)):
-        low, high = root_of(parents, u32(saddles[i, 0])), root_of(parents, u32(saddles[i, 1]))
-        if heights[low - 1] > heights[high - 1]:
-            low, high = high, low
-        top = heights[low - 1]
-        if top < lowest or top - saddles[i, 2] < rise + share * top:
-            parents[low] = high
+    """Follow each pixel up to a numbered one or to a new peak, and number the way."""
+    for i in range(start, stop):
+        at = way = u32(i)
+        if labels[at] < 0:
+            while labels[at] < 0 and u32(~labels[at]) != at:
+                at = u32(~labels[at])
+            if labels[at] < 0:
+                tops[count[0]] = heights[at]
+                count[0] += 1
+                labels[at] = count[0]
+            while way != at:
+                labels[way], way = labels[at], u32(~labels[way])
+
+
+@kernel
+def _borders(
+    heights: Array,
+    shape: tuple[int, ...],
+    moves: Array,
+    row: int,
+    stop: int,
+    labels: Array,
+    recent: Array,
+    found: Array,
+    levels: Array,
+) -> tuple[int, int]:
+    """List two labels, their faces and (in `levels`) their saddle. Returns the row and the count.
+
+    It stops early when the next row might not fit.
+    """
+    n = 0
+    while row < stop and n <= _RECENT:
+        for k in range(len(moves)):
+            first, count, shift = _overlap(shape, row, moves, k)
+            begin, n_unlike = row * shape[2] + first, 0
+            for i in range(begin, begin + count):  # vectorised, and most rows end here
+                a, b = labels[np.uint64(i)], labels[np.uint64(i + shift)]
+                n_unlike += (a != b) & (a != 0) & (b != 0)
+            is_face = moves[k, 0] ** 2 + moves[k, 1] ** 2 + moves[k, 2] ** 2 == 1
+            here = np.uint64(begin)
+            while n_unlike:
+                there = np.uint64(np.int64(here) + shift)
+                a, b = labels[here], labels[there]
+                if (a != b) & (a != 0) & (b != 0):
+                    a, b = (a, b) if a < b else (b, a)
+                    slot = (a * 61 + b) & (_RECENT - 1)
+                    at = recent[slot]
+                    if at < 0 or found[at, 0] != a or found[at, 1] != b:
+                        at = recent[slot] = n
+                        found[n, 0], found[n, 1] = a, b
+                        found[n, 2] = found[n, 3] = found[n, 4] = found[n, 5] = 0
+                        n += 1
+                    for axis in range(3):
+                        found[at, 2 + axis] += is_face * moves[k, axis]
+                    level = heights[here] if heights[here] < heights[there] else heights[there]
+                    levels[at, 5] = level if level > levels[at, 5] else levels[at, 5]
+                    n_unlike -= 1
+                here += np.uint64(1)
+        row += 1
+    return row, n

@@ -4,16 +4,17 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import reduce
+from typing import Self
 
 import numpy as np
 
 from napari_segscope.core.parameters import Array
-from napari_segscope.ndimage.blur import box_mean, gaussian_blur
-from napari_segscope.ndimage.impulse_noise import without_pepper
+from napari_segscope.ndimage.blur import box_mean
+from napari_segscope.ndimage.coarse_grid import CoarseGrid
 from napari_segscope.ndimage.morphology import box_maximum, opening
 from napari_segscope.ndimage.polynomial import polynomial_fit
 from napari_segscope.ndimage.separable import Steps, widths
-from napari_segscope.segment.objects.frames import Frame
+from napari_segscope.segment.objects.frames import Frame, quantiles
 
 _HIGHEST_DEGREE = 4
 """Of the lighting's trend. A higher one rings around holes in the ground."""
@@ -47,21 +48,40 @@ class Search:
         """Enough to calm the noise and the objects' own texture."""
         return max(1.0, self.detail / 16)
 
+    @property
+    def is_fine(self) -> bool:
+        """Whether there may be thin things, which even the least blur widens."""
+        return self.blur == 1
 
-def relief(frame: Frame, search: Search) -> tuple[Array, Array]:
-    """Each pixel's height above the ground, and the spread of the bare ground around it."""
-    smooth = gaussian_blur(without_pepper(frame.values()), frame.steps, search.blur)
-    least = _least_spread(frame, search, smooth.take(frame.sample))
-    grid = frame.coarse(max(2, search.size / 8))
-    ground, spread = _ground(
-        grid.thinned(smooth), grid.thinned(frame.block.inside), grid.steps, search, least
-    )
-    # A step in the ground may lie anywhere between two coarse pixels, and its rim is no object.
-    upper = box_maximum(ground.copy(), tuple(1 if n > 1 else np.inf for n in grid.strides), 2)
-    np.maximum(ground, upper - 3 * spread, out=ground)
-    del upper
-    smooth -= grid.enlarged(ground, sloping=True)
-    return smooth, grid.enlarged(spread)
+
+@dataclass(frozen=True, eq=False)
+class Ground:
+    """The level of a frame's bare ground and its standard deviation, on a coarse grid."""
+
+    grid: CoarseGrid
+    level: Array
+    spread: Array
+
+    @classmethod
+    def of(cls, frame: Frame, search: Search, smooth: Array) -> Self:
+        """Beneath the frame's blurred values."""
+        least = _least_spread(frame, search, smooth.take(frame.sample))
+        grid = frame.coarse(max(2, search.detail / 8))
+        level, spread = _ground(
+            grid.thinned(smooth), grid.thinned(frame.block.inside), grid.steps, search, least
+        )
+        # A step in the ground may lie anywhere between two coarse pixels, and its rim is no object.
+        upper = box_maximum(level.copy(), tuple(1 if n > 1 else np.inf for n in grid.strides), 2)
+        return cls(grid, np.maximum(level, upper - 3 * spread, out=level), spread)
+
+    def heights(self, values: Array) -> Array:
+        """The values less the ground, in their own memory."""
+        values -= self.grid.enlarged(self.level, sloping=True)
+        return values
+
+    def spread_at(self, places: Array) -> Array:
+        """At (3, N) pixel indices."""
+        return np.asarray(self.spread[*(places.T // self.grid.strides).T.astype(int)])
 
 
 def _ground(
@@ -90,7 +110,7 @@ def widened(frame: Frame, size: float, largest: float) -> float:
     steps = grid.steps
     values = box_mean(grid.thinned(frame.values()), steps, size / 2)
     floor = _opened(values, steps, largest)
-    tallest = np.quantile(values - floor, 0.999)
+    tallest = quantiles(values - floor, 0.999)
     while largest < frame.extent:
         lower = _opened(floor, steps, 3 * largest)
         gained = floor - lower
@@ -104,7 +124,7 @@ def _least_spread(frame: Frame, search: Search, values: Array) -> float:
     """What the blur leaves of the noise, or a little of the range if there is none."""
     averaged = 2 * math.sqrt(math.pi) * search.blur / np.array(frame.steps)
     noise = search.noise / math.sqrt(averaged.clip(1, frame.block.inside.shape).prod())
-    bulk = np.ptp(np.quantile(values, [0.002, 0.998]))  # a glaring speck stretches the range
+    bulk = np.ptp(quantiles(values, [0.002, 0.998]))  # a glaring speck stretches the range
     return float(max(noise, _LEAST_SPREAD * np.clip(8 * bulk or 1, 0.01, 1)))
 
 

@@ -6,7 +6,6 @@ import numpy as np
 from annotated_types import Gt
 from numpy.typing import ArrayLike
 from pydantic import PositiveFloat
-from skimage import segmentation
 
 from napari_segscope.core import progress
 from napari_segscope.core.declare import declared
@@ -26,14 +25,15 @@ from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.ndimage.blur import box_mean, gaussian_blur
 from napari_segscope.ndimage.contingency import distinct_ids, renumber
 from napari_segscope.ndimage.distance_transform import distance_transform
+from napari_segscope.ndimage.flooding import flooded
 from napari_segscope.ndimage.label_arrays import whole_numbers
 from napari_segscope.ndimage.watershed import watershed
-from napari_segscope.segment.objects.foreground import numbered
 from napari_segscope.segment.objects.frames import (
     Frame,
     FrameAxis,
+    each_frame,
     frames_of,
-    label_frames,
+    joined,
     prepared,
 )
 from napari_segscope.segment.objects.result import Objects
@@ -97,11 +97,10 @@ def cells(
         walls = _wall_scores(frame, _BLUR * width, 3 * width)
         landscape = gaussian_blur(_depths(frame, walls < _WALL), frame.steps, _BLUR * width) / width
         landscape += _WALL_DEPTH * (walls.max() + 1 - walls)
-        hills = watershed(landscape * frame.block.inside, lowest=0, rise=_NECK * merging, share=0)
-        return numbered(hills)[0]
+        return watershed(landscape * frame.block.inside, lowest=0, rise=_NECK * merging, share=0)
 
     report = {"parameters": {"size": size, "polarity": polarity}}
-    labels = label_frames(frames, divide, "Finding cells")
+    labels = joined(frames, map(divide, each_frame(frames, "Finding cells")))
     if spectrum.has_structure or spectrum.at(FINE).is_skewed:
         return Objects(picture, labels, report)
     doubt = "The image shows no clear walls, so these may be no cells; check the channel."
@@ -170,8 +169,7 @@ def grow_cells(
     if nuclei.min() < 0:
         raise SegscopeError("The nuclei have negative ids; number them from 1, on a ground of 0.")
     grown, frames = np.zeros_like(nuclei), frames_of(picture)
-    for index, frame in enumerate(frames):
-        progress.report("Growing the cells", index / len(frames))
+    for frame in each_frame(frames, "Growing the cells"):
         seeds = frame.part_of(nuclei) * frame.block.inside
         if seeds.any():
             ids = np.union1d(distinct_ids(seeds), [0])
@@ -197,5 +195,4 @@ def _grown(frame: Frame, nuclei: Array, stained: str, reach: float) -> Array:
     values[nuclei > 0] = values.min()
     values /= values.take(frame.sample).std() or 1
     values += distances / (2 * radius)
-    progress.checkpoint()
-    return np.asarray(segmentation.watershed(values, nuclei, mask=allowed & frame.block.inside))
+    return flooded(values, nuclei, allowed & frame.block.inside)

@@ -1,7 +1,7 @@
 """What the search for objects sees of a picture: no padding, and one value a pixel."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated
@@ -32,7 +32,8 @@ FrameAxis = Annotated[
 
 _LEAST_PADDING = 16
 """In pixels. Fewer may be alike by chance."""
-_SAMPLE_SIZE = 2**14
+_SAMPLE = np.sort(np.random.default_rng(0).random(2**14))
+"""Places in an image, as shares of its size."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,12 +46,17 @@ class Frame:
     weights: Array | None
     """Those of the colours' densities, if it is a stain that counts and not the brightness."""
 
-    @property
+    @cached_property
     def steps(self) -> Steps:
         """The size of a pixel along z, y and x."""
         return tuple(step / min(self.block.spacing) for step in self.block.spacing)
 
     @property
+    def n_axes(self) -> int:
+        """How many are longer than a pixel; one at least."""
+        return max(sum(length > 1 for length in self.block.inside.shape), 1)
+
+    @cached_property
     def extent(self) -> float:
         """The longest side."""
         return float(np.multiply(self.block.inside.shape, self.steps).max())
@@ -65,18 +71,18 @@ class Frame:
 
     def ball(self, width: float) -> float:
         """About how many pixels a round object of that width covers."""
-        across = np.minimum(width / np.array(self.steps), self.block.inside.shape)
-        across = across[across > 1]
+        sides = zip(self.steps, self.block.inside.shape, strict=True)
+        across = [n for step, length in sides if (n := min(width / step, length)) > 1]
         return math.prod(across) * (1, 1, math.pi / 4, math.pi / 6)[len(across)]
 
     @cached_property
     def sample(self) -> Array:
         """Flat indices of inside pixels, enough for statistics."""
         inside = self.block.inside.reshape(-1)
-        if np.count_nonzero(inside) <= max(_SAMPLE_SIZE, inside.size // 32):
+        if np.count_nonzero(inside) <= max(len(_SAMPLE), inside.size // 32):
             return np.flatnonzero(inside)
-        drawn = np.random.default_rng(0).integers(inside.size, size=_SAMPLE_SIZE)
-        return np.sort(drawn[inside[drawn]])
+        drawn = (_SAMPLE * inside.size).astype(np.intp)
+        return drawn[inside[drawn]]
 
     def values(self) -> Array:
         """A new image of the brightness or the stain. Outside the mask it repeats the inside."""
@@ -89,6 +95,12 @@ class Frame:
             return self.block.grey
         colours = densities(self.picture, self.block.values)
         return np.asarray(np.einsum("c,c...", self.weights, colours))
+
+
+def quantiles(values: Array, shares: ArrayLike) -> Array:
+    """The nearest ranks. On a sample, a sort takes a fifth of `np.quantile`'s time."""
+    ranks = np.rint(np.multiply(shares, values.size - 1)).astype(int)
+    return np.asarray(np.sort(values, axis=None)[ranks])
 
 
 def frames_of(picture: PreparedImage, stain: Stain = "none", sign: int = 1) -> list[Frame]:
@@ -113,13 +125,18 @@ def prepared(
     return PreparedImage(image, unpadded, spacing, channel_axis, stack_axis, spare=crack_like)
 
 
-def label_frames(frames: list[Frame], label: Callable[[Frame], Array], stage: str) -> Array:
-    """Each frame's labels, with the numbers running on, on the user's axes."""
-    picture, parts, count = frames[0].picture, {}, 0
+def each_frame(frames: list[Frame], stage: str) -> Iterator[Frame]:
+    """The frames, with progress reported."""
     for index, frame in enumerate(frames):
         progress.report(stage, index / len(frames))
-        part = parts[frame.block] = label(frame)
-        np.add(part, count, out=part, where=part > 0)
+        yield frame
+
+
+def joined(frames: list[Frame], labels: Iterable[Array]) -> Array:
+    """Each frame's labels, with the numbers running on, on the user's axes."""
+    picture, parts, count = frames[0].picture, {}, 0
+    for frame, part in zip(frames, labels, strict=True):
+        parts[frame.block] = np.add(part, count, out=part, where=part > 0) if count else part
         count = max(count, int(part.max()))
     return picture.restore(
         [parts[b] if b in parts else np.zeros(b.inside.shape, np.int32) for b in picture.blocks]
@@ -134,7 +151,11 @@ def _unpadded(picture: PreparedImage) -> Array | None:
         kept[...] = block.inside
         is_padded |= block.inside[bounding_box(block.inside[None])[1:]].size < kept.size
         for corner in (0, -1) if block.inside.all() else ():
-            other = (pixels != pixels[:, corner, corner, corner, None, None, None]).any(axis=0)
+            value = pixels[:, corner, corner, corner, None, None, None]
+            sides = (pixels[:, corner, None], pixels[:, :, corner, None], pixels[..., corner, None])
+            if not any(side.size < pixels.size and (side == value).all() for side in sides):
+                continue
+            other = (pixels != value).any(axis=0)
             box = bounding_box(other[None])[1:]
             if 0 < other[box].size <= other.size - _LEAST_PADDING and _is_recorded(
                 block.values[0][box], other[box]

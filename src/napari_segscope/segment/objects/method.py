@@ -1,6 +1,5 @@
 """Objects on an unevenly lit ground."""
 
-from functools import partial
 from typing import Annotated, Any, Literal
 
 from annotated_types import Ge
@@ -9,11 +8,17 @@ from pydantic import PositiveFloat
 from napari_segscope.core import progress
 from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.parameters import Basic, ChannelAxis, Image, Length, Mask, Spacing
+from napari_segscope.core.parameters import Array, Basic, ChannelAxis, Image, Length, Mask, Spacing
 from napari_segscope.ndimage.impulse_noise import Neighbourhoods
 from napari_segscope.segment.objects.background import Search, widened
-from napari_segscope.segment.objects.foreground import SPECK, find
-from napari_segscope.segment.objects.frames import FrameAxis, frames_of, label_frames, prepared
+from napari_segscope.segment.objects.foreground import CLEAR, find
+from napari_segscope.segment.objects.frames import (
+    FrameAxis,
+    each_frame,
+    frames_of,
+    joined,
+    prepared,
+)
 from napari_segscope.segment.objects.result import Objects
 from napari_segscope.segment.objects.scale_space import FINE, Spectrum
 from napari_segscope.segment.objects.stains import stain_of
@@ -22,6 +27,8 @@ _BYTES_PER_PIXEL = 20
 _SIGNS = {"auto": None, "bright": 1, "dark": -1}
 _NARROWEST_LIGHTING = 25.0
 """In pixels."""
+_SPECK = 2.75
+"""In pixels. Impulses that fall side by side seldom make anything wider."""
 
 
 @declared
@@ -102,21 +109,33 @@ def objects(
     lighting = max(3 * width, _NARROWEST_LIGHTING)
     if not (size or largest) and (measured or any(b.is_two_valued for b in spectrum.bands)):
         lighting = max(widened(frame, width, lighting) for frame in frames)
-    widths = {
-        "size": size or width * pixel,
-        "smallest": smallest or max(width / 4, SPECK) * pixel,
-        "largest": largest or lighting * pixel,
-    }
-    search = Search(
-        size=width,
-        smallest=widths["smallest"] / pixel,
-        largest=widths["largest"] / pixel,
-        significance=significance,
-        is_crowded=spectrum.is_crowded(width, is_section=stain != "none"),
-        noise=Neighbourhoods.of(picture).noise,
-    )
+    noise = Neighbourhoods.of(picture).noise
 
-    labels = label_frames(frames, partial(find, search=search, split=split), "Finding objects")
+    def attempt(width: float, lighting: float) -> tuple[float, Search, Array]:
+        search = Search(
+            size=width,
+            smallest=smallest / pixel if smallest else max(width / 4, _SPECK),
+            largest=largest / pixel if largest else lighting,
+            significance=significance,
+            is_crowded=spectrum.is_crowded(width, is_section=stain != "none"),
+            noise=noise,
+        )
+        found = [
+            find(frame, search, split=split) for frame in each_frame(frames, "Finding objects")
+        ]
+        return max(score for _, score in found), search, joined(frames, (part for part, _ in found))
+
+    score, search, labels = attempt(width, lighting)
+    if score < CLEAR and lighting > _NARROWEST_LIGHTING and not size:
+        # Nothing of that width is beyond doubt, so it may be the lighting's, with flaws on it.
+        fine = attempt(FINE, _NARROWEST_LIGHTING)
+        if fine[0] > max(score, 1):
+            score, search, labels = fine
+    widths = {
+        "size": size or search.size * pixel,
+        "smallest": smallest or search.smallest * pixel,
+        "largest": largest or search.largest * pixel,
+    }
     polarity = "bright" if sign > 0 and stain == "none" else "dark"
     chosen = {**widths, "polarity": polarity, "stain": stain}
     report: dict[str, Any] = {"parameters": chosen, "crowded": search.is_crowded}

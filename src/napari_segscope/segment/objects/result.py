@@ -1,6 +1,5 @@
 """The result of finding objects: their labels, and a row of measures for each."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,16 +9,15 @@ from numpy.typing import ArrayLike
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage, brightness
-from napari_segscope.core.progress import checkpoint
 from napari_segscope.core.result import Result
 from napari_segscope.ndimage.blur import box_mean
 from napari_segscope.ndimage.contingency import distinct_ids, renumber
+from napari_segscope.ndimage.label_runs import LabelRuns
 from napari_segscope.ndimage.morphology import box_maximum
 from napari_segscope.ndimage.region_sums import region_sums
 from napari_segscope.ndimage.region_table import moments_table, region_moments
 from napari_segscope.segment.objects.frames import frames_of
 
-_BATCH = 2**15
 _HALO, _SURROUND = 2, 12
 """In pixels from an object: where its blur ends, and how far its ground is measured."""
 
@@ -55,19 +53,20 @@ class Objects(Result):
         rows = renumber(
             np.ascontiguousarray(labels),
             np.r_[0, ids],
-            np.arange(len(ids) + 1, dtype=np.min_scalar_type(len(ids))),
+            np.arange(len(ids) + 1, dtype=np.int32),
         )
         grounds = _grounds(picture, rows, len(ids), np.logical_or(rows, self.labels))
         table = moments_table(picture, moments)
         means = moments[:, 1 : 1 + picture.n_channels].T / moments[:, 0]
         table["contrast"] = (brightness(means, picture.colour) - grounds) * picture.span[0]
 
-        in_space = [axis for axis in picture.grid.axes[1:] if axis is not None] or [0]
-        centroids, scatter = position_moments(rows, moments[:, 0])
-        steps = np.diag(picture.grid.steps)[in_space]
-        table["length"] = _lengths(rows, centroids, scatter, steps)
-        for axis, centroid in enumerate(centroids.T):
-            table[f"position_{axis}"] = centroid
+        grid = picture.grid
+        in_space = [a for a in (1, 2) if grid.axes[a] is not None] + [3]
+        runs = LabelRuns.of(grid.fold(rows))
+        table["length"] = runs.long_extents(np.diag([0, *grid.spacing])[in_space])
+        positions = dict(zip(grid.axes, runs.centroids, strict=True))
+        for axis in range(rows.ndim):
+            table[f"position_{axis}"] = positions.get(axis, 0.0)
         table.insert(0, "label", ids)
         return table
 
@@ -85,35 +84,7 @@ def _grounds(picture: PreparedImage, labels: Array, count: int, covered: Array) 
     return np.asarray(sums[0] / np.where(sums[1] > 1e-3, sums[1], np.nan))[1:]
 
 
-def _pixels(labels: Array) -> Iterator[tuple[Array, Array]]:
-    """The table row and the (axes, N) indices of the objects' pixels, a batch at a time."""
-    flat = labels.reshape(-1)
-    for start in range(0, flat.size, _BATCH):
-        checkpoint()
-        at = start + np.flatnonzero(flat[start : start + _BATCH])
-        yield flat[at] - np.intp(1), np.array(np.unravel_index(at, labels.shape), np.float64)
-
-
 def position_moments(labels: Array, counts: Array) -> tuple[Array, Array]:
     """Each object's centroid and covariance, in pixel indices."""
-    axes = range(labels.ndim)
-    sums = np.zeros((labels.ndim, len(counts)))
-    products = np.zeros((labels.ndim, *sums.shape))
-    for rows, indices in _pixels(labels):
-        for a in axes:
-            np.add.at(sums[a], rows, indices[a])
-            for b in axes:
-                np.add.at(products[a, b], rows, indices[a] * indices[b])
-    centroids = sums / counts
-    return centroids.T, (products / counts - centroids * centroids[:, None]).T
-
-
-def _lengths(labels: Array, centroids: Array, scatter: Array, steps: Array) -> Array:
-    """Each object's extent along its principal axis. `steps` takes indices into space."""
-    directions = np.linalg.eigh(steps @ scatter @ steps.T)[1][..., -1] @ steps
-    ahead, behind = np.zeros((2, len(centroids)))
-    for rows, indices in _pixels(labels):
-        along = np.einsum("na,na->n", indices.T - centroids[rows], directions[rows])
-        np.maximum.at(ahead, rows, along)
-        np.minimum.at(behind, rows, along)
-    return np.asarray(ahead - behind + np.linalg.norm(directions, axis=1))
+    runs = LabelRuns.of(labels)
+    return runs.centroids.T, runs.covariances()

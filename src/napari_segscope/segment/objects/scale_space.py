@@ -14,7 +14,7 @@ import numpy as np
 
 from napari_segscope.ndimage.blur import gaussian_blur
 from napari_segscope.ndimage.coarse_grid import CoarseGrid
-from napari_segscope.segment.objects.frames import Frame
+from napari_segscope.segment.objects.frames import Frame, quantiles
 
 FINE = 7.0
 """In pixels: the size to look for where no width stands out, as on a surface with a few flaws."""
@@ -69,16 +69,16 @@ class Spectrum:
     @classmethod
     def of(cls, frames: list[Frame]) -> Self:
         """Of all the frames together."""
-        sums = np.sum([list(_power_sums(frame)) for frame in frames], axis=0)
+        sums = np.sum([list(_power_sums(frame)) for frame in frames], axis=0).tolist()
         pixels, bands = sum(np.count_nonzero(frame.block.inside) for frame in frames), []
-        n_axes = max(sum(length > 1 for length in frames[0].block.inside.shape), 1)
         for index, (count, *powers) in enumerate(sums):
             # A ball answers most strongly at a blur of its radius over the root of its dimension.
-            width = 2 * math.sqrt(n_axes) * 2 ** (index / 2 + 1 / 4)
-            second, third, fourth = np.divide(powers, max(count, 1)) + np.array([1e-12, 0, 3e-24])
-            shape = third / second**1.5, fourth / second**2
+            width = 2 * math.sqrt(frames[0].n_axes) * 2 ** (index / 2 + 1 / 4)
+            second, third, fourth = (power / max(count, 1) for power in powers)
+            second += 1e-12  # so that a flat band counts as a normal one
+            shape = third / second**1.5, (fourth + 3e-24) / second**2
             room = float(pixels / frames[0].ball(width))
-            bands.append(Band(width, room, float(second), *map(float, shape)))
+            bands.append(Band(width, room, second, *shape))
         return cls(bands)
 
     def at(self, width: float) -> Band:
@@ -129,7 +129,7 @@ def _power_sums(frame: Frame) -> Iterator[list[float]]:
     """For each band: how many values it has inside the mask, and their 2nd to 4th powers' sums."""
     level, inside, steps, blur = frame.values(), frame.block.inside, frame.steps, 1.0
     # A glaring speck must not outweigh everything else.
-    low, high = np.quantile(level.take(frame.sample), [0.003, 0.997])
+    low, high = quantiles(level.take(frame.sample), [0.003, 0.997])
     if high > low:
         level.clip(low - (high - low) / 2, high + (high - low) / 2, out=level)
     gaussian_blur(level, frame.steps, blur)
@@ -139,7 +139,13 @@ def _power_sums(frame: Frame) -> Iterator[list[float]]:
         every = level.size // _ENOUGH | 1  # odd, so as not to keep to the same columns
         band = level.reshape(-1)[::every][inside.reshape(-1)[::every]]
         squares = band * band
-        yield [len(band), squares.sum(), (squares * band).sum(), (squares * squares).sum()]
+        yield [
+            len(band),
+            *(
+                np.einsum("i,i", *pair)
+                for pair in [(band, band), (squares, band), (squares, squares)]
+            ),
+        ]
         blur *= math.sqrt(2)
-        grid = CoarseGrid.of(level.shape, steps, blur * 0.8)
+        grid = CoarseGrid.of(level.shape, steps, blur * 1.1)
         level, inside, steps = grid.thinned(coarser), grid.thinned(inside), grid.steps

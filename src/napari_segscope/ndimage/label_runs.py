@@ -39,7 +39,9 @@ class LabelRuns:
             kept = np.flatnonzero(part[edges[:-1]] != 0)
             return edges[kept] + first_row * width, edges[kept + 1] - edges[kept]
 
-        starts, lengths = map(np.concatenate, zip(*run_rows(encode, (1, flat.size // width, width)), strict=True))
+        starts, lengths = map(
+            np.concatenate, zip(*run_rows(encode, (1, flat.size // width, width)), strict=True)
+        )
         owners = flat[starts]
         order = np.argsort(owners, kind="stable")
         owners = owners[order]

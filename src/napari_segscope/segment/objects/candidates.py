@@ -74,15 +74,25 @@ class Candidates:
         ]
         return cls(tree, is_allowed, areas, centres, widths, _SHAPE @ signs)
 
+    @property
+    def likeness(self) -> Array:
+        """The chance of being one object, from the outline and for a somewhat odd width."""
+        return np.asarray(expit(self.shape_odds + _ODD_WIDTH * 0.6))
+
+    def trust(self, examples: Array) -> float:
+        """From 0 to 1: how far these candidates can say what is typical of the frame's objects."""
+        count = float(self.likeness[examples].sum())
+        return count**2 / (count**2 + _FEW**2)
+
     def chosen(self, heights: Array, counts: Array) -> Array:
         """Each hill's candidate in the likeliest partition; -1 for debris, or if not `counts`."""
         # The well-shaped and tall ones say what is typical, however much debris there is.
-        sureness, heights = counts * expit(self.shape_odds - 2), heights.clip(1e-6)
-        weights = sureness * self.widths * heights + 1e-12
+        heights = heights.clip(1e-6)
+        weights = counts * self.likeness * self.widths * heights + 1e-12
         width, height = (x - weights @ x / weights.sum() for x in np.log([self.widths, heights]))
         odds = self.shape_odds + _ODD_WIDTH * abs(width).clip(max=1) - _FAINT * height.clip(max=0)
-        chances, trust = expit(odds), sureness.sum() / (sureness.sum() + _FEW)
-        needed = trust * np.minimum(1.3 - 2 * chances, _FAINTEST_UNLIKELY)
+        chances = expit(odds)
+        needed = self.trust(counts) * np.minimum(1.3 - 2 * chances, _FAINTEST_UNLIKELY)
         counts = counts & (np.exp(height) >= needed.clip(_FAINTEST))
         nodes = self.tree.best_cut(np.where(self.is_allowed, chances * counts - _COST, -np.inf))
         return np.where(counts[nodes], nodes, -1)

@@ -52,7 +52,9 @@ def find(frame: Frame, search: Search, *, split: bool) -> tuple[Array, float]:
     # A peak of texture is less likely to be wide as well, so the score counts for more if it is.
     scores = counts * candidates.tree.maxima(levels[2:])[0] / ground.spread_at(candidates.centres)
     scores *= np.minimum(areas / frame.ball(search.size), 4) ** 0.2 / search.significance
-    counts &= scores >= np.clip(_RIVAL * scores.max(), 1, CLEAR)
+    # Texture has a few peaks that score too. But among many clear objects, so may their like.
+    leeway = CLEAR * candidates.likeness * candidates.trust(scores >= CLEAR)
+    counts &= scores >= np.maximum(min(_RIVAL * scores.max(), CLEAR) - leeway, 1)
     return hills.painted(candidates.chosen(totals / areas, counts)), float(scores.max())
 
 

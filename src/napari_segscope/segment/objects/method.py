@@ -129,7 +129,7 @@ def objects(
     if score < CLEAR and lighting > _NARROWEST_LIGHTING and not size:
         # Nothing of that width is beyond doubt, so it may be the lighting's, with flaws on it.
         fine = attempt(FINE, _NARROWEST_LIGHTING)
-        if fine[0] > max(score, 1):
+        if fine[0] >= CLEAR:
             score, search, labels = fine
     widths = {
         "size": size or search.size * pixel,

@@ -37,7 +37,7 @@ def stain_of(picture: PreparedImage) -> Stain:
     darkness = LUMINANCE @ drawn
     darkest = drawn[:, darkness >= np.quantile(darkness, 0.98)].mean(axis=1)
     usual = np.quantile(drawn, 2 / 3, axis=1)
-    is_pale = LUMINANCE @ _STRAY_LIGHT**usual > 1 / 4
+    is_pale = LUMINANCE @ _STRAY_LIGHT**usual > 1 / 6
     _, green, blue = _STRAY_LIGHT**darkest
     holds_more = _STANDARD["haematoxylin"] @ (darkest - usual) > 0
     return "haematoxylin" if is_pale and blue > 1.2 * green and holds_more else "none"

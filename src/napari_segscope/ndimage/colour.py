@@ -53,7 +53,7 @@ def plain_gain(n_channels: int) -> float:
 
 
 def _convert(block: Block, from_rgb: Callable[..., None], snap: bool) -> Array:
-    converted = np.empty_like(block.values)
+    converted = np.empty(block.values.shape, f32)
     source, target = (each.reshape(len(each), -1) for each in (block.values, converted))
 
     def convert(start: int, stop: int) -> None:

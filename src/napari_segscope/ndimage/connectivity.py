@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from typing import Any, Self
 
 import numpy as np
@@ -55,33 +56,57 @@ class Runs:
             first[row], total = total, total + count
         starts, codes = np.empty(total + 1, u32), np.empty(total, u32)
         starts[-1] = flat.size
-        over_rows(lambda a, b: _find_runs(flat, width, a, b, first[a], starts, codes))
+
+        def find(start: int, stop: int) -> None:
+            places, found = np.empty((2, width + 1), u32)
+            _find_runs(flat, width, start, stop, first[start], places, found, starts, codes)
+
+        over_rows(find)
         return cls(index, starts, codes)
 
     def pieces(self) -> tuple[Array, int]:
-        """The connected piece of each run, from 1 and 0 outside, and the number of pieces."""
+        """The connected piece of each run, from 1 and 0 outside, and the number of pieces.
+
+        Each slab finds and numbers its own pieces, which are then joined across the seams.
+        """
         depth, height, width = self.index.shape
-        flat, parents = self.index.reshape(-1), np.arange(len(self.labels), dtype=u32)
-        arrays = flat, self.starts, self.labels, parents
+        flat, pieces = self.index.reshape(-1), np.empty(len(self.labels), u32)
         plane = height * width
         reach = plane if depth > 1 else width
-
-        def join(start: int, stop: int, step: int, period: int) -> None:
-            """Join the rows in `start:stop` with those `step` further on, within each period."""
-            for low in range(start - start % period, stop, period):
-                low, high = max(low, start), min(low + period - step, stop)
-                if low < high:
-                    _join(*arrays, low, high, step)
-
-        def join_within(start: int, stop: int) -> int:
-            join(start, stop - width, width, plane)
-            join(start, stop - plane, plane, flat.size)
-            return stop
-
         size = reach * max(LIGHT_CHUNK_PIXELS // reach, 4)
-        for seam in run_chunks(join_within, flat.size, size)[:-1]:
-            join(seam - reach, seam, reach, flat.size)
-        return parents, _number_roots(parents, self.labels)
+        arrays = flat, self.starts, self.labels, pieces
+
+        def runs_in(start: int) -> slice:
+            return slice(int(flat[start]), int(flat[min(start + size, flat.size) - 1]) + 1)
+
+        def number_slab(start: int, stop: int) -> int:
+            own, pairs = runs_in(start), np.empty((_BATCH + 1, 2), u32)
+            pieces[own] = np.arange(own.start, own.stop, dtype=u32)
+            _join(*arrays, pieces, 0, 0, start, stop - width, width, plane, pairs)
+            _join(*arrays, pieces, 0, 0, start, stop - plane, plane, flat.size, pairs)
+            return _number_roots(pieces, self.labels, own.start, own.stop)
+
+        counts = run_chunks(number_slab, flat.size, size)
+        if len(counts) == 1:
+            return pieces, counts[0]
+        firsts = [0, *accumulate(count + 1 for count in counts)]
+        forest = np.arange(firsts[-1], dtype=u32)
+        forest[firsts[:-1]] = 0
+
+        def join_seam(slabs: range, number: int, _: int) -> None:
+            slab, pairs = slabs[number], np.empty((_BATCH + 1, 2), u32)
+            seam, sides = slab * size, firsts[slab - 1 : slab + 1]
+            _join(*arrays, forest, *sides, seam - reach, seam, reach, flat.size, pairs)
+
+        # Slabs are joined in twos, then in fours and so on, so no two threads share a tree.
+        for level in range((len(counts) - 1).bit_length()):
+            slabs = range(2**level, len(counts), 2 * 2**level)
+            run_chunks(partial(join_seam, slabs), len(slabs), 1)
+        count = number_trees(forest)
+        run_chunks(
+            lambda a, _: _relabel(pieces[runs_in(a)], forest[firsts[a // size] :]), flat.size, size
+        )
+        return pieces, count
 
     def paint(self, values: Array) -> Array:
         """The int32 image in which each run has its value. It takes the place of `index`."""
@@ -93,6 +118,14 @@ def relabel(labels: Array, table: Array) -> None:
     """Replace contiguous 32-bit labels by their entries in `table`."""
     flat, table = labels.reshape(-1).view(u32), table.view(u32)
     run_chunks(lambda a, b: _relabel(flat[a:b], table), flat.size, LIGHT_CHUNK_PIXELS)
+
+
+def number_trees(parents: Array) -> int:
+    """Replace each node's parent, which is no later node, by its tree's number; count the trees.
+
+    Node 0's tree keeps the number 0, and is not counted.
+    """
+    return _number_roots(parents.view(u32), parents.view(u32), 0, len(parents))
 
 
 @inline
@@ -116,50 +149,75 @@ def _count_runs(labels: Array, width: int) -> int:
 
 @kernel
 def _find_runs(
-    flat: Array, width: int, start: int, stop: int, run: Any, starts: Array, labels: Array
+    flat: Array,
+    width: int,
+    start: int,
+    stop: int,
+    run: Any,
+    places: Array,
+    found: Array,
+    starts: Array,
+    labels: Array,
 ) -> None:
-    places, found = np.empty(width + 1, u32), np.empty(width + 1, u32)
     for row in range(start, stop):
-        line, count = flat[row * width :], np.uint64(0)
-        previous = u32(line[0] + 1)
-        for x in range(width):
+        first, count = np.uint64(row * width), np.uint64(0)
+        previous = u32(flat[first] + 1)
+        for at in range(first, first + np.uint64(width)):
             # Written always and kept sometimes, so that there is no branch to mispredict.
-            label = line[x]
-            places[count], found[count] = x, label
+            label = flat[at]
+            places[count], found[count] = at, label
             count += np.uint64(label != previous)
-            line[x], previous = run - 1 + np.int64(count), label
+            flat[at], previous = run - 1 + np.int64(count), label
         for i in range(count):
-            starts[u32(run + i)], labels[u32(run + i)] = row * width + places[i], found[i]
+            starts[u32(run + i)], labels[u32(run + i)] = places[i], found[i]
         run += np.int64(count)
 
 
 @kernel
 def _join(
-    index: Array, starts: Array, labels: Array, parents: Array, start: int, stop: int, step: int
+    index: Array,
+    starts: Array,
+    labels: Array,
+    nodes: Array,
+    parents: Array,
+    near: int,
+    far: int,
+    start: int,
+    stop: int,
+    step: int,
+    period: int,
+    pairs: Array,
 ) -> None:
-    """Join the runs in pixels `start:stop` with the like runs that they touch `step` further on."""
-    pairs = np.empty((_BATCH + 1, 2), u32)
-    for side in range(2):  # where two runs overlap, one of them begins
-        shift, offset = (-step, step) if side == 0 else (step, 0)
-        first, last = index[start + offset], index[stop - 1 + offset] + 1
-        for batch in range(first, last, _BATCH):
-            count = np.uint64(0)
-            for each in range(batch, min(batch + _BATCH, last)):
-                run = u32(each)
-                at = u32(starts[run] + shift)
-                other = index[at]
-                pairs[count, 0], pairs[count, 1] = run, other
-                is_new = (side == 0) | (starts[other] != at)
-                count += np.uint64((labels[run] == labels[other]) & (labels[run] != 0) & is_new)
-            for i in range(count):
-                a, b = root_of(parents, pairs[i, 0]), root_of(parents, pairs[i, 1])
-                parents[max(a, b)] = min(a, b)
+    """Join the runs in pixels `start:stop` with the like runs that they touch `step` further on.
+
+    No step leaves its `period`. A run's place in `parents` is its node plus `near` or `far`.
+    """
+    for low in range(start, stop, period):
+        high = low + period - step if low + period < stop + step else stop
+        for side in range(2 * (low < high)):  # where two runs overlap, one of them begins
+            shift, offset = (step, 0) if side else (-step, step)
+            first, last = index[low + offset], index[high - 1 + offset] + 1
+            own, other = (near, far) if side else (far, near)
+            for batch in range(first, last, _BATCH):
+                count = np.uint64(0)
+                for run in range(
+                    u32(batch), u32(batch + _BATCH if batch + _BATCH < last else last)
+                ):
+                    at = u32(starts[run] + shift)
+                    met = index[at]
+                    pairs[count, 0], pairs[count, 1] = run, met
+                    is_new = (side == 0) | (starts[met] != at)
+                    count += np.uint64((labels[run] == labels[met]) & (labels[run] != 0) & is_new)
+                for i in range(count):
+                    a = root_of(parents, u32(nodes[pairs[i, 0]] + own))
+                    b = root_of(parents, u32(nodes[pairs[i, 1]] + other))
+                    parents[max(a, b)] = min(a, b)
 
 
 @kernel
-def _number_roots(parents: Array, labels: Array) -> int:
+def _number_roots(parents: Array, labels: Array, start: int, stop: int) -> int:
     count = 0
-    for run in range(len(parents)):
+    for run in range(u32(start), u32(stop)):
         is_root, is_inside = parents[run] == run, labels[run] != 0
         count += is_root & is_inside
         # A parent comes before its children, and so has its number by now.

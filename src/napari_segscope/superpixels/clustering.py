@@ -11,18 +11,18 @@ import numpy as np
 
 from napari_segscope.core import progress
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+from napari_segscope.core.pool import CHUNK_PIXELS, even_size, run_chunks
 from napari_segscope.core.prepared_image import Block
 from napari_segscope.core.simd import WIDTH
 from napari_segscope.superpixels.lattice import Lattice
 from napari_segscope.superpixels.seeds import move_off_edges, spread_seeds
-from napari_segscope.superpixels.sweeps import UNREACHED, assign_rows, update_centres
+from napari_segscope.superpixels.sweeps import UNREACHED, assign_rows, find_windows, update_centres
 
 f32 = np.float32
 
 _SETTLED = 0.002
 """The fit stops once the centres move by less than this share of a cell on average."""
-
+_POINTS_A_CHUNK = CHUNK_PIXELS // 3
 
 Colours = Callable[[], Array]
 """Gives a block's colours. It may make them anew each time, to leave the fit more room."""
@@ -64,6 +64,27 @@ class Similarity:
         """Change the centres' scales after the points have been assigned."""
 
 
+class Sweep:
+    """Centres' windows on a lattice."""
+
+    def __init__(self, lattice: Lattice, centres: Centres, closeness: float) -> None:
+        self._inside, self._centres = lattice.inside.reshape(-1, lattice.inside.shape[2]), centres
+        windows = np.empty((len(centres.places), 3, 2), np.int32)
+        self.geometry = np.array(lattice.inside.shape), lattice.frame(closeness), windows
+        self.follow()
+
+    def follow(self) -> None:
+        """Put the windows where the centres now are."""
+        find_windows(*self.geometry, self._centres.places)
+
+    def labels(self, features: Array, skipped: int, start: int, stop: int) -> Array:
+        """The centre that suits each point of some rows best, flat."""
+        inside = self._inside[start:stop].reshape(-1)
+        best = np.empty((2, len(inside) + WIDTH), f32)
+        assign_rows(features, skipped, inside, *self.geometry, *self._centres, start, best)
+        return best[1, :-WIDTH]
+
+
 class Fit:
     """Centres being fitted to the points of a lattice."""
 
@@ -73,27 +94,38 @@ class Fit:
         self.features = _all_features(lattice, similarity)
         self.centres = _first_centres(lattice, self.features, count, similarity.scale)
         self._labels = np.zeros((1, lattice.inside.size + WIDTH), f32)
-        self._frame = lattice.frame(similarity.closeness)
         self.labels = self._labels[0, :-WIDTH]
+        self._sweep = Sweep(lattice, self.centres, similarity.closeness)
+        depth, height, width = np.minimum(
+            2 * lattice.cell / lattice.strides + 2, lattice.inside.shape
+        )
+        self._most_lanes = int(depth) * int(height) * (int(width) // WIDTH + 1)
 
     def assign(self) -> None:
         """Give each point to the centre that suits it best."""
-        inside, bulky = self.lattice.inside, len(self.features) > len(self.lattice.colours)
-        arrays = inside, self._frame, *self.centres, self.labels
-        width = inside.shape[2]
-        _over_rows(
-            lambda a, b: assign_rows(self.features, a * width, *arrays, a, b), inside.shape, bulky
-        )
+        shape, bulky = self.lattice.inside.shape, len(self.features) > len(self.lattice.colours)
+
+        def assign(start: int, stop: int) -> None:
+            first, last = start * shape[2], stop * shape[2]
+            self.labels[first:last] = self._sweep.labels(self.features, first, start, stop)
+
+        _over_rows(assign, shape, bulky)
 
     def update(self) -> float:
         """Move each centre to the mean of its points, and return the mean move in cells."""
         self.similarity.review(self)
-        inside, centres, weights = self.lattice.inside, self.centres, self.similarity.weights
-        arrays = self.features, self._labels, weights, inside, self._frame, *centres[:2]
-        size = CHUNK_PIXELS * len(centres.places) // inside.size
-        moves = run_chunks(lambda a, b: update_centres(*arrays, a, b), len(centres.places), size)
+        places, means, _ = self.centres
+        points = self.features, self._labels, self.similarity.weights
+
+        def move(start: int, stop: int) -> float:
+            room = np.empty((self._most_lanes, WIDTH), f32), np.empty(self._most_lanes, np.int64)
+            return update_centres(*points, *self._sweep.geometry, places, means, *room, start, stop)
+
+        size = max(_POINTS_A_CHUNK * len(places) // len(self.labels), 1)
+        moves = run_chunks(move, len(places), even_size(len(places), size))
+        self._sweep.follow()
         self.similarity.adapt(self)
-        return sum(moves) / len(centres.places)
+        return sum(moves) / len(places)
 
 
 def cluster(
@@ -112,11 +144,12 @@ def cluster(
     cell, unit, centres = fit.lattice.cell, fit.lattice.unit, fit.centres
     del fit
     whole = Lattice(block.inside, colours(), np.zeros(3, int), np.ones(3, int), cell, unit)
-    labels = np.empty(block.inside.shape, f32)
-    arrays = block.inside, whole.frame(similarity.closeness), *centres, labels.reshape(-1)
+    labels, sweep = np.empty(block.inside.shape, f32), Sweep(whole, centres, similarity.closeness)
+    rows = labels.reshape(-1, labels.shape[2])
 
     def assign(start: int, stop: int) -> None:
-        assign_rows(padded(similarity.features(whole, start, stop)), 0, *arrays, start, stop)
+        features = padded(similarity.features(whole, start, stop))
+        rows[start:stop] = sweep.labels(features, 0, start, stop).reshape(stop - start, -1)
 
     _over_rows(assign, labels.shape, centres.means.shape[1] > len(whole.colours))
     return labels, centres, passes, settled
@@ -172,7 +205,8 @@ def _over_rows(
     Work is `bulky` if it makes more features than there are channels; it gets smaller chunks.
     """
     rows = shape[0] * shape[1]
-    pixels = CHUNK_PIXELS if shape[0] > 1 else CHUNK_PIXELS // 3  # each plane revisits its centres
+    # Every chunk looks through all the centres, so a large volume's are larger.
+    pixels = min(max(rows * shape[2] // 64, _POINTS_A_CHUNK), CHUNK_PIXELS)
     n_worth_a_thread = -(-rows * shape[2] // pixels)
     n_chunks = max(4 * n_worth_a_thread, 8) if bulky else n_worth_a_thread
     run_chunks(work, rows, -(-rows // n_chunks), most_threads=n_worth_a_thread)

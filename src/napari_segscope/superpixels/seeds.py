@@ -7,67 +7,85 @@ from napari_segscope.core.parameters import Array
 
 
 def spread_seeds(inside: Array, sides: Array, count: int) -> Array:
-    """(count, 3) pixels, spread evenly over `inside` in bands one cell high and deep."""
-    seeds = np.empty((count, 3), np.int64)
-    slabs, bands = (max(round(inside.shape[axis] / sides[axis]), 1) for axis in range(2))
-    _spread(inside, slabs, bands, int(np.count_nonzero(inside)), seeds)
+    """(count, 3) pixels, spread evenly over `inside` in bands one cell high and deep.
+
+    Each band gets seeds for its share of the mask, each as near to its middle as the mask allows.
+    """
+    cuts = [max(round(inside.shape[axis] / sides[axis]), 1) for axis in range(2)]
+    slabs, bands = (np.arange(n + 1) * inside.shape[axis] // n for axis, n in enumerate(cuts))
+    seeds, columns = np.empty((count, 3), np.int64), np.empty(inside.shape[2], np.int64)
+    _spread(inside, slabs, bands, int(np.count_nonzero(inside)), columns, seeds)
     return seeds
 
 
 @kernel
-def _spread(inside: Array, slabs: int, bands: int, total: int, seeds: Array) -> None:
-    depth, height, width = inside.shape
-    columns = np.empty(width, np.int64)
+def _spread(
+    inside: Array, slabs: Array, bands: Array, total: int, columns: Array, seeds: Array
+) -> None:
     passed = placed = 0
-    for band in range(slabs * bands):
-        z0, z1 = band // bands * depth // slabs, (band // bands + 1) * depth // slabs
-        y0, y1 = band % bands * height // bands, (band % bands + 1) * height // bands
-        for x in range(width):
-            columns[x] = 0
-        size = 0
-        for z in range(z0, z1):
-            for y in range(y0, y1):
-                for x in range(width):
-                    columns[x] += inside[z, y, x]
-                    size += inside[z, y, x]
-        passed += size
-        share = int(passed / total * len(seeds) + 0.5) - placed
-        x, before = 0, columns[0]
-        for seed in range(share):
-            while before <= (seed + 0.5) * size / share:
-                x += 1
-                before += columns[x]
-            nearest = np.inf
-            for z in range(z0, z1):
-                for y in range(y0, y1):
-                    distance = (2 * z + 1 - z0 - z1) ** 2 + (2 * y + 1 - y0 - y1) ** 2
-                    if inside[z, y, x] and distance < nearest:
-                        nearest = distance
-                        seeds[placed, 0], seeds[placed, 1], seeds[placed, 2] = z, y, x
-            placed += 1
+    for slab in range(len(slabs) - 1):
+        for band in range(len(bands) - 1):
+            z0, z1, y0, y1, size = slabs[slab], slabs[slab + 1], bands[band], bands[band + 1], 0
+            for x in range(len(columns)):
+                for z in range(z0, z1):
+                    for y in range(y0, y1):
+                        size += inside[z, y, x]
+                columns[x] = size
+            passed += size
+            share, x = int(passed / total * len(seeds) + 0.5) - placed, 0
+            for seed in range(share):
+                while columns[x] <= (seed + 0.5) * size / share:
+                    x += 1
+                nearest = np.inf
+                for z in range(z0, z1):
+                    for y in range(y0, y1):
+                        dz, dy = 2 * z + 1 - z0 - z1, 2 * y + 1 - y0 - y1
+                        if inside[z, y, x] and dz * dz + dy * dy < nearest:
+                            nearest = dz * dz + dy * dy
+                            seeds[placed, 0], seeds[placed, 1], seeds[placed, 2] = z, y, x
+                placed += 1
+
+
+def move_off_edges(colours: Array, inside: Array, reach: Array, seeds: Array) -> None:
+    """Move each seed to the lowest gradient within `reach` pixels along each axis."""
+    if not reach.any():
+        return
+    moves = np.indices(2 * reach + 1).reshape(3, -1).T - reach
+    shape = np.array(inside.shape)
+    strides = np.array([shape[1] * shape[2], shape[2], 1])
+    flat = colours.reshape(len(colours), -1), inside.reshape(-1), shape, strides
+    chosen = np.empty(len(seeds), np.int64)
+    _flattest(*flat, np.ascontiguousarray(moves), seeds, chosen)
+    seeds += moves[chosen]
 
 
 @kernel
-def move_off_edges(colours: Array, inside: Array, reach: Array, seeds: Array) -> None:
-    """Move each seed to the lowest gradient within `reach` pixels along each axis."""
-    depth, height, width = inside.shape
+def _flattest(
+    colours: Array,
+    inside: Array,
+    shape: Array,
+    strides: Array,
+    moves: Array,
+    seeds: Array,
+    chosen: Array,
+) -> None:
     for seed in range(len(seeds)):
-        sz, sy, sx = seeds[seed, 0], seeds[seed, 1], seeds[seed, 2]
         lowest = np.inf
-        for z in range(max(sz - reach[0], 0), min(sz + reach[0] + 1, depth)):
-            for y in range(max(sy - reach[1], 0), min(sy + reach[1] + 1, height)):
-                for x in range(max(sx - reach[2], 0), min(sx + reach[2] + 1, width)):
-                    z0, y0, x0 = max(z - 1, 0), max(y - 1, 0), max(x - 1, 0)
-                    z1, y1, x1 = (
-                        min(z + 1, depth - 1),
-                        min(y + 1, height - 1),
-                        min(x + 1, width - 1),
-                    )
-                    slope = 0.0 if z == sz and y == sy and x == sx else 1e-3  # a tie stays put
-                    for c in range(len(colours)):
-                        slope += (colours[c, z1, y, x] - colours[c, z0, y, x]) ** 2
-                        slope += (colours[c, z, y1, x] - colours[c, z, y0, x]) ** 2
-                        slope += (colours[c, z, y, x1] - colours[c, z, y, x0]) ** 2
-                    if inside[z, y, x] and slope < lowest:
-                        lowest = slope
-                        seeds[seed, 0], seeds[seed, 1], seeds[seed, 2] = z, y, x
+        for move in range(len(moves)):
+            at, fits = 0, True
+            for axis in range(3):
+                place = seeds[seed, axis] + moves[move, axis]
+                at += place * strides[axis]
+                fits &= (place >= 0) & (place < shape[axis])
+            if not (fits and inside[at]):
+                continue
+            slope = 1e-3 * (move != len(moves) // 2)  # a tie stays put
+            for axis in range(3):
+                place = seeds[seed, axis] + moves[move, axis]
+                behind = at - strides[axis] * (place > 0)
+                ahead = at + strides[axis] * (place + 1 < shape[axis])
+                for c in range(len(colours)):
+                    rise = colours[c, ahead] - colours[c, behind]
+                    slope += rise * rise
+            if slope < lowest:
+                lowest, chosen[seed] = slope, move

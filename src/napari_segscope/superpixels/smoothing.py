@@ -2,23 +2,21 @@
 
 import math
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 
-from napari_segscope.core.jit import inline, kernel
+from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, even_size, run_chunks
 from napari_segscope.core.prepared_image import Block
 from napari_segscope.ndimage.colour import lab
 
-f32 = np.float32
+f32, u64 = np.float32, np.uint64
 
 _EDGE = f32(50)
 """Neighbours whose colours lie this far apart do not mix at all."""
 
-_STRETCH = 1024
+_THINNEST_SLAB = 6
 
 
 def smoothed_lab(block: Block, rounds: int) -> Array:
@@ -28,80 +26,67 @@ def smoothed_lab(block: Block, rounds: int) -> Array:
     """
     if rounds == 0:
         return lab(block, snap=True)
-    colours = np.empty_like(block.values)
-    axis = int(len(block.inside) == 1)
-    length, before = block.inside.shape[axis], (slice(None),) * axis
+    for done in range(rounds):
+        block = replace(block, values=_one_round(block, is_lab=done > 0))
+    return block.values
+
+
+def _one_round(block: Block, is_lab: bool) -> Array:
+    """Mix along every axis, a slab at a time so that the passes share the cache."""
+    shape, colours = block.inside.shape, np.empty_like(block.values)
+    first = int(shape[0] == 1)
+    length, layer, before = shape[first], math.prod(shape[first + 1 :]), (slice(None),) * first
 
     def smooth(start: int, stop: int) -> None:
-        low = max(start - rounds, 0)
-        slab = (*before, slice(low, stop + rounds))
+        # The slab has a layer of margin on each side. At the image's rim that is the rim again.
+        layers = np.arange(start - 1, stop + 1).clip(0, length - 1)
+        slab = (*before, layers if start == 0 or stop == length else slice(start - 1, stop + 1))
         part = replace(block, values=block.values[:, *slab], inside=block.inside[slab])
-        colours[:, *before, start:stop] = _mixed(part, rounds)[:, *before, start - low : stop - low]
+        source = part.values.copy() if is_lab else lab(part, snap=True)
+        source, inside = source.reshape(len(source), -1), part.inside.ravel()
+        spare, weights = np.empty_like(source), np.empty(len(inside), f32)
+        spare[:, :layer] = spare[:, -layer:] = 0
+        for axis in range(first, 3):
+            share = f32((min(block.spacing) / block.spacing[axis]) ** 2 / 3)
+            step = math.prod(shape[axis + 1 :])
+            period = step * shape[axis] if axis > first else len(inside)
+            target, to = (spare, layer) if axis < 2 else (planes, start * layer)
+            _mix(source, inside, layer, step, period, share, weights, target, to)
+            source, spare = spare, source
 
-    # Slabs stay in the cache, yet are thick beside the margin that each works out again.
-    thickness = max(CHUNK_PIXELS // 3 * length // block.inside.size, 16 * rounds)
+    planes = colours.reshape(len(colours), -1)
+    thickness = max(CHUNK_PIXELS // 3 // layer, _THINNEST_SLAB)
     run_chunks(smooth, length, even_size(length, thickness))
     return colours
-
-
-def _mixed(block: Block, rounds: int) -> Array:
-    shape, inside = block.inside.shape, block.inside.reshape(-1)
-    source = lab(block, snap=True).reshape(-1, inside.size)
-    target = np.empty_like(source)
-    for axis in [axis for axis in range(3) if shape[axis] > 1] * rounds:
-        share = f32((min(block.spacing) / block.spacing[axis]) ** 2 / 3)
-        step = math.prod(shape[axis + 1 :])
-        mix = partial(_mix, source, target, inside, step, step * shape[axis], share)
-        run_chunks(mix, inside.size, 16 * CHUNK_PIXELS)
-        source, target = target, source
-    return source.reshape(-1, *shape)
 
 
 @kernel
 def _mix(
     source: Array,
-    target: Array,
     inside: Array,
+    margin: int,
     step: int,
     period: int,
     share: np.float32,
-    start: int,
-    stop: int,
+    weights: Array,
+    target: Array,
+    to: int,
 ) -> None:
-    back, forth = np.empty(_STRETCH, f32), np.empty(_STRETCH, f32)
-    first, size = start, len(inside)
-    while first < stop:
-        # At either end of the array a pixel stands in for its missing neighbour.
-        below, above = first - step * (first >= step), first + step * (first + step < size)
-        last = min(first + _STRETCH, stop, size if first >= step else step)
-        n = min(last, size - step if above > first else size) - first
-        for i in range(n):
-            back[i] = forth[i] = 0
-        for c in range(len(source)):
-            here, before, after = source[c, first:], source[c, below:], source[c, above:]
-            for i in range(n):
-                back[i] += (before[i] - here[i]) * (before[i] - here[i])
-                forth[i] += (after[i] - here[i]) * (after[i] - here[i])
-        keep_before, keep_after = inside[below:], inside[above:]
-        for i in range(n):
-            back[i] = share * _weight(back[i]) * f32(keep_before[i])
-            forth[i] = share * _weight(forth[i]) * f32(keep_after[i])
-        # The first and last `step` pixels of each period lie on the image's rim.
-        for rim in range(-(first % period), n + step, period):
-            for i in range(max(rim, 0), min(rim + step, n)):
-                back[i] = 0
-            for i in range(max(rim - step, 0), min(rim, n)):
-                forth[i] = 0
-        for c in range(len(source)):
-            here, before, after = source[c, first:], source[c, below:], source[c, above:]
-            out = target[c, first:]
-            for i in range(n):
-                value = here[i]
-                out[i] = value + back[i] * (before[i] - value) + forth[i] * (after[i] - value)
-        first += n
-
-
-@inline
-def _weight(squared_difference: Any) -> Any:
-    nearness = max(f32(1) - squared_difference / (_EDGE * _EDGE), f32(0))
-    return nearness * nearness
+    """Mix the pixels within the `margin` with those `step` away in the same `period`."""
+    first, stop, apart = u64(margin), u64(len(inside) - margin), u64(step)
+    for c in range(len(source)):
+        for i in range(first - apart, stop):
+            difference = source[c, i + apart] - source[c, i]
+            weights[i] = difference * difference + (weights[i] if c else f32(0))
+    for i in range(first - apart, stop):
+        nearness = f32(1) - weights[i] / (_EDGE * _EDGE)
+        weights[i] = share * (nearness * nearness) if nearness > 0 else f32(0)
+    for rim in range(period, len(inside), period):
+        for i in range(u64(rim - step), u64(rim)):
+            weights[i] = 0
+    for c in range(len(source)):
+        for i in range(first, stop):
+            value, behind, ahead = source[c, i], i - apart, i + apart
+            back = weights[behind] * f32(inside[behind]) * (source[c, behind] - value)
+            forth = weights[i] * f32(inside[ahead]) * (source[c, ahead] - value)
+            target[c, u64(to) + i - first] = value + back + forth

@@ -1,14 +1,21 @@
 """From clusters, which may lie in many pieces, to connected superpixels of the right number."""
 
+from functools import reduce
+from operator import iadd
+from threading import Lock
+
 import numpy as np
 
 from napari_segscope.core import progress
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.ndimage.connectivity import Runs, root_of
+from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+from napari_segscope.ndimage.connectivity import Runs, number_trees, relabel, root_of
 from napari_segscope.superpixels.sweeps import FIRST
 
 u32 = np.uint32
+
+_NONE = np.uint64(2**64 - 1)
 
 
 def keep_largest(clusters: Array, means: Array, count: int) -> tuple[Array, int]:
@@ -20,24 +27,43 @@ def keep_largest(clusters: Array, means: Array, count: int) -> tuple[Array, int]
     progress.report("Connecting superpixels")
     runs = Runs.taking(clusters)
     pieces, n_pieces = runs.pieces()
-    sizes, owners = np.zeros(n_pieces + 1, u32), np.zeros(n_pieces + 1, u32)
-    _measure(runs.starts, runs.labels.view(np.float32), pieces, sizes, owners)
-    groups = np.arange(n_pieces + 1, dtype=u32)
+    owners = np.zeros(n_pieces + 1, u32)
+
+    def measure(start: int, stop: int) -> Array:
+        sizes = np.zeros_like(owners)
+        _measure(runs.starts, runs.labels.view(np.float32), pieces, sizes, owners, start, stop)
+        return sizes
+
+    # Each chunk has a table of its own, so chunks grow with the table.
+    sizes = reduce(iadd, run_chunks(measure, len(pieces), max(CHUNK_PIXELS, 8 * n_pieces)))
     kept = _largest(sizes, count)
     del sizes
-    strays = np.arange(len(pieces), dtype=u32)
-    best = np.empty(n_pieces + 1, np.uint64)
-    _, height, width = runs.index.shape
-    arrays = runs.index.ravel(), height, width, runs.starts, pieces, groups, kept, owners, means
+    groups = np.arange(n_pieces + 1, dtype=u32)
     # Every group with a neighbour joins one in each round, so their number at least halves.
-    while len(strays := strays[: _list_strays(pieces, groups, kept, strays)]):
-        best.fill(_NONE)
-        for start in range(0, len(strays), 2**18):
-            progress.checkpoint()
-            _choose(*arrays, strays[start : start + 2**18], best)
-        _unite(groups, kept, best)
-    count = _number(groups, pieces)
+    while not kept[groups].all():
+        _unite(groups, kept, _choices(runs, pieces, groups, kept, owners, means))
+    firsts = np.full_like(groups, n_pieces)
+    np.minimum.at(firsts, groups, np.arange(n_pieces + 1, dtype=u32))
+    numbers = firsts[groups]
+    count = number_trees(numbers)
+    relabel(pieces, numbers)
     return runs.paint(pieces), count
+
+
+def _choices(runs: Runs, pieces: Array, groups: Array, kept: Array, *colours: Array) -> Array:
+    """The best neighbour of each group that is not kept: its cost, then its number."""
+    best, lock = np.full(len(groups), _NONE), Lock()
+    _, height, width = runs.index.shape
+    arrays = runs.index.ravel(), height, width, runs.starts, pieces, groups, kept, *colours
+
+    def choose(start: int, stop: int) -> None:
+        strays, choices = np.empty(stop - start, u32), np.empty(stop - start, np.uint64)
+        found = _choose(*arrays, start, strays, choices)
+        with lock:
+            np.minimum.at(best, strays[:found], choices[:found])
+
+    run_chunks(choose, len(pieces), min(max(len(pieces) // 32, 2**12), 2**16))
+    return best
 
 
 def halve_largest(labels: Array, n_labels: int, count: int) -> tuple[Array, int]:
@@ -53,9 +79,6 @@ def halve_largest(labels: Array, n_labels: int, count: int) -> tuple[Array, int]
         pieces, n_labels = runs.pieces()
         labels = runs.paint(pieces)
     return labels, n_labels
-
-
-_NONE = np.uint64(2**64 - 1)
 
 
 def _largest(sizes: Array, count: int) -> Array:
@@ -80,10 +103,18 @@ def _count_down(labels: Array, left: Array, shift: int) -> None:
 
 
 @kernel
-def _measure(starts: Array, clusters: Array, pieces: Array, sizes: Array, owners: Array) -> None:
-    for run in range(len(pieces)):
+def _measure(
+    starts: Array,
+    clusters: Array,
+    pieces: Array,
+    sizes: Array,
+    owners: Array,
+    start: int,
+    stop: int,
+) -> None:
+    for run in range(u32(start), u32(stop)):
         sizes[pieces[run]] += starts[run + 1] - starts[run]
-        owners[pieces[run]] = max(clusters[run] - FIRST, 0)
+        owners[pieces[run]] = clusters[run] - FIRST if clusters[run] > FIRST else 0
 
 
 @kernel
@@ -97,15 +128,19 @@ def _choose(
     kept: Array,
     owners: Array,
     means: Array,
+    start: int,
     strays: Array,
-    best: Array,
-) -> None:
-    """For the group of each stray run, note the best neighbour: its cost, then its number."""
-    plane = height * width
-    for run in strays:
-        group, own = groups[pieces[run]], owners[pieces[run]]
-        first, last = np.int64(starts[run]), np.int64(starts[run + 1]) - 1
-        x, y = u32(first) % u32(width), u32(first) // u32(width) % u32(height)
+    choices: Array,
+) -> int:
+    """List the group and the best neighbour of each stray run from `start`; return how many."""
+    plane, count = height * width, 0
+    for run in range(u32(start), u32(start + len(strays))):
+        strays[count] = run
+        count += not kept[groups[pieces[run]]]
+    for i in range(count):
+        piece, first, last = pieces[strays[i]], starts[strays[i]], starts[strays[i] + 1] - 1
+        group, own, lowest = groups[piece], owners[piece], _NONE
+        x, y = first % u32(width), first // u32(width) % u32(height)
         sides = (
             (first - 1, first - 1, x > 0),
             (last + 1, last + 1, x + last - first < width - 1),
@@ -114,7 +149,6 @@ def _choose(
             (first - plane, last - plane, first >= plane),
             (first + plane, last + plane, last + plane < len(index)),
         )
-        lowest = best[group]
         for low, high, exists in sides:
             if not exists:
                 continue
@@ -122,12 +156,15 @@ def _choose(
                 neighbour = groups[pieces[u32(other)]]
                 theirs, cost = owners[neighbour], np.float32(0)
                 for c in range(means.shape[1]):
-                    cost += (means[own, c] - means[theirs, c]) ** 2
+                    apart = means[own, c] - means[theirs, c]
+                    cost += apart * apart
                 # Positive floats sort as their bits do. Any kept neighbour comes before a stray.
                 rank = np.uint64(np.float32(cost).view(u32)) | np.uint64(not kept[neighbour]) << 31
                 choice = np.uint64(rank) << np.uint64(32) | np.uint64(neighbour)
-                lowest = min(lowest, choice if (neighbour != group) & (neighbour != 0) else _NONE)
-        best[group] = lowest
+                is_better = (choice < lowest) & (neighbour != group) & (neighbour != 0)
+                lowest = choice if is_better else lowest
+        strays[i], choices[i] = group, lowest
+    return count
 
 
 @kernel
@@ -140,26 +177,3 @@ def _unite(groups: Array, kept: Array, best: Array) -> None:
             kept[group] = True  # a part of the mask to itself
     for group in range(len(groups)):
         groups[group] = root_of(groups, u32(group))
-
-
-@kernel
-def _list_strays(pieces: Array, groups: Array, kept: Array, strays: Array) -> int:
-    """Move the runs that are still astray to the front of `strays`, and count them."""
-    count = 0
-    for run in strays:
-        strays[count] = run
-        count += not kept[groups[pieces[run]]]
-    return count
-
-
-@kernel
-def _number(groups: Array, pieces: Array) -> int:
-    """Number the groups in the order they are met, and give each run its group's number."""
-    numbers, count = np.zeros(len(groups), u32), 0
-    for piece in range(1, len(groups)):
-        if numbers[groups[piece]] == 0:
-            count += 1
-            numbers[groups[piece]] = count
-    for run in range(len(pieces)):
-        pieces[run] = numbers[groups[pieces[run]]]
-    return count

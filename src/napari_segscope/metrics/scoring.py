@@ -86,7 +86,10 @@ class Comparison:
             (self.labels, self.table.row_ids, self.scored_ids),
             (self.truth, self.table.column_ids, self.table.column_ids),
         )[side]
-        classes = renumber(pixels, ids, self.class_numbers(scored))
+        new = self.class_numbers(scored)
+        if self.window.inside is None and pixels.dtype == new.dtype and (ids == new).all():
+            return pixels
+        classes = renumber(pixels, ids, new)
         if self.window.inside is not None:
             classes *= self.window.inside
         return classes
@@ -95,9 +98,8 @@ class Comparison:
     def surface_distances(self) -> tuple[Distances, Distances]:
         """From each class's surface in the labels to that in the reference, and back."""
         self.window.require_one_frame()
-        n_classes = len(self.classes)
-        surfaces = run_chunks(lambda side, _: surface(self.class_image(side)[0]), 2, 1)
-        return self.both_ways(surfaces, n_classes)
+        surfaces = [surface(self.class_image(side)[0]) for side in range(2)]
+        return self.both_ways(surfaces, len(self.classes))
 
     def both_ways(self, marks: list[Array], n_classes: int) -> tuple[Distances, Distances]:
         """The distances from the first of two (Z, Y, X) arrays to the second, and back."""

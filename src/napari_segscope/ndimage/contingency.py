@@ -1,5 +1,6 @@
 """The sparse table of how many pixels each label of one image shares with each of another."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -8,12 +9,13 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import coo_array
 
-from napari_segscope.core.jit import inline, kernel
+from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_chunks
 
 _DENSE_CELLS = 255
 """A chunk whose ids span no more pairs than this is counted in a plain table, others by hashing."""
+_FEW_IDS = 15
 _STRETCH = 2**12
 _LOOKUP_IDS = 2**20
 _EVERYWHERE = np.empty(0, bool)
@@ -35,23 +37,22 @@ class Contingency:
     @classmethod
     def of(cls, first: Array, second: Array, inside: Array | None = None) -> Self:
         """Count the pairs in two integer arrays of one shape, where `inside` is true."""
-        both = first.reshape(-1), second.reshape(-1)
+        one, other = first.reshape(-1), second.reshape(-1)
         keep = _EVERYWHERE if inside is None else inside.reshape(-1)
-        narrow = (t for t in (np.uint8, np.int32) if all(np.can_cast(a.dtype, t) for a in both))
-        dtype = next(narrow, np.int64)
-
-        def count(start: int, stop: int) -> Array:
-            a, b = (np.ascontiguousarray(each[start:stop], dtype) for each in both)
-            return _count_pairs(a, b, keep[start:stop])
-
-        cells = run_chunks(count, first.size, 4 * CHUNK_PIXELS)
-        return cls.from_cells(*np.vstack([np.empty((0, 3), np.int64), *cells]).T)
+        cells = run_chunks(
+            lambda a, b: count_pairs(one[a:b], other[a:b], keep[a:b]), len(one), LIGHT_CHUNK_PIXELS
+        )
+        return cls.from_cells(*np.concatenate([np.empty((0, 3), np.int64), *cells]).T)
 
     @classmethod
     def from_cells(cls, first: Array, second: Array, counts: Array) -> Self:
         """The table of pairs of ids with their counts. Pairs may repeat."""
         (rows, row_ids), (columns, column_ids) = _ranked(first), _ranked(second)
         shape = len(row_ids), len(column_ids)
+        if math.prod(shape) <= _DENSE_CELLS:  # a sparse matrix takes longer to set up
+            dense = np.bincount(rows * shape[1] + columns, counts).astype(np.int64)
+            filled = np.flatnonzero(dense)
+            return cls(row_ids, column_ids, *np.divmod(filled, shape[1]), dense[filled])
         summed = coo_array((counts, (rows, columns)), shape).tocsr().tocoo()
         return cls(row_ids, column_ids, summed.row, summed.col, summed.data)
 
@@ -131,67 +132,91 @@ def _ranked(ids: Array) -> tuple[Array, Array]:
     return (np.cumsum(used) - 1)[ids], np.flatnonzero(used)
 
 
-def _count_pairs(first: Array, second: Array, inside: Array) -> Array:
-    """(n, 3) int64: each distinct pair of ids, and its count."""
-    cells = np.empty((_DENSE_CELLS, 3), np.int64)
-    n_cells = _tally_dense(first, second, inside, cells)
-    if n_cells < 0:
-        n_runs = 1 + np.count_nonzero((first[1:] != first[:-1]) | (second[1:] != second[:-1]))
-        cells = np.empty((n_runs, 3), np.int64)
-        slots = np.zeros(2 << int(n_runs).bit_length(), np.int32)
-        n_cells = _tally_hashed(first, second, inside, slots, cells)
-    return cells[:n_cells].copy()
+def count_pairs(first: Array, second: Array, inside: Array = _EVERYWHERE) -> Array:
+    """(n, 3) int64: each distinct pair of ids in two flat arrays, and its count."""
+    (top, height), (left, width) = _span(first), _span(second)
+    if height * width <= _DENSE_CELLS:
+        keys, cells = np.empty(_STRETCH, np.uint8), np.empty((height * width, 3), np.int64)
+        room = keys, keys.view(np.uint16), keys.view(np.uint64)
+        tallies = np.zeros((256 * (len(cells) + 1), 2), np.int32)
+        given = _as(first, np.uint8), _as(second, np.uint8), _as(inside, bool)
+        return cells[: _tally_dense(*given, top, left, width, *room, tallies, cells)]
+    is_narrow = min(top, left) >= -(2**31) and max(top + height, left + width) <= 2**31
+    dtype = np.int32 if is_narrow else np.int64
+    n_runs = 1 + np.count_nonzero((first[1:] != first[:-1]) | (second[1:] != second[:-1]))
+    cells, slots = (
+        np.empty((n_runs, 3), np.int64),
+        np.zeros(2 << int(n_runs).bit_length(), np.int32),
+    )
+    given = _as(first, dtype), _as(second, dtype), _as(inside, bool)
+    return cells[: _tally_hashed(*given, slots, cells)].copy()
+
+
+def _span(ids: Array) -> tuple[int, int]:
+    """The first and the length of a range that holds the ids."""
+    high = int(ids.max())
+    low = 0 if ids.dtype.kind == "u" and high < _FEW_IDS else int(ids.min())
+    return low, high - low + 1
+
+
+def _as(values: Array, dtype: type) -> Array:
+    """Contiguous and read-only, as some labels are, so that one signature serves all."""
+    view: Array = np.ascontiguousarray(values, dtype).view()
+    view.flags.writeable = False
+    return view
 
 
 @kernel
-def _tally_dense(first: Array, second: Array, inside: Array, cells: Array) -> int:
-    """Fill `cells` with (id, id, count) and return how many; -1 if the ids span too many pairs."""
-    top, bottom, left, right = first[0], first[0], second[0], second[0]
-    for i in range(len(first)):
-        top, bottom = min(top, first[i]), max(bottom, first[i])
-        left, right = min(left, second[i]), max(right, second[i])
-    height, width = np.int64(bottom) - np.int64(top) + 1, np.int64(right) - np.int64(left) + 1
-    if min(height, width) < 1 or height > _DENSE_CELLS // width:  # below 1 after an overflow
-        return -1
-    spare = height * width  # the key of pixels that do not count
-    keys, tallies = np.empty(_STRETCH, np.uint8), np.zeros((256 * (spare + 1), 2), np.int32)
+def _tally_dense(
+    first: Array,
+    second: Array,
+    inside: Array,
+    top: int,
+    left: int,
+    width: int,
+    keys: Array,
+    couples: Array,
+    words: Array,
+    tallies: Array,
+    cells: Array,
+) -> int:
+    """Fill `cells` with (id, id, count) and return how many, from the lowest byte of each id.
+
+    Each pair gets a one-byte key. `couples` and `words` are wider views of `keys`, through which
+    they are counted two at a time, and 32 equal ones in a single step.
+    """
+    spare = len(cells)  # the key of pixels that do not count
     # Bytes wrap around to the right key, and keep the vector lanes narrow.
-    step, shift = np.uint8(width), np.uint8(-np.int64(top) * width - np.int64(left))
+    step, shift = np.uint8(width), np.uint8(-top * width - left)
     for start in range(0, len(first), _STRETCH):
-        stop = start + _STRETCH
-        a, b, keep = first[start:stop], second[start:stop], inside[start:stop]
-        for i in range(len(a)):
-            keys[i] = np.uint8(np.uint8(a[i]) * step) + np.uint8(np.uint8(b[i]) + shift)
-        for i in range(len(keep)):
-            keys[i] = keys[i] if keep[i] else np.uint8(spare)
-        for i in range(len(a), _STRETCH):
+        at, size = np.uint64(start), np.uint64(min(len(first) - start, _STRETCH))
+        for i in range(size):
+            keys[i] = np.uint8(first[at + i] * step) + np.uint8(second[at + i] + shift)
+        if len(inside):
+            for i in range(size):
+                keys[i] = keys[i] if inside[at + i] else np.uint8(spare)
+        for i in range(size, np.uint64(_STRETCH)):
             keys[i] = spare
-        _tally_keys(keys.view(np.uint16), keys.view(np.uint64), tallies)
+        for block in range(_STRETCH // 32):
+            repeated = np.uint64(couples[16 * block]) * np.uint64(0x0001000100010001)
+            differences = np.uint64(0)
+            for j in range(4):
+                differences |= words[4 * block + j] ^ repeated
+            if differences == 0:
+                tallies[couples[16 * block], 0] += 16
+            else:
+                for j in range(16):  # in two columns, so that equal neighbours do not wait in turn
+                    tallies[couples[16 * block + j], j & 1] += 1
     n_cells = 0
     for key in range(spare):
         count = 0
         for other in range(spare + 1):
-            for couple in (256 * key + other, 256 * other + key):
-                count += tallies[couple, 0] + tallies[couple, 1]
+            ahead, behind = 256 * key + other, 256 * other + key
+            count += tallies[ahead, 0] + tallies[ahead, 1] + tallies[behind, 0] + tallies[behind, 1]
         cells[n_cells, 0], cells[n_cells, 1] = top + key // width, left + key % width
         cells[n_cells, 2] = count
         n_cells += count > 0
     return n_cells
-
-
-@inline
-def _tally_keys(couples: Array, words: Array, tallies: Array) -> None:
-    """Count one-byte keys two at a time, and 32 equal ones in a single step."""
-    for block in range(_STRETCH // 32):
-        repeated = np.uint64(couples[16 * block]) * np.uint64(0x0001000100010001)
-        differences = np.uint64(0)
-        for i in range(4):
-            differences |= words[4 * block + i] ^ repeated
-        if differences == 0:
-            tallies[couples[16 * block], 0] += 16
-        else:
-            for i in range(16):  # in two columns, so that equal neighbours do not wait in turn
-                tallies[couples[16 * block + i], i & 1] += 1
 
 
 @kernel

@@ -10,12 +10,12 @@ from functools import lru_cache
 import numpy as np
 
 from napari_segscope.core.grid import Box
-from napari_segscope.core.jit import inline, kernel
+from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
-from napari_segscope.ndimage.contingency import Contingency
+from napari_segscope.core.pool import CHUNK_PIXELS, LIGHT_CHUNK_PIXELS, run_chunks, run_rows
+from napari_segscope.ndimage.contingency import Contingency, count_pairs
 
-_NEIGHBOURS = 256
+_NEIGHBOURS = 255
 _REACH = 8
 _LEAF = 16
 
@@ -29,16 +29,36 @@ def face_pairs(shape: tuple[int, ...]) -> Iterator[tuple[Box, Box]]:
 
 
 def surface(classes: Array) -> Array:
-    """`classes`, kept only where a face neighbour is of another class or outside the image."""
-    interior = np.zeros(classes.shape, bool)
-    interior[tuple(slice(1, -1) if n > 1 else slice(None) for n in classes.shape)] = (
-        classes.size > 1
-    )
-    for before, after in face_pairs(classes.shape):
-        same = classes[before] == classes[after]
-        interior[before] &= same
-        interior[after] &= same
-    return np.asarray(classes * ~interior)
+    """(Z, Y, X) `classes`, kept only where a face neighbour is of another class or outside."""
+    if classes.size == 1:
+        return classes.copy()
+    _, height, width = classes.shape
+    marks, flat = np.empty(classes.shape, classes.dtype), classes.ravel()
+    flat.flags.writeable = False  # as some labels are, and one signature then serves all
+    steps = [s * (n > 1) for s, n in zip((height * width, width, 1), classes.shape, strict=True)]
+
+    def mark(start: int, stop: int) -> None:
+        first, last = max(start * width, max(steps)), min(stop * width, len(flat) - max(steps))
+        _hollow(flat, *steps, first, last, marks.reshape(-1))
+        if width > 1:
+            ends = slice(start, stop), slice(None, None, width - 1)
+            marks.reshape(-1, width)[ends] = flat.reshape(-1, width)[ends]
+
+    run_rows(mark, classes.shape, LIGHT_CHUNK_PIXELS)
+    for axis in np.flatnonzero(steps[:2]):
+        rim = (slice(None),) * axis + (slice(None, None, classes.shape[axis] - 1),)
+        marks[rim] = classes[rim]
+    return marks
+
+
+@kernel
+def _hollow(flat: Array, dz: int, dy: int, dx: int, start: int, stop: int, marks: Array) -> None:
+    z, y, x = np.uint64(dz), np.uint64(dy), np.uint64(dx)
+    for i in range(np.uint64(start), np.uint64(stop)):
+        own = flat[i]
+        same = (flat[i - z] == own) & (flat[i - y] == own) & (flat[i - x] == own)
+        same &= (flat[i + z] == own) & (flat[i + y] == own) & (flat[i + x] == own)
+        marks[i] = own * (not same)
 
 
 class Distances:
@@ -52,8 +72,7 @@ class Distances:
         self, source: Array, target: Array, n_classes: int, spacing: tuple[float, ...]
     ) -> None:
         # Distances on a grid repeat, so they are tallied. Positive floats sort as their bits do.
-        classes, squares = _squared_distances(source, target, n_classes, spacing)
-        table = Contingency.of(classes, squares.view(np.int64))
+        table = Contingency.from_cells(*_tallied_squares(source, target, n_classes, spacing).T)
         ids, bits = table.cell_ids
         self._classes, self._repeats = ids - 1, table.counts
         self._values = np.sqrt(bits.view(np.float64))
@@ -87,24 +106,32 @@ class Distances:
         return result
 
 
-def _squared_distances(
+def _tallied_squares(
     source: Array, target: Array, n_classes: int, spacing: tuple[float, ...]
-) -> tuple[Array, Array]:
-    """The class of each non-zero pixel of `source`, and its squared distance."""
+) -> Array:
+    """(n, 3) int64: a class, the bits of a squared distance, and how many pixels have both."""
     offsets, lengths = _neighbours(source.shape, spacing)
-    flat = source.reshape(-1)
+    flat, (_, height, width) = source.reshape(-1), source.shape
+    squares, ranks = np.unique(lengths, return_inverse=True)
+    neighbours = target.reshape(-1), height, width, offsets, ranks
 
-    def search(start: int, stop: int) -> tuple[Array, Array, Array]:
-        at = np.flatnonzero(flat[start:stop] != 0) + start
-        classes, squares = flat[at], np.empty(len(at))
-        _search_nearby(at, classes, target, offsets, lengths, squares)
-        return classes, squares, at[np.isinf(squares)]
+    def search(start: int, stop: int) -> tuple[Array, Array]:
+        at = np.flatnonzero(flat[start:stop] != 0)
+        classes, found = np.empty(len(at), flat.dtype), np.empty(len(at), np.uint8)
+        near, far = _search_nearby(flat, start, at, *neighbours, classes, found)
+        return _tally(classes[:near], found[:near], squares), at[:far].copy()
 
-    parts = run_chunks(search, flat.size, 2 * CHUNK_PIXELS)
-    classes, squares, far = (np.concatenate(each) for each in zip(*parts, strict=True))
-    if len(far):
-        squares[np.isinf(squares)] = _search_far(far, flat[far], target, n_classes, spacing)
-    return classes, squares
+    cells, strays = zip(*run_chunks(search, flat.size, 2 * CHUNK_PIXELS), strict=True)
+    far = np.concatenate(strays)
+    further = _search_far(far, flat[far], target, n_classes, spacing) if len(far) else []
+    return np.concatenate([*cells, *further])
+
+
+def _tally(classes: Array, ranks: Array, squares: Array) -> Array:
+    """Rows of `_tallied_squares` for pixels at the distances `squares[ranks]`."""
+    cells = count_pairs(classes, ranks) if len(classes) else np.empty((0, 3), np.int64)
+    cells[:, 1] = squares.view(np.int64)[cells[:, 1]]
+    return cells
 
 
 @lru_cache(8)
@@ -126,30 +153,46 @@ def _neighbours(shape: tuple[int, ...], spacing: tuple[float, ...]) -> tuple[Arr
 
 @kernel
 def _search_nearby(
-    at: Array, classes: Array, target: Array, offsets: Array, lengths: Array, squares: Array
-) -> None:
-    _, height, width = target.shape
-    flat = target.reshape(-1)
-    row_start, y = -width, 0
+    source: Array,
+    start: int,
+    at: Array,
+    target: Array,
+    height: int,
+    width: int,
+    offsets: Array,
+    ranks: Array,
+    classes: Array,
+    found: Array,
+) -> tuple[int, int]:
+    """List the class and the distance's rank of the pixels `start + at` that have a partner near.
+
+    The places of the others move to the front of `at`. Returns how many there are of each kind.
+    """
+    row_start, y, near, far = -width, 0, 0, 0
     for i in range(len(at)):
-        if at[i] >= row_start + width:
-            row = at[i] // width
+        here = start + at[i]
+        if here >= row_start + width:
+            row = here // width
             row_start, y = row * width, row % height
-        x, found = at[i] - row_start, np.inf
+        x, own = here - row_start, source[np.uint64(here)]
         for k in range(len(offsets)):
-            there = np.uint64(at[i] + offsets[k, 0])
-            if there >= np.uint64(len(flat)) or flat[there] != classes[i]:
+            there = np.uint64(here + offsets[k, 0])
+            if there >= np.uint64(len(target)) or target[there] != own:
                 continue
             if 0 <= y + offsets[k, 1] < height and 0 <= x + offsets[k, 2] < width:
-                found = lengths[k]
+                classes[near], found[near] = own, ranks[k]
+                near += 1
                 break
-        squares[i] = found
+        else:
+            at[far] = here
+            far += 1
+    return near, far
 
 
 def _search_far(
     at: Array, classes: Array, target: Array, n_classes: int, spacing: tuple[float, ...]
-) -> Array:
-    """Squared distances from the flat positions `at`, through a tree over the target's pixels."""
+) -> list[Array]:
+    """`_tallied_squares` for the flat positions `at`, through a tree over the target's pixels."""
     wanted = np.zeros(n_classes + 1, bool)
     wanted[classes] = True
     curve = _Curve(target.shape, spacing)
@@ -162,9 +205,8 @@ def _search_far(
 
     keys = np.concatenate(run_chunks(keys_of, flat.size, 2 * CHUNK_PIXELS))
     keys.sort()
-    squares = np.full(len(at), np.inf)
     if len(keys) == 0:
-        return squares
+        return [_tally(classes, np.zeros(len(at), np.uint8), np.array([np.inf]))]
     points = np.empty((len(keys), 3), np.int32)
     run_chunks(lambda a, b: _decode(keys[a:b], curve.byte_steps, points[a:b]), len(keys))
     bounds = keys.searchsorted(np.arange(n_classes + 2) << curve.n_bits)
@@ -172,15 +214,17 @@ def _search_far(
     _fill_boxes(points, boxes)
     steps = np.array(spacing, np.float64)
 
-    def search(start: int, stop: int) -> None:
+    def search(start: int, stop: int) -> Array:
         # Along the curve, each pixel's answer is a good first guess for the next.
         order = start + np.argsort(curve.keys(at[start:stop], classes[start:stop]))
         queries = np.column_stack(np.unravel_index(at[order], target.shape)).astype(np.int32)
         ranges = bounds[classes[order].astype(np.intp)[:, None] + (0, 1)]
-        squares[order] = _search_tree(queries, ranges, points, boxes, steps)
+        found, pending = np.empty(len(order)), np.empty((64, 3), np.int64)
+        _search_tree(queries, ranges, points, boxes, steps, pending, found)
+        squares, ranks = np.unique(found, return_inverse=True)
+        return _tally(classes[order], ranks, squares)
 
-    run_chunks(search, len(at), 2**13)
-    return squares
+    return run_chunks(search, len(at), 2**13)
 
 
 class _Curve:
@@ -215,8 +259,10 @@ def _decode(keys: Array, byte_steps: Array, points: Array) -> None:
     for i in range(len(keys)):
         z = y = x = 0
         for byte in range(len(byte_steps)):
-            step = byte_steps[byte, (keys[i] >> 8 * byte) & 255]
-            z, y, x = z + step[0], y + step[1], x + step[2]
+            value = (keys[i] >> 8 * byte) & 255
+            z += byte_steps[byte, value, 0]
+            y += byte_steps[byte, value, 1]
+            x += byte_steps[byte, value, 2]
         points[i, 0], points[i, 1], points[i, 2] = z, y, x
 
 
@@ -236,44 +282,52 @@ def _fill_boxes(points: Array, boxes: Array) -> None:
             boxes[node, 0, axis], boxes[node, 1, axis] = low, high
 
 
-@inline
-def _square_to_box(query: Array, low: Array, high: Array, steps: Array) -> float:
-    square = 0.0
-    for axis in range(3):
-        square += (max(low[axis] - query[axis], query[axis] - high[axis], 0) * steps[axis]) ** 2
-    return square
-
-
 @kernel
-def _search_tree(queries: Array, ranges: Array, points: Array, boxes: Array, steps: Array) -> Array:
-    """The squared distance from each query to the nearest of the `points` in its range."""
-    squares = np.empty(len(queries))
-    pending = np.empty((64, 3), np.int64)  # a node, its first point, and how many it can hold
+def _search_tree(
+    queries: Array,
+    ranges: Array,
+    points: Array,
+    boxes: Array,
+    steps: Array,
+    pending: Array,
+    squares: Array,
+) -> None:
+    """The squared distance from each query to the nearest of the `points` in its range.
+
+    `pending` is room for a stack: a node, its first point, and how many it can hold.
+    """
     first_leaf, nearest = len(boxes) // 2, -1
     for i in range(len(queries)):
-        query, start, stop, best = queries[i], ranges[i, 0], ranges[i, 1], np.inf
-        if start <= nearest < stop:
-            best = _square_to_box(query, points[nearest], points[nearest], steps)
+        start, stop, best = ranges[i, 0], ranges[i, 1], np.inf
         pending[0, 0], pending[0, 1], pending[0, 2] = 1, 0, first_leaf * _LEAF
-        depth = 1 if start < stop else 0
+        # The last answer goes first, as a leaf of one point.
+        pending[1, 0], pending[1, 1], pending[1, 2] = first_leaf + nearest // _LEAF, nearest, 1
+        depth = 2 if start < stop else 0
         while depth:
             depth -= 1
             node, first, size = pending[depth, 0], pending[depth, 1], pending[depth, 2]
             if first >= stop or first + size <= start:
                 continue
-            if _square_to_box(query, boxes[node, 0], boxes[node, 1], steps) >= best:
+            square = 0.0
+            for axis in range(3):
+                place = queries[i, axis]
+                gap = place - min(max(place, boxes[node, 0, axis]), boxes[node, 1, axis])
+                square += (gap * steps[axis]) * (gap * steps[axis])
+            if square >= best:
                 continue
             if node >= first_leaf:
                 for j in range(max(first, start), min(first + size, stop)):
-                    square = _square_to_box(query, points[j], points[j], steps)
+                    square = 0.0
+                    for axis in range(3):
+                        length = (points[j, axis] - queries[i, axis]) * steps[axis]
+                        square += length * length
                     if square < best:
                         best, nearest = square, j
                 continue
             half = size // 2
-            likely = 1 if nearest >= first + half else 0  # the side of the last answer goes first
-            for side in (1 - likely, likely):
+            side = int(nearest < first + half)  # the side of the last answer comes off first
+            for _ in range(2):
                 pending[depth, 0], pending[depth, 1] = 2 * node + side, first + side * half
-                pending[depth, 2] = half
+                pending[depth, 2], side = half, 1 - side
                 depth += 1
         squares[i] = best
-    return squares

@@ -14,10 +14,11 @@ from napari_segscope.core.pool import run_chunks
 from napari_segscope.metrics.inputs import DataRange, OptionalTruth, Value
 from napari_segscope.metrics.intensities import Intensities, Regions
 from napari_segscope.metrics.scoring import Scoring
-from napari_segscope.ndimage.blur import inner_blur
 from napari_segscope.ndimage.contingency import Contingency
 
 _SIGMA, _RADIUS = 1.5, 5
+_BELL = np.exp(-0.5 * (np.arange(-_RADIUS, _RADIUS + 1) / _SIGMA) ** 2)
+_BELL /= _BELL.sum()
 _C1, _C2 = (0.01 * 255) ** 2, (0.03 * 255) ** 2
 _TILE_PIXELS = 40_000
 
@@ -115,21 +116,25 @@ def _ssim(intensities: Intensities, true: Regions | None, gain: float) -> float:
 
     def summed(number: int, _: int) -> float:
         padded = _grown(tiles[number], halo)
-        box = overlap(padded, whole)
-        axes, fields = np.flatnonzero(halo) + 1, np.zeros((4, *box_shape(padded)))
-        filled, keep, total = fields[:, *relative(box, padded)], inside[box], 0.0
-        scored = inside[tiles[number]].flatten()
-        weights = np.ones(scored.size)
+        box, shape = overlap(padded, whole), box_shape(padded)
+        fields, keep, total = np.zeros((5, *shape)), inside[box], 0.0
+        filled, flat = fields[:, *relative(box, padded)], fields.reshape(5, -1)
+        strides = [math.prod(shape[axis + 1 :]) for axis in np.flatnonzero(halo)]
+        # A window's sum lands on its first corner.
+        counted = np.zeros(shape, bool)
+        counted[relative(tiles[number], tiles[number])] = inside[tiles[number]]
+        filled[4], weights = keep, flat[4]
         if box != padded or not keep.all():
-            filled[0] = keep
-            weights = inner_blur(fields[:1], axes, _SIGMA).flatten()
+            weights = _blurred(weights, strides)
         for c, channel in enumerate(intensities.channels):
             given = channel[0][box] if true is None else true.means[c].take(true.index[0][box])
-            f = np.multiply(np.where(keep, given, 0), gain, dtype=np.float64)
-            g = found.means[c].take(found.index[0][box]) * (keep * gain)
-            filled[0], filled[1], filled[2], filled[3] = f, g, f * g, (f - g) ** 2
-            sums = inner_blur(fields, axes, _SIGMA).reshape(4, -1)
-            total += _summed_similarity(weights, sums, scored)
+            filled[0], filled[1] = (
+                np.where(keep, given, 0),
+                found.means[c].take(found.index[0][box]),
+            )
+            _products(flat, float(gain))
+            sums = (_blurred(field, strides) for field in flat[:4])
+            total += _summed_similarity(weights, *sums, counted.reshape(-1))
         return total
 
     total = sum(run_chunks(summed, len(tiles), 1))
@@ -141,16 +146,44 @@ def _grown(box: Box, margins: list[int]) -> Box:
     return tuple(slice(s.start - m, s.stop + m) for s, m in zip(box, margins, strict=True))
 
 
+def _blurred(field: Array, strides: list[int]) -> Array:
+    """A flat tile under the window. It gets shorter, as the last pixels begin no whole one."""
+    for stride in strides:
+        field, unblurred = np.empty(len(field) - 2 * _RADIUS * stride), field
+        _blur(unblurred, stride, field)
+    return field
+
+
 @kernel
-def _summed_similarity(weights: Array, sums: Array, inside: Array) -> float:
-    """`sums` holds each window's sums of f, g, f g and (f - g)^2."""
+def _blur(line: Array, stride: int, blurred: Array) -> None:
+    """The taps are known to the compiler, which unrolls them; `ndimage.blur` has to loop."""
+    for i in range(len(blurred)):
+        total = 0.0
+        for tap in range(2 * _RADIUS + 1):
+            total += _BELL[tap] * line[np.uint64(i + tap * stride)]
+        blurred[i] = total
+
+
+@kernel
+def _products(fields: Array, gain: float) -> None:
+    """Turn the rows f, g, any, any and mask into scaled f, g, f g and (f - g)^2."""
+    for i in range(fields.shape[1]):
+        f, g = fields[0, i] * gain, fields[1, i] * gain * fields[4, i]
+        fields[0, i], fields[1, i], fields[2, i], fields[3, i] = f, g, f * g, (f - g) * (f - g)
+
+
+@kernel
+def _summed_similarity(
+    weights: Array, firsts: Array, seconds: Array, products: Array, gaps: Array, counted: Array
+) -> float:
+    """From each window's sums of 1, f, g, f g and (f - g)^2."""
     total = 0.0
-    for i in range(len(inside)):
-        if inside[i]:
-            f, g = sums[0, i] / weights[i], sums[1, i] / weights[i]
-            covariance = sums[2, i] / weights[i] - f * g
+    for i in range(len(firsts)):
+        if counted[i]:
+            f, g = firsts[i] / weights[i], seconds[i] / weights[i]
+            covariance, shift = products[i] / weights[i] - f * g, (f - g) * (f - g)
             # Each factor is written as 1 - a loss, so that equal pictures give exactly 1.
-            unshared = sums[3, i] / weights[i] - (f - g) ** 2
-            luminance = 1 - (f - g) ** 2 / (f * f + g * g + _C1)
+            unshared = gaps[i] / weights[i] - shift
+            luminance = 1 - shift / (f * f + g * g + _C1)
             total += luminance * (1 - unshared / (unshared + 2 * covariance + _C2))
     return total

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from napari_segscope.core.jit import inline, kernel
+from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
 from napari_segscope.core.prepared_image import Block
@@ -67,13 +67,13 @@ def _convert(block: Block, from_rgb: Callable[..., None], snap: bool) -> Array:
     return converted
 
 
-@inline
+@kernel
 def _snapped(value: Any, snap: bool) -> Any:
     # 256 levels scale to whole numbers or to at least 1/255 short of one; the lift lies between.
     return np.floor(value * f32(4080) + f32(0.5 / 255)) * f32(1 / 4080) if snap else value
 
 
-@inline
+@kernel
 def _linear(given: Any, snap: bool) -> Any:
     c, value = _GAMMA, _snapped(given, snap)
     high = c[3] + value * (c[4] + value * (c[5] + value * c[6]))
@@ -81,7 +81,7 @@ def _linear(given: Any, snap: bool) -> Any:
     return curve if value > f32(0.04045) else value * f32(1 / 12.92)
 
 
-@inline
+@kernel
 def _relative_xyz(red: Any, green: Any, blue: Any, snap: bool) -> tuple[Any, Any, Any]:
     r, g, b = _linear(red, snap), _linear(green, snap), _linear(blue, snap)
     x = _X[0] * r + _X[1] * g + _X[2] * b
@@ -89,7 +89,7 @@ def _relative_xyz(red: Any, green: Any, blue: Any, snap: bool) -> tuple[Any, Any
     return x, y, _Z[0] * r + _Z[1] * g + _Z[2] * b
 
 
-@inline
+@kernel
 def _compress(value: Any) -> Any:
     """The cube root, with CIE's straight piece near black."""
     c, root = _FOUR_THIRDS, np.sqrt(np.sqrt(value))

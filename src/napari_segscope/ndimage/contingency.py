@@ -14,8 +14,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_chunks
 
 _DENSE_CELLS = 255
-"""A chunk whose ids span no more pairs than this is counted in a plain table, others by hashing."""
-_FEW_IDS = 15
+"""Bytes that span no more pairs than this are counted in a plain table, other ids by hashing."""
 _STRETCH = 2**12
 _LOOKUP_IDS = 2**20
 _EVERYWHERE = np.empty(0, bool)
@@ -134,29 +133,25 @@ def _ranked(ids: Array) -> tuple[Array, Array]:
 
 def count_pairs(first: Array, second: Array, inside: Array = _EVERYWHERE) -> Array:
     """(n, 3) int64: each distinct pair of ids in two flat arrays, and its count."""
-    (top, height), (left, width) = _span(first), _span(second)
-    if height * width <= _DENSE_CELLS:
-        keys, cells = np.empty(_STRETCH, np.uint8), np.empty((height * width, 3), np.int64)
-        room = keys, keys.view(np.uint16), keys.view(np.uint64)
-        tallies = np.zeros((256 * (len(cells) + 1), 2), np.int32)
-        given = _as(first, np.uint8), _as(second, np.uint8), _as(inside, bool)
-        return cells[: _tally_dense(*given, top, left, width, *room, tallies, cells)]
-    is_narrow = min(top, left) >= -(2**31) and max(top + height, left + width) <= 2**31
-    dtype = np.int32 if is_narrow else np.int64
-    n_runs = 1 + np.count_nonzero((first[1:] != first[:-1]) | (second[1:] != second[:-1]))
-    cells, slots = (
-        np.empty((n_runs, 3), np.int64),
-        np.zeros(2 << int(n_runs).bit_length(), np.int32),
-    )
-    given = _as(first, dtype), _as(second, dtype), _as(inside, bool)
-    return cells[: _tally_hashed(*given, slots, cells)].copy()
+    inside, types = _as(inside, bool), {_narrowest(first), _narrowest(second)}
+    if types == {np.uint8}:
+        first, second = _as(first, np.uint8), _as(second, np.uint8)
+        keys, cells = np.empty(_STRETCH, np.uint8), np.empty((_DENSE_CELLS, 3), np.int64)
+        room = keys, keys.view(np.uint16), keys.view(np.uint64), np.empty((2**16, 2), np.int32)
+        if (n_cells := _tally_dense(first, second, inside, *room, cells)) >= 0:
+            return cells[:n_cells].copy()
+    dtype = np.int64 if np.int64 in types else np.int32
+    n_runs = 1 + int(np.count_nonzero((first[1:] != first[:-1]) | (second[1:] != second[:-1])))
+    cells, slots = np.empty((n_runs, 3), np.int64), np.zeros(2 << n_runs.bit_length(), np.int32)
+    n_cells = _tally_hashed(_as(first, dtype), _as(second, dtype), inside, slots, cells)
+    return cells[:n_cells].copy()
 
 
-def _span(ids: Array) -> tuple[int, int]:
-    """The first and the length of a range that holds the ids."""
-    high = int(ids.max())
-    low = 0 if ids.dtype.kind == "u" and high < _FEW_IDS else int(ids.min())
-    return low, high - low + 1
+def _narrowest(ids: Array) -> type:
+    """The first of the kernels' types that holds the ids."""
+    if ids.dtype == np.uint8 or 0 <= (bits := int(np.bitwise_or.reduce(ids))) < 2**8:
+        return np.uint8
+    return np.int32 if 0 <= bits < 2**31 or np.can_cast(ids.dtype, np.int32) else np.int64
 
 
 def _as(values: Array, dtype: type) -> Array:
@@ -171,23 +166,29 @@ def _tally_dense(
     first: Array,
     second: Array,
     inside: Array,
-    top: int,
-    left: int,
-    width: int,
     keys: Array,
     couples: Array,
     words: Array,
     tallies: Array,
     cells: Array,
 ) -> int:
-    """Fill `cells` with (id, id, count) and return how many, from the lowest byte of each id.
+    """Fill `cells` with (id, id, count) and return how many; -1 if the ids span too many pairs.
 
-    Each pair gets a one-byte key. `couples` and `words` are wider views of `keys`, through which
-    they are counted two at a time, and 32 equal ones in a single step.
+    Each pair gets a one-byte key. Through `couples` and `words`, which are wider views of `keys`,
+    those are counted two at a time, and 32 equal ones in a single step.
     """
-    spare = len(cells)  # the key of pixels that do not count
+    top, bottom, left, right = first[0], first[0], second[0], second[0]
+    for n in range(len(first)):
+        top, bottom = min(top, first[n]), max(bottom, first[n])
+        left, right = min(left, second[n]), max(right, second[n])
+    width = np.int64(right - left) + 1
+    spare = (np.int64(bottom - top) + 1) * width  # the key of pixels that do not count
+    if spare > _DENSE_CELLS:
+        return -1
+    for n in range(256 * (spare + 1)):
+        tallies[n, 0] = tallies[n, 1] = 0
     # Bytes wrap around to the right key, and keep the vector lanes narrow.
-    step, shift = np.uint8(width), np.uint8(-top * width - left)
+    step, shift = np.uint8(width), np.uint8(-np.int64(top) * width - np.int64(left))
     for start in range(0, len(first), _STRETCH):
         at, size = np.uint64(start), np.uint64(min(len(first) - start, _STRETCH))
         for i in range(size):

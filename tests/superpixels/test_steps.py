@@ -35,7 +35,7 @@ def test_clusters_match_plain_numpy(method, block):
     lattice = Lattice.of(colours, block, 2000 / count, sparse=True)
     assert lattice.inside.size == 2000
     seeds = Fit(lattice, count, similarity).centres.places[:, 1:].astype(int)
-    labels, _, passes, _ = cluster(lambda: colours, block, count, similarity, 6)
+    labels, _, passes, _ = cluster(lambda: colours, block, 2000, count, similarity, 6)
     textures = plain.texture(levels[0]) if method == "adaptive_slic" else None
     expected = plain.clusters(method, colours[:, 0], seeds, (2000 / count) ** 0.5, passes, textures)
     assert np.mean(labels[0] - FIRST == expected) > 0.99

@@ -52,19 +52,29 @@ def plain_gain(n_channels: int) -> float:
     return float(100 / np.sqrt(n_channels))
 
 
+def write_lab(values: Array, colour: bool, out: Array, *, snap: bool = False) -> None:
+    """`lab` of (channels, pixels) values, on this thread."""
+    _write(values, colour, out, _to_lab, snap)
+
+
 def _convert(block: Block, from_rgb: Callable[..., None], snap: bool) -> Array:
     converted = np.empty(block.values.shape, f32)
     source, target = (each.reshape(len(each), -1) for each in (block.values, converted))
-
-    def convert(start: int, stop: int) -> None:
-        if block.colour:
-            from_rgb(*source[:, start:stop], *target[:, start:stop], snap)
-        else:
-            for line, out in zip(source[:, start:stop], target[:, start:stop], strict=True):
-                _stretch(line, out, f32(plain_gain(len(source))), snap)
-
-    run_chunks(convert, block.inside.size)
+    run_chunks(
+        lambda a, b: _write(source[:, a:b], block.colour, target[:, a:b], from_rgb, snap),
+        block.inside.size,
+    )
     return converted
+
+
+def _write(
+    values: Array, colour: bool, out: Array, from_rgb: Callable[..., None], snap: bool
+) -> None:
+    if colour:
+        from_rgb(*values, *out, snap)
+    else:
+        for line, converted in zip(values, out, strict=True):
+            _stretch(line, converted, f32(plain_gain(len(values))), snap)
 
 
 @kernel

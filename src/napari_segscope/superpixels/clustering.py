@@ -25,7 +25,7 @@ _SETTLED = 0.002
 _POINTS_A_CHUNK = CHUNK_PIXELS // 3
 
 Colours = Callable[[], Array]
-"""Gives a block's colours. It may make them anew each time, to leave the fit more room."""
+"""Gives a block's colours, to use up. Making them anew each time leaves the fit more room."""
 
 
 class Centres(NamedTuple):
@@ -71,11 +71,7 @@ class Sweep:
         self._inside, self._centres = lattice.inside.reshape(-1, lattice.inside.shape[2]), centres
         windows = np.empty((len(centres.places), 3, 2), np.int32)
         self.geometry = np.array(lattice.inside.shape), lattice.frame(closeness), windows
-        self.follow()
-
-    def follow(self) -> None:
-        """Put the windows where the centres now are."""
-        find_windows(*self.geometry, self._centres.places)
+        find_windows(*self.geometry, centres.places)
 
     def labels(self, features: Array, skipped: int, start: int, stop: int) -> Array:
         """The centre that suits each point of some rows best, flat."""
@@ -114,25 +110,33 @@ class Fit:
     def update(self) -> float:
         """Move each centre to the mean of its points, and return the mean move in cells."""
         self.similarity.review(self)
-        places, means, _ = self.centres
+        (places, means, _), (shape, frame, windows) = self.centres, self._sweep.geometry
         points = self.features, self._labels, self.similarity.weights
 
         def move(start: int, stop: int) -> float:
             room = np.empty((self._most_lanes, WIDTH), f32), np.empty(self._most_lanes, np.int64)
-            return update_centres(*points, *self._sweep.geometry, places, means, *room, start, stop)
+            moved = update_centres(
+                *points, shape, frame, windows, places, means, *room, start, stop
+            )
+            find_windows(shape, frame, windows[start:stop], places[start:stop])
+            return moved
 
         size = max(_POINTS_A_CHUNK * len(places) // len(self.labels), 1)
         moves = run_chunks(move, len(places), even_size(len(places), size))
-        self._sweep.follow()
         self.similarity.adapt(self)
         return sum(moves) / len(places)
 
 
 def cluster(
-    colours: Colours, block: Block, count: int, similarity: Similarity, max_iterations: int
+    colours: Colours,
+    block: Block,
+    n_inside: int,
+    count: int,
+    similarity: Similarity,
+    max_iterations: int,
 ) -> tuple[Array, Centres, int, bool]:
     """Float32 labels (see `UNREACHED`), their centres, the passes made and whether they settled."""
-    fit = _first_pass(colours, block, count, similarity)
+    fit = _first_pass(colours, block, n_inside, count, similarity)
     passes, settled = 1, False
     while passes < max_iterations and not settled:
         progress.report("Fitting superpixels", passes / max_iterations)
@@ -144,7 +148,9 @@ def cluster(
     cell, unit, centres = fit.lattice.cell, fit.lattice.unit, fit.centres
     del fit
     whole = Lattice(block.inside, colours(), np.zeros(3, int), np.ones(3, int), cell, unit)
-    labels, sweep = np.empty(block.inside.shape, f32), Sweep(whole, centres, similarity.closeness)
+    # A grey image's labels take the place of its colours, which are not read again.
+    labels = whole.colours[0] if len(whole.colours) == 1 else np.empty(block.inside.shape, f32)
+    sweep = Sweep(whole, centres, similarity.closeness)
     rows = labels.reshape(-1, labels.shape[2])
 
     def assign(start: int, stop: int) -> None:
@@ -155,9 +161,10 @@ def cluster(
     return labels, centres, passes, settled
 
 
-def _first_pass(colours: Colours, block: Block, count: int, similarity: Similarity) -> Fit:
+def _first_pass(
+    colours: Colours, block: Block, n_inside: int, count: int, similarity: Similarity
+) -> Fit:
     """Seed and assign once. A thin or sparse mask needs larger cells than its size suggests."""
-    n_inside = int(np.count_nonzero(block.inside))
     pixels = n_inside / count
     while True:
         lattice = Lattice.of(colours(), block, pixels, sparse=True)

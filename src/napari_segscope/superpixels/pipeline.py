@@ -40,7 +40,8 @@ def make_superpixels(
 
     Without `keep_colours` they are worked out twice, so as not to be held during the fit.
     """
-    sizes = [int(np.count_nonzero(block.inside)) for block in picture.blocks]
+    sizes = [int(np.count_nonzero(block.inside)) for block in picture.blocks[1:]]
+    sizes.insert(0, picture.count - sum(sizes))
     if count > max(sizes):
         where = " in a frame" if len(sizes) > 1 else ""
         raise SegscopeError(
@@ -60,7 +61,9 @@ def make_superpixels(
         colours = partial(smoothed_lab, block, smoothing)
         kept: Colours = cache(colours) if keep_colours else colours
         similarity = similarity_of(kept, block)
-        labels, centres, passes, settled = cluster(kept, block, n_seeds, similarity, max_iterations)
+        labels, centres, passes, settled = cluster(
+            kept, block, size, n_seeds, similarity, max_iterations
+        )
         del similarity, kept  # on noise the pieces need the room
         labels, found = halve_largest(*keep_largest(labels, centres.means, n_pieces), wanted)
         if found > wanted:

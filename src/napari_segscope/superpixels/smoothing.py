@@ -1,6 +1,7 @@
 """Smoothing that keeps edges, so that noise does not shatter the superpixels."""
 
 import math
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, even_size, run_chunks
 from napari_segscope.core.prepared_image import Block
-from napari_segscope.ndimage.colour import lab
+from napari_segscope.ndimage.colour import lab, write_lab
 
 f32, u64 = np.float32, np.uint64
 
@@ -33,31 +34,41 @@ def smoothed_lab(block: Block, rounds: int) -> Array:
 
 def _one_round(block: Block, is_lab: bool) -> Array:
     """Mix along every axis, a slab at a time so that the passes share the cache."""
-    shape, colours = block.inside.shape, np.empty_like(block.values)
-    first = int(shape[0] == 1)
-    length, layer, before = shape[first], math.prod(shape[first + 1 :]), (slice(None),) * first
+    shape, first = block.inside.shape, int(len(block.inside) == 1)
+    length, layer = shape[first], math.prod(shape[first + 1 :])
+    values, inside = block.values.reshape(-1, length * layer), block.inside.reshape(length, layer)
+    colours = np.empty_like(values)
+    thickness = even_size(length, max(CHUNK_PIXELS // 3 // layer, _THINNEST_SLAB))
+    most, own = (thickness + 2) * layer, threading.local()
 
     def smooth(start: int, stop: int) -> None:
-        # The slab has a layer of margin on each side. At the image's rim that is the rim again.
-        layers = np.arange(start - 1, stop + 1).clip(0, length - 1)
-        slab = (*before, layers if start == 0 or stop == length else slice(start - 1, stop + 1))
-        part = replace(block, values=block.values[:, *slab], inside=block.inside[slab])
-        source = part.values.copy() if is_lab else lab(part, snap=True)
-        source, inside = source.reshape(len(source), -1), part.inside.ravel()
-        spare, weights = np.empty_like(source), np.empty(len(inside), f32)
-        spare[:, :layer] = spare[:, -layer:] = 0
+        if not hasattr(own, "room"):  # fresh memory for every slab would cost more than the work
+            own.room = *np.zeros((2, len(values), most), f32), np.empty(most, f32)
+        source, spare, weights = own.room
+        # The slab has a layer of margin on each side, which beyond the image is outside the mask.
+        low, high = max(start - 1, 0), min(stop + 1, length)
+        keep, skipped = inside[low:high], (low - start + 1) * layer
+        given, copy = (
+            values[:, low * layer : high * layer],
+            source[:, skipped : skipped + keep.size],
+        )
+        if is_lab:
+            copy[...] = given
+        else:
+            write_lab(given, block.colour, copy, snap=True)
+        if start == 0 or stop == length:
+            keep = np.zeros((stop - start + 2, layer), bool)
+            keep[low - start + 1 : high - start + 1] = inside[low:high]
         for axis in range(first, 3):
             share = f32((min(block.spacing) / block.spacing[axis]) ** 2 / 3)
             step = math.prod(shape[axis + 1 :])
-            period = step * shape[axis] if axis > first else len(inside)
-            target, to = (spare, layer) if axis < 2 else (planes, start * layer)
-            _mix(source, inside, layer, step, period, share, weights, target, to)
+            period = step * shape[axis] if axis > first else keep.size
+            target, to = (spare, layer) if axis < 2 else (colours, start * layer)
+            _mix(source, keep.reshape(-1), layer, step, period, share, weights, target, to)
             source, spare = spare, source
 
-    planes = colours.reshape(len(colours), -1)
-    thickness = max(CHUNK_PIXELS // 3 // layer, _THINNEST_SLAB)
-    run_chunks(smooth, length, even_size(length, thickness))
-    return colours
+    run_chunks(smooth, length, thickness)
+    return colours.reshape(block.values.shape)
 
 
 @kernel

@@ -68,17 +68,18 @@ class Sweep:
     """Centres' windows on a lattice."""
 
     def __init__(self, lattice: Lattice, centres: Centres, closeness: float) -> None:
-        self._inside, self._centres = lattice.inside.reshape(-1, lattice.inside.shape[2]), centres
+        self._inside, self._width = lattice.inside.reshape(-1), lattice.inside.shape[2]
+        self._centres = centres
         windows = np.empty((len(centres.places), 3, 2), np.int32)
         self.geometry = np.array(lattice.inside.shape), lattice.frame(closeness), windows
-        find_windows(*self.geometry, centres.places)
+        find_windows(*self.geometry, centres.places, 0, len(windows))
 
-    def labels(self, features: Array, skipped: int, start: int, stop: int) -> Array:
-        """The centre that suits each point of some rows best, flat."""
-        inside = self._inside[start:stop].reshape(-1)
-        best = np.empty((2, len(inside) + WIDTH), f32)
-        assign_rows(features, skipped, inside, *self.geometry, *self._centres, start, best)
-        return best[1, :-WIDTH]
+    def assign(self, features: Array, skipped: int, start: int, stop: int, labels: Array) -> None:
+        """Give each point of some rows, in the flat `labels`, the centre that suits it best."""
+        part = slice(start * self._width, stop * self._width)
+        inside = self._inside[part]
+        out = np.empty((2, len(inside) + WIDTH), f32), labels[part]
+        assign_rows(features, skipped, inside, *self.geometry, *self._centres, start, *out)
 
 
 class Fit:
@@ -102,24 +103,19 @@ class Fit:
         shape, bulky = self.lattice.inside.shape, len(self.features) > len(self.lattice.colours)
 
         def assign(start: int, stop: int) -> None:
-            first, last = start * shape[2], stop * shape[2]
-            self.labels[first:last] = self._sweep.labels(self.features, first, start, stop)
+            self._sweep.assign(self.features, start * shape[2], start, stop, self.labels)
 
         _over_rows(assign, shape, bulky)
 
     def update(self) -> float:
         """Move each centre to the mean of its points, and return the mean move in cells."""
         self.similarity.review(self)
-        (places, means, _), (shape, frame, windows) = self.centres, self._sweep.geometry
+        places, means, _ = self.centres
         points = self.features, self._labels, self.similarity.weights
 
         def move(start: int, stop: int) -> float:
             room = np.empty((self._most_lanes, WIDTH), f32), np.empty(self._most_lanes, np.int64)
-            moved = update_centres(
-                *points, shape, frame, windows, places, means, *room, start, stop
-            )
-            find_windows(shape, frame, windows[start:stop], places[start:stop])
-            return moved
+            return update_centres(*points, *self._sweep.geometry, places, means, *room, start, stop)
 
         size = max(_POINTS_A_CHUNK * len(places) // len(self.labels), 1)
         moves = run_chunks(move, len(places), even_size(len(places), size))
@@ -151,11 +147,10 @@ def cluster(
     # A grey image's labels take the place of its colours, which are not read again.
     labels = whole.colours[0] if len(whole.colours) == 1 else np.empty(block.inside.shape, f32)
     sweep = Sweep(whole, centres, similarity.closeness)
-    rows = labels.reshape(-1, labels.shape[2])
 
     def assign(start: int, stop: int) -> None:
         features = padded(similarity.features(whole, start, stop))
-        rows[start:stop] = sweep.labels(features, 0, start, stop).reshape(stop - start, -1)
+        sweep.assign(features, 0, start, stop, labels.reshape(-1))
 
     _over_rows(assign, labels.shape, centres.means.shape[1] > len(whole.colours))
     return labels, centres, passes, settled

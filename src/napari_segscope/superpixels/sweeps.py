@@ -22,9 +22,11 @@ CORNER, STRIDE, REACH, UNIT = range(4)
 
 
 @kernel
-def find_windows(shape: Array, frame: Array, windows: Array, places: Array) -> None:
-    """For each centre and axis, the range of lattice points within a cell's side of it."""
-    for k in range(len(places)):
+def find_windows(
+    shape: Array, frame: Array, windows: Array, places: Array, start: int, stop: int
+) -> None:
+    """For centres `start:stop` and each axis, the range of lattice points within a cell's side."""
+    for k in range(start, stop):
         for axis in range(3):
             at, reach = places[k, axis] - frame[CORNER, axis], frame[REACH, axis]
             low = math.ceil((at - reach) / frame[STRIDE, axis])
@@ -46,10 +48,11 @@ def assign_rows(
     scales: Array,
     start: int,
     best: Array,
+    labels: Array,
 ) -> None:
-    """Put the lowest cost and its label in `best`, for the flat points `inside` from row `start`.
+    """Fill the `labels` of the flat points `inside`, from row `start`.
 
-    `features` hold `skipped` points before those.
+    `features` hold `skipped` points before those. `best` is room for each one's cost and label.
     """
     height, width = shape[1], shape[2]
     stop = start + len(inside) // width
@@ -92,6 +95,8 @@ def assign_rows(
                     store(best, 0, at, if_less(cost, lowest, cost, lowest))
                     at += width
                     dy += y_step
+    for i in range(len(inside)):
+        labels[i] = best[1, i]
 
 
 @kernel
@@ -109,7 +114,7 @@ def update_centres(
     start: int,
     stop: int,
 ) -> float:
-    """Move centres `start:stop`, and return their summed move in cells.
+    """Move centres `start:stop` with their windows, and return their summed move in cells.
 
     Each looks for its points in its own window, so none clash. `members` and `found` are room for
     the lanes of one window, and for where they lie.
@@ -149,4 +154,5 @@ def update_centres(
             for i in range(n):
                 apart += load(members, i, 0) * (load(features, c, found[i]) - mean)
             means[k, c] = mean + total(apart) * share
+    find_windows(shape, frame, windows, places, start, stop)
     return moved

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from napari_segscope.core.jit import inline, kernel
+from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.ndimage.separable import Steps, along, load_strip, store_strip, widths
+from napari_segscope.ndimage.separable import Steps, along, widths
 from napari_segscope.ndimage.windows import RUN
 
 _TRUNCATE = 3.0  # in standard deviations
@@ -30,12 +30,12 @@ def inner_blur(values: Array, axes: Iterable[int], sigma: float) -> Array:
         stride, kept = math.prod(values.shape[axis + 1 :]), values.shape[axis] - len(bell) + 1
         if stride == 1:  # rows are too short to vectorise one by one, so they run on
             whole = np.empty(values.shape, values.dtype)
-            _blur_lines(values.reshape(1, -1), 1, bell, whole.ravel()[: 1 - len(bell)][None])
+            _correlate(values.reshape(1, -1), 1, bell, whole.ravel()[: 1 - len(bell)][None])
             values = whole[(slice(None),) * axis + (slice(kept),)]
         else:
             lines = values.reshape(math.prod(values.shape[:axis]), -1)
             values = np.empty((*values.shape[:axis], kept, *values.shape[axis + 1 :]), values.dtype)
-            _blur_lines(lines, stride, bell, values.reshape(len(lines), -1))
+            _correlate(lines, stride, bell, values.reshape(len(lines), -1))
     return values
 
 
@@ -62,69 +62,59 @@ def box_mean(values: Array, steps: Steps, width: float) -> Array:
     return values
 
 
-@kernel
-def _blur_strips(
-    lines: Array, start: int, stop: int, sources: Array, scratch: Array, weights: Array
-) -> None:
-    for strip in range(start, stop):
-        lanes = load_strip(lines, strip, sources, scratch)
-        _correlate(scratch[0], lanes, weights, scratch[1, : lines.shape[1] * lanes])
-        store_strip(lines, strip, sources, scratch[1])
+def _blur_strips(batch: Array, out: Array, weights: Array) -> Array:
+    lanes = batch.shape[2]
+    _correlate(
+        batch.reshape(1, -1), lanes, weights, out.ravel()[: (1 - len(weights)) * lanes][None]
+    )
+    return out
 
 
 @kernel
-def _blur_lines(lines: Array, stride: int, weights: Array, out: Array) -> None:
-    for n in range(len(lines)):
-        _correlate(lines[n], stride, weights, out[n])
-
-
-@inline
-def _correlate(line: Array, stride: int, weights: Array, result: Array) -> None:
+def _correlate(lines: Array, stride: int, weights: Array, out: Array) -> None:
     """A weighted sum of pixels `stride` apart, with an odd number of symmetric weights."""
-    reach, step = len(weights) // 2, np.uint64(stride)
-    for low in range(0, len(result), 2 * RUN):
-        first, size = np.uint64(low), np.uint64(min(2 * RUN, len(result) - low))
-        middle = first + np.uint64(reach) * step
-        # Two pairs a pass, which halves the stores. Of an odd number, the first pass takes one.
-        centre, nearest = weights[reach], weights[reach - 1] * np.float32(reach % 2)
-        for i in range(size):
-            at = middle + i
-            result[first + i] = centre * line[at] + nearest * (line[at - step] + line[at + step])
-        for k in range(1 + reach % 2, reach, 2):
-            near, far = np.uint64(k) * step, np.uint64(k + 1) * step
-            inner, outer = weights[reach + k], weights[reach + k + 1]
+    reach, step, length = len(weights) // 2, np.uint64(stride), out.shape[1]
+    for n in range(len(lines)):
+        for low in range(0, length, 2 * RUN):
+            first, size = np.uint64(low), np.uint64(min(2 * RUN, length - low))
+            middle = first + np.uint64(reach) * step
+            # Two pairs a pass, which halves the stores. Of an odd number, the first pass takes one.
+            centre, nearest = weights[reach], weights[reach - 1] * np.float32(reach % 2)
             for i in range(size):
                 at = middle + i
-                pairs = line[at - near] + line[at + near], line[at - far] + line[at + far]
-                result[first + i] += inner * pairs[0] + outer * pairs[1]
+                pair = lines[n, at - step] + lines[n, at + step]
+                out[n, first + i] = centre * lines[n, at] + nearest * pair
+            for k in range(1 + reach % 2, reach, 2):
+                near, far = np.uint64(k) * step, np.uint64(k + 1) * step
+                inner, outer = weights[reach + k], weights[reach + k + 1]
+                for i in range(size):
+                    at = middle + i
+                    total = inner * (lines[n, at - near] + lines[n, at + near])
+                    out[n, first + i] += total + outer * (lines[n, at - far] + lines[n, at + far])
+
+
+def _average(batch: Array, out: Array, size: int) -> Array:
+    _running_means(batch, size, np.empty(batch.shape[2]), out)
+    return out
 
 
 @kernel
-def _average(
-    lines: Array, start: int, stop: int, sources: Array, scratch: Array, size: int
-) -> None:
-    """The mean of each `size` pixels, from a running sum."""
-    line, out, totals = scratch[0], scratch[1], np.empty(scratch.shape[1] // len(sources))
-    for strip in range(start, stop):
-        lanes = load_strip(lines, strip, sources, scratch)
+def _running_means(batch: Array, size: int, totals: Array, out: Array) -> None:
+    n_strips, length, lanes = batch.shape
+    for n in range(n_strips):
         if lanes == 1:
-            total, ahead = 0.0, line[size - 1 :]
-            for i in range(size - 1):
-                total += line[i]
-            for i in range(lines.shape[1]):
-                out[i] = (total + ahead[i]) / size
-                total += np.float64(ahead[i]) - line[i]
-        else:
-            for i in range(lanes):
-                totals[i] = 0
+            total = 0.0
             for row in range(size - 1):
-                ahead = line[row * lanes :]
-                for i in range(lanes):
-                    totals[i] += ahead[i]
-            for row in range(lines.shape[1]):
-                behind, means = line[row * lanes :], out[row * lanes :]
-                ahead = behind[(size - 1) * lanes :]
-                for i in range(lanes):
-                    means[i] = (totals[i] + ahead[i]) / size
-                    totals[i] += np.float64(ahead[i]) - behind[i]
-        store_strip(lines, strip, sources, out)
+                total += batch[n, row, 0]
+            for row in range(length - size + 1):
+                ahead = np.float64(batch[n, np.uint64(row + size - 1), 0])
+                out[n, row, 0] = (total + ahead) / size
+                total += ahead - batch[n, row, 0]
+            continue
+        for row in range(size - 1):
+            for i in range(lanes):
+                totals[i] = batch[n, row, i] + (totals[i] if row else 0.0)
+        for row in range(length - size + 1):
+            for i in range(lanes):
+                total = totals[i] + batch[n, row + size - 1, i]
+                out[n, row, i], totals[i] = total / size, total - batch[n, row, i]

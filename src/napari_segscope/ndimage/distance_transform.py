@@ -5,7 +5,7 @@ import numpy as np
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.pointwise import pointwise
-from napari_segscope.ndimage.separable import Steps, along, load_strip, store_strip
+from napari_segscope.ndimage.separable import Steps, along
 from napari_segscope.ndimage.windows import RUN
 
 _LONGEST_SEARCH = 48
@@ -24,69 +24,63 @@ def distance_transform(marked: Array, steps: Steps) -> Array:
     return pointwise(np.sqrt, squares, out=squares)
 
 
-@kernel
-def _spread_squares(
-    lines: Array, start: int, stop: int, sources: Array, scratch: Array, step: float
-) -> None:
+def _spread_squares(batch: Array, out: Array, step: float) -> Array:
     """The least sum of a value on the line and the squared distance to it."""
-    length, is_near = len(sources), True
-    apexes, heights, starts = np.empty(length), np.empty(length), np.empty(length)
-    for strip in range(start, stop):
-        lanes = load_strip(lines, strip, sources, scratch)
-        line, out = scratch[0, : length * lanes], scratch[1]
-        # Where one strip's distances are long, so are those of the next.
-        is_near = (is_near or strip % 16 == 0) and _search_nearby(line, lanes, step, out)
-        for lane in range(0 if is_near else lanes):
-            _lower_envelope(line[lane:], lanes, step, apexes, heights, starts, out[lane:])
-        store_strip(lines, strip, sources, out)
+    count, length, lanes = batch.shape
+    # Where one strip's distances are long, so are those of the next.
+    done = _search_nearby(batch.ravel(), length, lanes, step, out.ravel())
+    if done < count:
+        _lower_envelope(batch[done:], step, *np.empty((3, length)), out[done:])
+    return out
 
 
 @kernel
-def _search_nearby(line: Array, lanes: int, step: float, out: Array) -> bool:
-    """Try ever longer shifts. Returns whether the short ones have settled every pixel."""
-    for low in range(0, len(line), RUN):
-        own = line[low : low + RUN]
-        best = out[low : low + len(own)]
-        for i in range(len(own)):
-            best[i] = own[i]
-        for k in range(1, len(line) // lanes):
-            square, shift, unsettled = np.float32((k * step) ** 2), k * lanes, False
-            for i in range(len(best)):
-                unsettled |= best[i] > square
-            if not unsettled:
-                break
-            if k > _LONGEST_SEARCH:
-                return False
-            _undercut(best, line[low + shift :], square)
-            _undercut(best[max(shift - low, 0) :], line[max(low - shift, 0) :], square)
-    return True
-
-
-@kernel
-def _undercut(best: Array, others: Array, extra: np.float32) -> None:
-    for i in range(min(len(best), len(others))):
-        other = others[i] + extra
-        best[i] = other if other < best[i] else best[i]
+def _search_nearby(batch: Array, length: int, lanes: int, step: float, out: Array) -> int:
+    """Try ever longer shifts. Returns how many strips the short ones have settled."""
+    room = length * lanes
+    for first in range(0, len(batch), room):
+        for low in range(first, first + room, RUN):
+            high = min(low + RUN, first + room)
+            for k in range(length):
+                square, is_open = np.float32((k * step) ** 2), k == 0
+                for i in range(np.uint64(low), np.uint64(high)):
+                    is_open |= out[i] > square
+                if not is_open:
+                    break
+                if k > _LONGEST_SEARCH:
+                    return first // room
+                for side in range(2 if k else 1):
+                    shift = k * lanes * (1 - 2 * side)
+                    begin, end = max(low, first - shift), min(high, first + room - shift)
+                    here, there = np.uint64(begin), np.uint64(begin + shift)
+                    for i in range(np.uint64(max(end - begin, 0))):
+                        other, best = batch[there + i] + square, out[here + i]
+                        out[here + i] = other if (other < best) | (k == 0) else best
+    return len(batch) // room
 
 
 @kernel
 def _lower_envelope(
-    line: Array, stride: int, step: float, apexes: Array, heights: Array, starts: Array, out: Array
+    batch: Array, step: float, apexes: Array, heights: Array, starts: Array, out: Array
 ) -> None:
     """Felzenszwalb and Huttenlocher's pass: keep each pixel's parabola only where it is lowest."""
-    top = -1
-    for i in range(len(apexes)):
-        apex = i * step
-        height, start = line[i * stride] + apex * apex, -np.inf
-        while top >= 0:
-            start = (height - heights[top]) / (2 * (apex - apexes[top]))
-            if start > starts[top]:
-                break
-            top -= 1
-        top += 1
-        apexes[top], heights[top], starts[top] = apex, height, start
-    for i in range(len(apexes) - 1, -1, -1):
-        at = i * step
-        while starts[top] > at:
-            top -= 1
-        out[i * stride] = line[round(apexes[top] / step) * stride] + (at - apexes[top]) ** 2
+    n_strips, length, lanes = batch.shape
+    for line in range(n_strips * lanes):
+        n, lane, top = line // lanes, line % lanes, -1
+        for i in range(length):
+            apex = i * step
+            height, start = batch[n, i, lane] + apex * apex, -np.inf
+            while top >= 0:
+                start = (height - heights[top]) / (2 * (apex - apexes[top]))
+                if start > starts[top]:
+                    break
+                top -= 1
+            top += 1
+            apexes[top], heights[top], starts[top] = apex, height, start
+        for i in range(length - 1, -1, -1):
+            at = i * step
+            while starts[top] > at:
+                top -= 1
+            out[n, i, lane] = (
+                batch[n, int(apexes[top] / step + 0.5), lane] + (at - apexes[top]) ** 2
+            )

@@ -4,9 +4,9 @@ from typing import Literal
 
 import numpy as np
 
-from napari_segscope.core.jit import inline, kernel
+from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.ndimage.separable import Steps, along, load_strip, store_strip, widths
+from napari_segscope.ndimage.separable import Steps, along, widths
 
 
 def box_maximum(values: Array, steps: Steps, width: float) -> Array:
@@ -35,59 +35,35 @@ def filled(values: Array, known: Array) -> Array:
     return values
 
 
-@kernel
-def _erode_and_dilate(
-    lines: Array, start: int, stop: int, sources: Array, scratch: Array, erosion: int, dilation: int
-) -> None:
+def _erode_and_dilate(batch: Array, spare: Array, erosion: int, dilation: int) -> Array:
     """The minimum of each `erosion` pixels, then the maximum of each `dilation` of those."""
-    for strip in range(start, stop):
-        lanes = load_strip(lines, strip, sources, scratch)
-        line, out, length = scratch[0], scratch[1], len(sources)
-        for stage in range(2):
-            size, covered = dilation if stage else erosion, 1
-            while covered < size:  # each pass covers four times as much
-                gain = min(3 * covered, size - covered)
-                length, covered = length - gain, covered + gain
-                _extreme_of_four(line, gain, lanes, stage == 1, out[: length * lanes])
-                line, out = out, line
-        store_strip(lines, strip, sources, line)
+    for extreme, size in (np.minimum, erosion), (np.maximum, dilation):
+        covered = 1
+        while covered < size:  # each pass covers twice as much
+            gain = min(covered, size - covered)
+            flat, shift = batch.ravel(), gain * batch.shape[2]
+            extreme(flat[:-shift], flat[shift:], out=spare.ravel()[:-shift])
+            batch, spare, covered = spare, batch, covered + gain
+    return batch
+
+
+def _fill_gaps(batch: Array, _: Array) -> Array:
+    _repeat_nearest(batch)
+    return batch
 
 
 @kernel
-def _fill_gaps(lines: Array, start: int, stop: int, sources: Array, scratch: Array) -> None:
-    """Each NaN replaced by the nearest number on its line, if there is one."""
-    length = len(sources)
-    for strip in range(start, stop):
-        lanes = load_strip(lines, strip, sources, scratch)
+def _repeat_nearest(batch: Array) -> None:
+    """Replace each NaN by the nearest number on its line, if there is one."""
+    n_strips, length, lanes = batch.shape
+    for n in range(n_strips):
         for lane in range(lanes):
-            line, last = scratch[0, lane::lanes], -1
+            last = -1
             for known in range(length):
-                if not np.isnan(line[known]):
+                if not np.isnan(batch[n, known, lane]):
                     for i in range(last + 1, known):
-                        line[i] = line[last if last >= 0 and i - last <= known - i else known]
+                        nearest = last if last >= 0 and i - last <= known - i else known
+                        batch[n, i, lane] = batch[n, nearest, lane]
                     last = known
             for i in range(last + 1, length if last >= 0 else 0):
-                line[i] = line[last]
-        store_strip(lines, strip, sources, scratch[0])
-
-
-@inline
-def _higher(a: float, b: float) -> float:
-    return a if a > b else b
-
-
-@inline
-def _lower(a: float, b: float) -> float:
-    return a if a < b else b
-
-
-@kernel
-def _extreme_of_four(line: Array, gain: int, lanes: int, highest: bool, out: Array) -> None:
-    """Of each pixel, the one `gain` further along its line, and two in between."""
-    b, c, d = line[gain // 3 * lanes :], line[2 * gain // 3 * lanes :], line[gain * lanes :]
-    if highest:
-        for i in range(len(out)):
-            out[i] = _higher(_higher(line[i], b[i]), _higher(c[i], d[i]))
-    else:
-        for i in range(len(out)):
-            out[i] = _lower(_lower(line[i], b[i]), _lower(c[i], d[i]))
+                batch[n, i, lane] = batch[n, last, lane]

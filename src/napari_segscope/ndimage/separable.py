@@ -1,9 +1,9 @@
 """Running a filter along one axis after another, in place, on a contiguous float array.
 
-A filter's kernel takes the strips `start:stop` of (outer, length, inner) lines. A strip is a few
-neighbouring lines, its lanes, copied flat into `scratch[0]` in the order of `sources`, which also
-extends their ends. The next pixel of a line then lies `lanes` further on, so one flat loop serves
-every axis and vectorises. It needs next to no memory, spreads over threads and can be cancelled.
+A strip is a few neighbouring lines, its lanes, with their ends extended. A filter gets a batch of
+them as (strips, length, lanes), small enough to stay in the cache. The next pixel of a line lies
+`lanes` further on, so one flat loop serves every axis and vectorises. It needs next to no memory,
+spreads over threads and can be cancelled.
 """
 
 import math
@@ -13,15 +13,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from napari_segscope.core.jit import inline, kernel
+from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+from napari_segscope.core.pool import CHUNK_PIXELS, even_size, run_chunks
 
 Steps = tuple[float, ...]
 """The size of a pixel along each axis. A filter's lengths are in their unit."""
 
-_STRIP_PIXELS = 2**14
-_LEAST_LANES = 32
+_LEAST_BATCH, _MOST_BATCH = 2**15, 2**16
+"""In pixels."""
+_LEAST_LANES = 16
 
 
 def widths(shape: tuple[int, ...], steps: Steps, width: float) -> Iterator[tuple[int, int]]:
@@ -34,27 +35,39 @@ def widths(shape: tuple[int, ...], steps: Steps, width: float) -> Iterator[tuple
 def along(
     values: Array,
     axis: int,
-    work: Callable[..., None],
+    work: Callable[..., Array],
     *settings: Any,
     reach: int = 0,
     ends: Literal["edge", "symmetric"] = "symmetric",
 ) -> None:
-    """Run a kernel on all lines along `axis`, extended by `reach` at their `ends`."""
-    length = values.shape[axis]
+    """Filter all lines along `axis`, extended by `reach` at their `ends`.
+
+    `work(batch, spare, *settings)` returns one of those two, with each line's result at its start.
+    """
+    length, inner = values.shape[axis], math.prod(values.shape[axis + 1 :])
     if length == 1:
         return
-    lines = values.reshape(math.prod(values.shape[:axis]), length, -1)
-    sources = _extended(length, reach, ends)
-    lanes = max(_STRIP_PIXELS // len(sources) // _LEAST_LANES, 1) * _LEAST_LANES
-    lanes = min(lanes, lines.shape[2], max(values.size // (8 * len(sources)), 8))
-    room = len(sources) * lanes
+    pixels, sources, own = (
+        values.reshape(-1),
+        _extended(length, reach, ends),
+        _extended(length, 0, ends),
+    )
+    # A batch is a small part of the image, unless that is small itself.
+    most = min(max(values.size // 16, _LEAST_BATCH), _MOST_BATCH)
+    lanes = even_size(inner, max(most // len(sources), _LEAST_LANES))
+    room, count = len(sources) * lanes, values.size // (length * inner) * math.ceil(inner / lanes)
+    shape, at_once = (length, inner, lanes, room), max(most // room, 1)
 
     def run(start: int, stop: int) -> None:
-        work(lines, start, stop, sources, np.empty((2, room), values.dtype), *settings)
+        scratch = np.zeros((2, min(at_once, stop - start), len(sources), lanes), values.dtype)
+        for first in range(start, stop, at_once):
+            batch, spare = scratch[0, : stop - first], scratch[1, : stop - first]
+            _copy(pixels, shape, first, sources, batch.ravel(), False)
+            _copy(pixels, shape, first, own, work(batch, spare, *settings).ravel(), True)
 
-    count = len(lines) * math.ceil(lines.shape[2] / lanes)
     # All the threads' scratch together stays within a third of the image.
-    run_chunks(run, count, 2 * CHUNK_PIXELS // room, max(values.size // (6 * room), 1))
+    threads = max(values.size // (6 * room * at_once), 1)
+    run_chunks(run, count, even_size(count, max(2 * CHUNK_PIXELS // room, 1)), threads)
 
 
 @lru_cache(256)
@@ -69,38 +82,33 @@ def _extended(length: int, reach: int, ends: str) -> Array:
     return np.asarray(at, np.uint32)
 
 
-@inline
-def _locate(lines: Array, strip: int, widest: int) -> tuple[int, int]:
-    """The flat index of a strip's first pixel, and how many lanes it has."""
-    _, length, inner = lines.shape
-    abreast = (inner + widest - 1) // widest
-    first = strip % abreast * widest
-    lanes = widest if first + widest < inner else inner - first
-    return strip // abreast * length * inner + first, lanes
-
-
 @kernel
-def load_strip(lines: Array, strip: int, sources: Array, scratch: Array) -> int:
-    """Copy a strip into `scratch[0]`, and return how many lanes it has."""
-    first, lanes = _locate(lines, strip, scratch.shape[1] // len(sources))
-    pixels, flat, (_, length, inner) = lines.flat, scratch.flat, lines.shape
-    row = 0
-    while row < len(sources):
-        # Between its extended ends, a strip with all the lanes is one stretch of memory.
-        rows = length if lanes == inner and 2 * row + length == len(sources) else 1
-        there, here = np.uint64(first + sources[row] * inner), np.uint64(row * lanes)
-        for i in range(np.uint64(rows * lanes)):
-            flat[here + i] = pixels[there + i]
-        row += rows
-    return lanes
-
-
-@kernel
-def store_strip(lines: Array, strip: int, sources: Array, flat: Array) -> None:
-    """Copy a filtered strip back."""
-    first, lanes = _locate(lines, strip, len(flat) // len(sources))
-    pixels, (_, length, inner) = lines.flat, lines.shape
-    for row in range(1 if lanes == inner else length):
-        there, here = np.uint64(first + row * inner), np.uint64(row * lanes)
-        for i in range(np.uint64(length * lanes if lanes == inner else lanes)):
-            pixels[there + i] = flat[here + i]
+def _copy(
+    pixels: Array,
+    shape: tuple[int, int, int, int],
+    start: int,
+    sources: Array,
+    batch: Array,
+    back: bool,
+) -> None:
+    """Fill a flat batch with the strips from `start` on, or copy the first rows of each back."""
+    length, inner, lanes, room = shape
+    abreast, reach = (inner + lanes - 1) // lanes, (len(sources) - length) // 2
+    for strip in range(len(batch) // room):
+        lane = (start + strip) % abreast * lanes
+        first, row = (start + strip) // abreast * length * inner + lane, 0
+        while row < len(sources):
+            # Between its extended ends, a strip with all the lanes is one stretch of memory.
+            rows = length if lanes == inner and row == reach else 1
+            count = np.uint64(rows * lanes if lane + lanes <= inner else inner - lane)
+            there, here = (
+                np.uint64(first + sources[row] * inner),
+                np.uint64(strip * room + row * lanes),
+            )
+            if back:
+                for i in range(count):
+                    pixels[there + i] = batch[here + i]
+            else:
+                for i in range(count):
+                    batch[here + i] = pixels[there + i]
+            row += rows

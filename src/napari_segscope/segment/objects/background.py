@@ -74,10 +74,9 @@ class Ground:
         upper = box_maximum(level.copy(), tuple(1 if n > 1 else np.inf for n in grid.strides), 2)
         return cls(grid, np.maximum(level, upper - 3 * spread, out=level), spread)
 
-    def heights(self, values: Array) -> Array:
-        """The values less the ground, in their own memory."""
-        values -= self.grid.enlarged(self.level, sloping=True)
-        return values
+    def surface(self) -> Array:
+        """A new image of its level at every pixel."""
+        return self.grid.enlarged(self.level, sloping=True)
 
     def spread_at(self, places: Array) -> Array:
         """At (3, N) pixel indices."""

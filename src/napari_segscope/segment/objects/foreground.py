@@ -29,28 +29,28 @@ _LOUDEST_VOTE = 2.0
 
 def find(frame: Frame, search: Search, *, split: bool) -> tuple[Array, float]:
     """A frame's objects, numbered from 1 in the order they are met, and the best score of any."""
-    smooth = gaussian_blur(without_pepper(frame.values()), frame.steps, search.blur)
-    ground = Ground.of(frame, search, smooth)
-    heights = ground.heights(smooth)
+    heights = gaussian_blur(without_pepper(frame.values()), frame.steps, search.blur)
+    ground = Ground.of(frame, search, heights)
+    heights -= ground.surface()
     hills = Hills.of(_landscape(frame, search, ground, heights))
     if not len(hills.tops):
         return hills.labels, 0.0
 
-    runs, levels = LabelRuns.of(hills.labels), np.zeros((3, len(hills.tops)))
-    sharp = ground.heights(frame.values()) if search.is_fine else heights
-    loudest = _LOUDEST_VOTE * search.noise
-    _measure(
-        heights.ravel(), sharp.ravel(), runs.starts, runs.lengths, runs.bounds, loudest, levels
-    )
-    del smooth, heights, sharp
+    runs, cap = LabelRuns.of(hills.labels), _LOUDEST_VOTE * search.noise
+    totals, votes, peaks = _levels(runs, heights, cap)
+    del heights
+    if search.is_fine:
+        level = ground.surface()
+        totals, votes, _ = _levels(runs, np.subtract(frame.values(), level, out=level), cap)
+        del level
     candidates = Candidates.of(frame, hills, runs, split=split)
-    areas, (totals, votes) = candidates.areas, candidates.tree.sums(levels[:2])
+    areas, (totals, votes) = candidates.areas, candidates.tree.sums(np.array([totals, votes]))
 
     # The blur makes a blob of a few impulses; an object has many pixels that speak for it.
     counts = np.maximum(votes, totals / 4) > search.significance * search.noise * np.sqrt(areas)
     counts &= candidates.is_allowed & (areas >= frame.ball(search.smallest))
     # A peak of texture is less likely to be wide as well, so the score counts for more if it is.
-    scores = counts * candidates.tree.maxima(levels[2:])[0] / ground.spread_at(candidates.centres)
+    scores = counts * candidates.tree.maxima(peaks[None])[0] / ground.spread_at(candidates.centres)
     scores *= np.minimum(areas / frame.ball(search.size), 4) ** 0.2 / search.significance
     # Texture has a few peaks that score too. But among many clear objects, so may their like.
     leeway = CLEAR * candidates.likeness * candidates.trust(scores >= CLEAR)
@@ -64,18 +64,18 @@ def _landscape(frame: Frame, search: Search, ground: Ground, heights: Array) -> 
     soft = gaussian_blur(grid.thinned(heights), grid.steps, _PEAK_BLUR * search.detail).clip(1e-6)
     peaks = box_maximum(soft.copy(), grid.steps, max(_PEAK_WINDOW * search.size, FINE))
     # The peak makes dim and bright objects alike in shape, and the blur opens faint seams.
-    outline = (_OUTLINE * peaks + soft) / 2
-    marked = heights > grid.enlarged(np.maximum(outline, search.significance / 2 * ground.spread))
+    outline, weights = (_OUTLINE * peaks + soft) / 2, (1 + 2 * soft / peaks) / 3
+    del soft, peaks
+    marked = grid.enlarged(np.maximum(outline, search.significance / 2 * ground.spread)) < heights
     if search.is_fine:
-        marked &= frame.values() > grid.enlarged(
-            ground.level + outline - search.noise, sloping=True
-        )
-    marked &= frame.block.inside
-    marked = _without_holes(marked, frame.ball(search.size / 2))
-    depths = gaussian_blur(distance_transform(marked.astype(np.float32), steps), steps, 1)
-    depths *= marked & frame.block.inside
-    depths *= grid.enlarged((1 + 2 * soft / peaks) / 3)
-    return depths
+        outline += ground.level - search.noise
+        marked &= grid.enlarged(outline, sloping=True) < frame.values()
+    del outline
+    marked = _without_holes(marked & frame.block.inside, frame.ball(search.size / 2))
+    weights = grid.enlarged(weights)
+    weights *= marked & frame.block.inside
+    weights *= gaussian_blur(distance_transform(marked.astype(np.float32), steps), steps, 1)
+    return weights
 
 
 def _without_holes(marked: Array, area: float) -> Array:
@@ -88,23 +88,23 @@ def _without_holes(marked: Array, area: float) -> Array:
     return runs.paint(is_filled[gaps].astype(np.int32)).astype(bool)
 
 
+def _levels(runs: LabelRuns, heights: Array, cap: float) -> Array:
+    """(3, labels): the sum of the heights, their sum when capped, and the greatest."""
+    levels = np.empty((3, len(runs.ids)))
+    _add_up(heights.ravel(), runs.starts, runs.lengths, runs.bounds, cap, levels)
+    return levels
+
+
 @kernel
-def _measure(
-    heights: Array,
-    sharp: Array,
-    starts: Array,
-    lengths: Array,
-    bounds: Array,
-    loudest: float,
-    out: Array,
+def _add_up(
+    heights: Array, starts: Array, lengths: Array, bounds: Array, cap: float, out: Array
 ) -> None:
-    """For each label: its sharp heights' sum, also when capped, and its greatest height."""
     for label in range(len(bounds) - 1):
-        total = votes = peak = 0.0
+        total = capped = peak = 0.0
         for run in range(bounds[label], bounds[label + 1]):
             for i in range(starts[run], starts[run] + lengths[run]):
-                height, value = heights[np.uint64(i)], sharp[np.uint64(i)]
-                total += value
-                votes += value if value < loudest else loudest
+                height = heights[np.uint64(i)]
+                total += height
+                capped += height if height < cap else cap
                 peak = height if height > peak else peak
-        out[0, label], out[1, label], out[2, label] = total, votes, peak
+        out[0, label], out[1, label], out[2, label] = total, capped, peak

@@ -6,16 +6,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from napari_segscope.core.grid import cut
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage, brightness
 from napari_segscope.core.result import Result
 from napari_segscope.ndimage.blur import box_mean
-from napari_segscope.ndimage.contingency import distinct_ids, renumber
+from napari_segscope.ndimage.contingency import renumber
 from napari_segscope.ndimage.label_runs import LabelRuns
 from napari_segscope.ndimage.morphology import box_maximum
 from napari_segscope.ndimage.region_sums import region_sums
-from napari_segscope.ndimage.region_table import moments_table, region_moments
+from napari_segscope.ndimage.region_table import moments_table, original_moments
 from napari_segscope.segment.objects.frames import frames_of
 
 _HALO, _SURROUND = 2, 12
@@ -38,7 +39,7 @@ class Objects(Result):
     @property
     def outcome(self) -> str:
         """How many objects there are."""
-        count = np.count_nonzero(distinct_ids(self.labels))
+        count = len(LabelRuns.of(self.picture.grid.fold(self.labels)).ids)
         return f"Found {count or 'no'} {'object' if count == 1 else 'objects'}."
 
     def table_of(self, labels: ArrayLike) -> pd.DataFrame:
@@ -48,39 +49,44 @@ class Objects(Result):
         object's mean brightness less that of the ground around it. The length is its extent along
         its long axis, in the units of the spacing.
         """
-        picture = self.picture.covering(labels)
-        ids, moments = region_moments(picture, labels)
-        rows = renumber(
-            np.ascontiguousarray(labels),
-            np.r_[0, ids],
-            np.arange(len(ids) + 1, dtype=np.int32),
-        )
-        grounds = _grounds(picture, rows, len(ids), np.logical_or(rows, self.labels))
+        picture, labels = self.picture.covering(labels), np.asarray(labels)
+        grid = picture.grid
+        runs = LabelRuns.of(np.asarray(picture.on_grid("labels", labels)))
+        ids = np.union1d(runs.ids, 0)
+        rows = renumber(grid.fold(labels), ids, (np.cumsum(ids != 0) * (ids != 0)).astype(np.int32))
+        moments = np.sum(
+            [
+                original_moments(
+                    picture, b, np.ascontiguousarray(cut(rows, b.frame, *b.box)), len(ids)
+                )
+                for b in picture.blocks
+            ],
+            axis=0,
+        )[1:]
+        grounds = _grounds(picture, rows, len(ids) - 1, np.logical_or(rows, grid.fold(self.labels)))
         table = moments_table(picture, moments)
-        means = moments[:, 1 : 1 + picture.n_channels].T / moments[:, 0]
+        means = moments[:, 1 : 1 + picture.n_channels].T / moments[:, 0].clip(1)
         table["contrast"] = (brightness(means, picture.colour) - grounds) * picture.span[0]
 
-        grid = picture.grid
         in_space = [a for a in (1, 2) if grid.axes[a] is not None] + [3]
-        runs = LabelRuns.of(grid.fold(rows))
         table["length"] = runs.long_extents(np.diag([0, *grid.spacing])[in_space])
         positions = dict(zip(grid.axes, runs.centroids, strict=True))
-        for axis in range(rows.ndim):
+        for axis in range(len(grid.shape)):
             table[f"position_{axis}"] = positions.get(axis, 0.0)
-        table.insert(0, "label", ids)
-        return table
+        table.insert(0, "label", runs.ids)
+        return table[moments[:, 0] > 0].reset_index(drop=True)
 
 
 def _grounds(picture: PreparedImage, labels: Array, count: int, covered: Array) -> Array:
     """The mean brightness near each object where nothing is or was `covered`; else NaN."""
     sums = np.zeros((2, count + 1))
     for frame in frames_of(picture):
-        own = np.ascontiguousarray(frame.part_of(picture.grid.fold(labels)))
-        near = frame.part_of(picture.grid.fold(covered)).astype(np.float32, order="C")
-        bare = np.less(box_maximum(near, frame.steps, 2 * _HALO), frame.block.inside, out=near)
-        for total, values in zip(sums, (bare * frame.block.grey, bare), strict=True):
-            box_mean(values, frame.steps, 2 * _SURROUND)
-            total += region_sums(own, count, values[None])[:, 1]
+        own = np.ascontiguousarray(frame.part_of(labels))
+        near = frame.part_of(covered).astype(np.float32, order="C")
+        bare = box_maximum(near, frame.steps, 2 * _HALO) < frame.block.inside
+        for total, values in zip(sums, (frame.block.grey, np.float32(1)), strict=True):
+            box_mean(np.multiply(bare, values, out=near), frame.steps, 2 * _SURROUND)
+            total += region_sums(own, count, near[None])[:, 1]
     return np.asarray(sums[0] / np.where(sums[1] > 1e-3, sums[1], np.nan))[1:]
 
 

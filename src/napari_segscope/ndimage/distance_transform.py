@@ -4,7 +4,7 @@ import numpy as np
 
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.ndimage.pointwise import pointwise
+from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_chunks
 from napari_segscope.ndimage.separable import Steps, along
 from napari_segscope.ndimage.windows import RUN
 
@@ -18,10 +18,12 @@ def distance_transform(marked: Array, steps: Steps) -> Array:
     It overwrites `marked`. Without any 0, every distance is the image's diagonal.
     """
     farthest = sum((length * step) ** 2 for length, step in zip(marked.shape, steps, strict=True))
-    squares = pointwise(np.multiply, marked, np.float32(farthest), out=marked)
+    marked *= farthest
     for axis in reversed(range(marked.ndim)):
-        along(squares, axis, _spread_squares, float(steps[axis]))
-    return pointwise(np.sqrt, squares, out=squares)
+        along(marked, axis, _spread_squares, float(steps[axis]))
+    flat = marked.reshape(-1)
+    run_chunks(lambda a, b: np.sqrt(flat[a:b], out=flat[a:b]), flat.size, LIGHT_CHUNK_PIXELS)
+    return marked
 
 
 def _spread_squares(batch: Array, out: Array, step: float) -> Array:

@@ -14,7 +14,8 @@ from napari_segscope.ndimage.coarse_grid import CoarseGrid
 from napari_segscope.ndimage.morphology import box_maximum, opening
 from napari_segscope.ndimage.polynomial import polynomial_fit
 from napari_segscope.ndimage.separable import Steps, widths
-from napari_segscope.segment.objects.frames import Frame, quantiles
+from napari_segscope.segment.objects.frames import Frame
+from napari_segscope.segment.objects.sample import quantiles
 
 _HIGHEST_DEGREE = 4
 """Of the lighting's trend. A higher one rings around holes in the ground."""

@@ -18,8 +18,8 @@ from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.ndimage.coarse_grid import CoarseGrid
 from napari_segscope.ndimage.cracks import crack_like
 from napari_segscope.ndimage.morphology import filled
-from napari_segscope.ndimage.pointwise import pointwise
 from napari_segscope.ndimage.separable import Steps
+from napari_segscope.segment.objects.sample import sample_of
 from napari_segscope.segment.objects.stains import Stain, densities, unmixing
 
 FrameAxis = Annotated[
@@ -32,8 +32,6 @@ FrameAxis = Annotated[
 
 _LEAST_PADDING = 16
 """In pixels. Fewer may be alike by chance."""
-_SAMPLE = np.sort(np.random.default_rng(0).random(2**14))
-"""Places in an image, as shares of its size."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,16 +76,11 @@ class Frame:
     @cached_property
     def sample(self) -> Array:
         """Flat indices of inside pixels, enough for statistics."""
-        inside = self.block.inside.reshape(-1)
-        if np.count_nonzero(inside) <= max(len(_SAMPLE), inside.size // 32):
-            return np.flatnonzero(inside)
-        drawn = (_SAMPLE * inside.size).astype(np.intp)
-        return drawn[inside[drawn]]
+        return sample_of(self.block.inside)
 
     def values(self) -> Array:
         """A new image of the brightness or the stain. Outside the mask it repeats the inside."""
-        values = pointwise(np.multiply, self._signal, np.float32(self.sign))
-        return filled(values, self.block.inside)
+        return filled(self._signal * np.float32(self.sign), self.block.inside)
 
     @cached_property
     def _signal(self) -> Array:
@@ -95,12 +88,6 @@ class Frame:
             return self.block.grey
         colours = densities(self.picture, self.block.values)
         return np.asarray(np.einsum("c,c...", self.weights, colours))
-
-
-def quantiles(values: Array, shares: ArrayLike) -> Array:
-    """The nearest ranks. On a sample, a sort takes a fifth of `np.quantile`'s time."""
-    ranks = np.rint(np.multiply(shares, values.size - 1)).astype(int)
-    return np.asarray(np.sort(values, axis=None)[ranks])
 
 
 def frames_of(picture: PreparedImage, stain: Stain = "none", sign: int = 1) -> list[Frame]:

@@ -14,7 +14,8 @@ import numpy as np
 
 from napari_segscope.ndimage.blur import gaussian_blur
 from napari_segscope.ndimage.coarse_grid import CoarseGrid
-from napari_segscope.segment.objects.frames import Frame, quantiles
+from napari_segscope.segment.objects.frames import Frame
+from napari_segscope.segment.objects.sample import quantiles
 
 FINE = 7.0
 """In pixels: the size to look for where no width stands out, as on a surface with a few flaws."""

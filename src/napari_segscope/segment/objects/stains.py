@@ -7,8 +7,8 @@ import numpy as np
 from skimage.color import hed_from_rgb
 
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.patches import Patches
 from napari_segscope.core.prepared_image import LUMINANCE, PreparedImage
+from napari_segscope.segment.objects.sample import quantiles, sample_of
 
 Stain = Literal["haematoxylin", "dab", "none"]
 
@@ -35,8 +35,8 @@ def stain_of(picture: PreparedImage) -> Stain:
         return "none"
     drawn = _sample(picture)
     darkness = LUMINANCE @ drawn
-    darkest = drawn[:, darkness >= np.quantile(darkness, 0.98)].mean(axis=1)
-    usual = np.quantile(drawn, 2 / 3, axis=1)
+    darkest = drawn[:, darkness >= quantiles(darkness, 0.98)].mean(axis=1)
+    usual = np.array([quantiles(colour, 2 / 3) for colour in drawn])
     is_pale = LUMINANCE @ _STRAY_LIGHT**usual > 1 / 6
     _, green, blue = _STRAY_LIGHT**darkest
     holds_more = _STANDARD["haematoxylin"] @ (darkest - usual) > 0
@@ -51,7 +51,7 @@ def unmixing(picture: PreparedImage, stain: Stain) -> Array:
     """
     drawn, standard = _sample(picture), _STANDARD[stain]
     amounts = standard @ drawn
-    little, most = np.quantile(amounts, [0.7, 0.9])
+    little, most = quantiles(amounts, [0.7, 0.9])
     ground = drawn[:, amounts <= little]
     contrast = drawn[:, amounts >= most].mean(axis=1) - ground.mean(axis=1)
     if standard @ contrast < 1e-6:
@@ -63,5 +63,7 @@ def unmixing(picture: PreparedImage, stain: Stain) -> Array:
 
 def _sample(picture: PreparedImage) -> Array:
     """(3, N): the densities of some pixels inside the mask."""
-    patches = Patches.of(picture, _SAMPLE_SIZE, before=0, after=0)
-    return densities(picture, patches.values.reshape(3, -1))
+    drawn = np.hstack(
+        [b.values.reshape(3, -1).take(sample_of(b.inside), 1) for b in picture.blocks]
+    )
+    return densities(picture, drawn[:, :: drawn.shape[1] // _SAMPLE_SIZE or 1])

@@ -55,9 +55,10 @@ class Neighbourhoods:
 
 def without_pepper(values: Array) -> Array:
     """Float32 (Z, Y, X) values, each at least the lowest of its eight neighbours in y and x."""
-    result = values.copy()
-    if min(values.shape[1:]) > 1:
-        run_rows(lambda start, stop: _clip_rows(values, start, stop, result), values.shape)
+    if min(values.shape[1:]) == 1:
+        return values.copy()
+    result = np.empty_like(values)
+    run_rows(lambda start, stop: _clip_rows(values, start, stop, result), values.shape)
     return result
 
 

@@ -108,7 +108,7 @@ def widened(frame: Frame, size: float, largest: float) -> float:
     """`largest`, tripled for as long as that takes in something tall with a sharp edge."""
     grid = frame.coarse(max(2, size / 4))
     steps = grid.steps
-    values = box_mean(grid.thinned(frame.values()), steps, size / 2)
+    values = box_mean(grid.thinned(frame.pixels()), steps, size / 2)
     floor = _opened(values, steps, largest)
     tallest = quantiles(values - floor, 0.999)
     while largest < frame.extent:

@@ -29,7 +29,7 @@ _LOUDEST_VOTE = 2.0
 
 def find(frame: Frame, search: Search, *, split: bool) -> tuple[Array, float]:
     """A frame's objects, numbered from 1 in the order they are met, and the best score of any."""
-    heights = gaussian_blur(without_pepper(frame.values()), frame.steps, search.blur)
+    heights = gaussian_blur(without_pepper(frame.pixels()), frame.steps, search.blur)
     ground = Ground.of(frame, search, heights)
     heights -= ground.surface()
     hills = Hills.of(_landscape(frame, search, ground, heights))
@@ -41,7 +41,7 @@ def find(frame: Frame, search: Search, *, split: bool) -> tuple[Array, float]:
     del heights
     if search.is_fine:
         level = ground.surface()
-        totals, votes, _ = _levels(runs, np.subtract(frame.values(), level, out=level), cap)
+        totals, votes, _ = _levels(runs, np.subtract(frame.pixels(), level, out=level), cap)
         del level
     candidates = Candidates.of(frame, hills, runs, split=split)
     areas, (totals, votes) = candidates.areas, candidates.tree.sums(np.array([totals, votes]))
@@ -69,7 +69,7 @@ def _landscape(frame: Frame, search: Search, ground: Ground, heights: Array) -> 
     marked = grid.enlarged(np.maximum(outline, search.significance / 2 * ground.spread)) < heights
     if search.is_fine:
         outline += ground.level - search.noise
-        marked &= grid.enlarged(outline, sloping=True) < frame.values()
+        marked &= grid.enlarged(outline, sloping=True) < frame.pixels()
     del outline
     marked = _without_holes(marked & frame.block.inside, frame.ball(search.size / 2))
     weights = grid.enlarged(weights)

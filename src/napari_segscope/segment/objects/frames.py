@@ -82,6 +82,10 @@ class Frame:
         """A new image of the brightness or the stain. Outside the mask it repeats the inside."""
         return filled(self._signal * np.float32(self.sign), self.block.inside)
 
+    def pixels(self) -> Array:
+        """The same, only to be read, which often spares the copy."""
+        return self._signal if self.sign > 0 and self.block.inside.all() else self.values()
+
     @cached_property
     def _signal(self) -> Array:
         if self.weights is None:

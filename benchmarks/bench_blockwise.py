@@ -88,7 +88,6 @@ def same_labels():
                 "Voxels that differ": int(differs.sum()),
                 "Of those, on a seam": int(differs[seams].sum()),
                 "Same": f"{1 - differs[mask].mean():.4%}",
-                "Target": "99.9%" if method.name == "tissue" else "identical",
             }
 
 
@@ -98,14 +97,14 @@ def eight_gigabytes():
 
     1280 x 1280 x 1280 float32 voxels, generated as they are read. The job fits three classes, saves
     the labels as OME-Zarr and measures them. Memory is the whole process's resident peak, with two
-    threads. Accuracy is that of the last chunk.
+    threads. Accuracy is that of the last chunk, against the generator's classes; nothing was tuned
+    on it.
     """
     for name in ("student_t_mixture", "tissue"):
         _, peak, accuracy = in_new_process(name, (8, 8, 8))
         yield {
             "Method": f"`{name}`",
             "Peak, GB": peak / 1e9,
-            "Target": "under 2",
             "Accuracy": accuracy,
         }
 
@@ -124,7 +123,6 @@ def ten_times_the_voxels():
             "Small, s": small[0],
             "Large, s": large[0],
             "Ratio": large[0] / small[0],
-            "Target": "at most 12",
             "Small, GB": small[1] / 1e9,
             "Large, GB": large[1] / 1e9,
         }

@@ -22,6 +22,7 @@ def registration():
 
     Each head is turned by 10° and shifted by 10 mm, in three random directions, and its contrast is
     inverted. The error is that of the worst-placed voxel of the head, in voxels, after `register`.
+    The true motions are those that were applied. No head was kept out of the tuning.
     """
     for title, name in HEADS.items():
         head = io.read(datasets.folder() / f"{name}.nii.gz")

@@ -113,6 +113,7 @@ def damaged_heads():
 
     Each head takes each fault once, along each axis in turn. The ghosts take 60% from every
     fourth line of k-space, the noise is tripled, and the dim slice keeps 70% of its signal.
+    The faults are simulated, and the figures that find them were tuned on these heads.
     """
     heads = [io.read(path) for path in sorted(datasets.folder().glob("heads/ixi/IXI???.nii.gz"))]
     first, reasons, alarms = [], [], []

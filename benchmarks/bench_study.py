@@ -52,6 +52,8 @@ def ranking():
     with 3% noise, 9% noise, and 9% with the 40% field) and on the 20 nuclei images. Agreement is
     Spearman's correlation, 1 for the same order and -1 for the reverse. Dice lost is how far the
     metric's winner falls behind the best method. Both are means over the images.
+    The default metric was chosen on them.
+    BrainWeb's labels are its simulation's, and the nuclei's the Carpenter lab's.
     """
     results = {"BrainWeb": _agreement(_brainweb_cases()), "nuclei": _agreement(_nuclei_cases())}
     for name in WITHOUT_REFERENCE:
@@ -66,8 +68,8 @@ def ranking():
 def files():
     """A batch of ten times the files.
 
-    `kmeans` on copies of the generated nuclei image, with table and report; best of two. The
-    target is at most 12 times the time, in flat memory. Memory is the traced peak.
+    `kmeans` on copies of the generated nuclei image, with table and report; best of two.
+    Memory is the traced peak.
     """
     image, first = samples.nuclei_phantom().image, None
     for count in (1, 20, 200):

@@ -10,6 +10,7 @@ from napari_segscope import io
 from napari_segscope.cli.terminal import errors, output, print_table, progress_bar
 from napari_segscope.study.batch import Batch, place_of
 from napari_segscope.study.batch.job import Outcome
+from napari_segscope.study.batch.summary import MARKS
 
 Files = Annotated[list[Path], Parameter(help="Scans, pictures, folders or a CSV list of them.")]
 Out = Annotated[Path, Parameter(help="The folder for the labels, the table and the report.")]
@@ -83,12 +84,7 @@ def run_batch(
     if len(summary.failures) < len(batch):
         if len(batch) == 1:
             own = summary.table[summary.table["input"] == batch.outcomes[0].name]
-            print_table(
-                own.drop(
-                    columns=["input", "output", "edited", "recipe", "status", "note"],
-                    errors="ignore",
-                )
-            )
+            print_table(own.drop(columns=["input", "output", *MARKS], errors="ignore"))
         written = summary.table_path, summary.subjects_path, summary.objects_path
         tables = ", ".join(path.name for path in written if path.exists())
         names = f"{tables} and {summary.report_path.name}"

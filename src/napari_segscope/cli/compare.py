@@ -1,17 +1,13 @@
 """`segscope compare`."""
 
 from pathlib import Path
-from typing import Annotated, Any
-
-from cyclopts import Parameter
+from typing import Any
 
 from napari_segscope import io
-from napari_segscope.cli.methods import typed_value
+from napari_segscope.cli.options import Flag, Words, names_in, require_suffix, typed_value
 from napari_segscope.cli.terminal import errors, output, print_table, progress_bar
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.study import comparison
-
-Words = Annotated[list[str] | None, Parameter(consume_multiple=True)]
 
 
 def compare(
@@ -23,7 +19,7 @@ def compare(
     n_classes: int | None = None,
     truth: Path | None = None,
     mask: Path | None = None,
-    non_zero: Annotated[bool, Parameter(negative=())] = False,
+    non_zero: Flag = False,
     rank_by: str | None = None,
     out: Path | None = None,
     recipe: Path | None = None,
@@ -53,13 +49,11 @@ def compare(
     recipe
         Save the winner as a recipe.
     """
-    for path, suffixes in ((out, (".csv", ".tsv")), (recipe, (".toml",))):
-        if path and path.suffix.lower() not in suffixes:
-            raise SegscopeError(f"Cannot save that as {path.name}; end it in {suffixes[0]}.")
-    names = [name.replace("-", "_") for each in methods or () for name in each.split(",")]
+    require_suffix(out, "a table", ".csv", ".tsv")
+    require_suffix(recipe, "a recipe", ".toml")
     shared = {} if n_classes is None else {"n_classes": n_classes}
     usual = (*comparison.USUAL_METHODS, *["objects"] * (n_classes == 2))
-    recipes = comparison.each_method(names or usual, **shared)
+    recipes = comparison.each_method(names_in(methods) or usual, **shared)
     if sweep:
         parameter, _, values = sweep.partition("=")
         if len(recipes) != 1 or not values:

@@ -10,6 +10,7 @@ import pandas as pd
 from cyclopts import Parameter
 
 from napari_segscope import io
+from napari_segscope.cli.options import Flag, Words, names_in, require_suffix
 from napari_segscope.cli.terminal import errors, output, print_table, progress_bar
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import noting
@@ -19,8 +20,6 @@ from napari_segscope.metrics import evaluation, wording
 from napari_segscope.metrics.object_matching import OBJECT_SCORES
 from napari_segscope.metrics.scoring import Scoring
 
-_SEVERAL = Parameter(consume_multiple=True)
-
 
 def evaluate(
     labels: Path,
@@ -29,9 +28,9 @@ def evaluate(
     truth: list[Path] | None = None,
     image: Path | None = None,
     mask: Path | None = None,
-    match: Annotated[bool, Parameter(negative=())] = False,
+    match: Flag = False,
     pairs: str | None = None,
-    metrics: Annotated[list[str] | None, _SEVERAL] = None,
+    metrics: Words = None,
     kind: Literal["auto", "classes", "objects"] = "auto",
     style: Annotated[Literal["table", "csv", "json"], Parameter(name="--format")] = "table",
     out: Path | None = None,
@@ -61,16 +60,14 @@ def evaluate(
     out
         Also save them, as .csv, .tsv or .json.
     """
-    if out and out.suffix.lower() not in (".csv", ".tsv", ".json"):
-        raise SegscopeError(f"Cannot save scores as {out.name}; end it in .csv, .tsv or .json.")
+    require_suffix(out, "scores", ".csv", ".tsv", ".json")
     if match and pairs:
         raise SegscopeError("Give --match or --pairs, not both.")
     pairing = wording.parse_pairs(pairs) if pairs else match
-    names = tuple(n.replace("-", "_") for each in metrics or () for n in each.split(",") if n)
     with progress_bar(), noting() as notes:
         scoring, unit = _read(labels, truth or [], image, mask)
         scoring.pair(pairing)
-        table = evaluation.evaluate(scoring, metrics=names or None, kind=kind)
+        table = evaluation.evaluate(scoring, metrics=tuple(names_in(metrics)) or None, kind=kind)
     if out and out.suffix.lower() == ".json":
         with io.atomic_path(out) as draft:
             draft.write_text(_json_text(table), encoding="utf-8")

@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from napari_segscope import io
+from napari_segscope.cli.options import require_suffix
 from napari_segscope.cli.terminal import output, print_table, progress_bar
-from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import noting
 from napari_segscope.geometry.binding import labels_on
 from napari_segscope.io.units import MILLIMETRES, SYMBOLS
@@ -36,8 +36,7 @@ def measure(
     out
         Save the table, as .csv or .tsv, instead of printing it. Its sizes are in millimetres.
     """
-    if out and out.suffix.lower() not in (".csv", ".tsv"):
-        raise SegscopeError(f"Cannot save a table as {out.name}; end it in .csv or .tsv.")
+    require_suffix(out, "a table", ".csv", ".tsv")
     with progress_bar(), noting() as notes:
         scan, images = io.read(labels), [io.read(path) for path in image or ()]
         if images and images[0].unit and not scan.unit:  # a PNG has no pixel size of its own

@@ -1,61 +1,20 @@
 """`segscope segment METHOD`: a command for each catalog method, made from its parameters."""
 
-import ast
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from cyclopts import Parameter, Token
+from cyclopts import Parameter
 
 from napari_segscope import catalog, io
 from napari_segscope.cli import batch
-from napari_segscope.core import signature
+from napari_segscope.cli.options import option_for, with_signature
 from napari_segscope.core.errors import SegscopeError
 
 NonZero = Annotated[
     bool, Parameter(negative=(), help="Take the image's non-zero pixels as the mask.")
 ]
-
-
-def typed_value(text: str, words: Sequence[Any] = ()) -> Any:
-    """What a word on the command line stands for. The parameter's own check comes after."""
-    if text in words:
-        return text
-    try:
-        return ast.literal_eval(text.capitalize())
-    except (SyntaxError, ValueError):
-        return text
-
-
-def option_for(parameter: signature.Parameter) -> inspect.Parameter:
-    """A command's option for a parameter of an operation."""
-
-    def convert(_: Any, tokens: Sequence[Token]) -> Any:
-        values = [typed_value(token.value, parameter.words) for token in tokens]
-        return values[0] if len(values) == 1 else values
-
-    annotation: Any
-    text = parameter.description
-    if parameter.pixels:
-        annotation = Annotated[list[Path] | None, Parameter(consume_multiple=True, help=text)]
-    elif parameter.stored:
-        annotation = Annotated[Path, Parameter(help=text, group="Settings")]
-    elif parameter.schema.get("type") == "boolean":
-        annotation = Annotated[bool, Parameter(help=text, group="Settings")]
-    else:
-        text += f" Choices: {', '.join(map(str, parameter.words))}." * bool(parameter.words)
-        options = Parameter(
-            help=text,
-            group="Settings",
-            converter=convert,
-            n_tokens=-1 if parameter.takes_list else 1,
-            consume_multiple=parameter.takes_list,
-            metavar="VALUE..." if parameter.takes_list else "VALUE",
-        )
-        annotation = Annotated[Any, options]
-    kind = inspect.Parameter.KEYWORD_ONLY
-    return inspect.Parameter(parameter.name, kind, default=parameter.default, annotation=annotation)
 
 
 def _command(method: catalog.Method) -> Callable[..., int]:
@@ -84,16 +43,6 @@ def _command(method: catalog.Method) -> Callable[..., int]:
 
     flag = inspect.Parameter("non_zero", shared[-1].kind, default=False, annotation=NonZero)
     return with_signature(command, [*shared, flag, *map(option_for, own)], method.summary)
-
-
-def with_signature(
-    command: Callable[..., int], parameters: list[inspect.Parameter], summary: str
-) -> Callable[..., int]:
-    """The command, showing these parameters and this help."""
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {each.name: each.annotation for each in parameters}
-    command.__doc__ = summary
-    return command
 
 
 def __getattr__(name: str) -> Callable[..., int]:

@@ -6,6 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from napari_segscope.cli.demo import can_open_window
+from napari_segscope.cli.options import Flag
 from napari_segscope.cli.terminal import errors, output, print_table, progress_bar
 from napari_segscope.study import export as exporting
 from napari_segscope.study.review import Review
@@ -54,7 +55,7 @@ def export(
     labels: Labels,
     layout: exporting.Layout,
     out: Path,
-    accepted_only: Annotated[bool, Parameter(negative=())] = False,
+    accepted_only: Flag = False,
 ) -> int:
     """Write images and labels as a data set, without the rejected ones.
 

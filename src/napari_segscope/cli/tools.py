@@ -8,14 +8,12 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from napari_segscope import catalog, io
-from napari_segscope.cli.methods import option_for, with_signature
+from napari_segscope.cli.options import option_for, with_signature
 from napari_segscope.cli.terminal import output, progress_bar
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import noting
 from napari_segscope.core.result import Result
 from napari_segscope.io.guess import as_labels_if_they_are
-
-_Place = inspect.Parameter
 
 
 def _command(tool: catalog.Operation) -> Callable[..., int]:
@@ -35,15 +33,19 @@ def _command(tool: catalog.Operation) -> Callable[..., int]:
         output.print(" ".join([*said, f"Wrote {out}."]))
         return 0
 
-    def path(name: str, text: str, kind: Any = _Place.KEYWORD_ONLY, **default: Any) -> _Place:
-        return _Place(name, kind, annotation=Annotated[Path, Parameter(help=text)], **default)
+    def path(
+        name: str, text: str, kind: Any = inspect.Parameter.KEYWORD_ONLY, **default: Any
+    ) -> inspect.Parameter:
+        return inspect.Parameter(
+            name, kind, annotation=Annotated[Path, Parameter(help=text)], **default
+        )
 
     own = [
         path(each.name, each.description, default=each.default) if each.pixels else option_for(each)
         for each in others
     ]
     ends = (
-        path("file", first.description, _Place.POSITIONAL_ONLY),
+        path("file", first.description, inspect.Parameter.POSITIONAL_ONLY),
         path("out", "The file to write."),
     )
     return with_signature(command, [*ends, *own], tool.summary)

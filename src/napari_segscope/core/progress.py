@@ -26,6 +26,10 @@ class _Watch:
     stage: str = "Starting"
     fraction: float = 0.0
 
+    def report(self, stage: str, fraction: float) -> None:
+        self.stage, self.fraction = stage, fraction
+        self.callback(stage, fraction)
+
 
 _watch: ContextVar[_Watch | None] = ContextVar("segscope_progress", default=None)
 
@@ -56,11 +60,24 @@ def muted() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def one_of(title: str, index: int, total: int) -> Iterator[None]:
+    """Report what runs in this block as job `index`, from 0, of `total`."""
+    outer, prefix = _watch.get(), f"{title} ({index + 1} of {total})" if total > 1 else title
+
+    def relay(stage: str, fraction: float) -> None:
+        if outer:
+            outer.report(f"{prefix}: {stage}", index / total if total > 1 else fraction)
+
+    with watching(relay):
+        checkpoint()
+        yield
+
+
 def report(stage: str, fraction: float = 0.0) -> None:
     """Say how far the run is, which also lets it be cancelled."""
     if watch := _watch.get():
-        watch.stage, watch.fraction = stage, fraction
-        watch.callback(stage, fraction)
+        watch.report(stage, fraction)
 
 
 def checkpoint(note: str | None = None) -> None:

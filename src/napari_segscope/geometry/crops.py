@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
 
 import numpy as np
 
 from napari_segscope.core.parameters import Array
-from napari_segscope.geometry.grids import GRID_TOLERANCE
+from napari_segscope.geometry.grids import GRID_TOLERANCE, corners_of
 from napari_segscope.geometry.scan import Scan
 
 
@@ -38,7 +37,7 @@ def _corners(scan: Scan, like: Scan) -> Array | None:
     if not all(each.kind == "scan" and len(each.spacing) == 3 for each in (scan, like)):
         return None
     mapping = np.linalg.solve(like.affine, scan.affine)[:3]
-    corners = np.array([(*c, 1) for c in product(*((0, n - 1) for n in scan.grid_shape))])
+    corners = corners_of(scan.grid_shape).T
     if not np.array_equal(np.abs(mapping[:, :3].round()).sum(axis=0), (1, 1, 1)):
         return None
     exact, whole = corners @ mapping.T, corners @ mapping.round().T

@@ -26,10 +26,15 @@ class Misplaced(SegscopeError):
         """That of the image to bring over, and that of the one whose grid is wanted."""
 
 
+def corners_of(shape: tuple[int, ...]) -> Array:
+    """(4, 8): the index of each corner of a 2D or 3D grid, as an affine takes it."""
+    ends = [(0, length - 1) for length in (*shape, 1)[:3]]
+    return np.array(list(product(*ends, [1]))).T
+
+
 def same_place(affine: Array, other: Array, shape: tuple[int, ...]) -> bool:
     """Whether two 4 x 4 affines put every voxel of a 2D or 3D grid in the same place."""
-    ends = [(0, length - 1) for length in (*shape, 1)[:3]]
-    corners = np.array([(*corner, 1) for corner in product(*ends)]).T
+    corners = corners_of(shape)
     return bool(np.abs(np.linalg.solve(affine, other) @ corners - corners).max() < GRID_TOLERANCE)
 
 
@@ -37,9 +42,7 @@ def on_grid(scan: Scan, like: Scan) -> Array:
     """A view of a scan's pixels in the voxel order of `like`, or an error if the grids differ."""
     pixels = _reordered(scan, like)
     if pixels is None:
-        raise _refusal(
-            scan, like, f"their shapes are {shape_text(scan.shape)} and {shape_text(like.shape)}"
-        )
+        raise _refusal(scan, like)
     return pixels
 
 
@@ -56,9 +59,7 @@ def align(scan: Scan, like: Scan, *, is_labels: bool) -> Scan:
         axis = 0 if isinstance(scan.channel_axis, int) else scan.channel_axis
         return replace(like.with_data(pixels, axis), name=scan.name, covered=covered)
     if not _share_a_space(scan, like):
-        raise _refusal(
-            scan, like, f"their shapes are {shape_text(scan.shape)} and {shape_text(like.shape)}"
-        )
+        raise _refusal(scan, like)
     moved = resampled(scan, like, blend=not is_labels)
     if is_labels and np.any(scan.data) and not moved.data.any():
         raise _refusal(scan, like, f"all that {scan.name} marks lies outside {like.name}")
@@ -109,7 +110,7 @@ def _reordered(scan: Scan, like: Scan) -> Array | None:
     after = pixels.shape[-1:] if scan.channel_axis == "auto" else ()
     is_placed = scan.kind == like.kind == "scan" or (scan.is_placed and like.is_placed)
     if is_placed and not (turn := Reorientation.between(affine, like.affine)).is_identity:
-        frames, sides = shape[: -len(scan.spacing)], (*scan.grid_shape, 1)[:3]
+        frames, sides = shape[: -len(scan.spacing)], scan.sides
         pixels = turn.array(pixels.reshape(before + frames + sides + after), len(before + frames))
         affine, shape = turn.affine(affine, sides), pixels.shape[len(before) :][: len(frames) + 3]
     fitting = next((s for s in (like.shape, like.grid_shape) if _long(s) == _long(shape)), None)
@@ -138,10 +139,11 @@ def _share_a_space(scan: Scan, like: Scan) -> bool:
     return scan.kind == like.kind == "scan" and not is_bare and frames in ((), wanted)
 
 
-def _refusal(scan: Scan, like: Scan, difference: str) -> SegscopeError:
+def _refusal(scan: Scan, like: Scan, difference: str = "") -> SegscopeError:
+    shapes = f"their shapes are {shape_text(scan.shape)} and {shape_text(like.shape)}"
     return SegscopeError(
-        f"The grids of {scan.name} and {like.name} differ: {difference}; choose one made on "
-        "this image, or resample it."
+        f"The grids of {scan.name} and {like.name} differ: {difference or shapes}; choose one "
+        "made on this image, or resample it."
     )
 
 

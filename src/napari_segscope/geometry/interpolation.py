@@ -18,7 +18,7 @@ def resampled(scan: Scan, like: Scan, *, blend: bool) -> Scan:
 
     Blended values are linear and float32. Otherwise each is that of the nearest voxel.
     """
-    sides, wanted = ((*each.grid_shape, 1)[:3] for each in (scan, like))
+    sides, wanted = scan.sides, like.sides
     require_memory(8 * math.prod(scan.data.shape) * (1 + math.prod(wanted) / math.prod(sides)))
     mapping = np.linalg.solve(scan.affine, like.affine)
     reached = np.ones(sides, bool) if scan.covered is None else scan.covered.reshape(sides)

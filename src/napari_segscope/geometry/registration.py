@@ -66,7 +66,7 @@ def register(image: Moving, like: Fixed, *, interpolation: Interpolation = "auto
     """
     scan, grid = in_one_space(image, like)
     motion = rigid_fit(scan, grid)
-    centre = grid.affine @ [*(np.array((*grid.grid_shape, 1)[:3]) - 1) / 2, 1]
+    centre = grid.affine @ [*(np.array(grid.sides) - 1) / 2, 1]
     shift = np.linalg.norm(motion @ centre - centre)
     angle = math.degrees(math.acos(np.clip((np.trace(motion[:3, :3]) - 1) / 2, -1, 1)))
     moved = f"{shift:.3g} {grid.unit or 'pixels'} and {angle:.1f}°"
@@ -109,7 +109,7 @@ def _frame_of(like: Scan) -> Array:
     content about as far as the same step in a shift.
     """
     unit = np.multiply(like.grid_shape, like.spacing).max() / 4
-    is_flat = np.array((*like.grid_shape, 1)[:3]) == 1
+    is_flat = np.array(like.sides) == 1
     frame = like.affine.copy()
     frame[:3, :3] = unit * np.linalg.qr(like.affine[:3, np.argsort(is_flat, kind="stable")])[0]
     return frame

@@ -92,6 +92,11 @@ class Scan:
         return self.shape[-len(self.spacing) :]
 
     @property
+    def sides(self) -> tuple[int, ...]:
+        """The lengths of the three axes that the affine maps; the last is 1 in 2D."""
+        return (*self.grid_shape, 1)[:3]
+
+    @property
     def stack_axis(self) -> int | None:
         """What to pass to a method: 0 for a time series."""
         return 0 if len(self.shape) > len(self.spacing) else None

@@ -7,14 +7,13 @@ it, and resampled for display where they are not parallel to it.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from napari_segscope.core.grid import Box
 from napari_segscope.core.parameters import Array
-from napari_segscope.geometry.grids import same_place
+from napari_segscope.geometry.grids import corners_of, same_place
 from napari_segscope.geometry.interpolation import read_off
 from napari_segscope.geometry.orientation import UPRIGHT, Reorientation
 from napari_segscope.geometry.scan import Scan, spacing_of
@@ -66,7 +65,7 @@ class ScanView(View):
     def of(cls, scan: Scan, to_patient: Array | None = None) -> Self:
         """The view among other scans or, without their `to_patient`, as the first."""
         if to_patient is None:
-            sides = (*scan.grid_shape, 1)[:3]
+            sides = scan.sides
             turn = Reorientation.between(scan.affine, UPRIGHT)
             straight = np.diag([*np.take(spacing_of(scan.affine), turn.origins), 1])
             middle = np.array([*(np.take(sides, turn.origins) - 1) / 2, 1])
@@ -112,7 +111,7 @@ class ScanView(View):
         placement[:3, 3] = turned[:3, 3]
         if same_place(placement, turned, tuple(sides)):
             return placement, tuple(sides.tolist()), False
-        corners = turned[:3] @ np.array([(*c, 1) for c in product(*((0, n - 1) for n in sides))]).T
+        corners = turned[:3] @ corners_of(tuple(sides))
         sides = np.ceil(np.ptp(corners, axis=1) / steps - 0.5).astype(int) + 1
         placement[:3, 3] = corners.mean(axis=1) - steps * (sides - 1) / 2
         return placement, tuple(sides.tolist()), True
@@ -193,9 +192,8 @@ class ScanView(View):
         fill = unshown & _read_off(changed, back, self._sides, False).reshape(values.shape)
         result = np.where(fill, values, 0 if original is None else original).astype(array.dtype)
         *frames, z, y, x = np.nonzero(changed & (sources > 0))
-        result[*frames, *np.unravel_index(sources[z, y, x] - 1, self.shape)] = array[
-            *frames, z, y, x
-        ]
+        shown_there = np.unravel_index(sources[z, y, x] - 1, self.shape)
+        result[*frames, *shown_there] = array[*frames, z, y, x]
         return result
 
     def box_in_file(self, box: Box) -> Box:

@@ -20,8 +20,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.text import sentence
 from napari_segscope.geometry.binding import labels_on
 from napari_segscope.study.scores import whole_image_scores
-from napari_segscope.study.steps import step
-from napari_segscope.study.warm_up import wait_until_warm
+from napari_segscope.warm_up import wait_until_warm
 
 WITHOUT_REFERENCE = ("borsotti_q", "region_entropy", "liu_yang_f", "ssim", "nonuniformity", "snr")
 """The metrics that need no reference. The first agrees best with Dice, so it is the default."""
@@ -142,7 +141,7 @@ def compare(
     most = max(each.main.settings.get("n_classes", 0) for each in recipes.values()) or None
     trials = []
     for index, (title, recipe) in enumerate(recipes.items()):
-        with step(title, index, len(recipes)):
+        with progress.one_of(title, index, len(recipes)):
             try:
                 trials.append(_try(title, recipe, image, truth, arguments, rank_by, most))
             except progress.Cancelled:

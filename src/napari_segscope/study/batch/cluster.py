@@ -7,7 +7,6 @@ from typing import Any
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.study.batch.job import Job, Outcome
-from napari_segscope.study.steps import step
 
 _CONNECT_SECONDS = 5
 
@@ -40,6 +39,6 @@ def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[Outcome]:
                 outcome = job.failure("The cluster could not finish it; see the workers' logs.")
             yield outcome
         for index, job in enumerate((job for job in jobs if job.is_zarr), n_whole):
-            with step(job.name, index, len(jobs)):
+            with progress.one_of(job.name, index, len(jobs)):
                 outcome = job.run()
             yield outcome

@@ -1,6 +1,5 @@
 """One input of a batch, from its files to its labels and its record, on any worker."""
 
-import base64
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -29,9 +28,8 @@ from napari_segscope.study.batch.records import (
     digest_of_text,
 )
 from napari_segscope.study.batch.replacing import move_classes, own_names, set_aside, users_classes
-from napari_segscope.study.batch.rows import Segmented
+from napari_segscope.study.batch.rows import Segmented, thumbnail_text
 from napari_segscope.study.quality import Figures, image_quality
-from napari_segscope.study.thumbnails import png, thumbnail
 
 _FIRST_VERSION = "0.1.0"
 """Its records know their input's content only as part of the job's digest."""
@@ -122,9 +120,8 @@ class Job:
         # A new release is no reason to displace a correction.
         if not (_opens(output) if is_edited else before.version == __version__):
             return self._make(contents)
-        records.keep_recipe(self.recipe)
         record = before.model_copy(update=self._whereabouts(contents) | {"given": self._roles})
-        record.recipe = digest_of_text(recipe_text(self.recipe))
+        record.recipe = records.keep_recipe(self.recipe)
         lacks_objects = before.objects is None and any("regions" in row for row in before.rows)
         if (
             before.is_partial
@@ -144,10 +141,7 @@ class Job:
         records = Records(self.out)
         if record.source == records.identity(self.source):
             return True
-        is_alike = record.content == contents[0] or record.job in self._digests(
-            _FIRST_VERSION, contents
-        )
-        return is_alike and records.has_lost_its_input(record)
+        return self._recogniser(contents)(record) and records.has_lost_its_input(record)
 
     def _whereabouts(self, contents: list[str]) -> dict[str, Any]:
         return Records(self.out).whereabouts(self.source, contents[0])
@@ -171,17 +165,14 @@ class Job:
             # Only now, since a correction may have been saved at any moment until now.
             note = set_aside(self.out / (before or record).output, before.written if before else "")
             move_classes(draft, output)
-        record.written, record.named = (
-            written,
-            {k: c.name for k, c in made.result.named_classes.items()},
-        )
+        record.written = written
+        record.named = {label: each.name for label, each in made.result.named_classes.items()}
         if is_lazy(labels) or classes != made.result.named_classes:
             records.write(name, record)
             self._measure_file(record, made)  # not to label it all twice
         else:
             record.measured = measured
-        records.keep_recipe(self.recipe)
-        record.recipe = digest_of_text(recipe_text(self.recipe))
+        record.recipe = records.keep_recipe(self.recipe)
         record.job = self._digests(__version__, contents)[0]
         records.write(name, record)
         said = " ".join([*made.result.report.get("notes", ()), note]).strip()
@@ -210,9 +201,7 @@ class Job:
         record.rows = made.rows(labels, names, match=self.match)
         record.objects = made.objects(labels, self.recipe.main.parameters.get("stack_axis"))
         record.quality = made.quality(labels, classes)
-        record.thumbnail = base64.b64encode(
-            png(thumbnail(made.scan, labels, classes=classes))
-        ).decode()
+        record.thumbnail = thumbnail_text(made.scan, labels, classes)
 
     def _measure_file(self, record: Record, made: Segmented) -> None:
         output = self.out / record.output
@@ -231,20 +220,18 @@ class Job:
             truth, mask = (each and labels_on(each, scan) for each in (truth, mask))
         add_notes(result, of_reading + notes)
         if mask is None and self.recipe.non_zero_mask:
-            seen = (
-                run.image.channels(self.recipe.main.channels)
-                if self.recipe.main.channels
-                else run.image
-            )
-            mask = seen.non_zero
+            channels = self.recipe.main.channels
+            mask = (run.image.channels(channels) if channels else run.image).non_zero
         return Segmented(scan, run.image, result, truth, mask)
 
     def recogniser(self) -> Callable[[Record], bool]:
         """What tells whether a record was made from this input's content, wherever that lay."""
         try:
-            contents = self._contents()
+            return self._recogniser(self._contents())
         except OSError:  # which its own run will report
             return lambda _: False
+
+    def _recogniser(self, contents: list[str]) -> Callable[[Record], bool]:
         jobs = self._digests(_FIRST_VERSION, contents)
         return lambda record: record.content == contents[0] or record.job in jobs
 

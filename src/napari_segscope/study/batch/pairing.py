@@ -8,6 +8,7 @@ from itertools import compress, product
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io import Source
 from napari_segscope.io.dicom.series import Series
+from napari_segscope.study.batch.inputs import is_segmentation
 
 Words = tuple[str, ...]
 
@@ -32,11 +33,6 @@ _FILLERS = _words(f"{_ANY_MARK}|brain|images?|img|desc")
 _NNUNET_CHANNEL = re.compile(r"00\d\d")
 """nnU-Net ends the name of an image with its channel, from `_0000`, and that of its labels not."""
 _CONTRASTS = _words(r"(t1w?|t2w?|pdw?|flair)(?!\d)")
-
-
-def is_segmentation(source: Source) -> bool:
-    """Whether it is a DICOM SEG."""
-    return isinstance(source, Series) and source.labelled is not None
 
 
 def marked_as(role: str, sources: Sequence[Source]) -> list[Source]:

@@ -1,36 +1,49 @@
-"""A recipe run on files and folders."""
+"""Planning a batch: a job for each input, with its companions and the name of its output."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from napari_segscope import catalog, io
+from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.io import formats
 from napari_segscope.io.faults import require_present
 from napari_segscope.io.listing import Listed, is_listing, read_listing
 from napari_segscope.pipeline.step import Channel
 from napari_segscope.study.batch.cluster import run_on_cluster
+from napari_segscope.study.batch.inputs import (
+    Paths,
+    listed_paths,
+    require_writable,
+    without,
+    without_outputs,
+    without_segmentations,
+)
 from napari_segscope.study.batch.job import Job, Outcome
 from napari_segscope.study.batch.naming import assign_names
-from napari_segscope.study.batch.pairing import as_companion, is_segmentation, marked_as, pair
+from napari_segscope.study.batch.pairing import as_companion, marked_as, pair
 from napari_segscope.study.batch.records import Records
 from napari_segscope.study.batch.summary import Summary
-from napari_segscope.study.steps import step
 
-Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 Companion = io.Source | SegscopeError
 
 
 class _Paired(NamedTuple):
-    """An input, with what a table gives it."""
+    """An input, with the files that go with it."""
 
     source: io.Source
     companions: dict[str, Companion]
     channels: tuple[Companion, ...]
+
+
+class _Group(NamedTuple):
+    """The files and folders that were given for one role, and the scans in them."""
+
+    paths: list[Path]
+    sources: list[io.Source]
 
 
 class Batch:
@@ -84,37 +97,34 @@ class Batch:
         self._records = Records(self.out)
         given = {role: listed_paths(paths) for role, paths in (companions or {}).items()}
         groups = {role: self._find_companions(paths) for role, paths in given.items()}
-        given_channels = [listed_paths(paths) for paths in channels]
-        channel_groups = [self._find_companions(paths) for paths in given_channels]
+        channel_groups = [self._find_companions(listed_paths(paths)) for paths in channels]
         listed = [pairs for row in rows for pairs in _pair_row(row, keep_names)]
         unlisted = io.find_scans([p for p in paths if p not in tables], keep_names=keep_names)
         found = without(without_outputs(unlisted), [each.source for each in listed])
         if not found and not listed:
             raise SegscopeError("There is no scan or picture among the inputs.")
         for role, group in groups.items():
-            if found and not without(found, group):  # one folder was given for both
-                groups[role] = marked_as(role, group) or group
-        others = [each for group in (*groups.values(), *channel_groups) for each in group]
-        found = without(found, others) or found
-        found = [each for each in found if not is_segmentation(each)] or found
+            if found and not without(found, group.sources):  # one folder was given for both
+                groups[role] = group._replace(
+                    sources=marked_as(role, group.sources) or group.sources
+                )
+        others = [each for group in (*groups.values(), *channel_groups) for each in group.sources]
+        found = without_segmentations(without(found, others) or found)
         wanted = [*listed, *(_Paired(source, {}, ()) for source in found)]
-        sources = [each.source for each in wanted]
+        self._plan(_completed(wanted, groups, channel_groups), others, match)
+        self.outcomes: list[Outcome] = []
 
-        paired = {role: _pair(sources, groups[role], role, given[role]) for role in given}
-        paired_channels = [
-            _pair(sources, group, "channel", paths)
-            for group, paths in zip(channel_groups, given_channels, strict=True)
-        ]
-        jobs, faults = [], {}
-        for index, (source, its_companions, its_channels) in enumerate(wanted):
-            by_name = {role: each[index] for role, each in paired.items()}
+    def _plan(self, wanted: list[_Paired], others: list[io.Source], match: bool) -> None:
+        """A named job for each input, or its failure. No output may replace one of the `others`."""
+        sources, jobs, faults = [each.source for each in wanted], [], {}
+        for index, (source, companions, channels) in enumerate(wanted):
             try:
-                own = {role: _sure(each) for role, each in (by_name | its_companions).items()}
-                more = tuple(map(_sure, its_channels or (each[index] for each in paired_channels)))
+                own = {role: _sure(each) for role, each in companions.items()}
+                more = tuple(map(_sure, channels))
                 others += [*own.values(), *more]
             except SegscopeError as error:
                 own, more, faults[index] = {}, (), str(error)
-            jobs.append(Job("", source, recipe, self.out, own, more, match))
+            jobs.append(Job("", source, self.recipe, self.out, own, more, match))
         protected = (file for each in (*sources, *others) for file in (each.path, *each.files))
         names = assign_names(self._records, sources, protected, lambda at: jobs[at].recogniser())
         self.sources = dict(zip(names, sources, strict=True))
@@ -125,14 +135,13 @@ class Batch:
             else replace(job, name=name)
             for at, (name, job) in enumerate(zip(names, jobs, strict=True))
         ]
-        self.outcomes: list[Outcome] = []
 
-    def _find_companions(self, paths: list[Path]) -> list[io.Source]:
+    def _find_companions(self, paths: list[Path]) -> _Group:
         """The scans under some paths, less this folder's outputs unless they were named."""
         for path in paths:
             require_present(path)
         ours = self._records.outputs() - {path.resolve() for path in paths}
-        return [each for each in io.find_scans(paths) if each.path.resolve() not in ours]
+        return _Group(paths, [e for e in io.find_scans(paths) if e.path.resolve() not in ours])
 
     def __len__(self) -> int:
         return len(self._planned)
@@ -152,7 +161,7 @@ class Batch:
 
     def _run_here(self, jobs: list[Job]) -> Iterator[Outcome]:
         for job in jobs:
-            with step(job.name, len(self.outcomes), len(self)):
+            with progress.one_of(job.name, len(self.outcomes), len(self)):
                 outcome = job.run()
             yield outcome
 
@@ -172,60 +181,40 @@ class Batch:
         return self.summarise()
 
 
-def place_of(source: io.Source) -> str:
-    """Where an input lies. It may name a patient, so it is for the screen alone."""
-    is_part = source.number is not None and not formats.is_zarr(source.path)
-    return f"{source.path}, series {source.number}" if is_part else str(source.path)
-
-
 def _sure(companion: Companion) -> io.Source:
     if isinstance(companion, SegscopeError):
         raise companion
     return companion
 
 
-def require_writable(folder: Path) -> None:
-    """Refuse a folder that cannot be made or written to."""
-    nearest = next((each for each in (folder, *folder.parents) if each.exists()), folder)
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise SegscopeError(f"{nearest} is not a folder that can be written to; choose another.")
-
-
-def listed_paths(given: Paths) -> list[Path]:
-    """One path or several, each made absolute."""
-    listed = [given] if isinstance(given, str | os.PathLike) else given
-    return [Path(each).expanduser().absolute() for each in listed]
-
-
-def without(sources: list[io.Source], others: list[io.Source]) -> list[io.Source]:
-    """The sources that are not among the others."""
-    unwanted = {each.anchor for each in others}
-    return [each for each in sources if each.anchor not in unwanted]
-
-
-def without_outputs(sources: list[io.Source]) -> list[io.Source]:
-    """What any batch has written is no input, unless there is nothing else."""
-    paths = [each.path.resolve() for each in sources]
-    folders = {folder for path in paths for folder in path.parents[:2]}
-    outputs = {output for folder in folders for output in Records(folder).outputs()}
+def _completed(
+    wanted: list[_Paired], groups: dict[str, _Group], channel_groups: list[_Group]
+) -> list[_Paired]:
+    """The inputs with whatever their names pair them with, where no table has said otherwise."""
+    sources = [each.source for each in wanted]
+    companions = {role: _pair(sources, group, role) for role, group in groups.items()}
+    channels = [_pair(sources, group, "channel") for group in channel_groups]
     return [
-        each for each, path in zip(sources, paths, strict=True) if path not in outputs
-    ] or sources
+        _Paired(
+            given.source,
+            {role: each[at] for role, each in companions.items()} | given.companions,
+            given.channels or tuple(each[at] for each in channels),
+        )
+        for at, given in enumerate(wanted)
+    ]
 
 
-def _pair(
-    sources: list[io.Source], group: list[io.Source], role: str, given: list[Path]
-) -> list[Companion]:
-    group = without(group, sources) or group
-    if len(sources) == len(group) == 1 and {group[0].path, *group[0].files} & set(given):
-        return [as_companion(group[0], sources[0], role)]  # it was named, so its name need not fit
-    return pair(sources, group, role)
+def _pair(sources: list[io.Source], group: _Group, role: str) -> list[Companion]:
+    found = without(group.sources, sources) or group.sources
+    if len(sources) == len(found) == 1 and {found[0].path, *found[0].files} & set(group.paths):
+        return [as_companion(found[0], sources[0], role)]  # it was named, so its name need not fit
+    return pair(sources, found, role)
 
 
 def _pair_row(row: Listed, keep_names: bool) -> Iterator[_Paired]:
     """A cell may hold several series or positions, which then pair by their names."""
     found = io.find_scans(row.input, keep_names=keep_names)
-    sources = [each for each in found if not is_segmentation(each)] or found
+    sources = without_segmentations(found)
     if not sources:
         raise SegscopeError(f"There is no scan or picture in {row.input}; mend the table.")
 

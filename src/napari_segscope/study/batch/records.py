@@ -18,9 +18,9 @@ from napari_segscope.io.classes import classes_path
 from napari_segscope.io.recipes import recipe_text
 
 FOLDER = ".segscope"
-_MARK_DIGITS = 2
 KEPT = "kept"
 """The subfolder to which labels that somebody edited are moved before they are made anew."""
+_MARK_DIGITS = 2
 
 
 class Record(BaseModel):
@@ -123,10 +123,12 @@ class Records:
         with io.atomic_path(self.out / FOLDER / f"{name}.json") as draft:
             draft.write_text(record.model_dump_json(), encoding="utf-8")
 
-    def keep_recipe(self, recipe: io.Recipe) -> None:
-        """Store a recipe under its digest, with a copy of any model, to run it again later."""
-        if not (path := self._recipe_path(digest_of_text(recipe_text(recipe)))).exists():
+    def keep_recipe(self, recipe: io.Recipe) -> str:
+        """Store a recipe with a copy of any model, to run it again later. Returns its digest."""
+        digest = digest_of_text(recipe_text(recipe))
+        if not (path := self._recipe_path(digest)).exists():
             io.write_recipe(path, recipe, copy_models=True)
+        return digest
 
     def read_recipe(self, digest: str) -> io.Recipe | None:
         """The recipe of a record, if it was stored."""

@@ -38,7 +38,7 @@ def set_aside(output: Path, written: str) -> str:
     with watching(lambda *_: None):  # Cancel must not leave it under this name
         digest = digest_of_files([moved])
     if digest == written:
-        shutil.rmtree(moved) if moved.is_dir() else moved.unlink()
+        (shutil.rmtree if moved.is_dir() else Path.unlink)(moved)
         return ""
     kept = folder / f"{formats.stem_of(output)}_{digest[:8]}{suffix}"
     folder.mkdir(exist_ok=True)

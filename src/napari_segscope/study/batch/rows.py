@@ -1,5 +1,6 @@
 """An input's rows in the batch's tables."""
 
+import base64
 from collections.abc import Mapping
 from dataclasses import dataclass
 from io import StringIO
@@ -11,7 +12,7 @@ import pandas as pd
 from napari_segscope import io
 from napari_segscope.core import lazy
 from napari_segscope.core.grid import Grid
-from napari_segscope.core.kinds import Kind, LabelClass
+from napari_segscope.core.kinds import NUMBERING_KINDS, Kind, LabelClass
 from napari_segscope.core.result import Result
 from napari_segscope.core.tasks import run_tasks
 from napari_segscope.io.guess import kind_of
@@ -20,6 +21,7 @@ from napari_segscope.metrics.wording import length_unit
 from napari_segscope.study.batch.records import Record
 from napari_segscope.study.quality import Figures, class_quality, field_quality, image_quality
 from napari_segscope.study.scores import Row, class_scores, whole_image_scores
+from napari_segscope.study.thumbnails import png, thumbnail
 
 _SIZES = "count", "area", "volume"
 
@@ -81,7 +83,7 @@ def measure_again(record: Record, labels: io.Scan, image: io.Scan | None = None)
     earlier, objects = record.rows, record.objects
     if record.is_by_hand:
         kind = kind_of(labels)
-        columns = ["regions"] if kind in (Kind.OBJECTS, Kind.SUPERPIXELS) else ["label"]
+        columns = ["regions"] if kind in NUMBERING_KINDS else ["label"]
         columns += ["frame"] * (labels.stack_axis is not None)
         columns += ["volume_ml"] * (labels.unit is not None and len(labels.spacing) == 3)
         earlier = [dict.fromkeys([*columns, *_SIZES])]
@@ -146,3 +148,8 @@ def _named(table: pd.DataFrame, names: dict[int, str]) -> pd.DataFrame:
 
 def _pooled(table: pd.DataFrame) -> Row:
     return {"regions": len(table), **{n: table[n].sum().item() for n in _SIZES if n in table}}
+
+
+def thumbnail_text(scan: io.Scan, labels: Any, classes: Mapping[int, LabelClass]) -> str:
+    """A record's `thumbnail`."""
+    return base64.b64encode(png(thumbnail(scan, labels, classes=classes))).decode()

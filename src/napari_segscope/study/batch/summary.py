@@ -30,7 +30,8 @@ from napari_segscope.study.batch.verdicts import Verdict, read_verdict
 from napari_segscope.study.quality import TITLES
 
 _WHOLE_NUMBERS = ("frame", "label", "reference_label", "count", "regions")
-_MARKS = ("edited", "recipe", "status", "note")
+MARKS = ("edited", "recipe", "status", "note")
+"""The last columns of the table, which tell of an output and measure nothing."""
 
 
 class Summary:
@@ -70,7 +71,7 @@ class Summary:
         self.has_other_recipes = not self._own_recipe.issuperset(recipes)
         rows = [row for name, record in finished.items() for row in self._rows(name, record)]
         table = pd.DataFrame(rows, columns=None if rows else ["input", "output"])
-        table = table[sorted(table, key=lambda column: column in _MARKS)]
+        table = table[sorted(table, key=lambda column: column in MARKS)]
         self.table = table.astype({name: "Int64" for name in _WHOLE_NUMBERS if name in table})
         """A row for each class of each input."""
         self._objects = {name: each.objects for name, each in finished.items() if each.objects}

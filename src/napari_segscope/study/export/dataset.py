@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from napari_segscope import catalog, io
+from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.text import sentence
 from napari_segscope.study.export.nnunet import NnUNet
@@ -15,7 +16,6 @@ from napari_segscope.study.export.pairs import Pairs
 from napari_segscope.study.export.writer import Writer
 from napari_segscope.study.review import Review
 from napari_segscope.study.review.items import Item
-from napari_segscope.study.steps import step
 
 Layout = Literal["pairs", "nnunet", "geojson", "imagej"]
 LAYOUTS: dict[str, type[Writer]] = {
@@ -40,11 +40,7 @@ class Exported:
     @property
     def sentence(self) -> str:
         """How it went."""
-        counts = self.left_out + Counter({"unreadable": len(self.faults)})
-        left = ", ".join(f"{count} {reason}" for reason, count in counts.items())
-        return " ".join(
-            [f"Exported {len(self.names)}.", *[f"Left out {left}."] * bool(left), *self.notes]
-        )
+        return " ".join([f"Exported {len(self.names)}.", *_left_out(self), *self.notes])
 
 
 def export(
@@ -82,7 +78,7 @@ def export(
         draft.mkdir()
         writer = kind(draft, items)
         for index, item in enumerate(items):
-            with step(item.name, index, len(items)):
+            with progress.one_of(item.name, index, len(items)):
                 try:
                     image = item.read_image()
                     labels = item.read_labels(image)
@@ -93,15 +89,8 @@ def export(
                 writer.add(image, labels)
                 done.names.append(item.name)
         if not done.names:
-            raise SegscopeError(
-                " ".join(
-                    [
-                        "There is nothing to export.",
-                        *done.sentence.split()[2:],
-                        *list(done.faults.values())[:1],
-                    ]
-                )
-            )
+            reasons = [*_left_out(done), *list(done.faults.values())[:1]]
+            raise SegscopeError(" ".join(["There is nothing to export.", *reasons]))
         done.notes = writer.finish()
     return done
 
@@ -119,3 +108,10 @@ def _is_wanted(item: Item, accepted_only: bool, done: Exported) -> bool:
     else:
         return True
     return False
+
+
+def _left_out(done: Exported) -> list[str]:
+    """A sentence, if anything was."""
+    counts = done.left_out + Counter({"unreadable": len(done.faults)})
+    listed = ", ".join(f"{count} {reason}" for reason, count in counts.items())
+    return [f"Left out {listed}."] if counts else []

@@ -10,17 +10,16 @@ from pathlib import Path
 import numpy as np
 
 from napari_segscope import io
+from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.kinds import Kind
+from napari_segscope.core.kinds import NUMBERING_KINDS, Kind
 from napari_segscope.io.guess import as_labels_if_they_are
 from napari_segscope.ndimage.contingency import distinct_ids, renumber
 from napari_segscope.study.export.writer import Writer, frames, in_memory, write_tiff
 from napari_segscope.study.inspection import MOST_CLASSES
 from napari_segscope.study.review.items import Item
-from napari_segscope.study.steps import step
 
 _OBJECTS = "object"
-_NUMBERING = (Kind.OBJECTS, Kind.SUPERPIXELS)
 
 
 class NnUNet(Writer):
@@ -89,7 +88,7 @@ def _class_names(items: Sequence[Item]) -> dict[str, dict[int, str]]:
     present, named, said, judged = {}, {}, {}, []
     for index, item in enumerate(items):
         with (
-            step(f"Listing the classes of {item.name}", index, len(items)),
+            progress.one_of(f"Listing the classes of {item.name}", index, len(items)),
             suppress(SegscopeError),
         ):
             stored = item.stored_labels()
@@ -100,18 +99,18 @@ def _class_names(items: Sequence[Item]) -> dict[str, dict[int, str]]:
             present[item.name] = [each for each in distinct_ids(labels.data).tolist() if each]
             named[item.name] = {label: each.name for label, each in labels.classes.items()}
             said[item.name] = stored.label_kind or (Kind.CLASSES if labels.classes else None)
-            judged += [labels.label_kind in _NUMBERING] * bool(present[item.name])
+            judged += [labels.label_kind in NUMBERING_KINDS] * bool(present[item.name])
     # One image cannot tell a few objects from a few classes, but the study can.
     ids = {label for each in present.values() for label in each}
     are_objects = 2 * sum(judged) > len(judged) and (
-        len(ids) > MOST_CLASSES or any(kind in _NUMBERING for kind in said.values())
+        len(ids) > MOST_CLASSES or any(kind in NUMBERING_KINDS for kind in said.values())
     )
     elsewhere = defaultdict(set)
     for label, name in (pair for each in named.values() for pair in each.items()):
         elsewhere[label].add(name)
 
     def class_of(name: str, label: int) -> str:
-        if said[name] in _NUMBERING or (said[name] is None and are_objects):
+        if said[name] in NUMBERING_KINDS or (said[name] is None and are_objects):
             return _OBJECTS
         usual = next(iter(elsewhere[label])) if len(elsewhere[label]) == 1 else f"class {label}"
         return named[name].get(label) or usual

@@ -15,7 +15,7 @@ import shapely
 
 from napari_segscope import io
 from napari_segscope.core import progress
-from napari_segscope.core.kinds import Kind
+from napari_segscope.core.kinds import NUMBERING_KINDS
 from napari_segscope.core.parameters import Array
 from napari_segscope.study.export.writer import Writer, columns_last, in_memory
 
@@ -69,7 +69,7 @@ class GeoJson(Writer):
 
 
 def _feature(outline: Outline, labels: io.Scan) -> dict[str, Any]:
-    are_objects = labels.label_kind in (Kind.OBJECTS, Kind.SUPERPIXELS)
+    are_objects = labels.label_kind in NUMBERING_KINDS
     properties: dict[str, Any] = {
         "objectType": "detection" if are_objects else "annotation",
         "measurements": {"label": outline.label},

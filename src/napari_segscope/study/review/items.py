@@ -14,9 +14,9 @@ from napari_segscope.io import formats
 from napari_segscope.io.faults import require_present
 from napari_segscope.io.guess import as_labels_if_they_are
 from napari_segscope.io.listing import is_listing, read_listing
+from napari_segscope.study.batch.inputs import without, without_outputs, without_segmentations
 from napari_segscope.study.batch.naming import assign_names
-from napari_segscope.study.batch.pairing import Ambiguous, is_segmentation, marked_as, pair
-from napari_segscope.study.batch.planning import without, without_outputs
+from napari_segscope.study.batch.pairing import Ambiguous, marked_as, pair
 from napari_segscope.study.batch.records import KEPT, Record, Records, content_of, size_of
 from napari_segscope.study.batch.verdicts import Verdict, read_verdict
 
@@ -147,7 +147,7 @@ def _without_companions(found: list[io.Source]) -> list[io.Source]:
             paired = pair(without(found, marked), marked, role)
             files = {each.anchor for each in paired if isinstance(each, io.Source)}
             found = [each for each in found if each.anchor not in files]
-    return [each for each in found if not is_segmentation(each)] or found
+    return without_segmentations(found)
 
 
 def _give_labels(

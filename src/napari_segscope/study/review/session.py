@@ -1,6 +1,5 @@
 """A folder under review."""
 
-import base64
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -15,17 +14,15 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.result import Result
 from napari_segscope.core.text import sentence
 from napari_segscope.pipeline.runner import Run
+from napari_segscope.study.batch.inputs import Paths, listed_paths, require_writable
 from napari_segscope.study.batch.job import Job
-from napari_segscope.study.batch.planning import Paths, listed_paths, require_writable
 from napari_segscope.study.batch.records import Record, Records, digest_of_labels
-from napari_segscope.study.batch.rows import measure_again
+from napari_segscope.study.batch.rows import measure_again, thumbnail_text
 from napari_segscope.study.batch.summary import Summary
 from napari_segscope.study.batch.verdicts import Status
 from napari_segscope.study.quality import class_quality, image_quality
 from napari_segscope.study.review.case import Case, InUse, hold
 from napari_segscope.study.review.items import Item, list_items, place_for
-from napari_segscope.study.steps import step
-from napari_segscope.study.thumbnails import png, thumbnail
 
 JUDGED = "accepted", "rejected", "flagged"
 
@@ -113,7 +110,11 @@ class Review:
         require_writable(self.folder)
         items = [self.items[name] for name in (self.items if names is None else names)]
         for index, item in enumerate(items):
-            with step(item.name, index, len(items)), suppress(SegscopeError), _marking(item):
+            with (
+                progress.one_of(item.name, index, len(items)),
+                suppress(SegscopeError),
+                _marking(item),
+            ):
                 self._measure(item)
         faults = {name: item.status for name, item in self.items.items() if item.fault}
         with self._records.locked():
@@ -181,9 +182,7 @@ class Review:
             noise = record.quality.get("noise", 0)
             record.quality |= class_quality(image, labels, noise)
         shown = labels.data if labels else np.broadcast_to(np.uint8(0), image.shape)
-        record.thumbnail = base64.b64encode(
-            png(thumbnail(image, shown, classes=labels.classes if labels else {}))
-        ).decode()
+        record.thumbnail = thumbnail_text(image, shown, labels.classes if labels else {})
         with records.locked():
             if records.read(item.name) == before:  # or else a batch has made it anew
                 records.write(item.name, record)

@@ -1,0 +1,78 @@
+"""What the commands share in reading their options."""
+
+import ast
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter, Token
+
+from napari_segscope.core import signature
+from napari_segscope.core.errors import SegscopeError
+
+Words = Annotated[list[str] | None, Parameter(consume_multiple=True)]
+Flag = Annotated[bool, Parameter(negative=())]
+
+
+def names_in(words: Iterable[str] | None) -> list[str]:
+    """Operations' names, typed apart or with commas, and with hyphens or underscores."""
+    return [name.replace("-", "_") for each in words or () for name in each.split(",") if name]
+
+
+def require_suffix(path: Path | None, what: str, *suffixes: str) -> None:
+    """Refuse an output's name before the work, if it tells of another type of file."""
+    if path and path.suffix.lower() not in suffixes:
+        raise SegscopeError(
+            f"Cannot save {what} as {path.name}; end it in {' or '.join(suffixes)}."
+        )
+
+
+def typed_value(text: str, words: Sequence[Any] = ()) -> Any:
+    """What a word on the command line stands for. The parameter's own check comes after."""
+    if text in words:
+        return text
+    try:
+        return ast.literal_eval(text.capitalize())
+    except (SyntaxError, ValueError):
+        return text
+
+
+def option_for(parameter: signature.Parameter) -> inspect.Parameter:
+    """A command's option for a parameter of an operation."""
+
+    def convert(_: Any, tokens: Sequence[Token]) -> Any:
+        values = [typed_value(token.value, parameter.words) for token in tokens]
+        return values[0] if len(values) == 1 else values
+
+    annotation: Any
+    text = parameter.description
+    if parameter.pixels:
+        annotation = Annotated[list[Path] | None, Parameter(consume_multiple=True, help=text)]
+    elif parameter.stored:
+        annotation = Annotated[Path, Parameter(help=text, group="Settings")]
+    elif parameter.schema.get("type") == "boolean":
+        annotation = Annotated[bool, Parameter(help=text, group="Settings")]
+    else:
+        text += f" Choices: {', '.join(map(str, parameter.words))}." * bool(parameter.words)
+        options = Parameter(
+            help=text,
+            group="Settings",
+            converter=convert,
+            n_tokens=-1 if parameter.takes_list else 1,
+            consume_multiple=parameter.takes_list,
+            metavar="VALUE..." if parameter.takes_list else "VALUE",
+        )
+        annotation = Annotated[Any, options]
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(parameter.name, kind, default=parameter.default, annotation=annotation)
+
+
+def with_signature(
+    command: Callable[..., int], parameters: list[inspect.Parameter], summary: str
+) -> Callable[..., int]:
+    """The command, showing these parameters and this help."""
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
+    command.__doc__ = summary
+    return command

@@ -1,0 +1,58 @@
+"""Telling a study's inputs from the other files in its folders, for a batch and for a review."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from napari_segscope import io
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.io import formats
+from napari_segscope.io.dicom.series import Series
+from napari_segscope.study.batch.records import Records
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+def listed_paths(given: Paths) -> list[Path]:
+    """One path or several, each made absolute."""
+    listed = [given] if isinstance(given, str | os.PathLike) else given
+    return [Path(each).expanduser().absolute() for each in listed]
+
+
+def require_writable(folder: Path) -> None:
+    """Refuse a folder that cannot be made or written to."""
+    nearest = next((each for each in (folder, *folder.parents) if each.exists()), folder)
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise SegscopeError(f"{nearest} is not a folder that can be written to; choose another.")
+
+
+def without(sources: list[io.Source], others: list[io.Source]) -> list[io.Source]:
+    """The sources that are not among the others."""
+    unwanted = {each.anchor for each in others}
+    return [each for each in sources if each.anchor not in unwanted]
+
+
+def without_outputs(sources: list[io.Source]) -> list[io.Source]:
+    """What any batch has written is no input, unless there is nothing else."""
+    paths = [each.path.resolve() for each in sources]
+    folders = {folder for path in paths for folder in path.parents[:2]}
+    outputs = {output for folder in folders for output in Records(folder).outputs()}
+    return [
+        each for each, path in zip(sources, paths, strict=True) if path not in outputs
+    ] or sources
+
+
+def place_of(source: io.Source) -> str:
+    """Where an input lies. It may name a patient, so it is for the screen alone."""
+    is_part = source.number is not None and not formats.is_zarr(source.path)
+    return f"{source.path}, series {source.number}" if is_part else str(source.path)
+
+
+def is_segmentation(source: io.Source) -> bool:
+    """Whether it is a DICOM SEG."""
+    return isinstance(source, Series) and source.labelled is not None
+
+
+def without_segmentations(sources: list[io.Source]) -> list[io.Source]:
+    """A DICOM SEG is no input, unless there is nothing else."""
+    return [each for each in sources if not is_segmentation(each)] or sources

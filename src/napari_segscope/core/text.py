@@ -9,9 +9,8 @@ import pandas as pd
 
 from napari_segscope.core.errors import SegscopeError
 
-_HEADINGS = {"volume_ml": "volume (mL)", "std": "SD"} | {
-    f"{side}_mm": f"{side} (mm)" for side in ("right", "anterior", "superior")
-}
+_HEADINGS = {"^std(?=_|$)": "SD", "_ml$": " (mL)", "_mm$": " (mm)", "_": " "}
+"""Patterns in a column's name, and how they read."""
 
 
 def number_text(value: object) -> str:
@@ -28,7 +27,10 @@ def number_text(value: object) -> str:
 
 def heading_text(column: object) -> str:
     """A column's name in words."""
-    return _HEADINGS.get(str(column), re.sub("^std(?=_)", "SD", str(column)).replace("_", " "))
+    text = str(column)
+    for pattern, words in _HEADINGS.items():
+        text = re.sub(pattern, words, text)
+    return text
 
 
 def sentence(error: Exception) -> str:

@@ -19,7 +19,13 @@ from napari_segscope.geometry.binding import labels_on
 from napari_segscope.geometry.scan import Scan, as_scan
 from napari_segscope.io import formats
 from napari_segscope.io.atomic import atomic_path
-from napari_segscope.io.classes import classes_path, classes_text, completed, read_classes
+from napari_segscope.io.classes import (
+    classes_path,
+    classes_text,
+    completed,
+    read_classes,
+    read_colours,
+)
 from napari_segscope.io.replacing import keep_unless_marked, labels_to_replace
 from napari_segscope.io.values import as_labels
 
@@ -82,19 +88,20 @@ def write_labels(
     kind = label_kind(kind) or like.label_kind
     if classes is None:
         classes = _inherited(like, kind) or _inherited(earlier, kind)
-        classes = classes if earlier or classes else read_classes(path)
-    like = replace(like, classes=completed(classes), label_kind=kind)
-    description = classes_path(path)
+        classes = {**read_colours(path), **(classes if earlier or classes else read_classes(path))}
+    described, description = completed(classes), classes_path(path)
+    named = {label: each for label, each in described.items() if each.name}
+    like = replace(like, classes=named, label_kind=kind)
     with ExitStack() as drafts:
-        if like.classes and like.classes != read_classes(path):
-            text = classes_text(like.classes)
+        if described and described != read_colours(path) | read_classes(path):
+            text = classes_text(described)
             drafts.enter_context(atomic_path(description)).write_text(text, "utf-8")
         draft = drafts.enter_context(atomic_path(path))
         writer = import_module(f"{__package__}.{formats.module_for(suffix)}")
         writer.write_labels(draft, array, like)
         if earlier is not None:
             keep_unless_marked(path, earlier)
-    if not like.classes:
+    if not described:
         description.unlink(missing_ok=True)  # it described the labels that were just replaced
 
 

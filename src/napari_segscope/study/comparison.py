@@ -15,7 +15,7 @@ from napari_segscope import catalog, io, metrics
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError, require_memory, require_shape
 from napari_segscope.core.grid import channels_first
-from napari_segscope.core.kinds import Kind
+from napari_segscope.core.kinds import Kind, LabelClass
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.text import sentence
 from napari_segscope.geometry.binding import labels_on
@@ -39,6 +39,7 @@ class Trial:
     scores: Mapping[str, Any] = field(default_factory=dict)
     seconds: float | None = None
     error: str = ""
+    classes: Mapping[int, LabelClass] = field(default_factory=dict, repr=False)
 
 
 def each_method(names: Iterable[str], **shared: Any) -> dict[str, io.Recipe]:
@@ -179,7 +180,9 @@ def _try(
         table = metrics.evaluate(labels, image=image, metrics=names, **arguments)
         values = dict(zip(table["metric"], table["value"], strict=True))
         scores = {name: float(values[name]) for name in names}
-    return Trial(title, recipe, labels, result.report, scores, seconds)
+    return Trial(
+        title, recipe, labels, result.report, scores, seconds, classes=result.named_classes
+    )
 
 
 def _standing(trial: Trial) -> tuple[bool, float]:

@@ -9,7 +9,10 @@ import pandas as pd
 import pytest
 
 from napari_segscope import io, samples, watching
+from napari_segscope.io.classes import read_colours, write_colours
 from napari_segscope.study.batch import Batch, job
+from napari_segscope.study.batch.records import Record
+from napari_segscope.study.batch.replacing import with_users_classes
 from tests.study.batch.test_batch import IMAGE, KMEANS, TRUTH, save, statuses
 
 TWO_CLASSES = io.Recipe("kmeans", {"n_classes": 2})
@@ -83,6 +86,21 @@ def test_a_rerun_keeps_the_names_that_a_person_gave(tmp_path):
         Batch(recipe, "in/a.nii", "out").run()
         assert io.read("out/a_labels.nii.gz").classes == {2: ("Cortex", (255, 0, 0))}
         assert table().set_index("label").at[2, "name"] == "Cortex"
+
+
+def test_a_rerun_keeps_the_colours_that_a_person_chose(tmp_path):
+    output = tmp_path / "out/a_labels.nii.gz"
+    Batch(KMEANS, "in/a.nii", "out").run()
+    write_colours(output, unnamed := {1: io.LabelClass("", (9, 8, 7))})
+    Batch(TWO_CLASSES, "in/a.nii", "out").run()
+    io.write_labels(output, io.read(output))
+    assert read_colours(output) == unnamed
+    assert "name" not in table()
+
+    made = {1: io.LabelClass("CSF", (0, 0, 255)), 2: io.LabelClass("Grey matter")}
+    before = Record(source="", output="", named={1: "CSF", 2: "Grey matter", 3: "Gone"})
+    io.write_labels(output, TRUTH, classes=made | {1: io.LabelClass("CSF", (9, 8, 7)), 3: "Gone"})
+    assert with_users_classes(made, output, before) == made | {1: ("CSF", (9, 8, 7))}
 
 
 @pytest.mark.parametrize("again", ["in", "in/b.nii"], ids=["in this run", "not in this run"])

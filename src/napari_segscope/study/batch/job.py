@@ -16,6 +16,7 @@ from napari_segscope.core.notes import noting
 from napari_segscope.core.text import sentence
 from napari_segscope.geometry.binding import labels_on
 from napari_segscope.io import formats
+from napari_segscope.io.classes import read_colours
 from napari_segscope.io.recipes import format_1_text, recipe_text
 from napari_segscope.pipeline.runner import Run
 from napari_segscope.study.batch.naming import free_name
@@ -27,7 +28,12 @@ from napari_segscope.study.batch.records import (
     digest_of_labels,
     digest_of_text,
 )
-from napari_segscope.study.batch.replacing import move_classes, own_names, set_aside, users_classes
+from napari_segscope.study.batch.replacing import (
+    move_classes,
+    own_names,
+    set_aside,
+    with_users_classes,
+)
 from napari_segscope.study.batch.rows import Segmented, thumbnail_text
 from napari_segscope.study.quality import Figures, image_quality
 
@@ -158,7 +164,7 @@ class Job:
         progress.report("Saving")
         name, before = self._claim(record, made.scan, contents)
         output = self.out / record.output
-        classes = classes | users_classes(output, before)
+        classes = with_users_classes(classes, output, before)
         with io.atomic_path(output) as draft:
             io.write_labels(draft, labels, made.scan, classes, made.result.kind)
             written, measured = digest_of_files([draft]), digest_of_labels(draft)
@@ -197,7 +203,7 @@ class Job:
     def _measure(
         self, record: Record, made: Segmented, labels: Any, classes: Mapping[int, LabelClass]
     ) -> None:
-        names = {label: each.name for label, each in classes.items()}
+        names = {label: each.name for label, each in classes.items() if each.name}
         record.rows = made.rows(labels, names, match=self.match)
         record.objects = made.objects(labels, self.recipe.main.parameters.get("stack_axis"))
         record.quality = made.quality(labels, classes)
@@ -207,7 +213,8 @@ class Job:
         output = self.out / record.output
         record.measured, record.is_partial = digest_of_labels(output), False
         saved = io.read(output)
-        self._measure(record, made, labels_on(saved, made.scan), saved.classes)
+        classes = {**read_colours(output), **saved.classes}
+        self._measure(record, made, labels_on(saved, made.scan), classes)
 
     def _segment(self) -> Segmented:
         with noting() as of_reading:

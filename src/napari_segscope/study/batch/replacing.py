@@ -2,12 +2,13 @@
 
 import shutil
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
 
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.progress import watching
 from napari_segscope.io import formats
-from napari_segscope.io.classes import classes_path, read_classes
+from napari_segscope.io.classes import classes_path, completed, read_classes, read_colours
 from napari_segscope.study.batch.records import KEPT, Record, digest_of_files
 
 
@@ -18,12 +19,18 @@ def own_names(record: Record) -> dict[int, str]:
     return {row["label"]: row["name"] for row in record.rows if isinstance(row.get("name"), str)}
 
 
-def users_classes(output: Path, before: Record | None) -> dict[int, LabelClass]:
-    """The classes beside an output that a person has named."""
-    own = own_names(before) if before else {}
-    return {
-        label: each for label, each in read_classes(output).items() if each.name != own.get(label)
+def with_users_classes(
+    classes: Mapping[int, LabelClass], output: Path, before: Record | None
+) -> dict[int, LabelClass]:
+    """A method's classes, under the names and in the colours that a person gave to its output."""
+    own, usual = own_names(before) if before else {}, completed(classes)
+    changed = {
+        label: each
+        for label, each in read_classes(output).items()
+        if each != usual.get(label)
+        and (each.name != own.get(label) or (label in usual and each.name == usual[label].name))
     }
+    return {**read_colours(output), **classes, **changed}
 
 
 def set_aside(output: Path, written: str) -> str:

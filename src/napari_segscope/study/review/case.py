@@ -12,7 +12,13 @@ from napari_segscope.core.errors import SegscopeError, require_memory
 from napari_segscope.core.kinds import Kind
 from napari_segscope.io import formats
 from napari_segscope.io.atomic import atomic_copy
-from napari_segscope.io.classes import classes_path, classes_text, completed, read_classes
+from napari_segscope.io.classes import (
+    classes_path,
+    classes_text,
+    completed,
+    read_classes,
+    read_colours,
+)
 from napari_segscope.study.batch.records import KEPT, Records, digest_of_files
 from napari_segscope.study.batch.replacing import move_classes
 from napari_segscope.study.batch.verdicts import (
@@ -113,7 +119,8 @@ class Case:
         kept = self._records.out / KEPT
         try:
             with io.atomic_path(self.path) as draft:
-                io.write_labels(draft, labels.data, self.image, labels.classes, labels.label_kind)
+                classes = {**read_colours(self.path), **labels.classes}
+                io.write_labels(draft, labels.data, self.image, classes, labels.label_kind)
                 if digest_of_files([self.path]) != self._digest:
                     raise InUse
                 record = self._records.read(self.item.name)

@@ -13,6 +13,7 @@ from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.result import Result
 from napari_segscope.core.text import sentence
+from napari_segscope.io.classes import read_colours
 from napari_segscope.pipeline.runner import Run
 from napari_segscope.study.batch.inputs import Paths, listed_paths, require_writable
 from napari_segscope.study.batch.job import Job
@@ -182,7 +183,8 @@ class Review:
             noise = record.quality.get("noise", 0)
             record.quality |= class_quality(image, labels, noise)
         shown = labels.data if labels else np.broadcast_to(np.uint8(0), image.shape)
-        record.thumbnail = thumbnail_text(image, shown, labels.classes if labels else {})
+        classes = {**read_colours(self.folder / record.output), **labels.classes} if labels else {}
+        record.thumbnail = thumbnail_text(image, shown, classes)
         with records.locked():
             if records.read(item.name) == before:  # or else a batch has made it anew
                 records.write(item.name, record)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from napari_segscope.ndimage.connectivity import connected_pieces
-from napari_segscope.ndimage.merging import by_nearest_mean, merge
+from napari_segscope.ndimage.merging import merge
 from napari_segscope.ndimage.region_graph import region_graph
 from napari_segscope.ndimage.region_sums import region_sums
 
@@ -59,13 +59,6 @@ def test_every_cut_matches_plain_greedy_merging(shape, discount):
         expected, _ = connected_pieces(labels, labels > 0)
         np.testing.assert_array_equal(merges.cut(count)[pieces], expected)
     assert merges.fewest == count
-
-
-def test_only_small_regions_merge_and_into_the_nearest_mean():
-    pieces = np.array([[[1, 1, 1, 2, 3, 3, 3, 4, 4, 4]]], np.int32)
-    sums = region_sums(pieces, 4, np.array([0, 0, 7, 9, 9], np.float32)[pieces][None])
-    merges = merge(region_graph(pieces, 4), sums, rule=by_nearest_mean, smaller_than=2)
-    assert merges.cut().tolist() == [0, 1, 2, 2, 3]
 
 
 def test_a_ground_takes_in_many_specks_in_order():

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from napari_segscope.core.jit import inline, kernel
+from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_chunks, run_rows
 
@@ -29,7 +29,12 @@ def connected_pieces(labels: Array, inside: Array | None = None) -> tuple[Array,
     codes -= u32((int(labels.min()) - 1) % 2**32)
     if inside is not None:
         codes *= inside
-    runs = Runs.taking(codes)
+    return number_pieces(codes)
+
+
+def number_pieces(labels: Array) -> tuple[Array, int]:
+    """`connected_pieces` of contiguous 32-bit labels that are 0 outside, in their own memory."""
+    runs = Runs.taking(labels)
     pieces, count = runs.pieces()
     return runs.paint(pieces), count
 
@@ -128,7 +133,15 @@ def number_trees(parents: Array) -> int:
     return _number_roots(parents.view(u32), parents.view(u32), 0, len(parents))
 
 
-@inline
+def number_groups(groups: Array) -> tuple[Array, int]:
+    """`number_trees` for nodes that each name one member of their group: numbers and count."""
+    firsts = np.full_like(groups, len(groups))
+    np.minimum.at(firsts, groups, np.arange(len(groups), dtype=groups.dtype))
+    numbers = firsts[groups]
+    return numbers, number_trees(numbers)
+
+
+@kernel
 def root_of(parents: Array, node: Any) -> Any:
     """The root of a node in a union-find forest, halving the path to it."""
     while parents[node] != node:

@@ -22,7 +22,7 @@ class RegionGraph:
     lengths: Array
     """float32: the length or area of each border, with a pixel's largest face as 1."""
     strengths: Array
-    """float32: the edge strength summed along each border. Divide by `lengths` for its mean."""
+    """float32: the edge strength summed along each border. It is empty if none was given."""
 
 
 def region_graph(
@@ -35,64 +35,68 @@ def region_graph(
 
     Regions touch across faces. A face's strength is the mean of `strength` on its two sides.
     """
-    _, height, width = labels.shape
-    rows = np.ascontiguousarray(labels, np.int32).reshape(-1, width)
-    edges = np.ascontiguousarray(() if strength is None else strength, np.float32)
-    faces = (min(spacing) / np.array(spacing)).astype(np.float32)
+    flat = np.ascontiguousarray(labels, np.int32).reshape(-1)
+    edges = np.ascontiguousarray(() if strength is None else strength, np.float32).reshape(-1)
+    faces, (_, height, width) = (min(spacing) / np.array(spacing)).astype(np.float32), labels.shape
 
-    def collect(start: int, stop: int) -> tuple[Array, Array]:
+    def collect(start: int, stop: int) -> tuple[Array, ...]:
         most = 3 * (stop - start) * width
-        pairs, sums = np.empty((most, 2), np.int32), np.empty((most, 2), np.float32)
-        n = _collect(rows, edges.reshape(-1, width), faces, height, start, stop, pairs, sums)
-        return pairs[:n].copy(), sums[:n].copy()
+        pairs, sums = np.empty((2, most), np.int32), np.empty((most, 2), np.float32)
+        room = np.full(_RECENT, -1, np.int32), np.empty(width + 1, np.uint32)
+        n = _collect(flat, edges, faces, height, width, start, stop, *room, pairs, sums)
+        # As one complex number, length and strength are added up in a single go.
+        totals = sums[:n, 0] if strength is None else sums[:n].view(np.complex64)[:, 0]
+        return pairs[0, :n].copy(), pairs[1, :n].copy(), totals.copy()
 
-    parts = run_rows(collect, labels.shape, min(max(labels.size // 16, 2**11), 2**15))
-    pairs, sums = map(np.concatenate, zip(*parts, strict=True))
-    del parts
-    # As one complex number, length and strength are added up in a single go.
-    table = csr_array((sums.view(np.complex64)[:, 0], pairs.T), shape=(n_regions + 1,) * 2).tocoo()
+    size = min(max(labels.size // 16, 2**11), 2**15)
+    parts = list(zip(*run_rows(collect, labels.shape, size), strict=True))
+    lows, highs, sums = (np.concatenate(parts.pop(0)) for _ in range(3))
+    summed = csr_array((sums, (lows, highs)), shape=(n_regions + 1,) * 2)
+    del lows, highs, sums
+    table = summed.tocoo(copy=False)
+    strengths = np.empty(0, np.float32) if strength is None else table.data.imag.copy()
     pairs = np.stack(table.coords, axis=1, dtype=np.int32)
-    return RegionGraph(n_regions, pairs, table.data.real.copy(), table.data.imag.copy())
+    return RegionGraph(n_regions, pairs, table.data.real.copy(), strengths)
 
 
 @kernel
 def _collect(
-    rows: Array,
+    labels: Array,
     strength: Array,
     faces: Array,
     height: int,
+    width: int,
     start: int,
     stop: int,
+    recent: Array,
+    found: Array,
     pairs: Array,
     sums: Array,
 ) -> int:
     """List the borders in some rows. One that was seen lately is added to, not listed again."""
-    recent = np.full(_RECENT, -1, np.int32)
-    width, count = rows.shape[1], 0
-    found = np.empty(width + 1, np.uint32)
+    count = 0
     for row in range(start, stop):
         for axis in range(3):
-            other, shift = row + (height, 1, 0)[axis], int(axis == 2)
-            if other >= len(rows) or (axis == 1 and other % height == 0):
+            step = (height * width, width, 1)[axis]
+            if row * width + step >= len(labels) or (axis == 1 and (row + 1) % height == 0):
                 continue
-            here, there, n_found = rows[row], rows[other, shift:], np.uint32(0)
-            for x in range(len(there)):
+            first, apart, n_found = np.uint64(row * width), np.uint64(step), np.uint32(0)
+            for x in range(np.uint64(width - (axis == 2))):
                 found[n_found] = x
-                n_found = np.uint32(n_found + (here[x] != there[x]))
+                n_found = np.uint32(n_found + (labels[first + x] != labels[first + x + apart]))
             for i in range(n_found):
-                at = found[i]
-                low, high = min(here[at], there[at]), max(here[at], there[at])
+                at = first + found[i]
+                low, high = min(labels[at], labels[at + apart]), max(labels[at], labels[at + apart])
                 if low == 0:
                     continue
                 slot = (low * 61 + high) & (_RECENT - 1)
                 border = recent[slot]
-                if border < 0 or pairs[border, 0] != low or pairs[border, 1] != high:
+                if border < 0 or pairs[0, border] != low or pairs[1, border] != high:
                     border = recent[slot] = count
                     count += 1
-                    pairs[border, 0], pairs[border, 1] = low, high
+                    pairs[0, border], pairs[1, border] = low, high
                     sums[border, 0] = sums[border, 1] = 0
                 sums[border, 0] += faces[axis]
                 if len(strength):
-                    across = strength[row, at] + strength[other, at + shift]
-                    sums[border, 1] += faces[axis] * across / 2
+                    sums[border, 1] += faces[axis] * (strength[at] + strength[at + apart]) / 2
     return count

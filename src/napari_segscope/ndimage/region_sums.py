@@ -29,7 +29,14 @@ def region_sums(
 
     def reduce(start: int, stop: int) -> Array:
         sums = np.zeros((highest + 1, 1 + len(values) * (1 + squares)))
-        _add_runs(flat[start:stop], keep[start:stop], channels, start, origins, sums)
+        _add_runs(
+            flat[start:stop].astype(np.int32, copy=False),
+            keep[start:stop],
+            channels,
+            start,
+            origins,
+            sums,
+        )
         return sums
 
     # Each chunk has a table of its own, so chunks grow with the table.
@@ -42,7 +49,7 @@ def region_sums(
 def _add_runs(
     labels: Array, inside: Array, values: Array, start: int, origins: Array, sums: Array
 ) -> None:
-    n_channels, stop = len(values), np.uint64(0)
+    n_channels, skipped, stop = len(values), np.uint64(start), np.uint64(0)
     one, size, is_masked = np.uint64(1), np.uint64(len(labels)), len(inside) > 0
     while stop < size:
         first, label = stop, labels[stop]
@@ -53,13 +60,13 @@ def _add_runs(
             stop += one
         sums[label, 0] += stop - first
         for channel in range(n_channels):
-            line, origin, total, square = values[channel, start:], 0.0, 0.0, 0.0
+            origin = total = square = 0.0
             if len(origins):
                 if np.isnan(origins[channel, label]):
-                    origins[channel, label] = line[first]
+                    origins[channel, label] = values[channel, skipped + first]
                 origin = origins[channel, label]
             for i in range(first, stop):
-                offset = line[i] - origin
+                offset = values[channel, skipped + i] - origin
                 total += offset
                 square += offset * offset
             sums[label, 1 + channel] += total

@@ -19,6 +19,7 @@ _EVEN = np.arange(1, 16) * 100 / 16, (-64, 0, 64)
 _BITS_PER_UNIT = 6
 _TEXTURE_LEVELS = 8
 _WINDOW_REACH = 2
+_ALIKE = 1 / (1 + np.arange(_TEXTURE_LEVELS) ** 2)
 
 
 def quantised(colours: Array, colour: bool, uneven: bool) -> Array:
@@ -64,7 +65,8 @@ def texture(levels: Array, inside: Array, lattice: Lattice) -> Array:
     shape = lattice.inside.shape
     found = np.zeros((2, *shape), np.int16)
     coarse = (levels * _TEXTURE_LEVELS // N_LEVELS).astype(np.int8)
-    arrays = coarse, inside, lattice.corner, lattice.strides, found
+    pixels = coarse.reshape(-1), inside.reshape(-1), *levels.shape[1:]
+    arrays = *pixels, lattice.corner, lattice.strides, found
     run_rows(lambda a, b: _texture(*arrays, a, b), shape, 2**13)
     return found.reshape(2, -1)
 
@@ -79,34 +81,37 @@ def _add_steps(values: Array, edges: Array, step: int, levels: Array) -> None:
 
 @kernel
 def _texture(
-    levels: Array, inside: Array, corner: Array, strides: Array, out: Array, start: int, stop: int
+    levels: Array,
+    inside: Array,
+    height: int,
+    width: int,
+    corner: Array,
+    strides: Array,
+    out: Array,
+    start: int,
+    stop: int,
 ) -> None:
     """Both measures are sums over pairs of pixels, so the matrix itself is never made."""
-    _, height, width = levels.shape
-    similarity = np.empty(_TEXTURE_LEVELS)
-    for apart in range(_TEXTURE_LEVELS):
-        similarity[apart] = 1 / (1 + apart * apart)
     for row in range(start, stop):
-        plane, line = divmod(row, out.shape[2])
+        plane, line = row // out.shape[2], row % out.shape[2]
         z, y = corner[0] + plane * strides[0], corner[1] + line * strides[1]
         top, bottom = max(y - _WINDOW_REACH, 0), min(y + _WINDOW_REACH + 1, height)
-        flat, keep = levels[z].reshape(-1), inside[z].reshape(-1)
         for point in range(out.shape[3]):
             x = corner[2] + point * strides[2]
-            if not keep[y * width + x]:
+            if not inside[(z * height + y) * width + x]:
                 continue
             left, right = max(x - _WINDOW_REACH, 0), min(x + _WINDOW_REACH + 1, width)
             pairs = total = squares = products = 0
             alike = 0.0
             for dy, dx in (0, 1), (1, 0), (1, 1), (1, -1):
-                for j in range(top, bottom - dy):
+                for j in range(z * height + top, z * height + bottom - dy):
                     for i in range(left + (dx < 0), right - (dx > 0)):
                         here, there = np.uint64(j * width + i), np.uint64((j + dy) * width + i + dx)
-                        if keep[here] & keep[there]:
-                            a, b = flat[here], flat[there]
+                        if inside[here] & inside[there]:
+                            a, b = levels[here], levels[there]
                             pairs, total = pairs + 1, total + a + b
                             squares, products = squares + a * a + b * b, products + a * b
-                            alike += similarity[np.uint64(abs(a - b))]
+                            alike += _ALIKE[np.uint64(a - b if a > b else b - a)]
             spread = 2 * pairs * squares - total * total
             homogeneity = alike / pairs if pairs else 1
             correlation = (4 * pairs * products - total * total) / spread if spread else 1

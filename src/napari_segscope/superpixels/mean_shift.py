@@ -15,7 +15,7 @@ from napari_segscope.core.pool import run_chunks
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.result import stop_report
 from napari_segscope.ndimage.colour import luv
-from napari_segscope.ndimage.connectivity import connected_pieces, relabel, root_of
+from napari_segscope.ndimage.connectivity import number_pieces, number_trees, relabel, root_of
 from napari_segscope.ndimage.region_graph import region_graph
 from napari_segscope.ndimage.region_sums import region_sums
 from napari_segscope.superpixels.mean_shift_filter import MOST_STEPS, OFF_THE_WALL, climb
@@ -26,6 +26,7 @@ RangeBandwidth = Annotated[float, Ge(0.01), Le(1000)]
 MinSize = Annotated[int, Ge(1)]
 
 _BORDERS_PER_CALL = 2**22
+_NO_PAIRS = np.empty((0, 2), np.int32)
 
 
 @declared
@@ -96,29 +97,30 @@ def mode_regions(
     reach = tuple(spatial_bandwidth * min(block.spacing) / step for step in block.spacing)
     modes, steps = climb(luv(block, snap=True), block.inside, reach, range_bandwidth)
     progress.report("Joining modes")
-    labels, count = connected_pieces(_mode_cells(modes, range_bandwidth / 2), block.inside)
+    labels, count = number_pieces(_mode_cells(modes, block.inside, range_bandwidth / 2))
     sums = region_sums(labels, count, modes)
     del modes
+    sums[1:, 1:] /= sums[1:, :1]
+    regions = sums.astype(np.float32)  # a row each: its size, then its mean mode
+    del sums
     stages = [((range_bandwidth / 2) ** 2, np.inf), (np.inf, float(min_size))]
     # While most voxels are alone their graph would outweigh the volume, so go by the faces.
-    while stages and len(labels) > 1 and len(sums) > labels.size // 32:
-        nearest = _nearest(_faces(labels), sums, *stages[0])
-        joined, n_regions, _ = _join(nearest, sums, np.empty((0, 2), np.int32))
-        if n_regions == len(sums):
+    while stages and len(labels) > 1 and len(regions) > labels.size // 32:
+        joined, n_regions, _ = _join_round(_faces(labels), regions, _NO_PAIRS, *stages[0])
+        if n_regions == len(regions):
             del stages[0]
         relabel(labels, joined)
-        del nearest, joined
-        sums = sums[:n_regions].copy()
-    pairs = region_graph(labels, len(sums) - 1).pairs
-    numbers = np.arange(len(sums), dtype=np.int32)
+        regions = regions[:n_regions].copy()
+    pairs = region_graph(labels, len(regions) - 1).pairs
+    numbers = np.arange(len(regions), dtype=np.int32)
     for distance, size in stages:
-        numbers, sums, pairs = _join_nearest(numbers, sums, pairs, distance, size)
+        numbers, regions, pairs = _join_nearest(numbers, regions, pairs, distance, size)
     relabel(labels, numbers)
-    return labels, len(sums) - 1, steps
+    return labels, len(regions) - 1, steps
 
 
-def _mode_cells(modes: Array, diagonal: float) -> Array:
-    """A number for each cell of colour space. Modes in one cell count as the same."""
+def _mode_cells(modes: Array, inside: Array, diagonal: float) -> Array:
+    """A number for each cell of colour space, 0 outside. Modes in one cell count as the same."""
     cells = np.zeros(modes.shape[1:], np.int32)
     flat, channels = cells.reshape(-1), modes.reshape(len(modes), -1)
     per_cell = np.float32(np.sqrt(len(modes)) / diagonal)
@@ -128,31 +130,32 @@ def _mode_cells(modes: Array, diagonal: float) -> Array:
         for channel in channels[:, start:stop]:
             part *= 1021  # it may wrap: only neighbours are compared
             part += np.floor(channel * per_cell + OFF_THE_WALL).astype(np.int32)
+        part[...] = (2 * part + 1) * inside.reshape(-1)[start:stop]
 
     run_chunks(number, flat.size, 2**15)
     return cells
 
 
 def _join_nearest(
-    numbers: Array, sums: Array, pairs: Array, distance: float, size: float
+    numbers: Array, regions: Array, pairs: Array, distance: float, size: float
 ) -> tuple[Array, Array, Array]:
     """Join each region under `size` to its nearest neighbour within a squared `distance`.
 
     That is repeated until none is left. Taking all regions at once is many times quicker than the
-    one pair at a time of `core.merging`, which counts where nearly every pixel starts alone.
+    one pair at a time of `ndimage.merging`, which counts where nearly every pixel starts alone.
     """
     rounds = []
     while True:
         starts = range(0, len(pairs), _BORDERS_PER_CALL)
-        nearest = _nearest((pairs[a : a + _BORDERS_PER_CALL] for a in starts), sums, distance, size)
-        joined, n_regions, n_pairs = _join(nearest, sums, pairs)
-        if n_regions == len(sums):
+        borders = (pairs[a : a + _BORDERS_PER_CALL] for a in starts)
+        joined, n_regions, n_pairs = _join_round(borders, regions, pairs, distance, size)
+        if n_regions == len(regions):
             break
         rounds.append(joined)
-        sums, pairs = sums[:n_regions], pairs[:n_pairs]
+        regions, pairs = regions[:n_regions], pairs[:n_pairs]
     for earlier in reversed(rounds):
         joined = joined[earlier]
-    return joined[numbers], sums, pairs
+    return joined[numbers], regions, pairs
 
 
 def _faces(labels: Array) -> Iterator[Array]:
@@ -164,24 +167,29 @@ def _faces(labels: Array) -> Iterator[Array]:
             yield np.stack([a[between], b[between]], axis=1)
 
 
-def _nearest(borders: Iterable[Array], sums: Array, distance: float, size: float) -> Array:
-    """The neighbour that each region is to join, or itself."""
-    means = np.zeros((len(sums), sums.shape[1] - 1), np.float32)
-    np.divide(sums[:, 1:], sums[:, :1], out=means, where=sums[:, :1] > 0, casting="unsafe")
-    nearest = np.arange(len(sums), dtype=np.int32)
-    best = np.where(sums[:, 0] < size, np.float32(distance), np.float32(-1))
-    for pairs in borders:
+def _join_round(
+    borders: Iterable[Array], regions: Array, pairs: Array, distance: float, size: float
+) -> tuple[Array, int, int]:
+    """Each region's new number, and how many rows of `regions` and `pairs` are left, in place."""
+    nearest = np.arange(len(regions), dtype=np.int32)
+    best = np.where(regions[:, 0] < size, np.float32(distance), np.float32(-1))
+    for part in borders:
         progress.checkpoint()
-        _find_nearest(pairs, means, best, nearest)
-    return nearest
+        _find_nearest(part, regions, best, nearest)
+    del best
+    numbers = np.arange(len(regions), dtype=np.int32)
+    _link(nearest, numbers)
+    n_regions = number_trees(numbers) + 1
+    return numbers, n_regions, _fuse(numbers, regions, pairs)
 
 
 @kernel
-def _find_nearest(pairs: Array, means: Array, best: Array, nearest: Array) -> None:
+def _find_nearest(pairs: Array, regions: Array, best: Array, nearest: Array) -> None:
     for border in range(len(pairs)):
         a, b, distance = np.uint32(pairs[border, 0]), np.uint32(pairs[border, 1]), np.float32(0)
-        for channel in range(means.shape[1]):
-            distance += (means[a, channel] - means[b, channel]) ** 2
+        for column in range(1, regions.shape[1]):
+            apart = regions[a, column] - regions[b, column]
+            distance += apart * apart
         # The margin settles ties for the first neighbour, whatever the rounding.
         padded = distance * np.float32(1.001) + np.float32(1e-6)
         for region, other in (a, b), (b, a):
@@ -191,23 +199,26 @@ def _find_nearest(pairs: Array, means: Array, best: Array, nearest: Array) -> No
 
 
 @kernel
-def _join(nearest: Array, sums: Array, pairs: Array) -> tuple[Array, int, int]:
-    """Each region's new number, and how many rows of `sums` and `pairs` are left, in place."""
-    parents = np.empty_like(nearest)
+def _link(nearest: Array, parents: Array) -> None:
     for region in range(len(parents)):
-        parents[region] = region
-    for region in range(len(parents)):
-        a, b = root_of(parents, region), root_of(parents, np.int64(nearest[region]))
+        a, b = root_of(parents, np.int32(region)), root_of(parents, nearest[region])
         parents[max(a, b)] = min(a, b)
-    n_regions = n_pairs = 0
-    for region in range(len(parents)):
-        first = parents[region] == region
-        parents[region] = number = n_regions if first else parents[parents[region]]
-        n_regions += first
-        for column in range(sums.shape[1]):
-            sums[number, column] = sums[region, column] + (0 if first else sums[number, column])
+
+
+@kernel
+def _fuse(numbers: Array, regions: Array, pairs: Array) -> int:
+    """Fold each region into the row of its number, and keep the pairs that are still apart."""
+    n_regions, n_pairs = 1, 0
+    for region in range(1, len(numbers)):
+        number, size = numbers[region], regions[region, 0]
+        before = regions[number, 0] if number < n_regions else np.float32(0)
+        n_regions += number == n_regions
+        regions[number, 0], share = before + size, before / (before + size)
+        for column in range(1, regions.shape[1]):
+            own = regions[region, column]
+            regions[number, column] = own + (regions[number, column] - own) * share
     for border in range(len(pairs)):
-        a, b = parents[pairs[border, 0]], parents[pairs[border, 1]]
+        a, b = numbers[pairs[border, 0]], numbers[pairs[border, 1]]
         pairs[n_pairs, 0], pairs[n_pairs, 1] = a, b
         n_pairs += a != b
-    return parents, n_regions, n_pairs
+    return n_pairs

@@ -1,12 +1,13 @@
 """The mean-shift filter: every pixel climbs to a mode of the density in space and colour."""
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from napari_segscope.core import progress
-from napari_segscope.core.jit import inline, kernel
+from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
 from napari_segscope.core.simd import WIDTH, if_less, load, ramp, repeat, store, total
@@ -51,32 +52,43 @@ def climb(
         scaled, tuple(range(len(scaled))), inside.shape, tuple(f32(each) for each in reach)
     )
     window = math.prod(min(2 * r + 1, n) for r, n in zip(reach, inside.shape, strict=True))
+    size, begun = max(int(_PAIRS_PER_CHUNK / window), 1), itertools.count()
 
     def work(start: int, stop: int) -> int:
-        progress.report("Finding modes", start / inside.size)
-        return _climb(cloud, f32(bandwidth), f32(cells), start, stop, modes)
+        progress.report("Finding modes", next(begun) * size / inside.size)
+        colour, pulls = np.zeros(len(scaled) + 2, f32), np.zeros((len(scaled), WIDTH), f32)
+        room = colour, pulls, np.zeros((_TRAIL_SLOTS, 2), np.int64)
+        return _climb(cloud, f32(bandwidth), f32(cells), start, stop, *room, modes)
 
-    return colours, max(run_chunks(work, inside.size, int(_PAIRS_PER_CHUNK / window)))
+    return colours, max(run_chunks(work, inside.size, size))
 
 
-@inline
+@kernel
 def _span(centre: Any, reach: Any, length: int) -> tuple[int, int]:
     return max(math.ceil(centre - reach), 0), min(math.floor(centre + reach) + 1, length)
 
 
-@inline
+@kernel
 def _hash_on(key: int, value: Any) -> Any:
     return (key + math.floor(value + OFF_THE_WALL)) * 0x1E3779B97F4A7C15
 
 
 @kernel
-def _climb(cloud: _Cloud, bandwidth: Any, cells: Any, start: int, stop: int, modes: Array) -> int:
+def _climb(
+    cloud: _Cloud,
+    bandwidth: Any,
+    cells: Any,
+    start: int,
+    stop: int,
+    colour: Array,
+    pulls: Array,
+    trail: Array,
+    modes: Array,
+) -> int:
     # Three channels stay in registers. Any further ones go through `colour` and `pulls`.
     colours, channels, (depth, height, width), (reach_z, reach_y, reach_x) = cloud
     n_channels, most = len(channels), 0
     per_z, per_y, per_x = f32(1) / reach_z, f32(1) / reach_y, f32(1) / reach_x
-    colour, pulls = np.zeros(n_channels + 2, f32), np.zeros((n_channels, WIDTH), f32)
-    trail = np.zeros((_TRAIL_SLOTS, 2), np.int64)
     for pixel in range(start, stop):
         if colours[0, pixel] == _FAR:
             continue
@@ -86,7 +98,7 @@ def _climb(cloud: _Cloud, bandwidth: Any, cells: Any, start: int, stop: int, mod
         c0, c1, c2 = colour[0], colour[1], colour[2]
         steps, shift, leader = 0, f32(1), pixel
         while shift >= _SETTLED and steps < MOST_STEPS:
-            cell = 1
+            cell = np.int64(1)
             for value in z * per_z, y * per_y, x * per_x, c0, c1, c2:
                 cell = _hash_on(cell, value * cells)
             for channel in range(3, n_channels):

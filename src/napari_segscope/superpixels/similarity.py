@@ -109,7 +109,8 @@ class Adaptive(Similarity):
         """Take the label off a point whose texture is unlike that at its centre, unless all are."""
         if self._levels is not None:
             at = fit.lattice.nearest(fit.centres.places)
-            _filter(self._texture, fit.labels, at, (self._limit * TEXTURE_UNIT) ** 2)
+            room = np.zeros(len(at), bool), np.empty(len(fit.labels), bool)
+            _filter(self._texture, fit.labels, at, float(self._limit * TEXTURE_UNIT) ** 2, *room)
 
 
 @kernel
@@ -119,17 +120,19 @@ def _widen(features: Array, labels: Array, means: Array, widest: Array) -> None:
         if k >= 0:
             distance = f32(0)
             for c in range(len(features)):
-                distance += (features[c, i] - means[k, c]) ** 2
+                apart = features[c, i] - means[k, c]
+                distance += apart * apart
             widest[k] = max(widest[k], distance)
 
 
 @kernel
-def _filter(texture: Array, labels: Array, centres: Array, limit: float) -> None:
-    has_like, unlike = np.zeros(len(centres), np.bool_), np.empty(len(labels), np.bool_)
+def _filter(
+    texture: Array, labels: Array, centres: Array, limit: float, has_like: Array, unlike: Array
+) -> None:
     for i in range(len(labels)):
         k = max(int(labels[i]) - FIRST, 0)
-        at = centres[k]
-        apart = (texture[0, i] - texture[0, at]) ** 2 + (texture[1, i] - texture[1, at]) ** 2
+        one, other = texture[0, i] - texture[0, centres[k]], texture[1, i] - texture[1, centres[k]]
+        apart = one * one + other * other
         unlike[i] = apart > limit
         has_like[k] |= (apart <= limit) & (labels[i] >= FIRST)
     for i in range(len(labels)):

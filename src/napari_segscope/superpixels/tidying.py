@@ -10,7 +10,13 @@ from napari_segscope.core import progress
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
-from napari_segscope.ndimage.connectivity import Runs, number_trees, relabel, root_of
+from napari_segscope.ndimage.connectivity import (
+    Runs,
+    number_groups,
+    number_pieces,
+    relabel,
+    root_of,
+)
 from napari_segscope.superpixels.sweeps import FIRST
 
 u32 = np.uint32
@@ -42,10 +48,7 @@ def keep_largest(clusters: Array, means: Array, count: int) -> tuple[Array, int]
     # Every group with a neighbour joins one in each round, so their number at least halves.
     while not kept[groups].all():
         _unite(groups, kept, _choices(runs, pieces, groups, kept, owners, means))
-    firsts = np.full_like(groups, n_pieces)
-    np.minimum.at(firsts, groups, np.arange(n_pieces + 1, dtype=u32))
-    numbers = firsts[groups]
-    count = number_trees(numbers)
+    numbers, count = number_groups(groups)
     relabel(pieces, numbers)
     return runs.paint(pieces), count
 
@@ -75,9 +78,7 @@ def halve_largest(labels: Array, n_labels: int, count: int) -> tuple[Array, int]
         _count_down(flat, sizes, 0)
         sizes = -sizes
         _count_down(flat, np.where(_largest(sizes, count - n_labels), sizes // 2, sizes), n_labels)
-        runs = Runs.taking(labels)
-        pieces, n_labels = runs.pieces()
-        labels = runs.paint(pieces)
+        labels, n_labels = number_pieces(labels)
     return labels, n_labels
 
 

@@ -19,7 +19,7 @@ from napari_segscope.segment.hmrf.kernels import (
     update,
 )
 from napari_segscope.segment.hmrf.layout import Context, Layout
-from napari_segscope.segment.hmrf.sharing import share_within_superpixels
+from napari_segscope.segment.hmrf.sharing import room_to_share, share_within_superpixels
 
 f32 = np.float32
 
@@ -139,7 +139,9 @@ class Field:
 
         def work(start: int, stop: int) -> Array:
             added = np.zeros_like(self._shares.present)  # superpixels share its words
-            share_within_superpixels(*arrays, added, dominance, start + 1, stop + 1)
+            first = context.stretches.first
+            room = room_to_share(len(self._shares.planes), first[stop + 1] - first[start + 1])
+            share_within_superpixels(*arrays, added, room, dominance, start + 1, stop + 1)
             return added
 
         for added in run_chunks(work, context.count, context.count // _SHARING_CHUNKS + 1):

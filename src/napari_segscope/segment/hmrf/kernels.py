@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from napari_segscope.core.jit import inline, kernel
+from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.simd import (
     WIDTH,
@@ -75,6 +75,10 @@ class Batch(NamedTuple):
     """Each pixel's role and, over its classes, the least cost, best score, sum and label."""
     sums: Array
     """(K, (terms + 1) * WIDTH): the class sums of one batch, few enough for float32."""
+    wanted: Array
+    """For each slot, like `Shares.present`: the classes to work out."""
+    held: Array
+    """Likewise, those that it holds."""
 
     @classmethod
     def of(cls, n_classes: int, n_terms: int) -> Self:
@@ -84,16 +88,16 @@ class Batch(NamedTuple):
         scores, supports = planes[:n_classes], planes[n_classes : 2 * n_classes]
         pixels, terms = planes[2 * n_classes : -n_terms], planes[-n_terms:]
         sums = zero_planes(n_classes, (n_terms + 1) * WIDTH)
-        return cls(pairs, terms, scores, supports, pixels, sums)
+        return cls(pairs, terms, scores, supports, pixels, sums, *np.zeros((2, _SLOTS), np.int64))
 
 
-@inline
+@kernel
 def has_class(bits: Any, k: Any) -> Any:
     """1 if bits like those of `Shares.present` allow for class k, else 0."""
     return (bits >> (k & 63)) & 1
 
 
-@inline
+@kernel
 def equals(labels: Any, label: Any) -> Any:
     """1 in the lanes that hold `label`, else 0."""
     return if_less((labels - label) * (labels - label), 0.5, 1, 0)
@@ -121,7 +125,7 @@ def update(
     """
     n_classes, changed = len(costs), repeat(0)
     pairs, pixels, planes, present = batch.pairs, batch.pixels, new.planes, new.present
-    wanted, held = np.zeros(_SLOTS, np.int64), np.zeros(_SLOTS, np.int64)
+    wanted, held = batch.wanted, batch.held
     for first in range(0, len(starts), _SLOTS):
         places = starts[first : first + _SLOTS]
         for slot in range(len(places)):
@@ -205,7 +209,7 @@ def _find_costs(
     batch: Batch,
 ) -> None:
     """Put each pair's cost in `batch.scores`. The Potts prior is a part of it."""
-    pairs, terms, scores, supports, pixels, _ = batch
+    pairs, terms, scores, supports, pixels = batch[:5]
     for i in range(count):
         k, at, lanes, cost = pairs[i, 0], places[pairs[i, 1]], pairs[i, 1] * WIDTH, repeat(0)
         for term in range(len(terms)):
@@ -228,7 +232,7 @@ def _find_costs(
 @kernel
 def _find_scores(count: int, batch: Batch) -> int:
     """Turn costs into scores and labels. Keep the pairs that count; return their number."""
-    (pairs, _, scores, supports, pixels, _), kept = batch, 0
+    (pairs, _, scores, supports, pixels), kept = batch[:5], 0
     for i in range(count):
         k, lanes = pairs[i, 0], pairs[i, 1] * WIDTH
         support, best = load(supports, k, lanes), load(pixels, _BEST, lanes)
@@ -251,7 +255,7 @@ def _find_scores(count: int, batch: Batch) -> int:
 @kernel
 def _tally(count: int, places: Array, shares: Array, batch: Batch, sums: Array) -> None:
     """Add each pair to its class's `sums`."""
-    pairs, terms, _, _, pixels, partial = batch
+    pairs, terms, _, _, pixels, partial = batch[:6]
     last = len(terms) * WIDTH
     for i in range(count):
         k, lanes = pairs[i, 0], pairs[i, 1] * WIDTH

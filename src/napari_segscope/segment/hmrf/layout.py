@@ -64,7 +64,9 @@ class Layout:
     def spread(self, bits: Array) -> Array:
         """For each set of lanes, the union of `bits` over the sets that its windows reach."""
         spread = np.zeros_like(bits)
-        _spread(bits, self._nearby, spread)
+        for step in self._nearby.tolist():
+            length = max(len(bits) - abs(step), 0)
+            spread[max(-step, 0) :][:length] |= bits[max(step, 0) :][:length]
         return spread
 
     def planes(self, values: Array) -> Array:
@@ -99,7 +101,8 @@ class Context:
         means = np.zeros_like(values)
         arrays = self.stretches, values, self.terms, means, self.contributions
         size = _RUNS_PER_CHUNK * count // max(len(self.stretches.starts), 1)
-        run_chunks(lambda a, b: _describe(*arrays, a + 1, b + 1), count, size)
+        room = 2, len(self.terms), WIDTH
+        run_chunks(lambda a, b: _describe(*arrays, *np.zeros(room, f32), a + 1, b + 1), count, size)
 
         graph, colours = region_graph(superpixels, count), self.terms[1 : 1 + len(values)]
         steps = ((colours[:, graph.pairs[:, 0]] - colours[:, graph.pairs[:, 1]]) ** 2).sum(axis=0)
@@ -157,26 +160,19 @@ def _depths(layout: Layout, owners: Array) -> Array:
 
 
 @kernel
-def _spread(bits: Array, steps: Array, spread: Array) -> None:
-    for step in steps:
-        source, target = bits[max(step, 0) :], spread[max(-step, 0) :]
-        for i in range(min(len(source), len(target))):
-            target[i] |= source[i]
-
-
-@kernel
 def _describe(
     stretches: Stretches,
     values: Array,
     averages: Array,
     means: Array,
     contributions: Array,
+    terms: Array,
+    sums: Array,
     start: int,
     stop: int,
 ) -> None:
     """Average each superpixel's terms, paint its mean, and turn depths into contributions."""
     first, starts, lengths = stretches
-    terms, sums = np.zeros((len(averages), WIDTH), f32), np.zeros((len(averages), WIDTH), f32)
     for owner in range(start, stop):
         for run in range(first[owner], first[owner + 1]):
             expand(values, starts[run], terms, 0)
@@ -190,7 +186,7 @@ def _describe(
         variance, weights = f32(0), repeat(0)
         for channel in range(len(values)):
             square = averages[len(values) + (channel + 1) * (channel + 2) // 2, owner]
-            variance += square - averages[1 + channel, owner] ** 2
+            variance += square - averages[1 + channel, owner] * averages[1 + channel, owner]
         rate = f32(0.5) / max(variance, f32(0.01))
         for run in range(first[owner], first[owner + 1]):
             at, length, distance = starts[run], lengths[run], repeat(0)

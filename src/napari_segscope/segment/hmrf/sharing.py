@@ -16,6 +16,12 @@ NEGLIGIBLE_IN_REGION = 1e-2
 """A superpixel's membership below this share of its largest becomes 0."""
 
 
+def room_to_share(n_classes: int, n_stretches: int) -> tuple[Array, ...]:
+    """What `share_within_superpixels` works in, for superpixels with so many stretches in all."""
+    by_class = np.empty(n_classes, np.int64), np.empty(n_classes, f32)
+    return *by_class, np.empty(n_stretches + 1, np.int64), np.empty(n_stretches + 1, np.uint32)
+
+
 @inline
 def _choose(bits: Array, n_runs: int, k: Any, every: Any, chosen: Array) -> int:
     """List the runs whose `bits` have class k, or `every` one."""
@@ -33,6 +39,7 @@ def share_within_superpixels(
     labels: Array,
     shares: Shares,
     added: Array,
+    room: tuple[Array, ...],
     dominance: float,
     start: int,
     stop: int,
@@ -42,9 +49,7 @@ def share_within_superpixels(
     The bits that this adds to `shares.present` are set in `added` instead.
     """
     first, (planes, present) = stretches.first, shares
-    classes, regional = np.zeros(len(planes), np.int64), np.zeros(len(planes), f32)
-    room = first[stop] - first[start] + 1
-    bits, chosen = np.empty(room, np.int64), np.empty(room, np.uint32)
+    classes, regional, bits, chosen = room
     starts, lengths = stretches.starts, stretches.lengths
     for owner in range(start, stop):
         base, n_runs = np.uint32(first[owner]), first[owner + 1] - first[owner]

@@ -69,6 +69,10 @@ def test_memberships_become_layers_on_the_scan(viewer, kmeans, run):
     run(kmeans)
     np.testing.assert_array_equal(viewer.layers["scan class 2 membership"].data, TRUTH == 2)
     assert tuple(viewer.layers["scan class 2 membership"].scale) == (3, 0.5, 0.5)
+    assert [layer.name for layer in viewer.layers if layer.visible] == ["scan", "scan kmeans"]
+    none, full = viewer.layers["scan class 2 membership"].colormap.map([0, 1])
+    assert none[3] == 0
+    np.testing.assert_allclose(full, kmeans.output.layer.get_color(2), atol=1e-6)
 
 
 @pytest.mark.parametrize(("channels", "rgb"), [(3, False), (3, True), (4, True)])

@@ -3,6 +3,8 @@ import pytest
 from qtpy.QtGui import QOpenGLContext
 
 from napari_segscope import samples, segment
+from napari_segscope.segment.brain.anatomy import TISSUES
+from napari_segscope.widgets.adapters.class_style import colour_of
 from tests.pictures import bands
 
 IMAGE, TRUTH = bands()
@@ -141,3 +143,16 @@ def test_the_preview_returns_once_a_mask_is_moved_onto_the_image(viewer, preview
     qtbot.waitUntil(lambda: "different places" in widget.note.text())
     mask.translate = (0, 0, 0)
     assert shown().any()
+
+
+def test_it_has_the_tissues_colours_and_hides_the_mask_meanwhile(viewer, dock, qtbot):
+    image = np.repeat([30.0, 90, 150], 8) + np.random.default_rng(0).normal(0, 2, (6, 20, 24))
+    viewer.add_image(image)
+    mask, widget = viewer.add_labels(np.ones(image.shape, np.uint8)), dock("tissue")
+    widget.form["mask"].value, widget.form["contrast"].value = mask, "T1"
+    widget.preview.switch.value = True
+    qtbot.waitUntil(lambda: not widget.preview.busy, timeout=300_000)
+    shown = [colour_of(widget.preview.layer, label) for label in (1, 2, 3)]
+    assert (shown, mask.visible) == ([each.colour for each in TISSUES], False)
+    widget.preview.switch.value = False
+    assert mask.visible

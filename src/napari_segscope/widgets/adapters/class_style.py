@@ -8,7 +8,7 @@ import pandas as pd
 from napari.layers import Labels
 from napari.utils.colormaps import Colormap, CyclicLabelColormap, DirectLabelColormap
 
-from napari_segscope.core.kinds import LabelClass
+from napari_segscope.core.kinds import Kind, LabelClass
 from napari_segscope.core.label_colours import PALETTE, Colour, default_colour, label_colours
 
 _LONGEST_CYCLE = 2**16 - len(PALETTE) - 1
@@ -79,6 +79,11 @@ def set_colours(layer: Labels, colormap: CyclicLabelColormap | DirectLabelColorm
     """Give a layer other colours. If it shows only the selected label, it goes on doing so."""
     colormap.use_selection, colormap.selection = layer.show_selected_label, layer.selected_label
     layer.colormap = colormap
+
+
+def opacity_for(kind: Kind | None) -> float:
+    """How strongly labels tint their image. Superpixels cover all of it, and tell little."""
+    return 0.08 if kind is Kind.SUPERPIXELS else 0.5
 
 
 def veil(colour: Colour) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What napari itself says of a layer: its pixels, its spacing and where it lies."""
 
+from collections.abc import Sequence
 from copy import copy
 from typing import Any
 
@@ -107,3 +108,10 @@ def go_to(viewer: Any, layer: Layer, index: Any) -> None:
     point[-layer.ndim :] = layer.data_to_world(index)
     viewer.dims.point = tuple(point)
     viewer.scene.camera.center = tuple(point[axis] for axis in viewer.dims.displayed)
+
+
+def go_to_label(viewer: Any, layer: Layer, label: int, frame: Sequence[int] = ()) -> None:
+    """Show the label's pixel nearest to its centre, which itself may lie in a hole."""
+    own = np.argwhere(np.asarray(pixels(layer)[*frame, ...]) == label)
+    if len(own):
+        go_to(viewer, layer, [*frame, *own[np.square(own - own.mean(axis=0)).sum(axis=1).argmin()]])

@@ -22,7 +22,7 @@ from napari_segscope.io.classes import read_colours
 from napari_segscope.io.guess import as_labels_if_they_are
 from napari_segscope.io.units import MILLIMETRES, steps_in_file_units, unit_named
 from napari_segscope.widgets.adapters import layers, lineage
-from napari_segscope.widgets.adapters.class_style import style_of
+from napari_segscope.widgets.adapters.class_style import opacity_for, style_of
 from napari_segscope.widgets.adapters.layers import TIME
 from napari_segscope.widgets.adapters.record import ChannelOf, LayerRecord, record_of
 from napari_segscope.widgets.adapters.scans import is_scan, picture_of, reordering, view_of
@@ -58,6 +58,7 @@ def as_layer(scan: Scan, to_patient: Array | None, file: Path | None = None) -> 
         options |= {key: (of_time[key], *options[key]) for key in of_time.keys() & options}
     options |= {"name": scan.name, "metadata": record.metadata()}
     if scan.is_labels:
+        options["opacity"] = opacity_for(scan.label_kind)
         unnamed = read_colours(file) if file else {}
         return _with_room(data), options | style_of({**unnamed, **scan.classes}), "labels"
     options["rgb"] = is_colour

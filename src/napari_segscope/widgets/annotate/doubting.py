@@ -13,10 +13,10 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.class_style import veil
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.annotate.aids import Aid
 from napari_segscope.widgets.annotate.suspecting import RING, Suspects
 from napari_segscope.widgets.annotate.toolbox import toggle
 from napari_segscope.widgets.annotate.workspace import Workspace
+from napari_segscope.widgets.base.aids import Aid
 
 _RED = 255, 0, 0
 
@@ -28,7 +28,10 @@ class Doubts:
         self._workspace = workspace
         tooltip = "Show where the result is least sure. (U)"
         self.switch = toggle("Show doubt", workspace.attempt(self._refresh), tooltip)
-        self._map, self._ring = Aid(workspace), Aid(workspace)
+        self._map, self._ring = (
+            Aid(workspace.dock, workspace.keeping_selection),
+            Aid(workspace.dock, workspace.keeping_selection),
+        )
         self._task, self._suspects = workspace.new_task(), Suspects(workspace)
         self._result: Any = None
         self._doubts: Array | None = None

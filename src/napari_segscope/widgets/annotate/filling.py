@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Labels
-from napari.utils.colormaps import CyclicLabelColormap
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QLabel, QSlider
 
@@ -20,11 +19,11 @@ from napari_segscope.widgets.adapters.class_style import classes_of, style_of
 from napari_segscope.widgets.adapters.edits import write_into
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
-from napari_segscope.widgets.annotate.aids import Aid
 from napari_segscope.widgets.annotate.pointer import holding_mouse, line_through, positions
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.dock import reporting
+from napari_segscope.widgets.base.hairlines import Hairlines
 from napari_segscope.widgets.base.parts import row
 from napari_segscope.widgets.edits import take_new_label
 
@@ -48,7 +47,12 @@ class FillTool(Tool):
         self.patches: Patches | None = None
         self._layer: Labels | None = None
         self._met: weakref.WeakSet[Labels] = weakref.WeakSet()
-        self._outlines = Aid(workspace)
+        self.outlines = Hairlines(
+            workspace.dock,
+            lambda: None if self.patches is None else self._layer,
+            lambda _: self.patches and self.patches.labels,
+            workspace.keeping_selection,
+        )
         self._task, self._snap_task = workspace.new_task(), workspace.new_task()
 
     def pick_up(self, layer: Labels, undo: ExitStack) -> None:
@@ -109,22 +113,19 @@ class FillTool(Tool):
 
         def start(mosaic: Mosaic) -> None:
             if self._layer is layer:
-                self._task.start(lambda: cut(mosaic), lambda patches: self._show(layer, patches))
+                self._task.start(lambda: cut(mosaic), self._show)
 
         self.workspace.with_mosaic(start)
 
-    def _show(self, layer: Labels, patches: Patches) -> None:
+    def _show(self, patches: Patches) -> None:
         self.patches = patches
-        yellow = CyclicLabelColormap(colors=["transparent", "yellow"])
-        self._outlines.show(
-            Labels, patches.labels, layer, "superpixel outlines", colormap=yellow, opacity=0.25
-        ).contour = 1
+        self.outlines.outdate()
         self.workspace.note.say(f"{len(patches):,} superpixels.")
 
     def _put_down(self) -> None:
         self._layer = self.patches = None
         self._task.worker.cancel()
-        self._outlines.remove()
+        self.outlines.outdate()
 
     def _drag(self, layer: Labels, event: Any) -> Iterator[None]:
         if (patches := self.patches) is None:

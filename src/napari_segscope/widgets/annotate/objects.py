@@ -12,7 +12,6 @@ from napari_segscope.annotation.objects import Edit, deletion, joining, splittin
 from napari_segscope.annotation.strokes import Indices
 from napari_segscope.core.parameters import Array
 from napari_segscope.widgets.adapters.edits import write_into
-from napari_segscope.widgets.annotate.aids import Aid
 from napari_segscope.widgets.annotate.pointer import (
     holding_mouse,
     line_through,
@@ -21,6 +20,7 @@ from napari_segscope.widgets.annotate.pointer import (
 )
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Workspace
+from napari_segscope.widgets.base.aids import Aid
 from napari_segscope.widgets.base.dock import reporting
 
 
@@ -31,7 +31,7 @@ class _LineTool(Tool):
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self._line = Aid(workspace)
+        self._line = Aid(workspace.dock, workspace.keeping_selection)
 
     @abstractmethod
     def edit(self, layer: Labels, objects: Array, line: Indices) -> Edit:

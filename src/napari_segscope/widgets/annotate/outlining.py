@@ -17,10 +17,10 @@ from napari_segscope.core.text import number_text
 from napari_segscope.measure.columns import SIGNS
 from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.edits import require_fit, watch_edits, write_into
-from napari_segscope.widgets.annotate.aids import Aid
 from napari_segscope.widgets.annotate.pointer import bound_key, holding_mouse, positions, shown_axes
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Workspace
+from napari_segscope.widgets.base.aids import Aid
 from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import button
@@ -89,7 +89,10 @@ class OutlineTool(Tool):
         self._outliner: Outliner
         self._waiting: list[Stroke] = []
         """Those that the update in hand is for."""
-        self._lines, self._task = Aid(workspace), workspace.new_task()
+        self._lines, self._task = (
+            Aid(workspace.dock, workspace.keeping_selection),
+            workspace.new_task(),
+        )
         self._soon = single_shot(workspace.status, self._follow_undo)
         workspace.input_changed.connect(self.finish)
 

@@ -11,8 +11,8 @@ from napari_segscope.annotation.suspects import object_doubts
 from napari_segscope.core.parameters import Array
 from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.edits import checksum
-from napari_segscope.widgets.annotate.aids import Aid
 from napari_segscope.widgets.annotate.workspace import Workspace
+from napari_segscope.widgets.base.aids import Aid
 from napari_segscope.widgets.base.following import EditWatch
 
 RING = {"size": 24, "face_color": "transparent", "border_color": "yellow"}
@@ -31,7 +31,10 @@ class Suspects:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self._task = workspace, workspace.new_task()
-        self._rings, self._ring = Aid(workspace), Aid(workspace)
+        self._rings, self._ring = (
+            Aid(workspace.dock, workspace.keeping_selection),
+            Aid(workspace.dock, workspace.keeping_selection),
+        )
         self._watch = EditWatch(
             workspace.dock, self._task.worker.cancel, workspace.attempt(self.show)
         )

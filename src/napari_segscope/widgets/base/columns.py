@@ -13,7 +13,7 @@ from napari_segscope.core.text import heading_text, number_text
 _IDS = "label", "frame", "rank"
 _LEAST_MILLILITRES = 0.1
 """Where most things are smaller, cubic units read better."""
-_MOST_DECIMALS = 5
+_MOST_DECIMALS, _LARGEST_IN_FULL = 5, 1e12
 _FIRST_COLUMNS = 3
 """A label, its name and its size: some channels are better than none after these."""
 
@@ -67,7 +67,8 @@ def cell_format(column: pd.Series) -> Callable[[object], str]:
         decimals = max(3 - largest, 2 - usual, 0)
 
     def text(value: object) -> str:
-        is_plain = isinstance(value, Real) and (value == 0 or 10**-decimals <= abs(value) < 1e12)
-        return f"{value:,.{decimals}f}" if is_plain else number_text(value)
+        if not isinstance(value, Real) or not abs(number := float(value)) < _LARGEST_IN_FULL:
+            return number_text(value)
+        return f"{number:.1g}" if 0 < abs(number) < 10**-decimals else f"{number:,.{decimals}f}"
 
     return text if decimals <= _MOST_DECIMALS else number_text

@@ -15,7 +15,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.result import Result
 from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.call import Call
-from napari_segscope.widgets.adapters.class_style import class_names, style_of
+from napari_segscope.widgets.adapters.class_style import class_names, opacity_for, style_of
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.shown import ShownResult
 from napari_segscope.widgets.base.following import LabelsTable
@@ -50,15 +50,11 @@ class MethodWidget(FunctionWidget):
         for box in self.extras.values():
             self.form.advanced.add("", box)
 
-        self.preview = Preview(self, self.layer_style())
+        self.preview = Preview(self)
         self.form.basic.add("", self.preview.switch)
         self.table = self.add(LabelsTable(self))
         self.table.row_chosen.connect(self._select_row)
         self.table.blanked.connect(self._drop_summary)
-
-    def layer_style(self) -> dict[str, Any]:
-        """How a new Labels layer of this method looks, in preview too."""
-        return {"opacity": 0.5}
 
     def run(self) -> None:
         """Segment the whole image in the background."""
@@ -88,7 +84,7 @@ class MethodWidget(FunctionWidget):
     def show_labels(self, call: Call, result: Result) -> Labels:
         """Show a result's labels and table."""
         self.result = result
-        layer = show_labels(self.output, call, result, **self.layer_style())
+        layer = show_labels(self.output, call, result)
         present = _presenter(layer)(result.table)
         self.table.follow(layer, partial(_measure, result, layers.spacing(layer, "mm")), present)
         return layer
@@ -128,7 +124,7 @@ def _presenter(layer: Labels) -> Callable[[pd.DataFrame], pd.DataFrame]:
     return present
 
 
-def show_labels(output: Output, call: Call, result: Result, **style: Any) -> Labels:
+def show_labels(output: Output, call: Call, result: Result) -> Labels:
     """Write a result's labels as a layer that records how it was made."""
     return output.labels(
         result.labels,
@@ -138,5 +134,6 @@ def show_labels(output: Output, call: Call, result: Result, **style: Any) -> Lab
         view=call.view,
         keep=call.layers,
         spare=call.strokes,
-        **style_of(call.classes_of(result)) | style,
+        opacity=opacity_for(result.kind),
+        **style_of(call.classes_of(result)),
     )

@@ -15,7 +15,7 @@ from napari_segscope.core.result import Result
 from napari_segscope.study.slices import cut_to, is_blank
 from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.call import Call
-from napari_segscope.widgets.adapters.class_style import colormap_of, set_colours
+from napari_segscope.widgets.adapters.class_style import colormap_of, opacity_for, set_colours
 from napari_segscope.widgets.adapters.record import LayerRecord
 from napari_segscope.widgets.adapters.shown import ShownResult
 from napari_segscope.widgets.adapters.stacking import bring_forward
@@ -40,8 +40,7 @@ class Preview:
     The two have a worker each, so scrolling cancels only a stale slice, never the fit.
     """
 
-    def __init__(self, widget: FunctionWidget, style: dict[str, Any]) -> None:
-        self._style = style
+    def __init__(self, widget: FunctionWidget) -> None:
         self._widget, self._viewer = widget, widget.viewer
         tooltip = "Segment the slice in view as you change settings or scroll. Run does them all."
         self.switch = CheckBox(text="Live preview", tooltip=tooltip)
@@ -180,7 +179,8 @@ class Preview:
             self._remove_layer()
             name = f"{self._widget.entry.title} preview"
             record = LayerRecord(is_aid=True, **lineage.made_on(source))
-            style = self._style | layers.placement(source) | {"colormap": colormap}
+            style = layers.placement(source) | {"colormap": colormap}
+            style["opacity"] = opacity_for(call.entry.gives)
             self.layer = Labels(data, name=name, metadata=record.metadata(), **style)
             self.layer.events.editable.connect(self._lock)
             self._viewer.add_layer(self.layer)

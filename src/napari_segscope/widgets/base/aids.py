@@ -1,5 +1,8 @@
 """Layers that help the eye, such as the outlines of superpixels."""
 
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 from napari.layers import Layer
@@ -7,23 +10,40 @@ from napari.layers import Layer
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.record import LayerRecord
 from napari_segscope.widgets.adapters.stacking import uncover
-from napari_segscope.widgets.annotate.workspace import Workspace
+from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.lifetime import single_shot
+
+Quietly = Callable[[], AbstractContextManager[None]]
+
+
+@contextmanager
+def keeping_selection(viewer: Any) -> Iterator[None]:
+    """Add or remove layers, and leave the selected one selected."""
+    active = viewer.layers.selection.active
+    try:
+        yield
+    finally:
+        if active in viewer.layers:
+            viewer.layers.selection.active = active
 
 
 class Aid:
     """A layer that helps the eye. No form offers it, and it goes when the dock does."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+    def __init__(self, dock: DockWidget, quietly: Quietly | None = None) -> None:
+        """`quietly` encloses each change to the layer list, in place of `keeping_selection`."""
+        self._viewer, self._quietly = (
+            dock.viewer,
+            quietly or partial(keeping_selection, dock.viewer),
+        )
         self.layer: Any = None
         self._hidden: Layer | None = None
-        self._soon = single_shot(workspace.status, self._remove_hidden)
-        workspace.dock.on_close(self._close)
+        self._soon = single_shot(dock.native, self._remove_hidden)
+        dock.on_close(self._close)
 
     def show(self, kind: type[Layer], data: Any, like: Layer, name: str, **style: Any) -> Any:
         """Show `data` on the grid of `like`, in the same layer as before if that is still there."""
-        viewer = self._workspace.viewer
+        viewer = self._viewer
         self._remove_hidden()
         if self.layer in viewer.layers:
             self.layer.data = data
@@ -33,10 +53,9 @@ class Aid:
                 data,
                 name=name,
                 metadata=LayerRecord(is_aid=True).metadata(),
-                **layers.placement(like),
-                **style,
+                **layers.placement(like) | style,
             )
-            with self._workspace.keeping_selection():
+            with self._quietly():
                 viewer.add_layer(self.layer)
         self.layer.editable = False
         return self.layer
@@ -53,9 +72,9 @@ class Aid:
 
     def _remove_hidden(self) -> None:
         layer, self._hidden = self._hidden, None
-        if layer in self._workspace.viewer.layers:
-            with self._workspace.keeping_selection():
-                self._workspace.viewer.layers.remove(layer)
+        if layer in self._viewer.layers:
+            with self._quietly():
+                self._viewer.layers.remove(layer)
 
     def _close(self) -> None:
         self.remove()

@@ -33,8 +33,8 @@ def contact_sheet(
     tiles: list[Image.Image] = []
     for plane, index in zip(planes, indices, strict=True):
         progress.report("Drawing the slices", len(tiles) / count)
-        tile = outlined(plane, labels[index], spacing, size, (low, high), classes)
-        tiles.append(Image.fromarray(tile))
+        picture = outlined(plane, labels[index], spacing, size, (low, high), classes)
+        tiles.append(Image.fromarray(picture))
     (width, height), columns = tiles[0].size, math.ceil(math.sqrt(count))
     sheet = Image.new("RGB", (columns * width, math.ceil(count / columns) * height))
     for place, (tile, index) in enumerate(zip(tiles, indices, strict=True)):

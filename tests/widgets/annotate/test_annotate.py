@@ -273,7 +273,7 @@ def test_closing_gives_back_mouse_and_keys(viewer, dock, qtbot):
     viewer.bind_key("N", None)
 
 
-def test_the_tool_is_put_down_when_napari_or_another_layer_takes_over(annotate, viewer):
+def test_the_tool_is_put_down_when_napari_or_another_layer_takes_over(annotate, viewer, qtbot):
     user = annotate()
     toolbox = user.widget.toolbox
     for take_over in (
@@ -287,7 +287,8 @@ def test_the_tool_is_put_down_when_napari_or_another_layer_takes_over(annotate, 
         take_over()
         assert toolbox.current is None
         user.wait()
-        assert "superpixel outlines" not in viewer.layers
+        qtbot.waitUntil(lambda: not user.widget.fill.outlines.busy)
+        assert user.widget.fill.outlines.layer is None
     user.press("q")
     assert "Open an image" in user.message
 

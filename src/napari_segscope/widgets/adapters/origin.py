@@ -32,7 +32,7 @@ def start_folder(viewer: Any, layer: Layer | None = None) -> Path:
 
     Where that cannot be written to, it is the folder that napari last saved in.
     """
-    stack = [] if viewer is None else viewer.layers
+    stack: Any = [] if viewer is None else viewer.layers
     likely = [layer] if layer in stack else []
     likely += [*stack.selection, *reversed(stack)] if stack else []
     files = (source_file(each, stack) for each in likely if isinstance(each, Image | Labels))

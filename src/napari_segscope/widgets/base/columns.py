@@ -20,8 +20,8 @@ _FIRST_COLUMNS = 3
 
 def telling_columns(frame: pd.DataFrame) -> list[str]:
     """The columns without those that are empty, and with one measure of size in place of three."""
-    names = [name for name in frame if frame.empty or frame[name].notna().any()]
-    sizes = [name for name in names if str(name).partition(" (")[0] in ("area", "volume")]
+    names = [name for name in frame.columns if frame.empty or frame[name].notna().any()]
+    sizes = [name for name in names if name.partition(" (")[0] in ("area", "volume")]
     if "volume_ml" in names:
         is_large = not sizes or frame["volume_ml"].median() >= _LEAST_MILLILITRES
         repeated = {"count", *sizes} if is_large else {"count", "volume_ml"}

@@ -168,7 +168,7 @@ class Table(QWidget):
         is_update = self._model.is_blank and list(frame) == list(self._model.frame)
         if not is_update:
             self._columns.setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
-        self._model.headings = [on_two_lines(heading(frame, name)) for name in frame]
+        self._model.headings = [on_two_lines(heading(frame, name)) for name in frame.columns]
         self._model.formats = [cell_format(frame[name]) for name in frame]
         self._model.replace(frame)
         self._model.sort(self._columns.sortIndicatorSection(), self._columns.sortIndicatorOrder())

@@ -50,7 +50,8 @@ def read_ready(review: Review, name: str, place: Array | None) -> Ready:
     if (strokes := case.scribbles()) is not None:
         scribbles = as_layer(strokes, place)
         resume_session(case.scribbles_path, scribbles[0], scribbles[1]["metadata"][RECORD])
-    image = as_layer(case.image, place, case.item.source and case.item.source.path)
+    source = case.item.source
+    image = as_layer(case.image, place, source.path if source else None)
     return Ready(case, image, labels, scribbles, notes)
 
 

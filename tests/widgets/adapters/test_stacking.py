@@ -29,8 +29,8 @@ def test_a_result_is_over_its_image_with_no_other_labels(model, is_replaced):
     output = Output(model)
     if is_replaced:
         write(output, model).visible = False
-    model.add_labels(LABELS, name="mask")
     model.add_image(np.ones((8, 8)), name="another image")
+    model.add_labels(LABELS, name="mask")
     model.add_labels(LABELS, name="reference")
     result = write(output, model)
     assert in_sight(model) == ["another image", "image", "result"]
@@ -44,6 +44,13 @@ def test_strokes_stay_over_it_and_labels_elsewhere_stay_visible(model):
     model.add_labels(LABELS, name="elsewhere", translate=(0, 50))
     write(Output(model), model, spare=[strokes])
     assert in_sight(model) == ["image", "scribbles", "elsewhere", "result", "strokes"]
+
+
+def test_labels_beneath_its_image_are_left_alone(model):
+    model.add_labels(LABELS, name="earlier")
+    model.layers.move(1, 0)
+    write(Output(model), model)
+    assert in_sight(model) == ["earlier", "image", "result"]
 
 
 def test_side_by_side_nothing_is_hidden(model):

@@ -8,9 +8,10 @@ import tifffile
 from skimage.color import deltaE_cie76, rgb2lab
 
 from napari_segscope import SegscopeError, io, segment
+from napari_segscope.core.label_colours import DISTINCT
 from napari_segscope.widgets.adapters.class_style import classes_of
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.annotate import palette, scribbling
+from napari_segscope.widgets.annotate import scribbling
 from napari_segscope.widgets.base.dock import PLUGIN
 from tests.segment.classifier import cloth as cloths
 
@@ -50,7 +51,7 @@ def test_it_is_the_default_and_starts_with_a_background(annotate):
     assert right(user.labels.data, truth) > 0.92
     painted = cloths.strokes(truth) > 0
     assert right(user.labels.data[painted], truth[painted]) == 1
-    assert classes_of(user.labels)[3].colour == palette.COLOURS[2]
+    assert classes_of(user.labels)[3].colour == DISTINCT[2]
     user.widget.classes.choose(1)
     assert (user.labels.selected_label, user.widget.workspace.scribbles.value.selected_label) == (
         0,
@@ -170,6 +171,6 @@ def test_the_widget_and_batch_take_a_models_file(viewer, dock, run, qtbot, tmp_p
 
 
 def test_the_colours_are_far_apart_and_far_from_grey():
-    colours = rgb2lab(np.array(palette.COLOURS) / 255)
+    colours = rgb2lab(np.array(DISTINCT) / 255)
     assert min(itertools.starmap(deltaE_cie76, itertools.combinations(colours, 2))) > 30
     assert np.hypot(*colours[:, 1:].T).min() > 25

@@ -11,14 +11,16 @@ from napari_segscope.widgets.adapters.record import record_of
 
 
 def bring_forward(viewer: Any, layer: Layer, spare: Collection[Layer] = ()) -> list[Labels]:
-    """Show a new result, and hide other labels in its place but for `spare`. Returns those."""
+    """Show a new result, and hide the other labels on its image but for `spare`. Returns those."""
     uncover(viewer, layer, spare)
     layer.visible = True
     if viewer.canvas.grid.enabled or not isinstance(layer, Labels):
         return []
+    stack, image = list(viewer.layers), lineage.image_of(layer, viewer.layers)
+    floor = stack.index(image) if image is not None and image.visible else 0
     rivals = [
         each
-        for each in viewer.layers
+        for each in stack[floor:]
         if isinstance(each, Labels) and each.visible and each is not layer and each not in spare
         if not _is_tool(each) and _overlap(each, layer)
     ]

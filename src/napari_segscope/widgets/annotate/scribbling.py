@@ -164,9 +164,9 @@ class ScribbleTool(Tool):
         if not self._may_write(layer, result):
             return
         assert record.edits.corrections is not None
-        if not record.edits.corrections.automatic.any():
-            bring_forward(workspace.viewer, layer)
-        uncover(workspace.viewer, layer)
+        if layer is workspace.labels.value:
+            is_first = not record.edits.corrections.automatic.any()
+            (bring_forward if is_first else uncover)(workspace.viewer, layer)
         # Outside the undo history, which so holds only corrections: they never meet an update.
         kept = record.edits.corrections.update(layer.data, labels)
         layer.refresh()

@@ -16,7 +16,7 @@ def labels(request, monkeypatch):
 @pytest.mark.parametrize("connectivity", [1, None])
 def test_pieces_are_those_of_the_whole(labels, connectivity):
     expected = label(labels, connectivity=connectivity)
-    pieces, sizes = slabs.number_pieces(labels, connectivity)
+    pieces, sizes = slabs.pieces_and_sizes(labels, connectivity)
     pairs = np.unique([pieces.ravel(), expected.ravel()], axis=1)
     assert pairs.shape[1] == len(sizes) == expected.max() + 1
     assert pairs[:, 0].tolist() == [0, 0]

@@ -114,3 +114,13 @@ def test_two_contrasts_of_a_real_head_on_grids_of_their_own(real_data, tmp_path)
     saved = io.read(tmp_path / "patient01_study1_T1W_labels.nii.gz")
     np.testing.assert_array_equal(saved.data, expected.labels)
     assert 900 < expected.table["volume_ml"].sum() < 1700
+
+
+def test_named_classes_that_lie_apart_keep_their_names_through_a_step():
+    labels, names = (
+        np.zeros((20, 20), np.uint8),
+        {1: io.LabelClass("Liver"), 2: io.LabelClass("Spleen")},
+    )
+    labels[2:8, 2:8], labels[12:18, 12:18] = 1, 2
+    named = io.Scan.picture(labels, (1, 1), classes=names)
+    assert io.Step("fill_holes").run({"labels": named}).named_classes == names

@@ -16,6 +16,7 @@ from napari_segscope.core.lazy import is_large
 from napari_segscope.core.masks import non_zero
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.result import Result
+from napari_segscope.ndimage.label_kinds import judge_kind
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 """From the patient axes of DICOM and ITK to those of NIfTI, and back."""
@@ -189,6 +190,14 @@ def as_scan(image: Any, channel_axis: int | Literal["auto"] | None = "auto") -> 
     n_axes = channels_first(np.broadcast_to(False, data.shape), channel_axis)[0].ndim - 1
     channel_axis = None if n_axes == len(data.shape) else channel_axis
     return Scan.picture(data, (1.0,) * min(n_axes, 3), channel_axis=channel_axis)
+
+
+def kind_of(labels: Scan) -> Kind:
+    """What the file says that its labels are, or else what they look like."""
+    if labels.label_kind or labels.classes:
+        return labels.label_kind or Kind.CLASSES
+    frame = labels.data if labels.stack_axis is None else labels.data[0]
+    return judge_kind(frame, is_anatomy=labels.kind == "scan")
 
 
 def spacing_of(affine: Array) -> tuple[float, ...]:

@@ -5,14 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from napari_segscope.core.kinds import Kind
 from napari_segscope.core.masks import is_soft_mask
 from napari_segscope.core.parameters import Array
-from napari_segscope.geometry.scan import Scan
+from napari_segscope.geometry.scan import Scan, kind_of
 from napari_segscope.io.values import as_labels
 from napari_segscope.ndimage.label_kinds import (
     has_flat_regions,
-    judge_kind,
     middle_box,
     without_nan,
 )
@@ -81,14 +79,6 @@ def is_shaded(scan: Scan) -> bool:
 
 def _middle(scan: Scan) -> Array:
     return without_nan(np.asarray(scan.data[middle_box(scan.data.shape, _SAMPLE_PIXELS)]))
-
-
-def kind_of(labels: Scan) -> Kind:
-    """What the file says that its labels are, or else what they look like."""
-    if labels.label_kind or labels.classes:
-        return labels.label_kind or Kind.CLASSES
-    frame = labels.data if labels.stack_axis is None else labels.data[0]
-    return judge_kind(frame, is_anatomy=labels.kind == "scan")
 
 
 def as_labels_if_they_are(scan: Scan) -> Scan:

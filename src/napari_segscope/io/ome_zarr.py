@@ -12,7 +12,7 @@ import ngff_zarr
 import numpy as np
 
 from napari_segscope.core import lazy
-from napari_segscope.core.grid import Box
+from napari_segscope.core.grid import Box, whole_box
 from napari_segscope.core.kinds import LabelClass, label_kind
 from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array
@@ -176,8 +176,7 @@ def write_labels(path: Path, labels: Array, like: Scan) -> None:
     multiscales.root_attributes |= {_LABEL_KIND: like.label_kind.value} if like.label_kind else {}
     ngff_zarr.to_ome_zarr(path, multiscales, version=VERSION, metadata_only=True)
     write = partial(_write_tile, labels, str(path.resolve()), multiscales.metadata.datasets[0].path)
-    whole = tuple(slice(0, length) for length in labels.shape)
-    run_tasks("Labelling and saving", write, lazy.tiles_of(whole, tile))
+    run_tasks("Labelling and saving", write, lazy.tiles_of(whole_box(labels.shape), tile))
 
 
 def _description(like: Scan) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
-from napari_segscope.measure.runs import LabelRuns
+from napari_segscope.ndimage.label_runs import LabelRuns
 
 STATISTICS = ("mean", "std", "median", "min", "max", "sum")
 

@@ -1,36 +1,30 @@
-"""Each label's place and shape, from its runs."""
+"""Each label's shape, from its runs."""
 
 import math
 from itertools import product
 
 import numpy as np
-from scipy.spatial import SphericalVoronoi
 
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
-from napari_segscope.measure.runs import LabelRuns
+from napari_segscope.ndimage.label_runs import LabelRuns
 
 _LABELS_AT_ONCE = 2048
 
 
-def centroids(runs: LabelRuns) -> Array:
-    """(3, labels): the mean z, y and x, in pixel indices."""
-    return np.asarray(runs.per_label(np.add, _middles(runs) * runs.lengths) / runs.counts)
-
-
-def shape_columns(runs: LabelRuns, centres: Array, steps: tuple[float, ...]) -> dict[str, Array]:
+def shape_columns(runs: LabelRuns, steps: tuple[float, ...]) -> dict[str, Array]:
     """The measures of shape, for the last two or three axes, whose `steps` are given."""
     n_axes, scale = len(steps), np.array(steps)
     size = runs.counts * scale.prod()
-    offsets = (_middles(runs) - runs.per_run(centres))[-n_axes:] * scale[:, None]
-    variances, directions = np.linalg.eigh(_covariances(runs, offsets, steps[-1]))
+    into_space = np.eye(3)[-n_axes:] * scale[:, None]
+    variances = np.linalg.eigvalsh(into_space @ runs.covariances() @ into_space.T)
     # A solid ellipse or ellipsoid with these variances has these axes.
     axes = 2 * np.sqrt((n_axes + 2) * np.maximum(variances, 0))
     outline = _outline_size(runs, scale)
     columns = {
         "diameter": (2 * n_axes * size / math.pi) ** (1 / n_axes),
-        "length": _extent_along(runs, offsets, directions[..., -1].T, scale),
+        "length": runs.long_extents(into_space),
         "major_axis": axes[:, -1],
         "minor_axis": axes[:, 0],
     }
@@ -44,30 +38,6 @@ def shape_columns(runs: LabelRuns, centres: Array, steps: tuple[float, ...]) -> 
         "eccentricity": np.sqrt(1 - flatness**2),
         "solidity": runs.counts / _convex_counts(runs),
     }
-
-
-def _middles(runs: LabelRuns) -> Array:
-    middles = runs.corners.astype(np.float64)
-    middles[2] += (runs.lengths - 1) / 2
-    return middles
-
-
-def _covariances(runs: LabelRuns, offsets: Array, x_step: float) -> Array:
-    """(labels, axes, axes), from the (axes, runs) way from a label's centre to a run's middle."""
-    weighted = offsets * runs.lengths
-    sums = np.array([runs.per_label(np.add, weighted * each) for each in offsets])
-    lengths = runs.lengths.astype(np.float64)
-    sums[-1, -1] += runs.per_label(np.add, lengths * (lengths**2 - 1)) * x_step**2 / 12
-    return np.asarray((sums / runs.counts).T)
-
-
-def _extent_along(runs: LabelRuns, offsets: Array, directions: Array, scale: Array) -> Array:
-    """From end to end along (axes, labels) unit vectors, the end pixels included."""
-    towards = runs.per_run(directions)
-    middle = (offsets * towards).sum(axis=0)
-    half = np.abs(towards[-1]) * (runs.lengths - 1) * scale[-1] / 2
-    span = runs.per_label(np.maximum, middle + half) - runs.per_label(np.minimum, middle - half)
-    return np.asarray(span + np.linalg.norm(directions.T * scale, axis=1))
 
 
 def _outline_size(runs: LabelRuns, scale: Array) -> Array:
@@ -93,6 +63,8 @@ def _outline_size(runs: LabelRuns, scale: Array) -> Array:
 
 def _direction_shares(units: Array) -> Array:
     """The share of all directions that lies nearest to each of these, or to its opposite."""
+    from scipy.spatial import SphericalVoronoi  # which only shapes need, and is slow to load
+
     cells = SphericalVoronoi(np.vstack([units, -units]), threshold=1e-12).calculate_areas()
     return np.asarray(2 * cells[: len(units)] / cells.sum())
 
@@ -107,8 +79,10 @@ def _count_followed(starts: Array, stops: Array, bounds: Array, shifts: Array, o
             here = there = bounds[label]
             while here < end and there < end:
                 stop = stops[here] + shift
-                total += max(min(stop, stops[there]) - max(starts[here] + shift, starts[there]), 0)
-                is_behind = stop < stops[there]
+                start, is_behind = starts[here] + shift, stop < stops[there]
+                first = start if start > starts[there] else starts[there]
+                shared = (stop if is_behind else stops[there]) - first
+                total += shared if shared > 0 else 0
                 here += is_behind
                 there += not is_behind
             out[label, move] = total
@@ -142,7 +116,7 @@ def _add_hull_side(ys: Array, ends: Array, bounds: Array, hull: Array, out: Arra
                 y, x = 2 * ys[row] + side, 2 * ends[row] + (side == 0)
                 if n and hull_y[n - 1] == y:
                     n -= 1
-                    x = max(x, hull_x[n])
+                    x = x if x > hull_x[n] else hull_x[n]
                 while n > 1:
                     y0, x0 = hull_y[n - 2], hull_x[n - 2]
                     if (hull_x[n - 1] - x0) * (y - y0) > (x - x0) * (hull_y[n - 1] - y0):

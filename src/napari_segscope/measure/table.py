@@ -16,10 +16,10 @@ from napari_segscope.geometry.scan import Scan
 from napari_segscope.measure.channels import named_channels
 from napari_segscope.measure.columns import PATIENT_AXES
 from napari_segscope.measure.intensity import STATISTICS, intensity_columns
-from napari_segscope.measure.runs import LabelRuns
-from napari_segscope.measure.shape import centroids, shape_columns
+from napari_segscope.measure.shape import shape_columns
 from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
 from napari_segscope.ndimage.label_kinds import without_nan
+from napari_segscope.ndimage.label_runs import LabelRuns
 
 MeasuredImage = Annotated[ArrayLike | None, Pixels("image", several=True, placed=True), Basic()]
 
@@ -82,15 +82,16 @@ def _frame_table(
     frame: Array, index: int, grid: Grid, channels: Mapping[str, Array]
 ) -> pd.DataFrame:
     runs = LabelRuns.of(frame)
-    centres = centroids(runs)
     columns: dict[str, Any] = {"label": runs.ids}
     if grid.stack_axis is not None:
         columns["frame"] = np.full(len(runs.ids), index)
-    shapes = shape_columns(runs, centres, grid.spacing[1:] if len(frame) == 1 else grid.spacing)
+    shapes = shape_columns(runs, grid.spacing[1:] if len(frame) == 1 else grid.spacing)
     columns |= {"count": runs.counts, grid.size_name: runs.counts * grid.pixel_size}
     measured = {end: intensity_columns(runs, each[index]) for end, each in channels.items()}
     columns |= {name + end: each[name] for name in STATISTICS for end, each in measured.items()}
-    places = dict(zip(grid.axes, [np.full(len(runs.ids), float(index)), *centres], strict=True))
+    places = dict(
+        zip(grid.axes, [np.full(len(runs.ids), float(index)), *runs.centroids], strict=True)
+    )
     for axis in range(len(grid.shape)):
         if not (grid.is_series and axis == grid.stack_axis):
             columns[f"position_{axis}"] = places.get(axis, np.zeros(len(runs.ids)))

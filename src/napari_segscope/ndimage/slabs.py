@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 from skimage import measure
 
-from napari_segscope.core.grid import Box
+from napari_segscope.core.grid import Box, whole_box
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
 
@@ -22,7 +22,7 @@ def slabs_of(shape: tuple[int, ...]) -> list[Box]:
     size = math.prod(shape)
     fitting = (a for a, n in enumerate(shape) if _FEWEST_PLANES * size <= SLAB_PIXELS * n)
     axis = next(fitting, shape.index(max(shape)))
-    step, whole = max(1, SLAB_PIXELS * shape[axis] // (size or 1)), [slice(0, n) for n in shape]
+    step, whole = max(1, SLAB_PIXELS * shape[axis] // (size or 1)), whole_box(shape)
     cuts = (slice(at, min(at + step, shape[axis])) for at in range(0, shape[axis], step))
     return [(*whole[:axis], cut, *whole[axis + 1 :]) for cut in cuts]
 
@@ -33,7 +33,7 @@ def in_slabs(work: Callable[..., T], *arrays: Array) -> list[T]:
     return run_chunks(lambda n, _: work(*(each[boxes[n]] for each in arrays)), len(boxes), 1)
 
 
-def number_pieces(labels: Array, connectivity: int | None = None) -> tuple[Array, Array]:
+def pieces_and_sizes(labels: Array, connectivity: int | None = None) -> tuple[Array, Array]:
     """As `skimage.measure.label`, in int32; and each piece's size, after a 0 for the ground."""
     boxes, pieces = slabs_of(labels.shape), np.empty(labels.shape, np.int32)
 

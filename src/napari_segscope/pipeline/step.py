@@ -12,11 +12,9 @@ from napari_segscope.core.declare import __version__, tell
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.notes import note, noting
-from napari_segscope.core.result import Result
 from napari_segscope.geometry.binding import one_channel
 from napari_segscope.geometry.grids import join_channels
-from napari_segscope.geometry.scan import Scan, as_scan
-from napari_segscope.ndimage.label_kinds import judge_kind
+from napari_segscope.geometry.scan import Scan, as_scan, kind_of
 from napari_segscope.pipeline.refined import Refined
 
 Channel = int | str | tuple[int | str, ...] | None
@@ -126,7 +124,7 @@ class Step:
         elif isinstance(made, np.ndarray):
             taken = one_channel(taken) if isinstance(taken, Scan) else taken
             report = {"method": entry.name, "version": __version__, "parameters": self.settings}
-            made = Refined(made, taken, entry.gives or _kind_of(taken), report, image)
+            made = Refined(made, taken, entry.gives or kind_of(as_scan(taken, None)), report, image)
         tell(made, notes)
         return made
 
@@ -137,10 +135,3 @@ def _note_unseen_channels(entry: catalog.Operation, image: Scan) -> None:
             f"{entry.title} sees one channel, and took channel 0 of {image.n_channels}; "
             "name the channel to use another."
         )
-
-
-def _kind_of(labels: Any) -> Kind:
-    if isinstance(labels, Result):
-        return labels.kind
-    scan = as_scan(labels, None)
-    return scan.label_kind or judge_kind(scan.data, is_anatomy=scan.kind == "scan")

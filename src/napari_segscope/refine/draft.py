@@ -14,7 +14,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.label_arrays import copied, numbers, whole_numbers
 from napari_segscope.ndimage.label_boxes import box_around, label_boxes
 from napari_segscope.ndimage.label_kinds import without_nan
-from napari_segscope.ndimage.slabs import in_slabs, number_pieces
+from napari_segscope.ndimage.slabs import in_slabs, pieces_and_sizes
 
 OneLabel = Annotated[PositiveInt | None, Doc("Change only this label. By default, all.")]
 SliceBySlice = Annotated[
@@ -88,5 +88,5 @@ class Draft:
         chosen = self.chosen(frame)
         box = box_around(chosen) if chosen.any() else (slice(0, 1),) * 3
         return Pieces(
-            box, frame[box], *number_pieces((frame if self.label is None else chosen)[box])
+            box, frame[box], *pieces_and_sizes((frame if self.label is None else chosen)[box])
         )

@@ -17,7 +17,7 @@ from napari_segscope.ndimage.blur import gaussian_blur
 from napari_segscope.ndimage.distance_transform import distance_transform
 from napari_segscope.ndimage.label_arrays import copied
 from napari_segscope.ndimage.label_boxes import widened
-from napari_segscope.ndimage.slabs import in_slabs, number_pieces
+from napari_segscope.ndimage.slabs import in_slabs, pieces_and_sizes
 from napari_segscope.refine.draft import Draft, NewLabels, OneLabel, SliceBySlice
 
 _ROUNDING = 1 + 1e-5
@@ -56,7 +56,7 @@ def fill_holes(
             part = frame[boxes[each]]
             if part.all():
                 continue
-            gaps, sizes = number_pieces(part != each, connectivity=1)
+            gaps, sizes = pieces_and_sizes(part != each, connectivity=1)
             is_hole = sizes <= most
             for axis in draft.axes:
                 is_hole[gaps.take([0, -1], axis)] = False

@@ -12,7 +12,7 @@ from napari_segscope.ndimage.blur import gaussian_blur
 from napari_segscope.ndimage.distance_transform import distance_transform
 from napari_segscope.ndimage.label_arrays import copied
 from napari_segscope.ndimage.label_boxes import widened
-from napari_segscope.ndimage.slabs import in_slabs, number_pieces
+from napari_segscope.ndimage.slabs import in_slabs, pieces_and_sizes
 from napari_segscope.ndimage.watershed import watershed
 from napari_segscope.refine.draft import Draft, OneLabel, SliceBySlice
 
@@ -68,7 +68,7 @@ def split_touching(
     for frame, out in zip(draft.frames("Splitting"), draft.grid.fold(objects), strict=True):
         for each, tight in draft.boxes(frame).items():
             box = widened(tight, 1, steps, frame.shape)
-            parts, sizes = number_pieces(_split(frame[box] == each, steps, neck))
+            parts, sizes = pieces_and_sizes(_split(frame[box] == each, steps, neck))
             ids = highest + np.arange(len(sizes))
             if keep_ids:
                 ids = np.insert(ids[:-1], sizes.argmax(), each)

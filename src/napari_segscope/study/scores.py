@@ -9,7 +9,7 @@ from skimage.measure import label
 
 from napari_segscope import metrics
 from napari_segscope.core import lazy
-from napari_segscope.core.grid import Box, Grid
+from napari_segscope.core.grid import Box, Grid, whole_box
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.masks import has_too_many_ids, is_soft_mask
 from napari_segscope.core.parameters import Array
@@ -64,7 +64,7 @@ def class_scores(
 
     The frames of a series are scored one by one, under one pairing.
     """
-    whole = tuple(slice(0, length) for length in grid.shape)
+    whole = whole_box(grid.shape)
     frames: dict[int | None, list[Row]] = {}
     for row in rows:
         frames.setdefault(row.get("frame"), []).append(row)

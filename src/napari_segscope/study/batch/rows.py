@@ -11,11 +11,11 @@ import pandas as pd
 
 from napari_segscope import io
 from napari_segscope.core import lazy
-from napari_segscope.core.grid import Grid
+from napari_segscope.core.grid import Grid, whole_box
 from napari_segscope.core.kinds import NUMBERING_KINDS, Kind, LabelClass
 from napari_segscope.core.result import Result
 from napari_segscope.core.tasks import run_tasks
-from napari_segscope.io.guess import kind_of
+from napari_segscope.geometry.scan import kind_of
 from napari_segscope.measure import regions
 from napari_segscope.metrics.wording import length_unit
 from napari_segscope.study.batch.records import Record
@@ -133,7 +133,7 @@ def _counts(labels: Any) -> "pd.Series[int]":
         ids, sizes = np.unique(lazy.read_box(labels, box), return_counts=True)
         return pd.Series(sizes, ids.astype(np.int64))
 
-    whole = tuple(slice(0, length) for length in labels.shape)
+    whole = whole_box(labels.shape)
     tiles = lazy.tiles_of(whole, lazy.chunk_shape(labels)) if lazy.is_lazy(labels) else [whole]
     counts = pd.concat(run_tasks("Measuring corrections", count, tiles)).groupby(level=0).sum()
     return counts.drop(0, errors="ignore")

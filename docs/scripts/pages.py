@@ -34,7 +34,7 @@ def _entry(entry):
 
 def reference():
     groups = {}
-    for entry in catalog.OPERATIONS:
+    for entry in catalog.FUNCTIONS:
         groups.setdefault(entry.group, []).append(entry)
     sections = (f"## {name}\n\n" + "\n\n".join(map(_entry, each)) for name, each in groups.items())
     return "\n\n".join(sections)

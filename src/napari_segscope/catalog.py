@@ -47,15 +47,19 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Operation(Entry):
-    """An entry whose widget is made from a declared function."""
+class Panel(Entry):
+    """A widget that stands for no one function."""
+
+    summary: str
+    stands_alone: bool = False
+    """Whether it is used beside every step, and so keeps a dock of its own."""
+
+
+@dataclass(frozen=True)
+class Function(Entry):
+    """A public function, with the widget that does its work."""
 
     package: str
-    takes: Takes
-    gives: Kind | None
-    """None for what is of the kind that it took."""
-    has_model: bool = False
-    """Whether it fits a model, which can then label any part of the image, or another image."""
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -71,6 +75,22 @@ class Operation(Entry):
         from napari_segscope.core.signature import parameters_of
 
         return parameters_of(self.function)
+
+    @property
+    def summary(self) -> str:
+        """The first line of the function's docs."""
+        return (self.function.__doc__ or "").strip().partition("\n")[0]
+
+
+@dataclass(frozen=True)
+class Operation(Function):
+    """A declared function, from which its widget, command and recipe step are made."""
+
+    takes: Takes
+    gives: Kind | None
+    """None for what is of the kind that it took."""
+    has_model: bool = False
+    """Whether it fits a model, which can then label any part of the image, or another image."""
 
     @property
     def result_type(self) -> Any:
@@ -92,11 +112,6 @@ class Operation(Entry):
     def first(self) -> str:
         """The name of the parameter that gets what it `takes`."""
         return next(iter(self.parameters))
-
-    @property
-    def summary(self) -> str:
-        """The first line of the function's docs."""
-        return (self.function.__doc__ or "").strip().partition("\n")[0]
 
     def check_settings(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Settings from a file or a form as their declared types, or an error naming the fault."""
@@ -208,6 +223,11 @@ METHODS = (
 
 CLASSIFY = Method("classify", "Label with a model", "Tissue and objects", blockwise=True)
 
+TRAIN = Function(
+    "train_classifier", "Teach a classifier", CLASSIFY.group, "annotate:AnnotateWidget", "segment"
+)
+"""It takes several images with their strokes, so it is no step of a recipe."""
+
 HEAD_METHODS = (
     Method("brain_mask", "Brain mask", "Tissue and objects", gives=Kind.MASK),
     Method("structures", "Brain structures", "Tissue and objects"),
@@ -247,16 +267,54 @@ METRICS = (
 )
 
 PANELS = (
-    Entry("start", "Start", "Segment", "panels.start:StartWidget"),
-    Entry("annotate", "Annotate", "Segment", "annotate:AnnotateWidget"),
-    Entry("refine", "Refine", "Segment", "panels.refine:RefineWidget"),
-    Entry("compare", "Compare methods", "Segment", "panels.compare:CompareWidget"),
-    Entry("batch", "Batch", "Segment", "panels.batch:BatchWidget"),
-    Entry("review", "Review", "Segment", "review:ReviewWidget"),
-    Entry("measure", "Measure", "Measure", "panels.measure:MeasureWidget"),
-    Entry("views", "Three views", "Measure", "panels.views:ViewsWidget"),
-    Entry("inspect", "Inspect", "Measure", "panels.inspection:InspectWidget"),
-    Entry("orientation", "Orientation", "Measure", "panels.orientation:OrientationWidget"),
+    Panel("start", "Start", "Segment", "start:StartWidget", "The next step, and every tool.", True),
+    Panel("annotate", "Annotate", "Segment", "annotate:AnnotateWidget", "Draw and correct labels."),
+    Panel("refine", "Refine", "Segment", "panels.refine:RefineWidget", "Clean labels up."),
+    Panel(
+        "compare",
+        "Compare methods",
+        "Segment",
+        "panels.compare:CompareWidget",
+        "Try several methods or settings on one image, and see which does best.",
+    ),
+    Panel("batch", "Batch", "Segment", "panels.batch:BatchWidget", "Run a method on a folder."),
+    Panel(
+        "review",
+        "Review",
+        "Segment",
+        "review:ReviewWidget",
+        "Correct, accept and export a folder's labels, one by one.",
+    ),
+    Panel(
+        "measure",
+        "Measure",
+        "Measure",
+        "panels.measure:MeasureWidget",
+        "The size, shape and intensity of each label.",
+    ),
+    Panel(
+        "views",
+        "Three views",
+        "Measure",
+        "panels.views:ViewsWidget",
+        "The two other planes of a volume, with a crosshair.",
+        stands_alone=True,
+    ),
+    Panel(
+        "inspect",
+        "Inspect",
+        "Measure",
+        "panels.inspection:InspectWidget",
+        "How good a scan is, and the slices where its labels need a look.",
+    ),
+    Panel(
+        "orientation",
+        "Orientation",
+        "Measure",
+        "panels.orientation:OrientationWidget",
+        "Axial, coronal or sagittal slices, with the patient's sides.",
+        stands_alone=True,
+    ),
 )
 
 REFINEMENTS = (
@@ -293,6 +351,9 @@ EVALUATE = Operation(
 )
 
 OPERATIONS: tuple[Operation, ...] = (*TOOLS, *LABELLING, EVALUATE, *METRICS)
+
+FUNCTIONS: tuple[Function, ...] = (*TOOLS, *LABELLING, TRAIN, EVALUATE, *METRICS)
+"""What the reference lists."""
 
 ENTRIES: tuple[Entry, ...] = (*PANELS, *OPERATIONS)
 

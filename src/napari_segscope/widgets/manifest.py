@@ -1,5 +1,7 @@
-"""Makes the npe2 manifest from the catalog: python -m napari_segscope.widgets.manifest."""
+"""Makes the manifest and the search's summaries: python -m napari_segscope.widgets.manifest."""
 
+import json
+from napari_segscope.widgets.start.finding import SUMMARIES
 from pathlib import Path
 from typing import Any
 
@@ -89,5 +91,11 @@ def manifest_text() -> str:
     return _HEADER + str(yaml.safe_dump(manifest, sort_keys=False, width=100))
 
 
+def summaries_text() -> str:
+    """What Start's search knows of each function without importing it."""
+    return json.dumps({each.name: each.summary for each in catalog.FUNCTIONS}, indent=0) + "\n"
+
+
 if __name__ == "__main__":
+    SUMMARIES.write_text(summaries_text(), encoding="utf-8")
     PATH.write_text(manifest_text(), encoding="utf-8")

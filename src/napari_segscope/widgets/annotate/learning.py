@@ -59,7 +59,7 @@ class Learning:
         buttons = [
             button(text, workspace.attempt(action), tooltip)
             for text, action, tooltip in (
-                ("Save model…", self._ask_to_save, "For Batch, or to go on teaching another day."),
+                ("Save model…", self.ask_to_save, "For Batch, or to go on teaching another day."),
                 ("Load model…", self._ask_to_load, "Label with a saved model, and add to it."),
                 ("Forget others", self.forget, "Drop the loaded model and other images' strokes."),
             )
@@ -81,15 +81,23 @@ class Learning:
         """Whether there is anything to learn that the last `job` did not have."""
         return self._sources() != self._last
 
+    def model(self) -> Callable[[], Classifier]:
+        """As `job`, for the model with its classes."""
+        learn, classes = self.job(), self._workspace.carried
+        self._last = []  # the labels have not followed
+
+        def work() -> Classifier:
+            if (learnt := learn()) is None:
+                raise SegscopeError("There is no model yet; draw a stroke in at least two classes.")
+            return learnt.classifier.with_classes(*classes)
+
+        return work
+
     def save(self, path: Path) -> None:
         """Write the model, with everything that is painted by now."""
-        workspace, learnt = self._workspace, self.job()()
-        self._last = []  # the labels have not followed
-        if learnt is None:
-            raise SegscopeError("There is no model yet; draw a stroke in at least two classes.")
-        model = learnt.classifier.with_classes(*workspace.carried)
-        io.write_classifier(path, model)
-        workspace.note.say(f"Saved {path.name}, learnt from {len(model.labels):,} painted pixels.")
+        io.write_classifier(path, model := self.model()())
+        said = f"Saved {path.name}, learnt from {len(model.labels):,} painted pixels."
+        self._workspace.note.say(said)
 
     def load(self, path: Path) -> None:
         """Start from a saved model, with its classes. Strokes that are there already add to it."""
@@ -175,7 +183,8 @@ class Learning:
     def _forget_subject(self) -> None:
         self._subject = None
 
-    def _ask_to_save(self) -> None:
+    def ask_to_save(self) -> None:
+        """Ask where to write the model."""
         name = self._loaded and self._loaded.path
         if path := ask_to_save(self.native, "Save model", str(name or f"model{SUFFIX}")):
             self.save(path)

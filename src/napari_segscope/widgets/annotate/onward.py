@@ -51,6 +51,5 @@ class Onward:
         self._task.start(lambda: change_by(call), write)
 
     def _open(self, name: str) -> None:
-        widget, layer = open_widget(self._workspace.viewer, name), self._workspace.labels.value
-        if layer is not None:
-            widget.layer.value = layer
+        layer = self._workspace.labels.value
+        open_widget(self._workspace.viewer, name).choose_layers(labels=layer)

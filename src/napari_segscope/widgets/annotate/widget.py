@@ -1,5 +1,6 @@
 """The Annotate dock, put together from its parts."""
 
+from napari_segscope.widgets.adapters import lineage
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache, partial
@@ -86,6 +87,15 @@ class AnnotateWidget(DockWidget):
     def busy(self) -> bool:
         """Whether any work is still going on in the background."""
         return self.sizes.table.busy or any(task.worker.busy for task in self.workspace.tasks)
+
+    def begin_with(self, name: str) -> None:
+        """Pick up a tool, on labels of Annotate's own rather than a result or a reference."""
+        workspace = self.workspace
+        (tool,) = (each for each in self.toolbox.tools if each.name == name)
+        if (labels := workspace.labels.value) is not None and not lineage.is_live(labels):
+            workspace.labels.value = None
+        if self.toolbox.current is not tool:
+            workspace.attempt(partial(self.toolbox.switch, tool))()
 
     def _button(self, key: str, tooltip: str) -> Any:
         text, action = self.shortcuts[key]

@@ -1,5 +1,6 @@
 """What the annotation tools share: the chosen layers, the superpixels and the status line."""
 
+from napari_segscope.widgets.base.roles import are_one_file, is_opened
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -66,8 +67,8 @@ class Workspace:
         self.note = Note()
         self.status = column(self.note)
         self.tasks: list[Task] = []
-        self.image = LayerPicker(dock, "image", tooltip="The image to annotate.")
-        self.labels = LayerPicker(dock, "labels", nothing="New layer", tooltip="What to correct.")
+        self.image = LayerPicker(dock, "image", name="image", tooltip="The image to annotate.")
+        self.labels = LayerPicker(dock, "labels", name="labels", nothing="New layer", tooltip="What to correct.")
         self.scribbles = LayerPicker(dock, "labels", nothing="New layer", tooltip="The strokes.")
         self.mask = LayerPicker(
             dock, "labels", nothing="None", also=(NON_ZERO,), tooltip="Label only inside this."
@@ -189,7 +190,7 @@ class Workspace:
         """Select and show a layer on its image, with no other image in the way."""
         stack, image = self.viewer.layers, self.image.value
         own = sorted({layer, *self.class_layers()}, key=stack.index)
-        opened = [each for each in stack if isinstance(each, Image) and _is_opened(each)]
+        opened = [each for each in stack if isinstance(each, Image) and is_opened(each)]
         if (
             image is not None
             and opened
@@ -215,7 +216,7 @@ class Workspace:
     def _on_inserted(self) -> None:
         layer = self.viewer.layers[-1]
         is_further_channel = (channel := record_of(layer).channel) and channel.number
-        if layer in self.image.choices and _is_opened(layer) and not is_further_channel:
+        if layer in self.image.choices and is_opened(layer) and not is_further_channel:
             self.image.value = layer
 
     def _on_selection(self) -> None:
@@ -231,7 +232,7 @@ class Workspace:
             image = lineage.image_of(layer, self.viewer.layers)
             is_known = record_of(layer).image_mark is not None
             if image in self.image.choices and (
-                is_known or not _are_one_file(image, self.image.value)
+                is_known or not are_one_file(image, self.image.value)
             ):
                 self.image.value = image
             picker.value = layer
@@ -317,15 +318,9 @@ class Workspace:
             use(mosaic)
 
 
-def _is_opened(image: Image) -> bool:
-    """Whether it is a picture of its own, not one worked out from another."""
-    return not (record_of(image).is_aid or lineage.is_computed(image))
 
 
-def _are_one_file(image: Image, other: Image | None) -> bool:
-    first, second = (each and record_of(each).channel for each in (image, other))
-    return image is other or bool(first and second and first.file == second.file)
 
 
 def _with_its_channels(image: Image, opened: list[Image]) -> list[Image]:
-    return [each for each in opened if _are_one_file(each, image)] or [image]
+    return [each for each in opened if are_one_file(each, image)] or [image]

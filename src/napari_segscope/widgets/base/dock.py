@@ -1,5 +1,6 @@
 """What every dock widget has: its catalog row, the viewer, a scrolling column and a clean end."""
 
+from qtpy.QtWidgets import QDockWidget
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -7,19 +8,21 @@ from typing import Any, TypeVar
 
 from magicgui.widgets import Container
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QFrame, QScrollArea, QSizePolicy, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QFrame, QScrollArea, QSizePolicy, QTabBar, QVBoxLayout, QWidget
 
 from napari_segscope import catalog
 from napari_segscope.widgets import docks
 from napari_segscope.widgets.adapters.autosave import protect
 from napari_segscope.widgets.base.canvas import CanvasWatch
-from napari_segscope.widgets.base.lifetime import Lifetime
+from napari_segscope.widgets.base.lifetime import Lifetime, single_shot
 from napari_segscope.widgets.base.parts import Note, native
 from napari_segscope.widgets.base.worker import RunBar
 
 PLUGIN = "napari-segscope"
 
 W = TypeVar("W")
+
+_OWN_CHILDREN = Qt.FindChildOption.FindDirectChildrenOnly
 
 
 class DockWidget(Container):  # type: ignore[type-arg]
@@ -32,6 +35,10 @@ class DockWidget(Container):  # type: ignore[type-arg]
         # napari's proxy wraps every layer anew, which breaks identity and is slow per event.
         self.viewer = inspect.unwrap(napari_viewer)
         self.autosave = protect(self.viewer)
+        self.pickers: dict[str, Any] = {}
+        """The field for each role of a layer, such as "image", "labels" or "truth"."""
+        self.below: str | None = None
+        """The row whose widget Start shows under this one."""
         self._closing = ExitStack()
         body = QWidget()
         self._column = QVBoxLayout(body)
@@ -49,6 +56,28 @@ class DockWidget(Container):  # type: ignore[type-arg]
         self.native.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
         Lifetime(self.native, self._closing.close)
         CanvasWatch(self.native, self.viewer)
+        single_shot(self.native, self._settle_in).start()
+
+    def _settle_in(self) -> None:
+        """One that the menu has opened moves into Start, if that is open."""
+        start = find_widget(self.viewer, "start")
+        if start is not None and self.entry.name in start.steps.gather():
+            open_widget(self.viewer, self.entry.name)
+        for tabs in self.native.window().findChildren(QTabBar, options=_OWN_CHILDREN):
+            tabs.setElideMode(Qt.TextElideMode.ElideNone)
+            tabs.setUsesScrollButtons(True)
+
+    def choose_layers(self, **layers: Any) -> None:
+        """Choose these layers, by their roles, as far as it has a field for them."""
+        for role, layer in layers.items():
+            if layer is not None and role in self.pickers and layer in self.pickers[role].choices:
+                self.pickers[role].value = layer
+
+    def take_keyboard(self) -> None:
+        """Let Enter press the Run button, if there is one."""
+        bars = (each for each in self.native.findChildren(RunBar) if each.button.isVisible())
+        if (bar := next(bars, None)) is not None:
+            bar.button.setFocus()
 
     def add(self, widget: W, stretch: int = 0) -> W:
         """Put a Qt or magicgui widget at the end of the column."""
@@ -102,32 +131,66 @@ def reporting(note: Note) -> Iterator[None]:
         note.explain(error)
 
 
-def _title(name: str) -> str:
+def dock_title(name: str) -> str:
     """As the menus name a dock; add_plugin_dock_widget differs, and would open a second copy."""
     return f"{catalog.entry(name).title} (Segscope)"
 
 
-def find_widget(viewer: Any, name: str) -> Any:
-    """The widget of a catalog row, if it is open."""
+def stands_alone(entry: catalog.Entry) -> bool:
+    """Whether a row's widget keeps a dock of its own while Start is open."""
+    return isinstance(entry, catalog.Panel) and entry.stands_alone
+
+
+def docked_widgets(viewer: Any) -> dict[str, DockWidget]:
+    """Our widgets that have a dock of their own, by its title."""
     window = getattr(viewer, "window", None)
-    return window and window.dock_widgets.get(_title(name))
+    docked = {} if window is None else window.dock_widgets
+    return {title: each for title, each in docked.items() if isinstance(each, DockWidget)}
+
+
+def find_widget(viewer: Any, name: str) -> Any:
+    """The widget of a catalog row, if it is open: in Start, or in a dock of its own."""
+    docked: dict[str, Any] = {each.entry.name: each for each in docked_widgets(viewer).values()}
+    return (docked | (docked["start"].steps.widgets if "start" in docked else {})).get(name)
 
 
 def open_widget(viewer: Any, name: str, *, tabify: bool = True) -> Any:
-    """Bring up the widget of a catalog row, as a tab beside the other docks, and return it."""
-    widget = find_widget(viewer, name)
+    """Bring up the widget of a catalog row, and return it.
+
+    It opens in Start or, while that is closed, as a tab beside the other docks.
+    """
+    widget, start = find_widget(viewer, name), find_widget(viewer, "start")
+    is_step = start is not None and not stands_alone(catalog.entry(name))
     if widget is None:
         widget = getattr(docks, name)(viewer)
-        viewer.window.add_dock_widget(widget, name=_title(name), area="right", tabify=tabify)
-    dock = widget.native.parentWidget()
+        if is_step:
+            start.steps.add(widget)
+        else:
+            viewer.window.add_dock_widget(widget, name=dock_title(name), tabify=tabify)
+    if is_step and name in start.steps.widgets:
+        start.steps.show_step(name)
+    dock = _dock_of(widget)
     dock.show()
     dock.raise_()
     return widget
 
 
-def share_height(*widgets: DockWidget) -> None:
-    """Give docks that lie one above the other the same height."""
-    frames: list[Any] = [each.native.parentWidget() for each in widgets]
-    window = frames[0].parentWidget()
-    heights = [window.height() // len(frames)] * len(frames)
-    window.resizeDocks(frames, heights, Qt.Orientation.Vertical)
+def open_below(upper: DockWidget, name: str) -> None:
+    """Keep a row's widget in view below another, since the two are used together."""
+    viewer, start = upper.viewer, find_widget(upper.viewer, "start")
+    lower, upper.below = find_widget(viewer, name), name
+    if start is not None and upper.entry.name in start.steps.widgets:
+        if lower is None:
+            start.steps.add(getattr(docks, name)(viewer))
+        start.steps.arrange()
+    elif lower is None:
+        frames = [_dock_of(each) for each in (upper, open_widget(viewer, name, tabify=False))]
+        window = frames[0].parentWidget()
+        window.resizeDocks(frames, [window.height() // 2] * 2, Qt.Orientation.Vertical)
+
+
+def _dock_of(widget: DockWidget) -> Any:
+    frame = widget.native
+    while not isinstance(frame, QDockWidget):
+        frame = frame.parentWidget()
+    return frame

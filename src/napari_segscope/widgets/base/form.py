@@ -17,7 +17,7 @@ from napari_segscope.widgets.adapters.scans import view_of
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.fields import label_of, setting_field
 from napari_segscope.widgets.base.parts import Fold, native
-from napari_segscope.widgets.base.pickers import LayerPicker, LayersPicker
+from napari_segscope.widgets.base.pickers import LayerPicker, MaskPicker, LayersPicker
 
 
 class Fields(QWidget):
@@ -73,7 +73,7 @@ class Form(QWidget):
         self.fields: dict[str, Any] = {}
         shown = [p for p in entry.parameters.values() if not p.geometry and p.name not in without]
         for parameter in sorted(shown, key=lambda each: each.is_setting):
-            field = _picker(dock, parameter) if parameter.pixels else setting_field(parameter)
+            field = self._picker(dock, parameter) if parameter.pixels else setting_field(parameter)
             self.add(parameter.name, field, basic=parameter.basic or parameter.required)
         if isinstance(entry, catalog.Method) and "image" in self.fields:
             tooltip = "Images of the same subject, such as other MR contrasts, as further channels."
@@ -83,6 +83,18 @@ class Form(QWidget):
             dock.listen(dock.viewer.layers.events.inserted, self._keep_like_apart)
         if not self.advanced.findChildren(QWidget):
             self.fold.hide()
+
+    def _picker(self, dock: DockWidget, parameter: Parameter) -> Any:
+        assert parameter.pixels is not None
+        kind, name = parameter.pixels.layer, parameter.name
+        options: dict[str, Any] = {"name": name, "tooltip": parameter.description}
+        if name != "mask":
+            nothing = None if parameter.required else "None"
+            return LayerPicker(dock, kind, nothing=nothing, made_here=name == "labels", **options)
+        if isinstance(self.entry, catalog.Method) and "image" in self.fields:
+            return MaskPicker(dock, self["image"], **options)
+        # Without a mask `tissue` still leaves out a surround of zeros, so not "Whole image".
+        return LayerPicker(dock, kind, nothing="None", also=(NON_ZERO,), **options)
 
     def _keep_like_apart(self) -> None:
         """What is opened later is usually to be brought onto what was opened first."""
@@ -155,12 +167,3 @@ class Form(QWidget):
         return Call(self.entry, inputs, self.settings() | given, channels, as_shown=as_shown)
 
 
-def _picker(dock: DockWidget, parameter: Parameter) -> Any:
-    assert parameter.pixels is not None
-    kind = parameter.pixels.layer
-    options: dict[str, Any] = {"name": parameter.name, "tooltip": parameter.description}
-    if parameter.name == "mask":
-        # Without a mask `tissue` still leaves out a surround of zeros, so not "Whole image".
-        return LayerPicker(dock, kind, nothing="None", also=(NON_ZERO,), **options)
-    nothing = None if parameter.required else "None"
-    return LayerPicker(dock, kind, nothing=nothing, made_here=parameter.name == "labels", **options)

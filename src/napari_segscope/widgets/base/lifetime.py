@@ -39,7 +39,8 @@ class Lifetime(QObject):
             if watched.parent() is None:
                 self._end.start()
                 _adopt_event_filters(watched)
-                self._closed()
+                for each in watched.findChildren(Lifetime):  # Start ends with all its steps
+                    each._closed()
         return False
 
 

@@ -1,5 +1,9 @@
 """Fields for choosing layers, which follow the layer list and keep their choice."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from napari_segscope.widgets.adapters.call import NON_ZERO
+from napari_segscope.widgets.base.roles import opened_mask
 from typing import Any
 
 from magicgui.widgets import ComboBox, Select
@@ -33,7 +37,8 @@ class LayerPicker(ComboBox):
 
     `nothing` is the text of the choice None, for an optional layer; `also` are further choices.
     A required picker starts on the selected layer, or else the top one. With `made_here` set, it
-    prefers layers that one of our methods made (True) or did not make (False).
+    prefers layers that one of our methods made (True) or did not make (False). Its `name` is the
+    layer's role, by which a step hands it on.
     """
 
     def __init__(
@@ -55,6 +60,7 @@ class LayerPicker(ComboBox):
         with self.changed.blocked():
             self._choose(None)
         _follow(dock, self)
+        dock.pickers.setdefault(self.name, self)
 
     def _options(self, _: Any) -> list[tuple[Any, Any]]:
         # magicgui tells choices apart by their text, and a layer may be named like a fixed one.
@@ -83,6 +89,42 @@ class LayerPicker(ComboBox):
                 layers,
                 key=lambda each: (is_computed(each) == self._made_here, each is active),
             )
+
+
+class MaskPicker(LayerPicker):
+    """Until a person chooses, it takes the mask that was opened for the chosen `image`."""
+
+    def __init__(self, dock: DockWidget, image: LayerPicker, **options: Any) -> None:
+        self._image, self._is_own, self._is_following = image, False, False
+        super().__init__(dock, "labels", nothing="None", also=(NON_ZERO,), **options)
+        self.changed.connect(self._on_choice)
+        self.native.activated.connect(lambda _: self._on_choice())  # also "None" once more
+        image.changed.connect(self._follow_image)
+
+    def refresh(self) -> None:
+        """List the layers again."""
+        if isinstance(self.value, Labels) and self.value not in self._dock.viewer.layers:
+            self._is_own = False
+        with self._following():
+            super().refresh()
+        self._follow_image()
+
+    def _follow_image(self) -> None:
+        if not self._is_own:
+            mask = opened_mask(self._image.value, self._dock.viewer.layers)
+            with self._following():
+                self.value = mask if mask in self.choices else None
+
+    def _on_choice(self) -> None:
+        self._is_own |= not self._is_following
+
+    @contextmanager
+    def _following(self) -> Iterator[None]:
+        outer, self._is_following = self._is_following, True
+        try:
+            yield
+        finally:
+            self._is_following = outer
 
 
 class LayersPicker(Select):

@@ -104,6 +104,7 @@ class RunBar(QWidget):
         self.worker = Worker(self)
         self.button = QPushButton(text)
         self.button.setStyleSheet("font-weight: bold; padding: 5px")
+        self.button.setAutoDefault(True)  # so that Enter presses it
         self.bar = QProgressBar()
         self.bar.setTextVisible(False)
         self.cancel_button = QPushButton("Cancel")

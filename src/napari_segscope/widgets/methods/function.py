@@ -1,5 +1,6 @@
 """The widget of any catalog function: its form, Run, and ways to take the settings elsewhere."""
 
+from napari_segscope.widgets.adapters.origin import source_file
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
@@ -124,7 +125,9 @@ class FunctionWidget(DockWidget):
 
     def _open_batch(self) -> None:
         recipe = self.recipe()
-        open_widget(self.viewer, "batch").set_recipe(recipe)
+        layer = self.form[self.entry.first].value
+        file = layer and source_file(layer, self.viewer.layers)
+        open_widget(self.viewer, "batch").take_over(recipe, file and file.parent)
 
     def _ask_to_save_recipe(self) -> None:
         if path := ask_to_save(self, "Save recipe", f"{self.entry.name}.toml"):

@@ -1,5 +1,8 @@
 """Batch: a method run on files and folders."""
 
+from napari_segscope.study.folder import folder_beside
+from napari_segscope.widgets.base.lifetime import single_shot
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -78,14 +81,19 @@ class BatchWidget(DockWidget):
             )
         )
         self.run_bar = self.add_run_bar("Run", self.run)
-        self.report_button = self.add(button("Open the report", self._open_report))
+        self.report_button = self.add(button("Open the report", self.open_report))
         self.report_button.hide()
         self.table = self.add(Table("batch.csv"))
         self.summary: Summary | None = None
         self._batch: Batch | None = None
+        self._suggested: list[Path] = []
+        self._handed_masks: list[Path] = []
+        self._suggesting = single_shot(self.native, self._suggest_out)
 
         self.table.row_chosen.connect(self._open_row)
         self.method.changed.connect(self._show_form)
+        self.method.changed.connect(self._suggest_out)
+        self.inputs.edit.textChanged.connect(lambda _: self._suggesting.start())
         self._show_form()
 
     @property
@@ -131,6 +139,31 @@ class BatchWidget(DockWidget):
         self.channel.value = ", ".join(map(str, recipe.main.channels))
         self._show_form()
 
+    def take_over(self, recipe: io.Recipe, folder: Path | None, masks: Path | None = None) -> None:
+        """Get ready to do to a folder what was tried on one of its images."""
+        self.set_recipe(recipe)
+        if folder is not None:
+            self.inputs.paths = [folder]
+        if masks is not None or self.masks.paths == self._handed_masks:
+            self.masks.paths = self._handed_masks = [masks] if masks else []
+        self.fold.set_open(bool(self.masks.paths))
+        self._suggest_out()
+        if not self.run_bar.worker.busy:
+            self._forget()
+
+    def _suggest_out(self) -> None:
+        """A folder beside the inputs', until a person chooses one."""
+        if self.out.paths in ([], self._suggested):
+            folders = [e if e.is_dir() else e.parent for e in self.inputs.paths[:1] if e.exists()]
+            self.out.paths = [folder_beside(each, self.method.value) for each in folders]
+            self._suggested = self.out.paths
+
+    def _forget(self) -> None:
+        self._batch = self.summary = None
+        self.table.clear()
+        self.report_button.hide()
+        self.run_bar.note.say("")
+
     def run(self) -> None:
         """Start the batch in the background."""
         inputs, out, recipe = self.inputs.paths, self.out.paths, self.recipe()
@@ -155,6 +188,7 @@ class BatchWidget(DockWidget):
             )
             return batch, batch.run(scheduler)
 
+        self._forget()
         self.run_bar.start(work, lambda done: self._show(*done))
 
     def _show(self, batch: Batch, summary: Summary) -> None:
@@ -178,9 +212,15 @@ class BatchWidget(DockWidget):
         )
         if outcome.output is not None:
             with reporting(self.run_bar.note):
-                open_widget(self.viewer, "review").show_input(batch.inputs, batch.out, name)
+                self.review(name)
 
-    def _open_report(self) -> None:
+    def review(self, name: str | None = None) -> None:
+        """Open the results in Review, at one input or else at the first without a verdict."""
+        assert self._batch is not None
+        open_widget(self.viewer, "review").show_input(self._batch.inputs, self._batch.out, name)
+
+    def open_report(self) -> None:
+        """Show the page of thumbnails in a browser."""
         assert self.summary is not None
         QDesktopServices.openUrl(QUrl.fromLocalFile(str(self.summary.report_path)))
 

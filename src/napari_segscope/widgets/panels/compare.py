@@ -1,5 +1,6 @@
 """Compare: several methods, or several values of one setting, ranked on one image."""
 
+from napari_segscope.widgets.adapters.origin import source_file
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -28,7 +29,7 @@ from napari_segscope.widgets.base.fields import LiteralEdit, label_of
 from napari_segscope.widgets.base.following import EditWatch
 from napari_segscope.widgets.base.form import Fields
 from napari_segscope.widgets.base.parts import Note, TickList, button, let_shrink, row
-from napari_segscope.widgets.base.pickers import LayerPicker
+from napari_segscope.widgets.base.pickers import LayerPicker, MaskPicker
 from napari_segscope.widgets.base.table import Table
 
 _THUMBNAIL = 56
@@ -52,10 +53,10 @@ class CompareWidget(DockWidget):
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self.add(Note("Try several methods or settings on one image, and see which does best."))
-        self.image = LayerPicker(self, "image")
-        self.mask = LayerPicker(self, "labels", nothing="None", also=(NON_ZERO,))
-        self.truth = LayerPicker(self, "labels", nothing="None")
+        self.add(Note(self.entry.summary))
+        self.image = LayerPicker(self, "image", name="image")
+        self.mask = MaskPicker(self, self.image, name="mask")
+        self.truth = LayerPicker(self, "labels", name="truth", nothing="None")
         self.rank_by = ComboBox(
             choices=[(catalog.metric(name).title, name) for name in comparison.WITHOUT_REFERENCE],
             tooltip="Without a reference, a ranking is only a hint: look at the pictures too.",
@@ -129,9 +130,6 @@ class CompareWidget(DockWidget):
         names = self.methods.ticked if self.mode.value == _METHODS else [self.method.value]
         recipes = comparison.each_method(names, n_classes=self.n_classes.value)
         if self.mode.value == _METHODS:
-            if objects := recipes.pop(catalog.method("objects").title, None):
-                both = comparison.sweep(objects, "polarity", ("bright", "dark")).values()
-                recipes |= dict(zip(("Bright objects", "Dark objects"), both, strict=True))
             return recipes
         (base,) = recipes.values()
         parameter, values = base.main.entry.parameters[self.setting.value], self.values.value
@@ -259,7 +257,8 @@ class CompareWidget(DockWidget):
         assert self._ranking is not None
         assert self._chosen is not None
         recipe = self._chosen.recipe.with_main(non_zero_mask=self._ranking.mask == NON_ZERO)
-        open_widget(self.viewer, "batch").set_recipe(recipe)
+        file = source_file(self._ranking.source, self.viewer.layers)
+        open_widget(self.viewer, "batch").take_over(recipe, file and file.parent)
 
     def open_chosen(self) -> None:
         """Open the chosen method's own widget, with the same layers and settings."""

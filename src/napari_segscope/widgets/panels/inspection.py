@@ -63,9 +63,10 @@ class InspectWidget(DockWidget):
         self.findings: Findings | None = None
         self._frame: tuple[int, ...] = ()
         self._rank = -1
-        self.segmentation = LayerPicker(self, "labels", made_here=True)
-        self.image = LayerPicker(self, "image")
-        self.truth = LayerPicker(self, "labels", nothing="None", tooltip="Adds Dice per slice.")
+        self.segmentation = LayerPicker(self, "labels", name="labels", made_here=True)
+        self.segmentation.native.setPlaceholderText("None: the image alone")
+        self.image = LayerPicker(self, "image", name="image")
+        self.truth = LayerPicker(self, "labels", name="truth", nothing="None", tooltip="Adds Dice per slice.")
         self.add(Fields(labels=self.segmentation, image=self.image, truth=self.truth))
         self.run_bar = self.add_run_bar("Inspect", self.run)
         self.worst_button = button(

@@ -27,7 +27,7 @@ class MeasureWidget(DockWidget):
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self.layer = LayerPicker(self, "labels", tooltip="What to measure.")
+        self.layer = LayerPicker(self, "labels", name="labels", tooltip="What to measure.")
         self.images = LayersPicker(self, "image", tooltip="The channels to measure intensity in.")
         self.topics = {
             topic: CheckBox(text=topic.capitalize(), value=topic in ("size", "intensity"))

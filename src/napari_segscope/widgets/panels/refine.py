@@ -39,7 +39,7 @@ class RefineWidget(DockWidget):
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self.layer = LayerPicker(self, "labels", tooltip="What to change.")
+        self.layer = LayerPicker(self, "labels", name="labels", tooltip="What to change.")
         self.step = ComboBox(choices=[(each.title, each) for each in catalog.REFINEMENTS])
         self.image = LayerPicker(self, "image", nothing="None", tooltip="The labels' image.")
         self.measurement = ComboBox(choices=self._measurements, tooltip="As in Measure.")
@@ -84,9 +84,9 @@ class RefineWidget(DockWidget):
             self._mouse.enter_context(holding_mouse(self.viewer, layer, self._on_click))
             self.note.say("Click the piece to keep.")
 
-    def recipe(self) -> io.Recipe:
-        """The steps that led to the layer as it is, but for edits by hand."""
-        layer = self.layer.value
+    def recipe(self, layer: Labels | None = None) -> io.Recipe:
+        """The steps that led to a layer as it is, by default the chosen one, but for edits."""
+        layer = layer or self.layer.value
         making = layer and record_of(layer).making
         steps = [*(making.recipe().steps if making else ())]
         steps += [step for _, step in self._standing(layer)] if layer else []

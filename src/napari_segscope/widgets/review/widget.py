@@ -25,10 +25,9 @@ from napari_segscope.widgets.annotate.pointer import bound_key
 from napari_segscope.widgets.annotate.workspace import Task
 from napari_segscope.widgets.base.dock import (
     DockWidget,
-    find_widget,
+    open_below,
     open_widget,
     reporting,
-    share_height,
 )
 from napari_segscope.widgets.base.form import Fields
 from napari_segscope.widgets.base.lifetime import single_shot
@@ -139,10 +138,10 @@ class ReviewWidget(DockWidget):
             partial(self.begin, recipe=made_by, at=at),
         )
 
-    def show_input(self, images: Sequence[Path], labels: Path, name: str) -> None:
+    def show_input(self, images: Sequence[Path], labels: Path, name: str | None) -> None:
         """Go to one input of a folder, opening that if it is not open."""
         review = self.tour.review
-        if review and review.folder == labels and name in review.items:
+        if review and review.folder == labels and name and name in review.items:
             self._go_to(name)
         else:
             self.images.paths, self.folder.paths, self.recipe.paths = list(images), [labels], []
@@ -168,8 +167,8 @@ class ReviewWidget(DockWidget):
         self._keys.close()
         for key, (_, action) in self.shortcuts.items():
             self._keys.enter_context(bound_key(self.viewer, key, self._guarded(action)))
-        if self.native.parentWidget() is not None and find_widget(self.viewer, "annotate") is None:
-            share_height(self, open_widget(self.viewer, "annotate", tabify=False))
+        if self.native.parentWidget() is not None:
+            open_below(self, "annotate")
         last = [earlier.at] if earlier and earlier.at in review.items else []
         self.tour.go_to(
             [at] if at in review.items else [*last, *self.tour.still_open(), *self.tour.onward()]

@@ -1,0 +1,49 @@
+"""The images of a folder that also holds their labels, and a place for what is made of them."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from napari_segscope import io
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.io.formats import natural_order
+from napari_segscope.io.guess import could_be_a_labelling
+from napari_segscope.io.search import is_readable
+
+
+def without_labels(sources: Sequence[io.Source]) -> list[io.Source]:
+    """Less the files that are named after another and hold labels, as `a_seg` beside `a`.
+
+    Of the files whose names end alike, one is read.
+    """
+    names = {(each.path.parent, each.name) for each in sources}
+    endings = defaultdict(list)
+    for each in sources:
+        cuts = (found.start() for found in re.finditer(r"[_\-. ](?=[^\W\d_])", each.name))
+        if own := [cut for cut in cuts if (each.path.parent, each.name[:cut]) in names]:
+            endings[each.name[own[-1] :]].append(each)
+    labels = {id(each) for group in endings.values() if _holds_labels(group[0]) for each in group}
+    return [each for each in sources if id(each) not in labels]
+
+
+def _holds_labels(source: io.Source) -> bool:
+    with suppress(SegscopeError):
+        return could_be_a_labelling(source.read())
+    return False
+
+
+def image_paths(folder: Path, *, at_any_depth: bool) -> list[Path]:
+    """What opens each image of a folder, in the order of their names."""
+    files = (each for each in folder.iterdir() if each.is_file() and each.name[0] != ".")
+    found = io.find_scans(folder if at_any_depth else filter(is_readable, files))
+    return natural_order({each.path for each in without_labels(found)})
+
+
+def folder_beside(folder: Path, ending: str) -> Path:
+    """A folder named after another: next to it or, where nothing can be written, at home."""
+    folder = folder.absolute()
+    parent = folder.parent if folder.name and os.access(folder.parent, os.W_OK) else Path.home()
+    return parent / f"{folder.name}_{ending}"

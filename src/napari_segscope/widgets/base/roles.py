@@ -1,0 +1,84 @@
+"""What an opened layer is for, judged from its name and a few of its pixels."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from napari.layers import Image, Labels, Layer
+
+from napari_segscope.core.kinds import Kind
+from napari_segscope.core.parameters import Array
+from napari_segscope.widgets.adapters import layers, lineage, scans
+from napari_segscope.widgets.adapters.record import record_of
+
+_GLANCE_PIXELS = 40_000
+_MASK_WORD = re.compile(r"mask|(?<![a-z])(roi|fov|icv|bet|brain)(?![a-z])", re.IGNORECASE)
+_ANSWER_WORD = re.compile(
+    r"truth|label|seg|annot|scribble|pred|result|lesion|tumou?r|(?<![a-z])(gt|ref)", re.IGNORECASE
+)
+_LEAST_SHARE = 0.04
+"""Of the image. A brain fills a tenth of a head scan, a lesion or a defect far less."""
+_ONE_PIECE = 0.95
+
+
+def glance(layer: Layer) -> Array | None:
+    """An even sample of a layer's pixels; None where they would have to be read from a file."""
+    pixels, shape = layers.pixels(layer), layers.shape_of(layer)
+    if not isinstance(pixels, np.ndarray):
+        return None
+    side = round(_GLANCE_PIXELS ** (1 / len(shape)))
+    return np.array(pixels[*(slice(None, None, 1 + length // side) for length in shape)])
+
+
+def is_given(layer: Labels) -> bool:
+    """Whether the labels come from outside, and were neither made nor scribbled here."""
+    record = record_of(layer)
+    is_made = record.making or record.report or lineage.is_live(layer)
+    return not (is_made or record.is_aid or lineage.is_scribbles(layer))
+
+
+def opened_mask(image: Image | None, stack: Sequence[Layer]) -> Labels | None:
+    """The top layer that says where in this image to work, and cannot be taken for an answer."""
+    if image is None or image not in stack:
+        return None
+    masks = (each for each in reversed(stack) if isinstance(each, Labels) and is_given(each))
+    return next((each for each in masks if _is_mask_of(each, image, stack)), None)
+
+
+def _is_mask_of(layer: Labels, image: Image, stack: Sequence[Layer]) -> bool:
+    if record_of(layer).kind is not Kind.MASK:
+        return False
+    own = lineage.image_of(layer, stack) or (image if _is_placed_on(layer, image) else None)
+    if own is None or not are_one_file(own, image):
+        return False
+    folder = Path(layer.source.path).parent.name if layer.source.path else ""
+    words = f"{folder} {layer.name.replace(own.name, '')}"
+    return bool(_MASK_WORD.search(words)) and not _ANSWER_WORD.search(words) and _is_region(layer)
+
+
+def _is_placed_on(layer: Labels, image: Image) -> bool:
+    """A scan's mask on another grid is known by its name."""
+    return scans.is_scan(layer) and scans.is_scan(image) and lineage.bears_name(layer, image)
+
+
+def _is_region(layer: Labels) -> bool:
+    """Whether it is one large piece. Many references are called masks, but mark small things."""
+    from scipy.ndimage import label
+
+    sample = glance(layer)
+    if sample is None or np.count_nonzero(sample) < _LEAST_SHARE * sample.size:
+        return False
+    sizes = np.bincount(label(sample)[0].ravel())[1:]
+    return bool(sizes.max() >= _ONE_PIECE * sizes.sum())
+
+
+def is_opened(image: Image) -> bool:
+    """Whether it is a picture of its own, not one worked out from another."""
+    return not (record_of(image).is_aid or lineage.is_computed(image))
+
+
+def are_one_file(image: Image, other: Image | None) -> bool:
+    """Whether they are the same image, or channels of the same."""
+    first, second = (each and record_of(each).channel for each in (image, other))
+    return image is other or bool(first and second and first.file == second.file)

@@ -1,0 +1,140 @@
+"""What is open: the layers in focus, and the situation that they make."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from napari.layers import Image, Labels
+
+from napari_segscope.core.kinds import LABEL_KINDS, Kind
+from napari_segscope.widgets.adapters import layers, lineage, scans
+from napari_segscope.widgets.adapters.origin import source_file
+from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.base.roles import are_one_file, glance, is_given, is_opened, opened_mask
+from napari_segscope.widgets.start.offers import METHOD_NAMES, Picture, Situation
+
+_HEAD_MM = 60, 140, 340
+"""A head scan's least depth, its least width, and its greatest length."""
+_FINEST_SCAN_MM = 0.05
+_DARK = 0.25
+"""Of the brightest, for the median pixel."""
+_FEW_CLASSES = 8
+
+
+@dataclass(frozen=True)
+class Focus:
+    """The layers that the next step is for."""
+
+    image: Image | None = None
+    labels: Labels | None = None
+    scribbles: Labels | None = None
+    truth: Labels | None = None
+    file: Path | None = None
+    folder: Path | None = None
+    is_study: bool = False
+    """Whether it was the folder that was opened."""
+
+
+def focus_of(viewer: Any, study: Path | None = None) -> Focus:
+    """The selected layer or else the top one, with what belongs to it."""
+    stack, active = viewer.layers, viewer.layers.selection.active
+    usable = [e for e in stack[::-1] if isinstance(e, Image | Labels) and not record_of(e).is_aid]
+    if not usable:
+        return Focus()
+    lead = max(usable, key=lambda each: (each is active, each.visible))
+    image = _image_of(lead, stack)
+    own = [
+        each
+        for each in usable
+        if isinstance(each, Labels)
+        and (each is lead or ((its := _image_of(each, stack)) and are_one_file(its, image)))
+    ]
+    scribbles = next(filter(lineage.is_scribbles, own), None)
+    others = [each for each in own if not lineage.is_scribbles(each) and not _is_blank(each)]
+    labels = max(
+        (each for each in others if each.visible),
+        key=lambda each: (each is active, lineage.are_paired(lead, each)),
+        default=None,
+    )
+    mask = opened_mask(image, stack)
+    references = (each for each in others if is_given(each) and each not in (labels, mask))
+    file = source_file(image, stack) if image else None
+    is_study = bool(file and study and file != study and file.is_relative_to(study))
+    folder = study if is_study else file and file.parent
+    return Focus(image, labels, scribbles, next(references, None), file, folder, is_study)
+
+
+def situation_of(focus: Focus) -> Situation:
+    """It reads a few thousand pixels at most, and none from a file."""
+    image, labels, scribbles = focus.image, focus.labels, focus.scribbles
+    now = Situation(
+        picture=picture_of(image) if image else None,
+        folder=focus.folder.name if focus.folder else "",
+        is_study=focus.is_study,
+        has_scribbles=scribbles is not None and labels is None,
+    )
+    if labels is None:
+        return now
+    making = record_of(labels).making
+    methods = [step.method for step in making.recipe().steps] if making else []
+    return replace(
+        now,
+        labels=_kind_of(labels),
+        made_by=next((name for name in reversed(methods) if name in METHOD_NAMES), ""),
+        is_drawn=lineage.is_live(labels),
+        is_taught=scribbles is not None and lineage.are_paired(scribbles, labels),
+        has_reference=focus.truth is not None,
+    )
+
+
+def picture_of(image: Image) -> Picture:
+    """A volume is judged by its size, a picture by its colours."""
+    shape = layers.shape_of(image)[layers.is_series(image) :]
+    if len(shape) > 2 and min(shape[-3:]) > 1:
+        if layers.length_unit(image) is None:
+            return Picture.VOLUME
+        steps = np.array(layers.spacing(image, "mm"))[-3:]
+        depth, width, length = np.sort(steps * shape[-3:])
+        fits = depth >= _HEAD_MM[0] and width >= _HEAD_MM[1] and length <= _HEAD_MM[2]
+        if fits and scans.is_scan(image):
+            return Picture.HEAD
+        return Picture.STACK if steps.min() < _FINEST_SCAN_MM else Picture.VOLUME
+    if (sample := glance(image)) is None:
+        return Picture.PHOTOGRAPH if image.rgb else Picture.GREY
+    colours = (sample[..., :3] if image.rgb else sample[..., None]).astype(np.float32)
+    colours = np.nan_to_num(colours.reshape(-1, colours.shape[-1]), posinf=0, neginf=0)
+    low, middle, high = np.percentile(colours.max(axis=1), (1, 50, 99.9))
+    if middle - low < _DARK * (high - low):
+        return Picture.FLUORESCENT
+    if not np.ptp(colours, axis=1).any():
+        return Picture.GREY
+    # Haematoxylin and eosin both absorb green most.
+    red, green, blue = colours.T
+    is_stain = np.mean(2 * green <= red + blue) > 0.9 and np.mean(blue >= green) > 0.75
+    return Picture.STAINED if is_stain else Picture.PHOTOGRAPH
+
+
+def _image_of(layer: Image | Labels, stack: Any) -> Image | None:
+    if isinstance(layer, Labels):
+        return lineage.image_of(layer, stack)
+    record = record_of(layer)
+    is_extra = not is_opened(layer) and record.making is None
+    source = record.image() if is_extra and record.image else None
+    return source if source in stack else layer
+
+
+def _is_blank(layer: Labels) -> bool:
+    """Whether Annotate has made it, and neither a stroke nor a model has written in it."""
+    record = record_of(layer)
+    return lineage.is_live(layer) and record.edits.as_made is not None and record.result is None
+
+
+def _kind_of(layer: Labels) -> Kind:
+    if (kind := record_of(layer).kind) in LABEL_KINDS:
+        return kind
+    sample = glance(layer)
+    is_many = sample is not None and len(np.unique(sample)) > _FEW_CLASSES
+    return Kind.OBJECTS if is_many else Kind.CLASSES
+
+

@@ -1,0 +1,209 @@
+"""From what is open to the next steps. It knows neither napari nor Qt."""
+
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from napari_segscope import catalog
+from napari_segscope.core.kinds import Kind
+
+METHOD_NAMES = {each.name for each in catalog.LABELLING}
+_MOST = 5
+
+
+class Picture(Enum):
+    """What an image seems to be."""
+
+    HEAD = auto()
+    VOLUME = auto()
+    STACK = auto()
+    """A volume from a microscope."""
+    STAINED = auto()
+    FLUORESCENT = auto()
+    PHOTOGRAPH = auto()
+    GREY = auto()
+
+
+class Do(Enum):
+    """What taking an offer does."""
+
+    OPEN = auto()
+    """Opens its widget on the layers."""
+    BATCH = auto()
+    """Opens Batch on the folder, with its method or else the steps that made the labels."""
+    BATCH_MODEL = auto()
+    TEACH_NEXT = auto()
+    SAVE_MODEL = auto()
+    SAVE = auto()
+    REVIEW = auto()
+    REPORT = auto()
+    TABLE = auto()
+    EXPORT = auto()
+
+
+@dataclass(frozen=True)
+class Offer:
+    """One step."""
+
+    title: str
+    detail: str
+    row: str = ""
+    """The catalog's name for its widget or, for a batch, its method."""
+    do: Do = Do.OPEN
+    tool: str = ""
+    """The one to pick up in Annotate."""
+    brief: str = ""
+    """Its title under another step. Only what carries a job on has one."""
+    uses_mask: bool = False
+    """Whether the labels are to be its mask."""
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What is open, as far as it bears on the next step."""
+
+    picture: Picture | None = None
+    folder: str = ""
+    """The name of the image's folder."""
+    is_study: bool = False
+    """Whether it was the folder that was opened."""
+    labels: Kind | None = None
+    made_by: str = ""
+    """The main method behind the labels."""
+    is_drawn: bool = False
+    has_scribbles: bool = False
+    is_taught: bool = False
+    has_reference: bool = False
+    n_batched: int = 0
+    """How many results a finished batch has that are not under review."""
+    is_reviewing: bool = False
+    is_reviewed: bool = False
+    is_on_study: bool = False
+    """Whether the batch or the review is what was last worked on."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A way in, while nothing is open."""
+
+    title: str
+    detail: str
+    first: Offer
+    asks_for_folder: bool = True
+
+
+TISSUE = Offer("Brain tissue and volumes", "CSF, grey and white matter, in mL.", "tissue")
+STRUCTURES = Offer("Brain structures", "Hippocampus, ventricles and others.", "structures")
+OBJECTS = Offer("Find nuclei or other objects", "Each numbered and measured.", "objects")
+CELLS = Offer("Find cells from their walls", "For stained walls or membranes.", "cells")
+REGIONS = Offer("Split into regions", "By colour, in a photograph or a noisy image.", "region_fcm")
+COMPARE = Offer("Compare methods", "Try several, and see which does best.", "compare")
+OUTLINE = Offer(
+    "Outline a structure", "A stroke in a tumour and a ring around it.", "annotate", tool="Outline"
+)
+TEACH = Offer(
+    catalog.TRAIN.title, "A few strokes in each class label the rest.", "annotate", tool="Scribble"
+)
+SCRIBBLE = replace(TEACH, title="Go on scribbling", detail="Draw where the labels are wrong.")
+CORRECT = Offer("Correct by hand", "Add, delete, split, join and paint.", "annotate", brief="Correct")
+FILL = Offer("Paint with superpixels", "A click fills one.", "annotate", tool="Fill", brief="Paint")
+REFINE = Offer("Refine", "Smooth, fill holes, drop small pieces.", "refine", brief="Refine")
+MEASURE = Offer("Measure", "A table of size, shape and intensity.", "measure", brief="Measure")
+SCORE = Offer("Score against the reference", "Dice and the others.", "evaluate", brief="Score")
+SAVE = Offer("Save the labels…", "On the grid of their image.", do=Do.SAVE, brief="Save labels…")
+TEACH_NEXT = Offer(
+    "Teach on another image",
+    "The next of its folder. The model learns from both.",
+    do=Do.TEACH_NEXT,
+    brief="Next image",
+)
+SAVE_MODEL = Offer("Save the model…", "For another day.", do=Do.SAVE_MODEL, brief="Save model…")
+REPORT = Offer("Open the report", "A page of thumbnails.", do=Do.REPORT)
+RESUME = Offer("Go on reviewing", "Correct, then accept, flag or reject.", "review", brief="Review")
+TABLE = Offer("See the table", "A row an image, with its verdict.", do=Do.TABLE, brief="Table")
+EXPORT = Offer("Export the set", "Images with their labels.", do=Do.EXPORT, brief="Export")
+
+JOBS = (
+    Job(
+        "Brain volumes from head scans",
+        "A folder of raw heads to a reviewed table.",
+        replace(TISSUE, do=Do.BATCH),
+    ),
+    Job("Outline and measure a structure", "A tumour or an organ, in one scan.", OUTLINE, False),
+    Job("Find nuclei in a folder of images", "Try one, run all, correct and export.", OBJECTS),
+    Job(TEACH.title, "Scribble on a few images of a folder, and label the rest.", TEACH),
+)
+
+_FOR_A_PICTURE = {
+    Picture.HEAD: (TISSUE, OUTLINE, STRUCTURES, TEACH),
+    Picture.VOLUME: (OUTLINE, OBJECTS, TEACH, COMPARE),
+    Picture.STACK: (OBJECTS, CELLS, TEACH, OUTLINE),
+    Picture.STAINED: (OBJECTS, TEACH, OUTLINE),
+    Picture.FLUORESCENT: (OBJECTS, CELLS, TEACH, OUTLINE),
+    Picture.PHOTOGRAPH: (TEACH, REGIONS, OBJECTS, COMPARE),
+    Picture.GREY: (TEACH, OBJECTS, OUTLINE, COMPARE),
+}
+_FOR_LABELS = {
+    Kind.CLASSES: (CORRECT, MEASURE, SAVE, REFINE),
+    Kind.OBJECTS: (CORRECT, MEASURE, SAVE, REFINE),
+    Kind.MASK: (REFINE, MEASURE, SAVE, CORRECT),
+    Kind.SUPERPIXELS: (FILL, MEASURE, SAVE),
+}
+
+
+def offers(now: Situation) -> list[Offer]:
+    """A few steps, the likeliest first."""
+    study, layers = _for_study(now), _for_layers(now)
+    if study and (now.is_on_study or not layers):
+        return study
+    return [*layers[: _MOST - bool(study)], *study[:1]]
+
+
+def onward(now: Situation, step: str) -> list[Offer]:
+    """Those that carry on from the step in view."""
+    is_study = step in ("batch", "review") or (now.is_reviewing and now.is_on_study)
+    found = _for_study(now) if is_study else _for_layers(now)
+    return [each for each in found if each.brief and (each.do, each.row) != (Do.OPEN, step)]
+
+
+def _for_study(now: Situation) -> list[Offer]:
+    if now.n_batched:
+        title = f"Review the {now.n_batched} results" if now.n_batched > 1 else "Review the result"
+        return [Offer(title, RESUME.detail, do=Do.REVIEW, brief=title), REPORT]
+    if now.is_reviewing:
+        return [TABLE, EXPORT, RESUME] if now.is_reviewed else [RESUME, TABLE, EXPORT]
+    return []
+
+
+def _for_layers(now: Situation) -> list[Offer]:
+    begin = list(_FOR_A_PICTURE[now.picture]) if now.picture else []
+    if now.is_taught:
+        another = [TEACH_NEXT] * bool(now.folder)
+        return [*another, _on_folder(now, "the model", Do.BATCH_MODEL), SAVE, SAVE_MODEL, SCRIBBLE]
+    if now.has_scribbles:
+        return [SCRIBBLE, *(each for each in begin if each is not TEACH)]
+    method = next((each for each in begin if each.row in METHOD_NAMES), None)
+    if now.labels is None:
+        if method and now.folder:
+            batch = _on_folder(now, catalog.method(method.row).title)
+            begin.insert(1 if now.is_study else 3, replace(batch, row=method.row, brief=""))
+        return begin
+    then = list(_FOR_LABELS[now.labels])
+    if now.is_drawn:
+        then = [REFINE, MEASURE, SAVE, replace(CORRECT, title="Go on drawing", brief="Draw")]
+    if now.has_reference:
+        then.insert(1, SCORE)
+    if now.labels is Kind.MASK and method and not now.is_drawn:
+        detail = "Inside this mask only."
+        then.insert(0, replace(method, detail=detail, uses_mask=True))
+    elif not (now.made_by or now.is_drawn):
+        then = [each for each in then if each is not SAVE] + begin[:1]
+    if now.made_by and now.folder:
+        batch = _on_folder(now, catalog.operation(now.made_by).title)
+        then.insert(0 if now.is_study else then.index(SAVE) + 1, batch)
+    return then
+
+
+def _on_folder(now: Situation, what: str, do: Do = Do.BATCH) -> Offer:
+    title = "Run on the whole folder" if now.folder else "Run on a folder"
+    detail = f"With {what}" + f", on every image in {now.folder!r}" * bool(now.folder) + "."
+    return Offer(title, detail, do=do, brief="Run on folder")

@@ -1,0 +1,115 @@
+"""The widgets that are open in Start. One is in view; the others keep their state and jobs."""
+
+from functools import partial
+from typing import Any
+
+from psygnal import Signal
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QMenu, QPushButton, QSplitter, QVBoxLayout, QWidget
+
+from napari_segscope.widgets.base.dock import DockWidget, dock_title, docked_widgets, stands_alone
+from napari_segscope.widgets.base.parts import button, let_shrink, row
+from napari_segscope.widgets.base.worker import RunBar
+
+_HOME = "Next steps and search (Ctrl+F). This step stays open."
+
+
+class Steps(QWidget):
+    """A line with the way back and the open steps, over the one in view."""
+
+    changed = Signal()
+    """Another step is in view, or a job of one has ended."""
+
+    def __init__(self, viewer: Any) -> None:
+        super().__init__()
+        self._viewer = viewer
+        self.widgets: dict[str, DockWidget] = {}
+        self.current: str | None = None
+        self.back = button("◂ Start", partial(self.show_step, None), _HOME)
+        self.chooser = QPushButton()
+        self.chooser.setToolTip("The steps that are open")
+        self.chooser.setStyleSheet("font-weight: bold")
+        self.menu = QMenu(self.chooser)
+        self.menu.aboutToShow.connect(self._list)
+        self.chooser.setMenu(self.menu)
+        let_shrink(self.chooser)
+        self.close_button = button("✕", self._close_current, "Close this step, and stop its work.")
+        self.close_button.setFixedWidth(26)
+        header: Any = row(self.back, self.chooser, self.close_button)
+        header.layout().setStretch(1, 1)
+        header.layout().setContentsMargins(6, 2, 6, 0)
+        self._splitter = QSplitter(Qt.Orientation.Vertical)
+        self._splitter.setChildrenCollapsible(False)
+        column = QVBoxLayout(self)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(2)
+        column.addWidget(header)
+        column.addWidget(self._splitter, 1)
+        self.hide()
+
+    def add(self, widget: DockWidget) -> None:
+        """Take a widget in, without showing it."""
+        self.widgets[widget.entry.name] = widget
+        self._splitter.addWidget(widget.native)
+        widget.native.hide()
+        for bar in widget.native.findChildren(RunBar):
+            bar.worker.stopped.connect(self.changed.emit)
+
+    def gather(self) -> list[str]:
+        """Take in the widgets that a menu has docked, and return their names."""
+        names = []
+        for title, widget in docked_widgets(self._viewer).items():
+            name, dock = widget.entry.name, widget.native.parentWidget()
+            if title == dock_title(name) and not (stands_alone(widget.entry) or dock.isFloating()):
+                if name not in self.widgets:
+                    self.add(widget)
+                self._viewer.window.remove_dock_widget(dock)
+                names.append(name)
+        self.changed.emit()
+        return names
+
+    def show_step(self, name: str | None) -> None:
+        """Bring an open step into view or, with None, leave them all."""
+        self.current = name
+        self.arrange()
+
+    def arrange(self) -> None:
+        """Show the current step, over any that it is used with."""
+        upper = self.widgets.get(self.current or "")
+        lower = None if upper is None else self.widgets.get(upper.below or "")
+        shown = [each.native for each in (upper, lower) if each is not None]
+        if set(shown) != {e.native for e in self.widgets.values() if not e.native.isHidden()}:
+            for each in self.widgets.values():
+                each.native.setVisible(each.native in shown)
+            for place, part in enumerate(shown):
+                self._splitter.insertWidget(place, part)
+            self._splitter.setSizes([self._splitter.height()] * self._splitter.count())
+        if upper is not None:
+            self.chooser.setText(upper.entry.title)
+        self.setVisible(upper is not None)
+        self.changed.emit()
+
+    def close_step(self, name: str) -> None:
+        """End a step, as closing its dock would."""
+        self.widgets.pop(name).native.setParent(None)
+        self.show_step(None if name == self.current else self.current)
+
+    def titles(self) -> dict[str, str]:
+        """Of each open step, saying which are at work."""
+        return {
+            name: each.entry.title + " (running)" * _is_busy(each)
+            for name, each in self.widgets.items()
+        }
+
+    def _close_current(self) -> None:
+        if self.current is not None:
+            self.close_step(self.current)
+
+    def _list(self) -> None:
+        self.menu.clear()
+        for name, title in self.titles().items():
+            self.menu.addAction(title, partial(self.show_step, name))
+
+
+def _is_busy(widget: DockWidget) -> bool:
+    return any(bar.worker.busy for bar in widget.native.findChildren(RunBar))

@@ -1,0 +1,125 @@
+"""Taking a step: opening its widget, and handing on what is known."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from napari.layers import Labels
+
+from napari_segscope import catalog, io
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.widgets.adapters.origin import source_file
+from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.base.dock import PLUGIN, DockWidget, find_widget, open_widget
+from napari_segscope.widgets.base.saving import ask_to_save_layer
+from napari_segscope.widgets.base.waiting import in_background
+from napari_segscope.widgets.start.looking import Focus, focus_of
+from napari_segscope.widgets.start.offers import TEACH, Do, Offer
+
+
+class Taking:
+    """One method for each thing that an offer can do."""
+
+    def __init__(self, start: DockWidget, say: Callable[[str], None]) -> None:
+        self._start, self._viewer, self._say = start, start.viewer, say
+        self.study: Path | None = None
+        """The folder that was opened."""
+
+    def take(self, offer: Offer, focus: Focus) -> None:
+        """Do what the offer says, for these layers."""
+        {
+            Do.OPEN: self._open,
+            Do.BATCH: self._batch,
+            Do.BATCH_MODEL: self._batch_model,
+            Do.TEACH_NEXT: self._teach_next,
+            Do.SAVE_MODEL: lambda *_: self._learning(focus).ask_to_save(),
+            Do.SAVE: self._save,
+            Do.REVIEW: lambda *_: find_widget(self._viewer, "batch").review(),
+            Do.REPORT: lambda *_: find_widget(self._viewer, "batch").open_report(),
+            Do.TABLE: lambda *_: open_widget(self._viewer, "review").show_table(),
+            Do.EXPORT: lambda *_: open_widget(self._viewer, "review").show_export(),
+        }[offer.do](offer, focus)
+
+    def open_folder(self, folder: Path) -> None:
+        """Open the first image of a folder, which stands for the rest."""
+        paths = _images_in(folder, at_any_depth=True)
+        if not paths:
+            raise SegscopeError(f"There is no scan or picture in {folder}.")
+        self.study = folder
+        self.open_alone(paths[0])
+
+    def open_alone(self, path: Path) -> None:
+        """Open a file, and hide what would show around it."""
+        earlier = list(self._viewer.layers)
+        if self._viewer.open(path, plugin=PLUGIN):
+            for layer in earlier:
+                layer.visible = False
+
+    def _open(self, offer: Offer, focus: Focus) -> Any:
+        widget = open_widget(self._viewer, offer.row)
+        if offer.uses_mask:
+            widget.choose_layers(image=focus.image, mask=focus.labels)
+        elif offer.tool:  # which starts labels of its own, or goes on with them
+            widget.choose_layers(image=focus.image)
+            widget.begin_with(offer.tool)
+        elif (entry := widget.entry) in catalog.TOOLS and "like" in widget.pickers:
+            pass  # which of two images is to move, the form knows best
+        else:
+            is_scored = not isinstance(entry, catalog.Method)
+            truth = focus.truth if is_scored else None
+            widget.choose_layers(image=focus.image, labels=focus.labels, truth=truth)
+        return widget
+
+    def _batch(self, offer: Offer, focus: Focus) -> None:
+        if offer.row:
+            recipe, mask = io.Recipe(offer.row), None
+        else:
+            assert focus.labels is not None
+            recipe, mask = self._making_of(focus.labels)
+        open_widget(self._viewer, "batch").take_over(recipe, focus.folder, mask)
+
+    def _making_of(self, labels: Labels) -> tuple[io.Recipe, Path | None]:
+        """The steps behind labels, and the folder of the mask that they were made in."""
+        stack, making = self._viewer.layers, record_of(labels).making
+        assert making is not None
+        refine = find_widget(self._viewer, "refine")
+        recipe = making.recipe() if refine is None else refine.recipe(labels)
+        masks = [stack[each.name] for each in making.inputs.get("mask", ()) if each.name in stack]
+        file = next((each.source.path for each in masks), None)
+        return recipe, Path(file).parent if file else None
+
+    def _learning(self, focus: Focus) -> Any:
+        annotate = find_widget(self._viewer, "annotate")
+        if annotate is None:
+            annotate = open_widget(self._viewer, "annotate")
+        annotate.choose_layers(image=focus.image)
+        return annotate.scribble.learning
+
+    def _batch_model(self, _: Offer, focus: Focus) -> None:
+        model = in_background(self._learning(focus).model())
+        recipe = io.Recipe(catalog.CLASSIFY.name, {"model": model})
+        open_widget(self._viewer, "batch").take_over(recipe, focus.folder)
+
+    def _teach_next(self, _: Offer, focus: Focus) -> None:
+        assert focus.folder is not None
+        stack = self._viewer.layers
+        paths = _images_in(focus.folder, at_any_depth=focus.is_study)
+        at = paths.index(focus.file) if focus.file in paths else 0
+        opened = {source_file(each, stack) for each in stack}
+        path = next((each for each in paths[at:] + paths[:at] if each not in opened), None)
+        if path is None:
+            raise SegscopeError(f"Every image in {focus.folder.name!r} is open; open another.")
+        self.open_alone(path)
+        self._open(TEACH, focus_of(self._viewer))
+
+    def _save(self, _: Offer, focus: Focus) -> None:
+        if focus.labels is None:
+            raise SegscopeError("There are no labels to save; make or open some first.")
+        if path := ask_to_save_layer(self._start, self._viewer, focus.labels):
+            self._say(f"Saved {focus.labels.name!r} as {path}.")
+
+
+def _images_in(folder: Path, *, at_any_depth: bool) -> list[Path]:
+    from napari_segscope.study.folder import image_paths
+
+    return in_background(lambda: image_paths(folder, at_any_depth=at_any_depth))

@@ -1,0 +1,231 @@
+"""The Start dock, put together from its parts."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from napari.layers import Labels
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QKeySequence
+from qtpy.QtWidgets import QFileDialog, QPushButton, QShortcut  # type: ignore[attr-defined]
+
+from napari_segscope import catalog
+from napari_segscope.widgets.adapters.origin import start_folder
+from napari_segscope.widgets.base.dock import PLUGIN, DockWidget, find_widget, open_widget, reporting
+from napari_segscope.widgets.base.lifetime import single_shot
+from napari_segscope.widgets.base.parts import Fold, Note, button, column, row
+from napari_segscope.widgets.start.cards import LIKELIEST, Card, Shelf
+from napari_segscope.widgets.start.looking import Focus, focus_of, situation_of
+from napari_segscope.widgets.start.offers import JOBS, Do, Job, Offer, Situation, offers, onward
+from napari_segscope.widgets.start.search import Search
+from napari_segscope.widgets.start.steps import Steps
+from napari_segscope.widgets.start.taking import Taking
+
+_SETTLE_MS = 60
+_MOST_ONWARD = 4
+
+
+class StartWidget(DockWidget):
+    """Shows either what can be done next, or one open step with the ways on from it."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.search, self.steps, self.note = Search(), Steps(self.viewer), Note()
+        self.taking = Taking(self, self.note.say)
+        self.next, self.jobs = Shelf(), Shelf()
+        self.open_steps = Shelf("Still open:", in_rows=True)
+        self.samples = Shelf("Or try a sample:", in_rows=True)
+        self.onward = Shelf("Next:", in_rows=True)
+        self._lay_out()
+
+        self._shown: object = None
+        self._batch_seen: object = None
+        """The outcome of the last batch, once other layers have been opened after it."""
+        self._soon = single_shot(self.native, self.refresh, _SETTLE_MS)
+        self._links = ExitStack()
+        self._connect()
+        self._follow_layers()
+        self.refresh()
+        single_shot(self.native, self.search.setFocus).start()
+
+    def _lay_out(self) -> None:
+        everything = button("All", self._list_all, "List every tool.")
+        self.add(row(self.search, everything))
+        self.add(self.search.results, stretch=100)
+        self._seen = Note()
+        self._seen.setStyleSheet("font-weight: bold; font-size: 14px; padding-top: 4px")
+        self.jobs.fill(
+            Card(job.title, job.detail, self._attempt(self._ask_and_begin, job)) for job in JOBS
+        )
+        self.samples.fill(
+            button(title, self._attempt(self.viewer.open_sample, PLUGIN, name))
+            for name, title in catalog.SAMPLES.items()
+        )
+        opening = row(
+            button("Open a file…", self._attempt(self._ask_for_files), "Or drop it on the window."),
+            button("Open a folder…", self._attempt(self._ask_for_folder), "DICOM, or a study."),
+        )
+        self._other_jobs = Fold("Another job", self.jobs, opening, self.samples)
+        self._restore = button("Restore unsaved labels…", self._open_restore)
+        self._overview = column(
+            self._restore, self._seen, self.next, self.open_steps, self._other_jobs
+        )
+        self._restore.setVisible(bool(self.autosave.store.leftovers()))
+        self.add(self._overview)
+        foot: Any = column(self.note, self.onward)
+        foot.layout().setContentsMargins(6, 0, 6, 4)
+        outer = self.native.layout()
+        outer.setSpacing(0)
+        outer.setStretch(0, 1)
+        outer.addWidget(self.steps, 1)
+        outer.addWidget(foot)
+
+    def _connect(self) -> None:
+        events = self.viewer.layers.events
+        for event in (events.inserted, events.removed, events.reordered):
+            self.listen(event, self._follow_layers)
+        self.listen(events.inserted, self._note_batch_seen)
+        self.listen(self.viewer.layers.selection.events.active, self._soon.start)
+        self.steps.changed.connect(self._on_steps)
+        self.search.toggled.connect(lambda: self._overview.setVisible(not self.search.is_open))
+        self.search.chosen.connect(self.take)
+        for end in (self._links.close, self._soon.stop, self.steps.changed.disconnect):
+            self.on_close(end)
+        QShortcut(QKeySequence.StandardKey.Find, self.native).activated.connect(self.go_to_search)
+
+    def go_to_search(self) -> None:
+        """Leave the step in view, and take the keyboard."""
+        self.steps.show_step(None)
+        self.search.setFocus()
+
+    def take(self, offer: Offer, focus: Focus | None = None) -> None:
+        """Take a step, for the layers as they are now."""
+        self.note.say("")
+        with reporting(self.note):
+            self.taking.take(offer, focus or focus_of(self.viewer, self.taking.study))
+            step = self.steps.widgets.get(self.steps.current or "")
+            if offer.do in (Do.OPEN, Do.BATCH, Do.BATCH_MODEL) and step is not None:
+                step.take_keyboard()
+        self.refresh()
+
+    def begin(self, job: Job, path: Path) -> None:
+        """Start a job on a file or a folder."""
+        if job.first.do is Do.BATCH:
+            self.take(job.first, Focus(folder=path))
+            return
+        (self.taking.open_folder if job.asks_for_folder else self.taking.open_alone)(path)
+        self.take(job.first)
+
+    def situation(self, focus: Focus) -> Situation:
+        """What the layers say, with how far a batch and a review have come."""
+        now = situation_of(focus)
+        batch, review = (find_widget(self.viewer, name) for name in ("batch", "review"))
+        under_review = None if review is None else review.tour.review
+        if under_review is not None:
+            is_on_it = focus.image is None or focus.image in review.tour.desk.images
+            is_reviewed = not review.tour.still_open()
+            now = replace(now, is_reviewing=True, is_reviewed=is_reviewed, is_on_study=is_on_it)
+        summary = None if batch is None else batch.summary
+        if summary and not (under_review and under_review.folder == summary.table_path.parent):
+            count = len(summary.outcomes) - len(summary.failures)
+            now = replace(now, n_batched=count, is_on_study=summary is not self._batch_seen)
+        return now
+
+    def refresh(self) -> None:
+        """Offer what suits the layers now."""
+        self._soon.stop()
+        focus = focus_of(self.viewer, self.taking.study)
+        now, step, titles = self.situation(focus), self.steps.current, self.steps.titles()
+        self._seen.say(_described(focus, now))
+        if self._shown == (state := (now, step, titles)):
+            return
+        self._shown, found = state, offers(now)
+        self.next.fill(
+            Card(each.title, each.detail, partial(self.take, each), is_likeliest=each is found[0])
+            for each in found
+        )
+        self.open_steps.fill(
+            button(title, partial(self.steps.show_step, name)) for name, title in titles.items()
+        )
+        ways = onward(now, step)[:_MOST_ONWARD] if step else []
+        self.onward.fill(self._way_on(each, is_likeliest=each is ways[0]) for each in ways)
+        if self._other_jobs.heading.isHidden() == bool(found) or not found:
+            self._other_jobs.heading.setVisible(bool(found))
+            self._other_jobs.set_open(not found)
+
+    def _way_on(self, offer: Offer, *, is_likeliest: bool) -> QPushButton:
+        made = button(offer.brief, partial(self.take, offer), offer.detail)
+        made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        made.setStyleSheet(LIKELIEST * is_likeliest)
+        return made
+
+    def _on_steps(self) -> None:
+        is_home = self.steps.current is None
+        if self.scroller.isHidden() == is_home:
+            self.scroller.setVisible(is_home)
+            self.note.say("")
+            if is_home:
+                self.search.setFocus()
+        self._soon.start()
+
+    def _follow_layers(self) -> None:
+        self._links.close()
+        for layer in self.viewer.layers:
+            edits = ("paint", "data") if isinstance(layer, Labels) else ("scale", "units")
+            for emitter in (layer.events[name] for name in ("visible", "name", *edits)):
+                emitter.connect(self._on_layer)
+                self._links.callback(emitter.disconnect, self._on_layer)
+        self._soon.start()
+
+    def _on_layer(self, _: Any) -> None:
+        self._soon.start()
+
+    def _note_batch_seen(self) -> None:
+        self._batch_seen = getattr(find_widget(self.viewer, "batch"), "summary", None)
+
+    def _attempt(self, action: Callable[..., object], *arguments: Any) -> Callable[[], None]:
+        def run() -> None:
+            self.note.say("")
+            with reporting(self.note):
+                action(*arguments)
+
+        return run
+
+    def _list_all(self) -> None:
+        self.search.clear()
+        self.search.set_open(not self.search.is_open)
+        self.search.setFocus()
+
+    def _open_restore(self) -> None:
+        self._restore.hide()
+        open_widget(self.viewer, "annotate")
+
+    def _ask_and_begin(self, job: Job) -> None:
+        start = str(start_folder(self.viewer))
+        if job.asks_for_folder:
+            path = QFileDialog.getExistingDirectory(self.native, "Choose the images' folder", start)
+        else:
+            path, _ = QFileDialog.getOpenFileName(self.native, "Choose the scan", start)
+        if path:
+            self.begin(job, Path(path))
+
+    def _ask_for_files(self) -> None:
+        start = str(start_folder(self.viewer))
+        for path in QFileDialog.getOpenFileNames(self.native, "Open", start)[0]:
+            self.viewer.open(path, plugin=PLUGIN)
+
+    def _ask_for_folder(self) -> None:
+        start = str(start_folder(self.viewer))
+        if path := QFileDialog.getExistingDirectory(self.native, "Open a folder", start):
+            self.taking.open_folder(Path(path))
+
+
+def _described(focus: Focus, now: Situation) -> str:
+    """The heading over the offers."""
+    if now.is_on_study:
+        return "The batch has finished" if now.n_batched else "A folder is under review"
+    layer = focus.labels or focus.image
+    return f"Next, for {layer.name}" if layer else "What would you like to do?"

@@ -1,0 +1,67 @@
+"""What people call each tool, beyond its title, its function's name and its summary."""
+
+WORDS = {
+    "tissue": ("volume, brain volume, volumetry, grey matter, gray matter, white "
+"matter, GM, WM, CSF, MRI, T1, head, bias field, N4, FAST, atrophy"),
+    "brain_mask": "skull strip, brain extraction, BET, intracranial volume, ICV, head",
+    "structures": ("hippocampus, ventricle, thalamus, amygdala, caudate, putamen, "
+"cerebellum, subcortical, atlas, parcellation, FreeSurfer, volume"),
+    "objects": ("nuclei, nucleus, count cells, watershed, instance, blob, spot, "
+"particle, DAPI, H&E, haematoxylin, hematoxylin, histology, "
+"fluorescence, defect, crack"),
+    "cells": "membrane, epithelium, plant, watershed",
+    "grow_cells": "cytoplasm, secondary objects, propagate, seeded watershed",
+    "threshold": "Otsu, multi-Otsu, binarise, binary, histogram, cut-off",
+    "kmeans": "cluster, quantise",
+    "gaussian_mixture": "GMM, EM, cluster",
+    "student_t_mixture": "robust, cluster",
+    "dirichlet_mixture": "spatial, cluster",
+    "fcm": "soft, membership, cluster",
+    "hmrf_fcm": "Markov random field, MRF",
+    "region_fcm": "photo",
+    "slic": "supervoxel, oversegment",
+    "classify": "predict, apply model, classifier, inference",
+    "train_classifier": ("train, learn, pixel classification, random forest, machine learning, "
+"scribble, texture, ilastik, Weka"),
+    "outline": ("tumour, tumor, lesion, organ, contour, delineate, ROI, region growing,"
+" GrabCut"),
+    "save": "write, export, NIfTI, TIFF",
+    "annotate": ("paint, brush, edit, erase, scribble, correct, merge, join, split, "
+"delete, manual, restore, autosave"),
+    "refine": "clean up, post-process, morphology",
+    "compare": "best method, rank, sweep, tune",
+    "batch": "folder, many, all images, study, cohort, pipeline, recipe, cluster",
+    "review": ("QC, quality control, proofread, accept, reject, export, data set, "
+"dataset, nnU-Net, GeoJSON, QuPath, ImageJ"),
+    "measure": ("volume, area, count, diameter, table, statistics, regionprops, CSV, "
+"mL, quantify"),
+    "views": "orthogonal, orthoview, MPR, 3D",
+    "inspect": "histogram, quality, QC, noise, contact sheet",
+    "orientation": "left, right, plane, reslice",
+    "resample": "reslice, regrid, interpolate",
+    "register": "align, coregister, motion",
+    "remove_small": "despeckle, islands, debris, min size",
+    "keep_largest": "connected component, island",
+    "fill_holes": "close",
+    "smooth": "open, close, median",
+    "expand": "dilate, dilation, erode, erosion, grow, margin",
+    "clear_border": "edge",
+    "split_touching": "watershed, separate, declump, connected components",
+    "filter_objects": "filter, size, gate",
+    "interpolate_slices": "interpolation",
+    "evaluate": "score, ground truth, reference, validate, metrics, errors",
+    "dice": "DSC, F1",
+    "jaccard": "IoU",
+    "precision": "PPV",
+    "recall": "sensitivity",
+    "f_value": "F1, F-score, F-measure",
+    "panoptic_quality": "PQ",
+    "hausdorff": "HD95",
+    "average_surface_distance": "ASSD, ASD",
+    "surface_dice": "NSD",
+    "boundary_displacement_error": "BDE",
+    "rand_index": "PRI",
+    "variation_of_information": "VoI",
+    "global_consistency_error": "GCE",
+    "achievable_accuracy": "ASA",
+}

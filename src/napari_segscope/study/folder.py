@@ -1,5 +1,7 @@
 """The images of a folder that also holds their labels, and a place for what is made of them."""
 
+import numpy as np
+from napari_segscope.ndimage.label_kinds import could_be_labels
 import os
 import re
 from collections import defaultdict
@@ -10,7 +12,7 @@ from pathlib import Path
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io.formats import natural_order
-from napari_segscope.io.guess import could_be_a_labelling
+from napari_segscope.io.guess import is_shaded, looks_like_labels
 from napari_segscope.io.search import is_readable
 
 
@@ -31,7 +33,10 @@ def without_labels(sources: Sequence[io.Source]) -> list[io.Source]:
 
 def _holds_labels(source: io.Source) -> bool:
     with suppress(SegscopeError):
-        return could_be_a_labelling(source.read())
+        scan = source.read()
+        is_plain = scan.channel_axis is None and isinstance(scan.data, np.ndarray)
+        is_drawn = is_plain and could_be_labels(scan.data) and not is_shaded(scan)
+        return is_drawn or looks_like_labels(scan)
     return False
 
 

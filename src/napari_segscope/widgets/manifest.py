@@ -15,6 +15,9 @@ PATH = Path(__file__).parent.parent / "napari.yaml"
 _PLUGIN = "napari-segscope"
 _HEADER = "# Generated from the catalog by `python -m napari_segscope.widgets.manifest`.\n"
 _MENUS = {"Segment": "napari/layers/segment", "Measure": "napari/layers/measure"}
+_IN_REFINE = catalog.REFINEMENTS
+"""napari lists every widget of a manifest in one flat menu. These are in Refine as well, so they
+are only commands, in the Layers menu."""
 
 
 def _command(name: str, title: str, target: str) -> dict[str, str]:
@@ -37,10 +40,11 @@ def _menus() -> dict[str, Any]:
 
 def manifest_text() -> str:
     """The manifest as it should be."""
-    entries, samples = catalog.ENTRIES, catalog.SAMPLES
+    entries, samples = [e for e in catalog.ENTRIES if e not in _IN_REFINE], catalog.SAMPLES
     contributions = {
         "commands": [
             *(_command(each.name, each.title, f"docks:{each.name}") for each in entries),
+            *(_command(each.name, each.title, f"commands:{each.name}") for each in _IN_REFINE),
             *(_command(name, title, f"sample_data:{name}") for name, title in samples.items()),
             _command("read", "Open a scan, a picture or labels", "files:get_reader"),
             _command(

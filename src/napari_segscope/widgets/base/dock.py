@@ -22,6 +22,7 @@ PLUGIN = "napari-segscope"
 
 W = TypeVar("W")
 
+_LAYOUT_MS = 50
 _OWN_CHILDREN = Qt.FindChildOption.FindDirectChildrenOnly
 
 
@@ -78,6 +79,10 @@ class DockWidget(Container):  # type: ignore[type-arg]
         bars = (each for each in self.native.findChildren(RunBar) if each.button.isVisible())
         if (bar := next(bars, None)) is not None:
             bar.button.setFocus()
+
+    def scroll_to(self, part: QWidget) -> None:
+        """Bring a part into view, once it has its size."""
+        single_shot(part, lambda: self.scroller.ensureWidgetVisible(part, 0, 0), _LAYOUT_MS).start()
 
     def add(self, widget: W, stretch: int = 0) -> W:
         """Put a Qt or magicgui widget at the end of the column."""

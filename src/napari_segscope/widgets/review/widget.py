@@ -1,5 +1,7 @@
 """The Review dock, put together from its parts."""
 
+from napari_segscope.widgets.review.exporting import Exporting
+from napari_segscope.widgets.base.table import Table
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -71,25 +73,13 @@ class ReviewWidget(DockWidget):
             "PageDown": ("▶", partial(self.step, 1)),
         }
         self.buttons = {text: self._button(key) for key, (text, _) in self.shortcuts.items()}
-        self.layout_choice = ComboBox(choices=[(each.title, key) for key, each in LAYOUTS.items()])
-        self.accepted_only = CheckBox(text="Accepted only")
-        let_shrink(self.layout_choice)
-        self.task = RunBar("Export…")
-        self.surveying = Task(self.note)
-        self.task.button.clicked.connect(self._guarded(self._ask_to_export))
+        self.exporting = Exporting(self, self._after_saves)
+        self.surveying, self.table = Task(self.note), Table("subjects.csv")
         again = button(
             "Back to the first labels", self._guarded(self.start_again), "Ctrl+Z undoes it."
         )
-        measure = button(
-            "Measure all", self._guarded(self.survey), "Put every image in the tables."
-        )
-        self.more = Fold(
-            "Export and more",
-            row(again, measure),
-            self.layout_choice,
-            self.accepted_only,
-            self.task,
-        )
+        table = button("See the table", self._guarded(self.show_table), "Measure every image.")
+        self.more = Fold("Table, export and more", row(again, table), self.exporting)
         self._session = [
             self.add(self.progress),
             self.add(self.bar),
@@ -101,6 +91,7 @@ class ReviewWidget(DockWidget):
         self.add(self.surveying)
         self.add(self.note)
         self._session.append(self.add(self.more))
+        self.add(self.table)
         for part in self._session:
             part.hide()
 
@@ -122,8 +113,8 @@ class ReviewWidget(DockWidget):
     @property
     def busy(self) -> bool:
         """Whether anything is still to be read, saved or measured."""
-        workers = self.run_bar.worker, self.task.worker, self.surveying.worker, self.tables
-        return self._resuming.isActive() or self.tour.busy or any(each.busy for each in workers)
+        workers = self.run_bar.worker, self.exporting.run_bar.worker, self.surveying.worker
+        return self._resuming.isActive() or any(e.busy for e in (self.tour, self.tables, *workers))
 
     def open(self, at: str | None = None) -> None:
         """List the chosen folders, and go to an input or else to where this user was."""
@@ -151,6 +142,10 @@ class ReviewWidget(DockWidget):
         """Work on a review that has been listed."""
         self._resuming.stop()
         self.tour.start(review)
+        self.exporting.follow(review)
+        self.table.clear()
+        for layer in self.viewer.layers:  # or they would show around each image
+            layer.visible = False
         earlier = bookmark_of(review.folder)
         self._bookmark = Bookmark(
             images=list(map(str, review.images)),
@@ -197,11 +192,21 @@ class ReviewWidget(DockWidget):
         """Measure every input in the background, write the tables, and sort the list."""
         self.surveying.start(self._after_saves(self.review.survey), self._sort)
 
-    def export(self, out: Path) -> None:
-        """Write the data set that is chosen, in the background."""
-        layout, only = self.layout_choice.value, self.accepted_only.value
-        work = self._after_saves(partial(export, self.review, layout, out, accepted_only=only))
-        self.task.start(work, lambda done: self.task.note.say(done.sentence))
+    def show_table(self) -> None:
+        """Measure every input, and show a row for each until the next edit or verdict."""
+
+        def show(summary: Summary) -> None:
+            self._sort(summary)
+            self.table.show_frame(summary.subjects)
+            self.table.caption.say(f"Saved as {summary.subjects_path}")
+            self.scroll_to(self.table)
+
+        self.surveying.start(self._after_saves(self.review.survey), show)
+
+    def show_export(self) -> None:
+        """Bring the export's fields into view."""
+        self.more.set_open(True)
+        self.scroll_to(self.more)
 
     def _connect(self) -> None:
         tour = self.tour
@@ -216,7 +221,7 @@ class ReviewWidget(DockWidget):
         self.on_close(partial(self._finish, clear=False))
         for end in (self._keys.close, self._resuming.stop):
             self.on_close(end)
-        for bar in (self.run_bar, self.task, self.surveying):
+        for bar in (self.run_bar, self.surveying):
             self.on_close(bar.worker.cancel)
 
     def _guarded(self, action: Callable[[], object]) -> Callable[..., None]:
@@ -319,6 +324,7 @@ class ReviewWidget(DockWidget):
     def _on_saved(self, name: str) -> None:
         self.tables.touch(name)
         with suppress(RuntimeError):  # the last save comes as Qt deletes the window
+            self.table.clear()
             self.listing.mark(self.review.items[name])
             self._show_progress()
             self._tell_saving()
@@ -341,12 +347,6 @@ class ReviewWidget(DockWidget):
         self.bar.setRange(0, len(items))
         self.bar.setValue(sum(item.status in JUDGED for item in items))
 
-    def _ask_to_export(self) -> None:
-        parent = str(self.review.folder.parent)
-        if folder := QFileDialog.getExistingDirectory(
-            self.native, "Choose an empty folder", parent
-        ):
-            self.export(Path(folder))
 
 
 def show(review: Review, recipe: Path | None) -> None:

@@ -126,7 +126,7 @@ class StartWidget(DockWidget):
         under_review = None if review is None else review.tour.review
         if under_review is not None:
             is_on_it = focus.image is None or focus.image in review.tour.desk.images
-            is_reviewed = not review.tour.still_open()
+            is_reviewed = all(each.status != "open" for each in under_review.items.values())
             now = replace(now, is_reviewing=True, is_reviewed=is_reviewed, is_on_study=is_on_it)
         summary = None if batch is None else batch.summary
         if summary and not (under_review and under_review.folder == summary.table_path.parent):

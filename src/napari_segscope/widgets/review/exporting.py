@@ -1,0 +1,52 @@
+"""The part of Review that writes a data set."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import chain, count
+from pathlib import Path
+from typing import Any
+
+from magicgui.widgets import CheckBox, ComboBox
+
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.study.export import LAYOUTS, export
+from napari_segscope.study.folder import folder_beside
+from napari_segscope.study.review import Review
+from napari_segscope.widgets.base.dock import DockWidget
+from napari_segscope.widgets.base.form import Fields
+from napari_segscope.widgets.base.parts import column, let_shrink
+from napari_segscope.widgets.base.paths import PathField
+
+
+class Exporting:
+    """`after_saves` makes a piece of work wait for the edits that are still being saved."""
+
+    def __init__(self, dock: DockWidget, after_saves: Callable[[Any], Any]) -> None:
+        self._after_saves = after_saves
+        self._review: Review | None = None
+        self.layout = ComboBox(choices=[(each.title, key) for key, each in LAYOUTS.items()])
+        let_shrink(self.layout)
+        self.folder = PathField("a new or empty folder", files=False)
+        self.accepted_only = CheckBox(text="Accepted only")
+        self.run_bar = dock.add_run_bar("Export", self.run)
+        fields = Fields(layout=self.layout, to=self.folder, accepted_only=self.accepted_only)
+        self.native = column(fields, self.run_bar)
+
+    def follow(self, review: Review) -> None:
+        """Propose a folder beside this review's."""
+        self._review = review
+        self.folder.paths = [_unused(folder_beside(review.folder, "export"))]
+        self.run_bar.note.say("")
+
+    def run(self) -> None:
+        """Write the data set that is chosen, in the background."""
+        if self._review is None or not self.folder.paths:
+            raise SegscopeError("Choose a folder to export to first.")
+        out, only = self.folder.paths[0], self.accepted_only.value
+        work = partial(export, self._review, self.layout.value, out, accepted_only=only)
+        self.run_bar.start(self._after_saves(work), lambda e: self.run_bar.note.say(e.sentence))
+
+
+def _unused(path: Path) -> Path:
+    numbered = (path.with_name(f"{path.name}_{number}") for number in count(2))
+    return next(each for each in chain([path], numbered) if not each.exists())

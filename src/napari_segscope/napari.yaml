@@ -47,36 +47,6 @@ contributions:
   - id: napari-segscope.add_noise
     title: Add noise
     python_name: napari_segscope.widgets.docks:add_noise
-  - id: napari-segscope.remove_small
-    title: Remove small pieces
-    python_name: napari_segscope.widgets.docks:remove_small
-  - id: napari-segscope.keep_largest
-    title: Keep the largest piece
-    python_name: napari_segscope.widgets.docks:keep_largest
-  - id: napari-segscope.keep_clicked
-    title: Keep the clicked piece
-    python_name: napari_segscope.widgets.docks:keep_clicked
-  - id: napari-segscope.fill_holes
-    title: Fill holes
-    python_name: napari_segscope.widgets.docks:fill_holes
-  - id: napari-segscope.smooth
-    title: Smooth
-    python_name: napari_segscope.widgets.docks:smooth
-  - id: napari-segscope.expand
-    title: Expand or shrink
-    python_name: napari_segscope.widgets.docks:expand
-  - id: napari-segscope.clear_border
-    title: Clear border
-    python_name: napari_segscope.widgets.docks:clear_border
-  - id: napari-segscope.split_touching
-    title: Split into objects
-    python_name: napari_segscope.widgets.docks:split_touching
-  - id: napari-segscope.filter_objects
-    title: Keep objects by measurement
-    python_name: napari_segscope.widgets.docks:filter_objects
-  - id: napari-segscope.interpolate_slices
-    title: Fill between slices
-    python_name: napari_segscope.widgets.docks:interpolate_slices
   - id: napari-segscope.grow_cells
     title: Grow nuclei into cells
     python_name: napari_segscope.widgets.docks:grow_cells
@@ -236,6 +206,36 @@ contributions:
   - id: napari-segscope.snr
     title: Signal-to-noise ratio
     python_name: napari_segscope.widgets.docks:snr
+  - id: napari-segscope.remove_small
+    title: Remove small pieces
+    python_name: napari_segscope.widgets.commands:remove_small
+  - id: napari-segscope.keep_largest
+    title: Keep the largest piece
+    python_name: napari_segscope.widgets.commands:keep_largest
+  - id: napari-segscope.keep_clicked
+    title: Keep the clicked piece
+    python_name: napari_segscope.widgets.commands:keep_clicked
+  - id: napari-segscope.fill_holes
+    title: Fill holes
+    python_name: napari_segscope.widgets.commands:fill_holes
+  - id: napari-segscope.smooth
+    title: Smooth
+    python_name: napari_segscope.widgets.commands:smooth
+  - id: napari-segscope.expand
+    title: Expand or shrink
+    python_name: napari_segscope.widgets.commands:expand
+  - id: napari-segscope.clear_border
+    title: Clear border
+    python_name: napari_segscope.widgets.commands:clear_border
+  - id: napari-segscope.split_touching
+    title: Split into objects
+    python_name: napari_segscope.widgets.commands:split_touching
+  - id: napari-segscope.filter_objects
+    title: Keep objects by measurement
+    python_name: napari_segscope.widgets.commands:filter_objects
+  - id: napari-segscope.interpolate_slices
+    title: Fill between slices
+    python_name: napari_segscope.widgets.commands:interpolate_slices
   - id: napari-segscope.head_phantom
     title: Head phantom (3D)
     python_name: napari_segscope.widgets.sample_data:head_phantom
@@ -299,36 +299,6 @@ contributions:
     tabify: true
   - command: napari-segscope.add_noise
     display_name: Add noise
-    tabify: true
-  - command: napari-segscope.remove_small
-    display_name: Remove small pieces
-    tabify: true
-  - command: napari-segscope.keep_largest
-    display_name: Keep the largest piece
-    tabify: true
-  - command: napari-segscope.keep_clicked
-    display_name: Keep the clicked piece
-    tabify: true
-  - command: napari-segscope.fill_holes
-    display_name: Fill holes
-    tabify: true
-  - command: napari-segscope.smooth
-    display_name: Smooth
-    tabify: true
-  - command: napari-segscope.expand
-    display_name: Expand or shrink
-    tabify: true
-  - command: napari-segscope.clear_border
-    display_name: Clear border
-    tabify: true
-  - command: napari-segscope.split_touching
-    display_name: Split into objects
-    tabify: true
-  - command: napari-segscope.filter_objects
-    display_name: Keep objects by measurement
-    tabify: true
-  - command: napari-segscope.interpolate_slices
-    display_name: Fill between slices
     tabify: true
   - command: napari-segscope.grow_cells
     display_name: Grow nuclei into cells

@@ -218,8 +218,9 @@ def test_the_most_suspect_come_first_and_the_accepted_are_exported(reviewer, tmp
     reviewer.wait()
     assert next(iter(reviewer.rows.items())) == ("cell5", ("", "high noise"))
     reviewer.key("y")
-    reviewer.widget.accepted_only.value = True
-    reviewer.widget.export(tmp_path / "set")
+    reviewer.widget.exporting.accepted_only.value = True
+    reviewer.widget.exporting.folder.paths = [tmp_path / "set"]
+    reviewer.widget.exporting.run()
     reviewer.wait()
     assert [path.name for path in (tmp_path / "set/masks").iterdir()] == ["cell1.tif"]
 

@@ -1,7 +1,5 @@
 """The images of a folder that also holds their labels, and a place for what is made of them."""
 
-import numpy as np
-from napari_segscope.ndimage.label_kinds import could_be_labels
 import os
 import re
 from collections import defaultdict
@@ -9,11 +7,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io.formats import natural_order
 from napari_segscope.io.guess import is_shaded, looks_like_labels
 from napari_segscope.io.search import is_readable
+from napari_segscope.ndimage.label_kinds import could_be_labels
 
 
 def without_labels(sources: Sequence[io.Source]) -> list[io.Source]:

@@ -1,7 +1,6 @@
 """Makes the manifest and the search's summaries: python -m napari_segscope.widgets.manifest."""
 
 import json
-from napari_segscope.widgets.start.finding import SUMMARIES
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ import yaml
 
 from napari_segscope import catalog
 from napari_segscope.io.formats import BARE_PATTERNS, NIFTI, READABLE, WRITABLE
+from napari_segscope.widgets.start.finding import SUMMARIES
 
 PATH = Path(__file__).parent.parent / "napari.yaml"
 

@@ -33,7 +33,8 @@ from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate import palette
 from napari_segscope.widgets.annotate.classes import store_classes
 from napari_segscope.widgets.annotate.workspace import Workspace
-from napari_segscope.widgets.base.parts import ask_to_open, ask_to_save, button, let_shrink, row
+from napari_segscope.widgets.base.parts import button, let_shrink, row
+from napari_segscope.widgets.base.paths import ask_to_open, ask_to_save
 
 
 @dataclass

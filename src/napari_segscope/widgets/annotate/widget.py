@@ -1,6 +1,5 @@
 """The Annotate dock, put together from its parts."""
 
-from napari_segscope.widgets.adapters import lineage
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache, partial
@@ -12,6 +11,7 @@ from qtpy.QtWidgets import QApplication, QLabel
 
 from napari_segscope.annotation import Mosaic, outline, spread
 from napari_segscope.study.warm_up import rehearse
+from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.annotate.classes import ClassEditor
 from napari_segscope.widgets.annotate.doubting import Doubts
 from napari_segscope.widgets.annotate.filling import FillTool

@@ -1,6 +1,5 @@
 """What the annotation tools share: the chosen layers, the superpixels and the status line."""
 
-from napari_segscope.widgets.base.roles import are_one_file, is_opened
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -26,6 +25,7 @@ from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note, column
 from napari_segscope.widgets.base.pickers import LayerPicker
+from napari_segscope.widgets.base.roles import are_one_file, is_opened
 from napari_segscope.widgets.base.worker import RunBar
 
 _PATIENCE_MS = 300
@@ -68,7 +68,9 @@ class Workspace:
         self.status = column(self.note)
         self.tasks: list[Task] = []
         self.image = LayerPicker(dock, "image", name="image", tooltip="The image to annotate.")
-        self.labels = LayerPicker(dock, "labels", name="labels", nothing="New layer", tooltip="What to correct.")
+        self.labels = LayerPicker(
+            dock, "labels", name="labels", nothing="New layer", tooltip="What to correct."
+        )
         self.scribbles = LayerPicker(dock, "labels", nothing="New layer", tooltip="The strokes.")
         self.mask = LayerPicker(
             dock, "labels", nothing="None", also=(NON_ZERO,), tooltip="Label only inside this."
@@ -316,10 +318,6 @@ class Workspace:
         self._mosaic = mosaic
         for use in self._waiting:
             use(mosaic)
-
-
-
-
 
 
 def _with_its_channels(image: Image, opened: list[Image]) -> list[Image]:

@@ -1,6 +1,5 @@
 """What every dock widget has: its catalog row, the viewer, a scrolling column and a clean end."""
 
-from qtpy.QtWidgets import QDockWidget
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -8,7 +7,15 @@ from typing import Any, TypeVar
 
 from magicgui.widgets import Container
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QFrame, QScrollArea, QSizePolicy, QTabBar, QVBoxLayout, QWidget
+from qtpy.QtWidgets import (
+    QDockWidget,
+    QFrame,
+    QScrollArea,
+    QSizePolicy,
+    QTabBar,
+    QVBoxLayout,
+    QWidget,
+)
 
 from napari_segscope import catalog
 from napari_segscope.widgets import docks

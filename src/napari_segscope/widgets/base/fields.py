@@ -7,7 +7,8 @@ from magicgui.widgets import CheckBox, ComboBox, LineEdit, SpinBox
 from qtpy.QtWidgets import QLineEdit, QStyle
 
 from napari_segscope.core.signature import Parameter
-from napari_segscope.widgets.base.parts import ask_to_open, let_shrink
+from napari_segscope.widgets.base.parts import let_shrink
+from napari_segscope.widgets.base.paths import ask_to_open
 
 _LARGEST = 2**31 - 1
 _LABELS = {

@@ -17,7 +17,7 @@ from napari_segscope.widgets.adapters.scans import view_of
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.fields import label_of, setting_field
 from napari_segscope.widgets.base.parts import Fold, native
-from napari_segscope.widgets.base.pickers import LayerPicker, MaskPicker, LayersPicker
+from napari_segscope.widgets.base.pickers import LayerPicker, LayersPicker, MaskPicker
 
 
 class Fields(QWidget):
@@ -165,5 +165,3 @@ class Form(QWidget):
         more = self["more_channels"].value if "more_channels" in self.fields else []
         channels = [layer for layer in more if layer is not inputs["image"]]
         return Call(self.entry, inputs, self.settings() | given, channels, as_shown=as_shown)
-
-

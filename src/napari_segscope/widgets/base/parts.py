@@ -1,13 +1,11 @@
 """Small pieces that many widgets are made of."""
 
 from collections.abc import Callable, Collection, Mapping
-from pathlib import Path
 from typing import Any
 
 from psygnal import Signal
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import (
-    QFileDialog,
     QHBoxLayout,
     QLabel,
     QListWidget,
@@ -144,18 +142,3 @@ def let_shrink(widget: Any) -> None:
     """Keep a field's content, such as a long layer name, from widening the dock."""
     native(widget).setMinimumWidth(60)
     native(widget).setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
-
-
-def ask_to_save(parent: Any, title: str, name: str) -> Path | None:
-    """Ask where to save a file like `name`. The dialog asks before replacing one."""
-    suffix = Path(name).suffix
-    dialog = QFileDialog(native(parent), title, name, f"*{suffix}")
-    dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-    dialog.setDefaultSuffix(suffix)
-    return Path(dialog.selectedFiles()[0]) if dialog.exec() else None
-
-
-def ask_to_open(parent: Any, title: str, pattern: str) -> Path | None:
-    """Ask for a file to open."""
-    path, _ = QFileDialog.getOpenFileName(native(parent), title, "", pattern)
-    return Path(path) if path else None

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from napari_segscope.widgets.adapters.call import NON_ZERO
-from napari_segscope.widgets.base.roles import opened_mask
 from typing import Any
 
 from magicgui.widgets import ComboBox, Select
 from napari.layers import Image, Labels, Layer
 
+from napari_segscope.widgets.adapters.call import NON_ZERO
 from napari_segscope.widgets.adapters.lineage import is_computed
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.parts import let_shrink
+from napari_segscope.widgets.base.roles import opened_mask
 
 _KINDS: dict[str, Any] = {"image": Image, "labels": Labels, "any": (Image, Labels)}
 

@@ -1,6 +1,5 @@
 """The widget of any catalog function: its form, Run, and ways to take the settings elsewhere."""
 
-from napari_segscope.widgets.adapters.origin import source_file
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
@@ -14,9 +13,11 @@ from napari_segscope.io.recipes import read_recipe, write_recipe
 from napari_segscope.pipeline.recipe import Recipe
 from napari_segscope.pipeline.step import Step
 from napari_segscope.widgets.adapters.call import Call
+from napari_segscope.widgets.adapters.origin import source_file
 from napari_segscope.widgets.base.dock import DockWidget, open_widget, reporting
 from napari_segscope.widgets.base.form import Form
-from napari_segscope.widgets.base.parts import Note, ask_to_open, ask_to_save
+from napari_segscope.widgets.base.parts import Note
+from napari_segscope.widgets.base.paths import ask_to_open, ask_to_save
 
 
 class FunctionWidget(DockWidget):

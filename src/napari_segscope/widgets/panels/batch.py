@@ -1,7 +1,5 @@
 """Batch: a method run on files and folders."""
 
-from napari_segscope.study.folder import folder_beside
-from napari_segscope.widgets.base.lifetime import single_shot
 from pathlib import Path
 from typing import Any
 
@@ -16,19 +14,12 @@ from napari_segscope.io.listing import is_listing
 from napari_segscope.study.batch import Batch, place_of
 from napari_segscope.study.batch.job import Outcome
 from napari_segscope.study.batch.summary import Summary
+from napari_segscope.study.folder import folder_beside
 from napari_segscope.widgets.base.dock import DockWidget, open_widget, reporting
 from napari_segscope.widgets.base.form import Fields, Form
-from napari_segscope.widgets.base.parts import (
-    Fold,
-    Note,
-    ask_to_open,
-    ask_to_save,
-    button,
-    column,
-    let_shrink,
-    row,
-)
-from napari_segscope.widgets.base.paths import PathField
+from napari_segscope.widgets.base.lifetime import single_shot
+from napari_segscope.widgets.base.parts import Fold, Note, button, column, let_shrink, row
+from napari_segscope.widgets.base.paths import PathField, ask_to_open, ask_to_save
 from napari_segscope.widgets.base.table import Table
 
 

@@ -1,6 +1,5 @@
 """Compare: several methods, or several values of one setting, ranked on one image."""
 
-from napari_segscope.widgets.adapters.origin import source_file
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,6 +22,7 @@ from napari_segscope.study.slices import scaled_count
 from napari_segscope.study.thumbnails import png, thumbnail_of
 from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.call import NON_ZERO, Call
+from napari_segscope.widgets.adapters.origin import source_file
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.base.dock import DockWidget, open_widget
 from napari_segscope.widgets.base.fields import LiteralEdit, label_of

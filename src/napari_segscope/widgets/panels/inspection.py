@@ -32,7 +32,8 @@ from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.following import EditWatch
 from napari_segscope.widgets.base.form import Fields
 from napari_segscope.widgets.base.lifetime import single_shot
-from napari_segscope.widgets.base.parts import Note, ask_to_save, button, row
+from napari_segscope.widgets.base.parts import Note, button, row
+from napari_segscope.widgets.base.paths import ask_to_save
 from napari_segscope.widgets.base.pickers import LayerPicker
 from napari_segscope.widgets.base.plot import Plot
 from napari_segscope.widgets.methods.pairing import Automatic
@@ -66,7 +67,9 @@ class InspectWidget(DockWidget):
         self.segmentation = LayerPicker(self, "labels", name="labels", made_here=True)
         self.segmentation.native.setPlaceholderText("None: the image alone")
         self.image = LayerPicker(self, "image", name="image")
-        self.truth = LayerPicker(self, "labels", name="truth", nothing="None", tooltip="Adds Dice per slice.")
+        self.truth = LayerPicker(
+            self, "labels", name="truth", nothing="None", tooltip="Adds Dice per slice."
+        )
         self.add(Fields(labels=self.segmentation, image=self.image, truth=self.truth))
         self.run_bar = self.add_run_bar("Inspect", self.run)
         self.worst_button = button(

@@ -26,7 +26,8 @@ from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate.pointer import holding_mouse
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.form import Fields, Form
-from napari_segscope.widgets.base.parts import Note, ask_to_save, button, column, let_shrink
+from napari_segscope.widgets.base.parts import Note, button, column, let_shrink
+from napari_segscope.widgets.base.paths import ask_to_save
 from napari_segscope.widgets.base.pickers import LayerPicker
 
 _SUPPLIED = "labels", "image", "label", "position", "measurement", "keep_ids"

@@ -1,7 +1,5 @@
 """The Review dock, put together from its parts."""
 
-from napari_segscope.widgets.review.exporting import Exporting
-from napari_segscope.widgets.base.table import Table
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -9,17 +7,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import napari
-from magicgui.widgets import CheckBox, ComboBox
+from magicgui.widgets import ComboBox
 from napari.utils.notifications import show_warning
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QApplication, QFileDialog, QLineEdit, QProgressBar
+from qtpy.QtWidgets import QApplication, QLineEdit, QProgressBar
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.text import sentence
 from napari_segscope.study.batch.ranking import OUTLIER
 from napari_segscope.study.batch.summary import Summary
 from napari_segscope.study.batch.verdicts import Status
-from napari_segscope.study.export import LAYOUTS, export
 from napari_segscope.study.review import Review
 from napari_segscope.study.review.bookmarks import Bookmark, bookmark_of
 from napari_segscope.study.review.session import JUDGED, first_labels_by
@@ -33,9 +30,11 @@ from napari_segscope.widgets.base.dock import (
 )
 from napari_segscope.widgets.base.form import Fields
 from napari_segscope.widgets.base.lifetime import single_shot
-from napari_segscope.widgets.base.parts import Fold, Note, button, let_shrink, row
+from napari_segscope.widgets.base.parts import Fold, Note, button, row
 from napari_segscope.widgets.base.paths import PathField
+from napari_segscope.widgets.base.table import Table
 from napari_segscope.widgets.base.worker import RunBar
+from napari_segscope.widgets.review.exporting import Exporting
 from napari_segscope.widgets.review.listing import Listing
 from napari_segscope.widgets.review.tables import Tables
 from napari_segscope.widgets.review.tour import Tour
@@ -346,7 +345,6 @@ class ReviewWidget(DockWidget):
         self.progress.say(self.review.progress)
         self.bar.setRange(0, len(items))
         self.bar.setValue(sum(item.status in JUDGED for item in items))
-
 
 
 def show(review: Review, recipe: Path | None) -> None:

@@ -9,8 +9,12 @@ from superqt import QFlowLayout
 
 from napari_segscope.widgets.base.parts import Note
 
-_FOCUSED = "QPushButton { border: 1px solid transparent } QPushButton:focus { border-color: #5aa9e6 }"
-LIKELIEST = "QPushButton { background: #0d6eb8; color: white } QPushButton:hover { background: #1a80d0 }"
+_FOCUSED = (
+    "QPushButton { border: 1px solid transparent } QPushButton:focus { border-color: #5aa9e6 }"
+)
+LIKELIEST = (
+    "QPushButton { background: #0d6eb8; color: white } QPushButton:hover { background: #1a80d0 }"
+)
 
 
 class Card(QPushButton):

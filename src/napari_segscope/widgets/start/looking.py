@@ -11,7 +11,13 @@ from napari_segscope.core.kinds import LABEL_KINDS, Kind
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.origin import source_file
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.base.roles import are_one_file, glance, is_given, is_opened, opened_mask
+from napari_segscope.widgets.base.roles import (
+    are_one_file,
+    glance,
+    is_given,
+    is_opened,
+    opened_mask,
+)
 from napari_segscope.widgets.start.offers import METHOD_NAMES, Picture, Situation
 
 _HEAD_MM = 60, 140, 340
@@ -136,5 +142,3 @@ def _kind_of(layer: Labels) -> Kind:
     sample = glance(layer)
     is_many = sample is not None and len(np.unique(sample)) > _FEW_CLASSES
     return Kind.OBJECTS if is_many else Kind.CLASSES
-
-

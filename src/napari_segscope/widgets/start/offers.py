@@ -104,7 +104,9 @@ TEACH = Offer(
     catalog.TRAIN.title, "A few strokes in each class label the rest.", "annotate", tool="Scribble"
 )
 SCRIBBLE = replace(TEACH, title="Go on scribbling", detail="Draw where the labels are wrong.")
-CORRECT = Offer("Correct by hand", "Add, delete, split, join and paint.", "annotate", brief="Correct")
+CORRECT = Offer(
+    "Correct by hand", "Add, delete, split, join and paint.", "annotate", brief="Correct"
+)
 FILL = Offer("Paint with superpixels", "A click fills one.", "annotate", tool="Fill", brief="Paint")
 REFINE = Offer("Refine", "Smooth, fill holes, drop small pieces.", "refine", brief="Refine")
 MEASURE = Offer("Measure", "A table of size, shape and intensity.", "measure", brief="Measure")

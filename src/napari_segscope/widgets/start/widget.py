@@ -14,7 +14,13 @@ from qtpy.QtWidgets import QFileDialog, QPushButton, QShortcut  # type: ignore[a
 
 from napari_segscope import catalog
 from napari_segscope.widgets.adapters.origin import start_folder
-from napari_segscope.widgets.base.dock import PLUGIN, DockWidget, find_widget, open_widget, reporting
+from napari_segscope.widgets.base.dock import (
+    PLUGIN,
+    DockWidget,
+    find_widget,
+    open_widget,
+    reporting,
+)
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Fold, Note, button, column, row
 from napari_segscope.widgets.start.cards import LIKELIEST, Card, Shelf

@@ -1,14 +1,20 @@
 """What people call each tool, beyond its title, its function's name and its summary."""
 
 WORDS = {
-    "tissue": ("volume, brain volume, volumetry, grey matter, gray matter, white "
-"matter, GM, WM, CSF, MRI, T1, head, bias field, N4, FAST, atrophy"),
+    "tissue": (
+        "volume, brain volume, volumetry, grey matter, gray matter, white "
+        "matter, GM, WM, CSF, MRI, T1, head, bias field, N4, FAST, atrophy"
+    ),
     "brain_mask": "skull strip, brain extraction, BET, intracranial volume, ICV, head",
-    "structures": ("hippocampus, ventricle, thalamus, amygdala, caudate, putamen, "
-"cerebellum, subcortical, atlas, parcellation, FreeSurfer, volume"),
-    "objects": ("nuclei, nucleus, count cells, watershed, instance, blob, spot, "
-"particle, DAPI, H&E, haematoxylin, hematoxylin, histology, "
-"fluorescence, defect, crack"),
+    "structures": (
+        "hippocampus, ventricle, thalamus, amygdala, caudate, putamen, "
+        "cerebellum, subcortical, atlas, parcellation, FreeSurfer, volume"
+    ),
+    "objects": (
+        "nuclei, nucleus, count cells, watershed, instance, blob, spot, "
+        "particle, DAPI, H&E, haematoxylin, hematoxylin, histology, "
+        "fluorescence, defect, crack"
+    ),
     "cells": "membrane, epithelium, plant, watershed",
     "grow_cells": "cytoplasm, secondary objects, propagate, seeded watershed",
     "threshold": "Otsu, multi-Otsu, binarise, binary, histogram, cut-off",
@@ -21,20 +27,24 @@ WORDS = {
     "region_fcm": "photo",
     "slic": "supervoxel, oversegment",
     "classify": "predict, apply model, classifier, inference",
-    "train_classifier": ("train, learn, pixel classification, random forest, machine learning, "
-"scribble, texture, ilastik, Weka"),
-    "outline": ("tumour, tumor, lesion, organ, contour, delineate, ROI, region growing,"
-" GrabCut"),
+    "train_classifier": (
+        "train, learn, pixel classification, random forest, machine learning, "
+        "scribble, texture, ilastik, Weka"
+    ),
+    "outline": ("tumour, tumor, lesion, organ, contour, delineate, ROI, region growing, GrabCut"),
     "save": "write, export, NIfTI, TIFF",
-    "annotate": ("paint, brush, edit, erase, scribble, correct, merge, join, split, "
-"delete, manual, restore, autosave"),
+    "annotate": (
+        "paint, brush, edit, erase, scribble, correct, merge, join, split, "
+        "delete, manual, restore, autosave"
+    ),
     "refine": "clean up, post-process, morphology",
     "compare": "best method, rank, sweep, tune",
     "batch": "folder, many, all images, study, cohort, pipeline, recipe, cluster",
-    "review": ("QC, quality control, proofread, accept, reject, export, data set, "
-"dataset, nnU-Net, GeoJSON, QuPath, ImageJ"),
-    "measure": ("volume, area, count, diameter, table, statistics, regionprops, CSV, "
-"mL, quantify"),
+    "review": (
+        "QC, quality control, proofread, accept, reject, export, data set, "
+        "dataset, nnU-Net, GeoJSON, QuPath, ImageJ"
+    ),
+    "measure": ("volume, area, count, diameter, table, statistics, regionprops, CSV, mL, quantify"),
     "views": "orthogonal, orthoview, MPR, 3D",
     "inspect": "histogram, quality, QC, noise, contact sheet",
     "orientation": "left, right, plane, reslice",

@@ -44,7 +44,8 @@ class Exporting:
             raise SegscopeError("Choose a folder to export to first.")
         out, only = self.folder.paths[0], self.accepted_only.value
         work = partial(export, self._review, self.layout.value, out, accepted_only=only)
-        self.run_bar.start(self._after_saves(work), lambda e: self.run_bar.note.say(e.sentence))
+        say = self.run_bar.note.say
+        self.run_bar.start(self._after_saves(work), lambda done: say(f"{done.sentence} See {out}"))
 
 
 def _unused(path: Path) -> Path:

@@ -41,6 +41,9 @@ from napari_segscope.widgets.review.tour import Tour
 
 T = TypeVar("T")
 
+_MARKS = "status", "note", "edited"
+"""The columns that the list shows already, and that would push the sizes out of view."""
+
 
 class ReviewWidget(DockWidget):
     """Opens a folder's images one by one, and saves what is done to their labels."""
@@ -196,7 +199,8 @@ class ReviewWidget(DockWidget):
 
         def show(summary: Summary) -> None:
             self._sort(summary)
-            self.table.show_frame(summary.subjects)
+            frame = summary.subjects.replace("", None).dropna(axis=1, how="all")
+            self.table.show_frame(frame[sorted(frame, key=lambda name: name in _MARKS)])
             self.table.caption.say(f"Saved as {summary.subjects_path}")
             self.scroll_to(self.table)
 

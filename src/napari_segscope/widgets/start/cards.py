@@ -1,14 +1,22 @@
 """The buttons that Start offers."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from qtpy.QtCore import QSize, Qt
-from qtpy.QtWidgets import QPushButton, QSizePolicy, QVBoxLayout, QWidget
+from qtpy.QtWidgets import (
+    QHBoxLayout,
+    QLabel,
+    QLayout,
+    QPushButton,
+    QSizePolicy,
+    QVBoxLayout,
+    QWidget,
+)
 from superqt import QFlowLayout
 
 from napari_segscope.widgets.base.parts import Note
 
+_GAP = 4
 _FOCUSED = (
     "QPushButton { border: 1px solid transparent } QPushButton:focus { border-color: #5aa9e6 }"
 )
@@ -42,26 +50,27 @@ class Card(QPushButton):
         """That of its lines."""
         return self._lines.sizeHint()
 
+    def minimumSizeHint(self) -> QSize:
+        """Its height follows its width."""
+        return self._lines.minimumSize()
+
 
 class Shelf(QWidget):
-    """Buttons that change: one above the other or, `in_rows`, as many abreast as fit."""
+    """Buttons that change, after a heading, in a layout of the caller's choice."""
 
-    def __init__(self, heading: str = "", *, in_rows: bool = False) -> None:
+    def __init__(self, places: QLayout, heading: str = "") -> None:
         super().__init__()
         self.buttons: dict[str, QPushButton] = {}
-        self._places: Any = QFlowLayout() if in_rows else QVBoxLayout()
-        if in_rows:
-            self._places.setHorizontalSpacing(4)
-            self._places.setVerticalSpacing(4)
-        else:
-            self._places.setSpacing(4)
-        self._places.setContentsMargins(0, 0, 0, 0)
-        column = QVBoxLayout(self)
-        column.setContentsMargins(0, 4, 0, 0)
-        column.setSpacing(4)
-        self.heading = Note(heading)
-        column.addWidget(self.heading)
-        column.addLayout(self._places)
+        self._places = places
+        is_line = isinstance(places, QHBoxLayout)
+        outer = QHBoxLayout(self) if is_line else QVBoxLayout(self)
+        for layout in (outer, places):
+            layout.setContentsMargins(0, 0, 0, 0)
+            layout.setSpacing(_GAP)
+        outer.setContentsMargins(0, _GAP, 0, 0)
+        if heading:
+            outer.addWidget(QLabel(heading))
+        outer.addLayout(places, is_line)
 
     def fill(self, buttons: Iterable[QPushButton]) -> None:
         """Show these in place of the last."""
@@ -74,3 +83,11 @@ class Shelf(QWidget):
             self._places.addWidget(each)
             each.show()
         self.setVisible(bool(self.buttons))
+
+
+def in_rows() -> QLayout:
+    """A layout with as many abreast as fit."""
+    layout = QFlowLayout()
+    layout.setHorizontalSpacing(_GAP)
+    layout.setVerticalSpacing(_GAP)
+    return layout

@@ -16,7 +16,7 @@ from napari_segscope.widgets.start.words import WORDS
 SUMMARIES = Path(__file__).with_name("summaries.json")
 """The first line of each function's docs, which is written with the manifest."""
 
-_FILLERS = {"a", "an", "the", "of", "to", "in", "on", "my", "for", "and", "with", "by", "from"}
+_FILLERS = set("a an the of to in on my for and with by from how do i".split())  # noqa: SIM905
 _ENDING = re.compile(r"(?<=...)(?:(?<=([a-z]))\1)?(ing|ed|es|s|e)$")
 _WEIGHTS = 8, 5, 1
 """Of a word in a title or function name, in the usual words, and in a summary or group."""

@@ -40,6 +40,8 @@ class Focus:
     folder: Path | None = None
     is_study: bool = False
     """Whether it was the folder that was opened."""
+    n_scribbled: int = 0
+    """How many of the open images have scribbles."""
 
 
 def focus_of(viewer: Any, study: Path | None = None) -> Focus:
@@ -68,7 +70,8 @@ def focus_of(viewer: Any, study: Path | None = None) -> Focus:
     file = source_file(image, stack) if image else None
     is_study = bool(file and study and file != study and file.is_relative_to(study))
     folder = study if is_study else file and file.parent
-    return Focus(image, labels, scribbles, next(references, None), file, folder, is_study)
+    truth, n_scribbled = next(references, None), sum(map(lineage.is_scribbles, usable))
+    return Focus(image, labels, scribbles, truth, file, folder, is_study, n_scribbled)
 
 
 def situation_of(focus: Focus) -> Situation:
@@ -89,7 +92,7 @@ def situation_of(focus: Focus) -> Situation:
         labels=_kind_of(labels),
         made_by=next((name for name in reversed(methods) if name in METHOD_NAMES), ""),
         is_drawn=lineage.is_live(labels),
-        is_taught=scribbles is not None and lineage.are_paired(scribbles, labels),
+        n_taught=focus.n_scribbled * bool(scribbles and lineage.are_paired(scribbles, labels)),
         has_reference=focus.truth is not None,
     )
 
@@ -115,9 +118,9 @@ def picture_of(image: Image) -> Picture:
         return Picture.FLUORESCENT
     if not np.ptp(colours, axis=1).any():
         return Picture.GREY
-    # Haematoxylin and eosin both absorb green most.
-    red, green, blue = colours.T
-    is_stain = np.mean(2 * green <= red + blue) > 0.9 and np.mean(blue >= green) > 0.75
+    # Haematoxylin and eosin both absorb green most, out of a bright field.
+    red, green, blue = colours[colours[:, 1] <= np.percentile(colours[:, 1], 10)].mean(axis=0)
+    is_stain = green < min(red, blue) and 2 * middle > high
     return Picture.STAINED if is_stain else Picture.PHOTOGRAPH
 
 

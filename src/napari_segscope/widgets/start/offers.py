@@ -71,7 +71,8 @@ class Situation:
     """The main method behind the labels."""
     is_drawn: bool = False
     has_scribbles: bool = False
-    is_taught: bool = False
+    n_taught: int = 0
+    """On how many images there are scribbles, if these labels follow some."""
     has_reference: bool = False
     n_batched: int = 0
     """How many results a finished batch has that are not under review."""
@@ -111,7 +112,7 @@ FILL = Offer("Paint with superpixels", "A click fills one.", "annotate", tool="F
 REFINE = Offer("Refine", "Smooth, fill holes, drop small pieces.", "refine", brief="Refine")
 MEASURE = Offer("Measure", "A table of size, shape and intensity.", "measure", brief="Measure")
 SCORE = Offer("Score against the reference", "Dice and the others.", "evaluate", brief="Score")
-SAVE = Offer("Save the labels…", "On the grid of their image.", do=Do.SAVE, brief="Save labels…")
+SAVE = Offer("Save the labels…", "On the grid of their image.", do=Do.SAVE, brief="Save…")
 TEACH_NEXT = Offer(
     "Teach on another image",
     "The next of its folder. The model learns from both.",
@@ -178,9 +179,11 @@ def _for_study(now: Situation) -> list[Offer]:
 
 def _for_layers(now: Situation) -> list[Offer]:
     begin = list(_FOR_A_PICTURE[now.picture]) if now.picture else []
-    if now.is_taught:
-        another = [TEACH_NEXT] * bool(now.folder)
-        return [*another, _on_folder(now, "the model", Do.BATCH_MODEL), SAVE, SAVE_MODEL, SCRIBBLE]
+    if now.n_taught:
+        then = [_on_folder(now, "The model", Do.BATCH_MODEL), SAVE, SAVE_MODEL, SCRIBBLE]
+        if now.folder:
+            then.insert(now.n_taught > 1, TEACH_NEXT)
+        return then
     if now.has_scribbles:
         return [SCRIBBLE, *(each for each in begin if each is not TEACH)]
     method = next((each for each in begin if each.row in METHOD_NAMES), None)
@@ -207,5 +210,5 @@ def _for_layers(now: Situation) -> list[Offer]:
 
 def _on_folder(now: Situation, what: str, do: Do = Do.BATCH) -> Offer:
     title = "Run on the whole folder" if now.folder else "Run on a folder"
-    detail = f"With {what}" + f", on every image in {now.folder!r}" * bool(now.folder) + "."
+    detail = f"{what}, on each image" + f" in {now.folder!r}" * bool(now.folder) + "."
     return Offer(title, detail, do=do, brief="Run on folder")

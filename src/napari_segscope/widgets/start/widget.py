@@ -10,7 +10,7 @@ from typing import Any
 from napari.layers import Labels
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QKeySequence
-from qtpy.QtWidgets import QFileDialog, QPushButton, QShortcut  # type: ignore[attr-defined]
+from qtpy.QtWidgets import QFileDialog, QHBoxLayout, QPushButton, QShortcut, QVBoxLayout  # type: ignore[attr-defined]
 
 from napari_segscope import catalog
 from napari_segscope.widgets.adapters.origin import start_folder
@@ -23,7 +23,7 @@ from napari_segscope.widgets.base.dock import (
 )
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Fold, Note, button, column, row
-from napari_segscope.widgets.start.cards import LIKELIEST, Card, Shelf
+from napari_segscope.widgets.start.cards import LIKELIEST, Card, Shelf, in_rows
 from napari_segscope.widgets.start.looking import Focus, focus_of, situation_of
 from napari_segscope.widgets.start.offers import JOBS, Do, Job, Offer, Situation, offers, onward
 from napari_segscope.widgets.start.search import Search
@@ -31,7 +31,8 @@ from napari_segscope.widgets.start.steps import Steps
 from napari_segscope.widgets.start.taking import Taking
 
 _SETTLE_MS = 60
-_MOST_ONWARD = 4
+_MOST_ONWARD = 3
+_WIDTH = 350
 
 
 class StartWidget(DockWidget):
@@ -41,10 +42,10 @@ class StartWidget(DockWidget):
         super().__init__(napari_viewer)
         self.search, self.steps, self.note = Search(), Steps(self.viewer), Note()
         self.taking = Taking(self, self.note.say)
-        self.next, self.jobs = Shelf(), Shelf()
-        self.open_steps = Shelf("Still open:", in_rows=True)
-        self.samples = Shelf("Or try a sample:", in_rows=True)
-        self.onward = Shelf("Next:", in_rows=True)
+        self.next, self.jobs = Shelf(QVBoxLayout()), Shelf(QVBoxLayout())
+        self.open_steps = Shelf(in_rows(), "Still open:")
+        self.samples = Shelf(in_rows(), "Or try a sample:")
+        self.onward = Shelf(QHBoxLayout(), "Next:")
         self._lay_out()
 
         self._shown: object = None
@@ -74,16 +75,17 @@ class StartWidget(DockWidget):
             button("Open a file…", self._attempt(self._ask_for_files), "Or drop it on the window."),
             button("Open a folder…", self._attempt(self._ask_for_folder), "DICOM, or a study."),
         )
-        self._other_jobs = Fold("Another job", self.jobs, opening, self.samples)
+        self._other_jobs = Fold("Another job, or a sample", self.jobs, self.samples)
         self._restore = button("Restore unsaved labels…", self._open_restore)
         self._overview = column(
-            self._restore, self._seen, self.next, self.open_steps, self._other_jobs
+            self._restore, opening, self._seen, self.next, self.open_steps, self._other_jobs
         )
         self._restore.setVisible(bool(self.autosave.store.leftovers()))
         self.add(self._overview)
         foot: Any = column(self.note, self.onward)
         foot.layout().setContentsMargins(6, 0, 6, 4)
         outer = self.native.layout()
+        self.native.setMinimumWidth(_WIDTH)
         outer.setSpacing(0)
         outer.setStretch(0, 1)
         outer.addWidget(self.steps, 1)
@@ -157,13 +159,15 @@ class StartWidget(DockWidget):
             button(title, partial(self.steps.show_step, name)) for name, title in titles.items()
         )
         ways = onward(now, step)[:_MOST_ONWARD] if step else []
-        self.onward.fill(self._way_on(each, is_likeliest=each is ways[0]) for each in ways)
+        is_due = now.is_reviewed or step != "review"
+        self.onward.fill(self._way_on(e, is_likeliest=is_due and e is ways[0]) for e in ways)
         if self._other_jobs.heading.isHidden() == bool(found) or not found:
             self._other_jobs.heading.setVisible(bool(found))
             self._other_jobs.set_open(not found)
 
     def _way_on(self, offer: Offer, *, is_likeliest: bool) -> QPushButton:
         made = button(offer.brief, partial(self.take, offer), offer.detail)
+        made.setMinimumWidth(60)
         made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         made.setStyleSheet(LIKELIEST * is_likeliest)
         return made

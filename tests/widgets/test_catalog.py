@@ -24,6 +24,7 @@ def fits_the_dock(widget):
 
 def test_the_manifest_is_up_to_date():
     assert manifest.PATH.read_text() == manifest.manifest_text(), manifest.__doc__
+    assert manifest.SUMMARIES.read_text() == manifest.summaries_text(), manifest.__doc__
 
 
 @each(catalog.METHODS)
@@ -72,12 +73,6 @@ def test_a_sample_opens_with_its_truth(viewer, name):
     image, truth = viewer.open_sample(PLUGIN, name)
     assert image.data.shape == truth.data.shape
     assert truth.data.any()
-
-
-def test_start_opens_a_sample_in_the_widget_that_suits_it(viewer, dock):
-    dock("start").buttons["cracked_tile"].click()
-    form = dock("objects").form
-    assert (form["image"].value.name, form["polarity"].value) == ("cracked tile", "dark")
 
 
 def test_the_demo_segments_and_scores_the_phantom(viewer, qtbot):

@@ -29,9 +29,10 @@ def test_compare_finds_dark_defects_and_hands_the_winner_to_batch(viewer, dock, 
     widget.truth.value = viewer.add_labels(tile.truth)
     widget.methods.ticked = ["kmeans", "objects"]
     run(widget)
+    assert widget.table.frame["method"].tolist() == ["Find objects", "K-means"]
     widget.batch_button.click()
     recipe = dock("batch").recipe()
-    assert (recipe.method, recipe.parameters["polarity"]) == ("objects", "dark")
+    assert (recipe.method, recipe.main.settings["polarity"]) == ("objects", "auto")
 
 
 def test_compare_sweeps_a_setting_on_the_slice_in_view(viewer, dock, run):

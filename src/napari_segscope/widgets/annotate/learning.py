@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +21,9 @@ from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.geometry.grids import join_channels
 from napari_segscope.segment.classifier.course import Learnt, Strokes, Subject, learn
 from napari_segscope.segment.classifier.features import FeatureBank
-from napari_segscope.segment.classifier.methods import classify, prepared, train_classifier
+from napari_segscope.segment.classifier.methods import prepared
 from napari_segscope.segment.classifier.model import Classifier
 from napari_segscope.segment.classifier.storage import SUFFIX
-from napari_segscope.study.warm_up import rehearse
 from napari_segscope.widgets.adapters import lineage, scans
 from napari_segscope.widgets.adapters.call import NON_ZERO
 from napari_segscope.widgets.adapters.class_style import classes_of
@@ -71,7 +70,6 @@ class Learning:
         self.native = row(*buttons)
         workspace.input_changed.connect(self._forget_subject)
         workspace.dock.listen(workspace.viewer.layers.events.removing, self._on_removing)
-        _warm_up()
 
     def job(self) -> Callable[[], Learnt | None]:
         """Read the layers now, and leave the learning to any thread."""
@@ -226,14 +224,3 @@ def _subject(workspace: Workspace, image: Image, masked: bool) -> Subject:
         return declare.fit(prepared, scan, inside, bank=bank)
 
     return Subject(prepare)
-
-
-@cache
-def _warm_up() -> None:
-    """Compile and import in the background what the first strokes will need."""
-
-    def run() -> None:
-        image = np.random.default_rng(0).normal(size=(32, 32))
-        classify(image, train_classifier(image, np.indices(image.shape)[1] % 3))
-
-    rehearse(run)

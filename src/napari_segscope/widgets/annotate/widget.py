@@ -2,15 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
-import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication, QLabel
 
-from napari_segscope.annotation import Mosaic, outline, spread
-from napari_segscope.study.warm_up import rehearse
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.annotate.classes import ClassEditor
 from napari_segscope.widgets.annotate.doubting import Doubts
@@ -80,13 +77,15 @@ class AnnotateWidget(DockWidget):
         self.add(Fold("Mask and scribbles", inputs))
         self.add(Fold("Shortcuts", self._bind_shortcuts()))
         workspace.attempt(self.offer.look)()
-        image = workspace.image.value
-        _warm_up(*((2, False) if image is None else (min(image.ndim, 3), image.rgb)))
 
     @property
     def busy(self) -> bool:
         """Whether any work is still going on in the background."""
         return self.sizes.table.busy or any(task.worker.busy for task in self.workspace.tasks)
+
+    def step_aside(self) -> None:
+        """Give the mouse back, or a click would draw with a tool that is out of sight."""
+        self.toolbox.put_down()
 
     def begin_with(self, name: str) -> None:
         """Pick up a tool, on labels of Annotate's own rather than a result or a reference."""
@@ -114,21 +113,6 @@ class AnnotateWidget(DockWidget):
         for key, text in _OTHER_KEYS.items():
             listing.add(key, QLabel(text))
         return listing
-
-
-@cache
-def _warm_up(ndim: int, colour: bool) -> None:
-    """Compile in the background what the first stroke, Fill or Outline will need."""
-
-    def run() -> None:
-        shape = (12, 32, 32)[-ndim:]
-        image = np.random.default_rng(0).integers(0, 255, shape + (3,) * colour, np.uint8)
-        mosaic = Mosaic(image, channel_axis=-1 if colour else None)
-        mosaic.patches()
-        spread(mosaic, np.indices(shape)[-1] % 3)
-        outline(image, np.indices(shape)[-1] // 15, channel_axis=-1 if colour else None)
-
-    rehearse(run)
 
 
 def _unless_dragging(action: Callable[[], object]) -> None:

@@ -265,6 +265,7 @@ class Workspace:
 
     def _on_image(self) -> None:
         image, stack = self.image.value, self.viewer.layers
+        self.note.say("")
         given = (
             each
             for each in self.labels.choices

@@ -18,6 +18,7 @@ from qtpy.QtWidgets import (
 )
 
 from napari_segscope import catalog
+from napari_segscope.warm_up import warm_up
 from napari_segscope.widgets import docks
 from napari_segscope.widgets.adapters.autosave import protect
 from napari_segscope.widgets.base.canvas import CanvasWatch
@@ -42,6 +43,7 @@ class DockWidget(Container):  # type: ignore[type-arg]
         super().__init__(labels=False)
         # napari's proxy wraps every layer anew, which breaks identity and is slow per event.
         self.viewer = inspect.unwrap(napari_viewer)
+        warm_up(self.entry.name)
         self.autosave = protect(self.viewer)
         self.pickers: dict[str, Any] = {}
         """The field for each role of a layer, such as "image", "labels" or "truth"."""
@@ -80,6 +82,9 @@ class DockWidget(Container):  # type: ignore[type-arg]
         for role, layer in layers.items():
             if layer is not None and role in self.pickers and layer in self.pickers[role].choices:
                 self.pickers[role].value = layer
+
+    def step_aside(self) -> None:
+        """Called when another step takes its place in Start."""
 
     def take_keyboard(self) -> None:
         """Let Enter press the Run button, if there is one."""

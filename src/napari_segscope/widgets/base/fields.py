@@ -59,7 +59,7 @@ class Choice(ComboBox):
 class StoredEdit(LineEdit):
     """The file of a setting such as a model. It is read anew for each run, in case it changed."""
 
-    _IN_MEMORY = "(not saved)"
+    _IN_MEMORY = "(as just taught)"
 
     def __init__(self, title: str) -> None:
         super().__init__()

@@ -41,8 +41,8 @@ from napari_segscope.widgets.review.tour import Tour
 
 T = TypeVar("T")
 
-_MARKS = "status", "note", "edited"
-"""The columns that the list shows already, and that would push the sizes out of view."""
+_MARKS = "status", "note", "edited", "unit"
+"""The columns that would push the sizes out of view."""
 
 
 class ReviewWidget(DockWidget):

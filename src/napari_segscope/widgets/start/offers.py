@@ -104,6 +104,7 @@ OUTLINE = Offer(
 TEACH = Offer(
     catalog.TRAIN.title, "A few strokes in each class label the rest.", "annotate", tool="Scribble"
 )
+DRAW = replace(OUTLINE, title="Go on outlining", brief="Outline")
 SCRIBBLE = replace(TEACH, title="Go on scribbling", detail="Draw where the labels are wrong.")
 CORRECT = Offer(
     "Correct by hand", "Add, delete, split, join and paint.", "annotate", brief="Correct"
@@ -165,7 +166,10 @@ def onward(now: Situation, step: str) -> list[Offer]:
     """Those that carry on from the step in view."""
     is_study = step in ("batch", "review") or (now.is_reviewing and now.is_on_study)
     found = _for_study(now) if is_study else _for_layers(now)
-    return [each for each in found if each.brief and (each.do, each.row) != (Do.OPEN, step)]
+    own = [at for at, each in enumerate(found) if (each.do, each.row) == (Do.OPEN, step)]
+    if own:  # what comes after it leads
+        found = [*found[own[0] + 1 :], *found[: own[0]]]
+    return [each for each in found if each.brief]
 
 
 def _for_study(now: Situation) -> list[Offer]:
@@ -194,7 +198,7 @@ def _for_layers(now: Situation) -> list[Offer]:
         return begin
     then = list(_FOR_LABELS[now.labels])
     if now.is_drawn:
-        then = [REFINE, MEASURE, SAVE, replace(CORRECT, title="Go on drawing", brief="Draw")]
+        then = [REFINE, MEASURE, SAVE, DRAW]
     if now.has_reference:
         then.insert(1, SCORE)
     if now.labels is Kind.MASK and method and not now.is_drawn:

@@ -81,6 +81,8 @@ class Steps(QWidget):
         if set(shown) != {e.native for e in self.widgets.values() if not e.native.isHidden()}:
             for each in self.widgets.values():
                 each.native.setVisible(each.native in shown)
+                if shown and each.native not in shown:
+                    each.step_aside()
             for place, part in enumerate(shown):
                 self._splitter.insertWidget(place, part)
             self._splitter.setSizes([self._splitter.height()] * self._splitter.count())

@@ -60,7 +60,7 @@ class Taking:
         if offer.uses_mask:
             widget.choose_layers(image=focus.image, mask=focus.labels)
         elif offer.tool:  # which starts labels of its own, or goes on with them
-            widget.choose_layers(image=focus.image)
+            widget.choose_layers(image=focus.image, labels=focus.labels)
             widget.begin_with(offer.tool)
         elif (entry := widget.entry) in catalog.TOOLS and "like" in widget.pickers:
             pass  # which of two images is to move, the form knows best

@@ -13,6 +13,7 @@ from qtpy.QtGui import QKeySequence
 from qtpy.QtWidgets import QFileDialog, QHBoxLayout, QPushButton, QShortcut, QVBoxLayout  # type: ignore[attr-defined]
 
 from napari_segscope import catalog
+from napari_segscope.warm_up import warm_up
 from napari_segscope.widgets.adapters.origin import start_folder
 from napari_segscope.widgets.base.dock import (
     PLUGIN,
@@ -151,6 +152,7 @@ class StartWidget(DockWidget):
         if self._shown == (state := (now, step, titles)):
             return
         self._shown, found = state, offers(now)
+        warm_up(*(each.row for each in found if each.row))
         self.next.fill(
             Card(each.title, each.detail, partial(self.take, each), is_likeliest=each is found[0])
             for each in found

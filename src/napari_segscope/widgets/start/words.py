@@ -5,7 +5,7 @@ WORDS = {
         "volume, brain volume, volumetry, grey matter, gray matter, white "
         "matter, GM, WM, CSF, MRI, T1, head, bias field, N4, FAST, atrophy"
     ),
-    "brain_mask": "skull strip, remove skull, brain extraction, BET, intracranial volume, ICV, head",
+    "brain_mask": "skull strip, remove skull, brain extraction, BET, intracranial volume, ICV",
     "structures": (
         "hippocampus, ventricle, thalamus, amygdala, caudate, putamen, "
         "cerebellum, subcortical, atlas, parcellation, FreeSurfer, volume"

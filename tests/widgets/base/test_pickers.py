@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+import tifffile
+
+from napari_segscope.widgets.adapters.call import NON_ZERO
+from napari_segscope.widgets.base.dock import PLUGIN
+
+IMAGE = np.random.default_rng(0).normal(100, 20, (60, 60)).astype(np.float32)
+RADII = np.hypot(*(np.indices(IMAGE.shape) - 30))
+REGION, SPECK = RADII < 22, RADII < 3
+SPOTS = (np.indices(IMAGE.shape) % 10 < 5).all(axis=0)
+
+
+@pytest.fixture
+def opened(viewer, tmp_path):
+    def open_file(name, data):
+        tifffile.imwrite(tmp_path / name, data.astype(np.uint8) if data.dtype == bool else data)
+        return viewer.open(tmp_path / name, plugin=PLUGIN)[0]
+
+    return open_file
+
+
+def test_an_opened_mask_is_chosen_for_its_own_image_only(viewer, dock, opened):
+    before = dock("kmeans").form
+    image, mask = opened("a.tif", IMAGE), opened("a_mask.tif", REGION)
+    assert before["mask"].value is dock("compare").mask.value is mask
+    assert dock("dice").form["mask"].value is None
+    before["image"].value = opened("b.tif", IMAGE + 1)
+    assert before["mask"].value is None
+    before["image"].value = image
+    assert before["mask"].value is mask
+    viewer.layers.remove(mask)
+    assert before["mask"].value is None
+
+
+def test_what_may_be_an_answer_is_never_chosen(dock, opened, run):
+    widget = dock("threshold")
+    opened("a.tif", IMAGE)
+    for name, data in {
+        "a_labels": REGION,
+        "a_tumour_mask": REGION,
+        "a_mask": SPECK,
+        "a_masks": SPOTS,
+        "a_roi": REGION + SPECK.astype(np.uint8),
+    }.items():
+        opened(f"{name}.tif", data)
+        assert widget.form["mask"].value is None, name
+    run(widget)
+    widget.output.layer.name = "a mask"
+    assert widget.form["mask"].value is None
+
+
+@pytest.mark.parametrize("own", [None, NON_ZERO])
+def test_a_persons_own_choice_stays(dock, opened, own):
+    form = dock("kmeans").form
+    opened("a.tif", IMAGE)
+    opened("a_mask.tif", REGION)
+    form["mask"].value = own
+    opened("a_roi.tif", REGION)
+    assert form["mask"].value == own

@@ -1,0 +1,201 @@
+"""The jobs, walked from Start alone, and the one dock that holds their steps."""
+
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+from napari._app_model import get_app_model
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QFileDialog
+
+from napari_segscope import io, samples, segment
+from napari_segscope.widgets.base.dock import PLUGIN
+from napari_segscope.widgets.start import taking
+from napari_segscope.widgets.start.offers import JOBS
+from tests.pictures import bands
+from tests.widgets.hands import Hands
+
+HEADS, TUMOUR, NUCLEI, TEACH = JOBS
+
+
+@pytest.fixture
+def start(dock):
+    return dock("start")
+
+
+@pytest.fixture
+def follow(start, qtbot):
+    """Presses the button under the step in view, once it has come, and returns the next step."""
+
+    def press(text):
+        qtbot.waitUntil(lambda: text in start.onward.buttons, timeout=60_000)
+        start.onward.buttons[text].click()
+        assert not start.note.is_warning, start.note.text()
+        return start.steps.widgets[start.steps.current]
+
+    return press
+
+
+@pytest.fixture
+def wells(tmp_path):
+    (folder := tmp_path / "wells").mkdir()
+    for seed in (1, 2, 3):
+        image = samples.nuclei_phantom(seed=seed).image[:96, :96]
+        tifffile.imwrite(folder / f"well_{seed}.tif", image)
+    return folder
+
+
+def rest(qtbot, widget):
+    qtbot.wait(20)
+    qtbot.waitUntil(lambda: not widget.busy, timeout=300_000)
+
+
+def from_menu(name):
+    get_app_model().commands.execute_command(f"{PLUGIN}.{name}").result()
+
+
+def test_nuclei_are_tried_run_reviewed_and_exported(viewer, start, follow, run, qtbot, wells):
+    start.begin(NUCLEI, wells)
+    objects = start.steps.widgets["objects"]
+    assert objects.form["image"].value.name == "well_1"
+    objects.form["split"].value = False
+    run(objects)
+    batch = follow("Run on folder")
+    assert batch.recipe().parameters["split"] is False
+    run(batch)
+    review = follow("Review the 3 results")
+    for _ in range(3):
+        rest(qtbot, review)
+        review.judge("accepted")
+    rest(qtbot, review)
+    assert start.steps.widgets["annotate"].native.isVisible()
+    follow("Table")
+    rest(qtbot, review)
+    saved = pd.read_csv(wells.parent / "wells_objects/segscope_subjects.csv")
+    assert review.table.frame["status"].tolist() == saved["status"].tolist() == ["accepted"] * 3
+    follow("Export")
+    run(review.exporting)
+    assert len(list((wells.parent / "wells_objects_export").rglob("well_2*.tif"))) == 2
+    assert list(viewer.window.dock_widgets.values()) == [start]
+
+
+def test_a_folder_of_heads_goes_straight_to_batch(start, wells, monkeypatch):
+    monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(wells))
+    start.jobs.buttons[HEADS.title].click()
+    batch = start.steps.widgets["batch"]
+    assert (batch.recipe().method, batch.inputs.paths) == ("tissue", [wells])
+    assert batch.out.paths == [wells.parent / "wells_tissue"]
+    batch.out.paths = [wells / "mine"]
+    batch.method.value = "structures"
+    assert batch.out.paths == [wells / "mine"]
+
+
+def test_a_structure_is_outlined_measured_and_saved(
+    viewer, start, follow, qtbot, tmp_path, monkeypatch
+):
+    disc = np.hypot(*(np.indices((64, 64)) - 32)) < 10
+    noise = np.random.default_rng(0).normal(0, 5, disc.shape)
+    tifffile.imwrite(tmp_path / "scan.tif", (50 + 100 * disc + noise).astype(np.float32))
+    start.begin(TUMOUR, tmp_path / "scan.tif")
+    annotate, hands = start.steps.widgets["annotate"], Hands(viewer)
+    hands.drag((32, 28), (32, 36))
+    hands.drag((16, 16), (16, 48), (48, 48), (48, 16), (18, 16))
+    rest(qtbot, annotate)
+    labels = annotate.workspace.labels.value
+    assert follow("Refine").layer.value is labels
+    assert annotate.toolbox.current is None
+    measure = follow("Measure")
+    qtbot.waitUntil(lambda: len(measure.table.frame) == 1, timeout=300_000)
+    assert np.count_nonzero(labels.data) == pytest.approx(disc.sum(), rel=0.1)
+    asked = []
+    monkeypatch.setattr(taking, "ask_to_save_layer", lambda *given: asked.append(given[-1]))
+    follow("Save…")
+    assert asked == [labels]
+
+
+def test_a_classifier_is_taught_on_two_images_and_run_on_all(start, follow, run, qtbot, wells):
+    start.begin(TEACH, wells)
+    annotate = start.steps.widgets["annotate"]
+    for seed, onward in ((1, "Next image"), (2, "Run on folder")):
+        assert annotate.workspace.image.value.name == f"well_{seed}"
+        is_nucleus = samples.nuclei_phantom(seed=seed).truth[:96, :96] > 0
+        strokes = np.nonzero(np.indices(is_nucleus.shape)[0] % 12 == 0)
+        annotate.workspace.scribbles.value.data_setitem(strokes, 1 + is_nucleus[strokes])
+        rest(qtbot, annotate)
+        step = follow(onward)
+    assert len(step.recipe().parameters["model"].labels) > 8 * 96
+    run(step)
+    found = io.read(wells.parent / "wells_classify/well_3_labels.tif").data > 0
+    assert np.mean(found == (samples.nuclei_phantom(seed=3).truth[:96, :96] > 0)) > 0.9
+
+
+def test_it_follows_the_layers(viewer, start, qtbot):
+    assert start.jobs.isVisible()
+    start.samples.buttons["Nuclei"].click()
+    qtbot.waitUntil(lambda: "Find nuclei or other objects" in start.next.buttons)
+    assert not start.jobs.isVisible()
+    viewer.layers.clear()
+    qtbot.waitUntil(start.jobs.isVisible)
+    assert not start.next.buttons
+
+
+def test_the_keyboard_alone_finds_and_runs_a_method(viewer, start, qtbot):
+    image = bands()[0]
+    viewer.add_image(image)
+    qtbot.keyClicks(start.search, "cluster")
+    qtbot.keyClick(start.search, Qt.Key.Key_Escape)
+    assert (start.search.text(), start.search.is_open) == ("", False)
+    qtbot.keyClicks(start.search, "means")
+    for _ in range([each.row for each in start.search.found].index("kmeans")):
+        qtbot.keyClick(start.search, Qt.Key.Key_Down)
+    qtbot.keyClick(start.search, Qt.Key.Key_Return)
+    kmeans = start.steps.widgets["kmeans"]
+    qtbot.keyClick(start.native.focusWidget(), Qt.Key.Key_Return)
+    qtbot.waitUntil(lambda: kmeans.output.layer is not None, timeout=300_000)
+    np.testing.assert_array_equal(kmeans.output.layer.data, segment.kmeans(image).labels)
+
+
+@pytest.mark.parametrize("closed", ["step", "start"])
+def test_a_job_goes_on_out_of_view_until_its_step_is_closed(viewer, start, dock, closed):
+    viewer.add_image(bands()[0])
+    kmeans, end = dock("kmeans"), threading.Event()
+    kmeans.compute = lambda _: end.wait(60)
+    kmeans.run()
+    dock("measure")
+    start.steps.back.click()
+    start.refresh()
+    assert list(start.open_steps.buttons) == ["K-means (running)", "Measure"]
+    start.open_steps.buttons["K-means (running)"].click()
+    assert kmeans.native.isVisible()
+    if closed == "step":
+        start.steps.close_button.click()
+    else:
+        viewer.window.remove_dock_widget(start.native)
+    assert not kmeans.run_bar.worker.busy
+    end.set()
+
+
+def test_widgets_from_the_menu_move_into_start(viewer, dock, qtbot):
+    kmeans = dock("kmeans")
+    start = dock("start")
+    for name in ("dice", "kmeans", "fill_holes"):
+        from_menu(name)
+        qtbot.waitUntil(lambda name=name: start.steps.current == name)
+    assert start.steps.widgets["kmeans"] is kmeans
+    assert list(viewer.window.dock_widgets.values()) == [start]
+    frame, scripted = viewer.window.add_plugin_dock_widget(PLUGIN, "SLIC")
+    qtbot.wait(20)
+    assert scripted.native.parentWidget() is frame
+
+
+def test_start_and_its_search_import_no_method():
+    script = (
+        "import sys; from napari_segscope.widgets.start.finding import find; find('otsu');"
+        "loaded = {name.split('.')[1] for name in sys.modules if 'napari_segscope.' in name};"
+        "assert not loaded & {'segment', 'metrics', 'superpixels', 'refine'}, loaded"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -293,6 +293,13 @@ PANELS = (
         "The size, shape and intensity of each label.",
     ),
     Panel(
+        "pixel_size",
+        "Pixel size",
+        "Measure",
+        "panels.pixel_size:PixelSizeWidget",
+        "Give a picture the pixel size that its file lacks.",
+    ),
+    Panel(
         "views",
         "Three views",
         "Measure",

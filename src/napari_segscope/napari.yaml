@@ -236,6 +236,9 @@ contributions:
   - id: napari-segscope.interpolate_slices
     title: Fill between slices
     python_name: napari_segscope.widgets.commands:interpolate_slices
+  - id: napari-segscope.pixel_size
+    title: Pixel size
+    python_name: napari_segscope.widgets.commands:pixel_size
   - id: napari-segscope.head_phantom
     title: Head phantom (3D)
     python_name: napari_segscope.widgets.sample_data:head_phantom
@@ -259,7 +262,7 @@ contributions:
     python_name: napari_segscope.widgets.files:write_labels_layer
   - id: napari-segscope.write_image
     title: Save an image as NIfTI
-    python_name: napari_segscope.widgets.image_writer:write_image_layer
+    python_name: napari_segscope.widgets.files:write_image_layer
   widgets:
   - command: napari-segscope.start
     display_name: Start
@@ -573,6 +576,7 @@ contributions:
     - submenu: napari-segscope/superpixels
     napari/layers/measure:
     - command: napari-segscope.measure
+    - command: napari-segscope.pixel_size
     - command: napari-segscope.views
     - command: napari-segscope.inspect
     - command: napari-segscope.orientation

@@ -15,9 +15,9 @@ PATH = Path(__file__).parent.parent / "napari.yaml"
 _PLUGIN = "napari-segscope"
 _HEADER = "# Generated from the catalog by `python -m napari_segscope.widgets.manifest`.\n"
 _MENUS = {"Segment": "napari/layers/segment", "Measure": "napari/layers/measure"}
-_IN_REFINE = catalog.REFINEMENTS
-"""napari lists every widget of a manifest in one flat menu. These are in Refine as well, so they
-are only commands, in the Layers menu."""
+_COMMANDS = (*catalog.REFINEMENTS, catalog.entry("pixel_size"))
+"""napari lists every widget of a manifest in one flat menu. These small steps are only
+commands, in the Layers menu."""
 
 
 def _command(name: str, title: str, target: str) -> dict[str, str]:
@@ -40,17 +40,17 @@ def _menus() -> dict[str, Any]:
 
 def manifest_text() -> str:
     """The manifest as it should be."""
-    entries, samples = [e for e in catalog.ENTRIES if e not in _IN_REFINE], catalog.SAMPLES
+    entries, samples = [e for e in catalog.ENTRIES if e not in _COMMANDS], catalog.SAMPLES
     contributions = {
         "commands": [
             *(_command(each.name, each.title, f"docks:{each.name}") for each in entries),
-            *(_command(each.name, each.title, f"commands:{each.name}") for each in _IN_REFINE),
+            *(_command(each.name, each.title, f"commands:{each.name}") for each in _COMMANDS),
             *(_command(name, title, f"sample_data:{name}") for name, title in samples.items()),
             _command("read", "Open a scan, a picture or labels", "files:get_reader"),
             _command(
                 "write_labels", "Save labels on their scan's grid", "files:write_labels_layer"
             ),
-            _command("write_image", "Save an image as NIfTI", "image_writer:write_image_layer"),
+            _command("write_image", "Save an image as NIfTI", "files:write_image_layer"),
         ],
         "widgets": [
             {

@@ -20,7 +20,7 @@ def test_every_situation_has_a_few_different_offers_of_real_rows():
     flags = itertools.product([False, True], repeat=5)
     for picture, labels, (a, b, c, d, e) in itertools.product(Picture, [None, *LABEL_KINDS], flags):
         now = Situation(
-            picture, "study" * a, b, labels, "kmeans" * c, has_reference=d, n_batched=3 * e
+            picture, "study" * a, b, c, labels, "kmeans" * c, has_reference=d, n_batched=3 * e
         )
         found = offers(now)
         assert 2 <= len({each.title for each in found}) == len(found) <= 5
@@ -33,7 +33,7 @@ def test_every_situation_has_a_few_different_offers_of_real_rows():
         (Situation(Picture.HEAD), Do.OPEN, "tissue"),
         (Situation(Picture.STAINED), Do.OPEN, "objects"),
         (Situation(Picture.HEAD, labels=Kind.MASK), Do.OPEN, "tissue"),
-        (Situation(Picture.STAINED, "a", True, Kind.OBJECTS, "objects"), Do.BATCH, ""),
+        (Situation(Picture.STAINED, "a", True, True, Kind.OBJECTS, "objects"), Do.BATCH, ""),
         (Situation(Picture.GREY, "a", labels=Kind.CLASSES, n_taught=1), Do.TEACH_NEXT, ""),
         (Situation(Picture.GREY, "a", labels=Kind.CLASSES, n_taught=2), Do.BATCH_MODEL, ""),
         (Situation(Picture.GREY, n_batched=4, is_on_study=True), Do.REVIEW, ""),

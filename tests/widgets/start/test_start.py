@@ -32,7 +32,7 @@ def follow(start, qtbot):
     """Presses the button under the step in view, once it has come, and returns the next step."""
 
     def press(text):
-        qtbot.waitUntil(lambda: text in start.onward.buttons, timeout=60_000)
+        qtbot.waitUntil(lambda: text in start.onward.buttons, timeout=20_000)
         start.onward.buttons[text].click()
         assert not start.note.is_warning, start.note.text()
         return start.steps.widgets[start.steps.current]
@@ -79,7 +79,7 @@ def test_nuclei_are_tried_run_reviewed_and_exported(viewer, start, follow, run, 
     assert review.table.frame["status"].tolist() == saved["status"].tolist() == ["accepted"] * 3
     follow("Export")
     run(review.exporting)
-    assert len(list((wells.parent / "wells_objects_export").rglob("well_2*.tif"))) == 2
+    assert len(list((wells.parent / "wells_objects_export/images").iterdir())) == 3
     assert list(viewer.window.dock_widgets.values()) == [start]
 
 
@@ -182,6 +182,7 @@ def test_a_job_goes_on_out_of_view_until_its_step_is_closed(viewer, start, dock,
 def test_widgets_from_the_menu_move_into_start(viewer, dock, qtbot):
     kmeans = dock("kmeans")
     start = dock("start")
+    qtbot.waitUntil(lambda: "kmeans" in start.steps.widgets)
     for name in ("dice", "kmeans", "fill_holes"):
         from_menu(name)
         qtbot.waitUntil(lambda name=name: start.steps.current == name)

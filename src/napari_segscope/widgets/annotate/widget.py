@@ -25,6 +25,7 @@ from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.form import Fields
 from napari_segscope.widgets.base.parts import Fold, button, row
+from napari_segscope.widgets.base.saving import SaveButton
 
 _OTHER_KEYS = {
     "Shift": "Erase, or mark the outside",
@@ -71,6 +72,7 @@ class AnnotateWidget(DockWidget):
             each.setMinimumWidth(60)  # leaves room for the scroll bar
         self.add(row(snap, self.doubts.switch, onward))
         self.onward = self.add(Onward(workspace))
+        self.add(SaveButton(self, lambda: workspace.labels.value, workspace.note))
         self.add(workspace.status)
         self.add(self.sizes)
         inputs = Fields(mask=workspace.mask, scribbles=workspace.scribbles)

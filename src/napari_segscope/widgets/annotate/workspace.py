@@ -20,6 +20,7 @@ from napari_segscope.widgets.adapters.edits import watch_edits
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
 from napari_segscope.widgets.adapters.resuming import start_corrections
+from napari_segscope.widgets.adapters.stacking import uncover
 from napari_segscope.widgets.annotate import palette
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.lifetime import single_shot
@@ -190,19 +191,11 @@ class Workspace:
 
     def bring_into_view(self, layer: Labels) -> None:
         """Select and show a layer on its image, with no other image in the way."""
-        stack, image = self.viewer.layers, self.image.value
-        own = sorted({layer, *self.class_layers()}, key=stack.index)
-        opened = [each for each in stack if isinstance(each, Image) and is_opened(each)]
-        if (
-            image is not None
-            and opened
-            and stack.index(opened[-1]) > min(map(stack.index, [image, *own]))
-        ):
-            with self.keeping_selection():
-                for each in (*_with_its_channels(image, opened), *own):
-                    stack.move(stack.index(each), len(stack))
+        with self.keeping_selection():
+            for each in sorted({layer, *self.class_layers()}, key=self.viewer.layers.index):
+                uncover(self.viewer, each)
         layer.visible = True
-        stack.selection.active = layer
+        self.viewer.layers.selection.active = layer
 
     @contextmanager
     def keeping_selection(self) -> Iterator[None]:
@@ -319,7 +312,3 @@ class Workspace:
         self._mosaic = mosaic
         for use in self._waiting:
             use(mosaic)
-
-
-def _with_its_channels(image: Image, opened: list[Image]) -> list[Image]:
-    return [each for each in opened if are_one_file(each, image)] or [image]

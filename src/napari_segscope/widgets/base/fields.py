@@ -7,7 +7,7 @@ from magicgui.widgets import CheckBox, ComboBox, LineEdit, SpinBox
 from qtpy.QtWidgets import QLineEdit, QStyle
 
 from napari_segscope.core.signature import Parameter
-from napari_segscope.widgets.base.parts import let_shrink
+from napari_segscope.widgets.base.parts import let_shrink, signal_none
 from napari_segscope.widgets.base.paths import ask_to_open
 
 _LARGEST = 2**31 - 1
@@ -43,6 +43,10 @@ class LiteralEdit(LineEdit):
 
 class Choice(ComboBox):
     """A list of the usual values that also takes any other that a recipe brings."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        signal_none(self)
 
     @property
     def value(self) -> Any:

@@ -138,6 +138,16 @@ def button(text: str, action: Callable[[], object], tooltip: str = "") -> QPushB
     return pushed
 
 
+def signal_none(combo: Any) -> None:
+    """Make a magicgui list tell of the choice of None, as it does of any other."""
+
+    def tell(index: int) -> None:
+        if index >= 0 and combo.native.itemData(index) is None:
+            combo.changed.emit(None)
+
+    combo.native.currentIndexChanged.connect(tell)
+
+
 def let_shrink(widget: Any) -> None:
     """Keep a field's content, such as a long layer name, from widening the dock."""
     native(widget).setMinimumWidth(60)

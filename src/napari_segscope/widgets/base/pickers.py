@@ -11,7 +11,7 @@ from napari_segscope.widgets.adapters.call import NON_ZERO
 from napari_segscope.widgets.adapters.lineage import is_computed
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.base.dock import DockWidget
-from napari_segscope.widgets.base.parts import let_shrink
+from napari_segscope.widgets.base.parts import let_shrink, signal_none
 from napari_segscope.widgets.base.roles import opened_mask
 
 _KINDS: dict[str, Any] = {"image": Image, "labels": Labels, "any": (Image, Labels)}
@@ -59,6 +59,7 @@ class LayerPicker(ComboBox):
         let_shrink(self)
         with self.changed.blocked():
             self._choose(None)
+        signal_none(self)
         _follow(dock, self)
         dock.pickers.setdefault(self.name, self)
 

@@ -52,8 +52,9 @@ def _is_mask_of(layer: Labels, image: Image, stack: Sequence[Layer]) -> bool:
     own = lineage.image_of(layer, stack) or (image if _is_placed_on(layer, image) else None)
     if own is None or not are_one_file(own, image):
         return False
-    folder = Path(layer.source.path).parent.name if layer.source.path else ""
-    words = f"{folder} {layer.name.replace(own.name, '')}"
+    folder, images = (Path(each.source.path or "").parent for each in (layer, own))
+    words = re.sub(rf"(?<![^\W_]){re.escape(own.name)}(?![^\W_])", "", layer.name)
+    words += f" {folder.name}" * (folder != images)
     return bool(_MASK_WORD.search(words)) and not _ANSWER_WORD.search(words) and _is_region(layer)
 
 

@@ -10,6 +10,7 @@ from napari_segscope.geometry.scan import Scan, as_scan
 from napari_segscope.widgets.adapters.call import Call
 from napari_segscope.widgets.adapters.class_style import style_of
 from napari_segscope.widgets.adapters.output import Output
+from napari_segscope.widgets.base.saving import SaveButton
 from napari_segscope.widgets.methods.function import FunctionWidget
 
 _IMAGE_LOOK = "colormap", "contrast_limits", "gamma"
@@ -21,6 +22,7 @@ class ToolWidget(FunctionWidget):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.output = Output(self.viewer)
+        self.add(SaveButton(self, lambda: self.output.layer, self.note, "Save result…"))
 
     def compute(self, call: Call) -> tuple[Scan, str]:
         """Run the step, and put into words what it did."""
@@ -39,7 +41,6 @@ class ToolWidget(FunctionWidget):
             layer = self.output.image(made.data, call.source, name, taken.rgb, **options, **look)
         else:
             look = style_of(made.classes) | {"opacity": taken.opacity}
-            look.setdefault("colormap", taken.colormap.model_copy())
+            look["colormap"] = taken.colormap.model_copy()
             layer = self.output.labels(made.data, call.source, name, **options, **look)
-            taken.visible = False  # or it would show through whatever was removed
         self.note.say(f"{said} The result is {layer.name!r}.".strip())

@@ -30,6 +30,7 @@ from napari_segscope.widgets.base.following import EditWatch
 from napari_segscope.widgets.base.form import Fields
 from napari_segscope.widgets.base.parts import Note, TickList, button, let_shrink, row
 from napari_segscope.widgets.base.pickers import LayerPicker, MaskPicker
+from napari_segscope.widgets.base.saving import SaveButton
 from napari_segscope.widgets.base.table import Table
 
 _THUMBNAIL = 56
@@ -94,6 +95,7 @@ class CompareWidget(DockWidget):
         self.table = self.add(Table("comparison.csv"))
         self.table.view.setIconSize(QSize(_THUMBNAIL, _THUMBNAIL))
         self.output = Output(self.viewer)
+        self.add(SaveButton(self, lambda: self.output.layer, self.run_bar.note))
         self._ranking: _Ranking | None = None
         self._chosen: comparison.Trial | None = None
 

@@ -1,5 +1,6 @@
 """The Inspect widget: how good a scan and its labels are, and which slices to look at."""
 
+from napari_segscope.widgets.adapters.class_style import classes_of, colour_of, recoloured
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -198,7 +199,7 @@ class InspectWidget(DockWidget):
             if labels.ndim == 2:
                 planes, labels = planes[None], labels[None]
             planes = planes.transpose(*order, *range(3, planes.ndim))
-            picture = png(contact_sheet(planes, labels.transpose(order), steps))
+            picture = png(contact_sheet(planes, labels.transpose(order), steps, classes=classes))
             with io.atomic_path(path) as draft:
                 draft.write_bytes(picture)
 
@@ -286,9 +287,8 @@ class InspectWidget(DockWidget):
 
     def _show(self, findings: Findings) -> None:
         self.findings, layer = findings, self.segmentation.value
-        colormap = layer.colormap.model_copy()
-        colormap.use_selection = False
-        colours = {label: colormap.map(label) for label in findings.quality.classes if label}
+        labels = filter(None, findings.quality.classes)
+        colours = {label: np.divide(colour_of(layer, label), 255) for label in labels}
         self._legend = plots.Legend(
             {1: "All labels"} if findings.pooled else class_names(layer), colours
         )

@@ -62,6 +62,7 @@ class MeasureWidget(DockWidget):
             for name in ("data", "name", "scale", "translate", "affine"):
                 image.events[name].connect(self._follow)
                 self._links.callback(image.events[name].disconnect, self._follow)
+        self.table.more.setChecked(self.topics["position"].value or self.topics["shape"].value)
         with reporting(self.note):
             self.table.follow(layer, self._measure)
 

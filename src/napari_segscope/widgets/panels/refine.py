@@ -154,7 +154,6 @@ class RefineWidget(DockWidget):
         made = Output(self.viewer).labels(
             result.labels, taken, f"{taken.name} objects", record=record, view=call.view
         )
-        taken.visible = False
         self.layer.value = made
         self.note.say(f"{result.summary} They are in {made.name!r}; {taken.name!r} is unchanged.")
 

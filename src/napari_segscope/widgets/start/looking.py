@@ -81,6 +81,7 @@ def situation_of(focus: Focus) -> Situation:
         picture=picture_of(image) if image else None,
         folder=focus.folder.name if focus.folder else "",
         is_study=focus.is_study,
+        lacks_size=image is not None and layers.length_unit(image) is None,
         has_scribbles=scribbles is not None and labels is None,
     )
     if labels is None:

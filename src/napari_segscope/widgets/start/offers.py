@@ -66,6 +66,8 @@ class Situation:
     """The name of the image's folder."""
     is_study: bool = False
     """Whether it was the folder that was opened."""
+    lacks_size: bool = False
+    """Whether its pixels have no physical size."""
     labels: Kind | None = None
     made_by: str = ""
     """The main method behind the labels."""
@@ -112,6 +114,7 @@ CORRECT = Offer(
 FILL = Offer("Paint with superpixels", "A click fills one.", "annotate", tool="Fill", brief="Paint")
 REFINE = Offer("Refine", "Smooth, fill holes, drop small pieces.", "refine", brief="Refine")
 MEASURE = Offer("Measure", "A table of size, shape and intensity.", "measure", brief="Measure")
+SIZE = Offer("Set the voxel size", "Its file has none.", "pixel_size", brief="Voxel size")
 SCORE = Offer("Score against the reference", "Dice and the others.", "evaluate", brief="Score")
 SAVE = Offer("Save the labels…", "On the grid of their image.", do=Do.SAVE, brief="Save…")
 TEACH_NEXT = Offer(
@@ -169,6 +172,8 @@ def onward(now: Situation, step: str) -> list[Offer]:
     own = [at for at, each in enumerate(found) if (each.do, each.row) == (Do.OPEN, step)]
     if own:  # what comes after it leads
         found = [*found[own[0] + 1 :], *found[: own[0]]]
+    if step == SIZE.row and now.labels is None:
+        return [DRAW]
     return [each for each in found if each.brief]
 
 
@@ -195,7 +200,7 @@ def _for_layers(now: Situation) -> list[Offer]:
         if method and now.folder:
             batch = _on_folder(now, catalog.method(method.row).title)
             begin.insert(1 if now.is_study else 3, replace(batch, row=method.row, brief=""))
-        return begin
+        return _with_size(now, begin)
     then = list(_FOR_LABELS[now.labels])
     if now.is_drawn:
         then = [REFINE, MEASURE, SAVE, DRAW]
@@ -209,7 +214,14 @@ def _for_layers(now: Situation) -> list[Offer]:
     if now.made_by and now.folder:
         batch = _on_folder(now, catalog.operation(now.made_by).title)
         then.insert(0 if now.is_study else then.index(SAVE) + 1, batch)
-    return then
+    return _with_size(now, then) if now.is_drawn else then
+
+
+def _with_size(now: Situation, found: list[Offer]) -> list[Offer]:
+    """Slices are seldom as far apart as pixels, so a volume in voxels tells little."""
+    if now.lacks_size and now.picture is Picture.VOLUME:
+        found.insert(found.index(MEASURE) if MEASURE in found else 1, SIZE)
+    return found
 
 
 def _on_folder(now: Situation, what: str, do: Do = Do.BATCH) -> Offer:

@@ -45,6 +45,7 @@ WORDS = {
         "dataset, nnU-Net, GeoJSON, QuPath, ImageJ"
     ),
     "measure": ("volume, area, count, diameter, table, statistics, regionprops, CSV, mL, quantify"),
+    "pixel_size": "voxel size, spacing, scale, calibrate, resolution, slice thickness, units",
     "views": "orthogonal, orthoview, MPR, 3D",
     "inspect": "histogram, quality, QC, noise, contact sheet",
     "orientation": "left, right, plane, reslice",

@@ -1,0 +1,82 @@
+"""Pixel size: the spacing of a picture whose file has none, or a wrong one."""
+
+import math
+from typing import Any
+
+import numpy as np
+from magicgui.widgets import ComboBox
+from napari.layers import Labels
+
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.widgets.adapters import layers, lineage, scans
+from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.base.dock import DockWidget
+from napari_segscope.widgets.base.fields import LiteralEdit
+from napari_segscope.widgets.base.form import Fields
+from napari_segscope.widgets.base.parts import Note
+from napari_segscope.widgets.base.pickers import LayerPicker
+from napari_segscope.widgets.base.roles import are_one_file
+
+_AXES = "slice_distance", "pixel_height", "pixel_width"
+_UNITS = "mm", "µm", "nm"
+
+
+class PixelSizeWidget(DockWidget):
+    """Sets the scale and unit of an image, and of all that lies on it."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.image = LayerPicker(self, "image", name="image")
+        self.steps = {name: LiteralEdit() for name in _AXES}
+        self.unit = ComboBox(choices=_UNITS)
+        self.add(Note(f"{self.entry.summary} Its labels and their tables follow."))
+        self._fields = self.add(Fields(image=self.image, **self.steps, unit=self.unit))
+        self.run_bar = self.add_run_bar("Set", self.run)
+        self.image.changed.connect(self._show)
+        self._show()
+
+    def _axes(self) -> tuple[str, ...]:
+        image = self.image.value
+        return _AXES if image is None else _AXES[-(image.ndim - layers.is_series(image)) :]
+
+    def _show(self) -> None:
+        image, axes = self.image.value, self._axes()
+        unit = image and layers.length_unit(image)
+        self.unit.value = unit if unit in _UNITS else _UNITS[len(axes) < len(_AXES)]
+        known = layers.spacing(image, self.unit.value) if unit else None
+        steps = dict(zip(axes[::-1], (known or ())[::-1], strict=False))
+        for name, field in self.steps.items():
+            field.value = steps.get(name)
+            self._fields.set_shown(field, name in axes)
+
+    def run(self) -> None:
+        """Change the layers. The file stays as it is."""
+        image, stack = self.image.value, self.viewer.layers
+        if image is None:
+            raise SegscopeError("Open an image first.")
+        if scans.is_scan(image):
+            raise SegscopeError(f"{image.name!r} has its voxel size from its header.")
+        steps = [self.steps[name].value for name in self._axes()]
+        if not all(isinstance(each, int | float) and 0 < each < math.inf for each in steps):
+            raise SegscopeError("Type each size as one number above 0, such as 0.5.")
+
+        def is_on_it(layer: Any) -> bool:
+            made_on = record_of(layer).image
+            own = lineage.image_of(layer, stack) if isinstance(layer, Labels) else layer
+            own = made_on() if made_on else own
+            return own is not None and are_one_file(own, image) and layer.ndim == image.ndim
+
+        dims, kept = self.viewer.dims, image.ndim - len(steps)
+        pixel = image.world_to_data(dims.point)
+        scale = np.array([*image.scale[:kept], *steps])
+        translate = image.translate * scale / image.scale
+        units = (*image.units[:kept], *[self.unit.value] * len(steps))
+        for layer in list(filter(is_on_it, stack)):
+            layer.units, layer.scale, layer.translate = units, scale, translate
+        layers.go_to(self.viewer, image, pixel)
+        self.viewer.reset_view()
+        size = " by ".join(f"{each:g}" for each in steps)
+        self.run_bar.note.say(
+            f"Set to {size} {self.unit.value}. Saved labels keep it. The image's file is "
+            "unchanged, so Batch does not see it."
+        )

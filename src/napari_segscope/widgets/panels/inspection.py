@@ -1,6 +1,5 @@
 """The Inspect widget: how good a scan and its labels are, and which slices to look at."""
 
-from napari_segscope.widgets.adapters.class_style import classes_of, colour_of, recoloured
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -28,7 +27,12 @@ from napari_segscope.study.quality import (
 )
 from napari_segscope.study.thumbnails import png
 from napari_segscope.widgets.adapters import layers, lineage, scans
-from napari_segscope.widgets.adapters.class_style import class_names
+from napari_segscope.widgets.adapters.class_style import (
+    class_names,
+    classes_of,
+    colour_of,
+    recoloured,
+)
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.following import EditWatch
 from napari_segscope.widgets.base.form import Fields
@@ -193,6 +197,7 @@ class InspectWidget(DockWidget):
         self._frame = self._frame if self.findings else self._frame_in_view()
         pixels, ids = self._volume(image), self._volume(layer)
         order, steps = self._axes(), self._steps()
+        classes = recoloured(layer) | classes_of(layer)
 
         def work() -> None:
             planes, labels = np.asarray(pixels), whole_numbers("labels", np.asarray(ids))

@@ -1,17 +1,14 @@
-"""A batch's tables, and its page of thumbnails with the outliers first."""
+"""A study's tables, from the records of its folder."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-import jinja2
 import pandas as pd
 
 from napari_segscope import io
-from napari_segscope.core.declare import __version__
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.text import heading_text, number_text
 from napari_segscope.io.recipes import format_1_text, recipe_text
 from napari_segscope.study.batch.job import Outcome
 from napari_segscope.study.batch.ranking import OUTLIER, SIZES, ranking
@@ -22,6 +19,7 @@ from napari_segscope.study.batch.records import (
     digest_of_labels,
     digest_of_text,
 )
+from napari_segscope.study.batch.report import Card, write_report
 from napari_segscope.study.batch.rows import (
     measure_again,
     objects_table,
@@ -158,38 +156,23 @@ class Summary:
             io.write_table(self.objects_path, self.objects)
         io.write_table(self.subjects_path, self.subjects)
         if not self._has_lost_recipe:  # the page of release 0.1.0 may hold its only copy
-            self._write_report()
+            write_report(self.report_path, self, self._recipe, self._cards())
 
-    def _write_report(self) -> None:
+    def _cards(self) -> Iterator[Card]:
+        """One at a time, since thousands of thumbnails need not be in memory together."""
         by_input = dict(iter(self.table.groupby("input")))
         notes = {each.name: each.message for each in self.outcomes if not each.private}
-        cards = (
-            {
-                **ranked,
-                "record": self._records.read(ranked["input"])
-                if ranked["input"] in self._verdicts
-                else None,
-                "note": notes.get(ranked["input"]) or "Edited." * bool(rows["edited"].any()),
-                "verdict": self._judged(ranked["input"]),
-                "table": _card_table(rows),
-            }
-            for ranked in self.ranking().to_dict("records")
-            for rows in [by_input.get(ranked["input"], pd.DataFrame(columns=["edited"]))]
-        )
-        environment = jinja2.Environment(
-            loader=jinja2.PackageLoader(__package__, "."), autoescape=True
-        )
-        environment.filters |= {"number": number_text, "heading": heading_text}
-        page = environment.get_template("report.html").stream(
-            summary=self,
-            recipe=self._recipe,
-            recipe_text=self._recipe and recipe_text(self._recipe),
-            version=__version__,
-            cards=cards,
-            outlier=OUTLIER,
-        )
-        with io.atomic_path(self.report_path) as draft:
-            page.dump(str(draft), encoding="utf-8", errors="replace")
+        for name, unusual, why in self.ranking().itertuples(index=False):
+            rows = by_input.get(name, pd.DataFrame(columns=["edited"]))
+            record = self._records.read(name) if name in self._verdicts else None
+            yield Card(
+                name,
+                why if unusual >= OUTLIER else "",
+                record.thumbnail if record else "",
+                notes.get(name) or "Edited." * bool(rows["edited"].any()),
+                self._judged(name),
+                rows,
+            )
 
 
 def _side_by_side(table: pd.DataFrame) -> pd.DataFrame:
@@ -208,12 +191,3 @@ def _side_by_side(table: pd.DataFrame) -> pd.DataFrame:
             # Two classes may share a name.
             own[f"{column} ({known.get('label')})" if column in own else column] = known[measure]
     return pd.DataFrame.from_dict(wide, orient="index")
-
-
-def _card_table(rows: pd.DataFrame) -> pd.DataFrame:
-    """The few rows and columns that fit under a thumbnail."""
-    rows = rows.head(12).dropna(axis=1, how="all")
-    size = next((name for name in SIZES if name in rows), "")
-    return rows[
-        [c for c in ("frame", "label", "name", "regions", size, "dice", "recipe") if c in rows]
-    ]

@@ -1,0 +1,53 @@
+"""A study's page of thumbnails, with the outliers first."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+import pandas as pd
+
+from napari_segscope import io
+from napari_segscope.core.declare import __version__
+from napari_segscope.core.text import heading_text, number_text
+from napari_segscope.io.recipes import recipe_text
+from napari_segscope.study.batch.ranking import SIZES
+
+_MOST_ROWS = 12
+
+
+class Card(NamedTuple):
+    """What the page shows of one input."""
+
+    input: str
+    why: str
+    """Why it is an outlier, if it is one."""
+    thumbnail: str
+    note: str
+    verdict: dict[str, str]
+    rows: pd.DataFrame
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The few rows and columns that fit under a thumbnail."""
+        rows = self.rows.head(_MOST_ROWS).dropna(axis=1, how="all")
+        size = next((name for name in SIZES if name in rows), "")
+        shown = "frame", "label", "name", "regions", size, "dice", "recipe"
+        return rows[[name for name in shown if name in rows]]
+
+
+def write_report(
+    path: Path, summary: object, recipe: io.Recipe | None, cards: Iterable[Card]
+) -> None:
+    """Fill in `report.html`, which reads how the run went from the `Summary`."""
+    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
+    environment.filters |= {"number": number_text, "heading": heading_text}
+    page = environment.get_template("report.html").stream(
+        summary=summary,
+        recipe=recipe,
+        recipe_text=recipe and recipe_text(recipe),
+        version=__version__,
+        cards=cards,
+    )
+    with io.atomic_path(path) as draft:
+        page.dump(str(draft), encoding="utf-8", errors="replace")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from napari_segscope import catalog, io
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.notes import note
 from napari_segscope.io.faults import require_present
 from napari_segscope.io.listing import Listed, is_listing, read_listing
 from napari_segscope.pipeline.step import Channel
@@ -27,6 +28,7 @@ from napari_segscope.study.batch.naming import assign_names
 from napari_segscope.study.batch.pairing import as_companion, marked_as, pair
 from napari_segscope.study.batch.records import Records
 from napari_segscope.study.batch.summary import Summary
+from napari_segscope.study.folder import without_labels
 
 Companion = io.Source | SegscopeError
 
@@ -110,6 +112,10 @@ class Batch:
                 )
         others = [each for group in (*groups.values(), *channel_groups) for each in group.sources]
         found = without_segmentations(without(found, others) or found)
+        if recipe.steps[0].entry.takes is not catalog.Takes.LABELS:
+            n_files, found = len(found), without_labels(found)
+            if n_labels := n_files - len(found):
+                note(f"Passed over {n_labels} of {n_files} files as labels of images beside them.")
         wanted = [*listed, *(_Paired(source, {}, ()) for source in found)]
         self._plan(_completed(wanted, groups, channel_groups), others, match)
         self.outcomes: list[Outcome] = []

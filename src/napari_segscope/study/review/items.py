@@ -1,4 +1,4 @@
-"""The inputs of a review with their labels and verdicts, listed without reading a pixel."""
+"""The inputs of a review with their labels and verdicts, listed without reading the images."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +19,7 @@ from napari_segscope.study.batch.naming import assign_names
 from napari_segscope.study.batch.pairing import Ambiguous, marked_as, pair
 from napari_segscope.study.batch.records import KEPT, Record, Records, content_of, size_of
 from napari_segscope.study.batch.verdicts import Verdict, read_verdict
+from napari_segscope.study.folder import without_labels
 
 
 @dataclass(eq=False)
@@ -142,6 +143,7 @@ def _is_in(source: io.Source, files: set[Path], folder: Path) -> bool:
 
 def _without_companions(found: list[io.Source]) -> list[io.Source]:
     """Masks and labels among the images are no images, if each belongs to one."""
+    found = without_labels(found)
     for role in ("truth", "mask"):
         if marked := marked_as(role, found):
             paired = pair(without(found, marked), marked, role)

@@ -38,7 +38,7 @@ def first_labels_by(path: Path | None) -> io.Recipe | None:
 
 
 class Review:
-    """Images with their labels. Making one lists them, and neither reads a pixel nor writes.
+    """Images with their labels. Making one lists them, and writes nothing.
 
     Parameters
     ----------

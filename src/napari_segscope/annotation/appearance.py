@@ -34,8 +34,8 @@ class Appearance:
 
     def __init__(self, cells: Array, steps: Steps, examples: Array) -> None:
         """The `examples` among (channels, Z, Y, X) cells set the range that is told apart."""
-        self._is_known = np.isfinite(cells).all(axis=0)
-        seen = cells[:, examples & self._is_known].T.astype(np.float64)
+        is_known = np.isfinite(cells).all(axis=0)
+        seen = cells[:, examples & is_known].T.astype(np.float64)
         seen = seen if len(seen) else np.zeros((1, len(cells)))
         low, centre, high = np.percentile(seen, (1, 50, 99), axis=0)
         spans = np.where(high > low, high - low, np.ptp(seen, axis=0))
@@ -55,12 +55,13 @@ class Appearance:
         self._shape = (_BINS,) * min(len(values) + 1, _MOST_COLOURS)
         self._codes = self._coded([*values, around])
         self._table = np.zeros(np.prod(self._shape), np.float32)
+        self._codes[~is_known] = len(self._table)
 
     def learn(self, inside: Examples, outside: Examples) -> Array:
         """Each cell's evidence: from -1 if it looks like the outside to 1 if like the inside."""
         like, unlike = self._density(inside), self._density(outside) + _UNSEEN / len(self._table)
         self._table[:] = (like - unlike) / (like + unlike)
-        return np.where(self._is_known, self._table[self._codes], np.float32(-1))
+        return np.append(self._table, np.float32(-1)).take(self._codes)
 
     def evidence_of(self, pixels: Array) -> Array:
         """That of (channels, N) single pixels, by what was learnt last."""
@@ -73,14 +74,16 @@ class Appearance:
         return np.asarray(np.clip(values, 0, 1, out=values))
 
     def _coded(self, features: list[Array]) -> Array:
-        bins = [(each * _BINS).astype(np.intp) for each in features[: len(self._shape)]]
-        return np.asarray(np.ravel_multi_index(bins, self._shape, mode="clip"))
+        codes = np.zeros(features[0].shape, np.uint16)
+        for each in features[: len(self._shape)]:
+            codes = codes * _BINS + np.minimum(each * _BINS, _BINS - 1).astype(np.uint16)
+        return codes.astype(np.intp)
 
     def _density(self, examples: Examples) -> Array:
         shares = np.zeros(len(self._table))
         for cells, weight in examples:
-            codes = self._codes[cells & self._is_known]
-            shares += np.bincount(codes, minlength=len(shares)) * weight / max(len(codes), 1)
+            counts = np.bincount(self._codes[cells], minlength=len(shares) + 1)[:-1]
+            shares += counts * (weight / max(counts.sum(), 1))
         shares = shares.reshape(self._shape) / (shares.sum() or 1)
         near, far = (gaussian_filter(shares, each) for each in (_BANDWIDTH, _BINS / 6))
         return np.asarray((near + _TAIL * far).ravel())

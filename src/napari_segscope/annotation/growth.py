@@ -86,8 +86,8 @@ def _section(image: Any, steps: Steps, inside: Array, outside: Array, ring: Ring
         score = _score(evidence, near, far, ring.radius, _IN_RING)
         score = scene.settled(score, evidence, _IN_RING.smoothing * ring.radius)
         within[1:], without[1:] = [(score > 0, _GUESS_WEIGHT)], [(score < 0, _GUESS_WEIGHT)]
-    found = scene.at_full_size(score) > 0
-    found[*window.within(inside).T] = True
+    found = np.zeros(window.pixels.shape[1:], bool)
+    found[*window.within(np.vstack([inside, scene.structure(score)[0]])).T] = True
     pixels = np.argwhere(found) + window.corner
     radius = float(np.sqrt(len(pixels) * np.prod(steps) / steps[ring.axis] / np.pi))
     sides, deep = (
@@ -149,8 +149,7 @@ def _outwards(
             break
         longer = widened(box, box_shape(box)[axis] * steps[axis], steps, shape)
         trial = body_in(box := (*box[:axis], longer[axis], *box[axis + 1 :]))
-    fine = body.scene.at_full_size(score)
-    return np.argwhere(fine > 0) + body.scene.window.corner, fine[fine > 0]
+    return body.scene.structure(score)
 
 
 class _Body:

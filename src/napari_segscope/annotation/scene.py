@@ -6,6 +6,7 @@ import numpy as np
 
 from napari_segscope.annotation.appearance import Appearance
 from napari_segscope.annotation.window import Window
+from napari_segscope.core.grid import bounding_box, grown
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.progress import checkpoint
 from napari_segscope.ndimage.connectivity import connected_pieces
@@ -34,7 +35,7 @@ class Scene:
         self.window, self.inside = window, window.marked(inside)
         self.outside = window.marked(outside) & ~self.inside
         self.seeds = self.inside | (core & ~self.outside)
-        cells = window.pooled(window.pixels)
+        cells = window.pooled()
         self.look = Appearance(cells, window.steps, self.seeds | self.outside)
 
     def distance(self, seeds: Array, unlike: Array | None = None) -> Array:
@@ -47,35 +48,45 @@ class Scene:
         """The score smoothed up to the edges, and above 0 only in solid pieces that hold seeds."""
         score = np.clip(score, -CERTAIN, CERTAIN)
         score[self.seeds], score[self.outside | ground] = CERTAIN, -CERTAIN
-        trust = np.where(self.inside | self.outside, _STROKE_TRUST, 1)
+        trust = np.where(self.inside | self.outside, np.float32(_STROKE_TRUST), np.float32(1))
         guide = np.concatenate([self.look.values * _EDGE_GAIN, evidence[None]])
         score = diffused(score, trust, guide, self.window.steps, reach, _PASSES)
         found = solid(((score > 0) | self.inside) & ~self.outside, self.seeds, self.outside)
         return np.where(found, np.maximum(score, _LEAST_SCORE), np.minimum(score, -_LEAST_SCORE))
 
-    def at_full_size(self, score: Array) -> Array:
-        """A score for each pixel of the window. Along the outline, its own look has a say."""
-        window, found = self.window, score > 0
-        if (window.cell == 1).all():
-            return score
-        share = window.enlarged(found.astype(np.float32))
-        fine, rim = window.enlarged(score), (share > 0.1) & (share < 0.9)
-        fine[rim] += _PIXEL_SAY * self.look.evidence_of(window.pixels[:, rim])
-        kept = solid(fine > 0, share >= 0.9, share <= 0.1) if (share >= 0.9).any() else fine > 0
-        return np.where(kept, np.maximum(fine, _LEAST_SCORE), np.float32(0))
+    def structure(self, score: Array) -> tuple[Array, Array]:
+        """The (N, 3) pixels of the image that score above 0, and their scores.
+
+        Along the outline, a pixel's own look has a say.
+        """
+        cells = grown(bounding_box(score > 0), 1, tuple(map(slice, (0, 0, 0), score.shape)))
+        window, fine = self.window.part(cells), score[cells]
+        if (window.cell > 1).any():
+            share, fine = window.enlarged((fine > 0).astype(np.float32)), window.enlarged(fine)
+            core, beyond = share >= 0.9, share <= 0.1
+            rim = ~(core | beyond)
+            fine[rim] += _PIXEL_SAY * self.look.evidence_of(window.pixels[:, rim])
+            kept = solid(fine > 0, core, beyond) if core.any() else fine > 0
+        else:
+            kept = fine > 0
+        flat = np.flatnonzero(kept)
+        pixels = np.transpose(np.unravel_index(flat, kept.shape)) + window.corner
+        return pixels, np.maximum(fine.take(flat), _LEAST_SCORE)
 
 
 def solid(mask: Array, seeds: Array, outside: Array) -> Array:
     """The pieces of a mask that hold seeds, with every hole filled that holds nothing `outside`."""
-    mask = _pieces_with(mask, seeds)
-    is_open = outside.copy()
-    for axis in np.flatnonzero(np.array(mask.shape) > 1):
-        np.moveaxis(is_open, axis, 0)[[0, -1]] = True
-    return ~_pieces_with(~mask, is_open)
+    found, box = np.zeros(mask.shape, bool), bounding_box(mask)
+    if mask[box].size:
+        kept, is_open = _pieces_with(mask[box], seeds[box]), outside[box].copy()
+        for axis in np.flatnonzero(np.array(mask.shape) > 1):
+            is_open.swapaxes(0, axis)[[0, -1]] = True
+        found[box] = ~_pieces_with(~kept, is_open)
+    return found
 
 
 def _pieces_with(mask: Array, seeds: Array) -> Array:
     pieces, count = connected_pieces(mask.view(np.uint8), mask)
     is_kept = np.zeros(count + 1, bool)
     is_kept[pieces[seeds & mask]] = True
-    return np.asarray(is_kept[pieces])
+    return is_kept.take(pieces)

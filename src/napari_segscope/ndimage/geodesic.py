@@ -1,14 +1,15 @@
 """Distances along the cheapest way through an image."""
 
-from itertools import product
-
 import numpy as np
 
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.separable import Steps
 
+u64 = np.uint64
 _FAR = 1e9
+_EARLIER_ROWS = np.array([(0, 1), (1, -1), (1, 0), (1, 1)])
+"""How far back along z and y the rows lie that touch a row."""
 
 
 def geodesic_distance(seeds: Array, costs: Array | np.float32, steps: Steps) -> Array:
@@ -20,14 +21,14 @@ def geodesic_distance(seeds: Array, costs: Array | np.float32, steps: Steps) -> 
     inner, shape = tuple(map(slice, margins, margins + seeds.shape)), seeds.shape + 2 * margins
     distances, halves = np.full((2, *shape), _FAR, np.float32)
     distances[inner][seeds], halves[inner] = 0, costs / 2
-    moves = np.array([m for m in product((-1, 0, 1), repeat=3) if m[:2] > (0, 0)])
-    moves = moves[(moves[:, 0] == 0) | (len(seeds) > 1)]
-    shifts = moves @ (shape[1] * shape[2], shape[2], 1)
-    lengths = np.linalg.norm(moves * steps, axis=1).astype(np.float32)
+    moves = _EARLIER_ROWS if len(seeds) > 1 else _EARLIER_ROWS[:1]
+    shifts, across = moves @ (shape[1] * shape[2], shape[2]), np.hypot(*(moves * steps[:2]).T)
+    lengths = np.stack([across, np.hypot(across, steps[2])], axis=1).astype(np.float32)
     rows = np.arange(0, distances.size, shape[2]).reshape(shape[:2])[inner[:2]].ravel() + 1
     flat = distances.reshape(-1), halves.reshape(-1)
+    room = np.empty((3, shape[2] - 2), np.float32)
     for way in (1, -1, 1):
-        _sweep(*flat, rows[::way].copy(), shape[2] - 2, way * shifts, lengths, steps[2])
+        _sweep(*flat, rows[::way].copy(), way * shifts, lengths, float(steps[2]), room)
     return np.asarray(distances[inner])
 
 
@@ -36,28 +37,40 @@ def _sweep(
     distances: Array,
     halves: Array,
     rows: Array,
-    width: int,
     shifts: Array,
     lengths: Array,
     x_step: float,
+    room: Array,
 ) -> None:
     """Bring each row up to date from the rows before it, and then along itself both ways."""
-    step, best = np.float32(x_step), np.empty(width, np.float32)
-    for row in rows:
-        own, half = distances[row : row + width], halves[row : row + width]
+    step, width, one = np.float32(x_step), u64(room.shape[1]), u64(1)
+    for index in range(rows.size):
+        row = u64(rows[index])
         for x in range(width):
-            best[x] = own[x]
-        for move in range(len(shifts)):
-            start, length = row - shifts[move], lengths[move]
-            other, other_half = distances[start:], halves[start:]
+            room[0, x] = distances[row + x]
+        for move in range(shifts.size):
+            other, straight, slanted = (
+                u64(rows[index] - shifts[move]),
+                lengths[move, 0],
+                lengths[move, 1],
+            )
             for x in range(width):
-                way = other[x] + length * (half[x] + other_half[x])
-                best[x] = way if way < best[x] else best[x]
-        reached = best[0]
-        for x in range(1, width):
-            way = reached + step * (half[x] + half[x - 1])
-            best[x] = reached = way if way < best[x] else best[x]
-        own[width - 1] = reached
-        for x in range(width - 2, -1, -1):
-            way = reached + step * (half[x] + half[x + 1])
-            own[x] = reached = way if way < best[x] else best[x]
+                at, half = other + x, halves[row + x]
+                left = distances[at - one] + slanted * (half + halves[at - one])
+                right = distances[at + one] + slanted * (half + halves[at + one])
+                ahead = distances[at] + straight * (half + halves[at])
+                room[0, x] = _less(_less(left, right), _less(ahead, room[0, x]))
+        rightwards = leftwards = np.float32(_FAR)
+        for x in range(width):  # both ways at once, since each step waits for the one before
+            back = width - one - x
+            rightwards += step * (halves[row + x] + halves[row + x - one])
+            leftwards += step * (halves[row + back] + halves[row + back + one])
+            room[1, x] = rightwards = _less(rightwards, room[0, x])
+            room[2, back] = leftwards = _less(leftwards, room[0, back])
+        for x in range(width):
+            distances[row + x] = _less(room[1, x], room[2, x])
+
+
+@kernel
+def _less(a: np.float32, b: np.float32) -> np.float32:
+    return a if a < b else b

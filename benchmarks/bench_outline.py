@@ -7,7 +7,7 @@ import numpy as np
 from scipy import ndimage
 from skimage.io import imread
 from skimage.measure import regionprops_table
-from skimage.morphology import skeletonize
+from skimage.morphology import convex_hull_image, skeletonize
 from skimage.segmentation import random_walker, watershed
 
 from benchmarks.datasets import folder
@@ -17,6 +17,7 @@ from napari_segscope.annotation.clicking import object_at
 from napari_segscope.annotation.outlining import Outliner
 
 GLIOMA_SPACING = (5.0, 1.0, 1.0)
+MUSE_STRUCTURES = 51, 59, 36, 57, 47, 35
 HALVES = {"tuned on": slice(0, None, 2), "held out": slice(1, None, 2), "all": slice(None)}
 
 
@@ -40,14 +41,15 @@ def by_half(scores):
     return {name: float(np.mean(np.hstack(scores[half]))) for name, half in HALVES.items()}
 
 
-def first_strokes(truth):
-    """On the fullest slice, a cross through the deepest point and a ring 6 to 7.5 pixels out."""
+def first_strokes(truth, gap=6):
+    """On the fullest slice, a cross through the deepest point and a ring from `gap` pixels out."""
     z = truth.sum(axis=(1, 2)).argmax()
     depth, away = (ndimage.distance_transform_edt(each) for each in (truth[z], ~truth[z]))
     y, x = np.unravel_index(depth.argmax(), depth.shape)
     strokes = np.zeros(truth.shape, np.uint8)
-    strokes[z, y, depth[y] > 2] = strokes[z, depth[:, x] > 2, x] = 2
-    strokes[z, (away >= 6) & (away <= 7.5)] = 1
+    is_deep = depth > min(2, depth.max() / 2)
+    strokes[z, y, is_deep[y]] = strokes[z, is_deep[:, x], x] = 2
+    strokes[z, (away >= gap) & (away <= gap + 1.5)] = 1
     return strokes
 
 
@@ -85,7 +87,8 @@ def glioma():
     Mean Dice in 3D on FLAIR stacks, at a spacing of (5, 1, 1). The first strokes are on the fullest
     slice: the row and the column through the deepest point, and a ring 6 to 7.5 pixels outside.
     Each further stroke is up to 40 pixels long, in the largest error on any slice. The peer is
-    given the true box with a margin, whose faces count as background.
+    given the true box with a margin, whose faces count as background. Every other scan was tuned
+    on. Buda, Saha and Mazurowski labelled them.
     """
     scores = {}
     for image, truth in labelled("outlines/glioma"):
@@ -105,13 +108,57 @@ def glioma():
         yield {"Method": name, **by_half(each), "worst": min(each)}
 
 
+def _faint_structures():
+    """For each kind, the (image, truth) pairs of each scan."""
+    heads = []
+    for path in sorted(folder("heads/ixi").glob("*_muse.nii.gz"))[:6]:
+        paths = path.with_name(path.name.replace("_muse", "")), path
+        image, muse = (np.asarray(nibabel.load(each).dataobj).T for each in paths)
+        heads.append([(image, muse == label) for label in MUSE_STRUCTURES])
+    yield "deep brain", heads
+    yield "hippocampus", [[(image, ids > 0)] for image, ids in labelled("outlines/hippocampus")]
+
+
+def _loosened(strokes, truth, rng):
+    """With a ring that bridges dents, and whose gap wanders between half and 2.5 times its own."""
+    z, loose = strokes.any(axis=(1, 2)).argmax(), strokes * (strokes == 2)
+    away, off_hull = map(ndimage.distance_transform_edt, (~truth[z], ~convex_hull_image(truth[z])))
+    wander = ndimage.gaussian_filter(rng.normal(size=away.shape), 8)
+    gaps = away[strokes[z] == 1].min() * np.exp(0.45 * wander / wander.std()).clip(0.5, 2.5)
+    within = ndimage.binary_fill_holes((away + off_hull < 2 * gaps) | (away <= 1))
+    loose[z, ndimage.binary_dilation(within, np.ones((3, 3))) & ~within] = 1
+    return loose
+
+
+@table(timed=False)
+def faint():
+    """Outline on anatomy of low contrast.
+
+    Mean Dice in 3D from a cross and a ring on the fullest slice. An even ring lies 3 pixels out; a
+    loose one bridges dents and wanders from 1.5 to 7.5. The deep brain is a ventricle, thalamus,
+    caudate, putamen, hippocampus and the brainstem of six heads at 2 mm, model-labelled by DLMUSE.
+    The 12 hippocampi at 1 mm were labelled at Vanderbilt. Every other scan was tuned on.
+    """
+    rng = np.random.default_rng(0)
+    for name, scans in _faint_structures():
+        for ring in "even", "loose":
+            scores = [[] for _ in scans]
+            for scored, pairs in zip(scores, scans, strict=True):
+                for image, truth in pairs:
+                    strokes = first_strokes(truth, 3)
+                    strokes = _loosened(strokes, truth, rng) if ring == "loose" else strokes
+                    scored.append(dice(annotation.outline(image, strokes).labels > 0, truth))
+            yield {"Set": name, "Ring": ring, **by_half(scores)}
+
+
 @table(timed=False)
 def click():
     """One click on an object.
 
     Mean Dice of the object, for up to 8 of each image. The click is at a random pixel at least 0.6
     times as deep as the deepest, on the fullest slice. For half of the clicks the other objects are
-    labelled already. A refusal scores 0.
+    labelled already. A refusal scores 0. Every other image was tuned on. The labels are those of
+    the people who published each set.
     """
     for name in ("cells/fluorescence", "cells/stained", "cells/monuseg", "outlines/glioma"):
         rng, scores = np.random.default_rng(0), []
@@ -146,6 +193,7 @@ def between_slices():
 
     Mean Dice on the slices that were left out. The first and the last slice of the structure are
     kept, and every fifth (12 hippocampi, both labels as one) or third (14 gliomas) between them.
+    Every other scan was tuned on. The labels are those of the people who published each set.
     """
     sets = (("hippocampus", 1, 5, None), ("glioma", 0, 3, GLIOMA_SPACING))
     for name, axis, every, spacing in sets:

@@ -94,6 +94,27 @@ def test_strokes_need_not_share_a_slice_or_close():
     assert dice(annotation.outline(IMAGE, drawn).labels > 0, LEFT) > 0.9
 
 
+def test_the_ring_gives_the_shape_where_the_image_shows_none_but_not_against_it():
+    y, x = np.indices((100, 100)) - 50
+    radius, angle = np.hypot(y, x), np.arctan2(y, x)
+    star = radius < 26 + 11 * np.cos(5 * angle)
+    drawn = strokes(star[None], gap=4)[0]
+    drawn[50, 40:75] = 2
+    hidden = noisy(star | ((x < -12) & (radius < 45)), 0.1)  # two arms merge with their like
+    assert dice(annotation.outline(hidden, drawn).labels > 0, star) > 0.93
+    drawn = np.where(drawn == 2, 2, radius.round() == 41)
+    assert dice(annotation.outline(noisy(star), drawn).labels > 0, star) > 0.98
+
+
+def test_a_click_on_a_faint_lesion_does_not_take_the_whole_head():
+    y, x = np.indices((200, 200)) - 100
+    lesion = np.hypot(y - 20, (x + 25) / 1.3) < 22
+    image = noisy(3 * (np.hypot(y, x) < 85) + 0.6 * lesion)
+    found = np.zeros(image.shape, bool)
+    found[object_at(Outliner(image), (115, 80), (0, 1), found)] = True
+    assert dice(found, lesion) > 0.93
+
+
 def test_type_scale_order_threads_and_bad_pixels_change_nothing():
     whole, drawn = np.clip(100 * IMAGE + 70, 0, 255).astype(np.uint8), strokes(LEFT)
     expected = annotation.outline(whole, drawn).labels

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import ndimage
 
 from napari_segscope.annotation.rings import Ring, box_of, find_rings
 from napari_segscope.annotation.scene import Scene
@@ -26,6 +27,10 @@ _STROKE_WEIGHT, _REST_WEIGHT = 0.45, 0.47
 """Of examples, against those of the sections."""
 _GUESS_WEIGHT = 0.7
 """Of the first result within a ring, against the strokes."""
+_RING_SAY, _RING_PULL = 1.3, 0.6
+"""Of a ring's shape against cells that are too near to it, and the share of that for the others."""
+_GAP_SLACK, _UNEVEN = 0.4, 0.8
+"""In gaps: how far it takes for that say to be full, and the spread of gaps that halves it."""
 _PULL, _PUSH, _STROKE_REACH = 0.85, 1.1, 0.27
 """The say of a stroke that is on no ring's slice, and how many radii it carries."""
 _CLEAR_GAP, _CLEAR_WIDTH = 1.75, 1.5
@@ -42,8 +47,8 @@ class _Weights(NamedTuple):
     smoothing: float
 
 
-_IN_RING = _Weights(bias=0.26, nearness=0.67, remoteness=0.1, smoothing=0.17)
-_OUTWARDS = _Weights(bias=0.13, nearness=0.36, remoteness=0.6, smoothing=0.25)
+_IN_RING = _Weights(bias=0.22, nearness=0.72, remoteness=0.1, smoothing=0.17)
+_OUTWARDS = _Weights(bias=0.14, nearness=0.5, remoteness=0.66, smoothing=0.33)
 
 
 class _Section(NamedTuple):
@@ -80,11 +85,14 @@ def _section(image: Any, steps: Steps, inside: Array, outside: Array, ring: Ring
     window = Window(image, ring.box, steps, _FLAT_CELLS)
     scene = Scene(window, inside, outside)
     within, without = [(scene.inside, 1.0)], [(scene.outside, 1.0)]
-    for _ in range(_ROUNDS):
+    hint: Array | float = 0.0
+    for index in range(_ROUNDS):
         evidence = scene.look.learn(within, without)
         near, far = scene.distance(scene.inside, -evidence), scene.distance(scene.outside, evidence)
-        score = _score(evidence, near, far, ring.radius, _IN_RING)
+        score = hint + _score(evidence, near, far, ring.radius, _IN_RING)
         score = scene.settled(score, evidence, _IN_RING.smoothing * ring.radius)
+        if index == 0 and ring.is_closed:
+            hint = _following_the_ring(scene, score > 0)
         within[1:], without[1:] = [(score > 0, _GUESS_WEIGHT)], [(score < 0, _GUESS_WEIGHT)]
     found = np.zeros(window.pixels.shape[1:], bool)
     found[*window.within(np.vstack([inside, scene.structure(score)[0]])).T] = True
@@ -96,6 +104,20 @@ def _section(image: Any, steps: Steps, inside: Array, outside: Array, ring: Ring
     )
     box = (*sides[: ring.axis], deep[ring.axis], *sides[ring.axis + 1 :])
     return _Section(ring, pixels, radius, box)
+
+
+def _following_the_ring(scene: Scene, found: Array) -> Array:
+    """A score for keeping an even gap to the ring, as far as the structure `found` does so.
+
+    People draw a ring along the outline that they see, even where the image hardly shows one.
+    """
+    away, plane = scene.distance(scene.outside), found.squeeze()
+    gaps = away.squeeze()[plane & ~ndimage.binary_erosion(plane)]
+    narrow, wide = np.percentile(gaps, (25, 75))
+    cell = min(scene.window.steps)
+    gap = max(narrow - cell / 2, cell / 2)
+    say = _RING_SAY / (1 + ((wide - narrow) / (_UNEVEN * max(gap, cell))) ** 4)
+    return np.asarray(say * np.clip((away - gap) / (_GAP_SLACK * gap), -1, _RING_PULL), np.float32)
 
 
 def _distances_to(box: Box, points: Array, steps: Steps) -> Array:
@@ -180,11 +202,11 @@ class _Body:
             bonus -= _PUSH * share * np.exp(-near / (_STROKE_REACH * radius))
         within = [(scene.seeds, 1.0), (scene.inside, _STROKE_WEIGHT)]
         without = [(ground, 1.0), (scene.outside, _STROKE_WEIGHT), (away > radius, _REST_WEIGHT)]
-        for _ in range(_ROUNDS):
+        for index in range(_ROUNDS):
             evidence = scene.look.learn(within, without)
-            near, far = (
-                scene.distance(e, -evidence) for e in (scene.seeds, scene.outside | ground)
-            )
+            near = scene.distance(scene.seeds, -evidence)
+            if index == 0:
+                far = scene.distance(scene.outside | ground, -evidence)
             score = bonus + _score(evidence, near, far, radius, _OUTWARDS)
             score = scene.settled(score, evidence, _OUTWARDS.smoothing * radius, ground)
             within[2:], without[2:] = [(score > 0, 1.0)], [(score < 0, _REST_WEIGHT)]

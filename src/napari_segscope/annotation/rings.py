@@ -28,6 +28,11 @@ class Ring(NamedTuple):
     closure: float
     """The share of all directions in which there is a background stroke."""
 
+    @property
+    def is_closed(self) -> bool:
+        """Whether the strokes go around the place."""
+        return self.closure >= _AROUND
+
 
 def box_of(points: Array) -> Box:
     """The smallest box around (N, 3) pixel indices."""
@@ -44,7 +49,7 @@ def find_rings(inside: Array, outside: Array, steps: Steps, shape: tuple[int, ..
         if axis == 0 or shape[0] > 1:
             within, without = (each[each[:, axis] == index] for each in (inside, outside))
             found += _rings_on(axis, within, without, steps, shape) if len(within) else ()
-    closed = [each for each in found if each.closure >= _AROUND]
+    closed = [each for each in found if each.is_closed]
     return closed or sorted(found, key=lambda each: -each.closure)[:1]
 
 
@@ -76,8 +81,8 @@ def _rings_on(
         tight = box_of(np.vstack([stroke, outside[np.isin(lines, lines[nearest])]]))
         box = list(widened(tight, radius * (0.2 if closure == 1 else 1), steps, shape))
         box[axis] = tight[axis]
-        yield Ring(axis, tuple(box), radius, closure)
-        if closure >= _AROUND:
+        yield (ring := Ring(axis, tuple(box), radius, closure))
+        if ring.is_closed:
             starts, stops = np.array([(side.start, side.stop) for side in tight]).T
             is_open &= ((inside < starts) | (inside >= stops)).any(axis=1)
 

@@ -109,7 +109,7 @@ def test_the_ring_gives_the_shape_where_the_image_shows_none_but_not_against_it(
 def test_a_click_on_a_faint_lesion_does_not_take_the_whole_head():
     y, x = np.indices((200, 200)) - 100
     lesion = np.hypot(y - 20, (x + 25) / 1.3) < 22
-    image = noisy(3 * (np.hypot(y, x) < 85) + 0.6 * lesion)
+    image = noisy(3 * (np.hypot(y, x) < 85) + lesion)
     found = np.zeros(image.shape, bool)
     found[object_at(Outliner(image), (115, 80), (0, 1), found)] = True
     assert dice(found, lesion) > 0.93

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter1d
 
 from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.blur import gaussian_blur
@@ -18,10 +18,10 @@ _HEADROOM = 1.6
 """The bins span so many times the range of the examples."""
 _FINE_BLUR, _COARSE_BLUR = 0.35, 0.9
 """In cells."""
-_BANDWIDTH = 1.1
-"""In bins."""
+_NEAR, _FAR = (gaussian_filter1d(np.eye(_BINS), bins) for bins in (1.1, _BINS / 6))
+"""The narrow and the wide kernel that smooth a histogram, as matrices."""
 _TAIL = 0.03
-"""The weight of a wide kernel, by which an unseen value goes to the class that it is nearer."""
+"""The weight of the wide kernel, by which an unseen value goes to the class that it is nearer."""
 _UNSEEN = 0.13
 """The share of the surroundings that looks like no example."""
 
@@ -85,5 +85,11 @@ class Appearance:
             counts = np.bincount(self._codes[cells], minlength=len(shares) + 1)[:-1]
             shares += counts * (weight / max(counts.sum(), 1))
         shares = shares.reshape(self._shape) / (shares.sum() or 1)
-        near, far = (gaussian_filter(shares, each) for each in (_BANDWIDTH, _BINS / 6))
+        near, far = (_smoothed(shares, each) for each in (_NEAR, _FAR))
         return np.asarray((near + _TAIL * far).ravel())
+
+
+def _smoothed(shares: Array, blur: Array) -> Array:
+    for _ in range(shares.ndim):  # each product moves the first axis to the end
+        shares = (shares.reshape(_BINS, -1).T @ blur).reshape(shares.shape)
+    return shares

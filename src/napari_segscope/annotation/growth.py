@@ -20,7 +20,7 @@ from napari_segscope.ndimage.separable import Steps
 
 _FLAT_CELLS, _SOLID_CELLS = 160**2, 120_000
 _ROUNDS = 2
-"""Of learning the look from the result so far."""
+"""Of learning the look within a ring from the result so far."""
 _SIDEWAYS, _DEPTH = 0.7, 2.0
 """How far beyond a section the structure is looked for, in radii."""
 _STROKE_WEIGHT, _REST_WEIGHT = 0.45, 0.47
@@ -74,11 +74,10 @@ def grow(image: Any, steps: Steps, inside: Array, outside: Array) -> Iterator[tu
         yield _outwards(image, steps, strokes, outside, group)
 
 
-def _score(evidence: Array, near: Array, far: Array, radius: float, weights: _Weights) -> Array:
-    nearness = (far - near) / (far + near)
-    remoteness = near / np.float32(radius)
-    place = weights.nearness * nearness - weights.remoteness * remoteness
-    return np.asarray(evidence + place + weights.bias)
+def _by_place(near: Array, far: Array, radius: float, weights: _Weights) -> Array:
+    """The score for lying so `near` to the inside and so `far` from the outside."""
+    nearness = weights.nearness * (far - near) / (far + near)
+    return np.asarray(nearness - np.float32(weights.remoteness / radius) * near + weights.bias)
 
 
 def _section(image: Any, steps: Steps, inside: Array, outside: Array, ring: Ring) -> _Section:
@@ -89,7 +88,7 @@ def _section(image: Any, steps: Steps, inside: Array, outside: Array, ring: Ring
     for index in range(_ROUNDS):
         evidence = scene.look.learn(within, without)
         near, far = scene.distance(scene.inside, -evidence), scene.distance(scene.outside, evidence)
-        score = hint + _score(evidence, near, far, ring.radius, _IN_RING)
+        score = evidence + hint + _by_place(near, far, ring.radius, _IN_RING)
         score = scene.settled(score, evidence, _IN_RING.smoothing * ring.radius)
         if index == 0 and ring.is_closed:
             hint = _following_the_ring(scene, score > 0)
@@ -202,15 +201,14 @@ class _Body:
             bonus -= _PUSH * share * np.exp(-near / (_STROKE_REACH * radius))
         within = [(scene.seeds, 1.0), (scene.inside, _STROKE_WEIGHT)]
         without = [(ground, 1.0), (scene.outside, _STROKE_WEIGHT), (away > radius, _REST_WEIGHT)]
-        for index in range(_ROUNDS):
-            evidence = scene.look.learn(within, without)
-            near = scene.distance(scene.seeds, -evidence)
-            if index == 0:
-                far = scene.distance(scene.outside | ground, -evidence)
-            score = bonus + _score(evidence, near, far, radius, _OUTWARDS)
-            score = scene.settled(score, evidence, _OUTWARDS.smoothing * radius, ground)
-            within[2:], without[2:] = [(score > 0, 1.0)], [(score < 0, _REST_WEIGHT)]
-        return score, evidence
+        evidence = scene.look.learn(within, without)
+        near, far = (scene.distance(e, -evidence) for e in (scene.seeds, scene.outside | ground))
+        place = bonus + _by_place(near, far, radius, _OUTWARDS)
+        guess = ((evidence + place > 0) | scene.seeds) & ~(scene.outside | ground)
+        within[2:], without[2:] = [(guess, 1.0)], [(~guess, _REST_WEIGHT)]
+        evidence = scene.look.learn(within, without)
+        reach = _OUTWARDS.smoothing * radius
+        return scene.settled(evidence + place, evidence, reach, ground), evidence
 
     def is_distinct(self) -> bool:
         """Whether hardly anything else looks like it, and no stroke has had to cut its like off."""

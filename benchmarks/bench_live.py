@@ -25,16 +25,23 @@ os._exit(0)
 """
 
 _DEMO = """
-import os
+import os, sys
 from napari_segscope.warm_up import warm_up
 warm_up("tissue", "dice")
 import napari
+from napari.qt import get_qapp
 from napari_segscope.widgets import demo
+
+def drawn():
+    get_qapp().processEvents()
+    print(flush=True)
+    os._exit(0)
+
 viewer = napari.Viewer()
+viewer.window.resize(1280, 900)
 print(flush=True)
-dice = demo.set_up(viewer)
-viewer.layers.events.inserted.connect(lambda: print(flush=True))
-dice.finished.connect(lambda: (print(flush=True), os._exit(0)))
+demo.open_below = lambda *_: drawn()
+demo.set_up(viewer)
 napari.run()
 """
 
@@ -111,23 +118,28 @@ def _launch(script, **variables):
 def first_run():
     """The demo's first result after installing.
 
-    Seconds from starting Python until napari's window is up, until the phantom is generated and
-    its labels are added, and until they are scored. The target, with an empty numba cache, is a
-    first result within twice the start-up of napari alone; it is given both ways of counting.
+    Seconds from starting Python until the window is up, and until the head phantom is generated and
+    its labels and table are drawn. `tools/run.py` installs without Python's bytecode, which slows
+    every import, napari's too; a plain `pip install` compiles it.
     """
-    alone = min(_launch(_NAPARI)[0] for _ in range(2))
-    with TemporaryDirectory() as cache:
-        for state in ("empty", "filled"):
-            window, labels, scores = _launch(_DEMO, NUMBA_CACHE_DIR=cache)
-            yield {
-                "numba cache": state,
-                "napari alone": alone,
-                "Window": window,
-                "Labels": labels,
-                "Scores": scores,
-                "Window to labels, times napari": (labels - window) / alone,
-                "Launch to labels, times napari": labels / alone,
-            }
+    with TemporaryDirectory() as scratch:
+        as_installed = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONPYCACHEPREFIX": ""}
+        compiled = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": scratch}
+        _launch(_DEMO, **compiled)
+        for bytecode, variables in {"as installed": as_installed, "compiled": compiled}.items():
+            alone = min(_launch(_NAPARI, **variables)[0] for _ in range(2))
+            for state in ("empty", "filled"):
+                window, labels = _launch(
+                    _DEMO, NUMBA_CACHE_DIR=f"{scratch}/{bytecode}", **variables
+                )
+                yield {
+                    "Bytecode": bytecode,
+                    "numba cache": state,
+                    "napari alone": alone,
+                    "Window": window,
+                    "Labels": labels,
+                    "Times napari": labels / alone,
+                }
 
 
 @table(timed=True)

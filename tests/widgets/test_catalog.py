@@ -6,7 +6,7 @@ from napari._app_model import get_app_model
 
 from napari_segscope import catalog, samples
 from napari_segscope.widgets import demo, manifest
-from napari_segscope.widgets.base.dock import PLUGIN
+from napari_segscope.widgets.base.dock import PLUGIN, find_widget
 from tests.pictures import bands
 
 IMAGE, TRUTH = bands((6, 40, 48))
@@ -76,7 +76,9 @@ def test_a_sample_opens_with_its_truth(viewer, name):
 
 
 def test_the_demo_segments_and_scores_the_phantom(viewer, qtbot):
-    dice = demo.set_up(viewer)
+    demo.set_up(viewer)
+    qtbot.waitUntil(lambda: find_widget(viewer, "dice") is not None, timeout=300_000)
+    dice = find_widget(viewer, "dice")
     qtbot.waitUntil(lambda: len(dice.table.frame) >= 3, timeout=300_000)
     assert dice.table.frame.select_dtypes(float).iloc[:, -1].min() > 0.85
 

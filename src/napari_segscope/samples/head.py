@@ -4,14 +4,13 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
-from scipy import fft, special
+from scipy import fft, ndimage, special
 from scipy.spatial.transform import Rotation
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.orientation import UPRIGHT
 from napari_segscope.geometry.scan import Scan
-from napari_segscope.ndimage.blur import gaussian_blur
 from napari_segscope.samples.sample import Sample
 from napari_segscope.segment.brain.anatomy import (
     FLUID,
@@ -24,6 +23,7 @@ from napari_segscope.segment.brain.anatomy import (
 )
 from napari_segscope.segment.brain.atlas import head_atlas
 from napari_segscope.segment.brain.overview import in_world
+from napari_segscope.segment.brain.voxels import in_parts
 from napari_segscope.segment.brain.warp import Warp
 
 _FIELD_OF_VIEW = np.array([198.0, 228.0, 180.0])
@@ -101,7 +101,7 @@ def head_phantom(
     truth = np.digitize(matters, [FLUID.start, GREY.start, WHITE.start]).astype(np.uint8)
 
     levels = np.array(_BRIGHTNESS[contrast], np.float32)
-    image = gaussian_blur(levels[matters], (1, 1, 1), 0.45)  # voxels on a border mix their matters
+    image = ndimage.gaussian_filter(levels[matters], 0.45, truncate=3)  # border voxels are mixed
     x, y, z = points.T / 80
     shading = (0.5 * x - y + 0.6 * z - 0.5 * x**2).reshape(shape)
     shading = (shading - shading[truth > 0].mean()) / np.ptp(shading[truth > 0])
@@ -116,27 +116,34 @@ def _matters(
     """The `Matter` at each point."""
     pose = Rotation.from_euler("xyz", random.normal([-6, 0, 0], [3, 1.5, 1.5]), degrees=True)
     bends = np.column_stack([0.8 * _waves(shape, _BEND_MM / step, random) for _ in range(3)])
-    places = Warp.rigid(np.array([0, -6, 0]), pose.as_matrix())(points + bends)
-    ranks = special.ndtr(0.8 * _waves(shape, _FOLD_MM / step, random))
-    matters = np.empty(len(points), np.uint8)
-    for part in np.array_split(np.arange(len(points)), len(points) // 2**17 + 1):
-        chances = head_atlas().matters.at(places[part])
-        fluid, grey, white = (chances[:, each].sum(axis=1) for each in (FLUID, GREY, WHITE))
-        # One wave picks a tissue by its chance, so that grey matter always lies between the others.
-        is_deep = chances[:, Matter.LIMBIC : NUCLEI.stop].sum(axis=1) > 0.1
-        rank = np.where(is_deep, 0.5, ranks[part]) * (fluid + grey + white)
-        likeliest = [
-            each.start + chances[:, each].argmax(axis=1) for each in (OUTSIDE, FLUID, GREY, WHITE)
-        ]
-        is_outside = chances[:, INSIDE].sum(axis=1) < 0.5
-        matters[part] = np.select([is_outside, rank < fluid, rank < fluid + grey, True], likeliest)
-    return matters
+    warp = Warp.rigid(np.array([0, -6, 0]), pose.as_matrix())
+    folds, maps = _waves(shape, _FOLD_MM / step, random), head_atlas().matters
+
+    def choose(part: slice) -> Array:
+        chances = maps.at(warp(points[part] + bends[part]))
+        matters = OUTSIDE.start + chances[:, OUTSIDE].argmax(axis=1).astype(np.uint8)
+        inside = np.flatnonzero(np.einsum("nk->n", chances[:, INSIDE]) >= 0.5)
+        matters[inside] = _folded(chances[inside], folds[part][inside])
+        return matters
+
+    return np.concatenate(in_parts(choose, len(points)))
+
+
+def _folded(chances: Array, folds: Array) -> Array:
+    """One wave picks a tissue by its chance, so that grey matter always lies between the others."""
+    fluid, grey, white, deep = (
+        np.einsum("nk->n", chances[:, each])
+        for each in (FLUID, GREY, WHITE, slice(Matter.LIMBIC, NUCLEI.stop))
+    )
+    rank = np.where(deep > 0.1, 0.5, special.ndtr(0.8 * folds)) * (fluid + grey + white)
+    likeliest = [each.start + chances[:, each].argmax(axis=1) for each in (FLUID, GREY, WHITE)]
+    return np.select([rank < fluid, rank < fluid + grey, True], likeliest)
 
 
 def _waves(shape: tuple[int, ...], length: float, random: np.random.Generator) -> Array:
     """Flat, with a standard deviation of 1: random waves of about this length, in voxels."""
-    z, y, x = np.ix_(fft.fftfreq(shape[0]), fft.fftfreq(shape[1]), fft.rfftfreq(shape[2]))
+    frequencies = fft.fftfreq(shape[0]), fft.fftfreq(shape[1]), fft.rfftfreq(shape[2])
+    z, y, x = np.ix_(*(each.astype(np.float32) for each in frequencies))
     band = np.exp(-(((np.sqrt(z**2 + y**2 + x**2) * max(length, 2) - 1) / 0.3) ** 2))
-    spectrum = fft.rfftn(random.standard_normal(shape, np.float32)) * band.astype(np.float32)
-    waves = fft.irfftn(spectrum, shape).ravel()
+    waves = fft.irfftn(fft.rfftn(random.standard_normal(shape, np.float32)) * band, shape).ravel()
     return np.asarray(waves / waves.std())

@@ -3,29 +3,25 @@
 from typing import Any
 
 import napari
-from qtpy.QtCore import Qt
 
-from napari_segscope.widgets.base.dock import PLUGIN, open_widget
+from napari_segscope.widgets.base.dock import PLUGIN, find_widget, open_below, open_widget
 
 
-def set_up(viewer: Any) -> Any:
-    """Open the phantom and start segmenting it; score it once it is done. Return the scorer."""
-    tissue = open_widget(viewer, "tissue")  # first, so that it compiles while the phantom is made
+def set_up(viewer: Any) -> None:
+    """Open the phantom and start segmenting it; score it once it is done."""
     _, truth = viewer.open_sample(PLUGIN, "head_phantom")
-    dice = open_widget(viewer, "dice", tabify=False)
-    below = dice.native.parentWidget()
-    window = below.parentWidget()
-    halves = [window.height() // 2] * 2
-    window.resizeDocks([tissue.native.parentWidget(), below], halves, Qt.Orientation.Vertical)
+    open_widget(viewer, "start")
+    tissue = open_widget(viewer, "tissue")
 
     def score() -> None:
         tissue.finished.disconnect(score)
-        dice.form["labels"].value, dice.form["truth"].value = tissue.output.layer, truth
+        open_below(tissue, "dice")
+        dice = find_widget(viewer, "dice")
+        dice.choose_layers(labels=tissue.output.layer, truth=truth)
         dice.run()
 
     tissue.finished.connect(score)
     tissue.run()
-    return dice
 
 
 def show() -> None:

@@ -54,7 +54,9 @@ def read_colours(labels_path: Path) -> dict[int, LabelClass]:
 def write_colours(labels_path: Path, unnamed: Mapping[int, LabelClass]) -> None:
     """Make these the `read_colours` of a labels file. Its named classes stay."""
     described = completed({**unnamed, **read_classes(labels_path)})
-    if described != _described(labels_path):
+    if not described:
+        classes_path(labels_path).unlink(missing_ok=True)
+    elif described != _described(labels_path):
         with atomic_path(classes_path(labels_path)) as draft:
             draft.write_text(classes_text(described), "utf-8")
 

@@ -1,8 +1,7 @@
 """The reader and the writer that napari calls."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,6 @@ from typing import Any, TypeVar
 import napari
 import numpy as np
 from napari.layers import Image, Labels, Layer
-from napari.utils.notifications import show_info
 
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
@@ -32,7 +30,7 @@ from napari_segscope.widgets.adapters.layers import PLACEMENT
 from napari_segscope.widgets.adapters.origin import lead_save_dialog
 from napari_segscope.widgets.adapters.record import RECORD
 from napari_segscope.widgets.adapters.resuming import resume_session
-from napari_segscope.widgets.adapters.saving import suffixes_for, write_layer
+from napari_segscope.widgets.adapters.saving import suffixes_for, telling, write_layer
 from napari_segscope.widgets.adapters.scans import viewers_place
 
 Paths = str | Sequence[str]
@@ -62,7 +60,7 @@ def read_layers(path: Paths) -> list[Any]:
         partial(sources_in, paths[0]) if is_one else partial(io.find_scans, paths), may_be_slow
     )
     series: list[io.Source] = [each for each in found if isinstance(each, Series)]
-    with _telling():
+    with telling():
         folder = paths[0] if paths[0].is_dir() else paths[0].parent
         if not (is_one or series) and (stack := as_stack(found, folder.name)):
             return _prepared(viewer, [(folder, _judged(stack, folder))])
@@ -107,14 +105,6 @@ def _waiting(read: Callable[[], T], may_be_slow: bool) -> T:
     for each in notes:
         note(each)
     return result
-
-
-@contextmanager
-def _telling() -> Iterator[None]:
-    with noting() as notes:
-        yield
-    for each in notes:
-        show_info(each)
 
 
 def _judged(scan: io.Scan, folder: Path) -> io.Scan:
@@ -176,7 +166,7 @@ def _prepared(viewer: Any, read: list[tuple[Path, io.Scan]]) -> list[scan_layers
 
 
 def _add(viewer: Any, source: io.Source) -> None:
-    with _telling():
+    with telling():
         for data, options, kind in _opened(viewer, [source]):
             getattr(viewer, f"add_{kind}")(data, **options)
 

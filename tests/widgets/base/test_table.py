@@ -59,3 +59,13 @@ def test_a_table_fits_its_dock_and_exports_every_column(qtbot, qapp):
     assert qapp.clipboard().text().splitlines()[0].split("\t") == list(frame)
     table.more.setChecked(True)
     assert set(frame) - set(shown()) == {"count", "volume"}
+
+
+def test_long_texts_give_way_to_each_other(qtbot):
+    qtbot.addWidget(table := Table())
+    table.resize(318, 400)
+    table.show_frame(
+        pd.DataFrame([{"input": "long " * 20, "status": "failed", "note": "why " * 50}])
+    )
+    qtbot.wait(10)
+    assert (table.more.isVisible(), table.view.horizontalScrollBar().maximum()) == (False, 0)

@@ -57,9 +57,13 @@ def _colours_of(layer: Labels, labels: list[int]) -> list[Colour]:
 
 def style_of(classes: Mapping[int, LabelClass]) -> dict[str, Any]:
     """The options that give a new Labels layer these names and colours."""
-    names = [(label, each.name) for label, each in classes.items() if each.name]
-    features = pd.DataFrame(names, columns=["index", "name"]) if names else None
-    return {"features": features, "colormap": colormap_of(classes)}
+    names = {label: each.name for label, each in classes.items() if each.name}
+    return {"features": features_of(names), "colormap": colormap_of(classes)}
+
+
+def features_of(names: Mapping[int, str]) -> pd.DataFrame | None:
+    """The reverse of `class_names`."""
+    return pd.DataFrame({"index": list(names), "name": list(names.values())}) if names else None
 
 
 def colormap_of(classes: Mapping[int, LabelClass]) -> CyclicLabelColormap | DirectLabelColormap:

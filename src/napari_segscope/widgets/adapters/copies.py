@@ -6,7 +6,6 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from napari.layers import Labels
 from napari.utils.colormaps import CyclicLabelColormap, DirectLabelColormap
 
@@ -19,7 +18,7 @@ from napari_segscope.core.kinds import label_kind
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.view import ScanView
 from napari_segscope.io.autosave import Copy
-from napari_segscope.widgets.adapters.class_style import classes_of
+from napari_segscope.widgets.adapters.class_style import classes_of, features_of
 from napari_segscope.widgets.adapters.layers import pixels, placement
 from napari_segscope.widgets.adapters.record import Edits, LayerRecord, record_of
 
@@ -61,7 +60,7 @@ def layer_of(copy: Copy) -> Labels:
     kept, colours = copy.description, copy.description["colours"]
     return Labels(
         copy.arrays["labels"] if "labels" in copy.arrays else _patched(copy),
-        features=pd.DataFrame(kept["names"], columns=["index", "name"]) if kept["names"] else None,
+        features=features_of(dict(kept["names"])),
         colormap=DirectLabelColormap(color_dict=dict(colours["direct"]))
         if "direct" in colours
         else CyclicLabelColormap(colors=colours["cycle"]),

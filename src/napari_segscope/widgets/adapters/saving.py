@@ -2,17 +2,20 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from napari.layers import Image, Labels, Layer
+from napari.utils.notifications import show_info
 
 from napari_segscope import io
 from napari_segscope.core import lazy
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.notes import noting
 from napari_segscope.io import formats
 from napari_segscope.io.classes import write_colours
 from napari_segscope.widgets.adapters import layers, lineage, scan_layers, scans
@@ -63,10 +66,20 @@ def write_layer(path: Path, layer: Layer, others: Sequence[Layer]) -> None:
             f"{path.name} is open as an image, so it was not replaced; use another name."
         )
     if isinstance(layer, Labels):
-        _write_labels(path, layer, others)
+        with telling():
+            _write_labels(path, layer, others)
         record_of(layer).file = path.absolute()
     else:
         io.write_image(path, scans.scan_of(layer))
+
+
+@contextmanager
+def telling() -> Iterator[None]:
+    """Show the notes of the block as napari's notifications."""
+    with noting() as notes:
+        yield
+    for each in notes:
+        show_info(each)
 
 
 def _is_replaceable(file: Path) -> bool:

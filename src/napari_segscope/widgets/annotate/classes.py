@@ -19,9 +19,9 @@ from napari_segscope.widgets.adapters.class_style import (
     classes_of,
     colormap_of,
     colour_of,
+    features_of,
     recoloured,
     set_colours,
-    style_of,
 )
 from napari_segscope.widgets.adapters.edits import require_fit
 from napari_segscope.widgets.adapters.record import record_of
@@ -261,7 +261,7 @@ def store_classes(
 ) -> None:
     """Give the chosen layers these names and colours."""
     for layer in workspace.class_layers():
-        layer.features = style_of(classes)["features"]
+        layer.features = features_of({label: each.name for label, each in classes.items()})
         if classes_of(layer) != classes:
             set_colours(layer, colormap_of(recoloured(layer) | dict(classes)))
         if by_user:

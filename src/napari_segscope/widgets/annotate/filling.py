@@ -82,7 +82,6 @@ class FillTool(Tool):
             report = {"method": "snap to edges", "parameters": {"size": size}}
             record = LayerRecord(lineage.kind_of(rough), report=report)
             name = f"{rough.name} snapped"
-            rough.visible = False
             Output(workspace.viewer).labels(
                 snapped, rough, name, record=record, opacity=rough.opacity, **style
             )

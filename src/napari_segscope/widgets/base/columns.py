@@ -14,8 +14,8 @@ _IDS = "label", "frame", "rank"
 _LEAST_MILLILITRES = 0.1
 """Where most things are smaller, cubic units read better."""
 _MOST_DECIMALS, _LARGEST_IN_FULL = 5, 1e12
-_FIRST_COLUMNS = 3
-"""A label, its name and its size: some channels are better than none after these."""
+FIRST_COLUMNS = 3
+"""Those that a table is read for, such as a label, its name and its size."""
 
 
 def telling_columns(frame: pd.DataFrame) -> list[str]:
@@ -36,7 +36,7 @@ def count_fitting(widths: Mapping[str, int], room: int) -> int:
     count = max(sum(total <= room for total in accumulate(widths.values())), 1)
     is_split = count < len(measures) and measures[count - 1] == measures[count]
     start = measures.index(measures[count]) if is_split else count
-    return start if start > _FIRST_COLUMNS else count
+    return start if start > FIRST_COLUMNS else count
 
 
 def heading(frame: pd.DataFrame, name: str) -> str:

@@ -92,7 +92,7 @@ class LabelsTable(Table):
         self.about_to_export.connect(self._watch.check)
         self.row_chosen.connect(self._select)
         dock.listen(dock.viewer.layers.events.removed, self._on_layer_removed)
-        dock.on_close(self._worker.cancel)
+        dock.on_close(self.clear)
 
     @property
     def busy(self) -> bool:
@@ -104,6 +104,7 @@ class LabelsTable(Table):
         self.clear()
         self.layer, self._measure = layer, measure
         self._watch.watch([layer])
+        layer.events.colormap.connect(self._repaint)
         if frame is None:
             self._measure_again()
         else:
@@ -111,6 +112,8 @@ class LabelsTable(Table):
 
     def clear(self) -> None:
         """Hide the table, and follow no layer."""
+        if self.layer is not None:
+            self.layer.events.colormap.disconnect(self._repaint)
         self.layer = self._measure = None
         self._watch.watch(())
         self._worker.cancel()
@@ -130,6 +133,9 @@ class LabelsTable(Table):
         self.file_name = f"{self.layer.name}.csv"
         self.caption.say(f"Of {self.layer.name!r}:")
         self.show_frame(frame, lambda row: swatch(self.layer, row))
+
+    def _repaint(self, _: Any) -> None:
+        self.view.viewport().update()
 
     def _select(self, row: dict[str, Any]) -> None:
         if self.layer is not None and (label := label_of_row(row)) is not None:

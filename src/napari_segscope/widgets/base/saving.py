@@ -14,16 +14,11 @@ from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.paths import choose_file_to_save
 
 
-def save_layer(viewer: Any, layer: Layer, path: Path) -> None:
-    """Save a Labels or an Image layer on the grid of its image's file."""
-    write_layer(path, layer, list(viewer.layers))
-
-
 def ask_to_save_layer(parent: Any, viewer: Any, layer: Layer) -> Path | None:
     """Ask for a file and save the layer. Returns the file, or None if the user cancels."""
     proposed, suffixes = proposed_path(viewer, layer), suffixes_for(layer, viewer.layers)
     if path := choose_file_to_save(parent, f"Save {layer.name}", proposed, suffixes):
-        save_layer(viewer, layer, path)
+        write_layer(path, layer, list(viewer.layers))
     return path
 
 

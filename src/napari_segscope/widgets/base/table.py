@@ -18,6 +18,7 @@ from napari_segscope.measure.columns import in_unit
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.class_style import colour_of
 from napari_segscope.widgets.base.columns import (
+    FIRST_COLUMNS,
     cell_format,
     count_fitting,
     heading,
@@ -31,8 +32,8 @@ from napari_segscope.widgets.base.paths import ask_to_save
 _Role = Qt.ItemDataRole
 _ROWS_SHOWN, _ROWS_MEASURED = 12, 200
 _PADDING = 14
-_TEXT_WIDTH = 150
-"""A longer text is cut short, rather than pushing numbers out."""
+_TEXT_WIDTH = 100
+"""A longer text is cut short, rather than pushing one of the first columns out."""
 
 
 class _Model(QAbstractTableModel):
@@ -190,14 +191,14 @@ class Table(QWidget):
         return int(max(width, self.view.sizeHintForColumn(0) if column == 0 else 0))
 
     def _fit(self, *_: object) -> None:
-        """Share out the width: long texts give way first, then the columns from the right."""
+        """Share out the width among as many columns from the left as fit."""
         frame, room = self._model.frame, self.view.viewport().width()
-        least = {
-            at: min(width, _TEXT_WIDTH)
-            if pd.api.types.is_string_dtype(frame.iloc[:, at].dropna())
-            else width
-            for at, width in self._widths.items()
-        }
+        least = dict(self._widths)
+        if sum(islice(least.values(), FIRST_COLUMNS)) > room:
+            for at in (
+                at for at in least if pd.api.types.is_string_dtype(frame.iloc[:, at].dropna())
+            ):
+                least[at] = min(least[at], _TEXT_WIDTH)
         n_fitting = count_fitting({frame.columns[at]: width for at, width in least.items()}, room)
         n_more = len(least) - n_fitting
         self.more.setText(f"Show {n_more} more column{'s' * (n_more > 1)}")

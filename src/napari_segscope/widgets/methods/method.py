@@ -84,7 +84,18 @@ class MethodWidget(FunctionWidget):
     def show_labels(self, call: Call, result: Result) -> Labels:
         """Show a result's labels and table."""
         self.result = result
-        layer = show_labels(self.output, call, result)
+        shown = ShownResult(result, call.view)
+        layer = self.output.labels(
+            result.labels,
+            call.source,
+            f"{call.source.name} {call.entry.name}",
+            record=call.record(result.report, kind=result.kind, result=shown),
+            view=call.view,
+            keep=call.layers,
+            spare=call.strokes,
+            opacity=opacity_for(result.kind),
+            **style_of(call.classes_of(result)),
+        )
         present = _presenter(layer)(result.table)
         self.table.follow(layer, partial(_measure, result, layers.spacing(layer, "mm")), present)
         return layer
@@ -122,18 +133,3 @@ def _presenter(layer: Labels) -> Callable[[pd.DataFrame], pd.DataFrame]:
         return table
 
     return present
-
-
-def show_labels(output: Output, call: Call, result: Result) -> Labels:
-    """Write a result's labels as a layer that records how it was made."""
-    return output.labels(
-        result.labels,
-        call.source,
-        f"{call.source.name} {call.entry.name}",
-        record=call.record(result.report, kind=result.kind, result=ShownResult(result, call.view)),
-        view=call.view,
-        keep=call.layers,
-        spare=call.strokes,
-        opacity=opacity_for(result.kind),
-        **style_of(call.classes_of(result)),
-    )

@@ -20,8 +20,10 @@ from napari_segscope.metrics.mistakes import MISTAKES, confusion_matrix, error_m
 from napari_segscope.metrics.object_matching import OBJECT_MISTAKES, match_objects, object_error_map
 from napari_segscope.metrics.scoring import Scoring
 from napari_segscope.widgets.adapters import lineage
+from napari_segscope.widgets.adapters.class_style import features_of
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.record import LayerRecord
+from napari_segscope.widgets.adapters.stacking import bring_forward
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.form import Form
 from napari_segscope.widgets.base.parts import Note
@@ -80,6 +82,8 @@ class EvaluateWidget(DockWidget):
         self.scores = ScorePanel(self, self.form, self.run_bar, self._score)
         self.table = self.scores.table
         self.error_map, self._hid_map = Output(self.viewer), False
+        self._is_asked_for = False
+        """Whether the next scores follow a press of the button, rather than an edit."""
         self.legend = self.add(QLabel())
         self.legend.setWordWrap(True)
         self.plot = self.add(Plot(self, height=220))
@@ -112,6 +116,7 @@ class EvaluateWidget(DockWidget):
         """Score in the background."""
         self.scores.clear()
         self._hide_pictures()
+        self._is_asked_for = True
         self._score()
 
     def _score(self) -> None:
@@ -134,12 +139,15 @@ class EvaluateWidget(DockWidget):
                 f"{source.name} errors",
                 record=LayerRecord(is_aid=True),
                 view=request.call.view,
-                features=pd.DataFrame(names, columns=["index", "name"]),
+                features=features_of(outcome.legend),
                 colormap=DirectLabelColormap(color_dict=dict(_COLOURS)),
                 opacity=1,
             )
-            if self._hid_map:
-                mistakes.visible, self._hid_map = True, False
+            if self._is_asked_for:  # other labels have colours like those of the mistakes
+                bring_forward(self.viewer, mistakes)
+                source.visible = True
+            mistakes.visible |= self._hid_map
+            self._hid_map = self._is_asked_for = False
             self.legend.show()
             self.plot.draw(outcome.paint)
         self.scores.show(outcome.frame, outcome.pairs)

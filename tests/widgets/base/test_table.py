@@ -23,6 +23,8 @@ def test_one_measure_of_size_is_shown(columns, kept):
 def test_headings_say_their_unit():
     assert heading(pd.DataFrame({"count": [9], "area": [9.0]}), "area") == "area (pixels)"
     assert heading(pd.DataFrame({"count": [9], "area": [4.5]}), "area") == "area"
+    assert heading(pd.DataFrame(), "borsotti_q") == "Borsotti Q"
+    assert heading(pd.DataFrame(), "partial_volume_ml") == "partial volume (mL)"
     assert on_two_lines("partial volume (mL)") == "partial volume\n(mL)"
 
 

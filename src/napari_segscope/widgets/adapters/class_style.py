@@ -50,8 +50,10 @@ def _colours_of(layer: Labels, labels: list[int]) -> list[Colour]:
     colormap = layer.colormap
     if colormap.use_selection:  # which would give all labels but one no colour
         colormap = type(colormap)(**colormap.model_dump() | {"use_selection": False})
-    # One by one, since a direct colormap would compile a kernel for an array.
-    rgba = np.array([colormap.map(label) for label in labels])
+    if isinstance(colormap, DirectLabelColormap):  # which would compile a kernel for an array
+        rgba = np.array([colormap.map(label) for label in labels])
+    else:
+        rgba = colormap.map(np.array(labels, np.int64))
     return list(map(tuple, np.round(255 * rgba[:, :3]).astype(int).tolist()))
 
 

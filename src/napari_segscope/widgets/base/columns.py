@@ -8,8 +8,10 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
+from napari_segscope import catalog
 from napari_segscope.core.text import heading_text, number_text
 
+_SCORE_TITLES = {e.name: e.title for e in catalog.ENTRIES if isinstance(e, catalog.Metric)}
 _IDS = "label", "frame", "rank"
 _LEAST_MILLILITRES = 0.1
 """Where most things are smaller, cubic units read better."""
@@ -43,7 +45,7 @@ def heading(frame: pd.DataFrame, name: str) -> str:
     """A column's name in words, and for a size that only counts pixels, with that as its unit."""
     if name in ("area", "volume") and "count" in frame and (frame[name] == frame["count"]).all():
         return f"{name} ({'pixels' if name == 'area' else 'voxels'})"
-    return heading_text(name)
+    return _SCORE_TITLES.get(name) or heading_text(name)
 
 
 def on_two_lines(text: str) -> str:

@@ -16,6 +16,7 @@ from napari_segscope.widgets.base.aids import Aid, Quietly
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.lifetime import single_shot
 
+_NAME = "superpixel outlines"
 _SETTLE_MS = 30
 _WIDTH = 1.2
 """In screen pixels. A thinner line would fall between them."""
@@ -89,8 +90,7 @@ class Hairlines:
         step = float(labels.extent.step.max())
         place = {"scale": [step] * labels.ndim, "translate": None, "affine": None}
         look = {"rotate": None, "shear": None, "vector_style": "line", "edge_color": "yellow"}
-        name = f"{labels.name} outlines"
-        shown = self._aid.show(Vectors, lines / step, labels, name, **place, **look)
+        shown = self._aid.show(Vectors, lines / step, labels, _NAME, **place, **look)
         shown.edge_width = _WIDTH / zoom / step
         covered = np.linalg.norm(lines[:, 1], axis=1).sum() * _WIDTH / zoom / area
         shown.opacity = 0.9 * _MOST_COVERED / max(covered, _MOST_COVERED)

@@ -162,6 +162,22 @@ def grown(box: Box, halo: int, within: Box) -> Box:
     return overlap((*box[:-3], *wider), within)
 
 
+def widened(box: Box, reach: Array) -> Box:
+    """A box with `reach` more pixels at each end of z, y and x, even beyond the image."""
+    return tuple(slice(s.start - r, s.stop + r) for s, r in zip(box, reach.tolist(), strict=True))
+
+
+def halved(box: Box, most: int) -> list[Box]:
+    """The parts of a box that is halved until none has more than `most` pixels."""
+    shape = box_shape(box)
+    if math.prod(shape) <= most:
+        return [box]
+    axis = shape.index(max(shape))
+    middle = box[axis].start + shape[axis] // 2
+    halves = slice(box[axis].start, middle), slice(middle, box[axis].stop)
+    return [part for half in halves for part in halved((*box[:axis], half, *box[axis + 1 :]), most)]
+
+
 def enclosing(boxes: list[Box]) -> Box:
     """The smallest box around several; empty if they all are."""
     filled = [box for box in boxes if 0 not in box_shape(box)] or boxes[:1]

@@ -2,10 +2,13 @@
 
 import math
 import os
+from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
 from functools import cache
+from itertools import pairwise
 from typing import TypeVar
 
 from napari_segscope.core.progress import checkpoint
@@ -21,8 +24,6 @@ LIGHT_CHUNK_PIXELS = 4 * CHUNK_PIXELS
 
 _cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _threads = _cores
-_APART = 8
-"""Chunks between two threads. Closer, both would wait for the same fresh page to be zeroed."""
 
 
 @cache
@@ -55,27 +56,37 @@ def run_chunks(
     thread count. The run can be cancelled between any two chunks.
     """
     starts = range(0, total, max(1, size))
-    n_helpers = min(_threads, most_threads or _threads, len(starts)) - 1
-    pending = iter(_staggered(starts, n_helpers + 1) if n_helpers > 0 else starts)
+    n_threads = max(min(_threads, most_threads or _threads, len(starts)), 1)
+    # A thread keeps to a stretch of its own, where it meets its own data again and where no other
+    # waits for the same fresh page. Then it takes from the far end of what the others have left.
+    bounds = (len(starts) * thread // n_threads for thread in range(n_threads + 1))
+    stretches = [deque(starts[first:last]) for first, last in pairwise(bounds)]
     results: dict[int, T] = {}
 
-    def drain() -> None:
+    def take(own: deque[int]) -> int | None:
+        while left := own or max(stretches, key=len):
+            with suppress(IndexError):  # another thread was quicker
+                return left.popleft() if left is own else left.pop()
+        return None
+
+    def drain(own: deque[int]) -> None:
         try:
-            for start in pending:
+            while (start := take(own)) is not None:
                 checkpoint()
                 results[start] = work(start, min(start + starts.step, total))
-        finally:
-            for _ in pending:  # after an error, leave the other threads nothing to do
-                pass
+        except BaseException:
+            for stretch in stretches:  # leave the other threads nothing to do
+                stretch.clear()
+            raise
 
-    if n_helpers < 1:
-        drain()
-        return list(results.values())
     # A helper that never starts stays in the queue, where it must not keep the arrays alive.
-    loan, executor = [drain], _executor(max(_threads - 1, 1))
-    helpers = [executor.submit(copy_context().run, lambda: loan[0]()) for _ in range(n_helpers)]
+    loan = [drain]
+    helpers = [
+        _executor(max(_threads - 1, 1)).submit(copy_context().run, lambda own: loan[0](own), each)
+        for each in stretches[1:]
+    ]
     try:
-        drain()
+        drain(stretches[0])
     finally:
         # The caller works too and never waits for a helper to start, so calls can nest.
         started = [helper for helper in helpers if not helper.cancel()]
@@ -84,17 +95,6 @@ def run_chunks(
     for error in filter(None, errors):
         raise error
     return [results[start] for start in starts]
-
-
-def _staggered(starts: range, n_threads: int) -> list[int]:
-    """The starts, in an order that keeps those taken at the same time `_APART`."""
-    span = _APART * n_threads
-    return [
-        start
-        for first in range(0, len(starts), span)
-        for turn in range(_APART)
-        for start in starts[first + turn : first + span : _APART]
-    ]
 
 
 def run_each(work: Callable[[Item], T], items: Sequence[Item]) -> list[T]:

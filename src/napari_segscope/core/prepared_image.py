@@ -295,7 +295,7 @@ class PreparedImage:
             return parts[0].reshape(lead + self.grid.shape)
         whole = np.zeros(lead + self.grid.shape, parts[0].dtype)
         for block, part in zip(self.blocks, parts, strict=True):
-            cut(self.grid.fold(whole), block.frame, *block.box)[...] = part
+            copy_slabs(part, cut(self.grid.fold(whole), block.frame, *block.box))
         return whole
 
     def _read(self, frame: int, box: Box) -> Block:

@@ -54,6 +54,12 @@ def merged(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
     return np.bincount(bins, keys * counts) / sizes / _FIXED_POINT, sizes
 
 
+def quantiles(values: Array, *shares: float) -> Array:
+    """(shares, ...): the values of those ranks along the last axis. Sorting beats `np.quantile`."""
+    ranks = [round(share * (values.shape[-1] - 1)) for share in shares]
+    return np.moveaxis(np.sort(values)[..., ranks], -1, 0)
+
+
 def look_up(table: Array, values: Array) -> Array:
     """`table[level]` for every value."""
     found = np.empty(values.shape, table.dtype)

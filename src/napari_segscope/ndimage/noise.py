@@ -9,6 +9,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.patches import Patches
 from napari_segscope.core.pool import run_each
 from napari_segscope.core.prepared_image import PreparedImage, brightness
+from napari_segscope.ndimage.histogram import quantiles
 
 SAMPLE_SIZE = 2**13
 
@@ -78,6 +79,6 @@ def noise_in_patches(values: Array, inside: Array) -> tuple[Array, Array]:
         for start in range(0, len(whole), _PATCHES_AT_ONCE)
     ]
     finest, *spreads = run_each(call, tasks)
-    scatter = np.quantile(np.hstack(spreads)[:, whole], _FLATTEST, axis=1)
+    scatter = quantiles(np.hstack(spreads).compress(whole, axis=1), _FLATTEST)[0]
     shared = _SHARED_GAIN * np.maximum(scatter - finest, 0)
     return finest + shared, shared

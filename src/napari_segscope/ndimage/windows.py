@@ -11,15 +11,23 @@ from typing import Self
 
 import numpy as np
 
-from napari_segscope.core.grid import Box, box_shape, overlap, relative, whole_box
+from napari_segscope.core.grid import (
+    Box,
+    box_shape,
+    halved,
+    overlap,
+    relative,
+    whole_box,
+    widened,
+)
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.pool import run_chunks
+from napari_segscope.core.pool import run_each
 
 RUN = 512
 """Pixels that a kernel takes through all offsets at a time, so that they stay in the cache."""
 
-_SLAB = 16
+_TILE_VALUES = 2**19
 _FAR = np.float32(1e12)
 _STEPS = np.indices((5, 5, 5)).reshape(3, -1).T - 2
 
@@ -71,17 +79,11 @@ class Window:
         return np.column_stack([starts, np.minimum(stop - starts, RUN)])
 
 
-def padded(array: Array, box: Box, reach: Array) -> Array:
-    """A box of (..., Z, Y, X) pixels, with zeros for `reach` pixels around it."""
-    outer = widened(box, reach)
+def padded(array: Array, box: Box, outer: Box) -> Array:
+    """A `box` of (..., Z, Y, X) pixels, amid zeros that fill an `outer` box."""
     out = np.zeros(array.shape[:-3] + box_shape(outer), array.dtype)
     out[..., *relative(box, outer)] = array[..., *box]
     return out
-
-
-def widened(box: Box, reach: Array) -> Box:
-    """A box with `reach` more pixels at each end of z, y and x, even beyond the image."""
-    return tuple(slice(s.start - r, s.stop + r) for s, r in zip(box, reach.tolist(), strict=True))
 
 
 @dataclass(frozen=True)
@@ -100,16 +102,15 @@ class Denoiser:
 
     def filtered(self, values: Array, inside: Array) -> Array:
         """(channels, Z, Y, X) values that are not padded, filtered where they are `inside`."""
-        out, whole, rim = np.empty_like(values), whole_box(inside.shape), self.window.reach
+        out, whole = np.empty_like(values), whole_box(inside.shape)
 
-        def work(start: int, stop: int) -> None:
-            slab = (slice(start, stop), *whole[1:])
-            box = overlap(widened(slab, self.reach), whole)
-            part, keep = padded(values, box, rim), padded(inside, box, rim)
+        def work(tile: Box) -> None:
+            outer = widened(tile, self.reach)
+            part, keep = (padded(each, overlap(outer, whole), outer) for each in (values, inside))
             found = self.apply(part, self.guide(part, keep), keep)
-            out[:, start:stop] = found[:, *relative(slab, widened(box, rim))]
+            out[:, *tile] = found[:, *relative(tile, outer)]
 
-        run_chunks(work, len(inside), _SLAB)
+        run_each(work, halved(whole, _TILE_VALUES // len(values)))
         return out
 
     def guide(self, values: Array, inside: Array) -> Array:

@@ -49,29 +49,31 @@ class BiasField:
         return cls(axes, terms, pedestal, np.zeros((picture.n_channels, terms.shape[1])))
 
     @property
+    def is_solid(self) -> bool:
+        """Whether it varies along three axes. Anatomy averages out over those, not over a slice."""
+        return bool(self.terms.any(axis=1).sum() > 2)
+
+    @property
     def stiffness(self) -> Array:
         """(T,): how strongly each term is held to 0, as a share of the data's whole weight.
 
-        Anatomy averages out over a volume, but a curved field can follow that of a single slice.
         The least stiffness holds still what a thin mask leaves undetermined.
         """
-        is_volume = self.terms.any(axis=1).sum() > 2
         bends = np.maximum(self.terms.sum(axis=0) - 1, 0)
-        return np.asarray(1e-4 + bends * (0.001 if is_volume else 0.015))
+        return np.asarray(1e-4 + bends * (0.001 if self.is_solid else 0.015))
 
     def basis(self, positions: Array) -> Array:
-        """(T, N): every term at (4, N) positions."""
-        basis = np.ones((self.terms.shape[1], positions.shape[1]))
+        """(T, N) float32: every term at (4, N) positions."""
+        basis = np.ones((self.terms.shape[1], positions.shape[1]), np.float32)
         for axis, degrees, at in zip(self.axes, self.terms, positions, strict=True):
             if degrees.any():
-                basis *= axis.T.take(at, axis=1)[degrees]
+                basis *= axis.T.astype(np.float32)[degrees].take(at, axis=1)
         return basis
 
     def excess_at(self, basis: Array) -> Array:
         """(channels, N): the excess at the points of a `basis`."""
-        return np.asarray(
-            np.maximum(np.einsum("ct,tn->cn", self.coefficients, basis), _LEAST_GAIN - 1)
-        )
+        excess = np.einsum("ct,tn->cn", self.coefficients.astype(basis.dtype), basis)
+        return np.asarray(np.maximum(excess, _LEAST_GAIN - 1))
 
     def excess_in(self, frame: int, box: Box) -> Array:
         """(channels, Z, Y, X) float32: the excess in a box."""

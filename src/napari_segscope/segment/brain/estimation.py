@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from napari_segscope.core import progress
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.ndimage.windows import Window
@@ -21,13 +20,17 @@ from napari_segscope.segment.brain.fit import (
     widened,
 )
 from napari_segscope.segment.brain.model import TissueModel
-from napari_segscope.segment.brain.sampling import NEAR, Sample, window
+from napari_segscope.segment.brain.sampling import NEAR, Survey, window
 from napari_segscope.segment.kmeans import nearest_centre
 from napari_segscope.segment.points import Points
 
 _START_POINTS = 2000
 _HEAVY_NOISE = 4
 """In units of doubt: classes any closer than this get more sweeps of the prior."""
+_BLOTCHY = 0.25
+"""So do those of a scan in which shared noise has this share of the doubt."""
+_TRUST, _LEAST_TRUST = (2.0, 1.5), 0.1
+"""Times `smoothness`, for doubt that is all noise, more if that is shared, and for a clean scan."""
 _N_TISSUES = 3
 _CLEAR = 2.5
 """In units of doubt: a first channel whose classes lie this far apart is clear."""
@@ -53,13 +56,13 @@ def fit_tissue(
 
     Given the `centres` of an earlier fit, only the noise and the field are estimated.
     """
-    progress.report("Estimating the noise")
     # Someone who asks for a fourth class, or paints one, may be after the bright patch.
     fenced = n_classes <= _N_TISSUES and not picture.painted_ids
-    sample = Sample.of(picture, settings.denoising, fenced=fenced)
+    survey = Survey.of(picture, settings.denoising, fenced=fenced)
+    sample = survey.sample()
     field = BiasField.flat(picture, settings.field_degree, len(sample.purity))
     seen = observe(picture, n_classes, sample, field)
-    stop = settings.tolerance * float(np.ptp(sample.limits, axis=0).max()), settings.max_iterations
+    stop = settings.tolerance * survey.extent, settings.max_iterations
     by_first = _by_first_channel(picture, n_classes, seen, field) if fenced else None
     if centres is None and by_first is not None:
         centres = np.array([_typical(seen, by_first == k) for k in range(n_classes)])
@@ -79,13 +82,13 @@ def fit_tissue(
         classes.centres,
         classes.shares,
         spreads,
-        sample.denoiser,
+        survey.denoiser,
         classes.field,
-        potts_prior(picture, sample, settings.smoothness),
-        1 if gap > _HEAVY_NOISE else 3,
+        potts_prior(picture, survey, settings.smoothness),
+        1 if gap > _HEAVY_NOISE and survey.noisiness[1] < _BLOTCHY else 3,
         partial(fit_tissue, n_classes=n_classes, settings=settings, centres=classes.centres),
     )
-    return model, report | estimates(picture, sample, classes.field)
+    return model, report | estimates(picture, survey, classes.field, seen)
 
 
 def _by_first_channel(
@@ -122,19 +125,21 @@ def _typical(seen: Observations, members: Array) -> Array:
     return np.array([np.quantile(row[members], 0.5, **options) for row in seen.values])
 
 
-def potts_prior(picture: PreparedImage, sample: Sample, smoothness: float) -> Window:
+def potts_prior(picture: PreparedImage, survey: Survey, smoothness: float) -> Window:
     """A voxel's neighbours, weighted by what a sure one adds to the logarithm of its odds."""
     # Neighbours can overrule noise, but would only blur a clean scan.
-    strength = smoothness * max(float((sample.noise_left / sample.doubt[:, 0]).min()), 0.25)
+    strength = smoothness * max(float(np.dot(_TRUST, survey.noisiness)), _LEAST_TRUST)
     near = window(picture, NEAR, 1)
     votes = near.weights[1:] * np.float32(strength / (near.weights[1:].sum() or 1))
     return Window(near.steps[1:], votes)
 
 
-def estimates(picture: PreparedImage, sample: Sample, field: BiasField) -> dict[str, Any]:
+def estimates(
+    picture: PreparedImage, survey: Survey, field: BiasField, seen: Observations
+) -> dict[str, Any]:
     """What a report tells of the noise and the field."""
-    field_range = 100 * np.ptp(field.excess_at(field.basis(sample.positions)), axis=1)
-    return {"noise": _plain(sample.noise * picture.span), "field_percent": _plain(field_range)}
+    field_range = 100 * np.ptp(field.excess_at(seen.basis), axis=1)
+    return {"noise": _plain(survey.noise * picture.span), "field_percent": _plain(field_range)}
 
 
 def _start_points(picture: PreparedImage, n_classes: int, raw: Array, seen: Observations) -> Points:

@@ -1,24 +1,34 @@
 """Fits tissue classes and a bias field together, on a denoised sample of the pixels."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 
 from napari_segscope.core import progress
+from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.result import stop_report
 from napari_segscope.core.sampling import positions
 from napari_segscope.segment.brain.bias_field import BiasField, gram
 from napari_segscope.segment.brain.sampling import Sample
-from napari_segscope.segment.kmeans import fit_centres, nearest_centre, starting_centres, tethered
+from napari_segscope.segment.brain.voxels import in_parts
+from napari_segscope.segment.kmeans import fit_centres, starting_centres, tethered
 from napari_segscope.segment.points import Points, painted_means
 
 _FREEDOM = 4.0
 _TRIAL_POINTS, _TRIAL_PASSES = 2000, 8
+_ALIKE = 0.03
+"""In gaps: trials whose centres lie this close have become one."""
+_PRICE_IN_TRIALS, _PRICE_IN_A_SLICE = 4.0, 2.0
+"""In nats a point: what a field must gain for each unit of its standard deviation."""
 _FAINT_FIELD = 0.035
 """In gaps: a field that moves values by less than this is anatomy, and is dropped."""
+
+_Held = Literal["centres", "field"] | None
+"""What a fit leaves as it is."""
 
 
 @dataclass(frozen=True)
@@ -38,11 +48,16 @@ class Observations:
     painted_basis: Array
     """(T, S): the mean of the field's terms under each."""
 
+    @cached_property
+    def mean_basis(self) -> Array:
+        """(T,)."""
+        return np.asarray(self.basis.mean(axis=1))
+
     def thinned(self, count: int) -> "Observations":
         """About `count` of them."""
         every = np.s_[..., :: max(1, len(self.weights) // count)]
         values, basis = self.values[every].copy(), self.basis[every].copy()
-        return replace(self, values=values, weights=self.weights[every], basis=basis)
+        return replace(self, values=values, weights=self.weights[every].copy(), basis=basis)
 
 
 @dataclass(frozen=True)
@@ -92,7 +107,7 @@ def observe(
         field.basis(sample.positions),
         sample.doubt,
         painted,
-        sums / np.maximum(sums[0], 1),
+        (sums / np.maximum(sums[0], 1)).astype(np.float32),
     )
 
 
@@ -105,36 +120,55 @@ def fit_classes(
     max_iterations: int,
 ) -> tuple[Classes, dict[str, Any]]:
     """Run expectation-maximisation from the most promising start among `points`."""
-    few, trials = seen.thinned(_TRIAL_POINTS), []
-    for centres in _starts(points, n_classes, seen.units):
-        spread = 0.3 * float(gaps(centres, seen.units).min())
-        trial = Classes(centres, np.full(n_classes, 1 / n_classes), spread, field)
-        for _ in range(_TRIAL_PASSES):
-            progress.report("Fitting tissue classes")
-            trial = _improve(trial, few)
-        trials.append(trial)
-    # The first start is the usual one, and stays unless another is clearly better.
-    classes = trials[np.argmax([_merit(t, few) + 0.1 * (t is trials[0]) for t in trials])]
+    starts = [_begun(each, seen, field) for each in _starts(points, n_classes, seen.units)]
 
-    return _converge(classes, seen, tolerance, max_iterations, held=False)
+    def fit(hold: _Held) -> tuple[Classes, dict[str, Any]]:
+        best = _best_trial(starts, seen.thinned(_TRIAL_POINTS), hold)
+        return _converge(best, seen, tolerance, max_iterations, hold)
+
+    shaded = fit(None)
+    if field.is_solid or len(seen.basis) == 1:
+        return shaded
+    # A field can follow what a single slice shows, and even take the place of a class.
+    return max(fit("field"), shaded, key=lambda each: _merit(each[0], seen, _PRICE_IN_A_SLICE))
+
+
+def _begun(centres: Array, seen: Observations, field: BiasField) -> Classes:
+    spread = 0.3 * float(gaps(centres, seen.units).min())
+    return Classes(centres, np.full(len(centres), 1 / len(centres)), spread, field)
+
+
+def _best_trial(trials: list[Classes], few: Observations, hold: _Held) -> Classes:
+    def are_alike(one: Classes, other: Classes, share: float = _ALIKE) -> bool:
+        apart = np.abs(np.sort(one.centres, axis=0) - np.sort(other.centres, axis=0)) / few.units.T
+        return bool(apart.max() < share * gaps(one.centres, few.units).min())
+
+    for _ in range(_TRIAL_PASSES):
+        progress.report("Fitting tissue classes")
+        trials = [t for n, t in enumerate(trials) if not any(are_alike(t, e) for e in trials[:n])]
+        earlier, trials = trials[0], [_improve(each, few, hold) for each in trials]
+        if len(trials) == 1 and are_alike(earlier, trials[0], _ALIKE / 10):
+            break
+    if len(trials) == 1:
+        return trials[0]
+    # The first start is the usual one, and stays unless another is clearly better.
+    return max(trials, key=lambda t: _merit(t, few, _PRICE_IN_TRIALS) + 0.1 * (t is trials[0]))
 
 
 def fit_field(
     seen: Observations, centres: Array, field: BiasField, tolerance: float, max_iterations: int
 ) -> tuple[Classes, dict[str, Any]]:
     """Fit the field alone, under classes that were fitted on another scan."""
-    spread = 0.3 * float(gaps(centres, seen.units).min())
-    classes = Classes(centres, np.full(len(centres), 1 / len(centres)), spread, field)
-    return _converge(classes, seen, tolerance, max_iterations, held=True)
+    return _converge(_begun(centres, seen, field), seen, tolerance, max_iterations, "centres")
 
 
 def _converge(
-    classes: Classes, seen: Observations, tolerance: float, max_iterations: int, *, held: bool
+    classes: Classes, seen: Observations, tolerance: float, max_iterations: int, hold: _Held
 ) -> tuple[Classes, dict[str, Any]]:
     few = seen.thinned(_TRIAL_POINTS)
     for iteration in range(1, max_iterations + 1):
         progress.report("Fitting tissue classes", iteration / max_iterations)
-        previous, classes = classes, _improve(classes, seen, held=held)
+        previous, classes = classes, _improve(classes, seen, hold)
         moved = np.abs(classes.centres - previous.centres).max()
         change = classes.field.coefficients - previous.field.coefficients
         if converged := bool(max(moved, _shift(change, classes, few).max()) <= tolerance):
@@ -153,7 +187,7 @@ def _starts(points: Points, n_classes: int, units: Array) -> list[Array]:
     return [*starts, points.values.T[np.argsort(points.values[0])[ranks.astype(int)]]]
 
 
-def _merit(classes: Classes, seen: Observations) -> float:
+def _merit(classes: Classes, seen: Observations, price: float) -> float:
     """The mean logarithm of the mixture's density, less a constant and a price for the field.
 
     Without that price, a strong field can stand in for the contrast between two large classes.
@@ -165,61 +199,111 @@ def _merit(classes: Classes, seen: Observations) -> float:
     densities = (1 + squares / _FREEDOM) ** -((_FREEDOM + len(values)) / 2)
     logs = np.log(np.einsum("k,kn->n", classes.shares, densities) + 1e-300)
     logs -= np.log((1 + excess) * classes.spread).sum(axis=0)
-    return float(np.average(logs, weights=seen.weights) - 4 * excess.std(axis=1).sum())
+    return float(np.average(logs, weights=seen.weights) - price * excess.std(axis=1).sum())
 
 
-def _improve(classes: Classes, seen: Observations, *, held: bool = False) -> Classes:
-    """One pass of classification EM: means, unless they are `held`, and spread, then the field.
+def _improve(classes: Classes, seen: Observations, hold: _Held) -> Classes:
+    """One pass of classification EM: means and spread, then the field.
 
     Each point counts for its nearest class alone. Shared out softly, overlapping classes merge.
     """
-    field, n_classes = classes.field, len(classes.centres)
-    values = field.remove(seen.values, field.excess_at(seen.basis))
-    nearest, squares = nearest_centre(values / seen.units, classes.centres / seen.units.T)
-    weights = seen.weights / (1 + squares / (_FREEDOM * classes.spread**2))
-    # Sulci hold little pure CSF, and the dark end of the cortex would draw its mean in.
-    clear = weights * _margins(values / seen.units, classes.centres / seen.units.T)
-    centres, _ = Points(values, clear, seen.painted.T).class_means(nearest, classes.centres)
-    paint = field.remove(seen.painted, field.excess_at(seen.painted_basis))
-    centres = tethered(centres / seen.units.T, (paint / seen.units).T) * seen.units.T
-    centres = classes.centres if held else centres
-    return Classes(
-        centres,
-        np.bincount(nearest, minlength=n_classes) / len(nearest),
-        max(np.sqrt(np.average(squares, weights=weights) / len(values)), 1),
-        refit_field(field, seen, centres.T[:, nearest], weights),
-    )
+    field, units, count = classes.field, seen.units, len(seen.weights)
+    nearest, weights = np.empty(count, np.intp), np.empty(count)
+    scaled = np.ascontiguousarray(classes.centres / units.T)
+    # A class's margin starts to fall later, the closer its neighbour is beside the others' gaps.
+    nearness = gaps(classes.centres, units)[:, None]
+    apart = ((scaled[:, None] - scaled) ** 2).sum(axis=2) * (nearness / nearness.max()).clip(0.5)
+
+    def assign(part: slice) -> Array:
+        values = field.remove(seen.values[:, part], field.excess_at(seen.basis[:, part])) / units
+        sums = np.zeros((len(scaled), 4 + len(values)))
+        given = np.ascontiguousarray(values), seen.weights[part], scaled, apart, classes.spread**2
+        _assign(*given, np.empty(len(scaled)), nearest[part], weights[part], sums)
+        return sums
+
+    sums = np.sum(in_parts(assign, count), axis=0)
+    (sizes, masses, squares, clear), centres = sums.T[:4], classes.centres
+    if hold != "centres":
+        np.divide(sums[:, 4:], clear[:, None], out=scaled, where=clear[:, None] > 0)
+        if seen.painted.size:
+            paint = field.remove(seen.painted, field.excess_at(seen.painted_basis))
+            scaled = tethered(scaled, (paint / units).T)
+        centres = scaled * units.T
+    if hold != "field":
+        field = refit_field(field, seen, centres, nearest, weights)
+    spread = np.sqrt(squares.sum() / masses.sum() / len(units))
+    return Classes(centres, sizes / count, max(float(spread), 1.0), field)
 
 
-def _margins(values: Array, centres: Array) -> Array:
-    """(N,): 1 at a centre and beyond it, falling to 0 halfway to the next one."""
-    squares = sum((line - each[:, None]) ** 2 for line, each in zip(values, centres.T, strict=True))
-    own = np.argmin(squares, axis=0)
-    apart = ((centres[:, None] - centres) ** 2).sum(axis=2)[:, own]
-    leads = np.where(apart > 0, (squares - np.min(squares, axis=0)) / (apart + 1e-30), 1)
-    return np.asarray(np.minimum(leads.min(axis=0), 1) + 1e-9)
+@kernel
+def _assign(
+    values: Array,
+    purity: Array,
+    centres: Array,
+    apart: Array,
+    variance: float,
+    squares: Array,
+    nearest: Array,
+    weights: Array,
+    sums: Array,
+) -> None:
+    """Each point's class and Student t weight, and each class's sums.
+
+    Those are of 1, the weights, the weighted squares, the clear weights and the values under these.
+    """
+    for n in range(len(purity)):
+        own = 0
+        for k in range(len(centres)):
+            square = 0.0
+            for channel in range(len(values)):
+                step = values[channel, n] - centres[k, channel]
+                square += step * step
+            squares[k] = square
+            own = k if square < squares[own] * (1 - 1e-6) else own  # ties go to the first
+        # Sulci hold little pure CSF, and the dark end of the cortex would draw its mean in. So the
+        # margin is 1 at a centre and beyond it, and falls to 0 halfway to the next one.
+        margin = 1.0
+        for k in range(len(centres)):
+            lead = (squares[k] - squares[own]) / apart[own, k] if apart[own, k] > 0 else 1.0
+            margin = lead if lead < margin else margin
+        weight = purity[n] / (1 + squares[own] / (_FREEDOM * variance))
+        clear = weight * (abs(margin) + 1e-9)
+        nearest[n], weights[n] = own, weight
+        sums[own, 0] += 1
+        sums[own, 1] += weight
+        sums[own, 2] += weight * squares[own]
+        sums[own, 3] += clear
+        for channel in range(len(values)):
+            sums[own, 4 + channel] += clear * values[channel, n]
 
 
-def refit_field(field: BiasField, seen: Observations, expected: Array, weights: Array) -> BiasField:
+def refit_field(
+    field: BiasField, seen: Observations, centres: Array, classes: Array, weights: Array
+) -> BiasField:
     """Weighted least squares of value = centre + (centre + pedestal) * excess."""
     if len(seen.basis) == 1:
         return field
-    coefficients = []
-    for line, means, pedestal in zip(seen.values, expected, field.pedestal, strict=True):
-        levels = means + pedestal
-        normal = gram(seen.basis * (levels * np.sqrt(weights)))
-        pull = np.einsum("tn,n->t", seen.basis, levels * weights * (line - means))
-        ridge = field.stiffness * normal[0, 0] + 1e-12
-        coefficients.append(np.linalg.solve(normal + np.diag(ridge), pull))
-    fitted = np.array(coefficients)
-    fitted[:, 0] -= fitted @ seen.basis.mean(axis=1)  # the mean gain belongs to the centres
+
+    def moments(part: slice) -> tuple[Array, Array]:
+        basis, roots = seen.basis[:, part], np.sqrt(weights[part])
+        expected = centres.T.take(classes[part], axis=1)
+        levels = ((expected + field.pedestal) * roots).astype(np.float32)
+        errors = ((seen.values[:, part] - expected) * roots).astype(np.float32)
+        normals = np.array([gram(basis * each) for each in levels])
+        return normals, np.einsum("tn,cn->ct", basis, levels * errors)
+
+    normals, pulls = map(sum, zip(*in_parts(moments, len(weights)), strict=True))
+    ridges = np.diag(field.stiffness) * normals[:, :1, :1] + 1e-12 * np.eye(len(seen.basis))
+    fitted = np.linalg.solve(normals + ridges, pulls[..., None])[..., 0]
+    fitted[:, 0] -= fitted @ seen.mean_basis  # the mean gain belongs to the centres
     return replace(field, coefficients=fitted)
 
 
 def _shift(coefficients: Array, classes: Classes, seen: Observations) -> Array:
     """(channels,): the root mean square of what such a field adds to a typical value."""
     typical = classes.shares @ classes.centres + classes.field.pedestal[:, 0]
-    return np.asarray(np.einsum("ct,tn->cn", coefficients, seen.basis).std(axis=1) * typical)
+    excess = np.einsum("ct,tn->cn", coefficients.astype(np.float32), seen.basis)
+    return np.asarray(excess.std(axis=1) * typical)
 
 
 def without_faint_field(classes: Classes, seen: Observations) -> Classes:

@@ -37,7 +37,7 @@ from napari_segscope.segment.brain.fit import (
 from napari_segscope.segment.brain.head import Head
 from napari_segscope.segment.brain.model import Evidence, TissueModel
 from napari_segscope.segment.brain.overview import in_world
-from napari_segscope.segment.brain.sampling import Sample
+from napari_segscope.segment.brain.sampling import Sample, Survey
 from napari_segscope.segment.brain.voxels import POINT_CHUNK, Voxels
 from napari_segscope.segment.brain.warp import Warp
 
@@ -98,9 +98,8 @@ def fit_guided(
 
     Given the `means` of an earlier fit, only the noise and the field are estimated.
     """
-    progress.report("Estimating the noise")
-    sample = Sample.of(picture, settings.denoising, fenced=True)
-    folded = _folded(affine, picture.grid)
+    survey = Survey.of(picture, settings.denoising, fenced=True)
+    sample, folded = survey.sample(), _folded(affine, picture.grid)
     points = in_world(folded, sample.positions[1:])
     first = picture.to_input_units(sample.values.T)[:, 0]
     chances = head.alignment.posteriors(
@@ -108,7 +107,7 @@ def fit_guided(
     )
     matters = chances[:, INSIDE].argmax(axis=1)
     priors = _priors(head.alignment.warp(points))
-    limits = _limits(sample)
+    limits = _limits(sample, survey)
     field = BiasField.flat(picture, settings.field_degree, len(points))
     seen = observe(picture, 3, sample, field)
     seen = replace(seen, weights=seen.weights * (seen.values > limits[0, :, None]).all(axis=0))
@@ -117,10 +116,10 @@ def fit_guided(
     is_held, values, weights = means is not None, seen.values, seen.weights
     if means is None:
         means = _means(values, weights * _surely(head, values[0], by_first == 0), matters)
-    tolerance = settings.tolerance * float(np.ptp(sample.limits, axis=0).max())
+    tolerance = settings.tolerance * survey.extent
     for iteration in range(1, settings.max_iterations + 1):
         progress.report("Fitting tissue classes", iteration / settings.max_iterations)
-        field = refit_field(field, seen, means.T[:, matters], weights)
+        field = refit_field(field, seen, means, matters, weights)
         before = values, means
         values = field.remove(seen.values, field.excess_at(seen.basis))
         errors = values - means.T[:, matters]
@@ -143,9 +142,9 @@ def fit_guided(
         centres,
         shares,
         spreads,
-        sample.denoiser,
+        survey.denoiser,
         field,
-        potts_prior(picture, sample, settings.smoothness),
+        potts_prior(picture, survey, settings.smoothness),
         1,
         partial(fit_tissue, n_classes=3, settings=settings, centres=centres),
         settings,
@@ -154,7 +153,7 @@ def fit_guided(
         means,
         limits,
     )
-    return model, stop_report(iteration, converged) | estimates(picture, sample, field)
+    return model, stop_report(iteration, converged) | estimates(picture, survey, field, seen)
 
 
 def _surely(head: Head, values: Array, is_csf: Array) -> Array:
@@ -169,11 +168,11 @@ def _folded(affine: Array, grid: Grid) -> Array:
     return np.column_stack([*columns, affine[:3, 3]])
 
 
-def _limits(sample: Sample) -> Array:
+def _limits(sample: Sample, survey: Survey) -> Array:
     """Vessels and tumours are too bright to tell, and resampling leaves zeros beyond a scan."""
     is_cut = (sample.raw == 0).mean(axis=1) > _UNCOVERED
     is_cut[0] = False
-    low, high = sample.limits[..., 0]
+    low, high = survey.limits[..., 0]
     return np.array([np.where(is_cut, 1e-3, -np.inf), high + 0.1 * (high - low)])
 
 

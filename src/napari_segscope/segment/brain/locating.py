@@ -139,10 +139,12 @@ def require_head(
             "open a NIfTI, DICOM or like scan, and give that scan itself."
         )
     if first_volume(image, channel_axis) is None:
+        PreparedImage(image, mask, spacing, channel_axis)  # which names any plainer fault
         raise SegscopeError(
             "The atlas needs one volume of a head; this image is a slice or a series."
         )
     found = locate(image, mask, spacing, channel_axis, affine, atlas=True, insist=False)
     if found.head is None:
+        PreparedImage(image, mask, spacing, channel_axis, blockwise=True)
         raise SegscopeError(f"{_NO_HEAD}.")
     return found, found.head

@@ -1,7 +1,6 @@
 """Labels any block with fitted tissue classes: denoise, remove the field, consult neighbours."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
@@ -12,16 +11,18 @@ from napari_segscope.core.grid import (
     Box,
     bounding_box,
     box_shape,
+    halved,
     moved,
     overlap,
     relative,
     whole_box,
+    widened,
 )
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_each
 from napari_segscope.core.prepared_image import Block, PreparedImage
-from napari_segscope.ndimage.windows import RUN, Denoiser, Window, padded, widened
+from napari_segscope.ndimage.windows import RUN, Denoiser, Window, padded
 from napari_segscope.segment.brain.bias_field import BiasField
 from napari_segscope.segment.brain.partial_volume import unmix
 from napari_segscope.segment.model import BlockModel
@@ -67,8 +68,7 @@ class TissueModel(BlockModel):
     """Estimates the noise and the field of another scan, under these classes."""
 
     def __post_init__(self) -> None:
-        self._reach = self.denoiser.reach + (self.sweeps + 1) * self.neighbours.reach
-        self.halo = int(self._reach.max())
+        self.halo = int((self.denoiser.reach + (self.sweeps + 1) * self.neighbours.reach).max())
 
     def adapted_to(self, picture: PreparedImage) -> Self:
         """The same classes, under that scan's own noise and field."""
@@ -102,29 +102,29 @@ class TissueModel(BlockModel):
         return Evidence(values, lines.astype(f32, order="C"), None, self.centres)
 
     def _fill(self, block: Block, wanted: _Output, out: Array) -> Array:
-        whole = whole_box(block.inside.shape)
+        whole, n_steps = whole_box(block.inside.shape), self.sweeps + (wanted == "fractions")
+        reach = self.denoiser.reach + n_steps * self.neighbours.reach
 
         def fill(tile: Box) -> None:
             used = bounding_box(block.inside[tile])
             if 0 not in box_shape(used):
                 tile = moved(used, tile)
-                grown = overlap(widened(tile, self._reach), whole)
+                grown = overlap(widened(tile, reach), whole)
                 out[..., *tile] = self._solve(block, grown, wanted)[..., *relative(tile, grown)]
 
-        run_each(fill, list(_tiles(whole, _TILE_VALUES // sum(self.centres.shape))))
+        run_each(fill, halved(whole, _TILE_VALUES // sum(self.centres.shape)))
         return out
 
     def _solve(self, block: Block, box: Box, wanted: _Output) -> Array:
         """What is `wanted` of a box of the block, taken by itself."""
-        rim = np.maximum(self.denoiser.window.reach, self.neighbours.reach)
-        outer = widened(box, rim)
+        outer = widened(box, np.maximum(self.denoiser.window.reach, self.neighbours.reach))
         core = relative(box, outer)
-        values, inside = padded(block.values, box, rim), padded(block.inside, box, rim)
+        values, inside = padded(block.values, box, outer), padded(block.inside, box, outer)
         values = self.denoiser.apply(values, self.denoiser.guide(values, inside), inside)
         if self.field.coefficients.any():
             excess = self.field.excess_in(block.frame, moved(box, block.box))
             values[:, *core] = self.field.remove(values[:, *core], excess)
-        seeds = None if block.seeds is None else padded(block.seeds, box, rim).reshape(-1)
+        seeds = None if block.seeds is None else padded(block.seeds, box, outer).reshape(-1)
         values = values.reshape(len(values), -1)
         evidence = self.evidence(values, inside, block.frame, moved(outer, block.box))
         found = self._mean_field(evidence, inside, seeds, wanted == "memberships")
@@ -161,18 +161,6 @@ class TissueModel(BlockModel):
             normalise = soft or sweep < self.sweeps
             _sweep(values, keep, lines, *stencil, before, normalise, scratch, after, classes)
         return after if soft else classes
-
-
-def _tiles(box: Box, most: int) -> Iterator[Box]:
-    """Halve a box until no part has more than `most` pixels."""
-    shape = box_shape(box)
-    if math.prod(shape) <= most:
-        yield box
-        return
-    axis = int(np.argmax(shape))
-    middle = box[axis].start + shape[axis] // 2
-    for half in slice(box[axis].start, middle), slice(middle, box[axis].stop):
-        yield from _tiles((*box[:axis], half, *box[axis + 1 :]), most)
 
 
 @kernel

@@ -20,6 +20,8 @@ _SLAB_VOXELS, _LAZY_SLAB_VOXELS, _SLAB_PLANES = 2**19, 2**22, 8
 _RANGE_POINTS = 60_000
 _HEADROOM = 1.15
 """Room above the brightest values, which removing a bias field may raise."""
+_HOTTEST = 8.0
+"""Far above fat and vessels. A hot pixel beyond it would outweigh the whole head."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +56,7 @@ class Overview:
         values = np.empty(means.shape, np.float32)
 
         def scale(start: int, stop: int) -> None:
-            values[start:stop] = np.fmax((means[start:stop] - zero) / unit, 0)
+            values[start:stop] = np.fmax((means[start:stop] - zero) / unit, 0).clip(max=_HOTTEST)
 
         run_chunks(scale, len(values), _SLAB_PLANES)
         boxes = np.diag([*sides, 1.0])
@@ -78,7 +80,7 @@ class Overview:
 
     def scaled(self, values: Array) -> Array:
         """Values of the scan on the overview's scale, as float32."""
-        return np.asarray(np.maximum((values - self.zero) / self.unit, 0), np.float32)
+        return np.asarray(np.clip((values - self.zero) / self.unit, 0, _HOTTEST), np.float32)
 
     def above_zero(self, values: Array, box: Box) -> Array:
         """Where in a box of the scan a map on this grid is positive, if interpolated linearly."""
@@ -186,8 +188,9 @@ def _range(means: Array, *, is_cut_out: bool) -> tuple[float, float]:
     values = values[np.isfinite(values)]
     if not values.size:
         return 0, 0
-    darkest, middle = np.quantile(values, [0.005, 0.5])
+    darkest, middle, highest = np.quantile(values, [0.005, 0.5, 0.999])
     zero = min(darkest, 0) if is_cut_out and darkest < 0.9 * middle else darkest
-    tissue = values[values >= min(values.mean(), middle if is_cut_out else np.inf)]
+    mean = values.clip(max=highest).mean()  # which no hot pixel carries above all tissue
+    tissue = values[values >= min(mean, middle if is_cut_out else np.inf)]
     usual, bright = np.quantile(tissue, [0.5, 0.97])
     return float(zero), float(max(bright, zero + 1.3 * (usual - zero)))

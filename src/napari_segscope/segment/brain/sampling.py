@@ -1,16 +1,18 @@
 """The voxels that tissue classes are fitted on. Flipping or transposing a scan keeps them."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Self
 
 import numpy as np
 
+from napari_segscope.core import progress
 from napari_segscope.core.grid import box_shape
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.patches import Patches
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks, run_rows
 from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.ndimage.histogram import quantiles
 from napari_segscope.ndimage.noise import noise_in_patches
 from napari_segscope.ndimage.windows import Denoiser, Window
 
@@ -20,16 +22,18 @@ NEAR, _WIDE = 8, 26
 _NOISE_LEFT, _SHARED_LEFT = 0.4, 0.9
 """The share of white noise that the filter leaves near a border, and of what neighbours share."""
 _TRAIT_BITS = 10
-_PATCHES_AT_ONCE = 2**11
+_PATCHES_AT_ONCE = 2**12
 _LEAST_DOUBT = 0.02
 """Of the range: however clean a channel is, mixed voxels leave this much doubt about a value."""
+_TEXTURE = 0.01
+"""Of the range: so much fine detail is anatomy, which the filter would only wear down."""
 _RARE, _FENCE = 0.02, 0.4
 """What lies this share of the range beyond all but the rarest values is no healthy tissue."""
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Denoised voxels, in an order that does not depend on the axes, and what they show."""
+    """Denoised voxels, in an order that does not depend on the axes."""
 
     raw: Array
     """(channels, N), on the picture's scale."""
@@ -39,42 +43,76 @@ class Sample:
     """(N,): 1 on flat ground, and less on a border."""
     positions: Array
     """(4, N)."""
+    doubt: Array
+    """(channels, 1): how far off a denoised value may be."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The windows around some voxels, and what they show of the picture's noise."""
+
+    patches: Patches
+    tickets: list[Array]
+    kept: Array
+    """(N,): which of them count as tissue."""
+    limits: Array
+    """(2, channels, 1): the least and the greatest value among those."""
     noise: Array
     """(channels,)."""
-    noise_left: Array
-    """The same, after denoising."""
-    limits: Array
-    """(2, channels, 1): the least and the greatest value that counts as tissue."""
+    shared: Array
+    """The part of it that neighbours share, as interpolation makes them."""
     denoiser: Denoiser
 
     @classmethod
     def of(cls, picture: PreparedImage, denoising: float, *, fenced: bool) -> Self:
         """Read the picture once. If `fenced`, what is far too bright or dark is left out."""
+        progress.report("Estimating the noise")
         reach = window(picture, NEAR, 1).reach + window(picture, _WIDE, 1).reach
         count = min(SAMPLE_SIZE, 4 * SAMPLE_SIZE // picture.n_channels + 500)  # bounds the memory
-        tickets = _tickets(picture.grid.folded_shape)
+        tickets = [_tickets(length) for length in picture.grid.folded_shape]
         patches = Patches.of(picture, count, reach, reach, partial(_draw, tickets))
         raw = patches.values[:, *reach]
         kept = _within_fences(raw) if fenced else np.ones(raw.shape[1], bool)
         healthy = raw.compress(kept, axis=1)
-        limits = np.array([healthy.min(axis=1), healthy.max(axis=1)], float)[..., None]
+        low, high = healthy.min(axis=1), healthy.max(axis=1)
         noise, shared = noise_in_patches(patches.values, patches.inside)
-        left = _NOISE_LEFT * (noise - shared) + _SHARED_LEFT * shared
-        denoiser = _denoiser(picture, noise, healthy.std(axis=1), denoising)
-        values, purity = _denoised(patches, denoiser, _doubt(left, limits))
-        pairs = zip(tickets, patches.positions, strict=True)
-        drawn = np.sum([each[at] for each, at in pairs], axis=0, dtype=np.uint32)
-        order = _ranked(drawn, raw[0], values[0], purity)
-        order = order[kept[order]]
-        raw, values, purity, at = (
-            each.take(order, axis=-1) for each in (raw, values, purity, patches.positions)
-        )
-        return cls(raw, values, purity, at, noise, left, limits, denoiser)
+        harmful = np.sqrt(np.maximum(noise**2 - (_TEXTURE * (high - low)) ** 2, 0))
+        denoiser = _denoiser(picture, harmful, healthy.std(axis=1), denoising)
+        limits = np.array([low, high], float)[..., None]
+        return cls(patches, tickets, kept, limits, noise, shared, denoiser)
 
     @property
-    def doubt(self) -> Array:
-        """(channels, 1): how far off a denoised value may be."""
-        return _doubt(self.noise_left, self.limits)
+    def extent(self) -> float:
+        """The widest range of any channel's tissue."""
+        return float(np.ptp(self.limits, axis=0).max())
+
+    @property
+    def noisiness(self) -> tuple[float, float]:
+        """In the clearest channel, the share of the doubt that is noise, and shared noise."""
+        parts = np.array([self._noise_left, _SHARED_LEFT * self.shared])
+        of_noise, of_shared = ((parts / self._doubt[:, 0]) ** 2).min(axis=1).tolist()
+        return of_noise, of_shared
+
+    def sample(self) -> Sample:
+        """The voxels that count."""
+        raw, at = self.patches.values[:, *self.denoiser.reach], self.patches.positions
+        values, purity = _denoised(self.patches, self.denoiser, self._doubt)
+        pairs = zip(self.tickets, at, strict=True)
+        drawn = np.sum([each[indices] for each, indices in pairs], axis=0, dtype=np.uint32)
+        order = _ranked(drawn, raw[0], values[0], purity)
+        order = order[self.kept[order]]
+        raw, values, purity, at = (each.take(order, axis=-1) for each in (raw, values, purity, at))
+        return Sample(raw, values, purity, at, self._doubt)
+
+    @property
+    def _noise_left(self) -> Array:
+        return np.asarray(_NOISE_LEFT * (self.noise - self.shared) + _SHARED_LEFT * self.shared)
+
+    @property
+    def _doubt(self) -> Array:
+        extent = self.limits[1] - self.limits[0]
+        least = _LEAST_DOUBT * np.where(extent > 0, extent, 1)
+        return np.asarray(np.hypot(self._noise_left[:, None], least))
 
 
 def window(picture: PreparedImage, count: int, width: float) -> Window:
@@ -82,14 +120,8 @@ def window(picture: PreparedImage, count: int, width: float) -> Window:
     return Window.nearest(count, box_shape(picture.box[1:]), picture.grid.spacing, width)
 
 
-def _doubt(noise_left: Array, limits: Array) -> Array:
-    extent = limits[1] - limits[0]
-    least = _LEAST_DOUBT * np.where(extent > 0, extent, 1)
-    return np.asarray(np.hypot(noise_left[:, None], least))
-
-
 def _within_fences(values: Array) -> Array:
-    low, high = np.quantile(values, [_RARE, 1 - _RARE], axis=1, keepdims=True)
+    low, high = quantiles(values, _RARE, 1 - _RARE)[..., None]
     reach = np.where(high > low, _FENCE * (high - low), np.inf)
     within = ((values >= low - reach) & (values <= high + reach)).all(axis=0)
     return np.asarray(within | ~within.any())
@@ -103,10 +135,11 @@ def _ranked(drawn: Array, *traits: Array) -> Array:
     return np.argsort(keys)
 
 
-def _tickets(shape: tuple[int, ...]) -> list[Array]:
-    """For each axis, a random number at each index that is the same from either end."""
-    drawn = (np.random.default_rng(n).integers(2**32, size=n, dtype=np.uint32) for n in shape)
-    return [each + each[::-1] for each in drawn]
+@lru_cache(maxsize=16)
+def _tickets(length: int) -> Array:
+    """A random number at each index of an axis, which is the same from either end."""
+    drawn = np.random.default_rng(length).integers(2**32, size=length, dtype=np.uint32)
+    return np.asarray(drawn + drawn[::-1])
 
 
 def _draw(tickets: list[Array], block: Block, share: float) -> Array:
@@ -155,5 +188,5 @@ def _denoised(patches: Patches, denoiser: Denoiser, doubt: Array) -> tuple[Array
         roughness[start:stop] = (variances * gains).sum(axis=0)
 
     run_chunks(work, count, _PATCHES_AT_ONCE)
-    flat = max(np.quantile(roughness, 0.3), 0.1)
+    flat = max(quantiles(roughness, 0.3)[0], 0.1)
     return values, (flat / np.maximum(roughness, flat)) ** 2 + 1e-4

@@ -21,7 +21,7 @@ from napari_segscope.segment.brain.head import Head
 from napari_segscope.segment.brain.locating import require_head
 from napari_segscope.segment.brain.overview import in_world
 from napari_segscope.segment.brain.result import with_millilitres
-from napari_segscope.segment.brain.sampling import Sample
+from napari_segscope.segment.brain.sampling import Survey
 from napari_segscope.segment.brain.voxels import POINT_CHUNK
 
 _MATTERS = [each.matter for each in STRUCTURES]
@@ -129,7 +129,6 @@ def structures(
     found, head = require_head(image, mask, spacing, channel_axis, affine)
     head.verdict.require_contrast()
     picture = PreparedImage(image, found.mask, found.spacing, channel_axis)
-    progress.report("Labelling")
     labels = picture.restore([_structures_in(picture, head, np.array(affine))])
     return HeadLabels(picture, labels, Kind.CLASSES, structure_classes(), head)
 
@@ -137,7 +136,8 @@ def structures(
 def _structures_in(picture: PreparedImage, head: Head, affine: Array) -> Array:
     """The ids in the picture's one block."""
     [block] = picture.blocks
-    denoiser = Sample.of(picture, 1, fenced=True).denoiser
+    denoiser = Survey.of(picture, 1, fenced=True).denoiser
+    progress.report("Labelling")
     values = denoiser.filtered(block.values, block.inside)[0].reshape(-1)
     affine[:, 3] = affine @ [*(side.start for side in block.box), 1]
     maps, densities = head_atlas().structures, head.alignment.appearance.densities[:, _MATTERS]
@@ -151,5 +151,5 @@ def _structures_in(picture: PreparedImage, head: Head, affine: Array) -> Array:
         sides = (places[:, 0] > CENTRE[0]).view(np.uint8)
         labels.reshape(-1)[part] = _IDS[chances.argmax(axis=1), sides]
 
-    run_chunks(label, len(inside), 2 * POINT_CHUNK)
+    run_chunks(label, len(inside), 4 * POINT_CHUNK)
     return labels

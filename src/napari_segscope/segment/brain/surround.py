@@ -12,10 +12,13 @@ from napari_segscope.core.errors import require_memory
 from napari_segscope.core.grid import channels_first
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.planar import where
+from napari_segscope.ndimage.histogram import quantiles
 from napari_segscope.segment.points import require_distinct
 
 _LEAST_ZEROS, _LEAST_NEGATIVE = 0.1, 0.5
 """The share of the image's sides that zeros, or one negative value, must fill."""
+_PLANE_SIDE = 60
+"""A plane is judged by at least so many pixels along each axis."""
 _BRIGHT = 0.98
 """The quantile that stands for the brightest tissue."""
 _FAINT, _PEDESTAL = 0.03, 0.02
@@ -57,9 +60,9 @@ def _beyond(lows: list[float], highs: list[float], channels: Array) -> Array:
 
 def _surround(sides: list[Array], planes: Array) -> Array | None:
     """(2, channels): the least and the greatest value of the surround."""
-    zero, rank = np.zeros(len(planes)), round(_BRIGHT * (planes.shape[1] - 1))
+    zero = np.zeros(len(planes))
     lowest = np.min([side.min(axis=1) for side in sides], axis=0).astype(float)
-    brightest = np.sort(planes)[:, rank].astype(float)
+    brightest = quantiles(planes, _BRIGHT)[0].astype(float)
     # Standardising a scan moves its zeros to one negative value.
     if (lowest < 0).any() and _share(sides, lowest, lowest) >= _LEAST_NEGATIVE:
         level = lowest
@@ -84,7 +87,9 @@ def _finite_planes(channels: Array, places: tuple[float, ...]) -> list[Array]:
     """The finite (channels, N) pixels of the planes at these shares of the way along each axis."""
 
     def read(index: tuple[Any, ...]) -> Array:
-        pixels = np.array(channels[index]).reshape(len(channels), -1)
+        plane = np.asarray(channels[index])
+        some = (slice(None, None, length // _PLANE_SIDE or 1) for length in plane.shape[1:])
+        pixels = plane[:, *some].reshape(len(channels), -1)
         is_finite = np.isfinite(pixels).all(axis=0)
         return pixels if is_finite.all() else pixels.compress(is_finite, axis=1)
 

@@ -48,14 +48,15 @@ def phantom():
 
     Percent of pixels right, the mean of three seeds, at both ends of the paper's noise ranges. All
     start from evenly spread centres, but for the last column, which has only its defaults. "As
-    published" is a window of 3 and no floor under the condition values.
+    published" is a window of 3 and no floor under the condition values. The phantom is generated
+    with its truth, and the choice of window was tuned on it.
     """
     methods = {name: partial(from_even_centres, method) for name, method in METHODS.items()}
     methods["`fast_fcm`, defaults"] = segment.fast_fcm
     scores = [[phantom_accuracy(m, noise) for m in methods.values()] for noise in NOISES.values()]
     for title, row in zip([*NOISES, "Mean"], [*scores, np.mean(scores, axis=0)], strict=True):
         cells = {name: f"{score:.2f}" for name, score in zip(methods, row, strict=True)}
-        yield {"Noise": title, **cells, "Target": "97.93" if title == "Mean" else "95"}
+        yield {"Noise": title, **cells}
 
 
 @table(timed=False)
@@ -63,7 +64,8 @@ def nuclei():
     """What the condition values do on real nuclei.
 
     Foreground Dice over 20 fluorescence images, with two classes. A floor of 0 is the published
-    rule, 0.5 the default, and 1 turns the condition values off.
+    rule, 0.5 the default, and 1 turns the condition values off. The Carpenter lab labelled them,
+    and the floor was chosen on them.
     """
     methods = {
         f"`fast_fcm`, floor {floor}": partial(foreground, least_condition=floor)
@@ -72,8 +74,7 @@ def nuclei():
     methods["Otsu (scikit-image)"] = lambda image: image > threshold_otsu(image)
     for name, method in methods.items():
         dice = [metrics.dice(method(image), truth > 0)[1] for image, truth in datasets.nuclei()]
-        target = "0.86" if name.endswith("0.5") else ""
-        yield {"Method": name, "Mean": np.mean(dice), "Worst": min(dice), "Target": target}
+        yield {"Method": name, "Mean": np.mean(dice), "Worst": min(dice)}
 
 
 def foreground(image, **options):
@@ -102,6 +103,7 @@ def tiles():
 
     The darker of two classes against the defect, from the same starting centres. The paper's own
     images are small and not available, so each tile is also cut to 30 pixels around its defect.
+    Huang, Qiu and Yuan labelled them; these methods were not tuned on them.
     """
     noises = {"None": None} | dict(list(NOISES.items())[::2])
     for cropped in (False, True):
@@ -172,7 +174,7 @@ def speed():
         return ", ".join(f"{centre:.2f}" for centre in np.sort(np.ravel(centres)))
 
     yield {"Method": "scikit-fuzzy", "ms": 1000 * peer, "Centres": listed(found)}
-    for method, target in (segment.fcm, 200), (segment.fast_fcm, 150):
+    for method in segment.fcm, segment.fast_fcm:
         work = partial(method, image, 3, mask=mask)
         time = seconds(work)
         yield {
@@ -180,6 +182,5 @@ def speed():
             "ms": 1000 * time,
             "Centres": listed(work().report["centres"]),
             "Times as fast": peer / time,
-            "Target": target,
-            "Memory (target 6)": extra_bytes(work) / image.nbytes,
+            "Memory": extra_bytes(work) / image.nbytes,
         }

@@ -40,7 +40,6 @@ def speed():
             "Time, ms": 1e3 * ours,
             "scikit-learn, ms": 1e3 * peer,
             "Times as fast": peer / ours,
-            "Target": 50,
         }
 
 
@@ -50,7 +49,8 @@ def brain_slices():
 
     Axial BrainWeb slices with 9% noise added, each segmented alone into three classes inside the
     brain mask, at the defaults. SNR compares the labels with the truth, both painted with their
-    class means.
+    class means. The truth is the model that BrainWeb was simulated from; `tissue` was tuned on this
+    brain.
     """
     volume, labels = datasets.brainweb(9)
     for index in SLICES:
@@ -82,7 +82,8 @@ def photographs():
 
     Three scikit-image photographs in grey, three classes, at the defaults. The noise is Gaussian
     with a standard deviation of 9% of the range, or 9% salt and pepper. The truth is k-means on the
-    clean picture, which favours k-means. Each cell is the accuracy, then the SNR in dB.
+    clean picture, which favours k-means. Each cell is the accuracy, then the SNR in dB. When
+    `tissue` keeps a slice's field was tuned on these, among others.
     """
     pictures = {"camera": data.camera(), "coins": data.coins()}
     pictures["astronaut"] = color.rgb2gray(data.astronaut())

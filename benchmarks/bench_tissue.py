@@ -11,21 +11,13 @@ from benchmarks.heads import STRUCTURES, head, ixi_halves, ixi_scores, overlap, 
 from napari_segscope import geometry, metrics, samples, segment
 from napari_segscope.segment.brain.head import forget_fit
 
-TARGETS = {
-    "9% noise": (9, False, 0.940),
-    "9% noise, 40% field": (9, True, 0.932),
-    "3% noise": (3, False, 0.963),
-    "No noise": (0, False, 0.975),
+NOISES = {
+    "9% noise": (9, False),
+    "9% noise, 40% field": (9, True),
+    "3% noise": (3, False),
+    "No noise": (0, False),
 }
 T1_LEVELS = (45, 111, 150)
-HEAD_TARGETS = {
-    "Brain mask": "0.975",
-    "Brain mask, worst head": "0.96",
-    "Grey": "0.78",
-    "White": "0.87",
-    "Nuclei called grey": "0.80",
-    "Nine structures": "0.82",
-}
 PEAK_MEMORY = """
 from benchmarks.heads import head
 from napari_segscope import segment
@@ -43,10 +35,11 @@ def heads():
     """Brain mask, tissues and structures of ten raw IXI heads.
 
     Mean Dice at the defaults, on T1 scans at 2 mm. The reference is model-labelled, by DLMUSE; its
-    cortex is thicker than brightness shows, and its amygdala is smaller than FreeSurfer's. Tissues
-    are scored within its CSF, grey and white matter. The nuclei are thalamus, caudate and putamen,
-    and their row is a share. The constants were chosen on five of the heads. The last rows are
-    `tissue` with `atlas=False`, given the reference's mask.
+    cortex is thicker than brightness shows, and its amygdala is about half the size of
+    FreeSurfer's, which holds that Dice down. Tissues are scored within its CSF, grey and white
+    matter. The nuclei are thalamus, caudate and putamen, and their row is a share. The constants
+    were chosen on five of the heads. The last rows are `tissue` with `atlas=False`, given the
+    reference's mask.
     """
     columns = {}
     for title, names in ixi_halves().items():
@@ -54,9 +47,9 @@ def heads():
         plain = pd.DataFrame(map(by_intensity, names)).add_suffix(", by intensity alone")
         columns[title] = pd.concat([scores, plain], axis=1).mean().to_dict()
         columns[title]["Brain mask, worst head"] = scores["Brain mask"].min()
-    for row in dict.fromkeys([*HEAD_TARGETS, *columns["Held out"]]):
+    for row in dict.fromkeys(["Brain mask", "Brain mask, worst head", *columns["Held out"]]):
         halves = {title: float(column[row]) for title, column in columns.items()}
-        yield {"Measure": row, "Target": HEAD_TARGETS.get(row, ""), **halves}
+        yield {"Measure": row, **halves}
 
 
 def by_intensity(name):
@@ -68,8 +61,9 @@ def by_intensity(name):
 def other_heads():
     """The brain mask of other raw heads.
 
-    BrainWeb is the whole simulated head, with a target of 0.965. The clinical scans have 3 to 4 mm
-    slices, and their reference masks are coarse and not known to be drawn by a person.
+    BrainWeb is the whole simulated head, against the model that it was simulated from. The clinical
+    scans have 3 to 4 mm slices, and their reference masks are coarse and not known to be drawn by a
+    person. All were looked at while the method was built, so none is held out.
     """
     for noise, field in (0, False), (9, True):
         image, truth = brainweb(noise, field, stripped=False)
@@ -120,8 +114,8 @@ def head_speed():
 
     The studyforrest head, once compiled, with the atlas fitted anew in every run. The peer is one
     run of `ants.atropos(i="kmeans[3]", m="[0.3,1x1x1]", c="[5,0]")`, which is given the brain mask
-    and finds tissues only. The target for `structures` is 20 times its speed, in under 1.5 GB: the
-    peak of a whole process that reads the scan and makes the table.
+    and finds tissues only. The peak is that of a whole process that reads the scan and makes the
+    table.
     """
     command = [sys.executable, "-c", PEAK_MEMORY]
     scan = head("studyforrest_T1")
@@ -160,9 +154,10 @@ def accuracy():
 
     Mean Dice of CSF, grey and white matter, with Rician noise added to the clean scan. `tissue` is
     at its defaults, on a plain array and, with the atlas, on a scan with an orientation; the last
-    columns turn one stage off. Its constants were chosen on this brain, among others.
+    columns turn one stage off. The truth is the model that the scan was simulated from. The
+    constants were chosen on this brain, among others.
     """
-    for title, (noise, field, target) in TARGETS.items():
+    for title, (noise, field) in NOISES.items():
         image, truth = brainweb(noise, field)
         runs = {
             "`tissue`": segment.tissue(image),
@@ -174,7 +169,7 @@ def accuracy():
             "No field": segment.tissue(image, field_degree=0),
         }
         scores = {name: mean_dice(run.labels, truth) for name, run in runs.items()}
-        yield {"Input": title, "Target": target, **scores}
+        yield {"Input": title, **scores}
 
 
 def other_scans():
@@ -208,7 +203,8 @@ def other_inputs():
     """`tissue` on other kinds of scan.
 
     Mean Dice at the defaults. All but the phantoms are made from BrainWeb's T1: the T2-like and
-    PD-like scans by mapping its grey levels, and the thick slices by averaging.
+    PD-like scans by mapping its grey levels, and the thick slices by averaging. The truth is what
+    each was simulated from, and they were tuned on.
     """
     for title, image, truth, options in other_scans():
         yield {
@@ -222,11 +218,10 @@ def other_inputs():
 def estimates():
     """What `tissue` knows of its own noise and errors, on BrainWeb.
 
-    The noise is a standard deviation, and should be within 15% of what was added. The doubtful
-    tenth is the 10% of the brain with the lowest top membership; at 9% noise it should hold half
-    of the errors. The expected error rate is 1 less the mean top membership.
+    The noise is a standard deviation. The doubtful tenth is the 10% of the brain with the lowest
+    top membership. The expected error rate is 1 less the mean top membership.
     """
-    for title, (noise, field, _) in TARGETS.items():
+    for title, (noise, field) in NOISES.items():
         image, truth = brainweb(noise, field)
         result = segment.tissue(image)
         sure, wrong = result.memberships.max(axis=0)[truth > 0], (result.labels != truth)[truth > 0]
@@ -246,9 +241,8 @@ def estimates():
 def speed():
     """Speed and memory of `tissue`, against ANTs.
 
-    BrainWeb with 9% noise, once compiled. The peer is one run of
-    `ants.atropos(i="kmeans[3]", m="[0.3,1x1x1]", c="[5,0]")`. The target is 40 times its speed and
-    the aim 100, in extra memory under 10 times the float32 volume.
+    BrainWeb with 9% noise, once compiled. The peer is one run of `ants.atropos(i="kmeans[3]",
+    m="[0.3,1x1x1]", c="[5,0]")`. Extra memory is the peak, in float32 volumes.
     """
     image, truth = brainweb(9)
     peer, labels = atropos(image, truth)

@@ -52,9 +52,13 @@ def ixi_scores(name):
         title: overlap(np.isin(found, ours), np.isin(muse.data, theirs))
         for title, (theirs, ours) in STRUCTURES.items()
     }
+    theirs, ours = STRUCTURES["Amygdala"]
+    amygdala = np.isin(muse.data, theirs)
     return {
         "Brain mask": overlap(segment.brain_mask(scan).labels > 0, truth.data > 0),
         **tissue_scores(segment.tissue(scan).labels, name),
         "Nine structures": float(np.mean(list(each.values()))),
         **each,
+        "Amygdala, share of the reference's found": float(np.isin(found[amygdala], ours).mean()),
+        "Amygdala, size over the reference's": np.isin(found, ours).sum() / amygdala.sum(),
     }

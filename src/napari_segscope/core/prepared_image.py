@@ -232,15 +232,10 @@ class PreparedImage:
         """Per channel, the input value that becomes 0."""
         self.span: Array = scale.span if scale else np.where(high > low, high - low, 1.0)
         """Per channel, the input difference that becomes 1."""
-        self.is_constant = bool((high == low).all())
 
     def to_input_units(self, values: Array) -> Array:
         """Scaled values with the channels last, in the image's own units."""
         return np.asarray(values * self.span + self.low)
-
-    def to_unit_range(self, values: Array) -> Array:
-        """The reverse of `to_input_units`."""
-        return np.asarray((values - self.low) / self.span)
 
     def map_blocks(
         self, work: Callable[[Block], T], halo: int = 0, stage: str = "Sampling the image"

@@ -70,7 +70,7 @@ def noise_in_patches(values: Array, inside: Array) -> tuple[Array, Array]:
     # All the cells that meet in the middle, so that no direction is favoured.
     core = [slice(max(length // 2 - 1, 0), length // 2 + 2) for length in inside.shape[:3]]
     rows = values.reshape(len(values), -1, inside.shape[-1])
-    whole = inside.all(axis=(0, 1, 2))
+    whole = np.asarray(inside.all(axis=(0, 1, 2)))
     if np.count_nonzero(whole) < _FEWEST_PATCHES or rows.shape[1] < _SMALLEST_PATCH:
         return noise_in_cells(values[:, *core], inside[*core]), np.zeros(len(values))
     tasks = [partial(noise_in_cells, values[:, *core], inside[*core])]

@@ -14,6 +14,7 @@ import numpy as np
 from napari_segscope.core.grid import (
     Box,
     box_shape,
+    cut,
     halved,
     overlap,
     relative,
@@ -82,7 +83,7 @@ class Window:
 def padded(array: Array, box: Box, outer: Box) -> Array:
     """A `box` of (..., Z, Y, X) pixels, amid zeros that fill an `outer` box."""
     out = np.zeros(array.shape[:-3] + box_shape(outer), array.dtype)
-    out[..., *relative(box, outer)] = array[..., *box]
+    cut(out, *relative(box, outer))[...] = cut(array, *box)
     return out
 
 

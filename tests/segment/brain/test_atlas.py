@@ -3,8 +3,10 @@
 from importlib.resources import files
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, stats
 
+from napari_segscope import samples, set_threads
+from napari_segscope.segment.brain import alignment, appearance
 from napari_segscope.segment.brain.anatomy import INSIDE
 from napari_segscope.segment.brain.atlas import CENTRE, CERTAIN, SHAPE, STEP_MM, head_atlas
 from napari_segscope.segment.brain.overview import Overview
@@ -65,3 +67,30 @@ def test_an_overview_keeps_every_voxel_in_its_place():
     np.testing.assert_allclose(
         overview.scaled(indices @ [1, 2, 3]), overview.values.flat[200], atol=1e-4
     )
+
+
+def test_the_field_is_made_of_legendre_polynomials():
+    arms = (PLACES - CENTRE) / alignment._FIELD_RADII
+    arms /= np.maximum(np.linalg.norm(arms, axis=1, keepdims=True), 1)
+    every = np.polynomial.legendre.legvander3d(*arms.T, [4] * 3).reshape(-1, 5, 5, 5)
+    expected = every[:, *alignment._FIELD_TERMS.T].T
+    np.testing.assert_allclose(alignment._field_basis(PLACES), expected, atol=1e-4)
+
+
+def test_a_bell_is_a_student_t():
+    edges = np.r_[-np.inf, np.arange(255) + 0.5, np.inf]
+    found = appearance._bells(np.array([200.0]), np.array([17.0]))[:, 0]
+    np.testing.assert_allclose(found, np.diff(stats.t.cdf(edges, 5, 200, 17)), atol=1e-12)
+
+
+def test_the_fit_is_the_same_at_every_thread_count():
+    scan = samples.head_phantom(4).scan
+    shifts = []
+    try:
+        for count in 1, 3:
+            set_threads(count)
+            fit = alignment.align(Overview.of(scan.data, scan.layout["affine"], None), head_atlas())
+            shifts.append(fit.warp.shifts)
+    finally:
+        set_threads(None)
+    np.testing.assert_array_equal(*shifts)

@@ -299,17 +299,18 @@ def test_flipping_and_transposing_change_nothing(scan, result, axes):
     assert agreement(labels, result.labels[::-1, :, ::-1].transpose(axes)) > 0.99999
 
 
-def test_noise_that_interpolation_has_spread_is_seen_and_removed():
-    truth = scene((120, 140))[1]
-    noise = ndimage.zoom(np.random.default_rng(0).normal(0, 1, (60, 70)), 2)
+@pytest.mark.parametrize("shape", [(120, 140), (40, 60, 70)])
+def test_noise_that_interpolation_has_spread_is_seen_and_removed(shape):
+    truth = scene(shape)[1]
+    noise = ndimage.zoom(np.random.default_rng(0).normal(0, 1, np.array(shape) // 2), 2)
     image = 50 + 50.0 * truth + 14 * noise / noise.std()
-    found = tissue(image)
-    assert found.report["noise"] == pytest.approx(14, rel=0.4)
-    pieces = sum(ndimage.label(found.labels == k)[1] for k in (1, 2, 3))
-    speckles = sum(
-        ndimage.label(tissue(image, denoising=0, smoothness=0).labels == k)[1] for k in (1, 2, 3)
+    found, raw = tissue(image), tissue(image, denoising=0, smoothness=0)
+    pieces, speckles = (
+        sum(ndimage.label(each.labels == k)[1] for k in (1, 2, 3)) for each in (found, raw)
     )
-    assert pieces < 0.6 * speckles
+    assert found.report["noise"] == pytest.approx(14, rel=0.4)
+    assert pieces < 0.3 * speckles
+    assert (found.labels == truth).mean() > 0.99  # so no field has taken the place of a class
 
 
 def test_a_resampled_second_contrast_does_not_outvote_the_first(clean):

@@ -128,7 +128,7 @@ def test_dirichlet_mixture_follows_the_equations(shape, spacing, window):
     inside = ragged_mask(shape)
     options = {"mask": inside, "spacing": spacing, "smoothing": 4, "tolerance": 0}
     result = segment.dirichlet_mixture(image, 3, max_iterations=5, **options)
-    x = result.picture.to_unit_range(image)
+    x = (image - result.picture.low) / result.picture.span
     start = start_from_kmeans(Points.of(result.picture, 3), 3)
     means, variances = start.components.means.ravel(), start.components.covariances.ravel()
     pi = first = np.exp(start.log_prior).reshape(3, *[1] * x.ndim)

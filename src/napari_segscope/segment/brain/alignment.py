@@ -5,14 +5,13 @@ from functools import partial
 from itertools import product
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 from skimage.filters import threshold_otsu
 
 from napari_segscope.core import progress
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks, run_each
-from napari_segscope.segment.brain.anatomy import PARENCHYMA, Matter
+from napari_segscope.segment.brain.anatomy import PARENCHYMA
 from napari_segscope.segment.brain.appearance import (
     N_LEVELS,
     Appearance,
@@ -116,7 +115,7 @@ def near_skull(overview: Overview, warp: Warp, atlas: Atlas, millimetres: float)
         places = warp(in_world(overview.affine, middles.reshape(3, -1)))
         is_near = atlas.is_near(places, millimetres).reshape(middles.shape[1:])
         is_near = is_near.repeat(2, 2)[..., :depth].repeat(2, 1)[:, :height].repeat(2, 0)
-        return np.flatnonzero(is_near[: stop - start]) + start * height * depth
+        return np.asarray(np.flatnonzero(is_near[: stop - start]) + start * height * depth)
 
     return np.concatenate(run_chunks(find, width, _SLAB_PLANES))
 
@@ -158,11 +157,16 @@ def _best_pose(overview: Overview, atlas: Atlas) -> Warp | None:
         return [warps[index] for index in np.argsort(run_each(merit, warps))[-count:]]
 
     starts = [
-        Warp.rigid(top - [0, 0, depth], Rotation.from_euler("x", pitch, True).as_matrix())
+        Warp.rigid(top - [0, 0, depth], _nodded(pitch))
         for depth, pitch in product(_DEPTHS_MM, _PITCHES)
     ]
     [winner] = best(run_each(partial(_settle, few, maps), best(starts, _N_RIVALS)), 1)
     return _settle(voxels.thinned(12_000), maps, winner)
+
+
+def _nodded(degrees: float) -> Array:
+    cosine, sine = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    return np.array([[1, 0, 0], [0, cosine, -sine], [0, sine, cosine]])
 
 
 def _as_levels(voxels: Voxels) -> Voxels:
@@ -198,12 +202,17 @@ def _affine_steps(warp: Warp, match: Match) -> Warp:
 def _histograms(warp: Warp, graded: Voxels, maps: Maps) -> Array:
     """Each matter's histogram, unmixed by two passes of expectation-maximisation."""
 
-    def count(densities: Array, part: Voxels) -> Array:
-        return tally(part.values, maps.posteriors(warp(part.points), part.values, densities))
+    def begin(part: Voxels) -> tuple[Array, Array, Array]:
+        priors = maps.at(warp(part.points))
+        return tally(part.values, priors), part.values, priors
 
-    counts = np.ones((N_LEVELS, len(Matter)))
-    for _ in range(3):  # the first pass finds the atlas's own shares
-        counts = np.sum(graded.map(partial(count, free_densities(counts))), axis=0)
+    def count(densities: Array, part: tuple[Array, Array, Array]) -> Array:
+        return tally(part[1], part[2], densities)
+
+    parts = graded.map(begin)
+    counts: Array = np.sum([first for first, *_ in parts], axis=0)
+    for _ in range(2):
+        counts = np.sum(run_each(partial(count, free_densities(counts)), parts), axis=0)
     return counts
 
 

@@ -9,10 +9,11 @@ from scipy import ndimage, special
 
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.segment.brain.anatomy import FLUID, INSIDE, Matter
+from napari_segscope.segment.brain.anatomy import FLUID, INSIDE, OUTSIDE, Matter
 
 N_LEVELS = 256
 _LEVELS = np.arange(N_LEVELS, dtype=float)[:, None]
+_EVEN = np.ones((N_LEVELS, len(Matter)), np.float32)
 _FREEDOM = 5.0
 _STRAY = 0.01
 """The share of each matter that may have any brightness: lesions, vessels and artefacts."""
@@ -43,18 +44,21 @@ def grey_levels(values: Array) -> Array:
     return np.asarray(np.rint(values * np.float32(N_LEVELS - 1)).clip(0, N_LEVELS - 1), np.uint8)
 
 
-def tally(levels: Array, shares: Array) -> Array:
-    """(levels, matters): each matter's histogram, given each point's (N, matters) shares."""
+def tally(levels: Array, priors: Array, densities: Array = _EVEN) -> Array:
+    """(levels, matters): each matter's histogram, under the posteriors of (N, matters) priors."""
     counts = np.zeros((N_LEVELS, len(Matter)))
-    _tally(levels, shares, counts)
+    _tally(levels, priors, densities, counts)
     return counts
 
 
 @kernel
-def _tally(levels: Array, shares: Array, counts: Array) -> None:
+def _tally(levels: Array, priors: Array, densities: Array, counts: Array) -> None:
     for n in range(len(levels)):
-        for k in range(shares.shape[1]):
-            counts[levels[n], k] += shares[n, k]
+        level, total = levels[n], np.float32(1e-30)
+        for k in range(priors.shape[1]):
+            total += priors[n, k] * densities[level, k]
+        for k in range(priors.shape[1]):
+            counts[level, k] += priors[n, k] * densities[level, k] / total
 
 
 def free_densities(counts: Array) -> Array:
@@ -63,8 +67,9 @@ def free_densities(counts: Array) -> Array:
 
 
 def _normalised(counts: Array) -> Array:
-    shares = (counts + 1e-9) / (counts + 1e-9).sum(axis=0)
-    return np.ascontiguousarray((1 - _STRAY) * shares + _STRAY / N_LEVELS, np.float32)
+    counts = counts + 1e-9
+    gains = (1 - _STRAY) / np.einsum("lk->k", counts)
+    return np.ascontiguousarray(counts * gains + _STRAY / N_LEVELS, np.float32)
 
 
 @dataclass(frozen=True)
@@ -111,8 +116,8 @@ class Appearance:
     @cached_property
     def densities(self) -> Array:
         """(levels, matters) float32: the chance of each grey level in each matter."""
-        densities = free_densities(self.counts).astype(float)
-        densities[:, INSIDE] = _bells(self.means, self.spreads)[:, INSIDE]
+        outside = free_densities(self.counts[:, OUTSIDE])
+        densities = np.hstack([outside, _bells(self.means[INSIDE], self.spreads[INSIDE])])
         low, high = sorted(self.means[[Matter.CSF, Matter.CORTEX]])
         edge = self.spreads[Matter.WHITE]
         mixed = special.ndtr((_LEVELS - low) / edge) - special.ndtr((_LEVELS - high - 1) / edge)

@@ -66,7 +66,7 @@ class Maps:
         count, n_maps = len(places), self.values.shape[-1]
         found = np.empty((count, n_maps), f32), np.empty(count, f32), np.empty((count, 3), f32)
         grid = self.values.reshape(-1), self.values.shape, f32(1 / self.stride), f32(floor)
-        _read(*grid, places, levels, np.ascontiguousarray(densities / CERTAIN), *found)
+        _read(*grid, places, levels, np.ascontiguousarray(densities), *found)
         return found
 
 
@@ -169,7 +169,7 @@ def _read(
             a, b, c, d = a + w * rise_a, b + w * rise_b, c + w * rise_c, d + w * rise_d
             near, far = a + v * (b - a), c + v * (d - c)
             rise_near, rise_far = rise_a + v * (rise_b - rise_a), rise_c + v * (rise_d - rise_c)
-            density = densities[level, k]
+            density = densities[level, k] * f32(1 / CERTAIN)
             joint[n, k] = both = density * (near + u * (far - near) + floor)
             chance += both
             along_x += density * (far - near)

@@ -85,7 +85,7 @@ def fit_tissue(
         survey.denoiser,
         classes.field,
         potts_prior(picture, survey, settings.smoothness),
-        1 if gap > _HEAVY_NOISE and survey.noisiness[1] < _BLOTCHY else 3,
+        sweeps(survey, gap),
         partial(fit_tissue, n_classes=n_classes, settings=settings, centres=classes.centres),
     )
     return model, report | estimates(picture, survey, classes.field, seen)
@@ -132,6 +132,11 @@ def potts_prior(picture: PreparedImage, survey: Survey, smoothness: float) -> Wi
     near = window(picture, NEAR, 1)
     votes = near.weights[1:] * np.float32(strength / (near.weights[1:].sum() or 1))
     return Window(near.steps[1:], votes)
+
+
+def sweeps(survey: Survey, gap: float = np.inf) -> int:
+    """How often neighbours are heard, among classes this many units of doubt apart."""
+    return 1 if gap > _HEAVY_NOISE and survey.noisiness[1] < _BLOTCHY else 3
 
 
 def estimates(

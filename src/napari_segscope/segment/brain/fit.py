@@ -22,7 +22,7 @@ _FREEDOM = 4.0
 _TRIAL_POINTS, _TRIAL_PASSES = 2000, 8
 _ALIKE = 0.03
 """In gaps: trials whose centres lie this close have become one."""
-_PRICE_IN_TRIALS, _PRICE_IN_A_SLICE = 4.0, 2.0
+_PRICE_IN_TRIALS, _PRICE_IN_A_SLICE = 4.0, 2.3
 """In nats a point: what a field must gain for each unit of its standard deviation."""
 _FAINT_FIELD = 0.035
 """In gaps: a field that moves values by less than this is anatomy, and is dropped."""
@@ -130,7 +130,7 @@ def fit_classes(
     if field.is_solid or len(seen.basis) == 1:
         return shaded
     # A field can follow what a single slice shows, and even take the place of a class.
-    return max(fit("field"), shaded, key=lambda each: _merit(each[0], seen, _PRICE_IN_A_SLICE))
+    return max(fit("field"), shaded, key=lambda each: _merit_in_a_slice(each[0], seen))
 
 
 def _begun(centres: Array, seen: Observations, field: BiasField) -> Classes:
@@ -200,6 +200,12 @@ def _merit(classes: Classes, seen: Observations, price: float) -> float:
     logs = np.log(np.einsum("k,kn->n", classes.shares, densities) + 1e-300)
     logs -= np.log((1 + excess) * classes.spread).sum(axis=0)
     return float(np.average(logs, weights=seen.weights) - price * excess.std(axis=1).sum())
+
+
+def _merit_in_a_slice(classes: Classes, seen: Observations) -> float:
+    """The merit at the best spread. A true field may leave less than the fit's least one."""
+    narrower = (replace(classes, spread=share * classes.spread) for share in (1, 0.7, 0.5))
+    return max(_merit(each, seen, _PRICE_IN_A_SLICE) for each in narrower)
 
 
 def _improve(classes: Classes, seen: Observations, hold: _Held) -> Classes:
@@ -292,7 +298,8 @@ def refit_field(
         normals = np.array([gram(basis * each) for each in levels])
         return normals, np.einsum("tn,cn->ct", basis, levels * errors)
 
-    normals, pulls = map(sum, zip(*in_parts(moments, len(weights)), strict=True))
+    parts = in_parts(moments, len(weights))
+    normals, pulls = (np.sum(each, axis=0) for each in zip(*parts, strict=True))
     ridges = np.diag(field.stiffness) * normals[:, :1, :1] + 1e-12 * np.eye(len(seen.basis))
     fitted = np.linalg.solve(normals + ridges, pulls[..., None])[..., 0]
     fitted[:, 0] -= fitted @ seen.mean_basis  # the mean gain belongs to the centres

@@ -24,7 +24,13 @@ from napari_segscope.segment.brain.anatomy import (
 )
 from napari_segscope.segment.brain.atlas import head_atlas
 from napari_segscope.segment.brain.bias_field import BiasField
-from napari_segscope.segment.brain.estimation import Settings, estimates, fit_tissue, potts_prior
+from napari_segscope.segment.brain.estimation import (
+    Settings,
+    estimates,
+    fit_tissue,
+    potts_prior,
+    sweeps,
+)
 from napari_segscope.segment.brain.fit import (
     Classes,
     observe,
@@ -145,7 +151,7 @@ def fit_guided(
         survey.denoiser,
         field,
         potts_prior(picture, survey, settings.smoothness),
-        1,
+        sweeps(survey),
         partial(fit_tissue, n_classes=3, settings=settings, centres=centres),
         settings,
         head.alignment.warp,

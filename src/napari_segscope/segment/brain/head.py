@@ -58,7 +58,7 @@ class Head:
         level = sum(blurred, inside[box])
         solid = _solid(level > 0)
         inside[box] = np.where(solid == (level > 0), level, solid - np.float32(0.5))
-        return inside
+        return np.asarray(inside)
 
     def brain(self, *, as_lazy: bool = False) -> Array:
         """Which voxels of the scan lie inside the skull."""

@@ -11,6 +11,7 @@ from napari_segscope.core.grid import (
     Box,
     bounding_box,
     box_shape,
+    cut,
     halved,
     moved,
     overlap,
@@ -110,7 +111,9 @@ class TissueModel(BlockModel):
             if 0 not in box_shape(used):
                 tile = moved(used, tile)
                 grown = overlap(widened(tile, reach), whole)
-                out[..., *tile] = self._solve(block, grown, wanted)[..., *relative(tile, grown)]
+                cut(out, *tile)[...] = cut(
+                    self._solve(block, grown, wanted), *relative(tile, grown)
+                )
 
         run_each(fill, halved(whole, _TILE_VALUES // sum(self.centres.shape)))
         return out
@@ -130,7 +133,7 @@ class TissueModel(BlockModel):
         found = self._mean_field(evidence, inside, seeds, wanted == "memberships")
         if wanted == "fractions":
             found = self._unmixed(values, inside, found, evidence)
-        return np.asarray(found.reshape(found.shape[:-1] + inside.shape)[..., *core])
+        return cut(found.reshape(found.shape[:-1] + inside.shape), *core)
 
     def _unmixed(self, values: Array, inside: Array, classes: Array, evidence: Evidence) -> Array:
         fractions, kinds = np.zeros((len(self.centres), inside.size), f32), evidence.kinds

@@ -1,7 +1,7 @@
 """The voxels that tissue classes are fitted on. Flipping or transposing a scan keeps them."""
 
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 from typing import Self
 
 import numpy as np
@@ -98,7 +98,7 @@ class Survey:
         raw, at = self.patches.values[:, *self.denoiser.reach], self.patches.positions
         values, purity = _denoised(self.patches, self.denoiser, self._doubt)
         pairs = zip(self.tickets, at, strict=True)
-        drawn = np.sum([each[indices] for each, indices in pairs], axis=0, dtype=np.uint32)
+        drawn = reduce(np.add, (each[indices] for each, indices in pairs))
         order = _ranked(drawn, raw[0], values[0], purity)
         order = order[self.kept[order]]
         raw, values, purity, at = (each.take(order, axis=-1) for each in (raw, values, purity, at))

@@ -42,17 +42,17 @@ def without_surround(image: ArrayLike, channel_axis: int | str | None) -> Array 
     sides = _finite_planes(channels, (0, 1)) or middles
     if not sides or (surround := _surround(sides, planes := np.hstack(sides + middles))) is None:
         return None
-    differs = partial(_beyond, *surround.tolist())
+    differs = partial(_beyond, surround[0], surround[1])
     filled = differs(channels) if lazy.is_lazy(array) else where(differs, channels)
     if not differs(planes).any() and not filled.any():
         require_distinct(1, 2)
     return filled
 
 
-def _beyond(lows: list[float], highs: list[float], channels: Array) -> Array:
+def _beyond(lows: Array, highs: Array, channels: Array) -> Array:
     each = (
         channel != low if low == high else (channel < low) | (channel > high)
-        for channel, low, high in zip(channels, lows, highs, strict=True)
+        for channel, low, high in zip(channels, lows.tolist(), highs.tolist(), strict=True)
     )
     beyond: Array = reduce(or_, each)
     return beyond
@@ -103,5 +103,5 @@ def _finite_planes(channels: Array, places: tuple[float, ...]) -> list[Array]:
 
 
 def _share(planes: list[Array], low: Array, high: Array) -> float:
-    beyond = (_beyond(low.tolist(), high.tolist(), plane) for plane in planes)
+    beyond = (_beyond(low, high, plane) for plane in planes)
     return float(1 - np.mean([np.count_nonzero(each) / each.size for each in beyond]))

@@ -114,7 +114,7 @@ class SimilarityFilter:
         strides = np.array([height * width, width, 1])
         padded = np.empty(depth * height * width + WIDTH, np.float32)
         run_chunks(lambda a, b: padded[a:b].fill(_OUTSIDE), len(padded), LIGHT_CHUNK_PIXELS)
-        z, y = np.indices(grey.shape[:2], sparse=True)
+        z, y = np.ogrid[: grey.shape[0], : grey.shape[1]]
         starts = (z * strides[0] + y * strides[1] + reach @ strides).ravel()
         rows, keep = grey.reshape(len(starts), -1), inside.reshape(len(starts), -1)
         run_rows(lambda a, b: _pad(rows[a:b], keep[a:b], starts[a:b], padded), grey.shape)

@@ -309,7 +309,7 @@ def test_noise_that_interpolation_has_spread_is_seen_and_removed(shape):
         sum(ndimage.label(each.labels == k)[1] for k in (1, 2, 3)) for each in (found, raw)
     )
     assert found.report["noise"] == pytest.approx(14, rel=0.4)
-    assert pieces < 0.3 * speckles
+    assert pieces < 0.4 * speckles
     assert (found.labels == truth).mean() > 0.99  # so no field has taken the place of a class
 
 

@@ -44,7 +44,7 @@ def _holds_labels(source: io.Source) -> bool:
 def image_paths(folder: Path, *, at_any_depth: bool) -> list[Path]:
     """What opens each image of a folder, in the order of their names."""
     files = (each for each in folder.iterdir() if each.is_file() and each.name[0] != ".")
-    found = io.find_scans(folder if at_any_depth else filter(is_readable, files))
+    found = io.find_scans(folder if at_any_depth else [each for each in files if is_readable(each)])
     return natural_order({each.path for each in without_labels(found)})
 
 

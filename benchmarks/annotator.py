@@ -71,6 +71,24 @@ def superpixel_brush(sizes):
     return lambda point, _: [patches.pixels(patches.labels[point]) for patches in sizes]
 
 
+def clicks_that_divide(truth, brush, finest):
+    """`clicks_to_goal` for a `Brush`, whose excess the next click trims.
+
+    An error is left if it lies in one of the `finest` superpixels that was clicked already.
+    """
+    labels, given_up = np.zeros_like(truth), np.zeros(truth.shape, bool)
+    for clicks in range(MOST_CLICKS):
+        if (wrong := labels != truth).mean() <= 1 - GOAL:
+            return clicks
+        if np.mean(wrong & given_up) > 1 - GOAL:
+            break
+        point = deepest(*largest_error(wrong & ~given_up, truth))
+        for _, pixels in brush.along(tuple(np.c_[list(point)]), truth[point], labels):
+            labels[pixels] = truth[point]
+        given_up |= finest == finest[point]
+    return MOST_CLICKS
+
+
 def first_scribbles(truth):
     """A stroke in each region that covers at least 0.5% of the image."""
     scribbles = np.zeros_like(truth)

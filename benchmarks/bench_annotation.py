@@ -32,17 +32,16 @@ def clicks():
     the one that does most good, and the keys that set it are not counted. A run that cannot reach
     95%, or needs over 1,000 clicks, counts as 1,000; the ratio is of medians, which that cap does
     not move. The round brush's best radius is chosen for each image from 12, 18, 24, 32 and 44.
+    Berkeley's subjects drew the labels, and the superpixels' constants were tuned on these images.
     """
     counts = {}
     for image, truth in photographs():
         mosaic = Mosaic(image)
         sizes = [mosaic.patches(size) for size in range(N_SIZES)]
         fixed_radius = [annotator.round_brush(truth.shape, [radius]) for radius in RADII[::-1]]
-        fixed_size = [annotator.superpixel_brush([each]) for each in sizes[:0:-1]]
         tools = {
             "Round brush, best fixed radius": fixed_radius,
             "Round brush, free radius": [annotator.round_brush(truth.shape, (4, 8, *RADII, 64))],
-            "Fill, best fixed size": fixed_size,
             "Fill, free size": [annotator.superpixel_brush(sizes)],
         }
         for name, brushes in tools.items():
@@ -50,6 +49,8 @@ def clicks():
             for brush in brushes:
                 fewest = annotator.clicks_to_goal(truth, brush, fewest)
             counts.setdefault(name, []).append(fewest)
+        coarsest = annotator.clicks_that_divide(truth, mosaic.brush(N_SIZES - 1), mosaic.labels)
+        counts.setdefault("Fill, held at its coarsest", []).append(coarsest)
     peer = np.median(counts["Round brush, best fixed radius"])
     for name, each in counts.items():
         yield {
@@ -58,7 +59,6 @@ def clicks():
             "Mean": round(np.mean(each)),
             "Images finished": int(np.sum(np.less(each, annotator.MOST_CLICKS))),
             "Ratio": f"{np.median(each) / peer:.2f}",
-            "Target": "0.33" * (name == "Fill, free size"),
         }
 
 
@@ -74,7 +74,8 @@ def scribbles():
 
     Mean accuracy on the same 20 images. The annotator draws a stroke of up to 40 pixels in each
     region that covers 0.5% of the image, then ten more, each in the largest error of `spread`.
-    scikit-image's `random_walker`, at its defaults, gets the very same strokes.
+    scikit-image's `random_walker`, at its defaults, gets the very same strokes. The constants of
+    `spread` were tuned on these images, which Berkeley's subjects labelled.
     """
     scores = {"One for each region": [], "Ten more": []}
     for image, truth in photographs():
@@ -91,7 +92,6 @@ def scribbles():
             "spread": f"{ours.mean():.3f}",
             "random_walker": f"{peer.mean():.3f}",
             "Images where spread is ahead": int(np.sum(ours > peer)),
-            "Target": "above random_walker",
         }
 
 
@@ -113,7 +113,6 @@ def scribble_speed():
             "spread (ms)": round(1000 * ours),
             "random_walker (ms)": round(1000 * peer),
             "Times faster": round(peer / ours),
-            "Target": 10,
         }
 
 
@@ -142,7 +141,7 @@ def brush_click():
     """
     random = np.random.default_rng(0)
     volume = ndimage.zoom(random.normal(size=(16, 16, 16)).astype(np.float32), 16, order=1)
-    patches = Mosaic(volume + random.random(volume.shape, np.float32) / 4).patches(DEFAULT_SIZE)
+    patches = Mosaic(volume + random.random(volume.shape, np.float32) / 4).brush(DEFAULT_SIZE)
     layer = ViewerModel().add_labels(np.ones(volume.shape, np.uint16))
     record_of(layer).edits.corrections = Corrections(layer.data.copy())
     layer.mode = "paint"
@@ -167,6 +166,5 @@ def brush_click():
             "Tool": name,
             "Time (ms)": f"{1000 * taken:.2f}",
             "Ratio": f"{taken / times[0]:.1f}",
-            "Target": "2" * name.startswith("Fill"),
             "Memory (kB)": round(extra_bytes(partial(click, *tool)) / 1000),
         }

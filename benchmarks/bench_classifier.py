@@ -5,6 +5,7 @@ from scipy import ndimage
 
 from benchmarks import datasets, textures
 from benchmarks.harness import extra_bytes, seconds, table
+from napari_segscope import set_threads
 from napari_segscope.annotation import Mosaic, spread
 from napari_segscope.segment import classify, train_classifier
 
@@ -57,9 +58,8 @@ def accuracy():
     score is the mean Dice of the classes on the other images, over two draws of the strokes. The
     forest has 100 trees on scikit-image's `multiscale_basic_features`, at widths of 1 to 16. The
     classifier's constants were chosen on the first half of the unseen images, and on both in 3D.
-    The mosaics and the vessels are generated, and the 3D nuclei are model-labelled and
-    proofread by their authors. The target for the first three sets is a mean gain of 0.03, and
-    none below -0.01.
+    The mosaics and the vessels are generated, and the 3D nuclei are model-labelled and proofread
+    by their authors. The other labels are those of the people who published each set.
     """
     rows = [_dice_row(name.capitalize(), textures.textures(name), (0, 1)) for name in SCORED]
     means = {key: np.mean([row[key] for row in rows]) for key in list(rows[0])[1:]}
@@ -93,7 +93,8 @@ def against_spreading():
 
     Mean Dice of the classes on the first three images of each set. Each class gets one or three
     strokes of up to 40 by 3 pixels where it is deepest, or 15 at random as above. Of a photograph,
-    the four largest regions count.
+    the four largest regions count. Both methods were tuned on some of these images. The labels are
+    as above, BrainWeb's model, and those of Berkeley's subjects.
     """
     scan, tissues = datasets.brainweb(noise=5)
     sets = {name.capitalize(): textures.textures(name) for name in SCORED}
@@ -131,7 +132,32 @@ def speed():
             "`train_classifier` and `classify` (ms)": round(1000 * found),
             "Forest (ms)": round(1000 * peer),
             "Times faster": round(peer / found),
-            "Target": 10,
+        }
+
+
+@table(timed=True)
+def cores():
+    """The classifier on one core and on two
+
+    Teaching on two images and labelling the others, as above. The large image is one of the
+    membranes, repeated to 2048 x 2048.
+    """
+    sets = {name.capitalize(): textures.textures(name) for name in ("membranes", "glands")}
+    *taught, (unseen, _) = sets["Membranes"][: textures.TAUGHT + 1]
+    sets["A large image"] = [*taught, (np.tile(unseen, (4, 4)), None)]
+    sets["Nuclei in 3D"] = textures.nuclei_stacks()
+    for name, pairs in sets.items():
+        given = *textures.taught(pairs), [image for image, _ in pairs[textures.TAUGHT :]]
+        times = []
+        for threads in (1, 2):
+            set_threads(threads)
+            times.append(1000 * seconds(partial(ours, *given)))
+        set_threads(None)
+        yield {
+            "Images": name,
+            "One core (ms)": round(times[0]),
+            "Two cores (ms)": round(times[1]),
+            "Times faster": f"{times[0] / times[1]:.2f}",
         }
 
 

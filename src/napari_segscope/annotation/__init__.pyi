@@ -2,12 +2,12 @@ from .corrections import Corrections as Corrections
 from .doubts import Tour as Tour
 from .doubts import doubt as doubt
 from .mosaic import Mosaic as Mosaic
-from .mosaic import Patches as Patches
 from .objects import deletion as deletion
 from .objects import joining as joining
 from .objects import splitting as splitting
 from .outlining import Outline as Outline
 from .outlining import outline as outline
+from .patches import Patches as Patches
 from .spreading import Spread as Spread
 from .spreading import spread as spread
 from .strokes import swept as swept

@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import ndimage
-from scipy.sparse import csr_array
 
 from napari_segscope import superpixels
-from napari_segscope.annotation.strokes import Indices
+from napari_segscope.annotation.patches import Brush, Patches
 from napari_segscope.core.declare import bind
-from napari_segscope.core.errors import require_memory, require_shape
+from napari_segscope.core.errors import require_memory
 from napari_segscope.core.grid import Grid, channels_first
 from napari_segscope.core.parameters import Array, ChannelAxis
 from napari_segscope.ndimage.colour import lab
@@ -91,40 +89,16 @@ class Mosaic:
 
     def patches(self, size: int = DEFAULT_SIZE) -> Patches:
         """The superpixels of a size in `range(N_SIZES)`. Each is a union of smaller ones."""
+        return Patches(self._table(size)[self.labels])
+
+    def brush(self, size: int = DEFAULT_SIZE) -> Brush:
+        """Those superpixels, to paint with. Above the default size they can be divided."""
+        finest = 0 if size > DEFAULT_SIZE else size
+        return Brush(self.labels, [self._table(each) for each in range(size, finest - 1, -1)])
+
+    def _table(self, size: int) -> Array:
         usual = max(self.count / 2**DEFAULT_SIZE, 1)
         ladder = np.log([self.count, usual, min(_COARSEST * self._n_frames, usual)])
         count = round(math.exp(np.interp(size, [0, DEFAULT_SIZE, N_SIZES - 1], ladder)))
         table = self._merges.cut(count)
-        return Patches(table.astype(np.min_scalar_type(table.max()))[self.labels])
-
-
-class Patches:
-    """Superpixels of one size, each of which can be looked up without searching the image."""
-
-    def __init__(self, labels: Array) -> None:
-        self.labels = labels
-        self._boxes = ndimage.find_objects(labels)
-
-    def __len__(self) -> int:
-        return len(self._boxes)
-
-    def pixels(self, patch: int) -> Indices:
-        """The pixels of one superpixel."""
-        box = self._boxes[patch - 1]
-        inside = self.labels[box] == patch
-        within = np.unravel_index(np.flatnonzero(inside), inside.shape)
-        return tuple(axis + side.start for axis, side in zip(within, box, strict=True))
-
-    def snap(self, painting: Array) -> Array:
-        """Give each superpixel the label that covers most of it; a tie goes to paint over 0."""
-        require_shape("painting", painting.shape, self.labels.shape)
-        painted = painting != 0
-        ids, columns = np.unique(painting[painted], return_inverse=True)
-        if not len(ids):
-            return np.zeros_like(painting)
-        shape = len(self) + 1, len(ids)
-        votes = csr_array((np.ones(len(columns), int), (self.labels[painted], columns)), shape)
-        blank = np.bincount(self.labels[~painted], minlength=shape[0])
-        wins = votes.max(axis=1).toarray().ravel() >= np.maximum(blank, 1)
-        winners = np.where(wins, ids[votes.argmax(axis=1)], 0).astype(painting.dtype)
-        return np.where(self.labels > 0, winners[self.labels], painting)
+        return table.astype(np.min_scalar_type(table.max()))

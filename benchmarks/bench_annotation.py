@@ -32,7 +32,7 @@ def clicks():
     the one that does most good, and the keys that set it are not counted. A run that cannot reach
     95%, or needs over 1,000 clicks, counts as 1,000; the ratio is of medians, which that cap does
     not move. The round brush's best radius is chosen for each image from 12, 18, 24, 32 and 44.
-    Berkeley's subjects drew the labels, and the superpixels' constants were tuned on these images.
+    Berkeley's subjects drew the labels, and these images were not kept out of the tuning.
     """
     counts = {}
     for image, truth in photographs():
@@ -74,8 +74,8 @@ def scribbles():
 
     Mean accuracy on the same 20 images. The annotator draws a stroke of up to 40 pixels in each
     region that covers 0.5% of the image, then ten more, each in the largest error of `spread`.
-    scikit-image's `random_walker`, at its defaults, gets the very same strokes. The constants of
-    `spread` were tuned on these images, which Berkeley's subjects labelled.
+    scikit-image's `random_walker`, at its defaults, gets the very same strokes. Berkeley's subjects
+    drew the labels, and these images were not kept out of the tuning.
     """
     scores = {"One for each region": [], "Ten more": []}
     for image, truth in photographs():

@@ -93,7 +93,7 @@ def against_spreading():
 
     Mean Dice of the classes on the first three images of each set. Each class gets one or three
     strokes of up to 40 by 3 pixels where it is deepest, or 15 at random as above. Of a photograph,
-    the four largest regions count. Both methods were tuned on some of these images. The labels are
+    the four largest regions count. These images were not kept out of the tuning. The labels are
     as above, BrainWeb's model, and those of Berkeley's subjects.
     """
     scan, tissues = datasets.brainweb(noise=5)

@@ -297,7 +297,13 @@ def test_renumbered_objects_keep_their_measures():
 
 @pytest.mark.parametrize(
     ("name", "floor"),
-    [("nuclei", 0.86), ("fluorescence", 0.82), ("monuseg", 0.7), ("volumes", 0.7)],
+    [
+        ("nuclei", 0.9),
+        ("fluorescence", 0.82),
+        ("stained", 0.64),
+        ("monuseg", 0.73),
+        ("volumes", 0.75),
+    ],
 )
 def test_real_nuclei(real_data, name, floor):
     scores = [
@@ -309,9 +315,43 @@ def test_real_nuclei(real_data, name, floor):
 
 def test_real_tiles(real_data):
     pairs = [(objects(i, polarity="dark").labels > 0, truth) for i, truth in real_data.tiles()]
-    assert np.mean([metrics.f_value(*pair)[1] for pair in pairs]) >= 0.45
+    assert np.mean([metrics.f_value(*pair)[1] for pair in pairs]) >= 0.49
 
 
 def test_a_blank_slide_holds_no_nuclei():
     grain = ndimage.gaussian_filter(np.random.default_rng(0).normal(0, 9, (99, 99, 3)), (2, 2, 0))
     assert not objects(grain + np.array([180, 150, 210])).labels.any()
+
+
+def test_ellipses_that_lie_side_by_side_are_parted():
+    places = [(y, x) for y in (20, 50, 80) for x in range(20, 160, 40)]
+    places += [(y, x) for y in (120, 132) for x in (30, 80, 130)]
+    inside = [np.hypot((Y - y) / 7, (X - x) / 12) <= 1 for y, x in places]
+    truth = np.select(inside, range(1, len(places) + 1))
+    assert_found(objects(noisy(80.0 * (truth > 0))).labels, truth)
+
+
+def test_grainy_objects_stay_whole():
+    truth = discs(*[(y, x, 20) for y in (28, 80, 132) for x in (28, 80, 132)])
+    grain = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=Y.shape), 2)
+    image = 80 * (truth > 0) * np.exp(0.35 * grain / grain.std())
+    assert_found(objects(noisy(image)).labels, truth)
+
+
+def test_clear_objects_vouch_for_faint_ones_of_their_shape():
+    truth = discs(*[(y, x, 7) for y in range(16, 160, 32) for x in range(16, 160, 32)])
+    texture = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=Y.shape), 3)
+    image = np.r_[0, np.resize([30, 30, 10], 25)][truth] + texture / texture.std()
+    assert metrics.object_f1(objects(image).labels, truth) > 0.95
+
+
+def test_a_flaw_is_found_where_the_lighting_passes_for_objects():
+    truth = discs((60, 100, 4))
+    image = 100 + 30 * np.sin(X / 14) * np.sin(Y / 14) - 60 * truth
+    assert_found(objects(noisy(image), polarity="dark").labels, truth, dice=0.8)
+
+
+def test_a_darkly_stained_section_is_still_one():
+    image = section(0) * np.array([0.3, 0.2, 0.35])
+    image[:6, :6] = 255
+    assert objects(image).report["parameters"]["stain"] == "haematoxylin"

@@ -14,7 +14,7 @@ from napari_segscope.segment.objects.frames import Frame
 
 _THIN, _RIPPLE = 1.5, 0.1
 """In pixels of depth: a hill that is no higher, or rises no more, is never an object by itself."""
-_NECK = 0.4
+_NECK = 0.45
 """An outline that narrows by this share of its depth always parts two objects."""
 _SHAPE = np.array([3.2, -0.9, -6.8, 2.6])
 _ODD_WIDTH, _FAINT = -3.5, -1.4
@@ -22,11 +22,11 @@ _ODD_WIDTH, _FAINT = -3.5, -1.4
 
 Its shape gives a constant, its misfit to an ellipse, its contact with others and its plumpness.
 """
-_COST = 0.38
+_COST = 0.42
 """Of each object, so that parts must be much likelier than their whole."""
 _FAINTEST, _FAINTEST_UNLIKELY = 0.08, 0.8
 """The share of the typical height that any thing needs, and that a misshapen or odd one does."""
-_FEW = 4
+_FEW = 5
 """So many objects say only half as much about what is typical as a great many do."""
 
 
@@ -86,13 +86,13 @@ class Candidates:
 
     def chosen(self, heights: Array, counts: Array) -> Array:
         """Each hill's candidate in the likeliest partition; -1 for debris, or if not `counts`."""
-        # The well-shaped and tall ones say what is typical, however much debris there is.
+        # The well-shaped, large and tall ones say what is typical, however much debris there is.
         heights = heights.clip(1e-6)
-        weights = counts * self.likeness * self.widths * heights + 1e-12
+        weights = counts * self.likeness * self.widths**2 * heights + 1e-12
         width, height = (x - weights @ x / weights.sum() for x in np.log([self.widths, heights]))
         odds = self.shape_odds + _ODD_WIDTH * abs(width).clip(max=1) - _FAINT * height.clip(max=0)
         chances = expit(odds)
-        needed = self.trust(counts) * np.minimum(1.3 - 2 * chances, _FAINTEST_UNLIKELY)
+        needed = max(self.trust(counts), 1 / 3) * np.minimum(1.3 - 2 * chances, _FAINTEST_UNLIKELY)
         counts = counts & (np.exp(height) >= needed.clip(_FAINTEST))
         nodes = self.tree.best_cut(np.where(self.is_allowed, chances * counts - _COST, -np.inf))
         return np.where(counts[nodes], nodes, -1)

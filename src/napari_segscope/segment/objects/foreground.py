@@ -19,7 +19,7 @@ from napari_segscope.segment.objects.scale_space import FINE
 CLEAR = 2.0
 """In significances. A thing that scores less must have `_RIVAL` of its frame's best score."""
 _RIVAL = 0.8
-_OUTLINE = 0.46
+_OUTLINE = 0.45
 """An object ends midway between this share of the nearest peak and the blurred heights."""
 _PEAK_BLUR, _PEAK_WINDOW = 0.12, 0.5
 """Shares of the size: that blur, and how near the nearest peak is."""

@@ -54,15 +54,10 @@ class Objects(Result):
         runs = LabelRuns.of(np.asarray(picture.on_grid("labels", labels)))
         ids = np.union1d(runs.ids, 0)
         rows = renumber(grid.fold(labels), ids, (np.cumsum(ids != 0) * (ids != 0)).astype(np.int32))
-        moments = np.sum(
-            [
-                original_moments(
-                    picture, b, np.ascontiguousarray(cut(rows, b.frame, *b.box)), len(ids)
-                )
-                for b in picture.blocks
-            ],
-            axis=0,
-        )[1:]
+        moments = np.zeros((len(ids) - 1, 1 + 2 * picture.n_channels))
+        for block in picture.blocks:
+            own = np.ascontiguousarray(cut(rows, block.frame, *block.box))
+            moments += original_moments(picture, block, own, len(ids))[1:]
         grounds = _grounds(picture, rows, len(ids) - 1, np.logical_or(rows, grid.fold(self.labels)))
         table = moments_table(picture, moments)
         means = moments[:, 1 : 1 + picture.n_channels].T / moments[:, 0].clip(1)

@@ -56,7 +56,7 @@ def labelled(name, pattern="*"):
 
 def halves(scores):
     return {
-        "Held out": np.mean(scores[1::2]),
+        "Other half": np.mean(scores[1::2]),
         "Tuning": np.mean(scores[::2]),
         "All": np.mean(scores),
     }
@@ -66,9 +66,13 @@ def halves(scores):
 def nuclei():
     """Finding nuclei.
 
-    The mean object F1, at the defaults for every set. Those were set on the first, third, fifth...
-    image of each. The others were held out, and scored a few times on the way. The peer sees the
-    haematoxylin of colour pictures, and gets the blur of 0, 1 or 2 pixels that suits each set.
+    The mean object F1, at the defaults for every set. They were tuned on the first, third,
+    fifth... image of each. The other half was scored several times on the way. It is held out for
+    the common kinds, the sections and the stacks, but not for the rarer kinds and the stained
+    cells, five of whose images were studied. The peer sees the haematoxylin of colour pictures, and
+    gets the blur of 0, 1 or 2 pixels that suits each set. The Carpenter lab labelled the first
+    three sets and MoNuSeg's team the sections; the stacks are model-labelled, and proofread by
+    their authors.
     """
 
     def scores(name, method):
@@ -97,8 +101,9 @@ def faultless_parts(image, truth, gap=8, least=64):
 def tiles():
     """Finding defects.
 
-    The mean F-value over 30 magnetic tiles, with `polarity="dark"` and otherwise the defaults, in
-    the same halves. False alarms are the objects found in an average strip beside the defects.
+    The mean F-value over 30 magnetic tiles, labelled by their publishers, with `polarity="dark"`
+    and otherwise the defaults. Both halves were studied in tuning, so neither is held out. False
+    alarms are the objects found in an average strip beside the defects.
     """
     methods = {
         "`objects`": lambda image: segment.objects(image, polarity="dark").labels,
@@ -118,7 +123,8 @@ def walls():
     """Finding cells from their walls.
 
     The object F1 of `cells` at its defaults, where the reference has a cell. The tuning half is one
-    side of the ovule, and the first, third and fifth micrograph.
+    side of the ovule, and the first, third and fifth micrograph; the other is held out. The ovule
+    is model-labelled and proofread by its authors; Cardona et al. labelled the micrographs.
     """
     ((image, truth, spacing),) = labelled("volumes", "sample_ovule")
     sides = zip(np.split(image, 2, axis=2), np.split(truth, 2, axis=2), strict=True)
@@ -136,8 +142,9 @@ def walls():
 def doubts():
     """Where "Next doubt" leads.
 
-    Of the first five places in each held-out image of nuclei, the share that lie on a mistake of
-    `objects`, beside the share of all the pixels in objects that do.
+    Of the first five places in each image of nuclei that its weights were not fitted on, the share
+    that lie on a mistake of `objects`, beside the share of all the pixels in objects that do. The
+    images and their labels are those of "Finding nuclei".
     """
     for name, title in SETS.items():
         hits, chance = [], []

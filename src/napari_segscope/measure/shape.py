@@ -18,7 +18,7 @@ def shape_columns(runs: LabelRuns, steps: tuple[float, ...]) -> dict[str, Array]
     n_axes, scale = len(steps), np.array(steps)
     size = runs.counts * scale.prod()
     into_space = np.eye(3)[-n_axes:] * scale[:, None]
-    variances = np.linalg.eigvalsh(into_space @ runs.covariances() @ into_space.T)
+    variances = np.linalg.eigvalsh(into_space @ runs.covariances @ into_space.T)
     # A solid ellipse or ellipsoid with these variances has these axes.
     axes = 2 * np.sqrt((n_axes + 2) * np.maximum(variances, 0))
     outline = _outline_size(runs, scale)

@@ -1,7 +1,5 @@
 """The Gaussian blur and the box mean. Edges are mirrored."""
 
-import math
-from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -20,22 +18,6 @@ def gaussian_blur(values: Array, steps: Steps, sigma: float) -> Array:
     for axis, step in enumerate(steps, values.ndim - len(steps)):
         if reach := len(bell := _bell(sigma / step, values.dtype)) // 2:
             along(values, axis, _blur_strips, bell, reach=reach)
-    return values
-
-
-def inner_blur(values: Array, axes: Iterable[int], sigma: float) -> Array:
-    """A Gaussian blur of a small tile, less the margin along `axes` whose window is not whole."""
-    bell = _bell(sigma, values.dtype)
-    for axis in axes:
-        stride, kept = math.prod(values.shape[axis + 1 :]), values.shape[axis] - len(bell) + 1
-        if stride == 1:  # rows are too short to vectorise one by one, so they run on
-            whole = np.empty(values.shape, values.dtype)
-            _correlate(values.reshape(1, -1), 1, bell, whole.ravel()[: 1 - len(bell)][None])
-            values = whole[(slice(None),) * axis + (slice(kept),)]
-        else:
-            lines = values.reshape(math.prod(values.shape[:axis]), -1)
-            values = np.empty((*values.shape[:axis], kept, *values.shape[axis + 1 :]), values.dtype)
-            _correlate(lines, stride, bell, values.reshape(len(lines), -1))
     return values
 
 
@@ -64,33 +46,29 @@ def box_mean(values: Array, steps: Steps, width: float) -> Array:
 
 def _blur_strips(batch: Array, out: Array, weights: Array) -> Array:
     lanes = batch.shape[2]
-    _correlate(
-        batch.reshape(1, -1), lanes, weights, out.ravel()[: (1 - len(weights)) * lanes][None]
-    )
+    _correlate(batch.ravel(), lanes, weights, out.ravel()[: (1 - len(weights)) * lanes])
     return out
 
 
 @kernel
-def _correlate(lines: Array, stride: int, weights: Array, out: Array) -> None:
+def _correlate(line: Array, stride: int, weights: Array, out: Array) -> None:
     """A weighted sum of pixels `stride` apart, with an odd number of symmetric weights."""
-    reach, step, length = len(weights) // 2, np.uint64(stride), out.shape[1]
-    for n in range(len(lines)):
-        for low in range(0, length, 2 * RUN):
-            first, size = np.uint64(low), np.uint64(min(2 * RUN, length - low))
-            middle = first + np.uint64(reach) * step
-            # Two pairs a pass, which halves the stores. Of an odd number, the first pass takes one.
-            centre, nearest = weights[reach], weights[reach - 1] * np.float32(reach % 2)
+    reach, step = len(weights) // 2, np.uint64(stride)
+    for low in range(0, len(out), 2 * RUN):
+        first, size = np.uint64(low), np.uint64(min(2 * RUN, len(out) - low))
+        middle = first + np.uint64(reach) * step
+        # Two pairs a pass, which halves the stores. Of an odd number, the first pass takes one.
+        centre, nearest = weights[reach], weights[reach - 1] * np.float32(reach % 2)
+        for i in range(size):
+            at = middle + i
+            out[first + i] = centre * line[at] + nearest * (line[at - step] + line[at + step])
+        for k in range(1 + reach % 2, reach, 2):
+            near, far = np.uint64(k) * step, np.uint64(k + 1) * step
+            inner, outer = weights[reach + k], weights[reach + k + 1]
             for i in range(size):
                 at = middle + i
-                pair = lines[n, at - step] + lines[n, at + step]
-                out[n, first + i] = centre * lines[n, at] + nearest * pair
-            for k in range(1 + reach % 2, reach, 2):
-                near, far = np.uint64(k) * step, np.uint64(k + 1) * step
-                inner, outer = weights[reach + k], weights[reach + k + 1]
-                for i in range(size):
-                    at = middle + i
-                    total = inner * (lines[n, at - near] + lines[n, at + near])
-                    out[n, first + i] += total + outer * (lines[n, at - far] + lines[n, at + far])
+                pairs = line[at - near] + line[at + near], line[at - far] + line[at + far]
+                out[first + i] += inner * pairs[0] + outer * pairs[1]
 
 
 def _average(batch: Array, out: Array, size: int) -> Array:

@@ -72,6 +72,7 @@ class LabelRuns:
         """(axes, labels): the mean of the pixels' indices."""
         return np.asarray(self.per_label(np.add, self._middles * self.lengths) / self.counts)
 
+    @cached_property
     def covariances(self) -> Array:
         """(labels, axes, axes): of the pixels' indices."""
         offsets = self._middles - self.per_run(self.centroids)
@@ -84,7 +85,7 @@ class LabelRuns:
 
         `steps` is the matrix that takes pixel indices into space.
         """
-        directions = np.linalg.eigh(steps @ self.covariances() @ steps.T)[1][..., -1] @ steps
+        directions = np.linalg.eigh(steps @ self.covariances @ steps.T)[1][..., -1] @ steps
         towards = self.per_run(directions.T)
         middle = ((self._middles - self.per_run(self.centroids)) * towards).sum(axis=0)
         half = np.abs(towards[-1]) * (self.lengths - 1) / 2

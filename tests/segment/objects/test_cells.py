@@ -3,7 +3,8 @@ import pytest
 from scipy import ndimage
 from skimage.segmentation import expand_labels, find_boundaries
 
-from napari_segscope import SegscopeError, metrics
+from napari_segscope import Cancelled, SegscopeError, metrics, watching
+from napari_segscope.ndimage import flooding
 from napari_segscope.segment.objects.cells import cells, grow_cells
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -76,3 +77,16 @@ def test_each_frame_grows_by_itself():
 def test_growing_asks_which_channel():
     with pytest.raises(SegscopeError, match="2 channels; choose the one"):
         grow_cells(SEEDS, np.stack([WALLS, WALLS]), channel_axis=0)
+
+
+def test_growing_can_be_cancelled_within_a_frame(monkeypatch):
+    floods, flood = [], flooding._flood
+    monkeypatch.setattr(flooding, "_flood", lambda *given: floods.append(flood(*given)))
+
+    def stop(*_):
+        if floods:
+            raise Cancelled
+
+    with pytest.raises(Cancelled), watching(stop):
+        grow_cells(np.tile(SEEDS, (5, 5)), np.tile(WALLS, (5, 5)), stained="walls")
+    assert len(floods) == 1

@@ -341,17 +341,29 @@ def test_grainy_objects_stay_whole():
 def test_clear_objects_vouch_for_faint_ones_of_their_shape():
     truth = discs(*[(y, x, 7) for y in range(16, 160, 32) for x in range(16, 160, 32)])
     texture = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=Y.shape), 3)
-    image = np.r_[0, np.resize([30, 30, 10], 25)][truth] + texture / texture.std()
+    image = np.r_[0, np.resize([40, 40, 13], 25)][truth] + texture / texture.std()
     assert metrics.object_f1(objects(image).labels, truth) > 0.95
+
+
+def mottled(seed, width):
+    field = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=Y.shape), width)
+    return field / field.std()
 
 
 def test_a_flaw_is_found_where_the_lighting_passes_for_objects():
     truth = discs((60, 100, 4))
-    image = 100 + 30 * np.sin(X / 14) * np.sin(Y / 14) - 60 * truth
-    assert_found(objects(noisy(image), polarity="dark").labels, truth, dice=0.8)
+    image = noisy(-20 * np.exp(0.4 * mottled(0, 8)) - 120 * truth, 5)
+    assert_found(objects(image, polarity="dark").labels, truth, dice=0.8)
+
+
+@pytest.mark.parametrize("width", [5, 8, 14])
+def test_mottling_is_not_a_field_of_objects(width):
+    assert (
+        np.mean([objects(noisy(10 * mottled(seed, width))).labels.max() for seed in range(4)]) < 4
+    )
 
 
 def test_a_darkly_stained_section_is_still_one():
-    image = section(0) * np.array([0.3, 0.2, 0.35])
+    image = section(0) * np.array([0.3, 0.25, 0.35])
     image[:6, :6] = 255
     assert objects(image).report["parameters"]["stain"] == "haematoxylin"

@@ -1,7 +1,7 @@
 """The ground that the lighting makes, and how far each pixel stands above it."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import reduce
 from typing import Self
@@ -38,6 +38,8 @@ class Search:
     is_crowded: bool
     noise: float
     """The standard deviation of a pixel."""
+    mottling: Callable[[Array], Array]
+    """How strong the ground's texture is known to be at some widths."""
 
     @property
     def detail(self) -> float:

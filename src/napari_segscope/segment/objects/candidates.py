@@ -58,7 +58,7 @@ class Candidates:
         is_allowed[tree.children[necks < 0]] = False
 
         counts, at = runs.counts, runs.centroids
-        squares = (runs.covariances().T + at * at[:, None]).reshape(9, -1)
+        squares = (runs.covariances.T + at * at[:, None]).reshape(9, -1)
         sums = tree.sums(np.vstack([counts, counts * at, counts * squares]))
         areas, centres = sums[0], sums[1:4] / sums[0]
         scatter = (sums[4:] / areas).reshape(3, 3, -1) - centres * centres[:, None]

@@ -50,7 +50,11 @@ def find(frame: Frame, search: Search, *, split: bool) -> tuple[Array, float]:
     counts = np.maximum(votes, totals / 4) > search.significance * search.noise * np.sqrt(areas)
     counts &= candidates.is_allowed & (areas >= frame.ball(search.smallest))
     # A peak of texture is less likely to be wide as well, so the score counts for more if it is.
-    scores = counts * candidates.tree.maxima(peaks[None])[0] / ground.spread_at(candidates.centres)
+    scores = (
+        counts
+        * candidates.tree.maxima(peaks[None])[0]
+        / np.maximum(ground.spread_at(candidates.centres), search.mottling(candidates.widths))
+    )
     scores *= np.minimum(areas / frame.ball(search.size), 4) ** 0.2 / search.significance
     # Texture has a few peaks that score too. But among many clear objects, so may their like.
     leeway = CLEAR * candidates.likeness * candidates.trust(scores >= CLEAR)

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from annotated_types import Ge
 from pydantic import PositiveFloat
 
@@ -27,6 +28,8 @@ _BYTES_PER_PIXEL = 20
 _SIGNS = {"auto": None, "bright": 1, "dark": -1}
 _NARROWEST_LIGHTING = 25.0
 """In pixels."""
+_MOST_FLAWED = 0.01
+"""A share of the pixels."""
 _SPECK = 2.75
 """In pixels. Impulses that fall side by side seldom make anything wider."""
 
@@ -49,9 +52,9 @@ def objects(
 ) -> Objects:
     """Find and number objects, such as nuclei or defects, sparse or crowded, under uneven light.
 
-    It measures the objects' size, takes the lighting out, outlines what stands clear of the ground
-    at about half its own height, parts objects that touch and drops debris. It sees the
-    haematoxylin of a stained section, the luminance of other colours, and the first of channels.
+    It measures the objects' size, takes the lighting out, outlines what stands clear of the ground,
+    parts it into the likeliest objects and drops debris. It sees the haematoxylin of a stained
+    section, the luminance of other colours, and the first of channels.
 
     Parameters
     ----------
@@ -60,10 +63,11 @@ def objects(
     size
         The width of a typical object, in the units of the spacing. By default it is estimated.
     split
-        Part touching objects at the neck between them.
+        Part touching objects, where the parts are more like the other objects than the whole is.
     significance
         How many standard deviations of the bare ground an object must stand out by. Lower finds
-        fainter objects. Up to twice this, only those that rival the clearest one count.
+        fainter objects. Up to twice this, only those count that rival the clearest one or are
+        shaped like many clear ones.
     smallest
         Objects smaller than a round one of this width are specks. By default a quarter of the size.
     largest
@@ -112,13 +116,17 @@ def objects(
     noise = Neighbourhoods.of(picture).noise
 
     def attempt(width: float, lighting: float) -> tuple[float, Search, Array]:
+        is_crowded = spectrum.is_crowded(width, is_section=stain != "none")
         search = Search(
             size=width,
             smallest=smallest / pixel if smallest else max(width / 4, _SPECK),
             largest=largest / pixel if largest else lighting,
             significance=significance,
-            is_crowded=spectrum.is_crowded(width, is_section=stain != "none"),
+            is_crowded=is_crowded,
             noise=noise,
+            mottling=spectrum.mottling
+            if width == FINE and not (size or is_crowded)
+            else np.zeros_like,
         )
         found = [
             find(frame, search, split=split) for frame in each_frame(frames, "Finding objects")
@@ -127,10 +135,10 @@ def objects(
 
     score, search, labels = attempt(width, lighting)
     if score < CLEAR and lighting > _NARROWEST_LIGHTING and not size:
-        # Nothing of that width is beyond doubt, so it may be the lighting's, with flaws on it.
-        fine = attempt(FINE, _NARROWEST_LIGHTING)
-        if fine[0] >= CLEAR:
-            score, search, labels = fine
+        # Nothing of that width is beyond doubt, so it may be lighting, with a few flaws on it.
+        fine_score, fine_search, flaws = attempt(FINE, _NARROWEST_LIGHTING)
+        if fine_score >= CLEAR and np.count_nonzero(flaws) < _MOST_FLAWED * picture.count:
+            search, labels = fine_search, flaws
     widths = {
         "size": size or search.size * pixel,
         "smallest": smallest or search.smallest * pixel,

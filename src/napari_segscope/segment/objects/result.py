@@ -88,4 +88,4 @@ def _grounds(picture: PreparedImage, labels: Array, count: int, covered: Array) 
 def position_moments(labels: Array, counts: Array) -> tuple[Array, Array]:
     """Each object's centroid and covariance, in pixel indices."""
     runs = LabelRuns.of(labels)
-    return runs.centroids.T, runs.covariances()
+    return runs.centroids.T, runs.covariances

@@ -12,6 +12,7 @@ from typing import Self
 
 import numpy as np
 
+from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.blur import gaussian_blur
 from napari_segscope.ndimage.coarse_grid import CoarseGrid
 from napari_segscope.segment.objects.frames import Frame
@@ -21,6 +22,8 @@ FINE = 7.0
 """In pixels: the size to look for where no width stands out, as on a surface with a few flaws."""
 _SKEWED = 0.5
 """Texture and lighting seldom skew a band more, and objects seldom less."""
+_MOTTLING = 4.0
+"""The standard deviation of a texture, as a multiple of that of its one band."""
 _SPARSE = 8.0
 """The kurtosis of a band in which objects cover about a tenth of the picture."""
 _ENOUGH = 2**16
@@ -120,6 +123,11 @@ class Spectrum:
         band = self.at(width)
         is_tissue = is_section and band.skewness > _SKEWED / 2 and band.kurtosis < _SPARSE
         return (band.is_crowded or is_tissue) and band.energy > self.at(width / 2).energy
+
+    def mottling(self, widths: Array) -> Array:
+        """The spread that the ground has at these widths, if only sparse things are objects."""
+        spreads = [math.sqrt(band.energy) * (band.kurtosis < _SPARSE) for band in self.bands]
+        return _MOTTLING * np.interp(widths, [band.width for band in self.bands], spreads)
 
     def sign(self, width: float) -> int:
         """-1 if the things of this width are plainly dark, else 1."""

@@ -1,12 +1,31 @@
 import cProfile
 import pstats
+import time
+from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
 from pathlib import Path
+from types import FunctionType
+from unittest.mock import patch
 
+import numba
 import numpy as np
+from numba.extending import is_jitted
 
-from benchmarks import datasets
+from benchmarks import datasets, plain_loops, textures
 from benchmarks.harness import seconds, table
+from benchmarks.heads import head
 from napari_segscope import metrics, segment, set_threads, superpixels
+from napari_segscope.segment.brain.head import forget_fit
+
+
+@contextmanager
+def _threads(count):
+    set_threads(count)
+    try:
+        yield
+    finally:
+        set_threads(None)
 
 
 def _jobs():
@@ -23,6 +42,22 @@ def _jobs():
         "VoI": (labels, lambda: metrics.variation_of_information(moved, labels)),
         "95% Hausdorff": (labels, lambda: metrics.hausdorff(moved, labels, percentile=95)),
     }
+
+
+def _head_fit():
+    scan = head("studyforrest_T1")
+    return lambda: (forget_fit(), segment.structures(scan))[1]
+
+
+def _classifier():
+    pairs = textures.textures("membranes")
+
+    def work():
+        model = segment.train_classifier(*taught)
+        return [segment.classify(image, model) for image, _ in pairs[textures.TAUGHT :]][-1]
+
+    taught = textures.taught(pairs)
+    return work
 
 
 def _hottest(work, count=2):
@@ -45,16 +80,112 @@ def limit():
     a number of such copies. A kernel near 1 a pass is bound by memory; the rest, by arithmetic.
     """
     for job, (source, work) in _jobs().items():
-        target = np.empty_like(source)
-        copy = seconds(lambda a=source, b=target: np.copyto(b, a), repeats=20)
-        both = seconds(work)
-        set_threads(1)
-        one, hottest = seconds(work), _hottest(work)
-        set_threads(None)
+        copy = seconds(partial(np.copyto, np.empty_like(source), source), repeats=20)
+        with _threads(1):
+            work()
+            hottest = _hottest(work)
         yield {
             "Job": job,
             "Copy, ms": 1000 * copy,
-            "One core, ms": 1000 * one,
-            "All cores, ms": 1000 * both,
             "Hottest kernels, in copies": ", ".join(f"`{n}` {t / copy:.1f}" for t, n in hottest),
+        }
+
+
+@table(timed=True)
+def cores():
+    """What a second core gains.
+
+    The whole call, at its best of several runs with one thread and with two, taken in turn. The
+    volume is BrainWeb with 9% noise added; its labels are scored against a copy moved by one voxel.
+    The head fit takes the 1 mm studyforrest head to `structures`. The classifier is trained on
+    the membrane images, as in its own figures, and labels the unseen ones.
+    """
+    jobs = _jobs()
+    names = "`tissue`", "`fast_fcm`", "`slic`, volume", "95% Hausdorff"
+    chosen = {name: jobs[name][1] for name in names}
+    for job, work in (chosen | {"Head fit": _head_fit(), "Classifier": _classifier()}).items():
+        times = {1: [], 2: []}
+        for _ in range(max(3, round(2 / seconds(work, 1)))):
+            for count, taken in times.items():
+                with _threads(count):
+                    taken.append(seconds(work, 1, warm=False))
+        one, two = (1000 * min(taken) for taken in times.values())
+        yield {"Job": job, "One core, ms": one, "Two cores, ms": two, "Gain": f"{one / two:.2f}"}
+
+
+def _with_library_maths(module, name):
+    """A kernel compiled anew, with the C library's exp and log in it and in those that it calls."""
+    scope = vars(module) | {"fast_exp": plain_loops.exp, "fast_log": plain_loops.log}
+    for key, each in vars(module).items():
+        if is_jitted(each) and each.py_func.__module__ == module.__name__:
+            options = each.targetoptions | {"inline": "never"}
+            scope[key] = numba.jit(**options)(FunctionType(each.py_func.__code__, scope))
+    return scope[name]
+
+
+def _time_in(module, name, kernel, work):
+    """The least time that `work` spends in `kernel`, put in as `name`; and the labels."""
+    spent = []
+
+    def timed(*arguments):
+        start = time.perf_counter()
+        result = kernel(*arguments)
+        spent[-1] += time.perf_counter() - start
+        return result
+
+    with patch.object(module, name, timed), _threads(1):
+        while len(spent) < 3 or (sum(spent[1:]) < 0.3 and len(spent) < 8):
+            spent.append(0.0)
+            labels = work().labels
+    return min(spent), labels
+
+
+def _uses():
+    """Each use: its job, the module that calls it, its name there, and any plain loop."""
+    jobs = {name: work for name, (_, work) in _jobs().items()}
+    slice_ = datasets.brainweb(9)[0][:, :, 90]
+    jobs |= {"Head fit": _head_fit(), "Classifier": _classifier()}
+    jobs["`student_t_mixture`"] = partial(segment.student_t_mixture, slice_, 4)
+    plain = plain_loops
+    uses = [
+        ("`slic`, volume", "superpixels.clustering", "assign_rows", plain.assign_rows),
+        ("`slic`, photograph", "superpixels.clustering", "assign_rows", plain.assign_rows),
+        ("`region_fcm`", "superpixels.mean_shift_filter", "_climb", plain.climb),
+        ("`region_fcm`", "segment.hmrf.field", "update", plain.update),
+        ("`region_fcm`", "segment.hmrf.field", "share_within_superpixels", plain.share),
+        ("`region_fcm`", "segment.hmrf.layout", "_describe", plain.describe),
+        ("`region_fcm`", "segment.hmrf.layout", "_weigh", plain.weigh),
+        ("`fast_fcm`", "segment.fuzzy.similarity_filter", "_filter", plain.similarity_filter),
+        ("Classifier", "segment.classifier.descent", "multiply", plain.multiply),
+        ("Classifier", "segment.classifier.descent", "_score", plain.score),
+        ("Classifier", "segment.classifier.descent", "_pass_back", plain.pass_back),
+        ("Classifier", "segment.classifier.network", "_forward", plain.forward),
+        ("`student_t_mixture`", "segment.mixtures.components", "_expect", None),
+        ("`tissue`", "segment.brain.model", "_sweep", None),
+        ("Head fit", "segment.brain.guided", "_score", None),
+    ]
+    for job, module, name, stand_in in uses:
+        yield job, jobs[job], import_module(f"napari_segscope.{module}"), name, stand_in
+
+
+@table(timed=True)
+def vectors():
+    """What the hand-written vector code gains.
+
+    The time that a job spends in one kernel, on one core. Where that uses `core.simd`, the plain
+    one is its stand-in from `benchmarks/plain_loops.py`; where it uses `core.fast_math`, it is the
+    same kernel with the C library's exp and log. Rounding differs, and with it a few labels; the
+    last column gives the share of pixels that agree on being at a border or not.
+    """
+    for job, work, module, name, stand_in in _uses():
+        ours, labels = _time_in(module, name, getattr(module, name), work)
+        plain, others = _time_in(module, name, stand_in or _with_library_maths(module, name), work)
+        yield {
+            "Job": job,
+            "Kernel": f"`{name}`",
+            "Uses": "`simd`" if stand_in else "`fast_math`",
+            "Ours, ms": 1000 * ours,
+            "Plain, ms": 1000 * plain,
+            "Gain": f"{plain / ours:.2f}",
+            "Same borders": f"{np.mean((np.diff(labels) == 0) == (np.diff(others) == 0)):.2%}",
         }

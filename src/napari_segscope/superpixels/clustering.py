@@ -16,7 +16,13 @@ from napari_segscope.core.prepared_image import Block
 from napari_segscope.core.simd import WIDTH
 from napari_segscope.superpixels.lattice import Lattice
 from napari_segscope.superpixels.seeds import move_off_edges, spread_seeds
-from napari_segscope.superpixels.sweeps import UNREACHED, assign_rows, find_windows, update_centres
+from napari_segscope.superpixels.sweeps import (
+    N_SUMS,
+    UNREACHED,
+    assign_rows,
+    find_windows,
+    update_centres,
+)
 
 f32 = np.float32
 
@@ -43,8 +49,8 @@ class Similarity:
 
     closeness = 1.0
     """The weight of distance in space."""
-    weights: Array = np.empty((0, 0), f32)
-    """How much each lattice point counts in an update, `padded`; empty if all count alike."""
+    weights: Array = np.empty(0, f32)
+    """How much each lattice point counts in an update; empty if all count alike."""
 
     def __init__(self, compactness: float) -> None:
         self.scale = min(max(compactness, 1e-6), 1e6) ** -2
@@ -90,13 +96,8 @@ class Fit:
         similarity.prepare(lattice)
         self.features = _all_features(lattice, similarity)
         self.centres = _first_centres(lattice, self.features, count, similarity.scale)
-        self._labels = np.zeros((1, lattice.inside.size + WIDTH), f32)
-        self.labels = self._labels[0, :-WIDTH]
+        self.labels = np.empty(lattice.inside.size, f32)
         self._sweep = Sweep(lattice, self.centres, similarity.closeness)
-        depth, height, width = np.minimum(
-            2 * lattice.cell / lattice.strides + 2, lattice.inside.shape
-        )
-        self._most_lanes = int(depth) * int(height) * (int(width) // WIDTH + 1)
 
     def assign(self) -> None:
         """Give each point to the centre that suits it best."""
@@ -111,11 +112,11 @@ class Fit:
         """Move each centre to the mean of its points, and return the mean move in cells."""
         self.similarity.review(self)
         places, means, _ = self.centres
-        points = self.features, self._labels, self.similarity.weights
+        points = self.features, self.labels, self.similarity.weights
 
         def move(start: int, stop: int) -> float:
-            room = np.empty((self._most_lanes, WIDTH), f32), np.empty(self._most_lanes, np.int64)
-            return update_centres(*points, *self._sweep.geometry, places, means, *room, start, stop)
+            sums = np.zeros((stop - start, N_SUMS + len(self.features)))
+            return update_centres(*points, *self._sweep.geometry, places, means, start, sums)
 
         size = max(_POINTS_A_CHUNK * len(places) // len(self.labels), 1)
         moves = run_chunks(move, len(places), even_size(len(places), size))
@@ -149,7 +150,7 @@ def cluster(
     sweep = Sweep(whole, centres, similarity.closeness)
 
     def assign(start: int, stop: int) -> None:
-        features = padded(similarity.features(whole, start, stop))
+        features = _padded(similarity.features(whole, start, stop))
         sweep.assign(features, 0, start, stop, labels.reshape(-1))
 
     _over_rows(assign, labels.shape, centres.means.shape[1] > len(whole.colours))
@@ -214,7 +215,7 @@ def _over_rows(
     run_chunks(work, rows, -(-rows // n_chunks), most_threads=n_worth_a_thread)
 
 
-def padded(planes: Array) -> Array:
+def _padded(planes: Array) -> Array:
     """(planes, pixels + WIDTH) float32, so that lanes can be read at every pixel."""
     wider = np.empty((len(planes), planes[0].size + WIDTH), f32)
     wider[:, :-WIDTH], wider[:, -WIDTH:] = planes.reshape(len(planes), -1), 0

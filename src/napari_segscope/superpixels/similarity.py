@@ -5,7 +5,7 @@ import numpy as np
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_rows
-from napari_segscope.superpixels.clustering import Fit, Similarity, padded
+from napari_segscope.superpixels.clustering import Fit, Similarity
 from napari_segscope.superpixels.complexity import TEXTURE_UNIT, texture
 from napari_segscope.superpixels.lattice import Lattice
 from napari_segscope.superpixels.sweeps import FIRST, UNREACHED
@@ -48,7 +48,7 @@ class Spectral(Similarity):
 
         self._mean = (sum(run_rows(add_up, shape)) / inside.sum()).astype(f32)
         parts = run_rows(lambda a, b: self._weight(self._mapped(lattice, a, b)), shape)
-        self.weights = padded(np.concatenate(parts)[None])
+        self.weights = np.concatenate(parts).reshape(-1)
 
     def features(self, lattice: Lattice, start: int, stop: int) -> Array:
         """The mapping over the weight."""

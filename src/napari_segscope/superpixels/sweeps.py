@@ -1,4 +1,4 @@
-"""The two halves of a pass, each a sweep over every centre's window, `WIDTH` points at a time.
+"""The two halves of a pass: points go to centres, and centres move to their points.
 
 Labels are float32, so that they can be chosen between in the same lanes as costs.
 """
@@ -9,9 +9,9 @@ import numpy as np
 
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.simd import WIDTH, if_less, load, ramp, repeat, store, total
+from napari_segscope.core.simd import WIDTH, if_less, load, ramp, repeat, store
 
-f32 = np.float32
+f32, u64 = np.float32, np.uint64
 
 UNREACHED = 1
 """The label of a pixel in no centre's window. Outside is 0, and centre k is `FIRST` + k."""
@@ -19,6 +19,9 @@ FIRST = 2
 
 CORNER, STRIDE, REACH, UNIT = range(4)
 """The rows of `Lattice.frame`."""
+
+_SIZE, N_SUMS = 3, 4
+"""A centre's sums are of z, y, x and 1, and then of its features."""
 
 
 @kernel
@@ -109,50 +112,39 @@ def update_centres(
     windows: Array,
     places: Array,
     means: Array,
-    members: Array,
-    found: Array,
     start: int,
-    stop: int,
+    sums: Array,
 ) -> float:
-    """Move centres `start:stop` with their windows, and return their summed move in cells.
+    """Move the centres from `start`, one for each row of the zero `sums`, and their windows.
 
-    Each looks for its points in its own window, so none clash. `members` and `found` are room for
-    the lanes of one window, and for where they lie.
+    It reads only the rows that those reach. Returns the summed move in cells.
     """
+    height, width, stop = shape[1], shape[2], start + len(sums)
+    first, last = shape[0] * height, 0
+    for k in range(start, stop):
+        first = min(first, windows[k, 0, 0] * height + windows[k, 1, 0])
+        last = max(last, (windows[k, 0, 1] - 1) * height + windows[k, 1, 1])
+    for row in range(first, last):
+        z, y = row // height, row % height
+        for x in range(width):
+            at = u64(row * width + x)
+            own = u64(int(labels[at]) - FIRST - start)
+            if own < u64(len(sums)):
+                weight = weights[at] if len(weights) else f32(1)
+                sums[own, 0] += weight * z
+                sums[own, 1] += weight * y
+                sums[own, 2] += weight * x
+                sums[own, _SIZE] += weight
+                for c in range(len(features)):
+                    sums[own, N_SUMS + c] += weight * features[c, at]
     moved = 0.0
     for k in range(start, stop):
-        z0, y0, x0, x1 = windows[k, 0, 0], windows[k, 1, 0], windows[k, 2, 0], windows[k, 2, 1]
-        size = sum_z = sum_y = sum_x = repeat(0)
-        n = 0
-        for z in range(z0, windows[k, 0, 1]):
-            for x in range(x0, x1, WIDTH):
-                within, column = if_less(ramp(), x1 - x, 1, 0), repeat(0)
-                for y in range(y0, windows[k, 1, 1]):
-                    at = (z * shape[1] + y) * shape[2] + x
-                    other = load(labels, 0, at) - (k + FIRST)
-                    member = if_less(other * other, 0.5, within, 0)
-                    if len(weights):
-                        member *= load(weights, 0, at)
-                    column += member
-                    sum_y += member * (y - y0)
-                    store(members, n, 0, member)
-                    found[n] = at
-                    n += 1
-                size += column
-                sum_z += column * (z - z0)
-                sum_x += column * (ramp() + (x - x0))
-        if total(size) <= 0:
-            continue
-        share = f32(1) / total(size)
-        place = z0 + total(sum_z) * share, y0 + total(sum_y) * share, x0 + total(sum_x) * share
-        for axis in range(3):
-            new = frame[CORNER, axis] + frame[STRIDE, axis] * place[axis]
-            moved += abs(new - places[k, axis]) / frame[REACH, axis]
-            places[k, axis] = new
-        for c in range(len(features)):
-            apart, mean = repeat(0), means[k, c]
-            for i in range(n):
-                apart += load(members, i, 0) * (load(features, c, found[i]) - mean)
-            means[k, c] = mean + total(apart) * share
+        if (size := sums[k - start, _SIZE]) > 0:
+            for axis in range(3):
+                new = frame[CORNER, axis] + frame[STRIDE, axis] * sums[k - start, axis] / size
+                moved += abs(new - places[k, axis]) / frame[REACH, axis]
+                places[k, axis] = new
+            for c in range(len(features)):
+                means[k, c] = sums[k - start, N_SUMS + c] / size
     find_windows(shape, frame, windows, places, start, stop)
     return moved

@@ -144,7 +144,8 @@ def _uses():
     """Each use: its job, the module that calls it, its name there, and any plain loop."""
     jobs = {name: work for name, (_, work) in _jobs().items()}
     slice_ = datasets.brainweb(9)[0][:, :, 90]
-    jobs |= {"Head fit": _head_fit(), "Classifier": _classifier()}
+    jobs["Classifier"] = _classifier()
+    jobs["`tissue`, whole head"] = partial(segment.tissue, head("studyforrest_T1"))
     jobs["`student_t_mixture`"] = partial(segment.student_t_mixture, slice_, 4)
     plain = plain_loops
     uses = [
@@ -162,7 +163,7 @@ def _uses():
         ("Classifier", "segment.classifier.network", "_forward", plain.forward),
         ("`student_t_mixture`", "segment.mixtures.components", "_expect", None),
         ("`tissue`", "segment.brain.model", "_sweep", None),
-        ("Head fit", "segment.brain.guided", "_score", None),
+        ("`tissue`, whole head", "segment.brain.guided", "_score", None),
     ]
     for job, module, name, stand_in in uses:
         yield job, jobs[job], import_module(f"napari_segscope.{module}"), name, stand_in

@@ -13,7 +13,7 @@ def berkeley():
     """The Berkeley benchmark's worked example.
 
     Five segmentations of each of five images, scored against every subject. The published values
-    have six digits, and the target is to be within 1e-5 of them.
+    have six digits. The data set's human subjects drew the references; there is nothing to tune.
     """
     bench = datasets.folder("bsds/bench")
     paths = sorted((bench / "segs").iterdir())
@@ -52,17 +52,15 @@ def speed():
             lambda: metrics.variation_of_information(labels, truth),
             "scikit-image",
             seconds(lambda: variation_of_information(truth, labels), 2, warm=False),
-            100,
         ),
         (
             "95% Hausdorff distance",
             lambda: metrics.hausdorff(labels, truth, percentile=95),
             "medpy",
             seconds(lambda: [hd95(labels == k, truth == k) for k in (1, 2, 3)], 1, warm=False),
-            30,
         ),
     ]
-    for name, work, peer, theirs, target in jobs:
+    for name, work, peer, theirs in jobs:
         ours = seconds(work, 15)
         yield {
             "Metric": name,
@@ -70,7 +68,6 @@ def speed():
             "Peer": peer,
             "Peer (ms)": 1000 * theirs,
             "Times as fast": theirs / ours,
-            "Target": target,
         }
 
 

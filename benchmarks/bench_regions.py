@@ -72,8 +72,9 @@ def photographs():
     truth" sets classes and `n_regions` to the fewest regions that any subject drew, within 2 to
     10, as the paper does; a user has no such count. The merge cost was fitted on every other
     image, and its form was chosen with both halves in view. Higher is better for PRI alone.
+    The data set's human subjects drew the regions.
     """
-    found, target = photograph_scores(), "PRI 0.79, VoI 2.05"
+    found = photograph_scores()
     merged = found["region_fcm", "merged"]
     rows = {
         "count from the truth": merged,
@@ -82,8 +83,7 @@ def photographs():
         f"count {FIXED_COUNT} for all": found["fixed"],
     }
     for name, each in rows.items():
-        row = {"run": name} | {score: means(each)[score] for score in SCORES}
-        yield row | ({"target": target} if each is merged else {})
+        yield {"run": name} | {score: means(each)[score] for score in SCORES}
     peer = [
         scores(felzenszwalb(image, scale=300, sigma=0.8, min_size=2000), subjects)
         for image, subjects in datasets.berkeley()
@@ -97,7 +97,8 @@ def paper():
 
     The 100 Berkeley validation images, with as many classes as the fewest regions that any subject
     drew, within 2 to 10. Scored as classes, as connected pieces (the paper's relabelling), and
-    with those merged down to the same count.
+    with those merged down to the same count. The data set's human subjects drew the regions, and
+    the defaults were chosen on these images.
     """
     for variant in "classes", "pieces", "merged":
         for method in METHODS:
@@ -110,7 +111,8 @@ def threshold():
     """The threshold for a dominant label.
 
     `region_fcm` on the same photographs, scored as connected pieces, with the mean number of
-    pieces and of classes dropped. At 1 the method is `local_fcm`.
+    pieces and of classes dropped. At 1 the method is `local_fcm`. Human subjects drew the regions,
+    and the defaults were chosen on these images.
     """
     for each in THRESHOLDS:
         yield {"`dominance`": str(each)} | means(photograph_scores()[each])
@@ -124,7 +126,8 @@ def noisy():
 
     280 generated images of 256 x 256 with 2 to 5 regions, half grey and half colour, under
     Gaussian noise with a standard deviation of 10% of the range. Default settings, which choose
-    the preset "noisy image". Accuracy is in percent, after pairing the labels.
+    the preset "noisy image". Accuracy is in percent, after pairing the labels. The generator gives
+    the truth; count such images as tuned on.
     """
     found = defaultdict(list)
     for seed in range(280):
@@ -137,7 +140,7 @@ def noisy():
         row = {"method": f"`{method.__name__}`"} | means(rows)
         row["accuracy"] = f"{row['accuracy']:.2f}"
         row["worst accuracy"] = f"{min(each['accuracy'] for each in rows):.2f}"
-        yield row | ({"target": "99"} if method is segment.region_fcm else {})
+        yield row
 
 
 @table(timed=True)
@@ -160,11 +163,9 @@ def speed():
             times[name].append(seconds(job, repeats=2, warm=not times[name]))
         peer = partial(cv2.pyrMeanShiftFiltering, image, 10, 10, maxLevel=0)
         times["OpenCV"].append(seconds(peer, repeats=1, warm=False))
-    targets = {"`mean_shift`": "2", "`region_fcm`": "1; aim 5"}
     for name, each in times.items():
         ratio = sum(times["OpenCV"]) / sum(each)
-        row = {"job": name, "ms": 1000 * np.mean(each), "times OpenCV's speed": f"{ratio:.1f}"}
-        yield row | {"target": targets.get(name, "")}
+        yield {"job": name, "ms": 1000 * np.mean(each), "times OpenCV's speed": f"{ratio:.1f}"}
 
 
 @table(timed=False)

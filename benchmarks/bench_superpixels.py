@@ -1,8 +1,6 @@
 from functools import cache, partial
 
-import cv2
 import numpy as np
-from fast_slic import Slic, supported_archs
 from matplotlib.figure import Figure
 from skimage import segmentation
 from skimage.measure import label
@@ -20,6 +18,8 @@ def ours(name, image, count, **options):
 
 
 def opencv_lsc(image, count):
+    import cv2
+
     side = round((image[..., 0].size / count) ** 0.5)
     colours = cv2.cvtColor(cv2.GaussianBlur(image, (3, 3), 0), cv2.COLOR_RGB2Lab)
     lsc = cv2.ximgproc.createSuperpixelLSC(colours, side, 0.075)
@@ -29,6 +29,8 @@ def opencv_lsc(image, count):
 
 
 def fast_slic(image, count):
+    from fast_slic import Slic, supported_archs
+
     kind = Slic
     if "x64/avx2" in supported_archs:
         from fast_slic.avx2 import SlicAvx2 as kind
@@ -114,12 +116,12 @@ def quality():
     the count that gives about 300 face-connected pieces. OpenCV's LSC is asked for 300, after a
     3 x 3 blur, and returns more. Boundary share is the share of pixels on an outline: ragged
     outlines raise it, and recall with it. Lower is better for that, undersegmentation and VoI.
+    The data set's human subjects drew the regions, and our defaults were chosen on these images.
     """
-    targets = {"slic": "no worse than scikit-image", "adaptive_slic": "recall 0.88, accuracy 0.952"}
     for name, method in (METHODS | TUNED).items():
         count = 300 if name in (*NAMES, "OpenCV LSC") else count_that_gives(method, 300)
         found = scores(method, count, photographs(), MEASURES | PAPER_MEASURES)
-        yield {"Method": name, **found, "Target": targets.get(name, "")}
+        yield {"Method": name, **found}
 
 
 @table(timed=False)
@@ -127,7 +129,8 @@ def steps():
     """What each step of adaptive SLIC brings.
 
     The 100 Berkeley validation images at 300 superpixels, all with compactness 4. The last row
-    lets each image choose its count.
+    lets each image choose its count. Human subjects drew the regions, and our defaults were chosen
+    on these images.
     """
     names = "pearson", "texture_filter", "colour_merge", "uneven_levels"
     rows = {
@@ -152,6 +155,7 @@ def curves():
 
     Every fifth Berkeley validation image, against the number of connected pieces returned.
     scikit-image has compactness 20 here; the table of photographs also shows it tuned further.
+    Human subjects drew the regions, and our defaults were chosen on these images.
     """
     rows = [
         {"Method": name, "Asked": count, **scores(method, count, photographs()[1::5])}
@@ -168,7 +172,8 @@ def scan():
 
     The middle axial BrainWeb slice with 9% noise added, 300 superpixels within the brain mask, at
     default settings. scikit-image's default compactness gives a plain grid on grey images, so it is
-    also shown at the one that matches ours.
+    also shown at the one that matches ours. The truth is the model that the scan was simulated
+    from; count the slice as tuned on.
     """
     image, truth = (each[:, :, 90] for each in datasets.brainweb())
     inside = truth > 0
@@ -186,15 +191,17 @@ def scan():
 def memory():
     """Extra memory of the superpixel methods.
 
-    The peak, result included, as a multiple of the image in float32. The target is under 8.
+    The peak, result included, as a multiple of the image in float32.
     `mean_shift` takes no count, and is left out on the whole volume for the time that it takes.
     """
     volume = datasets.brainweb()[0]
+    noise = np.random.default_rng(0).random((96,) * 3, np.float32)
     jobs = [
         ("Photograph", next(datasets.berkeley(1))[0], 300),
         ("BrainWeb slice", volume[:, :, 90], 300),
         ("Middle 96^3 of BrainWeb", volume[42:138, 60:156, 42:138], 1000),
-        ("Noise 96^3", np.random.default_rng(0).random((96,) * 3, np.float32), 1000),
+        ("Noise 96^3", noise, 1000),
+        ("Noise 96^3", noise, 12_500),
         ("BrainWeb volume", volume, 5000),
         ("BrainWeb volume", volume, 100_000),
     ]
@@ -219,20 +226,20 @@ def speed():
     def mean_time(name, repeats):
         return np.mean([seconds(partial(METHODS[name], each, 300), repeats) for each in images])
 
-    def row(job, own, peer, theirs, target):
+    def row(job, own, peer, theirs):
         times = {"Ours (ms)": 1e3 * own, "Peer": peer, "Peer (ms)": 1e3 * theirs}
-        return {"Job": job, **times, "Times as fast": theirs / own, "Target": target}
+        return {"Job": job, **times, "Times as fast": theirs / own}
 
     scikit, slic = mean_time("scikit-image", 2), mean_time("slic", 20)
-    yield row("slic, photograph", slic, "scikit-image", scikit, 10)
-    yield row("slic, photograph", slic, "fast-slic", mean_time("fast-slic", 20), 1)
-    yield row("adaptive_slic, photograph", mean_time("adaptive_slic", 5), "scikit-image", scikit, 1)
+    yield row("slic, photograph", slic, "scikit-image", scikit)
+    yield row("slic, photograph", slic, "fast-slic", mean_time("fast-slic", 20))
+    yield row("adaptive_slic, photograph", mean_time("adaptive_slic", 5), "scikit-image", scikit)
     volume = datasets.brainweb()[0]
     peer = partial(segmentation.slic, volume, 5000, 0.1, channel_axis=None)
     scikit = seconds(peer, 1, warm=False)
-    for name, target in ("slic", 40), ("adaptive_slic", 1):
+    for name in "slic", "adaptive_slic":
         own = seconds(partial(ours, name, volume, 5000), 2)
-        yield row(f"{name}, volume", own, "scikit-image", scikit, target)
+        yield row(f"{name}, volume", own, "scikit-image", scikit)
 
 
 @table(timed=True)

@@ -1,6 +1,7 @@
 """Which label stands for which class of the reference."""
 
 import heapq
+import inspect
 from collections.abc import Mapping
 
 import numpy as np
@@ -12,6 +13,8 @@ from napari_segscope.ndimage.contingency import Contingency
 
 _FAR = np.iinfo(np.int64).max
 _CELLS_PER_CALL = 2**21
+_FEW_CELLS = 500
+"""Python pairs a table of no more in milliseconds, where compiling would take seconds."""
 
 
 def best_pairs(table: Contingency) -> dict[int, int]:
@@ -26,10 +29,10 @@ def best_pairs(table: Contingency) -> dict[int, int]:
     partners, owners = np.full(n_rows, -1), np.full(n_columns, -1)
     prices = np.zeros(n_rows, np.int64), np.zeros(n_columns, np.int64)
     search = np.full(n_columns, _FAR), np.empty(n_columns, np.int64)
-    done = 0
+    done, assign = 0, _assign_rows if len(gains) > _FEW_CELLS else inspect.unwrap(_assign_rows)
     while done < n_rows:
         progress.checkpoint()
-        done = _assign_rows(done, cells, partners, owners, prices, search)
+        done = assign(done, cells, partners, owners, prices, search)
     paired = np.flatnonzero(partners >= 0)
     found, true = table.row_ids[paired], table.column_ids[partners[paired]]
     return dict(zip(found.tolist(), true.tolist(), strict=True))

@@ -9,7 +9,7 @@ from pydantic import PositiveFloat
 from typing_extensions import Doc
 
 from napari_segscope.core.errors import SegscopeError, require_memory, shape_text
-from napari_segscope.core.grid import Grid, bounding_box, box_shape
+from napari_segscope.core.grid import Grid, bounding_box, box_shape, whole_box
 from napari_segscope.core.parameters import Array, Basic, Pixels
 from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
 
@@ -71,7 +71,7 @@ class Window:
         self.grid = Grid.of(labels.shape, spacing, stack_axis)
         require_memory(labels.size * 8)
         inside = None
-        self._box = tuple(slice(0, length) for length in self.grid.folded_shape)
+        self._box = whole_box(self.grid.folded_shape)
         if mask is not None:
             given = self.grid.fold(self.on_grid("mask", numbers("mask", mask)))
             inside = np.abs(given) > 0 if given.dtype.kind == "f" else given.astype(bool)

@@ -118,7 +118,8 @@ class Fit:
             sums = np.zeros((stop - start, N_SUMS + len(self.features)))
             return update_centres(*points, *self._sweep.geometry, places, means, start, sums)
 
-        size = max(_POINTS_A_CHUNK * len(places) // len(self.labels), 1)
+        # Neighbouring chunks read some of the same rows, so there are not too many.
+        size = max(_POINTS_A_CHUNK * len(places) // len(self.labels), len(places) // 16 + 1)
         moves = run_chunks(move, len(places), even_size(len(places), size))
         self.similarity.adapt(self)
         return sum(moves) / len(places)

@@ -139,7 +139,8 @@ def update_centres(
                     sums[own, N_SUMS + c] += weight * features[c, at]
     moved = 0.0
     for k in range(start, stop):
-        if (size := sums[k - start, _SIZE]) > 0:
+        size = sums[k - start, _SIZE]
+        if size > 0:
             for axis in range(3):
                 new = frame[CORNER, axis] + frame[STRIDE, axis] * sums[k - start, axis] / size
                 moved += abs(new - places[k, axis]) / frame[REACH, axis]

@@ -9,6 +9,8 @@ from skimage import metrics as skimage_metrics
 from sklearn import metrics as sklearn_metrics
 
 from napari_segscope import metrics
+from napari_segscope.metrics import assignment
+from napari_segscope.ndimage import surface_distances
 from tests.metrics import plain
 
 
@@ -64,7 +66,9 @@ def test_class_scores_agree_with_medpy(pair):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_distances_near_and_far_agree_with_a_distance_transform(seed):
+def test_distances_near_and_far_agree_with_a_distance_transform(seed, monkeypatch):
+    for size in "CHUNK_PIXELS", "LIGHT_CHUNK_PIXELS":
+        monkeypatch.setattr(surface_distances, size, 250 + seed)
     rng = np.random.default_rng(seed)
     shape = tuple(rng.integers(2, (150, 40)[seed % 2], 2 + seed % 2))
     spacing = tuple(rng.choice([0.1, 1, 1.3, 12], len(shape)))
@@ -130,7 +134,9 @@ def test_ssim_agrees_with_scikit_image_and_snr_takes_a_truth(shape, colour):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_pairing_reaches_the_optimum_of_the_dense_assignment(seed):
+@pytest.mark.parametrize("few_cells", [0, 10**6], ids=["compiled", "in Python"])
+def test_pairing_reaches_the_optimum_of_the_dense_assignment(seed, few_cells, monkeypatch):
+    monkeypatch.setattr(assignment, "_FEW_CELLS", few_cells)
     rng = np.random.default_rng(seed)
     labels, truth = (rng.integers(0, rng.integers(1, 30), (9, 4 + seed)) for _ in range(2))
     table = sklearn_metrics.cluster.contingency_matrix(labels.ravel(), truth.ravel())

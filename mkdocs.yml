@@ -19,18 +19,22 @@ markdown_extensions:
   - pymdownx.superfences
   - toc: { permalink: true }
 nav:
-  - Tissue volumes from a scan: index.md
-  - Walk-throughs:
-      - dicom.md
-      - inspect.md
+  - index.md
+  - Jobs:
+      - jobs/heads.md
+      - jobs/tumour.md
+      - jobs/nuclei.md
+      - jobs/classifier.md
+  - Tools:
+      - widgets.md
       - annotation.md
       - outline.md
       - refine.md
       - measure.md
       - evaluate.md
+      - inspect.md
       - studies.md
       - review.md
-      - large-images.md
   - Methods:
       - choosing.md
       - methods/tissue.md
@@ -41,10 +45,11 @@ nav:
       - methods/regions.md
       - methods/superpixels.md
   - Look up:
-      - widgets.md
       - metrics.md
       - files.md
+      - dicom.md
       - geometry.md
+      - large-images.md
       - recipes.md
       - reference.md
       - figures.md

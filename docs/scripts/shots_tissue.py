@@ -1,12 +1,13 @@
 from docs.scripts.stage import press_run, shoot, wait, window
 from napari_segscope.widgets import demo
-from napari_segscope.widgets.base.dock import PLUGIN, open_widget
+from napari_segscope.widgets.base.dock import PLUGIN, find_widget, open_widget
 
 
 def shot_tissue():
     with window(size=(1400, 1000)) as viewer:
-        dice = demo.set_up(viewer)
-        wait(lambda: dice.table.frame.empty)
+        demo.set_up(viewer)
+        wait(lambda: find_widget(viewer, "dice") is None)
+        wait(lambda: find_widget(viewer, "dice").table.frame.empty)
         shoot(viewer, "tissue")
 
 

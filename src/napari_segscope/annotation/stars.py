@@ -73,7 +73,8 @@ def _edge_gains(seen: Array) -> Array:
 
 def _region_gains(grey: Array, is_free: Array) -> Iterator[Array]:
     """For each side of each threshold, how much of that region lies within each radius."""
-    even = np.linspace(*np.quantile(grey, (0.02, 0.98)), 8)[1:-1]
+    low, high = np.quantile(grey, (0.02, 0.98))
+    even = np.linspace(low, high, 8)[1:-1]
     for level in np.union1d(np.quantile(grey, np.linspace(0.1, 0.9, 9)), even):
         for region in (grey > level) & is_free, (grey < level) & is_free:
             gains = np.cumsum(np.where(region, 1, -_STRAY) * RADII, axis=1)

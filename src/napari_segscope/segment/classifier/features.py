@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from napari_segscope.core.parameters import Array
+from napari_segscope.segment.classifier.pyramid import TRUNCATE
 
 WIDTHS = {2: (0, 1, 2, 4, 8, 16), 3: (0, 1, 2, 4, 8)}
 """The standard deviations of the blurs, in 2D and 3D."""
@@ -102,5 +103,5 @@ class FeatureBank:
         """How many pixels away, along z, y and x, a pixel's features can be changed."""
         widths = WIDTHS[self.ndim]
         blurs = sum(math.sqrt(wide**2 - narrow**2) for narrow, wide in pairwise(widths))
-        along = np.array([0] * (3 - self.ndim) + [3 * blurs / step for step in self.steps])
+        along = np.array([0] * (3 - self.ndim) + [TRUNCATE * blurs / step for step in self.steps])
         return np.where(along > 0, np.ceil(along).astype(int) + 3 * self.alignment, 0)

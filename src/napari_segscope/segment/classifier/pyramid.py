@@ -6,13 +6,15 @@ A pyramid's levels are many and small, so all that can be is worked out once for
 from functools import lru_cache, partial
 
 import numpy as np
+from scipy.ndimage import gaussian_filter1d
 
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_chunks
-from napari_segscope.ndimage.blur import _bell
 
 u64 = np.uint64
+TRUNCATE = 3
+"""How many standard deviations a blur reaches."""
 
 
 def reduced(
@@ -44,11 +46,11 @@ def reduced(
 @lru_cache(256)
 def _taps(length: int, pool: int, sigma: float, rim: int) -> tuple[Array, Array]:
     """The (pool, n) pixels of each cell along a mirrored line, and the weights of the blur."""
-    weights = _bell(sigma, np.float32)
+    reach = int(TRUNCATE * sigma + 0.5)
+    impulse = np.pad(np.ones(1, np.float32), reach)
+    weights = gaussian_filter1d(impulse, sigma, mode="constant", radius=reach)
     cells = np.arange(rim, length - rim, dtype=np.uint32).reshape(-1, pool).T
-    return np.pad(
-        cells, [(0, 0), (len(weights) // 2 + rim,) * 2], "symmetric"
-    ).copy(), weights / pool
+    return np.pad(cells, [(0, 0), (reach + rim,) * 2], "symmetric").copy(), weights / pool
 
 
 @kernel

@@ -16,7 +16,7 @@ import numpy as np
 
 from napari_segscope.core.grid import Box, box_shape
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.pool import CHUNK_PIXELS, LIGHT_CHUNK_PIXELS, run_chunks
+from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
 from napari_segscope.segment.classifier import kernels
 from napari_segscope.segment.classifier.features import WIDTHS, WINDOWS, Feature, FeatureBank
 from napari_segscope.segment.classifier.pyramid import reduced
@@ -189,8 +189,7 @@ class _Level:
             self._describe(rows[start:stop].reshape(-1, 3), gradient, 0, shape)
             kernels.sum_texture(gradient, shape, height, line, start, flat)
 
-        threads = 1 + math.prod(plan.shape) // LIGHT_CHUNK_PIXELS
-        run_chunks(fill, len(rows), 4 * STRIP_PIXELS // (height * width), threads)
+        run_chunks(fill, len(rows), 4 * STRIP_PIXELS // (height * width))
         return means
 
 

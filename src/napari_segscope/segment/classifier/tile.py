@@ -52,8 +52,9 @@ class Tile:
                 else:
                     self._fine.append((level, first))
             chains.append(source.values)
-        # Each blur needs the one before it. While a thread goes through those, others follow.
-        jobs = chains + textures + maps
+        # Each blur needs the one before it. While one thread goes through those, the next starts
+        # on the textures, the first of which needs none.
+        jobs = chains + maps + textures
         run_chunks(
             lambda index, _: jobs[index](), len(jobs), 1, 1 + values.size // _PIXELS_A_THREAD
         )

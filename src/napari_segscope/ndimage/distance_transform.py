@@ -32,7 +32,8 @@ def _spread_squares(batch: Array, out: Array, step: float) -> Array:
     # Where one strip's distances are long, so are those of the next.
     done = _search_nearby(batch.ravel(), length, lanes, step, out.ravel())
     if done < count:
-        _lower_envelope(batch[done:], step, *np.empty((3, length)), out[done:])
+        apexes, heights, starts = np.empty((3, length))
+        _lower_envelope(batch[done:], step, apexes, heights, starts, out[done:])
     return out
 
 

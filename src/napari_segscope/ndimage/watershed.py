@@ -105,7 +105,7 @@ class Hills:
 def _moves(has_axis: tuple[bool, ...]) -> Array:
     """The z, y and x of each way to a neighbour, in reading order, with staying put among them."""
     reach = np.array(has_axis, np.intp)
-    return np.ascontiguousarray(np.indices(2 * reach + 1).reshape(3, -1).T - reach)
+    return np.ascontiguousarray(np.indices((2 * reach + 1).tolist()).reshape(3, -1).T - reach)
 
 
 @kernel

@@ -14,8 +14,8 @@ from napari_segscope.segment.objects.frames import Frame
 
 _THIN, _RIPPLE = 1.5, 0.1
 """In pixels of depth: a hill that is no higher, or rises no more, is never an object by itself."""
-_NECK = 0.45
-"""An outline that narrows by this share of its depth always parts two objects."""
+_NECK, _CRACK = 0.45, 2.75
+"""An outline that narrows by this share always parts two objects, if both are this deep."""
 _SHAPE = np.array([3.2, -0.9, -6.8, 2.6])
 _ODD_WIDTH, _FAINT = -3.5, -1.4
 """A logistic regression, fitted on labelled nuclei, for the chance that a candidate is one object.
@@ -54,7 +54,8 @@ class Candidates:
         pairs, faces = hills.pairs[order], hills.faces[order] @ np.reciprocal(frame.steps)
         tree = MergeTree.of(len(hills.tops), pairs)
         necks = necks[order[tree.causes]]
-        is_allowed = np.append(np.ones(tree.n_leaves, bool), necks < _NECK)
+        is_narrow = summits[order[tree.causes]] < _CRACK
+        is_allowed = np.append(np.ones(tree.n_leaves, bool), (necks < _NECK) | is_narrow)
         is_allowed[tree.children[necks < 0]] = False
 
         counts, at = runs.counts, runs.centroids

@@ -79,7 +79,7 @@ def _grounds(picture: PreparedImage, labels: Array, count: int, covered: Array) 
         own = np.ascontiguousarray(frame.part_of(labels))
         near = frame.part_of(covered).astype(np.float32, order="C")
         bare = box_maximum(near, frame.steps, 2 * _HALO) < frame.block.inside
-        for total, values in zip(sums, (frame.block.grey, np.float32(1)), strict=True):
+        for total, values in zip(sums, [frame.block.grey, np.ones(1, np.float32)], strict=True):
             box_mean(np.multiply(bare, values, out=near), frame.steps, 2 * _SURROUND)
             total += region_sums(own, count, near[None])[:, 1]
     return np.asarray(sums[0] / np.where(sums[1] > 1e-3, sums[1], np.nan))[1:]

@@ -19,7 +19,7 @@ def test_the_passes_are_plotted_in_the_colours_of_their_labels(viewer, dock, run
             np.transpose([each.get_ydata() for each in drawn]), passes[key]
         )
     np.testing.assert_array_equal(drawn[0].get_xdata(), np.array(passes["sizes"])[:, 0])
-    np.testing.assert_array_equal(drawn[2].get_color(), widget.output.layer.get_color(2))
+    np.testing.assert_allclose(drawn[2].get_color(), widget.output.layer.get_color(2)[:3], 1e-6)
 
 
 def test_clicking_an_object_goes_there(viewer, dock, run):

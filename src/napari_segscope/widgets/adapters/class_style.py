@@ -72,7 +72,7 @@ def colormap_of(classes: Mapping[int, LabelClass]) -> CyclicLabelColormap | Dire
     """The colours of these classes, and the default for any other label."""
     highest = max(classes, default=1)
     if highest > _LONGEST_CYCLE:
-        own = dict(zip(classes, label_colours(list(classes), classes) / 255, strict=True))
+        own: Any = dict(zip(classes, label_colours(list(classes), classes) / 255, strict=True))
         return DirectLabelColormap(color_dict={None: "gray", 0: "transparent", **own})
     # A cycle also has a colour for each label that is painted later.
     length = highest + -highest % len(PALETTE)

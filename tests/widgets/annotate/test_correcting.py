@@ -41,6 +41,23 @@ def test_fill_sizes_and_preserve_labels(annotate):
     assert given.sum() == 5
 
 
+def test_a_coarse_superpixel_divides_between_two_labels_until_undone(annotate):
+    user = annotate(labels=np.zeros((80, 120), np.uint8))
+    for key in "w......":
+        user.press(key)
+    patches, data = user.widget.fill.patches.labels, user.labels.data
+    whole = patches == patches[40, 30]
+    first, *_, last = map(tuple, np.argwhere(whole))
+    user.stroke(2, first)
+    user.stroke(3, last)
+    assert (data[first], data[last]) == (2, 3)
+    assert np.array_equal(data > 0, whole)
+    user.undo()
+    user.undo()
+    user.stroke(3, last)
+    assert np.array_equal(data == 3, whole)
+
+
 def test_fill_reaches_through_slices_of_a_flipped_layer(annotate, viewer):
     user = annotate(twins(depth=12)[0])
     blank = np.zeros((12, 80, 120), np.uint8)

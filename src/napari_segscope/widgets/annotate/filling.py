@@ -10,8 +10,9 @@ from napari.layers import Labels
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QLabel, QSlider
 
-from napari_segscope.annotation import Mosaic, Patches
+from napari_segscope.annotation import Mosaic
 from napari_segscope.annotation.mosaic import DEFAULT_SIZE, N_SIZES
+from napari_segscope.annotation.patches import Brush, Part
 from napari_segscope.annotation.strokes import Indices
 from napari_segscope.core.errors import SegscopeError, require_shape
 from napari_segscope.widgets.adapters import layers, lineage, scans
@@ -41,10 +42,13 @@ class FillTool(Tool):
         self.size.setValue(DEFAULT_SIZE)
         self.size.setPageStep(1)
         self.size.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self.size.setToolTip("The size of the superpixels, for Fill and for Snap to edges.")
+        self.size.setToolTip(
+            "The size of the superpixels, for Fill and for Snap to edges. Coarse ones divide "
+            "where you fill them with two labels."
+        )
         self.size.valueChanged.connect(workspace.attempt(self._prepare))
         self.options = row(QLabel("Finer"), self.size, QLabel("Coarser"))
-        self.patches: Patches | None = None
+        self.patches: Brush | None = None
         self._layer: Labels | None = None
         self._met: weakref.WeakSet[Labels] = weakref.WeakSet()
         self.outlines = Hairlines(
@@ -91,19 +95,13 @@ class FillTool(Tool):
             lambda mosaic: self._snap_task.start(lambda: cut(mosaic).snap(painting), show)
         )
 
-    def _cutter(self, layer: Labels) -> Callable[[Mosaic], Patches]:
+    def _cutter(self, layer: Labels) -> Callable[[Mosaic], Brush]:
         """The slow step from a mosaic to superpixels of the chosen size on the layer's grid."""
         image, size = self.workspace.need_image(), self.size.value()
         if image.ndim != layer.ndim:
             require_shape("labels", layers.shape_of(layer), layers.shape_of(image))
         reorder = scans.reordering(image, layer)
-
-        def cut(mosaic: Mosaic) -> Patches:
-            patches = mosaic.patches(size)
-            labels = reorder(patches.labels)
-            return patches if labels is patches.labels else Patches(labels)
-
-        return cut
+        return lambda mosaic: mosaic.brush(size).reordered(reorder)
 
     def _prepare(self) -> None:
         if (layer := self._layer) is None:
@@ -116,7 +114,7 @@ class FillTool(Tool):
 
         self.workspace.with_mosaic(start)
 
-    def _show(self, patches: Patches) -> None:
+    def _show(self, patches: Brush) -> None:
         self.patches = patches
         self.outlines.outdate()
         self.workspace.note.say(f"{len(patches):,} superpixels.")
@@ -135,20 +133,21 @@ class FillTool(Tool):
 
 
 def fill_along(
-    layer: Labels, event: Any, patches: Patches, background: int | None = None
+    layer: Labels, event: Any, patches: Brush, background: int | None = None
 ) -> Iterator[None]:
     """Fill each superpixel that a drag passes over, all as one undo step, even if cut short."""
     erasing = "Shift" in event.modifiers or layer.selected_label in (0, background)
-    filled: dict[int, Indices] = {}
+    filled: dict[Part, Indices] = {}
     path: list[Any] = []
+    label = 0 if erasing else layer.selected_label
     with layer.block_history(), suppress(GeneratorExit):
         for point in positions(layer, event):
             path = [*path[-1:], point]
-            for patch in set(patches.labels[line_through(layer, path)].tolist()) - {0, *filled}:
-                filled[patch] = paint(layer, patches.pixels(patch), erasing)
+            for part, pixels in patches.along(line_through(layer, path), label, layer.data, filled):
+                filled[part] = paint(layer, pixels, erasing)
             yield
     if filled and (corrections := record_of(layer).edits.corrections):
-        corrections.hold(list(filled.values()), 0 if erasing else layer.selected_label)
+        corrections.hold(list(filled.values()), label)
 
 
 def paint(layer: Labels, pixels: Indices, erasing: bool) -> Indices:

@@ -11,7 +11,12 @@ from napari_segscope.widgets.base.dock import open_widget
 
 def shot_start():
     with window() as viewer:
-        open_widget(viewer, "start")
+        start = open_widget(viewer, "start")
+        start.samples.buttons["Nuclei"].click()
+        start.refresh()
+        next(iter(start.next.buttons.values())).click()
+        press_run(start.steps.widgets["objects"])
+        start.steps.back.click()
         shoot(viewer, "start")
 
 

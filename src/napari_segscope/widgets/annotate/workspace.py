@@ -26,7 +26,7 @@ from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note, column
 from napari_segscope.widgets.base.pickers import LayerPicker
-from napari_segscope.widgets.base.roles import are_one_file, is_opened
+from napari_segscope.widgets.base.roles import are_one_file, is_given, is_opened
 from napari_segscope.widgets.base.worker import RunBar
 
 _PATIENCE_MS = 300
@@ -220,7 +220,9 @@ class Workspace:
         self.selection_moved.emit()
         layer = self.viewer.layers.selection.active
         taken = self.scribbles.value, self.mask.value, self.labels.value
-        if not isinstance(layer, Labels) or not layer.visible or layer in taken:
+        if not isinstance(layer, Labels) or layer in taken:
+            return
+        if not layer.visible and is_given(layer):  # a result may be hidden by a later one
             return
         picker = self.scribbles if lineage.is_scribbles(layer) else self.labels
         if layer in picker.choices:

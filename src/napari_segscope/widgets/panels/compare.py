@@ -12,7 +12,7 @@ from qtpy.QtGui import QPixmap
 
 from napari_segscope import catalog, io
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.grid import Box, box_shape
+from napari_segscope.core.grid import Box, box_shape, whole_box
 from napari_segscope.core.masks import non_zero
 from napari_segscope.core.notes import noting
 from napari_segscope.geometry.binding import labels_on
@@ -22,6 +22,7 @@ from napari_segscope.study.slices import scaled_count
 from napari_segscope.study.thumbnails import png, thumbnail_of
 from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.call import NON_ZERO, Call
+from napari_segscope.widgets.adapters.class_style import style_of
 from napari_segscope.widgets.adapters.origin import source_file
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.base.dock import DockWidget, open_widget
@@ -150,7 +151,7 @@ class CompareWidget(DockWidget):
         if source is None:
             raise SegscopeError("Open an image first.")
         recipes, shape = self._recipes(), layers.shape_of(source)
-        region: Box | None = tuple(slice(0, length) for length in shape)
+        region: Box | None = whole_box(shape)
         if self.extent.value == _SLICE:
             region = layers.region_in_view(self.viewer, source)
         if region is None:
@@ -192,7 +193,7 @@ class CompareWidget(DockWidget):
             pictures = [
                 b""
                 if t.labels is None
-                else png(thumbnail_of(shown, view.show(t.labels), spacing, _THUMBNAIL))
+                else png(thumbnail_of(shown, view.show(t.labels), spacing, _THUMBNAIL, t.classes))
                 for t in trials
             ]
             trials = [replace(each, recipe=recipes[each.title]) for each in trials]
@@ -251,6 +252,7 @@ class CompareWidget(DockWidget):
                 view=ranking.view,
                 keep=[self.mask.value, self.truth.value],
                 opacity=0.5,
+                **style_of(trial.classes),
             )
             said = f"Showing {trial.title}. Click another row to see that one."
             self.run_bar.note.say(" ".join([said, *ranking.notes]))

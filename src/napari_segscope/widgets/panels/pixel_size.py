@@ -71,8 +71,11 @@ class PixelSizeWidget(DockWidget):
         scale = np.array([*image.scale[:kept], *steps])
         translate = image.translate * scale / image.scale
         units = (*image.units[:kept], *[self.unit.value] * len(steps))
-        for layer in list(filter(is_on_it, stack)):
-            layer.units, layer.scale, layer.translate = units, scale, translate
+        own = list(filter(is_on_it, stack))
+        for layer in own:
+            layer.scale, layer.translate = scale, translate
+        for layer in own:  # in one go, since napari warns if it draws layers of mixed units
+            layer.units = units
         layers.go_to(self.viewer, image, pixel)
         self.viewer.reset_view()
         size = " by ".join(f"{each:g}" for each in steps)

@@ -22,7 +22,7 @@ from napari_segscope.study.slices import scaled_count
 from napari_segscope.study.thumbnails import png, thumbnail_of
 from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.call import NON_ZERO, Call
-from napari_segscope.widgets.adapters.class_style import style_of
+from napari_segscope.widgets.adapters.class_style import opacity_for, style_of
 from napari_segscope.widgets.adapters.origin import source_file
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.base.dock import DockWidget, open_widget
@@ -251,7 +251,7 @@ class CompareWidget(DockWidget):
                 record=call.record(trial.report, kind=step.entry.gives),
                 view=ranking.view,
                 keep=[self.mask.value, self.truth.value],
-                opacity=0.5,
+                opacity=opacity_for(step.entry.gives),
                 **style_of(trial.classes),
             )
             said = f"Showing {trial.title}. Click another row to see that one."

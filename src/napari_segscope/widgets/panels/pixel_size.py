@@ -61,6 +61,8 @@ class PixelSizeWidget(DockWidget):
             raise SegscopeError("Type each size as one number above 0, such as 0.5.")
 
         def is_on_it(layer: Any) -> bool:
+            if record_of(layer).is_aid and layers.in_place(layer, image):
+                return True
             made_on = record_of(layer).image
             own = lineage.image_of(layer, stack) if isinstance(layer, Labels) else layer
             own = made_on() if made_on else own
@@ -71,11 +73,8 @@ class PixelSizeWidget(DockWidget):
         scale = np.array([*image.scale[:kept], *steps])
         translate = image.translate * scale / image.scale
         units = (*image.units[:kept], *[self.unit.value] * len(steps))
-        own = list(filter(is_on_it, stack))
-        for layer in own:
-            layer.scale, layer.translate = scale, translate
-        for layer in own:  # in one go, since napari warns if it draws layers of mixed units
-            layer.units = units
+        for layer in list(filter(is_on_it, stack)):
+            layer.units, layer.scale, layer.translate = units, scale, translate
         layers.go_to(self.viewer, image, pixel)
         self.viewer.reset_view()
         size = " by ".join(f"{each:g}" for each in steps)

@@ -22,6 +22,7 @@ from napari_segscope.widgets.adapters.record import LayerRecord, record_of
 from napari_segscope.widgets.adapters.resuming import start_corrections
 from napari_segscope.widgets.adapters.stacking import uncover
 from napari_segscope.widgets.annotate import palette
+from napari_segscope.widgets.base.aids import keeping_selection
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note, column
@@ -200,12 +201,11 @@ class Workspace:
     @contextmanager
     def keeping_selection(self) -> Iterator[None]:
         """Add or remove layers without taking the tool out of the user's hand."""
-        active, outer, self._selecting = self.viewer.layers.selection.active, self._selecting, True
+        outer, self._selecting = self._selecting, True
         try:
-            yield
+            with keeping_selection(self.viewer):
+                yield
         finally:
-            if active in self.viewer.layers:
-                self.viewer.layers.selection.active = active
             self._selecting = outer
 
     def _on_inserted(self) -> None:

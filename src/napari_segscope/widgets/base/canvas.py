@@ -1,12 +1,26 @@
 """Guards against two faults of napari's canvas that adding and removing layers runs into."""
 
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from qtpy import QtWidgets
 from qtpy.QtCore import QEvent, QObject
 from qtpy.QtWidgets import QWidget
+
+_guards: "weakref.WeakKeyDictionary[Any, _ContextGuard]" = weakref.WeakKeyDictionary()
+
+
+@contextmanager
+def batched(viewer: Any) -> Iterator[None]:
+    """The layer list's `batched_update`, for changes during which a dock may be redrawn."""
+    with viewer.layers.batched_update():
+        try:
+            yield
+        finally:
+            if viewer in _guards:  # no listener of ours can come before napari's own
+                _guards[viewer].make_current()
 
 
 class CanvasWatch(QObject):
@@ -25,7 +39,7 @@ class CanvasWatch(QObject):
                 window = window.parentWidget()
             for canvas in window.findChildren(QtWidgets.QOpenGLWidget):  # type: ignore[attr-defined]
                 if canvas.findChild(_ContextGuard) is None:
-                    _ContextGuard(canvas, viewer)
+                    _guards[viewer] = _ContextGuard(canvas, viewer)
                     _PointerGuard(canvas, viewer)
         return False
 
@@ -40,9 +54,10 @@ class _ContextGuard(QObject):
     def __init__(self, canvas: Any, viewer: Any) -> None:
         super().__init__(canvas)
         for name in ("removing", "removed", "begin_batch"):  # a batch frees them at its end
-            viewer.layers.events[name].connect(self._make_current)
+            viewer.layers.events[name].connect(self.make_current)
 
-    def _make_current(self, _: Any) -> None:
+    def make_current(self, _: Any = None) -> None:
+        """Give the canvas the context."""
         canvas: Any
         with suppress(RuntimeError):  # the window is gone
             canvas = self.parent()

@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, get_args
 
-import numpy as np
 import pandas as pd
 from magicgui.widgets import CheckBox
 from napari.layers import Labels
@@ -86,9 +85,6 @@ class MeasureWidget(DockWidget):
             self.note.warn(self.table.note.text())
 
     def _go_to(self, values: dict[str, Any]) -> None:
-        """Show the label's pixel nearest to its centre, which itself may lie in a hole."""
-        layer, frame = self.layer.value, [int(values["frame"])] if "frame" in values else []
-        pixels = np.argwhere(np.asarray(layers.pixels(layer)[*frame, ...]) == label_of_row(values))
-        if len(pixels):
-            nearest = pixels[np.square(pixels - pixels.mean(axis=0)).sum(axis=1).argmin()]
-            layers.go_to(self.viewer, layer, [*frame, *nearest])
+        frame = [int(values["frame"])] if "frame" in values else []
+        if (label := label_of_row(values)) is not None:
+            layers.go_to_label(self.viewer, self.layer.value, label, frame)

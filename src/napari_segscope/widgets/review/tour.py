@@ -11,6 +11,7 @@ from napari_segscope.study.batch.verdicts import Status
 from napari_segscope.study.review import Review
 from napari_segscope.study.review.case import InUse, hold
 from napari_segscope.widgets.adapters.scans import viewers_place
+from napari_segscope.widgets.base.canvas import batched
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note
@@ -93,7 +94,7 @@ class Tour:
             return False
         self._candidates, self._passed = names, []
         self._look_ahead.stop()
-        with self._viewer.layers.batched_update():
+        with batched(self._viewer):
             self.desk.leave()
             self._try_next()
         return True
@@ -154,7 +155,7 @@ class Tour:
         assert self.review is not None
         self._listing.mark(self.review.items[name])
         if self._candidates[:1] == [name]:
-            with self._viewer.layers.batched_update():
+            with batched(self._viewer):
                 self._try_next()
         elif self.review.items[name].fault and not self._candidates:
             self._read_ahead()

@@ -34,7 +34,7 @@ _FEWEST_VOXELS = 300
 _REACH_MM = 14
 """The warp is fitted this far beyond the inside of the skull. Faces and necks would mislead it."""
 _EM_POINTS = 16_000
-_SLAB_PLANES = 8
+_SLAB_PLANES = 16
 _STIFFNESS = (1.5, 10.0)
 """The prices of stretching and of bending."""
 _MOMENTUM = 0.7

@@ -67,7 +67,7 @@ class BiasField:
         basis = np.ones((self.terms.shape[1], positions.shape[1]), np.float32)
         for axis, degrees, at in zip(self.axes, self.terms, positions, strict=True):
             if degrees.any():
-                basis *= axis.T.astype(np.float32)[degrees].take(at, axis=1)
+                basis *= axis.T.astype(np.float32).take(at, axis=1)[degrees]
         return basis
 
     def excess_at(self, basis: Array) -> Array:

@@ -14,7 +14,6 @@ from napari_segscope.core.result import stop_report
 from napari_segscope.core.sampling import positions
 from napari_segscope.segment.brain.bias_field import BiasField, gram
 from napari_segscope.segment.brain.sampling import Sample
-from napari_segscope.segment.brain.voxels import in_parts
 from napari_segscope.segment.kmeans import fit_centres, starting_centres, tethered
 from napari_segscope.segment.points import Points, painted_means
 
@@ -219,15 +218,9 @@ def _improve(classes: Classes, seen: Observations, hold: _Held) -> Classes:
     # A class's margin starts to fall later, the closer its neighbour is beside the others' gaps.
     nearness = gaps(classes.centres, units)[:, None]
     apart = ((scaled[:, None] - scaled) ** 2).sum(axis=2) * (nearness / nearness.max()).clip(0.5)
-
-    def assign(part: slice) -> Array:
-        values = field.remove(seen.values[:, part], field.excess_at(seen.basis[:, part])) / units
-        sums = np.zeros((len(scaled), 4 + len(values)))
-        given = np.ascontiguousarray(values), seen.weights[part], scaled, apart, classes.spread**2
-        _assign(*given, np.empty(len(scaled)), nearest[part], weights[part], sums)
-        return sums
-
-    sums = np.sum(in_parts(assign, count), axis=0)
+    values = np.ascontiguousarray(field.remove(seen.values, field.excess_at(seen.basis)) / units)
+    sums, squares = np.zeros((len(scaled), 4 + len(values))), np.empty(len(scaled))
+    _assign(values, seen.weights, scaled, apart, classes.spread**2, squares, nearest, weights, sums)
     (sizes, masses, squares, clear), centres = sums.T[:4], classes.centres
     if hold != "centres":
         np.divide(sums[:, 4:], clear[:, None], out=scaled, where=clear[:, None] > 0)
@@ -289,17 +282,11 @@ def refit_field(
     """Weighted least squares of value = centre + (centre + pedestal) * excess."""
     if len(seen.basis) == 1:
         return field
-
-    def moments(part: slice) -> tuple[Array, Array]:
-        basis, roots = seen.basis[:, part], np.sqrt(weights[part])
-        expected = centres.T.take(classes[part], axis=1)
-        levels = ((expected + field.pedestal) * roots).astype(np.float32)
-        errors = ((seen.values[:, part] - expected) * roots).astype(np.float32)
-        normals = np.array([gram(basis * each) for each in levels])
-        return normals, np.einsum("tn,cn->ct", basis, levels * errors)
-
-    parts = in_parts(moments, len(weights))
-    normals, pulls = (np.sum(each, axis=0) for each in zip(*parts, strict=True))
+    expected, roots = centres.T.take(classes, axis=1), np.sqrt(weights)
+    levels = ((expected + field.pedestal) * roots).astype(np.float32)
+    errors = ((seen.values - expected) * roots).astype(np.float32)
+    normals = np.array([gram(seen.basis * each) for each in levels])
+    pulls = np.einsum("tn,cn->ct", seen.basis, levels * errors)
     ridges = np.diag(field.stiffness) * normals[:, :1, :1] + 1e-12 * np.eye(len(seen.basis))
     fitted = np.linalg.solve(normals + ridges, pulls[..., None])[..., 0]
     fitted[:, 0] -= fitted @ seen.mean_basis  # the mean gain belongs to the centres

@@ -55,9 +55,12 @@ class Head:
             ),
             [(skull, _SKULL_BLUR_MM), (brain, _BRAIN_BLUR_MM)],
         )
-        level = sum(blurred, inside[box])
-        solid = _solid(level > 0)
-        inside[box] = np.where(solid == (level > 0), level, solid - np.float32(0.5))
+        for each in blurred:
+            inside[box] += each
+        if (level := inside[box][bounding_box(inside[box] > 0)]).size:
+            solid = _solid(level > 0)
+            mended = solid != (level > 0)
+            level[mended] = solid[mended] - 0.5
         return np.asarray(inside)
 
     def brain(self, *, as_lazy: bool = False) -> Array:

@@ -16,7 +16,7 @@ from napari_segscope.segment.brain.voxels import Voxels, in_parts, spread_out
 from napari_segscope.segment.brain.warp import transformed
 
 _STEP_MM = 1.9
-_SLAB_VOXELS, _LAZY_SLAB_VOXELS, _SLAB_PLANES = 2**19, 2**22, 8
+_SLAB_VOXELS, _LAZY_SLAB_VOXELS, _SLAB_PLANES = 2**19, 2**22, 16
 _RANGE_POINTS = 60_000
 _HEADROOM = 1.15
 """Room above the brightest values, which removing a bias field may raise."""
@@ -111,13 +111,14 @@ class Overview:
 
     def voxels(self, flat: Array) -> Voxels:
         """Those with these flat indices."""
-        points = np.empty((len(flat), 3), np.float32)
+        points, values = np.empty((len(flat), 3), np.float32), np.empty(len(flat), np.float32)
 
         def place(part: slice) -> None:
             points[part] = in_world(self.affine, np.unravel_index(flat[part], self.values.shape))
+            values[part] = self.values.take(flat[part])
 
         in_parts(place, len(flat))
-        return Voxels(points, self.values.take(flat))
+        return Voxels(points, values)
 
     def drawn(self, count: int) -> Voxels:
         """At most `count` voxels, from all over."""

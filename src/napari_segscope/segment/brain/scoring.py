@@ -20,7 +20,7 @@ from napari_segscope.segment.brain.warp import RIM, Warp
 
 _RIGIDITY = 0.15
 """The price of stretching the whole head, in log-likelihood a point for a strain of 1."""
-_ROUNDS = 4
+_ROUNDS = 2
 _SLAB = 4
 """The least planes of control points in a slab. The stiffness reaches two planes far."""
 _UNITS = np.eye(12).reshape(12, 3, 4)[..., :3]
@@ -41,15 +41,13 @@ class Match:
     def affine_step(self, warp: Warp, stride: float) -> Warp:
         """A better affine map, `stride` steps on."""
 
-        def moments(part: Voxels) -> tuple[Array, Array]:
-            places = warp(part.points)
-            arms = np.ones((4, len(part)), f32)
-            np.subtract(places.T, CENTRE.astype(f32)[:, None], out=arms[:3])
-            scores = (self._slopes(part, places).T.copy()[:, None] * arms).reshape(12, -1)
-            return scores.sum(axis=1), gram(scores)
+        def moments(part: Voxels) -> Array:
+            places, scores = warp(part.points), np.empty((13, len(part)), f32)
+            _score(places, CENTRE.astype(f32), self._slopes(part, places), scores)
+            return gram(scores)
 
-        pulls, curvatures = zip(*self.voxels.map(moments), strict=True)
-        pull, curvature = sum(pulls) / len(self.voxels), sum(curvatures) / len(self.voxels)
+        means = np.sum(self.voxels.map(moments), axis=0) / len(self.voxels)
+        pull, curvature = means[12, :12], means[:12, :12]
 
         # A slab does not show how tall its head is, so a change of shape has a price.
         linear = warp.matrix[:, :3] * STEP_MM
@@ -116,6 +114,18 @@ def _slabs(*shape: int) -> list[Array]:
     free = np.arange(np.prod(shape), dtype=np.uint32).reshape(shape)[(slice(RIM, -RIM),) * 3]
     slabs = np.array_split(free, len(free) // _SLAB // 2 * 2)
     return [np.concatenate([slab, slab[::-1]], axis=None) for slab in slabs]
+
+
+@kernel
+def _score(places: Array, centre: Array, slopes: Array, scores: Array) -> None:
+    """Each point's slope by each entry of the affine matrix, and a 1, which sums them."""
+    for n in range(len(places)):
+        for row in range(3):
+            slope = slopes[n, row]
+            for axis in range(3):
+                scores[4 * row + axis, n] = slope * (places[n, axis] - centre[axis])
+            scores[4 * row + 3, n] = slope
+        scores[12, n] = 1
 
 
 @kernel

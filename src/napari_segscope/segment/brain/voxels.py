@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self, TypeVar
 
 import numpy as np
@@ -55,5 +56,9 @@ def spread_out(total: int, count: int) -> Array:
     """Rising indices: one at random from each of `count` equal stretches of `range(total)`."""
     if count >= total:
         return np.arange(total)
-    places = np.arange(count) + np.random.default_rng(0).random(count)
-    return (places * (total / count)).astype(np.intp)
+    return (_stratified(count) * (total / count)).astype(np.intp)
+
+
+@lru_cache(maxsize=16)
+def _stratified(count: int) -> Array:
+    return np.arange(count) + np.random.default_rng(0).random(count)

@@ -22,6 +22,10 @@ def _lattice(pitch: float) -> tuple[int, ...]:
     return (*(cells.astype(int) + 1 + 2 * RIM).tolist(), 3)
 
 
+_AT_REST = np.zeros(_lattice(_COARSEST), f32)
+"""The shifts of a map that is only affine, which then skips them."""
+
+
 @dataclass(frozen=True, eq=False)
 class Warp:
     """An affine map, and then a shift that is interpolated between control points."""
@@ -29,7 +33,7 @@ class Warp:
     matrix: Array
     """(3, 4): from millimetres in the scan's world to a place in the atlas."""
     pitch: float = _COARSEST
-    shifts: Array = field(default_factory=lambda: np.zeros(_lattice(_COARSEST), f32))
+    shifts: Array = field(default_factory=lambda: _AT_REST)
     """(X, Y, Z, 3) float32, in the atlas's steps."""
 
     @classmethod
@@ -46,7 +50,7 @@ class Warp:
     def __call__(self, points: Array) -> Array:
         """The (N, 3) float32 places of (N, 3) float32 points."""
         places = transformed(points, self.matrix)
-        if self.pitch < _COARSEST or self.shifts.any():
+        if self.shifts is not _AT_REST:
             _shift(self.on_lattice(points), self.shifts, places)
         return places
 
@@ -66,7 +70,9 @@ class Warp:
     def carried_on(self, earlier: Self, share: float) -> Self:
         """The map with a `share` of its change since an `earlier` one made again: momentum."""
         matrix = self.matrix + share * (self.matrix - earlier.matrix)
-        shifts = self.shifts + f32(share) * (self.shifts - earlier.shifts)
+        shifts = self.shifts
+        if shifts is not earlier.shifts:
+            shifts = shifts + f32(share) * (shifts - earlier.shifts)
         return replace(self, matrix=matrix, shifts=shifts)
 
 

@@ -159,7 +159,6 @@ def _uses():
         ("`fast_fcm`", "segment.fuzzy.similarity_filter", "_filter", plain.similarity_filter),
         ("Classifier", "segment.classifier.descent", "multiply", plain.multiply),
         ("Classifier", "segment.classifier.descent", "_score", plain.score),
-        ("Classifier", "segment.classifier.descent", "_pass_back", plain.pass_back),
         ("Classifier", "segment.classifier.network", "_forward", plain.forward),
         ("`student_t_mixture`", "segment.mixtures.components", "_expect", None),
         ("`tissue`", "segment.brain.model", "_sweep", None),

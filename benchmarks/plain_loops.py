@@ -322,14 +322,6 @@ def score(units, output, bias, scores):
             scores[n, k] = total
 
 
-@kernel
-def pass_back(errors, output, units, blame):
-    for n in range(len(units)):
-        for k in range(len(output)):
-            error = errors[n, k]
-            for j in range(HIDDEN):
-                slope = output[k, j] * error if units[n, j] > 0 else ZERO
-                blame[n, j] = blame[n, j] + slope if k else slope
 
 
 @kernel

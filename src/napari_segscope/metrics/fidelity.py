@@ -133,8 +133,8 @@ def _ssim(intensities: Intensities, true: Regions | None, gain: float) -> float:
                 found.means[c].take(found.index[0][box]),
             )
             _products(flat, float(gain))
-            sums = (_blurred(field, strides) for field in flat[:4])
-            total += _summed_similarity(weights, *sums, counted.reshape(-1))
+            f, g, products, gaps = (_blurred(field, strides) for field in flat[:4])
+            total += _summed_similarity(weights, f, g, products, gaps, counted.reshape(-1))
         return total
 
     total = sum(run_chunks(summed, len(tiles), 1))

@@ -100,7 +100,7 @@ class Runs:
 
         def join_seam(slabs: range, number: int, _: int) -> None:
             slab, pairs = slabs[number], np.empty((_BATCH + 1, 2), u32)
-            seam, sides = slab * size, firsts[slab - 1 : slab + 1]
+            seam, sides = slab * size, (firsts[slab - 1], firsts[slab])
             _join(*arrays, forest, *sides, seam - reach, seam, reach, flat.size, pairs)
 
         # Slabs are joined in twos, then in fours and so on, so no two threads share a tree.

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-import pandas as pd
 from scipy.sparse import coo_array
 
 from napari_segscope.core.jit import kernel
@@ -126,8 +125,9 @@ def renumber(labels: Array, old: Array, new: Array) -> Array:
 def _ranked(ids: Array) -> tuple[Array, Array]:
     """The rank of each id among the distinct ones, and those."""
     if len(ids) == 0 or ids.min() < 0 or ids.max() > 4 * len(ids) + 256:
-        return pd.factorize(ids, sort=True)
-    used = np.bincount(ids) > 0  # with millions of ids, hashing would miss the cache
+        distinct, ranks = np.unique(ids, return_inverse=True)
+        return ranks, distinct
+    used = np.bincount(ids) > 0  # with millions of ids, sorting would take longer
     return (np.cumsum(used) - 1)[ids], np.flatnonzero(used)
 
 

@@ -39,7 +39,7 @@ def surface(classes: Array) -> Array:
 
     def mark(start: int, stop: int) -> None:
         first, last = max(start * width, max(steps)), min(stop * width, len(flat) - max(steps))
-        _hollow(flat, *steps, first, last, marks.reshape(-1))
+        _hollow(flat, steps[0], steps[1], steps[2], first, last, marks.reshape(-1))
         if width > 1:
             ends = slice(start, stop), slice(None, None, width - 1)
             marks.reshape(-1, width)[ends] = flat.reshape(-1, width)[ends]
@@ -116,12 +116,13 @@ def _tallied_squares(
     neighbours = target.reshape(-1), height, width, offsets, ranks
 
     def search(start: int, stop: int) -> tuple[Array, Array]:
-        at = np.flatnonzero(flat[start:stop] != 0)
-        classes, found = np.empty(len(at), flat.dtype), np.empty(len(at), np.uint8)
-        near, far = _search_nearby(flat, start, at, *neighbours, classes, found)
-        return _tally(classes[:near], found[:near], squares), at[:far].copy()
+        most = (stop - start) * width
+        out = np.empty(most, flat.dtype), np.empty(most, np.uint8), np.empty(most, np.int64)
+        columns = np.empty(width + 1, np.uint32)
+        near, far = _search_nearby(flat, start, stop, *neighbours, columns, *out)
+        return _tally(out[0][:near], out[1][:near], squares), out[2][:far].copy()
 
-    cells, strays = zip(*run_chunks(search, flat.size, 2 * CHUNK_PIXELS), strict=True)
+    cells, strays = zip(*run_rows(search, source.shape, 2 * CHUNK_PIXELS), strict=True)
     far = np.concatenate(strays)
     further = _search_far(far, flat[far], target, n_classes, spacing) if len(far) else []
     return np.concatenate([*cells, *further])
@@ -155,37 +156,43 @@ def _neighbours(shape: tuple[int, ...], spacing: tuple[float, ...]) -> tuple[Arr
 def _search_nearby(
     source: Array,
     start: int,
-    at: Array,
+    stop: int,
     target: Array,
     height: int,
     width: int,
     offsets: Array,
     ranks: Array,
+    columns: Array,
     classes: Array,
     found: Array,
+    strays: Array,
 ) -> tuple[int, int]:
-    """List the class and the distance's rank of the pixels `start + at` that have a partner near.
+    """List the class and the distance's rank of the pixels in some rows that have a partner near.
 
-    The places of the others move to the front of `at`. Returns how many there are of each kind.
+    The places of the others go to `strays`. Returns how many there are of each kind.
     """
-    row_start, y, near, far = -width, 0, 0, 0
-    for i in range(len(at)):
-        here = start + at[i]
-        if here >= row_start + width:
-            row = here // width
-            row_start, y = row * width, row % height
-        x, own = here - row_start, source[np.uint64(here)]
-        for k in range(len(offsets)):
-            there = np.uint64(here + offsets[k, 0])
-            if there >= np.uint64(len(target)) or target[there] != own:
-                continue
-            if 0 <= y + offsets[k, 1] < height and 0 <= x + offsets[k, 2] < width:
-                classes[near], found[near] = own, ranks[k]
-                near += 1
-                break
-        else:
-            at[far] = here
-            far += 1
+    near = far = 0
+    for row in range(start, stop):
+        first, y, count, is_marked = np.uint64(row * width), row % height, np.uint64(0), False
+        for column in range(np.uint64(width)):
+            is_marked |= source[first + column] != 0
+        for column in range(np.uint64(width * is_marked)):
+            columns[count] = column
+            count += np.uint64(source[first + column] != 0)
+        for i in range(count):
+            x, here = np.int64(columns[i]), first + columns[i]
+            own = source[here]
+            for k in range(len(offsets)):
+                there = here + np.uint64(offsets[k, 0])  # before the start, it wraps past the end
+                if there >= np.uint64(len(target)) or target[there] != own:
+                    continue
+                if 0 <= y + offsets[k, 1] < height and 0 <= x + offsets[k, 2] < width:
+                    classes[np.uint64(near)], found[np.uint64(near)] = own, ranks[k]
+                    near += 1
+                    break
+            else:
+                strays[far] = here
+                far += 1
     return near, far
 
 

@@ -65,7 +65,7 @@ def texture(levels: Array, inside: Array, lattice: Lattice) -> Array:
     shape = lattice.inside.shape
     found = np.zeros((2, *shape), np.int16)
     coarse = (levels * _TEXTURE_LEVELS // N_LEVELS).astype(np.int8)
-    pixels = coarse.reshape(-1), inside.reshape(-1), *levels.shape[1:]
+    pixels = coarse.reshape(-1), inside.reshape(-1), levels.shape[1], levels.shape[2]
     arrays = *pixels, lattice.corner, lattice.strides, found
     run_rows(lambda a, b: _texture(*arrays, a, b), shape, 2**13)
     return found.reshape(2, -1)

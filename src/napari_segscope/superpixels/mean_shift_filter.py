@@ -69,7 +69,7 @@ def _span(centre: Any, reach: Any, length: int) -> tuple[int, int]:
 
 
 @kernel
-def _hash_on(key: int, value: Any) -> Any:
+def _hash_on(key: Any, value: Any) -> Any:
     return (key + math.floor(value + OFF_THE_WALL)) * 0x1E3779B97F4A7C15
 
 

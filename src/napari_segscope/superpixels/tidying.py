@@ -22,6 +22,7 @@ from napari_segscope.superpixels.sweeps import FIRST
 u32 = np.uint32
 
 _NONE = np.uint64(2**64 - 1)
+_RUNS_A_CHUNK = 2**15
 
 
 def keep_largest(clusters: Array, means: Array, count: int) -> tuple[Array, int]:
@@ -53,11 +54,13 @@ def keep_largest(clusters: Array, means: Array, count: int) -> tuple[Array, int]
     return runs.paint(pieces), count
 
 
-def _choices(runs: Runs, pieces: Array, groups: Array, kept: Array, *colours: Array) -> Array:
+def _choices(
+    runs: Runs, pieces: Array, groups: Array, kept: Array, owners: Array, means: Array
+) -> Array:
     """The best neighbour of each group that is not kept: its cost, then its number."""
     best, lock = np.full(len(groups), _NONE), Lock()
     _, height, width = runs.index.shape
-    arrays = runs.index.ravel(), height, width, runs.starts, pieces, groups, kept, *colours
+    arrays = runs.index.ravel(), height, width, runs.starts, pieces, groups, kept, owners, means
 
     def choose(start: int, stop: int) -> None:
         strays, choices = np.empty(stop - start, u32), np.empty(stop - start, np.uint64)
@@ -65,7 +68,7 @@ def _choices(runs: Runs, pieces: Array, groups: Array, kept: Array, *colours: Ar
         with lock:
             np.minimum.at(best, strays[:found], choices[:found])
 
-    run_chunks(choose, len(pieces), min(max(len(pieces) // 32, 2**12), 2**16))
+    run_chunks(choose, len(pieces), _RUNS_A_CHUNK)
     return best
 
 

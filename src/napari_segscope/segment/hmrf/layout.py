@@ -101,8 +101,12 @@ class Context:
         means = np.zeros_like(values)
         arrays = self.stretches, values, self.terms, means, self.contributions
         size = _RUNS_PER_CHUNK * count // max(len(self.stretches.starts), 1)
-        room = 2, len(self.terms), WIDTH
-        run_chunks(lambda a, b: _describe(*arrays, *np.zeros(room, f32), a + 1, b + 1), count, size)
+
+        def describe(start: int, stop: int) -> None:
+            terms, sums = np.zeros((2, len(self.terms), WIDTH), f32)
+            _describe(*arrays, terms, sums, start + 1, stop + 1)
+
+        run_chunks(describe, count, size)
 
         graph, colours = region_graph(superpixels, count), self.terms[1 : 1 + len(values)]
         steps = ((colours[:, graph.pairs[:, 0]] - colours[:, graph.pairs[:, 1]]) ** 2).sum(axis=0)

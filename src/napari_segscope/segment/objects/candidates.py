@@ -15,7 +15,7 @@ from napari_segscope.segment.objects.frames import Frame
 _THIN, _RIPPLE = 1.5, 0.1
 """In pixels of depth: a hill that is no higher, or rises no more, is never an object by itself."""
 _NECK, _CRACK = 0.45, 2.75
-"""An outline that narrows by this share always parts two objects, if both are this deep."""
+"""An outline that narrows by this share always parts two objects, but for a crack this shallow."""
 _SHAPE = np.array([3.2, -0.9, -6.8, 2.6])
 _ODD_WIDTH, _FAINT = -3.5, -1.4
 """A logistic regression, fitted on labelled nuclei, for the chance that a candidate is one object.
@@ -45,7 +45,7 @@ class Candidates:
     """The log odds of being an object, from the outline alone."""
 
     @classmethod
-    def of(cls, frame: Frame, hills: Hills, runs: LabelRuns, *, split: bool) -> Self:
+    def of(cls, frame: Frame, hills: Hills, runs: LabelRuns, *, split: bool, is_fine: bool) -> Self:
         """From the hills of a landscape of depths, and the runs of their labels."""
         summits, dips = hills.prominences()
         necks = dips / summits
@@ -54,8 +54,8 @@ class Candidates:
         pairs, faces = hills.pairs[order], hills.faces[order] @ np.reciprocal(frame.steps)
         tree = MergeTree.of(len(hills.tops), pairs)
         necks = necks[order[tree.causes]]
-        is_narrow = summits[order[tree.causes]] < _CRACK
-        is_allowed = np.append(np.ones(tree.n_leaves, bool), (necks < _NECK) | is_narrow)
+        is_crack = is_fine & (summits[order[tree.causes]] < _CRACK)
+        is_allowed = np.append(np.ones(tree.n_leaves, bool), (necks < _NECK) | is_crack)
         is_allowed[tree.children[necks < 0]] = False
 
         counts, at = runs.counts, runs.centroids

@@ -43,7 +43,7 @@ def find(frame: Frame, search: Search, *, split: bool) -> tuple[Array, float]:
         level = ground.surface()
         totals, votes, _ = _levels(runs, np.subtract(frame.pixels(), level, out=level), cap)
         del level
-    candidates = Candidates.of(frame, hills, runs, split=split)
+    candidates = Candidates.of(frame, hills, runs, split=split, is_fine=search.is_fine)
     areas, (totals, votes) = candidates.areas, candidates.tree.sums(np.array([totals, votes]))
 
     # The blur makes a blob of a few impulses; an object has many pixels that speak for it.

@@ -117,6 +117,7 @@ def objects(
 
     def attempt(width: float, lighting: float) -> tuple[float, Search, Array]:
         is_crowded = spectrum.is_crowded(width, is_section=stain != "none")
+        is_surface = (width, lighting) == (FINE, _NARROWEST_LIGHTING) and not (size or is_crowded)
         search = Search(
             size=width,
             smallest=smallest / pixel if smallest else max(width / 4, _SPECK),
@@ -124,9 +125,7 @@ def objects(
             significance=significance,
             is_crowded=is_crowded,
             noise=noise,
-            mottling=spectrum.mottling
-            if width == FINE and not (size or is_crowded)
-            else np.zeros_like,
+            mottling=spectrum.mottling if is_surface else np.zeros_like,
         )
         found = [
             find(frame, search, split=split) for frame in each_frame(frames, "Finding objects")

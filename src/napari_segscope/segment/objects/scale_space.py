@@ -125,8 +125,11 @@ class Spectrum:
         return (band.is_crowded or is_tissue) and band.energy > self.at(width / 2).energy
 
     def mottling(self, widths: Array) -> Array:
-        """The spread that the ground has at these widths, if only sparse things are objects."""
-        spreads = [math.sqrt(band.energy) * (band.kurtosis < _SPARSE) for band in self.bands]
+        """The spread that the ground has at these widths, from the bands that show no objects."""
+        spreads = [
+            math.sqrt(band.energy) * (band.kurtosis < _SPARSE and not band.is_two_valued)
+            for band in self.bands
+        ]
         return _MOTTLING * np.interp(widths, [band.width for band in self.bands], spreads)
 
     def sign(self, width: float) -> int:

@@ -37,7 +37,9 @@ def stain_of(picture: PreparedImage) -> Stain:
     darkness = LUMINANCE @ drawn
     darkest = drawn[:, darkness >= quantiles(darkness, 0.98)].mean(axis=1)
     usual = np.array([quantiles(colour, 2 / 3) for colour in drawn])
-    is_pale = LUMINANCE @ _STRAY_LIGHT**usual > 1 / 6
+    # Densely stained tissue is dim, but still well above its nuclei; a dark ground is not.
+    light, dark = _STRAY_LIGHT ** np.array([usual, darkest]) @ LUMINANCE
+    is_pale = light > np.clip(1.5 * dark, 1 / 6, 1 / 4)
     _, green, blue = _STRAY_LIGHT**darkest
     holds_more = _STANDARD["haematoxylin"] @ (darkest - usual) > 0
     return "haematoxylin" if is_pale and blue > 1.2 * green and holds_more else "none"

@@ -16,9 +16,9 @@ from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.ndimage.blur import box_mean, gaussian_blur
 from napari_segscope.ndimage.contingency import Contingency, distinct_ids, renumber
 from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
+from napari_segscope.ndimage.label_runs import LabelRuns, ellipse_misfit
 from napari_segscope.ndimage.morphology import box_maximum
 from napari_segscope.segment.objects.frames import Frame, FrameAxis, frames_of
-from napari_segscope.segment.objects.result import position_moments
 from napari_segscope.segment.objects.stains import stain_of
 
 _LEAST_DOUBT = 0.1
@@ -98,14 +98,16 @@ def _suspects(frame: Frame, labels: Array, has_image: bool) -> Iterator[tuple[st
     if not ids.any():
         return
     labels = renumber(labels, ids, (np.cumsum(ids != 0) * (ids != 0)).astype(np.int32))
-    sizes = np.bincount(labels.reshape(-1))[1:].astype(float)
-    centres, scatter = position_moments(labels, sizes)
+    runs = LabelRuns.of(labels)
+    sizes, centres, scatter = runs.counts.astype(float), runs.centroids.T, runs.covariances
     typical = np.quantile(sizes, 0.5, weights=sizes, method="inverted_cdf")
     n_axes = max(sum(length > 1 for length in labels.shape), 1)
-    usual = np.median(_misfit(sizes, scatter, n_axes))
+    usual = np.median(ellipse_misfit(sizes, scatter, n_axes))
 
     def signs(sizes: Array, scatter: Array) -> Array:
-        return np.asarray(np.c_[np.log(sizes / typical), _misfit(sizes, scatter, n_axes) - usual])
+        return np.asarray(
+            np.c_[np.log(sizes / typical), ellipse_misfit(sizes, scatter, n_axes) - usual]
+        )
 
     yield "merge", signs(sizes, scatter), centres.round().astype(int)
 
@@ -119,14 +121,6 @@ def _suspects(frame: Frame, labels: Array, has_image: bool) -> Iterator[tuple[st
     if has_image and not labels.all():
         width = (typical * math.prod(frame.steps)) ** (1 / n_axes)
         yield "miss", *_bare_spots(frame, labels > 0, width)
-
-
-def _misfit(sizes: Array, scatter: Array, n_axes: int) -> Array:
-    """The share by which each is smaller than the ellipse with its moments; none is larger."""
-    # A pixel has a variance of 1/12 itself, which is all that an axis of length 1 has.
-    spread = np.sqrt(np.linalg.det(scatter + np.eye(3) / 12) * 12 ** (3 - n_axes))
-    ball = math.pi ** (n_axes / 2) / math.gamma(n_axes / 2 + 1)
-    return np.asarray(1 - sizes / (ball * (n_axes + 2) ** (n_axes / 2) * spread))
 
 
 def _touching(labels: Array) -> Array:

@@ -203,6 +203,7 @@ def test_tile_by_tile_gives_the_labels_of_memory(monkeypatch, shape, spacing):
     assert lazy.is_lazy(tiled.labels)
     np.testing.assert_array_equal(tiled.labels, whole.labels)
     np.testing.assert_array_equal(classify(image, taught, **options).labels, whole.labels)
+    np.testing.assert_allclose(tiled.memberships, whole.memberships, atol=1e-5)
     region = (slice(4, 5),) * (len(shape) - 2) + np.s_[30:77, 101:]
     preview = declare.fit(classify, image, taught, **options).labels_in(region)
     np.testing.assert_array_equal(preview, whole.labels[region])

@@ -112,12 +112,12 @@ def _compare(truth: Array, scores: Array, sums: Array) -> None:
 
 @kernel
 def _pass_back(errors: Array, output: Array, units: Array, blame: Array) -> None:
-    for n in range(units.shape[0]):
-        for at in range(0, HIDDEN, WIDTH):
-            slope = repeat(0)
-            for k in range(output.shape[0]):
-                slope += load(output, k, at) * errors[n, k]
-            store(blame, n, at, if_less(0, load(units, n, at), slope, 0))
+    for n in range(len(units)):
+        for k in range(len(output)):
+            error = errors[n, k]
+            for j in range(HIDDEN):
+                slope = output[k, j] * error if units[n, j] > 0 else f32(0)
+                blame[n, j] = blame[n, j] + slope if k else slope
 
 
 @kernel

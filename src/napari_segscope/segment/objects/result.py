@@ -83,9 +83,3 @@ def _grounds(picture: PreparedImage, labels: Array, count: int, covered: Array) 
             box_mean(np.multiply(bare, values, out=near), frame.steps, 2 * _SURROUND)
             total += region_sums(own, count, near[None])[:, 1]
     return np.asarray(sums[0] / np.where(sums[1] > 1e-3, sums[1], np.nan))[1:]
-
-
-def position_moments(labels: Array, counts: Array) -> tuple[Array, Array]:
-    """Each object's centroid and covariance, in pixel indices."""
-    runs = LabelRuns.of(labels)
-    return runs.centroids.T, runs.covariances

@@ -215,9 +215,7 @@ def _improve(classes: Classes, seen: Observations, hold: _Held) -> Classes:
     field, units, count = classes.field, seen.units, len(seen.weights)
     nearest, weights = np.empty(count, np.intp), np.empty(count)
     scaled = np.ascontiguousarray(classes.centres / units.T)
-    # A class's margin starts to fall later, the closer its neighbour is beside the others' gaps.
-    nearness = gaps(classes.centres, units)[:, None]
-    apart = ((scaled[:, None] - scaled) ** 2).sum(axis=2) * (nearness / nearness.max()).clip(0.5)
+    apart = ((scaled[:, None] - scaled) ** 2).sum(axis=2)
     values = np.ascontiguousarray(field.remove(seen.values, field.excess_at(seen.basis)) / units)
     sums, squares = np.zeros((len(scaled), 4 + len(values))), np.empty(len(scaled))
     _assign(values, seen.weights, scaled, apart, classes.spread**2, squares, nearest, weights, sums)

@@ -21,7 +21,6 @@ NEAR, _WIDE = 8, 26
 """The most neighbours in the blur and the prior, and in the filter."""
 _NOISE_LEFT, _SHARED_LEFT = 0.4, 0.9
 """The share of white noise that the filter leaves near a border, and of what neighbours share."""
-_TRAIT_BITS = 10
 _PATCHES_AT_ONCE = 2**12
 _LEAST_DOUBT = 0.02
 """Of the range: however clean a channel is, mixed voxels leave this much doubt about a value."""
@@ -99,7 +98,8 @@ class Survey:
         values, purity = _denoised(self.patches, self.denoiser, self._doubt)
         pairs = zip(self.tickets, at, strict=True)
         drawn = reduce(np.add, (each[indices] for each, indices in pairs))
-        order = _ranked(drawn, raw[0], values[0], purity)
+        # Mirror images share a ticket, so what they show adds a fraction to it.
+        order = np.argsort(drawn + (0.2 * raw[0] + 0.7 * values[0] + 0.09 * purity))
         order = order[self.kept[order]]
         raw, values, purity, at = (each.take(order, axis=-1) for each in (raw, values, purity, at))
         return Sample(raw, values, purity, at, self._doubt)
@@ -125,14 +125,6 @@ def _within_fences(values: Array) -> Array:
     reach = np.where(high > low, _FENCE * (high - low), np.inf)
     within = ((values >= low - reach) & (values <= high + reach)).all(axis=0)
     return np.asarray(within | ~within.any())
-
-
-def _ranked(drawn: Array, *traits: Array) -> Array:
-    """The order of voxels by ticket. Mirror images share one, so traits within [0, 1] follow."""
-    keys = drawn.astype(np.int64)
-    for each in traits:
-        keys = keys << _TRAIT_BITS | (each * (2**_TRAIT_BITS - 2) + 0.3).astype(np.int64)
-    return np.argsort(keys)
 
 
 @lru_cache(maxsize=16)

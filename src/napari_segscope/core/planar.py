@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +50,7 @@ def where(test: Callable[[Array], Array], channels: Array) -> Array:
     axis = slowest_axis(passed, passed.ndim)
 
     def work(start: int, stop: int) -> None:
-        slab = (..., slice(start, stop), *[slice(None)] * (-1 - axis))
+        slab: Any = (..., slice(start, stop), *[slice(None)] * (-1 - axis))
         passed[slab] = test(channels[slab])
 
     run_chunks(work, passed.shape[axis], 2 * LIGHT_CHUNK_PIXELS * passed.shape[axis] // passed.size)

@@ -30,7 +30,7 @@ def unmix(
     for i in range(len(inside)):
         if not inside[i]:
             continue
-        own = np.int64(classes[i])
+        own = int(classes[i])
         pure, partner, share, explained = kinds[own, i], own, f32(0), f32(0)
         for k in range(len(fractions)):
             along, length = f32(0), f32(1e-12)

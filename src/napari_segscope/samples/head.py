@@ -121,7 +121,7 @@ def _matters(
 
     def choose(part: slice) -> Array:
         chances = maps.at(warp(points[part] + bends[part]))
-        matters = OUTSIDE.start + chances[:, OUTSIDE].argmax(axis=1).astype(np.uint8)
+        matters: Array = OUTSIDE.start + chances[:, OUTSIDE].argmax(axis=1).astype(np.uint8)
         inside = np.flatnonzero(np.einsum("nk->n", chances[:, INSIDE]) >= 0.5)
         matters[inside] = _folded(chances[inside], folds[part][inside])
         return matters
@@ -137,7 +137,7 @@ def _folded(chances: Array, folds: Array) -> Array:
     )
     rank = np.where(deep > 0.1, 0.5, special.ndtr(0.8 * folds)) * (fluid + grey + white)
     likeliest = [each.start + chances[:, each].argmax(axis=1) for each in (FLUID, GREY, WHITE)]
-    return np.select([rank < fluid, rank < fluid + grey, True], likeliest)
+    return np.asarray(np.select([rank < fluid, rank < fluid + grey, True], likeliest))
 
 
 def _waves(shape: tuple[int, ...], length: float, random: np.random.Generator) -> Array:

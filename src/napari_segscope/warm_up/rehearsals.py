@@ -63,6 +63,14 @@ def _outline(scene: "Scene") -> None:
     outline(scene.image, scene.strokes)
 
 
+def _click(scene: "Scene") -> None:
+    from napari_segscope.annotation.clicking import object_at
+    from napari_segscope.annotation.outlining import Outliner
+
+    plane = (scene.labels.ndim - 2, scene.labels.ndim - 1)
+    object_at(Outliner(scene.image.data), scene.position, plane, 0 * scene.labels)
+
+
 def _spread(scene: "Scene") -> None:
     from napari_segscope.annotation import Mosaic, spread
 
@@ -79,6 +87,6 @@ def _doubt(scene: "Scene") -> None:
 
 _PANELS: dict[str, list[Callable[["Scene"], object]]] = {
     "measure": [_measure],
-    "annotate": [_outline, partial(_operate, catalog.CLASSIFY), _spread, _doubt],
+    "annotate": [_outline, partial(_operate, catalog.CLASSIFY), _click, _doubt, _spread],
     "refine": [partial(_operate, each) for each in catalog.REFINEMENTS],
 }

@@ -12,6 +12,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.result import stop_report
 from napari_segscope.core.sampling import positions
+from napari_segscope.ndimage.histogram import quantiles
 from napari_segscope.segment.brain.bias_field import BiasField, gram
 from napari_segscope.segment.brain.sampling import Sample
 from napari_segscope.segment.kmeans import fit_centres, starting_centres, tethered
@@ -310,8 +311,8 @@ def without_faint_field(classes: Classes, seen: Observations) -> Classes:
 
 def scatter(errors: Array, among: Array) -> Array:
     """(channels, 1): the standard deviation of some of the errors, by their median."""
-    chosen = np.abs(errors[:, among]) if among.any() else np.zeros((len(errors), 1))
-    return np.asarray(1.48 * np.median(chosen, axis=1, keepdims=True))
+    chosen = errors.compress(among, axis=1) if among.any() else np.zeros((len(errors), 1))
+    return np.asarray(1.48 * quantiles(np.abs(chosen), 0.5).T)
 
 
 def spreads_of(centres: Array, units: Array) -> Array:
@@ -326,5 +327,7 @@ def widened(spreads: Array, centres: Array, values: Array, by_first: Array) -> A
 
     What a T1 scan calls CSF is anything from fluid to bone in a T2 scan, which must not veto it.
     """
+    if len(values) == 1:
+        return spreads
     found = [scatter(values - centre[:, None], by_first == k) for k, centre in enumerate(centres)]
     return np.hstack([spreads[:, :1], np.maximum(spreads, np.hstack(found).T)[:, 1:]])

@@ -155,7 +155,7 @@ def _uses():
         ("`region_fcm`", "segment.hmrf.field", "update", plain.update),
         ("`region_fcm`", "segment.hmrf.field", "share_within_superpixels", plain.share),
         ("`region_fcm`", "segment.hmrf.layout", "_describe", plain.describe),
-        ("`region_fcm`", "segment.hmrf.layout", "_weigh", plain.weigh),
+        ("`region_fcm`", "segment.hmrf.layout", "_weigh", None),
         ("`fast_fcm`", "segment.fuzzy.similarity_filter", "_filter", plain.similarity_filter),
         ("Classifier", "segment.classifier.descent", "multiply", plain.multiply),
         ("Classifier", "segment.classifier.descent", "_score", plain.score),

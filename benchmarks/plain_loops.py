@@ -248,17 +248,6 @@ def describe(stretches, values, averages, means, contributions, terms, sums, sta
                 contributions[0, i] /= whole
 
 
-@kernel
-def weigh(starts, means, offsets, closeness, rate, weights):
-    first, count = u64(starts[0]), u64(starts[-1] + WIDTH - starts[0])
-    for j in range(len(offsets)):
-        ahead, near = first + u64(offsets[j]), closeness[j]
-        for c in range(len(means)):
-            for i in range(count):
-                step = means[c, ahead + i] - means[c, first + i]
-                weights[j, first + i] += step * step
-        for i in range(first, first + count):
-            weights[j, i] = fast_exp(max(-weights[j, i] * rate, f32(-50))) * near
 
 
 @kernel

@@ -10,7 +10,7 @@ from napari_segscope.core.declare import declared
 from napari_segscope.core.grid import Box, bounding_box, box_shape, overlap, relative
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array, ChannelAxis, Image, Labels, Mask
-from napari_segscope.core.pool import run_chunks
+from napari_segscope.core.pool import run_each
 from napari_segscope.metrics.inputs import DataRange, OptionalTruth, Value
 from napari_segscope.metrics.intensities import Intensities, Regions
 from napari_segscope.metrics.scoring import Scoring
@@ -114,15 +114,15 @@ def _ssim(intensities: Intensities, true: Regions | None, gain: float) -> float:
     cuts = [[slice(a, min(a + side, s.stop)) for a in range(s.start, s.stop, side)] for s in scored]
     tiles = [tile for tile in itertools.product(*cuts) if inside[tile].any()]
 
-    def summed(number: int, _: int) -> float:
-        padded = _grown(tiles[number], halo)
+    def summed(tile: Box) -> float:
+        padded = _grown(tile, halo)
         box, shape = overlap(padded, whole), box_shape(padded)
         fields, keep, total = np.zeros((5, *shape)), inside[box], 0.0
         filled, flat = fields[:, *relative(box, padded)], fields.reshape(5, -1)
         strides = [math.prod(shape[axis + 1 :]) for axis in np.flatnonzero(halo)]
         # A window's sum lands on its first corner.
         counted = np.zeros(shape, bool)
-        counted[relative(tiles[number], tiles[number])] = inside[tiles[number]]
+        counted[relative(tile, tile)] = inside[tile]
         filled[4], weights = keep, flat[4]
         if box != padded or not keep.all():
             weights = _blurred(weights, strides)
@@ -137,7 +137,7 @@ def _ssim(intensities: Intensities, true: Regions | None, gain: float) -> float:
             total += _summed_similarity(weights, f, g, products, gaps, counted.reshape(-1))
         return total
 
-    total = sum(run_chunks(summed, len(tiles), 1))
+    total = sum(run_each(summed, tiles))
     count = np.count_nonzero(inside[scored]) * len(intensities.channels)
     return float(np.clip(total / count, -1, 1))
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.pool import run_chunks
+from napari_segscope.core.pool import run_each
 from napari_segscope.metrics.assignment import best_pairs, paired_ids
 from napari_segscope.metrics.inputs import References, Window, references
 from napari_segscope.metrics.intensities import Intensities
@@ -98,16 +98,16 @@ class Comparison:
     def surface_distances(self) -> tuple[Distances, Distances]:
         """From each class's surface in the labels to that in the reference, and back."""
         self.window.require_one_frame()
-        surfaces = [surface(self.class_image(side)[0]) for side in range(2)]
-        return self.both_ways(surfaces, len(self.classes))
+        n_classes = len(self.classes)  # the table is made once, before the threads start
+        surfaces = run_each(lambda side: surface(self.class_image(side)[0]), (0, 1))
+        return self.both_ways(surfaces, n_classes)
 
     def both_ways(self, marks: list[Array], n_classes: int) -> tuple[Distances, Distances]:
         """The distances from the first of two (Z, Y, X) arrays to the second, and back."""
-
-        def measure(side: int, _: int) -> Distances:
-            return Distances(marks[side], marks[1 - side], n_classes, self.window.spacing)
-
-        there, back = run_chunks(measure, 2, 1)
+        spacing = self.window.spacing
+        there, back = run_each(
+            lambda i: Distances(marks[i], marks[1 - i], n_classes, spacing), (0, 1)
+        )
         return there, back
 
 

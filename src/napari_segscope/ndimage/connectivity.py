@@ -9,7 +9,7 @@ import numpy as np
 
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_chunks, run_rows
+from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_chunks, run_each, run_rows
 
 # Unsigned indices spare every look-up the check for a negative one.
 u32 = np.uint32
@@ -98,15 +98,14 @@ class Runs:
         forest = np.arange(firsts[-1], dtype=u32)
         forest[firsts[:-1]] = 0
 
-        def join_seam(slabs: range, number: int, _: int) -> None:
-            slab, pairs = slabs[number], np.empty((_BATCH + 1, 2), u32)
+        def join_seam(slab: int) -> None:
+            pairs = np.empty((_BATCH + 1, 2), u32)
             seam, sides = slab * size, (firsts[slab - 1], firsts[slab])
             _join(*arrays, forest, *sides, seam - reach, seam, reach, flat.size, pairs)
 
         # Slabs are joined in twos, then in fours and so on, so no two threads share a tree.
         for level in range((len(counts) - 1).bit_length()):
-            slabs = range(2**level, len(counts), 2 * 2**level)
-            run_chunks(partial(join_seam, slabs), len(slabs), 1)
+            run_each(join_seam, range(2**level, len(counts), 2 * 2**level))
         count = number_trees(forest)
         run_chunks(
             lambda a, _: _relabel(pieces[runs_in(a)], forest[firsts[a // size] :]), flat.size, size

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from napari_segscope.core.fast_math import fast_exp
 from napari_segscope.core.jit import inline, kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
@@ -212,10 +213,14 @@ def _describe(
 def _weigh(
     starts: Array, means: Array, offsets: Array, closeness: Array, rate: Any, weights: Array
 ) -> None:
-    for index in range(len(offsets)):
-        for at in starts:
-            distance = repeat(0)
-            for channel in range(len(means)):
-                step = load(means, channel, at + offsets[index]) - load(means, channel, at)
-                distance += step * step
-            store(weights, index, at, decay(distance * rate) * closeness[index])
+    """Fill in the zero `weights`, from the first of the sets of lanes to the last."""
+    first, stop = np.uint64(starts[0]), np.uint64(starts[-1] + WIDTH)
+    for j in range(len(offsets)):
+        ahead, nearness = np.uint64(offsets[j]), closeness[j]
+        for channel in range(len(means)):
+            for i in range(first, stop):
+                step = means[channel, i + ahead] - means[channel, i]
+                weights[j, i] += step * step
+        for i in range(first, stop):
+            # Held above -50, so that no product with it is a slow, subnormal number.
+            weights[j, i] = fast_exp(max(-weights[j, i] * rate, f32(-50))) * nearness

@@ -11,7 +11,7 @@ from napari_segscope.core import progress
 from napari_segscope.core.errors import require_memory
 from napari_segscope.core.grid import overlap, relative
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.pool import run_chunks
+from napari_segscope.core.pool import run_each
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.result import stop_report
 from napari_segscope.ndimage.colour import plain_gain
@@ -107,8 +107,7 @@ class FieldModel(BlockModel):
             for block in picture.blocks
         )
         self.sizes = np.asarray(moments)[:, 0]
-        self.centres = np.asarray(moments)[:, 1:]
-        self.centres = self.centres / np.maximum(self.sizes, 1)[:, None]
+        self.centres = np.asarray(moments)[:, 1:] / np.maximum(self.sizes, 1)[:, None]
 
     def detached(self) -> Self:
         """The classes alone. Superpixels that were given do not carry over to another image."""
@@ -153,7 +152,7 @@ class FieldModel(BlockModel):
         progress.report("Choosing a start")
         # Neither needs the other, and k-means alone would leave all cores but one idle.
         jobs: list[Callable[[], Any]] = [add_superpixels, choose_classes]
-        _, (guides, centres) = run_chunks(lambda job, _: jobs[job](), len(jobs), 1)
+        _, (guides, centres) = run_each(lambda job: job(), jobs)
         self.gaussians = Gaussians.spheres(centres)
         costs = self.gaussians.costs * _START_SHARPNESS
         return np.asarray(sum(f.begin(g, costs) for f, g in zip(fields, guides, strict=True)))

@@ -5,7 +5,6 @@ from scipy import ndimage
 
 from benchmarks import datasets, textures
 from benchmarks.harness import extra_bytes, seconds, table
-from napari_segscope import set_threads
 from napari_segscope.annotation import Mosaic, spread
 from napari_segscope.segment import classify, train_classifier
 
@@ -132,32 +131,6 @@ def speed():
             "`train_classifier` and `classify` (ms)": round(1000 * found),
             "Forest (ms)": round(1000 * peer),
             "Times faster": round(peer / found),
-        }
-
-
-@table(timed=True)
-def cores():
-    """The classifier on one core and on two
-
-    Teaching on two images and labelling the others, as above. The large image is one of the
-    membranes, repeated to 2048 x 2048.
-    """
-    sets = {name.capitalize(): textures.textures(name) for name in ("membranes", "glands")}
-    *taught, (unseen, _) = sets["Membranes"][: textures.TAUGHT + 1]
-    sets["A large image"] = [*taught, (np.tile(unseen, (4, 4)), None)]
-    sets["Nuclei in 3D"] = textures.nuclei_stacks()
-    for name, pairs in sets.items():
-        given = *textures.taught(pairs), [image for image, _ in pairs[textures.TAUGHT :]]
-        times = []
-        for threads in (1, 2):
-            set_threads(threads)
-            times.append(1000 * seconds(partial(ours, *given)))
-        set_threads(None)
-        yield {
-            "Images": name,
-            "One core (ms)": round(times[0]),
-            "Two cores (ms)": round(times[1]),
-            "Times faster": f"{times[0] / times[1]:.2f}",
         }
 
 

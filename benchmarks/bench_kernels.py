@@ -1,9 +1,11 @@
 import cProfile
+import math
 import pstats
 import time
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
+from operator import truediv
 from pathlib import Path
 from types import FunctionType
 from unittest.mock import patch
@@ -28,15 +30,17 @@ def _threads(count):
         set_threads(None)
 
 
-def _jobs():
+def _jobs(copies=1):
     volume, labels = datasets.brainweb(9)
+    if (side := math.isqrt(copies)) > 1:
+        volume, labels = (np.tile(each, (side, side, 1)) for each in (volume, labels))
     photograph, _ = next(datasets.berkeley())
     planes = photograph.astype(np.float32)
     moved = np.roll(labels, 1, axis=0)
     return {
         "`tissue`": (volume, lambda: segment.tissue(volume)),
         "`fast_fcm`": (volume, lambda: segment.fast_fcm(volume, 3, mask=labels)),
-        "`slic`, volume": (volume, lambda: superpixels.slic(volume, 5000)),
+        "`slic`, volume": (volume, lambda: superpixels.slic(volume, 5000 * copies)),
         "`slic`, photograph": (planes, lambda: superpixels.slic(photograph, 300)),
         "`region_fcm`": (planes, lambda: segment.region_fcm(photograph, 5)),
         "VoI": (labels, lambda: metrics.variation_of_information(moved, labels)),
@@ -49,12 +53,13 @@ def _head_fit():
     return lambda: (forget_fit(), segment.structures(scan))[1]
 
 
-def _classifier():
-    pairs = textures.textures("membranes")
+def _classifier(copies=1):
+    pairs, side = textures.textures("membranes"), math.isqrt(copies)
+    unseen = [np.tile(image, (side, side)) for image, _ in pairs[textures.TAUGHT :]]
 
     def work():
         model = segment.train_classifier(*taught)
-        return [segment.classify(image, model) for image, _ in pairs[textures.TAUGHT :]][-1]
+        return [segment.classify(image, model) for image in unseen][-1]
 
     taught = textures.taught(pairs)
     return work
@@ -98,19 +103,30 @@ def cores():
     The whole call, at its best of several runs with one thread and with two, taken in turn. The
     volume is BrainWeb with 9% noise added; its labels are scored against a copy moved by one voxel.
     The head fit takes the 1 mm studyforrest head to `structures`. The classifier is trained on
-    the membrane images, as in its own figures, and labels the unseen ones.
+    the membrane images, as in its own figures, and labels the unseen ones. What stays serial is
+    mostly a fit to a sample, which does not grow with the image; the last column repeats the image.
     """
-    jobs = _jobs()
     names = "`tissue`", "`fast_fcm`", "`slic`, volume", "95% Hausdorff"
-    chosen = {name: jobs[name][1] for name in names}
-    for job, work in (chosen | {"Head fit": _head_fit(), "Classifier": _classifier()}).items():
-        times = {1: [], 2: []}
-        for _ in range(max(3, round(2 / seconds(work, 1)))):
-            for count, taken in times.items():
-                with _threads(count):
-                    taken.append(seconds(work, 1, warm=False))
-        one, two = (1000 * min(taken) for taken in times.values())
-        yield {"Job": job, "One core, ms": one, "Two cores, ms": two, "Gain": f"{one / two:.2f}"}
+    usual, larger = (
+        {name: jobs[name][1] for name in names} | {"Classifier": _classifier(copies)}
+        for copies in (1, 4)
+        for jobs in [_jobs(copies)]
+    )
+    for job, work in (usual | {"Head fit": _head_fit()}).items():
+        one, two = _on_one_core_and_two(work)
+        row = {"Job": job, "One core, ms": one, "Two cores, ms": two, "Gain": f"{one / two:.2f}"}
+        if job in larger:
+            row["With 4 times the pixels"] = f"{truediv(*_on_one_core_and_two(larger[job])):.2f}"
+        yield row
+
+
+def _on_one_core_and_two(work):
+    times = {1: [], 2: []}
+    for _ in range(max(5, round(1.5 / seconds(work, 1)))):
+        for count, taken in times.items():
+            with _threads(count):
+                taken.append(seconds(work, 1, warm=False))
+    return [1000 * min(taken) for taken in times.values()]
 
 
 def _with_library_maths(module, name):

@@ -9,6 +9,7 @@ from importlib.resources import files
 
 import numpy as np
 from scipy import ndimage
+from scipy.sparse import csr_array
 
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
@@ -89,13 +90,11 @@ class Atlas:
     def blurred(self) -> Maps:
         """The matters at 4 mm, which draw in a head from further off."""
         values = self.matters.values
-        for axis, length in enumerate(SHAPE):
+        for length in SHAPE:  # each round takes the first axis, and makes it the last in space
             weights = ndimage.gaussian_filter1d(np.eye(length, dtype=f32), _BLUR, 0, truncate=3)
-            lines = values.reshape(*values.shape[:axis], length, -1)
-            values = (weights[::2] @ lines).reshape(
-                *lines.shape[:-2], -1, *values.shape[axis + 1 :]
-            )
-        return Maps(np.rint(values).astype(np.uint8), 2)
+            halved = csr_array(weights[::2]) @ values.reshape(length, -1)
+            values = np.moveaxis(halved.reshape(-1, *values.shape[1:]), 0, 2)
+        return Maps(np.rint(values).astype(np.uint8, order="C"), 2)
 
     @cached_property
     def brain(self) -> Array:

@@ -16,7 +16,7 @@ from napari_segscope.segment.brain.voxels import Voxels, in_parts, spread_out
 from napari_segscope.segment.brain.warp import transformed
 
 _STEP_MM = 1.9
-_SLAB_VOXELS, _LAZY_SLAB_VOXELS, _SLAB_PLANES = 2**19, 2**22, 16
+_SLAB_VOXELS, _LAZY_SLAB_VOXELS, _SLAB_PLANES = 2**21, 2**22, 16
 _RANGE_POINTS = 60_000
 _HEADROOM = 1.15
 """Room above the brightest values, which removing a bias field may raise."""

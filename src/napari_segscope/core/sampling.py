@@ -4,7 +4,7 @@ import numpy as np
 
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.pool import run_rows
+from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_rows
 from napari_segscope.core.prepared_image import Block
 
 
@@ -20,7 +20,7 @@ def sample_indices(block: Block, share: float) -> Array:
         _choose(rows, height, corner, limit, start, chosen)
         return np.asarray(np.flatnonzero(chosen) + start * width)
 
-    return np.concatenate(run_rows(choose, block.inside.shape))
+    return np.concatenate(run_rows(choose, block.inside.shape, 2 * LIGHT_CHUNK_PIXELS))
 
 
 def positions(block: Block, indices: Array) -> Array:

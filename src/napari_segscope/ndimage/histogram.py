@@ -6,7 +6,7 @@ import numpy as np
 
 from napari_segscope.core.jit import inline, kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
+from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_chunks
 
 LEVELS = 4096
 
@@ -25,7 +25,7 @@ def histogram(values: Array, inside: Array) -> Array:
         _tally(flat[start:stop], keep[start:stop], part)
         return part
 
-    return np.asarray(sum(run_chunks(tally, flat.size, 4 * CHUNK_PIXELS)))
+    return np.asarray(sum(run_chunks(tally, flat.size, LIGHT_CHUNK_PIXELS)))
 
 
 def level_values(tally: Array) -> Array:
@@ -64,7 +64,7 @@ def look_up(table: Array, values: Array) -> Array:
     """`table[level]` for every value."""
     found = np.empty(values.shape, table.dtype)
     flat, out, table = values.reshape(-1), found.reshape(-1), np.ascontiguousarray(table)
-    run_chunks(lambda a, b: _look_up(table, flat[a:b], out[a:b]), flat.size)
+    run_chunks(lambda a, b: _look_up(table, flat[a:b], out[a:b]), flat.size, LIGHT_CHUNK_PIXELS)
     return found
 
 

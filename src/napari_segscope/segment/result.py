@@ -18,7 +18,7 @@ from napari_segscope.core.intensity_range import IntensityScale
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.kinds import Kind, LabelClass
 from napari_segscope.core.parameters import Array, ChannelAxis, Image, Mask, Spacing, StackAxis
-from napari_segscope.core.pool import run_chunks
+from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_chunks
 from napari_segscope.core.prepared_image import Block, PreparedImage, brightness
 from napari_segscope.core.result import Result, stop_sentence
 from napari_segscope.ndimage.contingency import distinct_ids
@@ -144,7 +144,11 @@ class Segmentation(Result):
             classes = np.where(block.seeds > 0, block.seeds - np.uint8(1), classes)
         labels = np.empty(classes.shape, self._ids.dtype)
         flat, inside, out = classes.reshape(-1), block.inside.reshape(-1), labels.reshape(-1)
-        run_chunks(lambda a, b: _relabel(self._ids, flat[a:b], inside[a:b], out[a:b]), out.size)
+
+        def relabel(start: int, stop: int) -> None:
+            _relabel(self._ids, flat[start:stop], inside[start:stop], out[start:stop])
+
+        run_chunks(relabel, out.size, LIGHT_CHUNK_PIXELS)
         return labels
 
     def _block_memberships(self, block: Block) -> Array:

@@ -35,7 +35,14 @@ _SIZES = ("count", "area", "volume", "volume_ml")
 
 
 def in_unit(table: pd.DataFrame, unit: str, millimetres: float) -> pd.DataFrame:
-    """A table in millimetres as one in a unit of so many, with that unit in its headings."""
+    """A table in millimetres as one in a unit of so many, with that unit in its headings.
+
+    Volumes that stay in mm³ are given in mL as well.
+    """
+    if unit == "mm" and "volume" in table and "volume_ml" not in table:
+        table = table.copy()
+        before = next(name for name in table if name in _SIZES)
+        table.insert(list(table).index(before), "volume_ml", table["volume"] / 1000)
     powers = {name: power for name, power in POWERS.items() if name in table}
     table = table.assign(**{name: table[name] / millimetres**n for name, n in powers.items()})
     return table.rename(columns={name: f"{name} ({unit}{SIGNS[n]})" for name, n in powers.items()})

@@ -32,6 +32,7 @@ from napari_segscope.widgets.adapters.record import RECORD
 from napari_segscope.widgets.adapters.resuming import resume_session
 from napari_segscope.widgets.adapters.saving import suffixes_for, telling, write_layer
 from napari_segscope.widgets.adapters.scans import viewers_place
+from napari_segscope.widgets.base.placing import sharing_sizes
 
 Paths = str | Sequence[str]
 T = TypeVar("T")
@@ -146,6 +147,7 @@ def _as_paths(path: Paths) -> list[Path]:
 def _prepared(viewer: Any, read: list[tuple[Path, io.Scan]]) -> list[scan_layers.LayerData]:
     """The scans of these files as layers, each placed against what is open."""
     files, scans = [file for file, _ in read], [scan for _, scan in read]
+    scans = sharing_sizes(viewer, scans)
     place, images = None, [scan for scan in scans if not scan.is_labels]
     if viewer is not None:
         protect(viewer)

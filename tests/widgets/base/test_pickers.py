@@ -1,7 +1,10 @@
+import nibabel
 import numpy as np
 import pytest
 import tifffile
+from scipy import ndimage
 
+from napari_segscope import samples
 from napari_segscope.widgets.adapters.call import NON_ZERO
 from napari_segscope.widgets.base.dock import PLUGIN
 
@@ -31,6 +34,29 @@ def test_an_opened_mask_is_chosen_for_its_own_image_only(viewer, dock, opened):
     assert before["mask"].value is mask
     viewer.layers.remove(mask)
     assert before["mask"].value is None
+
+
+def test_a_mask_made_in_the_console_is_chosen(viewer, dock, opened):
+    opened("a.tif", IMAGE)
+    assert (
+        viewer.add_labels(REGION.astype(np.uint8), name="mask") is dock("kmeans").form["mask"].value
+    )
+
+
+def test_a_brain_is_a_mask_under_any_name_but_a_tissue_or_a_head_is_not(viewer, dock, tmp_path):
+    head = samples.head_phantom()
+    form, truth = dock("tissue").form, np.asarray(head.truth)
+    for name, data, is_chosen in (
+        ("t1", head.scan.data, False),
+        ("t1_grey", truth == 2, False),
+        ("t1_head", ndimage.binary_dilation(truth > 0, iterations=9), False),
+        ("t1_truth", truth > 0, False),
+        ("t1_label", truth > 0, True),
+    ):
+        pixels = data.astype(np.uint8) if data.dtype == bool else data
+        nibabel.save(nibabel.Nifti1Image(pixels, head.scan.affine), tmp_path / f"{name}.nii")
+        viewer.open(tmp_path / f"{name}.nii", plugin=PLUGIN)
+        assert (form["mask"].value is not None) == is_chosen, name
 
 
 def test_what_may_be_an_answer_is_never_chosen(dock, opened, run):

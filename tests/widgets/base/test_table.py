@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from napari_segscope.segment.brain.anatomy import structure_classes
-from napari_segscope.widgets.base.columns import cell_format, heading, on_two_lines, telling_columns
+from napari_segscope.widgets.base.columns import cell_format, heading, telling_columns, wrapped
 from napari_segscope.widgets.base.table import Table
 
 
@@ -25,7 +25,7 @@ def test_headings_say_their_unit():
     assert heading(pd.DataFrame({"count": [9], "area": [4.5]}), "area") == "area"
     assert heading(pd.DataFrame(), "borsotti_q") == "Borsotti Q"
     assert heading(pd.DataFrame(), "partial_volume_ml") == "partial volume (mL)"
-    assert on_two_lines("partial volume (mL)") == "partial volume\n(mL)"
+    assert wrapped(heading(pd.DataFrame(), "Grey matter volume_ml")) == "Grey\nmatter\n(mL)"
 
 
 @pytest.mark.parametrize(

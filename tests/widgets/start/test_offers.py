@@ -44,10 +44,21 @@ def test_the_likeliest_step(now, do, row):
     assert (offers(now)[0].do, offers(now)[0].row) == (do, row)
 
 
-def test_an_outline_leads_through_refine_and_measure_to_save():
+def test_an_outline_leads_through_measure_to_save():
     now = Situation(Picture.VOLUME, labels=Kind.CLASSES, is_drawn=True)
     firsts = [onward(now, step)[0].brief for step in ("annotate", "refine", "measure")]
-    assert firsts == ["Refine", "Measure", "Save…"]
+    assert firsts == ["Measure", "Measure", "Save…"]
+
+
+def test_no_way_on_drops_a_size_that_is_only_typed():
+    assert onward(Situation(Picture.VOLUME, lacks_size=True), "pixel_size") == []
+    assert onward(Situation(Picture.VOLUME), "pixel_size")[0].brief == "Outline"
+
+
+@pytest.mark.parametrize("kind", LABEL_KINDS)
+def test_any_labels_can_be_saved_from_annotate(kind):
+    ways = onward(Situation(Picture.HEAD, "a", labels=kind, has_reference=True), "annotate")
+    assert Do.SAVE in [each.do for each in ways[:3]]
 
 
 def test_what_a_picture_is():

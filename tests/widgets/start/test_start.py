@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,8 @@ from qtpy.QtWidgets import QFileDialog
 from napari_segscope import io, samples, segment
 from napari_segscope.widgets.base.dock import PLUGIN
 from napari_segscope.widgets.start import taking
-from napari_segscope.widgets.start.offers import JOBS
+from napari_segscope.widgets.start.looking import Focus
+from napari_segscope.widgets.start.offers import JOBS, Do
 from tests.pictures import bands
 from tests.widgets.hands import Hands
 
@@ -106,6 +108,8 @@ def test_a_structure_is_outlined_measured_and_saved(
     hands.drag((16, 16), (16, 48), (48, 48), (48, 16), (18, 16))
     rest(qtbot, annotate)
     labels = annotate.workspace.labels.value
+    assert np.unique(labels.data).tolist() == [0, 1]
+    assert not any(each.isVisible() for each in annotate.offered_by_start)
     assert follow("Refine").layer.value is labels
     assert annotate.toolbox.current is None
     measure = follow("Measure")
@@ -131,6 +135,38 @@ def test_a_classifier_is_taught_on_two_images_and_run_on_all(start, follow, run,
     run(step)
     found = io.read(wells.parent / "wells_classify/well_3_labels.tif").data > 0
     assert np.mean(found == (samples.nuclei_phantom(seed=3).truth[:96, :96] > 0)) > 0.9
+
+
+def test_teaching_after_an_outline_has_its_two_classes(start, wells):
+    start.begin(TUMOUR, wells / "well_3.tif")
+    start.begin(TEACH, wells)
+    annotate = start.steps.widgets["annotate"]
+    assert (list(annotate.classes.classes()), annotate.workspace.background) == ([1, 2], 1)
+
+
+def test_another_job_ends_a_review_and_shows_its_own_image(
+    viewer, start, follow, run, qtbot, wells, tmp_path
+):
+    start.take(replace(NUCLEI.first, do=Do.BATCH), Focus(folder=wells))
+    run(start.steps.widgets["batch"])
+    review = follow("Review the 3 results")
+    rest(qtbot, review)
+    review.tour.desk.labels.data_setitem(tuple(np.c_[[0, 0]]), 99)
+    viewer.add_image(np.zeros((3, 9, 9)), name="far", translate=(-50, -900, -900))
+    tifffile.imwrite(tmp_path / "scan.tif", np.random.default_rng(0).random((7, 41, 61)))
+    start.begin(TUMOUR, tmp_path / "scan.tif")
+    assert io.read(wells.parent / "wells_objects/well_1_labels.tif").data[0, 0] == 99
+    assert [each.name for each in viewer.layers][:2] == ["far", "scan"]
+    assert (viewer.dims.point[0], *viewer.scene.camera.center[-2:]) == (3, 20, 30)
+
+
+def test_a_folder_is_offered_only_if_it_holds_another_image(viewer, start, tmp_path):
+    for name, is_offered in (("a.tif", False), ("a_labels.tif", False), ("a_2.tif", True)):
+        tifffile.imwrite(tmp_path / name, samples.nuclei_phantom().image[:64, :64])
+        if not viewer.layers:
+            viewer.open(tmp_path / name, plugin=PLUGIN)
+        start.refresh()
+        assert ("Run on the whole folder" in start.next.buttons) == is_offered
 
 
 def test_it_follows_the_layers(viewer, start, qtbot):

@@ -21,6 +21,7 @@ from napari_segscope.widgets.annotate.pointer import bound_key, holding_mouse, p
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.aids import Aid
+from napari_segscope.widgets.base.columns import LEAST_MILLILITRES
 from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import button
@@ -64,8 +65,8 @@ def _size_text(layer: Labels, count: int) -> str:
         return f"{count:,} pixels"
     steps = steps[layers.is_series(layer) :][-3:]
     size = count * float(np.prod(steps))
-    if scans.is_scan(layer):
-        return f"{number_text(size * layers.mm_per_unit(layer) ** 3 / 1000)} mL"
+    if unit == "mm" and len(steps) == 3 and size / 1000 >= LEAST_MILLILITRES:
+        return f"{number_text(size / 1000)} mL"
     return f"{number_text(size)} {unit}{SIGNS[len(steps)]}"
 
 
@@ -73,6 +74,7 @@ class OutlineTool(Tool):
     """The structure follows every stroke. Each is one undo step, which also takes it back."""
 
     name, key = "Outline", "D"
+    finds_one_structure = True
     hint = (
         "Draw a stroke in the structure and a ring around it. Then, on any slice, draw over what "
         "is missing, and with Shift over what is too much."

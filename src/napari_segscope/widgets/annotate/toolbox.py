@@ -9,11 +9,15 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QPushButton, QWidget
 
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.kinds import LabelClass
+from napari_segscope.core.label_colours import DISTINCT
+from napari_segscope.widgets.annotate import palette
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.parts import Note, button, column, let_shrink, row
 
 _NO_TOOL = "Pick Scribble for classes, Outline for one structure, or another tool to correct."
 _IN_A_ROW = 4
+_ONE_STRUCTURE = palette.ClassSet({1: LabelClass("Structure", DISTINCT[1])}, None)
 
 
 class Tool(ABC):
@@ -26,6 +30,7 @@ class Tool(ABC):
     """Shown while the tool is in hand."""
     modes: tuple[str, ...] = ()
     """Those of napari's own modes that go with the tool. Any other puts it down."""
+    finds_one_structure = False
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
@@ -87,6 +92,7 @@ class Toolbox:
         if viewer.dims.ndisplay == 3:
             raise SegscopeError("The tools work on slices; switch the viewer to 2D.")
         self._workspace.note.say("")
+        self._choose_first_classes(tool)
         layer = tool.layer()
         self._workspace.bring_into_view(layer)
         with ExitStack() as undo:
@@ -95,6 +101,16 @@ class Toolbox:
             undo.callback(layer.events.mode.disconnect, self._on_mode)
             self.current, self._undo = tool, undo.pop_all()
         self._show()
+
+    def _choose_first_classes(self, tool: Tool) -> None:
+        """An outline is a mask of 1, whereas scribbles need two classes to tell apart."""
+        workspace = self._workspace
+        if workspace.class_layers():
+            return
+        if tool.finds_one_structure and workspace.carried is palette.FIRST:
+            workspace.carried = _ONE_STRUCTURE
+        elif not tool.finds_one_structure and len(workspace.carried.classes) < 2:
+            workspace.carried = palette.FIRST
 
     def put_down(self) -> None:
         """Give the mouse back to napari."""

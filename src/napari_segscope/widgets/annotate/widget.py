@@ -72,7 +72,11 @@ class AnnotateWidget(DockWidget):
             each.setMinimumWidth(60)  # leaves room for the scroll bar
         self.add(row(snap, self.doubts.switch, onward))
         self.onward = self.add(Onward(workspace))
-        self.add(SaveButton(self, lambda: workspace.labels.value, workspace.note))
+        save = self.add(SaveButton(self, lambda: workspace.labels.value, workspace.note))
+        self.offered_by_start += [
+            save,
+            *map(self.onward.buttons.__getitem__, ("Refine…", "Measure…")),
+        ]
         self.add(workspace.status)
         self.add(self.sizes)
         inputs = Fields(mask=workspace.mask, scribbles=workspace.scribbles)

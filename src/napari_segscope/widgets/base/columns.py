@@ -12,8 +12,9 @@ from napari_segscope import catalog
 from napari_segscope.core.text import heading_text, number_text
 
 _SCORE_TITLES = {e.name: e.title for e in catalog.ENTRIES if isinstance(e, catalog.Metric)}
+_OF_A_CLASS = " volume_ml"
 _IDS = "label", "frame", "rank"
-_LEAST_MILLILITRES = 0.1
+LEAST_MILLILITRES = 0.1
 """Where most things are smaller, cubic units read better."""
 _MOST_DECIMALS, _LARGEST_IN_FULL = 5, 1e12
 FIRST_COLUMNS = 3
@@ -25,7 +26,7 @@ def telling_columns(frame: pd.DataFrame) -> list[str]:
     names = [name for name in frame.columns if frame.empty or frame[name].notna().any()]
     sizes = [name for name in names if name.partition(" (")[0] in ("area", "volume")]
     if "volume_ml" in names:
-        is_large = not sizes or frame["volume_ml"].median() >= _LEAST_MILLILITRES
+        is_large = not sizes or frame["volume_ml"].median() >= LEAST_MILLILITRES
         repeated = {"count", *sizes} if is_large else {"count", "volume_ml"}
     else:
         repeated = {"count"} if sizes else set()
@@ -45,13 +46,16 @@ def heading(frame: pd.DataFrame, name: str) -> str:
     """A column's name in words, and for a size that only counts pixels, with that as its unit."""
     if name in ("area", "volume") and "count" in frame and (frame[name] == frame["count"]).all():
         return f"{name} ({'pixels' if name == 'area' else 'voxels'})"
+    if name.endswith(_OF_A_CLASS):
+        return f"{name.removesuffix(_OF_A_CLASS)} (mL)"
     return _SCORE_TITLES.get(name) or heading_text(name)
 
 
-def on_two_lines(text: str) -> str:
-    """A heading, broken before its unit or else at the space nearest to its middle."""
+def wrapped(text: str) -> str:
+    """A heading, broken before its unit and at the space nearest to the middle of its words."""
     if " (" in text:
-        return "\n(".join(text.rsplit(" (", 1))
+        words, unit = text.rsplit(" (", 1)
+        return f"{wrapped(words)}\n({unit}"
     spaces = [place for place, letter in enumerate(text) if letter == " "]
     at = min(spaces, key=lambda place: abs(2 * place - len(text)), default=None)
     return text if at is None else f"{text[:at]}\n{text[at + 1 :]}"

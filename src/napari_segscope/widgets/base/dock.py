@@ -49,6 +49,8 @@ class DockWidget(Container):  # type: ignore[type-arg]
         """The field for each role of a layer, such as "image", "labels" or "truth"."""
         self.below: str | None = None
         """The row whose widget Start shows under this one."""
+        self.offered_by_start: list[QWidget] = []
+        """Buttons that go when it moves into Start, whose next steps they would repeat."""
         self._closing = ExitStack()
         body = QWidget()
         self._column = QVBoxLayout(body)

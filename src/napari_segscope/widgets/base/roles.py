@@ -14,12 +14,17 @@ from napari_segscope.widgets.adapters.record import record_of
 
 _GLANCE_PIXELS = 40_000
 _MASK_WORD = re.compile(r"mask|(?<![a-z])(roi|fov|icv|bet|brain)(?![a-z])", re.IGNORECASE)
-_ANSWER_WORD = re.compile(
-    r"truth|label|seg|annot|scribble|pred|result|lesion|tumou?r|(?<![a-z])(gt|ref)", re.IGNORECASE
-)
+_ANSWER_WORD = re.compile(r"label|seg|annot|scribble", re.IGNORECASE)
+"""A brain is known by its shape, even under such a name."""
+_FINDING_WORD = re.compile(r"truth|pred|result|lesion|tumou?r|(?<![a-z])(gt|ref)", re.IGNORECASE)
+_HEAD_MM = 60, 140, 340
+"""A head scan's least depth, its least width, and its greatest length."""
 _LEAST_SHARE = 0.04
 """Of the image. A brain fills a tenth of a head scan, a lesion or a defect far less."""
 _ONE_PIECE = 0.95
+_BRAIN_ML = 800, 2300
+_SOLID = 0.55
+"""The share of a glance at a brain that lies under its surface is more."""
 
 
 def glance(layer: Layer) -> Array | None:
@@ -47,7 +52,7 @@ def opened_mask(image: Image | None, stack: Sequence[Layer]) -> Labels | None:
 
 
 def _is_mask_of(layer: Labels, image: Image, stack: Sequence[Layer]) -> bool:
-    if record_of(layer).kind is not Kind.MASK:
+    if record_of(layer).kind not in (Kind.MASK, None):
         return False
     own = lineage.image_of(layer, stack) or (image if _is_placed_on(layer, image) else None)
     if own is None or not are_one_file(own, image):
@@ -55,7 +60,18 @@ def _is_mask_of(layer: Labels, image: Image, stack: Sequence[Layer]) -> bool:
     folder, images = (Path(each.source.path or "").parent for each in (layer, own))
     words = re.sub(rf"(?<![^\W_]){re.escape(own.name)}(?![^\W_])", "", layer.name)
     words += f" {folder.name}" * (folder != images)
-    return bool(_MASK_WORD.search(words)) and not _ANSWER_WORD.search(words) and _is_region(layer)
+    if _FINDING_WORD.search(words):
+        return False
+    is_named = _MASK_WORD.search(words) and not _ANSWER_WORD.search(words)
+    return _is_region(layer) and bool(is_named or (is_head(own) and _is_brain(layer)))
+
+
+def is_head(image: Image) -> bool:
+    """Whether it is a patient's scan of about a head's size."""
+    if not scans.is_scan(image) or (steps := layers.spacing(image, "mm")) is None:
+        return False
+    depth, width, length = np.sort(np.multiply(steps[-3:], layers.shape_of(image)[-3:]))
+    return bool(depth >= _HEAD_MM[0] and width >= _HEAD_MM[1] and length <= _HEAD_MM[2])
 
 
 def _is_placed_on(layer: Labels, image: Image) -> bool:
@@ -64,14 +80,26 @@ def _is_placed_on(layer: Labels, image: Image) -> bool:
 
 
 def _is_region(layer: Labels) -> bool:
-    """Whether it is one large piece. Many references are called masks, but mark small things."""
+    """Whether it is one large piece of one value. A reference called a mask marks small things."""
     from scipy.ndimage import label
 
     sample = glance(layer)
     if sample is None or np.count_nonzero(sample) < _LEAST_SHARE * sample.size:
         return False
+    if len(np.unique(sample[sample != 0])) > 1:
+        return False
     sizes = np.bincount(label(sample)[0].ravel())[1:]
     return bool(sizes.max() >= _ONE_PIECE * sizes.sum())
+
+
+def _is_brain(layer: Labels) -> bool:
+    """Whether it is as large and as solid as one. A head is larger, and a tissue is thin."""
+    from scipy.ndimage import binary_erosion
+
+    inside = np.asarray(glance(layer)) != 0
+    whole = np.prod(layers.shape_of(layer)) * np.prod(layers.spacing(layer, "mm") or 0) / 1000
+    is_solid = binary_erosion(inside, border_value=1).sum() >= _SOLID * inside.sum()
+    return bool(is_solid and _BRAIN_ML[0] <= whole * inside.mean() <= _BRAIN_ML[1])
 
 
 def is_opened(image: Image) -> bool:

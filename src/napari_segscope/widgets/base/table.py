@@ -22,8 +22,8 @@ from napari_segscope.widgets.base.columns import (
     cell_format,
     count_fitting,
     heading,
-    on_two_lines,
     telling_columns,
+    wrapped,
 )
 from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.parts import Note, button, row
@@ -169,7 +169,7 @@ class Table(QWidget):
         is_update = self._model.is_blank and list(frame) == list(self._model.frame)
         if not is_update:
             self._columns.setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
-        self._model.headings = [on_two_lines(heading(frame, name)) for name in frame.columns]
+        self._model.headings = [wrapped(heading(frame, name)) for name in frame.columns]
         self._model.formats = [cell_format(frame[name]) for name in frame]
         self._model.replace(frame)
         self._model.sort(self._columns.sortIndicatorSection(), self._columns.sortIndicatorOrder())

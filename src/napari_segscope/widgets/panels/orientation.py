@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from napari.components.overlays import TextOverlay
+from napari.layers import Image
 from qtpy.QtCore import Qt
 
 from napari_segscope.widgets.adapters import layers
@@ -13,6 +14,7 @@ from napari_segscope.widgets.adapters.scan_layers import AXIS_LABELS
 from napari_segscope.widgets.adapters.scans import is_scan
 from napari_segscope.widgets.base.dock import DockWidget, open_widget
 from napari_segscope.widgets.base.parts import button, row
+from napari_segscope.widgets.base.roles import is_opened
 from napari_segscope.widgets.panels.side_view import AMBER, centre_for
 from napari_segscope.widgets.panels.views import point_at_clicks
 
@@ -57,6 +59,7 @@ class OrientationWidget(DockWidget):
             camera.orientation,
             in_list.inserted,
             in_list.removed,
+            in_list.reordered,
         ):
             self.listen(event, self._refresh)
         self._had_scan = any(map(is_scan, self.viewer.layers))
@@ -64,6 +67,8 @@ class OrientationWidget(DockWidget):
         """The camera's centre when the point was last moved within the plane."""
         self._point = self.viewer.dims.point
         self.listen(dims.point, self._on_point)
+        in_list.connect(self._on_any_layer)
+        self.on_close(lambda: in_list.disconnect(self._on_any_layer))
         point_at_clicks(self)
         self.on_close(self._erase)
         self._refresh()
@@ -88,6 +93,10 @@ class OrientationWidget(DockWidget):
         dims.order = (*range(first), *(first + axis for axis in PLANES[plane]))
         dims.last_used = dims.order[-3]
 
+    def _on_any_layer(self, event: Any) -> None:
+        if event.type == "visible":
+            self._refresh()
+
     def _on_point(self) -> None:
         dims, before, self._point = self.viewer.dims, self._point, self.viewer.dims.point
         if len(before) == dims.ndim and any(before[a] != dims.point[a] for a in dims.displayed):
@@ -109,9 +118,10 @@ class OrientationWidget(DockWidget):
             self.viewer.reset_view()
             self._aimed_from = None
         shown = [axis - (dims.ndim - 3) for axis in dims.displayed]
-        anatomical = bool(scans) and dims.ndisplay == 2 and min(shown) >= 0
+        is_oriented = _shows_a_scan(self.viewer.layers)
+        anatomical = is_oriented and dims.ndisplay == 2 and min(shown) >= 0
         for plane, each in self.buttons.items():
-            each.setEnabled(bool(scans))
+            each.setEnabled(is_oriented)
             each.setChecked(anatomical and PLANES[plane][0] not in shown)
         letters = ["", "", "", ""]
         if anatomical:
@@ -137,6 +147,13 @@ def show_orientation(viewer: Any) -> None:
     if not any(isinstance(w, OrientationWidget) for w in viewer.window.dock_widgets.values()):
         dock = open_widget(viewer, "orientation", tabify=False).native.parentWidget()
         dock.parentWidget().addDockWidget(Qt.DockWidgetArea.LeftDockWidgetArea, dock)
+
+
+def _shows_a_scan(stack: Any) -> bool:
+    """A picture over a hidden or covered scan must not borrow its left and right."""
+    shown = [each for each in stack if each.visible]
+    images = [each for each in shown if isinstance(each, Image) and is_opened(each)]
+    return any(map(is_scan, images[-1:] or shown))
 
 
 def _best_plane(layer: Any) -> str:

@@ -3,19 +3,16 @@
 import math
 from typing import Any
 
-import numpy as np
 from magicgui.widgets import ComboBox
-from napari.layers import Labels
 
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.widgets.adapters import layers, lineage, scans
-from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.fields import LiteralEdit
 from napari_segscope.widgets.base.form import Fields
 from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.pickers import LayerPicker
-from napari_segscope.widgets.base.roles import are_one_file
+from napari_segscope.widgets.base.placing import set_pixel_size
 
 _AXES = "slice_distance", "pixel_height", "pixel_width"
 _UNITS = "mm", "µm", "nm"
@@ -32,8 +29,14 @@ class PixelSizeWidget(DockWidget):
         self.add(Note(f"{self.entry.summary} Its labels and their tables follow."))
         self._fields = self.add(Fields(image=self.image, **self.steps, unit=self.unit))
         self.run_bar = self.add_run_bar("Set", self.run)
+        for field in self.steps.values():
+            field.native.returnPressed.connect(self.run_bar.button.click)
         self.image.changed.connect(self._show)
         self._show()
+
+    def take_keyboard(self) -> None:
+        """Start in the first size."""
+        self.steps[self._axes()[0]].native.setFocus()
 
     def _axes(self) -> tuple[str, ...]:
         image = self.image.value
@@ -51,7 +54,7 @@ class PixelSizeWidget(DockWidget):
 
     def run(self) -> None:
         """Change the layers. The file stays as it is."""
-        image, stack = self.image.value, self.viewer.layers
+        image = self.image.value
         if image is None:
             raise SegscopeError("Open an image first.")
         if scans.is_scan(image):
@@ -59,24 +62,7 @@ class PixelSizeWidget(DockWidget):
         steps = [self.steps[name].value for name in self._axes()]
         if not all(isinstance(each, int | float) and 0 < each < math.inf for each in steps):
             raise SegscopeError("Type each size as one number above 0, such as 0.5.")
-
-        def is_on_it(layer: Any) -> bool:
-            if record_of(layer).is_aid and layers.in_place(layer, image):
-                return True
-            made_on = record_of(layer).image
-            own = lineage.image_of(layer, stack) if isinstance(layer, Labels) else layer
-            own = made_on() if made_on else own
-            return own is not None and are_one_file(own, image) and layer.ndim == image.ndim
-
-        dims, kept = self.viewer.dims, image.ndim - len(steps)
-        pixel = image.world_to_data(dims.point)
-        scale = np.array([*image.scale[:kept], *steps])
-        translate = image.translate * scale / image.scale
-        units = (*image.units[:kept], *[self.unit.value] * len(steps))
-        for layer in list(filter(is_on_it, stack)):
-            layer.units, layer.scale, layer.translate = units, scale, translate
-        layers.go_to(self.viewer, image, pixel)
-        self.viewer.reset_view()
+        set_pixel_size(self.viewer, image, steps, self.unit.value)
         size = " by ".join(f"{each:g}" for each in steps)
         self.run_bar.note.say(
             f"Set to {size} {self.unit.value}. Saved labels keep it. The image's file is "

@@ -1,5 +1,8 @@
 """What is open: the layers in focus, and the situation that they make."""
 
+import os
+import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,20 +11,20 @@ import numpy as np
 from napari.layers import Image, Labels
 
 from napari_segscope.core.kinds import LABEL_KINDS, Kind
-from napari_segscope.widgets.adapters import layers, lineage, scans
+from napari_segscope.io import formats
+from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.origin import source_file
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.base.roles import (
     are_one_file,
     glance,
     is_given,
+    is_head,
     is_opened,
     opened_mask,
 )
 from napari_segscope.widgets.start.offers import METHOD_NAMES, Picture, Situation
 
-_HEAD_MM = 60, 140, 340
-"""A head scan's least depth, its least width, and its greatest length."""
 _FINEST_SCAN_MM = 0.05
 _DARK = 0.25
 """Of the brightest, for the median pixel."""
@@ -79,7 +82,7 @@ def situation_of(focus: Focus) -> Situation:
     image, labels, scribbles = focus.image, focus.labels, focus.scribbles
     now = Situation(
         picture=picture_of(image) if image else None,
-        folder=focus.folder.name if focus.folder else "",
+        folder=focus.folder.name if focus.folder and _has_others(focus) else "",
         is_study=focus.is_study,
         lacks_size=image is not None and layers.length_unit(image) is None,
         has_scribbles=scribbles is not None and labels is None,
@@ -104,12 +107,10 @@ def picture_of(image: Image) -> Picture:
     if len(shape) > 2 and min(shape[-3:]) > 1:
         if layers.length_unit(image) is None:
             return Picture.VOLUME
-        steps = np.array(layers.spacing(image, "mm"))[-3:]
-        depth, width, length = np.sort(steps * shape[-3:])
-        fits = depth >= _HEAD_MM[0] and width >= _HEAD_MM[1] and length <= _HEAD_MM[2]
-        if fits and scans.is_scan(image):
+        if is_head(image):
             return Picture.HEAD
-        return Picture.STACK if steps.min() < _FINEST_SCAN_MM else Picture.VOLUME
+        is_fine = np.array(layers.spacing(image, "mm"))[-3:].min() < _FINEST_SCAN_MM
+        return Picture.STACK if is_fine else Picture.VOLUME
     if (sample := glance(image)) is None:
         return Picture.PHOTOGRAPH if image.rgb else Picture.GREY
     colours = (sample[..., :3] if image.rgb else sample[..., None]).astype(np.float32)
@@ -123,6 +124,20 @@ def picture_of(image: Image) -> Picture:
     red, green, blue = colours[colours[:, 1] <= np.percentile(colours[:, 1], 10)].mean(axis=0)
     is_stain = green < min(red, blue) and 2 * middle > high
     return Picture.STAINED if is_stain else Picture.PHOTOGRAPH
+
+
+def _has_others(focus: Focus) -> bool:
+    """Whether the folder seems to hold another image. What is named after this one is not one."""
+    if focus.file is None or focus.folder is None or focus.file.parent != focus.folder:
+        return True
+    own = re.compile(rf"\.|{re.escape(formats.stem_of(focus.file))}(\.|[_\- ][^\W\d])")
+    with suppress(OSError), os.scandir(focus.folder) as entries:
+        return any(
+            formats.suffix_of(Path(each.name)) or (each.is_dir() and focus.is_study)
+            for each in entries
+            if not own.match(each.name)
+        )
+    return False
 
 
 def _image_of(layer: Image | Labels, stack: Any) -> Image | None:

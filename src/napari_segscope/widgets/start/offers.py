@@ -7,7 +7,7 @@ from napari_segscope import catalog
 from napari_segscope.core.kinds import Kind
 
 METHOD_NAMES = {each.name for each in catalog.LABELLING}
-_MOST = 5
+_MOST, _MOST_ONWARD = 5, 3
 
 
 class Picture(Enum):
@@ -63,7 +63,7 @@ class Situation:
 
     picture: Picture | None = None
     folder: str = ""
-    """The name of the image's folder."""
+    """The name of the image's folder, if that holds others."""
     is_study: bool = False
     """Whether it was the folder that was opened."""
     lacks_size: bool = False
@@ -114,7 +114,7 @@ CORRECT = Offer(
 FILL = Offer("Paint with superpixels", "A click fills one.", "annotate", tool="Fill", brief="Paint")
 REFINE = Offer("Refine", "Smooth, fill holes, drop small pieces.", "refine", brief="Refine")
 MEASURE = Offer("Measure", "A table of size, shape and intensity.", "measure", brief="Measure")
-SIZE = Offer("Set the voxel size", "Its file has none.", "pixel_size", brief="Voxel size")
+SIZE = Offer("Set the pixel size", "Its file has none.", "pixel_size", brief="Pixel size")
 SCORE = Offer("Score against the reference", "Dice and the others.", "evaluate", brief="Score")
 SAVE = Offer("Save the labels…", "On the grid of their image.", do=Do.SAVE, brief="Save…")
 TEACH_NEXT = Offer(
@@ -170,11 +170,16 @@ def onward(now: Situation, step: str) -> list[Offer]:
     is_study = step in ("batch", "review") or (now.is_reviewing and now.is_on_study)
     found = _for_study(now) if is_study else _for_layers(now)
     own = [at for at, each in enumerate(found) if (each.do, each.row) == (Do.OPEN, step)]
-    if own:  # what comes after it leads
+    if own and not now.is_drawn:  # what comes after it leads
         found = [*found[own[0] + 1 :], *found[: own[0]]]
+    if step == SIZE.row and now.lacks_size:  # a way on would drop what has been typed
+        return []
     if step == SIZE.row and now.labels is None:
         return [DRAW]
-    return [each for each in found if each.brief]
+    ways = [each for each in found if each.brief and (each.do, each.row) != (Do.OPEN, step)]
+    if SAVE in ways[_MOST_ONWARD:]:  # Annotate has no other button for it
+        ways.insert(_MOST_ONWARD - 1, SAVE)
+    return ways[:_MOST_ONWARD]
 
 
 def _for_study(now: Situation) -> list[Offer]:
@@ -203,14 +208,14 @@ def _for_layers(now: Situation) -> list[Offer]:
         return _with_size(now, begin)
     then = list(_FOR_LABELS[now.labels])
     if now.is_drawn:
-        then = [REFINE, MEASURE, SAVE, DRAW]
+        then = [MEASURE, SAVE, REFINE, DRAW]
     if now.has_reference:
         then.insert(1, SCORE)
     if now.labels is Kind.MASK and method and not now.is_drawn:
         detail = "Inside this mask only."
         then.insert(0, replace(method, detail=detail, uses_mask=True))
     elif not (now.made_by or now.is_drawn):
-        then = [each for each in then if each is not SAVE] + begin[:1]
+        then += begin[:1]
     if now.made_by and now.folder:
         batch = _on_folder(now, catalog.operation(now.made_by).title)
         then.insert(0 if now.is_study else then.index(SAVE) + 1, batch)

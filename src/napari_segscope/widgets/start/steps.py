@@ -51,6 +51,8 @@ class Steps(QWidget):
         """Take a widget in, without showing it."""
         self.widgets[widget.entry.name] = widget
         self._splitter.addWidget(widget.native)
+        for part in widget.offered_by_start:
+            part.hide()
         widget.native.hide()
         for bar in widget.native.findChildren(RunBar):
             bar.worker.stopped.connect(self.changed.emit)

@@ -8,9 +8,11 @@ from napari.layers import Labels
 
 from napari_segscope import catalog, io
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.origin import source_file
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.base.dock import PLUGIN, DockWidget, find_widget, open_widget
+from napari_segscope.widgets.base.placing import fill_canvas
 from napari_segscope.widgets.base.saving import ask_to_save_layer
 from napari_segscope.widgets.base.waiting import in_background
 from napari_segscope.widgets.start.looking import Focus, focus_of
@@ -49,11 +51,16 @@ class Taking:
         self.open_alone(paths[0])
 
     def open_alone(self, path: Path) -> None:
-        """Open a file, and hide what would show around it."""
-        earlier = list(self._viewer.layers)
-        if self._viewer.open(path, plugin=PLUGIN):
-            for layer in earlier:
-                layer.visible = False
+        """Open a file in the middle of the view, and hide what would show around it."""
+        viewer, earlier = self._viewer, list(self._viewer.layers)
+        if not (opened := viewer.open(path, plugin=PLUGIN)) or not earlier:
+            return
+        for layer in earlier:
+            layer.visible = False
+        if not scans.is_scan(first := opened[0]):
+            viewer.dims.order = tuple(range(viewer.dims.ndim))
+        layers.go_to(viewer, first, [(length - 1) // 2 for length in layers.shape_of(first)])
+        fill_canvas(viewer, first)
 
     def _open(self, offer: Offer, focus: Focus) -> Any:
         widget = open_widget(self._viewer, offer.row)

@@ -32,7 +32,6 @@ from napari_segscope.widgets.start.steps import Steps
 from napari_segscope.widgets.start.taking import Taking
 
 _SETTLE_MS = 60
-_MOST_ONWARD = 3
 _WIDTH = 350
 
 
@@ -122,6 +121,9 @@ class StartWidget(DockWidget):
 
     def begin(self, job: Job, path: Path) -> None:
         """Start a job on a file or a folder."""
+        if (review := self.steps.widgets.get("review")) is not None:
+            review.tour.stop()  # which saves the case, and takes its layers out of the way
+            self.steps.close_step("review")
         if job.first.do is Do.BATCH:
             self.take(job.first, Focus(folder=path))
             return
@@ -160,7 +162,7 @@ class StartWidget(DockWidget):
         self.open_steps.fill(
             button(title, partial(self.steps.show_step, name)) for name, title in titles.items()
         )
-        ways = onward(now, step)[:_MOST_ONWARD] if step else []
+        ways = onward(now, step) if step else []
         is_due = now.is_reviewed or step != "review"
         self.onward.fill(self._way_on(e, is_likeliest=is_due and e is ways[0]) for e in ways)
         if self._other_jobs.heading.isHidden() == bool(found) or not found:

@@ -1,0 +1,98 @@
+"""Giving a picture its pixel size, and bringing a layer into view."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+from napari.layers import Image, Labels, Layer
+
+from napari_segscope.core.notes import note
+from napari_segscope.geometry.scan import Scan
+from napari_segscope.io.units import steps_in_file_units
+from napari_segscope.widgets.adapters import layers, lineage
+from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters.scan_layers import grid_of
+from napari_segscope.widgets.base.roles import are_one_file, is_opened
+
+_GEOMETRY = "spacing", "affine", "unit", "file_units"
+_FILLED = 0.95
+"""Of the canvas, as napari's own reset leaves it."""
+
+
+def set_pixel_size(viewer: Any, image: Image, steps: Sequence[float], unit: str) -> None:
+    """Scale the last axes of an image and of all that lies on it, and stay on the same slice."""
+    stack = viewer.layers
+
+    def is_on_it(layer: Any) -> bool:
+        if record_of(layer).is_aid and layers.in_place(layer, image):
+            return True
+        made_on = record_of(layer).image
+        own = lineage.image_of(layer, stack) if isinstance(layer, Labels) else layer
+        own = made_on() if made_on else own
+        return own is not None and are_one_file(own, image) and layer.ndim == image.ndim
+
+    kept, pixel = image.ndim - len(steps), image.world_to_data(viewer.dims.point)
+    scale = np.array([*image.scale[:kept], *steps])
+    translate = image.translate * scale / image.scale
+    units = (*image.units[:kept], *[unit] * len(steps))
+    for layer in list(filter(is_on_it, stack)):
+        layer.units, layer.scale, layer.translate = units, scale, translate
+    layers.go_to(viewer, image, pixel)
+    fill_canvas(viewer, image)
+
+
+def sharing_sizes(viewer: Any, opening: list[Scan]) -> list[Scan]:
+    """The scans being opened, once each picture without a size has that of its labels.
+
+    A typed size is saved with the labels alone, which would otherwise come back off their image.
+    """
+    stack = [] if viewer is None else viewer.layers[::-1]
+    shown = {grid_of(e): e for e in stack if isinstance(e, Image) and is_opened(e)}
+    names = {scan: scan.name for scan in opening} | {grid: e.name for grid, e in shown.items()}
+    images = [scan for scan in names if not scan.is_labels]
+    sized = [scan for scan in opening if scan.is_labels]
+    for layer in stack:
+        if isinstance(layer, Labels) and lineage.image_of(layer, stack) is None:
+            names[grid := grid_of(cast("Image", layer))] = layer.name
+            sized.append(grid)
+    resized = {}
+    for labels in (each for each in sized if each.kind == "picture" and each.unit):
+        fitting = [each for each in images if _have_one_shape(each, labels)]
+        named = [each for each in fitting if _holds(names[labels], names[each])]
+        if labels not in opening:
+            named = [each for each in named if each in opening]
+        elif len(fitting) == 1:
+            named = fitting
+        image = max(named, key=lambda each: len(names[each]), default=None)
+        if image is None or image.unit or image.kind != "picture":
+            continue
+        if image in shown:
+            unit = labels.file_units[-1] if labels.file_units else "millimeter"
+            steps = steps_in_file_units(labels.spacing, [unit] * len(labels.spacing))
+            set_pixel_size(viewer, shown[image], steps, unit)
+        else:
+            resized[image] = replace(image, **{key: getattr(labels, key) for key in _GEOMETRY})
+        note(f"{names[image]!r} has no pixel size, so it takes that of {names[labels]!r}.")
+    return [resized.get(scan, scan) for scan in opening]
+
+
+def _holds(name: str, part: str) -> bool:
+    return bool(re.search(rf"(?<![^\W_]){re.escape(part)}(?![^\W_])", name))
+
+
+def _have_one_shape(image: Scan, labels: Scan) -> bool:
+    return (image.shape, image.grid_shape) == (labels.shape, labels.grid_shape)
+
+
+def fill_canvas(viewer: Any, layer: Layer) -> None:
+    """Fit the view to one layer. napari's reset fits it to all, the hidden ones too."""
+    shown = [axis - viewer.dims.ndim for axis in viewer.dims.displayed]
+    if len(shown) > 2 or min(shown) < -layer.ndim:
+        viewer.reset_view()
+        return
+    corners, camera = layer.extent.world[:, shown], viewer.scene.camera
+    sides = np.ptp(corners, axis=0) + layer.extent.step[shown]
+    camera.center = tuple(corners.mean(axis=0))
+    camera.zoom = _FILLED * float(np.min(viewer.canvas.size / sides))

@@ -24,7 +24,7 @@ def test_outline_follows_each_stroke_and_its_undoing_around_what_was_painted(ann
     user.stroke(2, *RING)
     assert dice(data == 2, LEFT) > 0.97
     assert (data == 7).sum() == 16
-    assert user.message == f"Label 2: {(data == 2).sum()} mm³ outlined."
+    assert user.message == f"Label 2: {(data == 2).sum() / 1000:g} mL outlined."
 
     user.labels.data_setitem(tuple(np.c_[[8, 30, 22]]), 0)
     user.labels.data_setitem(tuple(np.c_[[1, 1, 1]]), 2)

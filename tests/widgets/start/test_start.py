@@ -69,6 +69,7 @@ def test_nuclei_are_tried_run_reviewed_and_exported(viewer, start, follow, run, 
     batch = follow("Run on folder")
     assert batch.recipe().parameters["split"] is False
     run(batch)
+    assert list(batch.table.frame)[:2] == ["input", "regions"]
     review = follow("Review the 3 results")
     for _ in range(3):
         rest(qtbot, review)
@@ -133,6 +134,7 @@ def test_a_classifier_is_taught_on_two_images_and_run_on_all(start, follow, run,
         step = follow(onward)
     assert len(step.recipe().parameters["model"].labels) > 8 * 96
     run(step)
+    assert [name for name in step.table.frame if name.startswith("Background")]
     found = io.read(wells.parent / "wells_classify/well_3_labels.tif").data > 0
     assert np.mean(found == (samples.nuclei_phantom(seed=3).truth[:96, :96] > 0)) > 0.9
 

@@ -141,6 +141,7 @@ def _counts(labels: Any) -> "pd.Series[int]":
 
 def _named(table: pd.DataFrame, names: dict[int, str]) -> pd.DataFrame:
     if names:
+        names = {0: "Background"} | names
         table = table.drop(columns="name", errors="ignore")
         table.insert(list(table).index("label") + 1, "name", table["label"].map(names))
     return table

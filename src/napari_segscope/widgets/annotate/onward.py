@@ -35,6 +35,12 @@ class Onward:
             each.setFocusPolicy(Qt.FocusPolicy.NoFocus)
             let_shrink(each)
         self.native = row(*self.buttons.values())
+        workspace.input_changed.connect(self._show)
+        self._show()
+
+    def _show(self) -> None:
+        image = self._workspace.image.value
+        self.buttons["Fill between"].setVisible(image is None or image.ndim > 2)
 
     def fill_between(self) -> None:
         """Fill every label in between its painted slices, guided by the image, as one undo step."""

@@ -15,7 +15,7 @@ from napari_segscope.widgets.annotate import palette
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.parts import Note, button, column, let_shrink, row
 
-_NO_TOOL = "Pick Scribble for classes, Outline for one structure, or another tool to correct."
+_NO_TOOL = "Pick a tool, or paint with napari's own brush."
 _IN_A_ROW = 4
 _ONE_STRUCTURE = palette.ClassSet({1: LabelClass("Structure", DISTINCT[1])}, None)
 

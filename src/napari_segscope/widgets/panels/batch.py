@@ -13,6 +13,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io.listing import is_listing
 from napari_segscope.study.batch import Batch, place_of
 from napari_segscope.study.batch.job import Outcome
+from napari_segscope.study.batch.ranking import SIZES
 from napari_segscope.study.batch.summary import Summary
 from napari_segscope.study.folder import folder_beside
 from napari_segscope.widgets.base.dock import DockWidget, open_widget, reporting
@@ -184,10 +185,8 @@ class BatchWidget(DockWidget):
 
     def _show(self, batch: Batch, summary: Summary) -> None:
         self._batch, self.summary = batch, summary
-        outcomes = sorted(summary.outcomes, key=lambda each: not each.message)
-        rows = [{"input": o.name, "status": o.status, "note": _note(o)} for o in outcomes]
-        self.table.show_frame(pd.DataFrame(rows))
-        self.report_button.setVisible(len(summary.failures) < len(outcomes))
+        self.table.show_frame(_overview(summary))
+        self.report_button.setVisible(len(summary.failures) < len(summary.outcomes))
         if summary.failures:
             first = summary.failures[0]
             self.run_bar.note.warn(f"{summary.sentence} {first.name}: {first.message}")
@@ -226,6 +225,16 @@ class BatchWidget(DockWidget):
             with reporting(self.run_bar.note):
                 io.write_recipe(path, self.recipe())
                 self.run_bar.note.say(f"Saved {path.name}.")
+
+
+def _overview(summary: Summary) -> pd.DataFrame:
+    """What was found in each input or, first of all, what went wrong."""
+    outcomes = sorted(summary.outcomes, key=lambda each: not each.message)
+    rows = [(each.name, each.status, _note(each)) for each in outcomes]
+    told = pd.DataFrame(rows, columns=["input", "status", "note"])
+    sizes = [name for name in summary.subjects if str(name).endswith(("regions", *SIZES))]
+    table = told.merge(summary.subjects[["input", *sizes]], how="left", on="input")
+    return table if told["note"].any() else table[["input", *sizes, "status", "note"]]
 
 
 def _note(outcome: Outcome) -> str:

@@ -26,8 +26,8 @@ from napari_segscope.widgets.base.roles import (
 from napari_segscope.widgets.start.offers import METHOD_NAMES, Picture, Situation
 
 _FINEST_SCAN_MM = 0.05
-_DARK = 0.25
-"""Of the brightest, for the median pixel."""
+_DARK, _EMPTY = 0.25, 0.06
+"""Of the range, for half of the pixels and for a quarter: fluorescence has an empty ground."""
 _FEW_CLASSES = 8
 
 
@@ -115,8 +115,8 @@ def picture_of(image: Image) -> Picture:
         return Picture.PHOTOGRAPH if image.rgb else Picture.GREY
     colours = (sample[..., :3] if image.rgb else sample[..., None]).astype(np.float32)
     colours = np.nan_to_num(colours.reshape(-1, colours.shape[-1]), posinf=0, neginf=0)
-    low, middle, high = np.percentile(colours.max(axis=1), (1, 50, 99.9))
-    if middle - low < _DARK * (high - low):
+    low, quarter, middle, high = np.percentile(colours.max(axis=1), (1, 25, 50, 99.9))
+    if middle - low < _DARK * (high - low) and quarter - low < _EMPTY * (high - low):
         return Picture.FLUORESCENT
     if not np.ptp(colours, axis=1).any():
         return Picture.GREY

@@ -177,7 +177,7 @@ def onward(now: Situation, step: str) -> list[Offer]:
     if step == SIZE.row and now.labels is None:
         return [DRAW]
     ways = [each for each in found if each.brief and (each.do, each.row) != (Do.OPEN, step)]
-    if SAVE in ways[_MOST_ONWARD:]:  # Annotate has no other button for it
+    if SAVE in ways[_MOST_ONWARD:] and not now.n_taught:  # Annotate has no button of its own
         ways.insert(_MOST_ONWARD - 1, SAVE)
     return ways[:_MOST_ONWARD]
 
@@ -194,7 +194,7 @@ def _for_study(now: Situation) -> list[Offer]:
 def _for_layers(now: Situation) -> list[Offer]:
     begin = list(_FOR_A_PICTURE[now.picture]) if now.picture else []
     if now.n_taught:
-        then = [_on_folder(now, "The model", Do.BATCH_MODEL), SAVE, SAVE_MODEL, SCRIBBLE]
+        then = [_on_folder(now, "The model", Do.BATCH_MODEL), SAVE_MODEL, SAVE, SCRIBBLE]
         if now.folder:
             then.insert(now.n_taught > 1, TEACH_NEXT)
         return then

@@ -1,6 +1,7 @@
 """Work off the GUI thread, with progress and cancelling."""
 
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -17,6 +18,8 @@ from napari_segscope.widgets.base.parts import Note
 T = TypeVar("T")
 
 _POLL_MS = 4
+_PROGRESS_SECONDS = 0.2
+"""Any repaint redraws napari's whole window, which without a graphics card takes a core."""
 
 
 class _Job:
@@ -26,6 +29,7 @@ class _Job:
         self.done = done
         self.future: Future[Any] = Future()
         self.progress = ("Starting", 0.0)
+        self.next_told = 0.0
         self.cancelled = False
         threading.Thread(target=self._run, args=[work], name="segscope-job", daemon=True).start()
 
@@ -86,8 +90,12 @@ class Worker:
         if job is None:
             return
         if not job.future.done():
-            stage, fraction = job.progress
-            self.progressed.emit(COMPILING if is_compiling() else stage, fraction)
+            if time.monotonic() >= job.next_told:
+                job.next_told, (stage, fraction) = (
+                    time.monotonic() + _PROGRESS_SECONDS,
+                    job.progress,
+                )
+                self.progressed.emit(COMPILING if is_compiling() else stage, fraction)
             return
         self._finish()
         try:

@@ -30,7 +30,7 @@ def bring_forward(viewer: Any, layer: Layer, spare: Collection[Layer] = ()) -> l
 
 
 def uncover(viewer: Any, layer: Layer, spare: Collection[Layer] = ()) -> None:
-    """Move a layer above all but strokes, aids and `spare`, and its image above other pictures."""
+    """Move a layer above all but its strokes, aids and `spare`, and its image above the others."""
     stack = viewer.layers
 
     def lift(lifted: Layer, over: list[Layer]) -> None:
@@ -41,9 +41,11 @@ def uncover(viewer: Any, layer: Layer, spare: Collection[Layer] = ()) -> None:
     if isinstance(layer, Labels) and not viewer.canvas.grid.enabled:
         own = channels_of(layer, stack)
         others = [each for each in stack if _is_picture(each) and each not in own]
+        others += [each for each in stack if each.visible and _is_of_another(each, layer)]
         for channel in reversed(own):
             lift(channel, others)
-    solid = [e for e in stack if isinstance(e, Image | Labels) and not (_is_tool(e) or e in spare)]
+    drawn = (each for each in stack if isinstance(each, Image | Labels) and each not in spare)
+    solid = [each for each in drawn if not _is_tool(each) or _is_of_another(each, layer)]
     lift(layer, solid)
     for each in list(stack):
         if each in spare or (lineage.is_scribbles(each) and lineage.are_paired(layer, each)):
@@ -54,6 +56,12 @@ def _is_tool(layer: Layer) -> bool:
     """Strokes and aids belong over a result. A map of mistakes is of one result alone."""
     record = record_of(layer)
     return record.edits.is_scribbles or (record.is_aid and record.image_mark is None)
+
+
+def _is_of_another(other: Layer, layer: Layer) -> bool:
+    """Whether they are labels, or strokes, that were made on two different pictures."""
+    marks = {record_of(each).image_mark for each in (other, layer)}
+    return isinstance(other, Labels) and len(marks - {None}) == 2
 
 
 def _is_picture(layer: Layer) -> bool:

@@ -10,6 +10,7 @@ from skimage.color import deltaE_cie76, rgb2lab
 from napari_segscope import SegscopeError, io, segment
 from napari_segscope.core.label_colours import DISTINCT
 from napari_segscope.widgets.adapters.class_style import classes_of
+from napari_segscope.widgets.adapters.origin import note_study
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate import scribbling
 from napari_segscope.widgets.base.dock import PLUGIN
@@ -85,6 +86,44 @@ def test_strokes_and_classes_carry_to_the_next_image_and_add_up(annotate):
     assert "1 image" in user.message
 
 
+def open_file(user, path, seed):
+    image, truth = cloth(seed)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    tifffile.imwrite(path, image)
+    user.viewer.open(path, plugin=PLUGIN)
+    user.press("q")
+    return truth
+
+
+def test_strokes_classes_and_models_stay_in_their_study(annotate, viewer, tmp_path):
+    user = annotate()
+    learning = user.widget.scribble.learning
+    teach(user, open_file(user, tmp_path / "glands/a.tif", 0))
+    user.widget.classes.rename(2, "Gland")
+    learning.save(model := tmp_path / "glands.segmodel")
+    learning.load(model)
+    user.wait()
+
+    truth = open_file(user, tmp_path / "fibres/a.tif", 1)
+    assert not user.labels.data.any()
+    assert [each.name for each in classes_of(user.labels).values()] == ["Background", "Class 2"]
+    teach(user, truth, [1, 2])
+    assert learning.model()().ids == (1, 2)
+    learning.forget()
+
+    truth = open_file(user, tmp_path / "glands/b.tif", 5)
+    assert classes_of(user.labels)[2].name == "Gland"
+    assert right(user.labels.data, truth) > 0.88
+
+
+def test_a_study_may_have_a_folder_for_each_image(annotate, viewer, tmp_path):
+    user = annotate()
+    note_study(viewer, tmp_path)
+    teach(user, open_file(user, tmp_path / "a/image.tif", 0))
+    truth = open_file(user, tmp_path / "b/image.tif", 5)
+    assert right(user.labels.data, truth) > 0.88
+
+
 def test_corrections_teach_even_if_the_image_is_closed_at_once(annotate):
     image, truth = cloth()
     user = annotate(image)
@@ -146,7 +185,7 @@ def test_a_saved_model_labels_files_of_several_channels_and_goes_on_learning(
     user.wait()
     np.testing.assert_array_equal(user.labels.data, expected.labels)
     assert classes_of(user.labels)[3].name == "Calm"
-    open_next(user, cloth()[0])
+    open_file(user, tmp_path / "grey.tif", 0)
     assert "taught on 2 channels" in user.message
 
 

@@ -72,6 +72,12 @@ def is_for(layer: Layer, image: Image | None) -> bool:
     return is_same or record.image_mark == fingerprint(image)
 
 
+def move_to_twin(layer: Layer, image: Image) -> None:
+    """If the layer was made on another layer of the same picture, tie it to this one."""
+    if (record := record_of(layer)).image is not None and is_for(layer, image):
+        record.image = weakref.ref(image)
+
+
 def image_of(layer: Labels, stack: Sequence[Layer]) -> Image | None:
     """The image among a viewer's layers that labels belong to.
 

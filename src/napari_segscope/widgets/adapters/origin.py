@@ -1,6 +1,7 @@
-"""The file that a layer came from, and so where to save what is made of it."""
+"""The file that a layer came from, and so its study and where to save what is made of it."""
 
 import os
+import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,8 @@ from napari.utils.history import get_save_history, update_save_history
 
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.record import record_of
+
+_studies: "weakref.WeakKeyDictionary[Any, list[Path]]" = weakref.WeakKeyDictionary()
 
 
 def own_file(layer: Layer) -> Path | None:
@@ -25,6 +28,19 @@ def source_file(layer: Layer, stack: Sequence[Layer]) -> Path | None:
     made_on = record_of(layer).image
     image = lineage.image_of(layer, stack) if isinstance(layer, Labels) else made_on and made_on()
     return (image and source_file(image, stack)) or own_file(layer)
+
+
+def note_study(viewer: Any, folder: Path) -> None:
+    """Count the images under a folder as one study, at whatever depth they lie."""
+    _studies.setdefault(viewer, []).insert(0, Path(os.path.abspath(folder)))  # noqa: PTH100
+
+
+def study_of(viewer: Any, file: Path | None) -> Path | None:
+    """The last folder opened as a study that holds the file, or else the file's own."""
+    if file is None:
+        return None
+    folders = Path(os.path.abspath(file)).parents  # noqa: PTH100
+    return next((each for each in _studies.get(viewer, ()) if each in folders), folders[0])
 
 
 def start_folder(viewer: Any, layer: Layer | None = None) -> Path:

@@ -203,6 +203,8 @@ class ClassEditor:
         self.kind.setEnabled(bool(layers) and not any(map(lineage.is_live, layers)))
         if layers:
             self._highlight(self._class_in_hand(layers[0]))
+        if not layers or not lineage.is_for(layers[0], self._workspace.image.value):
+            return  # the image has changed before the layers, perhaps to another study's
         if self._classes and self._workspace.scribbles.value in layers:
             self._workspace.carried = palette.ClassSet(self._classes, self._workspace.background)
         elif self._classes and any(map(lineage.is_live, layers)):

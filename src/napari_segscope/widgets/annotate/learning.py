@@ -1,4 +1,4 @@
-"""Learning from the strokes and corrections on every image, and saving and loading the model."""
+"""Learning from the strokes and corrections on a study's images, and the model's file."""
 
 import weakref
 import zlib
@@ -28,6 +28,7 @@ from napari_segscope.widgets.adapters import lineage, scans
 from napari_segscope.widgets.adapters.call import NON_ZERO
 from napari_segscope.widgets.adapters.class_style import classes_of
 from napari_segscope.widgets.adapters.edits import checksum
+from napari_segscope.widgets.adapters.origin import source_file, study_of
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate import palette
 from napari_segscope.widgets.annotate.classes import store_classes
@@ -41,6 +42,7 @@ class _Taught:
     """One layer of scribbles with its corrections, as they were last seen."""
 
     image: "weakref.ref[Image]"
+    file: Path | None
     state: object
     strokes: Strokes
 
@@ -50,7 +52,8 @@ class Learning:
 
     def __init__(self, workspace: Workspace, changed: Callable[[], object]) -> None:
         self._workspace, self._changed = workspace, changed
-        self._loaded: Classifier | None = None
+        self._loaded: dict[Path | None, Classifier] = {}
+        """By the study that it was loaded for."""
         self._taught: dict[str, _Taught] = {}
         """By the mark that pairs scribbles with their labels."""
         self._forgotten: set[str] = set()
@@ -115,15 +118,21 @@ class Learning:
             classes[label] = model.classes.get(label, spare)
         record_of(scribbles).edits.background = model.background
         store_classes(workspace, classes)
-        self._loaded = model
+        self._loaded[workspace.study] = model
         self._changed()
 
     def forget(self) -> None:
         """Learn from this image alone. Another teaches again once it is annotated again."""
         self._gather()
-        self._forgotten |= set(self._taught)
-        self._taught, self._loaded = {}, None
+        for mark in self._of_this_study():
+            self._forgotten.add(mark)
+            del self._taught[mark]
+        self._loaded.pop(self._workspace.study, None)
         self._changed()
+
+    def _of_this_study(self) -> list[str]:
+        viewer, study = self._workspace.viewer, self._workspace.study
+        return [mark for mark, e in self._taught.items() if study_of(viewer, e.file) == study]
 
     def _sources(self) -> list[Any]:
         """The strokes on the chosen image, the loaded model, and the strokes on other images."""
@@ -134,14 +143,15 @@ class Learning:
         self._forgotten.discard(mark)
         self._note(mark, scribbles, image, is_chosen=True)
         present, others = {mark, *self._gather(but=scribbles)}, []
+        ours = self._of_this_study()
         for key, each in list(self._taught.items()):
             if each.image() not in stack and each.strokes.lessons:
                 each.strokes.subject = None
             if each.image() in stack and key not in present:  # its scribbles were thrown away
                 del self._taught[key]
-            elif each.image() is not image:
+            elif each.image() is not image and key in ours:
                 others.append(each.strokes)
-        return [self._taught[mark].strokes, self._loaded, *others]
+        return [self._taught[mark].strokes, self._loaded.get(workspace.study), *others]
 
     def _gather(self, but: Labels | None = None) -> set[str]:
         """Take note of the scribbles that are open with their image, and return their marks."""
@@ -173,7 +183,8 @@ class Learning:
         painted = painted.astype(np.promote_types(painted.dtype, np.uint16), order="C", copy=False)
         painted.flat[corrections[0]] = corrections[1]
         strokes = Strokes(subject or _subject(self._workspace, image, False), painted)
-        self._taught[mark] = _Taught(weakref.ref(image), state, strokes)
+        file = source_file(image, self._workspace.viewer.layers) or (before and before.file)
+        self._taught[mark] = _Taught(weakref.ref(image), file, state, strokes)
 
     def _on_removing(self) -> None:
         if not self.native.isHidden():  # else another method is chosen, and nothing need be kept
@@ -184,7 +195,7 @@ class Learning:
 
     def ask_to_save(self) -> None:
         """Ask where to write the model."""
-        name = self._loaded and self._loaded.path
+        name = (loaded := self._loaded.get(self._workspace.study)) and loaded.path
         if path := ask_to_save(self.native, "Save model", str(name or f"model{SUFFIX}")):
             self.save(path)
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,11 @@ from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.call import NON_ZERO, Call
 from napari_segscope.widgets.adapters.class_style import class_names, classes_of, style_of
 from napari_segscope.widgets.adapters.edits import watch_edits
+from napari_segscope.widgets.adapters.origin import source_file, study_of
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
 from napari_segscope.widgets.adapters.resuming import start_corrections
-from napari_segscope.widgets.adapters.stacking import uncover
+from napari_segscope.widgets.adapters.stacking import bring_forward, uncover
 from napari_segscope.widgets.annotate import palette
 from napari_segscope.widgets.base.aids import keeping_selection
 from napari_segscope.widgets.base.dock import DockWidget, reporting
@@ -77,8 +79,7 @@ class Workspace:
         self.mask = LayerPicker(
             dock, "labels", nothing="None", also=(NON_ZERO,), tooltip="Label only inside this."
         )
-        self.carried = palette.FIRST
-        """The classes that the next image starts with."""
+        self._carried: dict[Path | None, palette.ClassSet] = {}
         self._selecting = False
         self._mosaic: Mosaic | None = None
         self._waiting: list[Callable[[Mosaic], object]] = []
@@ -97,6 +98,21 @@ class Workspace:
         dock.listen(self.viewer.layers.events.inserted, self._on_inserted)
         self._on_image()
         self._on_selection()
+
+    @property
+    def study(self) -> Path | None:
+        """That of the image. Classes, strokes and models carry over within it, and no further."""
+        image = self.image.value
+        return study_of(self.viewer, image and source_file(image, self.viewer.layers))
+
+    @property
+    def carried(self) -> palette.ClassSet:
+        """The classes that the study's next image starts with."""
+        return self._carried.get(self.study, palette.FIRST)
+
+    @carried.setter
+    def carried(self, classes: palette.ClassSet) -> None:
+        self._carried[self.study] = classes
 
     def new_task(self) -> Task:
         """A slot for one background job at a time, which ends with the dock."""
@@ -145,6 +161,8 @@ class Workspace:
             scribbles.brush_size, scribbles.selected_label = 3, labels.selected_label or 1
             self.scribbles.value = scribbles
         lineage.pair(labels, scribbles)
+        for layer in (labels, scribbles):
+            lineage.move_to_twin(layer, image)
         return scribbles, labels
 
     def holds_objects(self, layer: Labels) -> bool:
@@ -195,6 +213,9 @@ class Workspace:
         with self.keeping_selection():
             for each in sorted({layer, *self.class_layers()}, key=self.viewer.layers.index):
                 uncover(self.viewer, each)
+        if (labels := self.labels.value) is not None and not labels.visible:
+            with self.keeping_selection():
+                bring_forward(self.viewer, labels)
         layer.visible = True
         self.viewer.layers.selection.active = layer
 

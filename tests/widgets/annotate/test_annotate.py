@@ -235,7 +235,7 @@ def test_doubt_of_a_methods_own_output_is_toured_largest_first(annotate, viewer,
     assert viewer.layers["doubt"].data[1, 70, 15] > 0.8 > 0.1 > viewer.layers["doubt"].data[0].max()
     for place in ((1, 71.5, 15.5), (4, 6.5, 92.5)):
         user.press("n")
-        at = viewer.dims.point[0], *viewer.scene.camera.center[-2:]
+        at = viewer.dims.point[0], *viewer.layers["doubtful place"].data[0, 1:]
         assert at == pytest.approx(place, abs=0.6)
     user.press("n")
     assert "No doubtful place" in user.message

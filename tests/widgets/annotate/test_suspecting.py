@@ -19,6 +19,17 @@ def test_next_doubt_tours_reopened_objects_and_follows_corrections(annotate, vie
     assert "No doubtful place" in user.message
 
 
+def test_next_doubt_moves_the_view_only_to_a_place_outside_it(annotate, viewer):
+    user = annotate(IMAGE, WRONG.clip(max=99).astype(np.uint8))
+    camera = viewer.scene.camera
+    whole = camera.center
+    user.press("n")
+    assert camera.center == whole
+    camera.center, camera.zoom = (0, 0), 200
+    user.press("n")
+    np.testing.assert_allclose(camera.center[-2:], viewer.layers["doubtful place"].data[0])
+
+
 def test_next_doubt_works_on_a_fresh_result(viewer, dock, run, qtbot):
     viewer.add_image(IMAGE)
     method = dock("objects")

@@ -16,6 +16,9 @@ PLACEMENT = ("scale", "translate", "rotate", "shear", "affine", "units", "axis_l
 TIME = "time"
 """The reader's label for an axis of time."""
 
+_IN_VIEW = 0.96
+"""Of the canvas. It is just more than an image takes that is fitted to it."""
+
 
 def pixels(layer: Layer) -> Any:
     """The layer's array at full resolution, still lazy if it is lazy."""
@@ -108,6 +111,16 @@ def go_to(viewer: Any, layer: Layer, index: Any) -> None:
     point[-layer.ndim :] = layer.data_to_world(index)
     viewer.dims.point = tuple(point)
     viewer.scene.camera.center = tuple(point[axis] for axis in viewer.dims.displayed)
+
+
+def reveal(viewer: Any, layer: Layer, index: Any) -> None:
+    """As `go_to`, but the camera stays if the pixel is well in view already."""
+    camera = viewer.scene.camera
+    before = camera.center
+    go_to(viewer, layer, index)
+    offset = np.abs(np.subtract(camera.center, before))[-2:] * camera.zoom
+    if viewer.dims.ndisplay == 2 and (offset <= _IN_VIEW * np.array(viewer.canvas.size) / 2).all():
+        camera.center = before
 
 
 def go_to_label(viewer: Any, layer: Layer, label: int, frame: Sequence[int] = ()) -> None:

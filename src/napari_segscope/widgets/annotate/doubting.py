@@ -59,7 +59,7 @@ class Doubts:
             self._ring.remove()
             self._workspace.note.say("No doubtful place is left to see.")
             return
-        layers.go_to(self._workspace.viewer, layer, place)
+        layers.reveal(self._workspace.viewer, layer, place)
         self._ring.show(Points, np.array([place]), layer, "doubtful place", **RING)
         self._workspace.note.say(f"Doubtful place at {', '.join(map(str, place))}.")
 

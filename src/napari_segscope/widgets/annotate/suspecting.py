@@ -82,7 +82,7 @@ class Suspects:
             return
         place, mistake = places[unseen.argmax()], table["mistake"][unseen.argmax()]
         self._seen.append(place)
-        layers.go_to(self._workspace.viewer, layer, tuple(place.tolist()))
+        layers.reveal(self._workspace.viewer, layer, tuple(place.tolist()))
         self._ring.show(Points, place[None], layer, "doubtful place", **RING)
         self._workspace.note.say(f"{_QUESTIONS[mistake]} {unseen.sum() - 1:,} more to see.")
 

@@ -1,10 +1,14 @@
+import base64
 import gc
+import re
 import threading
 import weakref
+from io import BytesIO
 
 import numpy as np
 import pandas as pd
 import pytest
+import tifffile
 from PIL import Image
 from qtpy.QtCore import QTimer
 
@@ -12,7 +16,8 @@ from napari_segscope import io
 from napari_segscope.io.dicom.series import Series
 from napari_segscope.study.batch import Batch
 from napari_segscope.study.review.case import hold
-from napari_segscope.widgets.base.dock import find_widget
+from napari_segscope.widgets.adapters.class_style import colour_of
+from napari_segscope.widgets.base.dock import PLUGIN, find_widget
 from tests.io import made
 from tests.study.folders import discs, pictures
 from tests.widgets.hands import Hands
@@ -116,7 +121,7 @@ def test_a_session_saves_by_itself_and_opens_where_it_was(reviewer):
     reviewer.wait()
     assert reviewer.names == ["cell4", "cell4_labels"]
     assert reviewer.labels.data[2, 2] == 5
-    assert reviewer.rows["cell1"] == ("accepted", "one added")
+    assert reviewer.rows["cell1"] == ("accepted", "one added; corrected")
     reviewer.widget.start_again()
     reviewer.wait()
     np.testing.assert_array_equal(Image.open(reviewer.out / "cell4_masks.png"), discs(4)[1])
@@ -223,6 +228,80 @@ def test_the_most_suspect_come_first_and_the_accepted_are_exported(reviewer, tmp
     reviewer.widget.exporting.run()
     reviewer.wait()
     assert [path.name for path in (tmp_path / "set/masks").iterdir()] == ["cell1.tif"]
+
+
+def test_each_image_opens_whole_and_on_its_labels(reviewer, viewer):
+    for folder in (reviewer.images, reviewer.out):
+        folder.mkdir()
+    for name, shape, top in (("a", (20, 30, 40), 1), ("b", (20, 90, 50), 15)):
+        labels = np.zeros(shape, np.uint8)
+        labels[top : top + 3, 2:8, 2:8] = 1
+        options = {"imagej": True, "metadata": {"axes": "ZYX"}}
+        tifffile.imwrite(reviewer.images / f"{name}.tif", labels * 99 + 7, **options)
+        tifffile.imwrite(reviewer.out / f"{name}_masks.tif", labels, **options)
+    reviewer.open()
+    assert viewer.dims.point[0] == 2
+    camera = viewer.scene.camera
+    camera.center, camera.zoom = (29, 39), 80
+    reviewer.press("y")
+    assert viewer.dims.point[0] == 16
+    assert camera.center[-2:] == (44.5, 24.5)
+    assert 0.8 < max(camera.zoom * np.array([90, 50]) / viewer.canvas.size) < 1
+
+
+def test_the_table_shows_each_verdict_and_the_export_its_message(reviewer, qtbot):
+    pictures(reviewer.images, 2, reviewer.out)
+    reviewer.open()
+    reviewer.press("r")
+    widget = reviewer.widget
+    widget.show_table()
+    reviewer.wait()
+    assert [widget.table.view.model().index(0, at).data() for at in (0, 1)] == ["cell1", "rejected"]
+    scrolled = []
+    widget.scroll_to = scrolled.append
+    widget.exporting.run()
+    reviewer.wait()
+    assert "Exported 1" in scrolled[-1].note.text()
+
+
+def test_scribbling_on_a_taught_image_shows_and_saves_its_labels(reviewer, viewer, dock, qtbot):
+    pictures(reviewer.images, 2, reviewer.out)
+    viewer.open(reviewer.images / "cell1.tif", plugin=PLUGIN)
+    annotate = dock("annotate")
+    annotate.begin_with("Scribble")
+    strokes, taught = annotate.workspace.need_pair()
+    strokes.paint((12, 12), 2)
+    strokes.paint((40, 55), 1)
+    qtbot.waitUntil(lambda: bool(taught.data.any()), timeout=300_000)
+    reviewer.open()
+    reviewer.press("q")
+    assert [each for each in viewer.layers if each.visible][1:] == [taught, strokes]
+    strokes.paint((34, 28), 3)
+    reviewer.wait()
+    reviewer.wait()
+    reviewer.press("y")
+    assert taught.data[34, 28] == 3
+    np.testing.assert_array_equal(Image.open(reviewer.out / "cell1_masks.png"), taught.data)
+    assert reviewer.names == ["cell1", "cell2", "cell2_labels"]
+
+
+@pytest.mark.parametrize("method", ["objects", "threshold"])
+def test_a_label_has_one_colour_in_review_the_report_and_its_file(reviewer, viewer, method):
+    pictures(reviewer.images, 1)
+    Batch(io.Recipe(method), reviewer.images, reviewer.out).run()
+    reviewer.open()
+    reviewer.labels.new_colormap()
+    reviewer.labels.paint((42, 55), 9)
+    reviewer.press("y")
+    shown = {each: colour_of(reviewer.labels, each) for each in np.unique(reviewer.labels.data)[1:]}
+    reviewer.close()
+    [reopened] = viewer.open(reviewer.out / "cell1_labels.tif", plugin=PLUGIN)
+    page = (reviewer.out / "segscope_report.html").read_text()
+    thumbnail = Image.open(BytesIO(base64.b64decode(re.search(r"base64,([^\"']+)", page)[1])))
+    pixels = np.array(thumbnail.convert("RGB"), int).reshape(-1, 3)
+    for label, colour in shown.items():
+        assert colour_of(reopened, label) == colour
+        assert np.abs(pixels - colour).max(axis=1).min() < 26  # an outline is a tenth image
 
 
 def test_the_window_works_while_a_dicom_folder_is_read(viewer, tmp_path, monkeypatch):

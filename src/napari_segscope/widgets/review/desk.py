@@ -14,7 +14,7 @@ from napari_segscope.core.kinds import Kind
 from napari_segscope.io.classes import write_colours
 from napari_segscope.study.batch.verdicts import Status
 from napari_segscope.study.review.case import Case
-from napari_segscope.widgets.adapters import lineage, scans
+from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.class_style import recoloured
 from napari_segscope.widgets.adapters.edits import checksum, is_edited, write_into
 from napari_segscope.widgets.adapters.origin import lead_save_dialog
@@ -24,6 +24,7 @@ from napari_segscope.widgets.annotate import palette
 from napari_segscope.widgets.base.dock import DockWidget, find_widget
 from napari_segscope.widgets.base.following import EditWatch
 from napari_segscope.widgets.base.lifetime import single_shot
+from napari_segscope.widgets.base.placing import fill_canvas
 from napari_segscope.widgets.panels.orientation import show_orientation
 from napari_segscope.widgets.review.reading import Ready
 from napari_segscope.widgets.review.saving import Saver
@@ -50,6 +51,7 @@ class Desk:
         """The checksum of each layer as its file has it, or soon will."""
         self._others: set[Layer] = set()
         """What was in the viewer before the case."""
+        self._watched: set[int] = set()
         self._brush: dict[str, Any] = {}
         self._tool = ""
         self._kind: Kind | None = None
@@ -59,7 +61,7 @@ class Desk:
         events = self._viewer.layers.events
         dock.listen(events.inserted, self._watch_layers)
         dock.listen(events.removed, self._on_removed)
-        dock.listen(self._viewer.layers.selection.events.active, self.changed.emit)
+        dock.listen(self._viewer.layers.selection.events.active, self._on_selection)
 
     @property
     def busy(self) -> bool:
@@ -112,6 +114,8 @@ class Desk:
         self.case, self.images, self.labels = ready.case, images, drawn[0]
         self._saved = {layer: checksum(layer) for layer in drawn}
         self._watch_layers()
+        layers.go_to(viewer, self.labels, ready.middle)
+        fill_canvas(viewer, images[0])  # or a part might be accepted unseen
         viewer.layers.selection.active = self.labels
         if not isinstance(self.labels.data, np.ndarray):
             self.labels.editable = False  # no edit of labels larger than memory could be saved
@@ -228,9 +232,15 @@ class Desk:
     def _watch_layers(self) -> None:
         if self.case is not None:
             was_due = self._watch.busy
+            self._watched = {id(each) for each in self.layers}
             self._watch.watch(each for each in self.layers if isinstance(each, Labels))
             if was_due:
                 self._due.start()
+
+    def _on_selection(self) -> None:
+        if set(map(id, self.layers)) - self._watched:  # Scribble has taken up earlier strokes
+            self._watch_layers()
+        self.changed.emit()
 
     def _on_removed(self) -> None:
         if self.labels is not None and self.labels not in self._viewer.layers:

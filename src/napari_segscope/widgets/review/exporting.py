@@ -31,6 +31,8 @@ class Exporting:
         self.run_bar = dock.add_run_bar("Export", self.run)
         fields = Fields(layout=self.layout, to=self.folder, accepted_only=self.accepted_only)
         self.native = column(fields, self.run_bar)
+        self._dock = dock
+        self.run_bar.note.changed.connect(self._show_message)
 
     def follow(self, review: Review) -> None:
         """Propose a folder beside this review's."""
@@ -46,6 +48,11 @@ class Exporting:
         work = partial(export, self._review, self.layout.value, out, accepted_only=only)
         say = self.run_bar.note.say
         self.run_bar.start(self._after_saves(work), lambda done: say(f"{done.sentence} See {out}"))
+
+    def _show_message(self) -> None:
+        """The button is often the last thing in view, and its message lies under it."""
+        if self.run_bar.note.text():
+            self._dock.scroll_to(self.run_bar)
 
 
 def _unused(path: Path) -> Path:

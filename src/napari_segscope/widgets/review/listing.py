@@ -1,4 +1,4 @@
-"""The list of a review's inputs, in the order in which they come."""
+"""The list of a review's inputs, in the order in which they come, and how far it has got."""
 
 import re
 from collections.abc import Mapping
@@ -6,9 +6,14 @@ from collections.abc import Mapping
 from psygnal import Signal
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QBrush, QColor
-from qtpy.QtWidgets import QTreeWidget, QTreeWidgetItem
+from qtpy.QtWidgets import QProgressBar, QTreeWidget, QTreeWidgetItem
 
+from napari_segscope.study.review import Review
 from napari_segscope.study.review.items import Item
+from napari_segscope.study.review.session import JUDGED
+from napari_segscope.widgets.base.parts import Note, column
+
+_WIDEST_NAME = 180
 
 _COLOURS = {
     "accepted": "#2e9e5b",
@@ -17,6 +22,22 @@ _COLOURS = {
     "missing": "#e0662b",
     "broken": "#e0662b",
 }
+
+
+class Progress:
+    """The count of each verdict, over a thin bar."""
+
+    def __init__(self) -> None:
+        self.note, self._bar = Note(), QProgressBar()
+        self._bar.setTextVisible(False)
+        self._bar.setFixedHeight(6)
+        self.native = column(self.note, self._bar)
+
+    def show(self, review: Review) -> None:
+        """Tell how a review stands now."""
+        self.note.say(review.progress)
+        self._bar.setRange(0, len(review.items))
+        self._bar.setValue(sum(item.status in JUDGED for item in review.items.values()))
 
 
 class Listing(QTreeWidget):
@@ -35,8 +56,7 @@ class Listing(QTreeWidget):
         self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # the keys stay with the canvas
         self.setMinimumHeight(110)
-        self.setColumnWidth(0, 120)
-        self.setColumnWidth(1, 70)
+        self.header().setDefaultSectionSize(65)  # type: ignore[union-attr]
         self.itemClicked.connect(self._on_click)
 
     def fill(self, items: Mapping[str, Item], reasons: Mapping[str, str]) -> None:
@@ -49,13 +69,16 @@ class Listing(QTreeWidget):
         for item in items.values():
             self.mark(item)
         self.addTopLevelItems(list(self._rows.values()))
+        self.resizeColumnToContents(0)
+        self.setColumnWidth(0, min(self.columnWidth(0) + 8, _WIDEST_NAME))
 
     def mark(self, item: Item) -> None:
         """Show how an item stands now."""
         row, status = self._rows[item.name], item.status
         row.setText(1, status * (status != "open"))
         row.setForeground(1, QBrush(QColor(_COLOURS.get(status, "gray"))))
-        remarks = item.verdict.note, item.fault, self._reasons.get(item.name)
+        corrected = "corrected" * item.verdict.is_edited
+        remarks = item.verdict.note, corrected, item.fault, self._reasons.get(item.name)
         row.setText(2, "; ".join(filter(None, remarks)))
 
     def point_at(self, name: str) -> None:

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
+import numpy as np
 from psygnal import Signal
 from qtpy.QtCore import QObject
 
@@ -32,6 +34,8 @@ class Ready:
     image: LayerData
     labels: LayerData
     scribbles: LayerData | None
+    middle: list[int]
+    """The pixel of the labels' layer to show first."""
     notes: list[str]
 
 
@@ -52,7 +56,17 @@ def read_ready(review: Review, name: str, place: Array | None) -> Ready:
         resume_session(case.scribbles_path, scribbles[0], scribbles[1]["metadata"][RECORD])
     source = case.item.source
     image = as_layer(case.image, place, source.path if source else None)
-    return Ready(case, image, labels, scribbles, notes)
+    return Ready(case, image, labels, scribbles, _middle_of(labels[0]), notes)
+
+
+def _middle_of(labels: Any) -> list[int]:
+    """The median slice of what is labelled, along each axis; a scan's own may show only neck."""
+    labels = labels[0] if isinstance(labels, list) else labels
+    if not isinstance(labels, np.ndarray) or not (labelled := labels != 0).any():
+        return [(length - 1) // 2 for length in labels.shape]
+    axes = set(range(labels.ndim))
+    totals = (labelled.sum(axis=tuple(axes - {axis})).cumsum() for axis in sorted(axes))
+    return [int(np.searchsorted(each, each[-1] / 2)) for each in totals]
 
 
 class ReadAhead:

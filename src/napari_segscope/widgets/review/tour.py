@@ -1,8 +1,10 @@
 """Moving through a review: which input comes next, and getting it into the viewer."""
 
 import gc
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+import os
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from psygnal import Signal
 
@@ -10,6 +12,7 @@ from napari_segscope.core.text import sentence
 from napari_segscope.study.batch.verdicts import Status
 from napari_segscope.study.review import Review
 from napari_segscope.study.review.case import InUse, hold
+from napari_segscope.widgets.adapters.origin import note_study
 from napari_segscope.widgets.adapters.scans import viewers_place
 from napari_segscope.widgets.base.canvas import batched
 from napari_segscope.widgets.base.dock import DockWidget
@@ -54,6 +57,9 @@ class Tour:
     def start(self, review: Review) -> None:
         """Take up a review."""
         self.review = review
+        if files := [each.source.path for each in review.items.values() if each.source]:
+            with suppress(ValueError):  # they are on several drives
+                note_study(self._viewer, _folder_of(review.images, files))
         # napari collects garbage whenever layers go, which takes longer than adding the next
         # ones. Until `stop`, it need look only at what is made from now on.
         gc.collect()
@@ -163,3 +169,10 @@ class Tour:
     def _on_progress(self, name: str, stage: str) -> None:
         if self._candidates[:1] == [name]:
             self._note.say(f"{name}: {'Reading' if stage == 'Starting' else stage}…")
+
+
+def _folder_of(chosen: Sequence[Path], files: Sequence[Path]) -> Path:
+    """The folder that was chosen, or else the nearest that holds all the files."""
+    if len(chosen) == 1 and chosen[0].is_dir():
+        return chosen[0]
+    return Path(os.path.commonpath([each.absolute().parent for each in files]))

@@ -10,7 +10,7 @@ import napari
 from magicgui.widgets import ComboBox
 from napari.utils.notifications import show_warning
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QApplication, QLineEdit, QProgressBar
+from qtpy.QtWidgets import QApplication
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.text import sentence
@@ -19,15 +19,10 @@ from napari_segscope.study.batch.summary import Summary
 from napari_segscope.study.batch.verdicts import Status
 from napari_segscope.study.review import Review
 from napari_segscope.study.review.bookmarks import Bookmark, bookmark_of
-from napari_segscope.study.review.session import JUDGED, first_labels_by
+from napari_segscope.study.review.session import first_labels_by
 from napari_segscope.widgets.annotate.pointer import bound_key
 from napari_segscope.widgets.annotate.workspace import Task
-from napari_segscope.widgets.base.dock import (
-    DockWidget,
-    open_below,
-    open_widget,
-    reporting,
-)
+from napari_segscope.widgets.base.dock import DockWidget, open_below, open_widget, reporting
 from napari_segscope.widgets.base.form import Fields
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Fold, Note, button, row
@@ -35,14 +30,15 @@ from napari_segscope.widgets.base.paths import PathField
 from napari_segscope.widgets.base.table import Table
 from napari_segscope.widgets.base.worker import RunBar
 from napari_segscope.widgets.review.exporting import Exporting
-from napari_segscope.widgets.review.listing import Listing
+from napari_segscope.widgets.review.listing import Listing, Progress
+from napari_segscope.widgets.review.remark import Remark
 from napari_segscope.widgets.review.tables import Tables
 from napari_segscope.widgets.review.tour import Tour
 
 T = TypeVar("T")
 
-_MARKS = "status", "note", "edited", "unit"
-"""The columns that would push the sizes out of view."""
+_PLACES = {"input": -2, "status": -1, "note": 1, "edited": 1, "unit": 1}
+"""The columns that come before the sizes, and those that would push the sizes out of view."""
 
 
 class ReviewWidget(DockWidget):
@@ -59,14 +55,11 @@ class ReviewWidget(DockWidget):
         self.study = self.add(Fold("Folders", fields, self.run_bar))
         self.study.set_open(True)
 
-        self.note, self.saving, self.progress = Note(), Note(), Note()
-        self.listing, self.bar = Listing(), QProgressBar()
-        self.bar.setTextVisible(False)
-        self.bar.setFixedHeight(6)
+        self.note, self.saving = Note(), Note()
+        self.listing, self.progress = Listing(), Progress()
         self.tour = Tour(self, self.listing, self.note)
         self.order = ComboBox(choices=[("By name", "name"), ("Most suspect first", "suspect")])
-        self.remark = QLineEdit()
-        self.remark.setPlaceholderText("A note on this image")
+        self.remark = Remark(self.tour.desk)
         self.shortcuts: dict[str, tuple[str, Callable[[], object]]] = {
             "PageUp": ("◀", partial(self.step, -1)),
             "Y": ("Accept", partial(self.judge, "accepted")),
@@ -83,8 +76,7 @@ class ReviewWidget(DockWidget):
         table = button("See the table", self._guarded(self.show_table), "Measure every image.")
         self.more = Fold("Table, export and more", row(again, table), self.exporting)
         self._session = [
-            self.add(self.progress),
-            self.add(self.bar),
+            self.add(self.progress.native),
             self.add(self.listing, 100),
             self.add(row(self.remark, self.order)),
             self.add(row(*self.buttons.values())),
@@ -98,7 +90,6 @@ class ReviewWidget(DockWidget):
             part.hide()
 
         self._bookmark: Bookmark | None = None
-        self._noted = ""
         self.tables = Tables(self.native, self.tour, self.note)
         self._resuming = single_shot(self.native, self._guarded(self._resume))
         self._keys = ExitStack()
@@ -158,7 +149,8 @@ class ReviewWidget(DockWidget):
         with self.order.changed.blocked():
             self.order.value = earlier.order if earlier else "name"
         self.listing.fill(review.items, {})
-        self.study.set_open(False)
+        for fold in (self.study, self.more):
+            fold.set_open(False)
         for part in self._session:
             part.show()
         self._keys.close()
@@ -176,13 +168,13 @@ class ReviewWidget(DockWidget):
 
     def step(self, step: int) -> None:
         """Go to the next input, or with -1 to the one before, without a verdict."""
-        self._keep_note()
+        self.remark.keep()
         if not self.tour.go_to(self.tour.onward(step)):
             self.note.say(f"This is the {'last' if step > 0 else 'first'}.")
 
     def judge(self, status: Status) -> None:
         """Give the verdict on the input in view, and go to the next that has none."""
-        if self.tour.desk.case is not None and not self.tour.judge(status, self._take_note()):
+        if self.tour.desk.case is not None and not self.tour.judge(status, self.remark.take()):
             self.note.say("That was the last.")
 
     def start_again(self) -> None:
@@ -200,7 +192,7 @@ class ReviewWidget(DockWidget):
         def show(summary: Summary) -> None:
             self._sort(summary)
             frame = summary.subjects.replace("", None).dropna(axis=1, how="all")
-            self.table.show_frame(frame[sorted(frame, key=lambda name: name in _MARKS)])
+            self.table.show_frame(frame[sorted(frame, key=lambda name: _PLACES.get(name, 0))])
             self.table.caption.say(f"Saved as {summary.subjects_path}")
             self.scroll_to(self.table)
 
@@ -219,8 +211,7 @@ class ReviewWidget(DockWidget):
         tour.saver.failed.connect(self._on_failed)
         self.listing.chosen.connect(self._go_to)
         self.order.changed.connect(self._guarded(self._on_order))
-        self.remark.returnPressed.connect(self.remark.clearFocus)
-        self.remark.editingFinished.connect(self._guarded(self._keep_note))
+        self.remark.editingFinished.connect(self._guarded(self.remark.keep))
         self.on_close(partial(self._finish, clear=False))
         for end in (self._keys.close, self._resuming.stop):
             self.on_close(end)
@@ -259,24 +250,16 @@ class ReviewWidget(DockWidget):
 
     def _finish(self, *, clear: bool = True) -> None:
         with suppress(RuntimeError):  # Qt may have deleted the field already
-            self._keep_note()
+            self.remark.keep()
             self.surveying.worker.cancel()
         self.tour.stop(clear=clear)
         self.tables.finish()
 
     def _go_to(self, name: str) -> None:
         with reporting(self.note):
-            self._keep_note()
+            self.remark.keep()
             if name != self.tour.at or self.tour.desk.case is None:
                 self.tour.go_to([name])
-
-    def _take_note(self) -> str:
-        self._noted = self.remark.text().strip()
-        return self._noted
-
-    def _keep_note(self) -> None:
-        if self.tour.desk.case is not None and self.remark.text().strip() != self._noted:
-            self.tour.desk.judge(None, self._take_note())
 
     def _after_saves(self, work: Callable[[], T]) -> Callable[[], T]:
         self.tour.desk.save()
@@ -299,13 +282,12 @@ class ReviewWidget(DockWidget):
         ranking = summary.ranking()[: None if self.order.value == "suspect" else 0]
         reasons = ranking["why"].where(ranking["unusual"] >= OUTLIER, "")
         self._relist(dict(zip(ranking["input"], reasons, strict=True)))
-        self.note.say(f"Wrote {summary.table_path.name} and {summary.subjects_path.name}.")
 
     def _relist(self, reasons: dict[str, str]) -> None:
         self.listing.fill(self.review.items, reasons)
         if self.tour.at is not None:
             self.listing.point_at(self.tour.at)
-        self._show_progress()
+        self.progress.show(self.review)
 
     def _remember(self) -> None:
         if self._bookmark is not None:
@@ -313,23 +295,21 @@ class ReviewWidget(DockWidget):
             self.tour.saver.afterwards(self._bookmark.model_copy(update=changes).save)
 
     def _on_moved(self) -> None:
-        case = self.tour.desk.case
-        self._noted = case.item.verdict.note if case else ""
-        self.remark.setText(self._noted)
-        for part in (self.remark, *(self.buttons[each] for each in ("Accept", "Flag", "Reject"))):
-            part.setEnabled(case is not None)
+        self.remark.follow()
+        for verdict in ("Accept", "Flag", "Reject"):
+            self.buttons[verdict].setEnabled(self.tour.desk.case is not None)
         for image in self.tour.desk.images:  # where napari would turn a plane instead
             image.bind_key("Y", self._guarded(self.shortcuts["Y"][1]), overwrite=True)
         self._remember()
         self._tell_saving()
-        self._show_progress()
+        self.progress.show(self.review)
 
     def _on_saved(self, name: str) -> None:
         self.tables.touch(name)
         with suppress(RuntimeError):  # the last save comes as Qt deletes the window
             self.table.clear()
             self.listing.mark(self.review.items[name])
-            self._show_progress()
+            self.progress.show(self.review)
             self._tell_saving()
 
     def _on_failed(self, error: Exception) -> None:
@@ -343,12 +323,6 @@ class ReviewWidget(DockWidget):
             self.saving.say("")
         else:
             self.saving.warn(f"Accept saves {chosen.name!r} as {desk.case.path.name}.")
-
-    def _show_progress(self) -> None:
-        items = self.review.items.values()
-        self.progress.say(self.review.progress)
-        self.bar.setRange(0, len(items))
-        self.bar.setValue(sum(item.status in JUDGED for item in items))
 
 
 def show(review: Review, recipe: Path | None) -> None:

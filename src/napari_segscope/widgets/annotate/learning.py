@@ -183,7 +183,9 @@ class Learning:
         painted = painted.astype(np.promote_types(painted.dtype, np.uint16), order="C", copy=False)
         painted.flat[corrections[0]] = corrections[1]
         strokes = Strokes(subject or _subject(self._workspace, image, False), painted)
-        file = source_file(image, self._workspace.viewer.layers) or (before and before.file)
+        file = source_file(image, self._workspace.viewer.layers) or (
+            before.file if before else None
+        )
         self._taught[mark] = _Taught(weakref.ref(image), file, state, strokes)
 
     def _on_removing(self) -> None:

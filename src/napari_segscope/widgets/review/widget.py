@@ -37,7 +37,7 @@ from napari_segscope.widgets.review.tour import Tour
 
 T = TypeVar("T")
 
-_PLACES = {"input": -2, "status": -1, "note": 1, "edited": 1, "unit": 1}
+_PLACES: dict[object, int] = {"input": -2, "status": -1, "note": 1, "edited": 1, "unit": 1}
 """The columns that come before the sizes, and those that would push the sizes out of view."""
 
 

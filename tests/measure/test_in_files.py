@@ -6,6 +6,7 @@ from PIL import Image
 
 from napari_segscope import io, measure, samples
 from napari_segscope.cli import main
+from napari_segscope.study.review import Review
 
 NUCLEI = samples.nuclei_phantom()
 
@@ -58,6 +59,12 @@ def test_a_batch_lists_each_object_of_each_frame_and_follows_corrections(tmp_pat
     assert set(expected["frame"]) == {0, 1}
     for name in ("frame", "label", "area", "mean"):
         np.testing.assert_allclose(table[name][: len(expected)], expected[name].astype(float))
+
+    Review([first, second], out).judge(table["input"].iloc[-1], "rejected")
+    assert objects_after(first, second).groupby("input")["status"].first().tolist() == [
+        "open",
+        "rejected",
+    ]
 
     io.write_labels(path, labels.data * (labels.data != 1), labels)
     corrected = objects_after(second)

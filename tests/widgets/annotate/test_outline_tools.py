@@ -42,6 +42,21 @@ def test_outline_follows_each_stroke_and_its_undoing_around_what_was_painted(ann
     assert len(user.widget.outline.history.strokes) == 3
 
 
+def test_outlines_count_from_1_and_scribbles_can_follow(annotate):
+    user = annotate(IMAGE)
+    user.press("d")
+    for shift in (0, 45):
+        for stroke in ([(10, 30, 21), (10, 30, 29)], RING):
+            user.drag(*np.add(stroke, (0, 0, shift)))
+            user.wait()
+        user.widget.classes.add_button.click()
+    outlined = user.labels.data.copy()
+    assert min(dice(outlined == 1, LEFT), dice(outlined == 2, RIGHT)) > 0.97
+    user.press("q")
+    user.stroke(3, (10, 3, 5), (10, 3, 90))
+    np.testing.assert_array_equal(user.labels.data[outlined > 0], outlined[outlined > 0])
+
+
 def test_a_ring_that_came_first_is_taken_back_alone(annotate):
     user = annotate(IMAGE)
     user.press("d")

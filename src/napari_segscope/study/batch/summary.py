@@ -90,13 +90,16 @@ class Summary:
 
     @cached_property
     def objects(self) -> pd.DataFrame:
-        """A row for each object of each input, frame by frame."""
+        """A row for each object of each input, frame by frame, with the input's status."""
         tables = {name: objects_table(text) for name, text in self._objects.items()}
         filled = {name: table for name, table in tables.items() if len(table)} or tables
         if not filled:
             return pd.DataFrame(columns=["input", "label"])
         table = pd.concat(filled, names=["input"]).reset_index("input").reset_index(drop=True)
         table = table[sorted(table, key=lambda column: column == "unit")]
+        table["status"] = table["input"].map(
+            {name: self._judged(name)["status"] for name in filled}
+        )
         return table.astype({name: "Int64" for name in _WHOLE_NUMBERS if name in table})
 
     def _verdict(self, name: str, record: Record) -> Verdict:

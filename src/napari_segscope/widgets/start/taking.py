@@ -9,7 +9,7 @@ from napari.layers import Labels
 from napari_segscope import catalog, io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.widgets.adapters import layers, scans
-from napari_segscope.widgets.adapters.origin import source_file
+from napari_segscope.widgets.adapters.origin import note_study, source_file
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.base.dock import PLUGIN, DockWidget, find_widget, open_widget
 from napari_segscope.widgets.base.placing import fill_canvas
@@ -48,6 +48,7 @@ class Taking:
         if not paths:
             raise SegscopeError(f"There is no scan or picture in {folder}.")
         self.study = folder
+        note_study(self._viewer, folder)
         self.open_alone(paths[0])
 
     def open_alone(self, path: Path) -> None:

@@ -9,6 +9,8 @@ from skimage.color import deltaE_cie76, rgb2lab
 
 from napari_segscope import SegscopeError, io, segment
 from napari_segscope.core.label_colours import DISTINCT
+from napari_segscope.io.autosave import Store
+from napari_segscope.widgets.adapters.autosave import protect
 from napari_segscope.widgets.adapters.class_style import classes_of
 from napari_segscope.widgets.adapters.origin import note_study
 from napari_segscope.widgets.adapters.record import record_of
@@ -122,6 +124,35 @@ def test_a_study_may_have_a_folder_for_each_image(annotate, viewer, tmp_path):
     teach(user, open_file(user, tmp_path / "a/image.tif", 0))
     truth = open_file(user, tmp_path / "b/image.tif", 5)
     assert right(user.labels.data, truth) > 0.88
+
+
+def test_restored_strokes_teach_the_model_that_was_not_saved(
+    annotate, viewer, dock, tmp_path, monkeypatch
+):
+    keeper = protect(viewer)
+    keeper.flush()
+    monkeypatch.setattr(keeper, "store", Store(tmp_path / "autosave"))
+    user = annotate()
+    for seed, name in enumerate("ab"):
+        teach(user, open_file(user, tmp_path / f"{name}.tif", seed))
+    lost = user.widget.scribble.learning.model()()
+    viewer.window.remove_dock_widget(user.widget.native)
+    viewer.layers.clear()
+    keeper.flush()
+    keeper.store.close()
+    monkeypatch.setattr(keeper, "store", Store(tmp_path / "autosave"))
+
+    user.widget = dock("annotate")
+    for seed, name in enumerate("ab"):
+        open_file(user, tmp_path / f"{name}.tif", seed)
+        user.widget.offer.restore_button.click()
+        assert user.message == "Restored."
+    names = {f"{name}{role}" for name in "ab" for role in ("", " labels", " scribbles")}
+    assert {each.name for each in viewer.layers} == names
+    results = [
+        segment.classify(cloth(7)[0], e) for e in (lost, user.widget.scribble.learning.model()())
+    ]
+    np.testing.assert_array_equal(*(each.labels for each in results))
 
 
 def test_corrections_teach_even_if_the_image_is_closed_at_once(annotate):

@@ -1,10 +1,13 @@
 """The offer to restore what earlier sessions left unsaved."""
 
+import numpy as np
+from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QComboBox, QMessageBox
 
 from napari_segscope.io.autosave import Leftover
 from napari_segscope.widgets.adapters.autosave import protect
-from napari_segscope.widgets.adapters.lineage import fingerprint
+from napari_segscope.widgets.adapters.lineage import are_paired, fingerprint
+from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.parts import Note, button, column, let_shrink, row
 
@@ -15,7 +18,7 @@ class RestoreOffer:
     def __init__(self, workspace: Workspace) -> None:
         self._note, self._autosave = workspace.note, protect(workspace.viewer)
         self._leftovers: list[Leftover] = []
-        self._image = workspace.image
+        self._workspace, self._image = workspace, workspace.image
         workspace.image.changed.connect(self._suggest)
         self._heading = Note()
         self._heading.warn("These layers of earlier sessions were not saved, by image:")
@@ -23,6 +26,8 @@ class RestoreOffer:
         let_shrink(self.sessions)
         self.restore_button = button("Restore", workspace.attempt(self._restore))
         self.discard_button = button("Discard…", workspace.attempt(self._discard))
+        for each in (self.restore_button, self.discard_button):
+            each.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # the keys stay with the canvas
         buttons = row(self.restore_button, self.discard_button)
         self.native = column(self._heading, self.sessions, buttons)
         self.native.hide()
@@ -43,12 +48,28 @@ class RestoreOffer:
             self.sessions.setCurrentIndex(marks.index(fingerprint(image)))
 
     def _restore(self) -> None:
-        faults = self._autosave.restore(self._leftovers[self.sessions.currentIndex()])
+        leftover, image = self._leftovers[self.sessions.currentIndex()], self._image.value
+        is_open = image is not None and fingerprint(image) == leftover.image_mark
+        if is_open:
+            self._remove_unused_pair()
+        faults = self._autosave.restore(leftover)
         self.look()
         if faults:
             self._note.warn(" ".join(faults))
         else:
-            self._note.say("Restored. Images are not kept, so open yours again to go on.")
+            advice = " Images are not kept, so open yours again to go on."
+            self._note.say("Restored." + advice * (not is_open))
+
+    def _remove_unused_pair(self) -> None:
+        """Scribble makes its layers at once, and the restored ones would lie over them."""
+        scribbles, labels = self._workspace.scribbles.value, self._workspace.labels.value
+        if scribbles is None or labels is None or not are_paired(scribbles, labels):
+            return
+        corrections = record_of(labels).edits.corrections
+        if corrections and not (np.any(scribbles.data) or corrections.corrected(labels.data).any()):
+            for layer in (scribbles, labels):
+                self._autosave.forget(layer)
+                self._workspace.viewer.layers.remove(layer)
 
     def _discard(self) -> None:
         leftover = self._leftovers[self.sessions.currentIndex()]

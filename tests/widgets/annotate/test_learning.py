@@ -12,10 +12,10 @@ from napari_segscope.core.label_colours import DISTINCT
 from napari_segscope.io.autosave import Store
 from napari_segscope.widgets.adapters.autosave import protect
 from napari_segscope.widgets.adapters.class_style import classes_of
-from napari_segscope.widgets.adapters.origin import note_study
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate import scribbling
 from napari_segscope.widgets.base.dock import PLUGIN
+from napari_segscope.widgets.start.taking import Taking
 from tests.segment.classifier import cloth as cloths
 
 
@@ -120,8 +120,11 @@ def test_strokes_classes_and_models_stay_in_their_study(annotate, viewer, tmp_pa
 
 def test_a_study_may_have_a_folder_for_each_image(annotate, viewer, tmp_path):
     user = annotate()
-    note_study(viewer, tmp_path)
-    teach(user, open_file(user, tmp_path / "a/image.tif", 0))
+    (tmp_path / "a").mkdir()
+    image, truth = cloth()
+    tifffile.imwrite(tmp_path / "a/image.tif", image)
+    Taking(user.widget, print).open_folder(tmp_path)
+    teach(user, truth)
     truth = open_file(user, tmp_path / "b/image.tif", 5)
     assert right(user.labels.data, truth) > 0.88
 

@@ -1,5 +1,6 @@
 """The list of a review's inputs, in the order in which they come, and how far it has got."""
 
+import html
 import re
 from collections.abc import Mapping
 
@@ -56,7 +57,9 @@ class Listing(QTreeWidget):
         self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # the keys stay with the canvas
         self.setMinimumHeight(110)
-        self.header().setDefaultSectionSize(65)  # type: ignore[union-attr]
+        for at in (1, 2):  # the last takes what is left
+            self.setColumnWidth(at, 65)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.itemClicked.connect(self._on_click)
 
     def fill(self, items: Mapping[str, Item], reasons: Mapping[str, str]) -> None:
@@ -80,6 +83,8 @@ class Listing(QTreeWidget):
         corrected = "corrected" * item.verdict.is_edited
         remarks = item.verdict.note, corrected, item.fault, self._reasons.get(item.name)
         row.setText(2, "; ".join(filter(None, remarks)))
+        for at in (0, 2):  # either may be cut short
+            row.setToolTip(at, row.text(at) and f"<p>{html.escape(row.text(at))}</p>")
 
     def point_at(self, name: str) -> None:
         """Highlight an item."""

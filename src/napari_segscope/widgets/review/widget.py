@@ -200,6 +200,7 @@ class ReviewWidget(DockWidget):
 
     def show_export(self) -> None:
         """Bring the export's fields into view."""
+        self.table.clear()  # whose caption would seem to tell of an export
         self.more.set_open(True)
         self.scroll_to(self.more)
 

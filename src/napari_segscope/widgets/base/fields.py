@@ -112,7 +112,7 @@ def setting_field(parameter: Parameter) -> Any:
         field = StoredEdit(label_of(parameter.name))
     elif words := parameter.words:
         choices = [(str(word).replace("_", " "), word) for word in words]
-        nothing = "not set" if isinstance(words[0], str) else "automatic"
+        nothing = "not set" if parameter.name == "background" else "automatic"
         field = Choice(choices=[(nothing, None)] * nullable + choices)
     elif schema.get("type") == "boolean":
         field = CheckBox(text=label_of(parameter.name))

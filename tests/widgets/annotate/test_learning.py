@@ -118,6 +118,18 @@ def test_strokes_classes_and_models_stay_in_their_study(annotate, viewer, tmp_pa
     assert right(user.labels.data, truth) > 0.88
 
 
+def test_the_model_is_the_same_whichever_image_is_in_view(annotate, viewer, tmp_path):
+    user = annotate()
+    teach(user, open_file(user, tmp_path / "a.tif", 0))
+    teach(user, open_file(user, tmp_path / "b.tif", 5))
+    results = []
+    for name in "ba":
+        user.widget.workspace.image.value = viewer.layers[name]
+        model = user.widget.scribble.learning.model()()
+        results.append(segment.classify(cloth(7)[0], model).labels)
+    np.testing.assert_array_equal(*results)
+
+
 def test_a_study_may_have_a_folder_for_each_image(annotate, viewer, tmp_path):
     user = annotate()
     (tmp_path / "a").mkdir()

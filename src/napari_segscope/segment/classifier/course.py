@@ -71,16 +71,19 @@ def learn(
 ) -> "Learnt | None":
     """Label an image from its strokes, those on others like it, and an earlier model.
 
-    None until there are two classes.
+    None until there are two classes. The fit depends on the order of the images, so `others` may
+    hold `strokes` too, to give them their place. Otherwise they come last.
     """
     assert strokes.subject is not None
+    course = list(dict.fromkeys([*others, strokes]))
+    others = [each for each in course if each is not strokes]
     bank = earlier.bank if earlier else _shared_bank(strokes.subject, others)
-    reader, lessons = strokes.subject.reader(bank), []
+    reader = strokes.subject.reader(bank)
     for each in others:
-        lessons.append(each.lesson(bank))
+        each.lesson(bank)
         if subject := each.subject:
             subject.rest()
-    new = [each for each in (*lessons, strokes.lesson(bank)) if each]
+    new = [lesson for each in course if (lesson := each.lesson(bank))]
     if earlier and not new:
         return Learnt(earlier, reader, strokes)
     every = [*(earlier.lessons if earlier else ()), *new]

@@ -135,7 +135,7 @@ class Learning:
         return [mark for mark, e in self._taught.items() if study_of(viewer, e.file) == study]
 
     def _sources(self) -> list[Any]:
-        """The strokes on the chosen image, the loaded model, and the strokes on other images."""
+        """The strokes on the chosen image, the loaded model, and all strokes in their order."""
         workspace, stack = self._workspace, self._workspace.viewer.layers
         scribbles, image = workspace.need_pair()[0], workspace.need_image()
         mark = record_of(scribbles).edits.pair
@@ -149,7 +149,7 @@ class Learning:
                 each.strokes.subject = None
             if each.image() in stack and key not in present:  # its scribbles were thrown away
                 del self._taught[key]
-            elif each.image() is not image and key in ours:
+            elif key == mark or (each.image() is not image and key in ours):
                 others.append(each.strokes)
         return [self._taught[mark].strokes, self._loaded.get(workspace.study), *others]
 

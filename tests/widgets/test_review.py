@@ -79,7 +79,7 @@ def reviewer(viewer, dock, qtbot, tmp_path, monkeypatch):
     reviewer.canvas.setUpdatesEnabled(True)
 
 
-def test_a_session_saves_by_itself_and_opens_where_it_was(reviewer):
+def test_a_session_saves_by_itself_and_opens_where_it_was(reviewer, qtbot):
     pictures(reviewer.images, 4, reviewer.out)
     (reviewer.images / "cell2.tif").write_text("no picture")
     reviewer.open()
@@ -107,8 +107,7 @@ def test_a_session_saves_by_itself_and_opens_where_it_was(reviewer):
         "rejected",
         "",
     ]
-    gc.collect()
-    assert gone() is None
+    qtbot.waitUntil(lambda: (gc.collect(), gone() is None)[1])  # a thread may still be ending
     reviewer.labels.paint((2, 2), 5)
     reviewer.close()
     subjects = pd.read_csv(reviewer.out / "segscope_subjects.csv")

@@ -120,6 +120,8 @@ def test_a_structure_is_outlined_measured_and_saved(
     monkeypatch.setattr(taking, "ask_to_save_layer", lambda *given: asked.append(given[-1]))
     follow("Save…")
     assert asked == [labels]
+    hands.key("h")
+    assert (start.steps.current, annotate.toolbox.current.name) == ("annotate", "Delete")
 
 
 def test_a_classifier_is_taught_on_two_images_and_run_on_all(start, follow, run, qtbot, wells):

@@ -22,7 +22,7 @@ from napari_segscope.widgets.annotate.scribbling import ScribbleTool
 from napari_segscope.widgets.annotate.sizes import Sizes
 from napari_segscope.widgets.annotate.toolbox import Toolbox
 from napari_segscope.widgets.annotate.workspace import Workspace
-from napari_segscope.widgets.base.dock import DockWidget
+from napari_segscope.widgets.base.dock import DockWidget, open_widget
 from napari_segscope.widgets.base.form import Fields
 from napari_segscope.widgets.base.parts import Fold, button, row
 from napari_segscope.widgets.base.saving import SaveButton
@@ -113,15 +113,16 @@ class AnnotateWidget(DockWidget):
         keys, listing = ExitStack(), Fields()
         self.on_close(keys.close)
         for key, (text, action) in self.shortcuts.items():
-            between_strokes = partial(_unless_dragging, action)
+            between_strokes = partial(self._on_key, action)
             keys.enter_context(bound_key(self.viewer, key, self.workspace.attempt(between_strokes)))
             listing.add({",": "Comma", ".": "Full stop"}.get(key, key), QLabel(text))
         for key, text in _OTHER_KEYS.items():
             listing.add(key, QLabel(text))
         return listing
 
-
-def _unless_dragging(action: Callable[[], object]) -> None:
-    """A change of layer or mode under napari's brush would leave its stroke out of the history."""
-    if QApplication.mouseButtons() == Qt.MouseButton.NoButton:
-        action()
+    def _on_key(self, action: Callable[[], object]) -> None:
+        # A change of layer or mode under napari's brush would leave its stroke out of the history.
+        if QApplication.mouseButtons() == Qt.MouseButton.NoButton:
+            if not self.native.isVisible():  # no tool may be in hand unseen
+                open_widget(self.viewer, self.entry.name)
+            action()

@@ -25,24 +25,19 @@ os._exit(0)
 """
 
 _DEMO = """
-import os, sys
+import os
 from napari_segscope.warm_up import warm_up
-warm_up("tissue", "dice")
-import napari
+warm_up("tissue", "dice")  # as `segscope demo` begins
 from napari.qt import get_qapp
 from napari_segscope.widgets import demo
 
-def drawn():
+def drawn(*_):
     get_qapp().processEvents()
     print(flush=True)
     os._exit(0)
 
-viewer = napari.Viewer()
-viewer.window.resize(1280, 900)
-print(flush=True)
-demo.open_below = lambda *_: drawn()
-demo.set_up(viewer)
-napari.run()
+demo.open_below = drawn
+demo.show()
 """
 
 
@@ -118,7 +113,7 @@ def _launch(script, **variables):
 def first_run():
     """The demo's first result after installing.
 
-    Seconds from starting Python until the window is up, and until the head phantom is generated and
+    Seconds from starting Python until the head phantom is generated and
     its labels and table are drawn. `tools/run.py` installs without Python's bytecode, which slows
     every import, napari's too; a plain `pip install` compiles it.
     """
@@ -129,14 +124,11 @@ def first_run():
         for bytecode, variables in {"as installed": as_installed, "compiled": compiled}.items():
             alone = min(_launch(_NAPARI, **variables)[0] for _ in range(2))
             for state in ("empty", "filled"):
-                window, labels = _launch(
-                    _DEMO, NUMBA_CACHE_DIR=f"{scratch}/{bytecode}", **variables
-                )
+                (labels,) = _launch(_DEMO, NUMBA_CACHE_DIR=f"{scratch}/{bytecode}", **variables)
                 yield {
                     "Bytecode": bytecode,
                     "numba cache": state,
                     "napari alone": alone,
-                    "Window": window,
                     "Labels": labels,
                     "Times napari": labels / alone,
                 }

@@ -1,10 +1,11 @@
 import numpy as np
 from skimage.measure import regionprops
 
-from docs.scripts.stage import add_sample, press_run, shoot, wait, window
+from docs.scripts.stage import press_run, shoot, wait, window
 from napari_segscope import samples
 from napari_segscope.annotation import trace
 from napari_segscope.widgets.base.dock import open_widget
+from napari_segscope.widgets.sample_data import add_sample
 
 
 def _nuclei(viewer):

@@ -1,6 +1,7 @@
-from docs.scripts.stage import IMAGES, add_sample, press_run, shoot, wait, window
+from docs.scripts.stage import IMAGES, press_run, shoot, wait, window
 from napari_segscope import samples
 from napari_segscope.widgets.base.dock import open_widget
+from napari_segscope.widgets.sample_data import add_sample
 
 
 def shot_inspect(theme="dark", folder=IMAGES):

@@ -1,6 +1,7 @@
-from docs.scripts.stage import add_sample, press_run, shoot, window
+from docs.scripts.stage import press_run, shoot, window
 from napari_segscope import samples
 from napari_segscope.widgets.base.dock import open_widget
+from napari_segscope.widgets.sample_data import add_sample
 
 
 def shot_evaluate():

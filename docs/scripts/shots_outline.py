@@ -2,9 +2,10 @@ import tempfile
 from pathlib import Path
 
 from docs.scripts.shots_animation import CENTRE, STROKES, head_with_a_lesion
-from docs.scripts.stage import add_sample, press_run, shoot, wait, window
+from docs.scripts.stage import press_run, shoot, wait, window
 from napari_segscope import catalog, io, samples
 from napari_segscope.widgets.base.dock import open_widget
+from napari_segscope.widgets.sample_data import add_sample
 from tests.widgets.hands import Hands
 
 

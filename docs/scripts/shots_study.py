@@ -3,10 +3,11 @@ from pathlib import Path
 
 import tifffile
 
-from docs.scripts.stage import add_sample, press_run, shoot, wait, window
+from docs.scripts.stage import press_run, shoot, wait, window
 from napari_segscope import io, samples
 from napari_segscope.study.review import Review
 from napari_segscope.widgets.base.dock import open_widget
+from napari_segscope.widgets.sample_data import add_sample
 
 
 def shot_start():

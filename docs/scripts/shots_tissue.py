@@ -1,11 +1,12 @@
 from docs.scripts.stage import press_run, shoot, wait, window
+from napari_segscope import samples
 from napari_segscope.widgets import demo
 from napari_segscope.widgets.base.dock import PLUGIN, find_widget, open_widget
 
 
 def shot_tissue():
     with window(size=(1400, 1000)) as viewer:
-        demo.set_up(viewer)
+        demo.set_up(viewer, samples.head_phantom())
         wait(lambda: find_widget(viewer, "dice") is None)
         wait(lambda: find_widget(viewer, "dice").table.frame.empty)
         shoot(viewer, "tissue")

@@ -7,8 +7,6 @@ from pathlib import Path
 import napari
 from napari.qt import get_qapp
 
-from napari_segscope.widgets.sample_data import sample_layers
-
 IMAGES = Path(__file__).parent.parent / "images"
 
 
@@ -22,12 +20,6 @@ def window(theme="dark", size=(1280, 800)):
         yield viewer
     finally:
         viewer.close()
-
-
-def add_sample(viewer, sample, name):
-    """Add a sample's image and truth; return both layers."""
-    layers = sample_layers(sample, name)
-    return [getattr(viewer, f"add_{kind}")(data, **options) for data, options, kind in layers]
 
 
 def wait(busy=lambda: False, settle=0.3):

@@ -76,7 +76,7 @@ def test_a_sample_opens_with_its_truth(viewer, name):
 
 
 def test_the_demo_segments_and_scores_the_phantom(viewer, qtbot):
-    demo.set_up(viewer)
+    demo.set_up(viewer, samples.head_phantom())
     qtbot.waitUntil(lambda: find_widget(viewer, "dice") is not None, timeout=300_000)
     dice = find_widget(viewer, "dice")
     qtbot.waitUntil(lambda: len(dice.table.frame) >= 3, timeout=300_000)

@@ -1,15 +1,18 @@
 """The demo in a window: the phantom, segmented and scored."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import napari
 
-from napari_segscope.widgets.base.dock import PLUGIN, find_widget, open_below, open_widget
+from napari_segscope.samples import HeadSample, head_phantom
+from napari_segscope.widgets.base.dock import find_widget, open_below, open_widget
+from napari_segscope.widgets.sample_data import add_sample
 
 
-def set_up(viewer: Any) -> None:
-    """Open the phantom and start segmenting it; score it once it is done."""
-    _, truth = viewer.open_sample(PLUGIN, "head_phantom")
+def set_up(viewer: Any, phantom: HeadSample) -> None:
+    """Show the phantom and start segmenting it; score it once it is done."""
+    _, truth = add_sample(viewer, phantom, "head phantom")
     open_widget(viewer, "start")
     tissue = open_widget(viewer, "tissue")
 
@@ -26,7 +29,9 @@ def set_up(viewer: Any) -> None:
 
 def show() -> None:
     """Open napari on the demo, and return when it is closed."""
-    viewer = napari.Viewer(title="Segscope demo")
-    viewer.window.resize(1280, 900)
-    set_up(viewer)
+    with ThreadPoolExecutor() as meanwhile:
+        phantom = meanwhile.submit(head_phantom)
+        viewer = napari.Viewer(title="Segscope demo")
+        viewer.window.resize(1280, 900)
+    set_up(viewer, phantom.result())
     napari.run()

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import napari
 
@@ -29,6 +30,12 @@ def sample_layers(sample: Sample, name: str) -> list[LayerData]:
             "labels",
         ),
     ]
+
+
+def add_sample(viewer: Any, sample: Sample, name: str) -> list[Any]:
+    """Add a sample's image and truth to a viewer, and return the two layers."""
+    layers = sample_layers(sample, name)
+    return [getattr(viewer, f"add_{kind}")(data, **options) for data, options, kind in layers]
 
 
 def _as_scans(sample: HeadSample, name: str) -> list[LayerData]:

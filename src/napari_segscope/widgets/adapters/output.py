@@ -18,6 +18,9 @@ from napari_segscope.widgets.adapters.origin import lead_save_dialog
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
 from napari_segscope.widgets.adapters.stacking import bring_forward, uncover
 
+_MOST_IN_16_BITS = 2**15
+"""It leaves as many ids again to paint with."""
+
 
 class Output:
     """One output of a widget. Writing it again replaces the layer only while that is unedited."""
@@ -50,6 +53,11 @@ class Output:
 
     def labels(self, data: Any, like: Layer, name: str, **options: Any) -> Labels:
         """Show labels on the grid of `like`. For the options, see `write`."""
+        is_wide = isinstance(data, np.ndarray) and data.itemsize > 2
+        if is_wide and 0 <= data.min(initial=0) <= data.max(initial=0) <= _MOST_IN_16_BITS:
+            data = data.astype(
+                np.uint16
+            )  # wider ones make napari compile, and it draws them slower
         return self.write(Labels, data, like, name, **options)
 
     def image(self, data: Any, like: Layer, name: str, rgb: bool = False, **options: Any) -> Image:

@@ -28,7 +28,7 @@ from napari_segscope.segment.brain.bias_field import BiasField
 from napari_segscope.segment.brain.partial_volume import unmix
 from napari_segscope.segment.model import BlockModel
 
-_TILE_VALUES = 2**21
+_TILE_VALUES = 2**20
 """Pixels times classes and channels in a tile, which bounds memory and the wait for Cancel."""
 PAINT_PULL = 4.0
 """What a painted pixel adds to the logarithm of its class's odds at its nearest neighbours."""

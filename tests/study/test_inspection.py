@@ -3,6 +3,7 @@ import pytest
 
 from napari_segscope import metrics
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.label_colours import default_colour
 from napari_segscope.study.contact_sheet import contact_sheet
 from napari_segscope.study.inspection import Quality, as_classes, profiles
 from tests.scenes import layout, scene
@@ -71,7 +72,7 @@ def test_the_contact_sheet_shows_the_labelled_slices_in_true_proportions():
     sheet = contact_sheet(image, labels, (2, 1), size=100)
     assert sheet.shape == (200, 100, 3)
     assert sheet[99::100, 49::50, 0].ravel().tolist() == [0, 85, 170, 255]
-    assert sheet[40, 25, 0] > int(sheet[40, 25, 2]) + 100
+    assert sheet[40, 25].tolist() == pytest.approx(0.9 * np.array(default_colour(1)), abs=1)
 
 
 def test_a_labelled_surround_of_zeros_does_not_hide_the_noise():

@@ -1,7 +1,14 @@
 import napari
 import pytest
+from npe2 import PluginManager
 
 from napari_segscope.widgets.base.dock import open_widget
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _plugins():
+    """A window finds the plugins, but some tests have only a `ViewerModel`."""
+    PluginManager.instance().discover()
 
 
 @pytest.fixture(scope="session")

@@ -26,7 +26,6 @@ def model(qapp, monkeypatch):
     monkeypatch.setattr(files.napari, "current_viewer", lambda: viewer)
     monkeypatch.setattr(files, "protect", lambda _: None)
     monkeypatch.setattr(orientation, "show_orientation", lambda _: None)
-    PluginManager.instance().discover()
     return viewer
 
 

@@ -14,12 +14,6 @@ def _nuclei(viewer):
     return truth.data
 
 
-def _open(viewer):
-    widget = open_widget(viewer, "annotate")
-    widget.offer.native.hide()  # it would offer the strokes of the picture before
-    return widget
-
-
 def _use(widget, key):
     widget.shortcuts[key][1]()
     wait(lambda: widget.busy)
@@ -28,7 +22,7 @@ def _use(widget, key):
 def _scribble(viewer):
     """Draw through three nuclei and twice through the ground."""
     truth = _nuclei(viewer)
-    widget = _open(viewer)
+    widget = open_widget(viewer, "annotate")
     _use(widget, "Q")
     widget.classes.rename(2, "Nucleus")
     strokes = [(2, np.add(each.centroid, [[-3, -5], [3, 5]])) for each in regionprops(truth)[:3]]
@@ -62,7 +56,7 @@ def shot_annotate_objects():
     with window() as viewer:
         _nuclei(viewer)
         press_run(open_widget(viewer, "objects"))
-        widget = _open(viewer)
+        widget = open_widget(viewer, "annotate")
         _use(widget, "K")
         widget.sizes.set_open(True)
         wait(lambda: widget.busy)

@@ -10,6 +10,5 @@ def shot_evaluate_objects():
         method = open_widget(viewer, "objects")
         method.form.set_settings({"split": False, "smallest": 23.0})
         press_run(method)
-        method.output.layer.visible = False
         press_run(open_widget(viewer, "evaluate"))
         shoot(viewer, "evaluate-objects")

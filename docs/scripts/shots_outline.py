@@ -14,7 +14,6 @@ def shot_views():
         io.write_image(Path(folder) / "head.nii", head_with_a_lesion())
         (image,) = viewer.open(Path(folder) / "head.nii", plugin="napari-segscope")
         widget = open_widget(viewer, "annotate")
-        widget.offer.native.hide()
         widget.begin_with("Outline")
         viewer.dims.point = image.data_to_world(CENTRE)
         wait()

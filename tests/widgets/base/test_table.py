@@ -57,6 +57,7 @@ def test_a_table_fits_its_dock_and_exports_every_column(qtbot, qapp):
         return [name for at, name in enumerate(frame) if not table.view.isColumnHidden(at)]
 
     assert (shown()[:3], sideways.maximum()) == (["label", "name", "volume_ml"], 0)
+    assert len(shown()) == 3  # the names need the room
     table.copy()
     assert qapp.clipboard().text().splitlines()[0].split("\t") == list(frame)
     table.more.setChecked(True)

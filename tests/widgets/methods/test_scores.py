@@ -149,6 +149,7 @@ def test_scores_follow_both_layers(viewer, dock, run, qtbot, name):
     widget.form["labels"].value, widget.form["truth"].value = labels, truth
     run(widget)
     labels.brush_size = truth.brush_size = 1
+    labels.visible = False  # napari then tells of no undo
     edits = [lambda: labels.paint((0, 5), 1), lambda: truth.paint((0, 0), 0), labels.undo]
     for edit, dice in zip(edits, (16 / 17, 14 / 16, 14 / 15), strict=True):
         edit()

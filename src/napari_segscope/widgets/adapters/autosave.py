@@ -124,8 +124,6 @@ class Autosave:
             layer.events.paint.disconnect(self._on_paint)
         if layer in self._unwatch:
             self._unwatch.pop(layer)()
-            if not layer.visible:  # an undo shows only as a redraw, and it gets none
-                self._due.add(layer)
             self._submit()
 
     def _on_paint(self, event: Any) -> None:

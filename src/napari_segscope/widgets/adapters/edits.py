@@ -1,7 +1,9 @@
 """Editing a Labels layer safely, and noticing when it is edited."""
 
+import weakref
 import zlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,8 @@ def watch_edits(viewer: Any, layer: Labels, changed: Callable[[], object]) -> Ca
 
     Undo and redo have no event of their own: they show as a redraw while the view stands still.
     """
+    for name in ("undo", "redo"):
+        setattr(layer, name, partial(_replay, weakref.ref(layer), name))
     dims = viewer.dims
     view = dims.point, dims.order, dims.ndisplay
 
@@ -55,6 +59,14 @@ def watch_edits(viewer: Any, layer: Labels, changed: Callable[[], object]) -> Ca
             emitter.disconnect(callback)
 
     return stop
+
+
+def _replay(reference: "weakref.ref[Labels]", name: str) -> None:
+    """Undo or redo, with the event that napari leaves out while the layer is hidden."""
+    if (layer := reference()) is not None:
+        getattr(type(layer), name)(layer)
+        if not layer.visible:
+            layer.events.set_data()
 
 
 def write_into(layer: Labels, indices: tuple[Array, ...], values: Array | int) -> None:

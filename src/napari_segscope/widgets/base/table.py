@@ -199,6 +199,9 @@ class Table(QWidget):
                 at for at in least if pd.api.types.is_string_dtype(frame.iloc[:, at].dropna())
             ):
                 least[at] = min(least[at], _TEXT_WIDTH)
+            for at in list(least)[:FIRST_COLUMNS]:  # a name matters more than a further column
+                free = room - sum(islice(least.values(), FIRST_COLUMNS))
+                least[at] = min(self._widths[at], least[at] + max(free, 0))
         n_fitting = count_fitting({frame.columns[at]: width for at, width in least.items()}, room)
         n_more = len(least) - n_fitting
         self.more.setText(f"Show {n_more} more column{'s' * (n_more > 1)}")

@@ -143,9 +143,8 @@ class EvaluateWidget(DockWidget):
                 colormap=DirectLabelColormap(color_dict=dict(_COLOURS)),
                 opacity=1,
             )
-            if self._is_asked_for:  # other labels have colours like those of the mistakes
+            if self._is_asked_for:  # any labels have colours like those of the mistakes
                 bring_forward(self.viewer, mistakes)
-                source.visible = True
             mistakes.visible |= self._hid_map
             self._hid_map = self._is_asked_for = False
             self.legend.show()

@@ -21,6 +21,13 @@ def set_up(viewer: Any, phantom: HeadSample) -> None:
         open_below(tissue, "dice")
         dice = find_widget(viewer, "dice")
         dice.choose_layers(labels=tissue.output.layer, truth=truth)
+
+        def show_tables() -> None:
+            dice.finished.disconnect(show_tables)
+            for each in (tissue, dice):  # half the dock is too little for a form and its table
+                each.scroll_to(each.table)
+
+        dice.finished.connect(show_tables)
         dice.run()
 
     tissue.finished.connect(score)

@@ -55,10 +55,10 @@ def _session(viewer, folders, count):
     widget.begin(Review(*folders))
     times, memory = [], []
     for _ in range(count):
-        wait(lambda: widget.tour.busy, settle=0)
+        wait(lambda: widget.busy, settle=0)
         times.append(_until_drawn(lambda: widget.judge("accepted")))
         memory.append(psutil.Process().memory_info().rss)
-    wait(lambda: widget.tour.busy)
+    wait(lambda: widget.busy)
     shown = [layer.as_layer_data_tuple() for layer in viewer.layers]
     for each in list(viewer.window.dock_widgets.values()):
         viewer.window.remove_dock_widget(each.native)

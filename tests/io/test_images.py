@@ -4,7 +4,7 @@ import tifffile
 from PIL import Image
 
 from napari_segscope import SegscopeError, io
-from napari_segscope.io.guess import looks_like_labels
+from napari_segscope.io.inference import looks_like_labels
 from tests.io import made
 
 STACK = made.voxels((5, 20, 30)).astype(np.uint16)

@@ -6,7 +6,7 @@ import pydicom
 import pytest
 
 from napari_segscope import io
-from napari_segscope.io.guess import looks_like_labels
+from napari_segscope.io.inference import looks_like_labels
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 import SimpleITK as sitk
 
 from napari_segscope import SegscopeError, io
-from napari_segscope.io.guess import looks_like_labels
+from napari_segscope.io.inference import looks_like_labels
 from tests.io import made
 
 VOLUMES = [".nii", ".nii.gz", ".hdr", ".mgz", ".nrrd", ".nhdr", ".mha", ".mhd"]

@@ -1,3 +1,4 @@
+import json
 import shutil
 from dataclasses import replace
 from itertools import product
@@ -12,8 +13,8 @@ from napari_segscope.cli import main
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io.file_source import FileSource
 from napari_segscope.study.batch import Batch
+from napari_segscope.study.batch.records import InUse
 from napari_segscope.study.review import Review
-from napari_segscope.study.review.case import InUse, hold
 from tests.io import made
 from tests.study.folders import discs, pictures
 
@@ -111,13 +112,17 @@ def test_nobody_has_accepted_labels_that_were_replaced(images, out):
         images.parent, images.parent.with_suffix(".copy"), copy_function=shutil.copy
     )
     assert Review(copy / "images", copy / "labels").items["cell1"].status == "accepted"
-    Batch(io.Recipe("kmeans", {"n_classes": 4}), images, out).run()
-    assert list(statuses(Review(images, out)).values()) == ["open", "rejected", "open"]
+    for name in ("cell1", "cell2"):
+        io.write_labels(out / f"{name}_labels.tif", discs(9)[1])
+    assert list(statuses(Review(images, out)).values()) == ["open", "open", "open"]
 
 
 def test_two_people_cannot_overwrite_each_other(images, out):
     Batch(OTSU, images, out).run()
-    with hold(out, "cell1"), pytest.raises(InUse, match="Somebody else has cell1 open"):
+    with (
+        Review(images, out).hold("cell1"),
+        pytest.raises(InUse, match="Somebody else has cell1 open"),
+    ):
         Review(images, out).judge("cell1", "rejected")
     mine, theirs = (Review(images, out).read("cell1") for _ in range(2))
     saved = correct(theirs, 5)
@@ -155,11 +160,12 @@ def test_labels_that_may_be_either_of_two_files_are_not_guessed(tmp_path, out):
 def test_a_verdict_of_format_1_opens_and_a_later_one_is_refused(images, out):
     Review(images, out).judge("cell1", "flagged")
     stored = out / ".segscope/review/cell1.json"
-    text = '{"format":1,"status":"rejected","note":"é","is_edited":false,"labels":"","stamp":null}'
+    labels = json.loads(stored.read_text())["labels"]
+    text = f'{{"format":1,"status":"rejected","note":"é","labels":"{labels}","stamp":null}}'
     stored.write_text(text, "utf-8")
     verdict = Review(images, out).items["cell1"].verdict
     assert (verdict.status, verdict.note) == ("rejected", "é")
-    stored.write_text(text.replace(":1,", ":2,"), "utf-8")
+    stored.write_text(text.replace(":1,", ":3,"), "utf-8")
     with pytest.raises(SegscopeError, match="later release"):
         Review(images, out).read("cell1")
 

@@ -15,7 +15,7 @@ from qtpy.QtCore import QTimer
 from napari_segscope import io
 from napari_segscope.io.dicom.series import Series
 from napari_segscope.study.batch import Batch
-from napari_segscope.study.review.case import hold
+from napari_segscope.study.review import Review
 from napari_segscope.widgets.adapters.class_style import colour_of
 from napari_segscope.widgets.base.dock import PLUGIN, find_widget
 from tests.io import made
@@ -72,7 +72,6 @@ class Reviewer(Hands):
 @pytest.fixture
 def reviewer(viewer, dock, qtbot, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
-    monkeypatch.setattr("napari_segscope.widgets.review.tables._IDLE_MS", 1)
     reviewer = Reviewer(viewer, dock, qtbot, tmp_path)
     reviewer.canvas.setUpdatesEnabled(False)  # drawing without a GPU would take most of the time
     yield reviewer
@@ -128,7 +127,7 @@ def test_a_session_saves_by_itself_and_opens_where_it_was(reviewer, qtbot):
 
 def test_what_somebody_else_has_open_is_passed_over(reviewer):
     pictures(reviewer.images, 3, reviewer.out)
-    with hold(reviewer.out, "cell1"):
+    with Review(reviewer.images, reviewer.out).hold("cell1"):
         reviewer.open()
         assert reviewer.names[0] == "cell2"
         assert "Somebody else has cell1 open" in reviewer.widget.note.text()
@@ -174,6 +173,7 @@ def test_a_methods_labels_replace_the_file_only_when_accepted(reviewer, run):
         reviewer.wait()
         run(method := reviewer.dock("threshold"))
         result = method.output.layer.data
+        reviewer.wait()
         assert "Accept saves" in reviewer.widget.saving.text()
         leave()
         reviewer.wait()
@@ -226,7 +226,7 @@ def test_the_most_suspect_come_first_and_the_accepted_are_exported(reviewer, tmp
     reviewer.widget.exporting.folder.paths = [tmp_path / "set"]
     reviewer.widget.exporting.run()
     reviewer.wait()
-    assert [path.name for path in (tmp_path / "set/masks").iterdir()] == ["cell1.tif"]
+    assert [path.name for path in (tmp_path / "set/masks").iterdir()] == ["cell5.tif"]
 
 
 def test_each_image_opens_whole_and_on_its_labels(reviewer, viewer):
@@ -268,7 +268,7 @@ def test_scribbling_on_a_taught_image_shows_and_saves_its_labels(reviewer, viewe
     viewer.open(reviewer.images / "cell1.tif", plugin=PLUGIN)
     annotate = dock("annotate")
     annotate.begin_with("Scribble")
-    strokes, taught = annotate.workspace.need_pair()
+    strokes, taught = annotate.session.need_pair()
     strokes.paint((12, 12), 2)
     strokes.paint((40, 55), 1)
     qtbot.waitUntil(lambda: bool(taught.data.any()), timeout=300_000)

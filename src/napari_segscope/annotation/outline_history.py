@@ -1,5 +1,7 @@
 """Writing the updates of one outline into labels that a person also edits by hand."""
 
+from collections.abc import Callable
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +21,8 @@ class _Update(NamedTuple):
     """Those that had no label until an update gave it."""
     added: Array = _NOTHING
     removed: Array = _NOTHING
+    step: int | None = None
+    """Its step in the undo history of the labels, if it changed any."""
 
 
 class OutlineHistory:
@@ -62,22 +66,20 @@ class OutlineHistory:
             self._done.pop()
         return is_idle
 
-    def follow_undo(self) -> None:
-        """Drop the strokes whose updates were undone, and bring back those that were redone."""
-        for place in reversed(range(1, len(self._done))):
-            if not _is_idle(update := self._done[place]):
-                if not self._shows(update, self.label, 0):
-                    break
-                self._undone += reversed(self._done[place:])
-                del self._done[place:]
-        while self._undone and self._shows(self._undone[-1], 0, self.label):
-            self._done.append(self._undone.pop())
+    def note_step(self, step: int | None) -> None:
+        """Say as which step of the undo history the last update was written."""
+        if not _is_idle(self._done[-1]):
+            self._done[-1] = self._done[-1]._replace(step=step)
 
-    def _shows(self, update: _Update, on_removed: int, on_added: int) -> bool:
-        flat = self.labels.flat
-        return bool(
-            (flat[update.added] == on_added).all() and (flat[update.removed] == on_removed).all()
-        )
+    def follow_undo(self, is_undone: Callable[[int], bool]) -> None:
+        """Drop the strokes whose updates were undone, and bring back those that were redone."""
+
+        def stands(update: _Update) -> bool:
+            return update.step is None or not is_undone(update.step)
+
+        updates = [*self._done, *self._undone]
+        n_standing = len(list(takewhile(stands, updates)))
+        self._done, self._undone = updates[:n_standing], updates[n_standing:]
 
 
 def _is_idle(update: _Update) -> bool:

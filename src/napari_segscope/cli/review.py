@@ -9,8 +9,9 @@ from napari_segscope.cli.demo import can_open_window
 from napari_segscope.cli.options import Flag
 from napari_segscope.cli.terminal import errors, output, print_table, progress_bar
 from napari_segscope.study import export as exporting
+from napari_segscope.study.batch.standing import PROBLEMS
 from napari_segscope.study.review import Review
-from napari_segscope.study.review.session import first_labels_by
+from napari_segscope.study.review.review import first_labels_by
 
 Images = Annotated[list[Path], Parameter(help="Scans and pictures, or folders of them.")]
 Labels = Annotated[
@@ -42,7 +43,11 @@ def review(
         summary = study.survey()
     ranking = summary.ranking().head(_MOST_SHOWN)
     print_table(ranking.merge(summary.subjects[["input", "status"]]))
-    faults = {name: item.fault for name, item in study.items.items() if item.fault}
+    faults = {
+        name: " ".join(item.warnings)
+        for name, item in study.items.items()
+        if item.status in PROBLEMS
+    }
     _tell(faults)
     output.print(f"{study.progress} The tables and the report are in {labels}.")
     return 1 if faults else 0
@@ -56,6 +61,7 @@ def export(
     layout: exporting.Layout,
     out: Path,
     accepted_only: Flag = False,
+    keep_names: Flag = False,
 ) -> int:
     """Write images and labels as a data set, without the rejected ones.
 
@@ -67,9 +73,14 @@ def export(
         A new or empty folder.
     accepted_only
         Also leave out what is flagged or not yet reviewed.
+    keep_names
+        Name the files as the tables do, although those names may hold a patient's folder.
     """
     with progress_bar():
-        done = exporting.export(Review(images, labels), layout, out, accepted_only=accepted_only)
+        study = Review(images, labels)
+        done = exporting.export(
+            study, layout, out, accepted_only=accepted_only, keep_names=keep_names
+        )
     _tell(done.faults)
     output.print(f"{done.sentence} The data set is in {out}.")
     return 1 if done.faults else 0

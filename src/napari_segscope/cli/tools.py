@@ -13,7 +13,7 @@ from napari_segscope.cli.terminal import output, progress_bar
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import noting
 from napari_segscope.core.result import Result
-from napari_segscope.io.guess import as_labels_if_they_are
+from napari_segscope.io.inference import as_labels_if_they_are
 
 
 def _command(tool: catalog.Operation) -> Callable[..., int]:

@@ -14,14 +14,12 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import platformdirs
 from filelock import FileLock, Timeout
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
-from napari_segscope.geometry.scan import Scan
-from napari_segscope.geometry.view import ScanView
+from napari_segscope.io import migrations
 from napari_segscope.io.npz import opened_npz, write_npz
 
 VERSION = 2
@@ -137,20 +135,9 @@ def _copies_in(folder: Path) -> list[Path]:
 @contextmanager
 def _reading(path: Path) -> Iterator[tuple[dict[str, Any], Any]]:
     with opened_npz(path, VERSION) as (description, file):
-        yield _from_version_1(description) if description.pop("version") == 1 else description, file
-
-
-def _from_version_1(description: dict[str, Any]) -> dict[str, Any]:
-    """It kept some of the layer's metadata, where there is now its record."""
-    marks = {key.removeprefix("segscope_"): v for key, v in description.pop("metadata").items()}
-    view = marks.get("geometry")
-    if view:  # each scan was shown straight, as the first one is now
-        own = Scan.placed(np.broadcast_to(0, view["shape"]), view["affine"], len(view["shape"]))
-        view["to_patient"] = ScanView.of(own).to_patient.tolist()
-    edits = {key: marks.get(key) for key in ("pair", "up_to", "background")}
-    edits["is_scribbles"] = "background" in marks
-    record = {"kind": None, "image_mark": marks.get("made_for"), "view": view, "edits": edits}
-    return description | {"record": record}
+        description = migrations.autosave(description)
+        del description["version"]
+        yield description, file
 
 
 def _name_and_image(path: Path) -> tuple[str, str | None]:

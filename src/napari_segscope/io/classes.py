@@ -7,7 +7,6 @@ from pathlib import Path
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.label_colours import default_colour
-from napari_segscope.io.atomic import atomic_path
 from napari_segscope.io.faults import read_text
 
 _HEADER = """# ITK-SNAP label descriptions
@@ -43,25 +42,16 @@ def classes_text(classes: Mapping[int, LabelClass]) -> str:
 
 def read_classes(labels_path: Path) -> dict[int, LabelClass]:
     """The named classes that were saved beside a labels file, if any."""
-    return {label: each for label, each in _described(labels_path).items() if each.name}
+    return {label: each for label, each in described_classes(labels_path).items() if each.name}
 
 
 def read_colours(labels_path: Path) -> dict[int, LabelClass]:
     """The labels that have a colour of their own beside a labels file, but no name."""
-    return {label: each for label, each in _described(labels_path).items() if not each.name}
+    return {label: each for label, each in described_classes(labels_path).items() if not each.name}
 
 
-def write_colours(labels_path: Path, unnamed: Mapping[int, LabelClass]) -> None:
-    """Make these the `read_colours` of a labels file. Its named classes stay."""
-    described = completed({**unnamed, **read_classes(labels_path)})
-    if not described:
-        classes_path(labels_path).unlink(missing_ok=True)
-    elif described != _described(labels_path):
-        with atomic_path(classes_path(labels_path)) as draft:
-            draft.write_text(classes_text(described), "utf-8")
-
-
-def _described(labels_path: Path) -> dict[int, LabelClass]:
+def described_classes(labels_path: Path) -> dict[int, LabelClass]:
+    """All that was saved beside a labels file: the named classes, and the colours alone."""
     path = classes_path(labels_path)
     return read_label_descriptions(path) if path.exists() else {}
 

@@ -14,9 +14,11 @@ VERSION = 1
 
 
 @dataclass(frozen=True, eq=False)
-class Session:
+class SavedCorrections:
     """Where a person has corrected the labels that follow some scribbles, and to what."""
 
+    checksum: int
+    """The `checksum_of` the labels or scribbles that it is saved with."""
     marks: dict[str, Any]
     """Plain data that ties the layers to each other and to their image."""
     corrected: Array
@@ -24,27 +26,29 @@ class Session:
     values: Array
 
 
-def session_path(labels_path: Path) -> Path:
-    """Where it is kept: `a.tif.corrections` for `a.tif`."""
+def corrections_path(labels_path: Path) -> Path:
+    """Where they are kept: `a.tif.corrections` for `a.tif`."""
     return labels_path.with_name(f"{labels_path.name}.corrections")
 
 
-def write_session(labels_path: Path, labels: Array, session: Session) -> None:
-    """Save a session beside the labels or scribbles that it describes."""
-    description = {"version": VERSION, "of": _checksum(labels), "marks": session.marks}
-    arrays = {"at": session.corrected, "values": session.values}
-    write_npz(session_path(labels_path), description, arrays)
+def write_corrections(path: Path, saved: SavedCorrections) -> None:
+    """Write the file itself."""
+    description = {"version": VERSION, "of": saved.checksum, "marks": saved.marks}
+    write_npz(path, description, {"at": saved.corrected, "values": saved.values})
 
 
-def read_session(labels_path: Path, labels: Array) -> Session | None:
-    """The session saved with these very labels; None if there is none, or they have changed."""
-    if not (path := session_path(labels_path)).is_file():
+def read_corrections(labels_path: Path, labels: Array) -> SavedCorrections | None:
+    """Those saved with these very labels; None if there are none, or the labels have changed."""
+    path = corrections_path(labels_path)
+    if not path.is_file():
         return None
     with opened_npz(path, VERSION) as (description, file):
-        if description["of"] == _checksum(labels):
-            return Session(description["marks"], file["at"], file["values"])
+        checksum = description["of"]
+        if checksum == checksum_of(labels):
+            return SavedCorrections(checksum, description["marks"], file["at"], file["values"])
     return None
 
 
-def _checksum(labels: Array) -> int:
+def checksum_of(labels: Array) -> int:
+    """A checksum that is the same in any integer type and memory order."""
     return zlib.crc32(np.ascontiguousarray(labels, np.uint32).data)

@@ -1,32 +1,26 @@
-"""Saving labels on the grid of the image that they were made on."""
+"""Saving labels at a path that a user has chosen, on the grid of their image."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import suppress
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from napari_segscope.core.errors import SegscopeError, require_shape
 from napari_segscope.core.kinds import LABEL_KINDS, NUMBERING_KINDS, Kind, LabelClass, label_kind
+from napari_segscope.core.notes import note, noting
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.result import Result
-from napari_segscope.geometry.binding import labels_on
+from napari_segscope.geometry.binding import labels_on, one_channel
 from napari_segscope.geometry.scan import Scan, as_scan
-from napari_segscope.io import formats
-from napari_segscope.io.atomic import atomic_path
-from napari_segscope.io.classes import (
-    classes_path,
-    classes_text,
-    completed,
-    read_classes,
-    read_colours,
-)
-from napari_segscope.io.replacing import keep_unless_marked, labels_to_replace
+from napari_segscope.io import formats, inference, label_store, zarr_store
+from napari_segscope.io.classes import completed, read_classes, read_colours
+from napari_segscope.io.corrections import SavedCorrections
+from napari_segscope.io.faults import explaining
+from napari_segscope.io.reading import sources_in
 from napari_segscope.io.values import as_labels
 
 
@@ -68,41 +62,39 @@ def write_labels(
     if kind and not label_kind(kind):
         raise SegscopeError(f"kind is {kind!r}; choose from {', '.join(LABEL_KINDS)}.")
     path = Path(path).expanduser()
-    suffix = formats.suffix_of(path)
-    if suffix not in formats.WRITABLE:
-        raise SegscopeError(
-            f"Labels cannot be saved as {path.name}; end the name in one of "
-            f"{', '.join(formats.WRITABLE)}."
-        )
+    is_zarr = formats.suffix_of(path) in formats.ZARR
     # OME-Zarr is written block by block, so labels larger than memory stay where they are.
-    array: Array = labels if suffix in formats.ZARR else as_labels(labels)  # type: ignore[assignment]
+    array: Array = labels if is_zarr else as_labels(labels)  # type: ignore[assignment]
     like = like or Scan.picture(array, (1.0,) * min(array.ndim, 3), is_labels=True)
-    if suffix in formats.ZARR and not _fits_zarr(like):
-        raise SegscopeError(
-            f"OME-Zarr holds no orientation, so {path.name} would not lie on its image; save the "
-            "labels as .nii.gz, .nrrd or .tif."
-        )
-    if array.shape != like.grid_shape:
-        require_shape("labels", array.shape, like.shape)
-    earlier = labels_to_replace(path, like)
-    kind = label_kind(kind) or like.label_kind
+    replace_labels(path, array, like, classes, label_kind(kind))
+
+
+def replace_labels(
+    path: Path,
+    labels: Array,
+    like: Scan,
+    classes: Mapping[int, str | LabelClass] | None,
+    kind: Kind | None,
+    colours: Mapping[int, LabelClass] | None = None,
+    corrections: SavedCorrections | None = None,
+) -> None:
+    """`write_labels` for an array, with what else a layer has: unnamed colours and corrections."""
+    label_store.require_format(path, like)
+    if labels.shape != like.grid_shape:
+        require_shape("labels", labels.shape, like.shape)
+    earlier = _earlier_labels(path, like)
+    kind = kind or like.label_kind
     if classes is None:
+        colours = read_colours(path) if colours is None else colours
         classes = _inherited(like, kind) or _inherited(earlier, kind)
-        classes = {**read_colours(path), **(classes if earlier or classes else read_classes(path))}
-    described, description = completed(classes), classes_path(path)
-    named = {label: each for label, each in described.items() if each.name}
-    like = replace(like, classes=named, label_kind=kind)
-    with ExitStack() as drafts:
-        if described and described != read_colours(path) | read_classes(path):
-            text = classes_text(described)
-            drafts.enter_context(atomic_path(description)).write_text(text, "utf-8")
-        draft = drafts.enter_context(atomic_path(path))
-        writer = import_module(f"{__package__}.{formats.module_for(suffix)}")
-        writer.write_labels(draft, array, like)
-        if earlier is not None:
-            keep_unless_marked(path, earlier)
-    if not described:
-        description.unlink(missing_ok=True)  # it described the labels that were just replaced
+        if earlier is None and not classes:
+            classes = read_classes(path)
+    described = completed({**(colours or {}), **classes})
+    with label_store.saving(path, like.with_labels(labels, kind, described), corrections):
+        # No test of the pixels can tell every drawn image from labels.
+        if earlier is not None and not earlier.is_labels:
+            original = label_store.keep_original(path)
+            note(f"{path.name} came from another program, and is kept as {original.name}.")
 
 
 def _inherited(labels: Scan | None, kind: Kind | None) -> Mapping[int, LabelClass]:
@@ -113,7 +105,33 @@ def _inherited(labels: Scan | None, kind: Kind | None) -> Mapping[int, LabelClas
     return {} if labels.label_kind and differ else labels.classes
 
 
-def _fits_zarr(like: Scan) -> bool:
-    n_axes = len(like.spacing)
-    directions = like.affine[:n_axes, :n_axes] / like.spacing
-    return like.kind == "picture" and np.allclose(directions, np.eye(n_axes), atol=1e-5)
+def _earlier_labels(path: Path, like: Scan) -> Scan | None:
+    """The labels at `path`, or None if nothing is there. Anything else there is an error."""
+    read_classes(path)  # Descriptions that cannot be read must not be written over.
+    if not path.exists() or _is_empty(path):
+        return None
+    try:
+        with explaining(path), noting():
+            is_alone = not path.is_dir() or zarr_store.holds_one_image(path)
+            found = sources_in(path) if is_alone else []
+            layers = found[0].read_layers() if len(found) == 1 else []
+    except SegscopeError as error:
+        raise _refusal(path, "cannot be read as labels") from error
+    if len(layers) != 1:
+        raise _refusal(path, "holds several images, overlapping segments or other files")
+    earlier = layers[0]
+    with suppress(SegscopeError):
+        earlier = one_channel(earlier)
+    if not inference.may_be_labels_of(earlier, like, path.absolute().parent.name):
+        raise _refusal(path, "holds an image")
+    return earlier
+
+
+def _is_empty(path: Path) -> bool:
+    return not any(path.iterdir()) if path.is_dir() else path.stat().st_size == 0
+
+
+def _refusal(path: Path, reason: str) -> SegscopeError:
+    return SegscopeError(
+        f"{path.name} exists and {reason}, so it was not replaced; save under another name."
+    )

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from io import StringIO
 from pathlib import Path
 
@@ -12,16 +12,12 @@ from charset_normalizer import from_path
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io import formats
 from napari_segscope.io.faults import explaining, require_present
+from napari_segscope.io.inference import Role, role_of_heading
 
 SUFFIXES = (".csv", ".tsv")
 
-_ROLES = {
-    **dict.fromkeys(("input", "image", "scan"), "input"),
-    **dict.fromkeys(("truth", "groundtruth", "reference", "label", "segmentation"), "truth"),
-    **dict.fromkeys(("mask", "brainmask"), "mask"),
-    "channel": "channel",
-}
-"""By a heading's letters, in the singular."""
+_COLUMNS = {Role.IMAGE: "input", Role.MASK: "mask", Role.LABELS: "truth", Role.REFERENCE: "truth"}
+_OWN_COLUMNS = {"input": "input", "scan": "input", "channel": "channel"}
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SEPARATORS = ",;\t|"
 _NOTHING = ("", "-", "na", "n/a", "#n/a", "nan", "none", "null")
@@ -35,6 +31,8 @@ class Listed:
     companions: dict[str, Path]
     """By role: "mask", "truth" or the name of another of the method's arrays."""
     channels: tuple[Path, ...]
+    is_reference: bool = field(default=False, compare=False)
+    """The heading of its "truth" calls that a reference, and not labels or a segmentation."""
 
 
 def is_listing(path: Path) -> bool:
@@ -47,8 +45,9 @@ def read_listing(path: Path, other_roles: Collection[str] = ()) -> list[Listed]:
     require_present(path)
     rows = _from_the_headings(path)
     _, headings = next(rows)
-    known = {_letters(role): role for role in other_roles} | _ROLES
-    roles = [known.get(_letters(heading)) for heading in headings]
+    others = {_letters(role): role for role in other_roles}
+    roles = [_column_of(heading) or others.get(_letters(heading)) for heading in headings]
+    is_reference = any(role_of_heading(_letters(each)) is Role.REFERENCE for each in headings)
     if twice := [role for role in roles if role not in (None, "channel") and roles.count(role) > 1]:
         raise SegscopeError(f"{path.name} has several columns for the {twice[0]}; keep one.")
     listed: dict[Path, Listed] = {}
@@ -63,15 +62,16 @@ def read_listing(path: Path, other_roles: Collection[str] = ()) -> list[Listed]:
             if role and cell.casefold() not in _NOTHING:
                 files.append((role, path.parent / Path(cell.replace("\\", "/")).expanduser()))
             elif not role and formats.suffix_of(Path(cell)):
+                known = dict.fromkeys([*other_roles, *_COLUMNS.values(), "channel"])
                 raise SegscopeError(
                     f"{where} names a file under {heading!r}; call that column "
-                    f"{', '.join(dict.fromkeys(known.values()))}, or remove it."
+                    f"{', '.join(known)}, or remove it."
                 )
         companions = {role: file for role, file in files if role != "channel"}
         if "input" not in companions:
             raise SegscopeError(f"{where} has no input; fill it in, or remove the line.")
         channels = tuple(file for role, file in files if role == "channel")
-        row = Listed(companions.pop("input"), companions, channels)
+        row = Listed(companions.pop("input"), companions, channels, is_reference)
         if listed.setdefault(row.input, row) != row:
             raise SegscopeError(f"{where} gives an earlier input other files; keep one line.")
     return list(listed.values())
@@ -86,7 +86,7 @@ def _from_the_headings(path: Path) -> Iterator[tuple[int, list[str]]]:
         (sum(map(bool, roles)), -line, len(cells), table, index)
         for table in tables
         for index, (line, cells) in enumerate(table)
-        if "input" in (roles := [_ROLES.get(_letters(cell)) for cell in cells])
+        if "input" in (roles := [_column_of(cell) for cell in cells])
     ]
     if not starts:
         raise SegscopeError(
@@ -101,6 +101,12 @@ def _rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     for cells in filter(None, reader):
         yield reader.line_num, [cell.strip() for cell in cells]
+
+
+def _column_of(heading: str) -> str | None:
+    letters = _letters(heading)
+    role = role_of_heading(letters)
+    return _COLUMNS[role] if role in _COLUMNS else _OWN_COLUMNS.get(letters)
 
 
 def _letters(heading: str) -> str:

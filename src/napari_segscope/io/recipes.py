@@ -13,6 +13,7 @@ import tomli_w
 from napari_segscope import catalog
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Stored
+from napari_segscope.io import migrations
 from napari_segscope.io.atomic import atomic_path
 from napari_segscope.io.faults import read_text, require_present
 from napari_segscope.pipeline.recipe import Recipe
@@ -21,9 +22,6 @@ from napari_segscope.pipeline.step import Step
 __all__ = ["Recipe", "Step", "read_recipe", "write_recipe"]
 
 FORMAT = 2
-
-AS_IN_FORMAT_1: dict[str, dict[str, Any]] = {"tissue": {"atlas": False}}
-"""For each method, the settings that it has gained since, at the values that format 1 implies."""
 
 _NONE = "none"  # TOML has no null
 _NON_ZERO = "non-zero"
@@ -82,18 +80,6 @@ def recipe_text(recipe: Recipe, name_of: Callable[[Stored, Any], str] = _digest_
     return "\n".join([f"format = {FORMAT}\n", *tables])
 
 
-def format_1_text(recipe: Recipe) -> str | None:
-    """A recipe in format 1, whose digest older batch records hold; None if it has no such form."""
-    step, *others = recipe.steps
-    gained = AS_IN_FORMAT_1.get(step.method, {})
-    if any(each.stored for each in step.entry.parameters.values()):
-        return None
-    if others or any(step.settings[name] != value for name, value in gained.items()):
-        return None
-    settings = {name: value for name, value in step.settings.items() if name not in gained}
-    return tomli_w.dumps({"format": 1} | _table(step, settings))
-
-
 def _table(step: Step, settings: dict[str, Any]) -> dict[str, Any]:
     table: dict[str, Any] = {"method": step.method}
     table |= {"mask": _NON_ZERO} if step.non_zero_mask else {}
@@ -112,7 +98,7 @@ def _parse(content: dict[str, Any], folder: Path) -> Recipe:
     if version == 1 and "steps" in content:
         raise SegscopeError(f"a recipe with steps needs the line format = {FORMAT}.")
     if version == 1:
-        return Recipe([_step(content, "[parameters]", AS_IN_FORMAT_1, folder)])
+        return Recipe([_step(migrations.recipe_step(content), "[parameters]", folder)])
     steps = content.pop("steps", None)
     if not isinstance(steps, list) or not all(isinstance(each, dict) for each in steps):
         raise SegscopeError("each method belongs under a line [[steps]] of its own.")
@@ -121,15 +107,13 @@ def _parse(content: dict[str, Any], folder: Path) -> Recipe:
     parsed = []
     for number, table in enumerate(steps, 1):
         try:
-            parsed.append(_step(table, "[steps.parameters]", {}, folder))
+            parsed.append(_step(table, "[steps.parameters]", folder))
         except SegscopeError as error:
             raise SegscopeError(f"in step {number}, {error}") from None
     return Recipe(parsed, None, _is_non_zero(content), content.get("channel"))
 
 
-def _step(
-    table: dict[str, Any], heading: str, implied: dict[str, dict[str, Any]], folder: Path
-) -> Step:
+def _step(table: dict[str, Any], heading: str, folder: Path) -> Step:
     method, parameters = table.get("method"), table.get("parameters", {})
     for key in table:
         if (
@@ -147,7 +131,7 @@ def _step(
     settings = {name: _decode(entry, name, value, folder) for name, value in parameters.items()}
     step = Step(
         method,
-        implied.get(method, {}) | settings,
+        settings,
         _is_non_zero(table),
         table.get("channel"),
         table.get("labels_as"),

@@ -4,6 +4,7 @@ from typing import Literal
 
 import pandas as pd
 
+from napari_segscope.core.label_table import SIZES, with_millilitres
 from napari_segscope.measure.intensity import STATISTICS
 
 Topic = Literal["size", "position", "shape", "intensity"]
@@ -31,18 +32,14 @@ SIGNS = {1: "", 2: "²", 3: "³"}
 
 PATIENT_AXES = ("right_mm", "anterior_mm", "superior_mm")
 
-_SIZES = ("count", "area", "volume", "volume_ml")
-
 
 def in_unit(table: pd.DataFrame, unit: str, millimetres: float) -> pd.DataFrame:
     """A table in millimetres as one in a unit of so many, with that unit in its headings.
 
     Volumes that stay in mm³ are given in mL as well.
     """
-    if unit == "mm" and "volume" in table and "volume_ml" not in table:
-        table = table.copy()
-        before = next(name for name in table if name in _SIZES)
-        table.insert(list(table).index(before), "volume_ml", table["volume"] / 1000)
+    if unit == "mm":
+        table = with_millilitres(table)
     powers = {name: power for name, power in POWERS.items() if name in table}
     table = table.assign(**{name: table[name] / millimetres**n for name, n in powers.items()})
     return table.rename(columns={name: f"{name} ({unit}{SIGNS[n]})" for name, n in powers.items()})
@@ -53,7 +50,7 @@ def topic_of(column: str) -> Topic | None:
     stem = column.partition("_")[0]
     if column in ("label", "name", "frame"):
         return None
-    if column in _SIZES:
+    if column in SIZES:
         return "size"
     if stem == "position" or column in PATIENT_AXES:
         return "position"

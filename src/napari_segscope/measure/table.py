@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from napari_segscope.core import progress
 from napari_segscope.core.declare import declared
 from napari_segscope.core.grid import Grid
+from napari_segscope.core.label_table import size_columns, with_millilitres, with_names
 from napari_segscope.core.parameters import Array, Basic, ChannelAxis, Pixels, Spacing, StackAxis
 from napari_segscope.geometry.binding import one_channel
 from napari_segscope.geometry.scan import Scan
@@ -73,9 +74,8 @@ def regions(
         tables.append(_frame_table(frame, index, grid, channels))
     table = pd.concat(tables, ignore_index=True)
     scans = (each for each in (given, image) if isinstance(each, Scan))
-    if (scan := next(scans, None)) is not None:
-        _add_what_the_file_knows(table, scan, grid)
-    return table
+    scan = next(scans, None)
+    return table if scan is None else _with_what_the_file_knows(table, scan, grid)
 
 
 def _frame_table(
@@ -86,7 +86,7 @@ def _frame_table(
     if grid.stack_axis is not None:
         columns["frame"] = np.full(len(runs.ids), index)
     shapes = shape_columns(runs, grid.spacing[1:] if len(frame) == 1 else grid.spacing)
-    columns |= {"count": runs.counts, grid.size_name: runs.counts * grid.pixel_size}
+    columns |= size_columns(runs.counts, grid)
     measured = {end: intensity_columns(runs, each[index]) for end, each in channels.items()}
     columns |= {name + end: each[name] for name in STATISTICS for end, each in measured.items()}
     places = dict(
@@ -98,15 +98,15 @@ def _frame_table(
     return pd.DataFrame(columns | shapes)
 
 
-def _add_what_the_file_knows(table: pd.DataFrame, scan: Scan, grid: Grid) -> None:
+def _with_what_the_file_knows(table: pd.DataFrame, scan: Scan, grid: Grid) -> pd.DataFrame:
     """The labels' names and, for a patient's scan, millilitres and the place in the patient."""
-    if names := {label: each.name for label, each in scan.classes.items()}:
-        table.insert(1, "name", [names.get(label, "") for label in table["label"]])
+    table = with_names(table, scan.classes)
     if scan.kind != "scan" or not scan.unit:
-        return
-    if "volume" in table and grid.steps[-3:] == scan.spacing:
-        table.insert(list(table).index("count"), "volume_ml", table["volume"] / 1000)
+        return table
+    if grid.steps[-3:] == scan.spacing:
+        table = with_millilitres(table)
     positions = [name for name in table if str(name).startswith("position_")][-len(scan.spacing) :]
     places = table[positions].to_numpy() @ scan.affine[:3, : len(positions)].T + scan.affine[:3, 3]
     for offset, (name, values) in enumerate(zip(PATIENT_AXES, places.T, strict=True), 1):
         table.insert(list(table).index(positions[-1]) + offset, name, values)
+    return table

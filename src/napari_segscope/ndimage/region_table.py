@@ -5,6 +5,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from napari_segscope.core.grid import cut
+from napari_segscope.core.label_table import size_columns
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.ndimage.contingency import distinct_ids, renumber
@@ -33,10 +34,7 @@ def moments_table(picture: PreparedImage, moments: Array) -> pd.DataFrame:
     }
     names = ("red", "green", "blue") if picture.colour else range(n_channels)
     suffixes = [f"_{name}" for name in names] if n_channels > 1 else [""]
-    columns = {
-        "count": count.astype(np.int64),
-        picture.grid.size_name: count * picture.grid.pixel_size,
-    }
+    columns = size_columns(count, picture.grid)
     for name, values in statistics.items():
         columns |= {name + suffix: values[:, c] for c, suffix in enumerate(suffixes)}
     return pd.DataFrame(columns)

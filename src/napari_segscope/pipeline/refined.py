@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from napari_segscope.core.kinds import Kind, LabelClass
+from napari_segscope.core.label_table import with_names
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.core.result import Result
@@ -56,9 +57,7 @@ class Refined(Result):
         """The earlier result's table for these labels, or else their sizes and any means."""
         if isinstance(self._earlier, Result) and self._earlier.kind is self.kind:
             return self._earlier.table_of(labels)
-        table = region_table(self._picture, labels)
-        if names := {label: each.name for label, each in self.named_classes.items()}:
-            table.insert(1, "name", table["label"].map(names))
+        table = with_names(region_table(self._picture, labels), self.named_classes)
         return table if self._image is not None else table.drop(columns=["mean", "std"])
 
     @cached_property

@@ -17,6 +17,7 @@ from napari_segscope.core.grid import Box, box_shape, cut, grown, overlap, relat
 from napari_segscope.core.intensity_range import IntensityScale
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.kinds import Kind, LabelClass
+from napari_segscope.core.label_table import with_names
 from napari_segscope.core.parameters import Array, ChannelAxis, Image, Mask, Spacing, StackAxis
 from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_chunks
 from napari_segscope.core.prepared_image import Block, PreparedImage, brightness
@@ -122,9 +123,7 @@ class Segmentation(Result):
         table = moments_table(picture, np.vstack(list(frames.values())))
         table.insert(0, "label", np.tile(ids, len(frames)))
         if self.names:
-            table.insert(
-                1, "name", table["label"].map(dict(zip(self.classes, self.names, strict=True)))
-            )
+            table = with_names(table, dict(zip(self.classes, self.names, strict=True)))
         if picture.grid.is_series:
             table.insert(0, "frame", np.repeat(list(frames), len(ids)))
         return table

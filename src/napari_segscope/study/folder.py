@@ -7,14 +7,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io.formats import natural_order
-from napari_segscope.io.guess import is_shaded, looks_like_labels
+from napari_segscope.io.inference import is_drawn
 from napari_segscope.io.search import is_readable
-from napari_segscope.ndimage.label_kinds import could_be_labels
 
 
 def without_labels(sources: Sequence[io.Source]) -> list[io.Source]:
@@ -34,10 +31,7 @@ def without_labels(sources: Sequence[io.Source]) -> list[io.Source]:
 
 def _holds_labels(source: io.Source) -> bool:
     with suppress(SegscopeError):
-        scan = source.read()
-        is_plain = scan.channel_axis is None and isinstance(scan.data, np.ndarray)
-        is_drawn = is_plain and could_be_labels(scan.data) and not is_shaded(scan)
-        return is_drawn or looks_like_labels(scan)
+        return is_drawn(source.read())
     return False
 
 

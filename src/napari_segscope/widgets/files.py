@@ -2,24 +2,21 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import napari
-import numpy as np
 from napari.layers import Image, Labels, Layer
 
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.masks import is_soft_mask
 from napari_segscope.core.notes import note, noting
 from napari_segscope.geometry.view import ScanView
 from napari_segscope.io import formats
 from napari_segscope.io.dicom.series import Series
 from napari_segscope.io.folders import as_stack
-from napari_segscope.io.guess import as_labels_if_they_are, looks_like_labels
+from napari_segscope.io.inference import as_labels_if_they_are
 from napari_segscope.io.reading import sources_in, with_attached
 from napari_segscope.io.search import is_readable
 from napari_segscope.io.source import files_under
@@ -29,7 +26,7 @@ from napari_segscope.widgets.adapters.autosave import protect
 from napari_segscope.widgets.adapters.layers import PLACEMENT
 from napari_segscope.widgets.adapters.origin import lead_save_dialog
 from napari_segscope.widgets.adapters.record import RECORD
-from napari_segscope.widgets.adapters.resuming import resume_session
+from napari_segscope.widgets.adapters.resuming import resume_corrections
 from napari_segscope.widgets.adapters.saving import suffixes_for, telling, write_layer
 from napari_segscope.widgets.adapters.scans import viewers_place
 from napari_segscope.widgets.base.placing import sharing_sizes
@@ -64,7 +61,7 @@ def read_layers(path: Paths) -> list[Any]:
     with telling():
         folder = paths[0] if paths[0].is_dir() else paths[0].parent
         if not (is_one or series) and (stack := as_stack(found, folder.name)):
-            return _prepared(viewer, [(folder, _judged(stack, folder))])
+            return _prepared(viewer, [(folder, as_labels_if_they_are(stack, folder.name))])
         found = series or found
         if viewer is not None and len(found) > (1 if series else _MOST_UNASKED):
             from napari_segscope.widgets.panels.series import SeriesDialog
@@ -78,7 +75,7 @@ def _opened(viewer: Any, sources: list[io.Source]) -> list[scan_layers.LayerData
     """The images, and above them the labels, with any corrections that were saved beside them."""
     read = _waiting(
         lambda: [
-            (source.path, _judged(scan, source.path.parent))
+            (source.path, as_labels_if_they_are(scan, source.path.parent.name))
             for source in sources
             for scan in with_attached(source)
         ],
@@ -88,7 +85,7 @@ def _opened(viewer: Any, sources: list[io.Source]) -> list[scan_layers.LayerData
     opened = _prepared(viewer, read)
     for (path, _), (data, options, kind) in zip(read, opened, strict=True):
         if kind == "labels":
-            resume_session(path, data, options["metadata"][RECORD])
+            resume_corrections(path, data, options["metadata"][RECORD])
     return opened
 
 
@@ -106,16 +103,6 @@ def _waiting(read: Callable[[], T], may_be_slow: bool) -> T:
     for each in notes:
         note(each)
     return result
-
-
-def _judged(scan: io.Scan, folder: Path) -> io.Scan:
-    """Masks are often named like their images and told apart only by their folder."""
-    plain = isinstance(scan.data, np.ndarray) and scan.channel_axis is None
-    if plain and re.search("mask|label|truth", folder.name, re.IGNORECASE):
-        is_byte = scan.data.dtype == np.uint8
-        soft = is_byte and is_soft_mask(*np.unique(scan.data, return_counts=True))
-        scan = replace(scan, is_labels=soft or looks_like_labels(replace(scan, name=folder.name)))
-    return as_labels_if_they_are(scan)
 
 
 def write_labels_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:

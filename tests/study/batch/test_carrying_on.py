@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 from napari_segscope import io, samples, watching
-from napari_segscope.io.classes import read_colours, write_colours
+from napari_segscope.io import nifti
+from napari_segscope.io.classes import read_colours
 from napari_segscope.study.batch import Batch, job
 from napari_segscope.study.batch.records import Record
 from napari_segscope.study.batch.replacing import with_users_classes
@@ -63,14 +64,16 @@ def test_a_job_array_keeps_every_subject(tmp_path):
 @pytest.mark.parametrize("moment", ["Fitting class means", "Saving", "writing"])
 def test_a_correction_saved_while_its_input_is_redone_is_kept(tmp_path, monkeypatch, moment):
     Batch(KMEANS, "in/a.nii", "out").run()
-    corrected, write = [], io.write_labels
+    corrected, write = [], nifti.write_labels
 
     def interfere(stage, _=0):
         if moment in stage and not corrected:
             corrected.append(None)
             corrected[0] = correct("out/a_labels.nii.gz")
 
-    monkeypatch.setattr(io, "write_labels", lambda *a, **k: (write(*a, **k), interfere("writing")))
+    monkeypatch.setattr(
+        nifti, "write_labels", lambda *a, **k: (write(*a, **k), interfere("writing"))
+    )
     with watching(interfere):
         [outcome] = Batch(TWO_CLASSES, "in/a.nii", "out").run().outcomes
     [kept] = tmp_path.glob("out/kept/*")
@@ -91,7 +94,8 @@ def test_a_rerun_keeps_the_names_that_a_person_gave(tmp_path):
 def test_a_rerun_keeps_the_colours_that_a_person_chose(tmp_path):
     output = tmp_path / "out/a_labels.nii.gz"
     Batch(KMEANS, "in/a.nii", "out").run()
-    write_colours(output, unnamed := {1: io.LabelClass("", (9, 8, 7))})
+    unnamed = {1: io.LabelClass("", (9, 8, 7))}
+    io.write_labels(output, io.read(output), classes=unnamed)
     Batch(TWO_CLASSES, "in/a.nii", "out").run()
     io.write_labels(output, io.read(output))
     assert read_colours(output) == unnamed

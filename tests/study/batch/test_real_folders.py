@@ -9,6 +9,7 @@ from scipy.ndimage import gaussian_filter
 
 from napari_segscope import SegscopeError, io, metrics, samples, segment
 from napari_segscope.core import lazy, progress
+from napari_segscope.io import nifti
 from napari_segscope.study.batch import Batch
 from tests.io import made
 from tests.study.batch.test_batch import IMAGE, KMEANS, TRUTH, save, statuses
@@ -86,7 +87,7 @@ def test_labels_corrected_after_a_cancelled_save_are_kept(tmp_path, monkeypatch)
     scan, out = save(tmp_path / "a.nii", IMAGE), tmp_path / "out"
     Batch(KMEANS, scan, out).run()
     with monkeypatch.context() as patch:
-        patch.setattr(io, "write_labels", cancel)
+        patch.setattr(nifti, "write_labels", cancel)
         with pytest.raises(progress.Cancelled):
             Batch(TWO, scan, out).run()
     with io.atomic_path(out / "a_labels.nii.gz") as draft:

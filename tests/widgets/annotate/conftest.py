@@ -27,8 +27,8 @@ class Annotator(Hands):
 
     def spread_plain_classes(self):
         """The twins differ only by place, and all three of their labels are to show."""
-        workspace = self.widget.workspace
-        workspace.carried = workspace.carried._replace(background=None)
+        session = self.widget.session
+        session.carried = session.carried._replace(background=None)
         self.widget.scribble.method.value = SPREAD
 
     def scribble_twins(self):

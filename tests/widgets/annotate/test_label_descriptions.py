@@ -16,4 +16,4 @@ def test_a_described_class_is_no_longer_the_background(annotate, tmp_path):
     (path := tmp_path / "labels.txt").write_text('1 9 80 200 1 1 1 "Liver"')
     user = annotate()
     user.widget.classes.import_descriptions(path)
-    assert (classes_of(user.labels)[1].name, user.widget.workspace.background) == ("Liver", None)
+    assert (classes_of(user.labels)[1].name, user.widget.session.background) == ("Liver", None)

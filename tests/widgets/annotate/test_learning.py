@@ -80,7 +80,7 @@ def test_strokes_and_classes_carry_to_the_next_image_and_add_up(annotate):
     teach(user, truth, [3])
     assert "2 images" in user.message
     assert right(user.labels.data, truth) > 0.9
-    user.widget.scribble.learning.forget()
+    user.widget.scribble.model_buttons.forget()
     user.wait()
     assert not user.labels.data.any()
     open_next(user, np.dstack([image] * 3))  # the grey ones have nothing to say about it
@@ -99,7 +99,7 @@ def open_file(user, path, seed):
 
 def test_strokes_classes_and_models_stay_in_their_study(annotate, viewer, tmp_path):
     user = annotate()
-    learning = user.widget.scribble.learning
+    learning = user.widget.scribble.model_buttons
     teach(user, open_file(user, tmp_path / "glands/a.tif", 0))
     user.widget.classes.rename(2, "Gland")
     learning.save(model := tmp_path / "glands.segmodel")
@@ -110,7 +110,7 @@ def test_strokes_classes_and_models_stay_in_their_study(annotate, viewer, tmp_pa
     assert not user.labels.data.any()
     assert [each.name for each in classes_of(user.labels).values()] == ["Background", "Class 2"]
     teach(user, truth, [1, 2])
-    assert learning.model()().ids == (1, 2)
+    assert user.widget.session.model()().ids == (1, 2)
     learning.forget()
 
     truth = open_file(user, tmp_path / "glands/b.tif", 5)
@@ -125,7 +125,7 @@ def test_the_model_is_the_same_whichever_image_is_in_view(annotate, viewer, tmp_
     results = []
     for name in "ba":
         user.widget.workspace.image.value = viewer.layers[name]
-        model = user.widget.scribble.learning.model()()
+        model = user.widget.session.model()()
         results.append(segment.classify(cloth(7)[0], model).labels)
     np.testing.assert_array_equal(*results)
 
@@ -150,7 +150,7 @@ def test_restored_strokes_teach_the_model_that_was_not_saved(
     user = annotate()
     for seed, name in enumerate("ab"):
         teach(user, open_file(user, tmp_path / f"{name}.tif", seed))
-    lost = user.widget.scribble.learning.model()()
+    lost = user.widget.session.model()()
     viewer.window.remove_dock_widget(user.widget.native)
     viewer.layers.clear()
     keeper.flush()
@@ -164,9 +164,7 @@ def test_restored_strokes_teach_the_model_that_was_not_saved(
         assert user.message == "Restored."
     names = {f"{name}{role}" for name in "ab" for role in ("", " labels", " scribbles")}
     assert {each.name for each in viewer.layers} == names
-    results = [
-        segment.classify(cloth(7)[0], e) for e in (lost, user.widget.scribble.learning.model()())
-    ]
+    results = [segment.classify(cloth(7)[0], e) for e in (lost, user.widget.session.model()())]
     np.testing.assert_array_equal(*(each.labels for each in results))
 
 
@@ -212,13 +210,13 @@ def test_a_saved_model_labels_files_of_several_channels_and_goes_on_learning(
 
     user, model = annotate(), tmp_path / "cloth.segmodel"
     with pytest.raises(SegscopeError, match="no model yet"):
-        user.widget.scribble.learning.save(model)
+        user.widget.scribble.model_buttons.save(model)
     viewer.layers.clear()
     path, truth = saved(0)
     viewer.open(path, plugin=PLUGIN)
     teach(user, truth)
     user.widget.classes.rename(3, "Calm")
-    user.widget.scribble.learning.save(model)
+    user.widget.scribble.model_buttons.save(model)
     path, truth = saved(5)
     expected = segment.classify(io.read(path), model)
     assert right(expected.labels, truth) > 0.88
@@ -227,7 +225,7 @@ def test_a_saved_model_labels_files_of_several_channels_and_goes_on_learning(
     viewer.layers.clear()
     viewer.open(path, plugin=PLUGIN)
     user.widget = dock("annotate")
-    user.widget.scribble.learning.load(model)
+    user.widget.scribble.model_buttons.load(model)
     user.wait()
     np.testing.assert_array_equal(user.labels.data, expected.labels)
     assert classes_of(user.labels)[3].name == "Calm"

@@ -143,7 +143,7 @@ def test_snap_and_doubt_work_in_the_3d_view(annotate, viewer, dock, run, key, n_
     image = twins()[0] + np.random.default_rng(0).normal(0, 20, (6, *twins()[0].shape))
     user = annotate(image if n_axes == 3 else image[0])
     run(dock("fcm"))
-    user.widget.workspace.bring_into_view(user.labels)
+    user.widget.session.bring_into_view(user.labels)
     user.widget.classes.rename(1, "Ground")
     user.click((3,) * n_axes)  # which leaves the pointer on the canvas
     viewer.mouse_over_canvas = True

@@ -145,7 +145,7 @@ def test_teaching_after_an_outline_has_its_two_classes(start, wells):
     start.begin(TUMOUR, wells / "well_3.tif")
     start.begin(TEACH, wells)
     annotate = start.steps.widgets["annotate"]
-    assert (list(annotate.classes.classes()), annotate.workspace.background) == ([1, 2], 1)
+    assert (list(annotate.classes.classes()), annotate.session.background) == ([1, 2], 1)
 
 
 def test_another_job_ends_a_review_and_shows_its_own_image(
@@ -155,7 +155,7 @@ def test_another_job_ends_a_review_and_shows_its_own_image(
     run(start.steps.widgets["batch"])
     review = follow("Review the 3 results")
     rest(qtbot, review)
-    review.tour.desk.labels.data_setitem(tuple(np.c_[[0, 0]]), 99)
+    review.session.editor.labels.data_setitem(tuple(np.c_[[0, 0]]), 99)
     viewer.add_image(np.zeros((3, 9, 9)), name="far", translate=(-50, -900, -900))
     tifffile.imwrite(tmp_path / "scan.tif", np.random.default_rng(0).random((7, 41, 61)))
     start.begin(TUMOUR, tmp_path / "scan.tif")

@@ -14,7 +14,7 @@ from pydicom.filereader import read_file_meta_info
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io import formats
-from napari_segscope.io.dicom.naming import series_name
+from napari_segscope.io.dicom.naming import name_after, neutral_name
 from napari_segscope.io.dicom.series import Series
 from napari_segscope.io.source import files_under
 
@@ -186,12 +186,14 @@ def _series(group: list[_Header], by_folder: bool, keep_names: bool) -> Series:
         first.file.absolute() if len(group) == 1 and not by_folder else first.file.parent.resolve()
     )
     is_private = not (keep_names or all(header.is_anonymous for header in group))
-    own = None if is_private else named.name if named.is_dir() else formats.stem_of(named)
     uid = first.uid or min(header.instance for header in group)
-    name = series_name(first.number, uid, named, own)
+    name = neutral = neutral_name(first.number, uid, named)
+    if not is_private:
+        own = named.name if named.is_dir() else formats.stem_of(named)
+        name = name_after(own, first.number, named)
     files = tuple(header.file for header in group)
     about: Any = {"uid": first.uid, "labelled": first.labelled, "is_private": is_private}
-    return Series(name, path, files, first.number, first.description, **about)
+    return Series(name, path, files, first.number, first.description, neutral_name=neutral, **about)
 
 
 def _named_apart(found: list[Series]) -> list[Series]:

@@ -14,6 +14,7 @@ from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import require_memory
 from napari_segscope.core.grid import cut
 from napari_segscope.core.kinds import LabelClass
+from napari_segscope.core.label_table import millilitres, with_millilitres
 from napari_segscope.core.parameters import (
     Affine,
     Array,
@@ -103,7 +104,9 @@ class TissueSegmentation(Segmentation):
         )
 
     def _table(self, *arguments: Any, **options: Any) -> pd.DataFrame:
-        return with_millilitres(super()._table(*arguments, **options), self.picture, self.like)
+        return with_known_millilitres(
+            super()._table(*arguments, **options), self.picture, self.like
+        )
 
     def _with_partial_volumes(self, table: pd.DataFrame, *, is_edited: bool) -> pd.DataFrame:
         if "volume_ml" in table:
@@ -128,10 +131,9 @@ class TissueSegmentation(Segmentation):
         for frame, sums in picture.map_blocks(
             measure, self.block_model.halo, "Adding up fractions"
         ):
-            for label, voxels in zip(
-                self.classes, sums * picture.grid.pixel_size / 1000, strict=True
-            ):
-                volumes[frame, label] = volumes.get((frame, label), 0) + voxels
+            sizes = millilitres(sums * picture.grid.pixel_size)
+            for label, size in zip(self.classes, sizes, strict=True):
+                volumes[frame, label] = volumes.get((frame, label), 0) + size
         return volumes
 
     def _differ(self, labels: ArrayLike) -> bool:
@@ -160,11 +162,10 @@ class TissueSegmentation(Segmentation):
         return channels[0] if len(channels) == 1 else channels
 
 
-def with_millilitres(table: pd.DataFrame, picture: PreparedImage, like: Any) -> pd.DataFrame:
+def with_known_millilitres(table: pd.DataFrame, picture: PreparedImage, like: Any) -> pd.DataFrame:
     """The table with `volume_ml` before `count`, where volumes are known to be in millimetres."""
-    if picture.has_spacing and (like is None or like.unit) and "volume" in table:
-        table.insert(list(table).index("count"), "volume_ml", table["volume"] / 1000)
-    return table
+    is_in_mm = picture.has_spacing and (like is None or like.unit)
+    return with_millilitres(table) if is_in_mm else table
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from napari_segscope.core import progress
 from napari_segscope.core.declare import add_notes, declared
 from napari_segscope.core.grid import Box
 from napari_segscope.core.kinds import Kind, LabelClass
+from napari_segscope.core.label_table import millilitres, with_names
 from napari_segscope.core.parameters import Affine, Array, ChannelAxis, Image, Mask, SpacingInMm
 from napari_segscope.core.pool import run_chunks
 from napari_segscope.core.prepared_image import PreparedImage
@@ -20,7 +21,7 @@ from napari_segscope.segment.brain.atlas import CENTRE, head_atlas
 from napari_segscope.segment.brain.head import Head
 from napari_segscope.segment.brain.locating import require_head
 from napari_segscope.segment.brain.overview import in_world
-from napari_segscope.segment.brain.result import with_millilitres
+from napari_segscope.segment.brain.result import with_known_millilitres
 from napari_segscope.segment.brain.sampling import Survey
 from napari_segscope.segment.brain.voxels import POINT_CHUNK
 
@@ -60,15 +61,13 @@ class HeadLabels(Result):
     @property
     def outcome(self) -> str:
         """The size of the brain that was found."""
-        millilitres = self.picture.count * self.picture.grid.pixel_size / 1000
-        return f"Found {millilitres:,.0f} mL inside the skull."
+        volume = millilitres(self.picture.count * self.picture.grid.pixel_size)
+        return f"Found {volume:,.0f} mL inside the skull."
 
     def table_of(self, labels: ArrayLike) -> pd.DataFrame:
         """A row for each label in use."""
-        table = region_table(self.picture, labels)
-        names = {label: each.name for label, each in self._classes.items()}
-        table.insert(1, "name", table["label"].map(names))
-        return with_millilitres(table, self.picture, self.like)
+        table = with_names(region_table(self.picture, labels), self._classes)
+        return with_known_millilitres(table, self.picture, self.like)
 
 
 @declared

@@ -45,6 +45,11 @@ class Strokes:
         self.lessons: dict[FeatureBank, Lesson | None] = {}
         """For each bank that was asked for; None where it does not suit the image."""
 
+    def is_painted_like(self, other: "Strokes") -> bool:
+        """Whether the same pixels have the same labels."""
+        same_places = map(np.array_equal, self._where, other._where)
+        return np.array_equal(self.labels, other.labels) and all(same_places)
+
     def lesson(self, bank: FeatureBank) -> Lesson | None:
         """What they teach a classifier with this bank, if anything."""
         if bank not in self.lessons and (subject := self.subject) and self.labels.size:

@@ -1,7 +1,7 @@
 """Telling a study's inputs from the other files in its folders, for a batch and for a review."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from napari_segscope import io
@@ -46,6 +46,15 @@ def place_of(source: io.Source) -> str:
     """Where an input lies. It may name a patient, so it is for the screen alone."""
     is_part = source.number is not None and not formats.is_zarr(source.path)
     return f"{source.path}, series {source.number}" if is_part else str(source.path)
+
+
+def without_folders(message: str, sources: Sequence[io.Source]) -> str:
+    """A message about these files that names no folder, and none of those that are private."""
+    for source in sources:
+        message = source.without_names(message)
+    for folder in sorted({f"{each.path.parent}{os.sep}" for each in sources}, reverse=True):
+        message = message.replace(folder, "")
+    return message
 
 
 def is_segmentation(source: io.Source) -> bool:

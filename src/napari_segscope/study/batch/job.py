@@ -1,44 +1,39 @@
 """One input of a batch, from its files to its labels and its record, on any worker."""
 
-import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from napari_segscope import io
 from napari_segscope.core import progress
 from napari_segscope.core.declare import __version__, add_notes
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.kinds import LabelClass
+from napari_segscope.core.kinds import NUMBERING_KINDS, LabelClass
 from napari_segscope.core.lazy import is_lazy
 from napari_segscope.core.notes import noting
 from napari_segscope.core.text import sentence
 from napari_segscope.geometry.binding import labels_on
-from napari_segscope.io import formats
+from napari_segscope.io import formats, label_store, migrations
 from napari_segscope.io.classes import read_colours
-from napari_segscope.io.recipes import format_1_text, recipe_text
+from napari_segscope.io.digests import digest_of_files, digest_of_text
+from napari_segscope.io.recipes import recipe_text
 from napari_segscope.pipeline.runner import Run
+from napari_segscope.study.batch.inputs import without_folders
 from napari_segscope.study.batch.naming import free_name
 from napari_segscope.study.batch.records import (
+    InUse,
     Record,
     Records,
     content_of,
-    digest_of_files,
-    digest_of_labels,
-    digest_of_text,
+    size_of,
+    stamp_of,
 )
-from napari_segscope.study.batch.replacing import (
-    move_classes,
-    own_names,
-    set_aside,
-    with_users_classes,
-)
-from napari_segscope.study.batch.rows import Segmented, thumbnail_text
+from napari_segscope.study.batch.replacing import replace_output, with_users_classes
+from napari_segscope.study.batch.rows import Segmented, measure_again, thumbnail_text
+from napari_segscope.study.batch.standing import standing_or_broken
 from napari_segscope.study.quality import Figures, image_quality
-
-_FIRST_VERSION = "0.1.0"
-"""Its records know their input's content only as part of the job's digest."""
 
 
 @dataclass(frozen=True)
@@ -51,16 +46,28 @@ class Outcome:
     output: Path | None = None
     message: str = ""
     private: bool = False
-    """The message is for the screen alone: it may name a file that is named after a patient."""
+    """The message is for the screen alone: it may quote a header or a name of a patient."""
     planned_name: str = ""
     """Set if another batch took the name that it was to have."""
     quality: Figures = field(default_factory=dict, compare=False)
     """Of an image that could be read but not labelled, perhaps because it is damaged."""
 
-    @classmethod
-    def failed(cls, name: str, message: str, sources: Iterable[io.Source]) -> Self:
-        """A failure that has to do with these files."""
-        return cls(name, "failed", None, message, any(each.is_private for each in sources))
+    @property
+    def public_message(self) -> str:
+        """The message as a file may hold it."""
+        return "Run it again to see why." if self.private else self.message
+
+
+@dataclass(frozen=True)
+class _Contents:
+    """The digests of a job's files, and the fields by which a record knows its image."""
+
+    digests: list[str]
+    record_fields: dict[str, Any]
+
+    @property
+    def image(self) -> str:
+        return self.digests[0]
 
 
 @dataclass(frozen=True)
@@ -75,11 +82,17 @@ class Job:
     """By parameter name, and "truth"."""
     channels: tuple[io.Source, ...] = ()
     match: bool = False
+    earlier_place: str | None = None
+    """The `source` of its record when it was planned, which differs if the input has moved."""
 
     @property
     def is_zarr(self) -> bool:
         """Whether it is read and written block by block."""
         return formats.is_zarr(self.source.path)
+
+    @property
+    def _sources(self) -> list[io.Source]:
+        return [self.source, *self.companions.values(), *self.channels]
 
     @property
     def _roles(self) -> list[str]:
@@ -91,114 +104,172 @@ class Job:
             return self._run()
         except progress.Cancelled:
             raise
+        except InUse:
+            return self._skipped(Records(self.out).read(self.name), "It is open in Review; kept.")
         except Exception as error:
-            return replace(self.failure(sentence(error)), quality=self._quality())
-
-    def _quality(self) -> Figures:
-        try:
-            with noting():
-                return image_quality(self.source.read())
-        except progress.Cancelled:
-            raise
-        except Exception:  # the outcome tells of the first fault
-            return {}
+            # Our own messages name no patient, but another library's may quote anything.
+            is_private = any(each.is_private for each in self._sources)
+            private = is_private and not isinstance(error, SegscopeError)
+            return replace(self.failure(sentence(error)), private=private, quality=self._quality())
 
     def failure(self, message: str) -> Outcome:
         """The outcome of a fault."""
-        sources = (self.source, *self.companions.values(), *self.channels)
-        for folder in sorted({f"{each.path.parent}{os.sep}" for each in sources}, reverse=True):
-            message = message.replace(folder, "")
-        return Outcome.failed(self.name, message, sources)
+        return Outcome(self.name, "failed", None, without_folders(message, self._sources))
+
+    def record_failure(self, outcome: Outcome, *, over_labels: bool) -> Outcome:
+        """Store why it failed, for the tables and for Review. The outcome may get another name.
+
+        An input that has earlier labels is marked only `over_labels`, and an accepted one never.
+        """
+        records = Records(self.out)
+        content = records.content_now(self.source)
+        if content is None:
+            return outcome
+        with suppress(SegscopeError, OSError), records.locked():
+            name, record = self._own_record(records)
+            if record is None or not (self.out / record.output).exists():
+                if record is not None:
+                    records.pin_verdict(name, record)
+                fields = self._image_fields(content, stamp_of(self.source))
+                record = Record(output=f"{name}_labels.tif", **fields)
+                record.quality = outcome.quality or None
+            elif not over_labels or self._is_accepted(record, content):
+                return outcome
+            record.failure = outcome.public_message
+            records.write(name, record)
+            return self._under(name, outcome)
+        return outcome
+
+    def recogniser(self) -> Callable[[Record], bool]:
+        """What tells whether a record was made from this input's content, wherever that lay."""
+        try:
+            contents = self._contents()
+        except OSError:
+            # Its own run will report this.
+            return lambda _: False
+        first_jobs = self._job_digests(migrations.FIRST_RELEASE, contents)
+        return lambda record: record.content == contents.image or record.job in first_jobs
 
     def _run(self) -> Outcome:
         records, contents = Records(self.out), self._contents()
         before = records.read(self.name)
-        if before is None or not self._owns(before, contents):
+        if before is None or not self._owns(before):
             return self._make(contents)
         output = self.out / before.output
-        if before.is_by_hand and output.exists():
-            return Outcome(self.name, "skipped", output, "Its labels came from Review; kept.")
         if not before.job:
             records.sweep_drafts(before)
-        if not output.exists() or before.job not in self._digests(before.version, contents):
+        if not output.exists():
             return self._make(contents)
-        is_edited = before.written != digest_of_files([output])
-        # A new release is no reason to displace a correction.
-        if not (_opens(output) if is_edited else before.version == __version__):
+        if before.is_by_hand:
+            return self._skipped(before, self._protection(before, contents))
+        if before.job in self._job_digests(before.version, contents):
+            is_edited = before.written != digest_of_files([output])
+            # A new release is no reason to displace a correction.
+            if is_edited and _opens(output):
+                return self._keep(before, contents, "Edited since; kept, and measured.")
+            if not is_edited and before.version == __version__:
+                return self._keep(before, contents, "")
+        protection = self._protection(before, contents)
+        if not protection:
             return self._make(contents)
-        record = before.model_copy(update=self._whereabouts(contents) | {"given": self._roles})
-        record.recipe = records.keep_recipe(self.recipe)
+        if before.recipe in map(digest_of_text, self._recipe_texts()):
+            return self._keep(before, contents, protection)
+        records.write(self.name, before.model_copy(update=contents.record_fields))
+        return self._skipped(before, protection)
+
+    def _owns(self, record: Record) -> bool:
+        """A record of this name may be another batch's, made since this one was planned."""
+        return record.source in (self.earlier_place, Records(self.out).identity(self.source))
+
+    def _own_record(self, records: Records) -> tuple[str, Record | None]:
+        """Its name, which is another if a batch has taken that meanwhile, and its record."""
+        record = records.read(self.name)
+        if record is None or self._owns(record):
+            return self.name, record
+        return free_name(records, self.source, self.name), None
+
+    def _is_accepted(self, record: Record, content: str) -> bool:
+        standing = standing_or_broken(Records(self.out), self.name, record, content)
+        return standing.verdict.status == "accepted"
+
+    def _protection(self, record: Record, contents: _Contents) -> str:
+        """Why no batch may replace a record's labels; empty if it may."""
+        if not (self.out / record.output).exists():
+            return ""
+        if record.is_by_hand:
+            return "Its labels came from Review; kept."
+        if self._is_accepted(record, contents.image):
+            return "Its labels were accepted in Review; kept."
+        return ""
+
+    def _skipped(self, record: Record | None, message: str) -> Outcome:
+        output = None if record is None else self.out / record.output
+        return Outcome(self.name, "skipped", output, message)
+
+    def _under(self, name: str, outcome: Outcome) -> Outcome:
+        return outcome if name == self.name else replace(outcome, name=name, planned_name=self.name)
+
+    def _keep(self, before: Record, contents: _Contents, message: str) -> Outcome:
+        """Leave labels that this recipe made where they are, and bring their record up to date."""
+        records = Records(self.out)
+        changes = {"given": self._roles, "failure": "", "recipe": records.keep_recipe(self.recipe)}
+        record = before.model_copy(update=contents.record_fields | changes)
         lacks_objects = before.objects is None and any("regions" in row for row in before.rows)
-        if (
-            before.is_partial
-            or lacks_objects
-            or before.quality is None
-            or not records.is_current(before)
-        ):
+        is_incomplete = before.is_partial or before.quality is None or before.warnings is None
+        has_new_truth = "truth" in self.companions and "truth" not in before.given
+        if is_incomplete or lacks_objects or has_new_truth or not records.is_measured(before):
             self._measure_file(record, self._segment())
         if record != before:
             records.write(self.name, record)
-        return Outcome(
-            self.name, "skipped", output, "Edited since; kept, and measured." * is_edited
-        )
+        return self._skipped(record, " ".join([*(record.warnings or ()), message]).strip())
 
-    def _owns(self, record: Record, contents: list[str]) -> bool:
-        """A record of this name may be another batch's, made since this one was planned."""
-        records = Records(self.out)
-        if record.source == records.identity(self.source):
-            return True
-        return self._recogniser(contents)(record) and records.has_lost_its_input(record)
-
-    def _whereabouts(self, contents: list[str]) -> dict[str, Any]:
-        return Records(self.out).whereabouts(self.source, contents[0])
-
-    def _make(self, contents: list[str]) -> Outcome:
+    def _make(self, contents: _Contents) -> Outcome:
         records, made = Records(self.out), self._segment()
         labels, classes = made.result.labels, made.result.named_classes
         record = Record(
-            output="", version=__version__, method=self.recipe.method, **self._whereabouts(contents)
+            output="", version=__version__, method=self.recipe.method, **contents.record_fields
         )
         record.given = self._roles
-        if not is_lazy(labels):  # first, so that a reference that cannot be scored leaves no output
+        # This comes first, so that a reference that cannot be scored leaves no output.
+        if not is_lazy(labels):
             self._measure(record, made, labels, classes)
         progress.report("Saving")
-        name, before = self._claim(record, made.scan, contents)
-        output = self.out / record.output
-        classes = with_users_classes(classes, output, before)
-        with io.atomic_path(output) as draft:
-            io.write_labels(draft, labels, made.scan, classes, made.result.kind)
-            written, measured = digest_of_files([draft]), digest_of_labels(draft)
-            # Only now, since a correction may have been saved at any moment until now.
-            note = set_aside(self.out / (before or record).output, before.written if before else "")
-            move_classes(draft, output)
-        record.written = written
-        record.named = {label: each.name for label, each in made.result.named_classes.items()}
-        if is_lazy(labels) or classes != made.result.named_classes:
+        with ExitStack() as locks:
+            if records.review_folder.exists():
+                locks.callback(records.hold(self.name).release)
+            with records.locked():
+                name, before = self._own_record(records)
+                # A reviewer may have saved or accepted the labels while the new ones were made.
+                protection = self._protection(before, contents) if before else ""
+                if protection:
+                    return self._skipped(before, protection)
+                suffix = ".zarr" if self.is_zarr else made.scan.labels_suffix
+                record.output = f"{name}_labels{suffix}"
+                self._claim(name, record, before)
+            classes = with_users_classes(classes, self.out / record.output, before)
+            labelled = made.scan.with_labels(labels, made.result.kind, classes)
+            kept = replace_output(records, name, record, before, labelled)
+            record.named = {label: each.name for label, each in made.result.named_classes.items()}
+            if is_lazy(labels) or classes != made.result.named_classes:
+                records.write(name, record)
+                # The file is measured, so as not to label it all twice.
+                self._measure_file(record, made)
+            record.recipe = records.keep_recipe(self.recipe)
+            record.job = self._job_digests(__version__, contents)[0]
             records.write(name, record)
-            self._measure_file(record, made)  # not to label it all twice
-        else:
-            record.measured = measured
-        record.recipe = records.keep_recipe(self.recipe)
-        record.job = self._digests(__version__, contents)[0]
-        records.write(name, record)
-        said = " ".join([*made.result.report.get("notes", ()), note]).strip()
-        return Outcome(name, "done", output, said, planned_name=self.name * (name != self.name))
+        said = " ".join([*(record.warnings or ()), *kept])
+        return self._under(name, Outcome(self.name, "done", self.out / record.output, said))
 
-    def _claim(
-        self, record: Record, scan: io.Scan, contents: list[str]
-    ) -> tuple[str, Record | None]:
+    def _claim(self, name: str, record: Record, before: Record | None) -> None:
         """Store the record unfinished, so that neither another batch nor a kill takes its name."""
-        records, name = Records(self.out), self.name
-        with records.locked():
-            before = records.read(name)
-            if before and not self._owns(before, contents):
-                name, before = free_name(records, self.source, name), None
-            record.output = f"{name}_labels{'.zarr' if self.is_zarr else scan.labels_suffix}"
-            unfinished = record.model_copy(update={"rows": [], "objects": None})
-            if before:
-                unfinished.written, unfinished.named = before.written, own_names(before)
-            records.write(name, unfinished)
-        return name, before
+        records = Records(self.out)
+        unfinished = record.model_copy(update={"rows": [], "objects": None})
+        if before is not None:
+            records.pin_verdict(name, before)
+            # Until they are replaced, the labels on disk are those of the earlier image.
+            earlier = before.model_dump(include={"written", "named", "content", "size", "stamp"})
+            unfinished = unfinished.model_copy(update=earlier)
+        records.write(name, unfinished)
 
     def _measure(
         self, record: Record, made: Segmented, labels: Any, classes: Mapping[int, LabelClass]
@@ -208,13 +279,23 @@ class Job:
         record.objects = made.objects(labels, self.recipe.main.parameters.get("stack_axis"))
         record.quality = made.quality(labels, classes)
         record.thumbnail = thumbnail_text(made.scan, labels, classes)
+        record.warnings = list(made.result.report.get("notes", ()))
 
     def _measure_file(self, record: Record, made: Segmented) -> None:
         output = self.out / record.output
-        record.measured, record.is_partial = digest_of_labels(output), False
+        record.measured = label_store.digest_with_classes(output)
         saved = io.read(output)
         classes = {**read_colours(output), **saved.classes}
-        self._measure(record, made, labels_on(saved, made.scan), classes)
+        labels = labels_on(saved, made.scan)
+        self._measure(record, made, labels, classes)
+        are_numbered = {
+            kind in NUMBERING_KINDS for kind in (made.result.kind, saved.label_kind) if kind
+        }
+        # A reviewer may have put labels of another kind in their place, which need other rows.
+        if len(are_numbered) > 1:
+            labelled = made.scan.with_labels(labels, saved.label_kind, saved.classes)
+            measure_again(record, labelled, made.image)
+        record.is_partial = False
 
     def _segment(self) -> Segmented:
         with noting() as of_reading:
@@ -231,26 +312,33 @@ class Job:
             mask = (run.image.channels(channels) if channels else run.image).non_zero
         return Segmented(scan, run.image, result, truth, mask)
 
-    def recogniser(self) -> Callable[[Record], bool]:
-        """What tells whether a record was made from this input's content, wherever that lay."""
+    def _quality(self) -> Figures:
         try:
-            return self._recogniser(self._contents())
-        except OSError:  # which its own run will report
-            return lambda _: False
+            with noting():
+                return image_quality(self.source.read())
+        except progress.Cancelled:
+            raise
+        except Exception:
+            # The outcome tells of the first fault.
+            return {}
 
-    def _recogniser(self, contents: list[str]) -> Callable[[Record], bool]:
-        jobs = self._digests(_FIRST_VERSION, contents)
-        return lambda record: record.content == contents[0] or record.job in jobs
+    def _contents(self) -> _Contents:
+        # The stamp is taken first, so that a file that changes while it is read does not match it.
+        stamp = stamp_of(self.source)
+        digests = [content_of(each) for each in self._sources]
+        return _Contents(digests, self._image_fields(digests[0], stamp))
 
-    def _contents(self) -> list[str]:
-        sources = self.source, *self.companions.values(), *self.channels
-        return list(map(content_of, sources))
+    def _image_fields(self, content: str, stamp: str) -> dict[str, Any]:
+        place = Records(self.out).whereabouts(self.source)
+        return place | {"content": content, "size": size_of(self.source), "stamp": stamp}
 
-    def _digests(self, version: str, contents: list[str]) -> list[str]:
-        """Of the version, the recipe and the inputs; then as a record of release 0.1.0 has it."""
-        rest = str(self.match), *self.companions, *contents
-        texts = recipe_text(self.recipe), format_1_text(self.recipe)
-        return [digest_of_text(version, text, *rest) for text in texts if text]
+    def _recipe_texts(self) -> list[str]:
+        return migrations.recipe_spellings(recipe_text(self.recipe))
+
+    def _job_digests(self, version: str, contents: _Contents) -> list[str]:
+        """Of the version, the recipe and the inputs. The first is that of a new record."""
+        rest = str(self.match), *self.companions, *contents.digests
+        return [digest_of_text(version, text, *rest) for text in self._recipe_texts()]
 
 
 def _opens(path: Path) -> bool:

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from napari_segscope import io
@@ -11,41 +11,85 @@ from napari_segscope.io import formats
 from napari_segscope.io.classes import classes_path
 from napari_segscope.io.dicom.series import Series
 from napari_segscope.study.batch.records import Record, Records
+from napari_segscope.study.batch.standing import has_lost_its_input
+
+Recogniser = Callable[[Record], bool]
+"""Tells whether a record was made from one input's content."""
 
 
 def assign_names(
     records: Records,
+    stored: Mapping[str, Record],
     sources: Sequence[io.Source],
     protected: Iterable[Path],
-    made_from: Callable[[int], Callable[[Record], bool]],
+    recogniser_of: Callable[[int], Recogniser],
     paired: Collection[Path] = (),
 ) -> list[str]:
     """A NAME for each source, under which no `protected` file is written.
 
-    `made_from(index)` tells whether a record was made from that source's content. An input that
-    has been moved or renamed is known by that. Files that are `paired` with the sources as their
-    labels stand in no name's way.
+    Files that are `paired` with the sources as their labels stand in no name's way.
     """
-    stored = records.without_thumbnails()
-    known = {record.source: name for name, record in stored.items()}
-    had = [known.get(records.identity(source)) for source in sources]
-    orphans = {name: stored[name] for name in sorted(stored.keys() - set(had))}
+    stems = _telling_names(sources)
+    earlier_names = _earlier_names(records, stored, sources, stems, recogniser_of)
     here = {path for path in map(Path.resolve, protected) if path.parent == records.out}
     barred = {formats.stem_of(path).casefold() for path in here}
-    taken, stems = barred | _taken(records, paired), _telling_names(sources)
-    wanted, names = {stem.casefold() for stem in stems}, []
-    for index, (source, stem, name) in enumerate(zip(sources, stems, had, strict=True)):
-        if name is None and orphans:
-            fits = made_from(index)
-            own = (
-                n for n, each in orphans.items() if fits(each) and records.has_lost_its_input(each)
-            )
-            if name := min(own, key=lambda each: each != stem, default=None):
-                del orphans[name]
+    taken = barred | _taken(records, paired)
+    wanted = {stem.casefold() for stem in stems}
+    names = []
+    for source, stem, name in zip(sources, stems, earlier_names, strict=True):
         if name is None or _key(name) in barred:
             name = _first_free(_options(source, stem, stored.keys(), wanted), taken)
         taken.add(_key(name))
         names.append(name)
+    return names
+
+
+def _earlier_names(
+    records: Records,
+    stored: Mapping[str, Record],
+    sources: Sequence[io.Source],
+    stems: Sequence[str],
+    recogniser_of: Callable[[int], Recogniser],
+) -> list[str | None]:
+    """The name that each source had, if any. An image is known by its content before its place."""
+    places = [records.identity(source) for source in sources]
+    names_at = defaultdict(list)
+    for name, record in stored.items():
+        names_at[record.source].append(name)
+    names: list[str | None] = []
+    for source, place in zip(sources, places, strict=True):
+        unchanged = (
+            n for n in names_at[place] if not records.is_for_another_image(stored[n], source)
+        )
+        names.append(next(unchanged, None))
+    unclaimed = {name: stored[name] for name in sorted(stored.keys() - set(names))}
+    occupied = set(places)
+
+    def has_moved_to(name: str, place: str) -> bool:
+        record = stored[name]
+        is_renumbered = bool(names_at[place]) or record.source in occupied
+        # Where the labels' files were renumbered along with the images, the places are right.
+        if is_renumbered and not records.knows_labels(name, record):
+            return False
+        return has_lost_its_input(records, record, occupied)
+
+    for index, place in enumerate(places):
+        if names[index] is None and unclaimed:
+            fits = recogniser_of(index)
+            moved = [
+                n for n, record in unclaimed.items() if fits(record) and has_moved_to(n, place)
+            ]
+            if moved:
+                names[index] = found = stems[index] if stems[index] in moved else moved[0]
+                del unclaimed[found]
+    for index, (place, stem) in enumerate(zip(places, stems, strict=True)):
+        is_rebuilt = stem in unclaimed and not unclaimed[stem].source
+        left = [name for name in names_at[place] if name in unclaimed]
+        if is_rebuilt:
+            left.append(stem)
+        if names[index] is None and left:
+            names[index] = left[0]
+            del unclaimed[left[0]]
     return names
 
 
@@ -75,7 +119,7 @@ def _options(
     yield stem
     further: Iterator[str] = (f"{stem}_{number}" for number in itertools.count(2))
     if stem in of_others and not isinstance(source, Series):
-        further = itertools.chain([_as_text(f"{stem}_{source.path.parent.name}")], further)
+        further = itertools.chain([as_text(f"{stem}_{source.path.parent.name}")], further)
     yield from (each for each in further if each.casefold() not in wanted)
 
 
@@ -92,9 +136,9 @@ def _telling_names(sources: Sequence[io.Source]) -> list[str]:
         own = [p for p in source.path.parent.parts[1:] if p not in shared[source.name.casefold()]]
         return "_".join([source.name, *own])
 
-    return [_as_text(telling(source)) for source in sources]
+    return [as_text(telling(source)) for source in sources]
 
 
-def _as_text(name: str) -> str:
+def as_text(name: str) -> str:
     """A name from an old archive may hold bytes that are no text."""
     return re.sub(r"[\ud800-\udfff]", "_", name)

@@ -4,35 +4,55 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import compress, product
+from pathlib import Path
+from typing import NamedTuple
 
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.io import Source
+from napari_segscope.io import Source, find_scans
 from napari_segscope.io.dicom.series import Series
-from napari_segscope.study.batch.inputs import is_segmentation
+from napari_segscope.io.inference import COMPANION_ROLES, Role, is_named_as, word_pattern, words_for
+from napari_segscope.io.listing import Listed
+from napari_segscope.study.batch.inputs import is_segmentation, without, without_segmentations
 
 Words = tuple[str, ...]
+Companion = Source | SegscopeError
+"""A file that goes with an input, or the reason why it has none."""
+
+
+class Paired(NamedTuple):
+    """An input, with the files that go with it."""
+
+    source: Source
+    companions: dict[str, Companion]
+    channels: tuple[Companion, ...]
+
+    def files(self) -> tuple[dict[str, Source], tuple[Source, ...]]:
+        """Its companions and its channels, or an error if one of them was not found."""
+        companions = {role: _found(each) for role, each in self.companions.items()}
+        return companions, tuple(map(_found, self.channels))
+
+
+def _found(companion: Companion) -> Source:
+    if isinstance(companion, SegscopeError):
+        raise companion
+    return companion
 
 
 class Ambiguous(SegscopeError):
     """An input has a companion, but the names do not tell which."""
 
 
-def _words(pattern: str) -> re.Pattern[str]:
-    """Matches these words where no other letter touches them."""
-    return re.compile(rf"(?<![^\W\d_])(?:{pattern})(?![^\W\d_])", re.IGNORECASE)
-
-
-_MARKS = {
-    "mask": "(brain)?masks?",
-    "truth": "labels?|seg(mentations?)?|(ground)?truths?|gt|ref(erences?)?",
-    "scribbles": "scribbles",
-    "superpixels": "superpixels",
+_ROLES = {
+    "mask": (Role.MASK,),
+    "truth": (Role.LABELS, Role.REFERENCE),
+    "scribbles": (Role.SCRIBBLES,),
+    "superpixels": (Role.SUPERPIXELS,),
 }
-_ANY_MARK = "|".join(_MARKS.values())
-_FILLERS = _words(f"{_ANY_MARK}|brain|images?|img|desc")
+# These words say what a file is and not whose, so names are compared without them.
+_FILLERS = word_pattern(f"{words_for(Role.IMAGE, *COMPANION_ROLES)}|brain|desc")
 _NNUNET_CHANNEL = re.compile(r"00\d\d")
 """nnU-Net ends the name of an image with its channel, from `_0000`, and that of its labels not."""
-_CONTRASTS = _words(r"(t1w?|t2w?|pdw?|flair)(?!\d)")
+_CONTRASTS = word_pattern(r"(t1w?|t2w?|pdw?|flair)(?!\d)")
 
 
 def marked_as(role: str, sources: Sequence[Source]) -> list[Source]:
@@ -41,8 +61,8 @@ def marked_as(role: str, sources: Sequence[Source]) -> list[Source]:
     if role == "truth" and 0 < len(segmentations) < len(sources):
         return segmentations
     names = [[_given_name(each) for each in sources], [each.path.parent.name for each in sources]]
-    for pattern, texts in product(map(_words, (_MARKS.get(role, _ANY_MARK), _ANY_MARK)), names):
-        marked = list(compress(sources, map(pattern.search, texts)))
+    for roles, texts in product((_ROLES.get(role, COMPANION_ROLES), COMPANION_ROLES), names):
+        marked = list(compress(sources, (is_named_as(text, *roles) for text in texts)))
         if 0 < len(marked) < len(sources):
             return marked
     return []
@@ -63,6 +83,26 @@ def pair(
 def as_companion(companion: Source, source: Source, role: str) -> Source:
     """What is named after a private input is private too, and goes by its role in messages."""
     return companion.private(f"{source.name}_{role}") if source.is_private else companion
+
+
+def pair_row(row: Listed, keep_names: bool = False) -> Iterator[Paired]:
+    """The inputs in one row of a list. Several series or positions in a cell pair by name."""
+    found = find_scans(row.input, keep_names=keep_names)
+    sources = without_segmentations(found)
+    if not sources:
+        raise SegscopeError(f"There is no scan or picture in {row.input}; mend the table.")
+
+    def paired(role: str, path: Path) -> list[Companion]:
+        group = without(find_scans(path), sources) or find_scans(path)
+        if len(group) == 1:
+            return [as_companion(group[0], source, role) for source in sources]
+        return pair(sources, group, role)
+
+    companions = {role: paired(role, path) for role, path in row.companions.items()}
+    channels = [paired("channel", path) for path in row.channels]
+    for at, source in enumerate(sources):
+        own = {role: each[at] for role, each in companions.items()}
+        yield Paired(source, own, tuple(each[at] for each in channels))
 
 
 class _Index:

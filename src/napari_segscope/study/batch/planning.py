@@ -12,7 +12,7 @@ from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import note
 from napari_segscope.io.faults import require_present
-from napari_segscope.io.listing import Listed, is_listing, read_listing
+from napari_segscope.io.listing import is_listing, read_listing
 from napari_segscope.pipeline.step import Channel
 from napari_segscope.study.batch.cluster import run_on_cluster
 from napari_segscope.study.batch.inputs import (
@@ -25,20 +25,17 @@ from napari_segscope.study.batch.inputs import (
 )
 from napari_segscope.study.batch.job import Job, Outcome
 from napari_segscope.study.batch.naming import assign_names
-from napari_segscope.study.batch.pairing import as_companion, marked_as, pair
-from napari_segscope.study.batch.records import Records
+from napari_segscope.study.batch.pairing import (
+    Companion,
+    Paired,
+    as_companion,
+    marked_as,
+    pair,
+    pair_row,
+)
+from napari_segscope.study.batch.records import FOLDER, Records
 from napari_segscope.study.batch.summary import Summary
 from napari_segscope.study.folder import without_labels
-
-Companion = io.Source | SegscopeError
-
-
-class _Paired(NamedTuple):
-    """An input, with the files that go with it."""
-
-    source: io.Source
-    companions: dict[str, Companion]
-    channels: tuple[Companion, ...]
 
 
 class _Group(NamedTuple):
@@ -100,7 +97,7 @@ class Batch:
         given = {role: listed_paths(paths) for role, paths in (companions or {}).items()}
         groups = {role: self._find_companions(paths) for role, paths in given.items()}
         channel_groups = [self._find_companions(listed_paths(paths)) for paths in channels]
-        listed = [pairs for row in rows for pairs in _pair_row(row, keep_names)]
+        listed = [pairs for row in rows for pairs in pair_row(row, keep_names)]
         unlisted = io.find_scans([p for p in paths if p not in tables], keep_names=keep_names)
         found = without(without_outputs(unlisted), [each.source for each in listed])
         if not found and not listed:
@@ -116,31 +113,35 @@ class Batch:
             n_files, found = len(found), without_labels(found)
             if n_labels := n_files - len(found):
                 note(f"Passed over {n_labels} of {n_files} files as labels of images beside them.")
-        wanted = [*listed, *(_Paired(source, {}, ()) for source in found)]
+        wanted = [*listed, *(Paired(source, {}, ()) for source in found)]
         self._plan(_completed(wanted, groups, channel_groups), others, match)
         self.outcomes: list[Outcome] = []
 
-    def _plan(self, wanted: list[_Paired], others: list[io.Source], match: bool) -> None:
-        """A named job for each input, or its failure. No output may replace one of the `others`."""
-        sources, jobs, faults = [each.source for each in wanted], [], {}
-        for index, (source, companions, channels) in enumerate(wanted):
+    def _plan(self, wanted: list[Paired], others: list[io.Source], match: bool) -> None:
+        """A named job for each input. No output may replace one of the `others`."""
+        sources = [each.source for each in wanted]
+        jobs, faults = [], []
+        for paired in wanted:
             try:
-                own = {role: _sure(each) for role, each in companions.items()}
-                more = tuple(map(_sure, channels))
-                others += [*own.values(), *more]
+                companions, channels = paired.files()
+                others += [*companions.values(), *channels]
+                faults.append("")
             except SegscopeError as error:
-                own, more, faults[index] = {}, (), str(error)
-            jobs.append(Job("", source, self.recipe, self.out, own, more, match))
+                companions, channels = {}, ()
+                faults.append(str(error))
+            jobs.append(Job("", paired.source, self.recipe, self.out, companions, channels, match))
         protected = (file for each in (*sources, *others) for file in (each.path, *each.files))
-        names = assign_names(self._records, sources, protected, lambda at: jobs[at].recogniser())
+        stored = self._records.without_thumbnails()
+        names = assign_names(
+            self._records, stored, sources, protected, lambda index: jobs[index].recogniser()
+        )
         self.sources = dict(zip(names, sources, strict=True))
         """Each input, by the NAME of its output."""
-        self._planned: list[Job | Outcome] = [
-            Outcome.failed(name, faults[at], [job.source])
-            if at in faults
-            else replace(job, name=name)
-            for at, (name, job) in enumerate(zip(names, jobs, strict=True))
-        ]
+        self._faults = {name: fault for name, fault in zip(names, faults, strict=True) if fault}
+        self._jobs: dict[str, Job] = {}
+        for name, job in zip(names, jobs, strict=True):
+            earlier_place = stored[name].source if name in stored else None
+            self._jobs[name] = replace(job, name=name, earlier_place=earlier_place)
 
     def _find_companions(self, paths: list[Path]) -> _Group:
         """The scans under some paths, less this folder's outputs unless they were named."""
@@ -150,20 +151,28 @@ class Batch:
         return _Group(paths, [e for e in io.find_scans(paths) if e.path.resolve() not in ours])
 
     def __len__(self) -> int:
-        return len(self._planned)
+        return len(self._jobs)
 
     def outcomes_as_they_come(self, scheduler: str | None = None) -> Iterator[Outcome]:
         """Work through the inputs, here or on the dask.distributed cluster at `scheduler`."""
         self.outcomes = []
-        jobs = [each for each in self._planned if isinstance(each, Job)]
-        refused = [each for each in self._planned if isinstance(each, Outcome)]
+        jobs = [job for name, job in self._jobs.items() if name not in self._faults]
+        refused = [self._jobs[name].failure(fault) for name, fault in self._faults.items()]
         worked = run_on_cluster(jobs, scheduler) if scheduler else self._run_here(jobs)
-        for group in (refused, worked):
-            for outcome in group:
-                if outcome.planned_name:
-                    self.sources[outcome.name] = self.sources.pop(outcome.planned_name)
-                self.outcomes.append(outcome)
-                yield outcome
+        for outcome in chain(refused, worked):
+            # A run that gives nothing but errors makes no folder.
+            if outcome.status == "failed" and (self.out / FOLDER).exists():
+                outcome = self._jobs[outcome.name].record_failure(outcome, over_labels=False)
+            self._follow_renaming(outcome)
+            self.outcomes.append(outcome)
+            yield outcome
+
+    def _follow_renaming(self, outcome: Outcome) -> None:
+        if outcome.planned_name in self._jobs:
+            self.sources[outcome.name] = self.sources.pop(outcome.planned_name)
+            self._jobs[outcome.name] = replace(
+                self._jobs.pop(outcome.planned_name), name=outcome.name
+            )
 
     def _run_here(self, jobs: list[Job]) -> Iterator[Outcome]:
         for job in jobs:
@@ -172,11 +181,24 @@ class Batch:
             yield outcome
 
     def summarise(self) -> Summary:
-        """Write the table and the report, unless every input failed."""
-        if all(outcome.status == "failed" for outcome in self.outcomes):
-            return Summary(self._records, self.recipe, self.outcomes)
-        with self._records.locked():  # so that the last batch to end tells of all
-            summary = Summary(self._records, self.recipe, self.outcomes)
+        """Write the tables and the report.
+
+        If every input failed, the likely cause is a mistyped setting, so earlier labels stay in
+        the tables as they were.
+        """
+        records = Records(self.out)
+        failures = [each for each in self.outcomes if each.status == "failed"]
+        if len(failures) < len(self.outcomes):
+            for index, outcome in enumerate(self.outcomes):
+                if outcome.status == "failed":
+                    recorded = self._jobs[outcome.name].record_failure(outcome, over_labels=True)
+                    self._follow_renaming(recorded)
+                    self.outcomes[index] = recorded
+        elif not any(getattr(records.read(each.name), "failure", "") for each in failures):
+            return Summary(records, self.recipe, self.outcomes, self.sources)
+        # Under the lock, the last batch to end tells of all.
+        with records.locked():
+            summary = Summary(records, self.recipe, self.outcomes, self.sources)
             summary.write()
         return summary
 
@@ -187,21 +209,15 @@ class Batch:
         return self.summarise()
 
 
-def _sure(companion: Companion) -> io.Source:
-    if isinstance(companion, SegscopeError):
-        raise companion
-    return companion
-
-
 def _completed(
-    wanted: list[_Paired], groups: dict[str, _Group], channel_groups: list[_Group]
-) -> list[_Paired]:
+    wanted: list[Paired], groups: dict[str, _Group], channel_groups: list[_Group]
+) -> list[Paired]:
     """The inputs with whatever their names pair them with, where no table has said otherwise."""
     sources = [each.source for each in wanted]
     companions = {role: _pair(sources, group, role) for role, group in groups.items()}
     channels = [_pair(sources, group, "channel") for group in channel_groups]
     return [
-        _Paired(
+        Paired(
             given.source,
             {role: each[at] for role, each in companions.items()} | given.companions,
             given.channels or tuple(each[at] for each in channels),
@@ -215,23 +231,3 @@ def _pair(sources: list[io.Source], group: _Group, role: str) -> list[Companion]
     if len(sources) == len(found) == 1 and {found[0].path, *found[0].files} & set(group.paths):
         return [as_companion(found[0], sources[0], role)]  # it was named, so its name need not fit
     return pair(sources, found, role)
-
-
-def _pair_row(row: Listed, keep_names: bool) -> Iterator[_Paired]:
-    """A cell may hold several series or positions, which then pair by their names."""
-    found = io.find_scans(row.input, keep_names=keep_names)
-    sources = without_segmentations(found)
-    if not sources:
-        raise SegscopeError(f"There is no scan or picture in {row.input}; mend the table.")
-
-    def paired(role: str, path: Path) -> list[Companion]:
-        group = without(io.find_scans(path), sources) or io.find_scans(path)
-        if len(group) == 1:
-            return [as_companion(group[0], source, role) for source in sources]
-        return pair(sources, group, role)
-
-    companions = {role: paired(role, path) for role, path in row.companions.items()}
-    channels = [paired("channel", path) for path in row.channels]
-    for at, source in enumerate(sources):
-        own = {role: each[at] for role, each in companions.items()}
-        yield _Paired(source, own, tuple(each[at] for each in channels))

@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from napari_segscope.core.label_table import SIZES
+
 OUTLIER = 3.5
 """The robust z-score from which a scan is flagged (Iglewicz and Hoaglin's rule)."""
-SIZES = ("volume_ml", "volume", "area", "count")
 
 _MAD_TO_SD = 1.4826
 _FAULTS = {

@@ -1,26 +1,34 @@
-"""What a batch remembers in its output folder, so that it can carry on and overwrites nothing."""
+"""What a study's folder remembers of each input: the record of its labels, and the verdict."""
 
-import hashlib
+import json
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import FileLock
-from pydantic import BaseModel, ConfigDict, ValidationError
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ConfigDict
 
 from napari_segscope import io
-from napari_segscope.core import progress
-from napari_segscope.io.classes import classes_path
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.io import formats, migrations
+from napari_segscope.io.digests import digest_of_files, digest_of_text, stamp_of_files
+from napari_segscope.io.label_store import KEPT, digest_with_classes
 from napari_segscope.io.recipes import recipe_text
+from napari_segscope.io.source import files_under
+from napari_segscope.study.batch.verdicts import Verdict
 
 FOLDER = ".segscope"
-KEPT = "kept"
-"""The subfolder to which labels that somebody edited are moved before they are made anew."""
 _MARK_DIGITS = 2
+# Parsing, migrating or validating a damaged file may raise any of these.
+_DAMAGE = (ValueError, KeyError, TypeError, AttributeError)
+
+
+class InUse(SegscopeError):
+    """Somebody has the input open in Review."""
 
 
 class Record(BaseModel):
@@ -28,69 +36,54 @@ class Record(BaseModel):
 
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     source: str
+    """The digest of the input's place. It is empty in a record that had to be rebuilt."""
     output: str
     """The name of the labels' file."""
     recipe: str = ""
     job: str = ""
     """The digest of recipe, version and inputs; empty until the output is complete."""
     written: str = ""
-    """The digest of the labels' file as it was last written."""
-    version: str = "0.1.0"
+    """The digest of the labels' file as a batch wrote it, or as Review first found it."""
+    version: str = ""
     """Of the release that made it."""
     method: str = ""
     trail: list[str] = []
     """A few bits for each folder on the way to the input, by which to see if it is still there."""
     content: str = ""
-    """The digest of the input's files."""
+    """The digest of the image that the labels are for, if that is known."""
     size: int | None = None
-    """Their bytes, which rule out most files without reading them."""
+    """Its bytes, which rule out most files without reading them."""
+    stamp: str = ""
+    """That of the image's files when they last had this content."""
     given: list[str] = []
     """The roles of the further files that the recipe had, such as "mask" and "channel"."""
     is_by_hand: bool = False
     """The labels are a reviewer's or another program's, so no batch replaces them."""
     is_private: bool = False
     """The name of the labels' file may be a patient's, and goes into no table."""
+    warnings: list[str] | None = None
+    """What the method had to say, if that was recorded."""
+    failure: str = ""
+    """Why the last attempt gave no labels."""
     measured: str = ""
     """The digest of the labels and their classes that `rows` describe."""
     is_partial: bool = False
     """The rows were made from corrected labels alone, and lack what needs the image."""
-    named: dict[int, str] | None = None
+    named: dict[int, str] = {}
     """The class names that the method gave."""
     rows: list[dict[str, Any]] = []
     objects: str | None = None
-    """A row an object, as CSV; empty for other labels. Release 0.1.0 did not measure them."""
+    """A row an object, as CSV; empty for other labels, and None if that is still to be seen."""
     quality: dict[str, float] | None = None
-    """The figures of `study.quality`. Release 0.1.0 did not measure them."""
+    """The figures of `study.quality`, once they are measured."""
     thumbnail: str = ""
     """A PNG, in base 64."""
 
 
-def digest_of_text(*parts: str) -> str:
-    """A digest of some texts."""
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()
-
-
-def digest_of_files(paths: Iterable[Path]) -> str:
-    """A digest of the contents of files, and of all files in folders."""
-    digests = []
-    for path in paths:
-        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-            progress.checkpoint()
-            if file.is_file():
-                with file.open("rb") as stream:
-                    digests.append(hashlib.file_digest(stream, "sha256").hexdigest())
-    return digest_of_text(*digests)
-
-
-def digest_of_labels(path: Path) -> str:
-    """A digest of a labels file with its classes."""
-    return digest_of_files([path, classes_path(path)])
-
-
 def content_of(source: io.Source) -> str:
-    """A record's `content`."""
+    """A record's `content`, from every byte of the input."""
     return digest_of_files(source.files) + source.part
 
 
@@ -99,22 +92,38 @@ def size_of(source: io.Source) -> int:
     return sum(file.stat().st_size for file in source.files if file.exists())
 
 
+def stamp_of(source: io.Source) -> str:
+    """A record's `stamp`."""
+    return stamp_of_files(source.files) + source.part
+
+
 class Records:
-    """The records of one output folder, a file each, known by the NAME in `NAME_labels`."""
+    """The records and verdicts of one folder, a file each, known by the NAME in `NAME_labels`.
+
+    It remembers what it has seen of the inputs' folders, so make one for each piece of work.
+    """
 
     def __init__(self, out: Path) -> None:
         self.out = out
+        self.review_folder = out / FOLDER / "review"
         self._marked: dict[Path, dict[str, list[Path]]] = {}
+        self._contents: dict[str, str] = {}
+
+    def names(self) -> list[str]:
+        """Every name that has a record or a verdict."""
+        files = [*(self.out / FOLDER).glob("*.json"), *self.review_folder.glob("*.json")]
+        return sorted({path.stem for path in files})
 
     def read(self, name: str) -> Record | None:
-        """The record of a name. Without a sound one, its output counts as the user's own file."""
+        """The record of a name. Without one, its output counts as the user's own file."""
         try:
-            return Record.model_validate_json((self.out / FOLDER / f"{name}.json").read_bytes())
-        except (OSError, ValidationError):
-            return None
+            stored = json.loads((self.out / FOLDER / f"{name}.json").read_bytes())
+            return Record.model_validate(migrations.batch_record(stored, self.out))
+        except (OSError, *_DAMAGE):
+            return self._rebuilt(name)
 
     def without_thumbnails(self) -> dict[str, Record]:
-        """Every sound record by its name, light enough to hold thousands."""
+        """Every record by its name, light enough to hold thousands."""
         records = ((name, self.read(name)) for name in self.names())
         return {name: each.model_copy(update={"thumbnail": ""}) for name, each in records if each}
 
@@ -123,16 +132,65 @@ class Records:
         with io.atomic_path(self.out / FOLDER / f"{name}.json") as draft:
             draft.write_text(record.model_dump_json(), encoding="utf-8")
 
+    def read_verdict(self, name: str, record: Record | None) -> Verdict:
+        """The verdict as it was stored. One that cannot be read must not pass for none."""
+        try:
+            stored = json.loads(self._verdict_path(name).read_bytes())
+            image = record.content if record else ""
+            return Verdict.model_validate(migrations.verdict(stored, image))
+        except FileNotFoundError:
+            return Verdict()
+        except (OSError, *_DAMAGE) as error:
+            raise SegscopeError(
+                f"The review of {name} is damaged or from a later release; update napari-segscope, "
+                f"or delete {FOLDER}/review/{name}.json to review it again."
+            ) from error
+
+    def write_verdict(self, name: str, verdict: Verdict) -> None:
+        """Store a verdict."""
+        with io.atomic_path(self._verdict_path(name)) as draft:
+            draft.write_text(verdict.model_dump_json(), encoding="utf-8")
+
+    def pin_verdict(self, name: str, record: Record) -> None:
+        """Have a verdict state its image, before its record is given to another image."""
+        with suppress(SegscopeError):
+            if self._verdict_path(name).exists():
+                self.write_verdict(name, self.read_verdict(name, record))
+
+    def _verdict_path(self, name: str) -> Path:
+        return self.review_folder / f"{name}.json"
+
+    def _rebuilt(self, name: str) -> Record | None:
+        """What the verdict tells of a lost record, so that the verdict still finds its input."""
+        if not self._verdict_path(name).exists():
+            return None
+        verdict = Verdict()
+        with suppress(SegscopeError):
+            verdict = self.read_verdict(name, None)
+        files = [path for path in files_under(self.out) if formats.suffix_of(path)]
+        own = [path for path in files if formats.stem_of(path) == f"{name}_labels"]
+        seen = (path for path in files if digest_of_files([path]) == verdict.labels)
+        output = own[0] if own else next(seen, self.out / f"{name}_labels.tif")
+        return Record(
+            source="",
+            output=output.relative_to(self.out).as_posix(),
+            content=verdict.image,
+            is_by_hand=True,
+            is_private=not own,
+        )
+
     def keep_recipe(self, recipe: io.Recipe) -> str:
         """Store a recipe with a copy of any model, to run it again later. Returns its digest."""
         digest = digest_of_text(recipe_text(recipe))
-        if not (path := self._recipe_path(digest)).exists():
+        path = self._recipe_path(digest)
+        if not path.exists():
             io.write_recipe(path, recipe, copy_models=True)
         return digest
 
     def read_recipe(self, digest: str) -> io.Recipe | None:
         """The recipe of a record, if it was stored."""
-        return io.read_recipe(path) if (path := self._recipe_path(digest)).exists() else None
+        path = self._recipe_path(digest)
+        return io.read_recipe(path) if path.exists() else None
 
     def _recipe_path(self, digest: str) -> Path:
         return self.out / FOLDER / "recipes" / f"{digest[:16]}.toml"
@@ -144,22 +202,34 @@ class Records:
         with FileLock(self.out / FOLDER / "lock"):
             yield
 
-    def is_current(self, record: Record) -> bool:
+    def hold(self, name: str) -> FileLock:
+        """Keep reviewers and batches from an input, until the lock is released or we end."""
+        lock = FileLock(self.review_folder / "locks" / name, thread_local=False)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise InUse(f"Somebody else has {name} open.") from None
+        return lock
+
+    def is_measured(self, record: Record) -> bool:
         """Whether a record's rows describe its labels as they are now."""
+        return record.measured == digest_with_classes(self.out / record.output)
+
+    def knows_labels(self, name: str, record: Record) -> bool:
+        """Whether its labels' file is as a batch or Review last saw it, or it never had one."""
         output = self.out / record.output
-        if not record.measured:  # release 0.1.0 measured only what it wrote
-            return record.written == digest_of_files([output])
-        return record.measured == digest_of_labels(output)
+        if not output.exists():
+            return not record.written
+        known = {record.written}
+        with suppress(SegscopeError):
+            known.add(self.read_verdict(name, record).labels)
+        return digest_of_files([output]) in known or self.is_measured(record)
 
     def sweep_drafts(self, record: Record) -> None:
         """Delete what a killed run had written of an output, which may be gigabytes."""
         for hidden in self.out.glob(f"{FOLDER}-*"):
             if (hidden / record.output).exists():
                 shutil.rmtree(hidden, ignore_errors=True)
-
-    def names(self) -> list[str]:
-        """Every name that has a record."""
-        return sorted(path.stem for path in (self.out / FOLDER).glob("*.json"))
 
     def outputs(self) -> set[Path]:
         """The files that batches have written here, or set aside."""
@@ -168,34 +238,50 @@ class Records:
         records = filter(None, map(self.read, names))
         return {*kept, *(self.out / record.output for record in records)}
 
-    def whereabouts(self, source: io.Source, content: str | None = None) -> dict[str, Any]:
-        """The fields by which a record knows its input, also after that has moved."""
-        place = {"source": self.identity(source), "trail": self.trail(source)}
-        return place | {"content": content or content_of(source), "size": size_of(source)}
+    def content_now(self, source: io.Source, record: Record | None = None) -> str | None:
+        """An input's `content`, without reading it where a stamp allows. None if it has gone."""
+        if not source.path.exists():
+            return None
+        stamp = stamp_of(source)
+        if record is not None and record.stamp == stamp:
+            return record.content
+        if stamp not in self._contents:
+            try:
+                self._contents[stamp] = content_of(source)
+            except OSError:
+                return None
+        return self._contents[stamp]
+
+    def is_for_another_image(self, record: Record, source: io.Source) -> bool:
+        """Whether an input is known to have other content than the record was made from."""
+        return bool(record.content) and self.content_now(source, record) not in (
+            None,
+            record.content,
+        )
+
+    def whereabouts(self, source: io.Source) -> dict[str, Any]:
+        """The fields that say where a record's input lies."""
+        return {"source": self.identity(source), "trail": self._trail(source)}
 
     def identity(self, source: io.Source) -> str:
         """Tells inputs of one name apart, also after the study is moved as a whole."""
-        return digest_of_text(str(self._way_to(source.anchor)))
+        return self._identity_of(source.anchor)
 
-    def trail(self, source: io.Source) -> list[str]:
-        """A record's `trail`. Each mark fits countless names, and so gives none away."""
+    def find_input(self, record: Record) -> Path | None:
+        """The anchor of whatever lies where a record's input lay, if anything does."""
+        places = [self.out] if record.trail else []
+        for mark in record.trail:
+            if mark == os.pardir:
+                places = [places[0].parent]
+            else:
+                places = [each for place in places for each in self._by_mark(place).get(mark, ())]
+        return next((each for each in places if self._identity_of(each) == record.source), None)
+
+    def _trail(self, source: io.Source) -> list[str]:
+        """Each mark fits countless names, and so gives none away."""
         parts = self._way_to(source.anchor).parts
         is_on_another_drive = Path(*parts).is_absolute()
         return [] if is_on_another_drive else [p if p == os.pardir else _mark(p) for p in parts]
-
-    def has_lost_its_input(self, record: Record) -> bool:
-        """Whether the input that a record was made from has been moved, renamed or deleted."""
-        places = [self.out] if record.trail else []
-        for mark in record.trail:
-            try:
-                places = (
-                    [places[0].parent]
-                    if mark == os.pardir
-                    else [each for place in places for each in self._by_mark(place).get(mark, ())]
-                )
-            except OSError:
-                return False
-        return all(digest_of_text(str(self._way_to(each))) != record.source for each in places)
 
     def _by_mark(self, folder: Path) -> dict[str, list[Path]]:
         if folder not in self._marked:
@@ -204,6 +290,9 @@ class Records:
                 entries[_mark(each.name)].append(each)
             self._marked[folder] = entries
         return self._marked[folder]
+
+    def _identity_of(self, anchor: Path) -> str:
+        return digest_of_text(str(self._way_to(anchor)))
 
     def _way_to(self, path: Path) -> Path:
         return Path(os.path.relpath(path, self.out)) if path.anchor == self.out.anchor else path

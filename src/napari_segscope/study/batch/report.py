@@ -9,9 +9,9 @@ import pandas as pd
 
 from napari_segscope import io
 from napari_segscope.core.declare import __version__
+from napari_segscope.core.label_table import SIZES
 from napari_segscope.core.text import heading_text, number_text
 from napari_segscope.io.recipes import recipe_text
-from napari_segscope.study.batch.ranking import SIZES
 
 _MOST_ROWS = 12
 

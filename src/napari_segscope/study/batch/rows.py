@@ -6,24 +6,26 @@ from dataclasses import dataclass
 from io import StringIO
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from napari_segscope import io
 from napari_segscope.core import lazy
-from napari_segscope.core.grid import Grid, whole_box
+from napari_segscope.core.grid import Grid
 from napari_segscope.core.kinds import NUMBERING_KINDS, Kind, LabelClass
+from napari_segscope.core.label_table import with_millilitres, with_names
 from napari_segscope.core.result import Result
-from napari_segscope.core.tasks import run_tasks
 from napari_segscope.geometry.scan import kind_of
 from napari_segscope.measure import regions
+from napari_segscope.measure.sizes import label_sizes
 from napari_segscope.metrics.wording import length_unit
 from napari_segscope.study.batch.records import Record
 from napari_segscope.study.quality import Figures, class_quality, field_quality, image_quality
 from napari_segscope.study.scores import Row, class_scores, whole_image_scores
 from napari_segscope.study.thumbnails import png, thumbnail
 
-_SIZES = "count", "area", "volume"
+_SUMMED_SIZES = "count", "area", "volume"
+# These figures of quality depend on the labels, and so do not outlast a correction.
+_OF_THE_LABELS = "cjv", "cnr"
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ class Segmented:
         if scan.unit is None:  # the file gives proportions at most
             table = table.drop(columns="volume_ml", errors="ignore")
         if result.kind in (Kind.CLASSES, Kind.MASK):
-            rows: list[Any] = list(_named(table, names).to_dict("records"))
+            named = with_names(table, {0: "Background"} | names) if names else table
+            rows: list[Any] = list(named.to_dict("records"))
             if truth is not None:
                 grid = Grid.of(scan.shape, None, scan.stack_axis)
                 rows = class_scores(rows, labels, truth, mask, grid, match=match)
@@ -79,22 +82,39 @@ def objects_table(text: str) -> pd.DataFrame:
 
 
 def measure_again(record: Record, labels: io.Scan, image: io.Scan | None = None) -> None:
-    """Give a record the sizes of corrected labels, as far as that goes without its method."""
-    earlier, objects = record.rows, record.objects
-    if record.is_by_hand:
+    """Give a record the sizes of corrected labels, as far as that goes without its method.
+
+    The rows keep the form that they had, unless the labels' file says that they are another kind.
+    """
+    earlier_columns = {name for row in record.rows for name in row}
+    if labels.label_kind or not earlier_columns or record.is_by_hand:
         kind = kind_of(labels)
-        columns = ["regions"] if kind in NUMBERING_KINDS else ["label"]
-        columns += ["frame"] * (labels.stack_axis is not None)
-        columns += ["volume_ml"] * (labels.unit is not None and len(labels.spacing) == 3)
-        earlier = [dict.fromkeys([*columns, *_SIZES])]
-        record.objects = objects_text(labels, image, None) if kind is Kind.OBJECTS else ""
-    elif objects:
-        is_whole = "channel" not in record.given
-        record.objects = objects_text(labels, image if is_whole else None, _sliced(labels, objects))
-    record.rows, record.is_partial = _sizes(labels, earlier), True
-    record.quality = record.quality and {
-        name: value for name, value in record.quality.items() if name not in ("cjv", "cnr")
-    }
+    elif "regions" in earlier_columns:
+        kind = Kind.OBJECTS if record.objects else Kind.SUPERPIXELS
+    else:
+        kind = Kind.CLASSES
+    if record.is_by_hand:
+        by_frame = labels.stack_axis is not None
+        has_millilitres = labels.unit is not None
+    else:
+        by_frame = "frame" in earlier_columns
+        has_millilitres = "volume_ml" in earlier_columns
+
+    table = label_sizes(labels, by_frame=by_frame)
+    if has_millilitres:
+        table = with_millilitres(table)
+    rows: list[Any] = [_pooled(table)] if kind in NUMBERING_KINDS else table.to_dict("records")
+    record.rows = [row | {"unit": length_unit(labels.spacing, labels.unit)} for row in rows]
+    record.is_partial = True
+
+    if kind is Kind.OBJECTS:
+        stack_axis = _sliced(labels, record.objects) if record.objects else None
+        has_all_channels = "channel" not in record.given
+        record.objects = objects_text(labels, image if has_all_channels else None, stack_axis)
+    else:
+        record.objects = ""
+    if record.quality:
+        record.quality = {k: v for k, v in record.quality.items() if k not in _OF_THE_LABELS}
 
 
 def _sliced(labels: io.Scan, objects: str) -> int | None:
@@ -106,49 +126,9 @@ def _sliced(labels: io.Scan, objects: str) -> int | None:
     )
 
 
-def _sizes(labels: io.Scan, earlier: list[Row]) -> list[Row]:
-    """The sizes of corrected labels, in the form of their `earlier` rows. The rest stays blank."""
-    data, grid = labels.data, Grid.of(labels.shape, labels.spacing, labels.stack_axis)
-    columns = dict.fromkeys(name for row in earlier for name in row)
-    frames = {None: data} if "frame" not in columns else dict(enumerate(data))
-    counts = pd.concat(
-        {at or 0: _counts(each) for at, each in frames.items()}, names=["frame", "label"]
-    )
-    table = counts.rename("count").reset_index()
-    table[grid.size_name] = table["count"] * grid.pixel_size
-    table["volume_ml"] = table[grid.size_name] / 1000
-    names = {label: each.name for label, each in labels.classes.items()}
-    rows: list[Any] = (
-        [_pooled(table)] if "regions" in columns else _named(table, names).to_dict("records")
-    )
-    unit = {"unit": length_unit(labels.spacing, labels.unit)}
-    return [
-        {name: row[name] for name in row if name in columns or name == "name"} | unit
-        for row in rows
-    ]
-
-
-def _counts(labels: Any) -> "pd.Series[int]":
-    def count(box: Any) -> "pd.Series[int]":
-        ids, sizes = np.unique(lazy.read_box(labels, box), return_counts=True)
-        return pd.Series(sizes, ids.astype(np.int64))
-
-    whole = whole_box(labels.shape)
-    tiles = lazy.tiles_of(whole, lazy.chunk_shape(labels)) if lazy.is_lazy(labels) else [whole]
-    counts = pd.concat(run_tasks("Measuring corrections", count, tiles)).groupby(level=0).sum()
-    return counts.drop(0, errors="ignore")
-
-
-def _named(table: pd.DataFrame, names: dict[int, str]) -> pd.DataFrame:
-    if names:
-        names = {0: "Background"} | names
-        table = table.drop(columns="name", errors="ignore")
-        table.insert(list(table).index("label") + 1, "name", table["label"].map(names))
-    return table
-
-
 def _pooled(table: pd.DataFrame) -> Row:
-    return {"regions": len(table), **{n: table[n].sum().item() for n in _SIZES if n in table}}
+    sums = {name: table[name].sum().item() for name in _SUMMED_SIZES if name in table}
+    return {"regions": len(table), **sums}
 
 
 def thumbnail_text(scan: io.Scan, labels: Any, classes: Mapping[int, LabelClass]) -> str:

@@ -9,71 +9,70 @@ import pandas as pd
 
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.io.recipes import format_1_text, recipe_text
+from napari_segscope.core.label_table import SIZES
+from napari_segscope.io import migrations
+from napari_segscope.io.digests import digest_of_files, digest_of_text
+from napari_segscope.io.label_store import digest_with_classes
+from napari_segscope.io.recipes import recipe_text
 from napari_segscope.study.batch.job import Outcome
-from napari_segscope.study.batch.ranking import OUTLIER, SIZES, ranking
-from napari_segscope.study.batch.records import (
-    Record,
-    Records,
-    digest_of_files,
-    digest_of_labels,
-    digest_of_text,
-)
+from napari_segscope.study.batch.ranking import OUTLIER, ranking
+from napari_segscope.study.batch.records import Record, Records
 from napari_segscope.study.batch.report import Card, write_report
-from napari_segscope.study.batch.rows import (
-    measure_again,
-    objects_table,
-)
-from napari_segscope.study.batch.verdicts import Verdict, read_verdict
+from napari_segscope.study.batch.rows import measure_again, objects_table
+from napari_segscope.study.batch.standing import Standing, content_in_place, standing_or_broken
 from napari_segscope.study.quality import TITLES
 
-_WHOLE_NUMBERS = ("frame", "label", "reference_label", "count", "regions")
+SUBJECTS = "segscope_subjects.csv"
 MARKS = ("edited", "recipe", "status", "note")
 """The last columns of the table, which tell of an output and measure nothing."""
 
+_WHOLE_NUMBERS = ("frame", "label", "reference_label", "count", "regions")
+
 
 class Summary:
-    """All the labels that batches have made in the output folder, as they are now."""
+    """All the labels that batches have made in the output folder, as they are now.
+
+    `sources` are the inputs that the caller has listed, and `faults` says why any cannot be read.
+    """
 
     def __init__(
         self,
         records: Records,
         recipe: io.Recipe | None,
         outcomes: Sequence[Outcome],
-        others: Mapping[str, str] | None = None,
+        sources: Mapping[str, io.Source],
+        faults: Mapping[str, str] | None = None,
     ) -> None:
-        """`others` gives the status of further inputs, and of those that cannot be read."""
-        self._records, self.outcomes = records, list(outcomes)
+        self._records = records
+        self.outcomes = list(outcomes)
         self.failures = [each for each in outcomes if each.status == "failed"]
         self.table_path = records.out / "segscope_table.csv"
-        self.subjects_path = records.out / "segscope_subjects.csv"
+        self.subjects_path = records.out / SUBJECTS
         self.objects_path = records.out / "segscope_objects.csv"
         self.report_path = records.out / "segscope_report.html"
-        failed = {each.name: "failed" for each in self.failures}
-        self._statuses = {**(others or {}), **failed}
-        stored = {
-            name: each for name, each in records.without_thumbnails().items() if name not in failed
+        stored = records.without_thumbnails()
+        self.standings = self._standings(stored, sources, faults or {})
+        """How each input stands, also one without labels."""
+        counted = {name: record for name, record in stored.items() if self._counts(name)}
+        labelled = {
+            name: record for name, record in counted.items() if self._has_rows(name, record)
         }
-        self._verdicts = {name: self._verdict(name, record) for name, record in stored.items()}
-        finished = {
-            name: record
-            for name, record in stored.items()
-            if (record.recipe or record.is_by_hand) and (records.out / record.output).exists()
-        }
-        recipes = Counter(record.recipe for record in finished.values() if record.recipe)
+
+        recipes = Counter(record.recipe for record in labelled.values() if record.recipe)
         commonest = max(recipes, key=recipes.__getitem__, default="")
         self._recipe = recipe = recipe or records.read_recipe(commonest)
-        texts = filter(None, (recipe_text(recipe), format_1_text(recipe)) if recipe else ())
+        texts = migrations.recipe_spellings(recipe_text(recipe)) if recipe else []
         self._own_recipe = set(map(digest_of_text, texts)) or {commonest}
         self._has_lost_recipe = bool(commonest) and recipe is None
         self.has_other_recipes = not self._own_recipe.issuperset(recipes)
-        rows = [row for name, record in finished.items() for row in self._rows(name, record)]
+
+        rows = [row for name, record in labelled.items() for row in self._rows(name, record)]
         table = pd.DataFrame(rows, columns=None if rows else ["input", "output"])
         table = table[sorted(table, key=lambda column: column in MARKS)]
         self.table = table.astype({name: "Int64" for name in _WHOLE_NUMBERS if name in table})
         """A row for each class of each input."""
-        self._objects = {name: each.objects for name, each in finished.items() if each.objects}
-        known = {name: each.quality or {} for name, each in stored.items()}
+        self._objects = {name: each.objects for name, each in labelled.items() if each.objects}
+        known = {name: each.quality or {} for name, each in counted.items()}
         known |= {each.name: each.quality for each in self.failures if each.quality}
         figures = pd.DataFrame(list(known.values()), index=list(known))
         self._quality = figures[[name for name in TITLES if name in figures]]
@@ -81,11 +80,14 @@ class Summary:
     @cached_property
     def subjects(self) -> pd.DataFrame:
         """A row for each input, also for one without labels: its status, sizes and quality."""
-        names = sorted({*self._statuses, *self._verdicts})
+        names = list(self.standings)
         judged = pd.DataFrame(map(self._judged, names), index=names, columns=["status", "note"])
         ranked = self.ranking().set_index("input")
         ranked["why"] = ranked["why"].where(ranked["unusual"] >= OUTLIER)
-        parts = [judged, _side_by_side(self.table), self._quality, ranked]
+        warnings = pd.Series(
+            list(map(self.warnings_of, names)), names, name="warnings", dtype=object
+        )
+        parts = [judged, _side_by_side(self.table), self._quality, ranked, warnings.to_frame()]
         return pd.concat(parts, axis=1).rename_axis("input").reset_index()
 
     @cached_property
@@ -97,42 +99,71 @@ class Summary:
             return pd.DataFrame(columns=["input", "label"])
         table = pd.concat(filled, names=["input"]).reset_index("input").reset_index(drop=True)
         table = table[sorted(table, key=lambda column: column == "unit")]
-        table["status"] = table["input"].map(
-            {name: self._judged(name)["status"] for name in filled}
-        )
+        table["status"] = table["input"].map({name: self.standings[name].status for name in filled})
         return table.astype({name: "Int64" for name in _WHOLE_NUMBERS if name in table})
 
-    def _verdict(self, name: str, record: Record) -> Verdict:
-        try:
-            return read_verdict(self._records.out, name).of(self._records.out / record.output)
-        except SegscopeError:
-            self._statuses[name] = "broken"
-            return Verdict()
+    def warnings_of(self, name: str) -> str:
+        """Why an input has no result, or else what its method had to say."""
+        return " ".join(self.standings[name].warnings)
+
+    def _standings(
+        self, stored: dict[str, Record], sources: Mapping[str, io.Source], faults: Mapping[str, str]
+    ) -> dict[str, Standing]:
+        records = self._records
+        places = {records.identity(source) for source in sources.values()}
+        failures = {each.name: each.public_message for each in self.failures}
+        standings = {}
+        for name in sorted({*stored, *sources}):
+            record = stored.get(name)
+            if record is None:
+                content = "" if sources[name].path.exists() else None
+            elif name in sources:
+                content = records.content_now(sources[name], record)
+            else:
+                content = content_in_place(records, record, places)
+            standing = standing_or_broken(records, name, record, content)
+            if name in failures and standing.status != "accepted":
+                standing = Standing(standing.verdict, "failed", (failures[name],))
+            standings[name] = standing.with_fault(faults.get(name, ""))
+        return standings
+
+    def _counts(self, name: str) -> bool:
+        """Whether an input's figures belong in the tables.
+
+        A batch's inputs may be taken away once they are done, but a review is of its images.
+        """
+        has_gone = self.standings[name].problem in ("missing", "changed")
+        return not (has_gone and self._records.review_folder.exists())
+
+    def _has_rows(self, name: str, record: Record) -> bool:
+        if self.standings[name].problem == "failed" or not (record.recipe or record.is_by_hand):
+            return False
+        if (self._records.out / record.output).exists():
+            return True
+        # Review has measured another program's labels, which lie elsewhere.
+        return bool(record.rows) and self._records.is_measured(record)
 
     def _judged(self, name: str) -> dict[str, str]:
-        verdict, status = self._verdicts.get(name, Verdict()), self._statuses.get(name, "open")
-        is_told = status != "open" and verdict.status != "rejected"
-        return {"status": status if is_told else verdict.status, "note": verdict.note}
+        standing = self.standings[name]
+        return {"status": standing.status, "note": standing.verdict.note}
 
     def _rows(self, name: str, record: Record) -> list[dict[str, Any]]:
         output = self._records.out / record.output
-        head: dict[str, Any] = {
-            "input": name,
-            "output": None if record.is_private else record.output,
-        }
-        if not self._records.is_current(record):  # corrected, and no input of this run
-            record.measured, record.thumbnail = digest_of_labels(output), ""
+        is_named = output.exists() and not record.is_private
+        head: dict[str, Any] = {"input": name, "output": record.output if is_named else None}
+        # The labels have been corrected, and their image is not at hand.
+        if not self._records.is_measured(record):
+            record.measured = digest_with_classes(output)
+            record.thumbnail = ""
             try:
                 measure_again(record, io.read(output))
             except SegscopeError:
                 record.objects = ""
                 return [head | {"edited": True} | self._judged(name)]
             self._records.write(name, record)
-        marks: dict[str, Any] = {
-            "edited": self._verdicts[name].is_edited
-            if record.is_by_hand
-            else record.written != digest_of_files([output])
-        }
+        marks: dict[str, Any] = {"edited": self.standings[name].verdict.is_edited}
+        if not record.is_by_hand:
+            marks["edited"] = record.written != digest_of_files([output])
         if self.has_other_recipes and record.recipe:
             method, digest = record.method or "recipe", record.recipe
             if self._recipe and digest in self._own_recipe:
@@ -158,21 +189,23 @@ class Summary:
         if self._objects or self.objects_path.exists():
             io.write_table(self.objects_path, self.objects)
         io.write_table(self.subjects_path, self.subjects)
-        if not self._has_lost_recipe:  # the page of release 0.1.0 may hold its only copy
+        # The page may hold the only copy of a recipe that the folder lacks.
+        if not self._has_lost_recipe:
             write_report(self.report_path, self, self._recipe, self._cards())
 
     def _cards(self) -> Iterator[Card]:
         """One at a time, since thousands of thumbnails need not be in memory together."""
         by_input = dict(iter(self.table.groupby("input")))
-        notes = {each.name: each.message for each in self.outcomes if not each.private}
+        notes = {each.name: each.public_message for each in self.outcomes}
         for name, unusual, why in self.ranking().itertuples(index=False):
             rows = by_input.get(name, pd.DataFrame(columns=["edited"]))
-            record = self._records.read(name) if name in self._verdicts else None
+            record = self._records.read(name)
+            edited = "Edited." if rows["edited"].any() else ""
             yield Card(
                 name,
                 why if unusual >= OUTLIER else "",
                 record.thumbnail if record else "",
-                notes.get(name) or "Edited." * bool(rows["edited"].any()),
+                notes.get(name) or f"{self.warnings_of(name)} {edited}".strip(),
                 self._judged(name),
                 rows,
             )

@@ -1,63 +1,54 @@
-"""What a reviewer has said of an input's labels, a file each beside the batch's records."""
+"""What a reviewer has said of one image's content and one version of its labels."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict
 
-from napari_segscope import io
-from napari_segscope.core.errors import SegscopeError
-from napari_segscope.study.batch.records import FOLDER, digest_of_files
+from napari_segscope.io.classes import read_classes
+from napari_segscope.io.digests import digest_of_files, stamp_of_files
 
 Status = Literal["open", "accepted", "rejected", "flagged"]
-Stamp = tuple[int, int] | None
+
+JUDGED = ("accepted", "rejected", "flagged")
 
 
 class Verdict(BaseModel):
     """It names neither the input nor the reviewer."""
 
-    format: Literal[1] = 1
+    model_config = ConfigDict(frozen=True)
+
+    format: Literal[2] = 2
     status: Status = "open"
     note: str = ""
     is_edited: bool = False
     """Review has saved corrections."""
+    image: str = ""
+    """The digest of the image that the reviewer saw. It is empty where that is not known."""
     labels: str = ""
     """The digest of the labels' file as the reviewer last saw it."""
-    stamp: Stamp = None
-    """That file's size and time, which spare a listing from reading it."""
+    class_names: dict[int, str] | None = None
+    """What those labels were called, where that is known."""
+    stamp: str = ""
+    """That of the labels' file, which spares a listing from reading it."""
 
-    def of(self, labels: Path) -> "Verdict":
-        """The verdict as it stands now: nobody has accepted labels that were replaced since."""
-        if self.status != "accepted" or (self.stamp and self.stamp == stamp_of(labels)):
-            return self
-        is_same = labels.exists() and self.labels == digest_of_files([labels])
-        return self if is_same else self.model_copy(update={"status": "open"})
+    def is_on_image(self, content: str) -> bool:
+        """Whether the reviewer saw the image with this digest, as far as that can be told."""
+        return not self.image or not content or self.image == content
 
+    def is_on_labels(self, path: Path, digest: str | None = None) -> bool:
+        """Whether the reviewer saw the labels at `path`, whose `digest` may be known already."""
+        if self.class_names not in (None, class_names_of(path)):
+            return False
+        if digest is None and self.stamp == stamp_of_files([path]):
+            return True
+        return self.labels == (digest or digest_of_files([path]))
 
-def stamp_of(path: Path) -> Stamp:
-    """What changes when a file is written. A folder has none."""
-    return ((state := path.stat()).st_size, state.st_mtime_ns) if path.is_file() else None
-
-
-def review_folder(out: Path) -> Path:
-    """Where the state of a folder's review is kept."""
-    return out / FOLDER / "review"
-
-
-def read_verdict(out: Path, name: str) -> Verdict:
-    """The stored verdict on an input. One that cannot be read must not pass for none."""
-    try:
-        return Verdict.model_validate_json((review_folder(out) / f"{name}.json").read_bytes())
-    except FileNotFoundError:
-        return Verdict()
-    except ValidationError as error:
-        raise SegscopeError(
-            f"The review of {name} is damaged or from a later release; update napari-segscope, "
-            f"or delete {FOLDER}/review/{name}.json to review it again."
-        ) from error
+    def changed(self, **fields: object) -> Self:
+        """The same with other values in some fields."""
+        return self.model_copy(update=fields)
 
 
-def write_verdict(out: Path, name: str, verdict: Verdict) -> None:
-    """Store a verdict."""
-    with io.atomic_path(review_folder(out) / f"{name}.json") as draft:
-        draft.write_text(verdict.model_dump_json(), encoding="utf-8")
+def class_names_of(path: Path) -> dict[int, str]:
+    """The names that are saved beside a labels file."""
+    return {label: each.name for label, each in read_classes(path).items()}

@@ -6,16 +6,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from napari_segscope import catalog, io
+from napari_segscope import catalog
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.text import sentence
+from napari_segscope.study.batch.records import Records
+from napari_segscope.study.batch.standing import Standing
+from napari_segscope.study.export.naming import neutral_names, write_key
 from napari_segscope.study.export.nnunet import NnUNet
 from napari_segscope.study.export.outlines import GeoJson, ImageJ
 from napari_segscope.study.export.pairs import Pairs
 from napari_segscope.study.export.writer import Writer
 from napari_segscope.study.review import Review
-from napari_segscope.study.review.items import Item
+from napari_segscope.study.review.items import Item, on_image
+from napari_segscope.study.staging import staged
 
 Layout = Literal["pairs", "nnunet", "geojson", "imagej"]
 LAYOUTS: dict[str, type[Writer]] = {
@@ -31,11 +35,18 @@ class Exported:
     """What went into a data set, and what did not."""
 
     names: list[str] = field(default_factory=list)
+    """Of the inputs, as the study's tables have them."""
     left_out: Counter[str] = field(default_factory=Counter)
     """How many, for each reason."""
     faults: dict[str, str] = field(default_factory=dict)
-    """Why each input that could not be read is missing."""
+    """Why each input is left out that could not be read, or has lost the image of its labels."""
     notes: list[str] = field(default_factory=list)
+
+    def leave_out(self, item: Item, reason: str, fault: str = "") -> None:
+        """Count an input that is left out. A `fault` is one that the user would not expect."""
+        self.left_out[reason] += 1
+        if fault:
+            self.faults[item.name] = fault
 
     @property
     def sentence(self) -> str:
@@ -44,7 +55,12 @@ class Exported:
 
 
 def export(
-    review: Review, layout: Layout, out: str | os.PathLike[str], *, accepted_only: bool = False
+    review: Review,
+    layout: Layout,
+    out: str | os.PathLike[str],
+    *,
+    accepted_only: bool = False,
+    keep_names: bool = False,
 ) -> Exported:
     """Write the labels that are on disk as a data set, without those of rejected inputs.
 
@@ -58,6 +74,8 @@ def export(
         A new or empty folder, so that no input of an earlier export is left in it.
     accepted_only
         Also leave out what is flagged or not yet reviewed.
+    keep_names
+        Name the files as the study's tables do, although those names may hold a patient's folder.
 
     Returns
     -------
@@ -72,39 +90,54 @@ def export(
             f"{folder} is inside the study, where its files would pass for images or labels; "
             "export to a folder beside it."
         )
-    done = Exported()
-    items = [each for each in review.refreshed() if _is_wanted(each, accepted_only, done)]
-    with io.atomic_path(folder) as draft:
-        draft.mkdir()
+    review.refresh()
+    done, records = Exported(), Records(review.folder)
+    every = list(review.items.values())
+    items = [each for each in every if _is_wanted(each, each.standing, accepted_only, done)]
+    names = {name: name for name in review.items} if keep_names else neutral_names(every)
+    with staged(folder, review.folder) as draft:
         writer = kind(draft, items)
         for index, item in enumerate(items):
             with progress.one_of(item.name, index, len(items)):
                 try:
-                    image = item.read_image()
-                    labels = item.read_labels(image)
+                    image = item.read_image(records)
+                    stored = item.read_labels(records, image)
+                    # The verdict must hold for the very files that were read.
+                    if stored.scan is None or not _is_wanted(
+                        item, stored.standing, accepted_only, done
+                    ):
+                        continue
+                    labels = on_image(stored.scan, image.scan)
                 except SegscopeError as error:
-                    done.faults[item.name] = sentence(error)
+                    done.leave_out(item, "unreadable", sentence(error))
                     continue
-                assert labels is not None
-                writer.add(image, labels)
+                writer.add(names[item.name], image.scan, labels)
                 done.names.append(item.name)
         if not done.names:
             reasons = [*_left_out(done), *list(done.faults.values())[:1]]
             raise SegscopeError(" ".join(["There is nothing to export.", *reasons]))
         done.notes = writer.finish()
+        if any(names[name] != name for name in done.names):
+            key = write_key(review.folder, folder, {name: names[name] for name in done.names})
+            done.notes.append(f"The key to its names is {key.name}, in the labels' folder.")
     return done
 
 
-def _is_wanted(item: Item, accepted_only: bool, done: Exported) -> bool:
-    status = item.verdict.status
+def _is_wanted(item: Item, standing: Standing, accepted_only: bool, done: Exported) -> bool:
+    """Whether an input goes into the data set. If not, the reason is noted in `done`."""
+    status = standing.verdict.status
     if status == "rejected":
-        done.left_out["rejected"] += 1
-    elif item.is_unsure:
-        done.faults[item.name] = item.fault
-    elif accepted_only and status != "accepted":
-        done.left_out["not accepted"] += 1
+        done.leave_out(item, "rejected")
+    elif item.doubt:
+        done.leave_out(item, "unreadable", item.doubt)
+    elif accepted_only and status != "accepted" and standing.problem != "changed":
+        done.leave_out(item, "not accepted")
+    elif standing.problem == "failed":
+        done.leave_out(item, "failed")
     elif not item.has_labels:
-        done.left_out["without labels"] += 1
+        done.leave_out(item, "without labels")
+    elif standing.problem is not None:
+        done.leave_out(item, f"with a {standing.problem} image", " ".join(standing.warnings))
     else:
         return True
     return False
@@ -112,6 +145,5 @@ def _is_wanted(item: Item, accepted_only: bool, done: Exported) -> bool:
 
 def _left_out(done: Exported) -> list[str]:
     """A sentence, if anything was."""
-    counts = done.left_out + Counter({"unreadable": len(done.faults)})
-    listed = ", ".join(f"{count} {reason}" for reason, count in counts.items())
-    return [f"Left out {listed}."] if counts else []
+    listed = ", ".join(f"{count} {reason}" for reason, count in done.left_out.items())
+    return [f"Left out {listed}."] if listed else []

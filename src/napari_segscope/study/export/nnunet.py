@@ -13,7 +13,7 @@ from napari_segscope import io
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import NUMBERING_KINDS, Kind
-from napari_segscope.io.guess import as_labels_if_they_are
+from napari_segscope.io.inference import as_labels_if_they_are
 from napari_segscope.ndimage.contingency import distinct_ids, renumber
 from napari_segscope.study.export.writer import Writer, frames, in_memory, write_tiff
 from napari_segscope.study.inspection import MOST_CLASSES
@@ -39,7 +39,7 @@ class NnUNet(Writer):
         self._form: tuple[int, int] | None = None
         self._n_cases = 0
 
-    def add(self, image: io.Scan, labels: io.Scan) -> None:
+    def add(self, name: str, image: io.Scan, labels: io.Scan) -> None:
         """Write one input, a file for each channel."""
         form = len(image.spacing), image.n_channels
         self._form = self._form or form
@@ -50,13 +50,13 @@ class NnUNet(Writer):
                 "kind, or review them apart."
             )
         names = self._names[image.name]
-        for name, channels, ids in frames(image, labels):
+        for case, channels, ids in frames(name, image, labels):
             found = distinct_ids(ids)
             numbers = [self._numbers[names[each]] if each else 0 for each in found.tolist()]
             classes = renumber(ids, found, np.array(numbers))
             classes = classes.astype(np.min_scalar_type(len(self._numbers)))
-            files = {Path("imagesTr", f"{name}_{n:04}"): each for n, each in enumerate(channels)}
-            for path, pixels in (files | {Path("labelsTr", name): classes}).items():
+            files = {Path("imagesTr", f"{case}_{n:04}"): each for n, each in enumerate(channels)}
+            for path, pixels in (files | {Path("labelsTr", case): classes}).items():
                 if self._suffix == ".tif":
                     write_tiff(self.folder / f"{path}.tif", pixels, "YX")
                 else:

@@ -61,11 +61,11 @@ class GeoJson(Writer):
 
     title = "GeoJSON (QuPath)"
 
-    def add(self, image: io.Scan, labels: io.Scan) -> None:
+    def add(self, name: str, image: io.Scan, labels: io.Scan) -> None:
         """Write one input."""
         features = [_feature(each, labels) for each in outlines(labels)]
         text = json.dumps({"type": "FeatureCollection", "features": features})
-        (self.folder / f"{image.name}.geojson").write_text(text, "ascii")
+        (self.folder / f"{name}.geojson").write_text(text, "ascii")
 
 
 def _feature(outline: Outline, labels: io.Scan) -> dict[str, Any]:
@@ -90,10 +90,10 @@ class ImageJ(Writer):
 
     title = "ImageJ ROIs"
 
-    def add(self, image: io.Scan, labels: io.Scan) -> None:
+    def add(self, name: str, image: io.Scan, labels: io.Scan) -> None:
         """Write one input."""
         rois = (_roi(each, image, labels) for each in outlines(labels))
-        roifile.roiwrite(self.folder / f"{image.name}_rois.zip", rois, mode="w")
+        roifile.roiwrite(self.folder / f"{name}_rois.zip", rois, mode="w")
 
 
 def _roi(outline: Outline, image: io.Scan, labels: io.Scan) -> roifile.ImagejRoi:

@@ -24,22 +24,22 @@ class Writer(ABC):
         self.folder = folder
 
     @abstractmethod
-    def add(self, image: io.Scan, labels: io.Scan) -> None:
-        """Write one input."""
+    def add(self, name: str, image: io.Scan, labels: io.Scan) -> None:
+        """Write one input under `name`. The image has the name of its item, which must not show."""
 
     def finish(self) -> list[str]:
         """Write what describes them all, and return what the user should know."""
         return []
 
 
-def frames(image: io.Scan, labels: io.Scan) -> Iterator[tuple[str, Array, Array]]:
+def frames(name: str, image: io.Scan, labels: io.Scan) -> Iterator[tuple[str, Array, Array]]:
     """The name, the (channels, ...) and the labels of an image, or of each frame of a series."""
     channels = channels_first(image.data, image.channel_axis)[0]
     if image.stack_axis is None:
-        yield image.name, in_memory(channels), in_memory(labels.data)
+        yield name, in_memory(channels), in_memory(labels.data)
         return
     for time in range(image.shape[0]):
-        yield f"{image.name}_t{time:03}", in_memory(channels[:, time]), in_memory(labels.data[time])
+        yield f"{name}_t{time:03}", in_memory(channels[:, time]), in_memory(labels.data[time])
 
 
 def in_memory(array: Array) -> Array:

@@ -1,5 +1,5 @@
 """Going through a folder's labels: correcting, accepting and rejecting them."""
 
-from napari_segscope.study.review.session import Review
+from napari_segscope.study.review.review import Review
 
 __all__ = ["Review"]

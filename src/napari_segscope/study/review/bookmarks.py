@@ -9,7 +9,7 @@ import platformdirs
 from pydantic import BaseModel
 
 from napari_segscope import io
-from napari_segscope.study.batch.records import digest_of_text
+from napari_segscope.io.digests import digest_of_text
 
 Order = Literal["name", "suspect"]
 

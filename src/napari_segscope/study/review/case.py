@@ -1,17 +1,18 @@
-"""One input while it is under review. No save of it replaces what somebody else has saved."""
+"""One input while it is under review: the image and labels that were read, and what is saved.
 
-import uuid
+A verdict is given here alone, and only on what was read or saved here.
+"""
+
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError, require_memory
 from napari_segscope.core.kinds import Kind
-from napari_segscope.io import formats
-from napari_segscope.io.atomic import atomic_copy
+from napari_segscope.core.lazy import is_lazy
+from napari_segscope.io import label_store
 from napari_segscope.io.classes import (
     classes_path,
     classes_text,
@@ -19,134 +20,258 @@ from napari_segscope.io.classes import (
     read_classes,
     read_colours,
 )
-from napari_segscope.study.batch.records import KEPT, Records, digest_of_files
-from napari_segscope.study.batch.replacing import move_classes
-from napari_segscope.study.batch.verdicts import (
-    Status,
-    read_verdict,
-    review_folder,
-    stamp_of,
-    write_verdict,
-)
-from napari_segscope.study.review.items import Item
+from napari_segscope.io.corrections import SavedCorrections
+from napari_segscope.io.digests import digest_of_files, stamp_of_files
+from napari_segscope.study.batch.records import Record, Records, content_of, size_of, stamp_of
+from napari_segscope.study.batch.standing import standing_of
+from napari_segscope.study.batch.verdicts import Status, Verdict, class_names_of
+from napari_segscope.study.review.items import Item, ReadImage, on_image
 
 _BYTES_PER_PIXEL = 8
 
 
-class InUse(SegscopeError):
-    """Somebody else has the input open."""
-
-
-def hold(out: Path, name: str) -> FileLock:
-    """Keep other reviewers from an input until the lock is released, or this process ends."""
-    lock = FileLock(review_folder(out) / "locks" / name, thread_local=False)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise InUse(f"Somebody else has {name} open.") from None
-    return lock
+class Outdated(SegscopeError):
+    """Another program has changed the image or the labels since they were read."""
 
 
 class Case:
-    """An image with its labels as they were read, blank if it has none."""
+    """An image with its labels as they were read or last saved, blank if it has none."""
 
-    def __init__(self, item: Item, image: io.Scan, records: Records) -> None:
+    def __init__(self, item: Item, image: ReadImage, records: Records) -> None:
         assert item.path is not None
-        self.item, self.image, self.path, self._records = item, image, item.path, records
-        self._folder = review_folder(records.out)
-        self.first_path = self._folder / "first" / self.path.name
+        assert item.source is not None
+        self.item = item
+        self.name = item.name
+        self.source = item.source
+        self.image = image.scan
+        self.path = item.path
+        self.first_path = records.review_folder / "first" / self.path.name
         """Where the labels as first made are, once they have been corrected."""
-        self.scribbles_path = self._folder / "scribbles" / f"{item.name}{image.labels_suffix}"
-        # Noted before the reading, so that a save in between shows as a change.
-        self._stamp, self._digest = stamp_of(self.path), digest_of_files([self.path])
-        self._stored = read_verdict(records.out, item.name)
-        item.verdict = self._stored.of(self.path)
-        self.labels = item.read_labels(image) or self._blank()
-        self._aside = f"{item.name}_labels_{uuid.uuid4().hex[:8]}{formats.suffix_of(self.path)}"
+        self.scribbles_path = (
+            records.review_folder / "scribbles" / f"{item.name}{self.image.labels_suffix}"
+        )
+        self._read_image = image
+        self._records = records
+        self._given = item.given
+        # The classes that were last saved in this folder, so that a study keeps one set.
+        self._study_classes = records.review_folder / "study"
+        self._on_disk = self._record_and_verdict()
+        stored = item.read_labels(records, image)
+        self._digest = stored.digest
+        self._stamp = stored.stamp
+        self._class_names = class_names_of(self.path)
+        self.standing = stored.standing
+        self.labels = self._fitted(stored.scan)
+
+    @property
+    def verdict(self) -> Verdict:
+        """The verdict on this image and these labels."""
+        return self.standing.verdict
 
     @property
     def is_current(self) -> bool:
-        """Whether nobody has saved or judged its labels since they were read."""
-        verdict = read_verdict(self._records.out, self.item.name)
-        return stamp_of(self.path) == self._stamp and verdict == self._stored
+        """Whether nobody has changed its files or judged its labels since they were read."""
+        return (
+            stamp_of_files([self.path]) == self._stamp
+            and stamp_of(self.source) == self._read_image.stamp
+            and self._record_and_verdict() == self._on_disk
+        )
 
     def first_labels(self) -> io.Scan:
         """The labels as they were before any correction."""
-        item = replace(self.item, path=self.first_path if self._stored.is_edited else self.path)
-        if item.given is not None and item.given.path == self.path:
-            item.given = None
-        return item.read_labels(self.image) or self._blank()
+        path = self.first_path if self.verdict.is_edited else self.path
+        if path.exists():
+            return self._fitted(io.read(path))
+        is_elsewhere = self._given is not None and self._given.path.resolve() != self.path.resolve()
+        return self._fitted(self._given.read() if self._given and is_elsewhere else None)
 
     def scribbles(self) -> io.Scan | None:
-        """The strokes that were last drawn on it, if any."""
-        strokes = Item(self.item.name, None, self.scribbles_path).read_labels(self.image)
-        return strokes and replace(strokes, name=f"{self.item.name}_scribbles")
+        """The strokes that were last drawn on this image, if any."""
+        if not self.scribbles_path.exists() or self.standing.problem == "changed":
+            return None
+        return on_image(io.read(self.scribbles_path), self.image, "scribbles")
 
-    def save_scribbles(self, strokes: io.Scan) -> None:
+    def mask(self) -> io.Scan | None:
+        """The mask that a list gives it, if any."""
+        mask = self.item.listed.companions.get("mask") if self.item.listed else None
+        return on_image(mask.read(), self.image, "mask") if isinstance(mask, io.Source) else None
+
+    def save(
+        self,
+        labels: io.Scan,
+        corrections: SavedCorrections | None = None,
+        *,
+        is_correction: bool = True,
+        keep_earlier: bool = False,
+    ) -> None:
+        """Save labels in place. A verdict carries over to a correction, and to nothing else.
+
+        The labels that are replaced go to `kept/` if they were accepted and this is no correction,
+        or if they were corrected and `keep_earlier` is set.
+        """
+        verdict = self.verdict
+        loses_acceptance = verdict.status == "accepted" and not is_correction
+        self._write(labels, corrections, loses_acceptance or (keep_earlier and verdict.is_edited))
+        verdict = verdict.changed(
+            is_edited=True, status=verdict.status if is_correction else "open"
+        )
+        # The labels are on disk now, so this holds even if the verdict cannot be written.
+        self.standing = replace(self.standing, verdict=verdict)
+        self._update_record(is_accepted=False)
+        self._store(verdict)
+        self._share_classes(labels)
+
+    def save_scribbles(self, strokes: io.Scan, corrections: SavedCorrections | None = None) -> None:
         """Keep strokes with the review, to go on from them."""
-        with io.atomic_path(self.scribbles_path) as draft:
-            io.write_labels(draft, strokes.data, self.image, strokes.classes, Kind.CLASSES)
-            move_classes(draft, self.scribbles_path)
+        label_store.save(self.scribbles_path, self._placed(strokes, Kind.CLASSES), corrections)
 
-    def save(self, labels: io.Scan, *, keep_earlier: bool = False) -> None:
-        """Save corrected labels in place. With `keep_earlier`, those that they replace are kept."""
-        self._write(labels, keep_earlier)
-        self._store(is_edited=True)
-        are_classes = labels.classes and labels.label_kind is not Kind.OBJECTS
-        if are_classes and completed(labels.classes) != read_classes(self._folder / "study"):
-            with io.atomic_path(classes_path(self._folder / "study")) as draft:
-                draft.write_text(classes_text(completed(labels.classes)), "utf-8")
+    def keep(self, labels: io.Scan) -> Path:
+        """Save other labels of this image in `kept/`, and return their file."""
+        return label_store.save_as_kept(self._records.out, self.name, self._placed(labels))
 
     def judge(self, status: Status | None, note: str = "") -> None:
-        """Give a verdict on the labels as read or saved here. None keeps the status."""
-        if status == "accepted" and digest_of_files([self.path]) != self._digest:
+        """Give a verdict on what was read or saved here. None keeps the status."""
+        self._require_unchanged(status)
+        if status == "accepted" and self.standing.problem == "failed" and not self._has_any_label():
             raise SegscopeError(
-                f"{self.item.name} was not accepted, since another program has changed its labels; "
-                "open it again."
+                f"{self.name} failed and has no labels, so it was not accepted; label it yourself, "
+                "or reject it."
             )
-        if status == "accepted" and not self.path.exists():
-            self._write(self.labels, keep_earlier=False)
-        self._store(status=status or self.item.verdict.status, note=note)
+        is_unsaved = not self.path.exists() and (status == "accepted" or self._given is not None)
+        if status is not None and is_unsaved:
+            self._write(self.labels, None, keep_earlier=False)
+            self._update_record(is_accepted=False)
+        if status == "accepted":
+            self._update_record(is_accepted=True)
+        self._store(self.verdict.changed(status=status or self.verdict.status, note=note))
+
+    def _require_unchanged(self, status: Status | None) -> None:
+        changed = ""
+        if self._has_other_labels():
+            changed = "labels"
+        elif stamp_of(self.source) != self._read_image.stamp:
+            changed = "image" if content_of(self.source) != self._read_image.content else ""
+        if changed:
+            outcome = f"{self.name} was not {status}" if status else "The note was not saved"
+            raise Outdated(f"{outcome}, since another program has changed its {changed}.")
+
+    def _has_other_labels(self) -> bool:
+        # Labels larger than memory would take too long to read again.
+        if is_lazy(self.labels.data) and stamp_of_files([self.path]) == self._stamp:
+            return False
+        is_renamed = class_names_of(self.path) != self._class_names
+        return is_renamed or digest_of_files([self.path]) != self._digest
+
+    def _has_any_label(self) -> bool:
+        return is_lazy(self.labels.data) or bool(self.labels.data.any())
+
+    def _fitted(self, stored: io.Scan | None) -> io.Scan:
+        if stored is None:
+            return self._blank()
+        try:
+            return on_image(stored, self.image)
+        except SegscopeError:
+            # The labels of an image that has been replaced need not fit the new one.
+            if self.standing.problem != "changed":
+                raise
+            return self._blank()
 
     def _blank(self) -> io.Scan:
-        """With the classes that were last saved in this folder, so that a study keeps one set."""
         require_memory(_BYTES_PER_PIXEL * int(np.prod(self.image.shape)), "label it with Batch")
-        classes = read_classes(self._folder / "study")
-        blank = self.image.with_labels(np.zeros(self.image.shape, np.uint16), None, classes)
-        return replace(blank, name=f"{self.item.name}_labels")
+        zeros = np.zeros(self.image.shape, np.uint16)
+        blank = self.image.with_labels(zeros, None, read_classes(self._study_classes))
+        return replace(blank, name=f"{self.name}_labels")
 
-    def _write(self, labels: io.Scan, keep_earlier: bool) -> None:
-        kept = self._records.out / KEPT
+    def _placed(self, labels: io.Scan, kind: Kind | None = None) -> io.Scan:
+        """With the geometry of the image's file, of which a layer knows only a part."""
+        return self.image.with_labels(labels.data, kind or labels.label_kind, labels.classes)
+
+    def _write(
+        self, labels: io.Scan, corrections: SavedCorrections | None, keep_earlier: bool
+    ) -> None:
+        placed = self._placed(labels)
+        if all(each.name for each in placed.classes.values()):
+            placed = replace(placed, classes={**read_colours(self.path), **placed.classes})
         try:
-            with io.atomic_path(self.path) as draft:
-                classes = {**read_colours(self.path), **labels.classes}
-                io.write_labels(draft, labels.data, self.image, classes, labels.label_kind)
-                if digest_of_files([self.path]) != self._digest:
-                    raise InUse
-                record = self._records.read(self.item.name)
-                if not self._stored.is_edited or (record and record.written == self._digest):
-                    _copy(self.path, self.first_path)
-                elif keep_earlier:
-                    name = f"{self.item.name}_labels_{self._digest[:8]}"
-                    _copy(self.path, kept / f"{name}{formats.suffix_of(self.path)}")
-                digest = digest_of_files([draft])
-                move_classes(draft, self.path)
-        except InUse:
-            io.write_labels(kept / self._aside, labels, self.image)
-            raise SegscopeError(
-                f"Another program has changed the labels of {self.item.name}, so yours were saved "
-                f"as {KEPT}/{self._aside}."
+            with label_store.saving(self.path, placed, corrections) as draft:
+                if self._has_other_labels():
+                    raise Outdated
+                if self._holds_first_labels():
+                    label_store.copy(self.path, self.first_path)
+                is_of_another_image = self.standing.problem == "changed" and not self.verdict.image
+                if (keep_earlier or is_of_another_image) and self.path.exists():
+                    label_store.keep(self.path, self._records.out, self.name)
+                digest = digest_of_files([draft.path])
+        except Outdated:
+            kept = self.keep(labels)
+            raise Outdated(
+                f"Another program has changed the labels of {self.name}, so yours were saved as "
+                f"{label_store.KEPT}/{kept.name}."
             ) from None
-        self._stamp, self._digest = stamp_of(self.path), digest
+        self._digest = digest
+        self._stamp = stamp_of_files([self.path])
+        self._class_names = class_names_of(self.path)
+        self.labels = replace(placed, name=self.labels.name)
 
-    def _store(self, **changes: object) -> None:
-        seen = {"labels": self._digest, "stamp": self._stamp}
-        verdict = self.item.verdict.model_copy(update=changes | seen)
-        write_verdict(self._records.out, self.item.name, verdict)
-        self.item.verdict = self._stored = verdict
+    def _holds_first_labels(self) -> bool:
+        record = self._record()
+        if record.written == self._digest:
+            return True
+        has_original = record.is_by_hand and self.first_path.exists()
+        return not (self.verdict.is_edited or has_original)
 
+    def _record(self) -> Record:
+        record = self._records.read(self.name)
+        return record or Record(output="", **self._records.whereabouts(self.source))
 
-def _copy(labels: Path, to: Path) -> None:
-    for source, target in ((labels, to), (classes_path(labels), classes_path(to))):
-        if source.exists():
-            atomic_copy(source, target)
+    def _record_and_verdict(self) -> object:
+        record = self._record()
+        verdict = self._records.read_verdict(self.name, record)
+        return record.output, record.failure, verdict
+
+    def _update_record(self, *, is_accepted: bool) -> None:
+        """Note that the input has labels and, once they are accepted, that they fit its image."""
+        if self._record_changes(self._record(), is_accepted):
+            with self._records.locked():
+                record = self._record()
+                changes = self._record_changes(record, is_accepted)
+                self._records.write(self.name, record.model_copy(update=changes))
+
+    def _record_changes(self, record: Record, is_accepted: bool) -> dict[str, object]:
+        changes: dict[str, object] = {}
+        output = self.path.relative_to(self._records.out).as_posix()
+        if record.output != output or (record.failure and not record.job):
+            changes |= {"output": output, "is_by_hand": True}
+        if record.failure:
+            changes["failure"] = ""
+        image = self._read_image
+        if record.content != image.content and (is_accepted or not record.content):
+            changes |= {
+                "content": image.content,
+                "size": size_of(self.source),
+                "stamp": image.stamp,
+            }
+            changes |= {"job": "", "measured": "", "quality": None, "warnings": None}
+        return changes
+
+    def _store(self, verdict: Verdict) -> None:
+        content = self._read_image.content
+        verdict = verdict.changed(
+            image=content, labels=self._digest, class_names=self._class_names, stamp=self._stamp
+        )
+        with self.item.lock:
+            self._records.write_verdict(self.name, verdict)
+            record = self._record()
+            self.standing = standing_of(self._records, self.name, record, content, self._digest)
+            self.item.standing = self.standing
+        self._on_disk = record.output, record.failure, verdict
+
+    def _share_classes(self, labels: io.Scan) -> None:
+        named = completed({label: each for label, each in labels.classes.items() if each.name})
+        if (
+            named
+            and labels.label_kind is not Kind.OBJECTS
+            and named != read_classes(self._study_classes)
+        ):
+            with io.atomic_path(classes_path(self._study_classes)) as draft:
+                draft.write_text(classes_text(named), "utf-8")

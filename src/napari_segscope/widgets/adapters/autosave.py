@@ -4,9 +4,7 @@ import atexit
 import time
 import uuid
 import weakref
-import zlib
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
@@ -16,15 +14,15 @@ from napari.utils.notifications import show_warning
 from qtpy.QtCore import QCoreApplication, QTimer
 
 from napari_segscope.core import lazy
+from napari_segscope.io import label_store
 from napari_segscope.io.autosave import Copy, Leftover, Store
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.copies import copy_of, layer_of, tiles_under
-from napari_segscope.widgets.adapters.edits import watch_edits
+from napari_segscope.widgets.adapters.edit_tracker import Cause, track_edits, tracker_of
 from napari_segscope.widgets.adapters.layers import pixels
 from napari_segscope.widgets.adapters.record import RECORD, record_of
 
 _DELAY_MS = 1000
-_DESCRIBING_EVENTS = "name features colormap scale translate rotate shear affine units".split()  # noqa: SIM905
 
 _autosaves: "weakref.WeakKeyDictionary[Any, Autosave]" = weakref.WeakKeyDictionary()
 
@@ -38,10 +36,10 @@ def protect(viewer: Any) -> "Autosave":
 
 def note_saved(data: Any) -> None:
     """Drop the safety copy of the layer that holds `data`, which the user has now saved."""
-    for viewer, autosave in _autosaves.items():
+    for viewer in _autosaves:
         for layer in viewer.layers:
             if isinstance(layer, Labels) and pixels(layer) is data:
-                autosave.forget(layer)
+                tracker_of(layer).mark_saved(tracker_of(layer).verify())
 
 
 class Autosave:
@@ -55,17 +53,16 @@ class Autosave:
         self._viewer = weakref.proxy(viewer)
         self._keys: weakref.WeakKeyDictionary[Labels, str] = weakref.WeakKeyDictionary()
         self._image_marks: weakref.WeakKeyDictionary[Labels, str] = weakref.WeakKeyDictionary()
-        self._as_saved: dict[str, object] = {}  # by key, for the layers that the user has saved
-        self._unwatch: dict[Labels, Callable[[], None]] = {}
+        self._protected: set[Labels] = set()
         self._due: set[Labels] = set()
         self._writing: list[tuple[Labels, Future[None]]] = []
         self._failing = False
-        self._writer = ThreadPoolExecutor(1, thread_name_prefix="segscope-autosave")
         # The collector may end this object on any thread, and must not end a timer there.
         self._timer = QTimer(QCoreApplication.instance())
         weakref.finalize(self, self._timer.deleteLater).atexit = False
         self._timer.setInterval(_DELAY_MS)
         self._timer.timeout.connect(self._tick)
+        track_edits(viewer)
         viewer.layers.events.inserted.connect(self._on_inserted)
         viewer.layers.events.removed.connect(self._on_removed)
         for layer in viewer.layers:
@@ -77,28 +74,25 @@ class Autosave:
         """Save the layer soon, and again after every change."""
         if record_of(layer).is_aid:
             return
-        if layer not in self._unwatch:
+        if layer not in self._protected:
             if layer in self._viewer.layers and (
                 image := lineage.image_of(layer, self._viewer.layers)
             ):
                 self._image_marks[layer] = lineage.fingerprint(image)
             self._keys.setdefault(layer, f"{time.time_ns()}-{uuid.uuid4().hex}")
-            self._unwatch[layer] = watch_edits(self._viewer, layer, partial(self._queue, layer))
-            for name in _DESCRIBING_EVENTS:
-                getattr(layer.events, name).connect(self._on_described)
+            self._protected.add(layer)
         self._queue(layer)
 
     def forget(self, layer: Labels) -> None:
         """Delete the layer's copy. Its next change makes a new one."""
         self._due.discard(layer)
         if layer in self._keys:
-            self._as_saved[self._keys[layer]] = _state(copy_of(layer))
-            self._writer.submit(self.store.forget, self._keys[layer])
+            label_store.enqueue(partial(self.store.forget, self._keys[layer]))
 
     def flush(self) -> None:
         """Save what is due, and wait for it."""
-        self._submit()
-        self._writer.submit(lambda: None).result()
+        self._submit(self._due)
+        label_store.wait_for_queue()
         self._collect()
 
     def restore(self, leftover: Leftover) -> list[str]:
@@ -110,9 +104,20 @@ class Autosave:
             self._viewer.add_layer(layer)
         return faults
 
+    def _links(self, layer: Labels) -> list[tuple[Any, Any]]:
+        tracker = tracker_of(layer)
+        return [
+            (tracker.stroked, self._on_stroke),
+            (tracker.edited, self._on_edit),
+            (tracker.moved, self._on_restyled),
+            (tracker.restyled, self._on_restyled),
+            (tracker.saved, self.forget),
+        ]
+
     def _await_edit(self, layer: Any) -> None:
         if isinstance(layer, Labels):
-            layer.events.paint.connect(self._on_paint)
+            for signal, callback in self._links(layer):
+                signal.connect(callback, unique=True)
             if layer in self._keys:
                 self.mark_edited(layer)
 
@@ -120,19 +125,23 @@ class Autosave:
         self._await_edit(event.value)
 
     def _on_removed(self, event: Any) -> None:
-        if isinstance(layer := event.value, Labels):
-            layer.events.paint.disconnect(self._on_paint)
-        if layer in self._unwatch:
-            self._unwatch.pop(layer)()
-            self._submit()
+        layer = event.value
+        if layer in self._protected:
+            self._protected.remove(layer)
+            self._submit(self._due & {layer})
 
-    def _on_paint(self, event: Any) -> None:
-        record_of(event.source).edits.painted_tiles |= tiles_under(event.source, event.value)
-        self.mark_edited(event.source)
+    def _on_stroke(self, layer: Labels, stroke: list[Any]) -> None:
+        record_of(layer).edits.painted_tiles |= tiles_under(layer, stroke)
 
-    def _on_described(self, event: Any) -> None:
-        if event.source in self._unwatch:
-            self._queue(event.source)
+    def _on_edit(self, layer: Labels, cause: Cause) -> None:
+        # A method's result is nobody's work, until somebody edits it.
+        is_work = cause is not Cause.REPLACED or layer in self._protected
+        if is_work and layer in self._viewer.layers:
+            self.mark_edited(layer)
+
+    def _on_restyled(self, layer: Labels) -> None:
+        if layer in self._protected and not tracker_of(layer).has_own_saver:
+            self._queue(layer)
 
     def _queue(self, layer: Labels) -> None:
         self._due.add(layer)
@@ -141,27 +150,22 @@ class Autosave:
 
     def _tick(self) -> None:
         self._collect()
-        if not self._writing:  # a slow disk must not pile up writes
-            self._submit()
+        # A slow disk must not pile up writes.
         if not self._writing:
+            self._submit({layer for layer in self._due if not tracker_of(layer).has_own_saver})
+        if not self._writing and not self._due:
             self._timer.stop()
 
-    def _submit(self) -> None:
+    def _submit(self, due: set[Labels]) -> None:
         # The arrays are not copied: a stroke that lands during the write is due again after it.
-        while self._due:
-            layer = self._due.pop()
-            write = self._writer.submit(self._save, self._keys[layer], self._copy(layer))
-            self._writing.append((layer, write))
+        for layer in list(due):
+            tracker_of(layer).verify()
+            self._due.discard(layer)
+            write = partial(self.store.save, self._keys[layer], self._copy(layer))
+            self._writing.append((layer, label_store.enqueue(write)))
 
     def _copy(self, layer: Labels) -> Copy:
         return copy_of(layer, self._image_marks.get(layer))
-
-    def _save(self, key: str, copy: Copy) -> None:
-        # A mere redraw looks like an edit, and must not have saved work offered as unsaved.
-        if key in self._as_saved and self._as_saved[key] == _state(copy):
-            self.store.forget(key)
-        else:
-            self.store.save(key, copy)
 
     def _collect(self) -> None:
         for layer, write in [each for each in self._writing if each[1].done()]:
@@ -175,7 +179,7 @@ class Autosave:
 
     def _save_at_exit(self) -> None:
         for layer in self._due:  # the writer's thread has finished its work and gone by now
-            self._save(self._keys[layer], self._copy(layer))
+            self.store.save(self._keys[layer], self._copy(layer))
 
 
 @atexit.register
@@ -188,10 +192,3 @@ def _may_be_painted(layer: Any) -> bool:
     """Napari does not say whether a layer was painted on before anything watched it."""
     is_plain = isinstance(layer, Labels) and RECORD not in layer.metadata
     return is_plain and not lazy.is_large(pixels(layer)) and bool(np.any(pixels(layer)))
-
-
-def _state(copy: Copy) -> object:
-    """What a file of the user's own holds of a layer."""
-    described = [copy.description[key] for key in ("placement", "names", "colours")]
-    kept = (array for name, array in copy.arrays.items() if name.startswith(("labels", "tile")))
-    return [zlib.crc32(np.asarray(each).ravel(order="K").data) for each in kept], described

@@ -20,7 +20,7 @@ from napari_segscope.pipeline.making import Input, Making
 from napari_segscope.pipeline.step import Step
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.class_style import classes_of, recoloured
-from napari_segscope.widgets.adapters.edits import is_edited
+from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
 
 NON_ZERO = "Non-zero pixels"
@@ -99,7 +99,7 @@ class Call:
             else self.source
         )
         code = partial(_code, _namer(layer), like and _namer(like))
-        edited = record.making is not None and is_edited(layer)
+        edited = record.making is not None and tracker_of(layer).is_edited
         key, number, count = record.channel or (id(layer), 0, 1)
         return Input(key, layer.name, code, record.making, edited, number, count)
 

@@ -87,6 +87,13 @@ def set_colours(layer: Labels, colormap: CyclicLabelColormap | DirectLabelColorm
     layer.colormap = colormap
 
 
+def set_classes(layer: Labels, classes: Mapping[int, LabelClass]) -> None:
+    """Give a layer these names and colours. Other labels keep their colours."""
+    layer.features = features_of({label: each.name for label, each in classes.items()})
+    if classes_of(layer) != classes:
+        set_colours(layer, colormap_of(recoloured(layer) | dict(classes)))
+
+
 def opacity_for(kind: Kind | None) -> float:
     """How strongly labels tint their image. Superpixels cover all of it, and tell little."""
     return 0.08 if kind is Kind.SUPERPIXELS else 0.5

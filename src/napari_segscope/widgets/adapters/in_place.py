@@ -33,14 +33,6 @@ class Change(NamedTuple):
         return " ".join([said, *self.notes])
 
 
-def require_editable(layer: Labels) -> None:
-    """Refuse a layer that cannot be written into."""
-    if not isinstance(layer.data, np.ndarray) or not layer.data.flags.writeable:
-        raise SegscopeError(
-            f"{layer.name!r} is read-only or not in memory; edit a copy that is in memory."
-        )
-
-
 def change_by(call: Call) -> Change:
     """Run a call that refines labels. This is for the worker."""
     given = call.arguments()[call.entry.first].data

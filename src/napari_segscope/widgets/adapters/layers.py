@@ -18,6 +18,8 @@ TIME = "time"
 
 _IN_VIEW = 0.96
 """Of the canvas. It is just more than an image takes that is fitted to it."""
+_FILLED = 0.95
+"""Of the canvas, as napari's own reset leaves it."""
 
 
 def pixels(layer: Layer) -> Any:
@@ -128,3 +130,15 @@ def go_to_label(viewer: Any, layer: Layer, label: int, frame: Sequence[int] = ()
     own = np.argwhere(np.asarray(pixels(layer)[*frame, ...]) == label)
     if len(own):
         go_to(viewer, layer, [*frame, *own[np.square(own - own.mean(axis=0)).sum(axis=1).argmin()]])
+
+
+def fill_canvas(viewer: Any, layer: Layer) -> None:
+    """Fit the view to one layer. napari's reset fits it to all, the hidden ones too."""
+    shown = [axis - viewer.dims.ndim for axis in viewer.dims.displayed]
+    if len(shown) > 2 or min(shown) < -layer.ndim:
+        viewer.reset_view()
+        return
+    corners, camera = layer.extent.world[:, shown], viewer.scene.camera
+    sides = np.ptp(corners, axis=0) + layer.extent.step[shown]
+    camera.center = tuple(corners.mean(axis=0))
+    camera.zoom = _FILLED * float(np.min(viewer.canvas.size / sides))

@@ -8,6 +8,7 @@ import uuid
 import weakref
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,11 @@ from napari.layers import Image, Labels, Layer
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LABEL_KINDS, Kind
-from napari_segscope.ndimage.label_kinds import judge_kind
+from napari_segscope.io import inference
+from napari_segscope.pipeline.step import Step
 from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.class_style import class_names
+from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.record import record_of
 
 _SAMPLES = 128  # along each axis
@@ -25,14 +28,17 @@ _SAMPLES = 128  # along each axis
 
 def kind_of(layer: Labels) -> Kind:
     """What the record says, or else what the labels look like now. A mask may have gained ids."""
-    kind = record_of(layer).kind
-    if kind in LABEL_KINDS and kind is not Kind.MASK:
-        return kind
+    record = record_of(layer)
+    if record.kind in LABEL_KINDS and record.kind is not Kind.MASK:
+        return record.kind
     if class_names(layer):
-        return kind if kind is Kind.MASK else Kind.CLASSES
-    pixels = layers.pixels(layer)
-    frame = pixels[0] if layers.is_series(layer) else pixels
-    return judge_kind(frame, is_anatomy=scans.is_scan(layer))
+        return Kind.MASK if record.kind is Kind.MASK else Kind.CLASSES
+    revision = tracker_of(layer).revision
+    if record.judged_kind is None or record.judged_kind[0] != revision:
+        bare = scans.picture_of(layer, layers.pixels(layer))
+        placed = replace(bare, kind="scan") if scans.is_scan(layer) else bare
+        record.judged_kind = revision, inference.kind_of(placed)
+    return record.judged_kind[1]
 
 
 def settle_kind(layer: Labels) -> None:
@@ -117,6 +123,13 @@ def shares_grid(layer: Layer, like: Layer) -> bool:
     except SegscopeError:
         return False
     return True
+
+
+def steps_behind(layer: Labels) -> list[Step]:
+    """The steps that made a layer, and then those of Refine that have not been undone."""
+    record, tracker = record_of(layer), tracker_of(layer)
+    made_by = record.making.recipe().steps if record.making else ()
+    return [*made_by, *(step for edit, step in record.refinements if not tracker.is_undone(edit))]
 
 
 def is_computed(layer: Layer) -> bool:

@@ -12,7 +12,7 @@ from napari_segscope.core.kinds import Kind
 from napari_segscope.geometry.view import View
 from napari_segscope.widgets.adapters import lineage, scans
 from napari_segscope.widgets.adapters.class_style import colormap_of, set_colours
-from napari_segscope.widgets.adapters.edits import checksum, is_edited
+from napari_segscope.widgets.adapters.edit_tracker import Cause, tracker_of
 from napari_segscope.widgets.adapters.layers import in_place, placement
 from napari_segscope.widgets.adapters.origin import lead_save_dialog
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
@@ -45,7 +45,7 @@ class Output:
     @property
     def edited(self) -> bool:
         """Whether a person has changed the layer since it was written."""
-        return self.layer is not None and is_edited(self.layer)
+        return self.layer is not None and tracker_of(self.layer).is_edited
 
     def lies_on(self, like: Layer) -> bool:
         """Whether it was last written for this layer."""
@@ -102,25 +102,14 @@ class Output:
         edited = layer if self.edited else None
         same_job = self.lies_on(like) and layer not in keep and type(layer) is layer_type
         if layer is not None and same_job and layer.data.shape == data.shape and edited is None:
-            file = record_of(layer).file
-            for key in state.keys() & {"metadata", "features"} if in_place(layer, like) else state:
-                setattr(layer, key, state[key])
-            record.file = file
-            if layer.name == self._name != name:
-                layer.name = name
-                self._name = layer.name
-            layer.data = data
-            if layer.colormap is self._colormap and "colormap" in style:
-                self._recolour(layer, style["colormap"])
-            if layer_type is Image and "contrast_limits" not in style:
-                layer.reset_contrast_limits()
+            record.file = record_of(layer).file
+            with tracker_of(layer).changing(Cause.REPLACED):
+                self._rewrite(layer, data, like, name, state, style)
         else:
             layer = self._viewer.add_layer(layer_type(data, name=name, **state, **style))
             self._layer, self._source = weakref.ref(layer), weakref.ref(like)
             self._name, self._colormap = layer.name, layer.colormap
-            if layer_type is Labels:
-                layer.events.paint.connect(_on_paint)
-        record.edits.as_made = checksum(layer)
+        tracker_of(layer).mark_as_made()
         hidden = []
         if record.is_aid:
             uncover(self._viewer, layer)
@@ -130,6 +119,26 @@ class Output:
         said = [f"Your edits stay in {edited.name!r}."] if edited is not None else []
         self.aftermath = " ".join(said + [f"Hid {', '.join(hidden)} to show it."] * bool(hidden))
         return layer
+
+    def _rewrite(
+        self,
+        layer: Layer,
+        data: Any,
+        like: Layer,
+        name: str,
+        state: dict[str, Any],
+        style: dict[str, Any],
+    ) -> None:
+        for key in state.keys() & {"metadata", "features"} if in_place(layer, like) else state:
+            setattr(layer, key, state[key])
+        if layer.name == self._name != name:
+            layer.name = name
+            self._name = layer.name
+        layer.data = data
+        if layer.colormap is self._colormap and "colormap" in style:
+            self._recolour(layer, style["colormap"])
+        if isinstance(layer, Image) and "contrast_limits" not in style:
+            layer.reset_contrast_limits()
 
     def _recolour(self, layer: Layer, colormap: Any) -> None:
         if isinstance(layer, Labels):
@@ -143,8 +152,3 @@ class Output:
         if self.layer is not None and not self.edited:
             self._viewer.layers.remove(self.layer)
         self._layer = None
-
-
-def _on_paint(event: Any) -> None:
-    # Even an undone stroke counts: it could be redone, onto labels it was not meant for.
-    record_of(event.source).edits.as_made = None

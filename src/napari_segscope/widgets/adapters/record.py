@@ -2,7 +2,7 @@
 
 import copy
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -14,6 +14,7 @@ from napari_segscope.core.kinds import Kind
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.view import ScanView
 from napari_segscope.pipeline.making import Making
+from napari_segscope.pipeline.step import Step
 
 RECORD = "segscope_record"
 """The metadata key of the record, since readers and writers can pass on nothing else."""
@@ -34,8 +35,6 @@ class ChannelOf(NamedTuple):
 class Edits:
     """What a person has done to a Labels layer."""
 
-    as_made: object = None
-    """A checksum of what an operation wrote; None once a stroke has been painted."""
     corrections: Corrections | None = None
     """Set on labels that scribbles may update, around these."""
     pair: str | None = None
@@ -78,6 +77,10 @@ class LayerRecord:
     """That of a resampled `Scan`."""
 
     making: Making | None = None
+    refinements: list[tuple[int, Step]] = field(default_factory=list)
+    """What Refine has applied to it, each with its step in the undo history."""
+    judged_kind: tuple[int, Kind] | None = None
+    """What its labels looked like, and at which revision."""
     report: dict[str, Any] | None = None
     result: Any = None
     """What a method or scribbles gave since napari started, on the layer's own axes."""
@@ -92,10 +95,8 @@ class LayerRecord:
 
     def __deepcopy__(self, memo: Any) -> Self:
         # A duplicate of a layer is the user's own: no scribbles write into it.
-        twin = copy.copy(self)
-        twin.file = None
-        twin.edits = replace(self.edits, corrections=None, pair=None, up_to=None)
-        return twin
+        edits = replace(self.edits, corrections=None, pair=None, up_to=None)
+        return replace(self, file=None, refinements=[], judged_kind=None, edits=edits)
 
 
 def record_of(layer: Layer) -> LayerRecord:
@@ -104,3 +105,11 @@ def record_of(layer: Layer) -> LayerRecord:
         RECORD, LayerRecord()
     )
     return record
+
+
+def separate_record(layer: Layer, stack: Iterable[Layer]) -> None:
+    """Give a duplicate a record of its own, since napari hands it that of its original."""
+    record = layer.metadata.get(RECORD)
+    others = (each for each in stack if each is not layer)
+    if record is not None and any(each.metadata.get(RECORD) is record for each in others):
+        layer.metadata[RECORD] = copy.deepcopy(record)

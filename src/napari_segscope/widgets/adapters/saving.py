@@ -17,13 +17,13 @@ from napari_segscope.core import lazy
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import noting
 from napari_segscope.io import formats
-from napari_segscope.io.classes import write_colours
+from napari_segscope.io.labels import replace_labels
 from napari_segscope.widgets.adapters import layers, lineage, scan_layers, scans
 from napari_segscope.widgets.adapters.autosave import note_saved
 from napari_segscope.widgets.adapters.class_style import classes_of, recoloured
 from napari_segscope.widgets.adapters.origin import own_file, start_folder
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.adapters.resuming import save_session
+from napari_segscope.widgets.adapters.resuming import corrections_of
 
 _LONGEST_NAME = 150
 """In bytes. The files beside it, and drafts, have longer names."""
@@ -100,7 +100,7 @@ def _write_labels(path: Path, layer: Labels, others: Sequence[Layer]) -> None:
             "unknown; open the scan that it was made on, or save it as TIFF."
         )
     kind = record_of(layer).kind and lineage.kind_of(layer)
-    io.write_labels(path, like.data, replace(like, is_labels=True), classes_of(layer) or None, kind)
-    write_colours(path, recoloured(layer))
-    save_session(path, layer, others)
+    labels = replace(like, is_labels=True)
+    classes, colours = classes_of(layer) or None, recoloured(layer)
+    replace_labels(path, like.data, labels, classes, kind, colours, corrections_of(layer, others))
     note_saved(data)

@@ -19,7 +19,7 @@ from napari_segscope.geometry.interpolation import resampled
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.geometry.view import ScanView
 from napari_segscope.io.classes import read_colours
-from napari_segscope.io.guess import as_labels_if_they_are
+from napari_segscope.io.inference import as_labels_if_they_are
 from napari_segscope.io.units import MILLIMETRES, steps_in_file_units, unit_named
 from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.class_style import opacity_for, style_of

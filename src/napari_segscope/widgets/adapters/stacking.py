@@ -1,6 +1,7 @@
 """Keeping a result in sight: over its own image, and with no other labels to cover or tint it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from napari.layers import Image, Labels, Layer
@@ -50,6 +51,26 @@ def uncover(viewer: Any, layer: Layer, spare: Collection[Layer] = ()) -> None:
     for each in list(stack):
         if each in spare or (lineage.is_scribbles(each) and lineage.are_paired(layer, each)):
             lift(each, solid)
+
+
+@contextmanager
+def keeping_selection(viewer: Any) -> Iterator[None]:
+    """Add or remove layers, and leave the selected one selected."""
+    active = viewer.layers.selection.active
+    try:
+        yield
+    finally:
+        if active in viewer.layers:
+            viewer.layers.selection.active = active
+
+
+def is_in_sight(layer: Layer, stack: Sequence[Layer]) -> bool:
+    """Whether a layer is shown, and no other picture lies over it."""
+    if layer not in stack or not layer.visible or not layer.opacity:
+        return False
+    above = (each for each in list(stack)[stack.index(layer) + 1 :] if _is_picture(each))
+    opaque = (each for each in above if each.opacity == 1 and each.blending != "additive")
+    return not any(_overlap(each, layer) for each in opaque)
 
 
 def _is_tool(layer: Layer) -> bool:

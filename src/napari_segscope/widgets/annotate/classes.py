@@ -14,22 +14,17 @@ from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind, LabelClass
 from napari_segscope.widgets.adapters import lineage
-from napari_segscope.widgets.adapters.autosave import protect
 from napari_segscope.widgets.adapters.class_style import (
     classes_of,
-    colormap_of,
     colour_of,
-    features_of,
-    recoloured,
-    set_colours,
 )
-from napari_segscope.widgets.adapters.edits import require_fit
+from napari_segscope.widgets.adapters.edits import require_fit, take_new_label
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.annotate import palette
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.parts import button, column, row
 from napari_segscope.widgets.base.paths import ask_to_open
-from napari_segscope.widgets.edits import take_new_label
+from napari_segscope.widgets.model import palette
+from napari_segscope.widgets.model.annotation_session import holds_objects
 
 LABEL, NAME, IS_BACKGROUND = range(3)
 _ROW_HEIGHT, _ROWS_SHOWN = 22, 6
@@ -46,6 +41,7 @@ class ClassEditor:
 
     def __init__(self, workspace: Workspace, background_changed: Callable[[], object]) -> None:
         self._workspace, self._background_changed = workspace, background_changed
+        self._session = workspace.session
         self._classes: dict[int, LabelClass] = {}
         self._choosing = False
         self._watch = ExitStack()
@@ -80,14 +76,14 @@ class ClassEditor:
         self.table.cellClicked.connect(self._on_click)
         self.table.cellDoubleClicked.connect(self._on_double_click)
         self.table.itemChanged.connect(self._on_item)
-        workspace.layers_changed.connect(self._watch_layers)
+        workspace.dock.listen(workspace.session.layers_changed, self._watch_layers)
         workspace.result_changed.connect(self._name_new_classes)
         workspace.dock.on_close(self._watch.close)
         self._watch_layers()
 
     def classes(self) -> dict[int, LabelClass]:
         """The named classes, and those of the result behind the labels, by rising label."""
-        layers, found = self._workspace.class_layers(), dict[int, LabelClass]()
+        layers, found = self._session.class_layers, dict[int, LabelClass]()
         for layer in reversed(layers):
             found |= classes_of(layer)
         for layer in layers:
@@ -97,17 +93,17 @@ class ClassEditor:
 
     def add(self) -> None:
         """Name the selected label or, if that has a name, the next one, and paint with it."""
-        fresh = not self._workspace.class_layers()
-        layer = self._workspace.need_labels() if fresh else self._workspace.class_layers()[0]
-        if self._workspace.holds_objects(layer):
+        fresh = not self._session.class_layers
+        layer = self._session.need_labels() if fresh else self._session.class_layers[0]
+        if holds_objects(layer):
             take_new_label(layer)
         elif not fresh:
             label = layer.selected_label
             if label <= 0 or label in self._classes:
                 label = max(self._classes, default=0) + 1
             require_fit(layer, label)
-            store_classes(
-                self._workspace, self._classes | {label: _unnamed(layer, label, self._classes)}
+            self._session.store_classes(
+                self._classes | {label: _unnamed(layer, label, self._classes)}
             )
             self.choose(label)
 
@@ -116,14 +112,15 @@ class ClassEditor:
         described = io.read_label_descriptions(path)
         if not described:
             raise SegscopeError(f"{path.name} describes no label; choose another file.")
-        workspace = self._workspace
-        if not workspace.class_layers():
-            workspace.need_labels()
-        if workspace.background in described:  # ITK-SNAP's background is 0, so this is a structure
-            workspace.carried = workspace.carried._replace(background=None)
-            if workspace.scribbles.value is not None:
+        if not self._session.class_layers:
+            self._session.need_labels()
+        if (
+            self._session.background in described
+        ):  # ITK-SNAP's background is 0, so this is a structure
+            self._session.carried = self._session.carried._replace(background=None)
+            if self._session.scribbles is not None:
                 self.set_background(None)
-        store_classes(workspace, self._classes | described)
+        self._session.store_classes(self._classes | described)
 
     def _ask_to_import(self) -> None:
         if path := ask_to_open(self.table, "Import label descriptions", "*.label *.txt"):
@@ -131,11 +128,11 @@ class ClassEditor:
 
     def choose(self, label: int, but: Labels | None = None) -> None:
         """Paint with a class. In the labels, the background is painted as the 0 that it is."""
-        workspace, self._choosing = self._workspace, True
+        self._choosing = True
         try:
-            for layer in (each for each in workspace.class_layers() if each is not but):
+            for layer in (each for each in self._session.class_layers if each is not but):
                 require_fit(layer, label)
-                is_zero = label == workspace.background and layer is not workspace.scribbles.value
+                is_zero = label == self._session.background and layer is not self._session.scribbles
                 layer.selected_label = 0 if is_zero else label
         finally:
             self._choosing = False
@@ -143,35 +140,33 @@ class ClassEditor:
 
     def rename(self, label: int, name: str) -> None:
         """Give a class another name."""
-        store_classes(
-            self._workspace, self._classes | {label: self._classes[label]._replace(name=name)}
+        self._session.store_classes(
+            self._classes | {label: self._classes[label]._replace(name=name)}
         )
 
     def recolour(self, label: int, colour: tuple[int, int, int]) -> None:
         """Give a class another red, green and blue."""
-        store_classes(
-            self._workspace, self._classes | {label: self._classes[label]._replace(colour=colour)}
+        self._session.store_classes(
+            self._classes | {label: self._classes[label]._replace(colour=colour)}
         )
 
     def set_background(self, label: int | None) -> None:
         """Have the scribbles of a class come out as 0."""
-        scribbles, _ = self._workspace.need_pair()
-        record_of(scribbles).edits.background = label
-        protect(self._workspace.viewer).mark_edited(scribbles)
-        self.choose(scribbles.selected_label)
+        self._session.set_background(label)
+        self.choose(self._session.need_pair()[0].selected_label)
         self._show()
         self._background_changed()
 
     def _name_new_classes(self) -> None:
-        classes, layers = self.classes(), self._workspace.class_layers()
+        classes, layers = self.classes(), self._session.class_layers
         ours = any(map(lineage.is_live, layers))
         if ours and classes and any(classes_of(each) != classes for each in layers):
-            store_classes(self._workspace, classes, by_user=False)
+            self._session.store_classes(classes, is_by_user=False)
         self._show()
 
     def _watch_layers(self) -> None:
         self._watch.close()
-        for layer in self._workspace.class_layers():
+        for layer in self._session.class_layers:
             for emitter, callback in (
                 (layer.events.features, self._show),
                 (layer.events.colormap, self._show),
@@ -182,7 +177,7 @@ class ClassEditor:
         self._show()
 
     def _show(self, _: Any = None) -> None:
-        self._classes, layers = self.classes(), self._workspace.class_layers()
+        self._classes, layers = self.classes(), self._session.class_layers
         self.table.blockSignals(True)
         self.table.setRowCount(len(self._classes))
         for position, (label, (name, colour)) in enumerate(self._classes.items()):
@@ -190,25 +185,25 @@ class ClassEditor:
             swatch.setText(str(label))
             swatch.setData(Qt.ItemDataRole.DecorationRole, QColor(*colour or ()))
             text.setText(name)
-            marked = label == self._workspace.background
+            marked = label == self._session.background
             tick.setCheckState(Qt.CheckState.Checked if marked else Qt.CheckState.Unchecked)
         self.table.blockSignals(False)
         self.table.setColumnHidden(IS_BACKGROUND, not any(map(lineage.is_live, layers)))
         rows = min(len(self._classes), _ROWS_SHOWN) * _ROW_HEIGHT
         self.table.setFixedHeight(rows + self.table.horizontalHeader().sizeHint().height() + 4)
         self.table.setVisible(bool(self._classes))
-        objects = any(map(self._workspace.holds_objects, layers))
+        objects = any(map(holds_objects, layers))
         self.add_button.setText("New object" if objects else "Add class")
         self.kind.setCurrentIndex(int(objects))
         self.kind.setEnabled(bool(layers) and not any(map(lineage.is_live, layers)))
         if layers:
             self._highlight(self._class_in_hand(layers[0]))
-        if not layers or not lineage.is_for(layers[0], self._workspace.image.value):
+        if not layers or not lineage.is_for(layers[0], self._session.image):
             return  # the image has changed before the layers, perhaps to another study's
-        if self._classes and self._workspace.scribbles.value in layers:
-            self._workspace.carried = palette.ClassSet(self._classes, self._workspace.background)
+        if self._classes and self._session.scribbles in layers:
+            self._session.carried = palette.ClassSet(self._classes, self._session.background)
         elif self._classes and any(map(lineage.is_live, layers)):
-            self._workspace.carried = self._workspace.carried._replace(classes=self._classes)
+            self._session.carried = self._session.carried._replace(classes=self._classes)
 
     def _cell(self, position: int, place: int) -> Any:
         if self.table.item(position, place) is None:
@@ -225,7 +220,7 @@ class ClassEditor:
             self.table.clearSelection()
 
     def _on_kind(self) -> None:
-        record_of(self._workspace.need_labels()).kind = Kind(self.kind.currentData())
+        self._session.set_kind(Kind(self.kind.currentData()))
         self._show()
 
     def _on_selected_label(self, event: Any) -> None:
@@ -234,9 +229,7 @@ class ClassEditor:
             self._workspace.attempt(lambda: self.choose(self._class_in_hand(layer), but=layer))()
 
     def _class_in_hand(self, layer: Labels) -> int:
-        background = (
-            None if layer is self._workspace.scribbles.value else self._workspace.background
-        )
+        background = None if layer is self._session.scribbles else self._session.background
         return int(layer.selected_label or background or 0)
 
     def _on_click(self, position: int, _: int) -> None:
@@ -256,18 +249,6 @@ class ClassEditor:
         else:
             marked = item.checkState() == Qt.CheckState.Checked
             self._workspace.attempt(lambda: self.set_background(label if marked else None))()
-
-
-def store_classes(
-    workspace: Workspace, classes: Mapping[int, LabelClass], *, by_user: bool = True
-) -> None:
-    """Give the chosen layers these names and colours."""
-    for layer in workspace.class_layers():
-        layer.features = features_of({label: each.name for label, each in classes.items()})
-        if classes_of(layer) != classes:
-            set_colours(layer, colormap_of(recoloured(layer) | dict(classes)))
-        if by_user:
-            protect(workspace.viewer).mark_edited(layer)
 
 
 def _unnamed(layer: Labels, label: int, others: Mapping[int, LabelClass]) -> LabelClass:

@@ -25,19 +25,19 @@ class Doubts:
     """Follows the result behind the chosen labels. What was seen stays seen when that changes."""
 
     def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+        self._workspace, self._session = workspace, workspace.session
         tooltip = "Show where the result is least sure. (U)"
         self.switch = toggle("Show doubt", workspace.attempt(self._refresh), tooltip)
         self._map, self._ring = (
-            Aid(workspace.dock, workspace.keeping_selection),
-            Aid(workspace.dock, workspace.keeping_selection),
+            Aid(workspace.dock, workspace.session.keeping_selection),
+            Aid(workspace.dock, workspace.session.keeping_selection),
         )
         self._task, self._suspects = workspace.new_task(), Suspects(workspace)
         self._result: Any = None
         self._doubts: Array | None = None
         self._tour: Tour | None = None
         workspace.result_changed.connect(workspace.attempt(self._refresh))
-        workspace.layers_changed.connect(self._reset)
+        workspace.dock.listen(workspace.session.layers_changed, self._reset)
 
     def go_to_next(self) -> None:
         """Move to the largest doubtful place that has been neither seen nor corrected."""
@@ -47,7 +47,7 @@ class Doubts:
             self._with_tour(self._visit)
 
     def _holds_objects(self) -> bool:
-        layer = self._workspace.labels.value
+        layer = self._session.labels
         has_classes = layer is None or bool(getattr(record_of(layer).result, "classes", ()))
         return not has_classes and lineage.kind_of(layer) is Kind.OBJECTS
 
@@ -87,7 +87,7 @@ class Doubts:
             self._map.show(Image, self._doubts, layer, "doubt", rgb=False, **veil(_RED))
 
     def _with_tour(self, use: Callable[[Labels, Tour], None]) -> None:
-        layer = self._workspace.labels.value
+        layer = self._session.labels
         record = layer and record_of(layer)
         if record and record.result is None and record.remake:
 

@@ -1,6 +1,5 @@
 """The Fill tool and Snap to edges, which both work in whole superpixels."""
 
-import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -26,7 +25,6 @@ from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.hairlines import Hairlines
 from napari_segscope.widgets.base.parts import row
-from napari_segscope.widgets.edits import take_new_label
 
 
 class FillTool(Tool):
@@ -50,23 +48,20 @@ class FillTool(Tool):
         self.options = row(QLabel("Finer"), self.size, QLabel("Coarser"))
         self.patches: Brush | None = None
         self._layer: Labels | None = None
-        self._met: weakref.WeakSet[Labels] = weakref.WeakSet()
         self.outlines = Hairlines(
             workspace.dock,
             lambda: None if self.patches is None else self._layer,
             lambda _: self.patches and self.patches.labels,
-            workspace.keeping_selection,
+            workspace.session.keeping_selection,
         )
-        self._task, self._snap_task = workspace.new_task(), workspace.new_task()
+        self._task = workspace.new_task()
+        self._snap_task = workspace.new_task("Snap to edges")
 
     def pick_up(self, layer: Labels, undo: ExitStack) -> None:
         """Take the mouse and show the superpixels."""
         undo.callback(self._put_down)
         self._layer = layer
-        untouched = layer not in self._met and layer.selected_label == 1
-        self._met.add(layer)
-        if untouched and self.workspace.holds_objects(layer):
-            take_new_label(layer)  # or a missed object would become part of the first
+        self.session.prepare_to_paint()
         self._prepare()
         undo.enter_context(holding_mouse(self.workspace.viewer, layer, self._drag))
 
@@ -76,7 +71,7 @@ class FillTool(Tool):
 
     def snap(self) -> None:
         """Fit the labels to the superpixels, in a new layer."""
-        workspace, rough, size = self.workspace, self.workspace.labels.value, self.size.value()
+        workspace, rough, size = self.workspace, self.session.labels, self.size.value()
         if rough is None:
             raise SegscopeError("Choose the painting to snap as Labels first.")
         cut, painting = self._cutter(rough), np.array(layers.pixels(rough))
@@ -97,7 +92,7 @@ class FillTool(Tool):
 
     def _cutter(self, layer: Labels) -> Callable[[Mosaic], Brush]:
         """The slow step from a mosaic to superpixels of the chosen size on the layer's grid."""
-        image, size = self.workspace.need_image(), self.size.value()
+        image, size = self.session.need_image(), self.size.value()
         if image.ndim != layer.ndim:
             require_shape("labels", layers.shape_of(layer), layers.shape_of(image))
         reorder = scans.reordering(image, layer)
@@ -129,7 +124,7 @@ class FillTool(Tool):
             self.workspace.note.warn("The superpixels are not ready; wait for their outlines.")
             return
         with reporting(self.workspace.note):
-            yield from fill_along(layer, event, patches, self.workspace.background)
+            yield from fill_along(layer, event, patches, self.session.background)
 
 
 def fill_along(

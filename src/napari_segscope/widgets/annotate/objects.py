@@ -22,6 +22,7 @@ from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.aids import Aid
 from napari_segscope.widgets.base.dock import reporting
+from napari_segscope.widgets.model.annotation_session import holds_objects
 
 
 class _LineTool(Tool):
@@ -31,7 +32,7 @@ class _LineTool(Tool):
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self._line = Aid(workspace.dock, workspace.keeping_selection)
+        self._line = Aid(workspace.dock, workspace.session.keeping_selection)
 
     @abstractmethod
     def edit(self, layer: Labels, objects: Array, line: Indices) -> Edit:
@@ -60,7 +61,7 @@ class _LineTool(Tool):
             self._draw(layer, [])
         with reporting(self.workspace.note):
             line, objects = line_through(layer, points), layer.data
-            if not self.workspace.holds_objects(layer):
+            if not holds_objects(layer):
                 objects = touched_pieces(objects, line)
             write_into(layer, *self.edit(layer, objects, line))
             self.workspace.note.say(f"{self.done} Ctrl+Z undoes it.")

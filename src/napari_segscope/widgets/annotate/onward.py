@@ -18,7 +18,8 @@ class Onward:
     """A row of buttons, for the labels being annotated."""
 
     def __init__(self, workspace: Workspace) -> None:
-        self._workspace, self._task = workspace, workspace.new_task()
+        self._workspace, self._session = workspace, workspace.session
+        self._task = workspace.new_task("Fill between")
         actions: dict[str, tuple[Callable[[], object], str]] = {
             "Fill between": (self.fill_between, "Fill the slices between those that you painted."),
             "Refine…": (partial(self._open, "refine"), "Clean the labels up."),
@@ -35,20 +36,20 @@ class Onward:
             each.setFocusPolicy(Qt.FocusPolicy.NoFocus)
             let_shrink(each)
         self.native = row(*self.buttons.values())
-        workspace.input_changed.connect(self._show)
+        workspace.dock.listen(workspace.session.input_changed, self._show)
         self._show()
 
     def _show(self) -> None:
-        image = self._workspace.image.value
+        image = self._session.image
         self.buttons["Fill between"].setVisible(image is None or image.ndim > 2)
 
     def fill_between(self) -> None:
         """Fill every label in between its painted slices, guided by the image, as one undo step."""
         workspace = self._workspace
-        if workspace.labels.value is None:
+        if workspace.session.labels is None:
             raise SegscopeError("Nothing is painted; paint the same label on two slices or more.")
-        layer = workspace.need_labels()
-        inputs = {"labels": layer, "image": workspace.need_image()}
+        layer = workspace.session.need_labels()
+        inputs = {"labels": layer, "image": workspace.session.need_image()}
         call = Call(catalog.operation("interpolate_slices"), inputs, {})
 
         def write(change: Change) -> None:
@@ -57,5 +58,5 @@ class Onward:
         self._task.start(lambda: change_by(call), write)
 
     def _open(self, name: str) -> None:
-        layer = self._workspace.labels.value
+        layer = self._session.labels
         open_widget(self._workspace.viewer, name).choose_layers(labels=layer)

@@ -13,19 +13,23 @@ from napari_segscope.annotation.outline_history import OutlineHistory
 from napari_segscope.annotation.outlining import Outliner, Stroke
 from napari_segscope.annotation.strokes import Indices, trace
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.label_table import millilitres
 from napari_segscope.core.text import number_text
 from napari_segscope.measure.columns import SIGNS
 from napari_segscope.widgets.adapters import layers, scans
-from napari_segscope.widgets.adapters.edits import require_fit, watch_edits, write_into
-from napari_segscope.widgets.annotate.pointer import bound_key, holding_mouse, positions, shown_axes
+from napari_segscope.widgets.adapters.edit_tracker import tracker_of
+from napari_segscope.widgets.adapters.edits import require_fit, take_new_label, write_into
+from napari_segscope.widgets.annotate.pointer import holding_mouse, positions, shown_axes
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.aids import Aid
 from napari_segscope.widgets.base.columns import LEAST_MILLILITRES
 from napari_segscope.widgets.base.dock import reporting
+from napari_segscope.widgets.base.keys import bound_key
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import button
-from napari_segscope.widgets.edits import take_new_label
+from napari_segscope.widgets.model.annotation_session import holds_objects
+from napari_segscope.widgets.model.links import connected
 
 _INSIDE, _OUTSIDE = "lime", "red"
 _LOOP_GAP = 0.4
@@ -36,14 +40,17 @@ _LEAST_LOOP = 5
 
 def image_on(workspace: Workspace, layer: Labels) -> Any:
     """The image's pixels on the axes of the labels, with any colours last."""
-    image = workspace.need_image()
+    image = workspace.session.need_image()
     if image.ndim != layer.ndim:
         raise SegscopeError(f"{layer.name!r} is not on {image.name!r}; choose its own image.")
     return scans.pixels_on(image, layer)
 
 
 def _outliner(workspace: Workspace, layer: Labels) -> Outliner:
-    pixels, channel_axis = image_on(workspace, layer), layers.channel_axis(workspace.need_image())
+    pixels, channel_axis = (
+        image_on(workspace, layer),
+        layers.channel_axis(workspace.session.need_image()),
+    )
     stack_axis = 0 if layers.is_series(layer) else None
     return Outliner(pixels, layers.spacing(layer), channel_axis, stack_axis)
 
@@ -51,9 +58,9 @@ def _outliner(workspace: Workspace, layer: Labels) -> Outliner:
 def _label_for_a_structure(workspace: Workspace, layer: Labels) -> int:
     """The selected class or, among objects, a label that is not in use."""
     label = layer.selected_label
-    if workspace.holds_objects(layer) and (label == 0 or (layer.data == label).any()):
+    if holds_objects(layer) and (label == 0 or (layer.data == label).any()):
         take_new_label(layer)
-    elif label in (0, workspace.background):
+    elif label in (0, workspace.session.background):
         raise SegscopeError("The background is selected; select the label to paint with.")
     require_fit(layer, layer.selected_label)
     return int(layer.selected_label)
@@ -65,8 +72,8 @@ def _size_text(layer: Labels, count: int) -> str:
         return f"{count:,} pixels"
     steps = steps[layers.is_series(layer) :][-3:]
     size = count * float(np.prod(steps))
-    if unit == "mm" and len(steps) == 3 and size / 1000 >= LEAST_MILLILITRES:
-        return f"{number_text(size / 1000)} mL"
+    if unit == "mm" and len(steps) == 3 and millilitres(size) >= LEAST_MILLILITRES:
+        return f"{number_text(millilitres(size))} mL"
     return f"{number_text(size)} {unit}{SIGNS[len(steps)]}"
 
 
@@ -92,17 +99,17 @@ class OutlineTool(Tool):
         self._waiting: list[Stroke] = []
         """Those that the update in hand is for."""
         self._lines, self._task = (
-            Aid(workspace.dock, workspace.keeping_selection),
-            workspace.new_task(),
+            Aid(workspace.dock, workspace.session.keeping_selection),
+            workspace.new_task(self.name),
         )
         self._soon = single_shot(workspace.status, self._follow_undo)
-        workspace.input_changed.connect(self.finish)
+        workspace.dock.listen(workspace.session.input_changed, self.finish)
 
     def pick_up(self, layer: Labels, undo: ExitStack) -> None:
         """Take the mouse, and carry on with the strokes so far."""
         self._outliner, self._layer = _outliner(self.workspace, layer), layer
         undo.callback(self._put_down)
-        undo.callback(watch_edits(self.workspace.viewer, layer, self._soon.start))
+        undo.enter_context(connected(tracker_of(layer).edited, self._on_edit))
         undo.enter_context(holding_mouse(self.workspace.viewer, layer, self._drag))
         undo.enter_context(bound_key(layer, "Enter", lambda _: self.finish()))
         undo.enter_context(bound_key(layer, "Control-Z", self._undo))
@@ -125,11 +132,14 @@ class OutlineTool(Tool):
             layer.undo()
         self._follow_undo()
 
+    def _on_edit(self) -> None:
+        self._soon.start()
+
     def _follow_undo(self) -> None:
         if self.history and self._layer is not None and self.history.labels is not self._layer.data:
             self.history = None
-        if self.history:
-            self.history.follow_undo()
+        if self.history and self._layer is not None:
+            self.history.follow_undo(tracker_of(self._layer).is_undone)
         self._draw()
 
     def _strokes(self) -> tuple[Stroke, ...]:
@@ -162,7 +172,7 @@ class OutlineTool(Tool):
 
     def _take(self, layer: Labels, path: Any, is_outside: bool) -> None:
         history = self.history
-        if history and layer.selected_label in (0, self.workspace.background):
+        if history and layer.selected_label in (0, self.session.background):
             is_outside = True
         elif history is None or history.label != layer.selected_label:
             label = _label_for_a_structure(self.workspace, layer)
@@ -186,6 +196,7 @@ class OutlineTool(Tool):
         if layer not in self.workspace.viewer.layers or layer.data is not history.labels:
             return
         write_into(layer, *history.update(strokes, pixels))
+        history.note_step(tracker_of(layer).last_step)
         if all(each.is_outside for each in strokes):
             note.say("Now draw a stroke inside the structure.")
         elif not any(each.is_outside for each in strokes):
@@ -207,7 +218,7 @@ class AddTool(Tool):
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self._task = workspace.new_task()
+        self._task = workspace.new_task(self.name)
         self._outliner: Outliner
         self._clicks: list[tuple[int, ...]] = []
 

@@ -1,4 +1,4 @@
-"""Borrowing the mouse and keys from napari, in such a way that they can be given back."""
+"""Borrowing the mouse from napari, in such a way that it can be given back."""
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,24 +9,12 @@ from napari.layers import Labels
 
 from napari_segscope.annotation.strokes import Indices, trace
 from napari_segscope.core.parameters import Array
+from napari_segscope.widgets.base.keys import bound_key
 
 Drag = Callable[[Labels, Any], Iterator[None]]
 """A napari drag callback."""
 
 _LEFT_BUTTON = 1
-
-
-@contextmanager
-def bound_key(owner: Any, key: str, action: Callable[[Any], object]) -> Iterator[None]:
-    """Bind a key of a viewer or a layer, and then bind it to whatever it did before."""
-    before = dict(owner.keymap)
-    owner.bind_key(key, action, overwrite=True)
-    binding = next(each for each, bound in owner.keymap.items() if bound is action)
-    try:
-        yield
-    finally:
-        if owner.keymap.get(binding) is action:
-            owner.bind_key(binding, before.get(binding), overwrite=True)
 
 
 @contextmanager

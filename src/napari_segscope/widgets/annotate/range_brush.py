@@ -54,8 +54,9 @@ class RangeTool(Tool):
 
     def pick_up(self, layer: Labels, undo: ExitStack) -> None:
         """Take the mouse. A new image starts with the brighter half of what it shows."""
-        image: Image = self.workspace.need_image()
+        image: Image = self.session.need_image()
         self._pixels = image_on(self.workspace, layer)
+        self.session.prepare_to_paint()
         if self._ranged != id(image):
             self._ranged = id(image)
             self.lowest.value, self.highest.value = _rounded(np.mean(image.contrast_limits)), None
@@ -96,7 +97,7 @@ class RangeTool(Tool):
         low, high = self._range()
         erasing = "Shift" in event.modifiers or layer.selected_label in (
             0,
-            self.workspace.background,
+            self.session.background,
         )
         stroke = []
         with layer.block_history(), suppress(GeneratorExit):

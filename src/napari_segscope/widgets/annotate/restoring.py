@@ -18,8 +18,8 @@ class RestoreOffer:
     def __init__(self, workspace: Workspace) -> None:
         self._note, self._autosave = workspace.note, protect(workspace.viewer)
         self._leftovers: list[Leftover] = []
-        self._workspace, self._image = workspace, workspace.image
-        workspace.image.changed.connect(self._suggest)
+        self._session = workspace.session
+        workspace.dock.listen(workspace.session.input_changed, self._suggest)
         self._heading = Note()
         self._heading.warn("These layers of earlier sessions were not saved, by image:")
         self.sessions = QComboBox()
@@ -44,11 +44,11 @@ class RestoreOffer:
     def _suggest(self) -> None:
         """Choose the layers of the image that is being annotated, if there are any."""
         marks = [each.image_mark for each in self._leftovers]
-        if marks and (image := self._image.value) is not None and fingerprint(image) in marks:
+        if marks and (image := self._session.image) is not None and fingerprint(image) in marks:
             self.sessions.setCurrentIndex(marks.index(fingerprint(image)))
 
     def _restore(self) -> None:
-        leftover, image = self._leftovers[self.sessions.currentIndex()], self._image.value
+        leftover, image = self._leftovers[self.sessions.currentIndex()], self._session.image
         is_open = image is not None and fingerprint(image) == leftover.image_mark
         if is_open:
             self._remove_unused_pair()
@@ -62,14 +62,14 @@ class RestoreOffer:
 
     def _remove_unused_pair(self) -> None:
         """Scribble makes its layers at once, and the restored ones would lie over them."""
-        scribbles, labels = self._workspace.scribbles.value, self._workspace.labels.value
+        scribbles, labels = self._session.scribbles, self._session.labels
         if scribbles is None or labels is None or not are_paired(scribbles, labels):
             return
         corrections = record_of(labels).edits.corrections
         if corrections and not (np.any(scribbles.data) or corrections.corrected(labels.data).any()):
             for layer in (scribbles, labels):
                 self._autosave.forget(layer)
-                self._workspace.viewer.layers.remove(layer)
+                self._session.viewer.layers.remove(layer)
 
     def _discard(self) -> None:
         leftover = self._leftovers[self.sessions.currentIndex()]

@@ -1,6 +1,5 @@
 """The Scribble tool: the labels follow every stroke, around the corrections made on them."""
 
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -18,18 +17,20 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.result import Result
 from napari_segscope.segment.classifier.result import Classified
 from napari_segscope.widgets.adapters import layers, lineage, scans
-from napari_segscope.widgets.adapters.autosave import protect
-from napari_segscope.widgets.adapters.edits import require_fit, watch_edits
+from napari_segscope.widgets.adapters.edit_tracker import Cause, tracker_of
+from napari_segscope.widgets.adapters.edits import require_fit
 from napari_segscope.widgets.adapters.record import REPORT, record_of
 from napari_segscope.widgets.adapters.shown import ShownResult
 from napari_segscope.widgets.adapters.stacking import bring_forward, uncover
-from napari_segscope.widgets.annotate.learning import Learning
+from napari_segscope.widgets.annotate.model_buttons import ModelButtons
 from napari_segscope.widgets.annotate.pointer import line_through, listed, positions, shown_axes
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.form import Fields, Form
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import column, let_shrink
+from napari_segscope.widgets.model.annotation_session import SCRIBBLE
+from napari_segscope.widgets.model.links import connected
 
 LEARN, SPREAD = "Learn from strokes", "Spread from strokes"
 
@@ -42,7 +43,7 @@ _SUPPLIED = "image", "mask", "scribbles", "background"
 class ScribbleTool(Tool):
     """napari's own brush on the scribbles. Any change to them, undo too, updates the labels."""
 
-    name, key = "Scribble", "Q"
+    name, key = SCRIBBLE, "Q"
     hint = "Draw a stroke in each class, then more where the result is wrong."
     modes = "paint", "erase", "fill", "polygon", "pan_zoom"
 
@@ -56,20 +57,20 @@ class ScribbleTool(Tool):
         )
         let_shrink(self.method)
         self.forms: dict[catalog.Method, Form] = {}
-        self.learning = Learning(workspace, self.update)
-        self.options = column(Fields(method=self.method), self.learning)
+        self.model_buttons = ModelButtons(workspace, self.update)
+        self.options = column(Fields(method=self.method), self.model_buttons)
         self._task = workspace.new_task()
-        self._checksum: int | None = None
-        self._behind = False  # an update failed or was cancelled
+        # This is set from the start of an update until it has succeeded.
+        self._is_behind = False
         self._watched: Labels | None = None
         self._watch = ExitStack()
-        self._soon = single_shot(
-            self.options, workspace.attempt(self._update_if_changed)
-        )  # gathers the events of one edit
+        # The delay gathers the events of one edit.
+        self._soon = single_shot(self.options, workspace.attempt(self._update_if_started))
 
+        workspace.dock.changes_labels(self.name, self._is_updating)
         self.method.changed.connect(workspace.attempt(self._on_method))
-        workspace.mask.changed.connect(workspace.attempt(self._update_if_started))
-        workspace.layers_changed.connect(self._watch_scribbles)
+        workspace.dock.listen(self.session.mask_chosen, workspace.attempt(self._update_if_started))
+        workspace.dock.listen(self.session.layers_changed, self._watch_scribbles)
         closing = ExitStack()
         closing.enter_context(listed(workspace.viewer.mouse_drag_callbacks, _hold_brush_strokes))
         for end in (closing.close, self._watch.close, self._soon.stop):
@@ -78,7 +79,7 @@ class ScribbleTool(Tool):
 
     def layer(self) -> Labels:
         """The scribbles."""
-        return self.workspace.need_pair()[0]
+        return self.session.need_pair()[0]
 
     def pick_up(self, layer: Labels, undo: ExitStack) -> None:
         """Hand over napari's brush, and bring the labels up to date."""
@@ -87,19 +88,26 @@ class ScribbleTool(Tool):
         self.workspace.attempt(partial(self._catch_up, layer))()
 
     def _catch_up(self, scribbles: Labels) -> None:
-        has_followed = record_of(self.workspace.labels.value).edits.up_to == _checksum(scribbles)
-        is_taught_more = self.method.value == LEARN and self.learning.is_behind()
-        if self._behind or is_taught_more or not has_followed:
+        labels = self.session.need_pair()[1]
+        has_followed = record_of(labels).edits.up_to == tracker_of(scribbles).checksum()
+        is_learning = self.method.value == LEARN
+        has_more = is_learning and self.session.training.is_behind(self.session.in_hand)
+        if self._is_behind or has_more or not has_followed:
             self.update()
+
+    def _is_updating(self) -> bool:
+        awaits_superpixels = self._is_behind and self.workspace.mosaic_task.worker.busy
+        return self._soon.isActive() or self._task.worker.busy or awaits_superpixels
 
     def update(self) -> None:
         """Work out the labels from the scribbles, in the background."""
         workspace = self.workspace
-        scribbles, labels = workspace.need_pair()
-        image, background = workspace.need_image(), workspace.background
+        scribbles, labels = workspace.session.need_pair()
+        image, background = workspace.session.need_image(), workspace.session.background
         scans.reordering(labels, image)
-        checksum = self._checksum = _checksum(scribbles)
-        self._behind = True
+        checksum = tracker_of(scribbles).checksum()
+        self._soon.stop()
+        self._is_behind = True
 
         show = partial(self._show, labels, checksum)
         if (entry := self.method.value) == LEARN:
@@ -115,7 +123,7 @@ class ScribbleTool(Tool):
 
             workspace.with_mosaic(spread_over)
         else:
-            given: Any = image, workspace.mask.value, scribbles, background
+            given: Any = image, workspace.session.mask, scribbles, background
             call = self.forms[entry].call(as_shown=True, **dict(zip(_SUPPLIED, given, strict=True)))
             self._label(call.run, show)
 
@@ -134,7 +142,7 @@ class ScribbleTool(Tool):
         show: Callable[[Any, Array], None],
     ) -> None:
         """Label the slice in view, and then the rest."""
-        learn = self.learning.job()
+        learn = self.session.training.job(self.session.in_hand)
         is_part = view is not None and box_shape(view) != layer.data.shape
 
         def first() -> tuple[Classified | None, Array | None]:
@@ -164,11 +172,12 @@ class ScribbleTool(Tool):
         if not self._may_write(layer, result):
             return
         assert record.edits.corrections is not None
-        if layer is workspace.labels.value:
+        if layer is workspace.session.labels:
             is_first = not record.edits.corrections.automatic.any()
             (bring_forward if is_first else uncover)(workspace.viewer, layer)
         # Outside the undo history, which so holds only corrections: they never meet an update.
-        kept = record.edits.corrections.update(layer.data, labels)
+        with tracker_of(layer).changing(Cause.RELABELLED):
+            kept = record.edits.corrections.update(layer.data, labels)
         layer.refresh()
         is_method = isinstance(result, Result)
         record.result = ShownResult(result, scans.AS_IT_IS) if is_method else result
@@ -177,16 +186,16 @@ class ScribbleTool(Tool):
         record.edits.up_to = checksum
         layer.metadata.pop(REPORT, None)
         layer.metadata.update(record.metadata())
-        self._behind = False
+        self._is_behind = False
         if result:
-            protect(workspace.viewer).mark_edited(layer)
             said = result.summary if isinstance(result, Classified) else "Updated."
             workspace.note.say(said + f" Your {kept:,} corrected pixels stay." * bool(kept))
         workspace.result_changed.emit()
 
     def _on_method(self) -> None:
         entry = self.method.value
-        self.learning.native.setVisible(entry == LEARN)
+        self.model_buttons.native.setVisible(entry == LEARN)
+        self.session.training.is_used = entry == LEARN
         if entry not in (LEARN, SPREAD, *self.forms):
             form = self.forms[entry] = Form(self.workspace.dock, entry, without=_SUPPLIED)
             form.changed.connect(self.workspace.attempt(self._update_if_started))
@@ -196,21 +205,21 @@ class ScribbleTool(Tool):
         self._update_if_started()
 
     def _watch_scribbles(self) -> None:
-        if (layer := self.workspace.scribbles.value) is self._watched:
+        if (layer := self.session.scribbles) is self._watched:
             return
         self._watch.close()
-        self._watched, self._behind = layer, False
+        self._soon.stop()
+        self._watched, self._is_behind = layer, False
         if layer is not None:
-            self._checksum = _checksum(layer)
-            self._watch.callback(watch_edits(self.workspace.viewer, layer, self._soon.start))
+            tracker_of(layer).verify()
+            self._watch.enter_context(connected(tracker_of(layer).edited, self._on_stroke))
+
+    def _on_stroke(self, _: Labels, cause: Cause) -> None:
+        if cause is not Cause.DESCRIBED:
+            self._soon.start()
 
     def _update_if_started(self) -> None:
-        if self.workspace.scribbles.value is not None:
-            self.update()
-
-    def _update_if_changed(self) -> None:
-        layer = self.workspace.scribbles.value
-        if layer is not None and _checksum(layer) != self._checksum:
+        if self.session.scribbles is not None:
             self.update()
 
 
@@ -219,14 +228,10 @@ def _write_part(layer: Labels, box: Box, labels: Array) -> None:
     corrections = record_of(layer).edits.corrections
     assert corrections is not None
     free = ~corrections.corrected(layer.data)[box]
-    for array in (layer.data, corrections.automatic):
-        np.copyto(array[box], labels, casting="unsafe", where=free)
+    with tracker_of(layer).changing(Cause.RELABELLED):
+        for array in (layer.data, corrections.automatic):
+            np.copyto(array[box], labels, casting="unsafe", where=free)
     layer.refresh()
-
-
-def _checksum(layer: Labels) -> int | None:
-    in_memory = isinstance(layer.data, np.ndarray)
-    return zlib.crc32(layer.data.ravel(order="K").data) if in_memory else None
 
 
 def _hold_brush_strokes(viewer: Any, event: Any) -> Iterator[None]:

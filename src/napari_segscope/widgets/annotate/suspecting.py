@@ -10,7 +10,7 @@ from napari.layers import Labels, Points
 from napari_segscope.annotation.suspects import object_doubts
 from napari_segscope.core.parameters import Array
 from napari_segscope.widgets.adapters import layers, scans
-from napari_segscope.widgets.adapters.edits import checksum
+from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.aids import Aid
 from napari_segscope.widgets.base.following import EditWatch
@@ -30,10 +30,11 @@ class Suspects:
     """Judges the chosen labels as they are now, so it needs no result and follows corrections."""
 
     def __init__(self, workspace: Workspace) -> None:
-        self._workspace, self._task = workspace, workspace.new_task()
+        self._workspace, self._session = workspace, workspace.session
+        self._task = workspace.new_task()
         self._rings, self._ring = (
-            Aid(workspace.dock, workspace.keeping_selection),
-            Aid(workspace.dock, workspace.keeping_selection),
+            Aid(workspace.dock, workspace.session.keeping_selection),
+            Aid(workspace.dock, workspace.session.keeping_selection),
         )
         self._watch = EditWatch(
             workspace.dock, self._task.worker.cancel, workspace.attempt(self.show)
@@ -49,7 +50,7 @@ class Suspects:
     def show(self) -> None:
         """Ring every doubtful place, until `hide`."""
         self._is_shown = True
-        self._watch.watch([self._workspace.labels.value])
+        self._watch.watch(filter(None, [self._session.labels]))
         self._with_table(self._ring_all)
 
     def hide(self) -> None:
@@ -87,8 +88,10 @@ class Suspects:
         self._workspace.note.say(f"{_QUESTIONS[mistake]} {unseen.sum() - 1:,} more to see.")
 
     def _with_table(self, use: Callable[[Labels, pd.DataFrame], None]) -> None:
-        layer, image = self._workspace.labels.value, self._workspace.image.value
-        state = id(image), checksum(layer)
+        layer, image = self._session.labels, self._session.image
+        if layer is None:
+            return
+        state = id(image), id(layer), tracker_of(layer).verify()
         if self._known and self._known[0] == state:
             use(layer, self._known[1])
             return

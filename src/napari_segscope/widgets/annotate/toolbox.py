@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from napari.layers import Labels
@@ -11,9 +12,10 @@ from qtpy.QtWidgets import QPushButton, QWidget
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.label_colours import DISTINCT
-from napari_segscope.widgets.annotate import palette
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.parts import Note, button, column, let_shrink, row
+from napari_segscope.widgets.model import palette
+from napari_segscope.widgets.model.links import connected
 
 _NO_TOOL = "Pick a tool, or paint with napari's own brush."
 _IN_A_ROW = 4
@@ -33,11 +35,11 @@ class Tool(ABC):
     finds_one_structure = False
 
     def __init__(self, workspace: Workspace) -> None:
-        self.workspace = workspace
+        self.workspace, self.session = workspace, workspace.session
 
     def layer(self) -> Labels:
         """The layer that it edits."""
-        return self.workspace.need_labels()
+        return self.session.need_labels()
 
     @abstractmethod
     def pick_up(self, layer: Labels, undo: ExitStack) -> None:
@@ -57,7 +59,8 @@ class Toolbox:
     """Buttons for the tools, with the hint and the options of the one in hand."""
 
     def __init__(self, workspace: Workspace, tools: list[Tool]) -> None:
-        self._workspace, self.tools = workspace, tools
+        self._workspace, self._session = workspace, workspace.session
+        self.tools = tools
         self.current: Tool | None = None
         self._undo = ExitStack()
         self.buttons = {
@@ -77,10 +80,11 @@ class Toolbox:
         self.native = column(*rows, self._hint, *options)
         self._show()
 
-        workspace.selection_moved.connect(self.put_down)
-        workspace.layers_changed.connect(self.put_down)
-        workspace.input_changed.connect(self.put_down)
+        workspace.dock.listen(workspace.session.selection_moved, self.put_down)
+        workspace.dock.listen(workspace.session.layers_changed, self.put_down)
+        workspace.dock.listen(workspace.session.input_changed, self.put_down)
         workspace.dock.listen(workspace.viewer.dims.events.ndisplay, self.put_down)
+        workspace.dock.keep_open(connected(self._session.tool_requested, self._on_request))
         workspace.dock.on_close(self.put_down)
 
     def switch(self, tool: Tool) -> None:
@@ -94,7 +98,7 @@ class Toolbox:
         self._workspace.note.say("")
         self._choose_first_classes(tool)
         layer = tool.layer()
-        self._workspace.bring_into_view(layer)
+        self._session.bring_into_view(layer)
         with ExitStack() as undo:
             tool.pick_up(layer, undo)
             layer.events.mode.connect(self._on_mode)
@@ -104,13 +108,13 @@ class Toolbox:
 
     def _choose_first_classes(self, tool: Tool) -> None:
         """An outline is a mask of 1, whereas scribbles need two classes to tell apart."""
-        workspace = self._workspace
-        if workspace.class_layers():
+        session = self._session
+        if session.class_layers:
             return
-        if tool.finds_one_structure and workspace.carried is palette.FIRST:
-            workspace.carried = _ONE_STRUCTURE
-        elif not tool.finds_one_structure and len(workspace.carried.classes) < 2:
-            workspace.carried = palette.FIRST
+        if tool.finds_one_structure and session.carried is palette.FIRST:
+            session.carried = _ONE_STRUCTURE
+        elif not tool.finds_one_structure and len(session.carried.classes) < 2:
+            session.carried = palette.FIRST
 
     def put_down(self) -> None:
         """Give the mouse back to napari."""
@@ -118,11 +122,17 @@ class Toolbox:
         self._undo.close()
         self._show()
 
+    def _on_request(self, name: str) -> None:
+        self.put_down()
+        for tool in (each for each in self.tools if each.name == name):
+            self._workspace.attempt(partial(self.switch, tool))()
+
     def _on_mode(self, event: Any) -> None:
         if self.current and event.source.mode not in self.current.modes:
             self.put_down()
 
     def _show(self) -> None:
+        self._session.tool = self.current.name if self.current else ""
         self._hint.say(self.current.hint if self.current else _NO_TOOL)
         for tool in self.tools:
             self.buttons[tool.name].setChecked(tool is self.current)

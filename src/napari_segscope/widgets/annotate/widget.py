@@ -1,12 +1,11 @@
 """The Annotate dock, put together from its parts."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QApplication, QLabel
+from qtpy.QtWidgets import QLabel
 
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.annotate.classes import ClassEditor
@@ -15,7 +14,6 @@ from napari_segscope.widgets.annotate.filling import FillTool
 from napari_segscope.widgets.annotate.objects import DeleteTool, JoinTool, SplitTool
 from napari_segscope.widgets.annotate.onward import Onward
 from napari_segscope.widgets.annotate.outlining import AddTool, OutlineTool
-from napari_segscope.widgets.annotate.pointer import bound_key
 from napari_segscope.widgets.annotate.range_brush import RangeTool
 from napari_segscope.widgets.annotate.restoring import RestoreOffer
 from napari_segscope.widgets.annotate.scribbling import ScribbleTool
@@ -24,6 +22,7 @@ from napari_segscope.widgets.annotate.toolbox import Toolbox
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.dock import DockWidget, open_widget
 from napari_segscope.widgets.base.form import Fields
+from napari_segscope.widgets.base.keys import DockKeys, is_mouse_up
 from napari_segscope.widgets.base.parts import Fold, button, row
 from napari_segscope.widgets.base.saving import SaveButton
 
@@ -43,7 +42,7 @@ class AnnotateWidget(DockWidget):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.workspace = workspace = Workspace(self)
-        self.note = workspace.note
+        self.session, self.note = workspace.session, workspace.note
         self.scribble, self.fill = ScribbleTool(workspace), FillTool(workspace)
         line_tools = [tool(workspace) for tool in (DeleteTool, JoinTool, SplitTool)]
         self.outline, self.range = OutlineTool(workspace), RangeTool(workspace)
@@ -72,7 +71,7 @@ class AnnotateWidget(DockWidget):
             each.setMinimumWidth(60)  # leaves room for the scroll bar
         self.add(row(snap, self.doubts.switch, onward))
         self.onward = self.add(Onward(workspace))
-        save = self.add(SaveButton(self, lambda: workspace.labels.value, workspace.note))
+        save = self.add(SaveButton(self, lambda: self.session.labels, self.note))
         self.offered_by_start += [
             save,
             *map(self.onward.buttons.__getitem__, ("Refine…", "Measure…")),
@@ -95,12 +94,15 @@ class AnnotateWidget(DockWidget):
 
     def begin_with(self, name: str) -> None:
         """Pick up a tool, on labels of Annotate's own rather than a result or a reference."""
-        workspace = self.workspace
-        (tool,) = (each for each in self.toolbox.tools if each.name == name)
-        if (labels := workspace.labels.value) is not None and not lineage.is_live(labels):
-            workspace.labels.value = None
-        if self.toolbox.current is not tool:
-            workspace.attempt(partial(self.toolbox.switch, tool))()
+        labels = self.session.labels
+        if labels is not None and not lineage.is_live(labels):
+            self.session.choose_labels(None)
+        if self.session.tool != name:
+            self.session.tool_requested.emit(name)
+
+    def save_model(self) -> None:
+        """Ask where to write the classifier."""
+        self.scribble.model_buttons.ask_to_save()
 
     def _button(self, key: str, tooltip: str) -> Any:
         text, action = self.shortcuts[key]
@@ -110,19 +112,17 @@ class AnnotateWidget(DockWidget):
 
     def _bind_shortcuts(self) -> Fields:
         """Take the keys until the dock closes, and return the list of them."""
-        keys, listing = ExitStack(), Fields()
-        self.on_close(keys.close)
+        keys, listing = DockKeys(self.native, self.viewer), Fields()
+        self.on_close(keys.unbind)
         for key, (text, action) in self.shortcuts.items():
-            between_strokes = partial(self._on_key, action)
-            keys.enter_context(bound_key(self.viewer, key, self.workspace.attempt(between_strokes)))
+            keys.bind(key, self.workspace.attempt(partial(self._on_key, action)))
             listing.add({",": "Comma", ".": "Full stop"}.get(key, key), QLabel(text))
         for key, text in _OTHER_KEYS.items():
             listing.add(key, QLabel(text))
         return listing
 
     def _on_key(self, action: Callable[[], object]) -> None:
-        # A change of layer or mode under napari's brush would leave its stroke out of the history.
-        if QApplication.mouseButtons() == Qt.MouseButton.NoButton:
+        if is_mouse_up():
             if not self.native.isVisible():  # no tool may be in hand unseen
                 open_widget(self.viewer, self.entry.name)
             action()

@@ -1,7 +1,7 @@
 """Layers that help the eye, such as the outlines of superpixels."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -9,22 +9,11 @@ from napari.layers import Layer
 
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.record import LayerRecord
-from napari_segscope.widgets.adapters.stacking import uncover
+from napari_segscope.widgets.adapters.stacking import keeping_selection, uncover
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.lifetime import single_shot
 
 Quietly = Callable[[], AbstractContextManager[None]]
-
-
-@contextmanager
-def keeping_selection(viewer: Any) -> Iterator[None]:
-    """Add or remove layers, and leave the selected one selected."""
-    active = viewer.layers.selection.active
-    try:
-        yield
-    finally:
-        if active in viewer.layers:
-            viewer.layers.selection.active = active
 
 
 class Aid:

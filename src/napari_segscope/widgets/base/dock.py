@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 from magicgui.widgets import Container
@@ -25,6 +25,7 @@ from napari_segscope.widgets.base.canvas import CanvasWatch
 from napari_segscope.widgets.base.lifetime import Lifetime, single_shot
 from napari_segscope.widgets.base.parts import Note, native
 from napari_segscope.widgets.base.worker import RunBar
+from napari_segscope.widgets.model.pending_work import pending_work
 
 PLUGIN = "napari-segscope"
 
@@ -123,13 +124,23 @@ class DockWidget(Container):  # type: ignore[type-arg]
                 form[field].value = self.viewer.layers[name]
 
     def listen(self, emitter: Any, callback: Callable[[], object]) -> None:
-        """Call `callback` at each napari event, until this widget is closed."""
+        """Call `callback` at each napari event or signal, until this widget is closed."""
 
-        def relay(_: Any) -> None:
+        def relay(_: Any = None) -> None:
             callback()
 
         emitter.connect(relay)
         self.on_close(lambda: emitter.disconnect(relay))
+
+    def keep_open(self, context: AbstractContextManager[W]) -> W:
+        """Enter a context, and leave it when this widget is closed."""
+        stack = ExitStack()
+        self.on_close(stack.close)
+        return stack.enter_context(context)
+
+    def changes_labels(self, title: str, is_busy: Callable[[], bool]) -> None:
+        """Keep Review from accepting any labels while this piece of work `is_busy`."""
+        self.keep_open(pending_work(self.viewer).listing(title, is_busy))
 
     def on_close(self, action: Callable[[], object]) -> None:
         """Call `action` when the dock is removed or its window is destroyed."""

@@ -5,17 +5,16 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from napari.layers import Labels, Layer
 
-from napari_segscope.widgets.adapters import layers
-from napari_segscope.widgets.adapters.edits import checksum, watch_edits
+from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.saving import SaveButton
 from napari_segscope.widgets.base.table import Table, label_of_row, swatch
 from napari_segscope.widgets.base.worker import Worker
+from napari_segscope.widgets.model.links import connected
 
 _SETTLE_MS = 100
 
@@ -29,9 +28,10 @@ class EditWatch:
     def __init__(
         self, dock: DockWidget, outdated: Callable[[], object], settled: Callable[[], object]
     ) -> None:
-        self._viewer, self._outdated, self._settled = dock.viewer, outdated, settled
+        self._outdated, self._settled = outdated, settled
         self._soon = single_shot(dock.native, self._settle, _SETTLE_MS)
-        self._links, self._checksums = ExitStack(), dict[Layer, object]()
+        self._links = ExitStack()
+        self._watched: list[Layer] = []
         dock.on_close(partial(self.watch, ()))
 
     @property
@@ -42,40 +42,28 @@ class EditWatch:
     def watch(self, watched: Iterable[Layer]) -> None:
         """Follow these layers from now on, in place of any others."""
         self._links.close()
-        self._checksums = {}
-        for layer in dict.fromkeys(watched):
-            if isinstance(layer, Labels):
-                self._checksums[layer] = checksum(layer)
-                self._links.callback(watch_edits(self._viewer, layer, self.check))
-                self._link(layer.events.features, self.check)
-            # napari tells of a stroke before it lands, and a lazy layer has no true checksum.
-            is_plain = layer in self._checksums and isinstance(layer.data, np.ndarray)
-            for name in ("name", "paint", *layers.PLACEMENT, *["data"] * (not is_plain)):
-                if name in layer.events:
-                    self._link(layer.events[name], self._change)
+        self._watched = list(dict.fromkeys(watched))
+        self.check()
+        for layer in self._watched:
+            tracker = tracker_of(layer)
+            for signal in (tracker.edited, tracker.moved, layer.events.name):
+                self._links.enter_context(connected(signal, self._change))
         self._soon.stop()
 
     def check(self) -> None:
         """Look for a change now. One made from the console has no event."""
-        now = {layer: checksum(layer) for layer in self._checksums}
-        if now != self._checksums:
-            self._checksums = now
-            self._change()
+        for layer in self._watched:
+            if isinstance(layer, Labels):
+                tracker_of(layer).verify()
 
     def _settle(self) -> None:
-        self._checksums = {layer: checksum(layer) for layer in self._checksums}
+        self.check()
+        self._soon.stop()
         self._settled()
 
     def _change(self) -> None:
         self._soon.start()
         self._outdated()
-
-    def _link(self, emitter: Any, callback: Callable[[], None]) -> None:
-        def relay(_: Any) -> None:
-            callback()
-
-        emitter.connect(relay)
-        self._links.callback(emitter.disconnect, relay)
 
 
 class LabelsTable(Table):

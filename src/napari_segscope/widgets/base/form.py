@@ -1,6 +1,7 @@
 """The one generic form: a field for each parameter of a catalog function."""
 
-from collections.abc import Collection, Mapping
+import weakref
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from magicgui.widgets import CheckBox
@@ -13,11 +14,17 @@ from napari_segscope.core.signature import Parameter
 from napari_segscope.io.recipes import Recipe
 from napari_segscope.pipeline.step import Step
 from napari_segscope.widgets.adapters.call import NON_ZERO, Call, stored_settings
+from napari_segscope.widgets.adapters.roles import are_one_file
 from napari_segscope.widgets.adapters.scans import view_of
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.fields import label_of, setting_field
 from napari_segscope.widgets.base.parts import Fold, native
-from napari_segscope.widgets.base.pickers import LayerPicker, LayersPicker, MaskPicker
+from napari_segscope.widgets.base.pickers import (
+    CompanionPicker,
+    LayerPicker,
+    LayersPicker,
+    MaskPicker,
+)
 
 
 class Fields(QWidget):
@@ -78,6 +85,9 @@ class Form(QWidget):
         if isinstance(entry, catalog.Method) and "image" in self.fields:
             tooltip = "Images of the same subject, such as other MR contrasts, as further channels."
             self.add("more_channels", LayersPicker(dock, "image", tooltip=tooltip))
+            self._image_of_channels: Callable[[], Any] = lambda: None
+            self._drop_channels()
+            self["image"].changed.connect(self._drop_channels)
         if "like" in self.fields:
             self._keep_like_apart()
             dock.listen(dock.viewer.layers.events.inserted, self._keep_like_apart)
@@ -88,13 +98,24 @@ class Form(QWidget):
         assert parameter.pixels is not None
         kind, name = parameter.pixels.layer, parameter.name
         options: dict[str, Any] = {"name": name, "tooltip": parameter.description}
-        if name != "mask":
-            nothing = None if parameter.required else "None"
-            return LayerPicker(dock, kind, nothing=nothing, made_here=name == "labels", **options)
-        if isinstance(self.entry, catalog.Method) and "image" in self.fields:
+        lead = self.fields.get(self.entry.first)
+        if name == "mask" and isinstance(self.entry, catalog.Method) and "image" in self.fields:
             return MaskPicker(dock, self["image"], **options)
         # Without a mask `tissue` still leaves out a surround of zeros, so not "Whole image".
-        return LayerPicker(dock, kind, nothing="None", also=(NON_ZERO,), **options)
+        also = (NON_ZERO,) if name == "mask" else ()
+        if kind == "labels" and not parameter.required and lead is not None:
+            return CompanionPicker(dock, lead, also=also, **options)
+        nothing = None if parameter.required else "None"
+        return LayerPicker(
+            dock, kind, nothing=nothing, also=also, made_here=name == "labels", **options
+        )
+
+    def _drop_channels(self) -> None:
+        """The further channels of one image are not those of the next."""
+        image, earlier = self["image"].value, self._image_of_channels()
+        if earlier is not None and not are_one_file(earlier, image):
+            self["more_channels"].value = []
+        self._image_of_channels = weakref.ref(image) if image else lambda: None
 
     def _keep_like_apart(self) -> None:
         """What is opened later is usually to be brought onto what was opened first."""

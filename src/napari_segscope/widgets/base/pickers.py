@@ -1,6 +1,6 @@
 """Fields for choosing layers, which follow the layer list and keep their choice."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,11 +8,12 @@ from magicgui.widgets import ComboBox, Select
 from napari.layers import Image, Labels, Layer
 
 from napari_segscope.widgets.adapters.call import NON_ZERO
-from napari_segscope.widgets.adapters.lineage import is_computed
+from napari_segscope.widgets.adapters.lineage import image_of, is_computed
 from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters.roles import opened_mask
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.parts import let_shrink, signal_none
-from napari_segscope.widgets.base.roles import opened_mask
+from napari_segscope.widgets.model.companions import Companions
 
 _KINDS: dict[str, Any] = {"image": Image, "labels": Labels, "any": (Image, Labels)}
 
@@ -79,6 +80,14 @@ class LayerPicker(ComboBox):
         if self.value != before:
             self.changed.emit(self.value)
 
+    def show_choice(self, wanted: Any) -> None:
+        """Show a choice that was made elsewhere, without telling of it."""
+        with self.changed.blocked():
+            if wanted not in self.choices:
+                self.native.clear()
+                self.reset_choices()
+            self._choose(wanted)
+
     def _choose(self, wanted: Any) -> None:
         if wanted in self.choices:
             self.value = wanted
@@ -92,15 +101,31 @@ class LayerPicker(ComboBox):
             )
 
 
-class MaskPicker(LayerPicker):
-    """Until a person chooses, it takes the mask that was opened for the chosen `image`."""
+class CompanionPicker(LayerPicker):
+    """Chooses a layer that goes with the image of a `lead` picker, and with no other image.
 
-    def __init__(self, dock: DockWidget, image: LayerPicker, **options: Any) -> None:
-        self._image, self._is_own, self._is_following = image, False, False
-        super().__init__(dock, "labels", nothing="None", also=(NON_ZERO,), **options)
+    `fallback` gives the choice for an image while a person has made none.
+    """
+
+    def __init__(
+        self,
+        dock: DockWidget,
+        lead: LayerPicker,
+        *,
+        fallback: Callable[[Image | None, Any], Layer | None] = lambda *_: None,
+        **options: Any,
+    ) -> None:
+        self._lead = lead
+        self._fallback = fallback
+        self._companions = Companions()
+        self._image = _image_of(lead, dock)
+        self._is_own = False
+        self._is_following = False
+        super().__init__(dock, "labels", nothing="None", **options)
         self.changed.connect(self._on_choice)
-        self.native.activated.connect(lambda _: self._on_choice())  # also "None" once more
-        image.changed.connect(self._follow_image)
+        # Choosing "None" once more is a choice too.
+        self.native.activated.connect(lambda _: self._on_choice())
+        lead.changed.connect(self._follow_image)
 
     def refresh(self) -> None:
         """List the layers again."""
@@ -111,21 +136,48 @@ class MaskPicker(LayerPicker):
         self._follow_image()
 
     def _follow_image(self) -> None:
+        image, stack = _image_of(self._lead, self._dock), self._dock.viewer.layers
+        wanted = self.value
+        if image is not self._image and wanted != NON_ZERO:
+            # What was chosen before there was any image is meant for the first.
+            if self._image is None and self._is_own:
+                self._companions.note(image, wanted)
+            own = self._companions.for_image(image, wanted if self._is_own else None, stack)
+            self._is_own = own is not None or (self._is_own and wanted is None)
+            wanted = own
+        self._image = image
         if not self._is_own:
-            mask = opened_mask(self._image.value, self._dock.viewer.layers)
-            with self._following():
-                self.value = mask if mask in self.choices else None
+            wanted = self._fallback(image, stack)
+        with self._following():
+            self.value = wanted if wanted in self.choices else None
 
     def _on_choice(self) -> None:
-        self._is_own |= not self._is_following
+        if not self._is_following:
+            self._is_own = True
+            self._companions.note(self._image, self.value)
 
     @contextmanager
     def _following(self) -> Iterator[None]:
-        outer, self._is_following = self._is_following, True
+        outer = self._is_following
+        self._is_following = True
         try:
             yield
         finally:
             self._is_following = outer
+
+
+class MaskPicker(CompanionPicker):
+    """Until a person chooses, it takes the mask that was opened for the chosen `image`."""
+
+    def __init__(self, dock: DockWidget, image: LayerPicker, **options: Any) -> None:
+        super().__init__(dock, image, fallback=opened_mask, also=(NON_ZERO,), **options)
+
+
+def _image_of(picker: LayerPicker, dock: DockWidget) -> Image | None:
+    layer, stack = picker.value, dock.viewer.layers
+    if layer not in stack:
+        return None
+    return image_of(layer, stack) if isinstance(layer, Labels) else layer
 
 
 class LayersPicker(Select):

@@ -1,4 +1,4 @@
-"""Giving a picture its pixel size, and bringing a layer into view."""
+"""Giving a picture its pixel size."""
 
 import re
 from collections.abc import Sequence
@@ -6,19 +6,17 @@ from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
-from napari.layers import Image, Labels, Layer
+from napari.layers import Image, Labels
 
 from napari_segscope.core.notes import note
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io.units import steps_in_file_units
 from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters.roles import are_one_file, is_opened
 from napari_segscope.widgets.adapters.scan_layers import grid_of
-from napari_segscope.widgets.base.roles import are_one_file, is_opened
 
 _GEOMETRY = "spacing", "affine", "unit", "file_units"
-_FILLED = 0.95
-"""Of the canvas, as napari's own reset leaves it."""
 
 
 def set_pixel_size(viewer: Any, image: Image, steps: Sequence[float], unit: str) -> None:
@@ -40,7 +38,7 @@ def set_pixel_size(viewer: Any, image: Image, steps: Sequence[float], unit: str)
     for layer in list(filter(is_on_it, stack)):
         layer.units, layer.scale, layer.translate = units, scale, translate
     layers.go_to(viewer, image, pixel)
-    fill_canvas(viewer, image)
+    layers.fill_canvas(viewer, image)
 
 
 def sharing_sizes(viewer: Any, opening: list[Scan]) -> list[Scan]:
@@ -84,15 +82,3 @@ def _holds(name: str, part: str) -> bool:
 
 def _have_one_shape(image: Scan, labels: Scan) -> bool:
     return (image.shape, image.grid_shape) == (labels.shape, labels.grid_shape)
-
-
-def fill_canvas(viewer: Any, layer: Layer) -> None:
-    """Fit the view to one layer. napari's reset fits it to all, the hidden ones too."""
-    shown = [axis - viewer.dims.ndim for axis in viewer.dims.displayed]
-    if len(shown) > 2 or min(shown) < -layer.ndim:
-        viewer.reset_view()
-        return
-    corners, camera = layer.extent.world[:, shown], viewer.scene.camera
-    sides = np.ptp(corners, axis=0) + layer.extent.step[shown]
-    camera.center = tuple(corners.mean(axis=0))
-    camera.zoom = _FILLED * float(np.min(viewer.canvas.size / sides))

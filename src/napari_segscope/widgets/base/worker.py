@@ -1,9 +1,7 @@
 """Work off the GUI thread, with progress and cancelling."""
 
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from psygnal import Signal
@@ -11,41 +9,17 @@ from qtpy.QtCore import QObject, QTimer
 from qtpy.QtWidgets import QHBoxLayout, QProgressBar, QPushButton, QVBoxLayout, QWidget
 
 from napari_segscope.core.jit import COMPILING, is_compiling
-from napari_segscope.core.progress import Cancelled, watching
 from napari_segscope.geometry.grids import Misplaced
+from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note
+from napari_segscope.widgets.model.background import BackgroundJob
 
 T = TypeVar("T")
 
 _POLL_MS = 4
+_PATIENCE_MS = 300
 _PROGRESS_SECONDS = 0.2
 """Any repaint redraws napari's whole window, which without a graphics card takes a core."""
-
-
-class _Job:
-    """One call on a thread of its own. It touches no Qt object, so it may outlive its widget."""
-
-    def __init__(self, work: Callable[[], Any], done: Callable[[Any], object]) -> None:
-        self.done = done
-        self.future: Future[Any] = Future()
-        self.progress = ("Starting", 0.0)
-        self.next_told = 0.0
-        self.cancelled = False
-        threading.Thread(target=self._run, args=[work], name="segscope-job", daemon=True).start()
-
-    def _run(self, work: Callable[[], Any]) -> None:
-        try:
-            with watching(self._on_progress):
-                self.future.set_result(work())
-        except Cancelled:
-            self.future.cancel()
-        except Exception as error:
-            self.future.set_exception(error)
-
-    def _on_progress(self, stage: str, fraction: float) -> None:
-        if self.cancelled:
-            raise Cancelled
-        self.progress = stage, fraction
 
 
 class Worker:
@@ -57,7 +31,9 @@ class Worker:
     """The job is over, however it ended."""
 
     def __init__(self, parent: QObject) -> None:
-        self._job: _Job | None = None
+        self._job: BackgroundJob[Any] | None = None
+        self._done: Callable[[Any], object] | None = None
+        self._next_told = 0.0
         self._timer = QTimer(parent)
         self._timer.setInterval(_POLL_MS)
         self._timer.timeout.connect(self._poll)
@@ -70,36 +46,35 @@ class Worker:
     def start(self, work: Callable[[], T], done: Callable[[T], object]) -> None:
         """Call `work` on another thread, then `done` with its result on this one."""
         if self._job:
-            self._job.cancelled = True
-        self._job = _Job(work, done)
+            self._job.cancel()
+        self._job, self._done = BackgroundJob(work), done
+        self._next_told = 0.0
         self._timer.start()
 
     def cancel(self) -> None:
         """Drop the job at once. Its thread ends at the next checkpoint."""
         if self._job:
-            self._job.cancelled = True
+            self._job.cancel()
             self._finish()
 
     def _finish(self) -> None:
-        self._job = None
+        self._job = self._done = None
         self._timer.stop()
         self.stopped.emit()
 
     def _poll(self) -> None:
-        job = self._job
-        if job is None:
+        job, done = self._job, self._done
+        if job is None or done is None:
             return
         if not job.future.done():
-            if time.monotonic() >= job.next_told:
-                job.next_told, (stage, fraction) = (
-                    time.monotonic() + _PROGRESS_SECONDS,
-                    job.progress,
-                )
+            if time.monotonic() >= self._next_told:
+                self._next_told = time.monotonic() + _PROGRESS_SECONDS
+                stage, fraction = job.progress
                 self.progressed.emit(COMPILING if is_compiling() else stage, fraction)
             return
         self._finish()
         try:
-            job.done(job.future.result())
+            done(job.future.result())
         except Exception as error:
             self.failed.emit(error)
 
@@ -165,3 +140,23 @@ class RunBar(QWidget):
     def _show_progress(self, stage: str, fraction: float) -> None:
         self.bar.setValue(round(100 * fraction))
         self.note.say(f"{stage}…")
+
+
+class Task(RunBar):
+    """A background job, whose progress and Cancel show only if it takes a while."""
+
+    def __init__(self, note: Note) -> None:
+        super().__init__()
+        self._reveal = single_shot(self, self.show)
+        self.worker.failed.connect(note.explain)
+        self.worker.stopped.connect(self._conceal)
+        self.hide()
+
+    def start(self, work: Callable[[], T], done: Callable[[T], object]) -> None:
+        """Run `work` in place of any earlier job, and pass its result to `done`."""
+        super().start(work, done)
+        self._reveal.start(_PATIENCE_MS)
+
+    def _conceal(self) -> None:
+        self._reveal.stop()
+        self.hide()

@@ -49,6 +49,7 @@ class FunctionWidget(DockWidget):
         self.add_action("Load recipe…", self._ask_to_load_recipe)
         self.add_action("Reset to defaults", lambda: self.form.set_settings({}))
         if self.entry.gives_labels:
+            self.changes_labels(self.entry.title, lambda: self.run_bar.worker.busy)
             self.add_action("Run on a folder…", self._open_batch)
 
     def add_action(self, text: str, action: Callable[[], object]) -> None:

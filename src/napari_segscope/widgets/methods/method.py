@@ -11,6 +11,7 @@ from napari.layers import Labels
 
 from napari_segscope import catalog
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.label_table import with_names
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.result import Result
 from napari_segscope.widgets.adapters import layers, scans
@@ -125,11 +126,4 @@ def _presenter(layer: Labels) -> Callable[[pd.DataFrame], pd.DataFrame]:
     """What gives a result's table the layer's units and class names."""
     names, convert = class_names(layer), in_units_of(layer)
 
-    def present(table: pd.DataFrame) -> pd.DataFrame:
-        table = convert(table)
-        if names:
-            table = table.drop(columns="name", errors="ignore")
-            table.insert(list(table).index("label") + 1, "name", table["label"].map(names))
-        return table
-
-    return present
+    return lambda table: with_names(convert(table), names)

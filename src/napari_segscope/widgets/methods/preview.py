@@ -1,11 +1,12 @@
 """Live preview: the slice in view, segmented again as settings change or the user scrolls."""
 
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
 from magicgui.widgets import CheckBox
-from napari.layers import Labels, Layer
+from napari.layers import Image, Labels, Layer
 
 from napari_segscope.core.declare import fit
 from napari_segscope.core.errors import SegscopeError
@@ -16,6 +17,7 @@ from napari_segscope.study.slices import cut_to, is_blank
 from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.call import Call
 from napari_segscope.widgets.adapters.class_style import colormap_of, opacity_for, set_colours
+from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.record import LayerRecord
 from napari_segscope.widgets.adapters.shown import ShownResult
 from napari_segscope.widgets.adapters.stacking import bring_forward
@@ -23,6 +25,7 @@ from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.worker import Worker
 from napari_segscope.widgets.methods.function import FunctionWidget
+from napari_segscope.widgets.model.links import connected
 
 _SETTLE_MS = 30
 
@@ -49,7 +52,7 @@ class Preview:
         self._labeller: Labeller | None = None
         self._done: list[Box] = []
         self._hidden: list[Labels] = []
-        self._edits: list[Any] = []
+        self._links = ExitStack()
         self._fitter, self._slicer = Worker(widget.native), Worker(widget.native)
         self._settle = single_shot(widget.native, self._refit)
 
@@ -91,15 +94,13 @@ class Preview:
         self._done = []
 
     def _watch(self, inputs: Iterable[Layer]) -> None:
-        for emitter in self._edits:
-            emitter.disconnect(self._on_input_edited)
-        names = ("data", "paint", *layers.PLACEMENT)
-        self._edits = [each.events[n] for each in inputs for n in names if n in each.events]
-        for emitter in self._edits:
-            emitter.connect(self._on_input_edited)
-
-    def _on_input_edited(self, _: Any) -> None:
-        self.invalidate()
+        self._links.close()
+        for layer in inputs:
+            tracker = tracker_of(layer)
+            if isinstance(layer, Labels):
+                tracker.verify()
+            for signal in (tracker.edited, tracker.moved):
+                self._links.enter_context(connected(signal, self.invalidate))
 
     def _stop(self) -> None:
         self._drop_fit()
@@ -128,7 +129,8 @@ class Preview:
                 self._call = call = call if self._widget.entry.has_model else call.as_shown()
             except SegscopeError:
                 self._remove_layer()
-                self._watch(self._viewer.layers)  # moving one of them may be the cure
+                # Moving one of the layers may be the cure.
+                self._watch(e for e in self._viewer.layers if isinstance(e, Image | Labels))
                 raise
             self._watch(call.layers)
             self._fitter.start(lambda: labeller(call), self._on_fitted)

@@ -10,10 +10,10 @@ from qtpy.QtGui import QDesktopServices
 
 from napari_segscope import catalog, io
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.label_table import SIZES
 from napari_segscope.io.listing import is_listing
 from napari_segscope.study.batch import Batch, place_of
 from napari_segscope.study.batch.job import Outcome
-from napari_segscope.study.batch.ranking import SIZES
 from napari_segscope.study.batch.summary import Summary
 from napari_segscope.study.folder import folder_beside
 from napari_segscope.widgets.base.dock import DockWidget, open_widget, reporting

@@ -13,12 +13,14 @@ from napari_segscope.measure import regions
 from napari_segscope.measure.columns import Topic, topic_of
 from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.channels import channel_names, channels_of
+from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.following import LabelsTable
 from napari_segscope.widgets.base.form import Fields
 from napari_segscope.widgets.base.parts import Note, row
 from napari_segscope.widgets.base.pickers import LayerPicker, LayersPicker
 from napari_segscope.widgets.base.table import in_units_of, label_of_row
+from napari_segscope.widgets.model.links import connected
 
 
 class MeasureWidget(DockWidget):
@@ -58,9 +60,9 @@ class MeasureWidget(DockWidget):
         if (layer := self.layer.value) is None:
             return
         for image in self.images.value:
-            for name in ("data", "name", "scale", "translate", "affine"):
-                image.events[name].connect(self._follow)
-                self._links.callback(image.events[name].disconnect, self._follow)
+            tracker = tracker_of(image)
+            for signal in (tracker.edited, tracker.moved, tracker.restyled):
+                self._links.enter_context(connected(signal, self._follow))
         self.table.more.setChecked(self.topics["position"].value or self.topics["shape"].value)
         with reporting(self.note):
             self.table.follow(layer, self._measure)

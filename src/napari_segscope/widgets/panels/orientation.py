@@ -10,11 +10,11 @@ from napari.layers import Image
 from qtpy.QtCore import Qt
 
 from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters.roles import is_opened
 from napari_segscope.widgets.adapters.scan_layers import AXIS_LABELS
 from napari_segscope.widgets.adapters.scans import is_scan
 from napari_segscope.widgets.base.dock import DockWidget, open_widget
 from napari_segscope.widgets.base.parts import button, row
-from napari_segscope.widgets.base.roles import is_opened
 from napari_segscope.widgets.panels.side_view import AMBER, centre_for
 from napari_segscope.widgets.panels.views import point_at_clicks
 

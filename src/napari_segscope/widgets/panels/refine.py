@@ -1,6 +1,5 @@
 """The Refine dock: every function of `refine`, applied to the layer itself."""
 
-import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -19,8 +18,9 @@ from napari_segscope.measure.columns import SHAPES, SIGNS
 from napari_segscope.measure.intensity import STATISTICS
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.call import Call
-from napari_segscope.widgets.adapters.edits import checksum
-from napari_segscope.widgets.adapters.in_place import Change, change_by, require_editable
+from napari_segscope.widgets.adapters.edit_tracker import tracker_of
+from napari_segscope.widgets.adapters.edits import require_editable
+from napari_segscope.widgets.adapters.in_place import Change, change_by
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate.pointer import holding_mouse
@@ -61,8 +61,7 @@ class RefineWidget(DockWidget):
         self.run_bar.row.addWidget(button("Save recipe…", self._ask_to_save_recipe, tooltip))
 
         self._mouse = ExitStack()
-        self._applied = weakref.WeakKeyDictionary[Labels, list[tuple[object, io.Step]]]()
-        """Each layer's steps, with its checksum before them."""
+        self.changes_labels("Refine", lambda: self.run_bar.worker.busy)
         self.on_close(self._mouse.close)
         self.listen(self.viewer.layers.selection.events.active, self._on_selection)
         self.layer.changed.connect(self._on_labels)
@@ -85,12 +84,9 @@ class RefineWidget(DockWidget):
             self._mouse.enter_context(holding_mouse(self.viewer, layer, self._on_click))
             self.note.say("Click the piece to keep.")
 
-    def recipe(self, layer: Labels | None = None) -> io.Recipe:
-        """The steps that led to a layer as it is, by default the chosen one, but for edits."""
-        layer = layer or self.layer.value
-        making = layer and record_of(layer).making
-        steps = [*(making.recipe().steps if making else ())]
-        steps += [step for _, step in self._standing(layer)] if layer else []
+    def recipe(self) -> io.Recipe:
+        """The steps that led to the chosen layer as it is, but for edits."""
+        steps = [] if self.layer.value is None else lineage.steps_behind(self.layer.value)
         if not steps:
             raise SegscopeError("Apply a step first.")
         return io.Recipe(steps)
@@ -106,11 +102,6 @@ class RefineWidget(DockWidget):
             self.recipe()
             if path := ask_to_save(self, "Save recipe", "refine.toml"):
                 self.save_recipe(path)
-
-    def _standing(self, layer: Labels) -> list[tuple[object, io.Step]]:
-        """The layer's steps, less any that were undone."""
-        steps, now = self._applied.get(layer, []), checksum(layer)
-        return steps[: [*(before for before, _ in steps), now].index(now)]
 
     def _on_click(self, layer: Labels, event: Any) -> Iterator[None]:
         index, view = np.array(layer.world_to_data(event.position)), scans.view_of(layer)
@@ -143,10 +134,12 @@ class RefineWidget(DockWidget):
         layer = call.source
         self._mouse.close()
         if layer in self.viewer.layers:
-            standing, before = self._standing(layer), checksum(layer)
+            tracker = tracker_of(layer)
+            before = tracker.last_step
             self.note.say(change.write(layer))
-            if len(change.after):
-                self._applied[layer] = [*standing, (before, call.making.recipe().steps[-1])]
+            if tracker.last_step is not None and tracker.last_step != before:
+                step = call.making.recipe().steps[-1]
+                record_of(layer).refinements.append((tracker.last_step, step))
 
     def _add_layer(self, call: Call, result: Any) -> None:
         """Objects get a layer of their own: the classes' names and colours do not fit them."""

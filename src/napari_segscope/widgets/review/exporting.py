@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from itertools import chain, count
 from pathlib import Path
-from typing import Any
 
 from magicgui.widgets import CheckBox, ComboBox
 
@@ -19,35 +18,43 @@ from napari_segscope.widgets.base.paths import PathField
 
 
 class Exporting:
-    """`after_saves` makes a piece of work wait for the edits that are still being saved."""
+    """`saved_review` gives the review once all its edits are on disk."""
 
-    def __init__(self, dock: DockWidget, after_saves: Callable[[Any], Any]) -> None:
-        self._after_saves = after_saves
-        self._review: Review | None = None
+    def __init__(self, dock: DockWidget, saved_review: Callable[[], Review]) -> None:
+        self._saved_review = saved_review
         self.layout = ComboBox(choices=[(each.title, key) for key, each in LAYOUTS.items()])
         let_shrink(self.layout)
         self.folder = PathField("a new or empty folder", files=False)
         self.accepted_only = CheckBox(text="Accepted only")
+        self.keep_names = CheckBox(
+            text="Keep folders' names",
+            tooltip="Name files as the tables do. That may name patients.",
+        )
         self.run_bar = dock.add_run_bar("Export", self.run)
-        fields = Fields(layout=self.layout, to=self.folder, accepted_only=self.accepted_only)
+        fields = Fields(
+            layout=self.layout,
+            to=self.folder,
+            accepted_only=self.accepted_only,
+            keep_names=self.keep_names,
+        )
         self.native = column(fields, self.run_bar)
         self._dock = dock
         self.run_bar.note.changed.connect(self._show_message)
 
-    def follow(self, review: Review) -> None:
+    def propose_folder(self, review: Review) -> None:
         """Propose a folder beside this review's."""
-        self._review = review
         self.folder.paths = [_unused(folder_beside(review.folder, "export"))]
         self.run_bar.note.say("")
 
     def run(self) -> None:
         """Write the data set that is chosen, in the background."""
-        if self._review is None or not self.folder.paths:
+        if not self.folder.paths:
             raise SegscopeError("Choose a folder to export to first.")
-        out, only = self.folder.paths[0], self.accepted_only.value
-        work = partial(export, self._review, self.layout.value, out, accepted_only=only)
+        out = self.folder.paths[0]
+        options = {"accepted_only": self.accepted_only.value, "keep_names": self.keep_names.value}
+        work = partial(export, self._saved_review(), self.layout.value, out, **options)
         say = self.run_bar.note.say
-        self.run_bar.start(self._after_saves(work), lambda done: say(f"{done.sentence} See {out}"))
+        self.run_bar.start(work, lambda done: say(f"{done.sentence} See {out}"))
 
     def _show_message(self) -> None:
         """The button is often the last thing in view, and its message lies under it."""

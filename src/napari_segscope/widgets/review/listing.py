@@ -1,27 +1,25 @@
 """The list of a review's inputs, in the order in which they come, and how far it has got."""
 
 import html
-import re
-from collections.abc import Mapping
 
 from psygnal import Signal
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QBrush, QColor
 from qtpy.QtWidgets import QProgressBar, QTreeWidget, QTreeWidgetItem
 
+from napari_segscope.study.batch.standing import PROBLEMS
+from napari_segscope.study.batch.verdicts import JUDGED
 from napari_segscope.study.review import Review
 from napari_segscope.study.review.items import Item
-from napari_segscope.study.review.session import JUDGED
 from napari_segscope.widgets.base.parts import Note, column
+from napari_segscope.widgets.model.review_session import ReviewSession
 
 _WIDEST_NAME = 180
-
+_NAME, _STATUS, _NOTE = range(3)
 _COLOURS = {
     "accepted": "#2e9e5b",
     "flagged": "#d9a21b",
-    "rejected": "#e0662b",
-    "missing": "#e0662b",
-    "broken": "#e0662b",
+    **dict.fromkeys(("rejected", *PROBLEMS), "#e0662b"),
 }
 
 
@@ -42,64 +40,64 @@ class Progress:
 
 
 class Listing(QTreeWidget):
-    """Each input with its status, and with its note or why it is suspect."""
+    """Each input with its status, and with its note, its warnings or why it is suspect."""
 
     chosen = Signal(str)
 
     def __init__(self) -> None:
         super().__init__()
-        self.names: list[str] = []
         self._rows: dict[str, QTreeWidgetItem] = {}
-        self._reasons: Mapping[str, str] = {}
         self.setHeaderLabels(["Image", "Status", "Note"])
         self.setRootIsDecorated(False)
         self.setUniformRowHeights(True)
         self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
-        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # the keys stay with the canvas
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.setMinimumHeight(110)
-        for at in (1, 2):  # the last takes what is left
-            self.setColumnWidth(at, 65)
+        # The last column takes what is left.
+        for section in (_STATUS, _NOTE):
+            self.setColumnWidth(section, 65)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.itemClicked.connect(self._on_click)
 
-    def fill(self, items: Mapping[str, Item], reasons: Mapping[str, str]) -> None:
-        """List those that have a reason in its order, and the rest by name."""
+    def fill(self, session: ReviewSession) -> None:
+        """List a session's inputs in its order."""
         self.clear()
-        self._reasons = reasons
-        by_name = sorted(items, key=_as_people_sort)
-        self.names = list(dict.fromkeys([*filter(items.__contains__, reasons), *by_name]))
-        self._rows = {name: QTreeWidgetItem([name]) for name in self.names}
-        for item in items.values():
-            self.mark(item)
+        self._rows = {name: QTreeWidgetItem([name]) for name in session.names}
+        for name in session.names:
+            self.mark(session, name)
         self.addTopLevelItems(list(self._rows.values()))
-        self.resizeColumnToContents(0)
-        self.setColumnWidth(0, min(self.columnWidth(0) + 8, _WIDEST_NAME))
+        self.resizeColumnToContents(_NAME)
+        self.setColumnWidth(_NAME, min(self.columnWidth(_NAME) + 8, _WIDEST_NAME))
+        self.point_at(session.at)
 
-    def mark(self, item: Item) -> None:
-        """Show how an item stands now."""
-        row, status = self._rows[item.name], item.status
-        row.setText(1, status * (status != "open"))
-        row.setForeground(1, QBrush(QColor(_COLOURS.get(status, "gray"))))
-        corrected = "corrected" * item.verdict.is_edited
-        remarks = item.verdict.note, corrected, item.fault, self._reasons.get(item.name)
-        row.setText(2, "; ".join(filter(None, remarks)))
-        for at in (0, 2):  # either may be cut short
-            row.setToolTip(at, row.text(at) and f"<p>{html.escape(row.text(at))}</p>")
+    def mark(self, session: ReviewSession, name: str) -> None:
+        """Show how an input stands now."""
+        row, item = self._rows.get(name), session.review.items.get(name)
+        if row is None or item is None:
+            return
+        row.setText(_STATUS, "" if item.status == "open" else item.status)
+        row.setForeground(_STATUS, QBrush(QColor(_COLOURS.get(item.status, "gray"))))
+        row.setText(_NOTE, "; ".join(filter(None, [*_remarks(item), session.suspicions.get(name)])))
+        # Either text may be cut short.
+        for section in (_NAME, _NOTE):
+            text = row.text(section)
+            row.setToolTip(section, text and f"<p>{html.escape(text)}</p>")
 
-    def point_at(self, name: str) -> None:
-        """Highlight an item."""
-        self.setCurrentItem(self._rows[name])
-
-    def after(self, name: str | None, step: int = 1) -> list[str]:
-        """The names that follow one, or with a `step` of -1 that come before it."""
-        names = self.names[::step]
-        return names[names.index(name) + 1 :] if name in self._rows else names
+    def point_at(self, name: str | None) -> None:
+        """Highlight an input."""
+        if name in self._rows:
+            self.setCurrentItem(self._rows[name])
 
     def _on_click(self, row: QTreeWidgetItem) -> None:
-        self.chosen.emit(row.text(0))
+        self.chosen.emit(row.text(_NAME))
 
 
-def _as_people_sort(name: str) -> list[str | int]:
-    """With 2 before 10."""
-    parts = re.split(r"(\d+)", name.casefold())
-    return [int(part) if at % 2 else part for at, part in enumerate(parts)]
+def _remarks(item: Item) -> list[str]:
+    remarks = [item.verdict.note]
+    if item.verdict.is_edited:
+        remarks.append("corrected")
+    source = item.source
+    is_renamed = source is not None and not f"{item.name}_".startswith(f"{source.name}_")
+    if source is not None and is_renamed and source.path.is_file() and not source.is_private:
+        remarks.append(f"now {source.path.name}")
+    return [*remarks, *item.warnings]

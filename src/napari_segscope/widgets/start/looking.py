@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from napari.layers import Image, Labels
 
-from napari_segscope.core.kinds import LABEL_KINDS, Kind
 from napari_segscope.io import formats
 from napari_segscope.widgets.adapters import layers, lineage
+from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.origin import source_file
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.base.roles import (
+from napari_segscope.widgets.adapters.roles import (
     are_one_file,
     glance,
     is_given,
@@ -28,7 +28,6 @@ from napari_segscope.widgets.start.offers import METHOD_NAMES, Picture, Situatio
 _FINEST_SCAN_MM = 0.05
 _DARK, _EMPTY = 0.25, 0.06
 """Of the range, for half of the pixels and for a quarter: fluorescence has an empty ground."""
-_FEW_CLASSES = 8
 
 
 @dataclass(frozen=True)
@@ -78,7 +77,7 @@ def focus_of(viewer: Any, study: Path | None = None) -> Focus:
 
 
 def situation_of(focus: Focus) -> Situation:
-    """It reads a few thousand pixels at most, and none from a file."""
+    """It reads few of the image's pixels, and judges labels only once for each revision."""
     image, labels, scribbles = focus.image, focus.labels, focus.scribbles
     now = Situation(
         picture=picture_of(image) if image else None,
@@ -93,7 +92,7 @@ def situation_of(focus: Focus) -> Situation:
     methods = [step.method for step in making.recipe().steps] if making else []
     return replace(
         now,
-        labels=_kind_of(labels),
+        labels=lineage.kind_of(labels),
         made_by=next((name for name in reversed(methods) if name in METHOD_NAMES), ""),
         is_drawn=lineage.is_live(labels),
         n_taught=focus.n_scribbled * bool(scribbles and lineage.are_paired(scribbles, labels)),
@@ -151,13 +150,6 @@ def _image_of(layer: Image | Labels, stack: Any) -> Image | None:
 
 def _is_blank(layer: Labels) -> bool:
     """Whether Annotate has made it, and neither a stroke nor a model has written in it."""
-    record = record_of(layer)
-    return lineage.is_live(layer) and record.edits.as_made is not None and record.result is None
-
-
-def _kind_of(layer: Labels) -> Kind:
-    if (kind := record_of(layer).kind) in LABEL_KINDS:
-        return kind
-    sample = glance(layer)
-    is_many = sample is not None and len(np.unique(sample)) > _FEW_CLASSES
-    return Kind.OBJECTS if is_many else Kind.CLASSES
+    tracker = tracker_of(layer)
+    is_untouched = tracker.made_revision is not None and not tracker.is_painted
+    return lineage.is_live(layer) and is_untouched and record_of(layer).result is None

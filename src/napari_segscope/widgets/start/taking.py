@@ -8,11 +8,10 @@ from napari.layers import Labels
 
 from napari_segscope import catalog, io
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.widgets.adapters import layers, scans
+from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.origin import note_study, source_file
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.base.dock import PLUGIN, DockWidget, find_widget, open_widget
-from napari_segscope.widgets.base.placing import fill_canvas
 from napari_segscope.widgets.base.saving import ask_to_save_layer
 from napari_segscope.widgets.base.waiting import in_background
 from napari_segscope.widgets.start.looking import Focus, focus_of
@@ -34,7 +33,7 @@ class Taking:
             Do.BATCH: self._batch,
             Do.BATCH_MODEL: self._batch_model,
             Do.TEACH_NEXT: self._teach_next,
-            Do.SAVE_MODEL: lambda *_: self._learning(focus).ask_to_save(),
+            Do.SAVE_MODEL: lambda *_: self._annotate(focus).save_model(),
             Do.SAVE: self._save,
             Do.REVIEW: lambda *_: find_widget(self._viewer, "batch").review(),
             Do.REPORT: lambda *_: find_widget(self._viewer, "batch").open_report(),
@@ -61,7 +60,7 @@ class Taking:
         if not scans.is_scan(first := opened[0]):
             viewer.dims.order = tuple(range(viewer.dims.ndim))
         layers.go_to(viewer, first, [(length - 1) // 2 for length in layers.shape_of(first)])
-        fill_canvas(viewer, first)
+        layers.fill_canvas(viewer, first)
 
     def _open(self, offer: Offer, focus: Focus) -> Any:
         widget = open_widget(self._viewer, offer.row)
@@ -90,21 +89,20 @@ class Taking:
         """The steps behind labels, and the folder of the mask that they were made in."""
         stack, making = self._viewer.layers, record_of(labels).making
         assert making is not None
-        refine = find_widget(self._viewer, "refine")
-        recipe = making.recipe() if refine is None else refine.recipe(labels)
+        recipe = io.Recipe(lineage.steps_behind(labels))
         masks = [stack[each.name] for each in making.inputs.get("mask", ()) if each.name in stack]
         file = next((each.source.path for each in masks), None)
         return recipe, Path(file).parent if file else None
 
-    def _learning(self, focus: Focus) -> Any:
+    def _annotate(self, focus: Focus) -> Any:
         annotate = find_widget(self._viewer, "annotate")
         if annotate is None:
             annotate = open_widget(self._viewer, "annotate")
         annotate.choose_layers(image=focus.image)
-        return annotate.scribble.learning
+        return annotate
 
     def _batch_model(self, _: Offer, focus: Focus) -> None:
-        model = in_background(self._learning(focus).model())
+        model = in_background(self._annotate(focus).session.model())
         recipe = io.Recipe(catalog.CLASSIFY.name, {"model": model})
         open_widget(self._viewer, "batch").take_over(recipe, focus.folder)
 

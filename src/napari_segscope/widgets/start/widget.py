@@ -7,13 +7,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from napari.layers import Labels
+from napari.layers import Image, Labels
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QKeySequence
 from qtpy.QtWidgets import QFileDialog, QHBoxLayout, QPushButton, QShortcut, QVBoxLayout  # type: ignore[attr-defined]
 
 from napari_segscope import catalog
 from napari_segscope.warm_up import warm_up
+from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.origin import start_folder
 from napari_segscope.widgets.base.dock import (
     PLUGIN,
@@ -24,6 +25,7 @@ from napari_segscope.widgets.base.dock import (
 )
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Fold, Note, button, column, row
+from napari_segscope.widgets.model.links import connected
 from napari_segscope.widgets.start.cards import LIKELIEST, Card, Shelf, in_rows
 from napari_segscope.widgets.start.looking import Focus, focus_of, situation_of
 from napari_segscope.widgets.start.offers import JOBS, Do, Job, Offer, Situation, offers, onward
@@ -121,8 +123,10 @@ class StartWidget(DockWidget):
 
     def begin(self, job: Job, path: Path) -> None:
         """Start a job on a file or a folder."""
-        if (review := self.steps.widgets.get("review")) is not None:
-            review.tour.stop()  # which saves the case, and takes its layers out of the way
+        review: Any = self.steps.widgets.get("review")
+        if review is not None:
+            # This saves the case, and takes its layers out of the way.
+            review.finish()
             self.steps.close_step("review")
         if job.first.do is Do.BATCH:
             self.take(job.first, Focus(folder=path))
@@ -134,13 +138,15 @@ class StartWidget(DockWidget):
         """What the layers say, with how far a batch and a review have come."""
         now = situation_of(focus)
         batch, review = (find_widget(self.viewer, name) for name in ("batch", "review"))
-        under_review = None if review is None else review.tour.review
-        if under_review is not None:
-            is_on_it = focus.image is None or focus.image in review.tour.desk.images
-            is_reviewed = all(each.status != "open" for each in under_review.items.values())
-            now = replace(now, is_reviewing=True, is_reviewed=is_reviewed, is_on_study=is_on_it)
+        session = None if review is None else review.session
+        if session is not None:
+            images = session.editor.images if session.editor else []
+            is_on_it = focus.image is None or focus.image in images
+            now = replace(
+                now, is_reviewing=True, is_reviewed=session.is_finished, is_on_study=is_on_it
+            )
         summary = None if batch is None else batch.summary
-        if summary and not (under_review and under_review.folder == summary.table_path.parent):
+        if summary and not (session and session.review.folder == summary.table_path.parent):
             count = len(summary.outcomes) - len(summary.failures)
             now = replace(now, n_batched=count, is_on_study=summary is not self._batch_seen)
         return now
@@ -188,13 +194,14 @@ class StartWidget(DockWidget):
     def _follow_layers(self) -> None:
         self._links.close()
         for layer in self.viewer.layers:
-            edits = ("paint", "data") if isinstance(layer, Labels) else ("scale", "units")
-            for emitter in (layer.events[name] for name in ("visible", "name", *edits)):
-                emitter.connect(self._on_layer)
-                self._links.callback(emitter.disconnect, self._on_layer)
+            signals = [layer.events.visible, layer.events.name]
+            if isinstance(layer, Image | Labels):
+                signals += [tracker_of(layer).edited, tracker_of(layer).moved]
+            for signal in signals:
+                self._links.enter_context(connected(signal, self._on_layer))
         self._soon.start()
 
-    def _on_layer(self, _: Any) -> None:
+    def _on_layer(self) -> None:
         self._soon.start()
 
     def _note_batch_seen(self) -> None:

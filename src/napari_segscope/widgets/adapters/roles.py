@@ -8,23 +8,15 @@ import numpy as np
 from napari.layers import Image, Labels, Layer
 
 from napari_segscope.core.kinds import Kind
+from napari_segscope.core.label_table import millilitres
 from napari_segscope.core.parameters import Array
+from napari_segscope.io.inference import is_working_mask
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.record import record_of
 
 _GLANCE_PIXELS = 40_000
-_MASK_WORD = re.compile(r"mask|(?<![a-z])(roi|fov|icv|bet|brain)(?![a-z])", re.IGNORECASE)
-_ANSWER_WORD = re.compile(r"label|seg|annot|scribble", re.IGNORECASE)
-"""A brain is known by its shape, even under such a name."""
-_FINDING_WORD = re.compile(r"truth|pred|result|lesion|tumou?r|(?<![a-z])(gt|ref)", re.IGNORECASE)
 _HEAD_MM = 60, 140, 340
 """A head scan's least depth, its least width, and its greatest length."""
-_LEAST_SHARE = 0.04
-"""Of the image. A brain fills a tenth of a head scan, a lesion or a defect far less."""
-_ONE_PIECE = 0.95
-_BRAIN_ML = 800, 2300
-_SOLID = 0.55
-"""The share of a glance at a brain that lies under its surface is more."""
 
 
 def glance(layer: Layer) -> Array | None:
@@ -60,10 +52,14 @@ def _is_mask_of(layer: Labels, image: Image, stack: Sequence[Layer]) -> bool:
     folder, images = (Path(each.source.path or "").parent for each in (layer, own))
     words = re.sub(rf"(?<![^\W_]){re.escape(own.name)}(?![^\W_])", "", layer.name)
     words += f" {folder.name}" * (folder != images)
-    if _FINDING_WORD.search(words):
+    sample = glance(layer)
+    if sample is None:
         return False
-    is_named = _MASK_WORD.search(words) and not _ANSWER_WORD.search(words)
-    return _is_region(layer) and bool(is_named or (is_head(own) and _is_brain(layer)))
+    head_ml = None
+    if is_head(own):
+        voxel = np.prod(layers.spacing(layer, "mm") or 0)
+        head_ml = millilitres(np.prod(layers.shape_of(layer)) * voxel)
+    return is_working_mask(words, sample, head_ml)
 
 
 def is_head(image: Image) -> bool:
@@ -77,29 +73,6 @@ def is_head(image: Image) -> bool:
 def _is_placed_on(layer: Labels, image: Image) -> bool:
     """A scan's mask on another grid is known by its name."""
     return scans.is_scan(layer) and scans.is_scan(image) and lineage.bears_name(layer, image)
-
-
-def _is_region(layer: Labels) -> bool:
-    """Whether it is one large piece of one value. A reference called a mask marks small things."""
-    from scipy.ndimage import label
-
-    sample = glance(layer)
-    if sample is None or np.count_nonzero(sample) < _LEAST_SHARE * sample.size:
-        return False
-    if len(np.unique(sample[sample != 0])) > 1:
-        return False
-    sizes = np.bincount(label(sample)[0].ravel())[1:]
-    return bool(sizes.max() >= _ONE_PIECE * sizes.sum())
-
-
-def _is_brain(layer: Labels) -> bool:
-    """Whether it is as large and as solid as one. A head is larger, and a tissue is thin."""
-    from scipy.ndimage import binary_erosion
-
-    inside = np.asarray(glance(layer)) != 0
-    whole = np.prod(layers.shape_of(layer)) * np.prod(layers.spacing(layer, "mm") or 0) / 1000
-    is_solid = binary_erosion(inside, border_value=1).sum() >= _SOLID * inside.sum()
-    return bool(is_solid and _BRAIN_ML[0] <= whole * inside.mean() <= _BRAIN_ML[1])
 
 
 def is_opened(image: Image) -> bool:

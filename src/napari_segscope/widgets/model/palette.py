@@ -19,6 +19,12 @@ FIRST = ClassSet(
 )
 
 
+def class_set_of(classes: Mapping[int, LabelClass]) -> ClassSet:
+    """Saved classes, of which one that is called Background comes out as 0."""
+    named = (label for label, each in classes.items() if each.name.casefold() == "background")
+    return ClassSet(classes, next(named, None))
+
+
 def new_class(label: int, taken: Collection[Colour | None]) -> LabelClass:
     """A class with the first colour that is not taken, or none if they all are."""
     return LabelClass(f"Class {label}", next((e for e in DISTINCT if e not in taken), None))

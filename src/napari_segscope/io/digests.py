@@ -1,0 +1,39 @@
+"""Digests, which tell content apart, and stamps, which tell that a file need not be read again."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from napari_segscope.core import progress
+
+
+def digest_of_text(*parts: str) -> str:
+    """A digest of some texts."""
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+
+def digest_of_files(paths: Iterable[Path]) -> str:
+    """A digest of the contents of files, and of all files in folders. Absent ones add nothing."""
+    digests = []
+    for file in _files_in(paths):
+        with file.open("rb") as stream:
+            digests.append(hashlib.file_digest(stream, "sha256").hexdigest())
+    return digest_of_text(*digests)
+
+
+def stamp_of_files(paths: Iterable[Path]) -> str:
+    """A text that changes whenever one of the files is written, renamed or exchanged.
+
+    Size and modification time alone would miss two files of one archive that swap their names.
+    """
+    states = (file.stat() for file in _files_in(paths))
+    facts = [(each.st_size, each.st_mtime_ns, each.st_ctime_ns, each.st_ino) for each in states]
+    return digest_of_text(str(facts))[:16]
+
+
+def _files_in(paths: Iterable[Path]) -> Iterator[Path]:
+    for path in paths:
+        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+            progress.checkpoint()
+            if file.is_file():
+                yield file

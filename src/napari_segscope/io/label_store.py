@@ -1,0 +1,179 @@
+"""The one way in which labels reach the disk: with their sidecars, and keeping earlier versions.
+
+A labels file has up to two sidecars: `NAME.label` with its classes, and `NAME.corrections`. All
+are written in full before any is moved into place, so a full disk leaves the earlier ones whole.
+"""
+
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from importlib import import_module
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.geometry.scan import Scan
+from napari_segscope.io import formats
+from napari_segscope.io.atomic import atomic_copy, atomic_path
+from napari_segscope.io.classes import classes_path, classes_text, completed, described_classes
+from napari_segscope.io.corrections import SavedCorrections, corrections_path, write_corrections
+from napari_segscope.io.digests import digest_of_files
+from napari_segscope.io.values import as_labels
+
+T = TypeVar("T")
+
+# This subfolder of a study's labels holds what people made or judged, once it is replaced.
+KEPT = "kept"
+
+_queue = ThreadPoolExecutor(1, thread_name_prefix="segscope-labels")
+
+
+class Draft(NamedTuple):
+    """Labels that are written in full, and not yet in their place."""
+
+    path: Path
+    classes_path: Path
+    """The file that their classes will come from. It does not exist if they have none."""
+
+
+def enqueue(write: Callable[[], T]) -> Future[T]:
+    """Write in the background, after all the writes so far. Nothing cancels a write."""
+    return _queue.submit(write)
+
+
+def wait_for_queue() -> None:
+    """Return once all the writes so far are over, however they ended."""
+    enqueue(lambda: None).result()
+
+
+def save(path: Path, labels: Scan, corrections: SavedCorrections | None = None) -> None:
+    """Write labels with their kind and classes, in place of whatever is at `path`."""
+    with saving(path, labels, corrections):
+        pass
+
+
+@contextmanager
+def saving(
+    path: Path, labels: Scan, corrections: SavedCorrections | None = None
+) -> Iterator[Draft]:
+    """As `save`. The block runs just before the earlier file is replaced, and may keep or refuse.
+
+    A class without a name is a label that only has a colour of its own.
+    """
+    suffix = require_format(path, labels)
+    # OME-Zarr is written block by block, so labels larger than memory stay where they are.
+    pixels = labels.data if suffix in formats.ZARR else as_labels(labels.data)
+    classes = completed(labels.classes)
+    named = {label: each for label, each in classes.items() if each.name}
+    writer = import_module(f"{__package__}.{formats.module_for(suffix)}")
+    stale = []
+    with ExitStack() as drafts:
+        classes_draft = classes_path(path)
+        # A description that says the same stays as its author wrote it.
+        if classes and classes != described_classes(path):
+            classes_draft = drafts.enter_context(atomic_path(classes_path(path)))
+            classes_draft.write_text(classes_text(classes), "utf-8")
+        if corrections is not None:
+            write_corrections(
+                drafts.enter_context(atomic_path(corrections_path(path))), corrections
+            )
+        draft = drafts.enter_context(atomic_path(path))
+        writer.write_labels(draft, pixels, replace(labels, classes=named))
+        if not classes:
+            classes_draft = classes_path(draft)
+            stale.append(classes_path(path))
+        if corrections is None and _outdates_corrections(draft, path):
+            stale.append(corrections_path(path))
+        yield Draft(draft, classes_draft)
+    for sidecar in stale:
+        sidecar.unlink(missing_ok=True)
+
+
+def require_format(path: Path, like: Scan) -> str:
+    """The suffix of a file that can hold labels on this grid, or else an error."""
+    suffix = formats.suffix_of(path)
+    if suffix not in formats.WRITABLE:
+        raise SegscopeError(
+            f"Labels cannot be saved as {path.name}; end the name in one of "
+            f"{', '.join(formats.WRITABLE)}."
+        )
+    if suffix in formats.ZARR and not _fits_zarr(like):
+        raise SegscopeError(
+            f"OME-Zarr holds no orientation, so {path.name} would not lie on its image; save the "
+            "labels as .nii.gz, .nrrd or .tif."
+        )
+    return suffix
+
+
+def digest_with_classes(path: Path | Draft) -> str:
+    """A digest of a labels file together with its classes."""
+    return digest_of_files(path if isinstance(path, Draft) else [path, classes_path(path)])
+
+
+def copy(path: Path, target: Path) -> None:
+    """Copy labels with their sidecars. If there are none, there are none at `target` either."""
+    for source, destination in zip(_with_sidecars(path), _with_sidecars(target), strict=True):
+        if source.exists():
+            atomic_copy(source, destination)
+        else:
+            _remove(destination)
+
+
+def delete(path: Path) -> None:
+    """Delete labels with their sidecars."""
+    for each in _with_sidecars(path):
+        _remove(each)
+
+
+def keep(path: Path, folder: Path, name: str) -> Path:
+    """Copy an input's labels to `kept/` before they are replaced, and return the copy."""
+    kept = _kept_path(folder, name, digest_of_files([path]), formats.suffix_of(path))
+    copy(path, kept)
+    return kept
+
+
+def save_as_kept(folder: Path, name: str, labels: Scan) -> Path:
+    """Write labels that have no other place to `kept/`, and return their file."""
+    path = _kept_path(folder, name, uuid.uuid4().hex, labels.labels_suffix)
+    save(path, labels)
+    return path
+
+
+def keep_original(path: Path) -> Path:
+    """Copy another program's file to `NAME.original` beside it, and return the copy."""
+    numbers = ("" if number == 1 else f".{number}" for number in count(1))
+    names = (path.with_name(f"{path.name}{number}{formats.ORIGINAL}") for number in numbers)
+    original = next(each for each in names if not each.exists())
+    atomic_copy(path, original)
+    return original
+
+
+def _kept_path(folder: Path, name: str, mark: str, suffix: str) -> Path:
+    return folder / KEPT / f"{name}_labels_{mark[:8]}{suffix}"
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _with_sidecars(path: Path) -> tuple[Path, ...]:
+    return path, classes_path(path), corrections_path(path)
+
+
+def _outdates_corrections(draft: Path, path: Path) -> bool:
+    return corrections_path(path).exists() and digest_of_files([draft]) != digest_of_files([path])
+
+
+def _fits_zarr(like: Scan) -> bool:
+    n_axes = len(like.spacing)
+    directions = like.affine[:n_axes, :n_axes] / like.spacing
+    return like.kind == "picture" and np.allclose(directions, np.eye(n_axes), atol=1e-5)

@@ -1,0 +1,87 @@
+"""What earlier releases stored, turned into today's formats as it is loaded.
+
+Each function takes and gives plain data. No other module knows of an earlier format, and no file
+is rewritten for the sake of its format alone.
+"""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tomli_w
+
+from napari_segscope.geometry.scan import Scan
+from napari_segscope.geometry.view import ScanView
+from napari_segscope.io.digests import digest_of_files
+from napari_segscope.io.label_store import digest_with_classes
+
+Plain = dict[str, Any]
+
+FIRST_RELEASE = "0.1.0"
+
+# For each method, these are the settings that it has gained since recipes of format 1, at the
+# values that such a recipe implies.
+_IMPLIED_BY_RECIPE_1: dict[str, Plain] = {"tissue": {"atlas": False}}
+
+
+def recipe_step(content: Plain) -> Plain:
+    """A recipe of format 1, which is one method, as a step of format 2."""
+    implied = _IMPLIED_BY_RECIPE_1.get(str(content.get("method")), {})
+    parameters = content.get("parameters", {})
+    if not isinstance(parameters, dict):
+        return content
+    return content | {"parameters": implied | parameters}
+
+
+def recipe_spellings(text: str) -> list[str]:
+    """Today's text of a recipe, and then any earlier one whose digest a batch record may hold."""
+    step, *further_steps = tomllib.loads(text)["steps"]
+    implied = _IMPLIED_BY_RECIPE_1.get(step["method"], {})
+    parameters = step["parameters"]
+    if further_steps or not implied.items() <= parameters.items():
+        return [text]
+    stated = {name: value for name, value in parameters.items() if name not in implied}
+    return [text, tomli_w.dumps({"format": 1} | step | {"parameters": stated})]
+
+
+def autosave(description: Plain) -> Plain:
+    """Format 1 kept some of a layer's metadata, where format 2 has its record."""
+    if description["version"] != 1:
+        return description
+    metadata = description.pop("metadata")
+    marks = {key.removeprefix("segscope_"): value for key, value in metadata.items()}
+    view = marks.get("geometry")
+    if view:
+        # Each scan was shown straight, as the first one is now.
+        own = Scan.placed(np.broadcast_to(0, view["shape"]), view["affine"], len(view["shape"]))
+        view["to_patient"] = ScanView.of(own).to_patient.tolist()
+    edits = {key: marks.get(key) for key in ("pair", "up_to", "background")}
+    edits["is_scribbles"] = "background" in marks
+    record = {"kind": None, "image_mark": marks.get("made_for"), "view": view, "edits": edits}
+    return description | {"version": 2, "record": record}
+
+
+def batch_record(record: Plain, folder: Path) -> Plain:
+    """A record of format 1, in a batch's `folder`, as one of format 2.
+
+    The first release gave no version, had its class names only in its rows, and measured only what
+    it wrote. Its input is known only as a part of the job's digest, so `content` stays empty.
+    """
+    if record.get("format", 1) != 1:
+        return record
+    record = {"version": FIRST_RELEASE} | record | {"format": 2}
+    if record.get("named") is None:
+        named_rows = (row for row in record.get("rows", ()) if isinstance(row.get("name"), str))
+        record["named"] = {row["label"]: row["name"] for row in named_rows}
+    output = folder / record["output"]
+    if not record.get("measured") and record.get("written") == digest_of_files([output]):
+        record["measured"] = digest_with_classes(output)
+    return record
+
+
+def verdict(stored: Plain, image: str) -> Plain:
+    """A verdict of format 1 as one of format 2. It is taken to be on the `image` of its record."""
+    if stored.get("format", 1) != 1:
+        return stored
+    return stored | {"format": 2, "image": image, "stamp": "", "class_names": None}

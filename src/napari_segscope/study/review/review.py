@@ -1,0 +1,302 @@
+"""A folder under review."""
+
+import itertools
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import BaseFileLock
+
+from napari_segscope import io
+from napari_segscope.core import progress
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.result import Result
+from napari_segscope.core.text import sentence
+from napari_segscope.io import formats
+from napari_segscope.io.classes import read_colours
+from napari_segscope.io.digests import digest_of_files
+from napari_segscope.io.label_store import digest_with_classes
+from napari_segscope.pipeline.runner import Run
+from napari_segscope.study.batch.inputs import Paths, listed_paths, require_writable
+from napari_segscope.study.batch.job import Job
+from napari_segscope.study.batch.records import InUse, Record, Records, size_of
+from napari_segscope.study.batch.rows import measure_again, thumbnail_text
+from napari_segscope.study.batch.standing import PROBLEMS, standing_of
+from napari_segscope.study.batch.summary import SUBJECTS, Summary
+from napari_segscope.study.batch.verdicts import JUDGED, Status
+from napari_segscope.study.quality import class_quality, image_quality
+from napari_segscope.study.review.case import Case
+from napari_segscope.study.review.items import Item, ReadImage, on_image
+from napari_segscope.study.review.listing import list_items
+from napari_segscope.study.staging import sweep_drafts
+
+
+def first_labels_by(path: Path | None) -> io.Recipe | None:
+    """The recipe in a file, or one that applies the classifier in it."""
+    if path is None:
+        return None
+    if path.suffix.lower() == ".toml":
+        return io.read_recipe(path)
+    return io.Recipe("classify", {"model": io.read_classifier(path)})
+
+
+class Review:
+    """Images with their labels. Making one lists them, and writes nothing.
+
+    Parameters
+    ----------
+    images
+        Files and folders, or a CSV file that lists them with their labels and masks.
+    labels
+        The folder of a batch, of another program's labels, or a new one.
+    recipe
+        Makes the first labels of each image that has none.
+    """
+
+    def __init__(
+        self, images: Paths, labels: str | os.PathLike[str], recipe: io.Recipe | None = None
+    ) -> None:
+        self.images = listed_paths(images)
+        self.folder = Path(labels).expanduser().resolve()
+        if recipe is not None and not recipe.gives_labels:
+            raise SegscopeError("The recipe must end in labels; end it with a method.")
+        self.recipe = recipe
+        self.items = {item.name: item for item in self._list()}
+        """By the NAME of each. It is another dictionary once the inputs have been listed again."""
+
+    @property
+    def progress(self) -> str:
+        """How far it has come, in a sentence."""
+        counts = Counter(item.status for item in self.items.values())
+        done = f"{sum(counts[status] for status in JUDGED)} of {len(self.items)} reviewed"
+        told = [f"{counts[status]} {status}" for status in (*JUDGED, *PROBLEMS) if counts[status]]
+        return f"{done}: {', '.join(told)}." if told else f"{done}."
+
+    @property
+    def has_outdated_tables(self) -> bool:
+        """Whether labels or a verdict were saved after the tables, as a crash leaves them."""
+        table = self.folder / SUBJECTS
+        written = table.stat().st_mtime_ns if table.exists() else 0
+        verdicts = Records(self.folder).review_folder.glob("*.json")
+        return any(path.stat().st_mtime_ns > written for path in verdicts)
+
+    def refresh(self) -> None:
+        """Take up what has happened meanwhile to the images, the labels and the verdicts."""
+        if any(item.has_other_files for item in self.items.values()):
+            self._list_again()
+            return
+        records = Records(self.folder)
+        for item in self.items.values():
+            progress.checkpoint()
+            item.refresh(records, records.read(item.name))
+
+    def read(self, name: str) -> Case:
+        """Read an image and its labels, on any thread. A fault is also noted in its item."""
+        require_writable(self.folder)
+        item = self.items[name]
+        if item.has_other_files:
+            self._list_again()
+        records = Records(self.folder)
+        with _noting_faults(item):
+            image = item.read_image(records)
+            self._claim(records, item, image)
+            if self.recipe is not None and not item.has_labels:
+                self._make_first_labels(item, self.recipe)
+                self._claim(records, item, image)
+            return Case(item, image, records)
+
+    def hold(self, name: str) -> BaseFileLock:
+        """Keep other reviewers and batches from an input until the lock is released."""
+        return Records(self.folder).hold(name)
+
+    def judge(self, name: str, status: Status, note: str = "") -> None:
+        """Give a verdict on an input's image and labels as they are on disk."""
+        case = self.read(name)
+        with self.hold(name):
+            (case if case.is_current else self.read(name)).judge(status, note)
+
+    def result_of(self, case: Case) -> Result:
+        """Run the method that made a case's labels again, for its memberships."""
+        records = Records(self.folder)
+        record = records.read(case.name)
+        recipe = (record and records.read_recipe(record.recipe)) or self.recipe
+        if record is None or recipe is None or set(record.given) - {"mask", "truth"}:
+            raise SegscopeError(
+                "These labels were not made by a recipe from this image alone, so there is no "
+                "doubt to show; scribble, or run a method with classes."
+            )
+        given = {"mask": case.first_labels().data != 0} if "mask" in record.given else {}
+        steps = recipe.steps[: recipe.steps.index(recipe.main) + 1]
+        result: Result = Run(case.image, (), given).through(steps)
+        return result
+
+    def survey(self, names: Iterable[str] | None = None) -> Summary:
+        """Measure these inputs, or all, as far as is needed, and write the study's tables."""
+        require_writable(self.folder)
+        self.refresh()
+        records, items = Records(self.folder), self.items
+        records.review_folder.mkdir(parents=True, exist_ok=True)
+        sweep_drafts(self.folder)
+        wanted = [items[name] for name in (items if names is None else names) if name in items]
+        for index, item in enumerate(wanted):
+            with (
+                progress.one_of(item.name, index, len(wanted)),
+                suppress(SegscopeError),
+                _noting_faults(item),
+            ):
+                self._measure(records, item)
+        sources = {name: item.source for name, item in items.items() if item.source}
+        faults = {name: item.doubt or item.fault for name, item in items.items()}
+        with records.locked():
+            summary = Summary(records, None, (), sources, faults)
+            summary.write()
+        return summary
+
+    def _list(self) -> list[Item]:
+        return list_items(self.images, Records(self.folder), has_recipe=self.recipe is not None)
+
+    def _list_again(self) -> None:
+        """Each item stays the same object, since a case that is open holds it."""
+        earlier, items = self.items, {}
+        for listed in self._list():
+            item = items[listed.name] = earlier.get(listed.name, listed)
+            with item.lock:
+                vars(item).update(vars(replace(listed, lock=item.lock)))
+            # A verdict may have been given while the others were listed.
+            if item is not listed:
+                records = Records(self.folder)
+                item.refresh(records, records.read(item.name))
+        for name in earlier.keys() - items.keys():
+            earlier[name].source = None
+        self.items = items
+
+    def _claim(self, records: Records, item: Item, image: ReadImage) -> Record:
+        """Tie its name and its labels to the input, whatever is added to the folders later."""
+        record = records.read(item.name)
+        if record is None or self._claimed(records, item, image, record) != record:
+            with records.locked():
+                earlier = records.read(item.name)
+                record = self._claimed(records, item, image, earlier)
+                if earlier is not None and earlier.content not in ("", record.content):
+                    records.pin_verdict(item.name, earlier)
+                records.write(item.name, record)
+        item.follow(records, record)
+        return record
+
+    def _claimed(
+        self, records: Records, item: Item, image: ReadImage, record: Record | None
+    ) -> Record:
+        """The record that an input is to have, now that its image has been read."""
+        source = item.source
+        assert source is not None
+        place = records.whereabouts(source)
+        content: dict[str, Any] = {
+            "content": image.content,
+            "size": size_of(source),
+            "stamp": image.stamp,
+        }
+        if record is None:
+            return Record(**place, **content, **self._new_output(item, image.scan))
+        is_same_image = record.content in ("", image.content)
+        if not is_same_image and record.source not in ("", place["source"]):
+            raise SegscopeError(
+                f"The name {item.name} has been given to another image meanwhile; open the review "
+                "again."
+            )
+        changes = dict(place)
+        if not record.job and not (self.folder / record.output).exists():
+            changes |= self._new_output(item, image.scan)
+        if is_same_image:
+            changes |= content
+        elif standing_of(records, item.name, record, image.content).problem is None:
+            # The image is another, and no labels of the earlier one are left.
+            changes |= content | {"failure": "", "quality": None, "measured": "", "warnings": None}
+            changes["written"] = self._digest_if_there(record.output)
+        return record.model_copy(update=changes)
+
+    def _new_output(self, item: Item, image: io.Scan) -> dict[str, Any]:
+        """Labels go over another program's if those lie in the folder and can be written."""
+        given = item.given
+        path = given.path.parent.resolve() / given.path.name if given else None
+        is_writable = (
+            given and given.number is None and formats.suffix_of(given.path) in formats.WRITABLE
+        )
+        is_in_place = bool(path and is_writable and path.is_relative_to(self.folder))
+        if path is None or not is_in_place:
+            numbers = itertools.chain([""], (f"_{number}" for number in itertools.count(2)))
+            names = (f"{item.name}_labels{number}{image.labels_suffix}" for number in numbers)
+            # Another input's file may have the name.
+            path = next(self.folder / name for name in names if not (self.folder / name).exists())
+        output = path.relative_to(self.folder).as_posix()
+        return {
+            "output": output,
+            "written": self._digest_if_there(output),
+            "is_by_hand": True,
+            "is_private": is_in_place and item.source is not None and item.source.is_private,
+        }
+
+    def _digest_if_there(self, output: str) -> str:
+        path = self.folder / output
+        return digest_of_files([path]) if path.exists() else ""
+
+    def _make_first_labels(self, item: Item, recipe: io.Recipe) -> None:
+        assert item.source is not None
+        companions, channels = item.listed.files() if item.listed else ({}, ())
+        job = Job(item.name, item.source, recipe, self.folder, companions, channels)
+        outcome = job.run()
+        if outcome.status == "failed":
+            job.record_failure(outcome, over_labels=False)
+
+    def _measure(self, records: Records, item: Item) -> None:
+        record = records.read(item.name)
+        if record is not None and self._is_up_to_date(records, item, record):
+            return
+        image = item.read_image(records)
+        before = self._claim(records, item, image)
+        record = before.model_copy()
+        record.measured = digest_with_classes(self.folder / record.output)
+        stored = item.read_labels(records, image)
+        if stored.standing.problem == "changed":
+            return
+        record.quality = dict(record.quality or image_quality(image.scan))
+        shown, classes = np.broadcast_to(np.uint8(0), image.scan.shape), {}
+        if stored.scan is None:
+            record.rows, record.objects = [], ""
+        else:
+            labels = on_image(stored.scan, image.scan)
+            if record.measured != before.measured or not record.job:
+                measure_again(
+                    record, replace(labels, label_kind=stored.scan.label_kind), image.scan
+                )
+            record.quality |= class_quality(image.scan, labels, record.quality.get("noise", 0))
+            shown = labels.data
+            classes = {**read_colours(self.folder / record.output), **labels.classes}
+        record.thumbnail = thumbnail_text(image.scan, shown, classes)
+        with records.locked():
+            # Otherwise a batch has made it anew.
+            if records.read(item.name) == before:
+                records.write(item.name, record)
+        item.follow(records, record)
+
+    def _is_up_to_date(self, records: Records, item: Item, record: Record) -> bool:
+        is_elsewhere = item.given is not None and not (self.folder / record.output).exists()
+        is_complete = record.quality is not None and bool(record.thumbnail)
+        is_same_image = record.stamp == item.stamp
+        return is_complete and is_same_image and not is_elsewhere and records.is_measured(record)
+
+
+@contextmanager
+def _noting_faults(item: Item) -> Iterator[None]:
+    try:
+        yield
+    except (InUse, progress.Cancelled):
+        raise
+    except Exception as error:
+        item.note_fault(sentence(error))
+        raise SegscopeError(item.fault) from error
+    item.fault = ""

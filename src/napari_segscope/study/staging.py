@@ -1,0 +1,77 @@
+"""Where a data set is put together, so that a killed export leaves no hidden copy to be shared."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from uuid import uuid4
+
+from filelock import FileLock, Timeout
+
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.study.batch.records import FOLDER
+
+
+@contextmanager
+def staged(target: Path, study: Path) -> Iterator[Path]:
+    """Yield an empty folder, whose content is at `target` afterwards if all goes well.
+
+    The slow work is done in the study's own folder. Beside the target there is only ever
+    `NAME.incomplete`, in plain sight, and only while the files are copied.
+    """
+    incomplete = target.with_name(f"{target.name}.incomplete")
+    try:
+        with ExitStack() as cleanup:
+            shutil.rmtree(incomplete, ignore_errors=True)
+            cleanup.callback(shutil.rmtree, incomplete, ignore_errors=True)
+            if os.access(study, os.W_OK):
+                draft = cleanup.enter_context(_draft_in(study))
+                yield draft
+                # Unlike moved files, copies get the permissions of the place that is shared.
+                for file in filter(Path.is_file, draft.rglob("*")):
+                    copy = incomplete / file.relative_to(draft)
+                    copy.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(file, copy)
+                    file.unlink()
+            else:
+                incomplete.mkdir(parents=True)
+                yield incomplete
+            with suppress(FileNotFoundError):
+                target.rmdir()
+            incomplete.rename(target)
+    except OSError as error:
+        raise SegscopeError(
+            f"{target.name} could not be saved ({error.strerror or error}); choose another place."
+        ) from error
+
+
+def sweep_drafts(study: Path) -> None:
+    """Delete what killed exports have left in a study's folder."""
+    for draft in _drafts_folder(study).glob("*/"):
+        with suppress(Timeout, OSError), _lock_of(draft):
+            shutil.rmtree(draft)
+        if not draft.exists():
+            draft.with_suffix(".lock").unlink(missing_ok=True)
+
+
+@contextmanager
+def _draft_in(study: Path) -> Iterator[Path]:
+    sweep_drafts(study)
+    draft = _drafts_folder(study) / uuid4().hex
+    draft.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with _lock_of(draft):
+            draft.mkdir()
+            yield draft
+    finally:
+        sweep_drafts(study)
+
+
+def _drafts_folder(study: Path) -> Path:
+    return study / FOLDER / "exports"
+
+
+def _lock_of(draft: Path) -> FileLock:
+    """The system frees it however the process ends, so a draft with a free lock was left behind."""
+    return FileLock(draft.with_suffix(".lock"), timeout=0)

@@ -1,0 +1,60 @@
+"""The buttons that save and load the classifier, and that drop what other images have trained."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from qtpy.QtCore import Qt
+
+from napari_segscope import io
+from napari_segscope.segment.classifier.storage import SUFFIX
+from napari_segscope.widgets.annotate.workspace import Workspace
+from napari_segscope.widgets.base.parts import button, let_shrink, row
+from napari_segscope.widgets.base.paths import ask_to_open, ask_to_save
+
+
+class ModelButtons:
+    """`changed` is called whenever the labels would be others."""
+
+    def __init__(self, workspace: Workspace, changed: Callable[[], object]) -> None:
+        self._session = workspace.session
+        self._note = workspace.note
+        self._changed = changed
+        buttons = [
+            button(text, workspace.attempt(action), tooltip)
+            for text, action, tooltip in (
+                ("Save model…", self.ask_to_save, "For Batch, or to go on teaching another day."),
+                ("Load model…", self._ask_to_load, "Label with a saved model, and add to it."),
+                ("Forget others", self.forget, "Drop the loaded model and other images' strokes."),
+            )
+        ]
+        for each in buttons:
+            each.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+            let_shrink(each)
+        self.native = row(*buttons)
+
+    def save(self, path: Path) -> None:
+        """Write the model, with everything that is painted by now."""
+        model = self._session.model()()
+        io.write_classifier(path, model)
+        self._note.say(f"Saved {path.name}, learnt from {len(model.labels):,} painted pixels.")
+
+    def load(self, path: Path) -> None:
+        """Label the image with a saved model."""
+        self._session.load_model(path)
+        self._changed()
+
+    def forget(self) -> None:
+        """Label the image from its own strokes alone."""
+        self._session.training.forget_others(self._session.in_hand)
+        self._changed()
+
+    def ask_to_save(self) -> None:
+        """Ask where to write the model."""
+        loaded = self._session.training.loaded.get(self._session.study)
+        proposed = (loaded and loaded.path) or f"model{SUFFIX}"
+        if path := ask_to_save(self.native, "Save model", str(proposed)):
+            self.save(path)
+
+    def _ask_to_load(self) -> None:
+        if path := ask_to_open(self.native, "Load model", f"*{SUFFIX};;*"):
+            self.load(path)

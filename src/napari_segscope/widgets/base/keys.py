@@ -1,0 +1,108 @@
+"""A dock's keys, which work wherever the focus is in the window, except in a text field."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from qtpy import QtWidgets
+from qtpy.QtCore import QEvent, QObject, Qt
+from qtpy.QtGui import QKeySequence
+from qtpy.QtWidgets import QApplication, QWidget
+
+_KEY_EVENTS = QEvent.Type.KeyPress, QEvent.Type.KeyRelease
+# Qt spells these keys otherwise than napari does.
+_QT_NAMES = {"PageUp": "PgUp", "PageDown": "PgDown"}
+
+
+@contextmanager
+def bound_key(owner: Any, key: str, action: Callable[[Any], object]) -> Iterator[None]:
+    """Bind a key of a viewer or a layer, and then bind it to whatever it did before."""
+    before = dict(owner.keymap)
+    owner.bind_key(key, action, overwrite=True)
+    binding = next(each for each, bound in owner.keymap.items() if bound is action)
+    try:
+        yield
+    finally:
+        if owner.keymap.get(binding) is action:
+            owner.bind_key(binding, before.get(binding), overwrite=True)
+
+
+def once_a_press(action: Callable[[], object]) -> Callable[[Any], Iterator[None]]:
+    """`action` as a binding that a key does not repeat while it is held down."""
+
+    def binding(_: Any) -> Iterator[None]:
+        action()
+        yield
+
+    return binding
+
+
+def is_mouse_up() -> bool:
+    """Whether no stroke is under way, which a change of layer would leave out of the history."""
+    return QApplication.mouseButtons() == Qt.MouseButton.NoButton
+
+
+class DockKeys(QObject):
+    """Binds keys on the viewer. Lists and drop-down boxes would keep them, so it passes them on."""
+
+    def __init__(self, dock: QWidget, viewer: Any) -> None:
+        super().__init__(dock)
+        self._dock = dock
+        self._viewer = viewer
+        self._bindings = ExitStack()
+        self._keys: set[str] = set()
+        application: Any = QApplication.instance()
+        application.focusChanged.connect(self._on_focus)
+
+    def bind(self, key: str, binding: Callable[[Any], object]) -> None:
+        """Bind a key until `unbind`."""
+        self._bindings.enter_context(bound_key(self._viewer, key, binding))
+        self._keys.add(_QT_NAMES.get(key, key))
+        self._on_focus(None, QApplication.focusWidget())
+
+    def unbind(self) -> None:
+        """Give all the keys back."""
+        self._bindings.close()
+        self._keys.clear()
+
+    def eventFilter(self, watched: Any, event: Any) -> bool:
+        """Hand one of our keys to napari's window, which looks it up as it does for the canvas."""
+        if event.type() not in _KEY_EVENTS or event.modifiers() != Qt.KeyboardModifier.NoModifier:
+            return False
+        if QKeySequence(event.key()).toString() not in self._keys or _takes_text(watched):
+            return False
+        is_aside = QApplication.activePopupWidget() or isinstance(
+            watched.window(), QtWidgets.QDialog
+        )
+        window = _main_window_of(self._dock)
+        if is_aside or window is watched or window is not _main_window_of(watched):
+            return False
+        if event.type() == QEvent.Type.KeyPress:
+            window.keyPressEvent(event)
+        else:
+            window.keyReleaseEvent(event)
+        return True
+
+    def _on_focus(self, _: QWidget | None, focused: QWidget | None) -> None:
+        # A filter on the whole application would slow down every event.
+        is_canvas = isinstance(focused, QtWidgets.QOpenGLWidget)  # type: ignore[attr-defined]
+        if self._keys and focused is not None and not is_canvas:
+            focused.installEventFilter(self)
+
+
+def _takes_text(widget: QWidget) -> bool:
+    if isinstance(widget, QtWidgets.QComboBox):
+        return widget.isEditable()
+    fields = (
+        QtWidgets.QLineEdit,
+        QtWidgets.QAbstractSpinBox,
+        QtWidgets.QTextEdit,
+        QtWidgets.QPlainTextEdit,
+    )
+    return isinstance(widget, (*fields, QtWidgets.QKeySequenceEdit))
+
+
+def _main_window_of(widget: QWidget) -> QWidget:
+    """A floating dock is a window of its own, but still has its parent."""
+    parent = widget.parentWidget()
+    return widget if parent is None else _main_window_of(parent)

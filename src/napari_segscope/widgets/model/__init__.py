@@ -1,0 +1,1 @@
+"""The state of annotating and reviewing. It knows no Qt, and the docks only show it."""

@@ -1,0 +1,469 @@
+"""The image in hand with its labels, strokes, mask, classes and model, which docks only show."""
+
+import math
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from napari.layers import Image, Labels
+from psygnal import Signal
+
+from napari_segscope import io
+from napari_segscope.core.errors import SegscopeError, require_memory
+from napari_segscope.core.kinds import NUMBERING_KINDS, Kind, LabelClass
+from napari_segscope.segment.classifier.model import Classifier
+from napari_segscope.widgets.adapters import layers, lineage
+from napari_segscope.widgets.adapters.call import NON_ZERO
+from napari_segscope.widgets.adapters.class_style import (
+    class_names,
+    classes_of,
+    set_classes,
+    style_of,
+)
+from napari_segscope.widgets.adapters.edit_tracker import Cause, track_edits, tracker_of
+from napari_segscope.widgets.adapters.edits import require_editable, take_new_label
+from napari_segscope.widgets.adapters.origin import source_file, study_of
+from napari_segscope.widgets.adapters.output import Output
+from napari_segscope.widgets.adapters.record import LayerRecord, record_of
+from napari_segscope.widgets.adapters.resuming import start_corrections
+from napari_segscope.widgets.adapters.roles import are_one_file, is_given, is_opened
+from napari_segscope.widgets.adapters.stacking import bring_forward, keeping_selection, uncover
+from napari_segscope.widgets.model import palette
+from napari_segscope.widgets.model.companions import Companions
+from napari_segscope.widgets.model.links import connected
+from napari_segscope.widgets.model.pending_work import pending_work
+from napari_segscope.widgets.model.training import InHand, Training
+
+SCRIBBLE = "Scribble"
+"""The name of the one tool that changes labels just by being picked up."""
+
+_BYTES_PER_PIXEL = 8
+_PAINTING_MODES = "paint", "polygon", "fill"
+
+_sessions: "dict[Any, AnnotationSession]" = {}
+
+
+@contextmanager
+def annotation_session(viewer: Any) -> Iterator["AnnotationSession"]:
+    """A viewer's session, which lasts for as long as anything uses it."""
+    if viewer not in _sessions:
+        _sessions[viewer] = AnnotationSession(viewer)
+    session = _sessions[viewer]
+    session.n_users += 1
+    try:
+        yield session
+    finally:
+        session.n_users -= 1
+        if not session.n_users:
+            _sessions.pop(viewer).close()
+
+
+class AnnotationSession:
+    """It follows the viewer's selection. Layers that are missing are made on demand."""
+
+    choice_changed = Signal()
+    """One of the four layers is another. This comes before the signals that say which."""
+    layers_changed = Signal()
+    """The labels or the scribbles are others."""
+    input_changed = Signal()
+    """The image or the mask has changed, so superpixels and results are out of date."""
+    mask_chosen = Signal()
+    """The same image has another mask."""
+    labels_replaced = Signal()
+    """A method has written another result into the labels."""
+    selection_moved = Signal()
+    """The user has selected another layer."""
+    tool_requested = Signal(str)
+    """The tool of this name is wanted in hand, or with an empty name none."""
+
+    def __init__(self, viewer: Any) -> None:
+        self.viewer = viewer
+        self.n_users = 0
+        self.image: Image | None = None
+        self.labels: Labels | None = None
+        self.scribbles: Labels | None = None
+        self.mask: Labels | str | None = None
+        self.tool = ""
+        """The name of the one in hand."""
+        self.training = Training(viewer)
+        self.pending = pending_work(viewer)
+        self._class_sets: dict[Path | None, palette.ClassSet] = {}
+        self._masks = Companions()
+        self._painted_before: weakref.WeakSet[Labels] = weakref.WeakSet()
+        self._is_selecting = False
+        self._viewer_links, self._layer_links = ExitStack(), ExitStack()
+        track_edits(viewer)
+        events = viewer.layers.events
+        for emitter, callback in (
+            (events.inserted, self._on_inserted),
+            (events.removing, self._on_removing),
+            (events.removed, self._on_removed),
+            (viewer.layers.selection.events.active, self._on_selection),
+        ):
+            self._viewer_links.enter_context(connected(emitter, callback))
+        self.choose_image(self._likeliest_image())
+        self._on_selection()
+
+    def close(self) -> None:
+        """Stop following the viewer."""
+        self._viewer_links.close()
+        self._layer_links.close()
+
+    @property
+    def study(self) -> Path | None:
+        """That of the image. Classes, strokes and models carry over within it, and no further."""
+        return study_of(self.viewer, self.image and source_file(self.image, self.viewer.layers))
+
+    @property
+    def carried(self) -> palette.ClassSet:
+        """The classes that the study's next image starts with."""
+        return self._class_sets.get(self.study, palette.FIRST)
+
+    @carried.setter
+    def carried(self, classes: palette.ClassSet) -> None:
+        self._class_sets[self.study] = classes
+
+    @property
+    def in_hand(self) -> InHand:
+        """What training needs to know."""
+        return InHand(self.image, self.scribbles, self.mask, self.study)
+
+    @property
+    def class_layers(self) -> list[Labels]:
+        """The chosen layers that share their classes."""
+        are_paired = self.labels is None or lineage.is_live(self.labels)
+        chosen = self.labels, self.scribbles if are_paired else None
+        return [each for each in chosen if each is not None]
+
+    @property
+    def background(self) -> int | None:
+        """The class that comes out as 0."""
+        if self.scribbles is not None and self.scribbles in self.class_layers:
+            return record_of(self.scribbles).edits.background
+        if self.labels is None or not lineage.is_live(self.labels):
+            return None
+        background = self.carried.background
+        return background if background in class_names(self.labels) else None
+
+    def choose_image(self, image: Image | None, labels: Labels | None = None) -> None:
+        """Work on an image, with these labels or else with those that belong to it."""
+        if image is self.image:
+            self.choose_labels(labels or self.labels)
+            return
+        mask = self._masks.for_image(image, self.mask, self.viewer.layers)
+        self.image = image
+        if self.mask != NON_ZERO:
+            self.mask = mask if isinstance(mask, Labels) else None
+        self.labels = labels or self._own_layer(lineage.is_live) or self._given_labels()
+        self.scribbles = self._partner_of(self.labels) or self._own_layer(lineage.is_scribbles)
+        self._announce(self.layers_changed, self.input_changed)
+
+    def choose_labels(self, labels: Labels | None) -> None:
+        """Edit this layer, or with None a new one."""
+        if labels is not self.labels:
+            self.labels = labels
+            self._announce(self.layers_changed)
+
+    def choose_scribbles(self, scribbles: Labels | None) -> None:
+        """Draw on this layer, or with None on a new one."""
+        if scribbles is not self.scribbles:
+            self.scribbles = scribbles
+            self._announce(self.layers_changed)
+
+    def choose_mask(self, mask: Labels | str | None, *, is_by_user: bool = True) -> None:
+        """Label only inside this layer, which holds for this image alone."""
+        self._masks.note(self.image, mask)
+        if mask != self.mask:
+            self.mask = mask
+            self._announce(self.input_changed)
+            if is_by_user:
+                self.mask_chosen.emit()
+
+    def need_image(self) -> Image:
+        """The chosen image."""
+        if self.image is None:
+            raise SegscopeError("Open an image to annotate first.")
+        return self.image
+
+    def need_labels(self) -> Labels:
+        """The labels to edit."""
+        layer = self.labels or self._new_labels()
+        require_editable(layer)
+        return layer
+
+    def need_pair(self) -> tuple[Labels, Labels]:
+        """The scribbles, and labels that they may update: blank ones, or those made for them."""
+        image, scribbles, labels = self.need_image(), self.scribbles, self.labels
+        if scribbles is not None and scribbles is labels:
+            raise SegscopeError("The scribbles and the labels must be two different layers.")
+        if labels is None or not lineage.may_update(labels, image, scribbles):
+            earlier = self._own_layer(lambda each: lineage.may_update(each, image, scribbles))
+            labels = earlier or self._taken_over(labels) or self._new_labels()
+            self.choose_labels(labels)
+        if scribbles is None:
+            background = self.background
+            scribbles = self._new_layer("scribbles", labels, opacity=1)
+            record_of(scribbles).edits.background = background
+            scribbles.brush_size = 3
+            scribbles.selected_label = labels.selected_label or 1
+            self.choose_scribbles(scribbles)
+        lineage.pair(labels, scribbles)
+        for layer in (labels, scribbles):
+            lineage.move_to_twin(layer, image)
+        return scribbles, labels
+
+    def prepare_to_paint(self) -> None:
+        """Take a new label among objects, or the first stroke would add to napari's label 1."""
+        labels = self.labels
+        if labels is None or labels in self._painted_before:
+            return
+        self._painted_before.add(labels)
+        if labels.selected_label == 1 and holds_objects(labels):
+            with suppress(SegscopeError):
+                require_editable(labels)
+                take_new_label(labels)
+
+    def store_classes(self, classes: Mapping[int, LabelClass], *, is_by_user: bool = True) -> None:
+        """Give the chosen layers these names and colours."""
+        for layer in self.class_layers:
+            set_classes(layer, classes)
+            if is_by_user:
+                tracker_of(layer).note(Cause.DESCRIBED)
+
+    def set_kind(self, kind: Kind) -> None:
+        """Say whether the labels are classes or objects."""
+        layer = self.need_labels()
+        if record_of(layer).kind is not kind:
+            record_of(layer).kind = kind
+            tracker_of(layer).note(Cause.DESCRIBED)
+
+    def set_background(self, label: int | None) -> None:
+        """Have the scribbles of a class come out as 0."""
+        scribbles, _ = self.need_pair()
+        record_of(scribbles).edits.background = label
+        tracker_of(scribbles).note(Cause.DESCRIBED)
+
+    def model(self) -> Callable[[], Classifier]:
+        """Read the layers now, and leave the fit of the model, with its classes, to any thread."""
+        self.need_pair()
+        fit, classes = self.training.job(self.in_hand, is_shown=False), self.carried
+
+        def work() -> Classifier:
+            learnt = fit()
+            if learnt is None:
+                raise SegscopeError("There is no model yet; draw a stroke in at least two classes.")
+            return learnt.classifier.with_classes(*classes)
+
+        return work
+
+    def load_model(self, path: Path) -> None:
+        """Start from a saved model, with its classes. Strokes that are there already add to it."""
+        model = io.read_classifier(path)
+        scribbles, _ = self.need_pair()
+        classes = classes_of(scribbles)
+        for label in np.intersect1d(scribbles.data[scribbles.data > 0], list(model.classes)):
+            ours, theirs = classes.get(label), model.classes.get(label)
+            if ours and theirs and ours.name not in (theirs.name, f"Class {label}"):
+                raise SegscopeError(
+                    f"Your strokes of {label} are {ours.name!r} but in {path.name} that is "
+                    f"{theirs.name!r}; rename or erase them first."
+                )
+        for label in model.ids:
+            spare = palette.new_class(label, [each.colour for each in classes.values()])
+            classes[label] = model.classes.get(label, spare)
+        self.set_background(model.background)
+        self.store_classes(classes)
+        self.training.loaded[self.study] = model
+
+    def bring_into_view(self, layer: Labels) -> None:
+        """Select and show a layer on its image, with no other image in the way."""
+        with self.keeping_selection():
+            for each in sorted({layer, *self.class_layers}, key=self.viewer.layers.index):
+                uncover(self.viewer, each)
+            if self.labels is not None and not self.labels.visible:
+                bring_forward(self.viewer, self.labels)
+        layer.visible = True
+        self.viewer.layers.selection.active = layer
+
+    @contextmanager
+    def keeping_selection(self) -> Iterator[None]:
+        """Add or remove layers without taking the tool out of the user's hand."""
+        with self.not_following(), keeping_selection(self.viewer):
+            yield
+
+    @contextmanager
+    def not_following(self) -> Iterator[None]:
+        """Let the block select layers without choosing them."""
+        outer = self._is_selecting
+        self._is_selecting = True
+        try:
+            yield
+        finally:
+            self._is_selecting = outer
+
+    def _announce(self, *signals: Any) -> None:
+        self._follow_layers()
+        if self.labels is not None:
+            lineage.settle_kind(self.labels)
+            self._on_mode()
+        if self.input_changed in signals:
+            self.training.forget_image()
+        self.choice_changed.emit()
+        for signal in signals:
+            signal.emit()
+
+    def _on_mode(self, _: Any = None) -> None:
+        mode = "" if self.labels is None else self.labels.mode
+        if mode in _PAINTING_MODES:
+            self.prepare_to_paint()
+        elif mode == "pick":
+            self._painted_before.add(self.labels)
+
+    def _follow_layers(self) -> None:
+        self._layer_links.close()
+        links: list[tuple[Any, Callable[..., None]]] = []
+        if self.image is not None:
+            tracker = tracker_of(self.image)
+            links += [(tracker.edited, self._on_input), (tracker.moved, self._on_input)]
+        if isinstance(self.mask, Labels):
+            links.append((tracker_of(self.mask).edited, self._on_input))
+        if self.labels is not None:
+            links.append((tracker_of(self.labels).edited, self._on_labels_edited))
+            links.append((self.labels.events.mode, self._on_mode))
+        for signal, callback in links:
+            self._layer_links.enter_context(connected(signal, callback))
+
+    def _on_input(self) -> None:
+        self.training.forget_image()
+        self.input_changed.emit()
+
+    def _on_labels_edited(self, _: Labels, cause: Cause) -> None:
+        if cause is Cause.REPLACED:
+            self.labels_replaced.emit()
+
+    def _taken_over(self, labels: Labels | None) -> Labels | None:
+        """Blank labels that Review has opened on the image, made ready to follow scribbles."""
+        if labels is None or not is_given(labels) or not lineage.is_for(labels, self.image):
+            return None
+        if not isinstance(labels.data, np.ndarray) or labels.data.any():
+            return None
+        record_of(labels).kind = Kind.CLASSES
+        tracker = tracker_of(labels)
+        with tracker.changing(Cause.RELABELLED):
+            set_classes(labels, self._classes_for(self.scribbles))
+            self._start_following(labels)
+        tracker.mark_as_made()
+        self._announce(self.layers_changed)
+        return labels
+
+    def _new_labels(self) -> Labels:
+        layer = self._new_layer("labels", self.scribbles, opacity=0.4)
+        self._start_following(layer)
+        self.choose_labels(layer)
+        return layer
+
+    def _start_following(self, labels: Labels) -> None:
+        labels.selected_label = min(set(class_names(labels)) - {self.carried.background}, default=1)
+        start_corrections(labels, self.scribbles)
+
+    def _new_layer(self, role: str, styled_as: Labels | None, **options: Any) -> Labels:
+        image = self.need_image()
+        shape = layers.shape_of(image)
+        require_memory(_BYTES_PER_PIXEL * math.prod(shape), "crop the image")
+        options |= style_of(self._classes_for(styled_as)) | {"record": LayerRecord(Kind.CLASSES)}
+        with self.keeping_selection():
+            blank = np.zeros(shape, np.uint16)
+            return Output(self.viewer).labels(blank, image, f"{image.name} {role}", **options)
+
+    def _classes_for(self, styled_as: Labels | None) -> Mapping[int, LabelClass]:
+        return (styled_as and classes_of(styled_as)) or self.carried.classes
+
+    def _label_layers(self) -> Iterator[Labels]:
+        """From the top down."""
+        stack = reversed(self.viewer.layers)
+        return (each for each in stack if isinstance(each, Labels) and not record_of(each).is_aid)
+
+    def _own_layer(self, fits: Callable[[Labels], bool]) -> Labels | None:
+        """The top layer that fits and was made for the image, perhaps in an earlier session."""
+        own = (each for each in self._label_layers() if lineage.is_for(each, self.image))
+        return next(filter(fits, own), None)
+
+    def _given_labels(self) -> Labels | None:
+        """The top layer in view that is named after the image and lies on it."""
+        image, stack = self.image, self.viewer.layers
+        for layer in self._label_layers() if image is not None else ():
+            is_candidate = (
+                layer.visible and layer is not self.mask and not lineage.is_scribbles(layer)
+            )
+            if (
+                is_candidate
+                and lineage.bears_name(layer, image)
+                and lineage.image_of(layer, stack) is image
+            ):
+                return layer
+        return None
+
+    def _partner_of(self, layer: Labels | None) -> Labels | None:
+        """The scribbles that go with labels, or the reverse."""
+        if layer is None:
+            return None
+        fits = lineage.is_live if lineage.is_scribbles(layer) else lineage.is_scribbles
+        return self._own_layer(lambda each: fits(each) and lineage.are_paired(layer, each))
+
+    def _likeliest_image(self) -> Image | None:
+        stack, active = reversed(self.viewer.layers), self.viewer.layers.selection.active
+        images = [each for each in stack if isinstance(each, Image) and not record_of(each).is_aid]
+        return active if active in images else next(iter(images), None)
+
+    def _on_inserted(self, event: Any) -> None:
+        layer = event.value
+        if not isinstance(layer, Image) or record_of(layer).is_aid:
+            return
+        channel = record_of(layer).channel
+        is_further_channel = channel is not None and channel.number > 0
+        if self.image is None or (is_opened(layer) and not is_further_channel):
+            self.choose_image(layer)
+
+    def _on_removing(self, _: Any) -> None:
+        if self.training.is_used:
+            self.training.gather(self.in_hand)
+
+    def _on_removed(self, event: Any) -> None:
+        layer = event.value
+        if layer is self.image:
+            self.choose_image(self._likeliest_image())
+        if layer is self.labels:
+            self.choose_labels(None)
+        if layer is self.scribbles:
+            self.choose_scribbles(None)
+        if layer is self.mask:
+            self.choose_mask(None, is_by_user=not self._is_selecting)
+
+    def _on_selection(self, _: Any = None) -> None:
+        if self._is_selecting:
+            return
+        self.selection_moved.emit()
+        layer = self.viewer.layers.selection.active
+        if layer not in self._label_layers() or layer in (self.scribbles, self.mask, self.labels):
+            return
+        # A result may be hidden by a later one, but hidden labels from elsewhere are not meant.
+        if not layer.visible and is_given(layer):
+            return
+        image = lineage.image_of(layer, self.viewer.layers)
+        is_known = record_of(layer).image_mark is not None
+        if image is not None and (is_known or not are_one_file(image, self.image)):
+            self.choose_image(image)
+        if lineage.is_scribbles(layer):
+            self.choose_scribbles(layer)
+            self.choose_labels(self._partner_of(layer) or self.labels)
+        else:
+            self.choose_labels(layer)
+            self.choose_scribbles(self._partner_of(layer) or self.scribbles)
+
+
+def holds_objects(layer: Labels) -> bool:
+    """Whether each thing in the layer has a label of its own."""
+    return lineage.kind_of(layer) in NUMBERING_KINDS

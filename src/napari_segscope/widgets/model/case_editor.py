@@ -1,0 +1,367 @@
+"""The case in hand: its layers, of which exactly one is its labels, and the verdict on those."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from napari.layers import Image, Labels, Layer
+from psygnal import Signal
+
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.kinds import NUMBERING_KINDS, Kind
+from napari_segscope.io.label_store import KEPT
+from napari_segscope.study.batch.verdicts import Status
+from napari_segscope.widgets.adapters import layers, lineage, scans
+from napari_segscope.widgets.adapters.channels import channels_of
+from napari_segscope.widgets.adapters.class_style import opacity_for
+from napari_segscope.widgets.adapters.edit_tracker import tracker_of
+from napari_segscope.widgets.adapters.edits import write_into
+from napari_segscope.widgets.adapters.record import RECORD, record_of
+from napari_segscope.widgets.adapters.roles import is_given
+from napari_segscope.widgets.adapters.scan_layers import LayerData, as_layer
+from napari_segscope.widgets.adapters.stacking import bring_forward
+from napari_segscope.widgets.model import palette
+from napari_segscope.widgets.model.annotation_session import (
+    SCRIBBLE,
+    AnnotationSession,
+    holds_objects,
+)
+from napari_segscope.widgets.model.case_loader import LoadedCase
+from napari_segscope.widgets.model.layer_saver import LayerSaver, snapshot_on_image
+from napari_segscope.widgets.model.links import connected
+from napari_segscope.widgets.model.on_screen import OnScreen, on_screen
+
+_BRUSH_SETTINGS = "brush_size", "opacity", "contour", "preserve_labels", "mode"
+
+
+@dataclass
+class Habits:
+    """What a person sets once for all the images of a review."""
+
+    brush: dict[str, Any] = field(default_factory=dict)
+    tool: str = ""
+    selected_class: int | None = None
+    kind: Kind | None = None
+    """That of the last labels, for blank ones."""
+
+
+class CaseEditor:
+    """Puts a case into the viewer, and saves what is done to its labels.
+
+    No other layer ever reaches the labels' file, unless `use` makes it the labels.
+    """
+
+    saved = Signal()
+    """The labels or the verdict on disk are others."""
+    screen_changed = Signal()
+    """Other layers of the case may be in sight."""
+
+    def __init__(self, annotation: AnnotationSession, loaded: LoadedCase, habits: Habits) -> None:
+        self.case = loaded.case
+        self.note = self.case.verdict.note
+        """What the reviewer has typed, which is saved with the verdict or on leaving."""
+        self._annotation = annotation
+        self._viewer = viewer = annotation.viewer
+        self._habits = habits
+        self._earlier_layers = set(viewer.layers)
+        self._is_tool_withheld = False
+        self._is_screen_changed = False
+        with annotation.not_following():
+            added = viewer.add_image(loaded.image[0], **loaded.image[1])
+            self.images: list[Image] = added if isinstance(added, list) else [added]
+            mask = loaded.mask and self._add(loaded.mask, visible=False)
+            labels = self._add(loaded.labels)
+            scribbles = loaded.scribbles and self._add(loaded.scribbles)
+        self._labels_saver = self._saver_for(labels)
+        self._scribbles_saver = self._saver_for(scribbles) if scribbles else None
+        self._prepare_labels()
+        layers.go_to(viewer, labels, loaded.middle)
+        # The image opens whole, or a part of it might be accepted unseen.
+        layers.fill_canvas(viewer, self.images[0])
+        self._hand_over(mask)
+
+        self._links, self._layer_links = ExitStack(), ExitStack()
+        for name in ("inserted", "removed", "reordered"):
+            self._links.enter_context(connected(viewer.layers.events[name], self._follow_layers))
+        self._links.enter_context(connected(annotation.layers_changed, self._follow_layers))
+        self._follow_layers()
+
+    @property
+    def labels(self) -> Labels:
+        """The one layer that stands for the case's file, even if it has been deleted."""
+        return self._labels_saver.layer
+
+    @property
+    def busy(self) -> bool:
+        """Whether an edit is still to be saved."""
+        return self._is_screen_changed or any(saver.busy for saver in self._savers)
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The case's images, and all that was made on them."""
+        return [layer for layer in self._viewer.layers if self._is_own(layer)]
+
+    @property
+    def screen(self) -> OnScreen:
+        """What the reviewer can see of the case's labels."""
+        return on_screen(
+            self._viewer, self.labels, self.layers, self.images[0], self._annotation.mask
+        )
+
+    def obstacle(self, screen: OnScreen) -> str:
+        """Why Accept could not tell, or could not safely take, the labels that are meant."""
+        if screen.previews:
+            return f"{screen.previews[0].name!r} is on screen but is not the labels; hide it."
+        if not screen.others:
+            return ""
+        other = screen.others[-1]
+        if screen.others[1:] or (screen.shows_own and self._has_any_label()):
+            rival = screen.others[0] if screen.others[1:] else self.labels
+            return f"Both {rival.name!r} and {other.name!r} are on screen; hide or delete one."
+        verdict = self.case.verdict
+        is_precious = (
+            verdict.status == "accepted" or verdict.is_edited or tracker_of(self.labels).is_painted
+        )
+        if (
+            is_precious
+            and self._has_any_label()
+            and holds_objects(self.labels)
+            and not holds_objects(other)
+        ):
+            return (
+                f"{other.name!r} holds classes, and would replace objects that were corrected or "
+                "accepted; delete it, or say that it is meant."
+            )
+        return ""
+
+    def poll(self) -> None:
+        """Go on with the saving. It raises whatever has stopped a save."""
+        if self._is_screen_changed:
+            self._is_screen_changed = False
+            self._follow_scribbles()
+            self.screen_changed.emit()
+        for saver in self._savers:
+            saver.poll()
+
+    def save(self) -> None:
+        """Return once every edit is on disk, or else raise the reason."""
+        self._follow_scribbles()
+        for saver in self._savers:
+            saver.flush()
+
+    def save_note(self) -> None:
+        """Save the note, if it has changed."""
+        if self.note.strip() != self.case.verdict.note:
+            self.save()
+            self.case.judge(None, self.note.strip())
+            self.saved.emit()
+
+    def judge(self, status: Status) -> None:
+        """Save the labels and then the verdict on them, or raise the reason why not."""
+        if status == "accepted":
+            self._take_labels_on_screen()
+        else:
+            self._take_edited_result()
+        self.save()
+        self.case.judge(status, self.note.strip())
+        self.saved.emit()
+
+    def use(self, layer: Labels) -> None:
+        """Make another layer the case's labels, with no verdict. The earlier ones are kept."""
+        self.save()
+        earlier = self._labels_saver
+        earlier.close()
+        self._labels_saver = self._saver_for(layer, is_saved=False)
+        for other in (earlier.layer, *self.screen.others):
+            other.visible = False
+        self._follow_layers()
+        self.save()
+
+    def start_again(self) -> None:
+        """Put the labels as first made into the layer, as an edit that can be undone."""
+        self.save()
+        self._show_labels()
+        layer, first = self.labels, self.case.first_labels()
+        # Objects and classes need layers of their own, whose names and colours suit them.
+        if first.data.any() and (first.label_kind in NUMBERING_KINDS) != holds_objects(layer):
+            self.use(self._add(as_layer(first, scans.viewers_place(self.images))))
+            return
+        pixels = scans.view_of(layer).show(np.asarray(first.data))
+        changed = np.nonzero(pixels != layer.data)
+        if len(changed[0]):
+            write_into(layer, changed, pixels[changed])
+            self._labels_saver.replace_wholly()
+
+    def secure(self) -> list[str]:
+        """Save all that a person has done here, or raise the reason why not.
+
+        Returns a sentence for each further layer that was painted on, and so went to `kept/`.
+        """
+        self._take_edited_result()
+        self.save()
+        self.save_note()
+        said = []
+        for layer in self._unsaved_layers():
+            revision = tracker_of(layer).verify()
+            kept = self.case.keep(snapshot_on_image(layer, self.images[0])())
+            tracker_of(layer).mark_saved(revision)
+            said.append(f"{layer.name!r} was not the labels, and is saved as {KEPT}/{kept.name}.")
+        return said
+
+    def close(self, *, clear: bool = True) -> None:
+        """Stop saving. With `clear` the case's layers go, so it must be `secure` by then."""
+        self._links.close()
+        self._layer_links.close()
+        for saver in self._savers:
+            saver.close()
+        if not clear:
+            return
+        annotation, habits, labels, own = self._annotation, self._habits, self.labels, self.layers
+        if annotation.tool or not self._is_tool_withheld:
+            habits.tool = annotation.tool
+        annotation.tool_requested.emit("")
+        habits.brush = {name: getattr(labels, name) for name in _BRUSH_SETTINGS}
+        habits.kind = record_of(labels).kind
+        habits.selected_class = None if holds_objects(labels) else labels.selected_label
+        with annotation.not_following():
+            # Otherwise each removal would select another layer.
+            self._viewer.layers.selection.clear()
+            for layer in reversed(own):
+                self._viewer.layers.remove(layer)
+
+    @property
+    def _savers(self) -> list[LayerSaver]:
+        return [each for each in (self._labels_saver, self._scribbles_saver) if each is not None]
+
+    def _saver_for(self, layer: Labels, *, is_saved: bool = True) -> LayerSaver:
+        saver = LayerSaver(self.case, layer, self.images[0], self._viewer.layers, is_saved=is_saved)
+        saver.saved.connect(self._on_saved)
+        return saver
+
+    def _on_saved(self) -> None:
+        self.saved.emit()
+
+    def _add(self, layer_data: LayerData, **options: Any) -> Labels:
+        data, own_options, _ = layer_data
+        vars(own_options["metadata"][RECORD]).update(lineage.made_on(self.images[0]))
+        layer: Labels = self._viewer.add_labels(data, **own_options, **options)
+        return layer
+
+    def _prepare_labels(self) -> None:
+        labels, habits = self.labels, self._habits
+        if not self.case.item.has_labels and not self.case.labels.classes:
+            record_of(labels).kind = habits.kind
+        if not isinstance(labels.data, np.ndarray):
+            # No edit of labels larger than memory could be saved.
+            labels.editable = False
+            return
+        for name, value in habits.brush.items():
+            if getattr(labels, name) != value:
+                setattr(labels, name, value)
+        fits = (habits.selected_class or 0) <= np.iinfo(labels.data.dtype).max
+        if habits.selected_class is not None and fits and not holds_objects(labels):
+            labels.selected_label = habits.selected_class
+
+    def _hand_over(self, mask: Labels | None) -> None:
+        annotation, case = self._annotation, self.case
+        is_blank = not case.item.has_labels
+        annotation.choose_image(self.images[0], self.labels)
+        if self._scribbles_saver is not None:
+            annotation.choose_scribbles(self._scribbles_saver.layer)
+        if mask is not None:
+            annotation.choose_mask(mask, is_by_user=False)
+        if annotation.carried is palette.FIRST and is_blank and case.labels.classes:
+            annotation.carried = palette.class_set_of(case.labels.classes)
+        self._viewer.layers.selection.active = self.labels
+        # Scribble would start other labels, or change some that have been judged.
+        may_scribble = (is_blank or lineage.is_live(self.labels)) and case.verdict.status == "open"
+        self._is_tool_withheld = self._habits.tool == SCRIBBLE and not may_scribble
+        if self._habits.tool and not self._is_tool_withheld:
+            annotation.tool_requested.emit(self._habits.tool)
+
+    def _is_own(self, layer: Layer) -> bool:
+        if layer in self.images or layer is self.labels:
+            return True
+        made_on = record_of(layer).image
+        if made_on is not None:
+            return made_on() in self.images
+        is_drawn_here = isinstance(layer, Labels) and layer not in self._earlier_layers
+        if not is_drawn_here or layer.source.path:
+            return False
+        return lineage.image_of(layer, self._viewer.layers) in self.images
+
+    def _has_any_label(self) -> bool:
+        return not isinstance(self.labels.data, np.ndarray) or bool(self.labels.data.any())
+
+    def _take_labels_on_screen(self) -> None:
+        at_work = self._annotation.pending.titles
+        if at_work:
+            raise SegscopeError(
+                f"Not accepted: {at_work[0]} is still at work; wait for its result."
+            )
+        screen = self.screen
+        obstacle = self.obstacle(screen)
+        if obstacle:
+            raise SegscopeError(f"Not accepted. {obstacle}")
+        if screen.others:
+            self.use(screen.others[0])
+        elif not screen.shows_own:
+            self._show_labels()
+            raise SegscopeError("Not accepted: the labels were out of sight. Look at them first.")
+
+    def _take_edited_result(self) -> None:
+        """A result that was scribbled or corrected takes the place of labels without a verdict."""
+        screen = self.screen
+        if self.case.verdict.status != "open" or not screen.others or self.obstacle(screen):
+            return
+        [result] = screen.others
+        if not is_given(result) and tracker_of(result).is_edited:
+            self.use(result)
+
+    def _show_labels(self) -> None:
+        stack = self._viewer.layers
+        with self._annotation.not_following():
+            for layer in (*self.images, self.labels):
+                if layer not in stack:
+                    stack.append(layer)
+            self.labels.opacity = self.labels.opacity or opacity_for(None)
+            for channel in channels_of(self.labels, stack):
+                channel.visible = True
+            bring_forward(self._viewer, self.labels)
+        self._annotation.choose_image(self.images[0], self.labels)
+        stack.selection.active = self.labels
+
+    def _unsaved_layers(self) -> list[Labels]:
+        saved = [saver.layer for saver in self._savers]
+        others = (each for each in self.layers if isinstance(each, Labels) and each not in saved)
+        unsaved = []
+        for layer in others:
+            tracker = tracker_of(layer)
+            has_work = tracker.verify() != tracker.saved_revision and tracker.is_painted
+            if has_work and isinstance(layer.data, np.ndarray) and layer.data.any():
+                unsaved.append(layer)
+        return unsaved
+
+    def _follow_scribbles(self) -> None:
+        scribbles, saver = self._annotation.scribbles, self._scribbles_saver
+        if scribbles is None or not self._is_own(scribbles) or not lineage.is_scribbles(scribbles):
+            return
+        if saver is None or saver.layer is not scribbles:
+            if saver is not None:
+                saver.flush()
+                saver.close()
+            self._scribbles_saver = self._saver_for(scribbles, is_saved=False)
+
+    def _follow_layers(self) -> None:
+        self._layer_links.close()
+        for layer in self._viewer.layers:
+            signals = [layer.events.visible, layer.events.opacity, layer.events.name]
+            if isinstance(layer, Labels):
+                signals.append(tracker_of(layer).edited)
+            for signal in signals:
+                self._layer_links.enter_context(connected(signal, self._on_screen_change))
+        self._on_screen_change()
+
+    def _on_screen_change(self) -> None:
+        self._is_screen_changed = True

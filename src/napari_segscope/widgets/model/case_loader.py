@@ -1,0 +1,112 @@
+"""Reading the next cases in the background, as far as the layers that show them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from napari_segscope.core.notes import noting
+from napari_segscope.core.parameters import Array
+from napari_segscope.geometry.view import ScanView
+from napari_segscope.io.classes import read_colours
+from napari_segscope.study.review import Review
+from napari_segscope.study.review.case import Case
+from napari_segscope.widgets.adapters.class_style import style_of
+from napari_segscope.widgets.adapters.record import RECORD, LayerRecord
+from napari_segscope.widgets.adapters.resuming import resume_corrections
+from napari_segscope.widgets.adapters.scan_layers import LayerData, as_layer
+from napari_segscope.widgets.adapters.scans import AS_IT_IS
+from napari_segscope.widgets.adapters.shown import ShownResult
+from napari_segscope.widgets.model.background import BackgroundJob
+
+_MOST_AHEAD = 2
+
+
+@dataclass(frozen=True)
+class LoadedCase:
+    """A case, with nothing left to do but add its layers."""
+
+    case: Case
+    image: LayerData
+    labels: LayerData
+    scribbles: LayerData | None
+    mask: LayerData | None
+    middle: list[int]
+    """The pixel of the labels' layer to show first."""
+    notes: list[str]
+
+
+def load_case(review: Review, name: str, place: Array | None) -> LoadedCase:
+    """Read a case for a viewer whose other scans have this `to_patient`."""
+    with noting() as notes:
+        case = review.read(name)
+        strokes, region = case.scribbles(), case.mask()
+    if place is None and case.image.kind == "scan":
+        place = ScanView.of(case.image).to_patient
+    labels = as_layer(case.labels, place)
+    pixels, options, _ = labels
+    options.update(style_of({**read_colours(case.path), **case.labels.classes}))
+    record: LayerRecord = options["metadata"][RECORD]
+    view = record.view or AS_IT_IS
+    record.remake = lambda: ShownResult(review.result_of(case), view)
+    resume_corrections(case.path, pixels, record)
+    scribbles = None
+    if strokes is not None:
+        scribbles = as_layer(strokes, place)
+        resume_corrections(case.scribbles_path, scribbles[0], scribbles[1]["metadata"][RECORD])
+    mask = None if region is None else as_layer(region, place)
+    image = as_layer(case.image, place, case.source.path)
+    return LoadedCase(case, image, labels, scribbles, mask, _middle_of(pixels), notes)
+
+
+def _middle_of(labels: Any) -> list[int]:
+    """The median slice of what is labelled, along each axis; a scan's own may show only neck."""
+    labels = labels[0] if isinstance(labels, list) else labels
+    if not isinstance(labels, np.ndarray) or not labels.any():
+        return [(length - 1) // 2 for length in labels.shape]
+    labelled, axes = labels != 0, set(range(labels.ndim))
+    totals = (labelled.sum(axis=tuple(axes - {axis})).cumsum() for axis in sorted(axes))
+    return [int(np.searchsorted(each, each[-1] / 2)) for each in totals]
+
+
+class ReadAhead:
+    """Holds the few cases that may be wanted next, and no others."""
+
+    def __init__(self, work_for: Callable[[str], Callable[[], LoadedCase]]) -> None:
+        self._work_for = work_for
+        self._jobs: dict[str, BackgroundJob[LoadedCase]] = {}
+        self._under_way: set[str] = set()
+
+    @property
+    def busy(self) -> bool:
+        """Whether any is still to arrive."""
+        return bool(self._under_way)
+
+    def want(self, names: Sequence[str]) -> None:
+        """Read these, unless that is done or under way, and drop the rest."""
+        wanted = list(dict.fromkeys(names))[:_MOST_AHEAD]
+        for name in self._jobs.keys() - wanted:
+            self._jobs.pop(name).cancel()
+            self._under_way.discard(name)
+        for name in (each for each in wanted if each not in self._jobs):
+            self._jobs[name] = BackgroundJob(self._work_for(name))
+            self._under_way.add(name)
+
+    def arrivals(self) -> Iterator[str]:
+        """The names whose reading has ended since the last call, however it ended."""
+        for name in [each for each in self._under_way if self._jobs[each].future.done()]:
+            self._under_way.discard(name)
+            yield name
+
+    def stage_of(self, name: str) -> str:
+        """How far one that is wanted has come."""
+        stage, _ = self._jobs[name].progress
+        return "Reading" if stage == "Starting" else stage
+
+    def take(self, name: str) -> LoadedCase | None:
+        """The case, or None if it is not read yet. It raises whatever stopped the reading."""
+        if name not in self._jobs or not self._jobs[name].future.done():
+            return None
+        self._under_way.discard(name)
+        return self._jobs.pop(name).future.result()

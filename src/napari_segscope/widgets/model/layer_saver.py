@@ -1,0 +1,165 @@
+"""Saving what is done to the labels and the scribbles of the case in hand."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, replace
+from functools import partial
+
+from napari.layers import Image, Labels, Layer
+from psygnal import Signal
+
+from napari_segscope.geometry.scan import Scan
+from napari_segscope.io import label_store
+from napari_segscope.study.review.case import Case, Outdated
+from napari_segscope.widgets.adapters import lineage, scans
+from napari_segscope.widgets.adapters.class_style import recoloured
+from napari_segscope.widgets.adapters.edit_tracker import Cause, tracker_of
+from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters.resuming import corrections_of
+
+# A save starts this many seconds after the first change that it is for.
+_DELAY = 0.5
+
+
+@dataclass(frozen=True)
+class _Write:
+    """One save on its way."""
+
+    future: Future[None]
+    revision: int
+    is_correction: bool
+    keeps_earlier: bool
+
+
+class LayerSaver:
+    """Keeps one layer of a case in its file. One write at most is on its way."""
+
+    saved = Signal()
+
+    def __init__(
+        self,
+        case: Case,
+        layer: Labels,
+        image: Image,
+        stack: Sequence[Layer],
+        *,
+        is_saved: bool = True,
+    ) -> None:
+        """A layer that `is_saved` is what the file holds now. Any other replaces that."""
+        self.layer = layer
+        self._case = case
+        self._image = image
+        self._stack = stack
+        self._tracker = tracker_of(layer)
+        self._saved_revision = self._tracker.verify() if is_saved else None
+        self._is_correction = is_saved
+        self._keeps_earlier = not is_saved
+        # While the layer has these colours, the file has them already.
+        self._saved_colormap = layer.colormap if is_saved else None
+        self._due = None if is_saved else time.monotonic() + _DELAY
+        self._write: _Write | None = None
+        self._is_outdated = False
+        self._tracker.has_own_saver = True
+        self._tracker.edited.connect(self._on_edit)
+
+    @property
+    def busy(self) -> bool:
+        """Whether a save is due or on its way."""
+        return self._due is not None or self._write is not None
+
+    def poll(self) -> None:
+        """Start a save when it is due. It raises whatever has stopped an earlier one."""
+        if self._write is not None and self._write.future.done():
+            self._collect(self._write)
+        if self._write is None and self._due is not None and time.monotonic() >= self._due:
+            self._start()
+
+    def flush(self) -> None:
+        """Return once the file holds the layer as it is now, or else raise the reason."""
+        if self._write is not None:
+            wait([self._write.future])
+            try:
+                self._collect(self._write)
+            except Outdated:
+                if self._saved_revision == self._tracker.verify():
+                    raise
+            except Exception:
+                # It is tried once more, and then says why it fails.
+                pass
+        self._start()
+        if self._write is not None:
+            wait([self._write.future])
+            self._collect(self._write)
+
+    def replace_wholly(self) -> None:
+        """Note that the layer's last change was no correction, so that no verdict outlasts it."""
+        self._is_correction = False
+
+    def close(self) -> None:
+        """Leave the layer to the autosave."""
+        self._tracker.has_own_saver = False
+        self._tracker.edited.disconnect(self._on_edit)
+
+    def _on_edit(self, _: Labels, cause: Cause) -> None:
+        if cause in (Cause.RELABELLED, Cause.REPLACED):
+            self._is_correction = False
+        # Once the file is another program's, each save would make a further copy in `kept/`.
+        if self._due is None and not self._is_outdated:
+            self._due = time.monotonic() + _DELAY
+
+    def _start(self) -> None:
+        revision = self._tracker.verify()
+        self._due = None
+        if revision == self._saved_revision:
+            return
+        is_scribbles = lineage.is_scribbles(self.layer)
+        has_file = (
+            self._case.scribbles_path.exists() if is_scribbles else self._case.item.has_labels
+        )
+        if not has_file and not self.layer.data.any():
+            self._tracker.mark_saved(revision)
+            return
+        colours = self.layer.colormap is not self._saved_colormap
+        read = snapshot_on_image(self.layer, self._image, with_colours=colours)
+        corrections = corrections_of(self.layer, self._stack)
+        save = partial(
+            self._case.save, is_correction=self._is_correction, keep_earlier=self._keeps_earlier
+        )
+        if is_scribbles:
+            save = partial(self._case.save_scribbles)
+        future = label_store.enqueue(lambda: save(read(), corrections))
+        self._write = _Write(future, revision, self._is_correction, self._keeps_earlier)
+        self._is_correction, self._keeps_earlier = True, False
+
+    def _collect(self, write: _Write) -> None:
+        self._write = None
+        error = write.future.exception()
+        self._is_outdated |= isinstance(error, Outdated)
+        self._tracker.has_own_saver = error is None
+        # Labels that came too late for their file are safe in `kept/`.
+        if error is None or isinstance(error, Outdated):
+            self._saved_revision = write.revision
+            self._tracker.mark_saved(write.revision)
+        else:
+            self._is_correction &= write.is_correction
+            self._keeps_earlier |= write.keeps_earlier
+        if error is not None:
+            raise error
+        self.saved.emit()
+
+
+def snapshot_on_image(
+    layer: Labels, image: Image, *, with_colours: bool = True
+) -> Callable[[], Scan]:
+    """Read a layer now with its kind and its classes, and leave the rest to any thread."""
+    record = record_of(layer)
+    read = scans.snapshot(layer, None if record.image else image)
+    kind = record.kind and lineage.kind_of(layer)
+    colours = recoloured(layer) if with_colours else {}
+
+    def finish() -> Scan:
+        labels = read()
+        return replace(labels, label_kind=kind, classes={**colours, **labels.classes})
+
+    return finish

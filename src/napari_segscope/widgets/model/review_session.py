@@ -1,0 +1,374 @@
+"""Going through a review: the case in hand, the order of the others, and moving between them."""
+
+import gc
+import math
+import os
+import re
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from psygnal import Signal
+
+from napari_segscope.core.text import sentence
+from napari_segscope.io import label_store
+from napari_segscope.study.batch.ranking import OUTLIER
+from napari_segscope.study.batch.records import InUse
+from napari_segscope.study.batch.summary import Summary
+from napari_segscope.study.batch.verdicts import Status
+from napari_segscope.study.review import Review
+from napari_segscope.study.review.bookmarks import Bookmark, Order, bookmark_of
+from napari_segscope.study.review.case import Case, Outdated
+from napari_segscope.widgets.adapters.edit_tracker import tracker_of
+from napari_segscope.widgets.adapters.origin import lead_save_dialog, note_study
+from napari_segscope.widgets.adapters.scans import viewers_place
+from napari_segscope.widgets.model.annotation_session import annotation_session
+from napari_segscope.widgets.model.case_editor import CaseEditor, Habits
+from napari_segscope.widgets.model.case_loader import LoadedCase, ReadAhead, load_case
+from napari_segscope.widgets.model.study_tables import StudyTables
+
+# The next cases are read this many seconds after one is shown, so as not to delay its drawing.
+_DRAWING_SECONDS = 0.03
+
+
+class ReviewSession:
+    """One review in one viewer. Call `poll` often, and `close` at the end.
+
+    It never leaves a case with work that is not on disk: the method that would raises instead.
+    """
+
+    about_to_show = Signal(Case)
+    moved = Signal()
+    """Another case is in hand, or none."""
+    item_changed = Signal(str)
+    reordered = Signal()
+    saved = Signal()
+    """The labels or the verdict in hand are others on disk."""
+    screen_changed = Signal()
+    said = Signal(str, bool)
+    """A message, and whether it is a warning."""
+    failed = Signal(Exception)
+    """A save in the background has failed."""
+
+    def __init__(
+        self,
+        viewer: Any,
+        review: Review,
+        recipe: Path | None = None,
+        changing_layers: Callable[[], AbstractContextManager[object]] | None = None,
+    ) -> None:
+        """`changing_layers` encloses each exchange of one case's layers for another's."""
+        self.viewer = viewer
+        self.review = review
+        self.editor: CaseEditor | None = None
+        self.at: str | None = None
+        """The input in hand, or being read."""
+        earlier = bookmark_of(review.folder)
+        self.bookmark = Bookmark(
+            images=list(map(str, review.images)),
+            labels=str(review.folder),
+            recipe=str(recipe or ""),
+            order=earlier.order if earlier else "name",
+            at=earlier.at if earlier else "",
+        )
+        self.names: list[str] = []
+        """The inputs in the order in which they come."""
+        self.suspicions: dict[str, str] = {}
+        """For each input that is ranked, the most suspect first, what is unusual about it."""
+        self._changing_layers = changing_layers or viewer.layers.batched_update
+        self._closing, self._holding = ExitStack(), ExitStack()
+        self._annotation = self._closing.enter_context(annotation_session(viewer))
+        self._habits = Habits()
+        self._tables = StudyTables(review)
+        self._reader = ReadAhead(self._work_for)
+        self._items = review.items
+        self._candidates: list[str] = []
+        # These sentences are said when the next case is shown.
+        self._warnings: list[str] = []
+        self._read_ahead_at: float | None = None
+        self._before_ranking: object = None
+        self._sort()
+        lead_save_dialog(viewer)
+        self._note_study()
+        # napari collects garbage whenever layers go, which takes longer than adding the next
+        # ones. Until `close`, it need look only at what is made from now on.
+        gc.collect()
+        gc.freeze()
+        self._closing.callback(gc.unfreeze)
+
+    @property
+    def busy(self) -> bool:
+        """Whether anything is still to be read or saved."""
+        is_moving = bool(self._candidates) or self._read_ahead_at is not None or self._reader.busy
+        return is_moving or self._tables.busy or (self.editor is not None and self.editor.busy)
+
+    @property
+    def has_been_drawn(self) -> bool:
+        """Whether the window has had the time to show the case in hand."""
+        return self.editor is not None and self._read_ahead_at is None
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether no input is waiting for a verdict."""
+        return not any(self._awaits_verdict(name) for name in self.names)
+
+    def begin(self, at: str | None = None) -> None:
+        """Go to an input, or else to where this user was."""
+        # Other layers would show around each image.
+        for layer in self.viewer.layers:
+            layer.visible = False
+        last = [self.bookmark.at] if self.bookmark.at in self._items else []
+        wanted = [at] if at in self._items else [*last, *self._still_open(), *self._onward()]
+        if not self._go_to_first_of(wanted):
+            self.moved.emit()
+
+    def go_to(self, name: str) -> None:
+        """Leave the case in hand for this one. The one in hand is read again if it is outdated."""
+        if name != self.at or self.editor is None or not self._is_current(self.editor):
+            self._go_to_first_of([name])
+
+    def step(self, step: int) -> None:
+        """Go to the next input, or with -1 to the one before, without a verdict."""
+        if not self._go_to_first_of(self._onward(step)):
+            self.said.emit(f"This is the {'last' if step > 0 else 'first'}.", False)
+
+    def judge(self, status: Status) -> None:
+        """Give the verdict on the case in hand, and go to the next that has none."""
+        if self.editor is None:
+            return
+        try:
+            self.editor.judge(status)
+        except Outdated as error:
+            self._warnings.append(f"{error} Look at it again.")
+            self._go_to_first_of([self.editor.case.name])
+            return
+        if self.is_finished:
+            self._tables.hurry()
+        if not self._go_to_first_of(self._still_open() or self._onward()):
+            self.said.emit("That was the last.", False)
+
+    def save(self) -> None:
+        """Return once the case in hand is on disk as it is on screen, or else raise the reason."""
+        if self.editor is not None:
+            self.editor.save()
+            self.editor.save_note()
+
+    def choose_order(self, order: Order) -> None:
+        """Sort by name now, or by suspicion when `rank` is given the figures."""
+        self.bookmark.order = order
+        self._remember()
+        self._before_ranking = self._progress_in_hand()
+        if order == "name":
+            self.suspicions = {}
+            self._sort()
+
+    def rank(self, summary: Summary) -> None:
+        """Take up a survey. If the order was just chosen, go to the most suspect."""
+        self.suspicions = {}
+        if self.bookmark.order == "suspect":
+            ranking = summary.ranking()
+            reasons = ranking["why"].where(ranking["unusual"] >= OUTLIER, "")
+            self.suspicions = dict(zip(ranking["input"], reasons, strict=True))
+        self._sort()
+        # A reviewer who has carried on meanwhile must not have the image taken away.
+        has_waited = self._before_ranking == self._progress_in_hand()
+        self._before_ranking = None
+        if has_waited and self.suspicions:
+            first = next(filter(self._awaits_verdict, self.names), self.names[0])
+            self.go_to(first)
+
+    def poll(self) -> None:
+        """Go on with whatever is being read or saved."""
+        try:
+            if self.editor is not None:
+                self.editor.poll()
+            has_written_tables = self._tables.poll()
+        except Exception as error:
+            self.failed.emit(error)
+            has_written_tables = False
+        if has_written_tables or self._items is not self.review.items:
+            self._sort()
+        for name in self._reader.arrivals():
+            self._on_arrived(name)
+        if self._candidates:
+            self.said.emit(f"{self.at}: {self._reader.stage_of(self._candidates[0])}…", False)
+        if self._read_ahead_at is not None and time.monotonic() >= self._read_ahead_at:
+            self._read_ahead_at = None
+            self._read_ahead()
+
+    def close(self, *, clear: bool = True) -> None:
+        """Save the case in hand and the tables. With `clear`, its layers go if they are saved."""
+        self._candidates = []
+        self._reader.want(())
+        try:
+            if self.editor is not None and not clear:
+                self.save()
+            elif self.editor is not None:
+                self._leave()
+        except Exception as error:
+            self.failed.emit(error)
+        if self.editor is not None:
+            self.editor.close(clear=False)
+            self.editor = None
+        self._holding.close()
+        self._closing.close()
+        self._tables.finish()
+        label_store.wait_for_queue()
+
+    def _awaits_verdict(self, name: str) -> bool:
+        return self._items[name].status in ("open", "changed")
+
+    def _after(self, step: int = 1) -> list[str]:
+        names = self.names[::step]
+        return names[names.index(self.at) + 1 :] if self.at in self._items else names
+
+    def _still_open(self) -> list[str]:
+        """The inputs that wait for a verdict, from here on and then from the top."""
+        names = dict.fromkeys([*self._after(), *self.names])
+        return [name for name in names if name != self.at and self._awaits_verdict(name)]
+
+    def _onward(self, step: int = 1) -> list[str]:
+        """The inputs after this one or before it, whatever their verdict."""
+        return [name for name in self._after(step) if self._items[name].can_be_opened]
+
+    def _sort(self) -> None:
+        self._items = items = self.review.items
+        ranked = (name for name in self.suspicions if name in items)
+        self.names = list(dict.fromkeys([*ranked, *sorted(items, key=_as_people_sort)]))
+        self.reordered.emit()
+
+    def _progress_in_hand(self) -> object:
+        return self.at, self.editor and tracker_of(self.editor.labels).revision
+
+    def _is_current(self, editor: CaseEditor) -> bool:
+        with suppress(Outdated):
+            editor.save()
+        return editor.case.is_current
+
+    def _go_to_first_of(self, candidates: Iterable[str]) -> bool:
+        """Leave the case in hand for the first of these that opens; False if there are none."""
+        names = list(candidates)
+        if not names:
+            return False
+        self._secure()
+        with self._changing_layers():
+            self._put_away()
+            self._candidates = names
+            self._read_ahead_at = None
+            self._try_next()
+        return True
+
+    def _leave(self) -> None:
+        self._secure()
+        with self._changing_layers():
+            self._put_away()
+
+    def _secure(self) -> None:
+        if self.editor is None:
+            return
+        try:
+            self._warnings += self.editor.secure()
+        except Outdated as error:
+            # The edits are in `kept/` by now, and the note has no labels left to go with.
+            self._warnings.append(str(error))
+            self.editor.note = self.editor.case.verdict.note
+            self._secure()
+
+    def _put_away(self) -> None:
+        editor, self.editor = self.editor, None
+        if editor is not None:
+            editor.close()
+        self._holding.close()
+
+    def _try_next(self) -> None:
+        while self._candidates:
+            name = self.at = self._candidates[0]
+            try:
+                loaded = self._reader.take(name)
+                if loaded is None or not self._show(loaded):
+                    self._reader.want([name])
+                    break
+            except Exception as error:
+                reason = sentence(error)
+                self._warnings.append(reason if isinstance(error, InUse) else f"{name}: {reason}")
+                self._candidates.pop(0)
+            self.item_changed.emit(name)
+        if not self._candidates:
+            self._tell()
+        self._remember()
+        self.moved.emit()
+
+    def _show(self, loaded: LoadedCase) -> bool:
+        """False if somebody has changed the case since it was read."""
+        case = loaded.case
+        with ExitStack() as holding:
+            holding.callback(self.review.hold(case.name).release)
+            if not case.is_current:
+                return False
+            self.about_to_show.emit(case)
+            self.editor = CaseEditor(self._annotation, loaded, self._habits)
+            self._holding = holding.pop_all()
+        self.editor.saved.connect(self._on_saved)
+        self.editor.screen_changed.connect(self._on_screen_changed)
+        self._candidates = []
+        self._warnings = [*self._warnings[-3:], *case.standing.warnings]
+        self._warnings += [note for note in loaded.notes if note not in self._warnings]
+        self._read_ahead_at = time.monotonic() + _DRAWING_SECONDS
+        return True
+
+    def _tell(self) -> None:
+        warnings, self._warnings = self._warnings, []
+        self.said.emit(" ".join(warnings), bool(warnings))
+
+    def _read_ahead(self) -> None:
+        self._reader.want([*self._still_open()[:1], *self._onward()[:1]])
+
+    def _work_for(self, name: str) -> Callable[[], LoadedCase]:
+        own = self.editor.layers if self.editor else []
+        place = viewers_place(each for each in self.viewer.layers if each not in own)
+        return partial(load_case, self.review, name, place)
+
+    def _on_arrived(self, name: str) -> None:
+        if self._candidates[:1] == [name]:
+            with self._changing_layers():
+                self._try_next()
+        elif name in self._items:
+            self.item_changed.emit(name)
+            if self._items[name].fault and not self._candidates:
+                self._read_ahead()
+
+    def _on_saved(self) -> None:
+        assert self.editor is not None
+        case = self.editor.case
+        self._tables.touch(case.name, math.prod(case.image.shape))
+        self.item_changed.emit(case.name)
+        self.saved.emit()
+
+    def _on_screen_changed(self) -> None:
+        self.screen_changed.emit()
+
+    def _remember(self) -> None:
+        self.bookmark.at = self.at or ""
+        label_store.enqueue(self.bookmark.model_copy().save)
+
+    def _note_study(self) -> None:
+        files = [item.source.path for item in self._items.values() if item.source]
+        # Files on several drives have no folder in common.
+        with suppress(ValueError):
+            note_study(self.viewer, _folder_of(self.review.images, files))
+
+
+def _folder_of(chosen: Sequence[Path], files: Sequence[Path]) -> Path:
+    """The folder that was chosen, or else the nearest that holds all the files."""
+    if len(chosen) == 1 and chosen[0].is_dir():
+        return chosen[0]
+    return Path(os.path.commonpath([each.absolute().parent for each in files]))
+
+
+def _as_people_sort(name: str) -> list[str | int]:
+    """With 2 before 10."""
+    parts = re.split(r"(\d+)", name.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]

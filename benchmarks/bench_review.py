@@ -1,5 +1,7 @@
 import os
+import shutil
 import time
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -22,7 +24,7 @@ def _fill(folder, image, labels, count, suffix):
     tifffile.imwrite(first, image.data) if suffix == ".tif" else io.write_image(first, image)
     for number in range(1, count):
         for each in ("images", "labels"):
-            os.link(folder / each / f"0{suffix}", folder / each / f"{number}{suffix}")
+            shutil.copyfile(folder / each / f"0{suffix}", folder / each / f"{number}{suffix}")
     return folder / "images", folder / "labels"
 
 
@@ -94,6 +96,70 @@ def next_image():
             "napari (ms)": 1000 * np.median(peer),
             "Ratio": np.median(times) / np.median(peer),
             "Memory gained (MB)": (memory[-1] - memory[19]) / 1e6,
+        }
+
+
+def _spotted(side):
+    """An image with so many discs along each side, and their labels."""
+    random = np.random.default_rng(side)
+    rows, columns = np.indices((20 * side, 20 * side))
+    radii = random.uniform(4, 9, (side, side))[rows // 20, columns // 20]
+    is_disc = np.hypot(rows % 20 - 10, columns % 20 - 10) < radii
+    labels = (is_disc * (rows // 20 * side + columns // 20 + 1)).astype(np.uint16)
+    image = (40 + 120 * is_disc + random.normal(0, 6, labels.shape)).astype(np.uint8)
+    return io.Scan.picture(image, (1, 1)), labels
+
+
+def _work_of(action, seconds_after=4):
+    """The processor time of all threads, for an action and for all that follows it."""
+    from qtpy.QtCore import QEventLoop, QTimer
+
+    start, loop = time.process_time(), QEventLoop()
+    action()
+    QTimer.singleShot(1000 * seconds_after, loop.quit)
+    loop.exec()
+    return time.process_time() - start
+
+
+@table(timed=True)
+def edits():
+    """The work that one dab of the brush causes in Review, and one verdict.
+
+    It is the processor time of all threads over the next four seconds, as the median of five,
+    less that of an idle window. It includes drawing without a GPU. The peer is the same dab in
+    napari alone, followed by tifffile writing the labels. The tables wait for a longer pause.
+    """
+    from docs.scripts.stage import wait, window
+    from napari_segscope.widgets.base.dock import open_widget
+
+    for count, side in ((10, 20), (400, 20), (2, 200)):
+        with TemporaryDirectory() as folder, window() as viewer:
+            os.environ["XDG_DATA_HOME"] = folder
+            image, labels = _spotted(side)
+            review = Review(*_fill(Path(folder), image, labels, count, ".tif"))
+            review.survey()
+            widget = open_widget(viewer, "review")
+            widget.begin(review, at=str(count - 1))
+            wait(lambda: widget.busy, settle=2)  # noqa: B023
+            layer, idle = widget.session.editor.labels, _work_of(lambda: None)
+            dabs = [_work_of(partial(layer.paint, (30 + 20 * n, 30), 999)) for n in range(5)]
+            verdicts = [_work_of(partial(widget.session.editor.judge, "flagged")) for _ in range(5)]
+            widget.finish()
+            viewer.add_image(image.data)
+            plain = viewer.add_labels(labels)
+            wait(settle=2)
+
+            def dab_and_write(row):
+                plain.paint((row, 30), 999)  # noqa: B023
+                tifffile.imwrite(Path(folder, "peer.tif"), plain.data, compression="zlib")  # noqa: B023
+
+            peer = [_work_of(partial(dab_and_write, 30 + 20 * n)) for n in range(5)]
+            peer_idle = _work_of(lambda: None)
+        yield {
+            "Study": f"{count} images of {side**2:,} objects",
+            "A dab (ms)": 1000 * (np.median(dabs) - idle),
+            "napari and tifffile (ms)": 1000 * (np.median(peer) - peer_idle),
+            "A verdict (ms)": 1000 * (np.median(verdicts) - idle),
         }
 
 

@@ -25,3 +25,11 @@ def pictures(folder, count=3, labels_in=None, name="{}_masks.png"):
             labels_in.mkdir(exist_ok=True)
             Image.fromarray(labels).save(labels_in / name.format(f"cell{number}"))
     return folder
+
+
+def exported_pairs(folder):
+    """The image and the mask of each name in a data set of pairs."""
+    return {
+        path.stem: (tifffile.imread(path), tifffile.imread(folder / "masks" / path.name))
+        for path in sorted(folder.glob("images/*.tif"))
+    }

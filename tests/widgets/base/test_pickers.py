@@ -84,3 +84,27 @@ def test_a_persons_own_choice_stays(dock, opened, own):
     form["mask"].value = own
     opened("a_roi.tif", REGION)
     assert form["mask"].value == own
+
+
+@pytest.mark.parametrize("name", ["a - Labels", "Labels"])
+def test_a_painted_mask_holds_for_its_own_image_only(viewer, dock, opened, name):
+    first, second = opened("a.tif", IMAGE), opened("b.tif", IMAGE + 1)
+    form, annotate = dock("kmeans").form, dock("annotate").workspace
+    mask = viewer.add_labels(SPECK.astype(np.uint8), name=name)
+    fields = [(form["image"], form[each]) for each in ("mask", "scribbles")]
+    for image, chosen in (*fields, (annotate.image, annotate.mask)):
+        image.value = first
+        chosen.value = mask
+        image.value = second
+        assert chosen.value is None
+        image.value = first
+        assert chosen.value is mask
+
+
+def test_further_channels_hold_for_their_own_image_only(dock, opened):
+    first, further, second = (opened(f"{name}.tif", IMAGE + n) for n, name in enumerate("abc"))
+    form = dock("kmeans").form
+    form["image"].value = first
+    form["more_channels"].value = [further]
+    form["image"].value = second
+    assert not form["more_channels"].value

@@ -156,3 +156,14 @@ def test_it_has_the_tissues_colours_and_hides_the_mask_meanwhile(viewer, dock, q
     assert (shown, mask.visible) == ([each.colour for each in TISSUES], False)
     widget.preview.switch.value = False
     assert mask.visible
+
+
+def test_it_follows_an_undo_on_its_mask(viewer, preview):
+    viewer.add_image(IMAGE[0])
+    mask = viewer.add_labels(np.ones(IMAGE[0].shape, np.uint8))
+    widget, shown = preview("kmeans")
+    widget.form["mask"].value = mask
+    mask.paint((5, 5), 0)
+    assert shown()[5, 5] == 0
+    mask.undo()
+    assert shown()[5, 5] == TRUTH[0, 5, 5]

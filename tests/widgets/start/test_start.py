@@ -16,7 +16,7 @@ from qtpy.QtWidgets import QFileDialog
 from napari_segscope import io, samples, segment
 from napari_segscope.widgets.base.dock import PLUGIN
 from napari_segscope.widgets.start import taking
-from napari_segscope.widgets.start.looking import Focus
+from napari_segscope.widgets.start.looking import Focus, focus_of
 from napari_segscope.widgets.start.offers import JOBS, Do
 from tests.pictures import bands
 from tests.widgets.hands import Hands
@@ -240,3 +240,14 @@ def test_start_and_its_search_import_no_method():
         "assert not loaded & {'segment', 'metrics', 'superpixels', 'refine'}, loaded"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("kind", ["objects", "classes"])
+def test_start_and_annotate_agree_on_what_labels_are(viewer, dock, start, kind):
+    labels = np.zeros((40, 100), np.uint8)
+    for blob in range(5):
+        labels[10:20, 20 * blob : 20 * blob + 10] = blob + 1 if kind == "objects" else blob % 2 + 1
+    viewer.add_image(labels * 20 + 5)
+    viewer.add_labels(labels)
+    assert start.situation(focus_of(viewer)).labels == kind
+    assert dock("annotate").classes.kind.currentData() == kind

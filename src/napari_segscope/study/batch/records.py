@@ -108,6 +108,8 @@ class Records:
         self.review_folder = out / FOLDER / "review"
         self._marked: dict[Path, dict[str, list[Path]]] = {}
         self._contents: dict[str, str] = {}
+        # A record with many objects is megabytes long, and each save of its labels asks for it.
+        self._last_read: tuple[object, Record] | None = None
 
     def names(self) -> list[str]:
         """Every name that has a record or a verdict."""
@@ -116,11 +118,15 @@ class Records:
 
     def read(self, name: str) -> Record | None:
         """The record of a name. Without one, its output counts as the user's own file."""
+        path = self.out / FOLDER / f"{name}.json"
         try:
-            stored = json.loads((self.out / FOLDER / f"{name}.json").read_bytes())
-            return Record.model_validate(migrations.batch_record(stored, self.out))
+            key = name, stamp_of_files([path])
+            if self._last_read is None or self._last_read[0] != key:
+                stored = migrations.batch_record(json.loads(path.read_bytes()), self.out)
+                self._last_read = key, Record.model_validate(stored)
         except (OSError, *_DAMAGE):
             return self._rebuilt(name)
+        return self._last_read[1].model_copy()
 
     def without_thumbnails(self) -> dict[str, Record]:
         """Every record by its name, light enough to hold thousands."""

@@ -1,13 +1,14 @@
 """The Review dock, which shows a `ReviewSession` and passes the reviewer's wishes on to it."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import napari
 from magicgui.widgets import ComboBox
+from napari.layers import Image
 from napari.utils.notifications import show_warning
 from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QLineEdit, QPushButton
@@ -23,7 +24,7 @@ from napari_segscope.study.review.review import first_labels_by
 from napari_segscope.widgets.base.canvas import batched
 from napari_segscope.widgets.base.dock import DockWidget, open_below, open_widget, reporting
 from napari_segscope.widgets.base.form import Fields
-from napari_segscope.widgets.base.keys import DockKeys, is_mouse_up, once_a_press
+from napari_segscope.widgets.base.keys import DockKeys, bound_key, is_mouse_up, once_a_press
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Fold, Note, button, let_shrink, row
 from napari_segscope.widgets.base.paths import PathField
@@ -103,6 +104,7 @@ class ReviewWidget(DockWidget):
             part.hide()
 
         self._keys = DockKeys(self.native, self.viewer)
+        self._image_key = ExitStack()
         self._resuming = single_shot(self.native, self._guarded(self._resume))
         self._polling = QTimer(self.native)
         self._polling.setInterval(_POLL_MS)
@@ -170,6 +172,7 @@ class ReviewWidget(DockWidget):
         if session is None:
             return
         self._keys.unbind()
+        self._image_key.close()
         session.close(clear=clear)
         self._polling.stop()
         self.surveying.worker.cancel()
@@ -232,6 +235,7 @@ class ReviewWidget(DockWidget):
 
     def _connect(self) -> None:
         self._polling.timeout.connect(self._poll)
+        self.listen(self.viewer.layers.selection.events.active, self._take_key_from_image)
         self.listing.chosen.connect(self._go_to)
         self.order.changed.connect(self._on_order)
         self.remark.textChanged.connect(self._on_remark)
@@ -296,6 +300,13 @@ class ReviewWidget(DockWidget):
             with reporting(self.note):
                 self.session.poll()
 
+    def _take_key_from_image(self) -> None:
+        """On a selected Image layer, napari would turn a plane at Y instead."""
+        self._image_key.close()
+        layer = self.viewer.layers.selection.active
+        if self.session is not None and isinstance(layer, Image):
+            self._image_key.enter_context(bound_key(layer, "Y", self._binding("Y")))
+
     def _on_verdict(self, status: Status) -> None:
         # A second press may have waited while the next image was put up, and is not meant for it.
         if self._need_session().has_been_drawn:
@@ -333,9 +344,6 @@ class ReviewWidget(DockWidget):
         self.remark.setEnabled(editor is not None)
         for key in _VERDICT_KEYS:
             self.buttons[self.shortcuts[key][0]].setEnabled(editor is not None)
-        # On an Image layer, napari would turn a plane instead.
-        for image in editor.images if editor else ():
-            image.bind_key("Y", self._binding("Y"), overwrite=True)
         self.listing.point_at(session.at)
         self._tell_what_is_on_screen()
 

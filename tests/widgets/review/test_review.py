@@ -20,62 +20,6 @@ from napari_segscope.widgets.adapters.class_style import colour_of
 from napari_segscope.widgets.base.dock import PLUGIN, find_widget
 from tests.io import made
 from tests.study.folders import discs, pictures
-from tests.widgets.hands import Hands
-
-
-class Reviewer(Hands):
-    """Waits for the widgets after everything it does."""
-
-    def __init__(self, viewer, dock, qtbot, folder):
-        super().__init__(viewer)
-        self.dock, self.qtbot = dock, qtbot
-        self.images, self.out = folder / "images", folder / "labels"
-
-    def open(self, recipe=None):
-        self.widget = self.dock("review")
-        self.widget.images.paths, self.widget.folder.paths = [self.images], [self.out]
-        self.widget.recipe.paths = [recipe] if recipe else []
-        self.widget.run_bar.button.click()
-        self.wait()
-
-    def wait(self):
-        self.qtbot.wait(5)
-        self.qtbot.waitUntil(lambda: not self.widget.busy, timeout=300_000)
-        self.qtbot.waitUntil(lambda: not self.annotate.busy, timeout=300_000)
-
-    def press(self, key):
-        self.key(key)
-        self.wait()
-
-    def close(self):
-        self.viewer.window.remove_dock_widget(self.widget.native)
-
-    @property
-    def annotate(self):
-        return find_widget(self.viewer, "annotate")
-
-    @property
-    def labels(self):
-        return self.annotate.workspace.labels.value
-
-    @property
-    def names(self):
-        return [layer.name for layer in self.viewer.layers]
-
-    @property
-    def rows(self):
-        listing = self.widget.listing
-        rows = map(listing.topLevelItem, range(listing.topLevelItemCount()))
-        return {row.text(0): (row.text(1), row.text(2)) for row in rows}
-
-
-@pytest.fixture
-def reviewer(viewer, dock, qtbot, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
-    reviewer = Reviewer(viewer, dock, qtbot, tmp_path)
-    reviewer.canvas.setUpdatesEnabled(False)  # drawing without a GPU would take most of the time
-    yield reviewer
-    reviewer.canvas.setUpdatesEnabled(True)
 
 
 def test_a_session_saves_by_itself_and_opens_where_it_was(reviewer, qtbot):

@@ -31,7 +31,7 @@ from napari_segscope.widgets.adapters.record import LayerRecord, record_of
 from napari_segscope.widgets.adapters.resuming import start_corrections
 from napari_segscope.widgets.adapters.roles import are_one_file, is_given, is_opened
 from napari_segscope.widgets.adapters.stacking import bring_forward, keeping_selection, uncover
-from napari_segscope.widgets.model import palette
+from napari_segscope.widgets.model import belonging, palette
 from napari_segscope.widgets.model.companions import Companions
 from napari_segscope.widgets.model.links import connected
 from napari_segscope.widgets.model.pending_work import pending_work
@@ -104,7 +104,7 @@ class AnnotationSession:
             (viewer.layers.selection.events.active, self._on_selection),
         ):
             self._viewer_links.enter_context(connected(emitter, callback))
-        self.choose_image(self._likeliest_image())
+        self.choose_image(belonging.likeliest_image(self.viewer))
         self._on_selection()
 
     def close(self) -> None:
@@ -157,7 +157,8 @@ class AnnotationSession:
         self.image = image
         if self.mask != NON_ZERO:
             self.mask = mask if isinstance(mask, Labels) else None
-        self.labels = labels or self._own_layer(lineage.is_live) or self._given_labels()
+        labels = labels or self._own_layer(lineage.is_live)
+        self.labels = labels or belonging.named_after(image, self.viewer.layers, self.mask)
         self.scribbles = self._partner_of(self.labels) or self._own_layer(lineage.is_scribbles)
         self._announce(self.layers_changed, self.input_changed)
 
@@ -381,42 +382,11 @@ class AnnotationSession:
     def _classes_for(self, styled_as: Labels | None) -> Mapping[int, LabelClass]:
         return (styled_as and classes_of(styled_as)) or self.carried.classes
 
-    def _label_layers(self) -> Iterator[Labels]:
-        """From the top down."""
-        stack = reversed(self.viewer.layers)
-        return (each for each in stack if isinstance(each, Labels) and not record_of(each).is_aid)
-
     def _own_layer(self, fits: Callable[[Labels], bool]) -> Labels | None:
-        """The top layer that fits and was made for the image, perhaps in an earlier session."""
-        own = (each for each in self._label_layers() if lineage.is_for(each, self.image))
-        return next(filter(fits, own), None)
-
-    def _given_labels(self) -> Labels | None:
-        """The top layer in view that is named after the image and lies on it."""
-        image, stack = self.image, self.viewer.layers
-        for layer in self._label_layers() if image is not None else ():
-            is_candidate = (
-                layer.visible and layer is not self.mask and not lineage.is_scribbles(layer)
-            )
-            if (
-                is_candidate
-                and lineage.bears_name(layer, image)
-                and lineage.image_of(layer, stack) is image
-            ):
-                return layer
-        return None
+        return belonging.made_for(self.image, self.viewer.layers, fits)
 
     def _partner_of(self, layer: Labels | None) -> Labels | None:
-        """The scribbles that go with labels, or the reverse."""
-        if layer is None:
-            return None
-        fits = lineage.is_live if lineage.is_scribbles(layer) else lineage.is_scribbles
-        return self._own_layer(lambda each: fits(each) and lineage.are_paired(layer, each))
-
-    def _likeliest_image(self) -> Image | None:
-        stack, active = reversed(self.viewer.layers), self.viewer.layers.selection.active
-        images = [each for each in stack if isinstance(each, Image) and not record_of(each).is_aid]
-        return active if active in images else next(iter(images), None)
+        return belonging.partner_of(layer, self.image, self.viewer.layers)
 
     def _on_inserted(self, event: Any) -> None:
         layer = event.value
@@ -434,7 +404,7 @@ class AnnotationSession:
     def _on_removed(self, event: Any) -> None:
         layer = event.value
         if layer is self.image:
-            self.choose_image(self._likeliest_image())
+            self.choose_image(belonging.likeliest_image(self.viewer))
         if layer is self.labels:
             self.choose_labels(None)
         if layer is self.scribbles:
@@ -447,7 +417,8 @@ class AnnotationSession:
             return
         self.selection_moved.emit()
         layer = self.viewer.layers.selection.active
-        if layer not in self._label_layers() or layer in (self.scribbles, self.mask, self.labels):
+        is_chosen = layer in (self.scribbles, self.mask, self.labels)
+        if is_chosen or layer not in belonging.label_layers(self.viewer.layers):
             return
         # A result may be hidden by a later one, but hidden labels from elsewhere are not meant.
         if not layer.visible and is_given(layer):

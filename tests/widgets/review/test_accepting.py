@@ -197,6 +197,25 @@ def test_a_held_or_doubled_key_accepts_one_image(user):
     assert [status for status, _ in user.rows.values()] == ["accepted", "accepted", ""]
 
 
+def test_the_last_verdict_does_not_lead_on_to_a_rejected_image(user):
+    user.go_to("cell2")
+    for key in "ryy":
+        user.press(key)
+    assert [status for status, _ in user.rows.values()] == ["accepted", "rejected", "accepted"]
+    assert (user.image.name, user.message) == ("cell1", "That was the last.")
+
+
+def test_a_refusal_is_said_once_and_goes_with_its_reason(user):
+    other = user.add_new_labels()
+    other.paint((2, 2), 7)
+    user.wait()
+    user.press("y")
+    assert ("are on screen" in user.message, user.widget.saving.text()) == (True, "")
+    other.visible = False
+    user.wait()
+    assert user.message == ""
+
+
 def test_a_failure_is_told_and_not_accepted(reviewer):
     pictures(reviewer.images, 2)
     tifffile.imwrite(reviewer.images / "cell1.tif", np.zeros((48, 64), np.uint8))

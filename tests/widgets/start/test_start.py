@@ -82,7 +82,7 @@ def test_nuclei_are_tried_run_reviewed_and_exported(viewer, start, follow, run, 
     assert review.table.frame["status"].tolist() == saved["status"].tolist() == ["accepted"] * 3
     follow("Export")
     run(review.exporting)
-    assert len(list((wells.parent / "wells_objects_export/images").iterdir())) == 3
+    assert len(list((wells.parent / "segscope_export/images").iterdir())) == 3
     assert list(viewer.window.dock_widgets.values()) == [start]
 
 

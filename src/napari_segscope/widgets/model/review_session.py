@@ -139,6 +139,7 @@ class ReviewSession:
         """Give the verdict on the case in hand, and go to the next that has none."""
         if self.editor is None:
             return
+        was_finished = self.is_finished
         try:
             self.editor.judge(status)
         except Outdated as error:
@@ -147,7 +148,8 @@ class ReviewSession:
             return
         if self.is_finished:
             self._tables.hurry()
-        if not self._go_to_first_of(self._still_open() or self._onward()):
+        # After the last open input, one more press must not land on another one's verdict.
+        if not self._go_to_first_of(self._onward() if was_finished else self._still_open()):
             self.said.emit("That was the last.", False)
 
     def save(self) -> None:

@@ -42,8 +42,9 @@ class Exporting:
         self.run_bar.note.changed.connect(self._show_message)
 
     def propose_folder(self, review: Review) -> None:
-        """Propose a folder beside this review's."""
-        self.folder.paths = [_unused(folder_beside(review.folder, "export"))]
+        """Propose a folder beside this review's, and not named after it: that may be a patient."""
+        beside = folder_beside(review.folder, "export")
+        self.folder.paths = [_unused(beside.with_name("segscope_export"))]
         self.run_bar.note.say("")
 
     def run(self) -> None:

@@ -105,6 +105,7 @@ class ReviewWidget(DockWidget):
 
         self._keys = DockKeys(self.native, self.viewer)
         self._image_key = ExitStack()
+        self._obstacle = ""
         self._resuming = single_shot(self.native, self._guarded(self._resume))
         self._polling = QTimer(self.native)
         self._polling.setInterval(_POLL_MS)
@@ -310,7 +311,9 @@ class ReviewWidget(DockWidget):
     def _on_verdict(self, status: Status) -> None:
         # A second press may have waited while the next image was put up, and is not meant for it.
         if self._need_session().has_been_drawn:
-            self.judge(status)
+            with reporting(self.note):
+                self.judge(status)
+            self._tell_what_is_on_screen()
 
     def _go_to(self, name: str) -> None:
         session = self._need_session()
@@ -370,12 +373,18 @@ class ReviewWidget(DockWidget):
     def _tell_what_is_on_screen(self) -> None:
         editor = self._need_session().editor
         screen = editor.screen if editor else None
+        obstacle = editor.obstacle(screen) if editor and screen else ""
+        # A refusal goes with its reason, and while it stands that reason is not said twice.
+        if self._obstacle not in ("", obstacle) and self._obstacle in self.note.text():
+            self.note.say("")
+        self._obstacle = obstacle
         if editor is None or screen is None or not screen.others:
             self.saving.say("")
             self.use_button.hide()
             return
-        other, obstacle = screen.others[-1], editor.obstacle(screen)
-        self.saving.warn(obstacle or f"Accept saves {other.name!r} as {editor.case.path.name}.")
+        other = screen.others[-1]
+        warning = obstacle or f"Accept saves {other.name!r} as {editor.case.path.name}."
+        self.saving.warn("" if warning in self.note.text() else warning)
         self.use_button.setText(f"Use {other.name!r} as the labels".replace("&", "&&"))
         self.use_button.show()
 

@@ -82,6 +82,7 @@ def test_renumbered_images_keep_their_own_labels(study, is_still_open):
         subjects = review.survey().subjects.set_index("input")
         assert subjects["status"].tolist() == ["accepted", "missing", "accepted", "accepted"]
         assert subjects["regions"].sum() == len(study.tabled("objects")) == 9
+        assert subjects["warnings"]["cell3"] == "Its image is now cell2.tif."
         assert study.tabled()["input"].tolist() == ["cell1", "cell3", "cell4"]
         review = study.opened()
 
@@ -210,7 +211,7 @@ def test_failures_and_warnings_reach_the_tables_and_review(tmp_path):
     review = Review(images, out)
     for write in (lambda: None, review.survey, Batch(OTSU, images / "cell3.tif", out).run):
         write()
-        subjects = pd.read_csv(out / "segscope_subjects.csv").fillna("")
+        subjects = pd.read_csv(out / "segscope_subjects.csv", keep_default_na=False)
         assert subjects["status"].tolist() == ["failed", "open", "open"]
         assert subjects["warnings"].tolist() == told
         assert [" ".join(item.warnings) for item in Review(images, out).items.values()] == told

@@ -38,7 +38,8 @@ def atomic_path(path: str | Path) -> Iterator[Path]:
             (_move_folder if draft.is_dir() else _move_file)(draft, target)
     except OSError as error:
         raise SegscopeError(
-            f"{name} could not be saved ({error.strerror or error}); choose another place."
+            f"{name} could not be saved ({error.strerror or error}); "
+            "put that right, or choose another place."
         ) from error
 
 

@@ -42,7 +42,8 @@ def staged(target: Path, study: Path) -> Iterator[Path]:
             incomplete.rename(target)
     except OSError as error:
         raise SegscopeError(
-            f"{target.name} could not be saved ({error.strerror or error}); choose another place."
+            f"{target.name} could not be saved ({error.strerror or error}); "
+            "put that right, or choose another place."
         ) from error
 
 

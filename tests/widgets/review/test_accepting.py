@@ -11,6 +11,7 @@ from qtpy.QtWidgets import QApplication
 from napari_segscope import catalog, io
 from napari_segscope.study.batch import Batch
 from napari_segscope.study.batch.summary import Summary
+from napari_segscope.study.review import Review
 from napari_segscope.widgets.base.dock import PLUGIN
 from tests.study.folders import discs, pictures
 
@@ -226,6 +227,9 @@ def test_a_failure_is_told_and_not_accepted(reviewer):
     assert (status, "constant" in note) == ("failed", True)
     reviewer.go_to("cell1")
     assert "constant" in reviewer.message
+    reviewer.labels.paint((5, 5), 1)
+    reviewer.wait()
+    reviewer.labels.undo()
     reviewer.press("y")
     assert reviewer.rows["cell1"][0] == "failed"
     reviewer.labels.paint((5, 5), 1)
@@ -290,3 +294,72 @@ def test_an_edit_and_a_verdict_leave_the_tables_for_the_end(user, monkeypatch):
     subjects = pd.read_csv(user.out / "segscope_subjects.csv")
     assert subjects["status"].tolist() == ["accepted", "rejected", "accepted"]
     assert subjects["regions"].tolist() == [4, 3, 3]
+
+
+def test_labels_that_no_longer_fit_their_image_are_not_accepted(user):
+    user.go_to("cell2")
+    tifffile.imwrite(user.images / "cell1.tif", discs(7)[0][:40, :50])
+    user.open()
+    user.go_to("cell1")
+    user.press("y")
+    assert "has changed and has no labels" in user.message
+    assert user.rows["cell1"][0] == "changed"
+
+
+def test_labels_from_a_file_count_as_on_screen_and_can_be_used(user, tmp_path):
+    other = np.zeros(user.labels.data.shape, np.uint8)
+    other[3:9, 3:9] = 1
+    io.write_labels(tmp_path / "other.tif", other, io.read(user.images / "cell1.tif"))
+    user.viewer.open(tmp_path / "other.tif", plugin=PLUGIN)
+    user.wait()
+    user.press("y")
+    assert "are on screen" in user.message
+    user.widget.use_button.click()
+    user.press("y")
+    np.testing.assert_array_equal(user.export()["cell1"][1], other)
+
+
+def test_labels_that_were_moved_go_back_before_they_are_accepted(user):
+    user.labels.translate = (9, 0)
+    user.press("y")
+    assert "moved off the image" in user.message
+    assert not user.labels.translate.any()
+
+
+def test_no_message_moves_the_buttons(user):
+    accept = user.widget.buttons["Accept"]
+    place = accept.mapToGlobal(accept.rect().center())
+    user.add_new_labels().paint((2, 2), 7)
+    user.wait()
+    assert not user.widget.use_button.isHidden()
+    assert accept.mapToGlobal(accept.rect().center()) == place
+
+
+def test_going_back_to_the_first_labels_keeps_the_corrections(user):
+    user.labels.paint((42, 55), 9)
+    corrected = user.labels.data.copy()
+    user.widget.start_again()
+    user.go_to("cell2")
+    np.testing.assert_array_equal(kept(user), [corrected])
+    assert user.rows["cell1"] == ("", "")
+
+
+def test_a_classifier_does_not_replace_labels_without_a_stroke(user):
+    scribble(user)
+    user.wait()
+    before = on_disk(user, "cell2")
+    user.go_to("cell2")
+    user.press("q")
+    assert user.annotate.session.labels.data.any()
+    user.go_to("cell3")
+    np.testing.assert_array_equal(on_disk(user, "cell2"), before)
+
+
+def test_another_reviewers_images_are_passed_over(user):
+    other = Review(user.images, user.out)
+    other.judge("cell2", "rejected")
+    user.press("y")
+    assert user.image.name == "cell3"
+    with other.hold("cell2"):
+        user.widget.listing.chosen.emit("cell2")
+    assert (user.image.name, user.message) == ("cell3", "Somebody else has cell2 open.")

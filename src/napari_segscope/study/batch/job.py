@@ -51,6 +51,8 @@ class Outcome:
     """Set if another batch took the name that it was to have."""
     quality: Figures = field(default_factory=dict, compare=False)
     """Of an image that could be read but not labelled, perhaps because it is damaged."""
+    is_reviewers: bool = False
+    """It was skipped because its labels were accepted, drawn or open in Review."""
 
     @property
     def public_message(self) -> str:
@@ -105,7 +107,9 @@ class Job:
         except progress.Cancelled:
             raise
         except InUse:
-            return self._skipped(Records(self.out).read(self.name), "It is open in Review; kept.")
+            return self._left_to_review(
+                Records(self.out).read(self.name), "It is open in Review; kept."
+            )
         except Exception as error:
             # Our own messages name no patient, but another library's may quote anything.
             is_private = any(each.is_private for each in self._sources)
@@ -161,7 +165,7 @@ class Job:
         if not output.exists():
             return self._make(contents)
         if before.is_by_hand:
-            return self._skipped(before, self._protection(before, contents))
+            return self._left_to_review(before, self._protection(before, contents))
         if before.job in self._job_digests(before.version, contents):
             is_edited = before.written != digest_of_files([output])
             # A new release is no reason to displace a correction.
@@ -175,7 +179,7 @@ class Job:
         if before.recipe in map(digest_of_text, self._recipe_texts()):
             return self._keep(before, contents, protection)
         records.write(self.name, before.model_copy(update=contents.record_fields))
-        return self._skipped(before, protection)
+        return self._left_to_review(before, protection)
 
     def _owns(self, record: Record) -> bool:
         """A record of this name may be another batch's, made since this one was planned."""
@@ -202,9 +206,9 @@ class Job:
             return "Its labels were accepted in Review; kept."
         return ""
 
-    def _skipped(self, record: Record | None, message: str) -> Outcome:
+    def _left_to_review(self, record: Record | None, message: str) -> Outcome:
         output = None if record is None else self.out / record.output
-        return Outcome(self.name, "skipped", output, message)
+        return Outcome(self.name, "skipped", output, message, is_reviewers=True)
 
     def _under(self, name: str, outcome: Outcome) -> Outcome:
         return outcome if name == self.name else replace(outcome, name=name, planned_name=self.name)
@@ -221,7 +225,8 @@ class Job:
             self._measure_file(record, self._segment())
         if record != before:
             records.write(self.name, record)
-        return self._skipped(record, " ".join([*(record.warnings or ()), message]).strip())
+        said = " ".join([*(record.warnings or ()), message]).strip()
+        return Outcome(self.name, "skipped", self.out / record.output, said)
 
     def _make(self, contents: _Contents) -> Outcome:
         records, made = Records(self.out), self._segment()
@@ -242,7 +247,7 @@ class Job:
                 # A reviewer may have saved or accepted the labels while the new ones were made.
                 protection = self._protection(before, contents) if before else ""
                 if protection:
-                    return self._skipped(before, protection)
+                    return self._left_to_review(before, protection)
                 suffix = ".zarr" if self.is_zarr else made.scan.labels_suffix
                 record.output = f"{name}_labels{suffix}"
                 self._claim(name, record, before)

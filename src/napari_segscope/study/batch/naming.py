@@ -142,3 +142,11 @@ def _telling_names(sources: Sequence[io.Source]) -> list[str]:
 def as_text(name: str) -> str:
     """A name from an old archive may hold bytes that are no text."""
     return re.sub(r"[\ud800-\udfff]", "_", name)
+
+
+def new_file_name(name: str, source: io.Source | None) -> str:
+    """What an input's file is called, if that is no longer what its NAME says; else nothing."""
+    if source is None or source.is_private or not source.path.is_file():
+        return ""
+    is_renamed = not f"{name}_".startswith(f"{as_text(source.name)}_")
+    return as_text(source.path.name) if is_renamed else ""

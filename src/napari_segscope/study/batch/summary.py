@@ -15,6 +15,7 @@ from napari_segscope.io.digests import digest_of_files, digest_of_text
 from napari_segscope.io.label_store import digest_with_classes
 from napari_segscope.io.recipes import recipe_text
 from napari_segscope.study.batch.job import Outcome
+from napari_segscope.study.batch.naming import new_file_name
 from napari_segscope.study.batch.ranking import OUTLIER, ranking
 from napari_segscope.study.batch.records import Record, Records
 from napari_segscope.study.batch.report import Card, write_report
@@ -44,6 +45,7 @@ class Summary:
         faults: Mapping[str, str] | None = None,
     ) -> None:
         self._records = records
+        self._sources = sources
         self.outcomes = list(outcomes)
         self.failures = [each for each in outcomes if each.status == "failed"]
         self.table_path = records.out / "segscope_table.csv"
@@ -103,8 +105,10 @@ class Summary:
         return table.astype({name: "Int64" for name in _WHOLE_NUMBERS if name in table})
 
     def warnings_of(self, name: str) -> str:
-        """Why an input has no result, or else what its method had to say."""
-        return " ".join(self.standings[name].warnings)
+        """Why an input has no result, or else what its method had to say, and any new name."""
+        file = new_file_name(name, self._sources.get(name))
+        renamed = [f"Its image is now {file}."] if file else []
+        return " ".join([*self.standings[name].warnings, *renamed])
 
     def _standings(
         self, stored: dict[str, Record], sources: Mapping[str, io.Source], faults: Mapping[str, str]
@@ -178,8 +182,13 @@ class Summary:
     @property
     def sentence(self) -> str:
         """How the run went."""
-        statuses = [each.status for each in self.outcomes]
-        words = {"done": "segmented", "skipped": "already up to date", "failed": "failed"}
+        statuses = ["kept" if each.is_reviewers else each.status for each in self.outcomes]
+        words = {
+            "done": "segmented",
+            "skipped": "already up to date",
+            "kept": "left to Review",
+            "failed": "failed",
+        }
         counts = [f"{statuses.count(key)} {word}" for key, word in words.items() if key in statuses]
         return f"{', '.join(counts)}." if counts else ""
 

@@ -113,7 +113,8 @@ class Case:
         loses_acceptance = verdict.status == "accepted" and not is_correction
         self._write(labels, corrections, loses_acceptance or (keep_earlier and verdict.is_edited))
         verdict = verdict.changed(
-            is_edited=True, status=verdict.status if is_correction else "open"
+            is_edited=self._digest != self._record().written,
+            status=verdict.status if is_correction else "open",
         )
         # The labels are on disk now, so this holds even if the verdict cannot be written.
         self.standing = replace(self.standing, verdict=verdict)
@@ -132,10 +133,11 @@ class Case:
     def judge(self, status: Status | None, note: str = "") -> None:
         """Give a verdict on what was read or saved here. None keeps the status."""
         self._require_unchanged(status)
-        if status == "accepted" and self.standing.problem == "failed" and not self._has_any_label():
+        # Blank labels stand in for those that a method failed to make, or that no longer fit.
+        if status == "accepted" and self.standing.problem and not self._has_any_label():
             raise SegscopeError(
-                f"{self.name} failed and has no labels, so it was not accepted; label it yourself, "
-                "or reject it."
+                f"{self.name} has {self.standing.problem} and has no labels, so it was not "
+                "accepted; label it yourself, run the batch again, or reject it."
             )
         is_unsaved = not self.path.exists() and (status == "accepted" or self._given is not None)
         if status is not None and is_unsaved:
@@ -240,9 +242,10 @@ class Case:
     def _record_changes(self, record: Record, is_accepted: bool) -> dict[str, object]:
         changes: dict[str, object] = {}
         output = self.path.relative_to(self._records.out).as_posix()
-        if record.output != output or (record.failure and not record.job):
+        is_first_labelling = record.failure and not (record.job or record.is_by_hand)
+        if record.output != output or is_first_labelling:
             changes |= {"output": output, "is_by_hand": True}
-        if record.failure:
+        if record.failure and is_accepted:
             changes["failure"] = ""
         image = self._read_image
         if record.content != image.content and (is_accepted or not record.content):

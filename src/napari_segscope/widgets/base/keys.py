@@ -1,5 +1,6 @@
 """A dock's keys, which work wherever the focus is in the window, except in a text field."""
 
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -51,6 +52,7 @@ class DockKeys(QObject):
         self._viewer = viewer
         self._bindings = ExitStack()
         self._keys: set[str] = set()
+        self._lists: weakref.WeakSet[QWidget] = weakref.WeakSet()
         application: Any = QApplication.instance()
         application.focusChanged.connect(self._on_focus)
 
@@ -88,6 +90,16 @@ class DockKeys(QObject):
         is_canvas = isinstance(focused, QtWidgets.QOpenGLWidget)  # type: ignore[attr-defined]
         if self._keys and focused is not None and not is_canvas:
             focused.installEventFilter(self)
+            is_list = isinstance(focused, QtWidgets.QComboBox) and not focused.isEditable()
+            if is_list and focused not in self._lists:
+                # Once its choice is made, napari's own keys must not choose further items in it.
+                self._lists.add(focused)
+                focused.textActivated.connect(self._on_chosen)  # type: ignore[attr-defined]
+
+    def _on_chosen(self) -> None:
+        box: Any = self.sender()
+        if self._keys:
+            box.clearFocus()
 
 
 def _takes_text(widget: QWidget) -> bool:

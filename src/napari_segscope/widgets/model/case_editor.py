@@ -105,9 +105,7 @@ class CaseEditor:
     @property
     def screen(self) -> OnScreen:
         """What the reviewer can see of the case's labels."""
-        return on_screen(
-            self._viewer, self.labels, self.layers, self.images[0], self._annotation.mask
-        )
+        return on_screen(self._viewer, self.labels, self.images[0], self._annotation.mask)
 
     def obstacle(self, screen: OnScreen) -> str:
         """Why Accept could not tell, or could not safely take, the labels that are meant."""
@@ -131,7 +129,7 @@ class CaseEditor:
         ):
             return (
                 f"{other.name!r} holds classes, and would replace objects that were corrected or "
-                "accepted; delete it, or say that it is meant."
+                "accepted; delete it or, if you mean that, press Use below."
             )
         return ""
 
@@ -229,6 +227,10 @@ class CaseEditor:
             self._viewer.layers.selection.clear()
             for layer in reversed(own):
                 self._viewer.layers.remove(layer)
+            # What was opened beside this image would show around the next.
+            for layer in self._viewer.layers:
+                if isinstance(layer, Image | Labels):
+                    layer.visible = False
 
     @property
     def _savers(self) -> list[LayerSaver]:
@@ -300,6 +302,13 @@ class CaseEditor:
             raise SegscopeError(
                 f"Not accepted: {at_work[0]} is still at work; wait for its result."
             )
+        if not lineage.shares_grid(self.labels, self.images[0]):
+            for name in layers.PLACEMENT:
+                setattr(self.labels, name, getattr(self.images[0], name))
+            raise SegscopeError(
+                "Not accepted: the labels had been moved off the image, which is never saved. "
+                "Look at them in their place."
+            )
         screen = self.screen
         obstacle = self.obstacle(screen)
         if obstacle:
@@ -316,7 +325,13 @@ class CaseEditor:
         if self.case.verdict.status != "open" or not screen.others or self.obstacle(screen):
             return
         [result] = screen.others
-        if not is_given(result) and tracker_of(result).is_edited:
+        scribbles = self._annotation.scribbles
+        is_scribbled = (
+            scribbles is not None and lineage.are_paired(result, scribbles) and scribbles.data.any()
+        )
+        tracker = tracker_of(result)
+        is_corrected = tracker.is_painted if lineage.is_live(result) else tracker.is_edited
+        if not is_given(result) and (is_scribbled or is_corrected):
             self.use(result)
 
     def _show_labels(self) -> None:

@@ -93,8 +93,9 @@ class LayerSaver:
             self._collect(self._write)
 
     def replace_wholly(self) -> None:
-        """Note that the layer's last change was no correction, so that no verdict outlasts it."""
+        """Note that the last change was no correction: a verdict lapses, and the file is kept."""
         self._is_correction = False
+        self._keeps_earlier = True
 
     def close(self) -> None:
         """Leave the layer to the autosave."""

@@ -1,11 +1,10 @@
 """Which of an image's layers a reviewer is looking at, and so which labels Accept would mean."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from napari.layers import Image, Labels, Layer
+from napari.layers import Image, Labels
 
 from napari_segscope.core.kinds import Kind
 from napari_segscope.widgets.adapters import lineage, scans
@@ -22,32 +21,31 @@ class OnScreen:
     others: list[Labels]
     """Layers in sight that could be its labels, and that differ from its own."""
     previews: list[Labels]
-    """Layers in sight that look like labels, and that nothing saves."""
+    """Layers in sight that look like labels, and cannot be saved as this image's."""
 
 
-def on_screen(
-    viewer: Any, own: Labels, layers: Sequence[Layer], image: Image, mask: object
-) -> OnScreen:
-    """What can be seen of `own` and of the further `layers` of its case."""
+def on_screen(viewer: Any, own: Labels, image: Image, mask: object) -> OnScreen:
+    """What can be seen of `own` and of any other labels, wherever those came from."""
     stack = viewer.layers
-    seen = [each for each in layers if isinstance(each, Labels) and is_in_sight(each, stack)]
+    seen = [each for each in stack if isinstance(each, Labels) and is_in_sight(each, stack)]
     shows_own = own in seen
     others, previews = [], []
-    for layer in (each for each in seen if each is not own and each is not mask):
-        if record_of(layer).is_aid:
+    for layer in seen:
+        if layer is own or layer is mask or _is_tool(layer):
+            continue
+        is_in_memory = isinstance(layer.data, np.ndarray)
+        if record_of(layer).is_aid or not is_in_memory or not lineage.shares_grid(layer, image):
             previews.append(layer)
-        elif could_be_labels_of(layer, image):
-            if _are_equal(layer, own):
-                shows_own = True
-            elif layer.data.any():
-                others.append(layer)
+        elif _are_equal(layer, own):
+            shows_own = True
+        elif layer.data.any():
+            others.append(layer)
     return OnScreen(shows_own, others, previews)
 
 
-def could_be_labels_of(layer: Labels, image: Image) -> bool:
-    """Whether a layer could be saved as the image's labels."""
-    is_tool = lineage.is_scribbles(layer) or record_of(layer).kind is Kind.SUPERPIXELS
-    return not is_tool and isinstance(layer.data, np.ndarray) and lineage.shares_grid(layer, image)
+def _is_tool(layer: Labels) -> bool:
+    record = record_of(layer)
+    return not record.is_aid and (lineage.is_scribbles(layer) or record.kind is Kind.SUPERPIXELS)
 
 
 def _are_equal(layer: Labels, own: Labels) -> bool:

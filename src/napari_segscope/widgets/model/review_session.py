@@ -86,6 +86,7 @@ class ReviewSession:
         self._reader = ReadAhead(self._work_for)
         self._items = review.items
         self._candidates: list[str] = []
+        self._wants_open_one = False
         # These sentences are said when the next case is shown.
         self._warnings: list[str] = []
         self._read_ahead_at: float | None = None
@@ -127,6 +128,9 @@ class ReviewSession:
 
     def go_to(self, name: str) -> None:
         """Leave the case in hand for this one. The one in hand is read again if it is outdated."""
+        if name != self.at:
+            # If somebody else has it, that is said without leaving the case in hand.
+            self.review.hold(name).release()
         if name != self.at or self.editor is None or not self._is_current(self.editor):
             self._go_to_first_of([name])
 
@@ -149,7 +153,8 @@ class ReviewSession:
         if self.is_finished:
             self._tables.hurry()
         # After the last open input, one more press must not land on another one's verdict.
-        if not self._go_to_first_of(self._onward() if was_finished else self._still_open()):
+        candidates = self._onward() if was_finished else self._still_open()
+        if not self._go_to_first_of(candidates, wants_open_one=not was_finished):
             self.said.emit("That was the last.", False)
 
     def save(self) -> None:
@@ -180,7 +185,8 @@ class ReviewSession:
         self._before_ranking = None
         if has_waited and self.suspicions:
             first = next(filter(self._awaits_verdict, self.names), self.names[0])
-            self.go_to(first)
+            with suppress(InUse):
+                self.go_to(first)
 
     def poll(self) -> None:
         """Go on with whatever is being read or saved."""
@@ -250,7 +256,7 @@ class ReviewSession:
             editor.save()
         return editor.case.is_current
 
-    def _go_to_first_of(self, candidates: Iterable[str]) -> bool:
+    def _go_to_first_of(self, candidates: Iterable[str], *, wants_open_one: bool = False) -> bool:
         """Leave the case in hand for the first of these that opens; False if there are none."""
         names = list(candidates)
         if not names:
@@ -259,6 +265,7 @@ class ReviewSession:
         with self._changing_layers():
             self._put_away()
             self._candidates = names
+            self._wants_open_one = wants_open_one
             self._read_ahead_at = None
             self._try_next()
         return True
@@ -290,7 +297,9 @@ class ReviewSession:
             name = self.at = self._candidates[0]
             try:
                 loaded = self._reader.take(name)
-                if loaded is None or not self._show(loaded):
+                if loaded is not None and self._was_judged_meanwhile(name):
+                    self._candidates.pop(0)
+                elif loaded is None or not self._show(loaded):
                     self._reader.want([name])
                     break
             except Exception as error:
@@ -302,6 +311,10 @@ class ReviewSession:
             self._tell()
         self._remember()
         self.moved.emit()
+
+    def _was_judged_meanwhile(self, name: str) -> bool:
+        """Whether to pass over a candidate that another reviewer has done, for a further one."""
+        return self._wants_open_one and len(self._candidates) > 1 and not self._awaits_verdict(name)
 
     def _show(self, loaded: LoadedCase) -> bool:
         """False if somebody has changed the case since it was read."""

@@ -65,6 +65,6 @@ class PixelSizeWidget(DockWidget):
         set_pixel_size(self.viewer, image, steps, self.unit.value)
         size = " by ".join(f"{each:g}" for each in steps)
         self.run_bar.note.say(
-            f"Set to {size} {self.unit.value}. Saved labels keep it. The image's file is "
-            "unchanged, so Batch does not see it."
+            f"Set to {size} {self.unit.value}. Labels that you save keep it. The image's file is "
+            "unchanged, so Batch and Review do not see it."
         )

@@ -5,8 +5,9 @@ import html
 from psygnal import Signal
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QBrush, QColor
-from qtpy.QtWidgets import QProgressBar, QTreeWidget, QTreeWidgetItem
+from qtpy.QtWidgets import QProgressBar, QSizePolicy, QTreeWidget, QTreeWidgetItem
 
+from napari_segscope.study.batch.naming import new_file_name
 from napari_segscope.study.batch.standing import PROBLEMS
 from napari_segscope.study.batch.verdicts import JUDGED
 from napari_segscope.study.review import Review
@@ -52,7 +53,9 @@ class Listing(QTreeWidget):
         self.setUniformRowHeights(True)
         self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self.setMinimumHeight(110)
+        self.setMinimumHeight(80)
+        # It gives way to messages, which would otherwise be pushed out of view.
+        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
         # The last column takes what is left.
         for section in (_STATUS, _NOTE):
             self.setColumnWidth(section, 65)
@@ -96,8 +99,7 @@ def _remarks(item: Item) -> list[str]:
     remarks = [item.verdict.note]
     if item.verdict.is_edited:
         remarks.append("corrected")
-    source = item.source
-    is_renamed = source is not None and not f"{item.name}_".startswith(f"{source.name}_")
-    if source is not None and is_renamed and source.path.is_file() and not source.is_private:
-        remarks.append(f"now {source.path.name}")
+    file = new_file_name(item.name, item.source)
+    if file:
+        remarks.append(f"now {file}")
     return [*remarks, *item.warnings]

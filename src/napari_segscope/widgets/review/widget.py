@@ -9,7 +9,7 @@ from typing import Any
 import napari
 from magicgui.widgets import ComboBox
 from napari.layers import Image
-from napari.utils.notifications import show_warning
+from napari.utils.notifications import show_info, show_warning
 from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QLineEdit, QPushButton
 
@@ -26,7 +26,7 @@ from napari_segscope.widgets.base.dock import DockWidget, open_below, open_widge
 from napari_segscope.widgets.base.form import Fields
 from napari_segscope.widgets.base.keys import DockKeys, bound_key, is_mouse_up, once_a_press
 from napari_segscope.widgets.base.lifetime import single_shot
-from napari_segscope.widgets.base.parts import Fold, Note, button, let_shrink, row
+from napari_segscope.widgets.base.parts import Fold, Note, button, row
 from napari_segscope.widgets.base.paths import PathField
 from napari_segscope.widgets.base.table import Table
 from napari_segscope.widgets.base.worker import RunBar, Task
@@ -67,7 +67,7 @@ class ReviewWidget(DockWidget):
         self.listing, self.progress = Listing(), Progress()
         self.order = ComboBox(choices=[("By name", "name"), ("Most suspect first", "suspect")])
         self.remark = QLineEdit()
-        self.remark.setPlaceholderText("A note on this image")
+        self.remark.setPlaceholderText("A note, then Enter")
         self.shortcuts: dict[str, tuple[str, Callable[[], object]]] = {
             "PageUp": ("◀", partial(self.step, -1)),
             "Y": ("Accept", partial(self._on_verdict, "accepted")),
@@ -81,8 +81,9 @@ class ReviewWidget(DockWidget):
         }
         for arrow in "◀▶":
             self.buttons[arrow].setMaximumWidth(36)
-        self.use_button = self._button("", self.use_other_layer, "The labels so far are kept.")
-        let_shrink(self.use_button)
+        self.use_button = self._button(
+            "Use the other layer", self.use_other_layer, "The labels so far are kept."
+        )
         self.exporting = Exporting(self, self._saved_review)
         self.surveying, self.table = Task(self.note), Table("subjects.csv")
         again = button(
@@ -91,10 +92,11 @@ class ReviewWidget(DockWidget):
         table = button("See the table", self._guarded(self.show_table), "Measure every image.")
         self.more = Fold("Table, export and more", row(again, table), self.exporting)
         self._session_parts = [
+            # The buttons come first, so that no message moves them from under the mouse.
+            self.add(row(*self.buttons.values())),
+            self.add(row(self.remark, self.order)),
             self.add(self.progress.native),
             self.add(self.listing, 100),
-            self.add(row(self.remark, self.order)),
-            self.add(row(*self.buttons.values())),
         ]
         for message in (self.note, self.saving, self.use_button, self.surveying):
             self.add(message)
@@ -310,10 +312,19 @@ class ReviewWidget(DockWidget):
 
     def _on_verdict(self, status: Status) -> None:
         # A second press may have waited while the next image was put up, and is not meant for it.
-        if self._need_session().has_been_drawn:
-            with reporting(self.note):
-                self.judge(status)
-            self._tell_what_is_on_screen()
+        session = self._need_session()
+        if not session.has_been_drawn:
+            return
+        name = session.at
+        outcome = ""
+        with reporting(self.note):
+            self.judge(status)
+            outcome = f"{name} is {session.review.items[name].status}." if name else ""
+        self._tell_what_is_on_screen()
+        # The keys also work while another step is shown in this one's place.
+        if not self.native.isVisible() and self.native.window().isVisible():
+            tell = show_warning if self.note.is_warning else show_info
+            tell(f"{outcome} {self.note.text()}".strip())
 
     def _go_to(self, name: str) -> None:
         session = self._need_session()
@@ -385,7 +396,6 @@ class ReviewWidget(DockWidget):
         other = screen.others[-1]
         warning = obstacle or f"Accept saves {other.name!r} as {editor.case.path.name}."
         self.saving.warn("" if warning in self.note.text() else warning)
-        self.use_button.setText(f"Use {other.name!r} as the labels".replace("&", "&&"))
         self.use_button.show()
 
 

@@ -77,7 +77,7 @@ def main():
         "Tissues of a head": (_run("tissue"), heads),
         "Structures of a head": (_run("structures"), heads),
         "A tumour outlined and measured": (_outline, _two("outlines/glioma", "*.tif")),
-        "Nuclei in a stained section": (_run("objects"), _two("cells/monuseg", "*.png")),
+        "Nuclei in a stained section": (_run("nuclei"), _two("cells/monuseg", "*.png")),
         "A texture learnt from strokes": (_teach, _two("textures/membranes", "*.png")),
     }
     viewer = napari.Viewer()

@@ -9,7 +9,7 @@ import npe2
 import numpy as np
 
 import napari_segscope
-from napari_segscope import metrics, samples
+from napari_segscope import metrics, samples, segment
 
 assert "site-packages" in napari_segscope.__file__, "this is the checkout, not the wheel"
 assert npe2.PluginManifest.from_distribution("napari-segscope").contributions.widgets
@@ -26,3 +26,8 @@ scores = metrics.dice(np.asarray(saved.dataobj), phantom.truth)
 assert min(scores.values()) > 0.85, scores
 assert Path("out/segscope_report.html").exists()
 print("The installed package segments the phantom:", scores)
+
+field = samples.nuclei_phantom()
+found = segment.nuclei(field.image)
+assert metrics.object_f1(found, field.truth) > 0.95, found.summary
+print("Its network runs:", found.summary)

@@ -55,7 +55,7 @@ def shot_annotate_fill():
 def shot_annotate_objects():
     with window() as viewer:
         _nuclei(viewer)
-        press_run(open_widget(viewer, "objects"))
+        press_run(open_widget(viewer, "nuclei"))
         widget = open_widget(viewer, "annotate")
         _use(widget, "K")
         widget.sizes.set_open(True)

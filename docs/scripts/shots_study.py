@@ -16,7 +16,7 @@ def shot_start():
         start.samples.buttons["Nuclei"].click()
         start.refresh()
         next(iter(start.next.buttons.values())).click()
-        press_run(start.steps.widgets["objects"])
+        press_run(start.steps.widgets["nuclei"])
         start.steps.back.click()
         shoot(viewer, "start")
 
@@ -40,7 +40,7 @@ def shot_review():
         for seed in range(1, 13):
             tifffile.imwrite(images / f"well_{seed}.tif", samples.nuclei_phantom(seed=seed).image)
         widget = open_widget(viewer, "review")
-        widget.begin(Review(images, Path(folder, "labels"), io.Recipe("objects")))
+        widget.begin(Review(images, Path(folder, "labels"), io.Recipe("nuclei")))
         for status, note in (("accepted", ""), ("flagged", "Two may be one"), ("accepted", "")):
             wait(lambda: widget.busy)
             widget.remark.setText(note)

@@ -58,6 +58,14 @@ def _error(name: str, title: str, group: str, worst: float = math.inf) -> Metric
 METHODS = (
     Method("tissue", "Brain tissue", "Tissue and objects", blockwise=True),
     Method(
+        "nuclei",
+        "Find nuclei",
+        "Tissue and objects",
+        "methods.nuclei:NucleiWidget",
+        gives=Kind.OBJECTS,
+        has_model=False,
+    ),
+    Method(
         "objects",
         "Find objects",
         "Tissue and objects",

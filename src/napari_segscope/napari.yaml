@@ -53,6 +53,9 @@ contributions:
   - id: napari-segscope.tissue
     title: Brain tissue
     python_name: napari_segscope.widgets.docks:tissue
+  - id: napari-segscope.nuclei
+    title: Find nuclei
+    python_name: napari_segscope.widgets.docks:nuclei
   - id: napari-segscope.objects
     title: Find objects
     python_name: napari_segscope.widgets.docks:objects
@@ -308,6 +311,9 @@ contributions:
     tabify: true
   - command: napari-segscope.tissue
     display_name: Brain tissue
+    tabify: true
+  - command: napari-segscope.nuclei
+    display_name: Find nuclei
     tabify: true
   - command: napari-segscope.objects
     display_name: Find objects
@@ -602,6 +608,7 @@ contributions:
     - command: napari-segscope.grow_cells
     napari-segscope/tissue_and_objects:
     - command: napari-segscope.tissue
+    - command: napari-segscope.nuclei
     - command: napari-segscope.objects
     - command: napari-segscope.cells
     - command: napari-segscope.brain_mask

@@ -28,7 +28,10 @@ def test_right_labels_raise_no_strong_doubt():
 
 def test_without_an_image_or_without_objects():
     assert set(object_doubts(WRONG)["mistake"]) == {"merge", "split"}
-    assert object_doubts(0 * WRONG, IMAGE).empty
+    assert object_doubts(0 * WRONG, samples.cracked_tile().image[:120, :160]).empty
+    missed = object_doubts(0 * WRONG, IMAGE)
+    assert set(missed["mistake"]) == {"miss"}
+    assert TRUTH[missed["position_0"], missed["position_1"]].all()
 
 
 def test_places_are_on_the_axes_of_a_stack():

@@ -12,6 +12,8 @@ from tests.scenes import COLOURS, agreement, ragged_mask, scene
 
 NAMES = [method.name for method in catalog.METHODS]
 CLASSED = [m.name for m in catalog.METHODS if m.gives is Kind.CLASSES]
+FINDERS = "nuclei", "objects", "cells"
+"""They leave a background, and do not iterate."""
 every_method = pytest.mark.parametrize("name", NAMES)
 with_classes = pytest.mark.parametrize("name", CLASSED)
 
@@ -49,7 +51,7 @@ def check(name, result, inside):
     counts = table.groupby("label")["count"].sum()
     found = dict(zip(*np.unique(labels[labels > 0], return_counts=True), strict=True))
     assert counts[(counts > 0) & (counts.index > 0)].to_dict() == found
-    if name not in ("objects", "cells") and 0 not in getattr(result, "classes", ()):
+    if name not in FINDERS and 0 not in getattr(result, "classes", ()):
         assert labels[inside].all()
     if name in CLASSED:
         memberships = result.memberships

@@ -43,7 +43,7 @@ def test_finds_a_plain_scene(name, case):
     image, truth, options = case
     result = run(name, image, **options)
     check(name, result, everywhere(truth.shape))
-    if name != "cells":  # the scene has no walls
+    if name not in ("cells", "nuclei"):  # The scene has neither walls nor nuclei.
         assert accuracy(name, result.labels, truth) > (0.93 if name in CLASSED else 0.7)
 
 

@@ -8,6 +8,7 @@ import pytest
 from napari_segscope import Cancelled, SegscopeError, catalog, set_threads, watching
 from napari_segscope.core import declare
 from tests.promises.methods import (
+    FINDERS,
     GREY,
     MASK,
     SAME,
@@ -97,7 +98,7 @@ def test_the_report_is_enough_to_repeat_the_run(name):
     method, report = catalog.method(name), json.loads(json.dumps(usual(name).report))
     assert (report["method"], report["version"]) == (name, declare.__version__)
     assert usual(name).kind is method.gives
-    assert ("iterations" in report) == ("stopped" in report) == (name not in ("objects", "cells"))
+    assert ("iterations" in report) == ("stopped" in report) == (name not in FINDERS)
     assert usual(name).summary.endswith(".")
     assert set(report["parameters"]) == {k for k, p in method.parameters.items() if not p.pixels}
     assert agreement(run(name, GREY, **report["parameters"]).labels, usual(name).labels) >= SAME

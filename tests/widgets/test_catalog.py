@@ -5,6 +5,7 @@ import pytest
 from napari._app_model import get_app_model
 
 from napari_segscope import catalog, samples
+from napari_segscope.core.kinds import Kind
 from napari_segscope.widgets import demo, manifest
 from napari_segscope.widgets.base.dock import PLUGIN, find_widget
 from tests.pictures import bands
@@ -29,7 +30,7 @@ def test_the_manifest_is_up_to_date():
 
 @each(catalog.METHODS)
 def test_a_method_widget_gives_what_the_function_gives(viewer, dock, run, entry):
-    image = samples.nuclei_phantom().image[None] if entry.name in ("objects", "cells") else IMAGE
+    image = samples.nuclei_phantom().image[None] if entry.gives is Kind.OBJECTS else IMAGE
     viewer.add_image(image, **PLACE)
     widget = dock(entry.name)
     widget.form.fold.set_open(True)

@@ -39,10 +39,11 @@ def object_at(
         return tuple(in_plane.get(a, np.full(mask.sum(), at)) for a, at in enumerate(pixel))
 
     found, _ = outliner.outline(placed(core), placed(ring))
-    return _piece_at(pixel, np.transpose(found)[taken[found] == 0])
+    return piece_at(pixel, np.transpose(found)[taken[found] == 0])
 
 
-def _piece_at(pixel: tuple[int, ...], points: Array) -> Indices:
+def piece_at(pixel: tuple[int, ...], points: Array) -> Indices:
+    """Those of some (N, axes) points that are connected to a pixel, with that pixel."""
     points = np.vstack([pixel, points])
     corner = points.min(axis=0)
     mask = np.zeros(np.ptp(points, axis=0) + 1, bool)

@@ -1,9 +1,13 @@
-"""Deleting, joining and splitting objects. Each returns the pixels to set, and their labels."""
+"""Deleting, joining, splitting and redrawing objects. Each gives the pixels to set and labels."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import ndimage
+from skimage.draw import polygon
+from skimage.segmentation import watershed
 
 from napari_segscope.annotation.strokes import Indices, trace
 from napari_segscope.core.errors import SegscopeError
@@ -100,6 +104,67 @@ def splitting(
     if not pixels:
         raise SegscopeError("Draw the line right across an object, from outside to outside.")
     return tuple(np.vstack(pixels).T), np.concatenate(new_labels)
+
+
+def parting(
+    labels: Array, parts: Sequence[Indices], label: int, highest: int, steps: Sequence[float]
+) -> Edit:
+    """Split the object with this `label` between some parts of it, along its necks.
+
+    No pixel is dropped. The first part keeps the label, and the others get those above `highest`.
+    """
+    where = np.transpose(_pixels(labels, parts[0], [label]))
+    corner = where.min(axis=0) - 1
+    body = np.zeros(np.ptp(where, axis=0) + 3, bool)
+    body[*(where - corner).T] = True
+    markers = np.zeros(body.shape, np.int32)
+    for number, part in enumerate(parts, 1):
+        own = np.transpose(part)[labels[part] == label]
+        markers[*(own - corner).T] = number
+    # An axis along which the object is one pixel thick says nothing of its necks.
+    flat_steps = np.where(np.ptp(where, axis=0) > 0, steps, sum(body.shape) * max(steps))
+    depths = ndimage.distance_transform_edt(body, flat_steps)
+    # A click on a slope would be cut off by the other's flood, so each first takes its own hill.
+    hills = watershed(-depths, mask=body)
+    for hill in np.unique(hills[markers > 0]):
+        is_own = hills == hill
+        is_unmarked = ~is_own | (markers == 0)
+        _, nearest = ndimage.distance_transform_edt(is_unmarked, steps, return_indices=True)
+        markers[is_own] = markers[*nearest[:, is_own]]
+    pieces = watershed(-depths, markers, mask=body)[body]
+    is_new = pieces > 1
+    return tuple(where[is_new].T), highest + pieces[is_new] - 1
+
+
+def enclosed(path: Array, plane: tuple[int, ...], shape: tuple[int, ...]) -> Indices:
+    """The pixels within a loop of (N, axes) points, drawn in the plane of two axes."""
+    axes = sorted(plane)
+    inside = polygon(path[:, axes[0]], path[:, axes[1]], [shape[axis] for axis in axes])
+    slice_at = np.rint(path[0]).astype(int)
+    is_in_image = all(0 <= slice_at[a] < shape[a] for a in range(len(shape)) if a not in axes)
+    if len(inside[0]) < _CRUMB_PIXELS or not is_in_image:
+        raise SegscopeError("Draw the loop right around the object, or just click in it.")
+    in_plane = dict(zip(axes, inside, strict=True))
+    return tuple(in_plane.get(a, np.full(len(inside[0]), at)) for a, at in enumerate(slice_at))
+
+
+def redrawing(labels: Array, inside: Indices, plane: tuple[int, ...], new_label: int) -> Edit:
+    """Make the pixels of a loop one object, in place of those that lie mostly within it.
+
+    It takes the label of the largest of those, or else the `new_label`. Other slices stay.
+    """
+    shown = tuple(slice(None) if axis in plane else at[0] for axis, at in enumerate(inside))
+    ids, counts = np.unique(labels[inside], return_counts=True)
+    areas = np.array([np.count_nonzero(labels[shown] == each) for each in ids])
+    is_replaced = (ids != 0) & (2 * counts > areas)
+    label = int(ids[np.argmax(counts * is_replaced)]) if is_replaced.any() else new_label
+    after = np.where(np.isin(labels[shown], ids[is_replaced]), 0, labels[shown]).astype(np.int64)
+    after[*(inside[axis] for axis in sorted(plane))] = label
+    changed = np.nonzero(after != labels[shown])
+    in_plane = dict(zip(sorted(plane), changed, strict=True))
+    count = len(changed[0])
+    pixels = tuple(in_plane.get(a, np.full(count, at[0])) for a, at in enumerate(inside))
+    return pixels, after[changed]
 
 
 def touched_pieces(labels: Array, line: Indices) -> Array:

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
+from napari_segscope.annotation.nuclei import NucleusHelper
 from napari_segscope.core import progress
 from napari_segscope.core.declare import declared
 from napari_segscope.core.parameters import Array, ChannelAxis, Labels, Pixels, Spacing
@@ -19,9 +20,11 @@ from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
 from napari_segscope.ndimage.label_runs import LabelRuns, ellipse_misfit
 from napari_segscope.ndimage.morphology import box_maximum
 from napari_segscope.segment.objects.frames import Frame, FrameAxis, frames_of
-from napari_segscope.segment.objects.stains import stain_of
 
 _LEAST_DOUBT = 0.1
+# An object is still the network's at this overlap, and a candidate is bare with this share free.
+_SAME_OBJECT = 0.7
+_BARE = 0.7
 
 _WEIGHTS = {
     # The log of an object's size over the typical one, and how much less elliptic it is.
@@ -33,6 +36,9 @@ _WEIGHTS = {
 }
 """The log-odds of each mistake: a constant, then a weight for each sign of it. They come from
 logistic regressions on the mistakes of `objects` in the tuning half of the benchmark's nuclei."""
+
+# The same for the network's doubts, whose one sign is a candidate's margin.
+_NETWORK_WEIGHTS = {"unsure": (0.3, -7.0), "miss": (-0.3, 7.0)}
 
 
 @declared
@@ -47,7 +53,9 @@ def object_doubts(
     """Where numbered objects are most likely wrong, whatever made them.
 
     A merge is suspected of an object that is large and no ellipse, a split of two that touch and
-    would make one good one, and a miss of a bare spot that looks like the objects.
+    would make one good one, and a miss of a bare spot that looks like the objects. If they are
+    nuclei that the network of `segment.nuclei` knows, its confidence says which are unsure and
+    which may have been missed.
 
     Parameters
     ----------
@@ -59,8 +67,8 @@ def object_doubts(
     Returns
     -------
     DataFrame
-        A row a place, likeliest first: the `mistake` ("merge", "split" or "miss"), the `doubt`
-        from 0 to 1, the `label` there and the pixel's indices `position_0`, `position_1`, ...
+        A row a place, likeliest first: the `mistake` ("merge", "split", "miss" or "unsure"), the
+        `doubt` from 0 to 1, the `label` there and the pixel's indices `position_0`, ...
 
     Examples
     --------
@@ -71,18 +79,29 @@ def object_doubts(
     """
     if image is None:
         picture = PreparedImage(numbers("labels", labels), None, spacing, None, stack_axis)
-    else:
-        picture = PreparedImage(image, None, spacing, channel_axis, stack_axis)
+        return doubts_in(picture, labels, has_image=False)
+    picture = PreparedImage(image, None, spacing, channel_axis, stack_axis)
     folded = whole_numbers("labels", np.asarray(picture.on_grid("labels", labels)))
-    frames, rows = frames_of(picture, stain_of(picture)), []
+    helper = NucleusHelper.for_labels([picture], picture.grid.unfold(folded))
+    return doubts_in(picture, labels, helper)
+
+
+def doubts_in(
+    picture: PreparedImage,
+    labels: ArrayLike,
+    helper: NucleusHelper | None = None,
+    *,
+    has_image: bool = True,
+) -> pd.DataFrame:
+    """`object_doubts`, for a caller that keeps the network's view of the image between edits."""
+    folded = whole_numbers("labels", np.asarray(picture.on_grid("labels", labels)))
+    frames = frames_of(picture)
+    rows = []
     for index, frame in enumerate(frames):
         progress.report("Looking for mistakes", index / len(frames))
         own = np.ascontiguousarray(frame.part_of(folded))
-        for mistake, signs, places in _suspects(frame, own, image is not None):
-            constant, *weights = _WEIGHTS[mistake]
-            for doubt, place in zip(
-                expit(constant + signs @ weights), places.tolist(), strict=True
-            ):
+        for mistake, log_odds, places in _log_odds(frame, own, helper, has_image):
+            for doubt, place in zip(expit(log_odds), places.tolist(), strict=True):
                 if doubt >= _LEAST_DOUBT:
                     at = dict(zip(picture.grid.axes, (frame.block.frame, *place), strict=True))
                     position = [at.get(axis, 0) for axis in range(len(picture.grid.shape))]
@@ -90,6 +109,42 @@ def object_doubts(
     positions = [f"position_{axis}" for axis in range(len(picture.grid.shape))]
     table = pd.DataFrame(rows, columns=["mistake", "doubt", "label", *positions])
     return table.sort_values("doubt", ascending=False, kind="stable", ignore_index=True)
+
+
+def _log_odds(
+    frame: Frame, labels: Array, helper: NucleusHelper | None, has_image: bool
+) -> Iterator[tuple[str, Array, Array]]:
+    """Each kind of mistake, with the log-odds and the (z, y, x) place of each possible case."""
+    for mistake, signs, places in _suspects(frame, labels, has_image and helper is None):
+        constant, *weights = _WEIGHTS[mistake]
+        yield mistake, constant + signs @ weights, places
+    if helper is not None:
+        with progress.muted():
+            found, painted = helper.all_candidates(frame.block)
+        for mistake, margins, places in _hesitations(found.margins, painted, labels):
+            constant, weight = _NETWORK_WEIGHTS[mistake]
+            yield mistake, constant + weight * margins, places
+
+
+def _hesitations(
+    margins: Array, candidates: Array, labels: Array
+) -> Iterator[tuple[str, Array, Array]]:
+    """The network's candidates that stand as objects, and those that are bare, with their places.
+
+    Any other has been corrected, and is left alone.
+    """
+    table = Contingency.of(candidates, labels)
+    own, other = table.cell_ids
+    own_sizes, _ = table.cell_sizes
+    runs = LabelRuns.of(candidates)
+    centres = runs.centroids.T.round().astype(int)
+    cells = {
+        "unsure": (own > 0) & (other > 0) & (table.iou > _SAME_OBJECT),
+        "miss": (own > 0) & (other == 0) & (table.counts > _BARE * own_sizes),
+    }
+    for mistake, is_case in cells.items():
+        ids = own[is_case]
+        yield mistake, margins[ids], centres[np.searchsorted(runs.ids, ids)]
 
 
 def _suspects(frame: Frame, labels: Array, has_image: bool) -> Iterator[tuple[str, Array, Array]]:

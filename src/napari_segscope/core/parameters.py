@@ -29,6 +29,11 @@ class Geometry:
 
 
 @dataclass(frozen=True)
+class OfOneImage(Geometry):
+    """Marks a value that suits only one image, so that no form, command or recipe has it."""
+
+
+@dataclass(frozen=True)
 class Basic:
     """Marks one of the two or three parameters that a new user sees outside "Advanced"."""
 
@@ -92,6 +97,7 @@ ChannelAxis = Annotated[
         "RGB or RGBA, and alpha is ignored."
     ),
 ]
+ChannelNames = Annotated[tuple[str, ...] | None, Geometry(), Doc("The name of each channel.")]
 StackAxis = Annotated[
     int | None,
     Doc(

@@ -44,6 +44,11 @@ def set_threads(count: int | None) -> None:
     _threads = max(1, count or _cores)
 
 
+def thread_count() -> int:
+    """The present setting, for a library that has threads of its own."""
+    return _threads
+
+
 def run_chunks(
     work: Callable[[int, int], T],
     total: int,

@@ -25,6 +25,7 @@ class Input:
     channel: int = 0
     n_channels: int = 1
     """Of its file."""
+    channel_name: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +95,9 @@ class Making:
             numbers.append(sum(file.n_channels for file in before) + each.channel)
         if not numbers or numbers == list(range(sum(file.n_channels for file in files))):
             return None
+        # For a method that goes by names, another file may have that stain in another place.
+        if len(numbers) == len(files) == 1 and "channel_names" in self.step.entry.parameters:
+            return each.channel_name or numbers[0]
         return numbers[0] if len(numbers) == 1 else tuple(numbers)
 
     def python(self, imports: str = "") -> str:

@@ -16,6 +16,7 @@ from napari_segscope.segment.mixtures.methods import (
 )
 from napari_segscope.segment.objects.cells import cells, grow_cells
 from napari_segscope.segment.objects.method import objects
+from napari_segscope.segment.objects.nuclei.method import nuclei
 from napari_segscope.segment.result import Model, Segmentation
 from napari_segscope.segment.threshold.method import threshold
 
@@ -37,6 +38,7 @@ __all__ = [
     "hmrf_fcm",
     "kmeans",
     "local_fcm",
+    "nuclei",
     "objects",
     "region_fcm",
     "siib_fcm",

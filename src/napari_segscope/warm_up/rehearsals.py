@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 MAIN_JOBS = (
     "tissue",
+    "nuclei",
     "objects",
     "measure",
     "annotate",

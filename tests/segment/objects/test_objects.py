@@ -3,15 +3,15 @@ from typing import get_args
 import numpy as np
 import pytest
 from scipy import ndimage
-from skimage.color import hed2rgb
 from skimage.measure import regionprops_table
 
-from benchmarks import bench_objects
+from benchmarks import bench_nuclei
 from benchmarks.harness import extra_bytes
 from napari_segscope import SegscopeError, metrics, samples
 from napari_segscope.core import pool
 from napari_segscope.samples.noise import NoiseKind
-from napari_segscope.segment import objects
+from napari_segscope.segment import nuclei, objects
+from tests.segment.objects.scenes import BROWN, NUCLEI, section
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -21,7 +21,6 @@ LIGHTINGS = {
     "ramp": (X + Y) / 2,
     "hump": 100 * np.exp(-((Y - 70) ** 2 + (X - 90) ** 2) / 2 / 50**2),
 }
-NUCLEI = samples.nuclei_phantom()
 under_any_light = pytest.mark.parametrize("lighting", LIGHTINGS.values(), ids=LIGHTINGS)
 
 
@@ -153,9 +152,10 @@ def test_a_crack_one_pixel_wide_is_one_object_with_its_length(slope):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_samples_are_found(seed):
-    tile, nuclei = samples.cracked_tile(seed), samples.nuclei_phantom(seed)
+    tile = samples.cracked_tile(seed)
+    field = samples.nuclei_phantom(seed)
     assert_found(objects(tile.image, polarity="dark").labels, tile.truth, dice=0.85)
-    assert metrics.object_f1(objects(nuclei.image).labels, nuclei.truth) > 0.97
+    assert metrics.object_f1(objects(field.image).labels, field.truth) > 0.97
 
 
 @pytest.mark.parametrize(("pitch", "blur", "haze"), [(17, 1, 0), (20, 2, 1), (24, 2, 1)])
@@ -258,35 +258,50 @@ def test_polarity_is_chosen_and_a_wrong_one_is_pointed_out():
     assert "lower significance" in objects(image, significance=900).summary
 
 
-def section(stain):
-    """The nuclei in one stain, on patchy eosin that is as dark as they are."""
-    random = np.random.default_rng(0)
-    amounts = random.normal(0, 0.001, (*NUCLEI.truth.shape, 3))
-    amounts[..., stain] += ndimage.gaussian_filter(0.1 * (NUCLEI.truth > 0), 1)
-    amounts[..., 1] += 0.08 * (ndimage.gaussian_filter(random.normal(size=(384, 384)), 6) > 0)
-    return (255 * hed2rgb(amounts)).astype(np.uint8)
-
-
 @pytest.mark.parametrize("polarity", ["auto", "dark"])
-def test_nuclei_are_found_in_the_haematoxylin(polarity):
-    result = objects(section(0), polarity=polarity)
+def test_a_section_goes_to_the_network_and_it_says_so(polarity):
+    result = objects(section(), polarity=polarity)
     chosen = result.report["parameters"]
     assert (chosen["stain"], chosen["polarity"]) == ("haematoxylin", "dark")
-    assert metrics.object_f1(result.labels, NUCLEI.truth) > 0.95
+    assert "network" in result.summary
+    np.testing.assert_array_equal(result.labels, nuclei(section()).labels)
+    np.testing.assert_array_equal(objects(section(), **chosen).labels, result.labels)
     assert (result.table["contrast"] < 0).all()
+    assert "network" not in objects(section(), stain="none").summary
 
 
-def test_dab_is_found_on_request():
-    assert metrics.object_f1(objects(section(2), stain="dab").labels, NUCLEI.truth) > 0.95
+def test_the_limits_of_size_apply_to_a_section():
+    def widths(**options):
+        areas = objects(section(), spacing=(0.5, 0.5), **options).table["area"]
+        return np.sqrt(4 / np.pi * areas)
+
+    middle = float(np.median(widths()))
+    assert widths(smallest=middle).min() == pytest.approx(middle, rel=0.03)
+    assert widths(largest=middle).max() == pytest.approx(middle, rel=0.03)
+    assert objects(section(), size=50).report["parameters"]["size"] == 50
+    pieces, _ = ndimage.label(objects(section()).labels, np.ones((3, 3)))
+    assert metrics.object_f1(objects(section(), split=False).labels, pieces) == 1
+
+
+def test_dab_keeps_the_brown_nuclei():
+    brown = NUCLEI.truth * np.isin(NUCLEI.truth, BROWN)
+    assert metrics.object_f1(objects(section(BROWN), stain="dab").labels, brown) == 1
+    assert not objects(section(), stain="dab").labels.any()
     assert objects(2000 - NUCLEI.image, stain="dab").summary == "Found 60 objects."
     with pytest.raises(SegscopeError, match="are dark"):
-        objects(section(2), stain="dab", polarity="bright")
+        objects(section(BROWN), stain="dab", polarity="bright")
 
 
 @pytest.mark.parametrize("colour", [(0, 0, 1), (1, 0, 1), (0, 1, 0)], ids=str)
 def test_coloured_fluorescence_is_no_section(colour):
-    labels = objects(NUCLEI.image[..., None] * np.array(colour)).labels
-    assert metrics.object_f1(labels, NUCLEI.truth) > 0.97
+    result = objects(NUCLEI.image[..., None] * np.array(colour))
+    assert metrics.object_f1(result.labels, NUCLEI.truth) > 0.97
+    assert "notes" not in result.report
+
+
+def test_an_overlay_of_two_stains_is_pointed_out():
+    overlay = np.dstack([0 * NUCLEI.image, NUCLEI.image[::-1], NUCLEI.image])
+    assert "all the colours together" in objects(overlay).summary
 
 
 def test_renumbered_objects_keep_their_measures():
@@ -300,17 +315,15 @@ def test_renumbered_objects_keep_their_measures():
     [
         ("nuclei", 0.9),
         ("fluorescence", 0.82),
-        ("stained", 0.64),
-        ("monuseg", 0.73),
+        ("stained", 0.76),
+        ("monuseg", 0.83),
+        ("immunostain", 0.72),
+        ("ki67", 0.65),
         ("volumes", 0.75),
     ],
 )
 def test_real_nuclei(real_data, name, floor):
-    scores = [
-        metrics.object_f1(objects(image, spacing=spacing).labels, truth)
-        for image, truth, spacing in bench_objects.labelled(name)
-    ]
-    assert np.mean(scores) >= floor
+    assert np.mean(bench_nuclei.scores_of(objects, name)) >= floor
 
 
 def test_real_tiles(real_data):
@@ -364,6 +377,6 @@ def test_mottling_is_not_a_field_of_objects(width):
 
 
 def test_a_darkly_stained_section_is_still_one():
-    image = section(0) * np.array([0.3, 0.25, 0.35])
+    image = section() * np.array([0.3, 0.25, 0.35])
     image[:6, :6] = 255
     assert objects(image).report["parameters"]["stain"] == "haematoxylin"

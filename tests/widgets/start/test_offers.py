@@ -31,7 +31,7 @@ def test_every_situation_has_a_few_different_offers_of_real_rows():
     ("now", "do", "row"),
     [
         (Situation(Picture.HEAD), Do.OPEN, "tissue"),
-        (Situation(Picture.STAINED), Do.OPEN, "objects"),
+        (Situation(Picture.STAINED), Do.OPEN, "nuclei"),
         (Situation(Picture.HEAD, labels=Kind.MASK), Do.OPEN, "tissue"),
         (Situation(Picture.STAINED, "a", True, True, Kind.OBJECTS, "objects"), Do.BATCH, ""),
         (Situation(Picture.GREY, "a", labels=Kind.CLASSES, n_taught=1), Do.TEACH_NEXT, ""),
@@ -70,6 +70,8 @@ def test_what_a_picture_is():
     assert picture_of(Image(nuclei.image)) is Picture.FLUORESCENT
     stained = np.where(nuclei.truth[..., None] > 0, (90, 50, 140), (235, 220, 230))
     assert picture_of(Image(stained.astype(np.uint8), rgb=True)) is Picture.STAINED
+    brown = np.where(nuclei.truth[..., None] > 0, (110, 70, 40), (225, 225, 235))
+    assert picture_of(Image(brown.astype(np.uint8), rgb=True)) is Picture.STAINED
     assert picture_of(Image(data.coffee())) is Picture.PHOTOGRAPH
     assert picture_of(Image(data.camera())) is Picture.GREY
     assert picture_of(Image(np.full((9, 9), np.nan))) is Picture.GREY
@@ -85,7 +87,7 @@ def test_what_a_picture_is():
         ("volume", "Brain tissue"),
         ("tumor", "Outline a structure"),
         ("fil hol", "Fill holes"),
-        ("how do I count cells?", "Find objects"),
+        ("how do I count cells?", "Find nuclei"),
     ],
 )
 def test_the_search_knows_what_people_say(text, title):

@@ -62,12 +62,12 @@ def from_menu(name):
 
 def test_nuclei_are_tried_run_reviewed_and_exported(viewer, start, follow, run, qtbot, wells):
     start.begin(NUCLEI, wells)
-    objects = start.steps.widgets["objects"]
-    assert objects.form["image"].value.name == "well_1"
-    objects.form["split"].value = False
-    run(objects)
+    nuclei = start.steps.widgets["nuclei"]
+    assert nuclei.form["image"].value.name == "well_1"
+    nuclei.form["sensitivity"].value = 0.4
+    run(nuclei)
     batch = follow("Run on folder")
-    assert batch.recipe().parameters["split"] is False
+    assert batch.recipe().parameters["sensitivity"] == 0.4
     run(batch)
     assert list(batch.table.frame)[:2] == ["input", "regions"]
     review = follow("Review the 3 results")
@@ -78,7 +78,7 @@ def test_nuclei_are_tried_run_reviewed_and_exported(viewer, start, follow, run, 
     assert start.steps.widgets["annotate"].native.isVisible()
     follow("Table")
     rest(qtbot, review)
-    saved = pd.read_csv(wells.parent / "wells_objects/segscope_subjects.csv")
+    saved = pd.read_csv(wells.parent / "wells_nuclei/segscope_subjects.csv")
     assert review.table.frame["status"].tolist() == saved["status"].tolist() == ["accepted"] * 3
     follow("Export")
     run(review.exporting)
@@ -159,7 +159,7 @@ def test_another_job_ends_a_review_and_shows_its_own_image(
     viewer.add_image(np.zeros((3, 9, 9)), name="far", translate=(-50, -900, -900))
     tifffile.imwrite(tmp_path / "scan.tif", np.random.default_rng(0).random((7, 41, 61)))
     start.begin(TUMOUR, tmp_path / "scan.tif")
-    assert io.read(wells.parent / "wells_objects/well_1_labels.tif").data[0, 0] == 99
+    assert io.read(wells.parent / "wells_nuclei/well_1_labels.tif").data[0, 0] == 99
     assert [each.name for each in viewer.layers][:2] == ["far", "scan"]
     assert (viewer.dims.point[0], *viewer.scene.camera.center[-2:]) == (3, 20, 30)
 
@@ -176,7 +176,7 @@ def test_a_folder_is_offered_only_if_it_holds_another_image(viewer, start, tmp_p
 def test_it_follows_the_layers(viewer, start, qtbot):
     assert start.jobs.isVisible()
     start.samples.buttons["Nuclei"].click()
-    qtbot.waitUntil(lambda: "Find nuclei or other objects" in start.next.buttons)
+    qtbot.waitUntil(lambda: "Find nuclei" in start.next.buttons)
     assert not start.jobs.isVisible()
     viewer.layers.clear()
     qtbot.waitUntil(start.jobs.isVisible)

@@ -36,6 +36,8 @@ class Search:
     largest: float
     significance: float
     is_crowded: bool
+    is_lit_surface: bool
+    """Whether it is for a few dark flaws on a surface, whose own texture may pass for them."""
     noise: float
     """The standard deviation of a pixel."""
     mottling: Callable[[Array], Array]

@@ -13,6 +13,7 @@ from napari_segscope.ndimage.morphology import box_maximum
 from napari_segscope.ndimage.watershed import Hills
 from napari_segscope.segment.objects.background import Ground, Search
 from napari_segscope.segment.objects.candidates import Candidates
+from napari_segscope.segment.objects.flaws import flaws_among
 from napari_segscope.segment.objects.frames import Frame
 from napari_segscope.segment.objects.scale_space import FINE
 
@@ -50,16 +51,20 @@ def find(frame: Frame, search: Search, *, split: bool) -> tuple[Array, float]:
     counts = np.maximum(votes, totals / 4) > search.significance * search.noise * np.sqrt(areas)
     counts &= candidates.is_allowed & (areas >= frame.ball(search.smallest))
     # A peak of texture is less likely to be wide as well, so the score counts for more if it is.
-    scores = (
-        counts
-        * candidates.tree.maxima(peaks[None])[0]
-        / np.maximum(ground.spread_at(candidates.centres), search.mottling(candidates.widths))
-    )
+    peaks = candidates.tree.maxima(peaks[None])[0]
+    spreads = np.maximum(ground.spread_at(candidates.centres), search.mottling(candidates.widths))
+    scores = counts * peaks / spreads
     scores *= np.minimum(areas / frame.ball(search.size), 4) ** 0.2 / search.significance
     # Texture has a few peaks that score too. But among many clear objects, so may their like.
     leeway = CLEAR * candidates.likeness * candidates.trust(scores >= CLEAR)
-    counts &= scores >= np.maximum(min(_RIVAL * scores.max(), CLEAR) - leeway, 1)
-    return hills.painted(candidates.chosen(totals / areas, counts)), float(scores.max())
+    if search.is_lit_surface:
+        counts &= scores >= 1
+    else:
+        counts &= scores >= np.maximum(min(_RIVAL * scores.max(), CLEAR) - leeway, 1)
+    labels = hills.painted(candidates.chosen(totals / areas, counts))
+    if search.is_lit_surface and labels.any():
+        labels = flaws_among(labels, frame, ground.surface(), search.significance)
+    return labels, float(scores.max())
 
 
 def _landscape(frame: Frame, search: Search, ground: Ground, heights: Array) -> Array:

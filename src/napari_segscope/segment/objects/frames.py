@@ -20,7 +20,6 @@ from napari_segscope.ndimage.cracks import crack_like
 from napari_segscope.ndimage.morphology import filled
 from napari_segscope.ndimage.separable import Steps
 from napari_segscope.segment.objects.sample import sample_of
-from napari_segscope.segment.objects.stains import Stain, densities, unmixing
 
 FrameAxis = Annotated[
     int | None,
@@ -41,8 +40,6 @@ class Frame:
     picture: PreparedImage
     block: Block
     sign: int
-    weights: Array | None
-    """Those of the colours' densities, if it is a stain that counts and not the brightness."""
 
     @cached_property
     def steps(self) -> Steps:
@@ -79,7 +76,7 @@ class Frame:
         return sample_of(self.block.inside)
 
     def values(self) -> Array:
-        """A new image of the brightness or the stain. Outside the mask it repeats the inside."""
+        """A new image of the brightness. Outside the mask it repeats the inside."""
         return filled(self._signal * np.float32(self.sign), self.block.inside)
 
     def pixels(self) -> Array:
@@ -88,16 +85,12 @@ class Frame:
 
     @cached_property
     def _signal(self) -> Array:
-        if self.weights is None:
-            return self.block.grey
-        colours = densities(self.picture, self.block.values)
-        return np.asarray(np.einsum("c,c...", self.weights, colours))
+        return self.block.grey
 
 
-def frames_of(picture: PreparedImage, stain: Stain = "none", sign: int = 1) -> list[Frame]:
+def frames_of(picture: PreparedImage, sign: int = 1) -> list[Frame]:
     """A frame for each block that has any pixel inside."""
-    weights = None if stain == "none" else unmixing(picture, stain)
-    return [Frame(picture, block, sign, weights) for block in picture.blocks if block.inside.any()]
+    return [Frame(picture, block, sign) for block in picture.blocks if block.inside.any()]
 
 
 def prepared(

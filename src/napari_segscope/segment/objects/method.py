@@ -20,15 +20,17 @@ from napari_segscope.segment.objects.frames import (
     joined,
     prepared,
 )
+from napari_segscope.segment.objects.nuclei.channels import overlays_unlike_stains
 from napari_segscope.segment.objects.result import Objects
 from napari_segscope.segment.objects.scale_space import FINE, Spectrum
-from napari_segscope.segment.objects.stains import stain_of
+from napari_segscope.segment.objects.sections import nuclei_of_section
+from napari_segscope.segment.objects.stains import may_be_section
 
 _BYTES_PER_PIXEL = 20
 _SIGNS = {"auto": None, "bright": 1, "dark": -1}
 _NARROWEST_LIGHTING = 25.0
 """In pixels."""
-_MOST_FLAWED = 0.01
+_MOST_FLAWED = 0.04
 """A share of the pixels."""
 _SPECK = 2.75
 """In pixels. Impulses that fall side by side seldom make anything wider."""
@@ -50,11 +52,11 @@ def objects(
     largest: Annotated[PositiveFloat | None, Length()] = None,
     stain: Literal["auto", "haematoxylin", "dab", "none"] = "auto",
 ) -> Objects:
-    """Find and number objects, such as nuclei or defects, sparse or crowded, under uneven light.
+    """Find and number particles, spots or defects, sparse or crowded, under uneven light.
 
     It measures the objects' size, takes the lighting out, outlines what stands clear of the ground,
-    parts it into the likeliest objects and drops debris. It sees the haematoxylin of a stained
-    section, the luminance of other colours, and the first of channels.
+    parts it into the likeliest objects and drops debris. It sees the luminance of colours, and the
+    first of channels. A stained section goes to the network of `nuclei` instead.
 
     Parameters
     ----------
@@ -74,9 +76,10 @@ def objects(
         Anything wider than this is lighting. By default three times the size, or enough for the
         widest thing with a sharp edge.
     stain
-        The stain to look for in a colour picture of a section, or "none" for its brightness. With
-        "auto" it is haematoxylin where the picture has that, unless the polarity is "bright". In a
-        grey picture, any stain is just dark.
+        In a colour picture of a section, "haematoxylin" gives all the nuclei and "dab" the brown
+        ones; "none" goes by its brightness. With "auto" it is haematoxylin where the picture has
+        that colour and nuclei, unless the polarity is "bright". In a grey picture, any stain is
+        just dark.
 
     Examples
     --------
@@ -99,12 +102,16 @@ def objects(
     picture = prepared(image, mask, spacing, channel_axis, stack_axis, _BYTES_PER_PIXEL)
     if polarity == "bright" or not picture.colour:
         stain = "none"
-    stain, pixel = stain_of(picture) if stain == "auto" else stain, min(picture.grid.spacing)
+    if stain in ("haematoxylin", "dab") or (stain == "auto" and may_be_section(picture)):
+        in_section = nuclei_of_section(picture, stain, size, smallest, largest, split=split)
+        if in_section is not None:
+            return in_section
+    pixel = min(picture.grid.spacing)
 
     progress.report("Measuring the objects' size")
-    frames = frames_of(picture, stain)
+    frames = frames_of(picture)
     spectrum = Spectrum.of(frames)
-    asked = _SIGNS[polarity] if stain == "none" else 1  # more stain is higher
+    asked = _SIGNS[polarity]
     measured = None if size else spectrum.size(asked)
     sign = asked or spectrum.sign(size / pixel if size else measured or FINE)
     if sign < 0:
@@ -116,7 +123,7 @@ def objects(
     noise = Neighbourhoods.of(picture).noise
 
     def attempt(width: float, lighting: float) -> tuple[float, Search, Array]:
-        is_crowded = spectrum.is_crowded(width, is_section=stain != "none")
+        is_crowded = spectrum.is_crowded(width)
         is_surface = (width, lighting) == (FINE, _NARROWEST_LIGHTING) and not (size or is_crowded)
         search = Search(
             size=width,
@@ -124,6 +131,7 @@ def objects(
             largest=largest / pixel if largest else lighting,
             significance=significance,
             is_crowded=is_crowded,
+            is_lit_surface=is_surface and sign < 0,
             noise=noise,
             mottling=spectrum.mottling if is_surface else np.zeros_like,
         )
@@ -136,18 +144,24 @@ def objects(
     if score < CLEAR and lighting > _NARROWEST_LIGHTING and not size:
         # Nothing of that width is beyond doubt, so it may be lighting, with a few flaws on it.
         fine_score, fine_search, flaws = attempt(FINE, _NARROWEST_LIGHTING)
-        if fine_score >= CLEAR and np.count_nonzero(flaws) < _MOST_FLAWED * picture.count:
+        is_better = fine_score >= CLEAR or not labels.any()
+        if is_better and np.count_nonzero(flaws) < _MOST_FLAWED * picture.count:
             search, labels = fine_search, flaws
     widths = {
         "size": size or search.size * pixel,
         "smallest": smallest or search.smallest * pixel,
         "largest": largest or search.largest * pixel,
     }
-    polarity = "bright" if sign > 0 and stain == "none" else "dark"
-    chosen = {**widths, "polarity": polarity, "stain": stain}
+    polarity = "bright" if sign > 0 else "dark"
+    chosen = {**widths, "polarity": polarity, "stain": "none"}
     report: dict[str, Any] = {"parameters": chosen, "crowded": search.is_crowded}
     if not labels.any() and spectrum.has_structure:
         report["notes"] = [_advice(spectrum, sign)]
+    elif sign > 0 and overlays_unlike_stains(frames[0].block):
+        report["notes"] = [
+            "It went by the brightness of all the colours together. For one stain, name its "
+            "channel, or use Find nuclei."
+        ]
     return Objects(picture, labels, report)
 
 

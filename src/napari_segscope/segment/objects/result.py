@@ -27,6 +27,7 @@ class Objects(Result):
     """The objects' `labels`, on a background of 0, with their `table` and the `report`."""
 
     kind = Kind.OBJECTS
+    _nouns = "object", "objects"
 
     def __init__(self, picture: PreparedImage, labels: Array, report: dict[str, Any]) -> None:
         self.picture, self._labels, self.report = picture, labels, report
@@ -40,7 +41,7 @@ class Objects(Result):
     def outcome(self) -> str:
         """How many objects there are."""
         count = len(LabelRuns.of(self.picture.grid.fold(self.labels)).ids)
-        return f"Found {count or 'no'} {'object' if count == 1 else 'objects'}."
+        return f"Found {count or 'no'} {self._nouns[count != 1]}."
 
     def table_of(self, labels: ArrayLike) -> pd.DataFrame:
         """A row an object: size, position, mean, contrast and length.
@@ -70,6 +71,12 @@ class Objects(Result):
             table[f"position_{axis}"] = positions.get(axis, 0.0)
         table.insert(0, "label", runs.ids)
         return table[moments[:, 0] > 0].reset_index(drop=True)
+
+
+class Nuclei(Objects):
+    """Objects that the network has found."""
+
+    _nouns = "nucleus", "nuclei"
 
 
 def _grounds(picture: PreparedImage, labels: Array, count: int, covered: Array) -> Array:

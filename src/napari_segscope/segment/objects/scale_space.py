@@ -115,14 +115,10 @@ class Spectrum:
         is_peaked = band is not self.bands[0] and (band.is_skewed or band.is_two_valued)
         return is_peaked or max(self.bands, key=lambda each: each.energy).width > 2 * FINE
 
-    def is_crowded(self, width: float, *, is_section: bool) -> bool:
-        """Whether objects of this width crowd the picture. In noise, finer detail is stronger.
-
-        A stained section is known to hold some, so a small one's skew is not put down to chance.
-        """
+    def is_crowded(self, width: float) -> bool:
+        """Whether objects of this width crowd the picture. In noise, finer detail is stronger."""
         band = self.at(width)
-        is_tissue = is_section and band.skewness > _SKEWED / 2 and band.kurtosis < _SPARSE
-        return (band.is_crowded or is_tissue) and band.energy > self.at(width / 2).energy
+        return band.is_crowded and band.energy > self.at(width / 2).energy
 
     def mottling(self, widths: Array) -> Array:
         """The spread that the ground has at these widths, from the bands that show no objects."""

@@ -1,71 +1,76 @@
-"""Telling a stained section by its colours, and how much of a stain each pixel holds."""
-
-import math
-from typing import Literal
+"""Telling a stained section by its colours, and which of its nuclei are brown."""
 
 import numpy as np
 from skimage.color import hed_from_rgb
 
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import LUMINANCE, PreparedImage
+from napari_segscope.ndimage.region_sums import region_sums
+from napari_segscope.segment.objects.frames import frames_of
 from napari_segscope.segment.objects.sample import quantiles, sample_of
 
-Stain = Literal["haematoxylin", "dab", "none"]
-
-_STANDARD = {"haematoxylin": hed_from_rgb[:, 0], "dab": hed_from_rgb[:, 2]}
-"""Ruifrok and Johnston's colour deconvolution: the weights of the three optical densities."""
+# This share of white is added to all colours, so that black has a finite density.
 _STRAY_LIGHT = 0.03
-"""A share of white that is added to all colours, so that black has a finite density."""
-_RIDGE = 0.002
-"""A share of the stain's squared contrast. It keeps the weights from following colour noise."""
 _SAMPLE_SIZE = 2**13
+# Stain is looked for among the darkest pixels: few for scattered cells, and many for tissue.
+_DARKEST_SHARES = 0.02, 0.6
+# A section has at least this share of blue or purple among those, and at most this share of green.
+_LEAST_BLUE = 0.03
+_MOST_GREEN = 0.15
+# A nucleus is brown if its mean optical density of DAB, to base 10, is above this.
+_POSITIVE_DAB = 0.25
 
 
-def densities(picture: PreparedImage, colours: Array) -> Array:
-    """The optical densities of scaled colours, with true black at 1 and the brightest about 0."""
-    black = max(float(picture.low[0] / picture.span[0]), 0.0)
-    light = colours * np.float32(1 / (1 + black))
-    light += black / (1 + black) + _STRAY_LIGHT
-    return np.asarray(np.multiply(np.log(light, out=light), 1 / math.log(_STRAY_LIGHT), out=light))
-
-
-def stain_of(picture: PreparedImage) -> Stain:
-    """Haematoxylin if the picture is pale, and its darkest parts are blue or purple with it."""
+def may_be_section(picture: PreparedImage) -> bool:
+    """Whether the image is pale, and has the blue of haematoxylin and hardly any green."""
     if not picture.colour:
-        return "none"
-    drawn = _sample(picture)
-    darkness = LUMINANCE @ drawn
-    darkest = drawn[:, darkness >= quantiles(darkness, 0.98)].mean(axis=1)
-    usual = np.array([quantiles(colour, 2 / 3) for colour in drawn])
-    # Densely stained tissue is dim, but still well above its nuclei; a dark ground is not.
-    light, dark = _STRAY_LIGHT ** np.array([usual, darkest]) @ LUMINANCE
-    is_pale = light > np.clip(1.5 * dark, 1 / 6, 1 / 4)
-    _, green, blue = _STRAY_LIGHT**darkest
-    holds_more = _STANDARD["haematoxylin"] @ (darkest - usual) > 0
-    return "haematoxylin" if is_pale and blue > 1.2 * green and holds_more else "none"
+        return False
+    densities = _sample_of_densities(picture)
+    darkness = LUMINANCE @ densities
+    usual, darkest = 10 ** -quantiles(darkness, [2 / 3, 0.99])
+    # Densely stained tissue is dim, but still well above its nuclei; a dark background is not.
+    if usual <= np.clip(1.5 * darkest, 1 / 6, 1 / 4):
+        return False
+    densities -= _background(densities)
+    for share in _DARKEST_SHARES:
+        red, green, blue = densities[:, darkness >= quantiles(darkness, 1 - share)]
+        is_blue = (blue < 0.88 * red) & (blue < 0.92 * green)
+        is_green = green < 0.8 * np.minimum(red, blue)
+        if is_blue.mean() >= _LEAST_BLUE and is_green.mean() <= _MOST_GREEN:
+            return True
+    return False
 
 
-def unmixing(picture: PreparedImage, stain: Stain) -> Array:
-    """The weights of the three `densities` that best show a stain in this picture.
+def is_brown(picture: PreparedImage, labels: Array) -> Array:
+    """For each id from 0 to the highest, whether DAB has stained that object.
 
-    Stains vary between laboratories. So the standard weights only say which pixels hold the most
-    and which little, and Fisher's discriminant between those is used.
+    The amount of DAB is that of Ruifrok and Johnston's colour deconvolution.
     """
-    drawn, standard = _sample(picture), _STANDARD[stain]
-    amounts = standard @ drawn
-    little, most = quantiles(amounts, [0.7, 0.9])
-    ground = drawn[:, amounts <= little]
-    contrast = drawn[:, amounts >= most].mean(axis=1) - ground.mean(axis=1)
-    if standard @ contrast < 1e-6:
-        return np.asarray(standard, np.float32)
-    scatter = np.cov(ground, bias=True) + _RIDGE * (contrast @ contrast) * np.eye(3)
-    weights = np.linalg.solve(scatter, contrast)
-    return np.asarray(weights * (standard @ contrast) / (weights @ contrast), np.float32)
+    count = int(labels.max())
+    weights = hed_from_rgb[:, 2].astype(np.float32)
+    sums = np.zeros((count + 1, 2))
+    for frame in frames_of(picture):
+        amounts = np.einsum("c,c...", weights, _densities(picture, frame.block.values))
+        own = np.ascontiguousarray(frame.part_of(picture.grid.fold(labels)))
+        sums += region_sums(own, count, amounts[None])
+    return np.asarray(sums[:, 1] > _POSITIVE_DAB * sums[:, 0])
 
 
-def _sample(picture: PreparedImage) -> Array:
-    """(3, N): the densities of some pixels inside the mask."""
+def _densities(picture: PreparedImage, colours: Array) -> Array:
+    """The optical densities of scaled colours, to base 10, with the brightest at about 0."""
+    black = max(float(picture.low[0] / picture.span[0]), 0.0)
+    light = (colours + np.float32(black)) / np.float32(1 + black)
+    return np.asarray(-np.log10((light + _STRAY_LIGHT) / (1 + _STRAY_LIGHT)))
+
+
+def _background(densities: Array) -> Array:
+    """(3, 1): the densities of the bare slide, whose light is seldom quite white."""
+    return np.array([[quantiles(colour, 0.05)] for colour in densities])
+
+
+def _sample_of_densities(picture: PreparedImage) -> Array:
+    """(3, N): those of some pixels inside the mask."""
     drawn = np.hstack(
         [b.values.reshape(3, -1).take(sample_of(b.inside), 1) for b in picture.blocks]
     )
-    return densities(picture, drawn[:, :: drawn.shape[1] // _SAMPLE_SIZE or 1])
+    return _densities(picture, drawn[:, :: drawn.shape[1] // _SAMPLE_SIZE or 1])

@@ -120,6 +120,14 @@ class Review:
         with self.hold(name):
             (case if case.is_current else self.read(name)).judge(status, note)
 
+    def recipe_of(self, case: Case) -> io.Recipe | None:
+        """The one that made a case's first labels, if any did and it can still be read."""
+        records = Records(self.folder)
+        record = records.read(case.name)
+        with suppress(SegscopeError):
+            return records.read_recipe(record.recipe) if record and record.recipe else None
+        return None
+
     def result_of(self, case: Case) -> Result:
         """Run the method that made a case's labels again, for its memberships."""
         records = Records(self.folder)

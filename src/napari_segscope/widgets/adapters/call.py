@@ -100,8 +100,8 @@ class Call:
         )
         code = partial(_code, _namer(layer), like and _namer(like))
         edited = record.making is not None and tracker_of(layer).is_edited
-        key, number, count = record.channel or (id(layer), 0, 1)
-        return Input(key, layer.name, code, record.making, edited, number, count)
+        key, number, count, stain = record.channel or (id(layer), 0, 1, "")
+        return Input(key, layer.name, code, record.making, edited, number, count, stain)
 
     @property
     def strokes(self) -> list[Layer]:

@@ -11,10 +11,17 @@ from napari_segscope.widgets.adapters.record import record_of
 def channels_of(labels: Labels, stack: Sequence[Layer]) -> list[Image]:
     """The image that labels belong to, with the other channels of its file."""
     image = image_of(labels, stack)
-    if image is None or (own := record_of(image).channel) is None:
-        return [image] if image is not None else []
+    return [] if image is None else channels_of_file(image, stack)
+
+
+def channels_of_file(image: Image, stack: Sequence[Layer]) -> list[Image]:
+    """Those that are open, in the file's order. An image of one channel is alone."""
+    own = record_of(image).channel
+    if own is None:
+        return [image]
     known = ((each, record_of(each).channel) for each in stack if isinstance(each, Image))
-    return [each for each, channel in known if channel and channel.file == own.file]
+    numbers = {each: c.number for each, c in known if c is not None and c.file == own.file}
+    return sorted(numbers, key=numbers.__getitem__)
 
 
 def channel_names(images: Sequence[Image]) -> list[str]:

@@ -29,6 +29,8 @@ class ChannelOf(NamedTuple):
     """Any text that the layers of one file share."""
     number: int
     n_channels: int
+    name: str = ""
+    """As the file has it, if no other channel shares it."""
 
 
 @dataclass
@@ -86,6 +88,8 @@ class LayerRecord:
     """What a method or scribbles gave since napari started, on the layer's own axes."""
     remake: Callable[[], Any] | None = None
     """Of labels from a file: works their `result` out again, on any thread."""
+    batch_steps: tuple[Step, ...] = ()
+    """Of labels under review: the steps of the recipe that made them."""
     edits: Edits = field(default_factory=Edits)
 
     def metadata(self) -> dict[str, Any]:

@@ -91,10 +91,11 @@ def placement_in(view: ScanView) -> dict[str, Any]:
 
 def _of_channels(record: LayerRecord, scan: Scan) -> list[dict[str, Any]]:
     file, count = uuid.uuid4().hex, scan.n_channels
+    is_named = len({name.casefold() for name in scan.channel_names}) == count
     return [
         replace(
             record,
-            channel=ChannelOf(file, number, count),
+            channel=ChannelOf(file, number, count, scan.channel_names[number] if is_named else ""),
             original=None if record.original is None else scan.channels([number]).data,
         ).metadata()
         for number in range(count)

@@ -6,15 +6,23 @@ from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
-from napari.layers import Labels, Vectors
+from napari.layers import Labels, Points, Vectors
 
-from napari_segscope.annotation.objects import Edit, deletion, joining, splitting, touched_pieces
-from napari_segscope.annotation.strokes import Indices
+from napari_segscope.annotation.objects import (
+    Edit,
+    deletion,
+    joining,
+    parting,
+    splitting,
+    touched_pieces,
+)
+from napari_segscope.annotation.strokes import Indices, trace
+from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
+from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.edits import write_into
 from napari_segscope.widgets.annotate.pointer import (
     holding_mouse,
-    line_through,
     positions,
     shown_axes,
 )
@@ -24,79 +32,145 @@ from napari_segscope.widgets.base.aids import Aid
 from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.model.annotation_session import holds_objects
 
+# These are the image's pixels or the screen's, whichever are larger.
+_CLICK_PIXELS = 2
+_MARK = {"size": 4, "face_color": "yellow", "border_color": "black"}
 
-class _LineTool(Tool):
-    """Shows the line while it is drawn, and makes one edit of it when the button is let go."""
 
-    done: str
+class LineTool(Tool):
+    """Shows the line while it is drawn, and acts on it when the button is let go."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self._line = Aid(workspace.dock, workspace.session.keeping_selection)
 
     @abstractmethod
-    def edit(self, layer: Labels, objects: Array, line: Indices) -> Edit:
-        """What the line asks for."""
+    def take(self, layer: Labels, points: Array) -> None:
+        """Do what the (N, axes) positions of the mouse ask for."""
 
     def pick_up(self, layer: Labels, undo: ExitStack) -> None:
         """Take the mouse."""
-        self._draw(layer, [])
+        self.draw(layer, [])
         undo.callback(self._line.remove)
         undo.enter_context(holding_mouse(self.workspace.viewer, layer, self._drag))
 
-    def _draw(self, layer: Labels, points: list[Any]) -> None:
+    def draw(self, layer: Labels, points: Any) -> None:
+        """Show a path over the layer."""
         path = np.rint(points).reshape(-1, layer.ndim)
         legs = np.stack([path[:-1], np.diff(path, axis=0)], axis=1)
         style = {"edge_color": "yellow", "vector_style": "line", "opacity": 1}
         self._line.show(Vectors, legs, layer, "line", **style)
+
+    def write(self, layer: Labels, edit: Edit, done: str) -> None:
+        """Make an edit as one undo step, and say so."""
+        write_into(layer, *edit)
+        self.workspace.note.say(f"{done} Ctrl+Z undoes it.")
+
+    def is_click(self, layer: Labels, points: Array) -> bool:
+        """Whether the mouse moved no more than an unsteady hand makes it."""
+        moved = np.ptp(points, axis=0)
+        on_screen = np.abs(moved * layer.scale) * self.workspace.viewer.scene.camera.zoom
+        return bool(moved.max() <= _CLICK_PIXELS or on_screen.max() <= _CLICK_PIXELS)
 
     def _drag(self, layer: Labels, event: Any) -> Iterator[None]:
         points = []
         for point in positions(layer, event):
             points.append(point)
             if len(points) > 1 and self._line.layer is not None:
-                self._draw(layer, points)
+                self.draw(layer, points)
             yield
-        if self._line.layer is not None:
-            self._draw(layer, [])
+        if len(points) > 1 and self._line.layer is not None:
+            self.draw(layer, [])
         with reporting(self.workspace.note):
-            line, objects = line_through(layer, points), layer.data
-            if not holds_objects(layer):
-                objects = touched_pieces(objects, line)
-            write_into(layer, *self.edit(layer, objects, line))
-            self.workspace.note.say(f"{self.done} Ctrl+Z undoes it.")
+            self.take(layer, np.array(points))
 
 
-class DeleteTool(_LineTool):
+def _objects_on(layer: Labels, line: Indices) -> Array:
+    """The labels or, where those are classes, only the pieces that a line touches."""
+    labels: Array = layer.data
+    return labels if holds_objects(layer) else touched_pieces(labels, line)
+
+
+class DeleteTool(LineTool):
     """Deletes objects."""
 
-    name, key, done = "Delete", "H", "Deleted."
+    name, key = "Delete", "H"
     hint = "Click an object to delete it."
 
-    def edit(self, layer: Labels, objects: Array, line: Indices) -> Edit:
+    def take(self, layer: Labels, points: Array) -> None:
         """Clear what the line touches."""
-        return deletion(objects, line)
+        line = trace(points, layer.data.shape)
+        self.write(layer, deletion(_objects_on(layer, line), line), "Deleted.")
 
 
-class JoinTool(_LineTool):
+class JoinTool(LineTool):
     """Joins objects."""
 
-    name, key, done = "Join", "J", "Joined."
+    name, key = "Join", "J"
     hint = "Drag from one object into another to join them."
 
-    def edit(self, layer: Labels, objects: Array, line: Indices) -> Edit:
+    def take(self, layer: Labels, points: Array) -> None:
         """Join what the line touches."""
-        return joining(objects, line)
+        line = trace(points, layer.data.shape)
+        self.write(layer, joining(_objects_on(layer, line), line), "Joined.")
 
 
-class SplitTool(_LineTool):
-    """Splits objects."""
+class SplitTool(LineTool):
+    """Splits objects, between two clicks or along a line."""
 
-    name, key, done = "Split", "K", "Split."
-    hint = "Draw a line right across an object to split it."
+    name, key = "Split", "K"
+    hint = "Click in the middle of each of two merged objects, or draw a line right across them."
 
-    def edit(self, layer: Labels, objects: Array, line: Indices) -> Edit:
-        """Split what the line crosses."""
-        plane = shown_axes(self.workspace.viewer, layer)
-        promised = layer.selected_label  # perhaps to a new object that is not painted yet
-        return splitting(objects, line, plane, max(int(layer.data.max()), promised))
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self._task = workspace.new_task(self.name)
+        self._mark = Aid(workspace.dock, workspace.session.keeping_selection)
+        self._first: tuple[int, ...] | None = None
+
+    def pick_up(self, layer: Labels, undo: ExitStack) -> None:
+        """Take the mouse."""
+        super().pick_up(layer, undo)
+        undo.callback(self._forget_click)
+
+    def take(self, layer: Labels, points: Array) -> None:
+        """Split what a line crosses, or note a click."""
+        first = self._first
+        self._forget_click()
+        line = trace(points, layer.data.shape)
+        if not self.is_click(layer, points):
+            plane = shown_axes(self.workspace.viewer, layer)
+            edit = splitting(_objects_on(layer, line), line, plane, _highest(layer))
+            self.write(layer, edit, "Split.")
+            return
+        if not len(line[0]) or not layer.data[line][0]:
+            raise SegscopeError("There is no object here; click in one that is really two.")
+        pixel = tuple(int(each[0]) for each in line)
+        objects = _objects_on(layer, trace([pixel], layer.data.shape))
+        if first is None or first == pixel or objects[first] != objects[pixel]:
+            self._first = pixel
+            self._mark.show(Points, np.array([pixel]), layer, "first click", **_MARK)
+            self.workspace.note.say("Now click in the middle of its other part.")
+        else:
+            self._part(layer, [first, pixel])
+
+    def _part(self, layer: Labels, clicks: list[tuple[int, ...]]) -> None:
+        source = self.workspace.source_of(layer)
+        label = int(layer.data[clicks[0]])
+
+        def write(parts: list[Indices]) -> None:
+            is_same = layer.data is source.labels and all(layer.data[c] == label for c in clicks)
+            if is_same and layer in self.workspace.viewer.layers:
+                objects = _objects_on(layer, trace(clicks[:1], layer.data.shape))
+                steps = layers.spacing(layer) or (1.0,) * layer.ndim
+                self.write(layer, parting(objects, parts, label, _highest(layer), steps), "Split.")
+
+        self._task.start(lambda: source.parts_at(clicks), write)
+
+    def _forget_click(self) -> None:
+        self._first = None
+        self._mark.remove()
+
+
+def _highest(layer: Labels) -> int:
+    """The selected label counts too, since it may be meant for an object that is to come."""
+    return max(int(layer.data.max()), int(layer.selected_label))

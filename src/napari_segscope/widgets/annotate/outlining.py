@@ -1,4 +1,4 @@
-"""The Outline and Add tools, which each give one structure in 2D or 3D."""
+"""The Outline tool, which gives one structure in 2D or 3D."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -8,7 +8,6 @@ import numpy as np
 from napari.layers import Labels, Vectors
 from qtpy.QtCore import Qt
 
-from napari_segscope.annotation.clicking import object_at
 from napari_segscope.annotation.outline_history import OutlineHistory
 from napari_segscope.annotation.outlining import Outliner, Stroke
 from napari_segscope.annotation.strokes import Indices, trace
@@ -16,10 +15,10 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.label_table import millilitres
 from napari_segscope.core.text import number_text
 from napari_segscope.measure.columns import SIGNS
-from napari_segscope.widgets.adapters import layers, scans
+from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.edits import require_fit, take_new_label, write_into
-from napari_segscope.widgets.annotate.pointer import holding_mouse, positions, shown_axes
+from napari_segscope.widgets.annotate.pointer import holding_mouse, positions
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.aids import Aid
@@ -30,6 +29,7 @@ from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import button
 from napari_segscope.widgets.model.annotation_session import holds_objects
 from napari_segscope.widgets.model.links import connected
+from napari_segscope.widgets.model.object_source import image_on
 
 _INSIDE, _OUTSIDE = "lime", "red"
 _LOOP_GAP = 0.4
@@ -38,24 +38,7 @@ _LEAST_LOOP = 5
 """In pixels across."""
 
 
-def image_on(workspace: Workspace, layer: Labels) -> Any:
-    """The image's pixels on the axes of the labels, with any colours last."""
-    image = workspace.session.need_image()
-    if image.ndim != layer.ndim:
-        raise SegscopeError(f"{layer.name!r} is not on {image.name!r}; choose its own image.")
-    return scans.pixels_on(image, layer)
-
-
-def _outliner(workspace: Workspace, layer: Labels) -> Outliner:
-    pixels, channel_axis = (
-        image_on(workspace, layer),
-        layers.channel_axis(workspace.session.need_image()),
-    )
-    stack_axis = 0 if layers.is_series(layer) else None
-    return Outliner(pixels, layers.spacing(layer), channel_axis, stack_axis)
-
-
-def _label_for_a_structure(workspace: Workspace, layer: Labels) -> int:
+def label_for_a_structure(workspace: Workspace, layer: Labels) -> int:
     """The selected class or, among objects, a label that is not in use."""
     label = layer.selected_label
     if holds_objects(layer) and (label == 0 or (layer.data == label).any()):
@@ -66,7 +49,8 @@ def _label_for_a_structure(workspace: Workspace, layer: Labels) -> int:
     return int(layer.selected_label)
 
 
-def _size_text(layer: Labels, count: int) -> str:
+def size_text(layer: Labels, count: int) -> str:
+    """The size of so many of a layer's pixels."""
     unit, steps = layers.length_unit(layer), layers.spacing(layer)
     if unit is None or steps is None:
         return f"{count:,} pixels"
@@ -107,7 +91,8 @@ class OutlineTool(Tool):
 
     def pick_up(self, layer: Labels, undo: ExitStack) -> None:
         """Take the mouse, and carry on with the strokes so far."""
-        self._outliner, self._layer = _outliner(self.workspace, layer), layer
+        self._outliner = image_on(self.session.need_image(), layer).outliner()
+        self._layer = layer
         undo.callback(self._put_down)
         undo.enter_context(connected(tracker_of(layer).edited, self._on_edit))
         undo.enter_context(holding_mouse(self.workspace.viewer, layer, self._drag))
@@ -175,7 +160,7 @@ class OutlineTool(Tool):
         if history and layer.selected_label in (0, self.session.background):
             is_outside = True
         elif history is None or history.label != layer.selected_label:
-            label = _label_for_a_structure(self.workspace, layer)
+            label = label_for_a_structure(self.workspace, layer)
             history, self._waiting = OutlineHistory(layer.data, label), []
             self.history = history
         if _is_loop(path) and (is_outside or not any(e.is_outside for e in self._strokes())):
@@ -202,54 +187,9 @@ class OutlineTool(Tool):
         elif not any(each.is_outside for each in strokes):
             note.say("Now draw a ring around the structure.")
         else:
-            note.say(f"Label {history.label}: {_size_text(layer, history.size)} outlined.")
+            note.say(f"Label {history.label}: {size_text(layer, history.size)} outlined.")
 
 
 def _is_loop(path: Any) -> bool:
     narrow, wide = np.sort(np.ptp(path, axis=0))[-2:]
     return bool(narrow >= _LEAST_LOOP and np.linalg.norm(path[-1] - path[0]) < _LOOP_GAP * wide)
-
-
-class AddTool(Tool):
-    """Adds the object under a click."""
-
-    name, key = "Add", "A"
-    hint = "Click in the middle of an object that was missed."
-
-    def __init__(self, workspace: Workspace) -> None:
-        super().__init__(workspace)
-        self._task = workspace.new_task(self.name)
-        self._outliner: Outliner
-        self._clicks: list[tuple[int, ...]] = []
-
-    def pick_up(self, layer: Labels, undo: ExitStack) -> None:
-        """Take the mouse."""
-        self._outliner = _outliner(self.workspace, layer)
-        undo.enter_context(holding_mouse(self.workspace.viewer, layer, self._drag))
-
-    def _drag(self, layer: Labels, event: Any) -> Iterator[None]:
-        pixel = trace([layer.world_to_data(event.position)], layer.data.shape)
-        if len(pixel[0]):
-            self._clicks = self._clicks if self._task.worker.busy else []
-            self._clicks.append(tuple(int(each[0]) for each in pixel))
-            if len(self._clicks) == 1:
-                self._start(layer)
-        yield
-
-    def _start(self, layer: Labels) -> None:
-        """Work on the first of the clicks that are waiting."""
-        pixel, plane = self._clicks[0], shown_axes(self.workspace.viewer, layer)
-        outliner, taken = self._outliner, layer.data
-
-        def add(pixels: Indices) -> None:
-            if layer not in self.workspace.viewer.layers or layer.data is not taken:
-                return
-            label, is_free = _label_for_a_structure(self.workspace, layer), taken[pixels] == 0
-            write_into(layer, tuple(each[is_free] for each in pixels), label)
-            size = _size_text(layer, int(is_free.sum()))
-            self.workspace.note.say(f"Added {size} as label {label}. Ctrl+Z undoes it.")
-            self._clicks.pop(0)
-            if self._clicks:
-                self._start(layer)
-
-        self._task.start(lambda: object_at(outliner, pixel, plane, taken), add)

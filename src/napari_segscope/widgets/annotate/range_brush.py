@@ -15,7 +15,6 @@ from napari_segscope.core.prepared_image import brightness
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate.filling import paint
-from napari_segscope.widgets.annotate.outlining import image_on
 from napari_segscope.widgets.annotate.pointer import (
     holding_mouse,
     line_through,
@@ -27,6 +26,7 @@ from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.fields import LiteralEdit
 from napari_segscope.widgets.base.form import Fields
+from napari_segscope.widgets.model.object_source import image_on
 
 _SAMPLED = (1, 99)
 """The percentiles of a sample that become the range."""
@@ -55,7 +55,7 @@ class RangeTool(Tool):
     def pick_up(self, layer: Labels, undo: ExitStack) -> None:
         """Take the mouse. A new image starts with the brighter half of what it shows."""
         image: Image = self.session.need_image()
-        self._pixels = image_on(self.workspace, layer)
+        self._pixels = image_on(self.session.need_image(), layer).pixels
         self.session.prepare_to_paint()
         if self._ranged != id(image):
             self._ranged = id(image)

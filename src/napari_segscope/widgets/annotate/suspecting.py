@@ -1,15 +1,14 @@
 """Doubt for objects: rings on the likeliest merges, splits and misses, and a tour of them."""
 
 from collections.abc import Callable
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 from napari.layers import Labels, Points
 
-from napari_segscope.annotation.suspects import object_doubts
+from napari_segscope.annotation.suspects import doubts_in, object_doubts
 from napari_segscope.core.parameters import Array
-from napari_segscope.widgets.adapters import layers, scans
+from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.aids import Aid
@@ -23,6 +22,7 @@ _QUESTIONS = {
     "merge": "Is this more than one object?",
     "split": "Are these two parts of one object?",
     "miss": "Is an object missing here?",
+    "unsure": "Is this one whole nucleus?",
 }
 
 
@@ -95,15 +95,17 @@ class Suspects:
         if self._known and self._known[0] == state:
             use(layer, self._known[1])
             return
-        labels, spacing = np.array(layers.pixels(layer)), layers.spacing(layer)
-        pixels = None if image is None else scans.pixels_on(image, layer)
-        channel_axis: Literal["auto"] | None = "auto" if image is not None and image.rgb else None
+        labels = np.array(layers.pixels(layer))
+        source = None if image is None else self._workspace.source_of(layer)
+        spacing = layers.spacing(layer)
         stack_axis = 0 if layers.is_series(layer) else None
 
         def work() -> pd.DataFrame:
-            return object_doubts(
-                labels, pixels, spacing=spacing, channel_axis=channel_axis, stack_axis=stack_axis
-            )
+            if source is None:
+                return object_doubts(labels, spacing=spacing, stack_axis=stack_axis)
+            helper = source.helper
+            picture = helper.picture if helper else source.images[0].prepared()
+            return doubts_in(picture, labels, helper)
 
         def done(table: pd.DataFrame) -> None:
             self._known = state, table

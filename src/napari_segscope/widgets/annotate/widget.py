@@ -8,12 +8,13 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QLabel
 
 from napari_segscope.widgets.adapters import lineage
+from napari_segscope.widgets.annotate.adding import AddTool
 from napari_segscope.widgets.annotate.classes import ClassEditor
 from napari_segscope.widgets.annotate.doubting import Doubts
 from napari_segscope.widgets.annotate.filling import FillTool
 from napari_segscope.widgets.annotate.objects import DeleteTool, JoinTool, SplitTool
 from napari_segscope.widgets.annotate.onward import Onward
-from napari_segscope.widgets.annotate.outlining import AddTool, OutlineTool
+from napari_segscope.widgets.annotate.outlining import OutlineTool
 from napari_segscope.widgets.annotate.range_brush import RangeTool
 from napari_segscope.widgets.annotate.restoring import RestoreOffer
 from napari_segscope.widgets.annotate.scribbling import ScribbleTool

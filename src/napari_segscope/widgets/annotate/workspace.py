@@ -3,17 +3,20 @@
 from collections.abc import Callable
 from typing import Any
 
+from napari.layers import Labels
 from psygnal import Signal
 
 from napari_segscope import catalog
 from napari_segscope.annotation import Mosaic
+from napari_segscope.annotation.adding import ObjectSource
 from napari_segscope.widgets.adapters.call import NON_ZERO, Call
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note, column
 from napari_segscope.widgets.base.pickers import LayerPicker
 from napari_segscope.widgets.base.worker import Task
-from napari_segscope.widgets.model.annotation_session import annotation_session
+from napari_segscope.widgets.model.annotation_session import annotation_session, holds_objects
+from napari_segscope.widgets.model.object_source import source_of
 
 
 class Workspace:
@@ -37,6 +40,7 @@ class Workspace:
             dock, "labels", nothing="None", also=(NON_ZERO,), tooltip="Label only inside this."
         )
         self._mosaic: Mosaic | None = None
+        self._source: tuple[object, ObjectSource] | None = None
         self._waiting: list[Callable[[Mosaic], object]] = []
         self.mosaic_task = self.new_task()
         # A method's widget notes its result just after it has written the labels.
@@ -49,7 +53,7 @@ class Workspace:
         self.scribbles.changed.connect(lambda: session.choose_scribbles(self.scribbles.value))
         self.mask.changed.connect(lambda: session.choose_mask(self.mask.value))
         dock.listen(session.choice_changed, self._show_choice)
-        dock.listen(session.input_changed, self._forget_mosaic)
+        dock.listen(session.input_changed, self._forget_image)
         for signal in (session.layers_changed, session.labels_replaced):
             dock.listen(signal, self._result_due.start)
         self._result_due.start()
@@ -88,8 +92,16 @@ class Workspace:
             self._waiting = [use]
             self.mosaic_task.start(lambda: Mosaic(**call.arguments()), self._take_mosaic)
 
+    def source_of(self, layer: Labels) -> ObjectSource:
+        """How a layer's objects were found. It is kept, with what the network has seen."""
+        state = layer, id(layer.data), holds_objects(layer)
+        if self._source is None or self._source[0] != state:
+            self._source = state, source_of(layer, self.session.need_image(), self.viewer.layers)
+        return self._source[1]
+
     def _show_choice(self) -> None:
         session = self.session
+        self._source = None
         if self.image.value is not session.image:
             self.note.say("")
         self.image.show_choice(session.image)
@@ -97,10 +109,11 @@ class Workspace:
         self.scribbles.show_choice(session.scribbles)
         self.mask.show_choice(session.mask)
 
-    def _forget_mosaic(self) -> None:
+    def _forget_image(self) -> None:
         for task in self.tasks:
             task.worker.cancel()
         self._mosaic = None
+        self._source = None
 
     def _take_mosaic(self, mosaic: Mosaic) -> None:
         self._mosaic = mosaic

@@ -14,6 +14,7 @@ from napari_segscope.core.signature import Parameter
 from napari_segscope.io.recipes import Recipe
 from napari_segscope.pipeline.step import Step
 from napari_segscope.widgets.adapters.call import NON_ZERO, Call, stored_settings
+from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.roles import are_one_file
 from napari_segscope.widgets.adapters.scans import view_of
 from napari_segscope.widgets.base.dock import DockWidget
@@ -185,4 +186,6 @@ class Form(QWidget):
                     raise SegscopeError(f"Choose a layer for {label_of(name)!r} first.")
         more = self["more_channels"].value if "more_channels" in self.fields else []
         channels = [layer for layer in more if layer is not inputs["image"]]
+        if all(are_one_file(inputs["image"], layer) for layer in channels):
+            channels.sort(key=lambda layer: record_of(layer).channel or ())
         return Call(self.entry, inputs, self.settings() | given, channels, as_shown=as_shown)

@@ -50,6 +50,8 @@ def load_case(review: Review, name: str, place: Array | None) -> LoadedCase:
     record: LayerRecord = options["metadata"][RECORD]
     view = record.view or AS_IT_IS
     record.remake = lambda: ShownResult(review.result_of(case), view)
+    recipe = review.recipe_of(case)
+    record.batch_steps = recipe.steps if recipe else ()
     resume_corrections(case.path, pixels, record)
     scribbles = None
     if strokes is not None:

@@ -121,8 +121,11 @@ def picture_of(image: Image) -> Picture:
         return Picture.GREY
     # Haematoxylin and eosin both absorb green most, out of a bright field.
     red, green, blue = colours[colours[:, 1] <= np.percentile(colours[:, 1], 10)].mean(axis=0)
-    is_stain = green < min(red, blue) and 2 * middle > high
-    return Picture.STAINED if is_stain else Picture.PHOTOGRAPH
+    has_eosin = green < min(red, blue) and 2 * middle > high
+    # An immunostain is brown or blue on a slide that is nearly white.
+    is_pale = quarter > 0.55 * high and np.percentile(colours.min(axis=1), 75) > 0.6 * high
+    is_immunostain = is_pale and green < max(red, blue)
+    return Picture.STAINED if has_eosin or is_immunostain else Picture.PHOTOGRAPH
 
 
 def _has_others(focus: Focus) -> bool:

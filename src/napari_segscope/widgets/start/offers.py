@@ -96,7 +96,8 @@ class Job:
 
 TISSUE = Offer("Brain tissue and volumes", "CSF, grey and white matter, in mL.", "tissue")
 STRUCTURES = Offer("Brain structures", "Hippocampus, ventricles and others.", "structures")
-OBJECTS = Offer("Find nuclei or other objects", "Each numbered and measured.", "objects")
+NUCLEI = Offer("Find nuclei", "In any stain, each numbered and measured.", "nuclei")
+OBJECTS = Offer("Find other objects", "Particles, spots or defects.", "objects")
 CELLS = Offer("Find cells from their walls", "For stained walls or membranes.", "cells")
 REGIONS = Offer("Split into regions", "By colour, in a photograph or a noisy image.", "region_fcm")
 COMPARE = Offer("Compare methods", "Try several, and see which does best.", "compare")
@@ -136,18 +137,18 @@ JOBS = (
         replace(TISSUE, do=Do.BATCH),
     ),
     Job("Outline and measure a structure", "A tumour or an organ, in one scan.", OUTLINE, False),
-    Job("Find nuclei in a folder of images", "Try one, run all, correct and export.", OBJECTS),
+    Job("Find nuclei in a folder of images", "Try one, run all, correct and export.", NUCLEI),
     Job(TEACH.title, "Scribble on a few images of a folder, and label the rest.", TEACH),
 )
 
 _FOR_A_PICTURE = {
     Picture.HEAD: (TISSUE, OUTLINE, STRUCTURES, TEACH),
-    Picture.VOLUME: (OUTLINE, OBJECTS, TEACH, COMPARE),
-    Picture.STACK: (OBJECTS, CELLS, TEACH, OUTLINE),
-    Picture.STAINED: (OBJECTS, TEACH, OUTLINE),
-    Picture.FLUORESCENT: (OBJECTS, CELLS, TEACH, OUTLINE),
+    Picture.VOLUME: (OUTLINE, NUCLEI, TEACH, COMPARE),
+    Picture.STACK: (NUCLEI, OBJECTS, CELLS, TEACH),
+    Picture.STAINED: (NUCLEI, TEACH, OUTLINE),
+    Picture.FLUORESCENT: (NUCLEI, OBJECTS, CELLS, TEACH),
     Picture.PHOTOGRAPH: (TEACH, REGIONS, OBJECTS, COMPARE),
-    Picture.GREY: (TEACH, OBJECTS, OUTLINE, COMPARE),
+    Picture.GREY: (TEACH, OBJECTS, NUCLEI, OUTLINE),
 }
 _FOR_LABELS = {
     Kind.CLASSES: (CORRECT, MEASURE, SAVE, REFINE),

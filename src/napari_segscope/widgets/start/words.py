@@ -10,11 +10,11 @@ WORDS = {
         "hippocampus, ventricle, thalamus, amygdala, caudate, putamen, "
         "cerebellum, subcortical, atlas, parcellation, FreeSurfer, volume"
     ),
-    "objects": (
-        "nuclei, nucleus, count cells, watershed, instance, blob, spot, "
-        "particle, DAPI, H&E, haematoxylin, hematoxylin, histology, "
-        "fluorescence, defect, crack"
+    "nuclei": (
+        "nucleus, count cells, instance, DAPI, Hoechst, H&E, haematoxylin, hematoxylin, "
+        "histology, IHC, Ki-67, fluorescence, Cellpose, StarDist, deep learning"
     ),
+    "objects": "watershed, instance, blob, spot, foci, particle, defect, crack",
     "cells": "membrane, epithelium, plant, watershed",
     "grow_cells": "cytoplasm, secondary objects, propagate, seeded watershed",
     "threshold": "Otsu, multi-Otsu, binarise, binary, histogram, cut-off",

@@ -1,0 +1,110 @@
+"""The nuclei network as a help in correcting: it outlines what is clicked, and has its doubts."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from napari_segscope.annotation.strokes import Indices
+from napari_segscope.core.grid import Box, cut
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.ndimage.label_runs import LabelRuns
+from napari_segscope.segment.objects.nuclei.candidates import Candidates, weighted_median
+from napari_segscope.segment.objects.nuclei.finder import NucleusFinder
+from napari_segscope.segment.objects.nuclei.method import clicks_by_frame
+
+# So many of the labels are shown to the network, to see whether it knows their kind.
+_TRIED = 5
+_LEAST_AGREEMENT = 0.5
+
+
+class NucleusHelper:
+    """The network on one image. Labels and pixels are on the axes that the image was given in."""
+
+    def __init__(self, picture: PreparedImage, width: float | None = None) -> None:
+        self.picture = picture
+        self.finder = NucleusFinder(picture, width)
+        self._seen: dict[Block, tuple[Candidates, Array]] = {}
+
+    @classmethod
+    def for_labels(
+        cls, pictures: Sequence[PreparedImage], labels: Array, *, are_nuclei: bool = False
+    ) -> Self | None:
+        """For the image in which the network finds these objects best; None if it does in none.
+
+        If they `are_nuclei`, it is known that the network made them.
+        """
+        examples, width = _examples(pictures[0], labels)
+        helpers = [cls(picture, width if len(examples) > 2 else None) for picture in pictures]
+        if are_nuclei and len(helpers) == 1:
+            return helpers[0]
+        if not len(examples):
+            best = max(helpers, key=lambda each: each.finder.estimate.merit)
+            return best if are_nuclei or best.finder.estimate.is_convincing else None
+        agreements = [each._agreement(labels, examples) for each in helpers]
+        best = helpers[int(np.argmax(agreements))]
+        return best if are_nuclei or max(agreements) >= _LEAST_AGREEMENT else None
+
+    def around(
+        self, pixels: Sequence[Sequence[int]], *, are_clicks: bool = True, reach: float = 0.0
+    ) -> tuple[Box, Array]:
+        """A box around some pixels of one frame, and the nuclei in it.
+
+        Pixels that `are_clicks` each get a nucleus, if the network sees anything there.
+        """
+        [(block, places)] = clicks_by_frame(self.picture, pixels).items()
+        box, labels = self.finder.around(block, places, are_clicks=are_clicks, reach=reach)
+        grid = self.picture.grid
+        sides = [slice(0, 1)] * len(grid.shape)
+        starts = block.frame, *(a.start + b.start for a, b in zip(box, block.box, strict=True))
+        for axis, start, length in zip(grid.axes, starts, (1, *labels.shape), strict=True):
+            if axis is not None:
+                sides[axis] = slice(start, start + length)
+        return tuple(sides), grid.unfold(labels[None])
+
+    def object_at(self, pixel: Sequence[int]) -> Indices | None:
+        """The pixels of the nucleus there, if the network sees one."""
+        box, labels = self.around([pixel])
+        corner = [side.start for side in box]
+        label = labels[*np.subtract(pixel, corner)]
+        return tuple((np.argwhere(labels == label) + corner).T) if label else None
+
+    def all_candidates(self, block: Block) -> tuple[Candidates, Array]:
+        """Those of a frame, and each of them painted under the number of its basin."""
+        if block not in self._seen:
+            found = self.finder.candidates(block)
+            self._seen[block] = found, found.paint(np.isfinite(found.margins), block.inside)
+        return self._seen[block]
+
+    def _agreement(self, labels: Array, examples: Array) -> float:
+        """The median overlap of some objects with what the network finds there unasked."""
+        overlaps = []
+        for pixel in examples:
+            box, found = self.around([pixel], are_clicks=False)
+            own = labels[box] == labels[*pixel]
+            label = found[*(pixel - [side.start for side in box])]
+            theirs = (found == label) & (label > 0)
+            overlaps.append(np.count_nonzero(own & theirs) / np.count_nonzero(own | theirs))
+        return float(np.median(overlaps))
+
+
+def _examples(picture: PreparedImage, labels: Array) -> tuple[Array, float | None]:
+    """A pixel in the middle of each of a few typical objects, and the typical width."""
+    grid = picture.grid
+    block = max(picture.blocks, key=lambda b: np.count_nonzero(grid.fold(labels)[b.frame]))
+    own = np.ascontiguousarray(cut(grid.fold(labels), block.frame, *block.box) * block.inside)
+    runs = LabelRuns.of(own[None])
+    if not len(runs.ids):
+        return np.empty((0, labels.ndim), int), None
+    typical = weighted_median(runs.counts, np.sqrt(runs.counts))
+    size = typical * np.prod(np.divide(grid.spacing, min(grid.spacing)))
+    width = np.cbrt(6 / np.pi * size) if len(own) > 1 else np.sqrt(4 / np.pi * size)
+    pixels = []
+    for index in np.argsort(np.abs(np.log(runs.counts / typical)), kind="stable")[:_TRIED]:
+        places = np.argwhere(own == runs.ids[index])
+        middle = places[np.linalg.norm(places - places.mean(axis=0), axis=1).argmin()]
+        middle = middle + [side.start for side in block.box]
+        at = dict(zip(grid.axes, (block.frame, *middle), strict=True))
+        pixels.append([at.get(axis, 0) for axis in range(labels.ndim)])
+    return np.array(pixels), float(width)

@@ -1,0 +1,153 @@
+"""The network's flows and odds for a whole image or volume, at the zoom that suits its nuclei."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_segscope.core import progress
+from napari_segscope.core.errors import require_memory
+from napari_segscope.core.parameters import Array
+from napari_segscope.ndimage.blur import gaussian_blur
+from napari_segscope.ndimage.resizing import resize
+from napari_segscope.segment.objects.nuclei.inputs import NetworkInput
+from napari_segscope.segment.objects.nuclei.network import FLOW_LENGTH, PIXELS_AT_ONCE, Network
+
+NO_CLICKS = np.empty((0, 3), int)
+
+# In 2D the network does as well on nuclei of any of these widths as at its best, so they are
+# shown as they are. Others are zoomed to the nearer end of the second range.
+_GOOD_WIDTHS = 11.0, 40.0
+_ZOOMED_WIDTHS = 18.0, 30.0
+_ZOOMED_WIDTHS_IN_VOLUMES = 18.0, 26.0
+_GREATEST_ZOOM = 2.0
+# A volume's planes, and its field's pixels, are this many of the network's pixels apart.
+_VOLUME_STEP = 2
+_VOLUME_BLUR = 0.8
+_BYTES_PER_PIXEL = 64
+# No nucleus lies outside the mask.
+_IMPOSSIBLE = -20.0
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """It covers the same extent as its image, on a grid of its own whose pixels are square."""
+
+    flows: Array
+    """(3, Z, Y, X) towards the middle of each pixel's nucleus, of length 1 where that is sure."""
+    log_odds: Array
+    """(Z, Y, X) of lying in a nucleus."""
+    pixel_size: float
+    """In the image's finest pixels."""
+
+    @property
+    def is_volume(self) -> bool:
+        """Whether it has more than one slice."""
+        return len(self.log_odds) > 1
+
+
+def zoom_for(width: float, *, is_volume: bool = False) -> float:
+    """The factor at which the network sees nuclei of this width, in pixels, best."""
+    if not is_volume and _GOOD_WIDTHS[0] <= width <= _GOOD_WIDTHS[1]:
+        return 1.0
+    best = np.clip(width, *(_ZOOMED_WIDTHS_IN_VOLUMES if is_volume else _ZOOMED_WIDTHS))
+    return min(float(best) / width, _GREATEST_ZOOM)
+
+
+def predict_field(
+    network: Network, image: NetworkInput, zoom: float, width: float, clicks: Array = NO_CLICKS
+) -> Field:
+    """Run the network. `clicks` are (N, 3) pixel indices, each in a nucleus of about `width`."""
+    # Slices that are further apart than a nucleus is wide show no more for being stretched.
+    steps = np.minimum(image.steps, max(width / 2, 1))
+    extents = np.where(np.array(image.shape) > 1, np.multiply(image.shape, steps) * zoom, 1)
+    zoomed = np.rint(extents).astype(int).clip(1)
+    dots = _Dots((clicks + 0.5) / image.shape * zoomed - 0.5, width * zoom)
+    if image.is_volume:
+        field = _field_of_volume(network, image, zoomed, dots, _VOLUME_STEP / zoom)
+    else:
+        field = _field_of_plane(network, image, zoomed, dots, 1 / zoom)
+    if not image.inside.all():
+        field.log_odds[resize(image.inside, field.log_odds.shape) == 0] = _IMPOSSIBLE
+    return field
+
+
+@dataclass(frozen=True)
+class _Dots:
+    """Clicks as the network was trained on them. All lengths are in its pixels."""
+
+    places: Array
+    width: float
+
+    def draw(self, plane: Array, axis: int, height: float) -> None:
+        """Add those to a plane that lie near its `height` along an axis."""
+        sigma = max(1.2, self.width / 12)
+        is_near = np.abs(self.places[:, axis] - height) <= max(self.width / 3, 1)
+        for place in np.delete(self.places[is_near], axis, axis=1):
+            top, left = (place - 4 * sigma).astype(int).clip(0)
+            bottom, right = np.minimum((place + 4 * sigma).astype(int) + 1, plane.shape)
+            box = np.s_[top:bottom, left:right]
+            rows, columns = np.ogrid[box]
+            squares = (rows - place[0]) ** 2 + (columns - place[1]) ** 2
+            plane[box] = np.maximum(plane[box], np.exp(-squares / (2 * sigma**2)))
+
+
+def _field_of_plane(
+    network: Network, image: NetworkInput, zoomed: Array, dots: _Dots, pixel_size: float
+) -> Field:
+    require_memory(_BYTES_PER_PIXEL * int(zoomed.prod()), "crop the image")
+    planes = _planes_of(image.values, zoomed[1:])
+    dots.draw(planes[0, 3], 0, 0)
+    outputs = network.predict(planes)[0]
+    if len(dots.places):
+        # A click is on what is hard to see, where a second look from the other side helps.
+        turned = network.predict(planes[..., ::-1, ::-1])[0, :, ::-1, ::-1]
+        outputs[:2] -= turned[:2]
+        outputs[2] += turned[2]
+        outputs /= 2
+    flows = np.zeros((3, *zoomed), np.float32)
+    np.divide(outputs[:2], FLOW_LENGTH, out=flows[1:, 0])
+    return Field(flows, outputs[2, None].copy(), pixel_size)
+
+
+def _field_of_volume(
+    network: Network, image: NetworkInput, zoomed: Array, dots: _Dots, pixel_size: float
+) -> Field:
+    """Each axis's planes give the flows along the other two, and all give the odds."""
+    shape = (zoomed // _VOLUME_STEP).clip(1)
+    require_memory(_BYTES_PER_PIXEL * int(shape.prod()), "crop the image")
+    flows = np.zeros((3, *shape), np.float32)
+    log_odds = np.zeros(shape, np.float32)
+    # The side of a stack that is thinner than a nucleus shows nothing that the network knows.
+    is_thin = zoomed[image.slice_axis] < dots.width
+    axes = [image.slice_axis] if is_thin else [0, 1, 2]
+    n_votes = np.zeros(3, np.float32)
+    for turn, axis in enumerate(axes):
+        others = [other for other in range(3) if other != axis]
+        n_votes[others] += 1
+        across = np.array(image.shape)
+        across[axis] = shape[axis]
+        stack = np.moveaxis(resize(image.values, across.tolist()), 1 + axis, 1)
+        at_once = max(PIXELS_AT_ONCE // int(zoomed[others].prod()), 1)
+        for first in range(0, shape[axis], at_once):
+            progress.report("Running the network", (turn + first / shape[axis]) / len(axes))
+            batch = slice(first, first + at_once)
+            planes = _planes_of(stack[:, batch], zoomed[others])
+            for index, plane in enumerate(planes, first):
+                dots.draw(plane[3], axis, (index + 0.5) * zoomed[axis] / shape[axis] - 0.5)
+            with progress.muted():
+                outputs = resize(network.predict(planes), shape[others].tolist())
+            for output, other in enumerate(others):
+                np.moveaxis(flows[other], axis, 0)[batch] += outputs[:, output]
+            np.moveaxis(log_odds, axis, 0)[batch] += outputs[:, 2]
+    flows /= FLOW_LENGTH * n_votes.clip(1).reshape(3, 1, 1, 1)
+    log_odds /= len(axes)
+    for flow in flows:
+        gaussian_blur(flow, (1, 1, 1), _VOLUME_BLUR)
+    return Field(flows, log_odds, pixel_size)
+
+
+def _planes_of(values: Array, shape: Array) -> Array:
+    """(1 or 3, n, ...) values as (n, 4, *shape) planes, with no clicks yet. Grey is repeated."""
+    planes = np.zeros((values.shape[1], 4, *shape), np.float32)
+    planes[:, :3] = resize(values, shape.tolist()).swapaxes(0, 1)
+    return planes

@@ -1,0 +1,104 @@
+"""The network at work on one image. A run, a click and the search for doubts share this."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from napari_segscope.core.grid import Box
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.ndimage.label_boxes import widened
+from napari_segscope.segment.objects.nuclei.candidates import Candidates
+from napari_segscope.segment.objects.nuclei.channels import clearest_channel
+from napari_segscope.segment.objects.nuclei.clicks import part_between
+from napari_segscope.segment.objects.nuclei.field import NO_CLICKS, predict_field, zoom_for
+from napari_segscope.segment.objects.nuclei.inputs import NetworkInput
+from napari_segscope.segment.objects.nuclei.network import shipped_network
+from napari_segscope.segment.objects.nuclei.size import SizeEstimate, estimate_size
+
+# The size is estimated on this many frames of a series, and on this many planes of each volume.
+_FRAMES = 3
+_PLANES = 4
+# The network sees this many widths of a nucleus on each side of a click.
+_REACH = 2.5
+_REACH_IN_VOLUMES = 1.5
+
+
+class NucleusFinder:
+    """It chooses the channel and, unless it is given, the `width` in finest pixels."""
+
+    def __init__(self, picture: PreparedImage, width: float | None = None) -> None:
+        self.picture = picture
+        self.blocks = [block for block in picture.blocks if block.inside.any()]
+        self._network = shipped_network()
+        self._given_width = width
+        self._last_input: tuple[Block, NetworkInput] | None = None
+        # Estimating the size runs the network on some frames as they are, which often suits them.
+        self._unzoomed: dict[Block, Candidates] = {}
+
+    @cached_property
+    def channel(self) -> int | None:
+        """The one that it looks at, or None for the colours together."""
+        return clearest_channel(self._network, self.blocks[len(self.blocks) // 2])
+
+    @property
+    def width(self) -> float:
+        """Of a typical nucleus, in finest pixels."""
+        return self._given_width or self.estimate.width
+
+    @cached_property
+    def estimate(self) -> SizeEstimate:
+        """What a trial on a few frames or planes finds."""
+        picks = np.unique(np.linspace(0, len(self.blocks) - 1, _FRAMES).astype(int))
+        blocks = [self.blocks[pick] for pick in picks]
+        planes = [plane for b in blocks for plane in self.input_of(b).fullest_planes(_PLANES)]
+        estimate = estimate_size(self._network, planes)
+        if len(blocks[0].inside) == 1 and zoom_for(self._given_width or estimate.width) == 1:
+            self._unzoomed = dict(zip(blocks, estimate.unzoomed, strict=True))
+        return replace(estimate, unzoomed=())
+
+    def input_of(self, block: Block) -> NetworkInput:
+        """What the network is shown of a frame."""
+        last = self._last_input
+        if last is None or last[0] is not block:
+            last = self._last_input = block, NetworkInput.of(block, self.channel)
+        return last[1]
+
+    def candidates(self, block: Block, clicks: Array = NO_CLICKS) -> Candidates:
+        """Of a whole frame. `clicks` are (N, 3) indices into the block."""
+        width = self.width
+        known = self._unzoomed.pop(block, None)
+        if known is not None and not len(clicks):
+            return known
+        return self._candidates(self.input_of(block), width, clicks)
+
+    def around(
+        self, block: Block, pixels: Array, *, are_clicks: bool, reach: float = 0.0
+    ) -> tuple[Box, Array]:
+        """A box of at least `reach` around some (N, 3) pixels, and the nuclei in it."""
+        image = self.input_of(block)
+        reach = max(reach, self.width * (_REACH_IN_VOLUMES if image.is_volume else _REACH))
+        span = tuple(map(slice, pixels.min(axis=0).tolist(), (pixels.max(axis=0) + 1).tolist()))
+        box = widened(span, reach, image.steps, image.shape)
+        clicks = pixels - [side.start for side in box] if are_clicks else NO_CLICKS
+        part = image.part(box)
+        found = self._candidates(part, self.width, clicks)
+        return box, labels_of(found, found.chosen(), part, clicks)
+
+    def _candidates(self, image: NetworkInput, width: float, clicks: Array) -> Candidates:
+        zoom = zoom_for(width, is_volume=image.is_volume)
+        return Candidates.of(predict_field(self._network, image, zoom, width, clicks))
+
+
+def labels_of(found: Candidates, is_chosen: Array, image: NetworkInput, clicks: Array) -> Array:
+    """The chosen candidates and those under the clicks, on the image's grid. The ids have gaps."""
+    if not len(clicks):
+        return found.paint(is_chosen, image.inside)
+    # Only now is it known which pixel of the image belongs to which candidate.
+    labels = found.paint(np.ones_like(is_chosen), image.inside)
+    is_kept = is_chosen.copy()
+    is_kept[labels[*clicks.T]] = True
+    labels *= is_kept[labels]
+    part_between(labels, clicks, image.steps)
+    return labels

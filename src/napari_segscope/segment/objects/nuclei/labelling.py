@@ -1,0 +1,99 @@
+"""Every frame's nuclei, and what a user must be told of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from napari_segscope.core import progress
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.prepared_image import Block
+from napari_segscope.ndimage.contingency import distinct_ids, renumber
+from napari_segscope.segment.objects.frames import frames_of, joined
+from napari_segscope.segment.objects.nuclei.clicks import add_balls
+from napari_segscope.segment.objects.nuclei.field import NO_CLICKS
+from napari_segscope.segment.objects.nuclei.finder import NucleusFinder, labels_of
+from napari_segscope.segment.objects.nuclei.size import LEAST_MEAN_CONFIDENCE
+from napari_segscope.segment.objects.scale_space import Spectrum
+
+# In a volume the flows are means of several, and so are shorter.
+_LEAST_MEAN_CONFIDENCE_IN_VOLUMES = 0.38
+# So few objects that are this large a share of the image's side may be anything, such as a head.
+_FEW = 3
+_GIANT = 0.25
+_MANY = 20
+
+_OTHER_KINDS = (
+    "It knows stained and fluorescent nuclei. Check the channel or give the size; for other "
+    "things, try Find objects or teach a classifier."
+)
+
+
+@dataclass
+class Labelling:
+    """The nuclei of an image, numbered from 1 through its frames."""
+
+    labels: Array
+    seems_right: bool
+    """Whether the network took most of what it saw for nuclei, or at least found many."""
+    notes: list[str] = field(default_factory=list)
+
+
+def label_nuclei(
+    finder: NucleusFinder,
+    sensitivity: float = 0.5,
+    clicks: Mapping[Block, Array] | None = None,
+    widths: tuple[float, float] = (0, np.inf),
+) -> Labelling:
+    """Those within some `widths`, in finest pixels, and one for each click on a frame."""
+    frames = frames_of(finder.picture)
+    width = finder.width
+    parts = []
+    confidence_sum = candidate_count = 0.0
+    n_unseen = 0
+    has_nuclei = False
+    for index, frame in enumerate(frames):
+        own_clicks = (clicks or {}).get(frame.block, NO_CLICKS)
+        with progress.one_of("Finding nuclei", index, len(frames)):
+            found = finder.candidates(frame.block, own_clicks)
+        confidence_sum += found.counts @ found.confidences
+        candidate_count += found.counts.sum()
+        is_chosen = found.chosen(sensitivity)
+        has_nuclei |= bool(found.chosen().any())
+        is_chosen &= (widths[0] <= found.widths) & (found.widths <= widths[1])
+        labels = labels_of(found, is_chosen, finder.input_of(frame.block), own_clicks)
+        unseen = np.unique(own_clicks[labels[*own_clicks.T] == 0], axis=0)
+        if len(unseen):
+            add_balls(labels, frame.block.inside, unseen, frame.steps, width)
+            n_unseen += len(unseen)
+        parts.append(without_gaps(labels))
+
+    most_in_a_frame = max(int(part.max()) for part in parts)
+    least = _LEAST_MEAN_CONFIDENCE_IN_VOLUMES if frames[0].n_axes == 3 else LEAST_MEAN_CONFIDENCE
+    is_sure = has_nuclei and confidence_sum >= least * candidate_count
+    notes = []
+    if not most_in_a_frame and not has_nuclei:
+        if Spectrum.of(frames[:1]).has_structure:
+            notes.append(f"The image is not empty, but the network sees no nuclei. {_OTHER_KINDS}")
+    elif not is_sure:
+        notes.append(f"The network is unsure of much of this image. {_OTHER_KINDS}")
+    elif 0 < most_in_a_frame <= _FEW and width > _GIANT * _shortest_side(finder):
+        notes.append(
+            "What it found spans much of the image. Unless this is a close-up of nuclei, it is "
+            "not the network's kind of image."
+        )
+    if n_unseen:
+        notes.append(f"It sees nothing at {n_unseen} of the points, which got round outlines.")
+    return Labelling(joined(frames, parts), is_sure or most_in_a_frame >= _MANY, notes)
+
+
+def without_gaps(labels: Array) -> Array:
+    """The same objects in the same order, numbered from 1."""
+    ids = np.union1d(distinct_ids(labels), 0)
+    return renumber(labels, ids, np.arange(len(ids), dtype=np.int32))
+
+
+def _shortest_side(finder: NucleusFinder) -> float:
+    """Of the sharpest planes, in finest pixels."""
+    image = finder.input_of(finder.blocks[-1])
+    return float(np.delete(np.multiply(image.shape, image.steps), image.slice_axis).min())

@@ -1,0 +1,127 @@
+"""Nuclei in any stain."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import numpy as np
+from annotated_types import Ge, Le
+from pydantic import PositiveFloat
+
+from napari_segscope.core.declare import declared
+from napari_segscope.core.errors import SegscopeError, shape_text
+from napari_segscope.core.grid import channels_first
+from napari_segscope.core.parameters import (
+    Affine,
+    Array,
+    Basic,
+    ChannelAxis,
+    ChannelNames,
+    Image,
+    Length,
+    Mask,
+    OfOneImage,
+    Spacing,
+)
+from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.segment.objects.frames import FrameAxis, prepared
+from napari_segscope.segment.objects.nuclei.channels import COLOURS, dna_channel
+from napari_segscope.segment.objects.nuclei.finder import NucleusFinder
+from napari_segscope.segment.objects.nuclei.labelling import label_nuclei
+from napari_segscope.segment.objects.result import Nuclei
+
+Points = Annotated[tuple[tuple[float, ...], ...] | None, OfOneImage()]
+
+_BYTES_PER_PIXEL = 32
+# No nucleus can be seen in a patient's scan whose pixels are larger than this, in millimetres.
+_COARSEST_PIXEL = 0.05
+
+
+@declared
+def nuclei(
+    image: Image,
+    size: Annotated[PositiveFloat | None, Basic(), Length()] = None,
+    points: Points = None,
+    *,
+    sensitivity: Annotated[float, Ge(0), Le(1), Basic()] = 0.5,
+    mask: Mask = None,
+    spacing: Spacing = None,
+    channel_axis: ChannelAxis = "auto",
+    stack_axis: FrameAxis = None,
+    channel_names: ChannelNames = None,
+    affine: Affine = None,
+) -> Nuclei:
+    """Find and number nuclei in fluorescence, H&E or an immunostain, in 2D or 3D.
+
+    A small network that ships with the package points each pixel towards the middle of its nucleus.
+    Of several channels it takes the one that is named after a stain for DNA, or else the one that
+    looks most like nuclei, and says which.
+
+    Parameters
+    ----------
+    size
+        The width of a typical nucleus, in the units of the spacing. By default it is estimated.
+    points
+        Pixel indices, a row a point. Each lies in a nucleus of its own, which is found however
+        faint it is.
+    sensitivity
+        Higher also takes what the network is less sure of; lower leaves out more.
+
+    Examples
+    --------
+    >>> from napari_segscope import samples
+    >>> nuclei(samples.nuclei_phantom().image).summary
+    'Found 60 nuclei.'
+    """
+    picture = prepared(image, mask, spacing, channel_axis, stack_axis, _BYTES_PER_PIXEL)
+    channels, is_colour = channels_first(np.asanyarray(image), channel_axis)
+    names = list(channel_names or ()) if len(channel_names or ()) == len(channels) else []
+    notes = []
+    if len(channels) > 1 and (not is_colour or dna_channel(names) is not None):
+        channel = dna_channel(names)
+        reason = "which stains DNA"
+        if channel is None:
+            channel = NucleusFinder(picture).channel or 0
+            reason = "which looks most like nuclei; name the channel to use another"
+        title = f" ({names[channel]})" if names else ""
+        notes.append(f"It took channel {channel}{title}, {reason}.")
+        picture = prepared(channels[channel], mask, spacing, None, stack_axis, _BYTES_PER_PIXEL)
+
+    pixel = min(picture.grid.spacing)
+    clicks = clicks_by_frame(picture, points or ())
+    finder = NucleusFinder(picture, size and size / pixel)
+    found = label_nuclei(finder, sensitivity, clicks)
+    if picture.colour and finder.channel is not None:
+        notes.append(f"It took the {COLOURS[finder.channel]} channel of the overlay.")
+    if affine is not None and pixel > _COARSEST_PIXEL and found.labels.any():
+        notes.append(
+            f"A scan with pixels of {pixel:.2g} mm shows no nuclei. Unless its header is wrong, it "
+            "is not the network's kind of image."
+        )
+    report: dict[str, Any] = {"parameters": {"size": size or finder.width * pixel}}
+    if notes or found.notes:
+        report["notes"] = [*notes, *found.notes]
+    return Nuclei(picture, found.labels, report)
+
+
+def clicks_by_frame(
+    picture: PreparedImage, points: Sequence[Sequence[float]]
+) -> dict[Block, Array]:
+    """Points on the user's axes as (N, 3) indices into the blocks that hold them."""
+    grid = picture.grid
+    blocks = {block.frame: block for block in picture.blocks}
+    clicks = defaultdict(list)
+    for point in points:
+        pixel = np.rint(point)
+        if len(pixel) != len(grid.shape) or not ((pixel >= 0) & (pixel < grid.shape)).all():
+            raise SegscopeError(
+                f"The point {tuple(point)} is not in the image, which is {shape_text(grid.shape)}."
+            )
+        frame, *place = (0 if axis is None else int(pixel[axis]) for axis in grid.axes)
+        click = np.subtract(place, [side.start for side in picture.box[1:]])
+        block = blocks.get(frame)
+        is_in_box = block is not None and ((click >= 0) & (click < block.inside.shape)).all()
+        if block is None or not is_in_box or not block.inside[*click]:
+            raise SegscopeError(f"The point {tuple(point)} lies outside the mask, or on padding.")
+        clicks[block].append(click)
+    return {block: np.array(own) for block, own in clicks.items()}

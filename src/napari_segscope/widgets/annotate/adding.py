@@ -1,0 +1,74 @@
+"""The Add tool: a click finds an object, and a loop draws one."""
+
+from contextlib import ExitStack
+
+import numpy as np
+from napari.layers import Labels
+
+from napari_segscope.annotation.objects import enclosed, redrawing
+from napari_segscope.annotation.strokes import Indices, trace
+from napari_segscope.core.parameters import Array
+from napari_segscope.widgets.annotate.objects import LineTool
+from napari_segscope.widgets.annotate.outlining import label_for_a_structure, size_text
+from napari_segscope.widgets.annotate.pointer import shown_axes
+from napari_segscope.widgets.annotate.workspace import Workspace
+from napari_segscope.widgets.model.annotation_session import holds_objects
+
+
+class AddTool(LineTool):
+    """Adds the object under a click, or within a loop."""
+
+    name, key = "Add", "A"
+    hint = "Click in an object that was missed. Or draw a loop, which replaces what it encloses."
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self._task = workspace.new_task(self.name)
+        self._clicks: list[tuple[int, ...]] = []
+
+    def pick_up(self, layer: Labels, undo: ExitStack) -> None:
+        """Take the mouse, if the labels lie on the image."""
+        self.workspace.source_of(layer)
+        super().pick_up(layer, undo)
+
+    def take(self, layer: Labels, points: Array) -> None:
+        """Queue a click, or fill a loop."""
+        if not self.is_click(layer, points):
+            self._fill(layer, points)
+            return
+        pixel = trace(points[:1], layer.data.shape)
+        if len(pixel[0]):
+            self._clicks = self._clicks if self._task.worker.busy else []
+            self._clicks.append(tuple(int(each[0]) for each in pixel))
+            if len(self._clicks) == 1:
+                self._start(layer)
+
+    def _fill(self, layer: Labels, path: Array) -> None:
+        plane = shown_axes(self.workspace.viewer, layer)
+        inside = enclosed(path, plane, layer.data.shape)
+        label = label_for_a_structure(self.workspace, layer)
+        if holds_objects(layer):
+            edit = redrawing(layer.data, inside, plane, label)
+        else:
+            edit = inside, label
+        self.write(layer, edit, f"Drew {size_text(layer, len(inside[0]))}.")
+
+    def _start(self, layer: Labels) -> None:
+        """Work on the first of the clicks that are waiting."""
+        pixel = self._clicks[0]
+        plane = shown_axes(self.workspace.viewer, layer)
+        source = self.workspace.source_of(layer)
+
+        def add(pixels: Indices) -> None:
+            if layer not in self.workspace.viewer.layers or layer.data is not source.labels:
+                return
+            label = label_for_a_structure(self.workspace, layer)
+            is_free = layer.data[pixels] == 0
+            size = size_text(layer, int(np.count_nonzero(is_free)))
+            free = tuple(each[is_free] for each in pixels)
+            self.write(layer, (free, label), f"Added {size} as label {label}.")
+            self._clicks.pop(0)
+            if self._clicks:
+                self._start(layer)
+
+        self._task.start(lambda: source.object_at(pixel, plane), add)

@@ -1,0 +1,74 @@
+"""From a layer of objects to the channels and the method that it was made from."""
+
+from collections.abc import Sequence
+
+from napari.layers import Image, Labels, Layer
+
+from napari_segscope.annotation.adding import ImageOnLabels, ObjectSource
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.pipeline.step import Step
+from napari_segscope.widgets.adapters import layers, scans
+from napari_segscope.widgets.adapters.channels import channel_names, channels_of_file
+from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.model.annotation_session import holds_objects
+
+_FINDERS = "nuclei", "objects", "cells"
+_GROWN = "grow_cells"
+_SETTINGS = {"cells": ("polarity", "merging"), _GROWN: ("stained", "distance")}
+
+
+def image_on(image: Image, layer: Labels) -> ImageOnLabels:
+    """An image on the axes of some labels."""
+    if image.ndim != layer.ndim:
+        raise SegscopeError(f"{layer.name!r} is not on {image.name!r}; choose its own image.")
+    return ImageOnLabels(
+        scans.pixels_on(image, layer),
+        layers.spacing(layer, "mm"),
+        "auto" if image.rgb else None,
+        0 if layers.is_series(layer) else None,
+    )
+
+
+def source_of(layer: Labels, image: Image, stack: Sequence[Layer]) -> ObjectSource:
+    """Where nothing says how it was made, `image` is tried first, and then its other channels."""
+    if not holds_objects(layer):
+        return ObjectSource(layer.data, [image_on(image, layer)], "classes")
+    found = _steps_with_images(layer, image, stack)
+    if not found:
+        others = [each for each in channels_of_file(image, stack) if each is not image]
+        return ObjectSource(layer.data, [image_on(each, layer) for each in (image, *others)])
+    step, images = found[-1]
+    settings = {name: step.settings[name] for name in _SETTINGS.get(step.method, ())}
+    source = ObjectSource(layer.data, [image_on(e, layer) for e in images], step.method, settings)
+    if step.method == _GROWN and len(found) > 1:
+        source.nuclei = [image_on(each, layer) for each in found[-2][1]]
+    return source
+
+
+def _steps_with_images(
+    layer: Labels, image: Image, stack: Sequence[Layer]
+) -> list[tuple[Step, list[Image]]]:
+    """The steps behind a layer that find objects, each with the layers that it looked at."""
+    record = record_of(layer)
+    channels = channels_of_file(image, stack)
+    found = [(step, _channels_named(step, channels)) for step in record.batch_steps]
+    making = record.making
+    by_name = {each.name: each for each in stack if isinstance(each, Image)}
+    made: list[tuple[Step, list[Image]]] = []
+    while making is not None:
+        names = [each.name for each in making.inputs.get("image", ())]
+        made.insert(0, (making.step, [by_name[n] for n in names if n in by_name] or [image]))
+        earlier = making.inputs.get("labels", ())
+        making = earlier[0].making if earlier else None
+    return [each for each in made or found if each[0].method in (*_FINDERS, _GROWN)]
+
+
+def _channels_named(step: Step, channels: list[Image]) -> list[Image]:
+    names = [name.casefold() for name in channel_names(channels)]
+    chosen = [
+        layer
+        for layer, name in zip(channels, names, strict=True)
+        for wanted in step.channels
+        if str(wanted).casefold() in (name, str(getattr(record_of(layer).channel, "number", "")))
+    ]
+    return chosen or (channels if step.method == "nuclei" else channels[:1])

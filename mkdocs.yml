@@ -38,6 +38,7 @@ nav:
   - Methods:
       - choosing.md
       - methods/tissue.md
+      - methods/nuclei.md
       - methods/objects.md
       - methods/classifier.md
       - methods/mixtures.md

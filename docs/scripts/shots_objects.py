@@ -4,6 +4,14 @@ from napari_segscope.widgets.base.dock import open_widget
 from napari_segscope.widgets.sample_data import add_sample
 
 
+def shot_nuclei():
+    with window() as viewer:
+        add_sample(viewer, samples.nuclei_phantom(), "nuclei")
+        viewer.layers.pop()
+        press_run(open_widget(viewer, "nuclei"))
+        shoot(viewer, "nuclei")
+
+
 def shot_evaluate_objects():
     with window(size=(1280, 1040)) as viewer:
         add_sample(viewer, samples.nuclei_phantom(), "nuclei")

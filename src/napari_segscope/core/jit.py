@@ -6,11 +6,11 @@ parallel kernels would abort napari, which runs some on the GUI thread, under th
 
 import gc
 import inspect
+import linecache
 import pkgutil
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -42,31 +42,30 @@ def inline(function: Function) -> Function:
 
 
 def _compile(function: Function, inline: str) -> Function:
-    # numba names the cache file after the function and watches only that function's own source.
-    function.__qualname__ += _imported_kernels_digest(function)
     options: dict[str, Any] = {"fastmath": _FAST_MATH, "error_model": "numpy", "inline": inline}
     options |= {"nogil": True, "no_cfunc_wrapper": True}
     dispatcher: Any = numba.njit(**options)(function)
-    keep_on_disk(dispatcher)
+    dispatcher.source_digest = _source_digest(function)
+    keep_on_disk(dispatcher, version=dispatcher.source_digest)
     # Sent to a cluster by name, a kernel uses the worker's cache instead of compiling anew.
     address = f"{function.__module__}:{function.__name__}"
     dispatcher.__reduce__ = lambda: (pkgutil.resolve_name, (address,))
     return cast("Function", dispatcher)
 
 
-def _imported_kernels_digest(function: Callable[..., Any]) -> str:
-    callees = [value.py_func for value in function.__globals__.values() if is_jitted(value)]
-    stamps = sorted(
-        callee.__qualname__ + _file_digest(inspect.getfile(callee))
-        for callee in callees
-        if callee.__module__ != function.__module__
+def _source_digest(function: Callable[..., Any]) -> str:
+    """Of a kernel's file and the kernels that it imports. numba watches only the file itself."""
+    imported = sorted(
+        value.source_digest
+        for value in function.__globals__.values()
+        if is_jitted(value) and value.py_func.__module__ != function.__module__
     )
-    return f"_{digest(stamps)}" if stamps else ""
+    return digest(_file_digest(inspect.getfile(function)), imported)
 
 
 @cache
 def _file_digest(path: str) -> str:
-    return digest(Path(path).read_bytes())
+    return digest(linecache.getlines(path))
 
 
 class _WhileCompiling(event.Listener):

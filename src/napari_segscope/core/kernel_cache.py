@@ -1,63 +1,161 @@
-"""Keeping compiled kernels on disk, safely, while several processes compile."""
+"""Keeping compiled kernels on disk, so that no stale, mixed-up or damaged code is ever loaded.
+
+numba writes and reads the files, and names them after the function. It trusts what it finds, and
+two processes that add to one index can take the same number. So a function is renamed before each
+compilation: every entry has an index of its own, and is used only if its checksum holds.
+"""
 
 import hashlib
-import pickle
+import inspect
+import secrets
 import sys
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
-from llvmlite.binding import get_host_cpu_name
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+import platformdirs
+from llvmlite.binding import get_host_cpu_features, get_host_cpu_name
 
 _PACKAGE = Path(__file__).parent.parent
+_CHECKSUM = ".sum"
+
+# A function has one name at a time. Compiling a kernel compiles those that it calls.
+_renaming = threading.RLock()
 
 
-def keep_on_disk(dispatcher: Any) -> None:
-    """Cache a kernel. If no folder is writable, it is compiled in every process instead."""
-    with suppress(RuntimeError):
-        cache: Any = FunctionCache(dispatcher.py_func)
-        source_stamp = cache._impl.locator.get_source_stamp()
-        cache._cache_file = _WholeFiles(cache.cache_path, cache._impl.filename_base, source_stamp)
-        dispatcher._cache = cache
+def keep_on_disk(dispatcher: Any, version: str) -> None:
+    """Cache this `version` of a kernel. If no folder is writable, every process compiles it."""
+    load_or_compile = dispatcher.compile
+
+    def compile_through_cache(signature: Any) -> Any:
+        with _renaming:
+            if signature not in dispatcher.signatures:
+                # A full disk or a cache that cannot be written must not fail the run.
+                with suppress(OSError), _entry_in_use(dispatcher, version, signature):
+                    return load_or_compile(signature)
+            return load_or_compile(signature)
+
+    dispatcher.compile = compile_through_cache
 
 
-class _WholeFiles(IndexDataCacheFile):
-    """One file for a signature, which says itself what it holds.
+@contextmanager
+def _entry_in_use(dispatcher: Any, version: str, signature: Any) -> Iterator[None]:
+    """Point numba at a sound entry, or else at a new one that no other process will write."""
+    function = dispatcher.py_func
+    module = Path(inspect.getfile(function)).stem
+    folder = _folder_for(function)
+    kernel = f"{module}.{function.__name__}."
+    wanted = f"{kernel}{version}.{digest(signature, _platform())}."
 
-    numba keeps an index to numbered files, and writes it first. Two processes can then take the
-    same number, and one that is stopped leaves the index pointing at an older release's code.
+    entry = _sound_entry(folder, wanted)
+    if entry is None:
+        _remove_unusable(folder, kernel, version, wanted)
+        entry = wanted + secrets.token_hex(3)
+    function.__qualname__ = entry.removeprefix(f"{module}.")
+    with _numba_caching_in(_root_for(function)):
+        dispatcher.enable_caching()
+    yield
+    if dispatcher.stats.cache_misses[signature]:
+        Path(folder, entry + _CHECKSUM).write_bytes(_checksum(folder, entry))
+
+
+def _sound_entry(folder: Path, prefix: str) -> str | None:
+    """The name of an entry whose files are all as they were written."""
+    for recorded in folder.glob(f"{prefix}*{_CHECKSUM}"):
+        with suppress(OSError):
+            if recorded.read_bytes() == _checksum(folder, recorded.stem):
+                return recorded.stem
+    return None
+
+
+def _checksum(folder: Path, entry: str) -> bytes:
+    """Of an entry's index and machine code."""
+    paths = sorted(folder.glob(f"{entry}-*.nb[ic]"))
+    return b"".join(hashlib.sha256(path.read_bytes()).digest() for path in paths)
+
+
+def _remove_unusable(folder: Path, kernel: str, version: str, damaged: str) -> None:
+    """Free the space of a kernel's other versions, and of its entries that start with `damaged`."""
+    for path in folder.glob(f"{kernel}*"):
+        if path.name.startswith(damaged) or not path.name.startswith(kernel + version):
+            # Windows keeps a file that another process has open.
+            with suppress(OSError):
+                path.unlink()
+
+
+def _folder_for(function: Callable[..., Any]) -> Path:
+    """Where numba keeps a function's machine code. Raises OSError if it can keep none."""
+    try:
+        with _numba_caching_in(_root_for(function)):
+            return Path(numba.njit(cache=True)(function).stats.cache_path)
+    except RuntimeError as error:
+        raise OSError(f"{function.__name__} has no source file to be cached by") from error
+
+
+def _root_for(function: Callable[..., Any]) -> str:
+    return _writable_root(Path(inspect.getfile(function)).parent, numba.config.CACHE_DIR)
+
+
+@cache
+def _writable_root(source_folder: Path, chosen: str) -> str:
+    """A value for NUMBA_CACHE_DIR that can be written to; empty for "beside the source".
+
+    numba would try the same places, but with `tempfile`, which on Windows retries for ever in a
+    folder that it may not write to.
     """
+    if chosen and _is_writable(Path(chosen)):
+        return chosen
+    if _is_writable(source_folder / "__pycache__"):
+        return ""
+    personal = platformdirs.user_cache_path("numba", appauthor=False)
+    if _is_writable(personal):
+        return str(personal)
+    raise PermissionError("No folder for compiled kernels can be written to")
 
-    def save(self, key: Any, data: Any) -> None:
-        with suppress(OSError):  # a full disk must not fail the run
-            self._save_data(self._name(key), (self._source_stamp, repr(key), self._dump(data)))
 
-    def load(self, key: Any) -> Any:
-        try:
-            source_stamp, saved_key, data = self._load_data(self._name(key))
-        except (OSError, EOFError, pickle.UnpicklingError):
-            return None
-        is_fresh = (source_stamp, saved_key) == (self._source_stamp, repr(key))
-        return pickle.loads(data) if is_fresh else None
+def _is_writable(folder: Path) -> bool:
+    probe = folder / secrets.token_hex(4)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        probe.touch()
+        probe.unlink()
+    except OSError:
+        return False
+    return True
 
-    def _name(self, key: Any) -> str:
-        signature, processor, _ = key
-        return f"{Path(self._index_name).stem}.{digest(signature, processor, self._version)}.nbc"
+
+@contextmanager
+def _numba_caching_in(root: str) -> Iterator[None]:
+    """Change the setting only briefly, since other packages' kernels follow it too."""
+    before = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = root
+    try:
+        yield
+    finally:
+        numba.config.CACHE_DIR = before
+
+
+@cache
+def _platform() -> str:
+    """What machine code depends on besides its source. A cluster's nodes may share a cache."""
+    processor = get_host_cpu_name(), get_host_cpu_features().flatten()
+    return digest(processor, numba.__version__, sys.version)
 
 
 def seal() -> Path | None:
     """The file whose presence says that every kernel is cached, or None if none can be."""
     try:
-        folder = FunctionCache(seal).cache_path
-    except RuntimeError:
+        folder = _folder_for(seal)
+    except OSError:
         return None
     sources = [(each.name, each.stat().st_mtime_ns) for each in sorted(_PACKAGE.rglob("*.py"))]
-    name = digest(sources, numba.__version__, sys.version, get_host_cpu_name())
-    return Path(folder, f"filled.{name}")
+    return folder / f"filled.{digest(sources, _platform())}"
 
 
 def digest(*parts: object) -> str:
-    """A short name for these values."""
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+    """A name for these values, short enough for Windows' limit on paths."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:10]

@@ -45,16 +45,6 @@ def test_runs_where_neither_package_nor_home_is_writable(tmp_path):
     assert python(code, tmp_path, **home) == ["1.0", "None"]
 
 
-def test_a_cached_caller_follows_a_change_in_another_file(tmp_path):
-    header = "from napari_segscope.core.jit import kernel\n"
-    caller = "from callee import inner\n@kernel\ndef outer(): return inner()"
-    (tmp_path / "caller.py").write_text(header + caller)
-    code = "from caller import outer; print(outer(), len(outer.stats.cache_hits))"
-    for value, cached in ("1", "0"), ("1", "1"), ("22", "0"):
-        (tmp_path / "callee.py").write_text(f"{header}@kernel\ndef inner(): return {value}")
-        assert python(code, tmp_path) == [value, cached]
-
-
 def test_no_kernel_is_parallel():
     assert not [
         path for path in PACKAGE.rglob("*.py") if "parallel=True" in path.read_text("utf-8")

@@ -20,6 +20,8 @@ import numba
 import platformdirs
 from llvmlite.binding import get_host_cpu_features, get_host_cpu_name
 
+from napari_segscope.core.folders import can_write_in
+
 _PACKAGE = Path(__file__).parent.parent
 _CHECKSUM = ".sum"
 
@@ -118,14 +120,9 @@ def _writable_root(source_folder: Path, chosen: str) -> str:
 
 
 def _is_writable(folder: Path) -> bool:
-    probe = folder / secrets.token_hex(4)
-    try:
+    with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
-        probe.touch()
-        probe.unlink()
-    except OSError:
-        return False
-    return True
+    return can_write_in(folder)
 
 
 @contextmanager

@@ -42,7 +42,7 @@ def _explained(path: Path, error: Exception) -> SegscopeError:
             missing = Path(error.filename or path).name
             cause = f"needs {missing}, which is missing; put it in the same folder"
         case PermissionError():
-            cause = "may not be read; check its permissions"
+            cause = "may not be read; check its permissions, and that no other program holds it"
         case OSError() if error.errno not in (None, errno.EINVAL):  # that of a seek out of range
             cause = f"could not be read ({error.strerror}); check the disk and try again"
         case MemoryError():

@@ -1,6 +1,5 @@
 """The images of a folder that also holds their labels, and a place for what is made of them."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.folders import can_write_in
 from napari_segscope.io.formats import natural_order
 from napari_segscope.io.inference import is_drawn
 from napari_segscope.io.search import is_readable
@@ -45,5 +45,5 @@ def image_paths(folder: Path, *, at_any_depth: bool) -> list[Path]:
 def folder_beside(folder: Path, ending: str) -> Path:
     """A folder named after another: next to it or, where nothing can be written, at home."""
     folder = folder.absolute()
-    parent = folder.parent if folder.name and os.access(folder.parent, os.W_OK) else Path.home()
+    parent = folder.parent if folder.name and can_write_in(folder.parent) else Path.home()
     return parent / f"{folder.name}_{ending}"

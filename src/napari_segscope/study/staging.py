@@ -1,6 +1,5 @@
 """Where a data set is put together, so that a killed export leaves no hidden copy to be shared."""
 
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,6 +9,7 @@ from uuid import uuid4
 from filelock import FileLock, Timeout
 
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.folders import can_write_in
 from napari_segscope.study.batch.records import FOLDER
 
 
@@ -25,7 +25,7 @@ def staged(target: Path, study: Path) -> Iterator[Path]:
         with ExitStack() as cleanup:
             shutil.rmtree(incomplete, ignore_errors=True)
             cleanup.callback(shutil.rmtree, incomplete, ignore_errors=True)
-            if os.access(study, os.W_OK):
+            if can_write_in(study):
                 draft = cleanup.enter_context(_draft_in(study))
                 yield draft
                 # Unlike moved files, copies get the permissions of the place that is shared.

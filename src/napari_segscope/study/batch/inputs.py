@@ -6,6 +6,7 @@ from pathlib import Path
 
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.folders import can_write_in
 from napari_segscope.io import formats
 from napari_segscope.io.dicom.series import Series
 from napari_segscope.study.batch.records import Records
@@ -22,7 +23,7 @@ def listed_paths(given: Paths) -> list[Path]:
 def require_writable(folder: Path) -> None:
     """Refuse a folder that cannot be made or written to."""
     nearest = next((each for each in (folder, *folder.parents) if each.exists()), folder)
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+    if not can_write_in(nearest):
         raise SegscopeError(f"{nearest} is not a folder that can be written to; choose another.")
 
 

@@ -95,3 +95,20 @@ print(len(psutil.Process().children()), threading.active_count())
 """
     with python(code, tmp_path, SEGSCOPE_WARM_UP="0") as parent:
         assert parent.communicate()[0].split() == ["0", "1"]
+
+
+def test_no_library_is_loaded_while_the_standard_input_is_being_read(tmp_path):
+    """On Windows, loading NumPy or SciPy then never returns."""
+    code = """
+import os, stat, sys
+from napari_segscope.warm_up import compiler
+
+def take_requests(requests, queue):
+    print("numpy" in sys.modules, stat.S_ISFIFO(os.fstat(0).st_mode), next(requests), flush=True)
+    os._exit(0)
+
+compiler._take_requests = take_requests
+compiler.main()
+"""
+    with python(code, tmp_path, NUMBA_CACHE_DIR=str(tmp_path)) as process:
+        assert process.communicate("dice\n")[0].split()[:3] == ["True", "False", "dice"]

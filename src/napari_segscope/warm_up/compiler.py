@@ -9,6 +9,11 @@ import os
 import sys
 import threading
 from collections import deque
+from pathlib import Path
+from typing import TextIO
+
+# On Windows, importing NumPy never returns while another thread waits for piped input.
+import numpy  # noqa: F401
 
 from napari_segscope import catalog
 from napari_segscope.warm_up.rehearsals import MAIN_JOBS, SCENES, rehearse
@@ -23,17 +28,20 @@ def main() -> None:
         os.nice(_LOWEST_PRIORITY)
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     queue = deque([*MAIN_JOBS, *(each.name for each in catalog.ENTRIES)])
-    threading.Thread(target=_take_requests, args=(queue,), daemon=True).start()
+    requests = _detached_input()
+    threading.Thread(target=_take_requests, args=(requests, queue), daemon=True).start()
 
     from napari_segscope.core import kernel_cache, pool
 
     pool.set_threads(1)
-    seal, done = kernel_cache.seal(), set()
+    seal = kernel_cache.seal()
     if seal is None:
         return
     is_filled = seal.exists()
+    done = set()
     while queue:
-        if (name := queue.popleft()) not in done:
+        name = queue.popleft()
+        if name not in done:
             for scene in () if is_filled else SCENES:
                 rehearse(name, scene)
             done.add(name)
@@ -41,8 +49,21 @@ def main() -> None:
     seal.touch()
 
 
-def _take_requests(queue: deque[str]) -> None:
-    for line in sys.stdin:
+def _detached_input() -> TextIO:
+    """The piped input, moved off the standard descriptor.
+
+    Like NumPy's, SciPy's libraries look at the standard input as Windows loads them, which waits
+    until a read of it has ended. They are imported much later, by the methods that need them.
+    """
+    standard = sys.stdin.fileno()
+    requests = os.fdopen(os.dup(standard), encoding="utf-8")
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), standard)
+    return requests
+
+
+def _take_requests(requests: TextIO, queue: deque[str]) -> None:
+    for line in requests:
         queue.appendleft(line.strip())
     os._exit(0)
 

@@ -1,4 +1,5 @@
 import numpy as np
+from app_model.types import KeyBinding, OperatingSystem
 from qtpy.QtCore import Qt
 
 from tests.widgets.hands import SHIFT
@@ -65,6 +66,13 @@ def test_a_ring_that_came_first_is_taken_back_alone(annotate):
     assert "stroke inside" in user.message
     user.undo()
     assert (user.widget.outline.history.strokes, user.labels.data.sum()) == ((), 2)
+
+
+def test_outline_takes_the_key_that_napari_undoes_with_on_a_mac(annotate, monkeypatch):
+    monkeypatch.setattr(OperatingSystem, "is_mac", True)
+    user = annotate(IMAGE)
+    user.press("d")
+    assert KeyBinding.from_str("Cmd+Z") in user.labels.keymap
 
 
 def test_a_click_adds_an_object_with_a_new_label_as_one_undo_step(annotate):

@@ -8,6 +8,7 @@ from napari.layers import Labels
 from napari_segscope.annotation.strokes import Indices
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
+from napari_segscope.widgets import key_names
 from napari_segscope.widgets.adapters.call import Call
 from napari_segscope.widgets.adapters.edits import write_into
 
@@ -29,7 +30,8 @@ class Change(NamedTuple):
         count = int(is_free.sum())
         if count:
             write_into(layer, tuple(each[is_free] for each in self.pixels), self.after[is_free])
-        said = f"Changed {count:,} pixels. Ctrl+Z undoes it." if count else "Nothing changed."
+        changed = f"Changed {count:,} pixels. {key_names.UNDO} undoes it."
+        said = changed if count else "Nothing changed."
         return " ".join([said, *self.notes])
 
 

@@ -19,6 +19,7 @@ from napari_segscope.annotation.objects import (
 from napari_segscope.annotation.strokes import Indices, trace
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
+from napari_segscope.widgets import key_names
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.edits import write_into
 from napari_segscope.widgets.annotate.pointer import (
@@ -64,7 +65,7 @@ class LineTool(Tool):
     def write(self, layer: Labels, edit: Edit, done: str) -> None:
         """Make an edit as one undo step, and say so."""
         write_into(layer, *edit)
-        self.workspace.note.say(f"{done} Ctrl+Z undoes it.")
+        self.workspace.note.say(f"{done} {key_names.UNDO} undoes it.")
 
     def is_click(self, layer: Labels, points: Array) -> bool:
         """Whether the mouse moved no more than an unsteady hand makes it."""

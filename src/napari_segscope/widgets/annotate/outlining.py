@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
+from app_model.types import KeyCode, KeyMod
 from napari.layers import Labels, Vectors
 from qtpy.QtCore import Qt
 
@@ -97,7 +98,7 @@ class OutlineTool(Tool):
         undo.enter_context(connected(tracker_of(layer).edited, self._on_edit))
         undo.enter_context(holding_mouse(self.workspace.viewer, layer, self._drag))
         undo.enter_context(bound_key(layer, "Enter", lambda _: self.finish()))
-        undo.enter_context(bound_key(layer, "Control-Z", self._undo))
+        undo.enter_context(bound_key(layer, KeyMod.CtrlCmd | KeyCode.KeyZ, self._undo))
         self._follow_undo()
 
     def finish(self) -> None:

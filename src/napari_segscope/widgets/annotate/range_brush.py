@@ -12,6 +12,7 @@ from napari_segscope.annotation.strokes import Indices, swept
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import brightness
+from napari_segscope.widgets import key_names
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate.filling import paint
@@ -37,8 +38,8 @@ class RangeTool(Tool):
 
     name, key = "Range", "I"
     hint = (
-        "Paint only pixels within the range; Shift erases. Drag with Ctrl over the structure to "
-        "take the range from it. [ and ] size the brush."
+        f"Paint only pixels within the range; Shift erases. Drag with {key_names.COMMAND} over the "
+        "structure to take the range from it. [ and ] size the brush."
     )
 
     def __init__(self, workspace: Workspace) -> None:

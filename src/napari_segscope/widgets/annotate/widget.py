@@ -7,6 +7,7 @@ from typing import Any
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QLabel
 
+from napari_segscope.widgets import key_names
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.annotate.adding import AddTool
 from napari_segscope.widgets.annotate.classes import ClassEditor
@@ -33,7 +34,7 @@ _OTHER_KEYS = {
     "Space": "Move the view",
     "- and =": "Previous and next class",
     "M": "A new label",
-    "Ctrl+Z": "Undo on the selected layer",
+    key_names.UNDO: "Undo on the selected layer",
 }
 
 

@@ -16,7 +16,7 @@ _QT_NAMES = {"PageUp": "PgUp", "PageDown": "PgDown"}
 
 
 @contextmanager
-def bound_key(owner: Any, key: str, action: Callable[[Any], object]) -> Iterator[None]:
+def bound_key(owner: Any, key: str | int, action: Callable[[Any], object]) -> Iterator[None]:
     """Bind a key of a viewer or a layer, and then bind it to whatever it did before."""
     before = dict(owner.keymap)
     owner.bind_key(key, action, overwrite=True)

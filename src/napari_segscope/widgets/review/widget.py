@@ -21,6 +21,7 @@ from napari_segscope.study.review import Review
 from napari_segscope.study.review.bookmarks import Bookmark, bookmark_of
 from napari_segscope.study.review.case import Case
 from napari_segscope.study.review.review import first_labels_by
+from napari_segscope.widgets import key_names
 from napari_segscope.widgets.base.canvas import batched
 from napari_segscope.widgets.base.dock import DockWidget, open_below, open_widget, reporting
 from napari_segscope.widgets.base.form import Fields
@@ -87,7 +88,9 @@ class ReviewWidget(DockWidget):
         self.exporting = Exporting(self, self._saved_review)
         self.surveying, self.table = Task(self.note), Table("subjects.csv")
         again = button(
-            "Back to the first labels", self._guarded(self.start_again), "Ctrl+Z undoes it."
+            "Back to the first labels",
+            self._guarded(self.start_again),
+            f"{key_names.UNDO} undoes it.",
         )
         table = button("See the table", self._guarded(self.show_table), "Measure every image.")
         self.more = Fold("Table, export and more", row(again, table), self.exporting)

@@ -7,11 +7,12 @@ from psygnal import Signal
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QMenu, QPushButton, QSplitter, QVBoxLayout, QWidget
 
+from napari_segscope.widgets import key_names
 from napari_segscope.widgets.base.dock import DockWidget, dock_title, docked_widgets, stands_alone
 from napari_segscope.widgets.base.parts import button, let_shrink, row
 from napari_segscope.widgets.base.worker import RunBar
 
-_HOME = "Next steps and search (Ctrl+F). This step stays open."
+_HOME = f"Next steps and search ({key_names.FIND}). This step stays open."
 
 
 class Steps(QWidget):

@@ -11,7 +11,7 @@ from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.interpolation import resampled
 from napari_segscope.geometry.orientation import Reorientation
-from napari_segscope.geometry.scan import Scan
+from napari_segscope.geometry.scan import LPS_TO_RAS, Scan
 
 GRID_TOLERANCE = 0.02
 """Two grids are one if no voxel lies further than this share of a step from its twin."""
@@ -103,6 +103,8 @@ def join_channels(scans: list[Scan]) -> Scan:
 
 def _reordered(scan: Scan, like: Scan) -> Array | None:
     """None where the shapes differ. Channels come first and colours last; one frame serves all."""
+    if like.kind == "picture" and _is_picture_saved_by_itk(scan, like):
+        scan = _rows_first(scan)
     pixels, affine, shape = scan.data, scan.affine, scan.shape
     if isinstance(scan.channel_axis, int):
         pixels = np.moveaxis(pixels, scan.channel_axis, 0)
@@ -130,6 +132,24 @@ def _reordered(scan: Scan, like: Scan) -> Array | None:
     frames = (1,) * (len(like.shape) - len(fitting))
     pixels = pixels.reshape(before + frames + fitting + after)
     return np.broadcast_to(pixels, before + like.shape + after) if frames else pixels
+
+
+def _is_picture_saved_by_itk(scan: Scan, picture: Scan) -> bool:
+    """ITK saves the labels of a picture with their columns first, along the axes of LPS."""
+    if scan.kind != "scan" or scan.unit is None or scan.channel_axis is not None:
+        return False
+    directions = scan.affine[:3, :3] / np.linalg.norm(scan.affine[:3, :3], axis=0)
+    sides = _long(scan.grid_shape)
+    wanted = _long(picture.grid_shape)
+    # A cube that fits as it is may well be a head's mask, given with the head's bare array.
+    fits_as_it_is = len(sides) == 3 and sides == wanted
+    is_lps = np.allclose(directions, LPS_TO_RAS[:3, :3])
+    return is_lps and sides[::-1] == wanted and not fits_as_it_is
+
+
+def _rows_first(scan: Scan) -> Scan:
+    data = scan.data.swapaxes(-1, -len(scan.spacing))
+    return Scan.picture(data, scan.spacing[::-1], scan.unit, name=scan.name)
 
 
 def _share_a_space(scan: Scan, like: Scan) -> bool:

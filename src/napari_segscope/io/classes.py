@@ -13,7 +13,11 @@ _HEADER = """# ITK-SNAP label descriptions
 # label, red, green, blue, opacity, shown, shown in 3D, name
 0 0 0 0 0 0 0 "Clear Label"
 """
-_ROW = re.compile(r'(\d+)\s+(\d+)\s+(\d+)\s+(\d+)\s[^"]*"(.*)"')
+_ROW = re.compile(r'(-?\d+)\s+(\d+)\s+(\d+)\s+(\d+)\s[^"]*"(.*)"')
+# ITK-SNAP refuses a whole file over one row that it cannot parse. Such a row is kept in a comment
+# with this opening, after a row that stands in for it if its id allows one.
+_EXACT = "# segscope: "
+_ITK_SNAP_IDS = range(2**16)
 
 
 def classes_path(labels_path: Path) -> Path:
@@ -34,10 +38,22 @@ def completed(classes: Mapping[int, str | LabelClass]) -> dict[int, LabelClass]:
 
 def classes_text(classes: Mapping[int, LabelClass]) -> str:
     """The content of the description file for `completed` classes."""
-    return _HEADER + "".join(
-        f'{label} {" ".join(map(str, colour or ()))} 1 1 1 "{name}"\n'
-        for label, (name, colour) in classes.items()
-    )
+    rows = []
+    for label, described in classes.items():
+        stand_in = _for_itk_snap(label, described)
+        if stand_in is not None:
+            rows.append(_row(label, stand_in))
+        if stand_in != described:
+            rows.append(_EXACT + _row(label, described))
+    return _HEADER + "".join(rows)
+
+
+def is_described(labels_path: Path, classes: Mapping[int, LabelClass]) -> bool:
+    """Whether the file beside these labels holds just these classes, and suits ITK-SNAP."""
+    if classes != described_classes(labels_path):
+        return False
+    rows, _ = _read_rows(classes_path(labels_path))
+    return all(_for_itk_snap(label, each) == each for label, each in rows.items())
 
 
 def read_classes(labels_path: Path) -> dict[int, LabelClass]:
@@ -69,11 +85,39 @@ def read_label_descriptions(path: str | Path) -> dict[int, LabelClass]:
     dict
         The name and colour of each label but 0.
     """
-    path, classes = Path(path).expanduser(), {}
+    classes, exact = _read_rows(Path(path).expanduser())
+    for label, described in exact.items():
+        stand_in = _for_itk_snap(label, described)
+        if stand_in is None:
+            classes[label] = described
+        # A row that somebody has renamed or removed since outranks its comment.
+        elif label in classes and classes[label].name == stand_in.name:
+            classes[label] = classes[label]._replace(name=described.name)
+    return {label: described for label, described in classes.items() if label}
+
+
+def _for_itk_snap(label: int, described: LabelClass) -> LabelClass | None:
+    """The class as ITK-SNAP can take it, with a name and no quote; None if it lacks the id."""
+    if label not in _ITK_SNAP_IDS:
+        return None
+    return described._replace(name=described.name.replace('"', "'") or f"Label {label}")
+
+
+def _row(label: int, described: LabelClass) -> str:
+    colour = " ".join(map(str, described.colour or ()))
+    return f'{label} {colour} 1 1 1 "{described.name}"\n'
+
+
+def _read_rows(path: Path) -> tuple[dict[int, LabelClass], dict[int, LabelClass]]:
+    """The rows that ITK-SNAP reads, and the exact ones that are kept in comments."""
+    plain: dict[int, LabelClass] = {}
+    exact: dict[int, LabelClass] = {}
     for number, line in enumerate(map(str.strip, read_text(path).splitlines()), 1):
-        if not line or line.startswith("#"):
+        classes = exact if line.startswith(_EXACT) else plain
+        text = line.removeprefix(_EXACT)
+        if not text or text.startswith("#"):
             continue
-        row = _ROW.match(line)
+        row = _ROW.match(text)
         if row is None or max(map(int, row.group(2, 3, 4))) > 255:
             raise SegscopeError(
                 f"Line {number} of {path.name} is not a label description such as "
@@ -81,4 +125,4 @@ def read_label_descriptions(path: str | Path) -> dict[int, LabelClass]:
             )
         label, red, green, blue = map(int, row.group(1, 2, 3, 4))
         classes[label] = LabelClass(row[5], (red, green, blue))
-    return {label: described for label, described in classes.items() if label}
+    return plain, exact

@@ -5,10 +5,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import LPS_TO_RAS, Scan
 from napari_segscope.io.axes import Axes
 from napari_segscope.io.faults import damaged
+
+_SHEAR_TOLERANCE = 5e-5
 
 
 @contextmanager
@@ -37,8 +41,8 @@ def reversed_world(affine: Array, n_axes: int) -> Array:
 
 
 def columns_first(data: Array, like: Scan) -> tuple[Array, Scan]:
-    """An array on the grid of a DICOM series, and that grid, as ITK reads the series."""
-    if not like.is_slice_first:
+    """An array and its grid, in the order in which ITK reads a picture or a DICOM series."""
+    if like.kind == "scan" and not like.is_slice_first:
         return data, like
     n_axes = len(like.spacing)
     if like.kind == "scan":
@@ -48,6 +52,21 @@ def columns_first(data: Array, like: Scan) -> tuple[Array, Scan]:
     data = data.swapaxes(-1, -n_axes)
     grid = replace(like, affine=affine, spacing=like.spacing[::-1], is_slice_first=False)
     return data, replace(grid, data=data, channel_axis=None)
+
+
+def without_shear(affine: Array) -> Array:
+    """The grid that ITK gives a series with gantry tilt: the same steps, at right angles."""
+    steps = np.linalg.norm(affine[:3, :3], axis=0)
+    directions, triangle = np.linalg.qr(affine[:3, :3])
+    upright = affine.copy()
+    upright[:3, :3] = directions * np.sign(np.diag(triangle)) * steps
+    return upright
+
+
+def is_sheared(affine: Array) -> bool:
+    """Whether its axes are too far from right angles for ITK."""
+    directions = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
+    return not np.allclose(directions.T @ directions, np.eye(3), atol=_SHEAR_TOLERANCE)
 
 
 def _reversal(n_axes: int) -> list[int]:

@@ -21,7 +21,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
 from napari_segscope.io.atomic import atomic_copy, atomic_path
-from napari_segscope.io.classes import classes_path, classes_text, completed, described_classes
+from napari_segscope.io.classes import classes_path, classes_text, completed, is_described
 from napari_segscope.io.corrections import SavedCorrections, corrections_path, write_corrections
 from napari_segscope.io.digests import digest_of_files
 from napari_segscope.io.values import as_labels
@@ -76,7 +76,7 @@ def saving(
     with ExitStack() as drafts:
         classes_draft = classes_path(path)
         # A description that says the same stays as its author wrote it.
-        if classes and classes != described_classes(path):
+        if classes and not is_described(path, classes):
             classes_draft = drafts.enter_context(atomic_path(classes_path(path)))
             classes_draft.write_text(classes_text(classes), "utf-8")
         if corrections is not None:

@@ -20,6 +20,10 @@ Plain = dict[str, Any]
 
 FIRST_RELEASE = "0.1.0"
 
+# Up to release 0.2.0, a NIfTI file with this intent name held a picture as (slice, row, column).
+# That is the order of a `Scan`, so it is read without being transposed.
+ROWS_FIRST_NIFTI_PICTURE = b"segscope picture"
+
 # For each method, these are the settings that it has gained since recipes of format 1, at the
 # values that such a recipe implies.
 _IMPLIED_BY_RECIPE_1: dict[str, Plain] = {"tissue": {"atlas": False}}

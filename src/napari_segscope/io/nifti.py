@@ -19,6 +19,7 @@ from napari_segscope.io import itk
 from napari_segscope.io.axes import Axes
 from napari_segscope.io.faults import BEST_DEFLATE_RATIO, require_room, unsupported
 from napari_segscope.io.formats import ANALYZE, parts_of, suffix_of
+from napari_segscope.io.migrations import ROWS_FIRST_NIFTI_PICTURE
 
 _GEOMETRY_FIELDS = (
     *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
@@ -26,12 +27,11 @@ _GEOMETRY_FIELDS = (
 )
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
 """By NIfTI's codes for metres and microns. A scan that names no unit is in millimetres."""
-_PICTURE = b"segscope picture"
-"""The intent name of labels that have no place in a patient."""
-_DICOM_PICTURE = b"segscope radio"
-"""That of a radiograph's, which are stored with their columns first."""
+# This intent name marks a picture, such as a radiograph or a micrograph. It has no place in a
+# patient, and is stored with its columns first.
+_PICTURE = b"segscope radio"
+# This one marks a scan whose file gave no size.
 _NO_SIZE = b"segscope unsized"
-"""That of a scan's whose file gave no size."""
 _VECTOR_INTENTS = (1004, 1005, 1006, 1007, 1010)
 _COLOUR_INTENTS = (2003, 2004)
 _KIND = "segscope "
@@ -59,9 +59,9 @@ def read(path: Path) -> list[Scan]:
         data, letters = structured_to_unstructured(data), f"{letters}S"
     axes = Axes.of(letters, data.shape, path, "ZYX")
     n_axes, data = len(axes.space), axes.arranged(data)
-    if fields and image.header["intent_name"] == _DICOM_PICTURE:
-        data, affine = data.swapaxes(-1, -n_axes), itk.reversed_world(LPS_TO_RAS @ affine, n_axes)
-        fields |= {"is_slice_first": True, "nifti_geometry": {}}
+    if fields and image.header["intent_name"] == _PICTURE:
+        data = data.swapaxes(-1, -n_axes)
+        affine = itk.reversed_world(LPS_TO_RAS @ affine, n_axes)
     return [Scan.placed(data, affine, n_axes, channel_axis=axes.channel_axis, **fields)]
 
 
@@ -79,7 +79,7 @@ def _write(path: Path, data: Array, like: Scan, intent: str, description: str) -
     """Write a new header that holds the geometry of `like` and nothing else of it."""
     mark = b"" if like.unit else _NO_SIZE
     if like.kind == "picture":
-        mark = _DICOM_PICTURE if like.is_slice_first else _PICTURE
+        mark = _PICTURE
     data, like = itk.columns_first(data, like)
     if data.ndim > len(like.spacing):
         data = np.moveaxis(data if data.ndim == 4 else data[..., None], 0, -1)
@@ -87,12 +87,11 @@ def _write(path: Path, data: Array, like: Scan, intent: str, description: str) -
     image: Any = image_type(data, like.affine, dtype=data.dtype)
     header = image.header
     header.set_xyzt_units(like.unit)
-    # A qform cannot hold a shear, and a wrong one would mislead programs that prefer it.
-    header.set_qform(like.affine, "aligned")
-    if not np.allclose(header.get_qform(), like.affine, atol=1e-3):
-        header["qform_code"] = 0
     for name, value in like.nifti_geometry.items():
         header[name] = value
+    # ITK cannot use a sheared sform, and refuses the file unless it has a qform to fall back on.
+    if not like.nifti_geometry or (itk.is_sheared(like.affine) and not header["qform_code"]):
+        header.set_qform(itk.without_shear(like.affine), "aligned")
     header.set_intent(intent, name=mark.decode())
     header["descrip"] = description
     # By its name alone, nibabel would write `a.Nii` as `a.nii`.
@@ -145,9 +144,13 @@ def _nifti_fields(header: Any) -> dict[str, Any]:
     fields: dict[str, Any] = {
         "is_labels": header.get_intent()[0] == "label",
         "label_kind": label_kind(description.partition(_KIND)[2]),
-        "nifti_geometry": {name: header[name].tolist() for name in _GEOMETRY_FIELDS},
     }
-    if (mark := header["intent_name"].item()) in (_PICTURE, _DICOM_PICTURE, _NO_SIZE):
-        fields["kind"] = "scan" if mark == _NO_SIZE else "picture"
+    mark = header["intent_name"].item()
+    is_picture = mark in (_PICTURE, ROWS_FIRST_NIFTI_PICTURE)
+    if is_picture:
+        fields["kind"] = "picture"
+    else:
+        fields["nifti_geometry"] = {name: header[name].tolist() for name in _GEOMETRY_FIELDS}
+    if is_picture or mark == _NO_SIZE:
         fields["unit"] = "mm" if header["xyzt_units"] else None
     return fields

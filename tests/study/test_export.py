@@ -2,7 +2,9 @@ import gzip
 import json
 import zipfile
 
+import nibabel as nib
 import numpy as np
+import pydicom
 import pytest
 import SimpleITK as sitk
 import tifffile
@@ -10,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis.extra.numpy import arrays
 from hypothesis.strategies import integers
 from matplotlib.path import Path
-from PIL import Image
+from PIL import ExifTags, Image
 from read_roi import read_roi_zip
 
 from napari_segscope import io
@@ -56,6 +58,31 @@ def volumes(tmp_path):
 
 def itk(path):
     return sitk.GetArrayFromImage(sitk.ReadImage(path))
+
+
+def bright_parts(images):
+    """A review of one image, whose labels mark where it is over 100. Also the image's name."""
+    (source,) = io.find_scans(images)
+    scan = source.read()
+    folder = images.parent / "labels"
+    io.write_labels(folder / f"{scan.name}_labels.tif", scan.data > 100, scan)
+    return Review(images, folder), scan.name
+
+
+def drawn_by(layout, review, name, shape):
+    """Export the outlines of one image, and fill them in a plain stack of this shape."""
+    out = review.folder.parent / layout
+    export(review, layout, out)
+    drawn = np.zeros(shape, bool)
+    if layout == "imagej":
+        for roi in read_roi_zip(out / f"{name}_rois.zip").values():
+            rings = roi.get("paths") or [np.column_stack([roi["x"], roi["y"]])]
+            drawn[max(roi["position"] - 1, 0)] |= filled(rings, shape[1:])
+    else:
+        for feature in json.loads((out / f"{name}.geojson").read_text())["features"]:
+            z = feature["geometry"].get("plane", {"z": 0})["z"]
+            drawn[z] |= filled(rings_of(feature["geometry"]), shape[1:])
+    return drawn
 
 
 @settings(deadline=None, derandomize=True, max_examples=40)
@@ -136,6 +163,115 @@ def test_imagej_rois_fill_to_the_labels(cells, volumes, tmp_path):
             plane = drawn[max(roi["position"] - 1, 0)]
             plane[filled(rings, plane.shape)] = int(title.split()[0][-4:])
         np.testing.assert_array_equal(drawn, stored)
+
+
+@pytest.mark.parametrize("layout", ["imagej", "geojson"])
+@pytest.mark.parametrize("order", ["numbered", "two volumes", "unnumbered"])
+def test_outlines_of_a_series_follow_its_instance_numbers_or_else_its_names(
+    tmp_path, layout, order
+):
+    heights = [0, 2, 4, 6] * 2 if order == "two volumes" else None
+    fields = {"InstanceNumber": None} if order == "unnumbered" else {}
+    files = made.series(tmp_path / "exam", made.voxels((8, 5, 6)), heights, **fields)
+    # The names of these files count up with the instance numbers, but the positions do not.
+    stack = np.array([pydicom.dcmread(file).pixel_array for file in sorted(files)])
+    if order != "unnumbered":
+        for number, file in enumerate(files):
+            file.rename(file.with_name(f"{-number}.dcm"))
+    drawn = drawn_by(layout, *bright_parts(tmp_path / "exam"), stack.shape)
+    np.testing.assert_array_equal(drawn, stack > 100)
+
+
+def test_outlines_of_a_multi_frame_file_follow_its_frames(tmp_path):
+    frames = made.voxels((4, 5, 6)) * 2
+    (tmp_path / "exam").mkdir()
+    made.dicom(
+        tmp_path / "exam" / "dose.dcm",
+        frames,
+        ImagePositionPatient=[0, 0, 0],
+        ImageOrientationPatient=[1, 0, 0, 0, 1, 0],
+        PixelSpacing=[1, 1],
+        GridFrameOffsetVector=[0, -2, -4, -6],
+    )
+    drawn = drawn_by("imagej", *bright_parts(tmp_path / "exam"), frames.shape)
+    np.testing.assert_array_equal(drawn, frames > 100)
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_turned_photograph_is_outlined_as_it_is_stored(tmp_path, orientation, suffix):
+    pixels = np.zeros((16, 24), np.uint8)
+    pixels[2:6, 3:12] = 200
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    (tmp_path / "images").mkdir()
+    Image.fromarray(pixels).save(tmp_path / "images" / f"a{suffix}", exif=exif)
+    review, name = bright_parts(tmp_path / "images")
+    for layout in ("imagej", "geojson"):
+        np.testing.assert_array_equal(drawn_by(layout, review, name, (1, 16, 24))[0], pixels > 100)
+    export(review, "pairs", out := tmp_path / "pairs")
+    np.testing.assert_array_equal(itk(out / "masks/a.tif"), itk(out / "images/a.tif") > 100)
+
+
+def test_cellpose_gets_a_volume_plane_by_plane(volumes, tmp_path):
+    export(volumes, "pairs", out := tmp_path / "out")
+    for ending, source in (("", "scans"), ("_masks", "seg")):
+        paths = sorted(out.glob(f"cellpose/a_z???{ending}.tif"))
+        planes = [tifffile.imread(path) for path in paths]
+        np.testing.assert_array_equal(planes, itk(tmp_path / source / "a.nii.gz"))
+    assert {tifffile.imread(path).ndim for path in out.glob("cellpose/*")} == {2}
+
+
+def test_nnunet_reads_a_stack_as_slices_rows_and_columns(tmp_path):
+    stack = made.voxels().astype(np.float32)
+    stack[stack == 5] = np.nan
+    (tmp_path / "images").mkdir()
+    metadata = {"axes": "ZYX", "unit": "mm", "spacing": 3}
+    tifffile.imwrite(
+        tmp_path / "images/a.tif", stack, imagej=True, resolution=(4, 2), metadata=metadata
+    )
+    export(bright_parts(tmp_path / "images")[0], "nnunet", out := tmp_path / "out")
+    for name, expected in (("imagesTr/a_0000", np.nan_to_num(stack)), ("labelsTr/a", stack > 100)):
+        np.testing.assert_array_equal(itk(out / f"{name}.nii.gz"), expected)
+        assert sitk.ReadImage(out / f"{name}.nii.gz").GetSpacing() == (0.25, 0.5, 3)
+
+
+def test_nnunet_reads_a_tilted_series_as_itk_reads_its_files(tmp_path):
+    files = made.series(tmp_path / "exam", ImageOrientationPatient=[1, 0, 0, 0, 0.96, 0.28])
+    review, name = bright_parts(tmp_path / "exam")
+    out = tmp_path / "out"
+    assert "gantry tilt" in export(review, "nnunet", out).sentence
+    series = sitk.ReadImage(files)
+    pixels = sitk.GetArrayFromImage(series)
+    for file, expected in ((f"imagesTr/{name}_0000", pixels), (f"labelsTr/{name}", pixels > 100)):
+        path = out / f"{file}.nii.gz"
+        assert series.IsSameImageGeometryAs(sitk.ReadImage(path))
+        np.testing.assert_array_equal(itk(path), expected)
+        np.testing.assert_allclose(nib.load(path).affine[:3, 2], [0, 0, 2], atol=1e-6)
+
+
+def test_nnunet_reads_a_sheared_nifti_that_itk_cannot(tmp_path):
+    (tmp_path / "images").mkdir()
+    made.nifti(tmp_path / "images/a.nii", made.SHEARED)
+    export(bright_parts(tmp_path / "images")[0], "nnunet", out := tmp_path / "out")
+    np.testing.assert_array_equal(itk(out / "imagesTr/a_0000.nii.gz"), made.voxels().T)
+
+
+def test_nnunet_gets_one_background_and_ignore_last(tmp_path):
+    scan = io.read(made.nifti(tmp_path / "a.nii"))
+    labels = scan.data % 6
+    classes = {1: "Ignore", 2: "Background", 3: "Liver", 4: "background ", 5: "Tumour"}
+    io.write_labels(tmp_path / "seg" / "a.nii", labels, scan, classes)
+    export(Review(tmp_path / "a.nii", tmp_path / "seg"), "nnunet", out := tmp_path / "out")
+    described = json.loads((out / "dataset.json").read_text())["labels"]
+    assert list(described.items()) == [
+        ("background", 0),
+        ("Liver", 1),
+        ("Tumour", 2),
+        ("ignore", 3),
+    ]
+    expected = np.array([0, 3, 0, 1, 0, 2])[labels]
+    np.testing.assert_array_equal(itk(out / "labelsTr/a.nii.gz"), expected.T)
 
 
 def test_rejected_inputs_stay_out_and_so_can_the_unaccepted(cells, tmp_path, capsys):

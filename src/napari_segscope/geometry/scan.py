@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,6 +20,16 @@ from napari_segscope.ndimage.label_kinds import judge_kind
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 """From the patient axes of DICOM and ITK to those of NIfTI, and back."""
+
+
+class StoredPlane(NamedTuple):
+    """Where a slice lies in the stack that ImageJ makes of a series' files."""
+
+    image: int
+    """The place of its image in that stack, from 0."""
+    top: int = 0
+    """With `left`, its corner in that image, which may be a mosaic of slices."""
+    left: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +70,10 @@ class Scan:
     """The unit in which a picture's file gave each step, such as "micrometer"."""
     levels: tuple[Array, ...] = field(default=(), repr=False)
     """The coarser copies of `data` in a pyramid, for display."""
+    stored_planes: tuple[StoredPlane, ...] = field(default=(), repr=False)
+    """For DICOM, whose slices are sorted on reading: where each came from, volume by volume."""
+    exif_orientation: int = 1
+    """The camera's note by which a photograph was turned upright on reading."""
 
     @classmethod
     def placed(cls, data: Array, affine: ArrayLike, n_axes: int = 3, **fields: Any) -> Self:

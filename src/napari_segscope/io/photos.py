@@ -37,6 +37,7 @@ def read(path: Path) -> list[Scan]:
             stored = zip(range(n_frames), ImageSequence.Iterator(opened), strict=False)
             frames = [_samples(frame, depth) for _, frame in stored]
         data, palette, stamp = np.stack(frames), opened.getpalette(), opened.info.get(_STAMP)
+        orientation = opened.getexif().get(ExifTags.Base.Orientation, 1)
     if palette and data.ndim == 3:
         data = from_palette(data, np.array(palette, np.uint8).reshape(-1, 3))
     elif data.ndim == 4 and data.shape[-1] != 3:
@@ -44,7 +45,8 @@ def read(path: Path) -> list[Scan]:
     channel_axis = "auto" if data.ndim == 4 else None
     data = data if len(data) > 1 else data[0]
     labels = stamped(data, stamp) if stamp else None
-    return [labels or Scan.picture(data, (1.0, 1.0), channel_axis=channel_axis)]
+    photo = Scan.picture(data, (1.0, 1.0), channel_axis=channel_axis, exif_orientation=orientation)
+    return [labels or photo]
 
 
 def _samples(frame: Image.Image, depth: int) -> Array:

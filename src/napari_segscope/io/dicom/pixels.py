@@ -16,7 +16,7 @@ from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError, require_memory
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
-from napari_segscope.io.dicom.stack import Slice, stack
+from napari_segscope.io.dicom.stack import Slice, stack, stored_planes
 from napari_segscope.io.faults import damaged, explaining, require_room, unsupported
 from napari_segscope.io.units import pixel_size
 
@@ -30,6 +30,10 @@ _GROUP_OF = {
     "RescaleSlope": "PixelValueTransformationSequence",
     "RescaleIntercept": "PixelValueTransformationSequence",
     "TemporalPositionIndex": "FrameContentSequence",
+    "ReferencedSegmentNumber": "SegmentIdentificationSequence",
+    "SourceImageSequence": "DerivationImageSequence",
+    "RowPositionInTotalImagePixelMatrix": "PlanePositionSlideSequence",
+    "ColumnPositionInTotalImagePixelMatrix": "PlanePositionSlideSequence",
 }
 """The functional group in which a multi-frame file keeps each attribute of a frame."""
 _IN_TIME = ("FrameTime", "FrameTimeVector", "TimeSliceVector", "TimeSlotVector", "DetectorVector")
@@ -56,10 +60,16 @@ def read_files(files: Sequence[Path], name: str) -> Scan:
         "channel_axis": "auto" if first.pixels.ndim > 2 else None,
     }
     if all(s.position is not None and s.directions is not None and s.pixel_size for s in slices):
-        data, affine = stack(slices, name)
+        volumes, affine = stack(slices, name)
+        slices = [each for volume in volumes for each in volume]
+        data = np.stack([each.pixels for each in slices])
+        data = data.reshape(len(volumes), -1, *first.pixels.shape)
+        fields["stored_planes"] = stored_planes(slices)
         return Scan.placed(data if len(data) > 1 else data[0], affine, **fields)
     # Radiographs and screen captures have no place in the patient.
-    data = np.stack([each.pixels for each in sorted(slices, key=lambda each: each.moment)])
+    slices.sort(key=lambda each: each.moment)
+    data = np.stack([each.pixels for each in slices])
+    fields["stored_planes"] = stored_planes(slices)
     steps = [first.thickness, *(first.pixel_size or (None, None))]
     if len(data) == 1 or first.is_moment:
         data, steps = data if len(data) > 1 else data[0], steps[1:]
@@ -74,6 +84,7 @@ def _slices(file: Path) -> Iterator[Slice]:
     is_enhanced = "PerFrameFunctionalGroupsSequence" in dataset
     offsets = None if is_enhanced else _offsets(dataset, len(frames))
     is_moment = not is_enhanced and len(frames) > 1 and offsets is None and _is_cine(dataset)
+    number = dataset.get("InstanceNumber")
     for index, pixels in enumerate(frames):
         position, directions, size, between, thickness, slope, intercept, time = (
             attribute(dataset, index, keyword)
@@ -95,6 +106,9 @@ def _slices(file: Path) -> Iterator[Slice]:
             abs(float(between or thickness or 0)) or None,
             (time or 0, *(_first_number(dataset.get(keyword)) for keyword in _MOMENT), index),
             is_moment,
+            file=file,
+            instance_number=int(number) if isinstance(number, int) else None,
+            frame=index,
         )
         if "MOSAIC" in (dataset.get("ImageType") or ()):
             yield from _tiles(dataset, whole, file)
@@ -219,5 +233,6 @@ def _tiles(dataset: pydicom.Dataset, mosaic: Slice, file: Path) -> Iterator[Slic
         yield replace(
             mosaic,
             pixels=mosaic.pixels[row * height :, column * width :][:height, :width],
+            corner=(row * height, column * width),
             position=layout.image_position + index * (mosaic.thickness or 1) * layout.slice_normal,
         )

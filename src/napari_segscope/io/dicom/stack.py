@@ -1,15 +1,17 @@
 """Sorting the slices of a DICOM series into volumes, and refusing those that make none."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
-from napari_segscope.geometry.scan import LPS_TO_RAS
+from napari_segscope.geometry.scan import LPS_TO_RAS, StoredPlane
+from napari_segscope.io.formats import natural_order
 
-_SAME_PLACE_MM = 0.01
-_SLACK = 0.05
+SAME_PLACE_MM = 0.01
+STEP_SLACK = 0.05
 """How far from its place in an even stack a slice may lie, as a share of the step."""
 
 
@@ -27,10 +29,16 @@ class Slice:
     """Orders the slices that share a position."""
     is_moment: bool = False
     """It is a frame of a film, and no slice of a volume."""
+    file: Path = Path()
+    instance_number: int | None = None
+    frame: int = 0
+    """Which image of its file it is, or is a tile of."""
+    corner: tuple[int, int] = (0, 0)
+    """The row and column at which it starts in a mosaic."""
 
 
-def stack(slices: list[Slice], name: str) -> tuple[Array, Array]:
-    """The (volume, slice, row, column) pixels of slices that have positions, and their affine."""
+def stack(slices: list[Slice], name: str) -> tuple[list[list[Slice]], Array]:
+    """Slices that have positions, sorted into volumes, and the affine of each volume."""
     directions, first = np.array([each.directions for each in slices]), slices[0]
     if np.ptp(directions, axis=0).max() > 1e-2:
         raise SegscopeError(
@@ -40,7 +48,7 @@ def stack(slices: list[Slice], name: str) -> tuple[Array, Array]:
     positions = np.array([each.position for each in slices])
     heights = positions @ normal
     rising = np.argsort(heights)
-    levels = np.split(rising, np.flatnonzero(np.diff(heights[rising]) > _SAME_PLACE_MM) + 1)
+    levels = np.split(rising, np.flatnonzero(np.diff(heights[rising]) > SAME_PLACE_MM) + 1)
     counts = [len(level) for level in levels]
     if min(counts) != max(counts):
         raise SegscopeError(
@@ -53,19 +61,30 @@ def stack(slices: list[Slice], name: str) -> tuple[Array, Array]:
     affine[:3, 0] = _even_step(places, name) if len(places) > 1 else normal * (first.thickness or 1)
     affine[:3, 1:3] = directions[0].T * np.array(first.pixel_size)
     affine[:3, 3] = places[0]
-    pixels = np.stack([slices[index].pixels for index in order.flat])
-    return pixels.reshape(order.shape + first.pixels.shape), LPS_TO_RAS @ affine
+    return [[slices[index] for index in volume] for volume in order], LPS_TO_RAS @ affine
+
+
+def stored_planes(slices: list[Slice]) -> tuple[StoredPlane, ...]:
+    """Where ImageJ has each slice: it sorts files by instance number, and failing that by name."""
+    numbers = {each.file: each.instance_number for each in slices}
+    files = natural_order(numbers)
+    if None not in numbers.values():
+        files.sort(key=lambda file: numbers[file] or 0)
+    ranks = {file: rank for rank, file in enumerate(files)}
+    images = sorted({(ranks[each.file], each.frame) for each in slices})
+    places = {image: place for place, image in enumerate(images)}
+    return tuple(StoredPlane(places[ranks[each.file], each.frame], *each.corner) for each in slices)
 
 
 def _even_step(places: Array, name: str) -> Array:
     step = (places[-1] - places[0]) / (len(places) - 1)
     even = np.linspace(places[0], places[-1], len(places))
-    if np.linalg.norm(places - even, axis=1).max() <= _SLACK * np.linalg.norm(step):
+    if np.linalg.norm(places - even, axis=1).max() <= STEP_SLACK * np.linalg.norm(step):
         return np.asarray(step)
     gaps = np.linalg.norm(np.diff(places, axis=0), axis=1)
     multiples = gaps / np.median(gaps[gaps < 1.5 * gaps.min()])
     missing = int((multiples.round() - 1).sum())
-    if missing and np.abs(multiples - multiples.round()).max() < 2 * _SLACK:
+    if missing and np.abs(multiples - multiples.round()).max() < 2 * STEP_SLACK:
         raise SegscopeError(
             f"{missing} {'slice is' if missing == 1 else 'slices are'} missing from {name}, "
             f"the first after slice {np.argmax(multiples > 1.5) + 1} of {len(places) + missing}; "

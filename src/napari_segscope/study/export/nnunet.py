@@ -13,13 +13,18 @@ from napari_segscope import io
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import NUMBERING_KINDS, Kind
+from napari_segscope.core.parameters import Array
 from napari_segscope.io.inference import as_labels_if_they_are
+from napari_segscope.io.itk import is_sheared
 from napari_segscope.ndimage.contingency import distinct_ids, renumber
 from napari_segscope.study.export.writer import Writer, frames, in_memory, write_tiff
 from napari_segscope.study.inspection import MOST_CLASSES
 from napari_segscope.study.review.items import Item
 
 _OBJECTS = "object"
+# nnU-Net gives these two names a meaning: the first must be 0, and the second the highest number.
+_BACKGROUND = "background"
+_IGNORE = "ignore"
 
 
 class NnUNet(Writer):
@@ -30,14 +35,10 @@ class NnUNet(Writer):
     def __init__(self, folder: Path, items: Sequence[Item]) -> None:
         super().__init__(folder, items)
         self._names = _class_names(items)
-        lowest: dict[str, int] = {}
-        for label, name in sorted(pair for each in self._names.values() for pair in each.items()):
-            lowest.setdefault(name, label)
-        self._numbers = {"background": 0}
-        for name in lowest:
-            self._numbers.setdefault(name, len(self._numbers))
+        self._numbers = _class_numbers(self._names)
         self._form: tuple[int, int] | None = None
         self._n_cases = 0
+        self._n_tilted = 0
 
     def add(self, name: str, image: io.Scan, labels: io.Scan) -> None:
         """Write one input, a file for each channel."""
@@ -50,12 +51,17 @@ class NnUNet(Writer):
                 "kind, or review them apart."
             )
         names = self._names[image.name]
+        if self._suffix != ".tif" and is_sheared(image.affine):
+            self._n_tilted += 1
         for case, channels, ids in frames(name, image, labels):
             found = distinct_ids(ids)
             numbers = [self._numbers[names[each]] if each else 0 for each in found.tolist()]
             classes = renumber(ids, found, np.array(numbers))
             classes = classes.astype(np.min_scalar_type(len(self._numbers)))
-            files = {Path("imagesTr", f"{case}_{n:04}"): each for n, each in enumerate(channels)}
+            files = {
+                Path("imagesTr", f"{case}_{number:04}"): _finite(channel)
+                for number, channel in enumerate(channels)
+            }
             for path, pixels in (files | {Path("labelsTr", case): classes}).items():
                 if self._suffix == ".tif":
                     write_tiff(self.folder / f"{path}.tif", pixels, "YX")
@@ -76,11 +82,39 @@ class NnUNet(Writer):
             description["overwrite_image_reader_writer"] = "NaturalImage2DIO"
         (self.folder / "dataset.json").write_text(json.dumps(description, indent=2), "ascii")
         listed = (f"{number} {name}" for name, number in self._numbers.items())
-        return [f"Its labels are {', '.join(listed)}."]
+        notes = [f"Its labels are {', '.join(listed)}."]
+        if self._n_tilted:
+            notes.append(
+                f"The slices of {self._n_tilted} are sheared, as by gantry tilt; nnU-Net reads "
+                "them as a straight stack."
+            )
+        return notes
 
     @property
     def _suffix(self) -> str:
         return ".tif" if self._form and self._form[0] == 2 else ".nii.gz"
+
+
+def _finite(channel: Array) -> Array:
+    """nnU-Net refuses NaN, so such pixels become as dark as the darkest of the others."""
+    is_finite = np.isfinite(channel)
+    if is_finite.all():
+        return channel
+    darkest = channel[is_finite].min() if is_finite.any() else 0
+    return np.where(is_finite, channel, darkest)
+
+
+def _class_numbers(names: dict[str, dict[int, str]]) -> dict[str, int]:
+    """The classes in the order of their lowest labels, between the background and `ignore`."""
+    by_label = sorted(pair for each in names.values() for pair in each.items())
+    classes = list(dict.fromkeys([_BACKGROUND, *(name for _, name in by_label)]))
+    classes.sort(key=lambda name: name == _IGNORE)
+    return {name: number for number, name in enumerate(classes)}
+
+
+def _nnunet_spelling(name: str) -> str:
+    plain = name.strip().casefold()
+    return plain if plain in (_BACKGROUND, _IGNORE) else name
 
 
 def _class_names(items: Sequence[Item]) -> dict[str, dict[int, str]]:
@@ -97,7 +131,9 @@ def _class_names(items: Sequence[Item]) -> dict[str, dict[int, str]]:
                 replace(stored, data=in_memory(stored.data), is_labels=True)
             )
             present[item.name] = [each for each in distinct_ids(labels.data).tolist() if each]
-            named[item.name] = {label: each.name for label, each in labels.classes.items()}
+            named[item.name] = {
+                label: _nnunet_spelling(each.name) for label, each in labels.classes.items()
+            }
             said[item.name] = stored.label_kind or (Kind.CLASSES if labels.classes else None)
             judged += [labels.label_kind in NUMBERING_KINDS] * bool(present[item.name])
     # One image cannot tell a few objects from a few classes, but the study can.
@@ -110,6 +146,8 @@ def _class_names(items: Sequence[Item]) -> dict[str, dict[int, str]]:
         elsewhere[label].add(name)
 
     def class_of(name: str, label: int) -> str:
+        if named[name].get(label) in (_BACKGROUND, _IGNORE):
+            return named[name][label]
         if said[name] in NUMBERING_KINDS or (said[name] is None and are_objects):
             return _OBJECTS
         usual = next(iter(elsewhere[label])) if len(elsewhere[label]) == 1 else f"class {label}"

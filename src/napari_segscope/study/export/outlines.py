@@ -1,12 +1,13 @@
 """Labels as outlines along the pixels' edges, for QuPath and ImageJ.
 
 Both put (0, 0) at the top left corner of the first pixel, so filling an outline gives back exactly
-its pixels.
+its pixels. Both show an image as it is stored: they neither turn a photograph upright, nor sort the
+slices of a DICOM series by their position.
 """
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,14 +18,20 @@ from napari_segscope import io
 from napari_segscope.core import progress
 from napari_segscope.core.kinds import NUMBERING_KINDS
 from napari_segscope.core.parameters import Array
+from napari_segscope.geometry.scan import StoredPlane
 from napari_segscope.study.export.writer import Writer, columns_last, in_memory
 
 _MOVE, _LINE, _CLOSE = 0, 1, 4
 """The steps of a path in an ImageJ ROI."""
 
+# For each EXIF orientation, an upright photograph is as it was stored once it has been transposed,
+# if need be, and then flipped along these axes.
+_EXIF_TRANSPOSED = (5, 6, 7, 8)
+_EXIF_FLIPPED_AXES = {2: (-1,), 3: (-2, -1), 4: (-2,), 6: (-2,), 7: (-2, -1), 8: (-1,)}
+
 
 class Outline(NamedTuple):
-    """One label in one plane."""
+    """One label in one plane of the image as it is stored."""
 
     label: int
     time: int
@@ -34,13 +41,33 @@ class Outline(NamedTuple):
 
 def outlines(labels: io.Scan) -> Iterator[Outline]:
     """Plane by plane, and label by label."""
-    data = columns_last(in_memory(labels.data), labels)
-    data = data if labels.stack_axis is not None else data[None]
-    data = data if data.ndim == 4 else data[:, None]
-    for time, z in np.ndindex(data.shape[:2]):
-        for label, shape in shapes_of(data[time, z]):
+    planes = _as_stored(labels)
+    for time, z in np.ndindex(planes.shape[:2]):
+        for label, shape in shapes_of(planes[time, z]):
             progress.checkpoint()
             yield Outline(label, time, z, shape)
+
+
+def _as_stored(labels: io.Scan) -> Array:
+    """(time, z, row, column), as ImageJ and QuPath show the files of their image."""
+    data = columns_last(in_memory(labels.data), labels)
+    if labels.stored_planes:
+        return _as_dicom_stack(data, labels.stored_planes)[None]
+    data = data if labels.stack_axis is not None else data[None]
+    data = data if data.ndim == 4 else data[:, None]
+    if labels.exif_orientation in _EXIF_TRANSPOSED:
+        data = data.swapaxes(-1, -2)
+    return np.flip(data, _EXIF_FLIPPED_AXES.get(labels.exif_orientation, ()))
+
+
+def _as_dicom_stack(data: Array, places: Sequence[StoredPlane]) -> Array:
+    """All the images of a series along one axis, however many volumes they make."""
+    height, width = data.shape[-2:]
+    last_image, last_top, last_left = np.max(places, axis=0)
+    stack = np.zeros((last_image + 1, last_top + height, last_left + width), data.dtype)
+    for plane, (image, top, left) in zip(data.reshape(-1, height, width), places, strict=True):
+        stack[image, top : top + height, left : left + width] = plane
+    return stack
 
 
 def shapes_of(plane: Array) -> Iterator[tuple[int, Any]]:
@@ -108,7 +135,8 @@ def _roi(outline: Outline, image: io.Scan, labels: io.Scan) -> roifile.ImagejRoi
             roitype=roifile.ROI_TYPE.RECT, multi_coordinates=steps, shape_roi_size=steps.size
         )
     roi.left, roi.top, roi.right, roi.bottom = map(int, outline.shape.bounds)
-    has_time, has_slices = labels.stack_axis is not None, len(labels.spacing) == 3
+    has_time = labels.stack_axis is not None and not labels.stored_planes
+    has_slices = len(labels.spacing) == 3 or len(labels.stored_planes) > 1
     if has_time + has_slices + isinstance(image.channel_axis, int) > 1:
         roi.z_position, roi.t_position = outline.z + 1, outline.time + 1
     elif has_time or has_slices:

@@ -44,7 +44,11 @@ def test_a_micrograph_keeps_its_unit_and_lends_it_to_a_bare_mask(model, tmp_path
         tmp_path / "a.tif", STACK[:2], imagej=True, resolution=(4, 4), metadata=metadata
     )
     Picture.fromarray(BLOBS).save(tmp_path / "cells.png")
-    opened = model.open([tmp_path / "a.tif", tmp_path / "cells.png"], plugin=PLUGIN)
+    opened = [
+        layer
+        for name in ("a.tif", "cells.png")
+        for layer in files.open_path(model, tmp_path / name)
+    ]
     assert [each.name for each in opened] == ["a DAPI", "a GFP", "cells"]
     assert {(*each.scale, str(each.units[0])) for each in opened} == {(0.25, 0.25, "micrometer")}
     save(opened[2], tmp_path / "b.tif")
@@ -69,17 +73,64 @@ def test_a_folder_opens_as_a_stack_or_as_layers(model, tmp_path):
     assert list(map(type, model.open(tmp_path, plugin=PLUGIN))) == [Image] * 5 + [Labels]
 
 
-@pytest.mark.parametrize("name", ["IM1", "1", "6F2A01BC", "1.2.840.113619.2.5", "Z.img"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "IM1",
+        "1",
+        "IM-0001-0042",
+        "6F2A01BC",
+        "1.2.840.113619.2.5",
+        "1.3.12.2.1107.30000019",
+        "I.001",
+        "i1234.MRDC.7",
+        "Z.img",
+    ],
+)
 def test_dicom_files_are_offered_under_scanners_names(model, tmp_path, name):
     path = made.series(tmp_path)[0].rename(tmp_path / name)
     (layer,) = model.open(path, plugin=PLUGIN)
     np.testing.assert_array_equal(layer.data, made.voxels()[:1])
 
 
-@pytest.mark.parametrize("name", ["a.h5", "a.nd2", "a.mp4", "a.csv"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "a.h5",
+        "a.nd2",
+        "a.mp4",
+        "a.csv",
+        "a.h264",
+        "a.k25",
+        "a.sqlite3",
+        "log.1",
+        "notes.2024",
+        "README",
+        "Makefile",
+        "a.png",
+        "IMG_0001.PNG",
+        "a.jpg",
+        "a.jpeg",
+        "file://data/a.zarr",
+    ],
+)
 def test_other_formats_are_not_offered(model, name):
     readers = PluginManager.instance().iter_compatible_readers([name])
     assert PLUGIN not in [each.plugin_name for each in readers]
+
+
+def test_a_png_is_left_to_napari_unless_it_holds_our_labels(model, tmp_path):
+    Picture.fromarray(BLOBS).save(tmp_path / "a.png")
+    (dropped,) = model.open(tmp_path / "a.png", plugin=None)
+    assert dropped.source.reader_plugin == "napari"
+    assert files.get_reader(str(tmp_path)) is None
+    (chosen,) = files.open_path(model, tmp_path / "a.png")
+    assert (chosen.source.reader_plugin, chosen.source.path) == (PLUGIN, str(tmp_path / "a.png"))
+
+    io.write_labels(tmp_path / "a_labels.png", BLOBS, classes={1: "cell"})
+    (labels,) = model.open(tmp_path / "a_labels.png", plugin=PLUGIN)
+    assert class_names(labels) == {1: "cell"}
+    assert len(model.open(tmp_path, plugin=PLUGIN)) == 2
 
 
 def test_a_volume_in_rgba(model, tmp_path):

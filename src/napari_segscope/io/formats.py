@@ -17,13 +17,6 @@ ZARR = (".zarr",)
 
 READABLE = (*NIBABEL, *ITK, *DICOM, *TIFF, *PHOTO, *ZARR)
 """DICOM is also known by its content, whatever the name, and may be a folder."""
-BARE_PATTERNS = (
-    *("[!.]" * n for n in range(1, 9)),
-    "*[0-9][0-9]",
-    "*.[0-9]",
-    f"*{'[!.]' * 4}[0-9]",
-)
-"""DICOM files have no suffix, but a name of up to eight letters, or a number or a UID."""
 WRITABLE = (".nii.gz", ".nii", ".nrrd", ".tif", ".tiff", ".png", *ZARR)
 ORIGINAL = ".original"
 """Ends the name of the copy of another program's file that labels were saved over."""

@@ -2,12 +2,24 @@
 
 import weakref
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
+from pathlib import Path
 
 from napari.layers import Labels
+from napari.layers._source import layer_source
 
 Replay = Callable[[], bool]
 """Undoes or redoes one step, and returns whether napari redrew the layer."""
+
+
+def opening(path: Path, plugin: str) -> AbstractContextManager[None]:
+    """Give the layers that are made in this block their `source`.
+
+    The only public way is `viewer.open`, which refuses a reader any file that its manifest does
+    not claim.
+    """
+    return layer_source(path=str(path), reader_plugin=plugin)
 
 
 def intercept_undo(

@@ -19,7 +19,6 @@ from napari_segscope.io.folders import as_stack
 from napari_segscope.io.inference import as_labels_if_they_are
 from napari_segscope.io.reading import sources_in, with_attached
 from napari_segscope.io.search import is_readable
-from napari_segscope.io.source import files_under
 from napari_segscope.warm_up import warm_up
 from napari_segscope.widgets.adapters import scan_layers
 from napari_segscope.widgets.adapters.autosave import protect
@@ -30,10 +29,13 @@ from napari_segscope.widgets.adapters.resuming import resume_corrections
 from napari_segscope.widgets.adapters.saving import suffixes_for, telling, write_layer
 from napari_segscope.widgets.adapters.scans import viewers_place
 from napari_segscope.widgets.base.placing import sharing_sizes
+from napari_segscope.widgets.claims import is_claimed_folder
+from napari_segscope.widgets.compat import opening
 
 Paths = str | Sequence[str]
 T = TypeVar("T")
 
+_PLUGIN = "napari-segscope"
 _NO_LAYERS = [(None,)]
 """Tells napari that the file was understood, although no layer comes of it yet."""
 _MOST_UNASKED = 8
@@ -43,8 +45,17 @@ def get_reader(path: Paths) -> Callable[[Paths], list[Any]] | None:
     """The reader for a file, a folder, or files opened as a stack."""
     paths = _as_paths(path)
     if paths[0].is_dir() and not formats.is_zarr(paths[0]):
-        return read_layers if any(map(is_readable, files_under(paths[0]))) else None
+        return read_layers if is_claimed_folder(paths[0]) else None
     return read_layers if all(map(is_readable, paths)) else None
+
+
+def open_path(viewer: Any, path: Path) -> list[Layer]:
+    """Open a file or a folder with our reader, also one that `viewer.open` would not hand to it."""
+    read = read_layers(str(path))
+    if read is _NO_LAYERS:
+        return []
+    with opening(path, _PLUGIN):
+        return _add_layers(viewer, read)
 
 
 def read_layers(path: Paths) -> list[Any]:
@@ -156,8 +167,15 @@ def _prepared(viewer: Any, read: list[tuple[Path, io.Scan]]) -> list[scan_layers
 
 def _add(viewer: Any, source: io.Source) -> None:
     with telling():
-        for data, options, kind in _opened(viewer, [source]):
-            getattr(viewer, f"add_{kind}")(data, **options)
+        _add_layers(viewer, _opened(viewer, [source]))
+
+
+def _add_layers(viewer: Any, read: list[scan_layers.LayerData]) -> list[Layer]:
+    layers = []
+    for data, options, kind in read:
+        added = getattr(viewer, f"add_{kind}")(data, **options)
+        layers += added if isinstance(added, list) else [added]
+    return layers
 
 
 def with_suffix(path: Path, suffix: str) -> Path:

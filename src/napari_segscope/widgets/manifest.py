@@ -7,7 +7,8 @@ from typing import Any
 import yaml
 
 from napari_segscope import catalog
-from napari_segscope.io.formats import BARE_PATTERNS, NIFTI, READABLE, WRITABLE
+from napari_segscope.io.formats import NIFTI, WRITABLE
+from napari_segscope.widgets.claims import FILE_PATTERNS
 from napari_segscope.widgets.start.finding import SUMMARIES
 
 PATH = Path(__file__).parent.parent / "napari.yaml"
@@ -67,7 +68,7 @@ def manifest_text() -> str:
         "readers": [
             {
                 "command": f"{_PLUGIN}.read",
-                "filename_patterns": [*(f"*{each}" for each in READABLE), *BARE_PATTERNS],
+                "filename_patterns": list(FILE_PATTERNS),
                 "accepts_directories": True,
             }
         ],

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from napari.layers import Labels
+from napari.layers import Labels, Layer
 
 from napari_segscope import catalog, io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.origin import note_study, source_file
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.base.dock import PLUGIN, DockWidget, find_widget, open_widget
+from napari_segscope.widgets.base.dock import DockWidget, find_widget, open_widget
 from napari_segscope.widgets.base.saving import ask_to_save_layer
 from napari_segscope.widgets.base.waiting import in_background
 from napari_segscope.widgets.start.looking import Focus, focus_of
@@ -50,10 +50,17 @@ class Taking:
         note_study(self._viewer, folder)
         self.open_alone(paths[0])
 
+    def open(self, path: Path) -> list[Layer]:
+        """Open a file or a folder with our reader, which is loaded only now to keep Start quick."""
+        from napari_segscope.widgets.files import open_path
+
+        return open_path(self._viewer, path)
+
     def open_alone(self, path: Path) -> None:
         """Open a file in the middle of the view, and hide what would show around it."""
         viewer, earlier = self._viewer, list(self._viewer.layers)
-        if not (opened := viewer.open(path, plugin=PLUGIN)) or not earlier:
+        opened = self.open(path)
+        if not opened or not earlier:
             return
         for layer in earlier:
             layer.visible = False

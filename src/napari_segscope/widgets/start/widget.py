@@ -236,7 +236,7 @@ class StartWidget(DockWidget):
     def _ask_for_files(self) -> None:
         start = str(start_folder(self.viewer))
         for path in QFileDialog.getOpenFileNames(self.native, "Open", start)[0]:
-            self.viewer.open(path, plugin=PLUGIN)
+            self.taking.open(Path(path))
 
     def _ask_for_folder(self) -> None:
         start = str(start_folder(self.viewer))

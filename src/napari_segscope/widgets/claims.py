@@ -1,0 +1,41 @@
+"""The files and folders that our reader claims in napari: those that it reads better.
+
+napari chooses readers by name alone, and asks the user whenever two of them claim a file.
+"""
+
+from pathlib import Path
+
+from napari_segscope.io import formats
+from napari_segscope.io.search import is_readable
+from napari_segscope.io.source import files_under
+
+# These hold a geometry, a pixel size or channels, all of which napari's own reader drops. Zarr is
+# absent because a store is a folder, so its pattern would only match a URL, which we cannot read.
+_SUFFIXES = (*formats.NIBABEL, *formats.ITK, *formats.DICOM, *formats.TIFF)
+# A PNG has nothing that napari misses, unless it holds labels under the name that we give them.
+_SAVED_LABELS = "*_labels.png"
+
+_DIGIT = "[0-9]"
+_NO_DOT = "[!.]"
+# Scanners give DICOM files no suffix. Each pattern is followed by a name that it is there for.
+_DICOM_NAMES = (
+    *(_NO_DOT * length + _DIGIT for length in range(8)),  # IM1
+    "*" + _NO_DOT * 3 + _DIGIT * 2,  # IM-0001-0042
+    *(f"*{_DIGIT}." + _DIGIT * length for length in range(1, 5)),  # 1.2.840.113619.2.5
+    "*." + _DIGIT * 3,  # I.001
+    "*.??dc.*" + _DIGIT,  # i1234.MRDC.7
+    # napari lowers the case of a pattern, so capitals can only be matched by what they are not.
+    "[!.g-z]" * 8,  # 6F2A01BC
+    "dicomdir",
+)
+
+FILE_PATTERNS = (*(f"*{suffix}" for suffix in _SUFFIXES), _SAVED_LABELS, *_DICOM_NAMES)
+
+
+def is_claimed_folder(folder: Path) -> bool:
+    """Whether it holds, at any depth, anything that we can read but plain photographs."""
+    return any(is_readable(file) and not _is_plain_photo(file) for file in files_under(folder))
+
+
+def _is_plain_photo(file: Path) -> bool:
+    return formats.suffix_of(file) in formats.PHOTO and not file.match(_SAVED_LABELS)

@@ -24,7 +24,7 @@ def numbers(*shape):
     return np.random.default_rng(0).integers(0, 200, shape, np.uint16)
 
 
-@pytest.mark.parametrize("version", ["0.4", "0.5"])
+@pytest.mark.parametrize("version", ["0.4", "0.5", "0.6"])
 def test_reads_the_finest_level_lazily_and_labels_lie_on_it(tmp_path, version):
     data, scale, origin = numbers(16, 20, 24), [2.0, 0.5, 0.25], [10.0, -4.0, 0.0]
     geometry = {
@@ -179,3 +179,38 @@ def test_a_bare_array(tmp_path, version):
     scan = io.read(tmp_path / "a.zarr")
     np.testing.assert_array_equal(scan.data, numbers(4, 8, 9))
     assert (scan.spacing, scan.unit) == ((1, 1, 1), None)
+
+
+def test_ngff_zarr_finds_written_labels_valid(tmp_path):
+    geometry = {"scale": {"t": 1, "y": 2, "x": 3}, "translation": {"t": 0, "y": 5, "x": -7}}
+    units = {"y": "micrometer", "x": "micrometer"}
+    scan = io.read(save(tmp_path / "a.zarr", numbers(2, 8, 9), "tyx", axes_units=units, **geometry))
+    io.write_labels(tmp_path / "b.zarr", numbers(2, 8, 9), scan, {1: "cell"})
+    (image,) = ngff_zarr.from_ome_zarr(tmp_path / "b.zarr", validate=True).images
+    np.testing.assert_array_equal(image.data, numbers(2, 8, 9))
+    assert image.scale == pytest.approx(geometry["scale"])
+    assert image.translation == pytest.approx(geometry["translation"])
+    assert image.axes_units == {"t": None, **units}
+
+
+@pytest.mark.parametrize(
+    ("described", "shape"),
+    [({"version": "0.1"}, (1, 2, 1, 8, 9)), ({"version": "0.3", "axes": list("cyx")}, (2, 8, 9))],
+)
+def test_versions_without_a_pixel_size(tmp_path, described, shape):
+    root = zarr.open_group(tmp_path / "a.zarr", zarr_format=2)
+    root.create_array("0", data=numbers(*shape))
+    root.attrs["multiscales"] = [described | {"datasets": [{"path": "0"}]}]
+    scan = io.read(tmp_path / "a.zarr")
+    np.testing.assert_array_equal(scan.data, numbers(2, 8, 9))
+    assert (scan.channel_axis, scan.spacing, scan.unit) == (0, (1, 1), None)
+
+
+@pytest.mark.parametrize(
+    ("transform", "cause"),
+    [({"type": "scale", "path": "s"}, "scale in a binary file"), ({"type": "affine"}, "affine")],
+)
+def test_a_transform_that_cannot_be_applied_is_refused(tmp_path, root, transform, cause):
+    image_in(root, numbers(8, 9), "yx", [transform])
+    with pytest.raises(SegscopeError, match=cause):
+        io.read(tmp_path / "a.zarr")

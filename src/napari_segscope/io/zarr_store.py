@@ -26,6 +26,13 @@ def is_array(node: Path) -> bool:
     return (node / ".zarray").is_file() or _json(node / "zarr.json").get("node_type") == "array"
 
 
+def open_array(node: Path) -> Any:
+    """The array in a folder, with none of its chunks read."""
+    import zarr  # Looking through folders must not wait for this import.
+
+    return zarr.open_array(node, mode="r")
+
+
 def axis_names(array: Path) -> list[str]:
     """As Zarr 3 or xarray stores them; none if neither does."""
     names = _json(array / "zarr.json").get("dimension_names")

@@ -1,114 +1,118 @@
-"""DICOM SEG, through highdicom."""
+"""The segments of a DICOM SEG, through pydicom."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import highdicom
 import numpy as np
 import pydicom
+from pydicom import Dataset
+from pydicom.pixels.utils import iter_pixels
+from skimage.color import lab2rgb
 
 from napari_segscope.core import progress
 from napari_segscope.core.errors import require_memory
+from napari_segscope.core.grid import whole_box
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array
-from napari_segscope.geometry.scan import LPS_TO_RAS, Scan
+from napari_segscope.geometry.scan import Scan
+from napari_segscope.io.dicom.frame_layout import (
+    FrameLayout,
+    frame_count,
+    frame_layout,
+    is_fully_tiled,
+)
 from napari_segscope.io.dicom.pixels import attribute, require_pixels
-from napari_segscope.io.faults import unsupported
+from napari_segscope.io.faults import damaged, unsupported
 from napari_segscope.io.segments import Layer, packed
 
-_STEP_SLACK = 0.02
+_SEGMENTATION_TYPES = ("BINARY", "FRACTIONAL", "LABELMAP")
 
 
 def read(file: Path) -> list[Scan]:
     """The segments under their numbers, as (slice, row, column) over the slices that they span."""
-    dataset = pydicom.dcmread(file)
-    require_pixels(dataset, file)
-    _complete_the_step(dataset)
-    try:
-        seg: Any = highdicom.seg.Segmentation.from_dataset(dataset, copy=False)
-    except (AttributeError, ValueError) as error:  # by which highdicom names what it requires
-        raise unsupported(file, f"a form of segmentation ({str(error).rstrip('.')})") from error
-    grid, pixels_of = _in_a_patient(seg, file) or _on_one_picture(seg, file)
-    require_memory(4 * grid.data.size)
+    seg = pydicom.dcmread(file)
+    require_pixels(seg, file)
+    kind = seg.get("SegmentationType")
+    if kind not in _SEGMENTATION_TYPES:
+        raise unsupported(file, f"the segmentation type {kind}")
+    if not seg.get("SegmentSequence"):
+        raise damaged(file)
+    layout = frame_layout(seg, file)
+    require_memory(4 * layout.grid.data.size)
     classes = {
-        int(each.SegmentNumber): LabelClass(str(each.SegmentLabel), _colour(each))
+        int(each.SegmentNumber): _label_class(each)
         for each in seg.SegmentSequence
-        if each.SegmentNumber in seg.segment_numbers
+        if each.SegmentNumber != 0
     }
-    if seg.SegmentationType == "LABELMAP":
-        return packed([(pixels_of(combine_segments=True), classes)], grid)
-    if seg.SegmentationType == "FRACTIONAL":
+    if kind == "LABELMAP":
+        labels = _assembled(seg, list(range(frame_count(seg))), layout, file)
+        return packed([(labels, classes)], layout.grid)
+    if kind == "FRACTIONAL":
         note("The segments are fractions; a voxel belongs to one from a half upwards.")
-
-    def layers() -> Iterator[Layer]:
-        for done, (number, described) in enumerate(classes.items()):
-            progress.report("Reading segments", done / len(classes))
-            inside = pixels_of(segment_numbers=[number])[..., 0] >= 0.5
-            yield inside * np.min_scalar_type(number).type(number), {number: described}
-
-    return packed(layers(), grid)
+    return packed(_layers(seg, classes, layout, file), layout.grid)
 
 
-def _in_a_patient(seg: Any, file: Path) -> tuple[Scan, Callable[..., Array]] | None:
-    """The grid, with its slices in the order of a series, and what reads segments onto it."""
-    if attribute(seg, 0, "ImagePositionPatient") is None:
-        return None
-    geometry = seg.get_volume_geometry()
-    if geometry is None:
-        raise unsupported(file, "frames that make no evenly spaced stack", "export it resampled")
-    affine = geometry.affine
-    is_falling = np.cross(affine[:3, 2], affine[:3, 1]) @ affine[:3, 0] < 0
-    if is_falling:
-        affine = geometry.flip_spatial(0).affine
-    blank = np.broadcast_to(np.uint8(0), geometry.spatial_shape)
-
-    def pixels_of(**which: Any) -> Array:
-        return np.asarray(seg.get_volume(**which).array[:: -1 if is_falling else 1])
-
-    return Scan.placed(blank, LPS_TO_RAS @ affine, is_slice_first=True), pixels_of
+def _layers(
+    seg: Dataset, classes: dict[int, LabelClass], layout: FrameLayout, file: Path
+) -> Iterator[Layer]:
+    """One layer for each segment, of a file in which each frame belongs to one."""
+    segment_of_frame = _segment_of_each_frame(seg, list(classes))
+    if not set(segment_of_frame) <= set(classes):
+        raise damaged(file)
+    half = (int(seg.get("MaximumFractionalValue") or 1) + 1) // 2
+    for done, (number, described) in enumerate(classes.items()):
+        progress.report("Reading segments", done / len(classes))
+        frames = [frame for frame, segment in enumerate(segment_of_frame) if segment == number]
+        inside = _assembled(seg, frames, layout, file) >= half
+        yield inside * np.min_scalar_type(number).type(number), {number: described}
 
 
-def _complete_the_step(seg: Any) -> None:
-    """Empty slices are left out, so without a stated step their gaps would be taken for it."""
-    thickness = attribute(seg, 0, "SliceThickness")
-    is_placed = attribute(seg, 0, "ImagePositionPatient")
-    if attribute(seg, 0, "SpacingBetweenSlices") or not thickness or not is_placed:
-        return
-    places = np.array(
-        [attribute(seg, n, "ImagePositionPatient") for n in range(seg.NumberOfFrames)], float
-    )
-    steps = np.linalg.norm(places - places[0], axis=1) / float(thickness)
-    if np.abs(steps - steps.round()).max() < _STEP_SLACK:
-        for groups in (*seg.SharedFunctionalGroupsSequence, *seg.PerFrameFunctionalGroupsSequence):
-            for measures in groups.get("PixelMeasuresSequence", ()):
-                measures.SpacingBetweenSlices = thickness
+def _segment_of_each_frame(seg: Dataset, numbers: list[int]) -> list[int]:
+    n_frames = frame_count(seg)
+    if is_fully_tiled(seg):
+        return [sorted(numbers)[frame * len(numbers) // n_frames] for frame in range(n_frames)]
+    return [attribute(seg, frame, "ReferencedSegmentNumber") for frame in range(n_frames)]
 
 
-def _on_one_picture(seg: Any, file: Path) -> tuple[Scan, Callable[..., Array]]:
-    """The same for a radiograph or a slide, which has no place in a patient."""
-    if "TotalPixelMatrixRows" in seg:
-        shape = (seg.TotalPixelMatrixRows, seg.TotalPixelMatrixColumns)
-        pixels_of = seg.get_total_pixel_matrix
-    else:
-        sources = [instance for _, _, instance in seg.get_source_image_uids()]
-        if len(sources) != 1 or seg.NumberOfFrames > len(seg.segment_numbers):
-            raise unsupported(file, "segments on several frames without a position")
-        shape, pixels_of = (seg.Rows, seg.Columns), partial(_of_source, seg, sources)
-    size = attribute(seg, 0, "PixelSpacing")
-    spacing = tuple(map(float, size or (1, 1)))
-    blank = np.broadcast_to(np.uint8(0), shape)
-    return Scan.picture(blank, spacing, "mm" if size else None, is_slice_first=True), pixels_of
+def _assembled(seg: Dataset, frames: list[int], layout: FrameLayout, file: Path) -> Array:
+    """These frames on the grid, with zero wherever none of them lies."""
+    corners = {tuple(side.start for side in layout.boxes[frame]) for frame in frames}
+    if len(corners) < len(frames):
+        feature = "several frames of a segment in one place"
+        raise unsupported(file, feature, "export one time point or focal plane")
+    whole = np.zeros(layout.grid.data.shape, np.uint16 if seg.BitsAllocated > 8 else np.uint8)
+    # Asked for no frames, pydicom gives them all, so the two lengths may differ.
+    for frame, pixels in zip(frames, _decoded(seg, frames), strict=False):
+        progress.checkpoint()
+        part = whole[layout.boxes[frame]]
+        # The last tiles of a slide reach beyond its edge.
+        part[...] = pixels[whole_box(part.shape[-2:])]
+    return whole
 
 
-def _of_source(seg: Any, sources: list[str], **which: Any) -> Array:
-    return np.asarray(
-        seg.get_pixels_by_source_instance(sources, ignore_spatial_locations=True, **which)[0]
-    )
+def _decoded(seg: Dataset, frames: list[int]) -> Iterator[Array]:
+    """One frame at a time, since all the frames of many segments may not fit in memory."""
+    if seg.BitsAllocated == 1 and not seg.file_meta.TransferSyntaxUID.is_compressed:
+        return (_unpacked(seg, frame) for frame in frames)
+    return iter_pixels(seg, indices=frames)
 
 
-def _colour(segment: Any) -> tuple[int, int, int] | None:
-    lab = segment.get("RecommendedDisplayCIELabValue")
-    return highdicom.color.CIELabColor.from_dicom_value(lab).to_rgb(clip=True) if lab else None
+def _unpacked(seg: Dataset, frame: int) -> Array:
+    """A frame of single bits. It may begin within a byte, which pydicom 3.0 overlooks."""
+    n_pixels = seg.Rows * seg.Columns
+    first_byte, first_bit = divmod(frame * n_pixels, 8)
+    stored = np.frombuffer(seg.PixelData, np.uint8, offset=first_byte)
+    bits = np.unpackbits(stored[: n_pixels // 8 + 2], bitorder="little")
+    return bits[first_bit : first_bit + n_pixels].reshape(seg.Rows, seg.Columns)
+
+
+def _label_class(segment: Dataset) -> LabelClass:
+    name = str(segment.get("SegmentLabel") or f"Segment {segment.SegmentNumber}")
+    stored = segment.get("RecommendedDisplayCIELabValue")
+    if not stored:
+        return LabelClass(name)
+    # DICOM spreads L* (0 to 100), a* and b* (-128 to 127) over 16 bits each.
+    lab = np.array(stored) / 0xFFFF * (100, 255, 255) - (0, 128, 128)
+    red, green, blue = (round(255 * value) for value in lab2rgb(lab).tolist())
+    return LabelClass(name, (red, green, blue))

@@ -51,7 +51,7 @@ class Series(Source):
 
                 return self.named([read_files(self.files, self.name)])
             with explaining(self.files[0]):
-                from napari_segscope.io.dicom import segmentation  # and highdicom is slower still
+                from napari_segscope.io.dicom import segmentation
 
                 return self.named(segmentation.read(self.files[0]))
         except SegscopeError as error:

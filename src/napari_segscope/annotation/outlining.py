@@ -16,6 +16,7 @@ from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import SegscopeError, require_shape
 from napari_segscope.core.grid import Grid, channels_first
 from napari_segscope.core.kinds import Kind
+from napari_segscope.core.label_ids import rounded_if_ids
 from napari_segscope.core.parameters import Array, ChannelAxis, Image, Pixels, Spacing, StackAxis
 from napari_segscope.core.result import Result
 from napari_segscope.measure import regions
@@ -153,7 +154,7 @@ def outline(
     [0, 2, 2, 0]
     """
     outliner = Outliner(image, spacing, channel_axis, stack_axis)
-    drawn = numbers("scribbles", scribbles)
+    drawn = rounded_if_ids(numbers("scribbles", scribbles))
     require_shape("scribbles", drawn.shape, outliner.grid.shape)
     pixels, ids = _strokes_of(drawn)
     structures = np.setdiff1d(ids, [background]).tolist()

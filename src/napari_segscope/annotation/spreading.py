@@ -15,6 +15,7 @@ from napari_segscope.annotation.doubts import doubt
 from napari_segscope.annotation.mosaic import Mosaic
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError, require_shape
+from napari_segscope.core.label_ids import rounded_if_ids
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.binding import labels_on
 from napari_segscope.geometry.scan import Scan
@@ -95,7 +96,7 @@ def spread(mosaic: Mosaic, scribbles: ArrayLike, background: int | None = None) 
     """
     if isinstance(scribbles, Scan) and mosaic.like:
         scribbles = labels_on(scribbles, mosaic.like)
-    scribbles = np.asarray(scribbles)
+    scribbles = rounded_if_ids(np.asarray(scribbles))
     require_shape("scribbles", scribbles.shape, mosaic.labels.shape)
     strokes = np.flatnonzero(scribbles != 0)
     strokes = strokes[mosaic.labels.flat[strokes] > 0]

@@ -5,6 +5,7 @@ from typing import Any
 
 from napari_segscope.core.declare import Bound, unpack
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.label_ids import rounded_if_ids
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.signature import Parameter
 from napari_segscope.geometry.grids import align, join_channels
@@ -36,7 +37,7 @@ def _unpack(lead: Scan, parameters: Mapping[str, Parameter], given: dict[str, An
 
 def labels_on(scan: Scan, like: Scan) -> Array:
     """A mask or other labels as an array on the grid of `like`."""
-    return align(one_channel(scan), like, is_labels=True).data
+    return rounded_if_ids(align(one_channel(scan), like, is_labels=True).data)
 
 
 def one_channel(scan: Scan) -> Scan:

@@ -10,6 +10,7 @@ from enum import Enum, auto
 
 import numpy as np
 
+from napari_segscope.core.label_ids import rounded_if_ids
 from napari_segscope.core.masks import is_soft_mask
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
@@ -166,7 +167,7 @@ def looks_like_labels(scan: Scan, folder: str = "") -> bool:
         return False
     if scan.is_labels and scan.data.dtype.kind in "bui":
         return True
-    ids = np.unique(without_nan(np.unique(scan.data))).astype(float)
+    ids = np.unique(rounded_if_ids(without_nan(np.unique(scan.data)))).astype(float)
     # A header still says "labels" after they were interpolated.
     if (ids != ids.round()).any():
         return False
@@ -186,7 +187,7 @@ def _could_be_a_labelling(scan: Scan, folder: str) -> bool:
     if scan.channel_axis is not None:
         return False
     part = without_nan(scan.data) if isinstance(scan.data, np.ndarray) else _middle(scan)
-    values, counts = np.unique(part, return_counts=True)
+    values, counts = np.unique(rounded_if_ids(part), return_counts=True)
     ids = values.astype(float)
     is_named = is_named_as(f"{folder}/{scan.name}", *_DRAWN_ROLES)
     if (ids != ids.round()).any() or ids[0] < -1:

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.label_ids import are_nearly_whole
 from napari_segscope.core.parameters import Array
 
 
@@ -14,6 +15,8 @@ def as_labels(values: ArrayLike) -> Array:
         raise SegscopeError(
             "Labels must be a 2D or 3D array of whole numbers, or a series of them."
         )
+    if array.dtype.kind == "f":
+        array = np.rint(array)
     low, high = int(array.min()), int(array.max())
     dtype = np.min_scalar_type(high if low >= 0 else min(low, -high - 1))
     return array.astype(dtype, copy=False)
@@ -22,4 +25,4 @@ def as_labels(values: ArrayLike) -> Array:
 def _whole(array: Array) -> bool:
     if array.dtype.kind != "f":
         return array.dtype.kind in "bui"
-    return bool(((np.abs(array) < np.float64(2**63)) & (array == np.floor(array))).all())
+    return bool((np.abs(array) < np.float64(2**63)).all()) and are_nearly_whole(array)

@@ -10,6 +10,7 @@ from typing_extensions import Doc
 
 from napari_segscope.core.errors import SegscopeError, require_memory, shape_text
 from napari_segscope.core.grid import Grid, bounding_box, box_shape, whole_box
+from napari_segscope.core.label_ids import rounded_if_ids
 from napari_segscope.core.parameters import Array, Basic, Pixels
 from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
 
@@ -31,8 +32,8 @@ Match = Annotated[
     bool | dict[int, int],
     Doc(
         "False compares id with id. True first pairs each label with one of the reference, for the "
-        "most overlap. A dict from label to reference id is a pairing of your own; labels that "
-        "it leaves out keep their ids."
+        "most overlap, or all numbered objects with a binary reference's foreground. A dict from "
+        "label to reference id is a pairing of your own; labels that it leaves out keep their ids."
     ),
 ]
 Value = Annotated[float, Doc("The score; with several references, its mean over them.")]
@@ -73,7 +74,7 @@ class Window:
         inside = None
         self._box = whole_box(self.grid.folded_shape)
         if mask is not None:
-            given = self.grid.fold(self.on_grid("mask", numbers("mask", mask)))
+            given = self.grid.fold(self.on_grid("mask", rounded_if_ids(numbers("mask", mask))))
             inside = np.abs(given) > 0 if given.dtype.kind == "f" else given.astype(bool)
             self._box = bounding_box(inside)
         lengths, strides = box_shape(self._box), self.grid.fold(labels).strides

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from napari_segscope.core.errors import SegscopeError, require_memory
+from napari_segscope.core.label_ids import are_nearly_whole
 from napari_segscope.core.lazy import is_lazy
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
@@ -36,12 +37,14 @@ def whole_numbers(name: str, array: Array) -> Array:
             f"There are NaN, infinite or huge values in the {name}; replace them or mask them out."
         )
     ids = copied(array, np.uint8 if low >= 0 and high < 256 else np.int64)
-    if not np.array_equal(ids, array):
+    if np.array_equal(ids, array):
+        return ids
+    if not are_nearly_whole(array):
         raise SegscopeError(
             f"There are fractions in the {name}, as in a probability map or an image; threshold "
             "or segment it first."
         )
-    return ids
+    return whole_numbers(name, np.rint(array))
 
 
 def copied(array: Array, dtype: type[np.generic]) -> Array:

@@ -4,6 +4,7 @@ import numpy as np
 
 from napari_segscope.core.grid import Box
 from napari_segscope.core.kinds import Kind
+from napari_segscope.core.label_ids import rounded_if_ids
 from napari_segscope.core.parameters import Array
 
 _SAMPLE_SIZE = 200_000
@@ -36,6 +37,7 @@ def has_flat_regions(data: Array) -> bool:
     lines = np.moveaxis(data, int(np.argmax(data.shape)), -1)
     stride = int((data.size / _SAMPLE_SIZE) ** (1 / max(data.ndim - 1, 1))) or 1
     lines = without_nan(lines[(slice(None, None, stride),) * (data.ndim - 1)])
+    lines = rounded_if_ids(lines)
     set_pixels = lines[..., 1:] != 0
     same = (lines[..., 1:] == lines[..., :-1]) & set_pixels
     return bool(same.sum() >= 0.5 * set_pixels.sum())
@@ -43,9 +45,10 @@ def has_flat_regions(data: Array) -> bool:
 
 def could_be_labels(data: Array) -> bool:
     """Whether it holds whole numbers in flat regions."""
-    if not has_flat_regions(data := np.asarray(data)):
+    data = np.asarray(data)
+    if not has_flat_regions(data):
         return False
-    return data.dtype.kind != "f" or bool((without_nan(data) % 1 == 0).all())
+    return data.dtype.kind != "f" or bool((rounded_if_ids(without_nan(data)) % 1 == 0).all())
 
 
 def judge_kind(labels: Array, *, is_anatomy: bool = False) -> Kind:

@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from napari_segscope.core.kinds import Kind, LabelClass
+from napari_segscope.core.label_ids import rounded_if_ids
 from napari_segscope.core.label_table import with_names
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage
@@ -47,7 +48,8 @@ class Refined(Result):
     @property
     def outcome(self) -> str:
         """How much the step changed."""
-        before, after = without_nan(np.asarray(self._earlier)), self.labels
+        before = rounded_if_ids(without_nan(np.asarray(self._earlier)))
+        after = self.labels
         if self.kind is Kind.OBJECTS:
             left, were = (np.count_nonzero(np.unique(each)) for each in (after, before))
             return f"Objects: {left:,}, from {were:,}."

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from napari_segscope.core.errors import SegscopeError, require_shape
+from napari_segscope.core.label_ids import rounded_if_ids
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.ndimage.connectivity import connected_pieces
@@ -29,7 +30,7 @@ class SuperpixelSource:
         if given is None:
             return cls(settings)
         require_shape("superpixels", np.shape(given), picture.grid.shape)
-        folded = picture.grid.fold(np.asarray(given))
+        folded = picture.grid.fold(rounded_if_ids(np.asarray(given)))
         kind = folded.dtype.kind
         if kind not in "buif" or (kind == "f" and (folded != np.floor(folded)).any()):
             raise SegscopeError(

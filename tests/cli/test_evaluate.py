@@ -73,6 +73,19 @@ def test_pictures_are_paired_only_when_asked(evaluate, option, dice):
     assert "in pixels" in printed.err
 
 
+@pytest.mark.parametrize("option", ["", "--match", "--kind objects"])
+@pytest.mark.parametrize("foreground", [1, 255])
+def test_numbered_objects_are_the_foreground_of_a_binary_reference(evaluate, foreground, option):
+    nuclei = samples.nuclei_phantom().truth
+    imwrite("found.tif", np.where(nuclei > 3, nuclei, 0).astype(np.uint16))
+    imwrite("mask.png", np.uint8(foreground) * (nuclei > 0))
+    printed = evaluate(f"found.tif --truth mask.png --metrics dice --format json {option}")
+    (row,) = json.loads(printed.out)
+    found, true = np.count_nonzero(nuclei > 3), np.count_nonzero(nuclei)
+    assert (row["label"], row["value"]) == (foreground, pytest.approx(2 * found / (found + true)))
+    assert "--match" not in printed.err
+
+
 def test_a_mask_with_soft_edges_is_pointed_out(evaluate):
     soft = 255 * TRUTH[3]
     soft[0, :6] = [9, 40, 90, 130, 200, 250]

@@ -13,6 +13,7 @@ from napari_segscope import io
 from napari_segscope.cli.options import Flag, Words, names_in, require_suffix
 from napari_segscope.cli.terminal import errors, output, print_table, progress_bar
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.kinds import Kind
 from napari_segscope.core.notes import noting
 from napari_segscope.geometry.binding import labels_on
 from napari_segscope.geometry.crops import around
@@ -65,8 +66,13 @@ def evaluate(
         raise SegscopeError("Give --match or --pairs, not both.")
     pairing = wording.parse_pairs(pairs) if pairs else match
     with progress_bar(), noting() as notes:
-        scoring, unit = _read(labels, truth or [], image, mask)
-        scoring.pair(pairing)
+        given = io.read(labels)
+        scoring, unit = _read(given, truth or [], image, mask)
+        if pairing or kind == "classes":
+            scoring.pair(pairing)
+        else:
+            are_objects = kind == "objects" or given.label_kind is Kind.OBJECTS
+            scoring.pair_where_evident(are_objects=are_objects)
         table = evaluation.evaluate(scoring, metrics=tuple(names_in(metrics)) or None, kind=kind)
     if out and out.suffix.lower() == ".json":
         with io.atomic_path(out) as draft:
@@ -77,7 +83,8 @@ def evaluate(
     said = wording.describe(scoring, set(table["metric"]), mask.name if mask else None, unit)
     if scoring.comparisons and not set(table["metric"]) <= set(OBJECT_SCORES):
         said += " " + wording.describe_pairing(scoring.comparisons).replace("→", "=")
-        said += "" if pairing else " Use --match to pair them first."
+        if not any(each.match for each in scoring.comparisons):
+            said += " Use --match to pair them first."
     said = " ".join([said, *notes])
     if style == "table":
         print_table(table)
@@ -88,10 +95,10 @@ def evaluate(
 
 
 def _read(
-    labels: Path, truths: list[Path], image: Path | None, mask: Path | None
+    labels: io.Scan, truths: list[Path], image: Path | None, mask: Path | None
 ) -> tuple[Scoring, str]:
     """All the files on one grid, and the unit of its distances."""
-    given = [io.read(path) for path in (labels, *truths)]
+    given = [labels, *map(io.read, truths)]
     scan = io.read(image) if image else around(given)
     found, *references = (labels_on(each, scan) for each in given)
     # A PNG has no pixel size, but another of the files may.

@@ -118,7 +118,8 @@ def evaluate(
         The names to work out. By default, all that apply.
     kind
         What the labels and the reference hold. With "auto" they are objects if both look like many
-        separate things, and no pairing is asked for.
+        separate things, and no pairing is asked for. Unless they are "classes", labels that stand
+        for a binary reference's foreground are scored as that.
 
     Returns
     -------
@@ -142,6 +143,8 @@ def evaluate(
         stack_axis=stack_axis,
         match=match,
     )
+    if scoring is not labels and match is False and kind != "classes":
+        scoring.pair_where_evident(are_objects=kind == "objects")
     names = _chosen(scoring, metrics, kind)
     results: dict[str, Any] = dict(object_scores(scoring)) if set(names) - set(SCORES) else {}
     for done, name in enumerate(names):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 from typing import Annotated
 
 import numpy as np
@@ -124,7 +125,7 @@ def match_objects(
     0        0.3      2       0      0  1.0
     1        0.5      1       1      1  0.5
     """
-    tables = [each.table for each in Scoring.of(labels, truth, mask=mask).required()]
+    tables = Scoring.of(labels, truth, mask=mask).object_tables()
     first, *others = (
         pd.DataFrame([Matching(table, least).scores() for least in thresholds]) for table in tables
     )
@@ -157,8 +158,8 @@ def panoptic_quality(
     >>> panoptic_quality([[5, 5, 5, 0, 0, 6]], [[1, 1, 1, 1, 0, 2]])
     0.875
     """
-    scoring = Scoring.of(labels, truth, mask=mask)
-    return scoring.mean_of_tables(lambda t: Matching(t, threshold).scores()["panoptic_quality"])
+    tables = Scoring.of(labels, truth, mask=mask).object_tables()
+    return fmean(Matching(table, threshold).scores()["panoptic_quality"] for table in tables)
 
 
 @declared
@@ -182,7 +183,7 @@ def object_error_map(labels: Labels, truth: Truth, *, mask: Mask = None) -> Arra
     >>> object_error_map([[7, 0, 8, 9, 9, 0]], [[1, 2, 0, 3, 4, 0]]).tolist()
     [[0, 1, 2, 3, 3, 0]]
     """
-    comparison = Scoring.of(labels, truth, mask=mask).required()[0]
+    comparison = Scoring.of(labels, truth, mask=mask).required()[0].by_object
     table, window = comparison.table, comparison.window
     matching = Matching(table)
     found, true = np.full(len(table.row_ids), 2, np.uint8), np.ones(len(table.column_ids), np.uint8)

@@ -1,6 +1,7 @@
 """Scores that count the pixels, or the objects, on which labels and reference agree."""
 
 from collections.abc import Callable
+from statistics import fmean
 
 import numpy as np
 
@@ -171,15 +172,15 @@ def misclassification_error(
 def object_f1(labels: Labels, truth: Truth, *, mask: Mask = None) -> Value:
     """The F-value over whole objects, which match when their IoU is over a half.
 
-    Each id but 0 is one object, whatever its number and even if it is in pieces. Two images without
-    objects score 1.
+    Each id but 0 is one object, whatever its number and even if it is in pieces. Against numbered
+    objects, those of a binary reference are its pieces. Two images without objects score 1.
 
     Examples
     --------
     >>> object_f1([[5, 5, 0, 6, 0, 0]], [[1, 1, 0, 2, 2, 2]])
     0.5
     """
-    return Scoring.of(labels, truth, mask=mask).mean_of_tables(_object_f1)
+    return fmean(map(_object_f1, Scoring.of(labels, truth, mask=mask).object_tables()))
 
 
 def _from_counts(

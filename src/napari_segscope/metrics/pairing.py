@@ -5,7 +5,7 @@ import numpy as np
 from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array, Labels, Mask
-from napari_segscope.metrics.assignment import best_pairs, paired_ids
+from napari_segscope.metrics.assignment import paired_ids
 from napari_segscope.metrics.inputs import Truth
 from napari_segscope.metrics.scoring import Scoring
 from napari_segscope.ndimage.contingency import distinct_ids, renumber
@@ -18,7 +18,8 @@ def match_labels(labels: Labels, truth: Truth, *, mask: Mask = None) -> Array:
 
     Each label is paired with at most one id of the reference that it overlaps, and 0 takes part
     like any other. A label left over keeps its id if the reference does not use it, and else gets
-    a free one. The pairs are chosen inside the mask, and the whole image is renumbered.
+    a free one. Numbered objects all get the id of a binary reference's foreground. The pairs are
+    chosen inside the mask, and the whole image is renumbered.
 
     Parameters
     ----------
@@ -41,7 +42,6 @@ def match_labels(labels: Labels, truth: Truth, *, mask: Mask = None) -> Array:
     given = np.asarray(labels)
     whole = whole_numbers("labels", given)
     ids = distinct_ids(whole)
-    table = comparisons[0].table
-    new = paired_ids(ids, table.column_ids, best_pairs(table))
+    new = paired_ids(ids, comparisons[0].table.column_ids, comparisons[0].best_pairs)
     fits = (t for t in (whole.dtype, np.int32) if np.array_equal(new.astype(t), new))
     return renumber(whole, ids, new.astype(next(fits, np.int64)))

@@ -10,9 +10,16 @@ from numpy.typing import ArrayLike
 
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_each
 from napari_segscope.metrics.assignment import best_pairs, paired_ids
+from napari_segscope.metrics.foreground import (
+    WHITE,
+    connected_pieces,
+    foreground_pairs,
+    numbers_a_mask,
+)
 from napari_segscope.metrics.inputs import References, Window, references
 from napari_segscope.metrics.intensities import Intensities
 from napari_segscope.ndimage.contingency import Contingency, renumber
@@ -40,11 +47,37 @@ class Comparison:
         return other
 
     @cached_property
+    def numbers_a_mask(self) -> bool:
+        """Whether the labels number the objects that a binary reference only marks."""
+        return numbers_a_mask(self.labels, self.table)
+
+    @property
+    def by_object(self) -> "Comparison":
+        """With an id for each true object. Those of a binary reference are its pieces."""
+        return self._by_piece if self.numbers_a_mask else self
+
+    @cached_property
+    def _by_piece(self) -> "Comparison":
+        return Comparison(self.window, self.labels, connected_pieces(self.truth), False)
+
+    @cached_property
+    def best_pairs(self) -> dict[int, int]:
+        """The reference's id for each label that has a partner, for the most overlap."""
+        return foreground_pairs(self.table) if self.numbers_a_mask else best_pairs(self.table)
+
+    def evident_pairs(self, *, are_objects: bool = False) -> dict[int, int]:
+        """The pairs with a binary reference, where comparing id with id would be meaningless."""
+        pairs = foreground_pairs(self.table)
+        # Two labels may be the two sides of a black and white mask.
+        is_white = WHITE in pairs.values() and WHITE not in pairs and len(pairs) != 2
+        return pairs if are_objects or is_white or self.numbers_a_mask else {}
+
+    @cached_property
     def scored_ids(self) -> Array:
         """The id that each of the table's rows is scored under."""
         ids = self.table.row_ids
         if self.match is True:
-            return paired_ids(ids, self.table.column_ids, best_pairs(self.table))
+            return paired_ids(ids, self.table.column_ids, self.best_pairs)
         return np.array([self.match.get(i, i) for i in ids.tolist()]) if self.match else ids
 
     @cached_property
@@ -169,6 +202,13 @@ class Scoring:
         """Pair the labels this way from now on."""
         self.comparisons = [each.with_match(match) for each in self.comparisons]
 
+    def pair_where_evident(self, *, are_objects: bool = False) -> None:
+        """Take the labels as the foreground of each binary reference that they stand for."""
+        self.comparisons = [
+            each.with_match(each.evident_pairs(are_objects=are_objects))
+            for each in self.comparisons
+        ]
+
     def required(self) -> list[Comparison]:
         """The comparisons, of which there must be one at least."""
         if not self.comparisons:
@@ -183,9 +223,18 @@ class Scoring:
         """`mean`, for a score that needs only the overlaps and ignores what the ids are."""
         return self.mean(lambda each: score(each.table))
 
+    def object_tables(self) -> list[Contingency]:
+        """For each reference, the overlaps of the labels with its objects."""
+        return [each.by_object.table for each in self.required()]
+
     def per_class(self, score: Callable[[Comparison], Array]) -> dict[int, float]:
         """A score for each class, averaged over the references for which either side has it."""
-        ids = np.concatenate([each.classes for each in self.required()])
+        if any(each.match is False and each.numbers_a_mask for each in self.required()):
+            note(
+                "The labels number objects but the reference is a mask, so few ids agree; "
+                "pair them by overlap (match=True) to score them as its foreground."
+            )
+        ids = np.concatenate([each.classes for each in self.comparisons])
         values = np.concatenate([score(each) for each in self.comparisons])
         classes, index = np.unique(ids, return_inverse=True)
         means = np.bincount(index, values) / np.bincount(index)

@@ -49,7 +49,7 @@ class Automatic:
             classes == [255] or self.boolean_reference or (0 in true and 0 not in found)
         )
         if not (is_mask or self.computed or self.computed_reference):
-            return False
+            return len(classes) == 1 and comparisons[0].numbers_a_mask
         # Two labels may be the two sides of a mask. One, or many objects, are its foreground.
         objects = self.kind is Kind.OBJECTS or (not self.computed and len(labels) > 2)
         if len(classes) == 1 and 0 in found and (objects or len(labels) == 1):

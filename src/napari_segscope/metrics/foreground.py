@@ -1,0 +1,46 @@
+"""Labels that are scored against a binary reference, whose one class they stand for together."""
+
+import numpy as np
+
+from napari_segscope.core.kinds import Kind
+from napari_segscope.core.parameters import Array
+from napari_segscope.ndimage.contingency import Contingency
+from napari_segscope.ndimage.label_kinds import judge_kind
+
+WHITE = 255
+# With a smaller share of the labels in the reference, it is one organ among those of an atlas.
+_LEAST_SHARE_INSIDE = 0.25
+
+
+def foreground_pairs(table: Contingency) -> dict[int, int]:
+    """Every label with the reference's only class. Empty unless both are a foreground on 0."""
+    classes = table.column_ids[table.column_ids != 0].tolist()
+    if len(classes) != 1 or 0 not in table.row_ids:
+        return {}
+    return dict.fromkeys(table.row_ids[table.row_ids != 0].tolist(), classes[0])
+
+
+def numbers_a_mask(labels: Array, table: Contingency) -> bool:
+    """Whether (frames, Z, Y, X) labels number the objects that a binary reference only marks."""
+    pairs = foreground_pairs(table)
+    if len(pairs) < 2:
+        return False
+    found, true = table.cell_ids
+    overlaps = (found != 0) & (true != 0)
+    n_inside = np.count_nonzero(overlaps & (2 * table.counts > table.cell_sizes[0]))
+    frame = labels[len(labels) // 2].squeeze()
+    if n_inside < max(2, _LEAST_SHARE_INSIDE * len(pairs)) or frame.ndim < 2:
+        return False
+    # Where one label has the reference's id and most of its pixels, any that touch it are classes.
+    in_same_id = table.counts[overlaps & (found == true)].sum()
+    has_same_id = bool(2 * in_same_id > table.counts[true != 0].sum())
+    return judge_kind(frame, is_anatomy=has_same_id) is Kind.OBJECTS
+
+
+def connected_pieces(mask: Array) -> Array:
+    """A number for each piece of a (frames, Z, Y, X) mask. No piece spans two frames."""
+    from scipy import ndimage
+
+    neighbours = np.zeros((3, 3, 3, 3), bool)
+    neighbours[1] = True
+    return np.asarray(ndimage.label(mask, neighbours)[0])

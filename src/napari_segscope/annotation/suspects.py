@@ -78,7 +78,9 @@ def object_doubts(
     'miss'
     """
     if image is None:
-        picture = PreparedImage(numbers("labels", labels), None, spacing, None, stack_axis)
+        picture = PreparedImage(
+            numbers("labels", labels), None, spacing, None, stack_axis, unscanned=None
+        )
         return doubts_in(picture, labels, has_image=False)
     picture = PreparedImage(image, None, spacing, channel_axis, stack_axis)
     folded = whole_numbers("labels", np.asarray(picture.on_grid("labels", labels)))

@@ -64,9 +64,9 @@ def fit(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
     bare, parameters = inspect.unwrap(function), parameters_of(function)
     with noting() as notes:
         values, like = bind(function, *args, **kwargs)
+        result: R = bare(**values)
     for sentence in notes:
         note(sentence)
-    result: R = bare(**values)
     if isinstance(result, Result):
         used = {name: values[name] for name, each in parameters.items() if not each.pixels}
         used |= result.report.pop("parameters", {})

@@ -1,6 +1,7 @@
 """The map between the user's axes and the (frame, z, y, x) axes that kernels work on."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -198,6 +199,14 @@ def moved(box: Box, outer: Box) -> Box:
     """The reverse of `relative`."""
     return tuple(
         slice(a.start + b.start, a.stop + b.start) for a, b in zip(box, outer, strict=True)
+    )
+
+
+def on_lattice(part: Box, whole: Box, steps: Sequence[int]) -> Box:
+    """Of every `steps`-th pixel of a whole box, those within a part of it."""
+    return tuple(
+        slice(side.start + (outer.start - side.start) % step, side.stop, step)
+        for side, outer, step in zip(part, whole, steps, strict=True)
     )
 
 

@@ -1,18 +1,24 @@
-"""An image's range of values, found so that a few hot or dead pixels do not spoil it."""
+"""An image's range of values, found so that hot or dead pixels do not spoil it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_rows
 
 MOST_OUTLIERS = 200
+# So many outliers that touch are still lone, and the body is what runs of one more reach.
+_MOST_LONE = 3
+_RUN = 4
+_ROW_STEP = 7
+# The body of mere noise spans about a third of its range.
+_LEAST_BODY = 0.5
+
 OutlierTest = Callable[[Array, Array], Array]
 """Which outliers are real, from their (N, 4) positions and how many ranges out each lies."""
 
@@ -38,6 +44,8 @@ class Extremes:
     """(channels, n), rising."""
     highest: Array
     """(channels, n), falling."""
+    body: Array
+    """(channels, 2): about the lowest and the highest value that several pixels in a row reach."""
 
     @classmethod
     def of(cls, values: Array, inside: Array, total: int = 2**62) -> Self:
@@ -56,7 +64,9 @@ class Extremes:
         for channel in range(len(rows) if keep else 0):
             lowest[channel] = _least(rows[channel], row_inside, 1, low[channel], keep)
             highest[channel] = -_least(rows[channel], row_inside, -1, -high[channel], keep)
-        return cls(count, lowest, highest)
+        body = np.empty((len(rows), 2), np.float32)
+        _find_body(rows, row_inside, body)
+        return cls(count, lowest, highest, body)
 
     @classmethod
     def merged(cls, parts: list[Self]) -> Self:
@@ -66,7 +76,16 @@ class Extremes:
         lowest = np.sort(np.hstack([part.lowest for part in parts]))
         highest = -np.sort(-np.hstack([part.highest for part in parts]))
         keep = slice(MOST_OUTLIERS + 1)
-        return cls(sum(part.count for part in parts), lowest[:, keep], highest[:, keep])
+        bodies = np.array([part.body for part in parts])
+        body = np.column_stack([bodies[..., 0].min(axis=0), bodies[..., 1].max(axis=0)])
+        return cls(sum(part.count for part in parts), lowest[:, keep], highest[:, keep], body)
+
+    def shared_ends(self) -> Iterator[tuple[bool, Array]]:
+        """The least and the greatest values, if many pixels have them, and which is the least."""
+        few = _most_outliers(self.count)
+        for is_least, end in (True, self.lowest), (False, self.highest):
+            if (end[:, few] == end[:, 0]).all():
+                yield is_least, end[:, 0]
 
     def ordinary_range(self) -> tuple[Array, Array]:
         """Each channel's minimum and maximum, leaving out outliers.
@@ -83,28 +102,20 @@ class Extremes:
         )
 
 
-def count_and_range(
-    map_blocks: Callable[..., list[Any]], total: int, spare: OutlierTest | None
-) -> tuple[int, Array, Array]:
-    """How many pixels are inside, and each channel's range without its hot and dead pixels.
-
-    `map_blocks` applies a function to each unscaled block of a picture of at most `total` pixels.
-    """
-    extremes = Extremes.merged(map_blocks(lambda b: Extremes.of(b.values, b.inside, total)))
-    if extremes.count == 0:
-        raise SegscopeError("Every pixel to segment is NaN or infinite; check image and mask.")
+def range_of(
+    extremes: Extremes, map_blocks: Callable[..., list[Any]], spare: OutlierTest | None
+) -> tuple[Array, Array]:
+    """Each channel's range without its hot and dead pixels: any lone ones, and a few others."""
+    extremes, counted = _without_lone_outliers(extremes, map_blocks)
     low, high = extremes.ordinary_range()
     if (low == extremes.lowest[:, 0]).all() and (high == extremes.highest[:, 0]).all():
-        return extremes.count, low, high
+        return low, high
 
     def outliers(block: Any) -> tuple[Array, Array]:
-        beyond = np.zeros_like(block.inside)
-        for channel, least, most in zip(block.values, low.tolist(), high.tolist(), strict=True):
-            beyond |= (channel < least) | (channel > most)
-        found = np.flatnonzero(beyond & block.inside)
+        found = np.flatnonzero(_beyond(block.values, low, high) & counted(block))
         values = block.values.reshape(len(low), -1)[:, found].T
         finite = np.isfinite(values).all(axis=1)
-        at = np.transpose(np.unravel_index(found[finite], beyond.shape))
+        at = np.transpose(np.unravel_index(found[finite], block.inside.shape))
         # Frames are spaced out, so that a pixel that is stuck in all of them has no neighbours.
         at = np.insert(at + [side.start for side in block.box], 0, 2 * block.frame, axis=1)
         return at, values[finite]
@@ -112,8 +123,55 @@ def count_and_range(
     positions, values = (np.vstack(each) for each in zip(*map_blocks(outliers), strict=True))
     excess = np.maximum(low - values, values - high).max(axis=1) / ((high - low).max() or 1)
     real = _solid(positions) | (spare(positions, excess) if spare else False)
-    counted = np.vstack([low, high, values[real]])
-    return extremes.count, counted.min(axis=0), counted.max(axis=0)
+    kept = np.vstack([low, high, values[real]])
+    return kept.min(axis=0), kept.max(axis=0)
+
+
+def _without_lone_outliers(
+    extremes: Extremes, map_blocks: Callable[..., list[Any]]
+) -> tuple[Extremes, Callable[[Any], Array]]:
+    """The extremes of the other pixels, and what says which pixels of a block those are."""
+    bottom, top = extremes.body.T.astype(float)
+    width = top - bottom
+    low = np.where(width > 0, bottom - width, -np.inf)
+    high = np.where(width > 0, top + width, np.inf)
+    few = _most_outliers(extremes.count)
+    has_many = (extremes.lowest[:, few] < low) | (extremes.highest[:, few] > high)
+
+    def not_lone(block: Any) -> Array:
+        is_outlier = _beyond(block.values, low, high) & block.inside
+        return np.asarray(block.inside & ~_lone(is_outlier, int(np.argmax(block.spacing))))
+
+    if has_many.any():
+        parts = map_blocks(lambda b: Extremes.of(b.values, not_lone(b), extremes.count))
+        others = Extremes.merged(parts)
+        least, most = others.ordinary_range()
+        # If the rest is mere noise, the lone pixels are all that there is to segment.
+        if (has_many & (width > _LEAST_BODY * (most - least))).any():
+            return others, not_lone
+    return extremes, lambda block: block.inside
+
+
+def _beyond(values: Array, low: Array, high: Array) -> Array:
+    """Which of (channels, ...) pixels lie outside the range of any channel."""
+    beyond = np.zeros(values.shape[1:], bool)
+    for channel, least, most in zip(values, low.tolist(), high.tolist(), strict=True):
+        beyond |= (channel < least) | (channel > most)
+    return beyond
+
+
+def _lone(is_outlier: Array, slice_axis: int) -> Array:
+    """Those with hardly a neighbour in their slice. A camera's hot pixel is in every slice."""
+    from scipy import ndimage
+
+    in_slice = np.zeros((3, 3, 3), bool)
+    is_flat = min(is_outlier.shape) == 1
+    np.moveaxis(in_slice, int(np.argmin(is_outlier.shape)) if is_flat else slice_axis, 0)[1] = True
+    clusters, _ = ndimage.label(is_outlier, in_slice)
+    own = clusters[is_outlier]
+    is_lone = np.zeros_like(is_outlier)
+    is_lone[is_outlier] = np.bincount(own)[own] <= _MOST_LONE
+    return is_lone
 
 
 def _solid(positions: Array) -> Array:
@@ -163,3 +221,24 @@ def _survey(inside: Array, bits: Array, low: Array, high: Array, start: int, sto
             high[channel, row] = most ^ ((most >> 31) & flip)
         count += n_inside
     return count
+
+
+@kernel
+def _find_body(rows: Array, inside: Array, body: Array) -> None:
+    """Of some of the rows, which is enough to tell an outlier by."""
+    for channel in range(len(rows)):
+        bottom = np.float32(np.inf)
+        top = np.float32(-np.inf)
+        for row in range(0, rows.shape[1], _ROW_STEP):
+            for start in range(0, rows.shape[2] - _RUN + 1, _RUN):
+                least = most = rows[channel, row, start]
+                is_inside = True
+                for x in range(start, start + _RUN):
+                    least = min(least, rows[channel, row, x])
+                    most = max(most, rows[channel, row, x])
+                    is_inside &= inside[row, x]
+                if is_inside:
+                    bottom = min(bottom, most)
+                    top = max(top, least)
+        body[channel, 0] = bottom
+        body[channel, 1] = top

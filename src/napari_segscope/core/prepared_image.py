@@ -1,10 +1,10 @@
 """Input preparation: any image, mask and scribbles become blocks of one dtype and layout."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,17 +21,29 @@ from napari_segscope.core.grid import (
     enclosing,
     grown,
     moved,
+    on_lattice,
     whole_box,
 )
-from napari_segscope.core.intensity_range import IntensityScale, OutlierTest, count_and_range
+from napari_segscope.core.intensity_range import (
+    Extremes,
+    IntensityScale,
+    OutlierTest,
+    range_of,
+)
+from napari_segscope.core.notes import note
+from napari_segscope.core.overview import Glimpse, overview_steps
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.planar import copy_slabs, planar, scale_to_unit, where
 from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_chunks
 from napari_segscope.core.tasks import run_tasks
+from napari_segscope.core.unscanned import Filling, ScannedPixels
 
 T = TypeVar("T")
 
 LUMINANCE = np.array([0.2125, 0.7154, 0.0721], np.float32)
+
+# A stroke that strays into an unscanned area has at most this share of all the paint there.
+_STRAYING = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +83,7 @@ class PreparedImage:
 
     The scaling is what makes every method blind to dtype, gain and offset. Colours share one
     scale, and other channels have one each. Outliers (see `Extremes`) are clipped to the range.
+    Without a mask, `unscanned` areas are left out. To a method with classes, white may be one.
     A method that fits through `map_blocks` alone says so with `blockwise`; a large dask or zarr
     image is then never loaded whole. With a model's `scale`, that replaces the image's own.
     """
@@ -87,6 +100,7 @@ class PreparedImage:
         blockwise: bool = False,
         scale: IntensityScale | None = None,
         spare: OutlierTest | None = None,
+        unscanned: Literal["black", "black or white"] | None = "black",
     ) -> None:
         progress.report("Reading the image")
         self.is_lazy = blockwise and lazy.is_large(image)
@@ -117,7 +131,7 @@ class PreparedImage:
         if isinstance(self._mask, np.ndarray):
             self._mask = _is_set(self._mask)
         self._scribbles = None if scribbles is None else self.on_grid("scribbles", scribbles)
-        self._survey(scale, spare)
+        self._survey(scale, spare, unscanned if mask is None else None)
 
     @property
     def scale(self) -> IntensityScale:
@@ -153,7 +167,9 @@ class PreparedImage:
             array = np.broadcast_to(np.expand_dims(array, stack), grid.shape)
         return lazy.LazyPixels(array, axes) if self.is_lazy else grid.fold(array)
 
-    def _survey(self, scale: IntensityScale | None, spare: OutlierTest | None) -> None:
+    def _survey(
+        self, scale: IntensityScale | None, spare: OutlierTest | None, unscanned: str | None
+    ) -> None:
         self.box: Box = whole_box(self.grid.folded_shape)
         """The mask's bounding box on (frame, z, y, x)."""
         self.painted_ids: tuple[int, ...] = ()
@@ -172,14 +188,65 @@ class PreparedImage:
                 return self._map_frames(stage, lambda frame, box: work(self._read(frame, box)))
             return [work(block) for block in blocks]
 
-        count, low, high = count_and_range(map_unscaled, math.prod(box_shape(self.box)), spare)
-        self.count = count
+        total = math.prod(box_shape(self.box))
+
+        def survey(block: Block) -> tuple[Extremes, Glimpse | None]:
+            # A lazy image is not to be read once more for its overview.
+            glimpse = (
+                Glimpse.of(block, self.grid.folded_shape) if unscanned and self.is_lazy else None
+            )
+            return Extremes.of(block.values, block.inside, total), glimpse
+
+        parts, glimpses = zip(*map_unscaled(survey), strict=True)
+        extremes = Extremes.merged(list(parts))
+        if extremes.count == 0:
+            raise SegscopeError("Every pixel to segment is NaN or infinite; check image and mask.")
+        scanned = self._scanned_pixels(extremes, glimpses, unscanned) if unscanned else None
+        if scanned is not None:
+            note("It left out areas of one value that seem unscanned; give a mask to keep them.")
+            blocks.clear()
+            self._mask = scanned
+            self._survey(scale, spare, None)
+            return
+        self.count = extremes.count
         """How many pixels are inside."""
+        low, high = range_of(extremes, map_unscaled, spare)
         self._set_range(self._pivot + low, self._pivot + high, scale)
         if self.is_lazy:
             return
         self.blocks: list[Block] = [self._scale(block) for block in blocks]
         """A block for each frame, cut to the mask's bounding box."""
+
+    def _scanned_pixels(
+        self, extremes: Extremes, glimpses: Sequence[Glimpse | None], unscanned: str
+    ) -> Any:
+        """A mask without the unscanned areas. None if there are none, or if they are painted on."""
+        shape = self.grid.folded_shape
+        for is_black, value in extremes.shared_ends():
+            if not is_black and unscanned == "black":
+                break
+            if self.is_lazy:
+                overview = Glimpse.joined(glimpses, shape) + self._pivot.reshape(-1, 1, 1, 1, 1)
+            else:
+                overview = cut(self._pixels, *on_lattice(self.box, self.box, overview_steps(shape)))
+            filling = Filling.found_in(overview, value + self._pivot, is_black=is_black)
+            if filling is not None:
+                scanned: Any = ScannedPixels(self._pixels, shape, filling)
+                scanned = scanned if self.is_lazy else scanned[self.box]
+                return None if self._is_painted_outside(scanned) else scanned
+        return None
+
+    def _is_painted_outside(self, mask: Any) -> bool:
+        """Whether a stroke lies well outside a mask. One that merely strays there says nothing."""
+
+        def count(tile: Box) -> tuple[int, int]:
+            painted = cut(self._scribbles, *tile) != 0
+            return np.count_nonzero(painted & ~mask[tile]), np.count_nonzero(painted)
+
+        if not self.painted_ids:
+            return False
+        outside, total = np.sum(self._map_tiles("Reading the mask", count), axis=0)
+        return bool(outside > _STRAYING * total)
 
     def _marks(self, tile: Box) -> tuple[Box, tuple[int, ...]]:
         """The mask's bounding box within a tile, and the ids that are painted there."""
@@ -206,10 +273,8 @@ class PreparedImage:
             return np.zeros(self.n_channels)
 
         def draw(tile: Box) -> Array:
-            steps = (length // 16 + 1 for length in box_shape(self.box))
-            sparse = tuple(
-                slice(side.start + (whole.start - side.start) % step, side.stop, step)
-                for side, whole, step in zip(tile, self.box, steps, strict=True)
+            sparse = on_lattice(
+                tile, self.box, [length // 16 + 1 for length in box_shape(self.box)]
             )
             if 0 in box_shape(sparse):
                 return np.empty((self.n_channels, 0))

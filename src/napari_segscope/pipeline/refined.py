@@ -66,6 +66,5 @@ class Refined(Result):
     def _picture(self) -> PreparedImage:
         image = as_scan(self.labels, None) if self._image is None else as_scan(self._image)
         layout = (self.like or image).layout
-        return PreparedImage(
-            image.data, None, layout["spacing"], image.channel_axis, layout["stack_axis"]
-        )
+        axes = image.channel_axis, layout["stack_axis"]
+        return PreparedImage(image.data, None, layout["spacing"], *axes, unscanned=None)

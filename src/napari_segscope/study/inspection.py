@@ -62,7 +62,7 @@ class Quality:
         if not n_labels:
             raise SegscopeError("The labels are empty; segment the image first.")
         mask = None if ground_is_class or n_labels == 1 else labels != 0
-        picture = PreparedImage(image, mask, spacing, channel_axis)
+        picture = PreparedImage(image, mask, spacing, channel_axis, unscanned=None)
         [block] = picture.blocks
         ids = picture.grid.fold(labels)[block.frame][block.box][block.inside]
         values = block.grey[block.inside] * picture.span[0] + picture.low[0]

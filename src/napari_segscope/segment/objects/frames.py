@@ -1,4 +1,4 @@
-"""What the search for objects sees of a picture: no padding, and one value a pixel."""
+"""What the search for objects sees of a picture: one value a pixel."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -12,7 +12,7 @@ from typing_extensions import Doc
 
 from napari_segscope.core import progress
 from napari_segscope.core.errors import require_memory
-from napari_segscope.core.grid import bounding_box, cut
+from napari_segscope.core.grid import cut
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.ndimage.coarse_grid import CoarseGrid
@@ -28,9 +28,6 @@ FrameAxis = Annotated[
         "own. The first axis of a 4D image always is one."
     ),
 ]
-
-_LEAST_PADDING = 16
-"""In pixels. Fewer may be alike by chance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,12 +98,12 @@ def prepared(
     stack_axis: int | None,
     bytes_per_pixel: int,
 ) -> PreparedImage:
-    """The picture without any padding, once it is clear that there is room to work on it."""
-    picture = PreparedImage(image, mask, spacing, channel_axis, stack_axis, spare=crack_like)
+    """The picture, once it is clear that there is room to work on it."""
+    picture = PreparedImage(
+        image, mask, spacing, channel_axis, stack_axis, spare=crack_like, unscanned="black or white"
+    )
     require_memory(bytes_per_pixel * picture.blocks[0].inside.size)
-    if (unpadded := _unpadded(picture)) is None:
-        return picture
-    return PreparedImage(image, unpadded, spacing, channel_axis, stack_axis, spare=crack_like)
+    return picture
 
 
 def each_frame(frames: list[Frame], stage: str) -> Iterator[Frame]:
@@ -125,32 +122,3 @@ def joined(frames: list[Frame], labels: Iterable[Array]) -> Array:
     return picture.restore(
         [parts[b] if b in parts else np.zeros(b.inside.shape, np.int32) for b in picture.blocks]
     )
-
-
-def _unpadded(picture: PreparedImage) -> Array | None:
-    """A mask that leaves out a margin of one value or of NaN; None if the picture has none."""
-    mask, is_padded = np.zeros(picture.grid.folded_shape, bool), False
-    for block in picture.blocks:
-        pixels, kept = picture.original(block), cut(mask, block.frame, *block.box)
-        kept[...] = block.inside
-        is_padded |= block.inside[bounding_box(block.inside[None])[1:]].size < kept.size
-        for corner in (0, -1) if block.inside.all() else ():
-            value = pixels[:, corner, corner, corner, None, None, None]
-            sides = (pixels[:, corner, None], pixels[:, :, corner, None], pixels[..., corner, None])
-            if not any(side.size < pixels.size and (side == value).all() for side in sides):
-                continue
-            other = (pixels != value).any(axis=0)
-            box = bounding_box(other[None])[1:]
-            if 0 < other[box].size <= other.size - _LEAST_PADDING and _is_recorded(
-                block.values[0][box], other[box]
-            ):
-                kept[...], is_padded = False, True
-                kept[box] = True
-                break
-    return picture.grid.unfold(mask) if is_padded else None
-
-
-def _is_recorded(values: Array, unlike_margin: Array) -> bool:
-    """Whether this is a picture of its own, and not a drawing on a ground that fills the margin."""
-    is_noisy = 2 * np.count_nonzero(values[..., 1:] != values[..., :-1]) > values.size
-    return bool(is_noisy or (unlike_margin.mean() > 0.9 and np.ptp(values) > 0))

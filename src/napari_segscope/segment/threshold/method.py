@@ -141,8 +141,10 @@ def threshold(
     >>> threshold([[0, 1, 9], [1, 8, 9]], thresholds=(0, 8)).labels.tolist()
     [[1, 2, 3], [2, 2, 3]]
     """
+    layout = spacing, channel_axis, stack_axis
+    # Thresholds by hand apply to every pixel, and no area can spoil them.
     picture = PreparedImage(
-        image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True
+        image, mask, *layout, scribbles, blockwise=True, unscanned=None if thresholds else "black"
     )
     if thresholds:
         found = sorted(set(thresholds))

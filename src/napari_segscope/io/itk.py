@@ -1,5 +1,7 @@
 """ITK's conventions: an index that starts with the column, in a world of LPS millimetres."""
 
+import locale
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,10 +18,25 @@ _SHEAR_TOLERANCE = 5e-5
 
 
 @contextmanager
+def opening(path: Path) -> Iterator[None]:
+    """Let ITK find any path. It passes on UTF-8, which Windows takes for the local code page."""
+    if sys.platform != "win32" or str(path).isascii():
+        yield
+        return
+    before = locale.setlocale(locale.LC_CTYPE)
+    locale.setlocale(locale.LC_CTYPE, ".UTF8")
+    try:
+        yield
+    finally:
+        locale.setlocale(locale.LC_CTYPE, before)
+
+
+@contextmanager
 def parsing(path: Path) -> Iterator[None]:
     """ITK has one type of error for everything."""
     try:
-        yield
+        with opening(path):
+            yield
     except RuntimeError as error:
         raise damaged(path) from error
 

@@ -170,6 +170,7 @@ def write_labels(path: Path, labels: Array, like: Scan) -> None:
     for key, value in header.items():
         image.SetMetaData(key, value)
     try:
-        sitk.WriteImage(image, str(path), True, 1, imageIO="NrrdImageIO")
+        with itk.opening(path):
+            sitk.WriteImage(image, str(path), True, 1, imageIO="NrrdImageIO")
     except RuntimeError as error:
         raise OSError("the disk refused it") from error

@@ -55,10 +55,9 @@ def _compile(function: Function, inline: str) -> Function:
 
 def _source_digest(function: Callable[..., Any]) -> str:
     """Of a kernel's file and the kernels that it imports. numba watches only the file itself."""
+    kernels: list[Any] = [value for value in function.__globals__.values() if is_jitted(value)]
     imported = sorted(
-        value.source_digest
-        for value in function.__globals__.values()
-        if is_jitted(value) and value.py_func.__module__ != function.__module__
+        each.source_digest for each in kernels if each.py_func.__module__ != function.__module__
     )
     return digest(_file_digest(inspect.getfile(function)), imported)
 

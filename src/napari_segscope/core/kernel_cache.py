@@ -25,6 +25,9 @@ from napari_segscope.core.folders import can_write_in
 _PACKAGE = Path(__file__).parent.parent
 _CHECKSUM = ".sum"
 
+# numba makes these at run time, from the environment, so a type checker knows none of them.
+_numba_settings: Any = numba.config
+
 # A function has one name at a time. Compiling a kernel compiles those that it calls.
 _renaming = threading.RLock()
 
@@ -93,13 +96,14 @@ def _folder_for(function: Callable[..., Any]) -> Path:
     """Where numba keeps a function's machine code. Raises OSError if it can keep none."""
     try:
         with _numba_caching_in(_root_for(function)):
-            return Path(numba.njit(cache=True)(function).stats.cache_path)
+            dispatcher: Any = numba.njit(cache=True)(function)
     except RuntimeError as error:
         raise OSError(f"{function.__name__} has no source file to be cached by") from error
+    return Path(dispatcher.stats.cache_path)
 
 
 def _root_for(function: Callable[..., Any]) -> str:
-    return _writable_root(Path(inspect.getfile(function)).parent, numba.config.CACHE_DIR)
+    return _writable_root(Path(inspect.getfile(function)).parent, _numba_settings.CACHE_DIR)
 
 
 @cache
@@ -128,12 +132,12 @@ def _is_writable(folder: Path) -> bool:
 @contextmanager
 def _numba_caching_in(root: str) -> Iterator[None]:
     """Change the setting only briefly, since other packages' kernels follow it too."""
-    before = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = root
+    before = _numba_settings.CACHE_DIR
+    _numba_settings.CACHE_DIR = root
     try:
         yield
     finally:
-        numba.config.CACHE_DIR = before
+        _numba_settings.CACHE_DIR = before
 
 
 @cache

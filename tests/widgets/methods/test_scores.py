@@ -8,6 +8,7 @@ from napari_segscope import io, metrics
 from napari_segscope.core.kinds import Kind
 from napari_segscope.widgets.adapters.record import LayerRecord
 
+APART = np.kron([[1, 0, 2, 0, 3], [0] * 5], np.ones((4, 4), np.uint8))
 HALVES = np.repeat([[1, 2]] * 6, 4, axis=1)
 CLUSTERED = {"metadata": LayerRecord(Kind.CLASSES, report={"method": "kmeans"}).metadata()}
 
@@ -43,6 +44,7 @@ def scores(widget):
         (2 * (HALVES - 1), HALVES - 1, None, "", {1: 0, 2: 0}),
         (2 - HALVES, (HALVES - 1) * 255, None, "1→255", {255: 0}),
         (np.array([[0, 1, 2, 3]]), np.array([[0, 1, 1, 0]]) > 0, None, "2→1, 3→1", {1: 0.8}),
+        (APART, np.minimum(APART, 1), None, "2→1, 3→1", {1: 1}),
     ],
 )
 def test_automatic_pairing(scoring, run, labels, truth, options, pairs, expected):

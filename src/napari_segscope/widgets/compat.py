@@ -1,8 +1,8 @@
 """What napari's public interface cannot do without a workaround, each with its reason."""
 
 import weakref
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -13,13 +13,15 @@ Replay = Callable[[], bool]
 """Undoes or redoes one step, and returns whether napari redrew the layer."""
 
 
-def opening(path: Path, plugin: str) -> AbstractContextManager[None]:
+@contextmanager
+def opening(path: Path, plugin: str) -> Iterator[None]:
     """Give the layers that are made in this block their `source`.
 
     The only public way is `viewer.open`, which refuses a reader any file that its manifest does
     not claim.
     """
-    return layer_source(path=str(path), reader_plugin=plugin)
+    with layer_source(path=str(path), reader_plugin=plugin):
+        yield
 
 
 def intercept_undo(

@@ -165,7 +165,7 @@ def _read_tile(key: tuple[Path, int, int, int], box: Box) -> Array:
 
 @lru_cache(maxsize=64)
 def _stored(path: Path, _modified: int, index: int, level: int) -> Any:
-    """A level as a Zarr array, which opens the file for each read. Each process makes its own."""
-    import zarr
+    """Each process opens a level once. Only pyramids wait for the import of zarr."""
+    from napari_segscope.io.tiff.tile_store import open_level
 
-    return zarr.open(tifffile.imread(path, aszarr=True, series=index, level=level), mode="r")
+    return open_level(path, index, level)

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import ndimage
+from scipy.spatial.transform import Rotation
 
 from napari_segscope import Cancelled, SegscopeError, geometry, io, samples, watching
 from napari_segscope.geometry import Scan
@@ -10,11 +11,11 @@ from napari_segscope.geometry.registration import rigid_fit
 from tests.geometry.test_grids import motion
 
 
-def moved_and_inverted(head, seed):
-    """The head turned by 10 degrees and shifted by 10 mm within its grid, and that motion."""
+def moved_and_inverted(head, seed, degrees=10, shift=10):
+    """The head turned and shifted within its grid, in random directions, and that motion."""
     axis, way = (v / np.linalg.norm(v) for v in np.random.default_rng(seed).normal(size=(2, 3)))
     centre = motion([0, 0, 0], (head.affine @ [*np.divide(head.shape, 2), 1])[:3])
-    true = centre @ motion(10 * axis, 10 * way) @ np.linalg.inv(centre)
+    true = centre @ motion(degrees * axis, shift * way) @ np.linalg.inv(centre)
     mapping = np.linalg.inv(true @ head.affine) @ head.affine
     data = ndimage.affine_transform(head.data.astype(np.float32), mapping, order=1)
     return replace(head, data=data.max() - data), true
@@ -26,15 +27,40 @@ def worst_error_in_voxels(found, true, head):
     return np.linalg.norm(difference @ np.c_[inside, np.ones(len(inside))].T, axis=0).max()
 
 
+def nuclei(shape, count, seed):
+    """Blobs of uneven brightness at random places."""
+    rng = np.random.default_rng(seed)
+    field = np.zeros(shape)
+    field[*rng.integers(0, shape, (count, len(shape))).T] = rng.uniform(1, 3, count)
+    field = ndimage.gaussian_filter(field, 3)
+    return field / field.max()
+
+
+def view_of(field, shape, turn, shift):
+    """A noisy part of the field around its centre, and the 4 x 4 matrix from it to the field."""
+    n_axes = field.ndim
+    offset = np.divide(field.shape, 2) + shift - turn[:n_axes, :n_axes] @ np.divide(shape, 2)
+    matrix = np.eye(4)
+    matrix[:3, :3] = turn
+    matrix[:n_axes, 3] = offset
+    values = ndimage.affine_transform(field, turn[:n_axes, :n_axes], offset, shape, order=1)
+    noisy = np.random.default_rng(abs(int(offset.sum()))).normal(values, 0.03)
+    return Scan.picture(noisy, (1.0,) * n_axes), matrix
+
+
+def in_plane(degrees):
+    return Rotation.from_euler("z", degrees, degrees=True).as_matrix()
+
+
 @pytest.fixture(scope="module")
 def head():
     phantom = samples.brain_phantom((56, 72, 60), noise=3)
     return Scan.placed(np.pad(phantom.image, 5), np.diag([*phantom.spacing, 1]))
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_a_moved_head_of_another_contrast_comes_back(head, seed):
-    moved, true = moved_and_inverted(head, seed)
+@pytest.mark.parametrize(("seed", "degrees"), [(0, 10), (1, 10), (2, 75), (3, 130), (4, 180)])
+def test_a_moved_head_of_another_contrast_comes_back(head, seed, degrees):
+    moved, true = moved_and_inverted(head, seed, degrees)
     assert worst_error_in_voxels(rigid_fit(moved, head), true, head) < 0.5
 
 
@@ -43,6 +69,103 @@ def test_a_real_head_comes_back(real_data, name):
     head = io.read(real_data.folder() / "heads" / "clinical" / f"{name}.nii.gz")
     moved, true = moved_and_inverted(head, 0)
     assert worst_error_in_voxels(rigid_fit(moved, head), true, head) < 0.5
+
+
+@pytest.mark.parametrize("degrees", 180 * np.eye(3))
+def test_a_head_that_its_header_turns_half_round_comes_back(head, degrees):
+    true = motion(degrees, [0, 0, 0])
+    turned = replace(head, affine=true @ head.affine)
+    assert worst_error_in_voxels(rigid_fit(turned, head), true, head) < 0.2
+
+
+def test_a_real_t2_fits_its_t1_alike_from_any_turn_and_its_mirror_image_does_not(real_data):
+    folder = real_data.folder() / "heads" / "clinical"
+    t1, t2 = (io.read(folder / f"patient01_study1_{name}.nii.gz") for name in ("T1W", "T2W"))
+    turn = motion([100, -120, 40], [50, 0, -80])
+    found = rigid_fit(replace(t2, affine=turn @ t2.affine), t1)
+    assert worst_error_in_voxels(found, turn @ rigid_fit(t2, t1), t1) < 0.5
+    with pytest.raises(SegscopeError, match="mirror image"):
+        rigid_fit(replace(t2, data=t2.data[::-1]), t1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "degrees", "shift"),
+    [
+        ((256, 256), 0, (43, 21)),
+        ((256, 256), 0, (-128, 30)),
+        ((256, 256), 180, (40, -40)),
+        ((200, 300), 67, (-50, 20)),
+        ((90, 90), -140, (70, -60)),
+        ((400, 400), 25, (30, 30)),
+    ],
+)
+def test_a_field_of_nuclei_is_found_at_any_turn_and_shift(shape, degrees, shift):
+    field = nuclei((600, 600), 900, seed=0)
+    first, to_first = view_of(field, (256, 256), np.eye(3), (0, 0))
+    # The second stain is dark where the first is bright, and not in proportion.
+    second, to_second = view_of(1 - np.sqrt(field), shape, in_plane(degrees), shift)
+    difference = rigid_fit(second, first) - np.linalg.solve(to_second, to_first)
+    assert np.abs(difference @ [[0, 255], [0, 255], [0, 0], [1, 1]]).max() < 0.5
+
+
+@pytest.mark.parametrize(
+    ("shape", "degrees"), [((56, 56, 56), (50, -110, 80)), ((14, 110, 110), (140, 0, 0))]
+)
+def test_a_stack_of_nuclei_is_found_at_any_turn_and_shift(shape, degrees):
+    field = nuclei(np.add(shape, 50), 900, seed=1)
+    turn = Rotation.from_rotvec(degrees, degrees=True).as_matrix()
+    first, to_first = view_of(field, shape, np.eye(3), (0, 0, 0))
+    second, to_second = view_of(field, shape, turn, (2, 12, -10))
+    true = np.linalg.solve(to_second, to_first)
+    assert worst_error_in_voxels(rigid_fit(second, first), true, first) < 0.5
+
+
+def test_a_thin_slab_is_found_in_its_head(head):
+    slab = replace(head, data=head.data[:, :, 38:42])
+    true = motion([0, 0, 0], -38 * head.affine[:3, 2])
+    assert worst_error_in_voxels(rigid_fit(slab, head), true, slab) < 2
+
+
+def test_a_symmetric_image_is_not_turned_for_nothing():
+    box = np.pad(np.ones((40, 60)), ((40, 48), (30, 38)))
+    first, second = np.random.default_rng(0).normal([box, np.roll(box, (-10, 20), (0, 1))], 0.02)
+    found = rigid_fit(geometry.as_scan(second), geometry.as_scan(first))
+    np.testing.assert_allclose(found, motion([0, 0, 0], [-10, 20, 0]), atol=0.2)
+
+
+def test_hot_and_missing_pixels_do_not_matter():
+    first = nuclei((200, 200), 100, seed=2)
+    second = np.roll(first, 35, axis=0)
+    second[::47, ::43] = 1e6
+    second[100:120, 100:120] = np.nan
+    found = rigid_fit(geometry.as_scan(second), geometry.as_scan(first))
+    np.testing.assert_allclose(found, motion([0, 0, 0], [35, 0, 0]), atol=0.2)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_another_field_of_nuclei_is_refused(seed):
+    first, second = (nuclei((256, 256), 20 * 3**seed, each) for each in (seed, seed + 10))
+    with pytest.raises(SegscopeError, match="could not be fitted"):
+        geometry.register(second, like=first)
+
+
+@pytest.mark.parametrize("shape", [(200, 200), (48, 48, 48)])
+def test_a_mirror_image_is_refused_as_one(shape):
+    field = nuclei(shape, 100, seed=3)
+    with pytest.raises(SegscopeError, match="mirror image"):
+        geometry.register(field[::-1], like=field)
+
+
+def test_what_cannot_be_registered_gets_a_sentence(head):
+    axial = replace(head, data=head.data[:, :, 30:31])
+    for image, like, cause in [
+        (axial, head, "single slice"),
+        (axial, replace(head, data=head.data[30:31]), "right angles"),
+        (replace(head, data=0 * head.data), head, "blank"),
+        (replace(head, data=head.data[30:31, 30:31]), head, "mere line"),
+    ]:
+        with pytest.raises(SegscopeError, match=cause):
+            geometry.register(image, like=like)
 
 
 def test_headers_far_apart_are_no_obstacle_and_every_run_is_the_same(head):

@@ -1,0 +1,155 @@
+"""An image at several pixel sizes, which registration reads between its pixels.
+
+Every image here has three axes; the first of a flat one has length 1. A point is measured from the
+image's centre, along right-angled axes that both images of a pair share.
+"""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from napari_segscope.core.jit import kernel
+from napari_segscope.core.parameters import Array
+from napari_segscope.ndimage.blur import gaussian_blur
+from napari_segscope.ndimage.resizing import resize
+
+# A thin stack keeps this many slices at every level, so that it still has a depth.
+MIN_LENGTH = 4
+# In pixels of the level. It makes the slope between two pixels a fair gradient.
+BLUR_SIGMA = 0.7
+# An edge is so many times as steep as the median pixel, within these multiples of the RMS slope.
+EDGE_FACTOR = 4
+EDGE_LIMITS = np.array([0.6, 2.0])
+
+
+class Level:
+    """Brightness within [0, 1], with pixels about `pixel_size` wide."""
+
+    def __init__(self, values: Array, sides: Array, pixel_size: float) -> None:
+        """The columns of the 3 x 3 `sides` span the whole image."""
+        lengths = np.rint(np.linalg.norm(sides, axis=0) / pixel_size).astype(int)
+        shape = np.minimum(np.maximum(lengths, MIN_LENGTH), values.shape)
+        self.pixel_size = pixel_size
+        self.unblurred = resize(values, shape.tolist())
+        self.n_axes = 2 if shape[0] == 1 else 3
+        self.sides = sides
+        self.steps = np.linalg.norm(sides, axis=0) / shape
+
+        steps = tuple(self.steps[-self.n_axes :].tolist())
+        self.values = gaussian_blur(self.unblurred.copy(), steps, BLUR_SIGMA * pixel_size)
+        self.values -= self.values.min()
+        self.values /= self.values.max() or 1
+
+        self.to_index = np.eye(4)
+        self.to_index[:3, :3] = np.linalg.inv(sides / shape)
+        self.to_index[:3, 3] = (shape - 1) / 2
+
+    def random_points(self, count: int) -> Array:
+        """(count, 3) points within the image, the same on every call."""
+        indices = np.random.default_rng(0).random((count, 3)) * np.subtract(self.values.shape, 1)
+        # In the order of the rows, they are read from the processor's cache.
+        rows = np.floor(indices[:, 0]) * self.values.shape[1] + indices[:, 1]
+        centred = indices[np.argsort(rows)] - self.to_index[:3, 3]
+        return np.asarray(centred @ np.linalg.inv(self.to_index[:3, :3]).T)
+
+    @cached_property
+    def edge_slope(self) -> float:
+        """The length of gradient from which on a pixel is more an edge than noise."""
+        _, gradients = self.read(self.random_points(4096), np.eye(4))
+        slopes = np.linalg.norm(gradients, axis=0)
+        rms = math.sqrt(np.square(slopes).mean()) or 1.0
+        # Where most of the image is empty, the median is the noise. Elsewhere it is no guide.
+        return float(np.clip(EDGE_FACTOR * np.median(slopes), *(EDGE_LIMITS * rms)))
+
+    def read(self, points: Array, motion: Array) -> tuple[Array, Array]:
+        """The values where a 4 x 4 motion takes the points, and their (3, points) gradients.
+
+        The gradients are along the points' own axes. Outside, a value is -1 and a gradient 0.
+        """
+        values = np.full(len(points), -1, np.float32)
+        gradients = np.zeros((3, len(points)), np.float32)
+        _interpolate(self.values, self.to_index @ motion, points, values, gradients)
+        return values, gradients
+
+
+class Pyramid:
+    """The levels of one image."""
+
+    def __init__(self, values: Array, steps: Array) -> None:
+        """The columns of the 3 x 3 `steps` lead from one pixel to the next along each axis."""
+        self.n_axes = 2 if len(values) == 1 else 3
+        self.sides = steps * values.shape
+        self.finest_step = float(np.linalg.norm(steps, axis=0)[-self.n_axes :].min())
+        self._values = values
+        self._levels: dict[float, Level] = {}
+
+    @property
+    def width(self) -> float:
+        """The side of a square or cube of the same size."""
+        return math.pow(abs(np.linalg.det(self.sides)), 1 / self.n_axes)
+
+    @property
+    def length(self) -> float:
+        """The longest side."""
+        return float(np.linalg.norm(self.sides, axis=0).max())
+
+    def level(self, pixel_size: float) -> Level:
+        """The image with pixels of this size, made from the nearest finer level that there is."""
+        if pixel_size not in self._levels:
+            finer = [size for size in self._levels if size < pixel_size]
+            source = self._levels[max(finer)].unblurred if finer else self._values
+            self._levels[pixel_size] = Level(source, self.sides, pixel_size)
+        return self._levels[pixel_size]
+
+
+@kernel
+def _cell(index: float, length: int) -> tuple[int, int, float]:
+    """The pixels on both sides of an index, and how far it lies from the first to the second."""
+    low = max(min(int(index), length - 2), 0)
+    return np.uint64(low), np.uint64(min(low + 1, length - 1)), index - low
+
+
+@kernel
+def _interpolate(
+    image: Array, to_index: Array, points: Array, values: Array, gradients: Array
+) -> None:
+    """Trilinear interpolation, with its derivatives."""
+    depth, height, width = image.shape
+    for n in range(len(points)):
+        z, y, x = points[n, 0], points[n, 1], points[n, 2]
+        i = to_index[0, 0] * z + to_index[0, 1] * y + to_index[0, 2] * x + to_index[0, 3]
+        j = to_index[1, 0] * z + to_index[1, 1] * y + to_index[1, 2] * x + to_index[1, 3]
+        k = to_index[2, 0] * z + to_index[2, 1] * y + to_index[2, 2] * x + to_index[2, 3]
+        if min(i, j, k, depth - 1 - i, height - 1 - j, width - 1 - k) < -1e-6:
+            continue
+        i0, i1, di = _cell(i, depth)
+        j0, j1, dj = _cell(j, height)
+        k0, k1, dk = _cell(k, width)
+
+        rise00 = image[i0, j0, k1] - image[i0, j0, k0]
+        rise01 = image[i0, j1, k1] - image[i0, j1, k0]
+        rise10 = image[i1, j0, k1] - image[i1, j0, k0]
+        rise11 = image[i1, j1, k1] - image[i1, j1, k0]
+        row00 = image[i0, j0, k0] + dk * rise00
+        row01 = image[i0, j1, k0] + dk * rise01
+        row10 = image[i1, j0, k0] + dk * rise10
+        row11 = image[i1, j1, k0] + dk * rise11
+        plane0 = _between(row00, row01, dj)
+        plane1 = _between(row10, row11, dj)
+
+        along_i = plane1 - plane0
+        along_j = _between(row01 - row00, row11 - row10, di)
+        along_k = _between(_between(rise00, rise01, dj), _between(rise10, rise11, dj), di)
+        values[n] = max(_between(plane0, plane1, di), 0.0)
+        for axis in range(3):
+            gradients[axis, n] = (
+                along_i * to_index[0, axis]
+                + along_j * to_index[1, axis]
+                + along_k * to_index[2, axis]
+            )
+
+
+@kernel
+def _between(first: float, second: float, share: float) -> float:
+    return first + share * (second - first)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from napari_segscope import SegscopeError, refine
 from napari_segscope.core.notes import noting
@@ -32,6 +33,61 @@ def test_several_labels_are_filled_along_the_axis_that_they_were_painted_across(
 def test_outlines_that_do_not_overlap_are_followed():
     tube = np.hypot(Y - 10 - Z, X - 8 - 2 * Z) < 4
     assert dice(refine.interpolate_slices(every(10, tube)) > 0, tube) > 0.9
+
+
+def disc(y, x, radius):
+    return np.hypot(Y - y, X - x) <= radius
+
+
+def wall(x, radius):
+    return np.abs(np.hypot(Y - 24, X - x) - radius) <= 1.5
+
+
+def arm(angle):
+    along = (X - 15) * np.cos(angle) + (Y - 15) * np.sin(angle)
+    across = (Y - 15) * np.cos(angle) - (X - 15) * np.sin(angle)
+    return (np.abs(across) <= 2) & (along > 0) & (along < 38)
+
+
+MOVING_SHAPES = {
+    "fork": disc(24, 30 - Z, 5) | disc(24, 30 + Z, 5),
+    "three branches": disc(15, 30 - Z, 4) | disc(15, 30 + Z, 4) | disc(15 + Z, 30, 4),
+    "side branch": disc(24, 15, 6) | disc(24, 15 + 1.5 * Z, 5),
+    "narrowing wall": wall(30, 21 - Z / 2),
+    "wall that narrows and moves": wall(22 + Z, 19 - Z / 2),
+    "open wall": wall(20, 22 - Z / 2) & (X > 18),
+    "opposite ways": disc(10, 20 + Z, 4) | disc(38, 40 - Z, 4),
+    "one of two moves": disc(14, 14, 7) | disc(40, 15 + 1.5 * Z, 5),
+    "parting sheets": np.abs(np.abs(Y - 24) - 5 - Z / 2) < 1.6,
+    "swinging arm": disc(15, 15, 7) | arm(Z / 30),
+}
+
+
+@pytest.mark.parametrize("name", MOVING_SHAPES)
+@pytest.mark.parametrize("direction", [1, -1])
+@pytest.mark.parametrize("has_image", [False, True])
+def test_parts_that_move_by_more_than_their_thickness_are_followed(name, direction, has_image):
+    truth = MOVING_SHAPES[name][::direction]
+    image = np.random.default_rng(0).normal(truth, 0.2) if has_image else None
+    filled = refine.interpolate_slices(every(20, truth), image=image) > 0
+    assert min(map(dice, filled, truth)) > 0.8
+
+
+def test_a_narrowing_wall_stays_closed_around_what_it_holds():
+    truth = np.where(wall(30, 21 - Z / 2), 1, 2 * disc(24, 30, 21 - Z / 2))
+    filled = refine.interpolate_slices(every(20, truth))
+    assert min(dice(filled == each, truth == each) for each in (1, 2)) > 0.9
+    for plane in filled:
+        assert ndimage.binary_fill_holes(plane == 1)[plane == 2].all()
+
+
+def test_a_piece_that_ends_is_not_joined_to_one_that_begins_far_away():
+    tube = disc(24, 30, 4)
+    labels = (tube & (Z < 4) & (Z % 3 == 0)).astype(np.uint8)
+    labels[0, :3, :3] = labels[3, -3:, -3:] = 1
+    np.testing.assert_array_equal(
+        refine.interpolate_slices(labels, 0)[1:3] & ~disc(24, 30, 6)[1:3], 0
+    )
 
 
 def test_the_frames_of_a_film_are_filled_as_slices_are():

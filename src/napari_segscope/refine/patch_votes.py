@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage
 
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.progress import checkpoint
@@ -35,6 +36,15 @@ class PaintedSlice(NamedTuple):
         planes = list(map(_finite, channels))
         spreads = [float(np.abs(each - np.median(each)).mean()) or 1 for each in planes]
         return cls(2 * mask.astype(np.int8) - 1, planes, spreads)
+
+    def warped(self, sources: Array) -> "PaintedSlice":
+        """With each pixel taken from where the (2, Y, X) indices say."""
+        signs = ndimage.map_coordinates(self.signs, sources, order=0, mode="nearest")
+        channels = [
+            ndimage.map_coordinates(each, sources, order=1, mode="nearest")
+            for each in self.channels
+        ]
+        return PaintedSlice(signs, channels, self.spreads)
 
 
 def patch_votes(

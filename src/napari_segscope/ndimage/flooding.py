@@ -17,7 +17,7 @@ def flooded(values: Array, markers: Array, inside: Array) -> Array:
     low, span = values.min(), np.ptp(values) or 1
     margin = [(int(length > 1),) * 2 for length in values.shape]
     levels = np.pad(((values - low) * ((_LEVELS - 1) / span)).astype(np.uint16), margin).ravel()
-    labels = np.pad(np.where(inside, markers, -1).astype(np.int32), margin, constant_values=-1)
+    labels = np.pad(np.where(inside, markers.astype(np.int32), -1), margin, constant_values=-1)
     labels = np.ascontiguousarray(labels)
     strides = np.array(labels.strides)[np.array(values.shape) > 1] // labels.itemsize
     flat, moves = labels.reshape(-1), np.append(-strides, strides)

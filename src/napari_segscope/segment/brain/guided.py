@@ -118,7 +118,7 @@ def fit_guided(
     seen = observe(picture, 3, sample, field)
     seen = replace(seen, weights=seen.weights * (seen.values > limits[0, :, None]).all(axis=0))
 
-    by_first = np.where(seen.weights > 0, _TISSUE_OF[matters], -1)
+    by_first = np.where(seen.weights > 0, _TISSUE_OF[matters].astype(np.int8), -1)
     is_held, values, weights = means is not None, seen.values, seen.weights
     if means is None:
         means = _means(values, weights * _surely(head, values[0], by_first == 0), matters)

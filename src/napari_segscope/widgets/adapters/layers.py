@@ -56,7 +56,10 @@ def index_to_world(layer: Layer) -> Array:
 def length_unit(layer: Layer) -> str | None:
     """The unit of `spacing(layer)`, such as "mm"; None where the layer has no physical one."""
     unit = layer.units[-1]
-    return f"{unit:~P}" if unit.is_compatible_with("mm") else None
+    if not unit.is_compatible_with("mm"):
+        return None
+    # Pint changed the character in 0.26, and the names of a table's columns must not follow it.
+    return f"{unit:~P}".replace("\N{GREEK SMALL LETTER MU}", "\N{MICRO SIGN}")
 
 
 def unit_factors(layer: Layer, unit: str | None) -> Array:

@@ -1,3 +1,4 @@
+from collections import defaultdict
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,7 @@ from napari_segscope.segment import classify, train_classifier
 
 SCORED = "membranes", "organelles", "glands"
 OTHERS = {
+    "Retinas": partial(textures.textures, "vessels"),
     "Texture mosaics": textures.mosaics,
     "Thin vessels": textures.vessels,
     "Stained nuclei": textures.stained_nuclei,
@@ -57,14 +59,75 @@ def accuracy():
     score is the mean Dice of the classes on the other images, over two draws of the strokes. The
     forest has 100 trees on scikit-image's `multiscale_basic_features`, at widths of 1 to 16. The
     classifier's constants were chosen on the first half of the unseen images, and on both in 3D.
-    The mosaics and the vessels are generated, and the 3D nuclei are model-labelled and proofread
-    by their authors. The other labels are those of the people who published each set.
+    The weights of the features and the relighting were chosen on both halves. The mosaics and the
+    thin vessels are generated, and the 3D nuclei are model-labelled and proofread by their authors.
+    The other labels are those of the people who published each set.
     """
     rows = [_dice_row(name.capitalize(), textures.textures(name), (0, 1)) for name in SCORED]
     means = {key: np.mean([row[key] for row in rows]) for key in list(rows[0])[1:]}
     yield from map(_shown, [*rows, {"Images": "Mean of these three"} | means])
     for name, make in OTHERS.items():
         yield _shown(_dice_row(name, make(), (0, 1)))
+
+
+def _grey(pairs):
+    return [(image.max(axis=-1) if image.ndim == 3 else image, truth) for image, truth in pairs]
+
+
+def _spoilt(image):
+    """Inverted, out of focus, and with much more noise."""
+    image = image.astype(np.float32)
+    yield image.max() - image
+    yield ndimage.gaussian_filter(image, 2.5, axes=(0, 1))
+    yield np.random.default_rng(0).normal(image, 0.6 * image.std())
+
+
+def _trials(name, sets, kin):
+    """For the model of one set: the kind of each other image, the image, and its truth if any."""
+    unseen = sets[name][textures.TAUGHT :]
+    for image, truth in unseen:
+        yield "Of the taught set", image, truth
+    for image, truth in unseen[:2]:
+        for spoilt in _spoilt(image):
+            yield "Of that set, but inverted, blurred or noisy", spoilt, truth
+    for other, pairs in sets.items():
+        if other == name or pairs[0][0].ndim != unseen[0][0].ndim:
+            continue
+        if any({name, other} <= each for each in kin):
+            yield from (("Nuclei of another set", *pair) for pair in pairs[-6:])
+        else:
+            yield from (("Of something else", image, None) for image, _ in pairs[-2:])
+
+
+@table(timed=False)
+def unlike():
+    """How often an image is said to look unlike the taught ones
+
+    A model is taught as above on each of eleven real sets. A result has failed if its mean Dice is
+    more than 0.2 below that of the taught images, or if the image shows something else. It is good
+    if it is within 0.1 of it. The threshold was chosen on these sets, with other strokes.
+    """
+    sets = {name: textures.textures(name) for name in (*SCORED, "vessels")}
+    sets |= {name: textures.cells(name) for name in ("monuseg", "stained", "immunostain")}
+    sets |= {name: _grey(textures.cells(name)) for name in ("fluorescence", "tissue", "phase")}
+    sets["nuclei"] = _grey(textures.fluorescent_nuclei())
+    kin = {"monuseg", "stained", "immunostain"}, {"fluorescence", "tissue", "nuclei"}
+    noted = defaultdict(lambda: {"Failed": [], "Good": []})
+    for name, pairs in sets.items():
+        model = train_classifier(*textures.taught(pairs, seed=7))
+        taught = pairs[: textures.TAUGHT]
+        usual = np.mean([textures.mean_dice(classify(i, model).labels, t) for i, t in taught])
+        for kind, image, truth in _trials(name, sets, kin):
+            result = classify(image, model)
+            loss = 1 if truth is None else usual - textures.mean_dice(result.labels, truth)
+            if loss < 0.1 or loss > 0.2:
+                outcome = "Good" if loss < 0.1 else "Failed"
+                noted[kind][outcome].append("looks unlike" in result.summary)
+    for kind, outcomes in noted.items():
+        yield {"Images": kind} | {
+            f"{outcome}, with the note": f"{sum(notes)} of {len(notes)}"
+            for outcome, notes in outcomes.items()
+        }
 
 
 def _deep_strokes(truth, count):

@@ -33,8 +33,13 @@ def _two_classes(pairs):
     return [(image, (truth > 0).astype(np.uint8) + 1) for image, truth in pairs]
 
 
+def cells(name):
+    """A set of `cells/` with a class for the background and one for all the objects."""
+    return _two_classes(_pairs(f"cells/{name}"))
+
+
 def stained_nuclei():
-    return _two_classes(_pairs("cells/monuseg"))
+    return cells("monuseg")
 
 
 def fluorescent_nuclei():

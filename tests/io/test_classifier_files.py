@@ -5,6 +5,7 @@ import json
 import shutil
 import tomllib
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from scipy import ndimage
 from napari_segscope import SegscopeError, io
 from napari_segscope.cli import main
 from napari_segscope.segment import classify, train_classifier
+from napari_segscope.segment.classifier import storage
 from napari_segscope.study.batch import Batch
 from tests.segment.classifier.cloth import strokes
 
@@ -69,6 +71,18 @@ def test_it_holds_the_strokes_features_and_nothing_else_of_the_image(saved, mode
     assert sorted(large) == ["features_0", "labels_0", "weights_0"]
 
 
+def test_a_model_of_format_1_keeps_its_digest_and_can_be_taught_more(tmp_path):
+    old = io.read_classifier(Path(__file__).parents[1] / "released/v0_2_0/nuclei.segmodel")
+    io.write_classifier(tmp_path / "copy", old)
+    # Batch records hold the digest that release 0.2.0 gave it.
+    assert storage.digest(io.read_classifier(tmp_path / "copy")) == "sha256:29f379a985b93481"
+    image, truth = cells(1)
+    assert old.labels_unscanned
+    taught = train_classifier(image, strokes(truth), model=old)
+    io.write_classifier(tmp_path / "more", taught)
+    np.testing.assert_array_equal(classify(image, tmp_path / "more"), classify(image, taught))
+
+
 def test_teaching_goes_on_from_the_file(saved):
     image, truth = cells(1)
     image[100:, :20] = 250
@@ -90,11 +104,13 @@ def rewritten(path, header=(), **arrays):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (lambda path: rewritten(path, {"format": 2, "steps": "other"}), "newer release"),
+        (lambda path: rewritten(path, {"format": 3, "steps": "other"}), "newer release"),
         (lambda path: path.read_bytes()[:-900], "damaged"),
         (lambda path: path.read_bytes()[:5000] + bytes(9) + path.read_bytes()[5009:], "damaged"),
         (lambda path: b"", "damaged"),
         (lambda path: rewritten(path, {"n_channels": 2}), "damaged"),
+        (lambda path: rewritten(path, {"channel_names": ["a", "b"]}), "damaged"),
+        (lambda path: rewritten(path, fences_0=np.zeros(5)), "damaged"),
         (lambda path: rewritten(path, {"background": 9}), "damaged"),
         (lambda path: rewritten(path, hidden=np.zeros((49, 7))), "damaged"),
         (lambda path: rewritten(path, output_bias=np.array([0, np.nan])), "damaged"),

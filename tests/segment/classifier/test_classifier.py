@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from benchmarks import textures
 from benchmarks.harness import extra_bytes
-from napari_segscope import Cancelled, SegscopeError, geometry, set_threads, watching
+from napari_segscope import Cancelled, SegscopeError, geometry, samples, set_threads, watching
 from napari_segscope.core import declare, lazy
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.segment import classify, train_classifier
@@ -164,6 +164,26 @@ def test_an_image_of_another_kind_is_said_to_be():
     assert "looks unlike" in classify(spots(14, 0)[0], model()).summary
 
 
+def test_so_is_an_inverted_one_but_not_a_like_or_an_empty_one():
+    first, second = (samples.nuclei_phantom(seed=seed) for seed in (0, 1))
+    taught = train_classifier(first.image, strokes(1 + (first.truth > 0)))
+    assert "looks unlike" in classify(second.image.max() - second.image, taught).summary
+    assert "looks unlike" not in classify(second.image, taught).summary
+    image, truth = spots(14, 0)
+    empty = classify(spots(0, 1)[0], train_classifier(image, strokes(truth)))
+    assert "looks unlike" not in empty.summary
+
+
+def test_it_does_not_learn_the_lighting_that_the_strokes_happen_to_lie_in():
+    rows, columns = np.indices((128, 256))
+    truth = 1 + (rows % 16 < 3)
+    lit = 100 + 0.4 * columns - 12 * ndimage.gaussian_filter(truth - 1.0, 0.7)
+    image = np.random.default_rng(0).normal(lit, 2)
+    is_painted = np.where(truth == 1, columns < 150, columns > 106) & (columns % 8 == 0)
+    labels = classify(image, train_classifier(image, truth * is_painted)).labels
+    assert textures.mean_dice(labels, truth) > 0.97
+
+
 @pytest.mark.parametrize("zoom", [0.7, 2, 3.3])
 def test_another_pixel_size_is_allowed_for_where_both_are_known(zoom):
     image, truth = cloth((int(96 * zoom), int(120 * zoom)), 5, zoom)
@@ -285,7 +305,8 @@ def test_bad_input_gets_a_sentence_naming_the_cause(work, cause):
 
 
 @pytest.mark.parametrize(
-    ("name", "floor"), [("membranes", 0.79), ("organelles", 0.52), ("glands", 0.78)]
+    ("name", "floor"),
+    [("membranes", 0.79), ("organelles", 0.52), ("glands", 0.78), ("vessels", 0.76)],
 )
 def test_real_textures(real_data, name, floor):
     pairs = textures.textures(name)

@@ -233,6 +233,43 @@ def test_a_saved_model_labels_files_of_several_channels_and_goes_on_learning(
     assert "taught on 2 channels" in user.message
 
 
+def test_named_channels_are_matched_by_name_in_annotate_and_in_the_widget(
+    annotate, viewer, dock, run, tmp_path
+):
+    def opened(seed, names):
+        image, truth = cloth(seed)
+        planes = {"DAPI": image, "GFP": np.random.default_rng(0).integers(0, 99, image.shape, "u1")}
+        metadata = {"axes": "CYX", "Channel": {"Name": names}}
+        path = tmp_path / f"{seed}.ome.tif"
+        tifffile.imwrite(path, np.stack([planes[name] for name in names]), metadata=metadata)
+        viewer.layers.clear()
+        return viewer.open(path, plugin=PLUGIN), truth
+
+    user, model = annotate(), tmp_path / "cloth.segmodel"
+    _, truth = opened(0, ["DAPI", "GFP"])
+    teach(user, truth)
+    user.widget.scribble.model_buttons.save(model)
+    assert io.read_classifier(model).bank.channel_names == ("DAPI", "GFP")
+    channels, truth = opened(5, ["GFP", "DAPI"])
+    user.press("q")
+    assert right(user.labels.data, truth) > 0.88
+
+    widget = dock("classify")
+    widget.form["model"].native.setText(str(model))
+    widget.form["image"].value = channels[0]
+    widget.form["more_channels"].value = channels[1:]
+    run(widget)
+    assert right(widget.output.layer.data, truth) > 0.88
+
+
+def test_an_unscanned_margin_is_left_out_as_in_a_batch(annotate):
+    image, truth = (np.pad(each, ((0, 0), (30, 0))) for each in cloth())
+    user = annotate(image)
+    teach(user, truth)
+    assert not user.labels.data[:, :30].any()
+    assert right(user.labels.data, truth) > 0.92
+
+
 def test_the_widget_and_batch_take_a_models_file(viewer, dock, run, qtbot, tmp_path):
     image, truth = cloth()
     model = segment.train_classifier(image, cloths.strokes(truth))

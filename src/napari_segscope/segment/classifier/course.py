@@ -8,31 +8,50 @@ import numpy as np
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.segment.classifier.channels import missing_names
 from napari_segscope.segment.classifier.features import FeatureBank
 from napari_segscope.segment.classifier.model import Classifier, Lesson
 from napari_segscope.segment.classifier.reader import Reader, bank_for, within
 from napari_segscope.segment.classifier.result import Classified, Labeller
 
+Prepare = Callable[[FeatureBank | None, bool], PreparedImage]
+"""Reads an image for a bank, with or without its unscanned areas."""
+
 
 class Subject:
     """An image to teach on. It is read when first needed, and kept until `rest`."""
 
-    def __init__(self, prepare: Callable[[FeatureBank | None], PreparedImage]) -> None:
+    def __init__(self, prepare: Prepare, channel_names: Sequence[str]) -> None:
         self._prepare = prepare
+        self._channel_names = channel_names
         self._readers: dict[FeatureBank | None, Reader] = {}
+        self._readers_of_scanned: dict[FeatureBank, Reader] = {}
 
     def reader(self, bank: FeatureBank | None) -> Reader:
         """For that bank, or for the one that suits it best."""
         readers = self._readers
         if bank not in readers:
-            picture = self._prepare(bank)
-            suited = bank or bank_for(picture)
+            picture = self._prepare(bank, True)
+            suited = bank or bank_for(picture, self._channel_names)
             readers[bank] = readers[suited] = Reader(picture, suited)
+        return readers[bank]
+
+    def reader_for(self, classifier: Classifier) -> Reader:
+        """Of what that classifier labels, which may leave out unscanned areas."""
+        bank = classifier.bank
+        whole = self.reader(bank)
+        if classifier.labels_unscanned:
+            return whole
+        readers = self._readers_of_scanned
+        if bank not in readers:
+            scanned = self._prepare(bank, False)
+            readers[bank] = whole if scanned.count == whole.picture.count else Reader(scanned, bank)
         return readers[bank]
 
     def rest(self) -> None:
         """Give back the memory."""
         self._readers = {}
+        self._readers_of_scanned = {}
 
 
 class Strokes:
@@ -79,30 +98,36 @@ def learn(
     None until there are two classes. The fit depends on the order of the images, so `others` may
     hold `strokes` too, to give them their place. Otherwise they come last.
     """
-    assert strokes.subject is not None
+    own = strokes.subject
+    assert own is not None
     course = list(dict.fromkeys([*others, strokes]))
     others = [each for each in course if each is not strokes]
-    bank = earlier.bank if earlier else _shared_bank(strokes.subject, others)
-    reader = strokes.subject.reader(bank)
+    bank = earlier.bank if earlier else _shared_bank(own, others)
+    own.reader(bank)  # An image that does not suit the bank is refused here.
     for each in others:
         each.lesson(bank)
         if subject := each.subject:
             subject.rest()
     new = [lesson for each in course if (lesson := each.lesson(bank))]
     if earlier and not new:
-        return Learnt(earlier, reader, strokes)
+        return Learnt(earlier, own.reader_for(earlier), strokes)
     every = [*(earlier.lessons if earlier else ()), *new]
     if not every or all((each.labels == every[0].labels[0]).all() for each in every):
         return None
-    return Learnt(Classifier.taught(bank, every), reader, strokes)
+    taught = Classifier.taught(bank, every)
+    return Learnt(taught, own.reader_for(taught), strokes)
 
 
 def _shared_bank(subject: Subject, others: Sequence[Strokes]) -> FeatureBank:
     """That of the first image with the same channels and axes."""
-    own = subject.reader(None)
-    kind = own.bank.n_channels, own.bank.colour, own.bank.ndim
+    own = subject.reader(None).bank
     used = (bank for each in others for bank, lesson in list(each.lessons.items()) if lesson)
-    return next((b for b in used if (b.n_channels, b.colour, b.ndim) == kind), own.bank)
+    return next((bank for bank in used if _are_of_one_kind(bank, own)), own)
+
+
+def _are_of_one_kind(first: FeatureBank, second: FeatureBank) -> bool:
+    kinds = {(bank.n_channels, bank.colour, bank.ndim) for bank in (first, second)}
+    return len(kinds) == 1 and not missing_names(first.channel_names, second.channel_names)
 
 
 class Learnt:

@@ -45,6 +45,14 @@ class Exposure:
             return cls(mean[:3], np.full(3, max(std[3], std[:3].max() / 2)))
         return cls(mean, std)
 
+    def values_at(self, levels: Array) -> Array:
+        """The image's values at (..., channels) multiples of the deviation from the mean."""
+        return np.asarray(self.mean + self.std * levels)
+
+    def levels_of(self, values: Array) -> Array:
+        """The inverse of `values_at`."""
+        return np.asarray((values - self.mean) / self.std)
+
     def change_to(self, other: "Exposure", bank: FeatureBank) -> tuple[Array, Array]:
         """The factor and the term that turn each feature into what `other` would have given."""
         shift = (self.mean - other.mean) / other.std
@@ -57,6 +65,12 @@ class Exposure:
         """(n, features) as `other` would have given them."""
         gain, offset = self.change_to(other, bank)
         return np.asarray(features * gain + offset)
+
+
+def pixel_levels(features: Array, bank: FeatureBank) -> Array:
+    """The (n, channels) unblurred pixels among (n, features), with colours as red, green, blue."""
+    pixels = features[:, bank.are("brightness", 0)]
+    return np.asarray(pixels @ np.linalg.inv(OPPONENTS).T if bank.colour else pixels)
 
 
 class Likeness:
@@ -79,6 +93,10 @@ class Likeness:
     def distances(self, features: Array) -> Array:
         """From each of some of (n, features) to the nearest example."""
         return self._examples.nearest(self._placed(thinned(features)))[1]
+
+    def distances_between(self, features: Array, others: Array) -> Array:
+        """From each of (n, features) to the nearest of some others, by the examples' measure."""
+        return Neighbours(self._placed(others)).nearest(self._placed(features))[1]
 
 
 def best_exposure(distances: Sequence[float]) -> int:

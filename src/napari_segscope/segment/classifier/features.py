@@ -44,6 +44,8 @@ class FeatureBank:
     """The sides of a pixel along [z,] y and x, of which the least is 1."""
     pixel_size: float | None = None
     """That least side in the units of the spacing, where it is known."""
+    channel_names: tuple[str, ...] = ()
+    """A name for each channel, or none."""
 
     @property
     def ndim(self) -> int:

@@ -1,19 +1,21 @@
 """Teaching a classifier with strokes, and labelling images with it."""
 
 import os
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from napari_segscope.core import declare
+from napari_segscope.core import declare, lazy
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import Grid, channels_first
-from napari_segscope.core.notes import note, noting
+from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import (
     Array,
     Background,
     Basic,
     ChannelAxis,
+    ChannelNames,
     Image,
     Mask,
     Scribbles,
@@ -23,8 +25,9 @@ from napari_segscope.core.parameters import (
 )
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.sampling import positions
-from napari_segscope.geometry.scan import as_scan
+from napari_segscope.geometry.scan import Scan, as_scan
 from napari_segscope.segment.classifier import storage
+from napari_segscope.segment.classifier.channels import taught_order
 from napari_segscope.segment.classifier.model import MOST_CLASSES, Classifier, Lesson
 from napari_segscope.segment.classifier.reader import Reader, bank_for
 from napari_segscope.segment.classifier.result import Classified, Labeller
@@ -63,7 +66,7 @@ def train_classifier(
     ----------
     images
         An array or a `Scan`, or a list of them with the same channels. The first sets the pixel
-        size that the model works at.
+        size that the model works at and, if its channels have names, their order.
     scribbles
         For each image, strokes with the id of their class, and 0 elsewhere. An image need not have
         every class.
@@ -112,7 +115,7 @@ def train_classifier(
         picture = declare.fit(prepared, image, inside, painted, bank=bank, **layout)
         named |= as_scan(painted, None).classes
         if picture.painted_ids:
-            bank = bank or bank_for(picture)
+            bank = bank or bank_for(picture, image.channel_names if isinstance(image, Scan) else ())
             lessons.append(Lesson.of(Reader(picture, bank), *_painted_pixels(picture)))
     if bank is None:
         raise SegscopeError("The scribbles are empty; paint a stroke in each class.")
@@ -134,11 +137,13 @@ def classify(
     spacing: Spacing = None,
     channel_axis: ChannelAxis = "auto",
     stack_axis: StackAxis = None,
+    channel_names: ChannelNames = None,
 ) -> Classified:
     """Label an image with a model that was taught with strokes on others.
 
     The labels are the ids of those strokes. Another exposure is allowed for, and so is another
-    pixel size where both are known. A 2D model labels a volume slice by slice.
+    pixel size where both are known. A 2D model labels a volume slice by slice. Where both have
+    named channels, these are matched by their names.
 
     Parameters
     ----------
@@ -164,15 +169,14 @@ def classify(
     >>> classify(calm_and_rough.T, model).labels[[10, 70], 30].tolist()
     [1, 2]
     """
-    layout = spacing, channel_axis, stack_axis
-    with noting() as notes:
-        picture = prepared(image, mask, None, *layout, bank=model.bank)
-        labeller = Labeller(model, Reader(picture, model.bank), exposure)
+    layout = spacing, channel_axis, stack_axis, channel_names
+    picture = prepared(
+        image, mask, None, *layout, bank=model.bank, keeps_unscanned=model.labels_unscanned
+    )
+    labeller = Labeller(model, Reader(picture, model.bank), exposure)
     background = model.background if background is None else background
     report = {"parameters": {"model": storage.digest(model), "background": background}}
-    result = Classified(picture, labeller, background, report)
-    declare.add_notes(result, notes)
-    return result
+    return Classified(picture, labeller, background, report)
 
 
 def prepared(
@@ -182,17 +186,35 @@ def prepared(
     spacing: Spacing = None,
     channel_axis: ChannelAxis = "auto",
     stack_axis: StackAxis = None,
+    channel_names: ChannelNames = None,
     *,
     bank: Any = None,
+    keeps_unscanned: bool = True,
 ) -> PreparedImage:
     """The image for a bank of features. For one of 2D, a volume is a stack of its finest slices."""
+    if bank is not None and channel_names and isinstance(channel_axis, int):
+        image = _in_taught_order(image, channel_axis, channel_names, bank.channel_names)
     if bank is not None and bank.ndim == 2 and stack_axis is None:
         shape = channels_first(np.broadcast_to(False, np.shape(image)), channel_axis)[0].shape[1:]
         grid = Grid.of(shape, spacing)
         if grid.stack_axis is None and grid.axes[1] is not None:
             stack_axis = grid.axes[1 + int(np.argmax(grid.spacing))]
             note(f"The model is 2D, so it took each slice along axis {stack_axis} by itself.")
-    return PreparedImage(image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True)
+    layout = spacing, channel_axis, stack_axis
+    unscanned: Literal["black"] | None = None if keeps_unscanned else "black"
+    return PreparedImage(image, mask, *layout, scribbles, blockwise=True, unscanned=unscanned)
+
+
+def _in_taught_order(image: Any, axis: int, names: Sequence[str], taught: Sequence[str]) -> Any:
+    """The image with the channels that have the taught names."""
+    count = len(channels_first(np.broadcast_to(False, np.shape(image)), axis)[0])
+    if len(names) != count:
+        raise SegscopeError(f"There are {len(names)} channel_names for {count} channels.")
+    order = taught_order(taught, names)
+    if order is None or order == list(range(count)):
+        return image
+    note(f"It took the channels {', '.join(taught)} by their names, in that order.")
+    return np.take(lazy.as_array(image) if lazy.is_lazy(image) else image, order, axis)
 
 
 def _painted_pixels(picture: PreparedImage) -> tuple[Array, Array]:

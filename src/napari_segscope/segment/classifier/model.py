@@ -4,22 +4,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.parameters import Array
+from napari_segscope.segment.classifier.debris import dimmed_to, union
 from napari_segscope.segment.classifier.exposure import (
-    OPPONENTS,
     Exposure,
     Likeness,
     best_exposure,
+    pixel_levels,
     thinned,
 )
 from napari_segscope.segment.classifier.features import FeatureBank
 from napari_segscope.segment.classifier.network import Network
+from napari_segscope.segment.classifier.novelty import NoveltyTest
 from napari_segscope.segment.classifier.reader import Reader
 
 MOST_CLASSES = 255
@@ -30,6 +32,10 @@ _COMPARED, _MOST_EXPOSURES, _MOST_GAIN = 100, 4, 16
 _TRUST_IN_SHARES = 0.7
 """The power of a class's share that is its prior. The next image has other shares."""
 _LEAST_SHARE = 0.02  # of an equal share
+# An area of one value has no slope or curvature above this, in units of exposure.
+_FLAT = 1e-4
+# A stroke that merely strays into such an area has less than this share of all the paint there.
+_STRAYING = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +51,8 @@ class Lesson:
     """Of each feature, over the whole image."""
     shares: Mapping[int, float] = field(default_factory=dict)
     """How much of the image each class covers, as last estimated."""
+    fences: Array | None = None
+    """(2, channels): the range of the image's values that is not debris. Format 1 had none."""
     survey: Array | None = None
     """The features of random pixels, from which `shares` are estimated. They are never saved."""
 
@@ -63,10 +71,12 @@ class Lesson:
             if own.sum() > _MOST_EXAMPLES:
                 chances = (_MOST_EXAMPLES * weights[own] / weights[own].sum()).clip(0, 1)
                 kept[own], weights[own] = lots[own] < chances, weights[own] / chances
-        features = reader.at(places[:, kept]).clip(-6e4, 6e4).astype(np.float16)
         labels, weights = labels[kept].astype(np.int64), weights[kept].astype(np.float32)
+        fences = reader.fences((places[:, kept], labels))
+        reader = reader.clipped_to(fences)
+        features = reader.at(places[:, kept]).clip(-6e4, 6e4).astype(np.float16)
         variances = reader.survey.var(axis=0)
-        return cls(features, labels, weights, reader.exposure, variances, survey=reader.survey)
+        return cls(features, labels, weights, reader.exposure, variances, {}, fences, reader.survey)
 
     def seen_as(self, exposure: Exposure, bank: FeatureBank) -> Array:
         """Its features in units of another exposure."""
@@ -76,6 +86,19 @@ class Lesson:
         """Whether they are of the same strokes on the same image."""
         pairs = (self.labels, other.labels), (self.features, other.features)
         return all(np.array_equal(*pair) for pair in pairs)
+
+
+Seen = list[tuple[Lesson, Exposure]]
+"""Lessons, each with the exposure that it is seen in."""
+
+
+class Reading(NamedTuple):
+    """An image as a classifier sees it."""
+
+    reader: Reader
+    exposure: Exposure
+    distance: float
+    """The mean distance of its pixels' features from those of the strokes."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,9 +130,12 @@ class Classifier:
             )
         exposures = _common_exposures(lessons, bank)
         seen = list(zip(lessons, exposures, strict=True))
-        features = np.vstack([lesson.seen_as(exposure, bank) for lesson, exposure in seen])
+        features = _examples(seen, bank)
         weights = np.hstack([each.weights for each in lessons]).astype(np.float64)
-        variances = [e.variances * e.exposure.change_to(to, bank)[0] ** 2 for e, to in seen]
+        variances = [
+            lesson.variances * lesson.exposure.change_to(exposure, bank)[0] ** 2
+            for lesson, exposure in _with_several_classes(seen)
+        ]
         network = Network.fitted(features, classes, weights, np.mean(variances, axis=0), bank)
         for index, (lesson, exposure) in enumerate(seen):
             if lesson.survey is not None:
@@ -138,32 +164,82 @@ class Classifier:
         """The labels that were painted, rising."""
         return tuple(np.unique(self.labels).tolist())
 
+    @property
+    def _seen(self) -> Seen:
+        return list(zip(self.lessons, self.exposures, strict=True))
+
     @cached_property
     def examples(self) -> Array:
         """(n, features) of the painted pixels, as the network saw them."""
-        seen = zip(self.lessons, self.exposures, strict=True)
-        return np.vstack([lesson.seen_as(exposure, self.bank) for lesson, exposure in seen])
+        return _examples(self._seen, self.bank)
 
     @cached_property
     def centres(self) -> Array:
         """(classes, channels): the mean of each class's painted pixels, in units of exposure."""
-        pixels = self.examples[:, self.bank.are("brightness", 0)]
-        centres = np.array([pixels[self.labels == label].mean(axis=0) for label in self.ids])
-        return centres @ np.linalg.inv(OPPONENTS).T if self.bank.colour else centres
+        pixels = pixel_levels(self.examples, self.bank)
+        return np.array([pixels[self.labels == label].mean(axis=0) for label in self.ids])
 
     @cached_property
     def _likeness(self) -> Likeness:
         return Likeness(self.examples, self.bank)
 
-    def network_for(self, reader: Reader, exposure: str = "auto") -> tuple[Network, float]:
-        """The network for an image's own features, and how far those lie from the strokes'."""
+    @cached_property
+    def _fences(self) -> Array | None:
+        return _common_fences(self._seen)
+
+    @cached_property
+    def labels_unscanned(self) -> bool:
+        """Whether it gives a class to black, unscanned areas: if such an area was painted on.
+
+        A model of format 1 always does.
+        """
+        is_flat = (np.abs(self.examples[:, self.bank.are("shape", 1)]) < _FLAT).all(axis=1)
+        is_dark = (pixel_levels(self.examples, self.bank) < 0).all(axis=1)
+        return self._fences is None or bool(np.mean(is_flat & is_dark) > _STRAYING)
+
+    def reading_of(self, reader: Reader, exposure: str = "auto") -> Reading:
+        """How it reads an image: without its debris, and in the exposure that suits it."""
+        whole = self._best_reading(reader, exposure)
+        if self._fences is None:
+            return whole
+        best = whole
+        is_as_taught = whole.exposure is not reader.exposure
+        if not is_as_taught or self._clipped(reader, whole) is not reader:
+            # Debris may have misled that choice. So try without all that could be debris, which
+            # may include the objects of a sparse field.
+            bare = reader.clipped_to(reader.fences())
+            if bare is not reader:
+                readings = self._best_reading(bare, exposure), whole
+                best = readings[best_exposure([each.distance for each in readings])]
+        clipped = self._clipped(reader, best)
+        return whole if clipped is reader else self._best_reading(clipped, exposure)
+
+    def _clipped(self, reader: Reader, reading: Reading) -> Reader:
+        assert self._fences is not None
+        return reader.clipped_to(reading.exposure.values_at(self._fences))
+
+    def _best_reading(self, reader: Reader, exposure: str) -> Reading:
         own, likeness, survey = reader.exposure, self._likeness, thinned(reader.survey)
         taught = [*dict.fromkeys(self.exposures)]
         candidates = {"auto": [own, *taught], "own": [own], "taught": taught}[exposure]
         surveys = (own.convert(survey, each, self.bank) for each in candidates)
         distances = [float(likeness.distances(each).mean()) for each in surveys]
         best = best_exposure(distances) if exposure == "auto" else int(np.argmin(distances))
-        return self.network.after(*own.change_to(candidates[best], self.bank)), distances[best]
+        return Reading(reader, candidates[best], distances[best])
+
+    def network_for(self, reading: Reading) -> Network:
+        """The network for the features as that reader gives them."""
+        return self.network.after(*reading.reader.exposure.change_to(reading.exposure, self.bank))
+
+    def is_unlike(self, reading: Reading) -> bool:
+        """Whether that image is of another kind than the taught ones."""
+        reader = reading.reader
+        survey = reader.exposure.convert(thinned(reader.survey), reading.exposure, self.bank)
+        return self._novelty_test.is_novel(survey)
+
+    @cached_property
+    def _novelty_test(self) -> NoveltyTest:
+        return NoveltyTest(self.examples, self.labels, self.network, self._likeness)
 
     def __repr__(self) -> str:
         return f"<Classifier of classes {list(self.ids)}, from {len(self.labels):,} painted pixels>"
@@ -194,6 +270,28 @@ def _common_exposures(lessons: Sequence[Lesson], bank: FeatureBank) -> list[Expo
         for label, features in examples.items():
             earlier.setdefault(label, []).append(own.convert(features, chosen, bank))
     return exposures
+
+
+def _examples(seen: Seen, bank: FeatureBank) -> Array:
+    """(n, features) of all the painted pixels."""
+    features = np.vstack([lesson.seen_as(exposure, bank) for lesson, exposure in seen])
+    fences = _common_fences(seen)
+    return features if fences is None else dimmed_to(fences, features, bank)
+
+
+def _with_several_classes(seen: Seen) -> Seen:
+    """Those lessons, if any. Strokes of one class do not tell objects from debris."""
+    return [(lesson, exposure) for lesson, exposure in seen if np.ptp(lesson.labels)] or seen
+
+
+def _common_fences(seen: Seen) -> Array | None:
+    """The range that holds the lessons' fences, in units of the exposure that each is seen in."""
+    ranges = [
+        exposure.levels_of(lesson.fences)
+        for lesson, exposure in _with_several_classes(seen)
+        if lesson.fences is not None
+    ]
+    return union(ranges) if ranges else None
 
 
 def _shares(probabilities: Array) -> Array:

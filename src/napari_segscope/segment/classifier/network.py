@@ -10,15 +10,18 @@ from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.simd import WIDTH, decay, if_less, load, repeat, store, zero_planes
 from napari_segscope.segment.classifier.descent import HIDDEN, descend
-from napari_segscope.segment.classifier.features import FeatureBank
+from napari_segscope.segment.classifier.features import WIDTHS, FeatureBank
 from napari_segscope.segment.classifier.products import Neighbours
 
 u64 = np.uint64
-_DISTRUST = {"brightness": 1, "shape": 1.5, "texture": 1.3}
-_PLAIN_DISTRUST = 0.4
+_DISTRUST = {"brightness": 1, "shape": 1, "texture": 1.3}
 _CONFUSED, _LEAST_NEED = 0.2, 0.4
 """From this much confusion by brightness on, the other features have full say; and their least."""
 _COMPARED, _JITTER = 400, 0.15
+# An example's brightness is moved by this share of the unevenness of the lighting.
+_LIGHTING_JITTER = 0.7
+# This is the deviation of the logarithm of the factor on an example's edges and texture.
+_CONTRAST_JITTER = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +49,8 @@ class Network:
         variances = np.maximum(variances, np.einsum("n,nf->f", shares, centred * centred))
         confusion = _confusion(features[:, bank.are("brightness", 1)], classes, chances)
         spread = np.sqrt(variances).clip(1e-3) * _units(bank, confusion)
-        examples = np.multiply(centred, 1 / spread, dtype=np.float32, order="C")
+        relit = _relit(features, classes, bank) - mean
+        examples = np.multiply(relit, 1 / spread, dtype=np.float32, order="C")
         arrays = (np.array(each, order="C") for each in descend(examples, classes, chances))
         return cls(*arrays).after(1 / spread, -mean / spread)
 
@@ -77,15 +81,38 @@ class Network:
         _forward(features, *weights, inputs, units, scores, first, out)
 
 
+def _relit(features: Array, classes: Array, bank: FeatureBank) -> Array:
+    """Each of (n, features) examples as it might look under other lighting.
+
+    In an unevenly lit image a few strokes of one class may all happen to lie where it is bright.
+    Noise on single features does not undo that, since it averages out over the widths. So all of a
+    channel's brightnesses are moved together, by about as much as they drift within a class.
+    """
+    widest = features[:, bank.are("brightness", WIDTHS[bank.ndim][-1])]
+    drift = np.sqrt(np.mean([widest[classes == k].var(axis=0) for k in np.unique(classes)], axis=0))
+    # Where the drift is small beside all the variation, it comes from neighbouring classes.
+    variation = features[:, bank.are("brightness", 1)].std(axis=0).clip(1e-6)
+    unevenness = drift * (drift / variation).clip(max=1)
+
+    rng = np.random.default_rng(1)
+    contrasts = np.exp(_CONTRAST_JITTER * rng.standard_normal((len(features), 1), np.float32))
+    shifts = _LIGHTING_JITTER * unevenness * rng.standard_normal(widest.shape, np.float32)
+    relit = features * contrasts
+    is_brightness = bank.are("brightness")
+    relit[:, is_brightness] = features[:, is_brightness] + shifts[:, bank.channels[is_brightness]]
+    return np.asarray(relit)
+
+
 def _units(bank: FeatureBank, confusion: float) -> Array:
     """How many standard deviations of each feature the network sees as 1. More is less say.
 
     A stroke holds many independent examples of a narrow feature but hardly one of a wide one. And
     where brightness alone tells the strokes apart, whatever else does is likely to be chance.
+    Where it does not, it has no more say than the finest edges and ridges.
     """
     need = min(max(confusion / _CONFUSED, _LEAST_NEED), 1)
     return np.array([
-        _PLAIN_DISTRUST if kind == "brightness" and width <= 1
+        need if kind == "brightness" and width <= 1
         else _DISTRUST[kind] * math.sqrt(width) / need
         for _, kind, width, _ in bank.features
     ])  # fmt: skip

@@ -1,11 +1,12 @@
 """Reading an image as a classifier sees it: tile by tile, at the pixel size that it was taught."""
 
+import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import product
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,7 +20,14 @@ from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.sampling import positions, sample_indices
 from napari_segscope.ndimage.blur import gaussian_blur, masked_blur
 from napari_segscope.segment.classifier import kernels
-from napari_segscope.segment.classifier.exposure import OPPONENTS, Exposure, thinned
+from napari_segscope.segment.classifier.channels import distinctive_names
+from napari_segscope.segment.classifier.debris import (
+    far_out_fences,
+    painted_range,
+    union,
+    widespread_range,
+)
+from napari_segscope.segment.classifier.exposure import OPPONENTS, Exposure, pixel_levels, thinned
 from napari_segscope.segment.classifier.features import FeatureBank
 from napari_segscope.segment.classifier.tile import Tile, rows_of
 
@@ -32,14 +40,19 @@ _PATCHES, _PATCH_PIXELS = 24, 2**15
 _POINTS = 2**10  # whose features are worked out at once
 _FILL_WIDTH = 2  # of the blur that carries the image on beyond its mask
 _SAME_SIZE, _MOST_ZOOM = 1.05, 8
+# An image that is being painted on is clipped for its strokes, by itself, and for the model.
+_KEPT_CLIPPINGS = 3
+# A range that is narrower than this is that of a flat channel, and clips nothing.
+_LEAST_REACH = 1e-6
 
 
-def bank_for(picture: PreparedImage) -> FeatureBank:
+def bank_for(picture: PreparedImage, channel_names: Sequence[str] = ()) -> FeatureBank:
     """The features of a classifier whose first image this is."""
     sides = picture.grid.spacing[-_ndim(picture) :]
     steps = tuple(round(side / min(sides), 4) for side in sides)
     size = min(sides) if picture.has_spacing else None
-    return FeatureBank(picture.n_channels, picture.colour, steps, size)
+    names = distinctive_names(channel_names)
+    return FeatureBank(picture.n_channels, picture.colour, steps, size, names)
 
 
 class Reader:
@@ -55,18 +68,71 @@ class Reader:
         self._corner = np.array([side.start for side in picture.box[1:]])
         shape = np.ceil(box_shape(picture.box[1:]) * self._zoom).astype(int)
         self._lattice = _box(0 * shape, shape + -shape % self.bank.alignment)
-        self._kept: tuple[int, Box, Tile] | None = None
-        self._known = np.empty(0, int), np.empty((0, len(bank.features)), np.float32)
         self._is_surveyed_whole = self._is_one_tile and box_shape(picture.box)[0] == 1
-        self._positions, values = _sampled(picture, placed=not self._is_surveyed_whole)
-        own = Exposure.of(values, picture.colour)
+        self._positions, self._sample = _sampled(picture)
+        self._start(self._sample, None)
+
+    def _start(self, sample: Array, fences: Array | None) -> None:
+        """Take the exposure of these values, and know no features yet."""
+        own = Exposure.of(sample, self.picture.colour)
         self._unit = Exposure(own.mean, np.where(own.std > 1e-6, own.std, 1))
         self.exposure = Exposure(
-            picture.to_input_units(self._unit.mean), self._unit.std * picture.span
+            self.picture.to_input_units(self._unit.mean), self._unit.std * self.picture.span
         )
+        self._fences = fences
+        self._kept: tuple[int, Box, Tile] | None = None
+        self._known = np.empty(0, int), np.empty((0, len(self.bank.features)), np.float32)
+        self._clippings: dict[bytes, Self] = {}
+        vars(self).pop("survey", None)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_kept": None}
+        return vars(self) | {"_kept": None, "_clippings": {}}
+
+    @cached_property
+    def _widespread(self) -> Array:
+        return widespread_range(self._sample, self._positions[2:])
+
+    def fences(self, strokes: tuple[Array, Array] | None = None) -> Array:
+        """The range of input values beyond which a pixel is taken for debris.
+
+        It holds what is widespread and, given the places and labels of strokes, what is painted.
+        """
+        usual = self.picture.to_input_units(self._widespread)
+        if strokes is not None:
+            places, labels = strokes
+            painted = self.exposure.values_at(pixel_levels(self.at(places), self.bank))
+            usual = union([usual, painted_range(painted, labels)])
+        return far_out_fences(usual, self.picture.colour)
+
+    def clipped_to(self, fences: Array) -> Self:
+        """The reader of the picture, clipped to a range of input values or a little beyond it.
+
+        What is clipped has no say in the exposure.
+        """
+        fences = self._widened((fences - self.picture.low) / self.picture.span)
+        low, high = fences[..., None]
+        if (low == 0).all() and (high == 1).all():
+            return self
+        is_within = ((low <= self._sample) & (self._sample <= high)).all(axis=0)
+        # Debris is never most of an image.
+        if is_within.mean() < 0.5:
+            return self
+        clipped = self._clippings.pop(fences.tobytes(), None)
+        if clipped is None:
+            clipped = copy.copy(self)
+            clipped._start(self._sample.compress(is_within, axis=1), fences)
+        latest = [*self._clippings.items(), (fences.tobytes(), clipped)]
+        self._clippings = dict(latest[-_KEPT_CLIPPINGS:])
+        return clipped
+
+    def _widened(self, fences: Array) -> Array:
+        """Moved out in steps, so that one more stroke seldom changes the picture's features."""
+        middle = self._widespread.mean(axis=0)
+        outwards = np.array([[-1], [1]])
+        reach = outwards * (fences - middle)
+        reach = np.where(reach > _LEAST_REACH, reach, 1)
+        widened = middle + outwards * 2 ** np.ceil(np.log2(reach))
+        return np.asarray(widened.clip(0, 1), np.float32)
 
     @property
     def halo(self) -> int:
@@ -178,9 +244,10 @@ class Reader:
         if self._is_surveyed_whole:
             return self._surveyed(frames.start, tuple(space), _SURVEYED_PIXELS, halo=True)
         half = _PATCH_PIXELS ** (1 / self.bank.ndim) / 2 / self._zoom
+        rising = self._positions[:, np.lexsort(self._positions[::-1])]
         return np.vstack([
             self._surveyed(frame, overlap(_box(at - half, at + half + 1), tuple(space)))
-            for frame, *at in thinned(self._positions.T, _PATCHES).tolist()
+            for frame, *at in thinned(rising.T, _PATCHES).tolist()
         ])  # fmt: skip
 
     def _surveyed(
@@ -220,6 +287,8 @@ class Reader:
         axes = OPPONENTS if self.bank.colour else np.eye(self.bank.n_channels)
         values, weights = np.empty_like(block.values), (axes / self._unit.std).astype(np.float32)
         given, out = (each.reshape(len(each), -1) for each in (block.values, values))
+        if self._fences is not None:
+            given = given.clip(*self._fences[..., None])
         mix = partial(kernels.mix, given, out, self._unit.mean.astype(np.float32), weights)
         run_chunks(mix, block.inside.size, LIGHT_CHUNK_PIXELS // len(values))
         if not block.inside.all():
@@ -269,21 +338,21 @@ def _fitted_to(picture: PreparedImage, bank: FeatureBank) -> tuple[FeatureBank, 
     return replace(bank, steps=tuple(steps.tolist())), zoom
 
 
-def _sampled(picture: PreparedImage, placed: bool) -> tuple[Array, Array]:
-    """The (channels, n) values of random pixels and, if `placed`, their (4, n) rising positions."""
+def _sampled(picture: PreparedImage) -> tuple[Array, Array]:
+    """The (4, n) positions of random pixels, and their (channels, n) values."""
     share = _SAMPLED_PIXELS / picture.count
 
     def draw(block: Block) -> tuple[Array, Array]:
         chosen = sample_indices(block, share)
         values = block.values.reshape(len(block.values), -1).take(chosen, axis=1)
-        return positions(block, chosen if placed else chosen[:0]), values
+        return positions(block, chosen), values
 
     places, values = (np.hstack(each) for each in zip(*picture.map_blocks(draw), strict=True))
     # A padded border or a saturated patch says nothing of the exposure.
     telling = (values.max(axis=0) > 1e-6) & (values.min(axis=0) < 1 - 1e-6)
     if 0.05 * len(telling) < np.count_nonzero(telling) < len(telling):
-        places, values = places[:, telling] if placed else places, values.compress(telling, axis=1)
-    return places[:, np.lexsort(places[::-1])], values
+        return places.compress(telling, axis=1), values.compress(telling, axis=1)
+    return places, values
 
 
 def _resampled(planes: Array, steps: Array, first: Array, shape: Any) -> Array:

@@ -6,9 +6,10 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from napari_segscope.core import progress
-from napari_segscope.core.grid import Box, box_shape, cut, relative
+from napari_segscope.core.grid import Box, box_shape, channels_first, cut, relative
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
@@ -19,20 +20,20 @@ from napari_segscope.segment.classifier.tile import STRIP_PIXELS
 from napari_segscope.segment.model import BlockModel, likeliest
 from napari_segscope.segment.result import Model, Segmentation
 
-_UNLIKE = 1.1
-"""The mean distance from the strokes' features beyond which an image is of another kind."""
-
 
 class Labeller(BlockModel):
     """A classifier with the image that it labels. It reads what it needs around a block itself."""
 
     def __init__(self, classifier: Classifier, reader: Reader, exposure: str = "auto") -> None:
-        self.classifier, self.reader, self.halo = classifier, reader, reader.halo
-        self._network, distance = classifier.network_for(reader, exposure)
+        reading = classifier.reading_of(reader, exposure)
+        self.classifier = classifier
+        self.reader = reading.reader
+        self.halo = reader.halo
+        self.is_familiar = not classifier.is_unlike(reading)
+        self._network = classifier.network_for(reading)
         self._exposure = exposure
-        self.is_familiar = distance < _UNLIKE
         self.centres = classifier.centres
-        self.sizes = self._network.probabilities(reader.survey.T).sum(axis=1)
+        self.sizes = self._network.probabilities(self.reader.survey.T).sum(axis=1)
 
     def classify(self, block: Block) -> Array:
         """Each pixel's likeliest class."""
@@ -64,6 +65,13 @@ class Labeller(BlockModel):
 
         run_chunks(fill, len(rows), STRIP_PIXELS // width)
         return self.reader.on_picture(out, box)
+
+    def usual_mask(self, image: ArrayLike, channel_axis: int | str | None) -> Array | None:
+        """All of the image, if the classifier labels unscanned areas too."""
+        if not self.classifier.labels_unscanned:
+            return None
+        channels, _ = channels_first(np.broadcast_to(True, np.shape(image)), channel_axis)
+        return np.asarray(channels[0])
 
     def detached(self) -> Self:
         """Without the image."""

@@ -21,12 +21,14 @@ from napari_segscope.segment.classifier.features import FeatureBank
 from napari_segscope.segment.classifier.model import MOST_CLASSES, Classifier, Lesson
 from napari_segscope.segment.classifier.network import Network
 
-FORMAT: Final = 1
+FORMAT: Final = 2
 """Any change to the features makes a new format, since files hold features and weights for them."""
 SUFFIX = ".segmodel"
 
 _SIGNATURE = "napari-segscope classifier"
 _OF_A_LESSON = "features", "labels", "weights", "variances"
+# A model of format 1 has none of these. It is written without them, and so keeps its digest.
+_SINCE_FORMAT_2 = {"channel_names"}
 _Byte = Annotated[int, Field(ge=0, le=255)]
 
 
@@ -43,6 +45,7 @@ class _Header(BaseModel):
     background: PositiveInt | None
     shares: Annotated[list[dict[PositiveInt, Annotated[float, Field(ge=0)]]], Field(min_length=1)]
     """Of each lesson."""
+    channel_names: tuple[str, ...] = ()
 
 
 def to_bytes(model: Classifier) -> bytes:
@@ -87,18 +90,22 @@ def load(path: str | os.PathLike[str]) -> Classifier:
 
 
 def _arrays(model: Classifier) -> dict[str, Array]:
+    is_format_1 = all(lesson.fences is None for lesson in model.lessons)
     header = _Header(
+        format=1 if is_format_1 else FORMAT,
         **{each.name: getattr(model.bank, each.name) for each in fields(model.bank)},
         classes={label: tuple(each) for label, each in sorted(model.classes.items())},  # type: ignore[misc]
         background=model.background,
         shares=[dict(each.shares) for each in model.lessons],
     )
-    arrays = {"header": np.frombuffer(header.model_dump_json().encode(), np.uint8)}
-    arrays |= vars(model.network)
+    text = header.model_dump_json(exclude=_SINCE_FORMAT_2 if is_format_1 else None)
+    arrays = {"header": np.frombuffer(text.encode(), np.uint8)} | vars(model.network)
     for index, (lesson, seen) in enumerate(zip(model.lessons, model.exposures, strict=True)):
         own = lesson.exposure
         arrays[f"exposures_{index}"] = np.array([own.mean, own.std, seen.mean, seen.std])
         arrays |= {f"{n}_{index}": getattr(lesson, n) for n in _OF_A_LESSON}
+        if lesson.fences is not None:
+            arrays[f"fences_{index}"] = lesson.fences
     return arrays
 
 
@@ -112,7 +119,8 @@ def _classifier(header: _Header, archive: Any) -> Classifier:
 
     _require(header.kind == _SIGNATURE and min(header.steps) == 1)
     _require(header.n_channels == 3 or not header.colour)
-    bank = FeatureBank(header.n_channels, header.colour, header.steps, header.pixel_size)
+    _require(len(header.channel_names) in (0, header.n_channels))
+    bank = FeatureBank(**{each.name: getattr(header, each.name) for each in fields(FeatureBank)})
     lessons, exposures = [], []
     for index, shares in enumerate(header.shares):
         count = len(archive[f"labels_{index}"])
@@ -122,7 +130,10 @@ def _classifier(header: _Header, archive: Any) -> Classifier:
         weights = array(f"weights_{index}", np.float32, count)
         variances = array(f"variances_{index}", np.float32, len(bank.features))
         _require(min(each.min() for each in (labels, weights, std, seen_std)) > 0)
-        lessons.append(Lesson(features, labels, weights, Exposure(mean, std), variances, shares))
+        has_fences = f"fences_{index}" in archive
+        fences = array(f"fences_{index}", float, 2, bank.n_channels) if has_fences else None
+        own = Exposure(mean, std)
+        lessons.append(Lesson(features, labels, weights, own, variances, shares, fences))
         exposures.append(Exposure(seen_mean, seen_std))
     ids = np.unique(np.hstack([each.labels for each in lessons])).tolist()
     _require(2 <= len(ids) <= MOST_CLASSES and header.background in (None, *ids))

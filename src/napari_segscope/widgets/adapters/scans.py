@@ -48,6 +48,7 @@ def snapshot(
     if isinstance(layer, Labels) and isinstance(pixels, np.ndarray):
         pixels = pixels.copy(order="K")  # painting may go on meanwhile
     fields: dict[str, Any] = {"name": layer.name, "channel_axis": layers.channel_axis(layer)}
+    fields["channel_names"] = channel_name_of(layer)
     options = {"colour": bool(fields["channel_axis"]), "blend": not isinstance(layer, Labels)}
     if isinstance(layer, Labels):
         fields |= {"is_labels": True, "label_kind": record.kind, "classes": classes_of(layer)}
@@ -67,6 +68,12 @@ def snapshot(
             pixels, view.shown_affine, unit=view.unit, covered=shown, **fields
         )
     return lambda: view.scan(view.to_file(pixels, original, **options), covered=covered, **fields)
+
+
+def channel_name_of(layer: Layer) -> tuple[str, ...]:
+    """The `channel_names` of a layer's scan: the one that its file gave it, or none."""
+    channel = record_of(layer).channel
+    return (channel.name,) if channel and channel.name else ()
 
 
 def pixels_on(layer: Layer, like: Layer) -> Any:

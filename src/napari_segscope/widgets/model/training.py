@@ -163,16 +163,17 @@ def _subject(stack: Any, image: Image, mask: Labels | str | None) -> Subject:
         for layer in stack
         if own and (channel := record_of(layer).channel) and channel.file == own.file
     }
+    layers = [channels[number] for number in sorted(channels)] or [image]
     readers = [
-        scans.snapshot(layer, None if layer is image else image, as_shown=True)
-        for layer in [channels[number] for number in sorted(channels)] or [image]
+        scans.snapshot(layer, None if layer is image else image, as_shown=True) for layer in layers
     ]
     read_mask = scans.snapshot(mask, image, as_shown=True) if isinstance(mask, Labels) else None
     is_non_zero = mask == NON_ZERO
 
-    def prepare(bank: FeatureBank | None) -> PreparedImage:
+    def prepare(bank: FeatureBank | None, keeps_unscanned: bool) -> PreparedImage:
         scan = join_channels([read() for read in readers])
         inside = scan.non_zero if is_non_zero else read_mask and read_mask()
-        return declare.fit(prepared, scan, inside, bank=bank)
+        return declare.fit(prepared, scan, inside, bank=bank, keeps_unscanned=keeps_unscanned)
 
-    return Subject(prepare)
+    names = [name for layer in layers for name in scans.channel_name_of(layer)]
+    return Subject(prepare, names)

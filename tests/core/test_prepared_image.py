@@ -168,3 +168,9 @@ def test_a_short_crack_can_be_spared_but_a_stuck_line_does_not():
     assert PreparedImage(ground - 120 * crack).low > 160
     assert PreparedImage(ground - 120 * crack, spare=crack_like).low < 60
     assert PreparedImage(np.where(crack, 65535, ground), spare=crack_like).span < 20
+
+
+def test_ids_a_hair_off_whole_numbers_are_taken():
+    hair = np.array([[1e-6, 2.0000002], [0.9999999, 0]])
+    picture = PreparedImage(noise(2, 2), hair, scribbles=hair)
+    assert (picture.count, picture.painted_ids) == (2, (1, 2))

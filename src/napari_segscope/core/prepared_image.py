@@ -30,6 +30,7 @@ from napari_segscope.core.intensity_range import (
     OutlierTest,
     range_of,
 )
+from napari_segscope.core.label_ids import rounded_if_ids
 from napari_segscope.core.notes import note
 from napari_segscope.core.overview import Glimpse, overview_steps
 from napari_segscope.core.parameters import Array
@@ -127,9 +128,10 @@ class PreparedImage:
             self._pixels = lazy.LazyPixels(array, axes, self.n_channels)
         else:
             self._pixels = self.grid.fold(channels)
-        self._mask = None if mask is None else self.on_grid("mask", mask)
+        self._mask = None if mask is None else self.on_grid("mask", rounded_if_ids(mask))
         if isinstance(self._mask, np.ndarray):
             self._mask = _is_set(self._mask)
+        scribbles = rounded_if_ids(scribbles)
         self._scribbles = None if scribbles is None else self.on_grid("scribbles", scribbles)
         self._survey(scale, spare, unscanned if mask is None else None)
 
@@ -241,7 +243,7 @@ class PreparedImage:
 
         def count(tile: Box) -> tuple[int, int]:
             painted = cut(self._scribbles, *tile) != 0
-            return np.count_nonzero(painted & ~mask[tile]), np.count_nonzero(painted)
+            return int((painted & ~mask[tile]).sum()), int(painted.sum())
 
         if not self.painted_ids:
             return False

@@ -69,7 +69,7 @@ class Filling:
         """
         for frame in range(overview.shape[1]):
             # A slab of a brain has straight sides too, so no plane may speak against it.
-            found = []
+            found: list[_FlatAreas] = []
             for areas in _flat_areas_of(overview[:, frame], value):
                 if not areas.seem_unscanned(is_black=is_black):
                     found = []

@@ -6,6 +6,9 @@ from pathlib import Path
 
 from napari_segscope.core import progress
 
+# Finder and Explorer leave these in any folder that is looked at.
+_OF_FILE_MANAGERS = ".DS_Store", "Thumbs.db", "desktop.ini"
+
 
 def digest_of_text(*parts: str) -> str:
     """A digest of some texts."""
@@ -35,5 +38,5 @@ def _files_in(paths: Iterable[Path]) -> Iterator[Path]:
     for path in paths:
         for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
             progress.checkpoint()
-            if file.is_file():
+            if file.is_file() and file.name not in _OF_FILE_MANAGERS:
                 yield file

@@ -90,6 +90,15 @@ def test_a_piece_that_ends_is_not_joined_to_one_that_begins_far_away():
     )
 
 
+def test_a_crowd_of_pieces_that_begin_and_end_is_not_joined_up():
+    noise = ndimage.gaussian_filter(np.random.default_rng(1).normal(size=(6, 250, 250)), (3, 5, 5))
+    truth = noise > 1.6 * noise.std()
+    painted = truth.copy()
+    painted[1:-1] = False
+    filled = refine.interpolate_slices(painted) > 0
+    assert truth[filled].mean() > 0.9
+
+
 def test_the_frames_of_a_film_are_filled_as_slices_are():
     cell = np.hypot(Y - 20, X - 15 - Z) < 8
     film = Scan.picture(every(10, cell), (0.001, 0.001), "mm")

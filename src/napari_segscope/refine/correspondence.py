@@ -18,6 +18,10 @@ MAX_TRAVEL = 6
 MAX_BRANCH_SLOPE = 3
 # Or from one whose other branch goes nearly as far, within this factor.
 MAX_BRANCH_RATIO = 2
+# A branch has at least this share of the area that it leaves. What is smaller is a speck.
+MIN_BRANCH_SHARE = 0.02
+# Pieces that do not overlap differ by at most this share of what the third nearest does.
+MAX_SHARE_OF_THIRD = 0.55
 # Two pieces belong together if they share this much of the smaller one.
 MIN_SHARED = 0.5
 
@@ -47,13 +51,20 @@ def corresponding_groups(
 
     The whole has moved by `shift` whole pixels, and the slices are `distance` apart.
     """
-    links = _overlapping(first, last, shift) | _partners(first, last, shift, distance)
+    changes = _changes(first, last, shift)
+    # In a crowd, a piece that ends has some neighbour by chance. A true link is much closer than
+    # the third nearest piece, and the more so if the sizes differ.
+    thirds = np.maximum.outer(_third_smallest(changes), _third_smallest(changes.T))
+    ratios = np.divide.outer(first.areas, last.areas)
+    is_distinct = changes * np.maximum(ratios, 1 / ratios) < MAX_SHARE_OF_THIRD * thirds
+    limits = MAX_TRAVEL * (distance + np.minimum.outer(first.radii, last.radii))
+    links = _overlapping(first, last, shift) | (_partners(changes / limits) & is_distinct)
     if branching:
         # Where nothing pairs up, the label must still get from one slice to the other.
         reach = MAX_BRANCH_SLOPE * distance if links.any() else np.inf
         ends = _branches(first, last, links, shift, reach)
         beginnings = _branches(last, first, links.T, -shift, reach)
-        links |= ends | beginnings.T
+        links |= (ends | beginnings.T) & is_distinct
     rows, columns = links.nonzero()
     n_pieces = first.count + last.count
     graph = coo_array((np.ones(len(rows)), (rows, first.count + columns)), (n_pieces, n_pieces))
@@ -72,16 +83,24 @@ def _overlapping(first: Pieces, last: Pieces, shift: Array) -> Array:
     return np.asarray(shared[:, 1:] >= MIN_SHARED * np.minimum.outer(first.areas, last.areas))
 
 
-def _partners(first: Pieces, last: Pieces, shift: Array, distance: float) -> Array:
-    """(first, last): the pairing in which pieces change least in place, radius and area."""
+def _changes(first: Pieces, last: Pieces, shift: Array) -> Array:
+    """(first, last): how much two pieces differ in place, radius and area, as a length."""
     before = np.c_[first.centres + shift * first.steps, first.radii, np.sqrt(first.areas)]
     after = np.c_[last.centres, last.radii, np.sqrt(last.areas)]
-    changes = cdist(before, after)
-    limits = MAX_TRAVEL * (distance + np.minimum.outer(first.radii, last.radii))
-    # Beyond its limit a pair is none, so that a piece which ends displaces no other.
-    pairs = linear_sum_assignment(np.minimum(changes / limits, 1))
-    links = np.zeros(changes.shape, bool)
-    links[pairs] = changes[pairs] < limits[pairs]
+    return np.asarray(cdist(before, after))
+
+
+def _third_smallest(changes: Array) -> Array:
+    """Of each row; infinite if it has fewer."""
+    padded = np.pad(changes, ((0, 0), (0, 2)), constant_values=np.inf)
+    return np.partition(padded, 2, axis=1)[:, 2]
+
+
+def _partners(costs: Array) -> Array:
+    """(first, last): the cheapest pairing. At a cost of 1 or more, two pieces are no pair."""
+    pairs = linear_sum_assignment(np.minimum(costs, 1))
+    links = np.zeros(costs.shape, bool)
+    links[pairs] = costs[pairs] < 1
     return links
 
 
@@ -99,5 +118,6 @@ def _branches(pieces: Pieces, others: Pieces, links: Array, shift: Array, reach:
         pixels = pieces.pixels[pieces.numbers == number]
         gaps, nearest = tree.query((pixels + shift) * pieces.steps)
         other = others.numbers[nearest[gaps.argmin()]]
-        branches[number, other] = gaps.min() <= reaches[other]
+        is_large = len(pixels) >= MIN_BRANCH_SHARE * others.areas[other]
+        branches[number, other] = is_large and gaps.min() <= reaches[other]
     return branches

@@ -15,17 +15,19 @@ from napari_segscope.core.grid import Box
 from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.distance_transform import distance_transform
 from napari_segscope.ndimage.label_boxes import widened
-from napari_segscope.refine.correspondence import Pieces, corresponding_groups
+from napari_segscope.refine.correspondence import MIN_BRANCH_SHARE, Pieces, corresponding_groups
 from napari_segscope.refine.transport import Transport
 
 # In pixels: room for a part to bulge beyond its painted outlines.
 MARGIN = 6
-# Outlines that overlap by this Dice, piece by piece, are left to the blend.
+# Outlines that overlap by this Dice are left to the blend.
 MIN_OVERLAP = 0.6
 # A part is carried only if that keeps this much more of its area half way than the blend does.
 MIN_GAIN = 0.15
 # An arm reaches this many times its own thickness beyond the outline on the other slice.
 MIN_ARM_LENGTH = 1.5
+# In pixels. What is nearer to that outline is its jitter, which would join all arms into one.
+MIN_ARM_GAP = 1.5
 
 
 class MovedPart(NamedTuple):
@@ -63,11 +65,11 @@ class MovingPart:
         """Whether it fares better alone than on a common track that leads by `shift`."""
         first, last = self.masks
         on_track = ndimage.shift(first, shift, order=0)
-        is_whole = all(_all_touch(*pair) for pair in ((on_track, last), (last, on_track)))
-        if is_whole and (on_track & last).sum() >= MIN_OVERLAP * self.masks.sum() / 2:
-            return False
-        if not is_whole:
+        stranded = _stranded(on_track, last).sum() + _stranded(last, on_track).sum()
+        if stranded >= MIN_BRANCH_SHARE * self.masks.sum() / 2:
             return True
+        if (on_track & last).sum() >= MIN_OVERLAP * self.masks.sum() / 2:
+            return False
         blended = ndimage.shift(self._depths[0], shift, order=0, mode="nearest") + self._depths[1]
         needed = (blended > 0).sum() + MIN_GAIN * self._area(0.5)
         if needed >= self._area(0.5):
@@ -124,7 +126,7 @@ def _arms(mask: Array, other: Array, shift: Array, steps: tuple[float, ...]) -> 
     """The thin stretches of a mask that lead far from the other, once that is moved by `shift`."""
     other = ndimage.shift(other, shift, order=0)
     away = distance_transform((~other).astype(np.float32), steps)
-    beyond = mask & (away > 1.5)
+    beyond = mask & (away > MIN_ARM_GAP) & ~_stranded(mask, other)
     pieces, count = ndimage.label(beyond, np.ones((3, 3)))
     lengths = np.zeros(count + 1, np.float32)
     depths = np.zeros(count + 1, np.float32)
@@ -135,10 +137,12 @@ def _arms(mask: Array, other: Array, shift: Array, steps: tuple[float, ...]) -> 
     return np.asarray((lengths > MIN_ARM_LENGTH * 2 * depths)[pieces])
 
 
-def _all_touch(mask: Array, other: Array) -> bool:
-    """Whether every piece of a mask overlaps the other."""
+def _stranded(mask: Array, other: Array) -> Array:
+    """The pieces of a mask that do not touch the other."""
     pieces, count = ndimage.label(mask, np.ones((3, 3)))
-    return len(np.unique(pieces[mask & other])) == count
+    is_touched = np.zeros(count + 1, bool)
+    is_touched[pieces[mask & other]] = True
+    return np.asarray(mask & ~is_touched[pieces])
 
 
 def signed_distance(mask: Array, steps: tuple[float, ...]) -> Array:

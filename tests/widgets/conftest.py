@@ -1,3 +1,5 @@
+import gc
+
 import napari
 import pytest
 from npe2 import PluginManager
@@ -20,12 +22,18 @@ def _window(qapp, tmp_path_factory):
         viewer.show()
         viewer.window.resize(1200, 800)
         yield viewer
+        gc.unfreeze()
         viewer.close()
 
 
 @pytest.fixture
 def viewer(_window, qtbot):
     """An empty viewer in a real window."""
+    # napari collects garbage for each layer that is removed, which took half of these tests' time.
+    # The collector passes over frozen objects, until a review thaws them as it closes.
+    if not gc.get_freeze_count():
+        gc.collect()
+        gc.freeze()
     yield _window
     for widget in list(_window.window.dock_widgets.values()):
         _window.window.remove_dock_widget(getattr(widget, "native", widget))

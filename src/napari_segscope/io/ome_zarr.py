@@ -119,7 +119,7 @@ def write_labels(path: Path, labels: Array, like: Scan) -> None:
         dtype=labels.dtype,
         chunks=chunk,
         chunk_key_encoding={"name": "v2", "separator": "/"},
-        compressors={"id": "zstd", "level": 0},
+        compressors=[{"id": "zstd", "level": 0}],
         fill_value=0,
         # Empty chunks are left out below, far more quickly than zarr would find them.
         config={"write_empty_chunks": True},

@@ -104,7 +104,7 @@ class Pyramid:
 
 
 @kernel
-def _cell(index: float, length: int) -> tuple[int, int, float]:
+def _cell(index: float, length: int) -> tuple[np.uint64, np.uint64, float]:
     """The pixels on both sides of an index, and how far it lies from the first to the second."""
     low = max(min(int(index), length - 2), 0)
     return np.uint64(low), np.uint64(min(low + 1, length - 1)), index - low

@@ -49,8 +49,8 @@ MIN_SEPARATION = 0.1
 # A fit must score MIN_LEAD times as much as chance, which is at least MIN_CHANCE, and a margin
 # more. A flat image has fewer pixels than a volume, so chance varies more.
 MIN_LEAD = 1.3
-MIN_CHANCE = 0.08
-MARGIN = {2: 0.07, 3: 0.02}
+MIN_CHANCE = 0.09
+MARGIN = {2: 0.07, 3: 0.05}
 # In fine detail, this score needs no lead: a symmetric image has several right answers.
 SYMMETRIC_SCORE = 0.65
 # Those answers score within this share of the best.
@@ -105,7 +105,7 @@ def best_fit(fixed: Pyramid, moving: Pyramid, by_headers: Array) -> Fit | None:
 def _pixel_sizes(coarsest: float, finest: float) -> list[float]:
     """Both, and enough between them that each is at least about half of the one before."""
     count = math.ceil(math.log(coarsest / finest, 2.2)) + 1
-    return np.geomspace(coarsest, finest, count).tolist()
+    return [float(size) for size in np.geomspace(coarsest, finest, count)]
 
 
 def _levels(fixed: Pyramid, moving: Pyramid, sizes: list[float]) -> list[tuple[Level, Level]]:

@@ -40,3 +40,10 @@ def test_places_are_on_the_axes_of_a_stack():
     assert table.drop(columns="position_1").to_numpy().tolist() == (
         object_doubts(WRONG, IMAGE).to_numpy().tolist()
     )
+
+
+def test_places_count_an_unscanned_margin():
+    margin = (30, 0), (45, 5)
+    padded = object_doubts(np.pad(WRONG, margin), np.pad(IMAGE + 200, margin))
+    expected = object_doubts(WRONG, IMAGE).filter(like="position") + np.array([30, 45])
+    np.testing.assert_allclose(padded.filter(like="position"), expected, atol=1)

@@ -6,7 +6,7 @@ import pytest
 from imageio.v3 import imread, imwrite
 from scipy import ndimage
 
-from napari_segscope import catalog, metrics, samples, segment
+from napari_segscope import annotation, catalog, metrics, samples, segment
 from napari_segscope.core import lazy
 from napari_segscope.core.notes import noting
 from napari_segscope.core.prepared_image import PreparedImage
@@ -141,3 +141,17 @@ def test_a_mask_or_scribbles_keep_the_area():
     strokes = np.select([Y == 10, (Y == 100) & (X < 150)], [1, 2])
     assert not left_out(image, scribbles=strokes).any()
     assert left_out(image, scribbles=(Y == 100) & (X < 205)).any()
+
+
+def test_strokes_spread_into_an_unscanned_area():
+    scanned = SCANNED["margin"]
+    strokes = np.select([Y == 10, (Y == 100) & (X < 150)], [1, 2])
+    labels = annotation.spread(annotation.Mosaic(IMAGE * scanned), strokes).labels
+    assert np.mean(labels == 1 + scanned) > 0.98
+
+
+def test_no_slice_of_a_real_stripped_brain_loses_its_surround(real_data):
+    scan, tissues = real_data.brainweb(noise=5)
+    for axis in range(3):
+        for plane in np.moveaxis(scan * (tissues > 0), axis, 0)[::6]:
+            assert not left_out(plane).any()

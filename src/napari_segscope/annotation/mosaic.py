@@ -14,6 +14,7 @@ from napari_segscope.annotation.patches import Brush, Patches
 from napari_segscope.core.declare import bind
 from napari_segscope.core.errors import require_memory
 from napari_segscope.core.grid import Grid, channels_first
+from napari_segscope.core.notes import noting
 from napari_segscope.core.parameters import Array, ChannelAxis
 from napari_segscope.ndimage.colour import lab
 from napari_segscope.ndimage.merging import Merges, merge
@@ -62,14 +63,12 @@ class Mosaic:
         if mask is not None:
             n_pixels = min(int(np.count_nonzero(mask)), n_pixels)
         wanted = int(np.clip(n_pixels // _FINEST_PIXELS, min(_FEWEST, n_pixels // 4 + 1), _MOST))
-        fine = superpixels.slic(
-            image,
-            wanted,
-            mask=mask,
-            spacing=spacing,
-            channel_axis=channel_axis,
-            stack_axis=stack_axis,
-        )
+        layout = {"spacing": spacing, "channel_axis": channel_axis, "stack_axis": stack_axis}
+        with noting():
+            fine = superpixels.slic(image, wanted, mask=mask, **layout)
+        if fine.picture.has_unscanned:
+            # A person may paint anywhere, and may well put the background's stroke there.
+            fine = superpixels.slic(image, wanted, mask=np.ones(grid.shape, bool), **layout)
         self.labels, self.count = fine.labels, fine.count
         """The finest superpixels, 1 to `count`; 0 outside the mask."""
         blocks, frames = fine.picture.blocks, grid.fold(self.labels)

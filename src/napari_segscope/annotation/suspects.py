@@ -102,10 +102,12 @@ def doubts_in(
     for index, frame in enumerate(frames):
         progress.report("Looking for mistakes", index / len(frames))
         own = np.ascontiguousarray(frame.part_of(folded))
+        corner = [side.start for side in frame.block.box]
         for mistake, log_odds, places in _log_odds(frame, own, helper, has_image):
             for doubt, place in zip(expit(log_odds), places.tolist(), strict=True):
                 if doubt >= _LEAST_DOUBT:
-                    at = dict(zip(picture.grid.axes, (frame.block.frame, *place), strict=True))
+                    on_grid = (frame.block.frame, *np.add(place, corner).tolist())
+                    at = dict(zip(picture.grid.axes, on_grid, strict=True))
                     position = [at.get(axis, 0) for axis in range(len(picture.grid.shape))]
                     rows.append([mistake, doubt, int(own[*place]), *position])
     positions = [f"position_{axis}" for axis in range(len(picture.grid.shape))]

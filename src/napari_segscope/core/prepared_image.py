@@ -133,6 +133,8 @@ class PreparedImage:
             self._mask = _is_set(self._mask)
         scribbles = rounded_if_ids(scribbles)
         self._scribbles = None if scribbles is None else self.on_grid("scribbles", scribbles)
+        self.has_unscanned = False
+        """Whether any area was left out as unscanned."""
         self._survey(scale, spare, unscanned if mask is None else None)
 
     @property
@@ -208,6 +210,7 @@ class PreparedImage:
             note("It left out areas of one value that seem unscanned; give a mask to keep them.")
             blocks.clear()
             self._mask = scanned
+            self.has_unscanned = True
             self._survey(scale, spare, None)
             return
         self.count = extremes.count

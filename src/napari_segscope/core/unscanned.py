@@ -40,7 +40,7 @@ _SHARP = 0.6
 # A thing that is cut out of its picture takes up less of the picture's sides than this.
 _LEAST_ON_SIDES = 0.35
 # An even ground varies by at most this share of the picture's range, and that of its own level.
-_EVEN = 0.15
+_EVEN = 0.07
 _APART = 0.4
 # At full resolution an area is at least this wide, and its tips and its ringing reach this far.
 _LEAST_WIDTH = 9

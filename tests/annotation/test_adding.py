@@ -1,5 +1,7 @@
 """A click gives one more object of the kind that the labels hold."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -88,3 +90,26 @@ def test_a_real_section_is_corrected_in_few_actions(real_data):
     annotator.correct(0.98)
     assert metrics.object_f1(annotator.labels, truth) >= 0.98
     assert annotator.actions.total() < 0.5 * (len(np.unique(truth)) - 1)
+
+
+def test_a_click_on_bare_ground_adds_nothing_larger_than_a_nucleus(real_data):
+    image, truth = next(iter(real_data.nuclei()))
+    source = ObjectSource(truth, [ImageOnLabels(image)], "nuclei")
+    for pixel in np.argwhere(ndimage.distance_transform_edt(truth == 0) > 10)[::2000]:
+        with suppress(SegscopeError):
+            assert (
+                len(source.object_at(tuple(pixel), (0, 1))[0])
+                < 2 * np.bincount(truth.flat)[1:].max()
+            )
+
+
+def test_what_was_never_looked_for_is_not_missed():
+    upper = np.indices(NUCLEI.truth.shape)[0] < 190
+    labels = without(NUCLEI.truth, 7) * upper
+    source = ObjectSource(labels, [ImageOnLabels(NUCLEI.image)], "nuclei", mask=upper)
+    missed = source.doubts(labels).query("mistake == 'miss'")
+    assert upper[missed["position_0"], missed["position_1"]].all()
+    source.mask = None
+    assert len(source.doubts(labels).query("mistake == 'miss'")) > 20
+    source.is_selection = True
+    assert source.doubts(labels).query("mistake == 'miss'").empty

@@ -7,11 +7,13 @@ from threading import RLock
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
 from napari_segscope.annotation import clicking
 from napari_segscope.annotation.nuclei import NucleusHelper
 from napari_segscope.annotation.outlining import Outliner
 from napari_segscope.annotation.strokes import Indices
+from napari_segscope.annotation.suspects import doubts_in
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import Box, Grid, overlap, relative
 from napari_segscope.core.lazy import is_large
@@ -25,6 +27,8 @@ _CELL_REACH = 2.0
 # Where there is no cell yet to go by, one is taken to be this many pixels wide.
 _USUAL_CELL_WIDTH = 60.0
 _SEED_RADIUS = 2
+# Where the network sees nothing, an outline wider than so many typical nuclei is of the ground.
+_WIDEST_NUCLEUS = 2.0
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,10 @@ class ObjectSource:
     """Those of the method, apart from the size."""
     nuclei: Sequence[ImageOnLabels] = ()
     """For grown cells, the channel of their nuclei, or each that it may have been."""
+    mask: Array | None = None
+    """Where the method looked, if not everywhere."""
+    is_selection: bool = False
+    """Whether some objects were left out on purpose, such as those that are not brown."""
     _lock: RLock = field(default_factory=RLock)
 
     @property
@@ -121,9 +129,26 @@ class ObjectSource:
             found = self._cell_at(pixel)
         elif self.helper is not None:
             found = self.helper.object_at(pixel)
-        if found is None:
-            return clicking.object_at(self._outliner, pixel, plane, self.labels)
-        return clicking.piece_at(pixel, np.transpose(found)[self.labels[found] == 0])
+        if found is not None:
+            return clicking.piece_at(pixel, np.transpose(found)[self.labels[found] == 0])
+        outlined = clicking.object_at(self._outliner, pixel, plane, self.labels)
+        if self.helper is not None:
+            steps = self.images[0].steps
+            extent = max(np.ptp(outlined[axis]) * steps[axis] for axis in plane)
+            if extent > _WIDEST_NUCLEUS * self.helper.finder.width:
+                raise SegscopeError("No nucleus can be seen here. To add one, draw a loop.")
+        return outlined
+
+    def doubts(self, labels: Array) -> pd.DataFrame:
+        """Those of `object_doubts` for a copy of the labels, without what was never looked for."""
+        picture = self.helper.picture if self.helper else self.images[0].prepared()
+        table = doubts_in(picture, labels, self.helper)
+        is_wanted = np.full(len(table), not self.is_selection)
+        if self.mask is not None:
+            places = table.filter(like="position_").to_numpy(int).T
+            is_wanted &= np.broadcast_to(self.mask, labels.shape)[*places] != 0
+        is_wanted |= table["mistake"].to_numpy() != "miss"
+        return table.iloc[np.flatnonzero(is_wanted)].reset_index(drop=True)
 
     def parts_at(self, pixels: Sequence[tuple[int, ...]]) -> list[Indices]:
         """For each of some clicks in one object, what is known to belong with it."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import product
 
 import numpy as np
 from scipy import ndimage
@@ -146,6 +147,20 @@ def enclosed(path: Array, plane: tuple[int, ...], shape: tuple[int, ...]) -> Ind
         raise SegscopeError("Draw the loop right around the object, or just click in it.")
     in_plane = dict(zip(axes, inside, strict=True))
     return tuple(in_plane.get(a, np.full(len(inside[0]), at)) for a, at in enumerate(slice_at))
+
+
+def continued_label(labels: Array, inside: Indices, across: Collection[int]) -> int:
+    """That of an object which ends in the slice beside a loop and lies mostly under it; else 0."""
+    for axis, step in product(across, (-1, 1)):
+        here = int(inside[axis][0])
+        if not 0 <= here + step < labels.shape[axis]:
+            continue
+        beside = labels[*inside[:axis], here + step, *inside[axis + 1 :]]
+        ids, counts = np.unique(beside, return_counts=True)
+        label = int(ids[counts.argmax()])
+        if label and not (labels.take(here, axis) == label).any():
+            return label
+    return 0
 
 
 def redrawing(labels: Array, inside: Indices, plane: tuple[int, ...], new_label: int) -> Edit:

@@ -26,6 +26,7 @@ class Input:
     n_channels: int = 1
     """Of its file."""
     channel_name: str = ""
+    stains_dna: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,9 +96,9 @@ class Making:
             numbers.append(sum(file.n_channels for file in before) + each.channel)
         if not numbers or numbers == list(range(sum(file.n_channels for file in files))):
             return None
-        # For a method that goes by names, another file may have that stain in another place.
-        if len(numbers) == len(files) == 1 and "channel_names" in self.step.entry.parameters:
-            return each.channel_name or numbers[0]
+        # Another file may have that stain in another place, or another stain for DNA.
+        if len(numbers) == len(files) == 1 and self.step.method == "nuclei":
+            return None if each.stains_dna else each.channel_name or numbers[0]
         return numbers[0] if len(numbers) == 1 else tuple(numbers)
 
     def python(self, imports: str = "") -> str:

@@ -7,8 +7,8 @@ from skimage.transform import rescale
 
 from benchmarks import bench_nuclei
 from napari_segscope import SegscopeError, geometry, io, metrics, samples
+from napari_segscope.core.stain_names import dna_channel
 from napari_segscope.segment import nuclei
-from napari_segscope.segment.objects.nuclei.channels import dna_channel
 from tests.segment.objects.scenes import BROWN, NUCLEI, middle_of, section
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -102,6 +102,10 @@ def test_frames_have_nuclei_of_their_own():
         (["nuclear GFP", "ch2_dapi"], 1),
         (["tubulin", "H2B-mCherry"], 1),
         (["spindle", "nucleolin", "epi"], None),
+        (["PI3K", "DNA-PKcs", "phospho-Histone H3", "nuclear GFP"], None),
+        (["actin", "NucBlue"], 1),
+        (["actin", "Ch2 - Nuclei"], 1),
+        (["DNA damage", "DNA"], 1),
     ],
 )
 def test_the_names_of_stains_for_dna(names, expected):
@@ -192,3 +196,20 @@ def test_most_are_found_among_sharp_patches_of_eosin_that_are_as_dark_as_they_ar
     patches = ndimage.gaussian_filter(SPECKS - 0.5, 6) > 0
     eosin = hed2rgb(np.dstack([0 * SPECKS, 0.06 * patches, 0 * SPECKS]))
     assert f1(nuclei(section() * eosin)) > 0.85
+
+
+@pytest.mark.parametrize("side", [8, 20, 40])
+def test_a_glaring_speck_does_not_hide_the_nuclei(side):
+    image = np.pad(NUCLEI.image, ((0, 0), (0, 60)), "reflect")
+    image[100 : 100 + side, 395 : 395 + side] = 30 * NUCLEI.image.max()
+    assert metrics.object_f1(nuclei(image).labels[:, :384], NUCLEI.truth) > 0.95
+
+
+def test_a_blank_frame_does_not_choose_the_channel():
+    frame = np.stack([CYTOPLASM, NUCLEI.image])[:, :160, :160]
+    series = np.stack([frame, 300 * SPECKS[None, :160, :160].repeat(2, 0), frame], axis=1)
+    assert "channel 1" in nuclei(series, channel_axis=0, stack_axis=0).summary
+
+
+def test_a_size_in_the_wrong_unit_is_pointed_out():
+    assert "is 28,000.0 pixels" in nuclei(NUCLEI.image, 14, spacing=(5e-4, 5e-4)).summary

@@ -7,7 +7,7 @@ from skimage.measure import regionprops_table
 
 from benchmarks import bench_nuclei
 from benchmarks.harness import extra_bytes
-from napari_segscope import SegscopeError, metrics, samples
+from napari_segscope import SegscopeError, io, metrics, samples
 from napari_segscope.core import pool
 from napari_segscope.samples.noise import NoiseKind
 from napari_segscope.segment import nuclei, objects
@@ -380,3 +380,15 @@ def test_a_darkly_stained_section_is_still_one():
     image = section() * np.array([0.3, 0.25, 0.35])
     image[:6, :6] = 255
     assert objects(image).report["parameters"]["stain"] == "haematoxylin"
+
+
+def test_real_brown_nuclei_are_told_from_blue_and_purple_ones(real_data):
+    for path in real_data.folder("cells/ki67").glob("*_positive.png"):
+        image = io.read(next(path.parent.glob(path.name.replace("_positive.png", ".*"))))
+        brown = objects(image, stain="dab").labels > 0
+        is_positive = io.read(path).data > 0
+        is_negative = (io.read(str(path).replace("_positive", "_label")).data > 0) & ~is_positive
+        assert brown[is_positive].mean() > 0.5
+        assert brown[is_negative].mean() < 0.1
+    for image, _, _ in bench_nuclei.labelled("monuseg"):
+        assert objects(image, stain="dab").labels.max() <= 3

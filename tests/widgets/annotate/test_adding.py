@@ -49,11 +49,11 @@ def test_a_click_adds_a_nucleus_of_a_section_as_one_undo_step(annotate, dock, ru
     assert user.labels.data.max() == 60
 
 
-def test_quick_clicks_each_add_a_nucleus(annotate):
+def test_quick_clicks_each_add_a_nucleus_though_one_is_refused(annotate):
     given = NUCLEI.truth * ~np.isin(NUCLEI.truth, (7, 30, 44))
     user = annotate(NUCLEI.image, given)
     user.press("a")
-    for label in 7, 30, 44:
+    for label in 7, 12, 30, 44:
         user.click(middle_of(label))
     user.wait()
     assert metrics.object_f1(given, NUCLEI.truth) == 1
@@ -102,7 +102,7 @@ def test_find_nuclei_and_add_take_the_channel_of_the_nuclei(
     said = widget.note.text() + run(widget)
     is_named = "DAPI" in names
     assert ("channel DAPI" if is_named else "channel 1") in said
-    assert widget.form.recipe().steps[0].channel == ("DAPI" if is_named else None)
+    assert widget.form.recipe().steps[0].channel is None
     user = Annotator(viewer, dock("annotate"), qtbot)
     user.wait()
     assert metrics.object_f1(user.labels.data, NUCLEI.truth) > 0.97
@@ -117,6 +117,8 @@ def test_the_users_choice_of_a_channel_stands_until_another_file_is_chosen(
     widget = dock("nuclei")
     widget.form["image"].value = first[0]
     assert widget.form["image"].value is first[0]
+    assert widget.form.recipe().steps[0].channel == "GFP"
+    assert not widget.note.text()
     second = channels(["GFP", "Hoechst", "actin"], tmp_path / "next.ome.tif")
     widget.form["image"].value = second[2]
     assert widget.form["image"].value is second[1]
@@ -129,7 +131,40 @@ def test_among_grown_cells_add_gives_a_cell(channels, viewer, dock, run, qtbot):
     growing.form["image"].value = walls
     growing.form.set_settings({"stained": "walls"})
     run(growing)
+    walls.name = "renamed"
     user = Annotator(viewer, dock("annotate"), qtbot)
     user.wait()
     delete_and_add(user)
     assert overlap(user.labels.data, CELLS) > 0.8
+
+
+@pytest.mark.parametrize("names", [["GFP", "DAPI", "actin"], ["one", "two", "three"]], ids=str)
+def test_the_widget_may_be_open_before_the_file(channels, names, viewer, dock, run):
+    widget = dock("nuclei")
+    for _ in range(2):
+        channels(names)
+        run(widget)
+        assert metrics.object_f1(widget.output.layer.data, NUCLEI.truth) > 0.97
+        viewer.layers.clear()
+
+
+def test_loops_on_successive_slices_are_one_object(annotate, viewer):
+    given = np.zeros((6, *NUCLEI.truth.shape), np.int32)
+    given[:, 200:] = NUCLEI.truth[200:]
+    user = annotate(np.stack([NUCLEI.image] * 6), given)
+    user.press("a")
+    for z in 1, 2, 4:
+        viewer.dims.set_current_step(0, z)
+        user.drag(*loop((z, 100, 100), 15)[::3])
+    first, second, apart = given[[1, 2, 4], 100, 100]
+    assert 0 != first == second != apart != 0
+
+
+def test_doubts_keep_to_the_mask_of_the_run(annotate, viewer, dock, run):
+    user = annotate(NUCLEI.image)
+    widget = dock("nuclei")
+    widget.form["mask"].value = viewer.add_labels(1 * (np.indices(NUCLEI.truth.shape)[0] < 190))
+    run(widget)
+    viewer.layers.selection.active = widget.output.layer
+    user.press("u")
+    assert (viewer.layers["doubt"].data[:, 0] < 190).all()

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.ndimage.connectivity import connected_pieces
 from napari_segscope.segment.objects.frames import frames_of, joined
@@ -29,14 +30,12 @@ def nuclei_of_section(
     if stain == "auto" and not found.seems_right:
         return None
     labels = found.labels
-    said = "It has the colours of a stained section, so the network of Find nuclei was used"
+    said = "It was taken for a stained section, so the network of Find nuclei was used"
     if stain == "dab":
         labels = without_gaps(labels * is_brown(picture, labels)[labels])
         said += f", and of its {found.labels.max()} nuclei the brown ones were kept"
     if not split:
-        frames = frames_of(picture)
-        masks = (frame.part_of(picture.grid.fold(labels)) > 0 for frame in frames)
-        labels = joined(frames, (connected_pieces(mask, mask)[0] for mask in masks))
+        labels = _clumps(picture, labels, finder.width)
     chosen = {
         "size": size or finder.width * pixel,
         "polarity": "dark",
@@ -45,3 +44,15 @@ def nuclei_of_section(
     report: dict[str, Any] = {"parameters": chosen, "crowded": False}
     report["notes"] = [f"{said}.", *found.notes]
     return Objects(picture, labels, report)
+
+
+def _clumps(picture: PreparedImage, labels: Array, width: float) -> Array:
+    """Touching nuclei as one. A nucleus's stray pixels would each count, and are dropped."""
+    frames = frames_of(picture)
+    parts = []
+    for frame in frames:
+        mask = frame.part_of(picture.grid.fold(labels)) > 0
+        pieces, _ = connected_pieces(mask, mask)
+        is_kept = np.bincount(pieces.ravel()) >= frame.ball(width / 6)
+        parts.append(without_gaps(pieces * is_kept[pieces]))
+    return joined(frames, parts)

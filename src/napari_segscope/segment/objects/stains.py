@@ -19,6 +19,8 @@ _LEAST_BLUE = 0.03
 _MOST_GREEN = 0.15
 # A nucleus is brown if its mean optical density of DAB, to base 10, is above this.
 _POSITIVE_DAB = 0.25
+# It must also absorb blue by this share of any other colour.
+_LEAST_BROWN = 0.7
 
 
 def may_be_section(picture: PreparedImage) -> bool:
@@ -47,13 +49,15 @@ def is_brown(picture: PreparedImage, labels: Array) -> Array:
     The amount of DAB is that of Ruifrok and Johnston's colour deconvolution.
     """
     count = int(labels.max())
-    weights = hed_from_rgb[:, 2].astype(np.float32)
-    sums = np.zeros((count + 1, 2))
+    sums = np.zeros((count + 1, 4))
     for frame in frames_of(picture):
-        amounts = np.einsum("c,c...", weights, _densities(picture, frame.block.values))
         own = np.ascontiguousarray(frame.part_of(picture.grid.fold(labels)))
-        sums += region_sums(own, count, amounts[None])
-    return np.asarray(sums[:, 1] > _POSITIVE_DAB * sums[:, 0])
+        sums += region_sums(own, count, _densities(picture, frame.block.values))
+    densities = sums[:, 1:] / sums[:, :1].clip(1)
+    red, green, blue = densities.T
+    # The deconvolution also finds DAB in a dark purple, which absorbs less blue than green.
+    is_brownish = blue > _LEAST_BROWN * np.maximum(red, green)
+    return np.asarray(is_brownish & (densities @ hed_from_rgb[:, 2] > _POSITIVE_DAB))
 
 
 def _densities(picture: PreparedImage, colours: Array) -> Array:

@@ -100,8 +100,11 @@ class Call:
         )
         code = partial(_code, _namer(layer), like and _namer(like))
         edited = record.making is not None and tracker_of(layer).is_edited
-        key, number, count, stain = record.channel or (id(layer), 0, 1, "")
-        return Input(key, layer.name, code, record.making, edited, number, count, stain)
+        if record.channel is None:
+            return Input(id(layer), layer.name, code, record.making, edited)
+        return Input(
+            record.channel.file, layer.name, code, record.making, edited, *record.channel[1:]
+        )
 
     @property
     def strokes(self) -> list[Layer]:

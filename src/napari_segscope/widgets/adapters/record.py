@@ -31,6 +31,8 @@ class ChannelOf(NamedTuple):
     n_channels: int
     name: str = ""
     """As the file has it, if no other channel shares it."""
+    stains_dna: bool = False
+    """Whether `nuclei` would take it for its name."""
 
 
 @dataclass

@@ -13,6 +13,7 @@ from napari_segscope.core import lazy
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.parameters import Array
+from napari_segscope.core.stain_names import dna_channel
 from napari_segscope.geometry.crops import is_crop
 from napari_segscope.geometry.grids import same_place
 from napari_segscope.geometry.interpolation import resampled
@@ -92,10 +93,12 @@ def placement_in(view: ScanView) -> dict[str, Any]:
 def _of_channels(record: LayerRecord, scan: Scan) -> list[dict[str, Any]]:
     file, count = uuid.uuid4().hex, scan.n_channels
     is_named = len({name.casefold() for name in scan.channel_names}) == count
+    names = scan.channel_names if is_named else ("",) * count
+    dna = dna_channel(scan.channel_names)
     return [
         replace(
             record,
-            channel=ChannelOf(file, number, count, scan.channel_names[number] if is_named else ""),
+            channel=ChannelOf(file, number, count, names[number], number == dna),
             original=None if record.original is None else scan.channels([number]).data,
         ).metadata()
         for number in range(count)

@@ -5,9 +5,11 @@ from contextlib import ExitStack
 import numpy as np
 from napari.layers import Labels
 
-from napari_segscope.annotation.objects import enclosed, redrawing
+from napari_segscope.annotation.objects import continued_label, enclosed, redrawing
 from napari_segscope.annotation.strokes import Indices, trace
 from napari_segscope.core.parameters import Array
+from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.annotate.click_queue import ClickQueue
 from napari_segscope.widgets.annotate.objects import LineTool
 from napari_segscope.widgets.annotate.outlining import label_for_a_structure, size_text
 from napari_segscope.widgets.annotate.pointer import shown_axes
@@ -23,8 +25,7 @@ class AddTool(LineTool):
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self._task = workspace.new_task(self.name)
-        self._clicks: list[tuple[int, ...]] = []
+        self._queue = ClickQueue(workspace.new_task(self.name))
 
     def pick_up(self, layer: Labels, undo: ExitStack) -> None:
         """Take the mouse, if the labels lie on the image."""
@@ -38,24 +39,21 @@ class AddTool(LineTool):
             return
         pixel = trace(points[:1], layer.data.shape)
         if len(pixel[0]):
-            self._clicks = self._clicks if self._task.worker.busy else []
-            self._clicks.append(tuple(int(each[0]) for each in pixel))
-            if len(self._clicks) == 1:
-                self._start(layer)
+            self._add_at(layer, tuple(int(each[0]) for each in pixel))
 
     def _fill(self, layer: Labels, path: Array) -> None:
         plane = shown_axes(self.workspace.viewer, layer)
         inside = enclosed(path, plane, layer.data.shape)
         label = label_for_a_structure(self.workspace, layer)
         if holds_objects(layer):
+            across = set(range(layers.is_series(layer), layer.ndim)) - set(plane)
+            label = continued_label(layer.data, inside, across) or label
             edit = redrawing(layer.data, inside, plane, label)
         else:
             edit = inside, label
         self.write(layer, edit, f"Drew {size_text(layer, len(inside[0]))}.")
 
-    def _start(self, layer: Labels) -> None:
-        """Work on the first of the clicks that are waiting."""
-        pixel = self._clicks[0]
+    def _add_at(self, layer: Labels, pixel: tuple[int, ...]) -> None:
         plane = shown_axes(self.workspace.viewer, layer)
         source = self.workspace.source_of(layer)
 
@@ -67,8 +65,5 @@ class AddTool(LineTool):
             size = size_text(layer, int(np.count_nonzero(is_free)))
             free = tuple(each[is_free] for each in pixels)
             self.write(layer, (free, label), f"Added {size} as label {label}.")
-            self._clicks.pop(0)
-            if self._clicks:
-                self._start(layer)
 
-        self._task.start(lambda: source.object_at(pixel, plane), add)
+        self._queue.add(lambda: source.object_at(pixel, plane), add)

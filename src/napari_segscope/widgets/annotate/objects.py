@@ -21,6 +21,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.edits import write_into
+from napari_segscope.widgets.annotate.click_queue import ClickQueue
 from napari_segscope.widgets.annotate.pointer import (
     holding_mouse,
     positions,
@@ -123,7 +124,7 @@ class SplitTool(LineTool):
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self._task = workspace.new_task(self.name)
+        self._queue = ClickQueue(workspace.new_task(self.name))
         self._mark = Aid(workspace.dock, workspace.session.keeping_selection)
         self._first: tuple[int, ...] | None = None
 
@@ -164,7 +165,7 @@ class SplitTool(LineTool):
                 steps = layers.spacing(layer) or (1.0,) * layer.ndim
                 self.write(layer, parting(objects, parts, label, _highest(layer), steps), "Split.")
 
-        self._task.start(lambda: source.parts_at(clicks), write)
+        self._queue.add(lambda: source.parts_at(clicks), write)
 
     def _forget_click(self) -> None:
         self._first = None

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from napari.layers import Labels, Points
 
-from napari_segscope.annotation.suspects import doubts_in, object_doubts
+from napari_segscope.annotation.suspects import object_doubts
 from napari_segscope.core.parameters import Array
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
@@ -103,9 +103,7 @@ class Suspects:
         def work() -> pd.DataFrame:
             if source is None:
                 return object_doubts(labels, spacing=spacing, stack_axis=stack_axis)
-            helper = source.helper
-            picture = helper.picture if helper else source.images[0].prepared()
-            return doubts_in(picture, labels, helper)
+            return source.doubts(labels)
 
         def done(table: pd.DataFrame) -> None:
             self._known = state, table

@@ -4,9 +4,9 @@ from typing import Any
 
 from napari.layers import Image
 
-from napari_segscope.segment.objects.nuclei.channels import dna_channel
+from napari_segscope.core.stain_names import dna_channel
 from napari_segscope.widgets.adapters.channels import channel_names, channels_of_file
-from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters.record import ChannelOf, record_of
 from napari_segscope.widgets.methods.method import MethodWidget
 
 
@@ -15,8 +15,10 @@ class NucleiWidget(MethodWidget):
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self._chosen_for = ""
+        self._chosen_among: set[ChannelOf | None] = set()
         self.form["image"].changed.connect(self._follow_image)
+        # A file's channels arrive one by one, and the picker takes the first.
+        self.listen(self.viewer.layers.events.inserted, self._choose_among_new_channels)
         self._choose_channel()
 
     def choose_layers(self, **layers: Any) -> None:
@@ -26,30 +28,31 @@ class NucleiWidget(MethodWidget):
 
     def _follow_image(self) -> None:
         """Within one file the user's choice of a channel stands."""
-        channels = self._channels()
-        if len(channels) > 1 and self._file_of(channels) != self._chosen_for:
+        self.form["more_channels"].value = []
+        self.note.say("")
+        self._choose_among_new_channels()
+
+    def _choose_among_new_channels(self) -> None:
+        if any(record_of(each).channel not in self._chosen_among for each in self._channels()):
             self._choose_channel()
-        else:
-            self.form["more_channels"].value = []
 
     def _choose_channel(self) -> None:
         channels = self._channels()
+        self._chosen_among = {record_of(each).channel for each in channels}
         if len(channels) < 2:
             return
-        self._chosen_for = self._file_of(channels)
         names = channel_names(channels)
         index = dna_channel(names)
         self.form["image"].value = channels[index or 0]
+        self.form["more_channels"].value = channels[1:] if index is None else []
         if index is None:
-            self.form["more_channels"].value = channels[1:]
-            self.note.say("No channel is named after a stain for DNA, so each will be tried.")
+            self.note.say(
+                "No channel is named after a stain for DNA, so each will be tried. To use one, "
+                "choose it as the image and clear More channels, under Advanced."
+            )
         else:
             self.note.say(f"It takes the channel {names[index]}, which stains DNA.")
 
     def _channels(self) -> list[Image]:
         image = self.form["image"].value
         return channels_of_file(image, self.viewer.layers) if image else []
-
-    def _file_of(self, channels: list[Image]) -> str:
-        channel = record_of(channels[0]).channel
-        return channel.file if channel else ""

@@ -1,19 +1,24 @@
 """From a layer of objects to the channels and the method that it was made from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
+import numpy as np
 from napari.layers import Image, Labels, Layer
 
 from napari_segscope.annotation.adding import ImageOnLabels, ObjectSource
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.pipeline.making import Input, Making
 from napari_segscope.pipeline.step import Step
 from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.channels import channel_names, channels_of_file
 from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters.roles import opened_mask
 from napari_segscope.widgets.model.annotation_session import holds_objects
 
 _FINDERS = "nuclei", "objects", "cells"
 _GROWN = "grow_cells"
+_FILTERS = "filter_objects", "clear_border", "remove_small"
 _SETTINGS = {"cells": ("polarity", "merging"), _GROWN: ("stained", "distance")}
 
 
@@ -42,7 +47,34 @@ def source_of(layer: Labels, image: Image, stack: Sequence[Layer]) -> ObjectSour
     source = ObjectSource(layer.data, [image_on(e, layer) for e in images], step.method, settings)
     if step.method == _GROWN and len(found) > 1:
         source.nuclei = [image_on(each, layer) for each in found[-2][1]]
+    makings = list(_makings_behind(layer))
+    steps = [making.step for making in makings] or record_of(layer).batch_steps
+    source.is_selection = any(map(_selects, steps))
+    given = [each for making in makings for each in making.inputs.get("mask", ())]
+    masks = _layers_of(given, stack) if makings else [opened_mask(image, stack)]
+    if masks and masks[0] is not None:
+        source.mask = np.asarray(scans.pixels_on(masks[0], layer))
     return source
+
+
+def _selects(step: Step) -> bool:
+    has_limits = step.parameters.get("smallest") or step.parameters.get("largest")
+    return bool(step.method in _FILTERS or has_limits or step.parameters.get("stain") == "dab")
+
+
+def _makings_behind(layer: Labels) -> Iterator[Making]:
+    """The last first."""
+    making = record_of(layer).making
+    while making is not None:
+        yield making
+        earlier = making.inputs.get("labels", ())
+        making = earlier[0].making if earlier else None
+
+
+def _layers_of(inputs: Sequence[Input], stack: Sequence[Layer]) -> list[Any]:
+    """Those that are still open, whatever they are called now."""
+    by_key = {(record_of(each).channel or (id(each), 0))[:2]: each for each in stack}
+    return [by_key[key] for each in inputs if (key := (each.key, each.channel)) in by_key]
 
 
 def _steps_with_images(
@@ -52,14 +84,10 @@ def _steps_with_images(
     record = record_of(layer)
     channels = channels_of_file(image, stack)
     found = [(step, _channels_named(step, channels)) for step in record.batch_steps]
-    making = record.making
-    by_name = {each.name: each for each in stack if isinstance(each, Image)}
-    made: list[tuple[Step, list[Image]]] = []
-    while making is not None:
-        names = [each.name for each in making.inputs.get("image", ())]
-        made.insert(0, (making.step, [by_name[n] for n in names if n in by_name] or [image]))
-        earlier = making.inputs.get("labels", ())
-        making = earlier[0].making if earlier else None
+    made = [
+        (making.step, _layers_of(making.inputs.get("image", ()), stack) or [image])
+        for making in _makings_behind(layer)
+    ][::-1]
     return [each for each in made or found if each[0].method in (*_FINDERS, _GROWN)]
 
 
@@ -71,4 +99,7 @@ def _channels_named(step: Step, channels: list[Image]) -> list[Image]:
         for wanted in step.channels
         if str(wanted).casefold() in (name, str(getattr(record_of(layer).channel, "number", "")))
     ]
-    return chosen or (channels if step.method == "nuclei" else channels[:1])
+    if step.method != "nuclei":
+        return chosen or channels[:1]
+    named = [each for each in channels if getattr(record_of(each).channel, "stains_dna", False)]
+    return chosen or named or channels

@@ -1,43 +1,30 @@
-"""Which channel or colour of an image shows the nuclei."""
-
-import re
-from collections.abc import Sequence
+"""Which channel or colour of an image shows the nuclei, and in which range of values."""
 
 import numpy as np
 
 from napari_segscope.core import progress
 from napari_segscope.core.grid import halved, whole_box
 from napari_segscope.core.prepared_image import Block
-from napari_segscope.segment.objects.nuclei.inputs import NetworkInput, sample_inside
+from napari_segscope.segment.objects.nuclei.inputs import (
+    NetworkInput,
+    may_have_glare,
+    sample_inside,
+)
 from napari_segscope.segment.objects.nuclei.network import Network
 from napari_segscope.segment.objects.nuclei.size import estimate_size
 
 COLOURS = "red", "green", "blue"
 
-# The names of dyes come before those that may also be of a marker, such as "nuclear GFP".
-_DNA_WORDS = (
-    "dapi|hoechst|hoe|draq|sytox|to-?pro|propidium|ha?ematoxylin|sir-?dna|h33342|h33258",
-    "dna|nuclei|nucleus|nuc|h2b|histone|pi",
-    "nuclear",
-)
 _MOST_PIXELS = 512**2
 # By custom DNA is blue, or nuclei have all the colours. Any other must be this much better.
 _CUSTOM = 3.0
+# The view without the specks must have this much more merit.
+_CLEARLY = 1.3
 # In an overlay, a quarter of the pixels are under this share of the range in every colour.
 _DARK = 0.25
 # A colour with under this share of another's contrast is empty, and so correlated ones are alike.
 _FAINT = 0.2
 _ALIKE = 0.8
-
-
-def dna_channel(names: Sequence[str]) -> int | None:
-    """The first of the channels whose name is that of a stain for DNA, if any is."""
-    for words in _DNA_WORDS:
-        pattern = re.compile(rf"(?<![a-z])({words})(?![a-z])", re.IGNORECASE)
-        for index, name in enumerate(names):
-            if pattern.search(name):
-                return index
-    return None
 
 
 def clearest_channel(network: Network, block: Block) -> int | None:
@@ -56,6 +43,17 @@ def clearest_channel(network: Network, block: Block) -> int | None:
             found = estimate_size(network, [_fullest_part(NetworkInput.of(block, channel))])
         merits[channel] = favour * found.merit
     return max(merits, key=merits.__getitem__)
+
+
+def clearest_input(network: Network, block: Block, channel: int | None) -> NetworkInput:
+    """A few very bright things are sparse nuclei, or else specks that would dim the nuclei."""
+    usual = NetworkInput.of(block, channel)
+    if not may_have_glare(block, channel):
+        return usual
+    brightened = NetworkInput.of(block, channel, has_glare=True)
+    with progress.muted():
+        merits = [estimate_size(network, [_fullest_part(e)]).merit for e in (usual, brightened)]
+    return brightened if merits[1] > _CLEARLY * merits[0] else usual
 
 
 def overlays_unlike_stains(block: Block) -> bool:

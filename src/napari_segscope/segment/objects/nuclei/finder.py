@@ -10,7 +10,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.ndimage.label_boxes import widened
 from napari_segscope.segment.objects.nuclei.candidates import Candidates
-from napari_segscope.segment.objects.nuclei.channels import clearest_channel
+from napari_segscope.segment.objects.nuclei.channels import clearest_channel, clearest_input
 from napari_segscope.segment.objects.nuclei.clicks import part_between
 from napari_segscope.segment.objects.nuclei.field import NO_CLICKS, predict_field, zoom_for
 from napari_segscope.segment.objects.nuclei.inputs import NetworkInput
@@ -40,7 +40,9 @@ class NucleusFinder:
     @cached_property
     def channel(self) -> int | None:
         """The one that it looks at, or None for the colours together."""
-        return clearest_channel(self._network, self.blocks[len(self.blocks) // 2])
+        # Any one frame of a series may be blank.
+        fullest = max(self._some_blocks(), key=lambda block: block.values[..., ::4, ::4].var())
+        return clearest_channel(self._network, fullest)
 
     @property
     def width(self) -> float:
@@ -50,8 +52,7 @@ class NucleusFinder:
     @cached_property
     def estimate(self) -> SizeEstimate:
         """What a trial on a few frames or planes finds."""
-        picks = np.unique(np.linspace(0, len(self.blocks) - 1, _FRAMES).astype(int))
-        blocks = [self.blocks[pick] for pick in picks]
+        blocks = self._some_blocks()
         planes = [plane for b in blocks for plane in self.input_of(b).fullest_planes(_PLANES)]
         estimate = estimate_size(self._network, planes)
         if len(blocks[0].inside) == 1 and zoom_for(self._given_width or estimate.width) == 1:
@@ -62,7 +63,7 @@ class NucleusFinder:
         """What the network is shown of a frame."""
         last = self._last_input
         if last is None or last[0] is not block:
-            last = self._last_input = block, NetworkInput.of(block, self.channel)
+            last = self._last_input = block, clearest_input(self._network, block, self.channel)
         return last[1]
 
     def candidates(self, block: Block, clicks: Array = NO_CLICKS) -> Candidates:
@@ -85,6 +86,10 @@ class NucleusFinder:
         part = image.part(box)
         found = self._candidates(part, self.width, clicks)
         return box, labels_of(found, found.chosen(), part, clicks)
+
+    def _some_blocks(self) -> list[Block]:
+        picks = np.unique(np.linspace(0, len(self.blocks) - 1, _FRAMES).astype(int))
+        return [self.blocks[pick] for pick in picks]
 
     def _candidates(self, image: NetworkInput, width: float, clicks: Array) -> Candidates:
         zoom = zoom_for(width, is_volume=image.is_volume)

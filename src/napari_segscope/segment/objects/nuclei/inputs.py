@@ -15,6 +15,13 @@ _QUANTILES = 0.005, 0.999
 _LOWEST = -0.5
 _HIGHEST = 2.0
 _MOST_SAMPLED = 2**17
+# A speck lies above this quantile, and is so many times as bright. Nuclei reach a little above it.
+_BRIGHT = 0.98
+_GLARE = 4.0
+_HEADROOM = 1.4
+# In noise, that quantile lies about two mean steps between pixels above the median.
+_ABOVE_NOISE = 4
+_ROW_STEP = 7
 # An image whose range is under this share of what an outlier spans is all but flat.
 _LEAST_RANGE = 1e-6
 
@@ -30,11 +37,13 @@ class NetworkInput:
     """The size of a pixel along z, y and x, in finest pixels."""
 
     @classmethod
-    def of(cls, block: Block, channel: int | None = None) -> Self:
+    def of(cls, block: Block, channel: int | None = None, *, has_glare: bool = False) -> Self:
         """Of one channel, or with None of the colours. They share one range, so that hues stay."""
         values = block.values if channel is None else block.values[channel, None]
         sample = sample_inside(values, block.inside)
         low, high = np.quantile(sample, _QUANTILES)
+        if has_glare:
+            high = low + _HEADROOM * (np.quantile(sample, _BRIGHT) - low)
         if high - low < _LEAST_RANGE:
             high = low + max(values.max() - low, _LEAST_RANGE)
         if not block.inside.all():
@@ -81,6 +90,17 @@ class NetworkInput:
             mean = values[:, max(at - 1, 0) : at + 2].mean(axis=1, keepdims=True)
             planes.append(replace(self, values=mean, inside=inside[at, None], steps=steps))
         return planes
+
+
+def may_have_glare(block: Block, channel: int | None) -> bool:
+    """Whether a few pixels far outshine the rest, and the rest is more than noise."""
+    values = block.values if channel is None else block.values[channel, None]
+    sample = sample_inside(values, block.inside)
+    low, middle, bright, high = np.quantile(sample, [_QUANTILES[0], 0.5, _BRIGHT, _QUANTILES[1]])
+    if high - low <= _GLARE * (bright - low):
+        return False
+    steps = np.abs(np.diff(values[..., ::_ROW_STEP, :]))
+    return bool(steps.size and bright - middle > _ABOVE_NOISE * steps.mean())
 
 
 def sample_inside(values: Array, inside: Array) -> Array:

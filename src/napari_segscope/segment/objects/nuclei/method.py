@@ -24,8 +24,9 @@ from napari_segscope.core.parameters import (
     Spacing,
 )
 from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.core.stain_names import dna_channel
 from napari_segscope.segment.objects.frames import FrameAxis, prepared
-from napari_segscope.segment.objects.nuclei.channels import COLOURS, dna_channel
+from napari_segscope.segment.objects.nuclei.channels import COLOURS
 from napari_segscope.segment.objects.nuclei.finder import NucleusFinder
 from napari_segscope.segment.objects.nuclei.labelling import label_nuclei
 from napari_segscope.segment.objects.result import Nuclei
@@ -33,6 +34,8 @@ from napari_segscope.segment.objects.result import Nuclei
 Points = Annotated[tuple[tuple[float, ...], ...] | None, OfOneImage()]
 
 _BYTES_PER_PIXEL = 32
+# The network cannot see a nucleus of fewer pixels across.
+_NARROWEST = 3
 # No nucleus can be seen in a patient's scan whose pixels are larger than this, in millimetres.
 _COARSEST_PIXEL = 0.05
 
@@ -82,7 +85,7 @@ def nuclei(
         reason = "which stains DNA"
         if channel is None:
             channel = NucleusFinder(picture).channel or 0
-            reason = "which looks most like nuclei; name the channel to use another"
+            reason = "which looks most like nuclei"
         title = f" ({names[channel]})" if names else ""
         notes.append(f"It took channel {channel}{title}, {reason}.")
         picture = prepared(channels[channel], mask, spacing, None, stack_axis, _BYTES_PER_PIXEL)
@@ -98,6 +101,12 @@ def nuclei(
             f"A scan with pixels of {pixel:.2g} mm shows no nuclei. Unless its header is wrong, it "
             "is not the network's kind of image."
         )
+    longest = np.multiply(picture.grid.shape, picture.grid.steps).max()
+    if size and not _NARROWEST * pixel <= size <= longest:
+        found.notes = [
+            f"A size of {size:g} is {size / pixel:,.1f} pixels. It is in the units of the spacing, "
+            "which for a file's own pixel size are millimetres."
+        ]
     report: dict[str, Any] = {"parameters": {"size": size or finder.width * pixel}}
     if notes or found.notes:
         report["notes"] = [*notes, *found.notes]

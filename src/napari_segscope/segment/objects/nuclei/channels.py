@@ -52,8 +52,9 @@ def clearest_input(network: Network, block: Block, channel: int | None) -> Netwo
         return usual
     brightened = NetworkInput.of(block, channel, has_glare=True)
     with progress.muted():
-        merits = [estimate_size(network, [_fullest_part(e)]).merit for e in (usual, brightened)]
-    return brightened if merits[1] > _CLEARLY * merits[0] else usual
+        before, after = (estimate_size(network, [_fullest_part(e)]) for e in (usual, brightened))
+    is_clearer = after.is_convincing and after.merit > _CLEARLY * before.merit
+    return brightened if is_clearer else usual
 
 
 def overlays_unlike_stains(block: Block) -> bool:

@@ -6,6 +6,7 @@ import time
 import nibabel
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import tifffile
 from distributed import Client, LocalCluster
@@ -146,7 +147,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_output(tmp_path):
         batch = Batch(KMEANS, tmp_path / "in", tmp_path / "there")
         for count, _ in enumerate(batch.outcomes_as_they_come(cluster.scheduler_address)):
             if count == 1:
-                next(iter(cluster.workers.values())).process.process.kill()
+                psutil.Process(next(iter(cluster.workers.values())).pid).kill()
     here = Batch(KMEANS, tmp_path / "in", tmp_path / "here").run()
     assert batch.summarise().table_path.read_text() == here.table_path.read_text()
 

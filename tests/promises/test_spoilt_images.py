@@ -155,3 +155,18 @@ def test_no_slice_of_a_real_stripped_brain_loses_its_surround(real_data):
     for axis in range(3):
         for plane in np.moveaxis(scan * (tissues > 0), axis, 0)[::6]:
             assert not left_out(plane).any()
+
+
+@pytest.mark.parametrize("fault", ["column", "interpolated"])
+def test_thin_clusters_of_hot_pixels_are_clipped(fault):
+    image = {
+        "column": np.where(X == 100, 65_535, IMAGE),
+        "interpolated": ndimage.shift(with_hot_pixels(IMAGE, 0.0005), 0.5, order=1, mode="nearest"),
+    }[fault]
+    assert PreparedImage(image).span == pytest.approx(np.ptp(IMAGE), rel=0.1)
+
+
+def test_a_black_thing_beside_bare_noise_is_a_class():
+    is_black = (Y < 70) & (X > 50) & (X < 130)
+    labels = segment.threshold(with_noise(150, Y.shape) * ~is_black).labels
+    np.testing.assert_array_equal(labels, 2 - is_black)

@@ -56,7 +56,8 @@ class ImageOnLabels:
 
     def prepared(self) -> PreparedImage:
         """For a method."""
-        return PreparedImage(self.pixels, None, self.spacing, self.channel_axis, self.stack_axis)
+        layout = self.spacing, self.channel_axis, self.stack_axis
+        return PreparedImage(self.pixels, None, *layout, unscanned="for objects")
 
     def outliner(self) -> Outliner:
         """For strokes."""

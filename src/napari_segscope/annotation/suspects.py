@@ -82,7 +82,7 @@ def object_doubts(
             numbers("labels", labels), None, spacing, None, stack_axis, unscanned=None
         )
         return doubts_in(picture, labels, has_image=False)
-    picture = PreparedImage(image, None, spacing, channel_axis, stack_axis)
+    picture = PreparedImage(image, None, spacing, channel_axis, stack_axis, unscanned="for objects")
     folded = whole_numbers("labels", np.asarray(picture.on_grid("labels", labels)))
     helper = NucleusHelper.for_labels([picture], picture.grid.unfold(folded))
     return doubts_in(picture, labels, helper)

@@ -16,6 +16,8 @@ MOST_OUTLIERS = 200
 _MOST_LONE = 3
 _RUN = 4
 _ROW_STEP = 7
+# An outlier glares if it lies so many ranges further out.
+_GLARING = 8
 # The body of mere noise spans about a third of its range.
 _LEAST_BODY = 0.5
 
@@ -133,14 +135,17 @@ def _without_lone_outliers(
     """The extremes of the other pixels, and what says which pixels of a block those are."""
     bottom, top = extremes.body.T.astype(float)
     width = top - bottom
-    low = np.where(width > 0, bottom - width, -np.inf)
-    high = np.where(width > 0, top + width, np.inf)
+    reach = np.where(width > 0, width, np.inf)
+    low = np.where(width > 0, bottom, 0) - reach
+    high = np.where(width > 0, top, 0) + reach
     few = _most_outliers(extremes.count)
     has_many = (extremes.lowest[:, few] < low) | (extremes.highest[:, few] > high)
 
     def not_lone(block: Any) -> Array:
         is_outlier = _beyond(block.values, low, high) & block.inside
-        return np.asarray(block.inside & ~_lone(is_outlier, int(np.argmax(block.spacing))))
+        is_glaring = _beyond(block.values, low - _GLARING * reach, high + _GLARING * reach)
+        is_lone = _lone(is_outlier, is_glaring, int(np.argmax(block.spacing)))
+        return np.asarray(block.inside & ~is_lone)
 
     if has_many.any():
         parts = map_blocks(lambda b: Extremes.of(b.values, not_lone(b), extremes.count))
@@ -160,8 +165,11 @@ def _beyond(values: Array, low: Array, high: Array) -> Array:
     return beyond
 
 
-def _lone(is_outlier: Array, slice_axis: int) -> Array:
-    """Those with hardly a neighbour in their slice. A camera's hot pixel is in every slice."""
+def _lone(is_outlier: Array, is_glaring: Array, slice_axis: int) -> Array:
+    """Those with hardly a neighbour in their slice. A camera's hot pixel is in every slice.
+
+    If they glare, a thin cluster counts too: an interpolated hot pixel, or a stuck column.
+    """
     from scipy import ndimage
 
     in_slice = np.zeros((3, 3, 3), bool)
@@ -169,8 +177,12 @@ def _lone(is_outlier: Array, slice_axis: int) -> Array:
     np.moveaxis(in_slice, int(np.argmin(is_outlier.shape)) if is_flat else slice_axis, 0)[1] = True
     clusters, _ = ndimage.label(is_outlier, in_slice)
     own = clusters[is_outlier]
+    is_thin = np.zeros(own.max(initial=0) + 1, bool)
+    is_thin[clusters[is_glaring & is_outlier]] = True
+    cross = in_slice & ndimage.generate_binary_structure(3, 1)
+    is_thin[clusters[ndimage.binary_erosion(is_outlier, cross)]] = False
     is_lone = np.zeros_like(is_outlier)
-    is_lone[is_outlier] = np.bincount(own)[own] <= _MOST_LONE
+    is_lone[is_outlier] = is_thin[own] | (np.bincount(own)[own] <= _MOST_LONE)
     return is_lone
 
 

@@ -84,7 +84,7 @@ class PreparedImage:
 
     The scaling is what makes every method blind to dtype, gain and offset. Colours share one
     scale, and other channels have one each. Outliers (see `Extremes`) are clipped to the range.
-    Without a mask, `unscanned` areas are left out. To a method with classes, white may be one.
+    Without a mask, `unscanned` areas are left out: more readily for objects than for classes.
     A method that fits through `map_blocks` alone says so with `blockwise`; a large dask or zarr
     image is then never loaded whole. With a model's `scale`, that replaces the image's own.
     """
@@ -101,7 +101,7 @@ class PreparedImage:
         blockwise: bool = False,
         scale: IntensityScale | None = None,
         spare: OutlierTest | None = None,
-        unscanned: Literal["black", "black or white"] | None = "black",
+        unscanned: Literal["for classes", "for objects"] | None = "for classes",
     ) -> None:
         progress.report("Reading the image")
         self.is_lazy = blockwise and lazy.is_large(image)
@@ -227,14 +227,17 @@ class PreparedImage:
     ) -> Any:
         """A mask without the unscanned areas. None if there are none, or if they are painted on."""
         shape = self.grid.folded_shape
+        for_objects = unscanned == "for objects"
         for is_black, value in extremes.shared_ends():
-            if not is_black and unscanned == "black":
+            if not (is_black or for_objects):
                 break
             if self.is_lazy:
                 overview = Glimpse.joined(glimpses, shape) + self._pivot.reshape(-1, 1, 1, 1, 1)
             else:
                 overview = cut(self._pixels, *on_lattice(self.box, self.box, overview_steps(shape)))
-            filling = Filling.found_in(overview, value + self._pivot, is_black=is_black)
+            filling = Filling.found_in(
+                overview, value + self._pivot, is_black=is_black, for_objects=for_objects
+            )
             if filling is not None:
                 scanned: Any = ScannedPixels(self._pixels, shape, filling)
                 scanned = scanned if self.is_lazy else scanned[self.box]

@@ -41,7 +41,14 @@ _SHARP = 0.6
 _LEAST_ON_SIDES = 0.35
 # An even ground varies by at most this share of the picture's range, and that of its own level.
 _EVEN = 0.07
+_EVEN_BESIDE_WHITE = 0.2
 _APART = 0.4
+# Tones under this share of the picture's level are nearly black.
+_SHADOW = 0.15
+# A phantom has at most so many regions, and no ground that takes up this share of it.
+_FEW_REGIONS = 5
+_GROUND = 0.75
+_CLEAR = 0.125
 # At full resolution an area is at least this wide, and its tips and its ringing reach this far.
 _LEAST_WIDTH = 9
 _REACH = 12
@@ -62,16 +69,19 @@ class Filling:
     """Whether interpolation may have mixed it into the picture's outermost pixels."""
 
     @classmethod
-    def found_in(cls, overview: Array, value: Array, *, is_black: bool) -> Self | None:
+    def found_in(
+        cls, overview: Array, value: Array, *, is_black: bool, for_objects: bool
+    ) -> Self | None:
         """If any frame of some (channels, frames, Z, Y, X) pixels has areas of it.
 
-        Light that saturates a camera has one value too, so white needs more proof than black.
+        White may be saturated light, so it needs more proof than black. So does any area that a
+        method with classes may be meant to find, which a method `for_objects` never is.
         """
         for frame in range(overview.shape[1]):
             # A slab of a brain has straight sides too, so no plane may speak against it.
             found: list[_FlatAreas] = []
             for areas in _flat_areas_of(overview[:, frame], value):
-                if not areas.seem_unscanned(is_black=is_black):
+                if not areas.seem_unscanned(is_black=is_black, for_objects=for_objects):
                     found = []
                     break
                 found.append(areas)
@@ -139,20 +149,23 @@ class _FlatAreas:
         """Whether there are any."""
         return len(self._shares) > 0
 
-    def seem_unscanned(self, *, is_black: bool) -> bool:
+    def seem_unscanned(self, *, is_black: bool, for_objects: bool) -> bool:
         """Whether they are, given that their value is the image's lowest or else its highest."""
-        if not self._cut_a_picture_off():
+        if not self._cut_a_picture_off(may_be_empty=for_objects):
             return False
         if not is_black:
-            return self.follow_the_axes() and self._lie_outside and self._cut_even_ground()
-        return abs(self._direction) >= _STRAIGHT or self._surround_a_field()
+            is_margin = self.follow_the_axes() and self._lie_outside
+            return is_margin and self._cut_even_ground(_EVEN_BESIDE_WHITE)
+        if abs(self._direction) < _STRAIGHT and not self._surround_a_field():
+            return False
+        return for_objects or not self._are_one_of_few_regions()
 
     def follow_the_axes(self) -> bool:
         """Whether their borders run along the rows and the columns."""
         direction = self._direction
         return abs(direction) >= _STRAIGHT and abs(direction.imag) < _MOST_TILT < direction.real
 
-    def _cut_a_picture_off(self) -> bool:
+    def _cut_a_picture_off(self, *, may_be_empty: bool) -> bool:
         """Whether the rest was recorded, shows something, and does not fade into them."""
         are_pairs = self._is_rest[:, 1:] & self._is_rest[:, :-1]
         if not len(self._rim) or are_pairs.mean() < _LEAST_SCANNED:
@@ -165,10 +178,29 @@ class _FlatAreas:
         if np.median(self._rim) < _FADING * np.quantile(left, 0.25):
             return False
         # Beside bare noise, an area that is no mere margin is all that there is to see.
-        is_margin = self._lie_outside and self._shares.sum() < _LARGEST_MARGIN
+        is_margin = may_be_empty and self._lie_outside and self._shares.sum() < _LARGEST_MARGIN
         is_correlated = np.var(left - right) < 2 * (1 - _LEAST_CORRELATION) * np.var(left)
         has_tails = _spread(left) > _SPREAD_OF_NOISE * np.median(np.abs(left - right))
         return bool(is_margin or is_correlated or has_tails)
+
+    def _are_one_of_few_regions(self) -> bool:
+        """Whether the rest is a few large regions and no field of things, as a phantom is."""
+        from scipy import ndimage
+
+        weights = ndimage.gaussian_filter(self._is_rest.astype(np.float32), 1.5)
+        smooth = ndimage.gaussian_filter(np.where(self._is_rest, self._distances, 0), 1.5)
+        smooth /= weights.clip(1e-6)
+        counts = []
+        shares = []
+        low, high = np.quantile(smooth[self._is_rest], [0.002, 0.998])
+        for level in np.linspace(low, high, 5)[1:-1]:
+            # Only the regions count that get well clear of the level, which noise does not.
+            is_clear = np.abs(smooth - level) > _CLEAR * (high - low)
+            sides = (smooth > level) & self._is_rest, (smooth <= level) & self._is_rest
+            pieces = (ndimage.label(side)[0][side & is_clear] for side in sides)
+            counts.append(sum(len(np.unique(each)) for each in pieces))
+            shares.append(max(side.sum() for side in sides) / self._is_rest.sum())
+        return bool(np.median(counts) <= _FEW_REGIONS and min(shares) < _GROUND)
 
     def _surround_a_field(self) -> bool:
         """Whether they lie around one field of view, and do not follow the outline of a thing."""
@@ -181,8 +213,11 @@ class _FlatAreas:
         rest = self._distances[self._is_rest]
         if np.quantile(self._rim, 0.25) < _SHARP * np.quantile(rest, 0.25):
             return False
+        # Where the picture has near-black tones of its own, these are its deepest shadows.
+        if np.quantile(rest, _MOST_IN_GAP) < _SHADOW * np.median(rest) and not self._is_round():
+            return False
         reaches_the_sides = _sides_of(self._is_rest).mean() >= _LEAST_ON_SIDES
-        return bool(reaches_the_sides or self._is_round() or self._cut_even_ground())
+        return bool(reaches_the_sides or self._is_round() or self._cut_even_ground(_EVEN))
 
     def _is_round(self) -> bool:
         """Whether their border is an ellipse along the axes, as that of a field stop is."""
@@ -194,10 +229,10 @@ class _FlatAreas:
         slopes = np.hypot(2 * weights[0] * y + weights[2], 2 * weights[1] * x + weights[3])
         return bool(np.std(terms @ weights) < _MOST_UNROUND * slopes.mean())
 
-    def _cut_even_ground(self) -> bool:
+    def _cut_even_ground(self, evenness: float) -> bool:
         lower, middle, upper = np.quantile(self._rim, [0.25, 0.5, 0.75])
         spread = _spread(self._distances[self._is_rest])
-        return bool(upper - lower < min(_EVEN * spread, _APART * middle))
+        return bool(upper - lower < min(evenness * spread, _APART * middle))
 
     @cached_property
     def _direction(self) -> complex:

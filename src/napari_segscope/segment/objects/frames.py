@@ -12,7 +12,7 @@ from typing_extensions import Doc
 
 from napari_segscope.core import progress
 from napari_segscope.core.errors import require_memory
-from napari_segscope.core.grid import cut
+from napari_segscope.core.grid import bounding_box, cut
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.ndimage.coarse_grid import CoarseGrid
@@ -99,11 +99,15 @@ def prepared(
     bytes_per_pixel: int,
 ) -> PreparedImage:
     """The picture, once it is clear that there is room to work on it."""
-    picture = PreparedImage(
-        image, mask, spacing, channel_axis, stack_axis, spare=crack_like, unscanned="black or white"
-    )
+    layout = spacing, channel_axis, stack_axis
+    picture = PreparedImage(image, mask, *layout, spare=crack_like, unscanned="for objects")
     require_memory(bytes_per_pixel * picture.blocks[0].inside.size)
-    return picture
+    if mask is not None or picture.count == len(picture.blocks) * picture.blocks[0].inside.size:
+        return picture
+    # A margin of NaN is cropped as a mask's is, so that it has no say in the sizes.
+    inside = picture.restore([block.inside for block in picture.blocks])
+    is_cropped = bounding_box(picture.grid.fold(inside)) == picture.box
+    return picture if is_cropped else PreparedImage(image, inside, *layout, spare=crack_like)
 
 
 def each_frame(frames: list[Frame], stage: str) -> Iterator[Frame]:

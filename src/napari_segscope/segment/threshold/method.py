@@ -144,7 +144,12 @@ def threshold(
     layout = spacing, channel_axis, stack_axis
     # Thresholds by hand apply to every pixel, and no area can spoil them.
     picture = PreparedImage(
-        image, mask, *layout, scribbles, blockwise=True, unscanned=None if thresholds else "black"
+        image,
+        mask,
+        *layout,
+        scribbles,
+        blockwise=True,
+        unscanned=None if thresholds else "for classes",
     )
     if thresholds:
         found = sorted(set(thresholds))

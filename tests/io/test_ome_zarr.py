@@ -108,6 +108,13 @@ def test_a_damaged_chunk_or_header_is_named(tmp_path):
         io.read(path).data.compute()
 
 
+def test_a_missing_level_is_named(tmp_path):
+    io.write_labels(path := tmp_path / "a.zarr", np.ones((4, 4), np.uint8))
+    (path / "scale0").rename(tmp_path / "elsewhere")
+    with pytest.raises(SegscopeError, match=r"a\.zarr lists the level 'scale0/labels', which is"):
+        io.read(path)
+
+
 def image_in(group, data, axes="zyx", shared=(), **attributes):
     """As the specification has it, in the version that goes with the group's."""
     group.create_array("0", data=data)

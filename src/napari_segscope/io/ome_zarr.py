@@ -9,6 +9,7 @@ import numpy as np
 import zarr
 
 from napari_segscope.core import lazy
+from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import Box, relative, whole_box
 from napari_segscope.core.kinds import LabelClass, label_kind
 from napari_segscope.core.notes import note
@@ -85,6 +86,10 @@ def _classes(described: dict[str, Any]) -> dict[int, LabelClass]:
 
 
 def _lazy(path: Path, level: str) -> Array:
+    if not zarr_store.is_array(path / level):
+        raise SegscopeError(
+            f"{path.name} lists the level {level!r}, which is missing; copy or export it again."
+        )
     stored = zarr_store.open_array(path / level)
     dtype = stored.dtype.newbyteorder("=")
     read_tile = partial(_read_tile, path.resolve(), level)

@@ -10,7 +10,7 @@ import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from napari_segscope import io
+from napari_segscope import SegscopeError, io
 from napari_segscope.io.classes import classes_text, completed
 from tests.io import made
 
@@ -59,12 +59,23 @@ def test_earlier_nifti_labels_of_a_tiff_still_align_and_are_saved_for_itk(tmp_pa
 
 
 @pytest.mark.parametrize("shape", SHAPES[:3])
-def test_labels_that_itk_saved_on_a_tiff_align(tmp_path, shape):
+@pytest.mark.parametrize("steps", [(0.25, 0.5, 3), (0.25, 0.5, 1), (1, 1, 1)])
+@pytest.mark.parametrize("suffix", [".nii", ".nrrd"])
+def test_labels_that_itk_saved_on_a_tiff_align(tmp_path, shape, steps, suffix):
     scan = micrograph(tmp_path / "a.tif", shape)
     drawn = sitk.GetImageFromArray(scan.data)
-    drawn.SetSpacing((0.25, 0.5, 3)[: len(shape)])
-    sitk.WriteImage(drawn, path := tmp_path / "labels.nii")
+    drawn.SetSpacing(steps[: len(shape)])
+    sitk.WriteImage(drawn, path := tmp_path / f"labels{suffix}")
     np.testing.assert_array_equal(io.read_aligned(path, scan), scan.data)
+
+
+def test_labels_that_itk_saved_with_another_pixel_size_are_refused(tmp_path):
+    scan = micrograph(tmp_path / "a.tif", (4, 6, 9))
+    drawn = sitk.GetImageFromArray(scan.data)
+    drawn.SetSpacing((2, 2, 1))
+    sitk.WriteImage(drawn, path := tmp_path / "labels.nii")
+    with pytest.raises(SegscopeError, match="their pixels differ in size"):
+        io.read_aligned(path, scan)
 
 
 @pytest.mark.parametrize(("shape", "affine"), [((7, 7), np.eye(4)), ((5, 5, 5), made.LPS)])

@@ -3,19 +3,23 @@
 import nibabel as nib
 import numpy as np
 import pytest
+import SimpleITK as sitk
 import tifffile
 from napari.components import ViewerModel
 from napari.layers import Image, Labels
 from npe2 import PluginManager
+from PIL import ExifTags
 from PIL import Image as Picture
 
-from napari_segscope import SegscopeError, io
+from napari_segscope import SegscopeError, catalog, io
 from napari_segscope.geometry.view import ScanView
 from napari_segscope.widgets import files
 from napari_segscope.widgets.adapters import layers, scans
+from napari_segscope.widgets.adapters.call import Call
 from napari_segscope.widgets.adapters.class_style import class_names
 from napari_segscope.widgets.panels import orientation
 from tests.io import made, test_nrrd, test_pictures
+from tests.io.test_for_itk import micrograph
 from tests.io.test_images import BLOBS, RGB, STACK
 from tests.widgets.test_files import PLUGIN, save
 
@@ -109,8 +113,6 @@ def test_dicom_files_are_offered_under_scanners_names(model, tmp_path, name):
         "Makefile",
         "a.png",
         "IMG_0001.PNG",
-        "a.jpg",
-        "a.jpeg",
         "file://data/a.zarr",
     ],
 )
@@ -131,6 +133,77 @@ def test_a_png_is_left_to_napari_unless_it_holds_our_labels(model, tmp_path):
     (labels,) = model.open(tmp_path / "a_labels.png", plugin=PLUGIN)
     assert class_names(labels) == {1: "cell"}
     assert len(model.open(tmp_path, plugin=PLUGIN)) == 2
+
+
+def test_a_png_under_the_name_of_a_result_opens_as_labels(model, tmp_path):
+    io.write_labels(tmp_path / "a_nuclei.png", BLOBS, classes={1: "cell"})
+    (labels,) = model.open(tmp_path / "a_nuclei.png", plugin=PLUGIN)
+    assert class_names(labels) == {1: "cell"}
+
+
+def photograph(path, orientation):
+    exif = Picture.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    pixels = np.random.default_rng(0).integers(0, 256, (12, 20), np.uint8)
+    Picture.fromarray(pixels).save(path, exif=exif)
+    return path
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "IMG_0001.JPG", "a.jpeg"])
+def test_a_jpeg_is_claimed_and_turned_upright(model, tmp_path, name):
+    path = photograph(tmp_path / name, 6)
+    (layer,) = model.open(path, plugin=PLUGIN)
+    with Picture.open(path) as stored:
+        np.testing.assert_array_equal(layer.data, np.rot90(stored, -1))
+    assert files.get_reader(str(tmp_path)) is files.read_layers
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg"])
+@pytest.mark.parametrize("orientation", [2, 3, 6])
+def test_a_photograph_that_napari_left_turned_is_refused(model, tmp_path, name, orientation):
+    (image,) = model.open(photograph(tmp_path / name, orientation), plugin="napari")
+    labels = model.add_labels(np.ones(image.data.shape, np.uint8))
+    with pytest.raises(SegscopeError, match=f"opened {name} without turning it upright"):
+        Call(catalog.CLASSIFY, {"image": image}, {})
+    with pytest.raises(SegscopeError, match=f"opened {name} without turning it upright"):
+        save(labels, tmp_path / "a_labels.tif")
+    assert not (tmp_path / "a_labels.tif").exists()
+
+
+@pytest.mark.parametrize(("orientation", "plugin"), [(1, "napari"), (6, PLUGIN)])
+def test_the_labels_of_an_upright_photograph_fit_its_file(model, tmp_path, orientation, plugin):
+    path = photograph(tmp_path / "a.jpg", orientation)
+    (image,) = model.open(path, plugin=plugin)
+    save(model.add_labels(image.data // 128), tmp_path / "a_labels.tif")
+    np.testing.assert_array_equal(
+        io.read(tmp_path / "a_labels.tif").data, io.read(path).data // 128
+    )
+
+
+@pytest.mark.parametrize("shape", [(6, 9), (7, 7), (4, 6, 9)])
+@pytest.mark.parametrize("steps", [(0.25, 0.5, 3), (1, 1, 1)])
+def test_labels_that_itk_saved_lie_on_their_open_picture(model, tmp_path, shape, steps):
+    mask = np.zeros(shape, np.uint8)
+    mask[..., :2, 1:] = 1
+    micrograph(tmp_path / "a.tif", shape)
+    drawn = sitk.GetImageFromArray(mask)
+    drawn.SetSpacing(steps[: len(shape)])
+    sitk.WriteImage(drawn, tmp_path / "a_labels.nii.gz")
+    (image,) = model.open(tmp_path / "a.tif", plugin=PLUGIN)
+    (labels,) = model.open(tmp_path / "a_labels.nii.gz", plugin=PLUGIN)
+    assert isinstance(labels, Labels)
+    assert layers.in_place(labels, image)
+    np.testing.assert_array_equal(labels.data, mask)
+
+
+def test_the_mask_of_an_open_scan_stays_on_it_beside_a_picture_that_fits(model, tmp_path):
+    model.open(made.nifti(tmp_path / "t1.nii"), plugin=PLUGIN)
+    model.add_image(made.voxels())
+    mask = np.zeros(made.SHAPE, np.uint8)
+    mask[:3] = 1
+    (labels,) = model.open(made.nifti(tmp_path / "mask.nii", made.RAS, mask), plugin=PLUGIN)
+    assert isinstance(labels, Labels)
+    assert scans.is_scan(labels)
 
 
 def test_a_volume_in_rgba(model, tmp_path):

@@ -104,7 +104,7 @@ def join_channels(scans: list[Scan]) -> Scan:
 def _reordered(scan: Scan, like: Scan) -> Array | None:
     """None where the shapes differ. Channels come first and colours last; one frame serves all."""
     if like.kind == "picture" and _is_picture_saved_by_itk(scan, like):
-        scan = _rows_first(scan)
+        scan = _rows_first(scan, like)
     pixels, affine, shape = scan.data, scan.affine, scan.shape
     if isinstance(scan.channel_axis, int):
         pixels = np.moveaxis(pixels, scan.channel_axis, 0)
@@ -147,9 +147,15 @@ def _is_picture_saved_by_itk(scan: Scan, picture: Scan) -> bool:
     return is_lps and sides[::-1] == wanted and not fits_as_it_is
 
 
-def _rows_first(scan: Scan) -> Scan:
+def _rows_first(scan: Scan, picture: Scan) -> Scan:
     data = scan.data.swapaxes(-1, -len(scan.spacing))
-    return Scan.picture(data, scan.spacing[::-1], scan.unit, name=scan.name)
+    steps = list(scan.spacing[::-1])
+    long_axes = [axis for axis, length in enumerate(scan.grid_shape[::-1]) if length > 1]
+    for axis, true_step in zip(long_axes, _long_steps(picture), strict=True):
+        # ITK gives a step of 1 to each axis whose size it does not find in the picture's file.
+        if steps[axis] == 1:
+            steps[axis] = true_step
+    return Scan.picture(data, tuple(steps), scan.unit, name=scan.name)
 
 
 def _share_a_space(scan: Scan, like: Scan) -> bool:
@@ -171,11 +177,10 @@ def _long(shape: tuple[int, ...]) -> list[int]:
     return [length for length in shape if length > 1]
 
 
+def _long_steps(scan: Scan) -> list[float]:
+    return [step for step, length in zip(scan.spacing, scan.grid_shape, strict=True) if length > 1]
+
+
 def _same_steps(first: Scan, second: Scan) -> bool:
-    steps = [
-        [step for step, length in zip(scan.spacing, scan.grid_shape, strict=True) if length > 1]
-        for scan in (first, second)
-    ]
-    return all(
-        np.isclose(a, b, rtol=1e-3, atol=0) for a, b in zip(*map(reversed, steps), strict=False)
-    )
+    pairs = zip(reversed(_long_steps(first)), reversed(_long_steps(second)), strict=False)
+    return all(np.isclose(a, b, rtol=1e-3, atol=0) for a, b in pairs)

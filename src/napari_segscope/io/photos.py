@@ -10,13 +10,15 @@ from napari_segscope.core.errors import SegscopeError, shape_text
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io.colours import from_palette, without_alpha
-from napari_segscope.io.faults import require_room
+from napari_segscope.io.faults import explaining, require_room
 from napari_segscope.io.stamp import stamp_of, stamped
 
 _PLAIN_MODE = {"1": "L", "PA": "RGBA", "CMYK": "RGB", "YCbCr": "RGB"}
 _DEPTH_AT = 24
 """The byte of a PNG file that holds its bits per sample."""
 _STAMP = "segscope"
+# Of EXIF's eight orientations, only the first is upright.
+_TURNED = range(2, 9)
 
 
 def read(path: Path) -> list[Scan]:
@@ -37,7 +39,7 @@ def read(path: Path) -> list[Scan]:
             stored = zip(range(n_frames), ImageSequence.Iterator(opened), strict=False)
             frames = [_samples(frame, depth) for _, frame in stored]
         data, palette, stamp = np.stack(frames), opened.getpalette(), opened.info.get(_STAMP)
-        orientation = opened.getexif().get(ExifTags.Base.Orientation, 1)
+        orientation = _orientation(opened)
     if palette and data.ndim == 3:
         data = from_palette(data, np.array(palette, np.uint8).reshape(-1, 3))
     elif data.ndim == 4 and data.shape[-1] != 3:
@@ -47,6 +49,17 @@ def read(path: Path) -> list[Scan]:
     labels = stamped(data, stamp) if stamp else None
     photo = Scan.picture(data, (1.0, 1.0), channel_axis=channel_axis, exif_orientation=orientation)
     return [labels or photo]
+
+
+def is_stored_turned(path: Path) -> bool:
+    """Whether `read` turns or mirrors the stored pixels to bring them upright."""
+    with explaining(path), Image.open(path) as opened:
+        return _orientation(opened) in _TURNED
+
+
+def _orientation(opened: Image.Image) -> int:
+    orientation: int = opened.getexif().get(ExifTags.Base.Orientation, 1)
+    return orientation
 
 
 def _samples(frame: Image.Image, depth: int) -> Array:
@@ -63,8 +76,8 @@ def _deep_colours(path: Path, opened: Image.Image) -> Array:
 
     planes = []
     for plane in np.moveaxis(imagecodecs.png_decode(path.read_bytes()), -1, 0):
-        image, turn = Image.fromarray(plane), ExifTags.Base.Orientation
-        image.getexif()[turn] = opened.getexif().get(turn, 1)
+        image = Image.fromarray(plane)
+        image.getexif()[ExifTags.Base.Orientation] = _orientation(opened)
         planes.append(_samples(image, 16))
     return np.stack(planes, axis=-1)
 

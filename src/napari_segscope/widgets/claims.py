@@ -5,6 +5,7 @@ napari chooses readers by name alone, and asks the user whenever two of them cla
 
 from pathlib import Path
 
+from napari_segscope import catalog
 from napari_segscope.io import formats
 from napari_segscope.io.search import is_readable
 from napari_segscope.io.source import files_under
@@ -12,8 +13,10 @@ from napari_segscope.io.source import files_under
 # These hold a geometry, a pixel size or channels, all of which napari's own reader drops. Zarr is
 # absent because a store is a folder, so its pattern would only match a URL, which we cannot read.
 _SUFFIXES = (*formats.NIBABEL, *formats.ITK, *formats.DICOM, *formats.TIFF)
-# A PNG has nothing that napari misses, unless it holds labels under the name that we give them.
-_SAVED_LABELS = "*_labels.png"
+# napari ignores a camera's note of which way is up, and takes CMYK for RGBA.
+_JPEG = ("*.jpg", "*.jpeg")
+# A PNG is left to napari, unless it has a name that we give to labels.
+_SAVED_LABELS = ("*_labels.png", *(f"*_{method.name}.png" for method in catalog.LABELLING))
 
 _DIGIT = "[0-9]"
 _NO_DOT = "[!.]"
@@ -29,13 +32,13 @@ _DICOM_NAMES = (
     "dicomdir",
 )
 
-FILE_PATTERNS = (*(f"*{suffix}" for suffix in _SUFFIXES), _SAVED_LABELS, *_DICOM_NAMES)
+FILE_PATTERNS = (*(f"*{suffix}" for suffix in _SUFFIXES), *_JPEG, *_SAVED_LABELS, *_DICOM_NAMES)
 
 
 def is_claimed_folder(folder: Path) -> bool:
-    """Whether it holds, at any depth, anything that we can read but plain photographs."""
-    return any(is_readable(file) and not _is_plain_photo(file) for file in files_under(folder))
+    """Whether it holds, at any depth, anything that we can read but plain PNG files."""
+    return any(is_readable(file) and not _is_plain_png(file) for file in files_under(folder))
 
 
-def _is_plain_photo(file: Path) -> bool:
-    return formats.suffix_of(file) in formats.PHOTO and not file.match(_SAVED_LABELS)
+def _is_plain_png(file: Path) -> bool:
+    return formats.suffix_of(file) == ".png" and not any(map(file.match, _SAVED_LABELS))

@@ -21,6 +21,7 @@ from napari_segscope.pipeline.step import Step
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.class_style import classes_of, recoloured
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
+from napari_segscope.widgets.adapters.origin import require_upright
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
 
 NON_ZERO = "Non-zero pixels"
@@ -56,6 +57,8 @@ class Call:
         chosen = {name: each for name, each in chosen.items() if each}
         self.layers: list[Layer] = [layer for each in chosen.values() for layer in each]
         """Every layer that is read."""
+        for layer in self.layers:
+            require_upright(layer)
         self._scans = {
             name: [self._snapshot(name, layer, as_shown) for layer in each]
             for name, each in chosen.items()

@@ -11,6 +11,8 @@ import napari
 from napari.layers import Image, Labels, Layer
 from napari.utils.history import get_save_history, update_save_history
 
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.io import formats
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.record import record_of
 
@@ -28,6 +30,25 @@ def source_file(layer: Layer, stack: Sequence[Layer]) -> Path | None:
     made_on = record_of(layer).image
     image = lineage.image_of(layer, stack) if isinstance(layer, Labels) else made_on and made_on()
     return (image and source_file(image, stack)) or own_file(layer)
+
+
+def require_upright(layer: Layer) -> None:
+    """Refuse a photograph that napari's own reader shows as stored, where ours would turn it."""
+    record = record_of(layer)
+    if record.is_upright or layer.source.reader_plugin != "napari" or not layer.source.path:
+        return
+    file = Path(layer.source.path)
+    if formats.suffix_of(file) not in formats.PHOTO or not file.is_file():
+        return
+    from napari_segscope.io.photos import is_stored_turned  # Start must not wait for Pillow.
+
+    if is_stored_turned(file):
+        raise SegscopeError(
+            f"napari opened {file.name} without turning it upright as its camera noted, so labels "
+            f"made on {layer.name!r} would not fit the file; remove that layer and open the file "
+            "in Segscope's Start."
+        )
+    record.is_upright = True
 
 
 def note_study(viewer: Any, folder: Path) -> None:

@@ -72,6 +72,8 @@ class LayerRecord:
     fingerprint: tuple[int, str] | None = None
     """Of an image: its own, with the `id` of the data that it was taken of."""
     channel: ChannelOf | None = None
+    is_upright: bool = False
+    """Of a photograph that napari's own reader opened: its file was found to need no turning."""
 
     view: ScanView | None = None
     """The true geometry of a scan, and how it is shown."""

@@ -21,7 +21,7 @@ from napari_segscope.io.labels import replace_labels
 from napari_segscope.widgets.adapters import layers, lineage, scan_layers, scans
 from napari_segscope.widgets.adapters.autosave import note_saved
 from napari_segscope.widgets.adapters.class_style import classes_of, recoloured
-from napari_segscope.widgets.adapters.origin import own_file, start_folder
+from napari_segscope.widgets.adapters.origin import own_file, require_upright, start_folder
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.resuming import corrections_of
 
@@ -91,6 +91,11 @@ def _image_files(stack: Sequence[Layer]) -> list[Path]:
 
 
 def _write_labels(path: Path, layer: Labels, others: Sequence[Layer]) -> None:
+    # napari's writer hands over a copy of the layer, which is not among the others.
+    stack = others if layer in others else [*others, layer]
+    image = lineage.image_of(layer, stack)
+    if image is not None:
+        require_upright(image)
     data, placed = layers.pixels(layer), scan_layers.on_source_grid(layer, others)
     like = placed or scan_layers.in_unit_of(scans.picture_of(layer, data), layer)
     claims_a_place = formats.suffix_of(path) in (*formats.NIFTI, *formats.ITK)

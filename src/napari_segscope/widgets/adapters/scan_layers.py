@@ -1,7 +1,7 @@
 """A scan as a napari layer, and a Labels layer back on its scan's grid."""
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from napari_segscope.core.kinds import Kind
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.stain_names import dna_channel
 from napari_segscope.geometry.crops import is_crop
-from napari_segscope.geometry.grids import same_place
+from napari_segscope.geometry.grids import on_grid, same_place
 from napari_segscope.geometry.interpolation import resampled
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.geometry.view import ScanView
@@ -116,19 +116,35 @@ def in_unit_of(picture: Scan, layer: Layer) -> Scan:
     return replace(picture, file_units=(unit,) * len(picture.spacing) if unit else ())
 
 
-def on_its_image(labels: Scan, images: Iterable[Scan]) -> Scan:
-    """Labels on the first image that they are a crop of, or whose size or unit their file lacks."""
+def on_its_image(labels: Scan, images: Sequence[Scan]) -> Scan:
+    """Labels on the first image that they are a crop of, or whose geometry their file lacks."""
+    if labels.kind == "scan":
+        # A picture's labels claim a place in a patient once ITK has saved them as NIfTI.
+        fitting = [image for image in images if _fits(labels, image)]
+        if fitting and all(image.kind == "picture" for image in fitting):
+            return _moved_onto(fitting[0], labels, np.array(on_grid(labels, fitting[0])))
     is_bare = labels.unit is None and np.array_equal(labels.affine, np.eye(4))
     for image in images:
         if is_crop(labels, image) and image.stack_axis is labels.stack_axis is None:
             return replace(resampled(labels, image, blend=False), covered=None)
         if image.kind == labels.kind == "picture" and image.shape == labels.shape:
             if is_bare:
-                placed = image.with_labels(labels.data, labels.label_kind, labels.classes)
-                return replace(placed, name=labels.name)
+                return _moved_onto(image, labels, labels.data)
             if not labels.file_units and len(image.spacing) == len(labels.spacing):
                 return replace(labels, file_units=image.file_units if labels.unit else ())
     return labels
+
+
+def _fits(labels: Scan, image: Scan) -> bool:
+    try:
+        on_grid(labels, image)
+    except SegscopeError:
+        return False
+    return True
+
+
+def _moved_onto(image: Scan, labels: Scan, data: Array) -> Scan:
+    return replace(image.with_labels(data, labels.label_kind, labels.classes), name=labels.name)
 
 
 def grid_of(layer: Image) -> Scan:

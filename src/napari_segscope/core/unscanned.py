@@ -49,6 +49,8 @@ _SHADOW = 0.15
 _FEW_REGIONS = 5
 _GROUND = 0.75
 _CLEAR = 0.125
+# In its regions, as in any white noise, coarse detail is about an eighth of the fine.
+_MOST_TEXTURE = 0.3
 # At full resolution an area is at least this wide, and its tips and its ringing reach this far.
 _LEAST_WIDTH = 9
 _REACH = 12
@@ -184,12 +186,16 @@ class _FlatAreas:
         return bool(is_margin or is_correlated or has_tails)
 
     def _are_one_of_few_regions(self) -> bool:
-        """Whether the rest is a few large regions and no field of things, as a phantom is."""
+        """Whether the rest is a few even regions and no field of things, as a phantom is."""
         from scipy import ndimage
 
-        weights = ndimage.gaussian_filter(self._is_rest.astype(np.float32), 1.5)
-        smooth = ndimage.gaussian_filter(np.where(self._is_rest, self._distances, 0), 1.5)
-        smooth /= weights.clip(1e-6)
+        smooth = self._blurred(1.5)
+        fine, coarse = (
+            np.quantile(np.abs(detail[self._is_rest]), 0.25)
+            for detail in (self._distances - smooth, smooth - self._blurred(3))
+        )
+        if coarse > _MOST_TEXTURE * fine:
+            return False
         counts = []
         shares = []
         low, high = np.quantile(smooth[self._is_rest], [0.002, 0.998])
@@ -201,6 +207,14 @@ class _FlatAreas:
             counts.append(sum(len(np.unique(each)) for each in pieces))
             shares.append(max(side.sum() for side in sides) / self._is_rest.sum())
         return bool(np.median(counts) <= _FEW_REGIONS and min(shares) < _GROUND)
+
+    def _blurred(self, sigma: float) -> Array:
+        """The rest, with no share of the flat areas in it."""
+        from scipy.ndimage import gaussian_filter
+
+        weights = gaussian_filter(self._is_rest.astype(np.float32), sigma)
+        sums = gaussian_filter(np.where(self._is_rest, self._distances, 0), sigma)
+        return np.asarray(sums / weights.clip(1e-6))
 
     def _surround_a_field(self) -> bool:
         """Whether they lie around one field of view, and do not follow the outline of a thing."""

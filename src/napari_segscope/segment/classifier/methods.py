@@ -201,7 +201,7 @@ def prepared(
             stack_axis = grid.axes[1 + int(np.argmax(grid.spacing))]
             note(f"The model is 2D, so it took each slice along axis {stack_axis} by itself.")
     layout = spacing, channel_axis, stack_axis
-    unscanned: Literal["for classes"] | None = None if keeps_unscanned else "black"
+    unscanned: Literal["for classes"] | None = None if keeps_unscanned else "for classes"
     return PreparedImage(image, mask, *layout, scribbles, blockwise=True, unscanned=unscanned)
 
 

@@ -75,6 +75,25 @@ def test_the_name_of_the_file_is_not_kept_and_does_not_count():
     np.testing.assert_array_equal(classify(image, taught).labels, expected())
 
 
+@pytest.mark.parametrize(
+    ("taught", "names"),
+    [
+        (("img001d0.tif", "img001d1.tif"), ("img002d0.tif", "img002d1.tif")),
+        (("A01_w1DAPI3F2A.TIF", "A01_w2GFP88C1.TIF"), ("A02_w1DAPI77B0.TIF", "A02_w2GFP1D09.TIF")),
+    ],
+)
+def test_as_many_channels_with_none_of_the_names_count_by_their_order(taught, names):
+    result = classify(scan(NEXT, NOISE, names=names), model(taught))
+    np.testing.assert_array_equal(result.labels, expected())
+    assert "by their order" in result.summary
+
+
+@pytest.mark.parametrize("names", [("GFP", "DAPI"), ("GFP", "Cy3", "Cy5")])
+def test_the_order_does_not_count_against_a_name_or_the_number_of_channels(names):
+    with pytest.raises(SegscopeError, match="taught on the channels DAPI, Actin"):
+        classify(scan(*[NEXT] * len(names), names=names), model())
+
+
 def test_a_missing_name_is_refused():
     image = scan(NEXT, NOISE, names=("DAPI", "GFP"))
     with pytest.raises(SegscopeError, match="has DAPI, GFP and no Actin"):

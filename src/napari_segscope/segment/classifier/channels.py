@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.notes import note
 
 _BETWEEN_WORDS = re.compile(r"[\s_-]+")
 
@@ -24,11 +25,17 @@ def distinctive_names(names: Sequence[str]) -> tuple[str, ...]:
 
 
 def taught_order(taught: Sequence[str], names: Sequence[str]) -> list[int] | None:
-    """The number of each taught channel among an image's, or None unless both have names."""
+    """The number of each taught channel among an image's, or None if they count by order."""
     numbers = _numbers_by_spelling(names)
     if not taught or not numbers:
         return None
-    missing = missing_names(taught, names)
+    if _are_all_renamed(taught, names):
+        note(
+            f"It took the channels by their order: {', '.join(names)} for the taught "
+            f"{', '.join(taught)}."
+        )
+        return None
+    missing = _missing_names(taught, names)
     if missing:
         raise SegscopeError(
             f"The model was taught on the channels {', '.join(taught)}, but this image has "
@@ -38,7 +45,17 @@ def taught_order(taught: Sequence[str], names: Sequence[str]) -> list[int] | Non
     return [numbers[_spelling(name)] for name in taught]
 
 
-def missing_names(taught: Sequence[str], names: Sequence[str]) -> list[str]:
+def can_match(taught: Sequence[str], names: Sequence[str]) -> bool:
+    """Whether `taught_order` accepts these names."""
+    return _are_all_renamed(taught, names) or not _missing_names(taught, names)
+
+
+def _are_all_renamed(taught: Sequence[str], names: Sequence[str]) -> bool:
+    """Planes are often named after the files that they came from, and the next image has others."""
+    return len(_missing_names(taught, names)) == len(taught) == len(names)
+
+
+def _missing_names(taught: Sequence[str], names: Sequence[str]) -> list[str]:
     """The taught names that an image lacks. One without any names lacks none."""
     numbers = _numbers_by_spelling(names)
     return [name for name in taught if numbers and _spelling(name) not in numbers]

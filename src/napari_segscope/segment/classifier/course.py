@@ -8,7 +8,7 @@ import numpy as np
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import Block, PreparedImage
-from napari_segscope.segment.classifier.channels import missing_names
+from napari_segscope.segment.classifier.channels import can_match
 from napari_segscope.segment.classifier.features import FeatureBank
 from napari_segscope.segment.classifier.model import Classifier, Lesson
 from napari_segscope.segment.classifier.reader import Reader, bank_for, within
@@ -127,7 +127,7 @@ def _shared_bank(subject: Subject, others: Sequence[Strokes]) -> FeatureBank:
 
 def _are_of_one_kind(first: FeatureBank, second: FeatureBank) -> bool:
     kinds = {(bank.n_channels, bank.colour, bank.ndim) for bank in (first, second)}
-    return len(kinds) == 1 and not missing_names(first.channel_names, second.channel_names)
+    return len(kinds) == 1 and can_match(first.channel_names, second.channel_names)
 
 
 class Learnt:

@@ -143,6 +143,14 @@ def test_hot_and_missing_pixels_do_not_matter():
 
 
 @pytest.mark.parametrize("seed", range(3))
+def test_nearly_aligned_channels_with_little_in_common_are_fitted(seed):
+    shared, first, second = (nuclei((300, 300), 400, seed + each) for each in (0, 10, 20))
+    moved = ndimage.shift(second + 0.6 * shared, (8, 6), mode="nearest")
+    found = rigid_fit(geometry.as_scan(moved), geometry.as_scan(first + 0.6 * shared))
+    np.testing.assert_allclose(found @ [150, 150, 0, 1], [158, 156, 0, 1], atol=1.5)
+
+
+@pytest.mark.parametrize("seed", range(3))
 def test_another_field_of_nuclei_is_refused(seed):
     first, second = (nuclei((256, 256), 20 * 3**seed, each) for each in (seed, seed + 10))
     with pytest.raises(SegscopeError, match="could not be fitted"):

@@ -51,6 +51,9 @@ MIN_SEPARATION = 0.1
 MIN_LEAD = 1.3
 MIN_CHANCE = 0.09
 MARGIN = {2: 0.07, 3: 0.05}
+# Chance seldom puts the best fit where the image already lies, so there it needs no margin: only
+# MIN_LEAD and this score. Channels with different stains have few edges in common.
+MIN_NEARBY_SCORE = 0.06
 # In fine detail, this score needs no lead: a symmetric image has several right answers.
 SYMMETRIC_SCORE = 0.65
 # Those answers score within this share of the best.
@@ -74,6 +77,8 @@ class Fit(NamedTuple):
     """That of the finest level at which it is."""
     is_clear: bool
     """Whether it stands out so far that a closer search would change nothing."""
+    is_faint: bool = False
+    """Whether it is believed only because it hardly moves the image."""
 
     @property
     def is_mirrored(self) -> bool:
@@ -126,6 +131,7 @@ def _searched(levels: list[tuple[Level, Level]], by_headers: Array, search: Sear
     # levels make of them.
     usual = [motions[0], by_headers]
     fit = None
+    nearby = None
     for index, (fixed, moving) in enumerate(levels):
         progress.report("Registering", index / len(levels))
         n_points = COARSEST_POINTS * 2**index
@@ -138,7 +144,8 @@ def _searched(levels: list[tuple[Level, Level]], by_headers: Array, search: Sear
             for each in (~is_mirrored, is_mirrored)
         )
         fit = _winner(fixed, plain, mirrored, is_fine=index >= len(levels) - 2) or fit
-    return fit
+        nearby = _nearby_winner(fixed, plain, mirrored, by_headers) or nearby
+    return fit or nearby
 
 
 def _improved(fixed: Level, moving: Level, starts: Array, n_points: int) -> tuple[Array, Array]:
@@ -161,6 +168,16 @@ def _winner(fixed: Level, plain: Fits, mirrored: Fits, *, is_fine: bool) -> Fit 
     return None
 
 
+def _nearby_winner(fixed: Level, plain: Fits, mirrored: Fits, by_headers: Array) -> Fit | None:
+    """The best motion at one level, if it leads the others and hardly moves the image."""
+    runner_up = max([*plain.scores[1:], *mirrored.scores])
+    if plain.scores[0] < max(MIN_LEAD * runner_up, MIN_NEARBY_SCORE):
+        return None
+    if _are_apart(fixed, plain.motions[:1], by_headers)[0]:
+        return None
+    return Fit(plain.motions[0], fixed.pixel_size, is_clear=False, is_faint=True)
+
+
 def _least_turned(fits: Fits) -> Array:
     """Of the motions that are as good as the best, the one that turns the image least."""
     tied = fits.motions[fits.scores >= TIED_SHARE * fits.scores[0]]
@@ -169,22 +186,31 @@ def _least_turned(fits: Fits) -> Array:
 
 def _ranked(fixed: Level, motions: Array, scores: Array, count: int) -> Fits:
     """The best of the motions, without any that is nearly the same as a better one."""
-    points = fixed.random_points(16)
-    places = motions @ np.c_[points, np.ones(len(points))].T
-    separation = max(MIN_SEPARATION * np.ptp(points, axis=0).max(), fixed.pixel_size)
     remaining = np.argsort(-scores, kind="stable")
     kept: list[int] = []
     while len(remaining) and len(kept) < count:
         kept.append(remaining[0])
-        distances = np.linalg.norm(places[remaining] - places[remaining[0]], axis=1).mean(axis=1)
-        remaining = remaining[distances > separation]
+        remaining = remaining[_are_apart(fixed, motions[remaining], motions[remaining[0]])]
     return Fits(motions[kept], scores[kept])
+
+
+def _are_apart(fixed: Level, motions: Array, other: Array) -> Array:
+    """Whether each of the motions takes the image to another place than `other` does."""
+    points = fixed.random_points(16)
+    offsets = (motions - other) @ np.c_[points, np.ones(len(points))].T
+    separation = max(MIN_SEPARATION * np.ptp(points, axis=0).max(), fixed.pixel_size)
+    return np.asarray(np.linalg.norm(offsets, axis=1).mean(axis=1) > separation)
 
 
 def _polished(fit: Fit, levels: list[tuple[Level, Level]]) -> Fit:
     motions = fit.motion[None]
-    for fixed, moving in levels[1:] or levels:
-        motions = MutualInformation(fixed, moving, FINEST_POINTS).maximise(motions, 30, 0.003)
+    if fit.is_faint:
+        # So little information can lead astray, so the edges have to agree with each climb.
+        for fixed, moving in levels:
+            motions, _ = _improved(fixed, moving, motions, FINEST_POINTS)
+    else:
+        for fixed, moving in levels[1:] or levels:
+            motions = MutualInformation(fixed, moving, FINEST_POINTS).maximise(motions, 30, 0.003)
     return fit._replace(motion=motions[0])
 
 

@@ -81,6 +81,16 @@ def test_a_narrowing_wall_stays_closed_around_what_it_holds():
         assert ndimage.binary_fill_holes(plane == 1)[plane == 2].all()
 
 
+@pytest.mark.parametrize("way", [1, -1], ids=["one follows the other", "they change places"])
+def test_a_label_that_moves_to_where_another_was_leaves_no_copy(way):
+    first = disc(24, 10 + Z, 4)
+    second = disc(24, 30 + way * Z, 4)
+    filled = refine.interpolate_slices(every(20, np.where(first, 1, 2 * second)), 0)
+    apart = ~(first & second).any(axis=(1, 2))
+    for label, truth in enumerate((first, second), 1):
+        assert min(map(dice, filled[apart] == label, truth[apart])) > 0.9
+
+
 def test_a_piece_that_ends_is_not_joined_to_one_that_begins_far_away():
     tube = disc(24, 30, 4)
     labels = (tube & (Z < 4) & (Z % 3 == 0)).astype(np.uint8)

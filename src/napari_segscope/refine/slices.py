@@ -5,6 +5,7 @@ from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import ndimage
 
 from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import SegscopeError
@@ -125,7 +126,8 @@ def _fill(
     morph = Morph(own, keys, (steps[axis], *steps[:axis], *steps[axis + 1 :]), channels)
     for first, last in gaps:
         # Where labels meet on both slices, no background opens up between them.
-        is_covered = (painted[first] != 0) & (painted[last] != 0) & (own[first] | own[last])
+        clumps = [ndimage.binary_propagation(own[n], mask=painted[n] != 0) for n in (first, last)]
+        is_covered = clumps[0] & clumps[1] & (own[first] | own[last])
         for index, depth in morph.between(first, last):
             won = ((depth > 0) | is_covered) & (depth > claims[index]) & (painted[index] == 0)
             out[index][won], claims[index][won] = label, depth[won]

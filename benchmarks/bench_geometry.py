@@ -90,7 +90,7 @@ def search():
     nuclei, H&E, phase contrast and retinas: two noisy views, a fifth of their side apart along both
     axes, at a random turn. The heads are turned by 180° and at random, and shifted by 30 mm. One of
     each pair is inverted. A mirrored or unrelated pair should be refused. These images were kept
-    out of the tuning.
+    out of the tuning, except that the unrelated pairs set the lead that a near fit needs.
     """
     rng = np.random.default_rng(0)
     for title, pairs in (("2D", _flat_pairs(rng)), ("Heads", _head_pairs(rng))):

@@ -73,10 +73,18 @@ def test_the_largest_class_as_background(name):
 
 
 @with_classes
-def test_only_tissue_leaves_out_a_surround_of_zeros(name):
+def test_only_tissue_leaves_out_a_surround_that_follows_an_outline(name):
+    rows, columns = np.indices(GREY.shape) - np.array([24, 28])[:, None, None]
+    inside = np.hypot(rows, columns) < 19 + 3 * np.cos(5 * np.arctan2(rows, columns))
+    labels = run(name, GREY * inside).labels
+    assert labels[inside].all()
+    assert not labels[~inside].any() if name == "tissue" else labels.all()
+
+
+@with_classes
+def test_a_margin_of_zeros_takes_no_class(name):
     labels = run(name, np.pad(GREY, 6)).labels
-    assert labels[6:-6, 6:-6].all()
-    assert not labels[:6].any() if name == "tissue" else labels.all()
+    np.testing.assert_array_equal(labels > 0, np.pad(GREY, 6) > 0)
 
 
 @with_classes

@@ -30,10 +30,9 @@ def _window(qapp, tmp_path_factory):
 def viewer(_window, qtbot):
     """An empty viewer in a real window."""
     # napari collects garbage for each layer that is removed, which took half of these tests' time.
-    # The collector passes over frozen objects, until a review thaws them as it closes.
-    if not gc.get_freeze_count():
-        gc.collect()
-        gc.freeze()
+    # The collector passes over frozen objects.
+    gc.collect()
+    gc.freeze()
     yield _window
     for widget in list(_window.window.dock_widgets.values()):
         _window.window.remove_dock_widget(getattr(widget, "native", widget))

@@ -44,6 +44,18 @@ TISSUES = (
     LabelClass("White matter", (245, 245, 245)),
 )
 
+COARSE_TISSUES = (
+    LabelClass("CSF outside ventricles", (70, 130, 220)),
+    LabelClass("Ventricles", (120, 18, 134)),
+    LabelClass("Brain tissue", (225, 160, 120)),
+)
+"""What can still be measured in a scan that cannot part grey from white matter."""
+
+UNPARTED_BRAIN = LabelClass("Brain-Tissue", (225, 160, 120))
+"""The structure that stands for all grey and white matter in such a scan."""
+UNPARTED_BRAIN_ID = 90
+"""FreeSurfer has no such structure, and does not use this id."""
+
 
 class Structure(NamedTuple):
     """One map of the atlas, with FreeSurfer's name, colour and ids."""

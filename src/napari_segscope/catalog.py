@@ -113,6 +113,13 @@ TRAIN = Function(
 HEAD_METHODS = (
     Method("brain_mask", "Brain mask", "Tissue and objects", gives=Kind.MASK),
     Method("structures", "Brain structures", "Tissue and objects"),
+    Method(
+        "lesions",
+        "Brain lesions",
+        "Tissue and objects",
+        gives=Kind.OBJECTS,
+        has_model=False,
+    ),
 )
 
 LABELLING = (*METHODS, *HEAD_METHODS, CLASSIFY)
@@ -248,6 +255,7 @@ ENTRIES: tuple[Entry, ...] = (*PANELS, *OPERATIONS)
 
 SAMPLES = {
     "head_phantom": "Head phantom (3D)",
+    "lesion_phantom": "FLAIR with lesions (3D)",
     "brain_phantom": "Brain phantom (3D)",
     "four_class_phantom": "Four-class phantom",
     "cracked_tile": "Cracked tile",

@@ -122,6 +122,9 @@ contributions:
   - id: napari-segscope.structures
     title: Brain structures
     python_name: napari_segscope.widgets.docks:structures
+  - id: napari-segscope.lesions
+    title: Brain lesions
+    python_name: napari_segscope.widgets.docks:lesions
   - id: napari-segscope.classify
     title: Label with a model
     python_name: napari_segscope.widgets.docks:classify
@@ -245,6 +248,9 @@ contributions:
   - id: napari-segscope.head_phantom
     title: Head phantom (3D)
     python_name: napari_segscope.widgets.sample_data:head_phantom
+  - id: napari-segscope.lesion_phantom
+    title: FLAIR with lesions (3D)
+    python_name: napari_segscope.widgets.sample_data:lesion_phantom
   - id: napari-segscope.brain_phantom
     title: Brain phantom (3D)
     python_name: napari_segscope.widgets.sample_data:brain_phantom
@@ -381,6 +387,9 @@ contributions:
   - command: napari-segscope.structures
     display_name: Brain structures
     tabify: true
+  - command: napari-segscope.lesions
+    display_name: Brain lesions
+    tabify: true
   - command: napari-segscope.classify
     display_name: Label with a model
     tabify: true
@@ -472,6 +481,9 @@ contributions:
   - command: napari-segscope.head_phantom
     key: head_phantom
     display_name: Head phantom (3D)
+  - command: napari-segscope.lesion_phantom
+    key: lesion_phantom
+    display_name: FLAIR with lesions (3D)
   - command: napari-segscope.brain_phantom
     key: brain_phantom
     display_name: Brain phantom (3D)
@@ -536,6 +548,7 @@ contributions:
     - '*_mean_shift.png'
     - '*_brain_mask.png'
     - '*_structures.png'
+    - '*_lesions.png'
     - '*_classify.png'
     - '[0-9]'
     - '[!.][0-9]'
@@ -643,6 +656,7 @@ contributions:
     - command: napari-segscope.cells
     - command: napari-segscope.brain_mask
     - command: napari-segscope.structures
+    - command: napari-segscope.lesions
     - command: napari-segscope.classify
     napari-segscope/thresholds_and_mixtures:
     - command: napari-segscope.threshold

@@ -8,6 +8,7 @@ from scipy import fft, ndimage, special
 from scipy.spatial.transform import Rotation
 
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.kinds import Kind, LabelClass
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.orientation import UPRIGHT
 from napari_segscope.geometry.scan import Scan
@@ -18,6 +19,7 @@ from napari_segscope.segment.brain.anatomy import (
     INSIDE,
     NUCLEI,
     OUTSIDE,
+    TISSUES,
     WHITE,
     Matter,
 )
@@ -30,9 +32,14 @@ _FIELD_OF_VIEW = np.array([198.0, 228.0, 180.0])
 _BRIGHTNESS = {  # in the order of `Matter`
     "T1": (0, 18, 120, 125, 170, 42, 42, 108, 108, 108, 114, 122, 126, 136, 145, 150),
     "T2": (0, 12, 70, 55, 110, 250, 250, 112, 112, 116, 108, 98, 94, 66, 80, 76),
+    "FLAIR": (0, 12, 70, 60, 130, 18, 18, 120, 116, 124, 114, 106, 104, 86, 100, 100),
 }
 _FOLD_MM, _BEND_MM = 13.0, 90.0
 """The wavelengths of the cortex's folds, and of the bends that make this head an individual."""
+_NEEDS = (
+    'The phantom needs voxels of 0.5 to 20 mm, the contrast "T1", "T2" or "FLAIR", noise of 0 or '
+    "more and a field under 200."
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,13 @@ class HeadSample(Sample):
     """A sample that lies in a patient's coordinates."""
 
     affine: Array = field(kw_only=True)
+    kind: Kind = field(default=Kind.CLASSES, kw_only=True)
+    """Whether the truth holds the tissues, or a number for each lesion."""
+
+    @property
+    def classes(self) -> dict[int, LabelClass]:
+        """The names and colours of the truth's labels."""
+        return dict(enumerate(TISSUES, 1)) if self.kind is Kind.CLASSES else {}
 
     @property
     def scan(self) -> Scan:
@@ -49,7 +63,7 @@ class HeadSample(Sample):
 
 def head_phantom(
     voxel_size: float = 1.5,
-    contrast: Literal["T1", "T2"] = "T1",
+    contrast: Literal["T1", "T2", "FLAIR"] = "T1",
     noise: float = 4.0,
     field: float = 20.0,
     seed: int = 0,
@@ -82,32 +96,45 @@ def head_phantom(
     >>> head_phantom(6).scan.shape
     (33, 38, 30)
     """
-    if (
-        not 0.5 <= voxel_size <= 20
-        or contrast not in _BRIGHTNESS
-        or noise < 0
-        or not 0 <= field < 200
-    ):
-        raise SegscopeError(
-            'The phantom needs voxels of 0.5 to 20 mm, the contrast "T1" or "T2", noise of 0 or '
-            "more and a field under 200."
-        )
-    random = np.random.default_rng(seed)
-    shape = tuple(np.rint(_FIELD_OF_VIEW / voxel_size).astype(int).tolist())
-    affine = UPRIGHT @ np.diag([voxel_size] * 3 + [1.0])
-    affine[:3, 3] = -affine[:3, :3] @ (np.array(shape) - 1) / 2
-    points = in_world(affine, np.indices(shape, np.int16).reshape(3, -1))
-    matters = _matters(points, shape, voxel_size, random).reshape(shape)
-    truth = np.digitize(matters, [FLUID.start, GREY.start, WHITE.start]).astype(np.uint8)
+    head = DrawnHead(voxel_size, seed)
+    image = head.scanned(head.brightness(contrast), contrast, noise, field)
+    truth = np.digitize(head.matters, [FLUID.start, GREY.start, WHITE.start]).astype(np.uint8)
+    return HeadSample(image, truth, head.spacing, affine=head.affine)
 
-    levels = np.array(_BRIGHTNESS[contrast], np.float32)
-    image = ndimage.gaussian_filter(levels[matters], 0.45, truncate=3)  # border voxels are mixed
-    x, y, z = points.T / 80
-    shading = (0.5 * x - y + 0.6 * z - 0.5 * x**2).reshape(shape)
-    shading = (shading - shading[truth > 0].mean()) / np.ptp(shading[truth > 0])
-    real, imaginary = random.standard_normal((2, *shape), np.float32) * (noise / 100 * levels[-1])
-    image = np.hypot(image * np.exp(field / 100 * shading) + real, imaginary)
-    return HeadSample(image.astype(np.float32), truth, (float(voxel_size),) * 3, affine=affine)
+
+class DrawnHead:
+    """The anatomy of one generated head, and the scanner that images it."""
+
+    def __init__(self, voxel_size: float, seed: int) -> None:
+        if not 0.5 <= voxel_size <= 20:
+            raise SegscopeError(_NEEDS)
+        self.random = np.random.default_rng(seed)
+        self.spacing = (float(voxel_size),) * 3
+        shape = tuple(np.rint(_FIELD_OF_VIEW / voxel_size).astype(int).tolist())
+        self.affine = UPRIGHT @ np.diag([voxel_size] * 3 + [1.0])
+        self.affine[:3, 3] = -self.affine[:3, :3] @ (np.array(shape) - 1) / 2
+        self._points = in_world(self.affine, np.indices(shape, np.int16).reshape(3, -1))
+        self.matters = _matters(self._points, shape, voxel_size, self.random).reshape(shape)
+
+    def brightness(self, contrast: str) -> Array:
+        """The float32 signal of each voxel's matter."""
+        if contrast not in _BRIGHTNESS:
+            raise SegscopeError(_NEEDS)
+        return np.asarray(np.array(_BRIGHTNESS[contrast], np.float32)[self.matters])
+
+    def scanned(self, signal: Array, contrast: str, noise: float, field: float) -> Array:
+        """The signal with mixed border voxels, a bias field and Rician noise, as float32."""
+        if noise < 0 or not 0 <= field < 200:
+            raise SegscopeError(_NEEDS)
+        image = ndimage.gaussian_filter(signal, 0.45, truncate=3)
+        x, y, z = self._points.T / 80
+        shading = (0.5 * x - y + 0.6 * z - 0.5 * x**2).reshape(signal.shape)
+        in_brain = shading[self.matters >= INSIDE.start]
+        shading = (shading - in_brain.mean()) / np.ptp(in_brain)
+        deviation = np.float32(noise / 100) * _BRIGHTNESS[contrast][Matter.WHITE]
+        real, imaginary = self.random.standard_normal((2, *signal.shape), np.float32) * deviation
+        image = np.hypot(image * np.exp(field / 100 * shading) + real, imaginary)
+        return np.asarray(image, np.float32)
 
 
 def _matters(

@@ -1,6 +1,7 @@
 """Methods that sort pixels into classes, or find objects."""
 
 # Not lazy: a module may be named like its function, and importing it first would hide that.
+from napari_segscope.segment.brain.lesions.method import lesions
 from napari_segscope.segment.brain.structures import brain_mask, structures
 from napari_segscope.segment.brain.tissue import tissue
 from napari_segscope.segment.classifier.methods import classify, train_classifier
@@ -37,6 +38,7 @@ __all__ = [
     "grow_cells",
     "hmrf_fcm",
     "kmeans",
+    "lesions",
     "local_fcm",
     "nuclei",
     "objects",

@@ -8,9 +8,7 @@ from typing import Any
 import napari
 
 from napari_segscope import catalog, samples
-from napari_segscope.core.kinds import Kind
 from napari_segscope.samples import HeadSample, Sample
-from napari_segscope.segment.brain.anatomy import TISSUES
 from napari_segscope.warm_up import warm_up
 from napari_segscope.widgets.adapters.class_style import style_of
 from napari_segscope.widgets.adapters.scan_layers import LayerData, layer_data
@@ -42,7 +40,7 @@ def _as_scans(sample: HeadSample, name: str) -> list[LayerData]:
     """As if read from files, since the atlas needs to know how the head lies."""
     viewer, scan = napari.current_viewer(), replace(sample.scan, name=name)
     place = None if viewer is None else viewers_place(viewer.layers)
-    truth = scan.with_labels(sample.truth, Kind.CLASSES, dict(enumerate(TISSUES, 1)))
+    truth = scan.with_labels(sample.truth, sample.kind, sample.classes)
     data, options, kind = layer_data(replace(truth, name=f"{name} truth"), place)
     return [layer_data(scan, place), (data, options | {"visible": False}, kind)]
 

@@ -65,9 +65,13 @@ class Alignment:
     field: Array
     """The coefficients of the logarithm of the gain, a polynomial of the place in the atlas."""
 
+    def gain(self, places: Array) -> Array:
+        """The bias field at these places."""
+        return _gain(self.field, _field_basis(places))
+
     def levels(self, values: Array, places: Array) -> Array:
         """The grey levels of an overview's values at these places, without the field."""
-        return grey_levels(values / _gain(self.field, _field_basis(places)))
+        return grey_levels(values / self.gain(places))
 
     def posteriors(self, voxels: Voxels, maps: Maps) -> Array:
         """(N, matters): what some voxels are, given their places and their brightness."""

@@ -1,0 +1,1 @@
+"""White-matter lesions on FLAIR scans."""

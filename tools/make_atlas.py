@@ -3,7 +3,8 @@
     python tools/make_atlas.py $SEGSCOPE_DATA/head_anatomy
 
 Each map is aligned to the running mean of all by the likelihood that aligns a scan, with its labels
-for grey levels. The mean is mirrored, and its left half is saved in the package.
+for grey levels. The mean is mirrored, given room for large ventricles, and its left half is saved
+in the package.
 """
 
 import sys
@@ -17,7 +18,7 @@ from scipy import ndimage
 
 from napari_segscope.segment.brain import atlas as atlas_module
 from napari_segscope.segment.brain.anatomy import MATTER_OF_MAP, STRUCTURES, Matter
-from napari_segscope.segment.brain.atlas import CERTAIN, SHAPE, Atlas
+from napari_segscope.segment.brain.atlas import CERTAIN, SHAPE, STEP_MM, Atlas
 from napari_segscope.segment.brain.overview import in_world
 from napari_segscope.segment.brain.scoring import Match
 from napari_segscope.segment.brain.voxels import Voxels
@@ -35,6 +36,10 @@ DENSITIES = np.eye(len(Matter), dtype=np.float32) + np.float32(0.01)
 N_FOUNDERS = 5
 """These people are old. The mean starts from those with the smallest ventricles, and keeps their
 shape, so that it lies between a young head and an old one."""
+VENTRICLE_TAIL = 0.08
+"""The chance that tissue beside the lateral ventricle is ventricle too, as in hydrocephalus."""
+VENTRICLE_TAIL_MM = 10
+"""That chance falls by a factor of e over this distance."""
 
 
 @dataclass
@@ -106,6 +111,23 @@ def align(head, atlas, n_lattices):
     head.warp = warp
 
 
+def map_index(name):
+    return Matter.CSF + [structure.name for structure in STRUCTURES].index(name)
+
+
+def with_ventricle_tail(maps):
+    """The maps with a small chance of ventricle far around it, which draws the warp outwards."""
+    maps = maps.copy()
+    ventricle = maps[map_index("Lateral-Ventricle")]
+    distance = ndimage.distance_transform_edt(ventricle < CERTAIN / 2, STEP_MM)
+    chance = VENTRICLE_TAIL * np.exp(-distance / VENTRICLE_TAIL_MM)
+    for name in "Cerebral-White-Matter", "Caudate":
+        moved = np.rint(maps[map_index(name)] * chance).astype(np.uint8)
+        maps[map_index(name)] -= moved
+        ventricle += moved
+    return maps
+
+
 def main(folder):
     heads = [read_head(path) for path in sorted(Path(folder).glob("*.nii.gz"))]
     heads.sort(key=lambda head: np.count_nonzero(head.maps == Matter.VENTRICLE))
@@ -117,7 +139,7 @@ def main(folder):
         for head in members:
             align(head, atlas, n_lattices)
         atlas = mean_of(members, 1 if number == len(rounds) else 2)
-    np.savez_compressed(OUT, left=atlas.maps[:, : SHAPE[0] // 2])
+    np.savez_compressed(OUT, left=with_ventricle_tail(atlas.maps)[:, : SHAPE[0] // 2])
     print(f"Wrote {OUT.name}, {OUT.stat().st_size / 1e6:.2f} MB.")
 
 

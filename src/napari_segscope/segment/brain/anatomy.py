@@ -44,14 +44,16 @@ TISSUES = (
     LabelClass("White matter", (245, 245, 245)),
 )
 
+_BRAIN_COLOUR = (225, 160, 120)
 COARSE_TISSUES = (
     LabelClass("CSF outside ventricles", (70, 130, 220)),
     LabelClass("Ventricles", (120, 18, 134)),
-    LabelClass("Brain tissue", (225, 160, 120)),
+    LabelClass("Brain tissue", _BRAIN_COLOUR),
 )
 """What can still be measured in a scan that cannot part grey from white matter."""
+UNPARTED = "Grey and white matter look alike in this scan, so they are measured as one."
 
-UNPARTED_BRAIN = LabelClass("Brain-Tissue", (225, 160, 120))
+UNPARTED_BRAIN = LabelClass("Brain-Tissue", _BRAIN_COLOUR)
 """The structure that stands for all grey and white matter in such a scan."""
 UNPARTED_BRAIN_ID = 90
 """FreeSurfer has no such structure, and does not use this id."""
@@ -93,10 +95,17 @@ MATTER_OF_MAP = (*tuple(Matter)[OUTSIDE], *(each.matter for each in STRUCTURES))
 """The atlas has a map for each matter outside the skull, and then one for each structure."""
 
 
-def structure_classes() -> dict[int, LabelClass]:
+_UNPARTED = Structure(
+    UNPARTED_BRAIN.name, Matter.CORTEX, _BRAIN_COLOUR, UNPARTED_BRAIN_ID, UNPARTED_BRAIN_ID
+)
+COARSE_STRUCTURES = tuple(each if each.matter < Matter.CORTEX else _UNPARTED for each in STRUCTURES)
+"""What each of `STRUCTURES` counts as in a scan that cannot part grey from white matter."""
+
+
+def structure_classes(structures: tuple[Structure, ...] = STRUCTURES) -> dict[int, LabelClass]:
     """Every structure's name and colour, by rising id."""
     classes: dict[int, LabelClass] = {}
-    for name, _, colour, left, right in STRUCTURES:
+    for name, _, colour, left, right in structures:
         sides = {left: ""} if left == right else {left: "Left-", right: "Right-"}
         classes |= {label: LabelClass(side + name, colour) for label, side in sides.items()}
     return dict(sorted(classes.items()))

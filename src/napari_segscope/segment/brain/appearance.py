@@ -24,6 +24,8 @@ _DURA = 0.2
 _CSF_SPREAD = 0.12
 """The least spread of CSF, as a share of its distance from grey matter."""
 _BETWEEN, _LEAST_SPREAD = slice(Matter.CEREBELLAR_CORTEX, Matter.WHITE), 1.5
+_WIDEST_WHITE = 1.0
+"""The greatest spread of white matter, as a multiple of that of the cortex."""
 _FAR_BEYOND = 0.4
 """Of grey matter's level: a lesion any further off has no more say on which side CSF lies."""
 _HISTOGRAM_BLUR = 2.0
@@ -90,6 +92,9 @@ class Appearance:
     def first(cls, counts: Array) -> Self:
         """From histograms that are still mixed up: their medians and their middle halves."""
         low, middle, high = _quantiles(counts, (0.25, 0.5, 0.75))
+        # Large ventricles or lesions may fill a third of the place of white matter.
+        low[Matter.WHITE], high[Matter.WHITE] = _narrowest_half(counts[:, Matter.WHITE])
+        middle[Matter.WHITE] = (low[Matter.WHITE] + high[Matter.WHITE]) / 2
         return cls(counts, middle, np.maximum((high - low) / 1.35, 1)).refit(counts)
 
     def refit(self, counts: Array) -> Self:
@@ -104,6 +109,8 @@ class Appearance:
             means[matter] = np.clip(means[matter], min(ends), max(ends))
         variances = (weights * (_LEVELS - means) ** 2).sum(axis=0) / (counts.sum(axis=0) + 1e-6)
         spreads = np.sqrt(np.maximum(variances, 1))
+        # Left free, white matter widens until it takes in large ventricles.
+        spreads[Matter.WHITE] = min(spreads[Matter.WHITE], _WIDEST_WHITE * spreads[Matter.CORTEX])
         widest = spreads[[Matter.CORTEX, Matter.WHITE]].max()
         # Left free, a nucleus narrows onto some brightness of the white matter around it.
         narrowest = _LEAST_SPREAD * spreads[[Matter.CORTEX, Matter.WHITE]].min()
@@ -140,6 +147,16 @@ def _quantiles(counts: Array, shares: tuple[float, ...]) -> Array:
     return np.transpose(
         [np.interp(shares, each / each[-1], _LEVELS[:, 0] + 0.5) for each in running.T]
     )
+
+
+def _narrowest_half(histogram: Array) -> tuple[float, float]:
+    """The ends of the shortest range of levels that holds half of a histogram."""
+    starts = np.linspace(0.01, 0.49, 25)
+    lows = _quantiles(histogram[:, None], tuple(starts))[:, 0]
+    highs = _quantiles(histogram[:, None], tuple(starts + 0.5))[:, 0]
+    # Every range counts by its density, so that no small change makes the answer jump.
+    weights = np.maximum(highs - lows, 1) ** -8
+    return float(np.average(lows, weights=weights)), float(np.average(highs, weights=weights))
 
 
 def _pure_csf(ventricles: Array, grey: float, white: float) -> float:

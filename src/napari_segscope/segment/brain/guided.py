@@ -8,7 +8,7 @@ import numpy as np
 
 from napari_segscope.core import progress
 from napari_segscope.core.fast_math import fast_exp, fast_log
-from napari_segscope.core.grid import Box, Grid
+from napari_segscope.core.grid import Box
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage
@@ -41,8 +41,9 @@ from napari_segscope.segment.brain.fit import (
     without_faint_field,
 )
 from napari_segscope.segment.brain.head import Head
+from napari_segscope.segment.brain.known_lesions import KnownLesions
 from napari_segscope.segment.brain.model import Evidence, TissueModel
-from napari_segscope.segment.brain.overview import in_world
+from napari_segscope.segment.brain.overview import folded_affine, in_world
 from napari_segscope.segment.brain.sampling import Sample, Survey
 from napari_segscope.segment.brain.voxels import POINT_CHUNK, Voxels
 from napari_segscope.segment.brain.warp import Warp
@@ -50,7 +51,16 @@ from napari_segscope.segment.brain.warp import Warp
 _TISSUE_OF = np.array(TISSUE_OF_MATTER, np.uint8)
 _TYPICAL = np.array([Matter.CSF, Matter.CORTEX, Matter.WHITE]) - Matter.CSF
 """The matter that stands for each tissue, among those inside the skull."""
+_COARSE_OF = np.minimum(np.arange(len(_TISSUE_OF)), 2).astype(np.uint8)
+"""For each matter inside the skull, its index among `COARSE_TISSUES`."""
+_TYPICAL_COARSE = np.array([Matter.CSF, Matter.VENTRICLE, Matter.CORTEX]) - Matter.CSF
 _LEAST_PRIOR = 0.003
+_RIM_OUTSIDE = 0.02
+_RIM_WHITE = 0.1
+"""The brain's rim has over the first chance of lying outside the skull, and under the second of
+being white matter. It is about 3 mm deep, and has a gap at the brainstem."""
+_RULED_OUT = np.float32(50)
+"""In nats: no neighbours bring back a class that is this much less likely than another."""
 _NONE = np.float32(-1e30)
 """The logarithm of no chance."""
 _FREEDOM = 4.0
@@ -76,21 +86,28 @@ class GuidedModel(TissueModel):
     """(matters inside the skull, channels)."""
     limits: Array
     """(2, channels): a value beyond these says nothing of its tissue."""
+    is_coarse: bool
+    """Whether its classes are the `COARSE_TISSUES`, and not the `TISSUES`."""
 
     def evidence(self, values: Array, inside: Array, frame: int, box: Box) -> Evidence:
         """A plane for each tissue, with the logarithm of its prior times its likelihood."""
         scores, kinds = np.zeros((3, inside.size), f32), np.zeros((3, inside.size), np.uint8)
+        is_dura = np.zeros(inside.size, bool)
         of_box = self.affine.copy()
         of_box[:, 3] = self.affine @ [*(side.start for side in box), 1]
         flat = np.flatnonzero(inside)
+        classes = _COARSE_OF if self.is_coarse else _TISSUE_OF
         for start in range(0, len(flat), POINT_CHUNK):
             part = flat[start : start + POINT_CHUNK]
             places = self.warp(in_world(of_box, np.unravel_index(part, inside.shape)))
-            found = _weigh(
-                values.take(part, axis=1), _priors(places), self.means, self.spreads, self.limits
-            )
-            scores[:, part], kinds[:, part] = found
-        return Evidence(scores, np.eye(3, 4, dtype=f32), kinds, self.means)
+            priors, is_rim = _priors(places)
+            own = values.take(part, axis=1)
+            found, found_kinds = _weigh(own, priors, self.means, self.spreads, self.limits, classes)
+            if not self.is_coarse:
+                is_dura[part] = _keep_white_from_rim(found, own[0], is_rim, self.means)
+            scores[:, part] = found
+            kinds[:, part] = found_kinds
+        return Evidence(scores, np.eye(3, 4, dtype=f32), kinds, self.means, is_dura)
 
 
 def fit_guided(
@@ -98,30 +115,37 @@ def fit_guided(
     head: Head,
     affine: Array,
     settings: Settings,
-    means: Array | None = None,
+    earlier: GuidedModel | None = None,
+    lesions: KnownLesions | None = None,
 ) -> tuple[GuidedModel, dict[str, Any]]:
-    """The model of CSF, grey and white matter, in that order, and its report.
+    """The model of the `TISSUES` or the `COARSE_TISSUES`, in their order, and its report.
 
-    Given the `means` of an earlier fit, only the noise and the field are estimated.
+    Given an `earlier` fit, only the noise and the field are estimated. `lesions` have no say.
     """
     survey = Survey.of(picture, settings.denoising, fenced=True)
-    sample, folded = survey.sample(), _folded(affine, picture.grid)
+    sample, folded = survey.sample(), folded_affine(affine, picture.grid)
     points = in_world(folded, sample.positions[1:])
     first = picture.to_input_units(sample.values.T)[:, 0]
     chances = head.alignment.posteriors(
         Voxels(points, head.overview.scaled(first)), head_atlas().matters
     )
     matters = chances[:, INSIDE].argmax(axis=1)
-    priors = _priors(head.alignment.warp(points))
+    priors, is_rim = _priors(head.alignment.warp(points))
     limits = _limits(sample, survey)
     field = BiasField.flat(picture, settings.field_degree, len(points))
     seen = observe(picture, 3, sample, field)
-    seen = replace(seen, weights=seen.weights * (seen.values > limits[0, :, None]).all(axis=0))
+    counts = (seen.values > limits[0, :, None]).all(axis=0)
+    if lesions is not None:
+        counts &= ~lesions.hold(sample.positions)
+    seen = replace(seen, weights=seen.weights * counts)
 
     by_first = np.where(seen.weights > 0, _TISSUE_OF[matters].astype(np.int8), -1)
-    is_held, values, weights = means is not None, seen.values, seen.weights
-    if means is None:
+    values, weights = seen.values, seen.weights
+    if earlier is not None:
+        means = earlier.means
+    else:
         means = _means(values, weights * _surely(head, values[0], by_first == 0), matters)
+    no_signal = (head.overview.zero - picture.low[0]) / picture.span[0]
     tolerance = settings.tolerance * survey.extent
     for iteration in range(1, settings.max_iterations + 1):
         progress.report("Fitting tissue classes", iteration / settings.max_iterations)
@@ -131,12 +155,14 @@ def fit_guided(
         errors = values - means.T[:, matters]
         units = np.maximum(seen.units, _MIXED_DOUBT * scatter(errors, seen.weights > 0))
         weights = seen.weights / (1 + ((errors / units) ** 2).sum(axis=0) / _FREEDOM)
-        if not is_held:
+        if earlier is None:
             grey, csf = means[_TYPICAL[[1, 0]], 0]
             pure = np.clip(4 * (values[0] - grey) / (csf - grey + 1e-12) - 2, 0, 1)
             means = _means(values, weights * np.where(_TISSUE_OF[matters] == 0, pure, 1), matters)
+            means[_TISSUE_OF == 0, 0] = _pure_csf(head, no_signal, *means[_TYPICAL, 0])
         spreads = widened(spreads_of(means[_TYPICAL], units), means[_TYPICAL], values, by_first)
-        scores, kinds = _weigh(values, priors, means, spreads, limits)
+        scores, kinds = _weigh(values, priors, means, spreads, limits, _TISSUE_OF)
+        weights[_keep_white_from_rim(scores, values[0], is_rim, means)] = 0
         matters = np.take_along_axis(kinds, scores.argmax(axis=0)[None], axis=0)[0]
         moved = max(np.std(values - before[0]), np.abs(means - before[1])[_TYPICAL].max())
         if converged := bool(moved <= tolerance):
@@ -144,6 +170,11 @@ def fit_guided(
 
     centres, shares = means[_TYPICAL], np.bincount(_TISSUE_OF[matters], minlength=3) / len(matters)
     field = without_faint_field(Classes(centres, shares, 1, field), seen).field
+    refit = partial(fit_tissue, n_classes=3, settings=settings, centres=centres)
+    is_coarse = earlier.is_coarse if earlier else not head.verdict.parts_grey_from_white
+    if is_coarse:
+        centres = means[_TYPICAL_COARSE]
+        shares = np.bincount(_COARSE_OF[matters], minlength=3) / len(matters)
     model = GuidedModel(
         centres,
         shares,
@@ -152,14 +183,26 @@ def fit_guided(
         field,
         potts_prior(picture, survey, settings.smoothness),
         sweeps(survey),
-        partial(fit_tissue, n_classes=3, settings=settings, centres=centres),
+        refit,
         settings,
         head.alignment.warp,
         folded,
         means,
         limits,
+        is_coarse,
     )
     return model, stop_report(iteration, converged) | estimates(picture, survey, field, seen)
+
+
+def _pure_csf(head: Head, zero: float, csf: float, grey: float, white: float) -> float:
+    """The mean of CSF, at least as far from brain tissue as the ventricles show it to be.
+
+    A young or tightly stripped brain has next to no pure CSF around it. The mean of what there is
+    would drift into the darker cortex, and take whole gyri with it.
+    """
+    seen_csf, seen_grey, seen_white = head.alignment.appearance.means[_TYPICAL + Matter.CSF]
+    in_ventricles = zero + ((grey + white) / 2 - zero) * seen_csf / ((seen_grey + seen_white) / 2)
+    return float(max(csf, in_ventricles, key=lambda level: abs(level - grey)))
 
 
 def _surely(head: Head, values: Array, is_csf: Array) -> Array:
@@ -167,11 +210,6 @@ def _surely(head: Head, values: Array, is_csf: Array) -> Array:
     csf, grey = head.alignment.appearance.means[[Matter.CSF, Matter.CORTEX]]
     outwards = values * np.sign(csf - grey)
     return np.asarray(~is_csf | (outwards >= np.median(outwards[is_csf] if is_csf.any() else 0)))
-
-
-def _folded(affine: Array, grid: Grid) -> Array:
-    columns = [np.zeros(3) if axis is None else affine[:3, axis] for axis in grid.axes[1:]]
-    return np.column_stack([*columns, affine[:3, 3]])
 
 
 def _limits(sample: Sample, survey: Survey) -> Array:
@@ -197,8 +235,8 @@ def _means(values: Array, weights: Array, matters: Array) -> Array:
     return np.asarray(of_matters[:, 1:] / (of_matters[:, :1] + 1e-12))
 
 
-def _priors(places: Array) -> Array:
-    """(matters inside the skull, N) float32.
+def _priors(places: Array) -> tuple[Array, Array]:
+    """(matters inside the skull, N) float32, and which places lie in the brain's rim.
 
     No atlas knows where one person's folds lie, so a tissue is made as likely as those that it may
     touch, and brightness decides. Not so in the nuclei, which only their place tells from white.
@@ -206,25 +244,46 @@ def _priors(places: Array) -> Array:
     priors = np.ascontiguousarray(head_atlas().matters.at(places).T)
     fluid, grey, white = (priors[each].sum(axis=0) for each in (FLUID, GREY, WHITE))
     nuclei = priors[NUCLEI].sum(axis=0)
+    is_rim = (fluid + grey + white < 1 - _RIM_OUTSIDE) & (white < _RIM_WHITE)
     for matter, own, lender in (
         (Matter.CSF, fluid, grey),
         (Matter.CORTEX, grey, np.maximum(fluid, white)),
         (Matter.WHITE, white, grey - nuclei),
     ):
         priors[matter] += np.maximum((1 - nuclei) * lender - own, f32(_LEAST_PRIOR))
-    return priors[INSIDE]
+    return priors[INSIDE], is_rim
+
+
+def _keep_white_from_rim(scores: Array, values: Array, is_rim: Array, means: Array) -> Array:
+    """Rule out white matter in the rim, in the tissues' (3, N) scores. Returns which is dura.
+
+    Bone, dura and vessels are darker than any tissue in a T2 scan, and may be brighter in a T1.
+    That makes them nearest to white matter, but they count as the CSF that they lie in.
+    """
+    rim = np.flatnonzero(is_rim)
+    scores[2, rim] = scores[:2, rim].max(axis=0) - _RULED_OUT
+    csf, grey, white = means[_TYPICAL, 0]
+    is_dura = np.zeros_like(is_rim)
+    is_white_outermost = (white - grey) * (csf - grey) < 0
+    if is_white_outermost:
+        is_dura[rim] = (values[rim] - white) * (white - grey) > 0
+        scores[0, is_dura] = scores[1, is_dura] + _RULED_OUT
+    return is_dura
 
 
 def _weigh(
-    values: Array, priors: Array, means: Array, spreads: Array, limits: Array
+    values: Array, priors: Array, means: Array, spreads: Array, limits: Array, classes: Array
 ) -> tuple[Array, Array]:
-    """Each tissue's (3, N) log-posterior, less a constant, and its likeliest matter."""
+    """Each class's (3, N) log-posterior, less a constant, and its likeliest matter.
+
+    `classes` has the class of each matter.
+    """
     scores, kinds = np.full((3, values.shape[1]), _NONE), np.empty((3, values.shape[1]), np.uint8)
     values, means, gains, limits = (
         np.ascontiguousarray(each, f32) for each in (values, means, 1 / spreads[_TISSUE_OF], limits)
     )
     scratch = np.empty((2, values.shape[1]), f32)
-    _score(values, means, gains, limits, priors, _TISSUE_OF, scratch, scores, kinds)
+    _score(values, means, gains, limits, priors, classes, scratch, scores, kinds)
     return scores, kinds
 
 

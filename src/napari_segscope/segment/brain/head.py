@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,16 +13,30 @@ from napari_segscope.core.errors import SegscopeError, require_shape
 from napari_segscope.core.grid import bounding_box, channels_first, whole_box
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_each
+from napari_segscope.geometry.scan import spacing_of
 from napari_segscope.segment.brain.alignment import Alignment, align, near_skull
 from napari_segscope.segment.brain.anatomy import INSIDE, Matter
-from napari_segscope.segment.brain.atlas import head_atlas
+from napari_segscope.segment.brain.atlas import CENTRE, head_atlas
 from napari_segscope.segment.brain.overview import Overview
+from napari_segscope.segment.brain.sequence import has_fine_detail
+from napari_segscope.segment.brain.unexplained import Unexplained, judge_voxels
 from napari_segscope.segment.brain.verdict import Verdict, could_hold_a_head
 from napari_segscope.segment.brain.voxels import in_parts
 
 _SKULL_BLUR_MM, _BRAIN_BLUR_MM, _LEVEL = 2.6, 4.0, 0.7
 _REACH_MM = 8
 _LAZY_TILE = (128, 128, 128)
+
+
+class _HeadMaps(NamedTuple):
+    """What the fit says of each voxel of the overview."""
+
+    skull: Array
+    """The chance that it lies in the skull."""
+    brain: Array
+    """The chance that it is brain tissue or ventricle."""
+    surprise: Array
+    looks_grey: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,19 +48,67 @@ class Head:
     verdict: Verdict
 
     @cached_property
+    def _maps(self) -> _HeadMaps:
+        overview, alignment = self.overview, self.alignment
+        near = near_skull(overview, alignment.warp, head_atlas(), _REACH_MM)
+        shape = overview.values.shape
+        maps = _HeadMaps(
+            skull=np.zeros(shape, np.float32),
+            brain=np.zeros(shape, np.float32),
+            surprise=np.full(shape, np.nan, np.float32),
+            looks_grey=np.zeros(shape, bool),
+        )
+
+        def weigh(part: slice) -> None:
+            voxels = overview.voxels(near[part])
+            places = alignment.warp(voxels.points)
+            levels = alignment.levels(voxels.values, places)
+            priors = head_atlas().matters.at(places)
+            joint = priors * alignment.appearance.densities[levels]
+            likelihood = np.einsum("nk->n", joint) + np.float32(1e-30)
+            skull = np.einsum("nk->n", joint[:, INSIDE]) / likelihood
+            brain = np.einsum("nk->n", joint[:, Matter.VENTRICLE :]) / likelihood
+            judged = judge_voxels(priors, joint, levels, alignment.appearance)
+            for whole, values in zip(maps, (skull, brain, *judged), strict=True):
+                whole.reshape(-1)[near[part]] = values
+
+        in_parts(weigh, len(near))
+        return maps
+
+    def unexplained(self, lesions: Array | None = None) -> Unexplained:
+        """What is unlike a healthy brain, apart from any lesions at these (N, 3) millimetres."""
+        surprise, looks_grey = self._maps.surprise, self._maps.looks_grey
+        if lesions is not None:
+            is_lesion = ndimage.maximum_filter(self.overview.marked(lesions), 3)
+            surprise = np.where(is_lesion, np.nan, surprise)
+            looks_grey = looks_grey & ~is_lesion
+        return Unexplained.of(surprise, looks_grey, self.overview.steps)
+
+    def findings(
+        self, lesions: Array | None = None, *, counts_white: bool = False
+    ) -> dict[str, Any]:
+        """The part of a report that tells of the fit, with its notes.
+
+        `lesions` are the (N, 3) millimetres of those that are known. Others matter to a result that
+        `counts_white` matter.
+        """
+        verdict, unexplained = self.verdict, self.unexplained(lesions)
+        report: dict[str, Any] = {
+            "contrast": verdict.contrast,
+            "atlas_fit": verdict.information,
+            "unexplained_ml": unexplained.region_ml,
+        }
+        notes = verdict.notes
+        if verdict.contrast:
+            asks = counts_white and lesions is None and verdict.contrast == "T1"
+            notes += unexplained.notes(asks_for_lesions=asks)
+        return report | {"notes": notes} if notes else report
+
+    @cached_property
     def inside(self) -> Array:
         """On the overview's grid, a smooth float32 map that is positive inside the skull."""
         progress.report("Outlining the brain")
-        overview, atlas = self.overview, head_atlas()
-        near = near_skull(overview, self.alignment.warp, atlas, _REACH_MM)
-        skull, brain = np.zeros((2, *overview.values.shape), np.float32)
-
-        def weigh(part: slice) -> None:
-            found = self.alignment.posteriors(overview.voxels(near[part]), atlas.matters)
-            skull.reshape(-1)[near[part]] = np.einsum("nk->n", found[:, INSIDE])
-            brain.reshape(-1)[near[part]] = np.einsum("nk->n", found[:, Matter.VENTRICLE :])
-
-        in_parts(weigh, len(near))
+        overview, skull, brain = self.overview, self._maps.skull, self._maps.brain
         box, inside = bounding_box(skull > 0), np.full_like(skull, -_LEVEL)
         # CSF and bone are both dark in most scans, so nearness to the brain has a say too.
         # SciPy's filters are quick enough on this grid, and there is no wait for them to compile.
@@ -114,10 +177,19 @@ def fit_head(volume: Array, affine: ArrayLike, mask: ArrayLike | None) -> Head |
     if not overview.values.any():
         return None
     if (key := overview.digest) not in (latest := dict(_latest)):
-        alignment = align(overview, head_atlas())
-        verdict = alignment and Verdict.of(overview, alignment, head_atlas())
-        latest = {key: (alignment, verdict) if alignment and verdict else None}
+        latest = {key: _fit(volume, matrix, overview)}
         forget_fit()
         _latest.update(latest)
     fitted = latest[key]
     return fitted and Head(overview, *fitted)
+
+
+def _fit(volume: Array, affine: Array, overview: Overview) -> tuple[Alignment, Verdict] | None:
+    alignment = align(overview, head_atlas())
+    if alignment is None:
+        return None
+    index_to_atlas = alignment.warp.matrix @ affine
+    centre = np.linalg.solve(index_to_atlas[:, :3], CENTRE - index_to_atlas[:, 3])
+    is_fine = has_fine_detail(volume, np.array(spacing_of(affine)), centre)
+    verdict = Verdict.of(overview, alignment, head_atlas(), has_fine_detail=is_fine)
+    return None if verdict is None else (alignment, verdict)

@@ -26,7 +26,7 @@ from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.ndimage.windows import RUN, Denoiser, Window, padded
 from napari_segscope.segment.brain.bias_field import BiasField
 from napari_segscope.segment.brain.partial_volume import unmix
-from napari_segscope.segment.model import BlockModel
+from napari_segscope.segment.model import BlockModel, one_hot
 
 _TILE_VALUES = 2**20
 """Pixels times classes and channels in a tile, which bounds memory and the wait for Cancel."""
@@ -50,6 +50,8 @@ class Evidence(NamedTuple):
     """(K, N) uint8: each class's row of `means` at each voxel. None for row k everywhere."""
     means: Array
     """The values of pure tissues, with the channels last."""
+    is_pure: Array | None = None
+    """(N,): voxels that are wholly of their class, however unlike it they look."""
 
 
 @dataclass(eq=False)
@@ -144,6 +146,8 @@ class TissueModel(BlockModel):
         )
         offsets = self.neighbours.offsets(inside.shape)
         unmix(values, inside.reshape(-1), classes, kinds, means, gains, offsets, fractions)
+        if evidence.is_pure is not None:
+            fractions[:, evidence.is_pure] = one_hot(classes[evidence.is_pure], len(fractions))
         return fractions
 
     def _mean_field(

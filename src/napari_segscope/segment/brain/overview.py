@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from napari_segscope.core import lazy, progress
-from napari_segscope.core.grid import Box, bounding_box, box_shape, slowest_axis
+from napari_segscope.core.grid import Box, Grid, bounding_box, box_shape, slowest_axis
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
 from napari_segscope.geometry.orientation import Reorientation
@@ -120,9 +120,22 @@ class Overview:
         in_parts(place, len(flat))
         return Voxels(points, values)
 
+    def marked(self, points: Array) -> Array:
+        """Which voxels hold any of these (N, 3) float32 millimetres."""
+        indices = np.rint(transformed(points, np.linalg.inv(self.affine))).astype(int)
+        marked = np.zeros(self.values.shape, bool)
+        marked.flat[np.ravel_multi_index(tuple(indices.T), marked.shape, mode="clip")] = True
+        return marked
+
     def drawn(self, count: int) -> Voxels:
         """At most `count` voxels, from all over."""
         return self.voxels(spread_out(self.values.size, count))
+
+
+def folded_affine(affine: Array, grid: Grid) -> Array:
+    """(3, 4): from the z, y and x of a prepared image, and 1, to the patient's millimetres."""
+    columns = [np.zeros(3) if axis is None else affine[:3, axis] for axis in grid.axes[1:]]
+    return np.column_stack([*columns, affine[:3, 3]])
 
 
 def in_world(affine: Array, indices: Iterable[Array]) -> Array:

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from napari_segscope.core.declare import declared
-from napari_segscope.core.errors import require_memory
+from napari_segscope.core.errors import SegscopeError, require_memory
 from napari_segscope.core.grid import cut
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.label_table import millilitres, with_millilitres
@@ -25,14 +25,17 @@ from napari_segscope.core.parameters import (
     StackAxis,
 )
 from napari_segscope.core.prepared_image import Block, PreparedImage
-from napari_segscope.segment.brain.anatomy import TISSUES
+from napari_segscope.segment.brain.anatomy import COARSE_TISSUES, TISSUES
 from napari_segscope.segment.brain.guided import GuidedModel, fit_guided
+from napari_segscope.segment.brain.known_lesions import KnownLesions
 from napari_segscope.segment.brain.locating import locate, require_brain_size
 from napari_segscope.segment.brain.model import TissueModel
 from napari_segscope.segment.model import one_hot
 from napari_segscope.segment.result import Model, Segmentation
 
-_BY_NAME = {each.name: each for each in TISSUES}
+_BY_NAME = {each.name: each for each in (*TISSUES, *COARSE_TISSUES)}
+_OF_ONE_SCAN = ("notes", "atlas_fit", "unexplained_ml", "lesion_ml")
+_LESION_TISSUES = (TISSUES[-1].name, COARSE_TISSUES[-1].name)
 
 
 class TissueSegmentation(Segmentation):
@@ -47,6 +50,39 @@ class TissueSegmentation(Segmentation):
         }
     )
     block_model: TissueModel
+    _lesions: KnownLesions | None = None
+    _white_row = 0
+    """Which of `classes` the lesions belong to."""
+
+    def count_as_white(self, lesions: KnownLesions) -> None:
+        """Have these be white matter, or brain tissue where that is all one class."""
+        name = next((name for name in _LESION_TISSUES if name in self.names), None)
+        if name is None:
+            raise SegscopeError(
+                "Lesions count as white matter, but no class here has that name; use three "
+                "classes, and set the contrast if the scan has no orientation."
+            )
+        self._lesions = lesions
+        self._white_row = self.names.index(name)
+        self.report |= lesions.report
+        self.report["basis"] += f" {lesions.sentence(name.lower())}"
+
+    def label_block(self, block: Block) -> Array:
+        """The (Z, Y, X) labels of a block."""
+        labels = super().label_block(block)
+        if self._lesions is not None:
+            labels[self._lesions.within(block)] = self.classes[self._white_row]
+        return labels
+
+    def _block_memberships(self, block: Block) -> Array:
+        return self._with_white_lesions(super()._block_memberships(block), block)
+
+    def _with_white_lesions(self, shares: Array, block: Block) -> Array:
+        if self._lesions is not None:
+            voxels = self._lesions.within(block)
+            shares[:, *voxels] = 0
+            shares[self._white_row, *voxels] = 1
+        return shares
 
     @cached_property
     def model(self) -> Model:
@@ -152,7 +188,7 @@ class TissueSegmentation(Segmentation):
         if block.seeds is not None:
             painted = block.seeds > 0
             fractions[:, painted] = one_hot(block.seeds[painted] - 1, len(fractions))
-        return np.asarray(fractions[self.order])
+        return self._with_white_lesions(fractions[self.order], block)
 
     def _excess(self, block: Block) -> Array:
         return np.asarray(self.block_model.field.excess_in(block.frame, block.box) * block.inside)
@@ -190,13 +226,18 @@ class TissuePredictor(Model):
         )
         layout = found.spacing, channel_axis, stack_axis
         picture = PreparedImage(image, found.mask, *layout, blockwise=True, scale=self.scale)
-        report = {key: value for key, value in self.report.items() if key != "notes"}
+        report = {key: value for key, value in self.report.items() if key not in _OF_ONE_SCAN}
         report |= {"basis": found.basis, "atlas": found.head is not None}
         if found.head is None or not isinstance(classes, GuidedModel):
+            if isinstance(classes, GuidedModel) and classes.is_coarse:
+                raise SegscopeError(
+                    "Only the atlas tells this model's ventricles from other CSF, and it does not "
+                    "fit this image; give a head scan with its orientation."
+                )
             if self.names:
                 require_brain_size(picture)
             return self._labelled(picture, report)
-        guided, _ = fit_guided(
-            picture, found.head, np.array(affine), classes.settings, classes.means
-        )
+        found.head.verdict.require_anatomy()
+        guided, _ = fit_guided(picture, found.head, np.array(affine), classes.settings, classes)
+        report |= found.head.findings(counts_white=not guided.is_coarse)
         return self.result_type(picture, guided, None, report, self)

@@ -22,9 +22,10 @@ from napari_segscope.core.parameters import (
     Tolerance,
 )
 from napari_segscope.core.prepared_image import PreparedImage
-from napari_segscope.segment.brain.anatomy import TISSUES
+from napari_segscope.segment.brain.anatomy import COARSE_TISSUES, TISSUES, UNPARTED
 from napari_segscope.segment.brain.estimation import Settings, fit_tissue
 from napari_segscope.segment.brain.guided import fit_guided
+from napari_segscope.segment.brain.known_lesions import KnownLesions, LesionLabels
 from napari_segscope.segment.brain.locating import excess_over_brain, locate, require_brain_size
 from napari_segscope.segment.brain.result import TissueSegmentation
 
@@ -44,6 +45,7 @@ def tissue(
     *,
     contrast: Annotated[Literal["T1", "T2", "PD", "FLAIR"] | None, Basic()] = None,
     mask: Mask = None,
+    lesions: LesionLabels = None,
     spacing: SpacingInMm = None,
     channel_axis: ChannelAxis = "auto",
     stack_axis: StackAxis = None,
@@ -64,6 +66,9 @@ def tissue(
     masked. Either way the scan is denoised as strongly as its noise calls for, a mixture is fitted
     together with a bias field, and each voxel is labelled under a Potts prior that favours its
     neighbours' classes. Co-registered contrasts go in as channels. The method is our own.
+
+    Where grey and white matter look alike, as on most FLAIRs, the three classes are the CSF outside
+    the ventricles, the ventricles, and brain tissue.
 
     Parameters
     ----------
@@ -105,28 +110,39 @@ def tissue(
     layout = found.spacing, channel_axis, stack_axis
     picture = PreparedImage(image, found.mask, *layout, scribbles, blockwise=True)
     settings = Settings(denoising, smoothness, field_degree, tolerance, max_iterations)
-    head, basis = found.head, found.basis
-    if head and n_classes == len(TISSUES) and not picture.painted_ids:
-        head.verdict.require_contrast()
-        model, report = fit_guided(picture, head, np.array(affine), settings)
-        report |= {"contrast": head.verdict.contrast, "atlas": True}
+    head = found.head
+    is_guided = n_classes == len(TISSUES) and not picture.painted_ids
+    if head and is_guided:
+        head.verdict.require_anatomy()
+    known = KnownLesions.of(picture, lesions)
+    if head and is_guided:
+        model, report = fit_guided(picture, head, np.array(affine), settings, lesions=known)
+        report |= head.findings(known and known.in_world(affine), counts_white=not model.is_coarse)
+        basis = f"{found.basis} The contrast is that of {head.verdict.contrast}."
+        if model.is_coarse:
+            basis += f" {UNPARTED}"
+        report |= {"atlas": True, "basis": basis}
         result = TissueSegmentation(picture, model, background, report)
-        result.names = tuple(TISSUES[index].name for index in result.order)
-        basis = f"{basis} The contrast is that of {head.verdict.contrast}."
-        if contrast and result.names != _NAMES_BY_BRIGHTNESS[contrast]:
+        tissues = COARSE_TISSUES if model.is_coarse else TISSUES
+        result.names = tuple(tissues[index].name for index in result.order)
+        order = _NAMES_BY_BRIGHTNESS[head.verdict.signs.contrast]
+        if contrast and order != _NAMES_BY_BRIGHTNESS[contrast]:
             add_notes(result, [f"It is not {contrast}, as was set; the names follow the anatomy."])
     else:
         # The atlas has not seen a series or a slice, which may be of whole heads all the same.
         if contrast or (are_tissues and atlas and affine is not None and mask is None):
             require_brain_size(picture)
         plain, report = fit_tissue(picture, n_classes, settings)
-        report |= {"contrast": contrast, "atlas": False}
+        report |= {"contrast": contrast, "atlas": False, "basis": found.basis}
         result = TissueSegmentation(picture, plain, background, report)
         result.names = _NAMES_BY_BRIGHTNESS[contrast] if contrast else ()
         if head:
-            basis = "Within the brain it went by intensity alone, since the classes are your own."
+            report["basis"] = (
+                "Within the brain it went by intensity alone, since the classes are your own."
+            )
+            add_notes(result, head.verdict.notes)
         elif picture.has_spacing and (excess := excess_over_brain(picture)):
             add_notes(result, [f"These are not brain tissues: {excess} are more than a brain."])
-    result.report["basis"] = basis
-    add_notes(result, head.verdict.notes if head else [])
+    if known:
+        result.count_as_white(known)
     return result

@@ -11,31 +11,43 @@ from napari_segscope.segment.brain.alignment import Alignment
 from napari_segscope.segment.brain.anatomy import GREY, INSIDE, PARENCHYMA, WHITE, Matter
 from napari_segscope.segment.brain.atlas import Atlas
 from napari_segscope.segment.brain.overview import Overview
+from napari_segscope.segment.brain.sequence import SequenceSigns, contrast_of
 from napari_segscope.segment.brain.voxels import Voxels
 from napari_segscope.segment.brain.warp import Warp
 
-_LEAST_EXTENTS_MM, _MOST_EXTENT_MM = (20, 90, 90), 700
-_POINTS, _FEWEST_POINTS = 200_000, 30
-_SURE = (
-    (PARENCHYMA, 0.8),
-    (GREY, 0.7),
-    (WHITE, 0.85),
-    (slice(Matter.BONE, Matter.MARROW), 0.5),
-    (slice(Matter.SOFT_TISSUE, Matter.SKIN), 0.6),
-    (INSIDE, 0.9),
-)
-"""The atlas is sure of these matters where they have at least this chance."""
+_LEAST_EXTENTS_MM = (20, 90, 90)
+_MOST_EXTENT_MM = 700
+_POINTS = 200_000
+_FEWEST_POINTS = 30
+_REACH_MM = 14
+_SURE = {
+    "brain": (PARENCHYMA, 0.8),
+    "grey": (GREY, 0.7),
+    "white": (WHITE, 0.85),
+    "cortex": (slice(Matter.CORTEX, Matter.CEREBELLAR_CORTEX), 0.6),
+    "cerebellum": (slice(Matter.CEREBELLAR_CORTEX, Matter.LIMBIC), 0.8),
+    "limbic": (slice(Matter.LIMBIC, Matter.CAUDATE), 0.7),
+    "bone": (slice(Matter.BONE, Matter.MARROW), 0.5),
+    "scalp": (slice(Matter.SOFT_TISSUE, Matter.SKIN), 0.6),
+    "inside": (INSIDE, 0.9),
+}
+"""The atlas is sure of a region where its matters have at least this chance."""
 _SIZES = (0.78, 1.28)
 """How far a head may be stretched against the atlas, along any axis."""
 _LEAST_INFORMATION = 0.11
-"""Real heads give 0.2 to 0.45. A knee, or a head with its axes mixed up, gives under 0.06."""
-_FLAT, _MOST_UNEVENNESS, _LEAST_SKULL = 0.1, 0.35, 0.6
+"""Real heads give 0.16 to 0.45. A knee, or a head with its axes mixed up, gives under 0.06."""
+_USUAL_INFORMATION = {"T1": 0.2, "T2": 0.2, "PD": 0.14, "FLAIR": 0.13}
+"""A fit that foretells less than this is poor for its contrast."""
+_FLAT = 0.1
+_MOST_UNEVENNESS = 0.35
+_LEAST_SKULL = 0.6
 _UNLIKE = 0.3
 """A voxel that differs from the brain's brightness by this share of it is no brain."""
-_LEAST_GREY_WHITE, _LEAST_SEPARATION, _LEAST_CSF = 0.07, 1.1, 0.04
+_LEAST_GREY_WHITE = 0.07
+_LEAST_SEPARATION = {"T1": 0.95, "T2": 1.1, "PD": 1.1, "FLAIR": 1.1}
+"""In standard deviations. A T1 of a shrunken brain scatters widely, but is still clear."""
+_LEAST_CSF = 0.04
 _EMPTY = 0.04
-_T2_CSF = 1.3
-"""CSF is at least this much brighter than grey matter in a T2 scan, and less so in a PD scan."""
 _MOST_UNSEEN = 0.01
 _IQR_PER_SD = 1.35
 
@@ -52,84 +64,138 @@ class Verdict:
 
     information: float
     """In nats a voxel: how much better the atlas foretells the inside than even odds do."""
-    grey_white: float
-    separation: float
-    """The difference between grey and white matter, in their standard deviations."""
+    signs: SequenceSigns
+    is_grey_brighter: bool
     csf: float
-    """How far CSF lies beyond both, less what noise would give."""
-    contrast: str
+    """How far CSF lies beyond grey and white matter, less what noise would give."""
     is_stripped: bool
     unseen: float
     """The share of the brain that lies beyond the scan."""
 
     @classmethod
-    def of(cls, overview: Overview, alignment: Alignment, atlas: Atlas) -> Self | None:
+    def of(
+        cls, overview: Overview, alignment: Alignment, atlas: Atlas, *, has_fine_detail: bool
+    ) -> Self | None:
         """None if this is no head: neither its inside nor its skull is as the atlas expects."""
-        stretches, look = alignment.warp.stretches, alignment.appearance
-
-        def sort(part: Voxels) -> list[Array]:
-            """What the scan shows of each of `_SURE`."""
-            places = alignment.warp(part.points)
-            near = atlas.is_near(places, 14)
-            places, values = places[near], part.values[near]
-            priors, levels = atlas.matters.at(places), alignment.levels(values, places)
-            *sure, scalp, inside = (
-                np.einsum("nk->n", priors[:, matters]) > least for matters, least in _SURE
-            )
-            pairs = priors[inside, INSIDE], look.densities[levels[inside], INSIDE]
-            return [*(levels[each] for each in sure), values[scalp], *pairs]
-
-        parts = zip(*overview.drawn(_POINTS).map(sort), strict=True)
-        *sure, bone, scalp, priors, densities = map(np.concatenate, parts)
-        if min(map(len, (*sure, bone))) < _FEWEST_POINTS:
+        seen = _sure_regions(overview, alignment, atlas)
+        if min(len(seen[name]) for name in ("brain", "grey", "white", "bone")) < _FEWEST_POINTS:
             return None
-        (level, width), (grey, grey_width), (white, white_width) = map(_middle, sure)
-        information = _information(priors, densities)
+        level, width = _middle(seen["brain"])
+        information = _information(seen["priors"], seen["densities"])
+        is_stripped = bool(2 * np.count_nonzero(seen["scalp values"] < _EMPTY) > len(seen["scalp"]))
+
         # In a CT or a PD scan the brain is too even to tell much, but it fills a skull.
-        unevenness, skull = width / level, np.mean(np.abs(bone / level - 1) > _UNLIKE)
-        is_stripped = bool(2 * np.count_nonzero(scalp < _EMPTY) > len(scalp))
+        unevenness = width / level
+        skull = np.mean(np.abs(seen["bone"] / level - 1) > _UNLIKE)
         # A stripped brain fills one any way round.
         most = _FLAT if is_stripped else _MOST_UNEVENNESS
         fills_a_skull = unevenness < most and skull - unevenness > _LEAST_SKULL
+        stretches = alignment.warp.stretches
         has_size = _SIZES[0] < stretches.min() and stretches.max() < _SIZES[1]
         if not (has_size and (information > _LEAST_INFORMATION or fills_a_skull)):
             return None
 
-        csf = look.means[Matter.CSF]
-        beyond = max(min(grey, white) - csf, csf - max(grey, white))
+        grey, grey_width = _middle(seen["grey"])
+        white, white_width = _middle(seen["white"])
+        csf = float(alignment.appearance.means[Matter.CSF])
         spread = np.hypot(grey_width, white_width) / np.sqrt(2) / _IQR_PER_SD
+        brain_value = float(np.median(seen["brain values"])) + 1e-6
+        bright_scalp = np.quantile(seen["scalp values"], 0.9) if len(seen["scalp"]) else 0
+        signs = SequenceSigns(
+            contrast=contrast_of(csf, _typical_grey(seen), white),
+            grey_white=abs(white - grey) / level,
+            separation=float(abs(white - grey) / spread),
+            bone=float(np.median(seen["bone values"])) / brain_value,
+            scalp=float(bright_scalp) / brain_value,
+            has_fine_detail=has_fine_detail,
+        )
+        csf_beyond = max(min(grey, white) - csf, csf - max(grey, white))
         return cls(
-            information,
-            abs(white - grey) / level,
-            float(abs(white - grey) / spread),
-            float(beyond - white_width / _IQR_PER_SD) / level,
-            _contrast(csf, grey, white),
-            is_stripped,
-            _unseen(overview, alignment.warp, atlas),
+            information=information,
+            signs=signs,
+            is_grey_brighter=grey > white,
+            csf=(csf_beyond - white_width / _IQR_PER_SD) / level,
+            is_stripped=is_stripped,
+            unseen=_unseen(overview, alignment.warp, atlas),
+        )
+
+    @property
+    def contrast(self) -> str | None:
+        """T1, T2, PD or FLAIR, unless nothing can be measured in the scan."""
+        return None if self.objection else self.signs.contrast
+
+    @property
+    def parts_grey_from_white(self) -> bool:
+        """Whether brightness tells the two apart, and in the order that the contrast gives them."""
+        return (
+            self.signs.grey_white >= _LEAST_GREY_WHITE
+            and self.signs.separation >= _LEAST_SEPARATION[self.signs.contrast]
+            and self.information >= _LEAST_INFORMATION
+            and self.is_grey_brighter == (self.signs.contrast != "T1")
         )
 
     @property
     def notes(self) -> list[str]:
         """What a reader of the volumes must know."""
-        sentence = f"About {self.unseen:.0%} of the brain lies beyond the scan, and is not counted."
-        return [sentence] * (self.unseen > _MOST_UNSEEN)
+        notes = []
+        if self.unseen > _MOST_UNSEEN:
+            notes.append(
+                f"About {self.unseen:.0%} of the brain lies beyond the scan, and is not counted."
+            )
+        if self.contrast and self.information < _USUAL_INFORMATION[self.contrast]:
+            notes.append(
+                "The atlas fits this head poorly, as it does with disease, motion or heavy noise; "
+                "check the labels."
+            )
+        return notes
 
     @property
-    def fault(self) -> str | None:
-        """Why the scan cannot part the tissues, if it cannot."""
-        is_blurred = self.separation < _LEAST_SEPARATION or self.information < _LEAST_INFORMATION
-        if self.grey_white < _LEAST_GREY_WHITE or is_blurred:
-            lost = ", too little for its noise" * (self.grey_white >= _LEAST_GREY_WHITE)
-            return f"grey from white matter, which differ by {self.grey_white:.0%} here{lost}"
-        return "CSF from brain, which are about as bright here" if self.csf < _LEAST_CSF else None
-
-    def require_contrast(self) -> None:
-        """Refuse to measure tissues that the scan does not show."""
-        if self.fault:
-            raise SegscopeError(
-                f"This scan's contrast cannot part {self.fault}; use a T1 or T2 scan, or "
-                "brain_mask for the outline alone."
+    def objection(self) -> str | None:
+        """Why nothing but the brain's outline can be found in the scan, if that is so."""
+        if self.signs.objection is None and self.csf < _LEAST_CSF:
+            return (
+                "This scan's contrast cannot part CSF from brain, which are about as bright here; "
+                "use a scan in which the ventricles stand out, or brain_mask for the outline alone."
             )
+        return self.signs.objection
+
+    def require_anatomy(self) -> None:
+        """Refuse to measure what the scan does not show."""
+        if self.objection:
+            raise SegscopeError(self.objection)
+
+
+def _sure_regions(overview: Overview, alignment: Alignment, atlas: Atlas) -> dict[str, Array]:
+    """The grey levels in each region of `_SURE`, and its plain values under "NAME values".
+
+    "priors" and "densities" have a row for each voxel inside the skull, and a column a matter.
+    """
+
+    def gather(part: Voxels) -> dict[str, Array]:
+        places = alignment.warp(part.points)
+        near = atlas.is_near(places, _REACH_MM)
+        places = places[near]
+        values = part.values[near]
+        priors = atlas.matters.at(places)
+        levels = alignment.levels(values, places)
+        densities = alignment.appearance.densities[levels]
+        # Large ventricles reach further than the warp follows, and say nothing of white matter.
+        joint = priors * densities
+        is_ventricle = 2 * joint[:, Matter.VENTRICLE] > np.einsum("nk->n", joint)
+        seen = {}
+        for name, (matters, least) in _SURE.items():
+            is_sure = np.einsum("nk->n", priors[:, matters]) > least
+            if name == "inside":
+                seen["priors"] = priors[is_sure, INSIDE]
+                seen["densities"] = densities[is_sure, INSIDE]
+            else:
+                is_sure &= ~is_ventricle
+                seen[name] = levels[is_sure]
+                seen[f"{name} values"] = values[is_sure]
+        return seen
+
+    parts = overview.drawn(_POINTS).map(gather)
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _middle(levels: Array) -> tuple[float, float]:
@@ -138,16 +204,17 @@ def _middle(levels: Array) -> tuple[float, float]:
     return max(middle, 1), max(high - low, 1)
 
 
+def _typical_grey(seen: dict[str, Array]) -> float:
+    """The middle one of three kinds of grey matter, since a shrunken cortex is mixed with CSF."""
+    kinds = [seen[name] for name in ("cortex", "cerebellum", "limbic")]
+    shown = [levels for levels in kinds if len(levels) >= _FEWEST_POINTS] or [seen["grey"]]
+    return float(np.median([np.median(levels) for levels in shown]))
+
+
 def _information(priors: Array, densities: Array) -> float:
     priors = priors / priors.sum(axis=1, keepdims=True) + 1e-3
     foretold = np.einsum("nk,nk->n", priors, densities)
     return float(np.log(foretold / np.einsum("k,nk->n", priors.mean(axis=0), densities)).mean())
-
-
-def _contrast(csf: float, grey: float, white: float) -> str:
-    if white > grey:
-        return "T1"
-    return "FLAIR" if csf < white else "T2" if csf > _T2_CSF * grey else "PD"
 
 
 def _unseen(overview: Overview, warp: Warp, atlas: Atlas) -> float:

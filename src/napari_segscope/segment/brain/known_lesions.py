@@ -1,0 +1,98 @@
+"""Lesions that the user gives, which count as white matter whatever they look like."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from typing_extensions import Doc
+
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.grid import Grid, cut
+from napari_segscope.core.label_table import millilitres
+from napari_segscope.core.notes import note
+from napari_segscope.core.parameters import Array, Pixels
+from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.core.sampling import positions
+from napari_segscope.segment.brain.overview import folded_affine, in_world
+
+# The heaviest loads of white-matter lesions fill about a tenth of the brain.
+MAX_SHARE_OF_BRAIN = 0.25
+# Two outlines of one brain differ so little that no more than this share of lesions lies between.
+MAX_SHARE_OUTSIDE = 0.05
+
+LesionLabels = Annotated[
+    ArrayLike | None,
+    Pixels("labels"),
+    Doc("White-matter lesions, such as those that `lesions` finds. They count as white matter."),
+]
+
+
+@dataclass(frozen=True, eq=False)
+class KnownLesions:
+    """The voxels of the lesions within the brain."""
+
+    voxels: Array
+    """(4, N): their frame, z, y and x."""
+    grid: Grid
+    volume_ml: float | None
+
+    @classmethod
+    def of(cls, picture: PreparedImage, lesions: ArrayLike | None) -> Self | None:
+        """None if none were given."""
+        if lesions is None:
+            return None
+        marked = picture.on_grid("lesions", lesions)
+
+        def find(block: Block) -> Array:
+            is_lesion = np.abs(cut(marked, block.frame, *block.box)) > 0
+            return positions(block, np.flatnonzero(is_lesion & block.inside))
+
+        voxels = np.hstack(picture.map_blocks(find))
+        count = voxels.shape[1]
+        if count > MAX_SHARE_OF_BRAIN * picture.count:
+            raise SegscopeError(
+                f"The lesions cover {count / picture.count:.0%} of the brain, so these labels must "
+                "be something else; give a mask of the lesions alone."
+            )
+        if isinstance(marked, np.ndarray):
+            _note_lesions_outside(count, np.count_nonzero(np.abs(marked) > 0))
+        is_measurable = picture.has_spacing and not picture.grid.is_series
+        volume = float(millilitres(count * picture.grid.pixel_size)) if is_measurable else None
+        return cls(voxels, picture.grid, volume)
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """What a result's report tells of them."""
+        return {"lesion_ml": self.volume_ml}
+
+    def sentence(self, tissue: str) -> str:
+        """Says what they were counted as."""
+        size = "" if self.volume_ml is None else f", {self.volume_ml:.1f} mL,"
+        return f"The lesions{size} count as {tissue}."
+
+    def hold(self, points: Array) -> Array:
+        """Which of some (4, N) points lie in a lesion."""
+        own = np.ravel_multi_index(tuple(self.voxels), self.grid.folded_shape)
+        asked = np.ravel_multi_index(tuple(points), self.grid.folded_shape)
+        return np.isin(asked, own)
+
+    def in_world(self, affine: ArrayLike) -> Array:
+        """(N, 3): their millimetres in the patient."""
+        return in_world(folded_affine(np.array(affine), self.grid), self.voxels[1:])
+
+    def within(self, block: Block) -> tuple[Array, ...]:
+        """The z, y and x indices of those in a block."""
+        start = np.array([block.frame, *(side.start for side in block.box)])[:, None]
+        size = np.array([1, *block.inside.shape])[:, None]
+        indices = self.voxels - start
+        is_within = ((indices >= 0) & (indices < size)).all(axis=0)
+        return tuple(indices[1:, is_within])
+
+
+def _note_lesions_outside(n_inside: int, n_given: int) -> None:
+    if n_given - n_inside > MAX_SHARE_OUTSIDE * n_given:
+        note(
+            f"{1 - n_inside / n_given:.0%} of the lesions lie outside the brain, and are not "
+            "counted; check that they belong to this scan."
+        )

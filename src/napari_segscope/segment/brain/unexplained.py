@@ -1,0 +1,102 @@
+"""Finds what a healthy brain does not explain, such as a tumour or many lesions."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import ndimage
+
+from napari_segscope.core.grid import bounding_box
+from napari_segscope.core.label_table import millilitres
+from napari_segscope.core.parameters import Array
+from napari_segscope.segment.brain.anatomy import PARENCHYMA, Matter
+from napari_segscope.segment.brain.appearance import Appearance
+
+# A voxel is judged where the atlas gives brain tissue at least this chance.
+MIN_BRAIN_PRIOR = 0.7
+# In nats beyond the brain's median. No voxel counts for more, so that vessels do not add up.
+MAX_SURPRISE = 2.0
+# Folds that the atlas has slightly wrong surprise it too, but are thinner than this blur.
+BLUR_MM = 4.0
+# In nats beyond the brain's median: the blurred surprise of a region that is unexplained.
+MIN_SURPRISE = 0.9
+# Heads without a tumour or confluent lesions have no such region over 8 mL.
+NOTABLE_REGION_ML = 10
+
+# White matter is deep where the atlas gives it this chance, and next to none to anything else
+# but the ventricles.
+MIN_WHITE_PRIOR = 0.8
+MIN_WHITE_OR_VENTRICLE_PRIOR = 0.97
+# Deep white matter looks grey from this share of the way from its own brightness to the cortex's.
+MIN_GREYNESS = 0.6
+# In T1 scans, healthy heads have under 2 mL of that, and those with many lesions over 12 mL.
+NOTABLE_GREY_WHITE_ML = 6
+
+
+def judge_voxels(
+    priors: Array, joint: Array, levels: Array, appearance: Appearance
+) -> tuple[Array, Array]:
+    """Each voxel's surprise, and whether it is deep white matter that looks grey.
+
+    The surprise is minus the logarithm of the voxel's likelihood, and NaN outside brain tissue.
+    `priors` has a row a voxel and a column a matter, and `joint` is that times their densities.
+    """
+    likelihood = np.einsum("nk->n", joint)
+    is_brain = np.einsum("nk->n", priors[:, PARENCHYMA]) > MIN_BRAIN_PRIOR
+    # Level 0 is what a mask or skull-stripping has removed.
+    is_brain &= levels > 0
+    surprise = np.where(is_brain, -np.log(likelihood + np.float32(1e-12)), np.nan)
+
+    white = priors[:, Matter.WHITE]
+    ventricle = priors[:, Matter.VENTRICLE]
+    is_deep = (white > MIN_WHITE_PRIOR) & (white + ventricle > MIN_WHITE_OR_VENTRICLE_PRIOR)
+    is_fluid = 2 * joint[:, Matter.VENTRICLE] > likelihood
+    white_level, grey_level = appearance.means[[Matter.WHITE, Matter.CORTEX]]
+    is_dark = levels < white_level + MIN_GREYNESS * (grey_level - white_level)
+    return surprise, is_brain & is_deep & is_dark & ~is_fluid
+
+
+@dataclass(frozen=True)
+class Unexplained:
+    """How much of a head is unlike a healthy one, in millilitres."""
+
+    region_ml: float
+    """The largest region that looks unlike anything that the atlas expects there."""
+    grey_white_ml: float
+    """Deep white matter that is as dark as grey matter. It means lesions in a T1 scan alone."""
+
+    @classmethod
+    def of(cls, surprise: Array, looks_grey: Array, steps: Array) -> Self:
+        """From the maps of `judge_voxels`, on a grid with these steps in millimetres."""
+        voxel_ml = float(millilitres(steps.prod()))
+        return cls(
+            _largest_region(surprise, steps) * voxel_ml,
+            int(np.count_nonzero(looks_grey)) * voxel_ml,
+        )
+
+    def notes(self, *, asks_for_lesions: bool) -> list[str]:
+        """What a reader of the volumes must know."""
+        notes = []
+        if self.region_ml >= NOTABLE_REGION_ML:
+            notes.append(
+                f"A region of about {self.region_ml:.0f} mL is unlike a healthy brain, as a "
+                "tumour, confluent lesions or very large ventricles are; check the labels there."
+            )
+        if asks_for_lesions and self.grey_white_ml >= NOTABLE_GREY_WHITE_ML:
+            notes.append(
+                f"At least {self.grey_white_ml:.0f} mL of deep white matter is dark, as lesions "
+                "are, and may count as grey matter or CSF; give the lesions to count them as white."
+            )
+        return notes
+
+
+def _largest_region(surprise: Array, steps: Array) -> int:
+    is_judged = np.isfinite(surprise)
+    if not is_judged.any():
+        return 0
+    usual = np.median(surprise[is_judged])
+    # Unlike `maximum`, `fmax` takes NaN for 0.
+    excess = np.fmax(surprise[bounding_box(is_judged)] - usual, 0).clip(max=MAX_SURPRISE)
+    blurred = ndimage.gaussian_filter(excess, BLUR_MM / steps, truncate=2)
+    regions, _ = ndimage.label(blurred > MIN_SURPRISE)
+    return int(np.bincount(regions[regions > 0]).max(initial=0))

@@ -19,6 +19,15 @@ Masks = Annotated[list[Path] | None, Parameter(consume_multiple=True, help=f"Mas
 Truths = Annotated[
     list[Path] | None, Parameter(consume_multiple=True, help=f"References to score by. {_PAIRED}")
 ]
+_OF_THE_SESSION = "Files or folders, paired with the inputs by subject and session, or by name."
+Lesions = Annotated[
+    list[Path] | None,
+    Parameter(consume_multiple=True, help=f"Lesions, to count as white matter. {_OF_THE_SESSION}"),
+]
+T1s = Annotated[
+    list[Path] | None,
+    Parameter(consume_multiple=True, help=f"T1 scans, for lesions. {_OF_THE_SESSION}"),
+]
 Channels = Annotated[
     list[Path] | None,
     Parameter(help="A file or folder with a further contrast. Repeat for more."),
@@ -33,6 +42,7 @@ KeepNames = Annotated[
     bool,
     Parameter(negative=(), help="Name outputs after DICOM folders, which may name patients."),
 ]
+Bids = Annotated[bool, Parameter(negative=(), help="Write the labels as BIDS derivatives.")]
 Scheduler = Annotated[str | None, Parameter(help="The address of a dask.distributed scheduler.")]
 
 
@@ -44,16 +54,19 @@ def run(
     out: Out,
     mask: Masks = None,
     truth: Truths = None,
+    lesions: Lesions = None,
+    t1: T1s = None,
     match: Match = False,
     channel: Channels = None,
     use_channel: UseChannel = None,
     keep_names: KeepNames = False,
+    bids: Bids = False,
     scheduler: Scheduler = None,
 ) -> int:
     """Run a saved recipe on files and folders."""
-    companions = {"mask": mask, "truth": truth}
+    companions = {"mask": mask, "truth": truth, "lesions": lesions, "t1": t1}
     steps = io.Recipe(io.read_recipe(recipe).steps, channel=use_channel)
-    return run_batch(steps, files, out, companions, channel, match, scheduler, keep_names)
+    return run_batch(steps, files, out, companions, channel, match, scheduler, keep_names, bids)
 
 
 def run_batch(
@@ -65,6 +78,7 @@ def run_batch(
     match: bool,
     scheduler: str | None,
     keep_names: bool = False,
+    bids: bool = False,
 ) -> int:
     """Work through the files, with a line for each that needs one. Return the exit status."""
     given = {role: paths for role, paths in companions.items() if paths}
@@ -77,6 +91,7 @@ def run_batch(
             channels=channels or (),
             match=match,
             keep_names=keep_names,
+            bids=bids,
         )
         for outcome in batch.outcomes_as_they_come(scheduler):
             _tell(outcome, batch.sources[outcome.name])
@@ -85,7 +100,12 @@ def run_batch(
         if len(batch) == 1:
             own = summary.table[summary.table["input"] == batch.outcomes[0].name]
             print_table(own.drop(columns=["input", "output", *MARKS], errors="ignore"))
-        written = summary.table_path, summary.subjects_path, summary.objects_path
+        written = (
+            summary.table_path,
+            summary.subjects_path,
+            summary.objects_path,
+            summary.changes_path,
+        )
         tables = ", ".join(path.name for path in written if path.exists())
         names = f"{tables} and {summary.report_path.name}"
         output.print(f"{summary.sentence} The labels, {names} are in {out}.")

@@ -11,6 +11,7 @@ from napari_segscope import catalog, io
 from napari_segscope.cli import batch
 from napari_segscope.cli.options import option_for, with_signature
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.study.batch.pairing import OF_ANOTHER_SCAN
 
 NonZero = Annotated[
     bool, Parameter(negative=(), help="Take the image's non-zero pixels as the mask.")
@@ -18,18 +19,21 @@ NonZero = Annotated[
 
 
 def _command(method: catalog.Method) -> Callable[..., int]:
-    shared = list(inspect.signature(batch.run).parameters.values())[1:]
+    of_run = list(inspect.signature(batch.run).parameters.values())[1:]
+    # Only some methods take these, and `run` says how they are paired.
+    lacking = OF_ANOTHER_SCAN.keys() - method.parameters.keys()
+    shared = [each for each in of_run if each.name not in lacking]
     own = [
         parameter
         for name, parameter in method.parameters.items()
-        if not parameter.geometry and name not in ("image", "mask")
+        if not parameter.geometry and name not in ("image", "mask", *OF_ANOTHER_SCAN)
     ]
 
     def command(files: list[Path], /, *, out: Path, non_zero: bool = False, **given: Any) -> int:
         settings = {
             each.name: given[each.name] for each in own if each.is_setting and each.name in given
         }
-        roles = ["mask", "truth", *(each.name for each in own if each.pixels)]
+        roles = ["mask", "truth", *OF_ANOTHER_SCAN, *(each.name for each in own if each.pixels)]
         return batch.run_batch(
             io.Recipe(method.name, settings, non_zero, given.get("use_channel")),
             files,
@@ -39,6 +43,7 @@ def _command(method: catalog.Method) -> Callable[..., int]:
             given.get("match", False),
             given.get("scheduler"),
             given.get("keep_names", False),
+            given.get("bids", False),
         )
 
     flag = inspect.Parameter("non_zero", shared[-1].kind, default=False, annotation=NonZero)

@@ -66,12 +66,13 @@ def is_zarr(path: Path) -> bool:
 
 def natural_order(paths: Iterable[Path]) -> list[Path]:
     """Sorted as people count: `z2` before `z10`."""
+    return sorted(paths, key=lambda path: natural_key(str(path)))
 
-    def key(path: Path) -> list[str | int]:
-        parts = re.split(r"([0-9]+)", str(path))
-        return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
-    return sorted(paths, key=key)
+def natural_key(text: str) -> list[str | int]:
+    """What to sort texts by, so that the numbers in them count as numbers."""
+    parts = re.split(r"([0-9]+)", text)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
 def parts_of(path: Path) -> dict[str, Path]:

@@ -98,6 +98,16 @@ def is_named_as(name: str, *roles: Role) -> bool:
     return bool(word_pattern(words_for(*roles)).search(spaced))
 
 
+CONTRAST_WORDS = word_pattern(r"(t1w?|t2w?|pdw?|flair)(?!\d)")
+"""The words by which a name tells the contrast of an MR scan."""
+
+
+def contrast_named(name: str) -> str:
+    """The contrast that a name tells: "T1", "T2", "PD", "FLAIR" or none. `T2_FLAIR` is a FLAIR."""
+    words = CONTRAST_WORDS.findall(name)
+    return words[-1].upper().removesuffix("W") if words else ""
+
+
 def role_of_heading(heading: str) -> Role | None:
     """The role that the letters of a column's heading name, if any."""
     return next((role for role, words in _WORDS.items() if re.fullmatch(words, heading)), None)

@@ -45,8 +45,8 @@ def read_listing(path: Path, other_roles: Collection[str] = ()) -> list[Listed]:
     require_present(path)
     rows = _from_the_headings(path)
     _, headings = next(rows)
-    others = {_letters(role): role for role in other_roles}
-    roles = [_column_of(heading) or others.get(_letters(heading)) for heading in headings]
+    others = {_with_digits(role): role for role in other_roles}
+    roles = [_column_of(heading) or others.get(_with_digits(heading)) for heading in headings]
     is_reference = any(role_of_heading(_letters(each)) is Role.REFERENCE for each in headings)
     if twice := [role for role in roles if role not in (None, "channel") and roles.count(role) > 1]:
         raise SegscopeError(f"{path.name} has several columns for the {twice[0]}; keep one.")
@@ -107,6 +107,11 @@ def _column_of(heading: str) -> str | None:
     letters = _letters(heading)
     role = role_of_heading(letters)
     return _COLUMNS[role] if role in _COLUMNS else _OWN_COLUMNS.get(letters)
+
+
+def _with_digits(heading: str) -> str:
+    """As `_letters`, where `t1` and `t2` are two headings."""
+    return _letters(heading) + re.sub(r"\D", "", heading)
 
 
 def _letters(heading: str) -> str:

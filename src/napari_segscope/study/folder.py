@@ -10,23 +10,31 @@ from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.folders import can_write_in
 from napari_segscope.io.formats import natural_order
-from napari_segscope.io.inference import is_drawn
+from napari_segscope.io.inference import CONTRAST_WORDS, is_drawn
 from napari_segscope.io.search import is_readable
 
 
 def without_labels(sources: Sequence[io.Source]) -> list[io.Source]:
     """Less the files that are named after another and hold labels, as `a_seg` beside `a`.
 
-    Of the files whose names end alike, one is read.
+    The other's name may end in a contrast, as `a_FLAIR`. Of the files whose names end alike, one is
+    read.
     """
     names = {(each.path.parent, each.name) for each in sources}
+    with_heads = names | {(each.path.parent, _without_contrast(each.name)) for each in sources}
     endings = defaultdict(list)
     for each in sources:
         cuts = (found.start() for found in re.finditer(r"[_\-. ](?=[^\W\d_])", each.name))
-        if own := [cut for cut in cuts if (each.path.parent, each.name[:cut]) in names]:
+        images = with_heads if _without_contrast(each.name) == each.name else names
+        if own := [cut for cut in cuts if (each.path.parent, each.name[:cut]) in images]:
             endings[each.name[own[-1] :]].append(each)
     labels = {id(each) for group in endings.values() if _holds_labels(group[0]) for each in group}
     return [each for each in sources if id(each) not in labels]
+
+
+def _without_contrast(name: str) -> str:
+    """`a` for `a_FLAIR`."""
+    return re.sub(rf"[_\-. ]{CONTRAST_WORDS.pattern}$", "", name, flags=re.IGNORECASE)
 
 
 def _holds_labels(source: io.Source) -> bool:

@@ -9,9 +9,12 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.folders import can_write_in
 from napari_segscope.io import formats
 from napari_segscope.io.dicom.series import Series
-from napari_segscope.study.batch.records import Records
+from napari_segscope.study.batch.records import FOLDER, Records
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+# Labels lie at most this deep in a batch's folder: `sub-01/ses-1/anat/labels.nii.gz`.
+_OUTPUT_DEPTH = 4
 
 
 def listed_paths(given: Paths) -> list[Path]:
@@ -33,11 +36,17 @@ def without(sources: list[io.Source], others: list[io.Source]) -> list[io.Source
     return [each for each in sources if each.anchor not in unwanted]
 
 
+def records_above(sources: Sequence[io.Source]) -> list[Records]:
+    """The records of each batch that may have written some of these files."""
+    paths = (each.path.resolve() for each in sources)
+    folders = {folder for path in paths for folder in path.parents[:_OUTPUT_DEPTH]}
+    return [Records(folder) for folder in folders if (folder / FOLDER).is_dir()]
+
+
 def without_outputs(sources: list[io.Source]) -> list[io.Source]:
     """What any batch has written is no input, unless there is nothing else."""
     paths = [each.path.resolve() for each in sources]
-    folders = {folder for path in paths for folder in path.parents[:2]}
-    outputs = {output for folder in folders for output in Records(folder).outputs()}
+    outputs = {output for records in records_above(sources) for output in records.outputs()}
     return [
         each for each, path in zip(sources, paths, strict=True) if path not in outputs
     ] or sources

@@ -12,14 +12,17 @@ from napari_segscope.core.declare import __version__, add_notes
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import NUMBERING_KINDS, LabelClass
 from napari_segscope.core.lazy import is_lazy
-from napari_segscope.core.notes import noting
+from napari_segscope.core.notes import note, noting
 from napari_segscope.core.text import sentence
 from napari_segscope.geometry.binding import labels_on
+from napari_segscope.geometry.grids import Misplaced
+from napari_segscope.geometry.interpolation import resampled
 from napari_segscope.io import formats, label_store, migrations
 from napari_segscope.io.classes import read_colours
 from napari_segscope.io.digests import digest_of_files, digest_of_text
 from napari_segscope.io.recipes import recipe_text
 from napari_segscope.pipeline.runner import Run
+from napari_segscope.study.batch.derivatives import move_output
 from napari_segscope.study.batch.inputs import without_folders
 from napari_segscope.study.batch.naming import free_name
 from napari_segscope.study.batch.records import (
@@ -31,7 +34,7 @@ from napari_segscope.study.batch.records import (
     stamp_of,
 )
 from napari_segscope.study.batch.replacing import replace_output, with_users_classes
-from napari_segscope.study.batch.rows import Segmented, measure_again, thumbnail_text
+from napari_segscope.study.batch.rows import HEAD_METHODS, Segmented, measure_again, thumbnail_text
 from napari_segscope.study.batch.standing import standing_or_broken
 from napari_segscope.study.quality import Figures, image_quality
 
@@ -86,6 +89,8 @@ class Job:
     match: bool = False
     earlier_place: str | None = None
     """The `source` of its record when it was planned, which differs if the input has moved."""
+    derivative: str = ""
+    """Where its labels go in a folder of BIDS derivatives."""
 
     @property
     def is_zarr(self) -> bool:
@@ -135,7 +140,7 @@ class Job:
                 if record is not None:
                     records.pin_verdict(name, record)
                 fields = self._image_fields(content, stamp_of(self.source))
-                record = Record(output=f"{name}_labels.tif", **fields)
+                record = Record(output=self.derivative or f"{name}_labels.tif", **fields)
                 record.quality = outcome.quality or None
             elif not over_labels or self._is_accepted(record, content):
                 return outcome
@@ -159,11 +164,15 @@ class Job:
         before = records.read(self.name)
         if before is None or not self._owns(before):
             return self._make(contents)
-        output = self.out / before.output
         if not before.job:
             records.sweep_drafts(before)
-        if not output.exists():
+        if not (self.out / before.output).exists():
             return self._make(contents)
+        if self.derivative not in ("", before.output) and before.output.endswith(".nii.gz"):
+            with self._kept_from_review(records), records.locked():
+                move_output(records, self.name, before, self.derivative)
+            before.output = self.derivative
+        output = self.out / before.output
         if before.is_by_hand:
             return self._left_to_review(before, self._protection(before, contents))
         if before.job in self._job_digests(before.version, contents):
@@ -220,6 +229,7 @@ class Job:
         record = before.model_copy(update=contents.record_fields | changes)
         lacks_objects = before.objects is None and any("regions" in row for row in before.rows)
         is_incomplete = before.is_partial or before.quality is None or before.warnings is None
+        is_incomplete |= before.head is None and self.recipe.method in HEAD_METHODS
         has_new_truth = "truth" in self.companions and "truth" not in before.given
         if is_incomplete or lacks_objects or has_new_truth or not records.is_measured(before):
             self._measure_file(record, self._segment())
@@ -239,9 +249,7 @@ class Job:
         if not is_lazy(labels):
             self._measure(record, made, labels, classes)
         progress.report("Saving")
-        with ExitStack() as locks:
-            if records.review_folder.exists():
-                locks.callback(records.hold(self.name).release)
+        with self._kept_from_review(records):
             with records.locked():
                 name, before = self._own_record(records)
                 # A reviewer may have saved or accepted the labels while the new ones were made.
@@ -249,7 +257,7 @@ class Job:
                 if protection:
                     return self._left_to_review(before, protection)
                 suffix = ".zarr" if self.is_zarr else made.scan.labels_suffix
-                record.output = f"{name}_labels{suffix}"
+                record.output = self.derivative or f"{name}_labels{suffix}"
                 self._claim(name, record, before)
             classes = with_users_classes(classes, self.out / record.output, before)
             labelled = made.scan.with_labels(labels, made.result.kind, classes)
@@ -264,6 +272,13 @@ class Job:
             records.write(name, record)
         said = " ".join([*(record.warnings or ()), *kept])
         return self._under(name, Outcome(self.name, "done", self.out / record.output, said))
+
+    def _kept_from_review(self, records: Records) -> ExitStack:
+        """Keep reviewers from this input until the block ends."""
+        locks = ExitStack()
+        if records.review_folder.exists():
+            locks.callback(records.hold(self.name).release)
+        return locks
 
     def _claim(self, name: str, record: Record, before: Record | None) -> None:
         """Store the record unfinished, so that neither another batch nor a kill takes its name."""
@@ -281,7 +296,10 @@ class Job:
     ) -> None:
         names = {label: each.name for label, each in classes.items() if each.name}
         record.rows = made.rows(labels, names, match=self.match)
-        record.objects = made.objects(labels, self.recipe.main.parameters.get("stack_axis"))
+        stack_axis = self.recipe.main.parameters.get("stack_axis")
+        is_lesions = self.recipe.method == "lesions"
+        record.objects = made.objects(labels, stack_axis, has_locations=is_lesions)
+        record.head = made.head() if self.recipe.method in HEAD_METHODS else None
         record.quality = made.quality(labels, classes)
         record.thumbnail = thumbnail_text(made.scan, labels, classes)
         record.warnings = list(made.result.report.get("notes", ()))
@@ -305,7 +323,11 @@ class Job:
     def _segment(self) -> Segmented:
         with noting() as of_reading:
             scan = self.source.read()
+            if self.derivative and scan.kind != "scan":
+                raise SegscopeError("BIDS derivatives are for scans with an orientation.")
             given = {role: each.read() for role, each in self.companions.items()}
+            if "lesions" in given:
+                given["lesions"] = _placed_by_header(given["lesions"], scan)
             run = Run(scan, [each.read() for each in self.channels], given)
         result = run.through(self.recipe.steps)
         with noting() as notes:
@@ -344,6 +366,15 @@ class Job:
         """Of the version, the recipe and the inputs. The first is that of a new record."""
         rest = str(self.match), *self.companions, *contents.digests
         return [digest_of_text(version, text, *rest) for text in self._recipe_texts()]
+
+
+def _placed_by_header(lesions: io.Scan, scan: io.Scan) -> io.Scan:
+    """Lesions come from another scan, so one shape in two places is no sign of a faulty header."""
+    try:
+        return scan.with_labels(labels_on(lesions, scan))
+    except Misplaced:
+        note(f"{lesions.name} was resampled by its header onto the grid of {scan.name}.")
+        return resampled(lesions, scan, blend=False)
 
 
 def _opens(path: Path) -> bool:

@@ -10,7 +10,15 @@ from typing import NamedTuple
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io import Source, find_scans
 from napari_segscope.io.dicom.series import Series
-from napari_segscope.io.inference import COMPANION_ROLES, Role, is_named_as, word_pattern, words_for
+from napari_segscope.io.inference import (
+    COMPANION_ROLES,
+    CONTRAST_WORDS,
+    Role,
+    contrast_named,
+    is_named_as,
+    word_pattern,
+    words_for,
+)
 from napari_segscope.io.listing import Listed
 from napari_segscope.study.batch.inputs import is_segmentation, without, without_segmentations
 
@@ -49,10 +57,13 @@ _ROLES = {
     "superpixels": (Role.SUPERPIXELS,),
 }
 # These words say what a file is and not whose, so names are compared without them.
-_FILLERS = word_pattern(f"{words_for(Role.IMAGE, *COMPANION_ROLES)}|brain|desc")
+_FILLERS = word_pattern(f"{words_for(Role.IMAGE, *COMPANION_ROLES)}|brain|desc|space")
 _NNUNET_CHANNEL = re.compile(r"00\d\d")
 """nnU-Net ends the name of an image with its channel, from `_0000`, and that of its labels not."""
-_CONTRASTS = word_pattern(r"(t1w?|t2w?|pdw?|flair)(?!\d)")
+_LESIONS = word_pattern("lesions?")
+
+OF_ANOTHER_SCAN = {"lesions": "lesion mask", "t1": "T1"}
+"""The roles whose files belong to another scan of the session, and what a message calls each."""
 
 
 def marked_as(role: str, sources: Sequence[Source]) -> list[Source]:
@@ -60,7 +71,7 @@ def marked_as(role: str, sources: Sequence[Source]) -> list[Source]:
     segmentations = [each for each in sources if is_segmentation(each)]
     if role == "truth" and 0 < len(segmentations) < len(sources):
         return segmentations
-    names = [[_given_name(each) for each in sources], [each.path.parent.name for each in sources]]
+    names = [[given_name(each) for each in sources], [each.path.parent.name for each in sources]]
     for roles, texts in product((_ROLES.get(role, COMPANION_ROLES), COMPANION_ROLES), names):
         marked = list(compress(sources, (is_named_as(text, *roles) for text in texts)))
         if 0 < len(marked) < len(sources):
@@ -110,27 +121,36 @@ class _Index:
 
     def __init__(self, inputs: Sequence[Source], companions: Sequence[Source], role: str) -> None:
         self.role = role
+        self.title = OF_ANOTHER_SCAN.get(role, role)
         folders = [set(enumerate(_folders(source))) for source in inputs]
         self.telling = {name for _, name in set.union(*folders) - set.intersection(*folders)}
         self.input_names = Counter(map(self.input_name, inputs))
         self.claims = Counter(
-            (self.input_name(source), place) for source in inputs for place in self.places(source)
+            (self.claimant(source), place) for source in inputs for place in self.places(source)
         )
         self.companions: dict[tuple[Words, Words], list[Source]] = defaultdict(list)
         self.segmentations: dict[str, list[Source]] = defaultdict(list)
         """Each DICOM SEG, by the UID of the series that it names."""
         for each in companions:
-            self.companions[self.key(_given_name(each)), self.place(each)].append(each)
+            self.companions[self.key(given_name(each)), self.place(each)].append(each)
             for uid in each.labelled or () if isinstance(each, Series) else ():
                 self.segmentations[uid].append(each)
 
     def key(self, name: str) -> Words:
-        name = _CONTRASTS.sub(" ", name) if self.role == "channel" else name
+        if self.role == "channel" or self.role in OF_ANOTHER_SCAN:
+            name = CONTRAST_WORDS.sub(" ", name)
+        if self.role == "lesions":
+            name = _LESIONS.sub(" ", name)
         return tuple(re.findall(r"[^\W_]+", _FILLERS.sub(" ", name).casefold()))
 
     def input_name(self, source: Source) -> Words:
         number = (f"series{source.number}",) if isinstance(source, Series) else ()
-        return self.key(_given_name(source)) + number
+        return self.key(given_name(source)) + number
+
+    def claimant(self, source: Source) -> Words:
+        """Its name among those that want one file. A session's T1 and T2 may share lesions."""
+        contrast = contrast_named(given_name(source)) if self.role in OF_ANOTHER_SCAN else ""
+        return (*self.input_name(source), contrast)
 
     def place(self, source: Source) -> Words:
         return tuple(folder for folder in _folders(source) if folder in self.telling)
@@ -179,22 +199,25 @@ class _Index:
                     fitting = [each for each in fitting if each.path.parent in beside]
                 if fitting:
                     claim = place or tuple(f for f in places[0] if name and self.key(f) == name)[:1]
-                    return self._only(source, _nearest(source, fitting), self.claims[own, claim])
-        wanted = f"{source.name if source.is_private else _given_name(source)}_{self.role}"
-        return SegscopeError(f"No {self.role} has a name that fits; name one {wanted}.")
+                    n_claims = self.claims[self.claimant(source), claim]
+                    return self._only(source, _nearest(source, fitting), n_claims)
+        shown = source.name if source.is_private else given_name(source)
+        if self.role in OF_ANOTHER_SCAN:
+            shown = CONTRAST_WORDS.sub("", shown).strip("_-. ") or shown
+        return SegscopeError(f"No {self.title} has a name that fits; name one {shown}_{self.role}.")
 
     def _only(self, source: Source, fitting: list[Source], n_claims: int) -> Source | SegscopeError:
         names = " and ".join(each.path.name for each in fitting[:2])
         if source.is_private or any(each.is_private for each in fitting):
             names = "two files" if len(fitting) > 1 else "the file that fits it"
         if len(fitting) > 1:
-            return Ambiguous(f"Its {self.role} is ambiguous: {names} both fit its name.")
+            return Ambiguous(f"Its {self.title} is ambiguous: {names} both fit its name.")
         if n_claims != 1:
-            return Ambiguous(f"Its {self.role} is ambiguous: {names} also fits another input.")
+            return Ambiguous(f"Its {self.title} is ambiguous: {names} also fits another input.")
         return as_companion(fitting[0], source, self.role)
 
 
-def _given_name(source: Source) -> str:
+def given_name(source: Source) -> str:
     """What the user called it. The name of a DICOM series has a number, and may be withheld."""
     if not isinstance(source, Series):
         return source.name

@@ -14,7 +14,14 @@ from napari_segscope.core.notes import note
 from napari_segscope.io.faults import require_present
 from napari_segscope.io.listing import is_listing, read_listing
 from napari_segscope.pipeline.step import Channel
+from napari_segscope.study.batch.anatomical import anatomical_scans
 from napari_segscope.study.batch.cluster import run_on_cluster
+from napari_segscope.study.batch.derivatives import (
+    describe_dataset,
+    method_of,
+    outputs_for,
+    require_own_folder,
+)
 from napari_segscope.study.batch.inputs import (
     Paths,
     listed_paths,
@@ -26,6 +33,7 @@ from napari_segscope.study.batch.inputs import (
 from napari_segscope.study.batch.job import Job, Outcome
 from napari_segscope.study.batch.naming import assign_names
 from napari_segscope.study.batch.pairing import (
+    OF_ANOTHER_SCAN,
     Companion,
     Paired,
     as_companion,
@@ -33,6 +41,7 @@ from napari_segscope.study.batch.pairing import (
     pair,
     pair_row,
 )
+from napari_segscope.study.batch.partners import candidates, pair_partners, unless_unusable
 from napari_segscope.study.batch.records import FOLDER, Records
 from napari_segscope.study.batch.summary import Summary
 from napari_segscope.study.folder import without_labels
@@ -67,6 +76,8 @@ class Batch:
         Pair the classes with those of the reference before scoring, not id with id.
     keep_names
         Name the outputs of DICOM series after their folders, although those may name patients.
+    bids
+        Write the labels as BIDS derivatives. A folder that holds such goes on doing so.
     """
 
     def __init__(
@@ -80,6 +91,7 @@ class Batch:
         channel: Channel = None,
         match: bool = False,
         keep_names: bool = False,
+        bids: bool = False,
     ) -> None:
         self.recipe = recipe = io.Recipe(recipe.steps, channel=channel)
         self.out = Path(out).expanduser().resolve()
@@ -103,18 +115,24 @@ class Batch:
         if not found and not listed:
             raise SegscopeError("There is no scan or picture among the inputs.")
         for role, group in groups.items():
-            if found and not without(found, group.sources):  # one folder was given for both
+            if role in OF_ANOTHER_SCAN:
+                groups[role] = group._replace(sources=candidates(role, group.sources, group.paths))
+            elif found and not without(found, group.sources):  # one folder was given for both
                 groups[role] = group._replace(
                     sources=marked_as(role, group.sources) or group.sources
                 )
         others = [each for group in (*groups.values(), *channel_groups) for each in group.sources]
         found = without_segmentations(without(found, others) or found)
         if recipe.steps[0].entry.takes is not catalog.Takes.LABELS:
+            found = anatomical_scans(found, paths, recipe.method)
             n_files, found = len(found), without_labels(found)
             if n_labels := n_files - len(found):
                 note(f"Passed over {n_labels} of {n_files} files as labels of images beside them.")
         wanted = [*listed, *(Paired(source, {}, ()) for source in found)]
         self._plan(_completed(wanted, groups, channel_groups), others, match)
+        self._is_bids = bids or bool(method_of(self.out))
+        if self._is_bids:
+            self._plan_derivatives()
         self.outcomes: list[Outcome] = []
 
     def _plan(self, wanted: list[Paired], others: list[io.Source], match: bool) -> None:
@@ -142,6 +160,24 @@ class Batch:
         for name, job in zip(names, jobs, strict=True):
             earlier_place = stored[name].source if name in stored else None
             self._jobs[name] = replace(job, name=name, earlier_place=earlier_place)
+
+    def _plan_derivatives(self) -> None:
+        """Give each job a place for its labels that is neither another's nor a foreign file's."""
+        require_own_folder(self.out, self.recipe.method, list(self.sources.values()))
+        stored = self._records.without_thumbnails()
+        owners = {record.output: name for name, record in stored.items()}
+        for name, job in self._jobs.items():
+            try:
+                outputs = outputs_for(job.source, self.recipe)
+            except SegscopeError as error:
+                self._faults[name] = str(error)
+                continue
+            for output in outputs:
+                is_free = output not in owners and not (self.out / output).exists()
+                if is_free or owners.get(output) == name:
+                    break
+            owners[output] = name
+            self._jobs[name] = replace(job, derivative=output)
 
     def _find_companions(self, paths: list[Path]) -> _Group:
         """The scans under some paths, less this folder's outputs unless they were named."""
@@ -198,6 +234,9 @@ class Batch:
             return Summary(records, self.recipe, self.outcomes, self.sources)
         # Under the lock, the last batch to end tells of all.
         with records.locked():
+            if self._is_bids:
+                sources = list(self.sources.values())
+                describe_dataset(self.out, self.recipe.method, sources)
             summary = Summary(records, self.recipe, self.outcomes, self.sources)
             summary.write()
         return summary
@@ -216,6 +255,8 @@ def _completed(
     sources = [each.source for each in wanted]
     companions = {role: _pair(sources, group, role) for role, group in groups.items()}
     channels = [_pair(sources, group, "channel") for group in channel_groups]
+    if "lesions" in companions:
+        companions["lesions"] = unless_unusable(companions["lesions"])
     return [
         Paired(
             given.source,
@@ -230,4 +271,4 @@ def _pair(sources: list[io.Source], group: _Group, role: str) -> list[Companion]
     found = without(group.sources, sources) or group.sources
     if len(sources) == len(found) == 1 and {found[0].path, *found[0].files} & set(group.paths):
         return [as_companion(found[0], sources[0], role)]  # it was named, so its name need not fit
-    return pair(sources, found, role)
+    return (pair_partners if role in OF_ANOTHER_SCAN else pair)(sources, found, role)

@@ -31,6 +31,17 @@ class InUse(SegscopeError):
     """Somebody has the input open in Review."""
 
 
+class HeadFacts(BaseModel):
+    """What a method found out about a head that its labels do not show."""
+
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
+    contrast: str | None = None
+    voxel_mm: tuple[float, ...] = ()
+    figures: dict[str, float] = {}
+    """From the method's report, such as `atlas_fit`."""
+
+
 class Record(BaseModel):
     """One output. It holds no path: sources and contents are known by their digests."""
 
@@ -78,6 +89,8 @@ class Record(BaseModel):
     """A row an object, as CSV; empty for other labels, and None if that is still to be seen."""
     quality: dict[str, float] | None = None
     """The figures of `study.quality`, once they are measured."""
+    head: HeadFacts | None = None
+    """For the methods that label heads. Earlier releases did not record it."""
     thumbnail: str = ""
     """A PNG, in base 64."""
 
@@ -163,6 +176,10 @@ class Records:
             if self._verdict_path(name).exists():
                 self.write_verdict(name, self.read_verdict(name, record))
 
+    def first_labels_path(self, output: Path) -> Path:
+        """Where Review keeps the labels as first made, once they have been corrected."""
+        return self.review_folder / "first" / output.name
+
     def _verdict_path(self, name: str) -> Path:
         return self.review_folder / f"{name}.json"
 
@@ -233,8 +250,9 @@ class Records:
 
     def sweep_drafts(self, record: Record) -> None:
         """Delete what a killed run had written of an output, which may be gigabytes."""
-        for hidden in self.out.glob(f"{FOLDER}-*"):
-            if (hidden / record.output).exists():
+        output = self.out / record.output
+        for hidden in output.parent.glob(f"{FOLDER}-*"):
+            if (hidden / output.name).exists():
                 shutil.rmtree(hidden, ignore_errors=True)
 
     def outputs(self) -> set[Path]:

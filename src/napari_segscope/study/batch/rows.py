@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from napari_segscope import io
+from napari_segscope import catalog, io
 from napari_segscope.core import lazy
 from napari_segscope.core.grid import Grid
 from napari_segscope.core.kinds import NUMBERING_KINDS, Kind, LabelClass
@@ -18,11 +18,14 @@ from napari_segscope.geometry.scan import kind_of
 from napari_segscope.measure import regions
 from napari_segscope.measure.sizes import label_sizes
 from napari_segscope.metrics.wording import length_unit
-from napari_segscope.study.batch.records import Record
+from napari_segscope.study.batch.records import HeadFacts, Record
 from napari_segscope.study.quality import Figures, class_quality, field_quality, image_quality
 from napari_segscope.study.scores import Row, class_scores, whole_image_scores
 from napari_segscope.study.thumbnails import png, thumbnail
 
+HEAD_METHODS = frozenset({"tissue", *(each.name for each in catalog.HEAD_METHODS)})
+
+_REPORTED = "intracranial_ml", "brain_ml", "lesion_ml", "atlas_fit", "unexplained_ml"
 _SUMMED_SIZES = "count", "area", "volume"
 # These figures of quality depend on the labels, and so do not outlast a correction.
 _OF_THE_LABELS = "cjv", "cnr"
@@ -63,11 +66,37 @@ class Segmented:
         labelled = self.scan.with_labels(labels, self.result.kind, classes)
         return figures | class_quality(self.scan, labelled, figures.get("noise", 0))
 
-    def objects(self, labels: Any, stack_axis: int | None) -> str:
+    def objects(self, labels: Any, stack_axis: int | None, *, has_locations: bool) -> str:
         """A record's `objects`."""
         if self.result.kind is not Kind.OBJECTS:
             return ""
-        return objects_text(self.scan.with_labels(labels), self.image, stack_axis)
+        text = objects_text(self.scan.with_labels(labels), self.image, stack_axis)
+        return with_locations(text, self.result.table_of(labels)) if has_locations else text
+
+    def head(self) -> HeadFacts:
+        """A record's `head`."""
+        report = self.result.report
+        # A step that refines labels keeps the report of the step before it.
+        while "after" in report:
+            report = report["after"]
+        figures = {name: report[name] for name in _REPORTED if report.get(name) is not None}
+        voxel_mm = self.scan.spacing if self.scan.unit else ()
+        return HeadFacts(contrast=report.get("contrast"), voxel_mm=voxel_mm, figures=figures)
+
+
+def with_locations(objects: str, lesions: pd.DataFrame) -> str:
+    """A record's `objects`, with each one's `location` from a method's table of the same labels."""
+    if "location" not in lesions:
+        return objects
+    table = objects_table(objects)
+    table.insert(1, "location", table["label"].map(lesions.set_index("label")["location"]))
+    return table.to_csv(index=False)
+
+
+def lacks_locations(record: Record) -> bool:
+    """Whether a record's lesions were measured without their image, which alone can place them."""
+    headings = (record.objects or "").partition("\n")[0]
+    return record.method == "lesions" and bool(headings) and "location" not in headings
 
 
 def objects_text(labels: io.Scan, image: io.Scan | None, stack_axis: int | None) -> str:

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -10,16 +12,19 @@ import pandas as pd
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.label_table import SIZES
-from napari_segscope.io import migrations
+from napari_segscope.io import bids, formats, migrations
 from napari_segscope.io.digests import digest_of_files, digest_of_text
 from napari_segscope.io.label_store import digest_with_classes
 from napari_segscope.io.recipes import recipe_text
+from napari_segscope.study.batch.changes import Changes
+from napari_segscope.study.batch.derivatives import describe_labels, method_of
+from napari_segscope.study.batch.heads import Head, with_heads
 from napari_segscope.study.batch.job import Outcome
 from napari_segscope.study.batch.naming import new_file_name
 from napari_segscope.study.batch.ranking import OUTLIER, ranking
 from napari_segscope.study.batch.records import Record, Records
 from napari_segscope.study.batch.report import Card, write_report
-from napari_segscope.study.batch.rows import measure_again, objects_table
+from napari_segscope.study.batch.rows import HEAD_METHODS, measure_again, objects_table
 from napari_segscope.study.batch.standing import Standing, content_in_place, standing_or_broken
 from napari_segscope.study.quality import TITLES
 
@@ -51,6 +56,7 @@ class Summary:
         self.table_path = records.out / "segscope_table.csv"
         self.subjects_path = records.out / SUBJECTS
         self.objects_path = records.out / "segscope_objects.csv"
+        self.changes_path = records.out / "segscope_changes.csv"
         self.report_path = records.out / "segscope_report.html"
         stored = records.without_thumbnails()
         self.standings = self._standings(stored, sources, faults or {})
@@ -73,6 +79,8 @@ class Summary:
         table = table[sorted(table, key=lambda column: column in MARKS)]
         self.table = table.astype({name: "Int64" for name in _WHOLE_NUMBERS if name in table})
         """A row for each class of each input."""
+        self._labelled = labelled
+        self._heads = self._heads_among(stored)
         self._objects = {name: each.objects for name, each in labelled.items() if each.objects}
         known = {name: each.quality or {} for name, each in counted.items()}
         known |= {each.name: each.quality for each in self.failures if each.quality}
@@ -90,7 +98,52 @@ class Summary:
             list(map(self.warnings_of, names)), names, name="warnings", dtype=object
         )
         parts = [judged, _side_by_side(self.table), self._quality, ranked, warnings.to_frame()]
-        return pd.concat(parts, axis=1).rename_axis("input").reset_index()
+        table = pd.concat(parts, axis=1).rename_axis("input").reset_index()
+        if not self._heads:
+            return _with_subjects(table, {name: self._bids_name(name) for name in names})
+        heads = {head.name: head for head in self._changes.heads}
+        return with_heads(table, heads, self._changes.by_input())
+
+    @property
+    def changes(self) -> pd.DataFrame:
+        """For heads, a row for each volume of each later session, against the subject's first."""
+        return self._changes.table
+
+    @cached_property
+    def _changes(self) -> Changes:
+        return Changes(self._heads.values())
+
+    def _heads_among(self, stored: dict[str, Record]) -> dict[str, Head]:
+        """The inputs that a method for heads has labelled, or was meant to."""
+        usual_method = self._recipe.method if self._recipe else ""
+        heads = {}
+        for name, standing in self.standings.items():
+            method = (stored[name].method if name in stored else "") or usual_method
+            record = self._labelled.get(name)
+            # `tissue` also takes pictures, and any volume if it need not name the classes.
+            is_head = method != "tissue" or record is None or bool(record.named)
+            if method in HEAD_METHODS and is_head:
+                path = self._path_of(name)
+                heads[name] = Head(name, self._bids_name(name), path, standing, record, method)
+        return heads
+
+    def _path_of(self, name: str) -> Path | None:
+        """Where an input lies, also if it is no input of this run."""
+        if name in self._sources:
+            return self._sources[name].path
+        record = self._labelled.get(name)
+        with suppress(OSError):
+            return self._records.find_input(record) if record else None
+        return None
+
+    def _bids_name(self, name: str) -> bids.BidsName:
+        """That of its file, which outranks its NAME if it has been renamed since."""
+        if name in self._sources:
+            return bids.name_of(self._sources[name])
+        path = self._path_of(name)
+        # The folders above a DICOM file may tell a date.
+        is_plain_file = path and formats.suffix_of(path) not in ("", *formats.DICOM)
+        return bids.name_of_file(path) if path and is_plain_file else bids.parse_name(name)
 
     @cached_property
     def objects(self) -> pd.DataFrame:
@@ -108,7 +161,8 @@ class Summary:
         """Why an input has no result, or else what its method had to say, and any new name."""
         file = new_file_name(name, self._sources.get(name))
         renamed = [f"Its image is now {file}."] if file else []
-        return " ".join([*self.standings[name].warnings, *renamed])
+        remark = self._changes.remarks.get(name, "")
+        return " ".join([*self.standings[name].warnings, *renamed, remark]).strip()
 
     def _standings(
         self, stored: dict[str, Record], sources: Mapping[str, io.Source], faults: Mapping[str, str]
@@ -162,6 +216,7 @@ class Summary:
             try:
                 measure_again(record, io.read(output))
             except SegscopeError:
+                record.rows = []
                 record.objects = ""
                 return [head | {"edited": True} | self._judged(name)]
             self._records.write(name, record)
@@ -177,7 +232,7 @@ class Summary:
 
     def ranking(self) -> pd.DataFrame:
         """A row an input, the most suspect first: `input`, `unusual` (a robust z-score), `why`."""
-        return ranking(self.table, self._quality)
+        return ranking(self.table, self._quality, self._heads)
 
     @property
     def sentence(self) -> str:
@@ -198,6 +253,10 @@ class Summary:
         if self._objects or self.objects_path.exists():
             io.write_table(self.objects_path, self.objects)
         io.write_table(self.subjects_path, self.subjects)
+        if len(self.changes) or self.changes_path.exists():
+            io.write_table(self.changes_path, self.changes)
+        if method_of(self._records.out):
+            describe_labels(self._records.out, self._labelled, self.standings, self._sources)
         # The page may hold the only copy of a recipe that the folder lacks.
         if not self._has_lost_recipe:
             write_report(self.report_path, self, self._recipe, self._cards())
@@ -218,6 +277,14 @@ class Summary:
                 self._judged(name),
                 rows,
             )
+
+
+def _with_subjects(table: pd.DataFrame, names: Mapping[str, bids.BidsName]) -> pd.DataFrame:
+    """The table with `subject` and `session` after `input`, if any input has a subject."""
+    if any(each.subject for each in names.values()):
+        table.insert(1, "subject", [names[name].subject for name in table["input"]])
+        table.insert(2, "session", [names[name].session for name in table["input"]])
+    return table
 
 
 def _side_by_side(table: pd.DataFrame) -> pd.DataFrame:

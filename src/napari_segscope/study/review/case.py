@@ -45,7 +45,7 @@ class Case:
         self.source = item.source
         self.image = image.scan
         self.path = item.path
-        self.first_path = records.review_folder / "first" / self.path.name
+        self.first_path = records.first_labels_path(self.path)
         """Where the labels as first made are, once they have been corrected."""
         self.scribbles_path = (
             records.review_folder / "scribbles" / f"{item.name}{self.image.labels_suffix}"

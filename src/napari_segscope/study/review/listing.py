@@ -6,9 +6,11 @@ from pathlib import Path
 from napari_segscope import io
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.notes import noting
 from napari_segscope.io.faults import require_present
 from napari_segscope.io.label_store import KEPT
 from napari_segscope.io.listing import is_listing, read_listing
+from napari_segscope.study.batch.anatomical import anatomical_scans
 from napari_segscope.study.batch.inputs import without, without_outputs, without_segmentations
 from napari_segscope.study.batch.naming import Recogniser, assign_names
 from napari_segscope.study.batch.pairing import Ambiguous, Paired, marked_as, pair, pair_row
@@ -21,17 +23,22 @@ from napari_segscope.study.review.items import Item
 _FURTHER_COLUMNS = ("scribbles", "superpixels")
 
 
-def list_items(images: Sequence[Path], records: Records, *, has_recipe: bool) -> list[Item]:
-    """An item for each image, and for each that has labels here and has gone since."""
+def list_items(images: Sequence[Path], records: Records, method: str) -> list[Item]:
+    """An item for each image, and for each that has labels here and has gone since.
+
+    `method` is that of the recipe for first labels, if there is one.
+    """
     progress.report("Listing the images")
     # One path among several is listed as missing.
     if len(images) == 1:
         require_present(images[0])
     stored = records.without_thumbnails()
     outputs = {records.out / record.output for record in stored.values()}
-    rows = _rows_of([path for path in images if is_listing(path)], has_recipe)
+    rows = _rows_of([path for path in images if is_listing(path)], bool(method))
     named = [each for row, _ in rows for each in (row.source, *_files_of(row))]
-    unlisted = _find_images([path for path in images if not is_listing(path)], records, outputs)
+    paths = [path for path in images if not is_listing(path)]
+    found = _find_images(paths, records, outputs)
+    unlisted = _without_companions(_as_a_batch_takes(found, paths, records, stored, method))
     sources = [*(row.source for row, _ in rows), *without(unlisted, named)]
     if not sources and not stored:
         raise SegscopeError("There is no scan or picture among the images.")
@@ -106,7 +113,23 @@ def _find_images(paths: Sequence[Path], records: Records, outputs: set[Path]) ->
     found = without_outputs(io.find_scans(paths))
     found = [each for each in found if not _is_in(each, outputs, records.out / KEPT)]
     outside = [each for each in found if not _is_in(each, set(), records.out)]
-    return _without_companions(outside or found)
+    return outside or found
+
+
+def _as_a_batch_takes(
+    found: list[io.Source],
+    paths: Sequence[Path],
+    records: Records,
+    stored: dict[str, Record],
+    method: str,
+) -> list[io.Source]:
+    """Of BIDS files, those that suit the folder's one method, and any that it has a record of."""
+    methods = {method, *(record.method for record in stored.values())} - {""}
+    with noting():
+        suited = anatomical_scans(found, paths, methods.pop() if len(methods) == 1 else "")
+    places = {record.source for record in stored.values()}
+    passed_over = [each for each in without(found, suited) if records.identity(each) not in places]
+    return without(found, passed_over)
 
 
 def _is_in(source: io.Source, files: set[Path], folder: Path) -> bool:

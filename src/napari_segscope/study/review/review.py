@@ -15,6 +15,7 @@ from filelock import BaseFileLock
 from napari_segscope import io
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.notes import noting
 from napari_segscope.core.result import Result
 from napari_segscope.core.text import sentence
 from napari_segscope.io import formats
@@ -25,7 +26,12 @@ from napari_segscope.pipeline.runner import Run
 from napari_segscope.study.batch.inputs import Paths, listed_paths, require_writable
 from napari_segscope.study.batch.job import Job
 from napari_segscope.study.batch.records import InUse, Record, Records, size_of
-from napari_segscope.study.batch.rows import measure_again, thumbnail_text
+from napari_segscope.study.batch.rows import (
+    lacks_locations,
+    measure_again,
+    thumbnail_text,
+    with_locations,
+)
 from napari_segscope.study.batch.standing import PROBLEMS, standing_of
 from napari_segscope.study.batch.summary import SUBJECTS, Summary
 from napari_segscope.study.batch.verdicts import JUDGED, Status
@@ -133,14 +139,15 @@ class Review:
         records = Records(self.folder)
         record = records.read(case.name)
         recipe = (record and records.read_recipe(record.recipe)) or self.recipe
-        if record is None or recipe is None or set(record.given) - {"mask", "truth"}:
+        if record is None or recipe is None or set(record.given) - {"mask", "truth", "t1"}:
             raise SegscopeError(
                 "These labels were not made by a recipe from this image alone, so there is no "
                 "doubt to show; scribble, or run a method with classes."
             )
-        given = {"mask": case.first_labels().data != 0} if "mask" in record.given else {}
-        steps = recipe.steps[: recipe.steps.index(recipe.main) + 1]
-        result: Result = Run(case.image, (), given).through(steps)
+        # Lesions do not fill the mask that they were found in, and the method finds the brain.
+        is_masked = "mask" in record.given and record.method != "lesions"
+        given = {"mask": case.first_labels().data != 0} if is_masked else {}
+        result: Result = Run(case.image, (), given).through(_up_to_main(recipe))
         return result
 
     def survey(self, names: Iterable[str] | None = None) -> Summary:
@@ -166,7 +173,9 @@ class Review:
         return summary
 
     def _list(self) -> list[Item]:
-        return list_items(self.images, Records(self.folder), has_recipe=self.recipe is not None)
+        return list_items(
+            self.images, Records(self.folder), self.recipe.method if self.recipe else ""
+        )
 
     def _list_again(self) -> None:
         """Each item stays the same object, since a case that is open holds it."""
@@ -218,7 +227,11 @@ class Review:
             )
         changes = dict(place)
         if not record.job and not (self.folder / record.output).exists():
+            # A batch that failed has set a place aside for it among the derivatives.
+            is_derivative = bool(record.failure) and "/" in record.output
             changes |= self._new_output(item, image.scan)
+            if is_derivative:
+                changes["output"] = record.output
         if is_same_image:
             changes |= content
         elif standing_of(records, item.name, record, image.content).problem is None:
@@ -281,6 +294,8 @@ class Review:
                 measure_again(
                     record, replace(labels, label_kind=stored.scan.label_kind), image.scan
                 )
+            if lacks_locations(record):
+                _locate_lesions(records, record, labels, image.scan)
             record.quality |= class_quality(image.scan, labels, record.quality.get("noise", 0))
             shown = labels.data
             classes = {**read_colours(self.folder / record.output), **labels.classes}
@@ -296,6 +311,18 @@ class Review:
         is_complete = record.quality is not None and bool(record.thumbnail)
         is_same_image = record.stamp == item.stamp
         return is_complete and is_same_image and not is_elsewhere and records.is_measured(record)
+
+
+def _locate_lesions(records: Records, record: Record, labels: io.Scan, image: io.Scan) -> None:
+    """Only the method knows where in the brain a voxel lies. If it refuses, that stays blank."""
+    with suppress(SegscopeError), noting():
+        recipe = records.read_recipe(record.recipe) or io.Recipe(record.method)
+        result = Run(image, (), {}).through(_up_to_main(recipe))
+        record.objects = with_locations(record.objects or "", result.table_of(labels.data))
+
+
+def _up_to_main(recipe: io.Recipe) -> tuple[io.Step, ...]:
+    return recipe.steps[: recipe.steps.index(recipe.main) + 1]
 
 
 @contextmanager

@@ -11,9 +11,13 @@ from qtpy.QtGui import QDesktopServices
 from napari_segscope import catalog, io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.label_table import SIZES
+from napari_segscope.core.notes import noting
+from napari_segscope.io.bids import subject_folder
 from napari_segscope.io.listing import is_listing
 from napari_segscope.study.batch import Batch, place_of
+from napari_segscope.study.batch.derivatives import default_folder
 from napari_segscope.study.batch.job import Outcome
+from napari_segscope.study.batch.rows import HEAD_METHODS
 from napari_segscope.study.batch.summary import Summary
 from napari_segscope.study.folder import folder_beside
 from napari_segscope.widgets.base.dock import DockWidget, open_widget, reporting
@@ -42,6 +46,20 @@ class BatchWidget(DockWidget):
         self.steps = self.add(Note())
         self._settings = self.add(column())
         self._forms: dict[str, Form] = {}
+
+        self.lesions = PathField("optional, paired by session")
+        self.lesions.setToolTip(
+            "Lesions to count as white matter, such as a batch's of the FLAIRs."
+        )
+        self.t1 = PathField("optional, paired by session")
+        self.t1.setToolTip("A T1 of each FLAIR's session.")
+        self.bids = CheckBox(
+            text="Write BIDS derivatives",
+            tooltip="Labels go to sub-01/ses-1/anat/, with their sidecars.",
+        )
+        self._for_heads = self.add(Fields(lesions=self.lesions))
+        self._for_heads.add("T1", self.t1)
+        self._for_heads.add("", self.bids)
 
         self.masks = PathField("paired by name")
         self.truths = PathField("paired by name")
@@ -85,6 +103,7 @@ class BatchWidget(DockWidget):
         self.table.row_chosen.connect(self._open_row)
         self.method.changed.connect(self._show_form)
         self.method.changed.connect(self._suggest_out)
+        self.bids.changed.connect(self._suggest_out)
         self.inputs.edit.textChanged.connect(lambda _: self._suggesting.start())
         self._show_form()
 
@@ -105,9 +124,23 @@ class BatchWidget(DockWidget):
             form.setVisible(form is current)
         if self._recipe and self._recipe.method != self.method.value:
             self._recipe = None
+        partners = self._partners()
+        for field in (self.lesions, self.t1):
+            self._for_heads.set_shown(field, field in partners.values())
+        self._for_heads.set_shown(self.bids, self.method.value in HEAD_METHODS)
         steps = self._recipe.steps if self._recipe else ()
         titles = ", then ".join(step.entry.title for step in steps)
         self.steps.say(f"Steps: {titles}. Choose another method to drop them." * (len(steps) > 1))
+
+    def _partners(self) -> dict[str, PathField]:
+        """The fields for another scan's files that the chosen method takes, by their roles."""
+        parameters = catalog.method(self.method.value).parameters
+        fields = {"lesions": self.lesions, "t1": self.t1}
+        return {role: field for role, field in fields.items() if role in parameters}
+
+    @property
+    def _writes_bids(self) -> bool:
+        return bool(self.bids.value) and self.method.value in HEAD_METHODS
 
     def recipe(self) -> io.Recipe:
         """The method and settings shown, among the other steps of what was loaded."""
@@ -147,8 +180,14 @@ class BatchWidget(DockWidget):
         """A folder beside the inputs', until a person chooses one."""
         if self.out.paths in ([], self._suggested):
             folders = [e if e.is_dir() else e.parent for e in self.inputs.paths[:1] if e.exists()]
-            self.out.paths = [folder_beside(each, self.method.value) for each in folders]
+            self.out.paths = [self._folder_for(each) for each in folders]
             self._suggested = self.out.paths
+
+    def _folder_for(self, inputs: Path) -> Path:
+        # A folder beside one subject's would lie among the raw data.
+        if self._writes_bids or subject_folder(inputs / "scan"):
+            return default_folder(inputs, self.method.value)
+        return folder_beside(inputs, self.method.value)
 
     def _forget(self) -> None:
         self._batch = self.summary = None
@@ -162,36 +201,41 @@ class BatchWidget(DockWidget):
         if not inputs or not out:
             raise SegscopeError("Choose the inputs and a folder for the results first.")
         paired = {"mask": self.masks.paths, "truth": self.truths.paths}
+        paired |= {role: field.paths for role, field in self._partners().items()}
         companions = {role: paths for role, paths in paired.items() if paths}
         channels = [self.contrasts.paths] if self.contrasts.paths else []
         match = bool(self.match.value and ("truth" in companions or any(map(is_listing, inputs))))
         keep_names = self.keep_names.value
+        bids = self._writes_bids
         scheduler = self.scheduler.value.strip() or None
 
-        def work() -> tuple[Batch, Summary]:
-            batch = Batch(
-                recipe,
-                inputs,
-                out[0],
-                companions=companions,
-                channels=channels,
-                match=match,
-                keep_names=keep_names,
-            )
-            return batch, batch.run(scheduler)
+        def work() -> tuple[Batch, Summary, list[str]]:
+            with noting() as notes:
+                batch = Batch(
+                    recipe,
+                    inputs,
+                    out[0],
+                    companions=companions,
+                    channels=channels,
+                    match=match,
+                    keep_names=keep_names,
+                    bids=bids,
+                )
+            return batch, batch.run(scheduler), notes
 
         self._forget()
         self.run_bar.start(work, lambda done: self._show(*done))
 
-    def _show(self, batch: Batch, summary: Summary) -> None:
+    def _show(self, batch: Batch, summary: Summary, notes: list[str]) -> None:
         self._batch, self.summary = batch, summary
         self.table.show_frame(_overview(summary))
         self.report_button.setVisible(len(summary.failures) < len(summary.outcomes))
+        said = " ".join([summary.sentence, *notes])
         if summary.failures:
             first = summary.failures[0]
-            self.run_bar.note.warn(f"{summary.sentence} {first.name}: {first.message}")
+            self.run_bar.note.warn(f"{said} {first.name}: {first.message}")
         else:
-            self.run_bar.note.say(summary.sentence)
+            self.run_bar.note.say(said)
 
     def _open_row(self, row: dict[str, Any]) -> None:
         batch, name = self._batch, row["input"]
@@ -232,7 +276,8 @@ def _overview(summary: Summary) -> pd.DataFrame:
     outcomes = sorted(summary.outcomes, key=lambda each: not each.message)
     rows = [(each.name, each.status, _note(each)) for each in outcomes]
     told = pd.DataFrame(rows, columns=["input", "status", "note"])
-    sizes = [name for name in summary.subjects if str(name).endswith(("regions", *SIZES))]
+    endings = ("regions", *SIZES, "intracranial_ml", "brain_ml", "lesion_ml")
+    sizes = [name for name in summary.subjects if str(name).endswith(endings)]
     table = told.merge(summary.subjects[["input", *sizes]], how="left", on="input")
     return table if told["note"].any() else table[["input", *sizes, "status", "note"]]
 

@@ -1,0 +1,81 @@
+"""A head's totals, such as its brain volume, from the volumes of its named classes."""
+
+from collections.abc import Mapping
+
+from napari_segscope.segment.brain.anatomy import (
+    COARSE_TISSUES,
+    STRUCTURES,
+    TISSUES,
+    UNPARTED_BRAIN,
+    structure_classes,
+)
+
+TOTALS = (
+    "intracranial_ml",
+    "brain_ml",
+    "grey_matter_ml",
+    "white_matter_ml",
+    "csf_ml",
+    "ventricles_ml",
+)
+"""Every total, in the order of a table's columns."""
+
+# The label of `brain_mask` fills the skull, whatever its name suggests.
+_MASK = "Brain"
+_CSF, _GREY, _WHITE = (each.name for each in TISSUES)
+_OUTER_CSF, _VENTRICLES, _BRAIN_TISSUE = (each.name for each in COARSE_TISSUES)
+
+
+def _structures_of(*matters: str) -> set[str]:
+    """The names, on either side, of the structures that are made of these matters."""
+    classes = structure_classes()
+    chosen = [each for each in STRUCTURES if each.matter.name in matters]
+    return {classes[label].name for each in chosen for label in (each.left, each.right)}
+
+
+_VENTRICLE_NAMES = {_VENTRICLES} | _structures_of("VENTRICLE")
+_CSF_NAMES = {_CSF, _OUTER_CSF} | _structures_of("CSF") | _VENTRICLE_NAMES
+# The brainstem counts as white matter, as it does in `tissue`.
+_WHITE_NAMES = {_WHITE} | _structures_of("WHITE", "BRAINSTEM")
+_UNPARTED_NAMES = {_BRAIN_TISSUE, UNPARTED_BRAIN.name}
+_STRUCTURE_NAMES = {each.name for each in structure_classes().values()}
+_GREY_NAMES = {_GREY} | (_STRUCTURE_NAMES - _CSF_NAMES - _WHITE_NAMES - _UNPARTED_NAMES)
+_BRAIN_NAMES = _GREY_NAMES | _WHITE_NAMES | _UNPARTED_NAMES
+
+CLASS_NAMES = frozenset({_MASK} | _CSF_NAMES | _BRAIN_NAMES)
+"""What the methods for heads call their classes."""
+
+
+def head_totals(volumes: Mapping[str, float]) -> dict[str, float]:
+    """Those of the `TOTALS` that classes with these names and millilitres can tell.
+
+    A total that they cannot tell is left out, and is never 0. A class of another name, such as a
+    tumour that a person has drawn, counts towards the intracranial volume alone.
+
+    Examples
+    --------
+    >>> head_totals({"CSF outside ventricles": 200, "Ventricles": 30, "Brain tissue": 1100})
+    {'intracranial_ml': 1330, 'brain_ml': 1100, 'csf_ml': 230, 'ventricles_ml': 30}
+    """
+    if CLASS_NAMES.isdisjoint(volumes):
+        return {}
+    parts = {
+        "brain_ml": _BRAIN_NAMES,
+        "grey_matter_ml": _GREY_NAMES,
+        "white_matter_ml": _WHITE_NAMES,
+        "csf_ml": _CSF_NAMES,
+        "ventricles_ml": _VENTRICLE_NAMES,
+    }
+    if is_unparted(volumes):
+        del parts["grey_matter_ml"], parts["white_matter_ml"]
+    totals = {"intracranial_ml": sum(volumes.values())}
+    for total, names in parts.items():
+        members = [volume for name, volume in volumes.items() if name in names]
+        if members:
+            totals[total] = sum(members)
+    return totals
+
+
+def is_unparted(volumes: Mapping[str, float]) -> bool:
+    """Whether some of the brain is labelled without telling grey from white matter."""
+    return any(volumes.get(name, 0) > 0 for name in _UNPARTED_NAMES)

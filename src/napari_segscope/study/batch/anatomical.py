@@ -1,0 +1,111 @@
+"""Choosing, among files that follow BIDS, the anatomical scans that suit a method."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+from napari_segscope import io
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.notes import note
+from napari_segscope.io import bids
+from napari_segscope.io.inference import Role, contrast_named, is_named_as
+
+# These folders of a data set hold none of its raw scans.
+_SIDE_FOLDERS = {"derivatives", "sourcedata", "code", "stimuli", "docs"}
+_OTHER_DATATYPES = {"func", "dwi", "fmap", "perf", "pet", "mrs", "micr", "meg", "eeg", "ieeg"}
+# The suffixes of BIDS for what is no plain anatomy: series, field maps, parametric maps and the
+# collections that those are computed from.
+_OTHER_SUFFIXES = re.compile(
+    r"bold|boldref|sbref|cbv|dwi|adc|fa|trace|asl|m0scan|epi|pet|ct|angio|swi|probseg|xfm"
+    r"|phase(diff|[12])?|magnitude[12]?|\w+map|mtsat|t1rho|t2starw?|inplanet[12]|pdt2"
+    r"|mp2rage|megre|mese|vfa|irt1|mpm|mts|mtr|[tr]b1\w+",
+    re.IGNORECASE,
+)
+_ONLY_CONTRAST = {"lesions": "FLAIR"}
+# A note names no more than this many kinds of file.
+_MOST_KINDS = 6
+
+
+def anatomical_scans(
+    sources: Sequence[io.Source], given: Sequence[Path], method: str = ""
+) -> list[io.Source]:
+    """The sources, less those that BIDS marks as no input for the method, with a note of these.
+
+    `given` are the files and folders that were searched. A file that was named is always taken, and
+    so are the other scans of a folder that has no anatomical one.
+    """
+    judge = _Judge(given)
+    reasons = [judge.why_not_anatomical(source) for source in sources]
+    if all(reasons):
+        reasons = [judge.side_folder(source) for source in sources]
+    if all(reasons):
+        return list(sources)
+    wanted = _ONLY_CONTRAST.get(method)
+    if wanted:
+        reasons = [
+            reason or judge.other_contrast(source, wanted)
+            for source, reason in zip(sources, reasons, strict=True)
+        ]
+    counts = Counter(filter(None, reasons))
+    kinds = [f"{count} {kind}" for kind, count in counts.most_common(_MOST_KINDS)]
+    listed = ", ".join([*kinds, "and more"] if len(counts) > _MOST_KINDS else kinds)
+    if all(reasons):
+        raise SegscopeError(f"{method} needs a {wanted}, and these BIDS files have none: {listed}.")
+    if counts:
+        note(f"Passed over {counts.total()} of {len(sources)} BIDS files: {listed}.")
+    return [source for source, reason in zip(sources, reasons, strict=True) if not reason]
+
+
+class _Judge:
+    """Says in a word or two why a source is passed over, and nothing if it is taken."""
+
+    def __init__(self, given: Sequence[Path]) -> None:
+        self._given = set(given)
+        self._is_dataset = cache(bids.is_dataset)
+
+    def side_folder(self, source: io.Source) -> str:
+        for folder in self._folders_searched(source):
+            if folder.name in _SIDE_FOLDERS and self._is_dataset(folder.parent):
+                return f"in {folder.name}"
+        return ""
+
+    def why_not_anatomical(self, source: io.Source) -> str:
+        if source.path in self._given:
+            return ""
+        name = bids.name_of(source)
+        reason = self.side_folder(source)
+        if reason or not name.subject:
+            return reason or self._stray(source)
+        for folder in self._folders_searched(source):
+            if folder.name in _OTHER_DATATYPES and bids.subject_folder(folder):
+                return f"in {folder.name}"
+        if name.entities.get("part", "mag") != "mag":
+            return "phase or complex"
+        if is_named_as(name.suffix, Role.MASK, Role.LABELS, Role.REFERENCE, Role.DRAWN_REGION):
+            return "masks or labels"
+        return name.suffix if _OTHER_SUFFIXES.fullmatch(name.suffix) else ""
+
+    def other_contrast(self, source: io.Source, wanted: str) -> str:
+        name = bids.name_of(source)
+        if source.path in self._given or not name.subject:
+            return ""
+        return "" if contrast_named(name.suffix) in ("", wanted) else name.suffix
+
+    def _stray(self, source: io.Source) -> str:
+        searched = self._folders_searched(source)
+        folders = [*searched, (searched or [source.path])[-1].parent]
+        is_in_dataset = any((folder / bids.DESCRIPTION).is_file() for folder in folders)
+        return "of no subject" if is_in_dataset else ""
+
+    def _folders_searched(self, source: io.Source) -> list[Path]:
+        """The folders between a source and the nearest that was given, from the inside out."""
+        if source.path in self._given:
+            return []
+        folders: list[Path] = []
+        for folder in source.path.parents:
+            if folder in self._given:
+                return folders
+            folders.append(folder)
+        return []

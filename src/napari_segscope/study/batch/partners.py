@@ -1,0 +1,110 @@
+"""Pairing a head scan with what comes from another scan of its session: lesions, or a T1."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from napari_segscope import io
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.notes import noting
+from napari_segscope.io import bids
+from napari_segscope.io.inference import COMPANION_ROLES, Role, contrast_named, is_named_as
+from napari_segscope.study.batch.anatomical import anatomical_scans
+from napari_segscope.study.batch.inputs import records_above
+from napari_segscope.study.batch.pairing import (
+    OF_ANOTHER_SCAN,
+    Ambiguous,
+    Companion,
+    given_name,
+    pair,
+)
+from napari_segscope.study.batch.standing import content_in_place, standing_or_broken
+
+_VISIT = ("sub", "ses")
+
+
+def candidates(role: str, sources: Sequence[io.Source], given: Sequence[Path]) -> list[io.Source]:
+    """Those that can play the role, in folders that may hold everything. Named files all can."""
+    named = [each for each in sources if each.path in given]
+    found = [each for each in sources if each.path not in given]
+    return named + (_t1_scans(found, given) if role == "t1" else _lesion_labels(found))
+
+
+def _t1_scans(sources: list[io.Source], given: Sequence[Path]) -> list[io.Source]:
+    with noting():
+        scans = anatomical_scans(sources, given)
+    scans = [each for each in scans if not is_named_as(given_name(each), *COMPANION_ROLES)]
+    named = [each for each in scans if contrast_named(given_name(each)) == "T1"]
+    return named or [each for each in scans if not contrast_named(given_name(each))]
+
+
+def _lesion_labels(sources: list[io.Source]) -> list[io.Source]:
+    """The lesions that batches found or that are named so, or else any labels, or else all."""
+    outputs: set[Path] = set()
+    lesions: set[Path] = set()
+    for records in records_above(sources):
+        outputs |= records.outputs()
+        # Labels that a reviewer drew have no method.
+        made = [e for e in records.without_thumbnails().values() if e.method in ("lesions", "")]
+        lesions |= {records.out / record.output for record in made}
+    others = [each for each in sources if each.path.resolve() not in outputs]
+    found = [each for each in sources if each.path.resolve() in lesions]
+    found += [each for each in others if "lesion" in given_name(each).casefold()]
+    others = [each for each in others if "brain" not in given_name(each).casefold()]
+    marked = [each for each in others if is_named_as(given_name(each), Role.MASK, Role.LABELS)]
+    return found or marked or others
+
+
+def pair_partners(
+    inputs: Sequence[io.Source], partners: Sequence[io.Source], role: str
+) -> list[Companion]:
+    """As `pair`, but by subject and session wherever both have BIDS names."""
+    by_visit = defaultdict(list)
+    for partner in partners:
+        name = bids.name_of(partner)
+        if name.subject:
+            by_visit[name.subject, name.session].append(partner)
+    paired = []
+    for source, by_name in zip(inputs, pair(inputs, partners, role), strict=True):
+        name = bids.name_of(source)
+        if name.subject and by_visit:
+            paired.append(_closest(name, by_visit.get((name.subject, name.session), []), role))
+        else:
+            paired.append(by_name)
+    return paired
+
+
+def _closest(name: bids.BidsName, partners: list[io.Source], role: str) -> Companion:
+    """Of a session's several files, the one that shares most with the name, such as its run."""
+    title = OF_ANOTHER_SCAN[role]
+    if not partners:
+        visit = "_".join(f"{key}-{name.entities[key]}" for key in _VISIT if key in name.entities)
+        return SegscopeError(f"There is no {title} of {visit}; add one, or run this scan without.")
+    shared = [len(name.entities.items() & bids.name_of(each).entities.items()) for each in partners]
+    best = [each for each, count in zip(partners, shared, strict=True) if count == max(shared)]
+    if len(best) > 1:
+        return Ambiguous(
+            f"Its {title} is ambiguous: {best[0].name} and {best[1].name} are both of its session; "
+            f"say which in a CSV list with the columns input and {role}."
+        )
+    return best[0]
+
+
+def unless_unusable(lesions: Sequence[Companion]) -> list[Companion]:
+    """The same, with a reason in place of a batch's labels that are rejected or out of date."""
+    statuses = {}
+    for records in records_above([each for each in lesions if isinstance(each, io.Source)]):
+        for name, record in records.without_thumbnails().items():
+            standing = standing_or_broken(records, name, record, content_in_place(records, record))
+            statuses[records.out / record.output] = standing.status
+
+    def checked(companion: Companion) -> Companion:
+        status = statuses.get(companion.path.resolve()) if isinstance(companion, io.Source) else ""
+        if status in ("rejected", "failed", "changed"):
+            return SegscopeError(
+                f"Its lesions have the status {status}; correct and accept them in Review, or run "
+                "this scan without."
+            )
+        return companion
+
+    return [checked(each) for each in lesions]

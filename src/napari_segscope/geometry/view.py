@@ -43,6 +43,10 @@ class View:
         """Where a pixel of the file is shown."""
         return np.asarray(index, float)
 
+    def index_in_file(self, index: Any) -> Array:
+        """The reverse of `index_shown`, for a pixel of one volume."""
+        return np.asarray(index, float)
+
     def axes_in_file(self, n_axes: int) -> list[int]:
         """For each of a layer's axes, the file's that runs most nearly along it."""
         return list(range(n_axes))
@@ -194,6 +198,8 @@ class ScanView(View):
         *frames, z, y, x = np.nonzero(changed & (sources > 0))
         shown_there = np.unravel_index(sources[z, y, x] - 1, self.shape)
         result[*frames, *shown_there] = array[*frames, z, y, x]
+        if original is not None:
+            _replace_vanished(result, np.asarray(shown), array, changed)
         return result
 
     def box_in_file(self, box: Box) -> Box:
@@ -209,9 +215,22 @@ class ScanView(View):
         lead, own = index[: -len(self.shape)], (*index[-len(self.shape) :], 0)[:3]
         return np.append(lead, np.linalg.solve(self.shown_affine, self.affine @ [*own, 1])[:3])
 
+    def index_in_file(self, index: Any) -> Array:
+        """The reverse of `index_shown`, for a pixel of one volume."""
+        return np.linalg.solve(self.affine, self.shown_affine @ [*index, 1])[: len(self.shape)]
+
     def axes_in_file(self, n_axes: int) -> list[int]:
         """For each of a layer's axes, the file's that runs most nearly along it."""
         return [*range(n_axes - 3), *(self._turn.origins + n_axes - 3).tolist()]
+
+
+def _replace_vanished(labels: Array, before: Array, after: Array, changed: Array) -> None:
+    """Where an edit left nothing of a label on screen, its voxels that were never shown go too."""
+    earlier = before[changed]
+    later = after[changed]
+    for label in np.setdiff1d(earlier[earlier != 0], after[after != 0]):
+        successors, counts = np.unique(later[earlier == label], return_counts=True)
+        labels[labels == label] = successors[counts.argmax()]
 
 
 def _own(fields: dict[str, Any]) -> dict[str, Any]:

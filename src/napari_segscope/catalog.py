@@ -117,6 +117,7 @@ HEAD_METHODS = (
         "lesions",
         "Brain lesions",
         "Tissue and objects",
+        "methods.lesions:LesionsWidget",
         gives=Kind.OBJECTS,
         has_model=False,
     ),

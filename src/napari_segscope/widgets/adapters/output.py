@@ -22,6 +22,14 @@ _MOST_IN_16_BITS = 2**15
 """It leaves as many ids again to paint with."""
 
 
+def narrowed(labels: Any) -> Any:
+    """Labels in 16 bits if they fit. Wider ones make napari compile, and it draws them slower."""
+    is_wide = isinstance(labels, np.ndarray) and labels.itemsize > 2
+    if is_wide and 0 <= labels.min(initial=0) <= labels.max(initial=0) <= _MOST_IN_16_BITS:
+        return labels.astype(np.uint16)
+    return labels
+
+
 class Output:
     """One output of a widget. Writing it again replaces the layer only while that is unedited."""
 
@@ -53,12 +61,7 @@ class Output:
 
     def labels(self, data: Any, like: Layer, name: str, **options: Any) -> Labels:
         """Show labels on the grid of `like`. For the options, see `write`."""
-        is_wide = isinstance(data, np.ndarray) and data.itemsize > 2
-        if is_wide and 0 <= data.min(initial=0) <= data.max(initial=0) <= _MOST_IN_16_BITS:
-            data = data.astype(
-                np.uint16
-            )  # wider ones make napari compile, and it draws them slower
-        return self.write(Labels, data, like, name, **options)
+        return self.write(Labels, narrowed(data), like, name, **options)
 
     def image(self, data: Any, like: Layer, name: str, rgb: bool = False, **options: Any) -> Image:
         """Show an image on the grid of `like`. For the options, see `write`."""

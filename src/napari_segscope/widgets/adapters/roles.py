@@ -7,16 +7,20 @@ from pathlib import Path
 import numpy as np
 from napari.layers import Image, Labels, Layer
 
+from napari_segscope import catalog
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.label_table import millilitres
 from napari_segscope.core.parameters import Array
-from napari_segscope.io.inference import is_working_mask
+from napari_segscope.io.inference import contrast_named, is_working_mask, word_pattern
 from napari_segscope.widgets.adapters import layers, lineage, scans
+from napari_segscope.widgets.adapters.origin import own_file
 from napari_segscope.widgets.adapters.record import record_of
 
 _GLANCE_PIXELS = 40_000
 _HEAD_MM = 60, 140, 340
 """A head scan's least depth, its least width, and its greatest length."""
+# One "lesion" is as often a tumour.
+_LESION_WORDS = word_pattern("lesions|wmh")
 
 
 def glance(layer: Layer) -> Array | None:
@@ -68,6 +72,30 @@ def is_head(image: Image) -> bool:
         return False
     depth, width, length = np.sort(np.multiply(steps[-3:], layers.shape_of(image)[-3:]))
     return bool(depth >= _HEAD_MM[0] and width >= _HEAD_MM[1] and length <= _HEAD_MM[2])
+
+
+def is_flair(image: Image) -> bool:
+    """Whether it is the scan of a head, and is named as a FLAIR."""
+    return is_head(image) and contrast_named(image.name) == "FLAIR"
+
+
+def holds_lesions(layer: Labels, stack: Sequence[Layer]) -> bool:
+    """Whether `lesions` made the labels or, where nothing says, they are objects on a FLAIR.
+
+    The FLAIR is then known by its name, or by that of the labels or of their folder.
+    """
+    if layer not in stack or lineage.kind_of(layer) is not Kind.OBJECTS:
+        return False
+    image = lineage.image_of(layer, stack)
+    if image is None or not is_head(image):
+        return False
+    steps = lineage.steps_behind(layer) or record_of(layer).batch_steps
+    methods = [step.method for step in steps if isinstance(step.entry, catalog.Method)]
+    if methods:
+        return methods[-1] == "lesions"
+    file = own_file(layer)
+    folder = file.parent.name if file else ""
+    return is_flair(image) or bool(_LESION_WORDS.search(f"{layer.name} {folder}"))
 
 
 def _is_placed_on(layer: Labels, image: Image) -> bool:

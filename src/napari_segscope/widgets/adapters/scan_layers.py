@@ -20,7 +20,7 @@ from napari_segscope.geometry.interpolation import resampled
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.geometry.view import ScanView
 from napari_segscope.io.classes import read_colours
-from napari_segscope.io.inference import as_labels_if_they_are
+from napari_segscope.io.inference import as_labels_if_they_are, contrast_named
 from napari_segscope.io.units import MILLIMETRES, steps_in_file_units, unit_named
 from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.class_style import opacity_for, style_of
@@ -34,6 +34,8 @@ AXIS_LABELS = ("S-I", "A-P", "R-L")
 """napari's world axes, each by the side where it starts and the side where it ends."""
 
 _CONTRAST_SAMPLE = 200_000
+# A FLAIR is white at this multiple of its usual tissue's brightness, which few lesions reach.
+_FLAIR_WHITE = 2.0
 
 
 def layer_data(scan: Scan, to_patient: Array | None = None, file: Path | None = None) -> LayerData:
@@ -70,7 +72,8 @@ def as_layer(scan: Scan, to_patient: Array | None, file: Path | None = None) -> 
     if isinstance(scan.channel_axis, int):
         options |= {"channel_axis": scan.channel_axis, "metadata": _of_channels(record, scan)}
     elif scan.kind == "scan" and not is_colour:
-        options["contrast_limits"] = _contrast_limits(data)
+        is_flair = contrast_named(scan.name) == "FLAIR"
+        options["contrast_limits"] = contrast_limits(data, is_flair=is_flair)
     return data, options, "image"
 
 
@@ -170,12 +173,16 @@ def _as_picture(scan: Scan) -> dict[str, Any]:
     return options
 
 
-def _contrast_limits(data: Array) -> tuple[float, float] | None:
-    """A few bright vessels must not leave the tissue dark."""
+def contrast_limits(data: Array, *, is_flair: bool) -> tuple[float, float] | None:
+    """A few bright vessels must not leave the tissue dark. On a FLAIR, lesions must stand out."""
     sample = data.reshape(-1)[:: data.size // _CONTRAST_SAMPLE | 1].astype(float)
     sample = sample[np.isfinite(sample)]
     if not sample.size or sample.min() == sample.max():
         return None
+    if is_flair:
+        tissue = np.median(sample[sample > sample.mean()])
+        air = np.median(sample[sample <= sample.mean()])
+        return float(air), float(air + _FLAIR_WHITE * (tissue - air))
     low = sample.min()
     return float(low), float(np.percentile(sample[sample > low], 99.8))
 

@@ -107,8 +107,12 @@ def view_of(layer: Layer) -> View:
 
 
 def viewers_place(others: Iterable[Layer]) -> Array | None:
-    """The `to_patient` of the scans among these layers, if there are any."""
-    views = (record_of(each).view for each in others if hasattr(each, "multiscale"))
+    """The `to_patient` of the scans among these layers, if there are any.
+
+    They all share one, except that Review hides the others where a case needs its own.
+    """
+    shown_first = sorted(others, key=lambda each: not each.visible)
+    views = (record_of(each).view for each in shown_first if hasattr(each, "multiscale"))
     return next((view.to_patient for view in views if view), None)
 
 

@@ -23,6 +23,8 @@ _QUESTIONS = {
     "split": "Are these two parts of one object?",
     "miss": "Is an object missing here?",
     "unsure": "Is this one whole nucleus?",
+    "false lesion": "Is this a lesion?",
+    "missed lesion": "Is a lesion missing here?",
 }
 
 

@@ -13,6 +13,7 @@ from napari_segscope.widgets.annotate.adding import AddTool
 from napari_segscope.widgets.annotate.classes import ClassEditor
 from napari_segscope.widgets.annotate.doubting import Doubts
 from napari_segscope.widgets.annotate.filling import FillTool
+from napari_segscope.widgets.annotate.lesion_load import LesionLoad
 from napari_segscope.widgets.annotate.objects import DeleteTool, JoinTool, SplitTool
 from napari_segscope.widgets.annotate.onward import Onward
 from napari_segscope.widgets.annotate.outlining import OutlineTool
@@ -53,6 +54,7 @@ class AnnotateWidget(DockWidget):
         self.classes = ClassEditor(workspace, self.scribble.update)
         self.doubts = Doubts(workspace)
         self.sizes = Sizes(workspace)
+        self.lesion_load = LesionLoad(workspace)
         self.offer = RestoreOffer(workspace)
         self.shortcuts: dict[str, tuple[str, Callable[[], object]]] = {
             **{t.key: (t.name, partial(self.toolbox.switch, t)) for t in self.toolbox.tools},
@@ -79,6 +81,7 @@ class AnnotateWidget(DockWidget):
             *map(self.onward.buttons.__getitem__, ("Refine…", "Measure…")),
         ]
         self.add(workspace.status)
+        self.add(self.lesion_load)
         self.add(self.sizes)
         inputs = Fields(mask=workspace.mask, scribbles=workspace.scribbles)
         self.add(Fold("Mask and scribbles", inputs))
@@ -88,7 +91,8 @@ class AnnotateWidget(DockWidget):
     @property
     def busy(self) -> bool:
         """Whether any work is still going on in the background."""
-        return self.sizes.table.busy or any(task.worker.busy for task in self.workspace.tasks)
+        is_measuring = self.sizes.table.busy or self.lesion_load.table.busy
+        return is_measuring or any(task.worker.busy for task in self.workspace.tasks)
 
     def step_aside(self) -> None:
         """Give the mouse back, or a click would draw with a tool that is out of sight."""

@@ -9,6 +9,7 @@ from psygnal import Signal
 from napari_segscope import catalog
 from napari_segscope.annotation import Mosaic
 from napari_segscope.annotation.adding import ObjectSource
+from napari_segscope.annotation.lesions import LesionSource
 from napari_segscope.widgets.adapters.call import NON_ZERO, Call
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.lifetime import single_shot
@@ -40,7 +41,7 @@ class Workspace:
             dock, "labels", nothing="None", also=(NON_ZERO,), tooltip="Label only inside this."
         )
         self._mosaic: Mosaic | None = None
-        self._source: tuple[object, ObjectSource] | None = None
+        self._source: tuple[object, ObjectSource | LesionSource] | None = None
         self._waiting: list[Callable[[Mosaic], object]] = []
         self.mosaic_task = self.new_task()
         # A method's widget notes its result just after it has written the labels.
@@ -92,8 +93,8 @@ class Workspace:
             self._waiting = [use]
             self.mosaic_task.start(lambda: Mosaic(**call.arguments()), self._take_mosaic)
 
-    def source_of(self, layer: Labels) -> ObjectSource:
-        """How a layer's objects were found. It is kept, with what the network has seen."""
+    def source_of(self, layer: Labels) -> ObjectSource | LesionSource:
+        """How a layer's objects were found. It is kept, with what its model has seen."""
         state = layer, id(layer.data), holds_objects(layer)
         if self._source is None or self._source[0] != state:
             self._source = state, source_of(layer, self.session.need_image(), self.viewer.layers)

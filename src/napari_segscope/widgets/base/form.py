@@ -104,8 +104,10 @@ class Form(QWidget):
             return MaskPicker(dock, self["image"], **options)
         # Without a mask `tissue` still leaves out a surround of zeros, so not "Whole image".
         also = (NON_ZERO,) if name == "mask" else ()
-        if kind == "labels" and not parameter.required and lead is not None:
-            return CompanionPicker(dock, lead, also=also, **options)
+        # A method's second image, such as a T1, is of one subject just as a mask is.
+        is_companion = kind == "labels" or isinstance(self.entry, catalog.Method)
+        if is_companion and not parameter.required and lead is not None:
+            return CompanionPicker(dock, lead, kind, also=also, **options)
         nothing = None if parameter.required else "None"
         return LayerPicker(
             dock, kind, nothing=nothing, also=also, made_here=name == "labels", **options

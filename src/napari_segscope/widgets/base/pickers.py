@@ -111,6 +111,7 @@ class CompanionPicker(LayerPicker):
         self,
         dock: DockWidget,
         lead: LayerPicker,
+        kind: str = "labels",
         *,
         fallback: Callable[[Image | None, Any], Layer | None] = lambda *_: None,
         **options: Any,
@@ -121,7 +122,7 @@ class CompanionPicker(LayerPicker):
         self._image = _image_of(lead, dock)
         self._is_own = False
         self._is_following = False
-        super().__init__(dock, "labels", nothing="None", **options)
+        super().__init__(dock, kind, nothing="None", **options)
         self.changed.connect(self._on_choice)
         # Choosing "None" once more is a choice too.
         self.native.activated.connect(lambda _: self._on_choice())
@@ -129,7 +130,7 @@ class CompanionPicker(LayerPicker):
 
     def refresh(self) -> None:
         """List the layers again."""
-        if isinstance(self.value, Labels) and self.value not in self._dock.viewer.layers:
+        if isinstance(self.value, Layer) and self.value not in self._dock.viewer.layers:
             self._is_own = False
         with self._following():
             super().refresh()

@@ -40,6 +40,8 @@ class MethodWidget(FunctionWidget):
     """Runs a method, and shows its labels as a layer and its table."""
 
     entry: catalog.Method
+    preview_type: type[Preview] = Preview
+    table_type: type[LabelsTable] = LabelsTable
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
@@ -51,11 +53,15 @@ class MethodWidget(FunctionWidget):
         for box in self.extras.values():
             self.form.advanced.add("", box)
 
-        self.preview = Preview(self)
+        self.add_fields()
+        self.preview = self.preview_type(self)
         self.form.basic.add("", self.preview.switch)
-        self.table = self.add(LabelsTable(self))
+        self.table = self.add(self.table_type(self))
         self.table.row_chosen.connect(self._select_row)
         self.table.blanked.connect(self._drop_summary)
+
+    def add_fields(self) -> None:
+        """Add a subclass's own fields to the form, above the switch of the preview."""
 
     def run(self) -> None:
         """Segment the whole image in the background."""
@@ -76,7 +82,11 @@ class MethodWidget(FunctionWidget):
         made = result.result
         of_extras = self.extra_layers.show(call, made, result.extras, call.classes_of(made))
         self.show_labels(call, made)
-        self.tell(made.summary, f"Took {result.seconds:.2f} s.", of_extras)
+        self.tell(self.summary_of(made), f"Took {result.seconds:.2f} s.", of_extras)
+
+    def summary_of(self, result: Result) -> str:
+        """What to say of a run, under the button."""
+        return result.summary
 
     def tell(self, *sentences: str) -> None:
         """Say these, and what became of other layers."""
@@ -97,9 +107,13 @@ class MethodWidget(FunctionWidget):
             opacity=opacity_for(result.kind),
             **style_of(call.classes_of(result)),
         )
+        self.show_table(layer, result)
+        return layer
+
+    def show_table(self, layer: Labels, result: Result) -> None:
+        """Show the table of the layer that holds a result, and keep it true."""
         present = _presenter(layer)(result.table)
         self.table.follow(layer, partial(_measure, result, layers.spacing(layer, "mm")), present)
-        return layer
 
     def _drop_summary(self) -> None:
         if not self.run_bar.worker.busy and not self.note.is_warning:

@@ -18,6 +18,7 @@ from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.call import Call
 from napari_segscope.widgets.adapters.class_style import colormap_of, opacity_for, set_colours
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
+from napari_segscope.widgets.adapters.output import narrowed
 from napari_segscope.widgets.adapters.record import LayerRecord
 from napari_segscope.widgets.adapters.shown import ShownResult
 from napari_segscope.widgets.adapters.stacking import bring_forward
@@ -43,10 +44,11 @@ class Preview:
     The two have a worker each, so scrolling cancels only a stale slice, never the fit.
     """
 
+    tooltip = "Segment the slice in view as you change settings or scroll. Run does them all."
+
     def __init__(self, widget: FunctionWidget) -> None:
         self._widget, self._viewer = widget, widget.viewer
-        tooltip = "Segment the slice in view as you change settings or scroll. Run does them all."
-        self.switch = CheckBox(text="Live preview", tooltip=tooltip)
+        self.switch = CheckBox(text="Live preview", tooltip=self.tooltip)
         self.layer: Labels | None = None
         self._call: Call | None = None
         self._labeller: Labeller | None = None
@@ -125,15 +127,21 @@ class Preview:
     def _refit(self) -> None:
         with reporting(self._widget.note):
             try:
-                call = self._widget.call()
-                self._call = call = call if self._widget.entry.has_model else call.as_shown()
+                self._call = call = self._read_form()
             except SegscopeError:
                 self._remove_layer()
                 # Moving one of the layers may be the cure.
                 self._watch(e for e in self._viewer.layers if isinstance(e, Image | Labels))
                 raise
             self._watch(call.layers)
-            self._fitter.start(lambda: labeller(call), self._on_fitted)
+            self._fit(call)
+
+    def _read_form(self) -> Call:
+        call = self._widget.call()
+        return call if self._widget.entry.has_model else call.as_shown()
+
+    def _fit(self, call: Call) -> None:
+        self._fitter.start(lambda: labeller(call), self._on_fitted)
 
     def _on_fitted(self, fitted: Labeller) -> None:
         self._labeller = fitted
@@ -162,13 +170,14 @@ class Preview:
             data = np.zeros(layers.shape_of(source), labels.dtype)
             data[region] = labels
             self._done = []
-            self._show(data, self._call)
+            assert self._labeller is not None
+            self._show(data, self._call, self._labeller.fitted)
         self._done.append(region)
         self._widget.note.say("Preview of the slice in view. Run keeps the result.")
 
-    def _show(self, data: Array, call: Call) -> None:
-        assert self._labeller is not None
-        layer, source, fitted = self.layer, call.source, self._labeller.fitted
+    def _show(self, data: Array, call: Call, fitted: Result | None) -> None:
+        layer = self.layer
+        source = call.source
         colormap = colormap_of({} if fitted is None else call.classes_of(fitted))
         selected = self._viewer.layers.selection.active
         fits = (
@@ -196,6 +205,53 @@ class Preview:
         # Paint on a preview would vanish with it, and napari unlocks a layer as the view changes.
         if self.layer is not None:
             self.layer.editable = False
+
+
+class VolumePreview(Preview):
+    """For a method that needs the whole volume, and is quick once it has seen it.
+
+    A change of setting lets the run under way finish. So a slider that is being dragged is followed
+    as fast as the method allows, and never throws away the slow first run.
+    """
+
+    tooltip = "Segment the whole scan as you change settings. Run keeps the result."
+
+    def __init__(self, widget: FunctionWidget) -> None:
+        super().__init__(widget)
+        self._is_outdated = False
+        self._fitter.progressed.disconnect()
+
+    def invalidate(self) -> None:
+        """Run again, as soon as no run on the same layers is under way."""
+        if self._fitter.busy and self._reads_same_layers():
+            self._is_outdated = True
+        else:
+            super().invalidate()
+
+    def _reads_same_layers(self) -> bool:
+        form = self._widget.form
+        inputs = {} if self._call is None else self._call.inputs
+        return all(form[name].value is chosen for name, chosen in inputs.items())
+
+    def _read_form(self) -> Call:
+        return self._widget.call()
+
+    def _fit(self, call: Call) -> None:
+        def work() -> tuple[Array, Result, str]:
+            result = call.run()
+            labels = call.view.show(narrowed(result.labels))
+            return np.ascontiguousarray(labels), result, result.summary
+
+        self._is_outdated = False
+        if self.layer is None:
+            self._widget.note.say("Preview: looking at the whole scan…")
+        self._fitter.start(work, lambda done: self._draw_volume(call, *done))
+
+    def _draw_volume(self, call: Call, labels: Array, result: Result, summary: str) -> None:
+        self._show(labels, call, result)
+        self._widget.note.say(f"Preview: {summary} Run keeps the result.")
+        if self._is_outdated:
+            self._refit()
 
 
 def labeller(call: Call) -> Labeller:

@@ -73,6 +73,7 @@ class CaseEditor:
             mask = loaded.mask and self._add(loaded.mask, visible=False)
             labels = self._add(loaded.labels)
             scribbles = loaded.scribbles and self._add(loaded.scribbles)
+        self._hide_scans_placed_otherwise()
         self._labels_saver = self._saver_for(labels)
         self._scribbles_saver = self._saver_for(scribbles) if scribbles else None
         self._prepare_labels()
@@ -249,6 +250,14 @@ class CaseEditor:
         vars(own_options["metadata"][RECORD]).update(lineage.made_on(self.images[0]))
         layer: Labels = self._viewer.add_labels(data, **own_options, **options)
         return layer
+
+    def _hide_scans_placed_otherwise(self) -> None:
+        """They would seem to overlay the case, and do not."""
+        place = scans.viewers_place(self.images)
+        for layer in self._earlier_layers:
+            other = scans.viewers_place([layer])
+            if place is not None and other is not None and not np.allclose(place, other):
+                layer.visible = False
 
     def _prepare_labels(self) -> None:
         labels, habits = self.labels, self._habits

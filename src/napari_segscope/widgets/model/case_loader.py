@@ -15,7 +15,7 @@ from napari_segscope.study.review.case import Case
 from napari_segscope.widgets.adapters.class_style import style_of
 from napari_segscope.widgets.adapters.record import RECORD, LayerRecord
 from napari_segscope.widgets.adapters.resuming import resume_corrections
-from napari_segscope.widgets.adapters.scan_layers import LayerData, as_layer
+from napari_segscope.widgets.adapters.scan_layers import LayerData, as_layer, contrast_limits
 from napari_segscope.widgets.adapters.scans import AS_IT_IS
 from napari_segscope.widgets.adapters.shown import ShownResult
 from napari_segscope.widgets.model.background import BackgroundJob
@@ -42,8 +42,11 @@ def load_case(review: Review, name: str, place: Array | None) -> LoadedCase:
     with noting() as notes:
         case = review.read(name)
         strokes, region = case.scribbles(), case.mask()
-    if place is None and case.image.kind == "scan":
-        place = ScanView.of(case.image).to_patient
+    if case.image.kind == "scan":
+        # A case is judged on its own voxels, however another head that was left open is tilted.
+        is_tilted = ScanView.of(case.image, place).is_resampled
+        if place is None or is_tilted:
+            place = ScanView.of(case.image).to_patient
     labels = as_layer(case.labels, place)
     pixels, options, _ = labels
     options.update(style_of({**read_colours(case.path), **case.labels.classes}))
@@ -59,6 +62,8 @@ def load_case(review: Review, name: str, place: Array | None) -> LoadedCase:
         resume_corrections(case.scribbles_path, scribbles[0], scribbles[1]["metadata"][RECORD])
     mask = None if region is None else as_layer(region, place)
     image = as_layer(case.image, place, case.source.path)
+    if recipe and recipe.method == "lesions" and "contrast_limits" in image[1]:
+        image[1]["contrast_limits"] = contrast_limits(image[0], is_flair=True)
     return LoadedCase(case, image, labels, scribbles, mask, _middle_of(pixels), notes)
 
 

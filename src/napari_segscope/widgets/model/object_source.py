@@ -6,14 +6,18 @@ from typing import Any
 import numpy as np
 from napari.layers import Image, Labels, Layer
 
+from napari_segscope import catalog
 from napari_segscope.annotation.adding import ImageOnLabels, ObjectSource
+from napari_segscope.annotation.lesions import LesionSource
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.pipeline.making import Input, Making
 from napari_segscope.pipeline.step import Step
-from napari_segscope.widgets.adapters import layers, scans
+from napari_segscope.segment.brain.lesions.result import Lesions
+from napari_segscope.widgets.adapters import layers, lineage, scans
+from napari_segscope.widgets.adapters.call import Call
 from napari_segscope.widgets.adapters.channels import channel_names, channels_of_file
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.adapters.roles import opened_mask
+from napari_segscope.widgets.adapters.roles import holds_lesions, opened_mask
 from napari_segscope.widgets.model.annotation_session import holds_objects
 
 _FINDERS = "nuclei", "objects", "cells"
@@ -34,8 +38,10 @@ def image_on(image: Image, layer: Labels) -> ImageOnLabels:
     )
 
 
-def source_of(layer: Labels, image: Image, stack: Sequence[Layer]) -> ObjectSource:
+def source_of(layer: Labels, image: Image, stack: Sequence[Layer]) -> ObjectSource | LesionSource:
     """Where nothing says how it was made, `image` is tried first, and then its other channels."""
+    if holds_lesions(layer, stack):
+        return _lesion_source(layer, stack)
     if not holds_objects(layer):
         return ObjectSource(layer.data, [image_on(image, layer)], "classes")
     found = _steps_with_images(layer, image, stack)
@@ -55,6 +61,21 @@ def source_of(layer: Labels, image: Image, stack: Sequence[Layer]) -> ObjectSour
     if masks and masks[0] is not None:
         source.mask = np.asarray(scans.pixels_on(masks[0], layer))
     return source
+
+
+def _lesion_source(layer: Labels, stack: Sequence[Layer]) -> LesionSource:
+    """With the result behind the layer or, failing that, with a run like the one that made it."""
+    flair = lineage.image_of(layer, stack)
+    assert flair is not None
+    view = scans.view_of(flair)
+    record = record_of(layer)
+    made = getattr(record.result, "source", None)
+    if isinstance(made, Lesions):
+        return LesionSource(layer.data, view, lambda: made)
+    steps = lineage.steps_behind(layer) or record.batch_steps
+    settings = next((step.parameters for step in steps if step.method == "lesions"), {})
+    inputs = {"image": flair, "mask": opened_mask(flair, stack)}
+    return LesionSource(layer.data, view, Call(catalog.method("lesions"), inputs, settings).run)
 
 
 def _selects(step: Step) -> bool:

@@ -278,6 +278,9 @@ def _overview(summary: Summary) -> pd.DataFrame:
     told = pd.DataFrame(rows, columns=["input", "status", "note"])
     endings = ("regions", *SIZES, "intracranial_ml", "brain_ml", "lesion_ml")
     sizes = [name for name in summary.subjects if str(name).endswith(endings)]
+    # Only the first few columns fit, and lesions are run for their count and load.
+    if "lesion_count" in sizes:
+        sizes.sort(key=lambda name: name not in ("lesion_count", "lesion_ml"))
     table = told.merge(summary.subjects[["input", *sizes]], how="left", on="input")
     return table if told["note"].any() else table[["input", *sizes, "status", "note"]]
 

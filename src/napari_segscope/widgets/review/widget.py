@@ -40,8 +40,12 @@ _POLL_MS = 20
 _VERDICT_KEYS = "Y", "T", "R"
 # The table's sizes are at place 0. These columns come before them, or would push them out of view.
 _PLACES: dict[object, int] = {
-    "input": -3,
-    "status": -2,
+    "input": -4,
+    "status": -3,
+    "lesion_count": -2,
+    "lesion_ml": -2,
+    "intracranial_ml": -1,
+    "brain_ml": -1,
     "warnings": 1,
     "note": 1,
     "edited": 2,

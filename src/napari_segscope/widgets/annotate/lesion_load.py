@@ -1,0 +1,35 @@
+"""The count and the load of the lesions that are being corrected."""
+
+from napari_segscope.annotation.lesions import LesionSource
+from napari_segscope.widgets.adapters.roles import holds_lesions
+from napari_segscope.widgets.annotate.workspace import Workspace
+from napari_segscope.widgets.base.lesion_table import LesionTable
+from napari_segscope.widgets.base.parts import Fold, column
+
+
+class LesionLoad:
+    """A line of totals over a row for each lesion. It shows only while the labels are lesions.
+
+    The first measuring fits the scan's model, which is then ready for the first click.
+    """
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self.table = LesionTable(workspace.dock)
+        self.table.save_button.hide()
+        self.native = column(self.table.totals, Fold("Each lesion", self.table))
+        self.native.hide()
+        workspace.result_changed.connect(workspace.attempt(self._follow))
+        workspace.dock.listen(workspace.session.layers_changed, self.table.clear)
+
+    def _follow(self) -> None:
+        workspace = self._workspace
+        layer = workspace.session.labels
+        self.table.clear()
+        self.native.hide()
+        if layer is None or not holds_lesions(layer, workspace.viewer.layers):
+            return
+        source = workspace.source_of(layer)
+        if isinstance(source, LesionSource):
+            self.table.follow_lesions(layer, lambda: source.result)
+            self.native.show()

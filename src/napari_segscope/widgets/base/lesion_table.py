@@ -1,0 +1,65 @@
+"""The table of a layer of lesions, with the line that sums it up."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+from napari.layers import Labels
+
+from napari_segscope.geometry.binding import labels_on
+from napari_segscope.segment.brain.lesions.result import Lesions
+from napari_segscope.widgets.adapters import layers, scans
+from napari_segscope.widgets.base.dock import DockWidget
+from napari_segscope.widgets.base.following import LabelsTable
+from napari_segscope.widgets.base.parts import Note
+from napari_segscope.widgets.base.table import in_units_of, label_of_row
+
+_MEASURING = "Measuring the lesions…"
+
+
+class LesionTable(LabelsTable):
+    """A row a lesion, and a click on a row shows that lesion. The dock places the `totals`."""
+
+    def __init__(self, dock: DockWidget) -> None:
+        super().__init__(dock)
+        self.totals = Note()
+        """The count, the load and the counts by location of the labels as they are now."""
+        self.blanked.connect(self._await_totals)
+        self.row_chosen.connect(self._go_to_lesion)
+        self._worker.failed.connect(self.totals.explain)
+
+    def follow_lesions(self, layer: Labels, find: Callable[[], Lesions]) -> None:
+        """Show the layer's lesions from now on. `find` gives their scan's model, on any thread."""
+
+        def measure(layer: Labels) -> Callable[[], pd.DataFrame]:
+            read = scans.snapshot(layer)
+            convert = in_units_of(layer)
+
+            def work() -> pd.DataFrame:
+                result = find()
+                labels = labels_on(read(), result.like)
+                table = convert(result.table_of(labels))
+                table.attrs["totals"] = result.outcome_of(labels)
+                return table
+
+            return work
+
+        self.follow(layer, measure)
+        self._await_totals()
+
+    def clear(self) -> None:
+        """Hide the table and the totals, and follow no layer."""
+        super().clear()
+        self.totals.say("")
+
+    def _await_totals(self) -> None:
+        self.totals.say(_MEASURING)
+
+    def _show(self, frame: pd.DataFrame) -> None:
+        super()._show(frame)
+        self.totals.say(frame.attrs["totals"])
+
+    def _go_to_lesion(self, row: dict[str, Any]) -> None:
+        label = label_of_row(row)
+        if self.layer is not None and label is not None:
+            layers.go_to_label(self._viewer, self.layer, label)

@@ -31,6 +31,8 @@ def test_every_situation_has_a_few_different_offers_of_real_rows():
     ("now", "do", "row"),
     [
         (Situation(Picture.HEAD), Do.OPEN, "tissue"),
+        (Situation(Picture.FLAIR), Do.OPEN, "lesions"),
+        (Situation(Picture.HEAD, labels=Kind.MASK, is_finding=True), Do.OPEN, "refine"),
         (Situation(Picture.STAINED), Do.OPEN, "nuclei"),
         (Situation(Picture.HEAD, labels=Kind.MASK), Do.OPEN, "tissue"),
         (Situation(Picture.STAINED, "a", True, True, Kind.OBJECTS, "objects"), Do.BATCH, ""),
@@ -42,6 +44,10 @@ def test_every_situation_has_a_few_different_offers_of_real_rows():
 )
 def test_the_likeliest_step(now, do, row):
     assert (offers(now)[0].do, offers(now)[0].row) == (do, row)
+
+
+def test_any_head_is_offered_lesions():
+    assert "lesions" in [each.row for each in offers(Situation(Picture.HEAD, "a folder"))]
 
 
 def test_an_outline_leads_through_measure_to_save():
@@ -64,6 +70,7 @@ def test_any_labels_can_be_saved_from_annotate(kind):
 def test_what_a_picture_is():
     (head, options, _), _ = sample_layers(samples.head_phantom(), "head")
     assert picture_of(Image(head, **options)) is Picture.HEAD
+    assert picture_of(Image(head, **options | {"name": "sub-1_FLAIR"})) is Picture.FLAIR
     assert picture_of(Image(head)) is Picture.VOLUME
     assert picture_of(Image(head, scale=(2, 0.3, 0.3), units="um")) is Picture.STACK
     nuclei = samples.nuclei_phantom()
@@ -86,6 +93,12 @@ def test_what_a_picture_is():
         ("watershed", "Find objects"),
         ("volume", "Brain tissue"),
         ("tumor", "Outline a structure"),
+        ("MS", "Brain lesions"),
+        ("WMH", "Brain lesions"),
+        ("white matter hyperintensities", "Brain lesions"),
+        ("plaques", "Brain lesions"),
+        ("lesion load", "Brain lesions"),
+        ("white matter", "Brain tissue"),
         ("fil hol", "Fill holes"),
         ("how do I count cells?", "Find nuclei"),
     ],

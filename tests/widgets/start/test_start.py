@@ -21,7 +21,7 @@ from napari_segscope.widgets.start.offers import JOBS, Do
 from tests.pictures import bands
 from tests.widgets.hands import Hands
 
-HEADS, TUMOUR, NUCLEI, TEACH = JOBS
+HEADS, LESIONS, TUMOUR, NUCLEI, TEACH = JOBS
 
 
 @pytest.fixture
@@ -86,14 +86,15 @@ def test_nuclei_are_tried_run_reviewed_and_exported(viewer, start, follow, run, 
     assert list(viewer.window.dock_widgets.values()) == [start]
 
 
-def test_a_folder_of_heads_goes_straight_to_batch(start, wells, monkeypatch):
+@pytest.mark.parametrize(("job", "method"), [(HEADS, "structures"), (LESIONS, "lesions")])
+def test_a_folder_of_heads_goes_straight_to_batch(start, wells, monkeypatch, job, method):
     monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(wells))
-    start.jobs.buttons[HEADS.title].click()
+    start.jobs.buttons[job.title].click()
     batch = start.steps.widgets["batch"]
-    assert (batch.recipe().method, batch.inputs.paths) == ("tissue", [wells])
-    assert batch.out.paths == [wells.parent / "wells_tissue"]
+    assert (batch.recipe().method, batch.inputs.paths) == (method, [wells])
+    assert batch.out.paths == [wells.parent / f"wells_{method}"]
     batch.out.paths = [wells / "mine"]
-    batch.method.value = "structures"
+    batch.method.value = "tissue"
     assert batch.out.paths == [wells / "mine"]
 
 

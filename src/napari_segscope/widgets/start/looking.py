@@ -18,6 +18,7 @@ from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.roles import (
     are_one_file,
     glance,
+    is_flair,
     is_given,
     is_head,
     is_opened,
@@ -44,6 +45,8 @@ class Focus:
     """Whether it was the folder that was opened."""
     n_scribbled: int = 0
     """How many of the open images have scribbles."""
+    mask: Labels | None = None
+    """One that was opened for the image."""
 
 
 def focus_of(viewer: Any, study: Path | None = None) -> Focus:
@@ -73,7 +76,7 @@ def focus_of(viewer: Any, study: Path | None = None) -> Focus:
     is_study = bool(file and study and file != study and file.is_relative_to(study))
     folder = study if is_study else file and file.parent
     truth, n_scribbled = next(references, None), sum(map(lineage.is_scribbles, usable))
-    return Focus(image, labels, scribbles, truth, file, folder, is_study, n_scribbled)
+    return Focus(image, labels, scribbles, truth, file, folder, is_study, n_scribbled, mask)
 
 
 def situation_of(focus: Focus) -> Situation:
@@ -90,8 +93,11 @@ def situation_of(focus: Focus) -> Situation:
         return now
     making = record_of(labels).making
     methods = [step.method for step in making.recipe().steps] if making else []
+    is_on_head = now.picture in (Picture.HEAD, Picture.FLAIR)
+    is_opened_finding = is_on_head and is_given(labels) and labels is not focus.mask
     return replace(
         now,
+        is_finding=is_opened_finding or "lesions" in methods,
         labels=lineage.kind_of(labels),
         made_by=next((name for name in reversed(methods) if name in METHOD_NAMES), ""),
         is_drawn=lineage.is_live(labels),
@@ -107,7 +113,7 @@ def picture_of(image: Image) -> Picture:
         if layers.length_unit(image) is None:
             return Picture.VOLUME
         if is_head(image):
-            return Picture.HEAD
+            return Picture.FLAIR if is_flair(image) else Picture.HEAD
         is_fine = np.array(layers.spacing(image, "mm"))[-3:].min() < _FINEST_SCAN_MM
         return Picture.STACK if is_fine else Picture.VOLUME
     if (sample := glance(image)) is None:

@@ -14,6 +14,8 @@ class Picture(Enum):
     """What an image seems to be."""
 
     HEAD = auto()
+    FLAIR = auto()
+    """A head scan that is named as one."""
     VOLUME = auto()
     STACK = auto()
     """A volume from a microscope."""
@@ -72,6 +74,8 @@ class Situation:
     made_by: str = ""
     """The main method behind the labels."""
     is_drawn: bool = False
+    is_finding: bool = False
+    """Whether the labels mark something within the brain, and so are no mask to work in."""
     has_scribbles: bool = False
     n_taught: int = 0
     """On how many images there are scribbles, if these labels follow some."""
@@ -96,6 +100,7 @@ class Job:
 
 TISSUE = Offer("Brain tissue and volumes", "CSF, grey and white matter, in mL.", "tissue")
 STRUCTURES = Offer("Brain structures", "Hippocampus, ventricles and others.", "structures")
+LESIONS = Offer("Brain lesions", "On a FLAIR: their count, load and locations.", "lesions")
 NUCLEI = Offer("Find nuclei", "In any stain, each numbered and measured.", "nuclei")
 OBJECTS = Offer("Find other objects", "Particles, spots or defects.", "objects")
 CELLS = Offer("Find cells from their walls", "For stained walls or membranes.", "cells")
@@ -134,7 +139,12 @@ JOBS = (
     Job(
         "Brain volumes from head scans",
         "A folder of raw heads to a reviewed table.",
-        replace(TISSUE, do=Do.BATCH),
+        replace(STRUCTURES, do=Do.BATCH),
+    ),
+    Job(
+        "Lesions on FLAIR scans",
+        "A folder of scans to reviewed counts and loads.",
+        replace(LESIONS, do=Do.BATCH),
     ),
     Job("Outline and measure a structure", "A tumour or an organ, in one scan.", OUTLINE, False),
     Job("Find nuclei in a folder of images", "Try one, run all, correct and export.", NUCLEI),
@@ -142,7 +152,8 @@ JOBS = (
 )
 
 _FOR_A_PICTURE = {
-    Picture.HEAD: (TISSUE, OUTLINE, STRUCTURES, TEACH),
+    Picture.HEAD: (TISSUE, OUTLINE, STRUCTURES, LESIONS, TEACH),
+    Picture.FLAIR: (LESIONS, OUTLINE, TISSUE, TEACH),
     Picture.VOLUME: (OUTLINE, NUCLEI, TEACH, COMPARE),
     Picture.STACK: (NUCLEI, OBJECTS, CELLS, TEACH),
     Picture.STAINED: (NUCLEI, TEACH, OUTLINE),
@@ -212,7 +223,7 @@ def _for_layers(now: Situation) -> list[Offer]:
         then = [MEASURE, SAVE, REFINE, DRAW]
     if now.has_reference:
         then.insert(1, SCORE)
-    if now.labels is Kind.MASK and method and not now.is_drawn:
+    if now.labels is Kind.MASK and method and not (now.is_drawn or now.is_finding):
         detail = "Inside this mask only."
         then.insert(0, replace(method, detail=detail, uses_mask=True))
     elif not (now.made_by or now.is_drawn):

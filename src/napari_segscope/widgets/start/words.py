@@ -10,6 +10,11 @@ WORDS = {
         "hippocampus, ventricle, thalamus, amygdala, caudate, putamen, "
         "cerebellum, subcortical, atlas, parcellation, FreeSurfer, volume"
     ),
+    "lesions": (
+        "MS, multiple sclerosis, WMH, WML, white matter hyperintensities, white matter lesions, "
+        "plaque, lesion load, lesion count, lesion volume, FLAIR, small vessel disease, "
+        "leukoaraiosis, demyelination, periventricular, juxtacortical, LST"
+    ),
     "nuclei": (
         "nucleus, count cells, instance, DAPI, Hoechst, H&E, haematoxylin, hematoxylin, "
         "histology, IHC, Ki-67, fluorescence, Cellpose, StarDist, deep learning"

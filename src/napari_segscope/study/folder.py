@@ -9,9 +9,11 @@ from pathlib import Path
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.folders import can_write_in
+from napari_segscope.core.notes import noting
 from napari_segscope.io.formats import natural_order
 from napari_segscope.io.inference import CONTRAST_WORDS, is_drawn
 from napari_segscope.io.search import is_readable
+from napari_segscope.study.anatomical import anatomical_scans
 
 
 def without_labels(sources: Sequence[io.Source]) -> list[io.Source]:
@@ -47,6 +49,8 @@ def image_paths(folder: Path, *, at_any_depth: bool) -> list[Path]:
     """What opens each image of a folder, in the order of their names."""
     files = (each for each in folder.iterdir() if each.is_file() and each.name[0] != ".")
     found = io.find_scans(folder if at_any_depth else [each for each in files if is_readable(each)])
+    with noting():
+        found = anatomical_scans(found, [folder.absolute()])
     return natural_order({each.path for each in without_labels(found)})
 
 

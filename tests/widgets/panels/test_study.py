@@ -68,3 +68,20 @@ def test_a_widgets_settings_go_to_batch_and_run_on_a_folder(dock, run, tmp_path)
     saved = io.read(tmp_path / "out/good_labels.tif").data
     np.testing.assert_array_equal(saved, segment.kmeans(IMAGE[0], 2).labels)
     assert len(pd.read_csv(tmp_path / "out/segscope_table.csv")) == 2
+
+
+def test_batch_pairs_a_t1_and_writes_bids_derivatives(dock, run, tmp_path):
+    anatomy = tmp_path / "sub-01/anat"
+    io.write_image(anatomy / "sub-01_FLAIR.nii.gz", samples.lesion_phantom(3).scan)
+    io.write_image(anatomy / "sub-01_T2w.nii.gz", samples.head_phantom(6, "T2").scan)
+    batch = dock("batch")
+    batch.method.value = "lesions"
+    batch.inputs.paths = [tmp_path]
+    batch.bids.value = True
+    assert batch.out.paths == [tmp_path / "derivatives/segscope-lesions"]
+    batch.t1.paths = [tmp_path]
+    assert "no T1" in run(batch, fails=True)
+    batch.t1.paths = []
+    assert "Passed over 1 of 2 BIDS files: 1 T2w." in run(batch)
+    assert batch.table.frame["lesion_ml"][0] > 1
+    assert len(list(batch.out.paths[0].glob("sub-01/anat/*desc-lesions_dseg.nii.gz"))) == 1

@@ -9,7 +9,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import noting
 from napari_segscope.io import bids
 from napari_segscope.io.inference import COMPANION_ROLES, Role, contrast_named, is_named_as
-from napari_segscope.study.batch.anatomical import anatomical_scans
+from napari_segscope.study.anatomical import anatomical_scans
 from napari_segscope.study.batch.inputs import records_above
 from napari_segscope.study.batch.pairing import (
     OF_ANOTHER_SCAN,
@@ -67,7 +67,7 @@ def pair_partners(
     paired = []
     for source, by_name in zip(inputs, pair(inputs, partners, role), strict=True):
         name = bids.name_of(source)
-        if name.subject and by_visit:
+        if name.subject and (by_visit or not partners):
             paired.append(_closest(name, by_visit.get((name.subject, name.session), []), role))
         else:
             paired.append(by_name)

@@ -14,7 +14,7 @@ from napari_segscope.core.notes import note
 from napari_segscope.io.faults import require_present
 from napari_segscope.io.listing import is_listing, read_listing
 from napari_segscope.pipeline.step import Channel
-from napari_segscope.study.batch.anatomical import anatomical_scans
+from napari_segscope.study.anatomical import anatomical_scans
 from napari_segscope.study.batch.cluster import run_on_cluster
 from napari_segscope.study.batch.derivatives import (
     describe_dataset,

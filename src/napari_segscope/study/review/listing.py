@@ -10,7 +10,7 @@ from napari_segscope.core.notes import noting
 from napari_segscope.io.faults import require_present
 from napari_segscope.io.label_store import KEPT
 from napari_segscope.io.listing import is_listing, read_listing
-from napari_segscope.study.batch.anatomical import anatomical_scans
+from napari_segscope.study.anatomical import anatomical_scans
 from napari_segscope.study.batch.inputs import without, without_outputs, without_segmentations
 from napari_segscope.study.batch.naming import Recogniser, assign_names
 from napari_segscope.study.batch.pairing import Ambiguous, Paired, marked_as, pair, pair_row

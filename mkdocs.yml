@@ -49,6 +49,7 @@ nav:
       - metrics.md
       - files.md
       - dicom.md
+      - bids.md
       - geometry.md
       - large-images.md
       - recipes.md

@@ -7,7 +7,16 @@ from scipy.ndimage import uniform_filter1d
 
 from benchmarks.datasets import brainweb, folder
 from benchmarks.harness import extra_bytes, seconds, table
-from benchmarks.heads import STRUCTURES, head, ixi_halves, ixi_scores, overlap, tissue_scores
+from benchmarks.heads import (
+    STRUCTURES,
+    head,
+    ixi_halves,
+    ixi_scores,
+    overlap,
+    tissue_scores,
+    white_in_rim_ml,
+    with_wide_ventricles,
+)
 from napari_segscope import geometry, metrics, samples, segment
 from napari_segscope.segment.brain.head import forget_fit
 
@@ -74,6 +83,54 @@ def other_heads():
         name = path.name.removesuffix("_label.nii.gz")
         found = segment.brain_mask(head(f"clinical/{name}"))
         yield mask_row(name, found, head(f"clinical/{name}_label").data)
+
+
+@table(timed=False)
+def ibsr():
+    """`tissue` on four stripped T1 scans of IBSR.
+
+    Dice against tissues drawn at Massachusetts General Hospital, whose grey matter includes the
+    sulci. The scans were looked at while the method was built, and no constant was chosen on them.
+    """
+    for path in sorted(folder("heads/ibsr").glob("IBSR_??.nii.gz")):
+        name = path.name.removesuffix(".nii.gz")
+        labels = segment.tissue(head(f"ibsr/{name}")).labels
+        truth = head(f"ibsr/{name}_label").data
+        grey = overlap(labels == 2, truth == 2)
+        yield {"Scan": name, "Grey": grey, "White": overlap(labels == 3, truth == 3)}
+
+
+@table(timed=False)
+def rim():
+    """White matter at the skull, where there is none.
+
+    Millilitres that `tissue` calls white within 2 mm of the edge of its mask. Both people's T2
+    scans were looked at in choosing the rim's depth.
+    """
+    names = ["unusual/patient03_T2", "unusual/patient03_T1"]
+    names += [f"clinical/patient01_study1_{contrast}" for contrast in ("T2W", "T1W", "FLAIR")]
+    for name in names:
+        yield {"Scan": name.partition("/")[2], "mL": white_in_rim_ml(head(name))}
+
+
+@table(timed=False)
+def ventricles():
+    """`structures` on heads with very large ventricles.
+
+    The lateral ventricles of each IXI head are widened by 11 mm into the white matter and the
+    caudate, and filled with its own CSF. Real ventricles push tissue aside instead. IXI012, 146,
+    284, 452 and 600 were tuned on, at other widths.
+    """
+    for name in sorted(name for half in ixi_halves().values() for name in half):
+        scan, truth = with_wide_ventricles(name, 11)
+        found = np.isin(segment.structures(scan).labels, STRUCTURES["Lateral ventricle"][1])
+        voxel_ml = np.prod(scan.spacing) / 1000
+        yield {
+            "Scan": name.partition("/")[2],
+            "True mL": round(truth.sum() * voxel_ml),
+            "Found mL": round(found.sum() * voxel_ml),
+            "Dice": overlap(found, truth),
+        }
 
 
 def mask_row(title, found, truth):

@@ -1,6 +1,7 @@
 """The public head scans, and how a result is scored on them. Tests use them too."""
 
 import numpy as np
+from scipy import ndimage
 
 from benchmarks.datasets import folder
 from napari_segscope import io, segment
@@ -62,3 +63,32 @@ def ixi_scores(name):
         "Amygdala, share of the reference's found": float(np.isin(found[amygdala], ours).mean()),
         "Amygdala, size over the reference's": np.isin(found, ours).sum() / amygdala.sum(),
     }
+
+
+def named(result, name):
+    """The voxels of the class with this name."""
+    [label] = result.table.query("name == @name")["label"]
+    return np.asarray(result.labels) == label
+
+
+def white_in_rim_ml(scan):
+    """How much white matter `tissue` finds within 2 mm of the edge of its own mask."""
+    result = segment.tissue(scan)
+    is_rim = ndimage.distance_transform_edt(result.labels > 0, scan.spacing) <= 2
+    return float((named(result, "White matter") & is_rim).sum() * np.prod(scan.spacing) / 1000)
+
+
+def with_wide_ventricles(name, reach_mm):
+    """An IXI head whose lateral ventricles reach this far into deep tissue, and their mask."""
+    scan = head(name)
+    tissues = head(f"{name}_label").data
+    parts = head(f"{name}_muse").data
+    before = np.isin(parts, (51, 52))
+    room = ndimage.binary_opening((tissues == 3) | before | np.isin(parts, (36, 37)))
+    room &= ndimage.distance_transform_edt(tissues > 0, scan.spacing) > 14
+    room &= ndimage.distance_transform_edt(~before, scan.spacing) <= reach_mm
+    wide = ndimage.binary_propagation(before, mask=before | room)
+    level = np.median(scan.data[ndimage.binary_erosion(before)])
+    fluid = np.random.default_rng(0).normal(level, 0.08 * level, wide.shape)
+    share = ndimage.gaussian_filter(np.float32(wide), 0.4)
+    return scan.with_data(np.float32(scan.data * (1 - share) + fluid * share)), wide

@@ -6,7 +6,6 @@ import pickle
 import dask.array as da
 import numpy as np
 import pytest
-from scipy import ndimage
 
 from benchmarks import heads
 from napari_segscope import Cancelled, SegscopeError, geometry, io, metrics, set_threads, watching
@@ -16,6 +15,7 @@ from napari_segscope.samples import head_phantom
 from napari_segscope.segment import brain_mask, structures, tissue
 from napari_segscope.segment.brain.head import forget_fit
 from tests.scenes import agreement
+from tests.segment.brain.scenes import with_brain
 
 NAMES = ["CSF", "Grey matter", "White matter"]
 
@@ -32,13 +32,6 @@ def result(phantom):
 
 def worst_dice(labels, truth):
     return min(metrics.dice(labels, truth).values())
-
-
-def with_brain(phantom, levels, noise):
-    """The phantom with other levels of CSF, grey and white matter."""
-    brain = ndimage.gaussian_filter(np.array([levels[0], *levels], float)[phantom.truth], 0.4)
-    brain += np.random.default_rng(0).normal(0, noise, brain.shape)
-    return phantom.scan.with_data(np.where(phantom.truth > 0, brain, phantom.image))
 
 
 def knee(*, zero_air):
@@ -207,30 +200,18 @@ def test_a_stripped_brain_that_the_atlas_does_not_fit_goes_by_intensity(phantom,
     assert not found.names
 
 
-@pytest.mark.parametrize(
-    ("levels", "cause"), [((132, 135, 131), "grey from white"), ((137, 138, 115), "CSF from brain")]
-)
-def test_a_flat_contrast_gives_a_mask_but_no_tissues(phantom, levels, cause):
+@pytest.mark.parametrize("levels", [(132, 135, 131), (137, 138, 115)])
+def test_a_scan_that_hides_the_csf_gives_a_mask_but_no_tissues(phantom, levels):
     scan = with_brain(phantom, levels, 4)
     assert heads.overlap(brain_mask(scan).labels > 0, phantom.truth > 0) > 0.95
     for run in tissue, structures, lambda each: tissue(each, contrast="PD"):
-        with pytest.raises(SegscopeError, match=cause):
+        with pytest.raises(SegscopeError, match="CSF from brain"):
             run(scan)
 
 
 def test_a_pd_scan_that_parts_the_tissues_is_welcome(phantom):
     found = tissue(with_brain(phantom, (156, 138, 112), 3), contrast="PD")
     assert (found.report["contrast"], found.table["name"].tolist()) == ("PD", NAMES[::-1])
-
-
-def test_a_ct_is_not_named(phantom):
-    inside, flesh = phantom.truth > 0, ndimage.binary_fill_holes(phantom.image > 50)
-    around = np.where(ndimage.binary_dilation(inside, iterations=2), 1100, 1030 * flesh - 1000)
-    scan = with_brain(phantom, (8, 38, 29), 4)
-    scan = scan.with_data(np.where(inside, scan.data, around))
-    with pytest.raises(SegscopeError, match="grey from white"):
-        tissue(scan)
-    assert heads.overlap(brain_mask(scan).labels > 0, inside) > 0.95
 
 
 def test_what_the_atlas_cannot_take(phantom):

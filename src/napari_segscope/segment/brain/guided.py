@@ -55,8 +55,8 @@ _COARSE_OF = np.minimum(np.arange(len(_TISSUE_OF)), 2).astype(np.uint8)
 """For each matter inside the skull, its index among `COARSE_TISSUES`."""
 _TYPICAL_COARSE = np.array([Matter.CSF, Matter.VENTRICLE, Matter.CORTEX]) - Matter.CSF
 _LEAST_PRIOR = 0.003
-_RIM_OUTSIDE = 0.02
-_RIM_WHITE = 0.1
+_RIM_OUTSIDE = 0.04
+_RIM_WHITE = 0.03
 """The brain's rim has over the first chance of lying outside the skull, and under the second of
 being white matter. It is about 3 mm deep, and has a gap at the brainstem."""
 _RULED_OUT = np.float32(50)
@@ -198,10 +198,11 @@ def _pure_csf(head: Head, zero: float, csf: float, grey: float, white: float) ->
     """The mean of CSF, at least as far from brain tissue as the ventricles show it to be.
 
     A young or tightly stripped brain has next to no pure CSF around it. The mean of what there is
-    would drift into the darker cortex, and take whole gyri with it.
+    would drift into the darker cortex, and take whole gyri with it. `zero` stands for no signal.
     """
     seen_csf, seen_grey, seen_white = head.alignment.appearance.means[_TYPICAL + Matter.CSF]
-    in_ventricles = zero + ((grey + white) / 2 - zero) * seen_csf / ((seen_grey + seen_white) / 2)
+    over_tissue = seen_csf / ((seen_grey + seen_white) / 2)
+    in_ventricles = zero + over_tissue * ((grey + white) / 2 - zero)
     return float(max(csf, in_ventricles, key=lambda level: abs(level - grey)))
 
 

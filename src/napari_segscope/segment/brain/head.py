@@ -26,6 +26,17 @@ from napari_segscope.segment.brain.voxels import in_parts
 _SKULL_BLUR_MM, _BRAIN_BLUR_MM, _LEVEL = 2.6, 4.0, 0.7
 _REACH_MM = 8
 _LAZY_TILE = (128, 128, 128)
+_N_KEPT_FITS = 2
+"""A scan with negative values may be fitted both with and without them."""
+_DEEPEST_AIR = 0.8
+"""Standardising a scan puts its air at most this far below zero, as a multiple of the brain's
+level, or else makes part of the brain negative."""
+_DEEP_NEGATIVE = 0.15
+"""Negative values that take up less than this share of the scan's range are never that deep."""
+_SIGN_POINTS = 30_000
+_SURELY_BRAIN = 0.9
+_MOST_NEGATIVE_BRAIN = 0.005
+"""If more than this share of the brain and its ventricles is negative, that is signal too."""
 
 
 class _HeadMaps(NamedTuple):
@@ -154,7 +165,7 @@ def first_volume(image: ArrayLike, channel_axis: int | str | None) -> Array | No
 
 
 _latest: dict[str, tuple[Alignment, Verdict] | None] = {}
-"""The last fit, which serves a preview, and the mask, tissues and structures of one scan."""
+"""The last fits, which serve a preview, and the mask, tissues and structures of one scan."""
 
 
 def forget_fit() -> None:
@@ -174,12 +185,37 @@ def fit_head(volume: Array, affine: ArrayLike, mask: ArrayLike | None) -> Head |
     if not could_hold_a_head(volume.shape, matrix):
         return None
     overview = Overview.of(volume, matrix, mask)
+    # Padding, or a division by nearly nothing, can leave junk far below zero in the air. It would
+    # pass for "no signal", and shrink every contrast in the head.
+    if overview.zero < -_DEEP_NEGATIVE * overview.unit:
+        clipped = Overview.of(volume, matrix, mask, clips_negative=True)
+        head = _head_on(volume, matrix, clipped)
+        if head and not head.verdict.objection and _is_negative_junk(head, overview):
+            return head
+    return _head_on(volume, matrix, overview)
+
+
+def _is_negative_junk(head: Head, unclipped: Overview) -> bool:
+    """False if the scale may truly run below zero, as that of a standardised scan does."""
+    voxels = unclipped.drawn(_SIGN_POINTS)
+    priors = head_atlas().matters.at(head.alignment.warp(voxels.points))
+    is_brain = priors[:, Matter.VENTRICLE :].sum(axis=1) > _SURELY_BRAIN
+    values = voxels.values[is_brain] * unclipped.unit + unclipped.zero
+    if np.count_nonzero(values < 0) >= _MOST_NEGATIVE_BRAIN * len(values):
+        return False
+    return bool(unclipped.zero < -_DEEPEST_AIR * np.median(values))
+
+
+def _head_on(volume: Array, affine: Array, overview: Overview) -> Head | None:
     if not overview.values.any():
         return None
-    if (key := overview.digest) not in (latest := dict(_latest)):
-        latest = {key: _fit(volume, matrix, overview)}
+    key = overview.digest
+    # A copy, since another thread may forget the fits meanwhile.
+    latest = dict(_latest)
+    if key not in latest:
+        latest[key] = _fit(volume, affine, overview)
         forget_fit()
-        _latest.update(latest)
+        _latest.update(list(latest.items())[-_N_KEPT_FITS:])
     fitted = latest[key]
     return fitted and Head(overview, *fitted)
 

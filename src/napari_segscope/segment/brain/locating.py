@@ -24,6 +24,8 @@ _LARGEST_BRAIN_LITRES = 2.5
 _LARGEST_SECTION_CM2 = 260
 _BLUNT = 0.4
 """A shape whose two ends both have this share of its widest section is cut from a longer one."""
+_LEAST_SOLIDITY = 0.4
+"""A stripped brain has over 0.6, and a skull or a tree of vessels under 0.3."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,8 @@ def locate(
             brain = head.brain(as_lazy=lazy.is_large(image))
             basis += " The mask holds scalp, so only the brain within it was labelled." * is_given
             mask = brain if mask is None else brain & (np.abs(lazy.as_array(mask)) > 0)
+        if head.overview.clips_negative:
+            mask = (np.abs(lazy.as_array(mask)) > 0) & (volume >= 0)
         return Located(mask, spacing, head, basis)
     if insist and volume is not None and not is_given and not _is_cut_out(mask, spacing or ()):
         if volume.min() == volume.max():
@@ -81,12 +85,14 @@ def locate(
 
 
 def _is_cut_out(filled: ArrayLike | None, spacing: tuple[float, ...]) -> bool:
-    """Whether what a surround leaves may be a stripped brain: no limb, and no whole head."""
+    """Whether what a surround leaves may be a stripped brain: no limb, shell or whole head."""
     if filled is None:
         return False
     voxels: Array = lazy.as_array(filled)
     profiles = [np.asarray(voxels.sum(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
     if profiles[0].sum() * math.prod(spacing) / 1e6 > _LARGEST_BRAIN_LITRES:
+        return False
+    if _solidity(profiles) < _LEAST_SOLIDITY:
         return False
     for profile, step in zip(profiles, spacing, strict=True):
         used = profile[profile > 0.05 * profile.max()]
@@ -94,6 +100,17 @@ def _is_cut_out(filled: ArrayLike | None, spacing: tuple[float, ...]) -> bool:
         if len(used) * step > 0.8 * width and min(used[0], used[-1]) > _BLUNT * profile.max():
             return False
     return True
+
+
+def _solidity(profiles: list[Array]) -> float:
+    """A shape's size over that of an ellipsoid as spread out, from its section along each axis."""
+    ellipsoid = 4 / 3 * math.pi
+    for profile in profiles:
+        places = np.arange(len(profile))
+        middle = np.average(places, weights=profile)
+        variance = np.average((places - middle) ** 2, weights=profile) + 1 / 12
+        ellipsoid *= math.sqrt(5 * variance)
+    return float(profiles[0].sum() / ellipsoid)
 
 
 def excess_over_brain(picture: PreparedImage) -> str | None:

@@ -41,16 +41,19 @@ class Overview:
     sides: Array
     """How many of the scan's voxels a box has along each of these axes."""
     scan_shape: tuple[int, ...]
+    clips_negative: bool
 
     @classmethod
-    def of(cls, volume: Array, affine: Array, mask: Array | None) -> Self:
-        """Of a volume, which may be lazy."""
+    def of(
+        cls, volume: Array, affine: Array, mask: Array | None, *, clips_negative: bool = False
+    ) -> Self:
+        """Of a volume, which may be lazy. If it `clips_negative` values, they count as 0."""
         turn = Reorientation.between(affine, np.eye(4))
         shape, affine = volume.shape, turn.affine(affine, volume.shape)
         volume, mask = turn.array(volume, 0), None if mask is None else turn.array(mask, 0)
         steps = np.linalg.norm(affine[:3, :3], axis=0)
         sides = np.rint(_STEP_MM / steps.round(3)).clip(1, volume.shape).astype(int)
-        means = _box_means(volume, mask, sides)
+        means = _box_means(volume, mask, sides, clips_negative)
         zero, bright = _range(means, is_cut_out=mask is not None)
         unit = _HEADROOM * (bright - zero) or 1
         values = np.empty(means.shape, np.float32)
@@ -61,7 +64,9 @@ class Overview:
         run_chunks(scale, len(values), _SLAB_PLANES)
         boxes = np.diag([*sides, 1.0])
         boxes[:3, 3] = (sides - 1) / 2
-        return cls(values, (affine @ boxes).round(5), zero, unit, turn, sides, shape)
+        return cls(
+            values, (affine @ boxes).round(5), zero, unit, turn, sides, shape, clips_negative
+        )
 
     @property
     def digest(self) -> str:
@@ -156,7 +161,7 @@ def _interpolated(values: Array, places: list[Array]) -> Array:
     return values
 
 
-def _box_means(volume: Array, mask: Array | None, sides: Array) -> Array:
+def _box_means(volume: Array, mask: Array | None, sides: Array, clips_negative: bool) -> Array:
     """The mean of the usable voxels in each whole box; NaN unless they are most of it."""
     shape, is_lazy = tuple(np.array(volume.shape) // sides), lazy.is_lazy(volume)
     means = np.empty(shape) if is_lazy else np.empty_like(volume, float, subok=False, shape=shape)
@@ -167,6 +172,8 @@ def _box_means(volume: Array, mask: Array | None, sides: Array) -> Array:
         box = tuple(slice(s.start * n, s.stop * n) for s, n in zip(boxes, sides, strict=True))
         slab = lazy.read_box(volume, box)
         usable = np.isfinite(slab)
+        if clips_negative:
+            slab = slab.clip(min=0)
         if mask is not None:
             usable &= lazy.read_box(mask, box)
         if usable.all():

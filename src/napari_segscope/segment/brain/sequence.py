@@ -18,15 +18,16 @@ FLAIR_GREY_SLOPE = 0.6
 
 # Bone is at most 0.9 times as bright as brain in MR, even with marrow and contrast agent.
 MIN_CT_BONE_RATIO = 1.2
-# In a perfusion map, grey and white matter differ by more than this share of the brain's level.
-MIN_PERFUSION_GREY_WHITE = 0.45
+# As a share of the brain's level, grey and white matter differ by more than this in a perfusion
+# map, and by under 0.2 in a FLAIR.
+MIN_PERFUSION_GREY_WHITE = 0.3
 # In standard deviations, anatomical T2 scans part grey from white by 2.4 or more, and echo-planar
 # scans by 1.7 or less.
 MIN_ANATOMICAL_SEPARATION = 2.0
-# These are the brightest tenth of the scalp over the brain's level. Echo-planar scans suppress fat,
-# and show less scalp than a T2 scan does. Those with dark CSF show next to none.
+# These are the brightest tenth of the scalp over the brain's level. Echo-planar scans suppress fat
+# and muscle, so they show less scalp than a T2 scan does, and often next to none.
 MIN_T2_SCALP_RATIO = 1.5
-MIN_DARK_CSF_SCALP_RATIO = 0.45
+MAX_FAINT_SCALP_RATIO = 0.45
 MAX_STRIPPED_SCALP_RATIO = 0.02
 
 # In cycles a millimetre: detail that voxels of 1.8 mm cannot hold, and coarser detail to compare.
@@ -81,13 +82,13 @@ class SequenceSigns:
         """Coarseness alone is no sign, since anatomical scans are often shrunk to 2 mm."""
         if self.has_fine_detail:
             return False
-        if self.contrast != "T1" and self.grey_white > MIN_PERFUSION_GREY_WHITE:
-            return True
-        if self.separation >= MIN_ANATOMICAL_SEPARATION:
-            return False
-        if self.contrast in ("T2", "PD"):
-            return self.scalp < MIN_T2_SCALP_RATIO
-        return MAX_STRIPPED_SCALP_RATIO < self.scalp < MIN_DARK_CSF_SCALP_RATIO
+        is_clear = self.separation >= MIN_ANATOMICAL_SEPARATION
+        has_faint_scalp = MAX_STRIPPED_SCALP_RATIO < self.scalp < MAX_FAINT_SCALP_RATIO
+        if self.contrast == "T1":
+            return has_faint_scalp and not is_clear
+        if self.contrast == "FLAIR":
+            return has_faint_scalp or self.grey_white > MIN_PERFUSION_GREY_WHITE
+        return has_faint_scalp or not (is_clear or self.scalp >= MIN_T2_SCALP_RATIO)
 
 
 def has_fine_detail(volume: Array, spacing: Array, centre: Array) -> bool:

@@ -7,13 +7,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from napari_segscope.core import progress
 from napari_segscope.core.declare import declared
 from napari_segscope.core.grid import Box
 from napari_segscope.core.kinds import Kind, LabelClass
 from napari_segscope.core.label_table import millilitres, with_names
 from napari_segscope.core.parameters import Affine, Array, ChannelAxis, Image, Mask, SpacingInMm
-from napari_segscope.core.pool import run_chunks
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.core.result import Result
 from napari_segscope.ndimage.region_table import region_table
@@ -21,24 +19,12 @@ from napari_segscope.segment.brain.anatomy import (
     COARSE_STRUCTURES,
     STRUCTURES,
     UNPARTED,
-    Matter,
-    Structure,
     structure_classes,
 )
-from napari_segscope.segment.brain.atlas import CENTRE, head_atlas
-from napari_segscope.segment.brain.head import Head
 from napari_segscope.segment.brain.known_lesions import KnownLesions, LesionLabels
 from napari_segscope.segment.brain.locating import require_head
-from napari_segscope.segment.brain.overview import in_world
 from napari_segscope.segment.brain.result import with_known_millilitres
-from napari_segscope.segment.brain.sampling import Survey
-from napari_segscope.segment.brain.voxels import POINT_CHUNK
-
-_MATTERS = [each.matter for each in STRUCTURES]
-_WHITE_MAPS = np.flatnonzero(np.array(_MATTERS) >= Matter.BRAINSTEM)
-_CEREBRAL_WHITE_PRIOR = 0.01
-"""Added to its chance under a lesion, so that one where the atlas has no white matter joins it."""
-_IS_CEREBRAL_WHITE = np.array([each.name == "Cerebral-White-Matter" for each in STRUCTURES])
+from napari_segscope.segment.brain.structure_labelling import label_structures
 
 
 class HeadLabels(Result):
@@ -149,7 +135,7 @@ def structures(
     known = KnownLesions.of(picture, lesions)
     is_coarse = not head.verdict.parts_grey_from_white
     named = COARSE_STRUCTURES if is_coarse else STRUCTURES
-    labels = picture.restore([_structures_in(picture, head, np.array(affine), named, known)])
+    labels = picture.restore([label_structures(picture, head, np.array(affine), named, known)])
 
     report = head.findings(known and known.in_world(affine), counts_white=not is_coarse)
     sentences = [UNPARTED] if is_coarse else []
@@ -159,42 +145,3 @@ def structures(
     if sentences:
         report["basis"] = " ".join(sentences)
     return HeadLabels(picture, labels, Kind.CLASSES, structure_classes(named), report)
-
-
-def _structures_in(
-    picture: PreparedImage,
-    head: Head,
-    affine: Array,
-    named: tuple[Structure, ...],
-    lesions: KnownLesions | None,
-) -> Array:
-    """The ids in the picture's one block. `named` has the structure for each map of the atlas."""
-    [block] = picture.blocks
-    denoiser = Survey.of(picture, 1, fenced=True).denoiser
-    progress.report("Labelling")
-    values = denoiser.filtered(block.values, block.inside)[0].reshape(-1)
-    affine[:, 3] = affine @ [*(side.start for side in block.box), 1]
-    maps = head_atlas().structures
-    densities = head.alignment.appearance.densities[:, _MATTERS]
-    inside = block.inside.reshape(-1)
-    labels = np.zeros(block.inside.shape, np.uint8)
-    ids = np.array([[each.left, each.right] for each in named], np.uint8)
-
-    def ids_of(chosen: Array, places: Array) -> Array:
-        is_right = places[:, 0] > CENTRE[0]
-        return np.asarray(ids[chosen, is_right.view(np.uint8)])
-
-    def label(start: int, stop: int) -> None:
-        part = start + np.flatnonzero(inside[start:stop])
-        places = head.alignment.warp(in_world(affine, np.unravel_index(part, labels.shape)))
-        scaled = head.overview.scaled(values[part] * picture.span[0] + picture.low[0])
-        chances = maps.joint(places, head.alignment.levels(scaled, places), densities)
-        labels.reshape(-1)[part] = ids_of(chances.argmax(axis=1), places)
-
-    run_chunks(label, len(inside), 4 * POINT_CHUNK)
-    if lesions is not None:
-        voxels = lesions.within(block)
-        places = head.alignment.warp(in_world(affine, voxels))
-        priors = maps.at(places) + _CEREBRAL_WHITE_PRIOR * _IS_CEREBRAL_WHITE
-        labels[voxels] = ids_of(_WHITE_MAPS[priors[:, _WHITE_MAPS].argmax(axis=1)], places)
-    return labels

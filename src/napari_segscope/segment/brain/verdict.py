@@ -36,7 +36,7 @@ _SIZES = (0.78, 1.28)
 """How far a head may be stretched against the atlas, along any axis."""
 _LEAST_INFORMATION = 0.11
 """Real heads give 0.16 to 0.45. A knee, or a head with its axes mixed up, gives under 0.06."""
-_USUAL_INFORMATION = {"T1": 0.2, "T2": 0.2, "PD": 0.14, "FLAIR": 0.13}
+USUAL_INFORMATION = {"T1": 0.2, "T2": 0.2, "PD": 0.14, "FLAIR": 0.13}
 """A fit that foretells less than this is poor for its contrast."""
 _FLAT = 0.1
 _MOST_UNEVENNESS = 0.35
@@ -142,7 +142,7 @@ class Verdict:
             notes.append(
                 f"About {self.unseen:.0%} of the brain lies beyond the scan, and is not counted."
             )
-        if self.contrast and self.information < _USUAL_INFORMATION[self.contrast]:
+        if self.contrast and self.information < USUAL_INFORMATION[self.contrast]:
             notes.append(
                 "The atlas fits this head poorly, as it does with disease, motion or heavy noise; "
                 "check the labels."

@@ -8,7 +8,10 @@ import numpy as np
 import pandas as pd
 
 from napari_segscope.core.label_table import SIZES
+from napari_segscope.segment.brain.unexplained import NOTABLE_REGION_ML
+from napari_segscope.segment.brain.verdict import USUAL_INFORMATION
 from napari_segscope.study.batch.heads import Head
+from napari_segscope.study.batch.records import HeadFacts
 
 OUTLIER = 3.5
 """The robust z-score from which a scan is flagged (Iglewicz and Hoaglin's rule)."""
@@ -30,11 +33,8 @@ _LEAST_LOG_SPREAD_OF_FLUID = 0.4
 _FLUID = "CSF|Vent(?:ricle|$)"
 # This share of the head is added to each class's, so that a few voxels do not make a tiny one odd.
 _TRIFLING_SHARE = 0.0005
-# Below this many nats a voxel the atlas fits poorly, and each such step lower adds 1 to the score.
-_POOR_FIT = 0.15
+# A poor fit's score rises by 1 for each step of this many nats a voxel below the usual.
 _FIT_STEP = 0.03
-# From this many millilitres, a region that the model cannot explain is suspect.
-_LARGE_UNEXPLAINED_ML = 10.0
 
 
 def ranking(
@@ -56,7 +56,7 @@ def ranking(
         sizes.append(_size_scores(rows, heads.get(group[0])).reindex(group))
     ranked = _worst(pd.concat(faults).reindex(names))
     for name in heads.keys() & names:
-        misfit = _misfit(heads[name].facts.figures)
+        misfit = _misfit(heads[name].facts)
         if misfit and misfit[0] > ranked["unusual"][name]:
             ranked.loc[name] = misfit
     is_damaged = ranked["unusual"] >= OUTLIER
@@ -90,16 +90,17 @@ def _worst(scores: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"unusual": scores.max(axis=1), "why": scores.idxmax(axis=1)})
 
 
-def _misfit(figures: Mapping[str, float]) -> tuple[float, str] | None:
+def _misfit(facts: HeadFacts) -> tuple[float, str] | None:
     """The score and the reason of a head that is suspect by itself, whatever the others are."""
     misfits = []
-    fit = figures.get("atlas_fit", np.nan)
-    if fit < _POOR_FIT:
-        score = OUTLIER + (_POOR_FIT - fit) / _FIT_STEP
+    fit = facts.figures.get("atlas_fit", np.nan)
+    usual = USUAL_INFORMATION.get(facts.contrast or "", min(USUAL_INFORMATION.values()))
+    if fit < usual:
+        score = OUTLIER + (usual - fit) / _FIT_STEP
         misfits.append((score, f"a poor fit of the atlas ({fit:.2f})"))
-    volume = figures.get("unexplained_ml", np.nan)
-    if volume >= _LARGE_UNEXPLAINED_ML:
-        score = OUTLIER * volume / _LARGE_UNEXPLAINED_ML
+    volume = facts.figures.get("unexplained_ml", np.nan)
+    if volume >= NOTABLE_REGION_ML:
+        score = OUTLIER * volume / NOTABLE_REGION_ML
         misfits.append((score, f"an unexplained region of {volume:.0f} mL"))
     return max(misfits, default=None)
 

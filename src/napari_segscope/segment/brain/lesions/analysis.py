@@ -1,47 +1,128 @@
-"""All that is worked out once for a scan, whatever the sensitivity."""
+"""All that is worked out once for a FLAIR, and kept for runs at other sensitivities."""
 
-from dataclasses import dataclass
-from functools import cached_property
+import zlib
+from dataclasses import dataclass, replace
+from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy import ndimage
+from numpy.typing import ArrayLike
 
+from napari_segscope.core import progress
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.label_table import millilitres
 from napari_segscope.core.parameters import Array
-from napari_segscope.segment.brain.lesions.locations import zones_of
-from napari_segscope.segment.brain.lesions.normalising import NormalisedScan
-from napari_segscope.segment.brain.lesions.probability import lesion_probability
+from napari_segscope.geometry.scan import Scan
+from napari_segscope.segment.brain.alignment import Alignment
+from napari_segscope.segment.brain.anatomy import FLUID, PARENCHYMA
+from napari_segscope.segment.brain.atlas import head_atlas
+from napari_segscope.segment.brain.head import Head, fit_head
+from napari_segscope.segment.brain.lesions.features import Candidates
+from napari_segscope.segment.brain.lesions.locations import Zones
+from napari_segscope.segment.brain.lesions.model import shipped_model
+from napari_segscope.segment.brain.lesions.normalising import NormalisedFlair
+from napari_segscope.segment.brain.lesions.outlining import DEFAULT_SENSITIVITY, LesionChances
+from napari_segscope.segment.brain.lesions.t1_anatomy import T1Anatomy
+from napari_segscope.segment.brain.locating import require_head
+from napari_segscope.segment.brain.voxels import Voxels, spread_out
+
+# The brain's share of the inside of the skull is judged from this many voxels.
+_VOLUME_SAMPLE = 100_000
 
 
 @dataclass(frozen=True, eq=False)
 class Analysis:
-    """A FLAIR's lesions at every sensitivity."""
+    """A FLAIR's lesions at every sensitivity, and the anatomy around them."""
 
-    scan: NormalisedScan
+    flair: NormalisedFlair
+    chances: LesionChances
+    zones: Zones
+    report: dict[str, Any]
 
-    @cached_property
-    def probability(self) -> Array:
-        """Each voxel's chance of being lesion."""
-        return lesion_probability(self.scan)
+    @classmethod
+    def of(cls, scan: Scan, mask: ArrayLike | None) -> Self:
+        """Of a scan with one channel. Anything but a FLAIR of a head is refused."""
+        found, head = require_head(scan.data, mask, None, None, scan.affine)
+        _require_flair(head)
+        progress.report("Finding lesions")
+        flair = NormalisedFlair.of(scan.data, np.asarray(found.mask), scan.affine, head)
+        progress.report("Finding lesions", 0.3)
+        chances = LesionChances(Candidates(flair), shipped_model())
+        progress.report("Finding lesions", 0.8)
+        lesions = np.flatnonzero(chances.lesions(DEFAULT_SENSITIVITY) > 0)
+        report = head.findings(flair.box.in_world(lesions)) | _volumes(scan.data, flair, head)
+        return cls(flair, chances, Zones.of(flair), report | {"used_t1": False})
 
-    @cached_property
-    def zones(self) -> Array:
-        """The anatomy behind the locations."""
-        return zones_of(self.scan)
+    def with_t1(self, anatomy: T1Anatomy) -> Self:
+        """With the T1's anatomy behind the locations, or with a note on why it is not."""
+        anatomy = anatomy.within(self.flair)
+        if anatomy.labels is None:
+            note = f"The T1 was not used, so the locations rest on the FLAIR. {anatomy.fault}"
+            notes = [*self.report.get("notes", ()), note]
+            return replace(self, report=self.report | {"notes": notes})
+        zones = self.zones.with_structures(self.flair, anatomy.labels, self.chances.probability())
+        return replace(self, zones=zones, report=self.report | {"used_t1": True})
 
-    def lesions(self, sensitivity: float) -> Array:
-        """The numbered lesions in the box."""
-        seed = 1 - sensitivity
-        pieces, count = ndimage.label(self.probability > 0.4 * seed, np.ones((3, 3, 3)))
-        keep = np.bincount(pieces[self.probability > seed], minlength=count + 1) > 0
-        keep &= np.bincount(pieces.ravel()) * self.scan.box.voxel_mm3 >= 8
-        keep[0] = False
-        return np.asarray((np.cumsum(keep) * keep).astype(np.int32)[pieces])
 
-    def clicked(self, voxel: Array) -> Array:
-        """The (3, N) voxels of the lesion around a voxel of the box."""
-        reach = np.ceil(10 / np.array(self.scan.box.steps)).astype(int)
-        low = np.maximum(voxel - reach, 0)
-        values = self.scan.brightness[tuple(map(slice, low, voxel + reach + 1))]
-        at = tuple(voxel - low)
-        pieces, _ = ndimage.label(values >= min((values[at] + 1) / 2, values[at]))
-        return np.asarray(np.nonzero(pieces == pieces[at]) + low[:, None])
+def _require_flair(head: Head) -> None:
+    advice = "choose the FLAIR of the same session."
+    if head.verdict.contrast is None:
+        # The objection's first sentence says what the scan is, and the rest is other advice.
+        reason = str(head.verdict.objection).replace(";", ".").partition(". ")[0]
+        raise SegscopeError(f"{reason}. Lesions are found on a FLAIR; {advice}")
+    if head.verdict.contrast != "FLAIR":
+        raise SegscopeError(
+            f"Lesions are found on a FLAIR, and this scan looks like a {head.verdict.contrast}; "
+            + advice
+        )
+
+
+def _volumes(volume: Array, flair: NormalisedFlair, head: Head) -> dict[str, float]:
+    inside = np.flatnonzero(flair.inside)
+    sample = inside[spread_out(len(inside), _VOLUME_SAMPLE)]
+    values = flair.box.crop(volume)[np.unravel_index(sample, flair.box.shape)]
+    voxels = Voxels(flair.box.in_world(sample), head.overview.scaled(values))
+
+    def is_brain(part: Voxels) -> Array:
+        chances = head.alignment.posteriors(part, head_atlas().matters)
+        fluid = chances[:, FLUID].max(axis=1)
+        return np.asarray(chances[:, PARENCHYMA].max(axis=1) > fluid)
+
+    intracranial_ml = float(millilitres(len(inside) * flair.box.voxel_mm3))
+    brain_share = float(voxels.joined(is_brain).mean())
+    return {"intracranial_ml": intracranial_ml, "brain_ml": brain_share * intracranial_ml}
+
+
+# An analysis lasts as long as the atlas's fit that it rests on, so `forget_fit` drops it too.
+_analyses: WeakKeyDictionary[Alignment, dict[Any, Analysis]] = WeakKeyDictionary()
+_latest_t1: dict[Any, T1Anatomy] = {}
+
+
+def analysis_of(scan: Scan, mask: Array | None, t1: Scan | None) -> Analysis:
+    """The analysis of these inputs, which is made anew only if one of them has changed."""
+    flair_key = _checksums(scan.data, scan.affine, mask)
+    t1_key = None if t1 is None else (flair_key, _checksums(t1.data, t1.affine))
+    anatomy = None
+    # The T1 comes first, since only the atlas's latest fit is kept, and that must be the FLAIR's.
+    if t1 is not None:
+        anatomy = _latest_t1.get(t1_key) or T1Anatomy.of(t1, scan)
+        _latest_t1.clear()
+        _latest_t1[t1_key] = anatomy
+
+    head = fit_head(scan.data, scan.affine, mask)
+    known = {} if head is None else _analyses.get(head.alignment, {})
+    plain = known.get(flair_key) or Analysis.of(scan, mask)
+    kept: dict[Any, Analysis] = {flair_key: plain}
+    if anatomy is not None:
+        kept[t1_key] = known.get(t1_key) or plain.with_t1(anatomy)
+    if head is not None:
+        _analyses[head.alignment] = kept
+    return kept.get(t1_key, plain)
+
+
+def _checksums(*arrays: Array | None) -> tuple[Any, ...]:
+    """The same for arrays that are the same, and laid out alike."""
+    return tuple(
+        None if each is None else (each.shape, each.strides, zlib.crc32(each.ravel("K").data))
+        for each in arrays
+    )

@@ -9,6 +9,7 @@ from napari_segscope.core.grid import Box, bounding_box, box_shape
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.orientation import Reorientation
 from napari_segscope.geometry.scan import spacing_of
+from napari_segscope.segment.brain.overview import in_world
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +31,7 @@ class BrainBox:
         box = bounding_box(turn.array(brain, 0))
         turned = turn.affine(affine, brain.shape)
         turned[:, 3] = turned @ [*(side.start for side in box), 1]
-        return cls(turn, box, brain.shape, turned.round(5))
+        return cls(turn, box, brain.shape, turned.round(6))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -39,13 +40,13 @@ class BrainBox:
 
     @property
     def steps(self) -> tuple[float, ...]:
-        """The millimetres between voxels along each axis."""
+        """The millimetres between voxels along each axis, without a header's rounding errors."""
         return tuple(round(step, 3) for step in spacing_of(self.affine))
 
     @property
     def voxel_mm3(self) -> float:
         """The volume of a voxel."""
-        return float(np.prod(self.steps))
+        return float(np.prod(spacing_of(self.affine)))
 
     def crop(self, volume: Array) -> Array:
         """A view of the box in an array on the scan's grid."""
@@ -56,6 +57,10 @@ class BrainBox:
         volume = np.zeros(self.scan_shape, values.dtype)
         self.crop(volume)[...] = values
         return volume
+
+    def in_world(self, flat: Array) -> Array:
+        """(N, 3) float32: the millimetres of the voxels with these flat indices."""
+        return in_world(self.affine, np.unravel_index(flat, self.shape))
 
     def to_scan(self, indices: Array) -> Array:
         """The (3, N) indices in the scan of (3, N) indices in the box."""

@@ -1,16 +1,15 @@
 """White-matter lesions, from a FLAIR as it comes from the scanner."""
 
-from functools import partial
-from typing import Annotated
-from weakref import WeakKeyDictionary
+from typing import Annotated, Any
 
 import numpy as np
 from annotated_types import Ge, Le
 from numpy.typing import ArrayLike
 
+from napari_segscope.core import lazy
 from napari_segscope.core.declare import declared
-from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.label_table import millilitres
+from napari_segscope.core.errors import SegscopeError, require_shape
+from napari_segscope.core.grid import Grid
 from napari_segscope.core.parameters import (
     Affine,
     Basic,
@@ -21,14 +20,12 @@ from napari_segscope.core.parameters import (
     SpacingInMm,
 )
 from napari_segscope.core.prepared_image import PreparedImage
-from napari_segscope.segment.brain.alignment import Alignment
+from napari_segscope.geometry.scan import Scan, as_scan
 from napari_segscope.segment.brain.head import first_volume
-from napari_segscope.segment.brain.lesions.analysis import Analysis
-from napari_segscope.segment.brain.lesions.normalising import NormalisedScan
+from napari_segscope.segment.brain.lesions.analysis import analysis_of
+from napari_segscope.segment.brain.lesions.outlining import DEFAULT_SENSITIVITY
 from napari_segscope.segment.brain.lesions.result import Lesions
 from napari_segscope.segment.brain.locating import require_head
-
-_analyses: WeakKeyDictionary[Alignment, Analysis] = WeakKeyDictionary()
 
 
 @declared
@@ -36,7 +33,7 @@ def lesions(
     image: Image,
     *,
     t1: Annotated[ArrayLike | None, Pixels("image", placed=True)] = None,
-    sensitivity: Annotated[float, Ge(0), Le(1), Basic()] = 0.5,
+    sensitivity: Annotated[float, Ge(0), Le(1), Basic()] = DEFAULT_SENSITIVITY,
     mask: Mask = None,
     spacing: SpacingInMm = None,
     channel_axis: ChannelAxis = "auto",
@@ -44,17 +41,24 @@ def lesions(
 ) -> Lesions:
     """Find and number the white-matter lesions in a FLAIR of a head, raw or stripped.
 
-    Each is periventricular, juxtacortical, deep or infratentorial. The FLAIR is the first channel,
-    and must know its orientation.
+    The largest is number 1, and each is periventricular, juxtacortical, deep or infratentorial. The
+    FLAIR is the first channel, and must know its orientation.
 
     Parameters
     ----------
     t1
-        A T1 of the same session, on any grid.
+        A T1 of the same session, on any grid. Its cortex and ventricles then give the locations.
+        It does not change the lesions themselves.
     sensitivity
         Higher finds fainter lesions and draws them wider, with more false alarms.
     mask
         The brain. Without one, it is found.
+
+    References
+    ----------
+    Van Leemput, Maes, Vandermeulen, Colchester and Suetens, "Automated segmentation of multiple
+    sclerosis lesions by model outlier detection", 2001, for lesions as what a fitted atlas does not
+    explain. Here two logistic regressions judge the bright spots.
 
     Examples
     --------
@@ -63,24 +67,27 @@ def lesions(
     >>> found.table["location"].mode().tolist()
     ['periventricular']
     """
-    found, head = require_head(image, mask, spacing, channel_axis, affine)
-    if head.verdict.contrast != "FLAIR":
-        raise SegscopeError(
-            f"Lesions are found on a FLAIR, and this scan looks like a {head.verdict.contrast}; "
-            "choose the FLAIR of the same session."
-        )
-    if head.alignment not in _analyses:
-        volume = np.asarray(first_volume(image, channel_axis))
-        scan = NormalisedScan.of(volume, np.asarray(found.mask) != 0, np.array(affine), head)
-        _analyses[head.alignment] = Analysis(scan)
-    analysis = _analyses[head.alignment]
-    scan = analysis.scan
-    report = {
-        "contrast": "FLAIR",
-        "intracranial_ml": millilitres(np.count_nonzero(scan.inside) * scan.box.voxel_mm3),
-        "brain_ml": millilitres(np.count_nonzero(scan.brightness > 0.6) * scan.box.voxel_mm3),
-        "atlas_fit": head.verdict.information,
-    }
-    labels = scan.box.restore(analysis.lesions(sensitivity))
-    prepare = partial(PreparedImage, image, found.mask, found.spacing, channel_axis)
-    return Lesions(analysis, labels, report, prepare)
+    volume = first_volume(image, channel_axis)
+    if volume is None or affine is None or lazy.is_large(image):
+        require_head(image, mask, spacing, channel_axis, affine)
+        PreparedImage(image, mask, spacing, channel_axis)  # This refuses what memory cannot hold.
+    flair = Scan.placed(np.asarray(volume), np.array(affine), name="the FLAIR")
+    spacing = flair.spacing if spacing is None else spacing
+    Grid.of(flair.shape, spacing, None)  # This refuses a spacing that does not suit the scan.
+    analysis = analysis_of(flair, None if mask is None else np.asarray(mask), _placed(t1, flair))
+    return Lesions(analysis, sensitivity, image, spacing, channel_axis)
+
+
+def _placed(t1: Any, flair: Scan) -> Scan | None:
+    """The T1 as a scan. One that does not know where it lies must have the FLAIR's grid."""
+    if t1 is None:
+        return None
+    scan = as_scan(t1, None)
+    volume = first_volume(scan.data, scan.channel_axis)
+    if volume is None:
+        raise SegscopeError("The T1 must be one volume of a head; choose another, or none.")
+    affine = scan.layout.get("affine")
+    if affine is None:
+        require_shape("T1", volume.shape, flair.shape)
+        affine = flair.affine
+    return Scan.placed(np.asarray(volume), affine, name="The T1")

@@ -1,14 +1,15 @@
 """What `lesions` returns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from copy import deepcopy
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from napari_segscope.core.declare import add_notes
 from napari_segscope.core.errors import SegscopeError, require_shape
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.label_table import millilitres
@@ -17,8 +18,16 @@ from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.core.result import Result
 from napari_segscope.ndimage.region_table import region_table
 from napari_segscope.segment.brain.lesions.analysis import Analysis
-from napari_segscope.segment.brain.lesions.locations import LOCATIONS, locations_of
+from napari_segscope.segment.brain.lesions.clicking import outline_at
+from napari_segscope.segment.brain.lesions.locations import LOCATIONS
 from napari_segscope.segment.brain.result import with_known_millilitres
+
+# Even severe disease seldom takes more than this share of the brain.
+_LARGEST_SHARE = 0.12
+_TOO_MUCH = (
+    "That is more than white-matter lesions usually take; check for a tumour, oedema or an "
+    "artefact, and lower the sensitivity if normal tissue is marked."
+)
 
 
 class Lesions(Result):
@@ -30,15 +39,20 @@ class Lesions(Result):
     def __init__(
         self,
         analysis: Analysis,
-        labels: Array,
-        report: dict[str, Any],
-        prepare: Callable[[], PreparedImage],
+        sensitivity: float,
+        image: ArrayLike,
+        spacing: tuple[float, ...],
+        channel_axis: int | str | None,
     ) -> None:
         self._analysis = analysis
-        self._box = analysis.scan.box
-        self._labels = labels
-        self._prepare = prepare
-        self.report = report
+        self._box = analysis.flair.box
+        self._image = image
+        self._spacing = spacing
+        self._channel_axis = channel_axis
+        self._labels = self._box.restore(analysis.chances.lesions(sensitivity))
+        self.report = deepcopy(analysis.report)
+        if self._load_ml(self._labels) > _LARGEST_SHARE * self.report["brain_ml"]:
+            add_notes(self, [_TOO_MUCH])
 
     @property
     def labels(self) -> Array:
@@ -48,12 +62,13 @@ class Lesions(Result):
     @cached_property
     def picture(self) -> PreparedImage:
         """The image, as the table measures it."""
-        return self._prepare()
+        brain = self._box.restore(self._analysis.flair.inside)
+        return PreparedImage(self._image, brain, self._spacing, self._channel_axis)
 
     @cached_property
     def probability(self) -> Array:
         """Each voxel's chance of being lesion, as float32 on the scan's grid."""
-        return self._box.restore(self._analysis.probability)
+        return self._box.restore(self._analysis.chances.probability())
 
     @property
     def outcome(self) -> str:
@@ -65,7 +80,7 @@ class Lesions(Result):
         locations = self._locations(labels).tolist()
         if not locations:
             return "Found no lesions."
-        load = millilitres(np.count_nonzero(labels) * self._box.voxel_mm3)
+        load = self._load_ml(labels)
         counts = [f"{locations.count(name)} {name}" for name in LOCATIONS if name in locations]
         noun = "lesion" if len(locations) == 1 else "lesions"
         return f"Found {len(locations)} {noun}, {load:,.2f} mL in all: {', '.join(counts)}."
@@ -90,7 +105,8 @@ class Lesions(Result):
         Returns
         -------
         tuple of arrays
-            Indices along each axis, as `np.nonzero` gives. They are empty outside the brain.
+            Indices along each axis, as `np.nonzero` gives. They are empty in CSF and outside
+            the brain.
         """
         labels = self._checked(self.labels if labels is None else labels)
         clicked = np.rint(index).astype(int)
@@ -100,9 +116,12 @@ class Lesions(Result):
             return np.nonzero(labels == labels[*clicked])
         voxel = self._box.from_scan(clicked[:, None])[:, 0]
         is_in_box = (voxel >= 0).all() and (voxel < self._box.shape).all()
-        if not (is_in_box and self._analysis.scan.inside[*voxel]):
+        if not (is_in_box and self._analysis.flair.inside[*voxel]):
             return tuple(np.empty((3, 0), np.intp))
-        voxels = self._box.to_scan(self._analysis.clicked(voxel))
+        if self.labels[*clicked]:
+            voxels = np.array(np.nonzero(self.labels == self.labels[*clicked]))
+        else:
+            voxels = self._box.to_scan(outline_at(self._analysis.flair, voxel))
         return tuple(voxels[:, labels[*voxels] == 0])
 
     def _locations(self, labels: ArrayLike) -> "pd.Series[str]":
@@ -110,8 +129,11 @@ class Lesions(Result):
         labels = self._checked(labels)
         voxels = np.array(np.unravel_index(np.flatnonzero(labels != 0), labels.shape))
         ids, rows = np.unique(labels[*voxels], return_inverse=True)
-        names = locations_of(self._analysis.zones, self._box.from_scan(voxels), rows, len(ids))
+        names = self._analysis.zones.locations(self._box.from_scan(voxels), rows)
         return pd.Series(names, ids.astype(np.int64))
+
+    def _load_ml(self, labels: ArrayLike) -> float:
+        return float(millilitres(np.count_nonzero(labels) * np.prod(self._spacing)))
 
     def _checked(self, labels: ArrayLike) -> Array:
         labels = np.asarray(labels)

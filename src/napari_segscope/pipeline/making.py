@@ -56,10 +56,14 @@ class Making:
 
     def _labels_input(self) -> tuple[str, Input] | None:
         """The input that stands for the labels so far, with its parameter."""
-        made = ((name, each) for name, given in self.inputs.items() for each in given[:1])
-        return next(
-            ((name, e) for name, e in made if e.making and e.making.step.entry.gives_labels), None
-        )
+        for name, given in self.inputs.items():
+            making = given[0].making if given else None
+            if making is None or not making.step.entry.gives_labels:
+                continue
+            # A recipe would put a T1 on the grid of the FLAIR that its lesions were found on.
+            if name != "lesions" or _files_of(making._images()) == _files_of(self._own_images()):
+                return name, given[0]
+        return None
 
     def _chained(self) -> list[Input]:
         """The inputs whose making a recipe repeats: all images, and one lot of labels."""
@@ -72,6 +76,9 @@ class Making:
         labels = self._labels_input()
         if labels and labels[1].making:
             yield from labels[1].making._images()
+        yield from self._own_images()
+
+    def _own_images(self) -> Iterator[Input]:
         for each in (*self.inputs.get("like", ()), *self.inputs.get("image", ())):
             yield from each.making._images() if each.making else [each]
 
@@ -146,3 +153,7 @@ class Making:
                 lines.append(f"{variable} = geometry.as_scan({taken}).with_labels({variable})")
             else:
                 lines.append(f"{variable} = {taken}.with_data({variable}, {taken}.channel_axis)")
+
+
+def _files_of(images: Iterator[Input]) -> set[object]:
+    return {each.key for each in images}

@@ -98,6 +98,27 @@ def test_the_flair_is_taken_and_a_t1_only_when_chosen_for_it(dock, run, opened):
     assert "FLAIR" in run(widget, fails=True)
 
 
+def test_structures_take_the_lesions_of_a_flair_on_another_grid(viewer, dock, run, opened):
+    flair = opened("a_FLAIR")
+    t1 = opened("a_T1", phantom("T1", 4))
+    finder = dock("lesions")
+    run(finder)
+    widget = dock("structures")
+    widget.form["image"].value = flair
+    assert widget.form["mask"].value is widget.form["lesions"].value is None
+    widget.form["lesions"].value = finder.output.layer
+    assert [step.method for step in widget.recipe().steps] == ["lesions", "structures"]
+
+    widget.form["image"].value = t1
+    widget.form["lesions"].value = finder.output.layer
+    assert "count as white matter" in run(widget)
+    console = {"viewer": viewer}
+    exec(widget.call().python(), console)
+    np.testing.assert_array_equal(console["result"].labels, scan_of(widget.output.layer).data)
+    assert [step.method for step in widget.recipe().steps] == ["structures"]
+    assert widget.form.left_out() == ["the making of 'a_FLAIR lesions'"]
+
+
 def test_lesions_stand_out_on_a_stripped_flair(viewer, tmp_path):
     sample = phantom()
     brain = segment.brain_mask(sample.scan).labels > 0

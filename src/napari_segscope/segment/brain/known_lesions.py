@@ -11,7 +11,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import Grid, cut
 from napari_segscope.core.label_table import millilitres
 from napari_segscope.core.notes import note
-from napari_segscope.core.parameters import Array, Pixels
+from napari_segscope.core.parameters import Array, Basic, Pixels
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.sampling import positions
 from napari_segscope.segment.brain.overview import folded_affine, in_world
@@ -24,6 +24,7 @@ MAX_SHARE_OUTSIDE = 0.05
 LesionLabels = Annotated[
     ArrayLike | None,
     Pixels("labels"),
+    Basic(),
     Doc("White-matter lesions, such as those that `lesions` finds. They count as white matter."),
 ]
 

@@ -47,7 +47,9 @@ def _as_scans(sample: HeadSample, name: str) -> list[LayerData]:
 
 def _open(name: str) -> list[LayerData]:
     warm_up()
-    return sample_layers(getattr(samples, name)(), name.replace("_", " "))
+    # A FLAIR is known by its name.
+    title = "FLAIR phantom" if name == "lesion_phantom" else name.replace("_", " ")
+    return sample_layers(getattr(samples, name)(), title)
 
 
 def __getattr__(name: str) -> Callable[[], list[LayerData]]:

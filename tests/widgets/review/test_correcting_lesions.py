@@ -46,7 +46,7 @@ def test_a_click_deletes_a_lesion_and_another_adds_it_in_3d(viewer, reviewer):
     reviewer.press("a")
     click(reviewer, middle_of(lesion))
     reviewer.wait()
-    added = labels > first.max()
+    added = labels != first * ~lesion
     assert np.count_nonzero(added & lesion) > 0.6 * np.count_nonzero(added | lesion)
     assert np.count_nonzero(added.any(axis=(1, 2))) > 1
     assert count_and_load(labels) in totals(reviewer)
@@ -108,7 +108,7 @@ def test_saved_lesions_are_corrected_in_annotate_on_a_tilted_view(
         return scan_of(layer).data
 
     np.testing.assert_array_equal(use("h"), first * (first != label))
-    added = use("a") > first.max()
+    added = use("a") != first * (first != label)
     assert np.count_nonzero(added & (first == label)) > 0.6 * np.count_nonzero(first == label)
     assert count_and_load(scan_of(layer).data) in totals(reviewer)
     reviewer.key("n")

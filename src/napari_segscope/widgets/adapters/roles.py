@@ -89,7 +89,7 @@ def holds_lesions(layer: Labels, stack: Sequence[Layer]) -> bool:
     image = lineage.image_of(layer, stack)
     if image is None or not is_head(image):
         return False
-    steps = lineage.steps_behind(layer) or record_of(layer).batch_steps
+    steps = [*record_of(layer).batch_steps, *lineage.steps_behind(layer)]
     methods = [step.method for step in steps if isinstance(step.entry, catalog.Method)]
     if methods:
         return methods[-1] == "lesions"

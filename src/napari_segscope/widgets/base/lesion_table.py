@@ -8,7 +8,7 @@ from napari.layers import Labels
 
 from napari_segscope.geometry.binding import labels_on
 from napari_segscope.segment.brain.lesions.result import Lesions
-from napari_segscope.widgets.adapters import layers, scans
+from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.following import LabelsTable
 from napari_segscope.widgets.base.parts import Note
@@ -32,7 +32,7 @@ class LesionTable(LabelsTable):
         """Show the layer's lesions from now on. `find` gives their scan's model, on any thread."""
 
         def measure(layer: Labels) -> Callable[[], pd.DataFrame]:
-            read = scans.snapshot(layer)
+            read = scans.snapshot(layer, lineage.image_of(layer, self._viewer.layers))
             convert = in_units_of(layer)
 
             def work() -> pd.DataFrame:

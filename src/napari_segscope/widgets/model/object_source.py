@@ -72,7 +72,7 @@ def _lesion_source(layer: Labels, stack: Sequence[Layer]) -> LesionSource:
     made = getattr(record.result, "source", None)
     if isinstance(made, Lesions):
         return LesionSource(layer.data, view, lambda: made)
-    steps = lineage.steps_behind(layer) or record.batch_steps
+    steps = [*record.batch_steps, *lineage.steps_behind(layer)]
     settings = next((step.parameters for step in steps if step.method == "lesions"), {})
     inputs = {"image": flair, "mask": opened_mask(flair, stack)}
     return LesionSource(layer.data, view, Call(catalog.method("lesions"), inputs, settings).run)

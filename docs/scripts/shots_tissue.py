@@ -17,3 +17,15 @@ def shot_structures():
         viewer.open_sample(PLUGIN, "head_phantom")
         press_run(open_widget(viewer, "structures"))
         shoot(viewer, "structures")
+
+
+def shot_lesions():
+    with window(size=(1400, 900)) as viewer:
+        open_widget(viewer, "start")
+        viewer.open_sample(PLUGIN, "lesion_phantom")
+        widget = open_widget(viewer, "lesions")
+        press_run(widget)
+        wait(lambda: widget.table.busy)
+        largest = widget.table.frame["volume_ml"].argmax()
+        widget.table.view.clicked.emit(widget.table.view.model().index(largest, 0))
+        shoot(viewer, "lesions")

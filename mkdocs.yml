@@ -22,6 +22,7 @@ nav:
   - index.md
   - Jobs:
       - jobs/heads.md
+      - jobs/lesions.md
       - jobs/tumour.md
       - jobs/nuclei.md
       - jobs/classifier.md

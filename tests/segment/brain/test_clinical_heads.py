@@ -97,7 +97,7 @@ def test_lesions_need_a_class_that_is_white_matter(phantom, lesioned):
 def test_a_mask_of_something_else_is_no_lesions(phantom, healthy):
     with pytest.raises(SegscopeError, match="something else"):
         tissue(phantom.scan, lesions=phantom.truth)
-    assert "outside the brain" in structures(phantom.scan, lesions=phantom.image > 230).summary
+    assert "outside the brain" in structures(phantom.scan, lesions=phantom.truth == 0).summary
     none = tissue(phantom.scan, lesions=np.zeros_like(phantom.truth))
     assert none.report["lesion_ml"] == 0
     np.testing.assert_array_equal(none.labels, healthy.labels)

@@ -60,7 +60,7 @@ class Preview:
 
         self.switch.changed.connect(self._on_switch)
         widget.form.changed.connect(self.invalidate)
-        self._fitter.progressed.connect(lambda stage: widget.note.say(f"Preview: {stage}…"))
+        self._fitter.progressed.connect(self._tell_stage)
         for worker in (self._fitter, self._slicer):
             worker.failed.connect(self._fail)
         dims = self._viewer.dims.events
@@ -79,6 +79,9 @@ class Preview:
         if self.switch.value:
             self._drop_fit()
             self._settle.start(_SETTLE_MS)
+
+    def _tell_stage(self, stage: str) -> None:
+        self._widget.note.say(f"Preview: {stage}…")
 
     def _on_switch(self, on: bool) -> None:
         self._widget.note.say("")
@@ -219,14 +222,18 @@ class VolumePreview(Preview):
     def __init__(self, widget: FunctionWidget) -> None:
         super().__init__(widget)
         self._is_outdated = False
-        self._fitter.progressed.disconnect()
 
     def invalidate(self) -> None:
         """Run again, as soon as no run on the same layers is under way."""
         if self._fitter.busy and self._reads_same_layers():
             self._is_outdated = True
-        else:
+        elif not self._settle.isActive():
             super().invalidate()
+
+    def _tell_stage(self, stage: str) -> None:
+        """Only until the first result, whose figures must stay readable during a drag."""
+        if self.layer is None:
+            super()._tell_stage(stage)
 
     def _reads_same_layers(self) -> bool:
         form = self._widget.form
@@ -243,8 +250,6 @@ class VolumePreview(Preview):
             return np.ascontiguousarray(labels), result, result.summary
 
         self._is_outdated = False
-        if self.layer is None:
-            self._widget.note.say("Preview: looking at the whole scan…")
         self._fitter.start(work, lambda done: self._draw_volume(call, *done))
 
     def _draw_volume(self, call: Call, labels: Array, result: Result, summary: str) -> None:

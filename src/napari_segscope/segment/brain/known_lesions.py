@@ -57,7 +57,7 @@ class KnownLesions:
                 "be something else; give a mask of the lesions alone."
             )
         if isinstance(marked, np.ndarray):
-            _note_lesions_outside(count, np.count_nonzero(np.abs(marked) > 0))
+            _note_lesions_outside(count, int(np.count_nonzero(np.abs(marked) > 0)))
         is_measurable = picture.has_spacing and not picture.grid.is_series
         volume = float(millilitres(count * picture.grid.pixel_size)) if is_measurable else None
         return cls(voxels, picture.grid, volume)
@@ -78,9 +78,9 @@ class KnownLesions:
         asked = np.ravel_multi_index(tuple(points), self.grid.folded_shape)
         return np.isin(asked, own)
 
-    def in_world(self, affine: ArrayLike) -> Array:
+    def in_world(self, affine: Array) -> Array:
         """(N, 3): their millimetres in the patient."""
-        return in_world(folded_affine(np.array(affine), self.grid), self.voxels[1:])
+        return in_world(folded_affine(affine, self.grid), self.voxels[1:])
 
     def within(self, block: Block) -> tuple[Array, ...]:
         """The z, y and x indices of those in a block."""

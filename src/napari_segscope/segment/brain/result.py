@@ -79,9 +79,9 @@ class TissueSegmentation(Segmentation):
 
     def _with_white_lesions(self, shares: Array, block: Block) -> Array:
         if self._lesions is not None:
-            voxels = self._lesions.within(block)
-            shares[:, *voxels] = 0
-            shares[self._white_row, *voxels] = 1
+            z, y, x = self._lesions.within(block)
+            shares[:, z, y, x] = 0
+            shares[self._white_row, z, y, x] = 1
         return shares
 
     @cached_property

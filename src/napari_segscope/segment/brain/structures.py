@@ -137,7 +137,8 @@ def structures(
     named = COARSE_STRUCTURES if is_coarse else STRUCTURES
     labels = picture.restore([label_structures(picture, head, np.array(affine), named, known)])
 
-    report = head.findings(known and known.in_world(affine), counts_white=not is_coarse)
+    lesion_points = known.in_world(np.array(affine)) if known else None
+    report = head.findings(lesion_points, counts_white=not is_coarse)
     sentences = [UNPARTED] if is_coarse else []
     if known:
         report |= known.report

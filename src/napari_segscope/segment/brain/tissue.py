@@ -117,7 +117,8 @@ def tissue(
     known = KnownLesions.of(picture, lesions)
     if head and is_guided:
         model, report = fit_guided(picture, head, np.array(affine), settings, lesions=known)
-        report |= head.findings(known and known.in_world(affine), counts_white=not model.is_coarse)
+        lesion_points = known.in_world(np.array(affine)) if known else None
+        report |= head.findings(lesion_points, counts_white=not model.is_coarse)
         basis = f"{found.basis} The contrast is that of {head.verdict.contrast}."
         if model.is_coarse:
             basis += f" {UNPARTED}"

@@ -12,6 +12,7 @@ import tifffile
 from benchmarks import damage, datasets
 from benchmarks.harness import seconds, table
 from napari_segscope import io, samples
+from napari_segscope.study.batch import Batch
 from napari_segscope.study.batch.ranking import OUTLIER
 from napari_segscope.study.quality import image_quality
 from napari_segscope.study.review import Review
@@ -204,3 +205,25 @@ def damaged_heads():
         "Right reason": f"{sum(reasons)} of {3 * len(heads)}",
         "Clean heads flagged": f"{sum(alarms)} of {len(clean) * len(heads)}",
     }
+
+
+@table(timed=False)
+def suspect_heads():
+    """Real heads of several contrasts and scanners in one study, ranked after `structures`.
+
+    The tumour is the one head that should be flagged. The least spread that the ranking allows
+    among healthy heads was set before these were tried.
+    """
+    folders = [datasets.folder("heads") / name for name in ("ixi", "ibsr", "clinical", "unusual")]
+    with TemporaryDirectory() as out:
+        summary = Batch(io.Recipe("structures"), folders, out).run()
+    table = summary.subjects.dropna(subset="brain_ml")
+    is_tumour = table["input"].str.contains("tumour")
+    groups = table["contrast"].where(~is_tumour, "With a tumour")
+    for title, heads in table.groupby(groups):
+        yield {
+            "Heads": title,
+            "Count": len(heads),
+            "Flagged": int((heads["unusual"] >= OUTLIER).sum()),
+            "Highest score": heads["unusual"].max(),
+        }

@@ -4,11 +4,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
+import pandas as pd
 from cyclopts import Parameter
 
 from napari_segscope import io
 from napari_segscope.cli.terminal import errors, output, print_table, progress_bar
+from napari_segscope.core.text import heading_text
+from napari_segscope.segment.brain.volumes import TOTALS
 from napari_segscope.study.batch import Batch, place_of
+from napari_segscope.study.batch.heads import LESION_COLUMNS
 from napari_segscope.study.batch.job import Outcome
 from napari_segscope.study.batch.summary import MARKS
 
@@ -100,6 +104,7 @@ def run_batch(
         if len(batch) == 1:
             own = summary.table[summary.table["input"] == batch.outcomes[0].name]
             print_table(own.drop(columns=["input", "output", *MARKS], errors="ignore"))
+            _print_totals(summary.subjects, batch.outcomes[0].name)
         written = (
             summary.table_path,
             summary.subjects_path,
@@ -112,6 +117,14 @@ def run_batch(
         if "reference_label" in summary.table and not match:
             output.print("Classes were compared id by id. Use --match to pair them first.")
     return 1 if summary.failures else 0
+
+
+def _print_totals(subjects: pd.DataFrame, name: str) -> None:
+    """Those of one input, if it is a head."""
+    subject = subjects[subjects["input"] == name].iloc[0]
+    totals = subject.filter([*TOTALS, *LESION_COLUMNS]).dropna()
+    if len(totals):
+        print_table(totals.rename(heading_text).rename_axis("total").reset_index(name="value"))
 
 
 def _tell(outcome: Outcome, source: io.Source) -> None:

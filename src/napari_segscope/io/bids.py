@@ -88,26 +88,42 @@ def is_dataset(folder: Path) -> bool:
 
 def session_time(path: Path) -> datetime | None:
     """When a file's session began, by `sessions.tsv` or else by `scans.tsv`, if either says."""
+    session = name_of_file(path).session
+    sessions, scans = map(_rows, _tables_of(path))
+    own = [row for row in sessions if row.get("session_id") in (f"ses-{session}", session)]
+    return min(_times(own), default=None) or min(_times(scans), default=None)
+
+
+def is_meant_to_have_time(path: Path) -> bool:
+    """Whether a table of a file's session mentions times, even in a form that cannot be read."""
+    tables = filter(Path.is_file, _tables_of(path))
+    return any(re.search(r"acq.?time", _text(table), re.IGNORECASE) for table in tables)
+
+
+def _tables_of(path: Path) -> tuple[Path, Path]:
+    """Where its subject's `sessions.tsv` and its session's `scans.tsv` would be."""
     name = name_of_file(path)
     subject = f"sub-{name.subject}"
     session = f"ses-{name.session}"
     folder = subject_folder(path) or path.parent
-    sessions = _rows(folder / f"{subject}_sessions.tsv")
-    own = [row for row in sessions if row.get("session_id") in (session, name.session)]
-    scans = _rows(folder / session / f"{subject}_{session}_scans.tsv")
-    return min(_times(own), default=None) or min(_times(scans), default=None)
+    return folder / f"{subject}_sessions.tsv", folder / session / f"{subject}_{session}_scans.tsv"
+
+
+def _text(path: Path) -> str:
+    """A table that is absent or unreadable says nothing, and the sessions go by their names."""
+    with suppress(SegscopeError):
+        return read_text(path)
+    return ""
 
 
 def _rows(path: Path) -> list[dict[str, str]]:
-    """A table that is absent or unreadable has no rows, and the sessions go by their names."""
-    with suppress(SegscopeError, csv.Error):
-        return list(csv.DictReader(read_text(path).strip().splitlines(), delimiter="\t"))
-    return []
+    lines = csv.reader(_text(path).strip().splitlines(), delimiter="\t")
+    cells = [[cell.strip() for cell in line] for line in lines]
+    return [dict(zip(map(str.casefold, cells[0]), row, strict=False)) for row in cells[1:]]
 
 
 def _times(rows: list[dict[str, str]]) -> Iterator[datetime]:
     for row in rows:
         # BIDS writes "n/a" for a time that is not known.
         with suppress(ValueError):
-            time = datetime.fromisoformat((row.get("acq_time") or "").strip())
-            yield time.replace(tzinfo=None)
+            yield datetime.fromisoformat(row.get("acq_time", "")).replace(tzinfo=None)

@@ -63,7 +63,10 @@ class _Judge:
 
     def __init__(self, given: Sequence[Path]) -> None:
         self._given = set(given)
+        # Thousands of files share a few folders.
         self._is_dataset = cache(bids.is_dataset)
+        self._is_described = cache(lambda folder: (folder / bids.DESCRIPTION).is_file())
+        self._folders_up_from = cache(self._folders_up_to_given)
 
     def side_folder(self, source: io.Source) -> str:
         for folder in self._folders_searched(source):
@@ -96,15 +99,15 @@ class _Judge:
     def _stray(self, source: io.Source) -> str:
         searched = self._folders_searched(source)
         folders = [*searched, (searched or [source.path])[-1].parent]
-        is_in_dataset = any((folder / bids.DESCRIPTION).is_file() for folder in folders)
-        return "of no subject" if is_in_dataset else ""
+        return "of no subject" if any(map(self._is_described, folders)) else ""
 
     def _folders_searched(self, source: io.Source) -> list[Path]:
         """The folders between a source and the nearest that was given, from the inside out."""
-        if source.path in self._given:
-            return []
+        return [] if source.path in self._given else self._folders_up_from(source.path.parent)
+
+    def _folders_up_to_given(self, start: Path) -> list[Path]:
         folders: list[Path] = []
-        for folder in source.path.parents:
+        for folder in (start, *start.parents):
             if folder in self._given:
                 return folders
             folders.append(folder)

@@ -50,7 +50,7 @@ def brain_changes(*heads):
 def test_sessions_are_ordered_as_people_mean_them(sessions):
     ordered = sessions.split()
     for given in (ordered, ordered[::-1]):
-        assert order_sessions(dict.fromkeys(given)) == (ordered, "name")
+        assert order_sessions(dict.fromkeys(given)) == (ordered, "name", "")
 
 
 @pytest.mark.parametrize("table", ["sessions", "scans"])
@@ -66,8 +66,10 @@ def test_times_outrank_names(tmp_path, table):
     if table == "sessions":
         lines = ["session_id\tacq_time", *(f"ses-{key}\t{time}" for key, time in times.items())]
         (subject / "sub-01_sessions.tsv").write_text("\r\n".join(lines), "utf-8-sig")
-    assert order_sessions(files) == (["b", "a"], "time")
-    assert order_sessions(files | {"c": None}) == (["a", "b", "c"], "name")
+    assert order_sessions(files) == (["b", "a"], "time", "")
+    untimed = order_sessions(files | {"c": None})
+    assert untimed.sessions == ["a", "b", "c"]
+    assert "go by their names" in untimed.doubt
 
 
 def test_each_later_session_is_compared_with_the_first():

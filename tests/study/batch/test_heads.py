@@ -1,6 +1,7 @@
 """The table of a study of generated heads, from the command to a correction in Review."""
 
 import json
+import re
 import shutil
 
 import nibabel
@@ -68,6 +69,13 @@ def test_one_run_gives_totals_shares_and_the_change(labelled):
     change = row["brain_ml"] - table.loc[BEFORE, "brain_ml"]
     assert row["brain_change_ml"] == pytest.approx(change, abs=2e-3)
     assert "voxel sizes differ" in row["warnings"]
+
+
+def test_the_command_prints_the_totals_of_a_single_head(study, capsys):
+    [flair] = study.glob("ds/**/*FLAIR.nii.gz")
+    assert main(["segment", "lesions", str(flair), "--out", str(study / "lesions")]) == 0
+    count = subjects(study / "lesions")["periventricular_count"][FLAIR]
+    assert re.search(rf"periventricular count +{count} ", capsys.readouterr().out)
 
 
 def test_totals_and_changes_follow_a_review(study):

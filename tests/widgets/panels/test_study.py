@@ -70,7 +70,7 @@ def test_a_widgets_settings_go_to_batch_and_run_on_a_folder(dock, run, tmp_path)
     assert len(pd.read_csv(tmp_path / "out/segscope_table.csv")) == 2
 
 
-def test_batch_pairs_a_t1_and_writes_bids_derivatives(dock, run, tmp_path):
+def test_batch_pairs_a_t1_and_writes_bids_derivatives(viewer, dock, run, qtbot, tmp_path):
     anatomy = tmp_path / "sub-01/anat"
     io.write_image(anatomy / "sub-01_FLAIR.nii.gz", samples.lesion_phantom(3).scan)
     io.write_image(anatomy / "sub-01_T2w.nii.gz", samples.head_phantom(6, "T2").scan)
@@ -85,3 +85,6 @@ def test_batch_pairs_a_t1_and_writes_bids_derivatives(dock, run, tmp_path):
     assert "Passed over 1 of 2 BIDS files: 1 T2w." in run(batch)
     assert batch.table.frame["lesion_ml"][0] > 1
     assert len(list(batch.out.paths[0].glob("sub-01/anat/*desc-lesions_dseg.nii.gz"))) == 1
+    batch.review()
+    qtbot.waitUntil(lambda: "sub-01_FLAIR_labels" in viewer.layers, timeout=30_000)
+    assert viewer.layers["sub-01_FLAIR_labels"].data.max() == batch.table.frame["lesion_count"][0]

@@ -4,9 +4,14 @@ from collections.abc import Mapping
 
 from napari_segscope.segment.brain.anatomy import (
     COARSE_TISSUES,
+    FLUID,
+    GREY,
     STRUCTURES,
     TISSUES,
     UNPARTED_BRAIN,
+    WHITE,
+    Matter,
+    Structure,
     structure_classes,
 )
 
@@ -26,24 +31,36 @@ _CSF, _GREY, _WHITE = (each.name for each in TISSUES)
 _OUTER_CSF, _VENTRICLES, _BRAIN_TISSUE = (each.name for each in COARSE_TISSUES)
 
 
-def _structures_of(*matters: str) -> set[str]:
-    """The names, on either side, of the structures that are made of these matters."""
+def _names_of(structure: Structure) -> list[str]:
+    """Its name on the left, and on the right."""
     classes = structure_classes()
-    chosen = [each for each in STRUCTURES if each.matter.name in matters]
-    return {classes[label].name for each in chosen for label in (each.left, each.right)}
+    return [classes[structure.left].name, classes[structure.right].name]
 
 
-_VENTRICLE_NAMES = {_VENTRICLES} | _structures_of("VENTRICLE")
-_CSF_NAMES = {_CSF, _OUTER_CSF} | _structures_of("CSF") | _VENTRICLE_NAMES
+def _structures_of(matters: slice) -> set[str]:
+    """The names of the structures that are made of these matters."""
+    chosen = [each for each in STRUCTURES if each.matter in tuple(Matter)[matters]]
+    return {name for each in chosen for name in _names_of(each)}
+
+
+_VENTRICLE_NAMES = {_VENTRICLES} | _structures_of(slice(Matter.VENTRICLE, FLUID.stop))
+_CSF_NAMES = {_CSF, _OUTER_CSF} | _structures_of(FLUID) | _VENTRICLE_NAMES
 # The brainstem counts as white matter, as it does in `tissue`.
-_WHITE_NAMES = {_WHITE} | _structures_of("WHITE", "BRAINSTEM")
+_WHITE_NAMES = {_WHITE} | _structures_of(WHITE)
 _UNPARTED_NAMES = {_BRAIN_TISSUE, UNPARTED_BRAIN.name}
-_STRUCTURE_NAMES = {each.name for each in structure_classes().values()}
-_GREY_NAMES = {_GREY} | (_STRUCTURE_NAMES - _CSF_NAMES - _WHITE_NAMES - _UNPARTED_NAMES)
+_GREY_NAMES = {_GREY} | _structures_of(GREY)
 _BRAIN_NAMES = _GREY_NAMES | _WHITE_NAMES | _UNPARTED_NAMES
 
-CLASS_NAMES = frozenset({_MASK} | _CSF_NAMES | _BRAIN_NAMES)
-"""What the methods for heads call their classes."""
+CLASS_NAMES = tuple(
+    dict.fromkeys(
+        [
+            _MASK,
+            *(each.name for each in (*TISSUES, *COARSE_TISSUES, UNPARTED_BRAIN)),
+            *(name for each in STRUCTURES for name in _names_of(each)),
+        ]
+    )
+)
+"""What the methods for heads call their classes, in the order of a table's columns."""
 
 
 def head_totals(volumes: Mapping[str, float]) -> dict[str, float]:
@@ -57,7 +74,7 @@ def head_totals(volumes: Mapping[str, float]) -> dict[str, float]:
     >>> head_totals({"CSF outside ventricles": 200, "Ventricles": 30, "Brain tissue": 1100})
     {'intracranial_ml': 1330, 'brain_ml': 1100, 'csf_ml': 230, 'ventricles_ml': 30}
     """
-    if CLASS_NAMES.isdisjoint(volumes):
+    if volumes.keys().isdisjoint(CLASS_NAMES):
         return {}
     parts = {
         "brain_ml": _BRAIN_NAMES,

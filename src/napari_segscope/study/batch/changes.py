@@ -11,7 +11,7 @@ from napari_segscope.io.formats import natural_key
 from napari_segscope.io.inference import contrast_named
 from napari_segscope.segment.brain.volumes import TOTALS
 from napari_segscope.study.batch.heads import LESION_COLUMNS, Head
-from napari_segscope.study.batch.sessions import order_sessions
+from napari_segscope.study.batch.sessions import SessionOrder, order_sessions
 
 COLUMNS = (
     "subject",
@@ -77,7 +77,8 @@ class Changes:
             session: next((head.path for head in own if head.path), None)
             for session, own in by_session.items()
         }
-        sessions, basis = order_sessions(files)
+        order = order_sessions(files)
+        sessions = order.sessions
         heads = sorted(heads, key=lambda e: (sessions.index(e.bids.session), natural_key(e.name)))
         self.heads += heads
         if len(sessions) < 2:
@@ -91,18 +92,20 @@ class Changes:
             for head in () if later else first:
                 self._add_uncompared(head, "Not compared: no other session has a scan like it.")
             for runs in later:
-                self._add_comparison(first, runs, basis, left_out)
+                self._add_comparison(first, runs, order, left_out)
 
     def _add_uncompared(self, head: Head, reason: str) -> None:
         row = {"subject": head.bids.subject, "contrast": head.contrast, "input_to": head.name}
         self._rows.append(row | {"session_to": head.bids.session, "warnings": reason})
 
     def _add_comparison(
-        self, first: list[Head], later: list[Head], basis: str, left_out: list[Head]
+        self, first: list[Head], later: list[Head], order: SessionOrder, left_out: list[Head]
     ) -> None:
         before = _mean_volumes(first)
         after = _mean_volumes(later)
         remarks = list(_differences(first, later, left_out))
+        if order.doubt:
+            remarks.append(order.doubt)
         growth = after.get("intracranial_ml", np.nan) / before.get("intracranial_ml", np.nan) - 1
         if abs(growth) > _SAME_SKULL:
             remarks.append(f"The intracranial volumes differ by {abs(growth):.0%}.")
@@ -115,7 +118,7 @@ class Changes:
             "contrast": first[0].contrast,
             "session_from": first[0].bids.session,
             "session_to": later[0].bids.session,
-            "ordered_by": basis,
+            "ordered_by": order.basis,
             "input_from": _JOINER.join(head.name for head in first),
             "input_to": _JOINER.join(head.name for head in later),
             "later_inputs": [head.name for head in later],

@@ -128,10 +128,12 @@ def with_heads(
 
     if len(heads) == len(table) and all(head.method == "lesions" for head in heads.values()):
         # These say again what `lesion_count` and `lesion_ml` do.
-        table = table.drop(columns=["regions", "volume"], errors="ignore")
+        table = table.drop(columns=["regions", "volume_ml"], errors="ignore")
 
     totals = [name for name in (*TOTALS, *LESION_COLUMNS) if name in table]
-    classes = [name for name in subjects.columns if name.endswith(" volume_ml")]
+    known = [f"{name} volume_ml" for name in CLASS_NAMES]
+    found = [name for name in subjects.columns if name.endswith(" volume_ml")]
+    classes = [name for name in dict.fromkeys([*known, *found]) if name in found]
     if all(head.method == "brain_mask" for head in heads.values()):
         shared = []
     else:

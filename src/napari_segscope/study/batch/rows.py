@@ -57,7 +57,7 @@ class Segmented:
                 rows = class_scores(rows, labels, truth, mask, grid, match=match)
         else:
             scores = {} if truth is None else whole_image_scores(result.kind, labels, truth, mask)
-            rows = [_pooled(table) | scores]
+            rows = [_pooled(table, with_ml="location" in table) | scores]
         return [row | {"unit": length_unit(scan.spacing, scan.unit)} for row in rows]
 
     def quality(self, labels: Any, classes: Mapping[int, LabelClass]) -> Figures:
@@ -132,7 +132,9 @@ def measure_again(record: Record, labels: io.Scan, image: io.Scan | None = None)
     table = label_sizes(labels, by_frame=by_frame)
     if has_millilitres:
         table = with_millilitres(table)
-    rows: list[Any] = [_pooled(table)] if kind in NUMBERING_KINDS else table.to_dict("records")
+    rows: list[Any] = table.to_dict("records")
+    if kind in NUMBERING_KINDS:
+        rows = [_pooled(table, with_ml=record.method == "lesions")]
     record.rows = [row | {"unit": length_unit(labels.spacing, labels.unit)} for row in rows]
     record.is_partial = True
 
@@ -155,8 +157,10 @@ def _sliced(labels: io.Scan, objects: str) -> int | None:
     )
 
 
-def _pooled(table: pd.DataFrame) -> Row:
-    sums = {name: table[name].sum().item() for name in _SUMMED_SIZES if name in table}
+def _pooled(table: pd.DataFrame, *, with_ml: bool) -> Row:
+    """One row for all objects. Only a load of lesions is told in millilitres."""
+    sizes = ("volume_ml", *_SUMMED_SIZES) if with_ml else _SUMMED_SIZES
+    sums = {name: table[name].sum().item() for name in sizes if name in table}
     return {"regions": len(table), **sums}
 
 

@@ -14,6 +14,7 @@ _EARLY = ("screen", "(base|bl(?![a-z])|pre|before|init|test)")
 _LATE = "(post|after|follow|fu(?![a-z])|retest)"
 # These are the days in each unit of time that a label may have.
 _DAYS = {"d(ays?)?": 1, "w(ks?|eeks?)?": 7, "m(os?|onths?)?": 30.4, "y(rs?|ears?)?": 365.25}
+_UNTIMED = "The sessions go by their names, as not all have an acq_time in ISO form."
 
 
 class SessionOrder(NamedTuple):
@@ -22,6 +23,8 @@ class SessionOrder(NamedTuple):
     sessions: list[str]
     basis: str
     """It is `time` if the data set's tables tell when each took place, and else `name`."""
+    doubt: str = ""
+    """A sentence, if the tables were meant to tell and do not."""
 
 
 def order_sessions(files: Mapping[str, Path | None]) -> SessionOrder:
@@ -32,7 +35,8 @@ def order_sessions(files: Mapping[str, Path | None]) -> SessionOrder:
     times = {session: path and bids.session_time(path) for session, path in files.items()}
     known = {session: time for session, time in times.items() if time}
     if len(known) < len(files):
-        return SessionOrder(by_name, "name")
+        has_times = any(bids.is_meant_to_have_time(path) for path in files.values() if path)
+        return SessionOrder(by_name, "name", _UNTIMED if has_times else "")
     return SessionOrder(sorted(by_name, key=known.__getitem__), "time")
 
 

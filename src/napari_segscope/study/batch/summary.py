@@ -125,7 +125,8 @@ class Summary:
             if method in HEAD_METHODS and is_head:
                 path = self._path_of(name)
                 heads[name] = Head(name, self._bids_name(name), path, standing, record, method)
-        return heads
+        are_failures_among_others = self._labelled and not heads.keys() & self._labelled.keys()
+        return {} if are_failures_among_others else heads
 
     def _path_of(self, name: str) -> Path | None:
         """Where an input lies, also if it is no input of this run."""
@@ -143,7 +144,9 @@ class Summary:
         path = self._path_of(name)
         # The folders above a DICOM file may tell a date.
         is_plain_file = path and formats.suffix_of(path) not in ("", *formats.DICOM)
-        return bids.name_of_file(path) if path and is_plain_file else bids.parse_name(name)
+        found = bids.name_of_file(path) if path and is_plain_file else None
+        # A record leads to the file behind a link, which DataLad names after its content.
+        return found if found and found.subject else bids.parse_name(name)
 
     @cached_property
     def objects(self) -> pd.DataFrame:

@@ -125,8 +125,14 @@ def _as_a_batch_takes(
 ) -> list[io.Source]:
     """Of BIDS files, those that suit the folder's one method, and any that it has a record of."""
     methods = {method, *(record.method for record in stored.values())} - {""}
-    with noting():
-        suited = anatomical_scans(found, paths, methods.pop() if len(methods) == 1 else "")
+    try:
+        with noting():
+            suited = anatomical_scans(found, paths, methods.pop() if len(methods) == 1 else "")
+    except SegscopeError:
+        # The folder's labels are listed even if none of the scans suits their method now.
+        if not stored:
+            raise
+        suited = []
     places = {record.source for record in stored.values()}
     passed_over = [each for each in without(found, suited) if records.identity(each) not in places]
     return without(found, passed_over)

@@ -3,7 +3,7 @@
     python tools/fit_lesions.py $SEGSCOPE_DATA/lesions
 
 The folder holds each person's NAME_FLAIR.nii.gz and NAME_label.nii.gz. Every scan also takes part
-with more noise and, if its slices are thin, in thick slices. Each person counts the same.
+in noisy thick slices, and with planted lesions in its own voxels and in large ones.
 """
 
 import argparse
@@ -13,12 +13,14 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, special
+from skimage.measure import block_reduce
 from sklearn.linear_model import LogisticRegression
 
 from napari_segscope import io
 from napari_segscope.geometry import Scan
 from napari_segscope.geometry.binding import labels_on
+from napari_segscope.ndimage.label_boxes import widened
 from napari_segscope.segment.brain.lesions import model as model_module
 from napari_segscope.segment.brain.lesions.features import Candidates
 from napari_segscope.segment.brain.lesions.model import INTERCEPT, LesionModel, chances
@@ -26,14 +28,24 @@ from napari_segscope.segment.brain.lesions.normalising import NormalisedFlair
 from napari_segscope.segment.brain.locating import require_head
 
 OUT = Path(model_module.__file__).with_name(model_module.WEIGHTS_FILE)
-# Slices are joined until they are about this many millimetres thick.
-THICK_SLICE_MM = 4.5
+# Voxels are joined until they are nearly this large.
+THICK_SLICES_MM = (0, 0, 4.5)
+LARGE_VOXELS_MM = (2.5, 2.5, 2.5)
+# So many lesions are planted, with radii and edges of these widths, and this many of the scan's
+# units above white matter.
+PLANTED_COUNT = 12
+PLANTED_RADII_MM = (2, 5.5)
+PLANTED_EDGE_MM = 0.5
+PLANTED_LEVELS = (1.6, 3)
 # The added noise, as a share of the brain's median brightness.
 NOISE = 0.05
 # A peak outside the reference but within this many millimetres of it is neither right nor wrong.
 DOUBTFUL_MM = 2.0
 # At 1, each lesion and each person would count the same; at 0, each peak and each voxel would.
 BALANCE = 0.75
+# A head with fewer or smaller lesions, or none, counts like one with these.
+LEAST_COUNT = 15
+LEAST_LOAD_MM3 = 1000
 # The ridge penalty, against the summed weight of the examples of lesion.
 PENALTY = 5e-4
 # Of the voxels outside the reference, one in so many takes part.
@@ -66,7 +78,8 @@ class Example:
         lesion = self.truth.take(peaks)
         is_clear = self.candidates.flair.distance_to(self.truth > 0).take(peaks) > DOUBTFUL_MM
         weights = np.where(lesion > 0, np.bincount(lesion)[lesion] ** -BALANCE, is_clear)
-        return self.peak_features, lesion > 0, weights / max(self.truth.max(), 1) ** BALANCE
+        count = max(self.truth.max(), LEAST_COUNT)
+        return self.peak_features, lesion > 0, weights / count**BALANCE
 
     def voxel_rows(self, peak_weights):
         """The same for the voxels, given the first regression."""
@@ -75,8 +88,7 @@ class Example:
         is_lesion = self.truth.take(candidates.voxels) > 0
         used = is_lesion | (np.arange(len(is_lesion)) % THINNING == 0)
         voxel_mm3 = candidates.flair.box.voxel_mm3
-        # A head without lesions counts like one with a millilitre of them.
-        load = max(np.count_nonzero(self.truth) * voxel_mm3, 1000)
+        load = max(np.count_nonzero(self.truth) * voxel_mm3, LEAST_LOAD_MM3)
         weights = np.where(is_lesion, 1, THINNING) * voxel_mm3 / load**BALANCE
         return {name: each[used] for name, each in features.items()}, is_lesion[used], weights[used]
 
@@ -91,20 +103,17 @@ def read_people(folder):
     return people
 
 
-def in_thick_slices(scan, truth):
-    """The scan and its lesions with axial slices joined, or None if they are thick already."""
-    axis = int(np.argmax(np.abs(scan.affine[2, :3]) / scan.spacing))
-    count = int(THICK_SLICE_MM / scan.spacing[axis])
-    if count < 2:
-        return None
-
-    def joined(volume):
-        slices = np.moveaxis(volume, axis, 0)[: volume.shape[axis] // count * count]
-        return np.moveaxis(slices.reshape(-1, count, *slices.shape[1:]).mean(axis=1), 0, axis)
-
-    stretch = np.eye(4)
-    stretch[axis, [axis, 3]] = count, (count - 1) / 2
-    return Scan.placed(joined(scan.data), scan.affine @ stretch), joined(truth) >= 0.5
+def coarsened(scan, truth, voxel_mm):
+    """The scan and its lesions in larger voxels, of about this (right, anterior, superior) size."""
+    directions = np.abs(scan.affine[:3, :3]).argmax(axis=0)
+    counts = np.maximum(np.take(voxel_mm, directions) // scan.spacing, 1).astype(int)
+    whole = tuple(map(slice, scan.shape // counts * counts))
+    stretch = np.diag([*counts, 1.0])
+    stretch[:3, 3] = (counts - 1) / 2
+    data, shares = (
+        block_reduce(each[whole], tuple(counts), np.mean) for each in (scan.data, truth)
+    )
+    return Scan.placed(data, scan.affine @ stretch), shares >= 0.5
 
 
 def with_noise(scan, truth):
@@ -114,10 +123,40 @@ def with_noise(scan, truth):
     return scan.with_data(np.hypot(scan.data + noise[0], noise[1]) * (scan.data != 0)), truth
 
 
+def with_planted_lesions(scan, example, seed=0):
+    """The scan with bright lesions added anywhere in its white matter, and all its lesions.
+
+    Few of the real ones are both bright and close to the cortex.
+    """
+    flair = example.candidates.flair
+    random = np.random.default_rng(seed)
+    is_site = (np.abs(flair.brightness - 1) < 0.05) & (flair.atlas["near white"] > 0.3)
+    sites = np.argwhere(is_site & (flair.distance_to(example.truth > 0) > 8))
+    shares = np.zeros(flair.box.shape, np.float32)
+    rises = np.zeros(flair.box.shape, np.float32)
+    for centre in sites[random.integers(len(sites), size=PLANTED_COUNT)]:
+        radii = random.uniform(*PLANTED_RADII_MM) * random.uniform(0.75, 1.25, 3)
+        window = widened(tuple(map(slice, centre, centre + 1)), 10, flair.box.steps, shares.shape)
+        distances = np.linalg.norm((np.mgrid[window].T - centre) * flair.box.steps / radii, axis=-1)
+        share = special.expit((1 - distances.T) * radii.mean() / PLANTED_EDGE_MM)
+        share *= ~flair.is_dark[window]
+        peak = 1 + flair.unit * random.uniform(*PLANTED_LEVELS)
+        rise = share * np.maximum(peak / np.maximum(flair.brightness[window], 1) - 1, 0)
+        np.maximum(shares[window], share, out=shares[window])
+        np.maximum(rises[window], rise, out=rises[window])
+    truth = flair.box.restore((example.truth > 0) | (shares > 0.5))
+    return scan.with_data(scan.data * (1 + flair.box.restore(rises))), truth
+
+
 def examples_of(scan, truth):
     """One person's scan as it is, and then its variants."""
-    variants = [(scan, truth), with_noise(scan, truth), in_thick_slices(scan, truth)]
-    return [Example.of(*each) for each in variants if each is not None]
+    plain = Example.of(scan, truth)
+    variants = [
+        with_noise(*coarsened(scan, truth, THICK_SLICES_MM)),
+        coarsened(*with_planted_lesions(scan, plain, seed=1), LARGE_VOXELS_MM),
+        with_planted_lesions(scan, plain),
+    ]
+    return [plain, *(Example.of(*each) for each in variants)]
 
 
 def regression(people, rows_of):

@@ -12,13 +12,14 @@ _LONGEST_SEARCH = 48
 """Up to so many pixels, a vectorised search along a line beats the lower envelope."""
 
 
-def distance_transform(marked: Array, steps: Steps) -> Array:
+def distance_transform(marked: Array, steps: Steps, limit: float = np.inf) -> Array:
     """Given float32 1 where marked and 0 elsewhere, each pixel's distance to the nearest 0.
 
-    It overwrites `marked`. Without any 0, every distance is the image's diagonal.
+    It overwrites `marked`. Without any 0, every distance is the image's diagonal. Distances
+    beyond `limit` come out as that, which is quicker.
     """
     farthest = sum((length * step) ** 2 for length, step in zip(marked.shape, steps, strict=True))
-    marked *= farthest
+    marked *= min(farthest, limit**2)
     for axis in reversed(range(marked.ndim)):
         along(marked, axis, _spread_squares, float(steps[axis]))
     flat = marked.reshape(-1)

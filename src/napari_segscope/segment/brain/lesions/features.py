@@ -29,8 +29,9 @@ _WHITE_BACKGROUND_MM = 8.0
 # The radii, in millimetres, of the two shells on which a peak's surroundings are read.
 _INNER_SHELL_MM = 2.5
 _OUTER_SHELL_MM = 4.0
-# The ventricles' lining lies between these distances from their CSF, in millimetres.
-_LINING_MM = (0.5, 2.8)
+# The ventricles' lining is this many millimetres thick, and its brightness is this quantile.
+_LINING_MM = 2.4
+_LINING_QUANTILE = 0.75
 # The widths, in millimetres, over which a sulcus and the midline cease to matter.
 _SULCUS_MM = 2.0
 _MIDLINE_MM = 4.0
@@ -43,16 +44,17 @@ class Candidates:
 
     def __init__(self, flair: NormalisedFlair) -> None:
         self.flair = flair
+        self.brightness = _without_lining(flair)
         maps = flair.atlas.coarse
         self._prior = flair.atlas.enlarged(maps["near white"] + maps["near nuclei"])
-        is_bright = flair.brightness > 1 + _FAINTEST * flair.unit
+        is_bright = self.brightness > 1 + _FAINTEST * flair.unit
         is_candidate = is_bright & flair.inside & (self._prior > _LEAST_PRIOR)
-        hills = Hills.of(flair.brightness * is_candidate)
+        hills = Hills.of(self.brightness * is_candidate)
 
         self.voxels = np.flatnonzero(is_candidate)
         self.peak_of = hills.labels.take(self.voxels) - 1
         """For each of the voxels, the index of its peak among `peaks`."""
-        is_top = flair.brightness.take(self.voxels) == hills.tops[self.peak_of]
+        is_top = self.brightness.take(self.voxels) == hills.tops[self.peak_of]
         self.peaks = np.zeros(len(hills.tops), np.intp)
         self.peaks[self.peak_of[is_top]] = self.voxels[is_top]
 
@@ -65,15 +67,13 @@ class Candidates:
         """What tells whether each of `peaks` lies in a lesion."""
         flair = self.flair
         peaks = self.peaks
-        height = flair.brightness.take(peaks)
+        height = self.brightness.take(peaks)
         inner = self._shell(_INNER_SHELL_MM)
         outer = self._shell(_OUTER_SHELL_MM)
         white = flair.atlas["white"]
         local_white = self._local_mean(self._is_normal * white**2, _WHITE_BACKGROUND_MM)
-        near_ventricle = np.exp(-0.5 * (flair.to_ventricle.take(peaks) / _LINING_MM[1]) ** 2)
         return {
-            "brightness": self._log_level(height),
-            "contrast": self._contrast(height, self.background.take(peaks)),
+            "contrast": self._log_contrast(height, self.background.take(peaks)),
             # Cortex is a sheet, so some of the shell around it is as bright as it is.
             "isolation": self._contrast(height, np.quantile(outer, 0.8, axis=(0, 1))),
             # Noise and thin linings end within the inner shell, on both sides of some line.
@@ -82,7 +82,6 @@ class Candidates:
             "white surroundings": (np.abs(self._level(outer)) < _LIKE_WHITE).mean(axis=(0, 1)),
             "local white matter": self._level(local_white.take(peaks)),
             "near a sulcus": np.exp(-flair.to_sulcus.take(peaks) / _SULCUS_MM),
-            "near a bright lining": near_ventricle * self._lining_level(),
             "atlas white": white.take(peaks),
             "atlas white or nuclei": np.minimum(self._prior.take(peaks), 1),
         }
@@ -90,12 +89,11 @@ class Candidates:
     def voxel_features(self, peak_chances: Array) -> dict[str, Array]:
         """What tells whether each of `voxels` is lesion, given the chance of each peak."""
         flair = self.flair
-        values = flair.brightness.take(self.voxels)
-        share_of_peak = (values - 1) / (flair.brightness.take(self.peaks)[self.peak_of] - 1)
+        values = self.brightness.take(self.voxels)
+        share_of_peak = (values - 1) / (self.brightness.take(self.peaks)[self.peak_of] - 1)
         to_midline = flair.atlas["mm to midline"].take(self.voxels)
         return {
             "share of a likely peak": share_of_peak * peak_chances[self.peak_of],
-            "brightness": self._log_level(values),
             "contrast": self._contrast(values, self.background.take(self.voxels)),
             "atlas white nearby": flair.atlas["near white"].take(self.voxels),
             "near the midline": np.exp(-0.5 * (to_midline / _MIDLINE_MM) ** 2),
@@ -105,29 +103,31 @@ class Candidates:
         """Units above white matter. The limits keep CSF and the brightest lesions from ruling."""
         return np.asarray(np.clip((values - 1) / self.flair.unit, -1.2, 2.5))
 
-    def _log_level(self, values: Array) -> Array:
-        return np.asarray(np.log((values - 1) / self.flair.unit + 0.4))
+    def _log_contrast(self, values: Array, against: Array) -> Array:
+        """A difference that keeps growing, so that a very bright spot counts wherever it lies."""
+        return np.asarray(np.log(np.maximum(values - against, 0) / self.flair.unit + _FAINTEST))
 
     def _contrast(self, values: Array, against: Array) -> Array:
+        """A difference that levels off at about one unit."""
         return np.asarray(np.tanh((values - against) / self.flair.unit))
 
     @cached_property
     def _is_normal(self) -> Array:
         flair = self.flair
-        return np.asarray(~flair.is_dark & (flair.brightness < 1 + _BRIGHTEST_NORMAL * flair.unit))
+        return np.asarray(~flair.is_dark & (self.brightness < 1 + _BRIGHTEST_NORMAL * flair.unit))
 
     def _local_mean(self, weights: Array, blur_mm: float) -> Array:
         """A weighted Gaussian mean of the brightness; that of white matter where nothing counts."""
         atlas = self.flair.atlas
         total, weight = (
             gaussian_blur(resize(each, atlas.shape).copy(), atlas.steps, blur_mm) + np.float32(1e-3)
-            for each in (self.flair.brightness * weights, weights)
+            for each in (self.brightness * weights, weights)
         )
         return atlas.enlarged(total / weight)
 
     def _shell(self, radius_mm: float) -> Array:
         """(2, lines, peaks): the brightness at both ends of several lines through each peak."""
-        brightness = self.flair.brightness
+        brightness = self.brightness
         steps = np.array(self.flair.box.steps)
         arms = _DIRECTIONS / np.linalg.norm(_DIRECTIONS, axis=1, keepdims=True)
         offsets = np.rint(arms * max(radius_mm, steps.min()) / steps).astype(int)
@@ -139,9 +139,19 @@ class Candidates:
         ends = centres[:, None, None] + np.stack([offsets.T, -offsets.T], axis=1)[..., None]
         return np.asarray(brightness.take(np.ravel_multi_index(ends, brightness.shape, "clip")))
 
-    def _lining_level(self) -> float:
-        """How far the ventricles' lining lies above white matter, which scanners differ in."""
-        flair = self.flair
-        lining = (flair.to_ventricle > _LINING_MM[0]) & (flair.to_ventricle < _LINING_MM[1])
-        values = flair.brightness[lining]
-        return max(float(self._level(np.quantile(values, 0.75))), 0) if values.size else 0
+
+def _without_lining(flair: NormalisedFlair) -> Array:
+    """The brightness, less what the ventricles' lining has all around in this scan.
+
+    A healthy lining is as bright as a lesion on some scanners, and does not show on others.
+    """
+    brightness = flair.brightness.copy()
+    near = np.flatnonzero((flair.to_ventricle > 0) & (flair.to_ventricle < 3 * _LINING_MM))
+    distances = flair.to_ventricle.take(near)
+    values = brightness.take(near)
+    lining = values[distances < _LINING_MM]
+    if lining.size:
+        excess = max(np.quantile(lining, _LINING_QUANTILE) - 1, 0)
+        lowered = values - excess * np.exp(-0.5 * (distances / _LINING_MM) ** 2)
+        brightness.put(near, np.maximum(lowered, np.minimum(values, 1)))
+    return brightness

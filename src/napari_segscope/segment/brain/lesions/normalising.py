@@ -19,6 +19,8 @@ from napari_segscope.segment.brain.lesions.brain_box import BrainBox
 _DENOISING_MM = 0.6
 # The tissues' levels are judged from about this many voxels of the box.
 _SAMPLE_SIZE = 400_000
+# Nothing depends on distances beyond this many millimetres.
+_FARTHEST_MM = 10.0
 # Fewer voxels than this do not show a tissue's level.
 _FEWEST_VOXELS = 20
 # Where the atlas gives a tissue at least this chance, the scan mostly shows that tissue.
@@ -102,8 +104,8 @@ class NormalisedFlair:
         return self.distance_to(self.is_dark & (favour <= _VENTRICLE_MARGIN))
 
     def distance_to(self, region: Array) -> Array:
-        """The millimetres from each voxel to the nearest one of a region."""
-        return distance_transform((~region).astype(np.float32), self.box.steps)
+        """The millimetres from each voxel to the nearest one of a region, up to a limit."""
+        return distance_transform((~region).astype(np.float32), self.box.steps, _FARTHEST_MM)
 
 
 def _sample(values: Array, where: Array) -> Array:

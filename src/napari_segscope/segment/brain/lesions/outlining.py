@@ -10,12 +10,12 @@ from napari_segscope.segment.brain.lesions.model import LesionModel, chances
 
 DEFAULT_SENSITIVITY = 0.5
 # At the default sensitivity, a peak or a voxel counts from this chance on.
-_THRESHOLD = 0.3
+_THRESHOLD = 0.35
 # From the lowest sensitivity to the highest, the log-odds that each needs fall by this much.
 _PEAK_RANGE = 6.0
 _VOXEL_RANGE = 3.0
 # A lesion includes at least the voxels that reach this share of its peak over the background.
-_CORE_SHARE = 0.7
+_CORE_SHARE = 0.8
 # Anything smaller, in cubic millimetres, is noise.
 _SMALLEST_MM3 = 5.0
 
@@ -24,16 +24,16 @@ class LesionChances:
     """How likely each candidate of one FLAIR is to be lesion."""
 
     def __init__(self, candidates: Candidates, model: LesionModel) -> None:
-        flair = candidates.flair
-        self._box = flair.box
+        self._box = candidates.flair.box
         self._voxels = candidates.voxels
         self._peaks = candidates.peaks
         self._of_peaks = chances(model.peaks, candidates.peak_features())
         self._of_voxels = chances(model.voxels, candidates.voxel_features(self._of_peaks))
 
         background = candidates.background.take(self._peaks)
-        edges = background + _CORE_SHARE * (flair.brightness.take(self._peaks) - background)
-        is_core = flair.brightness.take(self._voxels) >= edges[candidates.peak_of]
+        heights = candidates.brightness.take(self._peaks) - background
+        edges = background + _CORE_SHARE * heights
+        is_core = candidates.brightness.take(self._voxels) >= edges[candidates.peak_of]
         self._of_cores = self._of_peaks[candidates.peak_of] * is_core
 
     def probability(self) -> Array:

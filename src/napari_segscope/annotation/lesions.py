@@ -75,6 +75,16 @@ class LesionSource:
         return lesion_doubts(labels, found, probability)
 
 
+def touched_lesion(labels: Array, voxels: Indices) -> int:
+    """The lesion that some voxels border on most, or 0. What touches a lesion is part of it."""
+    offsets = np.argwhere(_ALL_NEIGHBOURS) - 1
+    around = np.transpose(voxels)[:, None] + offsets
+    around = around.reshape(-1, 3).clip(0, np.array(labels.shape) - 1)
+    touched = labels[*around.T]
+    ids, counts = np.unique(touched[touched != 0], return_counts=True)
+    return int(ids[counts.argmax()]) if len(ids) else 0
+
+
 def lesion_doubts(labels: Array, found: Array, probability: Array) -> pd.DataFrame:
     """A row a doubtful place, with its `mistake`, `doubt` and position; the likeliest first.
 

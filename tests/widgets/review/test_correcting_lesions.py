@@ -62,6 +62,22 @@ def test_a_click_deletes_a_lesion_and_another_adds_it_in_3d(viewer, reviewer):
     assert pd.read_csv(reviewer.out / "segscope_objects.csv")["location"].notna().all()
 
 
+def test_a_click_beside_a_lesion_extends_it(reviewer):
+    run_batch(reviewer)
+    reviewer.open()
+    labels = reviewer.labels.data
+    ids = np.unique(labels)
+    lesion = phantom().truth == 1
+    half = lesion & (np.indices(lesion.shape)[2] >= middle_of(lesion)[2])
+    label = labels[middle_of(half)]
+    reviewer.labels.data_setitem(np.nonzero(half), 0)
+    reviewer.press("a")
+    click(reviewer, middle_of(half))
+    reviewer.wait()
+    assert labels[middle_of(half)] == label > 0
+    np.testing.assert_array_equal(np.unique(labels), ids)
+
+
 def test_a_case_without_lesions_gets_one_and_accept_waits_for_it(reviewer, qtbot):
     path = run_batch(reviewer, without_lesions())
     saved = io.read(path)

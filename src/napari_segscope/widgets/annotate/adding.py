@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import numpy as np
 from napari.layers import Labels
 
+from napari_segscope.annotation.lesions import LesionSource, touched_lesion
 from napari_segscope.annotation.objects import continued_label, enclosed, redrawing
 from napari_segscope.annotation.strokes import Indices, trace
 from napari_segscope.core.parameters import Array
@@ -60,10 +61,14 @@ class AddTool(LineTool):
         def add(pixels: Indices) -> None:
             if layer not in self.workspace.viewer.layers or layer.data is not source.labels:
                 return
-            label = label_for_a_structure(self.workspace, layer)
             is_free = layer.data[pixels] == 0
             size = size_text(layer, int(np.count_nonzero(is_free)))
             free = tuple(each[is_free] for each in pixels)
+            touched = touched_lesion(layer.data, free) if isinstance(source, LesionSource) else 0
+            if touched:
+                self.write(layer, (free, touched), f"Added {size} to lesion {touched}.")
+                return
+            label = label_for_a_structure(self.workspace, layer)
             self.write(layer, (free, label), f"Added {size} as label {label}.")
 
         self._queue.add(lambda: source.object_at(pixel, plane), add)

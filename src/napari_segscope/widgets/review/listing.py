@@ -3,9 +3,9 @@
 import html
 
 from psygnal import Signal
-from qtpy.QtCore import Qt
+from qtpy.QtCore import QSize, Qt
 from qtpy.QtGui import QBrush, QColor
-from qtpy.QtWidgets import QProgressBar, QSizePolicy, QTreeWidget, QTreeWidgetItem
+from qtpy.QtWidgets import QProgressBar, QTreeWidget, QTreeWidgetItem
 
 from napari_segscope.study.batch.naming import new_file_name
 from napari_segscope.study.batch.standing import PROBLEMS
@@ -54,13 +54,15 @@ class Listing(QTreeWidget):
         self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.setMinimumHeight(80)
-        # It gives way to messages, which would otherwise be pushed out of view.
-        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
         # The last column takes what is left.
         for section in (_STATUS, _NOTE):
             self.setColumnWidth(section, 65)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.itemClicked.connect(self._on_click)
+
+    def sizeHint(self) -> QSize:
+        """Its least size, so that it takes only spare room and never squeezes the table."""
+        return self.minimumSize()
 
     def fill(self, session: ReviewSession) -> None:
         """List a session's inputs in its order."""

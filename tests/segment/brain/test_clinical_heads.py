@@ -45,6 +45,12 @@ def test_a_healthy_head_raises_no_doubt(healthy):
     assert healthy.report["atlas_fit"] > 0.3
 
 
+def test_the_structures_add_up_to_nearly_the_tissues(phantom, healthy):
+    parts = structures(phantom.scan).labels
+    assert heads.overlap(np.isin(parts, WHITE), healthy.labels == 3) > 0.96
+    assert heads.overlap(np.isin(parts, (24, *VENTRICLES)), healthy.labels == 1) > 0.95
+
+
 def test_a_tumour_is_reported_by_every_method(phantom):
     distance = np.linalg.norm(np.indices(phantom.truth.shape).T - (36, 40, 24), axis=-1).T
     tumour = (3 * distance < 18) & (phantom.truth > 0)

@@ -44,7 +44,7 @@ TISSUES = (
     LabelClass("White matter", (245, 245, 245)),
 )
 
-_BRAIN_COLOUR = (225, 160, 120)
+_BRAIN_COLOUR = (240, 150, 150)
 COARSE_TISSUES = (
     LabelClass("CSF outside ventricles", (70, 130, 220)),
     LabelClass("Ventricles", (120, 18, 134)),

@@ -89,6 +89,11 @@ class GuidedModel(TissueModel):
     is_coarse: bool
     """Whether its classes are the `COARSE_TISSUES`, and not the `TISSUES`."""
 
+    @property
+    def class_of_matter(self) -> Array:
+        """The class of each matter inside the skull."""
+        return _COARSE_OF if self.is_coarse else _TISSUE_OF
+
     def evidence(self, values: Array, inside: Array, frame: int, box: Box) -> Evidence:
         """A plane for each tissue, with the logarithm of its prior times its likelihood."""
         scores, kinds = np.zeros((3, inside.size), f32), np.zeros((3, inside.size), np.uint8)
@@ -96,7 +101,7 @@ class GuidedModel(TissueModel):
         of_box = self.affine.copy()
         of_box[:, 3] = self.affine @ [*(side.start for side in box), 1]
         flat = np.flatnonzero(inside)
-        classes = _COARSE_OF if self.is_coarse else _TISSUE_OF
+        classes = self.class_of_matter
         for start in range(0, len(flat), POINT_CHUNK):
             part = flat[start : start + POINT_CHUNK]
             places = self.warp(in_world(of_box, np.unravel_index(part, inside.shape)))

@@ -10,10 +10,11 @@ from napari_segscope.core.pool import run_chunks
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.segment.brain.anatomy import STRUCTURES, Matter, Structure
 from napari_segscope.segment.brain.atlas import CENTRE, head_atlas
+from napari_segscope.segment.brain.estimation import Settings
+from napari_segscope.segment.brain.guided import fit_guided
 from napari_segscope.segment.brain.head import Head
 from napari_segscope.segment.brain.known_lesions import KnownLesions
 from napari_segscope.segment.brain.overview import in_world
-from napari_segscope.segment.brain.sampling import Survey
 from napari_segscope.segment.brain.voxels import POINT_CHUNK
 
 # The atlas gives the lateral ventricle up to 8% far around it, to make room for large ones. Under
@@ -21,6 +22,9 @@ from napari_segscope.segment.brain.voxels import POINT_CHUNK
 MIN_VENTRICLE_PRIOR = 0.12
 # Nearly pure CSF lies this share of the way from white matter's brightness to its own.
 MIN_CSF_PURITY = 0.75
+# A voxel follows its tissue only to a structure that has at least this chance there. Otherwise the
+# mixed voxels along a ventricle would become cortex.
+MIN_PRIOR_TO_FOLLOW = 0.01
 # This is added to cerebral white matter's chance, for lesions where the atlas has no white matter.
 CEREBRAL_WHITE_PRIOR = 0.01
 
@@ -29,6 +33,8 @@ _NAMES = [each.name for each in STRUCTURES]
 _LATERAL_VENTRICLE = _NAMES.index("Lateral-Ventricle")
 _CEREBRAL_WHITE = _NAMES.index("Cerebral-White-Matter")
 _WHITE_MAPS = np.flatnonzero(np.array(_MATTERS) >= Matter.BRAINSTEM)
+_FOLLOWS_TISSUE = np.array(_MATTERS) <= Matter.CEREBELLAR_CORTEX
+_FOLLOWS_TISSUE |= np.array(_MATTERS) == Matter.WHITE
 
 
 def label_structures(
@@ -40,9 +46,11 @@ def label_structures(
 ) -> Array:
     """The ids in the picture's one block. `named` has the structure for each map of the atlas."""
     [block] = picture.blocks
-    denoiser = Survey.of(picture, 1, fenced=True).denoiser
+    model, _ = fit_guided(picture, head, affine, Settings(), lesions=lesions)
     progress.report("Labelling")
-    values = denoiser.filtered(block.values, block.inside)[0].reshape(-1)
+    tissues = model.classify(block).reshape(-1)
+    class_of_map = model.class_of_matter[np.array(_MATTERS) - Matter.CSF]
+    values = model.denoiser.filtered(block.values, block.inside)[0].reshape(-1)
     block_affine = affine.copy()
     block_affine[:, 3] = affine @ [*(side.start for side in block.box), 1]
     maps = head_atlas().structures
@@ -63,6 +71,7 @@ def label_structures(
         levels = head.alignment.levels(scaled, places)
         chances = maps.joint(places, levels, densities)
         best = chances.argmax(axis=1)
+        _follow_tissues(best, tissues[part], class_of_map, places)
 
         fluid = np.flatnonzero(best == _LATERAL_VENTRICLE)
         unusual = fluid[maps.at(places[fluid])[:, _LATERAL_VENTRICLE] < MIN_VENTRICLE_PRIOR]
@@ -83,6 +92,19 @@ def label_structures(
         likeliest_white = _WHITE_MAPS[priors[:, _WHITE_MAPS].argmax(axis=1)]
         labels[voxels] = _sided(ids, likeliest_white, places)
     return labels
+
+
+def _follow_tissues(best: Array, tissues: Array, class_of_map: Array, places: Array) -> None:
+    """Move the borders of CSF, cortex and white matter in `best` to where `tissue` has them.
+
+    The atlas does not know one person's folds, so brightness draws those better alone. The nuclei
+    stay as they are, since only their place tells them from white matter.
+    """
+    differs = np.flatnonzero((class_of_map[best] != tissues) & _FOLLOWS_TISSUE[best])
+    is_allowed = (class_of_map == tissues[differs, None]) & _FOLLOWS_TISSUE
+    priors = head_atlas().structures.at(places[differs]) * is_allowed
+    is_possible = priors.max(axis=1) > MIN_PRIOR_TO_FOLLOW
+    best[differs[is_possible]] = priors[is_possible].argmax(axis=1)
 
 
 def _sided(ids: Array, maps: Array, places: Array) -> Array:

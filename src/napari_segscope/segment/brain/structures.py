@@ -110,6 +110,7 @@ def structures(
 
     Left and right are the patient's, as the header gives them. An atlas is fitted to the first
     channel, and each voxel gets the structure that is likeliest for its place and its brightness.
+    CSF, cortex and white matter meet where `tissue` has their borders.
     Where grey and white matter look alike, as on most FLAIRs, only the CSF and the ventricles are
     told apart, and all brain tissue is 90.
 

@@ -177,6 +177,17 @@ def test_what_is_no_anatomical_mr_gives_a_mask_but_no_tissues(phantom, kind):
     assert not tissue(scan, mask=mask, atlas=False).names
 
 
+def test_nearly_black_ventricles_stay_in_a_stripped_brain(phantom):
+    inside = phantom.truth > 0
+    is_black = np.isin(structures(phantom.scan).labels, (4, 43))
+    is_black &= ndimage.binary_erosion(inside, iterations=2)
+    ripple = np.random.default_rng(0).uniform(0.1, 1, inside.shape)
+    ripple *= ndimage.binary_dilation(inside)
+    found = tissue(phantom.scan.with_data(np.where(inside & ~is_black, phantom.image, ripple)))
+    assert (found.labels[is_black] == 1).mean() > 0.99
+    assert (found.labels[~inside] > 0).sum() < 20
+
+
 def test_a_bare_skull_is_no_stripped_brain(phantom):
     with pytest.raises(SegscopeError, match="No adult head"):
         tissue(phantom.scan.with_data((computed_tomogram(phantom) - 200).clip(min=0)))

@@ -151,8 +151,16 @@ def _solid(mask: Array) -> Array:
     pieces, count = ndimage.label(mask)
     if count > 1:
         mask = pieces == np.bincount(pieces[mask]).argmax()
-    pieces, _ = ndimage.label(np.pad(~mask, 1, constant_values=True))
-    return np.asarray(pieces[1:-1, 1:-1, 1:-1] != pieces[0, 0, 0])
+    return with_holes_filled(mask)
+
+
+def with_holes_filled(mask: Array) -> Array:
+    """SciPy's `binary_fill_holes` of a volume, in a fraction of its time."""
+    box = bounding_box(mask)
+    pieces, _ = ndimage.label(np.pad(~mask[box], 1, constant_values=True))
+    filled = np.zeros_like(mask)
+    filled[box] = pieces[1:-1, 1:-1, 1:-1] != pieces[0, 0, 0]
+    return filled
 
 
 def first_volume(image: ArrayLike, channel_axis: int | str | None) -> Array | None:

@@ -12,7 +12,7 @@ from napari_segscope.core.grid import box_shape
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.geometry.scan import spacing_of
-from napari_segscope.segment.brain.head import Head, first_volume, fit_head
+from napari_segscope.segment.brain.head import Head, first_volume, fit_head, with_holes_filled
 from napari_segscope.segment.brain.surround import without_surround
 from napari_segscope.segment.points import require_distinct
 
@@ -66,6 +66,8 @@ def locate(
             brain = head.brain(as_lazy=lazy.is_large(image))
             basis += " The mask holds scalp, so only the brain within it was labelled." * is_given
             mask = brain if mask is None else brain & (np.abs(lazy.as_array(mask)) > 0)
+        elif not is_given and not lazy.is_lazy(mask):
+            mask = _with_darkest_csf(np.asarray(mask), volume)
         if head.overview.clips_negative:
             mask = (np.abs(lazy.as_array(mask)) > 0) & (volume >= 0)
         return Located(mask, spacing, head, basis)
@@ -82,6 +84,14 @@ def locate(
     else:
         reason = "the atlas does not fit this scan"
     return Located(mask, spacing, None, f"It went by intensity alone, since {reason}.")
+
+
+def _with_darkest_csf(mask: Array, volume: Array) -> Array:
+    """A stripped brain with the voxels inside it that were taken for ripple on the surround."""
+    is_not_surround = volume != volume[0, 0, 0]
+    if np.count_nonzero(is_not_surround) <= np.count_nonzero(mask):
+        return mask
+    return np.asarray(mask | (with_holes_filled(mask) & is_not_surround))
 
 
 def _is_cut_out(filled: ArrayLike | None, spacing: tuple[float, ...]) -> bool:

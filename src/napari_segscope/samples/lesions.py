@@ -27,6 +27,7 @@ _RELATIVE_SIGNAL = {"FLAIR": 1.7, "T1": 0.75}
 _TOUCHING = 0.5
 # Any other lies at least this many millimetres clear of what it must not touch.
 _CLEARANCE_MM = 4.0
+_SMALLEST_VENTRICLE_MM3 = 2000
 
 
 def lesion_phantom(
@@ -76,9 +77,12 @@ def _drawn_lesions(head: DrawnHead) -> Array:
     """The uint8 number of the lesion in each voxel."""
     voxels = np.nonzero(head.matters >= Matter.BRAINSTEM)
     points = np.transpose(voxels) @ head.affine[:3, :3].T + head.affine[:3, 3]
+    # Stray voxels of CSF lie around the ventricles, and touching one of those does not count.
+    pieces, _ = ndimage.label(head.matters == Matter.VENTRICLE)
+    is_large = np.bincount(pieces.ravel()) * np.prod(head.spacing) > _SMALLEST_VENTRICLE_MM3
     to_ventricle, to_cortex = (
-        ndimage.distance_transform_edt(head.matters != matter, head.spacing)[voxels]
-        for matter in (Matter.VENTRICLE, Matter.CORTEX)
+        ndimage.distance_transform_edt(~landmark, head.spacing)[voxels]
+        for landmark in ((pieces > 0) & is_large[pieces], head.matters == Matter.CORTEX)
     )
     truth = np.zeros(head.matters.shape, np.uint8)
     for number, (location, near, radius) in enumerate(LESIONS, 1):

@@ -6,7 +6,6 @@ from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
@@ -40,7 +39,7 @@ class Analysis:
     report: dict[str, Any]
 
     @classmethod
-    def of(cls, scan: Scan, mask: ArrayLike | None) -> Self:
+    def of(cls, scan: Scan, mask: Array | None) -> Self:
         """Of a scan with one channel. Anything but a FLAIR of a head is refused."""
         found, head = require_head(scan.data, mask, None, None, scan.affine)
         _require_flair(head)

@@ -29,7 +29,7 @@ _MAPS = {
         2,
     ),
     "supratentorial": (
-        ("Cerebral-Cortex", "Cerebral-White-Matter", "Hippocampus", "Thalamus", "VentralDC"),
+        ("Cerebral-Cortex", "Cerebral-White-Matter", "Hippocampus", "Thalamus"),
         2,
     ),
 }

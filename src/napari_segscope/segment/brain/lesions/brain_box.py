@@ -66,7 +66,7 @@ class BrainBox:
         """The (3, N) indices in the scan of (3, N) indices in the box."""
         axes, signs = self.turn.moves.astype(int).T
         turned = (indices + self._corner)[axes]
-        return np.where(signs[:, None] > 0, turned, self._last - turned)
+        return np.asarray(np.where(signs[:, None] > 0, turned, self._last - turned))
 
     def from_scan(self, indices: Array) -> Array:
         """The reverse of `to_scan`. What comes out may lie beyond the box."""
@@ -79,4 +79,4 @@ class BrainBox:
 
     @property
     def _last(self) -> Array:
-        return np.array(self.scan_shape)[:, None] - 1
+        return np.array([[length - 1] for length in self.scan_shape])

@@ -9,16 +9,18 @@ from napari_segscope.segment.brain.lesions.normalising import NormalisedFlair
 
 # The lesion's peak is sought this many millimetres around the click, and its edge this far.
 _AIM_MM = 2.0
-_REACH_MM = 10.0
-# Its surroundings are the tissue between these distances from the click, in millimetres.
-_SURROUNDINGS_MM = (3.0, 7.0)
-# Its edge lies at this share of its peak over its surroundings.
-_EDGE_SHARE = 0.2
-# The share rises by this much a millimetre, up to a limit, lest the outline run along the cortex.
-_EDGE_RISE = 0.14
-_HIGHEST_EDGE_SHARE = 0.9
+_REACH_MM = 12.0
+# A small and a large outline are tried. Each has its edge at a share of the peak's height over its
+# surroundings, which rises to all of it at a radius in millimetres, lest it run along the cortex.
+_SHARES_AND_RADII = ((0.2, 5.7), (0.4, 15.0))
+# The surroundings are the tissue between these shares of that radius.
+_SURROUNDINGS = (0.5, 1.2)
 # A peak is taken to stand at least this many of the scan's units above its surroundings.
 _LEAST_HEIGHT = 0.15
+# An outline is judged by how far it stands out from the brighter quarter of a rim this many
+# millimetres wide, times this power of its size.
+_RIM_MM = 2.0
+_SIZE_POWER = 0.2
 
 
 def outline_at(flair: NormalisedFlair, voxel: Array) -> Array:
@@ -26,7 +28,7 @@ def outline_at(flair: NormalisedFlair, voxel: Array) -> Array:
     steps = flair.box.steps
     window = widened(tuple(map(slice, voxel, voxel + 1)), _REACH_MM, steps, flair.box.shape)
     values = flair.brightness[window]
-    is_tissue = ~flair.is_dark[window]
+    is_tissue = flair.inside[window] & ~flair.is_dark[window]
     indices = np.mgrid[window]
     distances = np.linalg.norm((indices.T - voxel) * steps, axis=-1).T
 
@@ -34,13 +36,22 @@ def outline_at(flair: NormalisedFlair, voxel: Array) -> Array:
     if not is_aimed_at.any():
         return np.empty((3, 0), np.intp)
     peak = np.argmax(values * is_aimed_at)
-    nearest, farthest = _SURROUNDINGS_MM
-    around = values[is_tissue & (distances > nearest) & (distances < farthest)]
-    background = np.median(around) if around.size else 1
-    height = max(values.flat[peak] - background, _LEAST_HEIGHT * flair.unit)
-    share = np.minimum(_EDGE_SHARE + _EDGE_RISE * distances, _HIGHEST_EDGE_SHARE)
-    edge = values.flat[peak] - height * (1 - share)
 
-    pieces, _ = ndimage.label(is_tissue & (values >= edge) & (distances <= _REACH_MM))
-    is_lesion = (pieces == pieces.flat[peak]) | (distances == 0)
-    return np.asarray(indices[:, is_lesion])
+    def outline(share: float, radius_mm: float) -> Array:
+        nearest, farthest = np.multiply(_SURROUNDINGS, radius_mm)
+        around = values[is_tissue & (distances > nearest) & (distances < farthest)]
+        background = np.median(around) if around.size else 1
+        height = max(values.flat[peak] - background, _LEAST_HEIGHT * flair.unit)
+        edge = values.flat[peak] - height * (1 - share) * (1 - distances / radius_mm)
+        pieces, _ = ndimage.label(is_tissue & (values >= edge) & (distances <= _REACH_MM))
+        return np.asarray(pieces == pieces.flat[peak])
+
+    def merit(is_lesion: Array) -> float:
+        to_lesion = ndimage.distance_transform_edt(~is_lesion, steps)
+        rim = values[is_tissue & ~is_lesion & (to_lesion <= max(_RIM_MM, min(steps)))]
+        contrast = values[is_lesion].mean() - (np.quantile(rim, 0.75) if rim.size else 1)
+        return float(contrast * is_lesion.sum() ** _SIZE_POWER)
+
+    best = max((outline(*each) for each in _SHARES_AND_RADII), key=merit)
+    # The clicked voxel belongs to it, even where it lies just beyond the edge.
+    return np.asarray(indices[:, best | (is_tissue & (distances == 0))])

@@ -12,9 +12,9 @@ from napari_segscope.segment.brain.lesions.normalising import NormalisedFlair
 LOCATIONS = ("periventricular", "juxtacortical", "deep", "infratentorial")
 
 # A lesion touches what lies within so many millimetres of one of its voxels' centres. A FLAIR
-# needs more at the ventricles, where voxels that mix lesion and CSF look like neither.
+# needs more: voxels that mix lesion and CSF look like neither, and its cortex comes out thin.
 _TOUCH_MM = 2.05
-_TOUCH_DARK_CSF_MM = 3.05
+_TOUCH_IN_FLAIR_MM = 3.05
 # A FLAIR hardly shows the cortex's inner border. Cortex is where the atlas makes it likely, or
 # makes it possible within the cortex's thickness, in millimetres, of a sulcus.
 _LIKELY_CORTEX = 0.6
@@ -39,9 +39,10 @@ class Zones:
         """By the FLAIR and the atlas."""
         prior = flair.atlas["cortex"]
         lines_a_sulcus = (prior > _POSSIBLE_CORTEX) & (flair.to_sulcus < _CORTEX_MM)
+        to_cortex = flair.distance_to(lines_a_sulcus | (prior > _LIKELY_CORTEX))
         return cls(
-            _touches(flair, flair.to_ventricle, _TOUCH_DARK_CSF_MM),
-            _touches(flair, flair.distance_to(lines_a_sulcus | (prior > _LIKELY_CORTEX))),
+            _touches(flair, flair.to_ventricle, _TOUCH_IN_FLAIR_MM),
+            _touches(flair, to_cortex, _TOUCH_IN_FLAIR_MM),
             flair.atlas["infratentorial"] > flair.atlas["supratentorial"],
         )
 

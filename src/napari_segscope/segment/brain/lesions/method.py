@@ -1,15 +1,16 @@
 """White-matter lesions, from a FLAIR as it comes from the scanner."""
 
+import math
 from typing import Annotated, Any
 
 import numpy as np
 from annotated_types import Ge, Le
 from numpy.typing import ArrayLike
 
-from napari_segscope.core import lazy
 from napari_segscope.core.declare import declared
-from napari_segscope.core.errors import SegscopeError, require_shape
+from napari_segscope.core.errors import SegscopeError, require_memory, require_shape
 from napari_segscope.core.grid import Grid
+from napari_segscope.core.label_ids import rounded_if_ids
 from napari_segscope.core.parameters import (
     Affine,
     Basic,
@@ -19,13 +20,15 @@ from napari_segscope.core.parameters import (
     Pixels,
     SpacingInMm,
 )
-from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.geometry.scan import Scan, as_scan
 from napari_segscope.segment.brain.head import first_volume
 from napari_segscope.segment.brain.lesions.analysis import analysis_of
 from napari_segscope.segment.brain.lesions.outlining import DEFAULT_SENSITIVITY
 from napari_segscope.segment.brain.lesions.result import Lesions
 from napari_segscope.segment.brain.locating import require_head
+
+# About this much memory is needed for each voxel of the scan.
+_BYTES_PER_VOXEL = 32
 
 
 @declared
@@ -68,13 +71,15 @@ def lesions(
     ['periventricular']
     """
     volume = first_volume(image, channel_axis)
-    if volume is None or affine is None or lazy.is_large(image):
-        require_head(image, mask, spacing, channel_axis, affine)
-        PreparedImage(image, mask, spacing, channel_axis)  # This refuses what memory cannot hold.
+    if volume is None or affine is None:
+        require_head(image, mask, spacing, channel_axis, affine)  # This names what is missing.
+    assert volume is not None
+    require_memory(_BYTES_PER_VOXEL * math.prod(volume.shape))
     flair = Scan.placed(np.asarray(volume), np.array(affine), name="the FLAIR")
     spacing = flair.spacing if spacing is None else spacing
     Grid.of(flair.shape, spacing, None)  # This refuses a spacing that does not suit the scan.
-    analysis = analysis_of(flair, None if mask is None else np.asarray(mask), _placed(t1, flair))
+    is_masked_in = None if mask is None else np.abs(rounded_if_ids(np.asarray(mask))) > 0
+    analysis = analysis_of(flair, is_masked_in, _placed(t1, flair))
     return Lesions(analysis, sensitivity, image, spacing, channel_axis)
 
 

@@ -81,7 +81,7 @@ class NormalisedFlair:
     @cached_property
     def is_dark(self) -> Array:
         """Which voxels hold some CSF, or lie outside the brain."""
-        return np.asarray((self.brightness < _DARKEST_TISSUE) | ~self.inside)
+        return np.asarray(self.brightness < _DARKEST_TISSUE)
 
     @cached_property
     def to_ventricle(self) -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 from functools import cached_property
 from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -87,6 +88,7 @@ class Lesions(Result):
 
     def table_of(self, labels: ArrayLike) -> pd.DataFrame:
         """A row a lesion, with its `location`, `volume_ml` and brightness."""
+        labels = self._checked(labels)
         table = region_table(self.picture, labels)
         table.insert(1, "location", self._locations(labels).reindex(table["label"]).to_numpy())
         return with_known_millilitres(table, self.picture, self.like)
@@ -124,7 +126,7 @@ class Lesions(Result):
             voxels = self._box.to_scan(outline_at(self._analysis.flair, voxel))
         return tuple(voxels[:, labels[*voxels] == 0])
 
-    def _locations(self, labels: ArrayLike) -> "pd.Series[str]":
+    def _locations(self, labels: ArrayLike) -> "pd.Series[Any]":
         """Each lesion's location, by label."""
         labels = self._checked(labels)
         voxels = np.array(np.unravel_index(np.flatnonzero(labels != 0), labels.shape))
@@ -138,4 +140,5 @@ class Lesions(Result):
     def _checked(self, labels: ArrayLike) -> Array:
         labels = np.asarray(labels)
         require_shape("labels", labels.shape, self._box.scan_shape)
-        return labels
+        # NIfTI files often hold labels as floats.
+        return np.rint(labels).astype(np.int64) if labels.dtype.kind == "f" else labels

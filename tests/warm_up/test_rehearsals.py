@@ -28,6 +28,7 @@ before = loaded()
 head = samples.head_phantom(3, seed=1).scan
 head = head.with_data(np.asfortranarray(head.data.astype(np.int16)))
 segment.tissue(head).table, segment.structures(head).table
+segment.lesions(samples.lesion_phantom(3).scan).table
 nuclei = samples.nuclei_phantom()
 strokes = np.zeros(nuclei.truth.shape, np.uint16)
 strokes[::40] = 1 + (nuclei.truth[::40] > 0)

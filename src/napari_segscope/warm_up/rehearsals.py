@@ -18,6 +18,7 @@ MAIN_JOBS = (
     "annotate",
     "structures",
     "brain_mask",
+    "lesions",
     "refine",
     "evaluate",
     "resample",
@@ -39,7 +40,9 @@ def rehearse(name: str, scene_name: str) -> None:
 
 
 def _work_of(entry: catalog.Entry) -> Iterator[Callable[["Scene"], object]]:
-    if isinstance(entry, catalog.Operation):
+    if entry.name == "lesions":
+        yield _find_lesions
+    elif isinstance(entry, catalog.Operation):
         yield partial(_operate, entry)
     yield from _PANELS.get(entry.name, ())
 
@@ -50,6 +53,15 @@ def _operate(operation: catalog.Operation, scene: "Scene") -> None:
         **{name: getattr(scene, name) for name in offered if name in operation.parameters}
     )
     getattr(result, "table", None)
+
+
+def _find_lesions(_: "Scene") -> None:
+    """It refuses every scene, so it has a scan of its own."""
+    from napari_segscope.segment import lesions
+    from napari_segscope.warm_up.scenes import flair
+
+    found = lesions(flair())
+    found.table_of(found.labels)
 
 
 def _measure(scene: "Scene") -> None:

@@ -59,6 +59,12 @@ def head() -> Scene:
 
 
 @cache
+def flair() -> Scan:
+    """A raw FLAIR with lesions."""
+    return samples.lesion_phantom(_HEAD_VOXEL_MM).scan
+
+
+@cache
 def grey() -> Scene:
     """Bright nuclei."""
     brightness, labels = _balls((_SIDE, _SIDE))

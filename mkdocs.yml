@@ -39,6 +39,7 @@ nav:
   - Methods:
       - choosing.md
       - methods/tissue.md
+      - methods/lesions.md
       - methods/nuclei.md
       - methods/objects.md
       - methods/classifier.md

@@ -62,6 +62,8 @@ def test_distances_are_exact_near_and_far(shape, n_zeros):
     marked, steps = np.ones(shape, np.float32), (2.5, 0.7, 1.0)
     marked.flat[np.random.default_rng(n_zeros).integers(marked.size, size=n_zeros)] = 0
     expected = ndimage.distance_transform_edt(marked, steps)
+    limited = distance_transform(marked.copy(), steps, limit=9)
+    np.testing.assert_allclose(limited, np.minimum(expected, 9), rtol=1e-6)
     np.testing.assert_allclose(distance_transform(marked, steps), expected, rtol=1e-6)
 
 

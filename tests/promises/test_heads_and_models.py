@@ -32,7 +32,8 @@ pytestmark = [
 def subject(name):
     """A uint8 scan that suits the method, and what else it needs."""
     if catalog.method(name) in catalog.HEAD_METHODS:
-        scan = samples.head_phantom(4).scan
+        phantom = samples.lesion_phantom if name == "lesions" else samples.head_phantom
+        scan = phantom(4).scan
         return scan.with_data((scan.data * (255 / scan.data.max())).astype(np.uint8)), {}
     model = segment.train_classifier(GREY, strokes({1: 1, 2: 2, 3: 3}))
     return Scan.placed(GREY, np.eye(4), 2), {"model": model}

@@ -253,3 +253,10 @@ class TestRealHeads:
     def test_a_tightly_stripped_brain_keeps_its_gyri(self):
         labels = tissue(heads.head("ibsr/IBSR_04")).labels
         assert heads.overlap(labels == 2, heads.head("ibsr/IBSR_04_label").data == 2) > 0.85
+
+    def test_the_scalp_of_a_slab_is_not_taken_for_cortex(self):
+        scan = io.read(folder("lesions") / "training02_FLAIR.nii.gz")
+        affine = scan.affine.copy()
+        affine[:, 3] += 38 * affine[:, 2]
+        with pytest.raises(SegscopeError, match="No adult head"):
+            structures(io.Scan.placed(scan.data[:, :, 38:], affine))

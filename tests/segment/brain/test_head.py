@@ -6,6 +6,7 @@ import pickle
 import dask.array as da
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from benchmarks import heads
 from napari_segscope import Cancelled, SegscopeError, geometry, io, metrics, set_threads, watching
@@ -169,6 +170,18 @@ def test_a_mask_of_the_whole_head_names_no_scalp(phantom):
     found = tissue(phantom.scan, mask=phantom.image > 0)
     assert heads.overlap(found.labels > 0, phantom.truth > 0) > 0.97
     assert "holds scalp" in found.summary
+
+
+def test_a_brain_that_was_stripped_with_its_skull_names_no_skull(phantom):
+    to_brain = ndimage.distance_transform_edt(phantom.truth == 0, phantom.scan.spacing)
+    found = tissue(phantom.scan.with_data(phantom.image * (to_brain <= 8)))
+    assert heads.overlap(found.labels > 0, phantom.truth > 0) > 0.97
+
+
+@pytest.mark.parametrize("method", [tissue, structures])
+def test_a_mask_is_no_scan(phantom, method):
+    with pytest.raises(SegscopeError, match="as in a mask"):
+        method(phantom.scan.with_data((phantom.truth > 1).astype(np.uint8)))
 
 
 def test_a_thick_slab_that_misses_the_top_says_so(phantom):

@@ -17,7 +17,7 @@ from napari_segscope.samples import head_phantom, lesion_phantom
 from napari_segscope.samples.lesions import LESIONS
 from napari_segscope.segment import lesions, structures
 from napari_segscope.segment.brain.head import forget_fit
-from napari_segscope.segment.brain.lesions import analysis
+from napari_segscope.segment.brain.lesions import analysis, features
 from napari_segscope.segment.brain.lesions.brain_box import BrainBox
 
 DRAWN_LOCATIONS = [location for location, *_ in LESIONS]
@@ -52,6 +52,15 @@ def random_axes(random):
     affine = np.eye(4)
     affine[:3, :3] = np.eye(3)[random.permutation(3)] * random.choice([-1, 1], 3)
     return affine
+
+
+def test_a_flair_without_one_bright_voxel_has_no_lesions(phantom, monkeypatch):
+    monkeypatch.setattr(features, "_FAINTEST", 100)
+    forget_fit()
+    found = lesions(phantom.scan)
+    forget_fit()
+    assert not found.probability.any()
+    assert found.outcome == "Found no lesions."
 
 
 def test_it_finds_the_lesions_and_numbers_them_by_size(phantom, result):

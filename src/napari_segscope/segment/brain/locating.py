@@ -64,7 +64,8 @@ def locate(
         basis = "The atlas guided the labels."
         if mask is None or not head.verdict.is_stripped:
             brain = head.brain(as_lazy=lazy.is_large(image))
-            basis += " The mask holds scalp, so only the brain within it was labelled." * is_given
+            if is_given:
+                basis += " The mask holds scalp or skull, so only the brain within it was labelled."
             mask = brain if mask is None else brain & (np.abs(lazy.as_array(mask)) > 0)
         elif not is_given and not lazy.is_lazy(mask):
             mask = _with_darkest_csf(np.asarray(mask), volume)

@@ -60,7 +60,7 @@ class TissueSegmentation(Segmentation):
         if name is None:
             raise SegscopeError(
                 "Lesions count as white matter, but no class here has that name; use three "
-                "classes, and set the contrast if the scan has no orientation."
+                "classes, and set the contrast where the atlas is off or cannot be used."
             )
         self._lesions = lesions
         self._white_row = self.names.index(name)

@@ -48,6 +48,8 @@ _LEAST_SEPARATION = {"T1": 0.95, "T2": 1.1, "PD": 1.1, "FLAIR": 1.1}
 """In standard deviations. A T1 of a shrunken brain scatters widely, but is still clear."""
 _LEAST_CSF = 0.04
 _EMPTY = 0.04
+_LEAST_EMPTY_SKULL = 0.05
+"""However generously a brain was stripped, at least twice this share of its skull is empty."""
 _MOST_UNSEEN = 0.01
 _IQR_PER_SD = 1.35
 
@@ -69,6 +71,8 @@ class Verdict:
     csf: float
     """How far CSF lies beyond grey and white matter, less what noise would give."""
     is_stripped: bool
+    is_uniform: bool
+    """Most of the brain has one and the same value."""
     unseen: float
     """The share of the brain that lies beyond the scan."""
 
@@ -82,13 +86,18 @@ class Verdict:
             return None
         level, width = _middle(seen["brain"])
         information = _information(seen["priors"], seen["densities"])
-        is_stripped = bool(2 * np.count_nonzero(seen["scalp values"] < _EMPTY) > len(seen["scalp"]))
+        lacks_scalp = _empty_share(seen["scalp values"]) > 0.5
+        empty_skull = _empty_share(seen["bone values"])
+        # The atlas has taken the scalp for cortex, as it may in a slab through the top of a head.
+        if lacks_scalp and empty_skull < _LEAST_EMPTY_SKULL:
+            return None
+        is_stripped = lacks_scalp and empty_skull > 0.5
 
         # In a CT or a PD scan the brain is too even to tell much, but it fills a skull.
         unevenness = width / level
         skull = np.mean(np.abs(seen["bone"] / level - 1) > _UNLIKE)
         # A stripped brain fills one any way round.
-        most = _FLAT if is_stripped else _MOST_UNEVENNESS
+        most = _FLAT if lacks_scalp else _MOST_UNEVENNESS
         fills_a_skull = unevenness < most and skull - unevenness > _LEAST_SKULL
         stretches = alignment.warp.stretches
         has_size = _SIZES[0] < stretches.min() and stretches.max() < _SIZES[1]
@@ -116,6 +125,7 @@ class Verdict:
             is_grey_brighter=grey > white,
             csf=(csf_beyond - white_width / _IQR_PER_SD) / level,
             is_stripped=is_stripped,
+            is_uniform=not np.ptp(np.quantile(seen["brain values"], [0.25, 0.75])),
             unseen=_unseen(overview, alignment.warp, atlas),
         )
 
@@ -152,6 +162,11 @@ class Verdict:
     @property
     def objection(self) -> str | None:
         """Why nothing but the brain's outline can be found in the scan, if that is so."""
+        if self.is_uniform:
+            return (
+                "Most of the brain has one and the same value here, as in a mask or a saturated "
+                "scan; give the scan as it was acquired."
+            )
         if self.signs.objection is None and self.csf < _LEAST_CSF:
             return (
                 "This scan's contrast cannot part CSF from brain, which are about as bright here; "
@@ -202,6 +217,10 @@ def _middle(levels: Array) -> tuple[float, float]:
     """The median, and the width of the middle half. Each is at least one level."""
     low, middle, high = np.quantile(levels, [0.25, 0.5, 0.75]).tolist()
     return max(middle, 1), max(high - low, 1)
+
+
+def _empty_share(values: Array) -> float:
+    return np.count_nonzero(values < _EMPTY) / max(len(values), 1)
 
 
 def _typical_grey(seen: dict[str, Array]) -> float:

@@ -75,10 +75,10 @@ class Candidates:
         return {
             "contrast": self._log_contrast(height, self.background.take(peaks)),
             # Cortex is a sheet, so some of the shell around it is as bright as it is.
-            "isolation": self._contrast(height, np.quantile(outer, 0.8, axis=(0, 1))),
+            "isolation": self._contrast(height, np.quantile(np.concatenate(outer), 0.8, axis=0)),
             # Noise and thin linings end within the inner shell, on both sides of some line.
             "thickness": self._level(inner.max(axis=0).min(axis=0)),
-            "darkest neighbours": self._level(np.quantile(inner, 0.15, axis=(0, 1))),
+            "darkest neighbours": self._level(np.quantile(np.concatenate(inner), 0.15, axis=0)),
             "white surroundings": (np.abs(self._level(outer)) < _LIKE_WHITE).mean(axis=(0, 1)),
             "local white matter": self._level(local_white.take(peaks)),
             "near a sulcus": np.exp(-flair.to_sulcus.take(peaks) / _SULCUS_MM),

@@ -41,8 +41,8 @@ def review(
         return 0
     with progress_bar():
         summary = study.survey()
-    ranking = summary.ranking().head(_MOST_SHOWN)
-    print_table(ranking.merge(summary.subjects[["input", "status"]]))
+    most_suspect = summary.ranking().head(_MOST_SHOWN)[["input", "unusual"]]
+    print_table(most_suspect.merge(summary.subjects[["input", "why", "status"]].fillna("")))
     faults = {
         name: " ".join(item.warnings)
         for name, item in study.items.items()

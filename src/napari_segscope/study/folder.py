@@ -16,14 +16,16 @@ from napari_segscope.io.search import is_readable
 from napari_segscope.study.anatomical import anatomical_scans
 
 
-def without_labels(sources: Sequence[io.Source]) -> list[io.Source]:
+def without_labels(
+    sources: Sequence[io.Source], beside: Sequence[io.Source] = ()
+) -> list[io.Source]:
     """Less the files that are named after another and hold labels, as `a_seg` beside `a`.
 
-    The other's name may end in a contrast, as `a_FLAIR`. Of the files whose names end alike, one is
-    read.
+    The other may be among the images `beside` them, and its name may end in a contrast, as
+    `a_FLAIR`. Of the files whose names end alike, one is read.
     """
-    names = {(each.path.parent, each.name) for each in sources}
-    with_heads = names | {(each.path.parent, _without_contrast(each.name)) for each in sources}
+    names = {(each.path.parent, each.name) for each in (*sources, *beside)}
+    with_heads = names | {(folder, _without_contrast(name)) for folder, name in names}
     endings = defaultdict(list)
     for each in sources:
         cuts = (found.start() for found in re.finditer(r"[_\-. ](?=[^\W\d_])", each.name))

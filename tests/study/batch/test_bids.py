@@ -13,6 +13,7 @@ from napari_segscope.core.notes import noting
 from napari_segscope.study.batch import Batch
 from napari_segscope.study.folder import image_paths
 from napari_segscope.study.review import Review
+from tests.io import made
 
 KMEANS = io.Recipe("kmeans", {"n_classes": 2})
 ANATOMY = [
@@ -197,8 +198,65 @@ def test_without_bids_lesions_are_paired_by_name(tmp_path):
         "p10_T1": "p10_FLAIR_labels",
         "p1_T1": "p1_FLAIR_labels",
         "p1_T2": "p1_FLAIR_labels",
-        "p2_T1": "No lesion mask has a name that fits; name one p2_lesions.",
+        "p2_T1": "No lesion mask is known to be its own; name one p2_lesions, or list both in a "
+        "CSV file with the columns input and lesions.",
     }
+
+
+@pytest.mark.parametrize("stem", ["", "scan_"])
+def test_lesions_go_by_the_folder_of_the_scan_that_they_were_found_in(tmp_path, stem):
+    names = [f"{who}/visit1/{stem}{what}" for who in ("p1", "p2") for what in ("FLAIR", "T1")]
+    folder = write_scans(tmp_path / "in", names)
+    flair, own, _, other = (folder / f"{name}.nii.gz" for name in names)
+    Batch(KMEANS, flair, tmp_path / "found").run()
+    pass_as_lesions(tmp_path / "found")
+
+    def paired(inputs):
+        return list(partners("tissue", inputs, "lesions", tmp_path / "found", tmp_path).values())
+
+    assert paired(own) == [f"{stem}FLAIR_labels"]
+    assert paired(other)[0].startswith("No lesion mask is known")
+    assert paired([own, other]) == paired(own) + paired(other)
+
+
+def test_lesions_of_a_dicom_series_go_to_the_other_series_of_its_exam(tmp_path):
+    for exam, who in enumerate(["Doe", "Roe", "Poe"]):
+        for number, name in enumerate(["tse_dark_fluid", "mprage"], 1):
+            made.series(tmp_path / who / name, number=number, StudyInstanceUID=f"1.2.{exam}")
+    flairs = Batch(KMEANS, tmp_path.glob("[DR]oe/tse*"), tmp_path / "found")
+    flairs.run()
+    pass_as_lesions(tmp_path / "found")
+    for name, flair in flairs.sources.items():
+        t1 = flair.files[0].parent.with_name("mprage")
+        batch = Batch(io.Recipe("tissue"), t1, tmp_path / "out", companions={"lesions": flairs.out})
+        [job] = batch._jobs.values()
+        assert job.companions["lesions"].path.name == f"{name}_labels.nii.gz"
+    [reason] = partners("tissue", tmp_path / "Poe/mprage", "lesions", flairs.out, tmp_path).values()
+    assert "CSV" in reason
+    assert "Poe" not in reason
+
+
+def pass_as_lesions(out):
+    """Fitting the atlas would take long, and only the method's name matters to the pairing."""
+    for path in (out / ".segscope").glob("*.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"method": "lesions"}))
+
+
+def test_labels_of_a_t1_that_was_given_as_a_partner_are_no_inputs(tmp_path):
+    folder = write_scans(tmp_path / "in", ["a_FLAIR", "a_T1W"])
+    scan = io.read(folder / "a_T1W.nii.gz")
+    io.write_labels(folder / "a_T1W_label.nii.gz", scan.data > 100, scan)
+    assert partners("lesions", folder, "t1", folder, tmp_path) == {"a_FLAIR": "a_T1W"}
+
+
+@pytest.mark.parametrize("name", ["a_FLAIR_lesions", "a_lesions", "a_FLAIR_WMH", "a_FLAIR_tissue"])
+def test_review_finds_labels_that_are_named_for_what_was_found(tmp_path, name):
+    folder = write_scans(tmp_path, ["a_FLAIR", "a_T1", "b_FLAIR"])
+    scan = io.read(folder / "a_FLAIR.nii.gz")
+    io.write_labels(folder / f"{name}.nii.gz", scan.data > 100, scan)
+    items = Review(folder, folder).items
+    given = {key: item.given and item.given.name for key, item in items.items()}
+    assert given == {"a_FLAIR": name, "a_T1": None, "b_FLAIR": None}
 
 
 def test_labels_beside_a_scan_that_is_named_for_its_contrast_are_no_inputs(tmp_path):

@@ -3,14 +3,17 @@
 import json
 import re
 import shutil
+from dataclasses import replace
 
 import nibabel
 import numpy as np
 import pandas as pd
 import pytest
 
-from napari_segscope import io, samples
+from napari_segscope import SegscopeError, io, samples
 from napari_segscope.cli import main
+from napari_segscope.segment.brain.head import forget_fit
+from napari_segscope.segment.brain.lesions.locations import Zones
 from napari_segscope.study.batch import Batch
 from napari_segscope.study.review import Review
 
@@ -134,6 +137,70 @@ def test_lesions_from_another_grid_are_paired_unless_rejected(study):
     assert "no lesion mask of sub-01_ses-post" in table["warnings"][AFTER]
     Review(study / "ds", study / "lesions").judge(FLAIR, "rejected")
     assert any("rejected" in each.message for each in run().failures)
+
+
+def delete_largest_lesion(review):
+    [case] = map(review.read, review.items)
+    labels = case.labels
+    case.save(labels.with_labels(labels.data * (labels.data != 1), labels.label_kind))
+
+
+def test_accepted_tissues_say_when_their_lesions_have_changed(study):
+    [t1] = study.glob(f"ds/**/{BEFORE}.nii.gz")
+    out = study / "tissue"
+
+    def run():
+        return Batch(io.Recipe("tissue"), t1, out, companions={"lesions": study / "lesions"}).run()
+
+    def row():
+        return Review(t1, out).survey().subjects.loc[0]
+
+    load = run().subjects["lesion_ml"][0]
+    Review(t1, out).judge(BEFORE, "accepted")
+    assert "lesions have changed" not in row()["warnings"]
+    delete_largest_lesion(Review(study / "ds", study / "lesions"))
+    assert "lesions have changed" in row()["warnings"]
+    assert run().sentence == "1 left to Review."
+    assert (row()["status"], row()["lesion_ml"]) == ("accepted", load)
+    assert "lesions have changed" in row()["warnings"]
+
+    Review(t1, out).judge(BEFORE, "flagged")
+    assert run().subjects["lesion_ml"][0] < load
+    assert "lesions have changed" not in row()["warnings"]
+    Review(study / "ds", study / "lesions").judge(FLAIR, "rejected")
+    assert "status rejected" in row()["warnings"]
+
+
+def test_a_correction_keeps_the_locations_that_a_t1_gave(study, monkeypatch):
+    scans, out = study / "flat", study / "with_t1"
+    io.write_image(scans / "FLAIR.nii", samples.lesion_phantom(2.5).scan)
+    io.write_image(scans / "T1.nii", samples.lesion_phantom(2.5, "T1").scan)
+
+    def all_below(zones, flair, labels, probability):
+        return replace(zones, infratentorial=np.ones_like(zones.infratentorial))
+
+    # On a generated head the FLAIR and the T1 agree, so the T1 is made to tell something else.
+    monkeypatch.setattr(Zones, "with_structures", all_below)
+    forget_fit()
+    before = Batch(io.Recipe("lesions"), scans, out, companions={"t1": scans}).run().objects
+    forget_fit()
+    review = Review(scans, out)
+    assert list(review.items) == ["FLAIR"]
+    delete_largest_lesion(review)
+    assert review.survey().objects["location"].tolist() == ["infratentorial"] * (len(before) - 1)
+    forget_fit()
+
+
+def test_the_lesions_folder_takes_no_other_labels_made_with_them(study):
+    out = study / "lesions"
+    with pytest.raises(SegscopeError, match="another output folder"):
+        Batch(io.Recipe("tissue"), study / "ds", out, companions={"lesions": out})
+
+
+def test_a_table_of_several_methods_names_them(study):
+    for method, name in (("tissue", BEFORE), ("brain_mask", AFTER)):
+        summary = Batch(io.Recipe(method), study.glob(f"ds/**/{name}.nii.gz"), study / "out").run()
+    assert summary.subjects["method"].tolist() == ["tissue", "brain_mask"]
 
 
 def test_a_folder_of_an_earlier_release_gets_its_totals_and_then_its_contrast(study):

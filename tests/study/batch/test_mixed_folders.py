@@ -23,7 +23,7 @@ def test_labels_beside_their_images_are_no_inputs(folder):
         batch = Batch(io.Recipe("kmeans"), folder, folder.with_name("out"))
     review = Review(folder, folder.with_name("out"))
     assert list(batch.sources) == list(review.items) == ["a", "a_gfp", "b", "b_gfp"]
-    assert "2 of 6" in notes[0]
+    assert "2 of the files" in notes[0]
 
 
 def test_a_recipe_that_starts_from_labels_still_gets_them(folder):

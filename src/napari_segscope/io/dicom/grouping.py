@@ -34,6 +34,7 @@ class _Header:
     description: str = ""
     is_anonymous: bool = False
     labelled: tuple[str, ...] | None = None
+    exam: str = ""
 
 
 def list_series(path: Path, keep_names: bool = False) -> list[Series]:
@@ -125,6 +126,7 @@ def _parsed(file: Path, dataset: pydicom.Dataset, marked: bool) -> _Header | Non
         str(dataset.get("SeriesDescription") or dataset.get("ProtocolName") or ""),
         dataset.get("PatientIdentityRemoved") == "YES",
         _labelled_series(dataset),
+        str(dataset.get("StudyInstanceUID") or ""),
     )
 
 
@@ -193,6 +195,7 @@ def _series(group: list[_Header], by_folder: bool, keep_names: bool) -> Series:
         name = name_after(own, first.number, named)
     files = tuple(header.file for header in group)
     about: Any = {"uid": first.uid, "labelled": first.labelled, "is_private": is_private}
+    about["exam"] = first.exam
     return Series(name, path, files, first.number, first.description, neutral_name=neutral, **about)
 
 

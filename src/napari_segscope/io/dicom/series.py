@@ -19,6 +19,8 @@ class Series(Source):
     uid: str = field(default="", repr=False)
     labelled: tuple[str, ...] | None = field(default=None, repr=False)
     """Of a DICOM SEG: the UIDs of the series that it was made on."""
+    exam: str = field(default="", repr=False)
+    """The UID of the study that it was acquired in."""
     neutral_name: str = ""
     """Its name without that of any folder or file, but for a BIDS subject label."""
 

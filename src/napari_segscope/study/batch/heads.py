@@ -23,7 +23,7 @@ LESION_COLUMNS = (
 )
 OF_THE_FIT = ("atlas_fit", "unexplained_ml")
 
-_IDENTITY = ("input", "subject", "session", "contrast", "voxel_size_mm", "status")
+_IDENTITY = ("input", "subject", "session", "method", "contrast", "voxel_size_mm", "status")
 _LAST = ("edited", "unit", "note", "warnings")
 _SHARE = "percent_icv"
 # A thousandth of a millilitre is one voxel of 1 mm.
@@ -124,6 +124,8 @@ def with_heads(
     own = pd.DataFrame([_row(head) for head in heads.values()], index=list(heads))
     # These two are there also where no scan has them, so that a program may count on them.
     own = own.reindex(columns=list(dict.fromkeys([*own, "intracranial_ml", "brain_ml"])))
+    if len({head.method for head in heads.values()}) > 1:
+        own["method"] = [head.method for head in heads.values()]
     table = table.join([own, changes]).rename_axis("input").reset_index()
 
     if len(heads) == len(table) and all(head.method == "lesions" for head in heads.values()):

@@ -25,8 +25,10 @@ from napari_segscope.pipeline.runner import Run
 from napari_segscope.study.batch.derivatives import move_output
 from napari_segscope.study.batch.inputs import without_folders
 from napari_segscope.study.batch.naming import free_name
+from napari_segscope.study.batch.pairing import OF_ANOTHER_SCAN
 from napari_segscope.study.batch.records import (
     InUse,
+    Partner,
     Record,
     Records,
     content_of,
@@ -69,6 +71,12 @@ class _Contents:
 
     digests: list[str]
     record_fields: dict[str, Any]
+    partners: dict[str, Partner]
+
+    def has_other_partner(self, record: Record, role: str) -> bool:
+        """Whether a record was made with another file in this role, or one of them has none."""
+        earlier, now = record.partners.get(role), self.partners.get(role)
+        return (earlier and earlier.content) != (now and now.content)
 
     @property
     def image(self) -> str:
@@ -185,7 +193,9 @@ class Job:
         protection = self._protection(before, contents)
         if not protection:
             return self._make(contents)
-        if before.recipe in map(digest_of_text, self._recipe_texts()):
+        if contents.has_other_partner(before, "lesions"):
+            protection += " They were made with other lesions, or none; flag them to start anew."
+        elif before.recipe in map(digest_of_text, self._recipe_texts()):
             return self._keep(before, contents, protection)
         records.write(self.name, before.model_copy(update=contents.record_fields))
         return self._left_to_review(before, protection)
@@ -227,11 +237,13 @@ class Job:
         records = Records(self.out)
         changes = {"given": self._roles, "failure": "", "recipe": records.keep_recipe(self.recipe)}
         record = before.model_copy(update=contents.record_fields | changes)
+        record.partners = contents.partners
         lacks_objects = before.objects is None and any("regions" in row for row in before.rows)
         is_incomplete = before.is_partial or before.quality is None or before.warnings is None
         is_incomplete |= before.head is None and self.recipe.method in HEAD_METHODS
-        has_new_truth = "truth" in self.companions and "truth" not in before.given
-        if is_incomplete or lacks_objects or has_new_truth or not records.is_measured(before):
+        has_new_file = "truth" in self.companions and "truth" not in before.given
+        has_new_file |= contents.has_other_partner(before, "t1")
+        if is_incomplete or lacks_objects or has_new_file or not records.is_measured(before):
             self._measure_file(record, self._segment())
         if record != before:
             records.write(self.name, record)
@@ -245,6 +257,7 @@ class Job:
             output="", version=__version__, method=self.recipe.method, **contents.record_fields
         )
         record.given = self._roles
+        record.partners = contents.partners
         # This comes first, so that a reference that cannot be scored leaves no output.
         if not is_lazy(labels):
             self._measure(record, made, labels, classes)
@@ -353,7 +366,13 @@ class Job:
         # The stamp is taken first, so that a file that changes while it is read does not match it.
         stamp = stamp_of(self.source)
         digests = [content_of(each) for each in self._sources]
-        return _Contents(digests, self._image_fields(digests[0], stamp))
+        records = Records(self.out)
+        partners = {
+            role: Partner(**records.whereabouts(source), content=digest)
+            for (role, source), digest in zip(self.companions.items(), digests[1:], strict=False)
+            if role in OF_ANOTHER_SCAN
+        }
+        return _Contents(digests, self._image_fields(digests[0], stamp), partners)
 
     def _image_fields(self, content: str, stamp: str) -> dict[str, Any]:
         place = Records(self.out).whereabouts(self.source)

@@ -7,6 +7,7 @@ from itertools import compress, product
 from pathlib import Path
 from typing import NamedTuple
 
+from napari_segscope import catalog
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io import Source, find_scans
 from napari_segscope.io.dicom.series import Series
@@ -60,7 +61,13 @@ _ROLES = {
 _FILLERS = word_pattern(f"{words_for(Role.IMAGE, *COMPANION_ROLES)}|brain|desc|space")
 _NNUNET_CHANNEL = re.compile(r"00\d\d")
 """nnU-Net ends the name of an image with its channel, from `_0000`, and that of its labels not."""
-_LESIONS = word_pattern("lesions?")
+_LESIONS = word_pattern("lesions?|wmh")
+_METHOD_NAMES = "|".join(each.name for each in catalog.LABELLING)
+_RESULT_ENDING = re.compile(rf"[_\-. ](?:{_METHOD_NAMES}|lesion|wmh)$", re.IGNORECASE)
+_CONTRAST_FOLDERS = word_pattern("(t1w?|t2w?|pdw?|flair)s?")
+
+RESULT = "result"
+"""The role of labels that are named for what was found, as `a_nuclei` or `a_lesions` are."""
 
 OF_ANOTHER_SCAN = {"lesions": "lesion mask", "t1": "T1"}
 """The roles whose files belong to another scan of the session, and what a message calls each."""
@@ -132,7 +139,8 @@ class _Index:
         self.segmentations: dict[str, list[Source]] = defaultdict(list)
         """Each DICOM SEG, by the UID of the series that it names."""
         for each in companions:
-            self.companions[self.key(given_name(each)), self.place(each)].append(each)
+            name = _RESULT_ENDING.sub("", given_name(each)) if role == RESULT else given_name(each)
+            self.companions[self.key(name), self.place(each)].append(each)
             for uid in each.labelled or () if isinstance(each, Series) else ():
                 self.segmentations[uid].append(each)
 
@@ -179,6 +187,11 @@ class _Index:
             others += filter(None, map(self.key, reversed(self.place(source))))
         yield from (name for name in others if name not in self.input_names)
 
+    def tells_whose(self, name: Words) -> bool:
+        """`p1` does. `scan` does not, unless the other inputs are called something else."""
+        has_number = any(map(str.isdigit, "".join(name)))
+        return has_number or (bool(name) and len(self.input_names) > 1)
+
     def nnunet_names(self, own: Words) -> Iterator[Words]:
         """The case of `case_001_0000` or, as a further channel, its other images."""
         case = own[:-1]
@@ -197,13 +210,19 @@ class _Index:
                 if own and not name and not (place and place == places[0]):
                     beside = (source.path, source.path.parent)  # for a bare "mask.nii"
                     fitting = [each for each in fitting if each.path.parent in beside]
+                if self.role == "lesions" and not place and not self.tells_whose(name):
+                    fitting = [each for each in fitting if _owner(each) == _owner(source)]
                 if fitting:
                     claim = place or tuple(f for f in places[0] if name and self.key(f) == name)[:1]
                     n_claims = self.claims[self.claimant(source), claim]
                     return self._only(source, _nearest(source, fitting), n_claims)
         shown = source.name if source.is_private else given_name(source)
         if self.role in OF_ANOTHER_SCAN:
-            shown = CONTRAST_WORDS.sub("", shown).strip("_-. ") or shown
+            shown = CONTRAST_WORDS.sub("", shown).strip("_-. ")
+            advice = f"list both in a CSV file with the columns input and {self.role}"
+            if shown and not source.is_private:
+                advice = f"name one {shown}_{self.role}, or {advice}"
+            return SegscopeError(f"No {self.title} is known to be its own; {advice}.")
         return SegscopeError(f"No {self.title} has a name that fits; name one {shown}_{self.role}.")
 
     def _only(self, source: Source, fitting: list[Source], n_claims: int) -> Source | SegscopeError:
@@ -228,6 +247,14 @@ def given_name(source: Source) -> str:
 
 def _folders(source: Source) -> Words:
     return (source.files[0] if isinstance(source, Series) else source.path).parent.parts
+
+
+def _owner(source: Source) -> list[str]:
+    """Its folders, less those that say only what they hold, as `flairs` and `lesions` do."""
+    text = " ".join(_folders(source))
+    for pattern in (_CONTRAST_FOLDERS, _LESIONS, _FILLERS):
+        text = pattern.sub(" ", text)
+    return re.findall(r"[^\W_]+", text.casefold())
 
 
 def _nearest(source: Source, companions: list[Source]) -> list[Source]:

@@ -1,23 +1,28 @@
 """Pairing a head scan with what comes from another scan of its session: lesions, or a T1."""
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import noting
 from napari_segscope.io import bids
+from napari_segscope.io.dicom.series import Series
 from napari_segscope.io.inference import COMPANION_ROLES, Role, contrast_named, is_named_as
 from napari_segscope.study.anatomical import anatomical_scans
 from napari_segscope.study.batch.inputs import records_above
+from napari_segscope.study.batch.naming import new_file_name
 from napari_segscope.study.batch.pairing import (
     OF_ANOTHER_SCAN,
     Ambiguous,
     Companion,
+    as_companion,
     given_name,
     pair,
 )
+from napari_segscope.study.batch.records import Record, Records
 from napari_segscope.study.batch.standing import content_in_place, standing_or_broken
 
 _VISIT = ("sub", "ses")
@@ -49,7 +54,7 @@ def _lesion_labels(sources: list[io.Source]) -> list[io.Source]:
         lesions |= {records.out / record.output for record in made}
     others = [each for each in sources if each.path.resolve() not in outputs]
     found = [each for each in sources if each.path.resolve() in lesions]
-    found += [each for each in others if "lesion" in given_name(each).casefold()]
+    found += [each for each in others if re.search("(?i)lesion|wmh", given_name(each))]
     others = [each for each in others if "brain" not in given_name(each).casefold()]
     marked = [each for each in others if is_named_as(given_name(each), Role.MASK, Role.LABELS)]
     return found or marked or others
@@ -58,20 +63,49 @@ def _lesion_labels(sources: list[io.Source]) -> list[io.Source]:
 def pair_partners(
     inputs: Sequence[io.Source], partners: Sequence[io.Source], role: str
 ) -> list[Companion]:
-    """As `pair`, but by subject and session wherever both have BIDS names."""
+    """As `pair`, but by subject and session, or by exam, wherever both sides tell those.
+
+    Lesions that a batch found go by the FLAIR that they were found in.
+    """
     by_visit = defaultdict(list)
     for partner in partners:
         name = bids.name_of(partner)
         if name.subject:
             by_visit[name.subject, name.session].append(partner)
-    paired = []
-    for source, by_name in zip(inputs, pair(inputs, partners, role), strict=True):
+    origins = _origins(partners) if role == "lesions" else list(partners)
+    partner_of = {origin.anchor: each for origin, each in zip(origins, partners, strict=True)}
+    by_exam = defaultdict(list)
+    for origin, partner in zip(origins, partners, strict=True):
+        by_exam[_exam(origin)].append(partner)
+
+    paired: list[Companion] = []
+    for source, by_name in zip(inputs, pair(inputs, origins, role), strict=True):
         name = bids.name_of(source)
         if name.subject and (by_visit or not partners):
             paired.append(_closest(name, by_visit.get((name.subject, name.session), []), role))
+        elif role == "lesions" and _exam(source) and len(by_exam[_exam(source)]) == 1:
+            paired.append(as_companion(by_exam[_exam(source)][0], source, role))
+        elif isinstance(by_name, io.Source):
+            paired.append(as_companion(partner_of[by_name.anchor], source, role))
         else:
             paired.append(by_name)
     return paired
+
+
+def _origins(labels: Sequence[io.Source]) -> list[io.Source]:
+    """For each the scan that a batch made it from or, if that is not at hand, itself."""
+    origins = {}
+    for records in records_above(labels):
+        for name, record in records.without_thumbnails().items():
+            scan = records.find_source(record)
+            # A record leads to the file behind a link, whose name may say nothing.
+            if scan is not None and not new_file_name(name, scan):
+                origins[records.out / record.output] = scan
+    return [origins.get(each.path.resolve(), each) for each in labels]
+
+
+def _exam(source: io.Source) -> str:
+    return source.exam if isinstance(source, Series) else ""
 
 
 def _closest(name: bids.BidsName, partners: list[io.Source], role: str) -> Companion:
@@ -92,15 +126,11 @@ def _closest(name: bids.BidsName, partners: list[io.Source], role: str) -> Compa
 
 def unless_unusable(lesions: Sequence[Companion]) -> list[Companion]:
     """The same, with a reason in place of a batch's labels that are rejected or out of date."""
-    statuses = {}
-    for records in records_above([each for each in lesions if isinstance(each, io.Source)]):
-        for name, record in records.without_thumbnails().items():
-            standing = standing_or_broken(records, name, record, content_in_place(records, record))
-            statuses[records.out / record.output] = standing.status
+    statuses = _unusable([each for each in lesions if isinstance(each, io.Source)])
 
     def checked(companion: Companion) -> Companion:
         status = statuses.get(companion.path.resolve()) if isinstance(companion, io.Source) else ""
-        if status in ("rejected", "failed", "changed"):
+        if status:
             return SegscopeError(
                 f"Its lesions have the status {status}; correct and accept them in Review, or run "
                 "this scan without."
@@ -108,3 +138,41 @@ def unless_unusable(lesions: Sequence[Companion]) -> list[Companion]:
         return companion
 
     return [checked(each) for each in lesions]
+
+
+def outdated_lesions(records: Records, stored: Mapping[str, Record]) -> dict[str, str]:
+    """A sentence for each input whose lesions have been changed or rejected since it had them."""
+    partners = {name: each.partners.get("lesions") for name, each in stored.items()}
+    found = {name: records.find_source(each) for name, each in partners.items() if each}
+    sources = {name: source for name, source in found.items() if source}
+    statuses = _unusable(list(sources.values()))
+    remarks = {}
+    for name, source in sources.items():
+        if status := statuses.get(source.path.resolve()):
+            remarks[name] = f"The lesions that it was labelled with now have the status {status}."
+        elif records.content_now(source) != stored[name].partners["lesions"].content:
+            remarks[name] = (
+                "Its lesions have changed since it was labelled; run the batch again, after "
+                "flagging it if it is accepted."
+            )
+    return remarks
+
+
+def require_other_folder(out: Records, given: Sequence[Path]) -> None:
+    """Refuse to write into the folder of the batch whose lesions are to be used."""
+    is_given = any(out.out.is_relative_to(path.resolve()) for path in given)
+    if is_given and any(each.method == "lesions" for each in out.without_thumbnails().values()):
+        raise SegscopeError(
+            f"{out.out.name} holds the lesions and their tables; choose another output folder."
+        )
+
+
+def _unusable(labels: Sequence[io.Source]) -> dict[Path, str]:
+    """The status of each output that is not to be built on, in the batches that wrote these."""
+    statuses = {}
+    for records in records_above(labels):
+        for name, record in records.without_thumbnails().items():
+            standing = standing_or_broken(records, name, record, content_in_place(records, record))
+            if standing.status in ("rejected", "failed", "changed"):
+                statuses[records.out / record.output] = standing.status
+    return statuses

@@ -41,7 +41,12 @@ from napari_segscope.study.batch.pairing import (
     pair,
     pair_row,
 )
-from napari_segscope.study.batch.partners import candidates, pair_partners, unless_unusable
+from napari_segscope.study.batch.partners import (
+    candidates,
+    pair_partners,
+    require_other_folder,
+    unless_unusable,
+)
 from napari_segscope.study.batch.records import FOLDER, Records
 from napari_segscope.study.batch.summary import Summary
 from napari_segscope.study.folder import without_labels
@@ -107,6 +112,7 @@ class Batch:
         require_writable(self.out)
         self._records = Records(self.out)
         given = {role: listed_paths(paths) for role, paths in (companions or {}).items()}
+        require_other_folder(self._records, given.get("lesions", []))
         groups = {role: self._find_companions(paths) for role, paths in given.items()}
         channel_groups = [self._find_companions(listed_paths(paths)) for paths in channels]
         listed = [pairs for row in rows for pairs in pair_row(row, keep_names)]
@@ -122,12 +128,13 @@ class Batch:
                     sources=marked_as(role, group.sources) or group.sources
                 )
         others = [each for group in (*groups.values(), *channel_groups) for each in group.sources]
+        partners = [e for role in OF_ANOTHER_SCAN if role in groups for e in groups[role].sources]
         found = without_segmentations(without(found, others) or found)
         if recipe.steps[0].entry.takes is not catalog.Takes.LABELS:
             found = anatomical_scans(found, paths, recipe.method)
-            n_files, found = len(found), without_labels(found)
+            n_files, found = len(found), without_labels(found, beside=partners)
             if n_labels := n_files - len(found):
-                note(f"Passed over {n_labels} of {n_files} files as labels of images beside them.")
+                note(f"Passed over as labels of images beside them: {n_labels} of the files.")
         wanted = [*listed, *(Paired(source, {}, ()) for source in found)]
         self._plan(_completed(wanted, groups, channel_groups), others, match)
         self._is_bids = bids or bool(method_of(self.out))

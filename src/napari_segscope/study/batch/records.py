@@ -42,6 +42,16 @@ class HeadFacts(BaseModel):
     """From the method's report, such as `atlas_fit`."""
 
 
+class Partner(BaseModel):
+    """A file from another scan of the session, known by digests as a record's own input is."""
+
+    model_config = ConfigDict(frozen=True)
+
+    source: str
+    trail: list[str]
+    content: str
+
+
 class Record(BaseModel):
     """One output. It holds no path: sources and contents are known by their digests."""
 
@@ -70,6 +80,8 @@ class Record(BaseModel):
     """That of the image's files when they last had this content."""
     given: list[str] = []
     """The roles of the further files that the recipe had, such as "mask" and "channel"."""
+    partners: dict[str, Partner] = {}
+    """The lesions or the T1 that the recipe had, by their role."""
     is_by_hand: bool = False
     """The labels are a reviewer's or another program's, so no batch replaces them."""
     is_private: bool = False
@@ -291,7 +303,7 @@ class Records:
         """Tells inputs of one name apart, also after the study is moved as a whole."""
         return self._identity_of(source.anchor)
 
-    def find_input(self, record: Record) -> Path | None:
+    def find_input(self, record: Record | Partner) -> Path | None:
         """The anchor of whatever lies where a record's input lay, if anything does."""
         places = [self.out] if record.trail else []
         for mark in record.trail:
@@ -300,6 +312,15 @@ class Records:
             else:
                 places = [each for place in places for each in self._by_mark(place).get(mark, ())]
         return next((each for each in places if self._identity_of(each) == record.source), None)
+
+    def find_source(self, record: Record | Partner) -> io.Source | None:
+        """The scan that lies where a record's input lay, if there is one."""
+        with suppress(OSError, SegscopeError):
+            anchor = self.find_input(record)
+            if anchor is not None:
+                sources = io.find_scans(anchor.parent if formats.is_dicom_file(anchor) else anchor)
+                return next((e for e in sources if self.identity(e) == record.source), None)
+        return None
 
     def _trail(self, source: io.Source) -> list[str]:
         """Each mark fits countless names, and so gives none away."""

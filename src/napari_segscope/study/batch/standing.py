@@ -4,7 +4,6 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
-from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io import formats
 from napari_segscope.io.digests import digest_of_files
@@ -85,14 +84,10 @@ def content_in_place(records: Records, record: Record, places: Collection[str] =
         return record.content
     if anchor is None:
         return None
-    if not formats.is_dicom_file(anchor):
-        sources = io.find_scans(anchor)
-    elif records.review_folder.exists():
-        sources = io.find_scans(anchor.parent)
-    else:
-        # To list a series means to read all its headers, which only a verdict is worth.
+    # To list a series means to read all its headers, which only a verdict is worth.
+    if formats.is_dicom_file(anchor) and not records.review_folder.exists():
         return record.content
-    own = next((each for each in sources if records.identity(each) == record.source), None)
+    own = records.find_source(record)
     return record.content if own is None else records.content_now(own, record)
 
 

@@ -21,6 +21,7 @@ from napari_segscope.study.batch.derivatives import describe_labels, method_of
 from napari_segscope.study.batch.heads import Head, with_heads
 from napari_segscope.study.batch.job import Outcome
 from napari_segscope.study.batch.naming import new_file_name
+from napari_segscope.study.batch.partners import outdated_lesions
 from napari_segscope.study.batch.ranking import OUTLIER, ranking
 from napari_segscope.study.batch.records import Record, Records
 from napari_segscope.study.batch.report import Card, write_report
@@ -80,6 +81,7 @@ class Summary:
         self.table = table.astype({name: "Int64" for name in _WHOLE_NUMBERS if name in table})
         """A row for each class of each input."""
         self._labelled = labelled
+        self._outdated_lesions = outdated_lesions(records, labelled)
         self._heads = self._heads_among(stored)
         self._objects = {name: each.objects for name, each in labelled.items() if each.objects}
         known = {name: each.quality or {} for name, each in counted.items()}
@@ -164,8 +166,8 @@ class Summary:
         """Why an input has no result, or else what its method had to say, and any new name."""
         file = new_file_name(name, self._sources.get(name))
         renamed = [f"Its image is now {file}."] if file else []
-        remark = self._changes.remarks.get(name, "")
-        return " ".join([*self.standings[name].warnings, *renamed, remark]).strip()
+        remarks = self._outdated_lesions.get(name), self._changes.remarks.get(name)
+        return " ".join([*self.standings[name].warnings, *renamed, *filter(None, remarks)])
 
     def _standings(
         self, stored: dict[str, Record], sources: Mapping[str, io.Source], faults: Mapping[str, str]

@@ -1,5 +1,6 @@
 """Finding the inputs of a review and their labels, without decoding an image."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,12 +9,13 @@ from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import noting
 from napari_segscope.io.faults import require_present
+from napari_segscope.io.inference import contrast_named
 from napari_segscope.io.label_store import KEPT
 from napari_segscope.io.listing import is_listing, read_listing
 from napari_segscope.study.anatomical import anatomical_scans
 from napari_segscope.study.batch.inputs import without, without_outputs, without_segmentations
 from napari_segscope.study.batch.naming import Recogniser, assign_names
-from napari_segscope.study.batch.pairing import Ambiguous, Paired, marked_as, pair, pair_row
+from napari_segscope.study.batch.pairing import RESULT, Ambiguous, Paired, marked_as, pair, pair_row
 from napari_segscope.study.batch.records import Record, Records, size_of, stamp_of
 from napari_segscope.study.batch.standing import has_lost_its_input
 from napari_segscope.study.folder import without_labels
@@ -39,6 +41,7 @@ def list_items(images: Sequence[Path], records: Records, method: str) -> list[It
     paths = [path for path in images if not is_listing(path)]
     found = _find_images(paths, records, outputs)
     unlisted = _without_companions(_as_a_batch_takes(found, paths, records, stored, method))
+    unlisted = _without_partners(unlisted, records, stored)
     sources = [*(row.source for row, _ in rows), *without(unlisted, named)]
     if not sources and not stored:
         raise SegscopeError("There is no scan or picture among the images.")
@@ -153,10 +156,28 @@ def _without_companions(found: list[io.Source]) -> list[io.Source]:
     return without_segmentations(found)
 
 
+def _without_partners(
+    found: list[io.Source], records: Records, stored: dict[str, Record]
+) -> list[io.Source]:
+    """Less the T1 scans and the lesions that a batch was given for other inputs."""
+    partners = {each.source for record in stored.values() for each in record.partners.values()}
+    partners -= {record.source for record in stored.values()}
+    return [each for each in found if not partners or records.identity(each) not in partners]
+
+
 def _pair_labels(
     items: list[Item], sources: list[io.Source], foreign: list[io.Source], stored: dict[str, Record]
 ) -> None:
-    for item, found in zip(items, pair(sources, foreign, "truth"), strict=True):
+    as_references = pair(sources, foreign, "truth")
+    unpaired = without(foreign, [each for each in as_references if isinstance(each, io.Source)])
+    as_results = pair(sources, unpaired, RESULT)
+    n_claims = Counter(each.anchor for each in as_results if isinstance(each, io.Source))
+    for item, found, result in zip(items, as_references, as_results, strict=True):
+        # `a_lesions` fits both `a_FLAIR` and `a_T1`, but lesions are drawn on the FLAIR.
+        is_shared = isinstance(result, io.Source) and n_claims[result.anchor] > 1
+        is_own = not is_shared or contrast_named(item.name) == "FLAIR"
+        if is_own and not isinstance(found, io.Source | Ambiguous):
+            found = result
         if isinstance(found, io.Source):
             item.given = found
         elif isinstance(found, Ambiguous) and item.name not in stored:

@@ -146,7 +146,8 @@ class Review:
             )
         # Lesions do not fill the mask that they were found in, and the method finds the brain.
         is_masked = "mask" in record.given and record.method != "lesions"
-        given = {"mask": case.first_labels().data != 0} if is_masked else {}
+        given: dict[str, Any] = {"mask": case.first_labels().data != 0} if is_masked else {}
+        given |= _t1_of(records, record)
         result: Result = Run(case.image, (), given).through(_up_to_main(recipe))
         return result
 
@@ -317,8 +318,17 @@ def _locate_lesions(records: Records, record: Record, labels: io.Scan, image: io
     """Only the method knows where in the brain a voxel lies. If it refuses, that stays blank."""
     with suppress(SegscopeError), noting():
         recipe = records.read_recipe(record.recipe) or io.Recipe(record.method)
-        result = Run(image, (), {}).through(_up_to_main(recipe))
+        result = Run(image, (), _t1_of(records, record)).through(_up_to_main(recipe))
         record.objects = with_locations(record.objects or "", result.table_of(labels.data))
+
+
+def _t1_of(records: Records, record: Record) -> dict[str, Any]:
+    """The T1 that placed a record's lesions, as an argument, unless it has gone or changed."""
+    partner = record.partners.get("t1")
+    source = records.find_source(partner) if partner else None
+    if partner is None or source is None or records.content_now(source) != partner.content:
+        return {}
+    return {"t1": source.read()}
 
 
 def _up_to_main(recipe: io.Recipe) -> tuple[io.Step, ...]:

@@ -1,4 +1,4 @@
-"""Guards against two faults of napari's canvas that adding and removing layers runs into."""
+"""Guards against faults of napari's canvas and sliders when layers are added and removed."""
 
 import weakref
 from collections.abc import Iterator
@@ -41,6 +41,7 @@ class CanvasWatch(QObject):
                 if canvas.findChild(_ContextGuard) is None:
                     _guards[viewer] = _ContextGuard(canvas, viewer)
                     _PointerGuard(canvas, viewer)
+                    _SliceGuard(canvas, viewer)
         return False
 
 
@@ -90,3 +91,25 @@ class _PointerGuard(QObject):
     def _on_move(self, viewer: Any, _: Any) -> None:
         if not self._has_moved:
             self._has_moved = viewer.mouse_over_canvas = True
+
+
+class _SliceGuard(QObject):
+    """Keeps the slice in view when a layer goes.
+
+    Without a finer or a larger layer, a slider has fewer steps. Qt then cuts its old position down
+    to the last of them, and napari takes that for a move to the last slice.
+    """
+
+    def __init__(self, canvas: Any, viewer: Any) -> None:
+        super().__init__(canvas)
+        self._dims = viewer.dims
+        self._point: tuple[float, ...] = ()
+        viewer.layers.events.removing.connect(self._remember)
+        viewer.layers.events.removed.connect(self._restore)
+
+    def _remember(self, _: Any) -> None:
+        self._point = self._dims.point
+
+    def _restore(self, _: Any) -> None:
+        if len(self._point) == self._dims.ndim:
+            self._dims.point = self._point

@@ -1,6 +1,5 @@
 """A generated FLAIR with lesions, as files."""
 
-from dataclasses import replace
 from functools import cache
 
 import nibabel
@@ -24,10 +23,6 @@ def write_scan(path, sample=None, tilt=0):
     path.parent.mkdir(exist_ok=True)
     nibabel.as_closest_canonical(image).to_filename(path)
     return path
-
-
-def without_lesions():
-    return replace(phantom(), image=samples.head_phantom(3, "FLAIR").image)
 
 
 def middle_of(is_inside):

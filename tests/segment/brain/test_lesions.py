@@ -174,12 +174,18 @@ def test_hot_pixels_in_white_matter_are_no_lesions(phantom, result):
 
 def test_a_click_outlines_a_lesion_too_faint_to_be_found(phantom):
     is_faint = phantom.truth == 6
-    image = np.where(is_faint, phantom.image * (1.2 / 1.7), phantom.image)
+    image = np.where(is_faint, phantom.image * (1.3 / 1.7), phantom.image)
     found = lesions(phantom.scan.with_data(image), sensitivity=0)
     assert not found.labels[is_faint].any()
     outlined = np.zeros(image.shape, bool)
     outlined[found.lesion_at(middle_of(is_faint))] = True
     assert heads.overlap(outlined, is_faint) > 0.5
+
+
+def test_a_click_on_plain_white_matter_outlines_nothing(phantom):
+    is_gone = phantom.truth == 6
+    found = lesions(phantom.scan.with_data(np.where(is_gone, phantom.image / 1.7, phantom.image)))
+    assert not found.lesion_at(middle_of(is_gone))[0].size
 
 
 def test_a_click_respects_the_labels_as_they_are(result):

@@ -9,12 +9,12 @@ from napari_segscope.study.batch import Batch
 from napari_segscope.widgets import scan_of
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.files import open_path
-from tests.widgets.flairs import count_and_load, middle_of, phantom, without_lesions, write_scan
+from tests.widgets.flairs import count_and_load, middle_of, phantom, write_scan
 
 
-def run_batch(reviewer, sample=None):
+def run_batch(reviewer):
     """The scan's name does not tell its contrast. Returns the file of its labels."""
-    write_scan(reviewer.images / "a.nii", sample)
+    write_scan(reviewer.images / "a.nii")
     Batch(io.Recipe("lesions"), [reviewer.images], reviewer.out).run()
     return next(reviewer.out.glob("a_labels.nii*"))
 
@@ -79,7 +79,7 @@ def test_a_click_beside_a_lesion_extends_it(reviewer):
 
 
 def test_a_case_without_lesions_gets_one_and_accept_waits_for_it(reviewer, qtbot):
-    path = run_batch(reviewer, without_lesions())
+    path = run_batch(reviewer)
     saved = io.read(path)
     io.write_labels(path, np.zeros_like(saved.data), like=saved)
     reviewer.open()

@@ -12,7 +12,8 @@ _AIM_MM = 2.0
 _REACH_MM = 12.0
 # A small and a large outline are tried. Each has its edge at a share of the peak's height over its
 # surroundings, which rises to all of it at a radius in millimetres, lest it run along the cortex.
-_SHARES_AND_RADII = ((0.2, 5.7), (0.4, 15.0))
+# It counts only if the peak stands a least contrast, in the scan's units, above the outline's rim.
+_SHARES_RADII_AND_CONTRASTS = ((0.2, 5.7, 0.15), (0.4, 15.0, 0.7))
 # The surroundings are the tissue between these shares of that radius.
 _SURROUNDINGS = (0.5, 1.2)
 # A peak is taken to stand at least this many of the scan's units above its surroundings.
@@ -21,16 +22,22 @@ _LEAST_HEIGHT = 0.15
 # millimetres wide, times this power of its size.
 _RIM_MM = 2.0
 _SIZE_POWER = 0.2
+_ALL_NEIGHBOURS = np.ones((3, 3, 3))
 
 
-def outline_at(flair: NormalisedFlair, voxel: Array) -> Array:
-    """The (3, N) voxels of the bright spot at a voxel of the box; there are none in CSF."""
+def outline_at(flair: NormalisedFlair, voxel: Array, labels: Array) -> Array:
+    """The (3, N) voxels of the bright spot at a free voxel of the box, if one stands out there.
+
+    They are one piece that holds this voxel, and have none of the box's `labels`.
+    """
     steps = flair.box.steps
     window = widened(tuple(map(slice, voxel, voxel + 1)), _REACH_MM, steps, flair.box.shape)
     values = flair.brightness[window]
     is_tissue = flair.inside[window] & ~flair.is_dark[window]
     indices = np.mgrid[window]
     distances = np.linalg.norm((indices.T - voxel) * steps, axis=-1).T
+    is_clicked = distances == 0
+    is_by_click = ndimage.binary_dilation(is_clicked, _ALL_NEIGHBOURS)
 
     is_aimed_at = is_tissue & (distances <= _AIM_MM)
     if not is_aimed_at.any():
@@ -46,12 +53,25 @@ def outline_at(flair: NormalisedFlair, voxel: Array) -> Array:
         pieces, _ = ndimage.label(is_tissue & (values >= edge) & (distances <= _REACH_MM))
         return np.asarray(pieces == pieces.flat[peak])
 
-    def merit(is_lesion: Array) -> float:
+    def rim_level(is_lesion: Array) -> float:
         to_lesion = ndimage.distance_transform_edt(~is_lesion, steps)
         rim = values[is_tissue & ~is_lesion & (to_lesion <= max(_RIM_MM, min(steps)))]
-        contrast = values[is_lesion].mean() - (np.quantile(rim, 0.75) if rim.size else 1)
+        return float(np.quantile(rim, 0.75)) if rim.size else 1
+
+    def merit(is_lesion: Array) -> float:
+        contrast = values[is_lesion].mean() - rim_level(is_lesion)
         return float(contrast * is_lesion.sum() ** _SIZE_POWER)
 
-    best = max((outline(*each) for each in _SHARES_AND_RADII), key=merit)
+    outlines = []
+    for share, radius_mm, least_contrast in _SHARES_RADII_AND_CONTRASTS:
+        is_lesion = outline(share, radius_mm)
+        stands_out = values.flat[peak] - rim_level(is_lesion) >= least_contrast * flair.unit
+        if stands_out and is_lesion[is_by_click].any():
+            outlines.append(is_lesion)
+    if not outlines:
+        return np.empty((3, 0), np.intp)
+
     # The clicked voxel belongs to it, even where it lies just beyond the edge.
-    return np.asarray(indices[:, best | (is_tissue & (distances == 0))])
+    is_added = (max(outlines, key=merit) | is_clicked) & (labels[window] == 0)
+    pieces, _ = ndimage.label(is_added, _ALL_NEIGHBOURS)
+    return np.asarray(indices[:, pieces == pieces[is_clicked]])

@@ -107,8 +107,8 @@ class Lesions(Result):
         Returns
         -------
         tuple of arrays
-            Indices along each axis, as `np.nonzero` gives. They are empty in CSF and outside
-            the brain.
+            Indices along each axis, as `np.nonzero` gives. They are empty where nothing bright
+            stands out, as in normal tissue, in CSF and outside the brain.
         """
         labels = self._checked(self.labels if labels is None else labels)
         clicked = np.rint(index).astype(int)
@@ -121,10 +121,9 @@ class Lesions(Result):
         if not (is_in_box and self._analysis.flair.inside[*voxel]):
             return tuple(np.empty((3, 0), np.intp))
         if self.labels[*clicked]:
-            voxels = np.array(np.nonzero(self.labels == self.labels[*clicked]))
-        else:
-            voxels = self._box.to_scan(outline_at(self._analysis.flair, voxel))
-        return tuple(voxels[:, labels[*voxels] == 0])
+            return np.nonzero((self.labels == self.labels[*clicked]) & (labels == 0))
+        outline = outline_at(self._analysis.flair, voxel, self._box.crop(labels))
+        return tuple(self._box.to_scan(outline))
 
     def _locations(self, labels: ArrayLike) -> "pd.Series[Any]":
         """Each lesion's location, by label."""

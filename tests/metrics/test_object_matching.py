@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 from skimage.segmentation import expand_labels
 
@@ -67,6 +68,28 @@ def test_empty_labels_and_several_references():
     assert metrics.panoptic_quality(empty, empty) == 1
     assert metrics.panoptic_quality(empty, NUCLEI) == metrics.panoptic_quality(NUCLEI, empty) == 0
     assert metrics.match_objects(NUCLEI, [NUCLEI, empty])["found"].tolist() == [30] * 5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_detection_counts_any_overlap_with_the_pieces_of_a_mask(seed):
+    random = np.random.default_rng(seed)
+    found, truth = (ndimage.binary_dilation(random.random((20, 30, 30)) < 0.002) for _ in range(2))
+    found |= np.roll(truth, 1, axis=0) & (np.arange(30) < 20)
+    labels, n_found = ndimage.label(found, np.ones((3, 3, 3)))
+    pieces, n_true = ndimage.label(truth, np.ones((3, 3, 3)))
+    precision = sum(truth[labels == i + 1].any() for i in range(n_found)) / n_found
+    recall = sum(found[pieces == i + 1].any() for i in range(n_true)) / n_true
+    scores = metrics.evaluate(labels, truth, kind="objects").set_index("metric")["value"]
+    assert scores["detection_f1"] == pytest.approx(2 / (1 / precision + 1 / recall))
+    assert scores["detection_f1"] > scores["f1_at_50"]
+
+
+@pytest.mark.parametrize("n_found", [0, 1, 2])
+def test_each_piece_of_a_mask_is_an_object_however_few_were_found(n_found):
+    mask = np.tile([0, 1, 1], (1, 5))
+    labels = ndimage.label(mask)[0]
+    row = metrics.match_objects(labels * (labels <= n_found), mask).iloc[0]
+    assert row[["found", "missed", "extra"]].tolist() == [n_found, 5 - n_found, 0]
 
 
 def test_evaluate_tells_objects_from_classes():

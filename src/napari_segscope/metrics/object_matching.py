@@ -202,7 +202,7 @@ _IN_EVALUATE = {
     **{f"f1_at_{100 * least:.0f}": ("f1", least) for least in THRESHOLDS},
     **{name: (name, 0.5) for name in ("matched_iou", "panoptic_quality")},
 }
-OBJECT_SCORES = (*_IN_EVALUATE, "foreground_dice")
+OBJECT_SCORES = (*_IN_EVALUATE, "detection_f1", "foreground_dice")
 """The rows of `evaluate` for objects."""
 
 
@@ -211,7 +211,19 @@ def object_scores(scoring: Scoring) -> Iterator[tuple[str, float]]:
     table = match_objects(scoring, []).set_index("threshold")
     for name, (column, least) in _IN_EVALUATE.items():
         yield name, float(table[column][least])
+    yield "detection_f1", fmean(map(_detection_f1, scoring.object_tables()))
     yield "foreground_dice", scoring.mean_of_tables(_foreground_dice)
+
+
+def _detection_f1(table: Contingency) -> float:
+    """The F-value over objects, where any overlap is a hit and no pairs are formed."""
+    found, true = table.cell_ids
+    overlaps = (found != 0) & (true != 0)
+    if not overlaps.any():
+        return float(not found.any() and not true.any())
+    precision = len(np.unique(found[overlaps])) / np.count_nonzero(table.row_ids)
+    recall = len(np.unique(true[overlaps])) / np.count_nonzero(table.column_ids)
+    return float(2 * precision * recall / (precision + recall))
 
 
 def _foreground_dice(table: Contingency) -> float:

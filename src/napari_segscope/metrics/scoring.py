@@ -54,7 +54,15 @@ class Comparison:
     @property
     def by_object(self) -> "Comparison":
         """With an id for each true object. Those of a binary reference are its pieces."""
-        return self._by_piece if self.numbers_a_mask else self
+        return self._by_piece if self._reference_is_unnumbered else self
+
+    @cached_property
+    def _reference_is_unnumbered(self) -> bool:
+        """A reference of one class is a mask, unless the labels too give one id to many pieces."""
+        if np.count_nonzero(self.table.column_ids) != 1:
+            return False
+        has_one_label = np.count_nonzero(self.table.row_ids) == 1
+        return not (has_one_label and connected_pieces(self.labels).max() > 1)
 
     @cached_property
     def _by_piece(self) -> "Comparison":

@@ -80,6 +80,7 @@ class ScorePanel:
             form.add("more_references", LayersPicker(dock, "labels", tooltip=tooltip))
             form.fold.show()
             dock.listen(dock.viewer.layers.events.inserted, self._keep_apart)
+            form["labels"].changed.connect(self._swap_reference)
             self._keep_apart()
         self.headline = dock.add(Note())
         self.headline.setStyleSheet("font-weight: bold")
@@ -98,6 +99,13 @@ class ScorePanel:
             is_result = is_computed(others[0]) and not is_computed(labels.value)
             (labels if is_result else truth).value = others[0]
         self._n_others = len(others)
+
+    def _swap_reference(self) -> None:
+        """With two layers, choosing the reference as the labels means the other way round."""
+        labels, truth = self._form["labels"], self._form["truth"]
+        others = [each for each in labels.choices if each is not labels.value]
+        if labels.value is truth.value and len(others) == 1:
+            truth.value = others[0]
 
     def request(self, *, follow: bool = True) -> Request:
         """What the form asks for now. Unless it is not to be shown, the scores will follow it."""

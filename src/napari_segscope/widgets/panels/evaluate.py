@@ -17,7 +17,7 @@ from napari_segscope.core.kinds import Kind
 from napari_segscope.core.parameters import Array
 from napari_segscope.metrics.evaluation import SCORES, evaluate, holds_objects
 from napari_segscope.metrics.mistakes import MISTAKES, confusion_matrix, error_map
-from napari_segscope.metrics.object_matching import OBJECT_MISTAKES, match_objects, object_error_map
+from napari_segscope.metrics.object_matching import OBJECT_MISTAKES, Matching, object_error_map
 from napari_segscope.metrics.scoring import Scoring
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.class_style import features_of
@@ -53,6 +53,7 @@ _TITLES = {
     "undersegmentation_error": "Undersegmentation",
     "snr": "SNR",
     "matched_iou": "Matched IoU",
+    "detection_f1": "F1 at any overlap",
     "foreground_dice": "Foreground Dice",
 }
 """Titles short enough for the dock, where the catalog's are not."""
@@ -179,7 +180,8 @@ def _evaluate(request: Request) -> _Outcome:
     progress.report("Drawing the mistakes", 1)
     first, names = scoring.comparisons[0], request.class_names(scoring)
     if as_objects:
-        curve = match_objects(Scoring.of_table(first.table), [], thresholds=_THRESHOLDS_DRAWN)
+        objects = first.by_object.table
+        curve = [Matching(objects, least).scores()["f1"] for least in _THRESHOLDS_DRAWN]
         return outcome(object_error_map(scoring, []), OBJECT_MISTAKES, partial(_paint_f1, curve))
     confusion = confusion_matrix(first.confusion, _CLASSES_DRAWN).rename(index=names, columns=names)
     return outcome(error_map(scoring, []), MISTAKES, partial(_paint_confusion, confusion))
@@ -204,8 +206,8 @@ def _title(name: str, unit: str) -> str:
     return f"{title} {'↑' if metric.higher_is_better else '↓'}"
 
 
-def _paint_f1(scores: pd.DataFrame, axes: Axes) -> None:
-    axes.plot(scores["threshold"], scores["f1"], color=_COLOURS[1], marker=".")
+def _paint_f1(scores: list[float], axes: Axes) -> None:
+    axes.plot(_THRESHOLDS_DRAWN, scores, color=_COLOURS[1], marker=".")
     axes.set(xlabel="Least IoU of a match", ylabel="Object F1", xlim=(0, 1), ylim=(0, 1.03))
 
 

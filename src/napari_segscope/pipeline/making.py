@@ -54,6 +54,15 @@ class Making:
         earlier = (each.making.left_out() for each in chained if each.making)
         return list(dict.fromkeys([*phrases, *(phrase for each in earlier for phrase in each)]))
 
+    def companions(self) -> list[str]:
+        """The further inputs of its own step, such as a mask, that a recipe does not make."""
+        chained = self._chained()
+        return [
+            name
+            for name, given in self.inputs.items()
+            if name != self.step.entry.first and any(each not in chained for each in given)
+        ]
+
     def _labels_input(self) -> tuple[str, Input] | None:
         """The input that stands for the labels so far, with its parameter."""
         for name, given in self.inputs.items():

@@ -72,3 +72,13 @@ def test_long_texts_give_way_to_each_other(qtbot):
     )
     qtbot.wait(10)
     assert (table.more.isVisible(), table.view.horizontalScrollBar().maximum()) == (False, 0)
+
+
+def test_texts_are_cut_further_to_fit_more_first_columns(qtbot):
+    qtbot.addWidget(table := Table())
+    table.resize(318, 400)
+    table.n_first_columns = 4
+    row = {"input": "long " * 20, "lesion_count": 12, "lesion_ml": 30.25, "note": "why " * 50}
+    table.show_frame(pd.DataFrame([row]))
+    qtbot.wait(10)
+    assert (table.more.isVisible(), table.view.horizontalScrollBar().maximum()) == (False, 0)

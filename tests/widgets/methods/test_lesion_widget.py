@@ -3,6 +3,7 @@ import pytest
 
 from napari_segscope import io, segment
 from napari_segscope.widgets import scan_of
+from napari_segscope.widgets.base.dock import find_widget
 from napari_segscope.widgets.files import open_path
 from tests.widgets.flairs import count_and_load, phantom, write_scan
 
@@ -117,6 +118,23 @@ def test_structures_take_the_lesions_of_a_flair_on_another_grid(viewer, dock, ru
     np.testing.assert_array_equal(console["result"].labels, scan_of(widget.output.layer).data)
     assert [step.method for step in widget.recipe().steps] == ["structures"]
     assert widget.form.left_out() == ["the making of 'a_FLAIR lesions'"]
+
+
+def test_a_batch_asks_for_the_lesions_that_its_recipe_cannot_make(viewer, dock, run, opened):
+    flair = opened("a_FLAIR")
+    t1 = opened("a_T1", phantom("T1", 4))
+    finder = dock("lesions")
+    run(finder)
+    widget = dock("structures")
+
+    def note_of_batch(image):
+        widget.form["image"].value = image
+        widget.form["lesions"].value = finder.output.layer
+        next(each for each in widget.menu.actions() if "folder" in each.text()).trigger()
+        return find_widget(viewer, "batch").run_bar.note.text()
+
+    assert "Choose a folder as Lesions" in note_of_batch(t1)
+    assert note_of_batch(flair) == ""
 
 
 def test_lesions_stand_out_on_a_stripped_flair(viewer, tmp_path):

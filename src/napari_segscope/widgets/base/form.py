@@ -164,6 +164,10 @@ class Form(QWidget):
         """What went into the inputs that the recipe cannot hold."""
         return [] if self._source() is None else self.call(complete=False).making.left_out()
 
+    def companions(self) -> list[str]:
+        """The further layers that are chosen, by parameter, which the recipe does not make."""
+        return [] if self._source() is None else self.call(complete=False).making.companions()
+
     def set_step(self, step: Step) -> None:
         """Show a step of this form's operation."""
         settings, source = step.parameters, self._source()

@@ -34,6 +34,8 @@ _ROWS_SHOWN, _ROWS_MEASURED = 12, 200
 _PADDING = 14
 _TEXT_WIDTH = 100
 """A longer text is cut short, rather than pushing one of the first columns out."""
+_LEAST_TEXT_WIDTH = 60
+"""Where even that is too much, it is cut down to this."""
 
 
 class _Model(QAbstractTableModel):
@@ -139,6 +141,8 @@ class Table(QWidget):
         self._columns.setStyleSheet("QHeaderView::section { padding: 2px 4px }")
         self._widths: dict[int, int] = {}
         """What each column that is worth showing needs."""
+        self.n_first_columns = FIRST_COLUMNS
+        """How many columns from the left the table is read for. Texts are cut to fit them in."""
         self.caption, self.note = Note(), Note()
         self.more = QCheckBox()
         self.more.setToolTip("Scroll sideways to them. Copy and Save always give every column.")
@@ -194,14 +198,14 @@ class Table(QWidget):
         """Share out the width among as many columns from the left as fit."""
         frame, room = self._model.frame, self.view.viewport().width()
         least = dict(self._widths)
-        if sum(islice(least.values(), FIRST_COLUMNS)) > room:
-            for at in (
-                at for at in least if pd.api.types.is_string_dtype(frame.iloc[:, at].dropna())
-            ):
-                least[at] = min(least[at], _TEXT_WIDTH)
-            for at in list(least)[:FIRST_COLUMNS]:  # a name matters more than a further column
-                free = room - sum(islice(least.values(), FIRST_COLUMNS))
-                least[at] = min(self._widths[at], least[at] + max(free, 0))
+        first = list(least)[: self.n_first_columns]
+        texts = [at for at in least if pd.api.types.is_string_dtype(frame.iloc[:, at].dropna())]
+        for text_width in _TEXT_WIDTH, _LEAST_TEXT_WIDTH:
+            if sum(least[at] for at in first) > room:
+                least |= {at: min(least[at], text_width) for at in texts}
+        for at in first:  # a name matters more than a further column
+            free = room - sum(least[each] for each in first)
+            least[at] = min(self._widths[at], least[at] + max(free, 0))
         n_fitting = count_fitting({frame.columns[at]: width for at, width in least.items()}, room)
         n_more = len(least) - n_fitting
         self.more.setText(f"Show {n_more} more column{'s' * (n_more > 1)}")

@@ -129,7 +129,8 @@ class FunctionWidget(DockWidget):
         recipe = self.recipe()
         layer = self.form[self.entry.first].value
         file = layer and source_file(layer, self.viewer.layers)
-        open_widget(self.viewer, "batch").take_over(recipe, file and file.parent)
+        batch = open_widget(self.viewer, "batch")
+        batch.take_over(recipe, file and file.parent, companions=self.form.companions())
 
     def _ask_to_save_recipe(self) -> None:
         if path := ask_to_save(self, "Save recipe", f"{self.entry.name}.toml"):

@@ -1,5 +1,6 @@
 """Batch: a method run on files and folders."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,10 @@ from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Fold, Note, button, column, let_shrink, row
 from napari_segscope.widgets.base.paths import PathField, ask_to_open, ask_to_save
 from napari_segscope.widgets.base.table import Table
+
+# This many sizes, such as a count and a load, come before the notes.
+_FIRST_SIZES = 2
+_COMPANION_TITLES = {"mask": "Masks", "lesions": "Lesions", "t1": "T1"}
 
 
 class BatchWidget(DockWidget):
@@ -164,17 +169,39 @@ class BatchWidget(DockWidget):
         self.channel.value = ", ".join(map(str, recipe.main.channels))
         self._show_form()
 
-    def take_over(self, recipe: io.Recipe, folder: Path | None, masks: Path | None = None) -> None:
-        """Get ready to do to a folder what was tried on one of its images."""
+    def take_over(
+        self,
+        recipe: io.Recipe,
+        folder: Path | None,
+        masks: Path | None = None,
+        companions: Collection[str] = (),
+    ) -> None:
+        """Get ready to do to a folder what was tried on one image, with `companions` beside it."""
         self.set_recipe(recipe)
         if folder is not None:
             self.inputs.paths = [folder]
         if masks is not None or self.masks.paths == self._handed_masks:
             self.masks.paths = self._handed_masks = [masks] if masks else []
-        self.fold.set_open(bool(self.masks.paths))
+        self.fold.set_open(bool(self.masks.paths) or "mask" in companions)
         self._suggest_out()
         if not self.run_bar.worker.busy:
             self._forget()
+            self._ask_for(companions)
+
+    def _ask_for(self, companions: Collection[str]) -> None:
+        """One image's mask, lesions or T1 cannot serve a folder, so ask for a folder of them."""
+        fields = {"mask": self.masks, **self._partners()}
+        lacking = [
+            _COMPANION_TITLES[role]
+            for role, field in fields.items()
+            if role in companions and not field.paths
+        ]
+        if lacking:
+            titles = " and ".join(lacking)
+            self.run_bar.note.warn(
+                f"You tried it with a further layer. Choose a folder as {titles} that has one for "
+                "each input, or the batch runs without."
+            )
 
     def _suggest_out(self) -> None:
         """A folder beside the inputs', until a person chooses one."""
@@ -228,6 +255,8 @@ class BatchWidget(DockWidget):
 
     def _show(self, batch: Batch, summary: Summary, notes: list[str]) -> None:
         self._batch, self.summary = batch, summary
+        has_notes = any(each.message for each in summary.outcomes)
+        self.table.n_first_columns = 1 + _FIRST_SIZES + has_notes
         self.table.show_frame(_overview(summary))
         self.report_button.setVisible(len(summary.failures) < len(summary.outcomes))
         said = " ".join([summary.sentence, *notes])
@@ -272,7 +301,7 @@ class BatchWidget(DockWidget):
 
 
 def _overview(summary: Summary) -> pd.DataFrame:
-    """What was found in each input or, first of all, what went wrong."""
+    """What was found in each input. Those with a note come first."""
     outcomes = sorted(summary.outcomes, key=lambda each: not each.message)
     rows = [(each.name, each.status, _note(each)) for each in outcomes]
     told = pd.DataFrame(rows, columns=["input", "status", "note"])
@@ -282,7 +311,9 @@ def _overview(summary: Summary) -> pd.DataFrame:
     if "lesion_count" in sizes:
         sizes.sort(key=lambda name: name not in ("lesion_count", "lesion_ml"))
     table = told.merge(summary.subjects[["input", *sizes]], how="left", on="input")
-    return table if told["note"].any() else table[["input", *sizes, "status", "note"]]
+    if not told["note"].any():
+        return table[["input", *sizes, "status", "note"]]
+    return table[["input", *sizes[:_FIRST_SIZES], "note", "status", *sizes[_FIRST_SIZES:]]]
 
 
 def _note(outcome: Outcome) -> str:

@@ -86,20 +86,20 @@ class Taking:
 
     def _batch(self, offer: Offer, focus: Focus) -> None:
         if offer.row:
-            recipe, mask = io.Recipe(offer.row), None
+            open_widget(self._viewer, "batch").take_over(io.Recipe(offer.row), focus.folder)
         else:
             assert focus.labels is not None
-            recipe, mask = self._making_of(focus.labels)
-        open_widget(self._viewer, "batch").take_over(recipe, focus.folder, mask)
+            self._batch_like(focus.labels, focus.folder)
 
-    def _making_of(self, labels: Labels) -> tuple[io.Recipe, Path | None]:
-        """The steps behind labels, and the folder of the mask that they were made in."""
+    def _batch_like(self, labels: Labels, folder: Path | None) -> None:
+        """Hand Batch the steps behind labels, and the folder of the mask that they were made in."""
         stack, making = self._viewer.layers, record_of(labels).making
         assert making is not None
         recipe = io.Recipe(lineage.steps_behind(labels))
         masks = [stack[each.name] for each in making.inputs.get("mask", ()) if each.name in stack]
         file = next((each.source.path for each in masks), None)
-        return recipe, Path(file).parent if file else None
+        batch = open_widget(self._viewer, "batch")
+        batch.take_over(recipe, folder, Path(file).parent if file else None, making.companions())
 
     def _annotate(self, focus: Focus) -> Any:
         annotate = find_widget(self._viewer, "annotate")

@@ -99,19 +99,26 @@ def test_the_flair_is_taken_and_a_t1_only_when_chosen_for_it(dock, run, opened):
     assert "FLAIR" in run(widget, fails=True)
 
 
-def test_structures_take_the_lesions_of_a_flair_on_another_grid(viewer, dock, run, opened):
+@pytest.fixture
+def session(dock, run, opened):
+    """The layers of a FLAIR, of a T1 on another grid, and of the FLAIR's lesions."""
     flair = opened("a_FLAIR")
     t1 = opened("a_T1", phantom("T1", 4))
     finder = dock("lesions")
     run(finder)
+    return flair, t1, finder.output.layer
+
+
+def test_structures_take_the_lesions_of_a_flair_on_another_grid(viewer, dock, run, session):
+    flair, t1, lesions = session
     widget = dock("structures")
     widget.form["image"].value = flair
     assert widget.form["mask"].value is widget.form["lesions"].value is None
-    widget.form["lesions"].value = finder.output.layer
+    widget.form["lesions"].value = lesions
     assert [step.method for step in widget.recipe().steps] == ["lesions", "structures"]
 
     widget.form["image"].value = t1
-    widget.form["lesions"].value = finder.output.layer
+    widget.form["lesions"].value = lesions
     assert "count as white matter" in run(widget)
     console = {"viewer": viewer}
     exec(widget.call().python(), console)
@@ -120,16 +127,13 @@ def test_structures_take_the_lesions_of_a_flair_on_another_grid(viewer, dock, ru
     assert widget.form.left_out() == ["the making of 'a_FLAIR lesions'"]
 
 
-def test_a_batch_asks_for_the_lesions_that_its_recipe_cannot_make(viewer, dock, run, opened):
-    flair = opened("a_FLAIR")
-    t1 = opened("a_T1", phantom("T1", 4))
-    finder = dock("lesions")
-    run(finder)
+def test_a_batch_asks_for_the_lesions_that_its_recipe_cannot_make(viewer, dock, session):
+    flair, t1, lesions = session
     widget = dock("structures")
 
     def note_of_batch(image):
         widget.form["image"].value = image
-        widget.form["lesions"].value = finder.output.layer
+        widget.form["lesions"].value = lesions
         next(each for each in widget.menu.actions() if "folder" in each.text()).trigger()
         return find_widget(viewer, "batch").run_bar.note.text()
 

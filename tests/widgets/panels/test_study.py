@@ -35,6 +35,17 @@ def test_compare_finds_dark_defects_and_hands_the_winner_to_batch(viewer, dock, 
     assert (recipe.method, recipe.main.settings["polarity"]) == ("objects", "auto")
 
 
+def test_batch_asks_for_masks_when_compare_had_one(viewer, dock, run):
+    viewer.add_image(IMAGE)
+    widget = dock("compare")
+    widget.truth.value = viewer.add_labels(TRUTH)
+    widget.mask.value = viewer.add_labels(np.ones_like(TRUTH))
+    widget.methods.ticked = ["kmeans"]
+    run(widget)
+    widget.batch_button.click()
+    assert "Choose a folder as Masks" in dock("batch").run_bar.note.text()
+
+
 def test_compare_sweeps_a_setting_on_the_slice_in_view(viewer, dock, run):
     viewer.add_image(IMAGE)
     viewer.dims.set_current_step(0, 3)

@@ -256,7 +256,8 @@ class BatchWidget(DockWidget):
     def _show(self, batch: Batch, summary: Summary, notes: list[str]) -> None:
         self._batch, self.summary = batch, summary
         has_notes = any(each.message for each in summary.outcomes)
-        self.table.n_first_columns = 1 + _FIRST_SIZES + has_notes
+        texts = ["input", "note"] if has_notes else ["input"]
+        self.table.n_first_columns = len(texts) + _FIRST_SIZES
         self.table.show_frame(_overview(summary))
         self.report_button.setVisible(len(summary.failures) < len(summary.outcomes))
         said = " ".join([summary.sentence, *notes])

@@ -260,9 +260,12 @@ class CompareWidget(DockWidget):
     def _open_batch(self) -> None:
         assert self._ranking is not None
         assert self._chosen is not None
-        recipe = self._chosen.recipe.with_main(non_zero_mask=self._ranking.mask == NON_ZERO)
+        mask = self._ranking.mask
+        recipe = self._chosen.recipe.with_main(non_zero_mask=mask == NON_ZERO)
         file = source_file(self._ranking.source, self.viewer.layers)
-        open_widget(self.viewer, "batch").take_over(recipe, file and file.parent)
+        companions = [] if mask in (None, NON_ZERO) else ["mask"]
+        batch = open_widget(self.viewer, "batch")
+        batch.take_over(recipe, file and file.parent, companions=companions)
 
     def open_chosen(self) -> None:
         """Open the chosen method's own widget, with the same layers and settings."""

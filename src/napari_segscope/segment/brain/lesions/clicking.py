@@ -12,7 +12,7 @@ _AIM_MM = 2.0
 _REACH_MM = 12.0
 # A small and a large outline are tried. Each has its edge at a share of the peak's height over its
 # surroundings, which rises to all of it at a radius in millimetres, lest it run along the cortex.
-# It counts only if the peak stands a least contrast, in the scan's units, above the outline's rim.
+# An outline counts only if the peak exceeds its rim by the contrast, in the scan's units.
 _SHARES_RADII_AND_CONTRASTS = ((0.2, 5.7, 0.15), (0.4, 15.0, 0.7))
 # The surroundings are the tissue between these shares of that radius.
 _SURROUNDINGS = (0.5, 1.2)

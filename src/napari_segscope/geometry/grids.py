@@ -57,7 +57,8 @@ def align(scan: Scan, like: Scan, *, is_labels: bool) -> Scan:
         if covered is not None:
             covered = on_grid(scan.with_data(covered), like)
         axis = 0 if isinstance(scan.channel_axis, int) else scan.channel_axis
-        return replace(like.with_data(pixels, axis), name=scan.name, covered=covered)
+        turned = like.with_data(pixels, axis)
+        return replace(turned, name=scan.name, covered=covered, **scan.display_fields)
     if not _share_a_space(scan, like):
         raise _refusal(scan, like)
     moved = resampled(scan, like, blend=not is_labels)

@@ -43,6 +43,7 @@ def resampled(scan: Scan, like: Scan, *, blend: bool) -> Scan:
         like.with_data(moved, 0 if isinstance(scan.channel_axis, int) else scan.channel_axis),
         covered=None if covered.all() else covered,
         **{name: getattr(scan, name) for name in own},
+        **scan.display_fields,
     )
 
 

@@ -74,6 +74,12 @@ class Scan:
     """For DICOM, whose slices are sorted on reading: where each came from, volume by volume."""
     exif_orientation: int = 1
     """The camera's note by which a photograph was turned upright on reading."""
+    window: tuple[float, float] | None = None
+    """The values of `data` that a DICOM header asks to have shown as black and as white."""
+    value_unit: str = ""
+    """The unit of the values, such as "HU" or "Bq/mL". It is never free text from a header."""
+    frame_seconds: float | None = None
+    """The time from one frame of a series to the next, where the file gives an even step."""
 
     @classmethod
     def placed(cls, data: Array, affine: ArrayLike, n_axes: int = 3, **fields: Any) -> Self:
@@ -133,6 +139,11 @@ class Scan:
         }
 
     @property
+    def display_fields(self) -> dict[str, Any]:
+        """The fields that describe its values, which stay true on any other grid."""
+        return {name: getattr(self, name) for name in ("window", "value_unit", "frame_seconds")}
+
+    @property
     def non_zero(self) -> Array:
         """A mask of the pixels that are not zero in every channel."""
         mask: Array = non_zero(self.data, self.channel_axis)
@@ -151,7 +162,7 @@ class Scan:
     def with_data(self, data: Array, channel_axis: int | Literal["auto"] | None = None) -> Self:
         """Another image on this grid."""
         blank: Any = {"classes": {}, "label_kind": None, "channel_names": (), "covered": None}
-        blank["levels"] = ()
+        blank |= {"levels": (), "window": None, "value_unit": ""}
         return replace(self, data=data, channel_axis=channel_axis, is_labels=False, **blank)
 
     def channels(self, wanted: Sequence[int | str]) -> Self:

@@ -27,6 +27,9 @@ _GEOMETRY_FIELDS = (
 )
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
 """By NIfTI's codes for metres and microns. A scan that names no unit is in millimetres."""
+# Bits 3 to 5 of `xyzt_units` name the unit of the fourth axis. Its other codes are not of time.
+_TIME_BITS = 0b111000
+_SECONDS_PER_UNIT = {8: 1.0, 16: 1e-3, 24: 1e-6}
 # This intent name marks a picture, such as a radiograph or a micrograph. It has no place in a
 # patient, and is stored with its columns first.
 _PICTURE = b"segscope radio"
@@ -59,6 +62,8 @@ def read(path: Path) -> list[Scan]:
         data, letters = structured_to_unstructured(data), f"{letters}S"
     axes = Axes.of(letters, data.shape, path, "ZYX")
     n_axes, data = len(axes.space), axes.arranged(data)
+    if fields and data.ndim > n_axes + (axes.channel_axis is not None):
+        fields["frame_seconds"] = _frame_seconds(image.header)
     if fields and image.header["intent_name"] == _PICTURE:
         data = data.swapaxes(-1, -n_axes)
         affine = itk.reversed_world(LPS_TO_RAS @ affine, n_axes)
@@ -137,6 +142,13 @@ def _restored_labels(data: Array, step: float) -> Array:
         return data
     whole = data.round()
     return whole if np.abs(data - whole).max() <= 0.51 * step else data
+
+
+def _frame_seconds(header: Any) -> float | None:
+    """A step without a unit is not trusted, since most programs write 1 there by default."""
+    unit = _SECONDS_PER_UNIT.get(int(header["xyzt_units"]) & _TIME_BITS, 0.0)
+    seconds = float(header["pixdim"][4]) * unit
+    return float(f"{seconds:.7g}") if 0 < seconds < np.inf else None
 
 
 def _nifti_fields(header: Any) -> dict[str, Any]:

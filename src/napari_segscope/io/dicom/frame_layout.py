@@ -10,7 +10,7 @@ from napari_segscope.core.grid import Box, whole_box
 from napari_segscope.core.lazy import tiles_of
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import LPS_TO_RAS, Scan
-from napari_segscope.io.dicom.pixels import attribute
+from napari_segscope.io.dicom.attributes import attribute
 from napari_segscope.io.dicom.stack import SAME_PLACE_MM, STEP_SLACK
 from napari_segscope.io.faults import unsupported
 

@@ -16,26 +16,13 @@ from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError, require_memory
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
+from napari_segscope.io.dicom.attributes import attribute, inversion_sum, rescaling
+from napari_segscope.io.dicom.display import display_fields
 from napari_segscope.io.dicom.stack import Slice, stack, stored_planes
 from napari_segscope.io.faults import damaged, explaining, require_room, unsupported
 from napari_segscope.io.units import pixel_size
 
 _MOMENT = ("TemporalPositionIdentifier", "EchoNumbers", "AcquisitionNumber", "InstanceNumber")
-_GROUP_OF = {
-    "ImagePositionPatient": "PlanePositionSequence",
-    "ImageOrientationPatient": "PlaneOrientationSequence",
-    "PixelSpacing": "PixelMeasuresSequence",
-    "SliceThickness": "PixelMeasuresSequence",
-    "SpacingBetweenSlices": "PixelMeasuresSequence",
-    "RescaleSlope": "PixelValueTransformationSequence",
-    "RescaleIntercept": "PixelValueTransformationSequence",
-    "TemporalPositionIndex": "FrameContentSequence",
-    "ReferencedSegmentNumber": "SegmentIdentificationSequence",
-    "SourceImageSequence": "DerivationImageSequence",
-    "RowPositionInTotalImagePixelMatrix": "PlanePositionSlideSequence",
-    "ColumnPositionInTotalImagePixelMatrix": "PlanePositionSlideSequence",
-}
-"""The functional group in which a multi-frame file keeps each attribute of a frame."""
 _IN_TIME = ("FrameTime", "FrameTimeVector", "TimeSliceVector", "TimeSlotVector", "DetectorVector")
 _PIXEL_SIZES = ("ImagerPixelSpacing", "ImagePlanePixelSpacing", "NominalScannedPixelSpacing")
 _CM = 3
@@ -65,11 +52,13 @@ def read_files(files: Sequence[Path], name: str) -> Scan:
         data = np.stack([each.pixels for each in slices])
         data = data.reshape(len(volumes), -1, *first.pixels.shape)
         fields["stored_planes"] = stored_planes(slices)
+        fields |= display_fields(volumes, data)
         return Scan.placed(data if len(data) > 1 else data[0], affine, **fields)
     # Radiographs and screen captures have no place in the patient.
     slices.sort(key=lambda each: each.moment)
     data = np.stack([each.pixels for each in slices])
     fields["stored_planes"] = stored_planes(slices)
+    fields |= display_fields([[each] for each in slices] if first.is_moment else [slices], data)
     steps = [first.thickness, *(first.pixel_size or (None, None))]
     if len(data) == 1 or first.is_moment:
         data, steps = data if len(data) > 1 else data[0], steps[1:]
@@ -86,20 +75,16 @@ def _slices(file: Path) -> Iterator[Slice]:
     is_moment = not is_enhanced and len(frames) > 1 and offsets is None and _is_cine(dataset)
     number = dataset.get("InstanceNumber")
     for index, pixels in enumerate(frames):
-        position, directions, size, between, thickness, slope, intercept, time = (
+        position, directions, size, between, thickness, time = (
             attribute(dataset, index, keyword)
             for keyword in (
                 *("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"),
-                *("SpacingBetweenSlices", "SliceThickness", "RescaleSlope", "RescaleIntercept"),
-                "TemporalPositionIndex",
+                *("SpacingBetweenSlices", "SliceThickness", "TemporalPositionIndex"),
             )
         )
         size = size or _other_pixel_size(dataset)
-        if "ModalityLUTSequence" not in dataset:
-            slope = dataset.get("DoseGridScaling") or slope
-            pixels = _rescaled(pixels, float(slope or 1), float(intercept or 0))
         whole = Slice(
-            pixels,
+            _rescaled(pixels, *rescaling(dataset, index)),
             np.array(position, float) if position else None,
             np.array(directions, float).reshape(2, 3)[::-1] if directions else None,
             tuple(map(float, size)) if size and all(size) else None,
@@ -144,17 +129,14 @@ def _frames(dataset: pydicom.Dataset, file: Path) -> Array:
             packing = f"{dataset.BitsStored} bits in {dataset.file_meta.TransferSyntaxUID.name}"
             raise unsupported(file, packing, "export it uncompressed") from error
         raise damaged(file) from error
-    bits = dataset.get("BitsStored")
-    if tables := dataset.get("ModalityLUTSequence"):
+    if dataset.get("ModalityLUTSequence"):
         # In the pixels' own type, pydicom's offset into the table could overflow.
-        pixels, bits = (
-            apply_modality_lut(pixels.astype(np.int32), dataset),
-            tables[0].LUTDescriptor[2],
-        )
+        pixels = apply_modality_lut(pixels.astype(np.int32), dataset)
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         pixels = apply_color_lut(pixels, dataset)
-    elif dataset.PhotometricInterpretation == "MONOCHROME1":
-        pixels = ~pixels if pixels.dtype.kind == "i" else 2**bits - 1 - pixels
+    total = inversion_sum(dataset)
+    if total is not None:
+        pixels = total - pixels
     return pixels if n_frames > 1 else pixels[None]
 
 
@@ -163,19 +145,6 @@ def _has_decoder(syntax: UID) -> bool:
         return get_decoder(syntax).is_available
     except NotImplementedError:
         return False
-
-
-def attribute(dataset: pydicom.Dataset, frame: int, keyword: str) -> Any:
-    """An attribute of a frame: its own, else that shared by all frames, else the file's."""
-    own = dataset.get("PerFrameFunctionalGroupsSequence")
-    shared = dataset.get("SharedFunctionalGroupsSequence")
-    for groups in (own and own[frame], shared and shared[0]):
-        if groups and (group := groups.get(_GROUP_OF[keyword])) and keyword in group[0]:
-            return group[0].get(keyword)
-    detectors = dataset.get("DetectorInformationSequence")  # where nuclear medicine has it
-    if detectors and keyword not in dataset and "SliceVector" in dataset:
-        return detectors[0].get(keyword)
-    return dataset.get(keyword)
 
 
 def _first_number(value: Any) -> float:

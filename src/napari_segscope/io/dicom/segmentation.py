@@ -16,13 +16,14 @@ from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
+from napari_segscope.io.dicom.attributes import attribute
 from napari_segscope.io.dicom.frame_layout import (
     FrameLayout,
     frame_count,
     frame_layout,
     is_fully_tiled,
 )
-from napari_segscope.io.dicom.pixels import attribute, require_pixels
+from napari_segscope.io.dicom.pixels import require_pixels
 from napari_segscope.io.faults import damaged, unsupported
 from napari_segscope.io.segments import Layer, packed
 

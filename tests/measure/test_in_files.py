@@ -71,3 +71,18 @@ def test_a_batch_lists_each_object_of_each_frame_and_follows_corrections(tmp_pat
     assert len(corrected) == len(table) - (expected["label"] == 1).sum()
     assert corrected["mean"].isna().any()
     assert objects_after(first, second)["mean"].notna().all()
+
+
+def test_a_batch_gives_diameters_in_mm_beside_records_that_have_none(tmp_path, monkeypatch):
+    older = micrograph(tmp_path / "a.ome.tif", NUCLEI.image, "YX")
+    newer = micrograph(tmp_path / "b.ome.tif", NUCLEI.image, "YX")
+    out = tmp_path / "out"
+    with monkeypatch.context() as patch:
+        patch.setattr("napari_segscope.measure.table.diameter_columns", lambda *_: {})
+        assert main(["segment", "objects", older, "--out", str(out)]) == 0
+    assert main(["segment", "objects", older, newer, "--out", str(out)]) == 0
+    table = pd.read_csv(out / "segscope_objects.csv")
+    before, after = (rows["feret_diameter"] for _, rows in table.groupby("input"))
+    pixels = measure.regions(io.read(next(out.glob("b*_labels.tif"))).data)["feret_diameter"]
+    assert before.isna().all()
+    np.testing.assert_allclose(after, pixels * 0.5e-3, rtol=1e-5)

@@ -9,6 +9,9 @@ from napari_segscope.measure.intensity import STATISTICS
 
 Topic = Literal["size", "position", "shape", "intensity"]
 
+AXIAL_DIAMETERS = ("longest_axial_diameter", "perpendicular_diameter")
+_DIAMETERS = (*AXIAL_DIAMETERS, "feret_diameter")
+
 POWERS = {
     "area": 2,
     "volume": 3,
@@ -18,13 +21,14 @@ POWERS = {
     "minor_axis": 1,
     "perimeter": 1,
     "surface_area": 2,
+    **dict.fromkeys(_DIAMETERS, 1),
 }
 """The columns that are in the units of the spacing."""
 
 _LENGTHS = ("diameter", "length", "major_axis", "minor_axis")
 SHAPES = {
-    2: (*_LENGTHS, "perimeter", "circularity", "eccentricity", "solidity"),
-    3: (*_LENGTHS, "surface_area", "sphericity"),
+    2: (*_LENGTHS, "perimeter", "circularity", "eccentricity", "solidity", *_DIAMETERS),
+    3: (*_LENGTHS, "surface_area", "sphericity", *_DIAMETERS),
 }
 """The measures of shape, by the number of axes."""
 

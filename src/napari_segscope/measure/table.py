@@ -11,11 +11,13 @@ from napari_segscope.core import progress
 from napari_segscope.core.declare import declared
 from napari_segscope.core.grid import Grid
 from napari_segscope.core.label_table import size_columns, with_millilitres, with_names
+from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array, Basic, ChannelAxis, Pixels, Spacing, StackAxis
 from napari_segscope.geometry.binding import one_channel
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.measure.channels import named_channels
 from napari_segscope.measure.columns import PATIENT_AXES
+from napari_segscope.measure.diameters import Slicing, diameter_columns
 from napari_segscope.measure.intensity import STATISTICS, intensity_columns
 from napari_segscope.measure.shape import shape_columns
 from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
@@ -37,6 +39,8 @@ def regions(
     """Measure each label's size, position and shape, and its intensity in each channel.
 
     Lengths, areas and volumes are in the units of the spacing, and positions in pixel indices.
+    `longest_axial_diameter` and `perpendicular_diameter` are those of RECIST and RANO, in a scan's
+    axial plane. A volume without an orientation is cut across its thickest axis, or else its first.
 
     Parameters
     ----------
@@ -68,18 +72,18 @@ def regions(
     frames = grid.fold(whole_numbers("labels", without_nan(array)))
     channels = named_channels(image, given, array.shape, channel_axis)
     channels = {ending: grid.fold(each) for ending, each in channels.items()}
+    scan = next((each for each in (given, image) if isinstance(each, Scan)), None)
+    slicing = Slicing.of(grid, scan)
     tables = []
     for index, frame in enumerate(frames):
         progress.report("Measuring", index / len(frames))
-        tables.append(_frame_table(frame, index, grid, channels))
+        tables.append(_frame_table(frame, index, grid, channels, slicing))
     table = pd.concat(tables, ignore_index=True)
-    scans = (each for each in (given, image) if isinstance(each, Scan))
-    scan = next(scans, None)
     return table if scan is None else _with_what_the_file_knows(table, scan, grid)
 
 
 def _frame_table(
-    frame: Array, index: int, grid: Grid, channels: Mapping[str, Array]
+    frame: Array, index: int, grid: Grid, channels: Mapping[str, Array], slicing: Slicing
 ) -> pd.DataFrame:
     runs = LabelRuns.of(frame)
     columns: dict[str, Any] = {"label": runs.ids}
@@ -95,7 +99,7 @@ def _frame_table(
     for axis in range(len(grid.shape)):
         if not (grid.is_series and axis == grid.stack_axis):
             columns[f"position_{axis}"] = places.get(axis, np.zeros(len(runs.ids)))
-    return pd.DataFrame(columns | shapes)
+    return pd.DataFrame(columns | shapes | diameter_columns(frame, runs, slicing))
 
 
 def _with_what_the_file_knows(table: pd.DataFrame, scan: Scan, grid: Grid) -> pd.DataFrame:
@@ -105,6 +109,8 @@ def _with_what_the_file_knows(table: pd.DataFrame, scan: Scan, grid: Grid) -> pd
         return table
     if grid.steps[-3:] == scan.spacing:
         table = with_millilitres(table)
+    if len(scan.spacing) == 3 and 1 in scan.grid_shape:
+        note(f"{scan.name} is a single slice, so its volumes are those of that slice alone.")
     positions = [name for name in table if str(name).startswith("position_")][-len(scan.spacing) :]
     places = table[positions].to_numpy() @ scan.affine[:3, : len(positions)].T + scan.affine[:3, 3]
     for offset, (name, values) in enumerate(zip(PATIENT_AXES, places.T, strict=True), 1):

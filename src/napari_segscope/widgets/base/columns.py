@@ -12,6 +12,8 @@ from napari_segscope import catalog
 from napari_segscope.core.text import heading_text, number_text
 
 _SCORE_TITLES = {e.name: e.title for e in catalog.ENTRIES if isinstance(e, catalog.Metric)}
+# With their full names, these two would not fit beside a label's name and volume.
+_SHORT_TITLES = {"longest_axial_diameter": "longest axial", "perpendicular_diameter": "perp. axial"}
 _OF_A_CLASS = " volume_ml"
 _IDS = "label", "frame", "rank"
 LEAST_MILLILITRES = 0.1
@@ -48,6 +50,9 @@ def heading(frame: pd.DataFrame, name: str) -> str:
         return f"{name} ({'pixels' if name == 'area' else 'voxels'})"
     if name.endswith(_OF_A_CLASS):
         return f"{name.removesuffix(_OF_A_CLASS)} (mL)"
+    stem = name.partition(" (")[0]
+    if stem in _SHORT_TITLES:
+        return name.replace(stem, _SHORT_TITLES[stem])
     return _SCORE_TITLES.get(name) or heading_text(name)
 
 

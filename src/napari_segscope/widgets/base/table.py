@@ -118,6 +118,7 @@ class Table(QWidget):
     about_to_export = Signal()
     """The last chance to `blank` a table that is out of date."""
     blanked = Signal()
+    shown = Signal()
 
     def __init__(self, file_name: str = "table.csv") -> None:
         super().__init__()
@@ -184,6 +185,7 @@ class Table(QWidget):
         self.note.say("")
         self.show()
         self._fit()
+        self.shown.emit()
 
     def _needed(self, column: int) -> int:
         cells = self._model.frame.iloc[:, column]

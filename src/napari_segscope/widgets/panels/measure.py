@@ -9,11 +9,14 @@ import pandas as pd
 from magicgui.widgets import CheckBox
 from napari.layers import Labels
 
+from napari_segscope.core.kinds import Kind
+from napari_segscope.core.notes import noting
 from napari_segscope.measure import regions
-from napari_segscope.measure.columns import Topic, topic_of
-from napari_segscope.widgets.adapters import layers, scans
+from napari_segscope.measure.columns import AXIAL_DIAMETERS, Topic, topic_of
+from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.channels import channel_names, channels_of
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
+from napari_segscope.widgets.base.columns import FIRST_COLUMNS
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.following import LabelsTable
 from napari_segscope.widgets.base.form import Fields
@@ -21,10 +24,11 @@ from napari_segscope.widgets.base.parts import Note, row
 from napari_segscope.widgets.base.pickers import LayerPicker, LayersPicker
 from napari_segscope.widgets.base.table import in_units_of, label_of_row
 from napari_segscope.widgets.model.links import connected
+from napari_segscope.widgets.panels.diameter_lines import DiameterLines
 
 
 class MeasureWidget(DockWidget):
-    """A row a label. Clicking one selects its label and goes there."""
+    """A row a label. Clicking one selects its label and goes there, or to its diameters."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
@@ -36,13 +40,19 @@ class MeasureWidget(DockWidget):
         }
         self.add(Fields(labels=self.layer, images=self.images))
         self.add(row(*self.topics.values()))
-        self.table, self.note = self.add(LabelsTable(self)), self.add(Note())
+        self.table = self.add(LabelsTable(self))
+        self.lines = DiameterLines(self)
+        column: Any = self.table.layout()
+        column.insertWidget(column.indexOf(self.table.view) + 1, self.lines.note)
+        self.note = self.add(Note())
         self._links = ExitStack()
         self.on_close(self._links.close)
         self.layer.changed.connect(self._on_labels)
         for field in (self.images, *self.topics.values()):
             field.changed.connect(self._follow)
         self.table.row_chosen.connect(self._go_to)
+        self.table.blanked.connect(self.lines.clear)
+        self.table.shown.connect(self._show_notes)
         self.table.note.changed.connect(self._show_fault)
         self._on_labels()
 
@@ -56,6 +66,7 @@ class MeasureWidget(DockWidget):
     def _follow(self, _: Any = None) -> None:
         self._links.close()
         self.table.clear()
+        self.lines.clear()
         self.note.say("")
         if (layer := self.layer.value) is None:
             return
@@ -63,6 +74,9 @@ class MeasureWidget(DockWidget):
             tracker = tracker_of(image)
             for signal in (tracker.edited, tracker.moved, tracker.restyled):
                 self._links.enter_context(connected(signal, self._follow))
+        self.table.n_first_columns = FIRST_COLUMNS + len(AXIAL_DIAMETERS) * _is_sized_by_diameters(
+            layer
+        )
         self.table.more.setChecked(self.topics["position"].value or self.topics["shape"].value)
         with reporting(self.note):
             self.table.follow(layer, self._measure)
@@ -72,14 +86,25 @@ class MeasureWidget(DockWidget):
         chosen = sorted(self.images.value, key=self.viewer.layers.index)
         channels, names = [scans.snapshot(each, layer) for each in chosen], channel_names(chosen)
         topics = {None, *(topic for topic, box in self.topics.items() if box.value)}
+        has_lesion_sizes = "size" in topics and _is_sized_by_diameters(layer)
 
         def work() -> pd.DataFrame:
             wanted = zip(channels, names, strict=True) if "intensity" in topics else ()
             images: Any = [replace(each(), name=name) for each, name in wanted]
-            table = regions(read(), images if images[1:] else next(iter(images), None))
-            return convert(table[[name for name in table if topic_of(str(name)) in topics]])
+            with noting() as notes:
+                table = regions(read(), images if images[1:] else next(iter(images), None))
+            columns = [str(name) for name in table if topic_of(str(name)) in topics]
+            if has_lesion_sizes:
+                first = [name for name in columns if topic_of(name) in (None, "size")]
+                columns = list(dict.fromkeys([*first, *AXIAL_DIAMETERS, *columns]))
+            table = convert(table[columns])
+            table.attrs["notes"] = " ".join(notes)
+            return table
 
         return work
+
+    def _show_notes(self) -> None:
+        self.note.say(self.table.frame.attrs.get("notes", ""))
 
     def _show_fault(self) -> None:
         """A table that has had no rows yet is hidden, and its note with it."""
@@ -88,5 +113,18 @@ class MeasureWidget(DockWidget):
 
     def _go_to(self, values: dict[str, Any]) -> None:
         frame = [int(values["frame"])] if "frame" in values else []
-        if (label := label_of_row(values)) is not None:
+        label = label_of_row(values)
+        if label is None:
+            return
+        if any(name.startswith(AXIAL_DIAMETERS) for name in values):
+            with reporting(self.note):
+                self.lines.show(self.layer.value, label, *frame)
+        else:
             layers.go_to_label(self.viewer, self.layer.value, label, frame)
+
+
+def _is_sized_by_diameters(layer: Labels) -> bool:
+    """Whether the labels lie on a scan or were outlined, and so are not cells or particles."""
+    if scans.is_scan(layer) or layers.length_unit(layer) == "mm":
+        return True
+    return lineage.is_live(layer) and lineage.kind_of(layer) is not Kind.OBJECTS

@@ -218,7 +218,7 @@ def test_a_mask_in_another_axis_order_is_no_rival_to_the_scan(viewer, tmp_path):
 
 def test_a_dicom_file_without_a_suffix_reaches_the_reader(viewer, tmp_path):
     (layer,) = viewer.open(made.series(tmp_path, suffix="")[0], plugin=PLUGIN)
-    np.testing.assert_array_equal(layer.data, made.voxels()[:1])
+    np.testing.assert_array_equal(layer.data, made.voxels()[::-1])
 
 
 def test_labels_go_through_ome_zarr(viewer, tmp_path):

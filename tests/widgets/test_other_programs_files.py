@@ -94,7 +94,7 @@ def test_a_folder_opens_as_a_stack_or_as_layers(model, tmp_path):
 def test_dicom_files_are_offered_under_scanners_names(model, tmp_path, name):
     path = made.series(tmp_path)[0].rename(tmp_path / name)
     (layer,) = model.open(path, plugin=PLUGIN)
-    np.testing.assert_array_equal(layer.data, made.voxels()[:1])
+    np.testing.assert_array_equal(layer.data, made.voxels()[::-1])
 
 
 @pytest.mark.parametrize(

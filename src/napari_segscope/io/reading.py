@@ -29,7 +29,8 @@ def read(path: str | Path, series: int | str | None = None, *, keep_names: bool 
     Parameters
     ----------
     path
-        A file, an OME-Zarr folder or a folder of DICOM files.
+        A file, an OME-Zarr folder or a folder of DICOM files. One slice of a series is read alone,
+        with a logged note.
     series
         Where it holds several, the number, description or name of one: a DICOM series, an image
         of a TIFF or OME-Zarr, the labels stored with an OME-Zarr image, or a segment.
@@ -92,6 +93,15 @@ def sources_in(path: Path, keep_names: bool = False) -> list[Source]:
     if not found:
         raise dicom.no_image(path)
     return found
+
+
+def whole_sources_in(path: Path) -> list[Source]:
+    """As `sources_in`, except that a DICOM slice stands for the whole of its series."""
+    if formats.is_dicom_file(path):
+        series: Source | None = load("dicom.grouping", Path("DICOM")).series_around(path)
+        if series is not None:
+            return [series]
+    return sources_in(path)
 
 
 def _fitting(found: list[Source], wanted: int | str | None) -> list[Source]:

@@ -51,6 +51,11 @@ def image_paths(folder: Path, *, at_any_depth: bool) -> list[Path]:
     """What opens each image of a folder, in the order of their names."""
     files = (each for each in folder.iterdir() if each.is_file() and each.name[0] != ".")
     found = io.find_scans(folder if at_any_depth else [each for each in files if is_readable(each)])
+    return image_paths_among(found, folder)
+
+
+def image_paths_among(found: list[io.Source], folder: Path) -> list[Path]:
+    """As `image_paths`, of the sources that were found in the folder."""
     with noting():
         found = anatomical_scans(found, [folder.absolute()])
     return natural_order({each.path for each in without_labels(found)})

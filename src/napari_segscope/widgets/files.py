@@ -17,12 +17,13 @@ from napari_segscope.io import formats
 from napari_segscope.io.dicom.series import Series
 from napari_segscope.io.folders import as_stack
 from napari_segscope.io.inference import as_labels_if_they_are
-from napari_segscope.io.reading import sources_in, with_attached
+from napari_segscope.io.reading import whole_sources_in, with_attached
 from napari_segscope.io.search import is_readable
 from napari_segscope.warm_up import warm_up
 from napari_segscope.widgets.adapters import scan_layers
 from napari_segscope.widgets.adapters.autosave import protect
 from napari_segscope.widgets.adapters.layers import PLACEMENT
+from napari_segscope.widgets.adapters.open_series import remember_series, showing_series_of
 from napari_segscope.widgets.adapters.origin import lead_save_dialog
 from napari_segscope.widgets.adapters.record import RECORD
 from napari_segscope.widgets.adapters.resuming import resume_corrections
@@ -33,6 +34,7 @@ from napari_segscope.widgets.claims import is_claimed_folder
 from napari_segscope.widgets.compat import opening
 
 Paths = str | Sequence[str]
+Then = Callable[[list[Layer]], object]
 T = TypeVar("T")
 
 _PLUGIN = "napari-segscope"
@@ -49,35 +51,63 @@ def get_reader(path: Paths) -> Callable[[Paths], list[Any]] | None:
     return read_layers if all(map(is_readable, paths)) else None
 
 
-def open_path(viewer: Any, path: Path) -> list[Layer]:
-    """Open a file or a folder with our reader, also one that `viewer.open` would not hand to it."""
-    read = read_layers(str(path))
-    if read is _NO_LAYERS:
-        return []
-    with opening(path, _PLUGIN):
-        return _add_layers(viewer, read)
+def open_path(viewer: Any, path: Path, then: Then | None = None) -> list[Layer]:
+    """Open a file or a folder with our reader, also one that `viewer.open` would not hand to it.
+
+    `then` is called with the layers: at once or, where a dialog offers a choice, after that.
+    """
+    layers = showing_series_of(viewer, path)
+    if not layers:
+        read = _read([path], viewer, then)
+        if read is _NO_LAYERS:
+            return []
+        with opening(path, _PLUGIN):
+            layers = _add_layers(viewer, read)
+    if then is not None:
+        then(layers)
+    return layers
+
+
+def offer_choice(viewer: Any, found: list[io.Source], then: Then | None = None) -> None:
+    """Show a dialog that opens some of these sources, and then call `then` with their layers."""
+    from napari_segscope.widgets.panels.series import SeriesDialog
+
+    added: list[Layer] = []
+    dialog = SeriesDialog(found, lambda source: added.extend(_add(viewer, source)))
+    if then is not None:
+        dialog.accepted.connect(lambda: then(added) if added else None)
+    dialog.show()
 
 
 def read_layers(path: Paths) -> list[Any]:
     """Read layers. Of several DICOM series, or of many images, a dialog offers a choice instead."""
-    paths, viewer = _as_paths(path), napari.current_viewer()
+    paths = _as_paths(path)
+    viewer = napari.current_viewer()
+    # napari hands over dropped files one by one, and the first slice has opened the whole series.
+    if len(paths) == 1 and viewer is not None and showing_series_of(viewer, paths[0]):
+        return _NO_LAYERS
+    return _read(paths, viewer)
+
+
+def _read(paths: list[Path], viewer: Any, then: Then | None = None) -> list[Any]:
     if viewer is not None:
         warm_up()
     is_one = len(paths) == 1 and (not paths[0].is_dir() or formats.is_zarr(paths[0]))
     may_be_slow = not is_one or formats.may_be_dicom(paths[0])
     found = _waiting(
-        partial(sources_in, paths[0]) if is_one else partial(io.find_scans, paths), may_be_slow
+        partial(whole_sources_in, paths[0]) if is_one else partial(io.find_scans, paths),
+        may_be_slow,
     )
     series: list[io.Source] = [each for each in found if isinstance(each, Series)]
     with telling():
         folder = paths[0] if paths[0].is_dir() else paths[0].parent
+        if not found:
+            raise SegscopeError(f"There is no scan or picture in {folder}.")
         if not (is_one or series) and (stack := as_stack(found, folder.name)):
             return _prepared(viewer, [(folder, as_labels_if_they_are(stack, folder.name))])
         found = series or found
         if viewer is not None and len(found) > (1 if series else _MOST_UNASKED):
-            from napari_segscope.widgets.panels.series import SeriesDialog
-
-            SeriesDialog(found, lambda source: _add(viewer, source)).show()
+            offer_choice(viewer, found, then)
             return _NO_LAYERS
         return _opened(viewer, found)
 
@@ -97,6 +127,8 @@ def _opened(viewer: Any, sources: list[io.Source]) -> list[scan_layers.LayerData
     for (path, _), (data, options, kind) in zip(read, opened, strict=True):
         if kind == "labels":
             resume_corrections(path, data, options["metadata"][RECORD])
+    if viewer is not None and len(sources) == 1:
+        remember_series(viewer, sources[0], opened)
     return opened
 
 
@@ -165,9 +197,9 @@ def _prepared(viewer: Any, read: list[tuple[Path, io.Scan]]) -> list[scan_layers
     return [scan_layers.layer_data(scan, place, file) for scan, file in pairs]
 
 
-def _add(viewer: Any, source: io.Source) -> None:
+def _add(viewer: Any, source: io.Source) -> list[Layer]:
     with telling():
-        _add_layers(viewer, _opened(viewer, [source]))
+        return _add_layers(viewer, _opened(viewer, [source]))
 
 
 def _add_layers(viewer: Any, read: list[scan_layers.LayerData]) -> list[Layer]:

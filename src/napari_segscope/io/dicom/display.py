@@ -3,7 +3,7 @@
 All three are optional, so a header that garbles one still opens. None holds a patient's detail.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import cache, partial
 from typing import Any
@@ -89,7 +89,7 @@ def _value_unit(header: pydicom.Dataset, frame: int) -> str:
     return _UNITS.get(term, "")
 
 
-def _frame_seconds(frames: list[tuple[pydicom.Dataset, int]]) -> float | None:
+def _frame_seconds(frames: Sequence[tuple[pydicom.Dataset, int]]) -> float | None:
     """The step of the first clock that advances evenly. Echoes of one moment have no such clock."""
     clocks: dict[str, Callable[[Any], float]] = {
         "TriggerTime": _from_milliseconds,

@@ -1,7 +1,7 @@
 """Finding the series among DICOM files, from their headers alone."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,8 +14,10 @@ from pydicom.filereader import read_file_meta_info
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io import formats
+from napari_segscope.io.dicom.completeness import SliceCounts, counts_of, shortfall
 from napari_segscope.io.dicom.naming import name_after, neutral_name
 from napari_segscope.io.dicom.series import Series
+from napari_segscope.io.dicom.siblings import likely_siblings
 from napari_segscope.io.source import files_under
 
 _SEGMENTATIONS = ("1.2.840.10008.5.1.4.1.1.66.4", "1.2.840.10008.5.1.4.1.1.66.7")
@@ -35,6 +37,7 @@ class _Header:
     is_anonymous: bool = False
     labelled: tuple[str, ...] | None = None
     exam: str = ""
+    counts: SliceCounts | None = None
 
 
 def list_series(path: Path, keep_names: bool = False) -> list[Series]:
@@ -44,6 +47,21 @@ def list_series(path: Path, keep_names: bool = False) -> list[Series]:
     if path.is_dir():
         return group_series(filter(formats.is_dicom_file, files_under(path)), True, keep_names)
     return group_series([path], False, keep_names)
+
+
+def series_around(file: Path) -> Series | None:
+    """The series that a file is part of, as its folder gives it; None if the file stands alone.
+
+    A radiograph, a SEG and an enhanced multi-frame file have no position of their own, and so
+    always stand alone.
+    """
+    header = _header(file)
+    if header is None or not (header.position and header.uid) or header.labelled is not None:
+        return None
+    siblings = likely_siblings(file, header.uid)
+    # The file comes first, so that it is the one that is kept among copies of it.
+    found = group_series([file, *siblings], by_folder=True)
+    return next((each for each in found if file in each.files and len(each.files) > 1), None)
 
 
 def no_image(path: Path) -> SegscopeError:
@@ -68,7 +86,10 @@ def group_series(files: Iterable[Path], by_folder: bool, keep_names: bool = Fals
     """Sort files into series, for which their folder stands if the user gave a folder."""
     headers = [header for file in files if (header := _header(file))]
     groups = _joined(_within_folders([header for header in headers if header.layout]))
-    found = [_series(group, by_folder, keep_names) for group in groups]
+    found = [
+        replace(_series(group, by_folder, keep_names), shortfall=lack)
+        for group, lack in zip(groups, _shortfalls(groups), strict=True)
+    ]
     for header in (header for header in headers if not header.layout):
         # Without this file a volume could lack its first or last slice, and nothing would show it.
         owners = [
@@ -127,6 +148,7 @@ def _parsed(file: Path, dataset: pydicom.Dataset, marked: bool) -> _Header | Non
         dataset.get("PatientIdentityRemoved") == "YES",
         _labelled_series(dataset),
         str(dataset.get("StudyInstanceUID") or ""),
+        counts_of(dataset, position),
     )
 
 
@@ -179,6 +201,20 @@ def _joined(groups: list[list[_Header]]) -> list[list[_Header]]:
         else:
             joined.append(group)
     return joined
+
+
+def _shortfalls(groups: list[list[_Header]]) -> Iterator[str]:
+    """A header counts all images of its UID, also those of another size or orientation."""
+    by_uid = defaultdict(list)
+    for group in groups:
+        by_uid[group[0].uid].append(group)
+    for group in groups:
+        first = group[0]
+        others = by_uid[first.uid] if first.uid else []
+        parts = [group, *(other for other in others if not _alike(first, other[0]))]
+        headers = [header for part in parts for header in part]
+        counts = [header.counts for header in headers if header.counts]
+        yield shortfall(counts) if len(counts) == len(headers) else ""
 
 
 def _series(group: list[_Header], by_folder: bool, keep_names: bool) -> Series:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.notes import note
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
 from napari_segscope.io.faults import damaged, explaining
@@ -23,6 +24,8 @@ class Series(Source):
     """The UID of the study that it was acquired in."""
     neutral_name: str = ""
     """Its name without that of any folder or file, but for a BIDS subject label."""
+    shortfall: str = field(default="", repr=False)
+    """Why its headers suggest that slices are missing at an end, as the end of a sentence."""
 
     @property
     def anchor(self) -> Path:
@@ -51,10 +54,27 @@ class Series(Source):
             if self.labelled is None:
                 from napari_segscope.io.dicom.pixels import read_files
 
-                return self.named([read_files(self.files, self.name)])
+                scan = read_files(self.files, self.name)
+                self._note_what_is_missing(scan)
+                return self.named([scan])
             with explaining(self.files[0]):
                 from napari_segscope.io.dicom import segmentation
 
                 return self.named(segmentation.read(self.files[0]))
         except SegscopeError as error:
             raise SegscopeError(self.without_names(str(error))) from None
+
+    def _note_what_is_missing(self, scan: Scan) -> None:
+        from napari_segscope.io.dicom.siblings import has_other_slices
+
+        is_named_slice = self.path.is_file() and scan.kind == "scan" and scan.shape[:-2] == (1,)
+        if is_named_slice and self.uid and has_other_slices(self.path, self.uid):
+            note(
+                f"{self.name} is one slice of a series, and was read alone; give its folder to "
+                "measure volumes."
+            )
+        elif self.shortfall:
+            note(
+                f"{self.name} {self.shortfall}, so its first or last slices may be missing; copy "
+                "the whole series again."
+            )

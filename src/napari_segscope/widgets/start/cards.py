@@ -46,6 +46,12 @@ class Card(QPushButton):
             self._lines.addWidget(line)
         self.clicked.connect(lambda: action())
 
+    def add_button(self, other_way: QPushButton) -> None:
+        """Show a small button under the lines, for another way to do the same."""
+        other_way.setStyleSheet("QPushButton { border: 1px solid gray; padding: 2px 8px }")
+        self._lines.addSpacing(_GAP)
+        self._lines.addWidget(other_way, alignment=Qt.AlignmentFlag.AlignLeft)
+
     def sizeHint(self) -> QSize:
         """That of its lines."""
         return self._lines.sizeHint()

@@ -1,6 +1,7 @@
 """Taking a step: opening its widget, and handing on what is known."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from napari.layers import Labels, Layer
 
 from napari_segscope import catalog, io
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.io.dicom.series import Series
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.origin import note_study, source_file
 from napari_segscope.widgets.adapters.record import record_of
@@ -41,27 +43,46 @@ class Taking:
             Do.EXPORT: lambda *_: open_widget(self._viewer, "review").show_export(),
         }[offer.do](offer, focus)
 
-    def open_folder(self, folder: Path) -> None:
-        """Open the first image of a folder, which stands for the rest."""
-        paths = _images_in(folder, at_any_depth=True)
+    def open_folder(self, folder: Path, then: Callable[[], object] | None = None) -> None:
+        """Open the first image of a folder, which stands for the rest; of DICOM, the chosen one."""
+        from napari_segscope.study.folder import image_paths_among
+        from napari_segscope.widgets.files import offer_choice
+
+        found = in_background(lambda: io.find_scans(folder))
+        series: list[io.Source] = [each for each in found if isinstance(each, Series)]
+        paths = in_background(lambda: image_paths_among(found, folder))
         if not paths:
             raise SegscopeError(f"There is no scan or picture in {folder}.")
         self.study = folder
         note_study(self._viewer, folder)
-        self.open_alone(paths[0])
+        if len(series) > 1 and any(each.path == paths[0] for each in series):
+            offer_choice(self._viewer, series, partial(self._single_out, then=then))
+        else:
+            self.open_alone(paths[0], then)
 
-    def open(self, path: Path) -> list[Layer]:
+    def open(self, path: Path, then: Callable[[list[Layer]], object] | None = None) -> None:
         """Open a file or a folder with our reader, which is loaded only now to keep Start quick."""
         from napari_segscope.widgets.files import open_path
 
-        return open_path(self._viewer, path)
+        open_path(self._viewer, path, then)
 
-    def open_alone(self, path: Path) -> None:
-        """Open a file in the middle of the view, and hide what would show around it."""
-        viewer, earlier = self._viewer, list(self._viewer.layers)
-        opened = self.open(path)
-        if not opened or not earlier:
-            return
+    def open_alone(self, path: Path, then: Callable[[], object] | None = None) -> None:
+        """Open a file or folder by itself. `then` waits until any choice of series is made."""
+        self.open(path, partial(self._single_out, then=then))
+
+    def _single_out(self, opened: list[Layer], then: Callable[[], object] | None) -> None:
+        earlier = [each for each in self._viewer.layers if each not in opened]
+        for layer in opened:
+            layer.visible = True
+        self._viewer.layers.selection.active = opened[-1]
+        if earlier:
+            self._bring_to_middle(opened, earlier)
+        if then is not None:
+            then()
+
+    def _bring_to_middle(self, opened: list[Layer], earlier: list[Layer]) -> None:
+        """Show the first of some layers in the middle of the view, and hide the earlier ones."""
+        viewer = self._viewer
         for layer in earlier:
             layer.visible = False
         if not scans.is_scan(first := opened[0]):
@@ -122,8 +143,7 @@ class Taking:
         path = next((each for each in paths[at:] + paths[:at] if each not in opened), None)
         if path is None:
             raise SegscopeError(f"Every image in {focus.folder.name!r} is open; open another.")
-        self.open_alone(path)
-        self._open(TEACH, focus_of(self._viewer))
+        self.open_alone(path, lambda: self._open(TEACH, focus_of(self._viewer)))
 
     def _save(self, _: Offer, focus: Focus) -> None:
         if focus.labels is None:

@@ -66,9 +66,7 @@ class StartWidget(DockWidget):
         self.add(self.search.results, stretch=100)
         self._seen = Note()
         self._seen.setStyleSheet("font-weight: bold; font-size: 14px; padding-top: 4px")
-        self.jobs.fill(
-            Card(job.title, job.detail, self._attempt(self._ask_and_begin, job)) for job in JOBS
-        )
+        self.jobs.fill(map(self._job_card, JOBS))
         self.samples.fill(
             button(title, self._attempt(self.viewer.open_sample, PLUGIN, name))
             for name, title in catalog.SAMPLES.items()
@@ -92,6 +90,15 @@ class StartWidget(DockWidget):
         outer.setStretch(0, 1)
         outer.addWidget(self.steps, 1)
         outer.addWidget(foot)
+
+    def _job_card(self, job: Job) -> Card:
+        """No file dialog takes both a file and a folder, so a job on one scan has two buttons."""
+        ask = self._attempt(self._ask_and_begin, job, job.asks_for_folder)
+        card = Card(job.title, job.detail, ask)
+        if not job.asks_for_folder:
+            ask_for_folder = self._attempt(self._ask_and_begin, job, True)
+            card.add_button(button("From a folder…", ask_for_folder, "Such as a DICOM study."))
+        return card
 
     def _connect(self) -> None:
         events = self.viewer.layers.events
@@ -131,8 +138,8 @@ class StartWidget(DockWidget):
         if job.first.do is Do.BATCH:
             self.take(job.first, Focus(folder=path))
             return
-        (self.taking.open_folder if job.asks_for_folder else self.taking.open_alone)(path)
-        self.take(job.first)
+        open_first = self.taking.open_folder if job.asks_for_folder else self.taking.open_alone
+        open_first(path, partial(self.take, job.first))
 
     def situation(self, focus: Focus) -> Situation:
         """What the layers say, with how far a batch and a review have come."""
@@ -224,9 +231,9 @@ class StartWidget(DockWidget):
         self._restore.hide()
         open_widget(self.viewer, "annotate")
 
-    def _ask_and_begin(self, job: Job) -> None:
+    def _ask_and_begin(self, job: Job, is_folder: bool) -> None:
         start = str(start_folder(self.viewer))
-        if job.asks_for_folder:
+        if is_folder:
             path = QFileDialog.getExistingDirectory(self.native, "Choose the images' folder", start)
         else:
             path, _ = QFileDialog.getOpenFileName(self.native, "Choose the scan", start)

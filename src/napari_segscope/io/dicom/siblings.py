@@ -1,0 +1,55 @@
+"""Finding the files beside a slice that are of its series, quickly even in a large mixed folder."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import pydicom
+
+from napari_segscope.core import progress
+from napari_segscope.io import formats
+
+# The UID lies at about the same place in all files of a series. This many bytes further are
+# searched, for headers whose lists of references differ in length.
+_SLACK_BYTES = 2**16
+
+
+def likely_siblings(file: Path, uid: str) -> list[Path]:
+    """The other DICOM files of its folder that mention the series' UID, or end before it."""
+    wanted = uid.encode()
+    # In a deflated file the UID is not found, and then no file can be ruled out.
+    place = file.read_bytes().find(wanted)
+    found = []
+    for other in _listed(file.parent):
+        progress.checkpoint()
+        if other.name == file.name or other.name.startswith("."):
+            continue
+        if other.name.endswith(formats.ORIGINAL) or not formats.is_dicom_file(other):
+            continue
+        with suppress(OSError), other.open("rb") as stream:
+            start = stream.read(2 * place + _SLACK_BYTES)
+            if place < 0 or wanted in start or len(start) < place + len(wanted):
+                found.append(other)
+    return found
+
+
+def has_other_slices(file: Path, uid: str) -> bool:
+    """Whether its folder holds a slice of the same series in another place."""
+    own = _position(file, uid)
+    return any(_position(other, uid) not in (None, own) for other in likely_siblings(file, uid))
+
+
+def _position(file: Path, uid: str) -> tuple[float, ...] | None:
+    """None for a file that is not a slice of this series."""
+    with suppress(Exception):  # pydicom has no one error for a damaged header.
+        header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
+        if header.SeriesInstanceUID == uid:
+            return tuple(map(float, header.ImagePositionPatient))
+    return None
+
+
+def _listed(folder: Path) -> list[Path]:
+    """A file may be readable in a folder that may not be listed."""
+    try:
+        return sorted(folder.iterdir())
+    except OSError:
+        return []

@@ -3,7 +3,8 @@
     python3 tools/run.py demo
     python3 tools/run.py test [PYTEST ARGUMENTS]
 
-On Debian and Ubuntu it also installs the system libraries that Qt needs, if any are missing.
+On Debian and Ubuntu it also installs the system libraries that Qt needs, and for the tests
+the programs that they call, if any are missing.
 """
 
 import os
@@ -21,6 +22,8 @@ QT_LIBRARIES = """
     libxcb-cursor0 libxcb-icccm4 libxcb-image0 libxcb-keysyms1 libxcb-randr0 libxcb-render-util0
     libxcb-shape0 libxcb-xinerama0 libxkbcommon-x11-0
 """
+# dicom3tools has dciodvfy, which validates the DICOM files that the tests write.
+TEST_PROGRAMS = ("dicom3tools", "xauth", "xvfb")
 
 
 def call(*command):
@@ -57,7 +60,7 @@ def main(job="", *arguments):
         install()
         call(PYTHON.with_name("segscope"), "demo", *arguments)
     elif job == "test":
-        install_system_packages([*QT_LIBRARIES.split(), "xauth", "xvfb"])
+        install_system_packages([*QT_LIBRARIES.split(), *TEST_PROGRAMS])
         install("--group", "test")
         call(PYTHON, "-m", "pytest", "-n", "auto", "--maxprocesses", "4", *arguments)
     else:

@@ -9,7 +9,9 @@ from cyclopts import Parameter
 
 from napari_segscope import io
 from napari_segscope.cli.terminal import errors, output, print_table, progress_bar
+from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.text import heading_text
+from napari_segscope.io import formats
 from napari_segscope.segment.brain.volumes import TOTALS
 from napari_segscope.study.batch import Batch, place_of
 from napari_segscope.study.batch.heads import LESION_COLUMNS
@@ -85,6 +87,11 @@ def run_batch(
     bids: bool = False,
 ) -> int:
     """Work through the files, with a line for each that needs one. Return the exit status."""
+    if formats.ending_of(out) in (*formats.READABLE, formats.STL) and not out.is_dir():
+        raise SegscopeError(
+            f"--out is the folder for all the results, so it cannot be the file {out.name}; give "
+            "a name without that ending."
+        )
     given = {role: paths for role, paths in companions.items() if paths}
     with progress_bar():
         batch = Batch(

@@ -13,6 +13,7 @@ from napari_segscope.cli.terminal import output, progress_bar
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import noting
 from napari_segscope.core.result import Result
+from napari_segscope.io import formats
 from napari_segscope.io.inference import as_labels_if_they_are
 
 
@@ -24,12 +25,18 @@ def _command(tool: catalog.Operation) -> Callable[..., int]:
         files = {tool.first: file} | {name: path for name, path in files.items() if path}
         if out.exists() and any(out.samefile(path) for path in files.values() if path.exists()):
             raise SegscopeError(f"{out.name} is one of the inputs; give --out another name.")
+        if tool.takes is catalog.Takes.LABELS:
+            formats.require_label_ending(out)
         with progress_bar(), noting() as notes:
             inputs = {name: as_labels_if_they_are(io.read(path)) for name, path in files.items()}
             made = io.Step(tool.name, given).run(inputs, inputs.get("image"))
             is_labels = isinstance(made, Result) or made.is_labels
-            (io.write_labels if is_labels else io.write_image)(out, made)
-        said = [made.summary] if isinstance(made, Result) else notes
+            n_earlier_notes = len(notes)
+            if is_labels and formats.ending_of(out) == formats.SEG:
+                io.write_labels(out, made, like=inputs.get("like") or inputs.get("image"))
+            else:
+                (io.write_labels if is_labels else io.write_image)(out, made)
+        said = [made.summary, *notes[n_earlier_notes:]] if isinstance(made, Result) else notes
         output.print(" ".join([*said, f"Wrote {out}."]))
         return 0
 

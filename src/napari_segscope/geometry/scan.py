@@ -32,6 +32,13 @@ class StoredPlane(NamedTuple):
     left: int = 0
 
 
+class SeriesLink:
+    """A blank token, for which `io.dicom.links` knows the files of a series, in this process."""
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+
 @dataclass(frozen=True, eq=False)
 class Scan:
     """The pixels of a file, in the file's own voxel order, and their geometry."""
@@ -80,6 +87,8 @@ class Scan:
     """The unit of the values, such as "HU" or "Bq/mL". It is never free text from a header."""
     frame_seconds: float | None = None
     """The time from one frame of a series to the next, where the file gives an even step."""
+    series_link: SeriesLink | None = field(default=None, repr=False)
+    """For DICOM and what is made on it: the way to the headers that a DICOM SEG needs."""
 
     @classmethod
     def placed(cls, data: Array, affine: ArrayLike, n_axes: int = 3, **fields: Any) -> Self:

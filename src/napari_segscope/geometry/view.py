@@ -16,7 +16,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.grids import corners_of, same_place
 from napari_segscope.geometry.interpolation import read_off
 from napari_segscope.geometry.orientation import UPRIGHT, Reorientation
-from napari_segscope.geometry.scan import Scan, spacing_of
+from napari_segscope.geometry.scan import Scan, SeriesLink, spacing_of
 
 
 class View:
@@ -64,6 +64,8 @@ class ScanView(View):
     """4 x 4, from the viewer's world to RAS mm. All scans in a viewer share it."""
     unit: Literal["mm"] | None = "mm"
     is_slice_first: bool = False
+    series_link: SeriesLink | None = None
+    """That of its scan. It means nothing to another process, so `plain` leaves it out."""
 
     @classmethod
     def of(cls, scan: Scan, to_patient: Array | None = None) -> Self:
@@ -76,9 +78,8 @@ class ScanView(View):
             turned = turn.affine(scan.affine, sides)
             straight[:3, 3] = (np.linalg.solve(UPRIGHT, turned @ middle) - straight @ middle)[:3]
             to_patient = turned @ np.linalg.inv(straight)
-        return cls(
-            scan.grid_shape, scan.affine, dict(scan.nifti_geometry), to_patient, **_own(vars(scan))
-        )
+        own: dict[str, Any] = _own(vars(scan)) | {"series_link": scan.series_link}
+        return cls(scan.grid_shape, scan.affine, dict(scan.nifti_geometry), to_patient, **own)
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Self:
@@ -144,7 +145,8 @@ class ScanView(View):
 
     def scan(self, data: Array, **fields: Any) -> Scan:
         """An array of the file's grid, with the file's geometry."""
-        fields |= {"nifti_geometry": self.nifti_geometry} | _own(vars(self))
+        fields |= {"nifti_geometry": self.nifti_geometry, "series_link": self.series_link}
+        fields |= _own(vars(self))
         return Scan.placed(data, self.affine, len(self.shape), **fields)
 
     def moved(self, placement: Array) -> Self:

@@ -1,8 +1,10 @@
 """The file types, by suffix. This module imports no reader, so menus and help stay quick."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePath
+
+from napari_segscope.core.errors import SegscopeError
 
 NIFTI = (".nii", ".nii.gz")
 ANALYZE = (".hdr", ".img", ".hdr.gz", ".img.gz")
@@ -18,17 +20,44 @@ ZARR = (".zarr",)
 READABLE = (*NIBABEL, *ITK, *DICOM, *TIFF, *PHOTO, *ZARR)
 """DICOM is also known by its content, whatever the name, and may be a folder."""
 WRITABLE = (".nii.gz", ".nii", ".nrrd", ".tif", ".tiff", ".png", *ZARR)
+"""Labels that Review and Batch may write, and that open again just as they were."""
+SEG = ".dcm"
+STL = ".stl"
+HANDED_ON = (SEG, STL)
+"""Labels that are written only when a person asks for that file."""
+IDENTITY = "carries the patient's and the study's identity"
+"""What is said of a SEG wherever one is saved."""
+TYPE_NAMES = {SEG: "DICOM SEG, with patient and study identity", STL: "STL surface"}
+"""The types that a save dialog lists by themselves."""
 ORIGINAL = ".original"
 """Ends the name of the copy of another program's file that labels were saved over."""
 DICOM_PREAMBLE = bytes(128) + b"DICM"
 ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
 
+# A name may have dots of its own, as in `scan.v2`, so not all that follows one is a file type.
+_ENDING = re.compile(
+    r"\.([a-z]{2,4}|dicom|nifti|geojson|parquet|pickle|h5|hdf5|n5|jp2|j2k|mp4|bz2|7z|3mf|3ds|x3d)$"
+)
 _DATA_FILE = re.compile(r"^(?:data ?file:|ElementDataFile *=) *+(?!LOCAL|LIST)([^%\n]+?)\s*$", re.M)
 
 
 def suffix_of(path: PurePath) -> str:
     """The known suffix that a name ends with, in lower case; empty if there is none."""
     return next((suffix for suffix in READABLE if path.name.lower().endswith(suffix)), "")
+
+
+def ending_of(path: PurePath) -> str:
+    """The file type that a name asks for, known or not, in lower case; empty if there is none."""
+    unknown = _ENDING.search(path.name.lower())
+    return suffix_of(path) or (unknown[0] if unknown else "")
+
+
+def require_label_ending(path: PurePath, endings: Sequence[str] = (*WRITABLE, *HANDED_ON)) -> None:
+    """Refuse a name under which labels cannot be saved."""
+    if ending_of(path) not in endings:
+        raise SegscopeError(
+            f"Labels cannot be saved as {path.name}; end the name in one of {', '.join(endings)}."
+        )
 
 
 def stem_of(path: PurePath) -> str:

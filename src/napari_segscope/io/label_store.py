@@ -18,6 +18,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.notes import note
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
 from napari_segscope.io.atomic import atomic_copy, atomic_path
@@ -97,12 +98,8 @@ def saving(
 
 def require_format(path: Path, like: Scan) -> str:
     """The suffix of a file that can hold labels on this grid, or else an error."""
+    formats.require_label_ending(path, formats.WRITABLE)
     suffix = formats.suffix_of(path)
-    if suffix not in formats.WRITABLE:
-        raise SegscopeError(
-            f"Labels cannot be saved as {path.name}; end the name in one of "
-            f"{', '.join(formats.WRITABLE)}."
-        )
     if suffix in formats.ZARR and not _fits_zarr(like):
         raise SegscopeError(
             f"OME-Zarr holds no orientation, so {path.name} would not lie on its image; save the "
@@ -145,13 +142,13 @@ def save_as_kept(folder: Path, name: str, labels: Scan) -> Path:
     return path
 
 
-def keep_original(path: Path) -> Path:
-    """Copy another program's file to `NAME.original` beside it, and return the copy."""
+def keep_original(path: Path) -> None:
+    """Copy another program's file to `NAME.original` beside it, and say so."""
     numbers = ("" if number == 1 else f".{number}" for number in count(1))
     names = (path.with_name(f"{path.name}{number}{formats.ORIGINAL}") for number in numbers)
     original = next(each for each in names if not each.exists())
     atomic_copy(path, original)
-    return original
+    note(f"{path.name} came from another program, and is kept as {original.name}.")
 
 
 def _kept_path(folder: Path, name: str, mark: str, suffix: str) -> Path:

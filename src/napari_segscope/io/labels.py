@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from napari_segscope.core.errors import SegscopeError, require_shape
 from napari_segscope.core.kinds import LABEL_KINDS, NUMBERING_KINDS, Kind, LabelClass, label_kind
-from napari_segscope.core.notes import note, noting
+from napari_segscope.core.notes import noting
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.result import Result
 from napari_segscope.geometry.binding import labels_on, one_channel
@@ -20,6 +20,7 @@ from napari_segscope.io import formats, inference, label_store, zarr_store
 from napari_segscope.io.classes import completed, read_classes, read_colours
 from napari_segscope.io.corrections import SavedCorrections
 from napari_segscope.io.faults import explaining
+from napari_segscope.io.handing_on import hand_on
 from napari_segscope.io.reading import sources_in
 from napari_segscope.io.values import as_labels
 
@@ -31,7 +32,7 @@ def write_labels(
     classes: Mapping[int, str | LabelClass] | None = None,
     kind: Kind | str | None = None,
 ) -> None:
-    """Save labels as NIfTI, NRRD, TIFF, PNG or OME-Zarr.
+    """Save labels as NIfTI, NRRD, TIFF, PNG, OME-Zarr, DICOM SEG or an STL surface.
 
     Only earlier labels are replaced, never an image or a folder. A failed save leaves them whole.
     A file that does not say that it holds labels is first copied to `<path>.original`.
@@ -40,12 +41,14 @@ def write_labels(
     ----------
     path
         Its suffix chooses the format. OME-Zarr is refused for an image with an orientation.
+        `.dcm` needs a DICOM series as `like`, and carries its patient's and study's identity.
+        `.stl` holds a closed surface for each label, in LPS millimetres.
     labels
         Whole numbers in the shape of `like`, or of one of its frames. A method's result or a `Scan`
         brings its own grid, classes and kind.
     like
         The image that they were made on. Only its geometry is copied or, if it holds labels itself,
-        its classes and kind too.
+        its classes and kind too. Only a DICOM SEG takes more.
     classes
         For each label a name, or a name and a colour. They are saved for ITK-SNAP in
         `<path>.label`, and for 3D Slicer in the header of a NRRD file. By default those of the
@@ -79,11 +82,16 @@ def replace_labels(
     corrections: SavedCorrections | None = None,
 ) -> None:
     """`write_labels` for an array, with what else a layer has: unnamed colours and corrections."""
-    label_store.require_format(path, like)
+    formats.require_label_ending(path)
     if labels.shape != like.grid_shape:
         require_shape("labels", labels.shape, like.shape)
-    earlier = _earlier_labels(path, like)
     kind = kind or like.label_kind
+    if formats.ending_of(path) in formats.HANDED_ON:
+        named = _inherited(like, kind) if classes is None else classes
+        hand_on(path, labels, like, completed({**(colours or {}), **named}))
+        return
+    label_store.require_format(path, like)
+    earlier = _earlier_labels(path, like)
     if classes is None:
         colours = read_colours(path) if colours is None else colours
         classes = _inherited(like, kind) or _inherited(earlier, kind)
@@ -93,8 +101,7 @@ def replace_labels(
     with label_store.saving(path, like.with_labels(labels, kind, described), corrections):
         # No test of the pixels can tell every drawn image from labels.
         if earlier is not None and not earlier.is_labels:
-            original = label_store.keep_original(path)
-            note(f"{path.name} came from another program, and is kept as {original.name}.")
+            label_store.keep_original(path)
 
 
 def _inherited(labels: Scan | None, kind: Kind | None) -> Mapping[int, LabelClass]:

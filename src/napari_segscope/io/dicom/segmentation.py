@@ -1,5 +1,6 @@
 """The segments of a DICOM SEG, through pydicom."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -28,6 +29,20 @@ from napari_segscope.io.faults import damaged, unsupported
 from napari_segscope.io.segments import Layer, packed
 
 _SEGMENTATION_TYPES = ("BINARY", "FRACTIONAL", "LABELMAP")
+
+MANUFACTURER = "napari-segscope"
+"""How the files that are written here name their maker."""
+ID_PREFIX = "Label id "
+"""DICOM numbers segments from 1 without a gap, so ours give their id after these words."""
+
+
+def is_own(file: Path) -> bool:
+    """Whether the file is a SEG that was written here."""
+    try:
+        header = pydicom.dcmread(file, specific_tags=["Manufacturer"])
+    except Exception:  # pydicom has no one error for a file that is not DICOM.
+        return False
+    return bool(header.get("Manufacturer") == MANUFACTURER)
 
 
 def read(file: Path) -> list[Scan]:
@@ -62,11 +77,25 @@ def _layers(
     if not set(segment_of_frame) <= set(classes):
         raise damaged(file)
     half = (int(seg.get("MaximumFractionalValue") or 1) + 1) // 2
+    ids = _saved_ids(seg)
     for done, (number, described) in enumerate(classes.items()):
         progress.report("Reading segments", done / len(classes))
         frames = [frame for frame, segment in enumerate(segment_of_frame) if segment == number]
         inside = _assembled(seg, frames, layout, file) >= half
-        yield inside * np.min_scalar_type(number).type(number), {number: described}
+        label = ids.get(number, number)
+        yield inside * np.min_scalar_type(label).type(label), {label: described}
+
+
+def _saved_ids(seg: Dataset) -> dict[int, int]:
+    """The id that each segment had when it was saved here; none if another program changed that."""
+    ids = {}
+    for segment in seg.SegmentSequence:
+        description = str(segment.get("SegmentDescription"))
+        stated = re.fullmatch(rf"{ID_PREFIX}(-?[1-9]\d{{0,18}})", description)
+        if stated is None:
+            return {}
+        ids[int(segment.SegmentNumber)] = int(stated[1])
+    return ids if seg.get("Manufacturer") == MANUFACTURER else {}
 
 
 def _segment_of_each_frame(seg: Dataset, numbers: list[int]) -> list[int]:

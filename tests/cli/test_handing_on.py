@@ -1,0 +1,48 @@
+"""DICOM SEG, STL and endings that cannot be written, on the command line."""
+
+import numpy as np
+import pytest
+import trimesh
+
+from napari_segscope import io
+from napari_segscope.cli import main
+from tests.io import made
+
+LABELS = np.zeros(made.SHAPE, np.uint8)
+LABELS[2:6, 3:8, 1:5] = 1
+
+
+@pytest.fixture(autouse=True)
+def series(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    made.series(tmp_path / "exam", StudyInstanceUID="1.2.5", FrameOfReferenceUID="1.2.6")
+    series = io.read("exam")
+    io.write_labels("tumour.nii.gz", LABELS, like=series, classes={1: "Tumour"})
+    return series
+
+
+def test_labels_become_a_seg_of_the_series(series, capsys):
+    pytest.importorskip("highdicom", reason="it has no wheels for Python 3.14")
+    assert main(["resample", "tumour.nii.gz", "--like", "exam", "--out", "a.dcm"]) == 0
+    assert "identity" in capsys.readouterr().out
+    np.testing.assert_array_equal(io.read_aligned("a.dcm", series), LABELS)
+    assert io.read("a.dcm").classes[1].name == "Tumour"
+
+
+def test_labels_become_a_surface():
+    assert main(["keep_largest", "tumour.nii.gz", "--out", "a.stl"]) == 0
+    assert trimesh.load_mesh("a.stl").volume == pytest.approx(0.75 * LABELS.sum(), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("smooth tumour.nii.gz --out a.obj", "cannot be saved as a.obj"),
+        ("smooth tumour.nii.gz --out a.dcm", "needs the DICOM series"),
+        ("segment kmeans exam --out a.dcm", "is the folder"),
+    ],
+)
+def test_a_name_that_cannot_be_written_gets_a_sentence(tmp_path, capsys, line, cause):
+    assert main(line.split()) != 0
+    assert cause in capsys.readouterr().err
+    assert not list(tmp_path.glob("a.*"))

@@ -183,6 +183,13 @@ PANELS = (
         "The size, shape and intensity of each label.",
     ),
     Panel(
+        "surface",
+        "Surface in 3D",
+        "Measure",
+        "panels.surface:SurfaceWidget",
+        "A smooth surface for each label, to turn in 3D or to save as an STL mesh.",
+    ),
+    Panel(
         "pixel_size",
         "Pixel size",
         "Measure",

@@ -29,6 +29,9 @@ contributions:
   - id: napari-segscope.measure
     title: Measure
     python_name: napari_segscope.widgets.docks:measure
+  - id: napari-segscope.surface
+    title: Surface in 3D
+    python_name: napari_segscope.widgets.docks:surface
   - id: napari-segscope.views
     title: Three views
     python_name: napari_segscope.widgets.docks:views
@@ -269,6 +272,12 @@ contributions:
   - id: napari-segscope.write_labels
     title: Save labels on their scan's grid
     python_name: napari_segscope.widgets.files:write_labels_layer
+  - id: napari-segscope.write_seg
+    title: Save labels as DICOM SEG
+    python_name: napari_segscope.widgets.writers:write_seg_layer
+  - id: napari-segscope.write_stl
+    title: Save labels as an STL surface
+    python_name: napari_segscope.widgets.writers:write_stl_layer
   - id: napari-segscope.write_image
     title: Save an image as NIfTI
     python_name: napari_segscope.widgets.files:write_image_layer
@@ -293,6 +302,9 @@ contributions:
     tabify: true
   - command: napari-segscope.measure
     display_name: Measure
+    tabify: true
+  - command: napari-segscope.surface
+    display_name: Surface in 3D
     tabify: true
   - command: napari-segscope.views
     display_name: Three views
@@ -581,6 +593,18 @@ contributions:
     - .tiff
     - .png
     - .zarr
+  - command: napari-segscope.write_seg
+    display_name: DICOM SEG, with patient and study identity
+    layer_types:
+    - labels
+    filename_extensions:
+    - .dcm
+  - command: napari-segscope.write_stl
+    display_name: STL surface
+    layer_types:
+    - labels
+    filename_extensions:
+    - .stl
   - command: napari-segscope.write_image
     display_name: Image
     layer_types:
@@ -625,6 +649,7 @@ contributions:
     - submenu: napari-segscope/superpixels
     napari/layers/measure:
     - command: napari-segscope.measure
+    - command: napari-segscope.surface
     - command: napari-segscope.pixel_size
     - command: napari-segscope.views
     - command: napari-segscope.inspect

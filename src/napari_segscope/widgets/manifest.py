@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from napari_segscope import catalog
-from napari_segscope.io.formats import NIFTI, WRITABLE
+from napari_segscope.io.formats import NIFTI, SEG, STL, TYPE_NAMES, WRITABLE
 from napari_segscope.widgets.claims import FILE_PATTERNS
 from napari_segscope.widgets.start.finding import SUMMARIES
 
@@ -51,6 +51,8 @@ def manifest_text() -> str:
             _command(
                 "write_labels", "Save labels on their scan's grid", "files:write_labels_layer"
             ),
+            _command("write_seg", "Save labels as DICOM SEG", "writers:write_seg_layer"),
+            _command("write_stl", "Save labels as an STL surface", "writers:write_stl_layer"),
             _command("write_image", "Save an image as NIfTI", "files:write_image_layer"),
         ],
         "widgets": [
@@ -79,6 +81,15 @@ def manifest_text() -> str:
                 "layer_types": ["labels"],
                 "filename_extensions": list(WRITABLE),
             },
+            *(
+                {
+                    "command": f"{_PLUGIN}.{name}",
+                    "display_name": TYPE_NAMES[suffix],
+                    "layer_types": ["labels"],
+                    "filename_extensions": [suffix],
+                }
+                for name, suffix in (("write_seg", SEG), ("write_stl", STL))
+            ),
             {
                 "command": f"{_PLUGIN}.write_image",
                 "display_name": "Image",

@@ -24,14 +24,14 @@ def class_names(layer: Labels) -> dict[int, str]:
 
 def colour_of(layer: Labels, label: int) -> Colour:
     """The colour in which the layer shows a label."""
-    return _colours_of(layer, [label])[0]
+    return colours_of(layer, [label])[0]
 
 
 def classes_of(layer: Labels) -> dict[int, LabelClass]:
     """The layer's named classes, each with the colour that it is shown in."""
     pairs = class_names(layer).items()
     names = {int(label): str(name) for label, name in pairs if pd.notna([label, name]).all()}
-    described = map(LabelClass, names.values(), _colours_of(layer, list(names)))
+    described = map(LabelClass, names.values(), colours_of(layer, list(names)))
     return dict(zip(names, described, strict=True))
 
 
@@ -40,11 +40,12 @@ def recoloured(layer: Labels) -> dict[int, LabelClass]:
     if not isinstance(layer.data, np.ndarray):
         return {}
     labels = [each for each in pd.unique(layer.data.ravel(order="K")).tolist() if each > 0]
-    pairs = zip(labels, _colours_of(layer, labels), strict=True)
+    pairs = zip(labels, colours_of(layer, labels), strict=True)
     return {label: LabelClass("", own) for label, own in pairs if own != default_colour(label)}
 
 
-def _colours_of(layer: Labels, labels: list[int]) -> list[Colour]:
+def colours_of(layer: Labels, labels: list[int]) -> list[Colour]:
+    """The colours in which the layer shows these labels."""
     if not labels:
         return []
     colormap = layer.colormap

@@ -1,14 +1,17 @@
 """Saving a layer on the grid of its image's file, and a name to save it under."""
 
+import operator
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from napari.layers import Image, Labels, Layer
 from napari.utils.notifications import show_info
 
@@ -16,7 +19,9 @@ from napari_segscope import io
 from napari_segscope.core import lazy
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import noting
+from napari_segscope.geometry.scan import SeriesLink
 from napari_segscope.io import formats
+from napari_segscope.io.dicom.links import linked_series
 from napari_segscope.io.labels import replace_labels
 from napari_segscope.widgets.adapters import layers, lineage, scan_layers, scans
 from napari_segscope.widgets.adapters.autosave import note_saved
@@ -36,11 +41,14 @@ def suffixes_for(layer: Layer, others: Sequence[Layer]) -> list[str]:
     if not isinstance(layer, Labels):
         return [".nii.gz", ".nii"]
     best = ".zarr" if lazy.is_large(layers.pixels(layer)) else ".tif"
+    is_volume = layer.ndim - layers.is_series(layer) == 3
+    is_on_dicom = bool(_links_under(layer, others) or _radiograph_under(layer, others))
+    handed_on = [formats.SEG] * is_on_dicom + [formats.STL] * is_volume
     images = (each for each in others if isinstance(each, Image) and scans.is_scan(each))
     if scans.is_scan(layer) or any(lineage.shares_grid(layer, each) for each in images):
-        return [".nii.gz", ".nii", ".seg.nrrd", ".tif"]
+        return [".nii.gz", ".nii", ".seg.nrrd", ".tif", *handed_on]
     flat = [".png"] * (layer.ndim == 2)
-    return list(dict.fromkeys([best, ".tif", *flat, ".zarr", ".nii.gz", ".seg.nrrd"]))
+    return list(dict.fromkeys([best, ".tif", *flat, ".zarr", ".nii.gz", ".seg.nrrd", *handed_on]))
 
 
 def proposed_path(viewer: Any, layer: Layer) -> Path:
@@ -59,16 +67,23 @@ def free_path(folder: Path, name: str, suffix: str) -> Path:
     return next(path for path in paths if not path.exists())
 
 
-def write_layer(path: Path, layer: Layer, others: Sequence[Layer]) -> None:
-    """Save an Image layer, or a Labels layer with its names, colours and corrections."""
+def write_layer(
+    path: Path,
+    layer: Layer,
+    others: Sequence[Layer],
+    wait_for: Callable[[Callable[[], None]], None] = operator.call,
+) -> None:
+    """Save an Image layer, or a Labels layer with its names, colours and corrections.
+
+    `wait_for` is handed the slow part of a DICOM SEG or a surface, which any thread may do.
+    """
     if path.resolve() in {each.resolve() for each in _image_files(others)}:
         raise SegscopeError(
             f"{path.name} is open as an image, so it was not replaced; use another name."
         )
     if isinstance(layer, Labels):
         with telling():
-            _write_labels(path, layer, others)
-        record_of(layer).file = path.absolute()
+            _write_labels(path, layer, others, wait_for)
     else:
         io.write_image(path, scans.scan_of(layer))
 
@@ -90,7 +105,14 @@ def _image_files(stack: Sequence[Layer]) -> list[Path]:
     return [file for each in stack if isinstance(each, Image) and (file := own_file(each))]
 
 
-def _write_labels(path: Path, layer: Labels, others: Sequence[Layer]) -> None:
+def _write_labels(
+    path: Path,
+    layer: Labels,
+    others: Sequence[Layer],
+    wait_for: Callable[[Callable[[], None]], None],
+) -> None:
+    formats.require_label_ending(path)
+    ending = formats.ending_of(path)
     # napari's writer hands over a copy of the layer, which is not among the others.
     stack = others if layer in others else [*others, layer]
     image = lineage.image_of(layer, stack)
@@ -98,7 +120,7 @@ def _write_labels(path: Path, layer: Labels, others: Sequence[Layer]) -> None:
         require_upright(image)
     data, placed = layers.pixels(layer), scan_layers.on_source_grid(layer, others)
     like = placed or scan_layers.in_unit_of(scans.picture_of(layer, data), layer)
-    claims_a_place = formats.suffix_of(path) in (*formats.NIFTI, *formats.ITK)
+    claims_a_place = ending in (*formats.NIFTI, *formats.ITK, formats.STL)
     if placed is None and claims_a_place and scan_layers.has_lost_its_scan(layer, others):
         raise SegscopeError(
             f"{layer.name!r} lies on the grid of no open scan, so its place in the patient is "
@@ -107,5 +129,56 @@ def _write_labels(path: Path, layer: Labels, others: Sequence[Layer]) -> None:
     kind = record_of(layer).kind and lineage.kind_of(layer)
     labels = replace(like, is_labels=True)
     classes, colours = classes_of(layer) or None, recoloured(layer)
-    replace_labels(path, like.data, labels, classes, kind, colours, corrections_of(layer, others))
-    note_saved(data)
+    if ending not in formats.HANDED_ON:
+        corrections = corrections_of(layer, others)
+        replace_labels(path, like.data, labels, classes, kind, colours, corrections)
+        note_saved(data)
+        record_of(layer).file = path.absolute()
+        return
+    # These files hold less than the layer, so they neither become its file nor end its autosave.
+    if ending == formats.SEG:
+        labels = replace(labels, series_link=_only_link(layer, others))
+        if radiograph := _radiograph_under(layer, others):
+            labels = io.read(radiograph).with_labels(like.data)
+    pixels = np.array(like.data)  # Painting may go on meanwhile.
+    wait_for(partial(replace_labels, path, pixels, labels, classes, kind, colours))
+
+
+def _links_under(layer: Labels, others: Sequence[Layer]) -> list[SeriesLink]:
+    """The DICOM series that the labels may belong to, the likeliest first."""
+    stack = others if layer in others else [*others, layer]
+    likeliest = lineage.image_of(layer, stack)
+    candidates = [layer] if likeliest is None else [likeliest, layer]
+    if record_of(layer).image_mark is None:
+        images = (each for each in others if isinstance(each, Image))
+        candidates += [each for each in images if lineage.shares_grid(layer, each)]
+    return list(filter(None, map(_link_of, candidates)))
+
+
+def _radiograph_under(layer: Labels, others: Sequence[Layer]) -> Path | None:
+    """The file of a flat DICOM image under the labels. Only the layer of a scan has a link."""
+    image = lineage.image_of(layer, others if layer in others else [*others, layer])
+    if image is None or image.ndim != 2 or not lineage.shares_grid(layer, image):
+        return None
+    file = own_file(image)
+    if file is None or formats.is_zarr(file):
+        return None
+    return file if file.is_dir() or formats.is_dicom_file(file) else None
+
+
+def _link_of(layer: Layer) -> SeriesLink | None:
+    view = record_of(layer).view
+    return view.series_link if view is not None and scans.is_scan(layer) else None
+
+
+def _only_link(layer: Labels, others: Sequence[Layer]) -> SeriesLink | None:
+    """The series for a SEG. A guess between two studies could name the wrong patient."""
+    links = _links_under(layer, others)
+    found = list(filter(None, map(linked_series, links)))
+    if len({series.study_uid for series in found}) > 1:
+        names = ", ".join(sorted({repr(series.source.name) for series in found}))
+        raise SegscopeError(
+            f"{layer.name!r} fits series of different studies ({names}); remove all but the one "
+            "it belongs to from the layer list, then save again."
+        )
+    return links[0] if links else None

@@ -1,7 +1,8 @@
-"""The buttons that lead on from painting: Fill between, Refine and Measure."""
+"""The buttons that lead on from painting: Fill between, Refine, Measure and 3D."""
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from qtpy.QtCore import Qt
 
@@ -27,6 +28,7 @@ class Onward:
                 partial(self._open, "measure"),
                 "Size, shape and intensity of each label.",
             ),
+            "3D…": (self._show_surface, "Look at the labels as a surface, or save that as STL."),
         }
         self.buttons = {
             text: button(text, workspace.attempt(action), tooltip)
@@ -41,7 +43,8 @@ class Onward:
 
     def _show(self) -> None:
         image = self._session.image
-        self.buttons["Fill between"].setVisible(image is None or image.ndim > 2)
+        for text in ("Fill between", "3D…"):
+            self.buttons[text].setVisible(image is None or image.ndim > 2)
 
     def fill_between(self) -> None:
         """Fill every label in between its painted slices, guided by the image, as one undo step."""
@@ -57,6 +60,11 @@ class Onward:
 
         self._task.start(lambda: change_by(call), write)
 
-    def _open(self, name: str) -> None:
+    def _open(self, name: str) -> Any:
         layer = self._session.labels
-        open_widget(self._workspace.viewer, name).choose_layers(labels=layer)
+        widget = open_widget(self._workspace.viewer, name)
+        widget.choose_layers(labels=layer)
+        return widget
+
+    def _show_surface(self) -> None:
+        self._open("surface").run_bar.button.click()

@@ -8,7 +8,7 @@ import napari
 from napari.layers import Layer
 from qtpy.QtWidgets import QFileDialog, QHBoxLayout, QLineEdit, QWidget
 
-from napari_segscope.io.formats import WRITABLE
+from napari_segscope.io import formats
 from napari_segscope.widgets.adapters.origin import start_folder
 from napari_segscope.widgets.adapters.saving import free_path
 from napari_segscope.widgets.base.parts import button, native
@@ -29,25 +29,56 @@ def ask_to_save(
 
 
 def choose_file_to_save(
-    parent: Any, title: str, proposed: Path, suffixes: Sequence[str]
+    parent: Any, title: str, proposed: Path, suffixes: Sequence[str], *, any_ending: bool = False
 ) -> Path | None:
-    """Ask for a file. A name without one of the `suffixes` gets the first, and keeps its dots."""
-    known = (*suffixes, *WRITABLE, ".tsv", ".txt")
+    """Ask for a file. A name without an ending gets that of the chosen type, and keeps its dots.
+
+    With `any_ending`, a name that asks for another type is returned as it is, for the writer to
+    refuse.
+    """
+    known = (*suffixes, *formats.WRITABLE, ".tsv", ".txt")
+    types = _file_types(suffixes)
     dialog = QFileDialog(native(parent), title, str(proposed.parent))
-    dialog.setNameFilter(" ".join(f"*{each}" for each in suffixes))
+    dialog.setNameFilters(list(types))
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
     dialog.selectFile(proposed.name)
+
+    def follow_type(chosen: str) -> None:
+        # Qt by itself changes only the last part of `.nii.gz`.
+        typed = (Path(each) for each in dialog.selectedFiles() if not Path(each).is_dir())
+        dialog.selectFile(_bare_name(next(typed, proposed), suffixes) + types[chosen])
+
+    dialog.filterSelected.connect(follow_type)
     try:
         while dialog.exec():
             path = Path(dialog.selectedFiles()[0])
-            if path.name.lower().endswith(known):
+            if path.name.lower().endswith(known) or (any_ending and formats.ending_of(path)):
                 return path
-            if not (path := path.with_name(path.name + suffixes[0])).exists():
+            path = path.with_name(path.name + types.get(dialog.selectedNameFilter(), suffixes[0]))
+            if not path.exists():
                 return path
             dialog.selectFile(path.name)  # so that the dialog asks before replacing it
         return None
     finally:
         dialog.deleteLater()
+
+
+def _bare_name(path: Path, suffixes: Sequence[str]) -> str:
+    """A name without any parts of these suffixes at its end, such as the two of `a.nii.dcm`."""
+    parts = {part for suffix in suffixes for part in Path(f"name{suffix}").suffixes}
+    while path.suffix.lower() in parts:
+        path = Path(path.stem)
+    return path.name
+
+
+def _file_types(suffixes: Sequence[str]) -> dict[str, str]:
+    """The dialog's name filters, in the order of `suffixes`, each with the suffix that it adds."""
+    plain = " ".join(f"*{each}" for each in suffixes if each not in formats.TYPE_NAMES)
+    types: dict[str, str] = {}
+    for suffix in suffixes:
+        name = formats.TYPE_NAMES.get(suffix)
+        types.setdefault(f"{name} (*{suffix})" if name else plain, suffix)
+    return types
 
 
 def ask_to_open(parent: Any, title: str, pattern: str) -> Path | None:

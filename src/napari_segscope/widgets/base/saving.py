@@ -8,18 +8,51 @@ from napari.layers import Layer
 from qtpy.QtWidgets import QPushButton
 
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.widgets.adapters.saving import proposed_path, suffixes_for, write_layer
+from napari_segscope.core.notes import note, noting
+from napari_segscope.io import formats
+from napari_segscope.widgets.adapters.origin import start_folder
+from napari_segscope.widgets.adapters.saving import (
+    free_path,
+    proposed_path,
+    suffixes_for,
+    write_layer,
+)
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.paths import choose_file_to_save
+from napari_segscope.widgets.base.waiting import in_background
 
 
-def ask_to_save_layer(parent: Any, viewer: Any, layer: Layer) -> Path | None:
-    """Ask for a file and save the layer. Returns the file, or None if the user cancels."""
-    proposed, suffixes = proposed_path(viewer, layer), suffixes_for(layer, viewer.layers)
-    if path := choose_file_to_save(parent, f"Save {layer.name}", proposed, suffixes):
-        write_layer(path, layer, list(viewer.layers))
+def ask_to_save_layer(parent: Any, viewer: Any, layer: Layer, suffix: str = "") -> Path | None:
+    """Ask for a file and save the layer. Returns the file, or None if the user cancels.
+
+    A `suffix` is the only type that is offered.
+    """
+    if suffix:
+        suffixes = [suffix]
+        proposed = free_path(start_folder(viewer, layer), layer.name, suffix)
+    else:
+        suffixes = suffixes_for(layer, viewer.layers)
+        proposed = proposed_path(viewer, layer)
+    title = f"Save {layer.name}"
+    if formats.SEG in suffixes:
+        title += f" (a {formats.SEG} file {formats.IDENTITY})"
+    path = choose_file_to_save(parent, title, proposed, suffixes, any_ending=True)
+    if path:
+        write_layer(path, layer, list(viewer.layers), wait_for_save)
     return path
+
+
+def wait_for_save(write: Callable[[], None]) -> None:
+    """Do a slow save on another thread, with progress and Cancel."""
+
+    def noted() -> list[str]:
+        with noting() as notes:
+            write()
+        return notes
+
+    for each in in_background(noted, "Saving…", "Cancelled; nothing was saved."):
+        note(each)
 
 
 class SaveButton(QPushButton):
@@ -31,14 +64,18 @@ class SaveButton(QPushButton):
         get_layer: Callable[[], Layer | None],
         note: Note,
         text: str = "Save labels…",
+        suffix: str = "",
     ) -> None:
         super().__init__(text)
         self._viewer, self._get_layer, self._note = dock.viewer, get_layer, note
+        self._suffix = suffix
         self.clicked.connect(self._save)
 
     def _save(self) -> None:
         with reporting(self._note):
             if (layer := self._get_layer()) is None:
                 raise SegscopeError("There is nothing to save yet.")
-            if path := ask_to_save_layer(self, self._viewer, layer):
-                self._note.say(f"Saved {path.name} in {path.parent}.")
+            if path := ask_to_save_layer(self, self._viewer, layer, self._suffix):
+                is_seg = formats.ending_of(path) == formats.SEG
+                warning = f" It {formats.IDENTITY}." if is_seg else ""
+                self._note.say(f"Saved {path.name} in {path.parent}.{warning}")

@@ -18,12 +18,16 @@ T = TypeVar("T")
 _PATIENCE_MS = 400
 
 
-def in_background(work: Callable[[], T]) -> T:
+def in_background(
+    work: Callable[[], T],
+    doing: str = "Reading…",
+    cancelled: str = "Cancelled; nothing was opened.",
+) -> T:
     """Do `work` on another thread, with progress and Cancel if it takes a while."""
     if QApplication.instance() is None or threading.current_thread() is not threading.main_thread():
         return work()
-    dialog = QProgressDialog("Reading…", "Cancel", 0, 100, QApplication.activeWindow())
-    dialog.setLabel(Note("Reading…"))
+    dialog = QProgressDialog(doing, "Cancel", 0, 100, QApplication.activeWindow())
+    dialog.setLabel(Note(doing))
     dialog.setMinimumDuration(_PATIENCE_MS)
     dialog.setAutoReset(False)
     dialog.setValue(0)
@@ -44,5 +48,5 @@ def in_background(work: Callable[[], T]) -> T:
         dialog.close()
         dialog.deleteLater()
     if not outcome.done():
-        raise SegscopeError("Cancelled; nothing was opened.")
+        raise SegscopeError(cancelled)
     return outcome.result()

@@ -52,7 +52,7 @@ def in_unit(table: pd.DataFrame, unit: str, millimetres: float) -> pd.DataFrame:
 def topic_of(column: str) -> Topic | None:
     """None for a column that says which label a row is of."""
     stem = column.partition("_")[0]
-    if column in ("label", "name", "frame"):
+    if column in ("label", "name", "frame", "parent"):
         return None
     if column in SIZES:
         return "size"

@@ -19,6 +19,7 @@ from napari_segscope.measure.channels import named_channels
 from napari_segscope.measure.columns import PATIENT_AXES
 from napari_segscope.measure.diameters import Slicing, diameter_columns
 from napari_segscope.measure.intensity import STATISTICS, intensity_columns
+from napari_segscope.measure.parents import parent_labels, parent_of
 from napari_segscope.measure.shape import shape_columns
 from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
 from napari_segscope.ndimage.label_kinds import without_nan
@@ -32,6 +33,7 @@ def regions(
     labels: Annotated[ArrayLike, Pixels("labels", placed=True), Basic()],
     image: MeasuredImage = None,
     *,
+    parents: Annotated[ArrayLike | None, Pixels("labels", placed=True)] = None,
     spacing: Spacing = None,
     channel_axis: ChannelAxis = "auto",
     stack_axis: StackAxis = None,
@@ -48,6 +50,9 @@ def regions(
         Any labels. All the pixels of one id are measured together, and 0 is left out.
     image
         What to measure the intensity of. A list of scans is taken as channels.
+    parents
+        Larger objects, such as the cells that hold spots. Adds `parent`: the label of the one that
+        holds most of each object, or 0 if none touches it.
     channel_axis
         The image's axis that holds the channels. By default, the one that the labels lack.
     stack_axis
@@ -74,10 +79,15 @@ def regions(
     channels = {ending: grid.fold(each) for ending, each in channels.items()}
     scan = next((each for each in (given, image) if isinstance(each, Scan)), None)
     slicing = Slicing.of(grid, scan)
+    holders = None if parents is None else grid.fold(parent_labels(parents, given, array.shape))
     tables = []
     for index, frame in enumerate(frames):
         progress.report("Measuring", index / len(frames))
-        tables.append(_frame_table(frame, index, grid, channels, slicing))
+        table = _frame_table(frame, index, grid, channels, slicing)
+        if holders is not None:
+            found = parent_of(table["label"].to_numpy(), frame, holders[index])
+            table.insert(list(table).index("count"), "parent", found)
+        tables.append(table)
     table = pd.concat(tables, ignore_index=True)
     return table if scan is None else _with_what_the_file_knows(table, scan, grid)
 

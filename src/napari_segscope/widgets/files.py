@@ -1,6 +1,5 @@
 """The reader and the writer that napari calls."""
 
-import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -212,7 +211,7 @@ def _add_layers(viewer: Any, read: list[scan_layers.LayerData]) -> list[Layer]:
 
 def with_suffix(path: Path, suffix: str) -> Path:
     """The save dialog proposes the layer's bare name, and has not checked the completed one."""
-    if re.fullmatch(r"\.[a-zA-Z]{2,4}", path.suffix):
+    if formats.ending_of(path):
         return path
     completed = path.with_name(path.name + suffix)
     if completed.exists():

@@ -7,6 +7,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import note
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
+from napari_segscope.io.dicom.links import linked
 from napari_segscope.io.faults import damaged, explaining
 from napari_segscope.io.source import Source
 
@@ -56,7 +57,7 @@ class Series(Source):
 
                 scan = read_files(self.files, self.name)
                 self._note_what_is_missing(scan)
-                return self.named([scan])
+                return self.named([linked(scan, self, self.uid, self.exam)])
             with explaining(self.files[0]):
                 from napari_segscope.io.dicom import segmentation
 

@@ -16,17 +16,17 @@ class Hands:
         self.viewer = viewer
         self.canvas = viewer.window._qt_viewer.canvas.native
 
-    def drag(self, *pixels, modifier=PLAIN, meanwhile=lambda: None):
+    def drag(self, *pixels, modifier=PLAIN, meanwhile=lambda: None, button=_LEFT):
         """Press at the first pixel of the selected layer, move through the rest, and let go."""
         QApplication.processEvents()
         spots = [self._spot(pixel) for pixel in pixels]
-        self._mouse(QEvent.Type.MouseButtonPress, spots[0], _LEFT, _LEFT, modifier)
+        self._mouse(QEvent.Type.MouseButtonPress, spots[0], button, button, modifier)
         for spot in spots[1:]:
             self._pause()
-            self._mouse(QEvent.Type.MouseMove, spot, _NO_BUTTON, _LEFT, modifier)
+            self._mouse(QEvent.Type.MouseMove, spot, _NO_BUTTON, button, modifier)
         meanwhile()
         self._pause()
-        self._mouse(QEvent.Type.MouseButtonRelease, spots[-1], _LEFT, _NO_BUTTON, modifier)
+        self._mouse(QEvent.Type.MouseButtonRelease, spots[-1], button, _NO_BUTTON, modifier)
 
     click = drag
 

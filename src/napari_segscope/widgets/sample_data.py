@@ -40,6 +40,10 @@ def _as_scans(sample: HeadSample, name: str) -> list[LayerData]:
     """As if read from files, since the atlas needs to know how the head lies."""
     viewer, scan = napari.current_viewer(), replace(sample.scan, name=name)
     place = None if viewer is None else viewers_place(viewer.layers)
+    if hasattr(viewer, "window"):
+        from napari_segscope.widgets.panels.orientation import show_orientation
+
+        show_orientation(viewer)
     truth = scan.with_labels(sample.truth, sample.kind, sample.classes)
     data, options, kind = layer_data(replace(truth, name=f"{name} truth"), place)
     return [layer_data(scan, place), (data, options | {"visible": False}, kind)]

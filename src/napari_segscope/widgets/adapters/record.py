@@ -15,6 +15,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.view import ScanView
 from napari_segscope.pipeline.making import Making
 from napari_segscope.pipeline.step import Step
+from napari_segscope.widgets.adapters.display_window import Window
 
 RECORD = "segscope_record"
 """The metadata key of the record, since readers and writers can pass on nothing else."""
@@ -81,6 +82,10 @@ class LayerRecord:
     """The pixels on the file's grid, where they are resampled for display."""
     covered: Array | None = None
     """That of a resampled `Scan`."""
+    stated_window: Window | None = None
+    """The window that a scan's header asks for."""
+    value_unit: str = ""
+    frame_seconds: float | None = None
 
     making: Making | None = None
     refinements: list[tuple[int, Step]] = field(default_factory=list)

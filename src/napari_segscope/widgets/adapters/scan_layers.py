@@ -24,6 +24,12 @@ from napari_segscope.io.inference import as_labels_if_they_are, contrast_named
 from napari_segscope.io.units import MILLIMETRES, steps_in_file_units, unit_named
 from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.class_style import opacity_for, style_of
+from napari_segscope.widgets.adapters.display_window import (
+    Window,
+    looks_like_ct,
+    opening_window,
+    sample_of,
+)
 from napari_segscope.widgets.adapters.layers import TIME
 from napari_segscope.widgets.adapters.record import ChannelOf, LayerRecord, record_of
 from napari_segscope.widgets.adapters.scans import is_scan, picture_of, reordering, view_of
@@ -32,10 +38,6 @@ LayerData = tuple[Any, dict[str, Any], str]
 
 AXIS_LABELS = ("S-I", "A-P", "R-L")
 """napari's world axes, each by the side where it starts and the side where it ends."""
-
-_CONTRAST_SAMPLE = 200_000
-# A FLAIR is white at this multiple of its usual tissue's brightness, which few lesions reach.
-_FLAIR_WHITE = 2.0
 
 
 def layer_data(scan: Scan, to_patient: Array | None = None, file: Path | None = None) -> LayerData:
@@ -46,6 +48,9 @@ def layer_data(scan: Scan, to_patient: Array | None = None, file: Path | None = 
 def as_layer(scan: Scan, to_patient: Array | None, file: Path | None = None) -> LayerData:
     """As `layer_data`, for a scan that is known to be an image or labels."""
     record = LayerRecord(kind=scan.label_kind if scan.is_labels else Kind.IMAGE, file=file)
+    record.stated_window = scan.window and Window(*scan.window)
+    record.value_unit = scan.value_unit
+    record.frame_seconds = scan.frame_seconds
     data, is_colour = scan.data, scan.channel_axis == "auto"
     if scan.kind == "scan":
         view = record.view = ScanView.of(scan, to_patient)
@@ -72,8 +77,11 @@ def as_layer(scan: Scan, to_patient: Array | None, file: Path | None = None) -> 
     if isinstance(scan.channel_axis, int):
         options |= {"channel_axis": scan.channel_axis, "metadata": _of_channels(record, scan)}
     elif scan.kind == "scan" and not is_colour:
+        sample = sample_of(data)
+        if not record.value_unit and looks_like_ct(sample):
+            record.value_unit = "HU"
         is_flair = contrast_named(scan.name) == "FLAIR"
-        options["contrast_limits"] = contrast_limits(data, is_flair=is_flair)
+        options["contrast_limits"] = opening_window(sample, record.stated_window, is_flair=is_flair)
     return data, options, "image"
 
 
@@ -171,20 +179,6 @@ def _as_picture(scan: Scan) -> dict[str, Any]:
     if scan.stack_axis is not None:
         options["axis_labels"] = tuple("zyx"[-n_axes:])
     return options
-
-
-def contrast_limits(data: Array, *, is_flair: bool) -> tuple[float, float] | None:
-    """A few bright vessels must not leave the tissue dark. On a FLAIR, lesions must stand out."""
-    sample = data.reshape(-1)[:: data.size // _CONTRAST_SAMPLE | 1].astype(float)
-    sample = sample[np.isfinite(sample)]
-    if not sample.size or sample.min() == sample.max():
-        return None
-    if is_flair:
-        tissue = np.median(sample[sample > sample.mean()])
-        air = np.median(sample[sample <= sample.mean()])
-        return float(air), float(air + _FLAIR_WHITE * (tissue - air))
-    low = sample.min()
-    return float(low), float(np.percentile(sample[sample > low], 99.8))
 
 
 def on_source_grid(layer: Labels, others: Iterable[Layer]) -> Scan | None:

@@ -1,8 +1,9 @@
 """Guards against faults of napari's canvas and sliders when layers are added and removed."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from qtpy import QtWidgets
@@ -23,26 +24,40 @@ def batched(viewer: Any) -> Iterator[None]:
                 _guards[viewer].make_current()
 
 
-class CanvasWatch(QObject):
-    """Guards the canvas of the window that a widget appears in."""
+def when_beside_canvas(widget: QWidget, action: Callable[[QWidget], object]) -> None:
+    """Call `action` with napari's canvas, once, when the widget first appears in its window."""
+    _CanvasFinder(widget, action)
 
-    def __init__(self, widget: QWidget, viewer: Any) -> None:
+
+class _CanvasFinder(QObject):
+    def __init__(self, widget: QWidget, action: Callable[[QWidget], object]) -> None:
         super().__init__(widget)
-        self._viewer = weakref.ref(viewer)
+        self._action = action
         widget.installEventFilter(self)
 
     def eventFilter(self, watched: Any, event: Any) -> bool:
-        """Find the canvas once the widget is in a window."""
-        if event.type() == QEvent.Type.Show and (viewer := self._viewer()) is not None:
+        if event.type() == QEvent.Type.Show:
             window = watched
             while window.parentWidget() is not None:  # a floating dock is a window of its own
                 window = window.parentWidget()
-            for canvas in window.findChildren(QtWidgets.QOpenGLWidget):  # type: ignore[attr-defined]
-                if canvas.findChild(_ContextGuard) is None:
-                    _guards[viewer] = _ContextGuard(canvas, viewer)
-                    _PointerGuard(canvas, viewer)
-                    _SliceGuard(canvas, viewer)
+            canvas = window.findChild(QtWidgets.QOpenGLWidget)  # type: ignore[attr-defined]
+            if canvas is not None:
+                watched.removeEventFilter(self)
+                self._action(canvas)
         return False
+
+
+def guard_canvas(widget: QWidget, viewer: Any) -> None:
+    """Guard the canvas of the window that a widget appears in."""
+    when_beside_canvas(widget, partial(_add_guards, weakref.ref(viewer)))
+
+
+def _add_guards(reference: "weakref.ref[Any]", canvas: QWidget) -> None:
+    viewer = reference()
+    if viewer is not None and canvas.findChild(_ContextGuard) is None:
+        _guards[viewer] = _ContextGuard(canvas, viewer)
+        _PointerGuard(canvas, viewer)
+        _SliceGuard(canvas, viewer)
 
 
 class _ContextGuard(QObject):

@@ -21,7 +21,7 @@ from napari_segscope import catalog
 from napari_segscope.warm_up import warm_up
 from napari_segscope.widgets import docks
 from napari_segscope.widgets.adapters.autosave import protect
-from napari_segscope.widgets.base.canvas import CanvasWatch
+from napari_segscope.widgets.base.canvas import guard_canvas
 from napari_segscope.widgets.base.lifetime import Lifetime, single_shot
 from napari_segscope.widgets.base.parts import Note, native
 from napari_segscope.widgets.base.worker import RunBar
@@ -68,7 +68,7 @@ class DockWidget(Container):  # type: ignore[type-arg]
         self.native.layout().addWidget(self.scroller)
         self.native.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
         Lifetime(self.native, self._closing.close)
-        CanvasWatch(self.native, self.viewer)
+        guard_canvas(self.native, self.viewer)
         single_shot(self.native, self._settle_in).start()
 
     def _settle_in(self) -> None:

@@ -13,6 +13,8 @@ from qtpy.QtWidgets import QApplication, QWidget
 _KEY_EVENTS = QEvent.Type.KeyPress, QEvent.Type.KeyRelease
 # Qt spells these keys otherwise than napari does.
 _QT_NAMES = {"PageUp": "PgUp", "PageDown": "PgDown"}
+# For each action that is bound now, this holds the one whose key it took.
+_replaced: dict[object, Any] = {}
 
 
 @contextmanager
@@ -21,11 +23,17 @@ def bound_key(owner: Any, key: str | int, action: Callable[[Any], object]) -> It
     before = dict(owner.keymap)
     owner.bind_key(key, action, overwrite=True)
     binding = next(each for each, bound in owner.keymap.items() if bound is action)
+    _replaced[action] = before.get(binding)
     try:
         yield
     finally:
+        earlier = _replaced.pop(action, None)
         if owner.keymap.get(binding) is action:
-            owner.bind_key(binding, before.get(binding), overwrite=True)
+            owner.bind_key(binding, earlier, overwrite=True)
+        # A later binding of the same key must not bring this one back when it ends.
+        for later, replaced in _replaced.items():
+            if replaced is action:
+                _replaced[later] = earlier
 
 
 def once_a_press(action: Callable[[], object]) -> Callable[[Any], Iterator[None]]:

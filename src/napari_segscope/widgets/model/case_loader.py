@@ -13,9 +13,10 @@ from napari_segscope.io.classes import read_colours
 from napari_segscope.study.review import Review
 from napari_segscope.study.review.case import Case
 from napari_segscope.widgets.adapters.class_style import style_of
+from napari_segscope.widgets.adapters.display_window import robust_window, sample_of
 from napari_segscope.widgets.adapters.record import RECORD, LayerRecord
 from napari_segscope.widgets.adapters.resuming import resume_corrections
-from napari_segscope.widgets.adapters.scan_layers import LayerData, as_layer, contrast_limits
+from napari_segscope.widgets.adapters.scan_layers import LayerData, as_layer
 from napari_segscope.widgets.adapters.scans import AS_IT_IS
 from napari_segscope.widgets.adapters.shown import ShownResult
 from napari_segscope.widgets.model.background import BackgroundJob
@@ -63,7 +64,7 @@ def load_case(review: Review, name: str, place: Array | None) -> LoadedCase:
     mask = None if region is None else as_layer(region, place)
     image = as_layer(case.image, place, case.source.path)
     if recipe and recipe.method == "lesions" and "contrast_limits" in image[1]:
-        image[1]["contrast_limits"] = contrast_limits(image[0], is_flair=True)
+        image[1]["contrast_limits"] = robust_window(sample_of(image[0]), is_flair=True)
     return LoadedCase(case, image, labels, scribbles, mask, _middle_of(pixels), notes)
 
 

@@ -1,36 +1,50 @@
-"""Orientation letters on the canvas, and buttons for the three anatomical planes."""
+"""The dock that opens with a scan: planes, window, values, a second scan, and curves."""
 
+import weakref
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from napari.components.overlays import TextOverlay
 from napari.layers import Image
 from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QWidget
 
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.roles import is_opened
-from napari_segscope.widgets.adapters.scan_layers import AXIS_LABELS
 from napari_segscope.widgets.adapters.scans import is_scan
+from napari_segscope.widgets.base.canvas import when_beside_canvas
 from napari_segscope.widgets.base.dock import DockWidget, open_widget
-from napari_segscope.widgets.base.parts import button, row
-from napari_segscope.widgets.panels.side_view import AMBER, centre_for
-from napari_segscope.widgets.panels.views import point_at_clicks
+from napari_segscope.widgets.base.lifetime import single_shot
+from napari_segscope.widgets.base.parts import Note, button, column, row
+from napari_segscope.widgets.viewing import snapshot
+from napari_segscope.widgets.viewing.comparison import Comparison, TwinPane
+from napari_segscope.widgets.viewing.crosshair import Crosshair
+from napari_segscope.widgets.viewing.drawing import AMBER, side_letters
+from napari_segscope.widgets.viewing.framing import canvas_directions, centre_for
+from napari_segscope.widgets.viewing.mouse import CanvasMouse, point_at_clicks
+from napari_segscope.widgets.viewing.planes import PLANES, THICK
+from napari_segscope.widgets.viewing.readout import Readout
+from napari_segscope.widgets.viewing.state import scan_in_view
+from napari_segscope.widgets.viewing.window_controls import WindowControls
 
-PLANES = {"Axial": (0, 1, 2), "Coronal": (1, 0, 2), "Sagittal": (2, 0, 1)}
-"""Of napari's last three world axes: the one to scroll through, the rows and the columns."""
+if TYPE_CHECKING:
+    from napari_segscope.widgets.viewing.curves import Curves
 
 _SIDES = ("top_center", "bottom_center", "middle_left", "middle_right")
-_THICK = 1.5
-"""Slices are thick if they lie this many times as far apart as their pixels."""
+# These changes of a layer can change which scan is in view, or which lies under it.
+_LAYER_EVENTS = "visible", "opacity", "blending", "name", "data", *layers.PLACEMENT
+# A message goes after this long, since the dock takes its room from the layer list.
+_NOTE_MS = 10_000
 
 
 class OrientationWidget(DockWidget):
-    """Turns the view to a plane, and names the patient's side at each edge of the canvas."""
+    """Turns the view to a plane, names the patient's sides, and holds the tools for viewing."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
+        self.note = Note()
         self.buttons = {
             plane: button(plane, partial(self.show_plane, plane), f"Show {plane.lower()} slices.")
             for plane in PLANES
@@ -39,10 +53,31 @@ class OrientationWidget(DockWidget):
             each.setCheckable(True)
         views = partial(open_widget, self.viewer, "views")
         self.views = button("All", views, "Show the two other planes as well, with a crosshair.")
-        buttons = self.add(row(*self.buttons.values(), self.views))
+        self.snapshot = button(
+            "PNG",
+            partial(snapshot.save_views, self, self.note),
+            f"Save the three views with outlines and a scale bar ({snapshot.KEY}).",
+        )
+        self.window_controls = WindowControls(self)
+        self.comparison = Comparison(self)
+        self.readout = Readout(self)
+        self.curves: Curves | None = None
+        self.twin: TwinPane | None = None
+        self.crosshair: Crosshair | None = None
+        buttons = row(*self.buttons.values(), self.views, self.snapshot)
+        parts = buttons, self.window_controls, self.comparison, self.readout, self.note
+        self._parts = self.add(column(*parts))
         self.scroller.setMinimumWidth(0)
         self.scroller.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.native.setFixedHeight(buttons.sizeHint().height() + 12)
+        self._follow_soon = single_shot(self.native, self._follow_layers)
+        self._clear_note = single_shot(self.native, partial(self.note.say, ""), _NOTE_MS)
+        self._interpolated: weakref.WeakSet[Image] = weakref.WeakSet()
+        self.note.changed.connect(self._on_note)
+        self.comparison.changed.connect(self._on_comparison)
+        self.listen(self.viewer.canvas.grid.events.enabled, self._follow_soon.start)
+        self.on_close(self._follow_soon.stop)
+        when_beside_canvas(self.native, self._take_canvas)
+        snapshot.bind_snapshot_key(self, self.note)
         overlays = self.viewer.canvas.overlays
         for side in _SIDES:
             if f"segscope_{side}" not in overlays:
@@ -72,6 +107,24 @@ class OrientationWidget(DockWidget):
         point_at_clicks(self)
         self.on_close(self._erase)
         self._refresh()
+        self._fit_height()
+
+    def begin_with(self, tool: str) -> None:
+        """Take up what Start's search has found: "window", "comparison", "curves" or "snapshot"."""
+        if tool == "snapshot":
+            self.snapshot.click()
+        elif scan_in_view(self.viewer.layers) is None:
+            self.note.say("Open a scan first.")
+        elif tool == "window":
+            self.note.say("Type them, pick a preset, or drag on the scan with the right button.")
+            self.window_controls.width_field.setFocus()
+            self.window_controls.width_field.selectAll()
+        elif tool == "comparison" and self.comparison.isHidden():
+            self.note.say("Open a second scan of the same place, and show both layers.")
+        elif tool == "comparison":
+            self.comparison.modes.showPopup()
+        elif self._series_in_view() is None:
+            self.note.say("The curves need a 4D scan on top of the other images.")
 
     def show_plane(self, plane: str) -> None:
         """Show axial, coronal or sagittal slices through the same point, at the same zoom."""
@@ -96,6 +149,69 @@ class OrientationWidget(DockWidget):
     def _on_any_layer(self, event: Any) -> None:
         if event.type == "visible":
             self._refresh()
+        elif event.type in _LAYER_EVENTS:
+            self._follow_soon.start()
+
+    def _take_canvas(self, canvas: QWidget) -> None:
+        CanvasMouse(self, canvas)
+        self.twin = TwinPane(self, canvas)
+        self.crosshair = Crosshair.shared(self, canvas, self._needs_crosshair)
+
+    def _needs_crosshair(self) -> bool:
+        return self.comparison.other is not None or self._series_in_view() is not None
+
+    def _series_in_view(self) -> Image | None:
+        image = scan_in_view(self.viewer.layers)
+        return image if image is not None and image.ndim == 4 and not image.rgb else None
+
+    def _follow_layers(self) -> None:
+        """Called once the events of the layer list are over, since it may change that list."""
+        self.window_controls.follow_view()
+        self._interpolate_thick_slices()
+        series = self._series_in_view()
+        if series is not None and self.curves is None:
+            # Only a series needs matplotlib, which takes a while to import.
+            from napari_segscope.widgets.viewing.curves import Curves
+
+            self.curves = Curves(self, self.note)
+            self._parts.layout().addWidget(self.curves)  # type: ignore[union-attr]
+        if self.curves is not None:
+            self.curves.follow(series)
+        self.comparison.refresh()
+
+    def _interpolate_thick_slices(self) -> None:
+        """Interpolate a scan while the canvas cuts across thick slices, unless the user chose."""
+        shown = [axis - self.viewer.dims.ndim for axis in self.viewer.dims.displayed[-2:]]
+        for image in self.viewer.layers:
+            if not isinstance(image, Image) or not is_scan(image) or min(shown) < -3:
+                continue
+            steps = image.extent.step[shown]
+            is_thick = steps.max() > THICK * steps.min()
+            if is_thick and image.interpolation2d == "nearest" and image not in self._interpolated:
+                image.interpolation2d = "linear"
+                self._interpolated.add(image)
+            elif not is_thick and image in self._interpolated:
+                self._interpolated.remove(image)
+                if image.interpolation2d == "linear":
+                    image.interpolation2d = "nearest"
+
+    def _on_comparison(self) -> None:
+        self.readout.compared = self.comparison.other
+        if self.crosshair is not None:
+            self.crosshair.refresh()
+        self._fit_height()
+
+    def _on_note(self) -> None:
+        if self.note.text():
+            self._clear_note.start()
+        self._fit_height()
+
+    def _fit_height(self) -> None:
+        """Take no more of the layer list's room than the parts that are shown need."""
+        layout: Any = self._parts.layout()
+        layout.activate()
+        height = max(layout.heightForWidth(self._parts.width()), layout.minimumSize().height())
+        self.native.setFixedHeight(height + 12)
 
     def _on_point(self) -> None:
         dims, before, self._point = self.viewer.dims, self._point, self.viewer.dims.point
@@ -125,13 +241,9 @@ class OrientationWidget(DockWidget):
             each.setChecked(anatomical and PLANES[plane][0] not in shown)
         letters = ["", "", "", ""]
         if anatomical:
-            ways = zip(self.viewer.scene.camera.orientation2d, ("down", "right"), strict=True)
-            letters = [
-                letter
-                for axis, (way, usual) in zip(shown, ways, strict=True)
-                for letter in AXIS_LABELS[axis].split("-")[:: 1 if way == usual else -1]
-            ]
+            letters = side_letters(tuple(shown), canvas_directions(self.viewer))
         self._write(letters)
+        self._follow_soon.start()
 
     def _erase(self) -> None:
         with suppress(Exception):  # a window that is closing has deleted its canvas already
@@ -159,4 +271,4 @@ def _shows_a_scan(stack: Any) -> bool:
 def _best_plane(layer: Any) -> str:
     """The plane that thick or single slices were taken in; else axial."""
     steps = np.where(np.array(layers.shape_of(layer)[-3:]) == 1, np.inf, layer.scale[-3:])
-    return list(PLANES)[int(steps.argmax()) if steps.max() > _THICK * np.median(steps) else 0]
+    return list(PLANES)[int(steps.argmax()) if steps.max() > THICK * np.median(steps) else 0]

@@ -20,6 +20,32 @@ _FILLERS = set("a an the of to in on my for and with by from how do i".split()) 
 _ENDING = re.compile(r"(?<=...)(?:(?<=([a-z]))\1)?(ing|ed|es|s|e)$")
 _WEIGHTS = 8, 5, 1
 """Of a word in a title or function name, in the usual words, and in a summary or group."""
+_VIEWING = (
+    Offer(
+        "Window and level",
+        "Type them, pick a preset, or drag on the scan with the right button.",
+        "orientation",
+        tool="window",
+    ),
+    Offer(
+        "Show two scans together",
+        "Side by side, blended or as a checkerboard, with one crosshair.",
+        "orientation",
+        tool="comparison",
+    ),
+    Offer(
+        "Curves over time",
+        "Of a 4D scan: the curve under the crosshair, and each label's mean.",
+        "orientation",
+        tool="curves",
+    ),
+    Offer(
+        "Save the three views",
+        "As a PNG with outlines and a scale bar, and with no patient's detail (S).",
+        "orientation",
+        tool="snapshot",
+    ),
+)
 
 
 @cache
@@ -34,6 +60,7 @@ def _index() -> dict[Offer, tuple[list[str], ...]]:
         is_taught = each is catalog.TRAIN
         rows[each.name] = replace(offers.TEACH, detail=summary) if is_taught else offer, each.group
     rows |= {"outline": (offers.OUTLINE, ""), "save": (offers.SAVE, "")}
+    rows |= {each.tool: (each, "") for each in _VIEWING}
     return {
         offer: ([offer.title, name], WORDS.get(name, "").split(","), [offer.detail, group])
         for name, (offer, group) in rows.items()

@@ -37,7 +37,8 @@ WORDS = {
         "scribble, texture, ilastik, Weka"
     ),
     "outline": ("tumour, tumor, lesion, organ, contour, delineate, ROI, region growing, GrabCut"),
-    "save": "write, export, NIfTI, TIFF",
+    "save": "write, export, NIfTI, TIFF, DICOM SEG, PACS, segmentation object, hand on",
+    "surface": "3D, 3D view, 3D model, 3D print, mesh, STL, render, marching cubes",
     "annotate": (
         "paint, brush, edit, erase, scribble, correct, merge, join, split, "
         "delete, manual, restore, autosave"
@@ -49,11 +50,27 @@ WORDS = {
         "QC, quality control, proofread, accept, reject, export, data set, "
         "dataset, nnU-Net, GeoJSON, QuPath, ImageJ"
     ),
-    "measure": ("volume, area, count, diameter, table, statistics, regionprops, CSV, mL, quantify"),
+    "measure": (
+        "volume, area, count, diameter, table, statistics, regionprops, CSV, mL, quantify, "
+        "RECIST, RANO, Feret, longest diameter, perpendicular diameter, caliper, ruler"
+    ),
     "pixel_size": "voxel size, spacing, scale, calibrate, resolution, slice thickness, units",
-    "views": "orthogonal, orthoview, MPR, 3D",
+    "views": "orthogonal, orthoview, MPR, 3D, crosshair, side view, thick slices",
     "inspect": "histogram, quality, QC, noise, contact sheet",
-    "orientation": "left, right, plane, reslice",
+    "orientation": (
+        "left, right, plane, reslice, wheel, scroll slices, voxel value, pixel value, probe, "
+        "coordinates, position"
+    ),
+    "window": (
+        "window level, windowing, width, W/L, WW, WL, contrast, brightness, preset, CT, lung, "
+        "bone, soft tissue, Hounsfield, HU"
+    ),
+    "comparison": (
+        "side by side, blend, fusion, fuse, overlay, checkerboard, chequerboard, two contrasts, "
+        "compare scans, linked views"
+    ),
+    "curves": "time course, time series, time intensity curve, 4D, perfusion, DCE, fMRI, BOLD, TAC",
+    "snapshot": "screenshot, capture, PNG, picture, figure, scale bar, key image",
     "resample": "reslice, regrid, interpolate",
     "register": "align, coregister, motion",
     "remove_small": "despeckle, islands, debris, min size",

@@ -1,0 +1,197 @@
+"""A light view of one plane through the viewer's point, drawn from its Image and Labels layers."""
+
+from typing import Any
+
+import numpy as np
+from napari.layers import Image
+from qtpy.QtCore import QPointF, QRectF, Qt
+from qtpy.QtGui import QColor, QImage, QPainter
+from qtpy.QtWidgets import QSizePolicy, QWidget
+
+from napari_segscope.widgets.base.dock import DockWidget
+from napari_segscope.widgets.viewing import drawing
+from napari_segscope.widgets.viewing.drawing import Frame
+from napari_segscope.widgets.viewing.framing import canvas_frame, frame_like_canvas
+from napari_segscope.widgets.viewing.mouse import (
+    WHEEL_NOTCH,
+    WINDOW_BUTTONS,
+    SliceWheel,
+    WindowDrag,
+)
+from napari_segscope.widgets.viewing.plane_cache import PlaneCache
+from napari_segscope.widgets.viewing.state import layers_drawn, scan_in_view, state_of, top_image
+
+# One notch of the wheel zooms by this factor, as it does on napari's canvas.
+_ZOOM_PER_NOTCH = 1.23
+
+
+class SliceView(QWidget):
+    """The left button moves the viewer's point, the right one the window, the wheel the slice."""
+
+    def __init__(self, dock: DockWidget, *, is_twin: bool = False) -> None:
+        """A twin shows the image that is compared side by side, and not the top one."""
+        super().__init__(dock.native)
+        self._viewer = dock.viewer
+        self._state = state_of(dock.viewer)
+        self._is_twin = is_twin
+        self.axes: tuple[int, ...] = ()
+        """The world axes across the plane, down its rows and along its columns; none in 2D."""
+        self.picture = QImage()
+        """The layers as they were last drawn, without the crosshair and the letters."""
+        self._frame: Frame | None = None
+        self._is_stale = True
+        self._planes = PlaneCache(dock.viewer, self._outdate)
+        self._wheel = SliceWheel(dock.viewer)
+        self._drag: WindowDrag | None = None
+        self.setMinimumSize(100, 100)
+        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Expanding)
+        self.setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)
+        self.setCursor(Qt.CursorShape.CrossCursor)
+        self.setMouseTracking(True)
+
+        for name in ("inserted", "removed", "reordered"):
+            dock.listen(dock.viewer.layers.events[name], self._planes.follow_layers)
+        dock.listen(self._state.beside_changed, self._outdate)
+        dock.listen(dock.viewer.dims.events.point, self.update)
+        dock.listen(dock.viewer.scene.camera.events.zoom, self.update)
+        dock.on_close(self._planes.close)
+        self._planes.follow_layers()
+
+    def show_plane(self, axes: tuple[int, ...]) -> None:
+        """Draw this plane from now on."""
+        if axes != self.axes:
+            self.axes = axes
+            self._frame = None
+        self.update()
+
+    @property
+    def image(self) -> Image | None:
+        """The image that it shows on top."""
+        return self._state.beside if self._is_twin else top_image(self._viewer.layers)
+
+    def spot(self) -> QPointF:
+        """Where on the widget the viewer's point is."""
+        return self._framed().to_screen(np.take(self._viewer.dims.point, self.axes[1:]))
+
+    def paintEvent(self, event: Any) -> None:
+        """Draw the layers, the crosshair and, for a scan, the patient's sides."""
+        painter = QPainter(self)
+        if self._has_plane():
+            self._draw(painter)
+        else:
+            painter.fillRect(self.rect(), QColor("black"))
+        painter.end()
+
+    def mousePressEvent(self, event: Any) -> None:
+        """Move the point there, or begin to drag the window."""
+        image = self.image
+        self._drag = None
+        if event.button() in WINDOW_BUTTONS and image is not None:
+            self._drag = WindowDrag(self._viewer, image, event.position())
+        self.mouseMoveEvent(event)
+
+    def mouseMoveEvent(self, event: Any) -> None:
+        """Follow a drag, and tell where the pointer is."""
+        if not self._has_plane():
+            return
+        if self._drag is not None and event.buttons() != Qt.MouseButton.NoButton:
+            self._drag.move_to(event.position())
+            return
+        place = self._place_at(event.position())
+        if event.buttons() == Qt.MouseButton.LeftButton:
+            self._viewer.dims.point = place
+        self._state.pointed.emit(place)
+
+    def wheelEvent(self, event: Any) -> None:
+        """Go through the slices or, with Ctrl, zoom every view."""
+        if not self._has_plane():
+            return
+        if event.modifiers() == Qt.KeyboardModifier.ControlModifier:
+            notches = event.angleDelta().y() / WHEEL_NOTCH
+            self._viewer.scene.camera.zoom *= _ZOOM_PER_NOTCH**notches
+        else:
+            self._wheel.turn(event, self.axes[0], self.image)
+            self._state.pointed.emit(self._place_at(event.position()))
+
+    def _has_plane(self) -> bool:
+        return bool(self.axes) and max(self.axes) < self._viewer.dims.ndim
+
+    def _place_at(self, spot: QPointF) -> tuple[float, ...]:
+        y = np.clip(spot.y(), 0, self.height() - 1)
+        x = np.clip(spot.x(), 0, self.width() - 1)
+        place = list(self._viewer.dims.point)
+        for axis, coordinate in zip(self.axes[1:], self._framed().to_world(y, x), strict=True):
+            place[axis] = float(coordinate)
+        return tuple(place)
+
+    def _outdate(self) -> None:
+        self._is_stale = True
+        self.update()
+
+    def _framed(self) -> Frame:
+        frame = self._wanted_frame()
+        if frame != self._frame:
+            self._frame = frame
+            self._is_stale = True
+        return frame
+
+    def _wanted_frame(self) -> Frame:
+        """As much as the canvas shows. It moves only when the point would leave the view."""
+        frame = frame_like_canvas(self._viewer, self.axes[1:], (self.height(), self.width()))
+        before = self._frame
+        if before is None or (before.zoom, before.size) != (frame.zoom, frame.size):
+            return frame
+        spot = before.to_screen(np.take(self._viewer.dims.point, self.axes[1:]))
+        return before if QRectF(self.rect()).adjusted(-1, -1, 1, 1).contains(spot) else frame
+
+    def _draw(self, painter: QPainter) -> None:
+        frame = self._framed()
+        has_moved = self._planes.move_to(self.axes[1:])
+        if has_moved or self._is_stale:
+            self.picture = self._rendered(frame)
+            self._is_stale = False
+        painter.drawImage(0, 0, self.picture)
+        drawing.draw_crosshair(painter, self.spot(), self.width(), self.height())
+        first = self._viewer.dims.ndim - 3
+        if scan_in_view(self._viewer.layers) is not None and min(self.axes) >= first:
+            in_space = tuple(axis - first for axis in self.axes[1:])
+            letters = drawing.side_letters(in_space, frame.directions)
+            drawing.draw_sides(painter, self.rect(), letters)
+        image = self.image
+        if self._state.beside is not None and image is not None:
+            drawing.draw_caption(painter, self.rect(), image.name)
+
+    def _rendered(self, frame: Frame) -> QImage:
+        ratio = self.devicePixelRatioF()
+        picture = QImage(self.size() * ratio, QImage.Format.Format_RGB32)
+        picture.setDevicePixelRatio(ratio)
+        picture.fill(QColor("black"))
+        painter = QPainter(picture)
+        beside = self._state.beside if self._is_twin else None
+        try:
+            for layer in layers_drawn(self._viewer.layers, beside):
+                cut = self._planes.get(layer, self.axes[1:])
+                if cut is not None:
+                    drawing.draw_layer(painter, frame, layer, *cut)
+        finally:
+            painter.end()
+        return picture
+
+
+class CanvasTwin(SliceView):
+    """The canvas's own plane, zoom and centre, for the image that is compared side by side."""
+
+    def __init__(self, dock: DockWidget) -> None:
+        super().__init__(dock, is_twin=True)
+        camera = dock.viewer.scene.camera.events
+        dock.listen(camera.center, self.update)
+        dock.listen(camera.orientation, self.update)
+        dock.listen(dock.viewer.dims.events.order, self._follow_canvas)
+        self._follow_canvas()
+
+    def _follow_canvas(self) -> None:
+        order = self._viewer.dims.order
+        self.show_plane(tuple(order[-3:]) if len(order) > 2 else ())
+
+    def _wanted_frame(self) -> Frame:
+        return canvas_frame(self._viewer, (self.height(), self.width()))

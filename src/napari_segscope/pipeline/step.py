@@ -75,10 +75,12 @@ class Step:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Every setting: those given, and the defaults of the rest."""
+        """Every setting: those given, and the defaults of the rest. A model only if given."""
         declared = self.entry.parameters.values()
         defaults = {p.name: p.default for p in declared if p.is_setting and not p.required}
-        return defaults | dict(self.parameters)
+        settings = defaults | dict(self.parameters)
+        absent = {p.name for p in declared if p.stored and settings.get(p.name) is None}
+        return {name: value for name, value in settings.items() if name not in absent}
 
     def require_settings(self, given: Collection[str] = ()) -> None:
         """Refuse a step that lacks a setting for which there is no default."""
@@ -104,7 +106,8 @@ class Step:
             )
         source = given.get("image", given.get(entry.first))
         axis = given.get("channel_axis", "auto" if "image" in given else None)
-        if entry.takes is Takes.BRIGHTNESS:
+        # A model knows the channel that it was trained on.
+        if entry.takes is Takes.BRIGHTNESS and given.get("model") is None:
             _note_unseen_channels(entry, as_scan(source, axis))
         if self.non_zero_mask and "mask" in entry.parameters and given.get("mask") is None:
             given["mask"] = as_scan(source, axis).non_zero

@@ -29,7 +29,9 @@ nav:
   - Tools:
       - widgets.md
       - annotation.md
+      - viewing.md
       - outline.md
+      - handing-on.md
       - refine.md
       - measure.md
       - evaluate.md

@@ -55,7 +55,7 @@ def sample_of(data: Array) -> Array:
     # An odd stride cannot stay in one column of an image of even width.
     stride = data.size // _SAMPLE_SIZE | 1
     sample = np.asarray(data.reshape(-1)[::stride], float)
-    return sample[np.isfinite(sample)]
+    return sample.compress(np.isfinite(sample))
 
 
 def looks_like_ct(sample: Array) -> bool:

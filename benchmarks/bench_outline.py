@@ -4,6 +4,7 @@ import warnings
 
 import nibabel
 import numpy as np
+import SimpleITK
 from scipy import ndimage
 from skimage.io import imread
 from skimage.measure import regionprops_table
@@ -18,6 +19,11 @@ from napari_segscope.annotation.outlining import Outliner
 
 GLIOMA_SPACING = (5.0, 1.0, 1.0)
 MUSE_STRUCTURES = 51, 59, 36, 57, 47, 35
+# These are the spleen, both kidneys, the gallbladder, liver, stomach, pancreas, aorta, vena cava,
+# the muscles on both sides of the spine, and the spinal cord.
+MR_ORGANS = 1, 2, 3, 4, 5, 6, 7, 23, 24, 46, 47, 21
+# These are the (z, y, x) voxels at the two poles of each kidney of the CT.
+CT_KIDNEY_POLES = [(72, 42, 29), (103, 35, 38)], [(69, 44, 86), (100, 37, 77)]
 HALVES = {"tuned on": slice(0, None, 2), "held out": slice(1, None, 2), "all": slice(None)}
 
 
@@ -149,6 +155,119 @@ def faint():
                     strokes = _loosened(strokes, truth, rng) if ring == "loose" else strokes
                     scored.append(dice(annotation.outline(image, strokes).labels > 0, truth))
             yield {"Set": name, "Ring": ring, **by_half(scores)}
+
+
+def _abdomen(name):
+    path = folder("outlines/abdomen") / f"{name}.nii.gz"
+    return np.ascontiguousarray(np.asarray(nibabel.load(path).dataobj).T)
+
+
+def _ct_kidney(ct, poles):
+    """A reference from a watershed between two ellipsoids, which lie in and around the kidney."""
+    half = np.subtract(poles[1], poles[0]) / 2
+    offsets = np.moveaxis(np.indices(ct.shape), 0, -1) - np.mean(poles, axis=0)
+    along = offsets @ half / (half @ half)
+    across = np.linalg.norm(offsets - along[..., None] * half, axis=-1) / 10.5
+    radii = np.hypot(along, across)
+    markers = 2 * (radii < 0.75) + (radii > 1.3)
+    smooth = ndimage.gaussian_filter(np.minimum(ct, 60).astype(float), 0.5)
+    return ndimage.binary_opening((watershed(-smooth, markers) == 2) & (smooth > -25))
+
+
+def _long_structures():
+    """The name of each set, its spacing, and the (image, truth) pairs of its structures."""
+    mr = _abdomen("mr")
+    organs = _abdomen("mr_label")
+    yield "MR organs", None, [(mr, organs == label) for label in MR_ORGANS]
+    ct = _abdomen("ct")
+    yield "CT kidneys", None, [(ct, _ct_kidney(ct, poles)) for poles in CT_KIDNEY_POLES]
+    gliomas = [(image, truth > 0) for image, truth in labelled("outlines/glioma")]
+    yield "gliomas", GLIOMA_SPACING, gliomas
+    hippocampi = [(image, ids > 0) for image, ids in labelled("outlines/hippocampus")]
+    yield "hippocampi, along", None, hippocampi
+    yield "hippocampi, across", None, [tuple(e.swapaxes(0, 1) for e in pair) for pair in hippocampi]
+    tumour = SimpleITK.ReadImage(folder("outlines/tumour") / "brain1.nrrd")
+    mask = SimpleITK.ReadImage(folder("outlines/tumour") / "brain1_label.nrrd")
+    pair = SimpleITK.GetArrayFromImage(tumour), SimpleITK.GetArrayFromImage(mask) > 0
+    yield "tumour", tumour.GetSpacing()[::-1], [pair]
+
+
+def _off_centre(truth):
+    """The strokes of `first_strokes`, a quarter of the way along the structure."""
+    used = np.flatnonzero(truth.any(axis=(1, 2)))
+    section = np.zeros_like(truth)
+    section[used[len(used) // 4]] = truth[used[len(used) // 4]]
+    return first_strokes(section, 3)
+
+
+def _ways_to_draw(truth, rng):
+    return {
+        "even": first_strokes(truth),
+        "loose": _loosened(first_strokes(truth, 3), truth, rng),
+        "off centre": _off_centre(truth),
+    }
+
+
+@table(timed=False)
+def organs():
+    """Outline on organs and tumours.
+
+    Mean Dice in 3D from a cross and a ring on one slice. An even ring lies 6 to 7.5 pixels out, on
+    the fullest slice. A loose one bridges dents and wanders from 1.5 to 7.5. One off centre lies 3
+    pixels out, a quarter of the way along the structure. The 12 MR organs are model-labelled by
+    TotalSegmentator. The two kidneys of a CT without contrast are model-labelled by a watershed.
+    Both scans are at 3 mm. The 12 hippocampi are drawn along their length, and across it. The
+    tumour is pyradiomics' example, whose mask has a second, separate piece.
+    Every other structure was tuned on, and so was the tumour.
+    """
+    rng = np.random.default_rng(0)
+    for name, spacing, pairs in _long_structures():
+        scores = {}
+        further = []
+        for image, truth in pairs:
+            for ring, strokes in _ways_to_draw(truth, rng).items():
+                found = annotation.outline(image, strokes, spacing=spacing).labels > 0
+                scores.setdefault(ring, []).append(dice(found, truth))
+                if ring == "even":
+                    correct(strokes, found, truth)
+                    found = annotation.outline(image, strokes, spacing=spacing).labels > 0
+                    further.append(dice(found, truth))
+        for ring, each in (scores | {"even, 1 further stroke": further}).items():
+            halves = by_half(each) if len(each) > 1 else {"tuned on": each[0], "all": each[0]}
+            yield {"Set": name, "Ring": ring, **{half: halves.get(half, "") for half in HALVES}}
+
+
+@table(timed=False)
+def open_ends():
+    """Whether Outline says where it stopped short.
+
+    Both ends of each outline of the table of organs and tumours. An end is short if more than a
+    tenth of the true structure lies beyond its last slice, and complete if less than a hundredth
+    does. An end that is complete may be marked too, where a neighbour looks the same.
+    """
+    rng = np.random.default_rng(0)
+    rows = {half: {"short": [], "complete": []} for half in ("tuned on", "held out")}
+    for _, spacing, pairs in _long_structures():
+        for index, (image, truth) in enumerate(pairs):
+            ends = rows["held out" if index % 2 else "tuned on"]
+            for strokes in _ways_to_draw(truth, rng).values():
+                result = annotation.outline(image, strokes, spacing=spacing)
+                for missed, is_marked in _ends_of(result, truth):
+                    if missed > 0.1 or missed < 0.01:
+                        ends["short" if missed > 0.1 else "complete"].append(is_marked)
+    for half, ends in rows.items():
+        row = {"Structures": half}
+        for kind, marks in ends.items():
+            row |= {f"{kind} ends": len(marks), f"{kind} and marked": sum(marks)}
+        yield row
+
+
+def _ends_of(result, truth):
+    """For each end, the share of the truth beyond it and whether it is marked as open."""
+    used = np.flatnonzero(result.labels.any(axis=(1, 2)))
+    marked = np.array([end.pixel[0] for end in result.open_ends[2]])
+    yield truth[: used[0]].sum() / truth.sum(), bool((marked < used.mean()).any())
+    yield truth[used[-1] + 1 :].sum() / truth.sum(), bool((marked > used.mean()).any())
 
 
 @table(timed=False)

@@ -196,3 +196,87 @@ def test_diffusion_solves_its_equations():
         flow = np.diff(found, axis=axis) * (2 / step) ** 2 / (1 + np.diff(guide, axis=axis) ** 2)
         residual -= np.diff(flow, axis=axis, prepend=0, append=0)
     np.testing.assert_allclose(residual, 0, atol=1e-4)
+
+
+def slanted_organ():
+    """It is five times as long as its radius each way, and passes close by its like."""
+    z, y, x = GRID
+    organ = np.hypot(np.hypot(z - 20, y - 30 - (x - 50) / 4) / 8, (x - 50) / 42) < 1
+    neighbour = (ndimage.distance_transform_edt(~organ) > 2) & (z > 24)
+    return organ, noisy(organ | neighbour)
+
+
+@pytest.mark.parametrize("index", [25, 50, 70])
+def test_a_long_organ_is_followed_to_both_ends_from_any_slice(index):
+    organ, image = slanted_organ()
+    result = annotation.outline(image, strokes(organ & (GRID[2] == index), axis=2, gap=3))
+    assert dice(result.labels > 0, organ) > 0.85
+    np.testing.assert_allclose(
+        np.nonzero(result.labels.any(axis=(0, 1)))[0][[0, -1]], (9, 91), atol=3
+    )
+    assert result.open_ends == {2: []}
+    assert "notes" not in result.report
+
+
+def test_a_lobe_beyond_a_neck_is_reached_through_thick_slices():
+    y, x = GRID[1:, 0]
+    tumour = np.zeros((12, *y.shape), bool)
+    for z, (radius, centre) in enumerate([(9, 50), (13, 50), (10, 52), (6, 56), (10, 57), (8, 57)]):
+        tumour[z + 2] = np.hypot(y - 30, x - centre) < radius
+    labels = annotation.outline(noisy(tumour), strokes(tumour), spacing=(8, 1, 1)).labels
+    assert dice(labels > 0, tumour) > 0.95
+
+
+def tube_through_a_wall():
+    """A tube along x, which cannot be seen where it passes through a wall that looks the same."""
+    tube = ball((20, 30, 50), (6, 6, 1e9)) & (np.abs(GRID[2] - 50) < 45)
+    wall = (GRID[2] >= 45) & (GRID[2] < 57)
+    return tube, noisy(tube | wall), strokes(tube & (GRID[2] == 20), axis=2)
+
+
+def test_an_end_that_the_image_does_not_show_is_named_and_strokes_there_lead_on():
+    tube, image, drawn = tube_through_a_wall()
+    result = annotation.outline(image, drawn)
+    (end,) = result.open_ends[2]
+    assert end.axis == 2
+    assert tube[end.pixel]
+    assert end.pixel[2] == np.nonzero(result.labels)[2].max() + 1
+    assert f"may go on at {end.pixel}, on slice {end.pixel[2]} of axis 2" in result.summary
+    for _ in range(3):
+        for end in result.open_ends[2]:
+            drawn[20, 26:35, end.pixel[2]] = 2
+        result = annotation.outline(image, drawn)
+    assert result.open_ends == {2: []}
+    assert (result.labels[tube] > 0).mean() > 0.98
+
+
+def test_a_background_stroke_closes_an_open_end():
+    _, image, drawn = tube_through_a_wall()
+    (end,) = annotation.outline(image, drawn).open_ends[2]
+    drawn[20, 26:35, end.pixel[2]] = 1
+    assert annotation.outline(image, drawn).open_ends == {2: []}
+
+
+def test_open_ends_of_a_series_are_in_its_own_axes():
+    _, image, drawn = tube_through_a_wall()
+    (end,) = annotation.outline(image, drawn).open_ends[2]
+    series = annotation.outline(np.stack([image, image]), np.stack([0 * drawn, drawn]))
+    assert series.open_ends[2] == [((1, *end.pixel), 3)]
+
+
+def test_a_stroke_across_a_tube_ends_it_and_one_at_its_side_does_not():
+    tube = ball((20, 30, 50), (6, 6, 1e9)) & (np.abs(GRID[2] - 50) < 45)
+    drawn = strokes(tube & (GRID[2] == 20), axis=2)
+    drawn[17:24, 35, 50] = 1
+    assert annotation.outline(noisy(tube), drawn).labels[20, 30, 90]
+    drawn[14:27, 30, 50] = 1
+    labels = annotation.outline(noisy(tube), drawn).labels
+    assert labels[20, 30, 40]
+    assert not labels[..., 56:].any()
+
+
+def test_a_long_thin_winding_vessel_keeps_its_width():
+    z, y, x = np.indices((300, 90, 90))
+    vessel = np.hypot(y - 45 - 30 * np.sin(z / 60), x - 45 - 30 * np.cos(z / 60)) < 4
+    labels = annotation.outline(noisy(vessel), strokes(vessel & (z == 150))).labels
+    assert dice(labels > 0, vessel) > 0.9

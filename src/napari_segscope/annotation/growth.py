@@ -1,17 +1,21 @@
 """Growing a structure from strokes: first within each ring, then from those sections outwards.
 
+Each section is first followed from slice to slice, which guides the growth along a long structure.
 Each cell gets a score from how it looks and how far it lies from either kind of stroke. Lengths
 are in radii of the structure, so that nothing depends on its size or on the unit.
 """
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
+from napari_segscope.annotation.open_ends import OpenEnd, is_answered, open_ends
 from napari_segscope.annotation.rings import Ring, box_of, find_rings
 from napari_segscope.annotation.scene import Scene
+from napari_segscope.annotation.tracking import Stretch, Track
 from napari_segscope.annotation.window import Window
 from napari_segscope.core.grid import Box, box_shape, enclosing, overlap
 from napari_segscope.core.parameters import Array
@@ -23,7 +27,7 @@ _ROUNDS = 2
 """Of learning the look within a ring from the result so far."""
 _SIDEWAYS, _DEPTH = 0.7, 2.0
 """How far beyond a section the structure is looked for, in radii."""
-_STROKE_WEIGHT, _REST_WEIGHT = 0.45, 0.47
+_STROKE_WEIGHT, _REST_WEIGHT = 0.45, 0.6
 """Of examples, against those of the sections."""
 _GUESS_WEIGHT = 0.7
 """Of the first result within a ring, against the strokes."""
@@ -31,11 +35,27 @@ _RING_SAY, _RING_PULL = 1.3, 0.6
 """Of a ring's shape against cells that are too near to it, and the share of that for the others."""
 _GAP_SLACK, _UNEVEN = 0.4, 0.8
 """In gaps: how far it takes for that say to be full, and the spread of gaps that halves it."""
-_PULL, _PUSH, _STROKE_REACH = 0.85, 1.1, 0.27
+_PULL, _PUSH, _STROKE_REACH = 1.3, 1.1, 0.27
 """The say of a stroke that is on no ring's slice, and how many radii it carries."""
-_CLEAR_GAP, _CLEAR_WIDTH = 1.75, 1.5
-"""A structure is followed to its ends if its evidence lies so far above that of the rest, and it
-nowhere has more than so many times the area of its section."""
+
+# The constants below come from a search on the tuning halves of `benchmarks/bench_outline.py`.
+# A cell gains this much score where the structure was followed through it with full trust.
+_GUIDE_PULL = 0.9
+# A cell beside the followed structure loses this much.
+_GUIDE_PUSH = 0.24
+# The structure is looked for this many radii beyond the last slice that it was followed to.
+_END_ROOM = 0.8
+# The first result counts this much as an example of the inside, against the sections' 1.
+_BODY_WEIGHT = 0.41
+# The guide is back at its full strength this many radii from a stroke that contradicts it. A
+# shorter fade leaves too much of a lump that was crossed out.
+_GUIDE_FADE = 1.5
+# The way along the followed structure counts this share of its length. Any small share will do.
+_GUIDED_LENGTH = 0.01
+# A long, thin structure needs this many cells to a radius. It gets them up to the limit below,
+# which keeps an update under a second.
+_LEAST_CELLS_PER_RADIUS = 3
+_MOST_SOLID_CELLS = 2_000_000
 
 
 class _Weights(NamedTuple):
@@ -48,7 +68,8 @@ class _Weights(NamedTuple):
 
 
 _IN_RING = _Weights(bias=0.22, nearness=0.72, remoteness=0.1, smoothing=0.17)
-_OUTWARDS = _Weights(bias=0.14, nearness=0.5, remoteness=0.66, smoothing=0.33)
+_UNGUIDED = _Weights(bias=0.14, nearness=0.5, remoteness=0.66, smoothing=0.33)
+_GUIDED = _Weights(bias=-0.22, nearness=0.54, remoteness=0.66, smoothing=0.33)
 
 
 class _Section(NamedTuple):
@@ -59,19 +80,30 @@ class _Section(NamedTuple):
     """Where the structure through it may lie."""
 
 
-def grow(image: Any, steps: Steps, inside: Array, outside: Array) -> Iterator[tuple[Array, Array]]:
-    """The (N, 3) pixels of each separate structure in a (channels, Z, Y, X) image, with scores.
+class Grown(NamedTuple):
+    """One separate structure."""
 
-    The strokes are (N, 3) pixel indices too, and neither kind is empty.
+    pixels: Array
+    """(N, 3) indices."""
+    scores: Array
+    """How sure each pixel is, above 0."""
+    open_ends: list[OpenEnd]
+
+
+def grow(image: Any, steps: Steps, inside: Array, outside: Array) -> Iterator[Grown]:
+    """Each separate structure in a (channels, Z, Y, X) image.
+
+    The strokes are (N, 3) pixel indices, and neither kind is empty.
     """
     shape = image.shape[1:]
     rings = find_rings(inside, outside, steps, shape)
     sections = [_section(image, steps, inside, outside, each) for each in rings]
     if shape[0] == 1 and _hold_all(sections, inside):
-        yield from ((each.pixels, np.ones(len(each.pixels))) for each in sections)
+        yield from (Grown(each.pixels, np.ones(len(each.pixels)), []) for each in sections)
         return
     for group, strokes in _structures(sections, inside, steps):
-        yield _outwards(image, steps, strokes, outside, group)
+        outwards = _followed if group and shape[0] > 1 else _unguided
+        yield outwards(image, steps, strokes, outside, group)
 
 
 def _by_place(near: Array, far: Array, radius: float, weights: _Weights) -> Array:
@@ -97,12 +129,17 @@ def _section(image: Any, steps: Steps, inside: Array, outside: Array, ring: Ring
     found[*window.within(np.vstack([inside, scene.structure(score)[0]])).T] = True
     pixels = np.argwhere(found) + window.corner
     radius = float(np.sqrt(len(pixels) * np.prod(steps) / steps[ring.axis] / np.pi))
-    sides, deep = (
-        widened(box_of(pixels), reach, steps, image.shape[1:])
-        for reach in (_SIDEWAYS * radius + min(steps), _DEPTH * radius + steps[ring.axis])
-    )
-    box = (*sides[: ring.axis], deep[ring.axis], *sides[ring.axis + 1 :])
+    box = _with_room(box_of(pixels), ring.axis, radius, _DEPTH, steps, image.shape[1:])
     return _Section(ring, pixels, radius, box)
+
+
+def _with_room(
+    box: Box, axis: int, radius: float, depth: float, steps: Steps, shape: tuple[int, ...]
+) -> Box:
+    """A box with room for the structure at its sides, and for `depth` radii more along an axis."""
+    wider = widened(box, _SIDEWAYS * radius + min(steps), steps, shape)
+    longer = widened(box, depth * radius + steps[axis], steps, shape)
+    return (*wider[:axis], longer[axis], *wider[axis + 1 :])
 
 
 def _following_the_ring(scene: Scene, found: Array) -> Array:
@@ -146,9 +183,10 @@ def _structures(
     yield from ((g, inside[nearest == k]) for k, g in enumerate(groups) if (nearest == k).any())
 
 
-def _outwards(
+def _unguided(
     image: Any, steps: Steps, inside: Array, outside: Array, sections: list[_Section]
-) -> tuple[Array, Array]:
+) -> Grown:
+    """A structure that cannot be followed, since the image is flat or no slice has a section."""
     shape = image.shape[1:]
     if sections:
         radius = max(each.radius for each in sections)
@@ -158,72 +196,162 @@ def _outwards(
         radius = max(radius, *steps, *np.ptp(inside, axis=0) * steps / 2)
         room = _DEPTH * radius
     box = enclosing([widened(box_of(inside), room, steps, shape), *(e.box for e in sections)])
+    window = Window(image, box, steps, _SOLID_CELLS)
+    body = _Body(window, inside, outside, sections, radius, [], _UNGUIDED)
+    return Grown(*body.structure(), [])
 
-    def body_in(box: Box) -> _Body:
-        return _Body(Window(image, box, steps, _SOLID_CELLS), inside, outside, sections, radius)
 
-    body = trial = body_in(box)
-    score, is_followed = body.score, len(sections) == 1 and body.is_distinct()
-    while is_followed and (clear := trial.by_look_alone()) is not None:
-        body, score, axis = trial, np.maximum(trial.score, clear), sections[0].ring.axis
-        if not (clear.take([0, -1], axis) > 0).any() or box_shape(box)[axis] == shape[axis]:
-            break
-        longer = widened(box, box_shape(box)[axis] * steps[axis], steps, shape)
-        trial = body_in(box := (*box[:axis], longer[axis], *box[axis + 1 :]))
-    return body.scene.structure(score)
+def _followed(
+    image: Any, steps: Steps, inside: Array, outside: Array, sections: list[_Section]
+) -> Grown:
+    """A structure that is followed both ways from each of its sections."""
+    shape = image.shape[1:]
+    widest = max(sections, key=lambda each: each.radius)
+    radius = widest.radius
+    axis = widest.ring.axis
+    stretches: list[Stretch] = []
+    for each, way in product(sections, (-1, 1)):
+        track = Track(image, steps, outside, each.ring.axis, way)
+        last = _last_slice(each, way, sections, shape)
+        stretches += track.stretches(each.pixels, each.radius, last)
+
+    def body_along(stretches: list[Stretch]) -> _Body:
+        parts = [(box_of(inside), axis), *((each.box, each.axis) for each in stretches)]
+        parts += [(box_of(each.pixels), each.ring.axis) for each in sections]
+        box = enclosing([_with_room(*part, radius, _END_ROOM, steps, shape) for part in parts])
+        window = Window(image, box, steps, _cells_for(box, steps, radius))
+        return _Body(window, inside, outside, sections, radius, stretches, _GUIDED)
+
+    body = body_along(stretches)
+    pixels, scores = body.structure()
+    covered = enclosing([each.ring.box for each in sections] + [each.box for each in stretches])
+    further: list[Stretch] = []
+    for way, section in _sections_beyond(covered, axis, inside, pixels):
+        track = Track(image, steps, outside, axis, way)
+        further += track.stretches(section, radius, shape[axis] - 1 if way == 1 else 0)
+    if further:
+        body = body_along(stretches + further)
+        pixels, scores = body.structure()
+    ends = [
+        end
+        for end in open_ends(body.scene.window, body.score > 0, body.evidence, axis, radius)
+        if 0 <= end.pixel[axis] < shape[axis] and not is_answered(end, outside, steps, radius)
+    ]
+    return Grown(pixels, scores, ends)
+
+
+def _cells_for(box: Box, steps: Steps, radius: float) -> int:
+    """How many cells a box may have, so that a structure of this radius keeps its shape."""
+    volume = float(np.prod(np.multiply(box_shape(box), steps) / radius))
+    return int(np.clip(volume * _LEAST_CELLS_PER_RADIUS**3, _SOLID_CELLS, _MOST_SOLID_CELLS))
+
+
+def _last_slice(
+    section: _Section, way: int, sections: list[_Section], shape: tuple[int, ...]
+) -> int:
+    """How far to follow a section: to the next ring that way, or else to the image's last slice."""
+    axis = section.ring.axis
+    start = section.ring.box[axis].start
+    drawn = [each.ring.box[axis].start for each in sections if each.ring.axis == axis]
+    ahead = [index for index in drawn if way * (index - start) > 0]
+    return int(min([*ahead, shape[axis] - 1]) if way == 1 else max([*ahead, 0]))
+
+
+def _sections_beyond(
+    followed: Box, axis: int, inside: Array, pixels: Array
+) -> Iterator[tuple[int, Array]]:
+    """The way and the structure's section at the outermost strokes, if following fell short.
+
+    So a stroke at an open end sets the following off again.
+    """
+    first = inside[:, axis].min()
+    last = inside[:, axis].max()
+    for way, index in ((-1, first), (1, last)):
+        section = pixels[pixels[:, axis] == index]
+        if len(section) and not followed[axis].start <= index < followed[axis].stop:
+            yield way, section
 
 
 class _Body:
-    """A structure in a window, with the sections through it."""
+    """A structure in a window, with its sections and the stretches that were followed."""
 
     def __init__(
-        self, window: Window, inside: Array, outside: Array, sections: list[_Section], radius: float
+        self,
+        window: Window,
+        inside: Array,
+        outside: Array,
+        sections: list[_Section],
+        radius: float,
+        stretches: list[Stretch],
+        weights: _Weights,
     ) -> None:
         core, self._drawn = np.zeros((2, *window.shape), bool)
         for each in sections:
             core |= window.marked(each.pixels)
             self._drawn[window.cells_in(each.ring.box)] = True
         self.scene = Scene(window, inside, outside, core)
-        self._ground = self._drawn & ~self.scene.seeds
-        self._sections, self._radius = sections, radius
-        self._bonus = np.zeros(window.shape, np.float32)
-        """For lying near a correcting stroke."""
-        self.score, self._evidence = self._by_look_and_place()
+        self._radius = radius
+        self._weights = weights
+        self.score, self.evidence = self._by_look_and_place(_guide_in(window, stretches))
 
-    def _by_look_and_place(self) -> tuple[Array, Array]:
-        scene, radius, ground = self.scene, self._radius, self._ground
-        away, bonus = scene.distance(scene.seeds), self._bonus
-        if (strokes := scene.inside & ~self._drawn).any():
-            bonus += _PULL * np.exp(-scene.distance(strokes) / (_STROKE_REACH * radius))
-        if (strokes := scene.outside & ~self._drawn).any():
-            near = scene.distance(strokes)
+    def structure(self) -> tuple[Array, Array]:
+        """Its (N, 3) pixels, and their scores."""
+        return self.scene.structure(self.score)
+
+    def _corrected(self, guide: Array) -> tuple[Array, Array]:
+        """The score for lying near a stroke that is on no ring's slice, and the guide that is left.
+
+        The guide fades around a stroke that contradicts it.
+        """
+        scene = self.scene
+        reach = _STROKE_REACH * self._radius
+        fade = _GUIDE_FADE * self._radius
+        score = np.zeros(guide.shape, np.float32)
+        added = scene.inside & ~self._drawn
+        if added.any():
+            near = scene.distance(added)
+            score += _PULL * np.exp(-near / reach)
+            guide = np.maximum(guide, -near / fade)
+        removed = scene.outside & ~self._drawn
+        if removed.any():
+            near = scene.distance(removed)
+            away = scene.distance(scene.seeds)
             share = np.minimum(2 * away / (near + away), 1)
-            bonus -= _PUSH * share * np.exp(-near / (_STROKE_REACH * radius))
+            score -= _PUSH * share * np.exp(-near / reach)
+            guide = np.minimum(guide, near / fade)
+        return score, guide
+
+    def _by_look_and_place(self, guide: Array) -> tuple[Array, Array]:
+        scene = self.scene
+        radius = self._radius
+        background = self._drawn & ~scene.seeds
+        corrections, guide = self._corrected(guide)
+        # Without a guide, only what lies far from the sections is likely to be outside.
+        remote = guide < 0 if guide.any() else scene.distance(scene.seeds) > radius
         within = [(scene.seeds, 1.0), (scene.inside, _STROKE_WEIGHT)]
-        without = [(ground, 1.0), (scene.outside, _STROKE_WEIGHT), (away > radius, _REST_WEIGHT)]
+        without = [(background, 1.0), (scene.outside, _STROKE_WEIGHT), (remote, _REST_WEIGHT)]
         evidence = scene.look.learn(within, without)
-        near, far = (scene.distance(e, -evidence) for e in (scene.seeds, scene.outside | ground))
-        place = bonus + _by_place(near, far, radius, _OUTWARDS)
-        guess = ((evidence + place > 0) | scene.seeds) & ~(scene.outside | ground)
-        within[2:], without[2:] = [(guess, 1.0)], [(~guess, _REST_WEIGHT)]
+
+        # The way along the followed structure is short, both from its section and from its ring.
+        lengths = np.clip(1 - guide, _GUIDED_LENGTH, 1)
+        near = scene.distance(scene.seeds, -evidence, lengths)
+        far = scene.distance(scene.outside | background, -evidence, lengths)
+        place = corrections + _by_place(near, far, radius, self._weights)
+        place += _GUIDE_PULL * np.maximum(guide, 0) + _GUIDE_PUSH * np.minimum(guide, 0)
+
+        guess = ((evidence + place > 0) | scene.seeds) & ~(scene.outside | background)
+        within.append((guess, _BODY_WEIGHT))
+        without[-1] = (~guess, _REST_WEIGHT)
         evidence = scene.look.learn(within, without)
-        reach = _OUTWARDS.smoothing * radius
-        return scene.settled(evidence + place, evidence, reach, ground), evidence
+        reach = self._weights.smoothing * radius
+        return scene.settled(evidence + place, evidence, reach, background), evidence
 
-    def is_distinct(self) -> bool:
-        """Whether hardly anything else looks like it, and no stroke has had to cut its like off."""
-        scene, rest = self.scene, self._evidence[self.score < 0]
-        if not rest.size or (self._evidence[scene.outside & ~self._drawn] > 0).any():
-            return False
-        return bool(self._evidence[scene.seeds].mean() - rest.mean() >= _CLEAR_GAP)
 
-    def by_look_alone(self) -> Array | None:
-        """The score without regard to place, unless the structure then leaks out."""
-        scene, axis, evidence = self.scene, self._sections[0].ring.axis, self._evidence
-        score = scene.settled(
-            evidence + self._bonus, evidence, _OUTWARDS.smoothing * self._radius, self._ground
-        )
-        found, seeds = (np.moveaxis(each, axis, 0) for each in (score > 0, scene.seeds))
-        widest, drawn = (each.sum(axis=(1, 2)).max() for each in (found, seeds))
-        is_at_side = found[:, [0, -1]].any() or found[:, :, [0, -1]].any()
-        return None if is_at_side or widest > _CLEAR_WIDTH * drawn else score
+def _guide_in(window: Window, stretches: list[Stretch]) -> Array:
+    """The guides of all stretches in one window. Where they disagree, the inside wins."""
+    highest, lowest = np.zeros((2, *window.shape), np.float32)
+    for each in stretches:
+        cells, guide = window.sampled(each.window, each.guide)
+        highest[cells] = np.maximum(highest[cells], guide)
+        lowest[cells] = np.minimum(lowest[cells], guide)
+    return np.where(highest > 0, highest, lowest)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_segscope.annotation.outlining import Stroke
+from napari_segscope.annotation.open_ends import OpenEnd
+from napari_segscope.annotation.outlining import Stroke, Structure
 from napari_segscope.annotation.strokes import Indices
 from napari_segscope.core.parameters import Array
 
@@ -23,6 +24,7 @@ class _Update(NamedTuple):
     removed: Array = _NOTHING
     step: int | None = None
     """Its step in the undo history of the labels, if it changed any."""
+    open_ends: tuple[OpenEnd, ...] = ()
 
 
 class OutlineHistory:
@@ -42,19 +44,26 @@ class OutlineHistory:
         return self._done[-1].strokes
 
     @property
+    def open_ends(self) -> tuple[OpenEnd, ...]:
+        """Where their structure may go on."""
+        return self._done[-1].open_ends
+
+    @property
     def size(self) -> int:
         """How many pixels they have painted."""
         return len(self._done[-1].owned)
 
-    def update(self, strokes: tuple[Stroke, ...], pixels: Indices) -> tuple[Indices, Array]:
+    def update(self, strokes: tuple[Stroke, ...], structure: Structure) -> tuple[Indices, Array]:
         """Take the structure that these strokes give. Returns the pixels to set, and to what."""
         last, flat = self._done[-1], self.labels.flat
-        found = np.unique(np.ravel_multi_index(pixels, self.labels.shape))
+        found = np.unique(np.ravel_multi_index(structure.pixels, self.labels.shape))
         added = np.setdiff1d(found, last.found, assume_unique=True)
         removed = np.setdiff1d(last.owned, found, assume_unique=True)
         added, removed = added[flat[added] == 0], removed[flat[removed] == self.label]
         owned = np.union1d(np.intersect1d(last.owned, found, assume_unique=True), added)
-        self._done.append(_Update(strokes, found, owned, added, removed))
+        self._done.append(
+            _Update(strokes, found, owned, added, removed, open_ends=structure.open_ends)
+        )
         self._undone.clear()
         values = np.repeat([self.label, 0], [len(added), len(removed)])
         return np.unravel_index(np.concatenate([added, removed]), self.labels.shape), values

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from pydantic import PositiveInt
 
 from napari_segscope.annotation.growth import grow
+from napari_segscope.annotation.open_ends import OpenEnd
 from napari_segscope.annotation.strokes import Indices, trace
 from napari_segscope.core import lazy, progress
 from napari_segscope.core.declare import declared
@@ -17,6 +18,7 @@ from napari_segscope.core.errors import SegscopeError, require_shape
 from napari_segscope.core.grid import Grid, channels_first
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.label_ids import rounded_if_ids
+from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array, ChannelAxis, Image, Pixels, Spacing, StackAxis
 from napari_segscope.core.result import Result
 from napari_segscope.measure import regions
@@ -31,6 +33,13 @@ class Stroke(NamedTuple):
     path: Array
     """(N, axes) positions."""
     is_outside: bool
+
+
+class Structure(NamedTuple):
+    """What some strokes outline."""
+
+    pixels: Indices
+    open_ends: tuple[OpenEnd, ...] = ()
 
 
 class Outliner:
@@ -62,18 +71,33 @@ class Outliner:
 
     def outline(self, inside: Indices, outside: Indices) -> tuple[Indices, Array]:
         """The pixels of the structure that these strokes mark, and how sure each is, above 0."""
+        structure, scores = self.scored(inside, outside)
+        return structure.pixels, scores
+
+    def scored(self, inside: Indices, outside: Indices) -> tuple[Structure, Array]:
+        """As `outline`, with the places where the structure may go on."""
         ins, outs = self.folded(inside), self.folded(outside)
-        parts, scores = [], []
+        parts, scores, ends = [], [], []
         for frame in np.intersect1d(ins[:, 0], outs[:, 0]).tolist():
             strokes = (each[each[:, 0] == frame, 1:] for each in (ins, outs))
-            for points, score in grow(self.frames[:, frame], self.steps, *strokes):
-                parts.append(self.unfolded(frame, points))
-                scores.append(score)
+            for grown in grow(self.frames[:, frame], self.steps, *strokes):
+                parts.append(self.unfolded(frame, grown.pixels))
+                scores.append(grown.scores)
+                ends += [self._unfolded_end(frame, end) for end in grown.open_ends]
         if not parts:
             raise SegscopeError("Draw the stroke inside and the ring around it in the same frame.")
-        return tuple(map(np.concatenate, zip(*parts, strict=True))), np.concatenate(scores)
+        pixels = tuple(map(np.concatenate, zip(*parts, strict=True)))
+        # The part from another ring may have taken over where one part stops.
+        still_open = tuple(end for end in ends if not _holds(pixels, end.pixel))
+        return Structure(pixels, still_open), np.concatenate(scores)
 
-    def structure_of(self, strokes: Sequence[Stroke]) -> Indices:
+    def _unfolded_end(self, frame: int, end: OpenEnd) -> OpenEnd:
+        pixel = self.unfolded(frame, np.array([end.pixel]))
+        axis = self.grid.axes[1 + end.axis]
+        assert axis is not None
+        return OpenEnd(tuple(int(each[0]) for each in pixel), axis)
+
+    def structure_of(self, strokes: Sequence[Stroke]) -> Structure:
         """What drags outline; while all are of one kind, just the pixels of those inside.
 
         Where they cross, the later one holds.
@@ -87,9 +111,16 @@ class Outliner:
             np.unravel_index(flat[each], shape) for each in (~is_outside, is_outside)
         )
         if is_outside.all() or not is_outside.any():
-            return inside
-        found = np.ravel_multi_index(self.outline(inside, outside)[0], shape)
-        return np.unravel_index(np.setdiff1d(np.r_[found, flat], flat[is_outside]), shape)
+            return Structure(inside)
+        structure, _ = self.scored(inside, outside)
+        found = np.ravel_multi_index(structure.pixels, shape)
+        kept = np.setdiff1d(np.r_[found, flat], flat[is_outside])
+        return Structure(np.unravel_index(kept, shape), structure.open_ends)
+
+
+def _holds(pixels: Indices, pixel: tuple[int, ...]) -> bool:
+    matches = [indices == index for indices, index in zip(pixels, pixel, strict=True)]
+    return bool(np.all(matches, axis=0).any())
 
 
 class Outline(Result):
@@ -97,7 +128,11 @@ class Outline(Result):
 
     kind = Kind.CLASSES
 
-    def __init__(self, labels: Array, image: Any, channel_axis: Any) -> None:
+    def __init__(
+        self, labels: Array, image: Any, channel_axis: Any, open_ends: dict[int, list[OpenEnd]]
+    ) -> None:
+        self.open_ends = open_ends
+        """For each label, the places where its structure may go on; a stroke there tells."""
         self._labels, self.report = labels, {}
         self._image, self._channel_axis = image, channel_axis
 
@@ -131,7 +166,9 @@ def outline(
     """Outline a structure in 3D from a stroke inside it and a ring around it on one slice.
 
     Draw on a slice where the structure is wide, in any plane. Further strokes and rings, on any
-    slice, correct the result. Only the part of the image around the strokes is read.
+    slice, correct the result. The structure is followed from slice to slice for as long as it
+    stands out, and only that part of the image is read. Where it stops although the image shows no
+    end, the result's `summary` and `open_ends` say where to draw next.
 
     Parameters
     ----------
@@ -166,13 +203,21 @@ def outline(
         )
     labels = np.zeros(drawn.shape, np.min_scalar_type(structures[-1]))
     found = []
+    open_ends = {}
     for index, each in enumerate(structures):
         progress.report("Outlining", index / len(structures))
         strokes = (tuple(pixels[:, chosen]) for chosen in (ids == each, ids != each))
-        found.append(outliner.outline(*strokes))
+        structure, scores = outliner.scored(*strokes)
+        found.append((structure.pixels, scores))
+        open_ends[each] = list(structure.open_ends)
+        for end in structure.open_ends:
+            note(
+                f"Label {each} may go on at {end.pixel}, on slice {end.pixel[end.axis]} of axis "
+                f"{end.axis}; draw it there if it does, and the background if it does not."
+            )
     _paint(labels, structures, found)
     labels[*pixels] = np.where(ids == background, 0, ids)
-    return Outline(labels, image, channel_axis)
+    return Outline(labels, image, channel_axis, open_ends)
 
 
 def _strokes_of(scribbles: Array) -> tuple[Array, Array]:

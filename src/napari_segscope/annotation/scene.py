@@ -38,11 +38,14 @@ class Scene:
         cells = window.pooled()
         self.look = Appearance(cells, window.steps, self.seeds | self.outside)
 
-    def distance(self, seeds: Array, unlike: Array | None = None) -> Array:
-        """From the seeds, by ways that avoid cells as far as they are `unlike`, up to 1."""
+    def distance(self, seeds: Array, unlike: Array | None = None, lengths: Any = 1) -> Array:
+        """From the seeds, by ways that avoid cells as far as they are `unlike`, up to 1.
+
+        The way through each cell counts `lengths` times.
+        """
         checkpoint()
         costs = np.float32(1) if unlike is None else 1 + _BARRIER * np.maximum(unlike, 0)
-        return geodesic_distance(seeds, costs, self.window.steps)
+        return geodesic_distance(seeds, costs * lengths, self.window.steps)
 
     def settled(self, score: Array, evidence: Array, reach: float, ground: Any = False) -> Array:
         """The score smoothed up to the edges, and above 0 only in solid pieces that hold seeds."""
@@ -65,7 +68,8 @@ class Scene:
             share, fine = window.enlarged((fine > 0).astype(np.float32)), window.enlarged(fine)
             core, beyond = share >= 0.9, share <= 0.1
             rim = ~(core | beyond)
-            fine[rim] += _PIXEL_SAY * self.look.evidence_of(window.pixels[:, rim])
+            values = window.pixels[:, rim].astype(np.float32)
+            fine[rim] += _PIXEL_SAY * self.look.evidence_of(values)
             kept = solid(fine > 0, core, beyond) if core.any() else fine > 0
         else:
             kept = fine > 0

@@ -15,7 +15,7 @@ class Window:
     """The `box` of a (channels, Z, Y, X) image, in at most `most_cells` cells of whole pixels."""
 
     def __init__(self, image: Any, box: Box, steps: Steps, most_cells: int) -> None:
-        self.pixels = np.asarray(cut(image, *box), np.float32)
+        self.pixels = cut(image, *box)
         self.corner = np.array([side.start for side in box])
         sides, self.cell = np.array(box_shape(box)), np.ones(3, int)
         while math.prod(-(-sides // self.cell)) > most_cells:
@@ -38,7 +38,7 @@ class Window:
                 sums[: len(part)] += part
                 sums[len(part) :] += lines[-1]
             values = np.moveaxis(sums / np.float32(size), 0, axis)
-        return np.ascontiguousarray(values)
+        return np.ascontiguousarray(values, np.float32)
 
     def part(self, cells: Box) -> "Window":
         """The window of some of its cells."""
@@ -58,6 +58,33 @@ class Window:
         cells = np.zeros(self.shape, bool)
         cells[*(self.within(points) // self.cell).T] = True
         return cells
+
+    def covered(self, points: Array) -> Array:
+        """The cells that hold at least half as many of (N, 3) pixel indices as the fullest does."""
+        cells = np.ravel_multi_index(tuple((self.within(points) // self.cell).T), self.shape)
+        counts = np.bincount(cells, minlength=math.prod(self.shape)).reshape(self.shape)
+        return np.asarray(2 * counts >= counts.max())
+
+    def pixels_of(self, cells: Array) -> Array:
+        """The (N, 3) indices in the image of the pixels in a mask of cells."""
+        offsets = np.indices(self.cell.tolist()).reshape(3, -1).T
+        local = (np.argwhere(cells)[:, None] * self.cell + offsets).reshape(-1, 3)
+        return np.asarray(local[(local < self.pixels.shape[1:]).all(axis=1)] + self.corner)
+
+    def pixels_in(self, cells: Box) -> Box:
+        """The box of the image that a box of cells covers."""
+        starts = np.array([side.start for side in cells]) * self.cell
+        stops = np.minimum([side.stop for side in cells] * self.cell, self.pixels.shape[1:])
+        return tuple(map(slice, (starts + self.corner).tolist(), (stops + self.corner).tolist()))
+
+    def sampled(self, other: "Window", values: Array) -> tuple[Box, Array]:
+        """The cells that another window overlaps, and its `values` at their centres."""
+        cells = self.cells_in(other.pixels_in(tuple(slice(0, n) for n in other.shape)))
+        for axis, side in enumerate(cells):
+            centres = (np.arange(side.start, side.stop) + 0.5) * self.cell[axis] + self.corner[axis]
+            nearest = (centres - other.corner[axis]) // other.cell[axis]
+            values = values.take(nearest.astype(int), axis, mode="clip")
+        return cells, values
 
     def cells_in(self, box: Box) -> Box:
         """The cells that a box of the image overlaps."""

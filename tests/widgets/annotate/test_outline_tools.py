@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
 from app_model.types import KeyBinding, OperatingSystem
-from qtpy.QtCore import Qt
+from napari.layers import Labels
+from qtpy.QtCore import QEvent, Qt
 
-from tests.widgets.hands import SHIFT
+from tests.widgets.hands import PLAIN, SHIFT
 
 Z, Y, X = np.indices((21, 60, 100))
 LEFT, RIGHT = (np.sqrt((Z - 10) ** 2 + (Y - 30) ** 2 + (X - x) ** 2) < 9 for x in (25, 70))
@@ -111,3 +113,67 @@ def test_fill_between_is_one_undo_step(annotate):
     assert dice(user.labels.data > 0, LEFT) > 0.97
     user.labels.undo()
     np.testing.assert_array_equal(user.labels.data, given)
+
+
+def test_a_click_moves_the_crosshair_and_a_ring_puts_it_in_the_structure(annotate, dock):
+    user = annotate(IMAGE, scale=(2, 1.5, 1.5), translate=(5, -20, 30))
+    dock("views")
+    user.wait()
+    user.press("d")
+    user.stroke(2, (10, 30, 21), (10, 30, 29))
+    user.stroke(2, *RING, RING[0])
+    point = user.labels.world_to_data(user.viewer.dims.point)
+    np.testing.assert_allclose(point, (10, 30, 25), atol=1.01)
+
+    before = user.labels.data.copy()
+    for modifier in (PLAIN, SHIFT):
+        for pixel in ((10, 30, 25), (10, 30, 70)):
+            user.click(pixel, modifier=modifier)
+            user.wait()
+    np.testing.assert_array_equal(user.labels.data, before)
+    assert len(user.widget.outline.history.strokes) == 2
+    point = user.labels.world_to_data(user.viewer.dims.point)
+    np.testing.assert_allclose(point, (10, 30, 70), atol=1)
+
+
+@pytest.mark.parametrize("key", "qwiahjk")
+def test_with_space_a_click_only_moves_the_crosshair_whatever_the_tool(annotate, dock, key):
+    user = annotate(IMAGE, LEFT.astype(np.uint8))
+    dock("views")
+    user.wait()
+    user.press(key)
+    painted = [layer for layer in user.viewer.layers if isinstance(layer, Labels)]
+    before = [layer.data.copy() for layer in painted]
+    user.key(" ", [QEvent.Type.KeyPress])
+    for pixel in ((10, 30, 25), (10, 30, 70)):
+        user.click(pixel)
+        user.wait()
+    user.key(" ", [QEvent.Type.KeyRelease])
+    np.testing.assert_allclose(user.viewer.dims.point, (10, 30, 70), atol=1)
+    np.testing.assert_array_equal([layer.data for layer in painted], before)
+
+
+def test_an_open_end_is_shown_until_a_stroke_answers_it(annotate):
+    z, y, x = np.indices((40, 60, 100))
+    image = 100.0 * (((np.hypot(y - 30, x - 25) < 9) & (z > 3)) | (z > 22))
+    user = annotate(image + np.random.default_rng(0).normal(0, 8, z.shape))
+    user.press("d")
+    user.viewer.dims.set_point(0, 10)
+    user.stroke(2, (10, 30, 21), (10, 30, 29))
+    user.stroke(2, *RING)
+    beyond = np.nonzero(user.labels.data)[0].max() + 1
+    assert f"may go on at slice {beyond}" in user.message
+    assert user.viewer.layers["where to draw"].data[:, 0].tolist() == [beyond]
+
+    button = user.widget.outline.open_ends.button
+    button.click()
+    assert user.viewer.dims.point[0] == beyond
+    user.stroke(2, (beyond, 30, 18), (beyond, 30, 32), modifier=SHIFT)
+    user.wait()
+    assert not button.isEnabled()
+    assert "where to draw" not in user.viewer.layers
+    user.undo()
+    user.wait()
+    assert button.isEnabled()
+    user.press("d")
+    assert "where to draw" not in user.viewer.layers

@@ -9,8 +9,10 @@ from app_model.types import KeyCode, KeyMod
 from napari.layers import Labels, Vectors
 from qtpy.QtCore import Qt
 
+from napari_segscope.annotation.clicking import piece_at
+from napari_segscope.annotation.open_ends import middle_of
 from napari_segscope.annotation.outline_history import OutlineHistory
-from napari_segscope.annotation.outlining import Outliner, Stroke
+from napari_segscope.annotation.outlining import Outliner, Stroke, Structure
 from napari_segscope.annotation.strokes import Indices, trace
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.label_table import millilitres
@@ -19,7 +21,8 @@ from napari_segscope.measure.columns import SIGNS
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.edits import require_fit, take_new_label, write_into
-from napari_segscope.widgets.annotate.pointer import holding_mouse, positions
+from napari_segscope.widgets.annotate.open_ends import OpenEndMarks
+from napari_segscope.widgets.annotate.pointer import holding_mouse, positions, shown_axes
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.aids import Aid
@@ -27,7 +30,7 @@ from napari_segscope.widgets.base.columns import LEAST_MILLILITRES
 from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.keys import bound_key
 from napari_segscope.widgets.base.lifetime import single_shot
-from napari_segscope.widgets.base.parts import button
+from napari_segscope.widgets.base.parts import button, row
 from napari_segscope.widgets.model.annotation_session import holds_objects
 from napari_segscope.widgets.model.links import connected
 from napari_segscope.widgets.model.object_source import image_on
@@ -37,6 +40,9 @@ _LOOP_GAP = 0.4
 """A stroke is a loop if its ends are nearer than this share of its width."""
 _LEAST_LOOP = 5
 """In pixels across."""
+# The mouse must move further than this many screen pixels to draw. An unsteady click moves less,
+# and a click is for the crosshair.
+_LEAST_DRAG = 5
 
 
 def label_for_a_structure(workspace: Workspace, layer: Labels) -> int:
@@ -69,15 +75,15 @@ class OutlineTool(Tool):
     finds_one_structure = True
     hint = (
         "Draw a stroke in the structure and a ring around it. Then, on any slice, draw over what "
-        "is missing, and with Shift over what is too much."
+        "is missing, and with Shift over what is too much. A click draws nothing."
     )
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self.options = button(
-            "Next structure", self.finish, "Keep this one, and begin anew. (Enter)"
-        )
-        self.options.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        onward = button("Next structure", self.finish, "Keep this one, and begin anew. (Enter)")
+        onward.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.open_ends = OpenEndMarks(workspace)
+        self.options = row(self.open_ends.button, onward)
         self.history: OutlineHistory | None = None
         self._layer: Labels | None = None
         self._outliner: Outliner
@@ -109,6 +115,7 @@ class OutlineTool(Tool):
     def _put_down(self) -> None:
         self._layer = None
         self._lines.remove()
+        self.open_ends.show(None, ())
 
     def _undo(self, layer: Labels) -> None:
         if self._waiting:
@@ -134,6 +141,7 @@ class OutlineTool(Tool):
     def _draw(self, *further: Stroke) -> None:
         if (layer := self._layer) is None:
             return
+        self.open_ends.show(layer, self.history.open_ends if self.history else ())
         strokes = (*self._strokes(), *further)
         legs = [np.stack([each.path[:-1], np.diff(each.path, axis=0)], axis=1) for each in strokes]
         data = np.concatenate([np.empty((0, 2, layer.ndim)), *legs])
@@ -148,10 +156,16 @@ class OutlineTool(Tool):
 
     def _drag(self, layer: Labels, event: Any) -> Iterator[None]:
         points, is_outside = [], "Shift" in event.modifiers
+        pressed_at = np.array(event.pos)
+        is_drag = False
         for point in positions(layer, event):
             points.append(np.rint(point))
-            self._draw(Stroke(np.array(points), is_outside))
+            is_drag = is_drag or np.abs(event.pos - pressed_at).max() > _LEAST_DRAG
+            if is_drag:
+                self._draw(Stroke(np.array(points), is_outside))
             yield
+        if not is_drag:
+            return
         with reporting(self.workspace.note):
             self._take(layer, np.array(points), is_outside)
         self._draw()
@@ -172,23 +186,49 @@ class OutlineTool(Tool):
         strokes, outliner = self._strokes(), self._outliner
         self._task.start(
             lambda: outliner.structure_of(strokes),
-            lambda pixels: self._write(layer, history, strokes, pixels),
+            lambda found: self._write(layer, history, strokes, found),
         )
 
     def _write(
-        self, layer: Labels, history: OutlineHistory, strokes: tuple[Stroke, ...], pixels: Indices
+        self, layer: Labels, history: OutlineHistory, strokes: tuple[Stroke, ...], found: Structure
     ) -> None:
         self._waiting, note = [], self.workspace.note
         if layer not in self.workspace.viewer.layers or layer.data is not history.labels:
             return
-        write_into(layer, *history.update(strokes, pixels))
+        write_into(layer, *history.update(strokes, found))
         history.note_step(tracker_of(layer).last_step)
+        self._draw()
         if all(each.is_outside for each in strokes):
             note.say("Now draw a stroke inside the structure.")
         elif not any(each.is_outside for each in strokes):
             note.say("Now draw a ring around the structure.")
         else:
-            note.say(f"Label {history.label}: {size_text(layer, history.size)} outlined.")
+            outlined = f"Label {history.label}: {size_text(layer, history.size)} outlined."
+            note.say(f"{outlined} {self.open_ends.sentence()}".strip())
+            is_first = len({each.is_outside for each in strokes[:-1]}) == 1
+            if is_first or _is_loop(strokes[-1].path):
+                self._point_into(layer, found.pixels, strokes[-1])
+
+    def _point_into(self, layer: Labels, pixels: Indices, stroke: Stroke) -> None:
+        """Put the crosshair deep in the structure, so that the side views cut through it.
+
+        The slice stays as it is. Of several pieces on it, that nearest to the stroke is taken.
+        """
+        viewer = self.workspace.viewer
+        plane = list(shown_axes(viewer, layer))
+        across = [axis for axis in range(layer.ndim) if axis not in plane]
+        points = np.transpose(pixels)
+        points = points[(points[:, across] == stroke.path[0, across]).all(axis=1)]
+        if not across or not len(points):
+            return
+        nearest = np.linalg.norm(points - stroke.path.mean(axis=0), axis=1).argmin()
+        piece = np.transpose(piece_at(tuple(points[nearest]), points))
+        corner = piece.min(axis=0)
+        section = np.zeros(np.ptp(piece[:, plane], axis=0) + 1, bool)
+        section[*(piece - corner)[:, plane].T] = True
+        corner[plane] += middle_of(section)
+        world = np.take(layer.data_to_world(corner), plane)
+        viewer.dims.set_point(viewer.dims.displayed, world.tolist())
 
 
 def _is_loop(path: Any) -> bool:

@@ -1,0 +1,229 @@
+"""Following a structure from its section on one slice through the slices beyond.
+
+Each section is looked for around the one before, so a structure may be of any length, and may
+drift, narrow and widen. It is followed for as long as it stands out from what lies around it on
+its own slice. The image is read a stretch of slices at a time, and the look is learnt again for
+each stretch. Lengths are in radii of the first section.
+
+The constants come from a search on the tuning halves of `benchmarks/bench_outline.py`.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from napari_segscope.annotation.appearance import Appearance
+from napari_segscope.annotation.rings import box_of
+from napari_segscope.annotation.window import Window
+from napari_segscope.core.grid import Box, bounding_box
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.progress import checkpoint
+from napari_segscope.ndimage.geodesic import geodesic_distance
+from napari_segscope.ndimage.label_boxes import widened
+from napari_segscope.ndimage.separable import Steps
+
+# A stretch is this many radii long, and reaches this many beyond the sides of its first section.
+STRETCH_LENGTH = 1.0
+STRETCH_MARGIN = 0.7
+# A stretch is pooled to this many cells. With fewer, the fat between two organs is lost.
+STRETCH_CELLS = 30_000
+# Following ends after this many stretches each way, which bounds the time that an update takes.
+MAX_STRETCHES = 60
+# The surroundings of a section are a band of this width, in radii.
+BAND_WIDTH = 0.34
+# What lies beyond the band counts this much as an example of the outside, against the band's 1.
+FAR_WEIGHT = 0.22
+# An outline usually moves by one slice's thickness and this many radii from a slice to the next.
+USUAL_MOVE = 0.15
+# A cell loses this much score for each usual move that it lies outside the section before.
+MOVE_COST = 1.09
+# A cell gains up to this much score for lying inside the section before.
+STAY_GAIN = 0.56
+# A cell loses up to this much score if it looked like the structure on the slice before and yet
+# was outside it, since it then belongs to a neighbour.
+NEIGHBOUR_COST = 1.8
+# A piece beside the section may be a lobe of it if it has up to this share of its area.
+MAX_LOBE = 0.25
+# Scores are blurred by a Gaussian of this many radii.
+BLUR = 0.12
+# The blur does not bridge a cell whose evidence is lower than minus this.
+GAP_EVIDENCE = 0.2
+# A piece goes on from the section before if they share this much of the smaller of the two.
+MIN_OVERLAP = 0.34
+# A further piece is a branch if its overlap is at least this share of the main piece's. A smaller
+# one is more often the tip of a neighbour.
+MIN_BRANCH = 0.3
+# The structure has ended when its section has less than this share of its first area.
+MIN_AREA = 0.04
+# Contrast is the mean evidence in a section minus that in its band, so it is at most 2. Following
+# ends below the first of these, and loses trust until the contrast is higher by the second.
+MIN_CONTRAST = 0.59
+CONTRAST_RANGE = 0.18
+# Following ends when the trust, which starts at 1, has fallen to this.
+MIN_TRUST = 0.1
+# The guide falls to its lowest within this many radii outside a section.
+GUIDE_FALL = 0.19
+# A background stroke crosses a section out if half of it lies within this many of its own radii.
+# That is so for a stroke through the middle of a round section, from side to side.
+CROSSING_REACH = 0.45
+
+
+class Stretch(NamedTuple):
+    """Some slices through which a structure was followed."""
+
+    window: Window
+    axis: int
+    """That across the slices."""
+    guide: Array
+    """For each cell, from -1 surely beside the structure to 1 surely in it; 0 where unknown."""
+
+    @property
+    def box(self) -> Box:
+        """The part of the image in which the structure lies."""
+        return self.window.pixels_in(bounding_box(self.guide > 0))
+
+
+class Track:
+    """A structure that is followed one way along an axis of a (channels, Z, Y, X) image."""
+
+    def __init__(self, image: Array, steps: Steps, outside: Array, axis: int, way: int) -> None:
+        """`outside` are the (N, 3) pixels of the background strokes, and `way` is 1 or -1."""
+        self._image = image
+        self._steps = steps
+        self._outside = outside
+        self._axis = axis
+        self._way = way
+
+    def stretches(self, section: Array, radius: float, last: int) -> Iterator[Stretch]:
+        """Follow the (N, 3) pixels of a section, at most as far as the slice `last`."""
+        trust = 1.0
+        for _ in range(MAX_STRETCHES):
+            checkpoint()
+            box = self._box_ahead(section, radius, last)
+            window = Window(self._image, box, self._steps, STRETCH_CELLS)
+            if window.shape[self._axis] < 2:
+                return
+            guide = np.zeros(window.shape, np.float32)
+            trust = self._follow(window, section, radius, trust, self._in_order(guide))
+            if (guide > 0).any():
+                yield Stretch(window, self._axis, guide)
+            end = window.pixels_of(self._only(guide > 0, -1))
+            if not len(end):
+                return
+            places = self._way * end[:, self._axis]
+            section = end[places == places.max()]
+
+    def _box_ahead(self, section: Array, radius: float, last: int) -> Box:
+        margin = STRETCH_MARGIN * radius + min(self._steps)
+        box = list(widened(box_of(section), margin, self._steps, self._image.shape[1:]))
+        first = int(section[0, self._axis])
+        length = math.ceil(STRETCH_LENGTH * radius / self._steps[self._axis]) + 1
+        end = first + self._way * min(length, abs(last - first))
+        box[self._axis] = slice(min(first, end), max(first, end) + 1)
+        return tuple(box)
+
+    def _in_order(self, cells: Array) -> Array:
+        """A view of a window's cells with the slices first, in the order that they are met."""
+        return np.moveaxis(cells, self._axis, 0)[:: self._way]
+
+    def _only(self, cells: Array, index: int) -> Array:
+        """A mask of a window with nothing but one of its slices."""
+        kept = np.zeros_like(cells)
+        self._in_order(kept)[index] = self._in_order(cells)[index]
+        return kept
+
+    def _follow(
+        self, window: Window, pixels: Array, radius: float, trust: float, guide: Array
+    ) -> float:
+        """Fill in the guide slice by slice, and return the trust that is left."""
+        thickness = window.steps[self._axis]
+        steps = window.steps[: self._axis] + window.steps[self._axis + 1 :]
+        first = window.covered(pixels)
+        section = _Section(self._in_order(first)[0], steps, radius)
+        evidence = self._in_order(self._evidence(window, first, section))
+        outside = self._in_order(window.marked(self._outside))
+        for index in range(1, len(guide)):
+            cells = section.successor(evidence[index - 1], evidence[index], thickness)
+            if cells.sum() * math.prod(steps) < MIN_AREA * math.pi * radius**2 or cells.all():
+                break
+            section = _Section(cells, steps, radius)
+            clarity = (section.contrast(evidence[index]) - MIN_CONTRAST) / CONTRAST_RANGE
+            trust *= min(max(clarity, 0.0), 1.0) ** (thickness / radius)
+            if trust < MIN_TRUST or section.is_crossed_out(outside[index]):
+                break
+            guide[index] = trust * section.guide()
+        return trust
+
+    def _evidence(self, window: Window, first: Array, section: "_Section") -> Array:
+        """How much each cell looks like the first section rather than its surroundings."""
+        band, far = np.zeros((2, *window.shape), bool)
+        self._in_order(band)[0] = section.band
+        self._in_order(far)[:] = ~(section.cells | section.band)
+        look = Appearance(window.pooled(), window.steps, first | band)
+        return look.learn([(first, 1.0)], [(band, 1.0), (far, FAR_WEIGHT)])
+
+
+class _Section:
+    """The cells of a structure on one slice."""
+
+    def __init__(self, cells: Array, steps: Steps, radius: float) -> None:
+        self.cells = cells
+        self._steps = steps
+        self._radius = radius
+        self._cell = min(steps)
+        self._away = self._distance_to(cells)
+        self._depth = self._distance_to(~cells)
+        self.band = ~cells & (self._away <= max(BAND_WIDTH * radius, 1.01 * self._cell))
+
+    def _distance_to(self, cells: Array) -> Array:
+        return np.asarray(geodesic_distance(cells[None], np.float32(1), (1, *self._steps))[0])
+
+    def contrast(self, evidence: Array) -> float:
+        """How much more the section looks like the structure than its band does."""
+        if not self.band.any():
+            return 0.0
+        return float(evidence[self.cells].mean() - evidence[self.band].mean())
+
+    def guide(self) -> Array:
+        """1 in the section, falling to -1 outside it."""
+        fall = np.minimum(self._away / (self._cell + GUIDE_FALL * self._radius), 1)
+        return np.asarray(self.cells - fall)
+
+    def successor(self, own_evidence: Array, evidence: Array, thickness: float) -> Array:
+        """The cells of the structure on the next slice, which has this `evidence`."""
+        move = thickness + USUAL_MOVE * self._radius
+        score = evidence + STAY_GAIN * np.minimum(self._depth / move, 1)
+        score -= MOVE_COST / move * np.maximum(self._away - self._cell / 2, 0)
+        score -= NEIGHBOUR_COST * own_evidence * self._neighbours(own_evidence)
+        sigmas = [BLUR * self._radius / step for step in self._steps]
+        score = ndimage.gaussian_filter(np.maximum(score, -1), sigmas, mode="nearest")
+        pieces, count = ndimage.label((score > 0) & (evidence > -GAP_EVIDENCE))
+        overlaps = np.bincount(pieces[self.cells], minlength=count + 1)
+        overlaps[0] = 0
+        goes_on = overlaps > MIN_OVERLAP * np.minimum(np.bincount(pieces.ravel()), self.cells.sum())
+        goes_on &= overlaps >= MIN_BRANCH * overlaps.max()
+        return np.asarray(goes_on[pieces])
+
+    def _neighbours(self, evidence: Array) -> Array:
+        """The cells of other things on its slice that look like the section.
+
+        A small piece that ends within the window is left out, as it may be a lobe that was missed.
+        """
+        pieces, _ = ndimage.label((evidence > 0) & ~self.cells)
+        is_neighbour = np.bincount(pieces.ravel()) > MAX_LOBE * self.cells.sum()
+        is_neighbour[pieces[[0, -1]]] = True
+        is_neighbour[pieces[:, [0, -1]]] = True
+        is_neighbour[0] = False
+        return np.asarray(is_neighbour[pieces])
+
+    def is_crossed_out(self, strokes: Array) -> bool:
+        """Whether background strokes on its slice cross out the section, and not just a part."""
+        crossing = strokes & self.cells
+        if not crossing.any():
+            return False
+        own_radius = math.sqrt(self.cells.sum() * math.prod(self._steps) / math.pi)
+        is_near = self._distance_to(crossing)[self.cells] < CROSSING_REACH * own_radius
+        return bool(is_near.mean() > 0.5)

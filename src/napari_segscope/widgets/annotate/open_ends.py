@@ -1,0 +1,66 @@
+"""Showing where an outline stops for lack of strokes, and going there."""
+
+import numpy as np
+from napari.layers import Labels, Points
+from qtpy.QtCore import Qt
+
+from napari_segscope.annotation.open_ends import OpenEnd
+from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.annotate.suspecting import RING
+from napari_segscope.widgets.annotate.workspace import Workspace
+from napari_segscope.widgets.base.aids import Aid
+from napari_segscope.widgets.base.parts import button
+
+
+class OpenEndMarks:
+    """A yellow ring at each open end, and a button that visits them in turn."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._rings = Aid(workspace.dock, workspace.session.keeping_selection)
+        self.button = button(
+            "Where to draw", self._go_to_next, "Go to a place where the structure may go on."
+        )
+        self.button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.button.setEnabled(False)
+        self._layer: Labels | None = None
+        self._ends: tuple[OpenEnd, ...] = ()
+        self._visits = 0
+
+    def show(self, layer: Labels | None, ends: tuple[OpenEnd, ...]) -> None:
+        """Mark these open ends of a structure in a layer, and no others."""
+        if layer is self._layer and ends == self._ends:
+            return
+        self._layer = layer
+        self._ends = ends
+        self._visits = 0
+        self.button.setEnabled(bool(ends))
+        if layer is None or not ends:
+            self._rings.remove()
+        else:
+            places = np.array([end.pixel for end in ends])
+            self._rings.show(Points, places, layer, "where to draw", **RING)
+
+    def sentence(self) -> str:
+        """What to tell of the open ends, with the slices numbered as on the slider."""
+        if self._layer is None or not self._ends:
+            return ""
+        numbers = sorted({self._slice_number(self._layer, end) for end in self._ends})
+        slices = " and ".join(f"slice {number}" for number in numbers)
+        return f"It may go on at {slices}; press Where to draw."
+
+    def _slice_number(self, layer: Labels, end: OpenEnd) -> int:
+        axis = end.axis - layer.ndim
+        slider = self._workspace.viewer.dims.range[axis]
+        place = layer.data_to_world(end.pixel)[axis]
+        return round(float((place - slider.start) / slider.step))
+
+    def _go_to_next(self) -> None:
+        if self._layer is None or not self._ends:
+            return
+        end = self._ends[self._visits % len(self._ends)]
+        self._visits += 1
+        layers.reveal(self._workspace.viewer, self._layer, end.pixel)
+        self._workspace.note.say(
+            "If the structure goes on in the yellow ring, draw over it. If not, draw with Shift."
+        )

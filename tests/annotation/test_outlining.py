@@ -280,3 +280,12 @@ def test_a_long_thin_winding_vessel_keeps_its_width():
     vessel = np.hypot(y - 45 - 30 * np.sin(z / 60), x - 45 - 30 * np.cos(z / 60)) < 4
     labels = annotation.outline(noisy(vessel), strokes(vessel & (z == 150))).labels
     assert dice(labels > 0, vessel) > 0.9
+
+
+def test_a_long_stroke_along_the_rim_does_not_lose_what_lies_beyond():
+    tube = ball((20, 30, 50), (9, 9, 1e9)) & (np.abs(GRID[2] - 50) < 45)
+    drawn = strokes(tube & (GRID[2] == 20), axis=2)
+    rim = np.hypot(GRID[0] - 20, GRID[1] - 30).round() == 8
+    drawn[rim & (GRID[2] == 40) & (GRID[0] < 26)] = 1
+    labels = annotation.outline(noisy(tube), drawn).labels
+    assert dice(labels[..., 50:] > 0, tube[..., 50:]) > 0.9

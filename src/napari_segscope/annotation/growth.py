@@ -47,9 +47,11 @@ _GUIDE_PUSH = 0.24
 _END_ROOM = 0.8
 # The first result counts this much as an example of the inside, against the sections' 1.
 _BODY_WEIGHT = 0.41
-# The guide is back at its full strength this many radii from a stroke that contradicts it. A
-# shorter fade leaves too much of a lump that was crossed out.
-_GUIDE_FADE = 1.5
+# The guide is back at its full strength this many radii from a stroke that contradicts it.
+_GUIDE_FADE = 0.6
+# At a background stroke, a cell counts as up to this many radii from the sections, however short
+# the guided way is. With less, too much is left of a lump that was crossed out.
+_CROSSED_DISTANCE = 1.8
 # The way along the followed structure counts this share of its length. Any small share will do.
 _GUIDED_LENGTH = 0.01
 # A long, thin structure needs this many cells to a radius. It gets them up to the limit below,
@@ -298,46 +300,46 @@ class _Body:
         """Its (N, 3) pixels, and their scores."""
         return self.scene.structure(self.score)
 
-    def _corrected(self, guide: Array) -> tuple[Array, Array]:
-        """The score for lying near a stroke that is on no ring's slice, and the guide that is left.
-
-        The guide fades around a stroke that contradicts it.
-        """
+    def _placement(self, guide: Array, evidence: Array) -> Array:
+        """The score for where a cell lies among the sections, the strokes and the guide."""
         scene = self.scene
-        reach = _STROKE_REACH * self._radius
-        fade = _GUIDE_FADE * self._radius
-        score = np.zeros(guide.shape, np.float32)
+        radius = self._radius
+        reach = _STROKE_REACH * radius
+        fade = _GUIDE_FADE * radius
         added = scene.inside & ~self._drawn
-        if added.any():
-            near = scene.distance(added)
-            score += _PULL * np.exp(-near / reach)
-            guide = np.maximum(guide, -near / fade)
         removed = scene.outside & ~self._drawn
+        # The way along the followed structure is short, both from its section and from its ring.
+        lengths = np.clip(1 - guide, _GUIDED_LENGTH, 1)
+        near = scene.distance(scene.seeds, -evidence, lengths)
+        far = scene.distance(self._drawn & ~scene.seeds, -evidence, lengths)
+        score = np.zeros_like(near)
+        if added.any():
+            to_stroke = scene.distance(added)
+            score += _PULL * np.exp(-to_stroke / reach)
+            guide = np.maximum(guide, -to_stroke / fade)
         if removed.any():
-            near = scene.distance(removed)
-            away = scene.distance(scene.seeds)
-            share = np.minimum(2 * away / (near + away), 1)
-            score -= _PUSH * share * np.exp(-near / reach)
-            guide = np.minimum(guide, near / fade)
-        return score, guide
+            # This stroke gets no short way, or trimming one side would lose all that lies beyond.
+            far = np.minimum(far, scene.distance(removed, -evidence))
+            to_stroke = scene.distance(removed)
+            to_seeds = scene.distance(scene.seeds)
+            share = np.minimum(2 * to_seeds / (to_stroke + to_seeds), 1)
+            score -= _PUSH * share * np.exp(-to_stroke / reach)
+            guide = np.minimum(guide, to_stroke / fade)
+            unguided = np.minimum(to_seeds, _CROSSED_DISTANCE * radius * (1 - to_stroke / fade))
+            near = np.maximum(near, unguided)
+        score += _GUIDE_PULL * np.maximum(guide, 0) + _GUIDE_PUSH * np.minimum(guide, 0)
+        return np.asarray(score + _by_place(near, far, radius, self._weights))
 
     def _by_look_and_place(self, guide: Array) -> tuple[Array, Array]:
         scene = self.scene
         radius = self._radius
         background = self._drawn & ~scene.seeds
-        corrections, guide = self._corrected(guide)
         # Without a guide, only what lies far from the sections is likely to be outside.
         remote = guide < 0 if guide.any() else scene.distance(scene.seeds) > radius
         within = [(scene.seeds, 1.0), (scene.inside, _STROKE_WEIGHT)]
         without = [(background, 1.0), (scene.outside, _STROKE_WEIGHT), (remote, _REST_WEIGHT)]
         evidence = scene.look.learn(within, without)
-
-        # The way along the followed structure is short, both from its section and from its ring.
-        lengths = np.clip(1 - guide, _GUIDED_LENGTH, 1)
-        near = scene.distance(scene.seeds, -evidence, lengths)
-        far = scene.distance(scene.outside | background, -evidence, lengths)
-        place = corrections + _by_place(near, far, radius, self._weights)
-        place += _GUIDE_PULL * np.maximum(guide, 0) + _GUIDE_PUSH * np.minimum(guide, 0)
+        place = self._placement(guide, evidence)
 
         guess = ((evidence + place > 0) | scene.seeds) & ~(scene.outside | background)
         within.append((guess, _BODY_WEIGHT))

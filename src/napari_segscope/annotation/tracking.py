@@ -69,6 +69,8 @@ GUIDE_FALL = 0.19
 # A background stroke crosses a section out if half of it lies within this many of its own radii.
 # That is so for a stroke through the middle of a round section, from side to side.
 CROSSING_REACH = 0.45
+# It must also come at least this share of the way from the section's outline to its deepest cell.
+CROSSING_DEPTH = 0.7
 
 
 class Stretch(NamedTuple):
@@ -223,6 +225,9 @@ class _Section:
         """Whether background strokes on its slice cross out the section, and not just a part."""
         crossing = strokes & self.cells
         if not crossing.any():
+            return False
+        # A stroke along the rim only trims the section, however long it is.
+        if self._depth[crossing].max() < CROSSING_DEPTH * self._depth.max():
             return False
         own_radius = math.sqrt(self.cells.sum() * math.prod(self._steps) / math.pi)
         is_near = self._distance_to(crossing)[self.cells] < CROSSING_REACH * own_radius

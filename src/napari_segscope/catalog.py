@@ -6,6 +6,7 @@ they name. Reading the table imports none of those functions, and so neither num
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TypeVar
 
 from napari_segscope.core.entries import Entry as Entry
@@ -64,6 +65,7 @@ METHODS = (
         "methods.nuclei:NucleiWidget",
         gives=Kind.OBJECTS,
         has_model=False,
+        result_name="nuclei",
     ),
     Method(
         "objects",
@@ -80,6 +82,7 @@ METHODS = (
         takes=Takes.BRIGHTNESS,
         gives=Kind.OBJECTS,
         has_model=False,
+        result_name="cells",
     ),
     Method(
         "threshold", "Threshold", "Thresholds and mixtures", takes=Takes.BRIGHTNESS, blockwise=True
@@ -123,8 +126,18 @@ HEAD_METHODS = (
     ),
 )
 
-LABELLING = (*METHODS, *HEAD_METHODS, CLASSIFY)
-"""The methods, which need only an image, and those that need a head scan or a taught model."""
+SPOTS = Method(
+    "spots",
+    "Find spots",
+    "Tissue and objects",
+    takes=Takes.BRIGHTNESS,
+    gives=Kind.OBJECTS,
+    has_model=False,
+    result_name="spots",
+)
+
+LABELLING = (*METHODS, SPOTS, *HEAD_METHODS, CLASSIFY)
+"""The methods for any image, and those that need spots, a head scan or a taught model."""
 
 METRICS = (
     Metric("dice", "Dice", "Overlap"),
@@ -240,7 +253,11 @@ TOOLS = (
     _tool("register", "Register", "geometry", Takes.FURTHER_IMAGES, Kind.IMAGE),
     _tool("add_noise", "Add noise", "samples", Takes.IMAGE, Kind.IMAGE),
     *REFINEMENTS,
-    _tool("grow_cells", "Grow nuclei into cells", "segment", Takes.LABELS, Kind.OBJECTS),
+    replace(
+        _tool("grow_cells", "Grow nuclei into cells", "segment", Takes.LABELS, Kind.OBJECTS),
+        result_name="cells",
+        input_name="nuclei",
+    ),
 )
 """The operations that turn an image into an image, or labels into labels."""
 

@@ -88,6 +88,10 @@ class Operation(Function):
     """None for what is of the kind that it took."""
     has_model: bool = False
     """Whether it fits a model, which can then label any part of the image, or another image."""
+    result_name: str = ""
+    """The name under which a recipe keeps its labels, unless the step gives another."""
+    input_name: str = ""
+    """The same for the labels that it takes, if they have no name yet."""
 
     @property
     def result_type(self) -> Any:
@@ -114,7 +118,11 @@ class Operation(Function):
         """Settings from a file or a form as their declared types, or an error naming the fault."""
         known = {name: each for name, each in self.parameters.items() if each.is_setting}
         kind = f"a setting of {self.name}"
-        return {name: lookup(known, name, kind).check(value) for name, value in settings.items()}
+        checked = {name: lookup(known, name, kind).check(value) for name, value in settings.items()}
+        # An empty field for a model is the same as no field.
+        return {
+            n: value for n, value in checked.items() if value is not None or not known[n].stored
+        }
 
 
 @dataclass(frozen=True)

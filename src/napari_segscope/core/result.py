@@ -26,6 +26,8 @@ class Result(ABC):
     tell. A method lists under `parameters` only the values that it chose itself."""
     like: Any = None
     """The `Scan` on whose grid the labels lie, if one was given."""
+    kept: Mapping[str, "Result"] = MappingProxyType({})
+    """Of a recipe's result: the other results that its steps named, such as "nuclei"."""
 
     @property
     @abstractmethod

@@ -1,6 +1,7 @@
 """Recipes as small TOML files."""
 
 import os
+import re
 import tomllib
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,12 +22,14 @@ from napari_segscope.pipeline.step import Step
 
 __all__ = ["Recipe", "Step", "read_recipe", "write_recipe"]
 
-FORMAT = 2
+FORMAT = 3
+# A recipe without the keys of format 3 is written as before, since batches know it by its text.
+_PLAIN_FORMAT = 2
 
 _NONE = "none"  # TOML has no null
 _NON_ZERO = "non-zero"
 _SHARED_KEYS = ("mask", "channel")
-_STEP_KEYS = ("method", *_SHARED_KEYS, "labels_as", "parameters")
+_STEP_KEYS = ("method", *_SHARED_KEYS, "labels_as", "name", "uses", "aside", "parameters")
 
 
 def write_recipe(
@@ -75,9 +78,10 @@ def recipe_text(recipe: Recipe, name_of: Callable[[Stored, Any], str] = _digest_
     # One at a time, since tomli-w would put a list of short tables on one line.
     steps = (tomli_w.dumps(_table(step, settings(step))) for step in recipe.steps)
     tables = (
-        f"[[steps]]\n{text}".replace("\n[parameters", "\n[steps.parameters") for text in steps
+        re.sub(r"\n\[(?=parameters|uses)", "\n[steps.", f"[[steps]]\n{text}") for text in steps
     )
-    return "\n".join([f"format = {FORMAT}\n", *tables])
+    has_names = any(step.name or step.uses or step.aside for step in recipe.steps)
+    return "\n".join([f"format = {FORMAT if has_names else _PLAIN_FORMAT}\n", *tables])
 
 
 def _table(step: Step, settings: dict[str, Any]) -> dict[str, Any]:
@@ -85,18 +89,21 @@ def _table(step: Step, settings: dict[str, Any]) -> dict[str, Any]:
     table |= {"mask": _NON_ZERO} if step.non_zero_mask else {}
     table |= {} if step.channel is None else {"channel": step.channel}
     table |= {"labels_as": step.labels_as} if step.labels_as else {}
+    table |= {"name": step.name} if step.name else {}
+    table |= {"aside": True} if step.aside else {}
+    table |= {"uses": dict(step.uses)} if step.uses else {}
     return table | {"parameters": {name: _encode(value) for name, value in settings.items()}}
 
 
 def _parse(content: dict[str, Any], folder: Path) -> Recipe:
     version = content.pop("format", FORMAT if "steps" in content else 1)
-    if version not in (1, FORMAT):
+    if version not in (1, _PLAIN_FORMAT, FORMAT):
         raise SegscopeError(
-            f"format is {version!r} but this release reads 1 and {FORMAT}; correct it, or upgrade "
+            f"format is {version!r} but this release reads 1 to {FORMAT}; correct it, or upgrade "
             "napari-segscope."
         )
     if version == 1 and "steps" in content:
-        raise SegscopeError(f"a recipe with steps needs the line format = {FORMAT}.")
+        raise SegscopeError(f"a recipe with steps needs the line format = {_PLAIN_FORMAT}.")
     if version == 1:
         return Recipe([_step(migrations.recipe_step(content), "[parameters]", folder)])
     steps = content.pop("steps", None)
@@ -135,6 +142,9 @@ def _step(table: dict[str, Any], heading: str, folder: Path) -> Step:
         _is_non_zero(table),
         table.get("channel"),
         table.get("labels_as"),
+        table.get("name"),
+        table.get("uses", {}),
+        table.get("aside", False),
     )
     step.require_settings()
     return step
@@ -152,7 +162,7 @@ def read_recipe(path: str | os.PathLike[str]) -> Recipe:
     Parameters
     ----------
     path
-        A TOML file of format 1 or 2.
+        A TOML file of format 1, 2 or 3.
 
     Returns
     -------

@@ -37,6 +37,8 @@ class Making:
     inputs: Mapping[str, tuple[Input, ...]]
     layout: Mapping[str, Any] = field(default_factory=dict)
     """Arguments, such as a spacing, that stood in for those of the inputs."""
+    whole_recipe: tuple[Step, ...] = ()
+    """Where several steps ran on the image at once: all of them, with their channels."""
 
     def recipe(self) -> Recipe:
         """Every step from the opened image on. What a recipe cannot hold is in `left_out`."""
@@ -92,6 +94,9 @@ class Making:
             yield from each.making._images() if each.making else [each]
 
     def _steps(self, files: list[Input]) -> Iterator[tuple[object, Step]]:
+        if self.whole_recipe:
+            yield from (((self, at), step) for at, step in enumerate(self.whole_recipe))
+            return
         for each in self._chained():
             assert each.making is not None
             yield from each.making._steps(files)
@@ -140,6 +145,13 @@ class Making:
         for name, given in self.inputs.items():
             parts = [expression(each) for each in given]
             code[name] = parts[0] if len(parts) == 1 else f"[{', '.join(parts)}]"
+        if self.whole_recipe:
+            images = [expression(each) for each in self.inputs["image"]]
+            packages.add("io")
+            lines.append(f"{variable} = io.Recipe([")
+            lines += [f"    {step.python()}," for step in self.whole_recipe]
+            lines.append(f"]).run({images[0]}, [{', '.join(images[1:])}])")
+            return
         if self.step.non_zero_mask and "mask" not in code:
             name = "image" if "image" in code else entry.first
             if len(self.inputs[name]) > 1:

@@ -7,6 +7,7 @@ from typing import Any
 from napari_segscope import catalog
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind
+from napari_segscope.pipeline.names import ResultNames
 from napari_segscope.pipeline.runner import Run
 from napari_segscope.pipeline.step import Channel, Step
 
@@ -47,13 +48,20 @@ class Recipe:
                 steps[index] = step = replace(step, non_zero_mask=True)
             if step.channel is None and step.entry.sees_the_image:
                 steps[index] = replace(step, channel=channel)
+        ResultNames.after(steps)
         object.__setattr__(self, "steps", tuple(steps))
 
     @property
+    def names(self) -> ResultNames:
+        """The name of its last labels, and those of the results that it keeps beside them."""
+        return ResultNames.after(self.steps)
+
+    @property
     def main(self) -> Step:
-        """The last step that segments the image, or else the last of all."""
-        methods = [step for step in self.steps if isinstance(step.entry, catalog.Method)]
-        return (methods or self.steps)[-1]
+        """The last step that segments the image, or else the last of all; never one set aside."""
+        steps = [step for step in self.steps if not step.aside]
+        methods = [step for step in steps if isinstance(step.entry, catalog.Method)]
+        return (methods or steps)[-1]
 
     @property
     def method(self) -> str:
@@ -96,6 +104,7 @@ class Recipe:
         -------
         Result
             The last labels with their table; or the scores, or the image, that the recipe ends in.
+            The labels' `kept` holds the other named results.
         """
         known = {name: None for step in self.steps for name in step.entry.parameters}
         for name in arguments:

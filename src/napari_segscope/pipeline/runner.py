@@ -5,12 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from napari_segscope.catalog import Takes
-from napari_segscope.core.declare import tell
+from napari_segscope.core.declare import add_notes, tell
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.notes import noting
+from napari_segscope.core.result import Result
 from napari_segscope.geometry.grids import join_channels
 from napari_segscope.geometry.scan import Scan, as_scan
+from napari_segscope.pipeline.names import ResultNames
 from napari_segscope.pipeline.step import Step
 
 
@@ -24,6 +26,9 @@ class Run:
         """Masks and other arguments, for each step that has a parameter of their name."""
         self.result: Any = None
         """The last labels or scores."""
+        self.named: dict[str, Result] = {}
+        """Each result that has a name, the last labels among them."""
+        self._names = ResultNames()
 
     @property
     def image(self) -> Any:
@@ -40,6 +45,10 @@ class Run:
                 self._take(step)
             made = self.image if self.result is None else self.result
         tell(made, notes)
+        if isinstance(made, Result):
+            made.kept = {name: self.named[name] for name in self._names.kept}
+            for name, each in made.kept.items():
+                add_notes(made, [f"Of the {name}: {said}" for said in each.report.get("notes", ())])
         return made
 
     def _take(self, step: Step) -> None:
@@ -49,6 +58,11 @@ class Run:
             return
         image = self.image
         inputs = {name: value for name, value in self.given.items() if name in entry.parameters}
+        input_name = self._names.name_for_input(step)
+        if input_name:
+            self.named[input_name] = self.result
+        result_name = self._names.follow(step)
+        inputs |= {parameter: self.named[name] for parameter, name in step.uses.items()}
         if step.labels_as:
             if self.result is None:
                 raise SegscopeError(f"No step before {step.method} gives it its {step.labels_as}.")
@@ -58,9 +72,11 @@ class Run:
         else:
             seen = {"image": image} if "image" in entry.parameters else {}
             made = step.run({entry.first: self.result} | seen | inputs, image)
+        if result_name:
+            self.named[result_name] = made
         if entry.gives is Kind.IMAGE:
             self._images = [made]
-        else:
+        elif not step.aside:
             self.result = made
 
     def _bring_over(self, step: Step) -> None:

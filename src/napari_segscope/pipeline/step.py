@@ -1,5 +1,6 @@
 """One operation with its settings, and running it on its inputs."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,6 +21,11 @@ from napari_segscope.pipeline.refined import Refined
 Channel = int | str | tuple[int | str, ...] | None
 """A channel's number from 0 or its name, or several; None for all."""
 
+# A result's name becomes that of a folder, on any file system.
+_RESULT_NAME = re.compile(r"[a-z][a-z0-9_]{0,39}")
+# A batch's folder has these names for its own files.
+_RESERVED_NAMES = ("labels", "kept")
+
 
 @dataclass(frozen=True)
 class Step:
@@ -37,6 +43,12 @@ class Step:
         The channel that it sees, by its name or its number from 0, or several. By default all.
     labels_as
         A parameter, such as "mask", that gets the labels so far.
+    name
+        The name under which its labels are kept, beside the recipe's last ones.
+    uses
+        For each parameter, such as "mask" or "labels", the name of the earlier result that it gets.
+    aside
+        Only keep its labels under their name, and leave the labels so far as they are.
     """
 
     method: str
@@ -44,22 +56,58 @@ class Step:
     non_zero_mask: bool = False
     channel: Channel = None
     labels_as: str | None = None
+    name: str | None = None
+    uses: Mapping[str, str] = field(default_factory=dict)
+    aside: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "parameters", self.entry.check_settings(self.parameters))
-        if self.labels_as is not None:
-            arrays = {
-                n: p
-                for n, p in self.entry.parameters.items()
-                if p.pixels and p.pixels.layer == "labels"
-            }
-            catalog.lookup(arrays, str(self.labels_as), f"an input of {self.method} for labels")
+        self._check_names()
+        arrays = {
+            n: p
+            for n, p in self.entry.parameters.items()
+            if p.pixels and p.pixels.layer == "labels"
+        }
+        for parameter in [*self.uses, *([] if self.labels_as is None else [self.labels_as])]:
+            catalog.lookup(arrays, str(parameter), f"an input of {self.method} for labels")
         if isinstance(self.channel, list):
             object.__setattr__(self, "channel", tuple(self.channel))
         if not all(type(each) in (int, str) for each in self.channels):
             raise SegscopeError(
                 f"channel should be a name or a number from 0, not {self.channel!r}."
             )
+
+    def _check_names(self) -> None:
+        if not isinstance(self.uses, Mapping):
+            raise SegscopeError('uses should be a table, such as { mask = "nuclei" }.')
+        if not isinstance(self.aside, bool):
+            raise SegscopeError(f"aside should be true or false, not {self.aside!r}.")
+        for name in [*self.uses.values(), *([] if self.name is None else [self.name])]:
+            if (
+                not (isinstance(name, str) and _RESULT_NAME.fullmatch(name))
+                or name in _RESERVED_NAMES
+            ):
+                raise SegscopeError(
+                    f"{name!r} cannot be the name of a result; use a short word in small letters, "
+                    f"other than {' or '.join(_RESERVED_NAMES)}."
+                )
+        if (self.name or self.aside) and not self.entry.gives_labels:
+            raise SegscopeError(f"{self.method} gives no labels, so it has no result to keep.")
+
+    def python(self) -> str:
+        """An expression for it, with the package `io`. Settings at their defaults are left out."""
+        declared = self.entry.parameters
+        settings = {
+            name: str(value.path) if declared[name].stored else value
+            for name, value in self.parameters.items()
+            if value != declared[name].default
+        }
+        arguments = [repr(self.method), *([repr(settings)] if settings else [])]
+        for name in ("non_zero_mask", "channel", "labels_as", "name", "uses", "aside"):
+            value = getattr(self, name)
+            if value is not None and value is not False and value != {}:
+                arguments.append(f"{name}={value!r}")
+        return f"io.Step({', '.join(arguments)})"
 
     @property
     def entry(self) -> catalog.Operation:

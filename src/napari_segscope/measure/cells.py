@@ -1,0 +1,179 @@
+"""A row a cell: its size and intensity, those of its nucleus and cytoplasm, and its spots."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from napari_segscope.core import progress
+from napari_segscope.core.declare import declared
+from napari_segscope.core.errors import require_shape
+from napari_segscope.core.grid import Grid
+from napari_segscope.core.label_table import size_columns, with_names
+from napari_segscope.core.parameters import Array, Basic, ChannelAxis, Pixels, Spacing, StackAxis
+from napari_segscope.geometry.binding import labels_on, one_channel
+from napari_segscope.geometry.scan import Scan
+from napari_segscope.measure.channels import named_channels
+from napari_segscope.measure.intensity import intensity_columns
+from napari_segscope.measure.parents import parent_of
+from napari_segscope.measure.table import MeasuredImage
+from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
+from napari_segscope.ndimage.label_kinds import without_nan
+from napari_segscope.ndimage.label_runs import LabelRuns
+
+PARTS = ("nucleus_", "cytoplasm_")
+"""How the columns of a cell's two parts begin."""
+
+_Contents = Annotated[ArrayLike | None, Pixels("labels", placed=True), Basic()]
+
+
+@declared
+def cells(
+    cells: Annotated[ArrayLike, Pixels("labels", placed=True), Basic()],
+    image: MeasuredImage = None,
+    *,
+    nuclei: _Contents = None,
+    spots: _Contents = None,
+    spacing: Spacing = None,
+    channel_axis: ChannelAxis = "auto",
+    stack_axis: StackAxis = None,
+) -> pd.DataFrame:
+    """Measure each cell, its nucleus and its cytoplasm, and count its spots.
+
+    Nuclei and spots are matched to cells by where they lie, so their ids need not agree. Each
+    belongs to the cell that holds most of it. Sizes are in the units of the spacing.
+
+    Parameters
+    ----------
+    cells
+        The numbered cells. To count the spots of each nucleus, give the nuclei here.
+    image
+        What to measure the intensity of. A list of scans is taken as channels.
+    nuclei
+        The numbered nuclei. A cell's pixels under any of them are its nucleus, and the others are
+        its cytoplasm.
+    spots
+        The numbered spots.
+    channel_axis
+        The image's axis that holds the channels. By default, the one that the labels lack.
+    stack_axis
+        Measure each slice or frame along this axis by itself. The first axis of 4D labels always
+        is one.
+
+    Returns
+    -------
+    DataFrame
+        A row a cell, or a row for each cell in each `frame`. `spots`, `nucleus_spots` and `nuclei`
+        are counts. Size, `mean` and `sum` are of the cell, and come again after `nucleus_` and
+        `cytoplasm_`. `ratio` is the nucleus's mean over the cytoplasm's, and `size_ratio` the same
+        of their sizes. With several channels, the columns of intensity end in the channel's name.
+
+    Examples
+    --------
+    >>> table = cells([[4, 4, 4, 0]], [[6, 2, 4, 0]], nuclei=[[1, 0, 0, 0]], spots=[[0, 1, 2, 3]])
+    >>> table[["label", "spots", "nucleus_mean", "cytoplasm_mean", "ratio"]].values.tolist()
+    [[4.0, 2.0, 6.0, 3.0, 2.0]]
+    """
+    given: Any = one_channel(cells) if isinstance(cells, Scan) else cells
+    array = numbers("cells", given)
+    grid = Grid.of(array.shape, spacing, stack_axis)
+    frames = grid.fold(whole_numbers("cells", without_nan(array)))
+    channels = named_channels(image, given, array.shape, channel_axis)
+    channels = {ending: grid.fold(each) for ending, each in channels.items()}
+    contents = {
+        name: grid.fold(_on_grid_of_cells(name, labels, given, array.shape))
+        for name, labels in {"nuclei": nuclei, "spots": spots}.items()
+        if labels is not None
+    }
+    tables = []
+    for index, frame in enumerate(frames):
+        progress.report("Measuring the cells", index / len(frames))
+        own_channels = {ending: each[index] for ending, each in channels.items()}
+        own_contents = {name: each[index] for name, each in contents.items()}
+        tables.append(_frame_table(frame, index, grid, own_channels, **own_contents))
+    table = pd.concat(tables, ignore_index=True)
+    return with_names(table, given.classes) if isinstance(given, Scan) else table
+
+
+def named_cells(results: Mapping[str, Any], image: Any, **layout: Any) -> pd.DataFrame:
+    """The table of the results that are named "cells", "nuclei" and "spots".
+
+    Without cells, the nuclei stand for them.
+    """
+    nuclei = results.get("nuclei") if "cells" in results else None
+    outlines = results["cells"] if "cells" in results else results["nuclei"]
+    return cells(outlines, image, nuclei=nuclei, spots=results.get("spots"), **layout)
+
+
+def _on_grid_of_cells(name: str, labels: Any, cells: Any, shape: tuple[int, ...]) -> Array:
+    if isinstance(labels, Scan):
+        labels = labels_on(labels, cells) if isinstance(cells, Scan) else one_channel(labels)
+    array = numbers(name, labels)
+    require_shape(name, array.shape, shape)
+    return whole_numbers(name, without_nan(array))
+
+
+def _frame_table(
+    frame: Array,
+    index: int,
+    grid: Grid,
+    channels: Mapping[str, Array],
+    nuclei: Array | None = None,
+    spots: Array | None = None,
+) -> pd.DataFrame:
+    runs = LabelRuns.of(frame)
+    columns: dict[str, Any] = {"label": runs.ids}
+    if grid.stack_axis is not None:
+        columns["frame"] = np.full(len(runs.ids), index)
+    parts = {"": runs}
+    if nuclei is not None:
+        parts["nucleus_"] = LabelRuns.of(frame * (nuclei != 0))
+        parts["cytoplasm_"] = LabelRuns.of(frame * (nuclei == 0))
+    if spots is not None:
+        columns |= _spot_counts(runs.ids, frame, spots, nuclei)
+    if nuclei is not None:
+        columns["nuclei"] = _tally(runs.ids, parent_of(LabelRuns.of(nuclei).ids, nuclei, frame))
+
+    def by_cell(part: LabelRuns, values: Array, absent: float) -> Array:
+        return pd.Series(values, part.ids).reindex(runs.ids, fill_value=absent).to_numpy()
+
+    for start, part in parts.items():
+        sizes = size_columns(by_cell(part, part.counts, 0), grid)
+        columns |= {start + name: values for name, values in sizes.items()}
+    if nuclei is not None:
+        columns["size_ratio"] = _ratio(columns, "count")
+    for ending, channel in channels.items():
+        for start, part in parts.items():
+            measured = intensity_columns(part, channel)
+            columns[f"{start}mean{ending}"] = by_cell(part, measured["mean"], np.nan)
+            columns[f"{start}sum{ending}"] = by_cell(part, measured["sum"], 0)
+        if nuclei is not None:
+            columns[f"ratio{ending}"] = _ratio(columns, f"mean{ending}")
+    places = dict(zip(grid.axes[1:], runs.centroids, strict=True))
+    for axis in range(len(grid.shape)):
+        if axis != grid.stack_axis:
+            columns[f"position_{axis}"] = places.get(axis, np.zeros(len(runs.ids)))
+    return pd.DataFrame(columns)
+
+
+def _spot_counts(ids: Array, frame: Array, spots: Array, nuclei: Array | None) -> dict[str, Array]:
+    """A spot is in the nucleus if more than half of it is."""
+    runs = LabelRuns.of(spots)
+    parents = parent_of(runs.ids, spots, frame)
+    counts = {"spots": _tally(ids, parents)}
+    if nuclei is not None:
+        is_nuclear = intensity_columns(runs, nuclei != 0)["mean"] > 0.5
+        counts["nucleus_spots"] = _tally(ids, parents[is_nuclear])
+    return counts
+
+
+def _tally(ids: Array, parents: Array) -> Array:
+    return pd.Series(parents).value_counts().reindex(ids, fill_value=0).to_numpy()
+
+
+def _ratio(columns: Mapping[str, Array], measure: str) -> Array:
+    """The nucleus's measure over the cytoplasm's, or NaN where the latter is 0."""
+    nucleus, cytoplasm = (columns[start + measure] for start in PARTS)
+    return np.asarray(nucleus / np.where(cytoplasm == 0, np.nan, cytoplasm))

@@ -1,0 +1,240 @@
+"""Small bright spots, as the peaks of a difference of Gaussians (Lowe 2004).
+
+`objects` looks for things that stand clear of a bare background. Foci lie close together on the
+mottled glow of a nucleus, so each is judged here against its own surroundings.
+"""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from annotated_types import Ge
+from pydantic import PositiveFloat
+from scipy.ndimage import maximum_filter
+
+from napari_segscope.core.declare import declared
+from napari_segscope.core.parameters import Array, Basic, ChannelAxis, Image, Length, Mask, Spacing
+from napari_segscope.ndimage.blur import box_mean, gaussian_blur
+from napari_segscope.ndimage.flooding import flooded
+from napari_segscope.segment.objects.frames import (
+    Frame,
+    FrameAxis,
+    each_frame,
+    frames_of,
+    joined,
+    prepared,
+)
+from napari_segscope.segment.objects.result import Objects
+
+_BYTES_PER_PIXEL = 40
+# A spot's size is its full width at half maximum, which is this many of a Gaussian's sigmas.
+_WIDTH_PER_SIGMA = 2.355
+# The two blurs are this factor below and above the spot's sigma. Marr and Hildreth's ratio of 1.6
+# between them comes closest to a Laplacian.
+_BLUR_FACTOR = 1.6**0.5
+# The size is estimated among these sigmas, in pixels: from a sharp point to a spot 13 pixels wide.
+_SIGMAS = 2 ** np.arange(-0.5, 3.1, 0.5)
+# The size is the median of this many of the strongest peaks, so that one speck cannot decide it.
+_PEAKS_FOR_SIZE = 50
+# A peak whose two curvatures differ by more than this factor lies on an edge or a fibre. Lowe
+# takes 10, which lets the rim of a nucleus through.
+_MOST_ELONGATION = 5.0
+# A Gaussian spot falls to half its height where its response has fallen to about this share.
+_OUTLINE_SHARE = 0.4
+# This quantile of the smoothed image is taken as the camera's dark level.
+_DARK_QUANTILE = 0.01
+# The glow around a spot is smoothed over this many sigmas, and looked at as far away.
+_SURROUNDINGS = 4
+# These turn the median and the mean of absolute normal noise into its standard deviation.
+_SD_PER_MEDIAN = 1.4826
+_SD_PER_MEAN = 1.2533
+# Noise is measured in a box of this many sigmas, in which the spot itself counts for little.
+_NOISE_BOX = 10
+# In an image without noise, this share of its range stands in for it, above rounding errors.
+_LEAST_NOISE = 1e-4
+
+
+class Spots(Objects):
+    """Small bright objects."""
+
+    _nouns = "spot", "spots"
+
+
+class _Peaks(NamedTuple):
+    """The round peaks of one frame's response that stand out of the noise."""
+
+    response: Array
+    places: tuple[Array, ...]
+    contrast: Array
+
+
+@declared
+def spots(
+    image: Image,
+    *,
+    size: Annotated[PositiveFloat | None, Basic(), Length()] = None,
+    contrast: Annotated[float, Ge(0), Basic()] = 0.5,
+    significance: Annotated[float, Ge(1)] = 5.0,
+    mask: Mask = None,
+    spacing: Spacing = None,
+    channel_axis: ChannelAxis = "auto",
+    stack_axis: FrameAxis = None,
+) -> Objects:
+    """Find and number small bright spots, such as foci, puncta or FISH signals.
+
+    Each spot is judged against its own surroundings, so a bright cell does not change the count in
+    a dim one. It sees the luminance of colours, and the first of channels.
+
+    Parameters
+    ----------
+    size
+        The width of a spot at half its height, in the units of the spacing. By default it is
+        estimated, up to 13 pixels. Give it when you compare counts between images.
+    contrast
+        How far a spot must rise above the glow around it, as a share of that glow. Lower finds
+        fainter spots.
+    significance
+        How many standard deviations of the noise a spot must stand out by.
+
+    Examples
+    --------
+    >>> rows, columns = np.indices((40, 60))
+    >>> image = np.exp(-((rows - 20) ** 2 + (columns % 20 - 10) ** 2) / 8)
+    >>> spots(image).summary
+    'Found 3 spots.'
+    """
+    picture = prepared(image, mask, spacing, channel_axis, stack_axis, _BYTES_PER_PIXEL)
+    frames = frames_of(picture)
+    pixel = min(picture.grid.spacing)
+    if size is None:
+        size = _usual_sigma(frames, contrast, significance) * _WIDTH_PER_SIGMA * pixel
+    sigma = float(np.clip(size / pixel / _WIDTH_PER_SIGMA, _SIGMAS[0], frames[0].extent))
+    found = (
+        _outlined(frame, _peaks(frame, sigma, significance), contrast)
+        for frame in each_frame(frames, "Finding spots")
+    )
+    return Spots(picture, joined(frames, found), {"parameters": {"size": size}})
+
+
+def _response(values: Array, frame: Frame, sigma: float) -> tuple[Array, Array]:
+    """The difference of two blurs, and the wider one of them."""
+    wide = gaussian_blur(values.copy(), frame.steps, sigma * _BLUR_FACTOR)
+    narrow = gaussian_blur(values.copy(), frame.steps, sigma / _BLUR_FACTOR)
+    return narrow - wide, wide
+
+
+def _peaks(frame: Frame, sigma: float, significance: float) -> _Peaks:
+    values = frame.values()
+    response, wide = _response(values, frame, sigma)
+    noise = _noise_of_response(values, response, frame, sigma)
+    is_peak = (response > significance * noise) & frame.block.inside
+    is_peak &= response == maximum_filter(response, 3, mode="nearest")
+    places = np.nonzero(is_peak)
+    is_wanted = _is_round(response, places, frame) & _is_first_of_plateau(is_peak, places)
+    places = tuple(axis[is_wanted] for axis in places)
+
+    # These are the shares of a Gaussian spot's height that the two blurs leave of it.
+    spread = np.array([1 / _BLUR_FACTOR, _BLUR_FACTOR])
+    narrow_share, wide_share = (1 + spread**2) ** (-frame.n_axes / 2)
+    height = response[places] / (narrow_share - wide_share)
+    dark = np.quantile(wide.take(frame.sample), _DARK_QUANTILE)
+    glow = wide[places] - wide_share * height
+    # Without this, any faint bump beside a bright nucleus would have a high contrast.
+    surroundings = gaussian_blur(wide, frame.steps, _SURROUNDINGS * sigma)
+    reach = np.round(_SURROUNDINGS * sigma / np.array(frame.steps)).astype(int)
+    for offset in (*np.diag(reach), *np.diag(-reach)):
+        glow = np.maximum(glow, _shifted(surroundings, places, offset))
+    glow -= dark
+    return _Peaks(response, places, height / glow.clip(_LEAST_NOISE))
+
+
+def _noise_of_response(values: Array, response: Array, frame: Frame, sigma: float) -> Array:
+    """Its standard deviation at each pixel. Photon noise is higher where the image is bright."""
+    axis = int(np.argmax(values.shape))
+    if values.shape[axis] < 3:
+        return np.full_like(values, np.inf)
+    margins = [(1, 1) if each == axis else (0, 0) for each in range(values.ndim)]
+    # A second difference has six times the variance of the pixels, and is blind to slopes.
+    roughness = np.pad(np.abs(np.diff(values, 2, axis)), margins, mode="edge")
+    local = box_mean(np.ascontiguousarray(roughness), frame.steps, _NOISE_BOX * sigma)
+    sides = [
+        min(length, 2 * int(_NOISE_BOX * sigma / step / 2) + 1)
+        for length, step in zip(values.shape, frame.steps, strict=True)
+    ]
+    impulse = np.zeros(sides, np.float32)
+    impulse[tuple(side // 2 for side in sides)] = 1
+    gain = np.linalg.norm(_response(impulse, frame, sigma)[0])
+    local *= _SD_PER_MEAN / np.sqrt(6) * gain
+    # Noise that is shared between neighbours shows only in the response itself.
+    overall = _SD_PER_MEDIAN * np.median(np.abs(response.take(frame.sample)))
+    return np.asarray(local.clip(max(overall, _LEAST_NOISE)))
+
+
+def _shifted(array: Array, places: tuple[Array, ...], offset: Array) -> Array:
+    moved = [axis + step for axis, step in zip(places, offset, strict=True)]
+    return np.asarray(array.take(np.ravel_multi_index(moved, array.shape, mode="clip")))
+
+
+def _is_round(response: Array, places: tuple[Array, ...], frame: Frame) -> Array:
+    """Whether each peak curves about equally in the two finest axes, by Lowe's test."""
+    long_axes = [axis for axis in (2, 1, 0) if response.shape[axis] > 1]
+    if len(long_axes) < 2:
+        return np.ones(len(places[0]), bool)
+    first, second = sorted(long_axes, key=frame.steps.__getitem__)[:2]
+    along, across = np.eye(3, dtype=int)[[first, second]]
+
+    def curvature(offset: Array) -> Array:
+        neighbours = _shifted(response, places, offset) + _shifted(response, places, -offset)
+        return np.asarray(neighbours - 2 * response[places])
+
+    stretch = frame.steps[second] / frame.steps[first]
+    a = curvature(along)
+    b = curvature(across) / stretch**2
+    mixed = (curvature(along + across) - curvature(along - across)) / (4 * stretch)
+    limit = (_MOST_ELONGATION + 1) ** 2 / _MOST_ELONGATION
+    return np.asarray((a + b) ** 2 < limit * (a * b - mixed**2))
+
+
+def _is_first_of_plateau(is_peak: Array, places: tuple[Array, ...]) -> Array:
+    """A spot that lies exactly between pixels has several equal peaks, of which one counts."""
+    ranks = np.zeros(is_peak.shape, np.int32)
+    ranks[places] = np.arange(len(places[0]), 0, -1)
+    is_first = np.ones(len(places[0]), bool)
+    for offset in np.ndindex(3, 3, 3):
+        is_first &= _shifted(ranks, places, np.subtract(offset, 1)) <= ranks[places]
+    return is_first
+
+
+def _usual_sigma(frames: list[Frame], contrast: float, significance: float) -> float:
+    """The sigma at which the strongest spots of the middle frame respond most, in pixels."""
+    frame = frames[len(frames) // 2]
+    strengths: list[float] = []
+    sigmas: list[float] = []
+    values = frame.values()
+    finer = _response(values, frame, _SIGMAS[0])[0]
+    for index in range(1, len(_SIGMAS) - 1):
+        peaks = _peaks(frame, _SIGMAS[index], significance)
+        coarser = _response(values, frame, _SIGMAS[index + 1])[0]
+        own = peaks.response[peaks.places]
+        is_best = (peaks.contrast >= contrast) & (own >= coarser[peaks.places])
+        if index > 1:
+            is_best &= own > finer[peaks.places]
+        strengths += own[is_best].tolist()
+        sigmas += [_SIGMAS[index]] * int(is_best.sum())
+        finer = peaks.response
+    strongest = np.argsort(strengths)[-_PEAKS_FOR_SIZE:]
+    return float(np.median(np.take(sigmas, strongest))) if sigmas else float(np.median(_SIGMAS))
+
+
+def _outlined(frame: Frame, peaks: _Peaks, contrast: float) -> Array:
+    """Each peak's share of the response around it. Faint peaks only hold their neighbours back."""
+    markers = np.zeros(peaks.response.shape, np.int32)
+    n_peaks = len(peaks.contrast)
+    if not n_peaks:
+        return markers
+    markers[peaks.places] = np.arange(1, n_peaks + 1)
+    levels = np.append(np.inf, _OUTLINE_SHARE * peaks.response[peaks.places])
+    basins = flooded(-peaks.response, markers, (peaks.response > 0) & frame.block.inside)
+    # The second flood leaves out whatever a basin holds beyond a dip.
+    basins = flooded(-peaks.response, markers, peaks.response >= levels[basins])
+    is_spot = np.append(False, peaks.contrast >= contrast)
+    return np.asarray((np.cumsum(is_spot) * is_spot).astype(np.int32)[basins])

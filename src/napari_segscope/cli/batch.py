@@ -12,6 +12,7 @@ from napari_segscope.cli.terminal import errors, output, print_table, progress_b
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.text import heading_text
 from napari_segscope.io import formats
+from napari_segscope.io.sites import Site
 from napari_segscope.segment.brain.volumes import TOTALS
 from napari_segscope.study.batch import Batch, place_of
 from napari_segscope.study.batch.heads import LESION_COLUMNS
@@ -49,6 +50,10 @@ KeepNames = Annotated[
     Parameter(negative=(), help="Name outputs after DICOM folders, which may name patients."),
 ]
 Bids = Annotated[bool, Parameter(negative=(), help="Write the labels as BIDS derivatives.")]
+JoinChannels = Annotated[
+    bool | None,
+    Parameter(help="Whether files that are named like the channels of one site are one image."),
+]
 Scheduler = Annotated[str | None, Parameter(help="The address of a dask.distributed scheduler.")]
 
 
@@ -65,6 +70,7 @@ def run(
     match: Match = False,
     channel: Channels = None,
     use_channel: UseChannel = None,
+    join_channels: JoinChannels = None,
     keep_names: KeepNames = False,
     bids: Bids = False,
     scheduler: Scheduler = None,
@@ -72,7 +78,9 @@ def run(
     """Run a saved recipe on files and folders."""
     companions = {"mask": mask, "truth": truth, "lesions": lesions, "t1": t1}
     steps = io.Recipe(io.read_recipe(recipe).steps, channel=use_channel)
-    return run_batch(steps, files, out, companions, channel, match, scheduler, keep_names, bids)
+    return run_batch(
+        steps, files, out, companions, channel, match, scheduler, keep_names, bids, join_channels
+    )
 
 
 def run_batch(
@@ -85,6 +93,7 @@ def run_batch(
     scheduler: str | None,
     keep_names: bool = False,
     bids: bool = False,
+    join_channels: bool | None = None,
 ) -> int:
     """Work through the files, with a line for each that needs one. Return the exit status."""
     if formats.ending_of(out) in (*formats.READABLE, formats.STL) and not out.is_dir():
@@ -103,6 +112,7 @@ def run_batch(
             match=match,
             keep_names=keep_names,
             bids=bids,
+            join_channels=join_channels,
         )
         for outcome in batch.outcomes_as_they_come(scheduler):
             _tell(outcome, batch.sources[outcome.name])
@@ -138,6 +148,8 @@ def _tell(outcome: Outcome, source: io.Source) -> None:
     """Print an input's fault, and its output if the name does not tell whose that is."""
     is_plain = outcome.name == source.name and source.number is None and not source.is_private
     shown = source.path.name if is_plain else place_of(source)
+    if is_plain and isinstance(source, Site):
+        shown = source.name
     if outcome.message:
         named = outcome.message.startswith(shown)
         errors.print(outcome.message if named else f"{shown}: {outcome.message}")

@@ -44,6 +44,7 @@ def _command(method: catalog.Method) -> Callable[..., int]:
             given.get("scheduler"),
             given.get("keep_names", False),
             given.get("bids", False),
+            given.get("join_channels"),
         )
 
     flag = inspect.Parameter("non_zero", shared[-1].kind, default=False, annotation=NonZero)

@@ -19,7 +19,7 @@ class FileSource(Source):
 
     @property
     def part(self) -> str:
-        """Which image of a TIFF it is, unless the first."""
+        """Which image of its file it is, unless the first."""
         return str(self.number) if self.number and self.path.is_file() else ""
 
     def read_layers(self) -> list[Scan]:
@@ -38,7 +38,7 @@ class FileSource(Source):
             raise load("dicom.grouping", self.path).no_image(self.path)
         reader = load(formats.module_for(suffix), self.path)
         with explaining(self.path):
-            which = [self.number or 0] if suffix in formats.TIFF else []
+            which = [self.number or 0] if suffix in formats.WITH_SEVERAL_IMAGES else []
             layers: list[Scan] = reader.read(self.path, *which)
         if len(layers) == 1 and (classes := read_classes(self.path)):
             layers = [replace(layers[0], classes=classes, is_labels=True)]
@@ -63,7 +63,10 @@ def file_sources(path: Path) -> list[Source]:
                 FileSource(_name(each, path), each, (), number, each.relative_to(path).as_posix())
                 for number, each in enumerate(inner)
             ] or [whole]
-        titles = load("tiff", path).titles(path) if formats.suffix_of(path) in formats.TIFF else []
+        suffix = formats.suffix_of(path)
+        titles = []
+        if suffix in formats.WITH_SEVERAL_IMAGES:
+            titles = load(formats.module_for(suffix), path).titles(path)
     return [
         FileSource(f"{whole.name}_{number}", path, (), number, title)
         for number, title in enumerate(titles if len(titles) > 1 else ())

@@ -16,9 +16,13 @@ DICOM = (".dcm", ".dicom", ".ima")
 TIFF = (".tif", ".tiff", ".btf", ".tf8", ".svs")
 PHOTO = (".png", ".jpg", ".jpeg")
 ZARR = (".zarr",)
+MICROSCOPES = (".czi", ".nd2", ".lif")
+"""These are read through bioio, which the user installs."""
 
-READABLE = (*NIBABEL, *ITK, *DICOM, *TIFF, *PHOTO, *ZARR)
+READABLE = (*NIBABEL, *ITK, *DICOM, *TIFF, *PHOTO, *ZARR, *MICROSCOPES)
 """DICOM is also known by its content, whatever the name, and may be a folder."""
+WITH_SEVERAL_IMAGES = (*TIFF, *MICROSCOPES)
+"""Their modules have `titles`, and read an image by its number."""
 WRITABLE = (".nii.gz", ".nii", ".nrrd", ".tif", ".tiff", ".png", *ZARR)
 """Labels that Review and Batch may write, and that open again just as they were."""
 SEG = ".dcm"
@@ -130,5 +134,5 @@ def detached_data(header: Path) -> list[Path]:
 def module_for(suffix: str) -> str:
     """The module with the `read`, and perhaps the `write_labels`, of any suffix but DICOM's."""
     modules: dict[tuple[str, ...], str] = {NIBABEL: "nifti", NRRD: "nrrd", METAIMAGE: "metaimage"}
-    modules |= {TIFF: "tiff", PHOTO: "photos", ZARR: "ome_zarr"}
+    modules |= {TIFF: "tiff", PHOTO: "photos", ZARR: "ome_zarr", MICROSCOPES: "microscopes"}
     return next(name for group, name in modules.items() if suffix in group)

@@ -33,7 +33,8 @@ def read(path: str | Path, series: int | str | None = None, *, keep_names: bool 
         with a logged note.
     series
         Where it holds several, the number, description or name of one: a DICOM series, an image
-        of a TIFF or OME-Zarr, the labels stored with an OME-Zarr image, or a segment.
+        of a TIFF or OME-Zarr, a microscope's scene, the labels stored with an OME-Zarr image, or a
+        segment.
     keep_names
         Name a DICOM series after its folder or file, although that may name the patient.
 
@@ -43,7 +44,7 @@ def read(path: str | Path, series: int | str | None = None, *, keep_names: bool 
         The pixels in the file's own voxel order, with their geometry.
     """
     found = sources_in(path := Path(path).expanduser(), keep_names)
-    if series is None and len(found) > 1 and formats.suffix_of(path) in formats.TIFF:
+    if series is None and len(found) > 1 and formats.suffix_of(path) in formats.WITH_SEVERAL_IMAGES:
         note(f"{path.name} holds {len(found)} images; the first was read, as no series was chosen.")
         return found[0].read()
     if series is None or len(found) > 1:

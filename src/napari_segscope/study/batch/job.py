@@ -24,6 +24,7 @@ from napari_segscope.io.recipes import recipe_text
 from napari_segscope.pipeline.runner import Run
 from napari_segscope.study.batch.derivatives import move_output
 from napari_segscope.study.batch.inputs import without_folders
+from napari_segscope.study.batch.kept import lacks_kept, write_kept
 from napari_segscope.study.batch.naming import free_name
 from napari_segscope.study.batch.pairing import OF_ANOTHER_SCAN
 from napari_segscope.study.batch.records import (
@@ -243,8 +244,14 @@ class Job:
         is_incomplete |= before.head is None and self.recipe.method in HEAD_METHODS
         has_new_file = "truth" in self.companions and "truth" not in before.given
         has_new_file |= contents.has_other_partner(before, "t1")
-        if is_incomplete or lacks_objects or has_new_file or not records.is_measured(before):
-            self._measure_file(record, self._segment())
+        is_unmeasured = is_incomplete or lacks_objects or not records.is_measured(before)
+        lacks_results = lacks_kept(records, before, self.recipe)
+        if is_unmeasured or has_new_file or lacks_results:
+            made = self._segment()
+            self._measure_file(record, made)
+            if lacks_results:
+                set_aside = write_kept(records, self.name, record, before.kept, made, self.recipe)
+                message = " ".join([message, *set_aside])
         if record != before:
             records.write(self.name, record)
         said = " ".join([*(record.warnings or ()), message]).strip()
@@ -275,6 +282,9 @@ class Job:
             classes = with_users_classes(classes, self.out / record.output, before)
             labelled = made.scan.with_labels(labels, made.result.kind, classes)
             kept = replace_output(records, name, record, before, labelled)
+            kept += write_kept(
+                records, name, record, before.kept if before else {}, made, self.recipe
+            )
             record.named = {label: each.name for label, each in made.result.named_classes.items()}
             if is_lazy(labels) or classes != made.result.named_classes:
                 records.write(name, record)
@@ -301,7 +311,7 @@ class Job:
             records.pin_verdict(name, before)
             # Until they are replaced, the labels on disk are those of the earlier image.
             earlier = before.model_dump(include={"written", "named", "content", "size", "stamp"})
-            unfinished = unfinished.model_copy(update=earlier)
+            unfinished = unfinished.model_copy(update=earlier | {"kept": before.kept})
         records.write(name, unfinished)
 
     def _measure(

@@ -21,6 +21,7 @@ from napari_segscope.io.inference import (
     words_for,
 )
 from napari_segscope.io.listing import Listed
+from napari_segscope.io.sites import Site
 from napari_segscope.study.batch.inputs import is_segmentation, without, without_segmentations
 
 Words = tuple[str, ...]
@@ -178,6 +179,8 @@ class _Index:
         """
         own = self.input_name(source)
         yield own
+        if isinstance(source, Site):
+            yield from (self.key(member.name) for member in source.members)
         if len(own) > 1 and _NNUNET_CHANNEL.fullmatch(own[-1]):
             yield from self.nnunet_names(own)
         others = [own[:n] for n in reversed(range(len(own))) if not own[n].isdigit()]

@@ -83,6 +83,9 @@ class Batch:
         Name the outputs of DICOM series after their folders, although those may name patients.
     bids
         Write the labels as BIDS derivatives. A folder that holds such goes on doing so.
+    join_channels
+        Whether files that are named like the channels of one site are one input. By default their
+        names and pixels decide, and it is an error if they cannot.
     """
 
     def __init__(
@@ -97,6 +100,7 @@ class Batch:
         match: bool = False,
         keep_names: bool = False,
         bids: bool = False,
+        join_channels: bool | None = None,
     ) -> None:
         self.recipe = recipe = io.Recipe(recipe.steps, channel=channel)
         self.out = Path(out).expanduser().resolve()
@@ -135,6 +139,8 @@ class Batch:
             n_files, found = len(found), without_labels(found, beside=partners)
             if n_labels := n_files - len(found):
                 note(f"Passed over as labels of images beside them: {n_labels} of the files.")
+            stored = self._records.without_thumbnails()
+            found = self._records.with_sites(found, stored, join_channels)
         wanted = [*listed, *(Paired(source, {}, ()) for source in found)]
         self._plan(_completed(wanted, groups, channel_groups), others, match)
         self._is_bids = bids or bool(method_of(self.out))

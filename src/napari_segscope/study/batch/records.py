@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -18,6 +18,7 @@ from napari_segscope.io import formats, migrations
 from napari_segscope.io.digests import digest_of_files, digest_of_text, stamp_of_files
 from napari_segscope.io.label_store import KEPT, digest_with_classes
 from napari_segscope.io.recipes import recipe_text
+from napari_segscope.io.sites import Site, joined_sites, site_around
 from napari_segscope.io.source import files_under
 from napari_segscope.study.batch.verdicts import Verdict
 
@@ -52,6 +53,20 @@ class Partner(BaseModel):
     content: str
 
 
+class KeptResult(BaseModel):
+    """One of the named results that a recipe keeps beside its labels."""
+
+    model_config = ConfigDict(frozen=True)
+
+    output: str
+    written: str
+    """The digest of its file as the batch wrote it."""
+    content: str
+    """The digest of the image that it was made on."""
+    made_from: list[str] = []
+    """The names of the results that went into it."""
+
+
 class Record(BaseModel):
     """One output. It holds no path: sources and contents are known by their digests."""
 
@@ -72,6 +87,8 @@ class Record(BaseModel):
     method: str = ""
     trail: list[str] = []
     """A few bits for each folder on the way to the input, by which to see if it is still there."""
+    is_site: bool = False
+    """The input is a file a channel, and its place is that of the first."""
     content: str = ""
     """The digest of the image that the labels are for, if that is known."""
     size: int | None = None
@@ -82,6 +99,14 @@ class Record(BaseModel):
     """The roles of the further files that the recipe had, such as "mask" and "channel"."""
     partners: dict[str, Partner] = {}
     """The lesions or the T1 that the recipe had, by their role."""
+    kept: dict[str, KeptResult] = {}
+    """The recipe's other results, by their names."""
+    result_name: str = ""
+    """What the recipe calls the labels themselves, such as "cells"."""
+    made_from: list[str] = []
+    """The names of the results that went into the labels."""
+    stack_axis: int | None = None
+    """The axis whose slices the recipe took by themselves, noted where it keeps results."""
     is_by_hand: bool = False
     """The labels are a reviewer's or another program's, so no batch replaces them."""
     is_private: bool = False
@@ -105,6 +130,11 @@ class Record(BaseModel):
     """For the methods that label heads. Earlier releases did not record it."""
     thumbnail: str = ""
     """A PNG, in base 64."""
+
+    @property
+    def outputs(self) -> list[str]:
+        """The files of its labels and of its other results."""
+        return [self.output, *(each.output for each in self.kept.values())]
 
 
 def content_of(source: io.Source) -> str:
@@ -272,7 +302,7 @@ class Records:
         names = self.names()
         kept = (self.out / KEPT).glob("*_labels_*") if names else ()
         records = filter(None, map(self.read, names))
-        return {*kept, *(self.out / record.output for record in records)}
+        return {*kept, *(self.out / output for record in records for output in record.outputs)}
 
     def content_now(self, source: io.Source, record: Record | None = None) -> str | None:
         """An input's `content`, without reading it where a stamp allows. None if it has gone."""
@@ -297,7 +327,24 @@ class Records:
 
     def whereabouts(self, source: io.Source) -> dict[str, Any]:
         """The fields that say where a record's input lies."""
-        return {"source": self.identity(source), "trail": self._trail(source)}
+        place = {"source": self.identity(source), "trail": self._trail(source)}
+        return place | {"is_site": isinstance(source, Site)}
+
+    def with_sites(
+        self, sources: Sequence[io.Source], stored: Mapping[str, Record], join: bool | None
+    ) -> list[io.Source]:
+        """The sources with each site as one, unless this folder has labels for its single files."""
+        is_site = {record.source: record.is_site for record in stored.values()}
+        contents = {record.content for record in stored.values() if record.is_site}
+
+        def earlier(site: Site) -> bool | None:
+            at_first, *at_others = (is_site.get(self.identity(each)) for each in site.members)
+            if at_first is None and not any(each is False for each in at_others):
+                # The images may have been moved since.
+                return True if contents and self.content_now(site) in contents else None
+            return bool(at_first)
+
+        return joined_sites(sources, join, earlier)
 
     def identity(self, source: io.Source) -> str:
         """Tells inputs of one name apart, also after the study is moved as a whole."""
@@ -317,6 +364,8 @@ class Records:
         """The scan that lies where a record's input lay, if there is one."""
         with suppress(OSError, SegscopeError):
             anchor = self.find_input(record)
+            if anchor is not None and isinstance(record, Record) and record.is_site:
+                return site_around(anchor)
             if anchor is not None:
                 sources = io.find_scans(anchor.parent if formats.is_dicom_file(anchor) else anchor)
                 return next((e for e in sources if self.identity(e) == record.source), None)

@@ -1,0 +1,50 @@
+"""The files of Zeiss, Nikon and Leica microscopes, through bioio if that is installed."""
+
+from dataclasses import replace
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.geometry.scan import Scan
+from napari_segscope.io import formats
+from napari_segscope.io.axes import Axes
+from napari_segscope.io.faults import require_room
+from napari_segscope.io.units import pixel_size
+
+
+def titles(path: Path) -> list[str]:
+    """What the file calls each of its scenes."""
+    return [str(scene) for scene in _opened(path).scenes]
+
+
+def read(path: Path, number: int = 0) -> list[Scan]:
+    """Read a scene, as (time, channel, z, y, x) or those of them that it has."""
+    image = _opened(path)
+    image.set_scene(number)
+    require_room(path, image.shape, np.dtype(image.dtype).itemsize)
+    data = np.asarray(image.data)
+    axes = Axes.of(image.dims.order, data.shape, path)
+    data = axes.arranged(data)
+    # Zeiss stores a colour as blue, green and red, and bioio passes that on.
+    if axes.channel_axis == "auto" and formats.suffix_of(path) == ".czi":
+        data = data[..., [2, 1, 0]]
+    steps = [getattr(image.physical_pixel_sizes, axis) for axis in axes.space]
+    size = pixel_size(steps, ["micrometer"] * len(steps))
+    scan = Scan.picture(np.ascontiguousarray(data), channel_axis=axes.channel_axis, **size)
+    if "C" not in axes.kept:
+        return [scan]
+    return [replace(scan, channel_names=tuple(map(str, image.channel_names)))]
+
+
+def _opened(path: Path) -> Any:
+    plugin = f"bioio_{formats.suffix_of(path)[1:]}"
+    if find_spec("bioio") is None or find_spec(plugin) is None:
+        raise SegscopeError(
+            f"{path.name} is read through bioio; install it with: pip install bioio "
+            f"{plugin.replace('_', '-')}"
+        )
+    return import_module("bioio").BioImage(path, reader=import_module(plugin).Reader)

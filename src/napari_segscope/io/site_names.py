@@ -1,0 +1,206 @@
+"""What the names of files say about which of them are the channels of one site."""
+
+import re
+import string
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from napari_segscope.core.stain_names import dna_channel
+from napari_segscope.io import formats
+from napari_segscope.io.inference import COMPANION_ROLES, Role, is_named_as
+
+
+class Evidence(Enum):
+    """How far a set of names alone shows that they are channels."""
+
+    SURE = auto()
+    LIKELY = auto()
+    """They are channels if they show one field, and otherwise a person must say."""
+    DOUBTFUL = auto()
+    """They may as well be days or conditions, so a person must say."""
+    UNLIKELY = auto()
+    """They are separate images, unless they show one field; then a person must say."""
+
+
+class NamedSite(NamedTuple):
+    """Names that differ only in a word that may stand for a channel."""
+
+    name: str
+    """What they share."""
+    channels: dict[str, str]
+    """Each file's stem, by its word, in the order of the channels."""
+    evidence: Evidence
+
+
+_NO_LETTER_BEFORE = r"(?<![^\W\d_])"
+_NO_LETTER_AFTER = r"(?![^\W\d_])"
+_SEPARATORS = "_-. "
+_DYES = (
+    r"dapi|hoechst(?:333?\d+)?|hoe|draq5|dna|[cegmy]{0,2}[bcgry]fp|fitc|tritc|cy[2357]|mcherry|"
+    r"tdtomato|dsred|tx?red|texas ?red|(?:af|alexa|atto)\d{3}|phalloidin|actin|tubulin|g?h2ax|"
+    r"53bp1|edu|brdu|ki-?67|wga|mito|red|green|blue|farred|bf|dic|phase|brightfield|"
+    r"(?:405|488|555|561|568|594|633|640|647)nm"
+)
+_DYE = re.compile(_DYES, re.IGNORECASE)
+_WAVELENGTHS = {"405", "488", "555", "561", "568", "594", "633", "640", "647"}
+# Microscopes export these beside the channels.
+_OVERLAYS = re.compile("merged?|overlay|composite|rgb|thumb", re.IGNORECASE)
+# Single letters that tell sides, sexes or orientations.
+_OPPOSITES = ({"l", "r"}, {"f", "m"}, {"a", "p"}, {"h", "v"}, {"b", "t"})
+# Few assays have more channels, while a plate has more wells and an experiment more days.
+_MOST_CHANNELS = 8
+
+# In each pattern the group `word` names the channel, and the whole match is left out of the site's
+# name. They are tried in this order, since `r01c02-ch1` has a column and a channel.
+_NUMBERED = tuple(
+    (re.compile(pattern), evidence)
+    for pattern, evidence in (
+        # Leica, Opera and many others.
+        (rf"(?i){_NO_LETTER_BEFORE}(?P<word>ch(?:an|annel)?[_ -]?\d{{1,2}})(?!\d)", Evidence.SURE),
+        # ImageXpress follows the wavelength with a UUID, and MetaMorph with the filter's name.
+        (r"_(?P<word>w\d)[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}", Evidence.SURE),
+        (r"(?<=[_-])(?P<word>w\d(?:[^\W\d_][^_]*)?)(?![^_-])", Evidence.SURE),
+        # Cellomics has the field and then the dye.
+        (r"(?i)(?<=f\d\d)(?P<word>d\d)$", Evidence.SURE),
+        # Yokogawa numbers the action along with the channel.
+        (r"A\d\d(?=Z\d+(?P<word>C\d\d)$)", Evidence.SURE),
+        # ImageJ's Split Channels.
+        (r"^(?P<word>C\d)-", Evidence.SURE),
+        # Zeiss and Nikon. After a row's number it is a column.
+        (
+            rf"(?<!r\d)(?<!r\d\d){_NO_LETTER_BEFORE}(?P<word>c\d{{1,2}})(?:_ORG)?(?!\d)",
+            Evidence.LIKELY,
+        ),
+        (rf"(?i){_NO_LETTER_BEFORE}(?P<word>[cdw]\d)$", Evidence.DOUBTFUL),
+    )
+)
+_WORD = re.compile(r"[^\W_]+")
+_DNA_WITHIN = re.compile("dapi|hoechst|hoe|draq5", re.IGNORECASE)
+_LAST_LETTER = re.compile(rf"(?<=[_\-. ])(?P<word>[A-Za-z]){_NO_LETTER_AFTER}$")
+
+
+def named_sites(stems: Collection[str]) -> list[NamedSite]:
+    """The sets of these names, from one folder, that may be sites. No name is in two of them."""
+    left = set(stems)
+    sites: list[NamedSite] = []
+
+    def take(found: Iterator[NamedSite]) -> None:
+        for site in list(found):
+            if left.issuperset(site.channels.values()):
+                left.difference_update(site.channels.values())
+                sites.append(site)
+
+    *of_instruments, last_resort = _NUMBERED
+    for pattern, evidence in of_instruments:
+        take(_numbered(left, pattern, evidence))
+    take(_by_stain(left))
+    take(_by_stain_within(left))
+    take(_numbered(left, *last_resort))
+    take(_by_letter(left))
+    return sites
+
+
+def _groups(
+    stems: Collection[str], pattern: re.Pattern[str]
+) -> Iterator[tuple[str, dict[str, str]]]:
+    """The names that are alike but for the last match of a pattern, with what they share."""
+    groups: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    for stem in sorted(stems):
+        for match in list(pattern.finditer(stem))[-1:]:
+            # The word may lie beyond the match, where a pattern looks ahead.
+            rest = (
+                stem[match.end() : match.start("word")]
+                + stem[max(match.end(), match.end("word")) :]
+            )
+            groups[stem[: match.start()], rest][match["word"]] = stem
+    for (before, after), channels in groups.items():
+        if 1 < len(channels) <= _MOST_CHANNELS:
+            yield _site_name(before, after), _in_order(channels)
+
+
+def _numbered(
+    stems: Collection[str], pattern: re.Pattern[str], evidence: Evidence
+) -> Iterator[NamedSite]:
+    for name, channels in _groups(stems, pattern):
+        numbers = sorted(int(re.findall(r"\d+", word)[0]) for word in channels)
+        counts_up = numbers == list(range(numbers[0], numbers[0] + len(numbers)))
+        if numbers[-1] > _MOST_CHANNELS:
+            continue
+        if counts_up or next(iter(channels)).lower().startswith("ch"):
+            yield NamedSite(name, channels, evidence)
+        # Weeks 1, 2 and 4 are no channels, but a site may have lost one.
+        else:
+            yield NamedSite(name, channels, Evidence.DOUBTFUL)
+
+
+def _by_stain(stems: Collection[str]) -> Iterator[NamedSite]:
+    """Names that differ in one whole word, which in one of them at least is a stain."""
+    groups: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    for stem in sorted(stems):
+        for match in _WORD.finditer(stem):
+            if _may_be_stain(match[0]):
+                groups[stem[: match.start()], stem[match.end() :]][match[0]] = stem
+    sites = []
+    for (before, after), channels in groups.items():
+        evidence = _evidence_of_stains(list(channels))
+        if evidence is not None:
+            sites.append(NamedSite(_site_name(before, after), _in_order(channels), evidence))
+    # In `GFP_DAPI` and `RFP_DAPI`, the first word tells the sample.
+    yield from sorted(sites, key=lambda site: site.evidence.value)
+
+
+def _by_stain_within(stems: Collection[str]) -> Iterator[NamedSite]:
+    """Names without separators, of which one has a stain for DNA where the others differ."""
+    for stem in sorted(stems):
+        for match in _DNA_WITHIN.finditer(stem):
+            before, after = stem[: match.start()], stem[match.end() :]
+            alike = re.compile(rf"{re.escape(before)}([^\W\d_][^\W_]*){re.escape(after)}")
+            matches = filter(None, map(alike.fullmatch, stems))
+            channels = {each[1]: each[0] for each in matches if _may_be_stain(each[1])}
+            evidence = _evidence_of_stains(list(channels))
+            if evidence is not None:
+                if evidence is not Evidence.SURE:
+                    evidence = Evidence.UNLIKELY
+                yield NamedSite(_site_name(before, after), _in_order(channels), evidence)
+
+
+def _may_be_stain(word: str) -> bool:
+    is_other_file = is_named_as(word, Role.FINDING, *COMPANION_ROLES) or _OVERLAYS.fullmatch(word)
+    return not is_other_file and (not word.isdigit() or word in _WAVELENGTHS)
+
+
+def _evidence_of_stains(words: Sequence[str]) -> Evidence | None:
+    if not 1 < len(words) <= _MOST_CHANNELS:
+        return None
+    n_dyes = sum(bool(_DYE.fullmatch(word)) or word in _WAVELENGTHS for word in words)
+    has_dna = dna_channel(words) is not None
+    if has_dna:
+        return Evidence.SURE if n_dyes == len(words) else Evidence.LIKELY
+    if n_dyes == len(words):
+        return Evidence.LIKELY
+    return Evidence.UNLIKELY if n_dyes else None
+
+
+def _by_letter(stems: Collection[str]) -> Iterator[NamedSite]:
+    """Initials such as D, F and R. Letters in the alphabet's order only count things."""
+    for name, channels in _groups(stems, _LAST_LETTER):
+        letters = sorted(word.lower() for word in channels)
+        is_count = "".join(letters) in string.ascii_lowercase or set(letters) <= set("abcdef")
+        is_other = is_count or set(letters) in _OPPOSITES
+        yield NamedSite(name, channels, Evidence.UNLIKELY if is_other else Evidence.LIKELY)
+
+
+def _in_order(channels: dict[str, str]) -> dict[str, str]:
+    """As people count, except that an unnumbered stain for DNA comes first."""
+    words = sorted(channels, key=formats.natural_key)
+    dna = dna_channel(words)
+    if dna is not None and not re.match(r"w\d", words[dna]):
+        words.insert(0, words.pop(dna))
+    return {word: channels[word] for word in words}
+
+
+def _site_name(before: str, after: str) -> str:
+    parts = before.rstrip(_SEPARATORS), after.lstrip(_SEPARATORS)
+    return "_".join(filter(None, parts)) or "site"

@@ -1,0 +1,216 @@
+"""Sites that are stored as a file a channel, each as one source."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+
+from napari_segscope.core.errors import SegscopeError, shape_text
+from napari_segscope.core.lazy import is_lazy
+from napari_segscope.core.notes import note, noting
+from napari_segscope.core.parameters import Array
+from napari_segscope.geometry.scan import Scan
+from napari_segscope.io import formats
+from napari_segscope.io.file_source import FileSource
+from napari_segscope.io.inference import is_drawn
+from napari_segscope.io.search import find_scans
+from napari_segscope.io.site_names import Evidence, named_sites
+from napari_segscope.io.source import Source
+
+_PICTURES = (*formats.TIFF, *formats.PHOTO)
+# Two images are compared by the detail in about this many blocks a side.
+_BLOCKS = 128
+# Two images show one field if their detail is correlated above this. Channels of one site in
+# CellProfiler's examples reach 0.3 to 0.9, and images of different sites stay under 0.1.
+_SAME_FIELD = 0.2
+# The pixels of this many sites speak for all those of their folder that are named alike.
+_SITES_SEEN = 3
+
+
+class ChannelsInDoubt(SegscopeError):
+    """Files may be the channels of one site or separate images, and a person must say which."""
+
+    def __init__(self, files: Sequence[str]) -> None:
+        *others, last = files
+        self.question = (
+            f"Are {', '.join(others)} and {last} the channels of one image, or separate images?"
+        )
+        super().__init__(
+            f"{self.question} Say which with --join-channels or --no-join-channels, or in Python "
+            "with join_channels."
+        )
+
+
+@dataclass(frozen=True)
+class Site(Source):
+    """The files of one field. Its `path` is that of the first channel."""
+
+    channels: tuple[tuple[str, Source], ...] = field(default=(), kw_only=True)
+    """Each channel's name, with its file."""
+
+    @property
+    def channel_names(self) -> tuple[str, ...]:
+        """The words in which the files' names differ."""
+        return tuple(name for name, _ in self.channels)
+
+    @property
+    def members(self) -> list[Source]:
+        """The files, in the order of the channels."""
+        return [member for _, member in self.channels]
+
+    def read_layers(self) -> list[Scan]:
+        """Read the files as one image with named channels."""
+        scans = [_one_channel(member.read()) for member in self.members]
+        first = scans[0]
+        for member, scan in zip(self.members, scans, strict=True):
+            if scan.channel_axis is not None:
+                raise SegscopeError(
+                    f"{member.path.name} has several colours or channels, so it cannot be one "
+                    f"channel of {self.name}; export it in grey."
+                )
+            if scan.shape != first.shape:
+                raise SegscopeError(
+                    f"{member.path.name} is {shape_text(scan.shape)} but {self.path.name} is "
+                    f"{shape_text(first.shape)}, so they cannot be channels of one image."
+                )
+        axis = 0 if first.stack_axis is None else 1
+        joined = first.with_data(np.stack([scan.data for scan in scans], axis), axis)
+        return self.named([replace(joined, channel_names=self.channel_names)])
+
+
+def joined_sites(
+    sources: Sequence[Source],
+    join: bool | None = None,
+    earlier: Callable[[Site], bool | None] = lambda _: None,
+) -> list[Source]:
+    """The sources, with the files of each site as one.
+
+    With `join` None, `earlier` tells what was done with a site before. Failing that, names and
+    pixels decide, and `ChannelsInDoubt` is raised where they cannot.
+    """
+    if join is False:
+        return list(sources)
+    sites: list[Site] = []
+    for evidence, alike in _candidates(sources):
+        remembered = next((each for each in map(earlier, alike) if each is not None), None)
+        if join is None and remembered is not None:
+            is_joined = remembered
+        else:
+            is_joined = _are_channels(alike[:_SITES_SEEN], evidence, is_asked=bool(join))
+        if is_joined:
+            sites += alike
+    site_of = {member.path: site for site in sites for member in site.members}
+    _tell_of(sites)
+    kept = (each for each in sources if site_of.get(each.path, each).path == each.path)
+    return [site_of.get(each.path, each) for each in kept]
+
+
+def site_around(file: Path) -> Site | None:
+    """The site that a file would belong to by its name, among those of its folder."""
+    with suppress(OSError):
+        siblings = {
+            formats.stem_of(each): each
+            for each in file.parent.iterdir()
+            if formats.suffix_of(each) == formats.suffix_of(file) and not each.name.startswith(".")
+        }
+        for named in named_sites(siblings):
+            if formats.stem_of(file) in named.channels.values():
+                members = find_scans([siblings[stem] for stem in named.channels.values()])
+                return next((sites[0] for _, sites in _candidates(members)), None)
+    return None
+
+
+def _candidates(sources: Sequence[Source]) -> list[tuple[Evidence, list[Site]]]:
+    """The sites that the names allow, in sets that have one folder and the same channels."""
+    folders: dict[tuple[Path, str], dict[str, Source]] = defaultdict(dict)
+    for each in sources:
+        suffix = formats.suffix_of(each.path)
+        if isinstance(each, FileSource) and each.number is None and suffix in _PICTURES:
+            folders[each.path.parent, suffix][each.name] = each
+    sets = defaultdict(list)
+    for (folder, _), by_name in folders.items():
+        for name, stems, evidence in named_sites(by_name):
+            channels = tuple((word, by_name[stem]) for word, stem in stems.items())
+            files = tuple(member.path for _, member in channels)
+            sets[folder, tuple(stems), evidence].append(
+                Site(name, files[0], files, channels=channels)
+            )
+    return [(evidence, sites) for (_, _, evidence), sites in sets.items()]
+
+
+def _are_channels(sites: Sequence[Site], evidence: Evidence, *, is_asked: bool) -> bool:
+    """Whether sites that are named alike are joined, by the pixels of a few."""
+    fitting = 0
+    for site in sites:
+        scans = _fitting_scans(site)
+        if scans is None:
+            continue
+        fitting += 1
+        if is_asked or evidence is Evidence.SURE:
+            return True
+        if evidence is Evidence.DOUBTFUL:
+            break
+        if _show_one_field(scans):
+            if evidence is Evidence.LIKELY:
+                return True
+            raise ChannelsInDoubt([file.name for file in site.files])
+    if fitting and evidence is not Evidence.UNLIKELY:
+        raise ChannelsInDoubt([file.name for file in sites[0].files])
+    return False
+
+
+def _fitting_scans(site: Site) -> list[Scan] | None:
+    """Its files, if they are grey images of one shape. A broken one fails later, by itself."""
+    try:
+        with noting():
+            scans = [member.read() for member in site.members]
+    except SegscopeError:
+        return None
+    if any(is_lazy(scan.data) for scan in scans):
+        return None
+    scans = [_one_channel(scan) for scan in scans]
+    are_grey = all(scan.channel_axis is None for scan in scans)
+    # An empty channel is no drawing.
+    has_labels = any(scan.data.any() and is_drawn(scan) for scan in scans)
+    return scans if are_grey and not has_labels and len({e.shape for e in scans}) == 1 else None
+
+
+def _one_channel(scan: Scan) -> Scan:
+    """A channel that was exported in a pure colour, such as green or magenta, as grey."""
+    if scan.channel_axis != "auto":
+        return scan
+    colours = np.moveaxis(np.asarray(scan.data)[..., :3], -1, 0)
+    brightest = colours.max(axis=0)
+    is_pure = all(not plane.any() or np.array_equal(plane, brightest) for plane in colours)
+    return scan.with_data(brightest) if is_pure else scan
+
+
+def _show_one_field(scans: Sequence[Scan]) -> bool:
+    details = [_detail(scan.data) for scan in scans]
+    return any(float(np.vdot(a, b)) > _SAME_FIELD for a, b in combinations(details, 2))
+
+
+def _detail(pixels: Array) -> Array:
+    """A small copy of unit length, without the uneven light that all fields of a plate share."""
+    from scipy.ndimage import gaussian_filter
+    from skimage.measure import block_reduce
+
+    plane = np.nan_to_num(pixels.reshape(-1, *pixels.shape[-2:]).max(axis=0).astype(np.float32))
+    block = max(max(plane.shape) // _BLOCKS, 1)
+    whole = plane[tuple(slice(max(n - n % block, 1)) for n in plane.shape)]
+    small = block_reduce(whole, block, np.mean)
+    detail: Array = small - gaussian_filter(small, max(small.shape) / 32)
+    return detail / (np.linalg.norm(detail) or 1)
+
+
+def _tell_of(sites: Sequence[Site]) -> None:
+    counts: dict[tuple[str, ...], int] = defaultdict(int)
+    for site in sites:
+        counts[site.channel_names] += 1
+    for names, count in counts.items():
+        images = "one image" if count == 1 else f"{count} images"
+        note(f"Took {count * len(names)} files as {images} with the channels {', '.join(names)}.")

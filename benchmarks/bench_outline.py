@@ -217,8 +217,9 @@ def organs():
     pixels out, a quarter of the way along the structure. The 12 MR organs are model-labelled by
     TotalSegmentator. The two kidneys of a CT without contrast are model-labelled by a watershed.
     Both scans are at 3 mm. The 12 hippocampi are drawn along their length, and across it. The
-    tumour is pyradiomics' example, whose mask has a second, separate piece.
-    Every other structure was tuned on, and so was the tumour.
+    tumour is pyradiomics' example, whose mask has a second, separate piece. Every other structure
+    was tuned on, and so was the tumour. The held-out structures set no constant, but some of their
+    failures were looked at.
     """
     rng = np.random.default_rng(0)
     for name, spacing, pairs in _long_structures():
@@ -241,9 +242,9 @@ def organs():
 def open_ends():
     """Whether Outline says where it stopped short.
 
-    Both ends of each outline of the table of organs and tumours. An end is short if more than a
-    tenth of the true structure lies beyond its last slice, and complete if less than a hundredth
-    does. An end that is complete may be marked too, where a neighbour looks the same.
+    Both ends of each outline of the table of organs and tumours. An end is short if more than 5%
+    of the true structure lies beyond its last slice, and complete if less than 1% does.
+    An end that is complete may be marked too, where a neighbour looks the same.
     """
     rng = np.random.default_rng(0)
     rows = {half: {"short": [], "complete": []} for half in ("tuned on", "held out")}
@@ -253,8 +254,8 @@ def open_ends():
             for strokes in _ways_to_draw(truth, rng).values():
                 result = annotation.outline(image, strokes, spacing=spacing)
                 for missed, is_marked in _ends_of(result, truth):
-                    if missed > 0.1 or missed < 0.01:
-                        ends["short" if missed > 0.1 else "complete"].append(is_marked)
+                    if missed > 0.05 or missed < 0.01:
+                        ends["short" if missed > 0.05 else "complete"].append(is_marked)
     for half, ends in rows.items():
         row = {"Structures": half}
         for kind, marks in ends.items():

@@ -356,4 +356,4 @@ def _guide_in(window: Window, stretches: list[Stretch]) -> Array:
         cells, guide = window.sampled(each.window, each.guide)
         highest[cells] = np.maximum(highest[cells], guide)
         lowest[cells] = np.minimum(lowest[cells], guide)
-    return np.where(highest > 0, highest, lowest)
+    return np.asarray(np.where(highest > 0, highest, lowest))

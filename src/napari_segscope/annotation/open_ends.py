@@ -53,7 +53,7 @@ def open_ends(
         face = inside[max(beyond - depth, 0) : beyond].any(axis=0)
         is_open = face & (looks[beyond - 1 : beyond + ahead] > MIN_EVIDENCE).all(axis=0)
         if is_open.sum() * cell_area >= MIN_OPEN_AREA * np.pi * radius**2:
-            cell = list(middle_of(is_open))
+            cell = list(middle_of(np.asarray(is_open)))
             cell.insert(axis, beyond if way == 1 else len(inside) - 1 - beyond)
             pixel = window.corner + cell * window.cell
             yield OpenEnd(tuple(pixel.tolist()), axis)

@@ -66,9 +66,11 @@ CONTRAST_RANGE = 0.18
 MIN_TRUST = 0.1
 # The guide falls to its lowest within this many radii outside a section.
 GUIDE_FALL = 0.19
-# A background stroke crosses a section out if half of it lies within this many of its own radii.
-# That is so for a stroke through the middle of a round section, from side to side.
+# A background stroke covers what is within this many of a section's own radii.
 CROSSING_REACH = 0.45
+# It crosses the section out if it leaves no piece with this share of the area. A stroke from side
+# to side through the middle of a round section leaves two pieces of under a quarter.
+MAX_LEFTOVER = 0.3
 # It must also come at least this share of the way from the section's outline to its deepest cell.
 CROSSING_DEPTH = 0.7
 
@@ -230,5 +232,6 @@ class _Section:
         if self._depth[crossing].max() < CROSSING_DEPTH * self._depth.max():
             return False
         own_radius = math.sqrt(self.cells.sum() * math.prod(self._steps) / math.pi)
-        is_near = self._distance_to(crossing)[self.cells] < CROSSING_REACH * own_radius
-        return bool(is_near.mean() > 0.5)
+        left = self.cells & (self._distance_to(crossing) > CROSSING_REACH * own_radius)
+        largest = np.bincount(ndimage.label(left)[0][left], minlength=1).max()
+        return bool(largest < MAX_LEFTOVER * self.cells.sum())

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_segscope.annotation.open_ends import OpenEnd
-from napari_segscope.annotation.outlining import Stroke, Structure
+from napari_segscope.annotation.outlining import Stroke, Structure, union
 from napari_segscope.annotation.strokes import Indices
 from napari_segscope.core.parameters import Array
 
@@ -56,11 +56,11 @@ class OutlineHistory:
     def update(self, strokes: tuple[Stroke, ...], structure: Structure) -> tuple[Indices, Array]:
         """Take the structure that these strokes give. Returns the pixels to set, and to what."""
         last, flat = self._done[-1], self.labels.flat
-        found = np.unique(np.ravel_multi_index(structure.pixels, self.labels.shape))
+        found = union(np.ravel_multi_index(structure.pixels, self.labels.shape))
         added = np.setdiff1d(found, last.found, assume_unique=True)
         removed = np.setdiff1d(last.owned, found, assume_unique=True)
         added, removed = added[flat[added] == 0], removed[flat[removed] == self.label]
-        owned = np.union1d(np.intersect1d(last.owned, found, assume_unique=True), added)
+        owned = union(np.intersect1d(last.owned, found, assume_unique=True), added)
         self._done.append(
             _Update(strokes, found, owned, added, removed, open_ends=structure.open_ends)
         )

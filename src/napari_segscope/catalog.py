@@ -196,6 +196,13 @@ PANELS = (
         "The size, shape and intensity of each label.",
     ),
     Panel(
+        "cells_and_spots",
+        "Cells and spots",
+        "Measure",
+        "panels.cells:CellsWidget",
+        "Nuclei, cell bodies and spots from their channels, with a row a cell.",
+    ),
+    Panel(
         "surface",
         "Surface in 3D",
         "Measure",
@@ -252,6 +259,7 @@ TOOLS = (
     _tool("resample", "Resample", "geometry", Takes.FURTHER_ARRAYS, None),
     _tool("register", "Register", "geometry", Takes.FURTHER_IMAGES, Kind.IMAGE),
     _tool("add_noise", "Add noise", "samples", Takes.IMAGE, Kind.IMAGE),
+    _tool("score_dab", "Score a DAB stain", "measure", Takes.LABELS, Kind.OBJECTS),
     *REFINEMENTS,
     replace(
         _tool("grow_cells", "Grow nuclei into cells", "segment", Takes.LABELS, Kind.OBJECTS),

@@ -29,6 +29,9 @@ contributions:
   - id: napari-segscope.measure
     title: Measure
     python_name: napari_segscope.widgets.docks:measure
+  - id: napari-segscope.cells_and_spots
+    title: Cells and spots
+    python_name: napari_segscope.widgets.docks:cells_and_spots
   - id: napari-segscope.surface
     title: Surface in 3D
     python_name: napari_segscope.widgets.docks:surface
@@ -50,6 +53,9 @@ contributions:
   - id: napari-segscope.add_noise
     title: Add noise
     python_name: napari_segscope.widgets.docks:add_noise
+  - id: napari-segscope.score_dab
+    title: Score a DAB stain
+    python_name: napari_segscope.widgets.docks:score_dab
   - id: napari-segscope.grow_cells
     title: Grow nuclei into cells
     python_name: napari_segscope.widgets.docks:grow_cells
@@ -119,6 +125,9 @@ contributions:
   - id: napari-segscope.mean_shift
     title: Mean shift
     python_name: napari_segscope.widgets.docks:mean_shift
+  - id: napari-segscope.spots
+    title: Find spots
+    python_name: napari_segscope.widgets.docks:spots
   - id: napari-segscope.brain_mask
     title: Brain mask
     python_name: napari_segscope.widgets.docks:brain_mask
@@ -303,6 +312,9 @@ contributions:
   - command: napari-segscope.measure
     display_name: Measure
     tabify: true
+  - command: napari-segscope.cells_and_spots
+    display_name: Cells and spots
+    tabify: true
   - command: napari-segscope.surface
     display_name: Surface in 3D
     tabify: true
@@ -323,6 +335,9 @@ contributions:
     tabify: true
   - command: napari-segscope.add_noise
     display_name: Add noise
+    tabify: true
+  - command: napari-segscope.score_dab
+    display_name: Score a DAB stain
     tabify: true
   - command: napari-segscope.grow_cells
     display_name: Grow nuclei into cells
@@ -392,6 +407,9 @@ contributions:
     tabify: true
   - command: napari-segscope.mean_shift
     display_name: Mean shift
+    tabify: true
+  - command: napari-segscope.spots
+    display_name: Find spots
     tabify: true
   - command: napari-segscope.brain_mask
     display_name: Brain mask
@@ -533,6 +551,9 @@ contributions:
     - '*.btf'
     - '*.tf8'
     - '*.svs'
+    - '*.czi'
+    - '*.nd2'
+    - '*.lif'
     - '*.jpg'
     - '*.jpeg'
     - '*_labels.png'
@@ -558,6 +579,7 @@ contributions:
     - '*_lsc.png'
     - '*_adaptive_slic.png'
     - '*_mean_shift.png'
+    - '*_spots.png'
     - '*_brain_mask.png'
     - '*_structures.png'
     - '*_lesions.png'
@@ -649,6 +671,7 @@ contributions:
     - submenu: napari-segscope/superpixels
     napari/layers/measure:
     - command: napari-segscope.measure
+    - command: napari-segscope.cells_and_spots
     - command: napari-segscope.surface
     - command: napari-segscope.pixel_size
     - command: napari-segscope.views
@@ -663,6 +686,7 @@ contributions:
     - command: napari-segscope.resample
     - command: napari-segscope.register
     - command: napari-segscope.add_noise
+    - command: napari-segscope.score_dab
     - command: napari-segscope.remove_small
     - command: napari-segscope.keep_largest
     - command: napari-segscope.keep_clicked
@@ -679,6 +703,7 @@ contributions:
     - command: napari-segscope.nuclei
     - command: napari-segscope.objects
     - command: napari-segscope.cells
+    - command: napari-segscope.spots
     - command: napari-segscope.brain_mask
     - command: napari-segscope.structures
     - command: napari-segscope.lesions

@@ -1,7 +1,7 @@
 import numpy as np
 import tifffile
 
-from napari_segscope.study.folder import folder_beside, image_paths
+from napari_segscope.study.folder import folder_beside, images_in
 
 
 def test_labels_beside_their_images_are_passed_over_and_other_contrasts_are_not(tmp_path):
@@ -12,9 +12,9 @@ def test_labels_beside_their_images_are_passed_over_and_other_contrasts_are_not(
             tifffile.imwrite(tmp_path / f"{name}{ending}.tif", data)
     (tmp_path / "deeper").mkdir()
     tifffile.imwrite(tmp_path / "deeper/s3.tif", image)
-    names = [each.stem for each in image_paths(tmp_path, at_any_depth=False)]
+    names = [each.name for each in images_in(tmp_path, at_any_depth=False)]
     assert names == ["s2", "s2_t2", "s10", "s10_t2"]
-    assert len(image_paths(tmp_path, at_any_depth=True)) == 5
+    assert len(images_in(tmp_path, at_any_depth=True)) == 5
 
 
 def test_results_go_beside_their_inputs(tmp_path):

@@ -19,6 +19,7 @@ from napari_segscope.io.file_source import FileSource
 from napari_segscope.io.inference import is_drawn
 from napari_segscope.io.search import find_scans
 from napari_segscope.io.site_names import Evidence, named_sites
+from napari_segscope.io.site_questions import ChannelsInDoubt, answer_for
 from napari_segscope.io.source import Source
 
 _PICTURES = (*formats.TIFF, *formats.PHOTO)
@@ -29,20 +30,6 @@ _BLOCKS = 128
 _SAME_FIELD = 0.2
 # The pixels of this many sites speak for all those of their folder that are named alike.
 _SITES_SEEN = 3
-
-
-class ChannelsInDoubt(SegscopeError):
-    """Files may be the channels of one site or separate images, and a person must say which."""
-
-    def __init__(self, files: Sequence[str]) -> None:
-        *others, last = files
-        self.question = (
-            f"Are {', '.join(others)} and {last} the channels of one image, or separate images?"
-        )
-        super().__init__(
-            f"{self.question} Say which with --join-channels or --no-join-channels, or in Python "
-            "with join_channels."
-        )
 
 
 @dataclass(frozen=True)
@@ -89,14 +76,16 @@ def joined_sites(
 ) -> list[Source]:
     """The sources, with the files of each site as one.
 
-    With `join` None, `earlier` tells what was done with a site before. Failing that, names and
-    pixels decide, and `ChannelsInDoubt` is raised where they cannot.
+    With `join` None, `earlier` tells what was done with a site before. Failing that, a person's
+    answer or else names and pixels decide, and it is `ChannelsInDoubt` if they cannot.
     """
     if join is False:
         return list(sources)
     sites: list[Site] = []
     for evidence, alike in _candidates(sources):
         remembered = next((each for each in map(earlier, alike) if each is not None), None)
+        if remembered is None:
+            remembered = answer_for(alike[0].path.parent, alike[0].channel_names)
         if join is None and remembered is not None:
             is_joined = remembered
         else:
@@ -122,6 +111,25 @@ def site_around(file: Path) -> Site | None:
                 members = find_scans([siblings[stem] for stem in named.channels.values()])
                 return next((sites[0] for _, sites in _candidates(members)), None)
     return None
+
+
+def channel_names_of(files: Sequence[Path]) -> list[str]:
+    """What a batch calls these files as the channels of their site. Nothing, if they are none."""
+    site = site_around(files[0])
+    if site is None:
+        return []
+    names = {member.path: name for name, member in site.channels}
+    if not all(file in names for file in files):
+        return []
+    try:
+        with noting():
+            is_joined = len(joined_sites(site.members)) == 1
+    except ChannelsInDoubt as doubt:
+        # To use several of them together is to say that they are channels.
+        is_joined = len(files) > 1
+        if is_joined:
+            doubt.answer(True)
+    return [names[file] for file in files] if is_joined else []
 
 
 def _candidates(sources: Sequence[Source]) -> list[tuple[Evidence, list[Site]]]:
@@ -157,9 +165,9 @@ def _are_channels(sites: Sequence[Site], evidence: Evidence, *, is_asked: bool) 
         if _show_one_field(scans):
             if evidence is Evidence.LIKELY:
                 return True
-            raise ChannelsInDoubt([file.name for file in site.files])
+            raise ChannelsInDoubt(site.files, site.channel_names)
     if fitting and evidence is not Evidence.UNLIKELY:
-        raise ChannelsInDoubt([file.name for file in sites[0].files])
+        raise ChannelsInDoubt(sites[0].files, sites[0].channel_names)
     return False
 
 

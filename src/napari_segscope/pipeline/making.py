@@ -42,8 +42,11 @@ class Making:
 
     def recipe(self) -> Recipe:
         """Every step from the opened image on. What a recipe cannot hold is in `left_out`."""
-        files = list({each.key: each for each in self._images()}.values())
-        return Recipe(list(dict(self._steps(files)).values()))
+        return Recipe(list(dict(self._steps(self.files())).values()))
+
+    def files(self) -> list[Input]:
+        """One input for each opened file behind it, in the order that numbers their channels."""
+        return list({each.key: each for each in self._images()}.values())
 
     def left_out(self) -> list[str]:
         """A phrase for each thing that went into it and is no part of its recipe."""

@@ -88,6 +88,17 @@ class Recipe:
         """The recipe with these fields of its `main` step changed."""
         return Recipe([replace(s, **changes) if s is self.main else s for s in self.steps])
 
+    def with_channel_names(self, names: Sequence[str]) -> "Recipe":
+        """The recipe for images in which the channels that it numbers have these names."""
+
+        def named(step: Step) -> Step:
+            if not names or not step.entry.sees_the_image:
+                return step
+            channels = [names[e] if isinstance(e, int) else e for e in step.channels] or names
+            return replace(step, channel=channels[0] if len(channels) == 1 else tuple(channels))
+
+        return Recipe([named(step) for step in self.steps])
+
     def run(self, image: Any, channels: Sequence[Any] = (), **arguments: Any) -> Any:
         """Run the steps.
 

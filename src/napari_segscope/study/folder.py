@@ -13,6 +13,7 @@ from napari_segscope.core.notes import noting
 from napari_segscope.io.formats import natural_order
 from napari_segscope.io.inference import CONTRAST_WORDS, is_drawn
 from napari_segscope.io.search import is_readable
+from napari_segscope.io.sites import joined_sites
 from napari_segscope.study.anatomical import anatomical_scans
 
 
@@ -47,18 +48,19 @@ def _holds_labels(source: io.Source) -> bool:
     return False
 
 
-def image_paths(folder: Path, *, at_any_depth: bool) -> list[Path]:
-    """What opens each image of a folder, in the order of their names."""
+def images_in(folder: Path, *, at_any_depth: bool) -> list[io.Source]:
+    """A source for each file or site of a folder that is an image, in the order of their names."""
     files = (each for each in folder.iterdir() if each.is_file() and each.name[0] != ".")
     found = io.find_scans(folder if at_any_depth else [each for each in files if is_readable(each)])
-    return image_paths_among(found, folder)
+    return images_among(found, folder)
 
 
-def image_paths_among(found: list[io.Source], folder: Path) -> list[Path]:
-    """As `image_paths`, of the sources that were found in the folder."""
+def images_among(found: list[io.Source], folder: Path) -> list[io.Source]:
+    """As `images_in`, of the sources that were found in the folder."""
     with noting():
-        found = anatomical_scans(found, [folder.absolute()])
-    return natural_order({each.path for each in without_labels(found)})
+        found = joined_sites(without_labels(anatomical_scans(found, [folder.absolute()])))
+    by_path = {each.path: each for each in reversed(found)}
+    return [by_path[path] for path in natural_order(by_path)]
 
 
 def folder_beside(folder: Path, ending: str) -> Path:

@@ -70,6 +70,12 @@ def _measure(scene: "Scene") -> None:
     regions(scene.labels, scene.image)
 
 
+def _count_spots(scene: "Scene") -> None:
+    from napari_segscope.measure import cells
+
+    cells(scene.labels, scene.image, nuclei=scene.labels, spots=scene.labels)
+
+
 def _outline(scene: "Scene") -> None:
     from napari_segscope.annotation import outline
 
@@ -101,5 +107,9 @@ def _doubt(scene: "Scene") -> None:
 _PANELS: dict[str, list[Callable[["Scene"], object]]] = {
     "measure": [_measure],
     "annotate": [_outline, partial(_operate, catalog.CLASSIFY), _click, _doubt, _spread],
+    "cells_and_spots": [
+        *(partial(_operate, catalog.operation(name)) for name in ("nuclei", "grow_cells", "spots")),
+        _count_spots,
+    ],
     "refine": [partial(_operate, each) for each in catalog.REFINEMENTS],
 }

@@ -1,6 +1,7 @@
 """The reader and the writer that napari calls."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,6 +19,8 @@ from napari_segscope.io.folders import as_stack
 from napari_segscope.io.inference import as_labels_if_they_are
 from napari_segscope.io.reading import whole_sources_in, with_attached
 from napari_segscope.io.search import is_readable
+from napari_segscope.io.site_questions import ChannelsInDoubt
+from napari_segscope.io.sites import Site, joined_sites
 from napari_segscope.warm_up import warm_up
 from napari_segscope.widgets.adapters import scan_layers
 from napari_segscope.widgets.adapters.autosave import protect
@@ -67,6 +70,17 @@ def open_path(viewer: Any, path: Path, then: Then | None = None) -> list[Layer]:
     return layers
 
 
+def open_source(viewer: Any, source: io.Source, then: Then | None = None) -> None:
+    """As `open_path`, except that a site opens with all its files, and a scene by itself."""
+    if not isinstance(source, Site) and formats.suffix_of(source.path) not in formats.MICROSCOPES:
+        open_path(viewer, source.path, then)
+        return
+    with opening(source.path, _PLUGIN):
+        layers = _add(viewer, source)
+    if then is not None:
+        then(layers)
+
+
 def offer_choice(viewer: Any, found: list[io.Source], then: Then | None = None) -> None:
     """Show a dialog that opens some of these sources, and then call `then` with their layers."""
     from napari_segscope.widgets.panels.series import SeriesDialog
@@ -93,6 +107,7 @@ def _read(paths: list[Path], viewer: Any, then: Then | None = None) -> list[Any]
         warm_up()
     is_one = len(paths) == 1 and (not paths[0].is_dir() or formats.is_zarr(paths[0]))
     may_be_slow = not is_one or formats.may_be_dicom(paths[0])
+    may_be_slow |= formats.suffix_of(paths[0]) in formats.MICROSCOPES
     found = _waiting(
         partial(whole_sources_in, paths[0]) if is_one else partial(io.find_scans, paths),
         may_be_slow,
@@ -102,7 +117,12 @@ def _read(paths: list[Path], viewer: Any, then: Then | None = None) -> list[Any]
         folder = paths[0] if paths[0].is_dir() else paths[0].parent
         if not found:
             raise SegscopeError(f"There is no scan or picture in {folder}.")
-        if not (is_one or series) and (stack := as_stack(found, folder.name)):
+        if paths[0] == folder and not (is_one or series):
+            # napari's reader cannot ask, and each file opens as a layer of its own either way.
+            with suppress(ChannelsInDoubt):
+                found = _waiting(partial(joined_sites, found), may_be_slow=True)
+        has_sites = any(isinstance(each, Site) for each in found)
+        if not (is_one or series or has_sites) and (stack := as_stack(found, folder.name)):
             return _prepared(viewer, [(folder, as_labels_if_they_are(stack, folder.name))])
         found = series or found
         if viewer is not None and len(found) > (1 if series else _MOST_UNASKED):
@@ -119,7 +139,7 @@ def _opened(viewer: Any, sources: list[io.Source]) -> list[scan_layers.LayerData
             for source in sources
             for scan in with_attached(source)
         ],
-        any(isinstance(each, Series) for each in sources),
+        any(map(_may_be_slow, sources)),
     )
     read.sort(key=lambda each: each[1].is_labels)
     opened = _prepared(viewer, read)
@@ -129,6 +149,11 @@ def _opened(viewer: Any, sources: list[io.Source]) -> list[scan_layers.LayerData
     if viewer is not None and len(sources) == 1:
         remember_series(viewer, sources[0], opened)
     return opened
+
+
+def _may_be_slow(source: io.Source) -> bool:
+    is_of_microscope = formats.suffix_of(source.path) in formats.MICROSCOPES
+    return is_of_microscope or isinstance(source, Series | Site)
 
 
 def _waiting(read: Callable[[], T], may_be_slow: bool) -> T:

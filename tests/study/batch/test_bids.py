@@ -11,7 +11,7 @@ from bidsschematools import rules, schema
 from napari_segscope import SegscopeError, io
 from napari_segscope.core.notes import noting
 from napari_segscope.study.batch import Batch
-from napari_segscope.study.folder import image_paths
+from napari_segscope.study.folder import images_in
 from napari_segscope.study.review import Review
 from tests.io import made
 
@@ -69,7 +69,8 @@ def test_only_anatomical_scans_are_taken(dataset, tmp_path):
     flat = write_scans(tmp_path / "flat", stems([*ANATOMY, *OTHERS, "sub-03_mprage"]))
     assert taken("structures", flat, out) == [*stems(ANATOMY), "sub-03_mprage"]
     assert sorted(Review(dataset, out).items) == stems(ANATOMY)
-    assert image_paths(dataset, at_any_depth=True) == [dataset / f"{e}.nii.gz" for e in ANATOMY]
+    paths = [each.path for each in images_in(dataset, at_any_depth=True)]
+    assert paths == [dataset / f"{e}.nii.gz" for e in ANATOMY]
 
 
 def test_lesions_takes_the_flairs(dataset, tmp_path):

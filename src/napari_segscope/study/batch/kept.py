@@ -14,7 +14,7 @@ import pandas as pd
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind
-from napari_segscope.core.notes import noting
+from napari_segscope.core.notes import note, noting
 from napari_segscope.geometry.binding import labels_on
 from napari_segscope.io import label_store
 from napari_segscope.io.digests import digest_of_files, digest_of_text
@@ -76,6 +76,20 @@ def lacks_kept(records: Records, record: Record, recipe: io.Recipe) -> bool:
     """Whether a result that the recipe keeps has no file, as in a folder of an earlier release."""
     present = (title for title, each in record.kept.items() if (records.out / each.output).exists())
     return not set(recipe.names.kept).issubset(present)
+
+
+def read_kept(records: Records, name: str, image: io.Scan) -> dict[str, io.Scan]:
+    """An input's other results on its image, by name. One that cannot be read gets a note."""
+    record = records.read(name)
+    files = _usable(records, record) if record else {}
+    results = {}
+    for title, path in files.items():
+        if record is not None and title != record.result_name:
+            try:
+                results[title] = image.with_labels(labels_on(io.read(path), image))
+            except SegscopeError as error:
+                note(str(error))
+    return results
 
 
 def kept_warnings(records: Records, record: Record) -> list[str]:

@@ -10,6 +10,8 @@ from qtpy.QtWidgets import QHBoxLayout, QProgressBar, QPushButton, QVBoxLayout, 
 
 from napari_segscope.core.jit import COMPILING, is_compiling
 from napari_segscope.geometry.grids import Misplaced
+from napari_segscope.io.site_questions import ChannelsInDoubt
+from napari_segscope.widgets.base.channel_question import ChannelQuestion
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.model.background import BackgroundJob
@@ -104,10 +106,12 @@ class RunBar(QWidget):
         self.resample_button = QPushButton("Resample…")
         column.addWidget(self.resample_button)
         self.note.changed.connect(self._offer_cure)
+        self.question = ChannelQuestion(self.note)
+        column.addWidget(self.question)
 
         self.cancel_button.clicked.connect(self._on_cancel)
         self.worker.progressed.connect(self._show_progress)
-        self.worker.failed.connect(self.note.explain)
+        self.worker.failed.connect(self._explain)
         self.worker.stopped.connect(self._show_state)
         self._show_state()
 
@@ -121,6 +125,12 @@ class RunBar(QWidget):
         if self.worker.busy:
             self.worker.cancel()
             self.note.say(reason)
+
+    def _explain(self, error: Exception) -> None:
+        if isinstance(error, ChannelsInDoubt):
+            self.question.ask(error, self.button.click)
+        else:
+            self.note.explain(error)
 
     def _offer_cure(self) -> None:
         self.resample_button.setVisible(isinstance(self.note.error, Misplaced))

@@ -130,7 +130,10 @@ class FunctionWidget(DockWidget):
         layer = self.form[self.entry.first].value
         file = layer and source_file(layer, self.viewer.layers)
         batch = open_widget(self.viewer, "batch")
-        batch.take_over(recipe, file and file.parent, companions=self.form.companions())
+        tried = self.form.call(complete=False).making if layer else None
+        batch.take_over(
+            recipe, file and file.parent, companions=self.form.companions(), tried=tried
+        )
 
     def _ask_to_save_recipe(self) -> None:
         if path := ask_to_save(self, "Save recipe", f"{self.entry.name}.toml"):

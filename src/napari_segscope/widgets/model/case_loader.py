@@ -1,15 +1,19 @@
 """Reading the next cases in the background, as far as the layers that show them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 
 from napari_segscope.core.notes import noting
 from napari_segscope.core.parameters import Array
+from napari_segscope.geometry.scan import Scan
 from napari_segscope.geometry.view import ScanView
 from napari_segscope.io.classes import read_colours
+from napari_segscope.study.batch.kept import read_kept
+from napari_segscope.study.batch.records import Records
 from napari_segscope.study.review import Review
 from napari_segscope.study.review.case import Case
 from napari_segscope.widgets.adapters.class_style import style_of
@@ -22,6 +26,7 @@ from napari_segscope.widgets.adapters.shown import ShownResult
 from napari_segscope.widgets.model.background import BackgroundJob
 
 _MOST_AHEAD = 2
+_OUTLINE_COLOURS = ("yellow", "cyan", "red")
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ class LoadedCase:
     middle: list[int]
     """The pixel of the labels' layer to show first."""
     notes: list[str]
+    kept: Sequence[LayerData] = ()
+    """The outlines of the recipe's other results. They are images, so nobody can paint in them."""
 
 
 def load_case(review: Review, name: str, place: Array | None) -> LoadedCase:
@@ -43,6 +50,7 @@ def load_case(review: Review, name: str, place: Array | None) -> LoadedCase:
     with noting() as notes:
         case = review.read(name)
         strokes, region = case.scribbles(), case.mask()
+        results = read_kept(Records(review.folder), name, case.image)
     if case.image.kind == "scan":
         # A case is judged on its own voxels, however another head that was left open is tilted.
         is_tilted = ScanView.of(case.image, place).is_resampled
@@ -65,7 +73,25 @@ def load_case(review: Review, name: str, place: Array | None) -> LoadedCase:
     image = as_layer(case.image, place, case.source.path)
     if recipe and recipe.method == "lesions" and "contrast_limits" in image[1]:
         image[1]["contrast_limits"] = robust_window(sample_of(image[0]), is_flair=True)
-    return LoadedCase(case, image, labels, scribbles, mask, _middle_of(pixels), notes)
+    kept = [
+        _outlines(replace(result, name=f"{name} {title}"), colour, place)
+        for (title, result), colour in zip(results.items(), cycle(_OUTLINE_COLOURS), strict=False)
+        if isinstance(result.data, np.ndarray)
+    ]
+    return LoadedCase(case, image, labels, scribbles, mask, _middle_of(pixels), notes, kept)
+
+
+def _outlines(labels: Scan, colour: str, place: Array | None) -> LayerData:
+    """Those within each plane, as an aid for the eye."""
+    from scipy.ndimage import maximum_filter, minimum_filter
+
+    plane = (1,) * (labels.data.ndim - 2) + (3, 3)
+    is_rim = minimum_filter(labels.data, plane) != maximum_filter(labels.data, plane)
+    rims = labels.with_data((is_rim & (labels.data != 0)).astype(np.uint8))
+    pixels, options, kind = as_layer(rims, place)
+    options["metadata"][RECORD].is_aid = True
+    look = {"colormap": colour, "blending": "additive", "contrast_limits": (0, 1)}
+    return pixels, options | look, kind
 
 
 def _middle_of(labels: Any) -> list[int]:

@@ -15,18 +15,23 @@ from napari_segscope.core.label_table import SIZES
 from napari_segscope.core.notes import noting
 from napari_segscope.io.bids import subject_folder
 from napari_segscope.io.listing import is_listing
+from napari_segscope.io.sites import channel_names_of
+from napari_segscope.pipeline.making import Making
 from napari_segscope.study.batch import Batch, place_of
 from napari_segscope.study.batch.derivatives import default_folder
 from napari_segscope.study.batch.job import Outcome
 from napari_segscope.study.batch.rows import HEAD_METHODS
 from napari_segscope.study.batch.summary import Summary
 from napari_segscope.study.folder import folder_beside
+from napari_segscope.widgets.adapters.origin import own_file
+from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.base.dock import DockWidget, open_widget, reporting
 from napari_segscope.widgets.base.form import Fields, Form
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Fold, Note, button, column, let_shrink, row
 from napari_segscope.widgets.base.paths import PathField, ask_to_open, ask_to_save
 from napari_segscope.widgets.base.table import Table
+from napari_segscope.widgets.base.waiting import in_background
 
 # This many sizes, such as a count and a load, come before the notes.
 _FIRST_SIZES = 2
@@ -78,7 +83,13 @@ class BatchWidget(DockWidget):
         self.contrasts = PathField("paired by name")
         self.channel = LineEdit(tooltip="The one channel to use, by its name or its number from 0.")
         self.channel.native.setPlaceholderText("all")
+        self.join_channels = ComboBox(
+            choices=[("By their names", None), ("One image", True), ("Separate images", False)],
+            tooltip="What files such as a_w1 and a_w2, or a_DAPI and a_GFP, are taken for.",
+        )
+        let_shrink(self.join_channels)
         more = Fields(
+            channel_files=self.join_channels,
             channel=self.channel,
             more_channels=self.contrasts,
             masks=self.masks,
@@ -99,6 +110,7 @@ class BatchWidget(DockWidget):
         self.report_button = self.add(button("Open the report", self.open_report))
         self.report_button.hide()
         self.table = self.add(Table("batch.csv"))
+        self.cells = self.add(Table("cells.csv"))
         self.summary: Summary | None = None
         self._batch: Batch | None = None
         self._suggested: list[Path] = []
@@ -106,6 +118,7 @@ class BatchWidget(DockWidget):
         self._suggesting = single_shot(self.native, self._suggest_out)
 
         self.table.row_chosen.connect(self._open_row)
+        self.cells.row_chosen.connect(self._open_row)
         self.method.changed.connect(self._show_form)
         self.method.changed.connect(self._suggest_out)
         self.bids.changed.connect(self._suggest_out)
@@ -134,7 +147,7 @@ class BatchWidget(DockWidget):
             self._for_heads.set_shown(field, field in partners.values())
         self._for_heads.set_shown(self.bids, self.method.value in HEAD_METHODS)
         steps = self._recipe.steps if self._recipe else ()
-        titles = ", then ".join(step.entry.title for step in steps)
+        titles = ", then ".join(map(_step_title, steps))
         self.steps.say(f"Steps: {titles}. Choose another method to drop them." * (len(steps) > 1))
 
     def _partners(self) -> dict[str, PathField]:
@@ -175,9 +188,12 @@ class BatchWidget(DockWidget):
         folder: Path | None,
         masks: Path | None = None,
         companions: Collection[str] = (),
+        tried: Making | None = None,
     ) -> None:
-        """Get ready to do to a folder what was tried on one image, with `companions` beside it."""
-        self.set_recipe(recipe)
+        """Get ready to do to a folder what was `tried` on one image, with `companions` beside it."""
+        files = _single_files(tried, self.viewer.layers) if tried else []
+        names = in_background(lambda: channel_names_of(files)) if files else []
+        self.set_recipe(recipe.with_channel_names(names))
         if folder is not None:
             self.inputs.paths = [folder]
         if masks is not None or self.masks.paths == self._handed_masks:
@@ -219,6 +235,7 @@ class BatchWidget(DockWidget):
     def _forget(self) -> None:
         self._batch = self.summary = None
         self.table.clear()
+        self.cells.clear()
         self.report_button.hide()
         self.run_bar.note.say("")
 
@@ -234,6 +251,7 @@ class BatchWidget(DockWidget):
         match = bool(self.match.value and ("truth" in companions or any(map(is_listing, inputs))))
         keep_names = self.keep_names.value
         bids = self._writes_bids
+        join_channels = self.join_channels.value
         scheduler = self.scheduler.value.strip() or None
 
         def work() -> tuple[Batch, Summary, list[str]]:
@@ -247,6 +265,7 @@ class BatchWidget(DockWidget):
                     match=match,
                     keep_names=keep_names,
                     bids=bids,
+                    join_channels=join_channels,
                 )
             return batch, batch.run(scheduler), notes
 
@@ -270,7 +289,10 @@ class BatchWidget(DockWidget):
     def _open_row(self, row: dict[str, Any]) -> None:
         batch, name = self._batch, row["input"]
         assert batch is not None
-        outcome = next(each for each in batch.outcomes if each.name == name)
+        outcome = next((each for each in batch.outcomes if each.name == name), None)
+        if outcome is None:
+            self.run_bar.note.say(f"{name} is of an earlier run into this folder.")
+            return
         self.run_bar.note.say(
             f"{name} is {place_of(batch.sources[name])}. {outcome.message}".strip()
         )
@@ -301,6 +323,15 @@ class BatchWidget(DockWidget):
                 self.run_bar.note.say(f"Saved {path.name}.")
 
 
+def _single_files(making: Making, stack: Any) -> list[Path]:
+    """The files behind a result, if each was opened by itself as an image of one channel."""
+    images = [stack[each.name] if each.name in stack else None for each in making.files()]
+    if any(each is None or record_of(each).channel for each in images):
+        return []
+    files = [own_file(each) for each in images]
+    return [each for each in files if each] if all(files) else []
+
+
 def _overview(summary: Summary) -> pd.DataFrame:
     """What was found in each input. Those with a note come first."""
     outcomes = sorted(summary.outcomes, key=lambda each: not each.message)
@@ -315,6 +346,11 @@ def _overview(summary: Summary) -> pd.DataFrame:
     if not told["note"].any():
         return table[["input", *sizes, "status", "note"]]
     return table[["input", *sizes[:_FIRST_SIZES], "note", "status", *sizes[_FIRST_SIZES:]]]
+
+
+def _step_title(step: io.Step) -> str:
+    channels = ", ".join(map(str, step.channels))
+    return f"{step.entry.title} (channel {channels})" if channels else step.entry.title
 
 
 def _note(outcome: Outcome) -> str:

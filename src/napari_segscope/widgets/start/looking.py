@@ -24,6 +24,7 @@ from napari_segscope.widgets.adapters.roles import (
     is_opened,
     opened_mask,
 )
+from napari_segscope.widgets.adapters.stains import has_several_stains
 from napari_segscope.widgets.start.offers import METHOD_NAMES, Picture, Situation
 
 _FINEST_SCAN_MM = 0.05
@@ -47,6 +48,8 @@ class Focus:
     """How many of the open images have scribbles."""
     mask: Labels | None = None
     """One that was opened for the image."""
+    has_channels: bool = False
+    """Whether other channels of the image are open."""
 
 
 def focus_of(viewer: Any, study: Path | None = None) -> Focus:
@@ -76,7 +79,10 @@ def focus_of(viewer: Any, study: Path | None = None) -> Focus:
     is_study = bool(file and study and file != study and file.is_relative_to(study))
     folder = study if is_study else file and file.parent
     truth, n_scribbled = next(references, None), sum(map(lineage.is_scribbles, usable))
-    return Focus(image, labels, scribbles, truth, file, folder, is_study, n_scribbled, mask)
+    has_channels = image is not None and has_several_stains(image, stack)
+    return Focus(
+        image, labels, scribbles, truth, file, folder, is_study, n_scribbled, mask, has_channels
+    )
 
 
 def situation_of(focus: Focus) -> Situation:
@@ -86,6 +92,8 @@ def situation_of(focus: Focus) -> Situation:
         picture=picture_of(image) if image else None,
         folder=focus.folder.name if focus.folder and _has_others(focus) else "",
         is_study=focus.is_study,
+        has_channels=focus.has_channels,
+        is_colour=image is not None and image.rgb,
         lacks_size=image is not None and layers.length_unit(image) is None,
         has_scribbles=scribbles is not None and labels is None,
     )
@@ -100,6 +108,7 @@ def situation_of(focus: Focus) -> Situation:
         is_finding=is_opened_finding or "lesions" in methods,
         labels=lineage.kind_of(labels),
         made_by=next((name for name in reversed(methods) if name in METHOD_NAMES), ""),
+        keeps_results=making is not None and len(making.whole_recipe) > 1,
         is_drawn=lineage.is_live(labels),
         n_taught=focus.n_scribbled * bool(scribbles and lineage.are_paired(scribbles, labels)),
         has_reference=focus.truth is not None,

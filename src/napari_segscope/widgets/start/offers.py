@@ -68,11 +68,15 @@ class Situation:
     """The name of the image's folder, if that holds others."""
     is_study: bool = False
     """Whether it was the folder that was opened."""
+    has_channels: bool = False
+    is_colour: bool = False
     lacks_size: bool = False
     """Whether its pixels have no physical size."""
     labels: Kind | None = None
     made_by: str = ""
     """The main method behind the labels."""
+    keeps_results: bool = False
+    """Whether they were made together with others, as cells are with their nuclei and spots."""
     is_drawn: bool = False
     is_finding: bool = False
     """Whether the labels mark something within the brain, and so are no mask to work in."""
@@ -104,6 +108,11 @@ LESIONS = Offer("Brain lesions", "On a FLAIR: their count, load and locations.",
 NUCLEI = Offer("Find nuclei", "In any stain, each numbered and measured.", "nuclei")
 OBJECTS = Offer("Find other objects", "Particles, spots or defects.", "objects")
 CELLS = Offer("Find cells from their walls", "For stained walls or membranes.", "cells")
+CELL_TABLE = Offer(
+    "Measure cells and count spots",
+    "Nuclei, cell bodies and foci from their channels.",
+    "cells_and_spots",
+)
 REGIONS = Offer("Split into regions", "By colour, in a photograph or a noisy image.", "region_fcm")
 COMPARE = Offer("Compare methods", "Try several, and see which does best.", "compare")
 OUTLINE = Offer(
@@ -148,6 +157,7 @@ JOBS = (
     ),
     Job("Outline and measure a structure", "A tumour or an organ, in one scan.", OUTLINE, False),
     Job("Find nuclei in a folder of images", "Try one, run all, correct and export.", NUCLEI),
+    Job(CELL_TABLE.title, "A folder of images with several channels to a row a cell.", CELL_TABLE),
     Job(TEACH.title, "Scribble on a few images of a folder, and label the rest.", TEACH),
 )
 
@@ -205,6 +215,10 @@ def _for_study(now: Situation) -> list[Offer]:
 
 def _for_layers(now: Situation) -> list[Offer]:
     begin = list(_FOR_A_PICTURE[now.picture]) if now.picture else []
+    if now.has_channels and now.picture in (Picture.FLUORESCENT, Picture.STACK, Picture.GREY):
+        begin.insert(0, CELL_TABLE)
+    elif now.is_colour and now.picture is Picture.FLUORESCENT:
+        begin.insert(1, CELL_TABLE)
     if now.n_taught:
         then = [_on_folder(now, "The model", Do.BATCH_MODEL), SAVE_MODEL, SAVE, SCRIBBLE]
         if now.folder:
@@ -229,8 +243,9 @@ def _for_layers(now: Situation) -> list[Offer]:
     elif not (now.made_by or now.is_drawn):
         then += begin[:1]
     if now.made_by and now.folder:
-        batch = _on_folder(now, catalog.operation(now.made_by).title)
-        then.insert(0 if now.is_study else then.index(SAVE) + 1, batch)
+        what = "The same steps" if now.keeps_results else catalog.operation(now.made_by).title
+        batch = _on_folder(now, what)
+        then.insert(0 if now.is_study or now.keeps_results else then.index(SAVE) + 1, batch)
     return _with_size(now, then) if now.is_drawn else then
 
 

@@ -10,10 +10,13 @@ from napari.layers import Labels, Layer
 from napari_segscope import catalog, io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io.dicom.series import Series
+from napari_segscope.io.site_questions import ChannelsInDoubt
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.origin import note_study, source_file
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.base.dock import DockWidget, find_widget, open_widget
+from napari_segscope.widgets.base.channel_question import ChannelQuestion
+from napari_segscope.widgets.base.dock import DockWidget, find_widget, open_widget, reporting
+from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.saving import ask_to_save_layer
 from napari_segscope.widgets.base.waiting import in_background
 from napari_segscope.widgets.start.looking import Focus, focus_of
@@ -23,8 +26,11 @@ from napari_segscope.widgets.start.offers import TEACH, Do, Offer
 class Taking:
     """One method for each thing that an offer can do."""
 
-    def __init__(self, start: DockWidget, say: Callable[[str], None]) -> None:
-        self._start, self._viewer, self._say = start, start.viewer, say
+    def __init__(self, start: DockWidget, note: Note) -> None:
+        self._start = start
+        self._viewer = start.viewer
+        self._note = note
+        self.question = ChannelQuestion(note)
         self.study: Path | None = None
         """The folder that was opened."""
 
@@ -45,20 +51,36 @@ class Taking:
 
     def open_folder(self, folder: Path, then: Callable[[], object] | None = None) -> None:
         """Open the first image of a folder, which stands for the rest; of DICOM, the chosen one."""
-        from napari_segscope.study.folder import image_paths_among
+        from napari_segscope.study.folder import images_among
         from napari_segscope.widgets.files import offer_choice
 
         found = in_background(lambda: io.find_scans(folder))
         series: list[io.Source] = [each for each in found if isinstance(each, Series)]
-        paths = in_background(lambda: image_paths_among(found, folder))
-        if not paths:
+        try:
+            images = in_background(lambda: images_among(found, folder))
+        except ChannelsInDoubt as doubt:
+            self._ask(doubt, partial(self.open_folder, folder, then))
+            return
+        if not images:
             raise SegscopeError(f"There is no scan or picture in {folder}.")
         self.study = folder
         note_study(self._viewer, folder)
-        if len(series) > 1 and any(each.path == paths[0] for each in series):
+        if len(series) > 1 and any(each.path == images[0].path for each in series):
             offer_choice(self._viewer, series, partial(self._single_out, then=then))
         else:
-            self.open_alone(paths[0], then)
+            self._open_image(images[0], then)
+
+    def _ask(self, doubt: ChannelsInDoubt, action: Callable[[], object]) -> None:
+        def try_again() -> None:
+            with reporting(self._note):
+                action()
+
+        self.question.ask(doubt, try_again)
+
+    def _open_image(self, source: io.Source, then: Callable[[], object] | None) -> None:
+        from napari_segscope.widgets.files import open_source
+
+        open_source(self._viewer, source, partial(self._single_out, then=then))
 
     def open(self, path: Path, then: Callable[[list[Layer]], object] | None = None) -> None:
         """Open a file or a folder with our reader, which is loaded only now to keep Start quick."""
@@ -120,7 +142,8 @@ class Taking:
         masks = [stack[each.name] for each in making.inputs.get("mask", ()) if each.name in stack]
         file = next((each.source.path for each in masks), None)
         batch = open_widget(self._viewer, "batch")
-        batch.take_over(recipe, folder, Path(file).parent if file else None, making.companions())
+        masks_folder = Path(file).parent if file else None
+        batch.take_over(recipe, folder, masks_folder, making.companions(), tried=making)
 
     def _annotate(self, focus: Focus) -> Any:
         annotate = find_widget(self._viewer, "annotate")
@@ -134,25 +157,32 @@ class Taking:
         recipe = io.Recipe(catalog.CLASSIFY.name, {"model": model})
         open_widget(self._viewer, "batch").take_over(recipe, focus.folder)
 
-    def _teach_next(self, _: Offer, focus: Focus) -> None:
+    def _teach_next(self, offer: Offer, focus: Focus) -> None:
         assert focus.folder is not None
         stack = self._viewer.layers
-        paths = _images_in(focus.folder, at_any_depth=focus.is_study)
+        try:
+            images = _images_in(focus.folder, at_any_depth=focus.is_study)
+        except ChannelsInDoubt as doubt:
+            self._ask(doubt, partial(self._teach_next, offer, focus))
+            return
+        paths = [each.path for each in images]
         at = paths.index(focus.file) if focus.file in paths else 0
         opened = {source_file(each, stack) for each in stack}
         path = next((each for each in paths[at:] + paths[:at] if each not in opened), None)
         if path is None:
             raise SegscopeError(f"Every image in {focus.folder.name!r} is open; open another.")
-        self.open_alone(path, lambda: self._open(TEACH, focus_of(self._viewer)))
+        self._open_image(
+            images[paths.index(path)], lambda: self._open(TEACH, focus_of(self._viewer))
+        )
 
     def _save(self, _: Offer, focus: Focus) -> None:
         if focus.labels is None:
             raise SegscopeError("There are no labels to save; make or open some first.")
         if path := ask_to_save_layer(self._start, self._viewer, focus.labels):
-            self._say(f"Saved {focus.labels.name!r} as {path}.")
+            self._note.say(f"Saved {focus.labels.name!r} as {path}.")
 
 
-def _images_in(folder: Path, *, at_any_depth: bool) -> list[Path]:
-    from napari_segscope.study.folder import image_paths
+def _images_in(folder: Path, *, at_any_depth: bool) -> list[io.Source]:
+    from napari_segscope.study.folder import images_in
 
-    return in_background(lambda: image_paths(folder, at_any_depth=at_any_depth))
+    return in_background(lambda: images_in(folder, at_any_depth=at_any_depth))

@@ -43,7 +43,7 @@ class StartWidget(DockWidget):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.search, self.steps, self.note = Search(), Steps(self.viewer), Note()
-        self.taking = Taking(self, self.note.say)
+        self.taking = Taking(self, self.note)
         self.next, self.jobs = Shelf(QVBoxLayout()), Shelf(QVBoxLayout())
         self.open_steps = Shelf(in_rows(), "Still open:")
         self.samples = Shelf(in_rows(), "Or try a sample:")
@@ -82,7 +82,7 @@ class StartWidget(DockWidget):
         )
         self._restore.setVisible(bool(self.autosave.store.leftovers()))
         self.add(self._overview)
-        foot: Any = column(self.note, self.onward)
+        foot: Any = column(self.note, self.taking.question, self.onward)
         foot.layout().setContentsMargins(6, 0, 6, 4)
         outer = self.native.layout()
         self.native.setMinimumWidth(_WIDTH)

@@ -19,7 +19,12 @@ WORDS = {
         "nucleus, count cells, instance, DAPI, Hoechst, H&E, haematoxylin, hematoxylin, "
         "histology, IHC, Ki-67, fluorescence, Cellpose, StarDist, deep learning"
     ),
-    "objects": "watershed, instance, blob, spot, foci, particle, defect, crack",
+    "objects": "watershed, instance, blob, particle, defect, crack",
+    "spots": "foci, focus, puncta, dots, speckles, FISH, H2AX, 53BP1, LoG, DoG, blob",
+    "cells_and_spots": (
+        "foci per nucleus, spots per cell, per cell, cytoplasm, nuclear to cytoplasmic ratio, "
+        "translocation, channels, multichannel, CellProfiler, high content"
+    ),
     "cells": "membrane, epithelium, plant, watershed",
     "grow_cells": "cytoplasm, secondary objects, propagate, seeded watershed",
     "threshold": "Otsu, multi-Otsu, binarise, binary, histogram, cut-off",

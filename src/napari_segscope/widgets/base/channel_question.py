@@ -1,0 +1,43 @@
+"""The choice between one image and several, for files whose names allow both."""
+
+from collections.abc import Callable
+from functools import partial
+
+from qtpy.QtWidgets import QHBoxLayout, QWidget
+
+from napari_segscope.io.site_questions import ChannelsInDoubt
+from napari_segscope.widgets.base.parts import Note, button
+
+
+class ChannelQuestion(QWidget):
+    """Two buttons under a note that asks. They go when the note says anything else."""
+
+    def __init__(self, note: Note) -> None:
+        super().__init__()
+        self._note = note
+        self._pending: tuple[ChannelsInDoubt, Callable[[], object]] | None = None
+        self.join_button = button("Channels of one image", partial(self._answer, True))
+        self.apart_button = button("Separate images", partial(self._answer, False))
+        line = QHBoxLayout(self)
+        line.setContentsMargins(0, 0, 0, 0)
+        line.addWidget(self.join_button)
+        line.addWidget(self.apart_button)
+        note.changed.connect(self._withdraw)
+        self.hide()
+
+    def ask(self, doubt: ChannelsInDoubt, try_again: Callable[[], object]) -> None:
+        """Show the question, and call `try_again` once it is answered."""
+        self._note.warn(doubt.question)
+        self._pending = doubt, try_again
+        self.show()
+
+    def _answer(self, are_channels: bool) -> None:
+        if self._pending is not None:
+            doubt, try_again = self._pending
+            doubt.answer(are_channels)
+            self._note.say("")
+            try_again()
+
+    def _withdraw(self) -> None:
+        self._pending = None
+        self.hide()

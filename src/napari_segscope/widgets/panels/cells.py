@@ -1,0 +1,290 @@
+"""Cells and spots: nuclei, cell bodies and spots from their channels, and a row a cell."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pandas as pd
+from magicgui.widgets import ComboBox
+from napari.layers import Labels
+from qtpy.QtWidgets import QApplication, QMenu, QPushButton
+
+from napari_segscope import catalog, io
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.kinds import Kind
+from napari_segscope.core.result import Result
+from napari_segscope.measure.cells import named_cells
+from napari_segscope.pipeline.runner import Run
+from napari_segscope.widgets.adapters import layers, scans
+from napari_segscope.widgets.adapters.call import Call, stored_settings
+from napari_segscope.widgets.adapters.origin import source_file, study_of
+from napari_segscope.widgets.adapters.output import Output
+from napari_segscope.widgets.adapters.shown import ShownResult
+from napari_segscope.widgets.adapters.stains import Stains
+from napari_segscope.widgets.base.dock import DockWidget, open_widget, reporting
+from napari_segscope.widgets.base.following import EditWatch, LabelsTable
+from napari_segscope.widgets.base.form import Fields, Form
+from napari_segscope.widgets.base.parts import Fold, Note, let_shrink, signal_none
+from napari_segscope.widgets.base.paths import ask_to_save
+from napari_segscope.widgets.base.pickers import LayerPicker
+from napari_segscope.widgets.base.table import in_units_of, label_of_row
+
+# For each result: the operation that makes it, and the title of its channel.
+_ROLES = {
+    "nuclei": ("nuclei", "Nuclei"),
+    "cells": ("grow_cells", "Cell bodies"),
+    "spots": ("spots", "Spots"),
+}
+# Outlines of this many pixels leave the stains in sight. Spots are too small for any wider.
+_OUTLINES = {"nuclei": 2, "cells": 2, "spots": 1}
+
+
+class CellsWidget(DockWidget):
+    """Runs one recipe that keeps each of its results, and measures them together."""
+
+    def __init__(self, napari_viewer: Any) -> None:
+        super().__init__(napari_viewer)
+        self.add(Note("Say which channel shows what. You get a layer for each, and a row a cell."))
+        self.image = LayerPicker(self, "image", name="image", tooltip="Any of its channels.")
+        self._stains: Stains | None = None
+        self.channels: dict[str, ComboBox] = {}
+        """The channel of each result, by its place among the image's."""
+        self.forms: dict[str, Form] = {}
+        self._folds: dict[str, Fold] = {}
+        fields = self.add(Fields(image=self.image))
+        for role, (method, title) in _ROLES.items():
+            self._add_role(fields, role, catalog.operation(method), title)
+        self.run_bar = self.add_run_bar("Run", self.run)
+        self.note = self.run_bar.note
+        self._add_menu()
+        self.table = self.add(LabelsTable(self))
+        self.outputs = {role: Output(self.viewer) for role in _ROLES}
+        self._shown: dict[str, Labels] = {}
+        """The layers that the table is of."""
+        self._measured: Stains | None = None
+        self._stack_axis: int | None = None
+        self._watch = EditWatch(self, self.table.blank, self._follow)
+
+        self.changes_labels(self.entry.title, lambda: self.run_bar.worker.busy)
+        self.table.about_to_export.connect(self._watch.check)
+        self.table.row_chosen.connect(self._go_to)
+        self.table.blanked.connect(self._drop_summary)
+        self.image.changed.connect(self._list_channels)
+        events = self.viewer.layers.events
+        for event in (events.inserted, events.removed, events.renamed):
+            self.listen(event, self._list_channels)
+        self.listen(events.removed, self._on_removed)
+        self._list_channels()
+
+    def _add_role(self, fields: Fields, role: str, entry: catalog.Operation, title: str) -> None:
+        choice = ComboBox(choices=partial(self._choices, role), tooltip=entry.summary)
+        let_shrink(choice)
+        signal_none(choice)
+        choice.changed.connect(self._show_settings)
+        fields.add(title, choice)
+        self.channels[role] = choice
+        # All three take the nuclei's `stack_axis`, so that they agree on what a frame is.
+        shared = [] if role == "nuclei" else ["stack_axis"]
+        arrays = [each.name for each in entry.parameters.values() if each.pixels]
+        self.forms[role] = Form(self, entry, without=[*arrays, *shared])
+        self._folds[role] = self.add(Fold(f"Settings for {title.lower()}", self.forms[role]))
+
+    def _add_menu(self) -> None:
+        more = QPushButton("More")
+        self.menu = QMenu(more)
+        more.setMenu(self.menu)
+        self.run_bar.row.addWidget(more)
+        for text, action in (
+            ("Copy as Python", self.copy_as_python),
+            ("Save recipe…", self._ask_to_save_recipe),
+            ("Run on a folder…", self.open_batch),
+        ):
+            self.menu.addAction(text, partial(self._attempt, action))
+
+    def _attempt(self, action: Callable[[], object]) -> None:
+        with reporting(self.note):
+            action()
+
+    def _choices(self, role: str, _: Any) -> list[tuple[str, int | None]]:
+        titles = self._stains.titles if self._stains else ()
+        nothing = [] if role == "nuclei" else [("None", None)]
+        return [*nothing, *((title, place) for place, title in enumerate(titles))]
+
+    def _list_channels(self, _: Any = None) -> None:
+        """The choices stay while the channels are called the same, as on a study's next image."""
+        image, stack = self.image.value, self.viewer.layers
+        earlier = self._stains
+        self._stains = Stains.of(image, stack) if image in stack else None
+        titles = self._stains and self._stains.titles
+        if earlier is None or titles != earlier.titles:
+            likely = self._stains.likely_roles() if self._stains else {}
+            for role, choice in self.channels.items():
+                choice.native.clear()
+                choice.reset_choices()
+                if likely:
+                    choice.value = likely[role]
+        self._show_settings()
+
+    def _show_settings(self, _: Any = None) -> None:
+        for role, fold in self._folds.items():
+            fold.setVisible(self.channels[role].value is not None)
+
+    def _call(self) -> Call:
+        """What reads the channels. Its making holds the whole recipe."""
+        stains = self._stains
+        if stains is None:
+            raise SegscopeError("Open an image first.")
+        stains.require_numbers_in_order()
+        first, *further = stains.layers
+        call = Call(catalog.method("nuclei"), {"image": first}, {}, further)
+        stack_axis = self.forms["nuclei"].settings()["stack_axis"]
+        steps = []
+        for role, form in self.forms.items():
+            place = self.channels[role].value
+            if place is not None:
+                shown = form.settings() | {"stack_axis": stack_axis}
+                settings = stored_settings(form.entry, shown, first, call.view)
+                channel = stains.keys[place] if len(stains.keys) > 1 else None
+                # Spots are looked for everywhere, so that a cell that is added later has its own.
+                is_aside = role == "spots"
+                steps.append(io.Step(form.entry.name, settings, channel=channel, aside=is_aside))
+        call.making = replace(call.making, whole_recipe=tuple(steps))
+        return call
+
+    def recipe(self) -> io.Recipe:
+        """The steps that Run would take."""
+        return self._call().making.recipe()
+
+    def run(self) -> None:
+        """Find the nuclei, the cells and the spots in the background."""
+        call, stains = self._call(), self._stains
+        assert stains is not None
+        places = {role: choice.value for role, choice in self.channels.items()}
+
+        def work() -> dict[str, Result]:
+            run = Run(call.arguments()["image"], (), {})
+            run.through(call.making.whole_recipe)
+            return run.named
+
+        self.run_bar.start(work, partial(self._show, call, stains, places))
+
+    def _show(
+        self, call: Call, stains: Stains, places: dict[str, int], results: dict[str, Result]
+    ) -> None:
+        if any(layer not in self.viewer.layers for layer in stains.layers):
+            raise SegscopeError("The image was removed while its cells were found.")
+        whole = call.making
+        main = "cells" if "cells" in results else "nuclei"
+        self._watch.watch(())
+        self._shown = {}
+        for role in self.outputs.keys() - results.keys():
+            self.outputs[role].remove()
+        said = [results[role].outcome for role in results if role != "cells"]
+        said += results[main].report.get("notes", ())
+        # The main labels come last, so that they are selected and the next steps are theirs.
+        for role in sorted(results, key=lambda each: each == main):
+            steps = whole.whole_recipe if role == main else _steps_to(role, whole.whole_recipe)
+            call.making = replace(whole, whole_recipe=steps)
+            result, output, like = results[role], self.outputs[role], stains.layer_of(places[role])
+            record = call.record(
+                result.report, kind=Kind.OBJECTS, result=ShownResult(result, call.view)
+            )
+            layer = output.labels(
+                result.labels,
+                like,
+                f"{_image_name(stains)} {role}",
+                record=record,
+                view=call.view,
+                spare=[
+                    each.layer for each in self.outputs.values() if each.layer and not each.edited
+                ],
+                opacity=1.0,
+            )
+            layer.contour = _OUTLINES[role] if layer.ndim == 2 else layer.contour
+            self._shown[role] = layer
+            said.append(output.aftermath)
+        self._measured = stains
+        self._stack_axis = whole.whole_recipe[0].parameters["stack_axis"]
+        self._follow()
+        self.note.say(" ".join(filter(None, said)))
+
+    def _follow(self) -> None:
+        """Show the table of the layers as they are, and measure again whenever one changes."""
+        outlines = self._shown.get("cells") or self._shown.get("nuclei")
+        if outlines is None or self._measured is None:
+            self._watch.watch(())
+            self.table.clear()
+            return
+        others = [layer for layer in self._shown.values() if layer is not outlines]
+        self._watch.watch([*others, *self._measured.layers])
+        with reporting(self.note):
+            self.table.follow(outlines, self._measure)
+
+    def _measure(self, outlines: Labels) -> Callable[[], pd.DataFrame]:
+        stains, stack_axis = self._measured, self._stack_axis
+        assert stains is not None
+        results = {role: scans.snapshot(layer, outlines) for role, layer in self._shown.items()}
+        channels = [scans.snapshot(layer, outlines) for layer in stains.layers]
+        convert = in_units_of(outlines)
+
+        def work() -> pd.DataFrame:
+            image: Any = channels[0]()
+            if len(channels) > 1:
+                named = zip(channels, stains.titles, strict=True)
+                image = [replace(read(), name=title) for read, title in named]
+            read_results = {role: read() for role, read in results.items()}
+            return convert(named_cells(read_results, image, stack_axis=stack_axis))
+
+        return work
+
+    def _on_removed(self) -> None:
+        stack = self.viewer.layers
+        if self._measured and any(layer not in stack for layer in self._measured.layers):
+            self._measured = None
+            self._shown = {}
+            self._follow()
+        elif any(layer not in stack for layer in self._shown.values()):
+            self._shown = {role: layer for role, layer in self._shown.items() if layer in stack}
+            self._follow()
+
+    def _drop_summary(self) -> None:
+        # It may count what has just been corrected.
+        if not self.run_bar.worker.busy and not self.note.is_warning:
+            self.note.say("")
+
+    def _go_to(self, row: dict[str, Any]) -> None:
+        label = label_of_row(row)
+        if label is not None and self.table.layer is not None:
+            frame = [int(row["frame"])] if "frame" in row else []
+            layers.go_to_label(self.viewer, self.table.layer, label, frame)
+
+    def copy_as_python(self) -> None:
+        """Put the recipe on the clipboard, as a program."""
+        clipboard: Any = QApplication.clipboard()
+        clipboard.setText(self._call().python())
+        self.note.say("Copied. Paste it into napari's console; result.kept has the other layers.")
+
+    def _ask_to_save_recipe(self) -> None:
+        recipe = self.recipe()
+        path = ask_to_save(self, "Save recipe", "cells.toml")
+        if path:
+            io.write_recipe(path, recipe)
+            self.note.say(f"Saved {path.name}. It holds the channels and the settings.")
+
+    def open_batch(self) -> None:
+        """Hand the recipe to Batch, with the image's folder."""
+        making = self._call().making
+        folder = study_of(self.viewer, source_file(self.image.value, self.viewer.layers))
+        open_widget(self.viewer, "batch").take_over(making.recipe(), folder, tried=making)
+
+
+def _steps_to(role: str, steps: tuple[io.Step, ...]) -> tuple[io.Step, ...]:
+    """The steps that have one of the kept results as their last labels."""
+    end = next(at for at, step in enumerate(steps) if step.entry.result_name == role)
+    return *steps[:end], replace(steps[end], aside=False)
+
+
+def _image_name(stains: Stains) -> str:
+    """The name of the first layer, without that of its channel."""
+    return str(stains.layers[0].name).removesuffix(f" {stains.titles[0]}")

@@ -126,6 +126,7 @@ def run_batch(
             summary.table_path,
             summary.subjects_path,
             summary.objects_path,
+            summary.cells_path,
             summary.changes_path,
         )
         tables = ", ".join(path.name for path in written if path.exists())

@@ -133,7 +133,7 @@ class Step:
     def require_settings(self, given: Collection[str] = ()) -> None:
         """Refuse a step that lacks a setting for which there is no default."""
         for name, each in self.entry.parameters.items():
-            if each.is_setting and name not in (*self.settings, *given):
+            if each.is_setting and each.required and name not in (*self.settings, *given):
                 raise SegscopeError(f"{self.method} needs the setting {name}. {each.description}")
 
     def arguments(self, inputs: Mapping[str, Any]) -> dict[str, Any]:

@@ -190,7 +190,7 @@ class BatchWidget(DockWidget):
         companions: Collection[str] = (),
         tried: Making | None = None,
     ) -> None:
-        """Get ready to do to a folder what was `tried` on one image, with `companions` beside it."""
+        """Get ready to do to a folder what was `tried` on one image, with its `companions`."""
         files = _single_files(tried, self.viewer.layers) if tried else []
         names = in_background(lambda: channel_names_of(files)) if files else []
         self.set_recipe(recipe.with_channel_names(names))
@@ -278,6 +278,9 @@ class BatchWidget(DockWidget):
         texts = ["input", "note"] if has_notes else ["input"]
         self.table.n_first_columns = len(texts) + _FIRST_SIZES
         self.table.show_frame(_overview(summary))
+        if len(summary.cells):
+            self.cells.caption.say(f"A row a cell, saved as {summary.cells_path.name}:")
+            self.cells.show_frame(summary.cells)
         self.report_button.setVisible(len(summary.failures) < len(summary.outcomes))
         said = " ".join([summary.sentence, *notes])
         if summary.failures:
@@ -325,8 +328,9 @@ class BatchWidget(DockWidget):
 
 def _single_files(making: Making, stack: Any) -> list[Path]:
     """The files behind a result, if each was opened by itself as an image of one channel."""
-    images = [stack[each.name] if each.name in stack else None for each in making.files()]
-    if any(each is None or record_of(each).channel for each in images):
+    names = [each.name for each in making.files()]
+    images = [stack[name] for name in names if name in stack]
+    if len(images) < len(names) or any(record_of(each).channel for each in images):
         return []
     files = [own_file(each) for each in images]
     return [each for each in files if each] if all(files) else []

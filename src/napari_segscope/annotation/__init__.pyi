@@ -2,6 +2,7 @@ from .corrections import Corrections as Corrections
 from .doubts import Tour as Tour
 from .doubts import doubt as doubt
 from .mosaic import Mosaic as Mosaic
+from .object_classifier import classify_objects as classify_objects
 from .objects import deletion as deletion
 from .objects import joining as joining
 from .objects import splitting as splitting

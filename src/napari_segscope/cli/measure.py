@@ -7,11 +7,14 @@ import pandas as pd
 from napari_segscope import io
 from napari_segscope.cli.options import require_suffix
 from napari_segscope.cli.terminal import output, print_table, progress_bar
+from napari_segscope.core.kinds import Kind
 from napari_segscope.core.notes import noting
 from napari_segscope.geometry.binding import labels_on
 from napari_segscope.io.units import MILLIMETRES, SYMBOLS
 from napari_segscope.measure import regions
-from napari_segscope.measure.columns import in_unit
+from napari_segscope.measure.columns import in_unit, with_micrometres
+from napari_segscope.measure.counts import class_counts
+from napari_segscope.measure.stains import DAB_THRESHOLD
 from napari_segscope.metrics.wording import length_unit
 
 
@@ -20,6 +23,8 @@ def measure(
     /,
     *,
     image: list[Path] | None = None,
+    stains: bool = False,
+    dab_threshold: float | None = None,
     stack_axis: int | None = None,
     out: Path | None = None,
 ) -> None:
@@ -31,10 +36,15 @@ def measure(
         Any labels.
     image
         What to measure the intensity of. Repeat it for further channels.
+    stains
+        Add each object's haematoxylin and DAB, and tell the percent positive and the H-score.
+    dab_threshold
+        Do so with this optical density as the threshold, in place of 0.25.
     stack_axis
         Measure each slice along this axis by itself.
     out
-        Save the table, as .csv or .tsv, instead of printing it. Its sizes are in millimetres.
+        Save the table, as .csv or .tsv, instead of printing it. Its sizes are in millimetres,
+        and for a micrograph in micrometres too.
     """
     require_suffix(out, "a table", ".csv", ".tsv")
     with progress_bar(), noting() as notes:
@@ -42,12 +52,21 @@ def measure(
         if images and images[0].unit and not scan.unit:  # a PNG has no pixel size of its own
             scan = images[0].with_labels(labels_on(scan, images[0]), scan.label_kind, scan.classes)
         channels = images if images[1:] else next(iter(images), None)
-        table = regions(scan, channels, stack_axis=stack_axis)
+        table = regions(
+            scan,
+            channels,
+            stains=stains or dab_threshold is not None,
+            dab_threshold=DAB_THRESHOLD if dab_threshold is None else dab_threshold,
+            stack_axis=stack_axis,
+        )
     if out:
-        io.write_table(out, table.assign(unit=length_unit(scan.spacing, scan.unit)))
+        unit = length_unit(scan.spacing, scan.unit)
+        io.write_table(out, with_micrometres(table.assign(unit=unit)))
         notes.append(f"Wrote {len(table):,} {'row' if len(table) == 1 else 'rows'} to {out}.")
     else:
         print_table(_as_shown(table, scan))
+    if "positive" in table or (scan.label_kind is Kind.OBJECTS and scan.classes):
+        print_table(class_counts(table))
     for sentence in notes:
         output.print(sentence)
 

@@ -1,4 +1,4 @@
-"""Telling from the names of channels which one stains DNA."""
+"""Telling from the names of channels which one stains DNA, and whether they are colours."""
 
 import re
 from collections.abc import Sequence
@@ -22,3 +22,8 @@ def dna_channel(names: Sequence[str]) -> int | None:
             if matches(name.casefold()):
                 return index
     return None
+
+
+def are_colours(names: Sequence[str]) -> bool:
+    """Whether channels are named as the red, green and blue in which a section is photographed."""
+    return [name.casefold() for name in names] in (["red", "green", "blue"], ["r", "g", "b"])

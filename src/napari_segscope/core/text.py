@@ -9,7 +9,17 @@ import pandas as pd
 
 from napari_segscope.core.errors import SegscopeError
 
-_HEADINGS = {"^std(?=_|$)": "SD", "_ml$": " (mL)", "_mm$": " (mm)", "_": " "}
+_HEADINGS = {
+    "^std(?=_|$)": "SD",
+    "^dab(?=_|$)": "DAB",
+    "h_score$": "H-score",
+    "percent_positive$": "% positive",
+    "_um2$": " (µm²)",
+    "_um3$": " (µm³)",
+    "_ml$": " (mL)",
+    "_mm$": " (mm)",
+    "_": " ",
+}
 """Patterns in a column's name, and how they read."""
 
 

@@ -1,12 +1,15 @@
 """What Annotate needs to go on from saved labels or scribbles, in a small file beside them."""
 
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from napari_segscope.annotation.object_classes import ObjectClasses
+from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.io.npz import opened_npz, write_npz
 
@@ -17,13 +20,20 @@ VERSION = 1
 class SavedCorrections:
     """Where a person has corrected the labels that follow some scribbles, and to what."""
 
-    checksum: int
-    """The `checksum_of` the labels or scribbles that it is saved with."""
+    checksum: int | None
+    """The `checksum_of` the labels or scribbles that it is saved with, if scribbles play a part."""
     marks: dict[str, Any]
     """Plain data that ties the layers to each other and to their image."""
     corrected: Array
     """Flat indices."""
     values: Array
+    object_classes: ObjectClasses | None = None
+    """These go by pixels and measurements, and so stay true if another program edits the labels."""
+
+    @classmethod
+    def of_objects(cls, object_classes: ObjectClasses) -> Self:
+        """Those of labels that follow no scribbles."""
+        return cls(None, {}, np.empty(0, np.intp), np.empty(0, int), object_classes)
 
 
 def corrections_path(labels_path: Path) -> Path:
@@ -34,6 +44,8 @@ def corrections_path(labels_path: Path) -> Path:
 def write_corrections(path: Path, saved: SavedCorrections) -> None:
     """Write the file itself."""
     description = {"version": VERSION, "of": saved.checksum, "marks": saved.marks}
+    if saved.object_classes is not None:
+        description["object_classes"] = saved.object_classes.model_dump()
     write_npz(path, description, {"at": saved.corrected, "values": saved.values})
 
 
@@ -46,6 +58,26 @@ def read_corrections(labels_path: Path, labels: Array) -> SavedCorrections | Non
         checksum = description["of"]
         if checksum == checksum_of(labels):
             return SavedCorrections(checksum, description["marks"], file["at"], file["values"])
+    return None
+
+
+def read_object_classes(labels_path: Path) -> ObjectClasses | None:
+    """The examples and the threshold that were saved with objects, if any were."""
+    path = corrections_path(labels_path)
+    if not path.is_file():
+        return None
+    with opened_npz(path, VERSION) as (description, _):
+        if "object_classes" in description:
+            return ObjectClasses.from_plain(description["object_classes"])
+    return None
+
+
+def latest_object_classes(folder: Path) -> ObjectClasses | None:
+    """Those that were saved last beside any labels in a folder. Damaged files are passed over."""
+    files = sorted(folder.glob("*.corrections"), key=lambda path: -path.stat().st_mtime_ns)
+    for path in files:
+        with suppress(SegscopeError):
+            return read_object_classes(path.with_suffix(""))
     return None
 
 

@@ -6,6 +6,7 @@ import pandas as pd
 
 from napari_segscope.core.label_table import SIZES, with_millilitres
 from napari_segscope.measure.intensity import STATISTICS
+from napari_segscope.measure.stains import STAIN_COLUMNS
 
 Topic = Literal["size", "position", "shape", "intensity"]
 
@@ -15,6 +16,10 @@ _DIAMETERS = (*AXIAL_DIAMETERS, "feret_diameter")
 POWERS = {
     "area": 2,
     "volume": 3,
+    "nucleus_area": 2,
+    "nucleus_volume": 3,
+    "cytoplasm_area": 2,
+    "cytoplasm_volume": 3,
     "diameter": 1,
     "length": 1,
     "major_axis": 1,
@@ -34,6 +39,10 @@ SHAPES = {
 
 SIGNS = {1: "", 2: "²", 3: "³"}
 
+# A clinical scan has no pixels this fine, and a microscope hardly any that are coarser.
+_COARSEST_MICROGRAPH_MM = 0.05
+_MICROMETRES_PER_MM = 1000.0
+
 PATIENT_AXES = ("right_mm", "anterior_mm", "superior_mm")
 
 
@@ -49,10 +58,35 @@ def in_unit(table: pd.DataFrame, unit: str, millimetres: float) -> pd.DataFrame:
     return table.rename(columns={name: f"{name} ({unit}{SIGNS[n]})" for name, n in powers.items()})
 
 
+def with_micrometres(table: pd.DataFrame) -> pd.DataFrame:
+    """A table to be saved, with `area_um2` and its like before its `unit` if it is of micrographs.
+
+    The table itself tells that, so that rows which were measured long ago get the columns too.
+    """
+    if not {"unit", "count"} <= set(table):
+        return table
+    in_millimetres = table["unit"] == "mm"
+    pixel_sizes = [
+        (table[name] / table["count"]).astype(float) ** (1 / POWERS[name])
+        for name in ("area", "volume")
+        if name in table
+    ]
+    if not any((each[in_millimetres] < _COARSEST_MICROGRAPH_MM).any() for each in pixel_sizes):
+        return table
+    table = table.copy()
+    for name in [each for each in table if each in POWERS]:
+        power = POWERS[str(name)]
+        heading = f"{name}_um{power if power > 1 else ''}"
+        if heading not in table:
+            values = table[name].where(in_millimetres) * _MICROMETRES_PER_MM**power
+            table.insert(list(table).index("unit"), heading, values)
+    return table
+
+
 def topic_of(column: str) -> Topic | None:
-    """None for a column that says which label a row is of."""
+    """None for a column that says which label a row is of, or is shown whenever it is there."""
     stem = column.partition("_")[0]
-    if column in ("label", "name", "frame", "parent"):
+    if column in ("label", "name", "frame", "parent", *STAIN_COLUMNS):
         return None
     if column in SIZES:
         return "size"

@@ -1,10 +1,11 @@
 """The table of any labels' measurements."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
+from annotated_types import Ge, Le
 from numpy.typing import ArrayLike
 
 from napari_segscope.core import progress
@@ -12,7 +13,9 @@ from napari_segscope.core.declare import declared
 from napari_segscope.core.grid import Grid
 from napari_segscope.core.label_table import size_columns, with_millilitres, with_names
 from napari_segscope.core.notes import note
+from napari_segscope.core.object_names import class_of
 from napari_segscope.core.parameters import Array, Basic, ChannelAxis, Pixels, Spacing, StackAxis
+from napari_segscope.core.stain_names import are_colours
 from napari_segscope.geometry.binding import one_channel
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.measure.channels import named_channels
@@ -21,11 +24,13 @@ from napari_segscope.measure.diameters import Slicing, diameter_columns
 from napari_segscope.measure.intensity import STATISTICS, intensity_columns
 from napari_segscope.measure.parents import parent_labels, parent_of
 from napari_segscope.measure.shape import shape_columns
+from napari_segscope.measure.stains import DAB_THRESHOLD, stain_densities, with_positive
 from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
 from napari_segscope.ndimage.label_kinds import without_nan
 from napari_segscope.ndimage.label_runs import LabelRuns
 
 MeasuredImage = Annotated[ArrayLike | None, Pixels("image", several=True, placed=True), Basic()]
+DabThreshold = Annotated[float, Ge(0), Le(3)]
 
 
 @declared
@@ -33,6 +38,8 @@ def regions(
     labels: Annotated[ArrayLike, Pixels("labels", placed=True), Basic()],
     image: MeasuredImage = None,
     *,
+    stains: bool | Literal["auto"] = False,
+    dab_threshold: DabThreshold = DAB_THRESHOLD,
     parents: Annotated[ArrayLike | None, Pixels("labels", placed=True)] = None,
     spacing: Spacing = None,
     channel_axis: ChannelAxis = "auto",
@@ -50,6 +57,11 @@ def regions(
         Any labels. All the pixels of one id are measured together, and 0 is left out.
     image
         What to measure the intensity of. A list of scans is taken as channels.
+    stains
+        Add `haematoxylin` and `dab`, each object's mean optical densities to base 10 in a colour
+        image, and whether it is `positive`. With "auto", only if the image is in colour.
+    dab_threshold
+        An object is positive above this density of DAB.
     parents
         Larger objects, such as the cells that hold spots. Adds `parent`: the label of the one that
         holds most of each object, or 0 if none touches it.
@@ -80,20 +92,30 @@ def regions(
     scan = next((each for each in (given, image) if isinstance(each, Scan)), None)
     slicing = Slicing.of(grid, scan)
     holders = None if parents is None else grid.fold(parent_labels(parents, given, array.shape))
+    if stains == "auto":
+        stains = are_colours([ending.removeprefix("_") for ending in channels])
     tables = []
     for index, frame in enumerate(frames):
         progress.report("Measuring", index / len(frames))
-        table = _frame_table(frame, index, grid, channels, slicing)
+        table = _frame_table(frame, index, grid, channels, slicing, has_stains=stains)
         if holders is not None:
             found = parent_of(table["label"].to_numpy(), frame, holders[index])
             table.insert(list(table).index("count"), "parent", found)
         tables.append(table)
     table = pd.concat(tables, ignore_index=True)
+    if stains:
+        table = with_positive(table, dab_threshold)
     return table if scan is None else _with_what_the_file_knows(table, scan, grid)
 
 
 def _frame_table(
-    frame: Array, index: int, grid: Grid, channels: Mapping[str, Array], slicing: Slicing
+    frame: Array,
+    index: int,
+    grid: Grid,
+    channels: Mapping[str, Array],
+    slicing: Slicing,
+    *,
+    has_stains: bool,
 ) -> pd.DataFrame:
     runs = LabelRuns.of(frame)
     columns: dict[str, Any] = {"label": runs.ids}
@@ -101,6 +123,9 @@ def _frame_table(
         columns["frame"] = np.full(len(runs.ids), index)
     shapes = shape_columns(runs, grid.spacing[1:] if len(frame) == 1 else grid.spacing)
     columns |= size_columns(runs.counts, grid)
+    if has_stains:
+        densities = stain_densities([each[index] for each in channels.values()])
+        columns |= {name: intensity_columns(runs, each)["mean"] for name, each in densities.items()}
     measured = {end: intensity_columns(runs, each[index]) for end, each in channels.items()}
     columns |= {name + end: each[name] for name in STATISTICS for end, each in measured.items()}
     places = dict(
@@ -114,7 +139,11 @@ def _frame_table(
 
 def _with_what_the_file_knows(table: pd.DataFrame, scan: Scan, grid: Grid) -> pd.DataFrame:
     """The labels' names and, for a patient's scan, millilitres and the place in the patient."""
-    table = with_names(table, scan.classes)
+    names = {label: each.name for label, each in scan.classes.items()}
+    if "positive" in table:
+        # A name may hold a call that was made at another threshold.
+        names = {label: class_of(name) for label, name in names.items()}
+    table = with_names(table, names)
     if scan.kind != "scan" or not scan.unit:
         return table
     if grid.steps[-3:] == scan.spacing:

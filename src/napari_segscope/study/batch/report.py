@@ -31,8 +31,9 @@ class Card(NamedTuple):
     def table(self) -> pd.DataFrame:
         """The few rows and columns that fit under a thumbnail."""
         rows = self.rows.head(_MOST_ROWS).dropna(axis=1, how="all")
-        size = next((name for name in SIZES if name in rows), "")
-        shown = "frame", "label", "name", "regions", size, "dice", "recipe"
+        size = next((name for name in ("area_um2", "volume_um3", *SIZES) if name in rows), "")
+        findings = ["percent_positive", "h_score"] if "h_score" in rows else [size]
+        shown = "frame", "label", "name", "regions", *findings, "dice", "recipe"
         return rows[[name for name in shown if name in rows]]
 
 

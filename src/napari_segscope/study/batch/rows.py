@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from io import StringIO
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from napari_segscope import catalog, io
@@ -43,7 +44,7 @@ class Segmented:
     mask: Any
 
     def rows(self, labels: Any, names: dict[int, str], *, match: bool) -> list[Row]:
-        """A row a class; for objects and superpixels, which may be thousands, one row in all."""
+        """A row a class; for objects and superpixels, which may be thousands, a row a frame."""
         scan, result, truth, mask = self.scan, self.result, self.truth, self.mask
         is_own = labels is result.labels and not lazy.is_lazy(labels)
         table = result.table if is_own else result.table_of(labels)
@@ -56,9 +57,29 @@ class Segmented:
                 grid = Grid.of(scan.shape, None, scan.stack_axis)
                 rows = class_scores(rows, labels, truth, mask, grid, match=match)
         else:
-            scores = {} if truth is None else whole_image_scores(result.kind, labels, truth, mask)
-            rows = [_pooled(table, with_ml="location" in table) | scores]
+            n_frames = scan.shape[self._stack_axis] if "frame" in table else 0
+            rows = pooled_rows(table, n_frames, with_ml="location" in table)
+            rows = [row | self._scores(labels, row.get("frame")) for row in rows]
         return [row | {"unit": length_unit(scan.spacing, scan.unit)} for row in rows]
+
+    @property
+    def _stack_axis(self) -> int:
+        """The axis of the frames, if there are any. A step that refines labels keeps it."""
+        report = self.result.report
+        while "after" in report:
+            report = report["after"]
+        return report.get("parameters", {}).get("stack_axis") or 0
+
+    def _scores(self, labels: Any, frame: int | None) -> Row:
+        if self.truth is None:
+            return {}
+        arrays = [labels, self.truth, self.mask]
+        if frame is not None:
+            arrays = [e if e is None else np.take(e, frame, self._stack_axis) for e in arrays]
+        labels, truth, mask = arrays
+        if frame is not None and mask is not None and not mask.any():
+            return {}
+        return whole_image_scores(self.result.kind, labels, truth, mask)
 
     def quality(self, labels: Any, classes: Mapping[int, LabelClass]) -> Figures:
         """A record's `quality`."""
@@ -100,8 +121,13 @@ def lacks_locations(record: Record) -> bool:
 
 
 def objects_text(labels: io.Scan, image: io.Scan | None, stack_axis: int | None) -> str:
-    """A row an object, as CSV. Without the image it has no intensities."""
-    table = regions(labels, image, stack_axis=stack_axis).drop(columns="name", errors="ignore")
+    """A row an object, as CSV. Without the image it has no intensities.
+
+    It has the stains of any image with three channels, in case a reviewer asks for them.
+    """
+    stains = image is not None and image.n_channels == 3
+    table = regions(labels, image, stains=stains, stack_axis=stack_axis)
+    table = table.drop(columns=["name", "positive"], errors="ignore")
     return table.assign(unit=length_unit(labels.spacing, labels.unit)).to_csv(index=False)
 
 
@@ -126,7 +152,7 @@ def measure_again(record: Record, labels: io.Scan, image: io.Scan | None = None)
         by_frame = labels.stack_axis is not None
         has_millilitres = labels.unit is not None
     else:
-        by_frame = "frame" in earlier_columns
+        by_frame = "frame" in earlier_columns and kind is not Kind.OBJECTS
         has_millilitres = "volume_ml" in earlier_columns
 
     table = label_sizes(labels, by_frame=by_frame)
@@ -134,16 +160,18 @@ def measure_again(record: Record, labels: io.Scan, image: io.Scan | None = None)
         table = with_millilitres(table)
     rows: list[Any] = table.to_dict("records")
     if kind in NUMBERING_KINDS:
-        rows = [_pooled(table, with_ml=record.method == "lesions")]
-    record.rows = [row | {"unit": length_unit(labels.spacing, labels.unit)} for row in rows]
-    record.is_partial = True
+        rows = pooled_rows(table, labels.shape[0], with_ml=record.method == "lesions")
 
     if kind is Kind.OBJECTS:
         stack_axis = _sliced(labels, record.objects) if record.objects else None
         has_all_channels = "channel" not in record.given
         record.objects = objects_text(labels, image if has_all_channels else None, stack_axis)
+        if stack_axis is not None or labels.stack_axis is not None:
+            rows = pooled_rows(objects_table(record.objects), labels.shape[stack_axis or 0])
     else:
         record.objects = ""
+    record.rows = [row | {"unit": length_unit(labels.spacing, labels.unit)} for row in rows]
+    record.is_partial = True
     if record.quality:
         record.quality = {k: v for k, v in record.quality.items() if k not in _OF_THE_LABELS}
 
@@ -157,10 +185,21 @@ def _sliced(labels: io.Scan, objects: str) -> int | None:
     )
 
 
+def pooled_rows(table: pd.DataFrame, n_frames: int = 0, *, with_ml: bool = False) -> list[Row]:
+    """One row for all objects or, in a series, for each frame, also for one without any."""
+    if "frame" not in table:
+        return [_pooled(table, with_ml=with_ml)]
+    frames = range(max([n_frames, *(table["frame"] + 1)]))
+    return [
+        {"frame": frame} | _pooled(table[table["frame"] == frame], with_ml=with_ml)
+        for frame in frames
+    ]
+
+
 def _pooled(table: pd.DataFrame, *, with_ml: bool) -> Row:
-    """One row for all objects. Only a load of lesions is told in millilitres."""
+    """Only a load of lesions is told in millilitres."""
     sizes = ("volume_ml", *_SUMMED_SIZES) if with_ml else _SUMMED_SIZES
-    sums = {name: table[name].sum().item() for name in sizes if name in table}
+    sums = {name: np.asarray(table[name].sum()).item() for name in sizes if name in table}
     return {"regions": len(table), **sums}
 
 

@@ -16,16 +16,20 @@ from napari_segscope.io import bids, formats, migrations
 from napari_segscope.io.digests import digest_of_files, digest_of_text
 from napari_segscope.io.label_store import digest_with_classes
 from napari_segscope.io.recipes import recipe_text
+from napari_segscope.measure.columns import with_micrometres
+from napari_segscope.measure.counts import SCORES
 from napari_segscope.study.batch.changes import Changes
 from napari_segscope.study.batch.derivatives import describe_labels, method_of
 from napari_segscope.study.batch.heads import Head, with_heads
 from napari_segscope.study.batch.job import Outcome
+from napari_segscope.study.batch.kept import cells_table, kept_warnings
 from napari_segscope.study.batch.naming import new_file_name
+from napari_segscope.study.batch.object_rows import ObjectRows, with_absent_classes
 from napari_segscope.study.batch.partners import outdated_lesions
 from napari_segscope.study.batch.ranking import OUTLIER, ranking
 from napari_segscope.study.batch.records import Record, Records
 from napari_segscope.study.batch.report import Card, write_report
-from napari_segscope.study.batch.rows import HEAD_METHODS, measure_again, objects_table
+from napari_segscope.study.batch.rows import HEAD_METHODS, measure_again
 from napari_segscope.study.batch.standing import Standing, content_in_place, standing_or_broken
 from napari_segscope.study.quality import TITLES
 
@@ -33,7 +37,8 @@ SUBJECTS = "segscope_subjects.csv"
 MARKS = ("edited", "recipe", "status", "note")
 """The last columns of the table, which tell of an output and measure nothing."""
 
-_WHOLE_NUMBERS = ("frame", "label", "reference_label", "count", "regions")
+_WHOLE_NUMBERS = ("frame", "label", "reference_label", "count", "regions", "positive")
+_OF_OBJECTS = ("regions", *SCORES)
 
 
 class Summary:
@@ -52,11 +57,13 @@ class Summary:
     ) -> None:
         self._records = records
         self._sources = sources
+        self._object_rows = ObjectRows(records)
         self.outcomes = list(outcomes)
         self.failures = [each for each in outcomes if each.status == "failed"]
         self.table_path = records.out / "segscope_table.csv"
         self.subjects_path = records.out / SUBJECTS
         self.objects_path = records.out / "segscope_objects.csv"
+        self.cells_path = records.out / "segscope_cells.csv"
         self.changes_path = records.out / "segscope_changes.csv"
         self.report_path = records.out / "segscope_report.html"
         stored = records.without_thumbnails()
@@ -77,13 +84,14 @@ class Summary:
 
         rows = [row for name, record in labelled.items() for row in self._rows(name, record)]
         table = pd.DataFrame(rows, columns=None if rows else ["input", "output"])
+        table = with_micrometres(with_absent_classes(table))
         table = table[sorted(table, key=lambda column: column in MARKS)]
         self.table = table.astype({name: "Int64" for name in _WHOLE_NUMBERS if name in table})
         """A row for each class of each input."""
         self._labelled = labelled
         self._outdated_lesions = outdated_lesions(records, labelled)
         self._heads = self._heads_among(stored)
-        self._objects = {name: each.objects for name, each in labelled.items() if each.objects}
+        self._objects = {name: each for name, each in labelled.items() if each.objects}
         known = {name: each.quality or {} for name, each in counted.items()}
         known |= {each.name: each.quality for each in self.failures if each.quality}
         figures = pd.DataFrame(list(known.values()), index=list(known))
@@ -153,21 +161,34 @@ class Summary:
     @cached_property
     def objects(self) -> pd.DataFrame:
         """A row for each object of each input, frame by frame, with the input's status."""
-        tables = {name: objects_table(text) for name, text in self._objects.items()}
+        tables = {name: self._object_rows.objects(each) for name, each in self._objects.items()}
         filled = {name: table for name, table in tables.items() if len(table)} or tables
         if not filled:
             return pd.DataFrame(columns=["input", "label"])
         table = pd.concat(filled, names=["input"]).reset_index("input").reset_index(drop=True)
-        table = table[sorted(table, key=lambda column: column == "unit")]
+        table = with_micrometres(table[sorted(table, key=lambda column: column == "unit")])
         table["status"] = table["input"].map({name: self.standings[name].status for name in filled})
-        return table.astype({name: "Int64" for name in _WHOLE_NUMBERS if name in table})
+        # Here `positive` is true or false, and no count.
+        whole = [name for name in _WHOLE_NUMBERS if name in table and name != "positive"]
+        return table.astype(dict.fromkeys(whole, "Int64"))
+
+    @cached_property
+    def cells(self) -> pd.DataFrame:
+        """A row for each cell of the inputs whose recipe kept its nuclei or its spots."""
+        table = with_micrometres(cells_table(self._records, self._labelled, self._sources))
+        table["status"] = [self.standings[name].status for name in table["input"]]
+        return table
 
     def warnings_of(self, name: str) -> str:
         """Why an input has no result, or else what its method had to say, and any new name."""
         file = new_file_name(name, self._sources.get(name))
         renamed = [f"Its image is now {file}."] if file else []
         remarks = self._outdated_lesions.get(name), self._changes.remarks.get(name)
-        return " ".join([*self.standings[name].warnings, *renamed, *filter(None, remarks)])
+        record = self._labelled.get(name)
+        of_kept = kept_warnings(self._records, record) if record else []
+        return " ".join(
+            [*self.standings[name].warnings, *renamed, *of_kept, *filter(None, remarks)]
+        )
 
     def _standings(
         self, stored: dict[str, Record], sources: Mapping[str, io.Source], faults: Mapping[str, str]
@@ -214,12 +235,12 @@ class Summary:
         output = self._records.out / record.output
         is_named = output.exists() and not record.is_private
         head: dict[str, Any] = {"input": name, "output": record.output if is_named else None}
-        # The labels have been corrected, and their image is not at hand.
+        # The labels have been corrected since they were measured.
         if not self._records.is_measured(record):
             record.measured = digest_with_classes(output)
             record.thumbnail = ""
             try:
-                measure_again(record, io.read(output))
+                self._measure_again(name, record, io.read(output))
             except SegscopeError:
                 record.rows = []
                 record.objects = ""
@@ -233,7 +254,18 @@ class Summary:
             if self._recipe and digest in self._own_recipe:
                 method, digest = self._recipe.method, digest_of_text(recipe_text(self._recipe))
             marks["recipe"] = f"{method} {digest[:6]}"
-        return [head | row | marks | self._judged(name) for row in record.rows or [{}]]
+        rows = self._object_rows.totals(record)
+        return [head | row | marks | self._judged(name) for row in rows or [{}]]
+
+    def _measure_again(self, name: str, record: Record, labels: io.Scan) -> None:
+        """The image is read only for a stain's scores, which the labels alone cannot give."""
+        image = None
+        is_scored = self._object_rows.dab_threshold(record) is not None
+        if is_scored and self.standings[name].problem is None:
+            source = self._sources.get(name) or self._records.find_source(record)
+            with suppress(SegscopeError):
+                image = source.read() if source else None
+        measure_again(record, labels, image)
 
     def ranking(self) -> pd.DataFrame:
         """A row an input, the most suspect first: `input`, `unusual` (a robust z-score), `why`."""
@@ -257,6 +289,8 @@ class Summary:
         io.write_table(self.table_path, self.table)
         if self._objects or self.objects_path.exists():
             io.write_table(self.objects_path, self.objects)
+        if len(self.cells) or self.cells_path.exists():
+            io.write_table(self.cells_path, self.cells)
         io.write_table(self.subjects_path, self.subjects)
         if len(self.changes) or self.changes_path.exists():
             io.write_table(self.changes_path, self.changes)
@@ -296,7 +330,9 @@ def _side_by_side(table: pd.DataFrame) -> pd.DataFrame:
     """Each input's rows as one, with a column for each measure of each class and frame."""
     size = next((name for name in SIZES if name in table and table[name].notna().all()), None)
     sizes = [size] if size else [name for name in SIZES if name in table]
-    measures = [name for name in ("regions", *sizes, "dice") if name in table]
+    of_classes = [name for name in table.columns if name.rpartition(" ")[2] in _OF_OBJECTS]
+    wanted = (*_OF_OBJECTS, *of_classes, "dab_threshold", *sizes, "area_um2", "volume_um3", "dice")
+    measures = [name for name in dict.fromkeys(wanted) if name in table]
     wide: dict[str, dict[str, Any]] = {}
     for row in table.to_dict("records"):
         known = {key: value for key, value in row.items() if not pd.isna(value)}
@@ -307,4 +343,8 @@ def _side_by_side(table: pd.DataFrame) -> pd.DataFrame:
             column = " ".join(filter(None, (frame, title, measure)))
             # Two classes may share a name.
             own[f"{column} ({known.get('label')})" if column in own else column] = known[measure]
-    return pd.DataFrame.from_dict(wide, orient="index")
+    subjects = pd.DataFrame.from_dict(wide, orient="index")
+    counts = [
+        name for name in subjects.columns if name.rpartition(" ")[2] in ("regions", "positive")
+    ]
+    return subjects.astype(dict.fromkeys(counts, "Int64"))

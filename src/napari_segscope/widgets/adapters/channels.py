@@ -1,11 +1,14 @@
 """The layers that show the channels of one file."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
 from napari.layers import Image, Labels, Layer
 
 from napari_segscope.widgets.adapters.lineage import image_of
 from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters.scans import snapshot
 
 
 def channels_of(labels: Labels, stack: Sequence[Layer]) -> list[Image]:
@@ -22,6 +25,18 @@ def channels_of_file(image: Image, stack: Sequence[Layer]) -> list[Image]:
     known = ((each, record_of(each).channel) for each in stack if isinstance(each, Image))
     numbers = {each: c.number for each, c in known if c is not None and c.file == own.file}
     return sorted(numbers, key=numbers.__getitem__)
+
+
+def read_channels(images: Sequence[Image], labels: Labels) -> Callable[[], Any]:
+    """Read images now, and leave to any thread what `measure.regions` takes as its image."""
+    snapshots = [snapshot(each, labels) for each in images]
+    names = channel_names(images)
+
+    def finish() -> Any:
+        scans = [replace(read(), name=name) for read, name in zip(snapshots, names, strict=True)]
+        return scans if scans[1:] else next(iter(scans), None)
+
+    return finish
 
 
 def channel_names(images: Sequence[Image]) -> list[str]:

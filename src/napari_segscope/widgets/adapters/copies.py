@@ -11,6 +11,7 @@ from napari.utils.colormaps import CyclicLabelColormap, DirectLabelColormap
 
 from napari_segscope import io
 from napari_segscope.annotation.corrections import Corrections
+from napari_segscope.annotation.object_classes import ObjectClasses
 from napari_segscope.core import lazy
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import Box
@@ -127,7 +128,9 @@ def _patched(copy: Copy) -> Any:
 
 def _plain(record: LayerRecord) -> dict[str, Any]:
     edits = vars(record.edits)
+    object_classes = record.edits.object_classes
     return {
+        "object_classes": object_classes and object_classes.model_dump(),
         "kind": record.kind,
         "view": record.view and record.view.plain(),
         "edits": {key: edits[key] for key in ("pair", "up_to", "is_scribbles", "background")},
@@ -137,12 +140,16 @@ def _plain(record: LayerRecord) -> dict[str, Any]:
 def _record(copy: Copy) -> LayerRecord:
     plain, arrays = copy.description["record"], copy.arrays
     corrections = Corrections.from_arrays(arrays) if "automatic" in arrays else None
+    object_classes = plain.get("object_classes")
     return LayerRecord(
         kind=label_kind(plain["kind"]),
         image_mark=plain["image_mark"],
         view=plain["view"] and ScanView.from_plain(plain["view"]),
         original=arrays.get("original"),
         edits=Edits(
-            corrections=corrections, painted_tiles=frozenset(_corners(copy)), **plain["edits"]
+            corrections=corrections,
+            object_classes=object_classes and ObjectClasses.from_plain(object_classes),
+            painted_tiles=frozenset(_corners(copy)),
+            **plain["edits"],
         ),
     )

@@ -17,6 +17,7 @@ from napari.layers import Image, Labels, Layer
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LABEL_KINDS, Kind
 from napari_segscope.io import inference
+from napari_segscope.pipeline.scoring import scored_at
 from napari_segscope.pipeline.step import Step
 from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.class_style import class_names
@@ -126,10 +127,14 @@ def shares_grid(layer: Layer, like: Layer) -> bool:
 
 
 def steps_behind(layer: Labels) -> list[Step]:
-    """The steps that made a layer, and then those of Refine that have not been undone."""
+    """The steps that made a layer, those of Refine that have not been undone, and any scoring."""
     record, tracker = record_of(layer), tracker_of(layer)
     made_by = record.making.recipe().steps if record.making else ()
-    return [*made_by, *(step for edit, step in record.refinements if not tracker.is_undone(edit))]
+    steps = [*made_by, *(step for edit, step in record.refinements if not tracker.is_undone(edit))]
+    object_classes = record.edits.object_classes
+    if object_classes is None or not steps:
+        return steps
+    return scored_at(steps, object_classes.dab_threshold)
 
 
 def is_computed(layer: Layer) -> bool:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 from napari.layers import Layer
 
 from napari_segscope.annotation.corrections import Corrections
+from napari_segscope.annotation.object_classes import ObjectClasses
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.view import ScanView
@@ -53,6 +54,8 @@ class Edits:
     """Of labels larger than memory: the corners of the tiles that have been painted on."""
     pending: tuple[Array, Array] | None = None
     """Of reopened scribbles: the flat indices and labels of the corrections saved with them."""
+    object_classes: ObjectClasses | None = None
+    """Of objects: the examples and the threshold from which their names and colours follow."""
 
 
 @dataclass(eq=False)

@@ -8,7 +8,12 @@ from napari.layers import Labels, Layer
 
 from napari_segscope.annotation.corrections import Corrections
 from napari_segscope.core.parameters import Array
-from napari_segscope.io.corrections import SavedCorrections, checksum_of, read_corrections
+from napari_segscope.io.corrections import (
+    SavedCorrections,
+    checksum_of,
+    read_corrections,
+    read_object_classes,
+)
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
 
@@ -16,10 +21,10 @@ _MARKS = "pair", "up_to", "is_scribbles", "background"
 
 
 def corrections_of(layer: Labels, others: Iterable[Layer]) -> SavedCorrections | None:
-    """What to save beside scribbles, or beside labels that follow scribbles; None for others."""
+    """What to save beside scribbles, labels that follow them, or objects that have classes."""
     record, edits = record_of(layer), record_of(layer).edits
     if edits.pair is None:
-        return None
+        return SavedCorrections.of_objects(edits.object_classes) if edits.object_classes else None
     corrected, values = edits.pending or (np.empty(0, np.intp), np.empty(0, int))
     for each in (*others, layer):
         corrections = record_of(each).edits.corrections
@@ -27,11 +32,12 @@ def corrections_of(layer: Labels, others: Iterable[Layer]) -> SavedCorrections |
             corrected = np.flatnonzero(corrections.corrected(each.data))
             values = each.data.flat[corrected]
     marks = {"image_mark": record.image_mark, "edits": {key: getattr(edits, key) for key in _MARKS}}
-    return SavedCorrections(checksum_of(layer.data), marks, corrected, values)
+    return SavedCorrections(checksum_of(layer.data), marks, corrected, values, edits.object_classes)
 
 
 def resume_corrections(path: Path, labels: Array, record: LayerRecord) -> None:
     """Give the record of a file that is being opened the corrections saved with it, if any."""
+    record.edits.object_classes = read_object_classes(path)
     saved = read_corrections(path, labels) if isinstance(labels, np.ndarray) else None
     if saved is None:
         return

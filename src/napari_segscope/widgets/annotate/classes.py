@@ -25,6 +25,7 @@ from napari_segscope.widgets.base.parts import button, column, row
 from napari_segscope.widgets.base.paths import ask_to_open
 from napari_segscope.widgets.model import palette
 from napari_segscope.widgets.model.annotation_session import holds_objects
+from napari_segscope.widgets.model.object_classifying import follows_classes
 
 LABEL, NAME, IS_BACKGROUND = range(3)
 _ROW_HEIGHT, _ROWS_SHOWN = 22, 6
@@ -84,6 +85,8 @@ class ClassEditor:
     def classes(self) -> dict[int, LabelClass]:
         """The named classes, and those of the result behind the labels, by rising label."""
         layers, found = self._session.class_layers, dict[int, LabelClass]()
+        # The Classify tool shows those of objects, of which there may be thousands.
+        layers = [each for each in layers if not follows_classes(each)]
         for layer in reversed(layers):
             found |= classes_of(layer)
         for layer in layers:

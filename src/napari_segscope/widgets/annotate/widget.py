@@ -11,6 +11,7 @@ from napari_segscope.widgets import key_names
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.annotate.adding import AddTool
 from napari_segscope.widgets.annotate.classes import ClassEditor
+from napari_segscope.widgets.annotate.classifying import ClassifyTool
 from napari_segscope.widgets.annotate.doubting import Doubts
 from napari_segscope.widgets.annotate.filling import FillTool
 from napari_segscope.widgets.annotate.lesion_load import LesionLoad
@@ -28,6 +29,7 @@ from napari_segscope.widgets.base.form import Fields
 from napari_segscope.widgets.base.keys import DockKeys, is_mouse_up
 from napari_segscope.widgets.base.parts import Fold, button, row
 from napari_segscope.widgets.base.saving import SaveButton
+from napari_segscope.widgets.model.object_classifying import object_classifying
 
 _OTHER_KEYS = {
     "Shift": "Erase, or mark the outside",
@@ -50,7 +52,10 @@ class AnnotateWidget(DockWidget):
         line_tools = [tool(workspace) for tool in (DeleteTool, JoinTool, SplitTool)]
         self.outline, self.range = OutlineTool(workspace), RangeTool(workspace)
         painting = [self.scribble, self.outline, self.fill, self.range]
-        self.toolbox = Toolbox(workspace, [*painting, AddTool(workspace), *line_tools])
+        self.classify = ClassifyTool(workspace)
+        self.toolbox = Toolbox(
+            workspace, [*painting, AddTool(workspace), *line_tools, self.classify]
+        )
         self.classes = ClassEditor(workspace, self.scribble.update)
         self.doubts = Doubts(workspace)
         self.sizes = Sizes(workspace)
@@ -92,6 +97,7 @@ class AnnotateWidget(DockWidget):
     def busy(self) -> bool:
         """Whether any work is still going on in the background."""
         is_measuring = self.sizes.table.busy or self.lesion_load.table.busy
+        is_measuring |= object_classifying(self.viewer).is_waiting
         return is_measuring or any(task.worker.busy for task in self.workspace.tasks)
 
     def step_aside(self) -> None:
@@ -99,9 +105,9 @@ class AnnotateWidget(DockWidget):
         self.toolbox.put_down()
 
     def begin_with(self, name: str) -> None:
-        """Pick up a tool, on labels of Annotate's own rather than a result or a reference."""
+        """Pick up a tool. One that draws gets labels of its own, not a result or a reference."""
         labels = self.session.labels
-        if labels is not None and not lineage.is_live(labels):
+        if labels is not None and not lineage.is_live(labels) and name != self.classify.name:
             self.session.choose_labels(None)
         if self.session.tool != name:
             self.session.tool_requested.emit(name)

@@ -22,6 +22,7 @@ from napari_segscope.warm_up import warm_up
 from napari_segscope.widgets import docks
 from napari_segscope.widgets.adapters.autosave import protect
 from napari_segscope.widgets.base.canvas import guard_canvas
+from napari_segscope.widgets.base.class_polling import keep_classes
 from napari_segscope.widgets.base.lifetime import Lifetime, single_shot
 from napari_segscope.widgets.base.parts import Note, native
 from napari_segscope.widgets.base.worker import RunBar
@@ -46,6 +47,7 @@ class DockWidget(Container):  # type: ignore[type-arg]
         self.viewer = inspect.unwrap(napari_viewer)
         warm_up(self.entry.name)
         self.autosave = protect(self.viewer)
+        keep_classes(self.viewer)
         self.pickers: dict[str, Any] = {}
         """The field for each role of a layer, such as "image", "labels" or "truth"."""
         self.below: str | None = None

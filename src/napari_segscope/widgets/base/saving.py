@@ -21,6 +21,7 @@ from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.paths import choose_file_to_save
 from napari_segscope.widgets.base.waiting import in_background
+from napari_segscope.widgets.model.object_classifying import finish_classifying
 
 
 def ask_to_save_layer(parent: Any, viewer: Any, layer: Layer, suffix: str = "") -> Path | None:
@@ -39,6 +40,7 @@ def ask_to_save_layer(parent: Any, viewer: Any, layer: Layer, suffix: str = "") 
         title += f" (a {formats.SEG} file {formats.IDENTITY})"
     path = choose_file_to_save(parent, title, proposed, suffixes, any_ending=True)
     if path:
+        finish_classifying(layer)
         write_layer(path, layer, list(viewer.layers), wait_for_save)
     return path
 

@@ -8,7 +8,7 @@ from napari_segscope.core.notes import noting
 from napari_segscope.core.result import Result
 from napari_segscope.geometry.scan import Scan, as_scan
 from napari_segscope.widgets.adapters.call import Call
-from napari_segscope.widgets.adapters.class_style import style_of
+from napari_segscope.widgets.adapters.class_style import classes_of, style_of
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.base.saving import SaveButton
 from napari_segscope.widgets.methods.function import FunctionWidget
@@ -41,6 +41,7 @@ class ToolWidget(FunctionWidget):
             layer = self.output.image(made.data, call.source, name, taken.rgb, **options, **look)
         else:
             look = style_of(made.classes) | {"opacity": taken.opacity}
-            look["colormap"] = taken.colormap.model_copy()
+            if not made.classes or made.classes == classes_of(taken):
+                look["colormap"] = taken.colormap.model_copy()
             layer = self.output.labels(made.data, call.source, name, **options, **look)
         self.note.say(f"{said} The result is {layer.name!r}.".strip())

@@ -17,6 +17,7 @@ from napari_segscope.widgets.adapters.class_style import recoloured
 from napari_segscope.widgets.adapters.edit_tracker import Cause, tracker_of
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.resuming import corrections_of
+from napari_segscope.widgets.model.object_classifying import finish_classifying
 
 # A save starts this many seconds after the first change that it is for.
 _DELAY = 0.5
@@ -77,6 +78,7 @@ class LayerSaver:
 
     def flush(self) -> None:
         """Return once the file holds the layer as it is now, or else raise the reason."""
+        finish_classifying(self.layer)
         if self._write is not None:
             wait([self._write.future])
             try:

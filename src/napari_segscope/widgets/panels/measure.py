@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any, get_args
 
 import pandas as pd
@@ -11,10 +10,10 @@ from napari.layers import Labels
 
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.notes import noting
-from napari_segscope.measure import regions
+from napari_segscope.measure import class_counts, regions
 from napari_segscope.measure.columns import AXIAL_DIAMETERS, Topic, topic_of
 from napari_segscope.widgets.adapters import layers, lineage, scans
-from napari_segscope.widgets.adapters.channels import channel_names, channels_of
+from napari_segscope.widgets.adapters.channels import channels_of, read_channels
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.base.columns import FIRST_COLUMNS
 from napari_segscope.widgets.base.dock import DockWidget, reporting
@@ -22,9 +21,11 @@ from napari_segscope.widgets.base.following import LabelsTable
 from napari_segscope.widgets.base.form import Fields
 from napari_segscope.widgets.base.parts import Note, row
 from napari_segscope.widgets.base.pickers import LayerPicker, LayersPicker
-from napari_segscope.widgets.base.table import in_units_of, label_of_row
+from napari_segscope.widgets.base.table import Table, in_units_of, label_of_row
 from napari_segscope.widgets.model.links import connected
+from napari_segscope.widgets.model.object_classifying import can_have_classes, dab_threshold
 from napari_segscope.widgets.panels.diameter_lines import DiameterLines
+from napari_segscope.widgets.panels.stain_scoring import StainScoring
 
 
 class MeasureWidget(DockWidget):
@@ -40,6 +41,8 @@ class MeasureWidget(DockWidget):
         }
         self.add(Fields(labels=self.layer, images=self.images))
         self.add(row(*self.topics.values()))
+        self.stain = self.add(StainScoring(self))
+        self.counts = self.add(Table("counts.csv"))
         self.table = self.add(LabelsTable(self))
         self.lines = DiameterLines(self)
         column: Any = self.table.layout()
@@ -52,9 +55,16 @@ class MeasureWidget(DockWidget):
             field.changed.connect(self._follow)
         self.table.row_chosen.connect(self._go_to)
         self.table.blanked.connect(self.lines.clear)
+        self.table.blanked.connect(self.counts.blank)
+        self.counts.about_to_export.connect(self.table.about_to_export)
         self.table.shown.connect(self._show_notes)
+        self.table.shown.connect(self._show_counts)
         self.table.note.changed.connect(self._show_fault)
         self._on_labels()
+
+    def begin_with(self, _: str) -> None:
+        """Score the stain, which is the one tool here."""
+        self.stain.set_scoring(True)
 
     def _on_labels(self) -> None:
         layer = self.layer.value
@@ -66,8 +76,10 @@ class MeasureWidget(DockWidget):
     def _follow(self, _: Any = None) -> None:
         self._links.close()
         self.table.clear()
+        self.counts.clear()
         self.lines.clear()
         self.note.say("")
+        self.stain.follow(self.layer.value)
         if (layer := self.layer.value) is None:
             return
         for image in self.images.value:
@@ -84,15 +96,17 @@ class MeasureWidget(DockWidget):
     def _measure(self, layer: Labels) -> Callable[[], pd.DataFrame]:
         read, convert = scans.snapshot(layer), in_units_of(layer)
         chosen = sorted(self.images.value, key=self.viewer.layers.index)
-        channels, names = [scans.snapshot(each, layer) for each in chosen], channel_names(chosen)
         topics = {None, *(topic for topic, box in self.topics.items() if box.value)}
+        threshold = dab_threshold(layer)
+        # The threshold is for the objects' own image, whatever else is measured.
+        is_scored = threshold is not None and chosen == channels_of(layer, self.viewer.layers)
+        stains: dict[str, Any] = {"stains": "auto", "dab_threshold": threshold} if is_scored else {}
+        image = read_channels(chosen if is_scored or "intensity" in topics else [], layer)
         has_lesion_sizes = "size" in topics and _is_sized_by_diameters(layer)
 
         def work() -> pd.DataFrame:
-            wanted = zip(channels, names, strict=True) if "intensity" in topics else ()
-            images: Any = [replace(each(), name=name) for each, name in wanted]
             with noting() as notes:
-                table = regions(read(), images if images[1:] else next(iter(images), None))
+                table = regions(read(), image(), **stains)
             columns = [str(name) for name in table if topic_of(str(name)) in topics]
             if has_lesion_sizes:
                 first = [name for name in columns if topic_of(name) in (None, "size")]
@@ -105,6 +119,17 @@ class MeasureWidget(DockWidget):
 
     def _show_notes(self) -> None:
         self.note.say(self.table.frame.attrs.get("notes", ""))
+
+    def _show_counts(self) -> None:
+        objects = self.table.frame
+        layer = self.layer.value
+        has_classes = "name" in objects or "positive" in objects
+        if not has_classes or layer is None or not can_have_classes(layer):
+            self.counts.clear()
+            return
+        counts = class_counts(objects)
+        self.counts.file_name = f"{layer.name} counts.csv"
+        self.counts.show_frame(counts)
 
     def _show_fault(self) -> None:
         """A table that has had no rows yet is hidden, and its note with it."""

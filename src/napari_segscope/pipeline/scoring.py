@@ -1,0 +1,21 @@
+"""The threshold for DAB among the steps of a recipe."""
+
+from collections.abc import Sequence
+
+from napari_segscope.pipeline.step import Step
+
+_SCORE_DAB = "score_dab"
+
+
+def dab_threshold_of(steps: Sequence[Step]) -> float | None:
+    """That with which the steps score their last labels, or None if they do not."""
+    scoring = [step for step in steps if step.method == _SCORE_DAB and not step.aside]
+    return scoring[-1].settings["dab_threshold"] if scoring else None
+
+
+def scored_at(steps: Sequence[Step], threshold: float | None) -> list[Step]:
+    """The steps, ending in the scoring at this threshold or, for None, without any scoring."""
+    others = [step for step in steps if step.method != _SCORE_DAB]
+    if threshold is None:
+        return others
+    return [*others, Step(_SCORE_DAB, {"dab_threshold": threshold})]

@@ -1,0 +1,89 @@
+"""An input's objects with their classes and stain, as its labels' files have those now.
+
+A record holds only what was measured. The names and the threshold are read from beside the labels,
+so that the tables are true of whatever a reviewer last saw.
+"""
+
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.label_table import with_names
+from napari_segscope.core.object_names import class_of
+from napari_segscope.io.classes import read_classes
+from napari_segscope.io.corrections import read_object_classes
+from napari_segscope.measure.counts import counts_in_one_row
+from napari_segscope.measure.stains import STAIN_COLUMNS, with_positive
+from napari_segscope.pipeline.scoring import dab_threshold_of
+from napari_segscope.study.batch.records import Record, Records
+from napari_segscope.study.batch.rows import objects_table, pooled_rows
+from napari_segscope.study.scores import Row
+
+
+class ObjectRows:
+    """The rows of a folder's objects. It remembers recipes, so make one for each piece of work."""
+
+    def __init__(self, records: Records) -> None:
+        self._out = records.out
+        self._read_recipe = cache(records.read_recipe)
+
+    def dab_threshold(self, record: Record) -> float | None:
+        """That which was saved with the labels, or else that of the recipe which made them."""
+        with suppress(SegscopeError):
+            saved = read_object_classes(self._out / record.output)
+            if saved is not None:
+                return saved.dab_threshold
+            recipe = self._read_recipe(record.recipe) if record.recipe else None
+            return dab_threshold_of(recipe.steps) if recipe else None
+        return None
+
+    def objects(self, record: Record) -> pd.DataFrame:
+        """A row an object. It has the columns of the stains only if those are scored."""
+        table = objects_table(record.objects or "")
+        table = with_names(table, _class_names(self._out / record.output))
+        threshold = self.dab_threshold(record)
+        if threshold is None or "dab" not in table:
+            return table.drop(columns=list(STAIN_COLUMNS), errors="ignore")
+        return with_positive(table, threshold)
+
+    def totals(self, record: Record) -> list[Row]:
+        """The record's rows, with the count of each class and the scores of the stain."""
+        if not record.objects or not record.rows:
+            return record.rows
+        headings = record.objects.partition("\n")[0].rstrip().split(",")
+        # Earlier releases summed the frames of a series.
+        is_summed = "frame" in headings and "frame" not in record.rows[0]
+        threshold = self.dab_threshold(record)
+        if not is_summed and threshold is None and not _class_names(self._out / record.output):
+            return record.rows
+        table = self.objects(record)
+        rows = record.rows
+        if is_summed:
+            rows = [row | {"unit": rows[0].get("unit")} for row in pooled_rows(table)]
+        completed = []
+        for row in rows:
+            own = table[table["frame"] == row["frame"]] if "frame" in table else table
+            scored = {} if threshold is None else {"dab_threshold": threshold}
+            completed.append(row | counts_in_one_row(own) | scored)
+        return completed
+
+
+def with_absent_classes(table: pd.DataFrame) -> pd.DataFrame:
+    """A study's table in which an image with classes counts 0 of those that only others have."""
+    counts = [name for name in table if str(name).endswith(" regions")]
+    positives = [name for name in table if str(name).endswith(" positive")]
+    has_classes = table[counts].notna().any(axis=1).groupby(table["input"]).transform("any")
+    table = table.astype(dict.fromkeys([*counts, *positives], "Int64"))
+    table.loc[has_classes, counts] = table.loc[has_classes, counts].fillna(0)
+    return table
+
+
+def _class_names(output: Path) -> dict[int, str]:
+    """Each object's class, if any has one. The input's standing tells of a file that is damaged."""
+    with suppress(SegscopeError):
+        names = {label: class_of(each.name) for label, each in read_classes(output).items()}
+        return names if any(names.values()) else {}
+    return {}

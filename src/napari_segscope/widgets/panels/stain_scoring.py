@@ -1,0 +1,136 @@
+"""The part of Measure that sets the threshold for DAB, over the histogram of the objects."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from napari.layers import Labels
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QCheckBox, QLabel, QVBoxLayout, QWidget
+from superqt import QLabeledDoubleSlider
+
+from napari_segscope.measure.positivity import NEGATIVE_COLOUR, POSITIVE_COLOUR, scores_sentence
+from napari_segscope.measure.stains import DAB_THRESHOLD, with_positive
+from napari_segscope.widgets.base.dock import DockWidget, reporting
+from napari_segscope.widgets.base.lifetime import single_shot
+from napari_segscope.widgets.base.parts import Note, column, row
+from napari_segscope.widgets.base.plot import Plot
+from napari_segscope.widgets.model.links import connected
+from napari_segscope.widgets.model.object_classifying import (
+    can_have_classes,
+    dab_threshold,
+    has_colours,
+    object_classifying,
+)
+
+# The slider and the histogram end at this optical density, where a tenth of the light gets through.
+_HIGHEST_DENSITY = 1.0
+_DECIMALS = 2
+_N_BINS = 50
+_PLOT_HEIGHT = 120
+# The plot is drawn once the slider has rested this long, so that the objects' colours keep up.
+_PLOT_DELAY_MS = 40
+
+
+class StainScoring(QWidget):
+    """Shown for objects on a colour image. The threshold is the layer's, and is saved with it."""
+
+    def __init__(self, dock: DockWidget) -> None:
+        super().__init__()
+        self._viewer = dock.viewer
+        self._classifying = object_classifying(dock.viewer)
+        self._layer: Labels | None = None
+        self.switch = QCheckBox("Score the brown stain (DAB)")
+        self.switch.setToolTip("Call each object positive or negative, as for a Ki-67 index.")
+        self.plot = Plot(dock, _PLOT_HEIGHT)
+        self.slider: Any = QLabeledDoubleSlider(Qt.Orientation.Horizontal)
+        self.slider.setDecimals(_DECIMALS)
+        self.slider.setRange(0, _HIGHEST_DENSITY)
+        self.slider.setSingleStep(10**-_DECIMALS)
+        self.slider.setToolTip("An object is positive above this mean optical density of DAB.")
+        self.note = Note()
+        self._controls = column(self.plot, row(QLabel("Threshold"), self.slider))
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        for part in (self.switch, self._controls, self.note):
+            layout.addWidget(part)
+        self._plot_soon = single_shot(self, self._draw, _PLOT_DELAY_MS)
+        self.switch.clicked.connect(self.set_scoring)
+        self.slider.valueChanged.connect(self.set_threshold)
+        self.plot.clicked.connect(lambda density, _: self.slider.setValue(density))
+        dock.keep_open(connected(self._classifying.updated, self._show))
+        dock.keep_open(connected(self._classifying.failed, self.note.explain))
+        dock.on_close(partial(self.follow, None))
+        self.follow(None)
+
+    def follow(self, layer: Labels | None) -> None:
+        """Show the threshold of this layer from now on."""
+        is_fit = layer is not None and can_have_classes(layer) and has_colours(layer, self._viewer)
+        self._layer = layer if is_fit else None
+        self.setVisible(is_fit)
+        self._show()
+
+    def set_scoring(self, is_on: bool) -> None:
+        """Start with the study's usual threshold, or stop scoring."""
+        if self._layer is None or is_on == (dab_threshold(self._layer) is not None):
+            return
+        usual = self._classifying.usual_threshold(self._layer)
+        if not is_on:
+            self.set_threshold(None)
+        else:
+            self.set_threshold(DAB_THRESHOLD if usual is None else usual)
+
+    def set_threshold(self, threshold: float | None) -> None:
+        """Score the layer's objects at this density, or with None not at all."""
+        if self._layer is None:
+            return
+        rounded = None if threshold is None else round(threshold, _DECIMALS)
+        with reporting(self.note):
+            if rounded != dab_threshold(self._layer):
+                self._classifying.change(
+                    self._layer, lambda old: old.changed(dab_threshold=rounded)
+                )
+                self._show()
+
+    def _scored(self) -> pd.DataFrame | None:
+        """The objects with their stain, or None while they are being measured or not scored."""
+        threshold = None if self._layer is None else dab_threshold(self._layer)
+        if self._layer is None or threshold is None or self._layer not in self._viewer.layers:
+            return None
+        features = self._classifying.features(self._layer)
+        return None if features is None else with_positive(features[["dab"]], threshold)
+
+    def _show(self) -> None:
+        threshold = None if self._layer is None else dab_threshold(self._layer)
+        self.switch.setChecked(threshold is not None)
+        self._controls.setVisible(threshold is not None)
+        if threshold is None:
+            self.note.say("")
+            return
+        self.slider.blockSignals(True)
+        self.slider.setValue(threshold)
+        self.slider.blockSignals(False)
+        with reporting(self.note):
+            scored = self._scored()
+            self.note.say("Measuring…" if scored is None else scores_sentence(scored))
+            self._plot_soon.start()
+
+    def _draw(self) -> None:
+        with reporting(self.note):
+            scored = self._scored()
+            if scored is not None:
+                self.plot.draw(partial(_paint, scored, self.slider.value()))
+
+
+def _paint(scored: pd.DataFrame, threshold: float, axes: Axes) -> None:
+    densities = scored["dab"].clip(0, _HIGHEST_DENSITY)
+    edges = np.linspace(0, _HIGHEST_DENSITY, _N_BINS + 1)
+    below = np.zeros(_N_BINS)
+    for is_positive, colour in ((False, NEGATIVE_COLOUR), (True, POSITIVE_COLOUR)):
+        counts, _ = np.histogram(densities[scored["positive"] == is_positive], edges)
+        axes.stairs(below + counts, edges, baseline=below, fill=True, color=np.divide(colour, 255))
+        below = below + counts
+    axes.axvline(threshold, color=axes.xaxis.label.get_color(), linewidth=1)
+    axes.set(xlim=(0, _HIGHEST_DENSITY), xlabel="Mean optical density of DAB", ylabel="Objects")

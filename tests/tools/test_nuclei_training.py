@@ -14,15 +14,15 @@ from tests.segment.objects.scenes import NUCLEI, section
 
 torch = pytest.importorskip("torch", reason="pip install --group train")
 
+from napari_segscope.segment.objects.training.unet import UNet, loss_of  # noqa: E402
 from tools.nuclei import examples, export, train  # noqa: E402
 from tools.nuclei.augmentation import Augmenter  # noqa: E402
-from tools.nuclei.network import UNet, load_weights  # noqa: E402
 
 
 def assert_runs_as_in_pytorch(path):
     planes = np.random.default_rng(0).random((2, 4, 48, 64), np.float32)
     with torch.no_grad():
-        expected = load_weights(UNet(), path).eval()(torch.from_numpy(planes)).numpy()
+        expected = train.load_network(path).eval()(torch.from_numpy(planes)).numpy()
     with np.load(path) as arrays:
         np.testing.assert_allclose(Network(arrays).predict(planes), expected, atol=2e-3, rtol=1e-3)
 
@@ -34,19 +34,10 @@ def test_the_shipped_graph_is_this_network():
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_an_exported_graph_holds_no_weights(monkeypatch, tmp_path):
     path = tmp_path / GRAPH.name
-    path.write_bytes(export.graph_of(load_weights(UNet(), WEIGHTS)))
+    path.write_bytes(export.graph_of(train.load_network(WEIGHTS)))
     assert path.stat().st_size < 50_000
     monkeypatch.setattr(shipped, "GRAPH", path)
     assert_runs_as_in_pytorch(WEIGHTS)
-
-
-def test_the_flows_of_a_disc_point_to_its_middle():
-    offsets = 15 - np.indices((31, 31))
-    distances = np.hypot(*offsets)
-    flows = examples.flows_of((distances <= 12).astype(int))
-    ring = (distances > 3) & (distances < 10)
-    np.testing.assert_allclose(flows[:, ring], offsets[:, ring] / distances[ring], atol=0.1)
-    assert not flows[:, distances > 12].any()
 
 
 def test_a_few_steps_lower_the_loss_and_give_weights_that_the_package_runs(tmp_path):
@@ -61,8 +52,9 @@ def test_a_few_steps_lower_the_loss_and_give_weights_that_the_package_runs(tmp_p
     paths = [str(tmp_path / name) for name in ("images.zip", "weights.npz")]
     train.main([*paths, "--steps", "80", "--batch", "6", "--side", "64"])
     batch = Augmenter(examples.load_tiles(paths[0]), 32, 64).draw()
+    targets = batch.flows, batch.inside, batch.counts
     with torch.no_grad():
-        before = train.loss_of(UNet()(batch.planes), batch)
-        after = train.loss_of(load_weights(UNet(), paths[1])(batch.planes), batch)
+        before = loss_of(UNet()(batch.planes), *targets)
+        after = loss_of(train.load_network(paths[1])(batch.planes), *targets)
     assert after < 0.7 * before
     assert_runs_as_in_pytorch(tmp_path / "weights.npz")

@@ -1,1 +1,1 @@
-"""The network of `segment.nuclei` and its training, whose recipe is in docs/methods/nuclei.md."""
+"""The training of the shipped nuclei network, whose recipe is in docs/methods/nuclei.md."""

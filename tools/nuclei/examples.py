@@ -12,6 +12,8 @@ import torch
 from PIL import Image
 from scipy import ndimage
 
+from napari_segscope.segment.objects.training.targets import flows_of
+
 TILE = 384
 
 # A tile's planes.
@@ -88,31 +90,6 @@ def planes_of(image, labels, width, random):
     planes[DIRECTIONS] = np.array([np.cos(angles), np.sin(angles)]) * (labels > 0)
     planes[CLICKS] = clicks_of(labels, width, random)
     return planes
-
-
-def flows_of(labels):
-    """Unit vectors up the heat that spreads within each nucleus from its middle."""
-    flows = np.zeros((2, *labels.shape), np.float32)
-    for label, box in enumerate(ndimage.find_objects(labels), 1):
-        if box is None:
-            continue
-        own = labels[box] == label
-        heat = _spread_heat(np.pad(own, 1))
-        slopes = np.array(np.gradient(heat))[:, 1:-1, 1:-1][:, own]
-        flows[:, *box][:, own] = slopes / np.hypot(*slopes).clip(1e-300)
-    return flows
-
-
-def _spread_heat(own):
-    pixels = np.argwhere(own)
-    source = tuple(pixels[np.linalg.norm(pixels - pixels.mean(axis=0), axis=1).argmin()])
-    heat = np.zeros(own.shape)
-    # Far from the source the heat is tiny, and a running sum would lose it to rounding.
-    mean_of_neighbours = np.full((3, 3), 1 / 9)
-    for _ in range(min(sum(own.shape), 200) + 10):
-        heat[source] += 1
-        heat = own * ndimage.correlate(heat, mean_of_neighbours, mode="constant")
-    return heat
 
 
 def clicks_of(labels, width, random):

@@ -1,4 +1,4 @@
-"""Write the network's graph into the package. It is needed only if `network.py` changes.
+"""Write the network's graph into the package. It is needed only if `training/unet.py` changes.
 
     python -m tools.nuclei.export
 
@@ -10,8 +10,8 @@ import io
 import onnx
 import torch
 
-from napari_segscope.segment.objects.nuclei.network import GRAPH, WEIGHTS
-from tools.nuclei.network import N_INPUTS, UNet, load_weights
+from napari_segscope.segment.objects.nuclei.network import GRAPH, WEIGHTS, shipped_weights
+from napari_segscope.segment.objects.training.unet import N_INPUTS, UNet
 
 
 def graph_of(network):
@@ -38,4 +38,4 @@ def graph_of(network):
 
 if __name__ == "__main__":
     # The exporter would share tensors that are equal, as those of an untrained network are.
-    GRAPH.write_bytes(graph_of(load_weights(UNet(), WEIGHTS)))
+    GRAPH.write_bytes(graph_of(UNet.of(shipped_weights())))

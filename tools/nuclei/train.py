@@ -8,13 +8,12 @@ It uses a GPU if there is one. The defaults are those of the shipped weights' fi
 import argparse
 from pathlib import Path
 
+import numpy as np
 import torch
-from torch.nn import functional
 
-from napari_segscope.segment.objects.nuclei.network import FLOW_LENGTH
+from napari_segscope.segment.objects.training.unet import UNet, loss_of
 from tools.nuclei.augmentation import Augmenter
 from tools.nuclei.examples import load_tiles
-from tools.nuclei.network import UNet, load_weights, save_weights
 
 WEIGHT_DECAY = 0.05
 LONGEST_GRADIENT = 2.0
@@ -23,12 +22,9 @@ RISE = 0.03
 FALL = 0.7
 
 
-def loss_of(outputs, batch):
-    of_flows = ((outputs[:, :2] - FLOW_LENGTH * batch.flows) ** 2).mean(1, keepdim=True) / 2
-    of_odds = functional.binary_cross_entropy_with_logits(
-        outputs[:, 2:], batch.inside, reduction="none"
-    )
-    return ((of_flows + of_odds) * batch.counts).sum() / batch.counts.sum().clamp(min=1)
+def load_network(path):
+    with np.load(path) as arrays:
+        return UNet.of(arrays)
 
 
 def train(network, augmenter, n_steps, rate):
@@ -46,7 +42,7 @@ def train(network, augmenter, n_steps, rate):
         batch = augmenter.draw()
         with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
             outputs = network(batch.planes.contiguous(memory_format=torch.channels_last))
-        loss = loss_of(outputs.float(), batch)
+        loss = loss_of(outputs.float(), batch.flows, batch.inside, batch.counts)
         optimiser.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), LONGEST_GRADIENT)
@@ -70,15 +66,15 @@ def main(arguments=None):
     torch.manual_seed(options.seed)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     tiles = load_tiles(options.images, device, options.seed)
-    network = load_weights(UNet(), options.start) if options.start else UNet()
+    network = load_network(options.start) if options.start else UNet()
     augmenter = Augmenter(tiles, options.batch, options.side)
     losses = []
     for loss in train(network, augmenter, options.steps, options.rate):
         losses.append(loss)
         if len(losses) % 200 == 0:
             print(f"Step {len(losses)}: loss {sum(losses[-200:]) / 200:.3f}", flush=True)
-            save_weights(network, options.out)
-    save_weights(network, options.out)
+            np.savez_compressed(options.out, **network.weights())
+    np.savez_compressed(options.out, **network.weights())
     return losses
 
 

@@ -21,6 +21,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.ndimage.label_boxes import widened
 from napari_segscope.segment.objects.cells import cells, grow_cells
+from napari_segscope.segment.objects.nuclei.model import ObjectModel
 
 # A cell is looked for within this many widths of a typical one on each side of the click.
 _CELL_REACH = 2.0
@@ -91,6 +92,10 @@ class ObjectSource:
     """Where the method looked, if not everywhere."""
     is_selection: bool = False
     """Whether some objects were left out on purpose, such as those that are not brown."""
+    model: ObjectModel | None = None
+    """The trained network that found them, if one did."""
+    size: float | None = None
+    """The objects' width that it was told, in the units of the spacing."""
     _lock: RLock = field(default_factory=RLock)
 
     @property
@@ -105,7 +110,13 @@ class ObjectSource:
         if self.method in ("classes", "cells", "grow_cells") or is_large(self.images[0].pixels):
             return None
         pictures = [image.prepared() for image in self.images]
-        return NucleusHelper.for_labels(pictures, self.labels, are_nuclei=self.method == "nuclei")
+        return NucleusHelper.for_labels(
+            pictures,
+            self.labels,
+            are_nuclei=self.method == "nuclei" or self.model is not None,
+            model=self.model,
+            size=self.size and self.size / min(pictures[0].grid.spacing),
+        )
 
     @cached_property
     def _helper_for_cells(self) -> NucleusHelper | None:
@@ -137,7 +148,8 @@ class ObjectSource:
             steps = self.images[0].steps
             extent = max(np.ptp(outlined[axis]) * steps[axis] for axis in plane)
             if extent > _WIDEST_NUCLEUS * self.helper.finder.width:
-                raise SegscopeError("No nucleus can be seen here. To add one, draw a loop.")
+                noun = "object" if self.model else "nucleus"
+                raise SegscopeError(f"No {noun} can be seen here. To add one, draw a loop.")
         return outlined
 
     def doubts(self, labels: Array) -> pd.DataFrame:

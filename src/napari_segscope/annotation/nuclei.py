@@ -13,6 +13,7 @@ from napari_segscope.ndimage.label_runs import LabelRuns
 from napari_segscope.segment.objects.nuclei.candidates import Candidates, weighted_median
 from napari_segscope.segment.objects.nuclei.finder import NucleusFinder
 from napari_segscope.segment.objects.nuclei.method import clicks_by_frame
+from napari_segscope.segment.objects.nuclei.model import ObjectModel
 
 # So many of the labels are shown to the network, to see whether it knows their kind.
 _TRIED = 5
@@ -22,21 +23,32 @@ _LEAST_AGREEMENT = 0.5
 class NucleusHelper:
     """The network on one image. Labels and pixels are on the axes that the image was given in."""
 
-    def __init__(self, picture: PreparedImage, width: float | None = None) -> None:
+    def __init__(
+        self, picture: PreparedImage, width: float | None = None, model: ObjectModel | None = None
+    ) -> None:
         self.picture = picture
-        self.finder = NucleusFinder(picture, width)
+        self.finder = NucleusFinder(picture, width, model)
         self._seen: dict[Block, tuple[Candidates, Array]] = {}
 
     @classmethod
     def for_labels(
-        cls, pictures: Sequence[PreparedImage], labels: Array, *, are_nuclei: bool = False
+        cls,
+        pictures: Sequence[PreparedImage],
+        labels: Array,
+        *,
+        are_nuclei: bool = False,
+        model: ObjectModel | None = None,
+        size: float | None = None,
     ) -> Self | None:
         """For the image in which the network finds these objects best; None if it does in none.
 
-        If they `are_nuclei`, it is known that the network made them.
+        If they `are_nuclei`, it is known that the network made them, with any `model`. `size` is
+        the width that it was given then, in finest pixels.
         """
         examples, width = _examples(pictures[0], labels)
-        helpers = [cls(picture, width if len(examples) > 2 else None) for picture in pictures]
+        # A trained model knows its objects' size, whatever is left of these labels.
+        is_measured = len(examples) > 2 and (model is None or model.fit is None)
+        helpers = [cls(picture, width if is_measured else size, model) for picture in pictures]
         if are_nuclei and len(helpers) == 1:
             return helpers[0]
         if not len(examples):

@@ -50,7 +50,7 @@ def option_for(parameter: signature.Parameter) -> inspect.Parameter:
     if parameter.pixels:
         annotation = Annotated[list[Path] | None, Parameter(consume_multiple=True, help=text)]
     elif parameter.stored:
-        annotation = Annotated[Path, Parameter(help=text, group="Settings")]
+        annotation = Annotated[Path | None, Parameter(help=text, group="Settings")]
     elif parameter.schema.get("type") == "boolean":
         annotation = Annotated[bool, Parameter(help=text, group="Settings")]
     else:

@@ -10,46 +10,113 @@ from napari_segscope.cli.batch import Files
 from napari_segscope.cli.terminal import errors, output, progress_bar
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import noting
-from napari_segscope.study.batch.pairing import marked_as, pair
+from napari_segscope.io.label_store import KEPT
+from napari_segscope.study.batch.inputs import without
+from napari_segscope.study.batch.pairing import Ambiguous, marked_as, pair
+
+Partners = list[Path] | None
+
+
+def _partners(text: str) -> Parameter:
+    return Parameter(consume_multiple=True, negative=(), help=text)
 
 
 def train(
     files: Files,
     /,
     *,
-    scribbles: Annotated[
-        list[Path],
-        Parameter(consume_multiple=True, help="Files or folders, paired with the inputs by name."),
-    ],
     out: Annotated[Path, Parameter(help="The model's file.")],
-    model: Annotated[Path | None, Parameter(help="An earlier model to add the strokes to.")] = None,
-    background: Annotated[int | None, Parameter(help="The class that comes out as 0.")] = None,
+    labels: Annotated[
+        Partners, _partners("Numbered objects: files or folders, paired with the inputs by name.")
+    ] = None,
+    scribbles: Annotated[Partners, _partners("Strokes in each class, paired likewise.")] = None,
+    mask: Annotated[
+        Partners, _partners("With --labels: where they are complete, for any of the inputs.")
+    ] = None,
+    model: Annotated[Path | None, Parameter(help="An earlier model to go on from.")] = None,
+    background: Annotated[
+        int | None, Parameter(help="With --scribbles: the class that comes out as 0.")
+    ] = None,
+    channel: Annotated[
+        int | None, Parameter(help="With --labels: the channel to learn from, counted from 0.")
+    ] = None,
+    steps: Annotated[int | None, Parameter(help="With --labels: how long to train.")] = None,
 ) -> int:
-    """Teach a model from the strokes on some images. Images without strokes are passed over."""
+    """Train the network on labelled objects, or a classifier on strokes.
+
+    Images that have neither are passed over.
+    """
+    if bool(labels) == bool(scribbles):
+        raise SegscopeError(
+            "Give either --labels, to learn objects, or --scribbles, to learn classes of pixels."
+        )
+    if labels and background is not None:
+        raise SegscopeError("--background goes with --scribbles; in labels the background is 0.")
+    if scribbles and (mask or channel is not None or steps is not None):
+        raise SegscopeError("--mask, --channel and --steps go with --labels.")
     if out.exists() and not (model and model.exists() and out.samefile(model)):
         raise SegscopeError(
             f"{out.name} exists already; choose another name, or add to it with --model."
         )
-    images, strokes = io.find_scans(files), io.find_scans(scribbles)
-    if {each.path for each in images} == {each.path for each in strokes}:  # one folder for both
-        strokes = marked_as("scribbles", strokes)
-    images = [each for each in images if each.path not in {other.path for other in strokes}]
-    partners = zip(images, pair(images, strokes, "scribbles"), strict=True)
-    pairs = [(image, found) for image, found in partners if not isinstance(found, SegscopeError)]
-    if not pairs:
-        raise SegscopeError("No image has scribbles of its name, such as NAME_scribbles.tif.")
+    images = io.find_scans(files)
+    masks = io.find_scans(mask) if mask else []
+    role = "truth" if labels else "scribbles"
+    images, pairs = _paired(without(images, masks), labels or scribbles or [], role, masks)
     with progress_bar(), noting() as notes:
-        taught = segment.train_classifier(
-            [image.read() for image, _ in pairs],
-            [painted.read() for _, painted in pairs],
-            model=model,
-            background=background,
-        )
-        io.write_classifier(out, taught)
+        scans = [image.read() for image, _ in pairs]
+        partners = [partner.read() for _, partner in pairs]
+        if scribbles:
+            classifier = segment.train_classifier(
+                scans, partners, model=model, background=background
+            )
+            io.write_model(out, classifier)
+            learnt = f"{len(classifier.ids)} classes from the strokes"
+        else:
+            own_masks = _masks_of([image for image, _ in pairs], masks)
+            trained = segment.train_objects(
+                scans, partners, own_masks, model=model, channel=channel, steps=steps
+            )
+            io.write_model(out, trained)
+            learnt = "from the labels"
     for sentence in notes:
         errors.print(sentence)
-    output.print(
-        f"Learnt {len(taught.ids)} classes from the strokes on {len(pairs)} of {len(images)} "
-        f"images. The model is {out}."
-    )
+    output.print(f"Learnt {learnt} on {len(pairs)} of {len(images)} images. The model is {out}.")
     return 0
+
+
+def _paired(
+    images: list[io.Source], paths: list[Path], role: str, masks: list[io.Source]
+) -> tuple[list[io.Source], list[tuple[io.Source, io.Source]]]:
+    """The images without their partners, and each image that has one with it."""
+    found = without(io.find_scans(paths), masks)
+    # A review's folder also holds the earlier versions that it has set aside.
+    set_aside = [path.resolve() / KEPT for path in paths]
+    partners = [each for each in found if each.path.resolve().parent not in set_aside]
+    is_one_folder = {each.path for each in images} == {each.path for each in found}
+    images = without(images, without(found, partners))
+    if is_one_folder:
+        partners = marked_as(role, partners)
+    images = without(images, partners)
+    matched = zip(images, pair(images, partners, role), strict=True)
+    pairs = [(image, partner) for image, partner in matched if isinstance(partner, io.Source)]
+    if not pairs:
+        noun = "labels" if role == "truth" else role
+        raise SegscopeError(f"No image has {noun} of its name, such as NAME_{noun}.tif.")
+    return images, pairs
+
+
+def _masks_of(images: list[io.Source], masks: list[io.Source]) -> list[io.Scan | None]:
+    """A mask that found no image would leave that image's unlabelled objects as background."""
+    if not masks:
+        return [None] * len(images)
+    found = pair(images, masks, "mask")
+    for each in found:
+        if isinstance(each, Ambiguous):
+            raise each
+    unused = without(masks, [each for each in found if isinstance(each, io.Source)])
+    if unused:
+        raise SegscopeError(
+            f"The mask {unused[0].path.name} has the name of no labelled image; rename it, as "
+            "NAME_mask.tif."
+        )
+    return [each.read() if isinstance(each, io.Source) else None for each in found]

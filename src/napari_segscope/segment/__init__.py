@@ -18,12 +18,16 @@ from napari_segscope.segment.mixtures.methods import (
 from napari_segscope.segment.objects.cells import cells, grow_cells
 from napari_segscope.segment.objects.method import objects
 from napari_segscope.segment.objects.nuclei.method import nuclei
+from napari_segscope.segment.objects.nuclei.model import ObjectModel
+from napari_segscope.segment.objects.training.method import train_objects
 from napari_segscope.segment.result import Model, Segmentation
+from napari_segscope.segment.spots import spots
 from napari_segscope.segment.threshold.method import threshold
 
 __all__ = [
     "Classifier",
     "Model",
+    "ObjectModel",
     "Regions",
     "Segmentation",
     "brain_mask",
@@ -44,9 +48,11 @@ __all__ = [
     "objects",
     "region_fcm",
     "siib_fcm",
+    "spots",
     "structures",
     "student_t_mixture",
     "threshold",
     "tissue",
     "train_classifier",
+    "train_objects",
 ]

@@ -1,31 +1,27 @@
 """A classifier as bytes: NumPy's archive of plain arrays, with its settings as JSON in one."""
 
-import hashlib
-import io
-import json
 import os
 from dataclasses import fields, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Annotated, Any, Final
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
-from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.parameters import Array
+from napari_segscope.segment import model_file
 from napari_segscope.segment.classifier.descent import HIDDEN
 from napari_segscope.segment.classifier.exposure import Exposure
 from napari_segscope.segment.classifier.features import FeatureBank
 from napari_segscope.segment.classifier.model import MOST_CLASSES, Classifier, Lesson
 from napari_segscope.segment.classifier.network import Network
 
-FORMAT: Final = 2
+FORMAT: Final = model_file.CLASSIFIER.newest_format
 """Any change to the features makes a new format, since files hold features and weights for them."""
-SUFFIX = ".segmodel"
+SUFFIX = model_file.SUFFIX
 
-_SIGNATURE = "napari-segscope classifier"
 _OF_A_LESSON = "features", "labels", "weights", "variances"
 # A model of format 1 has none of these. It is written without them, and so keeps its digest.
 _SINCE_FORMAT_2 = {"channel_names"}
@@ -35,7 +31,7 @@ _Byte = Annotated[int, Field(ge=0, le=255)]
 class _Header(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
-    kind: str = _SIGNATURE
+    kind: str = model_file.CLASSIFIER.signature
     format: int = FORMAT
     n_channels: PositiveInt
     colour: bool
@@ -50,43 +46,19 @@ class _Header(BaseModel):
 
 def to_bytes(model: Classifier) -> bytes:
     """The content of its file."""
-    stream = io.BytesIO()
-    np.savez_compressed(stream, **_arrays(model))  # type: ignore[arg-type]
-    return stream.getvalue()
+    return model_file.to_bytes(_arrays(model))
 
 
 @lru_cache(1)
 def digest(model: Classifier) -> str:
     """Stands for its content, wherever and under whatever name it is kept."""
-    summed = hashlib.sha256()
-    for array in _arrays(model).values():
-        summed.update(array.tobytes())
-    return f"sha256:{summed.hexdigest()[:16]}"
+    return model_file.digest(_arrays(model))
 
 
 def load(path: str | os.PathLike[str]) -> Classifier:
     """The classifier in a file, or an error that says what is wrong with it."""
     path = Path(path).expanduser()
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise SegscopeError(f"Cannot read the model {path.name}: {error.strerror}.") from None
-    try:
-        with np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as archive:
-            header = json.loads(archive["header"].tobytes())
-            if header["kind"] == _SIGNATURE and header["format"] > FORMAT:
-                raise SegscopeError(
-                    f"{path.name} is a model from a newer release (format {header['format']}); "
-                    "upgrade napari-segscope."
-                )
-            return replace(_classifier(_Header(**header), archive), path=path.resolve())
-    except SegscopeError:
-        raise
-    except Exception:  # zipfile, zlib, NumPy and pydantic each have their own
-        raise SegscopeError(
-            f"{path.name} is damaged, or is no model saved by napari-segscope; choose another "
-            "copy, or teach the model again."
-        ) from None
+    return replace(model_file.load(path, model_file.CLASSIFIER, _classifier), path=path.resolve())
 
 
 def _arrays(model: Classifier) -> dict[str, Array]:
@@ -99,7 +71,7 @@ def _arrays(model: Classifier) -> dict[str, Array]:
         shares=[dict(each.shares) for each in model.lessons],
     )
     text = header.model_dump_json(exclude=_SINCE_FORMAT_2 if is_format_1 else None)
-    arrays = {"header": np.frombuffer(text.encode(), np.uint8)} | vars(model.network)
+    arrays = {"header": model_file.header_array(text)} | vars(model.network)
     for index, (lesson, seen) in enumerate(zip(model.lessons, model.exposures, strict=True)):
         own = lesson.exposure
         arrays[f"exposures_{index}"] = np.array([own.mean, own.std, seen.mean, seen.std])
@@ -109,17 +81,12 @@ def _arrays(model: Classifier) -> dict[str, Array]:
     return arrays
 
 
-def _classifier(header: _Header, archive: Any) -> Classifier:
-    """Kernels check no index, so every shape is checked here."""
-
-    def array(name: str, dtype: Any, *shape: int) -> Array:
-        found = np.ascontiguousarray(archive[name], dtype)
-        _require(found.shape == shape and np.isfinite(found).all())
-        return found
-
-    _require(header.kind == _SIGNATURE and min(header.steps) == 1)
-    _require(header.n_channels == 3 or not header.colour)
-    _require(len(header.channel_names) in (0, header.n_channels))
+def _classifier(stored: dict[str, Any], archive: Any) -> Classifier:
+    header = _Header(**stored)
+    array = partial(model_file.checked_array, archive)
+    model_file.require(min(header.steps) == 1)
+    model_file.require(header.n_channels == 3 or not header.colour)
+    model_file.require(len(header.channel_names) in (0, header.n_channels))
     bank = FeatureBank(**{each.name: getattr(header, each.name) for each in fields(FeatureBank)})
     lessons, exposures = [], []
     for index, shares in enumerate(header.shares):
@@ -129,14 +96,14 @@ def _classifier(header: _Header, archive: Any) -> Classifier:
         labels = array(f"labels_{index}", np.int64, count)
         weights = array(f"weights_{index}", np.float32, count)
         variances = array(f"variances_{index}", np.float32, len(bank.features))
-        _require(min(each.min() for each in (labels, weights, std, seen_std)) > 0)
+        model_file.require(min(each.min() for each in (labels, weights, std, seen_std)) > 0)
         has_fences = f"fences_{index}" in archive
         fences = array(f"fences_{index}", float, 2, bank.n_channels) if has_fences else None
         own = Exposure(mean, std)
         lessons.append(Lesson(features, labels, weights, own, variances, shares, fences))
         exposures.append(Exposure(seen_mean, seen_std))
     ids = np.unique(np.hstack([each.labels for each in lessons])).tolist()
-    _require(2 <= len(ids) <= MOST_CLASSES and header.background in (None, *ids))
+    model_file.require(2 <= len(ids) <= MOST_CLASSES and header.background in (None, *ids))
     network = Network(
         array("hidden", np.float32, len(bank.features), HIDDEN),
         array("hidden_bias", np.float32, HIDDEN),
@@ -145,8 +112,3 @@ def _classifier(header: _Header, archive: Any) -> Classifier:
     )
     classes = {label: LabelClass(*each) for label, each in header.classes.items()}
     return Classifier(bank, tuple(lessons), tuple(exposures), network, classes, header.background)
-
-
-def _require(holds: object) -> None:
-    if not holds:
-        raise ValueError("the parts of the model do not fit together")

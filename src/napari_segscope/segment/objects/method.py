@@ -9,7 +9,16 @@ from pydantic import PositiveFloat
 from napari_segscope.core import progress
 from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.parameters import Array, Basic, ChannelAxis, Image, Length, Mask, Spacing
+from napari_segscope.core.parameters import (
+    Array,
+    Basic,
+    ChannelAxis,
+    ChannelNames,
+    Image,
+    Length,
+    Mask,
+    Spacing,
+)
 from napari_segscope.ndimage.impulse_noise import Neighbourhoods
 from napari_segscope.segment.objects.background import Search, widened
 from napari_segscope.segment.objects.foreground import CLEAR, find
@@ -21,9 +30,11 @@ from napari_segscope.segment.objects.frames import (
     prepared,
 )
 from napari_segscope.segment.objects.nuclei.channels import overlays_unlike_stains
+from napari_segscope.segment.objects.nuclei.storage import TrainedModel
+from napari_segscope.segment.objects.nuclei.trained import prepared_for
 from napari_segscope.segment.objects.result import Objects
 from napari_segscope.segment.objects.scale_space import FINE, Spectrum
-from napari_segscope.segment.objects.sections import nuclei_of_section
+from napari_segscope.segment.objects.sections import nuclei_of_section, objects_of_model
 from napari_segscope.segment.objects.stains import may_be_section
 
 _BYTES_PER_PIXEL = 20
@@ -40,6 +51,7 @@ _SPECK = 2.75
 def objects(
     image: Image,
     *,
+    model: Annotated[TrainedModel, Basic()] = None,
     polarity: Annotated[Literal["auto", "bright", "dark"], Basic()] = "auto",
     mask: Mask = None,
     spacing: Spacing = None,
@@ -51,12 +63,15 @@ def objects(
     smallest: Annotated[PositiveFloat | None, Length()] = None,
     largest: Annotated[PositiveFloat | None, Length()] = None,
     stain: Literal["auto", "haematoxylin", "dab", "none"] = "auto",
+    channel_names: ChannelNames = None,
 ) -> Objects:
     """Find and number particles, spots or defects, sparse or crowded, under uneven light.
 
     It measures the objects' size, takes the lighting out, outlines what stands clear of the ground,
     parts it into the likeliest objects and drops debris. It sees the luminance of colours, and the
-    first of channels. A stained section goes to the network of `nuclei` instead.
+    first of channels. A stained section goes to the network of `nuclei` instead. With a
+    `model` that network finds whatever it was trained on, and needs no polarity, significance or
+    stain.
 
     Parameters
     ----------
@@ -95,6 +110,12 @@ def objects(
         raise SegscopeError(
             f"smallest is {smallest} but largest only {largest}; swap or clear them."
         )
+    if model is not None:
+        if stain == "dab":
+            raise SegscopeError('A model finds what it was trained on; set stain to "auto".')
+        layout = spacing, channel_axis, stack_axis, channel_names
+        picture = prepared_for(model.channel, image, mask, *layout)
+        return objects_of_model(picture, model, size, smallest, largest, split=split)
     if stain not in ("auto", "none"):
         if polarity == "bright":
             raise SegscopeError(f'Objects stained with {stain} are dark; set polarity to "dark".')

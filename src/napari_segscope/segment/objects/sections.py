@@ -1,4 +1,4 @@
-"""What `objects` does with a stained section: it hands that to the network."""
+"""What `objects` hands to the network: a stained section, and any image with a trained model."""
 
 from typing import Any
 
@@ -8,8 +8,10 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.ndimage.connectivity import connected_pieces
 from napari_segscope.segment.objects.frames import frames_of, joined
+from napari_segscope.segment.objects.nuclei import storage
 from napari_segscope.segment.objects.nuclei.finder import NucleusFinder
 from napari_segscope.segment.objects.nuclei.labelling import label_nuclei, without_gaps
+from napari_segscope.segment.objects.nuclei.model import ObjectModel
 from napari_segscope.segment.objects.result import Objects
 from napari_segscope.segment.objects.stains import is_brown
 
@@ -43,6 +45,27 @@ def nuclei_of_section(
     }
     report: dict[str, Any] = {"parameters": chosen, "crowded": False}
     report["notes"] = [f"{said}.", *found.notes]
+    return Objects(picture, labels, report)
+
+
+def objects_of_model(
+    picture: PreparedImage,
+    model: ObjectModel,
+    size: float | None,
+    smallest: float | None,
+    largest: float | None,
+    *,
+    split: bool,
+) -> Objects:
+    """The lengths are in the units of the spacing."""
+    pixel = min(picture.grid.spacing)
+    finder = NucleusFinder(picture, size and size / pixel, model)
+    found = label_nuclei(finder, widths=((smallest or 0) / pixel, (largest or np.inf) / pixel))
+    labels = found.labels if split else _clumps(picture, found.labels, finder.width)
+    chosen = {"size": size or finder.width * pixel, "model": storage.digest(model)}
+    report: dict[str, Any] = {"parameters": chosen, "crowded": False}
+    if found.notes:
+        report["notes"] = found.notes
     return Objects(picture, labels, report)
 
 

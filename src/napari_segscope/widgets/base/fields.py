@@ -110,6 +110,8 @@ def setting_field(parameter: Parameter) -> Any:
         field = Choice(choices=[("no", None), *((f"along axis {a}", a) for a in range(3))])
     elif parameter.stored:
         field = StoredEdit(label_of(parameter.name))
+        if not parameter.required:
+            field.native.setPlaceholderText("optional: a saved file")
     elif words := parameter.words:
         choices = [(str(word).replace("_", " "), word) for word in words]
         nothing = "not set" if parameter.name == "background" else "automatic"

@@ -51,6 +51,8 @@ def source_of(layer: Labels, image: Image, stack: Sequence[Layer]) -> ObjectSour
     step, images = found[-1]
     settings = {name: step.settings[name] for name in _SETTINGS.get(step.method, ())}
     source = ObjectSource(layer.data, [image_on(e, layer) for e in images], step.method, settings)
+    source.model = step.parameters.get("model")
+    source.size = step.parameters.get("size") if source.model else None
     if step.method == _GROWN and len(found) > 1:
         source.nuclei = [image_on(each, layer) for each in found[-2][1]]
     makings = list(_makings_behind(layer))
@@ -104,7 +106,11 @@ def _steps_with_images(
     """The steps behind a layer that find objects, each with the layers that it looked at."""
     record = record_of(layer)
     channels = channels_of_file(image, stack)
-    found = [(step, _channels_named(step, channels)) for step in record.batch_steps]
+    found = [
+        (step, _channels_named(step, channels))
+        for step in record.batch_steps
+        if step.method in (*_FINDERS, _GROWN)
+    ]
     made = [
         (making.step, _layers_of(making.inputs.get("image", ()), stack) or [image])
         for making in _makings_behind(layer)
@@ -120,6 +126,9 @@ def _channels_named(step: Step, channels: list[Image]) -> list[Image]:
         for wanted in step.channels
         if str(wanted).casefold() in (name, str(getattr(record_of(layer).channel, "number", "")))
     ]
+    model = step.parameters.get("model")
+    if not chosen and model is not None and model.channel is not None and len(channels) > 1:
+        return [channels[model.channel.among(len(channels), names)]]
     if step.method != "nuclei":
         return chosen or channels[:1]
     named = [each for each in channels if getattr(record_of(each).channel, "stains_dna", False)]

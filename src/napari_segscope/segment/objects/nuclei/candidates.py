@@ -10,6 +10,7 @@ import numpy as np
 from napari_segscope.core.parameters import Array
 from napari_segscope.segment.objects.nuclei import flows
 from napari_segscope.segment.objects.nuclei.field import Field
+from napari_segscope.segment.objects.nuclei.model import Fit
 
 # Pixels are followed from these log odds on, which is a probability of 12%.
 _LEAST_LOG_ODDS = -2.0
@@ -39,18 +40,25 @@ class Candidates:
     """Of the field's pixels within its outline."""
     confidences: Array
     """Its mean flow, from 0 to about 1. Where the network hesitates, it averages opposite flows."""
+    leniency: float = 0.0
+    """A trained model adds this to every score."""
 
     @classmethod
-    def of(cls, field: Field) -> Self:
-        """Follow the flows."""
+    def of(cls, field: Field, fit: Fit | None = None) -> Self:
+        """Follow the flows of the shipped network, or of a trained one with its `fit`."""
         # In a volume, lone pixels that flow nowhere would bridge the sinks of two nuclei.
         least_arrivals = 2 if field.is_volume else 1
-        basins, count = flows.basins(field.flows, field.log_odds > _LEAST_LOG_ODDS, least_arrivals)
+        basins, count = flows.basins(
+            field.flows,
+            field.log_odds > _LEAST_LOG_ODDS,
+            least_arrivals,
+            has_line_sinks=fit is not None and fit.is_elongated,
+        )
         least, counts, confidences = flows.measure_basins(
             field.flows, field.log_odds, basins, count, _OUTLINE_SHARE
         )
         least[0] = _LEAST_LOG_ODDS
-        return cls(field, basins, least, counts, confidences)
+        return cls(field, basins, least, counts, confidences, fit.leniency if fit else 0.0)
 
     @cached_property
     def widths(self) -> Array:
@@ -65,7 +73,7 @@ class Candidates:
 
         The score is its confidence, lowered if it is smaller than the others.
         """
-        scores = self.confidences.copy()
+        scores = self.confidences + self.leniency
         is_crumb = self.counts < _LEAST_PIXELS
         is_telling = ~is_crumb & (self.confidences > _LEAST_CONFIDENCE)
         if is_telling.any():

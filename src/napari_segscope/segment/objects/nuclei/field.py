@@ -53,17 +53,30 @@ def zoom_for(width: float, *, is_volume: bool = False) -> float:
     return min(float(best) / width, _GREATEST_ZOOM)
 
 
+def shown_steps(image: NetworkInput, width: float) -> Array:
+    """Slices that are further apart than a nucleus is wide show no more for being stretched."""
+    return np.asarray(np.minimum(image.steps, max(width / 2, 1)))
+
+
 def predict_field(
-    network: Network, image: NetworkInput, zoom: float, width: float, clicks: Array = NO_CLICKS
+    network: Network,
+    image: NetworkInput,
+    zoom: float,
+    width: float,
+    clicks: Array = NO_CLICKS,
+    *,
+    sees_sides: bool = True,
 ) -> Field:
     """Run the network. `clicks` are (N, 3) pixel indices, each in a nucleus of about `width`."""
-    # Slices that are further apart than a nucleus is wide show no more for being stretched.
-    steps = np.minimum(image.steps, max(width / 2, 1))
+    steps = shown_steps(image, width)
     extents = np.where(np.array(image.shape) > 1, np.multiply(image.shape, steps) * zoom, 1)
     zoomed = np.rint(extents).astype(int).clip(1)
     dots = _Dots((clicks + 0.5) / image.shape * zoomed - 0.5, width * zoom)
     if image.is_volume:
-        field = _field_of_volume(network, image, zoomed, dots, _VOLUME_STEP / zoom)
+        # The side of a stack that is thinner than a nucleus shows nothing that the network knows.
+        is_thin = zoomed[image.slice_axis] < dots.width
+        axes = [0, 1, 2] if sees_sides and not is_thin else [image.slice_axis]
+        field = _field_of_volume(network, image, zoomed, dots, _VOLUME_STEP / zoom, axes)
     else:
         field = _field_of_plane(network, image, zoomed, dots, 1 / zoom)
     if not image.inside.all():
@@ -110,16 +123,18 @@ def _field_of_plane(
 
 
 def _field_of_volume(
-    network: Network, image: NetworkInput, zoomed: Array, dots: _Dots, pixel_size: float
+    network: Network,
+    image: NetworkInput,
+    zoomed: Array,
+    dots: _Dots,
+    pixel_size: float,
+    axes: list[int],
 ) -> Field:
     """Each axis's planes give the flows along the other two, and all give the odds."""
     shape = (zoomed // _VOLUME_STEP).clip(1)
     require_memory(_BYTES_PER_PIXEL * int(shape.prod()), "crop the image")
     flows = np.zeros((3, *shape), np.float32)
     log_odds = np.zeros(shape, np.float32)
-    # The side of a stack that is thinner than a nucleus shows nothing that the network knows.
-    is_thin = zoomed[image.slice_axis] < dots.width
-    axes = [image.slice_axis] if is_thin else [0, 1, 2]
     n_votes = np.zeros(3, np.float32)
     for turn, axis in enumerate(axes):
         others = [other for other in range(3) if other != axis]

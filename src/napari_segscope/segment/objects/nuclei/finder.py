@@ -14,6 +14,7 @@ from napari_segscope.segment.objects.nuclei.channels import clearest_channel, cl
 from napari_segscope.segment.objects.nuclei.clicks import part_between
 from napari_segscope.segment.objects.nuclei.field import NO_CLICKS, predict_field, zoom_for
 from napari_segscope.segment.objects.nuclei.inputs import NetworkInput
+from napari_segscope.segment.objects.nuclei.model import ObjectModel
 from napari_segscope.segment.objects.nuclei.network import shipped_network
 from napari_segscope.segment.objects.nuclei.size import SizeEstimate, estimate_size
 
@@ -23,16 +24,26 @@ _PLANES = 4
 # The network sees this many widths of a nucleus on each side of a click.
 _REACH = 2.5
 _REACH_IN_VOLUMES = 1.5
+# A fibre is many times longer than a disc of its area is wide.
+_REACH_OF_FIBRES = 8.0
 
 
 class NucleusFinder:
-    """It chooses the channel and, unless it is given, the `width` in finest pixels."""
+    """It chooses the channel and, unless it is given, the `width` in finest pixels.
 
-    def __init__(self, picture: PreparedImage, width: float | None = None) -> None:
+    A trained `model` knows both, so that every part of an image is labelled alike.
+    """
+
+    def __init__(
+        self, picture: PreparedImage, width: float | None = None, model: ObjectModel | None = None
+    ) -> None:
         self.picture = picture
         self.blocks = [block for block in picture.blocks if block.inside.any()]
-        self._network = shipped_network()
+        self.fit = model.fit if model else None
+        self._network = model.network if model else shipped_network()
         self._given_width = width
+        if model is not None and self.fit is not None:
+            self._given_width = width or model.size.width_in(picture)
         self._last_input: tuple[Block, NetworkInput] | None = None
         # Estimating the size runs the network on some frames as they are, which often suits them.
         self._unzoomed: dict[Block, Candidates] = {}
@@ -40,6 +51,8 @@ class NucleusFinder:
     @cached_property
     def channel(self) -> int | None:
         """The one that it looks at, or None for the colours together."""
+        if self.fit is not None:
+            return None if self.picture.colour else 0
         # Any one frame of a series may be blank.
         fullest = max(self._some_blocks(), key=lambda block: block.values[..., ::4, ::4].var())
         return clearest_channel(self._network, fullest)
@@ -55,7 +68,8 @@ class NucleusFinder:
         blocks = self._some_blocks()
         planes = [plane for b in blocks for plane in self.input_of(b).fullest_planes(_PLANES)]
         estimate = estimate_size(self._network, planes)
-        if len(blocks[0].inside) == 1 and zoom_for(self._given_width or estimate.width) == 1:
+        is_unzoomed = self.fit is None and zoom_for(self._given_width or estimate.width) == 1
+        if len(blocks[0].inside) == 1 and is_unzoomed:
             self._unzoomed = dict(zip(blocks, estimate.unzoomed, strict=True))
         return replace(estimate, unzoomed=())
 
@@ -63,7 +77,11 @@ class NucleusFinder:
         """What the network is shown of a frame."""
         last = self._last_input
         if last is None or last[0] is not block:
-            last = self._last_input = block, clearest_input(self._network, block, self.channel)
+            seen = block
+            if block.colour and self.fit is not None and not self.fit.is_colour:
+                seen = replace(block, values=block.grey[None], colour=False)
+            # The shipped network judges the glare, so that training never changes what is shown.
+            last = self._last_input = block, clearest_input(shipped_network(), seen, self.channel)
         return last[1]
 
     def candidates(self, block: Block, clicks: Array = NO_CLICKS) -> Candidates:
@@ -79,7 +97,10 @@ class NucleusFinder:
     ) -> tuple[Box, Array]:
         """A box of at least `reach` around some (N, 3) pixels, and the nuclei in it."""
         image = self.input_of(block)
-        reach = max(reach, self.width * (_REACH_IN_VOLUMES if image.is_volume else _REACH))
+        widths = _REACH_IN_VOLUMES if image.is_volume else _REACH
+        if self.fit is not None and self.fit.is_elongated:
+            widths = _REACH_OF_FIBRES
+        reach = max(reach, self.width * widths)
         span = tuple(map(slice, pixels.min(axis=0).tolist(), (pixels.max(axis=0) + 1).tolist()))
         box = widened(span, reach, image.steps, image.shape)
         clicks = pixels - [side.start for side in box] if are_clicks else NO_CLICKS
@@ -92,8 +113,11 @@ class NucleusFinder:
         return [self.blocks[pick] for pick in picks]
 
     def _candidates(self, image: NetworkInput, width: float, clicks: Array) -> Candidates:
-        zoom = zoom_for(width, is_volume=image.is_volume)
-        return Candidates.of(predict_field(self._network, image, zoom, width, clicks))
+        fit = self.fit
+        zoom = fit.zoom_for(width) if fit else zoom_for(width, is_volume=image.is_volume)
+        sees_sides = fit is None or fit.sees_sides
+        field = predict_field(self._network, image, zoom, width, clicks, sees_sides=sees_sides)
+        return Candidates.of(field, fit)
 
 
 def labels_of(found: Candidates, is_chosen: Array, image: NetworkInput, clicks: Array) -> Array:

@@ -17,18 +17,22 @@ _JUMPS = 10
 _ROWS_OF_PIXELS = CHUNK_PIXELS // 4
 
 
-def basins(flows: Array, is_inside: Array, least_arrivals: int) -> tuple[Array, int]:
+def basins(
+    flows: Array, is_inside: Array, least_arrivals: int, *, has_line_sinks: bool = False
+) -> tuple[Array, int]:
     """Number the pixels inside by the sink that they flow to, and count the sinks.
 
-    A sink is a connected place where each pixel is reached by `least_arrivals` or more.
+    A sink is a connected place where each pixel is reached by `least_arrivals` or more. If sinks
+    are lines, pixels stop after a few steps, since further ones would gather a line into dots.
     """
     if is_inside.size > np.iinfo(np.int32).max:
         raise SegscopeError("The image is too large to follow its flows; crop it.")
     shape = is_inside.shape
     targets = np.empty(is_inside.size, np.int32)
     run_rows(partial(_follow, flows, is_inside, targets), shape, _ROWS_OF_PIXELS)
-    ends = np.empty_like(targets)
-    run_rows(partial(_jump, targets, shape[2], ends), shape)
+    ends = targets.copy()
+    if not has_line_sinks:
+        run_rows(partial(_jump, targets, shape[2], ends), shape)
     arrivals = targets
     arrivals[:] = 0
     sinks = np.zeros(shape, np.uint32)

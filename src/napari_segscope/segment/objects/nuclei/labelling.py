@@ -25,8 +25,14 @@ _MANY = 20
 
 _OTHER_KINDS = (
     "It knows stained and fluorescent nuclei. Check the channel or give the size; for other "
-    "things, try Find objects or teach a classifier."
+    "things, try Find objects, or correct two images in Review and teach the network."
 )
+_UNLIKE_TRAINING = (
+    "Check the channel, or give the size if the magnification is another. Otherwise correct this "
+    "image, and train on it too."
+)
+# A trained model is unsure below this share of the confidence that it had on its own images.
+_SHARE_OF_TRAINED_CONFIDENCE = 0.7
 
 
 @dataclass
@@ -70,14 +76,20 @@ def label_nuclei(
 
     most_in_a_frame = max(int(part.max()) for part in parts)
     least = _LEAST_MEAN_CONFIDENCE_IN_VOLUMES if frames[0].n_axes == 3 else LEAST_MEAN_CONFIDENCE
+    advice = _OTHER_KINDS
+    noun = "nuclei"
+    if finder.fit is not None:
+        least = min(least, _SHARE_OF_TRAINED_CONFIDENCE * finder.fit.confidence)
+        advice = _UNLIKE_TRAINING
+        noun = "objects"
     is_sure = has_nuclei and confidence_sum >= least * candidate_count
     notes = []
     if not most_in_a_frame and not has_nuclei:
         if Spectrum.of(frames[:1]).has_structure:
-            notes.append(f"The image is not empty, but the network sees no nuclei. {_OTHER_KINDS}")
+            notes.append(f"The image is not empty, but the network sees no {noun}. {advice}")
     elif not is_sure:
-        notes.append(f"The network is unsure of much of this image. {_OTHER_KINDS}")
-    elif 0 < most_in_a_frame <= _FEW and width > _GIANT * _shortest_side(finder):
+        notes.append(f"The network is unsure of much of this image. {advice}")
+    elif finder.fit is None and 0 < most_in_a_frame <= _FEW and _is_giant(finder):
         notes.append(
             "What it found spans much of the image. Unless this is a close-up of nuclei, it is "
             "not the network's kind of image."
@@ -93,7 +105,8 @@ def without_gaps(labels: Array) -> Array:
     return renumber(labels, ids, np.arange(len(ids), dtype=np.int32))
 
 
-def _shortest_side(finder: NucleusFinder) -> float:
-    """Of the sharpest planes, in finest pixels."""
+def _is_giant(finder: NucleusFinder) -> bool:
+    """Whether a typical nucleus spans much of the shorter side of the sharpest planes."""
     image = finder.input_of(finder.blocks[-1])
-    return float(np.delete(np.multiply(image.shape, image.steps), image.slice_axis).min())
+    side = np.delete(np.multiply(image.shape, image.steps), image.slice_axis).min()
+    return bool(finder.width > _GIANT * side)

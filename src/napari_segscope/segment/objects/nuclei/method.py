@@ -29,11 +29,12 @@ from napari_segscope.segment.objects.frames import FrameAxis, prepared
 from napari_segscope.segment.objects.nuclei.channels import COLOURS
 from napari_segscope.segment.objects.nuclei.finder import NucleusFinder
 from napari_segscope.segment.objects.nuclei.labelling import label_nuclei
+from napari_segscope.segment.objects.nuclei.storage import TrainedModel, digest
+from napari_segscope.segment.objects.nuclei.trained import BYTES_PER_PIXEL, prepared_for
 from napari_segscope.segment.objects.result import Nuclei
 
 Points = Annotated[tuple[tuple[float, ...], ...] | None, OfOneImage()]
 
-_BYTES_PER_PIXEL = 32
 # The network cannot see a nucleus of fewer pixels across.
 _NARROWEST = 3
 # No nucleus can be seen in a patient's scan whose pixels are larger than this, in millimetres.
@@ -47,6 +48,7 @@ def nuclei(
     points: Points = None,
     *,
     sensitivity: Annotated[float, Ge(0), Le(1), Basic()] = 0.5,
+    model: TrainedModel = None,
     mask: Mask = None,
     spacing: Spacing = None,
     channel_axis: ChannelAxis = "auto",
@@ -76,11 +78,16 @@ def nuclei(
     >>> nuclei(samples.nuclei_phantom().image).summary
     'Found 60 nuclei.'
     """
-    picture = prepared(image, mask, spacing, channel_axis, stack_axis, _BYTES_PER_PIXEL)
+    known_channel = model.channel if model else None
+    if known_channel is None:
+        picture = prepared(image, mask, spacing, channel_axis, stack_axis, BYTES_PER_PIXEL)
+    else:
+        layout = spacing, channel_axis, stack_axis, channel_names
+        picture = prepared_for(known_channel, image, mask, *layout)
     channels, is_colour = channels_first(np.asanyarray(image), channel_axis)
     names = list(channel_names or ()) if len(channel_names or ()) == len(channels) else []
     notes = []
-    if len(channels) > 1 and (not is_colour or dna_channel(names) is not None):
+    if picture.n_channels > 1 and (not is_colour or dna_channel(names) is not None):
         channel = dna_channel(names)
         reason = "which stains DNA"
         if channel is None:
@@ -88,15 +95,15 @@ def nuclei(
             reason = "which looks most like nuclei"
         title = f" ({names[channel]})" if names else ""
         notes.append(f"It took channel {channel}{title}, {reason}.")
-        picture = prepared(channels[channel], mask, spacing, None, stack_axis, _BYTES_PER_PIXEL)
+        picture = prepared(channels[channel], mask, spacing, None, stack_axis, BYTES_PER_PIXEL)
 
     pixel = min(picture.grid.spacing)
     clicks = clicks_by_frame(picture, points or ())
-    finder = NucleusFinder(picture, size and size / pixel)
+    finder = NucleusFinder(picture, size and size / pixel, model)
     found = label_nuclei(finder, sensitivity, clicks)
     if picture.colour and finder.channel is not None:
         notes.append(f"It took the {COLOURS[finder.channel]} channel of the overlay.")
-    if affine is not None and pixel > _COARSEST_PIXEL and found.labels.any():
+    if affine is not None and model is None and pixel > _COARSEST_PIXEL and found.labels.any():
         notes.append(
             f"A scan with pixels of {pixel:.2g} mm shows no nuclei. Unless its header is wrong, it "
             "is not the network's kind of image."
@@ -108,6 +115,8 @@ def nuclei(
             "which for a file's own pixel size are millimetres."
         ]
     report: dict[str, Any] = {"parameters": {"size": size or finder.width * pixel}}
+    if model is not None:
+        report["parameters"]["model"] = digest(model)
     if notes or found.notes:
         report["notes"] = [*notes, *found.notes]
     return Nuclei(picture, found.labels, report)

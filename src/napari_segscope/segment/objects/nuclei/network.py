@@ -76,10 +76,16 @@ class Network:
 
 
 @cache
+def shipped_weights() -> Mapping[str, Array]:
+    """Those that were trained on nuclei. They must not be changed."""
+    with np.load(WEIGHTS) as arrays:
+        return dict(arrays)
+
+
+@cache
 def shipped_network() -> Network:
     """The one that was trained on nuclei."""
-    with np.load(WEIGHTS) as arrays:
-        return Network(arrays)
+    return Network(shipped_weights())
 
 
 def _stretches(length: int, longest: int) -> Iterator[slice]:

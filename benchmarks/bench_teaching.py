@@ -1,0 +1,100 @@
+"""Training the network on two labelled images. It needs PyTorch."""
+
+import subprocess
+import sys
+
+import numpy as np
+
+from benchmarks import drawn_objects
+from benchmarks.bench_nuclei import labelled
+from benchmarks.harness import seconds, table
+from napari_segscope import metrics, segment
+from napari_segscope.core.notes import noting
+
+SETS = {
+    "phase": "Cells in phase contrast",
+    "immunostain": "EpCAM immunostain",
+    "monuseg": "H&E sections",
+    "tissue": "DAPI in crowded tissue",
+}
+DRAWN = {
+    "Rods, 4 pixels thick": drawn_objects.bacteria,
+    "Rings among debris": drawn_objects.yeast,
+    "Fibres, 150 pixels long": drawn_objects.fibres,
+    "Cells in relief, 120 pixels wide": drawn_objects.large_cells,
+    "Hollow balls among solid ones, 3D": drawn_objects.shells,
+}
+
+
+def trained_on(pairs, **options):
+    with noting():
+        return segment.train_objects([e[0] for e in pairs], [e[1] for e in pairs], **options)
+
+
+def scores(taught, others, **options):
+    model = trained_on(taught, **options)
+    before = [metrics.object_f1(segment.nuclei(e[0], **options).labels, e[1]) for e in others]
+    after = [
+        metrics.object_f1(segment.objects(e[0], model=model, **options).labels, e[1])
+        for e in others
+    ]
+    return {
+        "Untaught": np.mean(before),
+        "Taught": np.mean(after),
+        "Left-out part": f"{model.check.before:.2f} to {model.check.after:.2f}",
+        "Kept": "New" if model.check.has_gained else "Earlier",
+    }
+
+
+@table(timed=False)
+def accuracy():
+    """Teaching on two images.
+
+    The mean object F1 on the other images of a set, of `nuclei` and of the model that
+    `train_objects` returns. Each set is taught three times, on other images. The sets' authors
+    labelled them. The immunostains leave some nuclei unlabelled, and the tissue all but its
+    epithelium.
+    """
+    for name, title in SETS.items():
+        images = list(labelled(name))
+        for first in (0, 2, 4):
+            others = images[:first] + images[first + 2 :]
+            row = {"Images": f"{title} ({len(images)})", "Taught on": f"{first + 1}, {first + 2}"}
+            yield row | scores(images[first : first + 2], others)
+
+
+@table(timed=False)
+def kinds():
+    """Teaching other kinds of object.
+
+    These images are generated, and so are easier than real ones. Each kind is taught on two and
+    scored on two others, by the object F1.
+    """
+    for title, draw in DRAWN.items():
+        images = [draw(seed) for seed in range(4)]
+        options = {"spacing": (2, 1, 1)} if images[0][0].ndim == 3 else {}
+        yield {"Objects": title} | scores(images[:2], images[2:], **options)
+
+
+_FIRST_CALL = """
+import sys, time
+from benchmarks.bench_teaching import labelled, trained_on
+pairs = list(labelled(sys.argv[1]))[:2]
+start = time.perf_counter()
+trained_on(pairs)
+print(time.perf_counter() - start)
+"""
+
+
+@table(timed=True)
+def speed():
+    """The time to teach on two images.
+
+    It includes the check on the left-out part. The first call in a process also loads PyTorch.
+    """
+    for name, title in SETS.items():
+        pairs = list(labelled(name))[:2]
+        again = seconds(lambda pairs=pairs: trained_on(pairs), repeats=1)
+        first = subprocess.check_output([sys.executable, "-c", _FIRST_CALL, name])
+        side = " x ".join(map(str, pairs[0][1].shape))
+        yield {"Images": f"{title}, {side}", "First call (s)": float(first), "Again (s)": again}

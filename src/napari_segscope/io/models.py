@@ -1,0 +1,45 @@
+"""Models of either kind as files."""
+
+import os
+
+from napari_segscope.io.atomic import atomic_path
+from napari_segscope.io.classifier import read_classifier, write_classifier
+from napari_segscope.segment import model_file
+from napari_segscope.segment.classifier.model import Classifier
+from napari_segscope.segment.objects.nuclei import storage
+from napari_segscope.segment.objects.nuclei.model import ObjectModel
+
+
+def write_model(path: str | os.PathLike[str], model: ObjectModel | Classifier) -> None:
+    """Save a model as plain data, with its kind and the version of its format.
+
+    Parameters
+    ----------
+    path
+        The file, of any name. The usual ending is `.segmodel`.
+    model
+        What `segment.train_objects` or `segment.train_classifier` returned.
+    """
+    if isinstance(model, Classifier):
+        write_classifier(path, model)
+        return
+    with atomic_path(os.fspath(path)) as draft:
+        draft.write_bytes(storage.to_bytes(model))
+
+
+def read_model(path: str | os.PathLike[str]) -> ObjectModel | Classifier:
+    """Load a model, or say in a sentence what is wrong with the file. No code in it is run.
+
+    Parameters
+    ----------
+    path
+        The file.
+
+    Returns
+    -------
+    ObjectModel or Classifier
+        Whichever the file holds: for `segment.objects`, or for `segment.classify`.
+    """
+    if model_file.kind_in(path) == model_file.CLASSIFIER:
+        return read_classifier(path)
+    return storage.load(path)

@@ -1,0 +1,129 @@
+"""Leaving a part of the labels out, and scoring a model on it as a user would run it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import ndimage
+
+from napari_segscope.core.parameters import Array
+from napari_segscope.ndimage.contingency import count_pairs
+from napari_segscope.segment.objects.nuclei.candidates import mean_confidence
+from napari_segscope.segment.objects.nuclei.finder import NucleusFinder
+from napari_segscope.segment.objects.nuclei.model import ObjectModel
+from napari_segscope.segment.objects.training.examples import Example
+
+# The strip that is left out of an image holds this share of its objects.
+_LEFT_OUT = 0.25
+# These are tried as the leniency, the mildest first, so that it wins a tie.
+_LENIENCIES = (0.0, 0.05, -0.05, 0.1, -0.1, 0.15, -0.15, 0.2, -0.2)
+# The sum of F1 over this many neighbours of a leniency evens out the luck of single objects.
+_NEIGHBOURHOOD = 0.075
+
+
+def left_out_part(example: Example, turn: int) -> Array:
+    """A strip through all its slices, at one end or the other by turns. It may be empty."""
+    strip = np.zeros(example.labels.shape, bool)
+    boxes = [box for box in ndimage.find_objects(example.labels * example.vouched) if box]
+    if len(boxes) < 2:
+        return strip
+    middles = np.array([[(side.start + side.stop) / 2 for side in box] for box in boxes])
+    spreads = np.ptp(middles, axis=0) * example.steps
+    spreads[example.slice_axis] = -1
+    axis = int(spreads.argmax())
+    places = np.sort(middles[:, axis])
+    count = max(round(_LEFT_OUT * len(places)), 1)
+    along = np.moveaxis(strip, axis, 0)
+    if turn % 2:
+        along[round(places[-count - 1 :][:2].mean()) :] = True
+    else:
+        along[: round(places[count - 1 :][:2].mean())] = True
+    return np.asarray(strip & example.vouched)
+
+
+class Score(NamedTuple):
+    """How well a model found some objects."""
+
+    f1: float
+    overlap: float
+    """The mean intersection over union of those that it found."""
+
+
+@dataclass(frozen=True)
+class Matches:
+    """A model's candidates on some examples, and the labelled objects that they are to find."""
+
+    margins: Array
+    """Of each candidate. It is taken if this is over 0."""
+    overlaps: Array
+    """Each candidate's intersection over union with an object if that is over a half, else 0."""
+    is_left_out: Array
+    """For each candidate, whether it or the object that it matches lies in a left-out part."""
+    is_object_left_out: Array
+    confidence: float
+
+    @classmethod
+    def of(cls, model: ObjectModel, examples: Sequence[Example], left_out: Sequence[Array]) -> Self:
+        """Run a model on the examples."""
+        columns = []
+        found = []
+        for example, part in zip(examples, left_out, strict=True):
+            candidates = NucleusFinder(example.picture, model=model).candidates(example.block)
+            painted = candidates.paint(np.isfinite(candidates.margins), example.block.inside)
+            columns.append(_match(example, part, painted, candidates.margins))
+            found.append(candidates)
+        margins, overlaps, is_left_out, objects = map(np.concatenate, zip(*columns, strict=True))
+        return cls(margins, overlaps, is_left_out, objects, mean_confidence(found))
+
+    def score(self, *, left_out: bool, leniency: float = 0.0) -> Score:
+        """On the parts that were left out, or on the others."""
+        is_taken = (self.margins + leniency > 0) & (self.is_left_out == left_out)
+        total = is_taken.sum() + (self.is_object_left_out == left_out).sum()
+        overlaps = self.overlaps[is_taken & (self.overlaps > 0)]
+        return Score(2 * len(overlaps) / max(total, 1), overlaps.sum() / max(len(overlaps), 1))
+
+    def best_leniency(self) -> float:
+        """Judged by the parts that were not left out."""
+        tried = np.array(_LENIENCIES)
+        scores = np.array([self.score(left_out=False, leniency=each).f1 for each in tried])
+        evened = [scores[np.abs(tried - each) < _NEIGHBOURHOOD].mean() for each in tried]
+        return float(tried[np.argmax(np.round(evened, 2))])
+
+
+def _match(
+    example: Example, left_out: Array, painted: Array, margins: Array
+) -> tuple[Array, Array, Array, Array]:
+    """The first four fields of `Matches` for one example."""
+    vouched = example.vouched
+    labels = example.labels
+    is_counted, is_left_out = _places(example, left_out, painted, len(margins))
+    is_object, is_object_left_out = _places(example, left_out, labels, int(labels.max()) + 1)
+    found_ids, true_ids, overlaps = count_pairs(painted[vouched], labels[vouched]).T
+    found_sizes = np.bincount(found_ids, overlaps)
+    true_sizes = np.bincount(true_ids, overlaps)
+    unions = found_sizes[found_ids] + true_sizes[true_ids] - overlaps
+    is_match = (2 * overlaps > unions) & (found_ids > 0) & (true_ids > 0)
+    found_ids = found_ids[is_match]
+    true_ids = true_ids[is_match]
+    shares = np.zeros(len(margins))
+    shares[found_ids] = overlaps[is_match] / unions[is_match]
+    is_counted[found_ids] = is_object[true_ids]
+    is_left_out[found_ids] = is_object_left_out[true_ids]
+    return (
+        margins[is_counted],
+        shares[is_counted],
+        is_left_out[is_counted],
+        is_object_left_out[is_object],
+    )
+
+
+def _places(example: Example, left_out: Array, labels: Array, n_ids: int) -> tuple[Array, Array]:
+    """For each id, whether most of it is vouched for, and whether most of that is left out."""
+    axis = example.slice_axis
+    in_slices = labels.compress(example.vouched_slices(axis), axis)
+    whole = np.bincount(in_slices.ravel(), minlength=n_ids)
+    vouched = np.bincount(labels[example.vouched], minlength=n_ids)
+    is_counted = 2 * vouched > whole
+    is_counted[0] = False
+    return is_counted, 2 * np.bincount(labels[left_out], minlength=n_ids) > vouched

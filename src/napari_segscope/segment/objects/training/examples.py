@@ -1,0 +1,127 @@
+"""Labelled frames as the training sees them, and the size and shape of their objects."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from skimage.measure import label as connected_objects
+
+from napari_segscope.core.grid import cut
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.ndimage.contingency import distinct_ids, renumber
+from napari_segscope.segment.objects.nuclei.candidates import weighted_median
+
+# Slices next to each other show the same, so a volume gives this many along an axis at most.
+_MOST_SLICES = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    """One frame, 2D or 3D, with its labels. The arrays are (Z, Y, X) on the block's grid."""
+
+    picture: PreparedImage
+    block: Block
+    labels: Array
+    """Numbered from 1."""
+    vouched: Array
+    """Where the labels are complete and right."""
+
+    @property
+    def steps(self) -> Array:
+        """The size of a pixel along z, y and x, in finest pixels."""
+        return np.divide(self.block.spacing, min(self.block.spacing))
+
+    @property
+    def is_volume(self) -> bool:
+        """Whether it has more than one slice."""
+        return len(self.labels) > 1
+
+    @cached_property
+    def slice_axis(self) -> int:
+        """The axis across its sharpest planes, or across the only one that is vouched for."""
+        if not self.is_volume:
+            return 0
+        for axis in range(3):
+            if self.vouched_slices(axis).sum() == 1:
+                return axis
+        return int(self.steps.argmax())
+
+    @cached_property
+    def has_objects(self) -> bool:
+        """Whether any lies where the labels are vouched for."""
+        return bool(self.labels[self.vouched].any())
+
+    @cached_property
+    def digest(self) -> str:
+        """Tells whether a model has been trained on these labels before."""
+        return hashlib.sha256(np.packbits((self.labels > 0) & self.vouched)).hexdigest()[:12]
+
+    def vouched_slices(self, axis: int) -> Array:
+        """For each plane across an axis, whether any of it is vouched for."""
+        return np.asarray(self.vouched.any(axis=tuple({0, 1, 2} - {axis})))
+
+    def slices(self, axis: int) -> Iterator[tuple[int, Array]]:
+        """Some planes across an axis, each as its index and its objects, numbered anew."""
+        holds_objects = ((self.labels > 0) & self.vouched).any(axis=tuple({0, 1, 2} - {axis}))
+        indices = np.flatnonzero(holds_objects if self.has_objects else self.vouched_slices(axis))
+        for group in np.array_split(indices, min(len(indices), _MOST_SLICES)):
+            index = int(group[len(group) // 2])
+            yield index, connected_objects(self.labels.take(index, axis))
+
+
+def examples_in(picture: PreparedImage, labels: Array, mask: Array | None) -> list[Example]:
+    """One for each frame of which anything is vouched for."""
+    folded = np.asarray(picture.on_grid("labels", labels))
+    vouched = None if mask is None else np.asarray(picture.on_grid("mask", mask)) != 0
+    examples = []
+    for block in picture.blocks:
+        known = block.inside
+        if vouched is not None:
+            known = known & cut(vouched, block.frame, *block.box)
+        if not known.any():
+            continue
+        own = np.ascontiguousarray(cut(folded, block.frame, *block.box))
+        ids = np.union1d(distinct_ids(own), np.zeros(1, own.dtype))
+        numbered = renumber(own, ids, (np.cumsum(ids != 0) * (ids != 0)).astype(np.int32))
+        # A plain mask of all the objects has one label, whose pieces are the objects.
+        if len(ids) == 2:
+            numbered = connected_objects(numbered).astype(np.int32)
+        examples.append(Example(picture, block, numbered, known))
+    return examples
+
+
+def typical_shape(examples: Sequence[Example], ratios: Sequence[float]) -> tuple[float, float]:
+    """The width and the thickness of a typical object's section, in pixels times `ratios`.
+
+    The width is that of a disc of its area. The thickness is twice its area over its outline,
+    which is a ribbon's breadth and a disc's radius.
+    """
+    areas = []
+    thicknesses = []
+    for example, ratio in zip(examples, ratios, strict=True):
+        axis = example.slice_axis
+        pixel = ratio * math.sqrt(np.delete(example.steps, axis).prod())
+        for index, labels in example.slices(axis):
+            ids = np.unique(labels[example.vouched.take(index, axis) & (labels > 0)])
+            counts = np.bincount(labels.ravel())[ids]
+            areas.append(counts * pixel**2)
+            thicknesses.append(2 * counts / _outline_lengths(labels)[ids] * pixel)
+    area = np.concatenate(areas)
+    # Crumbs are many, and so count for less.
+    weights = np.sqrt(area)
+    width = math.sqrt(4 / math.pi * weighted_median(area, weights))
+    return width, weighted_median(np.concatenate(thicknesses), weights)
+
+
+def _outline_lengths(labels: Array) -> Array:
+    """By label. Averaged over all directions, an outline is π/4 as long as its pixels' edges."""
+    padded = np.pad(labels, 1)
+    edges = np.zeros(labels.max() + 1)
+    for first, second in (padded[1:], padded[:-1]), (padded[:, 1:], padded[:, :-1]):
+        differs = first != second
+        edges += np.bincount(np.hstack([first[differs], second[differs]]), minlength=len(edges))
+    return edges * math.pi / 4

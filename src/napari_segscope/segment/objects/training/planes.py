@@ -1,0 +1,93 @@
+"""The examples as 2D planes at the network's zoom, with what it is to learn of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_segscope.core.grid import bounding_box
+from napari_segscope.core.parameters import Array
+from napari_segscope.ndimage.resizing import resize
+from napari_segscope.segment.objects.nuclei.field import shown_steps
+from napari_segscope.segment.objects.nuclei.finder import NucleusFinder
+from napari_segscope.segment.objects.training.examples import Example
+from napari_segscope.segment.objects.training.targets import flows_of
+
+# These are the layers of a plane.
+COLOURS = slice(0, 3)
+FLOWS = slice(3, 5)
+INSIDE = slice(5, 6)
+VOUCHED = slice(6, 7)
+LEFT_OUT = slice(7, 8)
+
+# So many of the network's pixels are kept around what is vouched for, as its surroundings.
+_MARGIN = 64
+# Pixels are this far apart, along each axis, to be listed as a patch's centre.
+_CENTRE_STEP = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Plane:
+    """An image or a slice, cut to where it is vouched for."""
+
+    layers: Array
+    """(8, Y, X) float32."""
+
+    def centres(self, *, with_left_out: bool) -> tuple[Array, Array]:
+        """The (n, 2) places on objects, and on the background, where a patch may be centred."""
+        sample = self.layers[:, ::_CENTRE_STEP, ::_CENTRE_STEP]
+        is_known = sample[VOUCHED][0] > 0.5
+        if not with_left_out:
+            is_known &= sample[LEFT_OUT][0] < 0.5
+        is_inside = sample[INSIDE][0] > 0.5
+        on_objects = np.argwhere(is_known & is_inside).astype(np.int32)
+        on_background = np.argwhere(is_known & ~is_inside).astype(np.int32)
+        return _CENTRE_STEP * on_objects, _CENTRE_STEP * on_background
+
+
+def shows_sides(example: Example, width: float) -> bool:
+    """Whether a volume is vouched for through more slices than an object of `width` spans."""
+    axis = example.slice_axis
+    is_vouched = np.pad(example.vouched_slices(axis), 1)
+    starts, stops = np.flatnonzero(np.diff(is_vouched)).reshape(-1, 2).T
+    longest = int((stops - starts).max())
+    return bool(longest > 2 and longest * example.steps[axis] >= width)
+
+
+def planes_of(example: Example, left_out: Array | None, finder: NucleusFinder) -> Iterator[Plane]:
+    """As the `finder` will show them to the network."""
+    assert finder.fit is not None
+    image = finder.input_of(example.block)
+    width = finder.width
+    zooms = shown_steps(image, width) * finder.fit.zoom_for(width)
+    for axis in range(3) if shows_sides(example, width) else [example.slice_axis]:
+        own_zooms = np.delete(zooms, axis)
+        for index, labels in example.slices(axis):
+            vouched = example.vouched.take(index, axis)
+            box = _with_margin(bounding_box(vouched), _MARGIN / own_zooms)
+            shape = np.rint(labels[box].shape * own_zooms).astype(int).clip(1).tolist()
+            layers = np.zeros((LEFT_OUT.stop, *shape), np.float32)
+            layers[COLOURS] = resize(image.values.take(index, 1 + axis)[:, *box], shape)
+            layers[FLOWS] = flows_of(
+                _resized_labels(labels[box], shape), to_centre_line=finder.fit.is_elongated
+            )
+            layers[INSIDE] = resize(labels[box] > 0, shape)
+            layers[VOUCHED] = resize(vouched[box], shape)
+            if left_out is not None:
+                layers[LEFT_OUT] = resize(left_out.take(index, axis)[box], shape)
+            yield Plane(layers)
+
+
+def _with_margin(box: tuple[slice, ...], margins: Array) -> tuple[slice, ...]:
+    return tuple(
+        slice(max(side.start - margin, 0), side.stop + margin)
+        for side, margin in zip(box, margins.astype(int).tolist(), strict=True)
+    )
+
+
+def _resized_labels(labels: Array, shape: list[int]) -> Array:
+    rows, columns = (
+        ((np.arange(new) + 0.5) * old / new).astype(int)
+        for old, new in zip(labels.shape, shape, strict=True)
+    )
+    return np.asarray(labels[np.ix_(rows, columns)])

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from napari_segscope.cli.batch import JoinChannels
 from napari_segscope.cli.demo import can_open_window
 from napari_segscope.cli.options import Flag
 from napari_segscope.cli.terminal import errors, output, print_table, progress_bar
@@ -21,19 +22,25 @@ _MOST_SHOWN = 10
 
 
 def review(
-    images: Images, /, *, labels: Labels, recipe: Path | None = None, window: bool = True
+    images: Images,
+    /,
+    *,
+    labels: Labels,
+    recipe: Path | None = None,
+    join_channels: JoinChannels = None,
+    window: bool = True,
 ) -> int:
     """Correct and accept a folder's labels in napari or, with no display, write its tables.
 
     Parameters
     ----------
     recipe
-        A recipe or a classifier, to make first labels for images that have none.
+        A recipe or a model, to make first labels for images that have none.
     window
         Open napari, if there is a display.
     """
     with progress_bar():
-        study = Review(images, labels, first_labels_by(recipe))
+        study = Review(images, labels, first_labels_by(recipe), join_channels=join_channels)
     if window and can_open_window():
         from napari_segscope.widgets.review.widget import show
 
@@ -61,6 +68,7 @@ def export(
     layout: exporting.Layout,
     out: Path,
     accepted_only: Flag = False,
+    join_channels: JoinChannels = None,
     keep_names: Flag = False,
 ) -> int:
     """Write images and labels as a data set, without the rejected ones.
@@ -77,7 +85,7 @@ def export(
         Name the files as the tables do, although those names may hold a patient's folder.
     """
     with progress_bar():
-        study = Review(images, labels)
+        study = Review(images, labels, join_channels=join_channels)
         done = exporting.export(
             study, layout, out, accepted_only=accepted_only, keep_names=keep_names
         )

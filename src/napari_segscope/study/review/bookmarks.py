@@ -21,7 +21,7 @@ class Bookmark(BaseModel):
     images: list[str]
     labels: str
     recipe: str = ""
-    """The file of the recipe or classifier for first labels."""
+    """The file of the recipe or model for first labels."""
     order: Order = "name"
     at: str = ""
     """The NAME of the input in view."""

@@ -43,6 +43,7 @@ class Case:
         self.item = item
         self.name = item.name
         self.source = item.source
+        self.folder = records.out
         self.image = image.scan
         self.path = item.path
         self.first_path = records.first_labels_path(self.path)
@@ -67,6 +68,11 @@ class Case:
     def verdict(self) -> Verdict:
         """The verdict on this image and these labels."""
         return self.standing.verdict
+
+    @property
+    def digests(self) -> tuple[str, str]:
+        """Those of the image that was read, and of the labels' file as read or last saved."""
+        return self._read_image.content, self._digest
 
     @property
     def is_current(self) -> bool:

@@ -12,6 +12,7 @@ from napari_segscope.io.faults import require_present
 from napari_segscope.io.inference import contrast_named
 from napari_segscope.io.label_store import KEPT
 from napari_segscope.io.listing import is_listing, read_listing
+from napari_segscope.io.sites import Site
 from napari_segscope.study.anatomical import anatomical_scans
 from napari_segscope.study.batch.inputs import without, without_outputs, without_segmentations
 from napari_segscope.study.batch.naming import Recogniser, assign_names
@@ -25,7 +26,9 @@ from napari_segscope.study.review.items import Item
 _FURTHER_COLUMNS = ("scribbles", "superpixels")
 
 
-def list_items(images: Sequence[Path], records: Records, method: str) -> list[Item]:
+def list_items(
+    images: Sequence[Path], records: Records, method: str, join_channels: bool | None = None
+) -> list[Item]:
     """An item for each image, and for each that has labels here and has gone since.
 
     `method` is that of the recipe for first labels, if there is one.
@@ -35,19 +38,23 @@ def list_items(images: Sequence[Path], records: Records, method: str) -> list[It
     if len(images) == 1:
         require_present(images[0])
     stored = records.without_thumbnails()
-    outputs = {records.out / record.output for record in stored.values()}
+    outputs = {records.out / output for record in stored.values() for output in record.outputs}
     rows = _rows_of([path for path in images if is_listing(path)], bool(method))
     named = [each for row, _ in rows for each in (row.source, *_files_of(row))]
     paths = [path for path in images if not is_listing(path)]
     found = _find_images(paths, records, outputs)
     unlisted = _without_companions(_as_a_batch_takes(found, paths, records, stored, method))
     unlisted = _without_partners(unlisted, records, stored)
-    sources = [*(row.source for row, _ in rows), *without(unlisted, named)]
+    unlisted = records.with_sites(without(unlisted, named), stored, join_channels)
+    sources = [*(row.source for row, _ in rows), *unlisted]
     if not sources and not stored:
         raise SegscopeError("There is no scan or picture among the images.")
 
     present = io.find_scans(records.out) if records.out.is_dir() else []
     foreign = without([e for e in present if not _is_in(e, outputs, records.out / KEPT)], sources)
+    foreign = without(
+        foreign, [e for site in sources if isinstance(site, Site) for e in site.members]
+    )
     names = assign_names(
         records,
         stored,

@@ -23,6 +23,7 @@ from napari_segscope.io.classes import read_colours
 from napari_segscope.io.digests import digest_of_files
 from napari_segscope.io.label_store import digest_with_classes
 from napari_segscope.pipeline.runner import Run
+from napari_segscope.segment import ObjectModel
 from napari_segscope.study.batch.inputs import Paths, listed_paths, require_writable
 from napari_segscope.study.batch.job import Job
 from napari_segscope.study.batch.records import InUse, Record, Records, size_of
@@ -43,12 +44,13 @@ from napari_segscope.study.staging import sweep_drafts
 
 
 def first_labels_by(path: Path | None) -> io.Recipe | None:
-    """The recipe in a file, or one that applies the classifier in it."""
+    """The recipe in a file, or one that applies the model in it."""
     if path is None:
         return None
     if path.suffix.lower() == ".toml":
         return io.read_recipe(path)
-    return io.Recipe("classify", {"model": io.read_classifier(path)})
+    model = io.read_model(path)
+    return io.Recipe("objects" if isinstance(model, ObjectModel) else "classify", {"model": model})
 
 
 class Review:
@@ -62,16 +64,25 @@ class Review:
         The folder of a batch, of another program's labels, or a new one.
     recipe
         Makes the first labels of each image that has none.
+    join_channels
+        Whether files that are named like the channels of one site are one input. By default the
+        labels' folder tells, or else their names and pixels.
     """
 
     def __init__(
-        self, images: Paths, labels: str | os.PathLike[str], recipe: io.Recipe | None = None
+        self,
+        images: Paths,
+        labels: str | os.PathLike[str],
+        recipe: io.Recipe | None = None,
+        *,
+        join_channels: bool | None = None,
     ) -> None:
         self.images = listed_paths(images)
         self.folder = Path(labels).expanduser().resolve()
         if recipe is not None and not recipe.gives_labels:
             raise SegscopeError("The recipe must end in labels; end it with a method.")
         self.recipe = recipe
+        self._join_channels = join_channels
         self.items = {item.name: item for item in self._list()}
         """By the NAME of each. It is another dictionary once the inputs have been listed again."""
 
@@ -174,9 +185,8 @@ class Review:
         return summary
 
     def _list(self) -> list[Item]:
-        return list_items(
-            self.images, Records(self.folder), self.recipe.method if self.recipe else ""
-        )
+        method = self.recipe.method if self.recipe else ""
+        return list_items(self.images, Records(self.folder), method, self._join_channels)
 
     def _list_again(self) -> None:
         """Each item stays the same object, since a case that is open holds it."""

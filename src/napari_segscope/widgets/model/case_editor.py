@@ -1,5 +1,6 @@
 """The case in hand: its layers, of which exactly one is its labels, and the verdict on those."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,8 +11,11 @@ from psygnal import Signal
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import NUMBERING_KINDS, Kind
+from napari_segscope.core.parameters import Array
 from napari_segscope.io.label_store import KEPT
+from napari_segscope.pipeline.step import Step
 from napari_segscope.study.batch.verdicts import Status
+from napari_segscope.study.review.vouching import with_vouched_objects
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.channels import channels_of
 from napari_segscope.widgets.adapters.class_style import opacity_for
@@ -28,8 +32,10 @@ from napari_segscope.widgets.model.annotation_session import (
     holds_objects,
 )
 from napari_segscope.widgets.model.case_loader import LoadedCase
+from napari_segscope.widgets.model.drawn_parts import DrawnParts
 from napari_segscope.widgets.model.layer_saver import LayerSaver, snapshot_on_image
 from napari_segscope.widgets.model.links import connected
+from napari_segscope.widgets.model.object_classifying import object_classifying
 from napari_segscope.widgets.model.on_screen import OnScreen, on_screen
 
 _BRUSH_SETTINGS = "brush_size", "opacity", "contour", "preserve_labels", "mode"
@@ -70,9 +76,13 @@ class CaseEditor:
         with annotation.not_following():
             added = viewer.add_image(loaded.image[0], **loaded.image[1])
             self.images: list[Image] = added if isinstance(added, list) else [added]
+            for pixels, options, _ in loaded.kept:
+                vars(options["metadata"][RECORD]).update(lineage.made_on(self.images[0]))
+                viewer.add_image(pixels, **options)
             mask = loaded.mask and self._add(loaded.mask, visible=False)
             labels = self._add(loaded.labels)
             scribbles = loaded.scribbles and self._add(loaded.scribbles)
+            self.parts = DrawnParts(viewer, self.case, self.images[0])
         self._hide_scans_placed_otherwise()
         self._labels_saver = self._saver_for(labels)
         self._scribbles_saver = self._saver_for(scribbles) if scribbles else None
@@ -148,6 +158,7 @@ class CaseEditor:
         self._follow_scribbles()
         for saver in self._savers:
             saver.flush()
+        self.parts.save()
 
     def save_note(self) -> None:
         """Save the note, if it has changed."""
@@ -164,6 +175,8 @@ class CaseEditor:
             self._take_edited_result()
         self.save()
         self.case.judge(status, self.note.strip())
+        # Labels that were in another folder have only now got a file of their own.
+        self.parts.save()
         self.saved.emit()
 
     def use(self, layer: Labels) -> None:
@@ -186,11 +199,19 @@ class CaseEditor:
         if first.data.any() and (first.label_kind in NUMBERING_KINDS) != holds_objects(layer):
             self.use(self._add(as_layer(first, scans.viewers_place(self.images))))
             return
-        pixels = scans.view_of(layer).show(np.asarray(first.data))
-        changed = np.nonzero(pixels != layer.data)
-        if len(changed[0]):
-            write_into(layer, changed, pixels[changed])
-            self._labels_saver.replace_wholly()
+        self._replace_labels(np.asarray(first.data))
+
+    def take_found(self, found: Array, steps: Sequence[Step]) -> None:
+        """Put the objects that some steps found into the layer, as an edit that can be undone.
+
+        The objects in the drawn parts are the reviewer's work, and stay.
+        """
+        self.save()
+        self._show_labels()
+        self._replace_labels(with_vouched_objects(found, self.case.labels.data, self.parts.mask))
+        record = record_of(self.labels)
+        record.kind = Kind.OBJECTS
+        record.batch_steps = tuple(steps)
 
     def secure(self) -> list[str]:
         """Save all that a person has done here, or raise the reason why not.
@@ -237,12 +258,21 @@ class CaseEditor:
     def _savers(self) -> list[LayerSaver]:
         return [each for each in (self._labels_saver, self._scribbles_saver) if each is not None]
 
+    def _replace_labels(self, in_file: Array) -> None:
+        layer = self.labels
+        pixels = scans.view_of(layer).show(in_file)
+        changed = np.nonzero(pixels != layer.data)
+        if len(changed[0]):
+            write_into(layer, changed, pixels[changed])
+            self._labels_saver.replace_wholly()
+
     def _saver_for(self, layer: Labels, *, is_saved: bool = True) -> LayerSaver:
         saver = LayerSaver(self.case, layer, self.images[0], self._viewer.layers, is_saved=is_saved)
         saver.saved.connect(self._on_saved)
         return saver
 
     def _on_saved(self) -> None:
+        self.parts.save()
         self.saved.emit()
 
     def _add(self, layer_data: LayerData, **options: Any) -> Labels:
@@ -285,6 +315,9 @@ class CaseEditor:
         if annotation.carried is palette.FIRST and is_blank and case.labels.classes:
             annotation.carried = palette.class_set_of(case.labels.classes)
         self._viewer.layers.selection.active = self.labels
+        is_judged = case.verdict.status != "open"
+        classifying = object_classifying(self._viewer)
+        classifying.open_for_review(self.labels, case.path.parent, is_judged=is_judged)
         # Scribble would start other labels, or change some that have been judged.
         may_scribble = (is_blank or lineage.is_live(self.labels)) and case.verdict.status == "open"
         self._is_tool_withheld = self._habits.tool == SCRIBBLE and not may_scribble

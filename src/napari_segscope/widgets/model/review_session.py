@@ -22,6 +22,7 @@ from napari_segscope.study.batch.verdicts import Status
 from napari_segscope.study.review import Review
 from napari_segscope.study.review.bookmarks import Bookmark, Order, bookmark_of
 from napari_segscope.study.review.case import Case, Outdated
+from napari_segscope.study.review.opened import note_opened, was_opened
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.origin import lead_save_dialog, note_study
 from napari_segscope.widgets.adapters.scans import viewers_place
@@ -162,6 +163,21 @@ class ReviewSession:
         if self.editor is not None:
             self.editor.save()
             self.editor.save_note()
+
+    def choose_recipe(self, path: Path) -> None:
+        """Remember the file that makes the review's first labels from now on."""
+        self.bookmark.recipe = str(path)
+        self._remember()
+
+    def take_up_new_labels(self) -> None:
+        """Bring the list, the tables and the cases read ahead up to date with the folder."""
+        for name, item in self.review.items.items():
+            if item.has_labels and not was_opened(self.review.folder, name):
+                self._tables.touch(name, 0)
+        if not self._candidates:
+            self._reader.want(())
+            self._read_ahead()
+        self._sort()
 
     def choose_order(self, order: Order) -> None:
         """Sort by name now, or by suspicion when `rank` is given the figures."""
@@ -323,6 +339,7 @@ class ReviewSession:
             holding.callback(self.review.hold(case.name).release)
             if not case.is_current:
                 return False
+            note_opened(self.review.folder, case.name)
             self.about_to_show.emit(case)
             self.editor = CaseEditor(self._annotation, loaded, self._habits)
             self._holding = holding.pop_all()

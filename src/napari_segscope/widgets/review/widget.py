@@ -17,6 +17,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.text import sentence
 from napari_segscope.study.batch.summary import Summary
 from napari_segscope.study.batch.verdicts import Status
+from napari_segscope.study.folder import folder_beside
 from napari_segscope.study.review import Review
 from napari_segscope.study.review.bookmarks import Bookmark, bookmark_of
 from napari_segscope.study.review.case import Case
@@ -35,6 +36,7 @@ from napari_segscope.widgets.model.review_session import ReviewSession
 from napari_segscope.widgets.panels.orientation import show_orientation
 from napari_segscope.widgets.review.exporting import Exporting
 from napari_segscope.widgets.review.listing import Listing, Progress
+from napari_segscope.widgets.review.teaching import Teaching
 
 _POLL_MS = 20
 _VERDICT_KEYS = "Y", "T", "R"
@@ -44,6 +46,8 @@ _PLACES: dict[object, int] = {
     "status": -3,
     "lesion_count": -2,
     "lesion_ml": -2,
+    "percent_positive": -2,
+    "h_score": -1,
     "intracranial_ml": -1,
     "brain_ml": -1,
     "warnings": 1,
@@ -61,7 +65,7 @@ class ReviewWidget(DockWidget):
         self.session: ReviewSession | None = None
         self.images = PathField("scans, pictures or a CSV list")
         self.folder = PathField("a batch's, another program's or new", files=False)
-        self.recipe = PathField("optional: a recipe or classifier", folders=False)
+        self.recipe = PathField("optional: a recipe or model", folders=False)
         self.run_bar = RunBar("Open")
         self.run_bar.button.clicked.connect(self._guarded(self.open))
         fields = Fields(images=self.images, labels=self.folder, first_labels=self.recipe)
@@ -90,6 +94,7 @@ class ReviewWidget(DockWidget):
             "Use the other layer", self.use_other_layer, "The labels so far are kept."
         )
         self.exporting = Exporting(self, self._saved_review)
+        self.teaching = Teaching(self, self._need_session, self._use_model)
         self.surveying, self.table = Task(self.note), Table("subjects.csv")
         again = button(
             "Back to the first labels",
@@ -107,9 +112,10 @@ class ReviewWidget(DockWidget):
         ]
         for message in (self.note, self.saving, self.use_button, self.surveying):
             self.add(message)
+        self.add(self.teaching.native)
         self._session_parts.append(self.add(self.more))
         self.add(self.table)
-        for part in (*self._session_parts, self.use_button):
+        for part in (*self._session_parts, self.use_button, self.teaching.native):
             part.hide()
 
         self._keys = DockKeys(self.native, self.viewer)
@@ -127,6 +133,7 @@ class ReviewWidget(DockWidget):
         parts = (
             self.run_bar.worker,
             self.exporting.run_bar.worker,
+            self.teaching.run_bar.worker,
             self.surveying.worker,
             self.session,
         )
@@ -150,6 +157,10 @@ class ReviewWidget(DockWidget):
         self.images.paths, self.folder.paths, self.recipe.paths = list(images), [labels], []
         self.open(name)
 
+    def open_to_teach(self, images: Path) -> None:
+        """Open a folder whose labels go beside it, and are blank unless they were begun before."""
+        self.show_input([images], folder_beside(images, "labels"), None)
+
     def begin(self, review: Review, recipe: Path | None = None, at: str | None = None) -> None:
         """Work on a review that has been listed."""
         self._resuming.stop()
@@ -159,6 +170,7 @@ class ReviewWidget(DockWidget):
         self._follow(session)
         self._fill_in(session.bookmark)
         self.exporting.propose_folder(review)
+        self.teaching.begin()
         self.table.clear()
         with self.order.changed.blocked():
             self.order.value = session.bookmark.order
@@ -181,6 +193,7 @@ class ReviewWidget(DockWidget):
         session, self.session = self.session, None
         if session is None:
             return
+        self.teaching.finish()
         self._keys.unbind()
         self._image_key.close()
         session.close(clear=clear)
@@ -242,6 +255,10 @@ class ReviewWidget(DockWidget):
         session = self._need_session()
         session.save()
         return session.review
+
+    def _use_model(self, path: Path) -> None:
+        self.recipe.paths = [path]
+        self._need_session().choose_recipe(path)
 
     def _connect(self) -> None:
         self._polling.timeout.connect(self._poll)
@@ -366,6 +383,7 @@ class ReviewWidget(DockWidget):
         for key in _VERDICT_KEYS:
             self.buttons[self.shortcuts[key][0]].setEnabled(editor is not None)
         self.listing.point_at(session.at)
+        self.teaching.follow_case()
         self._tell_what_is_on_screen()
 
     def _on_item_changed(self, name: str) -> None:

@@ -1,0 +1,91 @@
+"""The layer of shapes around the parts of a case in which the reviewer vouches for the labels."""
+
+from typing import Any
+
+import numpy as np
+from napari.layers import Image, Shapes
+
+from napari_segscope.core.parameters import Array
+from napari_segscope.study.review.case import Case
+from napari_segscope.study.review.vouching import mask_of, read_parts, write_parts
+from napari_segscope.widgets.adapters import layers, lineage, scans
+from napari_segscope.widgets.adapters.record import record_of
+
+_NAME = "vouched parts"
+# The outline is this share of the image's longest side wide, and so shows at any image size.
+_EDGE_SHARE = 1 / 300
+_ELLIPSE_CORNERS = 48
+
+
+class DrawnParts:
+    """It adds its layer if the case has parts already, or once one is to be drawn."""
+
+    def __init__(self, viewer: Any, case: Case, image: Image) -> None:
+        self.layer: Shapes | None = None
+        self._viewer = viewer
+        self._case = case
+        self._image = image
+        self._view = scans.view_of(image)
+        polygons = read_parts(case)
+        self._saved = self._state(polygons)
+        if polygons:
+            shown = [np.array([self._view.index_shown(at) for at in each]) for each in polygons]
+            self._add_layer().add_polygons(shown)
+
+    @property
+    def mask(self) -> Array:
+        """The pixels inside them, on the grid of the image's file."""
+        return mask_of(self._polygons(), self._case.image.shape)
+
+    def draw(self) -> None:
+        """Let the next drag make a rectangle."""
+        layer = self.layer if self.layer in self._viewer.layers else None
+        layer = layer or self._add_layer()
+        layer.visible = True
+        self._viewer.layers.selection.active = layer
+        layer.mode = "add_rectangle"
+
+    def save(self) -> None:
+        """Vouch for the labels as last saved. A layer that was deleted vouches for none."""
+        polygons = self._polygons()
+        state = self._state(polygons)
+        if state != self._saved:
+            write_parts(self._case, polygons)
+            self._saved = state
+
+    def _state(self, polygons: list[Array]) -> object:
+        return [each.tolist() for each in polygons], self._case.digests if polygons else None
+
+    def _add_layer(self) -> Shapes:
+        image = self._image
+        layer = Shapes(
+            name=_NAME,
+            ndim=image.ndim,
+            edge_color="yellow",
+            face_color="transparent",
+            edge_width=max(_EDGE_SHARE * max(layers.shape_of(image)), 1),
+            **layers.placement(image),
+        )
+        vars(record_of(layer)).update(lineage.made_on(image))
+        self.layer = self._viewer.add_layer(layer)
+        return layer
+
+    def _polygons(self) -> list[Array]:
+        layer = self.layer
+        if layer is None or layer not in self._viewer.layers:
+            return []
+        polygons = []
+        for kind, corners in zip(layer.shape_type, layer.data, strict=True):
+            if kind in ("line", "path"):
+                continue
+            outline = _ellipse_in(corners) if kind == "ellipse" else corners
+            on_image = (self._image.world_to_data(layer.data_to_world(at)) for at in outline)
+            polygons.append(np.array([self._view.index_in_file(at) for at in on_image]))
+        return polygons
+
+
+def _ellipse_in(box: Array) -> Array:
+    """Napari keeps an ellipse as the four corners of the box around it."""
+    angles = np.linspace(0, 2 * np.pi, _ELLIPSE_CORNERS, endpoint=False)[:, None]
+    along = np.cos(angles) * (box[1] - box[0]) + np.sin(angles) * (box[3] - box[0])
+    return np.asarray(box.mean(axis=0) + along / 2)

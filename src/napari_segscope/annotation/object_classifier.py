@@ -33,6 +33,8 @@ _RIDGE = 0.3
 
 # A measurement whose spread is below this share of its size differs only by rounding.
 _LEAST_RELATIVE_SPREAD = 1e-6
+# The pixel grid alone makes the shapes of small discs differ by about this much, as a ratio.
+_LEAST_SPREAD_OF_SHAPE = 0.05
 _OBJECTS_AT_ONCE = 4096
 _SHAPES = ("circularity", "sphericity", "solidity")
 
@@ -127,6 +129,8 @@ def _colour_features(table: pd.DataFrame) -> dict[str, Any]:
 def spread_of(features: pd.DataFrame) -> "pd.Series[float]":
     """The standard deviation of each measurement in which the objects differ."""
     spread = features.std(ddof=0)
+    is_shape = spread.index.isin(["elongation", *_SHAPES])
+    spread = spread.mask(is_shape, spread.clip(lower=_LEAST_SPREAD_OF_SHAPE))
     return spread[spread > _LEAST_RELATIVE_SPREAD * features.abs().max()]
 
 

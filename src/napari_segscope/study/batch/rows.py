@@ -57,25 +57,30 @@ class Segmented:
                 grid = Grid.of(scan.shape, None, scan.stack_axis)
                 rows = class_scores(rows, labels, truth, mask, grid, match=match)
         else:
-            n_frames = scan.shape[self._stack_axis] if "frame" in table else 0
+            axis = self._stack_axis
+            if result.kind is Kind.OBJECTS and axis is not None:
+                table = regions(scan.with_labels(labels), stack_axis=axis)
+            n_frames = scan.shape[axis or 0] if "frame" in table else 0
             rows = pooled_rows(table, n_frames, with_ml="location" in table)
             rows = [row | self._scores(labels, row.get("frame")) for row in rows]
         return [row | {"unit": length_unit(scan.spacing, scan.unit)} for row in rows]
 
     @property
-    def _stack_axis(self) -> int:
+    def _stack_axis(self) -> int | None:
         """The axis of the frames, if there are any. A step that refines labels keeps it."""
         report = self.result.report
         while "after" in report:
             report = report["after"]
-        return report.get("parameters", {}).get("stack_axis") or 0
+        axis: int | None = report.get("parameters", {}).get("stack_axis")
+        return self.scan.stack_axis if axis is None else axis
 
     def _scores(self, labels: Any, frame: int | None) -> Row:
         if self.truth is None:
             return {}
         arrays = [labels, self.truth, self.mask]
         if frame is not None:
-            arrays = [e if e is None else np.take(e, frame, self._stack_axis) for e in arrays]
+            axis = self._stack_axis or 0
+            arrays = [each if each is None else np.take(each, frame, axis) for each in arrays]
         labels, truth, mask = arrays
         if frame is not None and mask is not None and not mask.any():
             return {}

@@ -1,0 +1,231 @@
+"""Clicking objects into classes and scoring their stain, in Annotate, Measure and Review."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from napari_segscope import io
+from napari_segscope.study.batch import Batch
+from napari_segscope.study.export import export
+from napari_segscope.widgets.adapters import lineage
+from napari_segscope.widgets.adapters.class_style import class_names, colour_of
+from napari_segscope.widgets.adapters.copies import copy_of, layer_of
+from napari_segscope.widgets.adapters.saving import write_layer
+from napari_segscope.widgets.files import open_path
+from napari_segscope.widgets.model.object_classifying import dab_threshold, object_classifying
+from tests.sections import section, write_sections
+from tests.widgets.hands import SHIFT, Hands
+
+MADE = section()
+FIND = io.Step("objects", {"stain": "none"})
+
+
+def teach(hands, annotate, made, wait):
+    """Click three large objects into "tumour", and three small ones into "lymphocyte"."""
+    if annotate.session.tool != "Classify":
+        hands.key("C")
+    tool = annotate.classify
+    for old, new, labels in (("1", "tumour", made.large), ("2", "lymphocyte", made.small)):
+        tool.rename(f"Class {old}", new)
+        tool.choose(new)
+        for label in labels[:3]:
+            hands.click(made.middle(label))
+    wait()
+
+
+def classes_at(layer, made):
+    """The class of what lies at the middle of each object that was drawn."""
+    names = class_names(layer)
+    return {label: names.get(layer.data[made.middle(label)]) for label in made.dab}
+
+
+def by_size(made):
+    return {label: "tumour" if label in made.large else "lymphocyte" for label in made.dab}
+
+
+@pytest.fixture(autouse=True)
+def _nothing_taught(viewer):
+    """All tests share one window."""
+    yield
+    object_classifying(viewer)._taught.clear()
+
+
+@pytest.fixture
+def settle(viewer, qtbot):
+    return lambda: qtbot.waitUntil(
+        lambda: not object_classifying(viewer).is_waiting, timeout=60_000
+    )
+
+
+@pytest.fixture
+def layer(viewer):
+    viewer.add_image(MADE.image, name="section")
+    layer = viewer.add_labels(MADE.labels.copy(), name="nuclei")
+    viewer.reset_view()
+    return layer
+
+
+@pytest.fixture
+def taught(viewer, layer, dock, settle):
+    annotate = dock("annotate")
+    teach(Hands(viewer), annotate, MADE, settle)
+    return annotate
+
+
+def test_clicks_colour_every_object_and_can_be_taken_back(viewer, layer, taught, settle):
+    assert classes_at(layer, MADE) == by_size(MADE)
+    assert len({colour_of(layer, label) for label in MADE.dab}) == 2
+    assert taught.classes.table.isHidden()
+    for label in (*MADE.large[:3], *MADE.small[:3]):
+        Hands(viewer).click(MADE.middle(label), modifier=SHIFT)
+    settle()
+    assert class_names(layer) == {}
+
+
+def test_classes_survive_split_join_delete_and_undo(viewer, layer, taught, settle):
+    hands = Hands(viewer)
+    row, column = MADE.middle(MADE.large[0])
+    hands.key("K")
+    hands.drag((row - 15, column), (row + 15, column))
+    settle()
+    halves = layer.data[row, column - 5], layer.data[row, column + 5]
+    assert halves[0] != halves[1]
+    # Each half is as small as a lymphocyte, but was clicked as tumour.
+    assert [class_names(layer)[each] for each in halves] == ["tumour"] * 2
+    hands.key("J")
+    hands.drag(MADE.middle(35), MADE.middle(36))
+    hands.key("H")
+    hands.click(MADE.middle(MADE.small[0]))
+    settle()
+    untouched = MADE.dab.keys() - {35, 36, MADE.small[0], MADE.large[0]}
+    assert all(classes_at(layer, MADE)[each] == by_size(MADE)[each] for each in untouched)
+    assert class_names(layer).keys() == set(np.unique(layer.data)) - {0}
+    for _ in range(3):
+        hands.undo()
+    settle()
+    assert class_names(layer) == by_size(MADE)
+
+
+@pytest.mark.parametrize("way", ["file", "autosave"])
+def test_classes_go_on_after_reopening(viewer, layer, taught, settle, tmp_path, way):
+    write_layer(tmp_path / "nuclei.tif", layer, list(viewer.layers))
+    copy = copy_of(layer)
+    copy.description.update(json.loads(json.dumps(copy.description)))
+    viewer.layers.remove(layer)
+    if way == "file":
+        open_path(viewer, tmp_path / "nuclei.tif")
+    else:
+        viewer.add_layer(layer_of(copy))
+    again = viewer.layers["nuclei"]
+    assert class_names(again) == by_size(MADE)
+    again.fill(MADE.middle(MADE.large[-1]), 99)
+    settle()
+    assert class_names(again)[99] == "tumour"
+
+
+def test_what_was_taught_carries_on_to_the_next_image(viewer, taught, settle):
+    other = section(1)
+    viewer.add_image(other.image, name="other")
+    labels = viewer.add_labels(other.labels, name="other nuclei")
+    Hands(viewer).key("C")
+    settle()
+    assert class_names(labels) == by_size(other)
+
+
+def test_the_slider_colours_and_counts_the_objects(viewer, layer, taught, dock, qtbot, settle):
+    widget = dock("measure")
+    widget.stain.switch.click()
+    for threshold in (0.25, 0.45):
+        widget.stain.slider.setValue(threshold)
+        settle()
+        positive = [label for label, dab in MADE.dab.items() if dab > threshold]
+        names = class_names(layer)
+        assert [label for label in names if names[label].endswith(": Positive")] == positive
+        assert widget.stain.note.text().startswith(f"{len(positive)} of 36 are positive")
+        qtbot.waitUntil(lambda: not widget.table.busy, timeout=60_000)
+        counts = widget.counts.frame.set_index("class")
+        assert counts["positive"]["tumour"] == len({*positive} & {*MADE.large})
+        assert counts["regions"]["lymphocyte"] == len(MADE.small)
+    widget.stain.switch.click()
+    assert class_names(layer) == by_size(MADE)
+
+
+def test_the_threshold_is_the_last_step_for_a_folder(viewer, dock, run, settle):
+    viewer.add_image(MADE.image, name="section")
+    finder = dock("objects")
+    finder.form.set_settings(FIND.parameters)
+    run(finder)
+    widget = dock("measure")
+    widget.stain.switch.click()
+    widget.stain.slider.setValue(0.4)
+    settle()
+    steps = lineage.steps_behind(widget.layer.value)
+    assert [each.method for each in steps] == ["objects", "score_dab"]
+    assert steps[1].parameters == {"dab_threshold": 0.4}
+
+
+def subjects(reviewer):
+    reviewer.widget.show_table()
+    reviewer.wait()
+    return pd.read_csv(reviewer.out / "segscope_subjects.csv", index_col="input")
+
+
+def test_review_carries_classes_on_but_never_under_a_verdict(reviewer):
+    made = write_sections(reviewer.images, 4)
+    Batch(io.Recipe([FIND]), [reviewer.images], reviewer.out).run()
+    reviewer.open()
+    reviewer.go_to("s0")
+    reviewer.press("Y")
+    reviewer.go_to("s1")
+    teach(reviewer, reviewer.annotate, made["s1"], reviewer.wait)
+    reviewer.press("Y")
+    reviewer.go_to("s2")
+    assert classes_at(reviewer.labels, made["s2"]) == by_size(made["s2"])
+    reviewer.go_to("s0")
+    assert class_names(reviewer.labels) == {}
+    table = subjects(reviewer)
+    assert table["status"].tolist() == ["accepted", "accepted", "open", "open"]
+    assert table["tumour regions"]["s2"] == len(made["s2"].large)
+
+    reviewer.click(made["s0"].middle(made["s0"].small[0]))
+    reviewer.wait()
+    assert subjects(reviewer)["status"]["s0"] == "open"
+
+    reviewer.close()
+    reviewer.viewer.layers.clear()
+    # This is what a new day would forget.
+    object_classifying(reviewer.viewer)._taught.clear()
+    reviewer.open()
+    reviewer.go_to("s3")
+    assert classes_at(reviewer.labels, made["s3"]) == by_size(made["s3"])
+
+
+def test_review_scores_corrected_labels_at_the_threshold_shown(reviewer, dock):
+    made = write_sections(reviewer.images, 2)["s0"]
+    steps = [FIND, io.Step("score_dab", {"dab_threshold": 0.42})]
+    Batch(io.Recipe(steps), [reviewer.images], reviewer.out).run()
+    reviewer.open()
+    reviewer.go_to("s0")
+    assert dab_threshold(reviewer.labels) == 0.42
+    darkest = max(made.dab, key=made.dab.get)
+    reviewer.press("H")
+    reviewer.click(made.middle(darkest))
+    reviewer.wait()
+    left = np.array([dab for label, dab in made.dab.items() if label != darkest])
+    assert subjects(reviewer)["positive"]["s0"] == np.sum(left > 0.42)
+    dock("measure").stain.slider.setValue(0.2)
+    reviewer.wait()
+    reviewer.widget.buttons["Accept"].click()
+    reviewer.wait()
+    table = subjects(reviewer)
+    assert table["dab_threshold"].tolist() == [0.2, 0.42]
+    assert table["positive"]["s0"] == np.sum(left > 0.2)
+
+    export(reviewer.widget.session.review, "geojson", reviewer.out.with_name("set"))
+    path = min(reviewer.out.with_name("set").glob("*.geojson"))
+    features = json.loads(path.read_text())["features"]
+    names = [each["properties"]["classification"]["name"] for each in features]
+    assert names.count("Positive") == np.sum(left > 0.2)
+    assert names.count("Negative") == np.sum(left < 0.2)

@@ -18,6 +18,12 @@ from napari_segscope.core.tasks import distributed_if_in_use
 TILE_VALUES = 2**23
 """About how many values one task works on. An image of up to two tiles is simply loaded."""
 
+SLIDE_PIXELS = 4096**2
+"""Objects in a plane of more pixels are found and measured tile by tile, lazy or not."""
+
+LEAST_CHUNK_SIDE = 512
+"""Smaller chunks of a plane would cost more in dask's bookkeeping than they save in reading."""
+
 BLOCKWISE_METHODS = (
     "tissue, threshold, kmeans, gaussian_mixture, student_t_mixture, dirichlet_mixture, fcm, "
     "fgfcm, csi_fcm, siib_fcm, fast_fcm or classify"
@@ -35,6 +41,17 @@ def is_lazy(image: object) -> bool:
 def is_large(image: Any) -> bool:
     """Whether it is lazy, and worth leaving so."""
     return is_lazy(image) and math.prod(image.shape) > 2 * TILE_VALUES
+
+
+def is_slide(shape: Sequence[int]) -> bool:
+    """Whether a shape, without any channels, is that of one plane of over `SLIDE_PIXELS`."""
+    return len(shape) == 2 and math.prod(shape) > SLIDE_PIXELS
+
+
+def pyramid_steps(shape: Sequence[int]) -> list[int]:
+    """How many pixels of a plane one pixel spans in each coarser level, down to a small one."""
+    n_levels = math.ceil(math.log2(max(*shape, 1) / (2 * LEAST_CHUNK_SIDE)))
+    return [2**level for level in range(1, n_levels + 1)]
 
 
 def as_array(image: Any) -> Array:

@@ -28,7 +28,8 @@ VERSION = "0.4"
 
 _CHUNK_PIXELS = 2**21
 _LABEL_KIND = "segscope_label_kind"
-_LEVEL = "scale0/labels"
+_LEVEL = "scale{}/labels"
+_COARSE_CHUNK = 1024, 1024
 _NAME_KEYS = ("name", "label-name", "class", "description")
 """The format leaves it to each program which property names a label."""
 
@@ -107,33 +108,55 @@ def _read_tile(path: Path, level: str, box: Box) -> Array:
 
 
 def write_labels(path: Path, labels: Array, like: Scan) -> None:
-    """Write one level, with the pixel size and origin of `like`. The format holds no rotation."""
+    """Write labels with the pixel size and origin of `like`. The format holds no rotation.
+
+    Those of a slide get coarser levels too, without which no viewer could show all of them.
+    """
     if not lazy.is_lazy(labels) or labels.dtype.kind not in "ui":
         labels = as_labels(labels)
+    steps = lazy.pyramid_steps(labels.shape) if lazy.is_slide(labels.shape) else []
     attributes: dict[str, Any] = {
-        "multiscales": [_pyramid(like, labels.ndim)],
+        "multiscales": [_pyramid(like, labels.ndim, [1, *steps])],
         "image-label": _description(like),
     }
     if like.label_kind:
         attributes[_LABEL_KIND] = like.label_kind.value
     tile, chunk = _tile_and_chunk(labels)
     group = zarr.create_group(path.resolve(), zarr_format=2, attributes=attributes)
-    stored = group.create_array(
-        _LEVEL,
-        shape=labels.shape,
-        dtype=labels.dtype,
+    stored = _new_level(group, 0, labels.shape, labels.dtype, chunk)
+    write = partial(_write_tile, labels, stored)
+    run_tasks("Labelling and saving", write, lazy.tiles_of(whole_box(labels.shape), tile))
+    for number in range(1, len(steps) + 1):
+        shape = tuple((length + 1) // 2 for length in stored.shape)
+        coarser = _new_level(group, number, shape, labels.dtype, _COARSE_CHUNK)
+        chunks = lazy.tiles_of(whole_box(shape), _COARSE_CHUNK)
+        run_tasks("Saving the coarser levels", partial(_halve_chunk, stored, coarser), chunks)
+        stored = coarser
+
+
+def _new_level(
+    group: Any, number: int, shape: tuple[int, ...], dtype: Any, chunk: tuple[int, ...]
+) -> Any:
+    return group.create_array(
+        _LEVEL.format(number),
+        shape=shape,
+        dtype=dtype,
         chunks=chunk,
         chunk_key_encoding={"name": "v2", "separator": "/"},
         compressors=[{"id": "zstd", "level": 0}],
         fill_value=0,
-        # Empty chunks are left out below, far more quickly than zarr would find them.
+        # The writers leave empty chunks out, far more quickly than zarr would find them.
         config={"write_empty_chunks": True},
     )
-    write = partial(_write_tile, labels, stored)
-    run_tasks("Labelling and saving", write, lazy.tiles_of(whole_box(labels.shape), tile))
 
 
-def _pyramid(like: Scan, ndim: int) -> dict[str, Any]:
+def _halve_chunk(finer: Any, coarser: Any, chunk: Box) -> None:
+    part = finer[tuple(slice(2 * side.start, 2 * side.stop) for side in chunk)][::2, ::2]
+    if part.any():
+        coarser[chunk] = part
+
+
+def _pyramid(like: Scan, ndim: int, steps: list[int]) -> dict[str, Any]:
     """The entry of `multiscales`, in the units of the file that `like` came from."""
     n_space = len(like.spacing)
     n_time = ndim - n_space
@@ -144,15 +167,19 @@ def _pyramid(like: Scan, ndim: int) -> dict[str, Any]:
         {"name": name, "type": "space"} | ({"unit": unit} if unit else {})
         for name, unit in zip("zyx"[-n_space:], units, strict=True)
     ]
-    transforms = [
-        {"type": "scale", "scale": [1.0] * n_time + (like.spacing / factors).tolist()},
-        {"type": "translation", "translation": [0.0] * n_time + (origin / factors).tolist()},
-    ]
+    datasets = []
+    for number, step in enumerate(steps):
+        # A coarser level holds every so many pixels from the first on, so the origin is the same.
+        transforms = [
+            {"type": "scale", "scale": [1.0] * n_time + (like.spacing / factors * step).tolist()},
+            {"type": "translation", "translation": [0.0] * n_time + (origin / factors).tolist()},
+        ]
+        datasets.append({"path": _LEVEL.format(number), "coordinateTransformations": transforms})
     return {
         "version": VERSION,
         "name": "labels",
         "axes": [{"name": "t", "type": "time"}] * n_time + space,
-        "datasets": [{"path": _LEVEL, "coordinateTransformations": transforms}],
+        "datasets": datasets,
     }
 
 

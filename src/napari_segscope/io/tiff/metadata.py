@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import numpy as np
 import tifffile
 
+from napari_segscope.io.tiff.scanners import scanner_pixel_size
 from napari_segscope.io.units import pixel_size, unit_named
 
 STAMP_TAG = 65105
@@ -15,6 +16,9 @@ _TAG_UNITS = {3: "cm", 4: "mm", 5: "um"}
 """By ResolutionUnit. Dots per inch are a wish about printing, not a measurement."""
 _PRINTING_DPI = (2.54, 72, 75, 96, 100, 120, 144, 150, 180, 200, 240, 300, 350, 400, 600, 1200)
 """Some programs store these, and one dot a centimetre for no size, as dots per centimetre."""
+# Nobody prints at this many dots an inch, so in a pyramid it is the scanner's pixel size.
+_LEAST_SLIDE_DPI = 5000
+_MICROMETRES_AN_INCH = 25_400
 
 
 def size_of(file: tifffile.TiffFile, series: Any, space: str) -> dict[str, Any]:
@@ -24,12 +28,19 @@ def size_of(file: tifffile.TiffFile, series: Any, space: str) -> dict[str, Any]:
             [float(pixels.get(f"PhysicalSize{axis}", 0)) for axis in space],
             [pixels.get(f"PhysicalSize{axis}Unit", "µm") for axis in space],
         )
+    if space == "YX" and (steps := scanner_pixel_size(file, series)):
+        return pixel_size(steps, ["µm", "µm"])
     page = series.keyframe
     described: Any = file.imagej_metadata or (file.shaped_metadata or [{}])[0]
     x, y = (1 / (density or 1) for density in page.resolution)
     unit, z = described.get("unit"), described.get("spacing")
     if unit is None and not np.isclose(2.54 / x, _PRINTING_DPI, rtol=5e-3).any():
         unit = _TAG_UNITS.get(page.resolutionunit)
+    is_in_inches = page.resolutionunit == tifffile.RESUNIT.INCH
+    if unit is None and is_in_inches and series.is_pyramidal and 1 / x >= _LEAST_SLIDE_DPI:
+        unit = "µm"
+        x *= _MICROMETRES_AN_INCH
+        y *= _MICROMETRES_AN_INCH
     if not unit_named(unit) and page.resolutionunit != tifffile.RESUNIT.NONE:
         x, y = 1.0, y / x
     if not isinstance(z, int | float):

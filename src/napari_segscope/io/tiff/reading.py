@@ -1,4 +1,4 @@
-"""The images of a TIFF file. A pyramid is read tile by tile, when it is needed."""
+"""The images of a TIFF file. A pyramid or a large tiled image is read tile by tile, when it is needed."""
 
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -28,7 +28,6 @@ _BEST_RATIO = {1: 1, 5: 4096, 8: BEST_DEFLATE_RATIO, 32946: BEST_DEFLATE_RATIO, 
 """How far each of TIFF's compressions can pack: none, LZW, Deflate twice, and PackBits."""
 _BEST_OTHER_RATIO = 2**15
 _HARMLESS_BYTES = 2**26
-_LEAST_TILE = 512
 _PREVIEWS = ("thumbnail", "label", "macro", "overview", "label image", "macro image")
 """What slide scanners call the snapshots that they store after the slide."""
 _POSITIONS = "RMP"
@@ -59,7 +58,8 @@ def read(path: Path, number: int = 0) -> list[Scan]:
         _require_whole(file, series, path)
         letters = "".join(a for a in series.axes if a not in _POSITIONS).translate(_AS_CHANNELS)
         stamp = page.tags.valueof(metadata.STAMP_TAG)
-        if series.is_pyramidal and values.is_plain(page):
+        is_tiled_slide = page.is_tiled and lazy.is_slide((page.imagelength, page.imagewidth))
+        if (series.is_pyramidal or (is_tiled_slide and not stamp)) and values.is_plain(page):
             levels = [_lazy(path, index, n, each)[position] for n, each in enumerate(series.levels)]
             letters = letters.replace("S", values.sample_letter(page))
         else:
@@ -152,7 +152,7 @@ def _require_whole(file: tifffile.TiffFile, series: Any, path: Path) -> None:
 def _lazy(path: Path, index: int, level: int, series: Any) -> Array:
     key = path.resolve(), path.stat().st_mtime_ns, index, level
     sides = [
-        max(side, _LEAST_TILE * (axis in "YX"))
+        max(side, lazy.LEAST_CHUNK_SIDE * (axis in "YX"))
         for axis, side in zip(series.axes, _stored(*key).chunks, strict=True)
     ]
     return lazy.lazy_array(partial(_read_tile, key), series.shape, series.dtype, sides)

@@ -1,0 +1,54 @@
+"""The pixel size of slides whose scanner keeps it outside TIFF's own tags."""
+
+import re
+from typing import Any
+from xml.etree import ElementTree
+
+import tifffile
+
+_XMP_TAG = 700
+_NUMBER = r"\d+(?:[.,]\d+)?"
+
+
+def scanner_pixel_size(file: tifffile.TiffFile, series: Any) -> tuple[float, float] | None:
+    """Down and across, in micrometres; None if it is no such slide, or gives no size."""
+    if file.is_svs:
+        return _square(re.search(rf"\|\s*MPP\s*=\s*({_NUMBER})", file.pages.first.description))
+    if file.is_bif:
+        pages = (series.keyframe, file.pages.first)
+        xmp = " ".join(str(page.tags.valueof(_XMP_TAG, "")) for page in pages)
+        return _square(re.search(rf"ScanRes\s*=\s*\W({_NUMBER})", xmp))
+    if file.is_philips:
+        return _of_philips(ElementTree.fromstring(file.pages.first.description))
+    if file.is_scn:
+        return _of_leica(ElementTree.fromstring(file.pages.first.description), series)
+    return None
+
+
+def _square(found: re.Match[str] | None) -> tuple[float, float] | None:
+    # Scanners in some countries write a decimal comma.
+    size = float(found[1].replace(",", ".")) if found else 0.0
+    return (size, size) if size else None
+
+
+def _of_philips(description: ElementTree.Element) -> tuple[float, float] | None:
+    """The first of its levels gives the steps in millimetres."""
+    level = './/DataObject[@ObjectType="PixelDataRepresentation"]'
+    steps = description.findtext(f'{level}/Attribute[@Name="DICOM_PIXEL_SPACING"]')
+    if not steps:
+        return None
+    down, across = (1000 * float(step) for step in steps.replace('"', "").split())
+    return down, across
+
+
+def _of_leica(description: ElementTree.Element, series: Any) -> tuple[float, float] | None:
+    """Each of its images gives its own extent on the slide, in nanometres."""
+    page = series.keyframe
+    for image in description.iterfind(".//{*}image"):
+        pages = {int(each.attrib["ifd"]) for each in image.iterfind("{*}pixels/{*}dimension")}
+        view = image.find("{*}view")
+        if page.index in pages and view is not None:
+            down = float(view.attrib["sizeY"]) / page.imagelength
+            across = float(view.attrib["sizeX"]) / page.imagewidth
+            return down / 1000, across / 1000
+    return None

@@ -49,6 +49,11 @@ class Result(ABC):
         return self.table_of(self.labels)
 
     @property
+    def levels(self) -> tuple[Array, ...]:
+        """Coarser copies of labels that are too large to show whole."""
+        return ()
+
+    @property
     def named_classes(self) -> dict[int, LabelClass]:
         """The names, and perhaps colours, that the method gives its labels."""
         return {}

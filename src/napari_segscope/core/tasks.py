@@ -15,7 +15,9 @@ MOST_AT_ONCE = 4
 """Local tasks in flight. It bounds the memory; the kernels in each still use every core."""
 
 
-def run_tasks(stage: str, work: Callable[[Item], T], items: Sequence[Item]) -> list[T]:
+def run_tasks(
+    stage: str, work: Callable[[Item], T], items: Sequence[Item], most_at_once: int = MOST_AT_ONCE
+) -> list[T]:
     """`work` of every item, on the current `dask.distributed.Client` if there is one.
 
     A task whose worker dies is run again, so running `work` twice must do no harm.
@@ -31,7 +33,7 @@ def run_tasks(stage: str, work: Callable[[Item], T], items: Sequence[Item]) -> l
         progress.report(stage, next(finished) / len(items))
         return result
 
-    return pool.run_chunks(run, len(items), 1, most_threads=MOST_AT_ONCE)
+    return pool.run_chunks(run, len(items), 1, most_threads=most_at_once)
 
 
 def distributed_if_in_use() -> Any:

@@ -1,0 +1,91 @@
+"""Cutting labels that are larger than memory into boxes that each hold some objects whole."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from napari_segscope.core import lazy
+from napari_segscope.core.errors import SegscopeError, shape_text
+from napari_segscope.core.grid import Box, box_shape, overlap, whole_box
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.tasks import run_tasks
+from napari_segscope.ndimage.label_runs import LabelRuns
+
+# Objects whose boxes start in one square of this many pixels a side are measured together.
+_GROUP_SIDE = 2048
+# No box may have more pixels than this, which keeps the work on one to about a gigabyte.
+_MOST_PIXELS = 2**25
+_GROUPS_AT_ONCE = 2
+
+
+class ObjectGroup(NamedTuple):
+    """Some objects, and a box around them. Parts of others may lie in it too."""
+
+    ids: Array
+    box: Box
+
+
+def object_groups(labels: Any, margin: int = 0) -> list[ObjectGroup]:
+    """Groups that hold each label of a plane once, with `margin` pixels around it."""
+    image = whole_box(labels.shape)
+    sides = [max(side, _GROUP_SIDE // side * side) for side in lazy.chunk_shape(labels)]
+    tiles = lazy.tiles_of(image, np.minimum(sides, 2 * _GROUP_SIDE).tolist())
+    parts = run_tasks("Finding the objects", partial(_bounds_in, labels), tiles, _GROUPS_AT_ONCE)
+    ends = {"top": "min", "left": "min", "bottom": "max", "right": "max"}
+    bounds = pd.concat(parts).groupby("label").agg(ends)
+    groups = []
+    for _, own in bounds.groupby([bounds["top"] // _GROUP_SIDE, bounds["left"] // _GROUP_SIDE]):
+        rows = slice(int(own["top"].min()) - margin, int(own["bottom"].max()) + margin)
+        columns = slice(int(own["left"].min()) - margin, int(own["right"].max()) + margin)
+        box = overlap((rows, columns), image)
+        if np.prod(box_shape(box)) > _MOST_PIXELS:
+            raise SegscopeError(
+                f"Some of these labels spread over {shape_text(box_shape(box))} pixels, which is "
+                "too much to measure at once; measure them in a region."
+            )
+        groups.append(ObjectGroup(own.index.to_numpy(), box))
+    return groups
+
+
+def table_by_groups(
+    labels: Any, table_in: Callable[[Array, Box], pd.DataFrame], margin: int = 0
+) -> pd.DataFrame:
+    """A row an object of a plane, from `table_in(labels of a box, that box)`.
+
+    Positions, which `table_in` gives within its box, come out as positions in the plane.
+    """
+    # Without any object, a corner still gives the table its columns.
+    corner = overlap((slice(0, 64), slice(0, 64)), whole_box(labels.shape))
+    groups = object_groups(labels, margin) or [ObjectGroup(np.empty(0, int), corner)]
+    work = partial(_table_of_group, labels, table_in)
+    tables = run_tasks("Measuring", work, groups, _GROUPS_AT_ONCE)
+    return pd.concat(tables).sort_values("label", ignore_index=True)
+
+
+def _bounds_in(labels: Any, tile: Box) -> pd.DataFrame:
+    runs = LabelRuns.of(np.ascontiguousarray(lazy.read_box(labels, tile)))
+    if not len(runs.ids):
+        return pd.DataFrame(columns=["label", "top", "left", "bottom", "right"], dtype=np.int64)
+    rows = runs.corners[0] + tile[0].start
+    columns = runs.corners[1] + tile[1].start
+    bounds = {
+        "label": runs.ids,
+        "top": runs.per_label(np.minimum, rows),
+        "left": runs.per_label(np.minimum, columns),
+        "bottom": runs.per_label(np.maximum, rows) + 1,
+        "right": runs.per_label(np.maximum, columns + runs.lengths),
+    }
+    return pd.DataFrame(bounds)
+
+
+def _table_of_group(
+    labels: Any, table_in: Callable[[Array, Box], pd.DataFrame], group: ObjectGroup
+) -> pd.DataFrame:
+    table = table_in(np.ascontiguousarray(lazy.read_box(labels, group.box)), group.box)
+    table = table[table["label"].isin(group.ids)].copy()
+    for axis, side in enumerate(group.box):
+        table[f"position_{axis}"] += side.start
+    return table

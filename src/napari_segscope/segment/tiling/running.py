@@ -1,0 +1,81 @@
+"""Running a finder of objects over the tiles of a plane, here or on a cluster."""
+
+import zipfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from napari_segscope.core import lazy
+from napari_segscope.core.grid import Box, grown, whole_box
+from napari_segscope.core.notes import noting
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.resuming import TileCache, current_tile_cache
+from napari_segscope.core.tasks import run_tasks
+from napari_segscope.segment.tiling.stitching import StitchedLabels
+from napari_segscope.segment.tiling.tiles import TileObjects, cuts_an_object
+
+# Two tiles at once keep the cores busy between the steps of each. More would only take memory.
+_TILES_AT_ONCE = 2
+# A tile that would cut an object is labelled again, with its rim this many times as wide.
+_RIM_FACTORS = 1, 3, 9
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """How a plane is cut. All lengths are in its pixels."""
+
+    shape: tuple[int, ...]
+    side: int
+    rim: int
+    """A tile is read with this much more on each side, so that it sees its objects whole."""
+    slack: float
+    """How far two tiles may disagree on an object's centre."""
+
+    def cores(self) -> list[Box]:
+        """The parts that the tiles own."""
+        return lazy.tiles_of(whole_box(self.shape), (self.side, self.side))
+
+
+def label_tiles(
+    stage: str, label: Callable[[Box], Array], tiling: Tiling, cores: Sequence[Box], key: str
+) -> StitchedLabels:
+    """The objects that `label` finds in these cores, given a box around each.
+
+    `key` stands for all the settings that the labels depend on, in the names of kept tiles.
+    """
+    task = _TileTask(label, tiling, current_tile_cache(), key)
+    tiles = run_tasks(stage, task, cores, most_at_once=_TILES_AT_ONCE)
+    return StitchedLabels(tiles, tiling.shape, tiling.side)
+
+
+@dataclass(frozen=True)
+class _TileTask:
+    label: Callable[[Box], Array]
+    tiling: Tiling
+    cache: TileCache | None
+    key: str
+
+    def __call__(self, core: Box) -> TileObjects:
+        if self.cache is None:
+            return self._objects_in(core)
+        name = f"{self.key}_{core[0].start}_{core[1].start}.npz"
+        # The archive has checksums, so a tile that a crash has damaged is labelled again.
+        with suppress(zipfile.BadZipFile, EOFError, ValueError):
+            if kept := self.cache.get(name):
+                return TileObjects.from_bytes(kept)
+        objects = self._objects_in(core)
+        self.cache.put(name, objects.to_bytes())
+        return objects
+
+    def _objects_in(self, core: Box) -> TileObjects:
+        image = whole_box(self.tiling.shape)
+        rims = [factor * self.tiling.rim for factor in _RIM_FACTORS]
+        # A rim wider than a quarter of a tile would take more than twice its memory.
+        for rim in [rims[0], *(rim for rim in rims[1:] if 4 * rim <= self.tiling.side)]:
+            box = grown(core, rim, image)
+            # What one tile has to tell is not true of the image.
+            with noting():
+                labels = self.label(box)
+            if not cuts_an_object(labels, box, core, image):
+                break
+        return TileObjects.of(labels, box, core, self.tiling.slack)

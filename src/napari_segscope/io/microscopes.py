@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.notes import note
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
 from napari_segscope.io.axes import Axes
@@ -25,6 +26,8 @@ def read(path: Path, number: int = 0) -> list[Scan]:
     """Read a scene, as (time, channel, z, y, x) or those of them that it has."""
     image = _opened(path)
     image.set_scene(number)
+    if formats.suffix_of(path) == ".czi":
+        _note_unlisted_scenes(path, image)
     require_room(path, image.shape, np.dtype(image.dtype).itemsize)
     data = np.asarray(image.data)
     axes = Axes.of(image.dims.order, data.shape, path)
@@ -38,6 +41,13 @@ def read(path: Path, number: int = 0) -> list[Scan]:
     if "C" not in axes.kept:
         return [scan]
     return [replace(scan, channel_names=tuple(map(str, image.channel_names)))]
+
+
+def _note_unlisted_scenes(path: Path, image: Any) -> None:
+    """Where a CZI file does not describe its scenes, bioio reads the first as if it were all."""
+    claimed = int(image.metadata.findtext("./Metadata/Information/Image/SizeS") or 1)
+    if claimed > len(image.scenes):
+        note(f"{path.name} tells of {claimed} scenes, but bioio finds {len(image.scenes)} in it.")
 
 
 def _opened(path: Path) -> Any:

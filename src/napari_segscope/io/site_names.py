@@ -153,17 +153,25 @@ def _by_stain(stems: Collection[str]) -> Iterator[NamedSite]:
 
 def _by_stain_within(stems: Collection[str]) -> Iterator[NamedSite]:
     """Names without separators, of which one has a stain for DNA where the others differ."""
-    for stem in sorted(stems):
-        for match in _DNA_WITHIN.finditer(stem):
-            before, after = stem[: match.start()], stem[match.end() :]
-            alike = re.compile(rf"{re.escape(before)}([^\W\d_][^\W_]*){re.escape(after)}")
-            matches = filter(None, map(alike.fullmatch, stems))
-            channels = {each[1]: each[0] for each in matches if _may_be_stain(each[1])}
-            evidence = _evidence_of_stains(list(channels))
-            if evidence is not None:
-                if evidence is not Evidence.SURE:
-                    evidence = Evidence.UNLIKELY
-                yield NamedSite(_site_name(before, after), _in_order(channels), evidence)
+    around_dna = {
+        (stem[: match.start()], stem[match.end() :])
+        for stem in stems
+        for match in _DNA_WITHIN.finditer(stem)
+    }
+    groups: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    for start, n_after in sorted({(len(before), len(after)) for before, after in around_dna}):
+        for stem in sorted(stems):
+            end = max(len(stem) - n_after, 0)
+            word = stem[start:end]
+            is_word = word.isalnum() and word[0].isalpha() and _may_be_stain(word)
+            if is_word and (stem[:start], stem[end:]) in around_dna:
+                groups[stem[:start], stem[end:]][word] = stem
+    for (before, after), channels in groups.items():
+        evidence = _evidence_of_stains(list(channels))
+        if evidence is not None:
+            # Letters within a word may spell a stain by chance, as in `shoe`.
+            evidence = evidence if evidence is Evidence.SURE else Evidence.UNLIKELY
+            yield NamedSite(_site_name(before, after), _in_order(channels), evidence)
 
 
 def _may_be_stain(word: str) -> bool:
@@ -194,7 +202,7 @@ def _by_letter(stems: Collection[str]) -> Iterator[NamedSite]:
 
 def _in_order(channels: dict[str, str]) -> dict[str, str]:
     """As people count, except that an unnumbered stain for DNA comes first."""
-    words = sorted(channels, key=formats.natural_key)
+    words = sorted(channels, key=lambda word: formats.natural_key(word.casefold()))
     dna = dna_channel(words)
     if dna is not None and not re.match(r"w\d", words[dna]):
         words.insert(0, words.pop(dna))

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import combinations
+from itertools import chain, combinations
 from pathlib import Path
 
 import numpy as np
@@ -25,10 +25,12 @@ from napari_segscope.io.source import Source
 _PICTURES = (*formats.TIFF, *formats.PHOTO)
 # Two images are compared by the detail in about this many blocks a side.
 _BLOCKS = 128
-# Two images show one field if their detail is correlated above this. Channels of one site in
-# CellProfiler's examples reach 0.3 to 0.9, and images of different sites stay under 0.1.
-_SAME_FIELD = 0.2
-# The pixels of this many sites speak for all those of their folder that are named alike.
+# Two images show one field if their detail is correlated above this. In three real sites the best
+# two channels reach 0.69 to 0.88, and 2 of 170 pairs of unrelated images pass it.
+_SAME_FIELD = 0.3
+# What is smoother than this share of an image's side is taken for lighting.
+_LIGHTING = 1 / 5
+# The pixels of this many sites speak for all those that are named alike.
 _SITES_SEEN = 3
 
 
@@ -82,16 +84,22 @@ def joined_sites(
     if join is False:
         return list(sources)
     sites: list[Site] = []
-    for evidence, alike in _candidates(sources):
-        remembered = next((each for each in map(earlier, alike) if each is not None), None)
-        if remembered is None:
-            remembered = answer_for(alike[0].path.parent, alike[0].channel_names)
+    joined_names: list[set[str]] = []
+    fullest_first = sorted(_candidates(sources), key=lambda each: -len(each[1][0].channels))
+    for evidence, alike in fullest_first:
+        answers = (answer_for(site.path.parent, site.channel_names) for site in alike)
+        known = (each for each in chain(map(earlier, alike), answers) if each is not None)
+        remembered = next(known, None)
         if join is None and remembered is not None:
             is_joined = remembered
+        # A site that has lost a file is still one.
+        elif any(set(alike[0].channel_names) < names for names in joined_names):
+            is_joined = True
         else:
             is_joined = _are_channels(alike[:_SITES_SEEN], evidence, is_asked=bool(join))
         if is_joined:
             sites += alike
+            joined_names.append(set(alike[0].channel_names))
     site_of = {member.path: site for site in sites for member in site.members}
     _tell_of(sites)
     kept = (each for each in sources if site_of.get(each.path, each).path == each.path)
@@ -133,21 +141,19 @@ def channel_names_of(files: Sequence[Path]) -> list[str]:
 
 
 def _candidates(sources: Sequence[Source]) -> list[tuple[Evidence, list[Site]]]:
-    """The sites that the names allow, in sets that have one folder and the same channels."""
+    """The sites that the names allow, in sets that have the same channels."""
     folders: dict[tuple[Path, str], dict[str, Source]] = defaultdict(dict)
     for each in sources:
         suffix = formats.suffix_of(each.path)
         if isinstance(each, FileSource) and each.number is None and suffix in _PICTURES:
             folders[each.path.parent, suffix][each.name] = each
     sets = defaultdict(list)
-    for (folder, _), by_name in folders.items():
+    for by_name in folders.values():
         for name, stems, evidence in named_sites(by_name):
             channels = tuple((word, by_name[stem]) for word, stem in stems.items())
             files = tuple(member.path for _, member in channels)
-            sets[folder, tuple(stems), evidence].append(
-                Site(name, files[0], files, channels=channels)
-            )
-    return [(evidence, sites) for (_, _, evidence), sites in sets.items()]
+            sets[tuple(stems), evidence].append(Site(name, files[0], files, channels=channels))
+    return [(evidence, sites) for (_, evidence), sites in sets.items()]
 
 
 def _are_channels(sites: Sequence[Site], evidence: Evidence, *, is_asked: bool) -> bool:
@@ -199,7 +205,7 @@ def _one_channel(scan: Scan) -> Scan:
 
 def _show_one_field(scans: Sequence[Scan]) -> bool:
     details = [_detail(scan.data) for scan in scans]
-    return any(float(np.vdot(a, b)) > _SAME_FIELD for a, b in combinations(details, 2))
+    return any(abs(np.vdot(a, b)) > _SAME_FIELD for a, b in combinations(details, 2))
 
 
 def _detail(pixels: Array) -> Array:
@@ -211,7 +217,7 @@ def _detail(pixels: Array) -> Array:
     block = max(max(plane.shape) // _BLOCKS, 1)
     whole = plane[tuple(slice(max(n - n % block, 1)) for n in plane.shape)]
     small = block_reduce(whole, block, np.mean)
-    detail: Array = small - gaussian_filter(small, max(small.shape) / 32)
+    detail: Array = small - gaussian_filter(small, max(small.shape) * _LIGHTING)
     return detail / (np.linalg.norm(detail) or 1)
 
 

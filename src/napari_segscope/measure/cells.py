@@ -23,8 +23,8 @@ from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
 from napari_segscope.ndimage.label_kinds import without_nan
 from napari_segscope.ndimage.label_runs import LabelRuns
 
-PARTS = ("nucleus_", "cytoplasm_")
-"""How the columns of a cell's two parts begin."""
+# The columns of a cell's two parts begin with these.
+_PARTS = ("nucleus_", "cytoplasm_")
 
 _Contents = Annotated[ArrayLike | None, Pixels("labels", placed=True), Basic()]
 
@@ -66,9 +66,10 @@ def cells(
     -------
     DataFrame
         A row a cell, or a row for each cell in each `frame`. `spots`, `nucleus_spots` and `nuclei`
-        are counts. Size, `mean` and `sum` are of the cell, and come again after `nucleus_` and
-        `cytoplasm_`. `ratio` is the nucleus's mean over the cytoplasm's, and `size_ratio` the same
-        of their sizes. With several channels, the columns of intensity end in the channel's name.
+        are counts. `area` or `volume`, `mean` and `sum` are of the cell, and come again after
+        `nucleus_` and `cytoplasm_`. `ratio` is the nucleus's mean over the cytoplasm's, and
+        `size_ratio` the same of their sizes. With several channels, the columns of intensity end in
+        the channel's name.
 
     Examples
     --------
@@ -139,18 +140,21 @@ def _frame_table(
     def by_cell(part: LabelRuns, values: Array, absent: float) -> Array:
         return pd.Series(values, part.ids).reindex(runs.ids, fill_value=absent).to_numpy()
 
-    for start, part in parts.items():
-        sizes = size_columns(by_cell(part, part.counts, 0), grid)
-        columns |= {start + name: values for name, values in sizes.items()}
+    columns |= size_columns(runs.counts, grid)
     if nuclei is not None:
-        columns["size_ratio"] = _ratio(columns, "count")
+        for start in _PARTS:
+            counts = by_cell(parts[start], parts[start].counts, 0)
+            columns[start + grid.size_name] = counts * grid.pixel_size
+        columns["size_ratio"] = _ratio(columns, grid.size_name)
+    sums = {}
     for ending, channel in channels.items():
         for start, part in parts.items():
             measured = intensity_columns(part, channel)
             columns[f"{start}mean{ending}"] = by_cell(part, measured["mean"], np.nan)
-            columns[f"{start}sum{ending}"] = by_cell(part, measured["sum"], 0)
+            sums[f"{start}sum{ending}"] = by_cell(part, measured["sum"], 0)
         if nuclei is not None:
             columns[f"ratio{ending}"] = _ratio(columns, f"mean{ending}")
+    columns |= sums
     places = dict(zip(grid.axes[1:], runs.centroids, strict=True))
     for axis in range(len(grid.shape)):
         if axis != grid.stack_axis:
@@ -175,5 +179,5 @@ def _tally(ids: Array, parents: Array) -> Array:
 
 def _ratio(columns: Mapping[str, Array], measure: str) -> Array:
     """The nucleus's measure over the cytoplasm's, or NaN where the latter is 0."""
-    nucleus, cytoplasm = (columns[start + measure] for start in PARTS)
+    nucleus, cytoplasm = (columns[start + measure] for start in _PARTS)
     return np.asarray(nucleus / np.where(cytoplasm == 0, np.nan, cytoplasm))

@@ -42,8 +42,12 @@ _MOST_ELONGATION = 5.0
 _OUTLINE_SHARE = 0.4
 # This quantile of the smoothed image is taken as the camera's dark level.
 _DARK_QUANTILE = 0.01
-# The glow around a spot is smoothed over this many sigmas, and looked at as far away.
-_SURROUNDINGS = 4
+# The glow around a spot is read on a ring of this many sigmas, where the spot has fallen to 6%.
+_RING_RADIUS = 3
+_RING_POINTS = 16
+# The glow is this quantile of the ring. The rim of a cell has half of its ring in the cell, and
+# so is no spot, while a neighbouring spot takes less than a quarter.
+_RING_QUANTILE = 0.7
 # These turn the median and the mean of absolute normal noise into its standard deviation.
 _SD_PER_MEDIAN = 1.4826
 _SD_PER_MEAN = 1.2533
@@ -132,19 +136,28 @@ def _peaks(frame: Frame, sigma: float, significance: float) -> _Peaks:
     is_wanted = _is_round(response, places, frame) & _is_first_of_plateau(is_peak, places)
     places = tuple(axis[is_wanted] for axis in places)
 
-    # These are the shares of a Gaussian spot's height that the two blurs leave of it.
-    spread = np.array([1 / _BLUR_FACTOR, _BLUR_FACTOR])
-    narrow_share, wide_share = (1 + spread**2) ** (-frame.n_axes / 2)
-    height = response[places] / (narrow_share - wide_share)
+    narrow = response + wide
+    glow = np.quantile(_ring(narrow, places, frame, _RING_RADIUS * sigma), _RING_QUANTILE, axis=0)
+    # This is the share of a Gaussian spot's height that the narrow blur leaves of it.
+    share = (1 + _BLUR_FACTOR**-2) ** (-frame.n_axes / 2)
+    height = (narrow[places] - glow) / share
     dark = np.quantile(wide.take(frame.sample), _DARK_QUANTILE)
-    glow = wide[places] - wide_share * height
-    # Without this, any faint bump beside a bright nucleus would have a high contrast.
-    surroundings = gaussian_blur(wide, frame.steps, _SURROUNDINGS * sigma)
-    reach = np.round(_SURROUNDINGS * sigma / np.array(frame.steps)).astype(int)
-    for offset in (*np.diag(reach), *np.diag(-reach)):
-        glow = np.maximum(glow, _shifted(surroundings, places, offset))
-    glow -= dark
-    return _Peaks(response, places, height / glow.clip(_LEAST_NOISE))
+    return _Peaks(response, places, height / (glow - dark).clip(_LEAST_NOISE))
+
+
+def _plane_axes(frame: Frame) -> list[int]:
+    """The two finest axes that are longer than a pixel, as far as there are such."""
+    long_axes = [axis for axis in (2, 1, 0) if frame.block.inside.shape[axis] > 1]
+    return sorted(long_axes, key=frame.steps.__getitem__)[:2]
+
+
+def _ring(values: Array, places: tuple[Array, ...], frame: Frame, radius: float) -> Array:
+    """The values on a circle around each place, as (direction, place)."""
+    angles = np.linspace(0, 2 * np.pi, _RING_POINTS, endpoint=False)
+    offsets = np.zeros((_RING_POINTS, 3), int)
+    for axis, shares in zip(_plane_axes(frame), (np.cos(angles), np.sin(angles)), strict=False):
+        offsets[:, axis] = np.round(radius * shares / frame.steps[axis])
+    return np.array([_shifted(values, places, offset) for offset in offsets])
 
 
 def _noise_of_response(values: Array, response: Array, frame: Frame, sigma: float) -> Array:
@@ -176,10 +189,9 @@ def _shifted(array: Array, places: tuple[Array, ...], offset: Array) -> Array:
 
 def _is_round(response: Array, places: tuple[Array, ...], frame: Frame) -> Array:
     """Whether each peak curves about equally in the two finest axes, by Lowe's test."""
-    long_axes = [axis for axis in (2, 1, 0) if response.shape[axis] > 1]
-    if len(long_axes) < 2:
+    if len(_plane_axes(frame)) < 2:
         return np.ones(len(places[0]), bool)
-    first, second = sorted(long_axes, key=frame.steps.__getitem__)[:2]
+    first, second = _plane_axes(frame)
     along, across = np.eye(3, dtype=int)[[first, second]]
 
     def curvature(offset: Array) -> Array:

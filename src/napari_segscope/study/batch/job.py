@@ -250,7 +250,9 @@ class Job:
             made = self._segment()
             self._measure_file(record, made)
             if lacks_results:
-                set_aside = write_kept(records, self.name, record, before.kept, made, self.recipe)
+                set_aside = write_kept(
+                    records, self.name, record, before.kept, made, self.recipe, only_missing=True
+                )
                 message = " ".join([message, *set_aside])
         if record != before:
             records.write(self.name, record)

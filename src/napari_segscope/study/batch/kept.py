@@ -33,6 +33,8 @@ def write_kept(
     earlier: Mapping[str, KeptResult],
     made: Segmented,
     recipe: io.Recipe,
+    *,
+    only_missing: bool = False,
 ) -> list[str]:
     """Write a run's other results, and note them in `record`, whose labels are written already.
 
@@ -43,17 +45,26 @@ def write_kept(
         title: f"{title}/{name}_{title}{made.scan.labels_suffix}" for title in made.result.kept
     }
     written = {each.output: each.written for each in earlier.values()}
+    staying = {
+        title: each
+        for title, each in earlier.items()
+        if only_missing and (records.out / each.output).exists()
+    }
     said = []
     for output in dict.fromkeys([*written, *outputs.values()]):
         path = records.out / output
+        if path.parent.name in staying:
+            continue
         if path.exists() and digest_of_files([path]) != written.get(output):
             title = path.parent.name
             copy = label_store.keep(path, records.out, f"{name}_{title}")
             said.append(f"Its earlier {title} are now {label_store.KEPT}/{copy.name}.")
         if output not in outputs.values():
             label_store.delete(path)
-    record.kept = {}
+    record.kept = dict(staying)
     for title, result in made.result.kept.items():
+        if title in staying:
+            continue
         path = records.out / outputs[title]
         label_store.save(
             path, made.scan.with_labels(result.labels, result.kind, result.named_classes)
@@ -174,7 +185,7 @@ def _cells_of(
             text = _measure(records, name, record, image)
         except SegscopeError as error:
             return pd.DataFrame({"warnings": [str(error)]})
-    table = pd.read_csv(StringIO(text), float_precision="round_trip")
+    table = pd.read_csv(StringIO(text))
     return table.assign(warnings=" ".join(warnings))
 
 

@@ -181,6 +181,8 @@ class CellsWidget(DockWidget):
         for role in self.outputs.keys() - results.keys():
             self.outputs[role].remove()
         said = [results[role].outcome for role in results if role != "cells"]
+        if "spots" in results:
+            said.append(f"Only those in a {'cell' if main == 'cells' else 'nucleus'} are counted.")
         said += results[main].report.get("notes", ())
         # The main labels come last, so that they are selected and the next steps are theirs.
         for role in sorted(results, key=lambda each: each == main):

@@ -14,6 +14,9 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.label_colours import DISTINCT, Colour, default_colour
 from napari_segscope.core.parameters import Array
 
+# Green, magenta and yellow come first, since blue and orange look like haematoxylin and DAB.
+_PALETTE = (*DISTINCT[2:], *DISTINCT[:2])
+
 
 class Example(BaseModel):
     """One object that was clicked into a class."""
@@ -88,7 +91,7 @@ class ObjectClasses(BaseModel):
 
     def with_class(self, name: str, colour: Colour | None = None) -> Self:
         """With a further class, or with another colour for one."""
-        free = (each for each in DISTINCT if each not in self.colours.values())
+        free = (each for each in _PALETTE if each not in self.colours.values())
         colour = colour or self.colours.get(name) or next(free, None)
         colour = colour or default_colour(len(self.colours) + 1)
         return self.changed(colours=self.colours | {name: colour})

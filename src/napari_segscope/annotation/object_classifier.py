@@ -4,6 +4,8 @@ It is kernel ridge regression. Each measurement counts by Fisher's ratio, that i
 parts the classes, which lets three examples a class find the one or two that matter.
 """
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -46,7 +48,7 @@ def classify_objects(
     *,
     spacing: Sequence[float] | None = None,
     channel_axis: int | str | None = "auto",
-) -> "pd.Series[str]":
+) -> pd.Series[str]:
     """Give every object the class of the examples that it is most like.
 
     Objects are compared by size, shape, and the mean and spread of each channel or stain.
@@ -126,7 +128,7 @@ def _colour_features(table: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def spread_of(features: pd.DataFrame) -> "pd.Series[float]":
+def spread_of(features: pd.DataFrame) -> pd.Series[float]:
     """The standard deviation of each measurement in which the objects differ."""
     spread = features.std(ddof=0)
     is_shape = spread.index.isin(["elongation", *_SHAPES])
@@ -135,8 +137,8 @@ def spread_of(features: pd.DataFrame) -> "pd.Series[float]":
 
 
 def predict(
-    examples: pd.DataFrame, names: Sequence[str], spread: "pd.Series[float]", features: pd.DataFrame
-) -> "pd.Series[str]":
+    examples: pd.DataFrame, names: Sequence[str], spread: pd.Series[float], features: pd.DataFrame
+) -> pd.Series[str]:
     """The class of each row of `features`, from `examples` that have these `names`."""
     classes, numbers = np.unique(np.array(names, object), return_inverse=True)
     targets = np.eye(len(classes))[numbers]

@@ -24,8 +24,9 @@ from napari_segscope.ndimage.label_kinds import without_nan
 
 POSITIVE_COLOUR = (235, 40, 40)
 NEGATIVE_COLOUR = (50, 110, 255)
-# The negative objects of a class have this share of its brightness.
-_NEGATIVE_SHADE = 0.45
+# The negative objects of a class have this share of white in its colour. They are paler in the
+# image too, whereas a darker shade would look like a positive object under the full colour.
+_NEGATIVE_WHITE = 0.55
 
 
 def scored_classes(
@@ -41,8 +42,9 @@ def scored_classes(
                 full_name, POSITIVE_COLOUR if is_positive else NEGATIVE_COLOUR
             )
             continue
-        shade = 1 if is_positive else _NEGATIVE_SHADE
-        red, green, blue = (round(shade * each) for each in colour or default_colour(label))
+        white = 0 if is_positive else _NEGATIVE_WHITE
+        own = colour or default_colour(label)
+        red, green, blue = (round(each + white * (255 - each)) for each in own)
         scored[label] = LabelClass(full_name, (red, green, blue))
     return scored
 

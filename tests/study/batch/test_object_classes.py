@@ -49,6 +49,15 @@ def test_each_image_is_scored_at_the_threshold_given(tmp_path, sections):
     assert not (tmp_path / "out" / "kept").exists()
 
 
+def test_an_image_without_objects_has_no_index(tmp_path, sections):
+    tifffile.imwrite(tmp_path / "images" / "glass.tif", np.full((64, 64, 3), 240, np.uint8))
+    subjects = run(tmp_path, 0.25)
+    assert subjects["regions"].tolist() == [0, 36, 36]
+    assert subjects["percent_positive"].isna().tolist() == [True, False, False]
+    objects = pd.read_csv(tmp_path / "out" / "segscope_objects.csv")
+    assert objects["positive"].dtype == bool
+
+
 def test_the_scores_are_true_of_labels_that_another_program_corrected(tmp_path, sections):
     run(tmp_path, 0.42)
     path = tmp_path / "out" / "s0_labels.tif"

@@ -25,7 +25,7 @@ FIND = io.Step("objects", {"stain": "none"})
 def teach(hands, annotate, made, wait):
     """Click three large objects into "tumour", and three small ones into "lymphocyte"."""
     if annotate.session.tool != "Classify":
-        hands.key("C")
+        hands.key("8")
     tool = annotate.classify
     for old, new, labels in (("1", "tumour", made.large), ("2", "lymphocyte", made.small)):
         tool.rename(f"Class {old}", new)
@@ -129,7 +129,7 @@ def test_what_was_taught_carries_on_to_the_next_image(viewer, taught, settle):
     other = section(1)
     viewer.add_image(other.image, name="other")
     labels = viewer.add_labels(other.labels, name="other nuclei")
-    Hands(viewer).key("C")
+    Hands(viewer).key("8")
     settle()
     assert class_names(labels) == by_size(other)
 

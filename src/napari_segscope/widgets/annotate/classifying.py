@@ -37,7 +37,8 @@ class ClassifyTool(Tool):
     """Shows the classes of the objects in hand, and turns clicks into examples."""
 
     name = "Classify"
-    key = "C"
+    # napari and the other tools have taken every letter.
+    key = "8"
     hint = (
         "Choose a class and click a few of its objects; the others follow. "
         "Shift-click takes a click back."

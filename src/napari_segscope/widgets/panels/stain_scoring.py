@@ -133,4 +133,6 @@ def _paint(scored: pd.DataFrame, threshold: float, axes: Axes) -> None:
         axes.stairs(below + counts, edges, baseline=below, fill=True, color=np.divide(colour, 255))
         below = below + counts
     axes.axvline(threshold, color=axes.xaxis.label.get_color(), linewidth=1)
+    ticks = np.linspace(0, _HIGHEST_DENSITY, 5)
+    axes.set_xticks(ticks, [*(f"{each:g}" for each in ticks[:-1]), f"≥{_HIGHEST_DENSITY:g}"])
     axes.set(xlim=(0, _HIGHEST_DENSITY), xlabel="Mean optical density of DAB", ylabel="Objects")

@@ -34,7 +34,7 @@ def test_format_1_as_notepad_saves_it(tmp_path):
         ('method = "kmeans"\n[parameters]\ntolerance = nan', "finite"),
         ('method = "kmeans"\n[parameters]\nmask = "brain.nii"', "not a setting"),
         ('method = "os.system"', "not a method"),
-        ('format = 3\nmethod = "kmeans"', "upgrade"),
+        ('format = 4\nmethod = "kmeans"', "upgrade"),
         ("method = kmeans", "not valid TOML.*line 1"),
         ("", "needs a line"),
     ],

@@ -1,4 +1,4 @@
-"""The same promises for the methods that need more than any image: a head, or a taught model."""
+"""The same promises for the methods that need more than any image: spots, a head or a model."""
 
 import json
 from functools import cache
@@ -18,6 +18,7 @@ from napari_segscope import (
 )
 from napari_segscope.core import declare
 from napari_segscope.geometry import Scan
+from tests.channels import field
 from tests.promises.methods import GREY, SAME, cases, strokes
 from tests.scenes import agreement
 
@@ -35,6 +36,9 @@ def subject(name):
         phantom = samples.lesion_phantom if name == "lesions" else samples.head_phantom
         scan = phantom(4).scan
         return scan.with_data((scan.data * (255 / scan.data.max())).astype(np.uint8)), {}
+    if name == "spots":
+        image = field()[2]
+        return Scan.placed((image * (255 / image.max())).astype(np.uint8), np.eye(4), 2), {}
     model = segment.train_classifier(GREY, strokes({1: 1, 2: 2, 3: 3}))
     return Scan.placed(GREY, np.eye(4), 2), {"model": model}
 

@@ -11,11 +11,18 @@ from napari_segscope import catalog, io
 from napari_segscope.cli import batch
 from napari_segscope.cli.options import option_for, with_signature
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.pipeline.scoring import scored_at
 from napari_segscope.study.batch.pairing import OF_ANOTHER_SCAN
 
 NonZero = Annotated[
     bool, Parameter(negative=(), help="Take the image's non-zero pixels as the mask.")
 ]
+DabThreshold = Annotated[
+    float | None,
+    Parameter(help="Call objects positive above this optical density of DAB; 0.25 suits Ki-67."),
+]
+
+_FOR_SECTIONS = ("nuclei", "objects")
 
 
 def _command(method: catalog.Method) -> Callable[..., int]:
@@ -34,8 +41,9 @@ def _command(method: catalog.Method) -> Callable[..., int]:
             each.name: given[each.name] for each in own if each.is_setting and each.name in given
         }
         roles = ["mask", "truth", *OF_ANOTHER_SCAN, *(each.name for each in own if each.pixels)]
+        recipe = io.Recipe(method.name, settings, non_zero, given.get("use_channel"))
         return batch.run_batch(
-            io.Recipe(method.name, settings, non_zero, given.get("use_channel")),
+            io.Recipe(scored_at(recipe.steps, given.get("dab_threshold"))),
             files,
             out,
             {role: given.get(role) for role in roles},
@@ -48,7 +56,10 @@ def _command(method: catalog.Method) -> Callable[..., int]:
         )
 
     flag = inspect.Parameter("non_zero", shared[-1].kind, default=False, annotation=NonZero)
-    return with_signature(command, [*shared, flag, *map(option_for, own)], method.summary)
+    options = [*shared, flag, *map(option_for, own)]
+    if method.name in _FOR_SECTIONS:
+        options.append(flag.replace(name="dab_threshold", default=None, annotation=DabThreshold))
+    return with_signature(command, options, method.summary)
 
 
 def __getattr__(name: str) -> Callable[..., int]:

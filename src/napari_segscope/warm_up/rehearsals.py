@@ -48,7 +48,10 @@ def _work_of(entry: catalog.Entry) -> Iterator[Callable[["Scene"], object]]:
 
 
 def _operate(operation: catalog.Operation, scene: "Scene") -> None:
-    offered = ("image", "labels", "truth", "like", "model", "position")
+    offered = ["image", "labels", "truth", "like", "position"]
+    # The scene's model is a pixel classifier, which no other method takes.
+    if operation is catalog.CLASSIFY:
+        offered.append("model")
     result = operation.function(
         **{name: getattr(scene, name) for name in offered if name in operation.parameters}
     )

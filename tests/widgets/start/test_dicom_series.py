@@ -8,7 +8,7 @@ from napari_segscope.widgets.panels.series import SeriesDialog
 from napari_segscope.widgets.start.offers import JOBS
 from tests.io import made
 
-_, _, TUMOUR, NUCLEI, _ = JOBS
+_, _, TUMOUR, NUCLEI, *_ = JOBS
 
 
 def test_many_slices_open_each_series_once(viewer, tmp_path):

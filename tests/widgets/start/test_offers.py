@@ -111,5 +111,5 @@ def test_each_function_is_found_first_by_its_title_and_by_its_name():
     for each in catalog.FUNCTIONS:
         assert find(each.title)[0].title == find(each.name)[0].title == each.title
     rows = {each.name for each in (*catalog.ENTRIES, *catalog.FUNCTIONS)}
-    assert WORDS.keys() - rows == {"outline", "save"}
+    assert WORDS.keys() - rows == {"outline", "save", "window", "comparison", "curves", "snapshot"}
     assert find("zzzz") == []

@@ -21,7 +21,7 @@ from napari_segscope.widgets.start.offers import JOBS, Do
 from tests.pictures import bands
 from tests.widgets.hands import Hands
 
-HEADS, LESIONS, TUMOUR, NUCLEI, TEACH = JOBS
+HEADS, LESIONS, TUMOUR, NUCLEI, TEACH, *_ = JOBS
 
 
 @pytest.fixture

@@ -346,6 +346,8 @@ def _overview(summary: Summary) -> pd.DataFrame:
     # Only the first few columns fit, and lesions are run for their count and load.
     if "lesion_count" in sizes:
         sizes.sort(key=lambda name: name not in ("lesion_count", "lesion_ml"))
+    if "percent_positive" in summary.subjects:
+        sizes = ["percent_positive", "h_score", *sizes]
     table = told.merge(summary.subjects[["input", *sizes]], how="left", on="input")
     if not told["note"].any():
         return table[["input", *sizes, "status", "note"]]

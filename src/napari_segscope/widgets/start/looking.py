@@ -25,8 +25,13 @@ from napari_segscope.widgets.adapters.roles import (
     opened_mask,
 )
 from napari_segscope.widgets.adapters.stains import has_several_stains
+from napari_segscope.widgets.model.object_classifying import dab_threshold
 from napari_segscope.widgets.start.offers import METHOD_NAMES, Picture, Situation
 
+# DAB lets through at least this many times more red than blue, and a yellowed slide does not.
+_BROWN_RATIO = 1.25
+# A few positive nuclei in a field of view cover about this share of its pixels.
+_LEAST_BROWN = 0.001
 _FINEST_SCAN_MM = 0.05
 _DARK, _EMPTY = 0.25, 0.06
 """Of the range, for half of the pixels and for a quarter: fluorescence has an empty ground."""
@@ -109,6 +114,8 @@ def situation_of(focus: Focus) -> Situation:
         labels=lineage.kind_of(labels),
         made_by=next((name for name in reversed(methods) if name in METHOD_NAMES), ""),
         keeps_results=making is not None and len(making.whole_recipe) > 1,
+        has_brown=now.picture is Picture.STAINED and _has_brown(image),
+        is_scored=dab_threshold(labels) is not None,
         is_drawn=lineage.is_live(labels),
         n_taught=focus.n_scribbled * bool(scribbles and lineage.are_paired(scribbles, labels)),
         has_reference=focus.truth is not None,
@@ -141,6 +148,16 @@ def picture_of(image: Image) -> Picture:
     is_pale = quarter > 0.55 * high and np.percentile(colours.min(axis=1), 75) > 0.6 * high
     is_immunostain = is_pale and green < max(red, blue)
     return Picture.STAINED if has_eosin or is_immunostain else Picture.PHOTOGRAPH
+
+
+def _has_brown(image: Image | None) -> bool:
+    """Whether a section has DAB, which unlike haematoxylin and eosin absorbs blue the most."""
+    sample = None if image is None or not image.rgb else glance(image)
+    if sample is None:
+        return False
+    red, green, blue = np.moveaxis(sample[..., :3].astype(np.float32), -1, 0)
+    is_brown = (red > green) & (green > blue) & (red > _BROWN_RATIO * blue)
+    return bool(is_brown.mean() > _LEAST_BROWN)
 
 
 def _has_others(focus: Focus) -> bool:

@@ -37,6 +37,8 @@ class Do(Enum):
     SAVE_MODEL = auto()
     SAVE = auto()
     REVIEW = auto()
+    LABEL_FOLDER = auto()
+    """Opens Review on the folder, to label some of its images for the network."""
     REPORT = auto()
     TABLE = auto()
     EXPORT = auto()
@@ -68,8 +70,6 @@ class Situation:
     """The name of the image's folder, if that holds others."""
     is_study: bool = False
     """Whether it was the folder that was opened."""
-    has_channels: bool = False
-    is_colour: bool = False
     lacks_size: bool = False
     """Whether its pixels have no physical size."""
     labels: Kind | None = None
@@ -77,6 +77,10 @@ class Situation:
     """The main method behind the labels."""
     keeps_results: bool = False
     """Whether they were made together with others, as cells are with their nuclei and spots."""
+    has_brown: bool = False
+    """Whether the image is a section with a brown immunostain."""
+    is_scored: bool = False
+    """Whether the objects are called positive or negative for that stain."""
     is_drawn: bool = False
     is_finding: bool = False
     """Whether the labels mark something within the brain, and so are no mask to work in."""
@@ -90,6 +94,9 @@ class Situation:
     is_reviewed: bool = False
     is_on_study: bool = False
     """Whether the batch or the review is what was last worked on."""
+    has_channels: bool = False
+    """Whether other channels of the image are open."""
+    is_colour: bool = False
 
 
 @dataclass(frozen=True)
@@ -129,6 +136,16 @@ CORRECT = Offer(
 FILL = Offer("Paint with superpixels", "A click fills one.", "annotate", tool="Fill", brief="Paint")
 REFINE = Offer("Refine", "Smooth, fill holes, drop small pieces.", "refine", brief="Refine")
 MEASURE = Offer("Measure", "A table of size, shape and intensity.", "measure", brief="Measure")
+SCORE_STAIN = Offer(
+    "Count the brown nuclei",
+    "Percent positive and H-score, as for Ki-67.",
+    "measure",
+    tool="Stain",
+    brief="Count brown",
+)
+CLASSIFY = Offer(
+    "Sort the objects into classes", "Click a few of each class.", "annotate", tool="Classify"
+)
 SIZE = Offer("Set the pixel size", "Its file has none.", "pixel_size", brief="Pixel size")
 SCORE = Offer("Score against the reference", "Dice and the others.", "evaluate", brief="Score")
 SAVE = Offer("Save the labels…", "On the grid of their image.", do=Do.SAVE, brief="Save…")
@@ -157,8 +174,14 @@ JOBS = (
     ),
     Job("Outline and measure a structure", "A tumour or an organ, in one scan.", OUTLINE, False),
     Job("Find nuclei in a folder of images", "Try one, run all, correct and export.", NUCLEI),
-    Job(CELL_TABLE.title, "A folder of images with several channels to a row a cell.", CELL_TABLE),
     Job(TEACH.title, "Scribble on a few images of a folder, and label the rest.", TEACH),
+    Job(CELL_TABLE.title, "A folder of images with several channels to a row a cell.", CELL_TABLE),
+    Job("Ki-67 index for a folder", "Find nuclei, set the threshold for brown, run all.", NUCLEI),
+    Job(
+        "Teach the network your own objects",
+        "Cells, bacteria or fibres: label two images of a folder.",
+        replace(RESUME, do=Do.LABEL_FOLDER),
+    ),
 )
 
 _FOR_A_PICTURE = {
@@ -171,6 +194,7 @@ _FOR_A_PICTURE = {
     Picture.PHOTOGRAPH: (TEACH, REGIONS, OBJECTS, COMPARE),
     Picture.GREY: (TEACH, OBJECTS, NUCLEI, OUTLINE),
 }
+_OF_CELLS = (Picture.STAINED, Picture.FLUORESCENT, Picture.STACK)
 _FOR_LABELS = {
     Kind.CLASSES: (CORRECT, MEASURE, SAVE, REFINE),
     Kind.OBJECTS: (CORRECT, MEASURE, SAVE, REFINE),
@@ -235,6 +259,11 @@ def _for_layers(now: Situation) -> list[Offer]:
     then = list(_FOR_LABELS[now.labels])
     if now.is_drawn:
         then = [MEASURE, SAVE, REFINE, DRAW]
+    elif now.is_scored:
+        # What follows Measure leads on from it, so the way to the folder comes first there.
+        then = [CORRECT, SAVE, CLASSIFY, MEASURE]
+    elif now.labels is Kind.OBJECTS and now.picture in _OF_CELLS:
+        then.append(CLASSIFY)
     if now.has_reference:
         then.insert(1, SCORE)
     if now.labels is Kind.MASK and method and not (now.is_drawn or now.is_finding):
@@ -246,6 +275,8 @@ def _for_layers(now: Situation) -> list[Offer]:
         what = "The same steps" if now.keeps_results else catalog.operation(now.made_by).title
         batch = _on_folder(now, what)
         then.insert(0 if now.is_study or now.keeps_results else then.index(SAVE) + 1, batch)
+    if now.labels is Kind.OBJECTS and now.has_brown and not now.is_scored:
+        then.insert(0, SCORE_STAIN)
     return _with_size(now, then) if now.is_drawn else then
 
 

@@ -44,6 +44,7 @@ class Taking:
             Do.SAVE_MODEL: lambda *_: self._annotate(focus).save_model(),
             Do.SAVE: self._save,
             Do.REVIEW: lambda *_: find_widget(self._viewer, "batch").review(),
+            Do.LABEL_FOLDER: self._label_folder,
             Do.REPORT: lambda *_: find_widget(self._viewer, "batch").open_report(),
             Do.TABLE: lambda *_: open_widget(self._viewer, "review").show_table(),
             Do.EXPORT: lambda *_: open_widget(self._viewer, "review").show_export(),
@@ -126,6 +127,9 @@ class Taking:
             truth = focus.truth if is_scored else None
             widget.choose_layers(image=focus.image, labels=focus.labels, truth=truth)
         return widget
+
+    def _label_folder(self, offer: Offer, focus: Focus) -> None:
+        open_widget(self._viewer, offer.row).open_to_teach(focus.folder)
 
     def _batch(self, offer: Offer, focus: Focus) -> None:
         if offer.row:

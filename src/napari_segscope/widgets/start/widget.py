@@ -135,7 +135,7 @@ class StartWidget(DockWidget):
             # This saves the case, and takes its layers out of the way.
             review.finish()
             self.steps.close_step("review")
-        if job.first.do is Do.BATCH:
+        if job.first.do in (Do.BATCH, Do.LABEL_FOLDER):
             self.take(job.first, Focus(folder=path))
             return
         open_first = self.taking.open_folder if job.asks_for_folder else self.taking.open_alone

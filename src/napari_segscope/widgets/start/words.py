@@ -27,6 +27,7 @@ WORDS = {
     ),
     "cells": "membrane, epithelium, plant, watershed",
     "grow_cells": "cytoplasm, secondary objects, propagate, seeded watershed",
+    "score_dab": "immunostain, IHC, positive cells, H-score, percent positive",
     "threshold": "Otsu, multi-Otsu, binarise, binary, histogram, cut-off",
     "kmeans": "cluster, quantise",
     "gaussian_mixture": "GMM, EM, cluster",
@@ -46,18 +47,20 @@ WORDS = {
     "surface": "3D, 3D view, 3D model, 3D print, mesh, STL, render, marching cubes",
     "annotate": (
         "paint, brush, edit, erase, scribble, correct, merge, join, split, "
-        "delete, manual, restore, autosave"
+        "delete, manual, restore, autosave, classify objects, cell types, phenotype"
     ),
     "refine": "clean up, post-process, morphology",
     "compare": "best method, rank, sweep, tune",
     "batch": "folder, many, all images, study, cohort, pipeline, recipe, cluster",
     "review": (
+        "teach the network, fine-tune, Cellpose, bacteria, yeast, "
         "QC, quality control, proofread, accept, reject, export, data set, "
         "dataset, nnU-Net, GeoJSON, QuPath, ImageJ"
     ),
     "measure": (
         "volume, area, count, diameter, table, statistics, regionprops, CSV, mL, quantify, "
-        "RECIST, RANO, Feret, longest diameter, perpendicular diameter, caliper, ruler"
+        "RECIST, RANO, Feret, longest diameter, perpendicular diameter, caliper, ruler, "
+        "Ki-67 index, DAB, H-score, percent positive, colour deconvolution"
     ),
     "pixel_size": "voxel size, spacing, scale, calibrate, resolution, slice thickness, units",
     "views": "orthogonal, orthoview, MPR, 3D, crosshair, side view, thick slices",

@@ -9,7 +9,7 @@ import tifffile
 
 from benchmarks import drawn_objects
 from napari_segscope import io, metrics, samples, segment, watching
-from napari_segscope.segment.objects.nuclei.model import Check
+from napari_segscope.segment.objects.nuclei.model import Channel, Check
 from napari_segscope.segment.objects.training import fitting
 from napari_segscope.study.batch import Batch
 from napari_segscope.study.review import Review, teaching
@@ -196,3 +196,49 @@ def test_an_image_that_is_opened_while_it_is_labelled_anew_keeps_its_labels(tmp_
         relabel(Review(tmp_path / "images", out), model_for())
     assert any(stage.endswith("Saving") for stage in stages)
     assert (out / "a_labels.tif").read_bytes() == before
+
+
+@pytest.mark.parametrize("has_empty_result", [False, True])
+def test_each_loop_on_an_image_without_objects_is_an_object(reviewer, has_empty_result):
+    noise = np.random.default_rng(0).normal(size=(64, 64)).astype(np.float32)
+    write_images(reviewer.images, {"a": noise})
+    if has_empty_result:
+        Batch(io.Recipe("nuclei"), reviewer.images, reviewer.out).run()
+    else:
+        reviewer.out = reviewer.images.with_name("images_labels")
+        reviewer.widget = reviewer.dock("review")
+        reviewer.widget.open_to_teach(reviewer.images)
+        reviewer.wait()
+    # What the labels are for is remembered when the review is opened again.
+    reviewer.open()
+    assert not reviewer.labels.data.any()
+    reviewer.press("a")
+    for left in (5, 35):
+        reviewer.drag((10, left), (10, left + 20), (30, left + 20), (30, left), (10, left))
+        reviewer.wait()
+    reviewer.press("y")
+    assert np.unique(on_disk(reviewer, "a")).tolist() == [0, 1, 2]
+
+
+def test_labelling_anew_finds_room_for_more_objects_than_the_layer_can_number(user):
+    editor = user.widget.session.editor
+    editor.labels.data = editor.labels.data.astype(np.uint8)
+    found = np.zeros(editor.labels.data.shape, np.int32)
+    found[:20, :20] = np.arange(1, 401).reshape(20, 20)
+    editor.take_found(found, ())
+    editor.save()
+    np.testing.assert_array_equal(on_disk(user, "a"), found)
+    assert user.labels is editor.labels
+
+
+@pytest.mark.parametrize("method", ["objects", "nuclei"])
+def test_a_widget_goes_to_the_channel_of_its_model(viewer, dock, qtbot, tmp_path, method):
+    channels = np.stack([each.image for each in PHANTOMS.values()][:3])
+    tifffile.imwrite(tmp_path / "a.tif", channels, imagej=True, metadata={"axes": "CYX"})
+    io.write_model(tmp_path / "m.segmodel", model_for(channel=Channel(index=1, count=3)))
+    viewer.open(tmp_path / "a.tif", plugin="napari-segscope")
+    widget = dock(method)
+    widget.form["model"].value = tmp_path / "m.segmodel"
+    widget.run_bar.button.click()
+    qtbot.waitUntil(lambda: not widget.run_bar.worker.busy, timeout=120_000)
+    assert metrics.object_f1(widget.result.labels, PHANTOMS["b"].truth) > 0.9

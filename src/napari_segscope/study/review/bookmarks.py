@@ -25,6 +25,8 @@ class Bookmark(BaseModel):
     order: Order = "name"
     at: str = ""
     """The NAME of the input in view."""
+    is_of_objects: bool = False
+    """Whether blank labels are for numbered objects, so that each loop gets a label of its own."""
 
     def save(self) -> None:
         """Remember it for its labels folder."""

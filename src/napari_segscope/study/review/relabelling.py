@@ -15,8 +15,8 @@ from napari_segscope.study.review.items import Item
 from napari_segscope.study.review.opened import was_opened
 from napari_segscope.study.review.review import Review
 
-# These steps only drop objects, so they suit whatever has found them.
-_FILTERS = "filter_objects", "clear_border", "remove_small"
+# These steps only drop or score objects, so they suit whatever has found them.
+_KEPT_STEPS = "filter_objects", "clear_border", "remove_small", "score_dab"
 _OPENED = "Somebody has opened it in Review; kept."
 
 
@@ -34,9 +34,10 @@ def recipe_with(model: ObjectModel, earlier: io.Recipe | None) -> io.Recipe:
     """One that runs the model in place of an earlier recipe's method, and keeps its filters."""
     if earlier is None:
         return io.Recipe("objects", {"model": model})
-    step = io.Step("objects", {"model": model}, earlier.non_zero_mask)
+    step = io.Step("objects", {"model": model}, earlier.non_zero_mask, name=earlier.main.name)
     later = earlier.steps[earlier.steps.index(earlier.main) + 1 :]
-    return io.Recipe([step, *(each for each in later if each.method in _FILTERS)])
+    kept = [each for each in later if each.method in _KEPT_STEPS and not (each.uses or each.aside)]
+    return io.Recipe([step, *kept])
 
 
 def relabel(review: Review, model: ObjectModel) -> str:

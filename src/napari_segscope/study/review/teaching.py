@@ -46,11 +46,12 @@ def can_learn_from(case: Case, steps: Sequence[io.Step]) -> bool:
     """Whether its labels, which these steps made, may be objects of the network's sort."""
     if is_lazy(case.labels.data) or any(step.entry in catalog.HEAD_METHODS for step in steps):
         return False
-    if case.labels.label_kind is Kind.OBJECTS or not case.item.has_labels:
+    if case.labels.label_kind is Kind.OBJECTS:
         return True
     if steps:
         return any(step.entry.gives is Kind.OBJECTS for step in steps)
-    return not any(each.name for each in case.labels.classes.values())
+    has_named_classes = any(each.name for each in case.labels.classes.values())
+    return case.image.kind != "scan" and not has_named_classes
 
 
 def latest_model(folder: Path) -> Path | None:
@@ -138,7 +139,7 @@ def _within_own_mask(case: Case, mask: Array | None) -> Array | None:
     own = case.mask()
     if own is None:
         return mask
-    inside = np.asarray(own.data) != 0
+    inside: Array = np.asarray(own.data) != 0
     return inside if mask is None else mask & inside
 
 

@@ -70,13 +70,16 @@ def mask_of(polygons: Sequence[Array], shape: tuple[int, ...]) -> Array:
     return mask
 
 
-def with_vouched_objects(found: Array, own: Array, mask: Array) -> Array:
-    """The `own` objects that reach into a mask, and around them the `found` ones."""
+def with_vouched_objects(found: Array, labels: io.Scan, mask: Array) -> Array:
+    """The objects of `labels` that reach into a mask, and around them the `found` ones."""
+    own = np.asarray(labels.data)
     kept = own * np.isin(own, own[mask])
     is_taken = mask | (kept != 0)
     sizes = np.bincount(found.ravel())
     # A new object that lies mostly on what is vouched for is that same object, or a mistake.
     is_new = 2 * np.bincount(found[is_taken], minlength=len(sizes)) < sizes
     is_new[0] = False
-    numbers = (int(kept.max()) + np.cumsum(is_new)) * is_new
+    # A new object must not get the number of an earlier one that has a name, and so its class.
+    named = [label for label, each in labels.classes.items() if each.name]
+    numbers = (max([int(kept.max()), *named]) + np.cumsum(is_new)) * is_new
     return np.where(is_taken, kept, numbers[found])

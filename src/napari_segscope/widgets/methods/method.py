@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,10 +13,12 @@ from napari.layers import Labels
 from napari_segscope import catalog
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.label_table import with_names
+from napari_segscope.core.notes import noting
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.result import Result
 from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.call import Call
+from napari_segscope.widgets.adapters.channels import channel_names, channels_of_file
 from napari_segscope.widgets.adapters.class_style import class_names, opacity_for, style_of
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.shown import ShownResult
@@ -53,6 +56,8 @@ class MethodWidget(FunctionWidget):
         for box in self.extras.values():
             self.form.advanced.add("", box)
 
+        if "model" in self.form.fields:
+            self.form["model"].changed.connect(self._choose_channel_of_model)
         self.add_fields()
         self.preview = self.preview_type(self)
         self.form.basic.add("", self.preview.switch)
@@ -114,6 +119,22 @@ class MethodWidget(FunctionWidget):
         """Show the table of the layer that holds a result, and keep it true."""
         present = _presenter(layer)(result.table)
         self.table.follow(layer, partial(_measure, result, layers.spacing(layer, "mm")), present)
+
+    def _choose_channel_of_model(self) -> None:
+        """A file's channels are layers of their own, and a model of objects knows only one."""
+        image = self.form["image"].value
+        channels = channels_of_file(image, self.viewer.layers) if image else []
+        if len(channels) < 2:
+            return
+        # The name of the file may still be half typed, and Run says what is wrong with it.
+        with suppress(SegscopeError), noting():
+            model = self.entry.parameters["model"].check(self.form["model"].value)
+            channel = getattr(model, "channel", None)
+            if channel is not None:
+                names = channel_names(channels)
+                index = channel.among(len(channels), names)
+                self.form["image"].value = channels[index]
+                self.note.say(f"It takes the channel {names[index]}, as the model did.")
 
     def _drop_summary(self) -> None:
         if not self.run_bar.worker.busy and not self.note.is_warning:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -208,10 +208,18 @@ class CaseEditor:
         """
         self.save()
         self._show_labels()
-        self._replace_labels(with_vouched_objects(found, self.case.labels.data, self.parts.mask))
-        record = record_of(self.labels)
-        record.kind = Kind.OBJECTS
-        record.batch_steps = tuple(steps)
+        objects = with_vouched_objects(found, self.case.labels, self.parts.mask)
+        if objects.max() > np.iinfo(self.labels.data.dtype).max:
+            # The layer cannot number so many, and so gives way to another.
+            scan = replace(self.case.labels, data=objects.astype(np.uint32))
+            self.use(self._add(as_layer(scan, scans.viewers_place(self.images))))
+            self._show_labels()
+        else:
+            self._replace_labels(objects)
+        record_of(self.labels).batch_steps = tuple(steps)
+        self._annotation.set_kind(Kind.OBJECTS)
+        # Annotate forgets how the earlier labels were found, so that a click asks the model.
+        self._annotation.layers_changed.emit()
 
     def secure(self) -> list[str]:
         """Save all that a person has done here, or raise the reason why not.

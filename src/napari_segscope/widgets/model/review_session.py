@@ -13,6 +13,7 @@ from typing import Any
 
 from psygnal import Signal
 
+from napari_segscope.core.kinds import Kind
 from napari_segscope.core.text import sentence
 from napari_segscope.io import label_store
 from napari_segscope.study.batch.ranking import OUTLIER
@@ -60,6 +61,8 @@ class ReviewSession:
         review: Review,
         recipe: Path | None = None,
         changing_layers: Callable[[], AbstractContextManager[object]] | None = None,
+        *,
+        is_of_objects: bool = False,
     ) -> None:
         """`changing_layers` encloses each exchange of one case's layers for another's."""
         self.viewer = viewer
@@ -74,6 +77,7 @@ class ReviewSession:
             recipe=str(recipe or ""),
             order=earlier.order if earlier else "name",
             at=earlier.at if earlier else "",
+            is_of_objects=is_of_objects or (earlier is not None and earlier.is_of_objects),
         )
         self.names: list[str] = []
         """The inputs in the order in which they come."""
@@ -82,7 +86,7 @@ class ReviewSession:
         self._changing_layers = changing_layers or viewer.layers.batched_update
         self._closing, self._holding = ExitStack(), ExitStack()
         self._annotation = self._closing.enter_context(annotation_session(viewer))
-        self._habits = Habits()
+        self._habits = Habits(kind=Kind.OBJECTS if self.bookmark.is_of_objects else None)
         self._tables = StudyTables(review)
         self._reader = ReadAhead(self._work_for)
         self._items = review.items

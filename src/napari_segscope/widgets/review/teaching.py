@@ -63,10 +63,11 @@ class Teaching:
 
     def begin(self) -> None:
         """Take up a review that has just been opened."""
-        review = self._session().review
+        session = self._session()
+        review = session.review
         self._has_model = latest_model(review.folder) is not None
         is_blank = review.recipe is None and not any(e.has_labels for e in review.items.values())
-        self.run_bar.note.say(_HOW_TO_BEGIN if is_blank else "")
+        self.run_bar.note.say(_HOW_TO_BEGIN if is_blank and session.bookmark.is_of_objects else "")
 
     def finish(self) -> None:
         """Stop any work, since its review is being closed."""

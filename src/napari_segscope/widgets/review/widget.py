@@ -139,7 +139,7 @@ class ReviewWidget(DockWidget):
         )
         return self._resuming.isActive() or any(part.busy for part in parts if part is not None)
 
-    def open(self, at: str | None = None) -> None:
+    def open(self, at: str | None = None, *, is_of_objects: bool = False) -> None:
         """List the chosen folders, and go to an input or else to where this user was."""
         images, labels, recipe = self.images.paths, self.folder.paths, self.recipe.paths
         if not images or not labels:
@@ -149,7 +149,7 @@ class ReviewWidget(DockWidget):
         made_by = recipe[0].absolute() if recipe else None
         self.run_bar.start(
             lambda: Review(images, labels[0], first_labels_by(made_by)),
-            partial(self.begin, recipe=made_by, at=at),
+            partial(self.begin, recipe=made_by, at=at, is_of_objects=is_of_objects),
         )
 
     def show_input(self, images: Sequence[Path], labels: Path, name: str | None) -> None:
@@ -159,13 +159,25 @@ class ReviewWidget(DockWidget):
 
     def open_to_teach(self, images: Path) -> None:
         """Open a folder whose labels go beside it, and are blank unless they were begun before."""
-        self.show_input([images], folder_beside(images, "labels"), None)
+        self.images.paths = [images]
+        self.folder.paths = [folder_beside(images, "labels")]
+        self.recipe.paths = []
+        self.open(is_of_objects=True)
 
-    def begin(self, review: Review, recipe: Path | None = None, at: str | None = None) -> None:
+    def begin(
+        self,
+        review: Review,
+        recipe: Path | None = None,
+        at: str | None = None,
+        *,
+        is_of_objects: bool = False,
+    ) -> None:
         """Work on a review that has been listed."""
         self._resuming.stop()
         self.finish()
-        session = ReviewSession(self.viewer, review, recipe, partial(batched, self.viewer))
+        session = ReviewSession(
+            self.viewer, review, recipe, partial(batched, self.viewer), is_of_objects=is_of_objects
+        )
         self.session = session
         self._follow(session)
         self._fill_in(session.bookmark)

@@ -108,7 +108,8 @@ class Check(_Plain):
         """What a user is told."""
         part = f"On {self.n_objects} object{'s' * (self.n_objects != 1)} that it left out"
         scores = f"{part}, F1 went from {self.before:.2f} to {self.after:.2f}"
-        if self.before and self.after:
+        # Outlines can be compared only where both models find most of the objects.
+        if min(self.before, self.after) > 0.5:
             scores += (
                 f", and the outlines' overlap from {self.overlap_before:.2f} to "
                 f"{self.overlap_after:.2f}"

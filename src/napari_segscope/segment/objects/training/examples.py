@@ -58,7 +58,9 @@ class Example:
     @cached_property
     def digest(self) -> str:
         """Tells whether a model has been trained on these labels before."""
-        return hashlib.sha256(np.packbits((self.labels > 0) & self.vouched)).hexdigest()[:12]
+        return hashlib.sha256(np.packbits((self.labels > 0) & self.vouched).tobytes()).hexdigest()[
+            :12
+        ]
 
     def vouched_slices(self, axis: int) -> Array:
         """For each plane across an axis, whether any of it is vouched for."""

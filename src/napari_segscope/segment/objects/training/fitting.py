@@ -21,7 +21,7 @@ from napari_segscope.segment.objects.nuclei.model import (
 from napari_segscope.segment.objects.nuclei.network import shipped_weights
 from napari_segscope.segment.objects.training.check import Matches, Score, left_out_part
 from napari_segscope.segment.objects.training.examples import Example, typical_shape
-from napari_segscope.segment.objects.training.planes import planes_of, shows_sides
+from napari_segscope.segment.objects.training.planes import Plane, planes_of, shows_sides
 
 # Two images get this many steps, which take about ten seconds on two cores. More images get more,
 # by the square root of their number, up to a limit.
@@ -74,7 +74,7 @@ def fit_model(
     fit = fit.model_copy(update={"sees_sides": knew_sides or has_sides})
     learnt = tuple(dict.fromkeys([*earlier.learnt, *(each.digest for each in examples)]))
     model = ObjectModel(earlier.weights, size, fit, channel, learnt)
-    planes = []
+    planes: list[Plane] = []
     for index, example in enumerate(examples):
         progress.report("Preparing the labels", index / len(examples))
         finder = NucleusFinder(example.picture, model=model)

@@ -37,7 +37,7 @@ class Optimiser:
         self._n_taken = 0
         # Half precision is quicker where the processor has it, and far slower where it has not.
         # Earlier releases of PyTorch cannot tell.
-        capabilities = getattr(torch.cpu, "get_capabilities", dict)()
+        capabilities: Mapping[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
         self._has_bfloat16 = any(capabilities.get(each) for each in ("avx512_bf16", "amx_bf16"))
 
     def run(self, patches: Patches, until: float) -> dict[str, Array]:

@@ -37,7 +37,7 @@ def section(seed=0):
         )
         dab[label] = rng.choice([0, 0.1, 0.32, 0.5, 0.8])
         labels[inside] = label
-        densities[inside] = 0.5 * HAEMATOXYLIN + dab[label] * DAB
+        densities[inside] = 0.4 * HAEMATOXYLIN + dab[label] * DAB
     image = np.rint(255 * 10**-densities).astype(np.uint8)
     return Section(image, labels, dab, large, small)
 

@@ -17,7 +17,7 @@ DAB = np.array(list(SECTION.dab.values()))
 def test_the_densities_are_those_that_were_drawn():
     table = measure.regions(SECTION.labels, SECTION.image, stains=True)
     np.testing.assert_allclose(table["dab"], DAB, atol=0.02)
-    np.testing.assert_allclose(table["haematoxylin"], 0.5, atol=0.03)
+    np.testing.assert_allclose(table["haematoxylin"], 0.4, atol=0.03)
     assert table["positive"].tolist() == (DAB > 0.25).tolist()
 
 

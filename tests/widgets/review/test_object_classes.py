@@ -15,6 +15,8 @@ from napari_segscope.widgets.adapters.copies import copy_of, layer_of
 from napari_segscope.widgets.adapters.saving import write_layer
 from napari_segscope.widgets.files import open_path
 from napari_segscope.widgets.model.object_classifying import dab_threshold, object_classifying
+from napari_segscope.widgets.start.looking import focus_of
+from napari_segscope.widgets.start.offers import onward
 from tests.sections import section, write_sections
 from tests.widgets.hands import SHIFT, Hands
 
@@ -229,3 +231,28 @@ def test_review_scores_corrected_labels_at_the_threshold_shown(reviewer, dock):
     names = [each["properties"]["classification"]["name"] for each in features]
     assert names.count("Positive") == np.sum(left > 0.2)
     assert names.count("Negative") == np.sum(left < 0.2)
+
+
+def test_start_leads_from_a_brown_stain_to_the_index_of_its_folder(
+    viewer, dock, run, settle, tmp_path
+):
+    sections = write_sections(tmp_path / "images", 2)
+    start = dock("start")
+    start.taking.open_folder(tmp_path / "images")
+    finder = dock("objects")
+    finder.form.set_settings(FIND.parameters)
+    run(finder)
+
+    def follow(step, brief):
+        focus = focus_of(viewer, start.taking.study)
+        offer = onward(start.situation(focus), step)[0]
+        assert offer.brief == brief
+        start.taking.take(offer, focus)
+        settle()
+
+    follow("objects", "Count brown")
+    dock("measure").stain.slider.setValue(0.42)
+    follow("measure", "Run on folder")
+    run(dock("batch"))
+    expected = [100 * np.mean(np.array([*e.dab.values()]) > 0.42) for e in sections.values()]
+    np.testing.assert_allclose(dock("batch").table.frame["percent_positive"], expected)

@@ -9,7 +9,6 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from annotated_types import Ge
 from pydantic import PositiveFloat
-from scipy.ndimage import maximum_filter
 
 from napari_segscope.core.declare import declared
 from napari_segscope.core.parameters import Array, Basic, ChannelAxis, Image, Length, Mask, Spacing
@@ -130,11 +129,9 @@ def _peaks(frame: Frame, sigma: float, significance: float) -> _Peaks:
     values = frame.values()
     response, wide = _response(values, frame, sigma)
     noise = _noise_of_response(values, response, frame, sigma)
-    is_peak = (response > significance * noise) & frame.block.inside
-    is_peak &= response == maximum_filter(response, 3, mode="nearest")
-    places = np.nonzero(is_peak)
-    is_wanted = _is_round(response, places, frame) & _is_first_of_plateau(is_peak, places)
-    places = tuple(axis[is_wanted] for axis in places)
+    places = _maxima(response, np.nonzero((response > significance * noise) & frame.block.inside))
+    is_round = _is_round(response, places, frame)
+    places = tuple(axis[is_round] for axis in places)
 
     narrow = response + wide
     glow = np.quantile(_ring(narrow, places, frame, _RING_RADIUS * sigma), _RING_QUANTILE, axis=0)
@@ -206,14 +203,16 @@ def _is_round(response: Array, places: tuple[Array, ...], frame: Frame) -> Array
     return np.asarray((a + b) ** 2 < limit * (a * b - mixed**2))
 
 
-def _is_first_of_plateau(is_peak: Array, places: tuple[Array, ...]) -> Array:
-    """A spot that lies exactly between pixels has several equal peaks, of which one counts."""
-    ranks = np.zeros(is_peak.shape, np.int32)
-    ranks[places] = np.arange(len(places[0]), 0, -1)
-    is_first = np.ones(len(places[0]), bool)
+def _maxima(response: Array, places: tuple[Array, ...]) -> tuple[Array, ...]:
+    """The places that no neighbour exceeds. Of equal neighbours, the first in the array counts."""
     for offset in np.ndindex(3, 3, 3):
-        is_first &= _shifted(ranks, places, np.subtract(offset, 1)) <= ranks[places]
-    return is_first
+        moved = [axis + step - 1 for axis, step in zip(places, offset, strict=True)]
+        neighbours = np.ravel_multi_index(moved, response.shape, mode="clip")
+        is_earlier = neighbours < np.ravel_multi_index(places, response.shape)
+        lead = response[places] - response.take(neighbours)
+        stays = np.where(is_earlier, lead > 0, lead >= 0)
+        places = tuple(axis[stays] for axis in places)
+    return places
 
 
 def _usual_sigma(frames: list[Frame], contrast: float, significance: float) -> float:

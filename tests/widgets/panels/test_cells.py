@@ -4,6 +4,7 @@ from qtpy.QtWidgets import QApplication
 
 from napari_segscope.widgets.base.dock import find_widget
 from napari_segscope.widgets.files import open_path
+from napari_segscope.widgets.model.object_source import source_of
 from napari_segscope.widgets.start.looking import focus_of, situation_of
 from napari_segscope.widgets.start.offers import CELL_TABLE, JOBS, offers
 from tests.channels import SPOT_COUNTS, counts_by_place, field, write_sites
@@ -60,6 +61,16 @@ def test_the_table_follows_each_layer(viewer, dock, run, qtbot):
     assert "spots" not in settled(qtbot, widget)
     viewer.layers.remove("actin")
     assert widget.table.isHidden()
+
+
+def test_a_click_adds_to_each_layer_from_its_own_channel(viewer, dock, run):
+    images = viewer.add_image(field(), channel_axis=0, name=["DAPI", "actin", "FISH"])
+    widget = dock("cells_and_spots")
+    run(widget)
+    for output, image in zip(widget.outputs.values(), images, strict=True):
+        source = source_of(output.layer, image, viewer.layers)
+        np.testing.assert_array_equal(source.images[0].pixels, image.data)
+    assert source_of(widget.outputs["cells"].layer, images[1], viewer.layers).method == "grow_cells"
 
 
 def test_copy_as_python_gives_the_same_labels_for_colours_with_a_size(viewer, dock, run):

@@ -22,6 +22,7 @@ from napari_segscope.widgets.model.annotation_session import holds_objects
 
 _FINDERS = "nuclei", "objects", "cells"
 _GROWN = "grow_cells"
+_SPOTS = "spots"
 _FILTERS = "filter_objects", "clear_border", "remove_small"
 _SETTINGS = {"cells": ("polarity", "merging"), _GROWN: ("stained", "distance")}
 
@@ -107,15 +108,33 @@ def _steps_with_images(
     record = record_of(layer)
     channels = channels_of_file(image, stack)
     found = [
-        (step, _channels_named(step, channels))
-        for step in record.batch_steps
-        if step.method in (*_FINDERS, _GROWN)
+        (step, _channels_named(step, channels)) for step in record.batch_steps if not step.aside
     ]
-    made = [
-        (making.step, _layers_of(making.inputs.get("image", ()), stack) or [image])
-        for making in _makings_behind(layer)
-    ][::-1]
-    return [each for each in made or found if each[0].method in (*_FINDERS, _GROWN)]
+    makings = list(_makings_behind(layer))[::-1]
+    made = [each for making in makings for each in _steps_of(making, image, stack)]
+    steps = made or found
+    methods = [step.method for step, _ in steps if step.method in (*_FINDERS, _GROWN, _SPOTS)]
+    # Spots are not added as the nuclei before them would be, but as any objects are.
+    if methods[-1:] == [_SPOTS]:
+        return []
+    return [each for each in steps if each[0].method in (*_FINDERS, _GROWN)]
+
+
+def _steps_of(
+    making: Making, image: Image, stack: Sequence[Layer]
+) -> list[tuple[Step, list[Image]]]:
+    """Its one step or, where a whole recipe ran at once, each that led to the labels."""
+    images = _layers_of(making.inputs.get("image", ()), stack) or [image]
+    if not making.whole_recipe:
+        return [(making.step, images)]
+
+    def seen_by(step: Step) -> list[Image]:
+        # Layers of separate files are known by their places.
+        is_place = isinstance(step.channel, int) and record_of(images[0]).channel is None
+        placed = [each for at, each in enumerate(images) if is_place and at == step.channel]
+        return placed or _channels_named(step, images)
+
+    return [(step, seen_by(step)) for step in making.whole_recipe if not step.aside]
 
 
 def _channels_named(step: Step, channels: list[Image]) -> list[Image]:

@@ -191,3 +191,39 @@ def test_annotate_leads_to_a_surface_that_follows_edits(viewer, dock, qtbot):
     labels.undo()
     qtbot.waitUntil(lambda: has_volume(27), timeout=60_000)
     assert sum(isinstance(each, Surface) for each in viewer.layers) == 1
+
+
+def test_the_slices_come_back_as_they_were(viewer, tmp_path, dock, run, qtbot):
+    image = opened_series(viewer, tmp_path / "exam")
+    painted(viewer, image)
+    widget = dock("surface")
+    camera = viewer.scene.camera
+    camera.zoom *= 3
+    camera.center = (0, 1, 2)
+    before = (*camera.center, camera.zoom)
+    run(widget)
+    assert np.array_equal(layers.index_to_world(widget.layer), np.eye(4)), "or it is lit wrongly"
+    widget.back_button.click()
+    qtbot.waitUntil(lambda: widget.layer is None)
+    assert (*camera.center, camera.zoom) == pytest.approx(before)
+
+
+def test_a_plane_leads_back_from_a_surface(viewer, tmp_path, dock, run, qtbot):
+    image = opened_series(viewer, tmp_path / "exam")
+    painted(viewer, image)
+    run(dock("surface"))
+    orientation = find_widget(viewer, "orientation")
+    orientation.snapshot.click()
+    assert "go back to the slices" in orientation.note.text()
+    orientation.buttons["Coronal"].click()
+    qtbot.waitUntil(lambda: image.visible)
+    assert viewer.dims.displayed == (0, 2)
+
+
+def test_annotates_onward_buttons_show_their_whole_text(viewer, dock):
+    viewer.add_image(made.voxels())
+    onward = dock("annotate").onward
+    onward.native.setFixedWidth(300)
+    onward.native.grab()
+    for text, each in onward.buttons.items():
+        assert each.width() >= each.fontMetrics().horizontalAdvance(text) + 8

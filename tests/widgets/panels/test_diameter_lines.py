@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
+from napari._qt.utils import QImg2array
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from napari_segscope import io
 from napari_segscope.widgets.files import open_path
+from napari_segscope.widgets.viewing import snapshot
 
 
 def lesion():
@@ -71,3 +74,43 @@ def test_pictures_and_series_are_drawn_in_their_unit(viewer, dock, click, shape)
     np.testing.assert_allclose(lengths, [10, 0.5])
     np.testing.assert_allclose(ends[0, 0, :-2], viewer.dims.point[:-2])
     assert "10.0 µm long" in widget.lines.note.text()
+
+
+def yellow_in_saved_views(viewer):
+    """For each of the three views, where the longest diameter's colour is."""
+    picture = snapshot.three_views(viewer)
+    is_yellow = (QImg2array(picture)[..., :3] == (255, 255, 0)).all(axis=-1)
+    return np.split(is_yellow, 3, axis=1)
+
+
+def test_the_saved_views_show_the_diameters_on_their_slice(viewer, dock, click, tmp_path):
+    affine = np.diag([1, 1, 3, 1])
+    io.write_image(tmp_path / "t1.nii", io.Scan.placed(lesion() * 0.5, affine))
+    open_path(viewer, tmp_path / "t1.nii")
+    layer = open_lesion(viewer, tmp_path / "a.nii", affine)
+    widget = dock("measure")
+    _, lengths = click(widget)
+    viewer.scene.camera.zoom = 1
+    axial, coronal, sagittal = yellow_in_saved_views(viewer)
+    assert not coronal.any()
+    assert not sagittal.any()
+    # The other diameter cuts the line in two, and its text lies apart from it.
+    pieces, _ = ndimage.label(ndimage.binary_dilation(axial, iterations=4))
+    line = np.argwhere(axial & (pieces == np.bincount(pieces[axial]).argmax()))
+    per_mm = snapshot.PANE / 40
+    assert np.hypot(*np.ptp(line, axis=0)) == pytest.approx(lengths[0] * per_mm, abs=4)
+
+    viewer.dims.set_point(0, viewer.dims.point[0] + 3)
+    assert not np.any(yellow_in_saved_views(viewer))
+    click(widget)
+    layer.paint((3, 2, 2), 1)
+    assert not np.any(yellow_in_saved_views(viewer))
+
+
+def test_a_click_in_3d_goes_to_the_diameters_slice(viewer, dock, run, click, qtbot, tmp_path):
+    layer = open_lesion(viewer, tmp_path / "a.nii", np.diag([1, 1, 3, 1]))
+    viewer.dims.set_current_step(0, 11)
+    run(dock("surface"))
+    ends, _ = click(dock("measure"))
+    qtbot.waitUntil(lambda: layer.visible)
+    np.testing.assert_allclose(ends[..., 0], viewer.dims.point[0], atol=1e-4)

@@ -101,3 +101,18 @@ def test_the_squares_are_as_long_as_wide():
     is_clear = ((z * 4 + 2) // 2 + y // 2 + x) % 2 == 1
     np.testing.assert_array_equal(np.isnan(board), is_clear)
     np.testing.assert_array_equal(np.isnan(board[:, 3]), is_clear[:, 3])
+
+
+def test_a_narrow_window_is_shared_evenly(viewer, pair, orientation, settle):
+    twin = orientation().twin
+    twin.parentWidget().setFixedWidth(320)
+    settle()
+    assert twin.width() == pytest.approx(viewer.canvas.size[1], abs=10)
+
+
+def test_the_readout_forgets_a_scan_that_has_gone(viewer, pair, orientation):
+    readout = orientation().readout
+    readout.show_place(viewer.dims.point)
+    assert "100.5" in readout.text()
+    viewer.layers.clear()
+    assert "100.5" not in readout.text()

@@ -93,3 +93,20 @@ def test_the_key_is_given_back_whichever_dock_closes_first(viewer, dock):
     for widget in [dock("orientation"), dock("views")]:
         viewer.window.remove_dock_widget(widget.native)
     assert viewer.keymap == before
+
+
+def test_a_label_drawn_on_one_frame_has_a_whole_curve(viewer, orientation, qtbot, tmp_path):
+    voxels = np.random.default_rng(0).random((12, 10, 8, 6)).astype(np.float32)
+    nib.save(nib.Nifti1Image(voxels, np.diag([-2, 2, 3, 1])), tmp_path / "series.nii")
+    (series,) = open_path(viewer, tmp_path / "series.nii")
+    drawn = np.zeros(series.data.shape, np.uint8)
+    drawn[2, :3, :3, :3] = 1
+    drawn[4, :2, :5, :2] = 2
+    drawn[:2, 5:, 5:, 5:] = 3
+    viewer.add_labels(drawn, **layers.placement(series))
+    qtbot.waitUntil(lambda: orientation().curves is not None and not orientation().curves.busy)
+    table = orientation().curves.table()
+    for label, frame in ((1, 2), (2, 4)):
+        expected = series.data[:, drawn[frame] == label].mean(axis=1)
+        np.testing.assert_allclose(table[f"label {label}"], expected, rtol=1e-5)
+    assert table["label 3"].notna().tolist() == [True] * 2 + [False] * 4

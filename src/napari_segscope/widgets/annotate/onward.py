@@ -12,7 +12,10 @@ from napari_segscope.widgets.adapters.call import Call
 from napari_segscope.widgets.adapters.in_place import Change, change_by
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.dock import open_widget
-from napari_segscope.widgets.base.parts import button, let_shrink, row
+from napari_segscope.widgets.base.parts import button, row
+
+# In screen pixels. The shortest text, "3D…", fits in this.
+_LEAST_BUTTON_WIDTH = 40
 
 
 class Onward:
@@ -36,7 +39,8 @@ class Onward:
         }
         for each in self.buttons.values():
             each.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-            let_shrink(each)
+            # Each may shrink for the scroll bar, but a longer text keeps a wider button.
+            each.setMinimumWidth(_LEAST_BUTTON_WIDTH)
         self.native = row(*self.buttons.values())
         workspace.dock.listen(workspace.session.input_changed, self._show)
         self._show()

@@ -12,6 +12,7 @@ from napari_segscope.widgets.base.aids import Aid
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.worker import Worker
+from napari_segscope.widgets.viewing.state import Ruler, state_of
 
 _COLOURS = ["yellow", "cyan"]
 # The lines are this many screen pixels wide at any zoom, so that they hide little of the label.
@@ -35,7 +36,7 @@ class DiameterLines:
         """The lengths in a sentence. The dock places it."""
         self._worker.failed.connect(self.note.explain)
         dock.listen(self._viewer.scene.camera.events.zoom, self._fit_to_zoom)
-        dock.on_close(self._worker.cancel)
+        dock.on_close(self._forget)
 
     @property
     def layer(self) -> Shapes | None:
@@ -58,9 +59,13 @@ class DiameterLines:
 
     def clear(self) -> None:
         """Take the drawing and its sentence away."""
-        self._worker.cancel()
+        self._forget()
         self._aid.remove()
         self.note.say("")
+
+    def _forget(self) -> None:
+        self._worker.cancel()
+        state_of(self._viewer).rulers = []
 
     def _draw(self, labels: Labels, label: int, lines: AxialLines) -> None:
         view = scans.view_of(labels)
@@ -91,11 +96,11 @@ class DiameterLines:
     def _look_along(self, axis: int) -> None:
         """Turn the view to the slices across an axis, which is counted from the end."""
         dims = self._viewer.dims
+        dims.ndisplay = 2
         zoom = self._viewer.scene.camera.zoom
         through = dims.ndim + axis
         plane = [each for each in range(dims.ndim - 3, dims.ndim) if each != through]
-        if dims.ndisplay != 2 or sorted(dims.displayed) != plane:
-            dims.ndisplay = 2
+        if sorted(dims.displayed) != plane:
             dims.order = (*range(dims.ndim - 3), through, *plane)
             dims.last_used = through
             self._viewer.scene.camera.zoom = zoom
@@ -115,6 +120,8 @@ class DiameterLines:
         }
         layer = self._aid.show(Shapes, self._shapes(labels), labels, "diameters", **style)
         layer.edge_width = _LINE_WIDTH / self._screen_steps(layer).min()
+        lines = zip(self._ends, texts, _COLOURS, strict=True)
+        state_of(self._viewer).rulers = [Ruler(layer, *line) for line in lines]
 
     def _screen_steps(self, layer: Any) -> Array:
         """For each axis, how many screen pixels a voxel takes."""

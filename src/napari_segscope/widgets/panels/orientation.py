@@ -236,8 +236,10 @@ class OrientationWidget(DockWidget):
         shown = [axis - (dims.ndim - 3) for axis in dims.displayed]
         is_oriented = _shows_a_scan(self.viewer.layers)
         anatomical = is_oriented and dims.ndisplay == 2 and min(shown) >= 0
+        # A surface in 3D hides the scans, and choosing a plane brings them back.
+        can_turn = is_oriented or (dims.ndisplay == 3 and bool(scans))
         for plane, each in self.buttons.items():
-            each.setEnabled(is_oriented)
+            each.setEnabled(can_turn)
             each.setChecked(anatomical and PLANES[plane][0] not in shown)
         letters = ["", "", "", ""]
         if anatomical:

@@ -1,7 +1,7 @@
 """Surface in 3D: the smoothed surface of each label, to look at or to save as STL."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from napari.layers import Image, Labels, Layer, Surface
@@ -12,7 +12,7 @@ from napari_segscope.geometry.view import ScanView
 from napari_segscope.io import formats
 from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.class_style import colours_of
-from napari_segscope.widgets.adapters.record import LayerRecord
+from napari_segscope.widgets.adapters.record import LayerRecord, record_of
 from napari_segscope.widgets.adapters.stacking import keeping_selection
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.following import EditWatch
@@ -26,6 +26,15 @@ from napari_segscope.widgets.base.saving import SaveButton
 _FIRST_ANGLES = (0, -30, 25)
 
 
+class _Slices(NamedTuple):
+    """What the canvas showed before the surface."""
+
+    point: tuple[float, ...]
+    centre: tuple[float, ...]
+    field: float
+    """The shorter side of the canvas, in the world. A second scan changes its pixels."""
+
+
 class SurfaceWidget(DockWidget):
     """Shows a Surface layer on its labels and follows their edits, until the view is 2D again."""
 
@@ -35,7 +44,7 @@ class SurfaceWidget(DockWidget):
         self.layer: Surface | None = None
         self._source: Labels | None = None
         self._hidden: list[Layer] = []
-        self._point: tuple[float, ...] | None = None
+        self._slices: _Slices | None = None
         self._watch = EditWatch(self, self._outdate, self._make_again)
         # The layer list must not change while napari is still turning its layers to 2D.
         self._leaving = single_shot(self.native, self._leave_3d)
@@ -85,9 +94,13 @@ class SurfaceWidget(DockWidget):
             shading="smooth",
             blending="opaque",
             metadata=LayerRecord(is_aid=True).metadata(),
-            **_volume_placement(labels),
+            units=labels.units[-3:],
+            axis_labels=labels.axis_labels[-3:],
         )
-        self._point = self._point or self.viewer.dims.point
+        if self._slices is None and self.viewer.dims.ndisplay == 2:
+            camera = self.viewer.scene.camera
+            field = min(self.viewer.canvas.size) / camera.zoom
+            self._slices = _Slices(self.viewer.dims.point, camera.center, field)
         self._remove_surface()
         with keeping_selection(self.viewer):
             self.layer = self.viewer.add_layer(surface)
@@ -97,7 +110,8 @@ class SurfaceWidget(DockWidget):
     def _turn_to_3d(self) -> None:
         """In 3D an image is a block that hides the surface, and labels would show through it."""
         for layer in self.viewer.layers:
-            if isinstance(layer, Image | Labels) and layer.visible:
+            is_for_slices = isinstance(layer, Image | Labels) or record_of(layer).is_aid
+            if is_for_slices and layer.visible and layer is not self.layer:
                 layer.visible = False
                 self._hidden.append(layer)
         if self.viewer.dims.ndisplay != 3:
@@ -114,17 +128,28 @@ class SurfaceWidget(DockWidget):
         if not is_3d:
             self._watch.watch(())
             self.run_bar.worker.cancel()
+            self._restore_slices()
             self._leaving.start()
+
+    def _restore_slices(self) -> None:
+        """Go back at once, since whoever turned the view to 2D may go to another place next."""
+        slices = self._slices
+        self._slices = None
+        dims = self.viewer.dims
+        if slices is not None and len(slices.point) == dims.ndim:
+            dims.point = (*dims.point[:-3], *slices.point[-3:])
+            self.viewer.scene.camera.center = slices.centre
+            self.viewer.scene.camera.zoom = min(self.viewer.canvas.size) / slices.field
 
     def _leave_3d(self) -> None:
         """A surface ends between two voxels, so napari's slices would too while it is listed."""
+        point = self.viewer.dims.point
         self._remove_surface()
         for layer in self._hidden:
             layer.visible = True
         self._hidden.clear()
-        if self._point is not None and len(self._point) == self.viewer.dims.ndim:
-            self.viewer.dims.point = (*self.viewer.dims.point[:-3], *self._point[-3:])
-        self._point = None
+        if len(point) == self.viewer.dims.ndim:
+            self.viewer.dims.point = point
 
     def _remove_surface(self) -> None:
         if self.layer in self.viewer.layers:
@@ -145,34 +170,24 @@ class SurfaceWidget(DockWidget):
 
 
 def _surface_maker(viewer: Any, labels: Labels) -> Callable[[], dict[int, Mesh]]:
-    """Read the labels now, and return the work that gives their surfaces in the layer's indices."""
+    """Read the labels now, and return the work that gives their surfaces in the world."""
     if labels.ndim - layers.is_series(labels) < 3:
         raise SegscopeError(f"A surface needs 3D labels, and {labels.name!r} is one plane.")
     position = np.round(labels.world_to_data(viewer.dims.point)).astype(int)
     time_point = tuple(np.clip(position, 0, np.subtract(layers.shape_of(labels), 1))[:-3])
     view = scans.view_of(labels)
     read = scans.snapshot(labels)
-    to_layer = np.eye(4)
+    # Under a layer's own scale, napari would light thick slices as if they were flat.
+    to_world = layers.index_to_world(labels)[-4:, -4:]
     if isinstance(view, ScanView):
-        to_layer = np.linalg.solve(view.shown_affine, view.affine)
+        to_world = to_world @ np.linalg.solve(view.shown_affine, view.affine)
 
     def make_surfaces() -> dict[int, Mesh]:
         # They are made on the file's own grid, so that they are the same as in the STL file.
         meshes = label_surfaces(np.asarray(read().data[time_point]))
-        return {label: mesh.transformed(to_layer) for label, mesh in meshes.items()}
+        return {label: mesh.transformed(to_world) for label, mesh in meshes.items()}
 
     return make_surfaces
-
-
-def _volume_placement(labels: Labels) -> dict[str, Any]:
-    """The options that put a layer of three axes on the labels, at any point in time."""
-    if labels.ndim == 3:
-        return layers.placement(labels)
-    return {
-        "affine": layers.index_to_world(labels)[-4:, -4:],
-        "units": labels.units[-3:],
-        "axis_labels": labels.axis_labels[-3:],
-    }
 
 
 def _frame(viewer: Any, surface: Any) -> None:

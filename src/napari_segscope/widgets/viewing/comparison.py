@@ -23,6 +23,8 @@ from napari_segscope.widgets.viewing.slice_view import CanvasTwin
 from napari_segscope.widgets.viewing.state import is_opaque, scan_in_view, state_of
 
 _LOOK = "contrast_limits", "colormap", "gamma", "interpolation2d"
+# In screen pixels, as for the side views.
+_LEAST_CANVAS_WIDTH = 100
 
 
 class Mode(StrEnum):
@@ -216,6 +218,8 @@ class TwinPane(QWidget):
         before = min(self._viewer.canvas.size)
         zoom = self._viewer.scene.camera.zoom
         self._row.setStretch(0, int(is_shown))
+        # In a narrow window, napari's own least width would leave the twin a sliver.
+        self._row.itemAt(0).widget().setMinimumWidth(_LEAST_CANVAS_WIDTH if is_shown else 0)
         self.setVisible(is_shown)
         self._row.activate()
         self._align()

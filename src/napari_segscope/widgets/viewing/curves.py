@@ -203,4 +203,14 @@ def _means_of(read_series: Any, read_labels: Any) -> pd.DataFrame:
     series = read_series()
     labels = read_labels()
     grid = series if labels.stack_axis is not None else replace(series, data=series.data[0])
-    return mean_over_time(series.data, np.asarray(align(labels, grid, is_labels=True).data))
+    aligned = np.asarray(align(labels, grid, is_labels=True).data)
+    means = mean_over_time(series.data, aligned)
+    if aligned.ndim < series.data.ndim:
+        return means
+    # A region is drawn on one frame, and its curve is wanted for all of them.
+    is_drawn = means.notna()
+    drawn_once = is_drawn.loc[:, is_drawn.sum() == 1].idxmax()
+    for frame in drawn_once.unique():
+        own = drawn_once.index[drawn_once == frame]
+        means[own] = mean_over_time(series.data, aligned[frame])[own]
+    return means

@@ -152,13 +152,17 @@ def draw_sides(painter: QPainter, area: QRect, letters: list[str]) -> None:
 
 
 def draw_text(
-    painter: QPainter, area: QRect, text: str, place: Any = _Align.AlignTop | _Align.AlignLeft
+    painter: QPainter,
+    area: QRect,
+    text: str,
+    place: Any = _Align.AlignTop | _Align.AlignLeft,
+    colour: str = AMBER,
 ) -> None:
     """Write near an edge of an area, with a shadow that keeps it readable on white."""
     inner = area.adjusted(4, 2, -4, -2)
     painter.setPen(QColor("black"))
     painter.drawText(inner.translated(1, 1), place, text)
-    painter.setPen(QColor(AMBER))
+    painter.setPen(QColor(colour))
     painter.drawText(inner, place, text)
 
 

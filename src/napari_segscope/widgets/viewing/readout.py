@@ -35,6 +35,9 @@ class Readout(QLabel):
         let_shrink(self)
         self.setFixedHeight(2 * self.fontMetrics().lineSpacing() + 4)
         dock.listen(dock.viewer.cursor.events.position, self._on_cursor)
+        # The values would otherwise stay until the pointer moves, though their scan has gone.
+        dock.listen(dock.viewer.dims.events.ndisplay, self._forget_place)
+        dock.listen(dock.viewer.layers.events.removed, self._forget_place)
         pointed = state_of(dock.viewer).pointed
         pointed.connect(self.show_place)
         dock.on_close(lambda: pointed.disconnect(self.show_place))
@@ -54,6 +57,9 @@ class Readout(QLabel):
         names = filter(None, (_label_text(each, place) for each in shown))
         values.append(next(names, ""))
         self.setText(f"{'   '.join(values).strip()}\n{_position_text(image, index)}")
+
+    def _forget_place(self) -> None:
+        self.setText(_OFF_THE_SCAN)
 
     def _on_cursor(self) -> None:
         if self._viewer.dims.ndisplay == 2:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Image, Labels
-from qtpy.QtCore import QPoint, QRect, Qt
-from qtpy.QtGui import QColor, QImage, QPainter
+from qtpy.QtCore import QLineF, QPoint, QRect, Qt
+from qtpy.QtGui import QColor, QImage, QPainter, QPen
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
@@ -23,13 +23,20 @@ from napari_segscope.widgets.viewing import drawing
 from napari_segscope.widgets.viewing.drawing import Frame
 from napari_segscope.widgets.viewing.framing import centre_for
 from napari_segscope.widgets.viewing.planes import PLANES, Plane, cut_plane
-from napari_segscope.widgets.viewing.state import layers_drawn, scan_in_view, state_of, top_image
+from napari_segscope.widgets.viewing.state import (
+    Ruler,
+    layers_drawn,
+    scan_in_view,
+    state_of,
+    top_image,
+)
 
 KEY = "S"
 PANE = 700
 """The side of each view in pixels. Three fill a page's width at 300 pixels an inch."""
 
 _OUTLINE_WIDTH = 2
+_RULER_WIDTH = 3
 _FONT_PIXELS = 24
 _MARGIN = 20
 _BAR_HEIGHT = 5
@@ -68,6 +75,9 @@ def _ask_and_save(parent: Any, viewer: Any) -> Path | None:
 def three_views(viewer: Any) -> QImage:
     """The planes through the viewer's point at one scale, in a row for each scan side by side."""
     image = top_image(viewer.layers)
+    if image is None and any(isinstance(each, Image) for each in viewer.layers):
+        way = "go back to the slices" if viewer.dims.ndisplay == 3 else "show one"
+        raise SegscopeError(f"The images are hidden, so there is nothing to save; {way} first.")
     if image is None or viewer.dims.ndim < 3:
         raise SegscopeError("There are no three views to save; open a 3D image first.")
     beside = state_of(viewer).beside
@@ -108,6 +118,9 @@ def _draw_view(
         else:
             picture = drawing.picture_of(layer, plane.values)
             drawing.draw_layer(painter, frame, layer, plane, picture)
+    for ruler in state_of(viewer).rulers:
+        if _lies_in_plane(ruler, viewer, axes):
+            _draw_ruler(painter, frame, ruler, [axis - viewer.dims.ndim for axis in axes])
     if scan_in_view(viewer.layers) is not None:
         letters = drawing.side_letters(in_space, frame.directions)
         drawing.draw_sides(painter, QRect(0, 0, PANE, PANE).adjusted(6, 2, -6, -2), letters)
@@ -135,6 +148,37 @@ def _on_screen(plane: Plane, frame: Frame) -> Array:
         )
     )
     return np.asarray(padded[np.ix_(rows, columns)])
+
+
+def _lies_in_plane(ruler: Ruler, viewer: Any, axes: tuple[int, ...]) -> bool:
+    """Whether it is shown, and wholly in the slice through the viewer's point along these axes."""
+    layer = ruler.layer
+    first = viewer.dims.ndim - layer.ndim
+    if layer not in viewer.layers or not layer.visible or min(axes) < first:
+        return False
+    # A line along a row also lies in a second plane, where its partner would be missing.
+    ends = np.concatenate([each.ends for each in state_of(viewer).rulers])
+    across = [axis for axis in range(layer.ndim) if axis + first not in axes]
+    point = np.round(layer.world_to_data(viewer.dims.point))
+    return bool((np.round(ends)[:, across] == point[across]).all())
+
+
+def _draw_ruler(painter: QPainter, frame: Frame, ruler: Ruler, axes: list[int]) -> None:
+    """Draw the line, and its length beyond its second end but within the view."""
+    places = (np.take(ruler.layer.data_to_world(end), axes) for end in ruler.ends)
+    line = QLineF(*map(frame.to_screen, places))
+    painter.save()
+    painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+    painter.setPen(QPen(QColor(ruler.colour), _RULER_WIDTH))
+    painter.drawLine(line)
+    painter.restore()
+    box = painter.fontMetrics().boundingRect(ruler.text).adjusted(-8, -4, 8, 4)
+    way = line.unitVector()
+    box.moveCenter(line.p2().toPoint())
+    box.translate(round(way.dx() * box.width() * 0.6), round(way.dy() * box.height() * 0.6))
+    box.moveLeft(min(max(box.left(), 0), PANE - box.width()))
+    box.moveTop(min(max(box.top(), 0), PANE - box.height()))
+    drawing.draw_text(painter, box, ruler.text, Qt.AlignmentFlag.AlignCenter, ruler.colour)
 
 
 def _draw_scale_bar(painter: QPainter, zoom: float, unit: str) -> None:

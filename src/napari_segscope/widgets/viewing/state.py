@@ -2,15 +2,26 @@
 
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from napari.layers import Image, Labels, Layer
 from psygnal import Signal
 
+from napari_segscope.core.parameters import Array
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.scans import is_scan
 
 _states: "weakref.WeakKeyDictionary[Any, ViewingState]" = weakref.WeakKeyDictionary()
+
+
+class Ruler(NamedTuple):
+    """A line with its length, which the canvas shows for as long as it shows `layer`."""
+
+    layer: Layer
+    ends: Array
+    """The two ends, in the layer's indices."""
+    text: str
+    colour: str
 
 
 class ViewingState:
@@ -25,6 +36,8 @@ class ViewingState:
     def __init__(self) -> None:
         self.beside: Image | None = None
         """The image that is shown side by side with the top one."""
+        self.rulers: list[Ruler] = []
+        """The lines that a saved picture shows too."""
 
     def show_beside(self, image: Image | None) -> None:
         """Give each view a twin that shows this image; None takes the twins away."""

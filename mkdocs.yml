@@ -25,6 +25,7 @@ nav:
       - jobs/lesions.md
       - jobs/tumour.md
       - jobs/nuclei.md
+      - jobs/cells.md
       - jobs/classifier.md
   - Tools:
       - widgets.md
@@ -34,6 +35,7 @@ nav:
       - handing-on.md
       - refine.md
       - measure.md
+      - classes.md
       - evaluate.md
       - inspect.md
       - studies.md

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from napari_segscope.core import docstrings
 from napari_segscope.core.notes import note, noting
+from napari_segscope.core.parameters import Pyramid
 from napari_segscope.core.result import Result
 from napari_segscope.core.signature import Parameter, parameters_of
 
@@ -68,12 +69,16 @@ def fit(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
     for sentence in notes:
         note(sentence)
     if isinstance(result, Result):
-        used = {name: values[name] for name, each in parameters.items() if not each.pixels}
+        used = {name: values[name] for name, each in parameters.items() if _is_reported(each)}
         used |= result.report.pop("parameters", {})
         stamp = {"method": bare.__name__, "version": __version__, "parameters": used}
         result.report, result.like = stamp | result.report, like
         add_notes(result, notes)
     return result
+
+
+def _is_reported(parameter: Parameter) -> bool:
+    return not parameter.pixels and not isinstance(parameter.geometry, Pyramid)
 
 
 def add_notes(result: Result, notes: list[str]) -> None:

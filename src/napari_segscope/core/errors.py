@@ -21,7 +21,7 @@ def require_shape(name: str, shape: tuple[int, ...], expected: tuple[int, ...]) 
         )
 
 
-def require_memory(n_bytes: float, cure: str = "crop the image or use a mask") -> None:
+def require_memory(n_bytes: float, cure: str = "work on a region of the image") -> None:
     """Refuse a job before it starts to swap."""
     if n_bytes < 2**27:  # asking the system costs more than such a job
         return

@@ -34,6 +34,11 @@ class OfOneImage(Geometry):
 
 
 @dataclass(frozen=True)
+class Pyramid(OfOneImage):
+    """Marks the coarser levels of the image, which no report repeats."""
+
+
+@dataclass(frozen=True)
 class Basic:
     """Marks one of the two or three parameters that a new user sees outside "Advanced"."""
 
@@ -98,6 +103,9 @@ ChannelAxis = Annotated[
     ),
 ]
 ChannelNames = Annotated[tuple[str, ...] | None, Geometry(), Doc("The name of each channel.")]
+Levels = Annotated[
+    Any, Pyramid(), Doc("The coarser copies of a slide, from the finest on, as in `Scan.levels`.")
+]
 StackAxis = Annotated[
     int | None,
     Doc(

@@ -399,7 +399,10 @@ def _channels_text(count: int, colour: bool) -> str:
 def _require_room(image: ArrayLike) -> None:
     # The methods that load a large lazy image are those that hold several copies of it.
     bytes_per_value = 32 if lazy.is_large(image) else 8
-    cure = f"crop the image, or give it as OME-Zarr or a dask array to {lazy.BLOCKWISE_METHODS}"
+    cure = (
+        "work on a region of it, or take a method that goes tile by tile: nuclei on a slide, and "
+        f"on OME-Zarr or a dask array {lazy.BLOCKWISE_METHODS}"
+    )
     require_memory(math.prod(getattr(image, "shape", ())) * bytes_per_value, cure)
 
 

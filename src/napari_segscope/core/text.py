@@ -48,7 +48,7 @@ def sentence(error: Exception) -> str:
     if isinstance(error, SegscopeError):
         return str(error)
     if isinstance(error, MemoryError):
-        return "There is not enough memory for this; crop the image or use a mask."
+        return "There is not enough memory for this; work on a region of the image."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}." if error.filename else f"{error.strerror}."
     logging.getLogger(__name__).error("Unexpected error", exc_info=error)

@@ -26,6 +26,7 @@ def _unpack(lead: Scan, parameters: Mapping[str, Parameter], given: dict[str, An
             image = image if several[0] is lead else align(image, lead, is_labels=False)
             bound[name], layout["channel_axis"] = image.data, image.channel_axis
             layout["channel_names"] = image.channel_names or None
+            layout["levels"] = image.levels or None
         else:
             arrays = [labels_on(each, lead) if isinstance(each, Scan) else each for each in several]
             bound[name] = arrays if several is value else arrays[0]

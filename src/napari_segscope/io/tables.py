@@ -1,5 +1,6 @@
 """Tables as text that a spreadsheet reads safely."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
@@ -22,12 +23,7 @@ def table_text(table: pd.DataFrame, separator: str = ",") -> str:
     str
         The rows, under a line of headings.
     """
-    safe = table.copy()
-    for position, dtype in enumerate(table.dtypes):
-        if not pd.api.types.is_numeric_dtype(dtype):
-            cells = [_as_text(cell) for cell in table.iloc[:, position]]
-            safe.isetitem(position, pd.array(cells, dtype=object))
-    return safe.rename(columns=_as_text).to_csv(sep=separator, index=False, lineterminator="\n")
+    return _safe(table).to_csv(sep=separator, index=False, lineterminator="\n")
 
 
 def write_table(path: str | Path, table: pd.DataFrame) -> None:
@@ -40,11 +36,29 @@ def write_table(path: str | Path, table: pd.DataFrame) -> None:
     table
         Any table. Text that a spreadsheet would run gets a leading apostrophe.
     """
-    text = table_text(table, "\t" if Path(path).suffix.lower() == ".tsv" else ",")
-    # Without a byte order mark, Excel takes UTF-8 for the local code page.
-    encoding = "utf-8" if text.isascii() else "utf-8-sig"
-    with atomic_path(path) as draft:
-        draft.write_text(text, encoding=encoding, errors="replace", newline="")
+    write_table_in_parts(path, [table])
+
+
+def write_table_in_parts(path: str | Path, parts: Iterable[pd.DataFrame]) -> None:
+    """As `write_table`, for one or more tables with the same columns, one below the other."""
+    separator = "\t" if Path(path).suffix.lower() == ".tsv" else ","
+    with atomic_path(path) as draft, draft.open("wb") as file:
+        for number, part in enumerate(parts):
+            text = _safe(part).to_csv(
+                sep=separator, index=False, header=number == 0, lineterminator="\n"
+            )
+            # Without a byte order mark, Excel takes UTF-8 for the local code page.
+            needs_mark = number == 0 and not text.isascii()
+            file.write(text.encode("utf-8-sig" if needs_mark else "utf-8", errors="replace"))
+
+
+def _safe(table: pd.DataFrame) -> pd.DataFrame:
+    safe = table.copy()
+    for position, dtype in enumerate(table.dtypes):
+        if not pd.api.types.is_numeric_dtype(dtype):
+            cells = [_as_text(cell) for cell in table.iloc[:, position]]
+            safe.isetitem(position, pd.array(cells, dtype=object))
+    return safe.rename(columns=_as_text)
 
 
 def _as_text(cell: object) -> object:

@@ -1,6 +1,6 @@
 """The table of any labels' measurements."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -24,10 +24,12 @@ from napari_segscope.measure.diameters import Slicing, diameter_columns
 from napari_segscope.measure.intensity import STATISTICS, intensity_columns
 from napari_segscope.measure.parents import parent_labels, parent_of
 from napari_segscope.measure.shape import shape_columns
+from napari_segscope.measure.slides import is_slide, slide_tables
 from napari_segscope.measure.stains import DAB_THRESHOLD, stain_densities, with_positive
 from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
 from napari_segscope.ndimage.label_kinds import without_nan
 from napari_segscope.ndimage.label_runs import LabelRuns
+from napari_segscope.ndimage.object_groups import joined_by_label
 
 MeasuredImage = Annotated[ArrayLike | None, Pixels("image", several=True, placed=True), Basic()]
 DabThreshold = Annotated[float, Ge(0), Le(3)]
@@ -83,6 +85,34 @@ def regions(
     >>> table[["label", "count", "area", "mean"]].to_dict("list")
     {'label': [1, 7], 'count': [2, 1], 'area': [0.5, 0.25], 'mean': [3.0, 9.0]}
     """
+    settings: dict[str, Any] = {"stains": stains, "dab_threshold": dab_threshold}
+    settings |= {"spacing": spacing, "channel_axis": channel_axis, "stack_axis": stack_axis}
+    if is_slide(labels) and stack_axis is None:
+        return joined_by_label(regions_in_parts(labels, image, parents=parents, **settings))
+    return _whole_table(labels, image, parents, **settings)
+
+
+def regions_in_parts(
+    labels: Any, image: Any = None, *, parents: Any = None, **settings: Any
+) -> Iterator[pd.DataFrame]:
+    """The table of `regions` for a slide, in parts that are measured when they are asked for."""
+    if isinstance(labels, Scan):
+        labels = one_channel(labels)
+        settings["spacing"] = settings.get("spacing") or labels.layout["spacing"]
+    return slide_tables(_whole_table, labels, {"image": image, "parents": parents}, **settings)
+
+
+def _whole_table(
+    labels: Any,
+    image: Any,
+    parents: Any,
+    *,
+    stains: bool | Literal["auto"] = False,
+    dab_threshold: float = DAB_THRESHOLD,
+    spacing: tuple[float, ...] | None = None,
+    channel_axis: int | str | None = "auto",
+    stack_axis: int | None = None,
+) -> pd.DataFrame:
     given: Any = one_channel(labels) if isinstance(labels, Scan) else labels
     array = numbers("labels", given)
     grid = Grid.of(array.shape, spacing, stack_axis)

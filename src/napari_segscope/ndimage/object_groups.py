@@ -1,13 +1,13 @@
 """Cutting labels that are larger than memory into boxes that each hold some objects whole."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from napari_segscope.core import lazy
+from napari_segscope.core import lazy, progress
 from napari_segscope.core.errors import SegscopeError, shape_text
 from napari_segscope.core.grid import Box, box_shape, overlap, whole_box
 from napari_segscope.core.parameters import Array
@@ -19,6 +19,12 @@ _GROUP_SIDE = 2048
 # No box may have more pixels than this, which keeps the work on one to about a gigabyte.
 _MOST_PIXELS = 2**25
 _GROUPS_AT_ONCE = 2
+# The tables of this many groups are held in memory together.
+_GROUPS_IN_A_ROUND = 64
+
+
+class TooSpread(SegscopeError):
+    """Some labels cover more of a plane than can be measured at once."""
 
 
 class ObjectGroup(NamedTuple):
@@ -42,7 +48,7 @@ def object_groups(labels: Any, margin: int = 0) -> list[ObjectGroup]:
         columns = slice(int(own["left"].min()) - margin, int(own["right"].max()) + margin)
         box = overlap((rows, columns), image)
         if np.prod(box_shape(box)) > _MOST_PIXELS:
-            raise SegscopeError(
+            raise TooSpread(
                 f"Some of these labels spread over {shape_text(box_shape(box))} pixels, which is "
                 "too much to measure at once; measure them in a region."
             )
@@ -50,10 +56,10 @@ def object_groups(labels: Any, margin: int = 0) -> list[ObjectGroup]:
     return groups
 
 
-def table_by_groups(
+def tables_by_groups(
     labels: Any, table_in: Callable[[Array, Box], pd.DataFrame], margin: int = 0
-) -> pd.DataFrame:
-    """A row an object of a plane, from `table_in(labels of a box, that box)`.
+) -> Iterator[pd.DataFrame]:
+    """A table for each group of a plane's objects, from `table_in(labels of a box, that box)`.
 
     Positions, which `table_in` gives within its box, come out as positions in the plane.
     """
@@ -61,7 +67,16 @@ def table_by_groups(
     corner = overlap((slice(0, 64), slice(0, 64)), whole_box(labels.shape))
     groups = object_groups(labels, margin) or [ObjectGroup(np.empty(0, int), corner)]
     work = partial(_table_of_group, labels, table_in)
-    tables = run_tasks("Measuring", work, groups, _GROUPS_AT_ONCE)
+    firsts = range(0, len(groups), _GROUPS_IN_A_ROUND)
+    for number, first in enumerate(firsts):
+        with progress.one_of("Objects", number, len(firsts)):
+            in_round = groups[first : first + _GROUPS_IN_A_ROUND]
+            tables = run_tasks("Measuring", work, in_round, _GROUPS_AT_ONCE)
+        yield from tables
+
+
+def joined_by_label(tables: Iterator[pd.DataFrame]) -> pd.DataFrame:
+    """The parts of a table as one, by rising label."""
     return pd.concat(tables).sort_values("label", ignore_index=True)
 
 

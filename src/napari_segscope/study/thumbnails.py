@@ -2,19 +2,23 @@
 
 from collections.abc import Mapping
 from io import BytesIO
+from itertools import product
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from napari_segscope import io
-from napari_segscope.core.grid import channels_first
+from napari_segscope.core import lazy
+from napari_segscope.core.grid import Box, channels_first
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.label_colours import label_colours
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.orientation import UPRIGHT, Reorientation
 
 _TINT = 0.2
+# A slide's thumbnail is chosen among this many pieces along each side.
+_PIECES = 5
 
 Classes = Mapping[int, LabelClass] | None
 """Labels with a colour of their own are drawn in it."""
@@ -65,14 +69,31 @@ def thumbnail_of(
 
 
 def thumbnail(scan: io.Scan, labels: Any, size: int = 256, classes: Classes = None) -> Array:
-    """`thumbnail_of` for a file. A scan is shown axially, the right way up."""
+    """`thumbnail_of` for a file. A scan is shown axially, the right way up.
+
+    Of a slide's coarsest level no object could be seen, so it shows a piece with many labels.
+    """
     channels, colour = channels_first(scan.data, scan.channel_axis)
     image, spacing = np.moveaxis(channels, 0, -1) if colour else channels[0], scan.spacing
+    if lazy.is_slide(scan.shape) and lazy.is_lazy(image):
+        piece = _fullest_piece(labels, 2 * size)
+        return thumbnail_of(image[piece], labels[piece], spacing, size, classes)
     if scan.kind == "scan" and len(spacing) == 3 and isinstance(labels, np.ndarray):
         turn, first = Reorientation.between(scan.affine, UPRIGHT), labels.ndim - 3
         image, labels = turn.array(image, first), turn.array(labels, first)
         spacing = tuple(spacing[axis] for axis in turn.origins)
     return thumbnail_of(image, labels, spacing, size, classes)
+
+
+def _fullest_piece(labels: Any, side: int) -> Box:
+    """Of some squares spread evenly over a plane, the one with the most labelled pixels."""
+    rows, columns = (
+        np.linspace(0, max(length - side, 0), _PIECES + 2)[1:-1].astype(int).tolist()
+        for length in labels.shape
+    )
+    corners = product(rows, columns)
+    pieces = [(slice(top, top + side), slice(left, left + side)) for top, left in corners]
+    return max(pieces, key=lambda piece: np.count_nonzero(np.asarray(labels[piece])))
 
 
 def png(picture: Array) -> bytes:

@@ -82,6 +82,7 @@ def test_a_run_goes_on_from_its_kept_tiles_and_redoes_a_damaged_one(tmp_path):
 def test_objects_are_measured_whole_in_whichever_group(monkeypatch):
     monkeypatch.setattr(object_groups, "_GROUP_SIDE", 64)
     labels = label(blobs(1))
-    table = object_groups.table_by_groups(labels, lambda part, box: measure.regions(part))
+    parts = object_groups.tables_by_groups(labels, lambda part, box: measure.regions(part))
+    table = object_groups.joined_by_label(parts)
     expected = measure.regions(labels)
     np.testing.assert_allclose(table, expected, atol=1e-6)

@@ -1,4 +1,4 @@
-"""The images of a TIFF file. A pyramid or a large tiled image is read tile by tile, when it is needed."""
+"""The images of a TIFF file. A pyramid or a slide is read tile by tile, when it is needed."""
 
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -58,8 +58,7 @@ def read(path: Path, number: int = 0) -> list[Scan]:
         _require_whole(file, series, path)
         letters = "".join(a for a in series.axes if a not in _POSITIONS).translate(_AS_CHANNELS)
         stamp = page.tags.valueof(metadata.STAMP_TAG)
-        is_tiled_slide = page.is_tiled and lazy.is_slide((page.imagelength, page.imagewidth))
-        if (series.is_pyramidal or (is_tiled_slide and not stamp)) and values.is_plain(page):
+        if _stays_on_disk(series):
             levels = [_lazy(path, index, n, each)[position] for n, each in enumerate(series.levels)]
             letters = letters.replace("S", values.sample_letter(page))
         else:
@@ -84,6 +83,23 @@ def read(path: Path, number: int = 0) -> list[Scan]:
         if "C" not in axes.kept:
             return [scan]
         return [replace(scan, channel_names=metadata.channel_names(file, series, scan.n_channels))]
+
+
+def is_slide(path: Path) -> bool:
+    """Whether a file has a plane that is labelled tile by tile, from its headers alone."""
+    with explaining(path), tifffile.TiffFile(path) as file:
+        return any(_stays_on_disk(each) and _is_large(each.keyframe) for each in file.series)
+
+
+def _stays_on_disk(series: Any) -> bool:
+    page = series.keyframe
+    # Our own labels are loaded, so that they can be painted on.
+    is_tiled_slide = page.is_tiled and _is_large(page) and metadata.STAMP_TAG not in page.tags
+    return bool((series.is_pyramidal or is_tiled_slide) and values.is_plain(page))
+
+
+def _is_large(page: Any) -> bool:
+    return lazy.is_slide((page.imagelength, page.imagewidth))
 
 
 def _images(file: tifffile.TiffFile) -> list[_Image]:

@@ -16,6 +16,7 @@ from napari_segscope.core.parameters import (
     ChannelNames,
     Image,
     Length,
+    Levels,
     Mask,
     Spacing,
 )
@@ -30,12 +31,19 @@ from napari_segscope.segment.objects.frames import (
     prepared,
 )
 from napari_segscope.segment.objects.nuclei.channels import overlays_unlike_stains
+from napari_segscope.segment.objects.nuclei.slides import largest_pixel
 from napari_segscope.segment.objects.nuclei.storage import TrainedModel
 from napari_segscope.segment.objects.nuclei.trained import prepared_for
 from napari_segscope.segment.objects.result import Objects
 from napari_segscope.segment.objects.scale_space import FINE, Spectrum
-from napari_segscope.segment.objects.sections import nuclei_of_section, objects_of_model
+from napari_segscope.segment.objects.sections import (
+    nuclei_of_section,
+    objects_of_model,
+    objects_of_slide,
+)
+from napari_segscope.segment.objects.slide_result import SlideObjects
 from napari_segscope.segment.objects.stains import may_be_section
+from napari_segscope.segment.tiling.slide import as_slide
 
 _BYTES_PER_PIXEL = 20
 _SIGNS = {"auto": None, "bright": 1, "dark": -1}
@@ -64,7 +72,8 @@ def objects(
     largest: Annotated[PositiveFloat | None, Length()] = None,
     stain: Literal["auto", "haematoxylin", "dab", "none"] = "auto",
     channel_names: ChannelNames = None,
-) -> Objects:
+    levels: Levels = None,
+) -> Objects | SlideObjects:
     """Find and number particles, spots or defects, sparse or crowded, under uneven light.
 
     It measures the objects' size, takes the lighting out, outlines what stands clear of the ground,
@@ -113,8 +122,12 @@ def objects(
     if model is not None:
         if stain == "dab":
             raise SegscopeError('A model finds what it was trained on; set stain to "auto".')
-        layout = spacing, channel_axis, stack_axis, channel_names
-        picture = prepared_for(model.channel, image, mask, *layout)
+        layout = spacing, channel_axis, stack_axis
+        slide = as_slide(image, levels, mask, *layout, largest_pixel(size, model))
+        # Objects that are not split may join into clumps that no tile holds whole.
+        if slide is not None and split:
+            return objects_of_slide(slide, model, channel_names, size, smallest, largest)
+        picture = prepared_for(model.channel, image, mask, *layout, channel_names)
         return objects_of_model(picture, model, size, smallest, largest, split=split)
     if stain not in ("auto", "none"):
         if polarity == "bright":

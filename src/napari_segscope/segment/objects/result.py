@@ -19,8 +19,10 @@ from napari_segscope.ndimage.region_sums import region_sums
 from napari_segscope.ndimage.region_table import moments_table, original_moments
 from napari_segscope.segment.objects.frames import frames_of
 
-_HALO, _SURROUND = 2, 12
-"""In pixels from an object: where its blur ends, and how far its ground is measured."""
+# An object's blur ends this many pixels from it.
+_HALO = 2
+SURROUND = 12
+"""The background is measured up to this many pixels from an object."""
 
 
 class Objects(Result):
@@ -41,7 +43,7 @@ class Objects(Result):
     def outcome(self) -> str:
         """How many objects there are."""
         count = len(LabelRuns.of(self.picture.grid.fold(self.labels)).ids)
-        return f"Found {count or 'no'} {self._nouns[count != 1]}."
+        return count_sentence(count, self._nouns)
 
     def table_of(self, labels: ArrayLike) -> pd.DataFrame:
         """A row an object: size, position, mean, contrast and length.
@@ -79,6 +81,11 @@ class Nuclei(Objects):
     _nouns = "nucleus", "nuclei"
 
 
+def count_sentence(count: int, nouns: tuple[str, str]) -> str:
+    """How many were found, with the singular or the plural of their noun."""
+    return f"Found {count or 'no'} {nouns[count != 1]}."
+
+
 def _grounds(picture: PreparedImage, labels: Array, count: int, covered: Array) -> Array:
     """The mean brightness near each object where nothing is or was `covered`; else NaN."""
     sums = np.zeros((2, count + 1))
@@ -87,6 +94,6 @@ def _grounds(picture: PreparedImage, labels: Array, count: int, covered: Array) 
         near = frame.part_of(covered).astype(np.float32, order="C")
         bare = box_maximum(near, frame.steps, 2 * _HALO) < frame.block.inside
         for total, values in zip(sums, [frame.block.grey, np.ones(1, np.float32)], strict=True):
-            box_mean(np.multiply(bare, values, out=near), frame.steps, 2 * _SURROUND)
+            box_mean(np.multiply(bare, values, out=near), frame.steps, 2 * SURROUND)
             total += region_sums(own, count, near[None])[:, 1]
     return np.asarray(sums[0] / np.where(sums[1] > 1e-3, sums[1], np.nan))[1:]

@@ -1,5 +1,6 @@
 """What `objects` hands to the network: a stained section, and any image with a trained model."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,12 @@ from napari_segscope.segment.objects.nuclei import storage
 from napari_segscope.segment.objects.nuclei.finder import NucleusFinder
 from napari_segscope.segment.objects.nuclei.labelling import label_nuclei, without_gaps
 from napari_segscope.segment.objects.nuclei.model import ObjectModel
+from napari_segscope.segment.objects.nuclei.slides import label_slide
+from napari_segscope.segment.objects.nuclei.trained import channel_for, prepared_on
 from napari_segscope.segment.objects.result import Objects
+from napari_segscope.segment.objects.slide_result import SlideObjects
 from napari_segscope.segment.objects.stains import is_brown
+from napari_segscope.segment.tiling.slide import Slide
 
 
 def nuclei_of_section(
@@ -62,11 +67,35 @@ def objects_of_model(
     finder = NucleusFinder(picture, size and size / pixel, model)
     found = label_nuclei(finder, widths=((smallest or 0) / pixel, (largest or np.inf) / pixel))
     labels = found.labels if split else _clumps(picture, found.labels, finder.width)
-    chosen = {"size": size or finder.width * pixel, "model": storage.digest(model)}
+    return Objects(picture, labels, _report(model, size or finder.width * pixel, found.notes))
+
+
+def objects_of_slide(
+    slide: Slide,
+    model: ObjectModel,
+    channel_names: Sequence[str] | None,
+    size: float | None,
+    smallest: float | None,
+    largest: float | None,
+) -> SlideObjects:
+    """As `objects_of_model`, tile by tile."""
+    sample = slide.sample()
+    channel = channel_for(model.channel, sample.image, sample.channel_axis, channel_names)
+    picture = prepared_on(channel, *sample, None)
+    pixel = min(picture.grid.spacing)
+    finder = NucleusFinder(picture, size and size / pixel, model)
+    report = _report(model, size or finder.width * pixel, label_nuclei(finder).notes)
+    widths = (smallest or 0) / pixel, (largest or np.inf) / pixel
+    stitched = label_slide(slide, channel, finder, model, widths=widths)
+    return SlideObjects(slide, channel, stitched, report, ("object", "objects"))
+
+
+def _report(model: ObjectModel, size: float, notes: list[str]) -> dict[str, Any]:
+    chosen = {"size": size, "model": storage.digest(model)}
     report: dict[str, Any] = {"parameters": chosen, "crowded": False}
-    if found.notes:
-        report["notes"] = found.notes
-    return Objects(picture, labels, report)
+    if notes:
+        report["notes"] = notes
+    return report
 
 
 def _clumps(picture: PreparedImage, labels: Array, width: float) -> Array:

@@ -111,7 +111,7 @@ def as_slide(
 
 
 def _whole_factor(shape: tuple[int, ...], coarser: tuple[int, ...]) -> int | None:
-    """By how much a level is shrunk, if that is a whole number but for the rounding of its sides."""
+    """By how much a level is shrunk, if that is a whole number but for rounding."""
     factor = round(max(shape) / max(coarser))
     misfit = np.abs(np.divide(shape, max(factor, 1)) - coarser).max()
     return factor if factor > 1 and misfit <= 1 else None

@@ -24,7 +24,7 @@ class StitchedLabels:
         self._chunk = chunk
         self._tiles = [tile for tile in tiles if len(tile.depths)]
         sides = [[(side.start, side.stop) for side in tile.box] for tile in self._tiles]
-        self._bounds = np.reshape(sides, (-1, 2, 2))
+        self._bounds: Array = np.reshape(sides, (-1, 2, 2))
         self.count = 0
         """How many objects there are. Their ids run from 1 to this."""
         self._ids = []

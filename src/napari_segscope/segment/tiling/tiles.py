@@ -113,7 +113,7 @@ def _depths(runs: LabelRuns, box: Box, core: Box) -> Array:
     for centres, side, own in zip(runs.centroids, box, core, strict=True):
         places = centres + side.start + 0.5
         distances += [places - own.start, own.stop - places]
-    return np.min(distances, axis=0).astype(np.float32)
+    return np.asarray(np.min(distances, axis=0), np.float32)
 
 
 def _dtype_for(count: int) -> np.dtype[np.unsignedinteger]:

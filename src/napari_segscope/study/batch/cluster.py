@@ -1,6 +1,7 @@
 """A batch's jobs on a dask.distributed cluster, whose workers must see the same files."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -21,8 +22,10 @@ def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[Outcome]:
         raise SegscopeError(
             f"No dask scheduler answers at {address}; check the address."
         ) from error
+    is_spread = [job.is_spread for job in jobs]
+    whole = [job for job, spread in zip(jobs, is_spread, strict=True) if not spread]
     with client:
-        pending = {client.submit(job.run, pure=False): job for job in jobs if not job.is_zarr}
+        pending = {client.submit(job.run, pure=False): job for job in whole}
         n_whole, finished = len(pending), SimpleQueue[Any]()
         for future in pending:
             future.add_done_callback(finished.put)
@@ -38,7 +41,7 @@ def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[Outcome]:
             except Exception:  # a job tells of its own faults, so this one is the cluster's
                 outcome = job.failure("The cluster could not finish it; see the workers' logs.")
             yield outcome
-        for index, job in enumerate((job for job in jobs if job.is_zarr), n_whole):
+        for index, job in enumerate(compress(jobs, is_spread), n_whole):
             with progress.one_of(job.name, index, len(jobs)):
                 outcome = job.run()
             yield outcome

@@ -10,9 +10,10 @@ from napari_segscope import io
 from napari_segscope.core import progress
 from napari_segscope.core.declare import __version__, add_notes
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.kinds import NUMBERING_KINDS, LabelClass
+from napari_segscope.core.kinds import NUMBERING_KINDS, Kind, LabelClass
 from napari_segscope.core.lazy import is_lazy
 from napari_segscope.core.notes import note, noting
+from napari_segscope.core.resuming import keeping_tiles
 from napari_segscope.core.text import sentence
 from napari_segscope.geometry.binding import labels_on
 from napari_segscope.geometry.grids import Misplaced
@@ -21,6 +22,8 @@ from napari_segscope.io import formats, label_store, migrations
 from napari_segscope.io.classes import read_colours
 from napari_segscope.io.digests import digest_of_files, digest_of_text
 from napari_segscope.io.recipes import recipe_text
+from napari_segscope.io.tile_folder import TileFolder
+from napari_segscope.measure.slides import is_slide
 from napari_segscope.pipeline.runner import Run
 from napari_segscope.study.batch.derivatives import move_output
 from napari_segscope.study.batch.inputs import without_folders
@@ -28,6 +31,7 @@ from napari_segscope.study.batch.kept import lacks_kept, write_kept
 from napari_segscope.study.batch.naming import free_name
 from napari_segscope.study.batch.pairing import OF_ANOTHER_SCAN
 from napari_segscope.study.batch.records import (
+    FOLDER,
     InUse,
     Partner,
     Record,
@@ -37,7 +41,13 @@ from napari_segscope.study.batch.records import (
     stamp_of,
 )
 from napari_segscope.study.batch.replacing import replace_output, with_users_classes
-from napari_segscope.study.batch.rows import HEAD_METHODS, Segmented, measure_again, thumbnail_text
+from napari_segscope.study.batch.rows import (
+    HEAD_METHODS,
+    Segmented,
+    measure_again,
+    measure_slide,
+    thumbnail_text,
+)
 from napari_segscope.study.batch.standing import standing_or_broken
 from napari_segscope.study.quality import Figures, image_quality
 
@@ -105,6 +115,18 @@ class Job:
     def is_zarr(self) -> bool:
         """Whether it is read and written block by block."""
         return formats.is_zarr(self.source.path)
+
+    @property
+    def is_spread(self) -> bool:
+        """Whether a cluster should share its tiles among the workers, and not give it to one."""
+        if formats.suffix_of(self.source.path) not in formats.TIFF:
+            return self.is_zarr
+        from napari_segscope.io.tiff import reading
+
+        # Its own run will tell what is wrong with a file.
+        with suppress(SegscopeError):
+            return reading.is_slide(self.source.path)
+        return False
 
     @property
     def _sources(self) -> list[io.Source]:
@@ -260,7 +282,11 @@ class Job:
         return Outcome(self.name, "skipped", self.out / record.output, said)
 
     def _make(self, contents: _Contents) -> Outcome:
-        records, made = Records(self.out), self._segment()
+        records = Records(self.out)
+        job_digest = self._job_digests(__version__, contents)[0]
+        tiles = self.out / FOLDER / "tiles" / digest_of_text(self.name)[:16]
+        with keeping_tiles(TileFolder(tiles / job_digest[:16])):
+            made = self._segment()
         labels, classes = made.result.labels, made.result.named_classes
         record = Record(
             output="", version=__version__, method=self.recipe.method, **contents.record_fields
@@ -268,7 +294,9 @@ class Job:
         record.given = self._roles
         record.partners = contents.partners
         # This comes first, so that a reference that cannot be scored leaves no output.
-        if not is_lazy(labels):
+        # A slide's rows go to a file that is named after its output, so they must wait for that.
+        is_measured_first = not is_lazy(labels) and not is_slide(made.scan)
+        if is_measured_first:
             self._measure(record, made, labels, classes)
         progress.report("Saving")
         with self._kept_from_review(records):
@@ -288,13 +316,15 @@ class Job:
                 records, name, record, before.kept if before else {}, made, self.recipe
             )
             record.named = {label: each.name for label, each in made.result.named_classes.items()}
-            if is_lazy(labels) or classes != made.result.named_classes:
+            if not is_measured_first or classes != made.result.named_classes:
                 records.write(name, record)
                 # The file is measured, so as not to label it all twice.
                 self._measure_file(record, made)
             record.recipe = records.keep_recipe(self.recipe)
-            record.job = self._job_digests(__version__, contents)[0]
+            record.job = job_digest
             records.write(name, record)
+        # This takes the tiles of any abandoned run with other settings too.
+        TileFolder(tiles).delete()
         said = " ".join([*(record.warnings or ()), *kept])
         return self._under(name, Outcome(self.name, "done", self.out / record.output, said))
 
@@ -320,10 +350,15 @@ class Job:
         self, record: Record, made: Segmented, labels: Any, classes: Mapping[int, LabelClass]
     ) -> None:
         names = {label: each.name for label, each in classes.items() if each.name}
-        record.rows = made.rows(labels, names, match=self.match)
-        stack_axis = self.recipe.main.parameters.get("stack_axis")
-        is_lesions = self.recipe.method == "lesions"
-        record.objects = made.objects(labels, stack_axis, has_locations=is_lesions)
+        if made.result.kind is Kind.OBJECTS and is_slide(made.scan):
+            measure_slide(self.out, record, made.scan.with_labels(labels), made.image)
+            record.rows = [row | made.scores(labels) for row in record.rows]
+        else:
+            record.rows = made.rows(labels, names, match=self.match)
+            stack_axis = self.recipe.main.parameters.get("stack_axis")
+            is_lesions = self.recipe.method == "lesions"
+            record.objects = made.objects(labels, stack_axis, has_locations=is_lesions)
+            record.objects_file = ""
         record.head = made.head() if self.recipe.method in HEAD_METHODS else None
         record.quality = made.quality(labels, classes)
         record.thumbnail = thumbnail_text(made.scan, labels, classes)
@@ -342,7 +377,7 @@ class Job:
         # A reviewer may have put labels of another kind in their place, which need other rows.
         if len(are_numbered) > 1:
             labelled = made.scan.with_labels(labels, saved.label_kind, saved.classes)
-            measure_again(record, labelled, made.image)
+            measure_again(self.out, record, labelled, made.image)
         record.is_partial = False
 
     def _segment(self) -> Segmented:

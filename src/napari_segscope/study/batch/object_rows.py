@@ -4,6 +4,7 @@ A record holds only what was measured. The names and the threshold are read from
 so that the tables are true of whatever a reviewer last saw.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -20,7 +21,11 @@ from napari_segscope.measure.stains import STAIN_COLUMNS, with_positive
 from napari_segscope.pipeline.scoring import dab_threshold_of
 from napari_segscope.study.batch.records import Record, Records
 from napari_segscope.study.batch.rows import objects_table, pooled_rows
+from napari_segscope.study.batch.slide_objects import read_parts
 from napari_segscope.study.scores import Row
+
+# The totals need only these columns, and a slide has millions of rows.
+_COUNTED = ("frame", "name", "dab", "positive", "count", "area", "volume")
 
 
 class ObjectRows:
@@ -42,12 +47,22 @@ class ObjectRows:
 
     def objects(self, record: Record) -> pd.DataFrame:
         """A row an object. It has the columns of the stains only if those are scored."""
-        table = objects_table(record.objects or "")
-        table = with_names(table, _class_names(self._out / record.output))
+        return pd.concat(self.parts(record), ignore_index=True)
+
+    def parts(self, record: Record) -> Iterator[pd.DataFrame]:
+        """The rows of `objects`: at once, or for a slide some thousands at a time."""
+        names = _class_names(self._out / record.output)
         threshold = self.dab_threshold(record)
-        if threshold is None or "dab" not in table:
-            return table.drop(columns=list(STAIN_COLUMNS), errors="ignore")
-        return with_positive(table, threshold)
+        is_slide = bool(record.objects and record.objects_file)
+        stored = (
+            read_parts(self._out, record) if is_slide else [objects_table(record.objects or "")]
+        )
+        for part in stored:
+            table = with_names(part, names)
+            if threshold is None or "dab" not in table:
+                yield table.drop(columns=list(STAIN_COLUMNS), errors="ignore")
+            else:
+                yield with_positive(table, threshold)
 
     def totals(self, record: Record) -> list[Row]:
         """The record's rows, with the count of each class and the scores of the stain."""
@@ -59,7 +74,7 @@ class ObjectRows:
         threshold = self.dab_threshold(record)
         if not is_summed and threshold is None and not _class_names(self._out / record.output):
             return record.rows
-        table = self.objects(record)
+        table = pd.concat(part.filter(_COUNTED) for part in self.parts(record))
         rows = record.rows
         if is_summed:
             rows = [row | {"unit": rows[0].get("unit")} for row in pooled_rows(table)]

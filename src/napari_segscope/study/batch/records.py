@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -124,6 +125,8 @@ class Record(BaseModel):
     rows: list[dict[str, Any]] = []
     objects: str | None = None
     """A row an object, as CSV; empty for other labels, and None if that is still to be seen."""
+    objects_file: str = ""
+    """Of a slide: the file with the rows, of which `objects` then has only the headings."""
     quality: dict[str, float] | None = None
     """The figures of `study.quality`, once they are measured."""
     head: HeadFacts | None = None
@@ -135,6 +138,11 @@ class Record(BaseModel):
     def outputs(self) -> list[str]:
         """The files of its labels and of its other results."""
         return [self.output, *(each.output for each in self.kept.values())]
+
+
+def objects_path(out: Path, name: str) -> Path:
+    """Where a record's `objects_file` lies."""
+    return out / FOLDER / "objects" / Path(name).name
 
 
 def content_of(source: io.Source) -> str:
@@ -278,6 +286,10 @@ class Records:
 
     def is_measured(self, record: Record) -> bool:
         """Whether a record's rows describe its labels as they are now."""
+        if record.objects_file and not zipfile.is_zipfile(
+            objects_path(self.out, record.objects_file)
+        ):
+            return False
         return record.measured == digest_with_classes(self.out / record.output)
 
     def knows_labels(self, name: str, record: Record) -> bool:

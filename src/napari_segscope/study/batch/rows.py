@@ -4,6 +4,7 @@ import base64
 from collections.abc import Mapping
 from dataclasses import dataclass
 from io import StringIO
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,11 @@ from napari_segscope.core.result import Result
 from napari_segscope.geometry.scan import kind_of
 from napari_segscope.measure import regions
 from napari_segscope.measure.sizes import label_sizes
+from napari_segscope.measure.slides import is_slide
+from napari_segscope.measure.table import regions_in_parts
 from napari_segscope.metrics.wording import length_unit
 from napari_segscope.study.batch.records import HeadFacts, Record
+from napari_segscope.study.batch.slide_objects import write_parts
 from napari_segscope.study.quality import Figures, class_quality, field_quality, image_quality
 from napari_segscope.study.scores import Row, class_scores, whole_image_scores
 from napari_segscope.study.thumbnails import png, thumbnail
@@ -62,7 +66,7 @@ class Segmented:
                 table = regions(scan.with_labels(labels), stack_axis=axis)
             n_frames = scan.shape[axis or 0] if "frame" in table else 0
             rows = pooled_rows(table, n_frames, with_ml="location" in table)
-            rows = [row | self._scores(labels, row.get("frame")) for row in rows]
+            rows = [row | self.scores(labels, row.get("frame")) for row in rows]
         return [row | {"unit": length_unit(scan.spacing, scan.unit)} for row in rows]
 
     @property
@@ -74,7 +78,8 @@ class Segmented:
         axis: int | None = report.get("parameters", {}).get("stack_axis")
         return self.scan.stack_axis if axis is None else axis
 
-    def _scores(self, labels: Any, frame: int | None) -> Row:
+    def scores(self, labels: Any, frame: int | None = None) -> Row:
+        """Of all the objects of the image or of a frame, against the reference if there is one."""
         if self.truth is None:
             return {}
         arrays = [labels, self.truth, self.mask]
@@ -130,10 +135,26 @@ def objects_text(labels: io.Scan, image: io.Scan | None, stack_axis: int | None)
 
     It has the stains of any image with three channels, in case a reviewer asks for them.
     """
-    stains = image is not None and image.n_channels == 3
-    table = regions(labels, image, stains=stains, stack_axis=stack_axis)
+    table = regions(labels, image, stains=_may_be_stained(image), stack_axis=stack_axis)
+    return _as_stored(table, labels).to_csv(index=False)
+
+
+def _may_be_stained(image: io.Scan | None) -> bool:
+    return image is not None and image.n_channels == 3
+
+
+def _as_stored(table: pd.DataFrame, labels: io.Scan) -> pd.DataFrame:
     table = table.drop(columns=["name", "positive"], errors="ignore")
-    return table.assign(unit=length_unit(labels.spacing, labels.unit)).to_csv(index=False)
+    return table.assign(unit=length_unit(labels.spacing, labels.unit))
+
+
+def measure_slide(out: Path, record: Record, labels: io.Scan, image: io.Scan | None) -> None:
+    """Give a record the rows and the objects of a slide, holding only some in memory at a time."""
+    measured = regions_in_parts(labels, image, stains=_may_be_stained(image))
+    parts = write_parts(out, record, (_as_stored(each, labels) for each in measured))
+    sums = pd.DataFrame([_pooled(part, with_ml=False) for part in parts])
+    totals = {str(name): sums[name].sum().item() for name in sums}
+    record.rows = [totals | {"unit": length_unit(labels.spacing, labels.unit)}]
 
 
 def objects_table(text: str) -> pd.DataFrame:
@@ -141,7 +162,7 @@ def objects_table(text: str) -> pd.DataFrame:
     return pd.read_csv(StringIO(text))
 
 
-def measure_again(record: Record, labels: io.Scan, image: io.Scan | None = None) -> None:
+def measure_again(out: Path, record: Record, labels: io.Scan, image: io.Scan | None = None) -> None:
     """Give a record the sizes of corrected labels, as far as that goes without its method.
 
     The rows keep the form that they had, unless the labels' file says that they are another kind.
@@ -153,6 +174,13 @@ def measure_again(record: Record, labels: io.Scan, image: io.Scan | None = None)
         kind = Kind.OBJECTS if record.objects else Kind.SUPERPIXELS
     else:
         kind = Kind.CLASSES
+    record.is_partial = True
+    record.objects_file = ""
+    if record.quality:
+        record.quality = {k: v for k, v in record.quality.items() if k not in _OF_THE_LABELS}
+    if kind is Kind.OBJECTS and is_slide(labels):
+        measure_slide(out, record, labels, None if "channel" in record.given else image)
+        return
     if record.is_by_hand:
         by_frame = labels.stack_axis is not None
         has_millilitres = labels.unit is not None
@@ -176,9 +204,6 @@ def measure_again(record: Record, labels: io.Scan, image: io.Scan | None = None)
     else:
         record.objects = ""
     record.rows = [row | {"unit": length_unit(labels.spacing, labels.unit)} for row in rows]
-    record.is_partial = True
-    if record.quality:
-        record.quality = {k: v for k, v in record.quality.items() if k not in _OF_THE_LABELS}
 
 
 def _sliced(labels: io.Scan, objects: str) -> int | None:

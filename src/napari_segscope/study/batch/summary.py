@@ -10,12 +10,14 @@ from typing import Any
 import pandas as pd
 
 from napari_segscope import io
+from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.label_table import SIZES
 from napari_segscope.io import bids, formats, migrations
 from napari_segscope.io.digests import digest_of_files, digest_of_text
 from napari_segscope.io.label_store import digest_with_classes
 from napari_segscope.io.recipes import recipe_text
+from napari_segscope.io.tables import write_table_in_parts
 from napari_segscope.measure.columns import with_micrometres
 from napari_segscope.measure.counts import SCORES
 from napari_segscope.study.batch.changes import Changes
@@ -162,6 +164,22 @@ class Summary:
     def objects(self) -> pd.DataFrame:
         """A row for each object of each input, frame by frame, with the input's status."""
         tables = {name: self._object_rows.objects(each) for name, each in self._objects.items()}
+        return self._joined(tables)
+
+    def _objects_in_parts(self) -> Iterator[pd.DataFrame]:
+        """The rows of `objects`, of which those of several slides would not fit in memory."""
+        rows = self._object_rows
+        if not any(record.objects_file for record in self._objects.values()):
+            yield self.objects
+            return
+        firsts = {name: next(rows.parts(each)).head(1) for name, each in self._objects.items()}
+        columns = self._joined(firsts).columns
+        for name, record in self._objects.items():
+            for part in rows.parts(record):
+                progress.report("Saving the table of objects")
+                yield self._joined({name: part}).reindex(columns=columns)
+
+    def _joined(self, tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
         filled = {name: table for name, table in tables.items() if len(table)} or tables
         if not filled:
             return pd.DataFrame(columns=["input", "label"])
@@ -244,6 +262,7 @@ class Summary:
             except SegscopeError:
                 record.rows = []
                 record.objects = ""
+                record.objects_file = ""
                 return [head | {"edited": True} | self._judged(name)]
             self._records.write(name, record)
         marks: dict[str, Any] = {"edited": self.standings[name].verdict.is_edited}
@@ -265,7 +284,7 @@ class Summary:
             source = self._sources.get(name) or self._records.find_source(record)
             with suppress(SegscopeError):
                 image = source.read() if source else None
-        measure_again(record, labels, image)
+        measure_again(self._records.out, record, labels, image)
 
     def ranking(self) -> pd.DataFrame:
         """A row an input, the most suspect first: `input`, `unusual` (a robust z-score), `why`."""
@@ -288,7 +307,7 @@ class Summary:
         """Write the tables and the HTML page."""
         io.write_table(self.table_path, self.table)
         if self._objects or self.objects_path.exists():
-            io.write_table(self.objects_path, self.objects)
+            write_table_in_parts(self.objects_path, self._objects_in_parts())
         if len(self.cells) or self.cells_path.exists():
             io.write_table(self.cells_path, self.cells)
         io.write_table(self.subjects_path, self.subjects)

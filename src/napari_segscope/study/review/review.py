@@ -303,7 +303,10 @@ class Review:
             labels = on_image(stored.scan, image.scan)
             if record.measured != before.measured or not record.job:
                 measure_again(
-                    record, replace(labels, label_kind=stored.scan.label_kind), image.scan
+                    self.folder,
+                    record,
+                    replace(labels, label_kind=stored.scan.label_kind),
+                    image.scan,
                 )
             if lacks_locations(record):
                 _locate_lesions(records, record, labels, image.scan)

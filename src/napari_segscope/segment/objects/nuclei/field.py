@@ -107,7 +107,7 @@ class _Dots:
 def _field_of_plane(
     network: Network, image: NetworkInput, zoomed: Array, dots: _Dots, pixel_size: float
 ) -> Field:
-    require_memory(_BYTES_PER_PIXEL * int(zoomed.prod()), "crop the image")
+    require_memory(_BYTES_PER_PIXEL * int(zoomed.prod()))
     planes = _planes_of(image.values, zoomed[1:])
     dots.draw(planes[0, 3], 0, 0)
     outputs = network.predict(planes)[0]
@@ -132,7 +132,7 @@ def _field_of_volume(
 ) -> Field:
     """Each axis's planes give the flows along the other two, and all give the odds."""
     shape = (zoomed // _VOLUME_STEP).clip(1)
-    require_memory(_BYTES_PER_PIXEL * int(shape.prod()), "crop the image")
+    require_memory(_BYTES_PER_PIXEL * int(shape.prod()))
     flows = np.zeros((3, *shape), np.float32)
     log_odds = np.zeros(shape, np.float32)
     n_votes = np.zeros(3, np.float32)

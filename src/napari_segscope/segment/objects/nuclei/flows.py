@@ -26,7 +26,7 @@ def basins(
     are lines, pixels stop after a few steps, since further ones would gather a line into dots.
     """
     if is_inside.size > np.iinfo(np.int32).max:
-        raise SegscopeError("The image is too large to follow its flows; crop it.")
+        raise SegscopeError("The image is too large to follow its flows; work on a region of it.")
     shape = is_inside.shape
     targets = np.empty(is_inside.size, np.int32)
     run_rows(partial(_follow, flows, is_inside, targets), shape, _ROWS_OF_PIXELS)

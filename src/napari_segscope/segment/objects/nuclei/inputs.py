@@ -35,13 +35,25 @@ class NetworkInput:
     inside: Array
     steps: Steps
     """The size of a pixel along z, y and x, in finest pixels."""
+    value_range: tuple[float, float] = (0.0, 1.0)
+    """The block's values that have become 0 and 1."""
 
     @classmethod
-    def of(cls, block: Block, channel: int | None = None, *, has_glare: bool = False) -> Self:
-        """Of one channel, or with None of the colours. They share one range, so that hues stay."""
+    def of(
+        cls,
+        block: Block,
+        channel: int | None = None,
+        *,
+        has_glare: bool = False,
+        value_range: tuple[float, float] | None = None,
+    ) -> Self:
+        """Of one channel, or with None of the colours. They share one range, so that hues stay.
+
+        The tiles of a slide are all given the same `value_range`.
+        """
         values = block.values if channel is None else block.values[channel, None]
         sample = sample_inside(values, block.inside)
-        low, high = np.quantile(sample, _QUANTILES)
+        low, high = value_range or np.quantile(sample, _QUANTILES)
         if has_glare:
             high = low + _HEADROOM * (np.quantile(sample, _BRIGHT) - low)
         if high - low < _LEAST_RANGE:
@@ -53,7 +65,8 @@ class NetworkInput:
         scaled = values - np.float32(low)
         scaled *= np.float32(1 / (high - low))
         steps = tuple(step / min(block.spacing) for step in block.spacing)
-        return cls(scaled.clip(_LOWEST, _HIGHEST, out=scaled), block.inside, steps)
+        scaled.clip(_LOWEST, _HIGHEST, out=scaled)
+        return cls(scaled, block.inside, steps, (float(low), float(high)))
 
     @property
     def shape(self) -> tuple[int, ...]:

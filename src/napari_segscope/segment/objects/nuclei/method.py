@@ -19,6 +19,7 @@ from napari_segscope.core.parameters import (
     ChannelNames,
     Image,
     Length,
+    Levels,
     Mask,
     OfOneImage,
     Spacing,
@@ -29,9 +30,12 @@ from napari_segscope.segment.objects.frames import FrameAxis, prepared
 from napari_segscope.segment.objects.nuclei.channels import COLOURS
 from napari_segscope.segment.objects.nuclei.finder import NucleusFinder
 from napari_segscope.segment.objects.nuclei.labelling import label_nuclei
+from napari_segscope.segment.objects.nuclei.slides import label_slide, largest_pixel
 from napari_segscope.segment.objects.nuclei.storage import TrainedModel, digest
-from napari_segscope.segment.objects.nuclei.trained import BYTES_PER_PIXEL, prepared_for
+from napari_segscope.segment.objects.nuclei.trained import BYTES_PER_PIXEL, channel_for, prepared_on
 from napari_segscope.segment.objects.result import Nuclei
+from napari_segscope.segment.objects.slide_result import SlideObjects
+from napari_segscope.segment.tiling.slide import as_slide
 
 Points = Annotated[tuple[tuple[float, ...], ...] | None, OfOneImage()]
 
@@ -55,12 +59,13 @@ def nuclei(
     stack_axis: FrameAxis = None,
     channel_names: ChannelNames = None,
     affine: Affine = None,
-) -> Nuclei:
+    levels: Levels = None,
+) -> Nuclei | SlideObjects:
     """Find and number nuclei in fluorescence, H&E or an immunostain, in 2D or 3D.
 
     A small network that ships with the package points each pixel towards the middle of its nucleus.
     Of several channels it takes the one that is named after a stain for DNA, or else the one that
-    looks most like nuclei, and says which.
+    looks most like nuclei, and says which. A whole slide is labelled tile by tile.
 
     Parameters
     ----------
@@ -78,12 +83,18 @@ def nuclei(
     >>> nuclei(samples.nuclei_phantom().image).summary
     'Found 60 nuclei.'
     """
+    layout = spacing, channel_axis, stack_axis
+    slide = None if points else as_slide(image, levels, mask, *layout, largest_pixel(size, model))
+    if slide is not None:
+        # All is chosen on a sample as it is for a small image, and then used on every tile.
+        image, mask, spacing, channel_axis = slide.sample()
     known_channel = model.channel if model else None
+    channel = None
     if known_channel is None:
         picture = prepared(image, mask, spacing, channel_axis, stack_axis, BYTES_PER_PIXEL)
     else:
-        layout = spacing, channel_axis, stack_axis, channel_names
-        picture = prepared_for(known_channel, image, mask, *layout)
+        channel = channel_for(known_channel, image, channel_axis, channel_names)
+        picture = prepared_on(channel, image, mask, spacing, channel_axis, stack_axis)
     channels, is_colour = channels_first(np.asanyarray(image), channel_axis)
     names = list(channel_names or ()) if len(channel_names or ()) == len(channels) else []
     notes = []
@@ -95,7 +106,7 @@ def nuclei(
             reason = "which looks most like nuclei"
         title = f" ({names[channel]})" if names else ""
         notes.append(f"It took channel {channel}{title}, {reason}.")
-        picture = prepared(channels[channel], mask, spacing, None, stack_axis, BYTES_PER_PIXEL)
+        picture = prepared_on(channel, image, mask, spacing, channel_axis, stack_axis)
 
     pixel = min(picture.grid.spacing)
     clicks = clicks_by_frame(picture, points or ())
@@ -119,6 +130,9 @@ def nuclei(
         report["parameters"]["model"] = digest(model)
     if notes or found.notes:
         report["notes"] = [*notes, *found.notes]
+    if slide is not None:
+        stitched = label_slide(slide, channel, finder, model, sensitivity)
+        return SlideObjects(slide, channel, stitched, report, ("nucleus", "nuclei"))
     return Nuclei(picture, found.labels, report)
 
 

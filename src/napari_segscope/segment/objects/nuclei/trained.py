@@ -25,13 +25,36 @@ def prepared_for(
     channel_names: Sequence[str] | None,
 ) -> PreparedImage:
     """A grey or colour image as it is, and of any other the channel that a model knows."""
+    index = channel_for(channel, image, channel_axis, channel_names)
+    return prepared_on(index, image, mask, spacing, channel_axis, stack_axis)
+
+
+def channel_for(
+    known: Channel | None, image: ArrayLike, channel_axis: Any, names: Sequence[str] | None
+) -> int | None:
+    """The index of the channel that a model is to see; None for a grey or colour image as it is."""
     channels, is_colour = channels_first(np.asanyarray(image), channel_axis)
-    if len(channels) > 1 and (channel is not None or not is_colour):
-        if channel is None:
-            note(
-                f"The model sees one channel, and took channel 0 of {len(channels)}; name the "
-                "channel to use another."
-            )
-        image = channels[channel.among(len(channels), channel_names or ()) if channel else 0]
+    if len(channels) == 1 or (known is None and is_colour):
+        return None
+    if known is None:
+        note(
+            f"The model sees one channel, and took channel 0 of {len(channels)}; name the "
+            "channel to use another."
+        )
+        return 0
+    return known.among(len(channels), names or ())
+
+
+def prepared_on(
+    index: int | None,
+    image: ArrayLike,
+    mask: ArrayLike | None,
+    spacing: tuple[float, ...] | None,
+    channel_axis: Any,
+    stack_axis: int | None,
+) -> PreparedImage:
+    """One channel of an image, or with None all of it."""
+    if index is not None:
+        image = channels_first(np.asanyarray(image), channel_axis)[0][index]
         channel_axis = None
     return prepared(image, mask, spacing, channel_axis, stack_axis, BYTES_PER_PIXEL)

@@ -1,0 +1,172 @@
+"""The network on a whole slide, with the settings that a sample of it has chosen."""
+
+import hashlib
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from napari_segscope.core.grid import Box, box_shape, moved, overlap, relative, whole_box
+from napari_segscope.core.intensity_range import IntensityScale
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.prepared_image import PreparedImage
+from napari_segscope.ndimage.cracks import crack_like
+from napari_segscope.segment.objects.nuclei import storage
+from napari_segscope.segment.objects.nuclei.candidates import Candidates
+from napari_segscope.segment.objects.nuclei.field import predict_field, zoom_for
+from napari_segscope.segment.objects.nuclei.finder import NucleusFinder
+from napari_segscope.segment.objects.nuclei.inputs import NetworkInput
+from napari_segscope.segment.objects.nuclei.model import ObjectModel
+from napari_segscope.segment.objects.nuclei.network import shipped_network
+from napari_segscope.segment.tiling.running import Tiling, label_tiles
+from napari_segscope.segment.tiling.slide import Slide
+from napari_segscope.segment.tiling.stitching import StitchedLabels
+
+# In millimetres. At a scanner's 20x, a lymphocyte is about 13 such pixels wide.
+_LARGEST_PIXEL = 0.00055
+# The network needs nuclei of about this many pixels, so no coarser level is taken.
+_LEAST_WIDTH = 14
+# The network gives the same outputs for the same pixels if they move by a multiple of 16. Tiles
+# start at multiples of twice that, in its own pixels, so that two agree on what they both see.
+_PERIOD = 32
+# In the network's pixels: the side of a tile, and how far it looks beyond an object's edge.
+_TILE_SIDE = 2048
+_CONTEXT = 40
+# In the image's pixels. It bounds a tile's memory where the network sees a shrunken image.
+_LONGEST_SIDE = 4096
+# A cell of the survey is glass if its values span less than this share of the network's range.
+# Nuclei that are found have at least 0.15, and the noise of a JPEG's glass is about 0.02.
+_LEAST_SPAN = 0.06
+# A fibre is many times longer than a disc of its area is wide.
+_WIDTHS_OF_FIBRES = 4
+
+
+def largest_pixel(size: float | None, model: ObjectModel | None) -> float:
+    """That of the coarsest level of a slide on which the network does as well as on the finest."""
+    if model is None or model.fit is None:
+        return _LARGEST_PIXEL if size is None else size / _LEAST_WIDTH
+    known_size = size or model.size.width * (model.size.pixel_size or 0)
+    return known_size / model.fit.zoomed_width
+
+
+def label_slide(
+    slide: Slide,
+    channel: int | None,
+    finder: NucleusFinder,
+    model: ObjectModel | None,
+    sensitivity: float = 0.5,
+    widths: tuple[float, float] = (0, np.inf),
+) -> StitchedLabels:
+    """All of a slide, as `finder` would label it, which was made on `slide.sample()`.
+
+    `channel` is the one that the finder's picture was taken from, or None if it has them all.
+    """
+    width = finder.width
+    fit = finder.fit
+    wanted_zoom = fit.zoom_for(width) if fit else zoom_for(width)
+    period = max(round(_PERIOD / wanted_zoom), 1)
+    shown = finder.input_of(finder.blocks[0])
+    labeller = _TileLabeller(
+        slide,
+        channel,
+        finder.picture.scale,
+        finder.channel,
+        shown.value_range,
+        model,
+        width,
+        period,
+        sensitivity,
+        widths,
+    )
+    factor = slide.work.factor
+    zoom = _PERIOD / period
+    reach = width * (_WIDTHS_OF_FIBRES if fit and fit.is_elongated else 1)
+    rim = math.ceil((_CONTEXT / zoom + reach) / period) * period
+    side = min(_TILE_SIDE / max(zoom, 1 / 2), _LONGEST_SIDE / factor)
+    side = max(int(side // period) * period, rim)
+    tiling = Tiling(slide.shape, side * factor, rim * factor, slack=width * factor / 2)
+    cores = [core for core in tiling.cores() if labeller.occupied_part(core) is not None]
+    noun = "objects" if fit else "nuclei"
+    return label_tiles(f"Finding {noun}", labeller, tiling, cores, labeller.key(tiling))
+
+
+@dataclass(frozen=True, eq=False)
+class _TileLabeller:
+    """It holds no pixels, so that it travels lightly to the workers of a cluster."""
+
+    slide: Slide
+    channel: int | None
+    scale: IntensityScale
+    shown_channel: int | None
+    value_range: tuple[float, float]
+    model: ObjectModel | None
+    width: float
+    period: int
+    sensitivity: float
+    widths: tuple[float, float]
+
+    def key(self, tiling: Tiling) -> str:
+        """A digest of all the settings, by which kept tiles are known."""
+        learnt = self.model and storage.digest(self.model)
+        scale = self.scale.low.tolist(), self.scale.span.tolist(), self.value_range
+        choice = self.channel, self.shown_channel, self.sensitivity, self.widths
+        settings = tiling, self.slide.work.factor, self.width, self.period, learnt, scale, choice
+        return hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
+
+    def occupied_part(self, box: Box) -> Box | None:
+        """The part of a box of the image that is more than glass, in the pixels of the work."""
+        survey = self.slide.survey
+        factor = self.slide.work.factor
+        on_level = tuple(slice(side.start // factor, side.stop // factor) for side in box)
+        on_level = overlap(on_level, whole_box(survey.shape))
+        spans = survey.spans if self.channel is None else survey.spans[self.channel, None]
+        spans = spans / self.scale.span.reshape(-1, 1, 1)
+        if self.shown_channel is not None:
+            spans = spans[self.shown_channel, None]
+        low, high = self.value_range
+        is_occupied = spans.max(axis=0) >= _LEAST_SPAN * (high - low)
+        occupied = survey.occupied_part(on_level, is_occupied)
+        if occupied is None or 0 in box_shape(occupied):
+            return None
+        # Some glass around it shows the network where an object at its edge ends.
+        wider = (
+            slice((side.start // self.period - 1) * self.period, side.stop + self.period)
+            for side in occupied
+        )
+        return overlap(tuple(wider), on_level)
+
+    def __call__(self, box: Box) -> Array:
+        """The objects in a box of the image, under any ids."""
+        labels = np.zeros(box_shape(box), np.int32)
+        occupied = self.occupied_part(box)
+        if occupied is None:
+            return labels
+        part = self.slide.part(self.slide.work, occupied, self.channel)
+        is_usable = np.isfinite(part.image).any() if part.image.dtype.kind == "f" else True
+        if not is_usable or (part.mask is not None and not part.mask.any()):
+            return labels
+        picture = PreparedImage(*part, scale=self.scale, spare=crack_like, unscanned="for objects")
+        [block] = picture.blocks
+        if block.colour and self.model and self.model.fit and not self.model.fit.is_colour:
+            block = replace(block, values=block.grey[None], colour=False)
+        shown = NetworkInput.of(block, self.shown_channel, value_range=self.value_range)
+        factor = self.slide.work.factor
+        seen = moved(block.box[1:], occupied)
+        covered = tuple(slice(side.start * factor, side.stop * factor) for side in seen)
+        labels[relative(covered, box)] = self._objects_in(shown, covered)
+        return labels
+
+    def _objects_in(self, shown: NetworkInput, covered: Box) -> Array:
+        """They are drawn on the image's own grid, so that a coarse level leaves no steps."""
+        network = self.model.network if self.model else shipped_network()
+        field = predict_field(network, shown, _PERIOD / self.period, self.width)
+        found = Candidates.of(field, self.model.fit if self.model else None)
+        is_chosen = found.chosen(self.sensitivity)
+        is_chosen &= (self.widths[0] <= found.widths) & (found.widths <= self.widths[1])
+        factor = self.slide.work.factor
+        inside = shown.inside
+        if factor > 1:
+            inside = inside.repeat(factor, axis=1).repeat(factor, axis=2)
+            if self.slide.mask is not None:
+                inside &= np.abs(self.slide.mask[0, slice(0, 1), *covered]) > 0
+        return np.asarray(found.paint(is_chosen, inside)[0])

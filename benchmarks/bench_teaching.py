@@ -53,7 +53,8 @@ def accuracy():
     The mean object F1 on the other images of a set, of `nuclei` and of the model that
     `train_objects` returns. Each set is taught three times, on other images. The sets' authors
     labelled them. The immunostains leave some nuclei unlabelled, and the tissue all but its
-    epithelium.
+    epithelium. The learning rate was chosen on the phase-contrast set, taught on other pairs than
+    the first.
     """
     for name, title in SETS.items():
         images = list(labelled(name))

@@ -189,7 +189,7 @@ def test_real_nuclei(real_data, name, floor):
 
 def test_in_phase_contrast_it_says_what_to_try(real_data):
     for image, _, _ in list(bench_nuclei.labelled("phase"))[:3]:
-        assert "teach a classifier" in nuclei(image).summary
+        assert "teach the network" in nuclei(image).summary
 
 
 def test_most_are_found_among_sharp_patches_of_eosin_that_are_as_dark_as_they_are():

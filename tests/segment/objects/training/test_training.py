@@ -142,3 +142,18 @@ def test_the_command_trains_what_python_does_and_segments_with_it(model, tmp_pat
     assert main(["segment", "objects", "images", "--model", "m.segmodel", "--out", "out"]) == 0
     expected = segment.objects(OTHER, model=model).labels
     np.testing.assert_array_equal(io.read("out/b_labels.tif").data, expected)
+
+
+def test_the_command_takes_masks_from_one_folder_and_refuses_a_stray_one(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    mask = np.zeros(LABELS.shape, np.uint8)
+    mask[:, :170] = 255
+    for name, pixels in {"a": IMAGE, "a_labels": LABELS, "a_mask": mask}.items():
+        tifffile.imwrite(f"{name}.tif", pixels)
+    command = ["train", ".", "--labels", ".", "--steps", "4", "--mask"]
+    assert main([*command, "a_mask.tif", "--out", "m.segmodel"]) == 0
+    expected = segment.train_objects(IMAGE, LABELS, mask, steps=4)
+    assert storage.digest(io.read_model("m.segmodel")) == storage.digest(expected)
+    (tmp_path / "a_mask.tif").rename("b_mask.tif")
+    assert main([*command, "b_mask.tif", "--out", "other.segmodel"]) != 0
+    assert not (tmp_path / "other.segmodel").exists()

@@ -227,3 +227,12 @@ def test_annotates_onward_buttons_show_their_whole_text(viewer, dock):
     onward.native.grab()
     for text, each in onward.buttons.items():
         assert each.width() >= each.fontMetrics().horizontalAdvance(text) + 8
+
+
+def test_a_surface_goes_with_its_labels(viewer, tmp_path, dock, run, qtbot):
+    image = opened_series(viewer, tmp_path / "exam")
+    labels = painted(viewer, image)
+    run(dock("surface"))
+    viewer.layers.remove(labels)
+    qtbot.waitUntil(lambda: image.visible)
+    assert (list(viewer.layers), viewer.dims.ndisplay) == ([image], 2)

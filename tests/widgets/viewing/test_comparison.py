@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
+from scipy import ndimage
 
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.viewing.checkerboard import Checkerboard
@@ -103,11 +104,25 @@ def test_the_squares_are_as_long_as_wide():
     np.testing.assert_array_equal(np.isnan(board[:, 3]), is_clear[:, 3])
 
 
-def test_a_narrow_window_is_shared_evenly(viewer, pair, orientation, settle):
-    twin = orientation().twin
-    twin.parentWidget().setFixedWidth(320)
+def test_a_narrow_window_has_room_for_the_second_scan(viewer, pair, orientation, settle):
+    viewer.window.resize(400, 600)
     settle()
-    assert twin.width() == pytest.approx(viewer.canvas.size[1], abs=10)
+    assert orientation().twin.view.width() > 150
+
+
+def test_a_registered_scan_is_shown_beside_its_target(open_scan, orientation, dock, run, settle):
+    blobs = ndimage.gaussian_filter(np.random.default_rng(0).random((40, 40, 40)), 3)
+    target = open_scan(blobs, name="first visit")
+    open_scan(np.roll(blobs, 2, axis=0), name="second visit")
+    run(dock("register"))
+    settle()
+    assert orientation().comparison.others.count() == 2
+    assert orientation().comparison.other is target
+
+
+def test_a_thin_slab_opens_in_its_own_plane(open_scan, orientation):
+    open_scan(np.random.default_rng(0).random((5, 60, 60)), (5, 4, 4))
+    assert orientation().buttons["Sagittal"].isChecked()
 
 
 def test_the_readout_forgets_a_scan_that_has_gone(viewer, pair, orientation):

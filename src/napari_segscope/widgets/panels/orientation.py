@@ -35,6 +35,9 @@ if TYPE_CHECKING:
 _SIDES = ("top_center", "bottom_center", "middle_left", "middle_right")
 # These changes of a layer can change which scan is in view, or which lies under it.
 _LAYER_EVENTS = "visible", "opacity", "blending", "name", "data", *layers.PLACEMENT
+# A scan is a slab if it has fewer slices than this share of its rows. A whole head in sagittal
+# slices has over a half.
+_SLAB = 0.25
 # A message goes after this long, since the dock takes its room from the layer list.
 _NOTE_MS = 10_000
 
@@ -271,6 +274,12 @@ def _shows_a_scan(stack: Any) -> bool:
 
 
 def _best_plane(layer: Any) -> str:
-    """The plane that thick or single slices were taken in; else axial."""
-    steps = np.where(np.array(layers.shape_of(layer)[-3:]) == 1, np.inf, layer.scale[-3:])
-    return list(PLANES)[int(steps.argmax()) if steps.max() > THICK * np.median(steps) else 0]
+    """The plane that thick, single or few slices were taken in; else axial."""
+    counts = np.array(layers.shape_of(layer)[-3:])
+    steps = np.where(counts == 1, np.inf, layer.scale[-3:])
+    axis = 0
+    if steps.max() > THICK * np.median(steps):
+        axis = int(steps.argmax())
+    elif counts.min() < _SLAB * np.median(counts):
+        axis = int(counts.argmin())
+    return list(PLANES)[axis]

@@ -48,6 +48,7 @@ class SurfaceWidget(DockWidget):
         self._watch = EditWatch(self, self._outdate, self._make_again)
         # The layer list must not change while napari is still turning its layers to 2D.
         self._leaving = single_shot(self.native, self._leave_3d)
+        self._ending = single_shot(self.native, self._end_without_labels)
         self.add(Note(self.entry.summary))
         self.add(Fields(labels=self.picker))
         self.run_bar = self.add_run_bar("Show in 3D", self.run)
@@ -56,6 +57,7 @@ class SurfaceWidget(DockWidget):
             SaveButton(self, lambda: self.picker.value, self.run_bar.note, "Save STL…", formats.STL)
         )
         self.listen(self.viewer.dims.events.ndisplay, self._on_view_changed)
+        self.listen(self.viewer.layers.events.removed, self._ending.start)
         self.on_close(self._leave_3d)
         self.back_button.setVisible(self.viewer.dims.ndisplay == 3)
 
@@ -122,12 +124,19 @@ class SurfaceWidget(DockWidget):
     def _back_to_slices(self) -> None:
         self.viewer.dims.ndisplay = 2
 
+    def _end_without_labels(self) -> None:
+        """When Review goes on, one patient's surface must not stay over the next one's scan."""
+        if self.layer is not None and self._source not in self.viewer.layers:
+            self._slices = None
+            self._back_to_slices()
+
     def _on_view_changed(self) -> None:
         is_3d = self.viewer.dims.ndisplay == 3
         self.back_button.setVisible(is_3d)
         if not is_3d:
             self._watch.watch(())
             self.run_bar.worker.cancel()
+            self.run_bar.note.say("")
             self._restore_slices()
             self._leaving.start()
 

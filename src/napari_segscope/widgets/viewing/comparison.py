@@ -23,8 +23,9 @@ from napari_segscope.widgets.viewing.slice_view import CanvasTwin
 from napari_segscope.widgets.viewing.state import is_opaque, scan_in_view, state_of
 
 _LOOK = "contrast_limits", "colormap", "gamma", "interpolation2d"
-# In screen pixels, as for the side views.
-_LEAST_CANVAS_WIDTH = 100
+# In screen pixels. napari's sliders keep 270 for the canvas, which in a narrow window would leave
+# the twin a sliver. With this much, both side docks still fit a window of 1110.
+_LEAST_TWIN_WIDTH = 160
 
 
 class Mode(StrEnum):
@@ -104,10 +105,13 @@ class Comparison(QWidget):
         below = [each for each in reversed(self._viewer.layers) if each is not top]
         scans = [each for each in below if is_opaque(each) and is_scan(each) and not each.rgb]
         # A registered scan is to be compared with its target, rather than with its own source.
-        made_from = record_of(top).image
-        source = made_from and made_from()
+        record = record_of(top)
+        target = record.image and record.image()
+        making = record.making
+        inputs = making.inputs.get(making.step.entry.first, ()) if making else ()
+        sources = {each.name for each in inputs}
         overlapping = (each for each in scans if _overlap(each, top))
-        return sorted(overlapping, key=lambda each: each is source)
+        return sorted(overlapping, key=lambda each: (each.name in sources, each is not target))
 
     def _default_mode(self, top: Image, other: Image) -> Mode:
         """Under a case in Review lies whatever was open before, which may be another patient."""
@@ -191,6 +195,7 @@ class TwinPane(QWidget):
         column.addWidget(self.view, 1)
         column.addStretch(0)
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
+        self.setMinimumWidth(_LEAST_TWIN_WIDTH)
         self.hide()
         self._row.addWidget(self, 1)
         canvas.installEventFilter(self)
@@ -218,8 +223,6 @@ class TwinPane(QWidget):
         before = min(self._viewer.canvas.size)
         zoom = self._viewer.scene.camera.zoom
         self._row.setStretch(0, int(is_shown))
-        # In a narrow window, napari's own least width would leave the twin a sliver.
-        self._row.itemAt(0).widget().setMinimumWidth(_LEAST_CANVAS_WIDTH if is_shown else 0)
         self.setVisible(is_shown)
         self._row.activate()
         self._align()

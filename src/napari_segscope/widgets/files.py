@@ -25,7 +25,7 @@ from napari_segscope.warm_up import warm_up
 from napari_segscope.widgets.adapters import scan_layers
 from napari_segscope.widgets.adapters.autosave import protect
 from napari_segscope.widgets.adapters.layers import PLACEMENT
-from napari_segscope.widgets.adapters.open_series import remember_series, showing_series_of
+from napari_segscope.widgets.adapters.open_series import remember_series, show_series_of
 from napari_segscope.widgets.adapters.origin import lead_save_dialog
 from napari_segscope.widgets.adapters.record import RECORD
 from napari_segscope.widgets.adapters.resuming import resume_corrections
@@ -58,7 +58,7 @@ def open_path(viewer: Any, path: Path, then: Then | None = None) -> list[Layer]:
 
     `then` is called with the layers: at once or, where a dialog offers a choice, after that.
     """
-    layers = showing_series_of(viewer, path)
+    layers = show_series_of(viewer, path)
     if not layers:
         read = _read([path], viewer, then)
         if read is _NO_LAYERS:
@@ -97,7 +97,7 @@ def read_layers(path: Paths) -> list[Any]:
     paths = _as_paths(path)
     viewer = napari.current_viewer()
     # napari hands over dropped files one by one, and the first slice has opened the whole series.
-    if len(paths) == 1 and viewer is not None and showing_series_of(viewer, paths[0]):
+    if len(paths) == 1 and viewer is not None and show_series_of(viewer, paths[0]):
         return _NO_LAYERS
     return _read(paths, viewer)
 

@@ -3,6 +3,7 @@
 import pytest
 from qtpy.QtWidgets import QApplication, QFileDialog, QPushButton
 
+from napari_segscope.widgets.adapters import open_series
 from napari_segscope.widgets.base.dock import PLUGIN
 from napari_segscope.widgets.panels.series import SeriesDialog
 from napari_segscope.widgets.start.offers import JOBS
@@ -18,6 +19,20 @@ def test_many_slices_open_each_series_once(viewer, tmp_path):
     assert [layer.data.shape for layer in viewer.layers] == [made.SHAPE] * 2
     viewer.layers.clear()
     assert len(viewer.open(first[3], plugin=PLUGIN)) == 1
+
+
+def test_a_slice_of_an_open_series_shows_it_and_says_so_once(viewer, tmp_path, monkeypatch):
+    files = made.series(tmp_path)
+    said = []
+    monkeypatch.setattr(open_series, "show_info", said.append)
+    monkeypatch.setattr(open_series, "monotonic", lambda: 0)
+    (layer,) = viewer.open(files, plugin=PLUGIN)
+    assert not said
+    layer.visible = False
+    monkeypatch.setattr(open_series, "monotonic", lambda: 60)
+    viewer.open(files[1:4], plugin=PLUGIN)
+    assert said == [f"That slice's series is open already, as {layer.name!r}."]
+    assert layer.visible
 
 
 def test_a_segmentation_beside_its_slices_opens_as_labels(viewer, real_data):

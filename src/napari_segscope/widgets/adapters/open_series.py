@@ -1,23 +1,33 @@
 """Which DICOM series a viewer shows, so that its many slices open each only once."""
 
 import weakref
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from time import monotonic
+from typing import Any
 
 from napari.layers import Layer
+from napari.utils.notifications import show_info
 
 from napari_segscope.io.dicom.series import Series
 from napari_segscope.io.source import Source
 from napari_segscope.widgets.adapters.record import RECORD
 from napari_segscope.widgets.adapters.scan_layers import LayerData
 
+# napari hands over dropped files one by one. Slices that come within this many seconds of each
+# other are taken for one drop, which also leaves time to make the layer of a large series.
+_ONE_DROP_SECONDS = 3.0
 
-class _OpenSeries(NamedTuple):
+
+@dataclass
+class _OpenSeries:
     files: frozenset[Path]
     folder_times: dict[Path, int]
     """When each folder last gained or lost a file. After that the series is worth reading again."""
     record: "weakref.ref[Any]"
     """That of its layer, which does not exist yet when the series is read."""
+    asked_at: float
+    """When one of its slices was last opened."""
 
 
 _open: "weakref.WeakKeyDictionary[Any, list[_OpenSeries]]" = weakref.WeakKeyDictionary()
@@ -32,19 +42,23 @@ def remember_series(viewer: Any, source: Source, read: list[LayerData]) -> None:
     _, options, _ = read[0]
     record = weakref.ref(options["metadata"][RECORD])
     alive = [each for each in _open.get(viewer, ()) if each.record() is not None]
-    _open[viewer] = [*alive, _OpenSeries(files, times, record)]
+    _open[viewer] = [*alive, _OpenSeries(files, times, record, monotonic())]
 
 
-def showing_series_of(viewer: Any, file: Path) -> list[Layer]:
-    """The layers that show the series of this slice already."""
+def show_series_of(viewer: Any, file: Path) -> list[Layer]:
+    """If the series of this slice is open, show and select its layer, say so, and return it."""
     file = file.absolute()
-    records = [
-        each.record()
-        for each in _open.get(viewer, ())
-        if file in each.files and each.folder_times[file.parent] == file.parent.stat().st_mtime_ns
-    ]
-    return [
-        layer
-        for layer in viewer.layers
-        if any(record is not None and layer.metadata.get(RECORD) is record for record in records)
-    ]
+    for series in _open.get(viewer, ()):
+        if file not in series.files:
+            continue
+        record = series.record()
+        layers = [each for each in viewer.layers if each.metadata.get(RECORD, False) is record]
+        if not layers or series.folder_times[file.parent] != file.parent.stat().st_mtime_ns:
+            continue
+        if monotonic() - series.asked_at > _ONE_DROP_SECONDS:
+            layers[0].visible = True
+            viewer.layers.selection.active = layers[0]
+            show_info(f"That slice's series is open already, as {layers[0].name!r}.")
+        series.asked_at = monotonic()
+        return layers
+    return []

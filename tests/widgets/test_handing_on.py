@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QFileDialog
 
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.origin import own_file
 from napari_segscope.widgets.base.dock import find_widget
 from napari_segscope.widgets.base.saving import ask_to_save_layer
@@ -107,6 +107,19 @@ def test_labels_of_a_radiograph_are_saved_as_a_seg(viewer, tmp_path, dialogs):
     layer = painted(viewer, open_path(viewer, file)[0])
     dialogs.file_type = "SEG"
     np.testing.assert_array_equal(io.read(save(viewer, layer)).data, layer.data)
+
+
+@pytest.mark.usefixtures("highdicom")
+def test_a_seg_belongs_to_the_series_that_it_names(viewer, tmp_path, dialogs):
+    own = opened_series(viewer, tmp_path / "first")
+    dialogs.name = "a.dcm"
+    layer = painted(viewer, own)
+    path = save(viewer, layer)
+    viewer.layers.remove(layer)
+    made.series(tmp_path / "second", made.voxels()[::-1], FrameOfReferenceUID="1.2.6")
+    open_path(viewer, tmp_path / "second")
+    (reopened,) = open_path(viewer, path)
+    assert lineage.image_of(reopened, viewer.layers) is own
 
 
 def test_labels_that_fit_two_studies_are_given_to_neither(viewer, tmp_path, dialogs):

@@ -25,7 +25,11 @@ from napari_segscope.warm_up import warm_up
 from napari_segscope.widgets.adapters import scan_layers
 from napari_segscope.widgets.adapters.autosave import protect
 from napari_segscope.widgets.adapters.layers import PLACEMENT
-from napari_segscope.widgets.adapters.open_series import remember_series, show_series_of
+from napari_segscope.widgets.adapters.open_series import (
+    remember_series,
+    show_series_of,
+    tie_to_named_series,
+)
 from napari_segscope.widgets.adapters.origin import lead_save_dialog
 from napari_segscope.widgets.adapters.record import RECORD
 from napari_segscope.widgets.adapters.resuming import resume_corrections
@@ -148,6 +152,7 @@ def _opened(viewer: Any, sources: list[io.Source]) -> list[scan_layers.LayerData
             resume_corrections(path, data, options["metadata"][RECORD])
     if viewer is not None and len(sources) == 1:
         remember_series(viewer, sources[0], opened)
+        tie_to_named_series(viewer, sources[0], opened)
     return opened
 
 

@@ -6,12 +6,15 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from napari.layers import Layer
+from napari.layers import Image, Layer
 from napari.utils.notifications import show_info
 
+from napari_segscope.geometry.grids import same_place
+from napari_segscope.io.dicom.links import linked_series
 from napari_segscope.io.dicom.series import Series
 from napari_segscope.io.source import Source
-from napari_segscope.widgets.adapters.record import RECORD
+from napari_segscope.widgets.adapters import lineage
+from napari_segscope.widgets.adapters.record import RECORD, record_of
 from napari_segscope.widgets.adapters.scan_layers import LayerData
 
 # napari hands over dropped files one by one. Slices that come within this many seconds of each
@@ -43,6 +46,22 @@ def remember_series(viewer: Any, source: Source, read: list[LayerData]) -> None:
     record = weakref.ref(options["metadata"][RECORD])
     alive = [each for each in _open.get(viewer, ()) if each.record() is not None]
     _open[viewer] = [*alive, _OpenSeries(files, times, record, monotonic())]
+
+
+def tie_to_named_series(viewer: Any, source: Source, read: list[LayerData]) -> None:
+    """Give a DICOM SEG's layers the open series that it names, whatever else shares that grid."""
+    named = source.labelled if isinstance(source, Series) else None
+    for image in viewer.layers if named else ():
+        view = record_of(image).view if isinstance(image, Image) else None
+        series = linked_series(view.series_link) if view else None
+        if view is None or series is None or series.uid not in (named or ()):
+            continue
+        for _, options, _ in read:
+            record = options["metadata"][RECORD]
+            own = record.view
+            is_same_shape = own is not None and own.shown_shape == view.shown_shape
+            if is_same_shape and same_place(own.placement, view.placement, view.shown_shape):
+                vars(record).update(lineage.made_on(image))
 
 
 def show_series_of(viewer: Any, file: Path) -> list[Layer]:

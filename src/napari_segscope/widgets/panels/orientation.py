@@ -40,6 +40,11 @@ _LAYER_EVENTS = "visible", "opacity", "blending", "name", "data", *layers.PLACEM
 _SLAB = 0.25
 # A message goes after this long, since the dock takes its room from the layer list.
 _NOTE_MS = 10_000
+# In pixels. The window's bars, the layer list and the controls of labels need this much together.
+_HEIGHT_OF_NAPARIS_DOCKS = 700
+# This shows the planes and the window's fields.
+_LEAST_HEIGHT = 64
+_MARGINS = 12
 
 
 class OrientationWidget(DockWidget):
@@ -71,7 +76,6 @@ class OrientationWidget(DockWidget):
         parts = buttons, self.window_controls, self.comparison, self.readout, self.note
         self._parts = self.add(column(*parts))
         self.scroller.setMinimumWidth(0)
-        self.scroller.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self._follow_soon = single_shot(self.native, self._follow_layers)
         self._clear_note = single_shot(self.native, partial(self.note.say, ""), _NOTE_MS)
         self._interpolated: weakref.WeakSet[Image] = weakref.WeakSet()
@@ -214,7 +218,12 @@ class OrientationWidget(DockWidget):
         layout: Any = self._parts.layout()
         layout.activate()
         height = max(layout.heightForWidth(self._parts.width()), layout.minimumSize().height())
-        self.native.setFixedHeight(height + 12)
+        height += _MARGINS
+        # On a low screen it scrolls, or else the window would have to be taller than the screen.
+        room = self.native.screen().availableGeometry().height() - _HEIGHT_OF_NAPARIS_DOCKS
+        self.scroller.setMinimumHeight(1)
+        self.native.setMinimumHeight(min(height, max(room, _LEAST_HEIGHT)))
+        self.native.setMaximumHeight(height)
 
     def _on_point(self) -> None:
         dims, before, self._point = self.viewer.dims, self._point, self.viewer.dims.point

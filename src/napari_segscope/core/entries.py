@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
+from types import UnionType
+from typing import TYPE_CHECKING, Any, TypeVar, get_args, get_type_hints
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LABEL_KINDS, Kind
@@ -95,8 +96,9 @@ class Operation(Function):
 
     @property
     def result_type(self) -> Any:
-        """The class of what the function returns."""
-        return get_type_hints(self.function)["return"]
+        """The class of what the function returns; of several, that for an ordinary image."""
+        returned = get_type_hints(self.function)["return"]
+        return get_args(returned)[0] if isinstance(returned, UnionType) else returned
 
     @property
     def gives_labels(self) -> bool:

@@ -27,6 +27,8 @@ class Input:
     """Of its file."""
     channel_name: str = ""
     stains_dna: bool = False
+    is_drawn: bool = False
+    """Whether it is a region that was drawn on one image, for which no other has a file."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +67,8 @@ class Making:
         return [
             name
             for name, given in self.inputs.items()
-            if name != self.step.entry.first and any(each not in chained for each in given)
+            if name != self.step.entry.first
+            and any(each not in chained and not each.is_drawn for each in given)
         ]
 
     def _labels_input(self) -> tuple[str, Input] | None:

@@ -10,16 +10,20 @@ from napari.layers import Labels, Layer
 
 from napari_segscope import catalog
 from napari_segscope.core.declare import bind
+from napari_segscope.core.errors import SegscopeError, shape_text
+from napari_segscope.core.grid import Box
 from napari_segscope.core.kinds import Kind, LabelClass
 from napari_segscope.core.result import Result
 from napari_segscope.core.signature import mark_of
 from napari_segscope.core.units import PowerOfLength
+from napari_segscope.geometry.regions import Regions
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.geometry.view import View
 from napari_segscope.pipeline.making import Input, Making
 from napari_segscope.pipeline.step import Step
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.class_style import classes_of, recoloured
+from napari_segscope.widgets.adapters.drawn import IN_VIEW
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.origin import require_upright
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
@@ -33,9 +37,10 @@ _IMPORTS = "from napari_segscope.widgets import scan_of"
 class Call:
     """An operation with everything a form chose for it, safe from later changes to the layers.
 
-    `inputs` maps each array parameter to a layer, a list of layers, `NON_ZERO` or None. Outputs lie
-    on the grid of the `source`. `channels` join the image. It runs on the files' own grids, and so
-    gives what a batch gives, or with `as_shown` on the layers' arrays.
+    `inputs` maps each array parameter to a layer, a list of layers, `NON_ZERO` or None. The mask
+    may also be a tuple of regions in the pixels of the `source`, on whose grid the outputs lie.
+    `channels` join the image. It runs on the files' own grids, and so gives what a batch gives, or
+    with `as_shown` on the layers' arrays.
     """
 
     def __init__(
@@ -63,6 +68,10 @@ class Call:
             name: [self._snapshot(name, layer, as_shown) for layer in each]
             for name, each in chosen.items()
         }
+        mask = inputs.get("mask")
+        self.regions: Regions = mask if isinstance(mask, tuple) else ()
+        """Those that are its mask."""
+        self._is_as_shown = as_shown
         self._given = dict(settings)
         layout = {}
         if (
@@ -77,6 +86,10 @@ class Call:
             inputs.get("mask") == NON_ZERO,
         )
         described = {name: tuple(map(self._input, each)) for name, each in chosen.items()}
+        if self.regions:
+            read_mask = scans.mask_snapshot(self.regions, self.source, as_shown=as_shown)
+            self._scans["mask"] = [read_mask]
+            described["mask"] = (_drawn_input(self.regions, self.source),)
         self.making = Making(step, described, layout)
         image = inputs.get("image") or (record_of(self.source).image or (lambda: None))()
         is_measured = entry.takes is catalog.Takes.LABELS and entry.gives is not Kind.TABLE
@@ -125,6 +138,37 @@ class Call:
         """The same call on the layers' arrays."""
         return Call(self.entry, self.inputs, self._given, self._channels, as_shown=True)
 
+    def on_parts(self, parts: Mapping[Layer, Layer], box: Box, regions: Regions) -> "Call":
+        """The same call on one box of its layers, with regions in the pixels of that box."""
+        inputs = {
+            name: parts[value] if isinstance(value, Layer) else value
+            for name, value in self.inputs.items()
+        }
+        if self.regions:
+            inputs["mask"] = regions
+        settings = dict(self._given)
+        if settings.get("points"):
+            settings["points"] = _points_in(box, settings["points"])
+        channels = [parts[each] for each in self._channels]
+        return Call(self.entry, inputs, settings, channels, as_shown=self._is_as_shown)
+
+    @property
+    def can_tile(self) -> bool:
+        """Whether the operation takes an image a tile at a time."""
+        if not isinstance(self.entry, catalog.Method):
+            return False
+        has_network = self.entry.name == "nuclei" or self.settings.get("model") is not None
+        return self.entry.blockwise or has_network
+
+    def require_room(self) -> None:
+        """Refuse a slide that the operation would read whole."""
+        if self.can_tile:
+            return
+        if "image" in self.inputs and isinstance(self.entry, catalog.Method):
+            _require_loadable_image(self.source, self.entry.title)
+        for layer in self.layers:
+            layers.require_loadable(layer, self.entry.title)
+
     def set(self, **settings: Any) -> None:
         """Change some settings."""
         step = self.making.step
@@ -137,6 +181,7 @@ class Call:
         return self.making.step.parameters
 
     def _read(self) -> dict[str, Any]:
+        self.require_room()
         read = {name: [each() for each in readers] for name, readers in self._scans.items()}
         return {name: each if each[1:] else each[0] for name, each in read.items()} | dict(
             self.making.layout
@@ -161,6 +206,7 @@ class Call:
     def record(self, report: Mapping[str, Any] | None = None, **fields: Any) -> LayerRecord:
         """The record of a layer that this call made."""
         plain = {"method": self.entry.name, **(report or {}), "python": self.python()}
+        fields.setdefault("regions", self.regions)
         return LayerRecord(making=self.making, report=plain, **fields)
 
 
@@ -170,6 +216,35 @@ def _layers_in(chosen: Any) -> list[Layer]:
         for each in (chosen if isinstance(chosen, list) else [chosen])
         if isinstance(each, Layer)
     ]
+
+
+def _require_loadable_image(image: Layer, title: str) -> None:
+    if layers.is_unloadable(image):
+        raise SegscopeError(
+            f"{image.name!r} has {shape_text(layers.shape_of(image))} pixels, and {title} cannot "
+            f'work tile by tile. As the mask, choose a Shapes layer or "{IN_VIEW}".'
+        )
+
+
+def _points_in(box: Box, points: Sequence[Sequence[float]]) -> list[list[float]] | None:
+    """Those of an image's points that lie in a box, in the pixels of that box."""
+    inside = [
+        [index - side.start for index, side in zip(point, box, strict=True)]
+        for point in points
+        if len(point) == len(box)
+        and all(side.start <= round(at) < side.stop for at, side in zip(point, box, strict=True))
+    ]
+    return inside or None
+
+
+def _drawn_input(regions: Regions, image: Layer) -> Input:
+    name = _namer(image)
+    polygons = [each.corners_on(image.ndim).tolist() for each in regions]
+
+    def code() -> str:
+        return f"scan_of({polygons}, like=viewer.layers[{name()!r}])"
+
+    return Input(regions, "the region", code, is_drawn=True)
 
 
 def _namer(layer: Layer) -> Callable[[], str]:

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
+from napari_segscope.widgets.adapters import layers
 
 
 def require_fit(layer: Labels, labels: ArrayLike) -> None:
@@ -28,6 +29,11 @@ def write_into(layer: Labels, indices: tuple[Array, ...], values: Array | int) -
 
 def require_editable(layer: Labels) -> None:
     """Refuse a layer that cannot be written into."""
+    if layers.is_large(layer) and not isinstance(layer.data, np.ndarray):
+        raise SegscopeError(
+            f"{layer.name!r} is too large to edit whole; zoom in or draw a region, and pick a "
+            "tool in Annotate."
+        )
     if not isinstance(layer.data, np.ndarray) or not layer.data.flags.writeable:
         raise SegscopeError(
             f"{layer.name!r} is read-only or not in memory; edit a copy that is in memory."

@@ -1,5 +1,6 @@
 """What napari itself says of a layer: its pixels, its spacing and where it lies."""
 
+import math
 from collections.abc import Sequence
 from copy import copy
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import numpy as np
 from napari.layers import Layer
 
+from napari_segscope.core import lazy
+from napari_segscope.core.errors import SegscopeError, shape_text
 from napari_segscope.core.grid import Box
 from napari_segscope.core.parameters import Array
 
@@ -15,6 +18,11 @@ PLACEMENT = ("scale", "translate", "rotate", "shear", "affine", "units", "axis_l
 
 TIME = "time"
 """The reader's label for an axis of time."""
+
+MOST_IN_A_PLANE = 8192**2
+"""No plane of more pixels is read whole. In colour, a method needs several gigabytes for this."""
+MOST_IN_A_VOLUME = 1024**3
+"""No tool of Annotate is given more voxels. Its labels and strokes alone take 4 GB for this."""
 
 _IN_VIEW = 0.96
 """Of the canvas. It is just more than an image takes that is fitted to it."""
@@ -30,6 +38,31 @@ def pixels(layer: Layer) -> Any:
 def shape_of(layer: Layer) -> tuple[int, ...]:
     """The layer's shape without a colour axis."""
     return tuple(pixels(layer).shape[: layer.ndim])
+
+
+def has_at_most(shape: Sequence[int], in_a_plane: int) -> bool:
+    """Whether a shape has no more than so many pixels in a plane, nor too many in all."""
+    return math.prod(shape[-2:]) <= in_a_plane and math.prod(shape) <= MOST_IN_A_VOLUME
+
+
+def is_large(layer: Layer) -> bool:
+    """Whether it is worked on a region at a time, unless a person asks for all of it."""
+    most = lazy.SLIDE_PIXELS if lazy.is_lazy(pixels(layer)) else MOST_IN_A_PLANE
+    return not has_at_most(shape_of(layer), most)
+
+
+def is_unloadable(layer: Layer) -> bool:
+    """Whether it is a slide that can only be read tile by tile."""
+    return lazy.is_lazy(pixels(layer)) and math.prod(shape_of(layer)[-2:]) > MOST_IN_A_PLANE
+
+
+def require_loadable(layer: Layer, title: str) -> None:
+    """Refuse a slide for the piece of work with this title, which would read all of it."""
+    if is_unloadable(layer):
+        raise SegscopeError(
+            f"{layer.name!r} has {shape_text(shape_of(layer))} pixels, too many for {title} at "
+            'once. Zoom in or draw a region, and take "Work on a region" from Start.'
+        )
 
 
 def is_series(layer: Layer) -> bool:
@@ -89,10 +122,20 @@ def placement(layer: Layer) -> dict[str, Any]:
     return own | {"affine": np.array(layer.affine.affine_matrix)}
 
 
+def placement_of_box(layer: Layer, box: Box) -> dict[str, Any]:
+    """The `placement` of a layer that holds one box of this one."""
+    corner = layer.data_to_world([side.start for side in box])
+    return placement(layer) | {"translate": np.array(layer.affine.inverse(corner))}
+
+
+def has_placement(layer: Layer, wanted: dict[str, Any]) -> bool:
+    """Whether that is the layer's `placement`."""
+    return all(np.array_equal(own, wanted[name]) for name, own in placement(layer).items())
+
+
 def in_place(layer: Layer, like: Layer) -> bool:
     """Whether the layer has the `placement` of `like`."""
-    pairs = zip(placement(layer).values(), placement(like).values(), strict=True)
-    return all(np.array_equal(own, wanted) for own, wanted in pairs)
+    return has_placement(layer, placement(like))
 
 
 def region_in_view(viewer: Any, layer: Layer) -> Box | None:
@@ -130,6 +173,7 @@ def reveal(viewer: Any, layer: Layer, index: Any) -> None:
 
 def go_to_label(viewer: Any, layer: Layer, label: int, frame: Sequence[int] = ()) -> None:
     """Show the label's pixel nearest to its centre, which itself may lie in a hole."""
+    require_loadable(layer, "a search")
     own = np.argwhere(np.asarray(pixels(layer)[*frame, ...]) == label)
     if len(own):
         go_to(viewer, layer, [*frame, *own[np.square(own - own.mean(axis=0)).sum(axis=1).argmin()]])

@@ -63,6 +63,13 @@ def fingerprint(image: Image) -> str:
     return record.fingerprint[1]
 
 
+def whole_of(image: Image) -> Image:
+    """The image that a region was cut from, or else the image itself."""
+    part = record_of(image).part_of
+    whole = part and part.whole()
+    return image if whole is None else whole_of(whole)
+
+
 def made_on(like: Layer) -> dict[str, Any]:
     """The fields that tie a record to an image, or to the image of other labels."""
     if isinstance(like, Image):

@@ -27,7 +27,8 @@ def own_file(layer: Layer) -> Path | None:
 
 def source_file(layer: Layer, stack: Sequence[Layer]) -> Path | None:
     """The file or folder of the image that a layer was made on, or else the layer's own."""
-    made_on = record_of(layer).image
+    record = record_of(layer)
+    made_on = record.part_of.whole if record.part_of else record.image
     image = lineage.image_of(layer, stack) if isinstance(layer, Labels) else made_on and made_on()
     return (image and source_file(image, stack)) or own_file(layer)
 

@@ -1,7 +1,7 @@
 """The one adapter that writes layers, and never over anything that a person painted."""
 
 import weakref
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -76,6 +76,7 @@ class Output:
         *,
         record: LayerRecord | None = None,
         view: View | None = None,
+        levels: Sequence[Any] = (),
         features: pd.DataFrame | None = None,
         keep: Collection[Layer] = (),
         spare: Collection[Layer] = (),
@@ -85,11 +86,13 @@ class Output:
 
         With a `view`, the data is on the grid of the file that `like` shows. `style` goes to a new
         layer's constructor; a replaced layer keeps the look that a person gave it. A result comes
-        to the front, and hides any other labels but those in `spare`.
+        to the front, and hides any other labels but those in `spare`. With coarser `levels` the
+        layer is multiscale.
         """
         record = record or LayerRecord()
         record.view = record_of(like).view if scans.is_scan(like) else None
         vars(record).update(lineage.made_on(like))
+        record.regions = record.regions or record_of(like).regions
         if layer_type is Image:
             record.kind = Kind.IMAGE
         if view is not None:
@@ -104,6 +107,13 @@ class Output:
         layer = self.layer
         edited = layer if self.edited else None
         same_job = self.lies_on(like) and layer not in keep and type(layer) is layer_type
+        if layer is not None and same_job and (levels or layer.multiscale):
+            # napari cannot give a layer another number of levels.
+            self.remove()
+            layer = None
+        if levels:
+            data = [data, *levels]
+            style["multiscale"] = True
         if layer is not None and same_job and layer.data.shape == data.shape and edited is None:
             record.file = record_of(layer).file
             with tracker_of(layer).changing(Cause.REPLACED):

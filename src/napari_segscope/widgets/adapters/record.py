@@ -11,8 +11,10 @@ from napari.layers import Layer
 
 from napari_segscope.annotation.corrections import Corrections
 from napari_segscope.annotation.object_classes import ObjectClasses
+from napari_segscope.core.grid import Box
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.parameters import Array
+from napari_segscope.geometry.regions import Regions
 from napari_segscope.geometry.view import ScanView
 from napari_segscope.pipeline.making import Making
 from napari_segscope.pipeline.step import Step
@@ -35,6 +37,15 @@ class ChannelOf(NamedTuple):
     """As the file has it, if no other channel shares it."""
     stains_dna: bool = False
     """Whether `nuclei` would take it for its name."""
+
+
+class PartOf(NamedTuple):
+    """Where a region's image, or its copy of a slide's labels, was cut from."""
+
+    whole: "weakref.ref[Layer]"
+    box: Box
+    revision: int
+    """That of the whole layer when it was read."""
 
 
 @dataclass
@@ -76,6 +87,11 @@ class LayerRecord:
     fingerprint: tuple[int, str] | None = None
     """Of an image: its own, with the `id` of the data that it was taken of."""
     channel: ChannelOf | None = None
+    part_of: PartOf | None = None
+    regions: Regions = ()
+    """Those that it was labelled in, or cut out for, in its own pixels."""
+    run: object = None
+    """A token that the labels of regions far apart share, if one run made them."""
     is_upright: bool = False
     """Of a photograph that napari's own reader opened: its file was found to need no turning."""
 
@@ -112,7 +128,7 @@ class LayerRecord:
     def __deepcopy__(self, memo: Any) -> Self:
         # A duplicate of a layer is the user's own: no scribbles write into it.
         edits = replace(self.edits, corrections=None, pair=None, up_to=None)
-        return replace(self, file=None, refinements=[], judged_kind=None, edits=edits)
+        return replace(self, file=None, run=None, refinements=[], judged_kind=None, edits=edits)
 
 
 def record_of(layer: Layer) -> LayerRecord:

@@ -40,6 +40,8 @@ def suffixes_for(layer: Layer, others: Sequence[Layer]) -> list[str]:
     """The file types that a layer can be saved as, the most fitting first."""
     if not isinstance(layer, Labels):
         return [".nii.gz", ".nii"]
+    if layers.is_unloadable(layer):
+        return [".zarr"]
     best = ".zarr" if lazy.is_large(layers.pixels(layer)) else ".tif"
     is_volume = layer.ndim - layers.is_series(layer) == 3
     is_on_dicom = bool(_links_under(layer, others) or _radiograph_under(layer, others))
@@ -75,7 +77,8 @@ def write_layer(
 ) -> None:
     """Save an Image layer, or a Labels layer with its names, colours and corrections.
 
-    `wait_for` is handed the slow part of a DICOM SEG or a surface, which any thread may do.
+    `wait_for` is handed the slow part of a DICOM SEG, a surface or a slide's labels, which any
+    thread may do.
     """
     if path.resolve() in {each.resolve() for each in _image_files(others)}:
         raise SegscopeError(
@@ -85,6 +88,7 @@ def write_layer(
         with telling():
             _write_labels(path, layer, others, wait_for)
     else:
+        layers.require_loadable(layer, "a NIfTI file")
         io.write_image(path, scans.scan_of(layer))
 
 
@@ -113,6 +117,11 @@ def _write_labels(
 ) -> None:
     formats.require_label_ending(path)
     ending = formats.ending_of(path)
+    if layers.is_unloadable(layer) and ending not in formats.ZARR:
+        raise SegscopeError(
+            f"{layer.name!r} is too large for a {ending} file; save it as .zarr, which is written "
+            "tile by tile."
+        )
     # napari's writer hands over a copy of the layer, which is not among the others.
     stack = others if layer in others else [*others, layer]
     image = lineage.image_of(layer, stack)
@@ -131,7 +140,13 @@ def _write_labels(
     classes, colours = classes_of(layer) or None, recoloured(layer)
     if ending not in formats.HANDED_ON:
         corrections = corrections_of(layer, others)
-        replace_labels(path, like.data, labels, classes, kind, colours, corrections)
+        write = partial(
+            replace_labels, path, like.data, labels, classes, kind, colours, corrections
+        )
+        if layers.is_unloadable(layer):
+            wait_for(write)
+        else:
+            write()
         note_saved(data)
         record_of(layer).file = path.absolute()
         return

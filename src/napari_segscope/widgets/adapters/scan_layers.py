@@ -39,6 +39,9 @@ LayerData = tuple[Any, dict[str, Any], str]
 AXIS_LABELS = ("S-I", "A-P", "R-L")
 """napari's world axes, each by the side where it starts and the side where it ends."""
 
+# TIFF's own tags give a slide's pixels, which are finer than this many millimetres, in centimetres.
+_COARSEST_SLIDE_MM = 0.01
+
 
 def layer_data(scan: Scan, to_patient: Array | None = None, file: Path | None = None) -> LayerData:
     """What napari needs to show a scan, a picture or labels, in a viewer with this `to_patient`."""
@@ -68,7 +71,10 @@ def as_layer(scan: Scan, to_patient: Array | None, file: Path | None = None) -> 
     if scan.is_labels:
         options["opacity"] = opacity_for(scan.label_kind)
         unnamed = read_colours(file) if file else {}
-        return _with_room(data), options | style_of({**unnamed, **scan.classes}), "labels"
+        options |= style_of({**unnamed, **scan.classes})
+        if scan.levels and lazy.is_large(data) and lazy.is_slide(data.shape[-2:]):
+            return [data, *scan.levels], options | {"multiscale": True}, "labels"
+        return _with_room(data), options, "labels"
     options["rgb"] = is_colour
     if scan.levels:
         data, options["multiscale"] = [data, *scan.levels], True  # type: ignore[assignment]
@@ -117,8 +123,12 @@ def _of_channels(record: LayerRecord, scan: Scan) -> list[dict[str, Any]]:
 
 
 def _unit_of(scan: Scan) -> str:
-    """A micrograph is shown in its file's own unit."""
-    return scan.file_units[-1] if scan.file_units and scan.kind == "picture" else "millimeter"
+    """A micrograph is shown in its file's own unit, unless that is far too long for its pixels."""
+    if not scan.file_units or scan.kind != "picture":
+        return "millimeter"
+    unit = scan.file_units[-1]
+    is_too_long = MILLIMETRES[unit] > 1 and scan.spacing[-1] < _COARSEST_SLIDE_MM
+    return "micrometer" if is_too_long else unit
 
 
 def in_unit_of(picture: Scan, layer: Layer) -> Scan:

@@ -1,14 +1,17 @@
 """The one adapter that reads a layer as a `Scan`, so that the core compares and aligns grids."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from napari.layers import Labels, Layer
+from numpy.typing import ArrayLike
 
+from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.grids import align, on_grid
+from napari_segscope.geometry.regions import Region, mask_of
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.geometry.view import ScanView, View
 from napari_segscope.widgets.adapters import layers
@@ -18,13 +21,14 @@ from napari_segscope.widgets.adapters.record import record_of
 AS_IT_IS = View()
 
 
-def scan_of(layer: Layer, like: Layer | None = None) -> Scan:
+def scan_of(layer: Layer | Sequence[ArrayLike], like: Layer | None = None) -> Scan:
     """A layer's pixels in the voxel order of their file, with their true geometry.
 
     Parameters
     ----------
     layer
-        An Image or Labels layer.
+        An Image or Labels layer. Or else polygons, each with a row of indices of `like` for each
+        corner, which gives their mask.
     like
         The layer that it is to be used with. Unless both are scans, they must lie on one grid in
         the viewer, and the result is on that of `like`.
@@ -34,7 +38,28 @@ def scan_of(layer: Layer, like: Layer | None = None) -> Scan:
     Scan
         What `io.read` gives for the file, with any edits. Sizes are in millimetres.
     """
-    return snapshot(layer, like)()
+    if isinstance(layer, Layer):
+        return snapshot(layer, like)()
+    if like is None:
+        raise SegscopeError("Polygons have no grid of their own; give their image as like.")
+    return mask_snapshot([Region.of(corners) for corners in layer], like)()
+
+
+def mask_snapshot(
+    regions: Sequence[Region], like: Layer, *, as_shown: bool = False
+) -> Callable[[], Scan]:
+    """As `snapshot`, for the mask of regions that are given in the pixels of `like`."""
+    shape = layers.shape_of(like)
+    view = view_of(like)
+    fields: dict[str, Any] = {"name": "the region", "is_labels": True}
+    if not isinstance(view, ScanView):
+        grid = replace(picture_of(like, np.broadcast_to(False, shape)), **fields)
+        is_lazy = layers.is_large(like)
+        return lambda: replace(grid, data=mask_of(regions, shape, is_lazy=is_lazy))
+    if as_shown:
+        affine = view.shown_affine
+        return lambda: Scan.placed(mask_of(regions, shape), affine, unit=view.unit, **fields)
+    return lambda: view.scan(view.to_file(mask_of(regions, shape)), **fields)
 
 
 def snapshot(
@@ -60,6 +85,8 @@ def snapshot(
         grid, original, covered = like, None, None
     view = view_of(grid)
     if not isinstance(view, ScanView):
+        if layer.multiscale and pixels is layers.pixels(layer):
+            fields["levels"] = tuple(layer.data[1:])
         picture = replace(picture_of(grid, pixels), covered=covered, **fields)
         return lambda: picture
     if as_shown:

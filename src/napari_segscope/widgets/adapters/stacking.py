@@ -41,6 +41,8 @@ def uncover(viewer: Any, layer: Layer, spare: Collection[Layer] = ()) -> None:
 
     if isinstance(layer, Labels) and not viewer.canvas.grid.enabled:
         own = channels_of(layer, stack)
+        wholes = [each for each in map(lineage.whole_of, own) if each in stack]
+        own = list(dict.fromkeys([*wholes, *own]))
         others = [each for each in stack if _is_picture(each) and each not in own]
         others += [each for each in stack if each.visible and _is_of_another(each, layer)]
         for channel in reversed(own):
@@ -81,8 +83,17 @@ def _is_tool(layer: Layer) -> bool:
 
 def _is_of_another(other: Layer, layer: Layer) -> bool:
     """Whether they are labels, or strokes, that were made on two different pictures."""
-    marks = {record_of(each).image_mark for each in (other, layer)}
+    marks = {_mark_of_whole(each) for each in (other, layer)}
     return isinstance(other, Labels) and len(marks - {None}) == 2
+
+
+def _mark_of_whole(layer: Layer) -> str | None:
+    """The regions of an image all count as that one picture."""
+    record = record_of(layer)
+    image = record.image and record.image()
+    if image is None or lineage.whole_of(image) is image:
+        return record.image_mark
+    return lineage.fingerprint(lineage.whole_of(image))
 
 
 def _is_picture(layer: Layer) -> bool:

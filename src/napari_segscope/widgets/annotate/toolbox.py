@@ -96,6 +96,8 @@ class Toolbox:
         if viewer.dims.ndisplay == 3:
             raise SegscopeError("The tools work on slices; switch the viewer to 2D.")
         self._workspace.note.say("")
+        if self._session.needs_region:
+            self._workspace.enter_region()
         self._choose_first_classes(tool)
         layer = tool.layer()
         self._session.bring_into_view(layer)

@@ -19,6 +19,7 @@ from napari_segscope.widgets.annotate.objects import DeleteTool, JoinTool, Split
 from napari_segscope.widgets.annotate.onward import Onward
 from napari_segscope.widgets.annotate.outlining import OutlineTool
 from napari_segscope.widgets.annotate.range_brush import RangeTool
+from napari_segscope.widgets.annotate.region_bar import RegionBar
 from napari_segscope.widgets.annotate.restoring import RestoreOffer
 from napari_segscope.widgets.annotate.scribbling import ScribbleTool
 from napari_segscope.widgets.annotate.sizes import Sizes
@@ -72,6 +73,7 @@ class AnnotateWidget(DockWidget):
 
         self.add(self.offer)
         self.add(Fields(image=workspace.image, labels=workspace.labels))
+        self.region_bar = self.add(RegionBar(workspace))
         self.add(self.classes)
         self.add(self.toolbox)
         snap = self._button("G", "Fit the labels to the superpixels, in a new layer.")
@@ -98,7 +100,8 @@ class AnnotateWidget(DockWidget):
         """Whether any work is still going on in the background."""
         is_measuring = self.sizes.table.busy or self.lesion_load.table.busy
         is_measuring |= object_classifying(self.viewer).is_waiting
-        return is_measuring or any(task.worker.busy for task in self.workspace.tasks)
+        tasks = *self.workspace.tasks, self.region_bar.task
+        return is_measuring or any(task.worker.busy for task in tasks)
 
     def step_aside(self) -> None:
         """Give the mouse back, or a click would draw with a tool that is out of sight."""

@@ -10,11 +10,14 @@ from napari_segscope import catalog
 from napari_segscope.annotation import Mosaic
 from napari_segscope.annotation.adding import ObjectSource
 from napari_segscope.annotation.lesions import LesionSource
+from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.call import NON_ZERO, Call
+from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note, column
 from napari_segscope.widgets.base.pickers import LayerPicker
+from napari_segscope.widgets.base.regions import open_region
 from napari_segscope.widgets.base.worker import Task
 from napari_segscope.widgets.model.annotation_session import annotation_session, holds_objects
 from napari_segscope.widgets.model.object_source import source_of
@@ -80,6 +83,21 @@ class Workspace:
                 action()
 
         return run
+
+    def enter_region(self) -> None:
+        """Go on in the drawn region or in what is in view, with a copy of any large labels."""
+        session = self.session
+        assert session.image is not None
+        whole = lineage.whole_of(session.image)
+        labels = session.labels
+        if labels is not None and session.image is not whole:
+            part = record_of(labels).part_of
+            labels = part and part.whole()
+        with session.not_following():
+            image, copy = open_region(self.viewer, whole, labels)
+        session.choose_image(image, copy)
+        said = f" {copy.name!r} is a copy of that part of the labels." if copy else ""
+        self.note.say(f"Working on {image.name!r}.{said}")
 
     def with_mosaic(self, use: Callable[[Mosaic], object]) -> None:
         """Call `use` with the image's superpixels: at once, or when they have been made."""

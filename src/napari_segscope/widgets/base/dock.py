@@ -25,6 +25,7 @@ from napari_segscope.widgets.base.canvas import guard_canvas
 from napari_segscope.widgets.base.class_polling import keep_classes
 from napari_segscope.widgets.base.lifetime import Lifetime, single_shot
 from napari_segscope.widgets.base.parts import Note, native
+from napari_segscope.widgets.base.reopening import keep_regions
 from napari_segscope.widgets.base.worker import RunBar
 from napari_segscope.widgets.model.pending_work import pending_work
 
@@ -48,6 +49,7 @@ class DockWidget(Container):  # type: ignore[type-arg]
         warm_up(self.entry.name)
         self.autosave = protect(self.viewer)
         keep_classes(self.viewer)
+        keep_regions(self.viewer)
         self.pickers: dict[str, Any] = {}
         """The field for each role of a layer, such as "image", "labels" or "truth"."""
         self.below: str | None = None

@@ -77,6 +77,7 @@ class LabelsTable(Table):
         self._viewer, self._worker = dock.viewer, Worker(self)
         self._watch = EditWatch(dock, self._outdate, self._measure_again)
         self._worker.failed.connect(self.note.explain)
+        self.progressed = self._worker.progressed
         self.about_to_export.connect(self._watch.check)
         self.row_chosen.connect(self._select)
         dock.listen(dock.viewer.layers.events.removed, self._on_layer_removed)

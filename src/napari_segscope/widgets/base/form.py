@@ -14,6 +14,7 @@ from napari_segscope.core.signature import Parameter
 from napari_segscope.io.recipes import Recipe
 from napari_segscope.pipeline.step import Step
 from napari_segscope.widgets.adapters.call import NON_ZERO, Call, stored_settings
+from napari_segscope.widgets.adapters.drawn import is_region, regions_on
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.roles import are_one_file
 from napari_segscope.widgets.adapters.scans import view_of
@@ -70,6 +71,7 @@ class Form(QWidget):
     ) -> None:
         super().__init__()
         self.entry = entry
+        self._viewer = dock.viewer
         self.basic, self.advanced = Fields(), Fields()
         self.fold = Fold("Advanced", self.advanced)
         column = QVBoxLayout(self)
@@ -101,7 +103,7 @@ class Form(QWidget):
         options: dict[str, Any] = {"name": name, "tooltip": parameter.description}
         lead = self.fields.get(self.entry.first)
         if name == "mask" and isinstance(self.entry, catalog.Method) and "image" in self.fields:
-            return MaskPicker(dock, self["image"], **options)
+            return MaskPicker(dock, self["image"], has_regions=True, **options)
         # Without a mask `tissue` still leaves out a surround of zeros, so not "Whole image".
         also = (NON_ZERO,) if name == "mask" else ()
         # A method's second image, such as a T1, is of one subject just as a mask is.
@@ -190,6 +192,10 @@ class Form(QWidget):
                 inputs[name] = given.pop(name, None if field is None else field.value)
                 if complete and parameter.required and not inputs[name]:
                     raise SegscopeError(f"Choose a layer for {label_of(name)!r} first.")
+        if is_region(inputs.get("mask")):
+            # A recipe holds no region, so a faulty one must not keep it from being saved.
+            mask = inputs["mask"]
+            inputs["mask"] = regions_on(self._viewer, mask, inputs["image"]) if complete else None
         more = self["more_channels"].value if "more_channels" in self.fields else []
         channels = [layer for layer in more if layer is not inputs["image"]]
         if all(are_one_file(inputs["image"], layer) for layer in channels):

@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from magicgui.widgets import ComboBox, Select
-from napari.layers import Image, Labels, Layer
+from napari.layers import Image, Labels, Layer, Shapes
 
 from napari_segscope.widgets.adapters.call import NON_ZERO
+from napari_segscope.widgets.adapters.drawn import IN_VIEW
 from napari_segscope.widgets.adapters.lineage import image_of, is_computed
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.roles import opened_mask
@@ -15,7 +16,13 @@ from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.parts import let_shrink, signal_none
 from napari_segscope.widgets.model.companions import Companions
 
-_KINDS: dict[str, Any] = {"image": Image, "labels": Labels, "any": (Image, Labels)}
+_KINDS: dict[str, Any] = {
+    "image": Image,
+    "labels": Labels,
+    "any": (Image, Labels),
+    "shapes": Shapes,
+    "mask": (Labels, Shapes),
+}
 
 
 def _layers(dock: DockWidget, kind: str) -> list[Layer]:
@@ -34,7 +41,7 @@ def _follow(dock: DockWidget, field: Any) -> None:
 
 
 class LayerPicker(ComboBox):
-    """Chooses one layer of a `kind`, "image", "labels" or "any".
+    """Chooses one layer of a `kind`, "image", "labels", "any" of those two, "shapes" or "mask".
 
     `nothing` is the text of the choice None, for an optional layer; `also` are further choices.
     A required picker starts on the selected layer, or else the top one. With `made_here` set, it
@@ -139,7 +146,7 @@ class CompanionPicker(LayerPicker):
     def _follow_image(self) -> None:
         image, stack = _image_of(self._lead, self._dock), self._dock.viewer.layers
         wanted = self.value
-        if image is not self._image and wanted != NON_ZERO:
+        if image is not self._image and wanted not in (NON_ZERO, IN_VIEW):
             # What was chosen before there was any image is meant for the first.
             if self._image is None and self._is_own:
                 self._companions.note(image, wanted)
@@ -168,10 +175,17 @@ class CompanionPicker(LayerPicker):
 
 
 class MaskPicker(CompanionPicker):
-    """Until a person chooses, it takes the mask that was opened for the chosen `image`."""
+    """Until a person chooses, it takes the mask that was opened for the chosen `image`.
 
-    def __init__(self, dock: DockWidget, image: LayerPicker, **options: Any) -> None:
-        super().__init__(dock, image, fallback=opened_mask, also=(NON_ZERO,), **options)
+    With `has_regions` it also offers each Shapes layer, and what is in view.
+    """
+
+    def __init__(
+        self, dock: DockWidget, image: LayerPicker, *, has_regions: bool = False, **options: Any
+    ) -> None:
+        kind = "mask" if has_regions else "labels"
+        also = (NON_ZERO, IN_VIEW) if has_regions else (NON_ZERO,)
+        super().__init__(dock, image, kind, fallback=opened_mask, also=also, **options)
 
 
 def _image_of(picker: LayerPicker, dock: DockWidget) -> Image | None:

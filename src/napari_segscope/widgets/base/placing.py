@@ -22,6 +22,7 @@ _GEOMETRY = "spacing", "affine", "unit", "file_units"
 def set_pixel_size(viewer: Any, image: Image, steps: Sequence[float], unit: str) -> None:
     """Scale the last axes of an image and of all that lies on it, and stay on the same slice."""
     stack = viewer.layers
+    image = lineage.whole_of(image)
 
     def is_on_it(layer: Any) -> bool:
         if record_of(layer).is_aid and layers.in_place(layer, image):
@@ -29,14 +30,20 @@ def set_pixel_size(viewer: Any, image: Image, steps: Sequence[float], unit: str)
         made_on = record_of(layer).image
         own = lineage.image_of(layer, stack) if isinstance(layer, Labels) else layer
         own = made_on() if made_on else own
-        return own is not None and are_one_file(own, image) and layer.ndim == image.ndim
+        return (
+            own is not None
+            and are_one_file(lineage.whole_of(own), image)
+            and layer.ndim == image.ndim
+        )
 
     kept, pixel = image.ndim - len(steps), image.world_to_data(viewer.dims.point)
     scale = np.array([*image.scale[:kept], *steps])
-    translate = image.translate * scale / image.scale
+    growth = scale / image.scale
     units = (*image.units[:kept], *[unit] * len(steps))
     for layer in list(filter(is_on_it, stack)):
-        layer.units, layer.scale, layer.translate = units, scale, translate
+        layer.units = units
+        layer.scale = scale
+        layer.translate = layer.translate * growth
     layers.go_to(viewer, image, pixel)
     layers.fill_canvas(viewer, image)
 

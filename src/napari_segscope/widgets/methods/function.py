@@ -1,6 +1,7 @@
 """The widget of any catalog function: its form, Run, and ways to take the settings elsewhere."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -69,8 +70,19 @@ class FunctionWidget(DockWidget):
         """Start the function in the background."""
         with reporting(self.note):
             call = self.call()
-            self.run_bar.start(lambda: self.compute(call), lambda out: self._finish(call, out))
-            self._running = call.source
+            self.start_on(call.source, partial(self.compute, call), partial(self._finish, call))
+
+    def start_on(
+        self, source: Layer, work: Callable[[], Any], done: Callable[[Any], object]
+    ) -> None:
+        """Start work that stops if this layer is removed."""
+
+        def finish(outcome: Any) -> None:
+            self._running = None
+            done(outcome)
+
+        self.run_bar.start(work, finish)
+        self._running = source
 
     def compute(self, call: Call) -> Any:
         """Do the work. This runs in the worker, so it must touch no widget and no layer."""
@@ -81,7 +93,6 @@ class FunctionWidget(DockWidget):
         raise NotImplementedError
 
     def _finish(self, call: Call, result: Any) -> None:
-        self._running = None
         self.show_result(call, result)
         self.finished.emit()
 

@@ -1,6 +1,7 @@
 """The widget of a segmentation or superpixel method."""
 
 import time
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,9 +9,10 @@ from functools import partial
 from typing import Any
 
 import pandas as pd
-from napari.layers import Labels
+from napari.layers import Labels, Layer
 
 from napari_segscope import catalog
+from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.label_table import with_names
 from napari_segscope.core.notes import noting
@@ -20,13 +22,24 @@ from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.call import Call
 from napari_segscope.widgets.adapters.channels import channel_names, channels_of_file
 from napari_segscope.widgets.adapters.class_style import class_names, opacity_for, style_of
+from napari_segscope.widgets.adapters.cutting import Cutting
 from napari_segscope.widgets.adapters.output import Output
+from napari_segscope.widgets.adapters.pyramids import pyramid_of
+from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.shown import ShownResult
+from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.following import LabelsTable
+from napari_segscope.widgets.base.region_table import RegionTable
 from napari_segscope.widgets.base.table import in_units_of, label_of_row
 from napari_segscope.widgets.methods.extras import Extras
 from napari_segscope.widgets.methods.function import FunctionWidget
+from napari_segscope.widgets.methods.parts import call_on, cuttings_for
 from napari_segscope.widgets.methods.preview import Preview
+
+_APART = (
+    "The regions lie far apart, so each was worked on by itself and has a layer of its own. "
+    "Click a region's row for its table."
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +62,10 @@ class MethodWidget(FunctionWidget):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.result: Result | None = None
-        self.output = Output(self.viewer)
+        self._whole_output = Output(self.viewer)
+        self.output = self._whole_output
+        self._outputs: weakref.WeakKeyDictionary[Layer, Output] = weakref.WeakKeyDictionary()
+        """That of each region, so that a run on several regions replaces the labels of each."""
         self._wanted: list[str] = []
         self.extra_layers = Extras(self.viewer, self.entry.result_type.extras)
         self.extras = self.extra_layers.boxes
@@ -61,6 +77,8 @@ class MethodWidget(FunctionWidget):
         self.add_fields()
         self.preview = self.preview_type(self)
         self.form.basic.add("", self.preview.switch)
+        self.region_table = self.add(RegionTable(self))
+        self.region_table.labels_chosen.connect(self._show_table_of)
         self.table = self.add(self.table_type(self))
         self.table.row_chosen.connect(self._select_row)
         self.table.blanked.connect(self._drop_summary)
@@ -69,10 +87,63 @@ class MethodWidget(FunctionWidget):
         """Add a subclass's own fields to the form, above the switch of the preview."""
 
     def run(self) -> None:
-        """Segment the whole image in the background."""
+        """Segment the image, or its regions, in the background."""
         self.preview.switch.value = False
         self._wanted = [name for name, box in self.extras.items() if box.value]
-        super().run()
+        with reporting(self.note):
+            call = self.call()
+            cuttings = cuttings_for(call, self.viewer.layers)
+            if cuttings:
+                self.start_on(call.source, partial(_read, cuttings), partial(self._run_on, call))
+            else:
+                self.start_on(call.source, partial(self.compute, call), partial(self._show, call))
+
+    def _run_on(self, whole: Call, cuttings: list[Cutting]) -> None:
+        calls = [call_on(whole, each) for each in cuttings]
+
+        def compute() -> list[Outcome]:
+            outcomes = []
+            for index, call in enumerate(calls):
+                with progress.one_of("Region", index, len(calls)):
+                    outcomes.append(self.compute(call))
+            return outcomes
+
+        def show(outcomes: list[Outcome]) -> None:
+            self._show_parts(cuttings, calls, outcomes)
+
+        self.start_on(whole.source, compute, show)
+
+    def _show(self, call: Call, outcome: Outcome) -> None:
+        self.show_result(call, outcome)
+        self.region_table.follow(self.output.layer)
+        self.finished.emit()
+
+    def _show_parts(
+        self, cuttings: list[Cutting], calls: list[Call], outcomes: list[Outcome]
+    ) -> None:
+        run = object()
+        for cutting, call, outcome in zip(cuttings, calls, outcomes, strict=True):
+            cutting.show(self.viewer)
+            self.show_result(call, outcome)
+            assert self.output.layer is not None
+            record_of(self.output.layer).run = run
+        if len(calls) > 1:
+            self._show_table_of(self._outputs[calls[0].source].layer)
+            seconds = sum(each.seconds for each in outcomes)
+            notes = (note for each in outcomes for note in each.result.report.get("notes", ()))
+            self.note.say(" ".join([_APART, *dict.fromkeys(notes), f"Took {seconds:.2f} s."]))
+        self.region_table.follow(self.output.layer)
+        self.finished.emit()
+
+    def _show_table_of(self, layer: Labels) -> None:
+        """Turn to the labels of another region of the same run."""
+        shown = record_of(layer).result
+        output = next((each for each in self._outputs.values() if each.layer is layer), None)
+        if output is not None and layer is not self.table.layer and shown is not None:
+            self.viewer.layers.selection.active = layer
+            self.output = output
+            self.result = shown.source
+            self.table.follow(layer, partial(_measure, shown.source, layers.spacing(layer, "mm")))
 
     def compute(self, call: Call) -> Outcome:
         """Run the method, and work out its table and the further layers asked for."""
@@ -80,6 +151,7 @@ class MethodWidget(FunctionWidget):
         result = call.run()
         seconds = time.perf_counter() - start
         extras = {name: getattr(result, name) for name in self._wanted}
+        pyramid_of(result)
         return Outcome(result, result.table, extras, seconds)
 
     def show_result(self, call: Call, result: Outcome) -> None:
@@ -101,12 +173,15 @@ class MethodWidget(FunctionWidget):
         """Show a result's labels and table."""
         self.result = result
         shown = ShownResult(result, call.view)
+        labels, *levels = pyramid_of(result)
+        self.output = self._output_for(call.source)
         layer = self.output.labels(
-            result.labels,
+            labels,
             call.source,
             f"{call.source.name} {call.entry.name}",
             record=call.record(result.report, kind=result.kind, result=shown),
             view=call.view,
+            levels=levels,
             keep=call.layers,
             spare=call.strokes,
             opacity=opacity_for(result.kind),
@@ -114,6 +189,13 @@ class MethodWidget(FunctionWidget):
         )
         self.show_table(layer, result)
         return layer
+
+    def _output_for(self, image: Layer) -> Output:
+        if record_of(image).part_of is None:
+            return self._whole_output
+        if image not in self._outputs:
+            self._outputs[image] = Output(self.viewer)
+        return self._outputs[image]
 
     def show_table(self, layer: Labels, result: Result) -> None:
         """Show the table of the layer that holds a result, and keep it true."""
@@ -148,6 +230,12 @@ class MethodWidget(FunctionWidget):
         if "position_0" in row:
             position = [value for name, value in row.items() if name.startswith("position_")]
             layers.go_to(self.viewer, layer, scans.view_of(layer).index_shown(position))
+
+
+def _read(cuttings: list[Cutting]) -> list[Cutting]:
+    for cutting in cuttings:
+        cutting.read()
+    return cuttings
 
 
 def _measure(result: Result, spacing: object, layer: Labels) -> Callable[[], pd.DataFrame]:

@@ -6,17 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from magicgui.widgets import CheckBox
-from napari.layers import Image, Labels, Layer
+from napari.layers import Image, Labels, Layer, Shapes
 
 from napari_segscope.core.declare import fit
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.grid import Box, box_shape
+from napari_segscope.core.grid import Box, box_shape, enclosing, overlap
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.result import Result
 from napari_segscope.study.slices import cut_to, is_blank
 from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.call import Call
 from napari_segscope.widgets.adapters.class_style import colormap_of, opacity_for, set_colours
+from napari_segscope.widgets.adapters.cutting import Cutting, is_worth_cutting
+from napari_segscope.widgets.adapters.drawn import IN_VIEW, regions_on
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.output import narrowed
 from napari_segscope.widgets.adapters.record import LayerRecord
@@ -26,9 +28,14 @@ from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.worker import Worker
 from napari_segscope.widgets.methods.function import FunctionWidget
+from napari_segscope.widgets.methods.parts import call_on
 from napari_segscope.widgets.model.links import connected
 
 _SETTLE_MS = 30
+# A drag or a turn of the wheel moves the camera many times, at shorter intervals than this.
+_CAMERA_SETTLE_MS = 200
+# Of a large image, at most this many pixels in view are previewed, which takes a few seconds.
+_MOST_IN_VIEW = 2048**2
 
 
 class Labeller(NamedTuple):
@@ -51,6 +58,9 @@ class Preview:
         self.switch = CheckBox(text="Live preview", tooltip=self.tooltip)
         self.layer: Labels | None = None
         self._call: Call | None = None
+        self._whole: Layer | None = None
+        """The image, if `_call` is on the part of it that is in view."""
+        self._follows_camera = False
         self._labeller: Labeller | None = None
         self._done: list[Box] = []
         self._hidden: list[Labels] = []
@@ -66,6 +76,9 @@ class Preview:
         dims = self._viewer.dims.events
         for emitter in (dims.point, dims.order, dims.ndisplay):
             widget.listen(emitter, self._show_slice)
+        camera = self._viewer.scene.camera.events
+        for emitter in (camera.center, camera.zoom, dims.order, dims.ndisplay):
+            widget.listen(emitter, self._on_camera)
         widget.listen(self._viewer.layers.events.removed, self._on_layer_removed)
         widget.on_close(self._stop)
 
@@ -79,6 +92,11 @@ class Preview:
         if self.switch.value:
             self._drop_fit()
             self._settle.start(_SETTLE_MS)
+
+    def _on_camera(self) -> None:
+        if self.switch.value and self._follows_camera:
+            self._drop_fit()
+            self._settle.start(_CAMERA_SETTLE_MS)
 
     def _tell_stage(self, stage: str) -> None:
         self._widget.note.say(f"Preview: {stage}…")
@@ -128,16 +146,46 @@ class Preview:
             self.switch.value = False
 
     def _refit(self) -> None:
+        form = self._widget.form
+        mask = form["mask"].value
+        self._follows_camera = mask == IN_VIEW
         with reporting(self._widget.note):
             try:
-                self._call = call = self._read_form()
+                call = self._read_form()
+                cutting = self._cutting_for(call)
             except SegscopeError:
                 self._remove_layer()
                 # Moving one of the layers may be the cure.
-                self._watch(e for e in self._viewer.layers if isinstance(e, Image | Labels))
+                kinds = Image | Labels | Shapes
+                self._watch(each for each in self._viewer.layers if isinstance(each, kinds))
                 raise
-            self._watch(call.layers)
-            self._fit(call)
+            self._watch([*call.layers, mask] if isinstance(mask, Shapes) else call.layers)
+            self._whole = None if cutting is None else call.source
+            if cutting is None:
+                self._call = call
+                self._fit(call)
+            else:
+                self._fitter.start(cutting.read, lambda _: self._fit_part(call, cutting))
+
+    def _cutting_for(self, call: Call) -> Cutting | None:
+        """The box in view, of an image whose whole slice is too much or is not asked for."""
+        image = call.source
+        if not layers.is_large(image) and not (call.regions and is_worth_cutting(image)):
+            return None
+        self._follows_camera = True
+        shape = layers.shape_of(image)
+        [view] = regions_on(self._viewer, IN_VIEW, image)
+        in_view = view.box_in(shape)
+        box = enclosing([overlap(each.box_in(shape), in_view) for each in call.regions or [view]])
+        if 0 in box_shape(box):
+            raise SegscopeError("No region is in view; move the view onto one to preview it.")
+        if not layers.has_at_most(box_shape(box), _MOST_IN_VIEW):
+            raise SegscopeError("Too much is in view for a preview; zoom in.")
+        return Cutting(self._viewer.layers, image, box, call.regions, call.layers)
+
+    def _fit_part(self, whole: Call, cutting: Cutting) -> None:
+        self._call = call_on(whole, cutting)
+        self._fit(self._call)
 
     def _read_form(self) -> Call:
         call = self._widget.call()
@@ -176,23 +224,28 @@ class Preview:
             assert self._labeller is not None
             self._show(data, self._call, self._labeller.fitted)
         self._done.append(region)
-        self._widget.note.say("Preview of the slice in view. Run keeps the result.")
+        if self._whole is None:
+            self._widget.note.say("Preview of the slice in view. Run keeps the result.")
+        else:
+            extent = "all that the mask holds" if self._call.inputs["mask"] else "the whole image"
+            self._widget.note.say(f"Preview of what is in view. Run labels {extent}.")
 
     def _show(self, data: Array, call: Call, fitted: Result | None) -> None:
         layer = self.layer
         source = call.source
         colormap = colormap_of({} if fitted is None else call.classes_of(fitted))
         selected = self._viewer.layers.selection.active
-        fits = (
-            layer is not None and layer.data.shape == data.shape and layers.in_place(layer, source)
-        )
-        if layer is not None and fits and lineage.is_for(layer, source):
+        image = self._whole or source
+        if layer is not None and self._whole is not None:
+            layer.translate = source.translate
+        fits = layer is not None and layer.ndim == data.ndim and layers.in_place(layer, source)
+        if layer is not None and fits and lineage.is_for(layer, image):
             layer.data = data
             set_colours(layer, colormap)
         else:
             self._remove_layer()
             name = f"{self._widget.entry.title} preview"
-            record = LayerRecord(is_aid=True, **lineage.made_on(source))
+            record = LayerRecord(is_aid=True, **lineage.made_on(image))
             style = layers.placement(source) | {"colormap": colormap}
             style["opacity"] = opacity_for(call.entry.gives)
             self.layer = Labels(data, name=name, metadata=record.metadata(), **style)
@@ -239,6 +292,9 @@ class VolumePreview(Preview):
         form = self._widget.form
         inputs = {} if self._call is None else self._call.inputs
         return all(form[name].value is chosen for name, chosen in inputs.items())
+
+    def _cutting_for(self, call: Call) -> None:
+        """A head is never cut."""
 
     def _read_form(self) -> Call:
         return self._widget.call()

@@ -183,10 +183,18 @@ class AnnotationSession:
             if is_by_user:
                 self.mask_chosen.emit()
 
+    @property
+    def needs_region(self) -> bool:
+        """Whether the image is too large to annotate whole, and has no labels in memory."""
+        has_labels = self.labels is not None and isinstance(self.labels.data, np.ndarray)
+        return self.image is not None and layers.is_large(self.image) and not has_labels
+
     def need_image(self) -> Image:
         """The chosen image."""
         if self.image is None:
             raise SegscopeError("Open an image to annotate first.")
+        if self.needs_region:
+            raise _too_large(self.image)
         return self.image
 
     def need_labels(self) -> Labels:
@@ -373,7 +381,9 @@ class AnnotationSession:
     def _new_layer(self, role: str, styled_as: Labels | None, **options: Any) -> Labels:
         image = self.need_image()
         shape = layers.shape_of(image)
-        require_memory(_BYTES_PER_PIXEL * math.prod(shape), "crop the image")
+        if layers.is_large(image):
+            raise _too_large(image)
+        require_memory(_BYTES_PER_PIXEL * math.prod(shape), 'zoom in, and press "Work on a region"')
         options |= style_of(self._classes_for(styled_as)) | {"record": LayerRecord(Kind.CLASSES)}
         with self.keeping_selection():
             blank = np.zeros(shape, np.uint16)
@@ -433,6 +443,13 @@ class AnnotationSession:
         else:
             self.choose_labels(layer)
             self.choose_scribbles(self._partner_of(layer) or self.scribbles)
+
+
+def _too_large(image: Image) -> SegscopeError:
+    return SegscopeError(
+        f"{image.name!r} is too large to annotate whole; zoom in or draw a region, and press "
+        '"Work on a region".'
+    )
 
 
 def holds_objects(layer: Labels) -> bool:

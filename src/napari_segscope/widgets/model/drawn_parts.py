@@ -9,12 +9,12 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.study.review.case import Case
 from napari_segscope.study.review.vouching import mask_of, read_parts, write_parts
 from napari_segscope.widgets.adapters import layers, lineage, scans
+from napari_segscope.widgets.adapters.drawn import polygons_on
 from napari_segscope.widgets.adapters.record import record_of
 
 _NAME = "vouched parts"
 # The outline is this share of the image's longest side wide, and so shows at any image size.
 _EDGE_SHARE = 1 / 300
-_ELLIPSE_CORNERS = 48
 
 
 class DrawnParts:
@@ -74,18 +74,5 @@ class DrawnParts:
         layer = self.layer
         if layer is None or layer not in self._viewer.layers:
             return []
-        polygons = []
-        for kind, corners in zip(layer.shape_type, layer.data, strict=True):
-            if kind in ("line", "path"):
-                continue
-            outline = _ellipse_in(corners) if kind == "ellipse" else corners
-            on_image = (self._image.world_to_data(layer.data_to_world(at)) for at in outline)
-            polygons.append(np.array([self._view.index_in_file(at) for at in on_image]))
-        return polygons
-
-
-def _ellipse_in(box: Array) -> Array:
-    """Napari keeps an ellipse as the four corners of the box around it."""
-    angles = np.linspace(0, 2 * np.pi, _ELLIPSE_CORNERS, endpoint=False)[:, None]
-    along = np.cos(angles) * (box[1] - box[0]) + np.sin(angles) * (box[3] - box[0])
-    return np.asarray(box.mean(axis=0) + along / 2)
+        shown = polygons_on(layer, self._image).values()
+        return [np.array([self._view.index_in_file(at) for at in each]) for each in shown]

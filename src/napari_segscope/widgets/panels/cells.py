@@ -160,6 +160,7 @@ class CellsWidget(DockWidget):
         """Find the nuclei, the cells and the spots in the background."""
         call, stains = self._call(), self._stains
         assert stains is not None
+        layers.require_loadable(call.source, self.entry.title)
         places = {role: choice.value for role, choice in self.channels.items()}
 
         def work() -> dict[str, Result]:

@@ -150,6 +150,7 @@ class CompareWidget(DockWidget):
         source, chosen_mask = self.image.value, self.mask.value
         if source is None:
             raise SegscopeError("Open an image first.")
+        layers.require_loadable(source, self.entry.title)
         recipes, shape = self._recipes(), layers.shape_of(source)
         region: Box | None = whole_box(shape)
         if self.extent.value == _SLICE:

@@ -15,12 +15,14 @@ from napari_segscope.measure.columns import AXIAL_DIAMETERS, Topic, topic_of
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.channels import channels_of, read_channels
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
+from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.base.columns import FIRST_COLUMNS
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.following import LabelsTable
 from napari_segscope.widgets.base.form import Fields
 from napari_segscope.widgets.base.parts import Note, row
 from napari_segscope.widgets.base.pickers import LayerPicker, LayersPicker
+from napari_segscope.widgets.base.region_table import RegionTable
 from napari_segscope.widgets.base.table import Table, in_units_of, label_of_row
 from napari_segscope.widgets.model.links import connected
 from napari_segscope.widgets.model.object_classifying import can_have_classes, dab_threshold
@@ -39,9 +41,13 @@ class MeasureWidget(DockWidget):
             topic: CheckBox(text=topic.capitalize(), value=topic in ("size", "intensity"))
             for topic in get_args(Topic)
         }
-        self.add(Fields(labels=self.layer, images=self.images))
+        self.shapes = LayerPicker(
+            self, "shapes", nothing="None", tooltip="Add a row for each shape of this layer."
+        )
+        self._fields = self.add(Fields(labels=self.layer, images=self.images, regions=self.shapes))
         self.add(row(*self.topics.values()))
         self.stain = self.add(StainScoring(self))
+        self.region_table = self.add(RegionTable(self))
         self.counts = self.add(Table("counts.csv"))
         self.table = self.add(LabelsTable(self))
         self.lines = DiameterLines(self)
@@ -60,14 +66,43 @@ class MeasureWidget(DockWidget):
         self.table.shown.connect(self._show_notes)
         self.table.shown.connect(self._show_counts)
         self.table.note.changed.connect(self._show_fault)
+        self.table.progressed.connect(self._show_progress)
+        self.shapes.changed.connect(self._follow_regions)
+        self.region_table.labels_chosen.connect(self._choose_labels)
+        events = self.viewer.layers.events
+        self.keep_open(connected(events.inserted, self._on_inserted))
+        self.listen(events.removed, self._offer_regions)
+        self._offer_regions()
         self._on_labels()
 
     def begin_with(self, _: str) -> None:
         """Score the stain, which is the one tool here."""
         self.stain.set_scoring(True)
 
+    def _offer_regions(self) -> None:
+        self._fields.set_shown(self.shapes, len(self.shapes.choices) > 1)
+
+    def _on_inserted(self, event: Any) -> None:
+        """The image of a region whose labels were reopened comes after them."""
+        self._offer_regions()
+        layer, stack = self.layer.value, self.viewer.layers
+        is_part = layer in stack and record_of(event.value).part_of is not None
+        if is_part and event.value in channels_of(layer, stack):
+            self._on_labels()
+
+    def _choose_labels(self, layer: Labels) -> None:
+        self.layer.value = layer
+
+    def _follow_regions(self) -> None:
+        self.region_table.follow(self.layer.value, self.shapes.value)
+
+    def _show_progress(self, stage: str, fraction: float) -> None:
+        if self.layer.value is not None and layers.is_large(self.layer.value):
+            self.note.say(f"{stage}: {fraction:.0%}…")
+
     def _on_labels(self) -> None:
         layer = self.layer.value
+        self._follow_regions()
         with self.images.changed.blocked():
             self.images.refresh()
             self.images.value = [] if layer is None else channels_of(layer, self.viewer.layers)
@@ -97,6 +132,8 @@ class MeasureWidget(DockWidget):
         read, convert = scans.snapshot(layer), in_units_of(layer)
         chosen = sorted(self.images.value, key=self.viewer.layers.index)
         topics = {None, *(topic for topic, box in self.topics.items() if box.value)}
+        if layers.is_large(layer):
+            topics.add("position")  # A click on a row cannot search a slide for its object.
         threshold = dab_threshold(layer)
         # The threshold is for the objects' own image, whatever else is measured.
         is_scored = threshold is not None and chosen == channels_of(layer, self.viewer.layers)
@@ -141,7 +178,10 @@ class MeasureWidget(DockWidget):
         label = label_of_row(values)
         if label is None:
             return
-        if any(name.startswith(AXIAL_DIAMETERS) for name in values):
+        if layers.is_large(self.layer.value):
+            position = [value for name, value in values.items() if name.startswith("position_")]
+            layers.go_to(self.viewer, self.layer.value, [*frame, *position])
+        elif any(name.startswith(AXIAL_DIAMETERS) for name in values):
             with reporting(self.note):
                 self.lines.show(self.layer.value, label, *frame)
         else:

@@ -60,6 +60,7 @@ def _index() -> dict[Offer, tuple[list[str], ...]]:
         is_taught = each is catalog.TRAIN
         rows[each.name] = replace(offers.TEACH, detail=summary) if is_taught else offer, each.group
     rows |= {"outline": (offers.OUTLINE, ""), "save": (offers.SAVE, "")}
+    rows |= {"draw_region": (offers.DRAW_REGION, ""), "region": (offers.REGION, "")}
     rows |= {each.tool: (each, "") for each in _VIEWING}
     return {
         offer: ([offer.title, name], WORDS.get(name, "").split(","), [offer.detail, group])

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from napari.layers import Image, Labels
+from napari.layers import Image, Labels, Shapes
 
 from napari_segscope.io import formats
 from napari_segscope.widgets.adapters import layers, lineage
+from napari_segscope.widgets.adapters.drawn import shapes_for
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.origin import source_file
 from napari_segscope.widgets.adapters.record import record_of
@@ -55,6 +56,8 @@ class Focus:
     """One that was opened for the image."""
     has_channels: bool = False
     """Whether other channels of the image are open."""
+    shapes: Shapes | None = None
+    """The layer of the regions that are drawn on a large image."""
 
 
 def focus_of(viewer: Any, study: Path | None = None) -> Focus:
@@ -65,6 +68,10 @@ def focus_of(viewer: Any, study: Path | None = None) -> Focus:
         return Focus()
     lead = max(usable, key=lambda each: (each is active, each.visible))
     image = _image_of(lead, stack)
+    if isinstance(active, Shapes) and image is not None and lineage.whole_of(image) in stack:
+        # Whoever draws is choosing a region of the whole, and is done with the last one.
+        lead = lead if lineage.whole_of(image) is image else lineage.whole_of(image)
+        image = lineage.whole_of(image)
     own = [
         each
         for each in usable
@@ -85,9 +92,12 @@ def focus_of(viewer: Any, study: Path | None = None) -> Focus:
     folder = study if is_study else file and file.parent
     truth, n_scribbled = next(references, None), sum(map(lineage.is_scribbles, usable))
     has_channels = image is not None and has_several_stains(image, stack)
-    return Focus(
+    focus = Focus(
         image, labels, scribbles, truth, file, folder, is_study, n_scribbled, mask, has_channels
     )
+    if image is None or not layers.is_large(image):
+        return focus
+    return replace(focus, shapes=shapes_for(image, viewer))
 
 
 def situation_of(focus: Focus) -> Situation:
@@ -99,6 +109,9 @@ def situation_of(focus: Focus) -> Situation:
         is_study=focus.is_study,
         has_channels=focus.has_channels,
         is_colour=image is not None and image.rgb,
+        is_large=image is not None and layers.is_large(image),
+        has_regions=focus.shapes is not None,
+        is_region=image is not None and _is_of_a_large_one(image),
         lacks_size=image is not None and layers.length_unit(image) is None,
         has_scribbles=scribbles is not None and labels is None,
     )
@@ -148,6 +161,10 @@ def picture_of(image: Image) -> Picture:
     is_pale = quarter > 0.55 * high and np.percentile(colours.min(axis=1), 75) > 0.6 * high
     is_immunostain = is_pale and green < max(red, blue)
     return Picture.STAINED if has_eosin or is_immunostain else Picture.PHOTOGRAPH
+
+
+def _is_of_a_large_one(image: Image) -> bool:
+    return lineage.whole_of(image) is not image and layers.is_large(lineage.whole_of(image))
 
 
 def _has_brown(image: Image | None) -> bool:

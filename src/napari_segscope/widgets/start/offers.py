@@ -42,6 +42,12 @@ class Do(Enum):
     REPORT = auto()
     TABLE = auto()
     EXPORT = auto()
+    DRAW_REGION = auto()
+    IN_REGION = auto()
+    """Opens its widget, if it has one, on the drawn regions or else on what is in view."""
+    ON_WHOLE = auto()
+    """Opens its method on all of a large image."""
+    MODEL_ON_WHOLE = auto()
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,12 @@ class Situation:
     """The name of the image's folder, if that holds others."""
     is_study: bool = False
     """Whether it was the folder that was opened."""
+    is_large: bool = False
+    """Whether the image is one that is worked on a region at a time, such as a slide."""
+    has_regions: bool = False
+    """Whether any are drawn on it."""
+    is_region: bool = False
+    """Whether the image is a region of a large one."""
     lacks_size: bool = False
     """Whether its pixels have no physical size."""
     labels: Kind | None = None
@@ -160,6 +172,22 @@ REPORT = Offer("Open the report", "A page of thumbnails.", do=Do.REPORT)
 RESUME = Offer("Go on reviewing", "Correct, then accept, flag or reject.", "review", brief="Review")
 TABLE = Offer("See the table", "A row an image, with its verdict.", do=Do.TABLE, brief="Table")
 EXPORT = Offer("Export the set", "Images with their labels.", do=Do.EXPORT, brief="Export")
+DRAW_REGION = Offer(
+    "Draw a region", "Drag a rectangle. Only that is read and worked on.", do=Do.DRAW_REGION
+)
+REGION = Offer(
+    "Work on a region", "The drawn one or what is in view, with every tool.", do=Do.IN_REGION
+)
+ALL_NUCLEI = Offer(
+    "Find nuclei in all of it", "Tile by tile, passing over glass.", "nuclei", Do.ON_WHOLE
+)
+MODEL_ON_WHOLE = Offer(
+    "Label all of it",
+    "The whole image, with this model.",
+    catalog.CLASSIFY.name,
+    Do.MODEL_ON_WHOLE,
+    brief="All of it",
+)
 
 JOBS = (
     Job(
@@ -237,7 +265,24 @@ def _for_study(now: Situation) -> list[Offer]:
     return []
 
 
+def _for_large_image(now: Situation) -> list[Offer]:
+    """None of these reads or allocates the whole image."""
+    where = "the regions" if now.has_regions else "what is in view"
+    nuclei = replace(NUCLEI, title=f"Find nuclei in {where}", do=Do.IN_REGION)
+    if now.labels is not None:
+        detail = "A copy of the drawn region, or of what is in view."
+        correct = replace(CORRECT, title="Correct a region", detail=detail, do=Do.IN_REGION)
+        return [MEASURE, SAVE, correct, DRAW_REGION, nuclei]
+    teach = replace(TEACH, detail="On a region, and then for all of it.", do=Do.IN_REGION)
+    if now.has_regions:
+        another = replace(DRAW_REGION, title="Draw another region")
+        return [nuclei, teach, REGION, another, ALL_NUCLEI]
+    return [DRAW_REGION, nuclei, ALL_NUCLEI, teach, REGION]
+
+
 def _for_layers(now: Situation) -> list[Offer]:
+    if now.is_large:
+        return _for_large_image(now)
     begin = list(_FOR_A_PICTURE[now.picture]) if now.picture else []
     if now.has_channels and now.picture in (Picture.FLUORESCENT, Picture.STACK, Picture.GREY):
         begin.insert(0, CELL_TABLE)
@@ -247,6 +292,8 @@ def _for_layers(now: Situation) -> list[Offer]:
         then = [_on_folder(now, "The model", Do.BATCH_MODEL), SAVE_MODEL, SAVE, SCRIBBLE]
         if now.folder:
             then.insert(now.n_taught > 1, TEACH_NEXT)
+        if now.is_region:
+            then.insert(0, MODEL_ON_WHOLE)
         return then
     if now.has_scribbles:
         return [SCRIBBLE, *(each for each in begin if each is not TEACH)]
@@ -275,6 +322,8 @@ def _for_layers(now: Situation) -> list[Offer]:
         what = "The same steps" if now.keeps_results else catalog.operation(now.made_by).title
         batch = _on_folder(now, what)
         then.insert(0 if now.is_study or now.keeps_results else then.index(SAVE) + 1, batch)
+    if now.is_region and now.made_by == ALL_NUCLEI.row:
+        then.insert(then.index(SAVE) + 1, ALL_NUCLEI)
     if now.labels is Kind.OBJECTS and now.has_brown and not now.is_scored:
         then.insert(0, SCORE_STAIN)
     return _with_size(now, then) if now.is_drawn else then

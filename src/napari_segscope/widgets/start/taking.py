@@ -1,26 +1,30 @@
 """Taking a step: opening its widget, and handing on what is known."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from napari.layers import Labels, Layer
+from napari.layers import Image, Labels, Layer
 
 from napari_segscope import catalog, io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io.dicom.series import Series
 from napari_segscope.io.site_questions import ChannelsInDoubt
 from napari_segscope.widgets.adapters import layers, lineage, scans
+from napari_segscope.widgets.adapters.channels import channels_of_file
+from napari_segscope.widgets.adapters.drawn import IN_VIEW, begin_drawing, is_region
 from napari_segscope.widgets.adapters.origin import note_study, source_file
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.base.channel_question import ChannelQuestion
 from napari_segscope.widgets.base.dock import DockWidget, find_widget, open_widget, reporting
 from napari_segscope.widgets.base.parts import Note
+from napari_segscope.widgets.base.regions import open_region
 from napari_segscope.widgets.base.saving import ask_to_save_layer
 from napari_segscope.widgets.base.waiting import in_background
 from napari_segscope.widgets.start.looking import Focus, focus_of
-from napari_segscope.widgets.start.offers import TEACH, Do, Offer
+from napari_segscope.widgets.start.offers import METHOD_NAMES, TEACH, Do, Offer
 
 
 class Taking:
@@ -48,6 +52,10 @@ class Taking:
             Do.REPORT: lambda *_: find_widget(self._viewer, "batch").open_report(),
             Do.TABLE: lambda *_: open_widget(self._viewer, "review").show_table(),
             Do.EXPORT: lambda *_: open_widget(self._viewer, "review").show_export(),
+            Do.DRAW_REGION: self._draw_region,
+            Do.IN_REGION: self._in_region,
+            Do.ON_WHOLE: self._on_whole,
+            Do.MODEL_ON_WHOLE: self._model_on_whole,
         }[offer.do](offer, focus)
 
     def open_folder(self, folder: Path, then: Callable[[], object] | None = None) -> None:
@@ -128,6 +136,37 @@ class Taking:
             widget.choose_layers(image=focus.image, labels=focus.labels, truth=truth)
         return widget
 
+    def _draw_region(self, _: Offer, focus: Focus) -> None:
+        begin_drawing(self._viewer, _whole_image(focus))
+        self._note.say("Drag a rectangle on the image. The layer's other shapes will do too.")
+
+    def _in_region(self, offer: Offer, focus: Focus) -> None:
+        whole = _whole_image(focus)
+        if offer.row in METHOD_NAMES:
+            widget = open_widget(self._viewer, offer.row)
+            widget.choose_layers(image=whole, mask=focus.shapes or IN_VIEW)
+            return
+        is_copied = focus.image is whole and not offer.tool
+        image, labels = open_region(self._viewer, whole, focus.labels if is_copied else None)
+        self._viewer.layers.selection.active = labels or image
+        if offer.row:
+            self._open(offer, replace(focus, image=image, labels=labels))
+
+    def _on_whole(self, offer: Offer, focus: Focus) -> Any:
+        widget = open_widget(self._viewer, offer.row)
+        widget.choose_layers(image=_whole_image(focus))
+        if is_region(widget.form["mask"].value):
+            widget.form["mask"].value = None
+        return widget
+
+    def _model_on_whole(self, offer: Offer, focus: Focus) -> None:
+        model = in_background(self._annotate(focus).session.model())
+        form = self._on_whole(offer, focus).form
+        form["model"].value = model
+        first, *further = channels_of_file(_whole_image(focus), self._viewer.layers)
+        form["image"].value = first
+        form["more_channels"].value = further
+
     def _label_folder(self, offer: Offer, focus: Focus) -> None:
         open_widget(self._viewer, offer.row).open_to_teach(focus.folder)
 
@@ -184,6 +223,12 @@ class Taking:
             raise SegscopeError("There are no labels to save; make or open some first.")
         if path := ask_to_save_layer(self._start, self._viewer, focus.labels):
             self._note.say(f"Saved {focus.labels.name!r} as {path}.")
+
+
+def _whole_image(focus: Focus) -> Image:
+    if focus.image is None:
+        raise SegscopeError("Open an image first.")
+    return lineage.whole_of(focus.image)
 
 
 def _images_in(folder: Path, *, at_any_depth: bool) -> list[io.Source]:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from napari.layers import Image, Labels
+from napari.layers import Image, Labels, Shapes
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QKeySequence
 from qtpy.QtWidgets import QFileDialog, QHBoxLayout, QPushButton, QShortcut, QVBoxLayout  # type: ignore[attr-defined]
@@ -35,6 +35,7 @@ from napari_segscope.widgets.start.taking import Taking
 
 _SETTLE_MS = 60
 _WIDTH = 350
+_OPEN_A_FORM = Do.OPEN, Do.BATCH, Do.BATCH_MODEL, Do.IN_REGION, Do.ON_WHOLE, Do.MODEL_ON_WHOLE
 
 
 class StartWidget(DockWidget):
@@ -124,7 +125,7 @@ class StartWidget(DockWidget):
         with reporting(self.note):
             self.taking.take(offer, focus or focus_of(self.viewer, self.taking.study))
             step = self.steps.widgets.get(self.steps.current or "")
-            if offer.do in (Do.OPEN, Do.BATCH, Do.BATCH_MODEL) and step is not None:
+            if offer.do in _OPEN_A_FORM and step is not None:
                 step.take_keyboard()
         self.refresh()
 
@@ -202,7 +203,7 @@ class StartWidget(DockWidget):
         self._links.close()
         for layer in self.viewer.layers:
             signals = [layer.events.visible, layer.events.name]
-            if isinstance(layer, Image | Labels):
+            if isinstance(layer, Image | Labels | Shapes):
                 signals += [tracker_of(layer).edited, tracker_of(layer).moved]
             for signal in signals:
                 self._links.enter_context(connected(signal, self._on_layer))

@@ -43,6 +43,8 @@ WORDS = {
         "scribble, texture, ilastik, Weka"
     ),
     "outline": ("tumour, tumor, lesion, organ, contour, delineate, ROI, region growing, GrabCut"),
+    "draw_region": "rectangle, shapes, select an area, whole slide, WSI",
+    "region": "crop, cut out, field of view, subset, whole slide, WSI",
     "save": "write, export, NIfTI, TIFF, DICOM SEG, PACS, segmentation object, hand on",
     "surface": "3D, 3D view, 3D model, 3D print, mesh, STL, render, marching cubes",
     "annotate": (

@@ -1,0 +1,31 @@
+"""The labels of a whole slide at each size at which napari shows them."""
+
+import shutil
+import tempfile
+import weakref
+from pathlib import Path
+
+from napari_segscope import io
+from napari_segscope.core import lazy
+from napari_segscope.core.parameters import Array
+from napari_segscope.core.result import Result
+
+_stored: "weakref.WeakKeyDictionary[Result, list[Array]]" = weakref.WeakKeyDictionary()
+
+
+def pyramid_of(result: Result) -> list[Array]:
+    """A result's labels, and any coarser levels. Make the first call in a worker.
+
+    napari would load a lazy plane whole, and work it out anew for every view. So one without
+    levels of its own goes into a temporary OME-Zarr, which lasts as long as the result.
+    """
+    labels = result.labels
+    if result.levels or not (lazy.is_lazy(labels) and lazy.is_slide(labels.shape)):
+        return [labels, *result.levels]
+    if result not in _stored:
+        folder = Path(tempfile.mkdtemp(prefix="segscope-"))
+        weakref.finalize(result, shutil.rmtree, folder, ignore_errors=True)
+        io.write_labels(folder / "labels.zarr", labels)
+        stored = io.read(folder / "labels.zarr")
+        _stored[result] = [stored.data, *stored.levels]
+    return _stored[result]

@@ -1,0 +1,131 @@
+"""The buttons for a large image: choosing a region of it, and teaching the network there."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from napari.layers import Image, Labels
+from qtpy.QtCore import Qt
+
+from napari_segscope import io, segment
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.notes import noting
+from napari_segscope.segment.model_file import SUFFIX
+from napari_segscope.segment.objects.training.method import require_pytorch
+from napari_segscope.widgets.adapters import layers, lineage, scans
+from napari_segscope.widgets.adapters.drawn import IN_VIEW, begin_drawing
+from napari_segscope.widgets.adapters.edit_tracker import tracker_of
+from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.annotate.workspace import Workspace
+from napari_segscope.widgets.base.dock import open_widget
+from napari_segscope.widgets.base.parts import button, column, let_shrink, row
+from napari_segscope.widgets.base.paths import ask_to_save
+from napari_segscope.widgets.base.worker import Task
+from napari_segscope.widgets.model.annotation_session import holds_objects
+from napari_segscope.widgets.model.belonging import label_layers
+
+
+class RegionBar:
+    """It shows while the image in hand is a large one, or a region."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._session = workspace.session
+        # It is not one of the workspace's tasks, which end when another region is taken.
+        self.task = Task(workspace.note)
+        workspace.dock.on_close(self.task.worker.cancel)
+        actions: dict[str, tuple[Callable[[], object], str]] = {
+            "Draw a region": (self._draw, "Drag a rectangle on the whole image."),
+            "Work on a region": (
+                workspace.enter_region,
+                "The selected shape, or else the last one drawn in view, or else what is in view.",
+            ),
+            "Teach the network…": (
+                self._ask_to_teach,
+                "Learn from these objects, and from those of each other region that you corrected.",
+            ),
+        }
+        self.buttons = {
+            text: button(text, workspace.attempt(action), tooltip)
+            for text, (action, tooltip) in actions.items()
+        }
+        for each in self.buttons.values():
+            each.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+            let_shrink(each)
+        draw, enter, self._teach_button = self.buttons.values()
+        self.native = column(row(draw, enter), self._teach_button, self.task)
+        workspace.dock.listen(self._session.choice_changed, self._show)
+        self._show()
+
+    def teach(self, path: Path) -> None:
+        """Train in the background, save the model, and hand it to Find objects."""
+        examples = self._examples()
+        readers = [_readers(labels, image) for labels, image in examples.items()]
+        labels, image = next(iter(examples.items()))
+        steps = [*record_of(labels).batch_steps, *lineage.steps_behind(labels)]
+        models = (step.parameters.get("model") for step in steps)
+        earlier = next((each for each in models if isinstance(each, segment.ObjectModel)), None)
+
+        def work() -> str:
+            read = [[each and each() for each in own] for own in readers]
+            with noting() as notes:
+                model = segment.train_objects(*map(list, zip(*read, strict=True)), model=earlier)
+            io.write_model(path, model)
+            regions = "1 region" if len(read) == 1 else f"{len(read)} regions"
+            return " ".join([f"It learnt from {regions}.", *notes, f"The model is {path.name}."])
+
+        self.task.start(work, partial(self._hand_on, path, lineage.whole_of(image)))
+
+    def _examples(self) -> dict[Labels, Image]:
+        """The objects in hand, and then the corrected ones of other regions, with their images."""
+        in_hand = self._session.labels
+        if in_hand is None or not holds_objects(in_hand):
+            raise SegscopeError("Find or draw every object of the region first.")
+        examples = {in_hand: self._session.need_image()}
+        stack = self._workspace.viewer.layers
+        channel = _channel_of(examples[in_hand])
+        for labels in label_layers(stack):
+            image = lineage.image_of(labels, stack)
+            if image is None or lineage.whole_of(image) is image or image in examples.values():
+                continue
+            is_like = _channel_of(image) == channel and holds_objects(labels)
+            if is_like and tracker_of(labels).is_edited:
+                examples[labels] = image
+        return examples
+
+    def _hand_on(self, path: Path, image: Image, said: str) -> None:
+        self._workspace.note.say(said)
+        widget = open_widget(self._workspace.viewer, "objects")
+        widget.choose_layers(image=image, mask=IN_VIEW)
+        widget.form["model"].value = path
+        widget.note.say(f"{said} Try it on what is in view, or choose no mask for all of it.")
+
+    def _ask_to_teach(self) -> None:
+        require_pytorch()
+        self._examples()
+        if path := ask_to_save(self.native, "Save the model", f"objects{SUFFIX}"):
+            self.teach(path)
+
+    def _draw(self) -> None:
+        assert self._session.image is not None
+        begin_drawing(self._workspace.viewer, lineage.whole_of(self._session.image))
+        self._workspace.note.say('Drag a rectangle, and then press "Work on a region".')
+
+    def _show(self) -> None:
+        image = self._session.image
+        is_region = image is not None and lineage.whole_of(image) is not image
+        self.native.setVisible(is_region or (image is not None and layers.is_large(image)))
+        self._teach_button.setVisible(is_region)
+
+
+def _channel_of(image: Image) -> object:
+    channel = record_of(image).channel
+    return image.rgb, channel and channel.number
+
+
+def _readers(labels: Labels, image: Image) -> list[Any]:
+    """What gives the image, its labels, and any mask of where they are complete, on any thread."""
+    regions = record_of(labels).regions
+    mask = scans.mask_snapshot(regions, image) if regions else None
+    return [scans.snapshot(image), scans.snapshot(labels, image), mask]

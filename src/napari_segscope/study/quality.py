@@ -34,6 +34,8 @@ TITLES = {
 
 _MOST_PIXELS = 2**24
 """Of a larger image, the middle is judged."""
+# A plane shows its noise and contrast in fewer pixels, and its labelling leaves little memory.
+_MOST_PIXELS_OF_SLIDES = 2**22
 _BRIGHTEST_PERCENTILE = 99.0
 _FLATTEST_SHARE = 0.3
 _CLIPPED_SHARE, _CLIPPED_VARIANCE = 0.05, 0.913
@@ -54,7 +56,8 @@ def volume_of(scan: Scan, pixels: Array | None = None) -> Array:
         channels_first(scan.data, scan.channel_axis) if pixels is None else (pixels[None], False)
     )
     channels = channels[:, 0] if scan.stack_axis is not None else channels
-    middle = middle_box(channels.shape[1:], _MOST_PIXELS)
+    most = _MOST_PIXELS_OF_SLIDES if lazy.is_slide(scan.shape) else _MOST_PIXELS
+    middle = middle_box(channels.shape[1:], most)
     return brightness(np.asarray(channels[: 3 if is_colour else 1, *middle]), is_colour).squeeze()
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from napari_segscope.core import lazy
-from napari_segscope.core.grid import Box, bounding_box, moved, overlap, whole_box
+from napari_segscope.core.grid import Box, box_shape, enclosing, moved, overlap, whole_box
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.tasks import run_tasks
 
@@ -88,13 +88,32 @@ class Survey:
         ends = np.clip((cells[picks.astype(int)] + 1) * CELL, sides, self.shape)
         return [tuple(map(slice, (end - sides).tolist(), end.tolist())) for end in ends]
 
-    def occupied_part(self, box: Box, is_occupied: Array) -> Box | None:
-        """The smallest box in `box` around the occupied cells; None if there are none."""
-        cells = tuple(slice(side.start // CELL, math.ceil(side.stop / CELL)) for side in box)
-        if not is_occupied[cells].any():
-            return None
-        found = moved(bounding_box(is_occupied[cells][None, None])[2:], cells)
-        return overlap(tuple(slice(side.start * CELL, side.stop * CELL) for side in found), box)
+
+def occupied_boxes(box: Box, is_occupied: Array, period: int) -> list[Box]:
+    """Separate boxes within `box` that hold its occupied cells, each with some glass around it.
+
+    They start at multiples of `period`. A speck of dust thus costs a cell, and not a whole tile.
+    """
+    cells = tuple(slice(side.start // CELL, math.ceil(side.stop / CELL)) for side in box)
+    if not is_occupied[cells].any():
+        return []
+    islands, _ = ndimage.label(is_occupied[cells], np.ones((3, 3)))
+    boxes: list[Box] = []
+    for island in ndimage.find_objects(islands):
+        wider = tuple(
+            slice((side.start * CELL // period - 1) * period, side.stop * CELL + period)
+            for side in moved(island, cells)
+        )
+        boxes = _with_box(boxes, overlap(wider, box))
+    return [each for each in boxes if 0 not in box_shape(each)]
+
+
+def _with_box(boxes: list[Box], new: Box) -> list[Box]:
+    """Boxes that do not overlap, with one more, which takes in all that it meets."""
+    met = [each for each in boxes if 0 not in box_shape(overlap(each, new))]
+    if not met:
+        return [*boxes, new]
+    return _with_box([each for each in boxes if each not in met], enclosing([new, *met]))
 
 
 def mosaic(patches: Sequence[Array]) -> Array:

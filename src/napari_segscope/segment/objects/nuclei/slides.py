@@ -3,6 +3,7 @@
 import hashlib
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from napari_segscope.segment.objects.nuclei.network import shipped_network
 from napari_segscope.segment.tiling.running import Tiling, label_tiles
 from napari_segscope.segment.tiling.slide import Slide
 from napari_segscope.segment.tiling.stitching import StitchedLabels
+from napari_segscope.segment.tiling.survey import occupied_boxes
 
 # In millimetres. At a scanner's 20x, a lymphocyte is about 13 such pixels wide.
 _LARGEST_PIXEL = 0.00055
@@ -85,7 +87,7 @@ def label_slide(
     side = min(_TILE_SIDE / max(zoom, 1 / 2), _LONGEST_SIDE / factor)
     side = max(int(side // period) * period, rim)
     tiling = Tiling(slide.shape, side * factor, rim * factor, slack=width * factor / 2)
-    cores = [core for core in tiling.cores() if labeller.occupied_part(core) is not None]
+    cores = [core for core in tiling.cores() if labeller.occupied_parts(core)]
     noun = "objects" if fit else "nuclei"
     return label_tiles(f"Finding {noun}", labeller, tiling, cores, labeller.key(tiling))
 
@@ -113,38 +115,42 @@ class _TileLabeller:
         settings = tiling, self.slide.work.factor, self.width, self.period, learnt, scale, choice
         return hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
 
-    def occupied_part(self, box: Box) -> Box | None:
-        """The part of a box of the image that is more than glass, in the pixels of the work."""
-        survey = self.slide.survey
-        factor = self.slide.work.factor
-        on_level = tuple(slice(side.start // factor, side.stop // factor) for side in box)
-        on_level = overlap(on_level, whole_box(survey.shape))
-        spans = survey.spans if self.channel is None else survey.spans[self.channel, None]
+    @cached_property
+    def _is_occupied(self) -> Array:
+        """Which cells of the survey are more than glass, in the channel that the network sees."""
+        spans = self.slide.survey.spans
+        spans = spans if self.channel is None else spans[self.channel, None]
         spans = spans / self.scale.span.reshape(-1, 1, 1)
         if self.shown_channel is not None:
             spans = spans[self.shown_channel, None]
         low, high = self.value_range
-        is_occupied = spans.max(axis=0) >= _LEAST_SPAN * (high - low)
-        occupied = survey.occupied_part(on_level, is_occupied)
-        if occupied is None or 0 in box_shape(occupied):
-            return None
-        # Some glass around it shows the network where an object at its edge ends.
-        wider = (
-            slice((side.start // self.period - 1) * self.period, side.stop + self.period)
-            for side in occupied
-        )
-        return overlap(tuple(wider), on_level)
+        return np.asarray(spans.max(axis=0) >= _LEAST_SPAN * (high - low))
+
+    def occupied_parts(self, box: Box) -> list[Box]:
+        """The parts of a box of the image that are more than glass, on the level of the work."""
+        work = self.slide.work
+        on_level = tuple(slice(side.start // work.factor, side.stop // work.factor) for side in box)
+        within = overlap(on_level, whole_box(work.shape))
+        return occupied_boxes(within, self._is_occupied, self.period)
 
     def __call__(self, box: Box) -> Array:
         """The objects in a box of the image, under any ids."""
         labels = np.zeros(box_shape(box), np.int32)
-        occupied = self.occupied_part(box)
-        if occupied is None:
-            return labels
+        highest = 0
+        for occupied in self.occupied_parts(box):
+            found = self._label_part(occupied)
+            if found is not None:
+                covered, own = found
+                np.add(own, highest, out=labels[relative(covered, box)], where=own > 0)
+                highest += int(own.max())
+        return labels
+
+    def _label_part(self, occupied: Box) -> tuple[Box, Array] | None:
+        """A box of the image and its objects; None if the part has no pixel to label."""
         part = self.slide.part(self.slide.work, occupied, self.channel)
         is_usable = np.isfinite(part.image).any() if part.image.dtype.kind == "f" else True
         if not is_usable or (part.mask is not None and not part.mask.any()):
-            return labels
+            return None
         picture = PreparedImage(*part, scale=self.scale, spare=crack_like, unscanned="for objects")
         [block] = picture.blocks
         if block.colour and self.model and self.model.fit and not self.model.fit.is_colour:
@@ -153,8 +159,7 @@ class _TileLabeller:
         factor = self.slide.work.factor
         seen = moved(block.box[1:], occupied)
         covered = tuple(slice(side.start * factor, side.stop * factor) for side in seen)
-        labels[relative(covered, box)] = self._objects_in(shown, covered)
-        return labels
+        return covered, self._objects_in(shown, covered)
 
     def _objects_in(self, shown: NetworkInput, covered: Box) -> Array:
         """They are drawn on the image's own grid, so that a coarse level leaves no steps."""

@@ -26,6 +26,7 @@ nav:
       - jobs/tumour.md
       - jobs/nuclei.md
       - jobs/cells.md
+      - jobs/teaching.md
       - jobs/classifier.md
   - Tools:
       - widgets.md
@@ -45,6 +46,7 @@ nav:
       - methods/tissue.md
       - methods/lesions.md
       - methods/nuclei.md
+      - methods/training.md
       - methods/objects.md
       - methods/classifier.md
       - methods/mixtures.md

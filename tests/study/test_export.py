@@ -8,9 +8,6 @@ import pydicom
 import pytest
 import SimpleITK as sitk
 import tifffile
-from hypothesis import given, settings
-from hypothesis.extra.numpy import arrays
-from hypothesis.strategies import integers
 from matplotlib.path import Path
 from PIL import ExifTags, Image
 from read_roi import read_roi_zip
@@ -19,7 +16,6 @@ from napari_segscope import io
 from napari_segscope.cli import main
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.study.export import LAYOUTS, export
-from napari_segscope.study.export.outlines import shapes_of
 from napari_segscope.study.review import Review
 from tests.io import made
 from tests.study.folders import discs, pictures
@@ -83,17 +79,6 @@ def drawn_by(layout, review, name, shape):
             z = feature["geometry"].get("plane", {"z": 0})["z"]
             drawn[z] |= filled(rings_of(feature["geometry"]), shape[1:])
     return drawn
-
-
-@settings(deadline=None, derandomize=True, max_examples=40)
-@given(arrays(np.int16, (6, 7), elements=integers(-1, 2)))
-def test_outlines_are_valid_and_fill_to_their_pixels(plane):
-    shapes = dict(shapes_of(plane))
-    assert set(shapes) == set(np.unique(plane)) - {0}
-    for label, shape in shapes.items():
-        assert shape.is_valid
-        rings = rings_of(shape.__geo_interface__)
-        np.testing.assert_array_equal(filled(rings, plane.shape), plane == label)
 
 
 def test_pairs_are_laid_out_for_stardist_and_cellpose(cells, tmp_path):

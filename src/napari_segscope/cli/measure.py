@@ -49,6 +49,7 @@ def measure(
     require_suffix(out, "a table", ".csv", ".tsv")
     with progress_bar(), noting() as notes:
         scan, images = io.read(labels), [io.read(path) for path in image or ()]
+        scan = scan.drawn_on(images[0]) if images else scan
         if images and images[0].unit and not scan.unit:  # a PNG has no pixel size of its own
             scan = images[0].with_labels(labels_on(scan, images[0]), scan.label_kind, scan.classes)
         channels = images if images[1:] else next(iter(images), None)

@@ -10,6 +10,7 @@ from napari_segscope.cli.batch import Files
 from napari_segscope.cli.terminal import errors, output, progress_bar
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import noting
+from napari_segscope.io.file_source import OutlineSource
 from napari_segscope.io.label_store import KEPT
 from napari_segscope.study.batch.inputs import without
 from napari_segscope.study.batch.pairing import Ambiguous, marked_as, pair
@@ -59,12 +60,14 @@ def train(
             f"{out.name} exists already; choose another name, or add to it with --model."
         )
     images = io.find_scans(files)
-    masks = io.find_scans(mask) if mask else []
+    masks = io.find_scans(mask, outlines=True) if mask else []
     role = "truth" if labels else "scribbles"
     images, pairs = _paired(without(images, masks), labels or scribbles or [], role, masks)
     with progress_bar(), noting() as notes:
         scans = [image.read() for image, _ in pairs]
-        partners = [partner.read() for _, partner in pairs]
+        partners = [
+            partner.read().drawn_on(scan) for scan, (_, partner) in zip(scans, pairs, strict=True)
+        ]
         if scribbles:
             classifier = segment.train_classifier(
                 scans, partners, model=model, background=background
@@ -88,11 +91,12 @@ def _paired(
     images: list[io.Source], paths: list[Path], role: str, masks: list[io.Source]
 ) -> tuple[list[io.Source], list[tuple[io.Source, io.Source]]]:
     """The images without their partners, and each image that has one with it."""
-    found = without(io.find_scans(paths), masks)
+    found = without(io.find_scans(paths, outlines=True), masks)
     # A review's folder also holds the earlier versions that it has set aside.
     set_aside = [path.resolve() / KEPT for path in paths]
     partners = [each for each in found if each.path.resolve().parent not in set_aside]
-    is_one_folder = {each.path for each in images} == {each.path for each in found}
+    with_pixels = {each.path for each in found if not isinstance(each, OutlineSource)}
+    is_one_folder = {each.path for each in images} == with_pixels
     images = without(images, without(found, partners))
     if is_one_folder:
         partners = marked_as(role, partners)

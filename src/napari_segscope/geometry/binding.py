@@ -8,6 +8,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.label_ids import rounded_if_ids
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.signature import Parameter
+from napari_segscope.geometry.crops import grid_for
 from napari_segscope.geometry.grids import align, join_channels
 from napari_segscope.geometry.scan import Scan, as_scan
 
@@ -15,6 +16,10 @@ from napari_segscope.geometry.scan import Scan, as_scan
 @unpack.register
 def _unpack(lead: Scan, parameters: Mapping[str, Parameter], given: dict[str, Any]) -> Bound:
     """Put every scan on the grid of the first, and take from it the layout that was not given."""
+    if lead.needs_image:
+        placed = lead.drawn_on(grid_for([lead, *_scans_among(given)]))
+        given = {name: placed if value is lead else value for name, value in given.items()}
+        lead = placed
     bound, layout = dict(given), lead.layout
     for name, value in given.items():
         pixels = name in parameters and parameters[name].pixels
@@ -34,6 +39,11 @@ def _unpack(lead: Scan, parameters: Mapping[str, Parameter], given: dict[str, An
         if name not in given or (given[name] is None and name != "channel_axis"):
             bound[name] = layout[name]
     return Bound(bound, lead)
+
+
+def _scans_among(given: Mapping[str, Any]) -> list[Scan]:
+    several = (value if isinstance(value, list | tuple) else [value] for value in given.values())
+    return [each for values in several for each in values if isinstance(each, Scan)]
 
 
 def labels_on(scan: Scan, like: Scan) -> Array:

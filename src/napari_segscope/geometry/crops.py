@@ -18,9 +18,20 @@ def is_crop(scan: Scan, like: Scan) -> bool:
     return bool(corners.min() >= 0 and (corners.max(axis=0) < like.grid_shape).all())
 
 
+def grid_for(scans: Sequence[Scan]) -> Scan:
+    """The first that has a grid of its own or, if all are outlines, a grid that holds them all."""
+    for scan in scans:
+        if not scan.needs_image:
+            return scan
+    n_axes = max(len(each.shape) for each in scans)
+    shapes = [(1,) * (n_axes - len(each.shape)) + each.shape for each in scans]
+    blank = np.broadcast_to(np.uint8(0), np.max(shapes, axis=0))
+    return Scan.picture(blank, (1.0,) * min(n_axes, 3), name=scans[0].name)
+
+
 def around(scans: Sequence[Scan]) -> Scan:
     """The grid of the first, widened to hold all others of another shape on its lattice."""
-    first = scans[0]
+    first = grid_for(scans)
     others = [each for each in scans if sorted(each.grid_shape) != sorted(first.grid_shape)]
     boxes = [box for each in (first, *others) if (box := _corners(each, first)) is not None]
     if len(boxes) < 2:

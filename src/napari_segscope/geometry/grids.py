@@ -51,6 +51,7 @@ def align(scan: Scan, like: Scan, *, is_labels: bool) -> Scan:
 
     One on another grid in the patient's space is resampled by the headers, with a note.
     """
+    scan = scan.drawn_on(like)
     pixels = _reordered(scan, like)
     if pixels is not None:
         covered = scan.covered

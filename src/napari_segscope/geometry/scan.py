@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, Self
 
@@ -30,6 +30,14 @@ class StoredPlane(NamedTuple):
     top: int = 0
     """With `left`, its corner in that image, which may be a mosaic of slices."""
     left: int = 0
+
+
+class Outlined(NamedTuple):
+    """The outlines behind labels that were read without their image, whose size they lack."""
+
+    data: Array
+    """The pixels that stand in for them. Labels with any others no longer come from them."""
+    fill_on: Callable[[Scan], Scan]
 
 
 class SeriesLink:
@@ -89,6 +97,8 @@ class Scan:
     """The time from one frame of a series to the next, where the file gives an even step."""
     series_link: SeriesLink | None = field(default=None, repr=False)
     """For DICOM and what is made on it: the way to the headers that a DICOM SEG needs."""
+    outlined: Outlined | None = field(default=None, repr=False)
+    """For labels from QuPath's or ImageJ's outlines: the way to fill them on an image's grid."""
 
     @classmethod
     def placed(cls, data: Array, affine: ArrayLike, n_axes: int = 3, **fields: Any) -> Self:
@@ -158,6 +168,17 @@ class Scan:
         mask: Array = non_zero(self.data, self.channel_axis)
         return mask
 
+    @property
+    def needs_image(self) -> bool:
+        """Whether it is outlines that have not yet been filled on the grid of their image."""
+        return self.outlined is not None and self.outlined.data is self.data
+
+    def drawn_on(self, image: Scan) -> Scan:
+        """Such outlines as labels on the grid of an image. Any other scan stays as it is."""
+        if self.outlined is None or not self.needs_image or image.data is self.data:
+            return self
+        return self.outlined.fill_on(image)
+
     def with_labels(
         self,
         labels: Array,
@@ -171,7 +192,7 @@ class Scan:
     def with_data(self, data: Array, channel_axis: int | Literal["auto"] | None = None) -> Self:
         """Another image on this grid."""
         blank: Any = {"classes": {}, "label_kind": None, "channel_names": (), "covered": None}
-        blank |= {"levels": (), "window": None, "value_unit": ""}
+        blank |= {"levels": (), "window": None, "value_unit": "", "outlined": None}
         return replace(self, data=data, channel_axis=channel_axis, is_labels=False, **blank)
 
     def channels(self, wanted: Sequence[int | str]) -> Self:

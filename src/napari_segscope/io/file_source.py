@@ -1,5 +1,7 @@
 """The images in a file or a Zarr store."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
@@ -51,8 +53,37 @@ class FileSource(Source):
         return [FileSource(f"{self.name}_{each.name}", each, (), None, each.name) for each in inner]
 
 
+@dataclass(frozen=True)
+class OutlineSource(Source):
+    """QuPath's or ImageJ's outlines. They are labels, and never an image."""
+
+    def read_layers(self) -> list[Scan]:
+        """Its detections, their nuclei and its annotations, as far as it has them."""
+        with self._naming_no_files():
+            layers: list[Scan] = load("outlines.reading", self.path).read_layers(
+                self.path, self.name
+            )
+        return layers
+
+    def read(self, layer: str | None = None, like: Scan | None = None) -> Scan:
+        """The first of those or the one that is named, alone or on the grid of its image."""
+        reading = load("outlines.reading", self.path)
+        with self._naming_no_files():
+            scan: Scan = reading.read_layer(self.path, self.name, layer, like)
+        return scan
+
+    @contextmanager
+    def _naming_no_files(self) -> Iterator[None]:
+        try:
+            yield
+        except SegscopeError as error:
+            raise SegscopeError(self.without_names(str(error))) from None
+
+
 def file_sources(path: Path) -> list[Source]:
     """A source for each image of a file or store, without its `files`. No pixel is read."""
+    if formats.outline_format(path):
+        return [OutlineSource(formats.stem_of(path), path, ())]
     whole = FileSource(_name(path), path, ())
     with explaining(path):
         if path.is_dir() and formats.is_zarr(path):

@@ -1,8 +1,12 @@
 """The file types, by suffix. This module imports no reader, so menus and help stay quick."""
 
+import gzip
 import re
+import zipfile
+import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePath
+from typing import Literal
 
 from napari_segscope.core.errors import SegscopeError
 
@@ -13,7 +17,7 @@ NRRD = (".nrrd", ".nhdr")
 METAIMAGE = (".mha", ".mhd")
 ITK = (*NRRD, *METAIMAGE)
 DICOM = (".dcm", ".dicom", ".ima")
-TIFF = (".tif", ".tiff", ".btf", ".tf8", ".svs")
+TIFF = (".tif", ".tiff", ".btf", ".tf8", ".svs", ".ndpi", ".scn", ".bif", ".qptiff")
 PHOTO = (".png", ".jpg", ".jpeg")
 ZARR = (".zarr",)
 MICROSCOPES = (".czi", ".nd2", ".lif")
@@ -27,11 +31,22 @@ WRITABLE = (".nii.gz", ".nii", ".nrrd", ".tif", ".tiff", ".png", *ZARR)
 """Labels that Review and Batch may write, and that open again just as they were."""
 SEG = ".dcm"
 STL = ".stl"
-HANDED_ON = (SEG, STL)
+GEOJSON = ".geojson"
+ROI_SET = ".zip"
+OUTLINES = (GEOJSON, ".geojson.gz", ".geojson.zip", ".roi", ROI_SET, ".json", ".json.gz")
+"""A file with one of the last three endings holds outlines only if its content says so."""
+GEOJSON_IN_ZIP = (GEOJSON, ".json")
+WRITABLE_OUTLINES = (GEOJSON, ".geojson.gz", ROI_SET)
+HANDED_ON = (SEG, STL, *WRITABLE_OUTLINES)
 """Labels that are written only when a person asks for that file."""
 IDENTITY = "carries the patient's and the study's identity"
 """What is said of a SEG wherever one is saved."""
-TYPE_NAMES = {SEG: "DICOM SEG, with patient and study identity", STL: "STL surface"}
+TYPE_NAMES = {
+    SEG: "DICOM SEG, with patient and study identity",
+    STL: "STL surface",
+    GEOJSON: "GeoJSON for QuPath",
+    ROI_SET: "ImageJ ROIs",
+}
 """The types that a save dialog lists by themselves."""
 ORIGINAL = ".original"
 """Ends the name of the copy of another program's file that labels were saved over."""
@@ -42,6 +57,10 @@ ZARR_METADATA = ("zarr.json", ".zgroup", ".zarray")
 _ENDING = re.compile(
     r"\.([a-z]{2,4}|dicom|nifti|geojson|parquet|pickle|h5|hdf5|n5|jp2|j2k|mp4|bz2|7z|3mf|3ds|x3d)$"
 )
+# GeoJSON names the type of its first object within this many bytes.
+_GEOJSON_OPENING_BYTES = 4096
+_GEOJSON_TYPE = re.compile(rb'"type"\s*:\s*"(Feature|FeatureCollection|Polygon|MultiPolygon)"')
+_ROI_SET_NAME = re.compile(r"roi(s|set)?\d*\.zip$", re.IGNORECASE)
 _DATA_FILE = re.compile(r"^(?:data ?file:|ElementDataFile *=) *+(?!LOCAL|LIST)([^%\n]+?)\s*$", re.M)
 
 
@@ -53,7 +72,50 @@ def suffix_of(path: PurePath) -> str:
 def ending_of(path: PurePath) -> str:
     """The file type that a name asks for, known or not, in lower case; empty if there is none."""
     unknown = _ENDING.search(path.name.lower())
-    return suffix_of(path) or (unknown[0] if unknown else "")
+    return suffix_of(path) or outline_suffix_of(path) or (unknown[0] if unknown else "")
+
+
+def outline_suffix_of(path: PurePath) -> str:
+    """As `suffix_of`, among the endings that a file of outlines may have."""
+    return next((suffix for suffix in OUTLINES if path.name.lower().endswith(suffix)), "")
+
+
+def outline_format(file: Path) -> Literal["geojson", "imagej"] | None:
+    """Whose outlines a file holds, if any: by its name or, where that is common, by its content."""
+    suffix = outline_suffix_of(file)
+    if not suffix or file.is_dir():
+        return None
+    if suffix.startswith(GEOJSON):
+        return "geojson"
+    if suffix == ".roi":
+        return "imagej"
+    try:
+        if suffix == ROI_SET:
+            return _zipped_outline_format(file)
+        with gzip.open(file) if suffix.endswith(".gz") else file.open("rb") as stream:
+            return "geojson" if _GEOJSON_TYPE.search(stream.read(_GEOJSON_OPENING_BYTES)) else None
+    except (OSError, EOFError, zlib.error, zipfile.BadZipFile):
+        # A damaged set of ROIs gets an error of its own, and is not passed over as a stray file.
+        return "imagej" if _ROI_SET_NAME.search(file.name) else None
+
+
+def _zipped_outline_format(file: Path) -> Literal["geojson", "imagej"] | None:
+    with zipfile.ZipFile(file) as archive:
+        n_files = len(zipped(archive, ("",)))
+        # An archive of a whole project, with its images, is not the outlines of any one of them.
+        if len(zipped(archive, (".roi",))) == n_files:
+            return "imagej"
+        return "geojson" if n_files == len(zipped(archive, (GEOJSON,))) == 1 else None
+
+
+def zipped(archive: zipfile.ZipFile, endings: tuple[str, ...]) -> list[str]:
+    """The files of an archive with these endings, without the hidden ones that macOS adds."""
+    return [
+        name
+        for name in archive.namelist()
+        if name.lower().endswith(endings) and not name.endswith("/")
+        if not name.rpartition("/")[2].startswith(".")
+    ]
 
 
 def require_label_ending(path: PurePath, endings: Sequence[str] = (*WRITABLE, *HANDED_ON)) -> None:
@@ -66,7 +128,7 @@ def require_label_ending(path: PurePath, endings: Sequence[str] = (*WRITABLE, *H
 
 def stem_of(path: PurePath) -> str:
     """A name without its extensions: `t1.v2` for `t1.v2.nii.gz`, `cells` for `cells.ome.tif`."""
-    stem = path.name[: len(path.name) - len(suffix_of(path))]
+    stem = path.name[: len(path.name) - len(suffix_of(path) or outline_suffix_of(path))]
     return (stem[:-4] if stem.lower().endswith(".ome") else stem) or "image"
 
 

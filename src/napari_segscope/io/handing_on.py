@@ -1,7 +1,7 @@
-"""Labels for a PACS or a 3D program: DICOM SEG and STL.
+"""Labels for a PACS, a 3D program, QuPath or ImageJ: DICOM SEG, STL and outlines.
 
-Neither file is a place to go on working in. So they have no sidecars, and Review and Batch, which
-save through `label_store`, can never write one.
+None of these files is a place to go on working in. So they have no sidecars, and Review and Batch,
+which save through `label_store`, can never write one.
 """
 
 from collections.abc import Mapping
@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.kinds import LabelClass
+from napari_segscope.core.kinds import Kind, LabelClass
 from napari_segscope.core.label_colours import label_colours
+from napari_segscope.core.lazy import as_array, is_large
 from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.grids import align
@@ -29,15 +30,40 @@ _INSTALL_HIGHDICOM = "pip install --no-deps highdicom"
 _PICTURE_TO_XYZ = np.eye(4)[[2, 1, 0, 3]]
 
 
-def hand_on(path: Path, labels: Array, like: Scan, classes: Mapping[int, LabelClass]) -> None:
+def hand_on(
+    path: Path, labels: Array, like: Scan, classes: Mapping[int, LabelClass], kind: Kind | None
+) -> None:
     """Save labels that lie on the grid of `like`, in the format that the name's ending chooses."""
-    if path.is_dir():
-        raise SegscopeError(f"{path.name} is a folder, so it was not replaced; use another name.")
+    if formats.ending_of(path) in formats.WRITABLE_OUTLINES:
+        ids = as_array(labels) if is_large(labels) else as_labels(labels)
+        if ids.shape != like.shape:
+            ids = np.broadcast_to(ids, like.shape)
+        save_outlines(path, like.with_labels(ids, kind, classes), like)
+        return
+    _require_no_folder(path)
     volume, one_volume = _only_volume(as_labels(labels), like, path)
     if formats.ending_of(path) == formats.STL:
         _save_stl(path, one_volume, like, classes)
     else:
         _save_seg(path, like.with_labels(one_volume), classes, volume)
+
+
+def save_outlines(path: Path, labels: Scan, image: Scan, corner: tuple[int, int] = (0, 0)) -> None:
+    """Save the outlines of labels that cover an image, or a box of it that starts at `corner`."""
+    # shapely and roifile are slow to load, and most saves need neither.
+    from napari_segscope.io.outlines import writing
+
+    _require_no_folder(path)
+    is_foreign = _has_content(path) and not writing.is_own(path)
+    with atomic_path(path) as draft:
+        writing.write_outlines(draft, labels, image, corner)
+        if is_foreign:
+            label_store.keep_original(path)
+
+
+def _require_no_folder(path: Path) -> None:
+    if path.is_dir():
+        raise SegscopeError(f"{path.name} is a folder, so it was not replaced; use another name.")
 
 
 def _only_volume(labels: Array, like: Scan, path: Path) -> tuple[int, Array]:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from napari_segscope.core.errors import SegscopeError, require_shape
 from napari_segscope.core.kinds import LABEL_KINDS, NUMBERING_KINDS, Kind, LabelClass, label_kind
+from napari_segscope.core.lazy import is_large
 from napari_segscope.core.notes import noting
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.result import Result
@@ -32,7 +33,7 @@ def write_labels(
     classes: Mapping[int, str | LabelClass] | None = None,
     kind: Kind | str | None = None,
 ) -> None:
-    """Save labels as NIfTI, NRRD, TIFF, PNG, OME-Zarr, DICOM SEG or an STL surface.
+    """Save labels as NIfTI, NRRD, TIFF, PNG, OME-Zarr, DICOM SEG, an STL surface or outlines.
 
     Only earlier labels are replaced, never an image or a folder. A failed save leaves them whole.
     A file that does not say that it holds labels is first copied to `<path>.original`.
@@ -42,7 +43,8 @@ def write_labels(
     path
         Its suffix chooses the format. OME-Zarr is refused for an image with an orientation.
         `.dcm` needs a DICOM series as `like`, and carries its patient's and study's identity.
-        `.stl` holds a closed surface for each label, in LPS millimetres.
+        `.stl` holds a closed surface for each label, in LPS millimetres. `.geojson` and
+        `.geojson.gz` hold outlines for QuPath, and `.zip` holds ImageJ's ROIs.
     labels
         Whole numbers in the shape of `like`, or of one of its frames. A method's result or a `Scan`
         brings its own grid, classes and kind.
@@ -65,9 +67,10 @@ def write_labels(
     if kind and not label_kind(kind):
         raise SegscopeError(f"kind is {kind!r}; choose from {', '.join(LABEL_KINDS)}.")
     path = Path(path).expanduser()
-    is_zarr = formats.suffix_of(path) in formats.ZARR
-    # OME-Zarr is written block by block, so labels larger than memory stay where they are.
-    array: Array = labels if is_zarr else as_labels(labels)  # type: ignore[assignment]
+    # OME-Zarr and outlines are written block by block, so labels larger than memory stay lazy.
+    is_blockwise = formats.ending_of(path) in (*formats.ZARR, *formats.WRITABLE_OUTLINES)
+    stays = formats.suffix_of(path) in formats.ZARR or (is_blockwise and is_large(labels))
+    array: Array = labels if stays else as_labels(labels)  # type: ignore[assignment]
     like = like or Scan.picture(array, (1.0,) * min(array.ndim, 3), is_labels=True)
     replace_labels(path, array, like, classes, label_kind(kind))
 
@@ -88,7 +91,7 @@ def replace_labels(
     kind = kind or like.label_kind
     if formats.ending_of(path) in formats.HANDED_ON:
         named = _inherited(like, kind) if classes is None else classes
-        hand_on(path, labels, like, completed({**(colours or {}), **named}))
+        hand_on(path, labels, like, completed({**(colours or {}), **named}), kind)
         return
     label_store.require_format(path, like)
     earlier = _earlier_labels(path, like)

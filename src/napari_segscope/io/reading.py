@@ -14,7 +14,7 @@ from napari_segscope.geometry.resampling import blends
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
 from napari_segscope.io.faults import require_present
-from napari_segscope.io.file_source import file_sources, load
+from napari_segscope.io.file_source import OutlineSource, file_sources, load
 from napari_segscope.io.segments import one_array, segment_named
 from napari_segscope.io.source import Source
 
@@ -23,7 +23,13 @@ __all__ = ["LabelClass", "Scan", "read", "read_aligned", "read_all"]
 _MOST_LISTED = 30
 
 
-def read(path: str | Path, series: int | str | None = None, *, keep_names: bool = False) -> Scan:
+def read(
+    path: str | Path,
+    series: int | str | None = None,
+    *,
+    like: Scan | None = None,
+    keep_names: bool = False,
+) -> Scan:
     """Read a scan, a picture or labels.
 
     Parameters
@@ -34,7 +40,11 @@ def read(path: str | Path, series: int | str | None = None, *, keep_names: bool 
     series
         Where it holds several, the number, description or name of one: a DICOM series, an image
         of a TIFF or OME-Zarr, a microscope's scene, the labels stored with an OME-Zarr image, or a
-        segment.
+        segment. Of outlines: "detections", "nuclei" or "annotations", or else "objects" for an id
+        an outline, or "classes" for an id a class.
+    like
+        For QuPath's or ImageJ's outlines, the image that they were drawn on. Without it they lie on
+        a grid that just holds them, until they are used with an image. Other files ignore it.
     keep_names
         Name a DICOM series after its folder or file, although that may name the patient.
 
@@ -44,6 +54,8 @@ def read(path: str | Path, series: int | str | None = None, *, keep_names: bool 
         The pixels in the file's own voxel order, with their geometry.
     """
     found = sources_in(path := Path(path).expanduser(), keep_names)
+    if isinstance(found[0], OutlineSource):
+        return found[0].read(None if series is None else str(series), like)
     if series is None and len(found) > 1 and formats.suffix_of(path) in formats.WITH_SEVERAL_IMAGES:
         note(f"{path.name} holds {len(found)} images; the first was read, as no series was chosen.")
         return found[0].read()
@@ -87,7 +99,8 @@ def with_attached(source: Source) -> list[Scan]:
 def sources_in(path: Path, keep_names: bool = False) -> list[Source]:
     """The images of a file or a store, or the series of a DICOM folder: one at least."""
     require_present(path)
-    if formats.is_zarr(path) or not (path.is_dir() or formats.may_be_dicom(path)):
+    may_be_dicom = path.is_dir() or formats.may_be_dicom(path)
+    if formats.is_zarr(path) or formats.outline_format(path) or not may_be_dicom:
         return file_sources(path)
     dicom = load("dicom.grouping", Path("DICOM"))
     found: list[Source] = dicom.list_series(path, keep_names)
@@ -126,7 +139,8 @@ def read_aligned(path: str | Path | Scan, like: Scan) -> Array:
     """Read a mask, a reference or a further contrast as an array on the grid of another image.
 
     Axes are reordered and flipped as needed. A scan on another grid is resampled by the headers,
-    with a logged note; one of the same shape in another place is an error.
+    with a logged note; one of the same shape in another place is an error. QuPath's and
+    ImageJ's outlines are filled on that grid, lazily if it is a slide's.
 
     Parameters
     ----------
@@ -140,5 +154,5 @@ def read_aligned(path: str | Path | Scan, like: Scan) -> Array:
     ndarray
         The values in the shape of `like`. Labels are never blended.
     """
-    other = one_channel(path if isinstance(path, Scan) else read(path))
+    other = one_channel(path.drawn_on(like) if isinstance(path, Scan) else read(path, like=like))
     return align(other, like, is_labels=not blends(other, "automatic")).data

@@ -13,7 +13,7 @@ from napari_segscope.io.source import Source, files_under
 
 
 def find_scans(
-    paths: str | Path | Iterable[str | Path], *, keep_names: bool = False
+    paths: str | Path | Iterable[str | Path], *, keep_names: bool = False, outlines: bool = False
 ) -> list[Source]:
     """Every scan and picture in these files and, at any depth, folders.
 
@@ -27,6 +27,8 @@ def find_scans(
         A file or a folder, or several.
     keep_names
         Name each DICOM series after its folder or file, although that may name the patient.
+    outlines
+        Also list the files of QuPath's and ImageJ's outlines in the folders, as for labels.
 
     Returns
     -------
@@ -43,7 +45,13 @@ def find_scans(
             named[path.parent.resolve() / path.name] = path
     sources = _named([file for key, file in named.items() if key not in found], keep_names)
     sources += _series(found.values(), keep_names, by_folder=True)
-    known = (file for file in found.values() if formats.is_zarr(file) or _is_other_image(file))
+    known = (
+        file
+        for file in found.values()
+        if formats.is_zarr(file)
+        or _is_other_image(file)
+        or (outlines and formats.outline_format(file))
+    )
     sources += [source for file in known for source in _sources(file)]
     return list(
         {(source.files or source.path, source.number): source for source in sources}.values()

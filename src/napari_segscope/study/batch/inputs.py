@@ -9,6 +9,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.folders import can_write_in
 from napari_segscope.io import formats
 from napari_segscope.io.dicom.series import Series
+from napari_segscope.io.file_source import OutlineSource
 from napari_segscope.study.batch.records import FOLDER, Records
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -68,10 +69,11 @@ def without_folders(message: str, sources: Sequence[io.Source]) -> str:
 
 
 def is_segmentation(source: io.Source) -> bool:
-    """Whether it is a DICOM SEG."""
-    return isinstance(source, Series) and source.labelled is not None
+    """Whether it is a DICOM SEG or a file of outlines."""
+    is_seg = isinstance(source, Series) and source.labelled is not None
+    return is_seg or isinstance(source, OutlineSource)
 
 
 def without_segmentations(sources: list[io.Source]) -> list[io.Source]:
-    """A DICOM SEG is no input, unless there is nothing else."""
+    """A DICOM SEG or a file of outlines is no input, unless there is nothing else."""
     return [each for each in sources if not is_segmentation(each)] or sources

@@ -11,6 +11,8 @@ from napari_segscope import catalog
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io import Source, find_scans
 from napari_segscope.io.dicom.series import Series
+from napari_segscope.io.file_source import OutlineSource
+from napari_segscope.io.formats import stem_of
 from napari_segscope.io.inference import (
     COMPANION_ROLES,
     CONTRAST_WORDS,
@@ -65,6 +67,10 @@ _NNUNET_CHANNEL = re.compile(r"00\d\d")
 _LESIONS = word_pattern("lesions?|wmh")
 _METHOD_NAMES = "|".join(each.name for each in catalog.LABELLING)
 _RESULT_ENDING = re.compile(rf"[_\-. ](?:{_METHOD_NAMES}|lesion|wmh)$", re.IGNORECASE)
+# QuPath's and ImageJ's files are named after their image, at times with its suffix, and then so.
+_OUTLINES_ENDING = re.compile(
+    r"(^|[_\-. ]+)(roi(s|set)?|annotations?|detections?|outlines?)$", re.IGNORECASE
+)
 _CONTRAST_FOLDERS = word_pattern("(t1w?|t2w?|pdw?|flair)s?")
 
 RESULT = "result"
@@ -76,6 +82,10 @@ OF_ANOTHER_SCAN = {"lesions": "lesion mask", "t1": "T1"}
 
 def marked_as(role: str, sources: Sequence[Source]) -> list[Source]:
     """Those that are named for the role, or else for any: the masks in a folder of everything."""
+    outlines = [each for each in sources if isinstance(each, OutlineSource)]
+    if outlines and len(outlines) < len(sources):
+        own = [each for each in outlines if _fits_role(each, role)]
+        return marked_as(role, without(list(sources), list(outlines))) + own
     segmentations = [each for each in sources if is_segmentation(each)]
     if role == "truth" and 0 < len(segmentations) < len(sources):
         return segmentations
@@ -85,6 +95,12 @@ def marked_as(role: str, sources: Sequence[Source]) -> list[Source]:
         if 0 < len(marked) < len(sources):
             return marked
     return []
+
+
+def _fits_role(outlines: Source, role: str) -> bool:
+    """Outlines need no telling name, but one that tells of another role rules them out."""
+    is_own = is_named_as(outlines.name, *_ROLES.get(role, COMPANION_ROLES))
+    return is_own or not is_named_as(outlines.name, *COMPANION_ROLES)
 
 
 def pair(
@@ -112,7 +128,8 @@ def pair_row(row: Listed, keep_names: bool = False) -> Iterator[Paired]:
         raise SegscopeError(f"There is no scan or picture in {row.input}; mend the table.")
 
     def paired(role: str, path: Path) -> list[Companion]:
-        group = without(find_scans(path), sources) or find_scans(path)
+        group = find_scans(path, outlines=True)
+        group = without(group, sources) or group
         if len(group) == 1:
             return [as_companion(group[0], source, role) for source in sources]
         return pair(sources, group, role)
@@ -229,6 +246,8 @@ class _Index:
         return SegscopeError(f"No {self.title} has a name that fits; name one {shown}_{self.role}.")
 
     def _only(self, source: Source, fitting: list[Source], n_claims: int) -> Source | SegscopeError:
+        # Outlines beside labels of the same name are most often an export of them.
+        fitting = [each for each in fitting if not isinstance(each, OutlineSource)] or fitting
         names = " and ".join(each.path.name for each in fitting[:2])
         if source.is_private or any(each.is_private for each in fitting):
             names = "two files" if len(fitting) > 1 else "the file that fits it"
@@ -241,6 +260,9 @@ class _Index:
 
 def given_name(source: Source) -> str:
     """What the user called it. The name of a DICOM series has a number, and may be withheld."""
+    if isinstance(source, OutlineSource):
+        name = _OUTLINES_ENDING.sub("", source.name)
+        return name and stem_of(Path(name))
     if not isinstance(source, Series):
         return source.name
     file = source.files[0]

@@ -197,7 +197,8 @@ class Batch:
         for path in paths:
             require_present(path)
         ours = self._records.outputs() - {path.resolve() for path in paths}
-        return _Group(paths, [e for e in io.find_scans(paths) if e.path.resolve() not in ours])
+        found = io.find_scans(paths, outlines=True)
+        return _Group(paths, [each for each in found if each.path.resolve() not in ours])
 
     def __len__(self) -> int:
         return len(self._jobs)

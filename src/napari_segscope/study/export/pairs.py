@@ -9,7 +9,8 @@ from napari_segscope import io
 from napari_segscope.core import progress
 from napari_segscope.core.kinds import NUMBERING_KINDS
 from napari_segscope.core.parameters import Array
-from napari_segscope.study.export.writer import Writer, columns_last, frames, write_tiff
+from napari_segscope.io.outlines.planes import columns_last
+from napari_segscope.study.export.writer import Writer, frames, write_tiff
 from napari_segscope.study.review.items import Item
 
 

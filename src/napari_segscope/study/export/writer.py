@@ -48,14 +48,6 @@ def in_memory(array: Array) -> Array:
     return np.asarray(array)
 
 
-def columns_last(array: Array, like: io.Scan) -> Array:
-    """With its last axes as (slice,) row, column, as ImageJ and QuPath show the image's file."""
-    if like.kind == "picture" or like.is_slice_first:
-        return array
-    space = range(array.ndim)[-len(like.spacing) :]
-    return np.moveaxis(array, space, space[::-1])
-
-
 def write_tiff(path: Path, pixels: Array, axes: str) -> None:
     """A TIFF with nothing but pixels."""
     path.parent.mkdir(exist_ok=True)

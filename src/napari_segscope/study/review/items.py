@@ -158,7 +158,7 @@ class Item:
 
 def on_image(stored: io.Scan, image: io.Scan, role: str = "labels") -> io.Scan:
     """Labels from a file on their image's grid, with their kind, and named after the image."""
-    found = as_labels_if_they_are(replace(one_channel(stored), is_labels=True))
+    found = as_labels_if_they_are(replace(one_channel(stored.drawn_on(image)), is_labels=True))
     if not found.is_labels:
         raise SegscopeError(f"The {role} of {image.name} must be whole numbers.")
     labels = image.with_labels(labels_on(found, image), found.label_kind, found.classes)

@@ -50,7 +50,7 @@ def list_items(
     if not sources and not stored:
         raise SegscopeError("There is no scan or picture among the images.")
 
-    present = io.find_scans(records.out) if records.out.is_dir() else []
+    present = io.find_scans(records.out, outlines=True) if records.out.is_dir() else []
     foreign = without([e for e in present if not _is_in(e, outputs, records.out / KEPT)], sources)
     foreign = without(
         foreign, [e for site in sources if isinstance(site, Site) for e in site.members]

@@ -1,0 +1,272 @@
+"""Outlines as labels on the grid of an image."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from napari_segscope.core import lazy
+from napari_segscope.core.errors import SegscopeError, require_memory, shape_text
+from napari_segscope.core.grid import Box, box_shape, whole_box
+from napari_segscope.core.notes import note
+from napari_segscope.core.parameters import Array
+from napari_segscope.geometry.scan import Outlined, Scan
+from napari_segscope.io import formats
+from napari_segscope.io.faults import explaining, require_present
+from napari_segscope.io.outlines import geojson, imagej, numbering, planes
+from napari_segscope.io.outlines.drawing import Drawing, Outline
+from napari_segscope.io.outlines.numbering import Numbered
+from napari_segscope.ndimage.polygons import LabelledPolygons, Polygon, bounds_of
+
+# Labels for a plane of more pixels than this stay lazy, even if its image is in memory. Up to it,
+# they take at most 256 MB, and can be painted on.
+_MOST_PLANE_PIXELS = 2**26
+# Lazy labels are filled in tiles of this many pixels a side, which is about what a window shows.
+_TILE_SIDE = 1024
+# No image has a longer side, in pixels. Coordinates beyond it are those of a map.
+_LONGEST_SIDE = 2**21
+_MOST_PLANES = 2**16
+
+Planes = dict[tuple[int, ...], LabelledPolygons]
+"""The polygons of each plane that has any, by its index in the stored stack."""
+
+
+def read_drawing(path: Path, name: str) -> Drawing:
+    """The outlines of a file. Lines and points are left out, with a note."""
+    require_present(path)
+    read = imagej.read if formats.outline_format(path) == "imagej" else geojson.read
+    with explaining(path):
+        drawing = read(path)
+    if drawing.n_without_area and not drawing.outlines:
+        raise SegscopeError(
+            f"{path.name} holds only lines or points, which go around no pixels; draw closed "
+            "outlines, or in ImageJ use Edit > Selection > Line to Area."
+        )
+    if drawing.n_without_area:
+        note(f"Lines and points of {name} that were left out: {drawing.n_without_area:,}.")
+    return drawing
+
+
+def read_layers(path: Path, name: str) -> list[Scan]:
+    """Its detections, their nuclei and its annotations, as far as it has them, each read alone."""
+    drawing = read_drawing(path, name)
+    return [each.alone() for each in layers_in(drawing, name)]
+
+
+def layers_in(drawing: Drawing, name: str) -> list["OutlineLabels"]:
+    """As `read_layers`, before they are filled. All but the first are named for what they are."""
+    return [
+        OutlineLabels(f"{name}_{title}" if index else name, title, numbered, drawing)
+        for index, (title, numbered) in enumerate(numbering.layers_of(drawing).items())
+    ]
+
+
+def read_layer(path: Path, name: str, wanted: str | None, like: Scan | None) -> Scan:
+    """One layer, by default the first, which "objects" and "classes" number anew."""
+    drawing = read_drawing(path, name)
+    layers = numbering.layers_of(drawing)
+    first = next(iter(layers.values()))
+    if wanted is None and len(layers) > 1 and numbering.ANNOTATIONS in layers:
+        note(f"The detections of {name} were read, and not its annotations.")
+    if wanted == numbering.OBJECTS:
+        chosen = numbering.as_objects(first.outlines)
+    elif wanted == numbering.CLASSES:
+        chosen = numbering.as_classes(first.outlines)
+    elif wanted is None or wanted in layers:
+        chosen = layers[wanted] if wanted else first
+    else:
+        choices = ", ".join([*layers, numbering.OBJECTS, numbering.CLASSES])
+        raise SegscopeError(f"{path.name} has no {wanted!r}; choose from {choices}.")
+    labels = OutlineLabels(name, wanted or next(iter(layers)), chosen, drawing)
+    return labels.alone() if like is None else labels.on(like)
+
+
+@dataclass(frozen=True, eq=False)
+class OutlineLabels:
+    """Numbered outlines, which become labels once it is known what image they lie on."""
+
+    name: str
+    title: str
+    """What they are in their file, such as "detections"."""
+    numbered: Numbered
+    drawing: Drawing
+
+    def alone(self) -> Scan:
+        """On a grid that just holds them. An operation fills them again on that of its image."""
+        labels = self.on(self.least_grid())
+        if isinstance(labels.data, np.ndarray):
+            # A change to these pixels would be lost when they are filled again.
+            labels.data.flags.writeable = False
+        return replace(labels, outlined=Outlined(labels.data, self.on))
+
+    def on(self, image: Scan) -> Scan:
+        """On the grid of an image. Those of a slide are lazy, and have coarser levels."""
+        _require_fit(self.name, self.drawing, image)
+        by_plane = _planes_of(self.numbered, image, _stack_channels(self.drawing, image), self.name)
+        shape = planes.stored_shape(image)
+        self._tell_of_strays(by_plane, shape, image.name)
+        dtype = _dtype_for(self.numbered.ids)
+        levels = []
+        if _is_lazy(image):
+            data = planes.from_stored(_lazy_level(by_plane, shape, dtype, 1), image)
+            if planes.is_stored_as_read(image):
+                steps = lazy.pyramid_steps(shape[-2:])
+                levels = [_lazy_level(by_plane, shape, dtype, step) for step in steps]
+        else:
+            require_memory(2 * math.prod(shape) * dtype.itemsize, f"check {self.name}")
+            stored = _fill(by_plane, dtype, 1, whole_box(shape))
+            data = np.ascontiguousarray(planes.from_stored(stored, image))
+        classes = dict(sorted(self.numbered.classes.items()))
+        labels = image.with_labels(data, self.numbered.kind, classes)
+        return replace(labels, name=self.name, levels=tuple(levels))
+
+    def least_grid(self) -> Scan:
+        """That of the image that they were exported for, or else the least that holds them."""
+        if self.drawing.stamp is not None:
+            shape = (*self.drawing.stamp.stack_shape, *self.drawing.stamp.plane_shape)
+        else:
+            outlines = self.drawing.outlines
+            bounds = bounds_of([polygon for each in outlines for polygon in each.polygons])
+            width, height = map(math.ceil, bounds[:, 2:].max(axis=0, initial=1))
+            n_frames = 1 + max([0, *(each.time or 0 for each in outlines)])
+            n_slices = 1 + max([0, *(each.z or each.position or 0 for each in outlines)])
+            stack = [n_frames, n_slices] if n_frames > 1 else [n_slices] * (n_slices > 1)
+            shape = (*stack, height, width)
+        if max(shape) > _LONGEST_SIDE or math.prod(shape[:-2]) > _MOST_PLANES:
+            raise SegscopeError(
+                f"The outlines of {self.name} spread over {shape_text(shape)}, which no image "
+                "does; export them in pixels."
+            )
+        blank = np.broadcast_to(np.uint8(0), shape)
+        return Scan.picture(blank, (1.0,) * min(len(shape), 3), name="any image")
+
+    def _tell_of_strays(self, by_plane: Planes, shape: Sequence[int], image: str) -> None:
+        bounds = np.concatenate([np.empty((0, 4)), *(each.bounds for each in by_plane.values())])
+        left, top, right, bottom = bounds.T
+        is_outside = (right <= 0) | (bottom <= 0) | (left >= shape[-1]) | (top >= shape[-2])
+        if is_outside.size and is_outside.all():
+            raise SegscopeError(
+                f"All the outlines of {self.name} lie outside {image}; choose those that were "
+                "drawn on it."
+            )
+        if is_outside.any():
+            note(f"Outlines of {self.name} that lie outside {image}: {is_outside.sum():,}.")
+
+
+def _require_fit(name: str, drawing: Drawing, image: Scan) -> None:
+    """Refuse an image of another size than the one that Segscope exported these outlines for."""
+    plane_shape = planes.stored_shape(image)[-2:]
+    if drawing.stamp is not None and drawing.stamp.plane_shape != plane_shape:
+        raise SegscopeError(
+            f"{name} was made on an image of {shape_text(drawing.stamp.plane_shape)} pixels, and "
+            f"{image.name} has {shape_text(plane_shape)}; choose the image that it belongs to."
+        )
+
+
+def _stack_channels(drawing: Drawing, image: Scan) -> int:
+    """How many images of ImageJ's stack are one plane."""
+    has_channels = isinstance(image.channel_axis, int) and not drawing.has_exported_rois
+    return image.n_channels if has_channels else 1
+
+
+def _indices_of(
+    outline: Outline, stack: tuple[int, ...], image: Scan, n_channels: int
+) -> list[tuple[int, ...]]:
+    """The planes of a stored stack in which an outline lies. None do if it lies beyond them."""
+    n_planes = math.prod(stack)
+    if outline.position is not None:
+        plane = outline.position // n_channels
+        return [tuple(map(int, np.unravel_index(plane, stack)))] if plane < n_planes else []
+    places = [outline.time, outline.z]
+    if len(stack) < 2:
+        # The programs often disagree on whether the one axis of a stack is depth or time.
+        if outline.time and outline.z:
+            return []
+        own = outline.time if planes.has_frames(image) else outline.z
+        place = outline.time or outline.z or own
+        if not stack:
+            return [] if place else [()]
+        places = [place]
+    pairs = list(zip(places, stack, strict=True))
+    if any(place is not None and not 0 <= place < length for place, length in pairs):
+        return []
+    return list(product(*(range(length) if place is None else [place] for place, length in pairs)))
+
+
+def _planes_of(numbered: Numbered, image: Scan, n_channels: int, name: str) -> Planes:
+    stack = planes.stored_shape(image)[:-2]
+    polygons: dict[tuple[int, ...], list[Polygon]] = defaultdict(list)
+    ids: dict[tuple[int, ...], list[int]] = defaultdict(list)
+    for outline, label in zip(numbered.outlines, numbered.ids, strict=True):
+        indices = _indices_of(outline, stack, image, n_channels)
+        if not indices:
+            raise SegscopeError(
+                f"An outline of {name} lies in a slice or a frame that {image.name} does not "
+                "have; choose the image that it was drawn on."
+            )
+        for index in indices:
+            polygons[index] += outline.polygons
+            ids[index] += [label] * len(outline.polygons)
+    dtype = _dtype_for(numbered.ids)
+    return {index: LabelledPolygons(polygons[index], np.array(ids[index], dtype)) for index in ids}
+
+
+def _dtype_for(ids: Sequence[int]) -> np.dtype[np.integer]:
+    low = min(ids, default=0)
+    high = max(ids, default=0)
+    return np.min_scalar_type(high if low >= 0 else min(low, -high - 1))
+
+
+def _is_lazy(image: Scan) -> bool:
+    if image.stored_planes:
+        return False
+    is_large = lazy.is_large(image.data) and math.prod(image.shape) > lazy.SLIDE_PIXELS
+    return is_large or math.prod(planes.stored_shape(image)[-2:]) > _MOST_PLANE_PIXELS
+
+
+def _lazy_level(
+    by_plane: Planes,
+    shape: tuple[int, ...],
+    dtype: np.dtype[np.integer],
+    step: int,
+) -> Array:
+    stack = shape[:-2]
+    level_shape = (*stack, *(math.ceil(side / step) for side in shape[-2:]))
+    sides = (*[1] * len(stack), _TILE_SIDE, _TILE_SIDE)
+    return lazy.lazy_array(
+        partial(_fill_lazily, by_plane, dtype, step, level_shape), level_shape, dtype, sides
+    )
+
+
+def _fill_lazily(
+    by_plane: Planes,
+    dtype: np.dtype[np.integer],
+    step: int,
+    shape: tuple[int, ...],
+    index: tuple[int | slice, ...],
+) -> Array:
+    """The index that dask hands over may have open ends, steps and plain numbers."""
+    ranges = [range(length)[each] for each, length in zip(index, shape, strict=True)]
+    wanted = [range(each, each + 1) if isinstance(each, int) else each for each in ranges]
+    box = tuple(slice(each.start, max(each.start, each.stop)) for each in wanted)
+    rest = tuple(0 if isinstance(each, int) else slice(None, None, each.step) for each in ranges)
+    return _fill(by_plane, dtype, step, box)[rest]
+
+
+def _fill(
+    by_plane: Planes,
+    dtype: np.dtype[np.integer],
+    step: int,
+    box: Box,
+) -> Array:
+    filled = np.zeros(box_shape(box), dtype)
+    for within in np.ndindex(filled.shape[:-2]):
+        index = tuple(side.start + place for side, place in zip(box, within, strict=False))
+        if index in by_plane:
+            filled[within] = by_plane[index].fill(box[-2:], step)
+    return filled

@@ -1,0 +1,183 @@
+"""Labels as polygons along the edges of their pixels, in time that grows with the pixels alone.
+
+A corner is (x, y), and (0, 0) is the top left corner of the first pixel, so that filling a polygon
+gives back exactly its pixels. The polygons are valid as GEOS and JTS understand it: pixels that
+touch only at a corner belong to two polygons, and no ring touches itself.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import shapely
+
+from napari_segscope.core import lazy, pool, progress
+from napari_segscope.core.grid import Box, whole_box
+from napari_segscope.core.jit import kernel
+from napari_segscope.core.parameters import Array
+from napari_segscope.ndimage.connectivity import connected_pieces
+from napari_segscope.ndimage.polygons import Polygon, polygons_of, to_shapely
+
+# A plane is traced in tiles of this many pixels a side. One takes about 60 MB, and few objects lie
+# on a seam, where they have to be joined.
+TILE_SIDE = 2048
+_TILES_AT_ONCE = 2
+
+
+def trace(plane: Any) -> Iterator[tuple[int, list[Polygon]]]:
+    """Each label but 0 of a plane, once, with its polygons.
+
+    A large plane, which may be lazy, is read tile by tile. Only the polygons of labels that go on
+    in a later tile are held back. The labels of a plane that is one tile come in rising order.
+    """
+    tiles = lazy.tiles_of(whole_box(plane.shape), (TILE_SIDE, TILE_SIDE))
+    if len(tiles) == 1:
+        yield from _trace_tile(plane, tiles[0]).items()
+        return
+    ending = _labels_by_last_tile(plane, tiles)
+    whole: dict[int, list[Polygon]] = defaultdict(list)
+    cut: dict[int, list[Polygon]] = defaultdict(list)
+    for index, traced in enumerate(_traced_tiles(plane, tiles)):
+        progress.report("Tracing the outlines", index / len(tiles))
+        on_seams = _labels_on_rim(traced, tiles[index])
+        for label, polygons in traced.items():
+            if label not in on_seams:
+                whole[label] += polygons
+                continue
+            for polygon in polygons:
+                (cut if _reaches_rim(polygon, tiles[index]) else whole)[label].append(polygon)
+        for label in ending[index].tolist():
+            yield label, whole.pop(label, []) + _joined(cut.pop(label, []))
+
+
+def _labels_by_last_tile(plane: Any, tiles: list[Box]) -> list[Array]:
+    """For each tile, the labels that are in it and in no later one."""
+
+    def labels_in(index: int, _: int) -> Array:
+        progress.report("Finding the objects", index / len(tiles))
+        part = lazy.read_box(plane, tiles[index])
+        changes = part[:, 1:][part[:, 1:] != part[:, :-1]]
+        labels = np.union1d(changes, part[:, 0])
+        return np.asarray(labels[labels != 0])
+
+    found = pool.run_chunks(labels_in, len(tiles), 1, most_threads=_TILES_AT_ONCE)
+    every = np.concatenate(found)
+    is_last = np.zeros(len(every), bool)
+    is_last[::-1][np.unique(every[::-1], return_index=True)[1]] = True
+    by_tile = np.split(is_last, np.cumsum([len(each) for each in found])[:-1])
+    return [labels[last] for labels, last in zip(found, by_tile, strict=True)]
+
+
+def _traced_tiles(plane: Any, tiles: list[Box]) -> Iterator[dict[int, list[Polygon]]]:
+    for first in range(0, len(tiles), _TILES_AT_ONCE):
+        yield from pool.run_each(partial(_trace_tile, plane), tiles[first : first + _TILES_AT_ONCE])
+
+
+def _trace_tile(plane: Any, tile: Box) -> dict[int, list[Polygon]]:
+    labels = lazy.read_box(plane, tile)
+    inside = labels != 0
+    if not inside.any():
+        return {}
+    pieces = np.pad(connected_pieces(labels[None], inside[None])[0][0], 1)
+    # Each corner ends a level edge, of which there are at most two for each change down a column.
+    n_changes = np.count_nonzero(pieces[1:] != pieces[:-1])
+    corners = np.empty((5 * n_changes, 2), np.int32)
+    bounds = np.zeros(n_changes + 1, np.int64)
+    n_rings = _follow_rings(pieces, np.zeros(pieces.shape, bool), corners, bounds)
+    bounds = bounds[: n_rings + 1]
+    columns, rows = corners[bounds[:-1]].T
+    corners = corners[: bounds[-1]] + np.array([tile[1].start, tile[0].start], np.int32)
+    rings = [corners[start:stop] for start, stop in pairwise(bounds.tolist())]
+
+    # The first ring that is met of a piece is its shell, and the others are its holes.
+    by_piece: dict[int, Polygon] = {}
+    by_label = defaultdict(list)
+    owners = zip(
+        pieces[rows + 1, columns + 1].tolist(), labels[rows, columns].tolist(), strict=True
+    )
+    for ring, (piece, label) in zip(rings, owners, strict=True):
+        if piece not in by_piece:
+            by_piece[piece] = []
+            by_label[int(label)].append(by_piece[piece])
+        by_piece[piece].append(ring)
+    return {label: by_label[label] for label in sorted(by_label)}
+
+
+@kernel
+def _follow_rings(pieces: Array, is_followed: Array, corners: Array, bounds: Array) -> int:
+    """Walk once around every ring of padded pieces, with the piece on the right, and count them.
+
+    Each ring starts and ends at the top left corner of one of its piece's pixels.
+    """
+    n_rings = 0
+    n_corners = 0
+    for top in range(1, pieces.shape[0] - 1):
+        for left in range(1, pieces.shape[1] - 1):
+            piece = pieces[top, left]
+            if piece == 0 or pieces[top - 1, left] == piece or is_followed[top, left]:
+                continue
+            corners[n_corners, 0] = left - 1
+            corners[n_corners, 1] = top - 1
+            n_corners += 1
+            x = left
+            y = top
+            dx = 1
+            dy = 0
+            while dx != 1 or not is_followed[y, x]:
+                if dx == 1:
+                    is_followed[y, x] = True
+                x += dx
+                y += dy
+                ahead_left = pieces[y + (dy - dx - 1) // 2, x + (dx + dy - 1) // 2]
+                ahead_right = pieces[y + (dy + dx - 1) // 2, x + (dx - dy - 1) // 2]
+                if ahead_left != piece and ahead_right == piece:
+                    continue
+                # Turning left wherever it can keeps a hole that touches the shell apart from it.
+                turn = 1 if ahead_left == piece else -1
+                earlier_dx = dx
+                dx = turn * dy
+                dy = -turn * earlier_dx
+                corners[n_corners, 0] = x - 1
+                corners[n_corners, 1] = y - 1
+                n_corners += 1
+            n_rings += 1
+            bounds[n_rings] = n_corners
+    return n_rings
+
+
+def _labels_on_rim(traced: dict[int, list[Polygon]], tile: Box) -> set[int]:
+    shells = [polygon[0] for polygons in traced.values() for polygon in polygons]
+    if not shells:
+        return set()
+    owners = np.repeat(list(traced), [len(polygons) for polygons in traced.values()])
+    is_on_rim = _is_on_rim(np.concatenate(shells), tile)
+    return set(np.repeat(owners, [len(shell) for shell in shells])[is_on_rim].tolist())
+
+
+def _reaches_rim(polygon: Polygon, tile: Box) -> bool:
+    return bool(_is_on_rim(polygon[0], tile).any())
+
+
+def _is_on_rim(corners: Array, tile: Box) -> Array:
+    rows, columns = tile
+    x, y = corners.T
+    return np.asarray(
+        (x == columns.start) | (x == columns.stop) | (y == rows.start) | (y == rows.stop)
+    )
+
+
+def _joined(parts: list[Polygon]) -> list[Polygon]:
+    """The polygons that parts make which were cut at the seams of tiles."""
+    if len(parts) < 2:
+        return parts
+    union = shapely.orient_polygons(shapely.union_all(to_shapely(parts)))
+    return [[_without_straight_corners(ring) for ring in each] for each in polygons_of(union)]
+
+
+def _without_straight_corners(ring: Array) -> Array:
+    points = ring[:-1].astype(np.int32)
+    is_turn = (np.roll(points, 1, axis=0) != np.roll(points, -1, axis=0)).all(axis=1)
+    return np.concatenate([points[is_turn], points[is_turn][:1]])

@@ -73,6 +73,24 @@ def test_tiles_give_the_objects_of_the_whole_and_pass_over_glass(field, small_ti
     pd.testing.assert_frame_equal(tiled.table, expected, rtol=0.02, check_dtype=False)
 
 
+def test_a_scanners_dusty_glass_is_passed_over(real_data, small_tiles, network_calls):
+    slide = io.read(real_data.folder("slides") / "cmu_small.svs")
+    image = np.asarray(slide.data[1400:2400, :1000])
+    whole = segment.nuclei(image).labels
+    small_tiles()
+    tiled = segment.nuclei(image).labels
+    assert metrics.object_f1(tiled, whole) > 0.9
+
+    network_calls.clear()
+    glass = np.tile(image[:, :400], (1, 4, 1))
+    segment.nuclei(np.hstack([glass, image[:, 600:]]))
+    with_glass = sum(np.prod(shape) for shape in network_calls)
+    network_calls.clear()
+    segment.nuclei(image[:, 600:])
+    without_glass = sum(np.prod(shape) for shape in network_calls)
+    assert with_glass - without_glass < 0.25 * glass[..., 0].size
+
+
 def test_a_slide_is_measured_as_if_it_were_in_memory(field, small_tiles):
     image, truth = field
     colours = np.stack([image, image / 2, image / 3], axis=-1)

@@ -16,17 +16,17 @@ from napari_segscope.core.tasks import run_tasks
 
 # The survey looks at means of this many pixels a side, which calms noise and keeps a nucleus.
 _POOLING = 4
-# A level of a pyramid serves if its pixels are at most this many times as large.
-_COARSEST = 8
+# Dust on glass fades in means of this many pixels a side, and objects that are wider do not.
+_DUST_WIDTH = 2 * _POOLING
 # It judges cells of this many pixels a side, and reads so many cells a side at once.
-CELL = 256
-_CELLS_AT_ONCE = 8
+CELL = 64
+_CELLS_AT_ONCE = 32
 # A cell holds tissue if it has this share of the texture that the busiest cells have.
 _SHARE_OF_BUSIEST = 0.4
 _BUSIEST_QUANTILE = 0.99
 # The sample is a square of so many patches a side, each of so many cells a side.
 _PATCHES = 3
-_PATCH_CELLS = 2
+_PATCH_CELLS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +45,12 @@ class Level:
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """Two figures for each channel and each cell of the level that is worked on."""
+    """Three figures for each channel and each cell of the level that is worked on."""
 
     shape: tuple[int, ...]
     spans: Array
     """(channels, rows, columns): from a cell's lowest value to its highest."""
+    spans_without_dust: Array
     textures: Array
     """(rows, columns): the mean step between neighbours, which one sharp edge hardly raises."""
 
@@ -57,7 +58,7 @@ class Survey:
     def of(cls, work: Level, levels: Sequence[Level], mask: Any = None) -> Self:
         """Read the coarsest level that still shows what `work` does. `mask` is on level 0."""
         fitting = [each for each in levels if each.factor % work.factor == 0]
-        suited = [each for each in fitting if each.factor <= _COARSEST * work.factor]
+        suited = [each for each in fitting if each.factor <= _POOLING * work.factor]
         suited = [each for each in suited if CELL % (each.factor // work.factor) == 0]
         level = max(suited, key=lambda each: each.factor)
         cell = CELL * work.factor // level.factor
@@ -66,21 +67,27 @@ class Survey:
         look = partial(_figures_of_cells, level, mask, cell, pooling)
         parts = run_tasks("Looking for tissue", look, boxes)
         n_cells = [math.ceil(length / CELL) for length in work.shape]
-        figures = np.zeros((2, parts[0].shape[1], *n_cells), np.float32)
+        figures = np.zeros((3, parts[0].shape[1], *n_cells), np.float32)
         for box, part in zip(boxes, parts, strict=True):
             target = figures[..., box[0].start // cell :, box[1].start // cell :]
             rows, columns = np.minimum(part.shape[-2:], target.shape[-2:])
             target[..., :rows, :columns] = part[..., :rows, :columns]
-        spans, textures = figures
+        spans, spans_without_dust, textures = figures
         # Each channel counts by its own scale.
         textures /= textures.max(axis=(1, 2), keepdims=True).clip(np.finfo(np.float32).tiny)
-        return cls(work.shape, spans, textures.sum(axis=0))
+        return cls(work.shape, spans, spans_without_dust, textures.sum(axis=0))
+
+    def spans_for(self, width: float) -> Array:
+        """The spans in which objects of this width show, and as little else as may be."""
+        return self.spans_without_dust if width > _DUST_WIDTH else self.spans
 
     def patches(self) -> list[Box]:
         """Boxes of one size, spread evenly over the tissue, that `mosaic` can join."""
         sides = [min(_PATCH_CELLS * CELL, length) for length in self.shape]
         # Each cell stands for the patch that ends with it.
-        busy = ndimage.uniform_filter(self.textures, _PATCH_CELLS, mode="nearest")
+        busy = ndimage.uniform_filter(
+            self.textures, _PATCH_CELLS, mode="nearest", origin=(_PATCH_CELLS - 1) // 2
+        )
         textured = busy[busy > 0] if busy.any() else busy
         least = _SHARE_OF_BUSIEST * np.quantile(textured, _BUSIEST_QUANTILE)
         cells = np.argwhere(busy >= least)
@@ -131,17 +138,20 @@ def mask_on(level: Level, mask: Any, box: Box) -> Array:
 
 
 def _figures_of_cells(level: Level, mask: Any, cell: int, pooling: int, box: Box) -> Array:
-    """(2, channels, rows, columns): the span and the texture of each cell of a box."""
+    """(3, channels, rows, columns): the two spans and the texture of each cell of a box."""
     values = np.nan_to_num(level.read(box), posinf=0, neginf=0)
     pooled = _in_squares(values, pooling).sum(axis=2, dtype=np.float32).sum(axis=3) / pooling**2
     cells = _in_squares(pooled, cell // pooling)
     spans = np.ptp(cells, axis=(2, 4))
     textures = np.abs(np.diff(cells, axis=4)).mean(axis=(2, 4))
-    figures = np.stack([spans, textures])
+    window = _DUST_WIDTH // _POOLING
+    blurred = ndimage.uniform_filter(pooled, (1, window, window), mode="nearest")
+    spans_without_dust = np.ptp(_in_squares(blurred, cell // pooling), axis=(2, 4))
+    figures = np.stack([spans, spans_without_dust, textures])
     if mask is not None:
         inside = _in_squares(mask_on(level, mask, box)[None], cell)
-        figures[0] *= inside.any(axis=(2, 4))
-        figures[1] *= inside.mean(axis=(2, 4), dtype=np.float32)
+        figures[:2] *= inside.any(axis=(2, 4))
+        figures[2] *= inside.mean(axis=(2, 4), dtype=np.float32)
     return figures
 
 

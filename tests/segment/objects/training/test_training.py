@@ -1,5 +1,6 @@
 """`train_objects` and `segscope train --labels`, in fewer steps than usual."""
 
+import dask.array as da
 import numpy as np
 import pytest
 import tifffile
@@ -7,9 +8,9 @@ import tifffile
 from benchmarks import drawn_objects
 from napari_segscope import SegscopeError, io, metrics, samples, segment, set_threads, watching
 from napari_segscope.cli import main
-from napari_segscope.core import pool
+from napari_segscope.core import lazy, pool
 from napari_segscope.core.progress import Cancelled
-from napari_segscope.segment.objects.nuclei import storage
+from napari_segscope.segment.objects.nuclei import slides, storage
 
 torch = pytest.importorskip("torch", reason="pip install --group train")
 
@@ -34,6 +35,16 @@ def test_it_learns_what_the_shipped_network_cannot_see(model):
     assert f1_on_other(model) > 0.7
     assert model.check.has_gained
     assert model.fit.is_elongated
+
+
+def test_a_model_labels_a_slide_tile_by_tile(model, monkeypatch):
+    image = np.block([[OTHER, IMAGE, OTHER[::-1]], [IMAGE[::-1], OTHER, IMAGE]])
+    whole = segment.objects(image, model=model).labels
+    monkeypatch.setattr(lazy, "SLIDE_PIXELS", 256**2)
+    monkeypatch.setattr(slides, "_TILE_SIDE", 384)
+    tiled = segment.objects(da.from_array(image, 200), model=model).labels
+    assert isinstance(tiled, da.Array)
+    assert metrics.object_f1(tiled.compute(), whole) > 0.95
 
 
 def test_the_weights_do_not_depend_on_the_threads_and_pytorch_keeps_its_own(model):

@@ -37,7 +37,7 @@ _CONTEXT = 40
 # In the image's pixels. It bounds a tile's memory where the network sees a shrunken image.
 _LONGEST_SIDE = 4096
 # A cell of the survey is glass if its values span less than this share of the network's range.
-# Nuclei that are found have at least 0.15, and the noise of a JPEG's glass is about 0.02.
+# The faintest nuclei that are found have about 0.1, and a scanner's glass has 0.02 to 0.05.
 _LEAST_SPAN = 0.06
 # A fibre is many times longer than a disc of its area is wide.
 _WIDTHS_OF_FIBRES = 4
@@ -118,7 +118,7 @@ class _TileLabeller:
     @cached_property
     def _is_occupied(self) -> Array:
         """Which cells of the survey are more than glass, in the channel that the network sees."""
-        spans = self.slide.survey.spans
+        spans = self.slide.survey.spans_for(self.width)
         spans = spans if self.channel is None else spans[self.channel, None]
         spans = spans / self.scale.span.reshape(-1, 1, 1)
         if self.shown_channel is not None:

@@ -287,6 +287,12 @@ contributions:
   - id: napari-segscope.write_stl
     title: Save labels as an STL surface
     python_name: napari_segscope.widgets.writers:write_stl_layer
+  - id: napari-segscope.write_geojson
+    title: Save labels as GeoJSON
+    python_name: napari_segscope.widgets.writers:write_geojson_layer
+  - id: napari-segscope.write_rois
+    title: Save labels as ImageJ's ROIs
+    python_name: napari_segscope.widgets.writers:write_rois_layer
   - id: napari-segscope.write_image
     title: Save an image as NIfTI
     python_name: napari_segscope.widgets.files:write_image_layer
@@ -558,6 +564,13 @@ contributions:
     - '*.czi'
     - '*.nd2'
     - '*.lif'
+    - '*.geojson'
+    - '*.geojson.gz'
+    - '*.geojson.zip'
+    - '*.roi'
+    - '*.zip'
+    - '*.json'
+    - '*.json.gz'
     - '*.jpg'
     - '*.jpeg'
     - '*_labels.png'
@@ -631,6 +644,18 @@ contributions:
     - labels
     filename_extensions:
     - .stl
+  - command: napari-segscope.write_geojson
+    display_name: GeoJSON for QuPath
+    layer_types:
+    - labels
+    filename_extensions:
+    - .geojson
+  - command: napari-segscope.write_rois
+    display_name: ImageJ ROIs
+    layer_types:
+    - labels
+    filename_extensions:
+    - .zip
   - command: napari-segscope.write_image
     display_name: Image
     layer_types:

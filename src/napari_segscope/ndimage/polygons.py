@@ -60,6 +60,12 @@ def even_odd_polygons(rings: Sequence[Array]) -> list[Polygon]:
     return polygons_of(shapes[0])
 
 
+def as_one_path(polygon: Polygon) -> Array:
+    """Its corners, with a way to each hole and back. An edge that is walked twice is no edge."""
+    shell, *holes = polygon
+    return np.concatenate([shell, *(part for hole in holes for part in (hole, shell[:1]))])[:-1]
+
+
 def bounds_of(polygons: Sequence[Polygon]) -> Array:
     """(n, 4): the left, top, right and bottom of each."""
     bounds = [np.empty((0, 4))]

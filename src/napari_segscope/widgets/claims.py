@@ -12,7 +12,8 @@ from napari_segscope.io.source import files_under
 
 # These hold a geometry, a pixel size or channels, all of which napari's own reader drops. Zarr is
 # absent because a store is a folder, so its pattern would only match a URL, which we cannot read.
-_SUFFIXES = (*formats.NIBABEL, *formats.ITK, *formats.DICOM, *formats.WITH_SEVERAL_IMAGES)
+_IMAGES = (*formats.NIBABEL, *formats.ITK, *formats.DICOM, *formats.WITH_SEVERAL_IMAGES)
+_SUFFIXES = (*_IMAGES, *formats.OUTLINES)
 # napari ignores a camera's note of which way is up, and takes CMYK for RGBA.
 _JPEG = ("*.jpg", "*.jpeg")
 # A PNG is left to napari, unless it has a name that we give to labels.

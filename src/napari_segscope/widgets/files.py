@@ -11,7 +11,6 @@ from napari.layers import Image, Labels, Layer
 
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.notes import note, noting
 from napari_segscope.geometry.view import ScanView
 from napari_segscope.io import formats
 from napari_segscope.io.dicom.series import Series
@@ -54,7 +53,8 @@ def get_reader(path: Paths) -> Callable[[Paths], list[Any]] | None:
     paths = _as_paths(path)
     if paths[0].is_dir() and not formats.is_zarr(paths[0]):
         return read_layers if is_claimed_folder(paths[0]) else None
-    return read_layers if all(map(is_readable, paths)) else None
+    is_known = all(is_readable(each) or formats.outline_format(each) for each in paths)
+    return read_layers if is_known else None
 
 
 def open_path(viewer: Any, path: Path, then: Then | None = None) -> list[Layer]:
@@ -68,7 +68,7 @@ def open_path(viewer: Any, path: Path, then: Then | None = None) -> list[Layer]:
         if read is _NO_LAYERS:
             return []
         with opening(path, _PLUGIN):
-            layers = _add_layers(viewer, read)
+            layers = scan_layers.add_layers(viewer, read)
     if then is not None:
         then(layers)
     return layers
@@ -109,6 +109,8 @@ def read_layers(path: Paths) -> list[Any]:
 def _read(paths: list[Path], viewer: Any, then: Then | None = None) -> list[Any]:
     if viewer is not None:
         warm_up()
+    if all(map(formats.outline_format, paths)):
+        return _outlines(viewer, paths)
     is_one = len(paths) == 1 and (not paths[0].is_dir() or formats.is_zarr(paths[0]))
     may_be_slow = not is_one or formats.may_be_dicom(paths[0])
     may_be_slow |= formats.suffix_of(paths[0]) in formats.MICROSCOPES
@@ -133,6 +135,17 @@ def _read(paths: list[Path], viewer: Any, then: Then | None = None) -> list[Any]
             offer_choice(viewer, found, then)
             return _NO_LAYERS
         return _opened(viewer, found)
+
+
+def _outlines(viewer: Any, paths: list[Path]) -> list[scan_layers.LayerData]:
+    # shapely and roifile are slow to load, and most files need neither.
+    from napari_segscope.widgets.outline_files import read_outlines
+
+    if viewer is not None:
+        protect(viewer)
+        lead_save_dialog(viewer)
+    with telling():
+        return [each for path in paths for each in read_outlines(viewer, path.absolute())]
 
 
 def _opened(viewer: Any, sources: list[io.Source]) -> list[scan_layers.LayerData]:
@@ -165,16 +178,9 @@ def _waiting(read: Callable[[], T], may_be_slow: bool) -> T:
     """Thousands of DICOM files must not freeze the window."""
     if not may_be_slow or napari.current_viewer() is None:
         return read()
-    from napari_segscope.widgets.base.waiting import in_background
+    from napari_segscope.widgets.base.waiting import in_background_with_notes
 
-    def noted() -> tuple[T, list[str]]:
-        with noting() as notes:
-            return read(), notes
-
-    result, notes = in_background(noted)
-    for each in notes:
-        note(each)
-    return result
+    return in_background_with_notes(read)
 
 
 def write_labels_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
@@ -228,15 +234,7 @@ def _prepared(viewer: Any, read: list[tuple[Path, io.Scan]]) -> list[scan_layers
 
 def _add(viewer: Any, source: io.Source) -> list[Layer]:
     with telling():
-        return _add_layers(viewer, _opened(viewer, [source]))
-
-
-def _add_layers(viewer: Any, read: list[scan_layers.LayerData]) -> list[Layer]:
-    layers = []
-    for data, options, kind in read:
-        added = getattr(viewer, f"add_{kind}")(data, **options)
-        layers += added if isinstance(added, list) else [added]
-    return layers
+        return scan_layers.add_layers(viewer, _opened(viewer, [source]))
 
 
 def with_suffix(path: Path, suffix: str) -> Path:

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from napari_segscope import catalog
-from napari_segscope.io.formats import NIFTI, SEG, STL, TYPE_NAMES, WRITABLE
+from napari_segscope.io.formats import GEOJSON, NIFTI, ROI_SET, SEG, STL, TYPE_NAMES, WRITABLE
 from napari_segscope.widgets.claims import FILE_PATTERNS
 from napari_segscope.widgets.start.finding import SUMMARIES
 
@@ -16,6 +16,7 @@ PATH = Path(__file__).parent.parent / "napari.yaml"
 _PLUGIN = "napari-segscope"
 _HEADER = "# Generated from the catalog by `python -m napari_segscope.widgets.manifest`.\n"
 _MENUS = {"Segment": "napari/layers/segment", "Measure": "napari/layers/measure"}
+_WRITERS = {"write_seg": SEG, "write_stl": STL, "write_geojson": GEOJSON, "write_rois": ROI_SET}
 _COMMANDS = (*catalog.REFINEMENTS, catalog.entry("pixel_size"))
 """napari lists every widget of a manifest in one flat menu. These small steps are only
 commands, in the Layers menu."""
@@ -53,6 +54,8 @@ def manifest_text() -> str:
             ),
             _command("write_seg", "Save labels as DICOM SEG", "writers:write_seg_layer"),
             _command("write_stl", "Save labels as an STL surface", "writers:write_stl_layer"),
+            _command("write_geojson", "Save labels as GeoJSON", "writers:write_geojson_layer"),
+            _command("write_rois", "Save labels as ImageJ's ROIs", "writers:write_rois_layer"),
             _command("write_image", "Save an image as NIfTI", "files:write_image_layer"),
         ],
         "widgets": [
@@ -88,7 +91,7 @@ def manifest_text() -> str:
                     "layer_types": ["labels"],
                     "filename_extensions": [suffix],
                 }
-                for name, suffix in (("write_seg", SEG), ("write_stl", STL))
+                for name, suffix in _WRITERS.items()
             ),
             {
                 "command": f"{_PLUGIN}.write_image",

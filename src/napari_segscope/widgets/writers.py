@@ -1,4 +1,4 @@
-"""The writers for DICOM SEG and STL, which have their own file types in napari's Save dialog."""
+"""The writers that have file types of their own in napari's Save dialog."""
 
 from pathlib import Path
 from typing import Any
@@ -15,3 +15,13 @@ def write_seg_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
 def write_stl_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
     """Save the surfaces of one Labels layer as STL."""
     return write_labels_layer(str(with_suffix(Path(path), formats.STL)), data, meta)
+
+
+def write_geojson_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
+    """Save the outlines of one Labels layer for QuPath."""
+    return write_labels_layer(str(with_suffix(Path(path), formats.GEOJSON)), data, meta)
+
+
+def write_rois_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
+    """Save the outlines of one Labels layer for ImageJ's ROI Manager."""
+    return write_labels_layer(str(with_suffix(Path(path), formats.ROI_SET)), data, meta)

@@ -78,7 +78,7 @@ def test_a_dicom_series_comes_back(tmp_path, name, heights):
 
 
 def test_a_mosaic_comes_back(tmp_path, real_data):
-    scan = io.read(real_data.folder("formats") / "series_mosaic")
+    scan = io.read(real_data.folder("formats") / "dicom" / "series_mosaic")
     labels = (scan.data > 600).astype(np.uint8)
     io.write_labels(tmp_path / "a.geojson", labels, like=scan)
     np.testing.assert_array_equal(io.read_aligned(tmp_path / "a.geojson", scan), labels)

@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from napari_segscope.core import lazy
 from napari_segscope.core.errors import SegscopeError, require_memory, shape_text
 from napari_segscope.core.grid import Box, box_shape, whole_box
+from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Outlined, Scan
@@ -21,7 +23,7 @@ from napari_segscope.io.faults import explaining, require_present
 from napari_segscope.io.outlines import geojson, imagej, numbering, planes
 from napari_segscope.io.outlines.drawing import Drawing, Outline
 from napari_segscope.io.outlines.numbering import Numbered
-from napari_segscope.ndimage.polygons import LabelledPolygons, Polygon, bounds_of
+from napari_segscope.ndimage.polygons import LabelledPolygons, Polygon, as_one_path, bounds_of
 
 # Labels for a plane of more pixels than this stay lazy, even if its image is in memory. Up to it,
 # they take at most 256 MB, and can be painted on.
@@ -34,6 +36,15 @@ _MOST_PLANES = 2**16
 
 Planes = dict[tuple[int, ...], LabelledPolygons]
 """The polygons of each plane that has any, by its index in the stored stack."""
+
+
+class DrawnRegion(NamedTuple):
+    """One polygon of an outline, with its name or else its class."""
+
+    corners: Array
+    """A row of pixel indices for each."""
+    name: str
+    colour: tuple[int, int, int] | None
 
 
 def read_drawing(path: Path, name: str) -> Drawing:
@@ -106,7 +117,13 @@ class OutlineLabels:
 
     def on(self, image: Scan) -> Scan:
         """On the grid of an image. Those of a slide are lazy, and have coarser levels."""
-        _require_fit(self.name, self.drawing, image)
+        stamp = self.drawing.stamp
+        if stamp is not None and not self.fits(image):
+            raise SegscopeError(
+                f"{self.name} was made on an image of {shape_text(stamp.plane_shape)} pixels, and "
+                f"{image.name} has {shape_text(planes.stored_shape(image)[-2:])}; choose the image "
+                "that it belongs to."
+            )
         by_plane = _planes_of(self.numbered, image, _stack_channels(self.drawing, image), self.name)
         shape = planes.stored_shape(image)
         self._tell_of_strays(by_plane, shape, image.name)
@@ -124,6 +141,33 @@ class OutlineLabels:
         classes = dict(sorted(self.numbered.classes.items()))
         labels = image.with_labels(data, self.numbered.kind, classes)
         return replace(labels, name=self.name, levels=tuple(levels))
+
+    def fits(self, image: Scan) -> bool:
+        """Whether the image has the size that Segscope exported them for, if it did."""
+        stamp = self.drawing.stamp
+        return stamp is None or stamp.plane_shape == planes.stored_shape(image)[-2:]
+
+    def regions_on(self, image: Scan) -> list[DrawnRegion]:
+        """Each polygon in the pixels of a picture, if a person drew them all in one plane.
+
+        Labels that were exported are no regions. Nor are outlines in several planes, since a
+        region reaches through all of them.
+        """
+        outlines = self.numbered.outlines
+        places = {(each.time, each.z, each.position) for each in outlines}
+        is_drawn = any(each.label is None for each in outlines)
+        if not is_drawn or len(places) > 1 or image.kind != "picture" or image.stored_planes:
+            return []
+        n_channels = _stack_channels(self.drawing, image)
+        plane = _indices_of(outlines[0], image.shape[:-2], image, n_channels)[0]
+        regions = []
+        for outline in outlines:
+            class_name, colour = outline.label_class or LabelClass("")
+            for polygon in outline.polygons:
+                flat = planes.pixel_indices(as_one_path(polygon), image)
+                corners = np.hstack([np.tile(plane, (len(flat), 1)), flat])
+                regions.append(DrawnRegion(corners, outline.name or class_name, colour))
+        return regions
 
     def least_grid(self) -> Scan:
         """That of the image that they were exported for, or else the least that holds them."""
@@ -156,16 +200,6 @@ class OutlineLabels:
             )
         if is_outside.any():
             note(f"Outlines of {self.name} that lie outside {image}: {is_outside.sum():,}.")
-
-
-def _require_fit(name: str, drawing: Drawing, image: Scan) -> None:
-    """Refuse an image of another size than the one that Segscope exported these outlines for."""
-    plane_shape = planes.stored_shape(image)[-2:]
-    if drawing.stamp is not None and drawing.stamp.plane_shape != plane_shape:
-        raise SegscopeError(
-            f"{name} was made on an image of {shape_text(drawing.stamp.plane_shape)} pixels, and "
-            f"{image.name} has {shape_text(plane_shape)}; choose the image that it belongs to."
-        )
 
 
 def _stack_channels(drawing: Drawing, image: Scan) -> int:

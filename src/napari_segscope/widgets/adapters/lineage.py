@@ -121,7 +121,12 @@ def image_of(layer: Labels, stack: Sequence[Layer]) -> Image | None:
 def bears_name(layer: Layer, image: Image) -> bool:
     """Whether the layer's name holds the image's, as `cell1_masks` does `cell1` but not `cell`."""
     name = re.sub(r" \[\d+\]$", "", image.name)  # which napari adds to a name that is taken
-    return bool(re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", layer.name))
+    return holds_name(layer.name, name)
+
+
+def holds_name(text: str, name: str) -> bool:
+    """Whether a text holds a name, with no further letter or digit at either end."""
+    return bool(re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", text))
 
 
 def shares_grid(layer: Layer, like: Layer) -> bool:

@@ -15,6 +15,7 @@ from napari_segscope.core.grid import Box
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.regions import Regions
+from napari_segscope.geometry.scan import Scan
 from napari_segscope.geometry.view import ScanView
 from napari_segscope.pipeline.making import Making
 from napari_segscope.pipeline.step import Step
@@ -97,6 +98,8 @@ class LayerRecord:
 
     view: ScanView | None = None
     """The true geometry of a scan, and how it is shown."""
+    stored_grid: Scan | None = None
+    """Of an image: how its file stores it, which is how QuPath and ImageJ count its pixels."""
     original: Array | None = None
     """The pixels on the file's grid, where they are resampled for display."""
     covered: Array | None = None

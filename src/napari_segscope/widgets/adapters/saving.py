@@ -40,12 +40,13 @@ def suffixes_for(layer: Layer, others: Sequence[Layer]) -> list[str]:
     """The file types that a layer can be saved as, the most fitting first."""
     if not isinstance(layer, Labels):
         return [".nii.gz", ".nii"]
+    outlines = [formats.GEOJSON, formats.ROI_SET]
     if layers.is_unloadable(layer):
-        return [".zarr"]
+        return [".zarr", *outlines]
     best = ".zarr" if lazy.is_large(layers.pixels(layer)) else ".tif"
     is_volume = layer.ndim - layers.is_series(layer) == 3
     is_on_dicom = bool(_links_under(layer, others) or _radiograph_under(layer, others))
-    handed_on = [formats.SEG] * is_on_dicom + [formats.STL] * is_volume
+    handed_on = [formats.SEG] * is_on_dicom + [formats.STL] * is_volume + outlines
     images = (each for each in others if isinstance(each, Image) and scans.is_scan(each))
     if scans.is_scan(layer) or any(lineage.shares_grid(layer, each) for each in images):
         return [".nii.gz", ".nii", ".seg.nrrd", ".tif", *handed_on]
@@ -77,8 +78,8 @@ def write_layer(
 ) -> None:
     """Save an Image layer, or a Labels layer with its names, colours and corrections.
 
-    `wait_for` is handed the slow part of a DICOM SEG, a surface or a slide's labels, which any
-    thread may do.
+    `wait_for` is handed the slow part of a DICOM SEG, a surface, outlines or a slide's labels,
+    which any thread may do.
     """
     if path.resolve() in {each.resolve() for each in _image_files(others)}:
         raise SegscopeError(
@@ -117,16 +118,22 @@ def _write_labels(
 ) -> None:
     formats.require_label_ending(path)
     ending = formats.ending_of(path)
-    if layers.is_unloadable(layer) and ending not in formats.ZARR:
+    if layers.is_unloadable(layer) and ending not in (*formats.ZARR, *formats.WRITABLE_OUTLINES):
         raise SegscopeError(
-            f"{layer.name!r} is too large for a {ending} file; save it as .zarr, which is written "
-            "tile by tile."
+            f"{layer.name!r} is too large for a {ending} file; save it as .zarr or .geojson, which "
+            "are written tile by tile."
         )
     # napari's writer hands over a copy of the layer, which is not among the others.
     stack = others if layer in others else [*others, layer]
     image = lineage.image_of(layer, stack)
     if image is not None:
         require_upright(image)
+    if ending in formats.WRITABLE_OUTLINES:
+        # shapely and roifile are slow to load, and most saves need neither.
+        from napari_segscope.widgets.adapters.outline_layers import outlines_writer
+
+        wait_for(outlines_writer(path, layer, stack))
+        return
     data, placed = layers.pixels(layer), scan_layers.on_source_grid(layer, others)
     like = placed or scan_layers.in_unit_of(scans.picture_of(layer, data), layer)
     claims_a_place = ending in (*formats.NIFTI, *formats.ITK, formats.STL)

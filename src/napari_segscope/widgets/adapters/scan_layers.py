@@ -76,6 +76,8 @@ def as_layer(scan: Scan, to_patient: Array | None, file: Path | None = None) -> 
             return [data, *scan.levels], options | {"multiscale": True}, "labels"
         return _with_room(data), options, "labels"
     options["rgb"] = is_colour
+    blank = scan.data if lazy.is_lazy(scan.data) else np.broadcast_to(False, scan.data.shape)
+    record.stored_grid = scan.with_data(blank, scan.channel_axis)
     if scan.levels:
         data, options["multiscale"] = [data, *scan.levels], True  # type: ignore[assignment]
     if scan.channel_names:
@@ -89,6 +91,15 @@ def as_layer(scan: Scan, to_patient: Array | None, file: Path | None = None) -> 
         is_flair = contrast_named(scan.name) == "FLAIR"
         options["contrast_limits"] = opening_window(sample, record.stated_window, is_flair=is_flair)
     return data, options, "image"
+
+
+def add_layers(viewer: Any, read: Sequence[LayerData]) -> list[Layer]:
+    """Put them into a viewer. An image with channels becomes a layer for each."""
+    made = []
+    for data, options, kind in read:
+        added = getattr(viewer, f"add_{kind}")(data, **options)
+        made += added if isinstance(added, list) else [added]
+    return made
 
 
 def _with_room(labels: Array) -> Array:

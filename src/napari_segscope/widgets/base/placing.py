@@ -1,6 +1,5 @@
 """Giving a picture its pixel size."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
@@ -65,7 +64,7 @@ def sharing_sizes(viewer: Any, opening: list[Scan]) -> list[Scan]:
     resized = {}
     for labels in (each for each in sized if each.kind == "picture" and each.unit):
         fitting = [each for each in images if _have_one_shape(each, labels)]
-        named = [each for each in fitting if _holds(names[labels], names[each])]
+        named = [each for each in fitting if lineage.holds_name(names[labels], names[each])]
         if labels not in opening:
             named = [each for each in named if each in opening]
         elif len(fitting) == 1:
@@ -81,10 +80,6 @@ def sharing_sizes(viewer: Any, opening: list[Scan]) -> list[Scan]:
             resized[image] = replace(image, **{key: getattr(labels, key) for key in _GEOMETRY})
         note(f"{names[image]!r} has no pixel size, so it takes that of {names[labels]!r}.")
     return [resized.get(scan, scan) for scan in opening]
-
-
-def _holds(name: str, part: str) -> bool:
-    return bool(re.search(rf"(?<![^\W_]){re.escape(part)}(?![^\W_])", name))
 
 
 def _have_one_shape(image: Scan, labels: Scan) -> bool:

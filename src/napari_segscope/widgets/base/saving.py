@@ -8,7 +8,6 @@ from napari.layers import Layer
 from qtpy.QtWidgets import QPushButton
 
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.notes import note, noting
 from napari_segscope.io import formats
 from napari_segscope.widgets.adapters.origin import start_folder
 from napari_segscope.widgets.adapters.saving import (
@@ -20,7 +19,7 @@ from napari_segscope.widgets.adapters.saving import (
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.paths import choose_file_to_save
-from napari_segscope.widgets.base.waiting import in_background
+from napari_segscope.widgets.base.waiting import in_background_with_notes
 from napari_segscope.widgets.model.object_classifying import finish_classifying
 
 
@@ -47,14 +46,7 @@ def ask_to_save_layer(parent: Any, viewer: Any, layer: Layer, suffix: str = "") 
 
 def wait_for_save(write: Callable[[], None]) -> None:
     """Do a slow save on another thread, with progress and Cancel."""
-
-    def noted() -> list[str]:
-        with noting() as notes:
-            write()
-        return notes
-
-    for each in in_background(noted, "Saving…", "Cancelled; nothing was saved."):
-        note(each)
+    in_background_with_notes(write, "Saving…", "Cancelled; nothing was saved.")
 
 
 class SaveButton(QPushButton):

@@ -10,6 +10,7 @@ from qtpy.QtCore import QEventLoop
 from qtpy.QtWidgets import QApplication, QProgressDialog
 
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.notes import note, noting
 from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.worker import Worker
 
@@ -50,3 +51,16 @@ def in_background(
     if not outcome.done():
         raise SegscopeError(cancelled)
     return outcome.result()
+
+
+def in_background_with_notes(work: Callable[[], T], *words: str) -> T:
+    """As `in_background`, and the notes of the work become those of the caller."""
+
+    def noted() -> tuple[T, list[str]]:
+        with noting() as notes:
+            return work(), notes
+
+    result, notes = in_background(noted, *words)
+    for each in notes:
+        note(each)
+    return result

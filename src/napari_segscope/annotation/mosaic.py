@@ -56,7 +56,7 @@ class Mosaic:
         bound, self.like = bind(superpixels.slic, image, **given)
         """The `Scan` that it was made on, if any."""
         image, mask, spacing, channel_axis, stack_axis = (bound[name] for name in _INPUTS)
-        require_memory(8 * math.prod(np.shape(image)), "crop the image")
+        require_memory(8 * math.prod(np.shape(image)))
         image = np.asarray(image)
         grid = Grid.of(channels_first(image, channel_axis)[0].shape[1:], spacing, stack_axis)
         n_pixels = math.prod(grid.folded_shape[1:])

@@ -41,7 +41,7 @@ def write_image(
         channels = channels_first(grid.data, grid.channel_axis)[0]
         image = channels if len(channels) > 1 else channels[0]
     if lazy.is_lazy(image):
-        require_memory(8 * math.prod(np.shape(image)), "crop the image, since NIfTI is saved whole")
+        require_memory(8 * math.prod(np.shape(image)), "NIfTI is saved whole, so save a region")
     data = np.asarray(image)
     if data.dtype.kind not in "buif":
         raise SegscopeError(f"An image must hold real numbers, not {data.dtype}.")

@@ -56,7 +56,7 @@ def add_noise(
     given = np.asarray(image)
     if given.dtype.kind not in "buif":
         raise SegscopeError(f"The image must hold real numbers, not {given.dtype}.")
-    require_memory(3 * given.nbytes, "crop the image")
+    require_memory(3 * given.nbytes)
     noisy = given.astype(np.float32 if given.dtype == bool else given.dtype)
     channels = channels_first(noisy, channel_axis)[0]
     finite = np.isfinite(channels)

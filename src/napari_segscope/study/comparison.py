@@ -154,7 +154,7 @@ def compare(
 
 def require_room(shape: tuple[int, ...], n_recipes: int) -> None:
     """Refuse an image that does not fit in memory together with every trial's labels."""
-    require_memory(math.prod(shape) * (16 + n_recipes), "compare on a slice or a crop")
+    require_memory(math.prod(shape) * (16 + n_recipes), "compare on a slice or a region")
 
 
 def _try(

@@ -230,7 +230,7 @@ class InspectWidget(DockWidget):
         """The layer's pixels on the labels' grid, in the inspected frame."""
         like = self.segmentation.value
         pixels = scans.pixels_on(layer, like)
-        require_memory(_BYTES_PER_PIXEL * math.prod(layers.shape_of(like)[-3:]), "inspect a crop")
+        require_memory(_BYTES_PER_PIXEL * math.prod(layers.shape_of(like)[-3:]))
         return pixels[self._frame] if self._frame and layer.ndim == like.ndim else pixels
 
     def _axes(self) -> tuple[int, ...]:

@@ -27,5 +27,7 @@ def pyramid_of(result: Result) -> list[Array]:
         weakref.finalize(result, shutil.rmtree, folder, ignore_errors=True)
         io.write_labels(folder / "labels.zarr", labels)
         stored = io.read(folder / "labels.zarr")
+        # The result's own table would label the slide a second time.
+        result.table = result.table_of(stored.data)
         _stored[result] = [stored.data, *stored.levels]
     return _stored[result]

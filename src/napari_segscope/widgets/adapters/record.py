@@ -11,6 +11,7 @@ from napari.layers import Layer
 
 from napari_segscope.annotation.corrections import Corrections
 from napari_segscope.annotation.object_classes import ObjectClasses
+from napari_segscope.annotation.patching import Copied
 from napari_segscope.core.grid import Box
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.parameters import Array
@@ -68,6 +69,8 @@ class Edits:
     """Of reopened scribbles: the flat indices and labels of the corrections saved with them."""
     object_classes: ObjectClasses | None = None
     """Of objects: the examples and the threshold from which their names and colours follow."""
+    copied: Copied | None = None
+    """Of a region's copy of larger labels: how it was when the two last agreed."""
 
 
 @dataclass(eq=False)
@@ -129,8 +132,8 @@ class LayerRecord:
         return {RECORD: self} | {key: value for key, value in copies.items() if value}
 
     def __deepcopy__(self, memo: Any) -> Self:
-        # A duplicate of a layer is the user's own: no scribbles write into it.
-        edits = replace(self.edits, corrections=None, pair=None, up_to=None)
+        # A duplicate of a layer is the user's own: no scribbles write into it, and it into nothing.
+        edits = replace(self.edits, corrections=None, pair=None, up_to=None, copied=None)
         return replace(self, file=None, run=None, refinements=[], judged_kind=None, edits=edits)
 
 

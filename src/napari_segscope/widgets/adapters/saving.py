@@ -156,6 +156,7 @@ def _write_labels(
             write()
         note_saved(data)
         record_of(layer).file = path.absolute()
+        _read_again(path, [each for each in others if layers.pixels(each) is data])
         return
     # These files hold less than the layer, so they neither become its file nor end its autosave.
     if ending == formats.SEG:
@@ -164,6 +165,14 @@ def _write_labels(
             labels = io.read(radiograph).with_labels(like.data)
     pixels = np.array(like.data)  # Painting may go on meanwhile.
     wait_for(partial(replace_labels, path, pixels, labels, classes, kind, colours))
+
+
+def _read_again(path: Path, saved: Sequence[Layer]) -> None:
+    """A pyramid goes on reading its file, whose levels, chunks or type may now be others."""
+    for layer in saved:
+        if layer.multiscale and Path(layer.source.path or "").resolve() == path.resolve():
+            stored = io.read(path)
+            layer.data = [stored.data, *stored.levels]
 
 
 def _links_under(layer: Labels, others: Sequence[Layer]) -> list[SeriesLink]:

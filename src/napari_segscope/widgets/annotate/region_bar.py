@@ -16,11 +16,13 @@ from napari_segscope.segment.objects.training.method import require_pytorch
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.drawn import IN_VIEW, begin_drawing
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
+from napari_segscope.widgets.adapters.putting_back import whole_labels
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.dock import open_widget
 from napari_segscope.widgets.base.parts import button, column, let_shrink, row
 from napari_segscope.widgets.base.paths import ask_to_save
+from napari_segscope.widgets.base.regions import put_back
 from napari_segscope.widgets.base.worker import Task
 from napari_segscope.widgets.model.annotation_session import holds_objects
 from napari_segscope.widgets.model.belonging import label_layers
@@ -41,6 +43,7 @@ class RegionBar:
                 workspace.enter_region,
                 "The selected shape, or else the last one drawn in view, or else what is in view.",
             ),
+            "Put back": (self._put_back, "Bring the corrections into the labels of all of it."),
             "Teach the network…": (
                 self._ask_to_teach,
                 "Learn from these objects, and from those of each other region that you corrected.",
@@ -53,8 +56,10 @@ class RegionBar:
         for each in self.buttons.values():
             each.setFocusPolicy(Qt.FocusPolicy.NoFocus)
             let_shrink(each)
-        draw, enter, self._teach_button = self.buttons.values()
-        self.native = column(row(draw, enter), self._teach_button, self.task)
+        draw, enter, self._back_button, self._teach_button = self.buttons.values()
+        self.native = column(
+            row(draw, enter), row(self._back_button, self._teach_button), self.task
+        )
         workspace.dock.listen(self._session.choice_changed, self._show)
         self._show()
 
@@ -112,10 +117,15 @@ class RegionBar:
         begin_drawing(self._workspace.viewer, lineage.whole_of(self._session.image))
         self._workspace.note.say('Drag a rectangle, and then press "Work on a region".')
 
+    def _put_back(self) -> None:
+        self._session.tool_requested.emit("")
+        self._workspace.note.say(put_back(self._workspace.viewer, self._session.labels))
+
     def _show(self) -> None:
         image = self._session.image
         is_region = image is not None and lineage.whole_of(image) is not image
         self.native.setVisible(is_region or (image is not None and layers.is_large(image)))
+        self._back_button.setVisible(whole_labels(self._session.labels) is not None)
         self._teach_button.setVisible(is_region)
 
 

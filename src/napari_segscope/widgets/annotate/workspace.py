@@ -12,7 +12,7 @@ from napari_segscope.annotation.adding import ObjectSource
 from napari_segscope.annotation.lesions import LesionSource
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.call import NON_ZERO, Call
-from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters.putting_back import whole_labels
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note, column
@@ -91,8 +91,9 @@ class Workspace:
         whole = lineage.whole_of(session.image)
         labels = session.labels
         if labels is not None and session.image is not whole:
-            part = record_of(labels).part_of
-            labels = part and part.whole()
+            labels = whole_labels(labels)
+        if labels not in self.viewer.layers:
+            labels = None
         with session.not_following():
             image, copy = open_region(self.viewer, whole, labels)
         session.choose_image(image, copy)

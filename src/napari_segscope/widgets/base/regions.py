@@ -3,8 +3,9 @@
 import weakref
 from typing import Any
 
-from napari.layers import Image, Labels
+from napari.layers import Image, Labels, Layer
 
+from napari_segscope.annotation.patching import Copied
 from napari_segscope.core import lazy
 from napari_segscope.core.errors import SegscopeError, shape_text
 from napari_segscope.core.grid import box_shape
@@ -14,6 +15,11 @@ from napari_segscope.widgets.adapters.cutting import Cutting
 from napari_segscope.widgets.adapters.drawn import region_in_hand
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.output import Output
+from napari_segscope.widgets.adapters.putting_back import (
+    PuttingBack,
+    corrected_copies,
+    whole_labels,
+)
 from napari_segscope.widgets.adapters.record import LayerRecord, PartOf, record_of
 from napari_segscope.widgets.adapters.scans import is_scan
 from napari_segscope.widgets.adapters.stacking import bring_forward
@@ -29,6 +35,11 @@ def open_region(
             "A scan is kept whole, so that its labels fit its file; choose the region as a "
             "method's mask."
         )
+    if labels is not None and tracker_of(labels).has_own_saver:
+        raise SegscopeError(
+            "Review only judges the labels of a whole slide. To correct them, close it, and open "
+            "the slide and its labels from Start."
+        )
     region = region_in_hand(viewer, image)
     box = region.box_in(layers.shape_of(image))
     if not layers.has_at_most(box_shape(box), lazy.SLIDE_PIXELS):
@@ -36,16 +47,44 @@ def open_region(
             f"The region spans {shape_text(box_shape(box))} pixels, which is too much to work on "
             "by hand; zoom in, or draw a smaller one."
         )
+    if labels is not None:
+        gather_corrections(viewer, labels)
     cutting = Cutting(viewer.layers, image, box, (region,), [labels] if labels else [])
     in_background(cutting.read, "Reading the region…", "Cancelled.")
     part = cutting.show(viewer)
     return part, None if labels is None else _copy_of(viewer, labels, cutting, part)
 
 
+def put_back(viewer: Any, copy: Labels | None) -> str:
+    """Go back to the whole labels, with the corrections of their copies, and say so."""
+    whole = whole_labels(copy)
+    if whole is None or whole not in viewer.layers:
+        raise SegscopeError("These labels are not a copy of a part of any that are open.")
+    is_corrected = gather_corrections(viewer, whole)
+    for layer in viewer.layers:
+        if whole_labels(layer) is whole:
+            layer.visible = False
+    bring_forward(viewer, whole)
+    viewer.layers.selection.active = whole
+    if is_corrected:
+        return f"The corrections are in {whole.name!r} now; save it to keep them."
+    return f"There was nothing new to put back into {whole.name!r}."
+
+
+def gather_corrections(viewer: Any, whole: Layer) -> bool:
+    """Put what was corrected on any copy of a part into these labels. Returns whether any was."""
+    copies = corrected_copies(whole, viewer.layers)
+    for copy in copies:
+        putting = PuttingBack(copy, whole)
+        cancelled = f"Cancelled; the corrections are only in {copy.name!r}."
+        putting.write(*in_background(putting.work, "Putting the corrections back…", cancelled))
+    return bool(copies)
+
+
 def _copy_of(viewer: Any, labels: Labels, cutting: Cutting, image: Image) -> Labels:
-    """An earlier copy of the same box may hold corrections, so it is taken up again."""
+    """An earlier copy of the same box is taken up again, with its undo history."""
     part_of = PartOf(weakref.ref(labels), cutting.box, tracker_of(labels).revision)
-    stack = (each for each in viewer.layers if isinstance(each, Labels))
+    stack = (each for each in viewer.layers if whole_labels(each) is labels)
     copy = next((each for each in stack if record_of(each).part_of == part_of), None)
     if copy is None:
         whole = record_of(labels)
@@ -54,6 +93,7 @@ def _copy_of(viewer: Any, labels: Labels, cutting: Cutting, image: Image) -> Lab
         record.regions = tuple(each.relative_to(cutting.box) for each in whole.regions)
         style = style_of(classes_of(labels)) | {"opacity": labels.opacity}
         pixels = cutting.layers()[labels].data
+        record.edits.copied = Copied(cutting.box, pixels.copy())
         copy = Output(viewer).labels(pixels, image, f"{image.name} labels", record=record, **style)
     bring_forward(viewer, copy)
     return copy

@@ -19,6 +19,7 @@ from napari_segscope.widgets.adapters.saving import (
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.paths import choose_file_to_save
+from napari_segscope.widgets.base.regions import gather_corrections
 from napari_segscope.widgets.base.waiting import in_background_with_notes
 from napari_segscope.widgets.model.object_classifying import finish_classifying
 
@@ -39,6 +40,7 @@ def ask_to_save_layer(parent: Any, viewer: Any, layer: Layer, suffix: str = "") 
         title += f" (a {formats.SEG} file {formats.IDENTITY})"
     path = choose_file_to_save(parent, title, proposed, suffixes, any_ending=True)
     if path:
+        gather_corrections(viewer, layer)
         finish_classifying(layer)
         write_layer(path, layer, list(viewer.layers), wait_for_save)
     return path

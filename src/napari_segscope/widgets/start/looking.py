@@ -15,6 +15,7 @@ from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.drawn import shapes_for
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.origin import source_file
+from napari_segscope.widgets.adapters.putting_back import whole_labels
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.roles import (
     are_one_file,
@@ -125,6 +126,7 @@ def situation_of(focus: Focus) -> Situation:
         now,
         is_finding=is_opened_finding or "lesions" in methods,
         labels=lineage.kind_of(labels),
+        is_copy=whole_labels(labels) is not None,
         made_by=next((name for name in reversed(methods) if name in METHOD_NAMES), ""),
         keeps_results=making is not None and len(making.whole_recipe) > 1,
         has_brown=now.picture is Picture.STAINED and _has_brown(image),

@@ -48,6 +48,7 @@ class Do(Enum):
     ON_WHOLE = auto()
     """Opens its method on all of a large image."""
     MODEL_ON_WHOLE = auto()
+    PUT_BACK = auto()
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,8 @@ class Situation:
     """Whether any are drawn on it."""
     is_region: bool = False
     """Whether the image is a region of a large one."""
+    is_copy: bool = False
+    """Whether the labels are a region's copy of those of a large image."""
     lacks_size: bool = False
     """Whether its pixels have no physical size."""
     labels: Kind | None = None
@@ -175,8 +178,12 @@ EXPORT = Offer("Export the set", "Images with their labels.", do=Do.EXPORT, brie
 DRAW_REGION = Offer(
     "Draw a region", "Drag a rectangle. Only that is read and worked on.", do=Do.DRAW_REGION
 )
+ANOTHER_REGION = replace(DRAW_REGION, title="Draw another region")
 REGION = Offer(
     "Work on a region", "The drawn one or what is in view, with every tool.", do=Do.IN_REGION
+)
+PUT_BACK = Offer(
+    "Put the corrections back", "Into the labels of all of it.", do=Do.PUT_BACK, brief="Put back"
 )
 ALL_NUCLEI = Offer(
     "Find nuclei in all of it", "Tile by tile, passing over glass.", "nuclei", Do.ON_WHOLE
@@ -275,14 +282,15 @@ def _for_large_image(now: Situation) -> list[Offer]:
         return [MEASURE, SAVE, correct, DRAW_REGION, nuclei]
     teach = replace(TEACH, detail="On a region, and then for all of it.", do=Do.IN_REGION)
     if now.has_regions:
-        another = replace(DRAW_REGION, title="Draw another region")
-        return [nuclei, teach, REGION, another, ALL_NUCLEI]
+        return [nuclei, teach, REGION, ANOTHER_REGION, ALL_NUCLEI]
     return [DRAW_REGION, nuclei, ALL_NUCLEI, teach, REGION]
 
 
 def _for_layers(now: Situation) -> list[Offer]:
     if now.is_large:
         return _for_large_image(now)
+    if now.is_copy:
+        return [CORRECT, PUT_BACK, MEASURE, REFINE]
     begin = list(_FOR_A_PICTURE[now.picture]) if now.picture else []
     if now.has_channels and now.picture in (Picture.FLUORESCENT, Picture.STACK, Picture.GREY):
         begin.insert(0, CELL_TABLE)
@@ -322,8 +330,12 @@ def _for_layers(now: Situation) -> list[Offer]:
         what = "The same steps" if now.keeps_results else catalog.operation(now.made_by).title
         batch = _on_folder(now, what)
         then.insert(0 if now.is_study or now.keeps_results else then.index(SAVE) + 1, batch)
-    if now.is_region and now.made_by == ALL_NUCLEI.row:
-        then.insert(then.index(SAVE) + 1, ALL_NUCLEI)
+    if now.is_region and SAVE in then:
+        further = (
+            [ANOTHER_REGION, ALL_NUCLEI] if now.made_by == ALL_NUCLEI.row else [ANOTHER_REGION]
+        )
+        at = then.index(SAVE) + 1
+        then[at:at] = further
     if now.labels is Kind.OBJECTS and now.has_brown and not now.is_scored:
         then.insert(0, SCORE_STAIN)
     return _with_size(now, then) if now.is_drawn else then

@@ -20,7 +20,7 @@ from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.base.channel_question import ChannelQuestion
 from napari_segscope.widgets.base.dock import DockWidget, find_widget, open_widget, reporting
 from napari_segscope.widgets.base.parts import Note
-from napari_segscope.widgets.base.regions import open_region
+from napari_segscope.widgets.base.regions import open_region, put_back
 from napari_segscope.widgets.base.saving import ask_to_save_layer
 from napari_segscope.widgets.base.waiting import in_background
 from napari_segscope.widgets.start.looking import Focus, focus_of
@@ -56,6 +56,7 @@ class Taking:
             Do.IN_REGION: self._in_region,
             Do.ON_WHOLE: self._on_whole,
             Do.MODEL_ON_WHOLE: self._model_on_whole,
+            Do.PUT_BACK: lambda *_: self._note.say(put_back(self._viewer, focus.labels)),
         }[offer.do](offer, focus)
 
     def open_folder(self, folder: Path, then: Callable[[], object] | None = None) -> None:

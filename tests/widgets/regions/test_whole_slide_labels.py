@@ -1,0 +1,172 @@
+"""The labels of all of a slide: showing, measuring, correcting and saving them."""
+
+import numpy as np
+import pytest
+import tifffile
+
+from napari_segscope import io, samples
+from napari_segscope.core import lazy
+from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters.class_style import class_names
+from napari_segscope.widgets.adapters.saving import write_layer
+from napari_segscope.widgets.base import saving
+from tests.widgets.hands import Hands
+
+SHAPE = 4400, 4200
+PATCH = np.s_[2000:2256, 1900:2156]
+
+
+@pytest.fixture(autouse=True)
+def _small_slides(monkeypatch, viewer):
+    """The slide of these tests is to count as too large to load."""
+    monkeypatch.setattr(layers, "MOST_IN_A_PLANE", lazy.SLIDE_PIXELS)
+    canvas = Hands(viewer).canvas
+    canvas.setUpdatesEnabled(False)
+    yield
+    canvas.setUpdatesEnabled(True)
+
+
+@pytest.fixture(scope="module")
+def slide_file(tmp_path_factory):
+    patch = samples.nuclei_phantom().image[:256, :256]
+    pixels = np.full(SHAPE, np.percentile(patch, 20), patch.dtype)
+    pixels[PATCH] = patch
+    path = tmp_path_factory.mktemp("slides") / "slide.tif"
+    with tifffile.TiffWriter(path) as file:
+        for step in (1, 4):
+            file.write(
+                pixels[::step, ::step],
+                tile=(256, 256),
+                compression="zlib",
+                resolution=(2e4 / step,) * 2,
+                resolutionunit="centimeter",
+                subifds=1 if step == 1 else None,
+                subfiletype=int(step > 1),
+            )
+    return path
+
+
+@pytest.fixture
+def image(viewer, slide_file):
+    return viewer.open(slide_file, plugin="napari-segscope")[0]
+
+
+@pytest.fixture
+def truth():
+    labels = np.zeros(SHAPE, np.uint8)
+    labels[PATCH] = samples.nuclei_phantom().truth[:256, :256]
+    labels[100:110, 100:110] = 255
+    return labels
+
+
+@pytest.fixture
+def whole(viewer, image, slide_file, truth, tmp_path):
+    io.write_labels(tmp_path / "slide_labels.zarr", truth, like=io.read(slide_file))
+    [layer] = viewer.open(tmp_path / "slide_labels.zarr", plugin="napari-segscope")
+    corners = np.array([(1999.5, 1899.5), (2255.5, 2155.5)])
+    viewer.add_shapes([corners], scale=image.scale, units=image.units)
+    viewer.layers.selection.active = layer
+    return layer
+
+
+def correct(copy, truth):
+    """Delete one object and add one in the copy, and do the same to the truth."""
+    copy.data_setitem(np.nonzero(copy.data == 3), 0)
+    truth[truth == 3] = 0
+    free = tuple(at[:5] for at in np.nonzero(copy.data == 0))
+    copy.data_setitem(free, int(copy.data.max()) + 1)
+    corrected = truth.astype(int)
+    corrected[PATCH][free] = 256
+    return corrected
+
+
+def test_nuclei_in_all_of_it_show_as_a_pyramid_and_are_measured(image, take, run, settled):
+    nuclei = take("Find nuclei in all of it")
+    run(nuclei)
+    layer = nuclei.output.layer
+    assert layer.multiscale
+    assert layers.in_place(layer, image)
+    assert all(map(lazy.is_lazy, layer.data))
+    found = np.asarray(layer.data[0][PATCH])
+    assert len(np.unique(found)) > 20
+    table = settled(take("Measure").table).frame
+    assert table["count"].sum() == np.count_nonzero(layer.data[0])
+
+
+def test_classes_of_all_of_it_show_as_a_pyramid(image, dock, run):
+    widget = dock("threshold")
+    run(widget)
+    layer = widget.output.layer
+    assert layer.multiscale
+    ids, counts = np.unique(np.asarray(layer.data[0]), return_counts=True)
+    assert widget.table.frame["count"].tolist() == counts[ids > 0].tolist()
+
+
+def test_corrections_go_back_and_are_saved_over_the_open_file(whole, truth, take, settled, viewer):
+    annotate = settled(take("Correct a region"))
+    corrected = correct(annotate.session.labels, truth)
+    annotate.region_bar.buttons["Put back"].click()
+    assert annotate.session.labels is whole
+    assert whole.visible
+    np.testing.assert_array_equal(whole.data[0], corrected)
+    np.testing.assert_array_equal(whole.data[1], corrected[::2, ::2])
+    # The new label needs a wider type than the file had, which the layer was reading.
+    path = saving.proposed_path(viewer, whole)
+    for _ in range(2):
+        write_layer(path, whole, list(viewer.layers))
+        np.testing.assert_array_equal(io.read(path).data, corrected)
+    np.testing.assert_array_equal(whole.data[0], corrected)
+
+
+def test_saving_takes_corrections_along_that_were_not_put_back(
+    whole, truth, take, settled, viewer, monkeypatch, tmp_path
+):
+    corrected = correct(settled(take("Correct a region")).session.labels, truth)
+    monkeypatch.setattr(saving, "choose_file_to_save", lambda *_, **__: tmp_path / "new.zarr")
+    saving.ask_to_save_layer(None, viewer, whole)
+    np.testing.assert_array_equal(io.read(tmp_path / "new.zarr").data, corrected)
+
+
+def test_the_next_region_has_the_corrections_of_the_last(whole, truth, take, settled, viewer):
+    annotate = settled(take("Correct a region"))
+    corrected = correct(annotate.session.labels, truth)
+    viewer.layers["Shapes"].add_rectangles(np.array([(1899.5, 1799.5), (2199.5, 2099.5)]))
+    annotate.region_bar.buttons["Work on a region"].click()
+    np.testing.assert_array_equal(annotate.session.labels.data, corrected[1900:2200, 1800:2100])
+
+
+def test_start_puts_back_classes_with_their_names(
+    viewer, image, slide_file, take, settled, tmp_path
+):
+    labels = np.zeros(SHAPE, np.uint8)
+    labels[:2100] = 1
+    path = tmp_path / "slide_classes.zarr"
+    io.write_labels(path, labels, like=io.read(slide_file), classes={1: "Tumour"})
+    [whole] = viewer.open(path, plugin="napari-segscope")
+    viewer.scene.camera.zoom = 8
+    copy = settled(take("Correct a region")).session.labels
+    copy.features = {"index": [1, 2], "name": ["Tumour", "Stroma"]}
+    copy.data_setitem((np.array([0, 1]), np.array([0, 1])), 2)
+    take("Put the corrections back")
+    assert np.count_nonzero(np.asarray(whole.data[0]) == 2) == 2
+    assert class_names(whole) == {1: "Tumour", 2: "Stroma"}
+
+
+def test_corrections_go_back_into_labels_in_memory_as_one_undo_step(
+    viewer, image, truth, take, settled
+):
+    whole = viewer.add_labels(truth.astype(np.uint16), **layers.placement(image))
+    before = whole.data.copy()
+    corners = np.array([(1999.5, 1899.5), (2255.5, 2155.5)])
+    viewer.add_shapes([corners], scale=image.scale, units=image.units)
+    viewer.layers.selection.active = whole
+    corrected = correct(settled(take("Correct a region")).session.labels, truth)
+    take("Put the corrections back")
+    np.testing.assert_array_equal(whole.data, corrected)
+    whole.undo()
+    np.testing.assert_array_equal(whole.data, before)
+
+
+def test_only_zarr_takes_them(whole, viewer, tmp_path):
+    with pytest.raises(ValueError, match=r"save it as \.zarr"):
+        write_layer(tmp_path / "labels.tif", whole, list(viewer.layers))

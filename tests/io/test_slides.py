@@ -1,6 +1,11 @@
+import re
+import struct
+from io import BytesIO
+
 import numpy as np
 import pytest
 import tifffile
+from PIL import Image
 
 from napari_segscope import io
 from napari_segscope.core import lazy
@@ -63,6 +68,69 @@ def test_aperio_gives_its_pixel_size_in_its_description(tmp_path, field, spacing
         tmp_path / "slide.svs", PIXELS, tile=(256, 256), description=description, metadata=None
     )
     assert io.read(tmp_path / "slide.svs").spacing == pytest.approx((spacing, spacing))
+
+
+@pytest.mark.parametrize("ending", [".scn", ".bif", ".qptiff", ".SCN"])
+def test_a_scanners_own_ending_opens_as_a_pyramid(tmp_path, ending):
+    write_pyramid(tmp_path / f"slide{ending}")
+    [source] = io.find_scans(tmp_path)
+    slide = source.read()
+    assert (slide.name, len(slide.levels)) == ("slide", 1)
+    np.testing.assert_array_equal(slide.data, PIXELS)
+
+
+def ndpi_page(pixels, magnification, at):
+    """A level as Hamamatsu stores it from byte `at`: its values, and then its table of tags.
+
+    It is one JPEG, whose restart markers let any part of it be read.
+    """
+    packed = BytesIO()
+    Image.fromarray(pixels).save(packed, "JPEG", subsampling=0, restart_marker_blocks=16)
+    jpeg = packed.getvalue()
+    scan = jpeg.index(b"\xff\xda") + 14
+    starts = [scan, *(each.end() for each in re.compile(b"\xff[\xd0-\xd7]").finditer(jpeg, scan))]
+    per_cm = struct.pack("<II", 1000 * magnification, 1)
+    # Each tag has a type and a count: 2 is text, 3 a short, 4 a long, 5 a ratio and 11 a float.
+    tags = {
+        256: (4, 1, pixels.shape[1]),
+        257: (4, 1, pixels.shape[0]),
+        258: (3, 3, struct.pack("<3H", 8, 8, 8)),
+        259: (3, 1, 7),
+        262: (3, 1, 6),
+        271: (2, 10, b"Hamamatsu\0"),
+        273: (4, 1, jpeg),
+        277: (3, 1, 3),
+        278: (4, 1, pixels.shape[0]),
+        279: (4, 1, len(jpeg)),
+        282: (5, 1, per_cm),
+        283: (5, 1, per_cm),
+        296: (3, 1, 3),
+        65420: (4, 1, 1),
+        65421: (11, 1, int(np.float32(magnification).view(np.uint32))),
+        65426: (4, len(starts), np.array(starts, "<u4").tobytes()),
+    }
+    values = b""
+    table = struct.pack("<H", len(tags))
+    for code, (kind, count, value) in tags.items():
+        is_apart = isinstance(value, bytes)
+        table += struct.pack("<HHII", code, kind, count, at + len(values) if is_apart else value)
+        values += value if is_apart else b""
+    return values, table, np.asarray(Image.open(packed))
+
+
+def test_hamamatsus_own_layout_opens_as_a_pyramid_with_its_pixel_size(tmp_path):
+    fine, fine_table, decoded = ndpi_page(PIXELS, 40, at=12)
+    high_bits = bytes(4 * 16)
+    second = 12 + len(fine) + len(fine_table) + 8 + len(high_bits)
+    coarse, coarse_table, _ = ndpi_page(PIXELS[::2, ::2], 20, at=second)
+    parts = [b"II*\0", struct.pack("<Q", 12 + len(fine))]
+    parts += [fine, fine_table, struct.pack("<Q", second + len(coarse)), high_bits]
+    parts += [coarse, coarse_table, bytes(8), high_bits]
+    (tmp_path / "slide.ndpi").write_bytes(b"".join(parts))
+    slide = io.read(tmp_path / "slide.ndpi")
+    assert [each.shape for each in slide.levels] == [(256, 384, 3)]
+    assert slide.spacing == pytest.approx((0.00025, 0.00025))
+    np.testing.assert_allclose(slide.data, decoded, atol=1)
 
 
 def test_a_real_aperio_slide_has_its_pixel_size(real_data):

@@ -28,7 +28,7 @@ _BEST_RATIO = {1: 1, 5: 4096, 8: BEST_DEFLATE_RATIO, 32946: BEST_DEFLATE_RATIO, 
 """How far each of TIFF's compressions can pack: none, LZW, Deflate twice, and PackBits."""
 _BEST_OTHER_RATIO = 2**15
 _HARMLESS_BYTES = 2**26
-_PREVIEWS = ("thumbnail", "label", "macro", "overview", "label image", "macro image")
+_PREVIEWS = ("thumbnail", "label", "macro", "map", "overview", "label image", "macro image")
 """What slide scanners call the snapshots that they store after the slide."""
 _POSITIONS = "RMP"
 """tifffile's letters for the regions, mosaic tiles and positions of a stage."""

@@ -89,3 +89,17 @@ def test_strokes_are_learnt_from_outlines(tmp_path):
     save(tmp_path / "images" / "cell1.geojson", classes)
     run("train images --scribbles images --out a.segmodel")
     assert len(io.read_model("a.segmodel").ids) == 2
+
+
+@pytest.mark.parametrize("name", ["slide.geojson", "slide_labels.zarr"])
+def test_review_keeps_the_levels_of_a_slides_labels_and_exports_them(tmp_path, name):
+    labels = np.zeros((4200, 4200), np.uint8)
+    labels[2000:2100, 2040:2060] = 3
+    tifffile.imwrite("slide.tif", labels, tile=(512, 512), compression="zlib")
+    slide = io.read("slide.tif")
+    io.write_labels(f"drawn/{name}", slide.data, like=slide, kind="objects")
+    review = Review("slide.tif", "drawn")
+    levels = review.read("slide").labels.levels
+    assert [each.shape for each in levels[:2]] == [(2100, 2100), (1050, 1050)]
+    export(review, "geojson", "out")
+    np.testing.assert_array_equal(io.read("out/slide.geojson").data, labels)

@@ -3,6 +3,7 @@
 import json
 import tracemalloc
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -119,6 +120,18 @@ def test_exports_keep_their_ids_once_the_other_program_has_saved_them(tmp_path):
         np.testing.assert_array_equal(back.data, labels)
         assert {label: each.name for label, each in back.classes.items()} == {7: "Stroma"}
         assert back.label_kind is Kind.CLASSES
+
+
+@pytest.mark.parametrize("ending", [".geojson", "_rois.zip"])
+@pytest.mark.parametrize(("kind", "second_name"), [("classes", "Stroma"), ("objects", "Tumour")])
+def test_exports_of_the_earlier_release_come_back(ending, kind, second_name):
+    folder = Path(__file__).with_name("earlier_exports")
+    labels = io.read(folder / "labels.tif")
+    back = io.read(folder / f"{kind}{ending}", like=labels)
+    np.testing.assert_array_equal(back.data, labels.data)
+    assert back.label_kind == kind
+    assert back.classes[1] == LabelClass("Tumour", (200, 0, 0))
+    assert back.classes[7].name == second_name
 
 
 def test_an_operation_fills_outlines_on_its_image(tmp_path):

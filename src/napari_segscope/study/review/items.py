@@ -162,4 +162,6 @@ def on_image(stored: io.Scan, image: io.Scan, role: str = "labels") -> io.Scan:
     if not found.is_labels:
         raise SegscopeError(f"The {role} of {image.name} must be whole numbers.")
     labels = image.with_labels(labels_on(found, image), found.label_kind, found.classes)
-    return replace(labels, name=f"{image.name}_{role}")
+    # Without its coarser levels, napari would load the whole plane of a slide's labels.
+    levels = found.levels if found.shape == labels.shape and image.kind == "picture" else ()
+    return replace(labels, name=f"{image.name}_{role}", levels=levels)

@@ -192,6 +192,8 @@ class CaseEditor:
 
     def start_again(self) -> None:
         """Put the labels as first made into the layer, as an edit that can be undone."""
+        if layers.is_unloadable(self.labels):
+            raise SegscopeError("A slide's labels cannot be edited, so they are as first made.")
         self.save()
         self._show_labels()
         layer, first = self.labels, self.case.first_labels()

@@ -21,6 +21,9 @@ TILE_VALUES = 2**23
 SLIDE_PIXELS = 4096**2
 """Objects in a plane of more pixels are found and measured tile by tile, lazy or not."""
 
+MOST_IN_A_PLANE = 8192**2
+"""No lazy plane of more pixels is read whole. In colour, a method needs gigabytes for this."""
+
 LEAST_CHUNK_SIDE = 512
 """Smaller chunks of a plane would cost more in dask's bookkeeping than they save in reading."""
 
@@ -46,6 +49,11 @@ def is_large(image: Any) -> bool:
 def is_slide(shape: Sequence[int]) -> bool:
     """Whether a shape, without any channels, is that of one plane of over `SLIDE_PIXELS`."""
     return len(shape) == 2 and math.prod(shape) > SLIDE_PIXELS
+
+
+def is_unloadable(array: object, shape: Sequence[int]) -> bool:
+    """Whether an array, of this shape without any channels, can only be read tile by tile."""
+    return is_lazy(array) and math.prod(shape[-2:]) > MOST_IN_A_PLANE
 
 
 def pyramid_steps(shape: Sequence[int]) -> list[int]:

@@ -6,10 +6,14 @@ import tifffile
 
 from napari_segscope import io, samples
 from napari_segscope.core import lazy
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.study.export.writer import in_memory
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.class_style import class_names
 from napari_segscope.widgets.adapters.saving import write_layer
+from napari_segscope.widgets.adapters.scan_layers import as_layer
 from napari_segscope.widgets.base import saving
+from napari_segscope.widgets.base.dock import find_widget
 from tests.widgets.hands import Hands
 
 SHAPE = 4400, 4200
@@ -19,7 +23,7 @@ PATCH = np.s_[2000:2256, 1900:2156]
 @pytest.fixture(autouse=True)
 def _small_slides(monkeypatch, viewer):
     """The slide of these tests is to count as too large to load."""
-    monkeypatch.setattr(layers, "MOST_IN_A_PLANE", lazy.SLIDE_PIXELS)
+    monkeypatch.setattr(lazy, "MOST_IN_A_PLANE", lazy.SLIDE_PIXELS)
     canvas = Hands(viewer).canvas
     canvas.setUpdatesEnabled(False)
     yield
@@ -168,5 +172,51 @@ def test_corrections_go_back_into_labels_in_memory_as_one_undo_step(
 
 
 def test_only_zarr_takes_them(whole, viewer, tmp_path):
-    with pytest.raises(ValueError, match=r"save it as \.zarr"):
+    with pytest.raises(SegscopeError, match=r"save it as \.zarr"):
         write_layer(tmp_path / "labels.tif", whole, list(viewer.layers))
+
+
+def test_labels_without_levels_are_given_some(slide_file, truth):
+    labels = lazy.lazy_array(truth.__getitem__, SHAPE, truth.dtype, (512, 512))
+    levels, options, _ = as_layer(io.read(slide_file).with_labels(labels), None)
+    assert options["multiscale"]
+    np.testing.assert_array_equal(levels[-1], truth[::8, ::8])
+
+
+def review_of(dock, settled, slide_file, folder):
+    review = dock("review")
+    review.images.paths = [slide_file.parent]
+    review.folder.paths = [folder]
+    review.run_bar.button.click()
+    return settled(review)
+
+
+def test_review_shows_the_stored_pyramid_and_takes_a_verdict(
+    viewer, dock, settled, slide_file, truth, tmp_path
+):
+    path = tmp_path / "slide_labels.zarr"
+    io.write_labels(path, truth, like=io.read(slide_file))
+    review = review_of(dock, settled, slide_file, tmp_path)
+    editor = review.session.editor
+    assert editor.labels.multiscale
+    assert len(editor.case.labels.levels) == len(io.read(path).levels)
+    n_layers = len(viewer.layers)
+    annotate = find_widget(viewer, "annotate")
+    annotate.region_bar.buttons["Work on a region"].click()
+    assert "Review only judges" in annotate.note.text()
+    assert len(viewer.layers) == n_layers
+    review.judge("accepted")
+    settled(review)
+    assert editor.case.verdict.status == "accepted"
+    np.testing.assert_array_equal(io.read(path).data, truth)
+
+
+def test_review_makes_no_blank_labels_for_it(viewer, dock, settled, slide_file, tmp_path):
+    review = review_of(dock, settled, slide_file, tmp_path)
+    assert "too large to label whole" in review.note.text()
+    assert not viewer.layers
+
+
+def test_an_export_does_not_load_it(slide_file):
+    with pytest.raises(SegscopeError, match="whole slide is too large"):
+        in_memory(io.read(slide_file).data)

@@ -1,5 +1,7 @@
 """A Shapes layer, or what is in view, as the place to work in."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,7 @@ from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.drawn import IN_VIEW
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.saving import write_layer
+from napari_segscope.widgets.base.dock import find_widget
 from napari_segscope.widgets.files import open_path
 from napari_segscope.widgets.start.looking import focus_of
 from napari_segscope.widgets.start.offers import offers
@@ -213,3 +216,30 @@ def test_a_classifier_taught_on_a_region_labels_another(slide, take, run, settle
     classify.choose_layers(mask=slide.draw((120, 120, 240, 240)))
     run(classify)
     assert np.mean((classify.output.layer.data > 0) == truth[120:240, 120:240]) > 0.9
+
+
+def test_start_offers_the_regions_of_a_small_image(viewer, take, run, settled):
+    viewer.add_image(samples.nuclei_phantom().image)
+    viewer.add_shapes([np.array([(9.5, 19.5), (129.5, 179.5)])])
+    nuclei = take("Find nuclei in the regions")
+    run(nuclei)
+    assert settled(nuclei.region_table).frame["area (pixels)"].tolist() == [120 * 160]
+
+
+def test_the_network_is_taught_on_a_region_and_tried_on_what_is_in_view(
+    slide, take, run, settled, monkeypatch, tmp_path
+):
+    pytest.importorskip("torch")
+    monkeypatch.setattr(segment, "train_objects", partial(segment.train_objects, steps=2))
+    slide.draw((0, 0, 256, 256))
+    run(take("Find nuclei in the regions"))
+    annotate = settled(take("Correct by hand"))
+    annotate.region_bar.teach(tmp_path / "own.segmodel")
+    settled(annotate)
+    assert "It learnt from 1 region" in annotate.note.text()
+    objects = find_widget(slide.viewer, "objects")
+    slide.look_at(3000, 3000)
+    run(objects)
+    assert record_of(objects.output.layer).making.step.parameters["model"] is not None
+    assert min(slide.corner_of(objects.output.layer)) > 2800
+    assert objects.output.layer.data.max() > 3

@@ -9,8 +9,9 @@ import numpy as np
 import tifffile
 
 from napari_segscope import io
-from napari_segscope.core.errors import require_memory
+from napari_segscope.core.errors import SegscopeError, require_memory
 from napari_segscope.core.grid import channels_first
+from napari_segscope.core.lazy import is_unloadable
 from napari_segscope.core.parameters import Array
 from napari_segscope.study.review.items import Item
 
@@ -44,7 +45,12 @@ def frames(name: str, image: io.Scan, labels: io.Scan) -> Iterator[tuple[str, Ar
 
 def in_memory(array: Array) -> Array:
     """The pixels, or an error if there is no room for them."""
-    require_memory(2 * array.size * array.dtype.itemsize, "export a crop")
+    if is_unloadable(array, array.shape):
+        raise SegscopeError(
+            "A whole slide is too large for this layout; export its outlines, or open it from "
+            "Start and save the labels of a region."
+        )
+    require_memory(2 * array.size * array.dtype.itemsize)
     return np.asarray(array)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError, require_memory
 from napari_segscope.core.kinds import Kind
-from napari_segscope.core.lazy import is_lazy
+from napari_segscope.core.lazy import is_lazy, is_unloadable
 from napari_segscope.io import label_store
 from napari_segscope.io.classes import (
     classes_path,
@@ -185,6 +185,11 @@ class Case:
             return self._blank()
 
     def _blank(self) -> io.Scan:
+        if is_unloadable(self.image.data, self.image.shape):
+            raise SegscopeError(
+                f"{self.name} has no labels, and is too large to label whole by hand; label it "
+                "with Batch, or open it from Start and draw a region."
+            )
         require_memory(_BYTES_PER_PIXEL * int(np.prod(self.image.shape)), "label it with Batch")
         zeros = np.zeros(self.image.shape, np.uint16)
         blank = self.image.with_labels(zeros, None, read_classes(self._study_classes))

@@ -21,6 +21,7 @@ from napari_segscope.geometry.view import ScanView
 from napari_segscope.io.autosave import Copy
 from napari_segscope.widgets.adapters.class_style import classes_of, features_of
 from napari_segscope.widgets.adapters.layers import pixels, placement
+from napari_segscope.widgets.adapters.pyramids import levels_to_show
 from napari_segscope.widgets.adapters.record import Edits, LayerRecord, record_of
 
 _TILE_SIDE = 512
@@ -59,8 +60,11 @@ def copy_of(layer: Labels, image_mark: str | None = None) -> Copy:
 def layer_of(copy: Copy) -> Labels:
     """The reverse of `copy_of`."""
     kept, colours = copy.description, copy.description["colours"]
+    labels = copy.arrays["labels"] if "labels" in copy.arrays else _patched(copy)
+    # Tiles can only have been painted on a layer without levels, which has to stay paintable.
+    levels = [] if _corners(copy) else levels_to_show(labels)
     return Labels(
-        copy.arrays["labels"] if "labels" in copy.arrays else _patched(copy),
+        [labels, *levels] if levels else labels,
         features=features_of(dict(kept["names"])),
         colormap=DirectLabelColormap(color_dict=dict(colours["direct"]))
         if "direct" in colours

@@ -19,8 +19,6 @@ PLACEMENT = ("scale", "translate", "rotate", "shear", "affine", "units", "axis_l
 TIME = "time"
 """The reader's label for an axis of time."""
 
-MOST_IN_A_PLANE = 8192**2
-"""No plane of more pixels is read whole. In colour, a method needs several gigabytes for this."""
 MOST_IN_A_VOLUME = 1024**3
 """No tool of Annotate is given more voxels. Its labels and strokes alone take 4 GB for this."""
 
@@ -47,13 +45,13 @@ def has_at_most(shape: Sequence[int], in_a_plane: int) -> bool:
 
 def is_large(layer: Layer) -> bool:
     """Whether it is worked on a region at a time, unless a person asks for all of it."""
-    most = lazy.SLIDE_PIXELS if lazy.is_lazy(pixels(layer)) else MOST_IN_A_PLANE
+    most = lazy.SLIDE_PIXELS if lazy.is_lazy(pixels(layer)) else lazy.MOST_IN_A_PLANE
     return not has_at_most(shape_of(layer), most)
 
 
 def is_unloadable(layer: Layer) -> bool:
     """Whether it is a slide that can only be read tile by tile."""
-    return lazy.is_lazy(pixels(layer)) and math.prod(shape_of(layer)[-2:]) > MOST_IN_A_PLANE
+    return lazy.is_unloadable(pixels(layer), shape_of(layer))
 
 
 def require_loadable(layer: Layer, title: str) -> None:

@@ -3,6 +3,7 @@
 import shutil
 import tempfile
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
 
 from napari_segscope import io
@@ -11,6 +12,20 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.result import Result
 
 _stored: "weakref.WeakKeyDictionary[Result, list[Array]]" = weakref.WeakKeyDictionary()
+
+
+def levels_to_show(labels: Array, levels: Sequence[Array] = ()) -> list[Array]:
+    """The coarser levels that a layer of labels needs, which are none unless it is of a slide.
+
+    Without levels of their own they are sampled as they are shown, which is slow but keeps napari
+    from loading the plane whole.
+    """
+    if not (lazy.is_large(labels) and lazy.is_slide(labels.shape[-2:])):
+        return []
+    if levels or not lazy.is_unloadable(labels, labels.shape):
+        return list(levels)
+    whole = lazy.as_array(labels)
+    return [whole[..., ::step, ::step] for step in lazy.pyramid_steps(labels.shape[-2:])]
 
 
 def pyramid_of(result: Result) -> list[Array]:

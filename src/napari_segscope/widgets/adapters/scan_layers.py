@@ -31,6 +31,7 @@ from napari_segscope.widgets.adapters.display_window import (
     sample_of,
 )
 from napari_segscope.widgets.adapters.layers import TIME
+from napari_segscope.widgets.adapters.pyramids import levels_to_show
 from napari_segscope.widgets.adapters.record import ChannelOf, LayerRecord, record_of
 from napari_segscope.widgets.adapters.scans import is_scan, picture_of, reordering, view_of
 
@@ -72,8 +73,8 @@ def as_layer(scan: Scan, to_patient: Array | None, file: Path | None = None) -> 
         options["opacity"] = opacity_for(scan.label_kind)
         unnamed = read_colours(file) if file else {}
         options |= style_of({**unnamed, **scan.classes})
-        if scan.levels and lazy.is_large(data) and lazy.is_slide(data.shape[-2:]):
-            return [data, *scan.levels], options | {"multiscale": True}, "labels"
+        if levels := levels_to_show(data, scan.levels):
+            return [data, *levels], options | {"multiscale": True}, "labels"
         return _with_room(data), options, "labels"
     options["rgb"] = is_colour
     blank = scan.data if lazy.is_lazy(scan.data) else np.broadcast_to(False, scan.data.shape)

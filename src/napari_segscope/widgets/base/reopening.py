@@ -8,6 +8,7 @@ from napari.layers import Image, Labels
 from napari.utils.notifications import show_warning
 from qtpy.QtCore import QTimer
 
+from napari_segscope.core import lazy
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import Box, box_shape
 from napari_segscope.widgets.adapters import layers, lineage
@@ -71,7 +72,7 @@ class _Watch:
 
 def _box_of_region(labels: Labels, image: Image) -> Box | None:
     box = box_under(labels, image)
-    if box is None or not layers.has_at_most(box_shape(box), layers.MOST_IN_A_PLANE):
+    if box is None or not layers.has_at_most(box_shape(box), lazy.MOST_IN_A_PLANE):
         return None
     # Any small labels without a place of their own lie in the corner of any larger image.
     is_placed = any(side.start for side in box)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from napari.layers import Layer
 
+from napari_segscope.core import lazy
 from napari_segscope.core.errors import SegscopeError, shape_text
 from napari_segscope.core.grid import box_shape
 from napari_segscope.geometry.regions import boxes_around
@@ -22,7 +23,7 @@ def cuttings_for(call: Call, stack: Sequence[Layer]) -> list[Cutting]:
     for box, _ in groups:
         if box_shape(box) == shape and not layers.is_unloadable(image):
             return []
-        if not layers.has_at_most(box_shape(box), layers.MOST_IN_A_PLANE):
+        if not layers.has_at_most(box_shape(box), lazy.MOST_IN_A_PLANE):
             if call.can_tile:
                 return []
             raise SegscopeError(

@@ -11,7 +11,7 @@ import numpy as np
 from napari.layers import Image, Labels, Shapes
 
 from napari_segscope.io import formats
-from napari_segscope.widgets.adapters import layers, lineage
+from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.drawn import shapes_for
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.origin import source_file
@@ -58,7 +58,7 @@ class Focus:
     has_channels: bool = False
     """Whether other channels of the image are open."""
     shapes: Shapes | None = None
-    """The layer of the regions that are drawn on a large image."""
+    """The layer of the regions that are drawn on the image."""
 
 
 def focus_of(viewer: Any, study: Path | None = None) -> Focus:
@@ -96,7 +96,9 @@ def focus_of(viewer: Any, study: Path | None = None) -> Focus:
     focus = Focus(
         image, labels, scribbles, truth, file, folder, is_study, n_scribbled, mask, has_channels
     )
-    if image is None or not layers.is_large(image):
+    if image is None or lineage.whole_of(image) is not image or scans.is_scan(image):
+        return focus
+    if labels is not None and not layers.is_large(image):
         return focus
     return replace(focus, shapes=shapes_for(image, viewer))
 

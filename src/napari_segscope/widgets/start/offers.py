@@ -310,6 +310,10 @@ def _for_layers(now: Situation) -> list[Offer]:
         if method and now.folder:
             batch = _on_folder(now, catalog.method(method.row).title)
             begin.insert(1 if now.is_study else 3, replace(batch, row=method.row, brief=""))
+        if method and now.has_regions:
+            begin.insert(
+                0, replace(method, title=f"{method.title} in the regions", do=Do.IN_REGION)
+            )
         return _with_size(now, begin)
     then = list(_FOR_LABELS[now.labels])
     if now.is_drawn:

@@ -6,14 +6,16 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from napari_segscope import io, segment
-from napari_segscope.cli.batch import Files
+from napari_segscope.cli.batch import Files, JoinChannels
 from napari_segscope.cli.terminal import errors, output, progress_bar
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import noting
 from napari_segscope.io.file_source import OutlineSource
 from napari_segscope.io.label_store import KEPT
+from napari_segscope.io.sites import Site, joined_sites
 from napari_segscope.study.batch.inputs import without
 from napari_segscope.study.batch.pairing import Ambiguous, marked_as, pair
+from napari_segscope.study.batch.records import Records
 
 Partners = list[Path] | None
 
@@ -42,6 +44,7 @@ def train(
         int | None, Parameter(help="With --labels: the channel to learn from, counted from 0.")
     ] = None,
     steps: Annotated[int | None, Parameter(help="With --labels: how long to train.")] = None,
+    join_channels: JoinChannels = None,
 ) -> int:
     """Train the network on labelled objects, or a classifier on strokes.
 
@@ -62,8 +65,10 @@ def train(
     images = io.find_scans(files)
     masks = io.find_scans(mask, outlines=True) if mask else []
     role = "truth" if labels else "scribbles"
-    images, pairs = _paired(without(images, masks), labels or scribbles or [], role, masks)
     with progress_bar(), noting() as notes:
+        images, pairs = _paired(
+            without(images, masks), labels or scribbles or [], role, masks, join_channels
+        )
         scans = [image.read() for image, _ in pairs]
         partners = [
             partner.read().drawn_on(scan) for scan, (_, partner) in zip(scans, pairs, strict=True)
@@ -88,25 +93,57 @@ def train(
 
 
 def _paired(
-    images: list[io.Source], paths: list[Path], role: str, masks: list[io.Source]
+    images: list[io.Source],
+    paths: list[Path],
+    role: str,
+    masks: list[io.Source],
+    join_channels: bool | None,
 ) -> tuple[list[io.Source], list[tuple[io.Source, io.Source]]]:
     """The images without their partners, and each image that has one with it."""
     found = without(io.find_scans(paths, outlines=True), masks)
     # A review's folder also holds the earlier versions that it has set aside.
     set_aside = [path.resolve() / KEPT for path in paths]
-    partners = [each for each in found if each.path.resolve().parent not in set_aside]
+    # A batch's other results, such as the spots of its cells, are not the labels either.
+    results = _other_results(paths)
+    partners = [
+        each
+        for each in found
+        if each.path.resolve().parent not in set_aside and each.path.resolve() not in results
+    ]
     with_pixels = {each.path for each in found if not isinstance(each, OutlineSource)}
     is_one_folder = {each.path for each in images} == with_pixels
     images = without(images, without(found, partners))
     if is_one_folder:
         partners = marked_as(role, partners)
-    images = without(images, partners)
+    images = _with_sites(without(images, partners), partners, join_channels)
     matched = zip(images, pair(images, partners, role), strict=True)
     pairs = [(image, partner) for image, partner in matched if isinstance(partner, io.Source)]
     if not pairs:
         noun = "labels" if role == "truth" else role
         raise SegscopeError(f"No image has {noun} of its name, such as NAME_{noun}.tif.")
     return images, pairs
+
+
+def _other_results(folders: list[Path]) -> set[Path]:
+    """The files that batches into these folders have kept beside their labels."""
+    return {
+        folder.resolve() / kept.output
+        for folder in folders
+        for record in Records(folder).without_thumbnails().values()
+        for kept in record.kept.values()
+    }
+
+
+def _with_sites(
+    images: list[io.Source], partners: list[io.Source], join_channels: bool | None
+) -> list[io.Source]:
+    """The images with each site as one, unless its files have labels under their own names."""
+
+    def is_one_image(site: Site) -> bool | None:
+        names = tuple(each.name for each in site.members)
+        return False if any(each.name.startswith(names) for each in partners) else None
+
+    return joined_sites(images, join_channels, is_one_image)
 
 
 def _masks_of(images: list[io.Source], masks: list[io.Source]) -> list[io.Scan | None]:

@@ -113,6 +113,11 @@ TRAIN = Function(
 )
 """It takes several images with their strokes, so it is no step of a recipe."""
 
+TRAIN_OBJECTS = Function(
+    "train_objects", "Teach the network", CLASSIFY.group, "review:ReviewWidget", "segment"
+)
+"""It takes several images with their labels, so it is none either."""
+
 HEAD_METHODS = (
     Method("brain_mask", "Brain mask", "Tissue and objects", gives=Kind.MASK),
     Method("structures", "Brain structures", "Tissue and objects"),
@@ -281,7 +286,7 @@ EVALUATE = Operation(
 
 OPERATIONS: tuple[Operation, ...] = (*TOOLS, *LABELLING, EVALUATE, *METRICS)
 
-FUNCTIONS: tuple[Function, ...] = (*TOOLS, *LABELLING, TRAIN, EVALUATE, *METRICS)
+FUNCTIONS: tuple[Function, ...] = (*TOOLS, *LABELLING, TRAIN, TRAIN_OBJECTS, EVALUATE, *METRICS)
 """What the reference lists."""
 
 ENTRIES: tuple[Entry, ...] = (*PANELS, *OPERATIONS)

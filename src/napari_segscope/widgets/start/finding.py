@@ -59,6 +59,8 @@ def _index() -> dict[Offer, tuple[list[str], ...]]:
         offer = Offer(each.title, summary, each.name)
         is_taught = each is catalog.TRAIN
         rows[each.name] = replace(offers.TEACH, detail=summary) if is_taught else offer, each.group
+    network = catalog.TRAIN_OBJECTS
+    rows[network.name] = replace(rows[network.name][0], row="review"), network.group
     rows |= {"outline": (offers.OUTLINE, ""), "save": (offers.SAVE, "")}
     rows |= {"draw_region": (offers.DRAW_REGION, ""), "region": (offers.REGION, "")}
     rows |= {each.tool: (each, "") for each in _VIEWING}

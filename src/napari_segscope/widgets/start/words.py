@@ -38,6 +38,7 @@ WORDS = {
     "region_fcm": "photo",
     "slic": "supervoxel, oversegment",
     "classify": "predict, apply model, classifier, inference",
+    "train_objects": "fine-tune, retrain, custom model, bacteria, yeast, phase contrast",
     "train_classifier": (
         "train, learn, pixel classification, random forest, machine learning, "
         "scribble, texture, ilastik, Weka"

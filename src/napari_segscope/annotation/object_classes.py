@@ -5,13 +5,16 @@ the labels as they are, and come out right after any split, join, deletion or un
 """
 
 import uuid
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.label_colours import DISTINCT, Colour, default_colour
+from napari_segscope.core.object_names import without_calls
 from napari_segscope.core.parameters import Array
 
 # Green, magenta and yellow come first, since blue and orange look like haematoxylin and DAB.
@@ -52,6 +55,17 @@ class Example(BaseModel):
         return found
 
 
+class Renaming(BaseModel):
+    """A class that was renamed or removed, which every image of its study is to follow once."""
+
+    model_config = ConfigDict(frozen=True)
+
+    mark: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    old: str
+    new: str | None
+    """None if it was removed."""
+
+
 class ObjectClasses(BaseModel):
     """The classes with their examples, of this image and of others, and the threshold for DAB."""
 
@@ -68,6 +82,18 @@ class ObjectClasses(BaseModel):
     """That of each measurement at the last click. It is kept so that an edit changes no other."""
     dab_threshold: float | None = None
     """None where the stain is not scored."""
+    renamings: tuple[Renaming, ...] = ()
+    """Those that the names here have been through."""
+
+    @classmethod
+    def of_names(cls, classes: Mapping[int, LabelClass], dab_threshold: float | None) -> Self:
+        """Those of objects that nobody has clicked, which may have names from elsewhere."""
+        named = without_calls(classes)
+        return cls(
+            given={label: each.name for label, each in named.items()},
+            colours={each.name: each.colour for each in named.values() if each.colour},
+            dab_threshold=dab_threshold,
+        )
 
     @classmethod
     def from_plain(cls, plain: Any) -> Self:
@@ -98,20 +124,36 @@ class ObjectClasses(BaseModel):
 
     def renamed(self, old: str, new: str) -> Self:
         """With another name for a class. Two classes that get one name become one."""
-        colours = {new if name == old else name: colour for name, colour in self.colours.items()}
-        given = {label: new if name == old else name for label, name in self.given.items()}
-        examples = [
-            each.model_copy(update={"name": new}) if each.name == old else each
-            for each in self.examples
-        ]
-        return self.changed(colours=colours, examples=tuple(examples), given=given)
+        return self._after(Renaming(old=old, new=new))
 
     def without_class(self, name: str) -> Self:
         """Without a class and its examples."""
-        colours = {each: colour for each, colour in self.colours.items() if each != name}
-        examples = tuple(each for each in self.examples if each.name != name)
-        given = {label: each for label, each in self.given.items() if each != name}
-        return self.changed(colours=colours, examples=examples, given=given)
+        return self._after(Renaming(old=name, new=None))
+
+    def missed_renamings(self, other: "ObjectClasses") -> list[Renaming]:
+        """Those that were made elsewhere, and not yet here, in their order."""
+        return [each for each in other.renamings if each not in self.renamings]
+
+    def renamed_like(self, other: "ObjectClasses") -> Self:
+        """With the classes renamed and removed as they have been elsewhere."""
+        classes = self
+        for renaming in self.missed_renamings(other):
+            classes = classes._after(renaming)
+        return classes
+
+    def _after(self, renaming: Renaming) -> Self:
+        def name_now(name: str) -> str | None:
+            return renaming.new if name == renaming.old else name
+
+        colours = {name_now(name): colour for name, colour in self.colours.items()}
+        given = {label: name_now(name) for label, name in self.given.items()}
+        examples = [each.model_copy(update={"name": name_now(each.name)}) for each in self.examples]
+        return self.changed(
+            colours={name: colour for name, colour in colours.items() if name is not None},
+            examples=tuple(each for each in examples if each.name is not None),
+            given={label: name for label, name in given.items() if name is not None},
+            renamings=(*self.renamings, renaming),
+        )
 
     def clicked(self, labels: Array, label: int, name: str | None) -> Self:
         """With an object as an example of a class or, for None, as no example."""
@@ -125,6 +167,8 @@ class ObjectClasses(BaseModel):
 
     def with_examples_of(self, other: "ObjectClasses") -> Self:
         """With what was taught elsewhere, in place of any earlier copies of that."""
+        own = self.renamed_like(other)
+        other = other.renamed_like(self)
         owners = {each.owner for each in other.examples} - {self.mark}
         theirs = [
             each.model_copy(update={"runs": ()})
@@ -132,12 +176,18 @@ class ObjectClasses(BaseModel):
             if each.owner in owners and each.features
         ]
         replaced = {*owners, other.mark} - {self.mark}
-        ours = [each for each in self.examples if each.owner not in replaced]
-        return self.changed(
-            colours=other.colours | self.colours,
+        ours = [each for each in own.examples if each.owner not in replaced]
+        return own.changed(
+            colours=other.colours | own.colours,
             examples=(*theirs, *ours),
             spread=self.spread or other.spread,
         )
+
+    def with_clicks_as_in(self, earlier: "ObjectClasses") -> Self:
+        """With this image's clicks as they were at another time, and all else as it is now."""
+        earlier = earlier.renamed_like(self)
+        theirs = [each for each in self.examples if each.owner != self.mark]
+        return self.changed(examples=(*theirs, *earlier.own_examples), spread=earlier.spread)
 
     def has_examples_of(self, other: "ObjectClasses") -> bool:
         """Whether the two have the same examples, in any order."""

@@ -1,9 +1,17 @@
 """The names of objects whose stain has been scored, as QuPath writes them."""
 
+from collections.abc import Mapping
+
+from napari_segscope.core.kinds import LabelClass
+from napari_segscope.core.label_colours import Colour
+
 # QuPath reads "tumour: Positive" as the class "tumour" with the call "Positive".
 POSITIVE = "Positive"
 NEGATIVE = "Negative"
 _SEPARATOR = ": "
+# The negative objects of a class have this share of white in its colour. They are paler in the
+# image too, whereas a darker shade would look like a positive object under the full colour.
+_NEGATIVE_WHITE = 0.55
 
 
 def scored_name(name: str, *, is_positive: bool) -> str:
@@ -16,3 +24,38 @@ def class_of(name: str) -> str:
     """An object's name without the call of positive or negative. It may be empty."""
     before, _, last = name.rpartition(_SEPARATOR)
     return before if last in (POSITIVE, NEGATIVE) else name
+
+
+def with_class(name: str, new_class: str) -> str:
+    """An object's name with another class, and the same call."""
+    return new_class + name.removeprefix(class_of(name))
+
+
+def negative_colour(colour: Colour) -> Colour:
+    """That of the negative objects of a class that has this colour."""
+    red, green, blue = (round(each + _NEGATIVE_WHITE * (255 - each)) for each in colour)
+    return red, green, blue
+
+
+def without_calls(classes: Mapping[int, LabelClass]) -> dict[int, LabelClass]:
+    """The objects that have a class, as they were before they were called positive or negative."""
+    full_colours = {
+        class_of(name): colour for name, colour in classes.values() if not _is_negative(name)
+    }
+    plain = {}
+    for label, (name, colour) in classes.items():
+        if class_of(name):
+            if colour is not None and _is_negative(name):
+                colour = full_colours.get(class_of(name)) or _full_colour(colour)
+            plain[label] = LabelClass(class_of(name), colour)
+    return plain
+
+
+def _is_negative(name: str) -> bool:
+    return name == scored_name(name, is_positive=False)
+
+
+def _full_colour(pale: Colour) -> Colour:
+    """The reverse of `negative_colour`, but for rounding."""
+    red, green, blue = (max(round(255 - (255 - each) / (1 - _NEGATIVE_WHITE)), 0) for each in pale)
+    return red, green, blue

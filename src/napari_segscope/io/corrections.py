@@ -72,13 +72,31 @@ def read_object_classes(labels_path: Path) -> ObjectClasses | None:
     return None
 
 
-def latest_object_classes(folder: Path) -> ObjectClasses | None:
-    """Those that were saved last beside any labels in a folder. Damaged files are passed over."""
+def replace_object_classes(labels_path: Path, classes: ObjectClasses) -> None:
+    """Save other examples or another threshold beside labels, and leave the rest of that file."""
+    path = corrections_path(labels_path)
+    with opened_npz(path, VERSION) as (description, file):
+        saved = SavedCorrections(
+            description["of"], description["marks"], file["at"], file["values"], classes
+        )
+    write_corrections(path, saved)
+
+
+def object_classes_in(folder: Path) -> ObjectClasses | None:
+    """The last that were saved in a folder, with each image's clicks as its own file has them.
+
+    Damaged files are passed over.
+    """
     files = sorted(folder.glob("*.corrections"), key=lambda path: -path.stat().st_mtime_ns)
+    saved = []
     for path in files:
         with suppress(SegscopeError):
-            return read_object_classes(path.with_suffix(""))
-    return None
+            saved.append(read_object_classes(path.with_suffix("")))
+    latest = None
+    for each in filter(None, saved):
+        own = each.changed(examples=tuple(each.own_examples))
+        latest = each if latest is None else latest.with_examples_of(own)
+    return latest
 
 
 def checksum_of(labels: Array) -> int:

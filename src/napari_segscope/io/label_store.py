@@ -6,7 +6,7 @@ are written in full before any is moved into place, so a full disk leaves the ea
 
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -18,6 +18,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.notes import note
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
@@ -94,6 +95,15 @@ def saving(
         yield Draft(draft, classes_draft)
     for sidecar in stale:
         sidecar.unlink(missing_ok=True)
+
+
+def save_classes(path: Path, classes: Mapping[int, LabelClass]) -> None:
+    """Give the labels at `path` other classes, and leave their file as it is."""
+    if not classes:
+        classes_path(path).unlink(missing_ok=True)
+        return
+    with atomic_path(classes_path(path)) as draft:
+        draft.write_text(classes_text(completed(classes)), "utf-8")
 
 
 def require_format(path: Path, like: Scan) -> str:

@@ -11,7 +11,7 @@ from napari_segscope.core.declare import declared
 from napari_segscope.core.kinds import Kind, LabelClass
 from napari_segscope.core.label_colours import default_colour
 from napari_segscope.core.label_table import with_names
-from napari_segscope.core.object_names import class_of, scored_name
+from napari_segscope.core.object_names import negative_colour, scored_name, without_calls
 from napari_segscope.core.parameters import Array, Basic, ChannelAxis, Pixels, Spacing, StackAxis
 from napari_segscope.core.result import Result
 from napari_segscope.geometry.binding import one_channel
@@ -24,28 +24,24 @@ from napari_segscope.ndimage.label_kinds import without_nan
 
 POSITIVE_COLOUR = (235, 40, 40)
 NEGATIVE_COLOUR = (50, 110, 255)
-# The negative objects of a class have this share of white in its colour. They are paler in the
-# image too, whereas a darker shade would look like a positive object under the full colour.
-_NEGATIVE_WHITE = 0.55
 
 
 def scored_classes(
     classes: Mapping[int, LabelClass], dab: "pd.Series[float]", threshold: float
 ) -> dict[int, LabelClass]:
     """For each label of `dab`, "Positive" or "Negative" after any class that it has."""
+    classes = without_calls(classes)
     scored = {}
     for label, is_positive in zip(dab.index.tolist(), (dab > threshold).tolist(), strict=True):
         name, colour = classes.get(label, LabelClass(""))
         full_name = scored_name(name, is_positive=is_positive)
-        if not class_of(name):
+        if not name:
             scored[label] = LabelClass(
                 full_name, POSITIVE_COLOUR if is_positive else NEGATIVE_COLOUR
             )
             continue
-        white = 0 if is_positive else _NEGATIVE_WHITE
         own = colour or default_colour(label)
-        red, green, blue = (round(each + white * (255 - each)) for each in own)
-        scored[label] = LabelClass(full_name, (red, green, blue))
+        scored[label] = LabelClass(full_name, own if is_positive else negative_colour(own))
     return scored
 
 

@@ -10,7 +10,10 @@ import napari
 from napari.layers import Image, Labels, Layer
 
 from napari_segscope import io
+from napari_segscope.annotation.object_classes import ObjectClasses
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.kinds import Kind
+from napari_segscope.core.lazy import is_lazy
 from napari_segscope.geometry.view import ScanView
 from napari_segscope.io import formats
 from napari_segscope.io.dicom.series import Series
@@ -30,7 +33,7 @@ from napari_segscope.widgets.adapters.open_series import (
     tie_to_named_series,
 )
 from napari_segscope.widgets.adapters.origin import lead_save_dialog
-from napari_segscope.widgets.adapters.record import RECORD
+from napari_segscope.widgets.adapters.record import RECORD, LayerRecord
 from napari_segscope.widgets.adapters.resuming import resume_corrections
 from napari_segscope.widgets.adapters.saving import suffixes_for, telling, write_layer
 from napari_segscope.widgets.adapters.scans import viewers_place
@@ -160,13 +163,29 @@ def _opened(viewer: Any, sources: list[io.Source]) -> list[scan_layers.LayerData
     )
     read.sort(key=lambda each: each[1].is_labels)
     opened = _prepared(viewer, read)
-    for (path, _), (data, options, kind) in zip(read, opened, strict=True):
+    for (path, scan), (data, options, kind) in zip(read, opened, strict=True):
         if kind == "labels":
             resume_corrections(path, data, options["metadata"][RECORD])
+            _resume_classes(viewer, path, scan, options["metadata"][RECORD])
     if viewer is not None and len(sources) == 1:
         remember_series(viewer, sources[0], opened)
         tie_to_named_series(viewer, sources[0], opened)
     return opened
+
+
+def _resume_classes(viewer: Any, path: Path, labels: io.Scan, record: LayerRecord) -> None:
+    """Have the classes of objects follow their edits, even before any dock is open."""
+    if viewer is None or labels.label_kind is not Kind.OBJECTS or is_lazy(labels.data):
+        return
+    from napari_segscope.study.batch.object_rows import batch_threshold_of
+    from napari_segscope.widgets.base.class_polling import keep_classes
+
+    # A batch keeps its threshold in its recipe, and not beside each file.
+    threshold = batch_threshold_of(path) if labels.classes else None
+    if record.edits.object_classes is None and threshold is not None:
+        record.edits.object_classes = ObjectClasses.of_names(labels.classes, threshold)
+    if record.edits.object_classes is not None:
+        keep_classes(viewer)
 
 
 def _may_be_slow(source: io.Source) -> bool:

@@ -19,7 +19,7 @@ def sections(tmp_path):
     return write_sections(tmp_path / "images", 2)
 
 
-def run(folder, threshold):
+def run(folder, threshold, *options):
     arguments = [
         "segment",
         "objects",
@@ -28,6 +28,7 @@ def run(folder, threshold):
         "none",
         "--out",
         folder / "out",
+        *options,
     ]
     assert main([*map(str, arguments), "--dab-threshold", str(threshold)]) == 0
     return pd.read_csv(folder / "out" / "segscope_subjects.csv", index_col="input")
@@ -72,6 +73,24 @@ def test_the_scores_are_true_of_labels_that_another_program_corrected(tmp_path, 
     assert run(tmp_path, 0.42)["percent_positive"]["s0"] == percent(left, 0.42)
 
 
+def test_another_threshold_keeps_the_corrections(tmp_path, sections):
+    run(tmp_path, 0.42)
+    path = tmp_path / "out" / "s0_labels.tif"
+    labels = io.read(path)
+    made = sections["s0"]
+    gone = labels.data[made.middle(1)]
+    io.write_labels(path, np.where(labels.data == gone, 0, labels.data), like=labels)
+    left = {label: dab for label, dab in made.dab.items() if label != 1}
+    for threshold in (0.2, 0.6, 0.6):
+        subjects = run(tmp_path, threshold)
+        assert subjects["regions"].tolist() == [35, 36]
+        assert subjects["percent_positive"]["s0"] == percent(left.values(), threshold)
+        saved = io.read(path)
+        calls = [saved.classes[saved.data[made.middle(label)]].name for label in left]
+        assert calls == ["Positive" if dab > threshold else "Negative" for dab in left.values()]
+    assert not (tmp_path / "out" / "kept").exists()
+
+
 def test_classes_are_counted_and_never_pass_to_new_objects(tmp_path, sections):
     run(tmp_path, 0.25)
     for name, classes in (("s0", {1: "=a", 2: "=a", 3: "b"}), ("s1", {1: "b"})):
@@ -80,9 +99,11 @@ def test_classes_are_counted_and_never_pass_to_new_objects(tmp_path, sections):
     subjects = run(tmp_path, 0.25)
     assert subjects["'=a regions"].tolist() == [2, 0]
     assert subjects["b regions"].tolist() == [1, 1]
-    assert "b regions" not in run(tmp_path, 0.3)
+    assert run(tmp_path, 0.3)["b regions"].tolist() == [1, 1]
+    assert "b regions" not in run(tmp_path, 0.3, "--size", "18")
     kept = sorted((tmp_path / "out" / "kept").glob("*.tif"))
-    assert [len(io.read(each).classes) for each in kept] == [3, 1]
+    names = [[each.name for each in io.read(path).classes.values()] for path in kept]
+    assert [sum(": " in name for name in each) for each in names] == [3, 1]
 
 
 def test_a_verdict_lapses_when_another_threshold_changes_the_calls(tmp_path, sections):

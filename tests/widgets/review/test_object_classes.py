@@ -110,6 +110,50 @@ def test_classes_survive_split_join_delete_and_undo(viewer, layer, taught, settl
     assert class_names(layer) == by_size(MADE)
 
 
+def test_undo_and_redo_take_clicks_and_edits_in_their_order(viewer, layer, taught, settle):
+    hands = Hands(viewer)
+    deleted, clicked = MADE.small[-1], MADE.large[-1]
+    states = [class_names(layer)]
+    layer.fill(MADE.middle(deleted), 0)
+    settle()
+    states.append(class_names(layer))
+    hands.click(MADE.middle(clicked))
+    settle()
+    states.append(class_names(layer))
+    assert states[1][clicked] == "tumour"
+    assert states[2][clicked] == "lymphocyte"
+    for state in states[1::-1]:
+        hands.undo()
+        settle()
+        assert class_names(layer) == state
+    for state in states[1:]:
+        layer.redo()
+        settle()
+        assert class_names(layer) == state
+    taught.classify.rename("tumour", "epithelium")
+    hands.undo()
+    settle()
+    assert class_names(layer)[clicked] == "epithelium"
+    for _ in range(7):
+        hands.undo()
+    settle()
+    assert class_names(layer) == {}
+    np.testing.assert_array_equal(layer.data, MADE.labels)
+
+
+def test_the_calls_of_a_batch_follow_edits_outside_review(viewer, settle, tmp_path):
+    made = write_sections(tmp_path / "images", 1)["s0"]
+    steps = [FIND, io.Step("score_dab", {"dab_threshold": 0.42})]
+    Batch(io.Recipe(steps), [tmp_path / "images"], tmp_path / "out").run()
+    open_path(viewer, tmp_path / "images" / "s0.ome.tif")
+    [layer] = open_path(viewer, tmp_path / "out" / "s0_labels.tif")
+    for new_label, density in ((98, 0.32), (99, 0.5)):
+        label = next(label for label, dab in made.dab.items() if dab == density)
+        layer.fill(made.middle(label), new_label)
+    settle()
+    assert [class_names(layer)[each] for each in (98, 99)] == ["Negative", "Positive"]
+
+
 @pytest.mark.parametrize("way", ["file", "autosave"])
 def test_classes_go_on_after_reopening(viewer, layer, taught, settle, tmp_path, way):
     write_layer(tmp_path / "nuclei.tif", layer, list(viewer.layers))
@@ -195,13 +239,97 @@ def test_review_carries_classes_on_but_never_under_a_verdict(reviewer):
     reviewer.wait()
     assert subjects(reviewer)["status"]["s0"] == "open"
 
-    reviewer.close()
-    reviewer.viewer.layers.clear()
-    # This is what a new day would forget.
-    object_classifying(reviewer.viewer)._taught.clear()
+    begin_another_day(reviewer)
     reviewer.open()
     reviewer.go_to("s3")
     assert classes_at(reviewer.labels, made["s3"]) == by_size(made["s3"])
+
+
+def taught_on_first_of_three(reviewer, steps=(FIND,)):
+    made = write_sections(reviewer.images, 3)
+    Batch(io.Recipe(steps), [reviewer.images], reviewer.out).run()
+    reviewer.open()
+    reviewer.go_to("s0")
+    teach(reviewer, reviewer.annotate, made["s0"], reviewer.wait)
+    return made
+
+
+def begin_another_day(reviewer):
+    reviewer.close()
+    reviewer.viewer.layers.clear()
+    object_classifying(reviewer.viewer)._taught.clear()
+
+
+def test_a_class_is_renamed_in_the_whole_study_and_verdicts_hold(reviewer):
+    made = taught_on_first_of_three(reviewer)
+    reviewer.press("Y")
+    reviewer.go_to("s2")
+    reviewer.annotate.classify.rename("tumour", "epithelium")
+    reviewer.wait()
+    table = subjects(reviewer)
+    assert "tumour regions" not in table
+    assert table["epithelium regions"].tolist() == [len(each.large) for each in made.values()]
+    assert table["status"].tolist() == ["accepted", "open", "open"]
+    for name in ("s1", "s0"):
+        reviewer.go_to(name)
+        assert set(class_names(reviewer.labels).values()) == {"epithelium", "lymphocyte"}
+
+
+def test_a_removed_class_does_not_return_with_the_image_of_its_clicks(reviewer):
+    taught_on_first_of_three(reviewer)
+    reviewer.go_to("s1")
+    reviewer.annotate.classify.choose("tumour")
+    reviewer.annotate.classify.remove_class()
+    reviewer.wait()
+    reviewer.go_to("s0")
+    assert set(class_names(reviewer.labels).values()) == {"lymphocyte"}
+
+
+def test_later_clicks_outlast_a_correction_of_an_accepted_image(reviewer):
+    made = taught_on_first_of_three(reviewer)
+    reviewer.press("Y")
+    reviewer.go_to("s1")
+    reviewer.click(made["s1"].middle(made["s1"].small[0]))
+    reviewer.wait()
+    reviewer.go_to("s0")
+    reviewer.labels.fill(made["s0"].middle(made["s0"].small[-1]), 0)
+    reviewer.wait()
+    begin_another_day(reviewer)
+    reviewer.open()
+    reviewer.go_to("s2")
+    assert len(object_classifying(reviewer.viewer).classes_for(reviewer.labels).examples) == 7
+
+
+def test_another_threshold_in_batch_keeps_clicks_and_colours(reviewer, dock, run):
+    steps = [FIND, io.Step("score_dab", {"dab_threshold": 0.42})]
+    made = taught_on_first_of_three(reviewer, steps)["s0"]
+    darkest = reviewer.labels.data[made.middle(max(made.large, key=made.dab.get))]
+    colour = io.read(reviewer.out / "s0_labels.tif").classes[darkest].colour
+    begin_another_day(reviewer)
+    batch = dock("batch")
+    batch.take_over(io.Recipe(steps), reviewer.images)
+    batch.out.paths = [reviewer.out]
+    batch.dab_threshold.value = 0.2
+    run(batch)
+    row = batch.summary.subjects.iloc[0]
+    assert row["dab_threshold"] == 0.2
+    assert row["tumour positive"] == sum(made.dab[label] > 0.2 for label in made.large)
+    saved = io.read(reviewer.out / "s0_labels.tif").classes.values()
+    assert {each.colour for each in saved if each.name == "tumour: Positive"} == {colour}
+    reviewer.open()
+    reviewer.go_to("s0")
+    classes = object_classifying(reviewer.viewer).classes_for(reviewer.labels)
+    assert (len(classes.own_examples), classes.dab_threshold) == (6, 0.2)
+
+
+def test_measure_follows_review_and_not_the_labels_that_it_hid(reviewer, layer, dock):
+    measure = dock("measure")
+    write_sections(reviewer.images, 2)
+    Batch(io.Recipe([FIND]), [reviewer.images], reviewer.out).run()
+    reviewer.open()
+    for name in ("s0", "s1"):
+        reviewer.go_to(name)
+        assert measure.layer.value is reviewer.labels
 
 
 def test_review_scores_corrected_labels_at_the_threshold_shown(reviewer, dock):

@@ -25,10 +25,12 @@ from napari_segscope.io.recipes import recipe_text
 from napari_segscope.io.tile_folder import TileFolder
 from napari_segscope.measure.slides import is_slide
 from napari_segscope.pipeline.runner import Run
+from napari_segscope.pipeline.scoring import dab_threshold_of, scored_at
 from napari_segscope.study.batch.derivatives import move_output
 from napari_segscope.study.batch.inputs import without_folders
 from napari_segscope.study.batch.kept import lacks_kept, write_kept
 from napari_segscope.study.batch.naming import free_name
+from napari_segscope.study.batch.object_classes import rescore
 from napari_segscope.study.batch.pairing import OF_ANOTHER_SCAN
 from napari_segscope.study.batch.records import (
     FOLDER,
@@ -40,7 +42,11 @@ from napari_segscope.study.batch.records import (
     size_of,
     stamp_of,
 )
-from napari_segscope.study.batch.replacing import replace_output, with_users_classes
+from napari_segscope.study.batch.replacing import (
+    has_classified_objects,
+    replace_output,
+    with_users_classes,
+)
 from napari_segscope.study.batch.rows import (
     HEAD_METHODS,
     Segmented,
@@ -214,6 +220,8 @@ class Job:
             if not is_edited and before.version == __version__:
                 return self._keep(before, contents, "")
         protection = self._protection(before, contents)
+        if not protection and self._needs_only_scoring(before, contents):
+            return self._rescore(before, contents)
         if not protection:
             return self._make(contents)
         if contents.has_other_partner(before, "lesions"):
@@ -222,6 +230,38 @@ class Job:
             return self._keep(before, contents, protection)
         records.write(self.name, before.model_copy(update=contents.record_fields))
         return self._left_to_review(before, protection)
+
+    def _needs_only_scoring(self, before: Record, contents: _Contents) -> bool:
+        """Whether a person has worked on the objects, and only the threshold for DAB is another."""
+        earlier = None
+        with suppress(SegscopeError):
+            earlier = Records(self.out).read_recipe(before.recipe)
+        if earlier is None or not before.objects or before.objects_file:
+            return False
+        threshold = dab_threshold_of(earlier.steps)
+        if threshold == dab_threshold_of(self.recipe.steps):
+            return False
+        as_before = replace(self, recipe=io.Recipe(scored_at(self.recipe.steps, threshold)))
+        if before.job not in as_before._job_digests(before.version, contents):
+            return False
+        output = self.out / before.output
+        is_edited = before.written != digest_of_files([output])
+        return (is_edited or has_classified_objects(output, before)) and _opens(output)
+
+    def _rescore(self, before: Record, contents: _Contents) -> Outcome:
+        records = Records(self.out)
+        with noting():
+            image = Run(self.source.read(), [each.read() for each in self.channels], {}).image
+        with self._kept_from_review(records):
+            # A reviewer may have accepted the labels while the image was read.
+            protection = self._protection(before, contents)
+            if protection:
+                return self._left_to_review(before, protection)
+            threshold = dab_threshold_of(self.recipe.steps)
+            before.named = rescore(self.out / before.output, image, threshold)
+            before.job = self._job_digests(before.version, contents)[0]
+        message = "Its corrections and classes were kept, and scored anew."
+        return replace(self._keep(before, contents, message), status="done")
 
     def _owns(self, record: Record) -> bool:
         """A record of this name may be another batch's, made since this one was planned."""

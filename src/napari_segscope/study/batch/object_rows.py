@@ -14,6 +14,7 @@ import pandas as pd
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.label_table import with_names
 from napari_segscope.core.object_names import class_of
+from napari_segscope.io import formats
 from napari_segscope.io.classes import read_classes
 from napari_segscope.io.corrections import read_object_classes
 from napari_segscope.measure.counts import counts_in_one_row
@@ -84,6 +85,16 @@ class ObjectRows:
             scored = {} if threshold is None else {"dab_threshold": threshold}
             completed.append(row | counts_in_one_row(own) | scored)
         return completed
+
+
+def batch_threshold_of(labels_path: Path) -> float | None:
+    """The threshold for DAB of the batch that wrote these labels, if one did and scored them."""
+    name = formats.stem_of(labels_path).removesuffix("_labels")
+    records = Records(labels_path.parent)
+    record = records.read(name)
+    if record is None or record.output != labels_path.name:
+        return None
+    return ObjectRows(records).dab_threshold(record)
 
 
 def with_absent_classes(table: pd.DataFrame) -> pd.DataFrame:

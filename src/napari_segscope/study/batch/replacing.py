@@ -45,7 +45,7 @@ def replace_output(
         # They are looked at only now, since a correction may have been saved at any moment.
         for path in filter(Path.exists, dict.fromkeys([earlier, output])):
             is_worth_keeping = _is_worth_keeping(records, name, before, digest_of_files([path]))
-            if is_worth_keeping or _has_classified_objects(path, before):
+            if is_worth_keeping or has_classified_objects(path, before):
                 kept = label_store.keep(path, records.out, name)
                 said.append(f"Its earlier labels are now {label_store.KEPT}/{kept.name}.")
     # It would stay beside labels that came out the same, with a threshold that is not theirs.
@@ -55,7 +55,7 @@ def replace_output(
     return said
 
 
-def _has_classified_objects(path: Path, before: Record | None) -> bool:
+def has_classified_objects(path: Path, before: Record | None) -> bool:
     """Whether a person has given the objects in a batch's output other classes."""
     return before is not None and bool(before.objects) and class_names_of(path) != before.named
 

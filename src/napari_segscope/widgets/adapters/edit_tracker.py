@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from napari.layers import Labels, Layer
@@ -37,6 +37,14 @@ class Cause(Enum):
     """Scribbles or a model wrote into it, outside the undo history."""
     REPLACED = auto()
     """It has been given another array."""
+
+
+class _PixelFreeStep(NamedTuple):
+    """A step that changed no pixel, and so has no place in napari's history."""
+
+    revision: int
+    undo: Callable[[Any], None]
+    redo: Callable[[Any], None]
 
 
 class EditTracker:
@@ -76,6 +84,8 @@ class EditTracker:
         self._array: Callable[[], object] = lambda: None
         self._undoable: deque[int] = deque(maxlen=_HISTORY_LENGTH)
         self._redoable: deque[int] = deque()
+        self._undoable_own: deque[_PixelFreeStep] = deque(maxlen=_HISTORY_LENGTH)
+        self._redoable_own: list[_PixelFreeStep] = []
         self._undone_steps: set[int] = set()
         self._is_replaying = False
         layer.events.data.connect(self._on_data)
@@ -119,6 +129,14 @@ class EditTracker:
         """Whether a `last_step` has been undone, and not redone."""
         return step in self._undone_steps
 
+    def add_step(self, undo: Callable[[Any], None], redo: Callable[[Any], None]) -> None:
+        """Let the last change, which was not of pixels, be undone in its turn among the strokes.
+
+        The two functions get the layer. They must not hold it, or it would never be freed.
+        """
+        self._undoable_own.append(_PixelFreeStep(self.revision, undo, redo))
+        self._redoable_own.clear()
+
     def note(self, cause: Cause) -> None:
         """Start a new revision, and tell of it."""
         cause = self._cause or cause
@@ -159,14 +177,25 @@ class EditTracker:
         self.last_step = self.revision + 1
         self._undoable.append(self.last_step)
         self._redoable.clear()
+        self._redoable_own.clear()
         self.stroked.emit(event.source, event.value)
         self.note(Cause.PAINTED)
 
     def _undo(self, replay: Replay) -> None:
-        self._move_step(replay, self._undoable, self._redoable)
+        own, strokes = self._undoable_own, self._undoable
+        if own and (not strokes or own[-1].revision > strokes[-1]):
+            self._redoable_own.append(own.pop())
+            self._redoable_own[-1].undo(self._layer())
+        else:
+            self._move_step(replay, self._undoable, self._redoable)
 
     def _redo(self, replay: Replay) -> None:
-        self._move_step(replay, self._redoable, self._undoable)
+        own, strokes = self._redoable_own, self._redoable
+        if own and (not strokes or own[-1].revision < strokes[-1]):
+            self._undoable_own.append(own.pop())
+            self._undoable_own[-1].redo(self._layer())
+        else:
+            self._move_step(replay, self._redoable, self._undoable)
 
     def _move_step(self, replay: Replay, source: deque[int], target: deque[int]) -> None:
         self._is_replaying = True

@@ -134,7 +134,10 @@ class ClassifyTool(Tool):
             label = int(layer.data[pixel][0])
             name = None if "Shift" in event.modifiers else self.chosen
             self.workspace.note.say("")
-            self._change(lambda classes: classes.clicked(layer.data, label, name))
+            self._classifying.click(
+                layer, lambda classes: _with_two_classes(classes).clicked(layer.data, label, name)
+            )
+            self._show()
         yield
 
     def _show(self) -> None:

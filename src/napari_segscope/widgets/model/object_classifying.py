@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from concurrent.futures import wait
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import NUMBERING_KINDS, LabelClass
 from napari_segscope.core.object_names import class_of
 from napari_segscope.core.stain_names import are_colours
-from napari_segscope.io.corrections import latest_object_classes
+from napari_segscope.io.corrections import object_classes_in
 from napari_segscope.pipeline.scoring import dab_threshold_of
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.channels import channel_names, channels_of, read_channels
@@ -139,6 +140,16 @@ class ObjectClassifying:
         self._adopt(layer, change(self.classes_for(layer)))
         self._taught[self._study_of(layer)] = self._own_classes(layer)
 
+    def click(self, layer: Labels, change: Callable[[ObjectClasses], ObjectClasses]) -> None:
+        """As `change`, for one of this image's clicks, which can be undone as a stroke can."""
+        before = self.classes_for(layer)
+        self.change(layer, change)
+        after = self._own_classes(layer)
+        if not after.has_examples_of(before):
+            tracker_of(layer).add_step(
+                partial(self._restore_clicks, before), partial(self._restore_clicks, after)
+            )
+
     def carry_to(self, layer: Labels) -> None:
         """Classify a layer by what was taught on other images. Review does that for its own."""
         if layer not in self._under_review:
@@ -150,7 +161,7 @@ class ObjectClassifying:
         study = self._study_of(layer)
         if not can_have_classes(layer):
             return
-        taught = self._taught.get(study) or latest_object_classes(folder)
+        taught = self._taught.get(study) or object_classes_in(folder)
         if taught is not None:
             self._taught[study] = taught
             if not is_judged:
@@ -183,6 +194,12 @@ class ObjectClassifying:
                 wait([self._job_for(layer).future])
             self._try_to_classify(layer)
 
+    def _restore_clicks(self, earlier: ObjectClasses, layer: Labels) -> None:
+        try:
+            self.change(layer, lambda classes: classes.with_clicks_as_in(earlier))
+        except SegscopeError as error:
+            self.failed.emit(error)
+
     def _carry(self, layer: Labels, usual_threshold: float | None) -> None:
         if not can_have_classes(layer) or not channels_of(layer, self._viewer.layers):
             return
@@ -192,7 +209,9 @@ class ObjectClassifying:
         if takes_threshold and usual_threshold is not None and has_colours(layer, self._viewer):
             carried = carried.changed(dab_threshold=usual_threshold)
         has_news = not carried.has_examples_of(before or ObjectClasses())
-        if has_news or carried.dab_threshold != dab_threshold(layer):
+        shown = {class_of(each.name) for each in classes_of(layer).values()}
+        has_lost_a_class = not shown <= {"", *carried.colours}
+        if has_news or has_lost_a_class or carried.dab_threshold != dab_threshold(layer):
             self._adopt(layer, carried)
 
     def _adopt(self, layer: Labels, classes: ObjectClasses) -> None:
@@ -306,10 +325,4 @@ def has_colours(layer: Labels, viewer: Any) -> bool:
 
 
 def _first_classes(layer: Labels) -> ObjectClasses:
-    """Those of a layer that nobody has clicked in, which may have names from elsewhere."""
-    named = {label: each for label, each in classes_of(layer).items() if class_of(each.name)}
-    return ObjectClasses(
-        given={label: class_of(each.name) for label, each in named.items()},
-        colours={class_of(each.name): each.colour for each in named.values() if each.colour},
-        dab_threshold=dab_threshold(layer),
-    )
+    return ObjectClasses.of_names(classes_of(layer), dab_threshold(layer))

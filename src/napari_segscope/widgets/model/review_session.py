@@ -16,8 +16,9 @@ from psygnal import Signal
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.text import sentence
 from napari_segscope.io import label_store
+from napari_segscope.study.batch.object_classes import rename_everywhere
 from napari_segscope.study.batch.ranking import OUTLIER
-from napari_segscope.study.batch.records import InUse
+from napari_segscope.study.batch.records import InUse, Records
 from napari_segscope.study.batch.summary import Summary
 from napari_segscope.study.batch.verdicts import Status
 from napari_segscope.study.review import Review
@@ -26,6 +27,7 @@ from napari_segscope.study.review.case import Case, Outdated
 from napari_segscope.study.review.opened import note_opened, was_opened
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.origin import lead_save_dialog, note_study
+from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.scans import viewers_place
 from napari_segscope.widgets.model.annotation_session import annotation_session
 from napari_segscope.widgets.model.case_editor import CaseEditor, Habits
@@ -96,6 +98,8 @@ class ReviewSession:
         self._warnings: list[str] = []
         self._read_ahead_at: float | None = None
         self._before_ranking: object = None
+        # The other images' files have followed these renamings of classes.
+        self._renamings: object = ()
         self._sort()
         lead_save_dialog(viewer)
         self._note_study()
@@ -380,8 +384,21 @@ class ReviewSession:
         assert self.editor is not None
         case = self.editor.case
         self._tables.touch(case.name, math.prod(case.image.shape))
+        self._share_renamings(self.editor)
         self.item_changed.emit(case.name)
         self.saved.emit()
+
+    def _share_renamings(self, editor: CaseEditor) -> None:
+        """A class must have one name in the study's tables, also for the images that are done."""
+        classes = record_of(editor.labels).edits.object_classes
+        if classes is None or classes.renamings == self._renamings:
+            return
+        self._renamings = classes.renamings
+        for name in rename_everywhere(Records(self.review.folder), classes):
+            self._tables.touch(name, 0)
+        # What was read ahead has the earlier names.
+        self._reader.want(())
+        self._read_ahead()
 
     def _on_screen_changed(self) -> None:
         self.screen_changed.emit()

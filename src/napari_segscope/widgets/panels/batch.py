@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from magicgui.widgets import CheckBox, ComboBox, LineEdit
+from magicgui.widgets import CheckBox, ComboBox, FloatSpinBox, LineEdit
 from qtpy.QtCore import QUrl
 from qtpy.QtGui import QDesktopServices
 
@@ -17,6 +17,7 @@ from napari_segscope.io.bids import subject_folder
 from napari_segscope.io.listing import is_listing
 from napari_segscope.io.sites import channel_names_of
 from napari_segscope.pipeline.making import Making
+from napari_segscope.pipeline.scoring import dab_threshold_of, scored_at
 from napari_segscope.study.batch import Batch, place_of
 from napari_segscope.study.batch.derivatives import default_folder
 from napari_segscope.study.batch.job import Outcome
@@ -35,6 +36,7 @@ from napari_segscope.widgets.base.waiting import in_background
 
 # This many sizes, such as a count and a load, come before the notes.
 _FIRST_SIZES = 2
+_THRESHOLD_DECIMALS = 3
 _COMPANION_TITLES = {"mask": "Masks", "lesions": "Lesions", "t1": "T1"}
 
 
@@ -56,6 +58,14 @@ class BatchWidget(DockWidget):
         self.steps = self.add(Note())
         self._settings = self.add(column())
         self._forms: dict[str, Form] = {}
+        self.dab_threshold = FloatSpinBox(
+            max=3,
+            step=0.01,
+            tooltip="An object is positive above this mean optical density of DAB.",
+        )
+        self.dab_threshold.native.setDecimals(_THRESHOLD_DECIMALS)
+        self._for_stain = self.add(Fields())
+        self._for_stain.add("DAB threshold", self.dab_threshold)
 
         self.lesions = PathField("optional, paired by session")
         self.lesions.setToolTip(
@@ -147,6 +157,7 @@ class BatchWidget(DockWidget):
             self._for_heads.set_shown(field, field in partners.values())
         self._for_heads.set_shown(self.bids, self.method.value in HEAD_METHODS)
         steps = self._recipe.steps if self._recipe else ()
+        self._for_stain.setVisible(dab_threshold_of(steps) is not None)
         titles = ", then ".join(map(_step_title, steps))
         self.steps.say(f"Steps: {titles}. Choose another method to drop them." * (len(steps) > 1))
 
@@ -167,7 +178,11 @@ class BatchWidget(DockWidget):
             for each in map(str.strip, self.channel.value.split(","))
             if each
         )
-        return (self._recipe or io.Recipe(self.method.value)).with_main(
+        recipe = self._recipe or io.Recipe(self.method.value)
+        loaded = dab_threshold_of(recipe.steps)
+        if loaded is not None and round(loaded, _THRESHOLD_DECIMALS) != self.dab_threshold.value:
+            recipe = io.Recipe(scored_at(recipe.steps, self.dab_threshold.value))
+        return recipe.with_main(
             parameters=self.form.settings(),
             non_zero_mask=self.non_zero.value,
             channel=names[0] if len(names) == 1 else names or None,
@@ -179,6 +194,7 @@ class BatchWidget(DockWidget):
         self._recipe = recipe
         self.form.set_settings(recipe.parameters)
         self.non_zero.value = recipe.non_zero_mask
+        self.dab_threshold.value = round(dab_threshold_of(recipe.steps) or 0, _THRESHOLD_DECIMALS)
         self.channel.value = ", ".join(map(str, recipe.main.channels))
         self._show_form()
 

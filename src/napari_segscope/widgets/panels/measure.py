@@ -72,6 +72,7 @@ class MeasureWidget(DockWidget):
         events = self.viewer.layers.events
         self.keep_open(connected(events.inserted, self._on_inserted))
         self.listen(events.removed, self._offer_regions)
+        self.listen(self.viewer.layers.selection.events.active, self._leave_hidden_labels)
         self._offer_regions()
         self._on_labels()
 
@@ -89,6 +90,13 @@ class MeasureWidget(DockWidget):
         is_part = layer in stack and record_of(event.value).part_of is not None
         if is_part and event.value in channels_of(layer, stack):
             self._on_labels()
+
+    def _leave_hidden_labels(self) -> None:
+        """Review hides the earlier layers, whose numbers would pass for those of its image."""
+        layer, active = self.layer.value, self.viewer.layers.selection.active
+        is_on_screen = active in self.layer.choices and active.visible
+        if layer is not None and not layer.visible and is_on_screen:
+            self.layer.value = active
 
     def _choose_labels(self, layer: Labels) -> None:
         self.layer.value = layer

@@ -30,7 +30,7 @@ def colour_of(layer: Labels, label: int) -> Colour:
 def classes_of(layer: Labels) -> dict[int, LabelClass]:
     """The layer's named classes, each with the colour that it is shown in."""
     pairs = class_names(layer).items()
-    names = {int(label): str(name) for label, name in pairs if pd.notna([label, name]).all()}
+    names = {int(label): str(name) for label, name in pairs if pd.notna(label) and pd.notna(name)}
     described = map(LabelClass, names.values(), colours_of(layer, list(names)))
     return dict(zip(names, described, strict=True))
 

@@ -145,13 +145,17 @@ class Case:
                 f"{self.name} has {self.standing.problem} and has no labels, so it was not "
                 "accepted; label it yourself, run the batch again, or reject it."
             )
+        self.save_for_verdict(status)
+        if status == "accepted":
+            self._update_record(is_accepted=True)
+        self._store(self.verdict.changed(status=status or self.verdict.status, note=note))
+
+    def save_for_verdict(self, status: Status | None) -> None:
+        """Give labels that have no file of their own yet the one that this verdict will be on."""
         is_unsaved = not self.path.exists() and (status == "accepted" or self._given is not None)
         if status is not None and is_unsaved:
             self._write(self.labels, None, keep_earlier=False)
             self._update_record(is_accepted=False)
-        if status == "accepted":
-            self._update_record(is_accepted=True)
-        self._store(self.verdict.changed(status=status or self.verdict.status, note=note))
 
     def _require_unchanged(self, status: Status | None) -> None:
         changed = ""

@@ -23,6 +23,7 @@ from napari_segscope.study.review.bookmarks import Bookmark, bookmark_of
 from napari_segscope.study.review.case import Case
 from napari_segscope.study.review.review import first_labels_by
 from napari_segscope.widgets import key_names
+from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.base.canvas import batched
 from napari_segscope.widgets.base.dock import DockWidget, open_below, open_widget, reporting
 from napari_segscope.widgets.base.form import Fields
@@ -30,6 +31,7 @@ from napari_segscope.widgets.base.keys import DockKeys, bound_key, is_mouse_up, 
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Fold, Note, button, row
 from napari_segscope.widgets.base.paths import PathField
+from napari_segscope.widgets.base.saving import wait_for_save
 from napari_segscope.widgets.base.table import Table
 from napari_segscope.widgets.base.worker import RunBar, Task
 from napari_segscope.widgets.model.review_session import ReviewSession
@@ -122,6 +124,7 @@ class ReviewWidget(DockWidget):
         self._image_key = ExitStack()
         self._obstacle = ""
         self._resuming = single_shot(self.native, self._guarded(self._resume))
+        self._is_saving_slide = False
         self._polling = QTimer(self.native)
         self._polling.setInterval(_POLL_MS)
         self._connect()
@@ -220,7 +223,19 @@ class ReviewWidget(DockWidget):
 
     def judge(self, status: Status) -> None:
         """Give the verdict on the input in view, and go to the next that has none."""
-        self._need_session().judge(status)
+        session = self._need_session()
+        editor = session.editor
+        if self._is_saving_slide:
+            raise SegscopeError("A slide's labels are still being saved; wait, or press Cancel.")
+        if editor is not None and layers.is_unloadable(editor.labels):
+            self._is_saving_slide = True
+            try:
+                wait_for_save(partial(editor.case.save_for_verdict, status))
+            finally:
+                self._is_saving_slide = False
+        # The window goes on working during that save, and may show another input by now.
+        if self.session is session and session.editor is editor:
+            session.judge(status)
 
     def use_other_layer(self) -> None:
         """Make the other layer that is on screen the labels of this image."""

@@ -332,6 +332,32 @@ def test_measure_follows_review_and_not_the_labels_that_it_hid(reviewer, layer, 
         assert measure.layer.value is reviewer.labels
 
 
+def test_measure_follows_labels_that_were_found_again(viewer, dock, run, settle, qtbot):
+    viewer.add_image(MADE.image, name="section")
+    finder = dock("objects")
+    finder.form.set_settings(FIND.parameters)
+    run(finder)
+    measure = dock("measure")
+    measure.stain.switch.click()
+    settle()
+    scored = measure.layer.value
+    run(finder)
+    qtbot.waitUntil(lambda: measure.layer.value is not scored)
+    assert measure.layer.value.visible
+
+
+def test_clicks_on_nuclei_do_not_classify_their_cells(reviewer):
+    taught_on_first_of_three(reviewer)
+    reviewer.close()
+    reviewer.out = reviewer.out.with_name("cells")
+    steps = [FIND, io.Step("grow_cells", {"distance": 2})]
+    Batch(io.Recipe(steps), [reviewer.images], reviewer.out).run()
+    reviewer.open()
+    reviewer.go_to("s1")
+    assert reviewer.labels.data.any()
+    assert class_names(reviewer.labels) == {}
+
+
 def test_review_scores_corrected_labels_at_the_threshold_shown(reviewer, dock):
     made = write_sections(reviewer.images, 2)["s0"]
     steps = [FIND, io.Step("score_dab", {"dab_threshold": 0.42})]

@@ -41,6 +41,13 @@ from napari_segscope.widgets.model.pending_work import pending_work
 _classifiers: "weakref.WeakKeyDictionary[Any, ObjectClassifying]" = weakref.WeakKeyDictionary()
 
 
+class _Study(NamedTuple):
+    """Where clicks carry over: among one folder's images, and among objects of one sort."""
+
+    folder: Path | None
+    objects: str
+
+
 class _Measuring(NamedTuple):
     """The measurements of one state of a layer and its image, which may still be on their way."""
 
@@ -98,7 +105,7 @@ class ObjectClassifying:
         self._measuring: weakref.WeakKeyDictionary[Labels, _Measuring] = weakref.WeakKeyDictionary()
         self._under_review: weakref.WeakSet[Labels] = weakref.WeakSet()
         # For each study, this is what was last taught in it.
-        self._taught: dict[Path | None, ObjectClasses] = {}
+        self._taught: dict[_Study, ObjectClasses] = {}
         self._is_writing = False
         viewer.layers.events.inserted.connect(self._on_inserted)
         for layer in viewer.layers:
@@ -300,9 +307,10 @@ class ObjectClassifying:
             raise SegscopeError(f"The objects of {layer.name!r} need their image; open it.")
         return images
 
-    def _study_of(self, layer: Labels) -> Path | None:
+    def _study_of(self, layer: Labels) -> _Study:
         stack = self._viewer.layers
-        return study_of(self._viewer, source_file(layer, stack) if layer in stack else None)
+        folder = study_of(self._viewer, source_file(layer, stack) if layer in stack else None)
+        return _Study(folder, _sort_of_objects(layer))
 
     def _on_inserted(self, event: Any) -> None:
         self._watch(event.value)
@@ -322,6 +330,15 @@ def has_colours(layer: Labels, viewer: Any) -> bool:
     """Whether the labels lie on a colour image, in which a stain can be scored."""
     images = channels_of(layer, viewer.layers)
     return any(each.rgb for each in images) or are_colours(channel_names(images))
+
+
+def _sort_of_objects(layer: Labels) -> str:
+    """Cells or spots, whose measurements are unlike those of their nuclei; empty for any other."""
+    steps = [*record_of(layer).batch_steps, *lineage.steps_behind(layer)]
+    names = [step.entry.result_name for step in steps if not step.aside]
+    # The files of a batch's other results have no recipe, and are named as `a_spots`.
+    name = next(filter(None, reversed(names)), "") if steps else layer.name.rpartition("_")[2]
+    return name if name in ("cells", "spots") else ""
 
 
 def _first_classes(layer: Labels) -> ObjectClasses:

@@ -20,6 +20,7 @@ from napari_segscope.widgets.base.columns import FIRST_COLUMNS
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.following import LabelsTable
 from napari_segscope.widgets.base.form import Fields
+from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note, row
 from napari_segscope.widgets.base.pickers import LayerPicker, LayersPicker
 from napari_segscope.widgets.base.region_table import RegionTable
@@ -72,7 +73,9 @@ class MeasureWidget(DockWidget):
         events = self.viewer.layers.events
         self.keep_open(connected(events.inserted, self._on_inserted))
         self.listen(events.removed, self._offer_regions)
-        self.listen(self.viewer.layers.selection.events.active, self._leave_hidden_labels)
+        # A method selects its new labels before it hides the earlier ones.
+        self._looking = single_shot(self.native, self._leave_hidden_labels)
+        self.listen(self.viewer.layers.selection.events.active, lambda: self._looking.start())
         self._offer_regions()
         self._on_labels()
 
@@ -92,7 +95,7 @@ class MeasureWidget(DockWidget):
             self._on_labels()
 
     def _leave_hidden_labels(self) -> None:
-        """Review hides the earlier layers, whose numbers would pass for those of its image."""
+        """The numbers of labels that Review or a method hid would pass for those on screen."""
         layer, active = self.layer.value, self.viewer.layers.selection.active
         is_on_screen = active in self.layer.choices and active.visible
         if layer is not None and not layer.visible and is_on_screen:

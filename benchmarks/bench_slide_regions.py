@@ -26,6 +26,9 @@ def _run(widget):
     while widget.run_bar.worker.busy or widget.region_table.busy:
         get_qapp().processEvents()
         time.sleep(0.002)
+    # The labels have yet to be drawn, and a repaint can ask for another.
+    for _ in range(3):
+        get_qapp().processEvents()
     assert not widget.note.is_warning, widget.note.text()
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from copy import copy
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -95,9 +96,14 @@ def length_unit(layer: Layer) -> str | None:
 
 def unit_factors(layer: Layer, unit: str | None) -> Array:
     """For each axis, what turns its unit into that one; 1 where either is no length."""
-    lengths = [unit is not None and each.is_compatible_with("mm") for each in layer.units]
-    pairs = zip(layer.units, lengths, strict=True)
-    return np.array([(1.0 * each).m_as(unit) if length else 1.0 for each, length in pairs])
+    return np.array([_unit_factor(each, unit) for each in layer.units])
+
+
+@cache
+def _unit_factor(own: Any, unit: str | None) -> float:
+    """Pint would parse the unit's name anew each time, which a run asks for dozens of times."""
+    is_length = unit is not None and own.is_compatible_with("mm")
+    return float((1.0 * own).m_as(unit)) if is_length else 1.0
 
 
 def mm_per_unit(layer: Layer) -> float:

@@ -60,6 +60,7 @@ def put_back(viewer: Any, copy: Labels | None) -> str:
     whole = whole_labels(copy)
     if whole is None or whole not in viewer.layers:
         raise SegscopeError("These labels are not a copy of a part of any that are open.")
+    name = whole.name
     is_corrected = gather_corrections(viewer, whole)
     for layer in viewer.layers:
         if whole_labels(layer) is whole:
@@ -67,8 +68,8 @@ def put_back(viewer: Any, copy: Labels | None) -> str:
     bring_forward(viewer, whole)
     viewer.layers.selection.active = whole
     if is_corrected:
-        return f"The corrections are in {whole.name!r} now; save it to keep them."
-    return f"There was nothing new to put back into {whole.name!r}."
+        return f"The corrections are in {name!r} now; save it to keep them."
+    return f"There was nothing new to put back into {name!r}."
 
 
 def gather_corrections(viewer: Any, whole: Layer) -> bool:

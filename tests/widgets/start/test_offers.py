@@ -20,7 +20,14 @@ def test_every_situation_has_a_few_different_offers_of_real_rows():
     flags = itertools.product([False, True], repeat=5)
     for picture, labels, (a, b, c, d, e) in itertools.product(Picture, [None, *LABEL_KINDS], flags):
         now = Situation(
-            picture, "study" * a, b, c, labels, "kmeans" * c, has_reference=d, n_batched=3 * e
+            picture,
+            "study" * a,
+            b,
+            lacks_size=c,
+            labels=labels,
+            made_by="kmeans" * c,
+            has_reference=d,
+            n_batched=3 * e,
         )
         found = offers(now)
         assert 2 <= len({each.title for each in found}) == len(found) <= 5
@@ -35,9 +42,17 @@ def test_every_situation_has_a_few_different_offers_of_real_rows():
         (Situation(Picture.HEAD, labels=Kind.MASK, is_finding=True), Do.OPEN, "refine"),
         (Situation(Picture.STAINED), Do.OPEN, "nuclei"),
         (Situation(Picture.HEAD, labels=Kind.MASK), Do.OPEN, "tissue"),
-        (Situation(Picture.STAINED, "a", True, True, Kind.OBJECTS, "objects"), Do.BATCH, ""),
+        (
+            Situation(
+                Picture.STAINED, "a", True, lacks_size=True, labels=Kind.OBJECTS, made_by="objects"
+            ),
+            Do.BATCH,
+            "",
+        ),
         (Situation(Picture.GREY, "a", labels=Kind.CLASSES, n_taught=1), Do.TEACH_NEXT, ""),
         (Situation(Picture.GREY, "a", labels=Kind.CLASSES, n_taught=2), Do.BATCH_MODEL, ""),
+        (Situation(Picture.STAINED, is_large=True), Do.DRAW_REGION, ""),
+        (Situation(Picture.STAINED, has_regions=True), Do.IN_REGION, "nuclei"),
         (Situation(Picture.GREY, n_batched=4, is_on_study=True), Do.REVIEW, ""),
         (Situation(is_reviewing=True, is_reviewed=True), Do.TABLE, ""),
     ],
@@ -111,5 +126,6 @@ def test_each_function_is_found_first_by_its_title_and_by_its_name():
     for each in catalog.FUNCTIONS:
         assert find(each.title)[0].title == find(each.name)[0].title == each.title
     rows = {each.name for each in (*catalog.ENTRIES, *catalog.FUNCTIONS)}
-    assert WORDS.keys() - rows == {"outline", "save", "window", "comparison", "curves", "snapshot"}
+    viewing = {"window", "comparison", "curves", "snapshot"}
+    assert WORDS.keys() - rows == {"outline", "save", "region", "draw_region", *viewing}
     assert find("zzzz") == []

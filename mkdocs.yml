@@ -28,6 +28,7 @@ nav:
       - jobs/cells.md
       - jobs/teaching.md
       - jobs/classifier.md
+      - jobs/slide.md
   - Tools:
       - widgets.md
       - annotation.md
@@ -58,6 +59,7 @@ nav:
       - files.md
       - dicom.md
       - bids.md
+      - qupath-imagej.md
       - geometry.md
       - large-images.md
       - recipes.md

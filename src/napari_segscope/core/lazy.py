@@ -134,10 +134,13 @@ class LazyPixels:
 @contextmanager
 def holding(tile: Box) -> Iterator[None]:
     """Within the block, `LazyPixels` read this (frame, z, y, x) box once and cut others from it."""
-    token = _held.set((tile, {}))
+    arrays: dict[int, Array] = {}
+    token = _held.set((tile, arrays))
     try:
         yield
     finally:
+        # zarr reads in a copy of this context, which may outlive the block.
+        arrays.clear()
         _held.reset(token)
 
 

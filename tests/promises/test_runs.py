@@ -100,7 +100,8 @@ def test_the_report_is_enough_to_repeat_the_run(name):
     assert usual(name).kind is method.gives
     assert ("iterations" in report) == ("stopped" in report) == (name not in FINDERS)
     assert usual(name).summary.endswith(".")
-    assert set(report["parameters"]) == {k for k, p in method.parameters.items() if not p.pixels}
+    settings = {k for k, p in method.parameters.items() if not p.pixels} - {"levels"}
+    assert set(report["parameters"]) == settings
     assert agreement(run(name, GREY, **report["parameters"]).labels, usual(name).labels) >= SAME
     assert all(parameter.description for parameter in method.parameters.values())
 

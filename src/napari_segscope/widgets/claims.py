@@ -12,7 +12,8 @@ from napari_segscope.io.source import files_under
 
 # These hold a geometry, a pixel size or channels, all of which napari's own reader drops. Zarr is
 # absent because a store is a folder, so its pattern would only match a URL, which we cannot read.
-_IMAGES = (*formats.NIBABEL, *formats.ITK, *formats.DICOM, *formats.WITH_SEVERAL_IMAGES)
+# Microscopes' own formats are left to the plugins that read them without a further install.
+_IMAGES = (*formats.NIBABEL, *formats.ITK, *formats.DICOM, *formats.TIFF)
 _SUFFIXES = (*_IMAGES, *formats.OUTLINES)
 # napari ignores a camera's note of which way is up, and takes CMYK for RGBA.
 _JPEG = ("*.jpg", "*.jpeg")

@@ -15,6 +15,7 @@ from napari_segscope.widgets.adapters.class_style import classes_of
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate import scribbling
 from napari_segscope.widgets.base.dock import PLUGIN
+from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.start.taking import Taking
 from tests.segment.classifier import cloth as cloths
 
@@ -135,7 +136,7 @@ def test_a_study_may_have_a_folder_for_each_image(annotate, viewer, tmp_path):
     (tmp_path / "a").mkdir()
     image, truth = cloth()
     tifffile.imwrite(tmp_path / "a/image.tif", image)
-    Taking(user.widget, print).open_folder(tmp_path)
+    Taking(user.widget, Note()).open_folder(tmp_path)
     teach(user, truth)
     truth = open_file(user, tmp_path / "b/image.tif", 5)
     assert right(user.labels.data, truth) > 0.88

@@ -83,7 +83,7 @@ def test_nuclei_are_tried_run_reviewed_and_exported(viewer, start, follow, run, 
     follow("Export")
     run(review.exporting)
     assert len(list((wells.parent / "segscope_export/images").iterdir())) == 3
-    assert list(viewer.window.dock_widgets.values()) == [start]
+    assert [each.entry.name for each in viewer.window.dock_widgets.values()] == ["start"]
 
 
 @pytest.mark.parametrize(("job", "method"), [(HEADS, "structures"), (LESIONS, "lesions")])

@@ -26,6 +26,11 @@ def _window(qapp, tmp_path_factory):
         viewer.close()
 
 
+def remove_docks(viewer):
+    for widget in list(viewer.window.dock_widgets.values()):
+        viewer.window.remove_dock_widget(getattr(widget, "native", widget))
+
+
 @pytest.fixture
 def viewer(_window, qtbot):
     """An empty viewer in a real window."""
@@ -33,9 +38,10 @@ def viewer(_window, qtbot):
     # The collector passes over frozen objects.
     gc.collect()
     gc.freeze()
+    # A test that asks for no window may still have opened a scan's dock in this one.
+    remove_docks(_window)
     yield _window
-    for widget in list(_window.window.dock_widgets.values()):
-        _window.window.remove_dock_widget(getattr(widget, "native", widget))
+    remove_docks(_window)
     _window.layers.clear()
     _window.dims.ndisplay = 2
     _window.dims.order = tuple(range(_window.dims.ndim))

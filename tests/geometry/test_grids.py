@@ -114,3 +114,12 @@ def test_a_resampled_image_is_saved_on_its_new_grid(tmp_path):
     saved = nib.load(tmp_path / "part.nii.gz")
     np.testing.assert_allclose(saved.affine, like.affine, atol=1e-4)
     np.testing.assert_allclose(saved.get_fdata(), like.data, atol=1e-3)
+
+
+def test_a_slide_keeps_its_levels_when_its_channels_are_parted_and_joined():
+    pixels = np.random.default_rng(0).integers(0, 255, (3, 8, 12))
+    slide = Scan.picture(pixels, (1.0, 1.0), channel_axis=0, levels=(pixels[:, ::2, ::2],))
+    parts = [slide.channels([2]), slide.channels([0, 1])]
+    [level] = geometry.join_channels(parts).levels
+    np.testing.assert_array_equal(level, pixels[[2, 0, 1], ::2, ::2])
+    assert geometry.join_channels([parts[0], Scan.picture(pixels[0], (1.0, 1.0))]).levels == ()

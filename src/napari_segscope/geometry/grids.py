@@ -99,8 +99,23 @@ def join_channels(scans: list[Scan]) -> Scan:
             own if part.covered is None else np.where(part.covered, own, np.float32("nan"))
         )
         names += scan.channel_names
-    joined = first.with_data(np.stack(planes), 0)
+    joined = replace(first.with_data(np.stack(planes), 0), levels=_joined_levels(scans))
     return replace(joined, channel_names=tuple(names) if len(names) == len(planes) else ())
+
+
+def _joined_levels(scans: list[Scan]) -> tuple[Array, ...]:
+    """The coarser levels of a slide's channels, if they all have the same ones in one place."""
+    first = scans[0]
+    is_alike = all(
+        each.covered is None
+        and each.shape == first.shape
+        and np.array_equal(each.affine, first.affine)
+        for each in scans
+    )
+    levels = [[channels_first(own, each.channel_axis)[0] for own in each.levels] for each in scans]
+    if not is_alike or len({tuple(each.shape[1:] for each in own) for own in levels}) > 1:
+        return ()
+    return tuple(map(np.concatenate, zip(*levels, strict=True)))
 
 
 def _reordered(scan: Scan, like: Scan) -> Array | None:

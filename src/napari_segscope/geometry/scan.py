@@ -206,11 +206,11 @@ class Scan:
                 known = ", ".join([*map(str, range(len(planes))), *names])
                 raise SegscopeError(f"{self.name} has no channel {each!r}; choose from {known}.")
         chosen = [numbers[str(each).casefold()] for each in wanted]
-        part = (
-            self.with_data(planes[chosen], 0) if chosen[1:] else self.with_data(planes[chosen[0]])
-        )
+        index = chosen if chosen[1:] else chosen[0]
+        part = self.with_data(planes[index], 0 if chosen[1:] else None)
+        levels = tuple(channels_first(each, self.channel_axis)[0][index] for each in self.levels)
         kept = tuple(names[number] for number in chosen) if names else ()
-        return replace(part, channel_names=kept, covered=self.covered)
+        return replace(part, channel_names=kept, covered=self.covered, levels=levels)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.data, dtype, copy=copy)

@@ -46,7 +46,7 @@ def _explained(path: Path, error: Exception) -> SegscopeError:
         case OSError() if error.errno not in (None, errno.EINVAL):  # that of a seek out of range
             cause = f"could not be read ({error.strerror}); check the disk and try again"
         case MemoryError():
-            cause = "claims more data than memory holds; check the file, or crop it"
+            cause = "claims more data than memory holds; check the file, or save it as OME-Zarr"
         case _ if isinstance(error, NotImplementedError) or _UNSUPPORTED.search(said):
             return unsupported(path, f"a feature that its reader lacks ({said})")
         case _ if isinstance(error, _PARSING_ERRORS) or type(error).__module__ != "builtins":
@@ -106,7 +106,8 @@ def require_room(
             "than the file holds; copy or export it again."
         )
     require_memory(
-        2 * claimed, f"the header of {path.name} claims {shape_text(shape)} values, so crop it"
+        2 * claimed,
+        f"the header of {path.name} claims {shape_text(shape)} values, so save it as OME-Zarr",
     )
 
 

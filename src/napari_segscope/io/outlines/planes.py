@@ -68,7 +68,7 @@ def stored_planes(labels: Scan) -> Iterator[tuple[int, int, Any]]:
 def from_stored(stored: Array, like: Scan) -> Array:
     """An array of `stored_shape` in the shape and the voxel order of the scan."""
     if like.stored_planes:
-        require_memory(2 * stored.nbytes, "crop the series")
+        require_memory(2 * stored.nbytes, "open a series of fewer images")
         shape = _turned_as_stored(np.broadcast_to(False, like.shape), like).shape
         stored = np.stack([stored[place] for place in _dicom_places(like)]).reshape(shape)
     for axis in _EXIF_FLIPPED_AXES.get(like.exif_orientation, ()):

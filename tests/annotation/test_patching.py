@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import dask.array
 import numpy as np
 import pytest
 
 from napari_segscope.annotation.patching import Copied, patched
 from napari_segscope.core import lazy
+from napari_segscope.core.kinds import LabelClass
 
 
 def pyramid(labels):
@@ -56,3 +59,28 @@ def test_classes_keep_their_numbers_and_nothing_is_read():
     patch, _ = copied.patch_for(np.array([[1, 3], [0, 1]], np.uint8), whole, are_objects=False)
     assert patched([whole], patch)[0].shape == whole.shape
     assert patch.labels[patch.is_changed].tolist() == [3, 0]
+
+
+def test_a_new_object_is_not_joined_to_the_rest_of_a_deleted_one():
+    whole = np.array([[0, 0, 1, 1]], np.uint8)
+    copied = Copied(np.s_[0:1, 0:3], whole[:, :3].copy())
+    patch, _ = copied.patch_for(np.array([[1, 0, 0]], np.uint8), whole, are_objects=True)
+    assert patched([whole], patch)[0].compute().tolist() == [[2, 0, 0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        (": Negative", ["a: Negative", "b: Negative", "a: Positive", "c: Negative", "a: Positive"]),
+        ("", ["a", "b", "a", "c", "a"]),
+    ],
+)
+def test_classes_go_back_and_only_redrawn_objects_of_a_scored_slide_get_a_call(call, expected):
+    whole = {label: LabelClass(f"{name}{call}") for label, name in enumerate("aaac", 1)}
+    pixels = np.array([[1, 2, 3, 0, 0]], np.uint8)
+    before = Copied(np.s_[0:1, 0:5], pixels, classes={each: whole[each] for each in (1, 2, 3)})
+    corrected = np.array([[1, 2, 3, 3, 4]], np.uint8)
+    _, later = before.patch_for(corrected, np.array([[1, 2, 3, 0, 0, 4]]), are_objects=True)
+    named = {label: LabelClass(f"{name}: Positive") for label, name in enumerate("abaa", 1)}
+    classes = before.classes_after(replace(later, classes=named), whole)
+    assert [classes[label].name for label in range(1, 6)] == expected

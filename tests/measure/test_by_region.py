@@ -60,3 +60,15 @@ def test_a_region_off_the_image_has_a_row_without_a_density():
     table = table_of(np.eye(20, dtype=int), regions, 1.0, are_objects=True)
     assert table["area (mm²)"].tolist() == [25, 0]
     assert np.isnan(table["objects per mm²"][1])
+
+
+def test_scored_objects_give_each_region_its_percent_positive():
+    labels = np.arange(1, 9).reshape(1, 8)
+    names = {1: "Positive", 2: "tumour: Positive", 3: "tumour: Negative", 4: "Negative"}
+    names |= {5: "Negative", 7: "tumour"}
+    regions = [rectangle(0, 0, 1, 3), rectangle(0, 3, 1, 5, number=2)]
+    regions.append(rectangle(0, 5, 1, 8, number=3))
+    table = table_of(labels, regions, names=names, are_objects=True)
+    assert table["positive"].tolist() == [2, 0, 0]
+    np.testing.assert_allclose(table["percent_positive"], [200 / 3, 0, np.nan])
+    assert table["tumour objects"].tolist() == [2, 0, 1]

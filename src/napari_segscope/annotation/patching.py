@@ -1,6 +1,7 @@
 """Putting the corrections of one box into labels that are larger than memory."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -9,11 +10,14 @@ from skimage.util import map_array
 
 from napari_segscope.core import lazy
 from napari_segscope.core.grid import Box, box_shape, overlap, relative, whole_box
+from napari_segscope.core.kinds import LabelClass
+from napari_segscope.core.object_names import POSITIVE, call_of, scored_class, without_calls
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.tasks import run_tasks
 
 # The labels are read, and their patched copy is worked out, in squares of this many pixels a side.
 _TILE_SIDE = 2048
+_UNNAMED = LabelClass("")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +38,8 @@ class Copied:
     pixels: Array
     ids: dict[int, int] = field(default_factory=dict)
     """For each label that the copy has had, the one that it has in the whole."""
+    classes: dict[int, LabelClass] = field(default_factory=dict)
+    """By the copy's labels."""
 
     def patch_for(
         self, corrected: Array, whole: Any, *, are_objects: bool
@@ -43,14 +49,43 @@ class Copied:
         A new object needs a label that no other has, and only then is all of the whole read.
         """
         ids = {each: each for each in [0, *np.unique(self.pixels).tolist()]} | self.ids
-        new = [each for each in np.unique(corrected).tolist() if each not in ids]
+        # A deleted object may go on beyond the box, while a new one has taken its label here.
+        gone = np.setdiff1d(self.pixels, self.pixels[corrected == self.pixels]).tolist()
+        known = {0, *ids.keys() - set(gone if are_objects else ())}
+        new = [each for each in np.unique(corrected).tolist() if each not in known]
         if new and are_objects:
             first_free = max(_highest_label(whole), *ids.values()) + 1
             ids |= {each: first_free + index for index, each in enumerate(new)}
         else:
             ids |= {each: each for each in new}
         labels = map_array(corrected, np.array(list(ids)), np.array(list(ids.values())))
-        return Patch(self.box, corrected != self.pixels, labels), Copied(self.box, corrected, ids)
+        patch = Patch(self.box, corrected != self.pixels, labels)
+        return patch, replace(self, pixels=corrected, ids=ids)
+
+    def classes_after(
+        self, later: "Copied", whole: Mapping[int, LabelClass]
+    ) -> dict[int, LabelClass]:
+        """The classes of the whole's objects, once the copy is put back as it is `later`.
+
+        An object that was not redrawn keeps its call of positive or negative. The copy may hold
+        only a part of it, or be scored at another threshold than the rest.
+        """
+        is_changed = later.pixels != self.pixels
+        redrawn = {*self.pixels[is_changed].tolist(), *later.pixels[is_changed].tolist()}
+        is_scored = any(call_of(each.name) for each in whole.values())
+        plain_before, plain = without_calls(self.classes), without_calls(later.classes)
+        classes = dict(whole)
+        for label in np.setdiff1d(later.pixels, [0]).tolist():
+            own = plain.get(label, _UNNAMED)
+            if label not in redrawn and own.name == plain_before.get(label, _UNNAMED).name:
+                continue
+            earlier = classes.pop(later.ids[label], _UNNAMED)
+            called = later.classes.get(label, _UNNAMED) if label in redrawn else earlier
+            if is_scored and (call := call_of(called.name)):
+                own = scored_class(own, later.ids[label], is_positive=call == POSITIVE)
+            if own.name:
+                classes[later.ids[label]] = own
+        return classes
 
 
 def patched(levels: list[Any], patch: Patch) -> list[Array]:
@@ -60,8 +95,7 @@ def patched(levels: list[Any], patch: Patch) -> list[Array]:
         dtype = np.min_scalar_type(int(patch.labels.max()))
     arrays = []
     for level in levels:
-        steps = np.rint(np.divide(levels[0].shape, level.shape)).astype(int).tolist()
-        read = partial(_read_patched, level, _sampled(patch, steps, dtype), dtype)
+        read = partial(_read_patched, level, sampled(patch, levels[0], level), dtype)
         arrays.append(lazy.lazy_array(read, level.shape, dtype, _chunk_sides(level)))
     return arrays
 
@@ -82,12 +116,16 @@ def _highest_in(labels: Any, tile: Box) -> int:
     return int(lazy.read_box(labels, tile).max())
 
 
-def _sampled(patch: Patch, steps: list[int], dtype: Any) -> Patch:
-    """The patch of a level that holds every so many pixels, from the first on."""
+def sampled(patch: Patch, finest: Any, level: Any) -> Patch:
+    """The patch of a level that holds every so many pixels of the finest, from the first on."""
+    steps = np.rint(np.divide(finest.shape, level.shape)).astype(int).tolist()
     sides = list(zip(patch.box, steps, strict=True))
     taken = tuple(slice(-side.start % step, None, step) for side, step in sides)
     box = tuple(slice(-(-side.start // step), -(-side.stop // step)) for side, step in sides)
-    return Patch(box, patch.is_changed[taken], patch.labels[taken].astype(dtype))
+    # Another program's level may lack the last row or column.
+    within = overlap(box, whole_box(level.shape))
+    kept = relative(within, box)
+    return Patch(within, patch.is_changed[taken][kept], patch.labels[taken][kept])
 
 
 def _read_patched(level: Any, patch: Patch, dtype: Any, box: Box) -> Array:
@@ -95,5 +133,6 @@ def _read_patched(level: Any, patch: Patch, dtype: Any, box: Box) -> Array:
     shared = overlap(box, patch.box)
     if 0 not in box_shape(shared):
         own = relative(shared, patch.box)
-        np.copyto(labels[relative(shared, box)], patch.labels[own], where=patch.is_changed[own])
+        new = patch.labels[own].astype(dtype)
+        np.copyto(labels[relative(shared, box)], new, where=patch.is_changed[own])
     return labels

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 
 from napari_segscope.core.kinds import LabelClass
-from napari_segscope.core.label_colours import Colour
+from napari_segscope.core.label_colours import Colour, default_colour
 
 # QuPath reads "tumour: Positive" as the class "tumour" with the call "Positive".
 POSITIVE = "Positive"
 NEGATIVE = "Negative"
+POSITIVE_COLOUR = (235, 40, 40)
+NEGATIVE_COLOUR = (50, 110, 255)
 _SEPARATOR = ": "
 # The negative objects of a class have this share of white in its colour. They are paler in the
 # image too, whereas a darker shade would look like a positive object under the full colour.
@@ -20,10 +22,24 @@ def scored_name(name: str, *, is_positive: bool) -> str:
     return f"{class_of(name)}{_SEPARATOR}{call}" if class_of(name) else call
 
 
+def scored_class(plain: LabelClass, label: int, *, is_positive: bool) -> LabelClass:
+    """An object's name and colour with its call. Without a class, `plain` has an empty name."""
+    name = scored_name(plain.name, is_positive=is_positive)
+    if not plain.name:
+        return LabelClass(name, POSITIVE_COLOUR if is_positive else NEGATIVE_COLOUR)
+    own = plain.colour or default_colour(label)
+    return LabelClass(name, own if is_positive else negative_colour(own))
+
+
 def class_of(name: str) -> str:
     """An object's name without the call of positive or negative. It may be empty."""
     before, _, last = name.rpartition(_SEPARATOR)
     return before if last in (POSITIVE, NEGATIVE) else name
+
+
+def call_of(name: str) -> str:
+    """`POSITIVE` or `NEGATIVE`, or empty for an object that was not scored."""
+    return name.removeprefix(class_of(name)).removeprefix(_SEPARATOR)
 
 
 def with_class(name: str, new_class: str) -> str:

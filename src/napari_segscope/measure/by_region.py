@@ -1,6 +1,7 @@
 """What the labels in each drawn region add up to: its size, and its objects or classes."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ import pandas as pd
 
 from napari_segscope.core import lazy, progress
 from napari_segscope.core.grid import Box, overlap, whole_box
-from napari_segscope.core.object_names import class_of
+from napari_segscope.core.object_names import NEGATIVE, POSITIVE, call_of, class_of
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.regions import Region, inside_any
 from napari_segscope.ndimage.label_runs import LabelRuns
@@ -41,9 +42,10 @@ def sums_by_region(
         row = _pixel_sums(labels, region, labelled, None if are_objects else names)
         if are_objects:
             ids = _objects_in(labels, region)
-            classes = pd.Series([class_of(names[each]) for each in ids.tolist() if each in names])
+            named = [names[each] for each in ids.tolist() if each in names]
             row[_OBJECTS] = len(ids)
-            row |= {f"{name} {_OBJECTS}": n for name, n in classes.value_counts().items() if name}
+            row |= Counter(f"{name} {_OBJECTS}" for name in map(class_of, named) if name)
+            row |= Counter(filter(None, map(call_of, named)))
         rows.append(row)
     return pd.DataFrame(rows, index=[region.number for region in regions])
 
@@ -72,6 +74,12 @@ def table_by_region(
     if _OBJECTS in total:
         table[_OBJECTS] = total.pop(_OBJECTS)
         table[f"{_OBJECTS} {density}"] = table[_OBJECTS] / extent
+        if POSITIVE in total or NEGATIVE in total:
+            calls = total.reindex(columns=[POSITIVE, NEGATIVE], fill_value=0)
+            total = total.drop(columns=calls.columns, errors="ignore")
+            # Objects that were never scored must not pass for negative ones.
+            table["percent_positive"] = 100 * calls[POSITIVE] / calls.sum(axis=1)
+            table["positive"] = calls[POSITIVE]
     else:
         total = 100 * total.div(pixels, axis=0)
     return table.join(total.sort_index(axis=1)).reset_index(drop=True)

@@ -9,9 +9,8 @@ from numpy.typing import ArrayLike
 
 from napari_segscope.core.declare import declared
 from napari_segscope.core.kinds import Kind, LabelClass
-from napari_segscope.core.label_colours import default_colour
 from napari_segscope.core.label_table import with_names
-from napari_segscope.core.object_names import negative_colour, scored_name, without_calls
+from napari_segscope.core.object_names import scored_class, without_calls
 from napari_segscope.core.parameters import Array, Basic, ChannelAxis, Pixels, Spacing, StackAxis
 from napari_segscope.core.result import Result
 from napari_segscope.geometry.binding import one_channel
@@ -22,27 +21,17 @@ from napari_segscope.measure.table import DabThreshold, regions
 from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
 from napari_segscope.ndimage.label_kinds import without_nan
 
-POSITIVE_COLOUR = (235, 40, 40)
-NEGATIVE_COLOUR = (50, 110, 255)
-
 
 def scored_classes(
     classes: Mapping[int, LabelClass], dab: "pd.Series[float]", threshold: float
 ) -> dict[int, LabelClass]:
     """For each label of `dab`, "Positive" or "Negative" after any class that it has."""
     classes = without_calls(classes)
-    scored = {}
-    for label, is_positive in zip(dab.index.tolist(), (dab > threshold).tolist(), strict=True):
-        name, colour = classes.get(label, LabelClass(""))
-        full_name = scored_name(name, is_positive=is_positive)
-        if not name:
-            scored[label] = LabelClass(
-                full_name, POSITIVE_COLOUR if is_positive else NEGATIVE_COLOUR
-            )
-            continue
-        own = colour or default_colour(label)
-        scored[label] = LabelClass(full_name, own if is_positive else negative_colour(own))
-    return scored
+    calls = zip(dab.index.tolist(), (dab > threshold).tolist(), strict=True)
+    return {
+        label: scored_class(classes.get(label, LabelClass("")), label, is_positive=is_positive)
+        for label, is_positive in calls
+    }
 
 
 def scores_sentence(table: pd.DataFrame) -> str:

@@ -175,7 +175,7 @@ def _opened(viewer: Any, sources: list[io.Source]) -> list[scan_layers.LayerData
 
 def _resume_classes(viewer: Any, path: Path, labels: io.Scan, record: LayerRecord) -> None:
     """Have the classes of objects follow their edits, even before any dock is open."""
-    if viewer is None or labels.label_kind is not Kind.OBJECTS or is_lazy(labels.data):
+    if viewer is None or labels.label_kind is not Kind.OBJECTS:
         return
     from napari_segscope.study.batch.object_rows import batch_threshold_of
     from napari_segscope.widgets.base.class_polling import keep_classes
@@ -183,7 +183,9 @@ def _resume_classes(viewer: Any, path: Path, labels: io.Scan, record: LayerRecor
     # A batch keeps its threshold in its recipe, and not beside each file.
     threshold = batch_threshold_of(path) if labels.classes else None
     if record.edits.object_classes is None and threshold is not None:
-        record.edits.object_classes = ObjectClasses.of_names(labels.classes, threshold)
+        # The objects of a slide are never classified anew, so their names alone hold their classes.
+        named = {} if is_lazy(labels.data) else labels.classes
+        record.edits.object_classes = ObjectClasses.of_names(named, threshold)
     if record.edits.object_classes is not None:
         keep_classes(viewer)
 
@@ -204,6 +206,13 @@ def _waiting(read: Callable[[], T], may_be_slow: bool) -> T:
 
 def write_labels_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
     """Save one Labels layer on the grid of its scan, with its class names and colours."""
+    viewer, record = napari.current_viewer(), meta.get("metadata", {}).get(RECORD)
+    if viewer is not None and record is not None:
+        from napari_segscope.widgets.base.saving import bring_up_to_date
+
+        for layer in [each for each in viewer.layers if each.metadata.get(RECORD) is record]:
+            bring_up_to_date(viewer, layer)
+            data, meta, _ = layer.as_layer_data_tuple()
     look = {key: meta.get(key) for key in ("features", "colormap")}
     return _write(path, Labels, data, meta, **look)
 

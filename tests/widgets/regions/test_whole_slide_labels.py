@@ -3,21 +3,28 @@
 import numpy as np
 import pytest
 import tifffile
+from skimage.draw import disk
 
 from napari_segscope import io, samples
+from napari_segscope.cli import main
 from napari_segscope.core import lazy
 from napari_segscope.core.errors import SegscopeError
+from napari_segscope.io.autosave import Store
 from napari_segscope.study.export.writer import in_memory
 from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters.autosave import protect
 from napari_segscope.widgets.adapters.class_style import class_names
+from napari_segscope.widgets.adapters.copies import copy_of, layer_of
 from napari_segscope.widgets.adapters.saving import write_layer
 from napari_segscope.widgets.adapters.scan_layers import as_layer
 from napari_segscope.widgets.base import saving
 from napari_segscope.widgets.base.dock import find_widget
+from napari_segscope.widgets.model.object_classifying import object_classifying
 from tests.widgets.hands import Hands
 
 SHAPE = 4400, 4200
 PATCH = np.s_[2000:2256, 1900:2156]
+BROWN, BLUE = (120, 70, 30), (110, 120, 190)
 
 
 @pytest.fixture(autouse=True)
@@ -129,6 +136,82 @@ def test_saving_takes_corrections_along_that_were_not_put_back(
     monkeypatch.setattr(saving, "choose_file_to_save", lambda *_, **__: tmp_path / "new.zarr")
     saving.ask_to_save_layer(None, viewer, whole)
     np.testing.assert_array_equal(io.read(tmp_path / "new.zarr").data, corrected)
+
+
+def test_naparis_own_save_takes_them_along_too(whole, truth, take, settled, tmp_path):
+    corrected = correct(settled(take("Correct a region")).session.labels, truth)
+    whole.save(str(tmp_path / "new.zarr"), plugin="napari-segscope")
+    np.testing.assert_array_equal(io.read(tmp_path / "new.zarr").data, corrected)
+
+
+def test_a_save_over_the_open_file_leaves_nothing_to_restore(
+    whole, truth, take, settled, viewer, tmp_path
+):
+    correct(settled(take("Correct a region")).session.labels, truth)
+    take("Put the corrections back")
+    keeper = protect(viewer)
+    keeper.flush()
+    assert len(list(keeper.store.folder.glob("*.npz"))) == 2
+    whole.save(str(tmp_path / "slide_labels.zarr"), plugin="napari-segscope")
+    keeper.flush()
+    assert not list(keeper.store.folder.glob("*.npz"))
+
+
+def test_the_autosave_brings_back_all_of_the_corrected_labels(whole, truth, take, settled, viewer):
+    corrected = correct(settled(take("Correct a region")).session.labels, truth)
+    take("Put the corrections back")
+    keeper = protect(viewer)
+    keeper.flush()
+    keeper.store.close()
+    later = Store(keeper.store.root)
+    copies = [copy for each in later.leftovers() for copy in later.adopt(each)[0].values()]
+    [kept] = [each for each in copies if each.description["name"] == whole.name]
+    # The restored labels may be closed unsaved in their turn.
+    for layer in (layer_of(kept), layer_of(copy_of(layer_of(kept)))):
+        np.testing.assert_array_equal(layer.data[0], corrected)
+        np.testing.assert_array_equal(layer.data[2], corrected[::4, ::4])
+
+
+@pytest.fixture
+def scored(viewer, tmp_path):
+    """A batch's labels of a slide with three blue nuclei, a brown one, and one that it missed."""
+    pixels, labels = np.full((*SHAPE, 3), 240, np.uint8), np.zeros(SHAPE, np.uint8)
+    nuclei = (100, BLUE), (200, BLUE), (300, BROWN), (2300, BLUE)
+    for label, (left, colour) in enumerate(nuclei, 1):
+        pixels[disk((100, left), 10)], labels[disk((100, left), 10)] = colour, label
+    pixels[disk((200, 200), 2)] = BROWN
+    tifffile.imwrite(path := tmp_path / "ki67.tif", pixels, tile=(256, 256), compression="zlib")
+    options = ["--size", "20", "--dab-threshold", "0.25", "--out", str(tmp_path / "results")]
+    main(["segment", "nuclei", str(path), *options])
+    # The batch is run for its record, and its labels give way to ones that are known.
+    output = tmp_path / "results" / "ki67_labels.zarr"
+    calls = {1: "Negative", 2: "Negative", 3: "Positive", 4: "Negative"}
+    io.write_labels(output, labels, classes=calls, kind="objects")
+    viewer.open(path, plugin="napari-segscope")
+    [layer] = viewer.open(output, plugin="napari-segscope")
+    viewer.add_shapes([np.array([(0, 0), (400, 400)])])
+    viewer.scene.camera.center = 200, 200
+    viewer.layers.selection.active = layer
+    return layer
+
+
+def test_a_scored_slide_keeps_its_index_and_classes_through_a_correction(
+    scored, take, settled, viewer
+):
+    measure = take("Measure")
+    settled(measure.table)
+    assert measure.counts.frame["percent_positive"].tolist() == [25]
+    copy = settled(take("Correct a region")).session.labels
+    copy.data_setitem(disk((200, 200), 2), int(copy.data.max()) + 1)
+    take("Put the corrections back")
+    assert sorted(class_names(scored).values()) == ["Negative"] * 3 + ["Positive"] * 2
+    assert class_names(scored)[int(scored.data[0][200, 200])] == "Positive"
+    copy = settled(take("Correct a region")).session.labels
+    clicked = int(copy.data[100, 100])
+    object_classifying(viewer).click(copy, lambda old: old.clicked(copy.data, clicked, "tumour"))
+    take("Put the corrections back")
+    assert class_names(scored)[clicked] == "tumour: Negative"
+    assert class_names(scored)[int(scored.data[0][100, 2300])] == "Negative"
 
 
 def test_the_next_region_has_the_corrections_of_the_last(whole, truth, take, settled, viewer):

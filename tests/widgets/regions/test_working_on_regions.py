@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from skimage.draw import disk
 
 from napari_segscope import catalog, io, samples, segment
 from napari_segscope.widgets import scan_of
@@ -13,6 +14,7 @@ from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.saving import write_layer
 from napari_segscope.widgets.base.dock import find_widget
 from napari_segscope.widgets.files import open_path
+from napari_segscope.widgets.model.object_classifying import object_classifying
 from napari_segscope.widgets.start.looking import focus_of
 from napari_segscope.widgets.start.offers import offers
 from tests.widgets.hands import Hands
@@ -56,6 +58,21 @@ def test_regions_far_apart_have_a_row_each_which_follows_edits(slide, dock, run,
     np.testing.assert_allclose(table["objects per mm²"], counts / areas)
     second.data_setitem(np.nonzero(second.data == 1), 0)
     assert settled(widget.region_table).frame["objects"].tolist() == [counts[0], counts[1] - 1]
+
+
+def test_the_stain_is_scored_in_all_regions_of_a_run(viewer, dock, run, settled):
+    pixels = np.full((3000, 3000, 3), 240, np.uint8)
+    for corner, n_brown in ((0, 1), (2700, 3)):
+        for index in range(4):
+            colour = (120, 70, 30) if index < n_brown else (110, 120, 190)
+            pixels[disk((corner + 100, corner + 50 * (index + 1)), 10)] = colour
+    image = viewer.add_image(pixels)
+    shapes = viewer.add_shapes([np.array([(at, at), (at + 280, at + 280)]) for at in (0, 2700)])
+    run_in(dock, run, "nuclei", image, shapes)
+    measure = dock("measure")
+    measure.stain.set_scoring(True)
+    settled(object_classifying(viewer), measure.region_table)
+    assert measure.region_table.frame["percent_positive"].tolist() == [25, 75]
 
 
 def test_running_again_replaces_the_labels_of_a_region(slide, dock, run):

@@ -12,9 +12,10 @@ from napari.utils.colormaps import CyclicLabelColormap, DirectLabelColormap
 from napari_segscope import io
 from napari_segscope.annotation.corrections import Corrections
 from napari_segscope.annotation.object_classes import ObjectClasses
+from napari_segscope.annotation.patching import Patch, sampled
 from napari_segscope.core import lazy
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.grid import Box
+from napari_segscope.core.grid import Box, overlap, whole_box
 from napari_segscope.core.kinds import label_kind
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.view import ScanView
@@ -48,7 +49,8 @@ def copy_of(layer: Labels, image_mark: str | None = None) -> Copy:
         "base": {
             "shape": pixels(layer).shape,
             "dtype": pixels(layer).dtype.str,
-            "path": layer.source.path if "labels" not in arrays else None,
+            "path": _base_path(layer) if "labels" not in arrays else None,
+            "is_pyramid": bool(layer.multiscale),
         },
         "names": [(label, each.name) for label, each in classes_of(layer).items()],
         "colours": colours,
@@ -60,9 +62,10 @@ def copy_of(layer: Labels, image_mark: str | None = None) -> Copy:
 def layer_of(copy: Copy) -> Labels:
     """The reverse of `copy_of`."""
     kept, colours = copy.description, copy.description["colours"]
-    labels = copy.arrays["labels"] if "labels" in copy.arrays else _patched(copy)
-    # Tiles can only have been painted on a layer without levels, which has to stay paintable.
-    levels = [] if _corners(copy) else levels_to_show(labels)
+    labels, *levels = [copy.arrays["labels"]] if "labels" in copy.arrays else _patched(copy)
+    # A layer without levels that was painted on has to stay paintable.
+    is_paintable = _corners(copy) and not kept["base"].get("is_pyramid")
+    levels = [] if is_paintable else levels_to_show(labels, levels)
     return Labels(
         [labels, *levels] if levels else labels,
         features=features_of(dict(kept["names"])),
@@ -116,18 +119,28 @@ def _corners(copy: Copy) -> dict[tuple[int, ...], Array]:
     return {tuple(map(int, name.split()[1:])): array for name, array in tiles.items()}
 
 
-def _patched(copy: Copy) -> Any:
-    """The painted tiles, on the labels of their file if that is still there."""
+def _base_path(layer: Labels) -> str | None:
+    record = record_of(layer)
+    path = record.file or layer.source.path or record.edits.painted_over
+    return str(path) if path else None
+
+
+def _patched(copy: Copy) -> list[Any]:
+    """The painted tiles, on the labels of their file and its levels if that is still there."""
     import dask.array
 
     base = copy.description["base"]
-    labels = dask.array.zeros(base["shape"], dtype=base["dtype"])
+    levels = [dask.array.zeros(base["shape"], dtype=base["dtype"])]
     with suppress(SegscopeError):
-        if base["path"] and (stored := io.read(base["path"]).data).shape == labels.shape:
-            labels = dask.array.asarray(stored)
+        if base["path"] and (stored := io.read(base["path"])).data.shape == levels[0].shape:
+            levels = [dask.array.asarray(each) for each in (stored.data, *stored.levels)]
+    levels = [each.astype(np.promote_types(each.dtype, base["dtype"])) for each in levels]
     for corner, tile in _corners(copy).items():
-        labels[_tile(corner)] = tile
-    return labels
+        box = overlap(_tile(corner), whole_box(levels[0].shape))
+        for level in levels:
+            part = sampled(Patch(box, np.ones(tile.shape, bool), tile), levels[0], level)
+            level[part.box] = part.labels
+    return levels
 
 
 def _plain(record: LayerRecord) -> dict[str, Any]:
@@ -154,6 +167,7 @@ def _record(copy: Copy) -> LayerRecord:
             corrections=corrections,
             object_classes=object_classes and ObjectClasses.from_plain(object_classes),
             painted_tiles=frozenset(_corners(copy)),
+            painted_over=copy.description.get("base", {}).get("path"),
             **plain["edits"],
         ),
     )

@@ -184,3 +184,11 @@ def pair(labels: Labels, scribbles: Labels) -> None:
     edits = record_of(scribbles).edits
     edits.is_scribbles, edits.pair = True, edits.pair or uuid.uuid4().hex
     record_of(labels).edits.pair = edits.pair
+
+
+def of_one_run(labels: Labels, stack: Sequence[Layer]) -> list[Labels]:
+    """These labels, with those that the same run made in regions far from theirs."""
+    run = record_of(labels).run
+    if run is None:
+        return [labels]
+    return [each for each in stack if isinstance(each, Labels) and record_of(each).run is run]

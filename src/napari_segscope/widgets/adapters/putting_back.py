@@ -1,16 +1,19 @@
 """Bringing the corrections on a region's copy back into the labels of the whole slide."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from napari.layers import Labels, Layer
 
+from napari_segscope.annotation.object_classes import ObjectClasses
 from napari_segscope.annotation.patching import Copied, Patch, patched
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import NUMBERING_KINDS
 from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.class_style import classes_of, set_classes
-from napari_segscope.widgets.adapters.edit_tracker import tracker_of
+from napari_segscope.widgets.adapters.copies import tiles_under
+from napari_segscope.widgets.adapters.edit_tracker import Cause, tracker_of
 from napari_segscope.widgets.adapters.edits import write_into
 from napari_segscope.widgets.adapters.record import record_of
 
@@ -29,8 +32,15 @@ def corrected_copies(whole: Layer, stack: Sequence[Layer]) -> list[Labels]:
     return [
         each
         for each, copied in copies.items()
-        if copied is not None and not np.array_equal(each.data, copied.pixels)
+        if copied is not None
+        if not np.array_equal(each.data, copied.pixels) or classes_of(each) != copied.classes
     ]
+
+
+def agreeing_copies(whole: Layer, stack: Sequence[Layer]) -> list[Labels]:
+    """The other copies, whose work is safe once these labels are saved."""
+    corrected = corrected_copies(whole, stack)
+    return [each for each in stack if whole_labels(each) is whole and each not in corrected]
 
 
 class PuttingBack:
@@ -48,6 +58,7 @@ class PuttingBack:
         self._whole = whole
         self._copied = copied
         self._corrected = np.array(copy.data)
+        self._classes = classes_of(copy)
         self._pixels = layers.pixels(whole)
         self._revision = tracker_of(whole).revision
         self._are_objects = lineage.kind_of(whole) in NUMBERING_KINDS
@@ -61,17 +72,44 @@ class PuttingBack:
         whole = self._whole
         if tracker_of(whole).revision != self._revision:
             raise SegscopeError(f"{whole.name!r} has changed meanwhile; try again.")
-        if isinstance(whole.data, np.ndarray):
-            places = zip(np.nonzero(patch.is_changed), patch.box, strict=True)
-            indices = tuple(own + side.start for own, side in places)
-            write_into(whole, indices, patch.labels[patch.is_changed])
-        elif whole.multiscale:
-            whole.data = patched(list(whole.data), patch)
-        else:
-            [whole.data] = patched([whole.data], patch)
-        if not self._are_objects:
-            set_classes(whole, classes_of(whole) | classes_of(self._copy))
+        copied = replace(copied, classes=self._classes)
+        if patch.is_changed.any():
+            self._write_pixels(patch)
+        self._write_classes(copied)
         record = record_of(self._copy)
         record.edits.copied = copied
         if record.part_of is not None and record.part_of.revision == self._revision:
             record.part_of = record.part_of._replace(revision=tracker_of(whole).revision)
+
+    def _write_pixels(self, patch: Patch) -> None:
+        whole = self._whole
+        places = zip(np.nonzero(patch.is_changed), patch.box, strict=True)
+        indices = tuple(own + side.start for own, side in places)
+        if isinstance(whole.data, np.ndarray):
+            write_into(whole, indices, patch.labels[patch.is_changed])
+            return
+        # The autosave keeps these tiles, as it does after a stroke.
+        record_of(whole).edits.painted_tiles |= tiles_under(whole, [(indices,)])
+        with tracker_of(whole).changing(Cause.PAINTED):
+            if whole.multiscale:
+                whole.data = patched(list(whole.data), patch)
+            else:
+                [whole.data] = patched([whole.data], patch)
+
+    def _write_classes(self, copied: Copied) -> None:
+        whole = self._whole
+        before = classes_of(whole)
+        if self._are_objects:
+            classes = self._copied.classes_after(copied, before)
+            # Labels with names would otherwise be taken for classes.
+            record_of(whole).kind = lineage.kind_of(self._copy)
+        else:
+            classes = before | copied.classes
+        if classes == before:
+            return
+        edits = record_of(whole).edits
+        if edits.object_classes is not None and isinstance(whole.data, np.ndarray):
+            named = ObjectClasses.of_names(classes, None)
+            colours = edits.object_classes.colours | named.colours
+            edits.object_classes = edits.object_classes.changed(given=named.given, colours=colours)
+        set_classes(whole, classes)

@@ -65,6 +65,8 @@ class Edits:
     """Of scribbles: the class that comes out as 0."""
     painted_tiles: frozenset[tuple[int, ...]] = frozenset()
     """Of labels larger than memory: the corners of the tiles that have been painted on."""
+    painted_over: str | None = None
+    """Of such labels that an autosave brought back: the file that holds their other tiles."""
     pending: tuple[Array, Array] | None = None
     """Of reopened scribbles: the flat indices and labels of the corrections saved with them."""
     object_classes: ObjectClasses | None = None

@@ -27,6 +27,7 @@ from napari_segscope.widgets.adapters import layers, lineage, scan_layers, scans
 from napari_segscope.widgets.adapters.autosave import note_saved
 from napari_segscope.widgets.adapters.class_style import classes_of, recoloured
 from napari_segscope.widgets.adapters.origin import own_file, require_upright, start_folder
+from napari_segscope.widgets.adapters.putting_back import agreeing_copies
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.resuming import corrections_of
 
@@ -154,9 +155,12 @@ def _write_labels(
             wait_for(write)
         else:
             write()
-        note_saved(data)
         record_of(layer).file = path.absolute()
-        _read_again(path, [each for each in others if layers.pixels(each) is data])
+        saved = [each for each in others if layers.pixels(each) is data]
+        _read_again(path, saved)
+        copies = [copy for each in saved for copy in agreeing_copies(each, others)]
+        for each in [layer, *saved, *copies]:
+            note_saved(layers.pixels(each))
         return
     # These files hold less than the layer, so they neither become its file nor end its autosave.
     if ending == formats.SEG:

@@ -72,11 +72,7 @@ class RegionTable(Table):
 
     def _parts(self) -> list[Labels]:
         assert self.layer is not None
-        run = record_of(self.layer).run
-        if run is None:
-            return [self.layer]
-        labels = (each for each in self._viewer.layers if isinstance(each, Labels))
-        return [each for each in labels if record_of(each).run is run]
+        return lineage.of_one_run(self.layer, self._viewer.layers)
 
     def _outdate(self) -> None:
         self._worker.cancel()

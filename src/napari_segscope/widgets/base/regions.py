@@ -3,12 +3,15 @@
 import weakref
 from typing import Any
 
+import numpy as np
 from napari.layers import Image, Labels, Layer
 
+from napari_segscope.annotation.object_classes import ObjectClasses
 from napari_segscope.annotation.patching import Copied
 from napari_segscope.core import lazy
 from napari_segscope.core.errors import SegscopeError, shape_text
 from napari_segscope.core.grid import box_shape
+from napari_segscope.core.kinds import NUMBERING_KINDS
 from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.class_style import classes_of, style_of
 from napari_segscope.widgets.adapters.cutting import Cutting
@@ -24,6 +27,7 @@ from napari_segscope.widgets.adapters.record import LayerRecord, PartOf, record_
 from napari_segscope.widgets.adapters.scans import is_scan
 from napari_segscope.widgets.adapters.stacking import bring_forward
 from napari_segscope.widgets.base.waiting import in_background
+from napari_segscope.widgets.model.object_classifying import dab_threshold, finish_classifying
 
 
 def open_region(
@@ -74,6 +78,9 @@ def put_back(viewer: Any, copy: Labels | None) -> str:
 
 def gather_corrections(viewer: Any, whole: Layer) -> bool:
     """Put what was corrected on any copy of a part into these labels. Returns whether any was."""
+    for layer in viewer.layers:
+        if whole_labels(layer) is whole:
+            finish_classifying(layer)
     copies = corrected_copies(whole, viewer.layers)
     for copy in copies:
         putting = PuttingBack(copy, whole)
@@ -92,9 +99,14 @@ def _copy_of(viewer: Any, labels: Labels, cutting: Cutting, image: Image) -> Lab
         record = LayerRecord(lineage.kind_of(labels), part_of=part_of)
         record.batch_steps = (*whole.batch_steps, *lineage.steps_behind(labels))
         record.regions = tuple(each.relative_to(cutting.box) for each in whole.regions)
-        style = style_of(classes_of(labels)) | {"opacity": labels.opacity}
-        pixels = cutting.layers()[labels].data
-        record.edits.copied = Copied(cutting.box, pixels.copy())
+        pixels, classes = cutting.layers()[labels].data, classes_of(labels)
+        if record.kind in NUMBERING_KINDS:
+            # A new object must not get the name of one that has its label elsewhere.
+            classes = {each: classes[each] for each in classes.keys() & np.unique(pixels).tolist()}
+            if (threshold := dab_threshold(labels)) is not None:
+                record.edits.object_classes = ObjectClasses.of_names(classes, threshold)
+        style = style_of(dict(sorted(classes.items()))) | {"opacity": labels.opacity}
+        record.edits.copied = Copied(cutting.box, pixels.copy(), classes=classes)
         copy = Output(viewer).labels(pixels, image, f"{image.name} labels", record=record, **style)
     bring_forward(viewer, copy)
     return copy

@@ -40,10 +40,15 @@ def ask_to_save_layer(parent: Any, viewer: Any, layer: Layer, suffix: str = "") 
         title += f" (a {formats.SEG} file {formats.IDENTITY})"
     path = choose_file_to_save(parent, title, proposed, suffixes, any_ending=True)
     if path:
-        gather_corrections(viewer, layer)
-        finish_classifying(layer)
+        bring_up_to_date(viewer, layer)
         write_layer(path, layer, list(viewer.layers), wait_for_save)
     return path
+
+
+def bring_up_to_date(viewer: Any, layer: Layer) -> None:
+    """Before a save, give labels the corrections on their copies and any classes that are due."""
+    gather_corrections(viewer, layer)
+    finish_classifying(layer)
 
 
 def wait_for_save(write: Callable[[], None]) -> None:

@@ -8,7 +8,7 @@ import pandas as pd
 from magicgui.widgets import CheckBox
 from napari.layers import Labels
 
-from napari_segscope.core.kinds import Kind
+from napari_segscope.core.kinds import NUMBERING_KINDS, Kind
 from napari_segscope.core.notes import noting
 from napari_segscope.measure import class_counts, regions
 from napari_segscope.measure.columns import AXIAL_DIAMETERS, Topic, topic_of
@@ -26,7 +26,7 @@ from napari_segscope.widgets.base.pickers import LayerPicker, LayersPicker
 from napari_segscope.widgets.base.region_table import RegionTable
 from napari_segscope.widgets.base.table import Table, in_units_of, label_of_row
 from napari_segscope.widgets.model.links import connected
-from napari_segscope.widgets.model.object_classifying import can_have_classes, dab_threshold
+from napari_segscope.widgets.model.object_classifying import dab_threshold
 from napari_segscope.widgets.panels.diameter_lines import DiameterLines
 from napari_segscope.widgets.panels.stain_scoring import StainScoring
 
@@ -172,7 +172,7 @@ class MeasureWidget(DockWidget):
         objects = self.table.frame
         layer = self.layer.value
         has_classes = "name" in objects or "positive" in objects
-        if not has_classes or layer is None or not can_have_classes(layer):
+        if not has_classes or layer is None or lineage.kind_of(layer) not in NUMBERING_KINDS:
             self.counts.clear()
             return
         counts = class_counts(objects)

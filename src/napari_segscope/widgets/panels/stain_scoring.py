@@ -11,8 +11,10 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QLabel, QVBoxLayout, QWidget
 from superqt import QLabeledDoubleSlider
 
-from napari_segscope.measure.positivity import NEGATIVE_COLOUR, POSITIVE_COLOUR, scores_sentence
+from napari_segscope.core.object_names import NEGATIVE_COLOUR, POSITIVE_COLOUR
+from napari_segscope.measure.positivity import scores_sentence
 from napari_segscope.measure.stains import DAB_THRESHOLD, with_positive
+from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note, column, row
@@ -83,16 +85,15 @@ class StainScoring(QWidget):
             self.set_threshold(DAB_THRESHOLD if usual is None else usual)
 
     def set_threshold(self, threshold: float | None) -> None:
-        """Score the layer's objects at this density, or with None not at all."""
+        """Score the objects of all of a run's regions at this density, or with None not at all."""
         if self._layer is None:
             return
         rounded = None if threshold is None else round(threshold, _DECIMALS)
         with reporting(self.note):
-            if rounded != dab_threshold(self._layer):
-                self._classifying.change(
-                    self._layer, lambda old: old.changed(dab_threshold=rounded)
-                )
-                self._show()
+            for layer in lineage.of_one_run(self._layer, self._viewer.layers):
+                if rounded != dab_threshold(layer):
+                    self._classifying.change(layer, lambda old: old.changed(dab_threshold=rounded))
+                    self._show()
 
     def _scored(self) -> pd.DataFrame | None:
         """The objects with their stain, or None while they are being measured or not scored."""

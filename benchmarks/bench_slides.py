@@ -63,8 +63,9 @@ def same_nuclei():
     """Tile by tile against one run on all of it.
 
     Object F1 between the two, on 4608 x 4608 pixels of that slide, in nine tiles. The enlarged
-    slide has nuclei that must be shrunk for the network, and the two runs estimate their size
-    apart, the first from a sample.
+    slide has nuclei that must be shrunk for the network, which puts the two runs on different
+    grids. The last column shows what another grid alone does: it compares two runs without tiles,
+    one of them on the image less its first 5 rows and columns.
     """
     side = 4608
     plain = slides.pixels(0, 0, side)
@@ -73,9 +74,11 @@ def same_nuclei():
         tiled = segment.nuclei(image).labels
         with mock.patch.object(lazy, "SLIDE_PIXELS", side**2):
             whole = segment.nuclei(image).labels
+            moved = segment.nuclei(image[5:, 5:]).labels
         yield {
             "Slide": name,
             "Nuclei": int(tiled.max()),
             "Without tiles": int(whole.max()),
             "F1": metrics.object_f1(tiled, whole),
+            "F1 when moved": metrics.object_f1(moved, whole[5:, 5:]),
         }

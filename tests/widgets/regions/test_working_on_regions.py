@@ -75,6 +75,12 @@ def test_the_stain_is_scored_in_all_regions_of_a_run(viewer, dock, run, settled)
     assert measure.region_table.frame["percent_positive"].tolist() == [25, 75]
 
 
+def test_labels_are_not_named_after_a_region_that_is_off_the_image(slide, dock, run):
+    off = -90_000, -90_000, -89_000, -89_000
+    widget, _ = run_in(dock, run, "threshold", slide.layer, slide.draw(off, BOX))
+    assert widget.output.layer.name.startswith("slide region 2 ")
+
+
 def test_running_again_replaces_the_labels_of_a_region(slide, dock, run):
     widget, _ = run_in(dock, run, "threshold", slide.layer, slide.draw(BOX))
     names = [each.name for each in slide.viewer.layers]

@@ -88,7 +88,9 @@ class Cutting:
         parts = self.layers()
         images = [each for each in viewer.layers if isinstance(each, Image) and each in parts]
         new = [each for each in images if parts[each] not in viewer.layers]
-        first = min((region.number for region in self.regions), default=1)
+        shape = box_shape(self.box)
+        within = (each for each in self.regions if 0 not in box_shape(each.box_in(shape)))
+        first = min((region.number for region in within), default=1)
         names = _free_names(self._channels, new, viewer.layers, first)
         with keeping_selection(viewer):
             for layer in new:

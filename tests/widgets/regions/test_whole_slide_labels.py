@@ -144,12 +144,20 @@ def test_naparis_own_save_takes_them_along_too(whole, truth, take, settled, tmp_
     np.testing.assert_array_equal(io.read(tmp_path / "new.zarr").data, corrected)
 
 
+@pytest.fixture
+def keeper(viewer, tmp_path, monkeypatch):
+    """The window's autosave, with a store that holds no other test's copies."""
+    keeper = protect(viewer)
+    keeper.flush()
+    monkeypatch.setattr(keeper, "store", Store(tmp_path / "autosave"))
+    return keeper
+
+
 def test_a_save_over_the_open_file_leaves_nothing_to_restore(
-    whole, truth, take, settled, viewer, tmp_path
+    keeper, whole, truth, take, settled, tmp_path
 ):
     correct(settled(take("Correct a region")).session.labels, truth)
     take("Put the corrections back")
-    keeper = protect(viewer)
     keeper.flush()
     assert len(list(keeper.store.folder.glob("*.npz"))) == 2
     whole.save(str(tmp_path / "slide_labels.zarr"), plugin="napari-segscope")
@@ -157,10 +165,9 @@ def test_a_save_over_the_open_file_leaves_nothing_to_restore(
     assert not list(keeper.store.folder.glob("*.npz"))
 
 
-def test_the_autosave_brings_back_all_of_the_corrected_labels(whole, truth, take, settled, viewer):
+def test_the_autosave_brings_back_all_of_the_corrected_labels(keeper, whole, truth, take, settled):
     corrected = correct(settled(take("Correct a region")).session.labels, truth)
     take("Put the corrections back")
-    keeper = protect(viewer)
     keeper.flush()
     keeper.store.close()
     later = Store(keeper.store.root)

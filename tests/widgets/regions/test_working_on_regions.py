@@ -249,9 +249,7 @@ def test_start_offers_the_regions_of_a_small_image(viewer, take, run, settled):
     assert settled(nuclei.region_table).frame["area (pixels)"].tolist() == [120 * 160]
 
 
-def test_the_network_is_taught_on_a_region_and_tried_on_what_is_in_view(
-    slide, take, run, settled, monkeypatch, tmp_path
-):
+def test_the_network_is_taught_on_a_region(slide, take, run, settled, monkeypatch, tmp_path):
     pytest.importorskip("torch")
     monkeypatch.setattr(segment, "train_objects", partial(segment.train_objects, steps=2))
     slide.draw((0, 0, 256, 256))

@@ -7,7 +7,7 @@ PyTorch can train them further, and the same graph runs the result without it.
 import math
 import os
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, cached_property
 from itertools import pairwise, product
 from pathlib import Path
 from threading import Lock
@@ -35,11 +35,17 @@ _HALO = 48
 class Network:
     """The graph with one set of weights. Its outputs are the same at every thread count."""
 
-    def __init__(self, weights: Mapping[str, Array]) -> None:
+    def __init__(self, weights: Mapping[str, Array], n_callers: int = 1) -> None:
         self._weights = {name: array.astype(np.float32) for name, array in weights.items()}
+        self._n_callers = n_callers
         self._session: Any = None
         self._n_threads = 0
         self._lock = Lock()
+
+    @cached_property
+    def for_two_callers(self) -> "Network":
+        """The same network, for two threads that keep calling it at the same time."""
+        return Network(self._weights, n_callers=2)
 
     def predict(self, planes: Array) -> Array:
         """From (n, 4, height, width) planes of red, green, blue and clicks to (n, 3, ...) outputs.
@@ -68,10 +74,12 @@ class Network:
         return outputs
 
     def _current_session(self) -> Any:
+        # Each caller works too, and a thread more than there are cores costs a quarter of the time.
+        n_threads = max(pool.thread_count() - (self._n_callers - 1), 1)
         with self._lock:
-            if self._n_threads != pool.thread_count():
-                self._session = _open_session(self._weights, pool.thread_count())
-                self._n_threads = pool.thread_count()
+            if self._n_threads != n_threads:
+                self._session = _open_session(self._weights, n_threads)
+                self._n_threads = n_threads
             return self._session
 
 

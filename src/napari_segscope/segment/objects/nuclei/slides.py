@@ -164,7 +164,7 @@ class _TileLabeller:
     def _objects_in(self, shown: NetworkInput, covered: Box) -> Array:
         """They are drawn on the image's own grid, so that a coarse level leaves no steps."""
         network = self.model.network if self.model else shipped_network()
-        field = predict_field(network, shown, _PERIOD / self.period, self.width)
+        field = predict_field(network.for_two_callers, shown, _PERIOD / self.period, self.width)
         found = Candidates.of(field, self.model.fit if self.model else None)
         is_chosen = found.chosen(self.sensitivity)
         is_chosen &= (self.widths[0] <= found.widths) & (found.widths <= self.widths[1])

@@ -12,6 +12,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.progress import Cancelled, watching
 from napari_segscope.ndimage import object_groups
 from napari_segscope.segment.objects.nuclei import slides
+from napari_segscope.segment.tiling import running
 from napari_segscope.study.batch import Batch
 
 
@@ -166,12 +167,16 @@ def test_the_command_writes_a_slides_labels_and_its_objects(study, small_tiles):
     pd.testing.assert_frame_equal(pd.read_csv(out / "segscope_objects.csv"), table)
 
 
-def test_a_batch_goes_on_from_the_tiles_that_it_had_finished(study, small_tiles, network_calls):
+def test_a_batch_goes_on_from_the_tiles_that_it_had_finished(
+    study, small_tiles, network_calls, monkeypatch
+):
     images, out = study
     small_tiles()
+    # Two tiles at once could both finish before the cancel.
+    monkeypatch.setattr(running, "_TILES_AT_ONCE", 1)
 
     def stop_halfway(stage, fraction):
-        if len(list(out.rglob("tiles/*/*/*.npz"))) >= 2:
+        if list(out.rglob("tiles/*/*/*.npz")):
             raise Cancelled
 
     with pytest.raises(Cancelled), watching(stop_halfway):
@@ -182,7 +187,7 @@ def test_a_batch_goes_on_from_the_tiles_that_it_had_finished(study, small_tiles,
     n_resumed = len(network_calls)
     network_calls.clear()
     afresh = segment.nuclei(io.read(images / "a.tif")).labels
-    assert n_resumed == len(network_calls) - n_kept
+    assert 0 < n_resumed == len(network_calls) - n_kept
     np.testing.assert_array_equal(io.read(out / "a_labels.zarr").data, afresh)
     assert not list(out.rglob("tiles/*/*"))
 

@@ -92,12 +92,13 @@ def test_objects_are_measured_whole_in_whichever_group(monkeypatch):
 @pytest.mark.parametrize("seed", range(8))
 def test_separate_boxes_hold_every_occupied_cell(seed):
     is_occupied = np.random.default_rng(seed).random((10, 10)) < 0.04
+    is_occupied[1 + seed, 4] = True
     box = np.s_[32:608, 32:608]
     times_covered = np.zeros((10 * CELL, 10 * CELL), np.uint8)
     for each in occupied_boxes(box, is_occupied, 32):
         assert each[0].start % 32 == each[1].start % 32 == 0
         times_covered[each] += 1
     wanted = is_occupied.repeat(CELL, 0).repeat(CELL, 1)[box]
-    assert times_covered.max() <= 1
+    assert times_covered.max() == 1
     assert times_covered[box][wanted].all()
     assert times_covered.sum() == times_covered[box].sum() < 0.6 * wanted.size

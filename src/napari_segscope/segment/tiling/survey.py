@@ -107,6 +107,7 @@ def occupied_boxes(box: Box, is_occupied: Array, period: int) -> list[Box]:
     islands, _ = ndimage.label(is_occupied[cells], np.ones((3, 3)))
     boxes: list[Box] = []
     for island in ndimage.find_objects(islands):
+        # Some glass around an island shows the network where an object at its edge ends.
         wider = tuple(
             slice((side.start * CELL // period - 1) * period, side.stop * CELL + period)
             for side in moved(island, cells)

@@ -74,7 +74,7 @@ class Network:
         return outputs
 
     def _current_session(self) -> Any:
-        # Each caller works too, and a thread more than there are cores costs a quarter of the time.
+        # Each caller's thread works too, and more threads than cores slow the network down.
         n_threads = max(pool.thread_count() - (self._n_callers - 1), 1)
         with self._lock:
             if self._n_threads != n_threads:

@@ -23,8 +23,8 @@ from napari_segscope.segment.objects.training.check import Matches, Score, left_
 from napari_segscope.segment.objects.training.examples import Example, typical_shape
 from napari_segscope.segment.objects.training.planes import Plane, planes_of, shows_sides
 
-# Two images get this many steps. With 200, cells in phase contrast lost up to 0.05 of F1. More
-# images get more, by the square root of their number, up to a limit.
+# Two images get this many steps. Fewer are too few for a new kind of object. More images get
+# more, by the square root of their number, up to a limit.
 _STEPS = 300
 _MOST_STEPS = 1200
 # Adam's rate goes from the first to the second of these as the earlier model's F1 does. On cells in

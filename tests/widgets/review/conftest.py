@@ -29,8 +29,8 @@ class Reviewer(Hands):
 
     def wait(self):
         self.qtbot.wait(5)
-        self.qtbot.waitUntil(lambda: not self.widget.busy, timeout=300_000)
-        self.qtbot.waitUntil(lambda: not self.annotate.busy, timeout=300_000)
+        # Both must rest at once, since an edit that Annotate finishes gives Review a save to do.
+        self.qtbot.waitUntil(lambda: not (self.widget.busy or self.annotate.busy), timeout=300_000)
 
     def press(self, key):
         self.key(key)

@@ -16,7 +16,8 @@ _BINS = 32
 _MOST_COLOURS = 3
 _HEADROOM = 1.6
 """The bins span so many times the range of the examples."""
-_FINE_BLUR, _COARSE_BLUR = 0.35, 0.9
+_FINE_BLUR = 0.35
+_COARSE_BLUR = 0.9
 """In cells."""
 _NEAR, _FAR = (gaussian_filter1d(np.eye(_BINS), bins) for bins in (1.1, _BINS / 6))
 """The narrow and the wide kernel that smooth a histogram, as matrices."""
@@ -59,7 +60,8 @@ class Appearance:
 
     def learn(self, inside: Examples, outside: Examples) -> Array:
         """Each cell's evidence: from -1 if it looks like the outside to 1 if like the inside."""
-        like, unlike = self._density(inside), self._density(outside) + _UNSEEN / len(self._table)
+        like = self._density(inside)
+        unlike = self._density(outside) + _UNSEEN / len(self._table)
         self._table[:] = (like - unlike) / (like + unlike)
         return np.append(self._table, np.float32(-1)).take(self._codes)
 

@@ -12,7 +12,9 @@ from napari_segscope.core.grid import cut
 from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.label_boxes import widened
 
-_CORE, _RING, _RING_GAP = 0.9, 1.2, 2.0
+_CORE = 0.9
+_RING = 1.2
+_RING_GAP = 2.0
 """The inner stroke and the ring as multiples of the guess, and the ring's further pixels."""
 _SD_PER_MAD = 1.48
 _SIGNIFICANT = 4.5
@@ -25,12 +27,14 @@ def object_at(
     """The pixels of the object under a click in the plane of two axes, but for those `taken`."""
     if taken[pixel]:
         raise SegscopeError("This has a label already; click on an object that was missed.")
-    axes, steps = sorted(plane), np.array(outliner.grid.steps, float)
+    axes = sorted(plane)
+    steps = np.array(outliner.grid.steps, float)
     steps /= steps[axes].min()
     here = tuple(slice(at, at + 1) for at in pixel)
     around = widened(here, RADII[-1], steps.tolist(), outliner.grid.shape)
     index = [around[axis] if axis in axes else at for axis, at in enumerate(pixel)]
-    values, corner = cut(outliner.channels, *index), [around[axis].start for axis in axes]
+    values = cut(outliner.channels, *index)
+    corner = [around[axis].start for axis in axes]
     values = np.where(np.isfinite(values), values, 0).astype(np.float32)
     core, ring = _strokes(values, taken[*index] != 0, np.take(pixel, axes) - corner, steps[axes])
 

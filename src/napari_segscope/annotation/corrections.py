@@ -55,7 +55,8 @@ class Corrections:
         """True at each pixel that an update leaves alone."""
         require_shape("labels", labels.shape, self.automatic.shape)
         differs: Array = labels != self.automatic
-        claimed, standing = differs.copy(), []
+        claimed = differs.copy()
+        standing = []
         for stroke, label in self._strokes:
             painted = [tuple(part[:, labels[*part] == label]) for part in stroke]
             if any(claimed[part].any() for part in painted):

@@ -22,20 +22,27 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.label_boxes import widened
 from napari_segscope.ndimage.separable import Steps
 
-_FLAT_CELLS, _SOLID_CELLS = 160**2, 120_000
+_FLAT_CELLS = 160**2
+_SOLID_CELLS = 120_000
 _ROUNDS = 2
 """Of learning the look within a ring from the result so far."""
-_SIDEWAYS, _DEPTH = 0.7, 2.0
+_SIDEWAYS = 0.7
+_DEPTH = 2.0
 """How far beyond a section the structure is looked for, in radii."""
-_STROKE_WEIGHT, _REST_WEIGHT = 0.45, 0.6
+_STROKE_WEIGHT = 0.45
+_REST_WEIGHT = 0.6
 """Of examples, against those of the sections."""
 _GUESS_WEIGHT = 0.7
 """Of the first result within a ring, against the strokes."""
-_RING_SAY, _RING_PULL = 1.3, 0.6
+_RING_SAY = 1.3
+_RING_PULL = 0.6
 """Of a ring's shape against cells that are too near to it, and the share of that for the others."""
-_GAP_SLACK, _UNEVEN = 0.4, 0.8
+_GAP_SLACK = 0.4
+_UNEVEN = 0.8
 """In gaps: how far it takes for that say to be full, and the spread of gaps that halves it."""
-_PULL, _PUSH, _STROKE_REACH = 1.3, 1.1, 0.27
+_PULL = 1.3
+_PUSH = 1.1
+_STROKE_REACH = 0.27
 """The say of a stroke that is on no ring's slice, and how many radii it carries."""
 
 # The constants below come from a search on the tuning halves of `benchmarks/bench_outline.py`.
@@ -117,16 +124,19 @@ def _by_place(near: Array, far: Array, radius: float, weights: _Weights) -> Arra
 def _section(image: Any, steps: Steps, inside: Array, outside: Array, ring: Ring) -> _Section:
     window = Window(image, ring.box, steps, _FLAT_CELLS)
     scene = Scene(window, inside, outside)
-    within, without = [(scene.inside, 1.0)], [(scene.outside, 1.0)]
+    within = [(scene.inside, 1.0)]
+    without = [(scene.outside, 1.0)]
     hint: Array | float = 0.0
     for index in range(_ROUNDS):
         evidence = scene.look.learn(within, without)
-        near, far = scene.distance(scene.inside, -evidence), scene.distance(scene.outside, evidence)
+        near = scene.distance(scene.inside, -evidence)
+        far = scene.distance(scene.outside, evidence)
         score = evidence + hint + _by_place(near, far, ring.radius, _IN_RING)
         score = scene.settled(score, evidence, _IN_RING.smoothing * ring.radius)
         if index == 0 and ring.is_closed:
             hint = _following_the_ring(scene, score > 0)
-        within[1:], without[1:] = [(score > 0, _GUESS_WEIGHT)], [(score < 0, _GUESS_WEIGHT)]
+        within[1:] = [(score > 0, _GUESS_WEIGHT)]
+        without[1:] = [(score < 0, _GUESS_WEIGHT)]
     found = np.zeros(window.pixels.shape[1:], bool)
     found[*window.within(np.vstack([inside, scene.structure(score)[0]])).T] = True
     pixels = np.argwhere(found) + window.corner
@@ -149,7 +159,8 @@ def _following_the_ring(scene: Scene, found: Array) -> Array:
 
     People draw a ring along the outline that they see, even where the image hardly shows one.
     """
-    away, plane = scene.distance(scene.outside), found.squeeze()
+    away = scene.distance(scene.outside)
+    plane = found.squeeze()
     gaps = away.squeeze()[plane & ~ndimage.binary_erosion(plane)]
     narrow, wide = np.percentile(gaps, (25, 75))
     cell = min(scene.window.steps)

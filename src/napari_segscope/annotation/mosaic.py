@@ -28,7 +28,8 @@ _FINEST_PIXELS = 40
 _FEWEST, _MOST = 1_000, 40_000  # of the finest superpixels in a frame
 _COARSEST = 12
 _INPUTS = "image", "mask", "spacing", "channel_axis", "stack_axis"
-_EVENNESS, _SMOOTHNESS = 100.0, 0.1
+_EVENNESS = 100.0
+_SMOOTHNESS = 0.1
 
 
 class Mosaic:
@@ -69,9 +70,11 @@ class Mosaic:
         if fine.picture.has_unscanned:
             # A person may paint anywhere, and may well put the background's stroke there.
             fine = superpixels.slic(image, wanted, mask=np.ones(grid.shape, bool), **layout)
-        self.labels, self.count = fine.labels, fine.count
+        self.labels = fine.labels
+        self.count = fine.count
         """The finest superpixels, 1 to `count`; 0 outside the mask."""
-        blocks, frames = fine.picture.blocks, grid.fold(self.labels)
+        blocks = fine.picture.blocks
+        frames = grid.fold(self.labels)
         parts = [np.ascontiguousarray(frames[block.frame][block.box]) for block in blocks]
         self.sums: Array = np.sum(
             [region_sums(p, self.count, lab(b)) for p, b in zip(parts, blocks, strict=True)], axis=0

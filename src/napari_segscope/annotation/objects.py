@@ -90,7 +90,9 @@ def splitting(
     """
     labels = np.asarray(labels)
     axes = sorted(axis % labels.ndim for axis in plane)
-    pixels, new_labels, highest = [], [], max(highest, int(labels.max()))
+    pixels = []
+    new_labels = []
+    highest = max(highest, int(labels.max()))
     for label in _touched(labels, line):
         where = np.transpose(_pixels(labels, line, [label]))
         corner = where.min(axis=0)
@@ -207,7 +209,8 @@ def _pixels(labels: Array, line: Indices, wanted: list[int]) -> Indices:
 def _cut(body: Array, line: Array, axes: list[int]) -> Array:
     """Number the pieces into which an (N, axes) line parts a body; all 1 if it parts nothing."""
     shown = tuple(slice(None) if axis in axes else at for axis, at in enumerate(line[0]))
-    section, path = body[shown], line[:, axes]
+    section = body[shown]
+    path = line[:, axes]
     blade = np.zeros(section.shape, bool)
     blade[trace(path, section.shape)] = True
     if ndimage.label(section & ~blade)[1] <= ndimage.label(section)[1]:

@@ -35,8 +35,10 @@ class OutlineHistory:
     """
 
     def __init__(self, labels: Array, label: int) -> None:
-        self.labels, self.label = labels, label
-        self._done, self._undone = [_Update(())], list[_Update]()
+        self.labels = labels
+        self.label = label
+        self._done = [_Update(())]
+        self._undone = list[_Update]()
 
     @property
     def strokes(self) -> tuple[Stroke, ...]:
@@ -55,11 +57,13 @@ class OutlineHistory:
 
     def update(self, strokes: tuple[Stroke, ...], structure: Structure) -> tuple[Indices, Array]:
         """Take the structure that these strokes give. Returns the pixels to set, and to what."""
-        last, flat = self._done[-1], self.labels.flat
+        last = self._done[-1]
+        flat = self.labels.flat
         found = union(np.ravel_multi_index(structure.pixels, self.labels.shape))
         added = np.setdiff1d(found, last.found, assume_unique=True)
         removed = np.setdiff1d(last.owned, found, assume_unique=True)
-        added, removed = added[flat[added] == 0], removed[flat[removed] == self.label]
+        added = added[flat[added] == 0]
+        removed = removed[flat[removed] == self.label]
         owned = union(np.intersect1d(last.owned, found, assume_unique=True), added)
         self._done.append(
             _Update(strokes, found, owned, added, removed, open_ends=structure.open_ends)
@@ -88,7 +92,8 @@ class OutlineHistory:
 
         updates = [*self._done, *self._undone]
         n_standing = len(list(takewhile(stands, updates)))
-        self._done, self._undone = updates[:n_standing], updates[n_standing:]
+        self._done = updates[:n_standing]
+        self._undone = updates[n_standing:]
 
 
 def _is_idle(update: _Update) -> bool:

@@ -76,8 +76,11 @@ class Outliner:
 
     def scored(self, inside: Indices, outside: Indices) -> tuple[Structure, Array]:
         """As `outline`, with the places where the structure may go on."""
-        ins, outs = self.folded(inside), self.folded(outside)
-        parts, scores, ends = [], [], []
+        ins = self.folded(inside)
+        outs = self.folded(outside)
+        parts = []
+        scores = []
+        ends = []
         for frame in np.intersect1d(ins[:, 0], outs[:, 0]).tolist():
             strokes = (each[each[:, 0] == frame, 1:] for each in (ins, outs))
             for grown in grow(self.frames[:, frame], self.steps, *strokes):
@@ -142,8 +145,10 @@ class Outline(Result):
     ) -> None:
         self.open_ends = open_ends
         """For each label, the places where its structure may go on; a stroke there tells."""
-        self._labels, self.report = labels, {}
-        self._image, self._channel_axis = image, channel_axis
+        self._labels = labels
+        self.report = {}
+        self._image = image
+        self._channel_axis = channel_axis
 
     @property
     def labels(self) -> Array:

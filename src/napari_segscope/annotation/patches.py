@@ -57,7 +57,8 @@ class Brush(Patches):
     def __init__(self, finest: Array, tables: Sequence[Array]) -> None:
         """The `tables` give the labels of the `finest` superpixels at each size, largest first."""
         super().__init__(tables[0][finest])
-        self._finest, self._tables = finest, tables
+        self._finest = finest
+        self._tables = tables
         self._dabs: dict[int, dict[int, tuple[tuple[int, ...], int]]] = defaultdict(dict)
         """In each superpixel, by finest superpixel: the pixel of the last dab, and its label."""
 
@@ -78,7 +79,8 @@ class Brush(Patches):
                     yield part, self._pixels_of(part, int(self._tables[0][fine]))
 
     def _dab(self, fine: int, pixel: tuple[int, ...], label: int, painting: Array) -> Part:
-        dabs, smallest = self._dabs[int(self._tables[0][fine])], self._tables[-1]
+        dabs = self._dabs[int(self._tables[0][fine])]
+        smallest = self._tables[-1]
         # One that was undone or painted over no longer counts, nor does one in this very place.
         rivals = [
             other
@@ -90,7 +92,8 @@ class Brush(Patches):
         return depth, int(self._tables[depth][fine])
 
     def _pixels_of(self, part: Part, patch: int) -> Indices:
-        (depth, chosen), pixels = part, self.pixels(patch)
+        depth, chosen = part
+        pixels = self.pixels(patch)
         if depth == 0:
             return pixels
         is_in_part = self._tables[depth][self._finest[pixels]] == chosen

@@ -73,7 +73,8 @@ class Copied:
         is_changed = later.pixels != self.pixels
         redrawn = {*self.pixels[is_changed].tolist(), *later.pixels[is_changed].tolist()}
         is_scored = any(call_of(each.name) for each in whole.values())
-        plain_before, plain = without_calls(self.classes), without_calls(later.classes)
+        plain_before = without_calls(self.classes)
+        plain = without_calls(later.classes)
         classes = dict(whole)
         for label in np.setdiff1d(later.pixels, [0]).tolist():
             own = plain.get(label, _UNNAMED)

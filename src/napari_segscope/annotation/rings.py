@@ -66,17 +66,20 @@ def _rings_on(
     axis: int, inside: Array, outside: Array, steps: Steps, shape: tuple[int, ...]
 ) -> Iterator[Ring]:
     in_plane = [each for each in range(3) if each != axis]
-    strokes, lines = _numbered(inside), _numbered(outside)
+    strokes = _numbered(inside)
+    lines = _numbered(outside)
     is_open = np.ones(len(inside), bool)
     while is_open.any():
         is_longest = strokes == np.bincount(strokes[is_open]).argmax()
-        stroke, is_open = inside[is_longest], is_open & ~is_longest
+        stroke = inside[is_longest]
+        is_open = is_open & ~is_longest
         centre = stroke.mean(axis=0)
         ways = ((outside - centre) * steps)[:, in_plane].T
         order = np.argsort(np.hypot(*ways), kind="stable")
         sectors = np.floor(np.arctan2(*ways) / (2 * np.pi) * _SECTORS) % _SECTORS
         nearest = order[np.unique(sectors[order], return_index=True)[1]]
-        radius, closure = float(np.median(np.hypot(*ways[:, nearest]))), len(nearest) / _SECTORS
+        radius = float(np.median(np.hypot(*ways[:, nearest])))
+        closure = len(nearest) / _SECTORS
         radius = max(radius, *steps[1:], *np.ptp(stroke, axis=0) * steps / 4)
         tight = box_of(np.vstack([stroke, outside[np.isin(lines, lines[nearest])]]))
         box = list(widened(tight, radius * (0.2 if closure == 1 else 1), steps, shape))

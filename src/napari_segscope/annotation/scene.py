@@ -32,7 +32,8 @@ class Scene:
 
     def __init__(self, window: Window, inside: Array, outside: Array, core: Any = False) -> None:
         """Strokes are (N, 3) pixel indices. `core` are further cells known to be inside."""
-        self.window, self.inside = window, window.marked(inside)
+        self.window = window
+        self.inside = window.marked(inside)
         self.outside = window.marked(outside) & ~self.inside
         self.seeds = self.inside | (core & ~self.outside)
         cells = window.pooled()
@@ -50,7 +51,8 @@ class Scene:
     def settled(self, score: Array, evidence: Array, reach: float, ground: Any = False) -> Array:
         """The score smoothed up to the edges, and above 0 only in solid pieces that hold seeds."""
         score = np.clip(score, -CERTAIN, CERTAIN)
-        score[self.seeds], score[self.outside | ground] = CERTAIN, -CERTAIN
+        score[self.seeds] = CERTAIN
+        score[self.outside | ground] = -CERTAIN
         trust = np.where(self.inside | self.outside, np.float32(_STROKE_TRUST), np.float32(1))
         guide = np.concatenate([self.look.values * _EDGE_GAIN, evidence[None]])
         score = diffused(score, trust, guide, self.window.steps, reach, _PASSES)
@@ -63,10 +65,13 @@ class Scene:
         Along the outline, a pixel's own look has a say.
         """
         cells = grown(bounding_box(score > 0), 1, tuple(map(slice, (0, 0, 0), score.shape)))
-        window, fine = self.window.part(cells), score[cells]
+        window = self.window.part(cells)
+        fine = score[cells]
         if (window.cell > 1).any():
-            share, fine = window.enlarged((fine > 0).astype(np.float32)), window.enlarged(fine)
-            core, beyond = share >= 0.9, share <= 0.1
+            share = window.enlarged((fine > 0).astype(np.float32))
+            fine = window.enlarged(fine)
+            core = share >= 0.9
+            beyond = share <= 0.1
             rim = ~(core | beyond)
             values = window.pixels[:, rim].astype(np.float32)
             fine[rim] += _PIXEL_SAY * self.look.evidence_of(values)
@@ -80,9 +85,11 @@ class Scene:
 
 def solid(mask: Array, seeds: Array, outside: Array) -> Array:
     """The pieces of a mask that hold seeds, with every hole filled that holds nothing `outside`."""
-    found, box = np.zeros(mask.shape, bool), bounding_box(mask)
+    found = np.zeros(mask.shape, bool)
+    box = bounding_box(mask)
     if mask[box].size:
-        kept, is_open = _pieces_with(mask[box], seeds[box]), outside[box].copy()
+        kept = _pieces_with(mask[box], seeds[box])
+        is_open = outside[box].copy()
         for axis in np.flatnonzero(np.array(mask.shape) > 1):
             is_open.swapaxes(0, axis)[[0, -1]] = True
         found[box] = ~_pieces_with(~kept, is_open)

@@ -36,8 +36,11 @@ class Spread:
     def __init__(
         self, regions: Array, shares: Array, ids: Array, strokes: Array, stroke_classes: Array
     ) -> None:
-        self._regions, self._shares, self._ids = regions, shares, ids
-        self._strokes, self._stroke_classes = strokes, stroke_classes
+        self._regions = regions
+        self._shares = shares
+        self._ids = ids
+        self._strokes = strokes
+        self._stroke_classes = stroke_classes
         self.classes = tuple(ids.tolist())
         """The label that each row of `memberships` stands for."""
 

@@ -23,11 +23,15 @@ _CLUTTER = 0.7
 """How much the largest change on the way out counts against an edge behind it."""
 _BENDS = 0.18 * np.abs(np.arange(-3, 4)) ** 1.15
 """The cost of each change of radius from one ray to the next, against a usual edge."""
-_WALL, _TRESPASS = 0.5, 0.2
+_WALL = 0.5
+_TRESPASS = 0.2
 """The worth as an edge of another label or the image's end, and the cost of each step beyond."""
-_STRAY, _REGION_GAIN, _WORST = 1.5, 3.0, -6.0
+_STRAY = 1.5
+_REGION_GAIN = 3.0
+_WORST = -6.0
 """The cost of a pixel on the wrong side of a threshold; the gain of a usual ray, and the least."""
-_NEAR, _LEAST_SHARE = 40, 0.08
+_NEAR = 40
+_LEAST_SHARE = 0.08
 """A region must hold this share of the places within so many radii."""
 _WEAK = 0.2
 """The quantile of an outline's edges that counts."""
@@ -44,7 +48,8 @@ def star_around(values: Array, is_taken: Array, centre: Array, rays: Array) -> A
     seen = np.array([ndimage.map_coordinates(e, places, order=1, mode="nearest") for e in values])
     is_wall = ndimage.map_coordinates(is_taken, places, order=0, cval=True)
     beyond = np.cumsum(np.maximum.accumulate(is_wall, axis=1), axis=1)
-    grey, is_free = _first_component(seen), beyond == 0
+    grey = _first_component(seen)
+    is_free = beyond == 0
     along_edges = np.where(is_free, _edge_gains(seen), _WALL - _TRESPASS * beyond)
     loops = [best_loop(gains) for gains in (along_edges, *_region_gains(grey, is_free))]
     best = max(loops, key=lambda loop: _merit(loop, grey, is_free))
@@ -96,7 +101,8 @@ def _merit(loop: Array, grey: Array, is_free: Array) -> float:
     edges = edges[_if_enough(np.ones(len(loop), bool), out(is_free, 2))]
     edge = max(np.quantile(np.sign(mean - np.median(around)) * edges, _WEAK), 0)
     contrasts = np.log(np.array([edge, around.std(), within]) + _FAINT)
-    size, bends = np.log(RADII[loop].mean()) ** 2, np.abs(loop - np.roll(loop, 1)).mean()
+    size = np.log(RADII[loop].mean()) ** 2
+    bends = np.abs(loop - np.roll(loop, 1)).mean()
     return float(_MERITS @ [*contrasts, size, bends])
 
 
@@ -109,7 +115,8 @@ def _if_enough(places: Array, is_free: Array) -> Array:
 def best_loop(gains: Array) -> Array:
     """For each row the column on the closed path of the highest gain, by dynamic programming."""
     laps = np.tile(gains.astype(np.float64), (3, 1))  # three times round, so that the middle closes
-    came_from, path = np.zeros(laps.shape, np.intp), np.empty(len(laps), np.intp)
+    came_from = np.zeros(laps.shape, np.intp)
+    path = np.empty(len(laps), np.intp)
     _follow(laps, came_from, path)
     return path[len(gains) : 2 * len(gains)]
 
@@ -123,10 +130,12 @@ def _follow(totals: Array, came_from: Array, path: Array) -> None:
             for move in range(_BENDS.size):
                 source = column + move - _BENDS.size // 2
                 if 0 <= source < width and totals[row - 1, source] - _BENDS[move] > best:
-                    best, came_from[row, column] = totals[row - 1, source] - _BENDS[move], source
+                    best = totals[row - 1, source] - _BENDS[move]
+                    came_from[row, column] = source
             totals[row, column] += best
     end = 0
     for column in range(width):
         end = column if totals[count - 1, column] > totals[count - 1, end] else end
     for row in range(count - 1, -1, -1):
-        path[row], end = end, came_from[row, end]
+        path[row] = end
+        end = came_from[row, end]

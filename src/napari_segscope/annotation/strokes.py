@@ -56,7 +56,8 @@ def swept(line: Indices, radii: ArrayLike, shape: tuple[int, ...]) -> Indices:
     """
     if not len(line[0]):
         return line
-    reach, pixels = np.asarray(radii, float), np.transpose(line)
+    reach = np.asarray(radii, float)
+    pixels = np.transpose(line)
     start = np.maximum(pixels.min(axis=0) - reach.astype(int), 0)
     stop = np.minimum(pixels.max(axis=0) + reach.astype(int) + 1, shape)
     off_line = np.ones(stop - start, bool)

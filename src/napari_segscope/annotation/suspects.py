@@ -158,7 +158,9 @@ def _suspects(frame: Frame, labels: Array, has_image: bool) -> Iterator[tuple[st
         return
     labels = renumber(labels, ids, (np.cumsum(ids != 0) * (ids != 0)).astype(np.int32))
     runs = LabelRuns.of(labels)
-    sizes, centres, scatter = runs.counts.astype(float), runs.centroids.T, runs.covariances
+    sizes = runs.counts.astype(float)
+    centres = runs.centroids.T
+    scatter = runs.covariances
     typical = np.quantile(sizes, 0.5, weights=sizes, method="inverted_cdf")
     n_axes = max(sum(length > 1 for length in labels.shape), 1)
     usual = np.median(ellipse_misfit(sizes, scatter, n_axes))
@@ -172,8 +174,10 @@ def _suspects(frame: Frame, labels: Array, has_image: bool) -> Iterator[tuple[st
 
     a, b = _touching(labels) - 1
     both = sizes[a] + sizes[b]
-    share, apart = sizes[a] / both, centres[a] - centres[b]
-    weight, between = share[:, None, None], apart[:, None] * apart[:, :, None]
+    share = sizes[a] / both
+    apart = centres[a] - centres[b]
+    weight = share[:, None, None]
+    between = apart[:, None] * apart[:, :, None]
     joint = weight * scatter[a] + (1 - weight) * (scatter[b] + weight * between)
     yield "split", signs(both, joint), (centres[a] - share[:, None] * apart).round().astype(int)
 
@@ -194,7 +198,8 @@ def _touching(labels: Array) -> Array:
 
 def _bare_spots(frame: Frame, covered: Array, width: float) -> tuple[Array, Array]:
     """The heights of the unlabelled peaks, as shares of the objects', and their places."""
-    steps, values = frame.steps, frame.values()
+    steps = frame.steps
+    values = frame.values()
     bare = (~covered & frame.block.inside).astype(np.float32)
     share = box_mean(bare.copy(), steps, 4 * width).clip(1e-3)
     values -= box_mean(values * bare, steps, 4 * width) / share

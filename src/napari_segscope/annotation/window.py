@@ -17,7 +17,8 @@ class Window:
     def __init__(self, image: Any, box: Box, steps: Steps, most_cells: int) -> None:
         self.pixels = cut(image, *box)
         self.corner = np.array([side.start for side in box])
-        sides, self.cell = np.array(box_shape(box)), np.ones(3, int)
+        sides = np.array(box_shape(box))
+        self.cell = np.ones(3, int)
         while math.prod(-(-sides // self.cell)) > most_cells:
             widths = np.where(self.cell < sides, (self.cell + 0.5) * steps, np.inf)
             self.cell += widths < 1.01 * widths.min()
@@ -42,9 +43,11 @@ class Window:
 
     def part(self, cells: Box) -> "Window":
         """The window of some of its cells."""
-        part, sides = copy.copy(self), zip(cells, self.cell.tolist(), strict=True)
+        part = copy.copy(self)
+        sides = zip(cells, self.cell.tolist(), strict=True)
         pixels = tuple(slice(side.start * size, side.stop * size) for side, size in sides)
-        part.pixels, part.shape = cut(self.pixels, *pixels), box_shape(cells)
+        part.pixels = cut(self.pixels, *pixels)
+        part.shape = box_shape(cells)
         part.corner = self.corner + [side.start for side in pixels]
         return part
 

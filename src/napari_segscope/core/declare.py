@@ -62,7 +62,8 @@ def fit(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
 
     For a method with classes this fits them and labels nothing, which is where preview starts.
     """
-    bare, parameters = inspect.unwrap(function), parameters_of(function)
+    bare = inspect.unwrap(function)
+    parameters = parameters_of(function)
     with noting() as notes:
         values, like = bind(function, *args, **kwargs)
         result: R = bare(**values)
@@ -72,7 +73,8 @@ def fit(function: Callable[..., R], /, *args: Any, **kwargs: Any) -> R:
         used = {name: values[name] for name, each in parameters.items() if _is_reported(each)}
         used |= result.report.pop("parameters", {})
         stamp = {"method": bare.__name__, "version": __version__, "parameters": used}
-        result.report, result.like = stamp | result.report, like
+        result.report = stamp | result.report
+        result.like = like
         add_notes(result, notes)
     return result
 

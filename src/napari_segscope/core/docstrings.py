@@ -46,7 +46,8 @@ def _entry(heading: str, text: str) -> str:
 
 
 def _type_text(annotation: Any) -> str:
-    origin, parts = get_origin(annotation), get_args(annotation)
+    origin = get_origin(annotation)
+    parts = get_args(annotation)
     if origin is Annotated:
         return _type_text(parts[0])
     if origin in (Union, UnionType):

@@ -223,7 +223,8 @@ def slowest_axis(array: Array, among: int) -> int:
 def bounding_box(inside: Array) -> Box:
     """The smallest box around the true pixels of an array; empty if there are none."""
     # Only the slowest axis is reduced at full size, since that runs over contiguous stretches.
-    axes, slowest = set(range(inside.ndim)), inside.ndim + slowest_axis(inside, inside.ndim)
+    axes = set(range(inside.ndim))
+    slowest = inside.ndim + slowest_axis(inside, inside.ndim)
     plane = np.asarray(inside.any(axis=slowest, keepdims=True))
     used = [
         np.flatnonzero((inside if axis == slowest else plane).any(axis=tuple(axes - {axis})))

@@ -96,7 +96,8 @@ class Extremes:
         range. Anything more numerous may be a small object, and counts.
         """
         few = _most_outliers(self.count)
-        low, high = self.lowest[:, few, None], self.highest[:, few, None]
+        low = self.lowest[:, few, None]
+        high = self.highest[:, few, None]
         reach = np.where(high > low, high - low, np.inf)
         return (
             np.where(self.lowest >= low - reach, self.lowest, np.inf).min(axis=1),
@@ -216,15 +217,20 @@ def _least(rows: Array, inside: Array, sign: int, of_rows: Array, count: int) ->
 @kernel
 def _survey(inside: Array, bits: Array, low: Array, high: Array, start: int, stop: int) -> int:
     # Floats are compared as integers of the same order, since only that reduction vectorises.
-    infinite, flip, count = np.int32(0x7F800000), np.int32(0x7FFFFFFF), 0
+    infinite = np.int32(0x7F800000)
+    flip = np.int32(0x7FFFFFFF)
+    count = 0
     for row in range(start, stop):
         for channel in range(len(bits)):
             for x in range(inside.shape[1]):
                 inside[row, x] &= (bits[channel, row, x] & infinite) != infinite
         for channel in range(len(bits)):
-            least, most, n_inside = infinite, np.int32(~infinite), 0
+            least = infinite
+            most = np.int32(~infinite)
+            n_inside = 0
             for x in range(inside.shape[1]):
-                value, counts = bits[channel, row, x], inside[row, x]
+                value = bits[channel, row, x]
+                counts = inside[row, x]
                 key = np.int32(value ^ ((value >> 31) & flip))
                 least = min(least, key if counts else infinite)
                 most = max(most, key if counts else np.int32(~infinite))

@@ -99,7 +99,9 @@ class LazyPixels:
 
     def __init__(self, array: Any, axes: Sequence[int | None], n_channels: int = 1) -> None:
         """`axes` gives the array's axis behind each of those, or None where there is none."""
-        self._array, self._axes, self.dtype = array, axes, array.dtype
+        self._array = array
+        self._axes = axes
+        self.dtype = array.dtype
         self._lead = (slice(0, n_channels),) * (len(axes) - 4)
         chunks = chunk_shape(array)
         self.chunks = tuple(1 if axis is None else chunks[axis] for axis in axes[-4:])
@@ -110,7 +112,8 @@ class LazyPixels:
         frame, *sides = index[-4:]
         if not isinstance(frame, slice):
             return self[slice(frame, frame + 1), *sides][..., 0, :, :, :]
-        box, held = (frame, *sides), _held.get()
+        box = (frame, *sides)
+        held = _held.get()
         plain = tuple(slice(side.start, side.stop) for side in box)
         if held is None or overlap(held[0], plain) != plain:
             held = plain, {}
@@ -185,7 +188,8 @@ def lazy_array(
     import dask.array
 
     n_leading = len(shape) - len(sides)
-    source, meta = _Computed(compute, shape, dtype, n_leading), np.empty((0,) * len(shape), dtype)
+    source = _Computed(compute, shape, dtype, n_leading)
+    meta = np.empty((0,) * len(shape), dtype)
     chunks = (*shape[:n_leading], *sides)
     array: Array = dask.array.from_array(source, chunks, name=False, fancy=False, meta=meta)
     return array

@@ -42,7 +42,8 @@ class Patches:
         """
         extent = picture.box[1:]
         present = np.array(box_shape(extent)) > 1
-        back, ahead = before * present, after * present
+        back = before * present
+        ahead = after * present
         window = tuple(back + 1 + ahead)
 
         def gather(block: Block) -> tuple[Array, Array, Array]:

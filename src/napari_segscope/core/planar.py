@@ -19,7 +19,8 @@ def planar(source: Array, pivot: Array) -> Array:
     values = np.empty(source.shape, np.float32)
     pixels = source.transpose(1, 2, 3, 0)
     if len(source) == 3 and source.dtype == np.uint8 and pixels.flags.c_contiguous:
-        photograph, planes = pixels.reshape(-1), values.reshape(3, -1)
+        photograph = pixels.reshape(-1)
+        planes = values.reshape(3, -1)
         photograph.flags.writeable = False  # as some are, and one signature then serves all
         run_chunks(partial(_split_colours, photograph, planes), planes.shape[1], LIGHT_CHUNK_PIXELS)
     else:
@@ -60,7 +61,8 @@ def where(test: Callable[[Array], Array], channels: Array) -> Array:
 @kernel
 def _split_colours(photograph: Array, planes: Array, start: int, stop: int) -> None:
     for i in range(u64(start), u64(stop)):
-        planes[0, i], planes[1, i] = photograph[u64(3) * i], photograph[u64(3) * i + u64(1)]
+        planes[0, i] = photograph[u64(3) * i]
+        planes[1, i] = photograph[u64(3) * i + u64(1)]
         planes[2, i] = photograph[u64(3) * i + u64(2)]
 
 
@@ -69,9 +71,11 @@ def scale_to_unit(
     values: Array, inside: Array, low: Array, gain: Array, start: int, stop: int
 ) -> None:
     """Bring each channel between 0 and 1 in place, and to 0 outside the mask."""
-    zero, one = np.float32(0), np.float32(1)
+    zero = np.float32(0)
+    one = np.float32(1)
     for channel in range(len(values)):
-        shift, factor = low[channel], gain[channel]
+        shift = low[channel]
+        factor = gain[channel]
         for i in range(u64(start), u64(stop)):
             scaled = (values[channel, i] - shift) * factor
             scaled = one if scaled > one else scaled

@@ -146,7 +146,8 @@ class PreparedImage:
         """The same image, with its mask widened to any of the labels that lie outside it."""
         if self._mask is None or self.is_lazy:
             return self
-        mask, marked = np.asarray(self._mask), np.asarray(self.on_grid("labels", labels)) != 0
+        mask = np.asarray(self._mask)
+        marked = np.asarray(self.on_grid("labels", labels)) != 0
         if not (marked > mask).any():
             return self
         image, spacing, channel_axis, stack_axis = self._given
@@ -161,8 +162,10 @@ class PreparedImage:
 
     def on_grid(self, name: str, given: ArrayLike) -> Array | lazy.LazyPixels:
         """An array in the shape of the image or of each frame, to `cut` a frame's box from."""
-        array, grid = self._numbers(name, given), self.grid
-        axes, stack = grid.axes, grid.stack_axis
+        array = self._numbers(name, given)
+        grid = self.grid
+        axes = grid.axes
+        stack = grid.stack_axis
         if stack is None or array.shape != grid.shape[:stack] + grid.shape[stack + 1 :]:
             require_shape(name, array.shape, grid.shape)
         elif self.is_lazy:
@@ -180,7 +183,8 @@ class PreparedImage:
         """The ids in the scribbles, rising. Class i of a model is the one painted with id i."""
         if self._mask is not None or self._scribbles is not None:
             boxes, ids = zip(*self._map_tiles("Reading the mask", self._marks), strict=True)
-            self.box, self.painted_ids = enclosing(list(boxes)), tuple(sorted(set().union(*ids)))
+            self.box = enclosing(list(boxes))
+            self.painted_ids = tuple(sorted(set().union(*ids)))
         if 0 in box_shape(self.box):
             raise SegscopeError("The mask is empty; choose one that covers part of the image.")
         self._pivot = self._typical_value()
@@ -300,7 +304,8 @@ class PreparedImage:
 
     def _set_range(self, low: Array, high: Array, scale: IntensityScale | None) -> None:
         if self.colour:
-            low, high = np.full(3, low.min()), np.full(3, high.max())
+            low = np.full(3, low.min())
+            high = np.full(3, high.max())
         self.low: Array = scale.low if scale else low
         """Per channel, the input value that becomes 0."""
         self.span: Array = scale.span if scale else np.where(high > low, high - low, 1.0)
@@ -369,7 +374,8 @@ class PreparedImage:
     def _read(self, frame: int, box: Box) -> Block:
         source = cut(self._pixels, frame, *box)
         mask = None if self._mask is None else _is_set(cut(self._mask, frame, *box))
-        values, inside = planar(source, self._pivot), np.empty(source.shape[1:], bool)
+        values = planar(source, self._pivot)
+        inside = np.empty(source.shape[1:], bool)
         if mask is None:
             inside.fill(True)
         else:
@@ -383,7 +389,8 @@ class PreparedImage:
         return Block(values, inside, seeds, self.grid.spacing, self.colour, frame, box)
 
     def _scale(self, block: Block) -> Block:
-        values, inside = block.values.reshape(self.n_channels, -1), block.inside.reshape(-1)
+        values = block.values.reshape(self.n_channels, -1)
+        inside = block.inside.reshape(-1)
         low = (self.low - self._pivot).astype(np.float32)
         gain = (1 / self.span).astype(np.float32)
         run_chunks(

@@ -27,7 +27,8 @@ class _Watch:
     fraction: float = 0.0
 
     def report(self, stage: str, fraction: float) -> None:
-        self.stage, self.fraction = stage, fraction
+        self.stage = stage
+        self.fraction = fraction
         self.callback(stage, fraction)
 
 
@@ -63,7 +64,8 @@ def muted() -> Iterator[None]:
 @contextmanager
 def one_of(title: str, index: int, total: int) -> Iterator[None]:
     """Report what runs in this block as job `index`, from 0, of `total`."""
-    outer, prefix = _watch.get(), f"{title} ({index + 1} of {total})" if total > 1 else title
+    outer = _watch.get()
+    prefix = f"{title} ({index + 1} of {total})" if total > 1 else title
 
     def relay(stage: str, fraction: float) -> None:
         if outer:

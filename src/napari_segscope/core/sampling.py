@@ -33,7 +33,8 @@ def positions(block: Block, indices: Array) -> Array:
 @kernel
 def _choose(rows: Array, height: int, corner: Array, limit: int, start: int, out: Array) -> None:
     for row in range(start, start + len(out)):
-        z, y = corner[1] + row // height, corner[2] + row % height
+        z = corner[1] + row // height
+        y = corner[2] + row % height
         base = ((corner[0] * 7919 + z) * 104_729 + y) * 1_299_709 + corner[3]
         for x in range(rows.shape[1]):
             mixed = np.uint32(np.uint32(base + x) * np.uint32(0x9E3779B1))

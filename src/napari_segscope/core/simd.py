@@ -24,7 +24,8 @@ WIDTH = 16
 intrinsic: Callable[..., Callable[..., Any]] = extending.intrinsic
 
 _INT = ir.IntType(32)
-_FLOATS, _INTS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(_INT, WIDTH)
+_FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
+_INTS = ir.VectorType(_INT, WIDTH)
 _FLAGS = ("contract", "nsz")
 
 
@@ -142,7 +143,8 @@ def gather(_: Any, planes: Any, plane: Any, places: Any, at: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         table, row, indices, first = arguments
-        one, lanes = first.type(1), _FLOATS(ir.Undefined)
+        one = first.type(1)
+        lanes = _FLOATS(ir.Undefined)
         for lane in range(WIDTH):
             index = [builder.add(first, first.type(lane))]
             place = builder.load(_address(context, builder, places, indices, index, one))
@@ -193,7 +195,8 @@ def total(_: Any, lanes: Any) -> Any:
     """The sum of the lanes."""
 
     def build(builder: Any, lanes: Any) -> Any:
-        name, zero = f"llvm.vector.reduce.fadd.v{WIDTH}f32", ir.FloatType()(-0.0)
+        name = f"llvm.vector.reduce.fadd.v{WIDTH}f32"
+        zero = ir.FloatType()(-0.0)
         return _call(builder, name, zero.type, [zero, lanes], fastmath=("reassoc",))
 
     return types.float32(lanes), _lanewise(build)
@@ -206,7 +209,8 @@ def _power_of_two(_: Any, exponent: Any) -> Any:
             return _FLOATS([ir.FloatType()(value)] * WIDTH)
 
         rounded = _call(builder, f"llvm.rint.v{WIDTH}f32", _FLOATS, [power])
-        rest, series = builder.fsub(power, rounded), number(0.00967077)
+        rest = builder.fsub(power, rounded)
+        series = number(0.00967077)
         for coefficient in 0.05587551, 0.24022117, 0.69312726, 1.0:
             product = builder.fmul(series, rest, flags=_FLAGS)
             series = builder.fadd(product, number(coefficient), flags=_FLAGS)

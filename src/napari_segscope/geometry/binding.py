@@ -20,7 +20,8 @@ def _unpack(lead: Scan, parameters: Mapping[str, Parameter], given: dict[str, An
         placed = lead.drawn_on(grid_for([lead, *_scans_among(given)]))
         given = {name: placed if value is lead else value for name, value in given.items()}
         lead = placed
-    bound, layout = dict(given), lead.layout
+    bound = dict(given)
+    layout = lead.layout
     for name, value in given.items():
         pixels = name in parameters and parameters[name].pixels
         several = value if isinstance(value, list | tuple) else [value]
@@ -29,7 +30,8 @@ def _unpack(lead: Scan, parameters: Mapping[str, Parameter], given: dict[str, An
         if pixels.layer == "image":
             image = join_channels([as_scan(each, None) for each in several])
             image = image if several[0] is lead else align(image, lead, is_labels=False)
-            bound[name], layout["channel_axis"] = image.data, image.channel_axis
+            bound[name] = image.data
+            layout["channel_axis"] = image.channel_axis
             layout["channel_names"] = image.channel_names or None
             layout["levels"] = image.levels or None
         else:

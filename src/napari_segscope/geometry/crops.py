@@ -36,7 +36,8 @@ def around(scans: Sequence[Scan]) -> Scan:
     boxes = [box for each in (first, *others) if (box := _corners(each, first)) is not None]
     if len(boxes) < 2:
         return first
-    low, high = np.vstack(boxes).min(axis=0), np.vstack(boxes).max(axis=0)
+    low = np.vstack(boxes).min(axis=0)
+    high = np.vstack(boxes).max(axis=0)
     affine = first.affine.copy()
     affine[:, 3] = first.affine @ [*low, 1]
     blank = np.broadcast_to(np.uint8(0), (*first.shape[:-3], *(high - low + 1)))
@@ -51,5 +52,6 @@ def _corners(scan: Scan, like: Scan) -> Array | None:
     corners = corners_of(scan.grid_shape).T
     if not np.array_equal(np.abs(mapping[:, :3].round()).sum(axis=0), (1, 1, 1)):
         return None
-    exact, whole = corners @ mapping.T, corners @ mapping.round().T
+    exact = corners @ mapping.T
+    whole = corners @ mapping.round().T
     return whole.astype(int) if np.abs(exact - whole).max() < GRID_TOLERANCE else None

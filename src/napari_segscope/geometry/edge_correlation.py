@@ -98,7 +98,9 @@ def _edges(level: Level, points: Array, motion: Array) -> tuple[Array, Array]:
 def _outer_products(gradients: Array, edge_slope: float, edges: Array) -> None:
     """Each in an orthonormal basis of the matrices without a trace: two in 2D, and five in 3D."""
     for n in range(gradients.shape[1]):
-        z, y, x = gradients[0, n], gradients[1, n], gradients[2, n]
+        z = gradients[0, n]
+        y = gradients[1, n]
+        x = gradients[2, n]
         weight = 1 / (z * z + y * y + x * x + edge_slope**2)
         edges[0, n] = weight * (y * y - x * x)
         edges[1, n] = weight * 2 * y * x

@@ -87,7 +87,9 @@ def join_channels(scans: list[Scan]) -> Scan:
     Scan
         The channels along its first axis. NaN marks where one of them does not reach.
     """
-    first, planes, names = scans[0], list[Array](), list[str]()
+    first = scans[0]
+    planes = list[Array]()
+    names = list[str]()
     if len(scans) == 1:
         return first
     for scan in scans:
@@ -122,16 +124,20 @@ def _reordered(scan: Scan, like: Scan) -> Array | None:
     """None where the shapes differ. Channels come first and colours last; one frame serves all."""
     if like.kind == "picture" and _is_picture_saved_by_itk(scan, like):
         scan = _rows_first(scan, like)
-    pixels, affine, shape = scan.data, scan.affine, scan.shape
+    pixels = scan.data
+    affine = scan.affine
+    shape = scan.shape
     if isinstance(scan.channel_axis, int):
         pixels = np.moveaxis(pixels, scan.channel_axis, 0)
     before = pixels.shape[: isinstance(scan.channel_axis, int)]
     after = pixels.shape[-1:] if scan.channel_axis == "auto" else ()
     is_placed = scan.kind == like.kind == "scan" or (scan.is_placed and like.is_placed)
     if is_placed and not (turn := Reorientation.between(affine, like.affine)).is_identity:
-        frames, sides = shape[: -len(scan.spacing)], scan.sides
+        frames = shape[: -len(scan.spacing)]
+        sides = scan.sides
         pixels = turn.array(pixels.reshape(before + frames + sides + after), len(before + frames))
-        affine, shape = turn.affine(affine, sides), pixels.shape[len(before) :][: len(frames) + 3]
+        affine = turn.affine(affine, sides)
+        shape = pixels.shape[len(before) :][: len(frames) + 3]
     fitting = next((s for s in (like.shape, like.grid_shape) if _long(s) == _long(shape)), None)
     if fitting is None:
         return None

@@ -18,7 +18,8 @@ def resampled(scan: Scan, like: Scan, *, blend: bool) -> Scan:
 
     Blended values are linear and float32. Otherwise each is that of the nearest voxel.
     """
-    sides, wanted = scan.sides, like.sides
+    sides = scan.sides
+    wanted = like.sides
     require_memory(8 * math.prod(scan.data.shape) * (1 + math.prod(wanted) / math.prod(sides)))
     mapping = np.linalg.solve(scan.affine, like.affine)
     reached = np.ones(sides, bool) if scan.covered is None else scan.covered.reshape(sides)
@@ -56,7 +57,8 @@ def read_off(volume: Array, mapping: Array, shape: tuple[int, ...], *, blend: bo
     image = sitk.GetImageFromArray(values if blend else values.view(f"u{values.itemsize}"))
     transform = sitk.AffineTransform(mapping[2::-1, 2::-1].ravel(), mapping[2::-1, 3])
     interpolator = sitk.sitkLinear if blend else sitk.sitkNearestNeighbor
-    result, depth = np.empty(shape, values.dtype), max(1, _SLAB_VOXELS // math.prod(shape[1:]))
+    result = np.empty(shape, values.dtype)
+    depth = max(1, _SLAB_VOXELS // math.prod(shape[1:]))
     for start in range(0, shape[0], depth):
         progress.report("Resampling", start / shape[0])
         slab = result[start : start + depth]

@@ -117,7 +117,9 @@ def _interpolate(
     """Trilinear interpolation, with its derivatives."""
     depth, height, width = image.shape
     for n in range(len(points)):
-        z, y, x = points[n, 0], points[n, 1], points[n, 2]
+        z = points[n, 0]
+        y = points[n, 1]
+        x = points[n, 2]
         i = to_index[0, 0] * z + to_index[0, 1] * y + to_index[0, 2] * x + to_index[0, 3]
         j = to_index[1, 0] * z + to_index[1, 1] * y + to_index[1, 2] * x + to_index[1, 3]
         k = to_index[2, 0] * z + to_index[2, 1] * y + to_index[2, 2] * x + to_index[2, 3]

@@ -145,7 +145,8 @@ def boxes_around(regions: Sequence[Region], shape: tuple[int, ...]) -> list[tupl
     while len(groups) < n_before:
         n_before = len(groups)
         for first, second in combinations(range(len(groups)), 2):
-            (box, own), (other_box, others) = groups[first], groups[second]
+            box, own = groups[first]
+            other_box, others = groups[second]
             if _belong_together(box, other_box):
                 groups[first] = enclosing([box, other_box]), own + others
                 del groups[second]

@@ -47,7 +47,8 @@ def resample(image: Moving, like: Like, *, interpolation: Interpolation = "autom
 
 def in_one_space(image: ArrayLike, like: ArrayLike) -> tuple[Scan, Scan]:
     """Both as scans, or an error if their affines cannot be compared."""
-    scan, grid = as_scan(image), as_scan(like)
+    scan = as_scan(image)
+    grid = as_scan(like)
     if scan.kind != grid.kind:
         picture, other = (scan, grid) if scan.kind == "picture" else (grid, scan)
         raise SegscopeError(

@@ -84,7 +84,8 @@ class ScanView(View):
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Self:
         """The reverse of `plain`."""
-        affine, to_patient = np.array(plain["affine"]), np.array(plain["to_patient"])
+        affine = np.array(plain["affine"])
+        to_patient = np.array(plain["to_patient"])
         return cls(
             tuple(plain["shape"]), affine, plain["nifti_geometry"], to_patient, **_own(plain)
         )
@@ -171,7 +172,8 @@ class ScanView(View):
 
     def to_file(self, array: Any, original: Array | None = None, **options: bool) -> Any:
         """The reverse of `show`, which changes an `original` only where the array was changed."""
-        blend, colour = options.get("blend", False), options.get("colour", False)
+        blend = options.get("blend", False)
+        colour = options.get("colour", False)
         if colour:
             if original is not None and np.array_equal(self.show(original, **options), array):
                 return original
@@ -214,7 +216,8 @@ class ScanView(View):
 
     def index_shown(self, index: Any) -> Array:
         """Where a pixel of the file is shown."""
-        lead, own = index[: -len(self.shape)], (*index[-len(self.shape) :], 0)[:3]
+        lead = index[: -len(self.shape)]
+        own = (*index[-len(self.shape) :], 0)[:3]
         return np.append(lead, np.linalg.solve(self.shown_affine, self.affine @ [*own, 1])[:3])
 
     def index_in_file(self, index: Any) -> Array:

@@ -84,7 +84,8 @@ class Store:
 
     def adopt(self, leftover: Leftover) -> tuple[dict[str, Copy], list[str]]:
         """Take over a leftover's copies. Returns them by key, and why any had to stay behind."""
-        copies, faults = {}, []
+        copies = {}
+        faults = []
         with _claimed(leftover.folder):
             self._open()
             for path in filter(Path.exists, leftover.files):

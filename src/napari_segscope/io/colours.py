@@ -47,7 +47,8 @@ def _edge_contrast(indices: Array, palette: Array) -> float:
 
 def without_alpha(samples: Array) -> Array:
     """Grey and alpha as grey, and RGBA as it is, unless alpha alone tells what was painted."""
-    colours, alpha = samples[..., :-1], samples[..., -1]
+    colours = samples[..., :-1]
+    alpha = samples[..., -1]
     if alpha.min() < alpha.max():
         paint = colours[np.unravel_index(alpha.argmax(), alpha.shape)]
         is_grey = (paint == paint[0]).all()  # and so perhaps an id

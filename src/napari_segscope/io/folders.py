@@ -17,7 +17,8 @@ from napari_segscope.io.units import pixel_size
 def as_stack(sources: Sequence[Source], name: str) -> Scan | None:
     """Planes of one shape whose names differ only in a running number, in that order."""
     by_path = {each.path: each for each in sources}
-    paths, planes = formats.natural_order(by_path), list[Scan]()
+    paths = formats.natural_order(by_path)
+    planes = list[Scan]()
     if len(paths) < len(sources) or not _are_numbered_pictures(paths):
         return None
     for done, path in enumerate(paths):

@@ -175,7 +175,8 @@ def parts_of(path: Path) -> dict[str, Path]:
     suffix = suffix_of(path)
     if suffix not in ANALYZE:
         return {suffix: path}
-    stem, packing = path.name[: -len(suffix)], suffix[4:]
+    stem = path.name[: -len(suffix)]
+    packing = suffix[4:]
     return {
         part: file
         for part in (f".hdr{packing}", f".img{packing}", ".mat")

@@ -43,7 +43,8 @@ def parsing(path: Path) -> Iterator[None]:
 
 def as_scan(data: Array, axes: Axes, to_lps: Array, is_picture: bool) -> Scan:
     """A volume with the axes (x, y, z), or a picture with (z, y, x), from ITK's index."""
-    n_axes, data = len(axes.space), axes.arranged(data)
+    n_axes = len(axes.space)
+    data = axes.arranged(data)
     if is_picture:
         affine = reversed_world(to_lps, n_axes)
         return Scan.placed(data, affine, n_axes, channel_axis=axes.channel_axis, kind="picture")

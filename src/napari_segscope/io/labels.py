@@ -62,7 +62,8 @@ def write_labels(
         labels = as_scan(labels)
     if isinstance(labels, Scan):
         classes = (labels.classes or None) if classes is None else classes
-        kind, like = kind or labels.label_kind, like or replace(labels, is_labels=True)
+        kind = kind or labels.label_kind
+        like = like or replace(labels, is_labels=True)
         labels = labels_on(labels, like)
     if kind and not label_kind(kind):
         raise SegscopeError(f"kind is {kind!r}; choose from {', '.join(LABEL_KINDS)}.")

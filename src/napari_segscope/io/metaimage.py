@@ -37,11 +37,13 @@ def read(path: Path) -> list[Scan]:
         item_size = sitk.Image([1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
         require_room(path, reader.GetSize(), item_size * reader.GetNumberOfComponents(), capacity)
         image = reader.Execute()
-    data, size = sitk.GetArrayFromImage(image), image.GetDimension()
+    data = sitk.GetArrayFromImage(image)
+    size = image.GetDimension()
     letters = "XYZT".ljust(size, "?")[:size][::-1]
     if data.ndim > size:
         letters += "S" if data.shape[-1] in (3, 4) and data.dtype == np.uint8 else "C"
-    n_axes, affine = min(size, 3), np.eye(4)
+    n_axes = min(size, 3)
+    affine = np.eye(4)
     matrix = np.reshape(image.GetDirection(), (size, size)) * image.GetSpacing()
     affine[:n_axes, :n_axes] = matrix[:n_axes, :n_axes]
     affine[:n_axes, 3] = image.GetOrigin()[:n_axes]

@@ -50,18 +50,23 @@ def read(path: Path) -> list[Scan]:
         if isinstance(image, nib.Cifti2Image):
             raise unsupported(path, "CIFTI's values on a surface", "give a volume")
         data = _voxels(image, path)
-    affine, fields, intent = image.affine.copy(), dict[str, Any](), 0
+    affine = image.affine.copy()
+    fields = dict[str, Any]()
+    intent = 0
     if isinstance(image, nib.Nifti1Pair):
         affine[:3] *= _MM_PER_UNIT.get(int(image.header["xyzt_units"]) % 8, 1.0)
-        fields, intent = _nifti_fields(image.header), int(image.header["intent_code"])
+        fields = _nifti_fields(image.header)
+        intent = int(image.header["intent_code"])
     components = "S" if intent in _COLOUR_INTENTS and data.shape[-1] in (3, 4) else "C"
     is_vector = data.ndim == 4 and intent in (*_VECTOR_INTENTS, *_COLOUR_INTENTS)
     letters = "ZYX"[-data.ndim :] + (components if is_vector else f"T{components}??")
     letters = letters[: data.ndim]
     if data.dtype.names:
-        data, letters = structured_to_unstructured(data), f"{letters}S"
+        data = structured_to_unstructured(data)
+        letters = f"{letters}S"
     axes = Axes.of(letters, data.shape, path, "ZYX")
-    n_axes, data = len(axes.space), axes.arranged(data)
+    n_axes = len(axes.space)
+    data = axes.arranged(data)
     if fields and data.ndim > n_axes + (axes.channel_axis is not None):
         fields["frame_seconds"] = _frame_seconds(image.header)
     if fields and image.header["intent_name"] == _PICTURE:
@@ -106,7 +111,8 @@ def _write(path: Path, data: Array, like: Scan, intent: str, description: str) -
 @contextmanager
 def _in_lower_case(path: Path) -> Iterator[Path]:
     """The path with its suffix in lower case, by links if need be: nibabel respells any other."""
-    suffix, parts = suffix_of(path), parts_of(path)
+    suffix = suffix_of(path)
+    parts = parts_of(path)
     stem = path.name[: -len(suffix)]
     if suffix in ANALYZE and (header := f".hdr{suffix[4:]}") not in parts:
         raise FileNotFoundError(errno.ENOENT, "No header", stem + header)
@@ -122,7 +128,8 @@ def _in_lower_case(path: Path) -> Iterator[Path]:
 
 def _voxels(image: Any, path: Path) -> Array:
     """The scaled values, with the spatial axes first."""
-    item_size, holder = image.get_data_dtype().itemsize, image.file_map["image"]
+    item_size = image.get_data_dtype().itemsize
+    holder = image.file_map["image"]
     if isinstance(image, nib.Minc1Image):
         require_room(path, image.shape, item_size)
         data = np.asarray(image.dataobj)

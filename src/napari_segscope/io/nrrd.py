@@ -22,7 +22,9 @@ from napari_segscope.io.units import MILLIMETRES, unit_named
 
 Header = dict[str, Any]
 
-_KIND, _UNIT, _LABEL_KIND = "segscope_labels_of", "segscope_unit", "segscope_label_kind"
+_KIND = "segscope_labels_of"
+_UNIT = "segscope_unit"
+_LABEL_KIND = "segscope_label_kind"
 """Header fields of our own. A picture is stored as ITK stores one, with its columns first."""
 _TO_LPS = {
     **dict.fromkeys(("left-posterior-superior", "lps", "lpst"), (1, 1, 1)),
@@ -72,7 +74,8 @@ def _header(file: BinaryIO) -> Header:
 
 
 def _values(header: Header, file: BinaryIO, path: Path) -> Array:
-    shape, encoding = tuple(header.get("sizes", ())), header.get("encoding")
+    shape = tuple(header.get("sizes", ()))
+    encoding = header.get("encoding")
     is_spread = bool({"data file", "datafile"} & set(header)) and not detached_data(path)
     n_bytes = sum(each.stat().st_size for each in (path, *detached_data(path)))
     capacity = math.inf if is_spread else n_bytes * _BEST_RATIO.get(str(encoding), 1)
@@ -92,7 +95,8 @@ def _letters(header: Header, dtype: np.dtype[Any]) -> str:
     kinds = [kind.lower() for kind in header.get("kinds", ["???"] * len(sizes))]
     steps = _directions(header) if "space directions" in header else None
     is_bytes = dtype == np.uint8  # ITK stores RGB as a vector of them
-    spatial, letters = iter("XYZT"), ""
+    spatial = iter("XYZT")
+    letters = ""
     for axis, (kind, size) in enumerate(zip(kinds, sizes, strict=True)):
         has_place = kind in _SPATIAL_KINDS if steps is None else steps[axis] is not None
         could_be_colour = size in (3, 4) and not slicer.segments_in(header)
@@ -114,7 +118,8 @@ def _directions(header: Header) -> list[Array | None]:
 
 def _geometry(header: Header, spatial: list[int]) -> tuple[Array, bool]:
     """From the index along the `spatial` axes to LPS, and whether that is in millimetres."""
-    n_axes, affine = len(spatial), np.eye(4)
+    n_axes = len(spatial)
+    affine = np.eye(4)
     space = header.get("space", "").lower().removesuffix("-time")
     is_given = True
     if "space directions" in header:
@@ -147,17 +152,22 @@ def write_labels(path: Path, labels: Array, like: Scan) -> None:
     if like.kind == "scan":
         labels, like = itk.columns_first(labels, like)
     is_segmentation = path.name.lower().endswith(".seg.nrrd")
-    n_axes, affine = len(like.spacing), like.affine
+    n_axes = len(like.spacing)
+    affine = like.affine
     if n_axes == 2 and (like.kind == "scan" or labels.ndim == 3):
-        labels, n_axes = np.expand_dims(labels, -1 if like.kind == "scan" else -3), 3
+        labels = np.expand_dims(labels, -1 if like.kind == "scan" else -3)
+        n_axes = 3
         if like.kind == "picture":
             affine = affine[np.ix_([2, 0, 1, 3], [2, 0, 1, 3])]
     if like.kind == "scan":
-        labels, affine = labels.swapaxes(-1, -3), LPS_TO_RAS @ affine
+        labels = labels.swapaxes(-1, -3)
+        affine = LPS_TO_RAS @ affine
     else:
         affine = itk.reversed_world(affine, n_axes)
-    matrix, origin = np.eye(labels.ndim), np.zeros(labels.ndim)
-    matrix[:n_axes, :n_axes], origin[:n_axes] = affine[:n_axes, :n_axes], affine[:n_axes, 3]
+    matrix = np.eye(labels.ndim)
+    origin = np.zeros(labels.ndim)
+    matrix[:n_axes, :n_axes] = affine[:n_axes, :n_axes]
+    origin[:n_axes] = affine[:n_axes, 3]
     steps = np.linalg.norm(matrix, axis=0)
     image = sitk.GetImageFromArray(labels, isVector=False)
     image.SetSpacing(steps.tolist())

@@ -38,7 +38,9 @@ def read(path: Path) -> list[Scan]:
         else:
             stored = zip(range(n_frames), ImageSequence.Iterator(opened), strict=False)
             frames = [_samples(frame, depth) for _, frame in stored]
-        data, palette, stamp = np.stack(frames), opened.getpalette(), opened.info.get(_STAMP)
+        data = np.stack(frames)
+        palette = opened.getpalette()
+        stamp = opened.info.get(_STAMP)
         orientation = _orientation(opened)
     if palette and data.ndim == 3:
         data = from_palette(data, np.array(palette, np.uint8).reshape(-1, 3))

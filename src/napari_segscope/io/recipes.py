@@ -121,7 +121,8 @@ def _parse(content: dict[str, Any], folder: Path) -> Recipe:
 
 
 def _step(table: dict[str, Any], heading: str, folder: Path) -> Step:
-    method, parameters = table.get("method"), table.get("parameters", {})
+    method = table.get("method")
+    parameters = table.get("parameters", {})
     for key in table:
         if (
             key not in _STEP_KEYS

@@ -34,12 +34,15 @@ def layers_of(volumes: Array, segments: list[dict[str, str]]) -> list[Layer]:
     layers: list[Layer] = [(volume, {}) for volume in volumes]
     for index, fields in enumerate(segments):
         if "LabelValue" in fields:
-            layer, label = int(fields.get("Layer", 0)), int(fields["LabelValue"])
+            layer = int(fields.get("Layer", 0))
+            label = int(fields["LabelValue"])
         elif len(layers) == len(segments):  # before Slicer 4.11, a layer for each segment
-            layer, label = index, index + 1
+            layer = index
+            label = index + 1
             layers[layer] = (volumes[layer] != 0) * np.min_scalar_type(label).type(label), {}
         else:
-            layer, label = 0, index + 1
+            layer = 0
+            label = index + 1
         name = fields.get("Name", f"Segment_{label}")
         red, green, blue = (
             round(float(part) * 255) for part in fields.get("Color", "0.5 0.5 0.5").split()

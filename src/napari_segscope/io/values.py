@@ -17,7 +17,8 @@ def as_labels(values: ArrayLike) -> Array:
         )
     if array.dtype.kind == "f":
         array = np.rint(array)
-    low, high = int(array.min()), int(array.max())
+    low = int(array.min())
+    high = int(array.max())
     dtype = np.min_scalar_type(high if low >= 0 else min(low, -high - 1))
     return array.astype(dtype, copy=False)
 

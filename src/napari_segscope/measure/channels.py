@@ -24,7 +24,8 @@ def named_channels(
         names = list(image.channel_names) if isinstance(image, Scan) else []
     if isinstance(image, Scan):
         image = align(image, labels, is_labels=False) if isinstance(labels, Scan) else image
-        pixels, channel_axis = numbers("image", image.data), image.channel_axis
+        pixels = numbers("image", image.data)
+        channel_axis = image.channel_axis
     else:
         pixels = numbers("image", image)
         if not isinstance(channel_axis, int):

@@ -14,7 +14,8 @@ STATISTICS = ("mean", "std", "median", "min", "max", "sum")
 
 def intensity_columns(runs: LabelRuns, channel: Array) -> dict[str, Array]:
     """Each of `STATISTICS` for (Z, Y, X) values. NaN and infinite pixels are left out."""
-    flat, out = channel.reshape(-1), np.full((len(runs.ids), len(STATISTICS)), np.nan)
+    flat = channel.reshape(-1)
+    out = np.full((len(runs.ids), len(STATISTICS)), np.nan)
 
     def describe(a: int, b: int) -> None:
         own = slice(runs.bounds[a], runs.bounds[b])
@@ -45,32 +46,45 @@ def _describe(values: Array, counts: Array, out: Array) -> None:
     for label in range(len(out)):
         start = end = stop
         stop += counts[label]
-        low, high, total, squares = np.inf, -np.inf, 0.0, 0.0
+        low = np.inf
+        high = -np.inf
+        total = 0.0
+        squares = 0.0
         for i in range(start, stop):
             value = values[i]
             if math.isfinite(value):
-                low, high = value if value < low else low, value if value > high else high
-                values[end], total, end = value, total + value, end + 1
+                low = value if value < low else low
+                high = value if value > high else high
+                values[end] = value
+                total = total + value
+                end = end + 1
         if end > start:
             mean = total / (end - start)
             for i in range(start, end):
                 squares += (values[i] - mean) * (values[i] - mean)
-            out[label, 0], out[label, 1] = mean, math.sqrt(squares / (end - start))
+            out[label, 0] = mean
+            out[label, 1] = math.sqrt(squares / (end - start))
             out[label, 2] = _median(values[start:end])
-            out[label, 3], out[label, 4], out[label, 5] = low, high, total
+            out[label, 3] = low
+            out[label, 4] = high
+            out[label, 5] = total
 
 
 @kernel
 def _median(values: Array) -> float:
     """By quickselect, which reorders the values. Its passes swap always, so as never to branch."""
-    middle, start, stop = len(values) // 2, 0, len(values)
+    middle = len(values) // 2
+    start = 0
+    stop = len(values)
     seed = 1
     while True:
         seed = seed * 48271 % 2147483647
-        pivot, below = values[start + seed % (stop - start)], start
+        pivot = values[start + seed % (stop - start)]
+        below = start
         for i in range(start, stop):
             value = values[i]
-            values[i], values[below] = values[below], value
+            values[i] = values[below]
+            values[below] = value
             below += value < pivot
         if middle < below:
             stop = below
@@ -78,7 +92,8 @@ def _median(values: Array) -> float:
         start = below
         for i in range(below, stop):
             value = values[i]
-            values[i], values[start] = values[start], value
+            values[i] = values[start]
+            values[start] = value
             start += value == pivot
         if middle < start:
             break

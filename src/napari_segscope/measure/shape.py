@@ -15,7 +15,8 @@ _LABELS_AT_ONCE = 2048
 
 def shape_columns(runs: LabelRuns, steps: tuple[float, ...]) -> dict[str, Array]:
     """The measures of shape, for the last two or three axes, whose `steps` are given."""
-    n_axes, scale = len(steps), np.array(steps)
+    n_axes = len(steps)
+    scale = np.array(steps)
     size = runs.counts * scale.prod()
     into_space = np.eye(3)[-n_axes:] * scale[:, None]
     variances = np.linalg.eigvalsh(into_space @ runs.covariances @ into_space.T)
@@ -50,8 +51,10 @@ def _outline_size(runs: LabelRuns, scale: Array) -> Array:
     # With a margin on each row and slice, a move is a constant step that never wraps around.
     _, height, width = runs.shape
     strides = np.array([(height + 1) * (width + 1), width + 1, 1])
-    starts, shifts = strides @ runs.corners, moves @ strides[-n_axes:]
-    stops, followed = starts + runs.lengths, np.zeros((len(runs.ids), len(moves)), np.int64)
+    starts = strides @ runs.corners
+    shifts = moves @ strides[-n_axes:]
+    stops = starts + runs.lengths
+    followed = np.zeros((len(runs.ids), len(moves)), np.int64)
     run_chunks(
         lambda a, b: _count_followed(starts, stops, runs.bounds[a : b + 1], shifts, followed[a:b]),
         len(runs.ids),
@@ -75,11 +78,13 @@ def _count_followed(starts: Array, stops: Array, bounds: Array, shifts: Array, o
     for label in range(len(out)):
         end = bounds[label + 1]
         for move in range(len(shifts)):
-            shift, total = shifts[move], 0
+            shift = shifts[move]
+            total = 0
             here = there = bounds[label]
             while here < end and there < end:
                 stop = stops[here] + shift
-                start, is_behind = starts[here] + shift, stop < stops[there]
+                start = starts[here] + shift
+                is_behind = stop < stops[there]
                 first = start if start > starts[there] else starts[there]
                 shared = (stop if is_behind else stops[there]) - first
                 total += shared if shared > 0 else 0
@@ -95,7 +100,8 @@ def _convex_counts(runs: LabelRuns) -> Array:
     opens_row[runs.bounds[:-1]] = True
     firsts = np.flatnonzero(opens_row)
     lasts = np.append(firsts, len(ys))[1:] - 1
-    ys, bounds = ys[firsts], np.searchsorted(firsts, runs.bounds)
+    ys = ys[firsts]
+    bounds = np.searchsorted(firsts, runs.bounds)
     counts = ys[bounds[1:] - 1] - ys[bounds[:-1]] + 1
     for ends in (-xs[firsts], xs[lasts] + runs.lengths[lasts] - 1):
         _add_hull_side(ys, ends, bounds, np.empty((2, 3 * runs.shape[1]), np.int64), counts)
@@ -108,24 +114,30 @@ def _add_hull_side(ys: Array, ends: Array, bounds: Array, hull: Array, out: Arra
 
     Andrew's monotone chain, on points in half pixels.
     """
-    hull_y, hull_x = hull[0], hull[1]
+    hull_y = hull[0]
+    hull_x = hull[1]
     for label in range(len(out)):
         n = 0
         for row in range(bounds[label], bounds[label + 1]):
             for side in range(-1, 2):
-                y, x = 2 * ys[row] + side, 2 * ends[row] + (side == 0)
+                y = 2 * ys[row] + side
+                x = 2 * ends[row] + (side == 0)
                 if n and hull_y[n - 1] == y:
                     n -= 1
                     x = x if x > hull_x[n] else hull_x[n]
                 while n > 1:
-                    y0, x0 = hull_y[n - 2], hull_x[n - 2]
+                    y0 = hull_y[n - 2]
+                    x0 = hull_x[n - 2]
                     if (hull_x[n - 1] - x0) * (y - y0) > (x - x0) * (hull_y[n - 1] - y0):
                         break
                     n -= 1
-                hull_y[n], hull_x[n] = y, x
+                hull_y[n] = y
+                hull_x[n] = x
                 n += 1
         for edge in range(n - 1):
-            y0, x0 = hull_y[edge], hull_x[edge]
-            rise, lean = hull_y[edge + 1] - y0, hull_x[edge + 1] - x0
+            y0 = hull_y[edge]
+            x0 = hull_x[edge]
+            rise = hull_y[edge + 1] - y0
+            lean = hull_x[edge + 1] - x0
             for y in range(y0 + y0 % 2, y0 + rise, 2):
                 out[label] += (x0 * rise + lean * (y - y0)) // (2 * rise)

@@ -23,18 +23,22 @@ def best_pairs(table: Contingency) -> dict[int, int]:
     This is the Hungarian method on the table's cells. SciPy's sparse solver takes time with the
     square of the number of labels, seconds for 50,000, and cannot be cancelled.
     """
-    n_rows, n_columns = len(table.row_ids), len(table.column_ids)
+    n_rows = len(table.row_ids)
+    n_columns = len(table.column_ids)
     gains = table.counts * (min(n_rows, n_columns) + 1) + np.equal(*table.cell_ids)
     cells = table.rows.searchsorted(np.arange(n_rows + 1)), table.columns.astype(np.int64), gains
-    partners, owners = np.full(n_rows, -1), np.full(n_columns, -1)
+    partners = np.full(n_rows, -1)
+    owners = np.full(n_columns, -1)
     prices = np.zeros(n_rows, np.int64), np.zeros(n_columns, np.int64)
     search = np.full(n_columns, _FAR), np.empty(n_columns, np.int64)
-    done, assign = 0, _assign_rows if len(gains) > _FEW_CELLS else inspect.unwrap(_assign_rows)
+    done = 0
+    assign = _assign_rows if len(gains) > _FEW_CELLS else inspect.unwrap(_assign_rows)
     while done < n_rows:
         progress.checkpoint()
         done = assign(done, cells, partners, owners, prices, search)
     paired = np.flatnonzero(partners >= 0)
-    found, true = table.row_ids[paired], table.column_ids[partners[paired]]
+    found = table.row_ids[paired]
+    true = table.column_ids[partners[paired]]
     return dict(zip(found.tolist(), true.tolist(), strict=True))
 
 
@@ -67,16 +71,24 @@ def _assign_rows(
     A chain ends at a free column, or with a row that gives up its partner. The prices of a cell's
     row and column together are never below its gain, which lets Dijkstra's search find the chain.
     """
-    (first, columns, gains), (row_prices, column_prices), (costs, came_from) = cells, prices, search
+    first, columns, gains = cells
+    row_prices, column_prices = prices
+    costs, came_from = search
     n_visited = 0
     while new < len(partners) and n_visited < _CELLS_PER_CALL:
-        row, cost = new, 0
-        best, last_row, last_column = 0, new, -1
-        heap, reached = [(_FAR, 0)], [0]
+        row = new
+        cost = 0
+        best = 0
+        last_row = new
+        last_column = -1
+        heap = [(_FAR, 0)]
+        reached = [0]
         while True:
             cost += row_prices[row]
             if cost < best:
-                best, last_row, last_column = cost, row, -1
+                best = cost
+                last_row = row
+                last_column = -1
             n_visited += first[row + 1] - first[row]
             for cell in range(first[row], first[row + 1]):
                 column = columns[cell]
@@ -84,9 +96,12 @@ def _assign_rows(
                 if through >= min(best, costs[column]):
                     continue
                 if owners[column] < 0:
-                    best, last_row, last_column = through, row, column
+                    best = through
+                    last_row = row
+                    last_column = column
                 else:
-                    costs[column], came_from[column] = through, row
+                    costs[column] = through
+                    came_from[column] = row
                     reached.append(column)
                     heapq.heappush(heap, (through, column))
             cost, column = heapq.heappop(heap)
@@ -103,11 +118,13 @@ def _assign_rows(
                 row_prices[owners[column]] -= best - costs[column]
             costs[column] = _FAR
         while True:
-            released, partners[last_row] = partners[last_row], last_column
+            released = partners[last_row]
+            partners[last_row] = last_column
             if last_column >= 0:
                 owners[last_column] = last_row
             if last_row == new:
                 break
-            last_row, last_column = came_from[released], released
+            last_row = came_from[released]
+            last_column = released
         new += 1
     return new

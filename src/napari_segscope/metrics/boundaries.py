@@ -103,7 +103,8 @@ def _central_boundary(labels: Array, window: Window) -> Array:
     boundary = np.zeros(labels.shape, bool)
     for before, after in face_pairs(labels.shape):
         progress.checkpoint()
-        previous, following = labels.copy(), labels.copy()
+        previous = labels.copy()
+        following = labels.copy()
         np.copyto(previous[after], labels[before], where=inside[before])
         np.copyto(following[before], labels[after], where=inside[after])
         boundary |= previous != following

@@ -16,10 +16,12 @@ from napari_segscope.metrics.intensities import Intensities, Regions
 from napari_segscope.metrics.scoring import Scoring
 from napari_segscope.ndimage.contingency import Contingency
 
-_SIGMA, _RADIUS = 1.5, 5
+_SIGMA = 1.5
+_RADIUS = 5
 _BELL = np.exp(-0.5 * (np.arange(-_RADIUS, _RADIUS + 1) / _SIGMA) ** 2)
 _BELL /= _BELL.sum()
-_C1, _C2 = (0.01 * 255) ** 2, (0.03 * 255) ** 2
+_C1 = (0.01 * 255) ** 2
+_C2 = (0.03 * 255) ** 2
 _TILE_PIXELS = 40_000
 
 
@@ -96,14 +98,16 @@ def _snr(intensities: Intensities, true: Regions | None) -> float:
     else:
         table = Contingency.of(found.index, true.index, intensities.inside)
         gaps = found.means[:, table.rows] - true.means[:, table.columns]
-        noise, signal = (table.counts * gaps**2).sum(), (true.sizes * true.means**2).sum()
+        noise = (table.counts * gaps**2).sum()
+        signal = (true.sizes * true.means**2).sum()
     if noise == 0:
         return math.inf
     return 10 * math.log10(signal / noise) if signal else -math.inf
 
 
 def _ssim(intensities: Intensities, true: Regions | None, gain: float) -> float:
-    inside, found = intensities.inside[0], intensities.classes
+    inside = intensities.inside[0]
+    found = intensities.classes
     whole = bounding_box(intensities.inside)[1:]
     margins = [_RADIUS * (length > 2 * _RADIUS) for length in box_shape(whole)]
     scored = _grown(whole, [-margin for margin in margins])
@@ -116,22 +120,25 @@ def _ssim(intensities: Intensities, true: Regions | None, gain: float) -> float:
 
     def summed(tile: Box) -> float:
         padded = _grown(tile, halo)
-        box, shape = overlap(padded, whole), box_shape(padded)
-        fields, keep, total = np.zeros((5, *shape)), inside[box], 0.0
-        filled, flat = fields[:, *relative(box, padded)], fields.reshape(5, -1)
+        box = overlap(padded, whole)
+        shape = box_shape(padded)
+        fields = np.zeros((5, *shape))
+        keep = inside[box]
+        total = 0.0
+        filled = fields[:, *relative(box, padded)]
+        flat = fields.reshape(5, -1)
         strides = [math.prod(shape[axis + 1 :]) for axis in np.flatnonzero(halo)]
         # A window's sum lands on its first corner.
         counted = np.zeros(shape, bool)
         counted[relative(tile, tile)] = inside[tile]
-        filled[4], weights = keep, flat[4]
+        filled[4] = keep
+        weights = flat[4]
         if box != padded or not keep.all():
             weights = _blurred(weights, strides)
         for c, channel in enumerate(intensities.channels):
             given = channel[0][box] if true is None else true.means[c].take(true.index[0][box])
-            filled[0], filled[1] = (
-                np.where(keep, given, 0),
-                found.means[c].take(found.index[0][box]),
-            )
+            filled[0] = np.where(keep, given, 0)
+            filled[1] = found.means[c].take(found.index[0][box])
             _products(flat, float(gain))
             f, g, products, gaps = (_blurred(field, strides) for field in flat[:4])
             total += _summed_similarity(weights, f, g, products, gaps, counted.reshape(-1))
@@ -168,8 +175,12 @@ def _blur(line: Array, stride: int, blurred: Array) -> None:
 def _products(fields: Array, gain: float) -> None:
     """Turn the rows f, g, any, any and mask into scaled f, g, f g and (f - g)^2."""
     for i in range(fields.shape[1]):
-        f, g = fields[0, i] * gain, fields[1, i] * gain * fields[4, i]
-        fields[0, i], fields[1, i], fields[2, i], fields[3, i] = f, g, f * g, (f - g) * (f - g)
+        f = fields[0, i] * gain
+        g = fields[1, i] * gain * fields[4, i]
+        fields[0, i] = f
+        fields[1, i] = g
+        fields[2, i] = f * g
+        fields[3, i] = (f - g) * (f - g)
 
 
 @kernel
@@ -180,8 +191,10 @@ def _summed_similarity(
     total = 0.0
     for i in range(len(firsts)):
         if counted[i]:
-            f, g = firsts[i] / weights[i], seconds[i] / weights[i]
-            covariance, shift = products[i] / weights[i] - f * g, (f - g) * (f - g)
+            f = firsts[i] / weights[i]
+            g = seconds[i] / weights[i]
+            covariance = products[i] / weights[i] - f * g
+            shift = (f - g) * (f - g)
             # Each factor is written as 1 - a loss, so that equal pictures give exactly 1.
             unshared = gaps[i] / weights[i] - shift
             luminance = 1 - shift / (f * f + g * g + _C1)

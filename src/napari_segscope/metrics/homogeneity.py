@@ -42,7 +42,8 @@ def nonuniformity(
     0.2
     """
     intensities = Scoring.of(labels, image=image, mask=mask, channel_axis=channel_axis).intensities
-    classes, ids = intensities.classes, intensities.class_ids
+    classes = intensities.classes
+    ids = intensities.class_ids
     offsets = classes.means - classes.means[:, :1]
     offsets -= np.average(offsets, axis=1, weights=classes.sizes, keepdims=True)
     total = classes.errors.sum() + (classes.sizes * offsets**2).sum()

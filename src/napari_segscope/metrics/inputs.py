@@ -77,7 +77,8 @@ class Window:
             given = self.grid.fold(self.on_grid("mask", rounded_if_ids(numbers("mask", mask))))
             inside = np.abs(given) > 0 if given.dtype.kind == "f" else given.astype(bool)
             self._box = bounding_box(inside)
-        lengths, strides = box_shape(self._box), self.grid.fold(labels).strides
+        lengths = box_shape(self._box)
+        strides = self.grid.fold(labels).strides
         if 0 in lengths:
             raise SegscopeError("The mask is empty; choose one that covers part of the labels.")
         self._order = sorted((1, 2, 3), key=lambda a: (lengths[a] > 1, -abs(strides[a])))

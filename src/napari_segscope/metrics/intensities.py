@@ -43,7 +43,9 @@ class Intensities:
         channels, self.colour = channels_first(array, channel_axis)
         cuts = [window.cut("image", channel) for channel in channels]
         self.channels = [c if c.flags.c_contiguous else copied(c, c.dtype.type) for c in cuts]
-        self._window, self._labels, self._kind = window, labels, array.dtype.kind
+        self._window = window
+        self._labels = labels
+        self._kind = array.dtype.kind
         self.inside = np.ones(labels.shape, bool) if window.inside is None else window.inside
         for channel in self.channels if self._kind == "f" else ():
             self.inside = self.inside & np.isfinite(channel)
@@ -72,7 +74,8 @@ class Intensities:
 
     def grey_levels(self, data_range: float | None) -> Array:
         """The luminance as flat uint8."""
-        levels, gain = np.empty(self.inside.size, np.uint8), self.gain(data_range)
+        levels = np.empty(self.inside.size, np.uint8)
+        gain = self.gain(data_range)
 
         def quantise(start: int, stop: int) -> None:
             values = np.array([c.reshape(-1)[start:stop] for c in self.channels], np.float64)
@@ -108,14 +111,17 @@ class Intensities:
         return self._measured(renumber(labels, ids, np.arange(len(ids), dtype=np.int32)), len(ids))
 
     def _measured(self, index: Array, n_regions: int) -> Regions:
-        flat, inside = index.reshape(-1), self.inside.reshape(-1)
-        origins, sums = np.full((len(self.channels), n_regions), np.nan), np.zeros(())
+        flat = index.reshape(-1)
+        inside = self.inside.reshape(-1)
+        origins = np.full((len(self.channels), n_regions), np.nan)
+        sums = np.zeros(())
         step = max(CHUNK_PIXELS, 32 * n_regions)
         for part in (slice(start, start + step) for start in range(0, flat.size, step)):
             values = np.array([each.reshape(-1)[part] for each in self.channels], np.float64)
             sums = sums + region_sums(
                 flat[part], n_regions - 1, values, inside[part], squares=True, origins=origins
             )
-        sizes, (offsets, squares) = sums[:, 0], np.split(sums[:, 1:].T, 2)
+        sizes = sums[:, 0]
+        offsets, squares = np.split(sums[:, 1:].T, 2)
         errors = np.maximum(squares - offsets**2 / sizes, 0).sum(axis=0)
         return Regions(index, sizes.copy(), origins + offsets / sizes, errors)

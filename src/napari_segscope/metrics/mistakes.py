@@ -37,7 +37,8 @@ def error_map(labels: Labels, truth: Truth, *, mask: Mask = None, match: Match =
     [[0, 1, 2, 3, 0]]
     """
     comparison = Scoring.of(labels, truth, mask=mask, match=match).required()[0]
-    found, true = comparison.class_image(0), comparison.class_image(1)
+    found = comparison.class_image(0)
+    true = comparison.class_image(1)
     kinds = (true != 0).view(np.uint8) + 2 * (found != 0).view(np.uint8)
     return comparison.window.restore(kinds * (found != true))
 

@@ -44,7 +44,8 @@ class Matching:
         """The table's cells that match: as many as can be, and of those the best."""
         table = self.table
         cells = np.flatnonzero(self._overlaps & (table.iou >= self.threshold))
-        rows, columns = table.rows[cells], table.columns[cells]
+        rows = table.rows[cells]
+        columns = table.columns[cells]
         contested = (np.bincount(rows)[rows] > 1) | (np.bincount(columns)[columns] > 1)
         if not contested.any():  # as is always so above a half
             return cells
@@ -71,7 +72,8 @@ class Matching:
 
     def scores(self) -> dict[str, float]:
         """The columns of `match_objects`."""
-        found, total_iou = len(self.pairs), float(self.table.iou[self.pairs].sum())
+        found = len(self.pairs)
+        total_iou = float(self.table.iou[self.pairs].sum())
         given, true = (
             int(np.count_nonzero(ids)) for ids in (self.table.row_ids, self.table.column_ids)
         )
@@ -184,11 +186,14 @@ def object_error_map(labels: Labels, truth: Truth, *, mask: Mask = None) -> Arra
     [[0, 1, 2, 3, 3, 0]]
     """
     comparison = Scoring.of(labels, truth, mask=mask).required()[0].by_object
-    table, window = comparison.table, comparison.window
+    table = comparison.table
+    window = comparison.window
     matching = Matching(table)
-    found, true = np.full(len(table.row_ids), 2, np.uint8), np.ones(len(table.column_ids), np.uint8)
+    found = np.full(len(table.row_ids), 2, np.uint8)
+    true = np.ones(len(table.column_ids), np.uint8)
     found[table.rows[matching.pairs]] = true[table.columns[matching.pairs]] = 0
-    found[matching.merges], true[matching.splits] = 3, 4
+    found[matching.merges] = 3
+    true[matching.splits] = 4
     mistakes = np.maximum(
         renumber(comparison.labels, table.row_ids, found * (table.row_ids != 0)),
         renumber(comparison.truth, table.column_ids, true * (table.column_ids != 0)),

@@ -33,7 +33,10 @@ class Comparison:
     def __init__(
         self, window: Window, labels: Array, truth: Array, match: bool | dict[int, int]
     ) -> None:
-        self.window, self.labels, self.truth, self.match = window, labels, truth, match
+        self.window = window
+        self.labels = labels
+        self.truth = truth
+        self.match = match
 
     @cached_property
     def table(self) -> Contingency:
@@ -91,7 +94,8 @@ class Comparison:
     @cached_property
     def renumbered(self) -> dict[int, int]:
         """The labels that are scored under another id than their own, with that id."""
-        old, new = self.table.row_ids, self.scored_ids
+        old = self.table.row_ids
+        new = self.scored_ids
         return dict(zip(old[old != new].tolist(), new[old != new].tolist(), strict=True))
 
     @cached_property
@@ -113,7 +117,8 @@ class Comparison:
     @cached_property
     def class_counts(self) -> tuple[Array, Array, Array]:
         """For each of `classes`: its pixels in both, in the labels, and in the reference."""
-        table, length = self.confusion, len(self.classes) + 1
+        table = self.confusion
+        length = len(self.classes) + 1
         found, true = (self.class_numbers(ids) for ids in table.cell_ids)
         return (
             np.bincount(found, table.counts * (found == true), length)[1:],

@@ -53,18 +53,23 @@ def _blur_strips(batch: Array, out: Array, weights: Array) -> Array:
 @kernel
 def _correlate(line: Array, stride: int, weights: Array, out: Array) -> None:
     """A weighted sum of pixels `stride` apart, with an odd number of symmetric weights."""
-    reach, step = len(weights) // 2, np.uint64(stride)
+    reach = len(weights) // 2
+    step = np.uint64(stride)
     for low in range(0, len(out), 2 * RUN):
-        first, size = np.uint64(low), np.uint64(min(2 * RUN, len(out) - low))
+        first = np.uint64(low)
+        size = np.uint64(min(2 * RUN, len(out) - low))
         middle = first + np.uint64(reach) * step
         # Two pairs a pass, which halves the stores. Of an odd number, the first pass takes one.
-        centre, nearest = weights[reach], weights[reach - 1] * np.float32(reach % 2)
+        centre = weights[reach]
+        nearest = weights[reach - 1] * np.float32(reach % 2)
         for i in range(size):
             at = middle + i
             out[first + i] = centre * line[at] + nearest * (line[at - step] + line[at + step])
         for k in range(1 + reach % 2, reach, 2):
-            near, far = np.uint64(k) * step, np.uint64(k + 1) * step
-            inner, outer = weights[reach + k], weights[reach + k + 1]
+            near = np.uint64(k) * step
+            far = np.uint64(k + 1) * step
+            inner = weights[reach + k]
+            outer = weights[reach + k + 1]
             for i in range(size):
                 at = middle + i
                 pairs = line[at - near] + line[at + near], line[at - far] + line[at + far]
@@ -95,4 +100,5 @@ def _running_means(batch: Array, size: int, totals: Array, out: Array) -> None:
         for row in range(length - size + 1):
             for i in range(lanes):
                 total = totals[i] + batch[n, row + size - 1, i]
-                out[n, row, i], totals[i] = total / size, total - batch[n, row, i]
+                out[n, row, i] = total / size
+                totals[i] = total - batch[n, row, i]

@@ -39,7 +39,8 @@ class CoarseGrid:
         for axis, stride in reversed(list(enumerate(self.strides))):
             if stride > 1:
                 shape = (*values.shape[:axis], self.shape[axis], *values.shape[axis + 1 :])
-                known, values = np.moveaxis(values, axis, 0), np.empty(shape, values.dtype)
+                known = np.moveaxis(values, axis, 0)
+                values = np.empty(shape, values.dtype)
                 slopes = np.empty_like(known)
                 np.subtract(known[1:], known[:-1], out=slopes[:-1])
                 slopes[-1] = slopes[-2] * sloping

@@ -18,7 +18,8 @@ _XYZ_FROM_RGB = np.array(
     [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
 )
 _X, _Y, _Z = (tuple(row) for row in (_XYZ_FROM_RGB / _WHITE[:, None]).astype(f32))
-_WHITE_X, _WHITE_Z = f32(_WHITE[0]), f32(_WHITE[2])
+_WHITE_X = f32(_WHITE[0])
+_WHITE_Z = f32(_WHITE[2])
 _WHITE_U, _WHITE_V = (np.array([4, 9]) * _WHITE[:2] / (_WHITE @ [1, 15, 3])).astype(f32)
 
 
@@ -85,7 +86,8 @@ def _snapped(value: Any, snap: bool) -> Any:
 
 @kernel
 def _linear(given: Any, snap: bool) -> Any:
-    c, value = _GAMMA, _snapped(given, snap)
+    c = _GAMMA
+    value = _snapped(given, snap)
     high = c[3] + value * (c[4] + value * (c[5] + value * c[6]))
     curve = c[0] + value * (c[1] + value * (c[2] + value * high))
     return curve if value > f32(0.04045) else value * f32(1 / 12.92)
@@ -93,7 +95,9 @@ def _linear(given: Any, snap: bool) -> Any:
 
 @kernel
 def _relative_xyz(red: Any, green: Any, blue: Any, snap: bool) -> tuple[Any, Any, Any]:
-    r, g, b = _linear(red, snap), _linear(green, snap), _linear(blue, snap)
+    r = _linear(red, snap)
+    g = _linear(green, snap)
+    b = _linear(blue, snap)
     x = _X[0] * r + _X[1] * g + _X[2] * b
     y = _Y[0] * r + _Y[1] * g + _Y[2] * b
     return x, y, _Z[0] * r + _Z[1] * g + _Z[2] * b
@@ -102,7 +106,8 @@ def _relative_xyz(red: Any, green: Any, blue: Any, snap: bool) -> tuple[Any, Any
 @kernel
 def _compress(value: Any) -> Any:
     """The cube root, with CIE's straight piece near black."""
-    c, root = _FOUR_THIRDS, np.sqrt(np.sqrt(value))
+    c = _FOUR_THIRDS
+    root = np.sqrt(np.sqrt(value))
     curve = c[0] + root * (c[1] + root * (c[2] + root * (c[3] + root * c[4])))
     return curve if value > f32(0.008856) else f32(7.787) * value + f32(16 / 116)
 

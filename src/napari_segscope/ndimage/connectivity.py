@@ -52,14 +52,18 @@ class Runs:
     @classmethod
     def taking(cls, labels: Array) -> Self:
         """Encode contiguous 32-bit labels, 0 outside, and use their memory for `index`."""
-        index, width = labels.view(u32), labels.shape[2]
+        index = labels.view(u32)
+        width = labels.shape[2]
         flat = index.reshape(-1)
         over_rows = partial(run_rows, shape=index.shape, pixels=LIGHT_CHUNK_PIXELS)
         counts = over_rows(lambda a, b: (a, _count_runs(flat[a * width : b * width], width)))
-        first, total = {}, 0
+        first = {}
+        total = 0
         for row, count in counts:
-            first[row], total = total, total + count
-        starts, codes = np.empty(total + 1, u32), np.empty(total, u32)
+            first[row] = total
+            total = total + count
+        starts = np.empty(total + 1, u32)
+        codes = np.empty(total, u32)
         starts[-1] = flat.size
 
         def find(start: int, stop: int) -> None:
@@ -75,7 +79,8 @@ class Runs:
         Each slab finds and numbers its own pieces, which are then joined across the seams.
         """
         depth, height, width = self.index.shape
-        flat, pieces = self.index.reshape(-1), np.empty(len(self.labels), u32)
+        flat = self.index.reshape(-1)
+        pieces = np.empty(len(self.labels), u32)
         plane = height * width
         reach = plane if depth > 1 else width
         size = reach * max(LIGHT_CHUNK_PIXELS // reach, 4)
@@ -85,7 +90,8 @@ class Runs:
             return slice(int(flat[start]), int(flat[min(start + size, flat.size) - 1]) + 1)
 
         def number_slab(start: int, stop: int) -> int:
-            own, pairs = runs_in(start), np.empty((_BATCH + 1, 2), u32)
+            own = runs_in(start)
+            pairs = np.empty((_BATCH + 1, 2), u32)
             pieces[own] = np.arange(own.start, own.stop, dtype=u32)
             _join(*arrays, pieces, 0, 0, start, stop - width, width, plane, pairs)
             _join(*arrays, pieces, 0, 0, start, stop - plane, plane, flat.size, pairs)
@@ -100,7 +106,8 @@ class Runs:
 
         def join_seam(slab: int) -> None:
             pairs = np.empty((_BATCH + 1, 2), u32)
-            seam, sides = slab * size, (firsts[slab - 1], firsts[slab])
+            seam = slab * size
+            sides = (firsts[slab - 1], firsts[slab])
             _join(*arrays, forest, *sides, seam - reach, seam, reach, flat.size, pairs)
 
         # Slabs are joined in twos, then in fours and so on, so no two threads share a tree.
@@ -120,7 +127,8 @@ class Runs:
 
 def relabel(labels: Array, table: Array) -> None:
     """Replace contiguous 32-bit labels by their entries in `table`."""
-    flat, table = labels.reshape(-1).view(u32), table.view(u32)
+    flat = labels.reshape(-1).view(u32)
+    table = table.view(u32)
     run_chunks(lambda a, b: _relabel(flat[a:b], table), flat.size, LIGHT_CHUNK_PIXELS)
 
 
@@ -172,16 +180,20 @@ def _find_runs(
     labels: Array,
 ) -> None:
     for row in range(start, stop):
-        first, count = np.uint64(row * width), np.uint64(0)
+        first = np.uint64(row * width)
+        count = np.uint64(0)
         previous = u32(flat[first] + 1)
         for at in range(first, first + np.uint64(width)):
             # Written always and kept sometimes, so that there is no branch to mispredict.
             label = flat[at]
-            places[count], found[count] = at, label
+            places[count] = at
+            found[count] = label
             count += np.uint64(label != previous)
-            flat[at], previous = run - 1 + np.int64(count), label
+            flat[at] = run - 1 + np.int64(count)
+            previous = label
         for i in range(count):
-            starts[u32(run + i)], labels[u32(run + i)] = places[i], found[i]
+            starts[u32(run + i)] = places[i]
+            labels[u32(run + i)] = found[i]
         run += np.int64(count)
 
 
@@ -208,7 +220,8 @@ def _join(
         high = low + period - step if low + period < stop + step else stop
         for side in range(2 * (low < high)):  # where two runs overlap, one of them begins
             shift, offset = (step, 0) if side else (-step, step)
-            first, last = index[low + offset], index[high - 1 + offset] + 1
+            first = index[low + offset]
+            last = index[high - 1 + offset] + 1
             own, other = (near, far) if side else (far, near)
             for batch in range(first, last, _BATCH):
                 count = np.uint64(0)
@@ -217,7 +230,8 @@ def _join(
                 ):
                     at = u32(starts[run] + shift)
                     met = index[at]
-                    pairs[count, 0], pairs[count, 1] = run, met
+                    pairs[count, 0] = run
+                    pairs[count, 1] = met
                     is_new = (side == 0) | (starts[met] != at)
                     count += np.uint64((labels[run] == labels[met]) & (labels[run] != 0) & is_new)
                 for i in range(count):
@@ -230,7 +244,8 @@ def _join(
 def _number_roots(parents: Array, labels: Array, start: int, stop: int) -> int:
     count = 0
     for run in range(u32(start), u32(stop)):
-        is_root, is_inside = parents[run] == run, labels[run] != 0
+        is_root = parents[run] == run
+        is_inside = labels[run] != 0
         count += is_root & is_inside
         # A parent comes before its children, and so has its number by now.
         inherited = parents[parents[run]]

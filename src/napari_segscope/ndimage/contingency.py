@@ -35,7 +35,8 @@ class Contingency:
     @classmethod
     def of(cls, first: Array, second: Array, inside: Array | None = None) -> Self:
         """Count the pairs in two integer arrays of one shape, where `inside` is true."""
-        one, other = first.reshape(-1), second.reshape(-1)
+        one = first.reshape(-1)
+        other = second.reshape(-1)
         keep = _EVERYWHERE if inside is None else inside.reshape(-1)
         cells = run_chunks(
             lambda a, b: count_pairs(one[a:b], other[a:b], keep[a:b]), len(one), LIGHT_CHUNK_PIXELS
@@ -45,7 +46,8 @@ class Contingency:
     @classmethod
     def from_cells(cls, first: Array, second: Array, counts: Array) -> Self:
         """The table of pairs of ids with their counts. Pairs may repeat."""
-        (rows, row_ids), (columns, column_ids) = _ranked(first), _ranked(second)
+        rows, row_ids = _ranked(first)
+        columns, column_ids = _ranked(second)
         shape = len(row_ids), len(column_ids)
         if math.prod(shape) <= _DENSE_CELLS:  # a sparse matrix takes longer to set up
             dense = np.bincount(rows * shape[1] + columns, counts).astype(np.int64)
@@ -103,8 +105,10 @@ def distinct_ids(labels: Array, inside: Array | None = None) -> Array:
 
 def renumber(labels: Array, old: Array, new: Array) -> Array:
     """`labels` with each of the rising ids `old` replaced by its `new` one, and others by 0."""
-    flat, result = labels.reshape(-1), np.empty(labels.size, new.dtype)
-    first, span = int(old[0]), int(old[-1]) - int(old[0]) + 1
+    flat = labels.reshape(-1)
+    result = np.empty(labels.size, new.dtype)
+    first = int(old[0])
+    span = int(old[-1]) - int(old[0]) + 1
     if span <= _LOOKUP_IDS:
         lookup = np.zeros(span + 2, new.dtype)  # with a 0 at each end, for ids out of range
         lookup[old - first + 1] = new
@@ -133,16 +137,20 @@ def _ranked(ids: Array) -> tuple[Array, Array]:
 
 def count_pairs(first: Array, second: Array, inside: Array = _EVERYWHERE) -> Array:
     """(n, 3) int64: each distinct pair of ids in two flat arrays, and its count."""
-    inside, types = _as(inside, bool), {_narrowest(first), _narrowest(second)}
+    inside = _as(inside, bool)
+    types = {_narrowest(first), _narrowest(second)}
     if types == {np.uint8}:
-        first, second = _as(first, np.uint8), _as(second, np.uint8)
-        keys, cells = np.empty(_STRETCH, np.uint8), np.empty((_DENSE_CELLS, 3), np.int64)
+        first = _as(first, np.uint8)
+        second = _as(second, np.uint8)
+        keys = np.empty(_STRETCH, np.uint8)
+        cells = np.empty((_DENSE_CELLS, 3), np.int64)
         room = keys, keys.view(np.uint16), keys.view(np.uint64), np.empty((2**16, 2), np.int32)
         if (n_cells := _tally_dense(first, second, inside, *room, cells)) >= 0:
             return cells[:n_cells].copy()
     dtype = np.int64 if np.int64 in types else np.int32
     n_runs = 1 + int(np.count_nonzero((first[1:] != first[:-1]) | (second[1:] != second[:-1])))
-    cells, slots = np.empty((n_runs, 3), np.int64), np.zeros(2 << n_runs.bit_length(), np.int32)
+    cells = np.empty((n_runs, 3), np.int64)
+    slots = np.zeros(2 << n_runs.bit_length(), np.int32)
     n_cells = _tally_hashed(_as(first, dtype), _as(second, dtype), inside, slots, cells)
     return cells[:n_cells].copy()
 
@@ -177,10 +185,15 @@ def _tally_dense(
     Each pair gets a one-byte key. Through `couples` and `words`, which are wider views of `keys`,
     those are counted two at a time, and 32 equal ones in a single step.
     """
-    top, bottom, left, right = first[0], first[0], second[0], second[0]
+    top = first[0]
+    bottom = first[0]
+    left = second[0]
+    right = second[0]
     for n in range(len(first)):
-        top, bottom = min(top, first[n]), max(bottom, first[n])
-        left, right = min(left, second[n]), max(right, second[n])
+        top = min(top, first[n])
+        bottom = max(bottom, first[n])
+        left = min(left, second[n])
+        right = max(right, second[n])
     width = np.int64(right - left) + 1
     spare = (np.int64(bottom - top) + 1) * width  # the key of pixels that do not count
     if spare > _DENSE_CELLS:
@@ -188,9 +201,11 @@ def _tally_dense(
     for n in range(256 * (spare + 1)):
         tallies[n, 0] = tallies[n, 1] = 0
     # Bytes wrap around to the right key, and keep the vector lanes narrow.
-    step, shift = np.uint8(width), np.uint8(-np.int64(top) * width - np.int64(left))
+    step = np.uint8(width)
+    shift = np.uint8(-np.int64(top) * width - np.int64(left))
     for start in range(0, len(first), _STRETCH):
-        at, size = np.uint64(start), np.uint64(min(len(first) - start, _STRETCH))
+        at = np.uint64(start)
+        size = np.uint64(min(len(first) - start, _STRETCH))
         for i in range(size):
             keys[i] = np.uint8(first[at + i] * step) + np.uint8(second[at + i] + shift)
         if len(inside):
@@ -212,9 +227,11 @@ def _tally_dense(
     for key in range(spare):
         count = 0
         for other in range(spare + 1):
-            ahead, behind = 256 * key + other, 256 * other + key
+            ahead = 256 * key + other
+            behind = 256 * other + key
             count += tallies[ahead, 0] + tallies[ahead, 1] + tallies[behind, 0] + tallies[behind, 1]
-        cells[n_cells, 0], cells[n_cells, 1] = top + key // width, left + key % width
+        cells[n_cells, 0] = top + key // width
+        cells[n_cells, 1] = left + key % width
         cells[n_cells, 2] = count
         n_cells += count > 0
     return n_cells
@@ -223,9 +240,13 @@ def _tally_dense(
 @kernel
 def _tally_hashed(first: Array, second: Array, inside: Array, slots: Array, cells: Array) -> int:
     """Fill `cells` with (id, id, count), a run of equal pairs at a time; return how many."""
-    n_cells, stop, last_slot = 0, 0, len(slots) - 1
+    n_cells = 0
+    stop = 0
+    last_slot = len(slots) - 1
     while stop < len(first):
-        a, b, count = first[stop], second[stop], 0
+        a = first[stop]
+        b = second[stop]
+        count = 0
         while stop < len(first) and first[stop] == a and second[stop] == b:
             count += len(inside) == 0 or inside[stop]
             stop += 1
@@ -237,7 +258,9 @@ def _tally_hashed(first: Array, second: Array, inside: Array, slots: Array, cell
         while slots[slot] and (cells[slots[slot] - 1, 0] != a or cells[slots[slot] - 1, 1] != b):
             slot = (slot + 1) & last_slot
         if slots[slot] == 0:
-            cells[n_cells, 0], cells[n_cells, 1], cells[n_cells, 2] = a, b, 0
+            cells[n_cells, 0] = a
+            cells[n_cells, 1] = b
+            cells[n_cells, 2] = 0
             n_cells += 1
             slots[slot] = n_cells
         cells[slots[slot] - 1, 2] += count

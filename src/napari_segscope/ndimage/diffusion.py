@@ -16,7 +16,8 @@ def diffused(
     between neighbours that differ by more than 1 in the (channels, Z, Y, X) `guide`.
     """
     _, height, width = field.shape
-    plane, size = height * width, field.size
+    plane = height * width
+    size = field.size
     ties = np.zeros((3, size + plane), np.float32)  # to the next pixel, after a margin of zeros
     for axis, step in enumerate(steps):
         jumps = np.square(np.diff(guide, axis=axis + 1)).sum(axis=0)
@@ -29,8 +30,10 @@ def diffused(
     values = np.zeros((2, size + 2 * plane), np.float32)
     values[:, plane:-plane] = field.ravel()
     # Chebyshev's weights make each Jacobi pass count for many.
-    radius, gain = float((1 - trust / total).max()), 1.0
-    pull, share = trust * values[0, plane:-plane], 1 / total
+    radius = float((1 - trust / total).max())
+    gain = 1.0
+    pull = trust * values[0, plane:-plane]
+    share = 1 / total
     for index in range(passes):
         _relax(values[index % 2], ties, pull, share, plane, width, gain, values[1 - index % 2])
         gain = 1 / (1 - radius**2 * (gain / 4 if index else 0.5))
@@ -49,11 +52,20 @@ def _relax(
     earlier: Array,
 ) -> None:
     """One pass, whose outcome replaces the values from the pass before `now`."""
-    out, weight = earlier[plane:], np.float32(gain)
-    z0, y0, x0 = now, now[plane - width :], now[plane - 1 :]
-    z1, y1, x1 = now[2 * plane :], now[plane + width :], now[plane + 1 :]
-    a0, b0, c0 = ties[0], ties[1, plane - width :], ties[2, plane - 1 :]
-    a1, b1, c1 = ties[0, plane:], ties[1, plane:], ties[2, plane:]
+    out = earlier[plane:]
+    weight = np.float32(gain)
+    z0 = now
+    y0 = now[plane - width :]
+    x0 = now[plane - 1 :]
+    z1 = now[2 * plane :]
+    y1 = now[plane + width :]
+    x1 = now[plane + 1 :]
+    a0 = ties[0]
+    b0 = ties[1, plane - width :]
+    c0 = ties[2, plane - 1 :]
+    a1 = ties[0, plane:]
+    b1 = ties[1, plane:]
+    c1 = ties[2, plane:]
     for i in range(len(pull)):
         behind = a0[i] * z0[i] + b0[i] * y0[i] + c0[i] * x0[i]
         ahead = a1[i] * z1[i] + b1[i] * y1[i] + c1[i] * x1[i]

@@ -46,7 +46,8 @@ def _search_nearby(batch: Array, length: int, lanes: int, step: float, out: Arra
         for low in range(first, first + room, RUN):
             high = min(low + RUN, first + room)
             for k in range(length):
-                square, is_open = np.float32((k * step) ** 2), k == 0
+                square = np.float32((k * step) ** 2)
+                is_open = k == 0
                 for i in range(np.uint64(low), np.uint64(high)):
                     is_open |= out[i] > square
                 if not is_open:
@@ -55,10 +56,13 @@ def _search_nearby(batch: Array, length: int, lanes: int, step: float, out: Arra
                     return first // room
                 for side in range(2 if k else 1):
                     shift = k * lanes * (1 - 2 * side)
-                    begin, end = max(low, first - shift), min(high, first + room - shift)
-                    here, there = np.uint64(begin), np.uint64(begin + shift)
+                    begin = max(low, first - shift)
+                    end = min(high, first + room - shift)
+                    here = np.uint64(begin)
+                    there = np.uint64(begin + shift)
                     for i in range(np.uint64(max(end - begin, 0))):
-                        other, best = batch[there + i] + square, out[here + i]
+                        other = batch[there + i] + square
+                        best = out[here + i]
                         out[here + i] = other if (other < best) | (k == 0) else best
     return len(batch) // room
 
@@ -70,17 +74,22 @@ def _lower_envelope(
     """Felzenszwalb and Huttenlocher's pass: keep each pixel's parabola only where it is lowest."""
     n_strips, length, lanes = batch.shape
     for line in range(n_strips * lanes):
-        n, lane, top = line // lanes, line % lanes, -1
+        n = line // lanes
+        lane = line % lanes
+        top = -1
         for i in range(length):
             apex = i * step
-            height, start = batch[n, i, lane] + apex * apex, -np.inf
+            height = batch[n, i, lane] + apex * apex
+            start = -np.inf
             while top >= 0:
                 start = (height - heights[top]) / (2 * (apex - apexes[top]))
                 if start > starts[top]:
                     break
                 top -= 1
             top += 1
-            apexes[top], heights[top], starts[top] = apex, height, start
+            apexes[top] = apex
+            heights[top] = height
+            starts[top] = start
         for i in range(length - 1, -1, -1):
             at = i * step
             while starts[top] > at:

@@ -14,19 +14,24 @@ def flooded(values: Array, markers: Array, inside: Array) -> Array:
 
     Meyer's flooding, with a queue for each of 65,536 levels. On a plateau, floods meet halfway.
     """
-    low, span = values.min(), np.ptp(values) or 1
+    low = values.min()
+    span = np.ptp(values) or 1
     margin = [(int(length > 1),) * 2 for length in values.shape]
     levels = np.pad(((values - low) * ((_LEVELS - 1) / span)).astype(np.uint16), margin).ravel()
     labels = np.pad(np.where(inside, markers.astype(np.int32), -1), margin, constant_values=-1)
     labels = np.ascontiguousarray(labels)
     strides = np.array(labels.strides)[np.array(values.shape) > 1] // labels.itemsize
-    flat, moves = labels.reshape(-1), np.append(-strides, strides)
+    flat = labels.reshape(-1)
+    moves = np.append(-strides, strides)
 
     # The queues are linked lists of flat indices. The markers start in the lowest.
     seeds = np.flatnonzero(flat > 0)
-    following, (heads, tails) = np.empty(flat.size, np.int32), np.full((2, _LEVELS), -1, np.int32)
+    following = np.empty(flat.size, np.int32)
+    heads, tails = np.full((2, _LEVELS), -1, np.int32)
     if len(seeds):
-        following[seeds], heads[0], tails[0] = np.append(seeds[1:], -1), seeds[0], seeds[-1]
+        following[seeds] = np.append(seeds[1:], -1)
+        heads[0] = seeds[0]
+        tails[0] = seeds[-1]
     run_chunks(
         lambda a, b: _flood(levels, moves, b - a, following, heads, tails, flat),
         flat.size,
@@ -57,7 +62,8 @@ def _flood(
         for k in range(len(moves)):
             there = here + moves[k]
             if labels[there] == 0:
-                labels[there], following[there] = labels[here], -1
+                labels[there] = labels[here]
+                following[there] = -1
                 queue = levels[there] if levels[there] > level else level
                 if heads[queue] < 0:
                     heads[queue] = there

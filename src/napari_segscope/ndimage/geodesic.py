@@ -18,11 +18,14 @@ def geodesic_distance(seeds: Array, costs: Array | np.float32, steps: Steps) -> 
     By raster scans over all neighbours (Toivanen 1996), so a very winding way comes out too long.
     """
     margins = np.array([len(seeds) > 1, 1, 1])
-    inner, shape = tuple(map(slice, margins, margins + seeds.shape)), seeds.shape + 2 * margins
+    inner = tuple(map(slice, margins, margins + seeds.shape))
+    shape = seeds.shape + 2 * margins
     distances, halves = np.full((2, *shape), _FAR, np.float32)
-    distances[inner][seeds], halves[inner] = 0, costs / 2
+    distances[inner][seeds] = 0
+    halves[inner] = costs / 2
     moves = _EARLIER_ROWS if len(seeds) > 1 else _EARLIER_ROWS[:1]
-    shifts, across = moves @ (shape[1] * shape[2], shape[2]), np.hypot(*(moves * steps[:2]).T)
+    shifts = moves @ (shape[1] * shape[2], shape[2])
+    across = np.hypot(*(moves * steps[:2]).T)
     lengths = np.stack([across, np.hypot(across, steps[2])], axis=1).astype(np.float32)
     rows = np.arange(0, distances.size, shape[2]).reshape(shape[:2])[inner[:2]].ravel() + 1
     flat = distances.reshape(-1), halves.reshape(-1)
@@ -43,19 +46,20 @@ def _sweep(
     room: Array,
 ) -> None:
     """Bring each row up to date from the rows before it, and then along itself both ways."""
-    step, width, one = np.float32(x_step), u64(room.shape[1]), u64(1)
+    step = np.float32(x_step)
+    width = u64(room.shape[1])
+    one = u64(1)
     for index in range(rows.size):
         row = u64(rows[index])
         for x in range(width):
             room[0, x] = distances[row + x]
         for move in range(shifts.size):
-            other, straight, slanted = (
-                u64(rows[index] - shifts[move]),
-                lengths[move, 0],
-                lengths[move, 1],
-            )
+            other = u64(rows[index] - shifts[move])
+            straight = lengths[move, 0]
+            slanted = lengths[move, 1]
             for x in range(width):
-                at, half = other + x, halves[row + x]
+                at = other + x
+                half = halves[row + x]
                 left = distances[at - one] + slanted * (half + halves[at - one])
                 right = distances[at + one] + slanted * (half + halves[at + one])
                 ahead = distances[at] + straight * (half + halves[at])

@@ -18,7 +18,8 @@ FINEST = 2 / _FIXED_POINT
 
 def histogram(values: Array, inside: Array) -> Array:
     """(LEVELS, 2) int64: each level's count and sum. Histograms of blocks add up exactly."""
-    flat, keep = values.reshape(-1), inside.reshape(-1)
+    flat = values.reshape(-1)
+    keep = inside.reshape(-1)
 
     def tally(start: int, stop: int) -> Array:
         part = np.zeros((LEVELS, 2), np.int64)
@@ -46,7 +47,8 @@ def fine_histogram(values: Array, inside: Array) -> tuple[Array, Array]:
 def merged(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
     """The rising values and the counts of fine histograms together, in `LEVELS` bins at most."""
     keys, counts = (np.concatenate(each) for each in zip(*parts, strict=True))
-    distinct, shift = np.unique(keys), 0
+    distinct = np.unique(keys)
+    shift = 0
     while len(np.unique(distinct >> shift)) > LEVELS:
         shift += 1
     bins = np.unique(keys >> shift, return_inverse=True)[1]
@@ -63,7 +65,9 @@ def quantiles(values: Array, *shares: float) -> Array:
 def look_up(table: Array, values: Array) -> Array:
     """`table[level]` for every value."""
     found = np.empty(values.shape, table.dtype)
-    flat, out, table = values.reshape(-1), found.reshape(-1), np.ascontiguousarray(table)
+    flat = values.reshape(-1)
+    out = found.reshape(-1)
+    table = np.ascontiguousarray(table)
     run_chunks(lambda a, b: _look_up(table, flat[a:b], out[a:b]), flat.size, LIGHT_CHUNK_PIXELS)
     return found
 

@@ -66,11 +66,21 @@ def without_pepper(values: Array) -> Array:
 def _clip_rows(values: Array, start: int, stop: int, result: Array) -> None:
     _, height, width = values.shape
     for row in range(start, stop):
-        z, y = row // height, row % height
-        above, below = values[z, abs(y - 1)], values[z, y + 1 if y + 1 < height else y - 1]
-        own, out = values[z, y], result[z, y]
+        z = row // height
+        y = row % height
+        above = values[z, abs(y - 1)]
+        below = values[z, y + 1 if y + 1 < height else y - 1]
+        own = values[z, y]
+        out = result[z, y]
         for x in range(width):
-            left, right = abs(x - 1), x + 1 if x + 1 < width else x - 1
-            a, b, c, d = above[left], above[x], above[right], own[left]
-            e, f, g, h = below[left], below[x], below[right], own[right]
+            left = abs(x - 1)
+            right = x + 1 if x + 1 < width else x - 1
+            a = above[left]
+            b = above[x]
+            c = above[right]
+            d = own[left]
+            e = below[left]
+            f = below[x]
+            g = below[right]
+            h = own[right]
             out[x] = max(own[x], min(a, b, c, d, e, f, g, h))

@@ -31,7 +31,8 @@ def whole_numbers(name: str, array: Array) -> Array:
         return copied(array, np.uint8)  # not a view: Pillow's True is the byte 255
     if np.can_cast(array.dtype, np.int64):
         return array if array.flags.c_contiguous else copied(array, array.dtype.type)
-    low, high = array.min().item(), array.max().item()
+    low = array.min().item()
+    high = array.max().item()
     if not -(2**63) <= low <= high < 2**63:
         raise SegscopeError(
             f"There are NaN, infinite or huge values in the {name}; replace them or mask them out."
@@ -53,9 +54,11 @@ def copied(array: Array, dtype: type[np.generic]) -> Array:
         return array.astype(dtype, order="C")
     copy = np.empty(array.shape, dtype)
     if array.flags.c_contiguous or array.ndim == 1:
-        source, target = array.reshape(-1, 1), copy.reshape(-1, 1)
+        source = array.reshape(-1, 1)
+        target = copy.reshape(-1, 1)
     else:
-        source, target = array, copy
+        source = array
+        target = copy
 
     def fill(start: int, stop: int) -> None:
         target[..., start:stop, :] = source[..., start:stop, :]

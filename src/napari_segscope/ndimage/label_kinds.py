@@ -64,7 +64,8 @@ def judge_kind(labels: Array, *, is_anatomy: bool = False) -> Kind:
     if not marked.size or marked.min() == marked.max():
         return Kind.MASK if marked.size else Kind.CLASSES
     pieces = label(labels).ravel()
-    sizes, owners = np.bincount(pieces)[1:], np.zeros(pieces.max() + 1, labels.dtype)
+    sizes = np.bincount(pieces)[1:]
+    owners = np.zeros(pieces.max() + 1, labels.dtype)
     owners[pieces] = labels.ravel()
     ids, owner = np.unique(owners[1:], return_inverse=True)
     largest = np.zeros(len(ids), int)
@@ -83,7 +84,8 @@ def _contact(labels: Array) -> float:
     shared = outline = np.intp(0)
     for axis in range(labels.ndim):
         lines = np.moveaxis(labels, axis, 0)
-        first, second = lines[1:], lines[:-1]
+        first = lines[1:]
+        second = lines[:-1]
         edges = first != second
         shared += (between := np.count_nonzero(edges & (first != 0) & (second != 0))) * 2
         outline += np.count_nonzero(edges) + between

@@ -25,8 +25,10 @@ class MergeTree:
     def of(cls, n_leaves: int, pairs: Array) -> Self:
         """Kruskal's algorithm: join the regions of the (N, 2) pairs, in their order."""
         links, nodes = np.tile(np.arange(n_leaves), (2, 1))
-        sizes, when = np.ones_like(links), np.full_like(links, 2 * n_leaves)
-        merges, joins = np.empty((n_leaves, 3), np.intp), np.empty(len(pairs), np.intp)
+        sizes = np.ones_like(links)
+        when = np.full_like(links, 2 * n_leaves)
+        merges = np.empty((n_leaves, 3), np.intp)
+        joins = np.empty(len(pairs), np.intp)
         pairs = np.ascontiguousarray(pairs, np.intp)
         count = _join(pairs, links, nodes, sizes, when, merges, joins)
         return cls(n_leaves, merges[:count, :2].copy(), merges[:count, 2], joins)
@@ -60,17 +62,22 @@ def _join(
     pairs: Array, links: Array, nodes: Array, sizes: Array, when: Array, merges: Array, joins: Array
 ) -> int:
     """Union by size. Paths stay as they were made, and so tell `when` two regions met."""
-    count, never = 0, 2 * len(links)
+    count = 0
+    never = 2 * len(links)
     for pair in range(len(pairs)):
-        a, b = pairs[pair, 0], pairs[pair, 1]
+        a = pairs[pair, 0]
+        b = pairs[pair, 1]
         while a != b and (when[a] < never or when[b] < never):
             if when[a] > when[b]:
                 a, b = b, a
-            joins[pair], a = when[a], links[a]
+            joins[pair] = when[a]
+            a = links[a]
         if a != b:
             if sizes[a] > sizes[b]:
                 a, b = b, a
-            merges[count, 0], merges[count, 1], merges[count, 2] = nodes[a], nodes[b], pair
+            merges[count, 0] = nodes[a]
+            merges[count, 1] = nodes[b]
+            merges[count, 2] = pair
             joins[pair] = when[a] = nodes[b] = len(links) + count
             links[a] = b
             sizes[b] += sizes[a]
@@ -83,7 +90,8 @@ def _gather(children: Array, highest: bool, values: Array) -> None:
     first = values.shape[1] - len(children)
     for row in range(len(values)):
         for k in range(len(children)):
-            a, b = values[row, children[k, 0]], values[row, children[k, 1]]
+            a = values[row, children[k, 0]]
+            b = values[row, children[k, 1]]
             values[row, first + k] += (a if a > b else b) if highest else a + b
 
 
@@ -93,7 +101,8 @@ def _cut(children: Array, worth: Array, is_whole: Array, chosen: Array) -> None:
     for k in range(len(children)):
         parts = worth[children[k, 0]] + worth[children[k, 1]]
         if parts > worth[first + k]:
-            worth[first + k], is_whole[first + k] = parts, False
+            worth[first + k] = parts
+            is_whole[first + k] = False
     for k in range(len(children) - 1, -1, -1):
         if is_whole[chosen[first + k]]:
             chosen[children[k, 0]] = chosen[children[k, 1]] = chosen[first + k]

@@ -85,15 +85,22 @@ class Merging(NamedTuple):
 @inline
 def merge_steps(state: Merging, start: int, stop: int, cost: Any) -> int:
     """Make merges `start:stop`, and return the number reached. Negative steps price the borders."""
-    sums, parents, ends, stale = state.sums, state.parents, state.ends, state.stale
-    heap, keys, places, strengths = state.heap, state.keys, state.places, state.strengths
+    sums = state.sums
+    parents = state.parents
+    ends = state.ends
+    stale = state.stale
+    heap = state.heap
+    keys = state.keys
+    places = state.places
+    strengths = state.strengths
     for step in range(start, stop):
         n_stale = _link_ends(state, ~step) if step < 0 else _merge_cheapest(state, step)
         if n_stale < 0:
             return step
         for i in range(n_stale):
             border = stale[i]
-            a, b = root_of(parents, ends[2 * border]), root_of(parents, ends[2 * border + 1])
+            a = root_of(parents, ends[2 * border])
+            b = root_of(parents, ends[2 * border + 1])
             state.seen[a] = state.seen[b] = -1
             strength = strengths[border] if len(strengths) else np.float32(0)
             price = cost(sums, a, b, state.lengths[border], strength, state.settings)
@@ -104,16 +111,16 @@ def merge_steps(state: Merging, start: int, stop: int, cost: Any) -> int:
 @inline
 def _link_ends(state: Merging, batch: int) -> int:
     """Put a batch of borders in their rings and in `stale`. Returns their number."""
-    ends, following, last, first = (
-        state.ends,
-        state.following,
-        state.last,
-        batch * _BORDERS_PER_STEP,
-    )
+    ends = state.ends
+    following = state.following
+    last = state.last
+    first = batch * _BORDERS_PER_STEP
     count = min(_BORDERS_PER_STEP, len(state.heap) - first)
     for end in range(2 * first, 2 * (first + count)):
         region = ends[end]
-        following[last[region]], following[end], last[region] = end, len(ends) + region, end
+        following[last[region]] = end
+        following[end] = len(ends) + region
+        last[region] = end
         state.stale[(end >> 1) - first] = end >> 1
     return count
 
@@ -121,30 +128,46 @@ def _link_ends(state: Merging, batch: int) -> int:
 @inline
 def _merge_cheapest(state: Merging, step: int) -> int:
     """Make one merge, and list the borders to price anew. Returns their number, or -1 to stop."""
-    sums, parents, ends, following = state.sums, state.parents, state.ends, state.following
-    heap, keys, places, last, slack = state.heap, state.keys, state.places, state.last, state.slack
-    lengths, strengths, seen = state.lengths, state.strengths, state.seen
+    sums = state.sums
+    parents = state.parents
+    ends = state.ends
+    following = state.following
+    heap = state.heap
+    keys = state.keys
+    places = state.places
+    last = state.last
+    slack = state.slack
+    lengths = state.lengths
+    strengths = state.strengths
+    seen = state.seen
     kept = taken = np.int32(0)
     while kept == taken and keys[0] < np.inf:
-        kept, taken = root_of(parents, ends[2 * heap[0]]), root_of(parents, ends[2 * heap[0] + 1])
+        kept = root_of(parents, ends[2 * heap[0]])
+        taken = root_of(parents, ends[2 * heap[0] + 1])
         _set_key(heap, keys, places, heap[0], np.float32(np.inf))
     if kept == taken:
         return -1
     if sums[kept, 0] < sums[taken, 0]:
         kept, taken = taken, kept
-    state.pairs[step, 0], state.pairs[step, 1], parents[taken] = kept, taken, kept
+    state.pairs[step, 0] = kept
+    state.pairs[step, 1] = taken
+    parents[taken] = kept
     for column in range(sums.shape[1]):
         sums[kept, column] += sums[taken, column]
 
     # Hang the small ring on the end of the large one, and walk either both or just the small one.
-    ring, joint = len(ends) + kept, last[kept]
-    following[joint], following[last[taken]] = following[len(ends) + taken], ring
+    ring = len(ends) + kept
+    joint = last[kept]
+    following[joint] = following[len(ends) + taken]
+    following[last[taken]] = ring
     slack[kept, 0] -= 1
     whole = (slack[kept, 0] <= 0) | (sums[kept, 0] > slack[kept, 1])
-    before, n_stale = ring if whole else np.int64(joint), 0
+    before = ring if whole else np.int64(joint)
+    n_stale = 0
     while following[before] != ring:
         end = following[before]
-        border, neighbour = np.int32(end >> 1), root_of(parents, ends[end ^ 1])
+        border = np.int32(end >> 1)
+        neighbour = root_of(parents, ends[end ^ 1])
         twin = seen[neighbour]
         if lengths[border] > 0 and neighbour != kept and twin < 0:
             seen[neighbour] = state.stale[n_stale] = border
@@ -161,13 +184,16 @@ def _merge_cheapest(state: Merging, step: int) -> int:
             lengths[border] = 0
     last[kept] = before
     if whole:
-        slack[kept, 0], slack[kept, 1] = n_stale / _PATIENCE, sums[kept, 0] * (1 + 1 / _PATIENCE)
+        slack[kept, 0] = n_stale / _PATIENCE
+        slack[kept, 1] = sums[kept, 0] * (1 + 1 / _PATIENCE)
     return n_stale
 
 
 @inline
 def _ward(sums: Array, a: Any, b: Any, length: Any, strength: Any, settings: Array) -> Any:
-    per_a, per_b, distance = 1 / sums[a, 0], 1 / sums[b, 0], 0.0
+    per_a = 1 / sums[a, 0]
+    per_b = 1 / sums[b, 0]
+    distance = 0.0
     for column in range(1, sums.shape[1]):
         apart = sums[a, column] * per_a - sums[b, column] * per_b
         distance += apart * apart
@@ -198,7 +224,8 @@ def merge(
     `sums` is (n_regions + 1, columns), with the size first and row 0 unused. A pair may merge only
     if its cost is finite.
     """
-    n_rows, n_borders = graph.n_regions + 1, len(graph.pairs)
+    n_rows = graph.n_regions + 1
+    n_borders = len(graph.pairs)
     wanted = max(graph.n_regions - count, 0) if n_borders else 0
     state = Merging(
         sums=np.array(sums, np.float64, order="C"),
@@ -234,7 +261,8 @@ def _set_key(heap: Array, keys: Array, places: Array, border: Any, key: Any) -> 
     place: Any = np.int64(places[border])
     while place > 0 and keys[(place - 1) >> 1] > key:
         parent = (place - 1) >> 1
-        heap[place], keys[place] = heap[parent], keys[parent]
+        heap[place] = heap[parent]
+        keys[place] = keys[parent]
         places[heap[place]] = place
         place = parent
     while 2 * place + 1 < len(heap):
@@ -242,7 +270,10 @@ def _set_key(heap: Array, keys: Array, places: Array, border: Any, key: Any) -> 
         child += keys[min(child + 1, len(heap) - 1)] < keys[child]
         if keys[child] >= key:
             break
-        heap[place], keys[place] = heap[child], keys[child]
+        heap[place] = heap[child]
+        keys[place] = keys[child]
         places[heap[place]] = place
         place = child
-    heap[place], keys[place], places[border] = border, key, place
+    heap[place] = border
+    keys[place] = key
+    places[border] = place

@@ -41,7 +41,8 @@ def _erode_and_dilate(batch: Array, spare: Array, erosion: int, dilation: int) -
         covered = 1
         while covered < size:  # each pass covers twice as much
             gain = min(covered, size - covered)
-            flat, shift = batch.ravel(), gain * batch.shape[2]
+            flat = batch.ravel()
+            shift = gain * batch.shape[2]
             extreme(flat[:-shift], flat[shift:], out=spare.ravel()[:-shift])
             batch, spare, covered = spare, batch, covered + gain
     return batch

@@ -14,13 +14,15 @@ from napari_segscope.ndimage.histogram import quantiles
 SAMPLE_SIZE = 2**13
 
 # Of a normal variable: the share kept, and the root mean square of that smallest share.
-_KEPT, _KEPT_RMS = 0.7, 0.556_4
+_KEPT = 0.7
+_KEPT_RMS = 0.556_4
 
 _FLATTEST = 0.03
 """The share of patches that are taken to hold nothing but noise."""
 _SHARED_GAIN = 1.5
 """Voxels that share their noise scatter less within a patch than the noise does."""
-_FEWEST_PATCHES, _SMALLEST_PATCH = 200, 25
+_FEWEST_PATCHES = 200
+_SMALLEST_PATCH = 25
 _PATCHES_AT_ONCE = 2**11
 
 
@@ -48,10 +50,12 @@ def noise_in_cells(values: Array, inside: Array) -> Array:
         behind, ahead = ((slice(None),) * axis + (side,) for side in (slice(-1), slice(1, None)))
         both = inside[behind] & inside[ahead]
         if 10 * np.count_nonzero(both) > np.count_nonzero(inside[behind]):
-            values, inside = values[:, *ahead] - values[:, *behind], both
+            values = values[:, *ahead] - values[:, *behind]
+            inside = both
             n_differences += 1
         else:  # the mask is one pixel thick this way
-            values, inside = values[:, *behind], inside[behind]
+            values = values[:, *behind]
+            inside = inside[behind]
     n_kept = round(_KEPT * np.count_nonzero(inside))
     if not n_differences or not n_kept:
         return np.zeros(len(values))

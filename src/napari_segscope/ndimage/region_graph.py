@@ -37,11 +37,13 @@ def region_graph(
     """
     flat = np.ascontiguousarray(labels, np.int32).reshape(-1)
     edges = np.ascontiguousarray(() if strength is None else strength, np.float32).reshape(-1)
-    faces, (_, height, width) = (min(spacing) / np.array(spacing)).astype(np.float32), labels.shape
+    faces = (min(spacing) / np.array(spacing)).astype(np.float32)
+    _, height, width = labels.shape
 
     def collect(start: int, stop: int) -> tuple[Array, ...]:
         most = 3 * (stop - start) * width
-        pairs, sums = np.empty((2, most), np.int32), np.empty((most, 2), np.float32)
+        pairs = np.empty((2, most), np.int32)
+        sums = np.empty((most, 2), np.float32)
         room = np.full(_RECENT, -1, np.int32), np.empty(width + 1, np.uint32)
         n = _collect(flat, edges, faces, height, width, start, stop, *room, pairs, sums)
         # As one complex number, length and strength are added up in a single go.
@@ -80,13 +82,16 @@ def _collect(
             step = (height * width, width, 1)[axis]
             if row * width + step >= len(labels) or (axis == 1 and (row + 1) % height == 0):
                 continue
-            first, apart, n_found = np.uint64(row * width), np.uint64(step), np.uint32(0)
+            first = np.uint64(row * width)
+            apart = np.uint64(step)
+            n_found = np.uint32(0)
             for x in range(np.uint64(width - (axis == 2))):
                 found[n_found] = x
                 n_found = np.uint32(n_found + (labels[first + x] != labels[first + x + apart]))
             for i in range(n_found):
                 at = first + found[i]
-                low, high = min(labels[at], labels[at + apart]), max(labels[at], labels[at + apart])
+                low = min(labels[at], labels[at + apart])
+                high = max(labels[at], labels[at + apart])
                 if low == 0:
                     continue
                 slot = (low * 61 + high) & (_RECENT - 1)
@@ -94,7 +99,8 @@ def _collect(
                 if border < 0 or pairs[0, border] != low or pairs[1, border] != high:
                     border = recent[slot] = count
                     count += 1
-                    pairs[0, border], pairs[1, border] = low, high
+                    pairs[0, border] = low
+                    pairs[1, border] = high
                     sums[border, 0] = sums[border, 1] = 0
                 sums[border, 0] += faces[axis]
                 if len(strength):

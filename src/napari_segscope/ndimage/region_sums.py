@@ -6,7 +6,8 @@ from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
 
-_EVERYWHERE, _ABOUT_ZERO = np.empty(0, bool), np.empty((0, 0))
+_EVERYWHERE = np.empty(0, bool)
+_ABOUT_ZERO = np.empty((0, 0))
 
 
 def region_sums(
@@ -24,7 +25,8 @@ def region_sums(
     `origins`, each label's values are taken less its origin. An origin of NaN becomes the label's
     first value, about which an even region sums to exactly 0.
     """
-    flat, channels = labels.reshape(-1), values.reshape(len(values), -1)
+    flat = labels.reshape(-1)
+    channels = values.reshape(len(values), -1)
     keep = _EVERYWHERE if inside is None else inside.reshape(-1)
 
     def reduce(start: int, stop: int) -> Array:
@@ -49,10 +51,15 @@ def region_sums(
 def _add_runs(
     labels: Array, inside: Array, values: Array, start: int, origins: Array, sums: Array
 ) -> None:
-    n_channels, skipped, stop = len(values), np.uint64(start), np.uint64(0)
-    one, size, is_masked = np.uint64(1), np.uint64(len(labels)), len(inside) > 0
+    n_channels = len(values)
+    skipped = np.uint64(start)
+    stop = np.uint64(0)
+    one = np.uint64(1)
+    size = np.uint64(len(labels))
+    is_masked = len(inside) > 0
     while stop < size:
-        first, label = stop, labels[stop]
+        first = stop
+        label = labels[stop]
         stop += one
         if is_masked and not inside[first]:
             continue

@@ -25,9 +25,11 @@ def original_moments(picture: PreparedImage, block: Block, labels: Array, n_labe
 
 def moments_table(picture: PreparedImage, moments: Array) -> pd.DataFrame:
     """Count, area or volume, mean and standard deviation from `original_moments`, a row a label."""
-    count, n_channels = moments[:, 0], picture.n_channels
+    count = moments[:, 0]
+    n_channels = picture.n_channels
     averages = moments[:, 1:] / np.where(count > 0, count, np.nan)[:, None]
-    mean, square = averages[:, :n_channels], averages[:, n_channels:]
+    mean = averages[:, :n_channels]
+    square = averages[:, n_channels:]
     statistics = {
         "mean": picture.to_input_units(mean),
         "std": np.sqrt(np.maximum(square - mean**2, 0)) * picture.span,

@@ -20,7 +20,8 @@ from napari_segscope.core.pool import CHUNK_PIXELS, even_size, run_chunks
 Steps = tuple[float, ...]
 """The size of a pixel along each axis. A filter's lengths are in their unit."""
 
-_LEAST_BATCH, _MOST_BATCH = 2**15, 2**16
+_LEAST_BATCH = 2**15
+_MOST_BATCH = 2**16
 """In pixels."""
 _LEAST_LANES = 16
 
@@ -44,24 +45,26 @@ def along(
 
     `work(batch, spare, *settings)` returns one of those two, with each line's result at its start.
     """
-    length, inner = values.shape[axis], math.prod(values.shape[axis + 1 :])
+    length = values.shape[axis]
+    inner = math.prod(values.shape[axis + 1 :])
     if length == 1:
         return
-    pixels, sources, own = (
-        values.reshape(-1),
-        _extended(length, reach, ends),
-        _extended(length, 0, ends),
-    )
+    pixels = values.reshape(-1)
+    sources = _extended(length, reach, ends)
+    own = _extended(length, 0, ends)
     # A batch is a small part of the image, unless that is small itself.
     most = min(max(values.size // 16, _LEAST_BATCH), _MOST_BATCH)
     lanes = even_size(inner, max(most // len(sources), _LEAST_LANES))
-    room, count = len(sources) * lanes, values.size // (length * inner) * math.ceil(inner / lanes)
-    shape, at_once = (length, inner, lanes, room), max(most // room, 1)
+    room = len(sources) * lanes
+    count = values.size // (length * inner) * math.ceil(inner / lanes)
+    shape = (length, inner, lanes, room)
+    at_once = max(most // room, 1)
 
     def run(start: int, stop: int) -> None:
         scratch = np.zeros((2, min(at_once, stop - start), len(sources), lanes), values.dtype)
         for first in range(start, stop, at_once):
-            batch, spare = scratch[0, : stop - first], scratch[1, : stop - first]
+            batch = scratch[0, : stop - first]
+            spare = scratch[1, : stop - first]
             _copy(pixels, shape, first, sources, batch.ravel(), False)
             _copy(pixels, shape, first, own, work(batch, spare, *settings).ravel(), True)
 
@@ -93,18 +96,18 @@ def _copy(
 ) -> None:
     """Fill a flat batch with the strips from `start` on, or copy the first rows of each back."""
     length, inner, lanes, room = shape
-    abreast, reach = (inner + lanes - 1) // lanes, (len(sources) - length) // 2
+    abreast = (inner + lanes - 1) // lanes
+    reach = (len(sources) - length) // 2
     for strip in range(len(batch) // room):
         lane = (start + strip) % abreast * lanes
-        first, row = (start + strip) // abreast * length * inner + lane, 0
+        first = (start + strip) // abreast * length * inner + lane
+        row = 0
         while row < len(sources):
             # Between its extended ends, a strip with all the lanes is one stretch of memory.
             rows = length if lanes == inner and row == reach else 1
             count = np.uint64(rows * lanes if lane + lanes <= inner else inner - lane)
-            there, here = (
-                np.uint64(first + sources[row] * inner),
-                np.uint64(strip * room + row * lanes),
-            )
+            there = np.uint64(first + sources[row] * inner)
+            here = np.uint64(strip * room + row * lanes)
             if back:
                 for i in range(count):
                     pixels[there + i] = batch[here + i]

@@ -22,7 +22,8 @@ def slabs_of(shape: tuple[int, ...]) -> list[Box]:
     size = math.prod(shape)
     fitting = (a for a, n in enumerate(shape) if _FEWEST_PLANES * size <= SLAB_PIXELS * n)
     axis = next(fitting, shape.index(max(shape)))
-    step, whole = max(1, SLAB_PIXELS * shape[axis] // (size or 1)), whole_box(shape)
+    step = max(1, SLAB_PIXELS * shape[axis] // (size or 1))
+    whole = whole_box(shape)
     cuts = (slice(at, min(at + step, shape[axis])) for at in range(0, shape[axis], step))
     return [(*whole[:axis], cut, *whole[axis + 1 :]) for cut in cuts]
 
@@ -35,7 +36,8 @@ def in_slabs(work: Callable[..., T], *arrays: Array) -> list[T]:
 
 def pieces_and_sizes(labels: Array, connectivity: int | None = None) -> tuple[Array, Array]:
     """As `skimage.measure.label`, in int32; and each piece's size, after a 0 for the ground."""
-    boxes, pieces = slabs_of(labels.shape), np.empty(labels.shape, np.int32)
+    boxes = slabs_of(labels.shape)
+    pieces = np.empty(labels.shape, np.int32)
 
     def number(n: int, _: int) -> tuple[Array, Array]:
         # With the next slab's first plane, in which the two numberings can be compared.
@@ -50,7 +52,8 @@ def pieces_and_sizes(labels: Array, connectivity: int | None = None) -> tuple[Ar
     sizes, seams = zip(*run_chunks(number, len(boxes), 1), strict=True)
     if len(boxes) == 1:
         return pieces, np.append(0, sizes[0])
-    firsts, links = np.cumsum([0, *map(len, sizes)]), []
+    firsts = np.cumsum([0, *map(len, sizes)])
+    links = []
     for n, seam in enumerate(seams[:-1]):
         again = pieces[boxes[n + 1]][tuple(map(slice, seam.shape))]
         pairs = np.array([seam[seam != 0] + firsts[n], again[seam != 0] + firsts[n + 1]])

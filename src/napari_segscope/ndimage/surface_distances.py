@@ -33,12 +33,14 @@ def surface(classes: Array) -> Array:
     if classes.size == 1:
         return classes.copy()
     _, height, width = classes.shape
-    marks, flat = np.empty(classes.shape, classes.dtype), classes.ravel()
+    marks = np.empty(classes.shape, classes.dtype)
+    flat = classes.ravel()
     flat.flags.writeable = False  # as some labels are, and one signature then serves all
     steps = [s * (n > 1) for s, n in zip((height * width, width, 1), classes.shape, strict=True)]
 
     def mark(start: int, stop: int) -> None:
-        first, last = max(start * width, max(steps)), min(stop * width, len(flat) - max(steps))
+        first = max(start * width, max(steps))
+        last = min(stop * width, len(flat) - max(steps))
         _hollow(flat, steps[0], steps[1], steps[2], first, last, marks.reshape(-1))
         if width > 1:
             ends = slice(start, stop), slice(None, None, width - 1)
@@ -53,7 +55,9 @@ def surface(classes: Array) -> Array:
 
 @kernel
 def _hollow(flat: Array, dz: int, dy: int, dx: int, start: int, stop: int, marks: Array) -> None:
-    z, y, x = np.uint64(dz), np.uint64(dy), np.uint64(dx)
+    z = np.uint64(dz)
+    y = np.uint64(dy)
+    x = np.uint64(dx)
     for i in range(np.uint64(start), np.uint64(stop)):
         own = flat[i]
         same = (flat[i - z] == own) & (flat[i - y] == own) & (flat[i - x] == own)
@@ -74,7 +78,8 @@ class Distances:
         # Distances on a grid repeat, so they are tallied. Positive floats sort as their bits do.
         table = Contingency.from_cells(*_tallied_squares(source, target, n_classes, spacing).T)
         ids, bits = table.cell_ids
-        self._classes, self._repeats = ids - 1, table.counts
+        self._classes = ids - 1
+        self._repeats = table.counts
         self._values = np.sqrt(bits.view(np.float64))
         self.counts: Array = np.bincount(self._classes, self._repeats, n_classes)
         """How many pixels of each class were measured from."""
@@ -111,7 +116,8 @@ def _tallied_squares(
 ) -> Array:
     """(n, 3) int64: a class, the bits of a squared distance, and how many pixels have both."""
     offsets, lengths = _neighbours(source.shape, spacing)
-    flat, (_, height, width) = source.reshape(-1), source.shape
+    flat = source.reshape(-1)
+    _, height, width = source.shape
     squares, ranks = np.unique(lengths, return_inverse=True)
     neighbours = target.reshape(-1), height, width, offsets, ranks
 
@@ -173,21 +179,26 @@ def _search_nearby(
     """
     near = far = 0
     for row in range(start, stop):
-        first, y, count, is_marked = np.uint64(row * width), row % height, np.uint64(0), False
+        first = np.uint64(row * width)
+        y = row % height
+        count = np.uint64(0)
+        is_marked = False
         for column in range(np.uint64(width)):
             is_marked |= source[first + column] != 0
         for column in range(np.uint64(width * is_marked)):
             columns[count] = column
             count += np.uint64(source[first + column] != 0)
         for i in range(count):
-            x, here = np.int64(columns[i]), first + columns[i]
+            x = np.int64(columns[i])
+            here = first + columns[i]
             own = source[here]
             for k in range(len(offsets)):
                 there = here + np.uint64(offsets[k, 0])  # before the start, it wraps past the end
                 if there >= np.uint64(len(target)) or target[there] != own:
                     continue
                 if 0 <= y + offsets[k, 1] < height and 0 <= x + offsets[k, 2] < width:
-                    classes[np.uint64(near)], found[np.uint64(near)] = own, ranks[k]
+                    classes[np.uint64(near)] = own
+                    found[np.uint64(near)] = ranks[k]
                     near += 1
                     break
             else:
@@ -226,7 +237,8 @@ def _search_far(
         order = start + np.argsort(curve.keys(at[start:stop], classes[start:stop]))
         queries = np.column_stack(np.unravel_index(at[order], target.shape)).astype(np.int32)
         ranges = bounds[classes[order].astype(np.intp)[:, None] + (0, 1)]
-        found, pending = np.empty(len(order)), np.empty((64, 3), np.int64)
+        found = np.empty(len(order))
+        pending = np.empty((64, 3), np.int64)
         _search_tree(queries, ranges, points, boxes, steps, pending, found)
         squares, ranks = np.unique(found, return_inverse=True)
         return _tally(classes[order], ranks, squares)
@@ -270,7 +282,9 @@ def _decode(keys: Array, byte_steps: Array, points: Array) -> None:
             z += byte_steps[byte, value, 0]
             y += byte_steps[byte, value, 1]
             x += byte_steps[byte, value, 2]
-        points[i, 0], points[i, 1], points[i, 2] = z, y, x
+        points[i, 0] = z
+        points[i, 1] = y
+        points[i, 2] = x
 
 
 @kernel
@@ -283,10 +297,14 @@ def _fill_boxes(points: Array, boxes: Array) -> None:
                 low = min(boxes[2 * node, 0, axis], boxes[2 * node + 1, 0, axis])
                 high = max(boxes[2 * node, 1, axis], boxes[2 * node + 1, 1, axis])
             else:
-                low, high, start = 2**31 - 1, 0, (node - first_leaf) * _LEAF
+                low = 2**31 - 1
+                high = 0
+                start = (node - first_leaf) * _LEAF
                 for i in range(start, min(start + _LEAF, len(points))):
-                    low, high = min(low, points[i, axis]), max(high, points[i, axis])
-            boxes[node, 0, axis], boxes[node, 1, axis] = low, high
+                    low = min(low, points[i, axis])
+                    high = max(high, points[i, axis])
+            boxes[node, 0, axis] = low
+            boxes[node, 1, axis] = high
 
 
 @kernel
@@ -303,16 +321,25 @@ def _search_tree(
 
     `pending` is room for a stack: a node, its first point, and how many it can hold.
     """
-    first_leaf, nearest = len(boxes) // 2, -1
+    first_leaf = len(boxes) // 2
+    nearest = -1
     for i in range(len(queries)):
-        start, stop, best = ranges[i, 0], ranges[i, 1], np.inf
-        pending[0, 0], pending[0, 1], pending[0, 2] = 1, 0, first_leaf * _LEAF
+        start = ranges[i, 0]
+        stop = ranges[i, 1]
+        best = np.inf
+        pending[0, 0] = 1
+        pending[0, 1] = 0
+        pending[0, 2] = first_leaf * _LEAF
         # The last answer goes first, as a leaf of one point.
-        pending[1, 0], pending[1, 1], pending[1, 2] = first_leaf + nearest // _LEAF, nearest, 1
+        pending[1, 0] = first_leaf + nearest // _LEAF
+        pending[1, 1] = nearest
+        pending[1, 2] = 1
         depth = 2 if start < stop else 0
         while depth:
             depth -= 1
-            node, first, size = pending[depth, 0], pending[depth, 1], pending[depth, 2]
+            node = pending[depth, 0]
+            first = pending[depth, 1]
+            size = pending[depth, 2]
             if first >= stop or first + size <= start:
                 continue
             square = 0.0
@@ -329,12 +356,15 @@ def _search_tree(
                         length = (points[j, axis] - queries[i, axis]) * steps[axis]
                         square += length * length
                     if square < best:
-                        best, nearest = square, j
+                        best = square
+                        nearest = j
                 continue
             half = size // 2
             side = int(nearest < first + half)  # the side of the last answer comes off first
             for _ in range(2):
-                pending[depth, 0], pending[depth, 1] = 2 * node + side, first + side * half
-                pending[depth, 2], side = half, 1 - side
+                pending[depth, 0] = 2 * node + side
+                pending[depth, 1] = first + side * half
+                pending[depth, 2] = half
+                side = 1 - side
                 depth += 1
         squares[i] = best

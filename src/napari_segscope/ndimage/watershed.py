@@ -49,14 +49,16 @@ class Hills:
     @classmethod
     def of(cls, heights: Array) -> Self:
         """Of the contiguous float32 (Z, Y, X) heights over 0."""
-        shape, flat = heights.shape, heights.reshape(-1)
+        shape = heights.shape
+        flat = heights.reshape(-1)
         moves = _moves(tuple(length > 1 for length in shape))
         labels = np.zeros(heights.size, np.int32)
 
         def climb(start: int, stop: int) -> int:
             return _climb(flat, shape, moves, start, stop, np.empty(shape[2], np.float32), labels)
 
-        tops, count = np.empty(sum(run_rows(climb, shape)), np.float32), np.zeros(1, np.intp)
+        tops = np.empty(sum(run_rows(climb, shape)), np.float32)
+        count = np.zeros(1, np.intp)
         run_chunks(lambda a, b: _number(flat, a, b, labels, tops, count), flat.size, most_threads=1)
         onward = moves[len(moves) // 2 + 1 :]
 
@@ -64,7 +66,8 @@ class Hills:
             parts = []
             while start < stop:
                 found = np.empty((_RECENT + len(onward) * shape[2], 6), np.int32)
-                recent, levels = np.full(_RECENT, -1, np.int32), found.view(np.float32)
+                recent = np.full(_RECENT, -1, np.int32)
+                levels = found.view(np.float32)
                 start, n = _borders(flat, shape, onward, start, stop, labels, recent, found, levels)
                 parts.append(found[:n].copy())
             return parts
@@ -72,10 +75,12 @@ class Hills:
         found = np.vstack([part for parts in run_rows(borders, shape) for part in parts])
         keys = found[:, 0].astype(np.int64) << 32 | found[:, 1]
         order = np.argsort(keys)
-        found, firsts = found[order], np.flatnonzero(np.diff(keys[order], prepend=0))
+        found = found[order]
+        firsts = np.flatnonzero(np.diff(keys[order], prepend=0))
         saddles = np.maximum.reduceat(found.view(np.float32)[:, 5], firsts)
         order = np.argsort(-saddles, kind="stable")
-        pairs, faces = found[firsts[order], :2] - 1, np.add.reduceat(found[:, 2:5], firsts)[order]
+        pairs = found[firsts[order], :2] - 1
+        faces = np.add.reduceat(found[:, 2:5], firsts)[order]
         return cls(labels.reshape(shape), tops, pairs, saddles[order], faces)
 
     def prominences(self) -> tuple[Array, Array]:
@@ -112,7 +117,9 @@ def _moves(has_axis: tuple[bool, ...]) -> Array:
 def _overlap(shape: tuple[int, ...], row: int, moves: Array, k: int) -> tuple[int, int, int]:
     """The part of a row that stays in the image when moved: its first x, its length, the shift."""
     depth, height, width = shape
-    dz, dy, dx = moves[k, 0], moves[k, 1], moves[k, 2]
+    dz = moves[k, 0]
+    dy = moves[k, 1]
+    dx = moves[k, 2]
     is_inside = 0 <= row // height + dz < depth and 0 <= row % height + dy < height
     return int(dx < 0), (width - dx * dx) * is_inside, (dz * height + dy) * width + dx
 
@@ -128,17 +135,23 @@ def _climb(
     labels: Array,
 ) -> int:
     """Point each pixel at the first of the highest around it, as ~index. Count the peaks."""
-    width, peaks = shape[2], 0
+    width = shape[2]
+    peaks = 0
     for row in range(start, stop):
-        here, n_high = row * width, 0
+        here = row * width
+        n_high = 0
         for x in range(width):
             best[x] = 0
             n_high += heights[np.uint64(here + x)] > 0
         for k in range(len(moves) if n_high else 0):
             first, count, shift = _overlap(shape, row, moves, k)
             for x in range(first, first + count):
-                at, own, other = np.uint64(x), np.uint64(here + x), np.uint64(here + x + shift)
-                height, highest, chosen = heights[other], best[at], labels[own]
+                at = np.uint64(x)
+                own = np.uint64(here + x)
+                other = np.uint64(here + x + shift)
+                height = heights[other]
+                highest = best[at]
+                chosen = labels[own]
                 best[at] = height if height > highest else highest
                 labels[own] = np.int32(~(here + x + shift)) if height > highest else chosen
         for i in range(here, here + width if n_high else 0):
@@ -185,22 +198,26 @@ def _borders(
     while row < stop and n <= _RECENT:
         for k in range(len(moves)):
             first, count, shift = _overlap(shape, row, moves, k)
-            begin, n_unlike = row * shape[2] + first, 0
+            begin = row * shape[2] + first
+            n_unlike = 0
             for i in range(begin, begin + count):  # vectorised, and most rows end here
-                a, b = labels[np.uint64(i)], labels[np.uint64(i + shift)]
+                a = labels[np.uint64(i)]
+                b = labels[np.uint64(i + shift)]
                 n_unlike += (a != b) & (a != 0) & (b != 0)
             is_face = moves[k, 0] ** 2 + moves[k, 1] ** 2 + moves[k, 2] ** 2 == 1
             here = np.uint64(begin)
             while n_unlike:
                 there = np.uint64(np.int64(here) + shift)
-                a, b = labels[here], labels[there]
+                a = labels[here]
+                b = labels[there]
                 if (a != b) & (a != 0) & (b != 0):
                     a, b = (a, b) if a < b else (b, a)
                     slot = (a * 61 + b) & (_RECENT - 1)
                     at = recent[slot]
                     if at < 0 or found[at, 0] != a or found[at, 1] != b:
                         at = recent[slot] = n
-                        found[n, 0], found[n, 1] = a, b
+                        found[n, 0] = a
+                        found[n, 1] = b
                         found[n, 2] = found[n, 3] = found[n, 4] = found[n, 5] = 0
                         n += 1
                     for axis in range(3):

@@ -32,7 +32,8 @@ _TILE_VALUES = 2**19
 _FAR = np.float32(1e12)
 _STEPS = np.indices((5, 5, 5)).reshape(3, -1).T - 2
 
-f32, u64 = np.float32, np.uint64
+f32 = np.float32
+u64 = np.uint64
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,8 @@ class Window:
 
     def runs(self, wanted: Array) -> Array:
         """(R, 2): the start and the length of each run of a padded mask that has a pixel set."""
-        flat, margin = wanted.reshape(-1), int(self.offsets(wanted.shape).max(initial=0))
+        flat = wanted.reshape(-1)
+        margin = int(self.offsets(wanted.shape).max(initial=0))
         stop = len(flat) - margin
         n_whole = max(stop - margin, 0) // RUN
         rest = margin + n_whole * RUN
@@ -103,7 +105,8 @@ class Denoiser:
 
     def filtered(self, values: Array, inside: Array) -> Array:
         """(channels, Z, Y, X) values that are not padded, filtered where they are `inside`."""
-        out, whole = np.empty_like(values), whole_box(inside.shape)
+        out = np.empty_like(values)
+        whole = whole_box(inside.shape)
 
         def work(tile: Box) -> None:
             outer = widened(tile, self.reach)
@@ -119,16 +122,20 @@ class Denoiser:
 
         Values must be 0 outside. There the copy is too far from anything to resemble it.
         """
-        flat, gains = values.reshape(len(values), -1), (1 / self.tolerance).astype(f32)
-        guide, scratch = np.full(flat.shape, _FAR), np.empty((2, RUN), f32)
+        flat = values.reshape(len(values), -1)
+        gains = (1 / self.tolerance).astype(f32)
+        guide = np.full(flat.shape, _FAR)
+        scratch = np.empty((2, RUN), f32)
         stencil = self.blur.runs(inside), self.blur.offsets(inside.shape), self.blur.weights
         _window_mean(flat, inside.reshape(-1), *stencil, gains, scratch, guide)
         return guide.reshape(values.shape)
 
     def apply(self, values: Array, guide: Array, wanted: Array) -> Array:
         """The filtered values. They hold only where `wanted`, which must lie inside."""
-        flat, guide = values.reshape(len(values), -1), guide.reshape(len(values), -1)
-        out, scratch = np.zeros(flat.shape, f32), np.ones((3, RUN), f32)
+        flat = values.reshape(len(values), -1)
+        guide = guide.reshape(len(values), -1)
+        out = np.zeros(flat.shape, f32)
+        scratch = np.ones((3, RUN), f32)
         stencil = self.window.runs(wanted), self.window.offsets(wanted.shape), self.window.weights
         _guided_mean(flat, guide, *stencil, scratch, out)
         return out.reshape(values.shape)
@@ -146,12 +153,14 @@ def _window_mean(
     out: Array,
 ) -> None:
     for run in range(len(runs)):
-        start, size = u64(runs[run, 0]), u64(runs[run, 1])
+        start = u64(runs[run, 0])
+        size = u64(runs[run, 1])
         for channel in range(len(values)):
             for i in range(RUN):
                 scratch[0, i] = scratch[1, i] = 0
             for n in range(len(offsets)):
-                there, weight = u64(runs[run, 0] + offsets[n]), weights[n]
+                there = u64(runs[run, 0] + offsets[n])
+                weight = weights[n]
                 for j in range(size):
                     scratch[0, j] += weight * values[channel, there + j]
                     scratch[1, j] += weight if inside[there + j] else f32(0)
@@ -173,11 +182,13 @@ def _guided_mean(
 ) -> None:
     mass, similarity, shares = 0, 1, 2  # the rows of `scratch`
     for run in range(len(runs)):
-        start, size = u64(runs[run, 0]), u64(runs[run, 1])
+        start = u64(runs[run, 0])
+        size = u64(runs[run, 1])
         for j in range(RUN):
             scratch[mass, j] = 0
         for n in range(len(offsets)):
-            there, weight = u64(runs[run, 0] + offsets[n]), weights[n]
+            there = u64(runs[run, 0] + offsets[n])
+            weight = weights[n]
             # The first channel, often the only one, does all its work in the middle loop.
             for channel in range(1, len(values)):
                 for i in range(size):

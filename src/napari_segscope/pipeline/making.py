@@ -106,7 +106,8 @@ class Making:
         for each in self._chained():
             assert each.making is not None
             yield from each.making._steps(files)
-        step, labels = self.step, self._labels_input()
+        step = self.step
+        labels = self._labels_input()
         if labels and labels[0] != step.entry.first:
             step = replace(step, labels_as=labels[0])
         if step.entry.sees_the_image:
@@ -147,7 +148,8 @@ class Making:
                 each.making._write(names[each.making], lines, packages, names)
             return names[each.making]
 
-        entry, code = self.step.entry, {}
+        entry = self.step.entry
+        code = {}
         for name, given in self.inputs.items():
             parts = [expression(each) for each in given]
             code[name] = parts[0] if len(parts) == 1 else f"[{', '.join(parts)}]"

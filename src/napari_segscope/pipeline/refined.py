@@ -25,8 +25,11 @@ class Refined(Result):
         self, labels: Array, earlier: Any, kind: Kind, report: dict[str, Any], image: Any = None
     ) -> None:
         """`earlier` is the result, `Scan` or array that they were made from."""
-        self._labels, self._earlier, self._image = labels, earlier, image
-        self.kind, self.report = kind, report
+        self._labels = labels
+        self._earlier = earlier
+        self._image = image
+        self.kind = kind
+        self.report = report
         self.like = earlier if isinstance(earlier, Scan) else getattr(earlier, "like", None)
         if isinstance(earlier, Result):
             self.report = report | {"after": earlier.report}

@@ -141,7 +141,8 @@ class Step:
 
         An input is an array, a `Scan` or a result. The image may be a list of scans, its channels.
         """
-        entry, given = self.entry, {**self.parameters, **inputs}
+        entry = self.entry
+        given = {**self.parameters, **inputs}
         self.require_settings(inputs)
         image = given.get("image")
         if isinstance(image, list) and image and isinstance(image[0], Scan):
@@ -169,7 +170,8 @@ class Step:
         entry = self.entry
         with noting() as notes:
             arguments = self.arguments(inputs)
-            made, taken = entry.function(**arguments), arguments[entry.first]
+            made = entry.function(**arguments)
+            taken = arguments[entry.first]
         if isinstance(made, np.ndarray) and entry.gives is Kind.IMAGE:
             made = taken.with_data(made, taken.channel_axis) if isinstance(taken, Scan) else made
         elif isinstance(made, np.ndarray):

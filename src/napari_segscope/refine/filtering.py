@@ -73,7 +73,8 @@ def filter_objects(
         raise SegscopeError("at_least is above at_most, so nothing would stay; swap them.")
     labels = one_channel(labels) if isinstance(labels, Scan) else labels
     draft = Draft(labels, label, spacing, stack_axis)
-    grid, objects = draft.grid, draft.labels
+    grid = draft.grid
+    objects = draft.labels
     if label is not None or _is_mask(objects):
         objects = np.zeros(grid.shape, np.int32)
         for frame, out in zip(draft.frames("Finding the objects"), grid.fold(objects), strict=True):

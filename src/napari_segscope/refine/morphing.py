@@ -105,7 +105,8 @@ class Morph:
 def _shifted(values: Array, by: Array) -> Array:
     """As `ndimage.shift` of order 1 with the nearest edge, in a tenth of its time."""
     for axis, way in enumerate(by.tolist()):
-        sources, part = np.arange(values.shape[axis]) - math.floor(way), way % 1
+        sources = np.arange(values.shape[axis]) - math.floor(way)
+        part = way % 1
         near, far = (values.take(sources - n, axis, mode="clip") for n in (0, 1))
         values = near + part * (far - near)
     return values

@@ -97,7 +97,8 @@ def smooth(
     draft = Draft(labels, label, spacing, stack_axis)
     sigma = sigma or 1.5 * min(draft.steps)
     for frame in draft.frames("Smoothing"):
-        before, boxes = copied(frame, frame.dtype.type), draft.boxes(frame)
+        before = copied(frame, frame.dtype.type)
+        boxes = draft.boxes(frame)
         total, best = np.zeros((2, *frame.shape), np.float32)
         strongest = np.zeros(frame.shape, frame.dtype)
         for each, tight in boxes.items():

@@ -12,13 +12,15 @@ from scipy import ndimage
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.progress import checkpoint
 
-_PATCH_SIGMA, _PATCH_REACH = 0.8, 2
+_PATCH_SIGMA = 0.8
+_PATCH_REACH = 2
 """In pixels: the bell under which two patches are compared."""
 _SEARCH = 3
 """How many places to each side a pixel looks for its like."""
 _PLAIN_SHARE = 0.75
 """So much is taken off of the vote that a blank image would give, which the shape holds already."""
-_TILE, _TILES_AT_ONCE = 12, 24
+_TILE = 12
+_TILES_AT_ONCE = 24
 
 
 class PaintedSlice(NamedTuple):
@@ -63,7 +65,8 @@ def patch_votes(
     stride = np.maximum(np.rint(reach / _SEARCH / np.array(steps)), 1)
     offsets = np.array(list(product(range(-_SEARCH, _SEARCH + 1), repeat=2))) * stride
     moves = np.rint(offsets + ways[:, None]).astype(int)
-    planes, shape = list(map(_finite, channels)), painted[0].signs.shape
+    planes = list(map(_finite, channels))
+    shape = painted[0].signs.shape
     counts = -(-np.array(shape) // _TILE)
     corners = np.indices(counts).reshape(2, -1) * _TILE
     painted_shares = [
@@ -105,9 +108,11 @@ def _votes(
     steps: tuple[float, ...],
 ) -> Array:
     """(row, column, tile), for the tiles at these (2, tiles) corners."""
-    wider, side = corners - _PATCH_REACH, _TILE + 2 * _PATCH_REACH
+    wider = corners - _PATCH_REACH
+    side = _TILE + 2 * _PATCH_REACH
     here = [_moved_tiles(each, wider, side, np.zeros((1, 2), int)) for each in planes]
-    squares, signs = [], []
+    squares = []
+    signs = []
     for each, own in zip(painted, moves, strict=True):
         signs.append(_moved_tiles(each.signs, corners, _TILE, own))
         gaps = (
@@ -141,7 +146,8 @@ def _blurring(sigma: float) -> Array:
 
 def _moved_tiles(plane: Array, corners: Array, side: int, moves: Array) -> Array:
     """(move, row, column, tile): what each move brings into each tile. Edges are repeated."""
-    most, span = moves.max(axis=0), side + np.ptp(moves, axis=0)
+    most = moves.max(axis=0)
+    span = side + np.ptp(moves, axis=0)
     rows, columns = (
         (np.arange(span[axis])[:, None] + corners[axis] - most[axis]).clip(0, plane.shape[axis] - 1)
         for axis in range(2)

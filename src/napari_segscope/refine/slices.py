@@ -65,9 +65,12 @@ def interpolate_slices(
     if axis is not None and (axis := axis + len(grid.shape) * (axis < 0)) not in spatial:
         raise SegscopeError(f"axis should be one of {', '.join(map(str, spatial))}.")
     channels = list(map(grid.fold, named_channels(image, None, grid.shape, channel_axis).values()))
-    on_several, alone, n_gaps = False, list[int](), 0
+    on_several = False
+    alone = list[int]()
+    n_gaps = 0
     for index, frame in enumerate(draft.frames("Filling between slices")):
-        painted, claims = copied(frame, frame.dtype.type), np.empty(frame.shape, np.float32)
+        painted = copied(frame, frame.dtype.type)
+        claims = np.empty(frame.shape, np.float32)
         in_slabs(lambda part: part.fill(-np.inf), claims)
         for each, tight in draft.boxes(frame).items():
             own = painted[tight] == each
@@ -104,7 +107,8 @@ def _painted_axis(own: Array) -> int | None:
         areas = own.sum(axis=tuple({0, 1, 2} - {axis}))
         slabs = np.flatnonzero(np.diff(areas > 0, prepend=False, append=False)).reshape(-1, 2)
         for start, stop in slabs if len(slabs) > 1 else ():
-            thickness, ends = stop - start, min(areas[start], areas[stop - 1])
+            thickness = stop - start
+            ends = min(areas[start], areas[stop - 1])
             if thickness == 1 or (thickness <= _THICKEST_STROKE and ends > (3 * thickness) ** 2):
                 in_slabs[axis] += ends
     return int(np.argmax(in_slabs)) if any(in_slabs) else None
@@ -130,5 +134,6 @@ def _fill(
         is_covered = clumps[0] & clumps[1] & (own[first] | own[last])
         for index, depth in morph.between(first, last):
             won = ((depth > 0) | is_covered) & (depth > claims[index]) & (painted[index] == 0)
-            out[index][won], claims[index][won] = label, depth[won]
+            out[index][won] = label
+            claims[index][won] = depth[won]
     return len(gaps)

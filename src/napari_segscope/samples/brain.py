@@ -62,7 +62,8 @@ def brain_phantom(
         sparse=True,
     )
     depth, pial, white = _surfaces((-z, y, x), random)  # from the crown down, as scans open
-    inside, blur = depth > 0, 1.2 * min(spacing)
+    inside = depth > 0
+    blur = 1.2 * min(spacing)
     csf, grey, bright = _BRIGHTNESS
     image = csf + (grey - csf) * np.clip(0.5 + pial / blur, 0, 1)
     image += (bright - grey) * np.clip(0.5 + white / blur, 0, 1)
@@ -110,7 +111,8 @@ def _folds(at: Point, random: np.random.Generator) -> tuple[Array, Array]:
     """The distance to a maze of sheets that run towards the centre, and a slow random wave."""
     # Waves of one length in all directions vanish on a maze. They are drawn on a fixed grid, so
     # that every shape shows the same brain.
-    size, step = 96, 2.0
+    size = 96
+    step = 2.0
     steps = fft.fftfreq(size, step)
     frequency = np.sqrt(steps[:, None, None] ** 2 + steps[:, None] ** 2 + steps[:49] ** 2)
     spectrum = fft.rfftn(random.standard_normal((size,) * 3, np.float32))

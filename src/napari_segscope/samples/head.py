@@ -34,7 +34,8 @@ _BRIGHTNESS = {  # in the order of `Matter`
     "T2": (0, 12, 70, 55, 110, 250, 250, 112, 112, 116, 108, 98, 94, 66, 80, 76),
     "FLAIR": (0, 12, 70, 60, 130, 18, 18, 120, 116, 124, 114, 106, 104, 86, 100, 100),
 }
-_FOLD_MM, _BEND_MM = 13.0, 90.0
+_FOLD_MM = 13.0
+_BEND_MM = 90.0
 """The wavelengths of the cortex's folds, and of the bends that make this head an individual."""
 _NEEDS = (
     'The phantom needs voxels of 0.5 to 20 mm, the contrast "T1", "T2" or "FLAIR", noise of 0 or '
@@ -144,7 +145,8 @@ def _matters(
     pose = Rotation.from_euler("xyz", random.normal([-6, 0, 0], [3, 1.5, 1.5]), degrees=True)
     bends = np.column_stack([0.8 * _waves(shape, _BEND_MM / step, random) for _ in range(3)])
     warp = Warp.rigid(np.array([0, -6, 0]), pose.as_matrix())
-    folds, maps = _waves(shape, _FOLD_MM / step, random), head_atlas().matters
+    folds = _waves(shape, _FOLD_MM / step, random)
+    maps = head_atlas().matters
 
     def choose(part: slice) -> Array:
         chances = maps.at(warp(points[part] + bends[part]))

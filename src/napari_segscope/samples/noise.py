@@ -63,7 +63,8 @@ def add_noise(
     values = channels[finite]
     if not values.size:
         raise SegscopeError("The image has no finite pixel to add noise to; choose another.")
-    low, high = float(values.min()), float(values.max())
+    low = float(values.min())
+    high = float(values.max())
     if kind == "rician" and low < 0:
         raise SegscopeError(
             "Rician noise is for magnitude images, and this one has negative values; "

@@ -31,7 +31,8 @@ def nuclei_phantom(seed: int = 0) -> Sample:
     placed = 0
     while placed < _NUCLEI:
         radii = random.uniform(10, 13) * np.array([1, random.uniform(1.05, 1.45)])
-        centre, turn = random.uniform(8, np.subtract(_SHAPE, 8)), random.uniform(0, np.pi)
+        centre = random.uniform(8, np.subtract(_SHAPE, 8))
+        turn = random.uniform(0, np.pi)
         rows, columns = ellipse(
             centre[0], centre[1], radii[0], radii[1], shape=_SHAPE, rotation=turn
         )

@@ -102,7 +102,8 @@ def starting_centres(points: Points, n_classes: int) -> Array:
 
 def _split(points: Points, members: Array) -> tuple[float, Array]:
     """The best cut of a class across its longest axis: the error it saves, and the two means."""
-    values, weights = points.values[:, members], points.weights[members]
+    values = points.values[:, members]
+    weights = points.weights[members]
     mean = np.average(values, axis=1, weights=weights)[:, None]
     if len(weights) < 2:
         return -1.0, np.hstack([mean, mean]).T
@@ -160,7 +161,8 @@ def tethered(centres: Array, painted: Array) -> Array:
 
 def nearest_centre(values: Array, centres: Array) -> tuple[Array, Array]:
     """For (channels, N) values, the index of the nearest centre and the squared distance to it."""
-    classes, distances = np.zeros(values.shape[1], np.intp), np.full(values.shape[1], np.inf)
+    classes = np.zeros(values.shape[1], np.intp)
+    distances = np.full(values.shape[1], np.inf)
     values, centres = (np.ascontiguousarray(each, np.float64) for each in (values, centres))
     _nearest(values, centres, np.empty_like(distances), classes, distances)
     return classes, distances
@@ -176,7 +178,8 @@ def _nearest(values: Array, centres: Array, trial: Array, classes: Array, best: 
         for i in range(len(trial)):
             trial[i] = 0.0
         for channel in range(len(values)):
-            line, centre = values[channel], centres[k, channel]
+            line = values[channel]
+            centre = centres[k, channel]
             for i in range(len(trial)):
                 trial[i] += (line[i] - centre) ** 2
         for i in range(len(trial)):

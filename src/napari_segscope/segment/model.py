@@ -63,7 +63,8 @@ class PointModel(BlockModel):
     """
 
     def __init__(self, points: Points, centres: Array, posterior: Callable[[Array], Array]) -> None:
-        self.points, self.posterior = points, posterior
+        self.points = points
+        self.posterior = posterior
         classes = posterior(points.values).argmax(axis=0)
         self.centres, self.sizes = points.class_means(classes, centres)
 

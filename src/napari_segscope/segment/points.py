@@ -64,7 +64,8 @@ class Points:
     @classmethod
     def from_histogram(cls, tally: Array, painted: Array, n_classes: int) -> Self:
         """The levels in use of a `histogram`."""
-        levels, used = level_values(tally), tally[:, 0] > 0
+        levels = level_values(tally)
+        used = tally[:, 0] > 0
         require_distinct(int(used.sum()), n_classes)
         return cls(levels[None, used], tally[used, 0].astype(np.float64), painted, levels)
 
@@ -81,7 +82,8 @@ def _is_too_coarse(picture: PreparedImage, tally: Array) -> bool:
     """Beside a far brighter region, such as a saturated one, all else shares a few levels."""
     if np.count_nonzero(tally[:, 0]) > _FEW_LEVELS:
         return False
-    means, share = level_values(tally), SAMPLE_SIZE / 8 / picture.count
+    means = level_values(tally)
+    share = SAMPLE_SIZE / 8 / picture.count
 
     def strays(block: Block) -> bool:
         drawn = block.values.reshape(len(block.values), -1)[:, sample_indices(block, share)]
@@ -105,7 +107,8 @@ def _sample(picture: PreparedImage, share: float) -> tuple[Array, Array]:
 
 def painted_means(picture: PreparedImage, n_classes: int, *, grey: bool = False) -> Array:
     """(S, channels): the mean under each id of the scribbles; with `grey`, its brightness."""
-    n_painted, n_channels = len(picture.painted_ids), 1 if grey else picture.n_channels
+    n_painted = len(picture.painted_ids)
+    n_channels = 1 if grey else picture.n_channels
     if n_painted > n_classes:
         raise SegscopeError(
             f"The scribbles hold {n_painted} classes but only {n_classes} were asked for; "

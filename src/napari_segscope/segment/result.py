@@ -42,7 +42,9 @@ class Segmentation(Result):
         fitted: "Model | None" = None,
     ) -> None:
         """Number the model's classes, unless it is `fitted` and numbered already."""
-        self.picture, self.block_model, self.report = picture, model, report
+        self.picture = picture
+        self.block_model = model
+        self.report = report
         colour = picture.colour and model.centres.shape[1] == 3
         self.order = np.argsort(brightness(model.centres.T, colour), kind="stable")
         """The model's class indices, by rising brightness."""
@@ -56,7 +58,8 @@ class Segmentation(Result):
     @cached_property
     def model(self) -> "Model":
         """What was fitted, to label other images with."""
-        classes, scale = self.block_model.detached(), self.picture.scale
+        classes = self.block_model.detached()
+        scale = self.picture.scale
         return Model(classes, scale, self._ids, self.names, self.report, type(self))
 
     @property
@@ -142,7 +145,9 @@ class Segmentation(Result):
         if block.seeds is not None:
             classes = np.where(block.seeds > 0, block.seeds - np.uint8(1), classes)
         labels = np.empty(classes.shape, self._ids.dtype)
-        flat, inside, out = classes.reshape(-1), block.inside.reshape(-1), labels.reshape(-1)
+        flat = classes.reshape(-1)
+        inside = block.inside.reshape(-1)
+        out = labels.reshape(-1)
 
         def relabel(start: int, stop: int) -> None:
             _relabel(self._ids, flat[start:stop], inside[start:stop], out[start:stop])
@@ -169,7 +174,8 @@ class Segmentation(Result):
         return self.picture.restore(parts)
 
     def _apply_lazily(self, work: Callable[[Block], Array]) -> Array:
-        picture, grid = self.picture, self.picture.grid
+        picture = self.picture
+        grid = self.picture.grid
         frame, *corner = (side.start for side in picture.box)
         like = work(picture.block(frame, tuple(slice(at, at + 1) for at in corner)))
         lead = like.shape[:-3]

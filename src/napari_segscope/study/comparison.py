@@ -122,7 +122,8 @@ def compare(
         if image.stack_axis is not None:
             raise SegscopeError(f"{image.name} is a time series; compare on one of its frames.")
         truth, mask = (labels_on(e, image) if isinstance(e, io.Scan) else e for e in (truth, mask))
-        spacing, channel_axis = spacing or image.layout["spacing"], image.channel_axis
+        spacing = spacing or image.layout["spacing"]
+        channel_axis = image.channel_axis
     if not recipes:
         raise SegscopeError("Choose at least one method to compare.")
     if len({recipe.main.entry.gives is Kind.SUPERPIXELS for recipe in recipes.values()}) > 1:

@@ -35,7 +35,8 @@ def contact_sheet(
         progress.report("Drawing the slices", len(tiles) / count)
         picture = outlined(plane, labels[index], spacing, size, (low, high), classes)
         tiles.append(Image.fromarray(picture))
-    (width, height), columns = tiles[0].size, math.ceil(math.sqrt(count))
+    width, height = tiles[0].size
+    columns = math.ceil(math.sqrt(count))
     sheet = Image.new("RGB", (columns * width, math.ceil(count / columns) * height))
     for place, (tile, index) in enumerate(zip(tiles, indices, strict=True)):
         ImageDraw.Draw(tile).text(

@@ -69,7 +69,8 @@ class Quality:
         found = distinct_ids(ids)
         members = sorted(((values[ids == label], int(label)) for label in found), key=_mean)
         edges = _edges(picture, whole=np.asarray(image).dtype.kind in "biu" and not picture.colour)
-        field, signal = None, picture
+        field = None
+        signal = picture
         with suppress(SegscopeError):  # nothing but surround, or fewer values than classes
             # An empty surround has neither noise nor field, even where it has a label.
             filled = without_surround(image, channel_axis)
@@ -113,7 +114,8 @@ def _mean(member: tuple[Array, int]) -> float:
 
 
 def _edges(picture: PreparedImage, *, whole: bool) -> Array:
-    low, span = float(picture.low[0]), float(picture.span[0])
+    low = float(picture.low[0])
+    span = float(picture.span[0])
     if not whole:
         return np.linspace(low, low + span, _BINS + 1)
     width = np.ceil((span + 1) / _BINS)  # bins of unequal numbers of levels would show as a comb
@@ -165,7 +167,8 @@ def profiles(
         scored_ids = np.array([(pairs or {}).get(label, label) for label in ids.tolist()])
         scored = renumber(labels, ids, scored_ids) if pairs else labels
         for label in set(np.union1d(scored_ids, distinct_ids(truth)).tolist()) - {0}:
-            found, true = scored == label, truth == label
+            found = scored == label
+            true = truth == label
             counts = zip(_per_slice(found & true), _per_slice(found | true), strict=True)
             with np.errstate(invalid="ignore"):
                 dice[label] = [2 * both / (both + either) for both, either in counts]

@@ -38,12 +38,14 @@ _MOST_PIXELS = 2**24
 _MOST_PIXELS_OF_SLIDES = 2**22
 _BRIGHTEST_PERCENTILE = 99.0
 _FLATTEST_SHARE = 0.3
-_CLIPPED_SHARE, _CLIPPED_VARIANCE = 0.05, 0.913
+_CLIPPED_SHARE = 0.05
+_CLIPPED_VARIANCE = 0.913
 """Of normal noise, clipping the largest 5% leaves this much of the variance."""
 _NEAREST_GHOST = 0.1
 """As a share of the field of view. Any nearer copy is the anatomy's own likeness to itself."""
 _TINY = np.finfo(np.float32).tiny ** 0.5
-_PARTS, _LEAST_SHOWING = 5, 0.85
+_PARTS = 5
+_LEAST_SHOWING = 0.85
 """A slice is cut into so many parts each way, of which this share must show a quarter of
 its dip."""
 _FULL_SLICE = 0.3
@@ -73,7 +75,8 @@ def image_quality(scan: Scan) -> Figures:
     sample = smooth.ravel()[:: smooth.size // 100_000 | 1]
     sample = sample.clip(max=np.percentile(sample, _BRIGHTEST_PERCENTILE))
     foreground = smooth >= threshold_otsu(sample)
-    noise, signal = _noise(image, smooth, foreground), float(np.median(smooth[foreground]))
+    noise = _noise(image, smooth, foreground)
+    signal = float(np.median(smooth[foreground]))
     figures = {"noise": noise, "noise_percent": 100 * noise / (signal or np.inf)}
     if scan.kind == "scan" or image.ndim == 3:
         figures |= {
@@ -94,7 +97,8 @@ def class_quality(image: Scan, labels: Scan, noise: float) -> Figures:
     is_brain = {"grey matter", "white matter"} <= ids.keys()
     if not is_brain and labels.label_kind not in (Kind.OBJECTS, Kind.MASK):
         return {}
-    pixels, found = volume_of(image), volume_of(image, labels.data)
+    pixels = volume_of(image)
+    found = volume_of(image, labels.data)
     classes = (
         (found == ids["grey matter"], found == ids["white matter"])
         if is_brain
@@ -138,7 +142,9 @@ def entropy_focus(image: Array) -> float:
 
 def _noise(image: Array, smooth: Array, foreground: Array) -> float:
     """The spread of the finest Haar wavelet, where the foreground is flattest."""
-    detail, inside, slope = image, foreground, np.zeros((), np.float32)
+    detail = image
+    inside = foreground
+    slope = np.zeros((), np.float32)
     corner = (slice(-1),) * image.ndim
     for axis in range(image.ndim):
         detail = np.diff(detail, axis=axis) / np.float32(np.sqrt(2))
@@ -181,7 +187,8 @@ def _slice_dip(image: Array, foreground: Array) -> float:
     """How much darker or brighter than both its neighbours the worst slice is, along any axis."""
     worst = 0.0
     for axis in range(3):
-        planes, inside = np.moveaxis(image, axis, 0), np.moveaxis(foreground, axis, 0)
+        planes = np.moveaxis(image, axis, 0)
+        inside = np.moveaxis(foreground, axis, 0)
         progress.checkpoint()
         fullest = inside.sum(axis=(1, 2)).max()
         for reach in (1, 2):  # a dim slice may have a dim neighbour
@@ -200,7 +207,9 @@ def _slice_dip(image: Array, foreground: Array) -> float:
 def _is_throughout(own: Array, expected: Array, inside: Array) -> bool:
     """A scanner's fault shows in every part of a slice. A fissure ends where the halves join."""
     rows, columns = (_PARTS * (at - at.min()) // (np.ptp(at) + 1) for at in np.nonzero(inside))
-    parts, changes = rows * _PARTS + columns, own / expected.clip(min=_TINY) - 1
+    parts = rows * _PARTS + columns
+    changes = own / expected.clip(min=_TINY) - 1
     filled = np.flatnonzero(np.bincount(parts) >= len(own) / _PARTS**2 / 2)
-    usual, local = np.median(changes), [np.median(changes[parts == each]) for each in filled]
+    usual = np.median(changes)
+    local = [np.median(changes[parts == each]) for each in filled]
     return bool(np.mean(np.multiply(local, usual) > usual**2 / 4) >= _LEAST_SHOWING)

@@ -37,11 +37,13 @@ def whole_image_scores(
             "achievable_accuracy": metrics.achievable_accuracy(scoring, []),
             "boundary_recall": metrics.boundary_recall(scoring, []),
         }
-    table, has_classes = scoring.comparisons[0].table, kind is Kind.CLASSES
+    table = scoring.comparisons[0].table
+    has_classes = kind is Kind.CLASSES
     merged = n_classes is None or has_too_many_ids(table.column_ids, n_classes)
     true_ids = _foreground(table) if merged else table.column_ids
     one_class = np.count_nonzero(np.unique(true_ids)) == 1
-    found_ids, match = table.row_ids, has_classes or not (merged or one_class)
+    found_ids = table.row_ids
+    match = has_classes or not (merged or one_class)
     if not has_classes:
         found_ids = np.where(found_ids == 0, 0, true_ids.max() or 1)
     paired = Scoring.of_table(_with_ids(table, found_ids, true_ids), match)
@@ -140,7 +142,8 @@ def _foreground(table: Contingency) -> Array:
 
 def _objects(truth: Any, table: Contingency) -> Array:
     """The reference with an id for each object; a mask's are its connected pieces."""
-    truth, ids = np.asarray(truth), table.column_ids
+    truth = np.asarray(truth)
+    ids = table.column_ids
     if np.count_nonzero(ids) > 1 and not is_soft_mask(ids, table.column_sizes):
         return np.asarray(truth)
     return np.asarray(label(np.isin(truth, ids[_foreground(table) > 0])))

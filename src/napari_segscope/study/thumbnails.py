@@ -74,13 +74,16 @@ def thumbnail(scan: io.Scan, labels: Any, size: int = 256, classes: Classes = No
     Of a slide's coarsest level no object could be seen, so it shows a piece with many labels.
     """
     channels, colour = channels_first(scan.data, scan.channel_axis)
-    image, spacing = np.moveaxis(channels, 0, -1) if colour else channels[0], scan.spacing
+    image = np.moveaxis(channels, 0, -1) if colour else channels[0]
+    spacing = scan.spacing
     if lazy.is_slide(scan.shape) and lazy.is_lazy(image):
         piece = _fullest_piece(labels, 2 * size)
         return thumbnail_of(image[piece], labels[piece], spacing, size, classes)
     if scan.kind == "scan" and len(spacing) == 3 and isinstance(labels, np.ndarray):
-        turn, first = Reorientation.between(scan.affine, UPRIGHT), labels.ndim - 3
-        image, labels = turn.array(image, first), turn.array(labels, first)
+        turn = Reorientation.between(scan.affine, UPRIGHT)
+        first = labels.ndim - 3
+        image = turn.array(image, first)
+        labels = turn.array(labels, first)
         spacing = tuple(spacing[axis] for axis in turn.origins)
     return thumbnail_of(image, labels, spacing, size, classes)
 

@@ -74,7 +74,8 @@ class Sweep:
     """Centres' windows on a lattice."""
 
     def __init__(self, lattice: Lattice, centres: Centres, closeness: float) -> None:
-        self._inside, self._width = lattice.inside.reshape(-1), lattice.inside.shape[2]
+        self._inside = lattice.inside.reshape(-1)
+        self._width = lattice.inside.shape[2]
         self._centres = centres
         windows = np.empty((len(centres.places), 3, 2), np.int32)
         self.geometry = np.array(lattice.inside.shape), lattice.frame(closeness), windows
@@ -92,7 +93,8 @@ class Fit:
     """Centres being fitted to the points of a lattice."""
 
     def __init__(self, lattice: Lattice, count: int, similarity: Similarity) -> None:
-        self.lattice, self.similarity = lattice, similarity
+        self.lattice = lattice
+        self.similarity = similarity
         similarity.prepare(lattice)
         self.features = _all_features(lattice, similarity)
         self.centres = _first_centres(lattice, self.features, count, similarity.scale)
@@ -101,7 +103,8 @@ class Fit:
 
     def assign(self) -> None:
         """Give each point to the centre that suits it best."""
-        shape, bulky = self.lattice.inside.shape, len(self.features) > len(self.lattice.colours)
+        shape = self.lattice.inside.shape
+        bulky = len(self.features) > len(self.lattice.colours)
 
         def assign(start: int, stop: int) -> None:
             self._sweep.assign(self.features, start * shape[2], start, stop, self.labels)
@@ -135,7 +138,8 @@ def cluster(
 ) -> tuple[Array, Centres, int, bool]:
     """Float32 labels (see `UNREACHED`), their centres, the passes made and whether they settled."""
     fit = _first_pass(colours, block, n_inside, count, similarity)
-    passes, settled = 1, False
+    passes = 1
+    settled = False
     while passes < max_iterations and not settled:
         progress.report("Fitting superpixels", passes / max_iterations)
         if passes > 1:
@@ -143,7 +147,9 @@ def cluster(
         settled = fit.update() < _SETTLED
         passes += 1
 
-    cell, unit, centres = fit.lattice.cell, fit.lattice.unit, fit.centres
+    cell = fit.lattice.cell
+    unit = fit.lattice.unit
+    centres = fit.centres
     del fit
     whole = Lattice(block.inside, colours(), np.zeros(3, int), np.ones(3, int), cell, unit)
     # A grey image's labels take the place of its colours, which are not read again.
@@ -167,7 +173,8 @@ def _first_pass(
         lattice = Lattice.of(colours(), block, pixels, sparse=True)
         n_points = int(np.count_nonzero(lattice.inside))
         if n_points < max(min(4 * count, n_inside), n_inside / int(lattice.strides.prod()) / 2):
-            lattice, n_points = Lattice.of(colours(), block, pixels, sparse=False), n_inside
+            lattice = Lattice.of(colours(), block, pixels, sparse=False)
+            n_points = n_inside
         fit = Fit(lattice, count, similarity)
         fit.assign()
         missed = int(np.count_nonzero(fit.labels == UNREACHED)) / n_points
@@ -190,7 +197,8 @@ def _first_centres(lattice: Lattice, features: Array, count: int, scale: float) 
 
 def _all_features(lattice: Lattice, similarity: Similarity) -> Array:
     """The padded features of a whole lattice, made in parts so as not to hold them twice."""
-    width, n_features = lattice.inside.shape[2], len(similarity.features(lattice, 0, 1))
+    width = lattice.inside.shape[2]
+    n_features = len(similarity.features(lattice, 0, 1))
     features = np.zeros((n_features, lattice.inside.size + WIDTH), f32)
 
     def fill(start: int, stop: int) -> None:
@@ -219,5 +227,6 @@ def _over_rows(
 def _padded(planes: Array) -> Array:
     """(planes, pixels + WIDTH) float32, so that lanes can be read at every pixel."""
     wider = np.empty((len(planes), planes[0].size + WIDTH), f32)
-    wider[:, :-WIDTH], wider[:, -WIDTH:] = planes.reshape(len(planes), -1), 0
+    wider[:, :-WIDTH] = planes.reshape(len(planes), -1)
+    wider[:, -WIDTH:] = 0
     return wider

@@ -25,10 +25,12 @@ _ALIKE = 1 / (1 + np.arange(_TEXTURE_LEVELS) ** 2)
 def quantised(colours: Array, colour: bool, uneven: bool) -> Array:
     """(Z, Y, X) levels 16 L + 4 a + 4 b. Without colours, L is the mean of the channels."""
     light_edges, hue_edges = (np.array(each, np.float32) for each in (_EVEN, _UNEVEN)[uneven])
-    planes, levels = colours.reshape(len(colours), -1), np.zeros(colours[0].size, np.uint16)
+    planes = colours.reshape(len(colours), -1)
+    levels = np.zeros(colours[0].size, np.uint16)
 
     def quantise(start: int, stop: int) -> None:
-        part, out = planes[:, start:stop], levels[start:stop]
+        part = planes[:, start:stop]
+        out = levels[start:stop]
         light = part[0] if colour else part.sum(axis=0) / np.float32(np.sqrt(len(part)))
         _add_steps(light, light_edges, 16, out)
         for hue in part[1:] if colour else ():
@@ -52,10 +54,8 @@ def count_from_entropy(picture: PreparedImage, uneven: bool) -> int:
 
 
 def _tally(block: Block, uneven: bool) -> Array:
-    levels, keep = (
-        quantised(lab(block, snap=True), block.colour, uneven).ravel(),
-        block.inside.ravel(),
-    )
+    levels = quantised(lab(block, snap=True), block.colour, uneven).ravel()
+    keep = block.inside.ravel()
     parts = run_chunks(lambda a, b: np.bincount(levels[a:b][keep[a:b]], None, N_LEVELS), keep.size)
     return np.asarray(sum(parts))
 
@@ -93,24 +93,32 @@ def _texture(
 ) -> None:
     """Both measures are sums over pairs of pixels, so the matrix itself is never made."""
     for row in range(start, stop):
-        plane, line = row // out.shape[2], row % out.shape[2]
-        z, y = corner[0] + plane * strides[0], corner[1] + line * strides[1]
-        top, bottom = max(y - _WINDOW_REACH, 0), min(y + _WINDOW_REACH + 1, height)
+        plane = row // out.shape[2]
+        line = row % out.shape[2]
+        z = corner[0] + plane * strides[0]
+        y = corner[1] + line * strides[1]
+        top = max(y - _WINDOW_REACH, 0)
+        bottom = min(y + _WINDOW_REACH + 1, height)
         for point in range(out.shape[3]):
             x = corner[2] + point * strides[2]
             if not inside[(z * height + y) * width + x]:
                 continue
-            left, right = max(x - _WINDOW_REACH, 0), min(x + _WINDOW_REACH + 1, width)
+            left = max(x - _WINDOW_REACH, 0)
+            right = min(x + _WINDOW_REACH + 1, width)
             pairs = total = squares = products = 0
             alike = 0.0
             for dy, dx in (0, 1), (1, 0), (1, 1), (1, -1):
                 for j in range(z * height + top, z * height + bottom - dy):
                     for i in range(left + (dx < 0), right - (dx > 0)):
-                        here, there = np.uint64(j * width + i), np.uint64((j + dy) * width + i + dx)
+                        here = np.uint64(j * width + i)
+                        there = np.uint64((j + dy) * width + i + dx)
                         if inside[here] & inside[there]:
-                            a, b = levels[here], levels[there]
-                            pairs, total = pairs + 1, total + a + b
-                            squares, products = squares + a * a + b * b, products + a * b
+                            a = levels[here]
+                            b = levels[there]
+                            pairs = pairs + 1
+                            total = total + a + b
+                            squares = squares + a * a + b * b
+                            products = products + a * b
                             alike += _ALIKE[np.uint64(a - b if a > b else b - a)]
             spread = 2 * pairs * squares - total * total
             homogeneity = alike / pairs if pairs else 1

@@ -122,7 +122,8 @@ def mode_regions(
 def _mode_cells(modes: Array, inside: Array, diagonal: float) -> Array:
     """A number for each cell of colour space, 0 outside. Modes in one cell count as the same."""
     cells = np.zeros(modes.shape[1:], np.int32)
-    flat, channels = cells.reshape(-1), modes.reshape(len(modes), -1)
+    flat = cells.reshape(-1)
+    channels = modes.reshape(len(modes), -1)
     per_cell = np.float32(np.sqrt(len(modes)) / diagonal)
 
     def number(start: int, stop: int) -> None:
@@ -152,7 +153,8 @@ def _join_nearest(
         if n_regions == len(regions):
             break
         rounds.append(joined)
-        regions, pairs = regions[:n_regions], pairs[:n_pairs]
+        regions = regions[:n_regions]
+        pairs = pairs[:n_pairs]
     for earlier in reversed(rounds):
         joined = joined[earlier]
     return joined[numbers], regions, pairs
@@ -186,7 +188,9 @@ def _join_round(
 @kernel
 def _find_nearest(pairs: Array, regions: Array, best: Array, nearest: Array) -> None:
     for border in range(len(pairs)):
-        a, b, distance = np.uint32(pairs[border, 0]), np.uint32(pairs[border, 1]), np.float32(0)
+        a = np.uint32(pairs[border, 0])
+        b = np.uint32(pairs[border, 1])
+        distance = np.float32(0)
         for column in range(1, regions.shape[1]):
             apart = regions[a, column] - regions[b, column]
             distance += apart * apart
@@ -201,24 +205,30 @@ def _find_nearest(pairs: Array, regions: Array, best: Array, nearest: Array) -> 
 @kernel
 def _link(nearest: Array, parents: Array) -> None:
     for region in range(len(parents)):
-        a, b = root_of(parents, np.int32(region)), root_of(parents, nearest[region])
+        a = root_of(parents, np.int32(region))
+        b = root_of(parents, nearest[region])
         parents[max(a, b)] = min(a, b)
 
 
 @kernel
 def _fuse(numbers: Array, regions: Array, pairs: Array) -> int:
     """Fold each region into the row of its number, and keep the pairs that are still apart."""
-    n_regions, n_pairs = 1, 0
+    n_regions = 1
+    n_pairs = 0
     for region in range(1, len(numbers)):
-        number, size = numbers[region], regions[region, 0]
+        number = numbers[region]
+        size = regions[region, 0]
         before = regions[number, 0] if number < n_regions else np.float32(0)
         n_regions += number == n_regions
-        regions[number, 0], share = before + size, before / (before + size)
+        regions[number, 0] = before + size
+        share = before / (before + size)
         for column in range(1, regions.shape[1]):
             own = regions[region, column]
             regions[number, column] = own + (regions[number, column] - own) * share
     for border in range(len(pairs)):
-        a, b = numbers[pairs[border, 0]], numbers[pairs[border, 1]]
-        pairs[n_pairs, 0], pairs[n_pairs, 1] = a, b
+        a = numbers[pairs[border, 0]]
+        b = numbers[pairs[border, 1]]
+        pairs[n_pairs, 0] = a
+        pairs[n_pairs, 1] = b
         n_pairs += a != b
     return n_pairs

@@ -52,11 +52,13 @@ def climb(
         scaled, tuple(range(len(scaled))), inside.shape, tuple(f32(each) for each in reach)
     )
     window = math.prod(min(2 * r + 1, n) for r, n in zip(reach, inside.shape, strict=True))
-    size, begun = max(int(_PAIRS_PER_CHUNK / window), 1), itertools.count()
+    size = max(int(_PAIRS_PER_CHUNK / window), 1)
+    begun = itertools.count()
 
     def work(start: int, stop: int) -> int:
         progress.report("Finding modes", next(begun) * size / inside.size)
-        colour, pulls = np.zeros(len(scaled) + 2, f32), np.zeros((len(scaled), WIDTH), f32)
+        colour = np.zeros(len(scaled) + 2, f32)
+        pulls = np.zeros((len(scaled), WIDTH), f32)
         room = colour, pulls, np.zeros((_TRAIL_SLOTS, 2), np.int64)
         return _climb(cloud, f32(bandwidth), f32(cells), start, stop, *room, modes)
 
@@ -87,16 +89,25 @@ def _climb(
 ) -> int:
     # Three channels stay in registers. Any further ones go through `colour` and `pulls`.
     colours, channels, (depth, height, width), (reach_z, reach_y, reach_x) = cloud
-    n_channels, most = len(channels), 0
-    per_z, per_y, per_x = f32(1) / reach_z, f32(1) / reach_y, f32(1) / reach_x
+    n_channels = len(channels)
+    most = 0
+    per_z = f32(1) / reach_z
+    per_y = f32(1) / reach_y
+    per_x = f32(1) / reach_x
     for pixel in range(start, stop):
         if colours[0, pixel] == _FAR:
             continue
-        z, y, x = f32(pixel // (height * width)), f32(pixel // width % height), f32(pixel % width)
+        z = f32(pixel // (height * width))
+        y = f32(pixel // width % height)
+        x = f32(pixel % width)
         for channel in range(n_channels):
             colour[channel] = colours[channel, pixel]
-        c0, c1, c2 = colour[0], colour[1], colour[2]
-        steps, shift, leader = 0, f32(1), pixel
+        c0 = colour[0]
+        c1 = colour[1]
+        c2 = colour[2]
+        steps = 0
+        shift = f32(1)
+        leader = pixel
         while shift >= _SETTLED and steps < MOST_STEPS:
             cell = np.int64(1)
             for value in z * per_z, y * per_y, x * per_x, c0, c1, c2:
@@ -107,7 +118,8 @@ def _climb(
             if trail[slot, 0] == cell and trail[slot, 1] != pixel:
                 leader = trail[slot, 1]
                 break
-            trail[slot, 0], trail[slot, 1] = cell, pixel
+            trail[slot, 0] = cell
+            trail[slot, 1] = pixel
             counts = pull_z = pull_y = pull_x = pull0 = pull1 = pull2 = d1 = d2 = repeat(0)
             left, right = _span(x, reach_x * _EDGE, width)
             near, far = _span(z, reach_z * _EDGE, depth)
@@ -117,15 +129,18 @@ def _climb(
                 gap = max(f32(column) - x, f32(0)) * per_x
                 for plane in range(near, far):
                     dz = (f32(plane) - z) * per_z
-                    room, found = _EDGE - dz * dz, repeat(0)
+                    room = _EDGE - dz * dz
+                    found = repeat(0)
                     top, bottom = _span(y, reach_y * np.sqrt(max(room - gap * gap, f32(0))), height)
-                    dy, spare = repeat((f32(top) - y) * per_y), room - across
+                    dy = repeat((f32(top) - y) * per_y)
+                    spare = room - across
                     for row in range(top, bottom):
                         at = (plane * height + row) * width + column
                         d0 = load(colours, 0, at) - c0
                         distance = d0 * d0
                         if n_channels > 1:
-                            d1, d2 = load(colours, 1, at) - c1, load(colours, 2, at) - c2
+                            d1 = load(colours, 1, at) - c1
+                            d2 = load(colours, 2, at) - c2
                             distance = distance + d1 * d1 + d2 * d2
                         for channel in range(3, n_channels):
                             d = load(colours, channel, at) - colour[channel]
@@ -145,10 +160,18 @@ def _climb(
                     pull_z += found * dz
                     pull_x += found * dx
             share = f32(1) / max(total(counts), f32(1))
-            dz, up, dx0 = total(pull_z) * share, total(pull_y) * share, total(pull_x) * share
-            e0, e1, e2 = total(pull0) * share, total(pull1) * share, total(pull2) * share
-            z, y, x = z + dz * reach_z, y + up * reach_y, x + dx0 * reach_x
-            c0, c1, c2 = c0 + e0, c1 + e1, c2 + e2
+            dz = total(pull_z) * share
+            up = total(pull_y) * share
+            dx0 = total(pull_x) * share
+            e0 = total(pull0) * share
+            e1 = total(pull1) * share
+            e2 = total(pull2) * share
+            z = z + dz * reach_z
+            y = y + up * reach_y
+            x = x + dx0 * reach_x
+            c0 = c0 + e0
+            c1 = c1 + e1
+            c2 = c2 + e2
             shift = dz * dz + up * up + dx0 * dx0 + e0 * e0 + e1 * e1 + e2 * e2
             for channel in range(3, n_channels):
                 move = total(load(pulls, channel, 0)) * share
@@ -156,7 +179,10 @@ def _climb(
                 colour[channel] += move
                 shift += move * move
             steps += 1
-        colour[0], colour[1], colour[2], most = c0, c1, c2, max(most, steps)
+        colour[0] = c0
+        colour[1] = c1
+        colour[2] = c2
+        most = max(most, steps)
         for channel in range(len(modes)):
             modes[channel, pixel] = colour[channel] * bandwidth
             modes[channel, pixel] = modes[channel, leader]

@@ -20,10 +20,12 @@ from napari_segscope.superpixels.smoothing import smoothed_lab
 from napari_segscope.superpixels.tidying import halve_largest, keep_largest
 
 # When merging by colour: seeds, and pieces that get as far as the merge, for each superpixel.
-_SEEDS, _PIECES = 3, 8
+_SEEDS = 3
+_PIECES = 8
 _FEWEST_PIXELS_A_PIECE = 16
 # The settings of `by_ward`; the discount is for a border as large as a cell's face.
-_EVENNESS, _BORDER_DISCOUNT = 20.0, 0.7
+_EVENNESS = 20.0
+_BORDER_DISCOUNT = 0.7
 
 
 def make_superpixels(
@@ -57,7 +59,8 @@ def make_superpixels(
         wanted = n_seeds = n_pieces = min(count, size)
         if colour_merge:
             most = max(size // _FEWEST_PIXELS_A_PIECE, wanted)
-            n_seeds, n_pieces = min(_SEEDS * wanted, most), min(_PIECES * wanted, most)
+            n_seeds = min(_SEEDS * wanted, most)
+            n_pieces = min(_PIECES * wanted, most)
         colours = partial(smoothed_lab, block, smoothing)
         kept: Colours = cache(colours) if keep_colours else colours
         similarity = similarity_of(kept, block)

@@ -28,7 +28,9 @@ class Superpixels(Result):
     def __init__(
         self, picture: PreparedImage, parts: list[Array], counts: list[int], report: dict[str, Any]
     ) -> None:
-        self.picture, self._parts, self._counts = picture, parts, counts
+        self.picture = picture
+        self._parts = parts
+        self._counts = counts
         self.count = int(sum(counts))
         """How many superpixels there are."""
         self.report = report | {"count": self.count}
@@ -36,7 +38,8 @@ class Superpixels(Result):
     @cached_property
     def labels(self) -> Array:
         """int32 labels 1 to `count`, in the image's spatial shape; 0 outside the mask."""
-        parts, offset = [], 0
+        parts = []
+        offset = 0
         for part, count in zip(self._parts, self._counts, strict=True):
             parts.append(np.where(part > 0, part + offset, 0) if offset else part)
             offset += int(count)
@@ -63,7 +66,8 @@ class Superpixels(Result):
         It is float32, or uint8 for uint8 colours, and 0 outside the mask. Channels, if there are
         several, are on the last axis.
         """
-        n_channels, given = self.picture.n_channels, self.picture.original(self.picture.blocks[0])
+        n_channels = self.picture.n_channels
+        given = self.picture.original(self.picture.blocks[0])
         is_photograph = self.picture.colour and given.dtype == np.uint8
         parts = []
         for part, moments in zip(self._parts, self._moments, strict=True):

@@ -13,7 +13,8 @@ def spread_seeds(inside: Array, sides: Array, count: int) -> Array:
     """
     cuts = [max(round(inside.shape[axis] / sides[axis]), 1) for axis in range(2)]
     slabs, bands = (np.arange(n + 1) * inside.shape[axis] // n for axis, n in enumerate(cuts))
-    seeds, columns = np.empty((count, 3), np.int64), np.empty(inside.shape[2], np.int64)
+    seeds = np.empty((count, 3), np.int64)
+    columns = np.empty(inside.shape[2], np.int64)
     _spread(inside, slabs, bands, int(np.count_nonzero(inside)), columns, seeds)
     return seeds
 
@@ -25,24 +26,32 @@ def _spread(
     passed = placed = 0
     for slab in range(len(slabs) - 1):
         for band in range(len(bands) - 1):
-            z0, z1, y0, y1, size = slabs[slab], slabs[slab + 1], bands[band], bands[band + 1], 0
+            z0 = slabs[slab]
+            z1 = slabs[slab + 1]
+            y0 = bands[band]
+            y1 = bands[band + 1]
+            size = 0
             for x in range(len(columns)):
                 for z in range(z0, z1):
                     for y in range(y0, y1):
                         size += inside[z, y, x]
                 columns[x] = size
             passed += size
-            share, x = int(passed / total * len(seeds) + 0.5) - placed, 0
+            share = int(passed / total * len(seeds) + 0.5) - placed
+            x = 0
             for seed in range(share):
                 while columns[x] <= (seed + 0.5) * size / share:
                     x += 1
                 nearest = np.inf
                 for z in range(z0, z1):
                     for y in range(y0, y1):
-                        dz, dy = 2 * z + 1 - z0 - z1, 2 * y + 1 - y0 - y1
+                        dz = 2 * z + 1 - z0 - z1
+                        dy = 2 * y + 1 - y0 - y1
                         if inside[z, y, x] and dz * dz + dy * dy < nearest:
                             nearest = dz * dz + dy * dy
-                            seeds[placed, 0], seeds[placed, 1], seeds[placed, 2] = z, y, x
+                            seeds[placed, 0] = z
+                            seeds[placed, 1] = y
+                            seeds[placed, 2] = x
                 placed += 1
 
 
@@ -72,7 +81,8 @@ def _flattest(
     for seed in range(len(seeds)):
         lowest = np.inf
         for move in range(len(moves)):
-            at, fits = 0, True
+            at = 0
+            fits = True
             for axis in range(3):
                 place = seeds[seed, axis] + moves[move, axis]
                 at += place * strides[axis]
@@ -88,4 +98,5 @@ def _flattest(
                     rise = colours[c, ahead] - colours[c, behind]
                     slope += rise * rise
             if slope < lowest:
-                lowest, chosen[seed] = slope, move
+                lowest = slope
+                chosen[seed] = move

@@ -34,7 +34,8 @@ class Spectral(Similarity):
 
     def __init__(self, compactness: float, colour: bool) -> None:
         super().__init__(1.0)
-        self._place_radius, self._colour = 20 * min(max(compactness, 1e-6), 1e6), colour
+        self._place_radius = 20 * min(max(compactness, 1e-6), 1e6)
+        self._colour = colour
 
     def prepare(self, lattice: Lattice) -> None:
         """Find the mean of the mapping, and so each point's summed similarity to all others."""
@@ -61,7 +62,8 @@ class Spectral(Similarity):
         return np.asarray(np.maximum(weight, f32(0.01)))
 
     def _mapped(self, lattice: Lattice, start: int, stop: int) -> Array:
-        colours, places = super().features(lattice, start, stop), lattice.places(start, stop)
+        colours = super().features(lattice, start, stop)
+        places = lattice.places(start, stop)
         if self._colour:
             circles = [
                 (20.0, colours[0] / 100),
@@ -74,7 +76,8 @@ class Spectral(Similarity):
         mapped = np.empty((2 * len(circles), *colours.shape[1:]), f32)
         for i, (radius, quarters) in enumerate(circles):
             angle = quarters.astype(f32) * f32(np.pi / 2)
-            mapped[2 * i], mapped[2 * i + 1] = radius * np.cos(angle), radius * np.sin(angle)
+            mapped[2 * i] = radius * np.cos(angle)
+            mapped[2 * i + 1] = radius * np.sin(angle)
         return mapped
 
 
@@ -85,7 +88,10 @@ class Adaptive(Similarity):
         self, compactness: float, pearson: bool, levels: Array | None, inside: Array, limit: float
     ) -> None:
         super().__init__(compactness)
-        self._pearson, self._levels, self._inside, self._limit = pearson, levels, inside, limit
+        self._pearson = pearson
+        self._levels = levels
+        self._inside = inside
+        self._limit = limit
 
     def prepare(self, lattice: Lattice) -> None:
         """Measure the texture at each point."""
@@ -131,7 +137,8 @@ def _filter(
 ) -> None:
     for i in range(len(labels)):
         k = max(int(labels[i]) - FIRST, 0)
-        one, other = texture[0, i] - texture[0, centres[k]], texture[1, i] - texture[1, centres[k]]
+        one = texture[0, i] - texture[0, centres[k]]
+        other = texture[1, i] - texture[1, centres[k]]
         apart = one * one + other * other
         unlike[i] = apart > limit
         has_like[k] |= (apart <= limit) & (labels[i] >= FIRST)

@@ -12,7 +12,8 @@ from napari_segscope.core.pool import CHUNK_PIXELS, even_size, run_chunks
 from napari_segscope.core.prepared_image import Block
 from napari_segscope.ndimage.colour import lab, write_lab
 
-f32, u64 = np.float32, np.uint64
+f32 = np.float32
+u64 = np.uint64
 
 _EDGE = f32(50)
 """Neighbours whose colours lie this far apart do not mix at all."""
@@ -34,24 +35,28 @@ def smoothed_lab(block: Block, rounds: int) -> Array:
 
 def _one_round(block: Block, is_lab: bool) -> Array:
     """Mix along every axis, a slab at a time so that the passes share the cache."""
-    shape, first = block.inside.shape, int(len(block.inside) == 1)
-    length, layer = shape[first], math.prod(shape[first + 1 :])
-    values, inside = block.values.reshape(-1, length * layer), block.inside.reshape(length, layer)
+    shape = block.inside.shape
+    first = int(len(block.inside) == 1)
+    length = shape[first]
+    layer = math.prod(shape[first + 1 :])
+    values = block.values.reshape(-1, length * layer)
+    inside = block.inside.reshape(length, layer)
     colours = np.empty_like(values)
     thickness = even_size(length, max(CHUNK_PIXELS // 3 // layer, _THINNEST_SLAB))
-    most, own = (thickness + 2) * layer, threading.local()
+    most = (thickness + 2) * layer
+    own = threading.local()
 
     def smooth(start: int, stop: int) -> None:
         if not hasattr(own, "room"):  # fresh memory for every slab would cost more than the work
             own.room = *np.zeros((2, len(values), most), f32), np.empty(most, f32)
         source, spare, weights = own.room
         # The slab has a layer of margin on each side, which beyond the image is outside the mask.
-        low, high = max(start - 1, 0), min(stop + 1, length)
-        keep, skipped = inside[low:high], (low - start + 1) * layer
-        given, copy = (
-            values[:, low * layer : high * layer],
-            source[:, skipped : skipped + keep.size],
-        )
+        low = max(start - 1, 0)
+        high = min(stop + 1, length)
+        keep = inside[low:high]
+        skipped = (low - start + 1) * layer
+        given = values[:, low * layer : high * layer]
+        copy = source[:, skipped : skipped + keep.size]
         if is_lab:
             copy[...] = given
         else:
@@ -84,7 +89,9 @@ def _mix(
     to: int,
 ) -> None:
     """Mix the pixels within the `margin` with those `step` away in the same `period`."""
-    first, stop, apart = u64(margin), u64(len(inside) - margin), u64(step)
+    first = u64(margin)
+    stop = u64(len(inside) - margin)
+    apart = u64(step)
     for c in range(len(source)):
         for i in range(first - apart, stop):
             difference = source[c, i + apart] - source[c, i]
@@ -97,7 +104,9 @@ def _mix(
             weights[i] = 0
     for c in range(len(source)):
         for i in range(first, stop):
-            value, behind, ahead = source[c, i], i - apart, i + apart
+            value = source[c, i]
+            behind = i - apart
+            ahead = i + apart
             back = weights[behind] * f32(inside[behind]) * (source[c, behind] - value)
             forth = weights[i] * f32(inside[ahead]) * (source[c, ahead] - value)
             target[c, u64(to) + i - first] = value + back + forth

@@ -11,7 +11,8 @@ from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.simd import WIDTH, if_less, load, ramp, repeat, store
 
-f32, u64 = np.float32, np.uint64
+f32 = np.float32
+u64 = np.uint64
 
 UNREACHED = 1
 """The label of a pixel in no centre's window. Outside is 0, and centre k is `FIRST` + k."""
@@ -20,7 +21,8 @@ FIRST = 2
 CORNER, STRIDE, REACH, UNIT = range(4)
 """The rows of `Lattice.frame`."""
 
-_SIZE, N_SUMS = 3, 4
+_SIZE = 3
+N_SUMS = 4
 """A centre's sums are of z, y, x and 1, and then of its features."""
 
 
@@ -31,7 +33,8 @@ def find_windows(
     """For centres `start:stop` and each axis, the range of lattice points within a cell's side."""
     for k in range(start, stop):
         for axis in range(3):
-            at, reach = places[k, axis] - frame[CORNER, axis], frame[REACH, axis]
+            at = places[k, axis] - frame[CORNER, axis]
+            reach = frame[REACH, axis]
             low = math.ceil((at - reach) / frame[STRIDE, axis])
             high = math.floor((at + reach) / frame[STRIDE, axis]) + 1
             windows[k, axis, 0] = low if low > 0 else 0
@@ -57,20 +60,30 @@ def assign_rows(
 
     `features` hold `skipped` points before those. `best` is room for each one's cost and label.
     """
-    height, width = shape[1], shape[2]
+    height = shape[1]
+    width = shape[2]
     stop = start + len(inside) // width
     for i in range(len(inside)):
         best[0, i] = f32(np.inf) if inside[i] else f32(-np.inf)
         best[1, i] = f32(UNREACHED) if inside[i] else f32(0)
     # Grey and colour, the usual cases, are unrolled; the loop over any further features is slow.
     n_unrolled = 3 if len(features) >= 3 else 1
-    y_step, first_plane = frame[STRIDE, 1] * frame[UNIT, 1], start // height
+    y_step = frame[STRIDE, 1] * frame[UNIT, 1]
+    first_plane = start // height
     for k in range(len(places)):
-        z0, z1, y0, y1 = windows[k, 0, 0], windows[k, 0, 1], windows[k, 1, 0], windows[k, 1, 1]
+        z0 = windows[k, 0, 0]
+        z1 = windows[k, 0, 1]
+        y0 = windows[k, 1, 0]
+        y1 = windows[k, 1, 1]
         if z0 * height + y0 >= stop or (z1 - 1) * height + y1 <= start:
             continue
-        x0, x1, label, scale = windows[k, 2, 0], windows[k, 2, 1], repeat(k + FIRST), scales[k]
-        mean_0, mean_1, mean_2 = means[k, 0], means[k, n_unrolled // 2], means[k, n_unrolled - 1]
+        x0 = windows[k, 2, 0]
+        x1 = windows[k, 2, 1]
+        label = repeat(k + FIRST)
+        scale = scales[k]
+        mean_0 = means[k, 0]
+        mean_1 = means[k, n_unrolled // 2]
+        mean_2 = means[k, n_unrolled - 1]
         for z in range(z0 if z0 > first_plane else first_plane, z1):
             top = y0 if z * height + y0 > start else start - z * height
             bottom = y1 if z * height + y1 < stop else stop - z * height
@@ -82,7 +95,8 @@ def assign_rows(
                 dx = (ramp() + x) * frame[STRIDE, 2] + (frame[CORNER, 2] - places[k, 2])
                 dx *= frame[UNIT, 2]
                 base = if_less(ramp(), x1 - x, dx * dx + dz * dz, np.inf)
-                at, dy = (z * height + top - start) * width + x, repeat(dy0)
+                at = (z * height + top - start) * width + x
+                dy = repeat(dy0)
                 for _ in range(bottom - top):
                     apart = load(features, 0, at + skipped) - mean_0
                     distance = apart * apart
@@ -93,7 +107,8 @@ def assign_rows(
                     for c in range(n_unrolled, len(features)):
                         apart = load(features, c, at + skipped) - means[k, c]
                         distance += apart * apart
-                    cost, lowest = distance * scale + (dy * dy + base), load(best, 0, at)
+                    cost = distance * scale + (dy * dy + base)
+                    lowest = load(best, 0, at)
                     store(best, 1, at, if_less(cost, lowest, label, load(best, 1, at)))
                     store(best, 0, at, if_less(cost, lowest, cost, lowest))
                     at += width
@@ -119,13 +134,17 @@ def update_centres(
 
     It reads only the rows that those reach. Returns the summed move in cells.
     """
-    height, width, stop = shape[1], shape[2], start + len(sums)
-    first, last = shape[0] * height, 0
+    height = shape[1]
+    width = shape[2]
+    stop = start + len(sums)
+    first = shape[0] * height
+    last = 0
     for k in range(start, stop):
         first = min(first, windows[k, 0, 0] * height + windows[k, 1, 0])
         last = max(last, (windows[k, 0, 1] - 1) * height + windows[k, 1, 1])
     for row in range(first, last):
-        z, y = row // height, row % height
+        z = row // height
+        y = row % height
         for x in range(width):
             at = u64(row * width + x)
             own = u64(int(labels[at]) - FIRST - start)

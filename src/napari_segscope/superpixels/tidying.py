@@ -58,12 +58,14 @@ def _choices(
     runs: Runs, pieces: Array, groups: Array, kept: Array, owners: Array, means: Array
 ) -> Array:
     """The best neighbour of each group that is not kept: its cost, then its number."""
-    best, lock = np.full(len(groups), _NONE), Lock()
+    best = np.full(len(groups), _NONE)
+    lock = Lock()
     _, height, width = runs.index.shape
     arrays = runs.index.ravel(), height, width, runs.starts, pieces, groups, kept, owners, means
 
     def choose(start: int, stop: int) -> None:
-        strays, choices = np.empty(stop - start, u32), np.empty(stop - start, np.uint64)
+        strays = np.empty(stop - start, u32)
+        choices = np.empty(stop - start, np.uint64)
         found = _choose(*arrays, start, strays, choices)
         with lock:
             np.minimum.at(best, strays[:found], choices[:found])
@@ -137,14 +139,20 @@ def _choose(
     choices: Array,
 ) -> int:
     """List the group and the best neighbour of each stray run from `start`; return how many."""
-    plane, count = height * width, 0
+    plane = height * width
+    count = 0
     for run in range(u32(start), u32(start + len(strays))):
         strays[count] = run
         count += not kept[groups[pieces[run]]]
     for i in range(count):
-        piece, first, last = pieces[strays[i]], starts[strays[i]], starts[strays[i] + 1] - 1
-        group, own, lowest = groups[piece], owners[piece], _NONE
-        x, y = first % u32(width), first // u32(width) % u32(height)
+        piece = pieces[strays[i]]
+        first = starts[strays[i]]
+        last = starts[strays[i] + 1] - 1
+        group = groups[piece]
+        own = owners[piece]
+        lowest = _NONE
+        x = first % u32(width)
+        y = first // u32(width) % u32(height)
         sides = (
             (first - 1, first - 1, x > 0),
             (last + 1, last + 1, x + last - first < width - 1),
@@ -158,7 +166,8 @@ def _choose(
                 continue
             for other in range(index[u32(low)], index[u32(high)] + 1):
                 neighbour = groups[pieces[u32(other)]]
-                theirs, cost = owners[neighbour], np.float32(0)
+                theirs = owners[neighbour]
+                cost = np.float32(0)
                 for c in range(means.shape[1]):
                     apart = means[own, c] - means[theirs, c]
                     cost += apart * apart
@@ -167,7 +176,8 @@ def _choose(
                 choice = np.uint64(rank) << np.uint64(32) | np.uint64(neighbour)
                 is_better = (choice < lowest) & (neighbour != group) & (neighbour != 0)
                 lowest = choice if is_better else lowest
-        strays[i], choices[i] = group, lowest
+        strays[i] = group
+        choices[i] = lowest
     return count
 
 

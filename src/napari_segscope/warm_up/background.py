@@ -17,7 +17,8 @@ from napari_segscope.warm_up.rehearsals import MAIN_JOBS, SCENES, rehearse
 SWITCH = "SEGSCOPE_WARM_UP"
 """The environment variable that turns all background work off when it is 0."""
 
-_LULL_SECONDS, _LULL_LOAD = 0.25, 0.5
+_LULL_SECONDS = 0.25
+_LULL_LOAD = 0.5
 _MOST_SECONDS_AT_EXIT = 5
 _WINDOWS_FLAGS = ("IDLE_PRIORITY_CLASS", "CREATE_NO_WINDOW")
 

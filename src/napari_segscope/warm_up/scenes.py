@@ -10,7 +10,9 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.geometry import Scan, as_scan
 
 _HEAD_VOXEL_MM = 6
-_SIDE, _SLICES, _PERIOD = 48, 12, 16
+_SIDE = 48
+_SLICES = 12
+_PERIOD = 16
 
 
 @dataclass(frozen=True)

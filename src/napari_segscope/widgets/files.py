@@ -206,7 +206,8 @@ def _waiting(read: Callable[[], T], may_be_slow: bool) -> T:
 
 def write_labels_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
     """Save one Labels layer on the grid of its scan, with its class names and colours."""
-    viewer, record = napari.current_viewer(), meta.get("metadata", {}).get(RECORD)
+    viewer = napari.current_viewer()
+    record = meta.get("metadata", {}).get(RECORD)
     if viewer is not None and record is not None:
         from napari_segscope.widgets.base.saving import bring_up_to_date
 
@@ -239,9 +240,11 @@ def _as_paths(path: Paths) -> list[Path]:
 
 def _prepared(viewer: Any, read: list[tuple[Path, io.Scan]]) -> list[scan_layers.LayerData]:
     """The scans of these files as layers, each placed against what is open."""
-    files, scans = [file for file, _ in read], [scan for _, scan in read]
+    files = [file for file, _ in read]
+    scans = [scan for _, scan in read]
     scans = sharing_sizes(viewer, scans)
-    place, images = None, [scan for scan in scans if not scan.is_labels]
+    place = None
+    images = [scan for scan in scans if not scan.is_labels]
     if viewer is not None:
         protect(viewer)
         lead_save_dialog(viewer)

@@ -42,7 +42,8 @@ def _menus() -> dict[str, Any]:
 
 def manifest_text() -> str:
     """The manifest as it should be."""
-    entries, samples = [e for e in catalog.ENTRIES if e not in _COMMANDS], catalog.SAMPLES
+    entries = [e for e in catalog.ENTRIES if e not in _COMMANDS]
+    samples = catalog.SAMPLES
     contributions = {
         "commands": [
             *(_command(each.name, each.title, f"docks:{each.name}") for each in entries),

@@ -38,7 +38,8 @@ def add_sample(viewer: Any, sample: Sample, name: str) -> list[Any]:
 
 def _as_scans(sample: HeadSample, name: str) -> list[LayerData]:
     """As if read from files, since the atlas needs to know how the head lies."""
-    viewer, scan = napari.current_viewer(), replace(sample.scan, name=name)
+    viewer = napari.current_viewer()
+    scan = replace(sample.scan, name=name)
     place = None if viewer is None else viewers_place(viewer.layers)
     if hasattr(viewer, "window"):
         from napari_segscope.widgets.panels.orientation import show_orientation

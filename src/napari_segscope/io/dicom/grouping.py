@@ -236,7 +236,8 @@ def _series(group: list[_Header], by_folder: bool, keep_names: bool) -> Series:
 
 
 def _named_apart(found: list[Series]) -> list[Series]:
-    totals, seen = Counter(series.name for series in found), Counter[str]()
+    totals = Counter(series.name for series in found)
+    seen = Counter[str]()
     for index, series in enumerate(found):
         if totals[series.name] > 1:
             seen[series.name] += 1

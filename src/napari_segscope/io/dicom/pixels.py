@@ -61,7 +61,8 @@ def read_files(files: Sequence[Path], name: str) -> Scan:
     fields |= display_fields([[each] for each in slices] if first.is_moment else [slices], data)
     steps = [first.thickness, *(first.pixel_size or (None, None))]
     if len(data) == 1 or first.is_moment:
-        data, steps = data if len(data) > 1 else data[0], steps[1:]
+        data = data if len(data) > 1 else data[0]
+        steps = steps[1:]
     if not first.pixel_size:
         steps = [None] * len(steps)
     return Scan.picture(data, **pixel_size(steps, ["mm"] * len(steps)), **fields)

@@ -39,7 +39,8 @@ class Slice:
 
 def stack(slices: list[Slice], name: str) -> tuple[list[list[Slice]], Array]:
     """Slices that have positions, sorted into volumes, and the affine of each volume."""
-    directions, first = np.array([each.directions for each in slices]), slices[0]
+    directions = np.array([each.directions for each in slices])
+    first = slices[0]
     if np.ptp(directions, axis=0).max() > 1e-2:
         raise SegscopeError(
             f"The slices of {name} are not parallel, as in a localizer; choose another series."

@@ -33,7 +33,8 @@ def size_of(file: tifffile.TiffFile, series: Any, space: str) -> dict[str, Any]:
     page = series.keyframe
     described: Any = file.imagej_metadata or (file.shaped_metadata or [{}])[0]
     x, y = (1 / (density or 1) for density in page.resolution)
-    unit, z = described.get("unit"), described.get("spacing")
+    unit = described.get("unit")
+    z = described.get("spacing")
     if unit is None and not np.isclose(2.54 / x, _PRINTING_DPI, rtol=5e-3).any():
         unit = _TAG_UNITS.get(page.resolutionunit)
     is_in_inches = page.resolutionunit == tifffile.RESUNIT.INCH

@@ -54,7 +54,8 @@ def read(path: Path, number: int = 0) -> list[Scan]:
         if not (images := _images(file)):
             raise damaged(path)
         index, position = images[number]
-        series, page = file.series[index], file.series[index].keyframe
+        series = file.series[index]
+        page = file.series[index].keyframe
         _require_whole(file, series, path)
         letters = "".join(a for a in series.axes if a not in _POSITIONS).translate(_AS_CHANNELS)
         stamp = page.tags.valueof(metadata.STAMP_TAG)
@@ -64,7 +65,8 @@ def read(path: Path, number: int = 0) -> list[Scan]:
         else:
             require_room(path, series.shape, page.bitspersample / 8, _capacity(series))
             if _is_stack_of_pages(file):
-                data, letters = file.asarray(key=slice(None)), f"Z{letters}"
+                data = file.asarray(key=slice(None))
+                letters = f"Z{letters}"
             else:
                 data = series.asarray()[position]
             if stamp and (labels := stamped(data, stamp)):
@@ -152,7 +154,8 @@ def _capacity(series: Any) -> float:
 
 def _require_whole(file: tifffile.TiffFile, series: Any, path: Path) -> None:
     """Tifffile only logs a truncated stack, and returns the planes that are left."""
-    page, handle = series.keyframe, file.filehandle
+    page = series.keyframe
+    handle = file.filehandle
     if page.compression not in tifffile.TIFF.DECOMPRESSORS:
         raise unsupported(
             path, f"the compression {getattr(page.compression, 'name', page.compression)}"

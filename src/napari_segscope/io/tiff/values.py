@@ -35,7 +35,8 @@ def sample_letter(page: Any) -> str:
 
 def interpreted(data: Array, letters: str, page: Any, path: Path) -> tuple[Array, str]:
     """The values, and their axes with the `sample_letter`."""
-    file, space = page.parent, page.photometric
+    file = page.parent
+    space = page.photometric
     if "S" in letters:
         samples = _colours(np.moveaxis(data, letters.index("S"), -1), page, path)
         letters = letters.replace("S", "")
@@ -56,7 +57,8 @@ def interpreted(data: Array, letters: str, page: Any, path: Path) -> tuple[Array
 
 
 def _colours(samples: Array, page: Any, path: Path) -> Array:
-    space, n_samples = page.photometric, samples.shape[-1]
+    space = page.photometric
+    n_samples = samples.shape[-1]
     if is_plain(page) or space == PHOTOMETRIC.MINISWHITE:
         extras = page.extrasamples
         has_alpha = n_samples in (2, 4) and len(extras) == 1 and extras[0] in _ALPHA

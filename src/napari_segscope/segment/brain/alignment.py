@@ -38,7 +38,8 @@ _SLAB_PLANES = 16
 _STIFFNESS = (1.5, 10.0)
 """The prices of stretching and of bending."""
 _MOMENTUM = 0.7
-_BLURRED_STRIDE, _SHARP_STRIDE = 0.35, 1.2
+_BLURRED_STRIDE = 0.35
+_SHARP_STRIDE = 1.2
 """A scan is sharper than the blurred atlas, under which whole steps would therefore overshoot."""
 _STAGES = ((20_000, 8), (60_000, 12), (200_000, 8))
 """For each lattice of control points, how many voxels are used and how many steps are taken."""
@@ -146,7 +147,8 @@ def _bend(
 def _best_pose(overview: Overview, atlas: Atlas) -> Warp | None:
     """An affine map. Each matter is a free histogram here, so this needs no model of brightness."""
     progress.report("Finding the head")
-    top, maps = _top_of_head(overview), atlas.blurred
+    top = _top_of_head(overview)
+    maps = atlas.blurred
     voxels = _as_levels(overview.drawn(40_000))
     voxels = voxels[np.linalg.norm(voxels.points - top + [0, 0, 70], axis=1) < 125]
     if len(voxels) < _FEWEST_VOXELS:
@@ -169,7 +171,8 @@ def _best_pose(overview: Overview, atlas: Atlas) -> Warp | None:
 
 
 def _nodded(degrees: float) -> Array:
-    cosine, sine = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    cosine = np.cos(np.radians(degrees))
+    sine = np.sin(np.radians(degrees))
     return np.array([[1, 0, 0], [0, cosine, -sine], [0, sine, cosine]])
 
 
@@ -257,10 +260,8 @@ def _gain(field: Array, basis: Array) -> Array:
 
 def _field_basis(places: Array) -> Array:
     """(terms, N) float32."""
-    basis, lines = (
-        np.empty((len(_FIELD_TERMS), len(places)), f32),
-        np.ones((3, _FIELD_DEGREE + 1, len(places)), f32),
-    )
+    basis = np.empty((len(_FIELD_TERMS), len(places)), f32)
+    lines = np.ones((3, _FIELD_DEGREE + 1, len(places)), f32)
     _legendre(transformed(places, _TO_UNIT_BALL), _FIELD_TERMS, lines, basis)
     return basis
 
@@ -275,11 +276,15 @@ def _legendre(arms: Array, terms: Array, lines: Array, basis: Array) -> None:
             lines[axis, 1, n] = gain * arms[n, axis]
     for axis in range(3):
         for k in range(2, lines.shape[1]):
-            rise, fall = f32(2 - 1 / k), f32(1 - 1 / k)
+            rise = f32(2 - 1 / k)
+            fall = f32(1 - 1 / k)
             for n in range(len(arms)):
-                last, before = lines[axis, k - 1, n], lines[axis, k - 2, n]
+                last = lines[axis, k - 1, n]
+                before = lines[axis, k - 2, n]
                 lines[axis, k, n] = rise * lines[axis, 1, n] * last - fall * before
     for term in range(len(terms)):
-        i, j, k = terms[term, 0], terms[term, 1], terms[term, 2]
+        i = terms[term, 0]
+        j = terms[term, 1]
+        k = terms[term, 2]
         for n in range(len(arms)):
             basis[term, n] = lines[0, i, n] * lines[1, j, n] * lines[2, k, n]

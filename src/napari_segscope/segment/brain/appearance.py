@@ -23,7 +23,8 @@ _DURA = 0.2
 """The share of the CSF around the brain that looks like the skull beside it."""
 _CSF_SPREAD = 0.12
 """The least spread of CSF, as a share of its distance from grey matter."""
-_BETWEEN, _LEAST_SPREAD = slice(Matter.CEREBELLAR_CORTEX, Matter.WHITE), 1.5
+_BETWEEN = slice(Matter.CEREBELLAR_CORTEX, Matter.WHITE)
+_LEAST_SPREAD = 1.5
 _WIDEST_WHITE = 1.0
 """The greatest spread of white matter, as a multiple of that of the cortex."""
 _FAR_BEYOND = 0.4
@@ -56,7 +57,8 @@ def tally(levels: Array, priors: Array, densities: Array = _EVEN) -> Array:
 @kernel
 def _tally(levels: Array, priors: Array, densities: Array, counts: Array) -> None:
     for n in range(len(levels)):
-        level, total = levels[n], np.float32(1e-30)
+        level = levels[n]
+        total = np.float32(1e-30)
         for k in range(priors.shape[1]):
             total += priors[n, k] * densities[level, k]
         for k in range(priors.shape[1]):
@@ -103,7 +105,8 @@ class Appearance:
         weights = counts * (_FREEDOM + 1) / (_FREEDOM + squares) + 1e-9
         means = (weights * _LEVELS).sum(axis=0) / weights.sum(axis=0)
 
-        grey, white = means[Matter.CORTEX], means[Matter.WHITE]
+        grey = means[Matter.CORTEX]
+        white = means[Matter.WHITE]
         for matter, (least, most) in _WHITENESS.items():
             ends = grey + least * (white - grey), grey + most * (white - grey)
             means[matter] = np.clip(means[matter], min(ends), max(ends))

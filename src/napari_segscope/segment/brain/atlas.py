@@ -27,7 +27,8 @@ _BLUR = 1.2
 _SURPRISE = 0.3
 """Of `CERTAIN`: added to every prior, since twenty heads do not show all that a head can be."""
 
-f32, u64 = np.float32, np.uint64
+f32 = np.float32
+u64 = np.uint64
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +65,8 @@ class Maps:
     def _read(
         self, places: Array, levels: Array, densities: Array, floor: float
     ) -> tuple[Array, Array, Array]:
-        count, n_maps = len(places), self.values.shape[-1]
+        count = len(places)
+        n_maps = self.values.shape[-1]
         found = np.empty((count, n_maps), f32), np.empty(count, f32), np.empty((count, 3), f32)
         grid = self.values.reshape(-1), self.values.shape, f32(1 / self.stride), f32(floor)
         _read(*grid, places, levels, np.ascontiguousarray(densities), *found)
@@ -150,30 +152,44 @@ def _read(
     slopes: Array,
 ) -> None:
     width, height, depth, n_maps = shape
-    step, row, plane = u64(n_maps), u64(n_maps * depth), u64(n_maps * depth * height)
+    step = u64(n_maps)
+    row = u64(n_maps * depth)
+    plane = u64(n_maps * depth * height)
     for n in range(len(places)):
         x, u = cell_of(places[n, 0] * gain, width)
         y, v = cell_of(places[n, 1] * gain, height)
         z, w = cell_of(places[n, 2] * gain, depth)
-        first, level = u64(((x * height + y) * depth + z) * n_maps), levels[n]
+        first = u64(((x * height + y) * depth + z) * n_maps)
+        level = levels[n]
         chance = along_x = along_y = along_z = f32(0)
         for k in range(step):
             # The cell's four edges along z: the value on each, and its rise.
             at = first + k
-            a, b = f32(maps[at]), f32(maps[at + row])
-            c, d = f32(maps[at + plane]), f32(maps[at + plane + row])
+            a = f32(maps[at])
+            b = f32(maps[at + row])
+            c = f32(maps[at + plane])
+            d = f32(maps[at + plane + row])
             at += step
-            rise_a, rise_b = f32(maps[at]) - a, f32(maps[at + row]) - b
-            rise_c, rise_d = f32(maps[at + plane]) - c, f32(maps[at + plane + row]) - d
-            a, b, c, d = a + w * rise_a, b + w * rise_b, c + w * rise_c, d + w * rise_d
-            near, far = a + v * (b - a), c + v * (d - c)
-            rise_near, rise_far = rise_a + v * (rise_b - rise_a), rise_c + v * (rise_d - rise_c)
+            rise_a = f32(maps[at]) - a
+            rise_b = f32(maps[at + row]) - b
+            rise_c = f32(maps[at + plane]) - c
+            rise_d = f32(maps[at + plane + row]) - d
+            a = a + w * rise_a
+            b = b + w * rise_b
+            c = c + w * rise_c
+            d = d + w * rise_d
+            near = a + v * (b - a)
+            far = c + v * (d - c)
+            rise_near = rise_a + v * (rise_b - rise_a)
+            rise_far = rise_c + v * (rise_d - rise_c)
             density = densities[level, k] * f32(1 / CERTAIN)
             joint[n, k] = both = density * (near + u * (far - near) + floor)
             chance += both
             along_x += density * (far - near)
             along_y += density * (b - a + u * (d - c - b + a))
             along_z += density * (rise_near + u * (rise_far - rise_near))
-        chances[n], factor = chance, gain / chance
-        slopes[n, 0], slopes[n, 1] = factor * along_x, factor * along_y
+        chances[n] = chance
+        factor = gain / chance
+        slopes[n, 0] = factor * along_x
+        slopes[n, 1] = factor * along_y
         slopes[n, 2] = factor * along_z

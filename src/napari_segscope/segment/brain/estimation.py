@@ -29,7 +29,8 @@ _HEAVY_NOISE = 4
 """In units of doubt: classes any closer than this get more sweeps of the prior."""
 _BLOTCHY = 0.25
 """So do those of a scan in which shared noise has this share of the doubt."""
-_TRUST, _LEAST_TRUST = (2.0, 1.5), 0.1
+_TRUST = (2.0, 1.5)
+_LEAST_TRUST = 0.1
 """Times `smoothness`, for doubt that is all noise, more if that is shared, and for a clean scan."""
 _N_TISSUES = 3
 _CLEAR = 2.5

@@ -19,10 +19,12 @@ from napari_segscope.segment.kmeans import fit_centres, starting_centres, tether
 from napari_segscope.segment.points import Points, painted_means
 
 _FREEDOM = 4.0
-_TRIAL_POINTS, _TRIAL_PASSES = 2000, 8
+_TRIAL_POINTS = 2000
+_TRIAL_PASSES = 8
 _ALIKE = 0.03
 """In gaps: trials whose centres lie this close have become one."""
-_PRICE_IN_TRIALS, _PRICE_IN_A_SLICE = 4.0, 2.3
+_PRICE_IN_TRIALS = 4.0
+_PRICE_IN_A_SLICE = 2.3
 """In nats a point: what a field must gain for each unit of its standard deviation."""
 _FAINT_FIELD = 0.035
 """In gaps: a field that moves values by less than this is anatomy, and is dropped."""
@@ -56,7 +58,8 @@ class Observations:
     def thinned(self, count: int) -> "Observations":
         """About `count` of them."""
         every = np.s_[..., :: max(1, len(self.weights) // count)]
-        values, basis = self.values[every].copy(), self.basis[every].copy()
+        values = self.values[every].copy()
+        basis = self.basis[every].copy()
         return replace(self, values=values, weights=self.weights[every].copy(), basis=basis)
 
 
@@ -146,7 +149,8 @@ def _best_trial(trials: list[Classes], few: Observations, hold: _Held) -> Classe
     for _ in range(_TRIAL_PASSES):
         progress.report("Fitting tissue classes")
         trials = [t for n, t in enumerate(trials) if not any(are_alike(t, e) for e in trials[:n])]
-        earlier, trials = trials[0], [_improve(each, few, hold) for each in trials]
+        earlier = trials[0]
+        trials = [_improve(each, few, hold) for each in trials]
         if len(trials) == 1 and are_alike(earlier, trials[0], _ALIKE / 10):
             break
     if len(trials) == 1:
@@ -168,7 +172,8 @@ def _converge(
     few = seen.thinned(_TRIAL_POINTS)
     for iteration in range(1, max_iterations + 1):
         progress.report("Fitting tissue classes", iteration / max_iterations)
-        previous, classes = classes, _improve(classes, seen, hold)
+        previous = classes
+        classes = _improve(classes, seen, hold)
         moved = np.abs(classes.centres - previous.centres).max()
         change = classes.field.coefficients - previous.field.coefficients
         if converged := bool(max(moved, _shift(change, classes, few).max()) <= tolerance):
@@ -192,7 +197,8 @@ def _merit(classes: Classes, seen: Observations, price: float) -> float:
 
     Without that price, a strong field can stand in for the contrast between two large classes.
     """
-    excess, scale = classes.field.excess_at(seen.basis), seen.units * classes.spread
+    excess = classes.field.excess_at(seen.basis)
+    scale = seen.units * classes.spread
     values = classes.field.remove(seen.values, excess)
     lines = zip(values / scale, classes.centres.T / scale, strict=True)
     squares = sum((line - centres[:, None]) ** 2 for line, centres in lines)
@@ -213,14 +219,19 @@ def _improve(classes: Classes, seen: Observations, hold: _Held) -> Classes:
 
     Each point counts for its nearest class alone. Shared out softly, overlapping classes merge.
     """
-    field, units, count = classes.field, seen.units, len(seen.weights)
-    nearest, weights = np.empty(count, np.intp), np.empty(count)
+    field = classes.field
+    units = seen.units
+    count = len(seen.weights)
+    nearest = np.empty(count, np.intp)
+    weights = np.empty(count)
     scaled = np.ascontiguousarray(classes.centres / units.T)
     apart = ((scaled[:, None] - scaled) ** 2).sum(axis=2)
     values = np.ascontiguousarray(field.remove(seen.values, field.excess_at(seen.basis)) / units)
-    sums, squares = np.zeros((len(scaled), 4 + len(values))), np.empty(len(scaled))
+    sums = np.zeros((len(scaled), 4 + len(values)))
+    squares = np.empty(len(scaled))
     _assign(values, seen.weights, scaled, apart, classes.spread**2, squares, nearest, weights, sums)
-    (sizes, masses, squares, clear), centres = sums.T[:4], classes.centres
+    sizes, masses, squares, clear = sums.T[:4]
+    centres = classes.centres
     if hold != "centres":
         np.divide(sums[:, 4:], clear[:, None], out=scaled, where=clear[:, None] > 0)
         if seen.painted.size:
@@ -266,7 +277,8 @@ def _assign(
             margin = lead if lead < margin else margin
         weight = purity[n] / (1 + squares[own] / (_FREEDOM * variance))
         clear = weight * (abs(margin) + 1e-9)
-        nearest[n], weights[n] = own, weight
+        nearest[n] = own
+        weights[n] = weight
         sums[own, 0] += 1
         sums[own, 1] += weight
         sums[own, 2] += weight * squares[own]
@@ -281,7 +293,8 @@ def refit_field(
     """Weighted least squares of value = centre + (centre + pedestal) * excess."""
     if len(seen.basis) == 1:
         return field
-    expected, roots = centres.T.take(classes, axis=1), np.sqrt(weights)
+    expected = centres.T.take(classes, axis=1)
+    roots = np.sqrt(weights)
     levels = ((expected + field.pedestal) * roots).astype(np.float32)
     errors = ((seen.values - expected) * roots).astype(np.float32)
     normals = np.array([gram(seen.basis * each) for each in levels])

@@ -96,7 +96,8 @@ class GuidedModel(TissueModel):
 
     def evidence(self, values: Array, inside: Array, frame: int, box: Box) -> Evidence:
         """A plane for each tissue, with the logarithm of its prior times its likelihood."""
-        scores, kinds = np.zeros((3, inside.size), f32), np.zeros((3, inside.size), np.uint8)
+        scores = np.zeros((3, inside.size), f32)
+        kinds = np.zeros((3, inside.size), np.uint8)
         is_dura = np.zeros(inside.size, bool)
         of_box = self.affine.copy()
         of_box[:, 3] = self.affine @ [*(side.start for side in box), 1]
@@ -128,7 +129,8 @@ def fit_guided(
     Given an `earlier` fit, only the noise and the field are estimated. `lesions` have no say.
     """
     survey = Survey.of(picture, settings.denoising, fenced=True)
-    sample, folded = survey.sample(), folded_affine(affine, picture.grid)
+    sample = survey.sample()
+    folded = folded_affine(affine, picture.grid)
     points = in_world(folded, sample.positions[1:])
     first = picture.to_input_units(sample.values.T)[:, 0]
     chances = head.alignment.posteriors(
@@ -145,7 +147,8 @@ def fit_guided(
     seen = replace(seen, weights=seen.weights * counts)
 
     by_first = np.where(seen.weights > 0, _TISSUE_OF[matters].astype(np.int8), -1)
-    values, weights = seen.values, seen.weights
+    values = seen.values
+    weights = seen.weights
     if earlier is not None:
         means = earlier.means
     else:
@@ -173,7 +176,8 @@ def fit_guided(
         if converged := bool(moved <= tolerance):
             break
 
-    centres, shares = means[_TYPICAL], np.bincount(_TISSUE_OF[matters], minlength=3) / len(matters)
+    centres = means[_TYPICAL]
+    shares = np.bincount(_TISSUE_OF[matters], minlength=3) / len(matters)
     field = without_faint_field(Classes(centres, shares, 1, field), seen).field
     refit = partial(fit_tissue, n_classes=3, settings=settings, centres=centres)
     is_coarse = earlier.is_coarse if earlier else not head.verdict.parts_grey_from_white
@@ -284,7 +288,8 @@ def _weigh(
 
     `classes` has the class of each matter.
     """
-    scores, kinds = np.full((3, values.shape[1]), _NONE), np.empty((3, values.shape[1]), np.uint8)
+    scores = np.full((3, values.shape[1]), _NONE)
+    kinds = np.empty((3, values.shape[1]), np.uint8)
     values, means, gains, limits = (
         np.ascontiguousarray(each, f32) for each in (values, means, 1 / spreads[_TISSUE_OF], limits)
     )
@@ -310,15 +315,21 @@ def _score(
         for i in range(values.shape[1]):
             scratch[own, i] = fast_log(priors[matter, i] + f32(1e-12))
         for channel in range(len(values)):
-            mean, gain = means[matter, channel], gains[matter, channel]
-            low, high, peak = limits[0, channel], limits[1, channel], fast_log(gain)
+            mean = means[matter, channel]
+            gain = gains[matter, channel]
+            low = limits[0, channel]
+            high = limits[1, channel]
+            peak = fast_log(gain)
             for i in range(values.shape[1]):
                 value = values[channel, i]
-                step, counts = (value - mean) * gain, (value > low) & (value < high)
+                step = (value - mean) * gain
+                counts = (value > low) & (value < high)
                 scratch[own, i] += peak - f32(0.5) * step * step if counts else f32(0)
         tissue = tissues[matter]
         for i in range(values.shape[1]):
-            score, total, kind = scratch[own, i], scores[tissue, i], kinds[tissue, i]
+            score = scratch[own, i]
+            total = scores[tissue, i]
+            kind = kinds[tissue, i]
             lead = scratch[best, i]
             is_ahead = (total == _NONE) | (score > lead)
             kinds[tissue, i] = np.uint8(matter) if is_ahead else kind

@@ -23,7 +23,9 @@ from napari_segscope.segment.brain.unexplained import Unexplained, judge_voxels
 from napari_segscope.segment.brain.verdict import Verdict, could_hold_a_head
 from napari_segscope.segment.brain.voxels import in_parts
 
-_SKULL_BLUR_MM, _BRAIN_BLUR_MM, _LEVEL = 2.6, 4.0, 0.7
+_SKULL_BLUR_MM = 2.6
+_BRAIN_BLUR_MM = 4.0
+_LEVEL = 0.7
 _REACH_MM = 8
 _LAZY_TILE = (128, 128, 128)
 _N_KEPT_FITS = 2
@@ -60,7 +62,8 @@ class Head:
 
     @cached_property
     def _maps(self) -> _HeadMaps:
-        overview, alignment = self.overview, self.alignment
+        overview = self.overview
+        alignment = self.alignment
         near = near_skull(overview, alignment.warp, head_atlas(), _REACH_MM)
         shape = overview.values.shape
         maps = _HeadMaps(
@@ -88,7 +91,8 @@ class Head:
 
     def unexplained(self, lesions: Array | None = None) -> Unexplained:
         """What is unlike a healthy brain, apart from any lesions at these (N, 3) millimetres."""
-        surprise, looks_grey = self._maps.surprise, self._maps.looks_grey
+        surprise = self._maps.surprise
+        looks_grey = self._maps.looks_grey
         if lesions is not None:
             is_lesion = ndimage.maximum_filter(self.overview.marked(lesions), 3)
             surprise = np.where(is_lesion, np.nan, surprise)
@@ -103,7 +107,8 @@ class Head:
         `lesions` are the (N, 3) millimetres of those that are known. Others matter to a result that
         `counts_white` matter.
         """
-        verdict, unexplained = self.verdict, self.unexplained(lesions)
+        verdict = self.verdict
+        unexplained = self.unexplained(lesions)
         report: dict[str, Any] = {
             "contrast": verdict.contrast,
             "atlas_fit": verdict.information,
@@ -119,8 +124,11 @@ class Head:
     def inside(self) -> Array:
         """On the overview's grid, a smooth float32 map that is positive inside the skull."""
         progress.report("Outlining the brain")
-        overview, skull, brain = self.overview, self._maps.skull, self._maps.brain
-        box, inside = bounding_box(skull > 0), np.full_like(skull, -_LEVEL)
+        overview = self.overview
+        skull = self._maps.skull
+        brain = self._maps.brain
+        box = bounding_box(skull > 0)
+        inside = np.full_like(skull, -_LEVEL)
         # CSF and bone are both dark in most scans, so nearness to the brain has a say too.
         # SciPy's filters are quick enough on this grid, and there is no wait for them to compile.
         blurred = run_each(

@@ -126,7 +126,8 @@ def _solidity(profiles: list[Array]) -> float:
 
 def excess_over_brain(picture: PreparedImage) -> str | None:
     """The size of what is to be labelled, in words, if that is more than any brain."""
-    grid, lengths = picture.grid, box_shape(picture.box)
+    grid = picture.grid
+    lengths = box_shape(picture.box)
     first = 1 if grid.is_series else 0
     count = picture.count / math.prod(lengths[:first])
     sides = [

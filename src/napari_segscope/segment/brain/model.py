@@ -33,7 +33,8 @@ _TILE_VALUES = 2**20
 PAINT_PULL = 4.0
 """What a painted pixel adds to the logarithm of its class's odds at its nearest neighbours."""
 
-f32, u64 = np.float32, np.uint64
+f32 = np.float32
+u64 = np.uint64
 
 
 _Output = Literal["classes", "memberships", "fractions"]
@@ -96,7 +97,8 @@ class TissueModel(BlockModel):
         """Of the denoised and corrected (channels, N) values in a box of the picture."""
         # A Gaussian's logarithm is a line in the value and its square. All classes share the square
         # where they share a spread, and the middle of the range is where float32 loses least.
-        precisions, is_unlike = self.spreads**-2, np.ptp(self.spreads, axis=0) > 0
+        precisions = self.spreads**-2
+        is_unlike = np.ptp(self.spreads, axis=0) > 0
         slopes = (self.centres - 0.5) * precisions
         levels = (np.log(precisions) - slopes * (self.centres + 0.5)).sum(axis=1) / 2
         lines = np.column_stack([slopes, -precisions[:, is_unlike] / 2, levels - levels.mean()])
@@ -105,7 +107,8 @@ class TissueModel(BlockModel):
         return Evidence(values, lines.astype(f32, order="C"), None, self.centres)
 
     def _fill(self, block: Block, wanted: _Output, out: Array) -> Array:
-        whole, n_steps = whole_box(block.inside.shape), self.sweeps + (wanted == "fractions")
+        whole = whole_box(block.inside.shape)
+        n_steps = self.sweeps + (wanted == "fractions")
         reach = self.denoiser.reach + n_steps * self.neighbours.reach
 
         def fill(tile: Box) -> None:
@@ -124,7 +127,8 @@ class TissueModel(BlockModel):
         """What is `wanted` of a box of the block, taken by itself."""
         outer = widened(box, np.maximum(self.denoiser.window.reach, self.neighbours.reach))
         core = relative(box, outer)
-        values, inside = padded(block.values, box, outer), padded(block.inside, box, outer)
+        values = padded(block.values, box, outer)
+        inside = padded(block.inside, box, outer)
         values = self.denoiser.apply(values, self.denoiser.guide(values, inside), inside)
         if self.field.coefficients.any():
             excess = self.field.excess_in(block.frame, moved(box, block.box))
@@ -138,7 +142,8 @@ class TissueModel(BlockModel):
         return cut(found.reshape(found.shape[:-1] + inside.shape), *core)
 
     def _unmixed(self, values: Array, inside: Array, classes: Array, evidence: Evidence) -> Array:
-        fractions, kinds = np.zeros((len(self.centres), inside.size), f32), evidence.kinds
+        fractions = np.zeros((len(self.centres), inside.size), f32)
+        kinds = evidence.kinds
         if kinds is None:
             kinds = np.repeat(np.arange(len(fractions), dtype=np.uint8)[:, None], inside.size, 1)
         means, gains = (
@@ -153,11 +158,15 @@ class TissueModel(BlockModel):
     def _mean_field(
         self, evidence: Evidence, inside: Array, seeds: Array | None, soft: bool
     ) -> Array:
-        values, lines = evidence.planes, evidence.lines
-        offsets, votes = self.neighbours.offsets(inside.shape), self.neighbours.weights
+        values = evidence.planes
+        lines = evidence.lines
+        offsets = self.neighbours.offsets(inside.shape)
+        votes = self.neighbours.weights
         before, after = np.zeros((2, len(lines), inside.size), f32)
-        classes, keep = np.zeros(inside.size, np.uint8), inside.reshape(-1)
-        runs, scratch = self.neighbours.runs(inside), np.empty((2, RUN), f32)
+        classes = np.zeros(inside.size, np.uint8)
+        keep = inside.reshape(-1)
+        runs = self.neighbours.runs(inside)
+        scratch = np.empty((2, RUN), f32)
         painted = None if seeds is None else np.flatnonzero(seeds)
         for sweep in range(self.sweeps + 1):
             before, after = after, before
@@ -186,21 +195,27 @@ def _sweep(
 ) -> None:
     best, total = 0, 1  # the rows of `scratch`
     for run in range(len(runs)):
-        start, size = u64(runs[run, 0]), u64(runs[run, 1])
+        start = u64(runs[run, 0])
+        size = u64(runs[run, 1])
         for j in range(RUN):
-            scratch[best, j], scratch[total, j] = -np.inf, 0
+            scratch[best, j] = -np.inf
+            scratch[total, j] = 0
         for k in range(len(lines)):
             for plane in range(len(values)):
-                factor, level = lines[k, plane], lines[k, len(values)]
+                factor = lines[k, plane]
+                level = lines[k, len(values)]
                 for i in range(size):
                     so_far = after[k, start + i] if plane else level
                     after[k, start + i] = so_far + factor * values[plane, start + i]
             for n in range(len(votes)):
-                there, vote = u64(runs[run, 0] + offsets[n]), votes[n]
+                there = u64(runs[run, 0] + offsets[n])
+                vote = votes[n]
                 for i in range(size):
                     after[k, start + i] += vote * before[k, there + i]
             for i in range(size):
-                score, lead, winner = after[k, start + i], scratch[best, i], classes[start + i]
+                score = after[k, start + i]
+                lead = scratch[best, i]
+                winner = classes[start + i]
                 classes[start + i] = np.uint8(k) if score > lead else winner
                 scratch[best, i] = score if score > lead else lead
         if not normalise:

@@ -16,7 +16,9 @@ from napari_segscope.segment.brain.voxels import Voxels, in_parts, spread_out
 from napari_segscope.segment.brain.warp import transformed
 
 _STEP_MM = 1.9
-_SLAB_VOXELS, _LAZY_SLAB_VOXELS, _SLAB_PLANES = 2**21, 2**22, 16
+_SLAB_VOXELS = 2**21
+_LAZY_SLAB_VOXELS = 2**22
+_SLAB_PLANES = 16
 _RANGE_POINTS = 60_000
 _HEADROOM = 1.15
 """Room above the brightest values, which removing a bias field may raise."""
@@ -49,8 +51,10 @@ class Overview:
     ) -> Self:
         """Of a volume, which may be lazy. If it `clips_negative` values, they count as 0."""
         turn = Reorientation.between(affine, np.eye(4))
-        shape, affine = volume.shape, turn.affine(affine, volume.shape)
-        volume, mask = turn.array(volume, 0), None if mask is None else turn.array(mask, 0)
+        shape = volume.shape
+        affine = turn.affine(affine, volume.shape)
+        volume = turn.array(volume, 0)
+        mask = None if mask is None else turn.array(mask, 0)
         steps = np.linalg.norm(affine[:3, :3], axis=0)
         sides = np.rint(_STEP_MM / steps.round(3)).clip(1, volume.shape).astype(int)
         means = _box_means(volume, mask, sides, clips_negative)
@@ -116,7 +120,8 @@ class Overview:
 
     def voxels(self, flat: Array) -> Voxels:
         """Those with these flat indices."""
-        points, values = np.empty((len(flat), 3), np.float32), np.empty(len(flat), np.float32)
+        points = np.empty((len(flat), 3), np.float32)
+        values = np.empty(len(flat), np.float32)
 
         def place(part: slice) -> None:
             points[part] = in_world(self.affine, np.unravel_index(flat[part], self.values.shape))
@@ -163,7 +168,8 @@ def _interpolated(values: Array, places: list[Array]) -> Array:
 
 def _box_means(volume: Array, mask: Array | None, sides: Array, clips_negative: bool) -> Array:
     """The mean of the usable voxels in each whole box; NaN unless they are most of it."""
-    shape, is_lazy = tuple(np.array(volume.shape) // sides), lazy.is_lazy(volume)
+    shape = tuple(np.array(volume.shape) // sides)
+    is_lazy = lazy.is_lazy(volume)
     means = np.empty(shape) if is_lazy else np.empty_like(volume, float, subok=False, shape=shape)
     axis = slowest_axis(means, 3) % 3
 

@@ -31,9 +31,13 @@ def unmix(
         if not inside[i]:
             continue
         own = int(classes[i])
-        pure, partner, share, explained = kinds[own, i], own, f32(0), f32(0)
+        pure = kinds[own, i]
+        partner = own
+        share = f32(0)
+        explained = f32(0)
         for k in range(len(fractions)):
-            along, length = f32(0), f32(1e-12)
+            along = f32(0)
+            length = f32(1e-12)
             for channel in range(len(values)):
                 step = (means[kinds[k, i], channel] - means[pure, channel]) * gains[channel]
                 along += step * (values[channel, i] - means[pure, channel]) * gains[channel]
@@ -47,6 +51,8 @@ def unmix(
             part = along / length if along < length else f32(1)
             gain = part * (2 * along - part * length) * (f32(1) if is_near else f32(0.5))
             if gain > explained and (is_near or along * along > _UNSEEN**2 * length):
-                partner, share, explained = k, part, gain
+                partner = k
+                share = part
+                explained = gain
         fractions[partner, i] = share
         fractions[own, i] = 1 - share

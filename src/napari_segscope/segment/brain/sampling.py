@@ -17,16 +17,19 @@ from napari_segscope.ndimage.noise import noise_in_patches
 from napari_segscope.ndimage.windows import Denoiser, Window
 
 SAMPLE_SIZE = 24_000
-NEAR, _WIDE = 8, 26
+NEAR = 8
+_WIDE = 26
 """The most neighbours in the blur and the prior, and in the filter."""
-_NOISE_LEFT, _SHARED_LEFT = 0.4, 0.9
+_NOISE_LEFT = 0.4
+_SHARED_LEFT = 0.9
 """The share of white noise that the filter leaves near a border, and of what neighbours share."""
 _PATCHES_AT_ONCE = 2**12
 _LEAST_DOUBT = 0.02
 """Of the range: however clean a channel is, mixed voxels leave this much doubt about a value."""
 _TEXTURE = 0.01
 """Of the range: so much fine detail is anatomy, which the filter would only wear down."""
-_RARE, _FENCE = 0.02, 0.4
+_RARE = 0.02
+_FENCE = 0.4
 """What lies this share of the range beyond all but the rarest values is no healthy tissue."""
 
 
@@ -73,7 +76,8 @@ class Survey:
         raw = patches.values[:, *reach]
         kept = _within_fences(raw) if fenced else np.ones(raw.shape[1], bool)
         healthy = raw.compress(kept, axis=1)
-        low, high = healthy.min(axis=1), healthy.max(axis=1)
+        low = healthy.min(axis=1)
+        high = healthy.max(axis=1)
         noise, shared = noise_in_patches(patches.values, patches.inside)
         harmful = np.sqrt(np.maximum(noise**2 - (_TEXTURE * (high - low)) ** 2, 0))
         denoiser = _denoiser(picture, harmful, healthy.std(axis=1), denoising)
@@ -94,7 +98,8 @@ class Survey:
 
     def sample(self) -> Sample:
         """The voxels that count."""
-        raw, at = self.patches.values[:, *self.denoiser.reach], self.patches.positions
+        raw = self.patches.values[:, *self.denoiser.reach]
+        at = self.patches.positions
         values, purity = _denoised(self.patches, self.denoiser, self._doubt)
         pairs = zip(self.tickets, at, strict=True)
         drawn = reduce(np.add, (each[indices] for each, indices in pairs))
@@ -138,7 +143,8 @@ def _draw(tickets: list[Array], block: Block, share: float) -> Array:
     """Flat indices of about `share` of a block's inside voxels, by the sum of their tickets."""
     z, y, x = (each[side] for each, side in zip(tickets[1:], block.box, strict=True))
     of_rows = (z[:, None] + y + tickets[0][block.frame, None]).ravel()
-    rows, limit = block.inside.reshape(len(of_rows), -1), int(min(share, 1.0) * (2**32 - 1))
+    rows = block.inside.reshape(len(of_rows), -1)
+    limit = int(min(share, 1.0) * (2**32 - 1))
 
     def choose(start: int, stop: int) -> Array:
         chosen = (of_rows[start:stop, None] + x <= limit) & rows[start:stop]
@@ -165,7 +171,8 @@ def _denoised(patches: Patches, denoiser: Denoiser, doubt: Array) -> tuple[Array
     around = tuple((denoiser.window.steps + denoiser.reach).T)
     gains = (denoiser.tolerance[:, None] / doubt) ** 2
     count = patches.inside.shape[-1]
-    values, roughness = np.empty((len(doubt), count)), np.empty(count)
+    values = np.empty((len(doubt), count))
+    roughness = np.empty(count)
 
     def work(start: int, stop: int) -> None:
         given, inside = (e[..., start:stop].copy() for e in (patches.values, patches.inside))
@@ -174,8 +181,10 @@ def _denoised(patches: Patches, denoiser: Denoiser, doubt: Array) -> tuple[Array
         guide = denoiser.guide(given, inside)
         values[:, start:stop] = denoiser.apply(given, guide, middle)[:, *denoiser.reach]
 
-        counts, blurred = inside[around].astype(np.float32), guide[:, *around]
-        steps, sizes = (blurred - blurred[:, :1]) * counts, counts.sum(axis=0)
+        counts = inside[around].astype(np.float32)
+        blurred = guide[:, *around]
+        steps = (blurred - blurred[:, :1]) * counts
+        sizes = counts.sum(axis=0)
         variances = np.square(steps).sum(axis=1) / sizes - (steps.sum(axis=1) / sizes) ** 2
         roughness[start:stop] = (variances * gains).sum(axis=0)
 

@@ -27,7 +27,8 @@ _UNITS = np.eye(12).reshape(12, 3, 4)[..., :3]
 _STRAINS = ((_UNITS + _UNITS.transpose(0, 2, 1)) / 2).reshape(12, 9)
 """The strain that a change in each entry of the affine matrix makes."""
 
-f32, u64 = np.float32, np.uint64
+f32 = np.float32
+u64 = np.uint64
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,14 @@ class Match:
         """A better affine map, `stride` steps on."""
 
         def moments(part: Voxels) -> Array:
-            places, scores = warp(part.points), np.empty((13, len(part)), f32)
+            places = warp(part.points)
+            scores = np.empty((13, len(part)), f32)
             _score(places, CENTRE.astype(f32), self._slopes(part, places), scores)
             return gram(scores)
 
         means = np.sum(self.voxels.map(moments), axis=0) / len(self.voxels)
-        pull, curvature = means[12, :12], means[:12, :12]
+        pull = means[12, :12]
+        curvature = means[:12, :12]
 
         # A slab does not show how tall its head is, so a change of shape has a price.
         linear = warp.matrix[:, :3] * STEP_MM
@@ -85,7 +88,8 @@ class Match:
             sums[first : first + len(planes)] += planes
 
         steps, weights = _stencil(stiffness[0] * warp.pitch, stiffness[1] / warp.pitch)
-        offsets, shifts = steps @ [height * depth, depth, 1], warp.shifts.copy()
+        offsets = steps @ [height * depth, depth, 1]
+        shifts = warp.shifts.copy()
         system = sums.reshape(-1, 9), offsets, weights, warp.shifts.reshape(-1, 3)
         slabs = _slabs(width, height, depth)
         for _ in range(_ROUNDS):
@@ -104,7 +108,8 @@ def _stencil(stretching: float, bending: float) -> tuple[Array, Array]:
     laplacian[2, 2, 2] = 6
     squared = ndimage.convolve(laplacian, laplacian, mode="constant")
     stencil = stretching * laplacian + bending * squared
-    own, stencil[2, 2, 2] = stencil[2, 2, 2], 0
+    own = stencil[2, 2, 2]
+    stencil[2, 2, 2] = 0
     return np.argwhere(stencil) - 2, np.append(stencil[stencil != 0], own).astype(f32)
 
 
@@ -135,11 +140,17 @@ def _gather(indices: Array, slopes: Array, pull: np.float32, bend: np.float32, s
         x, u = cell_of(indices[n, 0], sums.shape[0])
         y, v = cell_of(indices[n, 1], sums.shape[1])
         z, w = cell_of(indices[n, 2], sums.shape[2])
-        a, b, c = slopes[n, 0], slopes[n, 1], slopes[n, 2]
-        p, q, r = bend * a, bend * b, bend * c
+        a = slopes[n, 0]
+        b = slopes[n, 1]
+        c = slopes[n, 2]
+        p = bend * a
+        q = bend * b
+        r = bend * c
         terms = (pull * a, pull * b, pull * c, p * a, q * b, r * c, p * b, p * c, q * c)
         for corner in range(8):
-            i, j, k = corner >> 2, (corner >> 1) & 1, corner & 1
+            i = corner >> 2
+            j = (corner >> 1) & 1
+            k = corner & 1
             share = (u if i else f32(1) - u) * (v if j else f32(1) - v) * (w if k else f32(1) - w)
             for term in range(9):
                 sums[u64(x + i), u64(y + j), u64(z + k), term] += share * terms[term]
@@ -153,18 +164,30 @@ def _relax(
     own = weights[len(offsets)]
     for turn in range(len(nodes)):
         node = nodes[turn]
-        u, v, w = before[node, 0], before[node, 1], before[node, 2]
-        a, b, c = sums[node, 0] - own * u, sums[node, 1] - own * v, sums[node, 2] - own * w
+        u = before[node, 0]
+        v = before[node, 1]
+        w = before[node, 2]
+        a = sums[node, 0] - own * u
+        b = sums[node, 1] - own * v
+        c = sums[node, 2] - own * w
         for n in range(len(offsets)):
-            other, weight = u64(node + offsets[n]), weights[n]
+            other = u64(node + offsets[n])
+            weight = weights[n]
             a -= weight * shifts[other, 0]
             b -= weight * shifts[other, 1]
             c -= weight * shifts[other, 2]
         # The symmetric 3 x 3 system, by its cofactors.
-        xx, yy, zz = sums[node, 3] + own, sums[node, 4] + own, sums[node, 5] + own
-        xy, xz, yz = sums[node, 6], sums[node, 7], sums[node, 8]
-        p, q, r = yy * zz - yz * yz, xz * yz - xy * zz, xy * yz - xz * yy
-        t, inverse = xy * xz - xx * yz, f32(1) / (xx * p + xy * q + xz * r)
+        xx = sums[node, 3] + own
+        yy = sums[node, 4] + own
+        zz = sums[node, 5] + own
+        xy = sums[node, 6]
+        xz = sums[node, 7]
+        yz = sums[node, 8]
+        p = yy * zz - yz * yz
+        q = xz * yz - xy * zz
+        r = xy * yz - xz * yy
+        t = xy * xz - xx * yz
+        inverse = f32(1) / (xx * p + xy * q + xz * r)
         shifts[node, 0] = u + inverse * (p * a + q * b + r * c)
         shifts[node, 1] = v + inverse * (q * a + (xx * zz - xz * xz) * b + t * c)
         shifts[node, 2] = w + inverse * (r * a + t * b + (xx * yy - xy * xy) * c)

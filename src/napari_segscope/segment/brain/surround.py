@@ -15,13 +15,15 @@ from napari_segscope.core.planar import where
 from napari_segscope.ndimage.histogram import quantiles
 from napari_segscope.segment.points import require_distinct
 
-_LEAST_ZEROS, _LEAST_NEGATIVE = 0.1, 0.5
+_LEAST_ZEROS = 0.1
+_LEAST_NEGATIVE = 0.5
 """The share of the image's sides that zeros, or one negative value, must fill."""
 _PLANE_SIDE = 60
 """A plane is judged by at least so many pixels along each axis."""
 _BRIGHT = 0.98
 """The quantile that stands for the brightest tissue."""
-_FAINT, _PEDESTAL = 0.03, 0.02
+_FAINT = 0.03
+_PEDESTAL = 0.02
 """Of that: how far the values of an empty surround may ripple, and how far above 0 they may lie."""
 _LEAST_FAINT = 0.7
 """The share of the sides that such a ripple must fill."""

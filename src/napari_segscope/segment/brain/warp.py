@@ -14,7 +14,8 @@ _COARSEST = 12.0
 RIM = 2
 """Control points around the atlas that stay at rest, so that each other has all its neighbours."""
 
-f32, u64 = np.float32, np.uint64
+f32 = np.float32
+u64 = np.uint64
 
 
 def _lattice(pitch: float) -> tuple[int, ...]:
@@ -60,7 +61,8 @@ class Warp:
 
     def finer(self) -> Self:
         """The same map, on control points half as far apart."""
-        shifts, pitch = self.shifts, self.pitch / 2
+        shifts = self.shifts
+        pitch = self.pitch / 2
         for axis, length in enumerate(_lattice(pitch)[:3]):
             at = (np.arange(length) + RIM) / 2
             below, above = (shifts.take(end(at).astype(int), axis) for end in (np.floor, np.ceil))
@@ -86,7 +88,9 @@ def transformed(points: Array, matrix: Array) -> Array:
 @kernel
 def _transform(points: Array, matrix: Array, out: Array) -> None:
     for n in range(len(points)):
-        x, y, z = points[n, 0], points[n, 1], points[n, 2]
+        x = points[n, 0]
+        y = points[n, 1]
+        z = points[n, 2]
         for i in range(3):
             out[n, i] = matrix[i, 0] * x + matrix[i, 1] * y + matrix[i, 2] * z + matrix[i, 3]
 
@@ -97,12 +101,20 @@ def _shift(indices: Array, shifts: Array, places: Array) -> None:
         x, u = cell_of(indices[n, 0], shifts.shape[0])
         y, v = cell_of(indices[n, 1], shifts.shape[1])
         z, w = cell_of(indices[n, 2], shifts.shape[2])
-        a, b, c = places[n, 0], places[n, 1], places[n, 2]
+        a = places[n, 0]
+        b = places[n, 1]
+        c = places[n, 2]
         for corner in range(8):
-            i, j, k = corner >> 2, (corner >> 1) & 1, corner & 1
+            i = corner >> 2
+            j = (corner >> 1) & 1
+            k = corner & 1
             share = (u if i else f32(1) - u) * (v if j else f32(1) - v) * (w if k else f32(1) - w)
-            plane, row, column = u64(x + i), u64(y + j), u64(z + k)
+            plane = u64(x + i)
+            row = u64(y + j)
+            column = u64(z + k)
             a += share * shifts[plane, row, column, 0]
             b += share * shifts[plane, row, column, 1]
             c += share * shifts[plane, row, column, 2]
-        places[n, 0], places[n, 1], places[n, 2] = a, b, c
+        places[n, 0] = a
+        places[n, 1] = b
+        places[n, 2] = c

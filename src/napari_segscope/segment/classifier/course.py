@@ -83,7 +83,8 @@ class Strokes:
 
     def inside(self, reader: Reader) -> tuple[Array, Array]:
         """The (4, n) frame, z, y and x, rising, of those inside the mask, and their labels."""
-        nowhere, axes = np.zeros(len(self.labels), int), reader.picture.grid.axes
+        nowhere = np.zeros(len(self.labels), int)
+        axes = reader.picture.grid.axes
         places = np.array([nowhere if axis is None else self._where[axis] for axis in axes])
         order = np.lexsort(places[::-1])
         kept = order[reader.is_inside(places)[order]]
@@ -134,17 +135,21 @@ class Learnt:
     """A classifier, and the image that it is being taught on."""
 
     def __init__(self, classifier: Classifier, reader: Reader, strokes: Strokes) -> None:
-        self.classifier, self._reader, self._strokes = classifier, reader, strokes
+        self.classifier = classifier
+        self._reader = reader
+        self._strokes = strokes
 
     def result(self, background: int | None) -> Classified:
         """The image's labels, in which the strokes stay. They are worked out when asked for."""
-        picture, ids = self._reader.picture, self.classifier.ids
+        picture = self._reader.picture
+        ids = self.classifier.ids
         labeller = Labeller(self.classifier, self._reader)
         result = _AroundStrokes(picture, labeller, background if background in ids else None, {})
         places, labels = self._strokes.inside(self._reader)
         if labels.size:  # it cannot be unlike itself
             result.report.pop("notes", None)
-        result.places, result.seeds = places, np.searchsorted(ids, labels) + 1
+        result.places = places
+        result.seeds = np.searchsorted(ids, labels) + 1
         return result
 
 
@@ -159,9 +164,7 @@ class _AroundStrokes(Classified):
         return super()._block_memberships(self._seeded(block))
 
     def _seeded(self, block: Block) -> Block:
-        seeds, here = (
-            np.zeros(block.inside.shape, np.uint8),
-            within(self.places, block.frame, block.box),
-        )
+        seeds = np.zeros(block.inside.shape, np.uint8)
+        here = within(self.places, block.frame, block.box)
         seeds[*(self.places[1:, here] - [[side.start] for side in block.box])] = self.seeds[here]
         return replace(block, seeds=seeds)

@@ -16,10 +16,13 @@ f32 = np.float32
 u64 = np.uint64
 _ROUNDS = ((128, 120), (512, 30))
 """The size and the number of the batches. The larger ones let the weights settle."""
-_NOISE, _NOISE_VALUES = 0.22, 2**14
+_NOISE = 0.22
+_NOISE_VALUES = 2**14
 """The deviation of what is added to each feature of each example, and how many are drawn."""
-_RATE, _PENALTY = 0.015, 0.1
-_MOMENTUM, _MEMORY = 0.9, 0.999
+_RATE = 0.015
+_PENALTY = 0.1
+_MOMENTUM = 0.9
+_MEMORY = 0.999
 """How much of the running mean of the gradient, and of its square, outlasts a step."""
 
 
@@ -28,28 +31,37 @@ def descend(examples: Array, classes: Array, chances: Array) -> tuple[Array, Arr
 
     Returns the (features, units) weights, the units' biases, and the same from units to classes.
     """
-    rng, n_features, n_classes = np.random.default_rng(0), examples.shape[1], classes.max() + 1
+    rng = np.random.default_rng(0)
+    n_features = examples.shape[1]
+    n_classes = classes.max() + 1
     # One table holds it all: a row for each feature, the units' biases, then a row for each class,
     # and the classes' biases.
-    inputs, outputs = rounded_up(n_features + 1, ROWS), rounded_up(n_classes, ROWS)
+    inputs = rounded_up(n_features + 1, ROWS)
+    outputs = rounded_up(n_classes, ROWS)
     shape = inputs + outputs + math.ceil(n_classes / HIDDEN), HIDDEN
     state = zero_planes(5, math.prod(shape))
     weights, slopes, penalties, _, _ = state.reshape(-1, *shape)
-    hidden, output = weights[:inputs], weights[inputs : inputs + n_classes]
+    hidden = weights[:inputs]
+    output = weights[inputs : inputs + n_classes]
     bias, bias_slopes = (each[inputs + outputs :].ravel()[:n_classes] for each in (weights, slopes))
     for layer in hidden[: n_features + 1], output:
         layer[:] = rng.uniform(-1, 1, layer.shape) * math.sqrt(6 / sum(layer.shape))
     penalties[:n_features] = penalties[inputs : inputs + n_classes] = _PENALTY
-    noise, step = _NOISE * rng.standard_normal(_NOISE_VALUES + n_features, f32), 0
+    noise = _NOISE * rng.standard_normal(_NOISE_VALUES + n_features, f32)
+    step = 0
     for index, (size, count) in enumerate(_ROUNDS):
         progress.report("Learning", index / len(_ROUNDS))
         drawn = draw(chances, size * count, rng).reshape(count, size)
         offsets = rng.integers(_NOISE_VALUES, size=drawn.shape)
-        batch, errors = np.zeros((size, inputs), f32), np.zeros((size, outputs), f32)
+        batch = np.zeros((size, inputs), f32)
+        errors = np.zeros((size, outputs), f32)
         batch[:, n_features] = 1
-        units, blame = zero_planes(size, HIDDEN), zero_planes(size, HIDDEN)
-        flat_batch, flat_errors = batch.ravel(), errors.ravel()
-        hidden_slopes, output_slopes = slopes[:inputs], slopes[inputs : inputs + outputs]
+        units = zero_planes(size, HIDDEN)
+        blame = zero_planes(size, HIDDEN)
+        flat_batch = batch.ravel()
+        flat_errors = errors.ravel()
+        hidden_slopes = slopes[:inputs]
+        output_slopes = slopes[inputs : inputs + outputs]
         for chosen, offset, truth in zip(drawn, offsets, classes[drawn], strict=True):
             step += 1
             _fill_batch(examples, chosen, noise, offset, batch)
@@ -73,7 +85,8 @@ def draw(chances: Array, count: int, rng: np.random.Generator) -> Array:
 @kernel
 def _fill_batch(examples: Array, chosen: Array, noise: Array, offsets: Array, batch: Array) -> None:
     for n in range(u64(chosen.size)):
-        example, offset = u64(chosen[n]), u64(offsets[n])
+        example = u64(chosen[n])
+        offset = u64(offsets[n])
         for i in range(u64(examples.shape[1])):
             batch[n, i] = examples[example, i] + noise[offset + i]
 
@@ -99,7 +112,8 @@ def _compare(truth: Array, scores: Array, sums: Array) -> None:
     for k in range(count):
         sums[k] = 0
     for n in range(u64(truth.size)):
-        highest, odds = scores[n, 0], f32(0)
+        highest = scores[n, 0]
+        odds = f32(0)
         for k in range(count):
             highest = scores[n, k] if scores[n, k] > highest else highest
         for k in range(count):
@@ -127,5 +141,6 @@ def _adam(state: Array, share: float, rate: float) -> None:
         slope = (state[1, i] + state[2, i] * state[0, i]) * f32(share)
         mean = f32(_MOMENTUM) * state[3, i] + f32(1 - _MOMENTUM) * slope
         square = f32(_MEMORY) * state[4, i] + f32(1 - _MEMORY) * slope * slope
-        state[3, i], state[4, i] = mean, square
+        state[3, i] = mean
+        state[4, i] = square
         state[0, i] -= f32(rate) * mean / (f32(math.sqrt(square)) + f32(1e-8))

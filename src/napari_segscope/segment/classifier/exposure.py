@@ -58,7 +58,8 @@ class Exposure:
         shift = (self.mean - other.mean) / other.std
         shift = OPPONENTS @ shift if bank.colour else shift
         channels = bank.channels
-        gain, offset = (self.std / other.std)[channels], shift[channels] * bank.are("brightness")
+        gain = (self.std / other.std)[channels]
+        offset = shift[channels] * bank.are("brightness")
         return gain.clip(0, 1e6).astype(np.float32), offset.clip(-1e6, 1e6).astype(np.float32)
 
     def convert(self, features: Array, other: "Exposure", bank: FeatureBank) -> Array:

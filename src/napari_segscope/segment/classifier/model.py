@@ -28,7 +28,9 @@ MOST_CLASSES = 255
 
 _MOST_EXAMPLES = 4000  # of one class on one image
 _NEIGHBOURHOOD = 32
-_COMPARED, _MOST_EXPOSURES, _MOST_GAIN = 100, 4, 16
+_COMPARED = 100
+_MOST_EXPOSURES = 4
+_MOST_GAIN = 16
 _TRUST_IN_SHARES = 0.7
 """The power of a class's share that is its prior. The next image has other shares."""
 _LEAST_SHARE = 0.02  # of an equal share
@@ -65,13 +67,16 @@ class Lesson:
         keys = np.ravel_multi_index(tuple(cells), cells.max(axis=1) + 1)
         _, cell_of, crowds = np.unique(keys, return_inverse=True, return_counts=True)
         weights = 1 / crowds[cell_of].clip(_NEIGHBOURHOOD)
-        lots, kept = np.random.default_rng(0).random(len(labels)), np.ones(len(labels), bool)
+        lots = np.random.default_rng(0).random(len(labels))
+        kept = np.ones(len(labels), bool)
         for label in np.unique(labels):
             own = labels == label
             if own.sum() > _MOST_EXAMPLES:
                 chances = (_MOST_EXAMPLES * weights[own] / weights[own].sum()).clip(0, 1)
-                kept[own], weights[own] = lots[own] < chances, weights[own] / chances
-        labels, weights = labels[kept].astype(np.int64), weights[kept].astype(np.float32)
+                kept[own] = lots[own] < chances
+                weights[own] = weights[own] / chances
+        labels = labels[kept].astype(np.int64)
+        weights = weights[kept].astype(np.float32)
         fences = reader.fences((places[:, kept], labels))
         reader = reader.clipped_to(fences)
         features = reader.at(places[:, kept]).clip(-6e4, 6e4).astype(np.float16)
@@ -219,7 +224,9 @@ class Classifier:
         return reader.clipped_to(reading.exposure.values_at(self._fences))
 
     def _best_reading(self, reader: Reader, exposure: str) -> Reading:
-        own, likeness, survey = reader.exposure, self._likeness, thinned(reader.survey)
+        own = reader.exposure
+        likeness = self._likeness
+        survey = thinned(reader.survey)
         taught = [*dict.fromkeys(self.exposures)]
         candidates = {"auto": [own, *taught], "own": [own], "taught": taught}[exposure]
         surveys = (own.convert(survey, each, self.bank) for each in candidates)

@@ -15,9 +15,11 @@ from napari_segscope.segment.classifier.products import Neighbours
 
 u64 = np.uint64
 _DISTRUST = {"brightness": 1, "shape": 1, "texture": 1.3}
-_CONFUSED, _LEAST_NEED = 0.2, 0.4
+_CONFUSED = 0.2
+_LEAST_NEED = 0.4
 """From this much confusion by brightness on, the other features have full say; and their least."""
-_COMPARED, _JITTER = 400, 0.15
+_COMPARED = 400
+_JITTER = 0.15
 # An example's brightness is moved by this share of the unevenness of the lighting.
 _LIGHTING_JITTER = 0.7
 # This is the deviation of the logarithm of the factor on an example's edges and texture.
@@ -56,10 +58,8 @@ class Network:
 
     def after(self, gain: Array, offset: Array) -> Self:
         """The network that gives for `x` what this one gives for `gain * x + offset`."""
-        hidden, bias = (
-            self.hidden * gain[:, None],
-            self.hidden_bias + np.einsum("f,fu->u", offset, self.hidden),
-        )
+        hidden = self.hidden * gain[:, None]
+        bias = self.hidden_bias + np.einsum("f,fu->u", offset, self.hidden)
         return replace(self, hidden=hidden.astype(np.float32), hidden_bias=bias.astype(np.float32))
 
     def favouring(self, odds: Array) -> Self:
@@ -76,7 +76,9 @@ class Network:
         """Write the `probabilities` of contiguous float32 features, from a column of `out` on."""
         ends = len(features), len(features) + HIDDEN
         room = zero_planes(ends[1] + len(out))
-        inputs, units, scores = room[: ends[0]], room[ends[0] : ends[1]], room[ends[1] :]
+        inputs = room[: ends[0]]
+        units = room[ends[0] : ends[1]]
+        scores = room[ends[1] :]
         weights = self.hidden, self.hidden_bias, self.output, self.output_bias
         _forward(features, *weights, inputs, units, scores, first, out)
 
@@ -142,7 +144,8 @@ def _forward(
     out: Array,
 ) -> None:
     """`inputs`, `units` and `scores` are room for one set of lanes of each."""
-    n_features, n_classes = u64(features.shape[0]), u64(bias.size)
+    n_features = u64(features.shape[0])
+    n_classes = u64(bias.size)
     for at in range(0, features.shape[1], WIDTH):
         left = u64(features.shape[1] - at)
         for n in range(n_features):  # planes a power of two apart would evict one another
@@ -155,17 +158,23 @@ def _forward(
             a = b = c = d = e = f = g = h = repeat(0)
             for n in range(n_features):
                 x = load(inputs, n, 0)
-                a, b = a + x * hidden[n, j], b + x * hidden[n, j + 1]
-                c, d = c + x * hidden[n, j + 2], d + x * hidden[n, j + 3]
-                e, f = e + x * hidden[n, j + 4], f + x * hidden[n, j + 5]
-                g, h = g + x * hidden[n, j + 6], h + x * hidden[n, j + 7]
+                a = a + x * hidden[n, j]
+                b = b + x * hidden[n, j + 1]
+                c = c + x * hidden[n, j + 2]
+                d = d + x * hidden[n, j + 3]
+                e = e + x * hidden[n, j + 4]
+                f = f + x * hidden[n, j + 5]
+                g = g + x * hidden[n, j + 6]
+                h = h + x * hidden[n, j + 7]
             totals = a, b, c, d, e, f, g, h
             for unit in range(8):
                 level = totals[unit] + hidden_bias[j + unit]
                 store(units, j + unit, 0, if_less(level, 0, 0, level))
-        highest, total = repeat(-np.inf), repeat(0)
+        highest = repeat(-np.inf)
+        total = repeat(0)
         for k in range(n_classes):
-            even, odd = repeat(bias[k]), repeat(0)
+            even = repeat(bias[k])
+            odd = repeat(0)
             for unit in range(0, HIDDEN, 2):
                 even += load(units, unit, 0) * output[unit, k]
                 odd += load(units, unit + 1, 0) * output[unit + 1, k]

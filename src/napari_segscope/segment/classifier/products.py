@@ -20,9 +20,12 @@ def multiply(left: Array, down: int, across: int, right: Array, out: Array) -> N
         for at in range(0, out.shape[1], WIDTH):
             a = b = c = d = repeat(0)
             for n in range(right.shape[0]):
-                x, first = load(right, n, at), np.uint64(row * down + n * across)
-                a, b = a + x * left[first], b + x * left[first + step]
-                c, d = c + x * left[first + step + step], d + x * left[first + step + step + step]
+                x = load(right, n, at)
+                first = np.uint64(row * down + n * across)
+                a = a + x * left[first]
+                b = b + x * left[first + step]
+                c = c + x * left[first + step + step]
+                d = d + x * left[first + step + step + step]
             store(out, row, at, a)
             store(out, row + 1, at, b)
             store(out, row + 2, at, c)
@@ -46,7 +49,8 @@ class Neighbours:
 
     def nearest(self, points: Array) -> tuple[Array, Array]:
         """For each of other points, the index of its nearest and the distance."""
-        count, points = len(points), points - self._centre
+        count = len(points)
+        points = points - self._centre
         left = np.ones((rounded_up(count, ROWS), len(self._terms)), np.float32)
         left[:count, :-1] = points
         squares = np.empty((len(left), self._terms.shape[1]), np.float32)

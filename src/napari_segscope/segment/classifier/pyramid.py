@@ -25,7 +25,9 @@ def reduced(
     Edges are mirrored. The values' `rim` along those axes is ignored, and the result gets one too.
     """
     for axis, (pool, sigma) in enumerate(zip(pools, sigmas, strict=True), values.ndim - len(pools)):
-        before, length, after = values.shape[:axis], values.shape[axis], values.shape[axis + 1 :]
+        before = values.shape[:axis]
+        length = values.shape[axis]
+        after = values.shape[axis + 1 :]
         sources, weights = _taps(length, pool, sigma, rim)
         if pool == len(weights) == 1:
             continue
@@ -33,10 +35,12 @@ def reduced(
         lines: Array
         if after:
             width = values.strides[axis] // values.itemsize
-            lines, rows = values.reshape(-1, length, width), out.reshape(-1, width)
+            lines = values.reshape(-1, length, width)
+            rows = out.reshape(-1, width)
             work = partial(_across_rows, lines, sources, weights, rows)
         else:
-            lines, rows = values.reshape(-1, length), out.reshape(-1, out.shape[-1])
+            lines = values.reshape(-1, length)
+            rows = out.reshape(-1, out.shape[-1])
             work = partial(_along, lines, sources, weights, rows)
         run_chunks(work, len(rows), LIGHT_CHUNK_PIXELS // rows.shape[1])
         values = out
@@ -59,12 +63,14 @@ def _across_rows(
 ) -> None:
     length = u64(out.shape[0] // lines.shape[0])
     for row in range(u64(start), u64(stop)):
-        outer, cell = row // length, row % length
+        outer = row // length
+        cell = row % length
         for i in range(u64(out.shape[1])):
             out[row, i] = 0
         for tap in range(u64(weights.size)):
             for part in range(u64(sources.shape[0])):
-                source, weight = sources[part, cell + tap], weights[tap]
+                source = sources[part, cell + tap]
+                weight = weights[tap]
                 for i in range(u64(out.shape[1])):
                     out[row, i] += weight * lines[outer, source, i]
 

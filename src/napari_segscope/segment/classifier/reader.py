@@ -36,10 +36,12 @@ TILE_VALUES = 2**21
 
 _SAMPLED_PIXELS = 2**15
 _SURVEYED_PIXELS = 2048
-_PATCHES, _PATCH_PIXELS = 24, 2**15
+_PATCHES = 24
+_PATCH_PIXELS = 2**15
 _POINTS = 2**10  # whose features are worked out at once
 _FILL_WIDTH = 2  # of the blur that carries the image on beyond its mask
-_SAME_SIZE, _MOST_ZOOM = 1.05, 8
+_SAME_SIZE = 1.05
+_MOST_ZOOM = 8
 # An image that is being painted on is clipped for its strokes, by itself, and for the model.
 _KEPT_CLIPPINGS = 3
 # A range that is narrower than this is that of a flat channel, and clips nothing.
@@ -150,7 +152,8 @@ class Reader:
 
     def tiles(self, box: Box) -> list[Box]:
         """Even parts of a (z, y, x) box, each small enough for one tile."""
-        lengths, counts = np.array(box_shape(box)), np.ones(3, int)
+        lengths = np.array(box_shape(box))
+        counts = np.ones(3, int)
         most = max(TILE_VALUES // self.bank.n_channels, TILE_VALUES // 8)
         while (lengths * self._zoom / counts).prod() > most:
             counts[np.argmax(lengths * self._zoom / counts / self.bank.reach.clip(1))] += 1
@@ -167,9 +170,12 @@ class Reader:
     def tile(self, frame: int, box: Box, *, halo: bool = True) -> tuple[Tile, Box]:
         """The tile for a box of the picture, and the box of the lattice that it covers."""
         low, high = _ends(self.on_lattice(box))
-        reach, cell = self.bank.reach * halo, self.bank.alignment
-        low, high = (low - reach) // cell * cell, high + reach + -(high + reach) % cell
-        covered, kept = overlap(_box(low, high), self._lattice), self._kept
+        reach = self.bank.reach * halo
+        cell = self.bank.alignment
+        low = (low - reach) // cell * cell
+        high = high + reach + -(high + reach) % cell
+        covered = overlap(_box(low, high), self._lattice)
+        kept = self._kept
         if halo and kept and kept[0] == frame and overlap(kept[1], covered) == covered:
             return kept[2], kept[1]
         kept = self._kept = None
@@ -181,7 +187,8 @@ class Reader:
     def on_lattice(self, box: Box) -> Box:
         """The part of the lattice from which values for a box of the picture are interpolated."""
         low, high = _ends(box)
-        first, last = self._placed(low), self._placed(high - 1)
+        first = self._placed(low)
+        last = self._placed(high - 1)
         return overlap(_box(np.floor(first), np.ceil(last) + 1), self._lattice)
 
     def on_picture(self, planes: Array, box: Box) -> Array:
@@ -285,7 +292,8 @@ class Reader:
 
     def _standardised(self, block: Block) -> Array:
         axes = OPPONENTS if self.bank.colour else np.eye(self.bank.n_channels)
-        values, weights = np.empty_like(block.values), (axes / self._unit.std).astype(np.float32)
+        values = np.empty_like(block.values)
+        weights = (axes / self._unit.std).astype(np.float32)
         given, out = (each.reshape(len(each), -1) for each in (block.values, values))
         if self._fences is not None:
             given = given.clip(*self._fences[..., None])
@@ -323,7 +331,8 @@ def _fitted_to(picture: PreparedImage, bank: FeatureBank) -> tuple[FeatureBank, 
     zoom = np.ones(3)
     if not picture.has_spacing or bank.pixel_size is None:
         return bank, zoom
-    sides, steps = np.array(picture.grid.spacing[-bank.ndim :]), np.array(bank.steps)
+    sides = np.array(picture.grid.spacing[-bank.ndim :])
+    steps = np.array(bank.steps)
     # No feature depends on the order of the axes.
     steps[np.lexsort((steps, sides))] = np.sort(steps)
     ratios = sides / steps / bank.pixel_size

@@ -57,7 +57,8 @@ class Labeller(BlockModel):
     def _probabilities(self, frame: int, box: Box) -> Array:
         tile, rows = self.reader.strips(frame, box)
         shape = box_shape(self.reader.on_lattice(box))
-        out, width = np.empty((len(self.centres), *shape), np.float32), shape[2]
+        out = np.empty((len(self.centres), *shape), np.float32)
+        width = shape[2]
         flat = out.reshape(len(out), -1)
 
         def fill(start: int, stop: int) -> None:

@@ -88,7 +88,8 @@ def _classifier(stored: dict[str, Any], archive: Any) -> Classifier:
     model_file.require(header.n_channels == 3 or not header.colour)
     model_file.require(len(header.channel_names) in (0, header.n_channels))
     bank = FeatureBank(**{each.name: getattr(header, each.name) for each in fields(FeatureBank)})
-    lessons, exposures = [], []
+    lessons = []
+    exposures = []
     for index, shares in enumerate(header.shares):
         count = len(archive[f"labels_{index}"])
         mean, std, seen_mean, seen_std = array(f"exposures_{index}", float, 4, bank.n_channels)

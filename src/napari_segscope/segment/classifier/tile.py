@@ -34,7 +34,8 @@ class Tile:
 
     def __init__(self, values: Array, bank: FeatureBank) -> None:
         """The sides must be multiples of the bank's `alignment`."""
-        self._bank, shape = bank, values.shape[1:]
+        self._bank = bank
+        shape = values.shape[1:]
         self._maps = {s: _Maps.blank(shape, s, features) for s, features in _grids(bank).items()}
         self._fine: list[tuple[_Level, int]] = []
         """The levels whose cells are pixels, each with the index of its first feature."""
@@ -83,11 +84,14 @@ class Tile:
         return out
 
     def _map_textures(self, level: "_Level", channel: int) -> None:
-        bank, grain = self._bank, level.plan.width
+        bank = self._bank
+        grain = level.plan.width
         finish = kernels.finish_texture_2d if bank.ndim == 2 else kernels.finish_texture_3d
-        means, narrower = level.texture(), (0, WINDOWS[bank.ndim][0][1])
+        means = level.texture()
+        narrower = (0, WINDOWS[bank.ndim][0][1])
         for window, side in WINDOWS[bank.ndim]:
-            means, narrower = reduced(means, *_step(narrower, (window, side), bank)), (window, side)
+            means = reduced(means, *_step(narrower, (window, side), bank))
+            narrower = (window, side)
             if window > grain:
                 first = bank.index[Feature(channel, "texture", window, grain)]
                 planes = self._maps[bank.strides(side)].planes_from(first)
@@ -117,7 +121,9 @@ class _Plan:
     def __init__(
         self, shape: tuple[int, ...], narrower: int, width: int, bank: FeatureBank
     ) -> None:
-        self.width, self.ndim, self.strides = width, bank.ndim, bank.strides(width / 2)
+        self.width = width
+        self.ndim = bank.ndim
+        self.strides = bank.strides(width / 2)
         self.step = _step((narrower, narrower / 2), (width, width / 2), bank)
         self.shape = depth, height, length = tuple(map(floordiv, shape, self.strides))
         plane = (height + 2) * (length + 2) * (bank.ndim == 3)
@@ -141,7 +147,9 @@ class _Level:
     """One channel, blurred to a width, on a grid of cells of half that width."""
 
     def __init__(self, source: "Array | _Level", plan: _Plan) -> None:
-        self.plan, self._source, self._lock = plan, source, threading.Lock()
+        self.plan = plan
+        self._source = source
+        self._lock = threading.Lock()
         self._values: Array | None = None
 
     def values(self) -> Array:
@@ -169,7 +177,8 @@ class _Level:
 
     def map(self, planes: Array) -> None:
         """Write its features at every cell."""
-        rows, width = self.plan.rows, self.plan.shape[2]
+        rows = self.plan.rows
+        width = self.plan.shape[2]
 
         def fill(start: int, stop: int) -> None:
             gradient = np.empty((self.plan.ndim, stop - start, width), np.float32)
@@ -179,14 +188,19 @@ class _Level:
 
     def texture(self) -> Array:
         """The planes of `kernels.sum_texture` in the cells of the narrowest window."""
-        plan, ndim, width = self.plan, self.plan.ndim, self.plan.shape[2]
+        plan = self.plan
+        ndim = self.plan.ndim
+        width = self.plan.shape[2]
         rows = plan.rows_by_texture_cell
         means = np.empty((3 * ndim - 1, *map(floordiv, plan.shape, plan.texture_cell)), np.float32)
-        flat, height = means.reshape(len(means), len(rows), -1), rows.shape[1]
+        flat = means.reshape(len(means), len(rows), -1)
+        height = rows.shape[1]
 
         def fill(start: int, stop: int) -> None:
             both = np.empty((2 + 2 * ndim, (stop - start) * height, width), np.float32)
-            gradient, shape, line = both[:ndim], both[ndim:], np.empty(width, np.float32)
+            gradient = both[:ndim]
+            shape = both[ndim:]
+            line = np.empty(width, np.float32)
             self._describe(rows[start:stop].reshape(-1, 3), gradient, 0, shape)
             kernels.sum_texture(gradient, shape, height, line, start, flat)
 
@@ -199,7 +213,8 @@ def rows_of(box: Box) -> Array:
     deep, high, wide = box
     rows = np.empty((*box_shape(box)[:2], 3), np.uint64)
     rows[..., 0] = np.arange(deep.start, deep.stop)[:, None]
-    rows[..., 1], rows[..., 2] = np.arange(high.start, high.stop), wide.start
+    rows[..., 1] = np.arange(high.start, high.stop)
+    rows[..., 2] = wide.start
     return rows.reshape(-1, 3)
 
 

@@ -117,7 +117,8 @@ class CMeans:
         return centres
 
     def _given_centres(self, points: Points) -> Array:
-        given, n_channels = np.array(self.centres), len(points.values)
+        given = np.array(self.centres)
+        n_channels = len(points.values)
         if len(points.painted):
             raise SegscopeError("Scribbles and centres both start the classes; give only one.")
         if given.size != self.n_classes * n_channels:

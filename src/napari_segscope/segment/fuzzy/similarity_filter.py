@@ -116,10 +116,12 @@ class SimilarityFilter:
         run_chunks(lambda a, b: padded[a:b].fill(_OUTSIDE), len(padded), LIGHT_CHUNK_PIXELS)
         z, y = np.ogrid[: grey.shape[0], : grey.shape[1]]
         starts = (z * strides[0] + y * strides[1] + reach @ strides).ravel()
-        rows, keep = grey.reshape(len(starts), -1), inside.reshape(len(starts), -1)
+        rows = grey.reshape(len(starts), -1)
+        keep = inside.reshape(len(starts), -1)
         run_rows(lambda a, b: _pad(rows[a:b], keep[a:b], starts[a:b], padded), grey.shape)
 
-        offsets, length = shifts @ strides, grey.shape[2]
+        offsets = shifts @ strides
+        length = grey.shape[2]
         filtered = np.empty((1, grey.size + WIDTH), np.float32)
 
         def work(a: int, b: int) -> None:
@@ -138,8 +140,11 @@ class FilteredModel(BlockModel):
     """A model of grey levels that sees each block through the filter."""
 
     def __init__(self, similarity: SimilarityFilter, levels: BlockModel) -> None:
-        self.similarity, self.levels = similarity, levels
-        self.centres, self.sizes, self.halo = levels.centres, levels.sizes, max(similarity.reach)
+        self.similarity = similarity
+        self.levels = levels
+        self.centres = levels.centres
+        self.sizes = levels.sizes
+        self.halo = max(similarity.reach)
 
     def adapted_to(self, picture: PreparedImage) -> Self:
         """The same levels, with the filter on that picture's grid."""
@@ -178,16 +183,19 @@ def _filter(
     for row in range(start, stop):
         for x in range(0, width, WIDTH):
             at = starts[row] + x
-            own, mean = load(padded, 0, at), repeat(0)
+            own = load(padded, 0, at)
+            mean = repeat(0)
             if total(if_less(own, 0, 0, 1)) > 0:
-                count, squares = repeat(0), repeat(1e-20)
+                count = repeat(0)
+                squares = repeat(1e-20)
                 for offset in offsets:
                     other = load(padded, 0, at + offset)
                     jump = if_less(other, 0, 0, other - own)
                     count += if_less(other, 0, 0, 1)
                     squares += jump * jump
                 sharpness = count / (squares * grey_scale)
-                weights, pull = repeat(1e-30), repeat(0)
+                weights = repeat(1e-30)
+                pull = repeat(0)
                 for n in range(len(offsets)):
                     other = load(padded, 0, at + offsets[n])
                     jump = other - own

@@ -29,7 +29,8 @@ FIRST_SUPPORT = 1e-3
 _WORK_PER_CHUNK = 2**20
 _FEWEST_SETS = 2**8
 _SHARING_CHUNKS = 6
-_NO_TABLE, _NO_OWNERS = np.empty((0, 0), f32), np.empty(0, np.int32)
+_NO_TABLE = np.empty((0, 0), f32)
+_NO_OWNERS = np.empty(0, np.int32)
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ class Field:
     """A block's colours, memberships and labels, on a `Layout`."""
 
     def __init__(self, block: Block, rule: Rule) -> None:
-        self.block, self.rule = block, rule
+        self.block = block
+        self.rule = rule
         self.layout = layout = Layout(block, rule.window)
         self.values = layout.planes(lab(block, snap=True))
         self.values[: 1 if block.colour else None] -= 50  # small squares keep float32 exact enough
@@ -101,7 +103,8 @@ class Field:
         Returns the class sums and how many labels changed. The sums are (K, terms + 1): the terms
         weighted by membership, then the number of pixels with that label.
         """
-        costs, prior = (costs / self.rule.softness).astype(f32), self._prior
+        costs = (costs / self.rule.softness).astype(f32)
+        prior = self._prior
         if self._context is None:
             np.equal(
                 self._labels, np.arange(len(costs), dtype=f32)[:, None], out=self._shares.planes
@@ -119,7 +122,8 @@ class Field:
 
     def keep(self, kept: Array) -> None:
         """Drop the classes that are not `kept`, none of which is any pixel's label."""
-        planes, count = self._shares.planes, kept.sum()
+        planes = self._shares.planes
+        count = kept.sum()
         for new, old in enumerate(np.flatnonzero(kept)):
             if new != old:
                 planes[new] = planes[old]
@@ -153,11 +157,13 @@ class Field:
     def _sweep(
         self, guide: Array, costs: Array, regional: Array, prior: Prior
     ) -> tuple[Array, int]:
-        shape, new = (len(costs), costs.shape[1] + 1), (self._spare, self._labels)
+        shape = (len(costs), costs.shape[1] + 1)
+        new = (self._spare, self._labels)
         given = guide, self.values, costs, regional, prior, self._roles, self._shares
 
         def work(start: int, stop: int) -> tuple[Array, int]:
-            starts, sums = self.layout.starts[start:stop], np.zeros(shape)
+            starts = self.layout.starts[start:stop]
+            sums = np.zeros(shape)
             return sums, update(starts, *given, *new, Batch.of(*costs.shape), sums)
 
         total = len(self.layout.starts)

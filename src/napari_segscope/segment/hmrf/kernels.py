@@ -27,7 +27,8 @@ from napari_segscope.core.simd import (
 )
 from napari_segscope.segment.hmrf.layout import expand
 
-OUTSIDE, FREE = -2, -1
+OUTSIDE = -2
+FREE = -1
 """A pixel's role, unless that is the index of the class painted on it."""
 EVERY_CLASS = -1
 
@@ -85,8 +86,10 @@ class Batch(NamedTuple):
         """Room for so many classes and terms."""
         pairs = np.zeros((n_classes * _SLOTS + 1, 2), np.uint32)
         planes = zero_planes(2 * n_classes + _N_ROWS + n_terms, _SLOTS * WIDTH)
-        scores, supports = planes[:n_classes], planes[n_classes : 2 * n_classes]
-        pixels, terms = planes[2 * n_classes : -n_terms], planes[-n_terms:]
+        scores = planes[:n_classes]
+        supports = planes[n_classes : 2 * n_classes]
+        pixels = planes[2 * n_classes : -n_terms]
+        terms = planes[-n_terms:]
         sums = zero_planes(n_classes, (n_terms + 1) * WIDTH)
         return cls(pairs, terms, scores, supports, pixels, sums, *np.zeros((2, _SLOTS), np.int64))
 
@@ -123,14 +126,21 @@ def update(
     The `costs` are those of the `guide`. Each class's `sums` gain the terms of the `values`,
     weighted by membership, and in the last column its label count.
     """
-    n_classes, changed = len(costs), repeat(0)
-    pairs, pixels, planes, present = batch.pairs, batch.pixels, new.planes, new.present
-    wanted, held = batch.wanted, batch.held
+    n_classes = len(costs)
+    changed = repeat(0)
+    pairs = batch.pairs
+    pixels = batch.pixels
+    planes = new.planes
+    present = new.present
+    wanted = batch.wanted
+    held = batch.held
     for first in range(0, len(starts), _SLOTS):
         places = starts[first : first + _SLOTS]
         for slot in range(len(places)):
-            at, lanes = places[slot], slot * WIDTH
-            reach, before = prior.reaches[at // WIDTH], present[at // WIDTH]
+            at = places[slot]
+            lanes = slot * WIDTH
+            reach = prior.reaches[at // WIDTH]
+            before = present[at // WIDTH]
             # One class in reach, and the same as two passes ago: `new` holds it already.
             settled = (n_classes <= 64) & (reach & (reach - 1) == 0) & (before == reach)
             wanted[slot], held[slot] = (0, 0) if settled else (reach, before)
@@ -150,12 +160,15 @@ def update(
             count = _find_supports(count, places, prior, old.planes, batch)
         _find_costs(count, places, costs, regional, prior, old.planes, batch)
         for i in range(_find_scores(count, batch)):
-            k, at, lanes = pairs[i, 0], places[pairs[i, 1]], pairs[i, 1] * WIDTH
+            k = pairs[i, 0]
+            at = places[pairs[i, 1]]
+            lanes = pairs[i, 1] * WIDTH
             store(planes, k, at, load(batch.scores, k, lanes) * (1 / load(pixels, _WHOLE, lanes)))
             present[at // WIDTH] |= 1 << (k & 63)
 
         for slot in range(len(places)):
-            at, label = places[slot], load(pixels, _LABEL, slot * WIDTH)
+            at = places[slot]
+            label = load(pixels, _LABEL, slot * WIDTH)
             changed += 1 - equals(load(labels, 0, at), label)
             store(labels, 0, at, label)
             held[slot] = present[at // WIDTH]
@@ -174,7 +187,8 @@ def _list_pairs(bits: Array, n_slots: int, n_classes: int, pairs: Array) -> int:
     for k in range(n_classes):
         if has_class(anywhere, k):
             for slot in range(n_slots):
-                pairs[np.uint64(count), 0], pairs[np.uint64(count), 1] = k, slot
+                pairs[np.uint64(count), 0] = k
+                pairs[np.uint64(count), 1] = slot
                 count += has_class(bits[slot], k)
     return count
 
@@ -182,10 +196,15 @@ def _list_pairs(bits: Array, n_slots: int, n_classes: int, pairs: Array) -> int:
 @kernel
 def _find_supports(count: int, places: Array, prior: Prior, shares: Array, batch: Batch) -> int:
     """Sum the neighbours' weighted memberships. Keep the pairs with any; return their number."""
-    pairs, weights, kept = batch.pairs, prior.weights, 0
+    pairs = batch.pairs
+    weights = prior.weights
+    kept = 0
     for i in range(count):
-        k, slot = pairs[i, 0], pairs[i, 1]
-        at, ahead, behind = places[slot], repeat(0), repeat(0)
+        k = pairs[i, 0]
+        slot = pairs[i, 1]
+        at = places[slot]
+        ahead = repeat(0)
+        behind = repeat(0)
         for j in range(len(prior.offsets)):
             step = prior.offsets[j]
             ahead += load(weights, j, at) * load(shares, k, at + step)
@@ -193,7 +212,8 @@ def _find_supports(count: int, places: Array, prior: Prior, shares: Array, batch
         support = ahead + behind + OWN_WEIGHT * load(shares, k, at) + prior.floor
         support = if_less(support, _NO_SUPPORT, 0, support)
         store(batch.supports, k, slot * WIDTH, support)
-        pairs[kept, 0], pairs[kept, 1] = k, slot
+        pairs[kept, 0] = k
+        pairs[kept, 1] = slot
         kept += total(support) > 0
     return kept
 
@@ -211,7 +231,10 @@ def _find_costs(
     """Put each pair's cost in `batch.scores`. The Potts prior is a part of it."""
     pairs, terms, scores, supports, pixels = batch[:5]
     for i in range(count):
-        k, at, lanes, cost = pairs[i, 0], places[pairs[i, 1]], pairs[i, 1] * WIDTH, repeat(0)
+        k = pairs[i, 0]
+        at = places[pairs[i, 1]]
+        lanes = pairs[i, 1] * WIDTH
+        cost = repeat(0)
         for term in range(len(terms)):
             cost += load(terms, term, lanes) * costs[k, term]
         if len(prior.owners):
@@ -232,22 +255,28 @@ def _find_costs(
 @kernel
 def _find_scores(count: int, batch: Batch) -> int:
     """Turn costs into scores and labels. Keep the pairs that count; return their number."""
-    (pairs, _, scores, supports, pixels), kept = batch[:5], 0
+    pairs, _, scores, supports, pixels = batch[:5]
+    kept = 0
     for i in range(count):
-        k, lanes = pairs[i, 0], pairs[i, 1] * WIDTH
-        support, best = load(supports, k, lanes), load(pixels, _BEST, lanes)
+        k = pairs[i, 0]
+        lanes = pairs[i, 1] * WIDTH
+        support = load(supports, k, lanes)
+        best = load(pixels, _BEST, lanes)
         score = decay(load(scores, k, lanes) - load(pixels, _LEAST, lanes)) * (support * support)
         score = if_less(load(pixels, _ROLE, lanes), FREE, 0, score)
         store(pixels, _LABEL, lanes, if_less(best, score, k, load(pixels, _LABEL, lanes)))
         store(pixels, _BEST, lanes, if_less(best, score, score, best))
         store(scores, k, lanes, score)
     for i in range(count):
-        k, slot, lanes = pairs[i, 0], pairs[i, 1], pairs[i, 1] * WIDTH
+        k = pairs[i, 0]
+        slot = pairs[i, 1]
+        lanes = pairs[i, 1] * WIDTH
         score = load(scores, k, lanes)
         score = if_less(score, load(pixels, _BEST, lanes) * NEGLIGIBLE, 0, score)
         store(pixels, _WHOLE, lanes, load(pixels, _WHOLE, lanes) + score)
         store(scores, k, lanes, score)
-        pairs[kept, 0], pairs[kept, 1] = k, slot
+        pairs[kept, 0] = k
+        pairs[kept, 1] = slot
         kept += total(score) > 0
     return kept
 
@@ -258,7 +287,8 @@ def _tally(count: int, places: Array, shares: Array, batch: Batch, sums: Array) 
     pairs, terms, _, _, pixels, partial = batch[:6]
     last = len(terms) * WIDTH
     for i in range(count):
-        k, lanes = pairs[i, 0], pairs[i, 1] * WIDTH
+        k = pairs[i, 0]
+        lanes = pairs[i, 1] * WIDTH
         share = load(shares, k, places[pairs[i, 1]])
         for term in range(len(terms)):
             place = term * WIDTH

@@ -34,7 +34,8 @@ class Layout:
     """Flat planes with a margin, so that a neighbour is a fixed offset away and always exists."""
 
     def __init__(self, block: Block, window: int) -> None:
-        self.shape, steps = block.inside.shape, np.array(block.spacing) / min(block.spacing)
+        self.shape = block.inside.shape
+        steps = np.array(block.spacing) / min(block.spacing)
         margins = np.minimum(np.maximum(window // 2 // steps, 1), np.array(self.shape) - 1)
         self._margins = margins = margins.astype(int)
         self._padded = tuple(int(n) for n in self.shape + margins * [2, 2, 1])
@@ -109,12 +110,14 @@ class Context:
 
         run_chunks(describe, count, size)
 
-        graph, colours = region_graph(superpixels, count), self.terms[1 : 1 + len(values)]
+        graph = region_graph(superpixels, count)
+        colours = self.terms[1 : 1 + len(values)]
         steps = ((colours[:, graph.pairs[:, 0]] - colours[:, graph.pairs[:, 1]]) ** 2).sum(axis=0)
         contrast = (steps * graph.lengths).sum() / max(graph.lengths.sum(), 1)
         self.weights = zero_planes(len(layout.offsets), layout.length)
         """How much each pixel and its neighbour at each offset count for one another."""
-        closeness, rate = (1 / (1 + layout.distances)).astype(f32), f32(0.5 / max(contrast, 1e-6))
+        closeness = (1 / (1 + layout.distances)).astype(f32)
+        rate = f32(0.5 / max(contrast, 1e-6))
         window = means, layout.offsets, closeness, rate, self.weights
         run_chunks(lambda a, b: _weigh(layout.starts[a:b], *window), len(layout.starts), 2**11)
 
@@ -144,7 +147,8 @@ def _stretches(owners: Array, count: int) -> Stretches:
     begins = np.r_[True, owners[1:] != owners[:-1]]
     begins[::WIDTH] = True
     starts = np.flatnonzero(begins).astype(np.uint32)
-    lengths, owned_by = np.diff(starts, append=len(owners)).astype(np.uint8), owners[starts]
+    lengths = np.diff(starts, append=len(owners)).astype(np.uint8)
+    owned_by = owners[starts]
     sizes = np.bincount(owned_by, minlength=count + 1)
     order = np.argsort(owned_by.astype(np.min_scalar_type(count)), kind="stable")[sizes[0] :]
     return Stretches(np.r_[0, np.cumsum(sizes) - sizes[0]], starts[order], lengths[order])
@@ -188,13 +192,16 @@ def _describe(
         for row in range(len(terms)):
             averages[row, owner] = total(load(sums, row, 0)) / size
             store(sums, row, 0, repeat(0))
-        variance, weights = f32(0), repeat(0)
+        variance = f32(0)
+        weights = repeat(0)
         for channel in range(len(values)):
             square = averages[len(values) + (channel + 1) * (channel + 2) // 2, owner]
             variance += square - averages[1 + channel, owner] * averages[1 + channel, owner]
         rate = f32(0.5) / max(variance, f32(0.01))
         for run in range(first[owner], first[owner + 1]):
-            at, length, distance = starts[run], lengths[run], repeat(0)
+            at = starts[run]
+            length = lengths[run]
+            distance = repeat(0)
             for channel in range(len(values)):
                 mean = repeat(averages[1 + channel, owner])
                 store_first(means, channel, at, mean, length)
@@ -214,9 +221,11 @@ def _weigh(
     starts: Array, means: Array, offsets: Array, closeness: Array, rate: Any, weights: Array
 ) -> None:
     """Fill in the zero `weights`, from the first of the sets of lanes to the last."""
-    first, stop = np.uint64(starts[0]), np.uint64(starts[-1] + WIDTH)
+    first = np.uint64(starts[0])
+    stop = np.uint64(starts[-1] + WIDTH)
     for j in range(len(offsets)):
-        ahead, nearness = np.uint64(offsets[j]), closeness[j]
+        ahead = np.uint64(offsets[j])
+        nearness = closeness[j]
         for channel in range(len(means)):
             for i in range(first, stop):
                 step = means[channel, i + ahead] - means[channel, i]

@@ -36,7 +36,8 @@ def merge_pieces(block: Block, pieces: Array, count: int, painted: Array) -> Mer
     size, roughness = region_sums(pieces, count, roughness[None]).T
     sums = np.column_stack([size, painted, roughness, _histograms(colours, block, pieces, count)])
     edges = _gradient(blurred(shades, block, 1.0), block)
-    whole, n_axes = max(size[1:].sum(), 1), max(sum(n > 1 for n in pieces.shape), 1)
+    whole = max(size[1:].sum(), 1)
+    n_axes = max(sum(n > 1 for n in pieces.shape), 1)
     graph = region_graph(pieces, count, block.spacing, edges)
     return merge(graph, sums, rule=_by_chance, settings=(whole, whole ** (1 - 1 / n_axes)))
 
@@ -45,7 +46,8 @@ def _gradient(values: Array, block: Block) -> Array:
     """(Z, Y, X): the length of the central difference over all channels, within the mask."""
     squares = np.zeros(block.inside.shape, f32)
     for axis, step in enumerate(block.spacing):
-        inside, total = np.moveaxis(block.inside, axis, 0), np.moveaxis(squares, axis, 0)
+        inside = np.moveaxis(block.inside, axis, 0)
+        total = np.moveaxis(squares, axis, 0)
         scale = (inside[2:] & inside[:-2]) * f32(min(block.spacing) / step / 2)
         for channel in np.moveaxis(values, axis + 1, 1):
             total[1:-1] += ((channel[2:] - channel[:-2]) * scale) ** 2
@@ -59,7 +61,8 @@ def _histograms(colours: Array, block: Block, pieces: Array, count: int) -> Arra
         return np.zeros((1, 1))
     inside = np.flatnonzero(block.inside)
     sample = channels[:, inside[:: len(inside) // 4096 + 1]]
-    means, deviations = sample.mean(axis=1), sample.std(axis=1) + 1
+    means = sample.mean(axis=1)
+    deviations = sample.std(axis=1) + 1
     used = np.argsort(-deviations, kind="stable")[:3]
     n_bins, width = _BINS[len(used)]
     require_memory(32 * count * n_bins ** len(used), "use a mask, or a larger softness")
@@ -73,10 +76,13 @@ def _histograms(colours: Array, block: Block, pieces: Array, count: int) -> Arra
 
 @inline
 def _cost(sums: Array, a: Any, b: Any, length: Any, strength: Any, settings: Array) -> Any:
-    size_a, size_b, overlap = sums[a, _SIZE], sums[b, _SIZE], 0.0
+    size_a = sums[a, _SIZE]
+    size_b = sums[b, _SIZE]
+    overlap = 0.0
     for column in range(_HISTOGRAM, sums.shape[1]):
         overlap += np.sqrt(sums[np.uint32(a), column] * sums[np.uint32(b), column])
-    geometric, union = np.sqrt(size_a * size_b) / settings[0], (size_a + size_b) / settings[0]
+    geometric = np.sqrt(size_a * size_b) / settings[0]
+    union = (size_a + size_b) / settings[0]
     texture = abs(sums[a, _ROUGHNESS] / size_a - sums[b, _ROUGHNESS] / size_b)
     odds = (
         6.55

@@ -206,7 +206,8 @@ def local_fcm(
         range_bandwidth=range_bandwidth,
         min_size=min_size,
     )
-    rule, source = Rule(used["window"], softness), SuperpixelSource.of(picture, superpixels, used)
+    rule = Rule(used["window"], softness)
+    source = SuperpixelSource.of(picture, superpixels, used)
     model = FieldModel(picture, n_classes, rule, source, noise, tolerance, max_iterations)
     return _result(picture, model, background, n_regions, used)
 

@@ -46,7 +46,8 @@ class Gaussians(NamedTuple):
 
     def refitted(self, sums: Array, least_deviation: float) -> "Gaussians":
         """From (K, terms) weighted sums. A class without weight stays as it is."""
-        n_channels, unused = self.means.shape[1], sums[:, 0] < 1e-3
+        n_channels = self.means.shape[1]
+        unused = sums[:, 0] < 1e-3
         averages = sums / np.maximum(sums[:, :1], 1e-3)
         means = averages[:, 1 : 1 + n_channels]
         covariances = -means[:, :, None] * means[:, None]
@@ -87,10 +88,13 @@ class FieldModel(BlockModel):
         tolerance: float,
         max_iterations: int,
     ) -> None:
-        self._rule, self._superpixelate, self._noise = rule, superpixelate, float(noise.max())
+        self._rule = rule
+        self._superpixelate = superpixelate
+        self._noise = float(noise.max())
         self.n_classes = n_classes
         """How many classes were asked for."""
-        self._tolerance, self._max_iterations = tolerance, max_iterations
+        self._tolerance = tolerance
+        self._max_iterations = max_iterations
         self._least_deviation = max(LEAST_DEVIATION, 0.4 * noise.min() * plain_gain(len(noise)))
         require_classes(picture, n_classes)
         n_neighbours = rule.window ** sum(n > 1 for n in picture.blocks[0].inside.shape)
@@ -112,7 +116,8 @@ class FieldModel(BlockModel):
     def detached(self) -> Self:
         """The classes alone. Superpixels that were given do not carry over to another image."""
         other = copy(self)
-        other.fields, other._classes = {}, {}
+        other.fields = {}
+        other._classes = {}
         other._superpixelate = self._superpixelate.for_any_image()
         return other
 
@@ -182,7 +187,8 @@ class FieldModel(BlockModel):
         return stop_report(iteration, converged)
 
     def _apply(self, block: Block) -> Field:
-        field, costs = Field(block, self._rule), self.gaussians.costs
+        field = Field(block, self._rule)
+        costs = self.gaussians.costs
         field.use(self._superpixelate(block))
         field.begin(
             guide_of(field, self._noise),
@@ -200,5 +206,6 @@ class Clustering(Segmentation):
     @property
     def outcome(self) -> str:
         """One sentence on the run, for a status line."""
-        left, asked = self.report["classes_left"], self.report["parameters"]["n_classes"]
+        left = self.report["classes_left"]
+        asked = self.report["parameters"]["n_classes"]
         return f"{left} of {asked} classes in use. " * int(left < asked) + super().outcome

@@ -41,7 +41,8 @@ class Hierarchy:
             keys = np.where(painted > 0, count + painted.astype(int), np.arange(count + 1))
             _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
             relabel(pieces, numbers.astype(np.int32))
-            painted, count = painted[firsts], len(firsts) - 1
+            painted = painted[firsts]
+            count = len(firsts) - 1
         merges = merge_pieces(block, pieces, count, painted > 0)
         return cls(block, pieces, merges, region_sums(pieces, count, block.values), painted)
 
@@ -63,7 +64,8 @@ class CutModel(BlockModel):
         sums = np.zeros((n_classes, hierarchies[0].sums.shape[1]))
         for each, classes in self._frames.values():
             np.add.at(sums, classes[1:], each.sums[1:])
-        self.sizes, self.centres = sums[:, 0], sums[:, 1:] / np.maximum(sums[:, :1], 1)
+        self.sizes = sums[:, 0]
+        self.centres = sums[:, 1:] / np.maximum(sums[:, :1], 1)
 
     def classify(self, block: Block) -> Array:
         """Each pixel's region, for a block of the picture that was cut."""

@@ -48,11 +48,14 @@ def share_within_superpixels(
 
     The bits that this adds to `shares.present` are set in `added` instead.
     """
-    first, (planes, present) = stretches.first, shares
+    first = stretches.first
+    planes, present = shares
     classes, regional, bits, chosen = room
-    starts, lengths = stretches.starts, stretches.lengths
+    starts = stretches.starts
+    lengths = stretches.lengths
     for owner in range(start, stop):
-        base, n_runs = np.uint32(first[owner]), first[owner + 1] - first[owner]
+        base = np.uint32(first[owner])
+        n_runs = first[owner + 1] - first[owner]
         anywhere = size = count = 0
         for run in range(n_runs):
             bits[run] = present[starts[base + np.uint32(run)] // np.uint32(WIDTH)]
@@ -70,8 +73,10 @@ def share_within_superpixels(
                 own = if_less(ramp(), lengths[base + chosen[i]], 1, 0)
                 weighted += own * load(contributions, 0, at) * load(planes, k, at)
                 votes += own * equals(load(labels, 0, at), k)
-            classes[count], regional[count] = k, total(weighted)
-            most, largest = max(most, total(votes)), max(largest, regional[count])
+            classes[count] = k
+            regional[count] = total(weighted)
+            most = max(most, total(votes))
+            largest = max(largest, regional[count])
             count += regional[count] > 0  # else its bits are those of a neighbouring superpixel
         if count == 1 or most <= dominance * size:
             continue
@@ -79,7 +84,8 @@ def share_within_superpixels(
             regional[i] *= regional[i] >= NEGLIGIBLE_IN_REGION * largest
             whole += regional[i]
         for i in range(count):
-            k, share = classes[i], regional[i] / whole
+            k = classes[i]
+            share = regional[i] / whole
             for j in range(_choose(bits, n_runs, k, share > 0, chosen)):
                 at = starts[base + chosen[j]]
                 store_first(planes, k, at, repeat(share), lengths[base + chosen[j]])

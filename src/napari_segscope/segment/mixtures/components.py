@@ -47,7 +47,8 @@ class Components:
         """Components with their class's covariance, spread along its longest axis."""
 
         def covariance(members: Array) -> Array:
-            values, weights = points.values[:, members], points.weights[members]
+            values = points.values[:, members]
+            weights = points.weights[members]
             spread = np.cov(values, aweights=weights, bias=True) if weights.size else 0
             return np.asarray(spread + VARIANCE_FLOOR * np.eye(len(values)))
 
@@ -86,7 +87,9 @@ class Components:
         """
         memberships, sums, likelihood = self._expect(values, weights, log_prior)
         n_channels = len(values)
-        mass, pull, tails = sums[..., 0] + 1e-30, sums[..., 1] + 1e-30, sums[..., 2]
+        mass = sums[..., 0] + 1e-30
+        pull = sums[..., 1] + 1e-30
+        tails = sums[..., 2]
         shift = sums[..., 3 : 3 + n_channels] / pull[..., None]
         scatter = sums[..., 3 + n_channels :].reshape(self.covariances.shape)
         scatter = scatter - pull[..., None, None] * shift[..., None] * shift[..., None, :]
@@ -125,7 +128,8 @@ class Components:
     ) -> tuple[Array, Array, float]:
         whitening, log_peak = self._whitening_and_log_peak
         if log_prior.shape[1] == 1:
-            log_peak, log_prior = log_peak + log_prior, log_prior[:, :0]
+            log_peak = log_peak + log_prior
+            log_prior = log_prior[:, :0]
         given = (values, weights, log_prior, self.means, whitening, log_peak, self.freedom)
         pixels, counts, prior, means, whiten, peak, freedom = (
             np.ascontiguousarray(each, np.float32) for each in given
@@ -166,7 +170,8 @@ def _expect(
     likelihood = 0.0
     for a in range(start, stop, _TILE):
         b = min(a + _TILE, stop)
-        spare, evidence = scratch[0, : b - a], scratch[1, : b - a]
+        spare = scratch[0, : b - a]
+        evidence = scratch[1, : b - a]
         for m in range(len(share)):
             k, r = divmod(m, per_class)
             line = share[m, : b - a]
@@ -181,7 +186,8 @@ def _expect(
             likelihood += weight[i] * evidence[i]
         for m in range(len(share)):
             k, r = divmod(m, per_class)
-            line, out = share[m], memberships[k, a:b]
+            line = share[m]
+            out = memberships[k, a:b]
             for i in range(len(out)):
                 out[i] = line[i] + out[i] if r else line[i]
             if len(weight):
@@ -196,7 +202,9 @@ def _distances(
     """The squared Mahalanobis distances of the values from `a` on."""
     for axis in range(len(mean)):
         for channel in range(len(mean)):
-            line, centre, factor = values[channel, a:], mean[channel], whitening[axis, channel]
+            line = values[channel, a:]
+            centre = mean[channel]
+            factor = whitening[axis, channel]
             for i in range(len(out)):
                 along[i] = (along[i] if channel else np.float32(0)) + (line[i] - centre) * factor
         for i in range(len(out)):
@@ -206,7 +214,8 @@ def _distances(
 @kernel
 def _log_density(line: Array, log_peak: float, freedom: float, rank: int, trust: Array) -> None:
     """Turn distances into log densities. `trust` is u, by which t discounts a far value."""
-    half, one = np.float32(0.5), np.float32(1)
+    half = np.float32(0.5)
+    one = np.float32(1)
     if math.isinf(freedom):
         for i in range(len(line)):
             trust[i] = one
@@ -222,7 +231,8 @@ def _log_density(line: Array, log_peak: float, freedom: float, rank: int, trust:
 def _normalise(share: Array, total: Array, evidence: Array) -> None:
     """Turn logarithms into shares that sum to 1; `evidence` gets the logarithm of their sum."""
     for i in range(len(total)):
-        total[i], evidence[i] = 0, share[0, i]
+        total[i] = 0
+        evidence[i] = share[0, i]
     for m in range(1, len(share)):
         for i in range(len(total)):
             evidence[i] = max(evidence[i], share[m, i])
@@ -257,7 +267,10 @@ def _add_moments(
     sums[2] += tails
     for c in range(len(mean)):
         for d in range(len(mean)):
-            one, other, one_mean, other_mean = values[c, a:], values[d, a:], mean[c], mean[d]
+            one = values[c, a:]
+            other = values[d, a:]
+            one_mean = mean[c]
+            other_mean = mean[d]
             first = second = np.float32(0)
             for i in range(len(weight)):
                 offset = share[i] * (one[i] - one_mean)

@@ -61,13 +61,15 @@ class DirichletModel(BlockModel):
         start = start_from_kmeans(points, n_classes)
         least = _FEWEST_SAMPLED if used.size < picture.count else 1e-3
         fit = run_em(start, sample, prior, tolerance, max_iterations, least)
-        self.components, self.report = fit.components, fit.report
+        self.components = fit.components
+        self.report = fit.report
         self._first_prior = start.log_prior
         self.centres = self.components.centres
         self.sizes = self.components.posterior(sample.values, fit.log_prior).sum(axis=1)
 
     def _lay_out(self, picture: PreparedImage) -> None:
-        steps, extent = np.array(picture.grid.spacing), np.array(box_shape(picture.box[1:]))
+        steps = np.array(picture.grid.spacing)
+        extent = np.array(box_shape(picture.box[1:]))
         reach = np.round(self._window // 2 * steps.min() / steps).astype(np.int64)
         self._reach = np.minimum(reach, extent - 1)
         self.halo = SWEEPS * int(self._reach.max())
@@ -113,9 +115,11 @@ def _mosaic(picture: PreparedImage, gap: int) -> tuple[Array, Array]:
         half = 5 if n_axes == 3 else 10
         count = SAMPLE_SIZE // (2 * half + 1) ** n_axes
         patches = Patches.of(picture, count, half, half)
-        values, inside = patches.values.swapaxes(-1, -2), patches.inside.swapaxes(-1, -2)
+        values = patches.values.swapaxes(-1, -2)
+        inside = patches.inside.swapaxes(-1, -2)
     margins = [(0, 0)] * 4 + [(0, gap)]
-    values, inside = np.pad(values, margins), np.pad(inside, margins[1:])
+    values = np.pad(values, margins)
+    inside = np.pad(inside, margins[1:])
     return values.reshape(*values.shape[:3], -1), inside.reshape(*inside.shape[:2], -1)
 
 
@@ -132,7 +136,8 @@ def _better_strength(beta: float, memberships: Array, around: Array) -> float:
 def _neighbourhoods(memberships: Array, inside: Array, reach: Array, gain: float = 1.0) -> Array:
     """(K, N): `gain` times each class's mean membership over the inside pixels of each window."""
     depth, height, width = inside.shape
-    planes, keep = memberships.reshape(-1, depth, height * width), inside.reshape(depth, -1)
+    planes = memberships.reshape(-1, depth, height * width)
+    keep = inside.reshape(depth, -1)
     means = np.empty((len(planes), depth, height, width), np.float32)
 
     def fill(start: int, stop: int) -> None:
@@ -157,14 +162,16 @@ def _window_means(
 ) -> None:
     """Rows `start` to `stop` of one plane, summed along z, then y, then x."""
     _, depth, height, width = out.shape
-    top, bottom = max(start - reach[1], 0), min(stop + reach[1], height)
+    top = max(start - reach[1], 0)
+    bottom = min(stop + reach[1], height)
     padded = np.zeros(width + 2 * reach[2], np.float32)
     column = padded[reach[2] : reach[2] + width]
     totals = np.zeros((stop - start, width), np.float32)
     for k in range(len(planes)):
         slab = np.zeros((bottom - top) * width, np.float32)
         for near in range(max(z - reach[0], 0), min(z + reach[0] + 1, depth)):
-            plane, keep = planes[k, near, top * width :], inside[near, top * width :]
+            plane = planes[k, near, top * width :]
+            keep = inside[near, top * width :]
             for i in range(len(slab)):
                 slab[i] += plane[i] * np.float32(keep[i])
         for y in range(start, stop):
@@ -178,7 +185,8 @@ def _window_means(
             _add(totals[y - start], sums)
     for k in range(len(planes)):
         for y in range(start, stop):
-            sums, total = out[k, z, y], totals[y - start]
+            sums = out[k, z, y]
+            total = totals[y - start]
             for x in range(width):
                 sums[x] *= np.float32(gain) / (total[x] + np.float32(1e-30))
 

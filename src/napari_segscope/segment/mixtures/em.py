@@ -71,7 +71,9 @@ def run_em(
     A component that holds fewer than `least` pixels is not refitted.
     """
     values, weights = (each.astype(np.float32) for each in (points.values, points.weights))
-    history, log_prior, likelihood = list(start.history), start.log_prior, math.inf
+    history = list(start.history)
+    log_prior = start.log_prior
+    likelihood = math.inf
     for iteration in range(1, max_iterations + 1):
         progress.report("Fitting the mixture", iteration / max_iterations)
         previous = likelihood

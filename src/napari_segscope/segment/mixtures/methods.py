@@ -39,7 +39,8 @@ class MixtureModel(PointModel):
     ) -> None:
         prior = np.log if per_pixel else class_prior(points)
         fit = run_em(start, points, prior, tolerance, max_iterations)
-        self.components, self.report = fit.components, fit.report
+        self.components = fit.components
+        self.report = fit.report
         if per_pixel:
             posterior = partial(_replay, fit.history, start.log_prior)
         else:

@@ -92,10 +92,12 @@ def _ground(
     values: Array, inside: Array, steps: Steps, search: Search, least: float
 ) -> tuple[Array, Array]:
     """The level and the standard deviation of the bare ground."""
-    around, height = 2 * search.largest, _above_floor(values, steps, search.largest)
+    around = 2 * search.largest
+    height = _above_floor(values, steps, search.largest)
     heights = np.sort(height[inside] if inside.any() else height, axis=None)
     ceiling = _top_of_ground(heights, least)
-    bare, most = (height <= ceiling) & inside, np.inf
+    bare = (height <= ceiling) & inside
+    most = np.inf
     if search.is_crowded:  # the ground shows only in the gaps, under half the nearest peak
         bare &= height < box_maximum(height.copy(), steps, 1.5 * search.size) / 2 + 3 * least
         most = max(float(heights[len(heights) * 99 // 100]) / _CROWD_SCORE, least)
@@ -120,7 +122,8 @@ def widened(frame: Frame, size: float, largest: float) -> float:
         gained = floor - lower
         if (gained - box_mean(gained.copy(), steps, 2 * size)).max() <= tallest / 4:
             break
-        floor, largest = lower, 3 * largest
+        floor = lower
+        largest = 3 * largest
     return largest
 
 
@@ -134,7 +137,8 @@ def _least_spread(frame: Frame, search: Search, values: Array) -> float:
 
 def _top_of_ground(heights: Array, least: float) -> float:
     """Three standard deviations above the ground: sorted heights, clipped from the lowest up."""
-    count, before = len(heights) // 3 + 1, 0
+    count = len(heights) // 3 + 1
+    before = 0
     while count > before:
         low, middle, high = heights[[count // 4, count // 2, 3 * count // 4]]
         ceiling = middle + 3 * max((high - low) / 1.349, least)
@@ -160,7 +164,8 @@ def _above_floor(values: Array, steps: Steps, width: float) -> Array:
 def _opened(
     values: Array, steps: Steps, width: float, continued: Collection[int] = (0, 1, 2)
 ) -> Array:
-    floor, sizes = values.copy(), dict(widths(values.shape, steps, width))
+    floor = values.copy()
+    sizes = dict(widths(values.shape, steps, width))
     for axis in sorted(sizes, key=lambda axis: axis not in continued):
         opening(floor, axis, sizes[axis], ends_continue=axis in continued)
     return floor

@@ -12,19 +12,23 @@ from napari_segscope.ndimage.merge_tree import MergeTree
 from napari_segscope.ndimage.watershed import Hills
 from napari_segscope.segment.objects.frames import Frame
 
-_THIN, _RIPPLE = 1.5, 0.1
+_THIN = 1.5
+_RIPPLE = 0.1
 """In pixels of depth: a hill that is no higher, or rises no more, is never an object by itself."""
-_NECK, _CRACK = 0.45, 2.75
+_NECK = 0.45
+_CRACK = 2.75
 """An outline that narrows by this share always parts two objects, but for a crack this shallow."""
 _SHAPE = np.array([3.2, -0.9, -6.8, 2.6])
-_ODD_WIDTH, _FAINT = -3.5, -1.4
+_ODD_WIDTH = -3.5
+_FAINT = -1.4
 """A logistic regression, fitted on labelled nuclei, for the chance that a candidate is one object.
 
 Its shape gives a constant, its misfit to an ellipse, its contact with others and its plumpness.
 """
 _COST = 0.42
 """Of each object, so that parts must be much likelier than their whole."""
-_FAINTEST, _FAINTEST_UNLIKELY = 0.08, 0.8
+_FAINTEST = 0.08
+_FAINTEST_UNLIKELY = 0.8
 """The share of the typical height that any thing needs, and that a misshapen or odd one does."""
 _FEW = 5
 """So many objects say only half as much about what is typical as a great many do."""
@@ -51,17 +55,20 @@ class Candidates:
         necks = dips / summits
         necks[np.isfinite(dips) & ((summits < _THIN) | (dips < _RIPPLE) | (not split))] = -1
         order = np.argsort(necks, kind="stable")
-        pairs, faces = hills.pairs[order], hills.faces[order] @ np.reciprocal(frame.steps)
+        pairs = hills.pairs[order]
+        faces = hills.faces[order] @ np.reciprocal(frame.steps)
         tree = MergeTree.of(len(hills.tops), pairs)
         necks = necks[order[tree.causes]]
         is_crack = is_fine & (summits[order[tree.causes]] < _CRACK)
         is_allowed = np.append(np.ones(tree.n_leaves, bool), (necks < _NECK) | is_crack)
         is_allowed[tree.children[necks < 0]] = False
 
-        counts, at = runs.counts, runs.centroids
+        counts = runs.counts
+        at = runs.centroids
         squares = (runs.covariances.T + at * at[:, None]).reshape(9, -1)
         sums = tree.sums(np.vstack([counts, counts * at, counts * squares]))
-        areas, centres = sums[0], sums[1:4] / sums[0]
+        areas = sums[0]
+        centres = sums[1:4] / sums[0]
         scatter = (sums[4:] / areas).reshape(3, 3, -1) - centres * centres[:, None]
         widths = (areas * np.prod(frame.steps)) ** (1 / frame.n_axes)
         # A border counts for both its hills, until they are joined.

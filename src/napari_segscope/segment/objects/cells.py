@@ -44,7 +44,8 @@ _WALL = 0.5
 """How many standard deviations above the brightness around it a wall begins."""
 _BLUR = 1 / 16
 """As a share of the size."""
-_WALL_DEPTH, _NECK = 0.1, 0.11
+_WALL_DEPTH = 0.1
+_NECK = 0.11
 """Shares of the size: the depth that a standard deviation of wall stands for, and the least dip
 in depth that parts two cells."""
 _CYTOPLASM = 0.4
@@ -86,7 +87,8 @@ def cells(
     """
     picture = prepared(image, mask, spacing, channel_axis, stack_axis, _BYTES_PER_PIXEL)
     progress.report("Measuring the cells' size")
-    pixel, spectrum = min(picture.grid.spacing), Spectrum.of(frames_of(picture))
+    pixel = min(picture.grid.spacing)
+    spectrum = Spectrum.of(frames_of(picture))
     if polarity == "auto":  # walls are thin, and so skew the fine detail their way
         polarity = "dark" if spectrum.at(FINE).skewness < 0 else "bright"
     frames = frames_of(picture, sign=1 if polarity == "bright" else -1)
@@ -168,7 +170,8 @@ def grow_cells(
     nuclei = whole_numbers("labels", np.asarray(picture.on_grid("labels", labels)))
     if nuclei.min() < 0:
         raise SegscopeError("The nuclei have negative ids; number them from 1, on a ground of 0.")
-    grown, frames = np.zeros_like(nuclei), frames_of(picture)
+    grown = np.zeros_like(nuclei)
+    frames = frames_of(picture)
     for frame in each_frame(frames, "Growing the cells"):
         seeds = frame.part_of(nuclei) * frame.block.inside
         if seeds.any():
@@ -183,7 +186,8 @@ def _grown(frame: Frame, nuclei: Array, stained: str, reach: float) -> Array:
     """A watershed from the nuclei. Where the image shows no border, cells meet halfway."""
     distances = _depths(frame, nuclei == 0)
     radius = max(float(np.quantile(_depths(frame, nuclei > 0)[nuclei > 0], 0.95)), FINE / 2)
-    blur, allowed = max(radius / 6, 1), distances <= reach
+    blur = max(radius / 6, 1)
+    allowed = distances <= reach
     values = gaussian_blur(frame.values(), frame.steps, blur)
     if stained == "cytoplasm":
         ground = np.quantile(values.take(frame.sample), 0.02)

@@ -22,7 +22,8 @@ CLEAR = 2.0
 _RIVAL = 0.8
 _OUTLINE = 0.45
 """An object ends midway between this share of the nearest peak and the blurred heights."""
-_PEAK_BLUR, _PEAK_WINDOW = 0.12, 0.5
+_PEAK_BLUR = 0.12
+_PEAK_WINDOW = 0.5
 """Shares of the size: that blur, and how near the nearest peak is."""
 _LOUDEST_VOTE = 2.0
 """In standard deviations of the noise."""
@@ -37,7 +38,8 @@ def find(frame: Frame, search: Search, *, split: bool) -> tuple[Array, float]:
     if not len(hills.tops):
         return hills.labels, 0.0
 
-    runs, cap = LabelRuns.of(hills.labels), _LOUDEST_VOTE * search.noise
+    runs = LabelRuns.of(hills.labels)
+    cap = _LOUDEST_VOTE * search.noise
     totals, votes, peaks = _levels(runs, heights, cap)
     del heights
     if search.is_fine:
@@ -45,7 +47,8 @@ def find(frame: Frame, search: Search, *, split: bool) -> tuple[Array, float]:
         totals, votes, _ = _levels(runs, np.subtract(frame.pixels(), level, out=level), cap)
         del level
     candidates = Candidates.of(frame, hills, runs, split=split, is_fine=search.is_fine)
-    areas, (totals, votes) = candidates.areas, candidates.tree.sums(np.array([totals, votes]))
+    areas = candidates.areas
+    totals, votes = candidates.tree.sums(np.array([totals, votes]))
 
     # The blur makes a blob of a few impulses; an object has many pixels that speak for it.
     counts = np.maximum(votes, totals / 4) > search.significance * search.noise * np.sqrt(areas)
@@ -69,11 +72,13 @@ def find(frame: Frame, search: Search, *, split: bool) -> tuple[Array, float]:
 
 def _landscape(frame: Frame, search: Search, ground: Ground, heights: Array) -> Array:
     """The depth within the outlines, lowered where the image dims between two objects."""
-    grid, steps = ground.grid, frame.steps
+    grid = ground.grid
+    steps = frame.steps
     soft = gaussian_blur(grid.thinned(heights), grid.steps, _PEAK_BLUR * search.detail).clip(1e-6)
     peaks = box_maximum(soft.copy(), grid.steps, max(_PEAK_WINDOW * search.size, FINE))
     # The peak makes dim and bright objects alike in shape, and the blur opens faint seams.
-    outline, weights = (_OUTLINE * peaks + soft) / 2, (1 + 2 * soft / peaks) / 3
+    outline = (_OUTLINE * peaks + soft) / 2
+    weights = (1 + 2 * soft / peaks) / 3
     del soft, peaks
     marked = grid.enlarged(np.maximum(outline, search.significance / 2 * ground.spread)) < heights
     if search.is_fine:
@@ -116,4 +121,6 @@ def _add_up(
                 total += height
                 capped += height if height < cap else cap
                 peak = height if height > peak else peak
-        out[0, label], out[1, label], out[2, label] = total, capped, peak
+        out[0, label] = total
+        out[1, label] = capped
+        out[2, label] = peak

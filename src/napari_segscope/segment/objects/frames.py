@@ -119,7 +119,9 @@ def each_frame(frames: list[Frame], stage: str) -> Iterator[Frame]:
 
 def joined(frames: list[Frame], labels: Iterable[Array]) -> Array:
     """Each frame's labels, with the numbers running on, on the user's axes."""
-    picture, parts, count = frames[0].picture, {}, 0
+    picture = frames[0].picture
+    parts = {}
+    count = 0
     for frame, part in zip(frames, labels, strict=True):
         parts[frame.block] = np.add(part, count, out=part, where=part > 0) if count else part
         count = max(count, int(part.max()))

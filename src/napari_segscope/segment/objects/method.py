@@ -180,7 +180,8 @@ def objects(
         fine_score, fine_search, flaws = attempt(FINE, _NARROWEST_LIGHTING)
         is_better = fine_score >= CLEAR or not labels.any()
         if is_better and np.count_nonzero(flaws) < _MOST_FLAWED * picture.count:
-            search, labels = fine_search, flaws
+            search = fine_search
+            labels = flaws
     widths = {
         "size": size or search.size * pixel,
         "smallest": smallest or search.smallest * pixel,

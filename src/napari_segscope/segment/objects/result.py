@@ -32,7 +32,9 @@ class Objects(Result):
     _nouns = "object", "objects"
 
     def __init__(self, picture: PreparedImage, labels: Array, report: dict[str, Any]) -> None:
-        self.picture, self._labels, self.report = picture, labels, report
+        self.picture = picture
+        self._labels = labels
+        self.report = report
 
     @property
     def labels(self) -> Array:
@@ -52,7 +54,8 @@ class Objects(Result):
         object's mean brightness less that of the ground around it. The length is its extent along
         its long axis, in the units of the spacing.
         """
-        picture, labels = self.picture.covering(labels), np.asarray(labels)
+        picture = self.picture.covering(labels)
+        labels = np.asarray(labels)
         grid = picture.grid
         runs = LabelRuns.of(np.asarray(picture.on_grid("labels", labels)))
         ids = np.union1d(runs.ids, 0)

@@ -74,7 +74,8 @@ class Spectrum:
     def of(cls, frames: list[Frame]) -> Self:
         """Of all the frames together."""
         sums = np.sum([list(_power_sums(frame)) for frame in frames], axis=0).tolist()
-        pixels, bands = sum(np.count_nonzero(frame.block.inside) for frame in frames), []
+        pixels = sum(np.count_nonzero(frame.block.inside) for frame in frames)
+        bands = []
         for index, (count, *powers) in enumerate(sums):
             # A ball answers most strongly at a blur of its radius over the root of its dimension.
             width = 2 * math.sqrt(frames[0].n_axes) * 2 ** (index / 2 + 1 / 4)
@@ -135,7 +136,10 @@ class Spectrum:
 
 def _power_sums(frame: Frame) -> Iterator[list[float]]:
     """For each band: how many values it has inside the mask, and their 2nd to 4th powers' sums."""
-    level, inside, steps, blur = frame.values(), frame.block.inside, frame.steps, 1.0
+    level = frame.values()
+    inside = frame.block.inside
+    steps = frame.steps
+    blur = 1.0
     # A glaring speck must not outweigh everything else.
     low, high = quantiles(level.take(frame.sample), [0.003, 0.997])
     if high > low:
@@ -156,4 +160,6 @@ def _power_sums(frame: Frame) -> Iterator[list[float]]:
         ]
         blur *= math.sqrt(2)
         grid = CoarseGrid.of(level.shape, steps, blur * 1.1)
-        level, inside, steps = grid.thinned(coarser), grid.thinned(inside), grid.steps
+        level = grid.thinned(coarser)
+        inside = grid.thinned(inside)
+        steps = grid.steps

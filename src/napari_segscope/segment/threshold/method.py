@@ -47,7 +47,8 @@ class ThresholdModel(BlockModel):
         self._class_of_range = np.argsort(ranges).astype(np.uint8)
         within = np.r_[scaled, np.nextafter(scaled[-1], np.inf)]
         centres, sizes = points.class_means(scaled.searchsorted(points.values[0]), within[:, None])
-        self.centres, self.sizes = centres[ranges], sizes[ranges]
+        self.centres = centres[ranges]
+        self.sizes = sizes[ranges]
 
     def detached(self) -> Self:
         """The thresholds alone."""

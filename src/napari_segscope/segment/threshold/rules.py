@@ -105,5 +105,6 @@ def _add_class(
         for i in range(min(max(before[j], k), latest), latest + 1):
             trial = score[i] + (moment[j] - moment[i]) ** 2 / (mass[j] - mass[i])
             if trial > score[j]:
-                score[j], start[j] = trial, i
+                score[j] = trial
+                start[j] = i
         latest = start[j]

@@ -26,7 +26,8 @@ def run_on_cluster(jobs: Sequence[Job], address: str) -> Iterator[Outcome]:
     whole = [job for job, spread in zip(jobs, is_spread, strict=True) if not spread]
     with client:
         pending = {client.submit(job.run, pure=False): job for job in whole}
-        n_whole, finished = len(pending), SimpleQueue[Any]()
+        n_whole = len(pending)
+        finished = SimpleQueue[Any]()
         for future in pending:
             future.add_done_callback(finished.put)
         while pending:

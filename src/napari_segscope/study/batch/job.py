@@ -92,7 +92,8 @@ class _Contents:
 
     def has_other_partner(self, record: Record, role: str) -> bool:
         """Whether a record was made with another file in this role, or one of them has none."""
-        earlier, now = record.partners.get(role), self.partners.get(role)
+        earlier = record.partners.get(role)
+        now = self.partners.get(role)
         return (earlier and earlier.content) != (now and now.content)
 
     @property
@@ -197,7 +198,8 @@ class Job:
         return lambda record: record.content == contents.image or record.job in first_jobs
 
     def _run(self) -> Outcome:
-        records, contents = Records(self.out), self._contents()
+        records = Records(self.out)
+        contents = self._contents()
         before = records.read(self.name)
         if before is None or not self._owns(before):
             return self._make(contents)
@@ -327,7 +329,8 @@ class Job:
         tiles = self.out / FOLDER / "tiles" / digest_of_text(self.name)[:16]
         with keeping_tiles(TileFolder(tiles / job_digest[:16])):
             made = self._segment()
-        labels, classes = made.result.labels, made.result.named_classes
+        labels = made.result.labels
+        classes = made.result.named_classes
         record = Record(
             output="", version=__version__, method=self.recipe.method, **contents.record_fields
         )

@@ -223,7 +223,8 @@ class _Index:
     def companion_of(self, source: Source) -> Source | SegscopeError:
         if isinstance(source, Series) and len(self.segmentations[source.uid]) == 1:
             return self._only(source, self.segmentations[source.uid], 1)
-        own, places = self.input_name(source), self.places(source)
+        own = self.input_name(source)
+        places = self.places(source)
         for name in self.names(source):
             for place in places:
                 fitting = self.companions.get((name, place), [])

@@ -136,7 +136,8 @@ class Batch:
         found = without_segmentations(without(found, others) or found)
         if recipe.steps[0].entry.takes is not catalog.Takes.LABELS:
             found = anatomical_scans(found, paths, recipe.method)
-            n_files, found = len(found), without_labels(found, beside=partners)
+            n_files = len(found)
+            found = without_labels(found, beside=partners)
             if n_labels := n_files - len(found):
                 note(f"Passed over as labels of images beside them: {n_labels} of the files.")
             stored = self._records.without_thumbnails()
@@ -151,14 +152,16 @@ class Batch:
     def _plan(self, wanted: list[Paired], others: list[io.Source], match: bool) -> None:
         """A named job for each input. No output may replace one of the `others`."""
         sources = [each.source for each in wanted]
-        jobs, faults = [], []
+        jobs = []
+        faults = []
         for paired in wanted:
             try:
                 companions, channels = paired.files()
                 others += [*companions.values(), *channels]
                 faults.append("")
             except SegscopeError as error:
-                companions, channels = {}, ()
+                companions = {}
+                channels = ()
                 faults.append(str(error))
             jobs.append(Job("", paired.source, self.recipe, self.out, companions, channels, match))
         protected = (file for each in (*sources, *others) for file in (each.path, *each.files))

@@ -49,7 +49,10 @@ class Segmented:
 
     def rows(self, labels: Any, names: dict[int, str], *, match: bool) -> list[Row]:
         """A row a class; for objects and superpixels, which may be thousands, a row a frame."""
-        scan, result, truth, mask = self.scan, self.result, self.truth, self.mask
+        scan = self.scan
+        result = self.result
+        truth = self.truth
+        mask = self.mask
         is_own = labels is result.labels and not lazy.is_lazy(labels)
         table = result.table if is_own else result.table_of(labels)
         if scan.unit is None:  # the file gives proportions at most

@@ -269,9 +269,11 @@ class Summary:
         if not record.is_by_hand:
             marks["edited"] = record.written != digest_of_files([output])
         if self.has_other_recipes and record.recipe:
-            method, digest = record.method or "recipe", record.recipe
+            method = record.method or "recipe"
+            digest = record.recipe
             if self._recipe and digest in self._own_recipe:
-                method, digest = self._recipe.method, digest_of_text(recipe_text(self._recipe))
+                method = self._recipe.method
+                digest = digest_of_text(recipe_text(self._recipe))
             marks["recipe"] = f"{method} {digest[:6]}"
         rows = self._object_rows.totals(record)
         return [head | row | marks | self._judged(name) for row in rows or [{}]]

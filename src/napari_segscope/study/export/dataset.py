@@ -82,7 +82,8 @@ def export(
     Exported
         The names of what was written, and the reasons for the rest.
     """
-    kind, folder = catalog.lookup(LAYOUTS, layout, "a layout"), Path(out).expanduser().resolve()
+    kind = catalog.lookup(LAYOUTS, layout, "a layout")
+    folder = Path(out).expanduser().resolve()
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise SegscopeError(f"{folder} is not empty; export to a new folder.")
     if any(folder.is_relative_to(each.resolve()) for each in (*review.images, review.folder)):
@@ -91,7 +92,8 @@ def export(
             "export to a folder beside it."
         )
     review.refresh()
-    done, records = Exported(), Records(review.folder)
+    done = Exported()
+    records = Records(review.folder)
     every = list(review.items.values())
     items = [each for each in every if _is_wanted(each, each.standing, accepted_only, done)]
     names = {name: name for name in review.items} if keep_names else neutral_names(every)

@@ -119,7 +119,10 @@ def _nnunet_spelling(name: str) -> str:
 
 def _class_names(items: Sequence[Item]) -> dict[str, dict[int, str]]:
     """For each input, the class of each of its labels. All objects are of one class."""
-    present, named, said, judged = {}, {}, {}, []
+    present = {}
+    named = {}
+    said = {}
+    judged = []
     for index, item in enumerate(items):
         with (
             progress.one_of(f"Listing the classes of {item.name}", index, len(items)),

@@ -116,7 +116,8 @@ def _take_row(item: Item, row: Paired, role: str | None, record: Record | None) 
     if isinstance(labels, SegscopeError):
         item.doubt = str(labels)
     else:
-        item.given, item.doubt = labels, ""
+        item.given = labels
+        item.doubt = ""
 
 
 def _find_images(paths: Sequence[Path], records: Records, outputs: set[Path]) -> list[io.Source]:

@@ -166,7 +166,8 @@ class Review:
         """Measure these inputs, or all, as far as is needed, and write the study's tables."""
         require_writable(self.folder)
         self.refresh()
-        records, items = Records(self.folder), self.items
+        records = Records(self.folder)
+        items = self.items
         records.review_folder.mkdir(parents=True, exist_ok=True)
         sweep_drafts(self.folder)
         wanted = [items[name] for name in (items if names is None else names) if name in items]
@@ -190,7 +191,8 @@ class Review:
 
     def _list_again(self) -> None:
         """Each item stays the same object, since a case that is open holds it."""
-        earlier, items = self.items, {}
+        earlier = self.items
+        items = {}
         for listed in self._list():
             item = items[listed.name] = earlier.get(listed.name, listed)
             with item.lock:
@@ -296,9 +298,11 @@ class Review:
         if stored.standing.problem == "changed":
             return
         record.quality = dict(record.quality or image_quality(image.scan))
-        shown, classes = np.broadcast_to(np.uint8(0), image.scan.shape), {}
+        shown = np.broadcast_to(np.uint8(0), image.scan.shape)
+        classes = {}
         if stored.scan is None:
-            record.rows, record.objects = [], ""
+            record.rows = []
+            record.objects = ""
         else:
             labels = on_image(stored.scan, image.scan)
             if record.measured != before.measured or not record.job:

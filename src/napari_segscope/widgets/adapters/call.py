@@ -52,7 +52,9 @@ class Call:
         *,
         as_shown: bool = False,
     ) -> None:
-        self.entry, self.inputs, self._channels = entry, dict(inputs), channels
+        self.entry = entry
+        self.inputs = dict(inputs)
+        self._channels = channels
         self.source: Layer = inputs.get("like") or inputs[entry.first]
         self.view = scans.AS_IT_IS if as_shown else scans.view_of(self.source)
         """From the grid that it runs on to the source's array."""
@@ -249,7 +251,8 @@ def _drawn_input(regions: Regions, image: Layer) -> Input:
 
 def _namer(layer: Layer) -> Callable[[], str]:
     """Gives the layer's present name, without keeping it alive."""
-    alive, name = weakref.ref(layer), layer.name
+    alive = weakref.ref(layer)
+    name = layer.name
     return lambda: getattr(alive(), "name", name)
 
 
@@ -267,8 +270,10 @@ def stored_settings(
     back: bool = False,
 ) -> dict[str, Any]:
     """A form's settings as a recipe has them, or `back`: in millimetres, and on the file's axes."""
-    factor, axes = layers.mm_per_unit(layer), view.axes_in_file(layer.ndim)
-    stored, n_axes = dict(settings), min(3, layer.ndim - layers.is_series(layer))
+    factor = layers.mm_per_unit(layer)
+    axes = view.axes_in_file(layer.ndim)
+    stored = dict(settings)
+    n_axes = min(3, layer.ndim - layers.is_series(layer))
     for name, value in settings.items():
         if entry.parameters[name].is_length and value is not None:
             mark = mark_of(entry.parameters[name].annotation, PowerOfLength)

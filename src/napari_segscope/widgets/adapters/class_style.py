@@ -78,13 +78,15 @@ def colormap_of(classes: Mapping[int, LabelClass]) -> CyclicLabelColormap | Dire
     # A cycle also has a colour for each label that is painted later.
     length = highest + -highest % len(PALETTE)
     cycle = np.zeros((length + 1, 4))
-    cycle[1:, :3], cycle[1:, 3] = label_colours(np.arange(1, length + 1), classes) / 255, 1
+    cycle[1:, :3] = label_colours(np.arange(1, length + 1), classes) / 255
+    cycle[1:, 3] = 1
     return CyclicLabelColormap(colors=cycle)
 
 
 def set_colours(layer: Labels, colormap: CyclicLabelColormap | DirectLabelColormap) -> None:
     """Give a layer other colours. If it shows only the selected label, it goes on doing so."""
-    colormap.use_selection, colormap.selection = layer.show_selected_label, layer.selected_label
+    colormap.use_selection = layer.show_selected_label
+    colormap.selection = layer.selected_label
     layer.colormap = colormap
 
 

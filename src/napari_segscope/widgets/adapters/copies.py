@@ -30,7 +30,8 @@ _TILE_SIDE = 512
 
 def copy_of(layer: Labels, image_mark: str | None = None) -> Copy:
     """What is kept of a layer. Of its metadata, which may hold a header, only our record is."""
-    record, arrays = record_of(layer), _pixel_arrays(layer)
+    record = record_of(layer)
+    arrays = _pixel_arrays(layer)
     if record.edits.corrections:
         arrays |= record.edits.corrections.arrays()
     if record.original is not None:
@@ -61,7 +62,8 @@ def copy_of(layer: Labels, image_mark: str | None = None) -> Copy:
 
 def layer_of(copy: Copy) -> Labels:
     """The reverse of `copy_of`."""
-    kept, colours = copy.description, copy.description["colours"]
+    kept = copy.description
+    colours = copy.description["colours"]
     labels, *levels = [copy.arrays["labels"]] if "labels" in copy.arrays else _patched(copy)
     # A layer without levels that was painted on has to stay paintable.
     is_paintable = _corners(copy) and not kept["base"].get("is_pyramid")
@@ -108,7 +110,8 @@ def _tile(corner: tuple[int, ...]) -> Box:
 
 def _pixel_arrays(layer: Labels) -> dict[str, Any]:
     """All the labels or, of huge ones, the painted tiles. Lazy ones are read as they are saved."""
-    data, corners = pixels(layer), sorted(record_of(layer).edits.painted_tiles)
+    data = pixels(layer)
+    corners = sorted(record_of(layer).edits.painted_tiles)
     if not _is_huge(layer):
         return {"labels": data}
     return {" ".join(["tile", *map(str, corner)]): data[_tile(corner)] for corner in corners}
@@ -155,7 +158,8 @@ def _plain(record: LayerRecord) -> dict[str, Any]:
 
 
 def _record(copy: Copy) -> LayerRecord:
-    plain, arrays = copy.description["record"], copy.arrays
+    plain = copy.description["record"]
+    arrays = copy.arrays
     corrections = Corrections.from_arrays(arrays) if "automatic" in arrays else None
     object_classes = plain.get("object_classes")
     return LayerRecord(

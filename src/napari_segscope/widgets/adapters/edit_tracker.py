@@ -182,7 +182,8 @@ class EditTracker:
         self.note(Cause.PAINTED)
 
     def _undo(self, replay: Replay) -> None:
-        own, strokes = self._undoable_own, self._undoable
+        own = self._undoable_own
+        strokes = self._undoable
         if own and (not strokes or own[-1].revision > strokes[-1]):
             self._redoable_own.append(own.pop())
             self._redoable_own[-1].undo(self._layer())
@@ -190,7 +191,8 @@ class EditTracker:
             self._move_step(replay, self._undoable, self._redoable)
 
     def _redo(self, replay: Replay) -> None:
-        own, strokes = self._redoable_own, self._redoable
+        own = self._redoable_own
+        strokes = self._redoable
         if own and (not strokes or own[-1].revision < strokes[-1]):
             self._undoable_own.append(own.pop())
             self._undoable_own[-1].redo(self._layer())

@@ -11,7 +11,8 @@ from napari_segscope.widgets.adapters import layers
 
 def require_fit(layer: Labels, labels: ArrayLike) -> None:
     """Refuse labels that the layer cannot hold, which napari would silently wrap around."""
-    limits, wanted = np.iinfo(layer.data.dtype), np.asarray(labels)
+    limits = np.iinfo(layer.data.dtype)
+    wanted = np.asarray(labels)
     for value in (wanted.min(), wanted.max()) if wanted.size else ():
         if not limits.min <= value <= limits.max:
             raise SegscopeError(

@@ -189,7 +189,8 @@ def fill_canvas(viewer: Any, layer: Layer) -> None:
     if len(shown) > 2 or min(shown) < -layer.ndim:
         viewer.reset_view()
         return
-    corners, camera = layer.extent.world[:, shown], viewer.scene.camera
+    corners = layer.extent.world[:, shown]
+    camera = viewer.scene.camera
     sides = np.ptp(corners, axis=0) + layer.extent.step[shown]
     camera.center = tuple(corners.mean(axis=0))
     camera.zoom = _FILLED * float(np.min(viewer.canvas.size / sides))

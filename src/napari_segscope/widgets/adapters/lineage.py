@@ -51,7 +51,8 @@ def settle_kind(layer: Labels) -> None:
 
 def fingerprint(image: Image) -> str:
     """The same whenever the same picture is opened."""
-    record, data = record_of(image), layers.pixels(image)
+    record = record_of(image)
+    data = layers.pixels(image)
     if record.fingerprint is None or record.fingerprint[0] != id(data):
         pixels = data if record.original is None else record.original
         if isinstance(pixels, np.ndarray):
@@ -140,7 +141,8 @@ def shares_grid(layer: Layer, like: Layer) -> bool:
 
 def steps_behind(layer: Labels) -> list[Step]:
     """The steps that made a layer, those of Refine that have not been undone, and any scoring."""
-    record, tracker = record_of(layer), tracker_of(layer)
+    record = record_of(layer)
+    tracker = tracker_of(layer)
     made_by = record.making.recipe().steps if record.making else ()
     steps = [*made_by, *(step for edit, step in record.refinements if not tracker.is_undone(edit))]
     object_classes = record.edits.object_classes

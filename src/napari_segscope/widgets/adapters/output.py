@@ -120,8 +120,10 @@ class Output:
                 self._rewrite(layer, data, like, name, state, style)
         else:
             layer = self._viewer.add_layer(layer_type(data, name=name, **state, **style))
-            self._layer, self._source = weakref.ref(layer), weakref.ref(like)
-            self._name, self._colormap = layer.name, layer.colormap
+            self._layer = weakref.ref(layer)
+            self._source = weakref.ref(like)
+            self._name = layer.name
+            self._colormap = layer.colormap
         tracker_of(layer).mark_as_made()
         hidden = []
         if record.is_aid:

@@ -24,7 +24,8 @@ from napari_segscope.widgets.adapters.display_window import Window
 
 RECORD = "segscope_record"
 """The metadata key of the record, since readers and writers can pass on nothing else."""
-REPORT, GEOMETRY = "segscope", "segscope_geometry"
+REPORT = "segscope"
+GEOMETRY = "segscope_geometry"
 """The metadata keys of plain copies for the user's own code. Nothing here reads them."""
 
 

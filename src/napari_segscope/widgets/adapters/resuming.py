@@ -22,7 +22,8 @@ _MARKS = "pair", "up_to", "is_scribbles", "background"
 
 def corrections_of(layer: Labels, others: Iterable[Layer]) -> SavedCorrections | None:
     """What to save beside scribbles, labels that follow them, or objects that have classes."""
-    record, edits = record_of(layer), record_of(layer).edits
+    record = record_of(layer)
+    edits = record_of(layer).edits
     if edits.pair is None:
         return SavedCorrections.of_objects(edits.object_classes) if edits.object_classes else None
     corrected, values = edits.pending or (np.empty(0, np.intp), np.empty(0, int))

@@ -25,7 +25,8 @@ _LESION_WORDS = word_pattern("lesions|wmh")
 
 def glance(layer: Layer) -> Array | None:
     """An even sample of a layer's pixels; None where they would have to be read from a file."""
-    pixels, shape = layers.pixels(layer), layers.shape_of(layer)
+    pixels = layers.pixels(layer)
+    shape = layers.shape_of(layer)
     if not isinstance(pixels, np.ndarray):
         return None
     side = round(_GLANCE_PIXELS ** (1 / len(shape)))

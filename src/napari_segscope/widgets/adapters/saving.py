@@ -135,7 +135,8 @@ def _write_labels(
 
         wait_for(outlines_writer(path, layer, stack))
         return
-    data, placed = layers.pixels(layer), scan_layers.on_source_grid(layer, others)
+    data = layers.pixels(layer)
+    placed = scan_layers.on_source_grid(layer, others)
     like = placed or scan_layers.in_unit_of(scans.picture_of(layer, data), layer)
     claims_a_place = ending in (*formats.NIFTI, *formats.ITK, formats.STL)
     if placed is None and claims_a_place and scan_layers.has_lost_its_scan(layer, others):
@@ -145,7 +146,8 @@ def _write_labels(
         )
     kind = record_of(layer).kind and lineage.kind_of(layer)
     labels = replace(like, is_labels=True)
-    classes, colours = classes_of(layer) or None, recoloured(layer)
+    classes = classes_of(layer) or None
+    colours = recoloured(layer)
     if ending not in formats.HANDED_ON:
         corrections = corrections_of(layer, others)
         write = partial(

@@ -55,7 +55,8 @@ def as_layer(scan: Scan, to_patient: Array | None, file: Path | None = None) -> 
     record.stated_window = scan.window and Window(*scan.window)
     record.value_unit = scan.value_unit
     record.frame_seconds = scan.frame_seconds
-    data, is_colour = scan.data, scan.channel_axis == "auto"
+    data = scan.data
+    is_colour = scan.channel_axis == "auto"
     if scan.kind == "scan":
         view = record.view = ScanView.of(scan, to_patient)
         record.original = data if view.is_resampled else None
@@ -115,12 +116,14 @@ def _with_room(labels: Array) -> Array:
 
 def placement_in(view: ScanView) -> dict[str, Any]:
     """The options that put a layer of three axes where the view has it."""
-    scale, translate = tuple(np.diag(view.placement)[:3]), tuple(view.placement[:3, 3])
+    scale = tuple(np.diag(view.placement)[:3])
+    translate = tuple(view.placement[:3, 3])
     return {"scale": scale, "translate": translate, "axis_labels": AXIS_LABELS}
 
 
 def _of_channels(record: LayerRecord, scan: Scan) -> list[dict[str, Any]]:
-    file, count = uuid.uuid4().hex, scan.n_channels
+    file = uuid.uuid4().hex
+    count = scan.n_channels
     is_named = len({name.casefold() for name in scan.channel_names}) == count
     names = scan.channel_names if is_named else ("",) * count
     dna = dna_channel(scan.channel_names)
@@ -182,7 +185,8 @@ def _moved_onto(image: Scan, labels: Scan, data: Array) -> Scan:
 
 def grid_of(layer: Image) -> Scan:
     """The grid of an image layer, without its pixels."""
-    blank, view = np.broadcast_to(np.uint8(0), layers.shape_of(layer)), view_of(layer)
+    blank = np.broadcast_to(np.uint8(0), layers.shape_of(layer))
+    view = view_of(layer)
     if isinstance(view, ScanView):
         return view.scan(np.broadcast_to(np.uint8(0), blank.shape[:-3] + view.shape))
     return in_unit_of(picture_of(layer, blank), layer)
@@ -191,7 +195,8 @@ def grid_of(layer: Image) -> Scan:
 def _as_picture(scan: Scan) -> dict[str, Any]:
     n_axes = len(scan.spacing)
     unit = _unit_of(scan)
-    linear, origin = scan.affine[:n_axes, :n_axes], scan.affine[:n_axes, 3] / MILLIMETRES[unit]
+    linear = scan.affine[:n_axes, :n_axes]
+    origin = scan.affine[:n_axes, 3] / MILLIMETRES[unit]
     scale = steps_in_file_units(scan.spacing, [unit] * n_axes)
     options: dict[str, Any] = {"scale": tuple(scale), "translate": tuple(origin)}
     if not np.allclose(directions := linear / scan.spacing, np.eye(n_axes), atol=1e-5):
@@ -241,7 +246,8 @@ def has_lost_its_scan(layer: Labels, others: Iterable[Layer]) -> bool:
 
 def _turned_back(layer: Labels, like: Layer) -> Scan:
     """On the grid of the file, wherever the user may have moved the layers since."""
-    view, labels = record_of(like).view, np.asarray(layers.pixels(layer))
+    view = record_of(like).view
+    labels = np.asarray(layers.pixels(layer))
     assert view is not None
     if like is layer:
         return view.scan(view.to_file(labels, record_of(layer).original))

@@ -69,7 +69,8 @@ def snapshot(
 
     With `as_shown`, the scan has the layer's own axes and voxels.
     """
-    record, pixels = record_of(layer), layers.pixels(layer)
+    record = record_of(layer)
+    pixels = layers.pixels(layer)
     if isinstance(layer, Labels) and isinstance(pixels, np.ndarray):
         pixels = pixels.copy(order="K")  # painting may go on meanwhile
     fields: dict[str, Any] = {"name": layer.name, "channel_axis": layers.channel_axis(layer)}
@@ -77,12 +78,16 @@ def snapshot(
     options = {"colour": bool(fields["channel_axis"]), "blend": not isinstance(layer, Labels)}
     if isinstance(layer, Labels):
         fields |= {"is_labels": True, "label_kind": record.kind, "classes": classes_of(layer)}
-    grid, original, covered = layer, record.original, record.covered
+    grid = layer
+    original = record.original
+    covered = record.covered
     if like is not None and not (is_scan(layer) and is_scan(like)):
         pixels = on_grid(
             _as_placed(layer, pixels, like), _as_placed(like, layers.pixels(like), like)
         )
-        grid, original, covered = like, None, None
+        grid = like
+        original = None
+        covered = None
     view = view_of(grid)
     if not isinstance(view, ScanView):
         if layer.multiscale and pixels is layers.pixels(layer):

@@ -17,7 +17,8 @@ def bring_forward(viewer: Any, layer: Layer, spare: Collection[Layer] = ()) -> l
     layer.visible = True
     if viewer.canvas.grid.enabled or not isinstance(layer, Labels):
         return []
-    stack, image = list(viewer.layers), lineage.image_of(layer, viewer.layers)
+    stack = list(viewer.layers)
+    image = lineage.image_of(layer, viewer.layers)
     floor = stack.index(image) if image is not None and image.visible else 0
     rivals = [
         each
@@ -35,7 +36,8 @@ def uncover(viewer: Any, layer: Layer, spare: Collection[Layer] = ()) -> None:
     stack = viewer.layers
 
     def lift(lifted: Layer, over: list[Layer]) -> None:
-        place, top = stack.index(lifted), max(map(stack.index, over), default=-1)
+        place = stack.index(lifted)
+        top = max(map(stack.index, over), default=-1)
         if place < top:
             stack.move(place, top + 1)
 

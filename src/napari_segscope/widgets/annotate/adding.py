@@ -21,7 +21,8 @@ from napari_segscope.widgets.model.annotation_session import holds_objects
 class AddTool(LineTool):
     """Adds the object under a click, or within a loop."""
 
-    name, key = "Add", "A"
+    name = "Add"
+    key = "A"
     hint = "Click in an object that was missed. Or draw a loop, which replaces what it encloses."
 
     def __init__(self, workspace: Workspace) -> None:

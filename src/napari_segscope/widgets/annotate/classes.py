@@ -28,7 +28,8 @@ from napari_segscope.widgets.model.annotation_session import holds_objects
 from napari_segscope.widgets.model.object_classifying import follows_classes
 
 LABEL, NAME, IS_BACKGROUND = range(3)
-_ROW_HEIGHT, _ROWS_SHOWN = 22, 6
+_ROW_HEIGHT = 22
+_ROWS_SHOWN = 6
 _Flag = Qt.ItemFlag
 # napari's themes leave those of a table black, and these colours show in both.
 _TICK_BOXES = """
@@ -41,7 +42,8 @@ class ClassEditor:
     """Names live in the layers' features and colours in their colormaps, so they save with them."""
 
     def __init__(self, workspace: Workspace, background_changed: Callable[[], object]) -> None:
-        self._workspace, self._background_changed = workspace, background_changed
+        self._workspace = workspace
+        self._background_changed = background_changed
         self._session = workspace.session
         self._classes: dict[int, LabelClass] = {}
         self._choosing = False
@@ -84,7 +86,8 @@ class ClassEditor:
 
     def classes(self) -> dict[int, LabelClass]:
         """The named classes, and those of the result behind the labels, by rising label."""
-        layers, found = self._session.class_layers, dict[int, LabelClass]()
+        layers = self._session.class_layers
+        found = dict[int, LabelClass]()
         # The Classify tool shows those of objects, of which there may be thousands.
         layers = [each for each in layers if not follows_classes(each)]
         for layer in reversed(layers):
@@ -161,7 +164,8 @@ class ClassEditor:
         self._background_changed()
 
     def _name_new_classes(self) -> None:
-        classes, layers = self.classes(), self._session.class_layers
+        classes = self.classes()
+        layers = self._session.class_layers
         ours = any(map(lineage.is_live, layers))
         if ours and classes and any(classes_of(each) != classes for each in layers):
             self._session.store_classes(classes, is_by_user=False)

@@ -25,14 +25,14 @@ class Doubts:
     """Follows the result behind the chosen labels. What was seen stays seen when that changes."""
 
     def __init__(self, workspace: Workspace) -> None:
-        self._workspace, self._session = workspace, workspace.session
+        self._workspace = workspace
+        self._session = workspace.session
         tooltip = "Show where the result is least sure. (U)"
         self.switch = toggle("Show doubt", workspace.attempt(self._refresh), tooltip)
-        self._map, self._ring = (
-            Aid(workspace.dock, workspace.session.keeping_selection),
-            Aid(workspace.dock, workspace.session.keeping_selection),
-        )
-        self._task, self._suspects = workspace.new_task(), Suspects(workspace)
+        self._map = Aid(workspace.dock, workspace.session.keeping_selection)
+        self._ring = Aid(workspace.dock, workspace.session.keeping_selection)
+        self._task = workspace.new_task()
+        self._suspects = Suspects(workspace)
         self._result: Any = None
         self._doubts: Array | None = None
         self._tour: Tour | None = None
@@ -92,7 +92,8 @@ class Doubts:
         if record and record.result is None and record.remake:
 
             def remade(result: Any) -> None:
-                record.result, record.remake = result, None
+                record.result = result
+                record.remake = None
                 self._workspace.attempt(lambda: self._with_tour(use))()
 
             self._task.start(record.remake, remade)
@@ -113,7 +114,8 @@ class Doubts:
             return doubts, Tour(doubts, seen)
 
         def done(outcome: tuple[Array, Tour]) -> None:
-            self._result, (self._doubts, self._tour) = result, outcome
+            self._result = result
+            self._doubts, self._tour = outcome
             if not self._doubts.any():
                 self._workspace.note.say("This result has only hard labels, so it shows no doubt.")
                 return

@@ -30,7 +30,8 @@ from napari_segscope.widgets.base.parts import row
 class FillTool(Tool):
     """The superpixel brush."""
 
-    name, key = "Fill", "W"
+    name = "Fill"
+    key = "W"
     hint = "Click or drag to fill superpixels with the label. Shift erases; M takes a new label."
 
     def __init__(self, workspace: Workspace) -> None:
@@ -71,10 +72,13 @@ class FillTool(Tool):
 
     def snap(self) -> None:
         """Fit the labels to the superpixels, in a new layer."""
-        workspace, rough, size = self.workspace, self.session.labels, self.size.value()
+        workspace = self.workspace
+        rough = self.session.labels
+        size = self.size.value()
         if rough is None:
             raise SegscopeError("Choose the painting to snap as Labels first.")
-        cut, painting = self._cutter(rough), np.array(layers.pixels(rough))
+        cut = self._cutter(rough)
+        painting = np.array(layers.pixels(rough))
 
         def show(snapped: Any) -> None:
             style = style_of(classes_of(rough)) | {"colormap": rough.colormap.model_copy()}
@@ -92,7 +96,8 @@ class FillTool(Tool):
 
     def _cutter(self, layer: Labels) -> Callable[[Mosaic], Brush]:
         """The slow step from a mosaic to superpixels of the chosen size on the layer's grid."""
-        image, size = self.session.need_image(), self.size.value()
+        image = self.session.need_image()
+        size = self.size.value()
         if image.ndim != layer.ndim:
             require_shape("labels", layers.shape_of(layer), layers.shape_of(image))
         reorder = scans.reordering(image, layer)

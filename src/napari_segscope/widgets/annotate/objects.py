@@ -96,7 +96,8 @@ def _objects_on(layer: Labels, line: Indices) -> Array:
 class DeleteTool(LineTool):
     """Deletes objects."""
 
-    name, key = "Delete", "H"
+    name = "Delete"
+    key = "H"
     hint = "Click an object to delete it."
 
     def take(self, layer: Labels, points: Array) -> None:
@@ -108,7 +109,8 @@ class DeleteTool(LineTool):
 class JoinTool(LineTool):
     """Joins objects."""
 
-    name, key = "Join", "J"
+    name = "Join"
+    key = "J"
     hint = "Drag from one object into another to join them."
 
     def take(self, layer: Labels, points: Array) -> None:
@@ -120,7 +122,8 @@ class JoinTool(LineTool):
 class SplitTool(LineTool):
     """Splits objects, between two clicks or along a line."""
 
-    name, key = "Split", "K"
+    name = "Split"
+    key = "K"
     hint = "Click in the middle of each of two merged objects, or draw a line right across them."
 
     def __init__(self, workspace: Workspace) -> None:

@@ -22,7 +22,8 @@ class Onward:
     """A row of buttons, for the labels being annotated."""
 
     def __init__(self, workspace: Workspace) -> None:
-        self._workspace, self._session = workspace, workspace.session
+        self._workspace = workspace
+        self._session = workspace.session
         self._task = workspace.new_task("Fill between")
         actions: dict[str, tuple[Callable[[], object], str]] = {
             "Fill between": (self.fill_between, "Fill the slices between those that you painted."),

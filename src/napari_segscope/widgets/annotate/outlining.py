@@ -35,7 +35,8 @@ from napari_segscope.widgets.model.annotation_session import holds_objects
 from napari_segscope.widgets.model.links import connected
 from napari_segscope.widgets.model.object_source import image_on
 
-_INSIDE, _OUTSIDE = "lime", "red"
+_INSIDE = "lime"
+_OUTSIDE = "red"
 _LOOP_GAP = 0.4
 """A stroke is a loop if its ends are nearer than this share of its width."""
 _LEAST_LOOP = 5
@@ -58,7 +59,8 @@ def label_for_a_structure(workspace: Workspace, layer: Labels) -> int:
 
 def size_text(layer: Labels, count: int) -> str:
     """The size of so many of a layer's pixels."""
-    unit, steps = layers.length_unit(layer), layers.spacing(layer)
+    unit = layers.length_unit(layer)
+    steps = layers.spacing(layer)
     if unit is None or steps is None:
         return f"{count:,} pixels"
     steps = steps[layers.is_series(layer) :][-3:]
@@ -71,7 +73,8 @@ def size_text(layer: Labels, count: int) -> str:
 class OutlineTool(Tool):
     """The structure follows every stroke. Each is one undo step, which also takes it back."""
 
-    name, key = "Outline", "D"
+    name = "Outline"
+    key = "D"
     finds_one_structure = True
     hint = (
         "Draw a stroke in the structure and a ring around it. Then, on any slice, draw over what "
@@ -109,7 +112,8 @@ class OutlineTool(Tool):
 
     def finish(self) -> None:
         """Leave the structure as it is, and forget its strokes."""
-        self.history, self._waiting = None, []
+        self.history = None
+        self._waiting = []
         self._draw()
 
     def _put_down(self) -> None:
@@ -155,7 +159,8 @@ class OutlineTool(Tool):
                 shown.edge_color = np.repeat(colours, list(map(len, legs))).tolist()
 
     def _drag(self, layer: Labels, event: Any) -> Iterator[None]:
-        points, is_outside = [], "Shift" in event.modifiers
+        points = []
+        is_outside = "Shift" in event.modifiers
         pressed_at = np.array(event.pos)
         is_drag = False
         for point in positions(layer, event):
@@ -176,14 +181,17 @@ class OutlineTool(Tool):
             is_outside = True
         elif history is None or history.label != layer.selected_label:
             label = label_for_a_structure(self.workspace, layer)
-            history, self._waiting = OutlineHistory(layer.data, label), []
+            history = OutlineHistory(layer.data, label)
+            self._waiting = []
             self.history = history
         if _is_loop(path) and (is_outside or not any(e.is_outside for e in self._strokes())):
-            path, is_outside = np.vstack([path, path[:1]]), True
+            path = np.vstack([path, path[:1]])
+            is_outside = True
         if not len(trace(path, layer.data.shape)[0]):
             raise SegscopeError("That stroke is outside the image.")
         self._waiting.append(Stroke(path, is_outside))
-        strokes, outliner = self._strokes(), self._outliner
+        strokes = self._strokes()
+        outliner = self._outliner
         self._task.start(
             lambda: outliner.structure_of(strokes),
             lambda found: self._write(layer, history, strokes, found),

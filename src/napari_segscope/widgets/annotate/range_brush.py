@@ -36,7 +36,8 @@ _SAMPLED = (1, 99)
 class RangeTool(Tool):
     """It has the size, the label and the rules of napari's own brush."""
 
-    name, key = "Range", "I"
+    name = "Range"
+    key = "I"
     hint = (
         f"Paint only pixels within the range; Shift erases. Drag with {key_names.COMMAND} over the "
         "structure to take the range from it. [ and ] size the brush."
@@ -44,7 +45,8 @@ class RangeTool(Tool):
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self.lowest, self.highest = LiteralEdit(), LiteralEdit()
+        self.lowest = LiteralEdit()
+        self.highest = LiteralEdit()
         for each in (self.lowest, self.highest):
             each.native.setPlaceholderText("no limit")
             each.native.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
@@ -60,7 +62,8 @@ class RangeTool(Tool):
         self.session.prepare_to_paint()
         if self._ranged != id(image):
             self._ranged = id(image)
-            self.lowest.value, self.highest.value = _rounded(np.mean(image.contrast_limits)), None
+            self.lowest.value = _rounded(np.mean(image.contrast_limits))
+            self.highest.value = None
         undo.enter_context(holding_mouse(self.workspace.viewer, layer, self._drag))
         layer.cursor = "circle"
         undo.callback(self._put_down, layer)
@@ -79,7 +82,8 @@ class RangeTool(Tool):
         """The pixels that the brush covers at each move, with their brightness."""
         axes = list(shown_axes(self.workspace.viewer, layer, layer.n_edit_dimensions))
         steps = np.array(layers.spacing(layer) or (1,) * layer.ndim)[axes]
-        radii, path = np.zeros(layer.ndim), list[Any]()
+        radii = np.zeros(layer.ndim)
+        path = list[Any]()
         radii[axes] = (layer.brush_size // 2 + 0.5) * steps.min() / steps
         for point in positions(layer, event):
             path = [*path[-1:], point]
@@ -110,10 +114,12 @@ class RangeTool(Tool):
             corrections.hold(stroke, 0 if erasing else layer.selected_label)
 
     def _range(self) -> tuple[float, float]:
-        low, high = self.lowest.value, self.highest.value
+        low = self.lowest.value
+        high = self.highest.value
         if not all(isinstance(each, int | float | None) for each in (low, high)):
             raise SegscopeError("Lowest and Highest must be numbers, or empty for no limit.")
-        low, high = -np.inf if low is None else low, np.inf if high is None else high
+        low = -np.inf if low is None else low
+        high = np.inf if high is None else high
         if low > high:
             raise SegscopeError("Lowest is above Highest, so nothing can be painted.")
         return low, high

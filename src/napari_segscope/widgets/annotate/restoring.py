@@ -16,7 +16,8 @@ class RestoreOffer:
     """Hidden unless there is something to restore."""
 
     def __init__(self, workspace: Workspace) -> None:
-        self._note, self._autosave = workspace.note, protect(workspace.viewer)
+        self._note = workspace.note
+        self._autosave = protect(workspace.viewer)
         self._leftovers: list[Leftover] = []
         self._session = workspace.session
         workspace.dock.listen(workspace.session.input_changed, self._suggest)
@@ -48,7 +49,8 @@ class RestoreOffer:
             self.sessions.setCurrentIndex(marks.index(fingerprint(image)))
 
     def _restore(self) -> None:
-        leftover, image = self._leftovers[self.sessions.currentIndex()], self._session.image
+        leftover = self._leftovers[self.sessions.currentIndex()]
+        image = self._session.image
         is_open = image is not None and fingerprint(image) == leftover.image_mark
         if is_open:
             self._remove_unused_pair()
@@ -62,7 +64,8 @@ class RestoreOffer:
 
     def _remove_unused_pair(self) -> None:
         """Scribble makes its layers at once, and the restored ones would lie over them."""
-        scribbles, labels = self._session.scribbles, self._session.labels
+        scribbles = self._session.scribbles
+        labels = self._session.labels
         if scribbles is None or labels is None or not are_paired(scribbles, labels):
             return
         corrections = record_of(labels).edits.corrections

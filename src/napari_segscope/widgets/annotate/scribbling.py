@@ -32,7 +32,8 @@ from napari_segscope.widgets.base.parts import column, let_shrink
 from napari_segscope.widgets.model.annotation_session import SCRIBBLE
 from napari_segscope.widgets.model.links import connected
 
-LEARN, SPREAD = "Learn from strokes", "Spread from strokes"
+LEARN = "Learn from strokes"
+SPREAD = "Spread from strokes"
 
 _WITH_CLASSES = [
     m for m in catalog.METHODS if m.gives is Kind.CLASSES and "scribbles" in m.parameters
@@ -43,7 +44,8 @@ _SUPPLIED = "image", "mask", "scribbles", "background"
 class ScribbleTool(Tool):
     """napari's own brush on the scribbles. Any change to them, undo too, updates the labels."""
 
-    name, key = SCRIBBLE, "Q"
+    name = SCRIBBLE
+    key = "Q"
     hint = "Draw a stroke in each class, then more where the result is wrong."
     modes = "paint", "erase", "fill", "polygon", "pan_zoom"
 
@@ -103,7 +105,8 @@ class ScribbleTool(Tool):
         """Work out the labels from the scribbles, in the background."""
         workspace = self.workspace
         scribbles, labels = workspace.session.need_pair()
-        image, background = workspace.session.need_image(), workspace.session.background
+        image = workspace.session.need_image()
+        background = workspace.session.background
         scans.reordering(labels, image)
         checksum = tracker_of(scribbles).checksum()
         self._soon.stop()
@@ -168,7 +171,8 @@ class ScribbleTool(Tool):
         return True
 
     def _show(self, layer: Labels, checksum: int | None, result: Any, labels: Array) -> None:
-        workspace, record = self.workspace, record_of(layer)
+        workspace = self.workspace
+        record = record_of(layer)
         if not self._may_write(layer, result):
             return
         assert record.edits.corrections is not None
@@ -209,7 +213,8 @@ class ScribbleTool(Tool):
             return
         self._watch.close()
         self._soon.stop()
-        self._watched, self._is_behind = layer, False
+        self._watched = layer
+        self._is_behind = False
         if layer is not None:
             tracker_of(layer).verify()
             self._watch.enter_context(connected(tracker_of(layer).edited, self._on_stroke))
@@ -240,11 +245,13 @@ def _hold_brush_strokes(viewer: Any, event: Any) -> Iterator[None]:
     corrections = layer and record_of(layer).edits.corrections
     if not corrections or layer.mode not in ("paint", "erase"):
         return
-    label, points = layer.selected_label * (layer.mode == "paint"), []
+    label = layer.selected_label * (layer.mode == "paint")
+    points = []
     for point in positions(layer, event):
         points.append(point)
         yield
-    axes, radii = list(shown_axes(viewer, layer, layer.n_edit_dimensions)), np.zeros(layer.ndim)
+    axes = list(shown_axes(viewer, layer, layer.n_edit_dimensions))
+    radii = np.zeros(layer.ndim)
     steps = np.abs(layer.scale[axes])
     radii[axes] = (layer.brush_size // 2 + 0.5) * steps.min() / steps
     covered = swept(line_through(layer, points), radii, layer.data.shape)

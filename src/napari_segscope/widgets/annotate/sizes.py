@@ -20,7 +20,8 @@ class Sizes(Fold):
     def __init__(self, workspace: Workspace) -> None:
         table = LabelsTable(workspace.dock)
         super().__init__("Sizes", table)
-        self.table, self._session = table, workspace.session
+        self.table = table
+        self._session = workspace.session
         self.heading.toggled.connect(workspace.attempt(self._follow))
         workspace.dock.listen(workspace.session.layers_changed, workspace.attempt(self._follow))
 
@@ -31,7 +32,8 @@ class Sizes(Fold):
 
 
 def _measure(layer: Labels) -> Callable[[], pd.DataFrame]:
-    read, convert = scans.snapshot(layer), in_units_of(layer)
+    read = scans.snapshot(layer)
+    convert = in_units_of(layer)
     return lambda: convert(_sizes(read()))
 
 

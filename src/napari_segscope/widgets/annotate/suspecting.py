@@ -32,12 +32,11 @@ class Suspects:
     """Judges the chosen labels as they are now, so it needs no result and follows corrections."""
 
     def __init__(self, workspace: Workspace) -> None:
-        self._workspace, self._session = workspace, workspace.session
+        self._workspace = workspace
+        self._session = workspace.session
         self._task = workspace.new_task()
-        self._rings, self._ring = (
-            Aid(workspace.dock, workspace.session.keeping_selection),
-            Aid(workspace.dock, workspace.session.keeping_selection),
-        )
+        self._rings = Aid(workspace.dock, workspace.session.keeping_selection)
+        self._ring = Aid(workspace.dock, workspace.session.keeping_selection)
         self._watch = EditWatch(
             workspace.dock, self._task.worker.cancel, workspace.attempt(self.show)
         )
@@ -65,7 +64,8 @@ class Suspects:
     def forget(self) -> None:
         """Start afresh, for other labels."""
         self._task.worker.cancel()
-        self._seen, self._known = [], None
+        self._seen = []
+        self._known = None
 
     def _ring_all(self, layer: Labels, table: pd.DataFrame) -> None:
         if self._is_shown:
@@ -83,14 +83,16 @@ class Suspects:
             self._ring.remove()
             self._workspace.note.say("No doubtful place is left to see.")
             return
-        place, mistake = places[unseen.argmax()], table["mistake"][unseen.argmax()]
+        place = places[unseen.argmax()]
+        mistake = table["mistake"][unseen.argmax()]
         self._seen.append(place)
         layers.reveal(self._workspace.viewer, layer, tuple(place.tolist()))
         self._ring.show(Points, place[None], layer, "doubtful place", **RING)
         self._workspace.note.say(f"{_QUESTIONS[mistake]} {unseen.sum() - 1:,} more to see.")
 
     def _with_table(self, use: Callable[[Labels, pd.DataFrame], None]) -> None:
-        layer, image = self._session.labels, self._session.image
+        layer = self._session.labels
+        image = self._session.image
         if layer is None:
             return
         state = id(image), id(layer), tracker_of(layer).verify()

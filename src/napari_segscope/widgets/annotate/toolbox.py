@@ -35,7 +35,8 @@ class Tool(ABC):
     finds_one_structure = False
 
     def __init__(self, workspace: Workspace) -> None:
-        self.workspace, self.session = workspace, workspace.session
+        self.workspace = workspace
+        self.session = workspace.session
 
     def layer(self) -> Labels:
         """The layer that it edits."""
@@ -59,7 +60,8 @@ class Toolbox:
     """Buttons for the tools, with the hint and the options of the one in hand."""
 
     def __init__(self, workspace: Workspace, tools: list[Tool]) -> None:
-        self._workspace, self._session = workspace, workspace.session
+        self._workspace = workspace
+        self._session = workspace.session
         self.tools = tools
         self.current: Tool | None = None
         self._undo = ExitStack()
@@ -89,7 +91,8 @@ class Toolbox:
 
     def switch(self, tool: Tool) -> None:
         """Pick a tool up, or put it down if it is in hand."""
-        viewer, held = self._workspace.viewer, self.current
+        viewer = self._workspace.viewer
+        held = self.current
         self.put_down()
         if tool is held:
             return
@@ -105,7 +108,8 @@ class Toolbox:
             tool.pick_up(layer, undo)
             layer.events.mode.connect(self._on_mode)
             undo.callback(layer.events.mode.disconnect, self._on_mode)
-            self.current, self._undo = tool, undo.pop_all()
+            self.current = tool
+            self._undo = undo.pop_all()
         self._show()
 
     def _choose_first_classes(self, tool: Tool) -> None:

@@ -48,10 +48,13 @@ class AnnotateWidget(DockWidget):
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.workspace = workspace = Workspace(self)
-        self.session, self.note = workspace.session, workspace.note
-        self.scribble, self.fill = ScribbleTool(workspace), FillTool(workspace)
+        self.session = workspace.session
+        self.note = workspace.note
+        self.scribble = ScribbleTool(workspace)
+        self.fill = FillTool(workspace)
         line_tools = [tool(workspace) for tool in (DeleteTool, JoinTool, SplitTool)]
-        self.outline, self.range = OutlineTool(workspace), RangeTool(workspace)
+        self.outline = OutlineTool(workspace)
+        self.range = RangeTool(workspace)
         painting = [self.scribble, self.outline, self.fill, self.range]
         self.classify = ClassifyTool(workspace)
         self.toolbox = Toolbox(
@@ -127,7 +130,8 @@ class AnnotateWidget(DockWidget):
 
     def _bind_shortcuts(self) -> Fields:
         """Take the keys until the dock closes, and return the list of them."""
-        keys, listing = DockKeys(self.native, self.viewer), Fields()
+        keys = DockKeys(self.native, self.viewer)
+        listing = Fields()
         self.on_close(keys.unbind)
         for key, (text, action) in self.shortcuts.items():
             keys.bind(key, self.workspace.attempt(partial(self._on_key, action)))

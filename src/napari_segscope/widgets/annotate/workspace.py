@@ -30,7 +30,8 @@ class Workspace:
     """There is another result behind the labels."""
 
     def __init__(self, dock: DockWidget) -> None:
-        self.dock, self.viewer = dock, dock.viewer
+        self.dock = dock
+        self.viewer = dock.viewer
         self.session = session = dock.keep_open(annotation_session(dock.viewer))
         self.note = Note()
         self.status = column(self.note)

@@ -21,10 +21,8 @@ class Aid:
 
     def __init__(self, dock: DockWidget, quietly: Quietly | None = None) -> None:
         """`quietly` encloses each change to the layer list, in place of `keeping_selection`."""
-        self._viewer, self._quietly = (
-            dock.viewer,
-            quietly or partial(keeping_selection, dock.viewer),
-        )
+        self._viewer = dock.viewer
+        self._quietly = quietly or partial(keeping_selection, dock.viewer)
         self.layer: Any = None
         self._hidden: Layer | None = None
         self._soon = single_shot(dock.native, self._remove_hidden)
@@ -55,12 +53,14 @@ class Aid:
         The event may be part of a removal, which would go on at places in the list that had moved.
         """
         if self.layer is not None:
-            self._hidden, self.layer = self.layer, None
+            self._hidden = self.layer
+            self.layer = None
             self._hidden.visible = False
             self._soon.start()
 
     def _remove_hidden(self) -> None:
-        layer, self._hidden = self._hidden, None
+        layer = self._hidden
+        self._hidden = None
         if layer in self._viewer.layers:
             with self._quietly():
                 self._viewer.layers.remove(layer)

@@ -89,7 +89,8 @@ class _PointerGuard(QObject):
 
     def __init__(self, canvas: Any, viewer: Any) -> None:
         super().__init__(canvas)
-        self._viewer, self._has_moved = weakref.ref(viewer), False
+        self._viewer = weakref.ref(viewer)
+        self._has_moved = False
         viewer.dims.events.ndisplay.connect(self._on_switch, position="first")
         viewer.events.mouse_over_canvas.connect(self._hold_off)
         viewer.mouse_move_callbacks.append(self._on_move)

@@ -18,7 +18,8 @@ _OF_A_CLASS = " volume_ml"
 _IDS = "label", "frame", "rank"
 LEAST_MILLILITRES = 0.1
 """Where most things are smaller, cubic units read better."""
-_MOST_DECIMALS, _LARGEST_IN_FULL = 5, 1e12
+_MOST_DECIMALS = 5
+_LARGEST_IN_FULL = 1e12
 FIRST_COLUMNS = 3
 """Those that a table is read for, such as a label, its name and its size."""
 

@@ -193,7 +193,8 @@ def open_widget(viewer: Any, name: str, *, tabify: bool = True) -> Any:
 
     It opens in Start or, while that is closed, as a tab beside the other docks.
     """
-    widget, start = find_widget(viewer, name), find_widget(viewer, "start")
+    widget = find_widget(viewer, name)
+    start = find_widget(viewer, "start")
     is_step = start is not None and not stands_alone(catalog.entry(name))
     if widget is None:
         widget = getattr(docks, name)(viewer)
@@ -211,8 +212,10 @@ def open_widget(viewer: Any, name: str, *, tabify: bool = True) -> Any:
 
 def open_below(upper: DockWidget, name: str) -> None:
     """Keep a row's widget in view below another, since the two are used together."""
-    viewer, start = upper.viewer, find_widget(upper.viewer, "start")
-    lower, upper.below = find_widget(viewer, name), name
+    viewer = upper.viewer
+    start = find_widget(upper.viewer, "start")
+    lower = find_widget(viewer, name)
+    upper.below = name
     if start is not None and upper.entry.name in start.steps.widgets:
         if lower is None:
             start.steps.add(getattr(docks, name)(viewer))

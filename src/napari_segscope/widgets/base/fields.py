@@ -67,7 +67,8 @@ class StoredEdit(LineEdit):
 
     def __init__(self, title: str) -> None:
         super().__init__()
-        self._title, self._unsaved = title, None
+        self._title = title
+        self._unsaved = None
         self.native.setPlaceholderText("a saved file")
         icon = self.native.style().standardIcon(QStyle.StandardPixmap.SP_DirOpenIcon)
         choose = self.native.addAction(icon, QLineEdit.ActionPosition.TrailingPosition)
@@ -127,6 +128,7 @@ def setting_field(parameter: Parameter) -> Any:
         field.native.setPlaceholderText("automatic" if nullable else "")
     if not parameter.required:
         field.value = parameter.default
-    field.name, field.tooltip = parameter.name, parameter.description
+    field.name = parameter.name
+    field.tooltip = parameter.description
     let_shrink(field)
     return field

@@ -28,7 +28,8 @@ class EditWatch:
     def __init__(
         self, dock: DockWidget, outdated: Callable[[], object], settled: Callable[[], object]
     ) -> None:
-        self._outdated, self._settled = outdated, settled
+        self._outdated = outdated
+        self._settled = settled
         self._soon = single_shot(dock.native, self._settle, _SETTLE_MS)
         self._links = ExitStack()
         self._watched: list[Layer] = []
@@ -91,7 +92,8 @@ class LabelsTable(Table):
     def follow(self, layer: Labels, measure: Measure, frame: pd.DataFrame | None = None) -> None:
         """Show the layer's table from now on. `frame` is the present one, if that is known."""
         self.clear()
-        self.layer, self._measure = layer, measure
+        self.layer = layer
+        self._measure = measure
         self._watch.watch([layer])
         layer.events.colormap.connect(self._repaint)
         if frame is None:

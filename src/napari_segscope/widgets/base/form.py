@@ -72,7 +72,8 @@ class Form(QWidget):
         super().__init__()
         self.entry = entry
         self._viewer = dock.viewer
-        self.basic, self.advanced = Fields(), Fields()
+        self.basic = Fields()
+        self.advanced = Fields()
         self.fold = Fold("Advanced", self.advanced)
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)
@@ -99,7 +100,8 @@ class Form(QWidget):
 
     def _picker(self, dock: DockWidget, parameter: Parameter) -> Any:
         assert parameter.pixels is not None
-        kind, name = parameter.pixels.layer, parameter.name
+        kind = parameter.pixels.layer
+        name = parameter.name
         options: dict[str, Any] = {"name": name, "tooltip": parameter.description}
         lead = self.fields.get(self.entry.first)
         if name == "mask" and isinstance(self.entry, catalog.Method) and "image" in self.fields:
@@ -117,16 +119,19 @@ class Form(QWidget):
 
     def _drop_channels(self) -> None:
         """The further channels of one image are not those of the next."""
-        image, earlier = self["image"].value, self._image_of_channels()
+        image = self["image"].value
+        earlier = self._image_of_channels()
         if earlier is not None and not are_one_file(earlier, image):
             self["more_channels"].value = []
         self._image_of_channels = weakref.ref(image) if image else lambda: None
 
     def _keep_like_apart(self) -> None:
         """What is opened later is usually to be brought onto what was opened first."""
-        moving, like = self[self.entry.first], self["like"]
+        moving = self[self.entry.first]
+        like = self["like"]
         if moving.value is like.value and len(like.choices) > 1:
-            moving.value, like.value = moving.choices[0], like.choices[-1]
+            moving.value = moving.choices[0]
+            like.value = like.choices[-1]
 
     def add(self, name: str, field: Any, *, basic: bool = False) -> None:
         """Add a field, whose changes count as the form's."""
@@ -172,7 +177,8 @@ class Form(QWidget):
 
     def set_step(self, step: Step) -> None:
         """Show a step of this form's operation."""
-        settings, source = step.parameters, self._source()
+        settings = step.parameters
+        source = self._source()
         if source is not None:
             settings = stored_settings(self.entry, settings, source, view_of(source), back=True)
         self.set_settings(settings)

@@ -37,12 +37,16 @@ class Hairlines:
         quietly: Quietly | None = None,
     ) -> None:
         """`pixels` may give other labels on that layer's grid. `quietly` is that of `Aid`."""
-        self._viewer, self._outlined, self._pixels = dock.viewer, outlined, pixels
-        self._aid, self._links = Aid(dock, quietly), ExitStack()
+        self._viewer = dock.viewer
+        self._outlined = outlined
+        self._pixels = pixels
+        self._aid = Aid(dock, quietly)
+        self._links = ExitStack()
         self._drawn: object = None
         self._labels: Labels | None = None
         self._soon = single_shot(dock.native, self._draw, _SETTLE_MS)
-        camera, stack = self._viewer.scene.camera.events, self._viewer.layers.events
+        camera = self._viewer.scene.camera.events
+        stack = self._viewer.layers.events
         for emitter in (camera.zoom, camera.center, stack.inserted, stack.removed):
             dock.listen(emitter, self.outdate)
         dock.on_close(self._links.close)
@@ -97,8 +101,10 @@ class Hairlines:
 
     def _in_view(self, labels: Labels) -> tuple[Array, float] | None:
         """The borders on screen as (N, 2, axes) starts and runs in the world, and its area."""
-        viewer, zoom = self._viewer, self._viewer.scene.camera.zoom
-        region, matrix = layers.region_in_view(viewer, labels), layers.index_to_world(labels)[:-1]
+        viewer = self._viewer
+        zoom = self._viewer.scene.camera.zoom
+        region = layers.region_in_view(viewer, labels)
+        matrix = layers.index_to_world(labels)[:-1]
         shown = np.array(viewer.dims.displayed) - (viewer.dims.ndim - labels.ndim)
         if region is None or shown.min() < 0:
             return None
@@ -121,7 +127,8 @@ class Hairlines:
         lines = tips @ matrix[:, :-1].T + matrix[:, -1]
         lines[:, 1] -= lines[:, 0]
         hidden = np.setdiff1d(range(labels.ndim), shown)
-        lines[:, 0, hidden], lines[:, 1, hidden] = middle[hidden], 0
+        lines[:, 0, hidden] = middle[hidden]
+        lines[:, 1, hidden] = 0
         return lines, float(np.prod(plane.shape * strides * steps))
 
 

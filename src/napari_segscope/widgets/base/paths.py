@@ -21,7 +21,8 @@ def ask_to_save(
 
     The whole path of an earlier file is proposed as it is.
     """
-    path, suffix = Path(name), Path(name).suffix
+    path = Path(name)
+    suffix = Path(name).suffix
     if not (path.is_absolute() and path.is_file()):
         folder = start_folder(napari.current_viewer(), layer)
         path = free_path(folder, str(name).removesuffix(suffix), suffix)

@@ -59,7 +59,9 @@ class LayerPicker(ComboBox):
         made_here: bool | None = None,
         **options: Any,
     ) -> None:
-        self._dock, self._kind, self._made_here = dock, kind, made_here
+        self._dock = dock
+        self._kind = kind
+        self._made_here = made_here
         self._optional = nothing is not None
         self._fixed = [(nothing, None)] * self._optional + [(each, each) for each in also]
         super().__init__(choices=self._options, **options)
@@ -144,7 +146,8 @@ class CompanionPicker(LayerPicker):
         self._follow_image()
 
     def _follow_image(self) -> None:
-        image, stack = _image_of(self._lead, self._dock), self._dock.viewer.layers
+        image = _image_of(self._lead, self._dock)
+        stack = self._dock.viewer.layers
         wanted = self.value
         if image is not self._image and wanted not in (NON_ZERO, IN_VIEW):
             # What was chosen before there was any image is meant for the first.
@@ -189,7 +192,8 @@ class MaskPicker(CompanionPicker):
 
 
 def _image_of(picker: LayerPicker, dock: DockWidget) -> Image | None:
-    layer, stack = picker.value, dock.viewer.layers
+    layer = picker.value
+    stack = dock.viewer.layers
     if layer not in stack:
         return None
     return image_of(layer, stack) if isinstance(layer, Labels) else layer
@@ -199,7 +203,8 @@ class LayersPicker(Select):
     """Chooses any number of layers of a `kind`; a click ticks or unticks one."""
 
     def __init__(self, dock: DockWidget, kind: str, **options: Any) -> None:
-        self._dock, self._kind = dock, kind
+        self._dock = dock
+        self._kind = kind
         super().__init__(choices=self._options, **options)
         self.native.setSelectionMode(self.native.SelectionMode.MultiSelection)
         self.native.setStyleSheet(

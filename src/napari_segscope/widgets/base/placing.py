@@ -35,7 +35,8 @@ def set_pixel_size(viewer: Any, image: Image, steps: Sequence[float], unit: str)
             and layer.ndim == image.ndim
         )
 
-    kept, pixel = image.ndim - len(steps), image.world_to_data(viewer.dims.point)
+    kept = image.ndim - len(steps)
+    pixel = image.world_to_data(viewer.dims.point)
     scale = np.array([*image.scale[:kept], *steps])
     growth = scale / image.scale
     units = (*image.units[:kept], *[unit] * len(steps))

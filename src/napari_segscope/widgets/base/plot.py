@@ -58,7 +58,8 @@ class Plot(QWidget):
         if self._paint is None:
             return
         theme = get_theme(self._viewer.theme)
-        ink, ground = theme.text.as_hex(), theme.background.as_hex()
+        ink = theme.text.as_hex()
+        ground = theme.background.as_hex()
         style: Any = dict.fromkeys(_INKED, ink) | {
             "axes.facecolor": ground,
             "axes.spines.right": False,

@@ -99,7 +99,8 @@ def _copy_of(viewer: Any, labels: Labels, cutting: Cutting, image: Image) -> Lab
         record = LayerRecord(lineage.kind_of(labels), part_of=part_of)
         record.batch_steps = (*whole.batch_steps, *lineage.steps_behind(labels))
         record.regions = tuple(each.relative_to(cutting.box) for each in whole.regions)
-        pixels, classes = cutting.layers()[labels].data, classes_of(labels)
+        pixels = cutting.layers()[labels].data
+        classes = classes_of(labels)
         if record.kind in NUMBERING_KINDS:
             # A new object must not get the name of one that has its label elsewhere.
             classes = {each: classes[each] for each in classes.keys() & np.unique(pixels).tolist()}

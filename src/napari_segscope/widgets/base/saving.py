@@ -68,7 +68,9 @@ class SaveButton(QPushButton):
         suffix: str = "",
     ) -> None:
         super().__init__(text)
-        self._viewer, self._get_layer, self._note = dock.viewer, get_layer, note
+        self._viewer = dock.viewer
+        self._get_layer = get_layer
+        self._note = note
         self._suffix = suffix
         self.clicked.connect(self._save)
 

@@ -30,7 +30,8 @@ from napari_segscope.widgets.base.parts import Note, button, row
 from napari_segscope.widgets.base.paths import ask_to_save
 
 _Role = Qt.ItemDataRole
-_ROWS_SHOWN, _ROWS_MEASURED = 12, 200
+_ROWS_SHOWN = 12
+_ROWS_MEASURED = 200
 _PADDING = 14
 _TEXT_WIDTH = 100
 """A longer text is cut short, rather than pushing one of the first columns out."""
@@ -51,7 +52,8 @@ class _Model(QAbstractTableModel):
 
     def replace(self, frame: pd.DataFrame, is_blank: bool = False) -> None:
         self.beginResetModel()
-        self.frame, self.is_blank = frame, is_blank
+        self.frame = frame
+        self.is_blank = is_blank
         self.endResetModel()
 
     def rowCount(self, parent: Any = None) -> int:
@@ -133,10 +135,12 @@ class Table(QWidget):
         self.view.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
         self.view.setShowGrid(False)
         self.view.setWordWrap(False)
-        rows, columns = self.view.verticalHeader(), self.view.horizontalHeader()
+        rows = self.view.verticalHeader()
+        columns = self.view.horizontalHeader()
         assert rows is not None
         assert columns is not None
-        self._rows, self._columns = rows, columns
+        self._rows = rows
+        self._columns = columns
         self._rows.hide()
         self._columns.setResizeContentsPrecision(50)
         self._columns.setStyleSheet("QHeaderView::section { padding: 2px 4px }")
@@ -144,7 +148,8 @@ class Table(QWidget):
         """What each column that is worth showing needs."""
         self.n_first_columns = FIRST_COLUMNS
         """How many columns from the left the table is read for. Texts are cut to fit them in."""
-        self.caption, self.note = Note(), Note()
+        self.caption = Note()
+        self.note = Note()
         self.more = QCheckBox()
         self.more.setToolTip("Scroll sideways to them. Copy and Save always give every column.")
         self.buttons: Any = row(button("Save table…", self._save), button("Copy table", self.copy))
@@ -198,7 +203,8 @@ class Table(QWidget):
 
     def _fit(self, *_: object) -> None:
         """Share out the width among as many columns from the left as fit."""
-        frame, room = self._model.frame, self.view.viewport().width()
+        frame = self._model.frame
+        room = self.view.viewport().width()
         least = dict(self._widths)
         first = list(least)[: self.n_first_columns]
         texts = [at for at in least if pd.api.types.is_string_dtype(frame.iloc[:, at].dropna())]
@@ -276,7 +282,8 @@ def label_of_row(values: dict[str, Any]) -> int | None:
 
 def in_units_of(layer: Layer) -> Callable[[pd.DataFrame], pd.DataFrame]:
     """What turns the sizes in a `Scan`'s table into the layer's unit, on any thread."""
-    unit, factor = layers.length_unit(layer), layers.mm_per_unit(layer)
+    unit = layers.length_unit(layer)
+    factor = layers.mm_per_unit(layer)
     return lambda table: in_unit(table, unit, factor) if unit else table
 
 

@@ -32,7 +32,9 @@ def in_background(
     dialog.setMinimumDuration(_PATIENCE_MS)
     dialog.setAutoReset(False)
     dialog.setValue(0)
-    loop, worker, outcome = QEventLoop(dialog), Worker(dialog), Future[T]()
+    loop = QEventLoop(dialog)
+    worker = Worker(dialog)
+    outcome = Future[T]()
 
     def show(stage: str, fraction: float) -> None:
         dialog.setLabelText(f"{stage}…")

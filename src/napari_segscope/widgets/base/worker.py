@@ -49,7 +49,8 @@ class Worker:
         """Call `work` on another thread, then `done` with its result on this one."""
         if self._job:
             self._job.cancel()
-        self._job, self._done = BackgroundJob(work), done
+        self._job = BackgroundJob(work)
+        self._done = done
         self._next_told = 0.0
         self._timer.start()
 
@@ -65,7 +66,8 @@ class Worker:
         self.stopped.emit()
 
     def _poll(self) -> None:
-        job, done = self._job, self._done
+        job = self._job
+        done = self._done
         if job is None or done is None:
             return
         if not job.future.done():

@@ -99,7 +99,8 @@ def _per_class(
 
 
 def _per_channel(name: str, image: Array, result: Result, source: Any) -> Iterator[_Plane]:
-    title, shape = result.extras[name].lower(), result.labels.shape
+    title = result.extras[name].lower()
+    shape = result.labels.shape
     if image.shape == shape or (source.rgb and image.shape[-1] in (3, 4)):
         yield _Plane((name, 0), title, image, _look(name, image, source))
         return

@@ -223,7 +223,8 @@ class MethodWidget(FunctionWidget):
             self.note.say("")  # it may count what has just been corrected
 
     def _select_row(self, row: dict[str, Any]) -> None:
-        layer, label = self.output.layer, label_of_row(row)
+        layer = self.output.layer
+        label = label_of_row(row)
         if layer is None or label is None:
             return
         self.viewer.layers.selection.active = layer
@@ -241,12 +242,14 @@ def _read(cuttings: list[Cutting]) -> list[Cutting]:
 def _measure(result: Result, spacing: object, layer: Labels) -> Callable[[], pd.DataFrame]:
     if layers.spacing(layer, "mm") != spacing:
         raise SegscopeError(f"The pixels of {layer.name!r} have another size now; run again.")
-    read, shown = scans.snapshot(layer), _presenter(layer)
+    read = scans.snapshot(layer)
+    shown = _presenter(layer)
     return lambda: shown(result.table_of(read().data))
 
 
 def _presenter(layer: Labels) -> Callable[[pd.DataFrame], pd.DataFrame]:
     """What gives a result's table the layer's units and class names."""
-    names, convert = class_names(layer), in_units_of(layer)
+    names = class_names(layer)
+    convert = in_units_of(layer)
 
     return lambda table: with_names(convert(table), names)

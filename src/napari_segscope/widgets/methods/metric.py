@@ -95,7 +95,8 @@ def _score(metric: catalog.Metric, request: Request) -> _Outcome:
             frame.insert(1, "name", [names.get(label, "") for label in result])
         headline = _class_headline(list(result.values()))
     else:
-        frame, headline = pd.DataFrame({"metric": [title], "value": [result]}), ""
+        frame = pd.DataFrame({"metric": [title], "value": [result]})
+        headline = ""
     description = request.describe(scoring, [metric.name])
     return _Outcome(frame, pairs_of(scoring), headline, description)
 

@@ -17,7 +17,10 @@ from napari_segscope.widgets.base.parts import let_shrink
 
 Match = bool | dict[int, int]
 
-AUTOMATIC, BY_ID, BY_OVERLAP, TYPED = "automatic", "id by id", "best overlap", "as typed"
+AUTOMATIC = "automatic"
+BY_ID = "id by id"
+BY_OVERLAP = "best overlap"
+TYPED = "as typed"
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,8 @@ class Automatic:
         """Ids that people chose are compared as they are; those that mean nothing are paired."""
         found = comparisons[0].table.row_ids
         true = np.unique(np.concatenate([each.table.column_ids for each in comparisons]))
-        labels, classes = found[found != 0].tolist(), true[true != 0].tolist()
+        labels = found[found != 0].tolist()
+        classes = true[true != 0].tolist()
         is_mask = len(classes) == 1 and (
             classes == [255] or self.boolean_reference or (0 in true and 0 not in found)
         )

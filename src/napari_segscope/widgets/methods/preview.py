@@ -54,7 +54,8 @@ class Preview:
     tooltip = "Segment the slice in view as you change settings or scroll. Run does them all."
 
     def __init__(self, widget: FunctionWidget) -> None:
-        self._widget, self._viewer = widget, widget.viewer
+        self._widget = widget
+        self._viewer = widget.viewer
         self.switch = CheckBox(text="Live preview", tooltip=self.tooltip)
         self.layer: Labels | None = None
         self._call: Call | None = None
@@ -65,7 +66,8 @@ class Preview:
         self._done: list[Box] = []
         self._hidden: list[Labels] = []
         self._links = ExitStack()
-        self._fitter, self._slicer = Worker(widget.native), Worker(widget.native)
+        self._fitter = Worker(widget.native)
+        self._slicer = Worker(widget.native)
         self._settle = single_shot(widget.native, self._refit)
 
         self.switch.changed.connect(self._on_switch)
@@ -135,7 +137,8 @@ class Preview:
         self._widget.note.explain(error)
 
     def _remove_layer(self) -> None:
-        layer, self.layer = self.layer, None
+        layer = self.layer
+        self.layer = None
         if layer is not None and layer in self._viewer.layers:
             self._viewer.layers.remove(layer)
         while self._hidden:

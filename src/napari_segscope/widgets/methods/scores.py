@@ -72,7 +72,9 @@ class ScorePanel:
         self, dock: DockWidget, form: Form, run_bar: RunBar, score: Callable[[], object]
     ) -> None:
         """`score` starts a run. It is called again after each edit of what was scored."""
-        self._viewer, self._form, self._run_bar = dock.viewer, form, run_bar
+        self._viewer = dock.viewer
+        self._form = form
+        self._run_bar = run_bar
         self.pairing = PairingField(form) if "match" in form.entry.parameters else None
         self._n_others = 0
         if "truth" in form.fields:
@@ -93,7 +95,8 @@ class ScorePanel:
 
     def _keep_apart(self) -> None:
         """Both pickers start on the same layer; move one as soon as there is another."""
-        labels, truth = self._form["labels"], self._form["truth"]
+        labels = self._form["labels"]
+        truth = self._form["truth"]
         others = [each for each in labels.choices if each is not labels.value]
         if labels.value is truth.value and len(others) > self._n_others:
             is_result = is_computed(others[0]) and not is_computed(labels.value)
@@ -102,7 +105,8 @@ class ScorePanel:
 
     def _swap_reference(self) -> None:
         """With two layers, choosing the reference as the labels means the other way round."""
-        labels, truth = self._form["labels"], self._form["truth"]
+        labels = self._form["labels"]
+        truth = self._form["truth"]
         others = [each for each in labels.choices if each is not labels.value]
         if labels.value is truth.value and len(others) == 1:
             truth.value = others[0]
@@ -152,7 +156,8 @@ class ScorePanel:
         self.watch.watch(())
 
     def _select_row(self, row: dict[str, Any]) -> None:
-        layer, label = self._form["labels"].value, label_of_row(row)
+        layer = self._form["labels"].value
+        label = label_of_row(row)
         if layer is not None and label is not None:
             layer.selected_label = self._labels_of.get(label, label)
             self._viewer.layers.selection.active = layer

@@ -32,7 +32,8 @@ class ToolWidget(FunctionWidget):
 
     def show_result(self, call: Call, result: tuple[Scan, str]) -> None:
         """Write the layer."""
-        (made, said), taken = result, call.inputs[self.entry.first]
+        made, said = result
+        taken = call.inputs[self.entry.first]
         record = call.record(kind=made.label_kind, covered=made.covered)
         name = f"{taken.name} {self.entry.name.replace('_', ' ')}"
         options: dict[str, Any] = {"record": record, "view": call.view, "keep": call.layers}

@@ -94,7 +94,8 @@ class AnnotationSession:
         self._masks = Companions()
         self._painted_before: weakref.WeakSet[Labels] = weakref.WeakSet()
         self._is_selecting = False
-        self._viewer_links, self._layer_links = ExitStack(), ExitStack()
+        self._viewer_links = ExitStack()
+        self._layer_links = ExitStack()
         track_edits(viewer)
         events = viewer.layers.events
         for emitter, callback in (
@@ -205,7 +206,9 @@ class AnnotationSession:
 
     def need_pair(self) -> tuple[Labels, Labels]:
         """The scribbles, and labels that they may update: blank ones, or those made for them."""
-        image, scribbles, labels = self.need_image(), self.scribbles, self.labels
+        image = self.need_image()
+        scribbles = self.scribbles
+        labels = self.labels
         if scribbles is not None and scribbles is labels:
             raise SegscopeError("The scribbles and the labels must be two different layers.")
         if labels is None or not lineage.may_update(labels, image, scribbles):
@@ -258,7 +261,8 @@ class AnnotationSession:
     def model(self) -> Callable[[], Classifier]:
         """Read the layers now, and leave the fit of the model, with its classes, to any thread."""
         self.need_pair()
-        fit, classes = self.training.job(self.in_hand, is_shown=False), self.carried
+        fit = self.training.job(self.in_hand, is_shown=False)
+        classes = self.carried
 
         def work() -> Classifier:
             learnt = fit()
@@ -274,7 +278,8 @@ class AnnotationSession:
         scribbles, _ = self.need_pair()
         classes = classes_of(scribbles)
         for label in np.intersect1d(scribbles.data[scribbles.data > 0], list(model.classes)):
-            ours, theirs = classes.get(label), model.classes.get(label)
+            ours = classes.get(label)
+            theirs = model.classes.get(label)
             if ours and theirs and ours.name not in (theirs.name, f"Class {label}"):
                 raise SegscopeError(
                     f"Your strokes of {label} are {ours.name!r} but in {path.name} that is "

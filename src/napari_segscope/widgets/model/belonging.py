@@ -11,7 +11,8 @@ from napari_segscope.widgets.adapters.record import record_of
 
 def likeliest_image(viewer: Any) -> Image | None:
     """The selected image, or else the top one."""
-    stack, active = reversed(viewer.layers), viewer.layers.selection.active
+    stack = reversed(viewer.layers)
+    active = viewer.layers.selection.active
     images = [each for each in stack if isinstance(each, Image) and not record_of(each).is_aid]
     return active if active in images else next(iter(images), None)
 

@@ -92,7 +92,8 @@ class CaseEditor:
         layers.fill_canvas(viewer, self.images[0])
         self._hand_over(mask)
 
-        self._links, self._layer_links = ExitStack(), ExitStack()
+        self._links = ExitStack()
+        self._layer_links = ExitStack()
         for name in ("inserted", "removed", "reordered"):
             self._links.enter_context(connected(viewer.layers.events[name], self._follow_layers))
         self._links.enter_context(connected(annotation.layers_changed, self._follow_layers))
@@ -196,7 +197,8 @@ class CaseEditor:
             raise SegscopeError("A slide's labels cannot be edited, so they are as first made.")
         self.save()
         self._show_labels()
-        layer, first = self.labels, self.case.first_labels()
+        layer = self.labels
+        first = self.case.first_labels()
         # Objects and classes need layers of their own, whose names and colours suit them.
         if first.data.any() and (first.label_kind in NUMBERING_KINDS) != holds_objects(layer):
             self.use(self._add(as_layer(first, scans.viewers_place(self.images))))
@@ -247,7 +249,10 @@ class CaseEditor:
             saver.close()
         if not clear:
             return
-        annotation, habits, labels, own = self._annotation, self._habits, self.labels, self.layers
+        annotation = self._annotation
+        habits = self._habits
+        labels = self.labels
+        own = self.layers
         if annotation.tool or not self._is_tool_withheld:
             habits.tool = annotation.tool
         annotation.tool_requested.emit("")
@@ -300,7 +305,8 @@ class CaseEditor:
                 layer.visible = False
 
     def _prepare_labels(self) -> None:
-        labels, habits = self.labels, self._habits
+        labels = self.labels
+        habits = self._habits
         if not self.case.item.has_labels and not self.case.labels.classes:
             record_of(labels).kind = habits.kind
         if not isinstance(labels.data, np.ndarray):
@@ -315,7 +321,8 @@ class CaseEditor:
             labels.selected_label = habits.selected_class
 
     def _hand_over(self, mask: Labels | None) -> None:
-        annotation, case = self._annotation, self.case
+        annotation = self._annotation
+        case = self.case
         is_blank = not case.item.has_labels
         annotation.choose_image(self.images[0], self.labels)
         if self._scribbles_saver is not None:
@@ -411,7 +418,8 @@ class CaseEditor:
         return unsaved
 
     def _follow_scribbles(self) -> None:
-        scribbles, saver = self._annotation.scribbles, self._scribbles_saver
+        scribbles = self._annotation.scribbles
+        saver = self._scribbles_saver
         if scribbles is None or not self._is_own(scribbles) or not lineage.is_scribbles(scribbles):
             return
         if saver is None or saver.layer is not scribbles:

@@ -49,7 +49,8 @@ def load_case(review: Review, name: str, place: Array | None) -> LoadedCase:
     """Read a case for a viewer whose other scans have this `to_patient`."""
     with noting() as notes:
         case = review.read(name)
-        strokes, region = case.scribbles(), case.mask()
+        strokes = case.scribbles()
+        region = case.mask()
         results = read_kept(Records(review.folder), name, case.image)
     if case.image.kind == "scan":
         # A case is judged on its own voxels, however another head that was left open is tilted.
@@ -99,7 +100,8 @@ def _middle_of(labels: Any) -> list[int]:
     labels = labels[0] if isinstance(labels, list) else labels
     if not isinstance(labels, np.ndarray) or not labels.any():
         return [(length - 1) // 2 for length in labels.shape]
-    labelled, axes = labels != 0, set(range(labels.ndim))
+    labelled = labels != 0
+    axes = set(range(labels.ndim))
     totals = (labelled.sum(axis=tuple(axes - {axis})).cumsum() for axis in sorted(axes))
     return [int(np.searchsorted(each, each[-1] / 2)) for each in totals]
 

@@ -133,7 +133,8 @@ class LayerSaver:
             save = partial(self._case.save_scribbles)
         future = label_store.enqueue(lambda: save(read(), corrections))
         self._write = _Write(future, revision, self._is_correction, self._keeps_earlier)
-        self._is_correction, self._keeps_earlier = True, False
+        self._is_correction = True
+        self._keeps_earlier = False
 
     def _collect(self, write: _Write) -> None:
         self._write = None

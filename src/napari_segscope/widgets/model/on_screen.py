@@ -29,7 +29,8 @@ def on_screen(viewer: Any, own: Labels, image: Image, mask: object) -> OnScreen:
     stack = viewer.layers
     seen = [each for each in stack if isinstance(each, Labels) and is_in_sight(each, stack)]
     shows_own = own in seen
-    others, previews = [], []
+    others = []
+    previews = []
     for layer in seen:
         if layer is own or layer is mask or _is_tool(layer):
             continue

@@ -86,7 +86,8 @@ class ReviewSession:
         self.suspicions: dict[str, str] = {}
         """For each input that is ranked, the most suspect first, what is unusual about it."""
         self._changing_layers = changing_layers or viewer.layers.batched_update
-        self._closing, self._holding = ExitStack(), ExitStack()
+        self._closing = ExitStack()
+        self._holding = ExitStack()
         self._annotation = self._closing.enter_context(annotation_session(viewer))
         self._habits = Habits(kind=Kind.OBJECTS if self.bookmark.is_of_objects else None)
         self._tables = StudyTables(review)
@@ -311,7 +312,8 @@ class ReviewSession:
             self._secure()
 
     def _put_away(self) -> None:
-        editor, self.editor = self.editor, None
+        editor = self.editor
+        self.editor = None
         if editor is not None:
             editor.close()
         self._holding.close()
@@ -360,7 +362,8 @@ class ReviewSession:
         return True
 
     def _tell(self) -> None:
-        warnings, self._warnings = self._warnings, []
+        warnings = self._warnings
+        self._warnings = []
         self.said.emit(" ".join(warnings), bool(warnings))
 
     def _read_ahead(self) -> None:

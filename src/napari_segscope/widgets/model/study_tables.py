@@ -57,7 +57,8 @@ class StudyTables:
             self._job = BackgroundJob(partial(self._review.survey, sorted(self._touched)))
         if self._job is None or not self._job.future.done():
             return False
-        job, self._job = self._job, None
+        job = self._job
+        self._job = None
         job.future.result()
         self._touched.clear()
         self._is_outdated = False

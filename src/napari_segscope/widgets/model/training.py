@@ -84,7 +84,8 @@ class Training:
 
     def gather(self, in_hand: InHand, but: Labels | None = None) -> set[str]:
         """Take note of the scribbles that are open with their image, and return their marks."""
-        stack, present = self._viewer.layers, set()
+        stack = self._viewer.layers
+        present = set()
         for layer in (e for e in stack if isinstance(e, Labels) and lineage.is_scribbles(e)):
             mark = record_of(layer).edits.pair
             is_in_hand = layer is in_hand.scribbles
@@ -103,7 +104,9 @@ class Training:
 
     def _sources(self, in_hand: InHand) -> list[Any]:
         """The strokes in hand, the loaded model, and all the study's strokes in their order."""
-        image, scribbles, stack = in_hand.image, in_hand.scribbles, self._viewer.layers
+        image = in_hand.image
+        scribbles = in_hand.scribbles
+        stack = self._viewer.layers
         assert image is not None
         assert scribbles is not None
         mark = record_of(scribbles).edits.pair
@@ -125,7 +128,8 @@ class Training:
         return [self._examples[mark].strokes, self.loaded.get(in_hand.study), *ordered]
 
     def _note(self, mark: str, scribbles: Labels, image: Image, in_hand: InHand) -> None:
-        stack, before = self._viewer.layers, self._examples.get(mark)
+        stack = self._viewer.layers
+        before = self._examples.get(mark)
         paired = (each for each in stack if lineage.are_paired(scribbles, each))
         labels = next(filter(lineage.is_live, paired), None)
         # The labels were closed first, but their corrections still count.

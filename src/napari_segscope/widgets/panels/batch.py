@@ -257,7 +257,9 @@ class BatchWidget(DockWidget):
 
     def run(self) -> None:
         """Start the batch in the background."""
-        inputs, out, recipe = self.inputs.paths, self.out.paths, self.recipe()
+        inputs = self.inputs.paths
+        out = self.out.paths
+        recipe = self.recipe()
         if not inputs or not out:
             raise SegscopeError("Choose the inputs and a folder for the results first.")
         paired = {"mask": self.masks.paths, "truth": self.truths.paths}
@@ -289,7 +291,8 @@ class BatchWidget(DockWidget):
         self.run_bar.start(work, lambda done: self._show(*done))
 
     def _show(self, batch: Batch, summary: Summary, notes: list[str]) -> None:
-        self._batch, self.summary = batch, summary
+        self._batch = batch
+        self.summary = summary
         has_notes = any(each.message for each in summary.outcomes)
         texts = ["input", "note"] if has_notes else ["input"]
         self.table.n_first_columns = len(texts) + _FIRST_SIZES
@@ -306,7 +309,8 @@ class BatchWidget(DockWidget):
             self.run_bar.note.say(said)
 
     def _open_row(self, row: dict[str, Any]) -> None:
-        batch, name = self._batch, row["input"]
+        batch = self._batch
+        name = row["input"]
         assert batch is not None
         outcome = next((each for each in batch.outcomes if each.name == name), None)
         if outcome is None:

@@ -113,7 +113,8 @@ class CellsWidget(DockWidget):
 
     def _list_channels(self, _: Any = None) -> None:
         """The choices stay while the channels are called the same, as on a study's next image."""
-        image, stack = self.image.value, self.viewer.layers
+        image = self.image.value
+        stack = self.viewer.layers
         earlier = self._stains
         self._stains = Stains.of(image, stack) if image in stack else None
         titles = self._stains and self._stains.titles
@@ -158,7 +159,8 @@ class CellsWidget(DockWidget):
 
     def run(self) -> None:
         """Find the nuclei, the cells and the spots in the background."""
-        call, stains = self._call(), self._stains
+        call = self._call()
+        stains = self._stains
         assert stains is not None
         layers.require_loadable(call.source, self.entry.title)
         places = {role: choice.value for role, choice in self.channels.items()}
@@ -189,7 +191,9 @@ class CellsWidget(DockWidget):
         for role in sorted(results, key=lambda each: each == main):
             steps = whole.whole_recipe if role == main else _steps_to(role, whole.whole_recipe)
             call.making = replace(whole, whole_recipe=steps)
-            result, output, like = results[role], self.outputs[role], stains.layer_of(places[role])
+            result = results[role]
+            output = self.outputs[role]
+            like = stains.layer_of(places[role])
             record = call.record(
                 result.report, kind=Kind.OBJECTS, result=ShownResult(result, call.view)
             )
@@ -225,7 +229,8 @@ class CellsWidget(DockWidget):
             self.table.follow(outlines, self._measure)
 
     def _measure(self, outlines: Labels) -> Callable[[], pd.DataFrame]:
-        stains, stack_axis = self._measured, self._stack_axis
+        stains = self._measured
+        stack_axis = self._stack_axis
         assert stains is not None
         results = {role: scans.snapshot(layer, outlines) for role, layer in self._shown.items()}
         channels = [scans.snapshot(layer, outlines) for layer in stains.layers]

@@ -35,8 +35,10 @@ from napari_segscope.widgets.base.saving import SaveButton
 from napari_segscope.widgets.base.table import Table
 
 _THUMBNAIL = 56
-_METHODS, _VALUES = "Methods", "Values of one setting"
-_SLICE, _WHOLE = "The slice in view", "The whole image"
+_METHODS = "Methods"
+_VALUES = "Values of one setting"
+_SLICE = "The slice in view"
+_WHOLE = "The whole image"
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,8 @@ class CompareWidget(DockWidget):
         if self.mode.value == _METHODS:
             return recipes
         (base,) = recipes.values()
-        parameter, values = base.main.entry.parameters[self.setting.value], self.values.value
+        parameter = base.main.entry.parameters[self.setting.value]
+        values = self.values.value
         if values is None:
             switch = isinstance(parameter.default, bool)
             values = [False, True] if switch else parameter.words
@@ -147,17 +150,20 @@ class CompareWidget(DockWidget):
 
     def run(self) -> None:
         """Start the comparison in the background."""
-        source, chosen_mask = self.image.value, self.mask.value
+        source = self.image.value
+        chosen_mask = self.mask.value
         if source is None:
             raise SegscopeError("Open an image first.")
         layers.require_loadable(source, self.entry.title)
-        recipes, shape = self._recipes(), layers.shape_of(source)
+        recipes = self._recipes()
+        shape = layers.shape_of(source)
         region: Box | None = whole_box(shape)
         if self.extent.value == _SLICE:
             region = layers.region_in_view(self.viewer, source)
         if region is None:
             raise SegscopeError(f"No slice of {source.name!r} is in view; move the slider onto it.")
-        box, is_whole = region, self.extent.value == _WHOLE
+        box = region
+        is_whole = self.extent.value == _WHOLE
         comparison.require_room(box_shape(box), len(recipes))
         # The whole image runs on its file's grid, and so gives what the method's widget will.
         view = scans.view_of(source) if is_whole else scans.AS_IT_IS
@@ -232,14 +238,16 @@ class CompareWidget(DockWidget):
     def choose(self, index: int) -> None:
         """Show the result in that place of the ranking."""
         assert self._ranking is not None
-        ranking, source = self._ranking, self._ranking.source
+        ranking = self._ranking
+        source = self._ranking.source
         self._chosen = trial = ranking.trials[index]
         self.open_button.setText(f"Open {trial.recipe.main.entry.title}")
         self._onward.show()
         if trial.labels is None:
             self.run_bar.note.warn(f"{trial.title} failed. {trial.error}")
         else:
-            labels, step = trial.labels, trial.recipe.main
+            labels = trial.labels
+            step = trial.recipe.main
             if ranking.view is scans.AS_IT_IS:
                 labels = np.zeros(layers.shape_of(source), trial.labels.dtype)
                 labels[ranking.region] = trial.labels

@@ -82,7 +82,8 @@ class EvaluateWidget(DockWidget):
         self.note = self.run_bar.note
         self.scores = ScorePanel(self, self.form, self.run_bar, self._score)
         self.table = self.scores.table
-        self.error_map, self._hid_map = Output(self.viewer), False
+        self.error_map = Output(self.viewer)
+        self._hid_map = False
         self._is_asked_for = False
         """Whether the next scores follow a press of the button, rather than an edit."""
         self.legend = self.add(QLabel())
@@ -111,7 +112,8 @@ class EvaluateWidget(DockWidget):
         self.legend.hide()
         self.plot.draw(None)
         if (mistakes := self.error_map.layer) is not None and mistakes.visible:
-            mistakes.visible, self._hid_map = False, True
+            mistakes.visible = False
+            self._hid_map = True
 
     def run(self) -> None:
         """Score in the background."""
@@ -178,7 +180,8 @@ def _evaluate(request: Request) -> _Outcome:
         return outcome()
 
     progress.report("Drawing the mistakes", 1)
-    first, names = scoring.comparisons[0], request.class_names(scoring)
+    first = scoring.comparisons[0]
+    names = request.class_names(scoring)
     if as_objects:
         objects = first.by_object.table
         curve = [Matching(objects, least).scores()["f1"] for least in _THRESHOLDS_DRAWN]
@@ -189,7 +192,8 @@ def _evaluate(request: Request) -> _Outcome:
 
 def _scores_objects(request: Request, scoring: Scoring) -> bool:
     """A pairing that the user chose is one of classes."""
-    kind, match = request.call.settings["kind"], request.match
+    kind = request.call.settings["kind"]
+    match = request.match
     if kind != "auto" or not isinstance(match, Automatic):
         return kind == "objects" and bool(scoring.comparisons)
     is_known = match.computed and match.kind is Kind.OBJECTS

@@ -127,10 +127,8 @@ class InspectWidget(DockWidget):
 
     def _scan(self, layer: Image | Labels) -> Callable[[], io.Scan]:
         """What reads the inspected frame of a layer on the grid of its file, as a batch would."""
-        whole, frame = (
-            scans.snapshot(layer, None if layer is self.image.value else self.image.value),
-            self._frame,
-        )
+        whole = scans.snapshot(layer, None if layer is self.image.value else self.image.value)
+        frame = self._frame
 
         def read() -> io.Scan:
             scan = whole()
@@ -143,12 +141,15 @@ class InspectWidget(DockWidget):
         self.figures.say("\n".join([*lines, *_lines(figures)]) or "The image is blank.")
 
     def _work(self) -> Callable[[], Findings]:
-        (image, layer), reference = self._chosen(), self.truth.value
+        image, layer = self._chosen()
+        reference = self.truth.value
         self.watch.watch(each for each in (image, layer, reference) if each is not None)
-        pixels, ids = self._volume(image), self._volume(layer)
+        pixels = self._volume(image)
+        ids = self._volume(layer)
         true = None if reference is None else self._volume(reference)
         automatic = None if reference is None else Automatic.of(layer, [reference])
-        result, steps = segmentation_of(layer), layers.spacing(layer)
+        result = segmentation_of(layer)
+        steps = layers.spacing(layer)
         measure = partial(
             Quality.of,
             spacing=steps and steps[len(self._frame) :],
@@ -156,12 +157,16 @@ class InspectWidget(DockWidget):
             ground_is_class=result is not None and 0 in result.classes,
         )
 
-        read_image, read_labels = self._scan(image), self._scan(layer)
+        read_image = self._scan(image)
+        read_labels = self._scan(layer)
 
         def work() -> Findings:
             labels, pooled = as_classes(whole_numbers("labels", np.asarray(ids)))
-            quality, truth, pairs = measure(np.asarray(pixels), labels), None, {}
-            scan, labelled = read_image(), read_labels()
+            quality = measure(np.asarray(pixels), labels)
+            truth = None
+            pairs = {}
+            scan = read_image()
+            labelled = read_labels()
             labelled = replace(labelled, data=labels_on(labelled, scan))
             figures = image_quality(scan) | class_quality(scan, labelled, 0)
             if labels.ndim < 3:
@@ -179,7 +184,8 @@ class InspectWidget(DockWidget):
         """Go to the worst slice or, from one of the worst, to the next."""
         if (profile := self._profile()) is None:
             return
-        ranked, here = profile.worst_first(), self._slice_in_view()
+        ranked = profile.worst_first()
+        here = self._slice_in_view()
         self._rank = (
             (self._rank + 1) % len(ranked) if here == ranked[self._rank % len(ranked)] else 0
         )
@@ -195,14 +201,18 @@ class InspectWidget(DockWidget):
         """Write a contact sheet of the slices as the viewer cuts them, in the background."""
         image, layer = self._chosen()
         self._frame = self._frame if self.findings else self._frame_in_view()
-        pixels, ids = self._volume(image), self._volume(layer)
-        order, steps = self._axes(), self._steps()
+        pixels = self._volume(image)
+        ids = self._volume(layer)
+        order = self._axes()
+        steps = self._steps()
         classes = recoloured(layer) | classes_of(layer)
 
         def work() -> None:
-            planes, labels = np.asarray(pixels), whole_numbers("labels", np.asarray(ids))
+            planes = np.asarray(pixels)
+            labels = whole_numbers("labels", np.asarray(ids))
             if labels.ndim == 2:
-                planes, labels = planes[None], labels[None]
+                planes = planes[None]
+                labels = labels[None]
             planes = planes.transpose(*order, *range(3, planes.ndim))
             picture = png(contact_sheet(planes, labels.transpose(order), steps, classes=classes))
             with io.atomic_path(path) as draft:
@@ -235,7 +245,8 @@ class InspectWidget(DockWidget):
 
     def _axes(self) -> tuple[int, ...]:
         """The volume's axis that is scrolled through, then those down and across the canvas."""
-        dims, first = self.viewer.dims, self.viewer.dims.ndim - 3
+        dims = self.viewer.dims
+        first = self.viewer.dims.ndim - 3
         if self.segmentation.value.ndim == 2:
             return 0, 1, 2
         return tuple(axis - first for axis in dims.order if axis >= first)
@@ -259,9 +270,11 @@ class InspectWidget(DockWidget):
             self._go_to(min(max(round(x), 0), len(profile.extent) - 1))
 
     def _go_to(self, index: int) -> None:
-        layer, dims = self.segmentation.value, self.viewer.dims
+        layer = self.segmentation.value
+        dims = self.viewer.dims
         at = np.array(layer.world_to_data(dims.point))
-        at[: len(self._frame)], at[self._axes()[0] - 3] = self._frame, index
+        at[: len(self._frame)] = self._frame
+        at[self._axes()[0] - 3] = index
         dims.ndisplay = 2
         dims.point = (*dims.point[: -layer.ndim], *layer.data_to_world(at))
 
@@ -283,7 +296,8 @@ class InspectWidget(DockWidget):
     def _clear(self) -> None:
         self.run_bar.note.say("")
         self.run_bar.cancel("Stopped, because the choices changed.")
-        self.findings, self._rank = None, -1
+        self.findings = None
+        self._rank = -1
         self.watch.watch(())
         self.memberships.reset()
         self.figures.say("")
@@ -325,7 +339,8 @@ def _lines(figures: Figures) -> list[str]:
 
 
 def _figures(findings: Findings, legend: plots.Legend, frame: tuple[int, ...]) -> str:
-    quality, brightest = findings.quality, findings.quality.means[-1]
+    quality = findings.quality
+    brightest = findings.quality.means[-1]
     has_zero = brightest > 0 and quality.means[0] >= 0  # a standardised scan has lost its zero
     share = f" ({quality.noise / brightest:.1%} of the brightest class)" if has_zero else ""
     lines = [f"Frame {frame[0]}"] if frame else []

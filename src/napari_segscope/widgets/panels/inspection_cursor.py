@@ -32,7 +32,8 @@ class MembershipNote(Note):
 
     def __init__(self, dock: DockWidget, chosen: Callable[[], Labels | None]) -> None:
         super().__init__()
-        self._viewer, self._chosen = dock.viewer, chosen
+        self._viewer = dock.viewer
+        self._chosen = chosen
         self._position: Any = None
         self.worker = Worker(self)
         self.worker.failed.connect(self.explain)
@@ -56,7 +57,8 @@ class MembershipNote(Note):
             self._look_up()
 
     def _look_up(self) -> None:
-        layer, position = self._chosen(), self._position
+        layer = self._chosen()
+        position = self._position
         result = segmentation_of(layer)
         if layer is None or result is None or self._viewer.dims.ndisplay == 3:
             self.reset()

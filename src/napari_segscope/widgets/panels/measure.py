@@ -89,14 +89,16 @@ class MeasureWidget(DockWidget):
     def _on_inserted(self, event: Any) -> None:
         """The image of a region whose labels were reopened comes after them."""
         self._offer_regions()
-        layer, stack = self.layer.value, self.viewer.layers
+        layer = self.layer.value
+        stack = self.viewer.layers
         is_part = layer in stack and record_of(event.value).part_of is not None
         if is_part and event.value in channels_of(layer, stack):
             self._on_labels()
 
     def _leave_hidden_labels(self) -> None:
         """The numbers of labels that Review or a method hid would pass for those on screen."""
-        layer, active = self.layer.value, self.viewer.layers.selection.active
+        layer = self.layer.value
+        active = self.viewer.layers.selection.active
         is_on_screen = active in self.layer.choices and active.visible
         if layer is not None and not layer.visible and is_on_screen:
             self.layer.value = active
@@ -140,7 +142,8 @@ class MeasureWidget(DockWidget):
             self.table.follow(layer, self._measure)
 
     def _measure(self, layer: Labels) -> Callable[[], pd.DataFrame]:
-        read, convert = scans.snapshot(layer), in_units_of(layer)
+        read = scans.snapshot(layer)
+        convert = in_units_of(layer)
         chosen = sorted(self.images.value, key=self.viewer.layers.index)
         topics = {None, *(topic for topic, box in self.topics.items() if box.value)}
         if layers.is_large(layer):

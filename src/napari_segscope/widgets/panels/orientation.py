@@ -93,7 +93,8 @@ class OrientationWidget(DockWidget):
                 )
         self.letters = [overlays[f"segscope_{side}"] for side in _SIDES]
         """Above, below, left and right."""
-        dims, in_list = self.viewer.dims.events, self.viewer.layers.events
+        dims = self.viewer.dims.events
+        in_list = self.viewer.layers.events
         camera = self.viewer.scene.camera.events
         for event in (
             dims.order,
@@ -135,14 +136,17 @@ class OrientationWidget(DockWidget):
 
     def show_plane(self, plane: str) -> None:
         """Show axial, coronal or sagittal slices through the same point, at the same zoom."""
-        dims, camera = self.viewer.dims, self.viewer.scene.camera
-        zoom, was_flat = camera.zoom, dims.ndisplay == 2
+        dims = self.viewer.dims
+        camera = self.viewer.scene.camera
+        zoom = camera.zoom
+        was_flat = dims.ndisplay == 2
         if was_flat and not self._is_aimed():
             dims.set_point(dims.displayed, camera.center[-2:])
         self._turn(plane)
         if was_flat:
             field = np.divide(self.viewer.canvas.size, zoom)
-            camera.zoom, camera.center = zoom, tuple(centre_for(self.viewer, dims.displayed, field))
+            camera.zoom = zoom
+            camera.center = tuple(centre_for(self.viewer, dims.displayed, field))
         self._aimed_from = camera.center
         self._refresh()
 
@@ -226,13 +230,16 @@ class OrientationWidget(DockWidget):
         self.native.setMaximumHeight(height)
 
     def _on_point(self) -> None:
-        dims, before, self._point = self.viewer.dims, self._point, self.viewer.dims.point
+        dims = self.viewer.dims
+        before = self._point
+        self._point = self.viewer.dims.point
         if len(before) == dims.ndim and any(before[a] != dims.point[a] for a in dims.displayed):
             self._aimed_from = self.viewer.scene.camera.center
 
     def _is_aimed(self) -> bool:
         """Whether the point was chosen and not left behind. If not, the middle of the view is."""
-        dims, camera = self.viewer.dims, self.viewer.scene.camera
+        dims = self.viewer.dims
+        camera = self.viewer.scene.camera
         away = np.abs(np.take(dims.point, dims.displayed) - camera.center[-2:]) * camera.zoom
         is_in_view = bool((2 * away <= self.viewer.canvas.size).all())
         return self._aimed_from == camera.center or (self._aimed_from is not None and is_in_view)
@@ -240,7 +247,8 @@ class OrientationWidget(DockWidget):
     def _refresh(self) -> None:
         scans = list(filter(is_scan, self.viewer.layers))
         dims = self.viewer.dims
-        is_first, self._had_scan = bool(scans) and not self._had_scan, bool(scans)
+        is_first = bool(scans) and not self._had_scan
+        self._had_scan = bool(scans)
         if is_first and len(self.viewer.layers) == 1 and dims.ndisplay == 2:
             self._turn(_best_plane(scans[0]))
             self.viewer.reset_view()
@@ -265,7 +273,8 @@ class OrientationWidget(DockWidget):
 
     def _write(self, letters: list[str]) -> None:
         for overlay, letter in zip(self.letters, letters, strict=True):
-            overlay.text, overlay.visible = letter, bool(letter)
+            overlay.text = letter
+            overlay.visible = bool(letter)
 
 
 def show_orientation(viewer: Any) -> None:

@@ -43,7 +43,8 @@ class PixelSizeWidget(DockWidget):
         return _AXES if image is None else _AXES[-(image.ndim - layers.is_series(image)) :]
 
     def _show(self) -> None:
-        image, axes = self.image.value, self._axes()
+        image = self.image.value
+        axes = self._axes()
         unit = image and layers.length_unit(image)
         self.unit.value = unit if unit in _UNITS else _UNITS[len(axes) < len(_AXES)]
         known = layers.spacing(image, self.unit.value) if unit else None

@@ -104,7 +104,8 @@ class RefineWidget(DockWidget):
                 self.save_recipe(path)
 
     def _on_click(self, layer: Labels, event: Any) -> Iterator[None]:
-        index, view = np.array(layer.world_to_data(event.position)), scans.view_of(layer)
+        index = np.array(layer.world_to_data(event.position))
+        view = scans.view_of(layer)
         yield
         while event.type == "mouse_move":
             yield
@@ -143,7 +144,8 @@ class RefineWidget(DockWidget):
 
     def _add_layer(self, call: Call, result: Any) -> None:
         """Objects get a layer of their own: the classes' names and colours do not fit them."""
-        taken, record = call.source, call.record(kind=Kind.OBJECTS)
+        taken = call.source
+        record = call.record(kind=Kind.OBJECTS)
         made = Output(self.viewer).labels(
             result.labels, taken, f"{taken.name} objects", record=record, view=call.view
         )
@@ -164,7 +166,8 @@ class RefineWidget(DockWidget):
 
     def _show_step(self) -> None:
         self._mouse.close()
-        entry, layer = self.step.value, self.layer.value
+        entry = self.step.value
+        layer = self.layer.value
         for each, form in self.forms.items():
             form.setVisible(each == entry)
         self.measurement.reset_choices()
@@ -172,12 +175,14 @@ class RefineWidget(DockWidget):
             self._fields.set_shown(field, name in entry.parameters)
         about = entry.summary
         if layer is not None and any(each.is_length for each in entry.parameters.values()):
-            unit, sign = layers.length_unit(layer), SIGNS[_n_axes(layer)]
+            unit = layers.length_unit(layer)
+            sign = SIGNS[_n_axes(layer)]
             about += f" Lengths are in {unit} and sizes in {unit}{sign}." if unit else ""
         self._about.say(about)
 
     def _measurements(self, _: Any) -> list[tuple[str, str]]:
-        layer, image = self.layer.value, self.image.value
+        layer = self.layer.value
+        image = self.image.value
         names = ["size", *SHAPES[2 if layer is None else _n_axes(layer)]]
         if image is not None:
             endings = ("_red", "_green", "_blue") if image.rgb else ("",)

@@ -26,7 +26,8 @@ class SeriesDialog(QDialog):
         super().__init__(max(windows, key=lambda w: (w.isActiveWindow(), w.isVisible())))
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.setWindowTitle("Open series")
-        self._found, self._show = found, show
+        self._found = found
+        self._show = show
         self.choices = QTreeWidget()
         self.choices.setHeaderLabels(["Series", "Description", "Files", "In"])
         self.choices.setRootIsDecorated(False)

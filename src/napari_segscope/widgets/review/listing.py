@@ -28,7 +28,8 @@ class Progress:
     """The count of each verdict, over a thin bar."""
 
     def __init__(self) -> None:
-        self.note, self._bar = Note(), QProgressBar()
+        self.note = Note()
+        self._bar = QProgressBar()
         self._bar.setTextVisible(False)
         self._bar.setFixedHeight(6)
         self.native = column(self.note, self._bar)
@@ -77,7 +78,8 @@ class Listing(QTreeWidget):
 
     def mark(self, session: ReviewSession, name: str) -> None:
         """Show how an input stands now."""
-        row, item = self._rows.get(name), session.review.items.get(name)
+        row = self._rows.get(name)
+        item = session.review.items.get(name)
         if row is None or item is None:
             return
         row.setText(_STATUS, "" if item.status == "open" else item.status)

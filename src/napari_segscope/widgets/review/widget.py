@@ -74,8 +74,10 @@ class ReviewWidget(DockWidget):
         self.study = self.add(Fold("Folders", fields, self.run_bar))
         self.study.set_open(True)
 
-        self.note, self.saving = Note(), Note()
-        self.listing, self.progress = Listing(), Progress()
+        self.note = Note()
+        self.saving = Note()
+        self.listing = Listing()
+        self.progress = Progress()
         self.order = ComboBox(choices=[("By name", "name"), ("Most suspect first", "suspect")])
         self.remark = QLineEdit()
         self.remark.setPlaceholderText("A note, then Enter")
@@ -97,7 +99,8 @@ class ReviewWidget(DockWidget):
         )
         self.exporting = Exporting(self, self._saved_review)
         self.teaching = Teaching(self, self._need_session, self._use_model)
-        self.surveying, self.table = Task(self.note), Table("subjects.csv")
+        self.surveying = Task(self.note)
+        self.table = Table("subjects.csv")
         again = button(
             "Back to the first labels",
             self._guarded(self.start_again),
@@ -144,7 +147,9 @@ class ReviewWidget(DockWidget):
 
     def open(self, at: str | None = None, *, is_of_objects: bool = False) -> None:
         """List the chosen folders, and go to an input or else to where this user was."""
-        images, labels, recipe = self.images.paths, self.folder.paths, self.recipe.paths
+        images = self.images.paths
+        labels = self.folder.paths
+        recipe = self.recipe.paths
         if not images or not labels:
             raise SegscopeError("Choose the images and a folder for the labels first.")
         self._resuming.stop()
@@ -157,7 +162,9 @@ class ReviewWidget(DockWidget):
 
     def show_input(self, images: Sequence[Path], labels: Path, name: str | None) -> None:
         """Open a batch's folder as it is now, at one input or else where this user was."""
-        self.images.paths, self.folder.paths, self.recipe.paths = list(images), [labels], []
+        self.images.paths = list(images)
+        self.folder.paths = [labels]
+        self.recipe.paths = []
         self.open(name)
 
     def open_to_teach(self, images: Path) -> None:
@@ -205,7 +212,8 @@ class ReviewWidget(DockWidget):
 
     def finish(self, *, clear: bool = True) -> None:
         """Save and end the review, if one is open. With `clear`, its saved layers go."""
-        session, self.session = self.session, None
+        session = self.session
+        self.session = None
         if session is None:
             return
         self.teaching.finish()

@@ -35,7 +35,8 @@ _BROWN_RATIO = 1.25
 # A few positive nuclei in a field of view cover about this share of its pixels.
 _LEAST_BROWN = 0.001
 _FINEST_SCAN_MM = 0.05
-_DARK, _EMPTY = 0.25, 0.06
+_DARK = 0.25
+_EMPTY = 0.06
 """Of the range, for half of the pixels and for a quarter: fluorescence has an empty ground."""
 
 
@@ -63,7 +64,8 @@ class Focus:
 
 def focus_of(viewer: Any, study: Path | None = None) -> Focus:
     """The selected layer or else the top one, with what belongs to it."""
-    stack, active = viewer.layers, viewer.layers.selection.active
+    stack = viewer.layers
+    active = viewer.layers.selection.active
     usable = [e for e in stack[::-1] if isinstance(e, Image | Labels) and not record_of(e).is_aid]
     if not usable:
         return Focus()
@@ -91,7 +93,8 @@ def focus_of(viewer: Any, study: Path | None = None) -> Focus:
     file = source_file(image, stack) if image else None
     is_study = bool(file and study and file != study and file.is_relative_to(study))
     folder = study if is_study else file and file.parent
-    truth, n_scribbled = next(references, None), sum(map(lineage.is_scribbles, usable))
+    truth = next(references, None)
+    n_scribbled = sum(map(lineage.is_scribbles, usable))
     has_channels = image is not None and has_several_stains(image, stack)
     focus = Focus(
         image, labels, scribbles, truth, file, folder, is_study, n_scribbled, mask, has_channels
@@ -105,7 +108,9 @@ def focus_of(viewer: Any, study: Path | None = None) -> Focus:
 
 def situation_of(focus: Focus) -> Situation:
     """It reads few of the image's pixels, and judges labels only once for each revision."""
-    image, labels, scribbles = focus.image, focus.labels, focus.scribbles
+    image = focus.image
+    labels = focus.labels
+    scribbles = focus.scribbles
     now = Situation(
         picture=picture_of(image) if image else None,
         folder=focus.folder.name if focus.folder and _has_others(focus) else "",

@@ -7,7 +7,8 @@ from napari_segscope import catalog
 from napari_segscope.core.kinds import Kind
 
 METHOD_NAMES = {each.name for each in catalog.LABELLING}
-_MOST, _MOST_ONWARD = 5, 3
+_MOST = 5
+_MOST_ONWARD = 3
 
 
 class Picture(Enum):
@@ -240,7 +241,8 @@ _FOR_LABELS = {
 
 def offers(now: Situation) -> list[Offer]:
     """A few steps, the likeliest first."""
-    study, layers = _for_study(now), _for_layers(now)
+    study = _for_study(now)
+    layers = _for_layers(now)
     if study and (now.is_on_study or not layers):
         return study
     return [*layers[: _MOST - bool(study)], *study[:1]]

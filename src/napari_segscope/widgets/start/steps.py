@@ -62,7 +62,8 @@ class Steps(QWidget):
         """Take in the widgets that a menu has docked, and return their names."""
         names = []
         for title, widget in docked_widgets(self._viewer).items():
-            name, dock = widget.entry.name, widget.native.parentWidget()
+            name = widget.entry.name
+            dock = widget.native.parentWidget()
             if title == dock_title(name) and not (stands_alone(widget.entry) or dock.isFloating()):
                 if name not in self.widgets:
                     self.add(widget)

@@ -180,7 +180,8 @@ class Taking:
 
     def _batch_like(self, labels: Labels, folder: Path | None) -> None:
         """Hand Batch the steps behind labels, and the folder of the mask that they were made in."""
-        stack, making = self._viewer.layers, record_of(labels).making
+        stack = self._viewer.layers
+        making = record_of(labels).making
         assert making is not None
         recipe = io.Recipe(lineage.steps_behind(labels))
         masks = [stack[each.name] for each in making.inputs.get("mask", ()) if each.name in stack]

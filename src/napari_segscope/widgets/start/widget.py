@@ -45,7 +45,8 @@ class StartWidget(DockWidget):
         super().__init__(napari_viewer)
         self.search, self.steps, self.note = Search(), Steps(self.viewer), Note()
         self.taking = Taking(self, self.note)
-        self.next, self.jobs = Shelf(QVBoxLayout()), Shelf(QVBoxLayout())
+        self.next = Shelf(QVBoxLayout())
+        self.jobs = Shelf(QVBoxLayout())
         self.open_steps = Shelf(in_rows(), "Still open:")
         self.samples = Shelf(in_rows(), "Or try a sample:")
         self.onward = Shelf(QHBoxLayout(), "Next:")
@@ -163,11 +164,14 @@ class StartWidget(DockWidget):
         """Offer what suits the layers now."""
         self._soon.stop()
         focus = focus_of(self.viewer, self.taking.study)
-        now, step, titles = self.situation(focus), self.steps.current, self.steps.titles()
+        now = self.situation(focus)
+        step = self.steps.current
+        titles = self.steps.titles()
         self._seen.say(_described(focus, now))
         if self._shown == (state := (now, step, titles)):
             return
-        self._shown, found = state, offers(now)
+        self._shown = state
+        found = offers(now)
         warm_up(*(each.row for each in found if each.row))
         self.next.fill(
             Card(each.title, each.detail, partial(self.take, each), is_likeliest=each is found[0])

@@ -5,7 +5,7 @@ from docs.scripts.stage import press_run, shoot, window
 from napari_segscope import geometry, samples
 from napari_segscope.geometry.orientation import UPRIGHT
 from napari_segscope.widgets.adapters.scan_layers import layer_data
-from napari_segscope.widgets.adapters.scans import viewers_place
+from napari_segscope.widgets.adapters.scans import shared_to_patient
 from napari_segscope.widgets.base.dock import open_widget
 
 
@@ -26,7 +26,7 @@ def shot_register():
     t2 = geometry.Scan.placed(data, turned([0, 0, 6]) @ grid.affine, name="T2")
     with window() as viewer:
         for scan in (t1, t2):
-            data, options, _ = layer_data(scan, viewers_place(viewer.layers))
+            data, options, _ = layer_data(scan, shared_to_patient(viewer.layers))
             viewer.add_image(data, **options)
         viewer.layers["T2"].visible = False
         widget = open_widget(viewer, "register")

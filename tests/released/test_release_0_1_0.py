@@ -18,7 +18,7 @@ from napari_segscope.widgets.adapters import autosave, lineage
 from napari_segscope.widgets.adapters.class_style import classes_of
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.scan_layers import layer_data
-from napari_segscope.widgets.files import write_labels_layer
+from napari_segscope.widgets.writers import write_labels_layer
 
 RELEASED = Path(__file__).parent / "v0_1_0"
 
@@ -82,7 +82,7 @@ def test_a_batch_carries_on_around_its_correction(stored, folder):
 def test_an_autosave_restores_whole(stored, qapp, monkeypatch):
     monkeypatch.setattr(autosave, "Store", lambda: Store(stored / "autosave"))
     viewer = ViewerModel()
-    keeper = autosave.protect(viewer)
+    keeper = autosave.enable_autosave(viewer)
     [leftover] = keeper.store.leftovers()
     assert keeper.restore(leftover) == []
     scribbles, labels = viewer.layers["head scribbles"], viewer.layers["head labels"]

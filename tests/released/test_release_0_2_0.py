@@ -122,7 +122,7 @@ def test_saved_corrections_resume(stored, qapp):
 def test_an_autosave_restores_whole(stored, qapp, monkeypatch):
     monkeypatch.setattr(autosave, "Store", lambda: Store(stored / "autosave"))
     viewer = ViewerModel()
-    keeper = autosave.protect(viewer)
+    keeper = autosave.enable_autosave(viewer)
     [leftover] = keeper.store.leftovers()
     assert keeper.restore(leftover) == []
     layers = viewer.layers

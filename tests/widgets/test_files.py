@@ -7,7 +7,7 @@ from napari.layers import Image, Labels
 from qtpy.QtWidgets import QApplication
 
 from napari_segscope import SegscopeError, io
-from napari_segscope.widgets import files
+from napari_segscope.widgets import files, writers
 from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.class_style import classes_of, style_of
 from napari_segscope.widgets.adapters.output import Output
@@ -24,7 +24,7 @@ def opened(path):
 
 
 def save(layer, path):
-    return files.write_labels_layer(str(path), *layer.as_layer_data_tuple()[:2])
+    return writers.write_labels_layer(str(path), *layer.as_layer_data_tuple()[:2])
 
 
 def new_labels(viewer):

@@ -10,9 +10,9 @@ from qtpy.QtWidgets import QFileDialog
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.widgets.adapters import layers, lineage
-from napari_segscope.widgets.adapters.origin import own_file
+from napari_segscope.widgets.adapters.source_files import own_file
 from napari_segscope.widgets.base.dock import find_widget
-from napari_segscope.widgets.base.saving import ask_to_save_layer
+from napari_segscope.widgets.base.save_button import ask_to_save_layer
 from napari_segscope.widgets.files import open_path
 from napari_segscope.widgets.writers import write_seg_layer, write_stl_layer
 from tests.io import made

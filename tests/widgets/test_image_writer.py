@@ -4,7 +4,7 @@ from napari.layers import Image
 
 from napari_segscope import io
 from napari_segscope.widgets.adapters.scan_layers import layer_data
-from napari_segscope.widgets.files import write_image_layer
+from napari_segscope.widgets.writers import write_image_layer
 
 AFFINE = np.array([[0, -1.5, 0.2, 40], [-2, 0, 0, 30], [0, 0.3, 1, -9], [0, 0, 0, 1]])
 

@@ -28,7 +28,7 @@ from tests.widgets.test_files import PLUGIN, save
 def model(qapp, monkeypatch):
     viewer = ViewerModel()
     monkeypatch.setattr(files.napari, "current_viewer", lambda: viewer)
-    monkeypatch.setattr(files, "protect", lambda _: None)
+    monkeypatch.setattr(files, "enable_autosave", lambda _: None)
     monkeypatch.setattr(orientation, "show_orientation", lambda _: None)
     return viewer
 
@@ -192,7 +192,7 @@ def test_labels_that_itk_saved_lie_on_their_open_picture(model, tmp_path, shape,
     (image,) = model.open(tmp_path / "a.tif", plugin=PLUGIN)
     (labels,) = model.open(tmp_path / "a_labels.nii.gz", plugin=PLUGIN)
     assert isinstance(labels, Labels)
-    assert layers.in_place(labels, image)
+    assert layers.has_same_placement(labels, image)
     np.testing.assert_array_equal(labels.data, mask)
 
 

@@ -15,11 +15,11 @@ from napari_segscope.core.kinds import LabelClass
 from napari_segscope.geometry.regions import mask_of
 from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.class_style import class_names, classes_of
-from napari_segscope.widgets.adapters.cutting import Cutting
-from napari_segscope.widgets.adapters.drawn import drawn_regions
+from napari_segscope.widgets.adapters.cropping import RegionCrop
+from napari_segscope.widgets.adapters.layer_writing import proposed_path, write_layer
 from napari_segscope.widgets.adapters.record import LayerRecord
-from napari_segscope.widgets.adapters.saving import proposed_path, write_layer
 from napari_segscope.widgets.adapters.scans import scan_of
+from napari_segscope.widgets.adapters.shape_regions import drawn_regions
 from napari_segscope.widgets.files import get_reader, open_path
 from tests.io import made
 from tests.io.outlines.drawn import box, feature, save
@@ -75,7 +75,7 @@ def test_annotations_open_as_labels_and_as_regions_on_a_moved_image(viewer, tmp_
     expected[20:50, 10:40] = 1
     expected[25:35, 15:25] = 0
     np.testing.assert_array_equal(labels.data, expected)
-    assert layers.in_place(labels, image)
+    assert layers.has_same_placement(labels, image)
     assert lineage.image_of(labels, viewer.layers) is image
     assert classes_of(labels) == {1: LabelClass("Tumour", (200, 0, 0))}
     regions = drawn_regions(shapes, image)
@@ -137,7 +137,7 @@ def test_outlines_that_are_dropped_before_their_image_move_onto_it(
     qtbot.waitUntil(lambda: isinstance(viewer.layers[-1], Labels))
     assert len(viewer.layers) == len(earlier) + 3
     assert viewer.layers[-1].data.shape == (60, 80)
-    assert layers.in_place(viewer.layers[-1], image)
+    assert layers.has_same_placement(viewer.layers[-1], image)
 
 
 def test_what_was_painted_before_the_image_came_is_kept(viewer, qtbot, tmp_path):
@@ -180,7 +180,7 @@ def test_saved_labels_are_what_python_writes_and_come_back(viewer, tmp_path, nam
     [back] = drop(viewer, tmp_path / name)
     np.testing.assert_array_equal(back.data, ids)
     assert classes_of(back) == classes_of(painted)
-    assert layers.in_place(back, image)
+    assert layers.has_same_placement(back, image)
 
 
 def test_outlines_open_on_a_slide_without_its_full_size(viewer, tmp_path):
@@ -200,11 +200,11 @@ def test_outlines_open_on_a_slide_without_its_full_size(viewer, tmp_path):
 
 
 def labels_of_a_region(viewer, image, place):
-    cutting = Cutting(viewer.layers, image, place)
+    cutting = RegionCrop(viewer.layers, image, place)
     cutting.read()
     part = cutting.show(viewer)
     ids = np.random.default_rng(0).choice([0, 1, 7], layers.shape_of(part))
-    metadata = LayerRecord(**lineage.made_on(part)).metadata()
+    metadata = LayerRecord(**lineage.image_link_fields(part)).metadata()
     return viewer.add_labels(ids, metadata=metadata, **layers.placement(part))
 
 

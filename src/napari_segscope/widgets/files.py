@@ -1,4 +1,4 @@
-"""The reader and the writer that napari calls."""
+"""The reader that napari calls to open files and folders as layers."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import napari
-from napari.layers import Image, Labels, Layer
+from napari.layers import Image, Layer
 
 from napari_segscope import io
 from napari_segscope.annotation.object_classes import ObjectClasses
@@ -25,19 +25,20 @@ from napari_segscope.io.site_questions import ChannelsInDoubt
 from napari_segscope.io.sites import Site, joined_sites
 from napari_segscope.warm_up import warm_up
 from napari_segscope.widgets.adapters import scan_layers
-from napari_segscope.widgets.adapters.autosave import protect
-from napari_segscope.widgets.adapters.layers import PLACEMENT
+from napari_segscope.widgets.adapters.autosave import enable_autosave
+from napari_segscope.widgets.adapters.layer_writing import (
+    notes_as_notifications,
+)
 from napari_segscope.widgets.adapters.open_series import (
     remember_series,
     show_series_of,
     tie_to_named_series,
 )
-from napari_segscope.widgets.adapters.origin import lead_save_dialog
 from napari_segscope.widgets.adapters.record import RECORD, LayerRecord
-from napari_segscope.widgets.adapters.resuming import resume_corrections
-from napari_segscope.widgets.adapters.saving import suffixes_for, telling, write_layer
-from napari_segscope.widgets.adapters.scans import viewers_place
-from napari_segscope.widgets.base.placing import sharing_sizes
+from napari_segscope.widgets.adapters.saved_corrections import resume_corrections
+from napari_segscope.widgets.adapters.scans import shared_to_patient
+from napari_segscope.widgets.adapters.source_files import sync_save_dialog_folder
+from napari_segscope.widgets.base.pixel_size import with_shared_pixel_sizes
 from napari_segscope.widgets.claims import is_claimed_folder
 from napari_segscope.widgets.compat import opening
 
@@ -122,7 +123,7 @@ def _read(paths: list[Path], viewer: Any, then: Then | None = None) -> list[Any]
         may_be_slow,
     )
     series: list[io.Source] = [each for each in found if isinstance(each, Series)]
-    with telling():
+    with notes_as_notifications():
         folder = paths[0] if paths[0].is_dir() else paths[0].parent
         if not found:
             raise SegscopeError(f"There is no scan or picture in {folder}.")
@@ -145,9 +146,9 @@ def _outlines(viewer: Any, paths: list[Path]) -> list[scan_layers.LayerData]:
     from napari_segscope.widgets.outline_files import read_outlines
 
     if viewer is not None:
-        protect(viewer)
-        lead_save_dialog(viewer)
-    with telling():
+        enable_autosave(viewer)
+        sync_save_dialog_folder(viewer)
+    with notes_as_notifications():
         return [each for path in paths for each in read_outlines(viewer, path.absolute())]
 
 
@@ -178,7 +179,7 @@ def _resume_classes(viewer: Any, path: Path, labels: io.Scan, record: LayerRecor
     if viewer is None or labels.label_kind is not Kind.OBJECTS:
         return
     from napari_segscope.study.batch.object_rows import batch_threshold_of
-    from napari_segscope.widgets.base.class_polling import keep_classes
+    from napari_segscope.widgets.base.class_polling import start_class_polling
 
     # A batch keeps its threshold in its recipe, and not beside each file.
     threshold = batch_threshold_of(path) if labels.classes else None
@@ -187,7 +188,7 @@ def _resume_classes(viewer: Any, path: Path, labels: io.Scan, record: LayerRecor
         named = {} if is_lazy(labels.data) else labels.classes
         record.edits.object_classes = ObjectClasses.of_names(named, threshold)
     if record.edits.object_classes is not None:
-        keep_classes(viewer)
+        start_class_polling(viewer)
 
 
 def _may_be_slow(source: io.Source) -> bool:
@@ -199,39 +200,9 @@ def _waiting(read: Callable[[], T], may_be_slow: bool) -> T:
     """Thousands of DICOM files must not freeze the window."""
     if not may_be_slow or napari.current_viewer() is None:
         return read()
-    from napari_segscope.widgets.base.waiting import in_background_with_notes
+    from napari_segscope.widgets.base.progress_dialog import run_with_progress_and_notes
 
-    return in_background_with_notes(read)
-
-
-def write_labels_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
-    """Save one Labels layer on the grid of its scan, with its class names and colours."""
-    viewer = napari.current_viewer()
-    record = meta.get("metadata", {}).get(RECORD)
-    if viewer is not None and record is not None:
-        from napari_segscope.widgets.base.saving import bring_up_to_date
-
-        for layer in [each for each in viewer.layers if each.metadata.get(RECORD) is record]:
-            bring_up_to_date(viewer, layer)
-            data, meta, _ = layer.as_layer_data_tuple()
-    look = {key: meta.get(key) for key in ("features", "colormap")}
-    return _write(path, Labels, data, meta, **look)
-
-
-def write_image_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
-    """Save one Image layer as NIfTI, on the grid of its scan's file if it has one."""
-    return _write(path, Image, data, meta, rgb=meta.get("rgb"), contrast_limits=(0, 1))
-
-
-def _write(path: str, kind: type[Layer], data: Any, meta: dict[str, Any], **look: Any) -> list[str]:
-    """A writer is handed the parts of a layer, so it is put together again."""
-    state = {key: meta[key] for key in (*PLACEMENT, "name", "metadata") if key in meta}
-    layer = kind(data[0] if meta.get("multiscale") else data, visible=False, **state, **look)
-    viewer = napari.current_viewer()
-    others = [] if viewer is None else list(viewer.layers)
-    target = with_suffix(Path(path), suffixes_for(layer, others)[0])
-    write_layer(target, layer, others)
-    return [str(target)]
+    return run_with_progress_and_notes(read)
 
 
 def _as_paths(path: Paths) -> list[Path]:
@@ -242,16 +213,18 @@ def _prepared(viewer: Any, read: list[tuple[Path, io.Scan]]) -> list[scan_layers
     """The scans of these files as layers, each placed against what is open."""
     files = [file for file, _ in read]
     scans = [scan for _, scan in read]
-    scans = sharing_sizes(viewer, scans)
+    scans = with_shared_pixel_sizes(viewer, scans)
     place = None
     images = [scan for scan in scans if not scan.is_labels]
     if viewer is not None:
-        protect(viewer)
-        lead_save_dialog(viewer)
-        place = viewers_place(viewer.layers)
+        enable_autosave(viewer)
+        sync_save_dialog_folder(viewer)
+        place = shared_to_patient(viewer.layers)
         shown = (each for each in reversed(viewer.layers) if isinstance(each, Image))
         images += map(scan_layers.grid_of, shown)
-    scans = [scan_layers.on_its_image(each, images) if each.is_labels else each for each in scans]
+    scans = [
+        scan_layers.align_with_image(each, images) if each.is_labels else each for each in scans
+    ]
     placed = [scan for scan in scans if scan.kind == "scan"]
     if placed and place is None:
         place = ScanView.of(placed[0]).to_patient
@@ -264,15 +237,5 @@ def _prepared(viewer: Any, read: list[tuple[Path, io.Scan]]) -> list[scan_layers
 
 
 def _add(viewer: Any, source: io.Source) -> list[Layer]:
-    with telling():
+    with notes_as_notifications():
         return scan_layers.add_layers(viewer, _opened(viewer, [source]))
-
-
-def with_suffix(path: Path, suffix: str) -> Path:
-    """The save dialog proposes the layer's bare name, and has not checked the completed one."""
-    if formats.ending_of(path):
-        return path
-    completed = path.with_name(path.name + suffix)
-    if completed.exists():
-        raise SegscopeError(f"{completed.name} exists already; to replace it, type its full name.")
-    return completed

@@ -51,13 +51,13 @@ def manifest_text() -> str:
             *(_command(name, title, f"sample_data:{name}") for name, title in samples.items()),
             _command("read", "Open a scan, a picture or labels", "files:get_reader"),
             _command(
-                "write_labels", "Save labels on their scan's grid", "files:write_labels_layer"
+                "write_labels", "Save labels on their scan's grid", "writers:write_labels_layer"
             ),
             _command("write_seg", "Save labels as DICOM SEG", "writers:write_seg_layer"),
             _command("write_stl", "Save labels as an STL surface", "writers:write_stl_layer"),
             _command("write_geojson", "Save labels as GeoJSON", "writers:write_geojson_layer"),
             _command("write_rois", "Save labels as ImageJ's ROIs", "writers:write_rois_layer"),
-            _command("write_image", "Save an image as NIfTI", "files:write_image_layer"),
+            _command("write_image", "Save an image as NIfTI", "writers:write_image_layer"),
         ],
         "widgets": [
             {

@@ -18,13 +18,13 @@ from napari_segscope.io import formats
 from napari_segscope.io.outlines.reading import OutlineLabels, layers_in, read_drawing
 from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
-from napari_segscope.widgets.adapters.origin import own_file, require_upright
+from napari_segscope.widgets.adapters.layer_writing import notes_as_notifications
 from napari_segscope.widgets.adapters.outline_layers import as_layers, stored_grid
 from napari_segscope.widgets.adapters.record import RECORD, LayerRecord, record_of
-from napari_segscope.widgets.adapters.roles import is_opened
-from napari_segscope.widgets.adapters.saving import telling
+from napari_segscope.widgets.adapters.roles import is_source_image
 from napari_segscope.widgets.adapters.scan_layers import LayerData, add_layers
-from napari_segscope.widgets.base.waiting import in_background_with_notes
+from napari_segscope.widgets.adapters.source_files import own_file, require_upright
+from napari_segscope.widgets.base.progress_dialog import run_with_progress_and_notes
 
 
 @dataclass(eq=False)
@@ -46,7 +46,7 @@ _unsettled: "weakref.WeakKeyDictionary[Any, list[_Unsettled]]" = weakref.WeakKey
 def read_outlines(viewer: Any, file: Path, image: Image | None = None) -> list[LayerData]:
     """The layers of a file on this image, or else on the likeliest that is open."""
     name = formats.stem_of(file)
-    found = in_background_with_notes(lambda: layers_in(read_drawing(file, name), name))
+    found = run_with_progress_and_notes(lambda: layers_in(read_drawing(file, name), name))
     if image is None and viewer is not None:
         image = _likeliest_image(viewer, file, found[0])
     if image is None:
@@ -54,7 +54,7 @@ def read_outlines(viewer: Any, file: Path, image: Image | None = None) -> list[L
     else:
         require_upright(image)
     grid = found[0].least_grid() if image is None else stored_grid(image)
-    filled = in_background_with_notes(partial(_fill, found, grid))
+    filled = run_with_progress_and_notes(partial(_fill, found, grid))
     made = as_layers(found, filled, image, file)
     if viewer is not None and (image is None or not _is_named_after(file, image)):
         records = [weakref.ref(options["metadata"][RECORD]) for _, options, _ in made]
@@ -72,7 +72,7 @@ def _likeliest_image(viewer: Any, file: Path, outlines: OutlineLabels) -> Image 
     active = viewer.layers.selection.active
 
     def merit(image: Image) -> tuple[bool, int, bool, bool]:
-        is_in_hand = active is image or (active is not None and lineage.is_for(active, image))
+        is_in_hand = active is image or (active is not None and lineage.is_made_for(active, image))
         name_length = len(_name_of(image)) * _is_named_after(file, image)
         return outlines.fits(stored_grid(image)), name_length, image.visible, is_in_hand
 
@@ -80,7 +80,7 @@ def _likeliest_image(viewer: Any, file: Path, outlines: OutlineLabels) -> Image 
 
 
 def _is_whole_image(layer: Layer) -> bool:
-    return isinstance(layer, Image) and is_opened(layer) and record_of(layer).part_of is None
+    return isinstance(layer, Image) and is_source_image(layer) and record_of(layer).part_of is None
 
 
 def _name_of(image: Image) -> str:
@@ -89,7 +89,7 @@ def _name_of(image: Image) -> str:
 
 
 def _is_named_after(file: Path, image: Image) -> bool:
-    return lineage.holds_name(file.name, _name_of(image))
+    return lineage.contains_name(file.name, _name_of(image))
 
 
 def _await_image(viewer: Any, waiting: _Unsettled) -> None:
@@ -128,7 +128,7 @@ def _settle(
     if not earlier:
         return
     try:
-        with telling():
+        with notes_as_notifications():
             made = read_outlines(viewer, waiting.file, image)
     except SegscopeError as error:
         _unsettled[viewer].append(waiting)

@@ -12,7 +12,7 @@ from napari_segscope.samples import HeadSample, Sample
 from napari_segscope.warm_up import warm_up
 from napari_segscope.widgets.adapters.class_style import style_of
 from napari_segscope.widgets.adapters.scan_layers import LayerData, layer_data
-from napari_segscope.widgets.adapters.scans import viewers_place
+from napari_segscope.widgets.adapters.scans import shared_to_patient
 
 
 def sample_layers(sample: Sample, name: str) -> list[LayerData]:
@@ -40,7 +40,7 @@ def _as_scans(sample: HeadSample, name: str) -> list[LayerData]:
     """As if read from files, since the atlas needs to know how the head lies."""
     viewer = napari.current_viewer()
     scan = replace(sample.scan, name=name)
-    place = None if viewer is None else viewers_place(viewer.layers)
+    place = None if viewer is None else shared_to_patient(viewer.layers)
     if hasattr(viewer, "window"):
         from napari_segscope.widgets.panels.orientation import show_orientation
 

@@ -15,7 +15,7 @@ from napari_segscope.core import lazy
 from napari_segscope.core.kinds import Kind, LabelClass
 from napari_segscope.io.autosave import Store
 from napari_segscope.widgets.adapters import autosave, layers
-from napari_segscope.widgets.adapters.autosave import copy_of, layer_of, protect
+from napari_segscope.widgets.adapters.autosave import copy_of, enable_autosave, layer_of
 from napari_segscope.widgets.adapters.class_style import classes_of, style_of
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
 
@@ -23,10 +23,10 @@ PAINT_UNTIL_KILLED = """
 import numpy as np
 from napari.components import ViewerModel
 from qtpy.QtCore import QCoreApplication, QTimer
-from napari_segscope.widgets.adapters.autosave import protect
+from napari_segscope.widgets.adapters.autosave import enable_autosave
 
 app, viewer = QCoreApplication([]), ViewerModel()
-protect(viewer)
+enable_autosave(viewer)
 layer = viewer.add_labels(np.zeros((40, 60), np.uint8), name="cells", scale=(2, 3), units="mm")
 layer.paint((10, 10), 7)
 timer = QTimer()
@@ -41,21 +41,21 @@ def model(qapp, tmp_path, monkeypatch):
     """A protected viewer without a window, whose copies go to a folder of the test."""
     monkeypatch.setattr(autosave, "Store", lambda: Store(tmp_path))
     viewer = ViewerModel()
-    assert protect(viewer) is protect(viewer)
+    assert enable_autosave(viewer) is enable_autosave(viewer)
     yield viewer
     viewer.layers.clear()
 
 
 def saved(viewer):
-    protect(viewer).flush()
-    paths = sorted(protect(viewer).store.folder.glob("*.npz"))
+    enable_autosave(viewer).flush()
+    paths = sorted(enable_autosave(viewer).store.folder.glob("*.npz"))
     return [dict(np.load(path))["labels"] for path in paths]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="moves the data folder with XDG_DATA_HOME")
 def test_a_killed_process_is_offered_for_restoring(viewer, dock, qtbot, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
-    monkeypatch.setattr(protect(viewer), "store", Store())
+    monkeypatch.setattr(enable_autosave(viewer), "store", Store())
     offer = dock("annotate").offer
     with subprocess.Popen([sys.executable, "-c", PAINT_UNTIL_KILLED]) as painter:
         try:
@@ -98,7 +98,7 @@ def test_stepping_through_slices_saves_nothing(model, monkeypatch):
     model.add_labels(np.zeros((4, 20, 20), np.uint8)).paint((1, 5, 5), 3)
     saved(model)
     writes = []
-    monkeypatch.setattr(protect(model).store, "save", lambda *each: writes.append(each))
+    monkeypatch.setattr(enable_autosave(model).store, "save", lambda *each: writes.append(each))
     model.dims.set_point(0, 3)
     saved(model)
     assert writes == []
@@ -126,7 +126,7 @@ def test_a_saved_layer_gets_a_new_copy_from_an_edit_but_not_from_a_redraw(model)
 def test_a_failure_is_told_once_and_tried_again(model, monkeypatch, tmp_path):
     warnings = []
     monkeypatch.setattr(autosave, "show_warning", warnings.append)
-    obstacle = protect(model).store.folder
+    obstacle = enable_autosave(model).store.folder
     obstacle.touch()
     model.add_labels(np.zeros((20, 20), np.uint8)).paint((5, 5), 1)
     assert saved(model) == saved(model) == []
@@ -165,7 +165,7 @@ def test_a_copy_keeps_place_classes_and_corrections_but_no_header(tmp_path, labe
 
 
 def restored(viewer):
-    keeper = protect(viewer)
+    keeper = enable_autosave(viewer)
     keeper.flush()
     keeper.store.close()
     later = Store(keeper.store.root)
@@ -198,7 +198,7 @@ def test_labels_that_are_not_in_memory_are_saved(
 def test_multiscale_labels_are_saved(model):
     layer = model.add_labels([np.zeros((n, n), np.uint8) for n in (64, 32)], multiscale=True)
     layer.data[0][5, 5] = 7
-    protect(model).mark_edited(layer)
+    enable_autosave(model).mark_edited(layer)
     assert restored(model).data[5, 5] == 7
 
 

@@ -13,9 +13,9 @@ from napari_segscope.io.formats import WRITABLE
 from napari_segscope.study.contact_sheet import contact_sheet
 from napari_segscope.study.thumbnails import outlined
 from napari_segscope.widgets.adapters.class_style import colormap_of, colour_of, style_of
+from napari_segscope.widgets.adapters.layer_writing import write_layer
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.record import LayerRecord
-from napari_segscope.widgets.adapters.saving import write_layer
 from napari_segscope.widgets.files import read_layers
 
 IDS = [1, 2, 13, 121, 300]

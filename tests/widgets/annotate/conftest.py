@@ -28,7 +28,7 @@ class Annotator(Hands):
     def spread_plain_classes(self):
         """The twins differ only by place, and all three of their labels are to show."""
         session = self.widget.session
-        session.carried = session.carried._replace(background=None)
+        session.study_classes = session.study_classes._replace(background=None)
         self.widget.scribble.method.value = SPREAD
 
     def scribble_twins(self):

@@ -10,7 +10,7 @@ from skimage.color import deltaE_cie76, rgb2lab
 from napari_segscope import SegscopeError, io, segment
 from napari_segscope.core.label_colours import DISTINCT
 from napari_segscope.io.autosave import Store
-from napari_segscope.widgets.adapters.autosave import protect
+from napari_segscope.widgets.adapters.autosave import enable_autosave
 from napari_segscope.widgets.adapters.class_style import classes_of
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate import scribbling
@@ -145,7 +145,7 @@ def test_a_study_may_have_a_folder_for_each_image(annotate, viewer, tmp_path):
 def test_restored_strokes_teach_the_model_that_was_not_saved(
     annotate, viewer, dock, tmp_path, monkeypatch
 ):
-    keeper = protect(viewer)
+    keeper = enable_autosave(viewer)
     keeper.flush()
     monkeypatch.setattr(keeper, "store", Store(tmp_path / "autosave"))
     user = annotate()

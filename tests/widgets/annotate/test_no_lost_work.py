@@ -5,7 +5,7 @@ import tifffile
 from napari_segscope import annotation, io, samples
 from napari_segscope.io.autosave import Store
 from napari_segscope.widgets.adapters import lineage
-from napari_segscope.widgets.adapters.autosave import protect
+from napari_segscope.widgets.adapters.autosave import enable_autosave
 from napari_segscope.widgets.base.dock import PLUGIN
 from tests.annotation.scenes import twins
 
@@ -110,7 +110,7 @@ def test_saved_scribbles_resume_with_their_corrections(annotate, viewer, tmp_pat
 def test_restoring_offers_each_images_layers_apart_and_keeps_their_kind(
     annotate, viewer, tmp_path, monkeypatch
 ):
-    keeper = protect(viewer)
+    keeper = enable_autosave(viewer)
     keeper.flush()
     monkeypatch.setattr(keeper, "store", Store(tmp_path / "autosave"))
     user = annotate()

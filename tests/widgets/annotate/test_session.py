@@ -8,7 +8,7 @@ import pytest
 from napari_segscope import io
 from napari_segscope.io.autosave import Store
 from napari_segscope.widgets.adapters import lineage
-from napari_segscope.widgets.adapters.autosave import protect
+from napari_segscope.widgets.adapters.autosave import enable_autosave
 from napari_segscope.widgets.base.dock import PLUGIN, open_widget
 from tests.annotation.scenes import twins
 
@@ -43,7 +43,7 @@ class Session:
         self.start_autosaving()
 
     def start_autosaving(self):
-        keeper = protect(self.viewer)
+        keeper = enable_autosave(self.viewer)
         keeper.flush()
         keeper.store.close()
         self.monkeypatch.setattr(keeper, "store", Store(self.folder / "autosave"))
@@ -66,7 +66,7 @@ class Session:
             widget.toolbox.switch(widget.scribble)
             self.settle()
         image = widget.workspace.image.value
-        others = {e: e.data.copy() for e in self.labels() if not lineage.is_for(e, image)}
+        others = {e: e.data.copy() for e in self.labels() if not lineage.is_made_for(e, image)}
         self.stroke_on(self.viewer.layers.selection.active)
         self.settle()
         assert all(np.array_equal(layer.data, before) for layer, before in others.items())

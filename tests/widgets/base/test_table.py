@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from napari_segscope.segment.brain.anatomy import structure_classes
-from napari_segscope.widgets.base.columns import cell_format, heading, telling_columns, wrapped
+from napari_segscope.widgets.base.columns import cell_format, heading, informative_columns, wrapped
 from napari_segscope.widgets.base.table import Table
 
 
@@ -17,7 +17,7 @@ from napari_segscope.widgets.base.table import Table
     ],
 )
 def test_one_measure_of_size_is_shown(columns, kept):
-    assert telling_columns(pd.DataFrame([columns])) == kept
+    assert informative_columns(pd.DataFrame([columns])) == kept
 
 
 def test_headings_say_their_unit():

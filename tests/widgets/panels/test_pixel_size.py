@@ -4,8 +4,8 @@ import tifffile
 from qtpy.QtCore import Qt
 
 from napari_segscope.widgets import scan_of
+from napari_segscope.widgets.adapters.layer_writing import write_layer
 from napari_segscope.widgets.adapters.lineage import image_of
-from napari_segscope.widgets.adapters.saving import write_layer
 from napari_segscope.widgets.base.dock import PLUGIN
 
 

@@ -12,14 +12,14 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io.autosave import Store
 from napari_segscope.study.export.writer import in_memory
 from napari_segscope.widgets.adapters import layers
-from napari_segscope.widgets.adapters.autosave import protect
+from napari_segscope.widgets.adapters.autosave import enable_autosave
+from napari_segscope.widgets.adapters.autosave_copies import copy_of, layer_of
 from napari_segscope.widgets.adapters.class_style import class_names
-from napari_segscope.widgets.adapters.copies import copy_of, layer_of
-from napari_segscope.widgets.adapters.saving import write_layer
+from napari_segscope.widgets.adapters.layer_writing import write_layer
 from napari_segscope.widgets.adapters.scan_layers import as_layer
-from napari_segscope.widgets.base import saving
+from napari_segscope.widgets.base import save_button
 from napari_segscope.widgets.base.dock import find_widget
-from napari_segscope.widgets.model.object_classifying import object_classifying
+from napari_segscope.widgets.model.object_class_tracker import object_class_tracker
 from tests.widgets.hands import Hands
 
 SHAPE = 4400, 4200
@@ -96,7 +96,7 @@ def test_nuclei_in_all_of_it_show_as_a_pyramid_and_are_measured(image, take, run
     run(nuclei)
     layer = nuclei.output.layer
     assert layer.multiscale
-    assert layers.in_place(layer, image)
+    assert layers.has_same_placement(layer, image)
     assert all(map(lazy.is_lazy, layer.data))
     found = np.asarray(layer.data[0][PATCH])
     assert len(np.unique(found)) > 20
@@ -122,7 +122,7 @@ def test_corrections_go_back_and_are_saved_over_the_open_file(whole, truth, take
     np.testing.assert_array_equal(whole.data[0], corrected)
     np.testing.assert_array_equal(whole.data[1], corrected[::2, ::2])
     # The new label needs a wider type than the file had, which the layer was reading.
-    path = saving.proposed_path(viewer, whole)
+    path = save_button.proposed_path(viewer, whole)
     for _ in range(2):
         write_layer(path, whole, list(viewer.layers))
         np.testing.assert_array_equal(io.read(path).data, corrected)
@@ -133,8 +133,8 @@ def test_saving_takes_corrections_along_that_were_not_put_back(
     whole, truth, take, settled, viewer, monkeypatch, tmp_path
 ):
     corrected = correct(settled(take("Correct a region")).session.labels, truth)
-    monkeypatch.setattr(saving, "choose_file_to_save", lambda *_, **__: tmp_path / "new.zarr")
-    saving.ask_to_save_layer(None, viewer, whole)
+    monkeypatch.setattr(save_button, "choose_file_to_save", lambda *_, **__: tmp_path / "new.zarr")
+    save_button.ask_to_save_layer(None, viewer, whole)
     np.testing.assert_array_equal(io.read(tmp_path / "new.zarr").data, corrected)
 
 
@@ -147,7 +147,7 @@ def test_naparis_own_save_takes_them_along_too(whole, truth, take, settled, tmp_
 @pytest.fixture
 def keeper(viewer, tmp_path, monkeypatch):
     """The window's autosave, with a store that holds no other test's copies."""
-    keeper = protect(viewer)
+    keeper = enable_autosave(viewer)
     keeper.flush()
     monkeypatch.setattr(keeper, "store", Store(tmp_path / "autosave"))
     return keeper
@@ -215,7 +215,7 @@ def test_a_scored_slide_keeps_its_index_and_classes_through_a_correction(
     assert class_names(scored)[int(scored.data[0][200, 200])] == "Positive"
     copy = settled(take("Correct a region")).session.labels
     clicked = int(copy.data[100, 100])
-    object_classifying(viewer).click(copy, lambda old: old.clicked(copy.data, clicked, "tumour"))
+    object_class_tracker(viewer).click(copy, lambda old: old.clicked(copy.data, clicked, "tumour"))
     take("Put the corrections back")
     assert class_names(scored)[clicked] == "tumour: Negative"
     assert class_names(scored)[int(scored.data[0][100, 2300])] == "Negative"

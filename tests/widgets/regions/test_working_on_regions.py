@@ -9,12 +9,12 @@ from skimage.draw import disk
 from napari_segscope import catalog, io, samples, segment
 from napari_segscope.widgets import scan_of
 from napari_segscope.widgets.adapters import lineage
-from napari_segscope.widgets.adapters.drawn import IN_VIEW
+from napari_segscope.widgets.adapters.layer_writing import write_layer
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.adapters.saving import write_layer
+from napari_segscope.widgets.adapters.shape_regions import IN_VIEW
 from napari_segscope.widgets.base.dock import find_widget
 from napari_segscope.widgets.files import open_path
-from napari_segscope.widgets.model.object_classifying import object_classifying
+from napari_segscope.widgets.model.object_class_tracker import object_class_tracker
 from napari_segscope.widgets.start.looking import focus_of
 from napari_segscope.widgets.start.offers import offers
 from tests.widgets.hands import Hands
@@ -71,7 +71,7 @@ def test_the_stain_is_scored_in_all_regions_of_a_run(viewer, dock, run, settled)
     run_in(dock, run, "nuclei", image, shapes)
     measure = dock("measure")
     measure.stain.set_scoring(True)
-    settled(object_classifying(viewer), measure.region_table)
+    settled(object_class_tracker(viewer), measure.region_table)
     assert measure.region_table.frame["percent_positive"].tolist() == [25, 75]
 
 

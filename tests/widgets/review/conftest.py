@@ -6,7 +6,7 @@ import pytest
 from napari.layers._layer_actions import _duplicate_layer
 
 from napari_segscope.io.autosave import Store
-from napari_segscope.widgets.adapters.autosave import protect
+from napari_segscope.widgets.adapters.autosave import enable_autosave
 from napari_segscope.widgets.base.dock import find_widget
 from tests.study.folders import exported_pairs
 from tests.widgets.hands import Hands
@@ -95,7 +95,7 @@ class Reviewer(Hands):
 @pytest.fixture
 def reviewer(viewer, dock, qtbot, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
-    keeper = protect(viewer)
+    keeper = enable_autosave(viewer)
     keeper.flush()
     monkeypatch.setattr(keeper, "store", Store(tmp_path / "autosave"))
     reviewer = Reviewer(viewer, dock, qtbot, tmp_path)

@@ -10,11 +10,11 @@ from napari_segscope import io
 from napari_segscope.study.batch import Batch
 from napari_segscope.study.export import export
 from napari_segscope.widgets.adapters import lineage
+from napari_segscope.widgets.adapters.autosave_copies import copy_of, layer_of
 from napari_segscope.widgets.adapters.class_style import class_names, colour_of
-from napari_segscope.widgets.adapters.copies import copy_of, layer_of
-from napari_segscope.widgets.adapters.saving import write_layer
+from napari_segscope.widgets.adapters.layer_writing import write_layer
 from napari_segscope.widgets.files import open_path
-from napari_segscope.widgets.model.object_classifying import dab_threshold, object_classifying
+from napari_segscope.widgets.model.object_class_tracker import dab_threshold, object_class_tracker
 from napari_segscope.widgets.start.looking import focus_of
 from napari_segscope.widgets.start.offers import onward
 from tests.sections import section, write_sections
@@ -51,13 +51,13 @@ def by_size(made):
 def _nothing_taught(viewer):
     """All tests share one window."""
     yield
-    object_classifying(viewer)._taught.clear()
+    object_class_tracker(viewer)._taught.clear()
 
 
 @pytest.fixture
 def settle(viewer, qtbot):
     return lambda: qtbot.waitUntil(
-        lambda: not object_classifying(viewer).is_waiting, timeout=60_000
+        lambda: not object_class_tracker(viewer).is_waiting, timeout=60_000
     )
 
 
@@ -257,7 +257,7 @@ def taught_on_first_of_three(reviewer, steps=(FIND,)):
 def begin_another_day(reviewer):
     reviewer.close()
     reviewer.viewer.layers.clear()
-    object_classifying(reviewer.viewer)._taught.clear()
+    object_class_tracker(reviewer.viewer)._taught.clear()
 
 
 def test_a_class_is_renamed_in_the_whole_study_and_verdicts_hold(reviewer):
@@ -297,7 +297,7 @@ def test_later_clicks_outlast_a_correction_of_an_accepted_image(reviewer):
     begin_another_day(reviewer)
     reviewer.open()
     reviewer.go_to("s2")
-    assert len(object_classifying(reviewer.viewer).classes_for(reviewer.labels).examples) == 7
+    assert len(object_class_tracker(reviewer.viewer).classes_for(reviewer.labels).examples) == 7
 
 
 def test_another_threshold_in_batch_keeps_clicks_and_colours(reviewer, dock, run):
@@ -318,7 +318,7 @@ def test_another_threshold_in_batch_keeps_clicks_and_colours(reviewer, dock, run
     assert {each.colour for each in saved if each.name == "tumour: Positive"} == {colour}
     reviewer.open()
     reviewer.go_to("s0")
-    classes = object_classifying(reviewer.viewer).classes_for(reviewer.labels)
+    classes = object_class_tracker(reviewer.viewer).classes_for(reviewer.labels)
     assert (len(classes.own_examples), classes.dab_threshold) == (6, 0.2)
 
 

@@ -212,7 +212,7 @@ def test_scribbling_on_a_taught_image_shows_and_saves_its_labels(reviewer, viewe
     viewer.open(reviewer.images / "cell1.tif", plugin=PLUGIN)
     annotate = dock("annotate")
     annotate.begin_with("Scribble")
-    strokes, taught = annotate.session.need_pair()
+    strokes, taught = annotate.session.ensure_pair()
     strokes.paint((12, 12), 2)
     strokes.paint((40, 55), 1)
     qtbot.waitUntil(lambda: bool(taught.data.any()), timeout=300_000)

@@ -61,7 +61,7 @@ class Session:
     def layers(self):
         stack = (each for each in self.viewer.layers if isinstance(each, Labels))
         return [
-            each for each in stack if not (lineage.is_scribbles(each) or record_of(each).is_aid)
+            each for each in stack if not (lineage.is_scribbles(each) or record_of(each).is_overlay)
         ]
 
     @property

@@ -225,7 +225,7 @@ def test_labelling_anew_finds_room_for_more_objects_than_the_layer_can_number(us
     editor.labels.data = editor.labels.data.astype(np.uint8)
     found = np.zeros(editor.labels.data.shape, np.int32)
     found[:20, :20] = np.arange(1, 401).reshape(20, 20)
-    editor.take_found(found, ())
+    editor.apply_found_objects(found, ())
     editor.save()
     np.testing.assert_array_equal(on_disk(user, "a"), found)
     assert user.labels is editor.labels

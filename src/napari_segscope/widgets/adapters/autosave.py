@@ -17,7 +17,7 @@ from napari_segscope.core import lazy
 from napari_segscope.io import label_store
 from napari_segscope.io.autosave import Copy, Leftover, Store
 from napari_segscope.widgets.adapters import lineage
-from napari_segscope.widgets.adapters.copies import copy_of, layer_of, tiles_under
+from napari_segscope.widgets.adapters.autosave_copies import copy_of, layer_of, tiles_under
 from napari_segscope.widgets.adapters.edit_tracker import Cause, track_edits, tracker_of
 from napari_segscope.widgets.adapters.layers import pixels
 from napari_segscope.widgets.adapters.record import RECORD, record_of
@@ -27,7 +27,7 @@ _DELAY_MS = 1000
 _autosaves: "weakref.WeakKeyDictionary[Any, Autosave]" = weakref.WeakKeyDictionary()
 
 
-def protect(viewer: Any) -> "Autosave":
+def enable_autosave(viewer: Any) -> "Autosave":
     """Autosave the viewer's Labels layers from now on. Calling it again changes nothing."""
     if viewer not in _autosaves:
         _autosaves[viewer] = Autosave(viewer)
@@ -72,7 +72,7 @@ class Autosave:
 
     def mark_edited(self, layer: Labels) -> None:
         """Save the layer soon, and again after every change."""
-        if record_of(layer).is_aid:
+        if record_of(layer).is_overlay:
             return
         if layer not in self._protected:
             if layer in self._viewer.layers and (

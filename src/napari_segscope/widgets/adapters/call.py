@@ -22,11 +22,11 @@ from napari_segscope.geometry.view import View
 from napari_segscope.pipeline.making import Input, Making
 from napari_segscope.pipeline.step import Step
 from napari_segscope.widgets.adapters import layers, lineage, scans
-from napari_segscope.widgets.adapters.class_style import classes_of, recoloured
-from napari_segscope.widgets.adapters.drawn import IN_VIEW
+from napari_segscope.widgets.adapters.class_style import classes_of, custom_colours
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
-from napari_segscope.widgets.adapters.origin import require_upright
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
+from napari_segscope.widgets.adapters.shape_regions import IN_VIEW
+from napari_segscope.widgets.adapters.source_files import require_upright
 
 NON_ZERO = "Non-zero pixels"
 """The choice of mask that stands for the image's own non-zero pixels."""
@@ -56,7 +56,7 @@ class Call:
         self.inputs = dict(inputs)
         self._channels = channels
         self.source: Layer = inputs.get("like") or inputs[entry.first]
-        self.view = scans.AS_IT_IS if as_shown else scans.view_of(self.source)
+        self.view = scans.IDENTITY_VIEW if as_shown else scans.view_of(self.source)
         """From the grid that it runs on to the source's array."""
         chosen = {name: _layers_in(value) for name, value in inputs.items()}
         if channels:
@@ -133,7 +133,7 @@ class Call:
         """The names and colours of a result's labels. Those of scribbles come first."""
         classes = dict(result.named_classes)
         for each in self.strokes:
-            classes = recoloured(each) | classes | classes_of(each)
+            classes = custom_colours(each) | classes | classes_of(each)
         return classes
 
     def as_shown(self) -> "Call":

@@ -35,7 +35,7 @@ def classes_of(layer: Labels) -> dict[int, LabelClass]:
     return dict(zip(names, described, strict=True))
 
 
-def recoloured(layer: Labels) -> dict[int, LabelClass]:
+def custom_colours(layer: Labels) -> dict[int, LabelClass]:
     """The labels in use that are not shown in their default colour, as classes without a name."""
     if not isinstance(layer.data, np.ndarray):
         return {}
@@ -94,7 +94,7 @@ def set_classes(layer: Labels, classes: Mapping[int, LabelClass]) -> None:
     """Give a layer these names and colours. Other labels keep their colours."""
     layer.features = features_of({label: each.name for label, each in classes.items()})
     if classes_of(layer) != classes:
-        set_colours(layer, colormap_of(recoloured(layer) | dict(classes)))
+        set_colours(layer, colormap_of(custom_colours(layer) | dict(classes)))
 
 
 def opacity_for(kind: Kind | None) -> float:
@@ -102,7 +102,7 @@ def opacity_for(kind: Kind | None) -> float:
     return 0.08 if kind is Kind.SUPERPIXELS else 0.5
 
 
-def veil(colour: Colour) -> dict[str, Any]:
+def tint_options(colour: Colour) -> dict[str, Any]:
     """The options that show shares from 0 to 1 as a veil of one colour, clear at 0."""
     rgb = np.divide(colour, 255)
     name = "veil #{:02x}{:02x}{:02x}".format(*colour)

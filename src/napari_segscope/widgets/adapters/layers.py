@@ -20,7 +20,7 @@ PLACEMENT = ("scale", "translate", "rotate", "shear", "affine", "units", "axis_l
 TIME = "time"
 """The reader's label for an axis of time."""
 
-MOST_IN_A_VOLUME = 1024**3
+MAX_VOLUME_VOXELS = 1024**3
 """No tool of Annotate is given more voxels. Its labels and strokes alone take 4 GB for this."""
 
 _IN_VIEW = 0.96
@@ -39,15 +39,15 @@ def shape_of(layer: Layer) -> tuple[int, ...]:
     return tuple(pixels(layer).shape[: layer.ndim])
 
 
-def has_at_most(shape: Sequence[int], in_a_plane: int) -> bool:
+def fits_pixel_limit(shape: Sequence[int], in_a_plane: int) -> bool:
     """Whether a shape has no more than so many pixels in a plane, nor too many in all."""
-    return math.prod(shape[-2:]) <= in_a_plane and math.prod(shape) <= MOST_IN_A_VOLUME
+    return math.prod(shape[-2:]) <= in_a_plane and math.prod(shape) <= MAX_VOLUME_VOXELS
 
 
 def is_large(layer: Layer) -> bool:
     """Whether it is worked on a region at a time, unless a person asks for all of it."""
     most = lazy.SLIDE_PIXELS if lazy.is_lazy(pixels(layer)) else lazy.MOST_IN_A_PLANE
-    return not has_at_most(shape_of(layer), most)
+    return not fits_pixel_limit(shape_of(layer), most)
 
 
 def is_unloadable(layer: Layer) -> bool:
@@ -137,7 +137,7 @@ def has_placement(layer: Layer, wanted: dict[str, Any]) -> bool:
     return all(np.array_equal(own, wanted[name]) for name, own in placement(layer).items())
 
 
-def in_place(layer: Layer, like: Layer) -> bool:
+def has_same_placement(layer: Layer, like: Layer) -> bool:
     """Whether the layer has the `placement` of `like`."""
     return has_placement(layer, placement(like))
 

@@ -36,7 +36,7 @@ def kind_of(layer: Labels) -> Kind:
         return Kind.MASK if record.kind is Kind.MASK else Kind.CLASSES
     revision = tracker_of(layer).revision
     if record.judged_kind is None or record.judged_kind[0] != revision:
-        bare = scans.picture_of(layer, layers.pixels(layer))
+        bare = scans.as_plain_image(layer, layers.pixels(layer))
         placed = replace(bare, kind="scan") if scans.is_scan(layer) else bare
         record.judged_kind = revision, inference.kind_of(placed)
     return record.judged_kind[1]
@@ -64,21 +64,21 @@ def fingerprint(image: Image) -> str:
     return record.fingerprint[1]
 
 
-def whole_of(image: Image) -> Image:
+def uncropped_image(image: Image) -> Image:
     """The image that a region was cut from, or else the image itself."""
     part = record_of(image).part_of
     whole = part and part.whole()
-    return image if whole is None else whole_of(whole)
+    return image if whole is None else uncropped_image(whole)
 
 
-def made_on(like: Layer) -> dict[str, Any]:
+def image_link_fields(like: Layer) -> dict[str, Any]:
     """The fields that tie a record to an image, or to the image of other labels."""
     if isinstance(like, Image):
         return {"image": weakref.ref(like), "image_mark": fingerprint(like)}
     return {"image": record_of(like).image, "image_mark": record_of(like).image_mark}
 
 
-def is_for(layer: Layer, image: Image | None) -> bool:
+def is_made_for(layer: Layer, image: Image | None) -> bool:
     """Whether the layer was made on this picture, perhaps in an earlier session."""
     record = record_of(layer)
     if image is None or record.image_mark is None:
@@ -87,9 +87,9 @@ def is_for(layer: Layer, image: Image | None) -> bool:
     return is_same or record.image_mark == fingerprint(image)
 
 
-def move_to_twin(layer: Layer, image: Image) -> None:
+def relink_to_image(layer: Layer, image: Image) -> None:
     """If the layer was made on another layer of the same picture, tie it to this one."""
-    if (record := record_of(layer)).image is not None and is_for(layer, image):
+    if (record := record_of(layer)).image is not None and is_made_for(layer, image):
         record.image = weakref.ref(image)
 
 
@@ -100,9 +100,9 @@ def image_of(layer: Labels, stack: Sequence[Layer]) -> Image | None:
     nearest beneath them.
     """
     record = record_of(layer)
-    images = [each for each in stack if isinstance(each, Image) and not record_of(each).is_aid]
+    images = [each for each in stack if isinstance(each, Image) and not record_of(each).is_overlay]
     if record.image_mark is not None:
-        own = [each for each in images if is_for(layer, each)]
+        own = [each for each in images if is_made_for(layer, each)]
         return max(
             own, key=lambda each: bool(record.image and record.image() is each), default=None
         )
@@ -111,7 +111,7 @@ def image_of(layer: Labels, stack: Sequence[Layer]) -> Image | None:
     def merit(image: Image) -> tuple[int, bool, int]:
         height = stack.index(image) - place
         return (
-            len(image.name.partition(" [")[0]) * bears_name(layer, image),
+            len(image.name.partition(" [")[0]) * is_named_after(layer, image),
             height < 0,
             -abs(height),
         )
@@ -119,13 +119,13 @@ def image_of(layer: Labels, stack: Sequence[Layer]) -> Image | None:
     return max((each for each in images if shares_grid(layer, each)), key=merit, default=None)
 
 
-def bears_name(layer: Layer, image: Image) -> bool:
+def is_named_after(layer: Layer, image: Image) -> bool:
     """Whether the layer's name holds the image's, as `cell1_masks` does `cell1` but not `cell`."""
     name = re.sub(r" \[\d+\]$", "", image.name)  # which napari adds to a name that is taken
-    return holds_name(layer.name, name)
+    return contains_name(layer.name, name)
 
 
-def holds_name(text: str, name: str) -> bool:
+def contains_name(text: str, name: str) -> bool:
     """Whether a text holds a name, with no further letter or digit at either end."""
     return bool(re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", text))
 
@@ -156,7 +156,7 @@ def is_computed(layer: Layer) -> bool:
     return record_of(layer).report is not None
 
 
-def is_live(layer: Layer) -> bool:
+def follows_scribbles(layer: Layer) -> bool:
     """Whether the layer keeps its corrections apart from automatic labels."""
     return record_of(layer).edits.corrections is not None
 
@@ -175,7 +175,7 @@ def are_paired(one: Layer, other: Layer) -> bool:
 def may_update(labels: Labels, image: Image, scribbles: Labels | None) -> bool:
     """Whether these scribbles may write into the labels: never over what others led to."""
     corrections = record_of(labels).edits.corrections
-    if corrections is None or not is_for(labels, image):
+    if corrections is None or not is_made_for(labels, image):
         return False
     paired = scribbles is not None and are_paired(labels, scribbles)
     return paired or not corrections.automatic.any()
@@ -188,7 +188,7 @@ def pair(labels: Labels, scribbles: Labels) -> None:
     record_of(labels).edits.pair = edits.pair
 
 
-def of_one_run(labels: Labels, stack: Sequence[Layer]) -> list[Labels]:
+def labels_of_same_run(labels: Labels, stack: Sequence[Layer]) -> list[Labels]:
     """These labels, with those that the same run made in regions far from theirs."""
     run = record_of(labels).run
     if run is None:

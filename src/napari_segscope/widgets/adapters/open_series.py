@@ -61,7 +61,7 @@ def tie_to_named_series(viewer: Any, source: Source, read: list[LayerData]) -> N
             own = record.view
             is_same_shape = own is not None and own.shown_shape == view.shown_shape
             if is_same_shape and same_place(own.placement, view.placement, view.shown_shape):
-                vars(record).update(lineage.made_on(image))
+                vars(record).update(lineage.image_link_fields(image))
 
 
 def show_series_of(viewer: Any, file: Path) -> list[Layer]:

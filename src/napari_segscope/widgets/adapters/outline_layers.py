@@ -22,8 +22,8 @@ from napari_segscope.io.handing_on import save_outlines
 from napari_segscope.io.outlines import numbering, planes
 from napari_segscope.io.outlines.reading import OutlineLabels
 from napari_segscope.widgets.adapters import layers, lineage, scans
-from napari_segscope.widgets.adapters.class_style import classes_of, recoloured
-from napari_segscope.widgets.adapters.cutting import box_under
+from napari_segscope.widgets.adapters.class_style import classes_of, custom_colours
+from napari_segscope.widgets.adapters.cropping import box_under
 from napari_segscope.widgets.adapters.record import RECORD, LayerRecord, record_of
 from napari_segscope.widgets.adapters.scan_layers import LayerData, as_layer, grid_of
 
@@ -77,7 +77,7 @@ def _labels_layer(labels: Scan, image: Image | None, file: Path) -> LayerData:
     record.file = file
     if image is not None:
         options |= layers.placement(image)
-        vars(record).update(lineage.made_on(image))
+        vars(record).update(lineage.image_link_fields(image))
     return data, options, kind
 
 
@@ -100,7 +100,7 @@ def _regions_layer(outlines: OutlineLabels, image: Image, file: Path) -> LayerDa
         "edge_color": np.array([each.colour or (255, 255, 0) for each in regions]) / 255,
         "edge_width": max(1, max(layers.shape_of(image)[-2:]) * _EDGE_SHARE),
         "face_color": "transparent",
-        "metadata": LayerRecord(file=file, **lineage.made_on(image)).metadata(),
+        "metadata": LayerRecord(file=file, **lineage.image_link_fields(image)).metadata(),
     }
     return [each.corners for each in regions], options | layers.placement(image), "shapes"
 
@@ -112,7 +112,7 @@ def outlines_writer(path: Path, layer: Labels, stack: Sequence[Layer]) -> Callab
     """
     record = record_of(layer)
     image = lineage.image_of(layer, stack)
-    whole = None if image is None else lineage.whole_of(image)
+    whole = None if image is None else lineage.uncropped_image(image)
     is_made_on_one = record.image_mark is not None or scans.is_scan(layer)
     if is_made_on_one if whole is None else record_of(whole).part_of is not None:
         raise SegscopeError(
@@ -121,7 +121,7 @@ def outlines_writer(path: Path, layer: Labels, stack: Sequence[Layer]) -> Callab
         )
     labels = scans.scan_of(layer, image)
     kind = record.kind and lineage.kind_of(layer)
-    classes = recoloured(layer) | classes_of(layer)
+    classes = custom_colours(layer) | classes_of(layer)
     if image is None or whole is None:
         labels = labels.with_labels(labels.data, kind, classes)
         return partial(save_outlines, path, labels, labels)

@@ -13,16 +13,16 @@ from napari_segscope.geometry.view import View
 from napari_segscope.widgets.adapters import lineage, scans
 from napari_segscope.widgets.adapters.class_style import colormap_of, set_colours
 from napari_segscope.widgets.adapters.edit_tracker import Cause, tracker_of
-from napari_segscope.widgets.adapters.layers import in_place, placement
-from napari_segscope.widgets.adapters.origin import lead_save_dialog
+from napari_segscope.widgets.adapters.layer_order import bring_forward, move_to_top
+from napari_segscope.widgets.adapters.layers import has_same_placement, placement
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
-from napari_segscope.widgets.adapters.stacking import bring_forward, uncover
+from napari_segscope.widgets.adapters.source_files import sync_save_dialog_folder
 
 _MOST_IN_16_BITS = 2**15
 """It leaves as many ids again to paint with."""
 
 
-def narrowed(labels: Any) -> Any:
+def as_16_bit_if_possible(labels: Any) -> Any:
     """Labels in 16 bits if they fit. Wider ones make napari compile, and it draws them slower."""
     is_wide = isinstance(labels, np.ndarray) and labels.itemsize > 2
     if is_wide and 0 <= labels.min(initial=0) <= labels.max(initial=0) <= _MOST_IN_16_BITS:
@@ -35,13 +35,13 @@ class Output:
 
     def __init__(self, viewer: Any) -> None:
         self._viewer = viewer
-        lead_save_dialog(viewer)
+        sync_save_dialog_folder(viewer)
         self._layer: weakref.ref[Layer] | None = None
         self._source: weakref.ref[Layer] | None = None
         self._name = ""
         self._colormap: object = None
         """As last written, to tell whether a person has chosen another."""
-        self.aftermath = ""
+        self.side_effects = ""
         """What the last writing meant for other layers, in a sentence or two."""
 
     @property
@@ -61,7 +61,7 @@ class Output:
 
     def labels(self, data: Any, like: Layer, name: str, **options: Any) -> Labels:
         """Show labels on the grid of `like`. For the options, see `write`."""
-        return self.write(Labels, narrowed(data), like, name, **options)
+        return self.write(Labels, as_16_bit_if_possible(data), like, name, **options)
 
     def image(self, data: Any, like: Layer, name: str, rgb: bool = False, **options: Any) -> Image:
         """Show an image on the grid of `like`. For the options, see `write`."""
@@ -91,7 +91,7 @@ class Output:
         """
         record = record or LayerRecord()
         record.view = record_of(like).view if scans.is_scan(like) else None
-        vars(record).update(lineage.made_on(like))
+        vars(record).update(lineage.image_link_fields(like))
         record.regions = record.regions or record_of(like).regions
         if layer_type is Image:
             record.kind = Kind.IMAGE
@@ -126,13 +126,13 @@ class Output:
             self._colormap = layer.colormap
         tracker_of(layer).mark_as_made()
         hidden = []
-        if record.is_aid:
-            uncover(self._viewer, layer)
+        if record.is_overlay:
+            move_to_top(self._viewer, layer)
         elif style.get("visible", True) and (layer_type is Image or record.report is not None):
             hidden = [repr(each.name) for each in bring_forward(self._viewer, layer, spare)]
             self._viewer.layers.selection.active = layer
         said = [f"Your edits stay in {edited.name!r}."] if edited is not None else []
-        self.aftermath = " ".join(said + [f"Hid {', '.join(hidden)} to show it."] * bool(hidden))
+        self.side_effects = " ".join(said + [f"Hid {', '.join(hidden)} to show it."] * bool(hidden))
         return layer
 
     def _rewrite(
@@ -144,7 +144,9 @@ class Output:
         state: dict[str, Any],
         style: dict[str, Any],
     ) -> None:
-        for key in state.keys() & {"metadata", "features"} if in_place(layer, like) else state:
+        for key in (
+            state.keys() & {"metadata", "features"} if has_same_placement(layer, like) else state
+        ):
             setattr(layer, key, state[key])
         if layer.name == self._name != name:
             layer.name = name

@@ -82,7 +82,7 @@ class LayerRecord:
 
     kind: Kind | None = None
     """None where nothing says; `lineage.kind_of` then judges."""
-    is_aid: bool = False
+    is_overlay: bool = False
     """A preview or another help for the eye, which no form offers and nothing saves."""
 
     file: Path | None = None

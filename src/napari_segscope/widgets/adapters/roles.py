@@ -13,8 +13,8 @@ from napari_segscope.core.label_table import millilitres
 from napari_segscope.core.parameters import Array
 from napari_segscope.io.inference import contrast_named, is_working_mask, word_pattern
 from napari_segscope.widgets.adapters import layers, lineage, scans
-from napari_segscope.widgets.adapters.origin import own_file
 from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters.source_files import own_file
 
 _GLANCE_PIXELS = 40_000
 _HEAD_MM = 60, 140, 340
@@ -23,7 +23,7 @@ _HEAD_MM = 60, 140, 340
 _LESION_WORDS = word_pattern("lesions|wmh")
 
 
-def glance(layer: Layer) -> Array | None:
+def subsample(layer: Layer) -> Array | None:
     """An even sample of a layer's pixels; None where they would have to be read from a file."""
     pixels = layers.pixels(layer)
     shape = layers.shape_of(layer)
@@ -33,18 +33,18 @@ def glance(layer: Layer) -> Array | None:
     return np.array(pixels[*(slice(None, None, 1 + length // side) for length in shape)])
 
 
-def is_given(layer: Labels) -> bool:
+def is_external(layer: Labels) -> bool:
     """Whether the labels come from outside, and were neither made nor scribbled here."""
     record = record_of(layer)
-    is_made = record.making or record.report or lineage.is_live(layer)
-    return not (is_made or record.is_aid or lineage.is_scribbles(layer))
+    is_made = record.making or record.report or lineage.follows_scribbles(layer)
+    return not (is_made or record.is_overlay or lineage.is_scribbles(layer))
 
 
 def opened_mask(image: Image | None, stack: Sequence[Layer]) -> Labels | None:
     """The top layer that says where in this image to work, and cannot be taken for an answer."""
     if image is None or image not in stack:
         return None
-    masks = (each for each in reversed(stack) if isinstance(each, Labels) and is_given(each))
+    masks = (each for each in reversed(stack) if isinstance(each, Labels) and is_external(each))
     return next((each for each in masks if _is_mask_of(each, image, stack)), None)
 
 
@@ -52,12 +52,12 @@ def _is_mask_of(layer: Labels, image: Image, stack: Sequence[Layer]) -> bool:
     if record_of(layer).kind not in (Kind.MASK, None):
         return False
     own = lineage.image_of(layer, stack) or (image if _is_placed_on(layer, image) else None)
-    if own is None or not are_one_file(own, image):
+    if own is None or not are_same_file(own, image):
         return False
     folder, images = (Path(each.source.path or "").parent for each in (layer, own))
     words = re.sub(rf"(?<![^\W_]){re.escape(own.name)}(?![^\W_])", "", layer.name)
     words += f" {folder.name}" * (folder != images)
-    sample = glance(layer)
+    sample = subsample(layer)
     if sample is None:
         return False
     head_ml = None
@@ -101,15 +101,15 @@ def holds_lesions(layer: Labels, stack: Sequence[Layer]) -> bool:
 
 def _is_placed_on(layer: Labels, image: Image) -> bool:
     """A scan's mask on another grid is known by its name."""
-    return scans.is_scan(layer) and scans.is_scan(image) and lineage.bears_name(layer, image)
+    return scans.is_scan(layer) and scans.is_scan(image) and lineage.is_named_after(layer, image)
 
 
-def is_opened(image: Image) -> bool:
+def is_source_image(image: Image) -> bool:
     """Whether it is a picture of its own, not one worked out from another."""
-    return not (record_of(image).is_aid or lineage.is_computed(image))
+    return not (record_of(image).is_overlay or lineage.is_computed(image))
 
 
-def are_one_file(image: Image, other: Image | None) -> bool:
+def are_same_file(image: Image, other: Image | None) -> bool:
     """Whether they are the same image, or channels of the same."""
     first, second = (each and record_of(each).channel for each in (image, other))
     return image is other or bool(first and second and first.file == second.file)

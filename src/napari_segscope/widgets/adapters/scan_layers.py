@@ -33,7 +33,7 @@ from napari_segscope.widgets.adapters.display_window import (
 from napari_segscope.widgets.adapters.layers import TIME
 from napari_segscope.widgets.adapters.pyramids import levels_to_show
 from napari_segscope.widgets.adapters.record import ChannelOf, LayerRecord, record_of
-from napari_segscope.widgets.adapters.scans import is_scan, picture_of, reordering, view_of
+from napari_segscope.widgets.adapters.scans import as_plain_image, is_scan, reordering, view_of
 
 LayerData = tuple[Any, dict[str, Any], str]
 
@@ -152,7 +152,7 @@ def in_unit_of(picture: Scan, layer: Layer) -> Scan:
     return replace(picture, file_units=(unit,) * len(picture.spacing) if unit else ())
 
 
-def on_its_image(labels: Scan, images: Sequence[Scan]) -> Scan:
+def align_with_image(labels: Scan, images: Sequence[Scan]) -> Scan:
     """Labels on the first image that they are a crop of, or whose geometry their file lacks."""
     if labels.kind == "scan":
         # A picture's labels claim a place in a patient once ITK has saved them as NIfTI.
@@ -189,7 +189,7 @@ def grid_of(layer: Image) -> Scan:
     view = view_of(layer)
     if isinstance(view, ScanView):
         return view.scan(np.broadcast_to(np.uint8(0), blank.shape[:-3] + view.shape))
-    return in_unit_of(picture_of(layer, blank), layer)
+    return in_unit_of(as_plain_image(layer, blank), layer)
 
 
 def _as_picture(scan: Scan) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.class_style import classes_of
 from napari_segscope.widgets.adapters.record import record_of
 
-AS_IT_IS = View()
+IDENTITY_VIEW = View()
 
 
 def scan_of(layer: Layer | Sequence[ArrayLike], like: Layer | None = None) -> Scan:
@@ -53,7 +53,7 @@ def mask_snapshot(
     view = view_of(like)
     fields: dict[str, Any] = {"name": "the region", "is_labels": True}
     if not isinstance(view, ScanView):
-        grid = replace(picture_of(like, np.broadcast_to(False, shape)), **fields)
+        grid = replace(as_plain_image(like, np.broadcast_to(False, shape)), **fields)
         is_lazy = layers.is_large(like)
         return lambda: replace(grid, data=mask_of(regions, shape, is_lazy=is_lazy))
     if as_shown:
@@ -92,7 +92,7 @@ def snapshot(
     if not isinstance(view, ScanView):
         if layer.multiscale and pixels is layers.pixels(layer):
             fields["levels"] = tuple(layer.data[1:])
-        picture = replace(picture_of(grid, pixels), covered=covered, **fields)
+        picture = replace(as_plain_image(grid, pixels), covered=covered, **fields)
         return lambda: picture
     if as_shown:
         shown = covered if covered is None else view.show(covered)
@@ -134,11 +134,11 @@ def view_of(layer: Layer) -> View:
     """How the layer shows its file, where it lies now."""
     view = record_of(layer).view
     if view is None or not is_scan(layer):
-        return AS_IT_IS
+        return IDENTITY_VIEW
     return view.moved(_index_to_mm(layer, layer, 3))
 
 
-def viewers_place(others: Iterable[Layer]) -> Array | None:
+def shared_to_patient(others: Iterable[Layer]) -> Array | None:
     """The `to_patient` of the scans among these layers, if there are any.
 
     They all share one, except that Review hides the others where a case needs its own.
@@ -148,7 +148,7 @@ def viewers_place(others: Iterable[Layer]) -> Array | None:
     return next((view.to_patient for view in views if view), None)
 
 
-def picture_of(layer: Layer, pixels: Any) -> Scan:
+def as_plain_image(layer: Layer, pixels: Any) -> Scan:
     """Pixels as a picture with the layer's pixel size and position."""
     n_axes = min(3, layer.ndim - layers.is_series(layer))
     unit = "mm" if layers.length_unit(layer) else None

@@ -13,9 +13,9 @@ from napari_segscope.io import formats
 from napari_segscope.io.site_names import Evidence, named_sites
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.channels import channel_names, channels_of_file
-from napari_segscope.widgets.adapters.origin import own_file
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.adapters.roles import is_opened
+from napari_segscope.widgets.adapters.roles import is_source_image
+from napari_segscope.widgets.adapters.source_files import own_file
 
 _COLOURS = ("red", "green", "blue")
 _SPOT_STAINS = re.compile(r"h2a\.?x|53bp1|rad51|fish|foci|spot|punct|(?<![a-z])pla(?![a-z])")
@@ -96,7 +96,7 @@ def site_layers(image: Image, stack: Sequence[Layer]) -> list[Image]:
 
 
 def _single_images(stack: Sequence[Layer]) -> list[Image]:
-    images = (each for each in stack if isinstance(each, Image) and is_opened(each))
+    images = (each for each in stack if isinstance(each, Image) and is_source_image(each))
     return [each for each in images if not each.rgb and record_of(each).channel is None]
 
 

@@ -25,7 +25,7 @@ from napari_segscope.widgets.base.parts import button, column, row
 from napari_segscope.widgets.base.paths import ask_to_open
 from napari_segscope.widgets.model import palette
 from napari_segscope.widgets.model.annotation_session import holds_objects
-from napari_segscope.widgets.model.object_classifying import follows_classes
+from napari_segscope.widgets.model.object_class_tracker import follows_classes
 
 LABEL, NAME, IS_BACKGROUND = range(3)
 _ROW_HEIGHT = 22
@@ -100,7 +100,7 @@ class ClassEditor:
     def add(self) -> None:
         """Name the selected label or, if that has a name, the next one, and paint with it."""
         fresh = not self._session.class_layers
-        layer = self._session.need_labels() if fresh else self._session.class_layers[0]
+        layer = self._session.ensure_labels() if fresh else self._session.class_layers[0]
         if holds_objects(layer):
             take_new_label(layer)
         elif not fresh:
@@ -119,11 +119,11 @@ class ClassEditor:
         if not described:
             raise SegscopeError(f"{path.name} describes no label; choose another file.")
         if not self._session.class_layers:
-            self._session.need_labels()
+            self._session.ensure_labels()
         if (
             self._session.background in described
         ):  # ITK-SNAP's background is 0, so this is a structure
-            self._session.carried = self._session.carried._replace(background=None)
+            self._session.study_classes = self._session.study_classes._replace(background=None)
             if self._session.scribbles is not None:
                 self.set_background(None)
         self._session.store_classes(self._classes | described)
@@ -159,14 +159,14 @@ class ClassEditor:
     def set_background(self, label: int | None) -> None:
         """Have the scribbles of a class come out as 0."""
         self._session.set_background(label)
-        self.choose(self._session.need_pair()[0].selected_label)
+        self.choose(self._session.ensure_pair()[0].selected_label)
         self._show()
         self._background_changed()
 
     def _name_new_classes(self) -> None:
         classes = self.classes()
         layers = self._session.class_layers
-        ours = any(map(lineage.is_live, layers))
+        ours = any(map(lineage.follows_scribbles, layers))
         if ours and classes and any(classes_of(each) != classes for each in layers):
             self._session.store_classes(classes, is_by_user=False)
         self._show()
@@ -195,22 +195,24 @@ class ClassEditor:
             marked = label == self._session.background
             tick.setCheckState(Qt.CheckState.Checked if marked else Qt.CheckState.Unchecked)
         self.table.blockSignals(False)
-        self.table.setColumnHidden(IS_BACKGROUND, not any(map(lineage.is_live, layers)))
+        self.table.setColumnHidden(IS_BACKGROUND, not any(map(lineage.follows_scribbles, layers)))
         rows = min(len(self._classes), _ROWS_SHOWN) * _ROW_HEIGHT
         self.table.setFixedHeight(rows + self.table.horizontalHeader().sizeHint().height() + 4)
         self.table.setVisible(bool(self._classes))
         objects = any(map(holds_objects, layers))
         self.add_button.setText("New object" if objects else "Add class")
         self.kind.setCurrentIndex(int(objects))
-        self.kind.setEnabled(bool(layers) and not any(map(lineage.is_live, layers)))
+        self.kind.setEnabled(bool(layers) and not any(map(lineage.follows_scribbles, layers)))
         if layers:
             self._highlight(self._class_in_hand(layers[0]))
-        if not layers or not lineage.is_for(layers[0], self._session.image):
+        if not layers or not lineage.is_made_for(layers[0], self._session.image):
             return  # the image has changed before the layers, perhaps to another study's
         if self._classes and self._session.scribbles in layers:
-            self._session.carried = palette.ClassSet(self._classes, self._session.background)
-        elif self._classes and any(map(lineage.is_live, layers)):
-            self._session.carried = self._session.carried._replace(classes=self._classes)
+            self._session.study_classes = palette.ClassSet(self._classes, self._session.background)
+        elif self._classes and any(map(lineage.follows_scribbles, layers)):
+            self._session.study_classes = self._session.study_classes._replace(
+                classes=self._classes
+            )
 
     def _cell(self, position: int, place: int) -> Any:
         if self.table.item(position, place) is None:
@@ -261,6 +263,6 @@ class ClassEditor:
 def _unnamed(layer: Labels, label: int, others: Mapping[int, LabelClass]) -> LabelClass:
     """In Annotate's own layers with a colour of the palette; elsewhere as it is shown already."""
     made = palette.new_class(label, [each.colour for each in others.values()])
-    if made.colour and (lineage.is_live(layer) or lineage.is_scribbles(layer)):
+    if made.colour and (lineage.follows_scribbles(layer) or lineage.is_scribbles(layer)):
         return made
     return made._replace(colour=colour_of(layer, label))

@@ -20,11 +20,14 @@ from napari_segscope.widgets.adapters.class_style import class_names
 from napari_segscope.widgets.annotate.pointer import holding_mouse
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Workspace
-from napari_segscope.widgets.base.aids import Aid
 from napari_segscope.widgets.base.dock import reporting
+from napari_segscope.widgets.base.overlay_layer import OverlayLayer
 from napari_segscope.widgets.base.parts import button, column, row
-from napari_segscope.widgets.model.links import connected
-from napari_segscope.widgets.model.object_classifying import can_have_classes, object_classifying
+from napari_segscope.widgets.model.connections import connected
+from napari_segscope.widgets.model.object_class_tracker import (
+    can_have_classes,
+    object_class_tracker,
+)
 
 COLOUR, NAME, CLICKS, OBJECTS = range(4)
 _FIRST_NAMES = "Class 1", "Class 2"
@@ -46,10 +49,10 @@ class ClassifyTool(Tool):
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self._classifying = object_classifying(workspace.viewer)
+        self._classifying = object_class_tracker(workspace.viewer)
         self._layer: Labels | None = None
         self._names: list[str] = []
-        self._marks = Aid(workspace.dock, workspace.session.keeping_selection)
+        self._marks = OverlayLayer(workspace.dock, workspace.session.keeping_selection)
         self.table: Any = QTableWidget(0, 4)
         self.table.setHorizontalHeaderLabels(["", "Class", "Clicks", "Objects"])
         self.table.setToolTip("Double-click a name or a colour. Clicks count on all images.")

@@ -11,12 +11,12 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.parameters import Array
 from napari_segscope.widgets.adapters import layers, lineage
-from napari_segscope.widgets.adapters.class_style import veil
+from napari_segscope.widgets.adapters.class_style import tint_options
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate.suspecting import RING, Suspects
 from napari_segscope.widgets.annotate.toolbox import toggle
 from napari_segscope.widgets.annotate.workspace import Workspace
-from napari_segscope.widgets.base.aids import Aid
+from napari_segscope.widgets.base.overlay_layer import OverlayLayer
 
 _RED = 255, 0, 0
 
@@ -29,8 +29,8 @@ class Doubts:
         self._session = workspace.session
         tooltip = "Show where the result is least sure. (U)"
         self.switch = toggle("Show doubt", workspace.attempt(self._refresh), tooltip)
-        self._map = Aid(workspace.dock, workspace.session.keeping_selection)
-        self._ring = Aid(workspace.dock, workspace.session.keeping_selection)
+        self._map = OverlayLayer(workspace.dock, workspace.session.keeping_selection)
+        self._ring = OverlayLayer(workspace.dock, workspace.session.keeping_selection)
         self._task = workspace.new_task()
         self._suspects = Suspects(workspace)
         self._result: Any = None
@@ -84,7 +84,7 @@ class Doubts:
 
     def _show(self, layer: Labels, _: Tour) -> None:
         if self.switch.isChecked():
-            self._map.show(Image, self._doubts, layer, "doubt", rgb=False, **veil(_RED))
+            self._map.show(Image, self._doubts, layer, "doubt", rgb=False, **tint_options(_RED))
 
     def _with_tour(self, use: Callable[[Labels, Tour], None]) -> None:
         layer = self._session.labels

@@ -96,7 +96,7 @@ class FillTool(Tool):
 
     def _cutter(self, layer: Labels) -> Callable[[Mosaic], Brush]:
         """The slow step from a mosaic to superpixels of the chosen size on the layer's grid."""
-        image = self.session.need_image()
+        image = self.session.require_image()
         size = self.size.value()
         if image.ndim != layer.ndim:
             require_shape("labels", layers.shape_of(layer), layers.shape_of(image))

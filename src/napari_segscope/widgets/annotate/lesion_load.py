@@ -4,7 +4,7 @@ from napari_segscope.annotation.lesions import LesionSource
 from napari_segscope.widgets.adapters.roles import holds_lesions
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.lesion_table import LesionTable
-from napari_segscope.widgets.base.parts import Fold, column
+from napari_segscope.widgets.base.parts import CollapsibleSection, column
 
 
 class LesionLoad:
@@ -17,7 +17,7 @@ class LesionLoad:
         self._workspace = workspace
         self.table = LesionTable(workspace.dock)
         self.table.save_button.hide()
-        self.native = column(self.table.totals, Fold("Each lesion", self.table))
+        self.native = column(self.table.totals, CollapsibleSection("Each lesion", self.table))
         self.native.hide()
         workspace.result_changed.connect(workspace.attempt(self._follow))
         workspace.dock.listen(workspace.session.layers_changed, self.table.clear)

@@ -8,7 +8,7 @@ from qtpy.QtCore import Qt
 from napari_segscope import io
 from napari_segscope.segment.classifier.storage import SUFFIX
 from napari_segscope.widgets.annotate.workspace import Workspace
-from napari_segscope.widgets.base.parts import button, let_shrink, row
+from napari_segscope.widgets.base.parts import allow_shrinking, button, row
 from napari_segscope.widgets.base.paths import ask_to_open, ask_to_save
 
 
@@ -29,7 +29,7 @@ class ModelButtons:
         ]
         for each in buttons:
             each.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-            let_shrink(each)
+            allow_shrinking(each)
         self.native = row(*buttons)
 
     def save(self, path: Path) -> None:

@@ -30,8 +30,8 @@ from napari_segscope.widgets.annotate.pointer import (
 )
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Workspace
-from napari_segscope.widgets.base.aids import Aid
 from napari_segscope.widgets.base.dock import reporting
+from napari_segscope.widgets.base.overlay_layer import OverlayLayer
 from napari_segscope.widgets.model.annotation_session import holds_objects
 
 # These are the image's pixels or the screen's, whichever are larger.
@@ -44,7 +44,7 @@ class LineTool(Tool):
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self._line = Aid(workspace.dock, workspace.session.keeping_selection)
+        self._line = OverlayLayer(workspace.dock, workspace.session.keeping_selection)
 
     @abstractmethod
     def take(self, layer: Labels, points: Array) -> None:
@@ -129,7 +129,7 @@ class SplitTool(LineTool):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self._queue = ClickQueue(workspace.new_task(self.name))
-        self._mark = Aid(workspace.dock, workspace.session.keeping_selection)
+        self._mark = OverlayLayer(workspace.dock, workspace.session.keeping_selection)
         self._first: tuple[int, ...] | None = None
 
     def pick_up(self, layer: Labels, undo: ExitStack) -> None:

@@ -56,8 +56,8 @@ class Onward:
         workspace = self._workspace
         if workspace.session.labels is None:
             raise SegscopeError("Nothing is painted; paint the same label on two slices or more.")
-        layer = workspace.session.need_labels()
-        inputs = {"labels": layer, "image": workspace.session.need_image()}
+        layer = workspace.session.ensure_labels()
+        inputs = {"labels": layer, "image": workspace.session.require_image()}
         call = Call(catalog.operation("interpolate_slices"), inputs, {})
 
         def write(change: Change) -> None:

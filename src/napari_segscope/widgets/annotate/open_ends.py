@@ -8,7 +8,7 @@ from napari_segscope.annotation.open_ends import OpenEnd
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.annotate.suspecting import RING
 from napari_segscope.widgets.annotate.workspace import Workspace
-from napari_segscope.widgets.base.aids import Aid
+from napari_segscope.widgets.base.overlay_layer import OverlayLayer
 from napari_segscope.widgets.base.parts import button
 
 
@@ -17,7 +17,7 @@ class OpenEndMarks:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._rings = Aid(workspace.dock, workspace.session.keeping_selection)
+        self._rings = OverlayLayer(workspace.dock, workspace.session.keeping_selection)
         self.button = button(
             "Where to draw", self._go_to_next, "Go to a place where the structure may go on."
         )

@@ -25,14 +25,14 @@ from napari_segscope.widgets.annotate.open_ends import OpenEndMarks
 from napari_segscope.widgets.annotate.pointer import holding_mouse, positions, shown_axes
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Workspace
-from napari_segscope.widgets.base.aids import Aid
-from napari_segscope.widgets.base.columns import LEAST_MILLILITRES
+from napari_segscope.widgets.base.columns import MIN_MILLILITRES
 from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.keys import bound_key
 from napari_segscope.widgets.base.lifetime import single_shot
+from napari_segscope.widgets.base.overlay_layer import OverlayLayer
 from napari_segscope.widgets.base.parts import button, row
 from napari_segscope.widgets.model.annotation_session import holds_objects
-from napari_segscope.widgets.model.links import connected
+from napari_segscope.widgets.model.connections import connected
 from napari_segscope.widgets.model.object_source import image_on
 
 _INSIDE = "lime"
@@ -65,7 +65,7 @@ def size_text(layer: Labels, count: int) -> str:
         return f"{count:,} pixels"
     steps = steps[layers.is_series(layer) :][-3:]
     size = count * float(np.prod(steps))
-    if unit == "mm" and len(steps) == 3 and millilitres(size) >= LEAST_MILLILITRES:
+    if unit == "mm" and len(steps) == 3 and millilitres(size) >= MIN_MILLILITRES:
         return f"{number_text(millilitres(size))} mL"
     return f"{number_text(size)} {unit}{SIGNS[len(steps)]}"
 
@@ -93,7 +93,7 @@ class OutlineTool(Tool):
         self._waiting: list[Stroke] = []
         """Those that the update in hand is for."""
         self._lines, self._task = (
-            Aid(workspace.dock, workspace.session.keeping_selection),
+            OverlayLayer(workspace.dock, workspace.session.keeping_selection),
             workspace.new_task(self.name),
         )
         self._soon = single_shot(workspace.status, self._follow_undo)
@@ -101,7 +101,7 @@ class OutlineTool(Tool):
 
     def pick_up(self, layer: Labels, undo: ExitStack) -> None:
         """Take the mouse, and carry on with the strokes so far."""
-        self._outliner = image_on(self.session.need_image(), layer).outliner()
+        self._outliner = image_on(self.session.require_image(), layer).outliner()
         self._layer = layer
         undo.callback(self._put_down)
         undo.enter_context(connected(tracker_of(layer).edited, self._on_edit))

@@ -57,8 +57,8 @@ class RangeTool(Tool):
 
     def pick_up(self, layer: Labels, undo: ExitStack) -> None:
         """Take the mouse. A new image starts with the brighter half of what it shows."""
-        image: Image = self.session.need_image()
-        self._pixels = image_on(self.session.need_image(), layer).pixels
+        image: Image = self.session.require_image()
+        self._pixels = image_on(self.session.require_image(), layer).pixels
         self.session.prepare_to_paint()
         if self._ranged != id(image):
             self._ranged = id(image)

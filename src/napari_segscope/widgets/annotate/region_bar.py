@@ -14,18 +14,18 @@ from napari_segscope.core.notes import noting
 from napari_segscope.segment.model_file import SUFFIX
 from napari_segscope.segment.objects.training.method import require_pytorch
 from napari_segscope.widgets.adapters import layers, lineage, scans
-from napari_segscope.widgets.adapters.drawn import IN_VIEW, begin_drawing
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
-from napari_segscope.widgets.adapters.putting_back import whole_labels
 from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters.region_copies import whole_labels
+from napari_segscope.widgets.adapters.shape_regions import IN_VIEW, begin_drawing
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.dock import open_widget
-from napari_segscope.widgets.base.parts import button, column, let_shrink, row
+from napari_segscope.widgets.base.parts import allow_shrinking, button, column, row
 from napari_segscope.widgets.base.paths import ask_to_save
 from napari_segscope.widgets.base.regions import put_back
 from napari_segscope.widgets.base.worker import Task
 from napari_segscope.widgets.model.annotation_session import holds_objects
-from napari_segscope.widgets.model.belonging import label_layers
+from napari_segscope.widgets.model.layer_lookup import label_layers
 
 
 class RegionBar:
@@ -55,7 +55,7 @@ class RegionBar:
         }
         for each in self.buttons.values():
             each.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-            let_shrink(each)
+            allow_shrinking(each)
         draw, enter, self._back_button, self._teach_button = self.buttons.values()
         self.native = column(
             row(draw, enter), row(self._back_button, self._teach_button), self.task
@@ -80,19 +80,23 @@ class RegionBar:
             regions = "1 region" if len(read) == 1 else f"{len(read)} regions"
             return " ".join([f"It learnt from {regions}.", *notes, f"The model is {path.name}."])
 
-        self.task.start(work, partial(self._hand_on, path, lineage.whole_of(image)))
+        self.task.start(work, partial(self._hand_on, path, lineage.uncropped_image(image)))
 
     def _examples(self) -> dict[Labels, Image]:
         """The objects in hand, and then the corrected ones of other regions, with their images."""
         in_hand = self._session.labels
         if in_hand is None or not holds_objects(in_hand):
             raise SegscopeError("Find or draw every object of the region first.")
-        examples = {in_hand: self._session.need_image()}
+        examples = {in_hand: self._session.require_image()}
         stack = self._workspace.viewer.layers
         channel = _channel_of(examples[in_hand])
         for labels in label_layers(stack):
             image = lineage.image_of(labels, stack)
-            if image is None or lineage.whole_of(image) is image or image in examples.values():
+            if (
+                image is None
+                or lineage.uncropped_image(image) is image
+                or image in examples.values()
+            ):
                 continue
             is_like = _channel_of(image) == channel and holds_objects(labels)
             if is_like and tracker_of(labels).is_edited:
@@ -114,7 +118,7 @@ class RegionBar:
 
     def _draw(self) -> None:
         assert self._session.image is not None
-        begin_drawing(self._workspace.viewer, lineage.whole_of(self._session.image))
+        begin_drawing(self._workspace.viewer, lineage.uncropped_image(self._session.image))
         self._workspace.note.say('Drag a rectangle, and then press "Work on a region".')
 
     def _put_back(self) -> None:
@@ -123,7 +127,7 @@ class RegionBar:
 
     def _show(self) -> None:
         image = self._session.image
-        is_region = image is not None and lineage.whole_of(image) is not image
+        is_region = image is not None and lineage.uncropped_image(image) is not image
         self.native.setVisible(is_region or (image is not None and layers.is_large(image)))
         self._back_button.setVisible(whole_labels(self._session.labels) is not None)
         self._teach_button.setVisible(is_region)

@@ -5,11 +5,11 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QComboBox, QMessageBox
 
 from napari_segscope.io.autosave import Leftover
-from napari_segscope.widgets.adapters.autosave import protect
+from napari_segscope.widgets.adapters.autosave import enable_autosave
 from napari_segscope.widgets.adapters.lineage import are_paired, fingerprint
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate.workspace import Workspace
-from napari_segscope.widgets.base.parts import Note, button, column, let_shrink, row
+from napari_segscope.widgets.base.parts import Note, allow_shrinking, button, column, row
 
 
 class RestoreOffer:
@@ -17,14 +17,14 @@ class RestoreOffer:
 
     def __init__(self, workspace: Workspace) -> None:
         self._note = workspace.note
-        self._autosave = protect(workspace.viewer)
+        self._autosave = enable_autosave(workspace.viewer)
         self._leftovers: list[Leftover] = []
         self._session = workspace.session
         workspace.dock.listen(workspace.session.input_changed, self._suggest)
         self._heading = Note()
         self._heading.warn("These layers of earlier sessions were not saved, by image:")
         self.sessions = QComboBox()
-        let_shrink(self.sessions)
+        allow_shrinking(self.sessions)
         self.restore_button = button("Restore", workspace.attempt(self._restore))
         self.discard_button = button("Discard…", workspace.attempt(self._discard))
         for each in (self.restore_button, self.discard_button):

@@ -19,18 +19,18 @@ from napari_segscope.segment.classifier.result import Classified
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.edit_tracker import Cause, tracker_of
 from napari_segscope.widgets.adapters.edits import require_fit
+from napari_segscope.widgets.adapters.layer_order import bring_forward, move_to_top
 from napari_segscope.widgets.adapters.record import REPORT, record_of
-from napari_segscope.widgets.adapters.shown import ShownResult
-from napari_segscope.widgets.adapters.stacking import bring_forward, uncover
+from napari_segscope.widgets.adapters.shown_result import ShownResult
 from napari_segscope.widgets.annotate.model_buttons import ModelButtons
 from napari_segscope.widgets.annotate.pointer import line_through, listed, positions, shown_axes
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.form import Fields, Form
 from napari_segscope.widgets.base.lifetime import single_shot
-from napari_segscope.widgets.base.parts import column, let_shrink
+from napari_segscope.widgets.base.parts import allow_shrinking, column
 from napari_segscope.widgets.model.annotation_session import SCRIBBLE
-from napari_segscope.widgets.model.links import connected
+from napari_segscope.widgets.model.connections import connected
 
 LEARN = "Learn from strokes"
 SPREAD = "Spread from strokes"
@@ -57,7 +57,7 @@ class ScribbleTool(Tool):
             "Spreading goes by place and colour, which suits photographs. The other methods go by "
             "colour, and also find classes that have no stroke.",
         )
-        let_shrink(self.method)
+        allow_shrinking(self.method)
         self.forms: dict[catalog.Method, Form] = {}
         self.model_buttons = ModelButtons(workspace, self.update)
         self.options = column(Fields(method=self.method), self.model_buttons)
@@ -81,7 +81,7 @@ class ScribbleTool(Tool):
 
     def layer(self) -> Labels:
         """The scribbles."""
-        return self.session.need_pair()[0]
+        return self.session.ensure_pair()[0]
 
     def pick_up(self, layer: Labels, undo: ExitStack) -> None:
         """Hand over napari's brush, and bring the labels up to date."""
@@ -90,10 +90,10 @@ class ScribbleTool(Tool):
         self.workspace.attempt(partial(self._catch_up, layer))()
 
     def _catch_up(self, scribbles: Labels) -> None:
-        labels = self.session.need_pair()[1]
+        labels = self.session.ensure_pair()[1]
         has_followed = record_of(labels).edits.up_to == tracker_of(scribbles).checksum()
         is_learning = self.method.value == LEARN
-        has_more = is_learning and self.session.training.is_behind(self.session.in_hand)
+        has_more = is_learning and self.session.training.is_outdated(self.session.in_hand)
         if self._is_behind or has_more or not has_followed:
             self.update()
 
@@ -104,8 +104,8 @@ class ScribbleTool(Tool):
     def update(self) -> None:
         """Work out the labels from the scribbles, in the background."""
         workspace = self.workspace
-        scribbles, labels = workspace.session.need_pair()
-        image = workspace.session.need_image()
+        scribbles, labels = workspace.session.ensure_pair()
+        image = workspace.session.require_image()
         background = workspace.session.background
         scans.reordering(labels, image)
         checksum = tracker_of(scribbles).checksum()
@@ -165,7 +165,7 @@ class ScribbleTool(Tool):
         self._task.start(first, then)
 
     def _may_write(self, layer: Labels, result: Any) -> bool:
-        if layer not in self.workspace.viewer.layers or not lineage.is_live(layer):
+        if layer not in self.workspace.viewer.layers or not lineage.follows_scribbles(layer):
             return False
         require_fit(layer, result.classes if result else 0)
         return True
@@ -178,13 +178,13 @@ class ScribbleTool(Tool):
         assert record.edits.corrections is not None
         if layer is workspace.session.labels:
             is_first = not record.edits.corrections.automatic.any()
-            (bring_forward if is_first else uncover)(workspace.viewer, layer)
+            (bring_forward if is_first else move_to_top)(workspace.viewer, layer)
         # Outside the undo history, which so holds only corrections: they never meet an update.
         with tracker_of(layer).changing(Cause.RELABELLED):
             kept = record.edits.corrections.update(layer.data, labels)
         layer.refresh()
         is_method = isinstance(result, Result)
-        record.result = ShownResult(result, scans.AS_IT_IS) if is_method else result
+        record.result = ShownResult(result, scans.IDENTITY_VIEW) if is_method else result
         # Learnt labels have the ids that a person chose, which a report would deny.
         record.report = result.report if is_method and not isinstance(result, Classified) else None
         record.edits.up_to = checksum

@@ -9,12 +9,12 @@ from napari_segscope.geometry.scan import Scan
 from napari_segscope.measure.sizes import label_sizes
 from napari_segscope.widgets.adapters import scans
 from napari_segscope.widgets.annotate.workspace import Workspace
-from napari_segscope.widgets.base.following import LabelsTable
-from napari_segscope.widgets.base.parts import Fold
+from napari_segscope.widgets.base.labels_table import LabelsTable
+from napari_segscope.widgets.base.parts import CollapsibleSection
 from napari_segscope.widgets.base.table import in_units_of
 
 
-class Sizes(Fold):
+class Sizes(CollapsibleSection):
     """Label, name, count, and area or volume of the labels as they are now."""
 
     def __init__(self, workspace: Workspace) -> None:
@@ -28,7 +28,7 @@ class Sizes(Fold):
     def _follow(self) -> None:
         self.table.clear()
         if self.heading.isChecked() and self._session.labels is not None:
-            self.table.follow(self._session.need_labels(), _measure)
+            self.table.follow(self._session.ensure_labels(), _measure)
 
 
 def _measure(layer: Labels) -> Callable[[], pd.DataFrame]:

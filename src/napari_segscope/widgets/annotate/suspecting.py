@@ -11,8 +11,8 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.annotate.workspace import Workspace
-from napari_segscope.widgets.base.aids import Aid
-from napari_segscope.widgets.base.following import EditWatch
+from napari_segscope.widgets.base.labels_table import EditWatch
+from napari_segscope.widgets.base.overlay_layer import OverlayLayer
 
 RING = {"size": 24, "face_color": "transparent", "border_color": "yellow"}
 
@@ -35,8 +35,8 @@ class Suspects:
         self._workspace = workspace
         self._session = workspace.session
         self._task = workspace.new_task()
-        self._rings = Aid(workspace.dock, workspace.session.keeping_selection)
-        self._ring = Aid(workspace.dock, workspace.session.keeping_selection)
+        self._rings = OverlayLayer(workspace.dock, workspace.session.keeping_selection)
+        self._ring = OverlayLayer(workspace.dock, workspace.session.keeping_selection)
         self._watch = EditWatch(
             workspace.dock, self._task.worker.cancel, workspace.attempt(self.show)
         )

@@ -13,9 +13,9 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.label_colours import DISTINCT
 from napari_segscope.widgets.annotate.workspace import Workspace
-from napari_segscope.widgets.base.parts import Note, button, column, let_shrink, row
+from napari_segscope.widgets.base.parts import Note, allow_shrinking, button, column, row
 from napari_segscope.widgets.model import palette
-from napari_segscope.widgets.model.links import connected
+from napari_segscope.widgets.model.connections import connected
 
 _NO_TOOL = "Pick a tool, or paint with napari's own brush."
 _IN_A_ROW = 4
@@ -40,7 +40,7 @@ class Tool(ABC):
 
     def layer(self) -> Labels:
         """The layer that it edits."""
-        return self.session.need_labels()
+        return self.session.ensure_labels()
 
     @abstractmethod
     def pick_up(self, layer: Labels, undo: ExitStack) -> None:
@@ -74,7 +74,7 @@ class Toolbox:
             for tool in tools
         }
         for each in self.buttons.values():
-            let_shrink(each)
+            allow_shrinking(each)
         self._hint = Note(_NO_TOOL)
         options = [tool.options for tool in tools if tool.options]
         buttons = list(self.buttons.values())
@@ -117,10 +117,10 @@ class Toolbox:
         session = self._session
         if session.class_layers:
             return
-        if tool.finds_one_structure and session.carried is palette.FIRST:
-            session.carried = _ONE_STRUCTURE
-        elif not tool.finds_one_structure and len(session.carried.classes) < 2:
-            session.carried = palette.FIRST
+        if tool.finds_one_structure and session.study_classes is palette.DEFAULT_CLASSES:
+            session.study_classes = _ONE_STRUCTURE
+        elif not tool.finds_one_structure and len(session.study_classes.classes) < 2:
+            session.study_classes = palette.DEFAULT_CLASSES
 
     def put_down(self) -> None:
         """Give the mouse back to napari."""

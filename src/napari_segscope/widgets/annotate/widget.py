@@ -28,9 +28,9 @@ from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.dock import DockWidget, open_widget
 from napari_segscope.widgets.base.form import Fields
 from napari_segscope.widgets.base.keys import DockKeys, is_mouse_up
-from napari_segscope.widgets.base.parts import Fold, button, row
-from napari_segscope.widgets.base.saving import SaveButton
-from napari_segscope.widgets.model.object_classifying import object_classifying
+from napari_segscope.widgets.base.parts import CollapsibleSection, button, row
+from napari_segscope.widgets.base.save_button import SaveButton
+from napari_segscope.widgets.model.object_class_tracker import object_class_tracker
 
 _OTHER_KEYS = {
     "Shift": "Erase, or mark the outside",
@@ -94,15 +94,15 @@ class AnnotateWidget(DockWidget):
         self.add(self.lesion_load)
         self.add(self.sizes)
         inputs = Fields(mask=workspace.mask, scribbles=workspace.scribbles)
-        self.add(Fold("Mask and scribbles", inputs))
-        self.add(Fold("Shortcuts", self._bind_shortcuts()))
+        self.add(CollapsibleSection("Mask and scribbles", inputs))
+        self.add(CollapsibleSection("Shortcuts", self._bind_shortcuts()))
         workspace.attempt(self.offer.look)()
 
     @property
     def busy(self) -> bool:
         """Whether any work is still going on in the background."""
         is_measuring = self.sizes.table.busy or self.lesion_load.table.busy
-        is_measuring |= object_classifying(self.viewer).is_waiting
+        is_measuring |= object_class_tracker(self.viewer).is_waiting
         tasks = *self.workspace.tasks, self.region_bar.task
         return is_measuring or any(task.worker.busy for task in tasks)
 
@@ -113,7 +113,11 @@ class AnnotateWidget(DockWidget):
     def begin_with(self, name: str) -> None:
         """Pick up a tool. One that draws gets labels of its own, not a result or a reference."""
         labels = self.session.labels
-        if labels is not None and not lineage.is_live(labels) and name != self.classify.name:
+        if (
+            labels is not None
+            and not lineage.follows_scribbles(labels)
+            and name != self.classify.name
+        ):
             self.session.choose_labels(None)
         if self.session.tool != name:
             self.session.tool_requested.emit(name)

@@ -12,7 +12,7 @@ from napari_segscope.annotation.adding import ObjectSource
 from napari_segscope.annotation.lesions import LesionSource
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.call import NON_ZERO, Call
-from napari_segscope.widgets.adapters.putting_back import whole_labels
+from napari_segscope.widgets.adapters.region_copies import whole_labels
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note, column
@@ -89,7 +89,7 @@ class Workspace:
         """Go on in the drawn region or in what is in view, with a copy of any large labels."""
         session = self.session
         assert session.image is not None
-        whole = lineage.whole_of(session.image)
+        whole = lineage.uncropped_image(session.image)
         labels = session.labels
         if labels is not None and session.image is not whole:
             labels = whole_labels(labels)
@@ -108,7 +108,7 @@ class Workspace:
         elif self.mosaic_task.worker.busy:
             self._waiting.append(use)
         else:
-            inputs = {"image": self.session.need_image(), "mask": self.session.mask}
+            inputs = {"image": self.session.require_image(), "mask": self.session.mask}
             call = Call(catalog.method("slic"), inputs, {}, as_shown=True)
             self._waiting = [use]
             self.mosaic_task.start(lambda: Mosaic(**call.arguments()), self._take_mosaic)
@@ -117,7 +117,7 @@ class Workspace:
         """How a layer's objects were found. It is kept, with what its model has seen."""
         state = layer, id(layer.data), holds_objects(layer)
         if self._source is None or self._source[0] != state:
-            self._source = state, source_of(layer, self.session.need_image(), self.viewer.layers)
+            self._source = state, source_of(layer, self.session.require_image(), self.viewer.layers)
         return self._source[1]
 
     def _show_choice(self) -> None:

@@ -5,23 +5,26 @@ from typing import Any
 
 from qtpy.QtCore import QCoreApplication, QTimer
 
-from napari_segscope.widgets.model.object_classifying import ObjectClassifying, object_classifying
+from napari_segscope.widgets.model.object_class_tracker import (
+    ObjectClassTracker,
+    object_class_tracker,
+)
 
 _POLL_MS = 30
 
 _polls: "weakref.WeakKeyDictionary[Any, _Poll]" = weakref.WeakKeyDictionary()
 
 
-def keep_classes(viewer: Any) -> None:
+def start_class_polling(viewer: Any) -> None:
     """Keep them true from now on, also once the docks are closed. A second call changes nothing."""
     if viewer not in _polls:
-        _polls[viewer] = _Poll(object_classifying(viewer))
+        _polls[viewer] = _Poll(object_class_tracker(viewer))
 
 
 class _Poll:
     """Runs only while there is something to wait for."""
 
-    def __init__(self, classifying: ObjectClassifying) -> None:
+    def __init__(self, classifying: ObjectClassTracker) -> None:
         self._classifying = classifying
         # The collector may end this object on any thread, and must not end a timer there.
         self._timer = QTimer(QCoreApplication.instance())

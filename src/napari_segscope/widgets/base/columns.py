@@ -16,7 +16,7 @@ _SCORE_TITLES = {e.name: e.title for e in catalog.ENTRIES if isinstance(e, catal
 _SHORT_TITLES = {"longest_axial_diameter": "longest axial", "perpendicular_diameter": "perp. axial"}
 _OF_A_CLASS = " volume_ml"
 _IDS = "label", "frame", "rank"
-LEAST_MILLILITRES = 0.1
+MIN_MILLILITRES = 0.1
 """Where most things are smaller, cubic units read better."""
 _MOST_DECIMALS = 5
 _LARGEST_IN_FULL = 1e12
@@ -24,12 +24,12 @@ FIRST_COLUMNS = 3
 """Those that a table is read for, such as a label, its name and its size."""
 
 
-def telling_columns(frame: pd.DataFrame) -> list[str]:
+def informative_columns(frame: pd.DataFrame) -> list[str]:
     """The columns without those that are empty, and with one measure of size in place of three."""
     names = [name for name in frame.columns if frame.empty or frame[name].notna().any()]
     sizes = [name for name in names if name.partition(" (")[0] in ("area", "volume")]
     if "volume_ml" in names:
-        is_large = not sizes or frame["volume_ml"].median() >= LEAST_MILLILITRES
+        is_large = not sizes or frame["volume_ml"].median() >= MIN_MILLILITRES
         repeated = {"count", *sizes} if is_large else {"count", "volume_ml"}
     else:
         repeated = {"count"} if sizes else set()

@@ -20,12 +20,12 @@ from qtpy.QtWidgets import (
 from napari_segscope import catalog
 from napari_segscope.warm_up import warm_up
 from napari_segscope.widgets import docks
-from napari_segscope.widgets.adapters.autosave import protect
+from napari_segscope.widgets.adapters.autosave import enable_autosave
 from napari_segscope.widgets.base.canvas import guard_canvas
-from napari_segscope.widgets.base.class_polling import keep_classes
+from napari_segscope.widgets.base.class_polling import start_class_polling
 from napari_segscope.widgets.base.lifetime import Lifetime, single_shot
 from napari_segscope.widgets.base.parts import Note, native
-from napari_segscope.widgets.base.reopening import keep_regions
+from napari_segscope.widgets.base.region_labels import watch_for_region_labels
 from napari_segscope.widgets.base.worker import RunBar
 from napari_segscope.widgets.model.pending_work import pending_work
 
@@ -47,9 +47,9 @@ class DockWidget(Container):  # type: ignore[type-arg]
         # napari's proxy wraps every layer anew, which breaks identity and is slow per event.
         self.viewer = inspect.unwrap(napari_viewer)
         warm_up(self.entry.name)
-        self.autosave = protect(self.viewer)
-        keep_classes(self.viewer)
-        keep_regions(self.viewer)
+        self.autosave = enable_autosave(self.viewer)
+        start_class_polling(self.viewer)
+        watch_for_region_labels(self.viewer)
         self.pickers: dict[str, Any] = {}
         """The field for each role of a layer, such as "image", "labels" or "truth"."""
         self.below: str | None = None

@@ -7,7 +7,7 @@ from magicgui.widgets import CheckBox, ComboBox, LineEdit, SpinBox
 from qtpy.QtWidgets import QLineEdit, QStyle
 
 from napari_segscope.core.signature import Parameter
-from napari_segscope.widgets.base.parts import let_shrink, signal_none
+from napari_segscope.widgets.base.parts import allow_shrinking, signal_none
 from napari_segscope.widgets.base.paths import ask_to_open
 
 _LARGEST = 2**31 - 1
@@ -130,5 +130,5 @@ def setting_field(parameter: Parameter) -> Any:
         field.value = parameter.default
     field.name = parameter.name
     field.tooltip = parameter.description
-    let_shrink(field)
+    allow_shrinking(field)
     return field

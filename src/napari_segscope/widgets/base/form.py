@@ -14,13 +14,13 @@ from napari_segscope.core.signature import Parameter
 from napari_segscope.io.recipes import Recipe
 from napari_segscope.pipeline.step import Step
 from napari_segscope.widgets.adapters.call import NON_ZERO, Call, stored_settings
-from napari_segscope.widgets.adapters.drawn import is_region, regions_on
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.adapters.roles import are_one_file
+from napari_segscope.widgets.adapters.roles import are_same_file
 from napari_segscope.widgets.adapters.scans import view_of
+from napari_segscope.widgets.adapters.shape_regions import is_region, regions_on
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.fields import label_of, setting_field
-from napari_segscope.widgets.base.parts import Fold, native
+from napari_segscope.widgets.base.parts import CollapsibleSection, native
 from napari_segscope.widgets.base.pickers import (
     CompanionPicker,
     LayerPicker,
@@ -74,7 +74,7 @@ class Form(QWidget):
         self._viewer = dock.viewer
         self.basic = Fields()
         self.advanced = Fields()
-        self.fold = Fold("Advanced", self.advanced)
+        self.fold = CollapsibleSection("Advanced", self.advanced)
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)
         column.setSpacing(2)
@@ -121,7 +121,7 @@ class Form(QWidget):
         """The further channels of one image are not those of the next."""
         image = self["image"].value
         earlier = self._image_of_channels()
-        if earlier is not None and not are_one_file(earlier, image):
+        if earlier is not None and not are_same_file(earlier, image):
             self["more_channels"].value = []
         self._image_of_channels = weakref.ref(image) if image else lambda: None
 
@@ -204,6 +204,6 @@ class Form(QWidget):
             inputs["mask"] = regions_on(self._viewer, mask, inputs["image"]) if complete else None
         more = self["more_channels"].value if "more_channels" in self.fields else []
         channels = [layer for layer in more if layer is not inputs["image"]]
-        if all(are_one_file(inputs["image"], layer) for layer in channels):
+        if all(are_same_file(inputs["image"], layer) for layer in channels):
             channels.sort(key=lambda layer: record_of(layer).channel or ())
         return Call(self.entry, inputs, self.settings() | given, channels, as_shown=as_shown)

@@ -12,9 +12,9 @@ from napari.layers import Labels, Vectors
 
 from napari_segscope.core.parameters import Array
 from napari_segscope.widgets.adapters import layers
-from napari_segscope.widgets.base.aids import Aid, Quietly
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.lifetime import single_shot
+from napari_segscope.widgets.base.overlay_layer import LayerChangeContext, OverlayLayer
 
 _NAME = "superpixel outlines"
 _SETTLE_MS = 30
@@ -34,13 +34,13 @@ class Hairlines:
         dock: DockWidget,
         outlined: Callable[[], Any],
         pixels: Callable[[Labels], Any] = layers.pixels,
-        quietly: Quietly | None = None,
+        changing_layers: LayerChangeContext | None = None,
     ) -> None:
-        """`pixels` may give other labels on that layer's grid. `quietly` is that of `Aid`."""
+        """`pixels` may return other labels on the grid of the outlined layer."""
         self._viewer = dock.viewer
         self._outlined = outlined
         self._pixels = pixels
-        self._aid = Aid(dock, quietly)
+        self._aid = OverlayLayer(dock, changing_layers)
         self._links = ExitStack()
         self._drawn: object = None
         self._labels: Labels | None = None

@@ -36,7 +36,7 @@ def bound_key(owner: Any, key: str | int, action: Callable[[Any], object]) -> It
                 _replaced[later] = earlier
 
 
-def once_a_press(action: Callable[[], object]) -> Callable[[Any], Iterator[None]]:
+def once_per_press(action: Callable[[], object]) -> Callable[[Any], Iterator[None]]:
     """`action` as a binding that a key does not repeat while it is held down."""
 
     def binding(_: Any) -> Iterator[None]:

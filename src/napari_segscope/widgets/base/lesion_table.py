@@ -10,7 +10,7 @@ from napari_segscope.geometry.binding import labels_on
 from napari_segscope.segment.brain.lesions.result import Lesions
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.base.dock import DockWidget
-from napari_segscope.widgets.base.following import LabelsTable
+from napari_segscope.widgets.base.labels_table import LabelsTable
 from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.table import in_units_of, label_of_row
 

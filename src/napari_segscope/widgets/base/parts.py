@@ -60,7 +60,7 @@ class Note(QLabel):
         self.changed.emit()
 
 
-class Fold(QWidget):
+class CollapsibleSection(QWidget):
     """A heading that opens to show more."""
 
     def __init__(self, title: str, *content: Any) -> None:
@@ -81,7 +81,7 @@ class Fold(QWidget):
         self.body.setVisible(is_open)
 
 
-class TickList(QListWidget):
+class CheckList(QListWidget):
     """Titles to tick, each standing for a name."""
 
     def __init__(self, titles: Mapping[str, str], ticked: Collection[str] = ()) -> None:
@@ -148,7 +148,7 @@ def signal_none(combo: Any) -> None:
     combo.native.currentIndexChanged.connect(tell)
 
 
-def let_shrink(widget: Any) -> None:
+def allow_shrinking(widget: Any) -> None:
     """Keep a field's content, such as a long layer name, from widening the dock."""
     native(widget).setMinimumWidth(60)
     native(widget).setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)

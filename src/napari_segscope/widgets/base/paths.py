@@ -9,8 +9,8 @@ from napari.layers import Layer
 from qtpy.QtWidgets import QFileDialog, QHBoxLayout, QLineEdit, QWidget
 
 from napari_segscope.io import formats
-from napari_segscope.widgets.adapters.origin import start_folder
-from napari_segscope.widgets.adapters.saving import free_path
+from napari_segscope.widgets.adapters.layer_writing import free_path
+from napari_segscope.widgets.adapters.source_files import start_folder
 from napari_segscope.widgets.base.parts import button, native
 
 

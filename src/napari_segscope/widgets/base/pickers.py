@@ -8,12 +8,12 @@ from magicgui.widgets import ComboBox, Select
 from napari.layers import Image, Labels, Layer, Shapes
 
 from napari_segscope.widgets.adapters.call import NON_ZERO
-from napari_segscope.widgets.adapters.drawn import IN_VIEW
 from napari_segscope.widgets.adapters.lineage import image_of, is_computed
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.roles import opened_mask
+from napari_segscope.widgets.adapters.shape_regions import IN_VIEW
 from napari_segscope.widgets.base.dock import DockWidget
-from napari_segscope.widgets.base.parts import let_shrink, signal_none
+from napari_segscope.widgets.base.parts import allow_shrinking, signal_none
 from napari_segscope.widgets.model.companions import Companions
 
 _KINDS: dict[str, Any] = {
@@ -29,7 +29,7 @@ def _layers(dock: DockWidget, kind: str) -> list[Layer]:
     return [
         layer
         for layer in reversed(dock.viewer.layers)
-        if isinstance(layer, _KINDS[kind]) and not record_of(layer).is_aid
+        if isinstance(layer, _KINDS[kind]) and not record_of(layer).is_overlay
     ]
 
 
@@ -66,7 +66,7 @@ class LayerPicker(ComboBox):
         self._fixed = [(nothing, None)] * self._optional + [(each, each) for each in also]
         super().__init__(choices=self._options, **options)
         self.native.setPlaceholderText(f"Open {'some labels' if kind == 'labels' else 'an image'}")
-        let_shrink(self)
+        allow_shrinking(self)
         with self.changed.blocked():
             self._choose(None)
         signal_none(self)
@@ -210,7 +210,7 @@ class LayersPicker(Select):
         self.native.setStyleSheet(
             "QListWidget::item:selected { background: #0d6eb8; color: white }"
         )
-        let_shrink(self)
+        allow_shrinking(self)
         self.native.setFixedHeight(64)
         _follow(dock, self)
 

@@ -17,13 +17,13 @@ from napari_segscope.geometry.regions import Regions
 from napari_segscope.measure.by_region import sums_by_region, table_by_region
 from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.class_style import class_names
-from napari_segscope.widgets.adapters.drawn import drawn_regions
 from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters.shape_regions import drawn_regions
 from napari_segscope.widgets.base.dock import DockWidget, reporting
-from napari_segscope.widgets.base.following import EditWatch
+from napari_segscope.widgets.base.labels_table import EditWatch
 from napari_segscope.widgets.base.table import Table
 from napari_segscope.widgets.base.worker import Worker
-from napari_segscope.widgets.model.links import connected
+from napari_segscope.widgets.model.connections import connected
 
 _CAPTION = "By region, as far as each is labelled:"
 
@@ -72,7 +72,7 @@ class RegionTable(Table):
 
     def _parts(self) -> list[Labels]:
         assert self.layer is not None
-        return lineage.of_one_run(self.layer, self._viewer.layers)
+        return lineage.labels_of_same_run(self.layer, self._viewer.layers)
 
     def _outdate(self) -> None:
         self._worker.cancel()

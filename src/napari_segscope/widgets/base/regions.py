@@ -14,20 +14,20 @@ from napari_segscope.core.grid import box_shape
 from napari_segscope.core.kinds import NUMBERING_KINDS
 from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.class_style import classes_of, style_of
-from napari_segscope.widgets.adapters.cutting import Cutting
-from napari_segscope.widgets.adapters.drawn import region_in_hand
+from napari_segscope.widgets.adapters.cropping import RegionCrop
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
+from napari_segscope.widgets.adapters.layer_order import bring_forward
 from napari_segscope.widgets.adapters.output import Output
-from napari_segscope.widgets.adapters.putting_back import (
-    PuttingBack,
+from napari_segscope.widgets.adapters.record import LayerRecord, PartOf, record_of
+from napari_segscope.widgets.adapters.region_copies import (
+    CorrectionMerge,
     corrected_copies,
     whole_labels,
 )
-from napari_segscope.widgets.adapters.record import LayerRecord, PartOf, record_of
 from napari_segscope.widgets.adapters.scans import is_scan
-from napari_segscope.widgets.adapters.stacking import bring_forward
-from napari_segscope.widgets.base.waiting import in_background
-from napari_segscope.widgets.model.object_classifying import dab_threshold, finish_classifying
+from napari_segscope.widgets.adapters.shape_regions import current_region
+from napari_segscope.widgets.base.progress_dialog import run_with_progress
+from napari_segscope.widgets.model.object_class_tracker import dab_threshold, finish_classifying
 
 
 def open_region(
@@ -44,17 +44,17 @@ def open_region(
             "Review only judges the labels of a whole slide. To correct them, close it, and open "
             "the slide and its labels from Start."
         )
-    region = region_in_hand(viewer, image)
+    region = current_region(viewer, image)
     box = region.box_in(layers.shape_of(image))
-    if not layers.has_at_most(box_shape(box), lazy.SLIDE_PIXELS):
+    if not layers.fits_pixel_limit(box_shape(box), lazy.SLIDE_PIXELS):
         raise SegscopeError(
             f"The region spans {shape_text(box_shape(box))} pixels, which is too much to work on "
             "by hand; zoom in, or draw a smaller one."
         )
     if labels is not None:
         gather_corrections(viewer, labels)
-    cutting = Cutting(viewer.layers, image, box, (region,), [labels] if labels else [])
-    in_background(cutting.read, "Reading the region…", "Cancelled.")
+    cutting = RegionCrop(viewer.layers, image, box, (region,), [labels] if labels else [])
+    run_with_progress(cutting.read, "Reading the region…", "Cancelled.")
     part = cutting.show(viewer)
     return part, None if labels is None else _copy_of(viewer, labels, cutting, part)
 
@@ -83,13 +83,13 @@ def gather_corrections(viewer: Any, whole: Layer) -> bool:
             finish_classifying(layer)
     copies = corrected_copies(whole, viewer.layers)
     for copy in copies:
-        putting = PuttingBack(copy, whole)
+        putting = CorrectionMerge(copy, whole)
         cancelled = f"Cancelled; the corrections are only in {copy.name!r}."
-        putting.write(*in_background(putting.work, "Putting the corrections back…", cancelled))
+        putting.write(*run_with_progress(putting.work, "Putting the corrections back…", cancelled))
     return bool(copies)
 
 
-def _copy_of(viewer: Any, labels: Labels, cutting: Cutting, image: Image) -> Labels:
+def _copy_of(viewer: Any, labels: Labels, cutting: RegionCrop, image: Image) -> Labels:
     """An earlier copy of the same box is taken up again, with its undo history."""
     part_of = PartOf(weakref.ref(labels), cutting.box, tracker_of(labels).revision)
     stack = (each for each in viewer.layers if whole_labels(each) is labels)

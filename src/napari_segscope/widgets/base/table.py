@@ -22,7 +22,7 @@ from napari_segscope.widgets.base.columns import (
     cell_format,
     count_fitting,
     heading,
-    telling_columns,
+    informative_columns,
     wrapped,
 )
 from napari_segscope.widgets.base.dock import reporting
@@ -185,7 +185,7 @@ class Table(QWidget):
         self._model.sort(self._columns.sortIndicatorSection(), self._columns.sortIndicatorOrder())
         self._rows.setDefaultSectionSize(row_height)
         self._widths = {
-            at: self._needed(at) for at in map(list(frame).index, telling_columns(frame))
+            at: self._needed(at) for at in map(list(frame).index, informative_columns(frame))
         }
         self.note.say("")
         self.show()

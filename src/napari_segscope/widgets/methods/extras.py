@@ -13,7 +13,7 @@ from napari_segscope.core.label_colours import default_colour
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.result import Result
 from napari_segscope.widgets.adapters.call import Call
-from napari_segscope.widgets.adapters.class_style import veil
+from napari_segscope.widgets.adapters.class_style import tint_options
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.record import LayerRecord
 
@@ -94,7 +94,7 @@ def _per_class(
 ) -> Iterator[_Plane]:
     for label, plane in zip(result.classes, image, strict=True):
         title, colour = classes.get(label, LabelClass("")) if label else _GROUND
-        look = veil(colour or default_colour(label))
+        look = tint_options(colour or default_colour(label))
         yield _Plane((name, label), f"{title or f'class {label}'} {_PER_CLASS[name]}", plane, look)
 
 

@@ -14,7 +14,7 @@ from napari_segscope.io.recipes import read_recipe, write_recipe
 from napari_segscope.pipeline.recipe import Recipe
 from napari_segscope.pipeline.step import Step
 from napari_segscope.widgets.adapters.call import Call
-from napari_segscope.widgets.adapters.origin import source_file
+from napari_segscope.widgets.adapters.source_files import source_file
 from napari_segscope.widgets.base.dock import DockWidget, open_widget, reporting
 from napari_segscope.widgets.base.form import Form
 from napari_segscope.widgets.base.parts import Note

@@ -11,7 +11,7 @@ from napari.layers import Labels
 from napari_segscope.core.result import Result
 from napari_segscope.widgets.adapters.call import Call
 from napari_segscope.widgets.adapters.class_style import colour_of
-from napari_segscope.widgets.base.parts import Fold, let_shrink
+from napari_segscope.widgets.base.parts import CollapsibleSection, allow_shrinking
 from napari_segscope.widgets.base.plot import Plot
 from napari_segscope.widgets.methods.method import MethodWidget
 
@@ -35,9 +35,9 @@ class FuzzyWidget(MethodWidget):
             choices=[title for title, (_, y) in _VIEWS.items() if conditioned or y != "conditions"],
             tooltip="What to plot for each pass of the fit.",
         )
-        let_shrink(self.view)
+        allow_shrinking(self.view)
         self.plot = Plot(self)
-        self.passes = self.add(Fold("Passes", self.view, self.plot))
+        self.passes = self.add(CollapsibleSection("Passes", self.view, self.plot))
         self.passes.hide()
         self._history: dict[str, Any] = {}
         self._colours: list[Any] = []

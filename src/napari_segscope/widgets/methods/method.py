@@ -22,13 +22,13 @@ from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.call import Call
 from napari_segscope.widgets.adapters.channels import channel_names, channels_of_file
 from napari_segscope.widgets.adapters.class_style import class_names, opacity_for, style_of
-from napari_segscope.widgets.adapters.cutting import Cutting
+from napari_segscope.widgets.adapters.cropping import RegionCrop
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.pyramids import pyramid_of
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.adapters.shown import ShownResult
+from napari_segscope.widgets.adapters.shown_result import ShownResult
 from napari_segscope.widgets.base.dock import reporting
-from napari_segscope.widgets.base.following import LabelsTable
+from napari_segscope.widgets.base.labels_table import LabelsTable
 from napari_segscope.widgets.base.region_table import RegionTable
 from napari_segscope.widgets.base.table import in_units_of, label_of_row
 from napari_segscope.widgets.methods.extras import Extras
@@ -98,7 +98,7 @@ class MethodWidget(FunctionWidget):
             else:
                 self.start_on(call.source, partial(self.compute, call), partial(self._show, call))
 
-    def _run_on(self, whole: Call, cuttings: list[Cutting]) -> None:
+    def _run_on(self, whole: Call, cuttings: list[RegionCrop]) -> None:
         calls = [call_on(whole, each) for each in cuttings]
 
         def compute() -> list[Outcome]:
@@ -119,7 +119,7 @@ class MethodWidget(FunctionWidget):
         self.finished.emit()
 
     def _show_parts(
-        self, cuttings: list[Cutting], calls: list[Call], outcomes: list[Outcome]
+        self, cuttings: list[RegionCrop], calls: list[Call], outcomes: list[Outcome]
     ) -> None:
         run = object()
         for cutting, call, outcome in zip(cuttings, calls, outcomes, strict=True):
@@ -167,7 +167,7 @@ class MethodWidget(FunctionWidget):
 
     def tell(self, *sentences: str) -> None:
         """Say these, and what became of other layers."""
-        self.note.say(" ".join(filter(None, [*sentences, self.output.aftermath])))
+        self.note.say(" ".join(filter(None, [*sentences, self.output.side_effects])))
 
     def show_labels(self, call: Call, result: Result) -> Labels:
         """Show a result's labels and table."""
@@ -233,7 +233,7 @@ class MethodWidget(FunctionWidget):
             layers.go_to(self.viewer, layer, scans.view_of(layer).index_shown(position))
 
 
-def _read(cuttings: list[Cutting]) -> list[Cutting]:
+def _read(cuttings: list[RegionCrop]) -> list[RegionCrop]:
     for cutting in cuttings:
         cutting.read()
     return cuttings

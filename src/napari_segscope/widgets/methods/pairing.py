@@ -13,7 +13,7 @@ from napari_segscope.metrics.scoring import Comparison
 from napari_segscope.metrics.wording import pairs_text, parse_pairs
 from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.base.form import Form
-from napari_segscope.widgets.base.parts import let_shrink
+from napari_segscope.widgets.base.parts import allow_shrinking
 
 Match = bool | dict[int, int]
 
@@ -83,7 +83,7 @@ class PairingField:
         self.pairs.native.setMaxLength(2**30)
         self.pairs.native.textEdited.connect(self._on_typing)
         for name, field in (("pairing", self.mode), ("pairs", self.pairs)):
-            let_shrink(field)
+            allow_shrinking(field)
             form.add(name, field, basic=True)
         form.changed.connect(self._forget_shown_pairs)
 

@@ -10,29 +10,29 @@ from napari_segscope.core.grid import box_shape
 from napari_segscope.geometry.regions import boxes_around
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.call import Call
-from napari_segscope.widgets.adapters.cutting import Cutting, is_worth_cutting
+from napari_segscope.widgets.adapters.cropping import RegionCrop, is_worth_cropping
 
 
-def cuttings_for(call: Call, stack: Sequence[Layer]) -> list[Cutting]:
+def cuttings_for(call: Call, stack: Sequence[Layer]) -> list[RegionCrop]:
     """The boxes to work on; none where the call is best run as it is, on a mask."""
     image = call.source
-    if not call.regions or not is_worth_cutting(image):
+    if not call.regions or not is_worth_cropping(image):
         return []
     shape = layers.shape_of(image)
     groups = boxes_around(call.regions, shape)
     for box, _ in groups:
         if box_shape(box) == shape and not layers.is_unloadable(image):
             return []
-        if not layers.has_at_most(box_shape(box), lazy.MOST_IN_A_PLANE):
+        if not layers.fits_pixel_limit(box_shape(box), lazy.MOST_IN_A_PLANE):
             if call.can_tile:
                 return []
             raise SegscopeError(
                 f"The region spans {shape_text(box_shape(box))} pixels, and {call.entry.title} "
                 "cannot work tile by tile; zoom in, or draw a smaller one."
             )
-    return [Cutting(stack, image, box, regions, call.layers) for box, regions in groups]
+    return [RegionCrop(stack, image, box, regions, call.layers) for box, regions in groups]
 
 
-def call_on(call: Call, cutting: Cutting) -> Call:
+def call_on(call: Call, cutting: RegionCrop) -> Call:
     """The call on a box that has been read."""
     return call.on_parts(cutting.layers(), cutting.box, cutting.regions)

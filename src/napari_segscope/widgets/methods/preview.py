@@ -17,19 +17,19 @@ from napari_segscope.study.slices import cut_to, is_blank
 from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.call import Call
 from napari_segscope.widgets.adapters.class_style import colormap_of, opacity_for, set_colours
-from napari_segscope.widgets.adapters.cutting import Cutting, is_worth_cutting
-from napari_segscope.widgets.adapters.drawn import IN_VIEW, regions_on
+from napari_segscope.widgets.adapters.cropping import RegionCrop, is_worth_cropping
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
-from napari_segscope.widgets.adapters.output import narrowed
+from napari_segscope.widgets.adapters.layer_order import bring_forward
+from napari_segscope.widgets.adapters.output import as_16_bit_if_possible
 from napari_segscope.widgets.adapters.record import LayerRecord
-from napari_segscope.widgets.adapters.shown import ShownResult
-from napari_segscope.widgets.adapters.stacking import bring_forward
+from napari_segscope.widgets.adapters.shape_regions import IN_VIEW, regions_on
+from napari_segscope.widgets.adapters.shown_result import ShownResult
 from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.worker import Worker
 from napari_segscope.widgets.methods.function import FunctionWidget
 from napari_segscope.widgets.methods.parts import call_on
-from napari_segscope.widgets.model.links import connected
+from napari_segscope.widgets.model.connections import connected
 
 _SETTLE_MS = 30
 # A drag or a turn of the wheel moves the camera many times, at shorter intervals than this.
@@ -170,10 +170,10 @@ class Preview:
             else:
                 self._fitter.start(cutting.read, lambda _: self._fit_part(call, cutting))
 
-    def _cutting_for(self, call: Call) -> Cutting | None:
+    def _cutting_for(self, call: Call) -> RegionCrop | None:
         """The box in view, of an image whose whole slice is too much or is not asked for."""
         image = call.source
-        if not layers.is_large(image) and not (call.regions and is_worth_cutting(image)):
+        if not layers.is_large(image) and not (call.regions and is_worth_cropping(image)):
             return None
         self._follows_camera = True
         shape = layers.shape_of(image)
@@ -182,11 +182,11 @@ class Preview:
         box = enclosing([overlap(each.box_in(shape), in_view) for each in call.regions or [view]])
         if 0 in box_shape(box):
             raise SegscopeError("No region is in view; move the view onto one to preview it.")
-        if not layers.has_at_most(box_shape(box), _MOST_IN_VIEW):
+        if not layers.fits_pixel_limit(box_shape(box), _MOST_IN_VIEW):
             raise SegscopeError("Too much is in view for a preview; zoom in.")
-        return Cutting(self._viewer.layers, image, box, call.regions, call.layers)
+        return RegionCrop(self._viewer.layers, image, box, call.regions, call.layers)
 
-    def _fit_part(self, whole: Call, cutting: Cutting) -> None:
+    def _fit_part(self, whole: Call, cutting: RegionCrop) -> None:
         self._call = call_on(whole, cutting)
         self._fit(self._call)
 
@@ -241,14 +241,18 @@ class Preview:
         image = self._whole or source
         if layer is not None and self._whole is not None:
             layer.translate = source.translate
-        fits = layer is not None and layer.ndim == data.ndim and layers.in_place(layer, source)
-        if layer is not None and fits and lineage.is_for(layer, image):
+        fits = (
+            layer is not None
+            and layer.ndim == data.ndim
+            and layers.has_same_placement(layer, source)
+        )
+        if layer is not None and fits and lineage.is_made_for(layer, image):
             layer.data = data
             set_colours(layer, colormap)
         else:
             self._remove_layer()
             name = f"{self._widget.entry.title} preview"
-            record = LayerRecord(is_aid=True, **lineage.made_on(image))
+            record = LayerRecord(is_overlay=True, **lineage.image_link_fields(image))
             style = layers.placement(source) | {"colormap": colormap}
             style["opacity"] = opacity_for(call.entry.gives)
             self.layer = Labels(data, name=name, metadata=record.metadata(), **style)
@@ -305,7 +309,7 @@ class VolumePreview(Preview):
     def _fit(self, call: Call) -> None:
         def work() -> tuple[Array, Result, str]:
             result = call.run()
-            labels = call.view.show(narrowed(result.labels))
+            labels = call.view.show(as_16_bit_if_possible(result.labels))
             return np.ascontiguousarray(labels), result, result.summary
 
         self._is_outdated = False

@@ -15,8 +15,8 @@ from napari_segscope.widgets.adapters.call import NON_ZERO, Call
 from napari_segscope.widgets.adapters.class_style import class_names
 from napari_segscope.widgets.adapters.lineage import is_computed
 from napari_segscope.widgets.base.dock import DockWidget
-from napari_segscope.widgets.base.following import EditWatch
 from napari_segscope.widgets.base.form import Form
+from napari_segscope.widgets.base.labels_table import EditWatch
 from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.pickers import LayersPicker
 from napari_segscope.widgets.base.table import Table, label_of_row

@@ -10,7 +10,7 @@ from napari_segscope.geometry.scan import Scan, as_scan
 from napari_segscope.widgets.adapters.call import Call
 from napari_segscope.widgets.adapters.class_style import classes_of, style_of
 from napari_segscope.widgets.adapters.output import Output
-from napari_segscope.widgets.base.saving import SaveButton
+from napari_segscope.widgets.base.save_button import SaveButton
 from napari_segscope.widgets.methods.function import FunctionWidget
 
 _IMAGE_LOOK = "colormap", "contrast_limits", "gamma"

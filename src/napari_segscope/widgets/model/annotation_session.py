@@ -25,17 +25,21 @@ from napari_segscope.widgets.adapters.class_style import (
 )
 from napari_segscope.widgets.adapters.edit_tracker import Cause, track_edits, tracker_of
 from napari_segscope.widgets.adapters.edits import require_editable, take_new_label
-from napari_segscope.widgets.adapters.origin import source_file, study_of
+from napari_segscope.widgets.adapters.layer_order import (
+    bring_forward,
+    keeping_selection,
+    move_to_top,
+)
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
-from napari_segscope.widgets.adapters.resuming import start_corrections
-from napari_segscope.widgets.adapters.roles import are_one_file, is_given, is_opened
-from napari_segscope.widgets.adapters.stacking import bring_forward, keeping_selection, uncover
-from napari_segscope.widgets.model import belonging, palette
+from napari_segscope.widgets.adapters.roles import are_same_file, is_external, is_source_image
+from napari_segscope.widgets.adapters.saved_corrections import start_corrections
+from napari_segscope.widgets.adapters.source_files import source_file, study_of
+from napari_segscope.widgets.model import layer_lookup, palette
 from napari_segscope.widgets.model.companions import Companions
-from napari_segscope.widgets.model.links import connected
+from napari_segscope.widgets.model.connections import connected
 from napari_segscope.widgets.model.pending_work import pending_work
-from napari_segscope.widgets.model.training import InHand, Training
+from napari_segscope.widgets.model.training import Training, TrainingInputs
 
 SCRIBBLE = "Scribble"
 """The name of the one tool that changes labels just by being picked up."""
@@ -105,7 +109,7 @@ class AnnotationSession:
             (viewer.layers.selection.events.active, self._on_selection),
         ):
             self._viewer_links.enter_context(connected(emitter, callback))
-        self.choose_image(belonging.likeliest_image(self.viewer))
+        self.choose_image(layer_lookup.likeliest_image(self.viewer))
         self._on_selection()
 
     def close(self) -> None:
@@ -119,23 +123,23 @@ class AnnotationSession:
         return study_of(self.viewer, self.image and source_file(self.image, self.viewer.layers))
 
     @property
-    def carried(self) -> palette.ClassSet:
+    def study_classes(self) -> palette.ClassSet:
         """The classes that the study's next image starts with."""
-        return self._class_sets.get(self.study, palette.FIRST)
+        return self._class_sets.get(self.study, palette.DEFAULT_CLASSES)
 
-    @carried.setter
-    def carried(self, classes: palette.ClassSet) -> None:
+    @study_classes.setter
+    def study_classes(self, classes: palette.ClassSet) -> None:
         self._class_sets[self.study] = classes
 
     @property
-    def in_hand(self) -> InHand:
+    def in_hand(self) -> TrainingInputs:
         """What training needs to know."""
-        return InHand(self.image, self.scribbles, self.mask, self.study)
+        return TrainingInputs(self.image, self.scribbles, self.mask, self.study)
 
     @property
     def class_layers(self) -> list[Labels]:
         """The chosen layers that share their classes."""
-        are_paired = self.labels is None or lineage.is_live(self.labels)
+        are_paired = self.labels is None or lineage.follows_scribbles(self.labels)
         chosen = self.labels, self.scribbles if are_paired else None
         return [each for each in chosen if each is not None]
 
@@ -144,9 +148,9 @@ class AnnotationSession:
         """The class that comes out as 0."""
         if self.scribbles is not None and self.scribbles in self.class_layers:
             return record_of(self.scribbles).edits.background
-        if self.labels is None or not lineage.is_live(self.labels):
+        if self.labels is None or not lineage.follows_scribbles(self.labels):
             return None
-        background = self.carried.background
+        background = self.study_classes.background
         return background if background in class_names(self.labels) else None
 
     def choose_image(self, image: Image | None, labels: Labels | None = None) -> None:
@@ -158,8 +162,8 @@ class AnnotationSession:
         self.image = image
         if self.mask != NON_ZERO:
             self.mask = mask if isinstance(mask, Labels) else None
-        labels = labels or self._own_layer(lineage.is_live)
-        self.labels = labels or belonging.named_after(image, self.viewer.layers, self.mask)
+        labels = labels or self._own_layer(lineage.follows_scribbles)
+        self.labels = labels or layer_lookup.named_after(image, self.viewer.layers, self.mask)
         self.scribbles = self._partner_of(self.labels) or self._own_layer(lineage.is_scribbles)
         self._announce(self.layers_changed, self.input_changed)
 
@@ -190,7 +194,7 @@ class AnnotationSession:
         has_labels = self.labels is not None and isinstance(self.labels.data, np.ndarray)
         return self.image is not None and layers.is_large(self.image) and not has_labels
 
-    def need_image(self) -> Image:
+    def require_image(self) -> Image:
         """The chosen image."""
         if self.image is None:
             raise SegscopeError("Open an image to annotate first.")
@@ -198,15 +202,15 @@ class AnnotationSession:
             raise _too_large(self.image)
         return self.image
 
-    def need_labels(self) -> Labels:
+    def ensure_labels(self) -> Labels:
         """The labels to edit."""
         layer = self.labels or self._new_labels()
         require_editable(layer)
         return layer
 
-    def need_pair(self) -> tuple[Labels, Labels]:
+    def ensure_pair(self) -> tuple[Labels, Labels]:
         """The scribbles, and labels that they may update: blank ones, or those made for them."""
-        image = self.need_image()
+        image = self.require_image()
         scribbles = self.scribbles
         labels = self.labels
         if scribbles is not None and scribbles is labels:
@@ -224,7 +228,7 @@ class AnnotationSession:
             self.choose_scribbles(scribbles)
         lineage.pair(labels, scribbles)
         for layer in (labels, scribbles):
-            lineage.move_to_twin(layer, image)
+            lineage.relink_to_image(layer, image)
         return scribbles, labels
 
     def prepare_to_paint(self) -> None:
@@ -247,22 +251,22 @@ class AnnotationSession:
 
     def set_kind(self, kind: Kind) -> None:
         """Say whether the labels are classes or objects."""
-        layer = self.need_labels()
+        layer = self.ensure_labels()
         if record_of(layer).kind is not kind:
             record_of(layer).kind = kind
             tracker_of(layer).note(Cause.DESCRIBED)
 
     def set_background(self, label: int | None) -> None:
         """Have the scribbles of a class come out as 0."""
-        scribbles, _ = self.need_pair()
+        scribbles, _ = self.ensure_pair()
         record_of(scribbles).edits.background = label
         tracker_of(scribbles).note(Cause.DESCRIBED)
 
     def model(self) -> Callable[[], Classifier]:
         """Read the layers now, and leave the fit of the model, with its classes, to any thread."""
-        self.need_pair()
+        self.ensure_pair()
         fit = self.training.job(self.in_hand, is_shown=False)
-        classes = self.carried
+        classes = self.study_classes
 
         def work() -> Classifier:
             learnt = fit()
@@ -275,7 +279,7 @@ class AnnotationSession:
     def load_model(self, path: Path) -> None:
         """Start from a saved model, with its classes. Strokes that are there already add to it."""
         model = io.read_classifier(path)
-        scribbles, _ = self.need_pair()
+        scribbles, _ = self.ensure_pair()
         classes = classes_of(scribbles)
         for label in np.intersect1d(scribbles.data[scribbles.data > 0], list(model.classes)):
             ours = classes.get(label)
@@ -296,7 +300,7 @@ class AnnotationSession:
         """Select and show a layer on its image, with no other image in the way."""
         with self.keeping_selection():
             for each in sorted({layer, *self.class_layers}, key=self.viewer.layers.index):
-                uncover(self.viewer, each)
+                move_to_top(self.viewer, each)
             if self.labels is not None and not self.labels.visible:
                 bring_forward(self.viewer, self.labels)
         layer.visible = True
@@ -360,7 +364,7 @@ class AnnotationSession:
 
     def _taken_over(self, labels: Labels | None) -> Labels | None:
         """Blank labels that Review has opened on the image, made ready to follow scribbles."""
-        if labels is None or not is_given(labels) or not lineage.is_for(labels, self.image):
+        if labels is None or not is_external(labels) or not lineage.is_made_for(labels, self.image):
             return None
         if not isinstance(labels.data, np.ndarray) or labels.data.any():
             return None
@@ -380,11 +384,13 @@ class AnnotationSession:
         return layer
 
     def _start_following(self, labels: Labels) -> None:
-        labels.selected_label = min(set(class_names(labels)) - {self.carried.background}, default=1)
+        labels.selected_label = min(
+            set(class_names(labels)) - {self.study_classes.background}, default=1
+        )
         start_corrections(labels, self.scribbles)
 
     def _new_layer(self, role: str, styled_as: Labels | None, **options: Any) -> Labels:
-        image = self.need_image()
+        image = self.require_image()
         shape = layers.shape_of(image)
         if layers.is_large(image):
             raise _too_large(image)
@@ -395,21 +401,21 @@ class AnnotationSession:
             return Output(self.viewer).labels(blank, image, f"{image.name} {role}", **options)
 
     def _classes_for(self, styled_as: Labels | None) -> Mapping[int, LabelClass]:
-        return (styled_as and classes_of(styled_as)) or self.carried.classes
+        return (styled_as and classes_of(styled_as)) or self.study_classes.classes
 
     def _own_layer(self, fits: Callable[[Labels], bool]) -> Labels | None:
-        return belonging.made_for(self.image, self.viewer.layers, fits)
+        return layer_lookup.made_for(self.image, self.viewer.layers, fits)
 
     def _partner_of(self, layer: Labels | None) -> Labels | None:
-        return belonging.partner_of(layer, self.image, self.viewer.layers)
+        return layer_lookup.partner_of(layer, self.image, self.viewer.layers)
 
     def _on_inserted(self, event: Any) -> None:
         layer = event.value
-        if not isinstance(layer, Image) or record_of(layer).is_aid:
+        if not isinstance(layer, Image) or record_of(layer).is_overlay:
             return
         channel = record_of(layer).channel
         is_further_channel = channel is not None and channel.number > 0
-        if self.image is None or (is_opened(layer) and not is_further_channel):
+        if self.image is None or (is_source_image(layer) and not is_further_channel):
             self.choose_image(layer)
 
     def _on_removing(self, _: Any) -> None:
@@ -419,7 +425,7 @@ class AnnotationSession:
     def _on_removed(self, event: Any) -> None:
         layer = event.value
         if layer is self.image:
-            self.choose_image(belonging.likeliest_image(self.viewer))
+            self.choose_image(layer_lookup.likeliest_image(self.viewer))
         if layer is self.labels:
             self.choose_labels(None)
         if layer is self.scribbles:
@@ -433,14 +439,14 @@ class AnnotationSession:
         self.selection_moved.emit()
         layer = self.viewer.layers.selection.active
         is_chosen = layer in (self.scribbles, self.mask, self.labels)
-        if is_chosen or layer not in belonging.label_layers(self.viewer.layers):
+        if is_chosen or layer not in layer_lookup.label_layers(self.viewer.layers):
             return
         # A result may be hidden by a later one, but hidden labels from elsewhere are not meant.
-        if not layer.visible and is_given(layer):
+        if not layer.visible and is_external(layer):
             return
         image = lineage.image_of(layer, self.viewer.layers)
         is_known = record_of(layer).image_mark is not None
-        if image is not None and (is_known or not are_one_file(image, self.image)):
+        if image is not None and (is_known or not are_same_file(image, self.image)):
             self.choose_image(image)
         if lineage.is_scribbles(layer):
             self.choose_scribbles(layer)

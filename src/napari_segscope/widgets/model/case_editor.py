@@ -21,10 +21,10 @@ from napari_segscope.widgets.adapters.channels import channels_of
 from napari_segscope.widgets.adapters.class_style import opacity_for
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.edits import write_into
+from napari_segscope.widgets.adapters.layer_order import bring_forward
 from napari_segscope.widgets.adapters.record import RECORD, record_of
-from napari_segscope.widgets.adapters.roles import is_given
+from napari_segscope.widgets.adapters.roles import is_external
 from napari_segscope.widgets.adapters.scan_layers import LayerData, as_layer
-from napari_segscope.widgets.adapters.stacking import bring_forward
 from napari_segscope.widgets.model import palette
 from napari_segscope.widgets.model.annotation_session import (
     SCRIBBLE,
@@ -32,17 +32,17 @@ from napari_segscope.widgets.model.annotation_session import (
     holds_objects,
 )
 from napari_segscope.widgets.model.case_loader import LoadedCase
+from napari_segscope.widgets.model.connections import connected
 from napari_segscope.widgets.model.drawn_parts import DrawnParts
 from napari_segscope.widgets.model.layer_saver import LayerSaver, snapshot_on_image
-from napari_segscope.widgets.model.links import connected
-from napari_segscope.widgets.model.object_classifying import object_classifying
+from napari_segscope.widgets.model.object_class_tracker import object_class_tracker
 from napari_segscope.widgets.model.on_screen import OnScreen, on_screen
 
 _BRUSH_SETTINGS = "brush_size", "opacity", "contour", "preserve_labels", "mode"
 
 
 @dataclass
-class Habits:
+class ReviewPreferences:
     """What a person sets once for all the images of a review."""
 
     brush: dict[str, Any] = field(default_factory=dict)
@@ -63,7 +63,9 @@ class CaseEditor:
     screen_changed = Signal()
     """Other layers of the case may be in sight."""
 
-    def __init__(self, annotation: AnnotationSession, loaded: LoadedCase, habits: Habits) -> None:
+    def __init__(
+        self, annotation: AnnotationSession, loaded: LoadedCase, habits: ReviewPreferences
+    ) -> None:
         self.case = loaded.case
         self.note = self.case.verdict.note
         """What the reviewer has typed, which is saved with the verdict or on leaving."""
@@ -77,7 +79,7 @@ class CaseEditor:
             added = viewer.add_image(loaded.image[0], **loaded.image[1])
             self.images: list[Image] = added if isinstance(added, list) else [added]
             for pixels, options, _ in loaded.kept:
-                vars(options["metadata"][RECORD]).update(lineage.made_on(self.images[0]))
+                vars(options["metadata"][RECORD]).update(lineage.image_link_fields(self.images[0]))
                 viewer.add_image(pixels, **options)
             mask = loaded.mask and self._add(loaded.mask, visible=False)
             labels = self._add(loaded.labels)
@@ -201,11 +203,11 @@ class CaseEditor:
         first = self.case.first_labels()
         # Objects and classes need layers of their own, whose names and colours suit them.
         if first.data.any() and (first.label_kind in NUMBERING_KINDS) != holds_objects(layer):
-            self.use(self._add(as_layer(first, scans.viewers_place(self.images))))
+            self.use(self._add(as_layer(first, scans.shared_to_patient(self.images))))
             return
         self._replace_labels(np.asarray(first.data))
 
-    def take_found(self, found: Array, steps: Sequence[Step]) -> None:
+    def apply_found_objects(self, found: Array, steps: Sequence[Step]) -> None:
         """Put the objects that some steps found into the layer, as an edit that can be undone.
 
         The objects in the drawn parts are the reviewer's work, and stay.
@@ -216,7 +218,7 @@ class CaseEditor:
         if objects.max() > np.iinfo(self.labels.data.dtype).max:
             # The layer cannot number so many, and so gives way to another.
             scan = replace(self.case.labels, data=objects.astype(np.uint32))
-            self.use(self._add(as_layer(scan, scans.viewers_place(self.images))))
+            self.use(self._add(as_layer(scan, scans.shared_to_patient(self.images))))
             self._show_labels()
         else:
             self._replace_labels(objects)
@@ -225,7 +227,7 @@ class CaseEditor:
         # Annotate forgets how the earlier labels were found, so that a click asks the model.
         self._annotation.layers_changed.emit()
 
-    def secure(self) -> list[str]:
+    def save_all_work(self) -> list[str]:
         """Save all that a person has done here, or raise the reason why not.
 
         Returns a sentence for each further layer that was painted on, and so went to `kept/`.
@@ -292,15 +294,15 @@ class CaseEditor:
 
     def _add(self, layer_data: LayerData, **options: Any) -> Labels:
         data, own_options, _ = layer_data
-        vars(own_options["metadata"][RECORD]).update(lineage.made_on(self.images[0]))
+        vars(own_options["metadata"][RECORD]).update(lineage.image_link_fields(self.images[0]))
         layer: Labels = self._viewer.add_labels(data, **own_options, **options)
         return layer
 
     def _hide_scans_placed_otherwise(self) -> None:
         """They would seem to overlay the case, and do not."""
-        place = scans.viewers_place(self.images)
+        place = scans.shared_to_patient(self.images)
         for layer in self._earlier_layers:
-            other = scans.viewers_place([layer])
+            other = scans.shared_to_patient([layer])
             if place is not None and other is not None and not np.allclose(place, other):
                 layer.visible = False
 
@@ -329,14 +331,16 @@ class CaseEditor:
             annotation.choose_scribbles(self._scribbles_saver.layer)
         if mask is not None:
             annotation.choose_mask(mask, is_by_user=False)
-        if annotation.carried is palette.FIRST and is_blank and case.labels.classes:
-            annotation.carried = palette.class_set_of(case.labels.classes)
+        if annotation.study_classes is palette.DEFAULT_CLASSES and is_blank and case.labels.classes:
+            annotation.study_classes = palette.class_set_of(case.labels.classes)
         self._viewer.layers.selection.active = self.labels
         is_judged = case.verdict.status != "open"
-        classifying = object_classifying(self._viewer)
+        classifying = object_class_tracker(self._viewer)
         classifying.open_for_review(self.labels, case.path.parent, is_judged=is_judged)
         # Scribble would start other labels, or change some that have been judged.
-        may_scribble = (is_blank or lineage.is_live(self.labels)) and case.verdict.status == "open"
+        may_scribble = (
+            is_blank or lineage.follows_scribbles(self.labels)
+        ) and case.verdict.status == "open"
         self._is_tool_withheld = self._habits.tool == SCRIBBLE and not may_scribble
         if self._habits.tool and not self._is_tool_withheld:
             annotation.tool_requested.emit(self._habits.tool)
@@ -389,8 +393,10 @@ class CaseEditor:
             scribbles is not None and lineage.are_paired(result, scribbles) and scribbles.data.any()
         )
         tracker = tracker_of(result)
-        is_corrected = tracker.is_painted if lineage.is_live(result) else tracker.is_edited
-        if not is_given(result) and (is_scribbled or is_corrected):
+        is_corrected = (
+            tracker.is_painted if lineage.follows_scribbles(result) else tracker.is_edited
+        )
+        if not is_external(result) and (is_scribbled or is_corrected):
             self.use(result)
 
     def _show_labels(self) -> None:

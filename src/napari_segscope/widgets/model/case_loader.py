@@ -19,10 +19,10 @@ from napari_segscope.study.review.case import Case
 from napari_segscope.widgets.adapters.class_style import style_of
 from napari_segscope.widgets.adapters.display_window import robust_window, sample_of
 from napari_segscope.widgets.adapters.record import RECORD, LayerRecord
-from napari_segscope.widgets.adapters.resuming import resume_corrections
+from napari_segscope.widgets.adapters.saved_corrections import resume_corrections
 from napari_segscope.widgets.adapters.scan_layers import LayerData, as_layer
-from napari_segscope.widgets.adapters.scans import AS_IT_IS
-from napari_segscope.widgets.adapters.shown import ShownResult
+from napari_segscope.widgets.adapters.scans import IDENTITY_VIEW
+from napari_segscope.widgets.adapters.shown_result import ShownResult
 from napari_segscope.widgets.model.background import BackgroundJob
 
 _MOST_AHEAD = 2
@@ -61,7 +61,7 @@ def load_case(review: Review, name: str, place: Array | None) -> LoadedCase:
     pixels, options, _ = labels
     options.update(style_of({**read_colours(case.path), **case.labels.classes}))
     record: LayerRecord = options["metadata"][RECORD]
-    view = record.view or AS_IT_IS
+    view = record.view or IDENTITY_VIEW
     record.remake = lambda: ShownResult(review.result_of(case), view)
     recipe = review.recipe_of(case)
     record.batch_steps = recipe.steps if recipe else ()
@@ -90,7 +90,7 @@ def _outlines(labels: Scan, colour: str, place: Array | None) -> LayerData:
     is_rim = minimum_filter(labels.data, plane) != maximum_filter(labels.data, plane)
     rims = labels.with_data((is_rim & (labels.data != 0)).astype(np.uint8))
     pixels, options, kind = as_layer(rims, place)
-    options["metadata"][RECORD].is_aid = True
+    options["metadata"][RECORD].is_overlay = True
     look = {"colormap": colour, "blending": "additive", "contrast_limits": (0, 1)}
     return pixels, options | look, kind
 

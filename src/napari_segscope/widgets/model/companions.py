@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from napari.layers import Image, Layer
 
 from napari_segscope.widgets.adapters import lineage
-from napari_segscope.widgets.adapters.roles import are_one_file
+from napari_segscope.widgets.adapters.roles import are_same_file
 
 
 class Companions:
@@ -30,11 +30,13 @@ class Companions:
             return None
         if isinstance(now, Layer) and now in stack and _belongs_to(now, image, stack):
             return now
-        earlier = (layer() for each, layer in self._chosen.items() if are_one_file(each, image))
+        earlier = (layer() for each, layer in self._chosen.items() if are_same_file(each, image))
         return next((layer for layer in earlier if layer is not None and layer in stack), None)
 
 
 def _belongs_to(layer: Layer, image: Image, stack: Sequence[Layer]) -> bool:
     """To lie on its grid is not enough, since all the images of a study may share one."""
-    channels = [each for each in stack if isinstance(each, Image) and are_one_file(each, image)]
-    return any(lineage.is_for(layer, each) or lineage.bears_name(layer, each) for each in channels)
+    channels = [each for each in stack if isinstance(each, Image) and are_same_file(each, image)]
+    return any(
+        lineage.is_made_for(layer, each) or lineage.is_named_after(layer, each) for each in channels
+    )

@@ -9,8 +9,8 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.study.review.case import Case
 from napari_segscope.study.review.vouching import mask_of, read_parts, write_parts
 from napari_segscope.widgets.adapters import layers, lineage, scans
-from napari_segscope.widgets.adapters.drawn import polygons_on
 from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters.shape_regions import polygons_on
 
 _NAME = "vouched parts"
 # The outline is this share of the image's longest side wide, and so shows at any image size.
@@ -66,7 +66,7 @@ class DrawnParts:
             edge_width=max(_EDGE_SHARE * max(layers.shape_of(image)), 1),
             **layers.placement(image),
         )
-        vars(record_of(layer)).update(lineage.made_on(image))
+        vars(record_of(layer)).update(lineage.image_link_fields(image))
         self.layer = self._viewer.add_layer(layer)
         return layer
 

@@ -13,11 +13,11 @@ from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import label_store
 from napari_segscope.study.review.case import Case, Outdated
 from napari_segscope.widgets.adapters import lineage, scans
-from napari_segscope.widgets.adapters.class_style import recoloured
+from napari_segscope.widgets.adapters.class_style import custom_colours
 from napari_segscope.widgets.adapters.edit_tracker import Cause, tracker_of
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.adapters.resuming import corrections_of
-from napari_segscope.widgets.model.object_classifying import finish_classifying
+from napari_segscope.widgets.adapters.saved_corrections import corrections_of
+from napari_segscope.widgets.model.object_class_tracker import finish_classifying
 
 # A save starts this many seconds after the first change that it is for.
 _DELAY = 0.5
@@ -160,7 +160,7 @@ def snapshot_on_image(
     record = record_of(layer)
     read = scans.snapshot(layer, None if record.image else image)
     kind = record.kind and lineage.kind_of(layer)
-    colours = recoloured(layer) if with_colours else {}
+    colours = custom_colours(layer) if with_colours else {}
 
     def finish() -> Scan:
         labels = read()

@@ -8,8 +8,8 @@ from napari.layers import Image, Labels
 
 from napari_segscope.core.kinds import Kind
 from napari_segscope.widgets.adapters import lineage, scans
+from napari_segscope.widgets.adapters.layer_order import is_unobscured
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.adapters.stacking import is_in_sight
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class OnScreen:
 def on_screen(viewer: Any, own: Labels, image: Image, mask: object) -> OnScreen:
     """What can be seen of `own` and of any other labels, wherever those came from."""
     stack = viewer.layers
-    seen = [each for each in stack if isinstance(each, Labels) and is_in_sight(each, stack)]
+    seen = [each for each in stack if isinstance(each, Labels) and is_unobscured(each, stack)]
     shows_own = own in seen
     others = []
     previews = []
@@ -35,7 +35,7 @@ def on_screen(viewer: Any, own: Labels, image: Image, mask: object) -> OnScreen:
         if layer is own or layer is mask or _is_tool(layer):
             continue
         is_in_memory = isinstance(layer.data, np.ndarray)
-        if record_of(layer).is_aid or not is_in_memory or not lineage.shares_grid(layer, image):
+        if record_of(layer).is_overlay or not is_in_memory or not lineage.shares_grid(layer, image):
             previews.append(layer)
         elif _are_equal(layer, own):
             shows_own = True
@@ -46,7 +46,9 @@ def on_screen(viewer: Any, own: Labels, image: Image, mask: object) -> OnScreen:
 
 def _is_tool(layer: Labels) -> bool:
     record = record_of(layer)
-    return not record.is_aid and (lineage.is_scribbles(layer) or record.kind is Kind.SUPERPIXELS)
+    return not record.is_overlay and (
+        lineage.is_scribbles(layer) or record.kind is Kind.SUPERPIXELS
+    )
 
 
 def _are_equal(layer: Labels, own: Labels) -> bool:

@@ -14,7 +14,7 @@ class ClassSet(NamedTuple):
     background: int | None
 
 
-FIRST = ClassSet(
+DEFAULT_CLASSES = ClassSet(
     {1: LabelClass("Background", DISTINCT[0]), 2: LabelClass("Class 2", DISTINCT[1])}, 1
 )
 

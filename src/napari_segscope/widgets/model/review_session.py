@@ -26,11 +26,11 @@ from napari_segscope.study.review.bookmarks import Bookmark, Order, bookmark_of
 from napari_segscope.study.review.case import Case, Outdated
 from napari_segscope.study.review.opened import note_opened, was_opened
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
-from napari_segscope.widgets.adapters.origin import lead_save_dialog, note_study
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.adapters.scans import viewers_place
+from napari_segscope.widgets.adapters.scans import shared_to_patient
+from napari_segscope.widgets.adapters.source_files import note_study, sync_save_dialog_folder
 from napari_segscope.widgets.model.annotation_session import annotation_session
-from napari_segscope.widgets.model.case_editor import CaseEditor, Habits
+from napari_segscope.widgets.model.case_editor import CaseEditor, ReviewPreferences
 from napari_segscope.widgets.model.case_loader import LoadedCase, ReadAhead, load_case
 from napari_segscope.widgets.model.study_tables import StudyTables
 
@@ -89,7 +89,7 @@ class ReviewSession:
         self._closing = ExitStack()
         self._holding = ExitStack()
         self._annotation = self._closing.enter_context(annotation_session(viewer))
-        self._habits = Habits(kind=Kind.OBJECTS if self.bookmark.is_of_objects else None)
+        self._habits = ReviewPreferences(kind=Kind.OBJECTS if self.bookmark.is_of_objects else None)
         self._tables = StudyTables(review)
         self._reader = ReadAhead(self._work_for)
         self._items = review.items
@@ -102,7 +102,7 @@ class ReviewSession:
         # The other images' files have followed these renamings of classes.
         self._renamings: object = ()
         self._sort()
-        lead_save_dialog(viewer)
+        sync_save_dialog_folder(viewer)
         self._note_study()
         # napari collects garbage whenever layers go, which takes longer than adding the next
         # ones. Until `close`, it need look only at what is made from now on.
@@ -304,7 +304,7 @@ class ReviewSession:
         if self.editor is None:
             return
         try:
-            self._warnings += self.editor.secure()
+            self._warnings += self.editor.save_all_work()
         except Outdated as error:
             # The edits are in `kept/` by now, and the note has no labels left to go with.
             self._warnings.append(str(error))
@@ -371,7 +371,7 @@ class ReviewSession:
 
     def _work_for(self, name: str) -> Callable[[], LoadedCase]:
         own = self.editor.layers if self.editor else []
-        place = viewers_place(each for each in self.viewer.layers if each not in own)
+        place = shared_to_patient(each for each in self.viewer.layers if each not in own)
         return partial(load_case, self.review, name, place)
 
     def _on_arrived(self, name: str) -> None:

@@ -22,11 +22,11 @@ from napari_segscope.segment.classifier.methods import prepared
 from napari_segscope.segment.classifier.model import Classifier
 from napari_segscope.widgets.adapters import lineage, scans
 from napari_segscope.widgets.adapters.call import NON_ZERO
-from napari_segscope.widgets.adapters.origin import source_file, study_of
 from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters.source_files import source_file, study_of
 
 
-class InHand(NamedTuple):
+class TrainingInputs(NamedTuple):
     """What is being annotated."""
 
     image: Image | None
@@ -59,18 +59,18 @@ class Training:
         self._subject: Subject | None = None
         self._last_sources: list[object] = []
 
-    def job(self, in_hand: InHand, *, is_shown: bool = True) -> Callable[[], Learnt | None]:
+    def job(self, in_hand: TrainingInputs, *, is_shown: bool = True) -> Callable[[], Learnt | None]:
         """Read the layers now, and leave the fit to any thread. The labels follow it if shown."""
         sources = self._sources(in_hand)
         self._last_sources = sources if is_shown else []
         own, loaded, *others = sources
         return partial(learn, own, others, loaded)
 
-    def is_behind(self, in_hand: InHand) -> bool:
+    def is_outdated(self, in_hand: TrainingInputs) -> bool:
         """Whether there is anything to train on that the last `job` did not have."""
         return self._sources(in_hand) != self._last_sources
 
-    def forget_others(self, in_hand: InHand) -> None:
+    def forget_others(self, in_hand: TrainingInputs) -> None:
         """Train on this image alone. Another counts again once it is annotated again."""
         self.gather(in_hand)
         for mark in self._marks_in(in_hand.study):
@@ -82,7 +82,7 @@ class Training:
         """Note that the image in hand, or its mask, is another."""
         self._subject = None
 
-    def gather(self, in_hand: InHand, but: Labels | None = None) -> set[str]:
+    def gather(self, in_hand: TrainingInputs, but: Labels | None = None) -> set[str]:
         """Take note of the scribbles that are open with their image, and return their marks."""
         stack = self._viewer.layers
         present = set()
@@ -102,7 +102,7 @@ class Training:
         examples = self._examples.items()
         return [mark for mark, each in examples if study_of(self._viewer, each.file) == study]
 
-    def _sources(self, in_hand: InHand) -> list[Any]:
+    def _sources(self, in_hand: TrainingInputs) -> list[Any]:
         """The strokes in hand, the loaded model, and all the study's strokes in their order."""
         image = in_hand.image
         scribbles = in_hand.scribbles
@@ -127,11 +127,11 @@ class Training:
                 ordered.append(example.strokes)
         return [self._examples[mark].strokes, self.loaded.get(in_hand.study), *ordered]
 
-    def _note(self, mark: str, scribbles: Labels, image: Image, in_hand: InHand) -> None:
+    def _note(self, mark: str, scribbles: Labels, image: Image, in_hand: TrainingInputs) -> None:
         stack = self._viewer.layers
         before = self._examples.get(mark)
         paired = (each for each in stack if lineage.are_paired(scribbles, each))
-        labels = next(filter(lineage.is_live, paired), None)
+        labels = next(filter(lineage.follows_scribbles, paired), None)
         # The labels were closed first, but their corrections still count.
         if labels is None and before:
             return

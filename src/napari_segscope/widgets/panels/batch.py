@@ -24,15 +24,22 @@ from napari_segscope.study.batch.job import Outcome
 from napari_segscope.study.batch.rows import HEAD_METHODS
 from napari_segscope.study.batch.summary import Summary
 from napari_segscope.study.folder import folder_beside
-from napari_segscope.widgets.adapters.origin import own_file
 from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters.source_files import own_file
 from napari_segscope.widgets.base.dock import DockWidget, open_widget, reporting
 from napari_segscope.widgets.base.form import Fields, Form
 from napari_segscope.widgets.base.lifetime import single_shot
-from napari_segscope.widgets.base.parts import Fold, Note, button, column, let_shrink, row
+from napari_segscope.widgets.base.parts import (
+    CollapsibleSection,
+    Note,
+    allow_shrinking,
+    button,
+    column,
+    row,
+)
 from napari_segscope.widgets.base.paths import PathField, ask_to_open, ask_to_save
+from napari_segscope.widgets.base.progress_dialog import run_with_progress
 from napari_segscope.widgets.base.table import Table
-from napari_segscope.widgets.base.waiting import in_background
 
 # This many sizes, such as a count and a load, come before the notes.
 _FIRST_SIZES = 2
@@ -51,7 +58,7 @@ class BatchWidget(DockWidget):
         self.inputs = PathField("scans, pictures or a CSV list")
         self.out = PathField("folder for the results", files=False)
         self.method = ComboBox(choices=[(each.title, each.name) for each in catalog.LABELLING])
-        let_shrink(self.method)
+        allow_shrinking(self.method)
         self.add(Fields(inputs=self.inputs, output=self.out, method=self.method))
         self._recipe: io.Recipe | None = None
         """What was loaded. The form shows its main step, and the others stay as they are."""
@@ -97,7 +104,7 @@ class BatchWidget(DockWidget):
             choices=[("By their names", None), ("One image", True), ("Separate images", False)],
             tooltip="What files such as a_w1 and a_w2, or a_DAPI and a_GFP, are taken for.",
         )
-        let_shrink(self.join_channels)
+        allow_shrinking(self.join_channels)
         more = Fields(
             channel_files=self.join_channels,
             channel=self.channel,
@@ -109,7 +116,7 @@ class BatchWidget(DockWidget):
             keep_names=self.keep_names,
             cluster=self.scheduler,
         )
-        self.fold = self.add(Fold("Channels, masks, references and cluster", more))
+        self.fold = self.add(CollapsibleSection("Channels, masks, references and cluster", more))
         self.add(
             row(
                 button("Load recipe…", self._ask_to_load_recipe),
@@ -208,7 +215,7 @@ class BatchWidget(DockWidget):
     ) -> None:
         """Get ready to do to a folder what was `tried` on one image, with its `companions`."""
         files = _single_files(tried, self.viewer.layers) if tried else []
-        names = in_background(lambda: channel_names_of(files)) if files else []
+        names = run_with_progress(lambda: channel_names_of(files)) if files else []
         self.set_recipe(recipe.with_channel_names(names))
         if folder is not None:
             self.inputs.paths = [folder]

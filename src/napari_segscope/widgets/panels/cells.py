@@ -18,14 +18,19 @@ from napari_segscope.measure.cells import named_cells
 from napari_segscope.pipeline.runner import Run
 from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.call import Call, stored_settings
-from napari_segscope.widgets.adapters.origin import source_file, study_of
 from napari_segscope.widgets.adapters.output import Output
-from napari_segscope.widgets.adapters.shown import ShownResult
+from napari_segscope.widgets.adapters.shown_result import ShownResult
+from napari_segscope.widgets.adapters.source_files import source_file, study_of
 from napari_segscope.widgets.adapters.stains import Stains
 from napari_segscope.widgets.base.dock import DockWidget, open_widget, reporting
-from napari_segscope.widgets.base.following import EditWatch, LabelsTable
 from napari_segscope.widgets.base.form import Fields, Form
-from napari_segscope.widgets.base.parts import Fold, Note, let_shrink, signal_none
+from napari_segscope.widgets.base.labels_table import EditWatch, LabelsTable
+from napari_segscope.widgets.base.parts import (
+    CollapsibleSection,
+    Note,
+    allow_shrinking,
+    signal_none,
+)
 from napari_segscope.widgets.base.paths import ask_to_save
 from napari_segscope.widgets.base.pickers import LayerPicker
 from napari_segscope.widgets.base.table import in_units_of, label_of_row
@@ -51,7 +56,7 @@ class CellsWidget(DockWidget):
         self.channels: dict[str, ComboBox] = {}
         """The channel of each result, by its place among the image's."""
         self.forms: dict[str, Form] = {}
-        self._folds: dict[str, Fold] = {}
+        self._folds: dict[str, CollapsibleSection] = {}
         fields = self.add(Fields(image=self.image))
         for role, (method, title) in _ROLES.items():
             self._add_role(fields, role, catalog.operation(method), title)
@@ -79,7 +84,7 @@ class CellsWidget(DockWidget):
 
     def _add_role(self, fields: Fields, role: str, entry: catalog.Operation, title: str) -> None:
         choice = ComboBox(choices=partial(self._choices, role), tooltip=entry.summary)
-        let_shrink(choice)
+        allow_shrinking(choice)
         signal_none(choice)
         choice.changed.connect(self._show_settings)
         fields.add(title, choice)
@@ -88,7 +93,9 @@ class CellsWidget(DockWidget):
         shared = [] if role == "nuclei" else ["stack_axis"]
         arrays = [each.name for each in entry.parameters.values() if each.pixels]
         self.forms[role] = Form(self, entry, without=[*arrays, *shared])
-        self._folds[role] = self.add(Fold(f"Settings for {title.lower()}", self.forms[role]))
+        self._folds[role] = self.add(
+            CollapsibleSection(f"Settings for {title.lower()}", self.forms[role])
+        )
 
     def _add_menu(self) -> None:
         more = QPushButton("More")
@@ -210,7 +217,7 @@ class CellsWidget(DockWidget):
             )
             layer.contour = _OUTLINES[role] if layer.ndim == 2 else layer.contour
             self._shown[role] = layer
-            said.append(output.aftermath)
+            said.append(output.side_effects)
         self._measured = stains
         self._stack_axis = whole.whole_recipe[0].parameters["stack_axis"]
         self._follow()

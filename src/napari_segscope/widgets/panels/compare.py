@@ -23,15 +23,15 @@ from napari_segscope.study.thumbnails import png, thumbnail_of
 from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.call import NON_ZERO, Call
 from napari_segscope.widgets.adapters.class_style import opacity_for, style_of
-from napari_segscope.widgets.adapters.origin import source_file
 from napari_segscope.widgets.adapters.output import Output
+from napari_segscope.widgets.adapters.source_files import source_file
 from napari_segscope.widgets.base.dock import DockWidget, open_widget
 from napari_segscope.widgets.base.fields import LiteralEdit, label_of
-from napari_segscope.widgets.base.following import EditWatch
 from napari_segscope.widgets.base.form import Fields
-from napari_segscope.widgets.base.parts import Note, TickList, button, let_shrink, row
+from napari_segscope.widgets.base.labels_table import EditWatch
+from napari_segscope.widgets.base.parts import CheckList, Note, allow_shrinking, button, row
 from napari_segscope.widgets.base.pickers import LayerPicker, MaskPicker
-from napari_segscope.widgets.base.saving import SaveButton
+from napari_segscope.widgets.base.save_button import SaveButton
 from napari_segscope.widgets.base.table import Table
 
 _THUMBNAIL = 56
@@ -80,7 +80,7 @@ class CompareWidget(DockWidget):
             )
         )
         titles = {each.name: each.title for each in catalog.METHODS}
-        self.methods = self.add(TickList(titles))
+        self.methods = self.add(CheckList(titles))
         self._usual: set[str] = set()
         self.method = ComboBox(choices=[(title, name) for name, title in titles.items()])
         self.setting = ComboBox(choices=self._settings)
@@ -88,11 +88,11 @@ class CompareWidget(DockWidget):
         self.values.native.setPlaceholderText("such as 1.5, 2, 3")
         self._sweep = self.add(Fields(method=self.method, setting=self.setting, values=self.values))
         for field in (self.rank_by, self.extent, self.mode, self.method, self.setting, self.values):
-            let_shrink(field)
+            allow_shrinking(field)
         self.run_bar = self.add_run_bar("Compare", self.run)
         self.open_button = button("", self.open_chosen, "With the same layers and settings")
         self.batch_button = button("Run on a folder…", self._open_batch)
-        let_shrink(self.open_button)
+        allow_shrinking(self.open_button)
         self._onward = self.add(row(self.open_button, self.batch_button))
         self._onward.hide()
         self.table = self.add(Table("comparison.csv"))
@@ -166,7 +166,7 @@ class CompareWidget(DockWidget):
         is_whole = self.extent.value == _WHOLE
         comparison.require_room(box_shape(box), len(recipes))
         # The whole image runs on its file's grid, and so gives what the method's widget will.
-        view = scans.view_of(source) if is_whole else scans.AS_IT_IS
+        view = scans.view_of(source) if is_whole else scans.IDENTITY_VIEW
         readers = [
             scans.snapshot(each, source, as_shown=not is_whole) if isinstance(each, Layer) else None
             for each in (source, chosen_mask, self.truth.value)
@@ -248,7 +248,7 @@ class CompareWidget(DockWidget):
         else:
             labels = trial.labels
             step = trial.recipe.main
-            if ranking.view is scans.AS_IT_IS:
+            if ranking.view is scans.IDENTITY_VIEW:
                 labels = np.zeros(layers.shape_of(source), trial.labels.dtype)
                 labels[ranking.region] = trial.labels
             call = Call(step.entry, {"image": source, "mask": ranking.mask}, {})

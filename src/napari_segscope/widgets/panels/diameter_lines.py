@@ -8,8 +8,8 @@ from napari.layers import Labels, Shapes
 from napari_segscope.core.parameters import Array
 from napari_segscope.measure.diameters import AxialLines, axial_lines
 from napari_segscope.widgets.adapters import layers, scans
-from napari_segscope.widgets.base.aids import Aid
 from napari_segscope.widgets.base.dock import DockWidget
+from napari_segscope.widgets.base.overlay_layer import OverlayLayer
 from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.worker import Worker
 from napari_segscope.widgets.viewing.state import Ruler, state_of
@@ -28,7 +28,7 @@ class DiameterLines:
 
     def __init__(self, dock: DockWidget) -> None:
         self._viewer = dock.viewer
-        self._aid = Aid(dock)
+        self._aid = OverlayLayer(dock)
         self._worker = Worker(dock.native)
         self._ends = np.empty((2, 2, 0))
         self._last_index = np.empty(0)

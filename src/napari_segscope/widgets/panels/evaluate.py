@@ -21,9 +21,9 @@ from napari_segscope.metrics.object_matching import OBJECT_MISTAKES, Matching, o
 from napari_segscope.metrics.scoring import Scoring
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.class_style import features_of
+from napari_segscope.widgets.adapters.layer_order import bring_forward
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.record import LayerRecord
-from napari_segscope.widgets.adapters.stacking import bring_forward
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.form import Form
 from napari_segscope.widgets.base.parts import Note
@@ -140,7 +140,7 @@ class EvaluateWidget(DockWidget):
                 outcome.mistakes,
                 source,
                 f"{source.name} errors",
-                record=LayerRecord(is_aid=True),
+                record=LayerRecord(is_overlay=True),
                 view=request.call.view,
                 features=features_of(outcome.legend),
                 colormap=DirectLabelColormap(color_dict=dict(_COLOURS)),

@@ -31,11 +31,11 @@ from napari_segscope.widgets.adapters.class_style import (
     class_names,
     classes_of,
     colour_of,
-    recoloured,
+    custom_colours,
 )
 from napari_segscope.widgets.base.dock import DockWidget, reporting
-from napari_segscope.widgets.base.following import EditWatch
 from napari_segscope.widgets.base.form import Fields
+from napari_segscope.widgets.base.labels_table import EditWatch
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note, button, row
 from napari_segscope.widgets.base.paths import ask_to_save
@@ -205,7 +205,7 @@ class InspectWidget(DockWidget):
         ids = self._volume(layer)
         order = self._axes()
         steps = self._steps()
-        classes = recoloured(layer) | classes_of(layer)
+        classes = custom_colours(layer) | classes_of(layer)
 
         def work() -> None:
             planes = np.asarray(pixels)

@@ -10,7 +10,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.class_style import class_names
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.adapters.shown import ShownResult
+from napari_segscope.widgets.adapters.shown_result import ShownResult
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.worker import Worker

@@ -18,15 +18,15 @@ from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.base.columns import FIRST_COLUMNS
 from napari_segscope.widgets.base.dock import DockWidget, reporting
-from napari_segscope.widgets.base.following import LabelsTable
 from napari_segscope.widgets.base.form import Fields
+from napari_segscope.widgets.base.labels_table import LabelsTable
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note, row
 from napari_segscope.widgets.base.pickers import LayerPicker, LayersPicker
 from napari_segscope.widgets.base.region_table import RegionTable
 from napari_segscope.widgets.base.table import Table, in_units_of, label_of_row
-from napari_segscope.widgets.model.links import connected
-from napari_segscope.widgets.model.object_classifying import dab_threshold
+from napari_segscope.widgets.model.connections import connected
+from napari_segscope.widgets.model.object_class_tracker import dab_threshold
 from napari_segscope.widgets.panels.diameter_lines import DiameterLines
 from napari_segscope.widgets.panels.stain_scoring import StainScoring
 
@@ -206,4 +206,4 @@ def _is_sized_by_diameters(layer: Labels) -> bool:
     """Whether the labels lie on a scan or were outlined, and so are not cells or particles."""
     if scans.is_scan(layer) or layers.length_unit(layer) == "mm":
         return True
-    return lineage.is_live(layer) and lineage.kind_of(layer) is not Kind.OBJECTS
+    return lineage.follows_scribbles(layer) and lineage.kind_of(layer) is not Kind.OBJECTS

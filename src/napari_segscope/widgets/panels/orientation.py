@@ -12,7 +12,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QWidget
 
 from napari_segscope.widgets.adapters import layers
-from napari_segscope.widgets.adapters.roles import is_opened
+from napari_segscope.widgets.adapters.roles import is_source_image
 from napari_segscope.widgets.adapters.scans import is_scan
 from napari_segscope.widgets.base.canvas import when_beside_canvas
 from napari_segscope.widgets.base.dock import DockWidget, open_widget
@@ -287,7 +287,7 @@ def show_orientation(viewer: Any) -> None:
 def _shows_a_scan(stack: Any) -> bool:
     """A picture over a hidden or covered scan must not borrow its left and right."""
     shown = [each for each in stack if each.visible]
-    images = [each for each in shown if isinstance(each, Image) and is_opened(each)]
+    images = [each for each in shown if isinstance(each, Image) and is_source_image(each)]
     return any(map(is_scan, images[-1:] or shown))
 
 

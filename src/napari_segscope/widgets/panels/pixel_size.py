@@ -12,7 +12,7 @@ from napari_segscope.widgets.base.fields import LiteralEdit
 from napari_segscope.widgets.base.form import Fields
 from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.pickers import LayerPicker
-from napari_segscope.widgets.base.placing import set_pixel_size
+from napari_segscope.widgets.base.pixel_size import set_pixel_size
 
 _AXES = "slice_distance", "pixel_height", "pixel_width"
 _UNITS = "mm", "µm", "nm"

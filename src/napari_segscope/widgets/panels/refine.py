@@ -26,7 +26,7 @@ from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.annotate.pointer import holding_mouse
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.form import Fields, Form
-from napari_segscope.widgets.base.parts import Note, button, column, let_shrink
+from napari_segscope.widgets.base.parts import Note, allow_shrinking, button, column
 from napari_segscope.widgets.base.paths import ask_to_save
 from napari_segscope.widgets.base.pickers import LayerPicker
 
@@ -46,7 +46,7 @@ class RefineWidget(DockWidget):
         self.measurement = ComboBox(choices=self._measurements, tooltip="As in Measure.")
         self.only_selected = CheckBox(text="Only the selected label")
         for each in (self.step, self.measurement):
-            let_shrink(each)
+            allow_shrinking(each)
         self.add(Fields(labels=self.layer, step=self.step))
         self._about = self.add(Note())
         self._fields = self.add(Fields(image=self.image, measurement=self.measurement))

@@ -19,12 +19,12 @@ from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note, column, row
 from napari_segscope.widgets.base.plot import Plot
-from napari_segscope.widgets.model.links import connected
-from napari_segscope.widgets.model.object_classifying import (
+from napari_segscope.widgets.model.connections import connected
+from napari_segscope.widgets.model.object_class_tracker import (
     can_have_classes,
     dab_threshold,
     has_colours,
-    object_classifying,
+    object_class_tracker,
 )
 
 # The slider and the histogram end at this optical density, where a tenth of the light gets through.
@@ -42,7 +42,7 @@ class StainScoring(QWidget):
     def __init__(self, dock: DockWidget) -> None:
         super().__init__()
         self._viewer = dock.viewer
-        self._classifying = object_classifying(dock.viewer)
+        self._classifying = object_class_tracker(dock.viewer)
         self._layer: Labels | None = None
         self.switch = QCheckBox("Score the brown stain (DAB)")
         self.switch.setToolTip("Call each object positive or negative, as for a Ki-67 index.")
@@ -90,7 +90,7 @@ class StainScoring(QWidget):
             return
         rounded = None if threshold is None else round(threshold, _DECIMALS)
         with reporting(self.note):
-            for layer in lineage.of_one_run(self._layer, self._viewer.layers):
+            for layer in lineage.labels_of_same_run(self._layer, self._viewer.layers):
                 if rounded != dab_threshold(layer):
                     self._classifying.change(layer, lambda old: old.changed(dab_threshold=rounded))
                     self._show()

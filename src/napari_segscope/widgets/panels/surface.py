@@ -12,15 +12,15 @@ from napari_segscope.geometry.view import ScanView
 from napari_segscope.io import formats
 from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.class_style import colours_of
+from napari_segscope.widgets.adapters.layer_order import keeping_selection
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
-from napari_segscope.widgets.adapters.stacking import keeping_selection
 from napari_segscope.widgets.base.dock import DockWidget, reporting
-from napari_segscope.widgets.base.following import EditWatch
 from napari_segscope.widgets.base.form import Fields
+from napari_segscope.widgets.base.labels_table import EditWatch
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note, button
 from napari_segscope.widgets.base.pickers import LayerPicker
-from napari_segscope.widgets.base.saving import SaveButton
+from napari_segscope.widgets.base.save_button import SaveButton
 
 # This turns the camera, in degrees, so that the first look shows three sides and not a flat one.
 _FIRST_ANGLES = (0, -30, 25)
@@ -95,7 +95,7 @@ class SurfaceWidget(DockWidget):
             name=f"{labels.name} surface",
             shading="smooth",
             blending="opaque",
-            metadata=LayerRecord(is_aid=True).metadata(),
+            metadata=LayerRecord(is_overlay=True).metadata(),
             units=labels.units[-3:],
             axis_labels=labels.axis_labels[-3:],
         )
@@ -112,7 +112,7 @@ class SurfaceWidget(DockWidget):
     def _turn_to_3d(self) -> None:
         """In 3D an image is a block that hides the surface, and labels would show through it."""
         for layer in self.viewer.layers:
-            is_for_slices = isinstance(layer, Image | Labels) or record_of(layer).is_aid
+            is_for_slices = isinstance(layer, Image | Labels) or record_of(layer).is_overlay
             if is_for_slices and layer.visible and layer is not self.layer:
                 layer.visible = False
                 self._hidden.append(layer)

@@ -13,7 +13,7 @@ from napari_segscope.study.folder import folder_beside
 from napari_segscope.study.review import Review
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.form import Fields
-from napari_segscope.widgets.base.parts import column, let_shrink
+from napari_segscope.widgets.base.parts import allow_shrinking, column
 from napari_segscope.widgets.base.paths import PathField
 
 
@@ -23,7 +23,7 @@ class Exporting:
     def __init__(self, dock: DockWidget, saved_review: Callable[[], Review]) -> None:
         self._saved_review = saved_review
         self.layout = ComboBox(choices=[(each.title, key) for key, each in LAYOUTS.items()])
-        let_shrink(self.layout)
+        allow_shrinking(self.layout)
         self.folder = PathField("a new or empty folder", files=False)
         self.accepted_only = CheckBox(text="Accepted only")
         self.keep_names = CheckBox(

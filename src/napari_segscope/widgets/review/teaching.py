@@ -120,7 +120,7 @@ class Teaching:
         def show(made: tuple[io.Recipe, Result]) -> None:
             recipe, result = made
             if self._session().editor is editor:
-                editor.take_found(result.labels, recipe.steps)
+                editor.apply_found_objects(result.labels, recipe.steps)
                 self.run_bar.note.say(result.summary)
 
         self.run_bar.start(work, show)

@@ -27,11 +27,11 @@ from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.base.canvas import batched
 from napari_segscope.widgets.base.dock import DockWidget, open_below, open_widget, reporting
 from napari_segscope.widgets.base.form import Fields
-from napari_segscope.widgets.base.keys import DockKeys, bound_key, is_mouse_up, once_a_press
+from napari_segscope.widgets.base.keys import DockKeys, bound_key, is_mouse_up, once_per_press
 from napari_segscope.widgets.base.lifetime import single_shot
-from napari_segscope.widgets.base.parts import Fold, Note, button, row
+from napari_segscope.widgets.base.parts import CollapsibleSection, Note, button, row
 from napari_segscope.widgets.base.paths import PathField
-from napari_segscope.widgets.base.saving import wait_for_save
+from napari_segscope.widgets.base.save_button import wait_for_save
 from napari_segscope.widgets.base.table import Table
 from napari_segscope.widgets.base.worker import RunBar, Task
 from napari_segscope.widgets.model.review_session import ReviewSession
@@ -71,7 +71,7 @@ class ReviewWidget(DockWidget):
         self.run_bar = RunBar("Open")
         self.run_bar.button.clicked.connect(self._guarded(self.open))
         fields = Fields(images=self.images, labels=self.folder, first_labels=self.recipe)
-        self.study = self.add(Fold("Folders", fields, self.run_bar))
+        self.study = self.add(CollapsibleSection("Folders", fields, self.run_bar))
         self.study.set_open(True)
 
         self.note = Note()
@@ -107,7 +107,7 @@ class ReviewWidget(DockWidget):
             f"{key_names.UNDO} undoes it.",
         )
         table = button("See the table", self._guarded(self.show_table), "Measure every image.")
-        self.more = Fold("Table, export and more", row(again, table), self.exporting)
+        self.more = CollapsibleSection("Table, export and more", row(again, table), self.exporting)
         self._session_parts = [
             # The buttons come first, so that no message moves them from under the mouse.
             self.add(row(*self.buttons.values())),
@@ -337,7 +337,7 @@ class ReviewWidget(DockWidget):
 
     def _binding(self, key: str) -> Callable[[Any], object]:
         action = self._guarded(self.shortcuts[key][1])
-        return once_a_press(action) if key in _VERDICT_KEYS else action
+        return once_per_press(action) if key in _VERDICT_KEYS else action
 
     def _button(self, text: str, action: Callable[[], object], tooltip: str) -> QPushButton:
         made = button(text, self._guarded(action), tooltip)

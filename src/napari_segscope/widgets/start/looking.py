@@ -12,22 +12,22 @@ from napari.layers import Image, Labels, Shapes
 
 from napari_segscope.io import formats
 from napari_segscope.widgets.adapters import layers, lineage, scans
-from napari_segscope.widgets.adapters.drawn import shapes_for
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
-from napari_segscope.widgets.adapters.origin import source_file
-from napari_segscope.widgets.adapters.putting_back import whole_labels
 from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters.region_copies import whole_labels
 from napari_segscope.widgets.adapters.roles import (
-    are_one_file,
-    glance,
+    are_same_file,
+    is_external,
     is_flair,
-    is_given,
     is_head,
-    is_opened,
+    is_source_image,
     opened_mask,
+    subsample,
 )
+from napari_segscope.widgets.adapters.shape_regions import shapes_for
+from napari_segscope.widgets.adapters.source_files import source_file
 from napari_segscope.widgets.adapters.stains import has_several_stains
-from napari_segscope.widgets.model.object_classifying import dab_threshold
+from napari_segscope.widgets.model.object_class_tracker import dab_threshold
 from napari_segscope.widgets.start.offers import METHOD_NAMES, Picture, Situation
 
 # DAB lets through at least this many times more red than blue, and a yellowed slide does not.
@@ -66,20 +66,22 @@ def focus_of(viewer: Any, study: Path | None = None) -> Focus:
     """The selected layer or else the top one, with what belongs to it."""
     stack = viewer.layers
     active = viewer.layers.selection.active
-    usable = [e for e in stack[::-1] if isinstance(e, Image | Labels) and not record_of(e).is_aid]
+    usable = [
+        e for e in stack[::-1] if isinstance(e, Image | Labels) and not record_of(e).is_overlay
+    ]
     if not usable:
         return Focus()
     lead = max(usable, key=lambda each: (each is active, each.visible))
     image = _image_of(lead, stack)
-    if isinstance(active, Shapes) and image is not None and lineage.whole_of(image) in stack:
+    if isinstance(active, Shapes) and image is not None and lineage.uncropped_image(image) in stack:
         # Whoever draws is choosing a region of the whole, and is done with the last one.
-        lead = lead if lineage.whole_of(image) is image else lineage.whole_of(image)
-        image = lineage.whole_of(image)
+        lead = lead if lineage.uncropped_image(image) is image else lineage.uncropped_image(image)
+        image = lineage.uncropped_image(image)
     own = [
         each
         for each in usable
         if isinstance(each, Labels)
-        and (each is lead or ((its := _image_of(each, stack)) and are_one_file(its, image)))
+        and (each is lead or ((its := _image_of(each, stack)) and are_same_file(its, image)))
     ]
     scribbles = next(filter(lineage.is_scribbles, own), None)
     others = [each for each in own if not lineage.is_scribbles(each) and not _is_blank(each)]
@@ -89,7 +91,7 @@ def focus_of(viewer: Any, study: Path | None = None) -> Focus:
         default=None,
     )
     mask = opened_mask(image, stack)
-    references = (each for each in others if is_given(each) and each not in (labels, mask))
+    references = (each for each in others if is_external(each) and each not in (labels, mask))
     file = source_file(image, stack) if image else None
     is_study = bool(file and study and file != study and file.is_relative_to(study))
     folder = study if is_study else file and file.parent
@@ -99,7 +101,7 @@ def focus_of(viewer: Any, study: Path | None = None) -> Focus:
     focus = Focus(
         image, labels, scribbles, truth, file, folder, is_study, n_scribbled, mask, has_channels
     )
-    if image is None or lineage.whole_of(image) is not image or scans.is_scan(image):
+    if image is None or lineage.uncropped_image(image) is not image or scans.is_scan(image):
         return focus
     if labels is not None and not layers.is_large(image):
         return focus
@@ -128,7 +130,7 @@ def situation_of(focus: Focus) -> Situation:
     making = record_of(labels).making
     methods = [step.method for step in making.recipe().steps] if making else []
     is_on_head = now.picture in (Picture.HEAD, Picture.FLAIR)
-    is_opened_finding = is_on_head and is_given(labels) and labels is not focus.mask
+    is_opened_finding = is_on_head and is_external(labels) and labels is not focus.mask
     return replace(
         now,
         is_finding=is_opened_finding or "lesions" in methods,
@@ -138,7 +140,7 @@ def situation_of(focus: Focus) -> Situation:
         keeps_results=making is not None and len(making.whole_recipe) > 1,
         has_brown=now.picture is Picture.STAINED and _has_brown(image),
         is_scored=dab_threshold(labels) is not None,
-        is_drawn=lineage.is_live(labels),
+        is_drawn=lineage.follows_scribbles(labels),
         n_taught=focus.n_scribbled * bool(scribbles and lineage.are_paired(scribbles, labels)),
         has_reference=focus.truth is not None,
     )
@@ -154,7 +156,7 @@ def picture_of(image: Image) -> Picture:
             return Picture.FLAIR if is_flair(image) else Picture.HEAD
         is_fine = np.array(layers.spacing(image, "mm"))[-3:].min() < _FINEST_SCAN_MM
         return Picture.STACK if is_fine else Picture.VOLUME
-    if (sample := glance(image)) is None:
+    if (sample := subsample(image)) is None:
         return Picture.PHOTOGRAPH if image.rgb else Picture.GREY
     colours = (sample[..., :3] if image.rgb else sample[..., None]).astype(np.float32)
     colours = np.nan_to_num(colours.reshape(-1, colours.shape[-1]), posinf=0, neginf=0)
@@ -173,12 +175,14 @@ def picture_of(image: Image) -> Picture:
 
 
 def _is_of_a_large_one(image: Image) -> bool:
-    return lineage.whole_of(image) is not image and layers.is_large(lineage.whole_of(image))
+    return lineage.uncropped_image(image) is not image and layers.is_large(
+        lineage.uncropped_image(image)
+    )
 
 
 def _has_brown(image: Image | None) -> bool:
     """Whether a section has DAB, which unlike haematoxylin and eosin absorbs blue the most."""
-    sample = None if image is None or not image.rgb else glance(image)
+    sample = None if image is None or not image.rgb else subsample(image)
     if sample is None:
         return False
     red, green, blue = np.moveaxis(sample[..., :3].astype(np.float32), -1, 0)
@@ -204,7 +208,7 @@ def _image_of(layer: Image | Labels, stack: Any) -> Image | None:
     if isinstance(layer, Labels):
         return lineage.image_of(layer, stack)
     record = record_of(layer)
-    is_extra = not is_opened(layer) and record.making is None
+    is_extra = not is_source_image(layer) and record.making is None
     source = record.image() if is_extra and record.image else None
     return source if source in stack else layer
 
@@ -213,4 +217,4 @@ def _is_blank(layer: Labels) -> bool:
     """Whether Annotate has made it, and neither a stroke nor a model has written in it."""
     tracker = tracker_of(layer)
     is_untouched = tracker.made_revision is not None and not tracker.is_painted
-    return lineage.is_live(layer) and is_untouched and record_of(layer).result is None
+    return lineage.follows_scribbles(layer) and is_untouched and record_of(layer).result is None

@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QMenu, QPushButton, QSplitter, QVBoxLayout, QWidget
 
 from napari_segscope.widgets import key_names
 from napari_segscope.widgets.base.dock import DockWidget, dock_title, docked_widgets, stands_alone
-from napari_segscope.widgets.base.parts import button, let_shrink, row
+from napari_segscope.widgets.base.parts import allow_shrinking, button, row
 from napari_segscope.widgets.base.worker import RunBar
 
 _HOME = f"Next steps and search ({key_names.FIND}). This step stays open."
@@ -33,7 +33,7 @@ class Steps(QWidget):
         self.menu = QMenu(self.chooser)
         self.menu.aboutToShow.connect(self._list)
         self.chooser.setMenu(self.menu)
-        let_shrink(self.chooser)
+        allow_shrinking(self.chooser)
         self.close_button = button("✕", self._close_current, "Close this step, and stop its work.")
         self.close_button.setFixedWidth(26)
         header: Any = row(self.back, self.chooser, self.close_button)

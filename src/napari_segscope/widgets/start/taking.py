@@ -14,15 +14,15 @@ from napari_segscope.io.dicom.series import Series
 from napari_segscope.io.site_questions import ChannelsInDoubt
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.channels import channels_of_file
-from napari_segscope.widgets.adapters.drawn import IN_VIEW, begin_drawing, is_region
-from napari_segscope.widgets.adapters.origin import note_study, source_file
 from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters.shape_regions import IN_VIEW, begin_drawing, is_region
+from napari_segscope.widgets.adapters.source_files import note_study, source_file
 from napari_segscope.widgets.base.channel_question import ChannelQuestion
 from napari_segscope.widgets.base.dock import DockWidget, find_widget, open_widget, reporting
 from napari_segscope.widgets.base.parts import Note
+from napari_segscope.widgets.base.progress_dialog import run_with_progress
 from napari_segscope.widgets.base.regions import open_region, put_back
-from napari_segscope.widgets.base.saving import ask_to_save_layer
-from napari_segscope.widgets.base.waiting import in_background
+from napari_segscope.widgets.base.save_button import ask_to_save_layer
 from napari_segscope.widgets.start.looking import Focus, focus_of
 from napari_segscope.widgets.start.offers import METHOD_NAMES, TEACH, Do, Offer
 
@@ -64,10 +64,10 @@ class Taking:
         from napari_segscope.study.folder import images_among
         from napari_segscope.widgets.files import offer_choice
 
-        found = in_background(lambda: io.find_scans(folder))
+        found = run_with_progress(lambda: io.find_scans(folder))
         series: list[io.Source] = [each for each in found if isinstance(each, Series)]
         try:
-            images = in_background(lambda: images_among(found, folder))
+            images = run_with_progress(lambda: images_among(found, folder))
         except ChannelsInDoubt as doubt:
             self._ask(doubt, partial(self.open_folder, folder, then))
             return
@@ -161,7 +161,7 @@ class Taking:
         return widget
 
     def _model_on_whole(self, offer: Offer, focus: Focus) -> None:
-        model = in_background(self._annotate(focus).session.model())
+        model = run_with_progress(self._annotate(focus).session.model())
         form = self._on_whole(offer, focus).form
         form["model"].value = model
         first, *further = channels_of_file(_whole_image(focus), self._viewer.layers)
@@ -198,7 +198,7 @@ class Taking:
         return annotate
 
     def _batch_model(self, _: Offer, focus: Focus) -> None:
-        model = in_background(self._annotate(focus).session.model())
+        model = run_with_progress(self._annotate(focus).session.model())
         recipe = io.Recipe(catalog.CLASSIFY.name, {"model": model})
         open_widget(self._viewer, "batch").take_over(recipe, focus.folder)
 
@@ -230,10 +230,10 @@ class Taking:
 def _whole_image(focus: Focus) -> Image:
     if focus.image is None:
         raise SegscopeError("Open an image first.")
-    return lineage.whole_of(focus.image)
+    return lineage.uncropped_image(focus.image)
 
 
 def _images_in(folder: Path, *, at_any_depth: bool) -> list[io.Source]:
     from napari_segscope.study.folder import images_in
 
-    return in_background(lambda: images_in(folder, at_any_depth=at_any_depth))
+    return run_with_progress(lambda: images_in(folder, at_any_depth=at_any_depth))

@@ -15,7 +15,7 @@ from qtpy.QtWidgets import QFileDialog, QHBoxLayout, QPushButton, QShortcut, QVB
 from napari_segscope import catalog
 from napari_segscope.warm_up import warm_up
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
-from napari_segscope.widgets.adapters.origin import start_folder
+from napari_segscope.widgets.adapters.source_files import start_folder
 from napari_segscope.widgets.base.dock import (
     PLUGIN,
     DockWidget,
@@ -24,8 +24,8 @@ from napari_segscope.widgets.base.dock import (
     reporting,
 )
 from napari_segscope.widgets.base.lifetime import single_shot
-from napari_segscope.widgets.base.parts import Fold, Note, button, column, row
-from napari_segscope.widgets.model.links import connected
+from napari_segscope.widgets.base.parts import CollapsibleSection, Note, button, column, row
+from napari_segscope.widgets.model.connections import connected
 from napari_segscope.widgets.start.cards import LIKELIEST, Card, Shelf, in_rows
 from napari_segscope.widgets.start.looking import Focus, focus_of, situation_of
 from napari_segscope.widgets.start.offers import JOBS, Do, Job, Offer, Situation, offers, onward
@@ -77,7 +77,7 @@ class StartWidget(DockWidget):
             button("Open a file…", self._attempt(self._ask_for_files), "Or drop it on the window."),
             button("Open a folder…", self._attempt(self._ask_for_folder), "DICOM, or a study."),
         )
-        self._other_jobs = Fold("Another job, or a sample", self.jobs, self.samples)
+        self._other_jobs = CollapsibleSection("Another job, or a sample", self.jobs, self.samples)
         self._restore = button("Restore unsaved labels…", self._open_restore)
         self._overview = column(
             self._restore, opening, self._seen, self.next, self.open_steps, self._other_jobs

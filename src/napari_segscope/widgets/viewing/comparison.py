@@ -11,13 +11,13 @@ from qtpy.QtCore import QEvent, QSignalBlocker, Qt
 from qtpy.QtWidgets import QComboBox, QHBoxLayout, QSizePolicy, QSlider, QVBoxLayout, QWidget
 
 from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters.layer_order import keeping_selection
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.adapters.roles import is_opened
+from napari_segscope.widgets.adapters.roles import is_source_image
 from napari_segscope.widgets.adapters.scans import is_scan
-from napari_segscope.widgets.adapters.stacking import keeping_selection
-from napari_segscope.widgets.base.aids import Aid
 from napari_segscope.widgets.base.dock import DockWidget, find_widget
-from napari_segscope.widgets.base.parts import let_shrink
+from napari_segscope.widgets.base.overlay_layer import OverlayLayer
+from napari_segscope.widgets.base.parts import allow_shrinking
 from napari_segscope.widgets.viewing.checkerboard import Checkerboard
 from napari_segscope.widgets.viewing.slice_view import CanvasTwin
 from napari_segscope.widgets.viewing.state import is_opaque, scan_in_view, state_of
@@ -50,7 +50,7 @@ class Comparison(QWidget):
         self._candidates: list[Image] = []
         self._chosen_mode: Mode | None = None
         self._chosen_other: Image | None = None
-        self._overlay = Aid(dock)
+        self._overlay = OverlayLayer(dock)
         self._overlaid: object = None
         self._links = ExitStack()
         self.modes = QComboBox()
@@ -69,7 +69,7 @@ class Comparison(QWidget):
         line.setContentsMargins(0, 0, 0, 0)
         line.setSpacing(3)
         for part in (self.modes, self.others, self.blend):
-            let_shrink(part)
+            allow_shrinking(part)
             line.addWidget(part, 1)
         self.hide()
         dock.on_close(self._links.close)
@@ -116,7 +116,9 @@ class Comparison(QWidget):
     def _default_mode(self, top: Image, other: Image) -> Mode:
         """Under a case in Review lies whatever was open before, which may be another patient."""
         is_reviewing = find_widget(self._viewer, "review") is not None
-        has_two_files = is_opened(other) and (is_opened(top) or len(self._candidates) > 1)
+        has_two_files = is_source_image(other) and (
+            is_source_image(top) or len(self._candidates) > 1
+        )
         return Mode.SIDE_BY_SIDE if has_two_files and not is_reviewing else Mode.HIDDEN
 
     def _show_choices(self, mode: Mode, other: Image | None) -> None:

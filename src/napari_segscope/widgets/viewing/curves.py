@@ -24,7 +24,7 @@ from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note, button
 from napari_segscope.widgets.base.paths import ask_to_save
 from napari_segscope.widgets.base.plot import Plot
-from napari_segscope.widgets.base.waiting import in_background
+from napari_segscope.widgets.base.progress_dialog import run_with_progress
 from napari_segscope.widgets.base.worker import Worker
 from napari_segscope.widgets.viewing.drawing import AMBER
 from napari_segscope.widgets.viewing.readout import voxel_at
@@ -119,7 +119,7 @@ class Curves(QWidget):
         for layer in reversed(self._viewer.layers):
             if not isinstance(layer, Labels) or not layer.visible or layer.ndim < 3:
                 continue
-            is_help = record_of(layer).is_aid or lineage.is_scribbles(layer)
+            is_help = record_of(layer).is_overlay or lineage.is_scribbles(layer)
             if not is_help and (is_scan(layer) or lineage.shares_grid(layer, series)):
                 return layer
         return None
@@ -191,7 +191,7 @@ class Curves(QWidget):
 
     def _save(self) -> None:
         with reporting(self._note):
-            means = pd.DataFrame() if self._labels is None else in_background(self._averaging())
+            means = pd.DataFrame() if self._labels is None else run_with_progress(self._averaging())
             table = self.table(means)
             if path := ask_to_save(self, "Save curves", "curves.csv", self._series):
                 write_table(path, table)

@@ -14,7 +14,7 @@ from napari_segscope.widgets.adapters.class_style import class_names
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.scans import view_of
 from napari_segscope.widgets.base.dock import DockWidget
-from napari_segscope.widgets.base.parts import let_shrink
+from napari_segscope.widgets.base.parts import allow_shrinking
 from napari_segscope.widgets.viewing.state import scan_in_view, state_of
 
 # The patient's sides towards which each coordinate of RAS falls and rises.
@@ -32,7 +32,7 @@ class Readout(QLabel):
         """A second image, whose value is shown too."""
         self.setTextFormat(Qt.TextFormat.PlainText)
         # A fixed size spares the window a new layout at each move of the pointer.
-        let_shrink(self)
+        allow_shrinking(self)
         self.setFixedHeight(2 * self.fontMetrics().lineSpacing() + 4)
         dock.listen(dock.viewer.cursor.events.position, self._on_cursor)
         # The values would otherwise stay until the pointer moves, though their scan has gone.
@@ -108,7 +108,7 @@ def _number_text(value: float) -> str:
 
 def _label_text(layer: Labels, place: Sequence[float]) -> str:
     index = index_at(layer, place)
-    if index is None or record_of(layer).is_aid or not isinstance(layer.data, np.ndarray):
+    if index is None or record_of(layer).is_overlay or not isinstance(layer.data, np.ndarray):
         return ""
     label = int(layer.data[index])
     return str(class_names(layer).get(label) or f"label {label}") if label else ""

@@ -16,7 +16,7 @@ from napari_segscope.io.atomic import atomic_path
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.base.dock import DockWidget, reporting
-from napari_segscope.widgets.base.keys import DockKeys, once_a_press
+from napari_segscope.widgets.base.keys import DockKeys, once_per_press
 from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.paths import ask_to_save
 from napari_segscope.widgets.viewing import drawing
@@ -47,7 +47,7 @@ _LONGEST_BAR = 0.25
 def bind_snapshot_key(dock: DockWidget, note: Note) -> None:
     """Let `KEY` save the three views while the dock is open."""
     keys = DockKeys(dock.native, dock.viewer)
-    keys.bind(KEY, once_a_press(partial(save_views, dock, note)))
+    keys.bind(KEY, once_per_press(partial(save_views, dock, note)))
     dock.on_close(keys.unbind)
 
 

@@ -55,7 +55,7 @@ def state_of(viewer: Any) -> ViewingState:
 
 def is_opaque(layer: Layer) -> bool:
     """Whether it is a visible image that hides what lies under it."""
-    if not isinstance(layer, Image) or record_of(layer).is_aid:
+    if not isinstance(layer, Image) or record_of(layer).is_overlay:
         return False
     return bool(layer.visible and layer.opacity == 1 and layer.blending != "additive")
 
@@ -63,7 +63,7 @@ def is_opaque(layer: Layer) -> bool:
 def top_image(stack: Sequence[Layer]) -> Image | None:
     """The image that the eye sees: the top opaque one, or else the top one that is visible."""
     images = [each for each in stack if isinstance(each, Image) and each.visible]
-    own = [each for each in images if not record_of(each).is_aid]
+    own = [each for each in images if not record_of(each).is_overlay]
     candidates = list(filter(is_opaque, own)) or own
     return candidates[-1] if candidates else None
 

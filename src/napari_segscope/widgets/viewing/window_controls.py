@@ -19,7 +19,7 @@ from napari_segscope.widgets.adapters.display_window import (
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.scans import is_scan
 from napari_segscope.widgets.base.dock import DockWidget
-from napari_segscope.widgets.base.parts import let_shrink
+from napari_segscope.widgets.base.parts import allow_shrinking
 from napari_segscope.widgets.viewing.mouse import set_window
 from napari_segscope.widgets.viewing.state import scan_in_view, state_of
 
@@ -49,7 +49,7 @@ class WindowControls(QWidget):
         line = QHBoxLayout(self)
         line.setContentsMargins(0, 0, 0, 0)
         line.setSpacing(3)
-        let_shrink(self.presets)
+        allow_shrinking(self.presets)
         line.addWidget(self.presets, 3)
         for letter, field in (("W", self.width_field), ("L", self.level_field)):
             line.addWidget(QLabel(letter))
@@ -82,7 +82,7 @@ class WindowControls(QWidget):
         field.setStyleSheet("padding: 1px 2px; min-width: 44px")
         field.setKeyboardTracking(False)
         field.valueChanged.connect(self._on_typed)
-        let_shrink(field)
+        allow_shrinking(field)
         return field
 
     def _choose(self, image: Image | None) -> None:

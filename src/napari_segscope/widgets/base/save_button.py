@@ -9,19 +9,19 @@ from qtpy.QtWidgets import QPushButton
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io import formats
-from napari_segscope.widgets.adapters.origin import start_folder
-from napari_segscope.widgets.adapters.saving import (
+from napari_segscope.widgets.adapters.layer_writing import (
     free_path,
     proposed_path,
     suffixes_for,
     write_layer,
 )
+from napari_segscope.widgets.adapters.source_files import start_folder
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.paths import choose_file_to_save
+from napari_segscope.widgets.base.progress_dialog import run_with_progress_and_notes
 from napari_segscope.widgets.base.regions import gather_corrections
-from napari_segscope.widgets.base.waiting import in_background_with_notes
-from napari_segscope.widgets.model.object_classifying import finish_classifying
+from napari_segscope.widgets.model.object_class_tracker import finish_classifying
 
 
 def ask_to_save_layer(parent: Any, viewer: Any, layer: Layer, suffix: str = "") -> Path | None:
@@ -53,7 +53,7 @@ def bring_up_to_date(viewer: Any, layer: Layer) -> None:
 
 def wait_for_save(write: Callable[[], None]) -> None:
     """Do a slow save on another thread, with progress and Cancel."""
-    in_background_with_notes(write, "Saving…", "Cancelled; nothing was saved.")
+    run_with_progress_and_notes(write, "Saving…", "Cancelled; nothing was saved.")
 
 
 class SaveButton(QPushButton):

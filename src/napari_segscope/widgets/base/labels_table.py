@@ -11,10 +11,10 @@ from napari.layers import Labels, Layer
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.lifetime import single_shot
-from napari_segscope.widgets.base.saving import SaveButton
+from napari_segscope.widgets.base.save_button import SaveButton
 from napari_segscope.widgets.base.table import Table, label_of_row, swatch
 from napari_segscope.widgets.base.worker import Worker
-from napari_segscope.widgets.model.links import connected
+from napari_segscope.widgets.model.connections import connected
 
 _SETTLE_MS = 100
 

@@ -12,15 +12,15 @@ from napari_segscope.core import lazy
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import Box, box_shape
 from napari_segscope.widgets.adapters import layers, lineage
-from napari_segscope.widgets.adapters.cutting import Cutting, box_under
+from napari_segscope.widgets.adapters.cropping import RegionCrop, box_under
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.adapters.roles import is_opened
-from napari_segscope.widgets.base.waiting import in_background
+from napari_segscope.widgets.adapters.roles import is_source_image
+from napari_segscope.widgets.base.progress_dialog import run_with_progress
 
 _watches: "weakref.WeakKeyDictionary[Any, _Watch]" = weakref.WeakKeyDictionary()
 
 
-def keep_regions(viewer: Any) -> None:
+def watch_for_region_labels(viewer: Any) -> None:
     """Do so from now on, in whichever order the layers are opened. A second call does nothing."""
     if viewer not in _watches:
         _watches[viewer] = _Watch(viewer)
@@ -54,11 +54,13 @@ class _Watch:
             self._is_due = False
 
     def _next_in(self, stack: Any) -> tuple[Labels, Image, Box] | None:
-        images = [each for each in reversed(stack) if isinstance(each, Image) and is_opened(each)]
+        images = [
+            each for each in reversed(stack) if isinstance(each, Image) and is_source_image(each)
+        ]
         wholes = [each for each in images if record_of(each).part_of is None]
         for labels in (each for each in stack if isinstance(each, Labels)):
             record = record_of(labels)
-            if record.is_aid or record.image is not None:
+            if record.is_overlay or record.image is not None:
                 continue
             tried = self._tried.setdefault(labels, weakref.WeakSet())
             new = [each for each in wholes if each not in tried]
@@ -72,7 +74,7 @@ class _Watch:
 
 def _box_of_region(labels: Labels, image: Image) -> Box | None:
     box = box_under(labels, image)
-    if box is None or not layers.has_at_most(box_shape(box), lazy.MOST_IN_A_PLANE):
+    if box is None or not layers.fits_pixel_limit(box_shape(box), lazy.MOST_IN_A_PLANE):
         return None
     # Any small labels without a place of their own lie in the corner of any larger image.
     is_placed = any(side.start for side in box)
@@ -91,12 +93,12 @@ def _words(name: str) -> str:
 
 
 def _give_image(viewer: Any, labels: Labels, image: Image, box: Box) -> None:
-    cutting = Cutting(viewer.layers, image, box)
-    in_background(cutting.read, "Reading the region…", "Cancelled; the region was not read.")
+    cutting = RegionCrop(viewer.layers, image, box)
+    run_with_progress(cutting.read, "Reading the region…", "Cancelled; the region was not read.")
     parts = cutting.layers().values()
     mark = record_of(labels).image_mark
     is_own = mark is None or mark in map(lineage.fingerprint, parts)
     if is_own and labels in viewer.layers and image in viewer.layers:
         part = cutting.show(viewer)
         if mark is None:
-            vars(record_of(labels)).update(lineage.made_on(part))
+            vars(record_of(labels)).update(lineage.image_link_fields(part))

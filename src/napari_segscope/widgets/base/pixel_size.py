@@ -12,7 +12,7 @@ from napari_segscope.geometry.scan import Scan
 from napari_segscope.io.units import steps_in_file_units
 from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.adapters.roles import are_one_file, is_opened
+from napari_segscope.widgets.adapters.roles import are_same_file, is_source_image
 from napari_segscope.widgets.adapters.scan_layers import grid_of
 
 _GEOMETRY = "spacing", "affine", "unit", "file_units"
@@ -21,17 +21,17 @@ _GEOMETRY = "spacing", "affine", "unit", "file_units"
 def set_pixel_size(viewer: Any, image: Image, steps: Sequence[float], unit: str) -> None:
     """Scale the last axes of an image and of all that lies on it, and stay on the same slice."""
     stack = viewer.layers
-    image = lineage.whole_of(image)
+    image = lineage.uncropped_image(image)
 
     def is_on_it(layer: Any) -> bool:
-        if record_of(layer).is_aid and layers.in_place(layer, image):
+        if record_of(layer).is_overlay and layers.has_same_placement(layer, image):
             return True
         made_on = record_of(layer).image
         own = lineage.image_of(layer, stack) if isinstance(layer, Labels) else layer
         own = made_on() if made_on else own
         return (
             own is not None
-            and are_one_file(lineage.whole_of(own), image)
+            and are_same_file(lineage.uncropped_image(own), image)
             and layer.ndim == image.ndim
         )
 
@@ -48,13 +48,13 @@ def set_pixel_size(viewer: Any, image: Image, steps: Sequence[float], unit: str)
     layers.fill_canvas(viewer, image)
 
 
-def sharing_sizes(viewer: Any, opening: list[Scan]) -> list[Scan]:
+def with_shared_pixel_sizes(viewer: Any, opening: list[Scan]) -> list[Scan]:
     """The scans being opened, once each picture without a size has that of its labels.
 
     A typed size is saved with the labels alone, which would otherwise come back off their image.
     """
     stack = [] if viewer is None else viewer.layers[::-1]
-    shown = {grid_of(e): e for e in stack if isinstance(e, Image) and is_opened(e)}
+    shown = {grid_of(e): e for e in stack if isinstance(e, Image) and is_source_image(e)}
     names = {scan: scan.name for scan in opening} | {grid: e.name for grid, e in shown.items()}
     images = [scan for scan in names if not scan.is_labels]
     sized = [scan for scan in opening if scan.is_labels]
@@ -65,7 +65,7 @@ def sharing_sizes(viewer: Any, opening: list[Scan]) -> list[Scan]:
     resized = {}
     for labels in (each for each in sized if each.kind == "picture" and each.unit):
         fitting = [each for each in images if _have_one_shape(each, labels)]
-        named = [each for each in fitting if lineage.holds_name(names[labels], names[each])]
+        named = [each for each in fitting if lineage.contains_name(names[labels], names[each])]
         if labels not in opening:
             named = [each for each in named if each in opening]
         elif len(fitting) == 1:

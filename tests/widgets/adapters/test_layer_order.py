@@ -35,7 +35,7 @@ def test_a_result_is_over_its_image_with_no_other_labels(model, is_replaced):
     result = write(output, model)
     assert in_sight(model) == ["another image", "image", "result"]
     assert model.layers.selection.active is result
-    assert output.aftermath == "Hid 'mask', 'reference' to show it."
+    assert output.side_effects == "Hid 'mask', 'reference' to show it."
 
 
 def test_strokes_stay_over_it_and_labels_elsewhere_stay_visible(model):

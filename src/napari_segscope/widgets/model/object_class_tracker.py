@@ -32,13 +32,13 @@ from napari_segscope.widgets.adapters.class_style import (
     set_colours,
 )
 from napari_segscope.widgets.adapters.edit_tracker import Cause, tracker_of
-from napari_segscope.widgets.adapters.origin import source_file, study_of
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.scans import snapshot
+from napari_segscope.widgets.adapters.source_files import source_file, study_of
 from napari_segscope.widgets.model.background import BackgroundJob
 from napari_segscope.widgets.model.pending_work import pending_work
 
-_classifiers: "weakref.WeakKeyDictionary[Any, ObjectClassifying]" = weakref.WeakKeyDictionary()
+_classifiers: "weakref.WeakKeyDictionary[Any, ObjectClassTracker]" = weakref.WeakKeyDictionary()
 
 
 class _Study(NamedTuple):
@@ -55,10 +55,10 @@ class _Measuring(NamedTuple):
     job: BackgroundJob[pd.DataFrame]
 
 
-def object_classifying(viewer: Any) -> "ObjectClassifying":
+def object_class_tracker(viewer: Any) -> "ObjectClassTracker":
     """That of a viewer."""
     if viewer not in _classifiers:
-        _classifiers[viewer] = ObjectClassifying(viewer)
+        _classifiers[viewer] = ObjectClassTracker(viewer)
     return _classifiers[viewer]
 
 
@@ -87,7 +87,7 @@ def can_have_classes(layer: Labels) -> bool:
     return isinstance(layer.data, np.ndarray) and lineage.kind_of(layer) in NUMBERING_KINDS
 
 
-class ObjectClassifying:
+class ObjectClassTracker:
     """Follows a viewer's layers that have classes. Something must call `poll` while it waits."""
 
     began_waiting = Signal()

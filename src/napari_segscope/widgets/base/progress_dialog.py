@@ -19,7 +19,7 @@ T = TypeVar("T")
 _PATIENCE_MS = 400
 
 
-def in_background(
+def run_with_progress(
     work: Callable[[], T],
     doing: str = "Reading…",
     cancelled: str = "Cancelled; nothing was opened.",
@@ -55,14 +55,14 @@ def in_background(
     return outcome.result()
 
 
-def in_background_with_notes(work: Callable[[], T], *words: str) -> T:
-    """As `in_background`, and the notes of the work become those of the caller."""
+def run_with_progress_and_notes(work: Callable[[], T], *words: str) -> T:
+    """As `run_with_progress`, and the notes of the work become those of the caller."""
 
     def noted() -> tuple[T, list[str]]:
         with noting() as notes:
             return work(), notes
 
-    result, notes = in_background(noted, *words)
+    result, notes = run_with_progress(noted, *words)
     for each in notes:
         note(each)
     return result

@@ -13,7 +13,7 @@ from napari_segscope.widgets.adapters.record import record_of
 
 def bring_forward(viewer: Any, layer: Layer, spare: Collection[Layer] = ()) -> list[Labels]:
     """Show a new result, and hide the other labels on its image but for `spare`. Returns those."""
-    uncover(viewer, layer, spare)
+    move_to_top(viewer, layer, spare)
     layer.visible = True
     if viewer.canvas.grid.enabled or not isinstance(layer, Labels):
         return []
@@ -31,7 +31,7 @@ def bring_forward(viewer: Any, layer: Layer, spare: Collection[Layer] = ()) -> l
     return rivals
 
 
-def uncover(viewer: Any, layer: Layer, spare: Collection[Layer] = ()) -> None:
+def move_to_top(viewer: Any, layer: Layer, spare: Collection[Layer] = ()) -> None:
     """Move a layer above all but its strokes, aids and `spare`, and its image above the others."""
     stack = viewer.layers
 
@@ -43,7 +43,7 @@ def uncover(viewer: Any, layer: Layer, spare: Collection[Layer] = ()) -> None:
 
     if isinstance(layer, Labels) and not viewer.canvas.grid.enabled:
         own = channels_of(layer, stack)
-        wholes = [each for each in map(lineage.whole_of, own) if each in stack]
+        wholes = [each for each in map(lineage.uncropped_image, own) if each in stack]
         own = list(dict.fromkeys([*wholes, *own]))
         others = [each for each in stack if _is_picture(each) and each not in own]
         others += [each for each in stack if each.visible and _is_of_another(each, layer)]
@@ -68,7 +68,7 @@ def keeping_selection(viewer: Any) -> Iterator[None]:
             viewer.layers.selection.active = active
 
 
-def is_in_sight(layer: Layer, stack: Sequence[Layer]) -> bool:
+def is_unobscured(layer: Layer, stack: Sequence[Layer]) -> bool:
     """Whether a layer is shown, and no other picture lies over it."""
     if layer not in stack or not layer.visible or not layer.opacity:
         return False
@@ -80,7 +80,7 @@ def is_in_sight(layer: Layer, stack: Sequence[Layer]) -> bool:
 def _is_tool(layer: Layer) -> bool:
     """Strokes and aids belong over a result. A map of mistakes is of one result alone."""
     record = record_of(layer)
-    return record.edits.is_scribbles or (record.is_aid and record.image_mark is None)
+    return record.edits.is_scribbles or (record.is_overlay and record.image_mark is None)
 
 
 def _is_of_another(other: Layer, layer: Layer) -> bool:
@@ -93,14 +93,14 @@ def _mark_of_whole(layer: Layer) -> str | None:
     """The regions of an image all count as that one picture."""
     record = record_of(layer)
     image = record.image and record.image()
-    if image is None or lineage.whole_of(image) is image:
+    if image is None or lineage.uncropped_image(image) is image:
         return record.image_mark
-    return lineage.fingerprint(lineage.whole_of(image))
+    return lineage.fingerprint(lineage.uncropped_image(image))
 
 
 def _is_picture(layer: Layer) -> bool:
     """Whether it shows an image of its own, not one that was worked out from another."""
-    is_image = isinstance(layer, Image) and not record_of(layer).is_aid
+    is_image = isinstance(layer, Image) and not record_of(layer).is_overlay
     return is_image and layer.visible and not lineage.is_computed(layer)
 
 

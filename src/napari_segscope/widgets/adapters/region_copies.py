@@ -11,8 +11,8 @@ from napari_segscope.annotation.patching import Copied, Patch, patched
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import NUMBERING_KINDS
 from napari_segscope.widgets.adapters import layers, lineage
+from napari_segscope.widgets.adapters.autosave_copies import tiles_under
 from napari_segscope.widgets.adapters.class_style import classes_of, set_classes
-from napari_segscope.widgets.adapters.copies import tiles_under
 from napari_segscope.widgets.adapters.edit_tracker import Cause, tracker_of
 from napari_segscope.widgets.adapters.edits import write_into
 from napari_segscope.widgets.adapters.record import record_of
@@ -43,7 +43,7 @@ def agreeing_copies(whole: Layer, stack: Sequence[Layer]) -> list[Labels]:
     return [each for each in stack if whole_labels(each) is whole and each not in corrected]
 
 
-class PuttingBack:
+class CorrectionMerge:
     """Only pixels that were changed on the copy go back, so copies may overlap.
 
     Call `work` on any thread, and then `write` on the GUI's.

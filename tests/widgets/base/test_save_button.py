@@ -6,7 +6,7 @@ from qtpy.QtWidgets import QFileDialog
 
 from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.widgets.adapters.saving import free_path, write_layer
+from napari_segscope.widgets.adapters.layer_writing import free_path, write_layer
 
 VOLUME = np.repeat([10.0, 50, 90], 4) + np.random.default_rng(0).random((8, 10, 12))
 

@@ -78,7 +78,7 @@ def start_folder(viewer: Any, layer: Layer | None = None) -> Path:
     return file.parent if file and os.access(file.parent, os.W_OK) else Path(get_save_history()[0])
 
 
-def lead_save_dialog(viewer: Any) -> None:
+def sync_save_dialog_folder(viewer: Any) -> None:
     """From now on, have napari's own Save dialog start in `start_folder` too."""
     viewer.layers.selection.events.active.connect(_remember_folder)
 

@@ -24,22 +24,22 @@ from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.channels import channel_names, channels_of_file
 from napari_segscope.widgets.adapters.class_style import classes_of, style_of
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
+from napari_segscope.widgets.adapters.layer_order import keeping_selection
 from napari_segscope.widgets.adapters.record import LayerRecord, PartOf, record_of
-from napari_segscope.widgets.adapters.stacking import keeping_selection
 
 # Up to this many pixels, a mask and labels of the image's size cost less than a further layer.
 _MOST_UNCUT = 2**21
 _IMAGE_LOOK = "rgb", "colormap", "contrast_limits", "gamma", "blending"
 
 
-def is_worth_cutting(image: Layer) -> bool:
+def is_worth_cropping(image: Layer) -> bool:
     """Whether a region of it gets a layer. A scan's labels must keep the grid of its file."""
     is_small = math.prod(layers.shape_of(image)) <= _MOST_UNCUT
     is_in_memory = isinstance(layers.pixels(image), np.ndarray)
     return not scans.is_scan(image) and not (is_small and is_in_memory)
 
 
-class Cutting:
+class RegionCrop:
     """One box of an image, with its file's other channels and any `others` on its grid.
 
     Call `read` on any thread, and then `layers` on the GUI's.

@@ -8,21 +8,21 @@ from typing import Any
 from napari.layers import Layer
 
 from napari_segscope.widgets.adapters import layers
+from napari_segscope.widgets.adapters.layer_order import keeping_selection, move_to_top
 from napari_segscope.widgets.adapters.record import LayerRecord
-from napari_segscope.widgets.adapters.stacking import keeping_selection, uncover
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.lifetime import single_shot
 
-Quietly = Callable[[], AbstractContextManager[None]]
+LayerChangeContext = Callable[[], AbstractContextManager[None]]
 
 
-class Aid:
+class OverlayLayer:
     """A layer that helps the eye. No form offers it, and it goes when the dock does."""
 
-    def __init__(self, dock: DockWidget, quietly: Quietly | None = None) -> None:
+    def __init__(self, dock: DockWidget, changing_layers: LayerChangeContext | None = None) -> None:
         """`quietly` encloses each change to the layer list, in place of `keeping_selection`."""
         self._viewer = dock.viewer
-        self._quietly = quietly or partial(keeping_selection, dock.viewer)
+        self._quietly = changing_layers or partial(keeping_selection, dock.viewer)
         self.layer: Any = None
         self._hidden: Layer | None = None
         self._soon = single_shot(dock.native, self._remove_hidden)
@@ -34,12 +34,12 @@ class Aid:
         self._remove_hidden()
         if self.layer in viewer.layers:
             self.layer.data = data
-            uncover(viewer, self.layer)
+            move_to_top(viewer, self.layer)
         else:
             self.layer = kind(
                 data,
                 name=name,
-                metadata=LayerRecord(is_aid=True).metadata(),
+                metadata=LayerRecord(is_overlay=True).metadata(),
                 **layers.placement(like) | style,
             )
             with self._quietly():

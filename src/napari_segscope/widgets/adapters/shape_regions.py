@@ -85,13 +85,13 @@ def shapes_for(image: Image, viewer: Any) -> Shapes | None:
     fitting = [
         each
         for each in shown
-        if not record_of(each).is_aid
+        if not record_of(each).is_overlay
         if any(0 not in box_shape(region.box_in(shape)) for region in drawn_regions(each, image))
     ]
     return max(fitting, key=lambda each: each is viewer.layers.selection.active, default=None)
 
 
-def region_in_hand(viewer: Any, image: Image) -> Region:
+def current_region(viewer: Any, image: Image) -> Region:
     """The selected shape, or else the last one drawn that is in view, or else all that is."""
     [view] = regions_on(viewer, IN_VIEW, image)
     shapes = shapes_for(image, viewer)
@@ -109,7 +109,7 @@ def region_in_hand(viewer: Any, image: Image) -> Region:
 def begin_drawing(viewer: Any, image: Image) -> Shapes:
     """Let the next drag make a rectangle, in the image's own layer of regions."""
     own = (each for each in reversed(viewer.layers) if isinstance(each, Shapes))
-    layer = next((each for each in own if lineage.is_for(each, image)), None)
+    layer = next((each for each in own if lineage.is_made_for(each, image)), None)
     if layer is None:
         layer = Shapes(
             name=f"{image.name} regions",
@@ -118,7 +118,7 @@ def begin_drawing(viewer: Any, image: Image) -> Shapes:
             face_color="transparent",
             **layers.placement(image),
         )
-        vars(record_of(layer)).update(lineage.made_on(image))
+        vars(record_of(layer)).update(lineage.image_link_fields(image))
         viewer.add_layer(layer)
     layer.selected_data = set()
     layer.current_edge_width = _EDGE_WIDTH / viewer.scene.camera.zoom / abs(image.scale[-1])

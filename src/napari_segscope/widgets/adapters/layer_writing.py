@@ -25,11 +25,11 @@ from napari_segscope.io.dicom.links import linked_series
 from napari_segscope.io.labels import replace_labels
 from napari_segscope.widgets.adapters import layers, lineage, scan_layers, scans
 from napari_segscope.widgets.adapters.autosave import note_saved
-from napari_segscope.widgets.adapters.class_style import classes_of, recoloured
-from napari_segscope.widgets.adapters.origin import own_file, require_upright, start_folder
-from napari_segscope.widgets.adapters.putting_back import agreeing_copies
+from napari_segscope.widgets.adapters.class_style import classes_of, custom_colours
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.adapters.resuming import corrections_of
+from napari_segscope.widgets.adapters.region_copies import agreeing_copies
+from napari_segscope.widgets.adapters.saved_corrections import corrections_of
+from napari_segscope.widgets.adapters.source_files import own_file, require_upright, start_folder
 
 _LONGEST_NAME = 150
 """In bytes. The files beside it, and drafts, have longer names."""
@@ -87,7 +87,7 @@ def write_layer(
             f"{path.name} is open as an image, so it was not replaced; use another name."
         )
     if isinstance(layer, Labels):
-        with telling():
+        with notes_as_notifications():
             _write_labels(path, layer, others, wait_for)
     else:
         layers.require_loadable(layer, "a NIfTI file")
@@ -95,7 +95,7 @@ def write_layer(
 
 
 @contextmanager
-def telling() -> Iterator[None]:
+def notes_as_notifications() -> Iterator[None]:
     """Show the notes of the block as napari's notifications."""
     with noting() as notes:
         yield
@@ -137,7 +137,7 @@ def _write_labels(
         return
     data = layers.pixels(layer)
     placed = scan_layers.on_source_grid(layer, others)
-    like = placed or scan_layers.in_unit_of(scans.picture_of(layer, data), layer)
+    like = placed or scan_layers.in_unit_of(scans.as_plain_image(layer, data), layer)
     claims_a_place = ending in (*formats.NIFTI, *formats.ITK, formats.STL)
     if placed is None and claims_a_place and scan_layers.has_lost_its_scan(layer, others):
         raise SegscopeError(
@@ -147,7 +147,7 @@ def _write_labels(
     kind = record_of(layer).kind and lineage.kind_of(layer)
     labels = replace(like, is_labels=True)
     classes = classes_of(layer) or None
-    colours = recoloured(layer)
+    colours = custom_colours(layer)
     if ending not in formats.HANDED_ON:
         corrections = corrections_of(layer, others)
         write = partial(

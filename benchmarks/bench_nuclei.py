@@ -16,7 +16,7 @@ from benchmarks import datasets
 from benchmarks.harness import extra_bytes, seconds, table
 from benchmarks.nuclei_annotator import PLANE, Annotator, best_overlap, click_in, overlap
 from napari_segscope import SegscopeError, annotation, io, metrics, segment
-from napari_segscope.annotation.adding import ImageOnLabels, ObjectSource
+from napari_segscope.annotation.object_source import ImageOnLabels, ObjectSource
 
 SETS = {
     "nuclei": "Fluorescence, common kinds",

@@ -7,8 +7,12 @@ from scipy import ndimage
 from skimage.measure import find_contours
 
 from napari_segscope import metrics
-from napari_segscope.annotation.adding import ImageOnLabels, ObjectSource
-from napari_segscope.annotation.objects import enclosed, parting, redrawing
+from napari_segscope.annotation.object_edits import (
+    pixels_in_loop,
+    redraw_object,
+    split_between_parts,
+)
+from napari_segscope.annotation.object_source import ImageOnLabels, ObjectSource
 from napari_segscope.core.errors import SegscopeError
 
 PLANE = (0, 1)
@@ -89,14 +93,14 @@ class Annotator:
         if len(held) == 2 and len(others) == 1:
             self.actions["clicks to split"] += 2
             parts = self.source.parts_at([click, click_in(others[0] & own, self.random)])
-            pixels, ids = parting(self.labels, parts, label, self.labels.max(), (1, 1))
+            pixels, ids = split_between_parts(self.labels, parts, label, self.labels.max(), (1, 1))
             self.labels[pixels] = ids
 
     def draw(self, mask):
         self.actions["loops"] += 1
         try:
-            inside = enclosed(loop_around(mask, self.random), PLANE, mask.shape)
+            inside = pixels_in_loop(loop_around(mask, self.random), PLANE, mask.shape)
         except SegscopeError:
             return
-        pixels, ids = redrawing(self.labels, inside, PLANE, self.labels.max() + 1)
+        pixels, ids = redraw_object(self.labels, inside, PLANE, self.labels.max() + 1)
         self.labels[pixels] = ids

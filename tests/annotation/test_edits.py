@@ -12,7 +12,11 @@ from napari_segscope.annotation import (
     swept,
     trace,
 )
-from napari_segscope.annotation.objects import enclosed, parting, redrawing
+from napari_segscope.annotation.object_edits import (
+    pixels_in_loop,
+    redraw_object,
+    split_between_parts,
+)
 from napari_segscope.core.errors import SegscopeError
 
 
@@ -123,7 +127,7 @@ def test_two_clicks_part_an_object_at_its_neck():
     labels = np.zeros((60, 90), int)
     labels[disk((30, 25), 20)] = labels[disk((30, 53), 11)] = 7
     clicks = [(np.array([30]), np.array([x])) for x in (38, 58)]
-    parted = applied(labels, parting(labels, clicks, 7, 9, (1, 1)))
+    parted = applied(labels, split_between_parts(labels, clicks, 7, 9, (1, 1)))
     np.testing.assert_array_equal(parted > 0, labels > 0)
     assert set(parted[:, :42].flat) == {0, 7}
     assert set(parted[:, 46:].flat) == {0, 10}
@@ -141,25 +145,27 @@ def test_a_loop_replaces_what_it_encloses_and_trims_the_rest_in_its_slice():
     labels[:, 22:38, 20:43] = 4
     labels[:, 25:30, 15:19] = 5
     labels[:, 20:40, 43:70] = 6
-    inside = enclosed(loop((1, 30, 30), 15), (1, 2), labels.shape)
+    inside = pixels_in_loop(loop((1, 30, 30), 15), (1, 2), labels.shape)
     assert len(inside[0]) == pytest.approx(np.pi * 15**2, rel=0.02)
     expected = labels.copy()
     expected[1][np.isin(labels[1], (4, 5))] = 0
     expected[inside] = 4
-    np.testing.assert_array_equal(applied(labels, redrawing(labels, inside, (1, 2), 9)), expected)
+    np.testing.assert_array_equal(
+        applied(labels, redraw_object(labels, inside, (1, 2), 9)), expected
+    )
 
 
 def test_a_loop_on_bare_ground_is_a_new_object():
     labels = np.zeros((60, 90), int)
-    inside = enclosed(loop((2, 30), 9), (0, 1), labels.shape)
-    assert np.unique(applied(labels, redrawing(labels, inside, (0, 1), 9))).tolist() == [0, 9]
+    inside = pixels_in_loop(loop((2, 30), 9), (0, 1), labels.shape)
+    assert np.unique(applied(labels, redraw_object(labels, inside, (0, 1), 9))).tolist() == [0, 9]
     with pytest.raises(SegscopeError, match="right around"):
-        enclosed(np.array([[5.0, 5], [5, 40]]), (0, 1), labels.shape)
+        pixels_in_loop(np.array([[5.0, 5], [5, 40]]), (0, 1), labels.shape)
 
 
 def test_two_clicks_in_an_object_without_a_neck_part_it_midway():
     labels = np.zeros((60, 90), int)
     labels[disk((30, 40), 20)] = 7
     clicks = [(np.array([30]), np.array([x])) for x in (25, 46)]
-    parted = applied(labels, parting(labels, clicks, 7, 9, (1, 1)))
+    parted = applied(labels, split_between_parts(labels, clicks, 7, 9, (1, 1)))
     np.testing.assert_array_equal(parted == 10, (labels > 0) & (np.arange(90) > 35))

@@ -115,7 +115,7 @@ def test_a_large_image_loses_the_same_area(monkeypatch):
     expected = segment.kmeans(image, 2).labels
     monkeypatch.setattr(lazy, "TILE_VALUES", 70**2)
     result = segment.kmeans(da.from_array(image, chunks=50), 2)
-    assert result.picture.is_lazy
+    assert result.prepared.is_lazy
     np.testing.assert_array_equal(result.labels, expected)
 
 

@@ -4,7 +4,7 @@ from skimage import data
 from sklearn.cluster import KMeans
 
 from napari_segscope import SegscopeError, segment
-from napari_segscope.segment.kmeans import nearest_centre, tethered
+from napari_segscope.segment.kmeans import constrain_to_scribbles, nearest_centre
 from tests.scenes import agreement, scene
 
 
@@ -38,7 +38,7 @@ def test_a_colour_too_rare_for_the_first_sample_gets_its_class():
 @pytest.mark.parametrize("seed", range(10))
 def test_paint_stays_nearest_to_its_own_tethered_centre(seed):
     centres, painted = np.split(np.random.default_rng(seed).random((8, 2)), [5])
-    held = tethered(centres, painted)
+    held = constrain_to_scribbles(centres, painted)
     assert nearest_centre(painted.T, held)[0].tolist() == [0, 1, 2]
     np.testing.assert_array_equal(held[3:], centres[3:])
 

@@ -1,11 +1,12 @@
 from .corrections import Corrections as Corrections
 from .doubts import Tour as Tour
 from .doubts import doubt as doubt
+from .likely_mistakes import object_doubts as object_doubts
 from .mosaic import Mosaic as Mosaic
 from .object_classifier import classify_objects as classify_objects
-from .objects import deletion as deletion
-from .objects import joining as joining
-from .objects import splitting as splitting
+from .object_edits import deletion as deletion
+from .object_edits import joining as joining
+from .object_edits import splitting as splitting
 from .outlining import Outline as Outline
 from .outlining import outline as outline
 from .patches import Patches as Patches
@@ -13,4 +14,3 @@ from .spreading import Spread as Spread
 from .spreading import spread as spread
 from .strokes import swept as swept
 from .strokes import trace as trace
-from .suspects import object_doubts as object_doubts

@@ -5,7 +5,7 @@ from scipy import ndimage
 from skimage.draw import polygon
 
 from napari_segscope.annotation.outlining import Outliner
-from napari_segscope.annotation.stars import ANGLES, RADII, star_around
+from napari_segscope.annotation.star_outline import ANGLES, RADII, star_around
 from napari_segscope.annotation.strokes import Indices
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import cut

@@ -14,7 +14,7 @@ from scipy import ndimage
 
 from napari_segscope.annotation.open_ends import OpenEnd, is_answered, open_ends
 from napari_segscope.annotation.rings import Ring, box_of, find_rings
-from napari_segscope.annotation.scene import Scene
+from napari_segscope.annotation.stroke_window import StrokeWindow
 from napari_segscope.annotation.tracking import Stretch, Track
 from napari_segscope.annotation.window import Window
 from napari_segscope.core.grid import Box, box_shape, enclosing, overlap
@@ -123,7 +123,7 @@ def _by_place(near: Array, far: Array, radius: float, weights: _Weights) -> Arra
 
 def _section(image: Any, steps: Steps, inside: Array, outside: Array, ring: Ring) -> _Section:
     window = Window(image, ring.box, steps, _FLAT_CELLS)
-    scene = Scene(window, inside, outside)
+    scene = StrokeWindow(window, inside, outside)
     within = [(scene.inside, 1.0)]
     without = [(scene.outside, 1.0)]
     hint: Array | float = 0.0
@@ -154,7 +154,7 @@ def _with_room(
     return (*wider[:axis], longer[axis], *wider[axis + 1 :])
 
 
-def _following_the_ring(scene: Scene, found: Array) -> Array:
+def _following_the_ring(scene: StrokeWindow, found: Array) -> Array:
     """A score for keeping an even gap to the ring, as far as the structure `found` does so.
 
     People draw a ring along the outline that they see, even where the image hardly shows one.
@@ -302,7 +302,7 @@ class _Body:
         for each in sections:
             core |= window.marked(each.pixels)
             self._drawn[window.cells_in(each.ring.box)] = True
-        self.scene = Scene(window, inside, outside, core)
+        self.scene = StrokeWindow(window, inside, outside, core)
         self._radius = radius
         self._weights = weights
         self.score, self.evidence = self._by_look_and_place(_guide_in(window, stretches))

@@ -20,20 +20,20 @@ _TRIED = 5
 _LEAST_AGREEMENT = 0.5
 
 
-class NucleusHelper:
+class NetworkAssistant:
     """The network on one image. Labels and pixels are on the axes that the image was given in."""
 
     def __init__(
-        self, picture: PreparedImage, width: float | None = None, model: ObjectModel | None = None
+        self, prepared: PreparedImage, width: float | None = None, model: ObjectModel | None = None
     ) -> None:
-        self.picture = picture
-        self.finder = NucleusFinder(picture, width, model)
+        self.prepared = prepared
+        self.finder = NucleusFinder(prepared, width, model)
         self._seen: dict[Block, tuple[Candidates, Array]] = {}
 
     @classmethod
     def for_labels(
         cls,
-        pictures: Sequence[PreparedImage],
+        prepared_images: Sequence[PreparedImage],
         labels: Array,
         *,
         are_nuclei: bool = False,
@@ -45,10 +45,12 @@ class NucleusHelper:
         If they `are_nuclei`, it is known that the network made them, with any `model`. `size` is
         the width that it was given then, in finest pixels.
         """
-        examples, width = _examples(pictures[0], labels)
+        examples, width = _examples(prepared_images[0], labels)
         # A trained model knows its objects' size, whatever is left of these labels.
         is_measured = len(examples) > 2 and (model is None or model.fit is None)
-        helpers = [cls(picture, width if is_measured else size, model) for picture in pictures]
+        helpers = [
+            cls(prepared, width if is_measured else size, model) for prepared in prepared_images
+        ]
         if are_nuclei and len(helpers) == 1:
             return helpers[0]
         if not len(examples):
@@ -65,9 +67,9 @@ class NucleusHelper:
 
         Pixels that `are_clicks` each get a nucleus, if the network sees anything there.
         """
-        [(block, places)] = clicks_by_frame(self.picture, pixels).items()
+        [(block, places)] = clicks_by_frame(self.prepared, pixels).items()
         box, labels = self.finder.around(block, places, are_clicks=are_clicks, reach=reach)
-        grid = self.picture.grid
+        grid = self.prepared.grid
         sides = [slice(0, 1)] * len(grid.shape)
         starts = block.frame, *(a.start + b.start for a, b in zip(box, block.box, strict=True))
         for axis, start, length in zip(grid.axes, starts, (1, *labels.shape), strict=True):
@@ -101,10 +103,10 @@ class NucleusHelper:
         return float(np.median(overlaps))
 
 
-def _examples(picture: PreparedImage, labels: Array) -> tuple[Array, float | None]:
+def _examples(prepared: PreparedImage, labels: Array) -> tuple[Array, float | None]:
     """A pixel in the middle of each of a few typical objects, and the typical width."""
-    grid = picture.grid
-    block = max(picture.blocks, key=lambda b: np.count_nonzero(grid.fold(labels)[b.frame]))
+    grid = prepared.grid
+    block = max(prepared.blocks, key=lambda b: np.count_nonzero(grid.fold(labels)[b.frame]))
     own = np.ascontiguousarray(cut(grid.fold(labels), block.frame, *block.box) * block.inside)
     runs = LabelRuns.of(own[None])
     if not len(runs.ids):

@@ -194,7 +194,7 @@ def with_measured_examples(
     return classes.changed(examples=tuple(examples), spread=spread.to_dict())
 
 
-def classified(
+def assign_classes(
     classes: ObjectClasses, labels: Array, features: pd.DataFrame
 ) -> dict[int, LabelClass]:
     """Each object's name and colour, from its `object_features`."""

@@ -53,7 +53,7 @@ def open_ends(
         face = inside[max(beyond - depth, 0) : beyond].any(axis=0)
         is_open = face & (looks[beyond - 1 : beyond + ahead] > MIN_EVIDENCE).all(axis=0)
         if is_open.sum() * cell_area >= MIN_OPEN_AREA * np.pi * radius**2:
-            cell = list(middle_of(np.asarray(is_open)))
+            cell = list(deepest_pixel(np.asarray(is_open)))
             cell.insert(axis, beyond if way == 1 else len(inside) - 1 - beyond)
             pixel = window.corner + cell * window.cell
             yield OpenEnd(tuple(pixel.tolist()), axis)
@@ -65,7 +65,7 @@ def is_answered(end: OpenEnd, outside: Array, steps: Steps, radius: float) -> bo
     return bool(away.min() < ANSWER_REACH * radius)
 
 
-def middle_of(mask: Array) -> tuple[int, ...]:
+def deepest_pixel(mask: Array) -> tuple[int, ...]:
     """The pixel of a mask that lies farthest from its outline; a centroid may lie in a hole."""
     depth = ndimage.distance_transform_edt(np.pad(mask, 1))
     deepest = np.argwhere(depth == depth.max())

@@ -11,7 +11,7 @@ from napari_segscope import catalog, io
 from napari_segscope.cli import batch
 from napari_segscope.cli.options import option_for, with_signature
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.pipeline.scoring import scored_at
+from napari_segscope.pipeline.dab_scoring import with_dab_scoring
 from napari_segscope.study.batch.pairing import OF_ANOTHER_SCAN
 
 NonZero = Annotated[
@@ -43,7 +43,7 @@ def _command(method: catalog.Method) -> Callable[..., int]:
         roles = ["mask", "truth", *OF_ANOTHER_SCAN, *(each.name for each in own if each.pixels)]
         recipe = io.Recipe(method.name, settings, non_zero, given.get("use_channel"))
         return batch.run_batch(
-            io.Recipe(scored_at(recipe.steps, given.get("dab_threshold"))),
+            io.Recipe(with_dab_scoring(recipe.steps, given.get("dab_threshold"))),
             files,
             out,
             {role: given.get(role) for role in roles},

@@ -8,7 +8,7 @@ from napari_segscope import catalog
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind
 from napari_segscope.pipeline.names import ResultNames
-from napari_segscope.pipeline.runner import Run
+from napari_segscope.pipeline.runner import RecipeRun
 from napari_segscope.pipeline.step import Channel, Step
 
 
@@ -120,4 +120,4 @@ class Recipe:
         known = {name: None for step in self.steps for name in step.entry.parameters}
         for name in arguments:
             catalog.lookup(known, name, "a parameter of this recipe")
-        return Run(image, channels, arguments).through(self.steps)
+        return RecipeRun(image, channels, arguments).through(self.steps)

@@ -18,7 +18,7 @@ from napari_segscope.ndimage.label_kinds import without_nan
 from napari_segscope.ndimage.region_table import region_table
 
 
-class Refined(Result):
+class RefinedLabels(Result):
     """New labels. While they are of the kind that they were, so is their table."""
 
     def __init__(
@@ -62,11 +62,11 @@ class Refined(Result):
         """The earlier result's table for these labels, or else their sizes and any means."""
         if isinstance(self._earlier, Result) and self._earlier.kind is self.kind:
             return self._earlier.table_of(labels)
-        table = with_names(region_table(self._picture, labels), self.named_classes)
+        table = with_names(region_table(self._prepared, labels), self.named_classes)
         return table if self._image is not None else table.drop(columns=["mean", "std"])
 
     @cached_property
-    def _picture(self) -> PreparedImage:
+    def _prepared(self) -> PreparedImage:
         image = as_scan(self.labels, None) if self._image is None else as_scan(self._image)
         layout = (self.like or image).layout
         axes = image.channel_axis, layout["stack_axis"]

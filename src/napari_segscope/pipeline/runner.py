@@ -16,7 +16,7 @@ from napari_segscope.pipeline.names import ResultNames
 from napari_segscope.pipeline.step import Step
 
 
-class Run:
+class RecipeRun:
     """The state of a recipe on one image."""
 
     def __init__(self, image: Any, channels: Sequence[Any], given: Mapping[str, Any]) -> None:

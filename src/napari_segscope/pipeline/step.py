@@ -16,7 +16,7 @@ from napari_segscope.core.notes import note, noting
 from napari_segscope.geometry.binding import one_channel
 from napari_segscope.geometry.grids import join_channels
 from napari_segscope.geometry.scan import Scan, as_scan, kind_of
-from napari_segscope.pipeline.refined import Refined
+from napari_segscope.pipeline.refined import RefinedLabels
 
 Channel = int | str | tuple[int | str, ...] | None
 """A channel's number from 0 or its name, or several; None for all."""
@@ -177,7 +177,9 @@ class Step:
         elif isinstance(made, np.ndarray):
             taken = one_channel(taken) if isinstance(taken, Scan) else taken
             report = {"method": entry.name, "version": __version__, "parameters": self.settings}
-            made = Refined(made, taken, entry.gives or kind_of(as_scan(taken, None)), report, image)
+            made = RefinedLabels(
+                made, taken, entry.gives or kind_of(as_scan(taken, None)), report, image
+            )
         tell(made, notes)
         return made
 

@@ -62,13 +62,13 @@ def kmeans(
     >>> kmeans([[0, 1, 9], [1, 8, 9]], n_classes=2).labels.tolist()
     [[1, 1, 2], [1, 2, 2]]
     """
-    picture = PreparedImage(
+    prepared = PreparedImage(
         image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True
     )
-    points = Points.of(picture, n_classes)
+    points = Points.of(prepared, n_classes)
     centres, report = fit_centres(points, n_classes, tolerance, max_iterations)
     model = PointModel(points, centres, partial(_nearest_memberships, centres))
-    return Segmentation(picture, model, background, report)
+    return Segmentation(prepared, model, background, report)
 
 
 def fit_centres(
@@ -137,13 +137,13 @@ def _lloyd(
         progress.report("Fitting class means", iteration / max_iterations)
         previous = centres
         centres, _ = points.class_means(nearest_centre(points.values, previous)[0], previous)
-        centres = tethered(centres, points.painted)
+        centres = constrain_to_scribbles(centres, points.painted)
         if converged := bool(np.abs(centres - previous).max() <= tolerance):
             break
     return centres, stop_report(iteration, converged)
 
 
-def tethered(centres: Array, painted: Array) -> Array:
+def constrain_to_scribbles(centres: Array, painted: Array) -> Array:
     """The centres, with those of the painted classes pulled back near their paint.
 
     Each may stray a quarter of the way to the next class, so its paint stays nearest to it.

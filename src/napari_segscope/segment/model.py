@@ -50,7 +50,7 @@ class BlockModel(ABC):
         """The model without any pixels of the picture that it was fitted on."""
         return self
 
-    def adapted_to(self, picture: PreparedImage) -> Self:
+    def adapted_to(self, prepared: PreparedImage) -> Self:
         """The same classes, laid out on the grid of another picture."""
         return self
 
@@ -78,7 +78,7 @@ class PointModel(BlockModel):
         if self.points.levels is not None:
             return look_up(self._by_level.argmax(axis=0).astype(np.uint8), block.grey)
         classes = np.empty(block.inside.shape, np.uint8)
-        self._fill(classes.reshape(-1), block, likeliest)
+        self._fill(classes.reshape(-1), block, most_likely_class)
         return classes
 
     def memberships(self, block: Block) -> Array:
@@ -106,7 +106,7 @@ def one_hot(classes: Array, n_classes: int) -> Array:
     return np.equal.outer(np.arange(n_classes), classes).astype(np.float32)
 
 
-def likeliest(memberships: Array) -> Array:
+def most_likely_class(memberships: Array) -> Array:
     """The uint8 `argmax` over the first axis, which NumPy takes ten times as long for."""
     rows = np.ascontiguousarray(memberships, np.float32).reshape(len(memberships), -1)
     classes = np.zeros(rows.shape[1], np.uint8)

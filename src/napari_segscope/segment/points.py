@@ -37,27 +37,27 @@ class Points:
     """For a histogram, the value of every level, the empty ones too."""
 
     @classmethod
-    def of(cls, picture: PreparedImage, n_classes: int, *, grey: bool = False) -> Self:
+    def of(cls, prepared: PreparedImage, n_classes: int, *, grey: bool = False) -> Self:
         """The histogram of a grey picture (with `grey`, of its brightness), or else a sample."""
-        painted = painted_means(picture, n_classes, grey=grey)
-        if grey or picture.n_channels == 1:
-            return cls.of_histogram(picture, painted, n_classes)
+        painted = painted_means(prepared, n_classes, grey=grey)
+        if grey or prepared.n_channels == 1:
+            return cls.of_histogram(prepared, painted, n_classes)
         size = SAMPLE_SIZE
         while True:  # a rare colour may escape a small sample
-            values, counts = _sample(picture, size / picture.count)
-            if len(counts) >= n_classes or size >= picture.count:
+            values, counts = _sample(prepared, size / prepared.count)
+            if len(counts) >= n_classes or size >= prepared.count:
                 break
             size *= 16
         require_distinct(len(counts), n_classes)
         return cls(values, counts.astype(np.float64), painted)
 
     @classmethod
-    def of_histogram(cls, picture: PreparedImage, painted: Array, n_classes: int) -> Self:
+    def of_histogram(cls, prepared: PreparedImage, painted: Array, n_classes: int) -> Self:
         """The histogram of a picture's brightness or, where that is too coarse, its own values."""
-        tally = np.sum(picture.map_blocks(lambda block: histogram(block.grey, block.inside)), 0)
-        if not _is_too_coarse(picture, tally):
+        tally = np.sum(prepared.map_blocks(lambda block: histogram(block.grey, block.inside)), 0)
+        if not _is_too_coarse(prepared, tally):
             return cls.from_histogram(tally, painted, n_classes)
-        values, counts = merged(picture.map_blocks(lambda b: fine_histogram(b.grey, b.inside)))
+        values, counts = merged(prepared.map_blocks(lambda b: fine_histogram(b.grey, b.inside)))
         require_distinct(len(values), n_classes)
         return cls(values[None], counts, painted)
 
@@ -78,37 +78,37 @@ class Points:
         return means, sizes
 
 
-def _is_too_coarse(picture: PreparedImage, tally: Array) -> bool:
+def _is_too_coarse(prepared: PreparedImage, tally: Array) -> bool:
     """Beside a far brighter region, such as a saturated one, all else shares a few levels."""
     if np.count_nonzero(tally[:, 0]) > _FEW_LEVELS:
         return False
     means = level_values(tally)
-    share = SAMPLE_SIZE / 8 / picture.count
+    share = SAMPLE_SIZE / 8 / prepared.count
 
     def strays(block: Block) -> bool:
         drawn = block.values.reshape(len(block.values), -1)[:, sample_indices(block, share)]
         grey = np.ascontiguousarray(brightness(drawn, block.colour))
         return bool((np.abs(look_up(means.astype(np.float32), grey) - grey) > FINEST).any())
 
-    return any(picture.map_blocks(strays))
+    return any(prepared.map_blocks(strays))
 
 
-def _sample(picture: PreparedImage, share: float) -> tuple[Array, Array]:
+def _sample(prepared: PreparedImage, share: float) -> tuple[Array, Array]:
     def draw(block: Block) -> Array:
         return block.values.reshape(len(block.values), -1)[:, sample_indices(block, share)]
 
     # Sorted, the sample does not depend on the order of the blocks.
-    drawn = np.hstack(picture.map_blocks(draw))
+    drawn = np.hstack(prepared.map_blocks(draw))
     drawn = drawn[:, np.lexsort(drawn)]
     starts = np.flatnonzero(np.r_[True, (drawn[:, 1:] != drawn[:, :-1]).any(axis=0)])
     counts = np.diff(starts, append=drawn.shape[1])
     return np.ascontiguousarray(drawn[:, starts], np.float64), counts
 
 
-def painted_means(picture: PreparedImage, n_classes: int, *, grey: bool = False) -> Array:
+def painted_means(prepared: PreparedImage, n_classes: int, *, grey: bool = False) -> Array:
     """(S, channels): the mean under each id of the scribbles; with `grey`, its brightness."""
-    n_painted = len(picture.painted_ids)
-    n_channels = 1 if grey else picture.n_channels
+    n_painted = len(prepared.painted_ids)
+    n_channels = 1 if grey else prepared.n_channels
     if n_painted > n_classes:
         raise SegscopeError(
             f"The scribbles hold {n_painted} classes but only {n_classes} were asked for; "
@@ -122,7 +122,7 @@ def painted_means(picture: PreparedImage, n_classes: int, *, grey: bool = False)
         values = block.grey[None] if grey else block.values
         return region_sums(block.seeds, n_painted, values, block.seeds > 0)[1:]
 
-    moments = np.sum(picture.map_blocks(measure), axis=0)
+    moments = np.sum(prepared.map_blocks(measure), axis=0)
     return np.asarray(moments[:, 1:] / np.maximum(moments[:, :1], 1))
 
 

@@ -35,20 +35,20 @@ class Segmentation(Result):
 
     def __init__(
         self,
-        picture: PreparedImage,
+        prepared: PreparedImage,
         model: BlockModel,
         background: str | int | None,
         report: dict[str, Any],
         fitted: "Model | None" = None,
     ) -> None:
         """Number the model's classes, unless it is `fitted` and numbered already."""
-        self.picture = picture
+        self.prepared = prepared
         self.block_model = model
         self.report = report
-        colour = picture.colour and model.centres.shape[1] == 3
+        colour = prepared.colour and model.centres.shape[1] == 3
         self.order = np.argsort(brightness(model.centres.T, colour), kind="stable")
         """The model's class indices, by rising brightness."""
-        painted = picture.painted_ids
+        painted = prepared.painted_ids
         self._ids = fitted.ids if fitted else _number(self.order, model.sizes, painted, background)
         self.classes = tuple(int(label) for label in self._ids[self.order])
         """The label that each row of `memberships` stands for, by rising brightness."""
@@ -59,7 +59,7 @@ class Segmentation(Result):
     def model(self) -> "Model":
         """What was fitted, to label other images with."""
         classes = self.block_model.detached()
-        scale = self.picture.scale
+        scale = self.prepared.scale
         return Model(classes, scale, self._ids, self.names, self.report, type(self))
 
     @property
@@ -84,50 +84,54 @@ class Segmentation(Result):
     @cached_property
     def memberships(self) -> Array:
         """(K, *shape) float32, summing to 1 inside the mask and 0 outside."""
-        if not self.picture.is_lazy:
-            require_memory(8 * len(self.classes) * np.prod(self.picture.grid.shape, dtype=float))
+        if not self.prepared.is_lazy:
+            require_memory(8 * len(self.classes) * np.prod(self.prepared.grid.shape, dtype=float))
         return self._apply("Working out memberships", self._block_memberships)
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """A row a class, or for a time series a row for each class in each frame."""
-        if not self.picture.is_lazy:
-            folded = self.picture.grid.fold(self.labels)
-            return self._table(self.picture, self._ids, lambda b: cut(folded, b.frame, *b.box))
+        if not self.prepared.is_lazy:
+            folded = self.prepared.grid.fold(self.labels)
+            return self._table(self.prepared, self._ids, lambda b: cut(folded, b.frame, *b.box))
 
         def labels_of(block: Block) -> Array:
             return self._with_halo(self.label_block, block.frame, block.box)
 
-        return self._table(self.picture, self._ids, labels_of, self.block_model.halo)
+        return self._table(self.prepared, self._ids, labels_of, self.block_model.halo)
 
     def table_of(self, labels: ArrayLike) -> pd.DataFrame:
         """The table for corrected labels, or for a saved copy of those of a large image."""
-        picture = self.picture.covering(labels)
-        folded = picture.on_grid("labels", labels)
+        prepared = self.prepared.covering(labels)
+        folded = prepared.on_grid("labels", labels)
 
         def labels_of(block: Block) -> Array:
             return np.ascontiguousarray(cut(folded, block.frame, *block.box))
 
-        found = np.hstack(picture.map_blocks(lambda b: distinct_ids(labels_of(b), b.inside)))
-        return self._table(picture, np.union1d(self._ids, found[found != 0]), labels_of)
+        found = np.hstack(prepared.map_blocks(lambda b: distinct_ids(labels_of(b), b.inside)))
+        return self._table(prepared, np.union1d(self._ids, found[found != 0]), labels_of)
 
     def _table(
-        self, picture: PreparedImage, ids: Array, labels_of: Callable[[Block], Array], halo: int = 0
+        self,
+        prepared: PreparedImage,
+        ids: Array,
+        labels_of: Callable[[Block], Array],
+        halo: int = 0,
     ) -> pd.DataFrame:
         ids = np.sort(ids).astype(np.int64)
 
         def measure(block: Block) -> tuple[int, Array]:
-            return block.frame, label_moments(picture, block, labels_of(block), ids)
+            return block.frame, label_moments(prepared, block, labels_of(block), ids)
 
         frames: dict[int, Array] = {}
-        for frame, moments in picture.map_blocks(measure, halo, "Measuring the classes"):
-            key = frame if picture.grid.is_series else 0
+        for frame, moments in prepared.map_blocks(measure, halo, "Measuring the classes"):
+            key = frame if prepared.grid.is_series else 0
             frames[key] = frames.get(key, 0) + moments
-        table = moments_table(picture, np.vstack(list(frames.values())))
+        table = moments_table(prepared, np.vstack(list(frames.values())))
         table.insert(0, "label", np.tile(ids, len(frames)))
         if self.names:
             table = with_names(table, dict(zip(self.classes, self.names, strict=True)))
-        if picture.grid.is_series:
+        if prepared.grid.is_series:
             table.insert(0, "frame", np.repeat(list(frames), len(ids)))
         return table
 
@@ -165,21 +169,21 @@ class Segmentation(Result):
 
     def _apply(self, stage: str, work: Callable[[Block], Array]) -> Array:
         """The whole of an image that `work` makes block by block, as (..., Z, Y, X)."""
-        if self.picture.is_lazy:
+        if self.prepared.is_lazy:
             return self._apply_lazily(work)
         parts = []
-        for index, block in enumerate(self.picture.blocks):
-            progress.report(stage, index / len(self.picture.blocks))
+        for index, block in enumerate(self.prepared.blocks):
+            progress.report(stage, index / len(self.prepared.blocks))
             parts.append(work(block))
-        return self.picture.restore(parts)
+        return self.prepared.restore(parts)
 
     def _apply_lazily(self, work: Callable[[Block], Array]) -> Array:
-        picture = self.picture
-        grid = self.picture.grid
-        frame, *corner = (side.start for side in picture.box)
-        like = work(picture.block(frame, tuple(slice(at, at + 1) for at in corner)))
+        prepared = self.prepared
+        grid = self.prepared.grid
+        frame, *corner = (side.start for side in prepared.box)
+        like = work(prepared.block(frame, tuple(slice(at, at + 1) for at in corner)))
         lead = like.shape[:-3]
-        sides = dict(zip(grid.axes, picture.tile_shape(self.block_model.halo), strict=True))
+        sides = dict(zip(grid.axes, prepared.tile_shape(self.block_model.halo), strict=True))
         return lazy.lazy_array(
             partial(self._apply_in, work=work, lead=lead, dtype=like.dtype),
             lead + grid.shape,
@@ -190,20 +194,20 @@ class Segmentation(Result):
     def _apply_in(
         self, region: Box, work: Callable[[Block], Array], lead: tuple[int, ...], dtype: Any
     ) -> Array:
-        picture = self.picture
-        asked = picture.grid.fold_box(region)
+        prepared = self.prepared
+        asked = prepared.grid.fold_box(region)
         out = np.zeros(lead + box_shape(asked), dtype)
-        used = overlap(asked, picture.box)
+        used = overlap(asked, prepared.box)
         if 0 not in box_shape(used):
-            with lazy.holding(grown(used, self.block_model.halo, picture.box)):
+            with lazy.holding(grown(used, self.block_model.halo, prepared.box)):
                 for frame in range(used[0].start, used[0].stop):
                     part = self._with_halo(work, frame, used[1:])
                     out[..., frame - asked[0].start, *relative(used, asked)[1:]] = part
-        return picture.grid.unfold(out)
+        return prepared.grid.unfold(out)
 
     def _with_halo(self, work: Callable[[Block], Array], frame: int, box: Box) -> Array:
-        wider = grown(box, self.block_model.halo, self.picture.box[1:])
-        return cut(work(self.picture.block(frame, wider)), *relative(box, wider))
+        wider = grown(box, self.block_model.halo, self.prepared.box[1:])
+        return cut(work(self.prepared.block(frame, wider)), *relative(box, wider))
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,14 +235,14 @@ class Model:
         layout = spacing, channel_axis, stack_axis
         if mask is None:
             mask = self.classes.usual_mask(image, channel_axis)
-        picture = PreparedImage(
+        prepared = PreparedImage(
             image, mask, *layout, blockwise=self.classes.is_local, scale=self.scale
         )
         report = {key: value for key, value in self.report.items() if key != "notes"}
-        return self._labelled(picture, report)
+        return self._labelled(prepared, report)
 
-    def _labelled(self, picture: PreparedImage, report: dict[str, Any]) -> Segmentation:
-        return self.result_type(picture, self.classes.adapted_to(picture), None, report, self)
+    def _labelled(self, prepared: PreparedImage, report: dict[str, Any]) -> Segmentation:
+        return self.result_type(prepared, self.classes.adapted_to(prepared), None, report, self)
 
 
 def _number(

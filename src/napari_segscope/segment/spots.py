@@ -19,8 +19,8 @@ from napari_segscope.segment.objects.frames import (
     FrameAxis,
     each_frame,
     frames_of,
-    joined,
-    prepared,
+    join_frames,
+    prepare_image,
 )
 from napari_segscope.segment.objects.result import Objects
 
@@ -105,9 +105,9 @@ def spots(
     >>> spots(image).summary
     'Found 3 spots.'
     """
-    picture = prepared(image, mask, spacing, channel_axis, stack_axis, _BYTES_PER_PIXEL)
-    frames = frames_of(picture)
-    pixel = min(picture.grid.spacing)
+    prepared = prepare_image(image, mask, spacing, channel_axis, stack_axis, _BYTES_PER_PIXEL)
+    frames = frames_of(prepared)
+    pixel = min(prepared.grid.spacing)
     if size is None:
         size = _usual_sigma(frames, contrast, significance) * _WIDTH_PER_SIGMA * pixel
     sigma = float(np.clip(size / pixel / _WIDTH_PER_SIGMA, _SIGMAS[0], frames[0].extent))
@@ -115,7 +115,7 @@ def spots(
         _outlined(frame, _peaks(frame, sigma, significance), contrast)
         for frame in each_frame(frames, "Finding spots")
     )
-    return Spots(picture, joined(frames, found), {"parameters": {"size": size}})
+    return Spots(prepared, join_frames(frames, found), {"parameters": {"size": size}})
 
 
 def _response(values: Array, frame: Frame, sigma: float) -> tuple[Array, Array]:

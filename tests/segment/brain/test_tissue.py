@@ -89,7 +89,7 @@ def test_it_matches_the_plain_version(monkeypatch, shape, spacing, n_channels, n
     shade = np.linspace(0.8, 1.2, shape[-2])[:, None]
     image = np.stack([scene(shape, noise, seed=seed)[0] * shade for seed in range(n_channels)])
     found = tissue(image, mask=ragged_mask(shape), spacing=spacing, channel_axis=0)
-    [block] = found.picture.blocks
+    [block] = found.prepared.blocks
     expected = plain_memberships(found.block_model, block)
     assert found.block_model.field.coefficients.any()
     np.testing.assert_allclose(

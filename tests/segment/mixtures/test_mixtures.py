@@ -13,7 +13,7 @@ grey_and_colour = pytest.mark.parametrize("palette", [GREYS, COLOURS], ids=["gre
 
 
 def scaled_pixels(result):
-    (block,) = result.picture.blocks
+    (block,) = result.prepared.blocks
     return block.values.reshape(len(block.values), -1).T.astype(float)
 
 
@@ -56,7 +56,7 @@ def test_t_mixture_follows_the_equations(palette, prior, n_components):
     image, _ = scene(noise=24, palette=palette)
     options = {"prior": prior, "n_components": n_components, "tolerance": 0, "max_iterations": 6}
     result = segment.student_t_mixture(image, 3, **options)
-    start = start_from_kmeans(Points.of(result.picture, 3), 3, n_components, 4.0)
+    start = start_from_kmeans(Points.of(result.prepared, 3), 3, n_components, 4.0)
     z, nu = plain_t_mixture(scaled_pixels(result), start, 6, prior == "pixel")
     np.testing.assert_allclose(result.memberships.reshape(3, -1), z[result.order], atol=2e-3)
     np.testing.assert_allclose(result.block_model.components.freedom, nu, rtol=1e-3)
@@ -128,8 +128,8 @@ def test_dirichlet_mixture_follows_the_equations(shape, spacing, window):
     inside = ragged_mask(shape)
     options = {"mask": inside, "spacing": spacing, "smoothing": 4, "tolerance": 0}
     result = segment.dirichlet_mixture(image, 3, max_iterations=5, **options)
-    x = (image - result.picture.low) / result.picture.span
-    start = start_from_kmeans(Points.of(result.picture, 3), 3)
+    x = (image - result.prepared.low) / result.prepared.span
+    start = start_from_kmeans(Points.of(result.prepared, 3), 3)
     means, variances = start.components.means.ravel(), start.components.covariances.ravel()
     pi = first = np.exp(start.log_prior).reshape(3, *[1] * x.ndim)
 

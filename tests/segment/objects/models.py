@@ -1,12 +1,12 @@
 """Models of objects that are made without PyTorch, from the shipped weights."""
 
-from napari_segscope.segment.objects.nuclei.model import Fit, ObjectModel, ObjectSize
+from napari_segscope.segment.objects.nuclei.model import InferenceSettings, ObjectModel, ObjectSize
 from napari_segscope.segment.objects.nuclei.network import shipped_weights
 
 
 def fit_of(**changes):
     fields = {"zoomed_width": 20, "is_colour": False, "is_elongated": False, "confidence": 0.7}
-    return Fit(**fields | changes)
+    return InferenceSettings(**fields | changes)
 
 
 def shipped_model():

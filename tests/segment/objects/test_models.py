@@ -11,7 +11,7 @@ import pytest
 import tifffile
 
 from napari_segscope import SegscopeError, io, metrics, samples, segment
-from napari_segscope.annotation.adding import ImageOnLabels, ObjectSource
+from napari_segscope.annotation.object_source import ImageOnLabels, ObjectSource
 from napari_segscope.io.recipes import recipe_text
 from napari_segscope.segment.objects.nuclei.model import Channel
 from napari_segscope.segment.objects.training import method

@@ -1,5 +1,4 @@
 import numpy as np
-
 from tests.annotation.test_suspects import IMAGE, TRUTH, WRONG
 
 

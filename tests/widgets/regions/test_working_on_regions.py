@@ -261,6 +261,6 @@ def test_the_network_is_taught_on_a_region(slide, take, run, settled, monkeypatc
     objects = find_widget(slide.viewer, "objects")
     slide.look_at(3000, 3000)
     run(objects)
-    assert record_of(objects.output.layer).making.step.parameters["model"] is not None
+    assert record_of(objects.output.layer).provenance.step.parameters["model"] is not None
     assert min(slide.corner_of(objects.output.layer)) > 2800
     assert objects.output.layer.data.max() > 3

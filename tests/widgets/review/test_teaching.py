@@ -9,7 +9,7 @@ import tifffile
 
 from benchmarks import drawn_objects
 from napari_segscope import io, metrics, samples, segment, watching
-from napari_segscope.segment.objects.nuclei.model import Channel, Check
+from napari_segscope.segment.objects.nuclei.model import Channel, Validation
 from napari_segscope.segment.objects.training import fitting
 from napari_segscope.study.batch import Batch
 from napari_segscope.study.review import Review, teaching
@@ -62,7 +62,9 @@ def trainings(monkeypatch):
     def train(images, labels, masks, **options):
         calls.append({"names": [each.name for each in images], "masks": masks, **options})
         scores = {"before": 0.1, "after": 0.9, "overlap_before": 0.6, "overlap_after": 0.8}
-        return replace(model_for(), check=Check(**scores, n_objects=9, has_gained=calls.has_gained))
+        return replace(
+            model_for(), check=Validation(**scores, n_objects=9, has_gained=calls.has_gained)
+        )
 
     calls = Trainings()
     monkeypatch.setattr(segment, "train_objects", train)

@@ -15,7 +15,7 @@ from napari_segscope.core.sampling import positions
 from napari_segscope.ndimage.histogram import quantiles
 from napari_segscope.segment.brain.bias_field import BiasField, gram
 from napari_segscope.segment.brain.sampling import Sample
-from napari_segscope.segment.kmeans import fit_centres, starting_centres, tethered
+from napari_segscope.segment.kmeans import constrain_to_scribbles, fit_centres, starting_centres
 from napari_segscope.segment.points import Points, painted_means
 
 _FREEDOM = 4.0
@@ -236,7 +236,7 @@ def _improve(classes: Classes, seen: Observations, hold: _Held) -> Classes:
         np.divide(sums[:, 4:], clear[:, None], out=scaled, where=clear[:, None] > 0)
         if seen.painted.size:
             paint = field.remove(seen.painted, field.excess_at(seen.painted_basis))
-            scaled = tethered(scaled, (paint / units).T)
+            scaled = constrain_to_scribbles(scaled, (paint / units).T)
         centres = scaled * units.T
     if hold != "field":
         field = refit_field(field, seen, centres, nearest, weights)

@@ -87,7 +87,7 @@ class TissueSegmentation(Segmentation):
     @cached_property
     def model(self) -> Model:
         """What was fitted, to label other scans with."""
-        fitted = self.block_model, self.picture.scale, self._ids, self.names, self.report
+        fitted = self.block_model, self.prepared.scale, self._ids, self.names, self.report
         return TissuePredictor(*fitted, type(self))
 
     @property
@@ -100,8 +100,8 @@ class TissueSegmentation(Segmentation):
     @cached_property
     def fractions(self) -> Array:
         """(K, *shape) float32: the share of each voxel that each of `classes` fills."""
-        if not self.picture.is_lazy:
-            require_memory(8 * len(self.classes) * np.prod(self.picture.grid.shape, dtype=float))
+        if not self.prepared.is_lazy:
+            require_memory(8 * len(self.classes) * np.prod(self.prepared.grid.shape, dtype=float))
         return self._apply("Working out fractions", self._block_fractions)
 
     @cached_property
@@ -112,10 +112,10 @@ class TissueSegmentation(Segmentation):
     @cached_property
     def corrected(self) -> Array:
         """The float32 image over the field, 0 outside the mask. Several channels come first."""
-        zero = np.minimum(self.picture.low, 0).reshape(-1, 1, 1, 1)
+        zero = np.minimum(self.prepared.low, 0).reshape(-1, 1, 1, 1)
 
         def correct(block: Block) -> Array:
-            even = (self.picture.original(block) - zero) / (1 + self._excess(block)) + zero
+            even = (self.prepared.original(block) - zero) / (1 + self._excess(block)) + zero
             return np.where(block.inside, even, 0).astype(np.float32)
 
         return self._per_channel("Correcting the image", correct)
@@ -141,7 +141,7 @@ class TissueSegmentation(Segmentation):
 
     def _table(self, *arguments: Any, **options: Any) -> pd.DataFrame:
         return with_known_millilitres(
-            super()._table(*arguments, **options), self.picture, self.like
+            super()._table(*arguments, **options), self.prepared, self.like
         )
 
     def _with_partial_volumes(self, table: pd.DataFrame, *, is_edited: bool) -> pd.DataFrame:
@@ -154,7 +154,7 @@ class TissueSegmentation(Segmentation):
     @cached_property
     def _partial_volumes(self) -> dict[tuple[int, int], float]:
         """The millilitres from fractions, by frame and label."""
-        picture = self.picture
+        picture = self.prepared
 
         def measure(block: Block) -> tuple[int, Array]:
             if picture.is_lazy:
@@ -173,15 +173,15 @@ class TissueSegmentation(Segmentation):
         return volumes
 
     def _differ(self, labels: ArrayLike) -> bool:
-        if not self.picture.is_lazy:
+        if not self.prepared.is_lazy:
             return not np.array_equal(labels, self.labels)
-        given = self.picture.on_grid("labels", labels)
+        given = self.prepared.on_grid("labels", labels)
 
         def differ(block: Block) -> bool:
             own = self._with_halo(self.label_block, block.frame, block.box)
             return not np.array_equal(cut(given, block.frame, *block.box), own)
 
-        return any(self.picture.map_blocks(differ, self.block_model.halo, "Comparing the labels"))
+        return any(self.prepared.map_blocks(differ, self.block_model.halo, "Comparing the labels"))
 
     def _block_fractions(self, block: Block) -> Array:
         fractions = self.block_model.fractions(block)

@@ -17,7 +17,7 @@ from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.segment.classifier.model import Classifier
 from napari_segscope.segment.classifier.reader import Reader
 from napari_segscope.segment.classifier.tile import STRIP_PIXELS
-from napari_segscope.segment.model import BlockModel, likeliest
+from napari_segscope.segment.model import BlockModel, most_likely_class
 from napari_segscope.segment.result import Model, Segmentation
 
 
@@ -37,7 +37,7 @@ class Labeller(BlockModel):
 
     def classify(self, block: Block) -> Array:
         """Each pixel's likeliest class."""
-        return self._fill(np.zeros(block.inside.shape, np.uint8), block, likeliest)
+        return self._fill(np.zeros(block.inside.shape, np.uint8), block, most_likely_class)
 
     def memberships(self, block: Block) -> Array:
         """The network's probabilities."""
@@ -131,4 +131,4 @@ class Classified(Segmentation):
             self.block_model.reader.forget()
 
     def _with_halo(self, work: Callable[[Block], Array], frame: int, box: Box) -> Array:
-        return work(self.picture.block(frame, box))  # so that the halo is read but not labelled
+        return work(self.prepared.block(frame, box))  # so that the halo is read but not labelled

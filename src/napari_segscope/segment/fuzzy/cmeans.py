@@ -13,7 +13,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage, brightness
 from napari_segscope.core.result import stop_report
-from napari_segscope.segment.kmeans import nearest_centre, starting_centres, tethered
+from napari_segscope.segment.kmeans import constrain_to_scribbles, nearest_centre, starting_centres
 from napari_segscope.segment.model import PointModel
 from napari_segscope.segment.points import Points
 
@@ -79,9 +79,9 @@ class CMeans:
     max_iterations: int
     condition: Condition | None = None
 
-    def fit(self, picture: PreparedImage, points: Points) -> tuple[PointModel, dict[str, Any]]:
+    def fit(self, prepared: PreparedImage, points: Points) -> tuple[PointModel, dict[str, Any]]:
         """The fitted model, and a report that lists every pass."""
-        low, span = _units(picture, len(points.values))
+        low, span = _units(prepared, len(points.values))
         centres = self._start(points, low, span)
         history = []
         for iteration in range(1, self.max_iterations + 1):
@@ -95,7 +95,7 @@ class CMeans:
             if converged := bool(settled) and (self.condition is None or iteration > 1):
                 break
         model = PointModel(points, centres, partial(memberships, centres, self.fuzziness))
-        colour = picture.colour and len(points.values) == 3
+        colour = prepared.colour and len(points.values) == 3
         order = np.argsort(brightness(model.centres.T, colour), kind="stable")
         trail, sizes, values = (np.array(each)[:, order] for each in zip(*history, strict=True))
         trail = (trail * span + low)[..., 0 if len(span) == 1 else slice(None)]
@@ -144,7 +144,7 @@ class CMeans:
         totals = pull.sum(axis=1, keepdims=True)
         sums = np.einsum("kn,cn->kc", pull, points.values)
         moved = np.divide(sums, totals, out=partition.centres.copy(), where=totals > 0)
-        return tethered(moved, points.painted)
+        return constrain_to_scribbles(moved, points.painted)
 
     def _mean_conditions(self, partition: Partition, conditions: Array | None) -> Array:
         if conditions is None:
@@ -176,6 +176,6 @@ def _partition(points: Points, centres: Array) -> Partition:
     return Partition(points, centres, distances, classes, sizes / sizes.sum())
 
 
-def _units(picture: PreparedImage, n_channels: int) -> tuple[Array, Array]:
+def _units(prepared: PreparedImage, n_channels: int) -> tuple[Array, Array]:
     """The input value of 0 and the step to 1; a brightness has those of the first channel."""
-    return picture.low[:n_channels], picture.span[:n_channels]
+    return prepared.low[:n_channels], prepared.span[:n_channels]

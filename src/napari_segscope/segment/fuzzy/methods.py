@@ -103,9 +103,9 @@ def fcm(
     >>> result.labels.tolist(), np.round(result.report["centres"], 1).tolist()
     ([[1, 1, 2], [1, 2, 2]], [0.7, 8.7])
     """
-    picture = _prepare(image, mask, spacing, channel_axis, stack_axis, scribbles)
+    prepared = _prepare(image, mask, spacing, channel_axis, stack_axis, scribbles)
     cmeans = CMeans(n_classes, centres, fuzziness, tolerance, max_iterations)
-    return _segment(picture, cmeans, background)
+    return _segment(prepared, cmeans, background)
 
 
 @declared
@@ -145,10 +145,10 @@ def fgfcm(
     >>> fgfcm(speckled, n_classes=2).labels[1].tolist()
     [1, 1, 1, 1, 2, 2, 2]
     """
-    picture = _prepare(image, mask, spacing, channel_axis, stack_axis, scribbles)
+    prepared = _prepare(image, mask, spacing, channel_axis, stack_axis, scribbles)
     cmeans = CMeans(n_classes, centres, fuzziness, tolerance, max_iterations)
-    similarity = SimilarityFilter.of(picture, n_classes, window, spatial_scale, grey_scale)
-    return _segment_filtered(picture, similarity, cmeans, background)
+    similarity = SimilarityFilter.of(prepared, n_classes, window, spatial_scale, grey_scale)
+    return _segment_filtered(prepared, similarity, cmeans, background)
 
 
 @declared
@@ -185,10 +185,10 @@ def csi_fcm(
     >>> csi_fcm([[0, 1, 2, 3, 2], [1, 2, 9, 1, 0]]).labels.tolist()
     [[1, 1, 1, 1, 1], [1, 1, 2, 1, 1]]
     """
-    picture = _prepare(image, mask, spacing, channel_axis, stack_axis, scribbles)
+    prepared = _prepare(image, mask, spacing, channel_axis, stack_axis, scribbles)
     condition = partial(by_size, least_condition)
     cmeans = CMeans(n_classes, centres, fuzziness, tolerance, max_iterations, condition)
-    return _segment(picture, cmeans, background)
+    return _segment(prepared, cmeans, background)
 
 
 @declared
@@ -223,10 +223,10 @@ def siib_fcm(
     >>> siib_fcm([[0, 1, 2, 3, 2], [1, 2, 9, 1, 0]]).labels.tolist()
     [[1, 1, 1, 1, 1], [1, 1, 2, 1, 1]]
     """
-    picture = _prepare(image, mask, spacing, channel_axis, stack_axis, scribbles)
+    prepared = _prepare(image, mask, spacing, channel_axis, stack_axis, scribbles)
     condition = partial(by_integrity, least_condition)
     cmeans = CMeans(n_classes, centres, fuzziness, tolerance, max_iterations, condition)
-    return _segment(picture, cmeans, background)
+    return _segment(prepared, cmeans, background)
 
 
 @declared
@@ -269,24 +269,24 @@ def fast_fcm(
     >>> result.report["parameters"]["window"], bool((result.labels == phantom.truth).mean() > 0.98)
     (5, True)
     """
-    picture = _prepare(image, mask, spacing, channel_axis, stack_axis, scribbles)
+    prepared = _prepare(image, mask, spacing, channel_axis, stack_axis, scribbles)
     condition = partial(by_size, least_condition)
     cmeans = CMeans(n_classes, centres, fuzziness, tolerance, max_iterations, condition)
-    similarity = SimilarityFilter.of(picture, n_classes, window, spatial_scale, grey_scale)
-    return _segment_filtered(picture, similarity, cmeans, background)
+    similarity = SimilarityFilter.of(prepared, n_classes, window, spatial_scale, grey_scale)
+    return _segment_filtered(prepared, similarity, cmeans, background)
 
 
-def _segment(picture: PreparedImage, cmeans: CMeans, background: str | int | None) -> Segmentation:
-    model, report = cmeans.fit(picture, Points.of(picture, cmeans.n_classes))
-    return Segmentation(picture, model, background, report)
+def _segment(prepared: PreparedImage, cmeans: CMeans, background: str | int | None) -> Segmentation:
+    model, report = cmeans.fit(prepared, Points.of(prepared, cmeans.n_classes))
+    return Segmentation(prepared, model, background, report)
 
 
 def _segment_filtered(
-    picture: PreparedImage,
+    prepared: PreparedImage,
     similarity: SimilarityFilter,
     cmeans: CMeans,
     background: str | int | None,
 ) -> Segmentation:
-    model, report = cmeans.fit(picture, similarity.points(picture, cmeans.n_classes))
+    model, report = cmeans.fit(prepared, similarity.points(prepared, cmeans.n_classes))
     report["parameters"] = {"window": similarity.window}
-    return Segmentation(picture, FilteredModel(similarity, model), background, report)
+    return Segmentation(prepared, FilteredModel(similarity, model), background, report)

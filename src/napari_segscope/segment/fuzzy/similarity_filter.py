@@ -45,18 +45,18 @@ class SimilarityFilter:
     @classmethod
     def of(
         cls,
-        picture: PreparedImage,
+        prepared: PreparedImage,
         n_classes: int,
         window: int | None,
         spatial_scale: float,
         grey_scale: float,
     ) -> Self:
         """The filter for a picture. Without a `window`, the narrowest that its noise allows."""
-        sample = Neighbourhoods.of(picture)
+        sample = Neighbourhoods.of(prepared)
         if len(np.unique(sample.pixels.round(3))) < n_classes:
             # Refuses too many classes now, before filtering makes up values for them.
-            Points.of(picture, n_classes, grey=True)
-        chosen = cls(window or 1, _steps_of(picture), spatial_scale, grey_scale)
+            Points.of(prepared, n_classes, grey=True)
+        chosen = cls(window or 1, _steps_of(prepared), spatial_scale, grey_scale)
         if window is None:
             noise = sample.noise * (n_classes - 1)
             needed = max((n for level, n in _NEIGHBOURS_NEEDED.items() if noise > level), default=0)
@@ -74,19 +74,19 @@ class SimilarityFilter:
         """How many pixels a mean is taken over."""
         return math.prod(2 * reach + 1 for reach in self.reach) - 1
 
-    def points(self, picture: PreparedImage, n_classes: int) -> Points:
+    def points(self, prepared: PreparedImage, n_classes: int) -> Points:
         """The histogram of the filtered picture."""
         halo = max(self.reach)
 
         def tally(block: Block) -> Array:
-            box = grown(block.box, halo, picture.box[1:])
-            wider = block if box == block.box else picture.block(block.frame, box)
+            box = grown(block.box, halo, prepared.box[1:])
+            wider = block if box == block.box else prepared.block(block.frame, box)
             grey = self.apply(wider).grey[relative(block.box, box)]
             return histogram(np.ascontiguousarray(grey), block.inside)
 
-        painted = painted_means(picture, n_classes, grey=True)
+        painted = painted_means(prepared, n_classes, grey=True)
         progress.report("Filtering")
-        merged = np.asarray(sum(picture.map_blocks(tally, halo, "Filtering")))
+        merged = np.asarray(sum(prepared.map_blocks(tally, halo, "Filtering")))
         if self.n_neighbours and np.count_nonzero(merged[:, 0]) < n_classes:
             raise SegscopeError(
                 f"The filter leaves too few grey levels for {n_classes} classes; set window to 1."
@@ -131,8 +131,8 @@ class SimilarityFilter:
         return filtered[0, : grey.size].reshape(grey.shape)
 
 
-def _steps_of(picture: PreparedImage) -> tuple[float, ...]:
-    steps = np.where(np.array(box_shape(picture.box[1:])) > 1, picture.grid.spacing, np.inf)
+def _steps_of(prepared: PreparedImage) -> tuple[float, ...]:
+    steps = np.where(np.array(box_shape(prepared.box[1:])) > 1, prepared.grid.spacing, np.inf)
     return tuple((steps / (steps.min() if np.isfinite(steps).any() else 1)).tolist())
 
 
@@ -146,9 +146,9 @@ class FilteredModel(BlockModel):
         self.sizes = levels.sizes
         self.halo = max(similarity.reach)
 
-    def adapted_to(self, picture: PreparedImage) -> Self:
+    def adapted_to(self, prepared: PreparedImage) -> Self:
         """The same levels, with the filter on that picture's grid."""
-        return type(self)(replace(self.similarity, steps=_steps_of(picture)), self.levels)
+        return type(self)(replace(self.similarity, steps=_steps_of(prepared)), self.levels)
 
     def classify(self, block: Block) -> Array:
         """The class of each pixel's filtered value."""

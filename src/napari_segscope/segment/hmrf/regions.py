@@ -84,7 +84,7 @@ class Regions(Segmentation):
         background: str | int | None,
         hierarchies: list[Hierarchy] | None = None,
     ) -> None:
-        picture = clustering.picture
+        picture = clustering.prepared
         self._background = background
         self.clustering = clustering
         """The classes whose pieces were merged."""

@@ -15,13 +15,13 @@ from napari_segscope.core.patches import Patches
 from napari_segscope.core.pool import CHUNK_PIXELS, run_rows
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.segment.mixtures.em import run_em, start_from_kmeans
-from napari_segscope.segment.model import BlockModel, likeliest, one_hot
+from napari_segscope.segment.model import BlockModel, most_likely_class, one_hot
 from napari_segscope.segment.points import Points
 
 SAMPLE_SIZE = 2**17
 SWEEPS = 6
 """How often labelling updates each pixel from its neighbours."""
-STRONGEST = 30.0
+MAX_SMOOTHING = 30.0
 """The limit of beta, which grows without end where neighbours predict a pixel perfectly."""
 
 _FEWEST_SAMPLED = 20  # with fewer pixels in the sample, a class keeps its fit from k-means
@@ -32,18 +32,18 @@ class DirichletModel(BlockModel):
 
     def __init__(
         self,
-        picture: PreparedImage,
+        prepared: PreparedImage,
         n_classes: int,
         window: int,
         smoothing: float | None,
         tolerance: float,
         max_iterations: int,
     ) -> None:
-        points = Points.of(picture, n_classes)
+        points = Points.of(prepared, n_classes)
         self._window = window
-        self._lay_out(picture)
+        self._lay_out(prepared)
         self.smoothing = 1.0 if smoothing is None else smoothing
-        values, inside = _mosaic(picture, gap=int(self._reach[2]))
+        values, inside = _mosaic(prepared, gap=int(self._reach[2]))
         used = np.flatnonzero(inside)
         sample = Points(
             values.reshape(len(values), -1)[:, used], np.ones(used.size), points.painted
@@ -59,7 +59,7 @@ class DirichletModel(BlockModel):
             return np.asarray(around - np.log(np.exp(around).sum(axis=0)))
 
         start = start_from_kmeans(points, n_classes)
-        least = _FEWEST_SAMPLED if used.size < picture.count else 1e-3
+        least = _FEWEST_SAMPLED if used.size < prepared.count else 1e-3
         fit = run_em(start, sample, prior, tolerance, max_iterations, least)
         self.components = fit.components
         self.report = fit.report
@@ -67,22 +67,22 @@ class DirichletModel(BlockModel):
         self.centres = self.components.centres
         self.sizes = self.components.posterior(sample.values, fit.log_prior).sum(axis=1)
 
-    def _lay_out(self, picture: PreparedImage) -> None:
-        steps = np.array(picture.grid.spacing)
-        extent = np.array(box_shape(picture.box[1:]))
+    def _lay_out(self, prepared: PreparedImage) -> None:
+        steps = np.array(prepared.grid.spacing)
+        extent = np.array(box_shape(prepared.box[1:]))
         reach = np.round(self._window // 2 * steps.min() / steps).astype(np.int64)
         self._reach = np.minimum(reach, extent - 1)
         self.halo = SWEEPS * int(self._reach.max())
 
-    def adapted_to(self, picture: PreparedImage) -> Self:
+    def adapted_to(self, prepared: PreparedImage) -> Self:
         """The same classes, with the window on that picture's grid."""
         other = copy(self)
-        other._lay_out(picture)
+        other._lay_out(prepared)
         return other
 
     def classify(self, block: Block) -> Array:
         """Each pixel's likeliest class."""
-        return likeliest(self.memberships(block))
+        return most_likely_class(self.memberships(block))
 
     def memberships(self, block: Block) -> Array:
         """The posterior under the prior that the last sweep left."""
@@ -102,19 +102,19 @@ class DirichletModel(BlockModel):
         return memberships.reshape(n_classes, *block.inside.shape)
 
 
-def _mosaic(picture: PreparedImage, gap: int) -> tuple[Array, Array]:
+def _mosaic(prepared: PreparedImage, gap: int) -> tuple[Array, Array]:
     """Values and mask of patches side by side, `gap` apart. A small picture is taken whole."""
-    frames, *extent = box_shape(picture.box)
+    frames, *extent = box_shape(prepared.box)
     if frames * math.prod(extent) <= SAMPLE_SIZE:
-        first = picture.box[0].start
-        blocks = [picture.block(first + frame, picture.box[1:]) for frame in range(frames)]
+        first = prepared.box[0].start
+        blocks = [prepared.block(first + frame, prepared.box[1:]) for frame in range(frames)]
         values = np.stack([block.values for block in blocks], axis=-2)
         inside = np.stack([block.inside for block in blocks], axis=-2)
     else:
         n_axes = sum(length > 1 for length in extent)
         half = 5 if n_axes == 3 else 10
         count = SAMPLE_SIZE // (2 * half + 1) ** n_axes
-        patches = Patches.of(picture, count, half, half)
+        patches = Patches.of(prepared, count, half, half)
         values = patches.values.swapaxes(-1, -2)
         inside = patches.inside.swapaxes(-1, -2)
     margins = [(0, 0)] * 4 + [(0, gap)]
@@ -130,7 +130,7 @@ def _better_strength(beta: float, memberships: Array, around: Array) -> float:
     expected = (prior * around).sum(axis=0)
     slope = ((memberships * around).sum(axis=0) - expected).sum(dtype=np.float64)
     curvature = (prior * (around - expected) ** 2).sum(dtype=np.float64)
-    return float(np.clip(beta + np.clip(slope / (curvature + 1e-9), -2, 2), 0, STRONGEST))
+    return float(np.clip(beta + np.clip(slope / (curvature + 1e-9), -2, 2), 0, MAX_SMOOTHING))
 
 
 def _neighbourhoods(memberships: Array, inside: Array, reach: Array, gain: float = 1.0) -> Array:

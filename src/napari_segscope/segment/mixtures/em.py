@@ -10,7 +10,7 @@ import numpy as np
 from napari_segscope.core import progress
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.result import stop_report
-from napari_segscope.segment.kmeans import fit_centres, nearest_centre, tethered
+from napari_segscope.segment.kmeans import constrain_to_scribbles, fit_centres, nearest_centre
 from napari_segscope.segment.mixtures.components import Components
 from napari_segscope.segment.points import Points
 
@@ -19,7 +19,7 @@ Prior = Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
-class Fit:
+class EMState:
     """Where EM stands."""
 
     history: list[Components]
@@ -35,12 +35,12 @@ class Fit:
 
 def start_from_kmeans(
     points: Points, n_classes: int, per_class: int = 1, freedom: float = math.inf
-) -> Fit:
+) -> EMState:
     """Components and class priors from k-means, which ties a class's components together."""
     centres, _ = fit_centres(points, n_classes)
     classes, _ = nearest_centre(points.values, centres)
     components = Components.around(points, classes, centres, per_class, freedom)
-    return Fit([components], _log_shares(points, points.class_means(classes, centres)[1]), {})
+    return EMState([components], _log_shares(points, points.class_means(classes, centres)[1]), {})
 
 
 def class_prior(points: Points) -> Prior:
@@ -59,13 +59,13 @@ def _log_shares(points: Points, sizes: Array) -> Array:
 
 
 def run_em(
-    start: Fit,
+    start: EMState,
     points: Points,
     prior: Prior,
     tolerance: float,
     max_iterations: int,
     least: float = 1e-3,
-) -> Fit:
+) -> EMState:
     """Iterate until the log-likelihood per pixel changes by no more than `tolerance`.
 
     A component that holds fewer than `least` pixels is not refitted.
@@ -79,9 +79,11 @@ def run_em(
         previous = likelihood
         components, memberships, likelihood = history[-1].step(values, weights, log_prior, least)
         if len(points.painted):
-            components = components.moved_to(tethered(components.centres, points.painted))
+            components = components.moved_to(
+                constrain_to_scribbles(components.centres, points.painted)
+            )
         history.append(components)
         log_prior = prior(memberships)
         if converged := abs(likelihood - previous) <= tolerance:
             break
-    return Fit(history, log_prior, stop_report(iteration, converged))
+    return EMState(history, log_prior, stop_report(iteration, converged))

@@ -24,8 +24,8 @@ from napari_segscope.core.parameters import (
 )
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.segment.mixtures.components import Components
-from napari_segscope.segment.mixtures.dirichlet import STRONGEST, DirichletModel
-from napari_segscope.segment.mixtures.em import Fit, class_prior, run_em, start_from_kmeans
+from napari_segscope.segment.mixtures.dirichlet import MAX_SMOOTHING, DirichletModel
+from napari_segscope.segment.mixtures.em import EMState, class_prior, run_em, start_from_kmeans
 from napari_segscope.segment.model import PointModel
 from napari_segscope.segment.points import Points
 from napari_segscope.segment.result import Segmentation
@@ -35,7 +35,7 @@ class MixtureModel(PointModel):
     """A mixture without a spatial term."""
 
     def __init__(
-        self, points: Points, start: Fit, per_pixel: bool, tolerance: float, max_iterations: int
+        self, points: Points, start: EMState, per_pixel: bool, tolerance: float, max_iterations: int
     ) -> None:
         prior = np.log if per_pixel else class_prior(points)
         fit = run_em(start, points, prior, tolerance, max_iterations)
@@ -89,13 +89,13 @@ def gaussian_mixture(
     >>> gaussian_mixture([[0, 1, 9], [1, 8, 9]], n_classes=2).labels.tolist()
     [[1, 1, 2], [1, 2, 2]]
     """
-    picture = PreparedImage(
+    prepared = PreparedImage(
         image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True
     )
-    points = Points.of(picture, n_classes)
+    points = Points.of(prepared, n_classes)
     start = start_from_kmeans(points, n_classes)
     model = MixtureModel(points, start, False, tolerance, max_iterations)
-    return Segmentation(picture, model, background, model.report)
+    return Segmentation(prepared, model, background, model.report)
 
 
 @declared
@@ -146,13 +146,13 @@ def student_t_mixture(
     >>> student_t_mixture([[0, 1, 9], [1, 8, 9]], n_classes=2).labels.tolist()
     [[1, 1, 2], [1, 2, 2]]
     """
-    picture = PreparedImage(
+    prepared = PreparedImage(
         image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True
     )
-    points = Points.of(picture, n_classes)
+    points = Points.of(prepared, n_classes)
     start = start_from_kmeans(points, n_classes, n_components, degrees_of_freedom)
     model = MixtureModel(points, start, prior == "pixel", tolerance, max_iterations)
-    return Segmentation(picture, model, background, model.report)
+    return Segmentation(prepared, model, background, model.report)
 
 
 @declared
@@ -167,7 +167,7 @@ def dirichlet_mixture(
     scribbles: Scribbles = None,
     background: Background = None,
     window: Annotated[int, Ge(3), Le(15), Basic()] = 5,
-    smoothing: Annotated[float, Ge(0), Le(STRONGEST)] | None = None,
+    smoothing: Annotated[float, Ge(0), Le(MAX_SMOOTHING)] | None = None,
     tolerance: Tolerance = 1e-3,
     max_iterations: MaxIterations = 50,
 ) -> Segmentation:
@@ -199,8 +199,8 @@ def dirichlet_mixture(
     """
     if window % 2 == 0:
         raise SegscopeError(f"window must be odd to have a centre; use {window + 1}, not {window}.")
-    picture = PreparedImage(
+    prepared = PreparedImage(
         image, mask, spacing, channel_axis, stack_axis, scribbles, blockwise=True
     )
-    model = DirichletModel(picture, n_classes, window, smoothing, tolerance, max_iterations)
-    return Segmentation(picture, model, background, model.report | {"smoothing": model.smoothing})
+    model = DirichletModel(prepared, n_classes, window, smoothing, tolerance, max_iterations)
+    return Segmentation(prepared, model, background, model.report | {"smoothing": model.smoothing})

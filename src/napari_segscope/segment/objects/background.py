@@ -28,7 +28,7 @@ _LOUDEST_TEXTURE = 0.8
 
 
 @dataclass(frozen=True)
-class Search:
+class SearchSettings:
     """What is looked for. Widths are in finest pixels."""
 
     size: float
@@ -60,7 +60,7 @@ class Search:
 
 
 @dataclass(frozen=True, eq=False)
-class Ground:
+class BackgroundEstimate:
     """The level of a frame's bare ground and its standard deviation, on a coarse grid."""
 
     grid: CoarseGrid
@@ -68,7 +68,7 @@ class Ground:
     spread: Array
 
     @classmethod
-    def of(cls, frame: Frame, search: Search, smooth: Array) -> Self:
+    def of(cls, frame: Frame, search: SearchSettings, smooth: Array) -> Self:
         """Beneath the frame's blurred values."""
         least = _least_spread(frame, search, smooth.take(frame.sample))
         grid = frame.coarse(max(2, search.detail / 8))
@@ -89,7 +89,7 @@ class Ground:
 
 
 def _ground(
-    values: Array, inside: Array, steps: Steps, search: Search, least: float
+    values: Array, inside: Array, steps: Steps, search: SearchSettings, least: float
 ) -> tuple[Array, Array]:
     """The level and the standard deviation of the bare ground."""
     around = 2 * search.largest
@@ -110,7 +110,7 @@ def _ground(
     return values - height, np.sqrt(variance.clip(least**2, most**2))
 
 
-def widened(frame: Frame, size: float, largest: float) -> float:
+def lighting_width(frame: Frame, size: float, largest: float) -> float:
     """`largest`, tripled for as long as that takes in something tall with a sharp edge."""
     grid = frame.coarse(max(2, size / 4))
     steps = grid.steps
@@ -127,7 +127,7 @@ def widened(frame: Frame, size: float, largest: float) -> float:
     return largest
 
 
-def _least_spread(frame: Frame, search: Search, values: Array) -> float:
+def _least_spread(frame: Frame, search: SearchSettings, values: Array) -> float:
     """What the blur leaves of the noise, or a little of the range if there is none."""
     averaged = 2 * math.sqrt(math.pi) * search.blur / np.array(frame.steps)
     noise = search.noise / math.sqrt(averaged.clip(1, frame.block.inside.shape).prod())

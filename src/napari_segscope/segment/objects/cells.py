@@ -33,11 +33,11 @@ from napari_segscope.segment.objects.frames import (
     FrameAxis,
     each_frame,
     frames_of,
-    joined,
-    prepared,
+    join_frames,
+    prepare_image,
 )
 from napari_segscope.segment.objects.result import Objects
-from napari_segscope.segment.objects.scale_space import FINE, Spectrum
+from napari_segscope.segment.objects.scale_space import FINE_WIDTH, Spectrum
 
 _BYTES_PER_PIXEL = 32
 _WALL = 0.5
@@ -85,13 +85,13 @@ def cells(
     >>> cells(walls).summary
     'Found 6 objects.'
     """
-    picture = prepared(image, mask, spacing, channel_axis, stack_axis, _BYTES_PER_PIXEL)
+    prepared = prepare_image(image, mask, spacing, channel_axis, stack_axis, _BYTES_PER_PIXEL)
     progress.report("Measuring the cells' size")
-    pixel = min(picture.grid.spacing)
-    spectrum = Spectrum.of(frames_of(picture))
+    pixel = min(prepared.grid.spacing)
+    spectrum = Spectrum.of(frames_of(prepared))
     if polarity == "auto":  # walls are thin, and so skew the fine detail their way
-        polarity = "dark" if spectrum.at(FINE).skewness < 0 else "bright"
-    frames = frames_of(picture, sign=1 if polarity == "bright" else -1)
+        polarity = "dark" if spectrum.at(FINE_WIDTH).skewness < 0 else "bright"
+    frames = frames_of(prepared, sign=1 if polarity == "bright" else -1)
     size = size or float(np.median([_cell_width(frame) for frame in frames])) * pixel
     width = min(size / pixel, frames[0].extent)
 
@@ -102,11 +102,11 @@ def cells(
         return watershed(landscape * frame.block.inside, lowest=0, rise=_NECK * merging, share=0)
 
     report = {"parameters": {"size": size, "polarity": polarity}}
-    labels = joined(frames, map(divide, each_frame(frames, "Finding cells")))
-    if spectrum.has_structure or spectrum.at(FINE).is_skewed:
-        return Objects(picture, labels, report)
+    labels = join_frames(frames, map(divide, each_frame(frames, "Finding cells")))
+    if spectrum.has_structure or spectrum.at(FINE_WIDTH).is_skewed:
+        return Objects(prepared, labels, report)
     doubt = "The image shows no clear walls, so these may be no cells; check the channel."
-    return Objects(picture, labels, {**report, "notes": [doubt]})
+    return Objects(prepared, labels, {**report, "notes": [doubt]})
 
 
 def _wall_scores(frame: Frame, blur: float, window: float) -> Array:
@@ -124,7 +124,7 @@ def _depths(frame: Frame, marked: Array) -> Array:
 def _cell_width(frame: Frame) -> float:
     """From how far the pixels lie from a wall: in a disc, a tenth lie over a third of its width."""
     depths = _depths(frame, _wall_scores(frame, 2, frame.extent / 2) < _WALL).take(frame.sample)
-    return float(max(3 * np.quantile(depths, 0.9), FINE))
+    return float(max(3 * np.quantile(depths, 0.9), FINE_WIDTH))
 
 
 @declared
@@ -161,31 +161,32 @@ def grow_cells(
     >>> int(grown[11, 11]), int(grown[5, 5])
     (7, 0)
     """
-    picture = PreparedImage(image, mask, spacing, channel_axis, stack_axis)
-    require_memory(_BYTES_PER_PIXEL * picture.blocks[0].inside.size)
-    if picture.n_channels > 1 and not picture.colour:
+    prepared = PreparedImage(image, mask, spacing, channel_axis, stack_axis)
+    require_memory(_BYTES_PER_PIXEL * prepared.blocks[0].inside.size)
+    if prepared.n_channels > 1 and not prepared.colour:
         raise SegscopeError(
-            f"The image has {picture.n_channels} channels; choose the one that shows the {stained}."
+            f"The image has {prepared.n_channels} channels; "
+            f"choose the one that shows the {stained}."
         )
-    nuclei = whole_numbers("labels", np.asarray(picture.on_grid("labels", labels)))
+    nuclei = whole_numbers("labels", np.asarray(prepared.on_grid("labels", labels)))
     if nuclei.min() < 0:
         raise SegscopeError("The nuclei have negative ids; number them from 1, on a ground of 0.")
     grown = np.zeros_like(nuclei)
-    frames = frames_of(picture)
+    frames = frames_of(prepared)
     for frame in each_frame(frames, "Growing the cells"):
         seeds = frame.part_of(nuclei) * frame.block.inside
         if seeds.any():
             ids = np.union1d(distinct_ids(seeds), [0])
             markers = renumber(seeds, ids, np.arange(len(ids), dtype=np.int32))
-            reach = (distance or np.inf) / min(picture.grid.spacing)
+            reach = (distance or np.inf) / min(prepared.grid.spacing)
             frame.part_of(grown)[...] = ids[_grown(frame, markers, stained, reach)]
-    return Objects(picture, picture.grid.unfold(grown), {})
+    return Objects(prepared, prepared.grid.unfold(grown), {})
 
 
 def _grown(frame: Frame, nuclei: Array, stained: str, reach: float) -> Array:
     """A watershed from the nuclei. Where the image shows no border, cells meet halfway."""
     distances = _depths(frame, nuclei == 0)
-    radius = max(float(np.quantile(_depths(frame, nuclei > 0)[nuclei > 0], 0.95)), FINE / 2)
+    radius = max(float(np.quantile(_depths(frame, nuclei > 0)[nuclei > 0], 0.95)), FINE_WIDTH / 2)
     blur = max(radius / 6, 1)
     allowed = distances <= reach
     values = gaussian_blur(frame.values(), frame.steps, blur)

@@ -11,13 +11,13 @@ from napari_segscope.ndimage.impulse_noise import without_pepper
 from napari_segscope.ndimage.label_runs import LabelRuns
 from napari_segscope.ndimage.morphology import box_maximum
 from napari_segscope.ndimage.watershed import Hills
-from napari_segscope.segment.objects.background import Ground, Search
+from napari_segscope.segment.objects.background import BackgroundEstimate, SearchSettings
 from napari_segscope.segment.objects.candidates import Candidates
 from napari_segscope.segment.objects.flaws import flaws_among
 from napari_segscope.segment.objects.frames import Frame
-from napari_segscope.segment.objects.scale_space import FINE
+from napari_segscope.segment.objects.scale_space import FINE_WIDTH
 
-CLEAR = 2.0
+CLEAR_SCORE = 2.0
 """In significances. A thing that scores less must have `_RIVAL` of its frame's best score."""
 _RIVAL = 0.8
 _OUTLINE = 0.45
@@ -29,10 +29,10 @@ _LOUDEST_VOTE = 2.0
 """In standard deviations of the noise."""
 
 
-def find(frame: Frame, search: Search, *, split: bool) -> tuple[Array, float]:
+def find_in_frame(frame: Frame, search: SearchSettings, *, split: bool) -> tuple[Array, float]:
     """A frame's objects, numbered from 1 in the order they are met, and the best score of any."""
     heights = gaussian_blur(without_pepper(frame.pixels()), frame.steps, search.blur)
-    ground = Ground.of(frame, search, heights)
+    ground = BackgroundEstimate.of(frame, search, heights)
     heights -= ground.surface()
     hills = Hills.of(_landscape(frame, search, ground, heights))
     if not len(hills.tops):
@@ -59,23 +59,25 @@ def find(frame: Frame, search: Search, *, split: bool) -> tuple[Array, float]:
     scores = counts * peaks / spreads
     scores *= np.minimum(areas / frame.ball(search.size), 4) ** 0.2 / search.significance
     # Texture has a few peaks that score too. But among many clear objects, so may their like.
-    leeway = CLEAR * candidates.likeness * candidates.trust(scores >= CLEAR)
+    leeway = CLEAR_SCORE * candidates.likeness * candidates.trust(scores >= CLEAR_SCORE)
     if search.is_lit_surface:
         counts &= scores >= 1
     else:
-        counts &= scores >= np.maximum(min(_RIVAL * scores.max(), CLEAR) - leeway, 1)
+        counts &= scores >= np.maximum(min(_RIVAL * scores.max(), CLEAR_SCORE) - leeway, 1)
     labels = hills.painted(candidates.chosen(totals / areas, counts))
     if search.is_lit_surface and labels.any():
         labels = flaws_among(labels, frame, ground.surface(), search.significance)
     return labels, float(scores.max())
 
 
-def _landscape(frame: Frame, search: Search, ground: Ground, heights: Array) -> Array:
+def _landscape(
+    frame: Frame, search: SearchSettings, ground: BackgroundEstimate, heights: Array
+) -> Array:
     """The depth within the outlines, lowered where the image dims between two objects."""
     grid = ground.grid
     steps = frame.steps
     soft = gaussian_blur(grid.thinned(heights), grid.steps, _PEAK_BLUR * search.detail).clip(1e-6)
-    peaks = box_maximum(soft.copy(), grid.steps, max(_PEAK_WINDOW * search.size, FINE))
+    peaks = box_maximum(soft.copy(), grid.steps, max(_PEAK_WINDOW * search.size, FINE_WIDTH))
     # The peak makes dim and bright objects alike in shape, and the blur opens faint seams.
     outline = (_OUTLINE * peaks + soft) / 2
     weights = (1 + 2 * soft / peaks) / 3

@@ -34,7 +34,7 @@ FrameAxis = Annotated[
 class Frame:
     """A block of a picture, whose objects are high. Its lengths are in finest pixels."""
 
-    picture: PreparedImage
+    prepared: PreparedImage
     block: Block
     sign: int
 
@@ -85,12 +85,12 @@ class Frame:
         return self.block.grey
 
 
-def frames_of(picture: PreparedImage, sign: int = 1) -> list[Frame]:
+def frames_of(prepared: PreparedImage, sign: int = 1) -> list[Frame]:
     """A frame for each block that has any pixel inside."""
-    return [Frame(picture, block, sign) for block in picture.blocks if block.inside.any()]
+    return [Frame(prepared, block, sign) for block in prepared.blocks if block.inside.any()]
 
 
-def prepared(
+def prepare_image(
     image: ArrayLike,
     mask: ArrayLike | None,
     spacing: tuple[float, ...] | None,
@@ -100,14 +100,14 @@ def prepared(
 ) -> PreparedImage:
     """The picture, once it is clear that there is room to work on it."""
     layout = spacing, channel_axis, stack_axis
-    picture = PreparedImage(image, mask, *layout, spare=crack_like, unscanned="for objects")
-    require_memory(bytes_per_pixel * picture.blocks[0].inside.size)
-    if mask is not None or picture.count == len(picture.blocks) * picture.blocks[0].inside.size:
-        return picture
+    prepared = PreparedImage(image, mask, *layout, spare=crack_like, unscanned="for objects")
+    require_memory(bytes_per_pixel * prepared.blocks[0].inside.size)
+    if mask is not None or prepared.count == len(prepared.blocks) * prepared.blocks[0].inside.size:
+        return prepared
     # A margin of NaN is cropped as a mask's is, so that it has no say in the sizes.
-    inside = picture.restore([block.inside for block in picture.blocks])
-    is_cropped = bounding_box(picture.grid.fold(inside)) == picture.box
-    return picture if is_cropped else PreparedImage(image, inside, *layout, spare=crack_like)
+    inside = prepared.restore([block.inside for block in prepared.blocks])
+    is_cropped = bounding_box(prepared.grid.fold(inside)) == prepared.box
+    return prepared if is_cropped else PreparedImage(image, inside, *layout, spare=crack_like)
 
 
 def each_frame(frames: list[Frame], stage: str) -> Iterator[Frame]:
@@ -117,14 +117,14 @@ def each_frame(frames: list[Frame], stage: str) -> Iterator[Frame]:
         yield frame
 
 
-def joined(frames: list[Frame], labels: Iterable[Array]) -> Array:
+def join_frames(frames: list[Frame], labels: Iterable[Array]) -> Array:
     """Each frame's labels, with the numbers running on, on the user's axes."""
-    picture = frames[0].picture
+    prepared = frames[0].prepared
     parts = {}
     count = 0
     for frame, part in zip(frames, labels, strict=True):
         parts[frame.block] = np.add(part, count, out=part, where=part > 0) if count else part
         count = max(count, int(part.max()))
-    return picture.restore(
-        [parts[b] if b in parts else np.zeros(b.inside.shape, np.int32) for b in picture.blocks]
+    return prepared.restore(
+        [parts[b] if b in parts else np.zeros(b.inside.shape, np.int32) for b in prepared.blocks]
     )

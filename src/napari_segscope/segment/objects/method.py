@@ -21,26 +21,26 @@ from napari_segscope.core.parameters import (
     Spacing,
 )
 from napari_segscope.ndimage.impulse_noise import Neighbourhoods
-from napari_segscope.segment.objects.background import Search, widened
-from napari_segscope.segment.objects.foreground import CLEAR, find
-from napari_segscope.segment.objects.frames import (
-    FrameAxis,
-    each_frame,
-    frames_of,
-    joined,
-    prepared,
-)
-from napari_segscope.segment.objects.nuclei.channels import overlays_unlike_stains
-from napari_segscope.segment.objects.nuclei.slides import largest_pixel
-from napari_segscope.segment.objects.nuclei.storage import TrainedModel
-from napari_segscope.segment.objects.nuclei.trained import prepared_for
-from napari_segscope.segment.objects.result import Objects
-from napari_segscope.segment.objects.scale_space import FINE, Spectrum
-from napari_segscope.segment.objects.sections import (
+from napari_segscope.segment.objects.background import SearchSettings, lighting_width
+from napari_segscope.segment.objects.by_network import (
     nuclei_of_section,
     objects_of_model,
     objects_of_slide,
 )
+from napari_segscope.segment.objects.foreground import CLEAR_SCORE, find_in_frame
+from napari_segscope.segment.objects.frames import (
+    FrameAxis,
+    each_frame,
+    frames_of,
+    join_frames,
+    prepare_image,
+)
+from napari_segscope.segment.objects.nuclei.channels import has_distinct_stains
+from napari_segscope.segment.objects.nuclei.preparation import prepare_for_model
+from napari_segscope.segment.objects.nuclei.slides import largest_pixel
+from napari_segscope.segment.objects.nuclei.storage import TrainedModel
+from napari_segscope.segment.objects.result import Objects
+from napari_segscope.segment.objects.scale_space import FINE_WIDTH, Spectrum
 from napari_segscope.segment.objects.slide_result import SlideObjects
 from napari_segscope.segment.objects.stains import may_be_section
 from napari_segscope.segment.tiling.slide import as_slide
@@ -127,39 +127,41 @@ def objects(
         # Objects that are not split may join into clumps that no tile holds whole.
         if slide is not None and split:
             return objects_of_slide(slide, model, channel_names, size, smallest, largest)
-        picture = prepared_for(model.channel, image, mask, *layout, channel_names)
-        return objects_of_model(picture, model, size, smallest, largest, split=split)
+        prepared = prepare_for_model(model.channel, image, mask, *layout, channel_names)
+        return objects_of_model(prepared, model, size, smallest, largest, split=split)
     if stain not in ("auto", "none"):
         if polarity == "bright":
             raise SegscopeError(f'Objects stained with {stain} are dark; set polarity to "dark".')
         polarity = "dark"
-    picture = prepared(image, mask, spacing, channel_axis, stack_axis, _BYTES_PER_PIXEL)
-    if polarity == "bright" or not picture.colour:
+    prepared = prepare_image(image, mask, spacing, channel_axis, stack_axis, _BYTES_PER_PIXEL)
+    if polarity == "bright" or not prepared.colour:
         stain = "none"
-    if stain in ("haematoxylin", "dab") or (stain == "auto" and may_be_section(picture)):
-        in_section = nuclei_of_section(picture, stain, size, smallest, largest, split=split)
+    if stain in ("haematoxylin", "dab") or (stain == "auto" and may_be_section(prepared)):
+        in_section = nuclei_of_section(prepared, stain, size, smallest, largest, split=split)
         if in_section is not None:
             return in_section
-    pixel = min(picture.grid.spacing)
+    pixel = min(prepared.grid.spacing)
 
     progress.report("Measuring the objects' size")
-    frames = frames_of(picture)
+    frames = frames_of(prepared)
     spectrum = Spectrum.of(frames)
     asked = _SIGNS[polarity]
     measured = None if size else spectrum.size(asked)
-    sign = asked or spectrum.sign(size / pixel if size else measured or FINE)
+    sign = asked or spectrum.sign(size / pixel if size else measured or FINE_WIDTH)
     if sign < 0:
-        frames = frames_of(picture, sign=sign)
-    width = min(size / pixel if size else measured or FINE, frames[0].extent)
+        frames = frames_of(prepared, sign=sign)
+    width = min(size / pixel if size else measured or FINE_WIDTH, frames[0].extent)
     lighting = max(3 * width, _NARROWEST_LIGHTING)
     if not (size or largest) and (measured or any(b.is_two_valued for b in spectrum.bands)):
-        lighting = max(widened(frame, width, lighting) for frame in frames)
-    noise = Neighbourhoods.of(picture).noise
+        lighting = max(lighting_width(frame, width, lighting) for frame in frames)
+    noise = Neighbourhoods.of(prepared).noise
 
-    def attempt(width: float, lighting: float) -> tuple[float, Search, Array]:
+    def attempt(width: float, lighting: float) -> tuple[float, SearchSettings, Array]:
         is_crowded = spectrum.is_crowded(width)
-        is_surface = (width, lighting) == (FINE, _NARROWEST_LIGHTING) and not (size or is_crowded)
-        search = Search(
+        is_surface = (width, lighting) == (FINE_WIDTH, _NARROWEST_LIGHTING) and not (
+            size or is_crowded
+        )
+        search = SearchSettings(
             size=width,
             smallest=smallest / pixel if smallest else max(width / 4, _SPECK),
             largest=largest / pixel if largest else lighting,
@@ -170,16 +172,21 @@ def objects(
             mottling=spectrum.mottling if is_surface else np.zeros_like,
         )
         found = [
-            find(frame, search, split=split) for frame in each_frame(frames, "Finding objects")
+            find_in_frame(frame, search, split=split)
+            for frame in each_frame(frames, "Finding objects")
         ]
-        return max(score for _, score in found), search, joined(frames, (part for part, _ in found))
+        return (
+            max(score for _, score in found),
+            search,
+            join_frames(frames, (part for part, _ in found)),
+        )
 
     score, search, labels = attempt(width, lighting)
-    if score < CLEAR and lighting > _NARROWEST_LIGHTING and not size:
+    if score < CLEAR_SCORE and lighting > _NARROWEST_LIGHTING and not size:
         # Nothing of that width is beyond doubt, so it may be lighting, with a few flaws on it.
-        fine_score, fine_search, flaws = attempt(FINE, _NARROWEST_LIGHTING)
-        is_better = fine_score >= CLEAR or not labels.any()
-        if is_better and np.count_nonzero(flaws) < _MOST_FLAWED * picture.count:
+        fine_score, fine_search, flaws = attempt(FINE_WIDTH, _NARROWEST_LIGHTING)
+        is_better = fine_score >= CLEAR_SCORE or not labels.any()
+        if is_better and np.count_nonzero(flaws) < _MOST_FLAWED * prepared.count:
             search = fine_search
             labels = flaws
     widths = {
@@ -192,12 +199,12 @@ def objects(
     report: dict[str, Any] = {"parameters": chosen, "crowded": search.is_crowded}
     if not labels.any() and spectrum.has_structure:
         report["notes"] = [_advice(spectrum, sign)]
-    elif sign > 0 and overlays_unlike_stains(frames[0].block):
+    elif sign > 0 and has_distinct_stains(frames[0].block):
         report["notes"] = [
             "It went by the brightness of all the colours together. For one stain, name its "
             "channel, or use Find nuclei."
         ]
-    return Objects(picture, labels, report)
+    return Objects(prepared, labels, report)
 
 
 def _advice(spectrum: Spectrum, sign: int) -> str:

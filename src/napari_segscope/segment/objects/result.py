@@ -21,7 +21,7 @@ from napari_segscope.segment.objects.frames import frames_of
 
 # An object's blur ends this many pixels from it.
 _HALO = 2
-SURROUND = 12
+BACKGROUND_REACH = 12
 """The background is measured up to this many pixels from an object."""
 
 
@@ -31,8 +31,8 @@ class Objects(Result):
     kind = Kind.OBJECTS
     _nouns = "object", "objects"
 
-    def __init__(self, picture: PreparedImage, labels: Array, report: dict[str, Any]) -> None:
-        self.picture = picture
+    def __init__(self, prepared: PreparedImage, labels: Array, report: dict[str, Any]) -> None:
+        self.prepared = prepared
         self._labels = labels
         self.report = report
 
@@ -44,7 +44,7 @@ class Objects(Result):
     @property
     def outcome(self) -> str:
         """How many objects there are."""
-        count = len(LabelRuns.of(self.picture.grid.fold(self.labels)).ids)
+        count = len(LabelRuns.of(self.prepared.grid.fold(self.labels)).ids)
         return count_sentence(count, self._nouns)
 
     def table_of(self, labels: ArrayLike) -> pd.DataFrame:
@@ -54,20 +54,22 @@ class Objects(Result):
         object's mean brightness less that of the ground around it. The length is its extent along
         its long axis, in the units of the spacing.
         """
-        picture = self.picture.covering(labels)
+        prepared = self.prepared.covering(labels)
         labels = np.asarray(labels)
-        grid = picture.grid
-        runs = LabelRuns.of(np.asarray(picture.on_grid("labels", labels)))
+        grid = prepared.grid
+        runs = LabelRuns.of(np.asarray(prepared.on_grid("labels", labels)))
         ids = np.union1d(runs.ids, 0)
         rows = renumber(grid.fold(labels), ids, (np.cumsum(ids != 0) * (ids != 0)).astype(np.int32))
-        moments = np.zeros((len(ids) - 1, 1 + 2 * picture.n_channels))
-        for block in picture.blocks:
+        moments = np.zeros((len(ids) - 1, 1 + 2 * prepared.n_channels))
+        for block in prepared.blocks:
             own = np.ascontiguousarray(cut(rows, block.frame, *block.box))
-            moments += original_moments(picture, block, own, len(ids))[1:]
-        grounds = _grounds(picture, rows, len(ids) - 1, np.logical_or(rows, grid.fold(self.labels)))
-        table = moments_table(picture, moments)
-        means = moments[:, 1 : 1 + picture.n_channels].T / moments[:, 0].clip(1)
-        table["contrast"] = (brightness(means, picture.colour) - grounds) * picture.span[0]
+            moments += original_moments(prepared, block, own, len(ids))[1:]
+        grounds = _grounds(
+            prepared, rows, len(ids) - 1, np.logical_or(rows, grid.fold(self.labels))
+        )
+        table = moments_table(prepared, moments)
+        means = moments[:, 1 : 1 + prepared.n_channels].T / moments[:, 0].clip(1)
+        table["contrast"] = (brightness(means, prepared.colour) - grounds) * prepared.span[0]
 
         in_space = [a for a in (1, 2) if grid.axes[a] is not None] + [3]
         table["length"] = runs.long_extents(np.diag([0, *grid.spacing])[in_space])
@@ -89,14 +91,14 @@ def count_sentence(count: int, nouns: tuple[str, str]) -> str:
     return f"Found {count or 'no'} {nouns[count != 1]}."
 
 
-def _grounds(picture: PreparedImage, labels: Array, count: int, covered: Array) -> Array:
+def _grounds(prepared: PreparedImage, labels: Array, count: int, covered: Array) -> Array:
     """The mean brightness near each object where nothing is or was `covered`; else NaN."""
     sums = np.zeros((2, count + 1))
-    for frame in frames_of(picture):
+    for frame in frames_of(prepared):
         own = np.ascontiguousarray(frame.part_of(labels))
         near = frame.part_of(covered).astype(np.float32, order="C")
         bare = box_maximum(near, frame.steps, 2 * _HALO) < frame.block.inside
         for total, values in zip(sums, [frame.block.grey, np.ones(1, np.float32)], strict=True):
-            box_mean(np.multiply(bare, values, out=near), frame.steps, 2 * SURROUND)
+            box_mean(np.multiply(bare, values, out=near), frame.steps, 2 * BACKGROUND_REACH)
             total += region_sums(own, count, near[None])[:, 1]
     return np.asarray(sums[0] / np.where(sums[1] > 1e-3, sums[1], np.nan))[1:]

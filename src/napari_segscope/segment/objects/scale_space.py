@@ -18,7 +18,7 @@ from napari_segscope.ndimage.coarse_grid import CoarseGrid
 from napari_segscope.segment.objects.frames import Frame
 from napari_segscope.segment.objects.sample import quantiles
 
-FINE = 7.0
+FINE_WIDTH = 7.0
 """In pixels: the size to look for where no width stands out, as on a surface with a few flaws."""
 _SKEWED = 0.5
 """Texture and lighting seldom skew a band more, and objects seldom less."""
@@ -114,7 +114,7 @@ class Spectrum:
         """Whether there is more to the picture than noise, whose strongest detail is fine."""
         band = self.at(self.size(None) or 1)
         is_peaked = band is not self.bands[0] and (band.is_skewed or band.is_two_valued)
-        return is_peaked or max(self.bands, key=lambda each: each.energy).width > 2 * FINE
+        return is_peaked or max(self.bands, key=lambda each: each.energy).width > 2 * FINE_WIDTH
 
     def is_crowded(self, width: float) -> bool:
         """Whether objects of this width crowd the picture. In noise, finer detail is stronger."""

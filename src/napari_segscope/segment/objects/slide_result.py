@@ -16,7 +16,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.core.result import Result
 from napari_segscope.ndimage.object_groups import joined_by_label, tables_by_groups
-from napari_segscope.segment.objects.result import SURROUND, Objects, count_sentence
+from napari_segscope.segment.objects.result import BACKGROUND_REACH, Objects, count_sentence
 from napari_segscope.segment.tiling.slide import Slide
 from napari_segscope.segment.tiling.stitching import StitchedLabels
 
@@ -62,11 +62,11 @@ class SlideObjects(Result):
         """A row an object, as for a small image."""
         require_shape("labels", np.shape(labels), self._slide.shape)
         table_in = partial(_table_in, self._slide, self._channel)
-        return joined_by_label(tables_by_groups(labels, table_in, 2 * SURROUND))
+        return joined_by_label(tables_by_groups(labels, table_in, 2 * BACKGROUND_REACH))
 
 
 def _table_in(slide: Slide, channel: int | None, labels: Array, box: Box) -> pd.DataFrame:
     part = slide.part(slide.levels[0], box, channel)._replace(mask=None)
     with noting():
-        picture = PreparedImage(*part, unscanned=None)
-    return Objects(picture, labels, {}).table_of(labels)
+        prepared = PreparedImage(*part, unscanned=None)
+    return Objects(prepared, labels, {}).table_of(labels)

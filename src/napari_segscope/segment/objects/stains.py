@@ -23,11 +23,11 @@ _POSITIVE_DAB = 0.25
 _LEAST_BROWN = 0.7
 
 
-def may_be_section(picture: PreparedImage) -> bool:
+def may_be_section(prepared: PreparedImage) -> bool:
     """Whether the image is pale, and has the blue of haematoxylin and hardly any green."""
-    if not picture.colour:
+    if not prepared.colour:
         return False
-    densities = _sample_of_densities(picture)
+    densities = _sample_of_densities(prepared)
     darkness = LUMINANCE @ densities
     usual, darkest = 10 ** -quantiles(darkness, [2 / 3, 0.99])
     # Densely stained tissue is dim, but still well above its nuclei; a dark background is not.
@@ -43,16 +43,16 @@ def may_be_section(picture: PreparedImage) -> bool:
     return False
 
 
-def is_brown(picture: PreparedImage, labels: Array) -> Array:
+def is_brown(prepared: PreparedImage, labels: Array) -> Array:
     """For each id from 0 to the highest, whether DAB has stained that object.
 
     The amount of DAB is that of Ruifrok and Johnston's colour deconvolution.
     """
     count = int(labels.max())
     sums = np.zeros((count + 1, 4))
-    for frame in frames_of(picture):
-        own = np.ascontiguousarray(frame.part_of(picture.grid.fold(labels)))
-        sums += region_sums(own, count, _densities(picture, frame.block.values))
+    for frame in frames_of(prepared):
+        own = np.ascontiguousarray(frame.part_of(prepared.grid.fold(labels)))
+        sums += region_sums(own, count, _densities(prepared, frame.block.values))
     densities = sums[:, 1:] / sums[:, :1].clip(1)
     red, green, blue = densities.T
     # The deconvolution also finds DAB in a dark purple, which absorbs less blue than green.
@@ -60,9 +60,9 @@ def is_brown(picture: PreparedImage, labels: Array) -> Array:
     return np.asarray(is_brownish & (densities @ hed_from_rgb[:, 2] > _POSITIVE_DAB))
 
 
-def _densities(picture: PreparedImage, colours: Array) -> Array:
+def _densities(prepared: PreparedImage, colours: Array) -> Array:
     """The optical densities of scaled colours, to base 10, with the brightest at about 0."""
-    black = max(float(picture.low[0] / picture.span[0]), 0.0)
+    black = max(float(prepared.low[0] / prepared.span[0]), 0.0)
     light = (colours + np.float32(black)) / np.float32(1 + black)
     return np.asarray(-np.log10((light + _STRAY_LIGHT) / (1 + _STRAY_LIGHT)))
 
@@ -72,9 +72,9 @@ def _background(densities: Array) -> Array:
     return np.array([[quantiles(colour, 0.05)] for colour in densities])
 
 
-def _sample_of_densities(picture: PreparedImage) -> Array:
+def _sample_of_densities(prepared: PreparedImage) -> Array:
     """(3, N): those of some pixels inside the mask."""
     drawn = np.hstack(
-        [b.values.reshape(3, -1).take(sample_of(b.inside), 1) for b in picture.blocks]
+        [b.values.reshape(3, -1).take(sample_of(b.inside), 1) for b in prepared.blocks]
     )
-    return _densities(picture, drawn[:, :: drawn.shape[1] // _SAMPLE_SIZE or 1])
+    return _densities(prepared, drawn[:, :: drawn.shape[1] // _SAMPLE_SIZE or 1])

@@ -32,10 +32,10 @@ from napari_segscope.segment.threshold.rules import find_cuts
 class ThresholdModel(BlockModel):
     """Compares the pixels as they were given, so that no scaling moves one across a threshold."""
 
-    def __init__(self, picture: PreparedImage, points: Points, thresholds: list[float]) -> None:
-        self.picture: PreparedImage | None = picture
+    def __init__(self, prepared: PreparedImage, points: Points, thresholds: list[float]) -> None:
+        self.prepared: PreparedImage | None = prepared
         self.thresholds = thresholds
-        scaled = (np.array(thresholds) - picture.low[0]) / picture.span[0]
+        scaled = (np.array(thresholds) - prepared.low[0]) / prepared.span[0]
         painted = scaled.searchsorted(points.painted[:, 0])
         if len(set(painted)) < len(painted):
             raise SegscopeError(
@@ -54,16 +54,16 @@ class ThresholdModel(BlockModel):
         """The thresholds alone."""
         return self.adapted_to(None)
 
-    def adapted_to(self, picture: PreparedImage | None) -> Self:
+    def adapted_to(self, prepared: PreparedImage | None) -> Self:
         """The same thresholds, for that picture's pixels."""
         other = copy(self)
-        other.picture = picture
+        other.prepared = prepared
         return other
 
     def classify(self, block: Block) -> Array:
         """The class of the range that each pixel's brightness lies in."""
-        assert self.picture is not None
-        pixels = self.picture.original(block)
+        assert self.prepared is not None
+        pixels = self.prepared.original(block)
         classes = np.empty(block.inside.shape, np.uint8)
 
         def compare(start: int, stop: int) -> None:
@@ -144,7 +144,7 @@ def threshold(
     """
     layout = spacing, channel_axis, stack_axis
     # Thresholds by hand apply to every pixel, and no area can spoil them.
-    picture = PreparedImage(
+    prepared = PreparedImage(
         image,
         mask,
         *layout,
@@ -155,20 +155,20 @@ def threshold(
     if thresholds:
         found = sorted(set(thresholds))
         n_classes = len(found) + 1
-        points = Points.of_histogram(picture, painted_means(picture, n_classes, grey=True), 2)
+        points = Points.of_histogram(prepared, painted_means(prepared, n_classes, grey=True), 2)
     else:
-        points = Points.of(picture, n_classes, grey=True)
+        points = Points.of(prepared, n_classes, grey=True)
         scaled = _by_rule(rule, points, n_classes)
         # Rounded to float32's digits of the range, so that 4.5 does not read 4.4999999.
-        digits = (8 if points.levels is None else 6) - int(np.floor(np.log10(picture.span[0])))
-        found = [round(float(each), digits) for each in scaled * picture.span[0] + picture.low[0]]
+        digits = (8 if points.levels is None else 6) - int(np.floor(np.log10(prepared.span[0])))
+        found = [round(float(each), digits) for each in scaled * prepared.span[0] + prepared.low[0]]
     report = {
         "parameters": {"n_classes": n_classes},
         "iterations": 1,
         "stopped": "thresholds given" if thresholds else "thresholds found",
         "thresholds": found,
     }
-    return Thresholded(picture, ThresholdModel(picture, points, found), background, report)
+    return Thresholded(prepared, ThresholdModel(prepared, points, found), background, report)
 
 
 def _by_rule(rule: str, points: Points, n_classes: int) -> Array:

@@ -24,8 +24,8 @@ from napari_segscope.io.digests import digest_of_files, digest_of_text
 from napari_segscope.io.recipes import recipe_text
 from napari_segscope.io.tile_folder import TileFolder
 from napari_segscope.measure.slides import is_slide
-from napari_segscope.pipeline.runner import Run
-from napari_segscope.pipeline.scoring import dab_threshold_of, scored_at
+from napari_segscope.pipeline.dab_scoring import dab_threshold_of, with_dab_scoring
+from napari_segscope.pipeline.runner import RecipeRun
 from napari_segscope.study.batch.derivatives import move_output
 from napari_segscope.study.batch.inputs import without_folders
 from napari_segscope.study.batch.kept import lacks_kept, write_kept
@@ -243,7 +243,7 @@ class Job:
         threshold = dab_threshold_of(earlier.steps)
         if threshold == dab_threshold_of(self.recipe.steps):
             return False
-        as_before = replace(self, recipe=io.Recipe(scored_at(self.recipe.steps, threshold)))
+        as_before = replace(self, recipe=io.Recipe(with_dab_scoring(self.recipe.steps, threshold)))
         if before.job not in as_before._job_digests(before.version, contents):
             return False
         output = self.out / before.output
@@ -253,7 +253,7 @@ class Job:
     def _rescore(self, before: Record, contents: _Contents) -> Outcome:
         records = Records(self.out)
         with noting():
-            image = Run(self.source.read(), [each.read() for each in self.channels], {}).image
+            image = RecipeRun(self.source.read(), [each.read() for each in self.channels], {}).image
         with self._kept_from_review(records):
             # A reviewer may have accepted the labels while the image was read.
             protection = self._protection(before, contents)
@@ -431,7 +431,7 @@ class Job:
             given = {role: each.read() for role, each in self.companions.items()}
             if "lesions" in given:
                 given["lesions"] = _placed_by_header(given["lesions"], scan)
-            run = Run(scan, [each.read() for each in self.channels], given)
+            run = RecipeRun(scan, [each.read() for each in self.channels], given)
         result = run.through(self.recipe.steps)
         with noting() as notes:
             truth, mask = (run.given.get(role) for role in ("truth", "mask"))

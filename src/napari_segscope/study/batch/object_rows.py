@@ -19,7 +19,7 @@ from napari_segscope.io.classes import read_classes
 from napari_segscope.io.corrections import read_object_classes
 from napari_segscope.measure.counts import counts_in_one_row
 from napari_segscope.measure.stains import STAIN_COLUMNS, with_positive
-from napari_segscope.pipeline.scoring import dab_threshold_of
+from napari_segscope.pipeline.dab_scoring import dab_threshold_of
 from napari_segscope.study.batch.records import Record, Records
 from napari_segscope.study.batch.rows import objects_table, pooled_rows
 from napari_segscope.study.batch.slide_objects import read_parts

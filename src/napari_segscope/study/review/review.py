@@ -22,7 +22,7 @@ from napari_segscope.io import formats
 from napari_segscope.io.classes import read_colours
 from napari_segscope.io.digests import digest_of_files
 from napari_segscope.io.label_store import digest_with_classes
-from napari_segscope.pipeline.runner import Run
+from napari_segscope.pipeline.runner import RecipeRun
 from napari_segscope.segment import ObjectModel
 from napari_segscope.study.batch.inputs import Paths, listed_paths, require_writable
 from napari_segscope.study.batch.job import Job
@@ -159,7 +159,7 @@ class Review:
         is_masked = "mask" in record.given and record.method != "lesions"
         given: dict[str, Any] = {"mask": case.first_labels().data != 0} if is_masked else {}
         given |= _t1_of(records, record)
-        result: Result = Run(case.image, (), given).through(_up_to_main(recipe))
+        result: Result = RecipeRun(case.image, (), given).through(_up_to_main(recipe))
         return result
 
     def survey(self, names: Iterable[str] | None = None) -> Summary:
@@ -335,7 +335,7 @@ def _locate_lesions(records: Records, record: Record, labels: io.Scan, image: io
     """Only the method knows where in the brain a voxel lies. If it refuses, that stays blank."""
     with suppress(SegscopeError), noting():
         recipe = records.read_recipe(record.recipe) or io.Recipe(record.method)
-        result = Run(image, (), _t1_of(records, record)).through(_up_to_main(recipe))
+        result = RecipeRun(image, (), _t1_of(records, record)).through(_up_to_main(recipe))
         record.objects = with_locations(record.objects or "", result.table_of(labels.data))
 
 

@@ -10,9 +10,9 @@ from napari.layers import Labels
 from napari.utils.colormaps import CyclicLabelColormap, DirectLabelColormap
 
 from napari_segscope import io
+from napari_segscope.annotation.box_edits import LabelPatch, downsample_patch
 from napari_segscope.annotation.corrections import Corrections
 from napari_segscope.annotation.object_classes import ObjectClasses
-from napari_segscope.annotation.patching import Patch, sampled
 from napari_segscope.core import lazy
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import Box, overlap, whole_box
@@ -141,7 +141,9 @@ def _patched(copy: Copy) -> list[Any]:
     for corner, tile in _corners(copy).items():
         box = overlap(_tile(corner), whole_box(levels[0].shape))
         for level in levels:
-            part = sampled(Patch(box, np.ones(tile.shape, bool), tile), levels[0], level)
+            part = downsample_patch(
+                LabelPatch(box, np.ones(tile.shape, bool), tile), levels[0], level
+            )
             level[part.box] = part.labels
     return levels
 

@@ -19,7 +19,7 @@ from napari_segscope.core.units import PowerOfLength
 from napari_segscope.geometry.regions import Regions
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.geometry.view import View
-from napari_segscope.pipeline.making import Input, Making
+from napari_segscope.pipeline.provenance import Input, Provenance
 from napari_segscope.pipeline.step import Step
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.class_style import classes_of, custom_colours
@@ -92,7 +92,7 @@ class Call:
             read_mask = scans.mask_snapshot(self.regions, self.source, as_shown=as_shown)
             self._scans["mask"] = [read_mask]
             described["mask"] = (_drawn_input(self.regions, self.source),)
-        self.making = Making(step, described, layout)
+        self.provenance = Provenance(step, described, layout)
         image = inputs.get("image") or (record_of(self.source).image or (lambda: None))()
         is_measured = entry.takes is catalog.Takes.LABELS and entry.gives is not Kind.TABLE
         self._image = None
@@ -117,11 +117,11 @@ class Call:
             else self.source
         )
         code = partial(_code, _namer(layer), like and _namer(like))
-        edited = record.making is not None and tracker_of(layer).is_edited
+        edited = record.provenance is not None and tracker_of(layer).is_edited
         if record.channel is None:
-            return Input(id(layer), layer.name, code, record.making, edited)
+            return Input(id(layer), layer.name, code, record.provenance, edited)
         return Input(
-            record.channel.file, layer.name, code, record.making, edited, *record.channel[1:]
+            record.channel.file, layer.name, code, record.provenance, edited, *record.channel[1:]
         )
 
     @property
@@ -173,25 +173,25 @@ class Call:
 
     def set(self, **settings: Any) -> None:
         """Change some settings."""
-        step = self.making.step
+        step = self.provenance.step
         changed = replace(step, parameters={**step.parameters, **settings})
-        self.making = replace(self.making, step=changed)
+        self.provenance = replace(self.provenance, step=changed)
 
     @property
     def settings(self) -> Mapping[str, Any]:
         """As a recipe has them."""
-        return self.making.step.parameters
+        return self.provenance.step.parameters
 
     def _read(self) -> dict[str, Any]:
         self.require_room()
         read = {name: [each() for each in readers] for name, readers in self._scans.items()}
         return {name: each if each[1:] else each[0] for name, each in read.items()} | dict(
-            self.making.layout
+            self.provenance.layout
         )
 
     def arguments(self) -> dict[str, Any]:
         """The function's arguments, with scans. This may take a while, so call it in the worker."""
-        return self.making.step.arguments(self._read())
+        return self.provenance.step.arguments(self._read())
 
     def arrays(self) -> dict[str, Any]:
         """The same with plain arrays on one grid, and with every default."""
@@ -199,17 +199,17 @@ class Call:
 
     def run(self) -> Any:
         """Run the step."""
-        return self.making.step.run(self._read(), self._image and self._image())
+        return self.provenance.step.run(self._read(), self._image and self._image())
 
     def python(self) -> str:
         """Code for napari's console that gives the same result, from the opened layers on."""
-        return self.making.python(_IMPORTS)
+        return self.provenance.python(_IMPORTS)
 
     def record(self, report: Mapping[str, Any] | None = None, **fields: Any) -> LayerRecord:
         """The record of a layer that this call made."""
         plain = {"method": self.entry.name, **(report or {}), "python": self.python()}
         fields.setdefault("regions", self.regions)
-        return LayerRecord(making=self.making, report=plain, **fields)
+        return LayerRecord(provenance=self.provenance, report=plain, **fields)
 
 
 def _layers_in(chosen: Any) -> list[Layer]:

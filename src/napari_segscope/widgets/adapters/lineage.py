@@ -17,7 +17,7 @@ from napari.layers import Image, Labels, Layer
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LABEL_KINDS, Kind
 from napari_segscope.io import inference
-from napari_segscope.pipeline.scoring import scored_at
+from napari_segscope.pipeline.dab_scoring import with_dab_scoring
 from napari_segscope.pipeline.step import Step
 from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.class_style import class_names
@@ -143,12 +143,12 @@ def steps_behind(layer: Labels) -> list[Step]:
     """The steps that made a layer, those of Refine that have not been undone, and any scoring."""
     record = record_of(layer)
     tracker = tracker_of(layer)
-    made_by = record.making.recipe().steps if record.making else ()
+    made_by = record.provenance.recipe().steps if record.provenance else ()
     steps = [*made_by, *(step for edit, step in record.refinements if not tracker.is_undone(edit))]
     object_classes = record.edits.object_classes
     if object_classes is None or not steps:
         return steps
-    return scored_at(steps, object_classes.dab_threshold)
+    return with_dab_scoring(steps, object_classes.dab_threshold)
 
 
 def is_computed(layer: Layer) -> bool:

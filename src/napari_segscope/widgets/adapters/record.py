@@ -9,16 +9,16 @@ from typing import Any, NamedTuple, Self
 
 from napari.layers import Layer
 
+from napari_segscope.annotation.box_edits import BoxCopy
 from napari_segscope.annotation.corrections import Corrections
 from napari_segscope.annotation.object_classes import ObjectClasses
-from napari_segscope.annotation.patching import Copied
 from napari_segscope.core.grid import Box
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.regions import Regions
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.geometry.view import ScanView
-from napari_segscope.pipeline.making import Making
+from napari_segscope.pipeline.provenance import Provenance
 from napari_segscope.pipeline.step import Step
 from napari_segscope.widgets.adapters.display_window import Window
 
@@ -72,7 +72,7 @@ class Edits:
     """Of reopened scribbles: the flat indices and labels of the corrections saved with them."""
     object_classes: ObjectClasses | None = None
     """Of objects: the examples and the threshold from which their names and colours follow."""
-    copied: Copied | None = None
+    copied: BoxCopy | None = None
     """Of a region's copy of larger labels: how it was when the two last agreed."""
 
 
@@ -115,7 +115,7 @@ class LayerRecord:
     value_unit: str = ""
     frame_seconds: float | None = None
 
-    making: Making | None = None
+    provenance: Provenance | None = None
     refinements: list[tuple[int, Step]] = field(default_factory=list)
     """What Refine has applied to it, each with its step in the undo history."""
     judged_kind: tuple[int, Kind] | None = None

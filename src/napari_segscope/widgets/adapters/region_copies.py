@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from napari.layers import Labels, Layer
 
+from napari_segscope.annotation.box_edits import BoxCopy, LabelPatch, patch_pyramid
 from napari_segscope.annotation.object_classes import ObjectClasses
-from napari_segscope.annotation.patching import Copied, Patch, patched
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import NUMBERING_KINDS
 from napari_segscope.widgets.adapters import layers, lineage
@@ -63,11 +63,11 @@ class CorrectionMerge:
         self._revision = tracker_of(whole).revision
         self._are_objects = lineage.kind_of(whole) in NUMBERING_KINDS
 
-    def work(self) -> tuple[Patch, Copied]:
+    def work(self) -> tuple[LabelPatch, BoxCopy]:
         """It may have to read all of the whole, for labels that are free."""
         return self._copied.patch_for(self._corrected, self._pixels, are_objects=self._are_objects)
 
-    def write(self, patch: Patch, copied: Copied) -> None:
+    def write(self, patch: LabelPatch, copied: BoxCopy) -> None:
         """Give the whole layer the corrected pixels. Its file stays as it is until it is saved."""
         whole = self._whole
         if tracker_of(whole).revision != self._revision:
@@ -81,7 +81,7 @@ class CorrectionMerge:
         if record.part_of is not None and record.part_of.revision == self._revision:
             record.part_of = record.part_of._replace(revision=tracker_of(whole).revision)
 
-    def _write_pixels(self, patch: Patch) -> None:
+    def _write_pixels(self, patch: LabelPatch) -> None:
         whole = self._whole
         places = zip(np.nonzero(patch.is_changed), patch.box, strict=True)
         indices = tuple(own + side.start for own, side in places)
@@ -92,11 +92,11 @@ class CorrectionMerge:
         record_of(whole).edits.painted_tiles |= tiles_under(whole, [(indices,)])
         with tracker_of(whole).changing(Cause.PAINTED):
             if whole.multiscale:
-                whole.data = patched(list(whole.data), patch)
+                whole.data = patch_pyramid(list(whole.data), patch)
             else:
-                [whole.data] = patched([whole.data], patch)
+                [whole.data] = patch_pyramid([whole.data], patch)
 
-    def _write_classes(self, copied: Copied) -> None:
+    def _write_classes(self, copied: BoxCopy) -> None:
         whole = self._whole
         before = classes_of(whole)
         if self._are_objects:

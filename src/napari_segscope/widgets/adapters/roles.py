@@ -36,7 +36,7 @@ def subsample(layer: Layer) -> Array | None:
 def is_external(layer: Labels) -> bool:
     """Whether the labels come from outside, and were neither made nor scribbled here."""
     record = record_of(layer)
-    is_made = record.making or record.report or lineage.follows_scribbles(layer)
+    is_made = record.provenance or record.report or lineage.follows_scribbles(layer)
     return not (is_made or record.is_overlay or lineage.is_scribbles(layer))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from napari.layers import Labels
 
 from napari_segscope.annotation.lesions import LesionSource, touched_lesion
-from napari_segscope.annotation.objects import continued_label, enclosed, redrawing
+from napari_segscope.annotation.object_edits import continued_label, pixels_in_loop, redraw_object
 from napari_segscope.annotation.strokes import Indices, trace
 from napari_segscope.core.parameters import Array
 from napari_segscope.widgets.adapters import layers
@@ -45,12 +45,12 @@ class AddTool(LineTool):
 
     def _fill(self, layer: Labels, path: Array) -> None:
         plane = shown_axes(self.workspace.viewer, layer)
-        inside = enclosed(path, plane, layer.data.shape)
+        inside = pixels_in_loop(path, plane, layer.data.shape)
         label = label_for_a_structure(self.workspace, layer)
         if holds_objects(layer):
             across = set(range(layers.is_series(layer), layer.ndim)) - set(plane)
             label = continued_label(layer.data, inside, across) or label
-            edit = redrawing(layer.data, inside, plane, label)
+            edit = redraw_object(layer.data, inside, plane, label)
         else:
             edit = inside, label
         self.write(layer, edit, f"Drew {size_text(layer, len(inside[0]))}.")

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from napari.layers import Labels, Points, Vectors
 
-from napari_segscope.annotation.objects import (
+from napari_segscope.annotation.object_edits import (
     Edit,
     deletion,
     joining,
-    parting,
+    split_between_parts,
     splitting,
     touched_pieces,
 )
@@ -167,7 +167,11 @@ class SplitTool(LineTool):
             if is_same and layer in self.workspace.viewer.layers:
                 objects = _objects_on(layer, trace(clicks[:1], layer.data.shape))
                 steps = layers.spacing(layer) or (1.0,) * layer.ndim
-                self.write(layer, parting(objects, parts, label, _highest(layer), steps), "Split.")
+                self.write(
+                    layer,
+                    split_between_parts(objects, parts, label, _highest(layer), steps),
+                    "Split.",
+                )
 
         self._queue.add(lambda: source.parts_at(clicks), write)
 

@@ -10,7 +10,7 @@ from napari.layers import Labels, Vectors
 from qtpy.QtCore import Qt
 
 from napari_segscope.annotation.clicking import piece_at
-from napari_segscope.annotation.open_ends import middle_of
+from napari_segscope.annotation.open_ends import deepest_pixel
 from napari_segscope.annotation.outline_history import OutlineHistory
 from napari_segscope.annotation.outlining import Outliner, Stroke, Structure
 from napari_segscope.annotation.strokes import Indices, trace
@@ -234,7 +234,7 @@ class OutlineTool(Tool):
         corner = piece.min(axis=0)
         section = np.zeros(np.ptp(piece[:, plane], axis=0) + 1, bool)
         section[*(piece - corner)[:, plane].T] = True
-        corner[plane] += middle_of(section)
+        corner[plane] += deepest_pixel(section)
         world = np.take(layer.data_to_world(corner), plane)
         viewer.dims.set_point(viewer.dims.displayed, world.tolist())
 

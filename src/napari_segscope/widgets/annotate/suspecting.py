@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from napari.layers import Labels, Points
 
-from napari_segscope.annotation.suspects import object_doubts
+from napari_segscope.annotation.likely_mistakes import object_doubts
 from napari_segscope.core.parameters import Array
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of

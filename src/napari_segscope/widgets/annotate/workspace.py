@@ -8,8 +8,8 @@ from psygnal import Signal
 
 from napari_segscope import catalog
 from napari_segscope.annotation import Mosaic
-from napari_segscope.annotation.adding import ObjectSource
 from napari_segscope.annotation.lesions import LesionSource
+from napari_segscope.annotation.object_source import ObjectSource
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.call import NON_ZERO, Call
 from napari_segscope.widgets.adapters.region_copies import whole_labels

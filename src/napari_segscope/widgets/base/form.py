@@ -165,15 +165,15 @@ class Form(QWidget):
         if self._source() is None:
             non_zero = "mask" in self.fields and self["mask"].value == NON_ZERO
             return Recipe(self.entry.name, self.settings(), non_zero)
-        return self.call(complete=False).making.recipe()
+        return self.call(complete=False).provenance.recipe()
 
     def left_out(self) -> list[str]:
         """What went into the inputs that the recipe cannot hold."""
-        return [] if self._source() is None else self.call(complete=False).making.left_out()
+        return [] if self._source() is None else self.call(complete=False).provenance.left_out()
 
     def companions(self) -> list[str]:
         """The further layers that are chosen, by parameter, which the recipe does not make."""
-        return [] if self._source() is None else self.call(complete=False).making.companions()
+        return [] if self._source() is None else self.call(complete=False).provenance.companions()
 
     def set_step(self, step: Step) -> None:
         """Show a step of this form's operation."""

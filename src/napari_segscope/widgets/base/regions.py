@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from napari.layers import Image, Labels, Layer
 
+from napari_segscope.annotation.box_edits import BoxCopy
 from napari_segscope.annotation.object_classes import ObjectClasses
-from napari_segscope.annotation.patching import Copied
 from napari_segscope.core import lazy
 from napari_segscope.core.errors import SegscopeError, shape_text
 from napari_segscope.core.grid import box_shape
@@ -107,7 +107,7 @@ def _copy_of(viewer: Any, labels: Labels, cutting: RegionCrop, image: Image) -> 
             if (threshold := dab_threshold(labels)) is not None:
                 record.edits.object_classes = ObjectClasses.of_names(classes, threshold)
         style = style_of(dict(sorted(classes.items()))) | {"opacity": labels.opacity}
-        record.edits.copied = Copied(cutting.box, pixels.copy(), classes=classes)
+        record.edits.copied = BoxCopy(cutting.box, pixels.copy(), classes=classes)
         copy = Output(viewer).labels(pixels, image, f"{image.name} labels", record=record, **style)
     bring_forward(viewer, copy)
     return copy

@@ -141,7 +141,7 @@ class FunctionWidget(DockWidget):
         layer = self.form[self.entry.first].value
         file = layer and source_file(layer, self.viewer.layers)
         batch = open_widget(self.viewer, "batch")
-        tried = self.form.call(complete=False).making if layer else None
+        tried = self.form.call(complete=False).provenance if layer else None
         batch.take_over(
             recipe, file and file.parent, companions=self.form.companions(), tried=tried
         )

@@ -22,7 +22,7 @@ from napari_segscope.core.kinds import NUMBERING_KINDS, LabelClass
 from napari_segscope.core.object_names import class_of
 from napari_segscope.core.stain_names import are_colours
 from napari_segscope.io.corrections import object_classes_in
-from napari_segscope.pipeline.scoring import dab_threshold_of
+from napari_segscope.pipeline.dab_scoring import dab_threshold_of
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.channels import channel_names, channels_of, read_channels
 from napari_segscope.widgets.adapters.class_style import (
@@ -249,7 +249,10 @@ class ObjectClassTracker:
             self.updated.emit()
 
     def _classify(self, layer: Labels, features: pd.DataFrame, cause: Cause) -> None:
-        from napari_segscope.annotation.object_classifier import classified, with_measured_examples
+        from napari_segscope.annotation.object_classifier import (
+            assign_classes,
+            with_measured_examples,
+        )
 
         before = self._own_classes(layer)
         measured = with_measured_examples(before, layer.data, features)
@@ -257,7 +260,7 @@ class ObjectClassTracker:
         study = self._study_of(layer)
         if study in self._taught and self._taught[study].mark == measured.mark:
             self._taught[study] = measured
-        self._write(layer, classified(measured, layer.data, features), cause)
+        self._write(layer, assign_classes(measured, layer.data, features), cause)
         if measured is not before:
             tracker_of(layer).note(Cause.DESCRIBED)
 

@@ -7,10 +7,10 @@ import numpy as np
 from napari.layers import Image, Labels, Layer
 
 from napari_segscope import catalog
-from napari_segscope.annotation.adding import ImageOnLabels, ObjectSource
 from napari_segscope.annotation.lesions import LesionSource
+from napari_segscope.annotation.object_source import ImageOnLabels, ObjectSource
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.pipeline.making import Input, Making
+from napari_segscope.pipeline.provenance import Input, Provenance
 from napari_segscope.pipeline.step import Step
 from napari_segscope.segment.brain.lesions.result import Lesions
 from napari_segscope.widgets.adapters import layers, lineage, scans
@@ -57,9 +57,9 @@ def source_of(layer: Labels, image: Image, stack: Sequence[Layer]) -> ObjectSour
     if step.method == _GROWN and len(found) > 1:
         source.nuclei = [image_on(each, layer) for each in found[-2][1]]
     makings = list(_makings_behind(layer))
-    steps = [making.step for making in makings] or record_of(layer).batch_steps
+    steps = [provenance.step for provenance in makings] or record_of(layer).batch_steps
     source.is_selection = any(map(_selects, steps))
-    given = [each for making in makings for each in making.inputs.get("mask", ())]
+    given = [each for provenance in makings for each in provenance.inputs.get("mask", ())]
     masks = _layers_of(given, stack) if makings else [opened_mask(image, stack)]
     if masks and masks[0] is not None:
         source.mask = np.asarray(scans.pixels_on(masks[0], layer))
@@ -86,13 +86,13 @@ def _selects(step: Step) -> bool:
     return bool(step.method in _FILTERS or has_limits or step.parameters.get("stain") == "dab")
 
 
-def _makings_behind(layer: Labels) -> Iterator[Making]:
+def _makings_behind(layer: Labels) -> Iterator[Provenance]:
     """The last first."""
-    making = record_of(layer).making
-    while making is not None:
-        yield making
-        earlier = making.inputs.get("labels", ())
-        making = earlier[0].making if earlier else None
+    provenance = record_of(layer).provenance
+    while provenance is not None:
+        yield provenance
+        earlier = provenance.inputs.get("labels", ())
+        provenance = earlier[0].provenance if earlier else None
 
 
 def _layers_of(inputs: Sequence[Input], stack: Sequence[Layer]) -> list[Any]:
@@ -111,7 +111,7 @@ def _steps_with_images(
         (step, _channels_named(step, channels)) for step in record.batch_steps if not step.aside
     ]
     makings = list(_makings_behind(layer))[::-1]
-    made = [each for making in makings for each in _steps_of(making, image, stack)]
+    made = [each for provenance in makings for each in _steps_of(provenance, image, stack)]
     steps = made or found
     methods = [step.method for step, _ in steps if step.method in (*_FINDERS, _GROWN, _SPOTS)]
     # Spots are not added as the nuclei before them would be, but as any objects are.
@@ -121,12 +121,12 @@ def _steps_with_images(
 
 
 def _steps_of(
-    making: Making, image: Image, stack: Sequence[Layer]
+    provenance: Provenance, image: Image, stack: Sequence[Layer]
 ) -> list[tuple[Step, list[Image]]]:
     """Its one step or, where a whole recipe ran at once, each that led to the labels."""
-    images = _layers_of(making.inputs.get("image", ()), stack) or [image]
-    if not making.whole_recipe:
-        return [(making.step, images)]
+    images = _layers_of(provenance.inputs.get("image", ()), stack) or [image]
+    if not provenance.whole_recipe:
+        return [(provenance.step, images)]
 
     def seen_by(step: Step) -> list[Image]:
         # Layers of separate files are known by their places.
@@ -134,7 +134,7 @@ def _steps_of(
         placed = [each for at, each in enumerate(images) if is_place and at == step.channel]
         return placed or _channels_named(step, images)
 
-    return [(step, seen_by(step)) for step in making.whole_recipe if not step.aside]
+    return [(step, seen_by(step)) for step in provenance.whole_recipe if not step.aside]
 
 
 def _channels_named(step: Step, channels: list[Image]) -> list[Image]:

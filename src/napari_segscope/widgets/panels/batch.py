@@ -16,8 +16,8 @@ from napari_segscope.core.notes import noting
 from napari_segscope.io.bids import subject_folder
 from napari_segscope.io.listing import is_listing
 from napari_segscope.io.sites import channel_names_of
-from napari_segscope.pipeline.making import Making
-from napari_segscope.pipeline.scoring import dab_threshold_of, scored_at
+from napari_segscope.pipeline.dab_scoring import dab_threshold_of, with_dab_scoring
+from napari_segscope.pipeline.provenance import Provenance
 from napari_segscope.study.batch import Batch, place_of
 from napari_segscope.study.batch.derivatives import default_folder
 from napari_segscope.study.batch.job import Outcome
@@ -188,7 +188,7 @@ class BatchWidget(DockWidget):
         recipe = self._recipe or io.Recipe(self.method.value)
         loaded = dab_threshold_of(recipe.steps)
         if loaded is not None and round(loaded, _THRESHOLD_DECIMALS) != self.dab_threshold.value:
-            recipe = io.Recipe(scored_at(recipe.steps, self.dab_threshold.value))
+            recipe = io.Recipe(with_dab_scoring(recipe.steps, self.dab_threshold.value))
         return recipe.with_main(
             parameters=self.form.settings(),
             non_zero_mask=self.non_zero.value,
@@ -211,7 +211,7 @@ class BatchWidget(DockWidget):
         folder: Path | None,
         masks: Path | None = None,
         companions: Collection[str] = (),
-        tried: Making | None = None,
+        tried: Provenance | None = None,
     ) -> None:
         """Get ready to do to a folder what was `tried` on one image, with its `companions`."""
         files = _single_files(tried, self.viewer.layers) if tried else []
@@ -353,9 +353,9 @@ class BatchWidget(DockWidget):
                 self.run_bar.note.say(f"Saved {path.name}.")
 
 
-def _single_files(making: Making, stack: Any) -> list[Path]:
+def _single_files(provenance: Provenance, stack: Any) -> list[Path]:
     """The files behind a result, if each was opened by itself as an image of one channel."""
-    names = [each.name for each in making.files()]
+    names = [each.name for each in provenance.files()]
     images = [stack[name] for name in names if name in stack]
     if len(images) < len(names) or any(record_of(each).channel for each in images):
         return []

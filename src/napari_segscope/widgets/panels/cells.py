@@ -15,7 +15,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.result import Result
 from napari_segscope.measure.cells import named_cells
-from napari_segscope.pipeline.runner import Run
+from napari_segscope.pipeline.runner import RecipeRun
 from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.call import Call, stored_settings
 from napari_segscope.widgets.adapters.output import Output
@@ -157,12 +157,12 @@ class CellsWidget(DockWidget):
                 # Spots are looked for everywhere, so that a cell that is added later has its own.
                 is_aside = role == "spots"
                 steps.append(io.Step(form.entry.name, settings, channel=channel, aside=is_aside))
-        call.making = replace(call.making, whole_recipe=tuple(steps))
+        call.provenance = replace(call.provenance, whole_recipe=tuple(steps))
         return call
 
     def recipe(self) -> io.Recipe:
         """The steps that Run would take."""
-        return self._call().making.recipe()
+        return self._call().provenance.recipe()
 
     def run(self) -> None:
         """Find the nuclei, the cells and the spots in the background."""
@@ -173,8 +173,8 @@ class CellsWidget(DockWidget):
         places = {role: choice.value for role, choice in self.channels.items()}
 
         def work() -> dict[str, Result]:
-            run = Run(call.arguments()["image"], (), {})
-            run.through(call.making.whole_recipe)
+            run = RecipeRun(call.arguments()["image"], (), {})
+            run.through(call.provenance.whole_recipe)
             return run.named
 
         self.run_bar.start(work, partial(self._show, call, stains, places))
@@ -184,7 +184,7 @@ class CellsWidget(DockWidget):
     ) -> None:
         if any(layer not in self.viewer.layers for layer in stains.layers):
             raise SegscopeError("The image was removed while its cells were found.")
-        whole = call.making
+        whole = call.provenance
         main = "cells" if "cells" in results else "nuclei"
         self._watch.watch(())
         self._shown = {}
@@ -197,7 +197,7 @@ class CellsWidget(DockWidget):
         # The main labels come last, so that they are selected and the next steps are theirs.
         for role in sorted(results, key=lambda each: each == main):
             steps = whole.whole_recipe if role == main else _steps_to(role, whole.whole_recipe)
-            call.making = replace(whole, whole_recipe=steps)
+            call.provenance = replace(whole, whole_recipe=steps)
             result = results[role]
             output = self.outputs[role]
             like = stains.layer_of(places[role])
@@ -289,9 +289,9 @@ class CellsWidget(DockWidget):
 
     def open_batch(self) -> None:
         """Hand the recipe to Batch, with the image's folder."""
-        making = self._call().making
+        provenance = self._call().provenance
         folder = study_of(self.viewer, source_file(self.image.value, self.viewer.layers))
-        open_widget(self.viewer, "batch").take_over(making.recipe(), folder, tried=making)
+        open_widget(self.viewer, "batch").take_over(provenance.recipe(), folder, tried=provenance)
 
 
 def _steps_to(role: str, steps: tuple[io.Step, ...]) -> tuple[io.Step, ...]:

@@ -139,7 +139,7 @@ class RefineWidget(DockWidget):
             before = tracker.last_step
             self.note.say(change.write(layer))
             if tracker.last_step is not None and tracker.last_step != before:
-                step = call.making.recipe().steps[-1]
+                step = call.provenance.recipe().steps[-1]
                 record_of(layer).refinements.append((tracker.last_step, step))
 
     def _add_layer(self, call: Call, result: Any) -> None:

@@ -127,8 +127,8 @@ def situation_of(focus: Focus) -> Situation:
     )
     if labels is None:
         return now
-    making = record_of(labels).making
-    methods = [step.method for step in making.recipe().steps] if making else []
+    provenance = record_of(labels).provenance
+    methods = [step.method for step in provenance.recipe().steps] if provenance else []
     is_on_head = now.picture in (Picture.HEAD, Picture.FLAIR)
     is_opened_finding = is_on_head and is_external(labels) and labels is not focus.mask
     return replace(
@@ -137,7 +137,7 @@ def situation_of(focus: Focus) -> Situation:
         labels=lineage.kind_of(labels),
         is_copy=whole_labels(labels) is not None,
         made_by=next((name for name in reversed(methods) if name in METHOD_NAMES), ""),
-        keeps_results=making is not None and len(making.whole_recipe) > 1,
+        keeps_results=provenance is not None and len(provenance.whole_recipe) > 1,
         has_brown=now.picture is Picture.STAINED and _has_brown(image),
         is_scored=dab_threshold(labels) is not None,
         is_drawn=lineage.follows_scribbles(labels),
@@ -208,7 +208,7 @@ def _image_of(layer: Image | Labels, stack: Any) -> Image | None:
     if isinstance(layer, Labels):
         return lineage.image_of(layer, stack)
     record = record_of(layer)
-    is_extra = not is_source_image(layer) and record.making is None
+    is_extra = not is_source_image(layer) and record.provenance is None
     source = record.image() if is_extra and record.image else None
     return source if source in stack else layer
 

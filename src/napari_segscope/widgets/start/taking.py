@@ -181,14 +181,16 @@ class Taking:
     def _batch_like(self, labels: Labels, folder: Path | None) -> None:
         """Hand Batch the steps behind labels, and the folder of the mask that they were made in."""
         stack = self._viewer.layers
-        making = record_of(labels).making
-        assert making is not None
+        provenance = record_of(labels).provenance
+        assert provenance is not None
         recipe = io.Recipe(lineage.steps_behind(labels))
-        masks = [stack[each.name] for each in making.inputs.get("mask", ()) if each.name in stack]
+        masks = [
+            stack[each.name] for each in provenance.inputs.get("mask", ()) if each.name in stack
+        ]
         file = next((each.source.path for each in masks), None)
         batch = open_widget(self._viewer, "batch")
         masks_folder = Path(file).parent if file else None
-        batch.take_over(recipe, folder, masks_folder, making.companions(), tried=making)
+        batch.take_over(recipe, folder, masks_folder, provenance.companions(), tried=provenance)
 
     def _annotate(self, focus: Focus) -> Any:
         annotate = find_widget(self._viewer, "annotate")

@@ -107,8 +107,8 @@ class Comparison(QWidget):
         # A registered scan is to be compared with its target, rather than with its own source.
         record = record_of(top)
         target = record.image and record.image()
-        making = record.making
-        inputs = making.inputs.get(making.step.entry.first, ()) if making else ()
+        provenance = record.provenance
+        inputs = provenance.inputs.get(provenance.step.entry.first, ()) if provenance else ()
         sources = {each.name for each in inputs}
         overlapping = (each for each in scans if _overlap(each, top))
         return sorted(overlapping, key=lambda each: (each.name in sources, each is not target))

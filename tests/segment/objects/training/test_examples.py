@@ -9,9 +9,9 @@ from napari_segscope import metrics, samples, segment
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.segment.objects.nuclei.candidates import Candidates
 from napari_segscope.segment.objects.nuclei.field import Field
-from napari_segscope.segment.objects.training.check import Matches, left_out_part
 from napari_segscope.segment.objects.training.examples import examples_in, typical_shape
 from napari_segscope.segment.objects.training.targets import flows_of
+from napari_segscope.segment.objects.training.validation import Matches, validation_strip
 from tests.segment.objects.models import fit_of, shipped_model
 
 
@@ -78,7 +78,7 @@ def test_a_quarter_of_the_vouched_objects_is_left_out(turn):
     image, labels = drawn_objects.bacteria(0)
     mask = np.zeros(labels.shape, bool)
     mask[:, :120] = True
-    part = left_out_part(example_of(image, labels, mask), turn)[0]
+    part = validation_strip(example_of(image, labels, mask), turn)[0]
     assert not part[~mask].any()
     assert np.count_nonzero(labels[part]) / np.count_nonzero(labels[mask]) == pytest.approx(
         0.25, abs=0.07
@@ -89,7 +89,7 @@ def test_the_check_scores_as_the_public_metric_does():
     phantom = samples.nuclei_phantom()
     truth = phantom.truth * (phantom.truth % 4 != 0)
     example = example_of(phantom.image, truth)
-    matches = Matches.of(shipped_model(), [example], [example.vouched])
+    matches = Matches.of(shipped_model(), [example], [example.annotated])
     expected = metrics.object_f1(segment.nuclei(phantom.image).labels, truth)
     assert expected < 0.9
     assert matches.score(left_out=True).f1 == pytest.approx(expected)

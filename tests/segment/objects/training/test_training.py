@@ -105,7 +105,7 @@ def test_a_patchs_flows_turn_with_it_and_what_is_left_out_is_unknown(seed):
     layers = np.zeros((8, 200, 200), np.float32)
     layers[planes.FLOWS] = targets.flows_of(disc.astype(int))
     layers[planes.INSIDE] = disc
-    layers[planes.VOUCHED] = 1
+    layers[planes.ANNOTATED] = 1
     layers[planes.LEFT_OUT] = ~disc
     drawn = patches.Patches([planes.Plane(layers)], with_left_out=False, is_colour=False)
     batch = drawn.draw(1, np.random.default_rng(seed))

@@ -10,7 +10,7 @@ import numpy as np
 from napari_segscope.core.parameters import Array
 from napari_segscope.segment.objects.nuclei import flows
 from napari_segscope.segment.objects.nuclei.field import Field
-from napari_segscope.segment.objects.nuclei.model import Fit
+from napari_segscope.segment.objects.nuclei.model import InferenceSettings
 
 # Pixels are followed from these log odds on, which is a probability of 12%.
 _LEAST_LOG_ODDS = -2.0
@@ -44,7 +44,7 @@ class Candidates:
     """A trained model adds this to every score."""
 
     @classmethod
-    def of(cls, field: Field, fit: Fit | None = None) -> Self:
+    def of(cls, field: Field, fit: InferenceSettings | None = None) -> Self:
         """Follow the flows of the shipped network, or of a trained one with its `fit`."""
         # In a volume, lone pixels that flow nowhere would bridge the sinks of two nuclei.
         least_arrivals = 2 if field.is_volume else 1

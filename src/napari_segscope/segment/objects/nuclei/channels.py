@@ -57,7 +57,7 @@ def clearest_input(network: Network, block: Block, channel: int | None) -> Netwo
     return brightened if is_clearer else usual
 
 
-def overlays_unlike_stains(block: Block) -> bool:
+def has_distinct_stains(block: Block) -> bool:
     """Whether it is an overlay whose two strongest colours show different things."""
     if not (block.colour and _is_overlay(block)):
         return False

@@ -7,7 +7,7 @@ from napari_segscope.ndimage.label_boxes import label_boxes
 from napari_segscope.ndimage.separable import Steps
 
 
-def part_between(labels: Array, clicks: Array, steps: Steps) -> None:
+def split_between_clicks(labels: Array, clicks: Array, steps: Steps) -> None:
     """Where (N, 3) clicks share a label, give each of them the pixels that lie nearest to it."""
     clicks = np.unique(clicks, axis=0)
     clicked = labels[*clicks.T]

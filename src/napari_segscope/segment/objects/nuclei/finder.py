@@ -11,7 +11,7 @@ from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.ndimage.label_boxes import widened
 from napari_segscope.segment.objects.nuclei.candidates import Candidates
 from napari_segscope.segment.objects.nuclei.channels import clearest_channel, clearest_input
-from napari_segscope.segment.objects.nuclei.clicks import part_between
+from napari_segscope.segment.objects.nuclei.clicks import split_between_clicks
 from napari_segscope.segment.objects.nuclei.field import NO_CLICKS, predict_field, zoom_for
 from napari_segscope.segment.objects.nuclei.inputs import NetworkInput
 from napari_segscope.segment.objects.nuclei.model import ObjectModel
@@ -35,15 +35,15 @@ class NucleusFinder:
     """
 
     def __init__(
-        self, picture: PreparedImage, width: float | None = None, model: ObjectModel | None = None
+        self, prepared: PreparedImage, width: float | None = None, model: ObjectModel | None = None
     ) -> None:
-        self.picture = picture
-        self.blocks = [block for block in picture.blocks if block.inside.any()]
+        self.prepared = prepared
+        self.blocks = [block for block in prepared.blocks if block.inside.any()]
         self.fit = model.fit if model else None
         self._network = model.network if model else shipped_network()
         self._given_width = width
         if model is not None and self.fit is not None:
-            self._given_width = width or model.size.width_in(picture)
+            self._given_width = width or model.size.width_in(prepared)
         self._last_input: tuple[Block, NetworkInput] | None = None
         # Estimating the size runs the network on some frames as they are, which often suits them.
         self._unzoomed: dict[Block, Candidates] = {}
@@ -52,7 +52,7 @@ class NucleusFinder:
     def channel(self) -> int | None:
         """The one that it looks at, or None for the colours together."""
         if self.fit is not None:
-            return None if self.picture.colour else 0
+            return None if self.prepared.colour else 0
         # Any one frame of a series may be blank.
         fullest = max(self._some_blocks(), key=lambda block: block.values[..., ::4, ::4].var())
         return clearest_channel(self._network, fullest)
@@ -129,5 +129,5 @@ def labels_of(found: Candidates, is_chosen: Array, image: NetworkInput, clicks: 
     is_kept = is_chosen.copy()
     is_kept[labels[*clicks.T]] = True
     labels *= is_kept[labels]
-    part_between(labels, clicks, image.steps)
+    split_between_clicks(labels, clicks, image.steps)
     return labels

@@ -9,11 +9,11 @@ from napari_segscope.core import progress
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import Block
 from napari_segscope.ndimage.contingency import distinct_ids, renumber
-from napari_segscope.segment.objects.frames import frames_of, joined
+from napari_segscope.segment.objects.frames import frames_of, join_frames
 from napari_segscope.segment.objects.nuclei.clicks import add_balls
 from napari_segscope.segment.objects.nuclei.field import NO_CLICKS
 from napari_segscope.segment.objects.nuclei.finder import NucleusFinder, labels_of
-from napari_segscope.segment.objects.nuclei.size import LEAST_MEAN_CONFIDENCE
+from napari_segscope.segment.objects.nuclei.size import MIN_MEAN_CONFIDENCE
 from napari_segscope.segment.objects.scale_space import Spectrum
 
 # In a volume the flows are means of several, and so are shorter.
@@ -52,7 +52,7 @@ def label_nuclei(
     widths: tuple[float, float] = (0, np.inf),
 ) -> Labelling:
     """Those within some `widths`, in finest pixels, and one for each click on a frame."""
-    frames = frames_of(finder.picture)
+    frames = frames_of(finder.prepared)
     width = finder.width
     parts = []
     confidence_sum = candidate_count = 0.0
@@ -75,7 +75,7 @@ def label_nuclei(
         parts.append(without_gaps(labels))
 
     most_in_a_frame = max(int(part.max()) for part in parts)
-    least = _LEAST_MEAN_CONFIDENCE_IN_VOLUMES if frames[0].n_axes == 3 else LEAST_MEAN_CONFIDENCE
+    least = _LEAST_MEAN_CONFIDENCE_IN_VOLUMES if frames[0].n_axes == 3 else MIN_MEAN_CONFIDENCE
     advice = _OTHER_KINDS
     noun = "nuclei"
     if finder.fit is not None:
@@ -96,7 +96,7 @@ def label_nuclei(
         )
     if n_unseen:
         notes.append(f"It sees nothing at {n_unseen} of the points, which got round outlines.")
-    return Labelling(joined(frames, parts), is_sure or most_in_a_frame >= _MANY, notes)
+    return Labelling(join_frames(frames, parts), is_sure or most_in_a_frame >= _MANY, notes)
 
 
 def without_gaps(labels: Array) -> Array:

@@ -26,13 +26,17 @@ from napari_segscope.core.parameters import (
 )
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.stain_names import dna_channel
-from napari_segscope.segment.objects.frames import FrameAxis, prepared
+from napari_segscope.segment.objects.frames import FrameAxis, prepare_image
 from napari_segscope.segment.objects.nuclei.channels import COLOURS
 from napari_segscope.segment.objects.nuclei.finder import NucleusFinder
 from napari_segscope.segment.objects.nuclei.labelling import label_nuclei
+from napari_segscope.segment.objects.nuclei.preparation import (
+    BYTES_PER_PIXEL,
+    channel_for,
+    prepare_channel,
+)
 from napari_segscope.segment.objects.nuclei.slides import label_slide, largest_pixel
 from napari_segscope.segment.objects.nuclei.storage import TrainedModel, digest
-from napari_segscope.segment.objects.nuclei.trained import BYTES_PER_PIXEL, channel_for, prepared_on
 from napari_segscope.segment.objects.result import Nuclei
 from napari_segscope.segment.objects.slide_result import SlideObjects
 from napari_segscope.segment.tiling.slide import as_slide
@@ -91,35 +95,35 @@ def nuclei(
     known_channel = model.channel if model else None
     channel = None
     if known_channel is None:
-        picture = prepared(image, mask, spacing, channel_axis, stack_axis, BYTES_PER_PIXEL)
+        prepared = prepare_image(image, mask, spacing, channel_axis, stack_axis, BYTES_PER_PIXEL)
     else:
         channel = channel_for(known_channel, image, channel_axis, channel_names)
-        picture = prepared_on(channel, image, mask, spacing, channel_axis, stack_axis)
+        prepared = prepare_channel(channel, image, mask, spacing, channel_axis, stack_axis)
     channels, is_colour = channels_first(np.asanyarray(image), channel_axis)
     names = list(channel_names or ()) if len(channel_names or ()) == len(channels) else []
     notes = []
-    if picture.n_channels > 1 and (not is_colour or dna_channel(names) is not None):
+    if prepared.n_channels > 1 and (not is_colour or dna_channel(names) is not None):
         channel = dna_channel(names)
         reason = "which stains DNA"
         if channel is None:
-            channel = NucleusFinder(picture).channel or 0
+            channel = NucleusFinder(prepared).channel or 0
             reason = "which looks most like nuclei"
         title = f" ({names[channel]})" if names else ""
         notes.append(f"It took channel {channel}{title}, {reason}.")
-        picture = prepared_on(channel, image, mask, spacing, channel_axis, stack_axis)
+        prepared = prepare_channel(channel, image, mask, spacing, channel_axis, stack_axis)
 
-    pixel = min(picture.grid.spacing)
-    clicks = clicks_by_frame(picture, points or ())
-    finder = NucleusFinder(picture, size and size / pixel, model)
+    pixel = min(prepared.grid.spacing)
+    clicks = clicks_by_frame(prepared, points or ())
+    finder = NucleusFinder(prepared, size and size / pixel, model)
     found = label_nuclei(finder, sensitivity, clicks)
-    if picture.colour and finder.channel is not None:
+    if prepared.colour and finder.channel is not None:
         notes.append(f"It took the {COLOURS[finder.channel]} channel of the overlay.")
     if affine is not None and model is None and pixel > _COARSEST_PIXEL and found.labels.any():
         notes.append(
             f"A scan with pixels of {pixel:.2g} mm shows no nuclei. Unless its header is wrong, it "
             "is not the network's kind of image."
         )
-    longest = np.multiply(picture.grid.shape, picture.grid.steps).max()
+    longest = np.multiply(prepared.grid.shape, prepared.grid.steps).max()
     if size and not _NARROWEST * pixel <= size <= longest:
         found.notes = [
             f"A size of {size:g} is {size / pixel:,.1f} pixels. It is in the units of the spacing, "
@@ -133,15 +137,15 @@ def nuclei(
     if slide is not None:
         stitched = label_slide(slide, channel, finder, model, sensitivity)
         return SlideObjects(slide, channel, stitched, report, ("nucleus", "nuclei"))
-    return Nuclei(picture, found.labels, report)
+    return Nuclei(prepared, found.labels, report)
 
 
 def clicks_by_frame(
-    picture: PreparedImage, points: Sequence[Sequence[float]]
+    prepared: PreparedImage, points: Sequence[Sequence[float]]
 ) -> dict[Block, Array]:
     """Points on the user's axes as (N, 3) indices into the blocks that hold them."""
-    grid = picture.grid
-    blocks = {block.frame: block for block in picture.blocks}
+    grid = prepared.grid
+    blocks = {block.frame: block for block in prepared.blocks}
     clicks = defaultdict(list)
     for point in points:
         pixel = np.rint(point)
@@ -150,7 +154,7 @@ def clicks_by_frame(
                 f"The point {tuple(point)} is not in the image, which is {shape_text(grid.shape)}."
             )
         frame, *place = (0 if axis is None else int(pixel[axis]) for axis in grid.axes)
-        click = np.subtract(place, [side.start for side in picture.box[1:]])
+        click = np.subtract(place, [side.start for side in prepared.box[1:]])
         block = blocks.get(frame)
         is_in_box = block is not None and ((click >= 0) & (click < block.inside.shape)).all()
         if block is None or not is_in_box or not block.inside[*click]:

@@ -18,7 +18,7 @@ from napari_segscope.segment.objects.nuclei.network import Network
 # Pixel sizes that differ by more than this factor are taken to be in different units.
 _MOST_PIXEL_RATIO = 8.0
 # Tiny objects are enlarged by this factor at most, since time and memory grow with its square.
-GREATEST_ZOOM = 3.0
+MAX_ZOOM = 3.0
 
 
 class _Plain(BaseModel):
@@ -52,11 +52,11 @@ class ObjectSize(_Plain):
     pixel_size: PositiveFloat | None = None
     """Of those pixels, where it was known."""
 
-    def pixel_ratio(self, picture: PreparedImage) -> float:
+    def pixel_ratio(self, prepared: PreparedImage) -> float:
         """How many times larger an image's pixels are than those that `width` is in."""
-        if self.pixel_size is None or not picture.has_spacing:
+        if self.pixel_size is None or not prepared.has_spacing:
             return 1.0
-        ratio = min(picture.grid.spacing) / self.pixel_size
+        ratio = min(prepared.grid.spacing) / self.pixel_size
         if 1 / _MOST_PIXEL_RATIO <= ratio <= _MOST_PIXEL_RATIO:
             return ratio
         note(
@@ -65,12 +65,12 @@ class ObjectSize(_Plain):
         )
         return 1.0
 
-    def width_in(self, picture: PreparedImage) -> float:
+    def width_in(self, prepared: PreparedImage) -> float:
         """The same objects' width in the finest pixels of another image."""
-        return self.width / self.pixel_ratio(picture)
+        return self.width / self.pixel_ratio(prepared)
 
 
-class Fit(_Plain):
+class InferenceSettings(_Plain):
     """How trained weights are to be run."""
 
     zoomed_width: Annotated[float, Field(gt=0, le=10_000)]
@@ -88,10 +88,10 @@ class Fit(_Plain):
 
     def zoom_for(self, width: float) -> float:
         """The factor that shows it objects of this width, in pixels, as it saw its own."""
-        return min(self.zoomed_width / width, GREATEST_ZOOM)
+        return min(self.zoomed_width / width, MAX_ZOOM)
 
 
-class Check(_Plain):
+class Validation(_Plain):
     """The object F1 on a part of the labels that was left out of the training."""
 
     before: float
@@ -126,12 +126,12 @@ class ObjectModel:
     weights: Mapping[str, Array] = field(repr=False)
     """As float16, under PyTorch's names."""
     size: ObjectSize
-    fit: Fit | None
+    fit: InferenceSettings | None
     """None if the weights are still the shipped ones, which are then run as by `nuclei`."""
     channel: Channel | None = None
     learnt: tuple[str, ...] = field(default=(), repr=False)
     """A digest of the labels of each frame that it was trained on."""
-    check: Check | None = None
+    check: Validation | None = None
     """That of the training that returned it. A file does not hold it."""
     path: Path | None = None
     """The file that it was read from, if any."""

@@ -18,7 +18,7 @@ from napari_segscope.segment.objects.nuclei.network import Network
 # The network does best on nuclei of this many pixels. It is assumed where none are found.
 USUAL_WIDTH = 24.0
 # The mean confidence of all candidates is over 0.5 in crowded tissue, and 0.3 in phase contrast.
-LEAST_MEAN_CONFIDENCE = 0.45
+MIN_MEAN_CONFIDENCE = 0.45
 
 # Each zoom serves nuclei of 8 to 48 of its pixels, so these overlap and reach 750 pixels.
 _ZOOMS = 1.0, 0.4, 0.16, 0.064
@@ -57,7 +57,7 @@ class SizeEstimate:
     @property
     def is_convincing(self) -> bool:
         """Whether the image plainly is one of nuclei."""
-        return self.count > _FEW and self.confidence >= LEAST_MEAN_CONFIDENCE
+        return self.count > _FEW and self.confidence >= MIN_MEAN_CONFIDENCE
 
 
 def estimate_size(network: Network, planes: Sequence[NetworkInput]) -> SizeEstimate:

@@ -71,7 +71,7 @@ def label_slide(
     labeller = _TileLabeller(
         slide,
         channel,
-        finder.picture.scale,
+        finder.prepared.scale,
         finder.channel,
         shown.value_range,
         model,
@@ -151,8 +151,8 @@ class _TileLabeller:
         is_usable = np.isfinite(part.image).any() if part.image.dtype.kind == "f" else True
         if not is_usable or (part.mask is not None and not part.mask.any()):
             return None
-        picture = PreparedImage(*part, scale=self.scale, spare=crack_like, unscanned="for objects")
-        [block] = picture.blocks
+        prepared = PreparedImage(*part, scale=self.scale, spare=crack_like, unscanned="for objects")
+        [block] = prepared.blocks
         if block.colour and self.model and self.model.fit and not self.model.fit.is_colour:
             block = replace(block, values=block.grey[None], colour=False)
         shown = NetworkInput.of(block, self.shown_channel, value_range=self.value_range)

@@ -13,7 +13,12 @@ from typing_extensions import Doc
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array, Stored
 from napari_segscope.segment import model_file
-from napari_segscope.segment.objects.nuclei.model import Channel, Fit, ObjectModel, ObjectSize
+from napari_segscope.segment.objects.nuclei.model import (
+    Channel,
+    InferenceSettings,
+    ObjectModel,
+    ObjectSize,
+)
 from napari_segscope.segment.objects.nuclei.network import shipped_weights
 
 
@@ -21,7 +26,7 @@ class _Header(BaseModel):
     kind: str = model_file.OBJECTS.signature
     format: int = model_file.OBJECTS.newest_format
     size: ObjectSize
-    fit: Fit | None
+    fit: InferenceSettings | None
     channel: Channel | None
     learnt: tuple[str, ...]
 

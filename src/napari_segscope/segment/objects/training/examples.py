@@ -23,11 +23,11 @@ _MOST_SLICES = 16
 class Example:
     """One frame, 2D or 3D, with its labels. The arrays are (Z, Y, X) on the block's grid."""
 
-    picture: PreparedImage
+    prepared: PreparedImage
     block: Block
     labels: Array
     """Numbered from 1."""
-    vouched: Array
+    annotated: Array
     """Where the labels are complete and right."""
 
     @property
@@ -46,44 +46,44 @@ class Example:
         if not self.is_volume:
             return 0
         for axis in range(3):
-            if self.vouched_slices(axis).sum() == 1:
+            if self.annotated_slices(axis).sum() == 1:
                 return axis
         return int(self.steps.argmax())
 
     @cached_property
     def has_objects(self) -> bool:
         """Whether any lies where the labels are vouched for."""
-        return bool(self.labels[self.vouched].any())
+        return bool(self.labels[self.annotated].any())
 
     @cached_property
     def digest(self) -> str:
         """Tells whether a model has been trained on these labels before."""
-        return hashlib.sha256(np.packbits((self.labels > 0) & self.vouched).tobytes()).hexdigest()[
-            :12
-        ]
+        return hashlib.sha256(
+            np.packbits((self.labels > 0) & self.annotated).tobytes()
+        ).hexdigest()[:12]
 
-    def vouched_slices(self, axis: int) -> Array:
+    def annotated_slices(self, axis: int) -> Array:
         """For each plane across an axis, whether any of it is vouched for."""
-        return np.asarray(self.vouched.any(axis=tuple({0, 1, 2} - {axis})))
+        return np.asarray(self.annotated.any(axis=tuple({0, 1, 2} - {axis})))
 
     def slices(self, axis: int) -> Iterator[tuple[int, Array]]:
         """Some planes across an axis, each as its index and its objects, numbered anew."""
-        holds_objects = ((self.labels > 0) & self.vouched).any(axis=tuple({0, 1, 2} - {axis}))
-        indices = np.flatnonzero(holds_objects if self.has_objects else self.vouched_slices(axis))
+        holds_objects = ((self.labels > 0) & self.annotated).any(axis=tuple({0, 1, 2} - {axis}))
+        indices = np.flatnonzero(holds_objects if self.has_objects else self.annotated_slices(axis))
         for group in np.array_split(indices, min(len(indices), _MOST_SLICES)):
             index = int(group[len(group) // 2])
             yield index, connected_objects(self.labels.take(index, axis))
 
 
-def examples_in(picture: PreparedImage, labels: Array, mask: Array | None) -> list[Example]:
+def examples_in(prepared: PreparedImage, labels: Array, mask: Array | None) -> list[Example]:
     """One for each frame of which anything is vouched for."""
-    folded = np.asarray(picture.on_grid("labels", labels))
-    vouched = None if mask is None else np.asarray(picture.on_grid("mask", mask)) != 0
+    folded = np.asarray(prepared.on_grid("labels", labels))
+    annotated = None if mask is None else np.asarray(prepared.on_grid("mask", mask)) != 0
     examples = []
-    for block in picture.blocks:
+    for block in prepared.blocks:
         known = block.inside
-        if vouched is not None:
-            known = known & cut(vouched, block.frame, *block.box)
+        if annotated is not None:
+            known = known & cut(annotated, block.frame, *block.box)
         if not known.any():
             continue
         own = np.ascontiguousarray(cut(folded, block.frame, *block.box))
@@ -92,7 +92,7 @@ def examples_in(picture: PreparedImage, labels: Array, mask: Array | None) -> li
         # A plain mask of all the objects has one label, whose pieces are the objects.
         if len(ids) == 2:
             numbered = connected_objects(numbered).astype(np.int32)
-        examples.append(Example(picture, block, numbered, known))
+        examples.append(Example(prepared, block, numbered, known))
     return examples
 
 
@@ -108,7 +108,7 @@ def typical_shape(examples: Sequence[Example], ratios: Sequence[float]) -> tuple
         axis = example.slice_axis
         pixel = ratio * math.sqrt(np.delete(example.steps, axis).prod())
         for index, labels in example.slices(axis):
-            ids = np.unique(labels[example.vouched.take(index, axis) & (labels > 0)])
+            ids = np.unique(labels[example.annotated.take(index, axis) & (labels > 0)])
             counts = np.bincount(labels.ravel())[ids]
             areas.append(counts * pixel**2)
             thicknesses.append(2 * counts / _outline_lengths(labels)[ids] * pixel)

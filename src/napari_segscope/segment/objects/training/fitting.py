@@ -11,17 +11,17 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.segment.objects.nuclei.finder import NucleusFinder
 from napari_segscope.segment.objects.nuclei.model import (
-    GREATEST_ZOOM,
+    MAX_ZOOM,
     Channel,
-    Check,
-    Fit,
+    InferenceSettings,
     ObjectModel,
     ObjectSize,
+    Validation,
 )
 from napari_segscope.segment.objects.nuclei.network import shipped_weights
-from napari_segscope.segment.objects.training.check import Matches, Score, left_out_part
 from napari_segscope.segment.objects.training.examples import Example, typical_shape
 from napari_segscope.segment.objects.training.planes import Plane, planes_of, shows_sides
+from napari_segscope.segment.objects.training.validation import Matches, Score, validation_strip
 
 # Two images get this many steps. Fewer are too few for a new kind of object. More images get
 # more, by the square root of their number, up to a limit.
@@ -70,14 +70,14 @@ def fit_model(
     before = _matches(earlier, left_out).score(left_out=True)
 
     knew_sides = before.f1 >= _KNOWN and (earlier.fit is None or earlier.fit.sees_sides)
-    has_sides = any(shows_sides(each, size.width_in(each.picture)) for each in examples)
+    has_sides = any(shows_sides(each, size.width_in(each.prepared)) for each in examples)
     fit = fit.model_copy(update={"sees_sides": knew_sides or has_sides})
     learnt = tuple(dict.fromkeys([*earlier.learnt, *(each.digest for each in examples)]))
     model = ObjectModel(earlier.weights, size, fit, channel, learnt)
     planes: list[Plane] = []
     for index, example in enumerate(examples):
         progress.report("Preparing the labels", index / len(examples))
-        finder = NucleusFinder(example.picture, model=model)
+        finder = NucleusFinder(example.prepared, model=model)
         planes += planes_of(example, left_out.get(example), finder)
 
     by_default = min(round(_STEPS * math.sqrt(max(len(examples) / 2, 1))), _MOST_STEPS)
@@ -87,7 +87,7 @@ def fit_model(
     model = replace(model, weights=optimiser.run(patches, _BEFORE_CHECK))
     matches = _matches(model, left_out)
     after = matches.score(left_out=True, leniency=matches.best_leniency())
-    check = Check(
+    check = Validation(
         before=before.f1,
         after=after.f1,
         overlap_before=before.overlap,
@@ -126,7 +126,7 @@ def _left_out_parts(
         with_objects = [each for each in candidates if each.has_objects]
         stride = max(math.ceil(len(with_objects) / _MOST_CHECKED), 1)
         parts = {
-            each: left_out_part(each, turn) for turn, each in enumerate(with_objects[::stride])
+            each: validation_strip(each, turn) for turn, each in enumerate(with_objects[::stride])
         }
         if any(each.labels[part].any() for each, part in parts.items()):
             return parts
@@ -135,16 +135,16 @@ def _left_out_parts(
         raise SegscopeError(
             "There is one object to learn from, and none to check on; label at least two."
         )
-    return {each: each.vouched for each in with_objects[1::_MOST_CHECKED][:_MOST_CHECKED]}
+    return {each: each.annotated for each in with_objects[1::_MOST_CHECKED][:_MOST_CHECKED]}
 
 
 def _size_and_fit(
     examples: Sequence[Example], earlier: ObjectModel | None
-) -> tuple[ObjectSize, Fit]:
-    first = examples[0].picture
+) -> tuple[ObjectSize, InferenceSettings]:
+    first = examples[0].prepared
     pixel_size = min(first.grid.spacing) if first.has_spacing else None
     unit = ObjectSize(width=1, pixel_size=pixel_size)
-    width, thickness = typical_shape(examples, [unit.pixel_ratio(e.picture) for e in examples])
+    width, thickness = typical_shape(examples, [unit.pixel_ratio(e.prepared) for e in examples])
     length = math.pi / 4 * width**2 / thickness
     is_elongated = length > _ELONGATED * thickness
     if is_elongated:
@@ -152,11 +152,13 @@ def _size_and_fit(
     else:
         zoom = float(np.clip(width, *_ZOOMED_WIDTHS)) / width
         zoom = max(zoom, _ZOOMED_THICKNESSES[0] / thickness)
-    zoom = min(zoom, GREATEST_ZOOM)
+    zoom = min(zoom, MAX_ZOOM)
     if earlier is not None and earlier.fit is not None:
         earlier_zoom = earlier.fit.zoom_for(earlier.size.width_in(first))
         if 1 / _LIKE_ZOOM < zoom / earlier_zoom < _LIKE_ZOOM:
             zoom = earlier_zoom
     is_colour = any(each.block.colour and np.ptp(each.block.values, 0).any() for each in examples)
-    fit = Fit(zoomed_width=zoom * width, is_colour=is_colour, is_elongated=is_elongated)
+    fit = InferenceSettings(
+        zoomed_width=zoom * width, is_colour=is_colour, is_elongated=is_elongated
+    )
     return ObjectSize(width=width, pixel_size=pixel_size), fit

@@ -23,8 +23,8 @@ from napari_segscope.core.parameters import (
 from napari_segscope.segment.classifier.channels import distinctive_names
 from napari_segscope.segment.objects.frames import FrameAxis
 from napari_segscope.segment.objects.nuclei.model import Channel, ObjectModel
+from napari_segscope.segment.objects.nuclei.preparation import prepare_for_model
 from napari_segscope.segment.objects.nuclei.storage import as_model
-from napari_segscope.segment.objects.nuclei.trained import prepared_for
 from napari_segscope.segment.objects.training.examples import Example, examples_in
 from napari_segscope.segment.objects.training.fitting import fit_model
 
@@ -106,8 +106,8 @@ def train_objects(
     examples: list[Example] = []
     for index, each in enumerate(inputs):
         with progress.one_of("Reading", index, len(inputs)):
-            picture = prepared_for(chosen, each.image, None, **each.layout)
-            examples += examples_in(picture, each.labels, each.mask)
+            prepared = prepare_for_model(chosen, each.image, None, **each.layout)
+            examples += examples_in(prepared, each.labels, each.mask)
     if not any(example.has_objects for example in examples):
         where = "" if all(each is None for each in masks) else " inside the mask"
         raise SegscopeError(f"The labels hold no object{where}; label some first.")
@@ -176,14 +176,14 @@ def _chosen_channel(
 
 def _likeness(channel: Array, labelled: _Input) -> float:
     """The best correlation of a channel or its edges with the objects or their outlines."""
-    picture = prepared_for(None, channel, None, **labelled.layout | {"channel_axis": None})
+    prepared = prepare_for_model(None, channel, None, **labelled.layout | {"channel_axis": None})
     correlations = [0.0]
-    for example in examples_in(picture, labelled.labels, labelled.mask)[:1]:
+    for example in examples_in(prepared, labelled.labels, labelled.mask)[:1]:
         values = example.block.values[0]
         edges = np.abs(np.diff(values, append=values[..., -1:]))
         outlines = np.diff(example.labels, append=example.labels[..., -1:]) != 0
         layers = np.array(
-            [each[example.vouched] for each in (values, edges, example.labels > 0, outlines)]
+            [each[example.annotated] for each in (values, edges, example.labels > 0, outlines)]
         )
         with np.errstate(invalid="ignore", divide="ignore"):
             correlations += np.nan_to_num(np.corrcoef(layers)[:2, 2:]).ravel().tolist()

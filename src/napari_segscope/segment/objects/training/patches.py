@@ -11,11 +11,11 @@ from torch.nn import functional
 
 from napari_segscope.core.parameters import Array
 from napari_segscope.segment.objects.training.planes import (
+    ANNOTATED,
     COLOURS,
     FLOWS,
     INSIDE,
     LEFT_OUT,
-    VOUCHED,
     Plane,
 )
 
@@ -73,7 +73,7 @@ class Patches:
         plane = random.choice(len(self._layers), p=self._shares[kind] / self._shares[kind].sum())
         centres = self._centres[plane][kind]
         layers, is_on_plane = self._cut(plane, centres[random.integers(len(centres))], random)
-        is_known = is_on_plane & (layers[VOUCHED] > 0.99)
+        is_known = is_on_plane & (layers[ANNOTATED] > 0.99)
         if not self._with_left_out:
             is_known &= layers[LEFT_OUT] < 0.01
         clicks = _click_on(layers[INSIDE][0] * is_known[0], self._offsets, random)

@@ -17,7 +17,7 @@ from napari_segscope.segment.objects.training.targets import flows_of
 COLOURS = slice(0, 3)
 FLOWS = slice(3, 5)
 INSIDE = slice(5, 6)
-VOUCHED = slice(6, 7)
+ANNOTATED = slice(6, 7)
 LEFT_OUT = slice(7, 8)
 
 # So many of the network's pixels are kept around what is vouched for, as its surroundings.
@@ -36,7 +36,7 @@ class Plane:
     def centres(self, *, with_left_out: bool) -> tuple[Array, Array]:
         """The (n, 2) places on objects, and on the background, where a patch may be centred."""
         sample = self.layers[:, ::_CENTRE_STEP, ::_CENTRE_STEP]
-        is_known = sample[VOUCHED][0] > 0.5
+        is_known = sample[ANNOTATED][0] > 0.5
         if not with_left_out:
             is_known &= sample[LEFT_OUT][0] < 0.5
         is_inside = sample[INSIDE][0] > 0.5
@@ -48,8 +48,8 @@ class Plane:
 def shows_sides(example: Example, width: float) -> bool:
     """Whether a volume is vouched for through more slices than an object of `width` spans."""
     axis = example.slice_axis
-    is_vouched = np.pad(example.vouched_slices(axis), 1)
-    starts, stops = np.flatnonzero(np.diff(is_vouched)).reshape(-1, 2).T
+    is_annotated = np.pad(example.annotated_slices(axis), 1)
+    starts, stops = np.flatnonzero(np.diff(is_annotated)).reshape(-1, 2).T
     longest = int((stops - starts).max())
     return bool(longest > 2 and longest * example.steps[axis] >= width)
 
@@ -63,8 +63,8 @@ def planes_of(example: Example, left_out: Array | None, finder: NucleusFinder) -
     for axis in range(3) if shows_sides(example, width) else [example.slice_axis]:
         own_zooms = np.delete(zooms, axis)
         for index, labels in example.slices(axis):
-            vouched = example.vouched.take(index, axis)
-            box = _with_margin(bounding_box(vouched), _MARGIN / own_zooms)
+            annotated = example.annotated.take(index, axis)
+            box = _with_margin(bounding_box(annotated), _MARGIN / own_zooms)
             shape = np.rint(labels[box].shape * own_zooms).astype(int).clip(1).tolist()
             layers = np.zeros((LEFT_OUT.stop, *shape), np.float32)
             layers[COLOURS] = resize(image.values.take(index, 1 + axis)[:, *box], shape)
@@ -72,7 +72,7 @@ def planes_of(example: Example, left_out: Array | None, finder: NucleusFinder) -
                 _resized_labels(labels[box], shape), to_centre_line=finder.fit.is_elongated
             )
             layers[INSIDE] = resize(labels[box] > 0, shape)
-            layers[VOUCHED] = resize(vouched[box], shape)
+            layers[ANNOTATED] = resize(annotated[box], shape)
             if left_out is not None:
                 layers[LEFT_OUT] = resize(left_out.take(index, axis)[box], shape)
             yield Plane(layers)

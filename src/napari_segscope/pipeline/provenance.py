@@ -19,7 +19,7 @@ class Input:
     name: str
     code: Callable[[], str]
     """An expression for it as it is now."""
-    making: "Making | None" = None
+    provenance: "Provenance | None" = None
     is_edited: bool = False
     """Whether it was changed by hand after its making."""
     channel: int = 0
@@ -32,7 +32,7 @@ class Input:
 
 
 @dataclass(frozen=True, eq=False)
-class Making:
+class Provenance:
     """A step with its inputs by parameter. Further channels follow the image."""
 
     step: Step
@@ -55,10 +55,10 @@ class Making:
         chained = self._chained()
         every = [each for given in self.inputs.values() for each in given]
         phrases = [
-            f"your edits to {each.name!r}" for each in every if each.making and each.is_edited
+            f"your edits to {each.name!r}" for each in every if each.provenance and each.is_edited
         ]
-        phrases += [f"the making of {e.name!r}" for e in every if e.making and e not in chained]
-        earlier = (each.making.left_out() for each in chained if each.making)
+        phrases += [f"the making of {e.name!r}" for e in every if e.provenance and e not in chained]
+        earlier = (each.provenance.left_out() for each in chained if each.provenance)
         return list(dict.fromkeys([*phrases, *(phrase for each in earlier for phrase in each)]))
 
     def companions(self) -> list[str]:
@@ -74,38 +74,44 @@ class Making:
     def _labels_input(self) -> tuple[str, Input] | None:
         """The input that stands for the labels so far, with its parameter."""
         for name, given in self.inputs.items():
-            making = given[0].making if given else None
-            if making is None or not making.step.entry.gives_labels:
+            provenance = given[0].provenance if given else None
+            if provenance is None or not provenance.step.entry.gives_labels:
                 continue
             # A recipe would put a T1 on the grid of the FLAIR that its lesions were found on.
-            if name != "lesions" or _files_of(making._images()) == _files_of(self._own_images()):
+            if name != "lesions" or _files_of(provenance._images()) == _files_of(
+                self._own_images()
+            ):
                 return name, given[0]
         return None
 
     def _chained(self) -> list[Input]:
         """The inputs whose making a recipe repeats: all images, and one lot of labels."""
-        every = [each for given in self.inputs.values() for each in given if each.making]
-        images = [each for each in every if each.making and not each.making.step.entry.gives_labels]
+        every = [each for given in self.inputs.values() for each in given if each.provenance]
+        images = [
+            each
+            for each in every
+            if each.provenance and not each.provenance.step.entry.gives_labels
+        ]
         return images + [found[1] for found in [self._labels_input()] if found]
 
     def _images(self) -> Iterator[Input]:
         """The opened images behind it, the one whose grid counts first."""
         labels = self._labels_input()
-        if labels and labels[1].making:
-            yield from labels[1].making._images()
+        if labels and labels[1].provenance:
+            yield from labels[1].provenance._images()
         yield from self._own_images()
 
     def _own_images(self) -> Iterator[Input]:
         for each in (*self.inputs.get("like", ()), *self.inputs.get("image", ())):
-            yield from each.making._images() if each.making else [each]
+            yield from each.provenance._images() if each.provenance else [each]
 
     def _steps(self, files: list[Input]) -> Iterator[tuple[object, Step]]:
         if self.whole_recipe:
             yield from (((self, at), step) for at, step in enumerate(self.whole_recipe))
             return
         for each in self._chained():
-            assert each.making is not None
-            yield from each.making._steps(files)
+            assert each.provenance is not None
+            yield from each.provenance._steps(files)
         step = self.step
         labels = self._labels_input()
         if labels and labels[0] != step.entry.first:
@@ -118,8 +124,8 @@ class Making:
     def _channel(self, files: list[Input]) -> Channel:
         numbers = []
         for each in self.inputs.get("image", ()):
-            while each.making and each.making.inputs.get("image"):
-                each = each.making.inputs["image"][0]
+            while each.provenance and each.provenance.inputs.get("image"):
+                each = each.provenance.inputs["image"][0]
             before = files[: [file.key for file in files].index(each.key)]
             numbers.append(sum(file.n_channels for file in before) + each.channel)
         if not numbers or numbers == list(range(sum(file.n_channels for file in files))):
@@ -138,15 +144,15 @@ class Making:
         return "\n".join([head, *imports.splitlines(), "", *lines])
 
     def _write(
-        self, variable: str, lines: list[str], packages: set[str], names: "dict[Making, str]"
+        self, variable: str, lines: list[str], packages: set[str], names: "dict[Provenance, str]"
     ) -> None:
         def expression(each: Input) -> str:
-            if each.making is None or each.is_edited:
+            if each.provenance is None or each.is_edited:
                 return each.code()
-            if each.making not in names:
-                names[each.making] = f"step_{len(names) + 1}"
-                each.making._write(names[each.making], lines, packages, names)
-            return names[each.making]
+            if each.provenance not in names:
+                names[each.provenance] = f"step_{len(names) + 1}"
+                each.provenance._write(names[each.provenance], lines, packages, names)
+            return names[each.provenance]
 
         entry = self.step.entry
         code = {}

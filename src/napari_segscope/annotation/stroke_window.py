@@ -13,7 +13,7 @@ from napari_segscope.ndimage.connectivity import connected_pieces
 from napari_segscope.ndimage.diffusion import diffused
 from napari_segscope.ndimage.geodesic import geodesic_distance
 
-CERTAIN = 1.8
+STROKE_SCORE = 1.8
 """The score of a stroke. Above 0 is inside."""
 
 _BARRIER = 3.5
@@ -27,7 +27,7 @@ _PIXEL_SAY = 0.5
 """How much a pixel's own look counts against the score of the cells around it."""
 
 
-class Scene:
+class StrokeWindow:
     """The cells of a window, with those that strokes went through `inside` and `outside`."""
 
     def __init__(self, window: Window, inside: Array, outside: Array, core: Any = False) -> None:
@@ -50,13 +50,15 @@ class Scene:
 
     def settled(self, score: Array, evidence: Array, reach: float, ground: Any = False) -> Array:
         """The score smoothed up to the edges, and above 0 only in solid pieces that hold seeds."""
-        score = np.clip(score, -CERTAIN, CERTAIN)
-        score[self.seeds] = CERTAIN
-        score[self.outside | ground] = -CERTAIN
+        score = np.clip(score, -STROKE_SCORE, STROKE_SCORE)
+        score[self.seeds] = STROKE_SCORE
+        score[self.outside | ground] = -STROKE_SCORE
         trust = np.where(self.inside | self.outside, np.float32(_STROKE_TRUST), np.float32(1))
         guide = np.concatenate([self.look.values * _EDGE_GAIN, evidence[None]])
         score = diffused(score, trust, guide, self.window.steps, reach, _PASSES)
-        found = solid(((score > 0) | self.inside) & ~self.outside, self.seeds, self.outside)
+        found = filled_seeded_pieces(
+            ((score > 0) | self.inside) & ~self.outside, self.seeds, self.outside
+        )
         return np.where(found, np.maximum(score, _LEAST_SCORE), np.minimum(score, -_LEAST_SCORE))
 
     def structure(self, score: Array) -> tuple[Array, Array]:
@@ -75,7 +77,7 @@ class Scene:
             rim = ~(core | beyond)
             values = window.pixels[:, rim].astype(np.float32)
             fine[rim] += _PIXEL_SAY * self.look.evidence_of(values)
-            kept = solid(fine > 0, core, beyond) if core.any() else fine > 0
+            kept = filled_seeded_pieces(fine > 0, core, beyond) if core.any() else fine > 0
         else:
             kept = fine > 0
         flat = np.flatnonzero(kept)
@@ -83,7 +85,7 @@ class Scene:
         return pixels, np.maximum(fine.take(flat), _LEAST_SCORE)
 
 
-def solid(mask: Array, seeds: Array, outside: Array) -> Array:
+def filled_seeded_pieces(mask: Array, seeds: Array, outside: Array) -> Array:
     """The pieces of a mask that hold seeds, with every hole filled that holds nothing `outside`."""
     found = np.zeros(mask.shape, bool)
     box = bounding_box(mask)

@@ -21,7 +21,7 @@ _UNNAMED = LabelClass("")
 
 
 @dataclass(frozen=True, eq=False)
-class Patch:
+class LabelPatch:
     """New labels for some pixels of a box."""
 
     box: Box
@@ -31,7 +31,7 @@ class Patch:
 
 
 @dataclass(frozen=True, eq=False)
-class Copied:
+class BoxCopy:
     """A copy of one box of some labels, as it was when the two last agreed."""
 
     box: Box
@@ -43,7 +43,7 @@ class Copied:
 
     def patch_for(
         self, corrected: Array, whole: Any, *, are_objects: bool
-    ) -> "tuple[Patch, Copied]":
+    ) -> "tuple[LabelPatch, BoxCopy]":
         """What has changed on the copy since, and how it stands once that is in the whole.
 
         A new object needs a label that no other has, and only then is all of the whole read.
@@ -59,11 +59,11 @@ class Copied:
         else:
             ids |= {each: each for each in new}
         labels = map_array(corrected, np.array(list(ids)), np.array(list(ids.values())))
-        patch = Patch(self.box, corrected != self.pixels, labels)
+        patch = LabelPatch(self.box, corrected != self.pixels, labels)
         return patch, replace(self, pixels=corrected, ids=ids)
 
     def classes_after(
-        self, later: "Copied", whole: Mapping[int, LabelClass]
+        self, later: "BoxCopy", whole: Mapping[int, LabelClass]
     ) -> dict[int, LabelClass]:
         """The classes of the whole's objects, once the copy is put back as it is `later`.
 
@@ -89,14 +89,14 @@ class Copied:
         return classes
 
 
-def patched(levels: list[Any], patch: Patch) -> list[Array]:
+def patch_pyramid(levels: list[Any], patch: LabelPatch) -> list[Array]:
     """A pyramid of labels with the patch in each level. Nothing is read, and it stays lazy."""
     dtype = levels[0].dtype
     if patch.labels.max() > np.iinfo(dtype).max:
         dtype = np.min_scalar_type(int(patch.labels.max()))
     arrays = []
     for level in levels:
-        read = partial(_read_patched, level, sampled(patch, levels[0], level), dtype)
+        read = partial(_read_patched, level, downsample_patch(patch, levels[0], level), dtype)
         arrays.append(lazy.lazy_array(read, level.shape, dtype, _chunk_sides(level)))
     return arrays
 
@@ -117,7 +117,7 @@ def _highest_in(labels: Any, tile: Box) -> int:
     return int(lazy.read_box(labels, tile).max())
 
 
-def sampled(patch: Patch, finest: Any, level: Any) -> Patch:
+def downsample_patch(patch: LabelPatch, finest: Any, level: Any) -> LabelPatch:
     """The patch of a level that holds every so many pixels of the finest, from the first on."""
     steps = np.rint(np.divide(finest.shape, level.shape)).astype(int).tolist()
     sides = list(zip(patch.box, steps, strict=True))
@@ -126,10 +126,10 @@ def sampled(patch: Patch, finest: Any, level: Any) -> Patch:
     # Another program's level may lack the last row or column.
     within = overlap(box, whole_box(level.shape))
     kept = relative(within, box)
-    return Patch(within, patch.is_changed[taken][kept], patch.labels[taken][kept])
+    return LabelPatch(within, patch.is_changed[taken][kept], patch.labels[taken][kept])
 
 
-def _read_patched(level: Any, patch: Patch, dtype: Any, box: Box) -> Array:
+def _read_patched(level: Any, patch: LabelPatch, dtype: Any, box: Box) -> Array:
     labels = lazy.read_box(level, box).astype(dtype)
     shared = overlap(box, patch.box)
     if 0 not in box_shape(shared):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from napari_segscope import samples
-from napari_segscope.annotation.suspects import object_doubts
+from napari_segscope.annotation.likely_mistakes import object_doubts
 
 Y, X = np.indices((120, 160))
 CENTRES = [(20, 20), (20, 60), (20, 100), (20, 140), (60, 20), (60, 60), (100, 60), (100, 79)]

@@ -4,7 +4,7 @@ import dask.array
 import numpy as np
 import pytest
 
-from napari_segscope.annotation.patching import Copied, patched
+from napari_segscope.annotation.box_edits import BoxCopy, patch_pyramid
 from napari_segscope.core import lazy
 from napari_segscope.core.kinds import LabelClass
 
@@ -21,7 +21,7 @@ def test_rounds_of_corrections_reach_every_level_and_join_no_objects(seed):
     expected = expected.astype(int)
     box = tuple(slice(start, start + 21) for start in rng.integers(0, 55, 2))
     copy = expected[box].astype(np.uint16)
-    copied = Copied(box, copy.copy())
+    copied = BoxCopy(box, copy.copy())
     for _ in range(8):
         spot = tuple(slice(start, start + 3) for start in rng.integers(0, 18, 2))
         is_new = rng.random() < 0.8
@@ -33,7 +33,7 @@ def test_rounds_of_corrections_reach_every_level_and_join_no_objects(seed):
             copy[spot] = 0
             expected[box][spot] = 0
         patch, copied = copied.patch_for(copy.copy(), levels[0], are_objects=True)
-        levels = patched(levels, patch)
+        levels = patch_pyramid(levels, patch)
     for level, step in zip(levels, (1, 2, 4), strict=True):
         np.testing.assert_array_equal(level, expected[::step, ::step])
 
@@ -42,11 +42,11 @@ def test_an_object_that_grows_after_it_was_put_back_keeps_its_label():
     levels = pyramid(np.diag(np.arange(40, dtype=np.uint8)))
     box = slice(0, 8), slice(0, 8)
     copy = levels[0][box].compute()
-    copied = Copied(box, copy.copy())
+    copied = BoxCopy(box, copy.copy())
     for column in (5, 6):
         copy[0, column] = 8
         patch, copied = copied.patch_for(copy.copy(), levels[0], are_objects=True)
-        levels = patched(levels, patch)
+        levels = patch_pyramid(levels, patch)
     assert levels[0][0, 5:7].compute().tolist() == [40, 40]
 
 
@@ -55,17 +55,17 @@ def test_classes_keep_their_numbers_and_nothing_is_read():
         raise AssertionError(f"{box} was read")
 
     whole = lazy.lazy_array(refuse, (33_000, 46_000), np.uint8, (512, 512))
-    copied = Copied((slice(8, 10), slice(8, 10)), np.ones((2, 2), np.uint8))
+    copied = BoxCopy((slice(8, 10), slice(8, 10)), np.ones((2, 2), np.uint8))
     patch, _ = copied.patch_for(np.array([[1, 3], [0, 1]], np.uint8), whole, are_objects=False)
-    assert patched([whole], patch)[0].shape == whole.shape
+    assert patch_pyramid([whole], patch)[0].shape == whole.shape
     assert patch.labels[patch.is_changed].tolist() == [3, 0]
 
 
 def test_a_new_object_is_not_joined_to_the_rest_of_a_deleted_one():
     whole = np.array([[0, 0, 1, 1]], np.uint8)
-    copied = Copied(np.s_[0:1, 0:3], whole[:, :3].copy())
+    copied = BoxCopy(np.s_[0:1, 0:3], whole[:, :3].copy())
     patch, _ = copied.patch_for(np.array([[1, 0, 0]], np.uint8), whole, are_objects=True)
-    assert patched([whole], patch)[0].compute().tolist() == [[2, 0, 0, 1]]
+    assert patch_pyramid([whole], patch)[0].compute().tolist() == [[2, 0, 0, 1]]
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_a_new_object_is_not_joined_to_the_rest_of_a_deleted_one():
 def test_classes_go_back_and_only_redrawn_objects_of_a_scored_slide_get_a_call(call, expected):
     whole = {label: LabelClass(f"{name}{call}") for label, name in enumerate("aaac", 1)}
     pixels = np.array([[1, 2, 3, 0, 0]], np.uint8)
-    before = Copied(np.s_[0:1, 0:5], pixels, classes={each: whole[each] for each in (1, 2, 3)})
+    before = BoxCopy(np.s_[0:1, 0:5], pixels, classes={each: whole[each] for each in (1, 2, 3)})
     corrected = np.array([[1, 2, 3, 3, 4]], np.uint8)
     _, later = before.patch_for(corrected, np.array([[1, 2, 3, 0, 0, 4]]), are_objects=True)
     named = {label: LabelClass(f"{name}: Positive") for label, name in enumerate("abaa", 1)}

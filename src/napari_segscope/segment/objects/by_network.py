@@ -8,13 +8,13 @@ import numpy as np
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.ndimage.connectivity import connected_pieces
-from napari_segscope.segment.objects.frames import frames_of, joined
+from napari_segscope.segment.objects.frames import frames_of, join_frames
 from napari_segscope.segment.objects.nuclei import storage
 from napari_segscope.segment.objects.nuclei.finder import NucleusFinder
 from napari_segscope.segment.objects.nuclei.labelling import label_nuclei, without_gaps
 from napari_segscope.segment.objects.nuclei.model import ObjectModel
+from napari_segscope.segment.objects.nuclei.preparation import channel_for, prepare_channel
 from napari_segscope.segment.objects.nuclei.slides import label_slide
-from napari_segscope.segment.objects.nuclei.trained import channel_for, prepared_on
 from napari_segscope.segment.objects.result import Objects
 from napari_segscope.segment.objects.slide_result import SlideObjects
 from napari_segscope.segment.objects.stains import is_brown
@@ -22,7 +22,7 @@ from napari_segscope.segment.tiling.slide import Slide
 
 
 def nuclei_of_section(
-    picture: PreparedImage,
+    prepared: PreparedImage,
     stain: str,
     size: float | None,
     smallest: float | None,
@@ -31,18 +31,18 @@ def nuclei_of_section(
     split: bool,
 ) -> Objects | None:
     """None if the stain is "auto", and the network sees that only the colours are a section's."""
-    pixel = min(picture.grid.spacing)
-    finder = NucleusFinder(picture, size and size / pixel)
+    pixel = min(prepared.grid.spacing)
+    finder = NucleusFinder(prepared, size and size / pixel)
     found = label_nuclei(finder, widths=((smallest or 0) / pixel, (largest or np.inf) / pixel))
     if stain == "auto" and not found.seems_right:
         return None
     labels = found.labels
     said = "It was taken for a stained section, so the network of Find nuclei was used"
     if stain == "dab":
-        labels = without_gaps(labels * is_brown(picture, labels)[labels])
+        labels = without_gaps(labels * is_brown(prepared, labels)[labels])
         said += f", and of its {found.labels.max()} nuclei the brown ones were kept"
     if not split:
-        labels = _clumps(picture, labels, finder.width)
+        labels = _clumps(prepared, labels, finder.width)
     chosen = {
         "size": size or finder.width * pixel,
         "polarity": "dark",
@@ -50,11 +50,11 @@ def nuclei_of_section(
     }
     report: dict[str, Any] = {"parameters": chosen, "crowded": False}
     report["notes"] = [f"{said}.", *found.notes]
-    return Objects(picture, labels, report)
+    return Objects(prepared, labels, report)
 
 
 def objects_of_model(
-    picture: PreparedImage,
+    prepared: PreparedImage,
     model: ObjectModel,
     size: float | None,
     smallest: float | None,
@@ -63,11 +63,11 @@ def objects_of_model(
     split: bool,
 ) -> Objects:
     """The lengths are in the units of the spacing."""
-    pixel = min(picture.grid.spacing)
-    finder = NucleusFinder(picture, size and size / pixel, model)
+    pixel = min(prepared.grid.spacing)
+    finder = NucleusFinder(prepared, size and size / pixel, model)
     found = label_nuclei(finder, widths=((smallest or 0) / pixel, (largest or np.inf) / pixel))
-    labels = found.labels if split else _clumps(picture, found.labels, finder.width)
-    return Objects(picture, labels, _report(model, size or finder.width * pixel, found.notes))
+    labels = found.labels if split else _clumps(prepared, found.labels, finder.width)
+    return Objects(prepared, labels, _report(model, size or finder.width * pixel, found.notes))
 
 
 def objects_of_slide(
@@ -81,9 +81,9 @@ def objects_of_slide(
     """As `objects_of_model`, tile by tile."""
     sample = slide.sample()
     channel = channel_for(model.channel, sample.image, sample.channel_axis, channel_names)
-    picture = prepared_on(channel, *sample, None)
-    pixel = min(picture.grid.spacing)
-    finder = NucleusFinder(picture, size and size / pixel, model)
+    prepared = prepare_channel(channel, *sample, None)
+    pixel = min(prepared.grid.spacing)
+    finder = NucleusFinder(prepared, size and size / pixel, model)
     report = _report(model, size or finder.width * pixel, label_nuclei(finder).notes)
     widths = (smallest or 0) / pixel, (largest or np.inf) / pixel
     stitched = label_slide(slide, channel, finder, model, widths=widths)
@@ -98,13 +98,13 @@ def _report(model: ObjectModel, size: float, notes: list[str]) -> dict[str, Any]
     return report
 
 
-def _clumps(picture: PreparedImage, labels: Array, width: float) -> Array:
+def _clumps(prepared: PreparedImage, labels: Array, width: float) -> Array:
     """Touching nuclei as one. A nucleus's stray pixels would each count, and are dropped."""
-    frames = frames_of(picture)
+    frames = frames_of(prepared)
     parts = []
     for frame in frames:
-        mask = frame.part_of(picture.grid.fold(labels)) > 0
+        mask = frame.part_of(prepared.grid.fold(labels)) > 0
         pieces, _ = connected_pieces(mask, mask)
         is_kept = np.bincount(pieces.ravel()) >= frame.ball(width / 6)
         parts.append(without_gaps(pieces * is_kept[pieces]))
-    return joined(frames, parts)
+    return join_frames(frames, parts)

@@ -13,7 +13,7 @@ def dab_threshold_of(steps: Sequence[Step]) -> float | None:
     return scoring[-1].settings["dab_threshold"] if scoring else None
 
 
-def scored_at(steps: Sequence[Step], threshold: float | None) -> list[Step]:
+def with_dab_scoring(steps: Sequence[Step], threshold: float | None) -> list[Step]:
     """The steps, ending in the scoring at this threshold or, for None, without any scoring."""
     others = [step for step in steps if step.method != _SCORE_DAB]
     if threshold is None:

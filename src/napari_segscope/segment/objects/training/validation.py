@@ -22,10 +22,10 @@ _LENIENCIES = (0.0, 0.05, -0.05, 0.1, -0.1, 0.15, -0.15, 0.2, -0.2)
 _NEIGHBOURHOOD = 0.075
 
 
-def left_out_part(example: Example, turn: int) -> Array:
+def validation_strip(example: Example, turn: int) -> Array:
     """A strip through all its slices, at one end or the other by turns. It may be empty."""
     strip = np.zeros(example.labels.shape, bool)
-    boxes = [box for box in ndimage.find_objects(example.labels * example.vouched) if box]
+    boxes = [box for box in ndimage.find_objects(example.labels * example.annotated) if box]
     if len(boxes) < 2:
         return strip
     middles = np.array([[(side.start + side.stop) / 2 for side in box] for box in boxes])
@@ -39,7 +39,7 @@ def left_out_part(example: Example, turn: int) -> Array:
         along[round(places[-count - 1 :][:2].mean()) :] = True
     else:
         along[: round(places[count - 1 :][:2].mean())] = True
-    return np.asarray(strip & example.vouched)
+    return np.asarray(strip & example.annotated)
 
 
 class Score(NamedTuple):
@@ -69,7 +69,7 @@ class Matches:
         columns = []
         found = []
         for example, part in zip(examples, left_out, strict=True):
-            candidates = NucleusFinder(example.picture, model=model).candidates(example.block)
+            candidates = NucleusFinder(example.prepared, model=model).candidates(example.block)
             painted = candidates.paint(np.isfinite(candidates.margins), example.block.inside)
             columns.append(_match(example, part, painted, candidates.margins))
             found.append(candidates)
@@ -95,11 +95,11 @@ def _match(
     example: Example, left_out: Array, painted: Array, margins: Array
 ) -> tuple[Array, Array, Array, Array]:
     """The first four fields of `Matches` for one example."""
-    vouched = example.vouched
+    annotated = example.annotated
     labels = example.labels
     is_counted, is_left_out = _places(example, left_out, painted, len(margins))
     is_object, is_object_left_out = _places(example, left_out, labels, int(labels.max()) + 1)
-    found_ids, true_ids, overlaps = count_pairs(painted[vouched], labels[vouched]).T
+    found_ids, true_ids, overlaps = count_pairs(painted[annotated], labels[annotated]).T
     found_sizes = np.bincount(found_ids, overlaps)
     true_sizes = np.bincount(true_ids, overlaps)
     unions = found_sizes[found_ids] + true_sizes[true_ids] - overlaps
@@ -121,9 +121,9 @@ def _match(
 def _places(example: Example, left_out: Array, labels: Array, n_ids: int) -> tuple[Array, Array]:
     """For each id, whether most of it is vouched for, and whether most of that is left out."""
     axis = example.slice_axis
-    in_slices = labels.compress(example.vouched_slices(axis), axis)
+    in_slices = labels.compress(example.annotated_slices(axis), axis)
     whole = np.bincount(in_slices.ravel(), minlength=n_ids)
-    vouched = np.bincount(labels[example.vouched], minlength=n_ids)
-    is_counted = 2 * vouched > whole
+    annotated = np.bincount(labels[example.annotated], minlength=n_ids)
+    is_counted = 2 * annotated > whole
     is_counted[0] = False
-    return is_counted, 2 * np.bincount(labels[left_out], minlength=n_ids) > vouched
+    return is_counted, 2 * np.bincount(labels[left_out], minlength=n_ids) > annotated

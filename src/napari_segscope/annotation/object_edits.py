@@ -109,7 +109,7 @@ def splitting(
     return tuple(np.vstack(pixels).T), np.concatenate(new_labels)
 
 
-def parting(
+def split_between_parts(
     labels: Array, parts: Sequence[Indices], label: int, highest: int, steps: Sequence[float]
 ) -> Edit:
     """Split the object with this `label` between some parts of it, along its necks.
@@ -139,7 +139,7 @@ def parting(
     return tuple(where[is_new].T), highest + pieces[is_new] - 1
 
 
-def enclosed(path: Array, plane: tuple[int, ...], shape: tuple[int, ...]) -> Indices:
+def pixels_in_loop(path: Array, plane: tuple[int, ...], shape: tuple[int, ...]) -> Indices:
     """The pixels within a loop of (N, axes) points, drawn in the plane of two axes."""
     axes = sorted(plane)
     inside = polygon(path[:, axes[0]], path[:, axes[1]], [shape[axis] for axis in axes])
@@ -165,7 +165,7 @@ def continued_label(labels: Array, inside: Indices, across: Collection[int]) -> 
     return 0
 
 
-def redrawing(labels: Array, inside: Indices, plane: tuple[int, ...], new_label: int) -> Edit:
+def redraw_object(labels: Array, inside: Indices, plane: tuple[int, ...], new_label: int) -> Edit:
     """Make the pixels of a loop one object, in place of those that lie mostly within it.
 
     It takes the label of the largest of those, or else the `new_label`. Other slices stay.

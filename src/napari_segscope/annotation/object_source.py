@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from napari_segscope.annotation import clicking
-from napari_segscope.annotation.nuclei import NucleusHelper
+from napari_segscope.annotation.likely_mistakes import doubts_in
+from napari_segscope.annotation.nuclei import NetworkAssistant
 from napari_segscope.annotation.outlining import Outliner
 from napari_segscope.annotation.strokes import Indices
-from napari_segscope.annotation.suspects import doubts_in
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import Box, Grid, overlap, relative
 from napari_segscope.core.lazy import is_large
@@ -99,31 +99,33 @@ class ObjectSource:
     _lock: RLock = field(default_factory=RLock)
 
     @property
-    def helper(self) -> NucleusHelper | None:
+    def helper(self) -> NetworkAssistant | None:
         """The network, if the labels are of its kind."""
         # A click, a cut and the search for doubts may each be the first to ask.
         with self._lock:
             return self._helper
 
     @cached_property
-    def _helper(self) -> NucleusHelper | None:
+    def _helper(self) -> NetworkAssistant | None:
         if self.method in ("classes", "cells", "grow_cells") or is_large(self.images[0].pixels):
             return None
-        pictures = [image.prepared() for image in self.images]
-        return NucleusHelper.for_labels(
-            pictures,
+        prepared_images = [image.prepared() for image in self.images]
+        return NetworkAssistant.for_labels(
+            prepared_images,
             self.labels,
             are_nuclei=self.method == "nuclei" or self.model is not None,
             model=self.model,
-            size=self.size and self.size / min(pictures[0].grid.spacing),
+            size=self.size and self.size / min(prepared_images[0].grid.spacing),
         )
 
     @cached_property
-    def _helper_for_cells(self) -> NucleusHelper | None:
+    def _helper_for_cells(self) -> NetworkAssistant | None:
         if not self.nuclei or is_large(self.nuclei[0].pixels):
             return None
-        pictures = [image.prepared() for image in self.nuclei]
-        return NucleusHelper.for_labels(pictures, np.zeros_like(self.labels), are_nuclei=True)
+        prepared_images = [image.prepared() for image in self.nuclei]
+        return NetworkAssistant.for_labels(
+            prepared_images, np.zeros_like(self.labels), are_nuclei=True
+        )
 
     @cached_property
     def _outliner(self) -> Outliner:
@@ -154,8 +156,8 @@ class ObjectSource:
 
     def doubts(self, labels: Array) -> pd.DataFrame:
         """Those of `object_doubts` for a copy of the labels, without what was never looked for."""
-        picture = self.helper.picture if self.helper else self.images[0].prepared()
-        table = doubts_in(picture, labels, self.helper)
+        prepared = self.helper.prepared if self.helper else self.images[0].prepared()
+        table = doubts_in(prepared, labels, self.helper)
         is_wanted = np.full(len(table), not self.is_selection)
         if self.mask is not None:
             places = table.filter(like="position_").to_numpy(int).T

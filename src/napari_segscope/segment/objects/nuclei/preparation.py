@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 from napari_segscope.core.grid import channels_first
 from napari_segscope.core.notes import note
 from napari_segscope.core.prepared_image import PreparedImage
-from napari_segscope.segment.objects.frames import prepared
+from napari_segscope.segment.objects.frames import prepare_image
 from napari_segscope.segment.objects.nuclei.model import Channel
 
 BYTES_PER_PIXEL = 32
 
 
-def prepared_for(
+def prepare_for_model(
     channel: Channel | None,
     image: ArrayLike,
     mask: ArrayLike | None,
@@ -26,7 +26,7 @@ def prepared_for(
 ) -> PreparedImage:
     """A grey or colour image as it is, and of any other the channel that a model knows."""
     index = channel_for(channel, image, channel_axis, channel_names)
-    return prepared_on(index, image, mask, spacing, channel_axis, stack_axis)
+    return prepare_channel(index, image, mask, spacing, channel_axis, stack_axis)
 
 
 def channel_for(
@@ -45,7 +45,7 @@ def channel_for(
     return known.among(len(channels), names or ())
 
 
-def prepared_on(
+def prepare_channel(
     index: int | None,
     image: ArrayLike,
     mask: ArrayLike | None,
@@ -57,4 +57,4 @@ def prepared_on(
     if index is not None:
         image = channels_first(np.asanyarray(image), channel_axis)[0][index]
         channel_axis = None
-    return prepared(image, mask, spacing, channel_axis, stack_axis, BYTES_PER_PIXEL)
+    return prepare_image(image, mask, spacing, channel_axis, stack_axis, BYTES_PER_PIXEL)

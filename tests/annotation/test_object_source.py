@@ -10,8 +10,8 @@ from skimage.segmentation import expand_labels, find_boundaries
 from benchmarks import bench_nuclei
 from benchmarks.nuclei_annotator import Annotator
 from napari_segscope import SegscopeError, annotation, metrics, samples, segment
-from napari_segscope.annotation.adding import ImageOnLabels, ObjectSource
-from napari_segscope.annotation.objects import parting
+from napari_segscope.annotation.object_edits import split_between_parts
+from napari_segscope.annotation.object_source import ImageOnLabels, ObjectSource
 from tests.segment.objects.scenes import NUCLEI, middle_of, section
 
 CELLS = expand_labels(NUCLEI.truth, 400)
@@ -71,7 +71,7 @@ def test_two_clicks_part_each_merged_pair_where_the_nuclei_meet():
     for pair in pairs:
         clicks = [middle_of(label) for label in pair]
         piece = pieces[clicks[0]]
-        pixels, values = parting(pieces, source.parts_at(clicks), piece, count, (1, 1))
+        pixels, values = split_between_parts(pieces, source.parts_at(clicks), piece, count, (1, 1))
         assert set(values) == {count + 1}
         assert np.mean(NUCLEI.truth[pixels] == pair[1]) > 0.9
         assert len(values) == pytest.approx(np.count_nonzero(NUCLEI.truth == pair[1]), rel=0.15)

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
-from napari_segscope.annotation.nuclei import NucleusHelper
+from napari_segscope.annotation.nuclei import NetworkAssistant
 from napari_segscope.core import progress
 from napari_segscope.core.declare import declared
 from napari_segscope.core.parameters import Array, ChannelAxis, Labels, Pixels, Spacing
@@ -78,26 +78,28 @@ def object_doubts(
     'miss'
     """
     if image is None:
-        picture = PreparedImage(
+        prepared = PreparedImage(
             numbers("labels", labels), None, spacing, None, stack_axis, unscanned=None
         )
-        return doubts_in(picture, labels, has_image=False)
-    picture = PreparedImage(image, None, spacing, channel_axis, stack_axis, unscanned="for objects")
-    folded = whole_numbers("labels", np.asarray(picture.on_grid("labels", labels)))
-    helper = NucleusHelper.for_labels([picture], picture.grid.unfold(folded))
-    return doubts_in(picture, labels, helper)
+        return doubts_in(prepared, labels, has_image=False)
+    prepared = PreparedImage(
+        image, None, spacing, channel_axis, stack_axis, unscanned="for objects"
+    )
+    folded = whole_numbers("labels", np.asarray(prepared.on_grid("labels", labels)))
+    helper = NetworkAssistant.for_labels([prepared], prepared.grid.unfold(folded))
+    return doubts_in(prepared, labels, helper)
 
 
 def doubts_in(
-    picture: PreparedImage,
+    prepared: PreparedImage,
     labels: ArrayLike,
-    helper: NucleusHelper | None = None,
+    helper: NetworkAssistant | None = None,
     *,
     has_image: bool = True,
 ) -> pd.DataFrame:
     """`object_doubts`, for a caller that keeps the network's view of the image between edits."""
-    folded = whole_numbers("labels", np.asarray(picture.on_grid("labels", labels)))
-    frames = frames_of(picture)
+    folded = whole_numbers("labels", np.asarray(prepared.on_grid("labels", labels)))
+    frames = frames_of(prepared)
     rows = []
     for index, frame in enumerate(frames):
         progress.report("Looking for mistakes", index / len(frames))
@@ -107,16 +109,16 @@ def doubts_in(
             for doubt, place in zip(expit(log_odds), places.tolist(), strict=True):
                 if doubt >= _LEAST_DOUBT:
                     on_grid = (frame.block.frame, *np.add(place, corner).tolist())
-                    at = dict(zip(picture.grid.axes, on_grid, strict=True))
-                    position = [at.get(axis, 0) for axis in range(len(picture.grid.shape))]
+                    at = dict(zip(prepared.grid.axes, on_grid, strict=True))
+                    position = [at.get(axis, 0) for axis in range(len(prepared.grid.shape))]
                     rows.append([mistake, doubt, int(own[*place]), *position])
-    positions = [f"position_{axis}" for axis in range(len(picture.grid.shape))]
+    positions = [f"position_{axis}" for axis in range(len(prepared.grid.shape))]
     table = pd.DataFrame(rows, columns=["mistake", "doubt", "label", *positions])
     return table.sort_values("doubt", ascending=False, kind="stable", ignore_index=True)
 
 
 def _log_odds(
-    frame: Frame, labels: Array, helper: NucleusHelper | None, has_image: bool
+    frame: Frame, labels: Array, helper: NetworkAssistant | None, has_image: bool
 ) -> Iterator[tuple[str, Array, Array]]:
     """Each kind of mistake, with the log-odds and the (z, y, x) place of each possible case."""
     for mistake, signs, places in _suspects(frame, labels, has_image and helper is None):

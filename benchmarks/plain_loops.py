@@ -14,8 +14,8 @@ from napari_segscope.core.simd import WIDTH
 from napari_segscope.segment.classifier.descent import HIDDEN
 from napari_segscope.segment.hmrf.kernels import FREE, NEGLIGIBLE, OWN_WEIGHT
 from napari_segscope.segment.hmrf.sharing import NEGLIGIBLE_IN_REGION
-from napari_segscope.superpixels.mean_shift_filter import MOST_STEPS, _hash_on, _span
-from napari_segscope.superpixels.sweeps import FIRST, UNREACHED
+from napari_segscope.superpixels.mean_shift_filter import MAX_STEPS, _hash_on, _span
+from napari_segscope.superpixels.sweeps import FIRST_LABEL, UNREACHED
 
 f32, u64 = np.float32, np.uint64
 ZERO, ONE = f32(0), f32(1)
@@ -36,7 +36,7 @@ def assign_rows(features, skipped, inside, shape, frame, windows, places, means,
             continue
         x0, n = windows[k, 2, 0], u64(windows[k, 2, 1] - windows[k, 2, 0])
         m0, m1, m2 = means[k, 0], means[k, int(is_colour)], means[k, -1]
-        label, scale = f32(k + FIRST), scales[k]
+        label, scale = f32(k + FIRST_LABEL), scales[k]
         for x in range(n):
             dx = (frame[0, 2] + f32(x0 + x) * frame[1, 2] - places[k, 2]) * frame[3, 2]
             across[x] = dx * dx
@@ -66,7 +66,7 @@ def climb(cloud, bandwidth, cells, start, stop, colour, pulls, trail, modes):
         y, x = f32(pixel // width), f32(pixel % width)
         c0, c1, c2 = colours[0, pixel], colours[1, pixel], colours[2, pixel]
         steps, shift, leader = 0, ONE, pixel
-        while shift >= f32(0.01) and steps < MOST_STEPS:
+        while shift >= f32(0.01) and steps < MAX_STEPS:
             cell = np.int64(1)
             for value in ZERO, y * per, x * per, c0, c1, c2:
                 cell = _hash_on(cell, value * cells)

@@ -20,7 +20,7 @@ from sklearn.linear_model import LogisticRegression
 from napari_segscope import io
 from napari_segscope.geometry import Scan
 from napari_segscope.geometry.binding import labels_on
-from napari_segscope.ndimage.label_boxes import widened
+from napari_segscope.ndimage.label_boxes import expand_box
 from napari_segscope.segment.brain.lesions import model as model_module
 from napari_segscope.segment.brain.lesions.features import Candidates
 from napari_segscope.segment.brain.lesions.model import INTERCEPT, LesionModel, chances
@@ -136,7 +136,9 @@ def with_planted_lesions(scan, example, seed=0):
     rises = np.zeros(flair.box.shape, np.float32)
     for centre in sites[random.integers(len(sites), size=PLANTED_COUNT)]:
         radii = random.uniform(*PLANTED_RADII_MM) * random.uniform(0.75, 1.25, 3)
-        window = widened(tuple(map(slice, centre, centre + 1)), 10, flair.box.steps, shares.shape)
+        window = expand_box(
+            tuple(map(slice, centre, centre + 1)), 10, flair.box.steps, shares.shape
+        )
         distances = np.linalg.norm((np.mgrid[window].T - centre) * flair.box.steps / radii, axis=-1)
         share = special.expit((1 - distances.T) * radii.mean() / PLANTED_EDGE_MM)
         share *= ~flair.is_dark[window]

@@ -8,7 +8,7 @@ from napari_segscope import SegscopeError, annotation, set_threads
 from napari_segscope.annotation.clicking import object_at
 from napari_segscope.annotation.outlining import Outliner
 from napari_segscope.geometry import Scan
-from napari_segscope.ndimage.diffusion import diffused
+from napari_segscope.ndimage.diffusion import diffuse
 from napari_segscope.ndimage.geodesic import geodesic_distance
 
 SHAPE = (40, 60, 100)
@@ -190,7 +190,7 @@ def test_geodesic_distances_are_nearly_those_of_dijkstra():
 
 def test_diffusion_solves_its_equations():
     field, guide = np.random.default_rng(0).normal(size=(2, 4, 5, 6)).astype(np.float32)
-    found = diffused(field, np.float32(1), guide[None], (2, 1, 1), 2, 60)
+    found = diffuse(field, np.float32(1), guide[None], (2, 1, 1), 2, 60)
     residual = found - field
     for axis, step in enumerate((2, 1, 1)):
         flow = np.diff(found, axis=axis) * (2 / step) ** 2 / (1 + np.diff(guide, axis=axis) ** 2)

@@ -51,11 +51,11 @@ def test_bounding_box():
 
 def test_values_are_cropped_scaled_and_restored():
     image, mask = 5 + 20 * noise(9, 12), np.pad(np.ones((4, 5), bool), ((2, 3), (6, 1)))
-    picture = PreparedImage(image, mask)
-    (block,) = picture.blocks
+    prepared = PreparedImage(image, mask)
+    (block,) = prepared.blocks
     assert block.values.shape == (1, 1, 4, 5)
     assert (block.values.min(), block.values.max()) == pytest.approx((0, 1))
-    restored = picture.restore([picture.to_input_units(block.grey)])
+    restored = prepared.restore([prepared.to_input_units(block.grey)])
     np.testing.assert_allclose(restored, image * mask, rtol=1e-6)
 
 
@@ -81,8 +81,8 @@ def test_paint_on_nan_is_outside_the_mask():
 
 def test_the_mask_of_one_frame_serves_every_frame():
     mask = noise(4, 5, 6) > 0.5
-    picture = PreparedImage(noise(3, 4, 5, 6), mask, scribbles=mask * 7)
-    assert (picture.count, picture.painted_ids) == (3 * mask.sum(), (7,))
+    prepared = PreparedImage(noise(3, 4, 5, 6), mask, scribbles=mask * 7)
+    assert (prepared.count, prepared.painted_ids) == (3 * mask.sum(), (7,))
 
 
 @pytest.mark.parametrize("bad", [-1, 0.5, np.nan])
@@ -131,8 +131,8 @@ def test_histogram_keeps_every_level_of_a_12_bit_image():
 
 
 def test_a_sample_is_even_and_does_not_depend_on_the_block():
-    picture = PreparedImage(noise(40, 50, 60))
-    (whole,), part = picture.blocks, picture.block(0, np.s_[10:40, 0:50, 25:60])
+    prepared = PreparedImage(noise(40, 50, 60))
+    (whole,), part = prepared.blocks, prepared.block(0, np.s_[10:40, 0:50, 25:60])
     everywhere, there = (positions(b, sample_indices(b, 0.1)) for b in (whole, part))
     within = (everywhere[1] >= 10) & (everywhere[3] >= 25)
     np.testing.assert_array_equal(there, everywhere[:, within])
@@ -152,8 +152,8 @@ def test_tiles_cover_a_box_once_and_fit_the_budget(chunks, halo):
 
 
 def test_the_masked_pixels_of_a_masked_array_are_outside():
-    picture = PreparedImage(np.ma.masked_greater(np.arange(12).reshape(3, 4), 7))
-    assert (picture.count, picture.span.tolist()) == (8, [7])
+    prepared = PreparedImage(np.ma.masked_greater(np.arange(12).reshape(3, 4), 7))
+    assert (prepared.count, prepared.span.tolist()) == (8, [7])
 
 
 def test_a_series_of_single_slices_is_not_taken_for_a_volume():
@@ -172,5 +172,5 @@ def test_a_short_crack_can_be_spared_but_a_stuck_line_does_not():
 
 def test_ids_a_hair_off_whole_numbers_are_taken():
     hair = np.array([[1e-6, 2.0000002], [0.9999999, 0]])
-    picture = PreparedImage(noise(2, 2), hair, scribbles=hair)
-    assert (picture.count, picture.painted_ids) == (2, (1, 2))
+    prepared = PreparedImage(noise(2, 2), hair, scribbles=hair)
+    assert (prepared.count, prepared.painted_ids) == (2, (1, 2))

@@ -4,7 +4,7 @@ from scipy import ndimage
 
 from napari_segscope.ndimage.blur import box_mean, gaussian_blur, masked_blur
 from napari_segscope.ndimage.distance_transform import distance_transform
-from napari_segscope.ndimage.morphology import box_maximum, filled, opening
+from napari_segscope.ndimage.morphology import box_maximum, fill_unknown, opening
 from napari_segscope.ndimage.polynomial import polynomial_fit
 from napari_segscope.ndimage.region_sums import region_sums
 
@@ -53,7 +53,7 @@ def test_the_polynomial_fit_agrees_with_numpy(shape):
 
 def test_unknown_pixels_repeat_the_nearest_on_their_line():
     values = np.array([[[0, 1, 0, 0, 4, 0], [0, 0, 0, 0, 0, 0]]], np.float32)
-    assert filled(values, values > 0).tolist() == [[[1, 1, 1, 4, 4, 4]] * 2]
+    assert fill_unknown(values, values > 0).tolist() == [[[1, 1, 1, 4, 4, 4]] * 2]
 
 
 @pytest.mark.parametrize("shape", [(1, 300, 410), (70, 90, 130), (1, 1, 900)], ids=str)

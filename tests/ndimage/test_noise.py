@@ -8,8 +8,8 @@ from tests.scenes import layout, ragged_mask
 
 
 def noise_of(image, **options):
-    picture = PreparedImage(image, **options)
-    return estimate_noise(picture) * picture.span
+    prepared = PreparedImage(image, **options)
+    return estimate_noise(prepared) * prepared.span
 
 
 def noisy(shape, sigma=5):
@@ -44,9 +44,9 @@ def test_brainweb(real_data, percent):
 
 
 def test_patches_are_the_windows_at_their_positions():
-    picture = PreparedImage(noisy((9, 12, 14)), ragged_mask((9, 12, 14)))
-    patches = Patches.of(picture, 50, before=1, after=2)
-    [block] = picture.blocks
+    prepared = PreparedImage(noisy((9, 12, 14)), ragged_mask((9, 12, 14)))
+    patches = Patches.of(prepared, 50, before=1, after=2)
+    [block] = prepared.blocks
     padded = np.pad(block.values[0], (1, 2))
     corners = patches.positions[1:].T - [side.start for side in block.box]
     assert 25 < len(corners) < 100

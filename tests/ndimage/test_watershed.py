@@ -3,7 +3,7 @@ import pytest
 from scipy import ndimage
 
 from napari_segscope import metrics
-from napari_segscope.ndimage.watershed import Hills, watershed
+from napari_segscope.ndimage.watershed import WatershedBasins, watershed
 
 
 @pytest.mark.parametrize("shape", [(1, 40, 50), (9, 20, 25)], ids=str)
@@ -25,7 +25,7 @@ def test_a_hill_counts_if_it_rises_enough_above_its_saddle(rise, count):
 @pytest.mark.parametrize("shape", [(1, 300, 500), (9, 20, 25)], ids=str)
 def test_borders_have_their_faces_and_saddles(shape):
     heights = np.random.default_rng(0).random(shape, np.float32).clip(0.1) - np.float32(0.1)
-    hills = Hills.of(heights)
+    hills = WatershedBasins.of(heights)
     for axis in range(3):
         lines = np.moveaxis(hills.labels, axis, 0)
         a, b = lines[1:], lines[:-1]

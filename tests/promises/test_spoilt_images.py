@@ -33,8 +33,8 @@ def segmented(name, image, **options):
 
 def left_out(image, **options):
     with noting():
-        picture = PreparedImage(image, **options)
-    return ~picture.restore([block.inside for block in picture.blocks])
+        prepared = PreparedImage(image, **options)
+    return ~prepared.restore([block.inside for block in prepared.blocks])
 
 
 def with_hot_pixels(image, share, value=65_535):

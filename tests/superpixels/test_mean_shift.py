@@ -6,7 +6,7 @@ from napari_segscope import SegscopeError, metrics
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.ndimage.colour import luv
 from napari_segscope.superpixels import mean_shift
-from napari_segscope.superpixels.mean_shift_filter import climb
+from napari_segscope.superpixels.mean_shift_filter import find_modes
 from tests.scenes import COLOURS, ragged_mask, scene
 
 
@@ -39,14 +39,14 @@ def test_the_filter_matches_the_plain_one(n_channels, shape, reach):
     colours = np.random.default_rng(0).normal(50, 6, (n_channels, *shape)).astype(np.float32)
     inside = ragged_mask(shape)
     expected = plain_modes(colours, inside, reach, 10)
-    found, _ = climb(colours, inside, reach, 10, cells=1e6)
+    found, _ = find_modes(colours, inside, reach, 10, cells=1e6)
     assert np.mean(np.abs(found[:, inside] - expected).max(axis=0) < 0.01) > 0.99
 
 
 def test_shared_paths_end_near_the_modes_of_lone_ones():
     block = PreparedImage(scene((90, 110), noise=10, palette=COLOURS)[0]).blocks[0]
-    alone, _ = climb(luv(block), block.inside, (10, 10, 10), 10, cells=1e6)
-    shared, _ = climb(luv(block), block.inside, (10, 10, 10), 10)
+    alone, _ = find_modes(luv(block), block.inside, (10, 10, 10), 10, cells=1e6)
+    shared, _ = find_modes(luv(block), block.inside, (10, 10, 10), 10)
     assert np.mean(np.linalg.norm(shared - alone, axis=0) < 2.5) > 0.95
 
 

@@ -8,12 +8,16 @@ from napari_segscope import superpixels
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.ndimage.colour import lab
 from napari_segscope.superpixels.clustering import Fit, Similarity, cluster
-from napari_segscope.superpixels.complexity import TEXTURE_UNIT, quantised, texture
+from napari_segscope.superpixels.complexity import TEXTURE_UNIT, quantise_colours, texture
 from napari_segscope.superpixels.lattice import Lattice
 from napari_segscope.superpixels.seeds import move_off_edges
-from napari_segscope.superpixels.similarity import Adaptive, Spectral, WidestColour
+from napari_segscope.superpixels.similarity import (
+    AdaptiveSimilarity,
+    LscSimilarity,
+    SlicoSimilarity,
+)
 from napari_segscope.superpixels.smoothing import smoothed_lab
-from napari_segscope.superpixels.sweeps import FIRST
+from napari_segscope.superpixels.sweeps import FIRST_LABEL
 from tests.superpixels import plain
 
 
@@ -25,12 +29,12 @@ def block():
 @pytest.mark.parametrize("method", ["slic", "slico", "lsc", "adaptive_slic"])
 def test_clusters_match_plain_numpy(method, block):
     count, colours = 49, lab(block)
-    levels = quantised(colours, True, True)
+    levels = quantise_colours(colours, True, True)
     similarity = {
         "slic": Similarity(10),
-        "slico": WidestColour(10),
-        "lsc": Spectral(0.075, True),
-        "adaptive_slic": Adaptive(10, True, levels, block.inside, 0.1),
+        "slico": SlicoSimilarity(10),
+        "lsc": LscSimilarity(0.075, True),
+        "adaptive_slic": AdaptiveSimilarity(10, True, levels, block.inside, 0.1),
     }[method]
     lattice = Lattice.of(colours, block, 2000 / count, sparse=True)
     assert lattice.inside.size == 2000
@@ -38,13 +42,13 @@ def test_clusters_match_plain_numpy(method, block):
     labels, _, passes, _ = cluster(lambda: colours, block, 2000, count, similarity, 6)
     textures = plain.texture(levels[0]) if method == "adaptive_slic" else None
     expected = plain.clusters(method, colours[:, 0], seeds, (2000 / count) ** 0.5, passes, textures)
-    assert np.mean(labels[0] - FIRST == expected) > 0.99
+    assert np.mean(labels[0] - FIRST_LABEL == expected) > 0.99
 
 
 def test_pearson_features_give_the_correlation(block):
     colours = lab(block)
     lattice = Lattice.of(colours, block, 4, sparse=False)
-    features = Adaptive(10, True, None, block.inside, 0.1).features(lattice, 0, 1)[:, 0]
+    features = AdaptiveSimilarity(10, True, None, block.inside, 0.1).features(lattice, 0, 1)[:, 0]
     vectors = np.vstack([colours[:, 0, 0], np.full(50, 50), np.full(50, -50)])
     distances = ((features[:, :, None] - features[:, None]) ** 2).sum(axis=0)
     np.testing.assert_allclose(1 - distances / 100**2, np.corrcoef(vectors.T), atol=1e-5)
@@ -52,7 +56,10 @@ def test_pearson_features_give_the_correlation(block):
 
 def test_texture_matches_scikit_image_on_a_sparse_lattice(block):
     colours = lab(block)
-    levels, lattice = quantised(colours, True, True), Lattice.of(colours, block, 200, sparse=True)
+    levels, lattice = (
+        quantise_colours(colours, True, True),
+        Lattice.of(colours, block, 200, sparse=True),
+    )
     (_, y, x), (_, dy, dx) = lattice.corner, lattice.strides
     assert dy * dx > 1
     expected = plain.texture(levels[0])[:, y::dy, x::dx].reshape(2, -1)

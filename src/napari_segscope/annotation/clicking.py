@@ -10,7 +10,7 @@ from napari_segscope.annotation.strokes import Indices
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.grid import cut
 from napari_segscope.core.parameters import Array
-from napari_segscope.ndimage.label_boxes import widened
+from napari_segscope.ndimage.label_boxes import expand_box
 
 _CORE = 0.9
 _RING = 1.2
@@ -31,7 +31,7 @@ def object_at(
     steps = np.array(outliner.grid.steps, float)
     steps /= steps[axes].min()
     here = tuple(slice(at, at + 1) for at in pixel)
-    around = widened(here, RADII[-1], steps.tolist(), outliner.grid.shape)
+    around = expand_box(here, RADII[-1], steps.tolist(), outliner.grid.shape)
     index = [around[axis] if axis in axes else at for axis, at in enumerate(pixel)]
     values = cut(outliner.channels, *index)
     corner = [around[axis].start for axis in axes]

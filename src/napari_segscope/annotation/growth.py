@@ -19,7 +19,7 @@ from napari_segscope.annotation.tracking import Stretch, Track
 from napari_segscope.annotation.window import Window
 from napari_segscope.core.grid import Box, box_shape, enclosing, overlap
 from napari_segscope.core.parameters import Array
-from napari_segscope.ndimage.label_boxes import widened
+from napari_segscope.ndimage.label_boxes import expand_box
 from napari_segscope.ndimage.separable import Steps
 
 _FLAT_CELLS = 160**2
@@ -149,8 +149,8 @@ def _with_room(
     box: Box, axis: int, radius: float, depth: float, steps: Steps, shape: tuple[int, ...]
 ) -> Box:
     """A box with room for the structure at its sides, and for `depth` radii more along an axis."""
-    wider = widened(box, _SIDEWAYS * radius + min(steps), steps, shape)
-    longer = widened(box, depth * radius + steps[axis], steps, shape)
+    wider = expand_box(box, _SIDEWAYS * radius + min(steps), steps, shape)
+    longer = expand_box(box, depth * radius + steps[axis], steps, shape)
     return (*wider[:axis], longer[axis], *wider[axis + 1 :])
 
 
@@ -208,7 +208,7 @@ def _unguided(
         radius = float(np.linalg.norm((outside - inside.mean(axis=0)) * steps, axis=1).min())
         radius = max(radius, *steps, *np.ptp(inside, axis=0) * steps / 2)
         room = _DEPTH * radius
-    box = enclosing([widened(box_of(inside), room, steps, shape), *(e.box for e in sections)])
+    box = enclosing([expand_box(box_of(inside), room, steps, shape), *(e.box for e in sections)])
     window = Window(image, box, steps, _SOLID_CELLS)
     body = _Body(window, inside, outside, sections, radius, [], _UNGUIDED)
     return Grown(*body.structure(), [])

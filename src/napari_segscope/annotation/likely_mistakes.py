@@ -16,7 +16,7 @@ from napari_segscope.core.parameters import Array, ChannelAxis, Labels, Pixels, 
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.ndimage.blur import box_mean, gaussian_blur
 from napari_segscope.ndimage.contingency import Contingency, distinct_ids, renumber
-from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
+from napari_segscope.ndimage.label_arrays import as_label_array, as_numeric_array
 from napari_segscope.ndimage.label_runs import LabelRuns, ellipse_misfit
 from napari_segscope.ndimage.morphology import box_maximum
 from napari_segscope.segment.objects.frames import Frame, FrameAxis, frames_of
@@ -79,13 +79,13 @@ def object_doubts(
     """
     if image is None:
         prepared = PreparedImage(
-            numbers("labels", labels), None, spacing, None, stack_axis, unscanned=None
+            as_numeric_array("labels", labels), None, spacing, None, stack_axis, unscanned=None
         )
         return doubts_in(prepared, labels, has_image=False)
     prepared = PreparedImage(
         image, None, spacing, channel_axis, stack_axis, unscanned="for objects"
     )
-    folded = whole_numbers("labels", np.asarray(prepared.on_grid("labels", labels)))
+    folded = as_label_array("labels", np.asarray(prepared.on_grid("labels", labels)))
     helper = NetworkAssistant.for_labels([prepared], prepared.grid.unfold(folded))
     return doubts_in(prepared, labels, helper)
 
@@ -98,7 +98,7 @@ def doubts_in(
     has_image: bool = True,
 ) -> pd.DataFrame:
     """`object_doubts`, for a caller that keeps the network's view of the image between edits."""
-    folded = whole_numbers("labels", np.asarray(prepared.on_grid("labels", labels)))
+    folded = as_label_array("labels", np.asarray(prepared.on_grid("labels", labels)))
     frames = frames_of(prepared)
     rows = []
     for index, frame in enumerate(frames):

@@ -67,13 +67,13 @@ class Mosaic:
         layout = {"spacing": spacing, "channel_axis": channel_axis, "stack_axis": stack_axis}
         with noting():
             fine = superpixels.slic(image, wanted, mask=mask, **layout)
-        if fine.picture.has_unscanned:
+        if fine.prepared.has_unscanned:
             # A person may paint anywhere, and may well put the background's stroke there.
             fine = superpixels.slic(image, wanted, mask=np.ones(grid.shape, bool), **layout)
         self.labels = fine.labels
         self.count = fine.count
         """The finest superpixels, 1 to `count`; 0 outside the mask."""
-        blocks = fine.picture.blocks
+        blocks = fine.prepared.blocks
         frames = grid.fold(self.labels)
         parts = [np.ascontiguousarray(frames[block.frame][block.box]) for block in blocks]
         self.sums: Array = np.sum(

@@ -19,7 +19,7 @@ from napari_segscope.core.grid import Box, Grid, overlap, relative
 from napari_segscope.core.lazy import is_large
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage
-from napari_segscope.ndimage.label_boxes import widened
+from napari_segscope.ndimage.label_boxes import expand_box
 from napari_segscope.segment.objects.cells import cells, grow_cells
 from napari_segscope.segment.objects.nuclei.model import ObjectModel
 
@@ -183,7 +183,7 @@ class ObjectSource:
         steps = image.steps
         width = self._cell_width(steps)
         here = tuple(slice(at, at + 1) for at in pixel)
-        box = widened(here, _CELL_REACH * width, steps.tolist(), self.labels.shape)
+        box = expand_box(here, _CELL_REACH * width, steps.tolist(), self.labels.shape)
         corner = [side.start for side in box]
         click = tuple(np.subtract(pixel, corner))
         if self.method == "cells":
@@ -217,6 +217,6 @@ class ObjectSource:
         offsets = (np.argwhere(seeds) + corner - pixel) * np.where(np.isfinite(steps), steps, 0)
         if not (np.linalg.norm(offsets, axis=1) < width / 2).any():
             click = tuple(slice(at, at + 1) for at in pixel - corner)
-            seeds[widened(click, _SEED_RADIUS, steps.tolist(), seeds.shape)] = 2
+            seeds[expand_box(click, _SEED_RADIUS, steps.tolist(), seeds.shape)] = 2
         seeds[is_taken] = 1
         return seeds

@@ -22,7 +22,7 @@ from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array, ChannelAxis, Image, Pixels, Spacing, StackAxis
 from napari_segscope.core.result import Result
 from napari_segscope.measure import regions
-from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
+from napari_segscope.ndimage.label_arrays import as_label_array, as_numeric_array
 
 _PIECE = 2**17
 
@@ -52,7 +52,7 @@ class Outliner:
         channel_axis: int | str | None = "auto",
         stack_axis: int | None = None,
     ) -> None:
-        pixels = lazy.as_array(image) if lazy.is_large(image) else numbers("image", image)
+        pixels = lazy.as_array(image) if lazy.is_large(image) else as_numeric_array("image", image)
         self.channels = channels_first(pixels, channel_axis)[0]
         self.grid = Grid.of(self.channels.shape[1:], spacing, stack_axis)
         self.frames = self.grid.fold(self.channels)
@@ -205,7 +205,7 @@ def outline(
     [0, 2, 2, 0]
     """
     outliner = Outliner(image, spacing, channel_axis, stack_axis)
-    drawn = rounded_if_ids(numbers("scribbles", scribbles))
+    drawn = rounded_if_ids(as_numeric_array("scribbles", scribbles))
     require_shape("scribbles", drawn.shape, outliner.grid.shape)
     pixels, ids = _strokes_of(drawn)
     structures = np.setdiff1d(ids, [background]).tolist()
@@ -244,7 +244,7 @@ def _strokes_of(scribbles: Array) -> tuple[Array, Array]:
     flat = np.concatenate([np.empty(0, np.intp), *painted])
     pixels = np.array(np.unravel_index(flat, scribbles.shape, order))
     pixels = pixels[:, np.lexsort(pixels[::-1])]
-    ids = whole_numbers("scribbles", scribbles[*pixels]) if len(flat) else flat
+    ids = as_label_array("scribbles", scribbles[*pixels]) if len(flat) else flat
     if (ids < 0).any():
         raise SegscopeError("The scribbles must not be negative; use 0 where nothing is painted.")
     return pixels, ids

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from napari_segscope.core.grid import Box
 from napari_segscope.core.parameters import Array
-from napari_segscope.ndimage.label_boxes import widened
+from napari_segscope.ndimage.label_boxes import expand_box
 from napari_segscope.ndimage.separable import Steps
 
 _SECTORS = 16
@@ -82,7 +82,7 @@ def _rings_on(
         closure = len(nearest) / _SECTORS
         radius = max(radius, *steps[1:], *np.ptp(stroke, axis=0) * steps / 4)
         tight = box_of(np.vstack([stroke, outside[np.isin(lines, lines[nearest])]]))
-        box = list(widened(tight, radius * (0.2 if closure == 1 else 1), steps, shape))
+        box = list(expand_box(tight, radius * (0.2 if closure == 1 else 1), steps, shape))
         box[axis] = tight[axis]
         yield (ring := Ring(axis, tuple(box), radius, closure))
         if ring.is_closed:

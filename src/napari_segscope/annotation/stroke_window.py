@@ -6,11 +6,11 @@ import numpy as np
 
 from napari_segscope.annotation.appearance import Appearance
 from napari_segscope.annotation.window import Window
-from napari_segscope.core.grid import bounding_box, grown
+from napari_segscope.core.grid import add_halo, bounding_box
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.progress import checkpoint
 from napari_segscope.ndimage.connectivity import connected_pieces
-from napari_segscope.ndimage.diffusion import diffused
+from napari_segscope.ndimage.diffusion import diffuse
 from napari_segscope.ndimage.geodesic import geodesic_distance
 
 STROKE_SCORE = 1.8
@@ -55,7 +55,7 @@ class StrokeWindow:
         score[self.outside | ground] = -STROKE_SCORE
         trust = np.where(self.inside | self.outside, np.float32(_STROKE_TRUST), np.float32(1))
         guide = np.concatenate([self.look.values * _EDGE_GAIN, evidence[None]])
-        score = diffused(score, trust, guide, self.window.steps, reach, _PASSES)
+        score = diffuse(score, trust, guide, self.window.steps, reach, _PASSES)
         found = filled_seeded_pieces(
             ((score > 0) | self.inside) & ~self.outside, self.seeds, self.outside
         )
@@ -66,7 +66,7 @@ class StrokeWindow:
 
         Along the outline, a pixel's own look has a say.
         """
-        cells = grown(bounding_box(score > 0), 1, tuple(map(slice, (0, 0, 0), score.shape)))
+        cells = add_halo(bounding_box(score > 0), 1, tuple(map(slice, (0, 0, 0), score.shape)))
         window = self.window.part(cells)
         fine = score[cells]
         if (window.cell > 1).any():

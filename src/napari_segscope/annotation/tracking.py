@@ -22,7 +22,7 @@ from napari_segscope.core.grid import Box, bounding_box
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.progress import checkpoint
 from napari_segscope.ndimage.geodesic import geodesic_distance
-from napari_segscope.ndimage.label_boxes import widened
+from napari_segscope.ndimage.label_boxes import expand_box
 from napari_segscope.ndimage.separable import Steps
 
 # A stretch is this many radii long, and reaches this many beyond the sides of its first section.
@@ -122,7 +122,7 @@ class Track:
 
     def _box_ahead(self, section: Array, radius: float, last: int) -> Box:
         margin = STRETCH_MARGIN * radius + min(self._steps)
-        box = list(widened(box_of(section), margin, self._steps, self._image.shape[1:]))
+        box = list(expand_box(box_of(section), margin, self._steps, self._image.shape[1:]))
         first = int(section[0, self._axis])
         length = math.ceil(STRETCH_LENGTH * radius / self._steps[self._axis]) + 1
         end = first + self._way * min(length, abs(last - first))

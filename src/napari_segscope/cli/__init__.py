@@ -58,7 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(error, file=sys.stderr)
         return 1
     except (MemoryError, OSError) as error:
-        from napari_segscope.core.text import sentence
+        from napari_segscope.core.text import error_message
 
-        print(sentence(error), file=sys.stderr)
+        print(error_message(error), file=sys.stderr)
         return 1

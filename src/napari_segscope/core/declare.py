@@ -89,7 +89,7 @@ def add_notes(result: Result, notes: list[str]) -> None:
         result.report["notes"] = list(dict.fromkeys([*notes, *result.report.get("notes", ())]))
 
 
-def tell(made: object, notes: list[str]) -> None:
+def pass_on_notes(made: object, notes: list[str]) -> None:
     """Pass on the notes of a run: in its result or, if it made something else, as they came."""
     if isinstance(made, Result):
         add_notes(made, notes)

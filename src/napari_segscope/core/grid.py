@@ -157,18 +157,18 @@ def overlap(first: Box, second: Box) -> Box:
     )
 
 
-def grown(box: Box, halo: int, within: Box) -> Box:
+def add_halo(box: Box, halo: int, within: Box) -> Box:
     """A box with `halo` more pixels on each side of z, y and x, as far as they lie `within`."""
     wider = (slice(side.start - halo, side.stop + halo) for side in box[-3:])
     return overlap((*box[:-3], *wider), within)
 
 
-def widened(box: Box, reach: Array) -> Box:
+def pad_box(box: Box, reach: Array) -> Box:
     """A box with `reach` more pixels at each end of z, y and x, even beyond the image."""
     return tuple(slice(s.start - r, s.stop + r) for s, r in zip(box, reach.tolist(), strict=True))
 
 
-def halved(box: Box, most: int) -> list[Box]:
+def split_box(box: Box, most: int) -> list[Box]:
     """The parts of a box that is halved until none has more than `most` pixels."""
     shape = box_shape(box)
     if math.prod(shape) <= most:
@@ -176,7 +176,9 @@ def halved(box: Box, most: int) -> list[Box]:
     axis = shape.index(max(shape))
     middle = box[axis].start + shape[axis] // 2
     halves = slice(box[axis].start, middle), slice(middle, box[axis].stop)
-    return [part for half in halves for part in halved((*box[:axis], half, *box[axis + 1 :]), most)]
+    return [
+        part for half in halves for part in split_box((*box[:axis], half, *box[axis + 1 :]), most)
+    ]
 
 
 def enclosing(boxes: list[Box]) -> Box:
@@ -195,14 +197,14 @@ def relative(box: Box, outer: Box) -> Box:
     )
 
 
-def moved(box: Box, outer: Box) -> Box:
+def absolute(box: Box, outer: Box) -> Box:
     """The reverse of `relative`."""
     return tuple(
         slice(a.start + b.start, a.stop + b.start) for a, b in zip(box, outer, strict=True)
     )
 
 
-def on_lattice(part: Box, whole: Box, steps: Sequence[int]) -> Box:
+def strided_box(part: Box, whole: Box, steps: Sequence[int]) -> Box:
     """Of every `steps`-th pixel of a whole box, those within a part of it."""
     return tuple(
         slice(side.start + (outer.start - side.start) % step, side.stop, step)

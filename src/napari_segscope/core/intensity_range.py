@@ -105,7 +105,7 @@ class Extremes:
         )
 
 
-def range_of(
+def robust_range(
     extremes: Extremes, map_blocks: Callable[..., list[Any]], spare: OutlierTest | None
 ) -> tuple[Array, Array]:
     """Each channel's range without its hot and dead pixels: any lone ones, and a few others."""

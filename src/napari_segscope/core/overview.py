@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from napari_segscope.core.grid import Box, on_lattice, whole_box
+from napari_segscope.core.grid import Box, strided_box, whole_box
 from napari_segscope.core.parameters import Array
 
 _MOST_FRAMES = 3
@@ -23,7 +23,7 @@ def overview_steps(shape: tuple[int, ...]) -> list[int]:
 
 
 @dataclass(frozen=True, eq=False)
-class Glimpse:
+class OverviewPart:
     """One block's part of the overview."""
 
     box: Box
@@ -33,7 +33,7 @@ class Glimpse:
     def of(cls, block: Any, shape: tuple[int, ...]) -> Self:
         """Of a block of an image with this (frame, z, y, x) shape."""
         own = (slice(block.frame, block.frame + 1), *block.box)
-        lattice = on_lattice(own, whole_box(shape), overview_steps(shape))
+        lattice = strided_box(own, whole_box(shape), overview_steps(shape))
         in_block = (
             slice(side.start - outer.start, None, side.step)
             for side, outer in zip(lattice, own, strict=True)

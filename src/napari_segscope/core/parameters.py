@@ -1,6 +1,6 @@
 """The vocabulary that all methods share, and the marks that tell a form how to show a parameter."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -46,6 +46,18 @@ class Basic:
 @dataclass(frozen=True)
 class Length:
     """Marks a setting in the units of the spacing, which a form shows in those of the layer."""
+
+
+@dataclass(frozen=True)
+class PowerOfLength(Length):
+    """Marks a setting such as an area, which a form converts by a power of the unit's factor."""
+
+    power: Callable[[Mapping[str, Any], int], int]
+    """From all the settings and the number of spatial axes."""
+
+
+SIZE = PowerOfLength(lambda _, n_axes: n_axes)
+"""An area in 2D and a volume in 3D."""
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ class Patches:
     @classmethod
     def of(
         cls,
-        picture: PreparedImage,
+        prepared: PreparedImage,
         count: int,
         before: int | Array,
         after: int | Array,
@@ -40,22 +40,22 @@ class Patches:
 
         `choose` gives the flat indices of a share of a block's inside pixels.
         """
-        extent = picture.box[1:]
+        extent = prepared.box[1:]
         present = np.array(box_shape(extent)) > 1
         back = before * present
         ahead = after * present
         window = tuple(back + 1 + ahead)
 
         def gather(block: Block) -> tuple[Array, Array, Array]:
-            at = positions(block, choose(block, count / picture.count))
+            at = positions(block, choose(block, count / prepared.count))
             sides = zip(block.box, back.tolist(), ahead.tolist(), strict=True)
             grown = overlap(tuple(slice(s.start - b, s.stop + a) for s, b, a in sides), extent)
             if grown != block.box:
-                block = picture.block(block.frame, grown)
+                block = prepared.block(block.frame, grown)
             corners = at[1:] - np.array([[side.start] for side in block.box]) - back[:, None]
             return *_windows(block, corners, window), at
 
-        parts = picture.map_blocks(gather, int(max(*back, *ahead)))
+        parts = prepared.map_blocks(gather, int(max(*back, *ahead)))
         if len(parts) == 1:
             return cls(*parts[0])
         values, inside, at = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))

@@ -14,7 +14,7 @@ from napari_segscope.core.pool import CHUNK_PIXELS, LIGHT_CHUNK_PIXELS, run_chun
 u64 = np.uint64
 
 
-def planar(source: Array, pivot: Array) -> Array:
+def to_planar(source: Array, pivot: Array) -> Array:
     """(channels, Z, Y, X) pixels less each channel's `pivot`, as contiguous float32."""
     values = np.empty(source.shape, np.float32)
     pixels = source.transpose(1, 2, 3, 0)
@@ -43,7 +43,7 @@ def copy_slabs(source: Array, target: Array, less: Array | None = None) -> None:
     run_chunks(copy, length, 2 * CHUNK_PIXELS // (other * width))
 
 
-def where(test: Callable[[Array], Array], channels: Array) -> Array:
+def pixels_where(test: Callable[[Array], Array], channels: Array) -> Array:
     """Which pixels of (channels, ...) values pass a `test`, worked out on all cores."""
     if channels.size <= LIGHT_CHUNK_PIXELS:
         return test(channels)

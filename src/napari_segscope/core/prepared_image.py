@@ -14,30 +14,30 @@ from napari_segscope.core.errors import SegscopeError, require_memory, require_s
 from napari_segscope.core.grid import (
     Box,
     Grid,
+    absolute,
+    add_halo,
     bounding_box,
     box_shape,
     channels_first,
     cut,
     enclosing,
-    grown,
-    moved,
-    on_lattice,
+    strided_box,
     whole_box,
 )
 from napari_segscope.core.intensity_range import (
     Extremes,
     IntensityScale,
     OutlierTest,
-    range_of,
+    robust_range,
 )
 from napari_segscope.core.label_ids import rounded_if_ids
 from napari_segscope.core.notes import note
-from napari_segscope.core.overview import Glimpse, overview_steps
+from napari_segscope.core.overview import OverviewPart, overview_steps
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.planar import copy_slabs, planar, scale_to_unit, where
+from napari_segscope.core.planar import copy_slabs, pixels_where, scale_to_unit, to_planar
 from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_chunks
 from napari_segscope.core.tasks import run_tasks
-from napari_segscope.core.unscanned import Filling, ScannedPixels
+from napari_segscope.core.unscanned import FillValue, ScannedPixels
 
 T = TypeVar("T")
 
@@ -198,10 +198,12 @@ class PreparedImage:
 
         total = math.prod(box_shape(self.box))
 
-        def survey(block: Block) -> tuple[Extremes, Glimpse | None]:
+        def survey(block: Block) -> tuple[Extremes, OverviewPart | None]:
             # A lazy image is not to be read once more for its overview.
             glimpse = (
-                Glimpse.of(block, self.grid.folded_shape) if unscanned and self.is_lazy else None
+                OverviewPart.of(block, self.grid.folded_shape)
+                if unscanned and self.is_lazy
+                else None
             )
             return Extremes.of(block.values, block.inside, total), glimpse
 
@@ -219,7 +221,7 @@ class PreparedImage:
             return
         self.count = extremes.count
         """How many pixels are inside."""
-        low, high = range_of(extremes, map_unscaled, spare)
+        low, high = robust_range(extremes, map_unscaled, spare)
         self._set_range(self._pivot + low, self._pivot + high, scale)
         if self.is_lazy:
             return
@@ -227,7 +229,7 @@ class PreparedImage:
         """A block for each frame, cut to the mask's bounding box."""
 
     def _scanned_pixels(
-        self, extremes: Extremes, glimpses: Sequence[Glimpse | None], unscanned: str
+        self, extremes: Extremes, glimpses: Sequence[OverviewPart | None], unscanned: str
     ) -> Any:
         """A mask without the unscanned areas. None if there are none, or if they are painted on."""
         shape = self.grid.folded_shape
@@ -236,10 +238,14 @@ class PreparedImage:
             if not (is_black or for_objects):
                 break
             if self.is_lazy:
-                overview = Glimpse.joined(glimpses, shape) + self._pivot.reshape(-1, 1, 1, 1, 1)
+                overview = OverviewPart.joined(glimpses, shape) + self._pivot.reshape(
+                    -1, 1, 1, 1, 1
+                )
             else:
-                overview = cut(self._pixels, *on_lattice(self.box, self.box, overview_steps(shape)))
-            filling = Filling.found_in(
+                overview = cut(
+                    self._pixels, *strided_box(self.box, self.box, overview_steps(shape))
+                )
+            filling = FillValue.found_in(
                 overview, value + self._pivot, is_black=is_black, for_objects=for_objects
             )
             if filling is not None:
@@ -264,7 +270,7 @@ class PreparedImage:
         """The mask's bounding box within a tile, and the ids that are painted there."""
         mask = None if self._mask is None else _is_set(self._mask[tile])
         ids = () if self._scribbles is None else self._ids_in(tile, mask)
-        return tile if mask is None else moved(bounding_box(mask), tile), ids
+        return tile if mask is None else absolute(bounding_box(mask), tile), ids
 
     def _ids_in(self, tile: Box, mask: Array | None) -> tuple[int, ...]:
         scribbles = cut(self._scribbles, *tile)
@@ -285,7 +291,7 @@ class PreparedImage:
             return np.zeros(self.n_channels)
 
         def draw(tile: Box) -> Array:
-            sparse = on_lattice(
+            sparse = strided_box(
                 tile, self.box, [length // 16 + 1 for length in box_shape(self.box)]
             )
             if 0 in box_shape(sparse):
@@ -337,7 +343,7 @@ class PreparedImage:
             return [work(self.box)]
 
         def task(tile: Box) -> T:
-            with lazy.holding(grown(tile, halo, self.box)):
+            with lazy.holding(add_halo(tile, halo, self.box)):
                 return work(tile)
 
         return run_tasks(stage, task, lazy.tiles_of(self.box, self.tile_shape(halo)))
@@ -374,7 +380,7 @@ class PreparedImage:
     def _read(self, frame: int, box: Box) -> Block:
         source = cut(self._pixels, frame, *box)
         mask = None if self._mask is None else _is_set(cut(self._mask, frame, *box))
-        values = planar(source, self._pivot)
+        values = to_planar(source, self._pivot)
         inside = np.empty(source.shape[1:], bool)
         if mask is None:
             inside.fill(True)
@@ -415,5 +421,5 @@ def _require_room(image: ArrayLike) -> None:
 
 def _is_set(mask: Array) -> Array:
     if mask.dtype.kind == "f":
-        return where(lambda part: np.abs(part[0]) > 0, mask[None])  # which leaves NaN out
-    return mask if mask.dtype == bool else where(lambda part: part[0] != 0, mask[None])
+        return pixels_where(lambda part: np.abs(part[0]) > 0, mask[None])  # which leaves NaN out
+    return mask if mask.dtype == bool else pixels_where(lambda part: part[0] != 0, mask[None])

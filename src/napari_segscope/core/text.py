@@ -43,7 +43,7 @@ def heading_text(column: object) -> str:
     return text
 
 
-def sentence(error: Exception) -> str:
+def error_message(error: Exception) -> str:
     """What to tell the user about an error. One that is our fault is logged with its traceback."""
     if isinstance(error, SegscopeError):
         return str(error)

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from napari_segscope.core.grid import cut, grown, relative, whole_box
+from napari_segscope.core.grid import add_halo, cut, relative, whole_box
 from napari_segscope.core.parameters import Array
 
 # A plane of the overview needs sides of at least these.
@@ -60,7 +60,7 @@ _MOST_IN_GAP = 0.02
 
 
 @dataclass(frozen=True, eq=False)
-class Filling:
+class FillValue:
     """What stands in an image's unscanned areas."""
 
     value: Array
@@ -96,7 +96,7 @@ class Filling:
 class ScannedPixels:
     """The mask that leaves a filling out. It is worked out for each (frame, z, y, x) box."""
 
-    def __init__(self, pixels: Any, shape: tuple[int, ...], filling: Filling) -> None:
+    def __init__(self, pixels: Any, shape: tuple[int, ...], filling: FillValue) -> None:
         self._pixels = pixels
         self._whole = whole_box(shape)
         self._filling = filling
@@ -108,7 +108,7 @@ class ScannedPixels:
         if not isinstance(frame, slice):
             return np.asarray(self[slice(frame, frame + 1), depth, *sides][0])
         plain = (frame, depth, *(slice(side.start, side.stop) for side in sides))
-        around = grown(plain, _LEAST_WIDTH + _REACH, self._whole)[2:]
+        around = add_halo(plain, _LEAST_WIDTH + _REACH, self._whole)[2:]
         distances = _distances(cut(self._pixels, frame, depth, *around), self._filling.value)
         is_equal = distances <= self._filling.tolerance
         cores = minimum_filter(is_equal, _LEAST_WIDTH, mode="nearest", axes=(2, 3))

@@ -19,7 +19,7 @@ from napari_segscope.measure.channels import named_channels
 from napari_segscope.measure.intensity import intensity_columns
 from napari_segscope.measure.parents import parent_of
 from napari_segscope.measure.table import MeasuredImage
-from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
+from napari_segscope.ndimage.label_arrays import as_label_array, as_numeric_array
 from napari_segscope.ndimage.label_kinds import without_nan
 from napari_segscope.ndimage.label_runs import LabelRuns
 
@@ -78,9 +78,9 @@ def cells(
     [[4.0, 2.0, 6.0, 3.0, 2.0]]
     """
     given: Any = one_channel(cells) if isinstance(cells, Scan) else cells
-    array = numbers("cells", given)
+    array = as_numeric_array("cells", given)
     grid = Grid.of(array.shape, spacing, stack_axis)
-    frames = grid.fold(whole_numbers("cells", without_nan(array)))
+    frames = grid.fold(as_label_array("cells", without_nan(array)))
     channels = named_channels(image, given, array.shape, channel_axis)
     channels = {ending: grid.fold(each) for ending, each in channels.items()}
     contents = {
@@ -111,9 +111,9 @@ def named_cells(results: Mapping[str, Any], image: Any, **layout: Any) -> pd.Dat
 def _on_grid_of_cells(name: str, labels: Any, cells: Any, shape: tuple[int, ...]) -> Array:
     if isinstance(labels, Scan):
         labels = labels_on(labels, cells) if isinstance(cells, Scan) else one_channel(labels)
-    array = numbers(name, labels)
+    array = as_numeric_array(name, labels)
     require_shape(name, array.shape, shape)
-    return whole_numbers(name, without_nan(array))
+    return as_label_array(name, without_nan(array))
 
 
 def _frame_table(

@@ -7,7 +7,7 @@ from napari_segscope.core.grid import channels_first
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.grids import align, join_channels
 from napari_segscope.geometry.scan import Scan, as_scan
-from napari_segscope.ndimage.label_arrays import numbers
+from napari_segscope.ndimage.label_arrays import as_numeric_array
 
 
 def named_channels(
@@ -24,10 +24,10 @@ def named_channels(
         names = list(image.channel_names) if isinstance(image, Scan) else []
     if isinstance(image, Scan):
         image = align(image, labels, is_labels=False) if isinstance(labels, Scan) else image
-        pixels = numbers("image", image.data)
+        pixels = as_numeric_array("image", image.data)
         channel_axis = image.channel_axis
     else:
-        pixels = numbers("image", image)
+        pixels = as_numeric_array("image", image)
         if not isinstance(channel_axis, int):
             channel_axis = spare_axis(pixels.shape, shape)
     planes, is_colour = channels_first(pixels, channel_axis)

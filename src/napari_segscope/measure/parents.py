@@ -10,7 +10,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.binding import labels_on, one_channel
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.ndimage.contingency import Contingency
-from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
+from napari_segscope.ndimage.label_arrays import as_label_array, as_numeric_array
 from napari_segscope.ndimage.label_kinds import without_nan
 
 
@@ -18,9 +18,9 @@ def parent_labels(parents: Any, labels: Any, shape: tuple[int, ...]) -> Array:
     """The parents as whole numbers on the grid of the labels, which have this shape."""
     if isinstance(parents, Scan):
         parents = labels_on(parents, labels) if isinstance(labels, Scan) else one_channel(parents)
-    array = numbers("parents", parents)
+    array = as_numeric_array("parents", parents)
     require_shape("parents", array.shape, shape)
-    return whole_numbers("parents", without_nan(array))
+    return as_label_array("parents", without_nan(array))
 
 
 def parent_of(ids: Array, labels: Array, parents: Array) -> Array:

@@ -18,7 +18,7 @@ from napari_segscope.geometry.scan import Scan
 from napari_segscope.measure.counts import stain_scores
 from napari_segscope.measure.stains import DAB_THRESHOLD, STAIN_COLUMNS
 from napari_segscope.measure.table import DabThreshold, regions
-from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
+from napari_segscope.ndimage.label_arrays import as_label_array, as_numeric_array
 from napari_segscope.ndimage.label_kinds import without_nan
 
 
@@ -53,7 +53,9 @@ class ScoredObjects(Result):
     def __init__(self, labels: Any, image: Any, settings: Mapping[str, Any]) -> None:
         """`settings` are further arguments for `regions`."""
         self._given = one_channel(labels) if isinstance(labels, Scan) else labels
-        self._labels = whole_numbers("labels", without_nan(numbers("labels", self._given)))
+        self._labels = as_label_array(
+            "labels", without_nan(as_numeric_array("labels", self._given))
+        )
         self._image = image
         self._settings = settings
         self.report = {}

@@ -13,7 +13,7 @@ from napari_segscope.core.grid import Box, whole_box
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.measure.channels import spare_axis
-from napari_segscope.ndimage.object_groups import TooSpread, tables_by_groups
+from napari_segscope.ndimage.object_groups import LabelsTooSpreadError, tables_by_groups
 
 
 def is_slide(labels: Any) -> bool:
@@ -30,7 +30,7 @@ def slide_tables(
     table_in = partial(_table_in, measure, labels, images, settings)
     try:
         yield from tables_by_groups(pixels, table_in)
-    except TooSpread:
+    except LabelsTooSpreadError:
         # Classes spread over all of an image, and can be measured if it is in memory.
         if lazy.is_lazy(pixels):
             raise

@@ -26,7 +26,7 @@ from napari_segscope.measure.parents import parent_labels, parent_of
 from napari_segscope.measure.shape import shape_columns
 from napari_segscope.measure.slides import is_slide, slide_tables
 from napari_segscope.measure.stains import DAB_THRESHOLD, stain_densities, with_positive
-from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
+from napari_segscope.ndimage.label_arrays import as_label_array, as_numeric_array
 from napari_segscope.ndimage.label_kinds import without_nan
 from napari_segscope.ndimage.label_runs import LabelRuns
 from napari_segscope.ndimage.object_groups import joined_by_label
@@ -114,9 +114,9 @@ def _whole_table(
     stack_axis: int | None = None,
 ) -> pd.DataFrame:
     given: Any = one_channel(labels) if isinstance(labels, Scan) else labels
-    array = numbers("labels", given)
+    array = as_numeric_array("labels", given)
     grid = Grid.of(array.shape, spacing, stack_axis)
-    frames = grid.fold(whole_numbers("labels", without_nan(array)))
+    frames = grid.fold(as_label_array("labels", without_nan(array)))
     channels = named_channels(image, given, array.shape, channel_axis)
     channels = {ending: grid.fold(each) for ending, each in channels.items()}
     scan = next((each for each in (given, image) if isinstance(each, Scan)), None)

@@ -12,7 +12,7 @@ from napari_segscope.core.errors import SegscopeError, require_memory, shape_tex
 from napari_segscope.core.grid import Grid, bounding_box, box_shape, whole_box
 from napari_segscope.core.label_ids import rounded_if_ids
 from napari_segscope.core.parameters import Array, Basic, Pixels
-from napari_segscope.ndimage.label_arrays import numbers, whole_numbers
+from napari_segscope.ndimage.label_arrays import as_label_array, as_numeric_array
 
 References = ArrayLike | Sequence[ArrayLike]
 
@@ -74,7 +74,9 @@ class Window:
         inside = None
         self._box = whole_box(self.grid.folded_shape)
         if mask is not None:
-            given = self.grid.fold(self.on_grid("mask", rounded_if_ids(numbers("mask", mask))))
+            given = self.grid.fold(
+                self.on_grid("mask", rounded_if_ids(as_numeric_array("mask", mask)))
+            )
             inside = np.abs(given) > 0 if given.dtype.kind == "f" else given.astype(bool)
             self._box = bounding_box(inside)
         lengths = box_shape(self._box)
@@ -118,7 +120,7 @@ class Window:
         cut = self.cut(name, array)
         if cut.dtype.kind == "f" and self.inside is not None:
             cut = np.where(self.inside, cut, 0)
-        return whole_numbers(name, cut)
+        return as_label_array(name, cut)
 
     def require_one_frame(self) -> None:
         """Refuse a series, for a score that looks at neighbouring pixels."""
@@ -143,7 +145,7 @@ def references(truth: References | None, shape: tuple[int, ...]) -> list[Array]:
     if isinstance(truth, list | tuple):
         if not truth:
             raise SegscopeError("The list of references is empty; give at least one.")
-        first = numbers("reference", truth[0])
+        first = as_numeric_array("reference", truth[0])
         if first.ndim >= len(shape) or (first.ndim and same_shape(first.shape, shape)):
-            return [numbers("reference", each) for each in truth]
-    return [numbers("reference", truth)]
+            return [as_numeric_array("reference", each) for each in truth]
+    return [as_numeric_array("reference", truth)]

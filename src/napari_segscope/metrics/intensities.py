@@ -14,7 +14,7 @@ from napari_segscope.core.prepared_image import brightness
 from napari_segscope.metrics.inputs import Window, same_shape
 from napari_segscope.ndimage.connectivity import connected_pieces
 from napari_segscope.ndimage.contingency import distinct_ids, renumber
-from napari_segscope.ndimage.label_arrays import copied, numbers
+from napari_segscope.ndimage.label_arrays import as_numeric_array, contiguous_copy
 from napari_segscope.ndimage.region_sums import region_sums
 
 
@@ -37,12 +37,14 @@ class Intensities:
     def __init__(
         self, window: Window, labels: Array, image: ArrayLike, channel_axis: int | str | None
     ) -> None:
-        array = numbers("image", image)
+        array = as_numeric_array("image", image)
         if channel_axis == "auto" and same_shape(array.shape, window.grid.shape):
             channel_axis = None
         channels, self.colour = channels_first(array, channel_axis)
         cuts = [window.cut("image", channel) for channel in channels]
-        self.channels = [c if c.flags.c_contiguous else copied(c, c.dtype.type) for c in cuts]
+        self.channels = [
+            c if c.flags.c_contiguous else contiguous_copy(c, c.dtype.type) for c in cuts
+        ]
         self._window = window
         self._labels = labels
         self._kind = array.dtype.kind

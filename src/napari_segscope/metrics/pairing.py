@@ -9,7 +9,7 @@ from napari_segscope.metrics.assignment import paired_ids
 from napari_segscope.metrics.inputs import Truth
 from napari_segscope.metrics.scoring import Scoring
 from napari_segscope.ndimage.contingency import distinct_ids, renumber
-from napari_segscope.ndimage.label_arrays import whole_numbers
+from napari_segscope.ndimage.label_arrays import as_label_array
 
 
 @declared
@@ -40,7 +40,7 @@ def match_labels(labels: Labels, truth: Truth, *, mask: Mask = None) -> Array:
     if len(comparisons) > 1:
         raise SegscopeError("Labels can be renumbered after only one reference; give one.")
     given = np.asarray(labels)
-    whole = whole_numbers("labels", given)
+    whole = as_label_array("labels", given)
     ids = distinct_ids(whole)
     new = paired_ids(ids, comparisons[0].table.column_ids, comparisons[0].best_pairs)
     fits = (t for t in (whole.dtype, np.int32) if np.array_equal(new.astype(t), new))

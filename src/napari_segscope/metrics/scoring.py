@@ -23,8 +23,8 @@ from napari_segscope.metrics.foreground import (
 from napari_segscope.metrics.inputs import References, Window, references
 from napari_segscope.metrics.intensities import Intensities
 from napari_segscope.ndimage.contingency import Contingency, renumber
-from napari_segscope.ndimage.label_arrays import numbers
-from napari_segscope.ndimage.surface_distances import Distances, surface
+from napari_segscope.ndimage.label_arrays import as_numeric_array
+from napari_segscope.ndimage.surface_distances import SurfaceDistances, surface
 
 
 class Comparison:
@@ -141,18 +141,20 @@ class Comparison:
         return classes
 
     @cached_property
-    def surface_distances(self) -> tuple[Distances, Distances]:
+    def surface_distances(self) -> tuple[SurfaceDistances, SurfaceDistances]:
         """From each class's surface in the labels to that in the reference, and back."""
         self.window.require_one_frame()
         n_classes = len(self.classes)  # the table is made once, before the threads start
         surfaces = run_each(lambda side: surface(self.class_image(side)[0]), (0, 1))
         return self.both_ways(surfaces, n_classes)
 
-    def both_ways(self, marks: list[Array], n_classes: int) -> tuple[Distances, Distances]:
+    def both_ways(
+        self, marks: list[Array], n_classes: int
+    ) -> tuple[SurfaceDistances, SurfaceDistances]:
         """The distances from the first of two (Z, Y, X) arrays to the second, and back."""
         spacing = self.window.spacing
         there, back = run_each(
-            lambda i: Distances(marks[i], marks[1 - i], n_classes, spacing), (0, 1)
+            lambda i: SurfaceDistances(marks[i], marks[1 - i], n_classes, spacing), (0, 1)
         )
         return there, back
 
@@ -177,7 +179,7 @@ class Scoring:
         match: bool | dict[int, int] = False,
     ) -> None:
         progress.report("Reading the labels")
-        self._given = numbers("labels", labels)
+        self._given = as_numeric_array("labels", labels)
         self.window = Window(self._given, mask, spacing, stack_axis)
         self.labels = self.window.cut_ids("labels", self._given)
         self.comparisons = [

@@ -7,8 +7,8 @@ import numpy as np
 
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.ndimage.separable import Steps, along, widths
-from napari_segscope.ndimage.windows import RUN
+from napari_segscope.ndimage.separable import Steps, filter_along_axis, window_sizes
+from napari_segscope.ndimage.windows import RUN_LENGTH
 
 _TRUNCATE = 3.0  # in standard deviations
 
@@ -17,7 +17,7 @@ def gaussian_blur(values: Array, steps: Steps, sigma: float) -> Array:
     """Blur the last axes, one for each of `steps`, in place."""
     for axis, step in enumerate(steps, values.ndim - len(steps)):
         if reach := len(bell := _bell(sigma / step, values.dtype)) // 2:
-            along(values, axis, _blur_strips, bell, reach=reach)
+            filter_along_axis(values, axis, _blur_strips, bell, reach=reach)
     return values
 
 
@@ -39,8 +39,8 @@ def masked_blur(values: Array, inside: Array, steps: Steps, sigma: float) -> Arr
 
 def box_mean(values: Array, steps: Steps, width: float) -> Array:
     """The mean of a box around each pixel, in place."""
-    for axis, size in widths(values.shape, steps, width):
-        along(values, axis, _average, size, reach=size // 2)
+    for axis, size in window_sizes(values.shape, steps, width):
+        filter_along_axis(values, axis, _average, size, reach=size // 2)
     return values
 
 
@@ -55,9 +55,9 @@ def _correlate(line: Array, stride: int, weights: Array, out: Array) -> None:
     """A weighted sum of pixels `stride` apart, with an odd number of symmetric weights."""
     reach = len(weights) // 2
     step = np.uint64(stride)
-    for low in range(0, len(out), 2 * RUN):
+    for low in range(0, len(out), 2 * RUN_LENGTH):
         first = np.uint64(low)
-        size = np.uint64(min(2 * RUN, len(out) - low))
+        size = np.uint64(min(2 * RUN_LENGTH, len(out) - low))
         middle = first + np.uint64(reach) * step
         # Two pairs a pass, which halves the stores. Of an odd number, the first pass takes one.
         centre = weights[reach]

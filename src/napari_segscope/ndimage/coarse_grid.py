@@ -27,11 +27,11 @@ class CoarseGrid:
         strides = np.round(step / np.array(steps)).clip(1, most).astype(int)
         return cls(shape, tuple(strides.tolist()), tuple((strides * steps).tolist()))
 
-    def thinned(self, values: Array) -> Array:
+    def downsample(self, values: Array) -> Array:
         """A copy of the values at its pixels."""
         return values[*(slice(None, None, stride) for stride in self.strides)].copy()
 
-    def enlarged(self, values: Array, *, sloping: bool = False) -> Array:
+    def upsample(self, values: Array, *, sloping: bool = False) -> Array:
         """Its values on the whole grid, interpolated linearly.
 
         Beyond the last they stay level, or else go on `sloping`.

@@ -34,7 +34,7 @@ def connected_pieces(labels: Array, inside: Array | None = None) -> tuple[Array,
 
 def number_pieces(labels: Array) -> tuple[Array, int]:
     """`connected_pieces` of contiguous 32-bit labels that are 0 outside, in their own memory."""
-    runs = Runs.taking(labels)
+    runs = Runs.encode_in_place(labels)
     pieces, count = runs.pieces()
     return runs.paint(pieces), count
 
@@ -50,7 +50,7 @@ class Runs:
     labels: Array
 
     @classmethod
-    def taking(cls, labels: Array) -> Self:
+    def encode_in_place(cls, labels: Array) -> Self:
         """Encode contiguous 32-bit labels, 0 outside, and use their memory for `index`."""
         index = labels.view(u32)
         width = labels.shape[2]

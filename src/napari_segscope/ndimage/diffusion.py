@@ -7,7 +7,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.separable import Steps
 
 
-def diffused(
+def diffuse(
     field: Array, trust: Array, guide: Array, steps: Steps, reach: float, passes: int
 ) -> Array:
     """Smooth float32 (Z, Y, X) values that stay near `field`, as far as it has `trust`.

@@ -5,8 +5,8 @@ import numpy as np
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_chunks
-from napari_segscope.ndimage.separable import Steps, along
-from napari_segscope.ndimage.windows import RUN
+from napari_segscope.ndimage.separable import Steps, filter_along_axis
+from napari_segscope.ndimage.windows import RUN_LENGTH
 
 _LONGEST_SEARCH = 48
 """Up to so many pixels, a vectorised search along a line beats the lower envelope."""
@@ -21,7 +21,7 @@ def distance_transform(marked: Array, steps: Steps, limit: float = np.inf) -> Ar
     farthest = sum((length * step) ** 2 for length, step in zip(marked.shape, steps, strict=True))
     marked *= min(farthest, limit**2)
     for axis in reversed(range(marked.ndim)):
-        along(marked, axis, _spread_squares, float(steps[axis]))
+        filter_along_axis(marked, axis, _spread_squares, float(steps[axis]))
     flat = marked.reshape(-1)
     run_chunks(lambda a, b: np.sqrt(flat[a:b], out=flat[a:b]), flat.size, LIGHT_CHUNK_PIXELS)
     return marked
@@ -43,8 +43,8 @@ def _search_nearby(batch: Array, length: int, lanes: int, step: float, out: Arra
     """Try ever longer shifts. Returns how many strips the short ones have settled."""
     room = length * lanes
     for first in range(0, len(batch), room):
-        for low in range(first, first + room, RUN):
-            high = min(low + RUN, first + room)
+        for low in range(first, first + room, RUN_LENGTH):
+            high = min(low + RUN_LENGTH, first + room)
             for k in range(length):
                 square = np.float32((k * step) ** 2)
                 is_open = k == 0

@@ -9,7 +9,7 @@ from napari_segscope.core.pool import run_chunks
 _LEVELS = 2**16
 
 
-def flooded(values: Array, markers: Array, inside: Array) -> Array:
+def marker_watershed(values: Array, markers: Array, inside: Array) -> Array:
     """(Z, Y, X) int32: positive markers spread across faces, lowest values first, within `inside`.
 
     Meyer's flooding, with a queue for each of 65,536 levels. On a plateau, floods meet halfway.

@@ -44,7 +44,7 @@ def fine_histogram(values: Array, inside: Array) -> tuple[Array, Array]:
     )
 
 
-def merged(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+def merge_fine_histograms(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
     """The rising values and the counts of fine histograms together, in `LEVELS` bins at most."""
     keys, counts = (np.concatenate(each) for each in zip(*parts, strict=True))
     distinct = np.unique(keys)

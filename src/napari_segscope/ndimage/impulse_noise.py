@@ -25,11 +25,11 @@ class Neighbourhoods:
     inside: Array
 
     @classmethod
-    def of(cls, picture: PreparedImage) -> Self:
+    def of(cls, prepared: PreparedImage) -> Self:
         """The same sample on every run."""
-        reach = np.minimum(np.array(box_shape(picture.box[1:])) - 1, 1)
-        patches = Patches.of(picture, _SAMPLE_SIZE, reach, reach)
-        return cls(brightness(patches.values, picture.colour), patches.inside)
+        reach = np.minimum(np.array(box_shape(prepared.box[1:])) - 1, 1)
+        patches = Patches.of(prepared, _SAMPLE_SIZE, reach, reach)
+        return cls(brightness(patches.values, prepared.colour), patches.inside)
 
     @property
     def _middle(self) -> tuple[int, ...]:
@@ -53,7 +53,7 @@ class Neighbourhoods:
         return float(max(white, np.sqrt((least**2).sum() / max(len(least), 1))))
 
 
-def without_pepper(values: Array) -> Array:
+def remove_pepper(values: Array) -> Array:
     """Float32 (Z, Y, X) values, each at least the lowest of its eight neighbours in y and x."""
     if min(values.shape[1:]) == 1:
         return values.copy()

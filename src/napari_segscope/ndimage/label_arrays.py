@@ -12,7 +12,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, run_chunks
 
 
-def numbers(name: str, given: Any) -> Array:
+def as_numeric_array(name: str, given: Any) -> Array:
     """`given` as an array of real numbers."""
     if is_lazy(given):  # before it is loaded
         require_memory(8 * math.prod(given.shape), "work on a part of the image")
@@ -25,19 +25,19 @@ def numbers(name: str, given: Any) -> Array:
     return array
 
 
-def whole_numbers(name: str, array: Array) -> Array:
+def as_label_array(name: str, array: Array) -> Array:
     """A label image as C-contiguous integers, or an error if it holds anything else."""
     if array.dtype.kind == "b":
-        return copied(array, np.uint8)  # not a view: Pillow's True is the byte 255
+        return contiguous_copy(array, np.uint8)  # not a view: Pillow's True is the byte 255
     if np.can_cast(array.dtype, np.int64):
-        return array if array.flags.c_contiguous else copied(array, array.dtype.type)
+        return array if array.flags.c_contiguous else contiguous_copy(array, array.dtype.type)
     low = array.min().item()
     high = array.max().item()
     if not -(2**63) <= low <= high < 2**63:
         raise SegscopeError(
             f"There are NaN, infinite or huge values in the {name}; replace them or mask them out."
         )
-    ids = copied(array, np.uint8 if low >= 0 and high < 256 else np.int64)
+    ids = contiguous_copy(array, np.uint8 if low >= 0 and high < 256 else np.int64)
     if np.array_equal(ids, array):
         return ids
     if not are_nearly_whole(array):
@@ -45,10 +45,10 @@ def whole_numbers(name: str, array: Array) -> Array:
             f"There are fractions in the {name}, as in a probability map or an image; threshold "
             "or segment it first."
         )
-    return whole_numbers(name, np.rint(array))
+    return as_label_array(name, np.rint(array))
 
 
-def copied(array: Array, dtype: type[np.generic]) -> Array:
+def contiguous_copy(array: Array, dtype: type[np.generic]) -> Array:
     """A C-contiguous copy, made in slabs so that a transposition stays within the cache."""
     if array.size <= CHUNK_PIXELS:
         return array.astype(dtype, order="C")

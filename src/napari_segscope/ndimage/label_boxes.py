@@ -33,7 +33,7 @@ def box_around(inside: Array) -> Box:
     return bounding_box(inside[None])[1:]
 
 
-def widened(box: Box, reach: float, steps: Sequence[float], shape: Sequence[int]) -> Box:
+def expand_box(box: Box, reach: float, steps: Sequence[float], shape: Sequence[int]) -> Box:
     """A box with at least `reach` more on each side, in the units of `steps`, within `shape`."""
     halos = (
         math.ceil(min(reach / step, length)) for step, length in zip(steps, shape, strict=True)

@@ -6,13 +6,13 @@ import numpy as np
 
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.ndimage.separable import Steps, along, widths
+from napari_segscope.ndimage.separable import Steps, filter_along_axis, window_sizes
 
 
 def box_maximum(values: Array, steps: Steps, width: float) -> Array:
     """The maximum of a box around each pixel."""
-    for axis, size in widths(values.shape, steps, width):
-        along(values, axis, _erode_and_dilate, 1, size, reach=size // 2)
+    for axis, size in window_sizes(values.shape, steps, width):
+        filter_along_axis(values, axis, _erode_and_dilate, 1, size, reach=size // 2)
     return values
 
 
@@ -22,16 +22,16 @@ def opening(values: Array, axis: int, size: int, *, ends_continue: bool) -> Arra
     If the `ends_continue`, a rise towards the end of a line is a slope and stays.
     """
     ends: Literal["edge", "symmetric"] = "edge" if ends_continue else "symmetric"
-    along(values, axis, _erode_and_dilate, size, size, reach=size - 1, ends=ends)
+    filter_along_axis(values, axis, _erode_and_dilate, size, size, reach=size - 1, ends=ends)
     return values
 
 
-def filled(values: Array, known: Array) -> Array:
+def fill_unknown(values: Array, known: Array) -> Array:
     """Values in which each unknown pixel repeats a known one near it."""
     if not known.all():
         np.copyto(values, np.nan, where=~known)
         for axis in (2, 1, 0):
-            along(values, axis, _fill_gaps)
+            filter_along_axis(values, axis, _fill_gaps)
     return values
 
 

@@ -26,14 +26,14 @@ _SMALLEST_PATCH = 25
 _PATCHES_AT_ONCE = 2**11
 
 
-def estimate_noise(picture: PreparedImage, *, grey: bool = False) -> Array:
+def estimate_noise(prepared: PreparedImage, *, grey: bool = False) -> Array:
     """(channels,): the standard deviation of white noise, on the picture's [0, 1] scale.
 
-    With `grey` there is one value, that of the brightness. Multiply by `picture.span` for the
+    With `grey` there is one value, that of the brightness. Multiply by `prepared.span` for the
     image's own units. Edges, ramps and the mask's border do not count; nor do rare impulses.
     """
-    patches = Patches.of(picture, SAMPLE_SIZE, before=0, after=1)
-    values = brightness(patches.values, picture.colour)[None] if grey else patches.values
+    patches = Patches.of(prepared, SAMPLE_SIZE, before=0, after=1)
+    values = brightness(patches.values, prepared.colour)[None] if grey else patches.values
     return noise_in_cells(values, patches.inside)
 
 

@@ -23,7 +23,7 @@ _GROUPS_AT_ONCE = 2
 _GROUPS_IN_A_ROUND = 64
 
 
-class TooSpread(SegscopeError):
+class LabelsTooSpreadError(SegscopeError):
     """Some labels cover more of a plane than can be measured at once."""
 
 
@@ -48,7 +48,7 @@ def object_groups(labels: Any, margin: int = 0) -> list[ObjectGroup]:
         columns = slice(int(own["left"].min()) - margin, int(own["right"].max()) + margin)
         box = overlap((rows, columns), image)
         if np.prod(box_shape(box)) > _MOST_PIXELS:
-            raise TooSpread(
+            raise LabelsTooSpreadError(
                 f"Some of these labels spread over {shape_text(box_shape(box))} pixels, which is "
                 "too much to measure at once; measure them in a region."
             )

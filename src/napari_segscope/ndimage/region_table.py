@@ -12,58 +12,60 @@ from napari_segscope.ndimage.contingency import distinct_ids, renumber
 from napari_segscope.ndimage.region_sums import region_sums
 
 
-def original_moments(picture: PreparedImage, block: Block, labels: Array, n_labels: int) -> Array:
+def original_moments(prepared: PreparedImage, block: Block, labels: Array, n_labels: int) -> Array:
     """`region_sums`, with squares, of a block's unclipped pixels, on the picture's scale."""
     values = np.empty(block.values.shape, np.float32)
     for out, channel, low, span in zip(
-        values, picture.original(block), picture.low, picture.span, strict=True
+        values, prepared.original(block), prepared.low, prepared.span, strict=True
     ):
         np.subtract(channel, low, out=out, casting="unsafe")
         out /= np.float32(span)
     return region_sums(labels, n_labels - 1, values, block.inside, squares=True)
 
 
-def moments_table(picture: PreparedImage, moments: Array) -> pd.DataFrame:
+def moments_table(prepared: PreparedImage, moments: Array) -> pd.DataFrame:
     """Count, area or volume, mean and standard deviation from `original_moments`, a row a label."""
     count = moments[:, 0]
-    n_channels = picture.n_channels
+    n_channels = prepared.n_channels
     averages = moments[:, 1:] / np.where(count > 0, count, np.nan)[:, None]
     mean = averages[:, :n_channels]
     square = averages[:, n_channels:]
     statistics = {
-        "mean": picture.to_input_units(mean),
-        "std": np.sqrt(np.maximum(square - mean**2, 0)) * picture.span,
+        "mean": prepared.to_input_units(mean),
+        "std": np.sqrt(np.maximum(square - mean**2, 0)) * prepared.span,
     }
-    names = ("red", "green", "blue") if picture.colour else range(n_channels)
+    names = ("red", "green", "blue") if prepared.colour else range(n_channels)
     suffixes = [f"_{name}" for name in names] if n_channels > 1 else [""]
-    columns = size_columns(count, picture.grid)
+    columns = size_columns(count, prepared.grid)
     for name, values in statistics.items():
         columns |= {name + suffix: values[:, c] for c, suffix in enumerate(suffixes)}
     return pd.DataFrame(columns)
 
 
-def label_moments(picture: PreparedImage, block: Block, labels: Array, ids: Array) -> Array:
+def label_moments(prepared: PreparedImage, block: Block, labels: Array, ids: Array) -> Array:
     """`original_moments` with a row for each of the rising `ids`. Other labels do not count."""
     if labels.dtype == np.uint8 and ids[0] >= 0 and ids[-1] < 256:
-        return np.asarray(original_moments(picture, block, labels, 256)[ids])
+        return np.asarray(original_moments(prepared, block, labels, 256)[ids])
     rows = renumber(labels, ids, np.arange(1, len(ids) + 1, dtype=np.int32))
-    return original_moments(picture, block, rows, len(ids) + 1)[1:]
+    return original_moments(prepared, block, rows, len(ids) + 1)[1:]
 
 
-def region_moments(picture: PreparedImage, labels: ArrayLike) -> tuple[Array, Array]:
+def region_moments(prepared: PreparedImage, labels: ArrayLike) -> tuple[Array, Array]:
     """The ids other than 0 in any labels of the picture, and their `original_moments`."""
-    picture = picture.covering(labels)
-    folded = picture.on_grid("labels", labels)
-    parts = [np.ascontiguousarray(cut(folded, block.frame, *block.box)) for block in picture.blocks]
-    pairs = list(zip(picture.blocks, parts, strict=True))
+    prepared = prepared.covering(labels)
+    folded = prepared.on_grid("labels", labels)
+    parts = [
+        np.ascontiguousarray(cut(folded, block.frame, *block.box)) for block in prepared.blocks
+    ]
+    pairs = list(zip(prepared.blocks, parts, strict=True))
     ids = np.unique(np.hstack([[0], *(distinct_ids(part, b.inside) for b, part in pairs)]))
-    moments = np.sum([label_moments(picture, b, part, ids) for b, part in pairs], axis=0)
+    moments = np.sum([label_moments(prepared, b, part, ids) for b, part in pairs], axis=0)
     return ids[ids != 0].astype(np.int64), moments[ids != 0]
 
 
-def region_table(picture: PreparedImage, labels: ArrayLike) -> pd.DataFrame:
+def region_table(prepared: PreparedImage, labels: ArrayLike) -> pd.DataFrame:
     """A row for each label other than 0."""
-    ids, moments = region_moments(picture, labels)
-    table = moments_table(picture, moments)
+    ids, moments = region_moments(prepared, labels)
+    table = moments_table(prepared, moments)
     table.insert(0, "label", ids)
     return table

@@ -26,14 +26,14 @@ _MOST_BATCH = 2**16
 _LEAST_LANES = 16
 
 
-def widths(shape: tuple[int, ...], steps: Steps, width: float) -> Iterator[tuple[int, int]]:
+def window_sizes(shape: tuple[int, ...], steps: Steps, width: float) -> Iterator[tuple[int, int]]:
     """Each axis along which `width` spans several pixels, with their odd number."""
     for axis, (length, step) in enumerate(zip(shape, steps, strict=True)):
         if reach := min(round(width / step / 2), length - 1):
             yield axis, 2 * reach + 1
 
 
-def along(
+def filter_along_axis(
     values: Array,
     axis: int,
     work: Callable[..., Array],

@@ -65,7 +65,7 @@ def _hollow(flat: Array, dz: int, dy: int, dx: int, start: int, stop: int, marks
         marks[i] = own * (not same)
 
 
-class Distances:
+class SurfaceDistances:
     """From each non-zero pixel of `source` to the nearest of its class in `target`.
 
     Both are C-contiguous (Z, Y, X) arrays of one dtype, with classes in `range(1, n_classes + 1)`.

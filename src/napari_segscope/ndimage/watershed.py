@@ -24,7 +24,7 @@ def watershed(heights: Array, *, lowest: float, rise: float, share: float) -> Ar
     Where two hills meet, the lower is one of its own only if it reaches `lowest`, and stands above
     that saddle by `rise` plus a `share` of its height.
     """
-    hills = Hills.of(heights)
+    hills = WatershedBasins.of(heights)
     peaks, dips = hills.prominences()
     is_slight = np.isfinite(dips) & ((peaks < lowest) | (dips < rise + share * peaks))
     tree = MergeTree.of(len(hills.tops), hills.pairs[is_slight])
@@ -32,7 +32,7 @@ def watershed(heights: Array, *, lowest: float, rise: float, share: float) -> Ar
 
 
 @dataclass(frozen=True, eq=False)
-class Hills:
+class WatershedBasins:
     """A watershed from the top down, with a hill for every peak. Corners count as touching."""
 
     labels: Array

@@ -15,17 +15,17 @@ from napari_segscope.core.grid import (
     Box,
     box_shape,
     cut,
-    halved,
     overlap,
+    pad_box,
     relative,
+    split_box,
     whole_box,
-    widened,
 )
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_each
 
-RUN = 512
+RUN_LENGTH = 512
 """Pixels that a kernel takes through all offsets at a time, so that they stay in the cache."""
 
 _TILE_VALUES = 2**19
@@ -75,14 +75,14 @@ class Window:
         flat = wanted.reshape(-1)
         margin = int(self.offsets(wanted.shape).max(initial=0))
         stop = len(flat) - margin
-        n_whole = max(stop - margin, 0) // RUN
-        rest = margin + n_whole * RUN
-        is_used = flat[margin:rest].reshape(n_whole, RUN).any(axis=1)
-        starts = margin + RUN * np.flatnonzero(np.append(is_used, flat[rest:stop].any()))
-        return np.column_stack([starts, np.minimum(stop - starts, RUN)])
+        n_whole = max(stop - margin, 0) // RUN_LENGTH
+        rest = margin + n_whole * RUN_LENGTH
+        is_used = flat[margin:rest].reshape(n_whole, RUN_LENGTH).any(axis=1)
+        starts = margin + RUN_LENGTH * np.flatnonzero(np.append(is_used, flat[rest:stop].any()))
+        return np.column_stack([starts, np.minimum(stop - starts, RUN_LENGTH)])
 
 
-def padded(array: Array, box: Box, outer: Box) -> Array:
+def copy_with_padding(array: Array, box: Box, outer: Box) -> Array:
     """A `box` of (..., Z, Y, X) pixels, amid zeros that fill an `outer` box."""
     out = np.zeros(array.shape[:-3] + box_shape(outer), array.dtype)
     cut(out, *relative(box, outer))[...] = cut(array, *box)
@@ -109,12 +109,14 @@ class Denoiser:
         whole = whole_box(inside.shape)
 
         def work(tile: Box) -> None:
-            outer = widened(tile, self.reach)
-            part, keep = (padded(each, overlap(outer, whole), outer) for each in (values, inside))
+            outer = pad_box(tile, self.reach)
+            part, keep = (
+                copy_with_padding(each, overlap(outer, whole), outer) for each in (values, inside)
+            )
             found = self.apply(part, self.guide(part, keep), keep)
             out[:, *tile] = found[:, *relative(tile, outer)]
 
-        run_each(work, halved(whole, _TILE_VALUES // len(values)))
+        run_each(work, split_box(whole, _TILE_VALUES // len(values)))
         return out
 
     def guide(self, values: Array, inside: Array) -> Array:
@@ -125,7 +127,7 @@ class Denoiser:
         flat = values.reshape(len(values), -1)
         gains = (1 / self.tolerance).astype(f32)
         guide = np.full(flat.shape, _FAR)
-        scratch = np.empty((2, RUN), f32)
+        scratch = np.empty((2, RUN_LENGTH), f32)
         stencil = self.blur.runs(inside), self.blur.offsets(inside.shape), self.blur.weights
         _window_mean(flat, inside.reshape(-1), *stencil, gains, scratch, guide)
         return guide.reshape(values.shape)
@@ -135,7 +137,7 @@ class Denoiser:
         flat = values.reshape(len(values), -1)
         guide = guide.reshape(len(values), -1)
         out = np.zeros(flat.shape, f32)
-        scratch = np.ones((3, RUN), f32)
+        scratch = np.ones((3, RUN_LENGTH), f32)
         stencil = self.window.runs(wanted), self.window.offsets(wanted.shape), self.window.weights
         _guided_mean(flat, guide, *stencil, scratch, out)
         return out.reshape(values.shape)
@@ -156,7 +158,7 @@ def _window_mean(
         start = u64(runs[run, 0])
         size = u64(runs[run, 1])
         for channel in range(len(values)):
-            for i in range(RUN):
+            for i in range(RUN_LENGTH):
                 scratch[0, i] = scratch[1, i] = 0
             for n in range(len(offsets)):
                 there = u64(runs[run, 0] + offsets[n])
@@ -184,7 +186,7 @@ def _guided_mean(
     for run in range(len(runs)):
         start = u64(runs[run, 0])
         size = u64(runs[run, 1])
-        for j in range(RUN):
+        for j in range(RUN_LENGTH):
             scratch[mass, j] = 0
         for n in range(len(offsets)):
             there = u64(runs[run, 0] + offsets[n])

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from napari_segscope.catalog import Takes
-from napari_segscope.core.declare import add_notes, tell
+from napari_segscope.core.declare import add_notes, pass_on_notes
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.notes import noting
@@ -44,7 +44,7 @@ class RecipeRun:
             for step in steps:
                 self._take(step)
             made = self.image if self.result is None else self.result
-        tell(made, notes)
+        pass_on_notes(made, notes)
         if isinstance(made, Result):
             made.kept = {name: self.named[name] for name in self._names.kept}
             for name, each in made.kept.items():

@@ -9,7 +9,7 @@ import numpy as np
 
 from napari_segscope import catalog
 from napari_segscope.catalog import Takes
-from napari_segscope.core.declare import __version__, tell
+from napari_segscope.core.declare import __version__, pass_on_notes
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.notes import note, noting
@@ -180,7 +180,7 @@ class Step:
             made = RefinedLabels(
                 made, taken, entry.gives or kind_of(as_scan(taken, None)), report, image
             )
-        tell(made, notes)
+        pass_on_notes(made, notes)
         return made
 
 

@@ -7,7 +7,7 @@ from annotated_types import Ge
 
 from napari_segscope.core.declare import declared
 from napari_segscope.core.parameters import Array, Basic, Labels, Length, Spacing, StackAxis
-from napari_segscope.refine.draft import Draft, OneLabel
+from napari_segscope.refine.labels_copy import LabelsCopy, OneLabel
 
 
 @declared
@@ -41,7 +41,7 @@ def clear_border(
     >>> clear_border([[1, 0, 0, 0], [1, 0, 2, 0], [0, 0, 0, 0]]).tolist()
     [[0, 0, 0, 0], [0, 0, 2, 0], [0, 0, 0, 0]]
     """
-    draft = Draft(labels, label, spacing, stack_axis)
+    draft = LabelsCopy(labels, label, spacing, stack_axis)
     shape = draft.grid.folded_shape[1:]
     depths = [int(margin / step + 1e-6) + 1 for step in draft.steps]
     sides = zip(depths, shape, strict=True)

@@ -26,7 +26,7 @@ MAX_SHARE_OF_THIRD = 0.55
 MIN_SHARED = 0.5
 
 
-class Pieces:
+class SlicePieces:
     """The connected pieces of a mask that is not empty, numbered from 0."""
 
     def __init__(self, mask: Array, steps: tuple[float, ...]) -> None:
@@ -45,7 +45,7 @@ class Pieces:
 
 
 def corresponding_groups(
-    first: Pieces, last: Pieces, shift: Array, distance: float, *, branching: bool
+    first: SlicePieces, last: SlicePieces, shift: Array, distance: float, *, branching: bool
 ) -> Iterator[tuple[Array, Array]]:
     """The pixels on both slices of each group of pieces that turn into one another.
 
@@ -75,7 +75,7 @@ def corresponding_groups(
         yield first.pixels[first_members[group]], last.pixels[last_members[group]]
 
 
-def _overlapping(first: Pieces, last: Pieces, shift: Array) -> Array:
+def _overlapping(first: SlicePieces, last: SlicePieces, shift: Array) -> Array:
     """(first, last): whether two pieces share much."""
     reached = ndimage.map_coordinates(last.labels, (first.pixels + shift).T, order=0)
     shared = np.zeros((first.count, 1 + last.count), np.int32)
@@ -83,7 +83,7 @@ def _overlapping(first: Pieces, last: Pieces, shift: Array) -> Array:
     return np.asarray(shared[:, 1:] >= MIN_SHARED * np.minimum.outer(first.areas, last.areas))
 
 
-def _changes(first: Pieces, last: Pieces, shift: Array) -> Array:
+def _changes(first: SlicePieces, last: SlicePieces, shift: Array) -> Array:
     """(first, last): how much two pieces differ in place, radius and area, as a length."""
     before = np.c_[first.centres + shift * first.steps, first.radii, np.sqrt(first.areas)]
     after = np.c_[last.centres, last.radii, np.sqrt(last.areas)]
@@ -104,7 +104,9 @@ def _partners(costs: Array) -> Array:
     return links
 
 
-def _branches(pieces: Pieces, others: Pieces, links: Array, shift: Array, reach: float) -> Array:
+def _branches(
+    pieces: SlicePieces, others: SlicePieces, links: Array, shift: Array, reach: float
+) -> Array:
     """(pieces, others): for each piece without a link, the nearest other if that is near enough."""
     branches = np.zeros_like(links)
     alone = np.flatnonzero(~links.any(axis=1))

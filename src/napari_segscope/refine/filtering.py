@@ -11,14 +11,21 @@ import pandas as pd
 
 from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.parameters import Array, Basic, ChannelAxis, Labels, Pixels, Spacing
-from napari_segscope.core.units import PowerOfLength
+from napari_segscope.core.parameters import (
+    Array,
+    Basic,
+    ChannelAxis,
+    Labels,
+    Pixels,
+    PowerOfLength,
+    Spacing,
+)
 from napari_segscope.geometry.binding import one_channel
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.measure.columns import POWERS, topic_of
 from napari_segscope.measure.table import MeasuredImage, regions
 from napari_segscope.ndimage.slabs import in_slabs
-from napari_segscope.refine.draft import Draft, NewLabels, OneLabel, SliceBySlice
+from napari_segscope.refine.labels_copy import LabelsCopy, NewLabels, OneLabel, SliceBySlice
 
 _ROUNDING = 1e-9
 
@@ -72,7 +79,7 @@ def filter_objects(
     if low > high:
         raise SegscopeError("at_least is above at_most, so nothing would stay; swap them.")
     labels = one_channel(labels) if isinstance(labels, Scan) else labels
-    draft = Draft(labels, label, spacing, stack_axis)
+    draft = LabelsCopy(labels, label, spacing, stack_axis)
     grid = draft.grid
     objects = draft.labels
     if label is not None or _is_mask(objects):

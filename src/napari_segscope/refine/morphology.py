@@ -10,15 +10,14 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from napari_segscope.core.declare import declared
 from napari_segscope.core.grid import Box, box_shape
 from napari_segscope.core.notes import note
-from napari_segscope.core.parameters import Array, Basic, Labels, Length, Spacing
+from napari_segscope.core.parameters import SIZE, Array, Basic, Labels, Length, Spacing
 from napari_segscope.core.progress import checkpoint
-from napari_segscope.core.units import SIZE
 from napari_segscope.ndimage.blur import gaussian_blur
 from napari_segscope.ndimage.distance_transform import distance_transform
-from napari_segscope.ndimage.label_arrays import copied
-from napari_segscope.ndimage.label_boxes import widened
+from napari_segscope.ndimage.label_arrays import contiguous_copy
+from napari_segscope.ndimage.label_boxes import expand_box
 from napari_segscope.ndimage.slabs import in_slabs, pieces_and_sizes
-from napari_segscope.refine.draft import Draft, NewLabels, OneLabel, SliceBySlice
+from napari_segscope.refine.labels_copy import LabelsCopy, NewLabels, OneLabel, SliceBySlice
 
 _ROUNDING = 1 + 1e-5
 _BLUR_REACH = 3.0
@@ -46,7 +45,7 @@ def fill_holes(
     >>> fill_holes([[4, 4, 4, 0], [4, 0, 4, 0], [4, 4, 4, 0]])[1].tolist()
     [4, 4, 4, 0]
     """
-    draft = Draft(labels, label, spacing, stack_axis)
+    draft = LabelsCopy(labels, label, spacing, stack_axis)
     most = math.inf if max_size is None else max_size / draft.grid.pixel_size * _ROUNDING
     for frame in draft.frames("Filling holes"):
         boxes = draft.boxes(frame)
@@ -94,17 +93,19 @@ def smooth(
     >>> int(smooth(labels)[6].sum())
     0
     """
-    draft = Draft(labels, label, spacing, stack_axis)
+    draft = LabelsCopy(labels, label, spacing, stack_axis)
     sigma = sigma or 1.5 * min(draft.steps)
     for frame in draft.frames("Smoothing"):
-        before = copied(frame, frame.dtype.type)
+        before = contiguous_copy(frame, frame.dtype.type)
         boxes = draft.boxes(frame)
         total, best = np.zeros((2, *frame.shape), np.float32)
         strongest = np.zeros(frame.shape, frame.dtype)
         for each, tight in boxes.items():
-            box = widened(tight, _BLUR_REACH * sigma, draft.steps, frame.shape)
-            once = gaussian_blur(copied(before[box] == each, np.float32), draft.steps, sigma)
-            twice = gaussian_blur(copied(once, np.float32), draft.steps, sigma)
+            box = expand_box(tight, _BLUR_REACH * sigma, draft.steps, frame.shape)
+            once = gaussian_blur(
+                contiguous_copy(before[box] == each, np.float32), draft.steps, sigma
+            )
+            twice = gaussian_blur(contiguous_copy(once, np.float32), draft.steps, sigma)
             in_slabs(partial(_compete, each), once, twice, total[box], best[box], strongest[box])
         in_slabs(partial(_settle, draft), frame, total, best, strongest)
         for each, box in boxes.items():
@@ -123,7 +124,7 @@ def _compete(
     np.maximum(best, share, out=best)
 
 
-def _settle(draft: Draft, labels: Array, total: Array, best: Array, strongest: Array) -> None:
+def _settle(draft: LabelsCopy, labels: Array, total: Array, best: Array, strongest: Array) -> None:
     """The background's share is what the labels leave."""
     np.copyto(labels, strongest * (best > 1 - total), where=draft.chosen(labels) | (labels == 0))
 
@@ -153,7 +154,7 @@ def expand(
     >>> expand([[0, 1, 1, 1, 2, 2]], -1).tolist()
     [[0, 0, 1, 0, 0, 2]]
     """
-    draft = Draft(labels, label, spacing, stack_axis)
+    draft = LabelsCopy(labels, label, spacing, stack_axis)
     pixel = min(draft.steps)
     steps = tuple(step / pixel for step in draft.steps)
     reach = (1 if distance is None else distance / pixel) * _ROUNDING
@@ -177,8 +178,8 @@ def _grow(frame: Array, boxes: dict[int, Box], reach: float, steps: tuple[float,
         lambda labels, out: np.multiply(labels == 0, np.float32(reach), out=out), frame, nearest
     )
     for each, tight in boxes.items():
-        box = widened(tight, max(reach, 1), steps, frame.shape)
-        away = distance_transform(copied(frame[box] != each, np.float32), steps)
+        box = expand_box(tight, max(reach, 1), steps, frame.shape)
+        away = distance_transform(contiguous_copy(frame[box] != each, np.float32), steps)
         in_slabs(partial(take, each), frame[box], away, nearest[box])
 
 
@@ -187,6 +188,6 @@ def _shrink(frame: Array, boxes: dict[int, Box], reach: float, steps: tuple[floa
         labels[(depth > 0) & (depth < reach)] = 0
 
     for each, tight in boxes.items():
-        part = frame[widened(tight, 1, steps, frame.shape)]
+        part = frame[expand_box(tight, 1, steps, frame.shape)]
         if not (inside := part == each).all():
-            in_slabs(clear, part, distance_transform(copied(inside, np.float32), steps))
+            in_slabs(clear, part, distance_transform(contiguous_copy(inside, np.float32), steps))

@@ -14,8 +14,12 @@ from napari_segscope.core import progress
 from napari_segscope.core.grid import Box
 from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.distance_transform import distance_transform
-from napari_segscope.ndimage.label_boxes import widened
-from napari_segscope.refine.correspondence import MIN_BRANCH_SHARE, Pieces, corresponding_groups
+from napari_segscope.ndimage.label_boxes import expand_box
+from napari_segscope.refine.correspondence import (
+    MIN_BRANCH_SHARE,
+    SlicePieces,
+    corresponding_groups,
+)
 from napari_segscope.refine.transport import Transport
 
 # In pixels: room for a part to bulge beyond its painted outlines.
@@ -46,7 +50,7 @@ class MovingPart:
     ) -> None:
         pixels = np.concatenate([first, last])
         tight = tuple(map(slice, pixels.min(axis=0), pixels.max(axis=0) + 1))
-        self.box: Box = widened(tight, MARGIN, (1, 1), shape)
+        self.box: Box = expand_box(tight, MARGIN, (1, 1), shape)
         corner = [side.start for side in self.box]
         self.masks = np.zeros((2, *(side.stop - side.start for side in self.box)), bool)
         self.masks[0, *(first - corner).T] = True
@@ -112,7 +116,7 @@ def _lost_groups(
 ) -> list[MovingPart]:
     if not masks.any(axis=(1, 2)).all():
         return []
-    first, last = (Pieces(mask, steps) for mask in masks)
+    first, last = (SlicePieces(mask, steps) for mask in masks)
     parts = []
     for pixels in corresponding_groups(first, last, shift, distance, branching=branching):
         progress.checkpoint()

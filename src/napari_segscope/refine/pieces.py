@@ -8,10 +8,9 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 
 from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import SegscopeError, shape_text
-from napari_segscope.core.parameters import Basic, Labels, Spacing
-from napari_segscope.core.units import SIZE
+from napari_segscope.core.parameters import SIZE, Basic, Labels, Spacing
 from napari_segscope.ndimage.slabs import in_slabs
-from napari_segscope.refine.draft import Draft, NewLabels, OneLabel, SliceBySlice
+from napari_segscope.refine.labels_copy import LabelsCopy, NewLabels, OneLabel, SliceBySlice
 
 _SPECK_SIDE = 4
 """In pixels."""
@@ -40,7 +39,7 @@ def remove_small(
     >>> remove_small([[1, 1, 0, 1], [1, 0, 0, 0]], 2).tolist()
     [[1, 1, 0, 0], [1, 0, 0, 0]]
     """
-    draft = Draft(labels, label, spacing, stack_axis)
+    draft = LabelsCopy(labels, label, spacing, stack_axis)
     least = _SPECK_SIDE ** len(draft.axes) if min_size is None else min_size / draft.grid.pixel_size
     for frame in draft.frames("Removing small pieces"):
         pieces = draft.pieces(frame)
@@ -72,7 +71,7 @@ def keep_largest(
     >>> keep_largest([[1, 1, 0, 1], [0, 0, 0, 2]]).tolist()
     [[1, 1, 0, 0], [0, 0, 0, 2]]
     """
-    draft = Draft(labels, label, spacing, stack_axis)
+    draft = LabelsCopy(labels, label, spacing, stack_axis)
     for frame in draft.frames("Finding the largest pieces"):
         pieces = draft.pieces(frame)
         sizes = pieces.sizes
@@ -110,7 +109,7 @@ def keep_clicked(
     >>> keep_clicked([[1, 1, 0, 1], [0, 0, 0, 2]], (0, 3)).tolist()
     [[0, 0, 0, 1], [0, 0, 0, 0]]
     """
-    draft = Draft(labels, label, spacing, stack_axis)
+    draft = LabelsCopy(labels, label, spacing, stack_axis)
     shape = draft.labels.shape
     if len(position) != len(shape) or np.greater_equal(position, shape).any():
         raise SegscopeError(f"{position} is no pixel of labels that are {shape_text(shape)}.")

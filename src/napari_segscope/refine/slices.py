@@ -13,10 +13,10 @@ from napari_segscope.core.grid import Box
 from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array, Basic, ChannelAxis, Labels, Pixels, Spacing
 from napari_segscope.measure.channels import named_channels
-from napari_segscope.ndimage.label_arrays import copied
-from napari_segscope.ndimage.label_boxes import widened
+from napari_segscope.ndimage.label_arrays import contiguous_copy
+from napari_segscope.ndimage.label_boxes import expand_box
 from napari_segscope.ndimage.slabs import in_slabs
-from napari_segscope.refine.draft import Draft, NewLabels, OneLabel
+from napari_segscope.refine.labels_copy import LabelsCopy, NewLabels, OneLabel
 from napari_segscope.refine.morphing import Morph
 
 _THICKEST_STROKE = 3
@@ -57,7 +57,7 @@ def interpolate_slices(
     """
     if spacing is not None and len(spacing) == 2 and np.ndim(labels) == 3:
         spacing = (min(spacing), *spacing)  # the frames of a film are filled as slices are
-    draft = Draft(labels, label, spacing, None)
+    draft = LabelsCopy(labels, label, spacing, None)
     grid = draft.grid
     if len(draft.axes) < 3:
         raise SegscopeError("These labels are flat; paint two slices or more of a 3D image.")
@@ -69,7 +69,7 @@ def interpolate_slices(
     alone = list[int]()
     n_gaps = 0
     for index, frame in enumerate(draft.frames("Filling between slices")):
-        painted = copied(frame, frame.dtype.type)
+        painted = contiguous_copy(frame, frame.dtype.type)
         claims = np.empty(frame.shape, np.float32)
         in_slabs(lambda part: part.fill(-np.inf), claims)
         for each, tight in draft.boxes(frame).items():
@@ -79,7 +79,7 @@ def interpolate_slices(
                 continue
             on_several = True
             if (across := _painted_axis(own) if axis is None else spatial.index(axis)) is not None:
-                box = widened(tight, _MARGIN, (1, 1, 1), frame.shape)
+                box = expand_box(tight, _MARGIN, (1, 1, 1), frame.shape)
                 arrays = frame, painted, claims, *(channel[index] for channel in channels)
                 n_gaps += _fill(each, across, draft.steps, *_turned(arrays, box, across))
     if not on_several:

@@ -10,11 +10,11 @@ from napari_segscope.core.declare import declared
 from napari_segscope.core.parameters import Array, Basic, Labels, Spacing
 from napari_segscope.ndimage.blur import gaussian_blur
 from napari_segscope.ndimage.distance_transform import distance_transform
-from napari_segscope.ndimage.label_arrays import copied
-from napari_segscope.ndimage.label_boxes import widened
+from napari_segscope.ndimage.label_arrays import contiguous_copy
+from napari_segscope.ndimage.label_boxes import expand_box
 from napari_segscope.ndimage.slabs import in_slabs, pieces_and_sizes
 from napari_segscope.ndimage.watershed import watershed
-from napari_segscope.refine.draft import Draft, OneLabel, SliceBySlice
+from napari_segscope.refine.labels_copy import LabelsCopy, OneLabel, SliceBySlice
 
 # In pixels: what it takes for the steps of a digital outline not to count as necks.
 _BLUR = 1.0
@@ -60,14 +60,16 @@ def split_touching(
     >>> split_touching(discs)[10, [10, 25]].tolist()
     [1, 2]
     """
-    draft = Draft(labels, label, spacing, stack_axis)
+    draft = LabelsCopy(labels, label, spacing, stack_axis)
     steps = tuple(step / min(draft.steps) for step in draft.steps)
     wide = np.promote_types(draft.labels.dtype, np.int32).type
-    objects = copied(draft.labels, wide) if keep_ids else np.zeros(draft.labels.shape, np.int32)
+    objects = (
+        contiguous_copy(draft.labels, wide) if keep_ids else np.zeros(draft.labels.shape, np.int32)
+    )
     highest = max(int(objects.max()), 0)
     for frame, out in zip(draft.frames("Splitting"), draft.grid.fold(objects), strict=True):
         for each, tight in draft.boxes(frame).items():
-            box = widened(tight, 1, steps, frame.shape)
+            box = expand_box(tight, 1, steps, frame.shape)
             parts, sizes = pieces_and_sizes(_split(frame[box] == each, steps, neck))
             ids = highest + np.arange(len(sizes))
             if keep_ids:
@@ -85,6 +87,8 @@ def _split(inside: Array, steps: tuple[float, ...], neck: float) -> Array:
     """A (Z, Y, X) mask with another value on each side of its necks."""
     if neck == 0:
         return inside
-    depth = gaussian_blur(distance_transform(copied(inside, np.float32), steps), steps, _BLUR)
+    depth = gaussian_blur(
+        distance_transform(contiguous_copy(inside, np.float32), steps), steps, _BLUR
+    )
     depth *= inside
     return watershed(depth, lowest=_LEAST_RADIUS, rise=_LEAST_RISE, share=1 - neck)

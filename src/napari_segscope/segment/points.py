@@ -15,7 +15,7 @@ from napari_segscope.ndimage.histogram import (
     histogram,
     level_values,
     look_up,
-    merged,
+    merge_fine_histograms,
 )
 from napari_segscope.ndimage.region_sums import region_sums
 
@@ -57,7 +57,9 @@ class Points:
         tally = np.sum(prepared.map_blocks(lambda block: histogram(block.grey, block.inside)), 0)
         if not _is_too_coarse(prepared, tally):
             return cls.from_histogram(tally, painted, n_classes)
-        values, counts = merged(prepared.map_blocks(lambda b: fine_histogram(b.grey, b.inside)))
+        values, counts = merge_fine_histograms(
+            prepared.map_blocks(lambda b: fine_histogram(b.grey, b.inside))
+        )
         require_distinct(len(values), n_classes)
         return cls(values[None], counts, painted)
 

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from napari_segscope.core import lazy, progress
 from napari_segscope.core.declare import declared
 from napari_segscope.core.errors import SegscopeError, require_memory
-from napari_segscope.core.grid import Box, box_shape, cut, grown, overlap, relative
+from napari_segscope.core.grid import Box, add_halo, box_shape, cut, overlap, relative
 from napari_segscope.core.intensity_range import IntensityScale
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.kinds import Kind, LabelClass
@@ -199,14 +199,14 @@ class Segmentation(Result):
         out = np.zeros(lead + box_shape(asked), dtype)
         used = overlap(asked, prepared.box)
         if 0 not in box_shape(used):
-            with lazy.holding(grown(used, self.block_model.halo, prepared.box)):
+            with lazy.holding(add_halo(used, self.block_model.halo, prepared.box)):
                 for frame in range(used[0].start, used[0].stop):
                     part = self._with_halo(work, frame, used[1:])
                     out[..., frame - asked[0].start, *relative(used, asked)[1:]] = part
         return prepared.grid.unfold(out)
 
     def _with_halo(self, work: Callable[[Block], Array], frame: int, box: Box) -> Array:
-        wider = grown(box, self.block_model.halo, self.prepared.box[1:])
+        wider = add_halo(box, self.block_model.halo, self.prepared.box[1:])
         return cut(work(self.prepared.block(frame, wider)), *relative(box, wider))
 
 

@@ -13,7 +13,7 @@ from pydantic import PositiveFloat
 from napari_segscope.core.declare import declared
 from napari_segscope.core.parameters import Array, Basic, ChannelAxis, Image, Length, Mask, Spacing
 from napari_segscope.ndimage.blur import box_mean, gaussian_blur
-from napari_segscope.ndimage.flooding import flooded
+from napari_segscope.ndimage.flooding import marker_watershed
 from napari_segscope.segment.objects.frames import (
     Frame,
     FrameAxis,
@@ -244,8 +244,8 @@ def _outlined(frame: Frame, peaks: _Peaks, contrast: float) -> Array:
         return markers
     markers[peaks.places] = np.arange(1, n_peaks + 1)
     levels = np.append(np.inf, _OUTLINE_SHARE * peaks.response[peaks.places])
-    basins = flooded(-peaks.response, markers, (peaks.response > 0) & frame.block.inside)
+    basins = marker_watershed(-peaks.response, markers, (peaks.response > 0) & frame.block.inside)
     # The second flood leaves out whatever a basin holds beyond a dip.
-    basins = flooded(-peaks.response, markers, peaks.response >= levels[basins])
+    basins = marker_watershed(-peaks.response, markers, peaks.response >= levels[basins])
     is_spot = np.append(False, peaks.contrast >= contrast)
     return np.asarray((np.cumsum(is_spot) * is_spot).astype(np.int32)[basins])

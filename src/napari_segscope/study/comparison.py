@@ -17,7 +17,7 @@ from napari_segscope.core.errors import SegscopeError, require_memory, require_s
 from napari_segscope.core.grid import channels_first
 from napari_segscope.core.kinds import Kind, LabelClass
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.text import sentence
+from napari_segscope.core.text import error_message
 from napari_segscope.geometry.binding import labels_on
 from napari_segscope.study.scores import whole_image_scores
 from napari_segscope.warm_up import wait_until_warm
@@ -149,7 +149,7 @@ def compare(
             except progress.Cancelled:
                 raise
             except Exception as error:
-                trials.append(Trial(title, recipe, error=sentence(error)))
+                trials.append(Trial(title, recipe, error=error_message(error)))
     return sorted(trials, key=_standing)
 
 

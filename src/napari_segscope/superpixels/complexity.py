@@ -22,7 +22,7 @@ _WINDOW_REACH = 2
 _ALIKE = 1 / (1 + np.arange(_TEXTURE_LEVELS) ** 2)
 
 
-def quantised(colours: Array, colour: bool, uneven: bool) -> Array:
+def quantise_colours(colours: Array, colour: bool, uneven: bool) -> Array:
     """(Z, Y, X) levels 16 L + 4 a + 4 b. Without colours, L is the mean of the channels."""
     light_edges, hue_edges = (np.array(each, np.float32) for each in (_EVEN, _UNEVEN)[uneven])
     planes = colours.reshape(len(colours), -1)
@@ -40,21 +40,21 @@ def quantised(colours: Array, colour: bool, uneven: bool) -> Array:
     return levels.reshape(colours.shape[1:])
 
 
-def count_from_entropy(picture: PreparedImage, uneven: bool) -> int:
+def count_from_entropy(prepared: PreparedImage, uneven: bool) -> int:
     """The paper's count for a frame: its side times the entropy of the levels in bits, over 6.
 
     A volume gets that to the power 3/2, so that a slice through it shows as many as an image would.
     """
-    tallies = np.array(picture.map_blocks(lambda block: _tally(block, uneven)))
+    tallies = np.array(prepared.map_blocks(lambda block: _tally(block, uneven)))
     bits = entr(tallies.sum(axis=0) / tallies.sum()).sum() / np.log(2)
     pixels = int(tallies.sum(axis=1).max())
-    n_axes = 3 if min(picture.blocks[0].inside.shape) > 1 else 2
+    n_axes = 3 if min(prepared.blocks[0].inside.shape) > 1 else 2
     count = (pixels ** (1 / n_axes) * bits / _BITS_PER_UNIT) ** (n_axes / 2)
     return int(min(max(round(count), 1), pixels))
 
 
 def _tally(block: Block, uneven: bool) -> Array:
-    levels = quantised(lab(block, snap=True), block.colour, uneven).ravel()
+    levels = quantise_colours(lab(block, snap=True), block.colour, uneven).ravel()
     keep = block.inside.ravel()
     parts = run_chunks(lambda a, b: np.bincount(levels[a:b][keep[a:b]], None, N_LEVELS), keep.size)
     return np.asarray(sum(parts))

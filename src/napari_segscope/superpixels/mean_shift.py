@@ -18,7 +18,7 @@ from napari_segscope.ndimage.colour import luv
 from napari_segscope.ndimage.connectivity import number_pieces, number_trees, relabel, root_of
 from napari_segscope.ndimage.region_graph import region_graph
 from napari_segscope.ndimage.region_sums import region_sums
-from napari_segscope.superpixels.mean_shift_filter import MOST_STEPS, OFF_THE_WALL, climb
+from napari_segscope.superpixels.mean_shift_filter import CELL_OFFSET, MAX_STEPS, find_modes
 from napari_segscope.superpixels.result import Superpixels
 
 SpatialBandwidth = Annotated[float, Ge(0.5), Le(100)]
@@ -72,20 +72,20 @@ def mean_shift(
     >>> mean_shift([[0, 1, 50, 51, 50], [1, 0, 0, 50, 51]], min_size=2).labels.tolist()
     [[1, 1, 2, 2, 2], [1, 1, 1, 2, 2]]
     """
-    picture = PreparedImage(image, mask, spacing, channel_axis)
-    reach = spatial_bandwidth or matching_radius(picture, 7.0)
-    found = [mode_regions(block, reach, range_bandwidth, min_size) for block in picture.blocks]
+    prepared = PreparedImage(image, mask, spacing, channel_axis)
+    reach = spatial_bandwidth or matching_radius(prepared, 7.0)
+    found = [mode_regions(block, reach, range_bandwidth, min_size) for block in prepared.blocks]
     parts, counts, steps = map(list, zip(*found, strict=True))
-    report = stop_report(max(steps), max(steps) < MOST_STEPS)
+    report = stop_report(max(steps), max(steps) < MAX_STEPS)
     report["parameters"] = {"spatial_bandwidth": reach}
-    return Superpixels(picture, parts, counts, report)
+    return Superpixels(prepared, parts, counts, report)
 
 
-def matching_radius(picture: PreparedImage, radius: float) -> float:
+def matching_radius(prepared: PreparedImage, radius: float) -> float:
     """`radius` in a plane; in a volume, that of the ball with as many voxels as the disc."""
-    if picture.grid.folded_shape[1] == 1:
+    if prepared.grid.folded_shape[1] == 1:
         return radius
-    steps = np.array(picture.grid.spacing) / min(picture.grid.spacing)
+    steps = np.array(prepared.grid.spacing) / min(prepared.grid.spacing)
     return min(radius, round(float(np.cbrt(0.75 * radius**2 * steps.prod())), 1))
 
 
@@ -95,7 +95,7 @@ def mode_regions(
     """A block's (Z, Y, X) int32 superpixels, their number, and the most steps that a pixel took."""
     require_memory(3 * block.values.nbytes + 40 * block.inside.size)
     reach = tuple(spatial_bandwidth * min(block.spacing) / step for step in block.spacing)
-    modes, steps = climb(luv(block, snap=True), block.inside, reach, range_bandwidth)
+    modes, steps = find_modes(luv(block, snap=True), block.inside, reach, range_bandwidth)
     progress.report("Joining modes")
     labels, count = number_pieces(_mode_cells(modes, block.inside, range_bandwidth / 2))
     sums = region_sums(labels, count, modes)
@@ -130,7 +130,7 @@ def _mode_cells(modes: Array, inside: Array, diagonal: float) -> Array:
         part = flat[start:stop]
         for channel in channels[:, start:stop]:
             part *= 1021  # it may wrap: only neighbours are compared
-            part += np.floor(channel * per_cell + OFF_THE_WALL).astype(np.int32)
+            part += np.floor(channel * per_cell + CELL_OFFSET).astype(np.int32)
         part[...] = (2 * part + 1) * inside.reshape(-1)[start:stop]
 
     run_chunks(number, flat.size, 2**15)

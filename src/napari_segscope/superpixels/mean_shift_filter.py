@@ -14,8 +14,8 @@ from napari_segscope.core.simd import WIDTH, if_less, load, ramp, repeat, store,
 
 f32 = np.float32
 
-MOST_STEPS = 100
-OFF_THE_WALL = f32(0.4371)
+MAX_STEPS = 100
+CELL_OFFSET = f32(0.4371)
 """Added before rounding down, it keeps the round values of drawn images off the walls of cells."""
 
 _SETTLED = f32(0.01)
@@ -35,7 +35,7 @@ class _Cloud(NamedTuple):
     """The spatial bandwidth in pixels along z, y and x."""
 
 
-def climb(
+def find_modes(
     colours: Array, inside: Array, reach: tuple[float, ...], bandwidth: float, cells: float = 4
 ) -> tuple[Array, int]:
     """The (channels, Z, Y, X) mode of each pixel, written over `colours`, and the most steps taken.
@@ -72,7 +72,7 @@ def _span(centre: Any, reach: Any, length: int) -> tuple[int, int]:
 
 @kernel
 def _hash_on(key: Any, value: Any) -> Any:
-    return (key + math.floor(value + OFF_THE_WALL)) * 0x1E3779B97F4A7C15
+    return (key + math.floor(value + CELL_OFFSET)) * 0x1E3779B97F4A7C15
 
 
 @kernel
@@ -108,7 +108,7 @@ def _climb(
         steps = 0
         shift = f32(1)
         leader = pixel
-        while shift >= _SETTLED and steps < MOST_STEPS:
+        while shift >= _SETTLED and steps < MAX_STEPS:
             cell = np.int64(1)
             for value in z * per_z, y * per_y, x * per_x, c0, c1, c2:
                 cell = _hash_on(cell, value * cells)

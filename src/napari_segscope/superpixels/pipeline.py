@@ -15,9 +15,9 @@ from napari_segscope.ndimage.merging import merge
 from napari_segscope.ndimage.region_graph import region_graph
 from napari_segscope.ndimage.region_sums import region_sums
 from napari_segscope.superpixels.clustering import Colours, Similarity, cluster
+from napari_segscope.superpixels.connectivity import enforce_connectivity, halve_largest
 from napari_segscope.superpixels.result import Superpixels
 from napari_segscope.superpixels.smoothing import smoothed_lab
-from napari_segscope.superpixels.tidying import halve_largest, keep_largest
 
 # When merging by colour: seeds, and pieces that get as far as the merge, for each superpixel.
 _SEEDS = 3
@@ -29,7 +29,7 @@ _BORDER_DISCOUNT = 0.7
 
 
 def make_superpixels(
-    picture: PreparedImage,
+    prepared: PreparedImage,
     count: int,
     similarity_of: Callable[[Colours, Block], Similarity],
     smoothing: int,
@@ -42,16 +42,16 @@ def make_superpixels(
 
     Without `keep_colours` they are worked out twice, so as not to be held during the fit.
     """
-    sizes = [int(np.count_nonzero(block.inside)) for block in picture.blocks[1:]]
-    sizes.insert(0, picture.count - sum(sizes))
+    sizes = [int(np.count_nonzero(block.inside)) for block in prepared.blocks[1:]]
+    sizes.insert(0, prepared.count - sum(sizes))
     if count > max(sizes):
         where = " in a frame" if len(sizes) > 1 else ""
         raise SegscopeError(
             f"n_segments is {count:,} but there are only {max(sizes):,} pixels to divide{where}; "
             "ask for fewer superpixels."
         )
-    pixels = picture.blocks[0].inside.size
-    require_memory(4 * pixels * (len(sizes) + 2 * picture.n_channels + 2) + 200 * count)
+    pixels = prepared.blocks[0].inside.size
+    require_memory(4 * pixels * (len(sizes) + 2 * prepared.n_channels + 2) + 200 * count)
 
     def divide(block: Block, size: int) -> tuple[Array, int, int, bool]:
         if size == 0:
@@ -68,18 +68,20 @@ def make_superpixels(
             kept, block, size, n_seeds, similarity, max_iterations
         )
         del similarity, kept  # on noise the pieces need the room
-        labels, found = halve_largest(*keep_largest(labels, centres.means, n_pieces), wanted)
+        labels, found = halve_largest(
+            *enforce_connectivity(labels, centres.means, n_pieces), wanted
+        )
         if found > wanted:
             found = _merge_down(labels, found, colours, block, wanted, size)
         return labels, found, passes, settled
 
-    parts, counts, passes, settled = zip(*map(divide, picture.blocks, sizes), strict=True)
+    parts, counts, passes, settled = zip(*map(divide, prepared.blocks, sizes), strict=True)
     report: dict[str, Any] = stop_report(max(passes), all(settled))
     if max(counts) > count:
         report["note"] = (
             "That is more than asked for, since each separate piece of the mask needs one."
         )
-    return Superpixels(picture, list(parts), list(counts), report)
+    return Superpixels(prepared, list(parts), list(counts), report)
 
 
 def _merge_down(

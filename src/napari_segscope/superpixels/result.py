@@ -26,9 +26,9 @@ class Superpixels(Result):
     extras = MappingProxyType({"mean_colours": "Mean colours"})
 
     def __init__(
-        self, picture: PreparedImage, parts: list[Array], counts: list[int], report: dict[str, Any]
+        self, prepared: PreparedImage, parts: list[Array], counts: list[int], report: dict[str, Any]
     ) -> None:
-        self.picture = picture
+        self.prepared = prepared
         self._parts = parts
         self._counts = counts
         self.count = int(sum(counts))
@@ -43,21 +43,21 @@ class Superpixels(Result):
         for part, count in zip(self._parts, self._counts, strict=True):
             parts.append(np.where(part > 0, part + offset, 0) if offset else part)
             offset += int(count)
-        return self.picture.restore(parts)
+        return self.prepared.restore(parts)
 
     @cached_property
     def table(self) -> pd.DataFrame:
         """A row a superpixel: count, area or volume, mean and standard deviation."""
-        table = moments_table(self.picture, np.vstack(self._moments))
+        table = moments_table(self.prepared, np.vstack(self._moments))
         table.insert(0, "label", np.arange(1, self.count + 1))
-        if self.picture.grid.stack_axis is not None:
-            frames = [block.frame for block in self.picture.blocks]
+        if self.prepared.grid.stack_axis is not None:
+            frames = [block.frame for block in self.prepared.blocks]
             table.insert(0, "frame", np.repeat(frames, self._counts))
         return table
 
     def table_of(self, labels: ArrayLike) -> pd.DataFrame:
         """The table for corrected labels."""
-        return region_table(self.picture, labels)
+        return region_table(self.prepared, labels)
 
     @cached_property
     def mean_colours(self) -> Array:
@@ -66,25 +66,25 @@ class Superpixels(Result):
         It is float32, or uint8 for uint8 colours, and 0 outside the mask. Channels, if there are
         several, are on the last axis.
         """
-        n_channels = self.picture.n_channels
-        given = self.picture.original(self.picture.blocks[0])
-        is_photograph = self.picture.colour and given.dtype == np.uint8
+        n_channels = self.prepared.n_channels
+        given = self.prepared.original(self.prepared.blocks[0])
+        is_photograph = self.prepared.colour and given.dtype == np.uint8
         parts = []
         for part, moments in zip(self._parts, self._moments, strict=True):
-            means = self.picture.to_input_units(moments[:, 1 : 1 + n_channels] / moments[:, :1])
+            means = self.prepared.to_input_units(moments[:, 1 : 1 + n_channels] / moments[:, :1])
             means = means.round().astype(np.uint8) if is_photograph else means.astype(np.float32)
             parts.append(np.pad(means.T, ((0, 0), (1, 0)))[:, part])
-        image = self.picture.restore(parts)
+        image = self.prepared.restore(parts)
         return image[0] if n_channels == 1 else np.moveaxis(image, 0, -1)
 
     @property
     def outcome(self) -> str:
         """One sentence on the run, for a status line."""
-        kind = "supervoxel" if self.picture.grid.folded_shape[1] > 1 else "superpixel"
+        kind = "supervoxel" if self.prepared.grid.folded_shape[1] > 1 else "superpixel"
         count = f"{self.count:,} {kind}{'' if self.count == 1 else 's'}."
         return " ".join(filter(None, [count, self.report.get("note"), stop_sentence(self.report)]))
 
     @cached_property
     def _moments(self) -> list[Array]:
-        frames = zip(self.picture.blocks, self._parts, self._counts, strict=True)
-        return [original_moments(self.picture, b, part, n + 1)[1:] for b, part, n in frames]
+        frames = zip(self.prepared.blocks, self._parts, self._counts, strict=True)
+        return [original_moments(self.prepared, b, part, n + 1)[1:] for b, part, n in frames]

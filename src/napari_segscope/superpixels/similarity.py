@@ -8,7 +8,7 @@ from napari_segscope.core.pool import run_rows
 from napari_segscope.superpixels.clustering import Fit, Similarity
 from napari_segscope.superpixels.complexity import TEXTURE_UNIT, texture
 from napari_segscope.superpixels.lattice import Lattice
-from napari_segscope.superpixels.sweeps import FIRST, UNREACHED
+from napari_segscope.superpixels.sweeps import FIRST_LABEL, UNREACHED
 
 f32 = np.float32
 
@@ -16,7 +16,7 @@ f32 = np.float32
 _ANCHOR = 50.0
 
 
-class WidestColour(Similarity):
+class SlicoSimilarity(Similarity):
     """SLICO: each centre's compactness is the largest colour distance among its pixels so far."""
 
     def adapt(self, fit: Fit) -> None:
@@ -27,7 +27,7 @@ class WidestColour(Similarity):
         scales[:] = 1 / widest
 
 
-class Spectral(Similarity):
+class LscSimilarity(Similarity):
     """LSC: colour and place are mapped onto circles, where weighted k-means cuts a graph."""
 
     closeness = 0.0
@@ -81,7 +81,7 @@ class Spectral(Similarity):
         return mapped
 
 
-class Adaptive(Similarity):
+class AdaptiveSimilarity(Similarity):
     """The paper's Pearson similarity and texture filter, either of which may be off."""
 
     def __init__(
@@ -122,7 +122,7 @@ class Adaptive(Similarity):
 @kernel
 def _widen(features: Array, labels: Array, means: Array, widest: Array) -> None:
     for i in range(len(labels)):
-        k = int(labels[i]) - FIRST
+        k = int(labels[i]) - FIRST_LABEL
         if k >= 0:
             distance = f32(0)
             for c in range(len(features)):
@@ -136,12 +136,12 @@ def _filter(
     texture: Array, labels: Array, centres: Array, limit: float, has_like: Array, unlike: Array
 ) -> None:
     for i in range(len(labels)):
-        k = max(int(labels[i]) - FIRST, 0)
+        k = max(int(labels[i]) - FIRST_LABEL, 0)
         one = texture[0, i] - texture[0, centres[k]]
         other = texture[1, i] - texture[1, centres[k]]
         apart = one * one + other * other
         unlike[i] = apart > limit
-        has_like[k] |= (apart <= limit) & (labels[i] >= FIRST)
+        has_like[k] |= (apart <= limit) & (labels[i] >= FIRST_LABEL)
     for i in range(len(labels)):
-        left_out = unlike[i] & has_like[max(int(labels[i]) - FIRST, 0)]
+        left_out = unlike[i] & has_like[max(int(labels[i]) - FIRST_LABEL, 0)]
         labels[i] = f32(UNREACHED) if left_out else labels[i]

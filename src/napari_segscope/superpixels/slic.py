@@ -16,10 +16,14 @@ from napari_segscope.core.parameters import (
 )
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.superpixels.clustering import Colours, Similarity
-from napari_segscope.superpixels.complexity import count_from_entropy, quantised
+from napari_segscope.superpixels.complexity import count_from_entropy, quantise_colours
 from napari_segscope.superpixels.pipeline import make_superpixels
 from napari_segscope.superpixels.result import Superpixels
-from napari_segscope.superpixels.similarity import Adaptive, Spectral, WidestColour
+from napari_segscope.superpixels.similarity import (
+    AdaptiveSimilarity,
+    LscSimilarity,
+    SlicoSimilarity,
+)
 
 SegmentCount = Annotated[
     int, Ge(1), Basic(), Doc("How many superpixels to make; in a stack or series, for each frame.")
@@ -79,9 +83,9 @@ def slic(
     >>> slic([[0, 0, 9, 9, 9], [0, 0, 0, 9, 9]], n_segments=2).labels.tolist()
     [[1, 1, 2, 2, 2], [1, 1, 1, 2, 2]]
     """
-    picture = PreparedImage(image, mask, spacing, channel_axis, stack_axis)
+    prepared = PreparedImage(image, mask, spacing, channel_axis, stack_axis)
     similarity = Similarity(compactness)
-    return make_superpixels(picture, n_segments, lambda *_: similarity, smoothing, max_iterations)
+    return make_superpixels(prepared, n_segments, lambda *_: similarity, smoothing, max_iterations)
 
 
 @declared
@@ -110,9 +114,9 @@ def slico(
     >>> slico([[0, 0, 9, 9, 9], [0, 0, 0, 9, 9]], n_segments=2).labels.tolist()
     [[1, 1, 2, 2, 2], [1, 1, 1, 2, 2]]
     """
-    picture = PreparedImage(image, mask, spacing, channel_axis, stack_axis)
-    similarity = WidestColour(10.0)
-    return make_superpixels(picture, n_segments, lambda *_: similarity, smoothing, max_iterations)
+    prepared = PreparedImage(image, mask, spacing, channel_axis, stack_axis)
+    similarity = SlicoSimilarity(10.0)
+    return make_superpixels(prepared, n_segments, lambda *_: similarity, smoothing, max_iterations)
 
 
 @declared
@@ -148,10 +152,10 @@ def lsc(
     >>> lsc([[0, 0, 9, 9, 9], [0, 0, 0, 9, 9]], n_segments=2).labels.tolist()
     [[1, 1, 2, 2, 2], [1, 1, 1, 2, 2]]
     """
-    picture = PreparedImage(image, mask, spacing, channel_axis, stack_axis)
-    similarity = Spectral(compactness, picture.colour)
+    prepared = PreparedImage(image, mask, spacing, channel_axis, stack_axis)
+    similarity = LscSimilarity(compactness, prepared.colour)
     return make_superpixels(
-        picture, n_segments, lambda *_: similarity, smoothing, max_iterations, keep_colours=False
+        prepared, n_segments, lambda *_: similarity, smoothing, max_iterations, keep_colours=False
     )
 
 
@@ -209,15 +213,17 @@ def adaptive_slic(
     >>> adaptive_slic(astronaut(), n_segments=200).count
     200
     """
-    picture = PreparedImage(image, mask, spacing, channel_axis, stack_axis)
-    count = n_segments or count_from_entropy(picture, uneven_levels)
+    prepared = PreparedImage(image, mask, spacing, channel_axis, stack_axis)
+    count = n_segments or count_from_entropy(prepared, uneven_levels)
 
     def similarity_of(colours: Colours, block: Block) -> Similarity:
-        levels = quantised(colours(), block.colour, uneven_levels) if texture_filter else None
-        return Adaptive(compactness, pearson, levels, block.inside, texture_limit)
+        levels = (
+            quantise_colours(colours(), block.colour, uneven_levels) if texture_filter else None
+        )
+        return AdaptiveSimilarity(compactness, pearson, levels, block.inside, texture_limit)
 
     result = make_superpixels(
-        picture, count, similarity_of, smoothing, max_iterations, colour_merge=colour_merge
+        prepared, count, similarity_of, smoothing, max_iterations, colour_merge=colour_merge
     )
     result.report["parameters"] = {"n_segments": count}
     return result

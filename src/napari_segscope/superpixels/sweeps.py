@@ -15,8 +15,8 @@ f32 = np.float32
 u64 = np.uint64
 
 UNREACHED = 1
-"""The label of a pixel in no centre's window. Outside is 0, and centre k is `FIRST` + k."""
-FIRST = 2
+"""The label of a pixel in no centre's window. Outside is 0, and centre k is `FIRST_LABEL` + k."""
+FIRST_LABEL = 2
 
 CORNER, STRIDE, REACH, UNIT = range(4)
 """The rows of `Lattice.frame`."""
@@ -79,7 +79,7 @@ def assign_rows(
             continue
         x0 = windows[k, 2, 0]
         x1 = windows[k, 2, 1]
-        label = repeat(k + FIRST)
+        label = repeat(k + FIRST_LABEL)
         scale = scales[k]
         mean_0 = means[k, 0]
         mean_1 = means[k, n_unrolled // 2]
@@ -147,7 +147,7 @@ def update_centres(
         y = row % height
         for x in range(width):
             at = u64(row * width + x)
-            own = u64(int(labels[at]) - FIRST - start)
+            own = u64(int(labels[at]) - FIRST_LABEL - start)
             if own < u64(len(sums)):
                 weight = weights[at] if len(weights) else f32(1)
                 sums[own, 0] += weight * z

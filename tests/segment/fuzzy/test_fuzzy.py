@@ -76,10 +76,10 @@ def test_the_filter_follows_the_formula(shape, window, spacing, reach, masked):
     image = np.random.default_rng(0).integers(0, 6, shape) / 5
     image[..., 3:9, 3:9] = 0.4  # no variance here
     inside = ragged_mask(shape) if masked else np.ones(shape, bool)
-    picture = PreparedImage(image, inside, spacing)
-    filtered = SimilarityFilter.of(picture, 2, window, 2.0, 4.0).apply(picture.blocks[0])
+    prepared = PreparedImage(image, inside, spacing)
+    filtered = SimilarityFilter.of(prepared, 2, window, 2.0, 4.0).apply(prepared.blocks[0])
     expected = plain.similarity_filter(image, reach, inside, spacing, 2, 4)
-    np.testing.assert_allclose(picture.restore([filtered.grey]), expected * inside, atol=1e-4)
+    np.testing.assert_allclose(prepared.restore([filtered.grey]), expected * inside, atol=1e-4)
 
 
 def test_an_image_in_memory_is_filtered_once(monkeypatch):

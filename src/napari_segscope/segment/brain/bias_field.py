@@ -29,10 +29,10 @@ class BiasField:
     """(channels, T)."""
 
     @classmethod
-    def flat(cls, picture: PreparedImage, degree: int, n_points: int) -> Self:
+    def flat(cls, prepared: PreparedImage, degree: int, n_points: int) -> Self:
         """No field yet, with as many terms up to `degree` as `n_points` can determine."""
-        highest = np.minimum(np.array(box_shape(picture.box)) // 4, degree)
-        if picture.grid.is_series:
+        highest = np.minimum(np.array(box_shape(prepared.box)) // 4, degree)
+        if prepared.grid.is_series:
             highest[0] = 0
         terms = np.indices(highest + 1).reshape(4, -1)
         while degree and (terms.sum(axis=0) <= degree).sum() * _POINTS_PER_TERM > n_points:
@@ -40,13 +40,13 @@ class BiasField:
         axes = tuple(
             legvander(np.interp(np.arange(length), (side.start - 1, side.stop), (-1, 1)), most)
             for length, side, most in zip(
-                picture.grid.folded_shape, picture.box, highest, strict=True
+                prepared.grid.folded_shape, prepared.box, highest, strict=True
             )
         )
         terms = terms[:, terms.sum(axis=0) <= degree]
         # An image with negative values has lost its zero; its darkest value stands in.
-        pedestal = np.maximum(picture.low / picture.span, 0)[:, None]
-        return cls(axes, terms, pedestal, np.zeros((picture.n_channels, terms.shape[1])))
+        pedestal = np.maximum(prepared.low / prepared.span, 0)[:, None]
+        return cls(axes, terms, pedestal, np.zeros((prepared.n_channels, terms.shape[1])))
 
     @property
     def is_solid(self) -> bool:

@@ -51,26 +51,26 @@ class Settings:
 
 
 def fit_tissue(
-    picture: PreparedImage, n_classes: int, settings: Settings, centres: Array | None = None
+    prepared: PreparedImage, n_classes: int, settings: Settings, centres: Array | None = None
 ) -> tuple[TissueModel, dict[str, Any]]:
     """The model that goes by intensity alone, and its report.
 
     Given the `centres` of an earlier fit, only the noise and the field are estimated.
     """
     # Someone who asks for a fourth class, or paints one, may be after the bright patch.
-    fenced = n_classes <= _N_TISSUES and not picture.painted_ids
-    survey = Survey.of(picture, settings.denoising, fenced=fenced)
+    fenced = n_classes <= _N_TISSUES and not prepared.painted_ids
+    survey = Survey.of(prepared, settings.denoising, fenced=fenced)
     sample = survey.sample()
-    field = BiasField.flat(picture, settings.field_degree, len(sample.purity))
-    seen = observe(picture, n_classes, sample, field)
+    field = BiasField.flat(prepared, settings.field_degree, len(sample.purity))
+    seen = observe(prepared, n_classes, sample, field)
     stop = settings.tolerance * survey.extent, settings.max_iterations
-    by_first = _by_first_channel(picture, n_classes, seen, field) if fenced else None
+    by_first = _by_first_channel(prepared, n_classes, seen, field) if fenced else None
     if centres is None and by_first is not None:
         centres = np.array([_typical(seen, by_first == k) for k in range(n_classes)])
     if centres is not None:
         classes, report = fit_field(seen, centres, field, *stop)
     else:
-        points = _start_points(picture, n_classes, sample.raw, seen)
+        points = _start_points(prepared, n_classes, sample.raw, seen)
         classes, report = fit_classes(seen, points, n_classes, field, *stop)
 
     spreads = spreads_of(classes.centres, seen.units)
@@ -85,22 +85,22 @@ def fit_tissue(
         spreads,
         survey.denoiser,
         classes.field,
-        potts_prior(picture, survey, settings.smoothness),
+        potts_prior(prepared, survey, settings.smoothness),
         sweeps(survey, gap),
         partial(fit_tissue, n_classes=n_classes, settings=settings, centres=classes.centres),
     )
-    return model, report | estimates(picture, survey, classes.field, seen)
+    return model, report | estimates(prepared, survey, classes.field, seen)
 
 
 def _by_first_channel(
-    picture: PreparedImage, n_classes: int, seen: Observations, field: BiasField
+    prepared: PreparedImage, n_classes: int, seen: Observations, field: BiasField
 ) -> Array | None:
     """Each point's class by rising brightness in the first channel, if that is to lead.
 
     It does where it is clear and another contrast is at odds with one of its classes. All channels
     together would then as soon give a class to bone, which is dark in each, as to CSF.
     """
-    if picture.colour or picture.n_channels == 1 or len(np.unique(seen.values[0])) < n_classes:
+    if prepared.colour or prepared.n_channels == 1 or len(np.unique(seen.values[0])) < n_classes:
         return None
     first = replace(seen, values=seen.values[:1], units=seen.units[:1], painted=seen.painted[:1])
     field = replace(field, pedestal=field.pedestal[:1], coefficients=field.coefficients[:1])
@@ -126,11 +126,11 @@ def _typical(seen: Observations, members: Array) -> Array:
     return np.array([np.quantile(row[members], 0.5, **options) for row in seen.values])
 
 
-def potts_prior(picture: PreparedImage, survey: Survey, smoothness: float) -> Window:
+def potts_prior(prepared: PreparedImage, survey: Survey, smoothness: float) -> Window:
     """A voxel's neighbours, weighted by what a sure one adds to the logarithm of its odds."""
     # Neighbours can overrule noise, but would only blur a clean scan.
     strength = smoothness * max(float(np.dot(_TRUST, survey.noisiness)), _LEAST_TRUST)
-    near = window(picture, NEAR, 1)
+    near = window(prepared, NEAR, 1)
     votes = near.weights[1:] * np.float32(strength / (near.weights[1:].sum() or 1))
     return Window(near.steps[1:], votes)
 
@@ -141,18 +141,20 @@ def sweeps(survey: Survey, gap: float = np.inf) -> int:
 
 
 def estimates(
-    picture: PreparedImage, survey: Survey, field: BiasField, seen: Observations
+    prepared: PreparedImage, survey: Survey, field: BiasField, seen: Observations
 ) -> dict[str, Any]:
     """What a report tells of the noise and the field."""
     field_range = 100 * np.ptp(field.excess_at(seen.basis), axis=1)
-    return {"noise": _plain(survey.noise * picture.span), "field_percent": _plain(field_range)}
+    return {"noise": _plain(survey.noise * prepared.span), "field_percent": _plain(field_range)}
 
 
-def _start_points(picture: PreparedImage, n_classes: int, raw: Array, seen: Observations) -> Points:
+def _start_points(
+    prepared: PreparedImage, n_classes: int, raw: Array, seen: Observations
+) -> Points:
     every = np.s_[..., :: max(1, raw.shape[1] // _START_POINTS)]
     values = seen.values[every]
     if min(len(np.unique(each.sum(axis=0))) for each in (raw[every], values)) < n_classes:
-        return Points.of(picture, n_classes)  # which looks at every pixel, and may refuse
+        return Points.of(prepared, n_classes)  # which looks at every pixel, and may refuse
     return Points(values, seen.weights[every], seen.painted.T)
 
 

@@ -85,13 +85,13 @@ def gaps(centres: Array, units: Array) -> Array:
 
 
 def observe(
-    picture: PreparedImage,
+    prepared: PreparedImage,
     n_classes: int,
     sample: Sample,
     field: BiasField,
 ) -> Observations:
     """Bring together the sample and the picture's scribbles."""
-    painted = painted_means(picture, n_classes).T
+    painted = painted_means(prepared, n_classes).T
 
     def sum_terms(block: Block) -> Array:
         sums = np.zeros((field.terms.shape[1], painted.shape[1]))
@@ -103,7 +103,7 @@ def observe(
 
     sums = np.zeros((field.terms.shape[1], 0))
     if painted.size:
-        sums = np.sum(picture.map_blocks(sum_terms), axis=0)
+        sums = np.sum(prepared.map_blocks(sum_terms), axis=0)
     return Observations(
         sample.values,
         sample.purity / sample.purity.mean(),

@@ -117,7 +117,7 @@ class GuidedModel(TissueModel):
 
 
 def fit_guided(
-    picture: PreparedImage,
+    prepared: PreparedImage,
     head: Head,
     affine: Array,
     settings: Settings,
@@ -128,19 +128,19 @@ def fit_guided(
 
     Given an `earlier` fit, only the noise and the field are estimated. `lesions` have no say.
     """
-    survey = Survey.of(picture, settings.denoising, fenced=True)
+    survey = Survey.of(prepared, settings.denoising, fenced=True)
     sample = survey.sample()
-    folded = folded_affine(affine, picture.grid)
+    folded = folded_affine(affine, prepared.grid)
     points = in_world(folded, sample.positions[1:])
-    first = picture.to_input_units(sample.values.T)[:, 0]
+    first = prepared.to_input_units(sample.values.T)[:, 0]
     chances = head.alignment.posteriors(
         Voxels(points, head.overview.scaled(first)), head_atlas().matters
     )
     matters = chances[:, INSIDE].argmax(axis=1)
     priors, is_rim = _priors(head.alignment.warp(points))
     limits = _limits(sample, survey)
-    field = BiasField.flat(picture, settings.field_degree, len(points))
-    seen = observe(picture, 3, sample, field)
+    field = BiasField.flat(prepared, settings.field_degree, len(points))
+    seen = observe(prepared, 3, sample, field)
     counts = (seen.values > limits[0, :, None]).all(axis=0)
     if lesions is not None:
         counts &= ~lesions.hold(sample.positions)
@@ -153,7 +153,7 @@ def fit_guided(
         means = earlier.means
     else:
         means = _means(values, weights * _surely(head, values[0], by_first == 0), matters)
-    no_signal = (head.overview.zero - picture.low[0]) / picture.span[0]
+    no_signal = (head.overview.zero - prepared.low[0]) / prepared.span[0]
     tolerance = settings.tolerance * survey.extent
     for iteration in range(1, settings.max_iterations + 1):
         progress.report("Fitting tissue classes", iteration / settings.max_iterations)
@@ -190,7 +190,7 @@ def fit_guided(
         spreads,
         survey.denoiser,
         field,
-        potts_prior(picture, survey, settings.smoothness),
+        potts_prior(prepared, survey, settings.smoothness),
         sweeps(survey),
         refit,
         settings,
@@ -200,7 +200,7 @@ def fit_guided(
         limits,
         is_coarse,
     )
-    return model, stop_report(iteration, converged) | estimates(picture, survey, field, seen)
+    return model, stop_report(iteration, converged) | estimates(prepared, survey, field, seen)
 
 
 def _pure_csf(head: Head, zero: float, csf: float, grey: float, white: float) -> float:

@@ -39,28 +39,28 @@ class KnownLesions:
     volume_ml: float | None
 
     @classmethod
-    def of(cls, picture: PreparedImage, lesions: ArrayLike | None) -> Self | None:
+    def of(cls, prepared: PreparedImage, lesions: ArrayLike | None) -> Self | None:
         """None if none were given."""
         if lesions is None:
             return None
-        marked = picture.on_grid("lesions", lesions)
+        marked = prepared.on_grid("lesions", lesions)
 
         def find(block: Block) -> Array:
             is_lesion = np.abs(cut(marked, block.frame, *block.box)) > 0
             return positions(block, np.flatnonzero(is_lesion & block.inside))
 
-        voxels = np.hstack(picture.map_blocks(find))
+        voxels = np.hstack(prepared.map_blocks(find))
         count = voxels.shape[1]
-        if count > MAX_SHARE_OF_BRAIN * picture.count:
+        if count > MAX_SHARE_OF_BRAIN * prepared.count:
             raise SegscopeError(
-                f"The lesions cover {count / picture.count:.0%} of the brain, so these labels must "
-                "be something else; give a mask of the lesions alone."
+                f"The lesions cover {count / prepared.count:.0%} of the brain, so these labels "
+                "must be something else; give a mask of the lesions alone."
             )
         if isinstance(marked, np.ndarray):
             _note_lesions_outside(count, int(np.count_nonzero(np.abs(marked) > 0)))
-        is_measurable = picture.has_spacing and not picture.grid.is_series
-        volume = float(millilitres(count * picture.grid.pixel_size)) if is_measurable else None
-        return cls(voxels, picture.grid, volume)
+        is_measurable = prepared.has_spacing and not prepared.grid.is_series
+        volume = float(millilitres(count * prepared.grid.pixel_size)) if is_measurable else None
+        return cls(voxels, prepared.grid, volume)
 
     @property
     def report(self) -> dict[str, Any]:

@@ -124,12 +124,12 @@ def _solidity(profiles: list[Array]) -> float:
     return float(profiles[0].sum() / ellipsoid)
 
 
-def excess_over_brain(picture: PreparedImage) -> str | None:
+def excess_over_brain(prepared: PreparedImage) -> str | None:
     """The size of what is to be labelled, in words, if that is more than any brain."""
-    grid = picture.grid
-    lengths = box_shape(picture.box)
+    grid = prepared.grid
+    lengths = box_shape(prepared.box)
     first = 1 if grid.is_series else 0
-    count = picture.count / math.prod(lengths[:first])
+    count = prepared.count / math.prod(lengths[:first])
     sides = [
         (length, grid.steps[axis])
         for length, axis in zip(lengths[first:], grid.axes[first:], strict=True)
@@ -139,15 +139,15 @@ def excess_over_brain(picture: PreparedImage) -> str | None:
     # A single slice or a thin slab of a head is small in litres, but too wide for a brain.
     section = size / (min(n * step for n, step in sides) if len(sides) == 3 else 1) / 100
     if len(sides) == 3 and size / 1e6 > _LARGEST_BRAIN_LITRES:
-        return f"{size / 1e6:.1f} litres" + ("" if picture.has_spacing else " (at 1 mm a voxel)")
-    if picture.has_spacing and section > _LARGEST_SECTION_CM2:
+        return f"{size / 1e6:.1f} litres" + ("" if prepared.has_spacing else " (at 1 mm a voxel)")
+    if prepared.has_spacing and section > _LARGEST_SECTION_CM2:
         return f"{section:.0f} square centimetres a slice"
     return None
 
 
-def require_brain_size(picture: PreparedImage) -> None:
+def require_brain_size(prepared: PreparedImage) -> None:
     """Refuse to give tissue names to more than a brain."""
-    if excess := excess_over_brain(picture):
+    if excess := excess_over_brain(prepared):
         raise SegscopeError(
             f"There are {excess} to label, more than a brain, so scalp and skull would be named "
             "as brain tissue; give a brain mask or a skull-stripped scan."

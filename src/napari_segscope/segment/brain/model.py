@@ -9,21 +9,21 @@ import numpy as np
 from napari_segscope.core.fast_math import fast_exp
 from napari_segscope.core.grid import (
     Box,
+    absolute,
     bounding_box,
     box_shape,
     cut,
-    halved,
-    moved,
     overlap,
+    pad_box,
     relative,
+    split_box,
     whole_box,
-    widened,
 )
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_each
 from napari_segscope.core.prepared_image import Block, PreparedImage
-from napari_segscope.ndimage.windows import RUN, Denoiser, Window, padded
+from napari_segscope.ndimage.windows import RUN_LENGTH, Denoiser, Window, copy_with_padding
 from napari_segscope.segment.brain.bias_field import BiasField
 from napari_segscope.segment.brain.partial_volume import unmix
 from napari_segscope.segment.model import BlockModel, one_hot
@@ -74,9 +74,9 @@ class TissueModel(BlockModel):
     def __post_init__(self) -> None:
         self.halo = int((self.denoiser.reach + (self.sweeps + 1) * self.neighbours.reach).max())
 
-    def adapted_to(self, picture: PreparedImage) -> Self:
+    def adapted_to(self, prepared: PreparedImage) -> Self:
         """The same classes, under that scan's own noise and field."""
-        refitted: Self = self.refit(picture)[0]
+        refitted: Self = self.refit(prepared)[0]
         return refitted
 
     def classify(self, block: Block) -> Array:
@@ -114,28 +114,30 @@ class TissueModel(BlockModel):
         def fill(tile: Box) -> None:
             used = bounding_box(block.inside[tile])
             if 0 not in box_shape(used):
-                tile = moved(used, tile)
-                grown = overlap(widened(tile, reach), whole)
+                tile = absolute(used, tile)
+                grown = overlap(pad_box(tile, reach), whole)
                 cut(out, *tile)[...] = cut(
                     self._solve(block, grown, wanted), *relative(tile, grown)
                 )
 
-        run_each(fill, halved(whole, _TILE_VALUES // sum(self.centres.shape)))
+        run_each(fill, split_box(whole, _TILE_VALUES // sum(self.centres.shape)))
         return out
 
     def _solve(self, block: Block, box: Box, wanted: _Output) -> Array:
         """What is `wanted` of a box of the block, taken by itself."""
-        outer = widened(box, np.maximum(self.denoiser.window.reach, self.neighbours.reach))
+        outer = pad_box(box, np.maximum(self.denoiser.window.reach, self.neighbours.reach))
         core = relative(box, outer)
-        values = padded(block.values, box, outer)
-        inside = padded(block.inside, box, outer)
+        values = copy_with_padding(block.values, box, outer)
+        inside = copy_with_padding(block.inside, box, outer)
         values = self.denoiser.apply(values, self.denoiser.guide(values, inside), inside)
         if self.field.coefficients.any():
-            excess = self.field.excess_in(block.frame, moved(box, block.box))
+            excess = self.field.excess_in(block.frame, absolute(box, block.box))
             values[:, *core] = self.field.remove(values[:, *core], excess)
-        seeds = None if block.seeds is None else padded(block.seeds, box, outer).reshape(-1)
+        seeds = (
+            None if block.seeds is None else copy_with_padding(block.seeds, box, outer).reshape(-1)
+        )
         values = values.reshape(len(values), -1)
-        evidence = self.evidence(values, inside, block.frame, moved(outer, block.box))
+        evidence = self.evidence(values, inside, block.frame, absolute(outer, block.box))
         found = self._mean_field(evidence, inside, seeds, wanted == "memberships")
         if wanted == "fractions":
             found = self._unmixed(values, inside, found, evidence)
@@ -166,7 +168,7 @@ class TissueModel(BlockModel):
         classes = np.zeros(inside.size, np.uint8)
         keep = inside.reshape(-1)
         runs = self.neighbours.runs(inside)
-        scratch = np.empty((2, RUN), f32)
+        scratch = np.empty((2, RUN_LENGTH), f32)
         painted = None if seeds is None else np.flatnonzero(seeds)
         for sweep in range(self.sweeps + 1):
             before, after = after, before
@@ -197,7 +199,7 @@ def _sweep(
     for run in range(len(runs)):
         start = u64(runs[run, 0])
         size = u64(runs[run, 1])
-        for j in range(RUN):
+        for j in range(RUN_LENGTH):
             scratch[best, j] = -np.inf
             scratch[total, j] = 0
         for k in range(len(lines)):

@@ -154,20 +154,20 @@ class TissueSegmentation(Segmentation):
     @cached_property
     def _partial_volumes(self) -> dict[tuple[int, int], float]:
         """The millilitres from fractions, by frame and label."""
-        picture = self.prepared
+        prepared = self.prepared
 
         def measure(block: Block) -> tuple[int, Array]:
-            if picture.is_lazy:
+            if prepared.is_lazy:
                 fractions = self._with_halo(self._block_fractions, block.frame, block.box)
             else:
                 fractions = self._block_fractions(block)
-            return block.frame * picture.grid.is_series, fractions.sum(axis=(1, 2, 3), dtype=float)
+            return block.frame * prepared.grid.is_series, fractions.sum(axis=(1, 2, 3), dtype=float)
 
         volumes: dict[tuple[int, int], float] = {}
-        for frame, sums in picture.map_blocks(
+        for frame, sums in prepared.map_blocks(
             measure, self.block_model.halo, "Adding up fractions"
         ):
-            sizes = millilitres(sums * picture.grid.pixel_size)
+            sizes = millilitres(sums * prepared.grid.pixel_size)
             for label, size in zip(self.classes, sizes, strict=True):
                 volumes[frame, label] = volumes.get((frame, label), 0) + size
         return volumes
@@ -198,9 +198,9 @@ class TissueSegmentation(Segmentation):
         return channels[0] if len(channels) == 1 else channels
 
 
-def with_known_millilitres(table: pd.DataFrame, picture: PreparedImage, like: Any) -> pd.DataFrame:
+def with_known_millilitres(table: pd.DataFrame, prepared: PreparedImage, like: Any) -> pd.DataFrame:
     """The table with `volume_ml` before `count`, where volumes are known to be in millimetres."""
-    is_in_mm = picture.has_spacing and (like is None or like.unit)
+    is_in_mm = prepared.has_spacing and (like is None or like.unit)
     return with_millilitres(table) if is_in_mm else table
 
 
@@ -225,7 +225,7 @@ class TissuePredictor(Model):
             image, mask, spacing, channel_axis, affine, atlas=isinstance(classes, GuidedModel)
         )
         layout = found.spacing, channel_axis, stack_axis
-        picture = PreparedImage(image, found.mask, *layout, blockwise=True, scale=self.scale)
+        prepared = PreparedImage(image, found.mask, *layout, blockwise=True, scale=self.scale)
         report = {key: value for key, value in self.report.items() if key not in _OF_ONE_SCAN}
         report |= {"basis": found.basis, "atlas": found.head is not None}
         if found.head is None or not isinstance(classes, GuidedModel):
@@ -235,9 +235,9 @@ class TissuePredictor(Model):
                     "fit this image; give a head scan with its orientation."
                 )
             if self.names:
-                require_brain_size(picture)
-            return self._labelled(picture, report)
+                require_brain_size(prepared)
+            return self._labelled(prepared, report)
         found.head.verdict.require_anatomy()
-        guided, _ = fit_guided(picture, found.head, np.array(affine), classes.settings, classes)
+        guided, _ = fit_guided(prepared, found.head, np.array(affine), classes.settings, classes)
         report |= found.head.findings(counts_white=not guided.is_coarse)
-        return self.result_type(picture, guided, None, report, self)
+        return self.result_type(prepared, guided, None, report, self)

@@ -66,13 +66,13 @@ class Survey:
     denoiser: Denoiser
 
     @classmethod
-    def of(cls, picture: PreparedImage, denoising: float, *, fenced: bool) -> Self:
+    def of(cls, prepared: PreparedImage, denoising: float, *, fenced: bool) -> Self:
         """Read the picture once. If `fenced`, what is far too bright or dark is left out."""
         progress.report("Estimating the noise")
-        reach = window(picture, NEAR, 1).reach + window(picture, _WIDE, 1).reach
-        count = min(SAMPLE_SIZE, 4 * SAMPLE_SIZE // picture.n_channels + 500)  # bounds the memory
-        tickets = [_tickets(length) for length in picture.grid.folded_shape]
-        patches = Patches.of(picture, count, reach, reach, partial(_draw, tickets))
+        reach = window(prepared, NEAR, 1).reach + window(prepared, _WIDE, 1).reach
+        count = min(SAMPLE_SIZE, 4 * SAMPLE_SIZE // prepared.n_channels + 500)  # bounds the memory
+        tickets = [_tickets(length) for length in prepared.grid.folded_shape]
+        patches = Patches.of(prepared, count, reach, reach, partial(_draw, tickets))
         raw = patches.values[:, *reach]
         kept = _within_fences(raw) if fenced else np.ones(raw.shape[1], bool)
         healthy = raw.compress(kept, axis=1)
@@ -80,7 +80,7 @@ class Survey:
         high = healthy.max(axis=1)
         noise, shared = noise_in_patches(patches.values, patches.inside)
         harmful = np.sqrt(np.maximum(noise**2 - (_TEXTURE * (high - low)) ** 2, 0))
-        denoiser = _denoiser(picture, harmful, healthy.std(axis=1), denoising)
+        denoiser = _denoiser(prepared, harmful, healthy.std(axis=1), denoising)
         limits = np.array([low, high], float)[..., None]
         return cls(patches, tickets, kept, limits, noise, shared, denoiser)
 
@@ -120,9 +120,9 @@ class Survey:
         return np.asarray(np.hypot(self._noise_left[:, None], least))
 
 
-def window(picture: PreparedImage, count: int, width: float) -> Window:
+def window(prepared: PreparedImage, count: int, width: float) -> Window:
     """The nearest `count` voxels on the picture's grid."""
-    return Window.nearest(count, box_shape(picture.box[1:]), picture.grid.spacing, width)
+    return Window.nearest(count, box_shape(prepared.box[1:]), prepared.grid.spacing, width)
 
 
 def _within_fences(values: Array) -> Array:
@@ -153,11 +153,11 @@ def _draw(tickets: list[Array], block: Block, share: float) -> Array:
     return np.concatenate(run_rows(choose, block.inside.shape, 2 * CHUNK_PIXELS))
 
 
-def _denoiser(picture: PreparedImage, noise: Array, variation: Array, strength: float) -> Denoiser:
+def _denoiser(prepared: PreparedImage, noise: Array, variation: Array, strength: float) -> Denoiser:
     """The noisier the clearest channel, the more the copy that guides the filter is blurred."""
     noisiness = np.where(variation > 0, noise / np.maximum(variation, 1e-9), 1).min()
-    blur = window(picture, NEAR, float(np.interp(noisiness, (0.12, 0.36), (0.56, 0.9))))
-    wide = window(picture, _WIDE, 1.7)
+    blur = window(prepared, NEAR, float(np.interp(noisiness, (0.12, 0.36), (0.56, 0.9))))
+    wide = window(prepared, _WIDE, 1.7)
     if not strength:
         wide = Window(wide.steps, wide.weights * ~wide.steps.any(axis=1))
     return Denoiser(blur, wide, 1.7 * np.sqrt(len(noise)) * np.maximum(strength * noise, 1e-4))

@@ -38,15 +38,15 @@ _FOLLOWS_TISSUE |= np.array(_MATTERS) == Matter.WHITE
 
 
 def label_structures(
-    picture: PreparedImage,
+    prepared: PreparedImage,
     head: Head,
     affine: Array,
     named: tuple[Structure, ...],
     lesions: KnownLesions | None,
 ) -> Array:
     """The ids in the picture's one block. `named` has the structure for each map of the atlas."""
-    [block] = picture.blocks
-    model, _ = fit_guided(picture, head, affine, Settings(), lesions=lesions)
+    [block] = prepared.blocks
+    model, _ = fit_guided(prepared, head, affine, Settings(), lesions=lesions)
     progress.report("Labelling")
     tissues = model.classify(block).reshape(-1)
     class_of_map = model.class_of_matter[np.array(_MATTERS) - Matter.CSF]
@@ -67,7 +67,7 @@ def label_structures(
         part = start + np.flatnonzero(inside[start:stop])
         indices = np.unravel_index(part, labels.shape)
         places = head.alignment.warp(in_world(block_affine, indices))
-        scaled = head.overview.scaled(values[part] * picture.span[0] + picture.low[0])
+        scaled = head.overview.scaled(values[part] * prepared.span[0] + prepared.low[0])
         levels = head.alignment.levels(scaled, places)
         chances = maps.joint(places, levels, densities)
         best = chances.argmax(axis=1)

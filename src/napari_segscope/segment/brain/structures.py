@@ -32,13 +32,13 @@ class HeadLabels(Result):
 
     def __init__(
         self,
-        picture: PreparedImage,
+        prepared: PreparedImage,
         labels: Array,
         kind: Kind,
         classes: Mapping[int, LabelClass],
         report: dict[str, Any],
     ) -> None:
-        self.picture = picture
+        self.prepared = prepared
         self.kind = kind
         self.report = report
         self._labels = labels
@@ -61,13 +61,13 @@ class HeadLabels(Result):
     @property
     def outcome(self) -> str:
         """The size of the brain that was found."""
-        volume = millilitres(self.picture.count * self.picture.grid.pixel_size)
+        volume = millilitres(self.prepared.count * self.prepared.grid.pixel_size)
         return f"Found {volume:,.0f} mL inside the skull. {self.report.get('basis', '')}".strip()
 
     def table_of(self, labels: ArrayLike) -> pd.DataFrame:
         """A row for each label in use."""
-        table = with_names(region_table(self.picture, labels), self._classes)
-        return with_known_millilitres(table, self.picture, self.like)
+        table = with_names(region_table(self.prepared, labels), self._classes)
+        return with_known_millilitres(table, self.prepared, self.like)
 
 
 @declared
@@ -90,10 +90,10 @@ def brain_mask(
     ['Brain']
     """
     found, head = require_head(image, None, spacing, channel_axis, affine)
-    picture = PreparedImage(image, found.mask, found.spacing, channel_axis)
-    labels = picture.restore([block.inside.astype(np.uint8) for block in picture.blocks])
+    prepared = PreparedImage(image, found.mask, found.spacing, channel_axis)
+    labels = prepared.restore([block.inside.astype(np.uint8) for block in prepared.blocks])
     classes = {1: LabelClass("Brain", (230, 159, 0))}
-    return HeadLabels(picture, labels, Kind.MASK, classes, head.findings())
+    return HeadLabels(prepared, labels, Kind.MASK, classes, head.findings())
 
 
 @declared
@@ -132,11 +132,11 @@ def structures(
     """
     found, head = require_head(image, mask, spacing, channel_axis, affine)
     head.verdict.require_anatomy()
-    picture = PreparedImage(image, found.mask, found.spacing, channel_axis)
-    known = KnownLesions.of(picture, lesions)
+    prepared = PreparedImage(image, found.mask, found.spacing, channel_axis)
+    known = KnownLesions.of(prepared, lesions)
     is_coarse = not head.verdict.parts_grey_from_white
     named = COARSE_STRUCTURES if is_coarse else STRUCTURES
-    labels = picture.restore([label_structures(picture, head, np.array(affine), named, known)])
+    labels = prepared.restore([label_structures(prepared, head, np.array(affine), named, known)])
 
     lesion_points = known.in_world(np.array(affine)) if known else None
     report = head.findings(lesion_points, counts_white=not is_coarse)
@@ -146,4 +146,4 @@ def structures(
         sentences.append(known.sentence("brain tissue" if is_coarse else "white matter"))
     if sentences:
         report["basis"] = " ".join(sentences)
-    return HeadLabels(picture, labels, Kind.CLASSES, structure_classes(named), report)
+    return HeadLabels(prepared, labels, Kind.CLASSES, structure_classes(named), report)

@@ -11,7 +11,7 @@ from napari_segscope.core import lazy
 from napari_segscope.core.errors import require_memory
 from napari_segscope.core.grid import channels_first
 from napari_segscope.core.parameters import Array
-from napari_segscope.core.planar import where
+from napari_segscope.core.planar import pixels_where
 from napari_segscope.ndimage.histogram import quantiles
 from napari_segscope.segment.points import require_distinct
 
@@ -45,7 +45,7 @@ def without_surround(image: ArrayLike, channel_axis: int | str | None) -> Array 
     if not sides or (surround := _surround(sides, planes := np.hstack(sides + middles))) is None:
         return None
     differs = partial(_beyond, surround[0], surround[1])
-    filled = differs(channels) if lazy.is_lazy(array) else where(differs, channels)
+    filled = differs(channels) if lazy.is_lazy(array) else pixels_where(differs, channels)
     if not differs(planes).any() and not filled.any():
         require_distinct(1, 2)
     return filled

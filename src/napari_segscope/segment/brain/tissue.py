@@ -108,22 +108,22 @@ def tissue(
     insist = are_tissues or contrast is not None
     found = locate(image, mask, spacing, channel_axis, affine, atlas=atlas, insist=insist)
     layout = found.spacing, channel_axis, stack_axis
-    picture = PreparedImage(image, found.mask, *layout, scribbles, blockwise=True)
+    prepared = PreparedImage(image, found.mask, *layout, scribbles, blockwise=True)
     settings = Settings(denoising, smoothness, field_degree, tolerance, max_iterations)
     head = found.head
-    is_guided = n_classes == len(TISSUES) and not picture.painted_ids
+    is_guided = n_classes == len(TISSUES) and not prepared.painted_ids
     if head and is_guided:
         head.verdict.require_anatomy()
-    known = KnownLesions.of(picture, lesions)
+    known = KnownLesions.of(prepared, lesions)
     if head and is_guided:
-        model, report = fit_guided(picture, head, np.array(affine), settings, lesions=known)
+        model, report = fit_guided(prepared, head, np.array(affine), settings, lesions=known)
         lesion_points = known.in_world(np.array(affine)) if known else None
         report |= head.findings(lesion_points, counts_white=not model.is_coarse)
         basis = f"{found.basis} The contrast is that of {head.verdict.contrast}."
         if model.is_coarse:
             basis += f" {UNPARTED}"
         report |= {"atlas": True, "basis": basis}
-        result = TissueSegmentation(picture, model, background, report)
+        result = TissueSegmentation(prepared, model, background, report)
         tissues = COARSE_TISSUES if model.is_coarse else TISSUES
         result.names = tuple(tissues[index].name for index in result.order)
         order = _NAMES_BY_BRIGHTNESS[head.verdict.signs.contrast]
@@ -132,17 +132,17 @@ def tissue(
     else:
         # The atlas has not seen a series or a slice, which may be of whole heads all the same.
         if contrast or (are_tissues and atlas and affine is not None and mask is None):
-            require_brain_size(picture)
-        plain, report = fit_tissue(picture, n_classes, settings)
+            require_brain_size(prepared)
+        plain, report = fit_tissue(prepared, n_classes, settings)
         report |= {"contrast": contrast, "atlas": False, "basis": found.basis}
-        result = TissueSegmentation(picture, plain, background, report)
+        result = TissueSegmentation(prepared, plain, background, report)
         result.names = _NAMES_BY_BRIGHTNESS[contrast] if contrast else ()
         if head:
             report["basis"] = (
                 "Within the brain it went by intensity alone, since the classes are your own."
             )
             add_notes(result, head.verdict.notes)
-        elif picture.has_spacing and (excess := excess_over_brain(picture)):
+        elif prepared.has_spacing and (excess := excess_over_brain(prepared)):
             add_notes(result, [f"These are not brain tissues: {excess} are more than a brain."])
     if known:
         result.count_as_white(known)

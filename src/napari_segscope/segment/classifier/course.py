@@ -31,9 +31,9 @@ class Subject:
         """For that bank, or for the one that suits it best."""
         readers = self._readers
         if bank not in readers:
-            picture = self._prepare(bank, True)
-            suited = bank or bank_for(picture, self._channel_names)
-            readers[bank] = readers[suited] = Reader(picture, suited)
+            prepared = self._prepare(bank, True)
+            suited = bank or bank_for(prepared, self._channel_names)
+            readers[bank] = readers[suited] = Reader(prepared, suited)
         return readers[bank]
 
     def reader_for(self, classifier: Classifier) -> Reader:
@@ -45,7 +45,9 @@ class Subject:
         readers = self._readers_of_scanned
         if bank not in readers:
             scanned = self._prepare(bank, False)
-            readers[bank] = whole if scanned.count == whole.picture.count else Reader(scanned, bank)
+            readers[bank] = (
+                whole if scanned.count == whole.prepared.count else Reader(scanned, bank)
+            )
         return readers[bank]
 
     def rest(self) -> None:
@@ -84,7 +86,7 @@ class Strokes:
     def inside(self, reader: Reader) -> tuple[Array, Array]:
         """The (4, n) frame, z, y and x, rising, of those inside the mask, and their labels."""
         nowhere = np.zeros(len(self.labels), int)
-        axes = reader.picture.grid.axes
+        axes = reader.prepared.grid.axes
         places = np.array([nowhere if axis is None else self._where[axis] for axis in axes])
         order = np.lexsort(places[::-1])
         kept = order[reader.is_inside(places)[order]]
@@ -141,10 +143,10 @@ class Learnt:
 
     def result(self, background: int | None) -> Classified:
         """The image's labels, in which the strokes stay. They are worked out when asked for."""
-        picture = self._reader.picture
+        prepared = self._reader.prepared
         ids = self.classifier.ids
         labeller = Labeller(self.classifier, self._reader)
-        result = _AroundStrokes(picture, labeller, background if background in ids else None, {})
+        result = _AroundStrokes(prepared, labeller, background if background in ids else None, {})
         places, labels = self._strokes.inside(self._reader)
         if labels.size:  # it cannot be unlike itself
             result.report.pop("notes", None)

@@ -217,11 +217,11 @@ def _in_taught_order(image: Any, axis: int, names: Sequence[str], taught: Sequen
     return np.take(lazy.as_array(image) if lazy.is_lazy(image) else image, order, axis)
 
 
-def _painted_pixels(picture: PreparedImage) -> tuple[Array, Array]:
+def _painted_pixels(prepared: PreparedImage) -> tuple[Array, Array]:
     """Their (4, n) positions, in an order that no tiling changes, and their labels."""
-    if len(picture.painted_ids) > MOST_CLASSES:
+    if len(prepared.painted_ids) > MOST_CLASSES:
         raise SegscopeError(
-            f"The scribbles hold {len(picture.painted_ids)} labels; paint at most {MOST_CLASSES} "
+            f"The scribbles hold {len(prepared.painted_ids)} labels; paint at most {MOST_CLASSES} "
             "classes, not a label for each object."
         )
 
@@ -230,7 +230,7 @@ def _painted_pixels(picture: PreparedImage) -> tuple[Array, Array]:
         found = np.flatnonzero(block.seeds)
         return positions(block, found), block.seeds.ravel()[found]
 
-    parts = picture.map_blocks(painted, stage="Reading the strokes")
+    parts = prepared.map_blocks(painted, stage="Reading the strokes")
     places, seeds = (np.hstack(each) for each in zip(*parts, strict=True))
-    order = np.argsort(np.ravel_multi_index(places, picture.grid.folded_shape))
-    return places[:, order], np.array(picture.painted_ids)[seeds[order] - 1]
+    order = np.argsort(np.ravel_multi_index(places, prepared.grid.folded_shape))
+    return places[:, order], np.array(prepared.painted_ids)[seeds[order] - 1]

@@ -12,7 +12,7 @@ import numpy as np
 
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.grid import Box, box_shape, cut, grown, overlap, relative
+from napari_segscope.core.grid import Box, add_halo, box_shape, cut, overlap, relative
 from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import LIGHT_CHUNK_PIXELS, run_chunks
@@ -48,13 +48,13 @@ _KEPT_CLIPPINGS = 3
 _LEAST_REACH = 1e-6
 
 
-def bank_for(picture: PreparedImage, channel_names: Sequence[str] = ()) -> FeatureBank:
+def bank_for(prepared: PreparedImage, channel_names: Sequence[str] = ()) -> FeatureBank:
     """The features of a classifier whose first image this is."""
-    sides = picture.grid.spacing[-_ndim(picture) :]
+    sides = prepared.grid.spacing[-_ndim(prepared) :]
     steps = tuple(round(side / min(sides), 4) for side in sides)
-    size = min(sides) if picture.has_spacing else None
+    size = min(sides) if prepared.has_spacing else None
     names = distinctive_names(channel_names)
-    return FeatureBank(picture.n_channels, picture.colour, steps, size, names)
+    return FeatureBank(prepared.n_channels, prepared.colour, steps, size, names)
 
 
 class Reader:
@@ -63,23 +63,23 @@ class Reader:
     They lie on a lattice with the bank's pixel size, which starts at the corner of the mask's box.
     """
 
-    def __init__(self, picture: PreparedImage, bank: FeatureBank) -> None:
-        _require_alike(picture, bank)
-        self.picture = picture
-        self.bank, self._zoom = _fitted_to(picture, bank)
-        self._corner = np.array([side.start for side in picture.box[1:]])
-        shape = np.ceil(box_shape(picture.box[1:]) * self._zoom).astype(int)
+    def __init__(self, prepared: PreparedImage, bank: FeatureBank) -> None:
+        _require_alike(prepared, bank)
+        self.prepared = prepared
+        self.bank, self._zoom = _fitted_to(prepared, bank)
+        self._corner = np.array([side.start for side in prepared.box[1:]])
+        shape = np.ceil(box_shape(prepared.box[1:]) * self._zoom).astype(int)
         self._lattice = _box(0 * shape, shape + -shape % self.bank.alignment)
-        self._is_surveyed_whole = self._is_one_tile and box_shape(picture.box)[0] == 1
-        self._positions, self._sample = _sampled(picture)
+        self._is_surveyed_whole = self._is_one_tile and box_shape(prepared.box)[0] == 1
+        self._positions, self._sample = _sampled(prepared)
         self._start(self._sample, None)
 
     def _start(self, sample: Array, fences: Array | None) -> None:
         """Take the exposure of these values, and know no features yet."""
-        own = Exposure.of(sample, self.picture.colour)
+        own = Exposure.of(sample, self.prepared.colour)
         self._unit = Exposure(own.mean, np.where(own.std > 1e-6, own.std, 1))
         self.exposure = Exposure(
-            self.picture.to_input_units(self._unit.mean), self._unit.std * self.picture.span
+            self.prepared.to_input_units(self._unit.mean), self._unit.std * self.prepared.span
         )
         self._fences = fences
         self._kept: tuple[int, Box, Tile] | None = None
@@ -99,19 +99,19 @@ class Reader:
 
         It holds what is widespread and, given the places and labels of strokes, what is painted.
         """
-        usual = self.picture.to_input_units(self._widespread)
+        usual = self.prepared.to_input_units(self._widespread)
         if strokes is not None:
             places, labels = strokes
             painted = self.exposure.values_at(pixel_levels(self.at(places), self.bank))
             usual = union([usual, painted_range(painted, labels)])
-        return far_out_fences(usual, self.picture.colour)
+        return far_out_fences(usual, self.prepared.colour)
 
     def clipped_to(self, fences: Array) -> Self:
         """The reader of the picture, clipped to a range of input values or a little beyond it.
 
         What is clipped has no say in the exposure.
         """
-        fences = self._widened((fences - self.picture.low) / self.picture.span)
+        fences = self._widened((fences - self.prepared.low) / self.prepared.span)
         low, high = fences[..., None]
         if (low == 0).all() and (high == 1).all():
             return self
@@ -143,7 +143,7 @@ class Reader:
 
     @cached_property
     def _is_one_tile(self) -> bool:
-        return len(self.tiles(self.picture.box[1:])) == 1
+        return len(self.tiles(self.prepared.box[1:])) == 1
 
     @property
     def _margin(self) -> int:
@@ -180,7 +180,7 @@ class Reader:
             return kept[2], kept[1]
         kept = self._kept = None
         tile = Tile(self._values(frame, covered), self.bank)
-        if halo and not self.picture.is_lazy:
+        if halo and not self.prepared.is_lazy:
             self._kept = frame, covered, tile
         return tile, covered
 
@@ -203,7 +203,7 @@ class Reader:
 
         The last answer is kept, so that one more stroke costs only the tile around it.
         """
-        keys = np.ravel_multi_index(tuple(places), self.picture.grid.folded_shape)
+        keys = np.ravel_multi_index(tuple(places), self.prepared.grid.folded_shape)
         found = np.empty((len(keys), len(self.bank.features)), np.float32)
         known_keys, known = self._known
         is_new = ~np.isin(keys, known_keys)
@@ -219,12 +219,12 @@ class Reader:
         for chosen, box in self._by_tile(places, ~inside):
             frames, *space = places[:, chosen]
             local = np.transpose(space) - _ends(box)[0]
-            inside[chosen] = self.picture.block(frames[0], box).inside[*local.T]
+            inside[chosen] = self.prepared.block(frames[0], box).inside[*local.T]
         return inside
 
     def _by_tile(self, places: Array, wanted: Array) -> Iterator[tuple[Array, Box]]:
         """For each tile that holds any wanted pixels: which, and the box around them."""
-        parts = list(product(np.unique(places[0]).tolist(), self.tiles(self.picture.box[1:])))
+        parts = list(product(np.unique(places[0]).tolist(), self.tiles(self.prepared.box[1:])))
         for index, (frame, box) in enumerate(parts):
             progress.report("Reading the strokes", index / len(parts))
             if (chosen := wanted & within(places, frame, box)).any():
@@ -233,7 +233,7 @@ class Reader:
 
     def _at(self, places: Array, box: Box, *, halo: bool = True) -> Array:
         tile, covered = self.tile(
-            places[0, 0], self.picture.box[1:] if self._is_one_tile else box, halo=halo
+            places[0, 0], self.prepared.box[1:] if self._is_one_tile else box, halo=halo
         )
         low, high = _ends(covered)
         nearest = np.rint(self._placed(places[1:].T)).astype(int).clip(low, high - 1) - low
@@ -247,7 +247,7 @@ class Reader:
     @cached_property
     def survey(self) -> Array:
         """(n, features) of pixels from all over the picture; from patches, if it is large."""
-        frames, *space = self.picture.box
+        frames, *space = self.prepared.box
         if self._is_surveyed_whole:
             return self._surveyed(frames.start, tuple(space), _SURVEYED_PIXELS, halo=True)
         half = _PATCH_PIXELS ** (1 / self.bank.ndim) / 2 / self._zoom
@@ -260,7 +260,7 @@ class Reader:
     def _surveyed(
         self, frame: int, box: Box, count: int = _SURVEYED_PIXELS // _PATCHES, halo: bool = False
     ) -> Array:
-        block = self.picture.block(frame, box)
+        block = self.prepared.block(frame, box)
         chosen = sample_indices(block, count / np.count_nonzero(block.inside))
         return self._at(positions(block, chosen), box, halo=halo)
 
@@ -278,7 +278,7 @@ class Reader:
         low, high = _ends(covered)
         first = (low + 0.5) / self._zoom - 0.5 + self._corner
         needed = _box(np.floor(first), np.ceil(high / self._zoom) + self._corner)
-        block = self.picture.block(frame, grown(needed, self._margin, self.picture.box[1:]))
+        block = self.prepared.block(frame, add_halo(needed, self._margin, self.prepared.box[1:]))
         values = self._standardised(block)
         if (self._zoom == 1).all():
             values = cut(values, *relative(overlap(needed, block.box), block.box))
@@ -305,33 +305,33 @@ class Reader:
         return values
 
 
-def _ndim(picture: PreparedImage) -> int:
-    return 2 if picture.grid.axes[1] is None else 3
+def _ndim(prepared: PreparedImage) -> int:
+    return 2 if prepared.grid.axes[1] is None else 3
 
 
-def _require_alike(picture: PreparedImage, bank: FeatureBank) -> None:
+def _require_alike(prepared: PreparedImage, bank: FeatureBank) -> None:
     def channels(count: int, colour: bool) -> str:
         return "red, green and blue" if colour else f"{count} channel{'s' * (count > 1)}"
 
-    taught, given = (channels(each.n_channels, each.colour) for each in (bank, picture))
+    taught, given = (channels(each.n_channels, each.colour) for each in (bank, prepared))
     if taught != given:
         raise SegscopeError(
             f"The model was taught on {taught} but this image has {given}; give it the same "
             "channels, or teach a new model."
         )
-    if _ndim(picture) != bank.ndim:
+    if _ndim(prepared) != bank.ndim:
         raise SegscopeError(
-            f"The model was taught in {bank.ndim}D but this image is {_ndim(picture)}D; give it a "
+            f"The model was taught in {bank.ndim}D but this image is {_ndim(prepared)}D; give it a "
             f"{bank.ndim}D image, or teach a new model."
         )
 
 
-def _fitted_to(picture: PreparedImage, bank: FeatureBank) -> tuple[FeatureBank, Array]:
+def _fitted_to(prepared: PreparedImage, bank: FeatureBank) -> tuple[FeatureBank, Array]:
     """The bank with its thick axis where the picture's is, and its pixels to one of those."""
     zoom = np.ones(3)
-    if not picture.has_spacing or bank.pixel_size is None:
+    if not prepared.has_spacing or bank.pixel_size is None:
         return bank, zoom
-    sides = np.array(picture.grid.spacing[-bank.ndim :])
+    sides = np.array(prepared.grid.spacing[-bank.ndim :])
     steps = np.array(bank.steps)
     # No feature depends on the order of the axes.
     steps[np.lexsort((steps, sides))] = np.sort(steps)
@@ -347,16 +347,16 @@ def _fitted_to(picture: PreparedImage, bank: FeatureBank) -> tuple[FeatureBank, 
     return replace(bank, steps=tuple(steps.tolist())), zoom
 
 
-def _sampled(picture: PreparedImage) -> tuple[Array, Array]:
+def _sampled(prepared: PreparedImage) -> tuple[Array, Array]:
     """The (4, n) positions of random pixels, and their (channels, n) values."""
-    share = _SAMPLED_PIXELS / picture.count
+    share = _SAMPLED_PIXELS / prepared.count
 
     def draw(block: Block) -> tuple[Array, Array]:
         chosen = sample_indices(block, share)
         values = block.values.reshape(len(block.values), -1).take(chosen, axis=1)
         return positions(block, chosen), values
 
-    places, values = (np.hstack(each) for each in zip(*picture.map_blocks(draw), strict=True))
+    places, values = (np.hstack(each) for each in zip(*prepared.map_blocks(draw), strict=True))
     # A padded border or a saturated patch says nothing of the exposure.
     telling = (values.max(axis=0) > 1e-6) & (values.min(axis=0) < 1 - 1e-6)
     if 0.05 * len(telling) < np.count_nonzero(telling) < len(telling):

@@ -47,7 +47,7 @@ class Labeller(BlockModel):
     def _fill(self, out: Array, block: Block, reduce: Callable[[Array], Array]) -> Array:
         boxes = self.reader.tiles(block.box)
         for index, box in enumerate(boxes):
-            if len(boxes) > 1 and not self.reader.picture.is_lazy:
+            if len(boxes) > 1 and not self.reader.prepared.is_lazy:
                 progress.report("Labelling", index / len(boxes))
             part = relative(box, block.box)
             if block.inside[part].any():
@@ -80,9 +80,9 @@ class Labeller(BlockModel):
         del bare.reader
         return bare
 
-    def adapted_to(self, picture: PreparedImage) -> Self:
+    def adapted_to(self, prepared: PreparedImage) -> Self:
         """With another image."""
-        return type(self)(self.classifier, Reader(picture, self.classifier.bank), self._exposure)
+        return type(self)(self.classifier, Reader(prepared, self.classifier.bank), self._exposure)
 
 
 class Classified(Segmentation):
@@ -92,17 +92,17 @@ class Classified(Segmentation):
 
     def __init__(
         self,
-        picture: PreparedImage,
+        prepared: PreparedImage,
         model: Labeller,
         background: str | int | None,
         report: dict[str, Any],
         fitted: Model | None = None,
     ) -> None:
-        picture = copy.copy(picture)
-        picture.painted_ids = model.classifier.ids  # painted on other images, but the same ids
-        super().__init__(picture, model, background, report, fitted)
+        prepared = copy.copy(prepared)
+        prepared.painted_ids = model.classifier.ids  # painted on other images, but the same ids
+        super().__init__(prepared, model, background, report, fitted)
         if named := model.classifier.classes:
-            ids = (picture.painted_ids[index] for index in self.order)
+            ids = (prepared.painted_ids[index] for index in self.order)
             self.names = tuple(named[k].name if k in named else f"Class {k}" for k in ids)
         if not model.is_familiar:
             report["notes"] = [

@@ -10,7 +10,7 @@ import numpy as np
 
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.grid import box_shape, grown, relative
+from napari_segscope.core.grid import add_halo, box_shape, relative
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import CHUNK_PIXELS, LIGHT_CHUNK_PIXELS, run_chunks, run_rows
@@ -79,7 +79,7 @@ class SimilarityFilter:
         halo = max(self.reach)
 
         def tally(block: Block) -> Array:
-            box = grown(block.box, halo, prepared.box[1:])
+            box = add_halo(block.box, halo, prepared.box[1:])
             wider = block if box == block.box else prepared.block(block.frame, box)
             grey = self.apply(wider).grey[relative(block.box, box)]
             return histogram(np.ascontiguousarray(grey), block.inside)

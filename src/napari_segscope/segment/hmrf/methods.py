@@ -142,14 +142,14 @@ def hmrf_fcm(
     >>> hmrf_fcm([[0, 1, 9, 8], [1, 0, 8, 9]], n_classes=2).labels.tolist()
     [[1, 1, 2, 2], [1, 1, 2, 2]]
     """
-    picture = PreparedImage(image, mask, spacing, channel_axis, stack_axis, scribbles)
-    noise = _noise_of(picture)
-    used = _fill_in(picture, noise, preset, window=window)
+    prepared = PreparedImage(image, mask, spacing, channel_axis, stack_axis, scribbles)
+    noise = _noise_of(prepared)
+    used = _fill_in(prepared, noise, preset, window=window)
     rule = Rule(used["window"], softness, smoothing)
     model = FieldModel(
-        picture, n_classes, rule, SuperpixelSource(), noise, tolerance, max_iterations
+        prepared, n_classes, rule, SuperpixelSource(), noise, tolerance, max_iterations
     )
-    return _result(picture, model, background, n_regions, used)
+    return _result(prepared, model, background, n_regions, used)
 
 
 @declared
@@ -195,10 +195,10 @@ def local_fcm(
     >>> local_fcm(image, n_classes=2, superpixels=[[1, 1, 2, 2], [3, 3, 2, 2]]).labels.tolist()
     [[1, 1, 2, 2], [1, 1, 2, 2]]
     """
-    picture = PreparedImage(image, mask, spacing, channel_axis, stack_axis, scribbles)
-    noise = _noise_of(picture)
+    prepared = PreparedImage(image, mask, spacing, channel_axis, stack_axis, scribbles)
+    noise = _noise_of(prepared)
     used = _fill_in(
-        picture,
+        prepared,
         noise,
         preset,
         window=window,
@@ -207,9 +207,9 @@ def local_fcm(
         min_size=min_size,
     )
     rule = Rule(used["window"], softness)
-    source = SuperpixelSource.of(picture, superpixels, used)
-    model = FieldModel(picture, n_classes, rule, source, noise, tolerance, max_iterations)
-    return _result(picture, model, background, n_regions, used)
+    source = SuperpixelSource.of(prepared, superpixels, used)
+    model = FieldModel(prepared, n_classes, rule, source, noise, tolerance, max_iterations)
+    return _result(prepared, model, background, n_regions, used)
 
 
 @declared
@@ -265,10 +265,10 @@ def region_fcm(
     >>> result.cut(2).classes
     (1, 2)
     """
-    picture = PreparedImage(image, mask, spacing, channel_axis, stack_axis, scribbles)
-    noise = _noise_of(picture)
+    prepared = PreparedImage(image, mask, spacing, channel_axis, stack_axis, scribbles)
+    noise = _noise_of(prepared)
     used = _fill_in(
-        picture,
+        prepared,
         noise,
         preset,
         window=window,
@@ -278,30 +278,30 @@ def region_fcm(
         min_size=min_size,
     )
     rule = Rule(used["window"], softness, dominance=used["dominance"])
-    source = SuperpixelSource.of(picture, superpixels, used)
-    model = FieldModel(picture, n_classes, rule, source, noise, tolerance, max_iterations)
-    return _result(picture, model, background, n_regions, used)
+    source = SuperpixelSource.of(prepared, superpixels, used)
+    model = FieldModel(prepared, n_classes, rule, source, noise, tolerance, max_iterations)
+    return _result(prepared, model, background, n_regions, used)
 
 
-def _noise_of(picture: PreparedImage) -> Array:
+def _noise_of(prepared: PreparedImage) -> Array:
     """Each channel's noise, rounded so that the image's dtype leaves no trace in it."""
-    return estimate_noise(picture).round(4)
+    return estimate_noise(prepared).round(4)
 
 
-def _fill_in(picture: PreparedImage, noise: Array, preset: str, **given: Any) -> dict[str, Any]:
+def _fill_in(prepared: PreparedImage, noise: Array, preset: str, **given: Any) -> dict[str, Any]:
     """The preset and the settings as they will be used."""
     if preset == "automatic":
-        preset = "photograph" if picture.colour and noise.max() < NOISY else "noisy image"
+        preset = "photograph" if prepared.colour and noise.max() < NOISY else "noisy image"
     values = dict(PRESETS[preset])
-    if picture.grid.folded_shape[1] > 1:  # about as many neighbours as the preset has in a plane
-        radius = matching_radius(picture, values["spatial_bandwidth"])
+    if prepared.grid.folded_shape[1] > 1:  # about as many neighbours as the preset has in a plane
+        radius = matching_radius(prepared, values["spatial_bandwidth"])
         values |= {"window": 3, "spatial_bandwidth": radius}
     used = {name: values[name] if value is None else value for name, value in given.items()}
     return {"preset": preset, **used}
 
 
 def _result(
-    picture: PreparedImage,
+    prepared: PreparedImage,
     model: FieldModel,
     background: str | int | None,
     n_regions: int | None,
@@ -310,5 +310,5 @@ def _result(
     used = used | {"n_classes": model.n_classes}
     report = model.report | {"classes_left": int((model.sizes > 0).sum()), "parameters": used}
     if n_regions is None:
-        return Clustering(picture, model, background, report)
-    return Regions(Clustering(picture, model, None, report), n_regions, background)
+        return Clustering(prepared, model, background, report)
+    return Regions(Clustering(prepared, model, None, report), n_regions, background)

@@ -80,7 +80,7 @@ class FieldModel(BlockModel):
 
     def __init__(
         self,
-        picture: PreparedImage,
+        prepared: PreparedImage,
         n_classes: int,
         rule: Rule,
         superpixelate: SuperpixelSource,
@@ -96,19 +96,19 @@ class FieldModel(BlockModel):
         self._tolerance = tolerance
         self._max_iterations = max_iterations
         self._least_deviation = max(LEAST_DEVIATION, 0.4 * noise.min() * plain_gain(len(noise)))
-        require_classes(picture, n_classes)
-        n_neighbours = rule.window ** sum(n > 1 for n in picture.blocks[0].inside.shape)
-        planes = 2 * n_classes + n_neighbours // 2 + 3 * picture.n_channels + 8
-        require_memory(4 * planes * sum(block.inside.size for block in picture.blocks))
-        fields = [Field(block, rule) for block in picture.blocks]
-        self.report = self._fit(picture, fields)
+        require_classes(prepared, n_classes)
+        n_neighbours = rule.window ** sum(n > 1 for n in prepared.blocks[0].inside.shape)
+        planes = 2 * n_classes + n_neighbours // 2 + 3 * prepared.n_channels + 8
+        require_memory(4 * planes * sum(block.inside.size for block in prepared.blocks))
+        fields = [Field(block, rule) for block in prepared.blocks]
+        self.report = self._fit(prepared, fields)
         self.fields = {field.block.frame: field for field in fields}
         """The finished field of each frame."""
         self._classes = {frame: field.classes for frame, field in self.fields.items()}
         n_left = len(self.gaussians.means)
         moments = sum(
             region_sums(self._classes[block.frame], n_left - 1, block.values, block.inside)
-            for block in picture.blocks
+            for block in prepared.blocks
         )
         self.sizes = np.asarray(moments)[:, 0]
         self.centres = np.asarray(moments)[:, 1:] / np.maximum(self.sizes, 1)[:, None]
@@ -162,10 +162,10 @@ class FieldModel(BlockModel):
         costs = self.gaussians.costs * _START_SHARPNESS
         return np.asarray(sum(f.begin(g, costs) for f, g in zip(fields, guides, strict=True)))
 
-    def _fit(self, picture: PreparedImage, fields: list[Field]) -> dict[str, Any]:
-        n_painted = len(picture.painted_ids)
+    def _fit(self, prepared: PreparedImage, fields: list[Field]) -> dict[str, Any]:
+        n_painted = len(prepared.painted_ids)
         paint = np.sum([field.paint_sums(n_painted) for field in fields], axis=0)
-        sums = self._start(fields, paint, picture.count)
+        sums = self._start(fields, paint, prepared.count)
         for iteration in range(1, self._max_iterations + 1):
             progress.report("Fitting classes", iteration / self._max_iterations)
             # The paint weighs as much as the rest of its class, which so cannot drift away.
@@ -180,7 +180,7 @@ class FieldModel(BlockModel):
                 self.gaussians = Gaussians(*(each[kept] for each in self.gaussians))
                 for field in fields:
                     field.keep(kept)
-            if converged := bool(sum(changes) <= self._tolerance * picture.count):
+            if converged := bool(sum(changes) <= self._tolerance * prepared.count):
                 break
         for field in fields:
             field.finish()

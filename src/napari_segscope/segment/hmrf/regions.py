@@ -84,12 +84,12 @@ class Regions(Segmentation):
         background: str | int | None,
         hierarchies: list[Hierarchy] | None = None,
     ) -> None:
-        picture = clustering.prepared
+        prepared = clustering.prepared
         self._background = background
         self.clustering = clustering
         """The classes whose pieces were merged."""
         self._hierarchies = hierarchies = hierarchies or [
-            Hierarchy.of(block, clustering.block_model.classify(block)) for block in picture.blocks
+            Hierarchy.of(block, clustering.block_model.classify(block)) for block in prepared.blocks
         ]
         self.fewest = max(each.merges.fewest for each in hierarchies)
         """The lowest count that `cut` can reach: merges cross neither the mask nor paint."""
@@ -97,9 +97,9 @@ class Regions(Segmentation):
         """The highest count that `cut` can reach: the number of pieces."""
         self.count = min(max(n_regions, self.fewest), self.most)
         """How many regions there are; in a stack, in the frame that has most."""
-        model = CutModel(hierarchies, len(picture.painted_ids), n_regions)
+        model = CutModel(hierarchies, len(prepared.painted_ids), n_regions)
         counts = {"pieces": self.most, "regions": self.count}
-        super().__init__(picture, model, background, clustering.report | counts)
+        super().__init__(prepared, model, background, clustering.report | counts)
 
     @cached_property
     def model(self) -> Model:
@@ -129,6 +129,6 @@ class RegionsModel(Model):
 
     background: str | int | None
 
-    def _labelled(self, picture: PreparedImage, report: dict[str, Any]) -> Segmentation:
-        clustering = super()._labelled(picture, report)
+    def _labelled(self, prepared: PreparedImage, report: dict[str, Any]) -> Segmentation:
+        clustering = super()._labelled(prepared, report)
         return Regions(clustering, report["parameters"]["n_regions"], self.background)

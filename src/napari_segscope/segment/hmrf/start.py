@@ -15,12 +15,12 @@ _HARMLESS_NOISE = 0.015
 _WIDEST_BLUR = 3  # in pixels
 
 
-def require_classes(picture: PreparedImage, n_classes: int) -> None:
+def require_classes(prepared: PreparedImage, n_classes: int) -> None:
     """Refuse classes that the picture cannot fill. A glance at a few pixels nearly always does."""
-    painted_means(picture, n_classes)
-    glance = picture.blocks[len(picture.blocks) // 2].values[0].reshape(-1)
+    painted_means(prepared, n_classes)
+    glance = prepared.blocks[len(prepared.blocks) // 2].values[0].reshape(-1)
     if len(np.unique((glance[:: len(glance) // 4096 + 1] * 1024).astype(int))) <= n_classes + 1:
-        Points.of(picture, n_classes)
+        Points.of(prepared, n_classes)
 
 
 def guide_of(field: Field, noise: float) -> Array:

@@ -24,13 +24,13 @@ class SuperpixelSource:
     """(frames, Z, Y, X) labels that stand in for those of mean shift."""
 
     @classmethod
-    def of(cls, picture: PreparedImage, given: ArrayLike | None, used: dict[str, Any]) -> Self:
+    def of(cls, prepared: PreparedImage, given: ArrayLike | None, used: dict[str, Any]) -> Self:
         """The source for a method's arguments."""
         settings = used["spatial_bandwidth"], used["range_bandwidth"], used["min_size"]
         if given is None:
             return cls(settings)
-        require_shape("superpixels", np.shape(given), picture.grid.shape)
-        folded = picture.grid.fold(rounded_if_ids(np.asarray(given)))
+        require_shape("superpixels", np.shape(given), prepared.grid.shape)
+        folded = prepared.grid.fold(rounded_if_ids(np.asarray(given)))
         kind = folded.dtype.kind
         if kind not in "buif" or (kind == "f" and (folded != np.floor(folded)).any()):
             raise SegscopeError(

@@ -13,7 +13,7 @@ from napari_segscope.ndimage.blur import box_mean
 from napari_segscope.ndimage.coarse_grid import CoarseGrid
 from napari_segscope.ndimage.morphology import box_maximum, opening
 from napari_segscope.ndimage.polynomial import polynomial_fit
-from napari_segscope.ndimage.separable import Steps, widths
+from napari_segscope.ndimage.separable import Steps, window_sizes
 from napari_segscope.segment.objects.frames import Frame
 from napari_segscope.segment.objects.sample import quantiles
 
@@ -73,7 +73,7 @@ class BackgroundEstimate:
         least = _least_spread(frame, search, smooth.take(frame.sample))
         grid = frame.coarse(max(2, search.detail / 8))
         level, spread = _ground(
-            grid.thinned(smooth), grid.thinned(frame.block.inside), grid.steps, search, least
+            grid.downsample(smooth), grid.downsample(frame.block.inside), grid.steps, search, least
         )
         # A step in the ground may lie anywhere between two coarse pixels, and its rim is no object.
         upper = box_maximum(level.copy(), tuple(1 if n > 1 else np.inf for n in grid.strides), 2)
@@ -81,7 +81,7 @@ class BackgroundEstimate:
 
     def surface(self) -> Array:
         """A new image of its level at every pixel."""
-        return self.grid.enlarged(self.level, sloping=True)
+        return self.grid.upsample(self.level, sloping=True)
 
     def spread_at(self, places: Array) -> Array:
         """At (3, N) pixel indices."""
@@ -114,7 +114,7 @@ def lighting_width(frame: Frame, size: float, largest: float) -> float:
     """`largest`, tripled for as long as that takes in something tall with a sharp edge."""
     grid = frame.coarse(max(2, size / 4))
     steps = grid.steps
-    values = box_mean(grid.thinned(frame.pixels()), steps, size / 2)
+    values = box_mean(grid.downsample(frame.pixels()), steps, size / 2)
     floor = _opened(values, steps, largest)
     tallest = quantiles(values - floor, 0.999)
     while largest < frame.extent:
@@ -152,7 +152,7 @@ def _above_floor(values: Array, steps: Steps, width: float) -> Array:
     A rise along a whole side of the image is shading, but one in a corner is an object. So the
     image is taken to continue beyond its ends along one axis at a time.
     """
-    sizes = dict(widths(values.shape, steps, width))
+    sizes = dict(window_sizes(values.shape, steps, width))
     # An opening cuts the top off curved lighting and fills in behind objects on a slope, so the
     # broad trend of a first one is taken out beforehand.
     degrees = {a: min(1 + values.shape[a] // size, _HIGHEST_DEGREE) for a, size in sizes.items()}
@@ -165,7 +165,7 @@ def _opened(
     values: Array, steps: Steps, width: float, continued: Collection[int] = (0, 1, 2)
 ) -> Array:
     floor = values.copy()
-    sizes = dict(widths(values.shape, steps, width))
+    sizes = dict(window_sizes(values.shape, steps, width))
     for axis in sorted(sizes, key=lambda axis: axis not in continued):
         opening(floor, axis, sizes[axis], ends_continue=axis in continued)
     return floor

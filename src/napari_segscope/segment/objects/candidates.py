@@ -9,7 +9,7 @@ from scipy.special import expit
 from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.label_runs import LabelRuns, ellipse_misfit
 from napari_segscope.ndimage.merge_tree import MergeTree
-from napari_segscope.ndimage.watershed import Hills
+from napari_segscope.ndimage.watershed import WatershedBasins
 from napari_segscope.segment.objects.frames import Frame
 
 _THIN = 1.5
@@ -49,7 +49,9 @@ class Candidates:
     """The log odds of being an object, from the outline alone."""
 
     @classmethod
-    def of(cls, frame: Frame, hills: Hills, runs: LabelRuns, *, split: bool, is_fine: bool) -> Self:
+    def of(
+        cls, frame: Frame, hills: WatershedBasins, runs: LabelRuns, *, split: bool, is_fine: bool
+    ) -> Self:
         """From the hills of a landscape of depths, and the runs of their labels."""
         summits, dips = hills.prominences()
         necks = dips / summits

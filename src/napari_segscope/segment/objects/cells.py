@@ -25,8 +25,8 @@ from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.ndimage.blur import box_mean, gaussian_blur
 from napari_segscope.ndimage.contingency import distinct_ids, renumber
 from napari_segscope.ndimage.distance_transform import distance_transform
-from napari_segscope.ndimage.flooding import flooded
-from napari_segscope.ndimage.label_arrays import whole_numbers
+from napari_segscope.ndimage.flooding import marker_watershed
+from napari_segscope.ndimage.label_arrays import as_label_array
 from napari_segscope.ndimage.watershed import watershed
 from napari_segscope.segment.objects.frames import (
     Frame,
@@ -168,7 +168,7 @@ def grow_cells(
             f"The image has {prepared.n_channels} channels; "
             f"choose the one that shows the {stained}."
         )
-    nuclei = whole_numbers("labels", np.asarray(prepared.on_grid("labels", labels)))
+    nuclei = as_label_array("labels", np.asarray(prepared.on_grid("labels", labels)))
     if nuclei.min() < 0:
         raise SegscopeError("The nuclei have negative ids; number them from 1, on a ground of 0.")
     grown = np.zeros_like(nuclei)
@@ -200,4 +200,4 @@ def _grown(frame: Frame, nuclei: Array, stained: str, reach: float) -> Array:
     values[nuclei > 0] = values.min()
     values /= values.take(frame.sample).std() or 1
     values += distances / (2 * radius)
-    return flooded(values, nuclei, allowed & frame.block.inside)
+    return marker_watershed(values, nuclei, allowed & frame.block.inside)

@@ -7,7 +7,7 @@ from napari_segscope.core import progress
 from napari_segscope.core.grid import box_shape
 from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.blur import gaussian_blur
-from napari_segscope.ndimage.label_boxes import label_boxes, widened
+from napari_segscope.ndimage.label_boxes import expand_box, label_boxes
 from napari_segscope.segment.objects.frames import Frame
 
 # The surface around a mark lies between these many pixels from it.
@@ -38,7 +38,7 @@ def flaws_among(labels: Array, frame: Frame, surface: Array, significance: float
     depths = np.where(frame.block.inside, frame.pixels() - surface, np.float32(0))
     blurred = gaussian_blur(depths.copy(), frame.steps, 1)
     boxes = {
-        label: widened(box, _SURROUND[1] + 1, frame.steps, labels.shape)
+        label: expand_box(box, _SURROUND[1] + 1, frame.steps, labels.shape)
         for label, box in label_boxes(labels).items()
         if label
     }
@@ -58,7 +58,7 @@ def flaws_among(labels: Array, frame: Frame, surface: Array, significance: float
         progress.checkpoint()
         if _is_crack(flaws[boxes[label]] == ids[label], frame):
             reach = max(box_shape(boxes[label]))
-            box = widened(boxes[label], reach, frame.steps, labels.shape)
+            box = expand_box(boxes[label], reach, frame.steps, labels.shape)
             _follow_crack(flaws[box], ids[label], depths[box], blurred[box], frame)
     return np.asarray(flaws)
 

@@ -7,10 +7,10 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.blur import gaussian_blur
 from napari_segscope.ndimage.connectivity import Runs
 from napari_segscope.ndimage.distance_transform import distance_transform
-from napari_segscope.ndimage.impulse_noise import without_pepper
+from napari_segscope.ndimage.impulse_noise import remove_pepper
 from napari_segscope.ndimage.label_runs import LabelRuns
 from napari_segscope.ndimage.morphology import box_maximum
-from napari_segscope.ndimage.watershed import Hills
+from napari_segscope.ndimage.watershed import WatershedBasins
 from napari_segscope.segment.objects.background import BackgroundEstimate, SearchSettings
 from napari_segscope.segment.objects.candidates import Candidates
 from napari_segscope.segment.objects.flaws import flaws_among
@@ -31,10 +31,10 @@ _LOUDEST_VOTE = 2.0
 
 def find_in_frame(frame: Frame, search: SearchSettings, *, split: bool) -> tuple[Array, float]:
     """A frame's objects, numbered from 1 in the order they are met, and the best score of any."""
-    heights = gaussian_blur(without_pepper(frame.pixels()), frame.steps, search.blur)
+    heights = gaussian_blur(remove_pepper(frame.pixels()), frame.steps, search.blur)
     ground = BackgroundEstimate.of(frame, search, heights)
     heights -= ground.surface()
-    hills = Hills.of(_landscape(frame, search, ground, heights))
+    hills = WatershedBasins.of(_landscape(frame, search, ground, heights))
     if not len(hills.tops):
         return hills.labels, 0.0
 
@@ -76,19 +76,21 @@ def _landscape(
     """The depth within the outlines, lowered where the image dims between two objects."""
     grid = ground.grid
     steps = frame.steps
-    soft = gaussian_blur(grid.thinned(heights), grid.steps, _PEAK_BLUR * search.detail).clip(1e-6)
+    soft = gaussian_blur(grid.downsample(heights), grid.steps, _PEAK_BLUR * search.detail).clip(
+        1e-6
+    )
     peaks = box_maximum(soft.copy(), grid.steps, max(_PEAK_WINDOW * search.size, FINE_WIDTH))
     # The peak makes dim and bright objects alike in shape, and the blur opens faint seams.
     outline = (_OUTLINE * peaks + soft) / 2
     weights = (1 + 2 * soft / peaks) / 3
     del soft, peaks
-    marked = grid.enlarged(np.maximum(outline, search.significance / 2 * ground.spread)) < heights
+    marked = grid.upsample(np.maximum(outline, search.significance / 2 * ground.spread)) < heights
     if search.is_fine:
         outline += ground.level - search.noise
-        marked &= grid.enlarged(outline, sloping=True) < frame.pixels()
+        marked &= grid.upsample(outline, sloping=True) < frame.pixels()
     del outline
     marked = _without_holes(marked & frame.block.inside, frame.ball(search.size / 2))
-    weights = grid.enlarged(weights)
+    weights = grid.upsample(weights)
     weights *= marked & frame.block.inside
     weights *= gaussian_blur(distance_transform(marked.astype(np.float32), steps), steps, 1)
     return weights
@@ -96,7 +98,7 @@ def _landscape(
 
 def _without_holes(marked: Array, area: float) -> Array:
     """Fill the gaps of fewer pixels than `area`, but for the largest, which is the ground."""
-    runs = Runs.taking((~marked).astype(np.uint32))
+    runs = Runs.encode_in_place((~marked).astype(np.uint32))
     gaps, _ = runs.pieces()
     areas = np.bincount(gaps, np.diff(runs.starts))
     is_filled = areas < min(area, areas[1:].max(initial=0))

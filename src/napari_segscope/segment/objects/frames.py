@@ -17,7 +17,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.ndimage.coarse_grid import CoarseGrid
 from napari_segscope.ndimage.cracks import crack_like
-from napari_segscope.ndimage.morphology import filled
+from napari_segscope.ndimage.morphology import fill_unknown
 from napari_segscope.ndimage.separable import Steps
 from napari_segscope.segment.objects.sample import sample_of
 
@@ -74,7 +74,7 @@ class Frame:
 
     def values(self) -> Array:
         """A new image of the brightness. Outside the mask it repeats the inside."""
-        return filled(self._signal * np.float32(self.sign), self.block.inside)
+        return fill_unknown(self._signal * np.float32(self.sign), self.block.inside)
 
     def pixels(self) -> Array:
         """The same, only to be read, which often spares the copy."""

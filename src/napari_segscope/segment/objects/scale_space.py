@@ -160,6 +160,6 @@ def _power_sums(frame: Frame) -> Iterator[list[float]]:
         ]
         blur *= math.sqrt(2)
         grid = CoarseGrid.of(level.shape, steps, blur * 1.1)
-        level = grid.thinned(coarser)
-        inside = grid.thinned(inside)
+        level = grid.downsample(coarser)
+        inside = grid.downsample(inside)
         steps = grid.steps

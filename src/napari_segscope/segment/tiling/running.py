@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from napari_segscope.core import lazy
-from napari_segscope.core.grid import Box, grown, whole_box
+from napari_segscope.core.grid import Box, add_halo, whole_box
 from napari_segscope.core.notes import noting
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.resuming import TileCache, current_tile_cache
@@ -72,7 +72,7 @@ class _TileTask:
         rims = [factor * self.tiling.rim for factor in _RIM_FACTORS]
         # A rim wider than a quarter of a tile would take more than twice its memory.
         for rim in [rims[0], *(rim for rim in rims[1:] if 4 * rim <= self.tiling.side)]:
-            box = grown(core, rim, image)
+            box = add_halo(core, rim, image)
             # What one tile has to tell is not true of the image.
             with noting():
                 labels = self.label(box)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import ndimage
 
 from napari_segscope.core import lazy
-from napari_segscope.core.grid import Box, box_shape, enclosing, moved, overlap, whole_box
+from napari_segscope.core.grid import Box, absolute, box_shape, enclosing, overlap, whole_box
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.tasks import run_tasks
 
@@ -110,7 +110,7 @@ def occupied_boxes(box: Box, is_occupied: Array, period: int) -> list[Box]:
         # Some glass around an island shows the network where an object at its edge ends.
         wider = tuple(
             slice((side.start * CELL // period - 1) * period, side.stop * CELL + period)
-            for side in moved(island, cells)
+            for side in absolute(island, cells)
         )
         boxes = _with_box(boxes, overlap(wider, box))
     return [each for each in boxes if 0 not in box_shape(each)]

@@ -14,7 +14,7 @@ from napari_segscope.core.kinds import NUMBERING_KINDS, Kind, LabelClass
 from napari_segscope.core.lazy import is_lazy
 from napari_segscope.core.notes import note, noting
 from napari_segscope.core.resuming import keeping_tiles
-from napari_segscope.core.text import sentence
+from napari_segscope.core.text import error_message
 from napari_segscope.geometry.binding import labels_on
 from napari_segscope.geometry.grids import Misplaced
 from napari_segscope.geometry.interpolation import resampled
@@ -157,7 +157,9 @@ class Job:
             # Our own messages name no patient, but another library's may quote anything.
             is_private = any(each.is_private for each in self._sources)
             private = is_private and not isinstance(error, SegscopeError)
-            return replace(self.failure(sentence(error)), private=private, quality=self._quality())
+            return replace(
+                self.failure(error_message(error)), private=private, quality=self._quality()
+            )
 
     def failure(self, message: str) -> Outcome:
         """The outcome of a fault."""

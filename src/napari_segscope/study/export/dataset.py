@@ -9,7 +9,7 @@ from typing import Literal
 from napari_segscope import catalog
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.text import sentence
+from napari_segscope.core.text import error_message
 from napari_segscope.study.batch.records import Records
 from napari_segscope.study.batch.standing import Standing
 from napari_segscope.study.export.naming import neutral_names, write_key
@@ -111,7 +111,7 @@ def export(
                         continue
                     labels = on_image(stored.scan, image.scan)
                 except SegscopeError as error:
-                    done.leave_out(item, "unreadable", sentence(error))
+                    done.leave_out(item, "unreadable", error_message(error))
                     continue
                 writer.add(names[item.name], image.scan, labels)
                 done.names.append(item.name)

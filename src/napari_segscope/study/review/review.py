@@ -17,7 +17,7 @@ from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import noting
 from napari_segscope.core.result import Result
-from napari_segscope.core.text import sentence
+from napari_segscope.core.text import error_message
 from napari_segscope.io import formats
 from napari_segscope.io.classes import read_colours
 from napari_segscope.io.digests import digest_of_files
@@ -359,6 +359,6 @@ def _noting_faults(item: Item) -> Iterator[None]:
     except (InUse, progress.Cancelled):
         raise
     except Exception as error:
-        item.note_fault(sentence(error))
+        item.note_fault(error_message(error))
         raise SegscopeError(item.fault) from error
     item.fault = ""

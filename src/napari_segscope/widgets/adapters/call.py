@@ -13,9 +13,9 @@ from napari_segscope.core.declare import bind
 from napari_segscope.core.errors import SegscopeError, shape_text
 from napari_segscope.core.grid import Box
 from napari_segscope.core.kinds import Kind, LabelClass
+from napari_segscope.core.parameters import PowerOfLength
 from napari_segscope.core.result import Result
 from napari_segscope.core.signature import mark_of
-from napari_segscope.core.units import PowerOfLength
 from napari_segscope.geometry.regions import Regions
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.geometry.view import View

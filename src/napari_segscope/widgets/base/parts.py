@@ -17,7 +17,7 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from napari_segscope.core.text import sentence
+from napari_segscope.core.text import error_message
 
 
 class Note(QLabel):
@@ -48,7 +48,7 @@ class Note(QLabel):
 
     def explain(self, error: Exception) -> None:
         """Show an error as a sentence."""
-        self._show(sentence(error), warning=True, error=error)
+        self._show(error_message(error), warning=True, error=error)
 
     def _show(self, text: str, *, warning: bool, error: Exception | None = None) -> None:
         self.error = error and error.with_traceback(None)  # whose frames hold the images

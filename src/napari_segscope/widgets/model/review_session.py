@@ -14,7 +14,7 @@ from typing import Any
 from psygnal import Signal
 
 from napari_segscope.core.kinds import Kind
-from napari_segscope.core.text import sentence
+from napari_segscope.core.text import error_message
 from napari_segscope.io import label_store
 from napari_segscope.study.batch.object_classes import rename_everywhere
 from napari_segscope.study.batch.ranking import OUTLIER
@@ -329,7 +329,7 @@ class ReviewSession:
                     self._reader.want([name])
                     break
             except Exception as error:
-                reason = sentence(error)
+                reason = error_message(error)
                 self._warnings.append(reason if isinstance(error, InUse) else f"{name}: {reason}")
                 self._candidates.pop(0)
             self.item_changed.emit(name)

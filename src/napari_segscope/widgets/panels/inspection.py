@@ -15,7 +15,7 @@ from napari_segscope.core.errors import SegscopeError, require_memory
 from napari_segscope.geometry.binding import labels_on
 from napari_segscope.metrics.scoring import Scoring
 from napari_segscope.metrics.wording import pairs_text
-from napari_segscope.ndimage.label_arrays import whole_numbers
+from napari_segscope.ndimage.label_arrays import as_label_array
 from napari_segscope.study.contact_sheet import contact_sheet
 from napari_segscope.study.inspection import Profile, Quality, as_classes, profiles
 from napari_segscope.study.quality import (
@@ -161,7 +161,7 @@ class InspectWidget(DockWidget):
         read_labels = self._scan(layer)
 
         def work() -> Findings:
-            labels, pooled = as_classes(whole_numbers("labels", np.asarray(ids)))
+            labels, pooled = as_classes(as_label_array("labels", np.asarray(ids)))
             quality = measure(np.asarray(pixels), labels)
             truth = None
             pairs = {}
@@ -172,7 +172,7 @@ class InspectWidget(DockWidget):
             if labels.ndim < 3:
                 return Findings(quality, figures, [], {}, pooled)
             if automatic is not None:
-                truth, _ = as_classes(whole_numbers("reference", np.asarray(true)))
+                truth, _ = as_classes(as_label_array("reference", np.asarray(true)))
                 scoring = Scoring(labels, truth)
                 scoring.pair(automatic.match(scoring.comparisons))
                 pairs = scoring.comparisons[0].renumbered
@@ -209,7 +209,7 @@ class InspectWidget(DockWidget):
 
         def work() -> None:
             planes = np.asarray(pixels)
-            labels = whole_numbers("labels", np.asarray(ids))
+            labels = as_label_array("labels", np.asarray(ids))
             if labels.ndim == 2:
                 planes = planes[None]
                 labels = labels[None]

@@ -14,7 +14,7 @@ from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QLineEdit, QPushButton
 
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.core.text import sentence
+from napari_segscope.core.text import error_message
 from napari_segscope.study.batch.summary import Summary
 from napari_segscope.study.batch.verdicts import Status
 from napari_segscope.study.folder import folder_beside
@@ -438,7 +438,7 @@ class ReviewWidget(DockWidget):
     def _on_failed(self, error: Exception) -> None:
         # The dock may be out of view, or closing.
         with suppress(RuntimeError):
-            show_warning(sentence(error))
+            show_warning(error_message(error))
             self.note.explain(error)
 
     def _tell_what_is_on_screen(self) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from napari_segscope.core.parameters import Array
-from napari_segscope.ndimage.label_boxes import widened
+from napari_segscope.ndimage.label_boxes import expand_box
 from napari_segscope.segment.brain.lesions.normalising import NormalisedFlair
 
 # The lesion's peak is sought this many millimetres around the click, and its edge this far.
@@ -31,7 +31,7 @@ def outline_at(flair: NormalisedFlair, voxel: Array, labels: Array) -> Array:
     They are one piece that holds this voxel, and have none of the box's `labels`.
     """
     steps = flair.box.steps
-    window = widened(tuple(map(slice, voxel, voxel + 1)), _REACH_MM, steps, flair.box.shape)
+    window = expand_box(tuple(map(slice, voxel, voxel + 1)), _REACH_MM, steps, flair.box.shape)
     values = flair.brightness[window]
     is_tissue = flair.inside[window] & ~flair.is_dark[window]
     indices = np.mgrid[window]

@@ -12,7 +12,7 @@ import numpy as np
 from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.blur import gaussian_blur
 from napari_segscope.ndimage.resizing import resize
-from napari_segscope.ndimage.watershed import Hills
+from napari_segscope.ndimage.watershed import WatershedBasins
 from napari_segscope.segment.brain.lesions.normalising import NormalisedFlair
 
 # A candidate lies at least this many units above white matter.
@@ -49,7 +49,7 @@ class Candidates:
         self._prior = flair.atlas.enlarged(maps["near white"] + maps["near nuclei"])
         is_bright = self.brightness > 1 + _FAINTEST * flair.unit
         is_candidate = is_bright & flair.inside & (self._prior > _LEAST_PRIOR)
-        hills = Hills.of(self.brightness * is_candidate)
+        hills = WatershedBasins.of(self.brightness * is_candidate)
 
         self.voxels = np.flatnonzero(is_candidate)
         self.peak_of = hills.labels.take(self.voxels) - 1

@@ -61,7 +61,7 @@ class Lesions(Result):
         return self._labels
 
     @cached_property
-    def picture(self) -> PreparedImage:
+    def prepared(self) -> PreparedImage:
         """The image, as the table measures it."""
         brain = self._box.restore(self._analysis.flair.inside)
         return PreparedImage(self._image, brain, self._spacing, self._channel_axis)
@@ -89,9 +89,9 @@ class Lesions(Result):
     def table_of(self, labels: ArrayLike) -> pd.DataFrame:
         """A row a lesion, with its `location`, `volume_ml` and brightness."""
         labels = self._checked(labels)
-        table = region_table(self.picture, labels)
+        table = region_table(self.prepared, labels)
         table.insert(1, "location", self._locations(labels).reindex(table["label"]).to_numpy())
-        return with_known_millilitres(table, self.picture, self.like)
+        return with_known_millilitres(table, self.prepared, self.like)
 
     def lesion_at(self, index: Sequence[int], labels: ArrayLike | None = None) -> tuple[Array, ...]:
         """The voxels of the lesion that a click means, even one too faint to have been found.

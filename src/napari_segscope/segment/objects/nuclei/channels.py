@@ -3,7 +3,7 @@
 import numpy as np
 
 from napari_segscope.core import progress
-from napari_segscope.core.grid import halved, whole_box
+from napari_segscope.core.grid import split_box, whole_box
 from napari_segscope.core.prepared_image import Block
 from napari_segscope.segment.objects.nuclei.inputs import (
     NetworkInput,
@@ -78,5 +78,5 @@ def _is_overlay(block: Block) -> bool:
 
 def _fullest_part(image: NetworkInput) -> NetworkInput:
     [plane] = image.fullest_planes(1)
-    parts = [plane.part(box) for box in halved(whole_box(plane.shape), _MOST_PIXELS)]
+    parts = [plane.part(box) for box in split_box(whole_box(plane.shape), _MOST_PIXELS)]
     return max(parts, key=lambda part: float(part.values.var()))

@@ -8,7 +8,7 @@ import numpy as np
 from napari_segscope.core.grid import Box
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import Block, PreparedImage
-from napari_segscope.ndimage.label_boxes import widened
+from napari_segscope.ndimage.label_boxes import expand_box
 from napari_segscope.segment.objects.nuclei.candidates import Candidates
 from napari_segscope.segment.objects.nuclei.channels import clearest_channel, clearest_input
 from napari_segscope.segment.objects.nuclei.clicks import split_between_clicks
@@ -102,7 +102,7 @@ class NucleusFinder:
             widths = _REACH_OF_FIBRES
         reach = max(reach, self.width * widths)
         span = tuple(map(slice, pixels.min(axis=0).tolist(), (pixels.max(axis=0) + 1).tolist()))
-        box = widened(span, reach, image.steps, image.shape)
+        box = expand_box(span, reach, image.steps, image.shape)
         clicks = pixels - [side.start for side in box] if are_clicks else NO_CLICKS
         part = image.part(box)
         found = self._candidates(part, self.width, clicks)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from napari_segscope.core.grid import Box, box_shape, moved, overlap, relative, whole_box
+from napari_segscope.core.grid import Box, absolute, box_shape, overlap, relative, whole_box
 from napari_segscope.core.intensity_range import IntensityScale
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage
@@ -157,7 +157,7 @@ class _TileLabeller:
             block = replace(block, values=block.grey[None], colour=False)
         shown = NetworkInput.of(block, self.shown_channel, value_range=self.value_range)
         factor = self.slide.work.factor
-        seen = moved(block.box[1:], occupied)
+        seen = absolute(block.box[1:], occupied)
         covered = tuple(slice(side.start * factor, side.stop * factor) for side in seen)
         return covered, self._objects_in(shown, covered)
 

@@ -17,7 +17,7 @@ from napari_segscope.ndimage.connectivity import (
     relabel,
     root_of,
 )
-from napari_segscope.superpixels.sweeps import FIRST
+from napari_segscope.superpixels.sweeps import FIRST_LABEL
 
 u32 = np.uint32
 
@@ -25,14 +25,14 @@ _NONE = np.uint64(2**64 - 1)
 _RUNS_A_CHUNK = 2**15
 
 
-def keep_largest(clusters: Array, means: Array, count: int) -> tuple[Array, int]:
+def enforce_connectivity(clusters: Array, means: Array, count: int) -> tuple[Array, int]:
     """Keep the `count` largest pieces, and join each other one to the neighbour most like it.
 
     Returns int32 labels from 1, in the memory of `clusters`, and their number. That is less than
     `count` if there are too few pieces, and more if some part of the mask has no large one.
     """
     progress.report("Connecting superpixels")
-    runs = Runs.taking(clusters)
+    runs = Runs.encode_in_place(clusters)
     pieces, n_pieces = runs.pieces()
     owners = np.zeros(n_pieces + 1, u32)
 
@@ -120,7 +120,7 @@ def _measure(
 ) -> None:
     for run in range(u32(start), u32(stop)):
         sizes[pieces[run]] += starts[run + 1] - starts[run]
-        owners[pieces[run]] = clusters[run] - FIRST if clusters[run] > FIRST else 0
+        owners[pieces[run]] = clusters[run] - FIRST_LABEL if clusters[run] > FIRST_LABEL else 0
 
 
 @kernel

@@ -11,7 +11,7 @@ from napari_segscope.core import progress
 from napari_segscope.core.grid import Box, Grid
 from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array
-from napari_segscope.ndimage.label_arrays import copied, numbers, whole_numbers
+from napari_segscope.ndimage.label_arrays import as_label_array, as_numeric_array, contiguous_copy
 from napari_segscope.ndimage.label_boxes import box_around, label_boxes
 from napari_segscope.ndimage.label_kinds import without_nan
 from napari_segscope.ndimage.slabs import in_slabs, pieces_and_sizes
@@ -45,7 +45,7 @@ class Pieces(NamedTuple):
         )
 
 
-class Draft:
+class LabelsCopy:
     """A copy of `labels`, of which only `label` is to change, or all if that is None."""
 
     def __init__(
@@ -55,9 +55,11 @@ class Draft:
         spacing: tuple[float, ...] | None,
         stack_axis: int | None,
     ) -> None:
-        array = numbers("labels", labels)
+        array = as_numeric_array("labels", labels)
         self.grid = Grid.of(array.shape, spacing, stack_axis)
-        self.labels = copied(ids := whole_numbers("labels", without_nan(array)), ids.dtype.type)
+        self.labels = contiguous_copy(
+            ids := as_label_array("labels", without_nan(array)), ids.dtype.type
+        )
         self.label = label
         self.steps = self.grid.spacing
         self.axes = [axis for axis, n in enumerate(self.grid.folded_shape[1:]) if n > 1]

@@ -33,7 +33,7 @@ def without_labels(
         images = with_heads if _without_contrast(each.name) == each.name else names
         if own := [cut for cut in cuts if (each.path.parent, each.name[:cut]) in images]:
             endings[each.name[own[-1] :]].append(each)
-    labels = {id(each) for group in endings.values() if _holds_labels(group[0]) for each in group}
+    labels = {id(each) for group in endings.values() if holds_labels(group[0]) for each in group}
     return [each for each in sources if id(each) not in labels]
 
 
@@ -42,7 +42,8 @@ def _without_contrast(name: str) -> str:
     return re.sub(rf"[_\-. ]{CONTRAST_WORDS.pattern}$", "", name, flags=re.IGNORECASE)
 
 
-def _holds_labels(source: io.Source) -> bool:
+def holds_labels(source: io.Source) -> bool:
+    """Read a file, and return whether its pixels look like labels."""
     with suppress(SegscopeError):
         return is_drawn(source.read())
     return False

@@ -29,7 +29,7 @@ def assign_names(
 
     Files that are `paired` with the sources as their labels stand in no name's way.
     """
-    stems = _telling_names(sources)
+    stems = distinct_names(sources)
     earlier_names = _earlier_names(records, stored, sources, stems, recogniser_of)
     here = {path for path in map(Path.resolve, protected) if path.parent == records.out}
     barred = {formats.stem_of(path).casefold() for path in here}
@@ -123,7 +123,7 @@ def _options(
     yield from (each for each in further if each.casefold() not in wanted)
 
 
-def _telling_names(sources: Sequence[io.Source]) -> list[str]:
+def distinct_names(sources: Sequence[io.Source]) -> list[str]:
     """Each source's name, followed by its folder where that tells it from others of that name."""
     folders = defaultdict(list)
     for source in sources:

@@ -72,7 +72,7 @@ def pair_partners(
         name = bids.name_of(partner)
         if name.subject:
             by_visit[name.subject, name.session].append(partner)
-    origins = _origins(partners) if role == "lesions" else list(partners)
+    origins = origins_of(partners) if role == "lesions" else list(partners)
     partner_of = {origin.anchor: each for origin, each in zip(origins, partners, strict=True)}
     by_exam = defaultdict(list)
     for origin, partner in zip(origins, partners, strict=True):
@@ -92,7 +92,7 @@ def pair_partners(
     return paired
 
 
-def _origins(labels: Sequence[io.Source]) -> list[io.Source]:
+def origins_of(labels: Sequence[io.Source]) -> list[io.Source]:
     """For each the scan that a batch made it from or, if that is not at hand, itself."""
     origins = {}
     for records in records_above(labels):

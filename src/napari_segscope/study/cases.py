@@ -1,0 +1,172 @@
+"""Folders of labels as the cases of a study, paired by name as a batch pairs its files."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from napari_segscope import io
+from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.notes import note
+from napari_segscope.io import formats
+from napari_segscope.io.dicom.series import Series
+from napari_segscope.io.faults import require_present
+from napari_segscope.io.file_source import OutlineSource
+from napari_segscope.io.inference import COMPANION_ROLES, words_for
+from napari_segscope.study.batch.inputs import (
+    records_above,
+    without,
+    without_outputs,
+    without_segmentations,
+)
+from napari_segscope.study.batch.naming import as_text, distinct_names
+from napari_segscope.study.batch.pairing import RESULT, Ambiguous, marked_as, pair
+from napari_segscope.study.batch.partners import origins_of
+from napari_segscope.study.folder import holds_labels, images_among
+
+# A sentence lists this many names, and counts the rest.
+_NAMES_LISTED = 5
+_LABEL_ENDING = re.compile(rf"[_\-. ](?:{words_for(*COMPANION_ROLES)})$", re.IGNORECASE)
+
+
+def is_folder_of_cases(path: Path) -> bool:
+    """Return whether a path is a folder of images, and not one OME-Zarr or DICOM series."""
+    if not path.is_dir() or formats.is_zarr(path):
+        return False
+    found = without_segmentations(io.find_scans(path, outlines=True))
+    return len(found) != 1 or not isinstance(found[0], Series)
+
+
+def folder_names(folders: Sequence[Path]) -> list[str]:
+    """Name each folder, with as many of its parents as tell it from the others."""
+    parts = [folder.expanduser().resolve().parts for folder in folders]
+    if len(set(parts)) < len(parts):
+        raise SegscopeError("One folder is given twice; give each once.")
+    names = []
+    for own in parts:
+        depth = 1
+        while sum(other[-depth:] == own[-depth:] for other in parts) > 1:
+            depth += 1
+        names.append(as_text("/".join(own[-depth:])))
+    return names
+
+
+def labels_in(folder: Path, role: str = "truth") -> list[io.Source]:
+    """List the label files of a folder, which may also hold images or be the output of a batch."""
+    require_present(folder)
+    found = io.find_scans(folder, outlines=True)
+    found = _without_exported_outlines(_without_further_results(found))
+    marked = marked_as(role, found)
+    if marked:
+        others = without(found, marked)
+        # A file with a plain name is a case too, if it holds labels and no marked file is its own.
+        partners = pair(others, marked, role) if others else []
+        for other, partner in zip(others, partners, strict=True):
+            if not isinstance(partner, io.Source | Ambiguous) and holds_labels(other):
+                marked.append(other)
+        found = without(found, without(found, marked))
+    if not found:
+        raise SegscopeError(f"There are no labels in {folder.name}; choose another folder.")
+    return found
+
+
+def _without_further_results(sources: list[io.Source]) -> list[io.Source]:
+    """Drop what a batch keeps beside its labels, such as the nuclei of cells."""
+    further = set()
+    for records in records_above(sources):
+        main = {records.out / record.output for record in records.without_thumbnails().values()}
+        further |= records.outputs() - main
+    return [each for each in sources if each.path.resolve() not in further]
+
+
+def _without_exported_outlines(sources: list[io.Source]) -> list[io.Source]:
+    """Drop outlines that lie beside a label image of the same name."""
+    pixels = [each for each in sources if not isinstance(each, OutlineSource)]
+    places = {(each.path.parent, each.name) for each in pixels}
+    outlines = without(sources, pixels)
+    return without(sources, [each for each in outlines if (each.path.parent, each.name) in places])
+
+
+def images_for(folder: Path, labels: Sequence[io.Source] = ()) -> list[io.Source]:
+    """List the images of a folder, which may also hold these labels."""
+    require_present(folder)
+    found = without(without_outputs(io.find_scans(folder)), list(labels))
+    images = images_among(without_segmentations(found), folder) if found else []
+    if not images:
+        raise SegscopeError(f"There are no images in {folder.name}; choose another folder.")
+    return images
+
+
+def pair_labels(
+    cases: Sequence[io.Source], labels: Sequence[io.Source]
+) -> list[io.Source | Ambiguous | None]:
+    """Find the one file among `labels` that belongs to each case, or None if there is none.
+
+    A case is a reference or an image. Either name may be the longer one: the reference `a_label`
+    pairs with `a_FLAIR_labels`, and the image `a_FLAIR` with `a_label`.
+    """
+    paired: list[io.Source | Ambiguous | None] = []
+    for found in pair(cases, labels, RESULT):
+        if isinstance(found, Ambiguous):
+            paired.append(Ambiguous("Several files fit its name."))
+        else:
+            paired.append(found if isinstance(found, io.Source) else None)
+    unused = without(list(labels), [each for each in paired if isinstance(each, io.Source)])
+    for index, claimants in _claims_on(cases, unused).items():
+        if paired[index] is None:
+            is_clear = len(claimants) == 1
+            paired[index] = claimants[0] if is_clear else Ambiguous("Several files fit its name.")
+    uses = Counter(each.anchor for each in paired if isinstance(each, io.Source))
+    for index, each in enumerate(paired):
+        if isinstance(each, io.Source) and uses[each.anchor] > 1:
+            paired[index] = Ambiguous("The file that fits its name also fits another case.")
+    return paired
+
+
+def _claims_on(cases: Sequence[io.Source], labels: list[io.Source]) -> dict[int, list[io.Source]]:
+    """Pair labels with cases from the labels' side, and group the labels by their case's index."""
+    if not labels:
+        return {}
+    index_of = {case.anchor: index for index, case in enumerate(cases)}
+    # The scan that a batch labelled pairs better than its output, whose name may be withheld.
+    origins = origins_of(labels)
+    claims: dict[int, list[io.Source]] = {}
+    for each, origin, found in zip(labels, origins, pair(origins, cases, "truth"), strict=True):
+        case = origin if origin.anchor in index_of else found
+        if isinstance(case, io.Source):
+            claims.setdefault(index_of[case.anchor], []).append(each)
+    return claims
+
+
+def note_unpaired(
+    title: str, files: Sequence[io.Source], paired: Sequence[object], lacking: str
+) -> None:
+    """Tell the user of the files that pairing has left over."""
+    unused = without(list(files), [each for each in paired if isinstance(each, io.Source)])
+    if unused:
+        names = listed([each.name for each in unused])
+        note(f"Not used, since no {lacking} has a name that fits: {names} in {title}.")
+
+
+def case_names(cases: Sequence[io.Source]) -> list[str]:
+    """Name each case after its file, without an ending such as `_label`."""
+    names = distinct_names(cases)
+    stems = [_LABEL_ENDING.sub("", name) for name in names]
+    return stems if all(stems) and len(set(stems)) == len(stems) else names
+
+
+def listed(names: Sequence[str]) -> str:
+    """Join the first few names, and count the rest."""
+    text = ", ".join(names[:_NAMES_LISTED])
+    n_more = len(names) - _NAMES_LISTED
+    return f"{text} and {n_more:,} more" if n_more > 0 else text
+
+
+def require_outside(out: Path, folders: Sequence[Path]) -> None:
+    """Refuse an output folder inside an input, where a later run would read figures as cases."""
+    for folder in folders:
+        if out.expanduser().resolve().is_relative_to(folder.expanduser().resolve()):
+            raise SegscopeError(
+                f"The results cannot go into {folder.resolve().name}, which is an input; choose a "
+                "folder outside it."
+            )

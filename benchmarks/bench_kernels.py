@@ -177,8 +177,8 @@ def _uses():
         ("Classifier", "segment.classifier.descent", "_score", plain.score),
         ("Classifier", "segment.classifier.network", "_forward", plain.forward),
         ("`student_t_mixture`", "segment.mixtures.components", "_expect", None),
-        ("`tissue`", "segment.brain.model", "_sweep", None),
-        ("`tissue`, whole head", "segment.brain.guided", "_score", None),
+        ("`tissue`", "segment.brain.tissue_model", "_sweep", None),
+        ("`tissue`, whole head", "segment.brain.guided_fit", "_score", None),
     ]
     for job, module, name, stand_in in uses:
         yield job, jobs[job], import_module(f"napari_segscope.{module}"), name, stand_in

@@ -11,7 +11,7 @@ from benchmarks.heads import head, overlap
 from napari_segscope import io, segment
 from napari_segscope.geometry.binding import labels_on
 from napari_segscope.segment.brain.head import forget_fit
-from napari_segscope.segment.brain.lesions.outlining import DEFAULT_SENSITIVITY, LesionChances
+from napari_segscope.segment.brain.lesions.model import DEFAULT_SENSITIVITY, LesionChances
 from tools import fit_lesions
 
 CENTRES = {

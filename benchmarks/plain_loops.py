@@ -12,8 +12,7 @@ from napari_segscope.core.fast_math import fast_exp
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.simd import WIDTH
 from napari_segscope.segment.classifier.descent import HIDDEN
-from napari_segscope.segment.hmrf.kernels import FREE, NEGLIGIBLE, OWN_WEIGHT
-from napari_segscope.segment.hmrf.sharing import NEGLIGIBLE_IN_REGION
+from napari_segscope.segment.hmrf.kernels import FREE, NEGLIGIBLE, NEGLIGIBLE_IN_REGION, OWN_WEIGHT
 from napari_segscope.superpixels.mean_shift_filter import MAX_STEPS, _hash_on, _span
 from napari_segscope.superpixels.sweeps import FIRST_LABEL, UNREACHED
 

@@ -24,7 +24,7 @@ from napari_segscope.ndimage.label_boxes import expand_box
 from napari_segscope.segment.brain.lesions import model as model_module
 from napari_segscope.segment.brain.lesions.features import Candidates
 from napari_segscope.segment.brain.lesions.model import INTERCEPT, LesionModel, chances
-from napari_segscope.segment.brain.lesions.normalising import NormalisedFlair
+from napari_segscope.segment.brain.lesions.normalised_flair import NormalisedFlair
 from napari_segscope.segment.brain.locating import require_head
 
 OUT = Path(model_module.__file__).with_name(model_module.WEIGHTS_FILE)

@@ -17,22 +17,20 @@ import numpy as np
 from scipy import ndimage
 
 from napari_segscope.segment.brain import atlas as atlas_module
-from napari_segscope.segment.brain.anatomy import MATTER_OF_MAP, STRUCTURES, Matter
-from napari_segscope.segment.brain.atlas import CERTAIN, SHAPE, STEP_MM, Atlas
-from napari_segscope.segment.brain.overview import in_world
-from napari_segscope.segment.brain.scoring import Match
-from napari_segscope.segment.brain.voxels import Voxels
-from napari_segscope.segment.brain.warp import Warp
+from napari_segscope.segment.brain.anatomy import CLASS_OF_MAP, STRUCTURES, AtlasClass
+from napari_segscope.segment.brain.atlas import PROBABILITY_SCALE, SHAPE, STEP_MM, Atlas
+from napari_segscope.segment.brain.voxels import Voxels, world_points
+from napari_segscope.segment.brain.warp import Warp, WarpObjective
 
 OUT = Path(atlas_module.__file__).with_name("head_atlas.npz")
-AROUND = {0: Matter.AIR, 502: Matter.AIR, 509: Matter.AIR, 511: Matter.SKIN}
-AROUND |= {515: Matter.BONE, 516: Matter.MARROW}
+AROUND = {0: AtlasClass.AIR, 502: AtlasClass.AIR, 509: AtlasClass.AIR, 511: AtlasClass.SKIN}
+AROUND |= {515: AtlasClass.BONE, 516: AtlasClass.MARROW}
 """Any other id that is no structure is soft tissue."""
 COUNTED_AS = {25: 2, 57: 2, 30: 12, 62: 12, 72: 24, 85: 24, 136: 4, 137: 4, 163: 4, 164: 4}
 """Lesions, vessels, the fifth ventricle, the chiasm and the choroid plexus have no map."""
 STIFFNESS = (0.3, 3.0)
 MOMENTUM = 0.6
-DENSITIES = np.eye(len(Matter), dtype=np.float32) + np.float32(0.01)
+DENSITIES = np.eye(len(AtlasClass), dtype=np.float32) + np.float32(0.01)
 N_FOUNDERS = 5
 """These people are old. The mean starts from those with the smallest ventricles, and keeps their
 shape, so that it lies between a young head and an old one."""
@@ -53,31 +51,31 @@ class Head:
         """The places in the world and the maps of a lattice of voxels."""
         part = self.maps[::stride, ::stride, ::stride]
         indices = np.indices(part.shape, np.int16).reshape(3, -1) * stride
-        return in_world(self.affine, indices), part.ravel()
+        return world_points(self.affine, indices), part.ravel()
 
     @cached_property
     def near(self):
         """The places and the matters of the voxels within about 2 cm of the skull's inside."""
         points, maps = self.voxels(2)
-        near = ndimage.maximum_filter(self.maps[::2, ::2, ::2] >= Matter.CSF, 17).ravel()
-        return points[near], np.array(MATTER_OF_MAP, np.uint8)[maps[near]]
+        near = ndimage.maximum_filter(self.maps[::2, ::2, ::2] >= AtlasClass.CSF, 17).ravel()
+        return points[near], np.array(CLASS_OF_MAP, np.uint8)[maps[near]]
 
 
 def read_head(path):
     image = nibabel.as_closest_canonical(nibabel.load(path))
-    table = np.full(1000, Matter.SOFT_TISSUE, np.uint8)
+    table = np.full(1000, AtlasClass.SOFT_TISSUE, np.uint8)
     table[list(AROUND)] = list(AROUND.values())
-    for index, structure in enumerate(STRUCTURES, Matter.CSF):
+    for index, structure in enumerate(STRUCTURES, AtlasClass.CSF):
         table[[structure.left, structure.right]] = index
     table[list(COUNTED_AS)] = table[list(COUNTED_AS.values())]
     maps = table[np.asarray(image.dataobj).astype(np.int16)]
-    centre = image.affine[:3] @ [*np.argwhere(maps >= Matter.CSF).mean(axis=0), 1]
+    centre = image.affine[:3] @ [*np.argwhere(maps >= AtlasClass.CSF).mean(axis=0), 1]
     return Head(maps, image.affine, Warp.rigid(centre, np.eye(3)))
 
 
 def mean_of(heads, stride):
     """The atlas that makes the aligned heads likeliest: each map's share of the voxels there."""
-    counts = np.zeros((len(MATTER_OF_MAP), *np.add(SHAPE, 2)), np.float32)  # a rim takes the rest
+    counts = np.zeros((len(CLASS_OF_MAP), *np.add(SHAPE, 2)), np.float32)  # a rim takes the rest
     for head in heads:
         points, maps = head.voxels(stride)
         places = np.rint(head.warp(points)).astype(np.int16).T + 1
@@ -86,10 +84,10 @@ def mean_of(heads, stride):
     counts = counts[:, 1:-1, 1:-1, 1:-1]
     counts = counts + counts[:, ::-1]
     counts = ndimage.gaussian_filter(counts, 0.3 * stride, axes=(1, 2, 3))
-    counts[Matter.AIR] += 1e-6
+    counts[AtlasClass.AIR] += 1e-6
     # Rounding the running sum keeps the total exact.
     running = np.cumsum(counts, axis=0)
-    running = np.rint(running / running[-1] * CERTAIN).astype(np.uint8)
+    running = np.rint(running / running[-1] * PROBABILITY_SCALE).astype(np.uint8)
     return Atlas(np.diff(running, axis=0, prepend=np.uint8(0)))
 
 
@@ -99,27 +97,27 @@ def every(near, step):
 
 def align(head, atlas, n_lattices):
     warp = earlier = Warp(head.warp.matrix)
-    few = Match(every(head.near, 37), atlas.blurred, DENSITIES)
+    few = WarpObjective(every(head.near, 37), atlas.blurred, DENSITIES)
     for _ in range(20):
-        earlier, warp = warp, few.affine_step(warp.carried_on(earlier, MOMENTUM), 0.35)
+        earlier, warp = warp, few.affine_step(warp.with_momentum(earlier, MOMENTUM), 0.35)
     for lattice, step in enumerate((23, 7, 3)[:n_lattices]):
         earlier = warp = warp.finer() if lattice else warp
-        some = Match(every(head.near, step), atlas.matters, DENSITIES)
+        some = WarpObjective(every(head.near, step), atlas.class_maps, DENSITIES)
         for _ in range(12):
-            earlier, warp = warp, warp.carried_on(earlier, MOMENTUM)
+            earlier, warp = warp, warp.with_momentum(earlier, MOMENTUM)
             warp = some.elastic_step(warp, step, STIFFNESS, 1.0)
     head.warp = warp
 
 
 def map_index(name):
-    return Matter.CSF + [structure.name for structure in STRUCTURES].index(name)
+    return AtlasClass.CSF + [structure.name for structure in STRUCTURES].index(name)
 
 
 def with_ventricle_tail(maps):
     """The maps with a small chance of ventricle far around it, which draws the warp outwards."""
     maps = maps.copy()
     ventricle = maps[map_index("Lateral-Ventricle")]
-    distance = ndimage.distance_transform_edt(ventricle < CERTAIN / 2, STEP_MM)
+    distance = ndimage.distance_transform_edt(ventricle < PROBABILITY_SCALE / 2, STEP_MM)
     chance = VENTRICLE_TAIL * np.exp(-distance / VENTRICLE_TAIL_MM)
     for name in "Cerebral-White-Matter", "Caudate":
         moved = np.rint(maps[map_index(name)] * chance).astype(np.uint8)
@@ -130,7 +128,7 @@ def with_ventricle_tail(maps):
 
 def main(folder):
     heads = [read_head(path) for path in sorted(Path(folder).glob("*.nii.gz"))]
-    heads.sort(key=lambda head: np.count_nonzero(head.maps == Matter.VENTRICLE))
+    heads.sort(key=lambda head: np.count_nonzero(head.maps == AtlasClass.VENTRICLE))
     founders = heads[:N_FOUNDERS]
     rounds = [(heads, 0), (founders, 1), (founders, 2), (founders, 3), *[(heads, 3)] * 3]
     atlas = mean_of(heads, 2)

@@ -5,8 +5,7 @@ import sys
 
 from benchmarks.heads import overlap
 from napari_segscope import io, samples
-from napari_segscope.segment.brain.lesions.model import LesionModel, shipped_model
-from napari_segscope.segment.brain.lesions.outlining import LesionChances
+from napari_segscope.segment.brain.lesions.model import LesionChances, LesionModel, shipped_model
 from tools import fit_lesions
 
 

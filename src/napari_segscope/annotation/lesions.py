@@ -12,7 +12,7 @@ from napari_segscope.annotation.strokes import Indices
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.view import View
-from napari_segscope.segment.brain.lesions.result import Lesions
+from napari_segscope.segment.brain.lesions.method import Lesions
 
 # A lesion is doubted unless one of its voxels has this probability.
 _SURE_PROBABILITY = 0.9

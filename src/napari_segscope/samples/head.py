@@ -21,15 +21,14 @@ from napari_segscope.segment.brain.anatomy import (
     OUTSIDE,
     TISSUES,
     WHITE,
-    Matter,
+    AtlasClass,
 )
 from napari_segscope.segment.brain.atlas import head_atlas
-from napari_segscope.segment.brain.overview import in_world
-from napari_segscope.segment.brain.voxels import in_parts
+from napari_segscope.segment.brain.voxels import map_chunks, world_points
 from napari_segscope.segment.brain.warp import Warp
 
 _FIELD_OF_VIEW = np.array([198.0, 228.0, 180.0])
-_BRIGHTNESS = {  # in the order of `Matter`
+_BRIGHTNESS = {  # in the order of `AtlasClass`
     "T1": (0, 18, 120, 125, 170, 42, 42, 108, 108, 108, 114, 122, 126, 136, 145, 150),
     "T2": (0, 12, 70, 55, 110, 250, 250, 112, 112, 116, 108, 98, 94, 66, 80, 76),
     "FLAIR": (0, 12, 70, 60, 130, 18, 18, 120, 116, 124, 114, 106, 104, 86, 100, 100),
@@ -99,7 +98,7 @@ def head_phantom(
     """
     head = DrawnHead(voxel_size, seed)
     image = head.scanned(head.brightness(contrast), contrast, noise, field)
-    truth = np.digitize(head.matters, [FLUID.start, GREY.start, WHITE.start]).astype(np.uint8)
+    truth = np.digitize(head.atlas_classes, [FLUID.start, GREY.start, WHITE.start]).astype(np.uint8)
     return HeadSample(image, truth, head.spacing, affine=head.affine)
 
 
@@ -114,14 +113,14 @@ class DrawnHead:
         shape = tuple(np.rint(_FIELD_OF_VIEW / voxel_size).astype(int).tolist())
         self.affine = UPRIGHT @ np.diag([voxel_size] * 3 + [1.0])
         self.affine[:3, 3] = -self.affine[:3, :3] @ (np.array(shape) - 1) / 2
-        self._points = in_world(self.affine, np.indices(shape, np.int16).reshape(3, -1))
-        self.matters = _matters(self._points, shape, voxel_size, self.random).reshape(shape)
+        self._points = world_points(self.affine, np.indices(shape, np.int16).reshape(3, -1))
+        self.atlas_classes = _matters(self._points, shape, voxel_size, self.random).reshape(shape)
 
     def brightness(self, contrast: str) -> Array:
         """The float32 signal of each voxel's matter."""
         if contrast not in _BRIGHTNESS:
             raise SegscopeError(_NEEDS)
-        return np.asarray(np.array(_BRIGHTNESS[contrast], np.float32)[self.matters])
+        return np.asarray(np.array(_BRIGHTNESS[contrast], np.float32)[self.atlas_classes])
 
     def scanned(self, signal: Array, contrast: str, noise: float, field: float) -> Array:
         """The signal with mixed border voxels, a bias field and Rician noise, as float32."""
@@ -130,9 +129,9 @@ class DrawnHead:
         image = ndimage.gaussian_filter(signal, 0.45, truncate=3)
         x, y, z = self._points.T / 80
         shading = (0.5 * x - y + 0.6 * z - 0.5 * x**2).reshape(signal.shape)
-        in_brain = shading[self.matters >= INSIDE.start]
+        in_brain = shading[self.atlas_classes >= INSIDE.start]
         shading = (shading - in_brain.mean()) / np.ptp(in_brain)
-        deviation = np.float32(noise / 100) * _BRIGHTNESS[contrast][Matter.WHITE]
+        deviation = np.float32(noise / 100) * _BRIGHTNESS[contrast][AtlasClass.WHITE]
         real, imaginary = self.random.standard_normal((2, *signal.shape), np.float32) * deviation
         image = np.hypot(image * np.exp(field / 100 * shading) + real, imaginary)
         return np.asarray(image, np.float32)
@@ -141,28 +140,28 @@ class DrawnHead:
 def _matters(
     points: Array, shape: tuple[int, ...], step: float, random: np.random.Generator
 ) -> Array:
-    """The `Matter` at each point."""
+    """The `AtlasClass` at each point."""
     pose = Rotation.from_euler("xyz", random.normal([-6, 0, 0], [3, 1.5, 1.5]), degrees=True)
     bends = np.column_stack([0.8 * _waves(shape, _BEND_MM / step, random) for _ in range(3)])
     warp = Warp.rigid(np.array([0, -6, 0]), pose.as_matrix())
     folds = _waves(shape, _FOLD_MM / step, random)
-    maps = head_atlas().matters
+    maps = head_atlas().class_maps
 
     def choose(part: slice) -> Array:
         chances = maps.at(warp(points[part] + bends[part]))
-        matters: Array = OUTSIDE.start + chances[:, OUTSIDE].argmax(axis=1).astype(np.uint8)
+        atlas_classes: Array = OUTSIDE.start + chances[:, OUTSIDE].argmax(axis=1).astype(np.uint8)
         inside = np.flatnonzero(np.einsum("nk->n", chances[:, INSIDE]) >= 0.5)
-        matters[inside] = _folded(chances[inside], folds[part][inside])
-        return matters
+        atlas_classes[inside] = _folded(chances[inside], folds[part][inside])
+        return atlas_classes
 
-    return np.concatenate(in_parts(choose, len(points)))
+    return np.concatenate(map_chunks(choose, len(points)))
 
 
 def _folded(chances: Array, folds: Array) -> Array:
     """One wave picks a tissue by its chance, so that grey matter always lies between the others."""
     fluid, grey, white, deep = (
         np.einsum("nk->n", chances[:, each])
-        for each in (FLUID, GREY, WHITE, slice(Matter.LIMBIC, NUCLEI.stop))
+        for each in (FLUID, GREY, WHITE, slice(AtlasClass.LIMBIC, NUCLEI.stop))
     )
     rank = np.where(deep > 0.1, 0.5, special.ndtr(0.8 * folds)) * (fluid + grey + white)
     likeliest = [each.start + chances[:, each].argmax(axis=1) for each in (FLUID, GREY, WHITE)]

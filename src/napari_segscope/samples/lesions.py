@@ -8,7 +8,7 @@ from scipy import ndimage
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.parameters import Array
 from napari_segscope.samples.head import DrawnHead, HeadSample
-from napari_segscope.segment.brain.anatomy import Matter
+from napari_segscope.segment.brain.anatomy import AtlasClass
 
 # Each lesion is a ball cut to the white matter: where it lies, the point that it lies nearest to
 # (right, anterior, superior) and its radius, both in millimetres.
@@ -75,16 +75,16 @@ def lesion_phantom(
 
 def _drawn_lesions(head: DrawnHead) -> Array:
     """The uint8 number of the lesion in each voxel."""
-    voxels = np.nonzero(head.matters >= Matter.BRAINSTEM)
+    voxels = np.nonzero(head.atlas_classes >= AtlasClass.BRAINSTEM)
     points = np.transpose(voxels) @ head.affine[:3, :3].T + head.affine[:3, 3]
     # Stray voxels of CSF lie around the ventricles, and touching one of those does not count.
-    pieces, _ = ndimage.label(head.matters == Matter.VENTRICLE)
+    pieces, _ = ndimage.label(head.atlas_classes == AtlasClass.VENTRICLE)
     is_large = np.bincount(pieces.ravel()) * np.prod(head.spacing) > _SMALLEST_VENTRICLE_MM3
     to_ventricle, to_cortex = (
         ndimage.distance_transform_edt(~landmark, head.spacing)[voxels]
-        for landmark in ((pieces > 0) & is_large[pieces], head.matters == Matter.CORTEX)
+        for landmark in ((pieces > 0) & is_large[pieces], head.atlas_classes == AtlasClass.CORTEX)
     )
-    truth = np.zeros(head.matters.shape, np.uint8)
+    truth = np.zeros(head.atlas_classes.shape, np.uint8)
     for number, (location, near, radius) in enumerate(LESIONS, 1):
         # How many millimetres each voxel is from being a centre that suits the location.
         misfit = np.zeros(len(points))

@@ -14,7 +14,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.ndimage.contingency import distinct_ids, renumber
 from napari_segscope.ndimage.noise import estimate_noise
-from napari_segscope.segment.brain.surround import without_surround
+from napari_segscope.segment.brain.locating import stripped_scan_mask
 from napari_segscope.segment.brain.tissue import tissue
 
 MOST_CLASSES = 12
@@ -73,7 +73,7 @@ class Quality:
         signal = picture
         with suppress(SegscopeError):  # nothing but surround, or fewer values than classes
             # An empty surround has neither noise nor field, even where it has a label.
-            filled = without_surround(image, channel_axis)
+            filled = stripped_scan_mask(image, channel_axis)
             if filled is not None and (mask is None or not filled[mask].all()):
                 mask = filled if mask is None else filled & mask
                 signal = PreparedImage(image, mask, spacing, channel_axis)

@@ -6,10 +6,16 @@ import numpy as np
 from scipy import ndimage, stats
 
 from napari_segscope import samples, set_threads
-from napari_segscope.segment.brain import alignment, appearance
+from napari_segscope.segment.brain import alignment, intensity_model
 from napari_segscope.segment.brain.anatomy import INSIDE
-from napari_segscope.segment.brain.atlas import CENTRE, CERTAIN, SHAPE, STEP_MM, head_atlas
-from napari_segscope.segment.brain.overview import Overview
+from napari_segscope.segment.brain.atlas import (
+    CENTRE,
+    PROBABILITY_SCALE,
+    SHAPE,
+    STEP_MM,
+    head_atlas,
+)
+from napari_segscope.segment.brain.downsampled_scan import DownsampledScan
 from napari_segscope.segment.brain.warp import Warp
 
 RANDOM = np.random.default_rng(0)
@@ -18,22 +24,22 @@ PLACES = RANDOM.uniform(-3, np.add(SHAPE, 3), (2000, 3)).astype(np.float32)
 
 def test_the_atlas_is_small_and_holds_one_head():
     assert len((files("napari_segscope.segment.brain") / "head_atlas.npz").read_bytes()) < 3e6
-    maps = head_atlas().matters.values
-    assert (maps.sum(axis=-1) == CERTAIN).all()
-    assert 1300 < maps[..., INSIDE].sum() / CERTAIN * STEP_MM**3 / 1000 < 1700
+    maps = head_atlas().class_maps.values
+    assert (maps.sum(axis=-1) == PROBABILITY_SCALE).all()
+    assert 1300 < maps[..., INSIDE].sum() / PROBABILITY_SCALE * STEP_MM**3 / 1000 < 1700
 
 
 def test_maps_are_read_as_scipy_reads_them():
-    maps = head_atlas().matters
+    maps = head_atlas().class_maps
     expected = [
-        ndimage.map_coordinates(each / CERTAIN, PLACES.T, order=1, mode="nearest")
+        ndimage.map_coordinates(each / PROBABILITY_SCALE, PLACES.T, order=1, mode="nearest")
         for each in np.moveaxis(maps.values, -1, 0)
     ]
     np.testing.assert_allclose(maps.at(PLACES).T, expected, atol=1e-4)
 
 
 def test_the_slope_is_that_of_the_log_likelihood():
-    maps, densities = head_atlas().matters, RANDOM.uniform(0.2, 1, (8, 16)).astype(np.float32)
+    maps, densities = head_atlas().class_maps, RANDOM.uniform(0.2, 1, (8, 16)).astype(np.float32)
     places = (RANDOM.integers(30, 70, (500, 3)) + 0.5).astype(np.float32)
     levels = RANDOM.integers(8, size=500, dtype=np.uint8)
     chances, slopes = maps.match(places, levels, densities)
@@ -49,7 +55,9 @@ def test_the_slope_is_that_of_the_log_likelihood():
 
 def test_a_finer_warp_is_the_same_map():
     rest = Warp.rigid(np.zeros(3), np.eye(3))
-    warp = Warp(rest.matrix, rest.pitch, RANDOM.normal(size=rest.shifts.shape).astype(np.float32))
+    warp = Warp(
+        rest.matrix, rest.control_spacing, RANDOM.normal(size=rest.shifts.shape).astype(np.float32)
+    )
     points = ((PLACES - CENTRE) * STEP_MM).astype(np.float32)
     np.testing.assert_allclose(rest(points), PLACES, atol=1e-4)
     np.testing.assert_allclose(warp.finer().finer()(points), warp(points), atol=1e-3)
@@ -58,14 +66,14 @@ def test_a_finer_warp_is_the_same_map():
 def test_an_overview_keeps_every_voxel_in_its_place():
     affine = np.array([[0, -1, 0, 5], [0, 0, 0.6, 0], [3, 0, 0, -9], [0, 0, 0, 1]])
     ramp = np.tensordot([1.0, 2, 3], np.indices((9, 21, 31)), 1)
-    overview = Overview.of(ramp, affine, None)
+    downsampled = DownsampledScan.of(ramp, affine, None)
     inner = np.s_[4:8, 3:19, 3:28]
     for level in 45.5, 70.5, 110.5, 999:
-        found = overview.above_zero(overview.values - overview.scaled(level), inner)
+        found = downsampled.above_zero(downsampled.values - downsampled.scaled(level), inner)
         np.testing.assert_array_equal(found, ramp[inner] > level)
-    indices = np.linalg.solve(affine, [*overview.voxels(np.array([200])).points[0], 1])[:3]
+    indices = np.linalg.solve(affine, [*downsampled.voxels(np.array([200])).points[0], 1])[:3]
     np.testing.assert_allclose(
-        overview.scaled(indices @ [1, 2, 3]), overview.values.flat[200], atol=1e-4
+        downsampled.scaled(indices @ [1, 2, 3]), downsampled.values.flat[200], atol=1e-4
     )
 
 
@@ -79,7 +87,7 @@ def test_the_field_is_made_of_legendre_polynomials():
 
 def test_a_bell_is_a_student_t():
     edges = np.r_[-np.inf, np.arange(255) + 0.5, np.inf]
-    found = appearance._bells(np.array([200.0]), np.array([17.0]))[:, 0]
+    found = intensity_model._bells(np.array([200.0]), np.array([17.0]))[:, 0]
     np.testing.assert_allclose(found, np.diff(stats.t.cdf(edges, 5, 200, 17)), atol=1e-12)
 
 
@@ -89,7 +97,9 @@ def test_the_fit_is_the_same_at_every_thread_count():
     try:
         for count in 1, 3:
             set_threads(count)
-            fit = alignment.align(Overview.of(scan.data, scan.layout["affine"], None), head_atlas())
+            fit = alignment.align(
+                DownsampledScan.of(scan.data, scan.layout["affine"], None), head_atlas()
+            )
             shifts.append(fit.warp.shifts)
     finally:
         set_threads(None)

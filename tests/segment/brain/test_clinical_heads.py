@@ -12,7 +12,7 @@ from napari_segscope.core import declare, lazy
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.samples import head_phantom
 from napari_segscope.segment import brain_mask, structures, tissue
-from napari_segscope.segment.brain.sequence import contrast_of, has_fine_detail
+from napari_segscope.segment.brain.fit_quality import contrast_of, has_fine_detail
 from tests.scenes import agreement
 from tests.segment.brain.scenes import with_brain
 

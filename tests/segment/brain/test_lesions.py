@@ -18,7 +18,7 @@ from napari_segscope.samples.lesions import LESIONS
 from napari_segscope.segment import lesions, structures
 from napari_segscope.segment.brain.head import forget_fit
 from napari_segscope.segment.brain.lesions import analysis, features
-from napari_segscope.segment.brain.lesions.brain_box import BrainBox
+from napari_segscope.segment.brain.lesions.normalised_flair import BrainBox
 
 DRAWN_LOCATIONS = [location for location, *_ in LESIONS]
 VOXEL_MM = 2.5
@@ -148,7 +148,7 @@ def test_the_box_leads_to_the_same_voxels_and_places_as_the_scan(seed):
     np.testing.assert_array_equal(volume[*in_scan], box.crop(volume).ravel())
     np.testing.assert_array_equal(box.from_scan(in_scan), in_box)
     np.testing.assert_array_equal(box.restore(box.crop(volume)), volume * brain)
-    places = box.in_world(np.arange(brain.sum()))
+    places = box.world_points(np.arange(brain.sum()))
     np.testing.assert_allclose(places, (affine[:3, :3] @ in_scan).T, atol=1e-4)
 
 

@@ -9,7 +9,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.ndimage.windows import Window
 from napari_segscope.samples import brain_phantom
 from napari_segscope.segment import kmeans, tissue
-from napari_segscope.segment.brain import model as brain_model
+from napari_segscope.segment.brain import tissue_model
 from tests.scenes import agreement, ragged_mask, scene
 
 SHAPE = (70, 90, 75)
@@ -85,7 +85,7 @@ def plain_memberships(model, block):
     [((60, 70), None, 1, 30), ((20, 24, 28), None, 1, 12), ((9, 30, 34), (4, 1, 1), 3, 20)],
 )
 def test_it_matches_the_plain_version(monkeypatch, shape, spacing, n_channels, noise):
-    monkeypatch.setattr(brain_model, "_TILE_VALUES", 6000)
+    monkeypatch.setattr(tissue_model, "_TILE_VALUES", 6000)
     shade = np.linspace(0.8, 1.2, shape[-2])[:, None]
     image = np.stack([scene(shape, noise, seed=seed)[0] * shade for seed in range(n_channels)])
     found = tissue(image, mask=ragged_mask(shape), spacing=spacing, channel_axis=0)

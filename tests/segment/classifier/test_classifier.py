@@ -15,7 +15,7 @@ from napari_segscope import Cancelled, SegscopeError, geometry, samples, set_thr
 from napari_segscope.core import declare, lazy
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.segment import classify, train_classifier
-from napari_segscope.segment.classifier import reader, storage
+from napari_segscope.segment.classifier import extractor, storage
 from tests.scenes import ragged_mask
 from tests.segment.classifier.cloth import cloth, strokes
 
@@ -91,7 +91,7 @@ def test_strokes_add_up_over_images_and_over_days():
     later = train_classifier(NEXT, second, model=train_classifier(IMAGE, first))
     for taught in (at_once, later):
         assert share(classify(image, taught).labels, truth) > GOOD
-    assert len(train_classifier(NEXT, second, model=later).lessons) == 2
+    assert len(train_classifier(NEXT, second, model=later).example_sets) == 2
 
 
 def test_a_dab_beside_a_filled_area_still_teaches():
@@ -218,7 +218,7 @@ def test_tile_by_tile_gives_the_labels_of_memory(monkeypatch, shape, spacing):
     options["mask"][..., :13] = False
     whole = classify(image, taught, **options)
     monkeypatch.setattr(lazy, "TILE_VALUES", 2**16)
-    monkeypatch.setattr(reader, "TILE_VALUES", 2**16)
+    monkeypatch.setattr(extractor, "TILE_VALUES", 2**16)
     tiled = classify(dask.array.from_array(image, 70), taught, **options)
     assert lazy.is_lazy(tiled.labels)
     np.testing.assert_array_equal(tiled.labels, whole.labels)
@@ -228,7 +228,7 @@ def test_tile_by_tile_gives_the_labels_of_memory(monkeypatch, shape, spacing):
     preview = declare.fit(classify, image, taught, **options).labels_in(region)
     np.testing.assert_array_equal(preview, whole.labels[region])
     lessons = [
-        train_classifier(each, strokes(truth), spacing=spacing).lessons[0]
+        train_classifier(each, strokes(truth), spacing=spacing).example_sets[0]
         for each in (image, dask.array.from_array(image, 70))
     ]
     np.testing.assert_allclose(lessons[0].features, lessons[1].features, atol=2e-3)

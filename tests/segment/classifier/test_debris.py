@@ -11,7 +11,7 @@ from benchmarks import textures
 from napari_segscope import samples
 from napari_segscope.core import lazy
 from napari_segscope.segment import classify, train_classifier
-from napari_segscope.segment.classifier import reader
+from napari_segscope.segment.classifier import extractor
 from napari_segscope.segment.classifier.debris import widespread_range
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -75,7 +75,7 @@ def test_a_large_image_is_clipped_alike(monkeypatch):
     image = SPOILT["blurred"](SECOND.image)
     expected = classify(image, clean_model()).labels
     monkeypatch.setattr(lazy, "TILE_VALUES", 2**14)
-    monkeypatch.setattr(reader, "TILE_VALUES", 2**15)
+    monkeypatch.setattr(extractor, "TILE_VALUES", 2**15)
     tiled = classify(dask.array.from_array(image, 128), clean_model())
     assert np.mean(np.asarray(tiled.labels) == expected) > 0.999
 

@@ -7,9 +7,9 @@ from skimage.transform import downscale_local_mean
 
 from napari_segscope.segment.classifier import kernels
 from napari_segscope.segment.classifier.descent import HIDDEN
-from napari_segscope.segment.classifier.exposure import OPPONENTS, Exposure
 from napari_segscope.segment.classifier.features import FeatureBank
 from napari_segscope.segment.classifier.network import Network
+from napari_segscope.segment.classifier.normalisation import OPPONENTS, IntensityNormalisation
 from napari_segscope.segment.classifier.pyramid import reduced
 from napari_segscope.segment.classifier.tile import Tile, rows_of
 
@@ -83,7 +83,10 @@ def test_nothing_beyond_its_reach_changes_a_pixels_features(steps):
 def test_features_can_be_converted_to_another_exposure(colour):
     bank, rng = FeatureBank(3, colour, (1, 1)), np.random.default_rng(0)
     pixels = rng.uniform(0, 9, (3, 32 * 40))
-    first, second = Exposure.of(pixels, colour), Exposure.of(pixels**2, colour)
+    first, second = (
+        IntensityNormalisation.of(pixels, colour),
+        IntensityNormalisation.of(pixels**2, colour),
+    )
 
     def seen(exposure):
         values = (pixels - exposure.mean[:, None]) / exposure.std[:, None]

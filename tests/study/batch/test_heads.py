@@ -13,7 +13,7 @@ import pytest
 from napari_segscope import SegscopeError, io, samples
 from napari_segscope.cli import main
 from napari_segscope.segment.brain.head import forget_fit
-from napari_segscope.segment.brain.lesions.locations import Zones
+from napari_segscope.segment.brain.lesions.locations import LocationZones
 from napari_segscope.study.batch import Batch
 from napari_segscope.study.review import Review
 
@@ -180,7 +180,7 @@ def test_a_correction_keeps_the_locations_that_a_t1_gave(study, monkeypatch):
         return replace(zones, infratentorial=np.ones_like(zones.infratentorial))
 
     # On a generated head the FLAIR and the T1 agree, so the T1 is made to tell something else.
-    monkeypatch.setattr(Zones, "with_structures", all_below)
+    monkeypatch.setattr(LocationZones, "with_structures", all_below)
     forget_fit()
     before = Batch(io.Recipe("lesions"), scans, out, companions={"t1": scans}).run().objects
     forget_fit()

@@ -12,19 +12,23 @@ from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks, run_each
 from napari_segscope.segment.brain.anatomy import PARENCHYMA
-from napari_segscope.segment.brain.appearance import (
+from napari_segscope.segment.brain.atlas import CENTRE, Atlas, ProbabilityMaps
+from napari_segscope.segment.brain.bias_field import gram
+from napari_segscope.segment.brain.downsampled_scan import DownsampledScan
+from napari_segscope.segment.brain.intensity_model import (
     N_LEVELS,
-    Appearance,
+    IntensityModel,
     free_densities,
     grey_levels,
     tally,
 )
-from napari_segscope.segment.brain.atlas import CENTRE, Atlas, Maps
-from napari_segscope.segment.brain.bias_field import gram
-from napari_segscope.segment.brain.overview import Overview, in_world
-from napari_segscope.segment.brain.scoring import Match
-from napari_segscope.segment.brain.voxels import Voxels, spread_out
-from napari_segscope.segment.brain.warp import Warp, transformed
+from napari_segscope.segment.brain.voxels import (
+    Voxels,
+    stratified_indices,
+    transform_points,
+    world_points,
+)
+from napari_segscope.segment.brain.warp import Warp, WarpObjective
 
 _DEPTHS_MM = (100, 85, 70, 55, 40, 20)
 """Where the middle of the brain may lie below the top of what the scan shows."""
@@ -62,7 +66,7 @@ class Alignment:
     """The atlas on an overview, with the brightness of each matter and the bias field."""
 
     warp: Warp
-    appearance: Appearance
+    intensities: IntensityModel
     field: Array
     """The coefficients of the logarithm of the gain, a polynomial of the place in the atlas."""
 
@@ -74,11 +78,11 @@ class Alignment:
         """The grey levels of an overview's values at these places, without the field."""
         return grey_levels(values / self.gain(places))
 
-    def posteriors(self, voxels: Voxels, maps: Maps) -> Array:
+    def posteriors(self, voxels: Voxels, maps: ProbabilityMaps) -> Array:
         """(N, matters): what some voxels are, given their places and their brightness."""
         places = self.warp(voxels.points)
         levels = self.levels(voxels.values, places)
-        return maps.posteriors(places, levels, self.appearance.densities)
+        return maps.posteriors(places, levels, self.intensities.densities)
 
     def graded(self, voxels: Voxels) -> Voxels:
         """The voxels with their grey levels for values."""
@@ -86,38 +90,38 @@ class Alignment:
         return Voxels(voxels.points, levels)
 
 
-def align(overview: Overview, atlas: Atlas) -> Alignment | None:
+def align(downsampled: DownsampledScan, atlas: Atlas) -> Alignment | None:
     """First the head's pose and size, then its shape. None if there is too little to go by."""
-    warp = _best_pose(overview, atlas)
+    warp = _best_pose(downsampled, atlas)
     if warp is None:
         return None
-    near = near_skull(overview, warp, atlas, _REACH_MM)
+    near = near_skull(downsampled, warp, atlas, _REACH_MM)
     if len(near) < _FEWEST_VOXELS:
         return None
-    few = overview.voxels(near[spread_out(len(near), _EM_POINTS)])
-    counts = _histograms(warp, _as_levels(few), atlas.matters)
-    fit = Alignment(warp, Appearance.first(counts), np.zeros(len(_FIELD_TERMS)))
+    few = downsampled.voxels(near[stratified_indices(len(near), _EM_POINTS)])
+    counts = _histograms(warp, _as_levels(few), atlas.class_maps)
+    fit = Alignment(warp, IntensityModel.first(counts), np.zeros(len(_FIELD_TERMS)))
     for _ in range(6):
         progress.report("Finding the head", 0.8)
         fit = _relearn(fit, few, atlas.blurred)
-        match = Match(fit.graded(few), atlas.blurred, fit.appearance.densities)
+        match = WarpObjective(fit.graded(few), atlas.blurred, fit.intensities.densities)
         fit = replace(fit, warp=_affine_steps(fit.warp, match))
-    volume = len(near) * overview.steps.prod() * abs(np.linalg.det(fit.warp.matrix[:, :3]))
+    volume = len(near) * downsampled.steps.prod() * abs(np.linalg.det(fit.warp.matrix[:, :3]))
     for stage, (count, _) in enumerate(_STAGES):
-        some = overview.voxels(near[spread_out(len(near), count)])
+        some = downsampled.voxels(near[stratified_indices(len(near), count)])
         fit = replace(fit, warp=fit.warp.finer()) if stage else fit
         fit = _bend(fit, some, few, volume / len(some), atlas, stage)
-    return _relearn(fit, few, atlas.matters)
+    return _relearn(fit, few, atlas.class_maps)
 
 
-def near_skull(overview: Overview, warp: Warp, atlas: Atlas, millimetres: float) -> Array:
+def near_skull(downsampled: DownsampledScan, warp: Warp, atlas: Atlas, millimetres: float) -> Array:
     """The flat indices of the voxels in the skull, or about this far from its inside."""
-    width, height, depth = overview.values.shape
+    width, height, depth = downsampled.values.shape
 
     def find(start: int, stop: int) -> Array:
         # Judged for 2 x 2 x 2 voxels at a time, as the atlas's distances are no finer.
         middles = np.mgrid[start:stop:2, :height:2, :depth:2] + np.float32(0.5)
-        places = warp(in_world(overview.affine, middles.reshape(3, -1)))
+        places = warp(world_points(downsampled.affine, middles.reshape(3, -1)))
         is_near = atlas.is_near(places, millimetres).reshape(middles.shape[1:])
         is_near = is_near.repeat(2, 2)[..., :depth].repeat(2, 1)[:, :height].repeat(2, 0)
         return np.asarray(np.flatnonzero(is_near[: stop - start]) + start * height * depth)
@@ -130,30 +134,30 @@ def _bend(
 ) -> Alignment:
     """Move the control points by `some` voxels of this `weight`, relearning on a `few`."""
     _, n_steps = _STAGES[stage]
-    maps, stride = (atlas.matters, _SHARP_STRIDE) if stage else (atlas.blurred, _BLURRED_STRIDE)
+    maps, stride = (atlas.class_maps, _SHARP_STRIDE) if stage else (atlas.blurred, _BLURRED_STRIDE)
     earlier = fit.warp
     for step in range(n_steps):
         progress.report("Fitting the atlas", (stage + step / n_steps) / len(_STAGES))
         if step % 2 == 0:
-            fit = _relearn(fit, few, atlas.matters)
-        earlier, fit = fit.warp, replace(fit, warp=fit.warp.carried_on(earlier, _MOMENTUM))
+            fit = _relearn(fit, few, atlas.class_maps)
+        earlier, fit = fit.warp, replace(fit, warp=fit.warp.with_momentum(earlier, _MOMENTUM))
         if step % 4 == 0:
             graded = fit.graded(some)
-        match = Match(graded, maps, fit.appearance.densities)
+        match = WarpObjective(graded, maps, fit.intensities.densities)
         fit = replace(fit, warp=match.elastic_step(fit.warp, weight, _STIFFNESS, stride))
     return fit
 
 
-def _best_pose(overview: Overview, atlas: Atlas) -> Warp | None:
+def _best_pose(downsampled: DownsampledScan, atlas: Atlas) -> Warp | None:
     """An affine map. Each matter is a free histogram here, so this needs no model of brightness."""
     progress.report("Finding the head")
-    top = _top_of_head(overview)
+    top = _top_of_head(downsampled)
     maps = atlas.blurred
-    voxels = _as_levels(overview.drawn(40_000))
+    voxels = _as_levels(downsampled.drawn(40_000))
     voxels = voxels[np.linalg.norm(voxels.points - top + [0, 0, 70], axis=1) < 125]
     if len(voxels) < _FEWEST_VOXELS:
         return None
-    few = voxels.thinned(4000)
+    few = voxels.subsample(4000)
 
     def merit(warp: Warp) -> float:
         densities = free_densities(_histograms(warp, few, maps))
@@ -167,7 +171,7 @@ def _best_pose(overview: Overview, atlas: Atlas) -> Warp | None:
         for depth, pitch in product(_DEPTHS_MM, _PITCHES)
     ]
     [winner] = best(run_each(partial(_settle, few, maps), best(starts, _N_RIVALS)), 1)
-    return _settle(voxels.thinned(12_000), maps, winner)
+    return _settle(voxels.subsample(12_000), maps, winner)
 
 
 def _nodded(degrees: float) -> Array:
@@ -180,33 +184,33 @@ def _as_levels(voxels: Voxels) -> Voxels:
     return Voxels(voxels.points, grey_levels(voxels.values))
 
 
-def _top_of_head(overview: Overview) -> Array:
+def _top_of_head(downsampled: DownsampledScan) -> Array:
     """The point in the world at the height of the crown, above the middle of the cranium."""
-    voxels = overview.drawn(50_000)
+    voxels = downsampled.drawn(50_000)
     values = np.minimum(voxels.values, 1)
     world = voxels.points[values >= threshold_otsu(values) / 2]
     height = np.quantile(world[:, 2], 0.997)
     return np.array([*np.median(world[world[:, 2] > height - 90, :2], axis=0), height])
 
 
-def _settle(graded: Voxels, maps: Maps, warp: Warp) -> Warp:
+def _settle(graded: Voxels, maps: ProbabilityMaps, warp: Warp) -> Warp:
     for _ in range(4):
         densities = free_densities(_histograms(warp, graded, maps))
-        warp = _affine_steps(warp, Match(graded, maps, densities))
+        warp = _affine_steps(warp, WarpObjective(graded, maps, densities))
     return warp
 
 
-def _affine_steps(warp: Warp, match: Match) -> Warp:
+def _affine_steps(warp: Warp, match: WarpObjective) -> Warp:
     earlier = warp
     for _ in range(4):
         earlier, warp = (
             warp,
-            match.affine_step(warp.carried_on(earlier, _MOMENTUM), _BLURRED_STRIDE),
+            match.affine_step(warp.with_momentum(earlier, _MOMENTUM), _BLURRED_STRIDE),
         )
     return warp
 
 
-def _histograms(warp: Warp, graded: Voxels, maps: Maps) -> Array:
+def _histograms(warp: Warp, graded: Voxels, maps: ProbabilityMaps) -> Array:
     """Each matter's histogram, unmixed by two passes of expectation-maximisation."""
 
     def begin(part: Voxels) -> tuple[Array, Array, Array]:
@@ -223,9 +227,9 @@ def _histograms(warp: Warp, graded: Voxels, maps: Maps) -> Array:
     return counts
 
 
-def _relearn(fit: Alignment, voxels: Voxels, maps: Maps) -> Alignment:
+def _relearn(fit: Alignment, voxels: Voxels, maps: ProbabilityMaps) -> Alignment:
     """A pass of expectation-maximisation on the brightness of the matters, and on the field."""
-    densities = fit.appearance.densities
+    densities = fit.intensities.densities
 
     def expect(part: Voxels) -> tuple[Array, Array, Array, Array]:
         places = fit.warp(part.points)
@@ -235,7 +239,7 @@ def _relearn(fit: Alignment, voxels: Voxels, maps: Maps) -> Alignment:
         return tally(levels, shares), basis, values, shares[:, PARENCHYMA].T.copy()
 
     parts = voxels.map(expect)
-    look = fit.appearance.refit(np.sum([counts for counts, *_ in parts], axis=0))
+    look = fit.intensities.refit(np.sum([counts for counts, *_ in parts], axis=0))
     means, spreads = (e[PARENCHYMA, None].astype(np.float32) for e in (look.means, look.spreads))
 
     def moments(part: tuple[Array, Array, Array, Array]) -> tuple[Array, Array]:
@@ -262,7 +266,7 @@ def _field_basis(places: Array) -> Array:
     """(terms, N) float32."""
     basis = np.empty((len(_FIELD_TERMS), len(places)), f32)
     lines = np.ones((3, _FIELD_DEGREE + 1, len(places)), f32)
-    _legendre(transformed(places, _TO_UNIT_BALL), _FIELD_TERMS, lines, basis)
+    _legendre(transform_points(places, _TO_UNIT_BALL), _FIELD_TERMS, lines, basis)
     return basis
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from napari_segscope.core.kinds import LabelClass
 
 
-class Matter(IntEnum):
+class AtlasClass(IntEnum):
     """Each has one distribution of brightness in a scan. Those from `CSF` on are in the skull."""
 
     AIR = 0
@@ -27,15 +27,15 @@ class Matter(IntEnum):
     WHITE = 15
 
 
-OUTSIDE = slice(Matter.AIR, Matter.CSF)
-INSIDE = slice(Matter.CSF, None)
-FLUID = slice(Matter.CSF, Matter.CORTEX)
-PARENCHYMA = slice(Matter.CORTEX, None)
-GREY = slice(Matter.CORTEX, Matter.BRAINSTEM)
-WHITE = slice(Matter.BRAINSTEM, None)
-NUCLEI = slice(Matter.CAUDATE, Matter.BRAINSTEM)
+OUTSIDE = slice(AtlasClass.AIR, AtlasClass.CSF)
+INSIDE = slice(AtlasClass.CSF, None)
+FLUID = slice(AtlasClass.CSF, AtlasClass.CORTEX)
+PARENCHYMA = slice(AtlasClass.CORTEX, None)
+GREY = slice(AtlasClass.CORTEX, AtlasClass.BRAINSTEM)
+WHITE = slice(AtlasClass.BRAINSTEM, None)
+NUCLEI = slice(AtlasClass.CAUDATE, AtlasClass.BRAINSTEM)
 
-TISSUE_OF_MATTER = tuple((each >= GREY.start) + (each >= WHITE.start) for each in Matter)[INSIDE]
+TISSUE_OF_CLASS = tuple((each >= GREY.start) + (each >= WHITE.start) for each in AtlasClass)[INSIDE]
 """For each matter inside the skull, its index among `TISSUES`."""
 
 TISSUES = (
@@ -51,11 +51,11 @@ COARSE_TISSUES = (
     LabelClass("Brain tissue", _BRAIN_COLOUR),
 )
 """What can still be measured in a scan that cannot part grey from white matter."""
-UNPARTED = "Grey and white matter look alike in this scan, so they are measured as one."
+MERGED_TISSUES_NOTE = "Grey and white matter look alike in this scan, so they are measured as one."
 
-UNPARTED_BRAIN = LabelClass("Brain-Tissue", _BRAIN_COLOUR)
+MERGED_BRAIN = LabelClass("Brain-Tissue", _BRAIN_COLOUR)
 """The structure that stands for all grey and white matter in such a scan."""
-UNPARTED_BRAIN_ID = 90
+MERGED_BRAIN_ID = 90
 """FreeSurfer has no such structure, and does not use this id."""
 
 
@@ -63,7 +63,7 @@ class Structure(NamedTuple):
     """One map of the atlas, with FreeSurfer's name, colour and ids."""
 
     name: str
-    matter: Matter
+    atlas_class: AtlasClass
     colour: tuple[int, int, int]
     left: int
     right: int
@@ -71,34 +71,36 @@ class Structure(NamedTuple):
 
 
 STRUCTURES = (
-    Structure("CSF", Matter.CSF, (60, 60, 60), 24, 24),
-    Structure("Lateral-Ventricle", Matter.VENTRICLE, (120, 18, 134), 4, 43),
-    Structure("Inf-Lat-Vent", Matter.VENTRICLE, (196, 58, 250), 5, 44),
-    Structure("3rd-Ventricle", Matter.VENTRICLE, (204, 182, 142), 14, 14),
-    Structure("4th-Ventricle", Matter.VENTRICLE, (42, 204, 164), 15, 15),
-    Structure("Cerebral-Cortex", Matter.CORTEX, (205, 62, 78), 3, 42),
-    Structure("Cerebellum-Cortex", Matter.CEREBELLAR_CORTEX, (230, 148, 34), 8, 47),
-    Structure("Hippocampus", Matter.LIMBIC, (220, 216, 20), 17, 53),
-    Structure("Amygdala", Matter.LIMBIC, (103, 255, 255), 18, 54),
-    Structure("Caudate", Matter.CAUDATE, (122, 186, 220), 11, 50),
-    Structure("Accumbens-area", Matter.CAUDATE, (255, 165, 0), 26, 58),
-    Structure("Putamen", Matter.PUTAMEN, (236, 13, 176), 12, 51),
-    Structure("Thalamus", Matter.THALAMUS, (0, 118, 14), 10, 49),
-    Structure("Pallidum", Matter.PALLIDUM, (12, 48, 255), 13, 52),
-    Structure("Brain-Stem", Matter.BRAINSTEM, (119, 159, 176), 16, 16),
-    Structure("VentralDC", Matter.BRAINSTEM, (165, 42, 42), 28, 60),
-    Structure("Cerebral-White-Matter", Matter.WHITE, (245, 245, 245), 2, 41),
-    Structure("Cerebellum-White-Matter", Matter.WHITE, (220, 248, 164), 7, 46),
+    Structure("CSF", AtlasClass.CSF, (60, 60, 60), 24, 24),
+    Structure("Lateral-Ventricle", AtlasClass.VENTRICLE, (120, 18, 134), 4, 43),
+    Structure("Inf-Lat-Vent", AtlasClass.VENTRICLE, (196, 58, 250), 5, 44),
+    Structure("3rd-Ventricle", AtlasClass.VENTRICLE, (204, 182, 142), 14, 14),
+    Structure("4th-Ventricle", AtlasClass.VENTRICLE, (42, 204, 164), 15, 15),
+    Structure("Cerebral-Cortex", AtlasClass.CORTEX, (205, 62, 78), 3, 42),
+    Structure("Cerebellum-Cortex", AtlasClass.CEREBELLAR_CORTEX, (230, 148, 34), 8, 47),
+    Structure("Hippocampus", AtlasClass.LIMBIC, (220, 216, 20), 17, 53),
+    Structure("Amygdala", AtlasClass.LIMBIC, (103, 255, 255), 18, 54),
+    Structure("Caudate", AtlasClass.CAUDATE, (122, 186, 220), 11, 50),
+    Structure("Accumbens-area", AtlasClass.CAUDATE, (255, 165, 0), 26, 58),
+    Structure("Putamen", AtlasClass.PUTAMEN, (236, 13, 176), 12, 51),
+    Structure("Thalamus", AtlasClass.THALAMUS, (0, 118, 14), 10, 49),
+    Structure("Pallidum", AtlasClass.PALLIDUM, (12, 48, 255), 13, 52),
+    Structure("Brain-Stem", AtlasClass.BRAINSTEM, (119, 159, 176), 16, 16),
+    Structure("VentralDC", AtlasClass.BRAINSTEM, (165, 42, 42), 28, 60),
+    Structure("Cerebral-White-Matter", AtlasClass.WHITE, (245, 245, 245), 2, 41),
+    Structure("Cerebellum-White-Matter", AtlasClass.WHITE, (220, 248, 164), 7, 46),
 )
 
-MATTER_OF_MAP = (*tuple(Matter)[OUTSIDE], *(each.matter for each in STRUCTURES))
+CLASS_OF_MAP = (*tuple(AtlasClass)[OUTSIDE], *(each.atlas_class for each in STRUCTURES))
 """The atlas has a map for each matter outside the skull, and then one for each structure."""
 
 
 _UNPARTED = Structure(
-    UNPARTED_BRAIN.name, Matter.CORTEX, _BRAIN_COLOUR, UNPARTED_BRAIN_ID, UNPARTED_BRAIN_ID
+    MERGED_BRAIN.name, AtlasClass.CORTEX, _BRAIN_COLOUR, MERGED_BRAIN_ID, MERGED_BRAIN_ID
 )
-COARSE_STRUCTURES = tuple(each if each.matter < Matter.CORTEX else _UNPARTED for each in STRUCTURES)
+COARSE_STRUCTURES = tuple(
+    each if each.atlas_class < AtlasClass.CORTEX else _UNPARTED for each in STRUCTURES
+)
 """What each of `STRUCTURES` counts as in a scan that cannot part grey from white matter."""
 
 

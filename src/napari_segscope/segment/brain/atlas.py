@@ -13,26 +13,27 @@ from scipy.sparse import csr_array
 
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.segment.brain.anatomy import INSIDE, MATTER_OF_MAP, PARENCHYMA, Matter
+from napari_segscope.segment.brain.anatomy import CLASS_OF_MAP, INSIDE, PARENCHYMA, AtlasClass
 
 STEP_MM = 2.0
 SHAPE = (96, 124, 112)
 CENTRE = np.array([47.5, 58.0, 62.0])
 """The middle of the brain. The atlas is its own mirror image about this x."""
-CERTAIN = 255
+PROBABILITY_SCALE = 255
 """The byte that stands for a probability of 1."""
 
 _BLUR = 1.2
 """In steps: that of the maps at 4 mm."""
-_SURPRISE = 0.3
-"""Of `CERTAIN`: added to every prior, since twenty heads do not show all that a head can be."""
+# This is added to every prior, in stored bytes, since twenty heads do not show all that a head can
+# be.
+_PRIOR_FLOOR = 0.3
 
 f32 = np.float32
 u64 = np.uint64
 
 
 @dataclass(frozen=True, eq=False)
-class Maps:
+class ProbabilityMaps:
     """Probabilities on the atlas's grid, or on a coarser one. Beyond it, its sides continue.
 
     They are read at (N, 3) float32 places, and interpolated linearly. `densities` is
@@ -60,7 +61,7 @@ class Maps:
 
     def match(self, places: Array, levels: Array, densities: Array) -> tuple[Array, Array]:
         """How likely each point's grey level is at its place, and the slope of its logarithm."""
-        return self._read(places, levels, densities, _SURPRISE)[1:]
+        return self._read(places, levels, densities, _PRIOR_FLOOR)[1:]
 
     def _read(
         self, places: Array, levels: Array, densities: Array, floor: float
@@ -78,47 +79,51 @@ class Atlas:
     """How often each place holds each structure, or each matter around the brain."""
 
     maps: Array
-    """(maps, X, Y, Z) uint8, in the order of `MATTER_OF_MAP`. They add up to `CERTAIN`."""
+    """(maps, X, Y, Z) uint8, in the order of `CLASS_OF_MAP`. They add up to `PROBABILITY_SCALE`."""
 
     @cached_property
-    def matters(self) -> Maps:
-        """A map for each `Matter`."""
-        sums = np.zeros((len(Matter), *SHAPE), np.uint8)
-        for matter, each in zip(MATTER_OF_MAP, self.maps, strict=True):
-            sums[matter] += each
-        return Maps(np.ascontiguousarray(np.moveaxis(sums, 0, -1)))
+    def class_maps(self) -> ProbabilityMaps:
+        """A map for each `AtlasClass`."""
+        sums = np.zeros((len(AtlasClass), *SHAPE), np.uint8)
+        for atlas_class, each in zip(CLASS_OF_MAP, self.maps, strict=True):
+            sums[atlas_class] += each
+        return ProbabilityMaps(np.ascontiguousarray(np.moveaxis(sums, 0, -1)))
 
     @cached_property
-    def blurred(self) -> Maps:
+    def blurred(self) -> ProbabilityMaps:
         """The matters at 4 mm, which draw in a head from further off."""
-        values = self.matters.values
+        values = self.class_maps.values
         for length in SHAPE:  # each round takes the first axis, and makes it the last in space
             weights = ndimage.gaussian_filter1d(np.eye(length, dtype=f32), _BLUR, 0, truncate=3)
             halved = csr_array(weights[::2]) @ values.reshape(length, -1)
             values = np.moveaxis(halved.reshape(-1, *values.shape[1:]), 0, 2)
-        return Maps(np.rint(values).astype(np.uint8, order="C"), 2)
+        return ProbabilityMaps(np.rint(values).astype(np.uint8, order="C"), 2)
 
     @cached_property
     def brain(self) -> Array:
         """(N, 3): places 4 mm apart that fill the brain."""
-        is_brain = self.blurred.values[..., PARENCHYMA].sum(axis=-1) > CERTAIN / 2
+        is_brain = self.blurred.values[..., PARENCHYMA].sum(axis=-1) > PROBABILITY_SCALE / 2
         return np.argwhere(is_brain) * self.blurred.stride
 
     @cached_property
-    def structures(self) -> Maps:
+    def structures(self) -> ProbabilityMaps:
         """A map for each of `STRUCTURES`."""
-        return Maps(np.ascontiguousarray(np.moveaxis(self.maps[Matter.CSF :], 0, -1)))
+        return ProbabilityMaps(
+            np.ascontiguousarray(np.moveaxis(self.maps[AtlasClass.CSF :], 0, -1))
+        )
 
     @cached_property
-    def distance(self) -> Maps:
+    def distance(self) -> ProbabilityMaps:
         """One map of the millimetres to the inside of the skull, so `at` gives them over 255."""
-        inside = self.blurred.values[..., INSIDE].sum(axis=-1) > CERTAIN / 2
+        inside = self.blurred.values[..., INSIDE].sum(axis=-1) > PROBABILITY_SCALE / 2
         millimetres = ndimage.distance_transform_edt(~inside, STEP_MM * self.blurred.stride)
-        return Maps(millimetres.clip(max=CERTAIN).astype(np.uint8)[..., None], self.blurred.stride)
+        return ProbabilityMaps(
+            millimetres.clip(max=PROBABILITY_SCALE).astype(np.uint8)[..., None], self.blurred.stride
+        )
 
     def is_near(self, places: Array, millimetres: float) -> Array:
         """Which places lie in the skull, or within this distance of its inside."""
-        return np.asarray(self.distance.at(places)[:, 0] * CERTAIN <= millimetres)
+        return np.asarray(self.distance.at(places)[:, 0] * PROBABILITY_SCALE <= millimetres)
 
 
 @cache
@@ -130,7 +135,7 @@ def head_atlas() -> Atlas:
 
 
 @kernel
-def cell_of(place: np.float32, length: int) -> tuple[int, np.float32]:
+def cell_and_fraction(place: np.float32, length: int) -> tuple[int, np.float32]:
     """The index before a place on an axis, and the share of the way from there to the next."""
     last = f32(length) - f32(1.00002)
     held = place if place > 0 else f32(0)
@@ -156,9 +161,9 @@ def _read(
     row = u64(n_maps * depth)
     plane = u64(n_maps * depth * height)
     for n in range(len(places)):
-        x, u = cell_of(places[n, 0] * gain, width)
-        y, v = cell_of(places[n, 1] * gain, height)
-        z, w = cell_of(places[n, 2] * gain, depth)
+        x, u = cell_and_fraction(places[n, 0] * gain, width)
+        y, v = cell_and_fraction(places[n, 1] * gain, height)
+        z, w = cell_and_fraction(places[n, 2] * gain, depth)
         first = u64(((x * height + y) * depth + z) * n_maps)
         level = levels[n]
         chance = along_x = along_y = along_z = f32(0)
@@ -182,7 +187,7 @@ def _read(
             far = c + v * (d - c)
             rise_near = rise_a + v * (rise_b - rise_a)
             rise_far = rise_c + v * (rise_d - rise_c)
-            density = densities[level, k] * f32(1 / CERTAIN)
+            density = densities[level, k] * f32(1 / PROBABILITY_SCALE)
             joint[n, k] = both = density * (near + u * (far - near) + floor)
             chance += both
             along_x += density * (far - near)

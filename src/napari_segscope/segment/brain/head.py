@@ -15,13 +15,16 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_each
 from napari_segscope.geometry.scan import spacing_of
 from napari_segscope.segment.brain.alignment import Alignment, align, near_skull
-from napari_segscope.segment.brain.anatomy import INSIDE, Matter
+from napari_segscope.segment.brain.anatomy import INSIDE, AtlasClass
 from napari_segscope.segment.brain.atlas import CENTRE, head_atlas
-from napari_segscope.segment.brain.overview import Overview
-from napari_segscope.segment.brain.sequence import has_fine_detail
+from napari_segscope.segment.brain.downsampled_scan import DownsampledScan
+from napari_segscope.segment.brain.fit_quality import (
+    AtlasFitQuality,
+    could_hold_a_head,
+    has_fine_detail,
+)
 from napari_segscope.segment.brain.unexplained import Unexplained, judge_voxels
-from napari_segscope.segment.brain.verdict import Verdict, could_hold_a_head
-from napari_segscope.segment.brain.voxels import in_parts
+from napari_segscope.segment.brain.voxels import map_chunks
 
 _SKULL_BLUR_MM = 2.6
 _BRAIN_BLUR_MM = 4.0
@@ -56,16 +59,16 @@ class _HeadMaps(NamedTuple):
 class Head:
     """The atlas as it was fitted to a scan."""
 
-    overview: Overview
+    downsampled: DownsampledScan
     alignment: Alignment
-    verdict: Verdict
+    quality: AtlasFitQuality
 
     @cached_property
     def _maps(self) -> _HeadMaps:
-        overview = self.overview
+        downsampled = self.downsampled
         alignment = self.alignment
-        near = near_skull(overview, alignment.warp, head_atlas(), _REACH_MM)
-        shape = overview.values.shape
+        near = near_skull(downsampled, alignment.warp, head_atlas(), _REACH_MM)
+        shape = downsampled.values.shape
         maps = _HeadMaps(
             skull=np.zeros(shape, np.float32),
             brain=np.zeros(shape, np.float32),
@@ -74,19 +77,19 @@ class Head:
         )
 
         def weigh(part: slice) -> None:
-            voxels = overview.voxels(near[part])
+            voxels = downsampled.voxels(near[part])
             places = alignment.warp(voxels.points)
             levels = alignment.levels(voxels.values, places)
-            priors = head_atlas().matters.at(places)
-            joint = priors * alignment.appearance.densities[levels]
+            priors = head_atlas().class_maps.at(places)
+            joint = priors * alignment.intensities.densities[levels]
             likelihood = np.einsum("nk->n", joint) + np.float32(1e-30)
             skull = np.einsum("nk->n", joint[:, INSIDE]) / likelihood
-            brain = np.einsum("nk->n", joint[:, Matter.VENTRICLE :]) / likelihood
-            judged = judge_voxels(priors, joint, levels, alignment.appearance)
+            brain = np.einsum("nk->n", joint[:, AtlasClass.VENTRICLE :]) / likelihood
+            judged = judge_voxels(priors, joint, levels, alignment.intensities)
             for whole, values in zip(maps, (skull, brain, *judged), strict=True):
                 whole.reshape(-1)[near[part]] = values
 
-        in_parts(weigh, len(near))
+        map_chunks(weigh, len(near))
         return maps
 
     def unexplained(self, lesions: Array | None = None) -> Unexplained:
@@ -94,10 +97,10 @@ class Head:
         surprise = self._maps.surprise
         looks_grey = self._maps.looks_grey
         if lesions is not None:
-            is_lesion = ndimage.maximum_filter(self.overview.marked(lesions), 3)
+            is_lesion = ndimage.maximum_filter(self.downsampled.marked(lesions), 3)
             surprise = np.where(is_lesion, np.nan, surprise)
             looks_grey = looks_grey & ~is_lesion
-        return Unexplained.of(surprise, looks_grey, self.overview.steps)
+        return Unexplained.of(surprise, looks_grey, self.downsampled.steps)
 
     def findings(
         self, lesions: Array | None = None, *, counts_white: bool = False
@@ -107,16 +110,16 @@ class Head:
         `lesions` are the (N, 3) millimetres of those that are known. Others matter to a result that
         `counts_white` matter.
         """
-        verdict = self.verdict
+        quality = self.quality
         unexplained = self.unexplained(lesions)
         report: dict[str, Any] = {
-            "contrast": verdict.contrast,
-            "atlas_fit": verdict.information,
+            "contrast": quality.contrast,
+            "atlas_fit": quality.information,
             "unexplained_ml": unexplained.region_ml,
         }
-        notes = verdict.notes
-        if verdict.contrast:
-            asks = counts_white and lesions is None and verdict.contrast == "T1"
+        notes = quality.notes
+        if quality.contrast:
+            asks = counts_white and lesions is None and quality.contrast == "T1"
             notes += unexplained.notes(asks_for_lesions=asks)
         return report | {"notes": notes} if notes else report
 
@@ -124,7 +127,7 @@ class Head:
     def inside(self) -> Array:
         """On the overview's grid, a smooth float32 map that is positive inside the skull."""
         progress.report("Outlining the brain")
-        overview = self.overview
+        downsampled = self.downsampled
         skull = self._maps.skull
         brain = self._maps.brain
         box = bounding_box(skull > 0)
@@ -133,7 +136,7 @@ class Head:
         # SciPy's filters are quick enough on this grid, and there is no wait for them to compile.
         blurred = run_each(
             lambda each: ndimage.gaussian_filter(
-                each[0][box], each[1] / overview.steps, truncate=3
+                each[0][box], each[1] / downsampled.steps, truncate=3
             ),
             [(skull, _SKULL_BLUR_MM), (brain, _BRAIN_BLUR_MM)],
         )
@@ -147,8 +150,8 @@ class Head:
 
     def brain(self, *, as_lazy: bool = False) -> Array:
         """Which voxels of the scan lie inside the skull."""
-        shape = self.overview.scan_shape
-        compute = partial(self.overview.above_zero, self.inside)
+        shape = self.downsampled.scan_shape
+        compute = partial(self.downsampled.above_zero, self.inside)
         if as_lazy:
             return lazy.lazy_array(compute, shape, bool, _LAZY_TILE)
         return compute(whole_box(shape))
@@ -180,7 +183,7 @@ def first_volume(image: ArrayLike, channel_axis: int | str | None) -> Array | No
     return volume if is_volume else None
 
 
-_latest: dict[str, tuple[Alignment, Verdict] | None] = {}
+_latest: dict[str, tuple[Alignment, AtlasFitQuality] | None] = {}
 """The last fits, which serve a preview, and the mask, tissues and structures of one scan."""
 
 
@@ -200,48 +203,50 @@ def fit_head(volume: Array, affine: ArrayLike, mask: ArrayLike | None) -> Head |
         mask = mask if mask.dtype == bool else np.abs(mask) > 0
     if not could_hold_a_head(volume.shape, matrix):
         return None
-    overview = Overview.of(volume, matrix, mask)
+    downsampled = DownsampledScan.of(volume, matrix, mask)
     # Padding, or a division by nearly nothing, can leave junk far below zero in the air. It would
     # pass for "no signal", and shrink every contrast in the head.
-    if overview.zero < -_DEEP_NEGATIVE * overview.unit:
-        clipped = Overview.of(volume, matrix, mask, clips_negative=True)
+    if downsampled.zero < -_DEEP_NEGATIVE * downsampled.unit:
+        clipped = DownsampledScan.of(volume, matrix, mask, clips_negative=True)
         head = _head_on(volume, matrix, clipped)
-        if head and not head.verdict.objection and _is_negative_junk(head, overview):
+        if head and not head.quality.objection and _is_negative_junk(head, downsampled):
             return head
-    return _head_on(volume, matrix, overview)
+    return _head_on(volume, matrix, downsampled)
 
 
-def _is_negative_junk(head: Head, unclipped: Overview) -> bool:
+def _is_negative_junk(head: Head, unclipped: DownsampledScan) -> bool:
     """False if the scale may truly run below zero, as that of a standardised scan does."""
     voxels = unclipped.drawn(_SIGN_POINTS)
-    priors = head_atlas().matters.at(head.alignment.warp(voxels.points))
-    is_brain = priors[:, Matter.VENTRICLE :].sum(axis=1) > _SURELY_BRAIN
+    priors = head_atlas().class_maps.at(head.alignment.warp(voxels.points))
+    is_brain = priors[:, AtlasClass.VENTRICLE :].sum(axis=1) > _SURELY_BRAIN
     values = voxels.values[is_brain] * unclipped.unit + unclipped.zero
     if np.count_nonzero(values < 0) >= _MOST_NEGATIVE_BRAIN * len(values):
         return False
     return bool(unclipped.zero < -_DEEPEST_AIR * np.median(values))
 
 
-def _head_on(volume: Array, affine: Array, overview: Overview) -> Head | None:
-    if not overview.values.any():
+def _head_on(volume: Array, affine: Array, downsampled: DownsampledScan) -> Head | None:
+    if not downsampled.values.any():
         return None
-    key = overview.digest
+    key = downsampled.digest
     # A copy, since another thread may forget the fits meanwhile.
     latest = dict(_latest)
     if key not in latest:
-        latest[key] = _fit(volume, affine, overview)
+        latest[key] = _fit(volume, affine, downsampled)
         forget_fit()
         _latest.update(list(latest.items())[-_N_KEPT_FITS:])
     fitted = latest[key]
-    return fitted and Head(overview, *fitted)
+    return fitted and Head(downsampled, *fitted)
 
 
-def _fit(volume: Array, affine: Array, overview: Overview) -> tuple[Alignment, Verdict] | None:
-    alignment = align(overview, head_atlas())
+def _fit(
+    volume: Array, affine: Array, downsampled: DownsampledScan
+) -> tuple[Alignment, AtlasFitQuality] | None:
+    alignment = align(downsampled, head_atlas())
     if alignment is None:
         return None
     index_to_atlas = alignment.warp.matrix @ affine
     centre = np.linalg.solve(index_to_atlas[:, :3], CENTRE - index_to_atlas[:, 3])
     is_fine = has_fine_detail(volume, np.array(spacing_of(affine)), centre)
-    verdict = Verdict.of(overview, alignment, head_atlas(), has_fine_detail=is_fine)
-    return None if verdict is None else (alignment, verdict)
+    quality = AtlasFitQuality.of(downsampled, alignment, head_atlas(), has_fine_detail=is_fine)
+    return None if quality is None else (alignment, quality)

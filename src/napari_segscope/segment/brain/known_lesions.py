@@ -14,7 +14,7 @@ from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array, Basic, Pixels
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.sampling import positions
-from napari_segscope.segment.brain.overview import folded_affine, in_world
+from napari_segscope.segment.brain.voxels import folded_affine, world_points
 
 # The heaviest loads of white-matter lesions fill about a tenth of the brain.
 MAX_SHARE_OF_BRAIN = 0.25
@@ -78,9 +78,9 @@ class KnownLesions:
         asked = np.ravel_multi_index(tuple(points), self.grid.folded_shape)
         return np.isin(asked, own)
 
-    def in_world(self, affine: Array) -> Array:
+    def world_points(self, affine: Array) -> Array:
         """(N, 3): their millimetres in the patient."""
-        return in_world(folded_affine(affine, self.grid), self.voxels[1:])
+        return world_points(folded_affine(affine, self.grid), self.voxels[1:])
 
     def within(self, block: Block) -> tuple[Array, ...]:
         """The z, y and x indices of those in a block."""

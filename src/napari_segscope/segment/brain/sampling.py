@@ -50,7 +50,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Survey:
+class NoiseSurvey:
     """The windows around some voxels, and what they show of the picture's noise."""
 
     patches: Patches

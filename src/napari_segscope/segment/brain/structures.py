@@ -6,25 +6,53 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import ndimage
 
+from napari_segscope.core import progress
 from napari_segscope.core.declare import declared
-from napari_segscope.core.grid import Box
+from napari_segscope.core.grid import Box, bounding_box
 from napari_segscope.core.kinds import Kind, LabelClass
 from napari_segscope.core.label_table import millilitres, with_names
 from napari_segscope.core.parameters import Affine, Array, ChannelAxis, Image, Mask, SpacingInMm
+from napari_segscope.core.pool import run_chunks
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.core.result import Result
 from napari_segscope.ndimage.region_table import region_table
 from napari_segscope.segment.brain.anatomy import (
     COARSE_STRUCTURES,
+    MERGED_TISSUES_NOTE,
     STRUCTURES,
-    UNPARTED,
+    AtlasClass,
+    Structure,
     structure_classes,
 )
+from napari_segscope.segment.brain.atlas import CENTRE, head_atlas
+from napari_segscope.segment.brain.guided_fit import fit_guided
+from napari_segscope.segment.brain.head import Head
+from napari_segscope.segment.brain.intensity_fit import TissueSettings
 from napari_segscope.segment.brain.known_lesions import KnownLesions, LesionLabels
 from napari_segscope.segment.brain.locating import require_head
-from napari_segscope.segment.brain.result import with_known_millilitres
-from napari_segscope.segment.brain.structure_labelling import label_structures
+from napari_segscope.segment.brain.tissue import with_known_millilitres
+from napari_segscope.segment.brain.voxels import POINT_CHUNK, world_points
+
+# The atlas gives the lateral ventricle up to 8% far around it, to make room for large ones. Under
+# this chance, a voxel is ventricle only if it is nearly pure CSF and joins the rest.
+MIN_VENTRICLE_PRIOR = 0.12
+# Nearly pure CSF lies this share of the way from white matter's brightness to its own.
+MIN_CSF_PURITY = 0.75
+# A voxel follows its tissue only to a structure that has at least this chance there. Otherwise the
+# mixed voxels along a ventricle would become cortex.
+MIN_PRIOR_TO_FOLLOW = 0.01
+# This is added to cerebral white matter's chance, for lesions where the atlas has no white matter.
+CEREBRAL_WHITE_PRIOR = 0.01
+
+_MATTERS = [each.atlas_class for each in STRUCTURES]
+_NAMES = [each.name for each in STRUCTURES]
+_LATERAL_VENTRICLE = _NAMES.index("Lateral-Ventricle")
+_CEREBRAL_WHITE = _NAMES.index("Cerebral-White-Matter")
+_WHITE_MAPS = np.flatnonzero(np.array(_MATTERS) >= AtlasClass.BRAINSTEM)
+_FOLLOWS_TISSUE = np.array(_MATTERS) <= AtlasClass.CEREBELLAR_CORTEX
+_FOLLOWS_TISSUE |= np.array(_MATTERS) == AtlasClass.WHITE
 
 
 class HeadLabels(Result):
@@ -131,19 +159,109 @@ def structures(
     'Left-Hippocampus'
     """
     found, head = require_head(image, mask, spacing, channel_axis, affine)
-    head.verdict.require_anatomy()
+    head.quality.require_anatomy()
     prepared = PreparedImage(image, found.mask, found.spacing, channel_axis)
     known = KnownLesions.of(prepared, lesions)
-    is_coarse = not head.verdict.parts_grey_from_white
+    is_coarse = not head.quality.parts_grey_from_white
     named = COARSE_STRUCTURES if is_coarse else STRUCTURES
     labels = prepared.restore([label_structures(prepared, head, np.array(affine), named, known)])
 
-    lesion_points = known.in_world(np.array(affine)) if known else None
+    lesion_points = known.world_points(np.array(affine)) if known else None
     report = head.findings(lesion_points, counts_white=not is_coarse)
-    sentences = [UNPARTED] if is_coarse else []
+    sentences = [MERGED_TISSUES_NOTE] if is_coarse else []
     if known:
         report |= known.report
         sentences.append(known.sentence("brain tissue" if is_coarse else "white matter"))
     if sentences:
         report["basis"] = " ".join(sentences)
     return HeadLabels(prepared, labels, Kind.CLASSES, structure_classes(named), report)
+
+
+def label_structures(
+    prepared: PreparedImage,
+    head: Head,
+    affine: Array,
+    named: tuple[Structure, ...],
+    lesions: KnownLesions | None,
+) -> Array:
+    """The ids in the picture's one block. `named` has the structure for each map of the atlas."""
+    [block] = prepared.blocks
+    model, _ = fit_guided(prepared, head, affine, TissueSettings(), lesions=lesions)
+    progress.report("Labelling")
+    tissues = model.classify(block).reshape(-1)
+    class_of_map = model.class_of_atlas_class[np.array(_MATTERS) - AtlasClass.CSF]
+    values = model.denoiser.filtered(block.values, block.inside)[0].reshape(-1)
+    block_affine = affine.copy()
+    block_affine[:, 3] = affine @ [*(side.start for side in block.box), 1]
+    maps = head_atlas().structures
+    intensities = head.alignment.intensities
+    densities = intensities.densities[:, _MATTERS]
+    csf_level, white_level = intensities.means[[AtlasClass.CSF, AtlasClass.WHITE]]
+    ids = np.array([[each.left, each.right] for each in named], np.uint8)
+    inside = block.inside.reshape(-1)
+    labels = np.zeros(block.inside.shape, np.uint8)
+    # Where the ventricle is a surprise, this holds the label that is next likeliest.
+    runners_up = np.zeros(block.inside.shape, np.uint8)
+
+    def label(start: int, stop: int) -> None:
+        part = start + np.flatnonzero(inside[start:stop])
+        indices = np.unravel_index(part, labels.shape)
+        places = head.alignment.warp(world_points(block_affine, indices))
+        scaled = head.downsampled.scaled(values[part] * prepared.span[0] + prepared.low[0])
+        levels = head.alignment.levels(scaled, places)
+        chances = maps.joint(places, levels, densities)
+        best = chances.argmax(axis=1)
+        _follow_tissues(best, tissues[part], class_of_map, places)
+
+        fluid = np.flatnonzero(best == _LATERAL_VENTRICLE)
+        unusual = fluid[maps.at(places[fluid])[:, _LATERAL_VENTRICLE] < MIN_VENTRICLE_PRIOR]
+        chances[unusual, _LATERAL_VENTRICLE] = 0
+        second = chances[unusual].argmax(axis=1)
+        purity = (levels[unusual] - white_level) / (csf_level - white_level)
+        best[unusual] = np.where(purity < MIN_CSF_PURITY, second, _LATERAL_VENTRICLE)
+        labels.reshape(-1)[part] = _sided(ids, best, places)
+        runners_up.reshape(-1)[part[unusual]] = _sided(ids, second, places[unusual])
+
+    run_chunks(label, len(inside), 4 * POINT_CHUNK)
+    _relabel_stray_ventricle(labels, runners_up, ids[_LATERAL_VENTRICLE])
+    if lesions is not None:
+        voxels = lesions.within(block)
+        places = head.alignment.warp(world_points(block_affine, voxels))
+        priors = maps.at(places)
+        priors[:, _CEREBRAL_WHITE] += CEREBRAL_WHITE_PRIOR
+        likeliest_white = _WHITE_MAPS[priors[:, _WHITE_MAPS].argmax(axis=1)]
+        labels[voxels] = _sided(ids, likeliest_white, places)
+    return labels
+
+
+def _follow_tissues(best: Array, tissues: Array, class_of_map: Array, places: Array) -> None:
+    """Move the borders of CSF, cortex and white matter in `best` to where `tissue` has them.
+
+    The atlas does not know one person's folds, so brightness draws those better alone. The nuclei
+    stay as they are, since only their place tells them from white matter.
+    """
+    differs = np.flatnonzero((class_of_map[best] != tissues) & _FOLLOWS_TISSUE[best])
+    is_allowed = (class_of_map == tissues[differs, None]) & _FOLLOWS_TISSUE
+    priors = head_atlas().structures.at(places[differs]) * is_allowed
+    is_possible = priors.max(axis=1) > MIN_PRIOR_TO_FOLLOW
+    best[differs[is_possible]] = priors[is_possible].argmax(axis=1)
+
+
+def _sided(ids: Array, maps: Array, places: Array) -> Array:
+    """The left or the right id of a map at each place."""
+    is_right = places[:, 0] > CENTRE[0]
+    return np.asarray(ids[maps, is_right.view(np.uint8)])
+
+
+def _relabel_stray_ventricle(labels: Array, runners_up: Array, ventricle_ids: Array) -> None:
+    """Take from the ventricle any piece that is a surprise all over, such as a lacune or a cyst."""
+    left, right = ventricle_ids
+    is_ventricle = (labels == left) | (labels == right)
+    if not is_ventricle.any():
+        return
+    box = bounding_box(is_ventricle)
+    pieces, count = ndimage.label(is_ventricle[box], np.ones((3, 3, 3)))
+    is_expected = is_ventricle[box] & (runners_up[box] == 0)
+    is_kept = np.bincount(pieces[is_expected], minlength=count + 1) > 0
+    is_stray = is_ventricle[box] & ~is_kept[pieces]
+    labels[box][is_stray] = runners_up[box][is_stray]

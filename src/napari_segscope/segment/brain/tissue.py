@@ -1,14 +1,24 @@
-"""Brain tissue from a raw, noisy, unevenly lit MR scan."""
+"""What `tissue` returns, and the model that labels another scan with it."""
 
-from typing import Annotated, Literal
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
+from typing import Annotated, Any, Literal
 
 import numpy as np
+import pandas as pd
 from annotated_types import Ge, Le
+from numpy.typing import ArrayLike
 
 from napari_segscope.core.declare import add_notes, declared
-from napari_segscope.core.errors import SegscopeError
+from napari_segscope.core.errors import SegscopeError, require_memory
+from napari_segscope.core.grid import cut
+from napari_segscope.core.kinds import LabelClass
+from napari_segscope.core.label_table import millilitres, with_millilitres
 from napari_segscope.core.parameters import (
     Affine,
+    Array,
     Background,
     Basic,
     ChannelAxis,
@@ -17,17 +27,25 @@ from napari_segscope.core.parameters import (
     Mask,
     MaxIterations,
     Scribbles,
+    Spacing,
     SpacingInMm,
     StackAxis,
     Tolerance,
 )
-from napari_segscope.core.prepared_image import PreparedImage
-from napari_segscope.segment.brain.anatomy import COARSE_TISSUES, TISSUES, UNPARTED
-from napari_segscope.segment.brain.estimation import Settings, fit_tissue
-from napari_segscope.segment.brain.guided import fit_guided
+from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.segment.brain.anatomy import COARSE_TISSUES, MERGED_TISSUES_NOTE, TISSUES
+from napari_segscope.segment.brain.guided_fit import GuidedModel, fit_guided
+from napari_segscope.segment.brain.intensity_fit import TissueSettings, fit_tissue
 from napari_segscope.segment.brain.known_lesions import KnownLesions, LesionLabels
 from napari_segscope.segment.brain.locating import excess_over_brain, locate, require_brain_size
-from napari_segscope.segment.brain.result import TissueSegmentation
+from napari_segscope.segment.brain.tissue_model import TissueModel
+from napari_segscope.segment.model import one_hot
+from napari_segscope.segment.result import Model, Segmentation
+
+_BY_NAME = {each.name: each for each in (*TISSUES, *COARSE_TISSUES)}
+_OF_ONE_SCAN = ("notes", "atlas_fit", "unexplained_ml", "lesion_ml")
+_LESION_TISSUES = (TISSUES[-1].name, COARSE_TISSUES[-1].name)
+
 
 _CSF, _GREY, _WHITE = (each.name for each in TISSUES)
 _NAMES_BY_BRIGHTNESS = {
@@ -36,6 +54,211 @@ _NAMES_BY_BRIGHTNESS = {
     "PD": (_WHITE, _GREY, _CSF),
     "FLAIR": (_CSF, _WHITE, _GREY),
 }
+
+
+class TissueSegmentation(Segmentation):
+    """A `Segmentation` with `fractions`, a bias `field`, the `corrected` image and volumes."""
+
+    extras = MappingProxyType(
+        {
+            **Segmentation.extras,
+            "fractions": "Fractions",
+            "corrected": "Corrected image",
+            "field": "Bias field",
+        }
+    )
+    block_model: TissueModel
+    _lesions: KnownLesions | None = None
+    _white_row = 0
+    """Which of `classes` the lesions belong to."""
+
+    def count_as_white(self, lesions: KnownLesions) -> None:
+        """Have these be white matter, or brain tissue where that is all one class."""
+        name = next((name for name in _LESION_TISSUES if name in self.names), None)
+        if name is None:
+            raise SegscopeError(
+                "Lesions count as white matter, but no class here has that name; use three "
+                "classes, and set the contrast where the atlas is off or cannot be used."
+            )
+        self._lesions = lesions
+        self._white_row = self.names.index(name)
+        self.report |= lesions.report
+        self.report["basis"] += f" {lesions.sentence(name.lower())}"
+
+    def label_block(self, block: Block) -> Array:
+        """The (Z, Y, X) labels of a block."""
+        labels = super().label_block(block)
+        if self._lesions is not None:
+            labels[self._lesions.within(block)] = self.classes[self._white_row]
+        return labels
+
+    def _block_memberships(self, block: Block) -> Array:
+        return self._with_white_lesions(super()._block_memberships(block), block)
+
+    def _with_white_lesions(self, shares: Array, block: Block) -> Array:
+        if self._lesions is not None:
+            z, y, x = self._lesions.within(block)
+            shares[:, z, y, x] = 0
+            shares[self._white_row, z, y, x] = 1
+        return shares
+
+    @cached_property
+    def model(self) -> Model:
+        """What was fitted, to label other scans with."""
+        fitted = self.block_model, self.prepared.scale, self._ids, self.names, self.report
+        return TissuePredictor(*fitted, type(self))
+
+    @property
+    def named_classes(self) -> dict[int, LabelClass]:
+        """Each tissue's name and colour, by label."""
+        return {
+            label: _BY_NAME[name] for label, name in zip(self.classes, self.names, strict=False)
+        }
+
+    @cached_property
+    def fractions(self) -> Array:
+        """(K, *shape) float32: the share of each voxel that each of `classes` fills."""
+        if not self.prepared.is_lazy:
+            require_memory(8 * len(self.classes) * np.prod(self.prepared.grid.shape, dtype=float))
+        return self._apply("Working out fractions", self._block_fractions)
+
+    @cached_property
+    def field(self) -> Array:
+        """The float32 gain, 1 on average and outside the mask. Several channels come first."""
+        return self._per_channel("Working out the field", self._excess) + np.float32(1)
+
+    @cached_property
+    def corrected(self) -> Array:
+        """The float32 image over the field, 0 outside the mask. Several channels come first."""
+        zero = np.minimum(self.prepared.low, 0).reshape(-1, 1, 1, 1)
+
+        def correct(block: Block) -> Array:
+            even = (self.prepared.original(block) - zero) / (1 + self._excess(block)) + zero
+            return np.where(block.inside, even, 0).astype(np.float32)
+
+        return self._per_channel("Correcting the image", correct)
+
+    @property
+    def outcome(self) -> str:
+        """How the classes were found, and how to get tissue names if there are none."""
+        unnamed = not self.names and len(self.classes) == len(TISSUES)
+        advice = " Set the contrast to name the tissues." * unnamed
+        return f"{super().outcome} {self.report['basis']}{advice}"
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row a class, with `volume_ml` and `partial_volume_ml` where the voxel size is known."""
+        return self._with_partial_volumes(super().table, is_edited=False)
+
+    def table_of(self, labels: ArrayLike) -> pd.DataFrame:
+        """The table for corrected labels. Fractions do not follow an edit, so theirs is blank."""
+        table = super().table_of(labels)
+        return self._with_partial_volumes(
+            table, is_edited="volume_ml" in table and self._differ(labels)
+        )
+
+    def _table(self, *arguments: Any, **options: Any) -> pd.DataFrame:
+        return with_known_millilitres(
+            super()._table(*arguments, **options), self.prepared, self.like
+        )
+
+    def _with_partial_volumes(self, table: pd.DataFrame, *, is_edited: bool) -> pd.DataFrame:
+        if "volume_ml" in table:
+            rows = zip(table.get("frame", [0] * len(table)), table["label"], strict=True)
+            volumes = [np.nan if is_edited else self._partial_volumes[row] for row in rows]
+            table.insert(list(table).index("volume_ml") + 1, "partial_volume_ml", volumes)
+        return table
+
+    @cached_property
+    def _partial_volumes(self) -> dict[tuple[int, int], float]:
+        """The millilitres from fractions, by frame and label."""
+        prepared = self.prepared
+
+        def measure(block: Block) -> tuple[int, Array]:
+            if prepared.is_lazy:
+                fractions = self._with_halo(self._block_fractions, block.frame, block.box)
+            else:
+                fractions = self._block_fractions(block)
+            return block.frame * prepared.grid.is_series, fractions.sum(axis=(1, 2, 3), dtype=float)
+
+        volumes: dict[tuple[int, int], float] = {}
+        for frame, sums in prepared.map_blocks(
+            measure, self.block_model.halo, "Adding up fractions"
+        ):
+            sizes = millilitres(sums * prepared.grid.pixel_size)
+            for label, size in zip(self.classes, sizes, strict=True):
+                volumes[frame, label] = volumes.get((frame, label), 0) + size
+        return volumes
+
+    def _differ(self, labels: ArrayLike) -> bool:
+        if not self.prepared.is_lazy:
+            return not np.array_equal(labels, self.labels)
+        given = self.prepared.on_grid("labels", labels)
+
+        def differ(block: Block) -> bool:
+            own = self._with_halo(self.label_block, block.frame, block.box)
+            return not np.array_equal(cut(given, block.frame, *block.box), own)
+
+        return any(self.prepared.map_blocks(differ, self.block_model.halo, "Comparing the labels"))
+
+    def _block_fractions(self, block: Block) -> Array:
+        fractions = self.block_model.fractions(block)
+        if block.seeds is not None:
+            painted = block.seeds > 0
+            fractions[:, painted] = one_hot(block.seeds[painted] - 1, len(fractions))
+        return self._with_white_lesions(fractions[self.order], block)
+
+    def _excess(self, block: Block) -> Array:
+        return np.asarray(self.block_model.field.excess_in(block.frame, block.box) * block.inside)
+
+    def _per_channel(self, stage: str, work: Callable[[Block], Array]) -> Array:
+        channels = self._apply(stage, work)
+        return channels[0] if len(channels) == 1 else channels
+
+
+def with_known_millilitres(table: pd.DataFrame, prepared: PreparedImage, like: Any) -> pd.DataFrame:
+    """The table with `volume_ml` before `count`, where volumes are known to be in millimetres."""
+    is_in_mm = prepared.has_spacing and (like is None or like.unit)
+    return with_millilitres(table) if is_in_mm else table
+
+
+@dataclass(frozen=True, eq=False)
+class TissuePredictor(Model):
+    """Fitted tissue classes. If the atlas guided them, it finds the brain of another head too."""
+
+    @declared
+    def predict(
+        self,
+        image: Image,
+        *,
+        mask: Mask = None,
+        spacing: Spacing = None,
+        channel_axis: ChannelAxis = "auto",
+        stack_axis: StackAxis = None,
+        affine: Affine = None,
+    ) -> Segmentation:
+        """Label another scan, whose values mean what they did in the fitted one."""
+        classes = self.classes
+        found = locate(
+            image, mask, spacing, channel_axis, affine, atlas=isinstance(classes, GuidedModel)
+        )
+        layout = found.spacing, channel_axis, stack_axis
+        prepared = PreparedImage(image, found.mask, *layout, blockwise=True, scale=self.scale)
+        report = {key: value for key, value in self.report.items() if key not in _OF_ONE_SCAN}
+        report |= {"basis": found.basis, "atlas": found.head is not None}
+        if found.head is None or not isinstance(classes, GuidedModel):
+            if isinstance(classes, GuidedModel) and classes.is_coarse:
+                raise SegscopeError(
+                    "Only the atlas tells this model's ventricles from other CSF, and it does not "
+                    "fit this image; give a head scan with its orientation."
+                )
+            if self.names:
+                require_brain_size(prepared)
+            return self._labelled(prepared, report)
+        found.head.quality.require_anatomy()
+        guided, _ = fit_guided(prepared, found.head, np.array(affine), classes.settings, classes)
+        report |= found.head.findings(counts_white=not guided.is_coarse)
+        return self.result_type(prepared, guided, None, report, self)
 
 
 @declared
@@ -109,24 +332,24 @@ def tissue(
     found = locate(image, mask, spacing, channel_axis, affine, atlas=atlas, insist=insist)
     layout = found.spacing, channel_axis, stack_axis
     prepared = PreparedImage(image, found.mask, *layout, scribbles, blockwise=True)
-    settings = Settings(denoising, smoothness, field_degree, tolerance, max_iterations)
+    settings = TissueSettings(denoising, smoothness, field_degree, tolerance, max_iterations)
     head = found.head
     is_guided = n_classes == len(TISSUES) and not prepared.painted_ids
     if head and is_guided:
-        head.verdict.require_anatomy()
+        head.quality.require_anatomy()
     known = KnownLesions.of(prepared, lesions)
     if head and is_guided:
         model, report = fit_guided(prepared, head, np.array(affine), settings, lesions=known)
-        lesion_points = known.in_world(np.array(affine)) if known else None
+        lesion_points = known.world_points(np.array(affine)) if known else None
         report |= head.findings(lesion_points, counts_white=not model.is_coarse)
-        basis = f"{found.basis} The contrast is that of {head.verdict.contrast}."
+        basis = f"{found.basis} The contrast is that of {head.quality.contrast}."
         if model.is_coarse:
-            basis += f" {UNPARTED}"
+            basis += f" {MERGED_TISSUES_NOTE}"
         report |= {"atlas": True, "basis": basis}
         result = TissueSegmentation(prepared, model, background, report)
         tissues = COARSE_TISSUES if model.is_coarse else TISSUES
         result.names = tuple(tissues[index].name for index in result.order)
-        order = _NAMES_BY_BRIGHTNESS[head.verdict.signs.contrast]
+        order = _NAMES_BY_BRIGHTNESS[head.quality.signs.contrast]
         if contrast and order != _NAMES_BY_BRIGHTNESS[contrast]:
             add_notes(result, [f"It is not {contrast}, as was set; the names follow the anatomy."])
     else:
@@ -141,7 +364,7 @@ def tissue(
             report["basis"] = (
                 "Within the brain it went by intensity alone, since the classes are your own."
             )
-            add_notes(result, head.verdict.notes)
+            add_notes(result, head.quality.notes)
         elif prepared.has_spacing and (excess := excess_over_brain(prepared)):
             add_notes(result, [f"These are not brain tissues: {excess} are more than a brain."])
     if known:

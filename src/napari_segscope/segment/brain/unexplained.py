@@ -9,8 +9,8 @@ from scipy import ndimage
 from napari_segscope.core.grid import bounding_box
 from napari_segscope.core.label_table import millilitres
 from napari_segscope.core.parameters import Array
-from napari_segscope.segment.brain.anatomy import PARENCHYMA, Matter
-from napari_segscope.segment.brain.appearance import Appearance
+from napari_segscope.segment.brain.anatomy import PARENCHYMA, AtlasClass
+from napari_segscope.segment.brain.intensity_model import IntensityModel
 
 # A voxel is judged where the atlas gives brain tissue at least this chance.
 MIN_BRAIN_PRIOR = 0.7
@@ -34,7 +34,7 @@ NOTABLE_GREY_WHITE_ML = 6
 
 
 def judge_voxels(
-    priors: Array, joint: Array, levels: Array, appearance: Appearance
+    priors: Array, joint: Array, levels: Array, intensities: IntensityModel
 ) -> tuple[Array, Array]:
     """Each voxel's surprise, and whether it is deep white matter that looks grey.
 
@@ -47,11 +47,11 @@ def judge_voxels(
     is_brain &= levels > 0
     surprise = np.where(is_brain, -np.log(likelihood + np.float32(1e-12)), np.nan)
 
-    white = priors[:, Matter.WHITE]
-    ventricle = priors[:, Matter.VENTRICLE]
+    white = priors[:, AtlasClass.WHITE]
+    ventricle = priors[:, AtlasClass.VENTRICLE]
     is_deep = (white > MIN_WHITE_PRIOR) & (white + ventricle > MIN_WHITE_OR_VENTRICLE_PRIOR)
-    is_fluid = 2 * joint[:, Matter.VENTRICLE] > likelihood
-    white_level, grey_level = appearance.means[[Matter.WHITE, Matter.CORTEX]]
+    is_fluid = 2 * joint[:, AtlasClass.VENTRICLE] > likelihood
+    white_level, grey_level = intensities.means[[AtlasClass.WHITE, AtlasClass.CORTEX]]
     is_dark = levels < white_level + MIN_GREYNESS * (grey_level - white_level)
     return surprise, is_brain & is_deep & is_dark & ~is_fluid
 

@@ -6,11 +6,11 @@ from napari_segscope.segment.brain.anatomy import (
     COARSE_TISSUES,
     FLUID,
     GREY,
+    MERGED_BRAIN,
     STRUCTURES,
     TISSUES,
-    UNPARTED_BRAIN,
     WHITE,
-    Matter,
+    AtlasClass,
     Structure,
     structure_classes,
 )
@@ -37,17 +37,17 @@ def _names_of(structure: Structure) -> list[str]:
     return [classes[structure.left].name, classes[structure.right].name]
 
 
-def _structures_of(matters: slice) -> set[str]:
+def _structures_of(atlas_classes: slice) -> set[str]:
     """The names of the structures that are made of these matters."""
-    chosen = [each for each in STRUCTURES if each.matter in tuple(Matter)[matters]]
+    chosen = [each for each in STRUCTURES if each.atlas_class in tuple(AtlasClass)[atlas_classes]]
     return {name for each in chosen for name in _names_of(each)}
 
 
-_VENTRICLE_NAMES = {_VENTRICLES} | _structures_of(slice(Matter.VENTRICLE, FLUID.stop))
+_VENTRICLE_NAMES = {_VENTRICLES} | _structures_of(slice(AtlasClass.VENTRICLE, FLUID.stop))
 _CSF_NAMES = {_CSF, _OUTER_CSF} | _structures_of(FLUID) | _VENTRICLE_NAMES
 # The brainstem counts as white matter, as it does in `tissue`.
 _WHITE_NAMES = {_WHITE} | _structures_of(WHITE)
-_UNPARTED_NAMES = {_BRAIN_TISSUE, UNPARTED_BRAIN.name}
+_UNPARTED_NAMES = {_BRAIN_TISSUE, MERGED_BRAIN.name}
 _GREY_NAMES = {_GREY} | _structures_of(GREY)
 _BRAIN_NAMES = _GREY_NAMES | _WHITE_NAMES | _UNPARTED_NAMES
 
@@ -55,7 +55,7 @@ CLASS_NAMES = tuple(
     dict.fromkeys(
         [
             _MASK,
-            *(each.name for each in (*TISSUES, *COARSE_TISSUES, UNPARTED_BRAIN)),
+            *(each.name for each in (*TISSUES, *COARSE_TISSUES, MERGED_BRAIN)),
             *(name for each in STRUCTURES for name in _names_of(each)),
         ]
     )
@@ -83,7 +83,7 @@ def head_totals(volumes: Mapping[str, float]) -> dict[str, float]:
         "csf_ml": _CSF_NAMES,
         "ventricles_ml": _VENTRICLE_NAMES,
     }
-    if is_unparted(volumes):
+    if has_merged_tissues(volumes):
         del parts["grey_matter_ml"], parts["white_matter_ml"]
     totals = {"intracranial_ml": sum(volumes.values())}
     for total, names in parts.items():
@@ -93,6 +93,6 @@ def head_totals(volumes: Mapping[str, float]) -> dict[str, float]:
     return totals
 
 
-def is_unparted(volumes: Mapping[str, float]) -> bool:
+def has_merged_tissues(volumes: Mapping[str, float]) -> bool:
     """Whether some of the brain is labelled without telling grey from white matter."""
     return any(volumes.get(name, 0) > 0 for name in _UNPARTED_NAMES)

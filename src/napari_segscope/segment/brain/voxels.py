@@ -1,13 +1,15 @@
 """Voxels of a scan as points in the patient, worked on in parts that the cores share."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Self, TypeVar
 
 import numpy as np
 
+from napari_segscope.core.grid import Grid
+from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
 
@@ -32,27 +34,27 @@ class Voxels:
     def __getitem__(self, which: Array | slice) -> Self:
         return type(self)(self.points[which], self.values[which])
 
-    def thinned(self, count: int) -> Self:
+    def subsample(self, count: int) -> Self:
         """At most `count` of them."""
-        return self[spread_out(len(self), count)]
+        return self[stratified_indices(len(self), count)]
 
     def map(self, work: Callable[[Self], T]) -> list[T]:
         """`work` of each part, in their order."""
-        return in_parts(lambda part: work(self[part]), len(self))
+        return map_chunks(lambda part: work(self[part]), len(self))
 
     def joined(self, work: Callable[[Self], Array]) -> Array:
         """The rows that `work` gives for each part, as one array."""
         return np.concatenate(self.map(work))
 
 
-def in_parts(work: Callable[[slice], T], count: int) -> list[T]:
+def map_chunks(work: Callable[[slice], T], count: int) -> list[T]:
     """`work` of each part of so many points. The parts are alike, and a power of two in number."""
     wanted = max(count / POINT_CHUNK, min(count / _SMALLEST_CHUNK / 2, 4), 1)
     size = math.ceil(count / 2 ** math.ceil(math.log2(wanted)))
     return run_chunks(lambda start, stop: work(slice(start, stop)), max(count, 1), size)
 
 
-def spread_out(total: int, count: int) -> Array:
+def stratified_indices(total: int, count: int) -> Array:
     """Rising indices: one at random from each of `count` equal stretches of `range(total)`."""
     if count >= total:
         return np.arange(total)
@@ -62,3 +64,31 @@ def spread_out(total: int, count: int) -> Array:
 @lru_cache(maxsize=16)
 def _stratified(count: int) -> Array:
     return np.arange(count) + np.random.default_rng(0).random(count)
+
+
+def folded_affine(affine: Array, grid: Grid) -> Array:
+    """(3, 4): from the z, y and x of a prepared image, and 1, to the patient's millimetres."""
+    columns = [np.zeros(3) if axis is None else affine[:3, axis] for axis in grid.axes[1:]]
+    return np.column_stack([*columns, affine[:3, 3]])
+
+
+def world_points(affine: Array, indices: Iterable[Array]) -> Array:
+    """(N, 3) float32: the millimetres of the voxels at three arrays of indices."""
+    return transform_points(np.stack(tuple(indices), axis=1, dtype=np.float32), affine)
+
+
+def transform_points(points: Array, matrix: Array) -> Array:
+    """(N, 3) float32 points, moved by the first three rows of an affine matrix."""
+    out = np.empty_like(points)
+    _transform(points, np.array(matrix, np.float32, order="C"), out)
+    return out
+
+
+@kernel
+def _transform(points: Array, matrix: Array, out: Array) -> None:
+    for n in range(len(points)):
+        x = points[n, 0]
+        y = points[n, 1]
+        z = points[n, 2]
+        for i in range(3):
+            out[n, i] = matrix[i, 0] * x + matrix[i, 1] * y + matrix[i, 2] * z + matrix[i, 3]

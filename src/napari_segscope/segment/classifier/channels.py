@@ -24,7 +24,7 @@ def distinctive_names(names: Sequence[str]) -> tuple[str, ...]:
     return kept if len(kept) > 1 and are_unique and not are_numbers else ()
 
 
-def taught_order(taught: Sequence[str], names: Sequence[str]) -> list[int] | None:
+def trained_channel_order(taught: Sequence[str], names: Sequence[str]) -> list[int] | None:
     """The number of each taught channel among an image's, or None if they count by order."""
     numbers = _numbers_by_spelling(names)
     if not taught or not numbers:
@@ -46,7 +46,7 @@ def taught_order(taught: Sequence[str], names: Sequence[str]) -> list[int] | Non
 
 
 def can_match(taught: Sequence[str], names: Sequence[str]) -> bool:
-    """Whether `taught_order` accepts these names."""
+    """Whether `trained_channel_order` accepts these names."""
     return _are_all_renamed(taught, names) or not _missing_names(taught, names)
 
 

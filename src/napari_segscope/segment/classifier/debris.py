@@ -8,8 +8,8 @@ A range is a (2, channels) array of the lowest and the highest value.
 import numpy as np
 
 from napari_segscope.core.parameters import Array
-from napari_segscope.segment.classifier.exposure import pixel_levels
 from napari_segscope.segment.classifier.features import FeatureBank
+from napari_segscope.segment.classifier.normalisation import pixel_levels
 
 # As with Tukey's fences, a value is far out if it lies this many ranges beyond a range.
 _FAR_OUT = 2

@@ -27,10 +27,10 @@ from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.sampling import positions
 from napari_segscope.geometry.scan import Scan, as_scan
 from napari_segscope.segment.classifier import storage
-from napari_segscope.segment.classifier.channels import taught_order
-from napari_segscope.segment.classifier.model import MOST_CLASSES, Classifier, Lesson
-from napari_segscope.segment.classifier.reader import Reader, bank_for
-from napari_segscope.segment.classifier.result import Classified, Labeller
+from napari_segscope.segment.classifier.channels import trained_channel_order
+from napari_segscope.segment.classifier.extractor import FeatureExtractor, bank_for
+from napari_segscope.segment.classifier.model import MOST_CLASSES, Classifier, TrainingExamples
+from napari_segscope.segment.classifier.result import Classified, ClassifierModel
 
 
 def _classifier(given: Any) -> Classifier:
@@ -107,19 +107,23 @@ def train_classifier(
                 f"There are {len(listed[0])} images but {len(given)} {name}; give one for each."
             )
     earlier = None if model is None else _classifier(model)
-    bank, lessons = (earlier.bank, list(earlier.lessons)) if earlier else (None, [])
+    bank, example_sets = (earlier.bank, list(earlier.example_sets)) if earlier else (None, [])
     named = dict(earlier.classes) if earlier else {}
     layout: dict[str, Any] = {"spacing": spacing, "stack_axis": stack_axis}
     layout |= {} if channel_axis == "auto" else {"channel_axis": channel_axis}
     for image, painted, inside in zip(*listed, masks, strict=True):
-        picture = declare.fit(prepared, image, inside, painted, bank=bank, **layout)
+        prepared = declare.fit(prepare_image, image, inside, painted, bank=bank, **layout)
         named |= as_scan(painted, None).classes
-        if picture.painted_ids:
-            bank = bank or bank_for(picture, image.channel_names if isinstance(image, Scan) else ())
-            lessons.append(Lesson.of(Reader(picture, bank), *_painted_pixels(picture)))
+        if prepared.painted_ids:
+            bank = bank or bank_for(
+                prepared, image.channel_names if isinstance(image, Scan) else ()
+            )
+            example_sets.append(
+                TrainingExamples.of(FeatureExtractor(prepared, bank), *_painted_pixels(prepared))
+            )
     if bank is None:
         raise SegscopeError("The scribbles are empty; paint a stroke in each class.")
-    taught = Classifier.taught(bank, lessons)
+    taught = Classifier.taught(bank, example_sets)
     background = earlier.background if earlier and background is None else background
     if background not in (None, *taught.ids):
         raise SegscopeError(f"background is {background} but the classes are {list(taught.ids)}.")
@@ -170,16 +174,16 @@ def classify(
     [1, 2]
     """
     layout = spacing, channel_axis, stack_axis, channel_names
-    picture = prepared(
+    prepared = prepare_image(
         image, mask, None, *layout, bank=model.bank, keeps_unscanned=model.labels_unscanned
     )
-    labeller = Labeller(model, Reader(picture, model.bank), exposure)
+    labeller = ClassifierModel(model, FeatureExtractor(prepared, model.bank), exposure)
     background = model.background if background is None else background
     report = {"parameters": {"model": storage.digest(model), "background": background}}
-    return Classified(picture, labeller, background, report)
+    return Classified(prepared, labeller, background, report)
 
 
-def prepared(
+def prepare_image(
     image: Image,
     mask: Mask = None,
     scribbles: Scribbles = None,
@@ -210,7 +214,7 @@ def _in_taught_order(image: Any, axis: int, names: Sequence[str], taught: Sequen
     count = len(channels_first(np.broadcast_to(False, np.shape(image)), axis)[0])
     if len(names) != count:
         raise SegscopeError(f"There are {len(names)} channel_names for {count} channels.")
-    order = taught_order(taught, names)
+    order = trained_channel_order(taught, names)
     if order is None or order == list(range(count)):
         return image
     note(f"It took the channels {', '.join(taught)} by their names, in that order.")

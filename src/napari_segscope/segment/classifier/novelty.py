@@ -9,8 +9,8 @@ import math
 import numpy as np
 
 from napari_segscope.core.parameters import Array
-from napari_segscope.segment.classifier.exposure import Likeness, thinned
 from napari_segscope.segment.classifier.network import Network
+from napari_segscope.segment.classifier.normalisation import FeatureDistance, subsample
 from napari_segscope.segment.classifier.products import Neighbours
 
 # About one good result in twenty passes this, on other images of the set that was taught.
@@ -25,12 +25,12 @@ class NoveltyTest:
     """Compares the features of an image's pixels with those of the painted examples."""
 
     def __init__(
-        self, examples: Array, labels: Array, network: Network, likeness: Likeness
+        self, examples: Array, labels: Array, network: Network, likeness: FeatureDistance
     ) -> None:
         self._network = network
         self._likeness = likeness
-        self._examples = thinned(examples)
-        self._labels = thinned(labels)
+        self._examples = subsample(examples)
+        self._labels = subsample(labels)
         self._unit = self._examples.std(axis=0) * math.sqrt(examples.shape[1]) + 1e-4
         self._neighbours = Neighbours(self._examples / self._unit)
 

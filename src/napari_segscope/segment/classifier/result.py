@@ -14,26 +14,28 @@ from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
 from napari_segscope.core.prepared_image import Block, PreparedImage
+from napari_segscope.segment.classifier.extractor import FeatureExtractor
 from napari_segscope.segment.classifier.model import Classifier
-from napari_segscope.segment.classifier.reader import Reader
 from napari_segscope.segment.classifier.tile import STRIP_PIXELS
 from napari_segscope.segment.model import BlockModel, most_likely_class
 from napari_segscope.segment.result import Model, Segmentation
 
 
-class Labeller(BlockModel):
+class ClassifierModel(BlockModel):
     """A classifier with the image that it labels. It reads what it needs around a block itself."""
 
-    def __init__(self, classifier: Classifier, reader: Reader, exposure: str = "auto") -> None:
-        reading = classifier.reading_of(reader, exposure)
+    def __init__(
+        self, classifier: Classifier, extractor: FeatureExtractor, exposure: str = "auto"
+    ) -> None:
+        reading = classifier.reading_of(extractor, exposure)
         self.classifier = classifier
-        self.reader = reading.reader
-        self.halo = reader.halo
+        self.extractor = reading.extractor
+        self.halo = extractor.halo
         self.is_familiar = not classifier.is_unlike(reading)
         self._network = classifier.network_for(reading)
         self._exposure = exposure
         self.centres = classifier.centres
-        self.sizes = self._network.probabilities(self.reader.survey.T).sum(axis=1)
+        self.sizes = self._network.probabilities(self.extractor.survey.T).sum(axis=1)
 
     def classify(self, block: Block) -> Array:
         """Each pixel's likeliest class."""
@@ -45,9 +47,9 @@ class Labeller(BlockModel):
         return self._fill(np.zeros(shape, np.float32), block, lambda each: each)
 
     def _fill(self, out: Array, block: Block, reduce: Callable[[Array], Array]) -> Array:
-        boxes = self.reader.tiles(block.box)
+        boxes = self.extractor.tiles(block.box)
         for index, box in enumerate(boxes):
-            if len(boxes) > 1 and not self.reader.prepared.is_lazy:
+            if len(boxes) > 1 and not self.extractor.prepared.is_lazy:
                 progress.report("Labelling", index / len(boxes))
             part = relative(box, block.box)
             if block.inside[part].any():
@@ -55,8 +57,8 @@ class Labeller(BlockModel):
         return out
 
     def _probabilities(self, frame: int, box: Box) -> Array:
-        tile, rows = self.reader.strips(frame, box)
-        shape = box_shape(self.reader.on_lattice(box))
+        tile, rows = self.extractor.strips(frame, box)
+        shape = box_shape(self.extractor.on_lattice(box))
         out = np.empty((len(self.centres), *shape), np.float32)
         width = shape[2]
         flat = out.reshape(len(out), -1)
@@ -65,7 +67,7 @@ class Labeller(BlockModel):
             self._network.write(tile.rows(rows[start:stop], width), flat, start * width)
 
         run_chunks(fill, len(rows), STRIP_PIXELS // width)
-        return self.reader.on_picture(out, box)
+        return self.extractor.on_picture(out, box)
 
     def usual_mask(self, image: ArrayLike, channel_axis: int | str | None) -> Array | None:
         """All of the image, if the classifier labels unscanned areas too."""
@@ -77,23 +79,25 @@ class Labeller(BlockModel):
     def detached(self) -> Self:
         """Without the image."""
         bare = copy.copy(self)
-        del bare.reader
+        del bare.extractor
         return bare
 
     def adapted_to(self, prepared: PreparedImage) -> Self:
         """With another image."""
-        return type(self)(self.classifier, Reader(prepared, self.classifier.bank), self._exposure)
+        return type(self)(
+            self.classifier, FeatureExtractor(prepared, self.classifier.bank), self._exposure
+        )
 
 
 class Classified(Segmentation):
     """The `labels`, `memberships` and `table` that a classifier gives an image."""
 
-    block_model: Labeller
+    block_model: ClassifierModel
 
     def __init__(
         self,
         prepared: PreparedImage,
-        model: Labeller,
+        model: ClassifierModel,
         background: str | int | None,
         report: dict[str, Any],
         fitted: Model | None = None,
@@ -119,7 +123,7 @@ class Classified(Segmentation):
     @property
     def outcome(self) -> str:
         """What the labels were learnt from."""
-        count = len(self.block_model.classifier.lessons)
+        count = len(self.block_model.classifier.example_sets)
         return f"Learnt from the strokes on {count} image{'s' * (count > 1)}."
 
     @cached_property
@@ -128,7 +132,7 @@ class Classified(Segmentation):
         try:
             return super().labels
         finally:
-            self.block_model.reader.forget()
+            self.block_model.extractor.forget()
 
     def _with_halo(self, work: Callable[[Block], Array], frame: int, box: Box) -> Array:
         return work(self.prepared.block(frame, box))  # so that the halo is read but not labelled

@@ -13,10 +13,10 @@ from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.parameters import Array
 from napari_segscope.segment import model_file
 from napari_segscope.segment.classifier.descent import HIDDEN
-from napari_segscope.segment.classifier.exposure import Exposure
 from napari_segscope.segment.classifier.features import FeatureBank
-from napari_segscope.segment.classifier.model import MOST_CLASSES, Classifier, Lesson
+from napari_segscope.segment.classifier.model import MOST_CLASSES, Classifier, TrainingExamples
 from napari_segscope.segment.classifier.network import Network
+from napari_segscope.segment.classifier.normalisation import IntensityNormalisation
 
 FORMAT: Final = model_file.CLASSIFIER.newest_format
 """Any change to the features makes a new format, since files hold features and weights for them."""
@@ -62,22 +62,24 @@ def load(path: str | os.PathLike[str]) -> Classifier:
 
 
 def _arrays(model: Classifier) -> dict[str, Array]:
-    is_format_1 = all(lesson.fences is None for lesson in model.lessons)
+    is_format_1 = all(example_set.fences is None for example_set in model.example_sets)
     header = _Header(
         format=1 if is_format_1 else FORMAT,
         **{each.name: getattr(model.bank, each.name) for each in fields(model.bank)},
         classes={label: tuple(each) for label, each in sorted(model.classes.items())},  # type: ignore[misc]
         background=model.background,
-        shares=[dict(each.shares) for each in model.lessons],
+        shares=[dict(each.shares) for each in model.example_sets],
     )
     text = header.model_dump_json(exclude=_SINCE_FORMAT_2 if is_format_1 else None)
     arrays = {"header": model_file.header_array(text)} | vars(model.network)
-    for index, (lesson, seen) in enumerate(zip(model.lessons, model.exposures, strict=True)):
-        own = lesson.exposure
+    for index, (example_set, seen) in enumerate(
+        zip(model.example_sets, model.exposures, strict=True)
+    ):
+        own = example_set.exposure
         arrays[f"exposures_{index}"] = np.array([own.mean, own.std, seen.mean, seen.std])
-        arrays |= {f"{n}_{index}": getattr(lesson, n) for n in _OF_A_LESSON}
-        if lesson.fences is not None:
-            arrays[f"fences_{index}"] = lesson.fences
+        arrays |= {f"{n}_{index}": getattr(example_set, n) for n in _OF_A_LESSON}
+        if example_set.fences is not None:
+            arrays[f"fences_{index}"] = example_set.fences
     return arrays
 
 
@@ -88,7 +90,7 @@ def _classifier(stored: dict[str, Any], archive: Any) -> Classifier:
     model_file.require(header.n_channels == 3 or not header.colour)
     model_file.require(len(header.channel_names) in (0, header.n_channels))
     bank = FeatureBank(**{each.name: getattr(header, each.name) for each in fields(FeatureBank)})
-    lessons = []
+    example_sets = []
     exposures = []
     for index, shares in enumerate(header.shares):
         count = len(archive[f"labels_{index}"])
@@ -100,10 +102,12 @@ def _classifier(stored: dict[str, Any], archive: Any) -> Classifier:
         model_file.require(min(each.min() for each in (labels, weights, std, seen_std)) > 0)
         has_fences = f"fences_{index}" in archive
         fences = array(f"fences_{index}", float, 2, bank.n_channels) if has_fences else None
-        own = Exposure(mean, std)
-        lessons.append(Lesson(features, labels, weights, own, variances, shares, fences))
-        exposures.append(Exposure(seen_mean, seen_std))
-    ids = np.unique(np.hstack([each.labels for each in lessons])).tolist()
+        own = IntensityNormalisation(mean, std)
+        example_sets.append(
+            TrainingExamples(features, labels, weights, own, variances, shares, fences)
+        )
+        exposures.append(IntensityNormalisation(seen_mean, seen_std))
+    ids = np.unique(np.hstack([each.labels for each in example_sets])).tolist()
     model_file.require(2 <= len(ids) <= MOST_CLASSES and header.background in (None, *ids))
     network = Network(
         array("hidden", np.float32, len(bank.features), HIDDEN),
@@ -112,4 +116,6 @@ def _classifier(stored: dict[str, Any], archive: Any) -> Classifier:
         array("output_bias", np.float32, len(ids)),
     )
     classes = {label: LabelClass(*each) for label, each in header.classes.items()}
-    return Classifier(bank, tuple(lessons), tuple(exposures), network, classes, header.background)
+    return Classifier(
+        bank, tuple(example_sets), tuple(exposures), network, classes, header.background
+    )

@@ -16,10 +16,11 @@ from napari_segscope.segment.hmrf.kernels import (
     Batch,
     Prior,
     Shares,
+    room_to_share,
+    share_within_superpixels,
     update,
 )
 from napari_segscope.segment.hmrf.layout import Context, Layout
-from napari_segscope.segment.hmrf.sharing import room_to_share, share_within_superpixels
 
 f32 = np.float32
 

@@ -183,7 +183,7 @@ def _differences(first: list[Head], later: list[Head], left_out: list[Head]) -> 
     if not all(np.allclose(size, sizes[0], rtol=_SAME_VOXEL) for size in sizes):
         shown = " and ".join(dict.fromkeys(head.voxel_size for head in heads))
         yield f"The voxel sizes differ: {shown} mm."
-    if len({head.is_unparted for head in heads}) > 1:
+    if len({head.has_merged_tissues for head in heads}) > 1:
         yield "Grey and white matter were parted in only some of the scans."
     records = [head.record for head in heads if head.record]
     if len({(each.recipe, each.version, *sorted(each.given)) for each in records}) > 1:

@@ -11,7 +11,12 @@ import pandas as pd
 from napari_segscope.io.bids import BidsName
 from napari_segscope.io.inference import contrast_named
 from napari_segscope.segment.brain.lesions.locations import LOCATIONS
-from napari_segscope.segment.brain.volumes import CLASS_NAMES, TOTALS, head_totals, is_unparted
+from napari_segscope.segment.brain.volumes import (
+    CLASS_NAMES,
+    TOTALS,
+    has_merged_tissues,
+    head_totals,
+)
 from napari_segscope.study.batch.records import HeadFacts, Record
 from napari_segscope.study.batch.rows import objects_table
 from napari_segscope.study.batch.standing import Standing
@@ -69,9 +74,9 @@ class Head:
         return dict(volumes)
 
     @property
-    def is_unparted(self) -> bool:
+    def has_merged_tissues(self) -> bool:
         """Whether its labels do not tell grey from white matter."""
-        return is_unparted(self.classes)
+        return has_merged_tissues(self.classes)
 
     def totals(self) -> dict[str, float]:
         """Those of `TOTALS` and of `LESION_COLUMNS` that are known of it."""

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from napari_segscope.core.label_table import SIZES
+from napari_segscope.segment.brain.fit_quality import USUAL_INFORMATION
 from napari_segscope.segment.brain.unexplained import NOTABLE_REGION_ML
-from napari_segscope.segment.brain.verdict import USUAL_INFORMATION
 from napari_segscope.study.batch.heads import Head
 from napari_segscope.study.batch.records import HeadFacts
 
@@ -69,7 +69,7 @@ def ranking(
 def _comparable(names: list[str], heads: Mapping[str, Head]) -> list[list[str]]:
     """The inputs in groups: heads by method and contrast, and all others together."""
     kinds = {
-        name: (head.method, head.contrast, head.is_unparted)
+        name: (head.method, head.contrast, head.has_merged_tissues)
         for name, head in heads.items()
         if head.record
     }

@@ -7,7 +7,7 @@ import pandas as pd
 from napari.layers import Labels
 
 from napari_segscope.geometry.binding import labels_on
-from napari_segscope.segment.brain.lesions.result import Lesions
+from napari_segscope.segment.brain.lesions.method import Lesions
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.labels_table import LabelsTable

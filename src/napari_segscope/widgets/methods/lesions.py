@@ -8,7 +8,7 @@ from qtpy.QtWidgets import QSlider
 
 from napari_segscope.core.result import Result
 from napari_segscope.io.inference import contrast_named
-from napari_segscope.segment.brain.lesions.result import Lesions
+from napari_segscope.segment.brain.lesions.method import Lesions
 from napari_segscope.widgets.adapters.roles import is_flair
 from napari_segscope.widgets.base.lesion_table import LesionTable
 from napari_segscope.widgets.methods.method import MethodWidget

@@ -12,7 +12,7 @@ from napari_segscope.annotation.object_source import ImageOnLabels, ObjectSource
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.pipeline.provenance import Input, Provenance
 from napari_segscope.pipeline.step import Step
-from napari_segscope.segment.brain.lesions.result import Lesions
+from napari_segscope.segment.brain.lesions.method import Lesions
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.call import Call
 from napari_segscope.widgets.adapters.channels import channel_names, channels_of_file

@@ -16,9 +16,14 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage
 from napari_segscope.geometry.grids import join_channels
-from napari_segscope.segment.classifier.course import Learnt, Strokes, Subject, learn
 from napari_segscope.segment.classifier.features import FeatureBank
-from napari_segscope.segment.classifier.methods import prepared
+from napari_segscope.segment.classifier.incremental import (
+    IncrementalFit,
+    Strokes,
+    TrainingImage,
+    train_incrementally,
+)
+from napari_segscope.segment.classifier.methods import prepare_image
 from napari_segscope.segment.classifier.model import Classifier
 from napari_segscope.widgets.adapters import lineage, scans
 from napari_segscope.widgets.adapters.call import NON_ZERO
@@ -56,15 +61,17 @@ class Training:
         # The key of an example is the mark that pairs its scribbles with their labels.
         self._examples: dict[str, _Example] = {}
         self._forgotten: set[str] = set()
-        self._subject: Subject | None = None
+        self._subject: TrainingImage | None = None
         self._last_sources: list[object] = []
 
-    def job(self, in_hand: TrainingInputs, *, is_shown: bool = True) -> Callable[[], Learnt | None]:
+    def job(
+        self, in_hand: TrainingInputs, *, is_shown: bool = True
+    ) -> Callable[[], IncrementalFit | None]:
         """Read the layers now, and leave the fit to any thread. The labels follow it if shown."""
         sources = self._sources(in_hand)
         self._last_sources = sources if is_shown else []
         own, loaded, *others = sources
-        return partial(learn, own, others, loaded)
+        return partial(train_incrementally, own, others, loaded)
 
     def is_outdated(self, in_hand: TrainingInputs) -> bool:
         """Whether there is anything to train on that the last `job` did not have."""
@@ -118,8 +125,8 @@ class Training:
         ordered = []
         for key, example in list(self._examples.items()):
             is_open = example.image() in stack
-            if not is_open and example.strokes.lessons:
-                example.strokes.subject = None
+            if not is_open and example.strokes.example_sets:
+                example.strokes.training_image = None
             are_thrown_away = is_open and key not in present
             if are_thrown_away:
                 del self._examples[key]
@@ -135,7 +142,7 @@ class Training:
         # The labels were closed first, but their corrections still count.
         if labels is None and before:
             return
-        subject = before.strokes.subject if before else None
+        subject = before.strokes.training_image if before else None
         if scribbles is in_hand.scribbles:
             self._subject = subject = self._subject or _subject(stack, image, in_hand.mask)
         painted = np.array(scans.pixels_on(scribbles, image))
@@ -143,7 +150,11 @@ class Training:
         corrected, classes = _corrections(labels, scribbles)
         painted.flat[corrected] = classes
         strokes = Strokes(subject or _subject(stack, image, None), painted)
-        if before and subject is before.strokes.subject and strokes.is_painted_like(before.strokes):
+        if (
+            before
+            and subject is before.strokes.training_image
+            and strokes.is_painted_like(before.strokes)
+        ):
             return
         file = source_file(image, stack) or (before.file if before else None)
         self._examples[mark] = _Example(weakref.ref(image), file, strokes)
@@ -159,7 +170,7 @@ def _corrections(labels: Labels | None, scribbles: Labels) -> tuple[Array, Array
     return where, np.where(values > 0, values, record_of(scribbles).edits.background or 0)
 
 
-def _subject(stack: Any, image: Image, mask: Labels | str | None) -> Subject:
+def _subject(stack: Any, image: Image, mask: Labels | str | None) -> TrainingImage:
     """The image with all the channels of its file, as a batch would read it."""
     own = record_of(image).channel
     channels = {
@@ -177,7 +188,7 @@ def _subject(stack: Any, image: Image, mask: Labels | str | None) -> Subject:
     def prepare(bank: FeatureBank | None, keeps_unscanned: bool) -> PreparedImage:
         scan = join_channels([read() for read in readers])
         inside = scan.non_zero if is_non_zero else read_mask and read_mask()
-        return declare.fit(prepared, scan, inside, bank=bank, keeps_unscanned=keeps_unscanned)
+        return declare.fit(prepare_image, scan, inside, bank=bank, keeps_unscanned=keeps_unscanned)
 
     names = [name for layer in layers for name in scans.channel_name_of(layer)]
-    return Subject(prepare, names)
+    return TrainingImage(prepare, names)

@@ -17,13 +17,15 @@ from napari_segscope.segment.brain.anatomy import FLUID, PARENCHYMA
 from napari_segscope.segment.brain.atlas import head_atlas
 from napari_segscope.segment.brain.head import Head, fit_head
 from napari_segscope.segment.brain.lesions.features import Candidates
-from napari_segscope.segment.brain.lesions.locations import Zones
-from napari_segscope.segment.brain.lesions.model import shipped_model
-from napari_segscope.segment.brain.lesions.normalising import NormalisedFlair
-from napari_segscope.segment.brain.lesions.outlining import DEFAULT_SENSITIVITY, LesionChances
-from napari_segscope.segment.brain.lesions.t1_anatomy import T1Anatomy
+from napari_segscope.segment.brain.lesions.locations import LocationZones, T1Anatomy
+from napari_segscope.segment.brain.lesions.model import (
+    DEFAULT_SENSITIVITY,
+    LesionChances,
+    shipped_model,
+)
+from napari_segscope.segment.brain.lesions.normalised_flair import NormalisedFlair
 from napari_segscope.segment.brain.locating import require_head
-from napari_segscope.segment.brain.voxels import Voxels, spread_out
+from napari_segscope.segment.brain.voxels import Voxels, stratified_indices
 
 # The brain's share of the inside of the skull is judged from this many voxels.
 _VOLUME_SAMPLE = 100_000
@@ -35,7 +37,7 @@ class Analysis:
 
     flair: NormalisedFlair
     chances: LesionChances
-    zones: Zones
+    zones: LocationZones
     report: dict[str, Any]
 
     @classmethod
@@ -49,8 +51,8 @@ class Analysis:
         chances = LesionChances(Candidates(flair), shipped_model())
         progress.report("Finding lesions", 0.8)
         lesions = np.flatnonzero(chances.lesions(DEFAULT_SENSITIVITY) > 0)
-        report = head.findings(flair.box.in_world(lesions)) | _volumes(scan.data, flair, head)
-        return cls(flair, chances, Zones.of(flair), report | {"used_t1": False})
+        report = head.findings(flair.box.world_points(lesions)) | _volumes(scan.data, flair, head)
+        return cls(flair, chances, LocationZones.of(flair), report | {"used_t1": False})
 
     def with_t1(self, anatomy: T1Anatomy) -> Self:
         """With the T1's anatomy behind the locations, or with a note on why it is not."""
@@ -65,25 +67,25 @@ class Analysis:
 
 def _require_flair(head: Head) -> None:
     advice = "choose the FLAIR of the same session."
-    if head.verdict.contrast is None:
+    if head.quality.contrast is None:
         # The objection's first sentence says what the scan is, and the rest is other advice.
-        reason = str(head.verdict.objection).replace(";", ".").partition(". ")[0]
+        reason = str(head.quality.objection).replace(";", ".").partition(". ")[0]
         raise SegscopeError(f"{reason}. Lesions are found on a FLAIR; {advice}")
-    if head.verdict.contrast != "FLAIR":
+    if head.quality.contrast != "FLAIR":
         raise SegscopeError(
-            f"Lesions are found on a FLAIR, and this scan looks like a {head.verdict.contrast}; "
+            f"Lesions are found on a FLAIR, and this scan looks like a {head.quality.contrast}; "
             + advice
         )
 
 
 def _volumes(volume: Array, flair: NormalisedFlair, head: Head) -> dict[str, float]:
     inside = np.flatnonzero(flair.inside)
-    sample = inside[spread_out(len(inside), _VOLUME_SAMPLE)]
+    sample = inside[stratified_indices(len(inside), _VOLUME_SAMPLE)]
     values = flair.box.crop(volume)[np.unravel_index(sample, flair.box.shape)]
-    voxels = Voxels(flair.box.in_world(sample), head.overview.scaled(values))
+    voxels = Voxels(flair.box.world_points(sample), head.downsampled.scaled(values))
 
     def is_brain(part: Voxels) -> Array:
-        chances = head.alignment.posteriors(part, head_atlas().matters)
+        chances = head.alignment.posteriors(part, head_atlas().class_maps)
         fluid = chances[:, FLUID].max(axis=1)
         return np.asarray(chances[:, PARENCHYMA].max(axis=1) > fluid)
 

@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.label_boxes import expand_box
-from napari_segscope.segment.brain.lesions.normalising import NormalisedFlair
+from napari_segscope.segment.brain.lesions.normalised_flair import NormalisedFlair
 
 # The lesion's peak is sought this many millimetres around the click, and its edge this far.
 _AIM_MM = 2.0

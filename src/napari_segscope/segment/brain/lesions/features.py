@@ -13,7 +13,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.ndimage.blur import gaussian_blur
 from napari_segscope.ndimage.resizing import resize
 from napari_segscope.ndimage.watershed import WatershedBasins
-from napari_segscope.segment.brain.lesions.normalising import NormalisedFlair
+from napari_segscope.segment.brain.lesions.normalised_flair import NormalisedFlair
 
 # A candidate lies at least this many units above white matter.
 _FAINTEST = 0.27

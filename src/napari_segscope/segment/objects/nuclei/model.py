@@ -12,7 +12,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage
-from napari_segscope.segment.classifier.channels import taught_order
+from napari_segscope.segment.classifier.channels import trained_channel_order
 from napari_segscope.segment.objects.nuclei.network import Network
 
 # Pixel sizes that differ by more than this factor are taken to be in different units.
@@ -34,7 +34,7 @@ class Channel(_Plain):
 
     def among(self, count: int, names: Sequence[str]) -> int:
         """Its index in another image, by its name if that has names."""
-        if self.name and (order := taught_order([self.name], names)):
+        if self.name and (order := trained_channel_order([self.name], names)):
             return order[0]
         if count != self.count:
             raise SegscopeError(

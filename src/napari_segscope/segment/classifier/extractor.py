@@ -27,8 +27,13 @@ from napari_segscope.segment.classifier.debris import (
     union,
     widespread_range,
 )
-from napari_segscope.segment.classifier.exposure import OPPONENTS, Exposure, pixel_levels, thinned
 from napari_segscope.segment.classifier.features import FeatureBank
+from napari_segscope.segment.classifier.normalisation import (
+    OPPONENTS,
+    IntensityNormalisation,
+    pixel_levels,
+    subsample,
+)
 from napari_segscope.segment.classifier.tile import Tile, rows_of
 
 TILE_VALUES = 2**21
@@ -57,7 +62,7 @@ def bank_for(prepared: PreparedImage, channel_names: Sequence[str] = ()) -> Feat
     return FeatureBank(prepared.n_channels, prepared.colour, steps, size, names)
 
 
-class Reader:
+class FeatureExtractor:
     """The features of a picture, in units of its own `exposure`.
 
     They lie on a lattice with the bank's pixel size, which starts at the corner of the mask's box.
@@ -76,9 +81,9 @@ class Reader:
 
     def _start(self, sample: Array, fences: Array | None) -> None:
         """Take the exposure of these values, and know no features yet."""
-        own = Exposure.of(sample, self.prepared.colour)
-        self._unit = Exposure(own.mean, np.where(own.std > 1e-6, own.std, 1))
-        self.exposure = Exposure(
+        own = IntensityNormalisation.of(sample, self.prepared.colour)
+        self._unit = IntensityNormalisation(own.mean, np.where(own.std > 1e-6, own.std, 1))
+        self.exposure = IntensityNormalisation(
             self.prepared.to_input_units(self._unit.mean), self._unit.std * self.prepared.span
         )
         self._fences = fences
@@ -254,7 +259,7 @@ class Reader:
         rising = self._positions[:, np.lexsort(self._positions[::-1])]
         return np.vstack([
             self._surveyed(frame, overlap(_box(at - half, at + half + 1), tuple(space)))
-            for frame, *at in thinned(rising.T, _PATCHES).tolist()
+            for frame, *at in subsample(rising.T, _PATCHES).tolist()
         ])  # fmt: skip
 
     def _surveyed(

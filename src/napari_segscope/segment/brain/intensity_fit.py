@@ -1,7 +1,7 @@
 """Fits tissue classes and a bias field together, on a denoised sample of the pixels."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -13,9 +13,16 @@ from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.core.result import stop_report
 from napari_segscope.core.sampling import positions
 from napari_segscope.ndimage.histogram import quantiles
+from napari_segscope.ndimage.windows import Window
 from napari_segscope.segment.brain.bias_field import BiasField, gram
-from napari_segscope.segment.brain.sampling import Sample
-from napari_segscope.segment.kmeans import constrain_to_scribbles, fit_centres, starting_centres
+from napari_segscope.segment.brain.sampling import NEAR, NoiseSurvey, Sample, window
+from napari_segscope.segment.brain.tissue_model import TissueModel
+from napari_segscope.segment.kmeans import (
+    constrain_to_scribbles,
+    fit_centres,
+    nearest_centre,
+    starting_centres,
+)
 from napari_segscope.segment.points import Points, painted_means
 
 _FREEDOM = 4.0
@@ -31,6 +38,21 @@ _FAINT_FIELD = 0.035
 
 _Held = Literal["centres", "field"] | None
 """What a fit leaves as it is."""
+
+
+_START_POINTS = 2000
+_HEAVY_NOISE = 4
+"""In units of doubt: classes any closer than this get more sweeps of the prior."""
+_BLOTCHY = 0.25
+"""So do those of a scan in which shared noise has this share of the doubt."""
+_TRUST = (2.0, 1.5)
+_LEAST_TRUST = 0.1
+"""Times `smoothness`, for doubt that is all noise, more if that is shared, and for a clean scan."""
+_N_TISSUES = 3
+_CLEAR = 2.5
+"""In units of doubt: a first channel whose classes lie this far apart is clear."""
+_AT_ODDS = 3
+"""In spreads: a contrast that scatters this widely within a class sees several things in it."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +77,7 @@ class Observations:
         """(T,)."""
         return np.asarray(self.basis.mean(axis=1))
 
-    def thinned(self, count: int) -> "Observations":
+    def subsample(self, count: int) -> "Observations":
         """About `count` of them."""
         every = np.s_[..., :: max(1, len(self.weights) // count)]
         values = self.values[every].copy()
@@ -64,7 +86,7 @@ class Observations:
 
 
 @dataclass(frozen=True)
-class Classes:
+class Mixture:
     """A mixture of Student t distributions that share one spread, under a bias field."""
 
     centres: Array
@@ -121,12 +143,12 @@ def fit_classes(
     field: BiasField,
     tolerance: float,
     max_iterations: int,
-) -> tuple[Classes, dict[str, Any]]:
+) -> tuple[Mixture, dict[str, Any]]:
     """Run expectation-maximisation from the most promising start among `points`."""
     starts = [_begun(each, seen, field) for each in _starts(points, n_classes, seen.units)]
 
-    def fit(hold: _Held) -> tuple[Classes, dict[str, Any]]:
-        best = _best_trial(starts, seen.thinned(_TRIAL_POINTS), hold)
+    def fit(hold: _Held) -> tuple[Mixture, dict[str, Any]]:
+        best = _best_trial(starts, seen.subsample(_TRIAL_POINTS), hold)
         return _converge(best, seen, tolerance, max_iterations, hold)
 
     shaded = fit(None)
@@ -136,13 +158,13 @@ def fit_classes(
     return max(fit("field"), shaded, key=lambda each: _merit_in_a_slice(each[0], seen))
 
 
-def _begun(centres: Array, seen: Observations, field: BiasField) -> Classes:
+def _begun(centres: Array, seen: Observations, field: BiasField) -> Mixture:
     spread = 0.3 * float(gaps(centres, seen.units).min())
-    return Classes(centres, np.full(len(centres), 1 / len(centres)), spread, field)
+    return Mixture(centres, np.full(len(centres), 1 / len(centres)), spread, field)
 
 
-def _best_trial(trials: list[Classes], few: Observations, hold: _Held) -> Classes:
-    def are_alike(one: Classes, other: Classes, share: float = _ALIKE) -> bool:
+def _best_trial(trials: list[Mixture], few: Observations, hold: _Held) -> Mixture:
+    def are_alike(one: Mixture, other: Mixture, share: float = _ALIKE) -> bool:
         apart = np.abs(np.sort(one.centres, axis=0) - np.sort(other.centres, axis=0)) / few.units.T
         return bool(apart.max() < share * gaps(one.centres, few.units).min())
 
@@ -161,15 +183,15 @@ def _best_trial(trials: list[Classes], few: Observations, hold: _Held) -> Classe
 
 def fit_field(
     seen: Observations, centres: Array, field: BiasField, tolerance: float, max_iterations: int
-) -> tuple[Classes, dict[str, Any]]:
+) -> tuple[Mixture, dict[str, Any]]:
     """Fit the field alone, under classes that were fitted on another scan."""
     return _converge(_begun(centres, seen, field), seen, tolerance, max_iterations, "centres")
 
 
 def _converge(
-    classes: Classes, seen: Observations, tolerance: float, max_iterations: int, hold: _Held
-) -> tuple[Classes, dict[str, Any]]:
-    few = seen.thinned(_TRIAL_POINTS)
+    classes: Mixture, seen: Observations, tolerance: float, max_iterations: int, hold: _Held
+) -> tuple[Mixture, dict[str, Any]]:
+    few = seen.subsample(_TRIAL_POINTS)
     for iteration in range(1, max_iterations + 1):
         progress.report("Fitting tissue classes", iteration / max_iterations)
         previous = classes
@@ -192,7 +214,7 @@ def _starts(points: Points, n_classes: int, units: Array) -> list[Array]:
     return [*starts, points.values.T[np.argsort(points.values[0])[ranks.astype(int)]]]
 
 
-def _merit(classes: Classes, seen: Observations, price: float) -> float:
+def _merit(classes: Mixture, seen: Observations, price: float) -> float:
     """The mean logarithm of the mixture's density, less a constant and a price for the field.
 
     Without that price, a strong field can stand in for the contrast between two large classes.
@@ -208,13 +230,13 @@ def _merit(classes: Classes, seen: Observations, price: float) -> float:
     return float(np.average(logs, weights=seen.weights) - price * excess.std(axis=1).sum())
 
 
-def _merit_in_a_slice(classes: Classes, seen: Observations) -> float:
+def _merit_in_a_slice(classes: Mixture, seen: Observations) -> float:
     """The merit at the best spread. A true field may leave less than the fit's least one."""
     narrower = (replace(classes, spread=share * classes.spread) for share in (1, 0.7, 0.5))
     return max(_merit(each, seen, _PRICE_IN_A_SLICE) for each in narrower)
 
 
-def _improve(classes: Classes, seen: Observations, hold: _Held) -> Classes:
+def _improve(classes: Mixture, seen: Observations, hold: _Held) -> Mixture:
     """One pass of classification EM: means and spread, then the field.
 
     Each point counts for its nearest class alone. Shared out softly, overlapping classes merge.
@@ -241,7 +263,7 @@ def _improve(classes: Classes, seen: Observations, hold: _Held) -> Classes:
     if hold != "field":
         field = refit_field(field, seen, centres, nearest, weights)
     spread = np.sqrt(squares.sum() / masses.sum() / len(units))
-    return Classes(centres, sizes / count, max(float(spread), 1.0), field)
+    return Mixture(centres, sizes / count, max(float(spread), 1.0), field)
 
 
 @kernel
@@ -305,14 +327,14 @@ def refit_field(
     return replace(field, coefficients=fitted)
 
 
-def _shift(coefficients: Array, classes: Classes, seen: Observations) -> Array:
+def _shift(coefficients: Array, classes: Mixture, seen: Observations) -> Array:
     """(channels,): the root mean square of what such a field adds to a typical value."""
     typical = classes.shares @ classes.centres + classes.field.pedestal[:, 0]
     excess = np.einsum("ct,tn->cn", coefficients.astype(np.float32), seen.basis)
     return np.asarray(excess.std(axis=1) * typical)
 
 
-def without_faint_field(classes: Classes, seen: Observations) -> Classes:
+def without_faint_field(classes: Mixture, seen: Observations) -> Mixture:
     """The classes with no field, if theirs cannot be told from anatomy or chance."""
     field = classes.field
     shift = np.linalg.norm(_shift(field.coefficients, classes, seen) / seen.units[:, 0])
@@ -344,3 +366,126 @@ def widened(spreads: Array, centres: Array, values: Array, by_first: Array) -> A
         return spreads
     found = [scatter(values - centre[:, None], by_first == k) for k, centre in enumerate(centres)]
     return np.hstack([spreads[:, :1], np.maximum(spreads, np.hstack(found).T)[:, 1:]])
+
+
+@dataclass(frozen=True)
+class TissueSettings:
+    """Those of `tissue` that steer the fit."""
+
+    denoising: float = 1.0
+    smoothness: float = 1.5
+    field_degree: int = 3
+    tolerance: float = 3e-4
+    max_iterations: int = 100
+
+
+def fit_tissue(
+    prepared: PreparedImage, n_classes: int, settings: TissueSettings, centres: Array | None = None
+) -> tuple[TissueModel, dict[str, Any]]:
+    """The model that goes by intensity alone, and its report.
+
+    Given the `centres` of an earlier fit, only the noise and the field are estimated.
+    """
+    # Someone who asks for a fourth class, or paints one, may be after the bright patch.
+    fenced = n_classes <= _N_TISSUES and not prepared.painted_ids
+    survey = NoiseSurvey.of(prepared, settings.denoising, fenced=fenced)
+    sample = survey.sample()
+    field = BiasField.flat(prepared, settings.field_degree, len(sample.purity))
+    seen = observe(prepared, n_classes, sample, field)
+    stop = settings.tolerance * survey.extent, settings.max_iterations
+    by_first = _by_first_channel(prepared, n_classes, seen, field) if fenced else None
+    if centres is None and by_first is not None:
+        centres = np.array([_typical(seen, by_first == k) for k in range(n_classes)])
+    if centres is not None:
+        classes, report = fit_field(seen, centres, field, *stop)
+    else:
+        points = _start_points(prepared, n_classes, sample.raw, seen)
+        classes, report = fit_classes(seen, points, n_classes, field, *stop)
+
+    spreads = spreads_of(classes.centres, seen.units)
+    if by_first is not None:
+        values = classes.field.remove(seen.values, classes.field.excess_at(seen.basis))
+        ranked = np.argsort(classes.centres[:, 0])
+        spreads = widened(spreads, classes.centres, values, ranked[by_first])
+    gap = float(np.median(gaps(classes.centres, seen.units)))
+    model = TissueModel(
+        classes.centres,
+        classes.shares,
+        spreads,
+        survey.denoiser,
+        classes.field,
+        potts_prior(prepared, survey, settings.smoothness),
+        sweeps(survey, gap),
+        partial(fit_tissue, n_classes=n_classes, settings=settings, centres=classes.centres),
+    )
+    return model, report | estimates(prepared, survey, classes.field, seen)
+
+
+def _by_first_channel(
+    prepared: PreparedImage, n_classes: int, seen: Observations, field: BiasField
+) -> Array | None:
+    """Each point's class by rising brightness in the first channel, if that is to lead.
+
+    It does where it is clear and another contrast is at odds with one of its classes. All channels
+    together would then as soon give a class to bone, which is dark in each, as to CSF.
+    """
+    if prepared.colour or prepared.n_channels == 1 or len(np.unique(seen.values[0])) < n_classes:
+        return None
+    first = replace(seen, values=seen.values[:1], units=seen.units[:1], painted=seen.painted[:1])
+    field = replace(field, pedestal=field.pedestal[:1], coefficients=field.coefficients[:1])
+    points = Points(first.values, first.weights, first.painted.T)
+    classes, _ = fit_classes(first, points, n_classes, field, 1e-3, 20)
+    values = classes.field.remove(first.values, classes.field.excess_at(first.basis))
+    nearest, _ = nearest_centre(values, np.sort(classes.centres, axis=0))
+    is_clear = gaps(classes.centres, first.units).min() > _CLEAR
+    if not is_clear or len(np.unique(nearest)) < n_classes:
+        return None
+    centres = np.array([_typical(seen, nearest == k) for k in range(n_classes)])
+    usual = spreads_of(centres, seen.units)
+    return (
+        nearest
+        if (widened(usual, centres, seen.values, nearest) > _AT_ODDS * usual).any()
+        else None
+    )
+
+
+def _typical(seen: Observations, members: Array) -> Array:
+    """(channels,): the median of some points, in which the pure ones count most."""
+    options: dict[str, Any] = {"weights": seen.weights[members], "method": "inverted_cdf"}
+    return np.array([np.quantile(row[members], 0.5, **options) for row in seen.values])
+
+
+def potts_prior(prepared: PreparedImage, survey: NoiseSurvey, smoothness: float) -> Window:
+    """A voxel's neighbours, weighted by what a sure one adds to the logarithm of its odds."""
+    # Neighbours can overrule noise, but would only blur a clean scan.
+    strength = smoothness * max(float(np.dot(_TRUST, survey.noisiness)), _LEAST_TRUST)
+    near = window(prepared, NEAR, 1)
+    votes = near.weights[1:] * np.float32(strength / (near.weights[1:].sum() or 1))
+    return Window(near.steps[1:], votes)
+
+
+def sweeps(survey: NoiseSurvey, gap: float = np.inf) -> int:
+    """How often neighbours are heard, among classes this many units of doubt apart."""
+    return 1 if gap > _HEAVY_NOISE and survey.noisiness[1] < _BLOTCHY else 3
+
+
+def estimates(
+    prepared: PreparedImage, survey: NoiseSurvey, field: BiasField, seen: Observations
+) -> dict[str, Any]:
+    """What a report tells of the noise and the field."""
+    field_range = 100 * np.ptp(field.excess_at(seen.basis), axis=1)
+    return {"noise": _plain(survey.noise * prepared.span), "field_percent": _plain(field_range)}
+
+
+def _start_points(
+    prepared: PreparedImage, n_classes: int, raw: Array, seen: Observations
+) -> Points:
+    every = np.s_[..., :: max(1, raw.shape[1] // _START_POINTS)]
+    values = seen.values[every]
+    if min(len(np.unique(each.sum(axis=0))) for each in (raw[every], values)) < n_classes:
+        return Points.of(prepared, n_classes)  # which looks at every pixel, and may refuse
+    return Points(values, seen.weights[every], seen.painted.T)
+
+
+def _plain(per_channel: Array) -> float | list[float]:
+    return float(per_channel[0]) if len(per_channel) == 1 else per_channel.tolist()

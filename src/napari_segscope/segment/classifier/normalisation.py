@@ -27,7 +27,7 @@ _BRIGHTNESS_WIDTH = 2
 
 
 @dataclass(frozen=True, eq=False)
-class Exposure:
+class IntensityNormalisation:
     """The value of each channel that counts as 0, and the difference that counts as 1."""
 
     mean: Array
@@ -53,7 +53,7 @@ class Exposure:
         """The inverse of `values_at`."""
         return np.asarray((values - self.mean) / self.std)
 
-    def change_to(self, other: "Exposure", bank: FeatureBank) -> tuple[Array, Array]:
+    def change_to(self, other: "IntensityNormalisation", bank: FeatureBank) -> tuple[Array, Array]:
         """The factor and the term that turn each feature into what `other` would have given."""
         shift = (self.mean - other.mean) / other.std
         shift = OPPONENTS @ shift if bank.colour else shift
@@ -62,7 +62,7 @@ class Exposure:
         offset = shift[channels] * bank.are("brightness")
         return gain.clip(0, 1e6).astype(np.float32), offset.clip(-1e6, 1e6).astype(np.float32)
 
-    def convert(self, features: Array, other: "Exposure", bank: FeatureBank) -> Array:
+    def convert(self, features: Array, other: "IntensityNormalisation", bank: FeatureBank) -> Array:
         """(n, features) as `other` would have given them."""
         gain, offset = self.change_to(other, bank)
         return np.asarray(features * gain + offset)
@@ -74,11 +74,11 @@ def pixel_levels(features: Array, bank: FeatureBank) -> Array:
     return np.asarray(pixels @ np.linalg.inv(OPPONENTS).T if bank.colour else pixels)
 
 
-class Likeness:
+class FeatureDistance:
     """How far the features of pixels lie from those of some examples."""
 
     def __init__(self, examples: Array, bank: FeatureBank) -> None:
-        examples = thinned(examples)
+        examples = subsample(examples)
         self._brightness = bank.are("brightness", _BRIGHTNESS_WIDTH)
         self._texture = bank.are("texture")
         self._spread = examples[:, self._brightness].std(axis=0).clip(0.25)
@@ -93,7 +93,7 @@ class Likeness:
 
     def distances(self, features: Array) -> Array:
         """From each of some of (n, features) to the nearest example."""
-        return self._examples.nearest(self._placed(thinned(features)))[1]
+        return self._examples.nearest(self._placed(subsample(features)))[1]
 
     def distances_between(self, features: Array, others: Array) -> Array:
         """From each of (n, features) to the nearest of some others, by the examples' measure."""
@@ -105,6 +105,6 @@ def best_exposure(distances: Sequence[float]) -> int:
     return int(np.argmin([_CLEARLY * distances[0], *distances[1:]]))
 
 
-def thinned(rows: Array, most: int = _MOST_COMPARED) -> Array:
+def subsample(rows: Array, most: int = _MOST_COMPARED) -> Array:
     """At most so many of the rows, evenly spread."""
     return rows if len(rows) <= most else rows[np.linspace(0, len(rows) - 1, most).astype(int)]

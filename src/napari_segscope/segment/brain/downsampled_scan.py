@@ -1,19 +1,23 @@
 """The scan as the atlas sees it: at about 2 mm, and the same however its file orders the axes."""
 
 import hashlib
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from napari_segscope.core import lazy, progress
-from napari_segscope.core.grid import Box, Grid, bounding_box, box_shape, slowest_axis
+from napari_segscope.core.grid import Box, bounding_box, box_shape, slowest_axis
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.pool import run_chunks
 from napari_segscope.geometry.orientation import Reorientation
-from napari_segscope.segment.brain.voxels import Voxels, in_parts, spread_out
-from napari_segscope.segment.brain.warp import transformed
+from napari_segscope.segment.brain.voxels import (
+    Voxels,
+    map_chunks,
+    stratified_indices,
+    transform_points,
+    world_points,
+)
 
 _STEP_MM = 1.9
 _SLAB_VOXELS = 2**21
@@ -27,7 +31,7 @@ _HOTTEST = 8.0
 
 
 @dataclass(frozen=True, eq=False)
-class Overview:
+class DownsampledScan:
     """Means over small boxes of voxels, on axes that run nearest to right, anterior, superior."""
 
     values: Array
@@ -124,33 +128,24 @@ class Overview:
         values = np.empty(len(flat), np.float32)
 
         def place(part: slice) -> None:
-            points[part] = in_world(self.affine, np.unravel_index(flat[part], self.values.shape))
+            points[part] = world_points(
+                self.affine, np.unravel_index(flat[part], self.values.shape)
+            )
             values[part] = self.values.take(flat[part])
 
-        in_parts(place, len(flat))
+        map_chunks(place, len(flat))
         return Voxels(points, values)
 
     def marked(self, points: Array) -> Array:
         """Which voxels hold any of these (N, 3) float32 millimetres."""
-        indices = np.rint(transformed(points, np.linalg.inv(self.affine))).astype(int)
+        indices = np.rint(transform_points(points, np.linalg.inv(self.affine))).astype(int)
         marked = np.zeros(self.values.shape, bool)
         marked.flat[np.ravel_multi_index(tuple(indices.T), marked.shape, mode="clip")] = True
         return marked
 
     def drawn(self, count: int) -> Voxels:
         """At most `count` voxels, from all over."""
-        return self.voxels(spread_out(self.values.size, count))
-
-
-def folded_affine(affine: Array, grid: Grid) -> Array:
-    """(3, 4): from the z, y and x of a prepared image, and 1, to the patient's millimetres."""
-    columns = [np.zeros(3) if axis is None else affine[:3, axis] for axis in grid.axes[1:]]
-    return np.column_stack([*columns, affine[:3, 3]])
-
-
-def in_world(affine: Array, indices: Iterable[Array]) -> Array:
-    """(N, 3) float32: the millimetres of the voxels at three arrays of indices."""
-    return transformed(np.stack(tuple(indices), axis=1, dtype=np.float32), affine)
+        return self.voxels(stratified_indices(self.values.size, count))
 
 
 def _interpolated(values: Array, places: list[Array]) -> Array:

@@ -1,19 +1,53 @@
-"""Whether a fit of the atlas can be believed. It will settle on anything, a knee as well."""
+"""Recognises what kind of scan a head is: its contrast, and whether it is anatomical MR at all."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
 
+from napari_segscope.core import lazy
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Array
 from napari_segscope.segment.brain.alignment import Alignment
-from napari_segscope.segment.brain.anatomy import GREY, INSIDE, PARENCHYMA, WHITE, Matter
+from napari_segscope.segment.brain.anatomy import GREY, INSIDE, PARENCHYMA, WHITE, AtlasClass
 from napari_segscope.segment.brain.atlas import Atlas
-from napari_segscope.segment.brain.overview import Overview
-from napari_segscope.segment.brain.sequence import SequenceSigns, contrast_of
+from napari_segscope.segment.brain.downsampled_scan import DownsampledScan
 from napari_segscope.segment.brain.voxels import Voxels
 from napari_segscope.segment.brain.warp import Warp
+
+# CSF is at least this many times as bright as grey matter in a T2 scan, and less so in a PD scan.
+MIN_T2_CSF_RATIO = 1.3
+# A FLAIR of an old brain can have white matter brighter than grey, as a T1 has. A T1 with CSF as
+# black puts grey matter much further towards it. The line between the two is this share of the way
+# from white matter to CSF, less the slope times CSF's brightness over white matter's.
+FLAIR_GREY_LIMIT = 0.24
+FLAIR_GREY_SLOPE = 0.6
+
+# Bone is at most 0.9 times as bright as brain in MR, even with marrow and contrast agent.
+MIN_CT_BONE_RATIO = 1.2
+# As a share of the brain's level, grey and white matter differ by more than this in a perfusion
+# map, and by under 0.2 in a FLAIR.
+MIN_PERFUSION_GREY_WHITE = 0.3
+# In standard deviations, anatomical T2 scans part grey from white by 2.4 or more, and echo-planar
+# scans by 1.7 or less.
+MIN_ANATOMICAL_SEPARATION = 2.0
+# These are the brightest tenth of the scalp over the brain's level. Echo-planar scans suppress fat
+# and muscle, so they show less scalp than a T2 scan does, and often next to none.
+MIN_T2_SCALP_RATIO = 1.5
+MAX_FAINT_SCALP_RATIO = 0.45
+MAX_STRIPPED_SCALP_RATIO = 0.02
+
+# In cycles a millimetre: detail that voxels of 1.8 mm cannot hold, and coarser detail to compare.
+FINE_BAND = (0.28, 0.34)
+COARSE_BAND = (0.10, 0.16)
+# The ratio of their powers is over this in most anatomical scans, and less in enlarged coarse ones.
+MIN_FINE_POWER = 0.03
+DETAIL_BOX_MM = 90
+LINES_PER_SIDE = 12
+
+_ADVICE = "Use a T1, T2 or FLAIR; brain_mask, and tissue with atlas=False, still work on this scan."
+
 
 _LEAST_EXTENTS_MM = (20, 90, 90)
 _MOST_EXTENT_MM = 700
@@ -24,11 +58,11 @@ _SURE = {
     "brain": (PARENCHYMA, 0.8),
     "grey": (GREY, 0.7),
     "white": (WHITE, 0.85),
-    "cortex": (slice(Matter.CORTEX, Matter.CEREBELLAR_CORTEX), 0.6),
-    "cerebellum": (slice(Matter.CEREBELLAR_CORTEX, Matter.LIMBIC), 0.8),
-    "limbic": (slice(Matter.LIMBIC, Matter.CAUDATE), 0.7),
-    "bone": (slice(Matter.BONE, Matter.MARROW), 0.5),
-    "scalp": (slice(Matter.SOFT_TISSUE, Matter.SKIN), 0.6),
+    "cortex": (slice(AtlasClass.CORTEX, AtlasClass.CEREBELLAR_CORTEX), 0.6),
+    "cerebellum": (slice(AtlasClass.CEREBELLAR_CORTEX, AtlasClass.LIMBIC), 0.8),
+    "limbic": (slice(AtlasClass.LIMBIC, AtlasClass.CAUDATE), 0.7),
+    "bone": (slice(AtlasClass.BONE, AtlasClass.MARROW), 0.5),
+    "scalp": (slice(AtlasClass.SOFT_TISSUE, AtlasClass.SKIN), 0.6),
     "inside": (INSIDE, 0.9),
 }
 """The atlas is sure of a region where its matters have at least this chance."""
@@ -54,6 +88,88 @@ _MOST_UNSEEN = 0.01
 _IQR_PER_SD = 1.35
 
 
+def contrast_of(csf: float, grey: float, white: float) -> str:
+    """T1, T2, PD or FLAIR, from the tissues' grey levels."""
+    if csf >= white:
+        return "T2" if csf > MIN_T2_CSF_RATIO * grey else "PD"
+    towards_csf = (white - grey) / (white - csf)
+    limit = FLAIR_GREY_LIMIT - FLAIR_GREY_SLOPE * csf / white
+    return "FLAIR" if towards_csf < limit else "T1"
+
+
+@dataclass(frozen=True)
+class SequenceSigns:
+    """What tells anatomical MR from the other series of a study."""
+
+    contrast: str
+    grey_white: float
+    """The difference between grey and white matter, as a share of the brain's level."""
+    separation: float
+    """The same difference, in their standard deviations."""
+    bone: float
+    """The skull's level over the brain's."""
+    scalp: float
+    """The level of the scalp's brightest tenth over the brain's."""
+    has_fine_detail: bool
+
+    @property
+    def objection(self) -> str | None:
+        """Why the scan is no anatomical MR, and what to do, if it is none."""
+        if self.bone > MIN_CT_BONE_RATIO:
+            return f"This looks like a CT, since its skull is brighter than its brain. {_ADVICE}"
+        if self._is_echo_planar:
+            return (
+                "This looks like a functional, diffusion or perfusion scan, not an anatomical one: "
+                f"it is too coarse and too distorted to measure a brain in. {_ADVICE}"
+            )
+        return None
+
+    @property
+    def _is_echo_planar(self) -> bool:
+        """Coarseness alone is no sign, since anatomical scans are often shrunk to 2 mm."""
+        if self.has_fine_detail:
+            return False
+        is_clear = self.separation >= MIN_ANATOMICAL_SEPARATION
+        has_faint_scalp = MAX_STRIPPED_SCALP_RATIO < self.scalp < MAX_FAINT_SCALP_RATIO
+        if self.contrast == "T1":
+            return has_faint_scalp and not is_clear
+        if self.contrast == "FLAIR":
+            return has_faint_scalp or self.grey_white > MIN_PERFUSION_GREY_WHITE
+        return has_faint_scalp or not (is_clear or self.scalp >= MIN_T2_SCALP_RATIO)
+
+
+def has_fine_detail(volume: Array, spacing: Array, centre: Array) -> bool:
+    """Whether a scan resolves under 1.8 mm along some axis, around the index `centre`.
+
+    The voxel size does not tell, since scanners interpolate their coarse series.
+    """
+    reach = DETAIL_BOX_MM / 2 / spacing
+    starts = np.clip(centre - reach, 0, np.subtract(volume.shape, 1)).astype(int)
+    stops = np.clip(centre + reach, starts + 1, volume.shape).astype(int)
+    box = lazy.read_box(volume, tuple(map(slice, starts.tolist(), stops.tolist())))
+    fine_axes = np.flatnonzero(spacing * FINE_BAND[1] < 0.5)
+    return any(_has_fine_power(np.moveaxis(box, axis, -1), spacing[axis]) for axis in fine_axes)
+
+
+def _has_fine_power(box: Array, step: float) -> bool:
+    """Along the last axis, whose voxels are `step` millimetres apart."""
+    strides = [max(length // LINES_PER_SIDE, 1) for length in box.shape[:2]]
+    lines = box[:: strides[0], :: strides[1]].astype(float)
+    lines = lines[np.isfinite(lines).all(axis=-1)]
+    if not len(lines):
+        return True
+    length = lines.shape[1]
+    tapered = (lines - lines.mean(axis=1, keepdims=True)) * np.hanning(length)
+    power = np.abs(np.fft.rfft(tapered)) ** 2
+    frequencies = np.fft.rfftfreq(length, step)
+    band_power = partial(_mean_in_band, frequencies, power.mean(axis=0))
+    return band_power(FINE_BAND) >= MIN_FINE_POWER * band_power(COARSE_BAND)
+
+
+def _mean_in_band(frequencies: Array, power: Array, band: tuple[float, float]) -> float:
+    return float(np.interp(np.linspace(*band), frequencies, power).mean())
+
+
 def could_hold_a_head(shape: tuple[int, ...], affine: Array) -> bool:
     """Whether a grid is as large as a slab through a head, and far smaller than a body."""
     extents = np.sort(np.linalg.norm(affine[:3, :3], axis=0) * shape)
@@ -61,7 +177,7 @@ def could_hold_a_head(shape: tuple[int, ...], affine: Array) -> bool:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class AtlasFitQuality:
     """What a scan shows where the atlas is sure. Contrasts are shares of the brain's level."""
 
     information: float
@@ -78,10 +194,15 @@ class Verdict:
 
     @classmethod
     def of(
-        cls, overview: Overview, alignment: Alignment, atlas: Atlas, *, has_fine_detail: bool
+        cls,
+        downsampled: DownsampledScan,
+        alignment: Alignment,
+        atlas: Atlas,
+        *,
+        has_fine_detail: bool,
     ) -> Self | None:
         """None if this is no head: neither its inside nor its skull is as the atlas expects."""
-        seen = _sure_regions(overview, alignment, atlas)
+        seen = _sure_regions(downsampled, alignment, atlas)
         if min(len(seen[name]) for name in ("brain", "grey", "white", "bone")) < _FEWEST_POINTS:
             return None
         level, width = _middle(seen["brain"])
@@ -106,7 +227,7 @@ class Verdict:
 
         grey, grey_width = _middle(seen["grey"])
         white, white_width = _middle(seen["white"])
-        csf = float(alignment.appearance.means[Matter.CSF])
+        csf = float(alignment.intensities.means[AtlasClass.CSF])
         spread = np.hypot(grey_width, white_width) / np.sqrt(2) / _IQR_PER_SD
         brain_value = float(np.median(seen["brain values"])) + 1e-6
         bright_scalp = np.quantile(seen["scalp values"], 0.9) if len(seen["scalp"]) else 0
@@ -126,7 +247,7 @@ class Verdict:
             csf=(csf_beyond - white_width / _IQR_PER_SD) / level,
             is_stripped=is_stripped,
             is_uniform=not np.ptp(np.quantile(seen["brain values"], [0.25, 0.75])),
-            unseen=_unseen(overview, alignment.warp, atlas),
+            unseen=_unseen(downsampled, alignment.warp, atlas),
         )
 
     @property
@@ -180,7 +301,9 @@ class Verdict:
             raise SegscopeError(self.objection)
 
 
-def _sure_regions(overview: Overview, alignment: Alignment, atlas: Atlas) -> dict[str, Array]:
+def _sure_regions(
+    downsampled: DownsampledScan, alignment: Alignment, atlas: Atlas
+) -> dict[str, Array]:
     """The grey levels in each region of `_SURE`, and its plain values under "NAME values".
 
     "priors" and "densities" have a row for each voxel inside the skull, and a column a matter.
@@ -191,15 +314,15 @@ def _sure_regions(overview: Overview, alignment: Alignment, atlas: Atlas) -> dic
         near = atlas.is_near(places, _REACH_MM)
         places = places[near]
         values = part.values[near]
-        priors = atlas.matters.at(places)
+        priors = atlas.class_maps.at(places)
         levels = alignment.levels(values, places)
-        densities = alignment.appearance.densities[levels]
+        densities = alignment.intensities.densities[levels]
         # Large ventricles reach further than the warp follows, and say nothing of white matter.
         joint = priors * densities
-        is_ventricle = 2 * joint[:, Matter.VENTRICLE] > np.einsum("nk->n", joint)
+        is_ventricle = 2 * joint[:, AtlasClass.VENTRICLE] > np.einsum("nk->n", joint)
         seen = {}
-        for name, (matters, least) in _SURE.items():
-            is_sure = np.einsum("nk->n", priors[:, matters]) > least
+        for name, (atlas_classes, least) in _SURE.items():
+            is_sure = np.einsum("nk->n", priors[:, atlas_classes]) > least
             if name == "inside":
                 seen["priors"] = priors[is_sure, INSIDE]
                 seen["densities"] = densities[is_sure, INSIDE]
@@ -209,7 +332,7 @@ def _sure_regions(overview: Overview, alignment: Alignment, atlas: Atlas) -> dic
                 seen[f"{name} values"] = values[is_sure]
         return seen
 
-    parts = overview.drawn(_POINTS).map(gather)
+    parts = downsampled.drawn(_POINTS).map(gather)
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
@@ -236,7 +359,7 @@ def _information(priors: Array, densities: Array) -> float:
     return float(np.log(foretold / np.einsum("k,nk->n", priors.mean(axis=0), densities)).mean())
 
 
-def _unseen(overview: Overview, warp: Warp, atlas: Atlas) -> float:
-    back = np.linalg.inv(np.vstack([warp.matrix, [0, 0, 0, 1]]) @ overview.affine)
+def _unseen(downsampled: DownsampledScan, warp: Warp, atlas: Atlas) -> float:
+    back = np.linalg.inv(np.vstack([warp.matrix, [0, 0, 0, 1]]) @ downsampled.affine)
     indices = np.einsum("ij,nj->ni", back[:3, :3], atlas.brain) + back[:3, 3] + 0.5
-    return float(((indices < 0) | (indices > overview.values.shape)).any(axis=1).mean())
+    return float(((indices < 0) | (indices > downsampled.values.shape)).any(axis=1).mean())

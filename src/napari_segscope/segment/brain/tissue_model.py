@@ -25,7 +25,6 @@ from napari_segscope.core.pool import run_each
 from napari_segscope.core.prepared_image import Block, PreparedImage
 from napari_segscope.ndimage.windows import RUN_LENGTH, Denoiser, Window, copy_with_padding
 from napari_segscope.segment.brain.bias_field import BiasField
-from napari_segscope.segment.brain.partial_volume import unmix
 from napari_segscope.segment.model import BlockModel, one_hot
 
 _TILE_VALUES = 2**20
@@ -38,6 +37,10 @@ u64 = np.uint64
 
 
 _Output = Literal["classes", "memberships", "fractions"]
+
+
+_UNSEEN = 1.0
+"""In spreads: a value this far from its own class may hold one that no neighbour has."""
 
 
 class Evidence(NamedTuple):
@@ -231,3 +234,50 @@ def _sweep(
             for i in range(size):
                 share = after[k, start + i] / scratch[total, i]
                 after[k, start + i] = share if inside[start + i] else f32(0)
+
+
+@kernel
+def unmix(
+    values: Array,
+    inside: Array,
+    classes: Array,
+    kinds: Array,
+    means: Array,
+    gains: Array,
+    offsets: Array,
+    fractions: Array,
+) -> None:
+    """Share each voxel of a flat, padded array between its class and the one that fits best.
+
+    At voxel i, pure class k has the value `means[kinds[k, i]]`. `gains` are one over the spreads.
+    A voxel amid its own class is pure, since noise would otherwise only ever take from it.
+    """
+    for i in range(len(inside)):
+        if not inside[i]:
+            continue
+        own = int(classes[i])
+        pure = kinds[own, i]
+        partner = own
+        share = f32(0)
+        explained = f32(0)
+        for k in range(len(fractions)):
+            along = f32(0)
+            length = f32(1e-12)
+            for channel in range(len(values)):
+                step = (means[kinds[k, i], channel] - means[pure, channel]) * gains[channel]
+                along += step * (values[channel, i] - means[pure, channel]) * gains[channel]
+                length += step * step
+            if along <= 0:
+                continue
+            is_near = False
+            for n in range(len(offsets)):
+                there = np.uint64(i + offsets[n])
+                is_near |= inside[there] & (classes[there] == k)
+            part = along / length if along < length else f32(1)
+            gain = part * (2 * along - part * length) * (f32(1) if is_near else f32(0.5))
+            if gain > explained and (is_near or along * along > _UNSEEN**2 * length):
+                partner = k
+                share = part
+                explained = gain
+        fractions[partner, i] = share
+        fractions[own, i] = 1 - share

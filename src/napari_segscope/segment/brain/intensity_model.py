@@ -9,11 +9,11 @@ from scipy import ndimage, special
 
 from napari_segscope.core.jit import kernel
 from napari_segscope.core.parameters import Array
-from napari_segscope.segment.brain.anatomy import FLUID, INSIDE, OUTSIDE, Matter
+from napari_segscope.segment.brain.anatomy import FLUID, INSIDE, OUTSIDE, AtlasClass
 
 N_LEVELS = 256
 _LEVELS = np.arange(N_LEVELS, dtype=float)[:, None]
-_EVEN = np.ones((N_LEVELS, len(Matter)), np.float32)
+_EVEN = np.ones((N_LEVELS, len(AtlasClass)), np.float32)
 _FREEDOM = 5.0
 _STRAY = 0.01
 """The share of each matter that may have any brightness: lesions, vessels and artefacts."""
@@ -23,7 +23,7 @@ _DURA = 0.2
 """The share of the CSF around the brain that looks like the skull beside it."""
 _CSF_SPREAD = 0.12
 """The least spread of CSF, as a share of its distance from grey matter."""
-_BETWEEN = slice(Matter.CEREBELLAR_CORTEX, Matter.WHITE)
+_BETWEEN = slice(AtlasClass.CEREBELLAR_CORTEX, AtlasClass.WHITE)
 _LEAST_SPREAD = 1.5
 _WIDEST_WHITE = 1.0
 """The greatest spread of white matter, as a multiple of that of the cortex."""
@@ -31,13 +31,13 @@ _FAR_BEYOND = 0.4
 """Of grey matter's level: a lesion any further off has no more say on which side CSF lies."""
 _HISTOGRAM_BLUR = 2.0
 _WHITENESS = {
-    Matter.CEREBELLAR_CORTEX: (-0.3, 0.3),
-    Matter.LIMBIC: (-0.3, 0.3),
-    Matter.CAUDATE: (-0.1, 0.5),
-    Matter.PUTAMEN: (0.1, 0.8),
-    Matter.THALAMUS: (0.2, 0.8),
-    Matter.PALLIDUM: (0.5, 1.8),
-    Matter.BRAINSTEM: (0.5, 1.2),
+    AtlasClass.CEREBELLAR_CORTEX: (-0.3, 0.3),
+    AtlasClass.LIMBIC: (-0.3, 0.3),
+    AtlasClass.CAUDATE: (-0.1, 0.5),
+    AtlasClass.PUTAMEN: (0.1, 0.8),
+    AtlasClass.THALAMUS: (0.2, 0.8),
+    AtlasClass.PALLIDUM: (0.5, 1.8),
+    AtlasClass.BRAINSTEM: (0.5, 1.2),
 }
 """The bounds of a matter's mean, where the cortex is 0 and white matter is 1."""
 
@@ -49,7 +49,7 @@ def grey_levels(values: Array) -> Array:
 
 def tally(levels: Array, priors: Array, densities: Array = _EVEN) -> Array:
     """(levels, matters): each matter's histogram, under the posteriors of (N, matters) priors."""
-    counts = np.zeros((N_LEVELS, len(Matter)))
+    counts = np.zeros((N_LEVELS, len(AtlasClass)))
     _tally(levels, priors, densities, counts)
     return counts
 
@@ -77,7 +77,7 @@ def _normalised(counts: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Appearance:
+class IntensityModel:
     """A Student t for each matter in the skull, and a histogram for each outside.
 
     Free histograms in the brain would let the ventricles and the nuclei soak up whatever lies
@@ -95,8 +95,8 @@ class Appearance:
         """From histograms that are still mixed up: their medians and their middle halves."""
         low, middle, high = _quantiles(counts, (0.25, 0.5, 0.75))
         # Large ventricles or lesions may fill a third of the place of white matter.
-        low[Matter.WHITE], high[Matter.WHITE] = _narrowest_half(counts[:, Matter.WHITE])
-        middle[Matter.WHITE] = (low[Matter.WHITE] + high[Matter.WHITE]) / 2
+        low[AtlasClass.WHITE], high[AtlasClass.WHITE] = _narrowest_half(counts[:, AtlasClass.WHITE])
+        middle[AtlasClass.WHITE] = (low[AtlasClass.WHITE] + high[AtlasClass.WHITE]) / 2
         return cls(counts, middle, np.maximum((high - low) / 1.35, 1)).refit(counts)
 
     def refit(self, counts: Array) -> Self:
@@ -105,22 +105,24 @@ class Appearance:
         weights = counts * (_FREEDOM + 1) / (_FREEDOM + squares) + 1e-9
         means = (weights * _LEVELS).sum(axis=0) / weights.sum(axis=0)
 
-        grey = means[Matter.CORTEX]
-        white = means[Matter.WHITE]
-        for matter, (least, most) in _WHITENESS.items():
+        grey = means[AtlasClass.CORTEX]
+        white = means[AtlasClass.WHITE]
+        for atlas_class, (least, most) in _WHITENESS.items():
             ends = grey + least * (white - grey), grey + most * (white - grey)
-            means[matter] = np.clip(means[matter], min(ends), max(ends))
+            means[atlas_class] = np.clip(means[atlas_class], min(ends), max(ends))
         variances = (weights * (_LEVELS - means) ** 2).sum(axis=0) / (counts.sum(axis=0) + 1e-6)
         spreads = np.sqrt(np.maximum(variances, 1))
         # Left free, white matter widens until it takes in large ventricles.
-        spreads[Matter.WHITE] = min(spreads[Matter.WHITE], _WIDEST_WHITE * spreads[Matter.CORTEX])
-        widest = spreads[[Matter.CORTEX, Matter.WHITE]].max()
+        spreads[AtlasClass.WHITE] = min(
+            spreads[AtlasClass.WHITE], _WIDEST_WHITE * spreads[AtlasClass.CORTEX]
+        )
+        widest = spreads[[AtlasClass.CORTEX, AtlasClass.WHITE]].max()
         # Left free, a nucleus narrows onto some brightness of the white matter around it.
-        narrowest = _LEAST_SPREAD * spreads[[Matter.CORTEX, Matter.WHITE]].min()
+        narrowest = _LEAST_SPREAD * spreads[[AtlasClass.CORTEX, AtlasClass.WHITE]].min()
         spreads[_BETWEEN] = spreads[_BETWEEN].clip(narrowest, widest)
 
-        means[FLUID] = _pure_csf(counts[:, Matter.VENTRICLE], grey, white)
-        spreads[FLUID] = max(widest, _CSF_SPREAD * abs(means[Matter.CSF] - grey))
+        means[FLUID] = _pure_csf(counts[:, AtlasClass.VENTRICLE], grey, white)
+        spreads[FLUID] = max(widest, _CSF_SPREAD * abs(means[AtlasClass.CSF] - grey))
         return type(self)(counts, means, spreads)
 
     @cached_property
@@ -128,11 +130,13 @@ class Appearance:
         """(levels, matters) float32: the chance of each grey level in each matter."""
         outside = free_densities(self.counts[:, OUTSIDE])
         densities = np.hstack([outside, _bells(self.means[INSIDE], self.spreads[INSIDE])])
-        low, high = sorted(self.means[[Matter.CSF, Matter.CORTEX]])
-        edge = self.spreads[Matter.WHITE]
+        low, high = sorted(self.means[[AtlasClass.CSF, AtlasClass.CORTEX]])
+        edge = self.spreads[AtlasClass.WHITE]
         mixed = special.ndtr((_LEVELS - low) / edge) - special.ndtr((_LEVELS - high - 1) / edge)
         densities[:, FLUID] += _MIXED_CSF * (_normalised(mixed) - densities[:, FLUID])
-        densities[:, Matter.CSF] += _DURA * (densities[:, Matter.BONE] - densities[:, Matter.CSF])
+        densities[:, AtlasClass.CSF] += _DURA * (
+            densities[:, AtlasClass.BONE] - densities[:, AtlasClass.CSF]
+        )
         return _normalised(densities)
 
 

@@ -10,7 +10,6 @@ theme:
 hooks: [docs/scripts/pages.py]
 exclude_docs: |
   scripts/
-  figures/*.md
 validation:
   omitted_files: warn
   anchors: warn
@@ -64,7 +63,18 @@ nav:
       - large-images.md
       - recipes.md
       - reference.md
+  - Figures:
       - figures.md
+      - figures/brain.md
+      - figures/objects.md
+      - figures/clustering.md
+      - figures/superpixels.md
+      - figures/metrics.md
+      - figures/annotation.md
+      - figures/volumes.md
+      - figures/studies.md
+      - figures/large-images.md
+      - figures/speed.md
   - Develop:
       - architecture.md
       - contributing.md

@@ -1,13 +1,12 @@
 """Print the benchmark tables: python -m benchmarks [--save] [--timed] [MODULE[.TABLE] ...]."""
 
 import argparse
-import inspect
 import sys
 from importlib import import_module
 from pathlib import Path
 
+from benchmarks import figures
 from benchmarks.datasets import NoData
-from benchmarks.harness import FIGURES
 
 
 def tables(wanted):
@@ -21,37 +20,23 @@ def tables(wanted):
                 yield f"{module}.{name}", function
 
 
-def cell(value):
-    if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.{1 if abs(value) >= 10 else 3}f}"
-    return str(value)
-
-
-def markdown(name, function):
-    title, _, method = inspect.getdoc(function).partition("\n")
-    rows = list(function())
-    headings = list(dict.fromkeys(heading for row in rows for heading in row))
-    lines = [headings, ["---"] * len(headings)]
-    lines += [[cell(row.get(heading, "")) for heading in headings] for row in rows]
-    body = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    command = f"(`python -m benchmarks {name}`)"
-    return f"### {title.rstrip('.')}\n\n{method.strip()} {command}\n\n{body}\n"
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
-    parser.add_argument("--save", action="store_true", help="update the tables in the docs")
+    parser.add_argument("--save", action="store_true", help="update the tables in docs/figures")
     parser.add_argument(
         "--timed", action="store_true", help="only tables that need a quiet machine"
     )
     options = parser.parse_args()
     for name, function in tables(set(options.names)):
-        if function.timed or not options.timed:
-            text = markdown(name, function)
-            print(text, flush=True)
-            if options.save:
-                (FIGURES / f"{name}.md").write_text(text, encoding="utf-8")
+        if options.timed and not function.timed:
+            continue
+        # The page is looked up first, so that a long run is not wasted for lack of one.
+        page = figures.page_of(name) if options.save else None
+        text = figures.section(name, function)
+        print(text, end="\n\n", flush=True)
+        if page:
+            figures.save(page, name, text)
 
 
 if __name__ == "__main__":
@@ -59,3 +44,5 @@ if __name__ == "__main__":
         main()
     except NoData as error:
         sys.exit(f"This benchmark {error}.")
+    except figures.NoPage as error:
+        sys.exit(str(error))

@@ -24,15 +24,11 @@ def photographs():
 
 @table(timed=False)
 def clicks():
-    """Clicks to label a photograph
+    """Clicks to label a photograph.
 
-    Clicks from a blank layer to 95% accuracy on the first 20 Berkeley validation images, against
-    each one's first subject. A simulated annotator clicks in the deepest point of the largest
-    error, and shifts the round brush to where it does most good. Where the size is free, it takes
-    the one that does most good, and the keys that set it are not counted. A run that cannot reach
-    95%, or needs over 1,000 clicks, counts as 1,000; the ratio is of medians, which that cap does
-    not move. The round brush's best radius is chosen for each image from 12, 18, 24, 32 and 44.
-    Berkeley's subjects drew the labels, and these images were not kept out of the tuning.
+    A simulated annotator labels 20 Berkeley images to 95% accuracy. It clicks deep inside the
+    largest error, with the best size where that is free. Changing the size is not counted, and a
+    failed run counts as 1,000 clicks. The ratio is of medians. The images are not held out.
     """
     counts = {}
     for image, truth in photographs():
@@ -70,12 +66,10 @@ def walked(image, scribbles):
 
 @table(timed=False)
 def scribbles():
-    """Accuracy from scribbles
+    """Accuracy of spreading scribbles.
 
-    Mean accuracy on the same 20 images. The annotator draws a stroke of up to 40 pixels in each
-    region that covers 0.5% of the image, then ten more, each in the largest error of `spread`.
-    scikit-image's `random_walker`, at its defaults, gets the very same strokes. Berkeley's subjects
-    drew the labels, and these images were not kept out of the tuning.
+    The same 20 images. Each region of at least 0.5% gets a stroke of up to 40 pixels. Ten more go
+    into the largest errors of `spread`. scikit-image's `random_walker` gets the same strokes.
     """
     scores = {"One for each region": [], "Ten more": []}
     for image, truth in photographs():
@@ -97,10 +91,9 @@ def scribbles():
 
 @table(timed=True)
 def scribble_speed():
-    """Speed of spreading scribbles
+    """Speed of spreading scribbles.
 
-    The first of those images, with a stroke in each region. The first stroke on an image pays for
-    its superpixels, and later ones do not.
+    The first of those images. Only the first stroke waits for the superpixels.
     """
     image, truth = photographs()[0]
     mosaic, strokes = Mosaic(image), annotator.first_scribbles(truth)
@@ -133,11 +126,10 @@ def _click(layer, callback, position):
 
 @table(timed=True)
 def brush_click():
-    """A brush click on a 256 x 256 x 256 volume
+    """A brush click on a 256 x 256 x 256 volume.
 
-    The median over 200 places of the mouse callback's time, undo step and refresh of the slice
-    included, without a window. napari's brush has its default size, 10. Memory is the most that
-    one click holds; the labels take 33,554 kB.
+    The median of 200 mouse callbacks, including the undo step and the refresh, without a window.
+    napari's brush has size 10. The labels take 33,554 kB.
     """
     random = np.random.default_rng(0)
     volume = ndimage.zoom(random.normal(size=(16, 16, 16)).astype(np.float32), 16, order=1)

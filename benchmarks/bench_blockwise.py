@@ -70,8 +70,7 @@ def in_new_process(*job):
 def same_labels():
     """Tile by tile against in memory.
 
-    The BrainWeb brain with 9% noise and the 40% field, as a dask array in tiles of 64 x 64 x 64.
-    A seam voxel touches the face of a tile.
+    BrainWeb with 9% noise and the 40% field, in tiles of 64 x 64 x 64.
     """
     image, truth = datasets.brainweb(9, field=True)
     mask = truth > 0
@@ -95,10 +94,8 @@ def same_labels():
 def eight_gigabytes():
     """A volume of 8.4 GB.
 
-    1280 x 1280 x 1280 float32 voxels, generated as they are read. The job fits three classes, saves
-    the labels as OME-Zarr and measures them. Memory is the whole process's resident peak, with two
-    threads. Accuracy is that of the last chunk, against the generator's classes; nothing was tuned
-    on it.
+    The same job on 1280 x 1280 x 1280 generated voxels, with two threads. Accuracy is that of the
+    last chunk. Nothing was tuned on it.
     """
     for name in ("student_t_mixture", "tissue"):
         _, peak, accuracy = in_new_process(name, (8, 8, 8))
@@ -113,8 +110,8 @@ def eight_gigabytes():
 def ten_times_the_voxels():
     """Ten times the voxels.
 
-    Fitting, saving the labels as OME-Zarr and measuring them, on generated volumes of 33 and 328
-    million voxels. Memory is the whole process's resident peak.
+    Fitting, saving as OME-Zarr and measuring, on generated volumes of 33 and 328 million voxels.
+    Memory is the process's resident peak.
     """
     for name in ("student_t_mixture", "tissue"):
         small, large = in_new_process(name, (2, 2, 2)), in_new_process(name, (4, 4, 5))

@@ -53,15 +53,12 @@ def _shown(row):
 
 @table(timed=False)
 def accuracy():
-    """Dice on images without strokes
+    """The classifier on images without strokes.
 
-    Each class gets 15 straight strokes of 31 by 3 pixels on each of a set's first two images. The
-    score is the mean Dice of the classes on the other images, over two draws of the strokes. The
-    forest has 100 trees on scikit-image's `multiscale_basic_features`, at widths of 1 to 16. The
-    classifier's constants were chosen on the first half of the unseen images, and on both in 3D.
-    The weights of the features and the relighting were chosen on both halves. The mosaics and the
-    thin vessels are generated, and the 3D nuclei are model-labelled and proofread by their authors.
-    The other labels are those of the people who published each set.
+    Mean Dice over two draws of the strokes. Each class gets 15 strokes of 31 x 3 pixels on each of
+    the first two images. The forest has 100 trees on scikit-image's `multiscale_basic_features`, at
+    widths 1 to 16. Most constants were tuned on the first half; the 3D constants, feature weights
+    and augmentation on both. Mosaics and thin vessels are generated.
     """
     rows = [_dice_row(name.capitalize(), textures.textures(name), (0, 1)) for name in SCORED]
     means = {key: np.mean([row[key] for row in rows]) for key in list(rows[0])[1:]}
@@ -86,7 +83,7 @@ def _trials(name, sets, kin):
     """For the model of one set: the kind of each other image, the image, and its truth if any."""
     unseen = sets[name][textures.TAUGHT :]
     for image, truth in unseen:
-        yield "Of the taught set", image, truth
+        yield "Of the training set", image, truth
     for image, truth in unseen[:2]:
         for spoilt in _spoilt(image):
             yield "Of that set, but inverted, blurred or noisy", spoilt, truth
@@ -101,11 +98,11 @@ def _trials(name, sets, kin):
 
 @table(timed=False)
 def unlike():
-    """How often an image is said to look unlike the taught ones
+    """Warnings that an image is unlike the training images.
 
-    A model is taught as above on each of eleven real sets. A result has failed if its mean Dice is
-    more than 0.2 below that of the taught images, or if the image shows something else. It is good
-    if it is within 0.1 of it. The threshold was chosen on these sets, with other strokes.
+    Models of eleven real sets. A result has failed if its Dice is more than 0.2 below that of the
+    training images, or if the image shows something else. It is good within 0.1. The threshold was
+    tuned on these sets.
     """
     sets = {name: textures.textures(name) for name in (*SCORED, "vessels")}
     sets |= {name: textures.cells(name) for name in ("monuseg", "stained", "immunostain")}
@@ -151,12 +148,11 @@ def _photographs():
 
 @table(timed=False)
 def against_spreading():
-    """Learning against spreading, on the image with the strokes
+    """Learning against spreading, on the image with the strokes.
 
-    Mean Dice of the classes on the first three images of each set. Each class gets one or three
-    strokes of up to 40 by 3 pixels where it is deepest, or 15 at random as above. Of a photograph,
-    the four largest regions count. These images were not kept out of the tuning. The labels are
-    as above, BrainWeb's model, and those of Berkeley's subjects.
+    Mean Dice on the first three images of each set, which are not held out. One or three strokes of
+    up to 40 x 3 pixels lie deep inside each class, and 15 lie at random. In a photograph, the four
+    largest regions count.
     """
     scan, tissues = datasets.brainweb(noise=5)
     sets = {name.capitalize(): textures.textures(name) for name in SCORED}
@@ -180,9 +176,9 @@ def against_spreading():
 
 @table(timed=True)
 def speed():
-    """Speed of the classifier
+    """Speed of the classifier.
 
-    Features, training and labelling of the unseen images together. The forest uses every core.
+    Features, training and prediction together. The forest uses every core.
     """
     for name in SCORED:
         pairs = textures.textures(name)
@@ -199,10 +195,9 @@ def speed():
 
 @table(timed=False)
 def memory():
-    """Memory of the classifier
+    """Memory of the classifier.
 
-    The most that `classify` holds at once for a volume in memory, its float32 copy of the volume
-    and the labels included, against the size of all the volume's features.
+    The peak of `classify`, including its copy of the volume and the labels.
     """
     images, scribbles = textures.taught(textures.nuclei_stacks())
     model = train_classifier(images, scribbles)

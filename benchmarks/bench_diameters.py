@@ -72,10 +72,10 @@ def timings(name, scan):
 
 @table(timed=True)
 def speed():
-    """Three diameters against the Feret diameter alone of SimpleITK and scikit-image.
+    """Speed of the diameters.
 
-    The nuclei are generated ellipses on 2880 x 2880 pixels. The head is a model-labelled
-    parcellation of an IXI scan, at 2 mm. The whole table is `measure.regions` without an image.
+    The peers give only the Feret diameter. The nuclei are generated ellipses on 2880 x 2880 pixels,
+    and the head is a model-labelled IXI scan at 2 mm.
     """
     yield timings("nuclei", nuclei())
     yield timings("head", io.read(min((folder() / "heads/ixi").glob("*_muse*"))))
@@ -83,10 +83,10 @@ def speed():
 
 @table(timed=False)
 def ellipsoids():
-    """Errors of the diameters of ellipsoids, in mm.
+    """Errors of the diameters, in mm.
 
-    Each row has 30 ellipsoids with axes of 30 to 50, 15 to 28 and 20 to 60 mm. The first two lie in
-    the axial plane, in a random direction, and the centre lies anywhere in a voxel.
+    Each row has 30 randomly placed ellipsoids. Their axes are 30 to 50 and 15 to 28 mm in the axial
+    plane, and 20 to 60 mm across it.
     """
     for spacing in (1, 1, 1), (3, 0.5, 0.5), (5, 1, 1):
         rng = np.random.default_rng(0)

@@ -44,12 +44,11 @@ def phantom_accuracy(method, noise, seeds=3):
 
 @table(timed=False)
 def phantom():
-    """Accuracy on the four-class phantom.
+    """The fuzzy paper's experiment: the four-class phantom.
 
-    Percent of pixels right, the mean of three seeds, at both ends of the paper's noise ranges. All
-    start from evenly spread centres, but for the last column, which has only its defaults. "As
-    published" is a window of 3 and no floor under the condition values. The phantom is generated
-    with its truth, and the choice of window was tuned on it.
+    Accuracy in percent, as the mean of three seeds, at both ends of the paper's noise ranges. All
+    but the last column start from evenly spread centres. "As published" has a window of 3 and no
+    floor for the condition values. Our window was tuned on this phantom.
     """
     methods = {name: partial(from_even_centres, method) for name, method in METHODS.items()}
     methods["`fast_fcm`, defaults"] = segment.fast_fcm
@@ -61,11 +60,11 @@ def phantom():
 
 @table(timed=False)
 def nuclei():
-    """What the condition values do on real nuclei.
+    """Condition values on real nuclei.
 
-    Foreground Dice over 20 fluorescence images, with two classes. A floor of 0 is the published
-    rule, 0.5 the default, and 1 turns the condition values off. The Carpenter lab labelled them,
-    and the floor was chosen on them.
+    Foreground Dice on 20 fluorescence images, labelled by the Carpenter lab. A floor of 0 is the
+    published rule, and 1 turns the condition values off. The default of 0.5 was tuned on these
+    images.
     """
     methods = {
         f"`fast_fcm`, floor {floor}": partial(foreground, least_condition=floor)
@@ -101,9 +100,8 @@ def tile_scores(method, noise, cropped):
 def tiles():
     """F-value / G-mean on six magnetic tiles.
 
-    The darker of two classes against the defect, from the same starting centres. The paper's own
-    images are small and not available, so each tile is also cut to 30 pixels around its defect.
-    Huang, Qiu and Yuan labelled them; these methods were not tuned on them.
+    The darker of two classes against the defect, as Huang, Qiu and Yuan labelled it. "Cut" keeps 30
+    pixels around the defect, since the paper's images are small. Nothing was tuned on these.
     """
     noises = {"None": None} | dict(list(NOISES.items())[::2])
     for cropped in (False, True):
@@ -116,7 +114,7 @@ def tiles():
 def tile_times():
     """Milliseconds for a whole tile.
 
-    The mean over the same six tiles. Every method here runs on the histogram.
+    The mean over the same six tiles. Every method runs on the histogram.
     """
     for title, noise in ({"None": None} | dict(list(NOISES.items())[::2])).items():
         images = [samples.add_noise(i, *noise) if noise else i for i, _ in six_tiles(False)]
@@ -130,10 +128,10 @@ def tile_times():
 def conditions():
     """Condition value against class size.
 
-    `fast_fcm` as published, on the phantom with Gaussian noise of variance 0.02. The table has the
-    last pass, and the plot every pass.
+    `fast_fcm` as published, on the phantom with Gaussian noise of variance 0.02. The table shows
+    the last iteration.
 
-    ![Class sizes and condition values, pass by pass](figures/fuzzy.conditions.png)
+    ![Class sizes and condition values at each iteration](fuzzy.conditions.png)
     """
     phantom = samples.four_class_phantom()
     noisy = samples.add_noise(phantom.image, "gaussian", 0.02**0.5)
@@ -157,11 +155,10 @@ def conditions():
 
 @table(timed=True)
 def speed():
-    """Fuzzy c-means on a brain volume.
+    """Speed of fuzzy c-means.
 
-    Three classes in the 1.9 million brain voxels of BrainWeb with 9% noise added. scikit-fuzzy's
-    `cmeans` (error 0.01) gets the voxels ready in a row; ours start from the volume and its mask,
-    and end with the labels. Memory is the peak, in float32 volumes.
+    Three classes in the 1.9 million brain voxels of BrainWeb with 9% noise. The peer is
+    scikit-fuzzy's `cmeans` with an error of 0.01. Memory is the peak, in float32 volumes.
     """
     from skfuzzy import cmeans
 

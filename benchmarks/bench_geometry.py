@@ -30,9 +30,8 @@ HEADS = {
 def registration():
     """Registration.
 
-    Each head is turned by 10° and shifted by 10 mm, in three random directions, and its contrast is
-    inverted. The error is that of the worst-placed voxel of the head, in voxels, after `register`.
-    The true motions are those that were applied. No head was kept out of the tuning.
+    Each head is rotated by 10° and shifted by 10 mm in three random directions, and inverted. The
+    error is the largest of any voxel in the head, in voxels. No head is held out.
     """
     for title, name in HEADS.items():
         head = io.read(datasets.folder() / f"{name}.nii.gz")
@@ -84,13 +83,12 @@ def _head_pairs(rng):
 
 @table(timed=False)
 def search():
-    """Registration from afar.
+    """Registration from far away.
 
-    How many pairs `register` fits to within 2 pixels, refuses, or fits wrongly. The 2D images are
-    nuclei, H&E, phase contrast and retinas: two noisy views, a fifth of their side apart along both
-    axes, at a random turn. The heads are turned by 180° and at random, and shifted by 30 mm. One of
-    each pair is inverted. A mirrored or unrelated pair should be refused. These images were kept
-    out of the tuning, except that the unrelated pairs set the lead that a near fit needs.
+    "Right" is within 2 pixels. The 2D pairs are noisy views at a random angle, a fifth of their
+    side apart. Heads are rotated by 180° and at random, and shifted by 30 mm. One image is
+    inverted. Mirrored and unrelated pairs should be refused. Only the unrelated pairs were used for
+    tuning.
     """
     rng = np.random.default_rng(0)
     for title, pairs in (("2D", _flat_pairs(rng)), ("Heads", _head_pairs(rng))):
@@ -106,7 +104,7 @@ def search():
 def distances():
     """The distance transform against SciPy's.
 
-    Short distances are those to a hundredth of the pixels, and long ones those to a single pixel.
+    Short distances are to 1% of the pixels, and long ones to a single pixel.
     """
     for shape in ((1, 2048, 2048), (160, 160, 160)):
         for title, share in (("short", 0.01), ("long", 0)):

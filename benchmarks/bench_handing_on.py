@@ -22,10 +22,10 @@ def percent_off(mesh, inside):
 
 @table(timed=False)
 def volumes():
-    """The volume within each surface.
+    """The volume of STL surfaces.
 
-    The largest error of any label against its voxels, as trimesh measures it. Marching cubes
-    alone is scikit-image's, without smoothing.
+    The largest error of any label against its voxels, as trimesh measures it. The peer is
+    scikit-image's marching cubes without smoothing.
     """
     cases = {name: io.read(folder() / file).data for name, file in REAL_LABELS.items()}
     cases["One voxel"] = np.ones((1, 1, 1), int)

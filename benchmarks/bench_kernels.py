@@ -78,11 +78,10 @@ def _hottest(work, count=2):
 
 @table(timed=True)
 def limit():
-    """The hot kernels against the machine's limit.
+    """The busiest kernels against memory bandwidth.
 
-    The limit is a streaming copy of the job's input (as float32, if it is an image), on one core.
-    The job's two hottest kernels are profiled on one thread, over all their passes, and given as
-    a number of such copies. A kernel near 1 a pass is bound by memory; the rest, by arithmetic.
+    The two busiest kernels of each job on one core, in units of one copy of its input. A kernel
+    near 1 for each pass is limited by memory, and the others by arithmetic.
     """
     for job, (source, work) in _jobs().items():
         copy = seconds(partial(np.copyto, np.empty_like(source), source), repeats=20)
@@ -98,13 +97,10 @@ def limit():
 
 @table(timed=True)
 def cores():
-    """What a second core gains.
+    """The gain from a second core.
 
-    The whole call, at its best of several runs with one thread and with two, taken in turn. The
-    volume is BrainWeb with 9% noise added; its labels are scored against a copy moved by one voxel.
-    The head fit takes the 1 mm studyforrest head to `structures`. The classifier is trained on
-    the membrane images, as in its own figures, and labels the unseen ones. What stays serial is
-    mostly a fit to a sample, which does not grow with the image; the last column repeats the image.
+    The volume is BrainWeb with 9% noise, and the head is studyforrest. The serial part is mostly a
+    fit to a sample, which does not grow with the image.
     """
     names = "`tissue`", "`fast_fcm`", "`slic`, volume", "95% Hausdorff"
     usual, larger = (

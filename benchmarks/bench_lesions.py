@@ -70,12 +70,12 @@ def with_mean(rows):
 
 @table(timed=False)
 def accuracy():
-    """Lesions of eight people with multiple sclerosis, from four centres.
+    """Lesions of eight people with multiple sclerosis.
 
-    Against the lesions that each set's experts drew, at the defaults. F1 counts 26-connected
-    lesions, and any overlap is a hit. The weights were fitted to these scans. "Left out" refits
-    them without the person's centre; the features and thresholds were chosen by that figure, so it
-    flatters us too. The last column is the Dice of a second rater.
+    The experts of each data set drew the reference. F1 counts 26-connected lesions, and any overlap
+    is a hit. The weights were fitted to these scans. "Left out" refits them without the person's
+    centre, but was used to choose the features, so it is optimistic too. The last column is a
+    second rater's Dice.
     """
     rows = []
     for centre, names in CENTRES.items():
@@ -100,10 +100,9 @@ def accuracy():
 
 @table(timed=False)
 def sensitivity():
-    """The sensitivity, and worse scans.
+    """Lesions at other sensitivities, and in worse scans.
 
-    Means over the same eight people. The altered scans took part in the fit, though not in this
-    form: it saw noise only in thick slices, and large voxels only with planted lesions.
+    Means over the same eight people. Similar degraded scans were part of the fit.
     """
     changes = {
         "5% more noise": fit_lesions.with_noise,
@@ -135,11 +134,10 @@ def filled_in(scan, truth):
 
 @table(timed=False)
 def healthy():
-    """Lesions found in stand-ins for healthy heads.
+    """False lesions.
 
-    The data hold no healthy FLAIR. These are the same eight scans, with the drawn lesions and 3 mm
-    around them dimmed to the level of white matter. They keep whatever their raters passed over,
-    such as bright caps and linings of the ventricles.
+    No healthy FLAIR was available. These are the same eight scans, with the drawn lesions and a 3
+    mm margin dimmed to the intensity of white matter.
     """
     rows = []
     for name, person in people().items():
@@ -159,10 +157,10 @@ def healthy():
 
 @table(timed=False)
 def clicks():
-    """A click on each missed lesion.
+    """A click on a missed lesion.
 
-    The drawn lesions of 10 cubic millimetres or more that `lesions` missed in the eight scans, and
-    the Dice of what `lesion_at` then outlines. Its constants were chosen on such clicks.
+    Dice of `lesion_at` on the missed lesions of at least 10 cubic millimetres. It was tuned on such
+    clicks.
     """
     random = np.random.default_rng(0)
     scores = {"Its middle": [], "Any of its voxels": []}
@@ -192,10 +190,10 @@ def pairs_with_t1():
 
 @table(timed=False)
 def locations():
-    """Locations from the FLAIR alone, against those with its T1.
+    """Lesion locations with and without a T1.
 
-    The lesions found in six scans that have a T1. No expert's locations were at hand, so this shows
-    only how far the two agree. The rule for the FLAIR's cortex was chosen on these scans.
+    Counts in six scans, which were used for tuning. No expert's locations were available, so this
+    shows only agreement.
     """
     counts = Counter()
     for flair, t1 in pairs_with_t1():
@@ -208,10 +206,9 @@ def locations():
 
 @table(timed=True)
 def speed():
-    """From a FLAIR to its lesions.
+    """Speed of `lesions`.
 
-    In seconds, with the atlas's fit, beside `structures` on the same scan. The last column is a
-    further run at another sensitivity.
+    Seconds, including the atlas fit. "Again" is a second run at another sensitivity.
     """
 
     def anew(method, scan):

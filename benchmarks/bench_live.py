@@ -50,11 +50,11 @@ def _wait(busy):
 
 @table(timed=True)
 def preview():
-    """Live preview of `tissue` while scrolling through BrainWeb.
+    """Live preview of `tissue`.
 
-    Median milliseconds over 20 slices with 9% noise, in a 1280 x 800 window with software OpenGL.
-    "napari" steps to the next slice and draws it with a finished Labels layer. "Scrolling" is
-    that same step with the preview on. "Preview" is the further time until its labels are drawn.
+    Median milliseconds over 20 BrainWeb slices, in a 1280 x 800 window with software OpenGL.
+    "napari" steps to the next slice with finished labels, and "Scrolling" with the preview on.
+    "Preview" is the further time until its labels are drawn.
     """
     import napari
 
@@ -113,9 +113,8 @@ def _launch(script, **variables):
 def first_run():
     """The demo's first result after installing.
 
-    Seconds from starting Python until the head phantom is generated and
-    its labels and table are drawn. `tools/run.py` installs without Python's bytecode, which slows
-    every import, napari's too; a plain `pip install` compiles it.
+    Seconds from starting Python until the labels and table show. `tools/run.py` installs without
+    bytecode, which slows every import; a plain `pip install` compiles it.
     """
     with TemporaryDirectory() as scratch:
         as_installed = {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONPYCACHEPREFIX": ""}
@@ -136,11 +135,10 @@ def first_run():
 
 @table(timed=True)
 def first_results():
-    """Each main job's first result, against its second.
+    """The first and the second result of each job.
 
-    With an empty numba cache, a head is opened and looked at for a minute. The compiling process
-    is then stopped, and each job is done on one real file and then on another. Seconds run from
-    asking for the widget until the labels and their table are shown, strokes included.
+    The numba cache starts empty, and compiling runs in the background for one minute. Seconds count
+    from opening the widget until the labels and table show.
     """
     datasets.folder()
     with TemporaryDirectory() as scratch:

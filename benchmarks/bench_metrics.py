@@ -12,8 +12,8 @@ from napari_segscope import catalog, metrics
 def berkeley():
     """The Berkeley benchmark's worked example.
 
-    Five segmentations of each of five images, scored against every subject. The published values
-    have six digits. The data set's human subjects drew the references; there is nothing to tune.
+    Five segmentations of each of five images, against every human subject. The last column compares
+    with the published values, which have six digits.
     """
     bench = datasets.folder("bsds/bench")
     paths = sorted((bench / "segs").iterdir())
@@ -38,8 +38,7 @@ def berkeley():
 def speed():
     """Speed of the metrics.
 
-    The BrainWeb labels (181 x 217 x 181) against a copy moved by one voxel. The Hausdorff distance
-    is that of all three classes. Ours is the best of several runs once compiled.
+    The three BrainWeb classes (181 x 217 x 181) against a copy that is shifted by one voxel.
     """
     from medpy.metric.binary import hd95
     from skimage.metrics import variation_of_information
@@ -86,11 +85,10 @@ def _scenes(depth):
 
 @table(timed=True)
 def scaling():
-    """How the metrics grow with the image.
+    """The metrics at ten times the size.
 
-    Time and peak memory at 3.3 million voxels, over those at 0.33 million; 10 is linear. The labels
-    are cubes of 4 x 4 x 4 voxels (51,200 of them in the larger image), noise of four classes, and
-    one flat class.
+    Time and peak memory at 3.3 million voxels over those at 0.33 million, so 10 is linear. The
+    labels are cubes of 4 x 4 x 4 voxels, noise of four classes, and one class.
     """
     small, large = _scenes(20), _scenes(200)
     for entry in catalog.METRICS:

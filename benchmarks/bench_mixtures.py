@@ -22,10 +22,10 @@ SLICES = (40, 50, 70, 98)
 
 @table(timed=True)
 def speed():
-    """Histogram methods against scikit-learn.
+    """Speed of the histogram methods.
 
-    Three classes in the BrainWeb brain with 9% noise added. Ours go from the volume and its mask to
-    labels. The peer, `GaussianMixture(3).fit_predict`, is handed the brain's voxels.
+    Three classes in the BrainWeb brain with 9% noise. The peer is `GaussianMixture(3).fit_predict`
+    on the brain's voxels.
     """
     from sklearn.mixture import GaussianMixture
 
@@ -47,10 +47,8 @@ def speed():
 def brain_slices():
     """The mixture paper's experiment: brain slices.
 
-    Axial BrainWeb slices with 9% noise added, each segmented alone into three classes inside the
-    brain mask, at the defaults. SNR compares the labels with the truth, both painted with their
-    class means. The truth is the model that BrainWeb was simulated from; `tissue` was tuned on this
-    brain.
+    Axial BrainWeb slices with 9% noise, in three classes within the brain mask. SNR compares the
+    labels with the reference, both filled with their class means. `tissue` was tuned on this brain.
     """
     volume, labels = datasets.brainweb(9)
     for index in SLICES:
@@ -80,10 +78,9 @@ def noisy(clean, kind):
 def photographs():
     """The mixture paper's experiment: photographs.
 
-    Three scikit-image photographs in grey, three classes, at the defaults. The noise is Gaussian
-    with a standard deviation of 9% of the range, or 9% salt and pepper. The truth is k-means on the
-    clean picture, which favours k-means. Each cell is the accuracy, then the SNR in dB. When
-    `tissue` keeps a slice's field was tuned on these, among others.
+    Accuracy, then SNR in dB, on grey scikit-image photographs with three classes and 9% noise. The
+    reference is k-means on the clean image, which favours k-means. `tissue` was partly tuned on
+    these.
     """
     pictures = {"camera": data.camera(), "coins": data.coins()}
     pictures["astronaut"] = color.rgb2gray(data.astronaut())
@@ -91,7 +88,7 @@ def photographs():
         for title, picture in pictures.items():
             clean = picture.astype(float)
             truth, image = segment.kmeans(clean, 3).labels, noisy(clean, kind)
-            row = {"Noise": kind, "Picture": title}
+            row = {"Noise": kind, "Image": title}
             for name, method in COMPARED.items():
                 # The mask keeps `tissue` from taking black pixels for a surround.
                 found = method(image, 3, mask=np.ones(image.shape, bool)).labels

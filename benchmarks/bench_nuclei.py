@@ -78,13 +78,10 @@ def scores_of(method, name):
 def accuracy():
     """Finding nuclei.
 
-    The mean object F1 of `nuclei` at its defaults. No image is in the training set, and an unseen
-    lab has no image there at all. The few thresholds after the network were chosen on the first,
-    third, fifth... image of each set; the other half was scored six times on the way, and one rule
-    was narrowed after it lowered an image there. The peer
-    sees the haematoxylin of colour images, and gets the blur of 0, 1 or 2 pixels that suits each
-    set. The sets' authors labelled them, and the confocal stacks are model-labelled and proofread.
-    The immunostains leave some nuclei unlabelled, and the tissue all but its epithelium.
+    Mean object F1 of `nuclei`. No image is in the training set, and an unseen lab has no image
+    there. The thresholds were tuned on every second image. The other half was scored six times
+    during development, and one rule was changed because of it. The peer gets the haematoxylin of
+    colour images, and the best blur of 0, 1 or 2 pixels.
     """
     for name, title in SETS.items():
         ours = scores_of(segment.nuclei, name)
@@ -100,10 +97,10 @@ def accuracy():
 
 @table(timed=False)
 def sizes():
-    """Finding the size.
+    """Nuclei of other sizes.
 
-    The mean object F1 with no size given, on the other half of the 2D sets, at most five of each.
-    Each image is resized until its nuclei have this width, and cut to a square around one of them.
+    Mean object F1 with no size given, on up to five held-out images of each 2D set. Each image is
+    resized to this nucleus width, and cropped.
     """
     cases = [case for name in list(SETS)[:7] for case in list(labelled(name))[1:10:2]]
     for width, side in ((10, 400), (24, 400), (24, 80), (60, 512), (120, 512), (120, 300)):
@@ -124,11 +121,10 @@ def sizes():
 
 @table(timed=True)
 def clicks():
-    """Adding a nucleus of an H&E section with a click.
+    """Adding a nucleus with a click.
 
-    The share of clicks that give the nucleus with an IoU over 0.5, each anywhere in its deeper
-    half. For every nucleus, the labels start empty. For the missed ones they are those of `nuclei`,
-    which the click must leave as they are. The time is the median.
+    The fraction of clicks on H&E sections that give the nucleus with an IoU over 0.5. A click is
+    anywhere in the inner half of the nucleus. The time is the median.
     """
     random = np.random.default_rng(0)
     hits = {"Every nucleus": [], "Those that were missed": []}
@@ -162,9 +158,8 @@ def clicks():
 def correcting():
     """Correcting `nuclei` to an object F1 of 0.98.
 
-    The actions of a simulated annotator for 100 nuclei. It clicks on a missed nucleus, clicks twice
-    on a merged pair, draws a loop with a pixel of error wherever the outline is still wrong, and
-    deletes what is no nucleus. Finding the mistakes and changing tools are not counted.
+    Actions of a simulated annotator per 100 nuclei. Its loops have one pixel of error. Finding
+    mistakes and changing tools are not counted.
     """
     for name in ("monuseg", "stained", "fluorescence"):
         actions = Counter()
@@ -189,8 +184,8 @@ def correcting():
 def doubts():
     """Where "Next doubt" leads.
 
-    Of the first five places in each image of the other half, the share that lie on a mistake of
-    `nuclei`, beside the share of all the pixels in nuclei that do.
+    The fraction of the first five places in each held-out image that lie on a mistake, and the same
+    for random pixels in nuclei.
     """
     for name in ("nuclei", "fluorescence", "stained", "monuseg", "immunostain", "volumes"):
         hits = []
@@ -223,11 +218,10 @@ def cellpose_network():
 
 @table(timed=True)
 def speed():
-    """The time to find nuclei, against Cellpose 3's network alone.
+    """Speed of `nuclei`.
 
-    Ours is the whole function, once loaded, with the size found. The peer is one pass of the
-    network with random weights, untiled and with no masks made; for a stack, one pass over the
-    planes along each axis, at even spacing. Memory is that of our arrays, in float32 planes.
+    We time the whole function. The peer is only a forward pass of Cellpose 3's network with random
+    weights, along each axis for a stack. Memory is in float32 planes.
     """
     peer = cellpose_network()
     section = next(labelled("monuseg"))[0]

@@ -30,11 +30,11 @@ def percent(share):
 
 @table(timed=False)
 def positive_nuclei():
-    """Positive or not, on Ki-67 images
+    """Positive nuclei in Ki-67 images.
 
-    The share of the reference's nuclei that are called as in DeepLIIF's reference. The threshold is
-    the default. Clicks are three nuclei of each class, drawn at random 100 times, and only the
-    nuclei that were not clicked are scored. The index is that of `nuclei`, with nothing corrected.
+    The fraction of nuclei with the same call as in DeepLIIF's reference, at the default threshold.
+    "From clicks" takes three random nuclei of each class 100 times, and scores the others. The
+    index is from `nuclei`, uncorrected.
     """
     rng = np.random.default_rng(0)
     by_threshold, by_clicks = [], []
@@ -73,10 +73,10 @@ def positive_nuclei():
 
 @table(timed=True)
 def classifying_speed():
-    """Classifying objects
+    """Speed of classifying objects.
 
-    A Ki-67 image, repeated side by side. The objects are measured once, and again after an edit.
-    A click needs only the prediction, here from 20 examples.
+    A tiled Ki-67 image. Objects are measured after each edit. A click needs only the prediction,
+    here from 20 examples.
     """
     _, image, labels, _ = next(ki67())
     for repeats in (1, 4, 8):

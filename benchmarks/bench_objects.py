@@ -31,10 +31,9 @@ def flawed_and_faultless():
 def tiles():
     """Finding defects.
 
-    The mean Dice on magnetic tiles, labelled by their publishers, with `polarity="dark"` and
-    otherwise the defaults, and the share of faultless tiles on which anything is found. The
-    defaults were tuned on the first 30 tiles, and on the first, third, fifth... of each kind of the
-    further ones. The other half of those was scored three times on the way, and never looked at.
+    Mean Dice on magnetic tiles with `polarity="dark"`. False alarms is the fraction of faultless
+    tiles on which anything is found. The other half was scored three times during development, but
+    never looked at.
     """
     first = list(datasets.tiles())
     further = flawed_and_faultless()
@@ -71,9 +70,7 @@ def tiles():
 def walls():
     """Finding cells from their walls.
 
-    The object F1 of `cells` at its defaults, where the reference has a cell. The tuning half is one
-    side of the ovule, and the first, third and fifth micrograph; the other is held out. The ovule
-    is model-labelled and proofread by its authors; Cardona et al. labelled the micrographs.
+    Object F1 of `cells`, where the reference has a cell. The other half is held out.
     """
     ((image, truth, spacing),) = labelled("volumes", "sample_ovule")
     sides = zip(np.split(image, 2, axis=2), np.split(truth, 2, axis=2), strict=True)
@@ -89,10 +86,10 @@ def walls():
 
 @table(timed=True)
 def speed():
-    """The time to find objects.
+    """Speed of `objects`.
 
-    The generated nuclei, tiled to 1,152 x 1,152 pixels; noisy balls in a volume of 64 x 144 x 144;
-    and whole sets of real images. Memory is the peak on the first image, in float32 images.
+    The generated images have 1,152 x 1,152 and 64 x 144 x 144 pixels, and the other rows are whole
+    sets. Memory is the peak on the first image, in float32 images.
     """
     squares = sum((axis % 32 - 16) ** 2 for axis in np.indices((64, 144, 144), sparse=True))
     sets = {

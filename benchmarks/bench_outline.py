@@ -90,11 +90,9 @@ def walked(image, strokes, spacing):
 def glioma():
     """Outline on 14 gliomas.
 
-    Mean Dice in 3D on FLAIR stacks, at a spacing of (5, 1, 1). The first strokes are on the fullest
-    slice: the row and the column through the deepest point, and a ring 6 to 7.5 pixels outside.
-    Each further stroke is up to 40 pixels long, in the largest error on any slice. The peer is
-    given the true box with a margin, whose faces count as background. Every other scan was tuned
-    on. Buda, Saha and Mazurowski labelled them.
+    Mean 3D Dice on FLAIR stacks, labelled by Buda, Saha and Mazurowski. The largest slice gets a
+    cross, and a ring 6 to 7.5 pixels outside. Each further stroke has up to 40 pixels, in the
+    largest error. The peer gets the true bounding box with a margin.
     """
     scores = {}
     for image, truth in labelled("outlines/glioma"):
@@ -138,12 +136,10 @@ def _loosened(strokes, truth, rng):
 
 @table(timed=False)
 def faint():
-    """Outline on anatomy of low contrast.
+    """Outline at low contrast.
 
-    Mean Dice in 3D from a cross and a ring on the fullest slice. An even ring lies 3 pixels out; a
-    loose one bridges dents and wanders from 1.5 to 7.5. The deep brain is a ventricle, thalamus,
-    caudate, putamen, hippocampus and the brainstem of six heads at 2 mm, model-labelled by DLMUSE.
-    The 12 hippocampi at 1 mm were labelled at Vanderbilt. Every other scan was tuned on.
+    As above, but an even ring lies 3 pixels outside. "Deep brain" is six structures of six heads at
+    2 mm, model-labelled by DLMUSE. The 12 hippocampi at 1 mm were labelled at Vanderbilt.
     """
     rng = np.random.default_rng(0)
     for name, scans in _faint_structures():
@@ -212,13 +208,10 @@ def _ways_to_draw(truth, rng):
 def organs():
     """Outline on organs and tumours.
 
-    Mean Dice in 3D from a cross and a ring on one slice. An even ring lies 6 to 7.5 pixels out, on
-    the fullest slice. A loose one bridges dents and wanders from 1.5 to 7.5. One off centre lies 3
-    pixels out, a quarter of the way along the structure. The 12 MR organs are model-labelled by
-    TotalSegmentator. The two kidneys of a CT without contrast are model-labelled by a watershed.
-    Both scans are at 3 mm. The 12 hippocampi are drawn along their length, and across it. The
-    tumour is pyradiomics' example, whose mask has a second, separate piece. Every other structure
-    was tuned on, and so was the tumour. The held-out structures set no constant, but some of their
+    Mean 3D Dice from a cross and a ring on one slice. An even ring lies 6 to 7.5 pixels outside,
+    and a loose one 1.5 to 7.5. An off-centre ring lies 3 pixels outside, a quarter of the way
+    along. The 12 MR organs (TotalSegmentator) and two CT kidneys (a watershed) are model-labelled,
+    at 3 mm. The tumour is pyradiomics' example, whose mask has a second piece. Some held-out
     failures were looked at.
     """
     rng = np.random.default_rng(0)
@@ -240,11 +233,10 @@ def organs():
 
 @table(timed=False)
 def open_ends():
-    """Whether Outline says where it stopped short.
+    """Whether Outline marks where it stopped short.
 
-    Both ends of each outline of the table of organs and tumours. An end is short if more than 5%
-    of the true structure lies beyond its last slice, and complete if less than 1% does.
-    An end that is complete may be marked too, where a neighbour looks the same.
+    Both ends of each outline of organs and tumours. An end is short if over 5% of the structure
+    lies beyond it, and complete if under 1% does.
     """
     rng = np.random.default_rng(0)
     rows = {half: {"short": [], "complete": []} for half in ("tuned on", "held out")}
@@ -275,10 +267,9 @@ def _ends_of(result, truth):
 def click():
     """One click on an object.
 
-    Mean Dice of the object, for up to 8 of each image. The click is at a random pixel at least 0.6
-    times as deep as the deepest, on the fullest slice. For half of the clicks the other objects are
-    labelled already. A refusal scores 0. Every other image was tuned on. The labels are those of
-    the people who published each set.
+    Mean Dice for up to 8 objects of each image. The click is at a random pixel with at least 0.6 of
+    the greatest depth. For half of the clicks, the neighbours are already labelled. A refusal
+    scores 0.
     """
     for name in ("cells/fluorescence", "cells/stained", "cells/monuseg", "outlines/glioma"):
         rng, scores = np.random.default_rng(0), []
@@ -311,9 +302,8 @@ def _clicked(outliner, truth, taken, rng):
 def between_slices():
     """Filling between slices.
 
-    Mean Dice on the slices that were left out. The first and the last slice of the structure are
-    kept, and every fifth (12 hippocampi, both labels as one) or third (14 gliomas) between them.
-    Every other scan was tuned on. The labels are those of the people who published each set.
+    Mean Dice on the slices that were left out. The first and last slice are kept, and every fifth
+    (12 hippocampi) or third (14 gliomas) between them.
     """
     sets = (("hippocampus", 1, 5, None), ("glioma", 0, 3, GLIOMA_SPACING))
     for name, axis, every, spacing in sets:
@@ -339,11 +329,10 @@ def between_slices():
 
 @table(timed=True)
 def speed():
-    """An update of Outline on a scan of 512 x 512 x 120.
+    """Speed of Outline.
 
-    Two of the gliomas, enlarged to 0.5 x 0.5 x 2.5 mm and padded to that size. Outline gets the
-    whole scan and returns whole labels. scikit-image's `random_walker`, at its defaults, gets the
-    structure's box with room for the ring.
+    Two gliomas, enlarged to 0.5 x 0.5 x 2.5 mm in a scan of 512 x 512 x 120. Outline gets the whole
+    scan. scikit-image's `random_walker` gets only the box.
     """
     spacing, shape = (2.5, 0.5, 0.5), (120, 512, 512)
     for image, truth in labelled("outlines/glioma")[1:3]:
@@ -365,8 +354,7 @@ def speed():
 def measuring():
     """`measure.regions` on 10,000 objects.
 
-    Blobs on a 16-bit image of 2200 x 2200. `regions` gives all its columns each time;
-    `regionprops_table` is asked for four, and then for those that both have.
+    Blobs on a 16-bit image of 2200 x 2200 pixels. `regions` always gives all its columns.
     """
     rng = np.random.default_rng(0)
     labels = ndimage.label(ndimage.gaussian_filter(rng.normal(size=(2200, 2200)), 3) > 0.085)[0]

@@ -77,9 +77,8 @@ def speed_row(side, folder):
 def speed():
     """Saving and opening outlines.
 
-    Nuclei that are tiled from the labels of MoNuSeg. The peer is GDAL, through rasterio's `shapes`
-    and `rasterize`, with Python's `json`. The last two columns count the pixels that differ from
-    the labels once our file is filled again.
+    The peer is GDAL, through rasterio and `json`. The last two columns count the pixels that differ
+    after our file is filled again.
     """
     with tempfile.TemporaryDirectory() as folder:
         for side in (1000, 3162, 10000):
@@ -88,9 +87,9 @@ def speed():
 
 @table(timed=True)
 def memory():
-    """Saving the outlines of lazy labels.
+    """Memory for saving outlines.
 
-    The same nuclei as a dask array, saved as GeoJSON. The peak is what Python and NumPy allocate.
+    The labels are a dask array, saved as GeoJSON. The peak is what Python and NumPy allocate.
     """
     with tempfile.TemporaryDirectory() as folder:
         for side in (6325, 20000):

@@ -68,11 +68,8 @@ def photograph_scores():
 def photographs():
     """Whole regions in photographs.
 
-    `region_fcm` with the preset "photograph" on the 100 Berkeley validation images. "From the
-    truth" sets classes and `n_regions` to the fewest regions that any subject drew, within 2 to
-    10, as the paper does; a user has no such count. The merge cost was fitted on every other
-    image, and its form was chosen with both halves in view. Higher is better for PRI alone.
-    The data set's human subjects drew the regions.
+    `region_fcm` with the preset "photograph" and `n_regions`. A user does not know the count from
+    the truth. The merge cost was fitted on half of the images, and its form was chosen on all.
     """
     found = photograph_scores()
     merged = found["region_fcm", "merged"]
@@ -93,12 +90,10 @@ def photographs():
 
 @table(timed=False)
 def paper():
-    """The three HMRF methods on photographs.
+    """The region paper's experiment: photographs.
 
-    The 100 Berkeley validation images, with as many classes as the fewest regions that any subject
-    drew, within 2 to 10. Scored as classes, as connected pieces (the paper's relabelling), and
-    with those merged down to the same count. The data set's human subjects drew the regions, and
-    the defaults were chosen on these images.
+    The number of classes is the fewest regions that any subject drew, from 2 to 10. "Pieces" is the
+    paper's relabelling of connected components, and "merged" merges those down to that number.
     """
     for variant in "classes", "pieces", "merged":
         for method in METHODS:
@@ -110,9 +105,8 @@ def paper():
 def threshold():
     """The threshold for a dominant label.
 
-    `region_fcm` on the same photographs, scored as connected pieces, with the mean number of
-    pieces and of classes dropped. At 1 the method is `local_fcm`. Human subjects drew the regions,
-    and the defaults were chosen on these images.
+    `region_fcm`, scored as connected pieces, with the mean number of pieces and of dropped classes.
+    At 1 the method is `local_fcm`.
     """
     for each in THRESHOLDS:
         yield {"`dominance`": str(each)} | means(photograph_scores()[each])
@@ -122,12 +116,10 @@ def threshold():
 
 @table(timed=False)
 def noisy():
-    """The three HMRF methods on noisy images.
+    """The region paper's experiment: noisy images.
 
-    280 generated images of 256 x 256 with 2 to 5 regions, half grey and half colour, under
-    Gaussian noise with a standard deviation of 10% of the range. Default settings, which choose
-    the preset "noisy image". Accuracy is in percent, after pairing the labels. The generator gives
-    the truth; count such images as tuned on.
+    280 generated images of 256 x 256 pixels with 2 to 5 regions, half of them in colour, with 10%
+    Gaussian noise. Accuracy is in percent. Such images were used for tuning.
     """
     found = defaultdict(list)
     for seed in range(280):
@@ -145,10 +137,10 @@ def noisy():
 
 @table(timed=True)
 def speed():
-    """Mean shift and the HMRF methods against OpenCV's mean-shift filter.
+    """Speed of mean shift and the HMRF methods.
 
-    Mean time over the first 12 Berkeley photographs (481 x 321), classes from the truth. The peer
-    is `pyrMeanShiftFiltering` alone, with both bandwidths 10 and no pyramid. It runs on one core.
+    The mean of 12 photographs of 481 x 321 pixels. The peer is only OpenCV's
+    `pyrMeanShiftFiltering`, on one core, with both bandwidths 10 and no pyramid.
     """
     import cv2
 
@@ -170,11 +162,9 @@ def speed():
 
 @table(timed=False)
 def memory():
-    """Memory of `region_fcm` on a volume.
+    """Memory of `region_fcm`.
 
-    The peak of extra memory on BrainWeb with 9% noise, within the brain mask, for slabs of more and
-    more slices and for more classes. Voxels are those of the mask's bounding box. The bytes for
-    each voxel stay level as the slab grows, and rise by about 8 for each class.
+    The peak on slabs of BrainWeb with 9% noise. Voxels are those of the mask's bounding box.
     """
     image, labels = datasets.brainweb()
     for n_slices, n_classes in (20, 3), (60, 3), (180, 3), (60, 12), (60, 24):

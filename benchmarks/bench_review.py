@@ -71,10 +71,10 @@ def _session(viewer, folders, count):
 
 @table(timed=True)
 def next_image():
-    """From the key that accepts to the next image on screen, with Annotate open.
+    """From accepting an image to seeing the next.
 
-    The peer is napari adding the same two arrays to an empty viewer with no dock, in a window
-    without a GPU. Both are medians. Memory is the process's, from the 20th image to the last.
+    Medians, with Annotate open and without a GPU. The peer adds the same two arrays to an empty
+    viewer. Memory counts from the 20th image.
     """
     from docs.scripts.stage import window
 
@@ -124,11 +124,10 @@ def _work_of(action, seconds_after=4):
 
 @table(timed=True)
 def edits():
-    """The work that one dab of the brush causes in Review, and one verdict.
+    """The processor time of an edit and of a verdict.
 
-    It is the processor time of all threads over the next four seconds, as the median of five,
-    less that of an idle window. It includes drawing without a GPU. The peer is the same dab in
-    napari alone, followed by tifffile writing the labels. The tables wait for a longer pause.
+    The median over the next four seconds, minus that of an idle window, without a GPU. The peer is
+    the same brush click in napari alone, saved by tifffile.
     """
     from docs.scripts.stage import wait, window
     from napari_segscope.widgets.base.dock import open_widget
@@ -166,7 +165,10 @@ def edits():
 
 @table(timed=True)
 def listing():
-    """Listing 5,000 TIFF files and pairing them with their labels, against reading the images."""
+    """Listing 5,000 TIFF files.
+
+    The time includes pairing them with their labels.
+    """
     with TemporaryDirectory() as folder:
         images, labels = _fill(Path(folder), *_nuclei(), 5000, ".tif")
         ours = seconds(lambda: Review(images, labels), 1, warm=False)
@@ -176,11 +178,11 @@ def listing():
 
 @table(timed=False)
 def damaged_heads():
-    """Ten IXI heads, three of them damaged, ranked without labels.
+    """Finding damaged heads.
 
-    Each head takes each fault once, along each axis in turn. The ghosts take 60% from every
-    fourth line of k-space, the noise is tripled, and the dim slice keeps 70% of its signal.
-    The faults are simulated, and the figures that find them were tuned on these heads.
+    Three of ten IXI heads get a simulated fault: every fourth line of k-space loses 60%, the noise
+    is tripled, or one slice loses 30%. Each head gets each fault once. The measures were tuned on
+    these heads.
     """
     heads = [io.read(path) for path in sorted(datasets.folder().glob("heads/ixi/IXI???.nii.gz"))]
     first, reasons, alarms = [], [], []
@@ -209,10 +211,10 @@ def damaged_heads():
 
 @table(timed=False)
 def suspect_heads():
-    """Real heads of several contrasts and scanners in one study, ranked after `structures`.
+    """Finding an unusual head.
 
-    The tumour is the one head that should be flagged. The least spread that the ranking allows
-    among healthy heads was set before these were tried.
+    Real heads from several scanners in one study, after `structures`. Only the tumour should be
+    flagged. The ranking was not tuned on these.
     """
     folders = [datasets.folder("heads") / name for name in ("ixi", "ibsr", "clinical", "unusual")]
     with TemporaryDirectory() as out:

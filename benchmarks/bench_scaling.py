@@ -29,9 +29,8 @@ def _cost(method, image):
 def methods():
     """Every method at ten times the pixels.
 
-    Time / extra memory on 1012 x 1518 pixels as a multiple of those on 320 x 480, at the defaults,
-    on noisy discs, on pure noise and on a flat image. Linear growth is 10. A flat image has no
-    classes, so those methods refuse it.
+    Time / extra memory on 1012 x 1518 pixels over those on 320 x 480, so 10 is linear. Methods with
+    classes refuse a flat image.
     """
     images = {
         kind: (_image(kind, SMALL), _image(kind, LARGE)) for kind in ("discs", "noise", "flat")

@@ -63,12 +63,10 @@ def _row(name, way, on_image, on_region):
 
 @table(timed=True)
 def region():
-    """A region of 1000 x 1000 pixels of a slide, against an image of that size.
+    """A region of a slide against an image in memory.
 
-    The slide is a pyramid of JPEG tiles with 100 million pixels, made from the crops of MoNuSeg.
-    The image holds the same pixels in memory, and the region's time includes reading them. A
-    widget's time runs from Run until the labels and the tables show, in a 1280 x 800 window with
-    software OpenGL.
+    Both have 1000 x 1000 pixels, and the slide has 100 million. A widget's time runs until the
+    labels and tables show, with software OpenGL.
     """
     import napari
 

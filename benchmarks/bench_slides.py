@@ -36,11 +36,10 @@ def _run_command(slide, out):
 
 @table(timed=True)
 def command():
-    """`segscope segment nuclei` on a slide without any glass.
+    """`segscope segment nuclei` on a slide.
 
-    A pyramid of JPEG tiles, made from the crops of MoNuSeg. The time runs from the start of the
-    command until it has written the labels and the tables. It is compared with `nuclei` alone on
-    one tile of 1024 x 1024 pixels in memory. Memory is the process's resident peak.
+    The time of the whole command, on a slide that is all tissue. It is compared with `nuclei` on
+    1024 x 1024 pixels in memory. Memory is the process's resident peak.
     """
     tile = slides.pixels(0, 0, 1024)
     on_one_tile = seconds(lambda: segment.nuclei(tile)) / 1024**2
@@ -60,12 +59,11 @@ def command():
 
 @table(timed=False)
 def same_nuclei():
-    """Tile by tile against one run on all of it.
+    """Nuclei with and without tiles.
 
-    Object F1 between the two, on 4608 x 4608 pixels of that slide, in nine tiles. The enlarged
-    slide has nuclei that must be shrunk for the network, which puts the two runs on different
-    grids. The last column shows what another grid alone does: it compares two runs without tiles,
-    one of them on the image less its first 5 rows and columns.
+    Object F1 between the two runs, on 4608 x 4608 pixels in nine tiles. The enlarged slide is
+    resampled for the network, so the runs use different grids. The last column shows that effect
+    alone: two runs without tiles, 5 pixels apart.
     """
     side = 4608
     plain = slides.pixels(0, 0, side)

@@ -39,11 +39,10 @@ def f1(found, points, reach):
 
 @table(timed=True)
 def drawn():
-    """Spots on drawn nuclei.
+    """Spots on generated nuclei.
 
     Five images of 512 x 512 pixels for each width, with photon noise. The nuclei are mottled, and
-    differ sixfold in brightness. `blob_log` is told the true width, and gets the best of five
-    thresholds; for the time it searches eight widths, as `spots` does.
+    differ sixfold in brightness. `blob_log` gets the best of five thresholds.
     """
     for sigma in (1.0, 1.5, 2.5, 4.0):
         scenes = [scene(seed, sigma) for seed in range(100, 105)]

@@ -46,14 +46,11 @@ def _agreement(cases):
 
 @table(timed=False)
 def ranking():
-    """Ranking without a reference, against the ranking by Dice.
+    """Ranking methods without a reference.
 
-    All 14 methods with classes, at their defaults, on 12 BrainWeb slices (axial 40, 50, 70 and 98
-    with 3% noise, 9% noise, and 9% with the 40% field) and on the 20 nuclei images. Agreement is
-    Spearman's correlation, 1 for the same order and -1 for the reverse. Dice lost is how far the
-    metric's winner falls behind the best method. Both are means over the images.
-    The default metric was chosen on them.
-    BrainWeb's labels are its simulation's, and the nuclei's the Carpenter lab's.
+    14 methods on 12 noisy BrainWeb slices and 20 images of nuclei. Agreement is the mean Spearman
+    correlation with the ranking by Dice. Dice lost is how far the metric's winner is behind the
+    best method. The default metric was chosen on these images.
     """
     results = {"BrainWeb": _agreement(_brainweb_cases()), "nuclei": _agreement(_nuclei_cases())}
     for name in WITHOUT_REFERENCE:
@@ -68,8 +65,8 @@ def ranking():
 def files():
     """A batch of ten times the files.
 
-    `kmeans` on copies of the generated nuclei image, with table and report; best of two.
-    Memory is the traced peak.
+    `kmeans` on copies of the generated nuclei, with the table and the report. Memory is the traced
+    peak.
     """
     image, first = samples.nuclei_phantom().image, None
     for count in (1, 20, 200):

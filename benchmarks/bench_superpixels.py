@@ -110,13 +110,10 @@ def plot(rows, across, measures, name, scale="linear"):
 def quality():
     """Superpixels on photographs.
 
-    The 100 Berkeley validation images, with ours at default settings. scikit-image is shown with
-    compactness 20; with its default of 10 and `min_size_factor` 0.1; and with the best of six
-    settings tried: compactness 7, `sigma` 1, `min_size_factor` 0.15. It and fast-slic are asked for
-    the count that gives about 300 face-connected pieces. OpenCV's LSC is asked for 300, after a
-    3 x 3 blur, and returns more. Boundary share is the share of pixels on an outline: ragged
-    outlines raise it, and recall with it. Lower is better for that, undersegmentation and VoI.
-    The data set's human subjects drew the regions, and our defaults were chosen on these images.
+    scikit-image has compactness 20. "Small pieces kept" has 10 and `min_size_factor` 0.1. "Best
+    found" has 7, `sigma` 1 and `min_size_factor` 0.15, the best of six tries. OpenCV's LSC follows
+    a 3 x 3 blur. Boundary share is the fraction of pixels on an outline: ragged outlines raise it,
+    and recall with it.
     """
     for name, method in (METHODS | TUNED).items():
         count = 300 if name in (*NAMES, "OpenCV LSC") else count_that_gives(method, 300)
@@ -126,11 +123,9 @@ def quality():
 
 @table(timed=False)
 def steps():
-    """What each step of adaptive SLIC brings.
+    """The effect of each step of adaptive SLIC.
 
-    The 100 Berkeley validation images at 300 superpixels, all with compactness 4. The last row
-    lets each image choose its count. Human subjects drew the regions, and our defaults were chosen
-    on these images.
+    All rows have compactness 4. In the last row each image chooses its own count.
     """
     names = "pearson", "texture_filter", "colour_merge", "uneven_levels"
     rows = {
@@ -153,9 +148,9 @@ def steps():
 def curves():
     """Superpixel quality against count.
 
-    Every fifth Berkeley validation image, against the number of connected pieces returned.
-    scikit-image has compactness 20 here; the table of photographs also shows it tuned further.
-    Human subjects drew the regions, and our defaults were chosen on these images.
+    Every fifth image. scikit-image has compactness 20.
+
+    ![Quality against count](superpixels.curves.png)
     """
     rows = [
         {"Method": name, "Asked": count, **scores(method, count, photographs()[1::5])}
@@ -170,10 +165,8 @@ def curves():
 def scan():
     """Superpixels on an MR slice.
 
-    The middle axial BrainWeb slice with 9% noise added, 300 superpixels within the brain mask, at
-    default settings. scikit-image's default compactness gives a plain grid on grey images, so it is
-    also shown at the one that matches ours. The truth is the model that the scan was simulated
-    from; count the slice as tuned on.
+    The middle axial BrainWeb slice with 9% noise, within the brain mask. It was used for tuning.
+    scikit-image's default compactness gives a plain grid on grey images.
     """
     image, truth = (each[:, :, 90] for each in datasets.brainweb())
     inside = truth > 0
@@ -189,10 +182,9 @@ def scan():
 
 @table(timed=False)
 def memory():
-    """Extra memory of the superpixel methods.
+    """Memory of the superpixel methods.
 
-    The peak, result included, as a multiple of the image in float32.
-    `mean_shift` takes no count, and is left out on the whole volume for the time that it takes.
+    The peak, including the result, as a multiple of the image in float32.
     """
     volume = datasets.brainweb()[0]
     noise = np.random.default_rng(0).random((96,) * 3, np.float32)
@@ -215,11 +207,10 @@ def memory():
 
 @table(timed=True)
 def speed():
-    """Superpixel speed.
+    """Speed of the superpixel methods.
 
-    The whole call, from the array to connected labels. Photographs are the mean of five Berkeley
-    images at 300 superpixels; the volume is BrainWeb with 9% noise added, at 5,000. fast-slic and
-    ours use every core.
+    The mean of five photographs at 300 superpixels, and BrainWeb with 9% noise at 5,000. fast-slic
+    and Segscope use every core.
     """
     images = [image for image, _ in datasets.berkeley(5)]
 
@@ -246,7 +237,9 @@ def speed():
 def time_curves():
     """Superpixel time against count.
 
-    One Berkeley photograph.
+    One photograph.
+
+    ![Time against count](superpixels.time_curves.png)
     """
     image, _ = next(datasets.berkeley(1))
 

@@ -39,37 +39,34 @@ def scores(taught, others, **options):
         for e in others
     ]
     return {
-        "Untaught": np.mean(before),
-        "Taught": np.mean(after),
-        "Left-out part": f"{model.check.before:.2f} to {model.check.after:.2f}",
+        "Before": np.mean(before),
+        "After": np.mean(after),
+        "Validation F1": f"{model.check.before:.2f} to {model.check.after:.2f}",
         "Kept": "New" if model.check.has_gained else "Earlier",
     }
 
 
 @table(timed=False)
 def accuracy():
-    """Teaching on two images.
+    """Training on two images.
 
-    The mean object F1 on the other images of a set, of `nuclei` and of the model that
-    `train_objects` returns. Each set is taught three times, on other images. The sets' authors
-    labelled them. The immunostains leave some nuclei unlabelled, and the tissue all but its
-    epithelium. The learning rate was chosen on the phase-contrast set, taught on other pairs than
-    the first.
+    Mean object F1 on the other images of a set, for `nuclei` and for the result of `train_objects`.
+    The learning rate was tuned on the phase-contrast set, with other pairs than the first.
     """
     for name, title in SETS.items():
         images = list(labelled(name))
         for first in (0, 2, 4):
             others = images[:first] + images[first + 2 :]
-            row = {"Images": f"{title} ({len(images)})", "Taught on": f"{first + 1}, {first + 2}"}
+            row = {"Images": f"{title} ({len(images)})", "Trained on": f"{first + 1}, {first + 2}"}
             yield row | scores(images[first : first + 2], others)
 
 
 @table(timed=False)
 def kinds():
-    """Teaching other kinds of object.
+    """Training on other kinds of object.
 
-    These images are generated, and so are easier than real ones. Each kind is taught on two and
-    scored on two others, by the object F1.
+    Object F1 on two generated images, after training on two others. They are easier than real
+    images.
     """
     for title, draw in DRAWN.items():
         images = [draw(seed) for seed in range(4)]
@@ -89,9 +86,9 @@ print(time.perf_counter() - start)
 
 @table(timed=True)
 def speed():
-    """The time to teach on two images.
+    """The time to train on two images.
 
-    It includes the check on the left-out part. The first call in a process also loads PyTorch.
+    It includes the validation. The first call also loads PyTorch.
     """
     for name, title in SETS.items():
         pairs = list(labelled(name))[:2]

@@ -41,14 +41,12 @@ def mean_dice(labels, truth):
 
 @table(timed=False)
 def heads():
-    """Brain mask, tissues and structures of ten raw IXI heads.
+    """Ten raw IXI heads.
 
-    Mean Dice at the defaults, on T1 scans at 2 mm. The reference is model-labelled, by DLMUSE; its
-    cortex is thicker than brightness shows, and its amygdala is about half the size of
-    FreeSurfer's, which holds that Dice down. Tissues are scored within its CSF, grey and white
-    matter. The nuclei are thalamus, caudate and putamen, and their row is a share. The constants
-    were chosen on five of the heads. The last rows are `tissue` with `atlas=False`, given the
-    reference's mask.
+    Mean Dice on T1 scans at 2 mm, five of them held out. The reference is model-labelled by DLMUSE.
+    Its cortex is thicker than the intensity shows, and its amygdala is about half the size of
+    FreeSurfer's. The row of the nuclei (thalamus, caudate, putamen) is a fraction. "By intensity
+    alone" is `atlas=False` with the reference's mask.
     """
     columns = {}
     for title, names in ixi_halves().items():
@@ -70,9 +68,8 @@ def by_intensity(name):
 def other_heads():
     """The brain mask of other raw heads.
 
-    BrainWeb is the whole simulated head, against the model that it was simulated from. The clinical
-    scans have 3 to 4 mm slices, and their reference masks are coarse and not known to be drawn by a
-    person. All were looked at while the method was built, so none is held out.
+    The clinical scans have slices of 3 to 4 mm. Their reference masks are coarse, and are not known
+    to be drawn by a person. None is held out.
     """
     for noise, field in (0, False), (9, True):
         image, truth = brainweb(noise, field, stripped=False)
@@ -87,10 +84,10 @@ def other_heads():
 
 @table(timed=False)
 def ibsr():
-    """`tissue` on four stripped T1 scans of IBSR.
+    """Four skull-stripped T1 scans of IBSR.
 
     Dice against tissues drawn at Massachusetts General Hospital, whose grey matter includes the
-    sulci. The scans were looked at while the method was built, and no constant was chosen on them.
+    sulci. We looked at these scans, but tuned no constant on them.
     """
     for path in sorted(folder("heads/ibsr").glob("IBSR_??.nii.gz")):
         name = path.name.removesuffix(".nii.gz")
@@ -102,10 +99,10 @@ def ibsr():
 
 @table(timed=False)
 def rim():
-    """White matter at the skull, where there is none.
+    """False white matter at the skull.
 
-    Millilitres that `tissue` calls white within 2 mm of the edge of its mask. Both people's T2
-    scans were looked at in choosing the rim's depth.
+    Millilitres that `tissue` calls white matter within 2 mm of the edge of its mask. Both T2 scans
+    were used for tuning.
     """
     names = ["unusual/patient03_T2", "unusual/patient03_T1"]
     names += [f"clinical/patient01_study1_{contrast}" for contrast in ("T2W", "T1W", "FLAIR")]
@@ -115,11 +112,10 @@ def rim():
 
 @table(timed=False)
 def ventricles():
-    """`structures` on heads with very large ventricles.
+    """`structures` with very large ventricles.
 
-    The lateral ventricles of each IXI head are widened by 11 mm into the white matter and the
-    caudate, and filled with its own CSF. Real ventricles push tissue aside instead. IXI012, 146,
-    284, 452 and 600 were tuned on, at other widths.
+    The lateral ventricles of each IXI head are widened by 11 mm, without moving the tissue around
+    them. IXI012, 146, 284, 452 and 600 were used for tuning, at other widths.
     """
     for name in sorted(name for half in ixi_halves().values() for name in half):
         scan, truth = with_wide_ventricles(name, 11)
@@ -140,11 +136,11 @@ def mask_row(title, found, truth):
 
 @table(timed=False)
 def visits():
-    """How far volumes differ between two visits.
+    """Volumes at two visits.
 
-    Raw T1 scans of two people with multiple sclerosis, in 3 mm slices. Each cell is the first
-    visit's millilitres and the change at the second. The first scan of patient01 has other voxels,
-    and misses the top of the head and the bottom of the cerebellum.
+    Raw T1 scans in 3 mm slices of two people with multiple sclerosis: millilitres at the first
+    visit, and the change. The first scan of patient01 has another voxel size, and misses the top of
+    the head and the bottom of the cerebellum.
     """
     columns = {}
     for person in "patient01", "patient12":
@@ -167,12 +163,10 @@ def volumes(scan):
 
 @table(timed=True)
 def head_speed():
-    """From a raw 1 mm head to its structures, against ANTs.
+    """Speed on a raw 1 mm head.
 
-    The studyforrest head, once compiled, with the atlas fitted anew in every run. The peer is one
-    run of `ants.atropos(i="kmeans[3]", m="[0.3,1x1x1]", c="[5,0]")`, which is given the brain mask
-    and finds tissues only. The peak is that of a whole process that reads the scan and makes the
-    table.
+    The studyforrest head, including the atlas fit. Atropos runs as above, gets the brain mask and
+    finds only tissues. The peak is that of a whole process.
     """
     command = [sys.executable, "-c", PEAK_MEMORY]
     scan = head("studyforrest_T1")
@@ -209,10 +203,9 @@ def atropos(image, mask):
 def accuracy():
     """`tissue` on BrainWeb.
 
-    Mean Dice of CSF, grey and white matter, with Rician noise added to the clean scan. `tissue` is
-    at its defaults, on a plain array and, with the atlas, on a scan with an orientation; the last
-    columns turn one stage off. The truth is the model that the scan was simulated from. The
-    constants were chosen on this brain, among others.
+    Mean Dice of CSF, grey matter and white matter. `tissue` runs on a plain array, except in the
+    column "With the atlas". The last three columns turn one stage off. The constants were tuned on
+    this brain.
     """
     for title, (noise, field) in NOISES.items():
         image, truth = brainweb(noise, field)
@@ -259,9 +252,8 @@ def other_scans():
 def other_inputs():
     """`tissue` on other kinds of scan.
 
-    Mean Dice at the defaults. All but the phantoms are made from BrainWeb's T1: the T2-like and
-    PD-like scans by mapping its grey levels, and the thick slices by averaging. The truth is what
-    each was simulated from, and they were tuned on.
+    Mean Dice. The T2-like and PD-like scans are BrainWeb's T1 with remapped intensities, and the
+    thick slices are averages of it. All were used for tuning.
     """
     for title, image, truth, options in other_scans():
         yield {
@@ -273,10 +265,10 @@ def other_inputs():
 
 @table(timed=False)
 def estimates():
-    """What `tissue` knows of its own noise and errors, on BrainWeb.
+    """The noise, bias field and error rate that `tissue` estimates.
 
-    The noise is a standard deviation. The doubtful tenth is the 10% of the brain with the lowest
-    top membership. The expected error rate is 1 less the mean top membership.
+    On BrainWeb. Noise is a standard deviation. The doubtful tenth is the 10% of voxels with the
+    lowest top membership. The expected error rate is 1 minus the mean top membership.
     """
     for title, (noise, field) in NOISES.items():
         image, truth = brainweb(noise, field)
@@ -296,10 +288,10 @@ def estimates():
 
 @table(timed=True)
 def speed():
-    """Speed and memory of `tissue`, against ANTs.
+    """Speed of `tissue`.
 
-    BrainWeb with 9% noise, once compiled. The peer is one run of `ants.atropos(i="kmeans[3]",
-    m="[0.3,1x1x1]", c="[5,0]")`. Extra memory is the peak, in float32 volumes.
+    BrainWeb with 9% noise. The peer is one run of `ants.atropos(i="kmeans[3]", m="[0.3,1x1x1]",
+    c="[5,0]")`. Memory is the peak, in float32 volumes.
     """
     image, truth = brainweb(9)
     peer, labels = atropos(image, truth)

@@ -49,11 +49,10 @@ def _milliseconds(change):
 
 @table(timed=True)
 def large_scan():
-    """Changing slice, window and crosshair on a 512 x 512 x 400 scan with labels.
+    """Viewing a 512 x 512 x 400 scan with labels.
 
-    Median milliseconds over 25 changes until they are drawn, in a 1280 x 800 window with software
-    OpenGL. "napari" is its own change of slice with the same layers and none of our docks. "Worst"
-    is the slowest of our three over that.
+    Median milliseconds until a change is drawn, in a 1280 x 800 window with software OpenGL.
+    "napari" changes the slice without our docks. "Worst" is our slowest time over that.
     """
     import napari
 

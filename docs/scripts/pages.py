@@ -1,14 +1,10 @@
-"""MkDocs hooks that fill in the reference from the catalog, and the figures from their tables."""
+"""A MkDocs hook that fills in the reference page from the catalog."""
 
 import inspect
-import re
-from pathlib import Path
 
 import docstring_parser
 
 from napari_segscope import catalog
-
-FIGURES = Path(__file__).parent.parent / "figures"
 
 
 def _parameter_rows(entry):
@@ -40,14 +36,7 @@ def reference():
     return "\n\n".join(sections)
 
 
-def _figures(match):
-    paths = sorted(FIGURES.glob(f"{match[1]}.*.md"))
-    if not paths:
-        raise FileNotFoundError(f"No saved table: python -m benchmarks --save {match[1]}")
-    return "\n".join(path.read_text(encoding="utf-8") for path in paths)
-
-
 def on_page_markdown(markdown, **_):
     if "<!-- reference -->" in markdown:
         return markdown.replace("<!-- reference -->", reference())
-    return re.sub(r"<!-- figures: (\w+) -->", _figures, markdown)
+    return markdown

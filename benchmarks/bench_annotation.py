@@ -12,7 +12,7 @@ from benchmarks.harness import extra_bytes, seconds, table
 from napari_segscope.annotation import Corrections, Mosaic, spread
 from napari_segscope.annotation.mosaic import DEFAULT_SIZE, N_SIZES
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.annotate.filling import fill_along
+from napari_segscope.widgets.annotate.fill_tool import fill_along
 
 RADII = (12, 18, 24, 32, 44)
 

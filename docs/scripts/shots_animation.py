@@ -92,7 +92,7 @@ def shot_animation():
             viewer.dims.point = image.data_to_world(CENTRE + np.array([offset, 0, 0]))
             film.take(220)
 
-        film.press(start.onward.buttons["Measure"])
+        film.press(start.follow_ups.buttons["Measure"])
         wait(lambda: find_widget(viewer, "measure").table.busy)
         film.take(3500)
         film.save(IMAGES / "outline.gif")

@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QApplication
 from docs.scripts.stage import IMAGES, wait, window
 from napari_segscope import samples
 from napari_segscope.widgets.base.dock import PLUGIN
-from napari_segscope.widgets.panels.series import SeriesDialog
+from napari_segscope.widgets.panels.series_dialog import SeriesDialog
 from tests.io import made
 
 

@@ -39,7 +39,7 @@ def _fuzzy(name: str, title: str, takes: Takes = Takes.IMAGE) -> Method:
 
 
 def _regions(name: str, title: str) -> Method:
-    return Method(name, title, "Regions", "methods.regions:RegionWidget")
+    return Method(name, title, "Regions", "methods.hmrf:RegionWidget")
 
 
 def _tool(name: str, title: str, package: str, takes: Takes, gives: Kind | None) -> Operation:

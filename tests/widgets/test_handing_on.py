@@ -188,7 +188,7 @@ def test_the_surface_lies_on_its_labels(viewer, tmp_path, dock, run, qtbot, dial
 def test_annotate_leads_to_a_surface_that_follows_edits(viewer, dock, qtbot):
     viewer.add_image(made.voxels())
     labels = viewer.add_labels(np.pad(np.ones((3, 3, 3), int), ((3, 3), (4, 4), (2, 2))))
-    dock("annotate").onward.buttons["3D…"].click()
+    dock("annotate").next_steps.buttons["3D…"].click()
     widget = find_widget(viewer, "surface")
 
     def has_volume(n_voxels):
@@ -235,7 +235,7 @@ def test_a_plane_leads_back_from_a_surface(viewer, tmp_path, dock, run, qtbot):
 
 def test_annotates_onward_buttons_show_their_whole_text(viewer, dock):
     viewer.add_image(made.voxels())
-    onward = dock("annotate").onward
+    onward = dock("annotate").next_steps
     onward.native.setFixedWidth(300)
     onward.native.grab()
     for text, each in onward.buttons.items():

@@ -91,7 +91,7 @@ def open_source(viewer: Any, source: io.Source, then: Then | None = None) -> Non
 
 def offer_choice(viewer: Any, found: list[io.Source], then: Then | None = None) -> None:
     """Show a dialog that opens some of these sources, and then call `then` with their layers."""
-    from napari_segscope.widgets.panels.series import SeriesDialog
+    from napari_segscope.widgets.panels.series_dialog import SeriesDialog
 
     added: list[Layer] = []
     dialog = SeriesDialog(found, lambda source: added.extend(_add(viewer, source)))

@@ -9,7 +9,7 @@ import yaml
 from napari_segscope import catalog
 from napari_segscope.io.formats import GEOJSON, NIFTI, ROI_SET, SEG, STL, TYPE_NAMES, WRITABLE
 from napari_segscope.widgets.claims import FILE_PATTERNS
-from napari_segscope.widgets.start.finding import SUMMARIES
+from napari_segscope.widgets.start.search_index import SUMMARIES
 
 PATH = Path(__file__).parent.parent / "napari.yaml"
 

@@ -56,16 +56,16 @@ def saved(viewer):
 def test_a_killed_process_is_offered_for_restoring(viewer, dock, qtbot, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
     monkeypatch.setattr(enable_autosave(viewer), "store", Store())
-    offer = dock("annotate").offer
+    offer = dock("annotate").restore_offer
     with subprocess.Popen([sys.executable, "-c", PAINT_UNTIL_KILLED]) as painter:
         try:
             copies = "napari-segscope/autosave/*/*.npz"
             qtbot.waitUntil(lambda: any(tmp_path.glob(copies)), timeout=300_000)
-            offer.look()
+            offer.list_sessions()
             assert offer.native.isHidden()
         finally:
             painter.kill()
-    offer.look()
+    offer.list_sessions()
     assert not offer.native.isHidden()
     offer.restore_button.click()
     layer = viewer.layers["cells"]

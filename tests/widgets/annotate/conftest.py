@@ -1,6 +1,6 @@
 import pytest
 
-from napari_segscope.widgets.annotate.scribbling import SPREAD
+from napari_segscope.widgets.annotate.scribble_tool import SPREAD
 from tests.annotation.scenes import twins
 from tests.widgets.hands import Hands
 

@@ -8,7 +8,7 @@ from qtpy.QtTest import QTest
 from napari_segscope import io
 from napari_segscope.widgets.adapters.autosave import copy_of, layer_of
 from napari_segscope.widgets.adapters.class_style import classes_of
-from napari_segscope.widgets.annotate.classes import IS_BACKGROUND, NAME
+from napari_segscope.widgets.annotate.class_editor import IS_BACKGROUND, NAME
 from tests.annotation.scenes import twins
 from tests.widgets.annotate.conftest import Annotator
 

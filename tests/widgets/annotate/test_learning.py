@@ -13,10 +13,10 @@ from napari_segscope.io.autosave import Store
 from napari_segscope.widgets.adapters.autosave import enable_autosave
 from napari_segscope.widgets.adapters.class_style import classes_of
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.annotate import scribbling
+from napari_segscope.widgets.annotate import scribble_tool
 from napari_segscope.widgets.base.dock import PLUGIN
 from napari_segscope.widgets.base.parts import Note
-from napari_segscope.widgets.start.taking import Taking
+from napari_segscope.widgets.start.dispatcher import ActionDispatcher
 from tests.segment.classifier import cloth as cloths
 
 
@@ -136,7 +136,7 @@ def test_a_study_may_have_a_folder_for_each_image(annotate, viewer, tmp_path):
     (tmp_path / "a").mkdir()
     image, truth = cloth()
     tifffile.imwrite(tmp_path / "a/image.tif", image)
-    Taking(user.widget, Note()).open_folder(tmp_path)
+    ActionDispatcher(user.widget, Note()).open_folder(tmp_path)
     teach(user, truth)
     truth = open_file(user, tmp_path / "b/image.tif", 5)
     assert right(user.labels.data, truth) > 0.88
@@ -161,7 +161,7 @@ def test_restored_strokes_teach_the_model_that_was_not_saved(
     user.widget = dock("annotate")
     for seed, name in enumerate("ab"):
         open_file(user, tmp_path / f"{name}.tif", seed)
-        user.widget.offer.restore_button.click()
+        user.widget.restore_offer.restore_button.click()
         assert user.message == "Restored."
     names = {f"{name}{role}" for name in "ab" for role in ("", " labels", " scribbles")}
     assert {each.name for each in viewer.layers} == names
@@ -184,13 +184,13 @@ def test_the_slice_in_view_comes_first(annotate, viewer, monkeypatch):
     image, truth = cloth(shape=(8, 40, 72))
     user, seen = annotate(image, scale=(3, 1, 1)), []
     viewer.dims.set_current_step(0, 5)
-    write = scribbling._write_part
+    write = scribble_tool._write_part
 
     def spy(layer, *part):
         write(layer, *part)
         seen.append(layer.data.copy())
 
-    monkeypatch.setattr(scribbling, "_write_part", spy)
+    monkeypatch.setattr(scribble_tool, "_write_part", spy)
     teach(user, truth)
     assert np.flatnonzero(seen[-1].any(axis=(1, 2))).tolist() == [5]
     np.testing.assert_array_equal(seen[-1][5], user.labels.data[5])

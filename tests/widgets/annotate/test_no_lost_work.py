@@ -123,8 +123,8 @@ def test_restoring_offers_each_images_layers_apart_and_keeps_their_kind(
     keeper.store.close()
     monkeypatch.setattr(keeper, "store", Store(tmp_path / "autosave"))
 
-    offer = user.widget.offer
-    offer.look()
+    offer = user.widget.restore_offer
+    offer.list_sessions()
     assert offer.sessions.count() == 2
     for image, names in (
         (NUCLEI.image, {"found"}),

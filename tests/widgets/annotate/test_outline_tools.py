@@ -108,7 +108,7 @@ def test_the_range_brush_paints_only_what_is_like_its_sample(annotate):
 def test_fill_between_is_one_undo_step(annotate):
     given = (LEFT * (Z % 4 == 2)).astype(np.uint8)
     user = annotate(IMAGE, given.copy())
-    user.widget.onward.buttons["Fill between"].click()
+    user.widget.next_steps.buttons["Fill between"].click()
     user.wait()
     assert dice(user.labels.data > 0, LEFT) > 0.97
     user.labels.undo()

@@ -124,8 +124,8 @@ class Session:
         self.start_autosaving()
         for name, image in self.images.items():
             self.viewer.add_image(image, name=name)
-        offer = self.user.widget.offer
-        offer.look()
+        offer = self.user.widget.restore_offer
+        offer.list_sessions()
         while offer.sessions.count():
             offer.restore_button.click()
         for name, painting in lost.items():

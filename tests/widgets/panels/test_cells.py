@@ -5,8 +5,8 @@ from qtpy.QtWidgets import QApplication
 from napari_segscope.widgets.base.dock import find_widget
 from napari_segscope.widgets.files import open_path
 from napari_segscope.widgets.model.object_source import source_of
-from napari_segscope.widgets.start.looking import focus_of, situation_of
 from napari_segscope.widgets.start.offers import CELL_TABLE, JOBS, offers
+from napari_segscope.widgets.start.viewer_state import describe_layers, find_focused_layers
 from tests.channels import SPOT_COUNTS, counts_by_place, field, write_sites
 
 JOB = next(job for job in JOBS if job.first is CELL_TABLE)
@@ -18,7 +18,7 @@ def settled(qtbot, widget):
 
 
 def next_step(viewer, start):
-    return offers(situation_of(focus_of(viewer, start.taking.study)))[0]
+    return offers(describe_layers(find_focused_layers(viewer, start.dispatcher.study)))[0]
 
 
 def test_from_start_to_a_reviewed_folder(viewer, dock, run, qtbot, tmp_path):
@@ -108,7 +108,7 @@ def test_start_asks_where_names_allow_both(viewer, dock, tmp_path):
     start.begin(JOB, write_sites(tmp_path, names=("d0", "d1")))
     assert not viewer.layers
     assert "site1_d0.tif and site1_d1.tif" in start.note.text()
-    start.taking.question.join_button.click()
+    start.dispatcher.question.join_button.click()
     assert [layer.name for layer in viewer.layers] == ["site1 d0", "site1 d1"]
 
 

@@ -21,18 +21,20 @@ def test_the_side_views_show_and_move_the_point_and_follow_edits(viewer, dock, q
     hands = Hands(viewer)
     hands.click((4, 30, 10))
     assert layer.world_to_data(viewer.dims.point) == pytest.approx((4, 30, 10), abs=0.5)
-    assert (widget.crosshair.spot() - hands._spot((4, 30, 10))).manhattanLength() < 3
+    assert (widget.crosshair.crosshair_position() - hands._spot((4, 30, 10))).manhattanLength() < 3
 
     def shown(view):
         view.grab()  # Qt may put a second repaint off
-        return view.picture.pixelColor(view.spot().toPoint()).getRgb()[:3]
+        return view.rendering.pixelColor(view.crosshair_position().toPoint()).getRgb()[:3]
 
     assert [shown(view) for view in widget.sides] == [(255, 255, 255)] * 2
     layer.opacity = 1
     layer.data_setitem(np.nonzero(image), 3)
     assert shown(widget.sides[0]) == pytest.approx(255 * layer.get_color(3)[:3], abs=1.5)
     side = widget.sides[1]
-    QTest.mouseClick(side, Qt.MouseButton.LeftButton, pos=side.spot().toPoint() + QPoint(0, 50))
+    QTest.mouseClick(
+        side, Qt.MouseButton.LeftButton, pos=side.crosshair_position().toPoint() + QPoint(0, 50)
+    )
     assert viewer.dims.point[0] > 17
     assert shown(side) == (0, 0, 0)
 

@@ -4,8 +4,8 @@ import pytest
 
 from napari_segscope import samples
 from napari_segscope.core import lazy
-from napari_segscope.widgets.start.looking import focus_of
 from napari_segscope.widgets.start.offers import offers
+from napari_segscope.widgets.start.viewer_state import find_focused_layers
 from tests.widgets.hands import Hands
 
 SHAPE = 33_000, 46_000
@@ -90,7 +90,7 @@ def take(viewer, dock):
     start = dock("start")
 
     def take(title, fails=False):
-        found = offers(start.situation(focus_of(viewer)))
+        found = offers(start.viewer_state(find_focused_layers(viewer)))
         [offer] = [each for each in found if each.title.startswith(title)]
         start.take(offer)
         assert start.note.is_warning == fails, start.note.text()

@@ -15,8 +15,8 @@ from napari_segscope.widgets.adapters.shape_regions import IN_VIEW
 from napari_segscope.widgets.base.dock import find_widget
 from napari_segscope.widgets.files import open_path
 from napari_segscope.widgets.model.object_class_tracker import object_class_tracker
-from napari_segscope.widgets.start.looking import focus_of
 from napari_segscope.widgets.start.offers import offers
+from napari_segscope.widgets.start.viewer_state import find_focused_layers
 from tests.widgets.hands import Hands
 
 BOX = 10, 20, 130, 180
@@ -195,7 +195,7 @@ def test_no_offer_of_start_reads_or_allocates_the_slide(slide, dock, qtbot, is_d
         slide.draw(BOX)
     slide.look_at(70, 100)
     given = list(viewer.layers)
-    found = offers(start.situation(focus_of(viewer)))
+    found = offers(start.viewer_state(find_focused_layers(viewer)))
     assert len(found) == 5
     for offer in found:
         viewer.layers.selection.active = given[-1]

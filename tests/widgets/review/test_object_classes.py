@@ -15,8 +15,8 @@ from napari_segscope.widgets.adapters.class_style import class_names, colour_of
 from napari_segscope.widgets.adapters.layer_writing import write_layer
 from napari_segscope.widgets.files import open_path
 from napari_segscope.widgets.model.object_class_tracker import dab_threshold, object_class_tracker
-from napari_segscope.widgets.start.looking import focus_of
-from napari_segscope.widgets.start.offers import onward
+from napari_segscope.widgets.start.offers import follow_up_offers
+from napari_segscope.widgets.start.viewer_state import find_focused_layers
 from tests.sections import section, write_sections
 from tests.widgets.hands import SHIFT, Hands
 
@@ -392,16 +392,16 @@ def test_start_leads_from_a_brown_stain_to_the_index_of_its_folder(
 ):
     sections = write_sections(tmp_path / "images", 2)
     start = dock("start")
-    start.taking.open_folder(tmp_path / "images")
+    start.dispatcher.open_folder(tmp_path / "images")
     finder = dock("objects")
     finder.form.set_settings(FIND.parameters)
     run(finder)
 
-    def follow(step, brief):
-        focus = focus_of(viewer, start.taking.study)
-        offer = onward(start.situation(focus), step)[0]
-        assert offer.brief == brief
-        start.taking.take(offer, focus)
+    def follow(step, short_title):
+        focus = find_focused_layers(viewer, start.dispatcher.study)
+        offer = follow_up_offers(start.viewer_state(focus), step)[0]
+        assert offer.short_title == short_title
+        start.dispatcher.take(offer, focus)
         settle()
 
     follow("objects", "Count brown")

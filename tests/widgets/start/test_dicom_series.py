@@ -5,7 +5,7 @@ from qtpy.QtWidgets import QApplication, QFileDialog, QPushButton
 
 from napari_segscope.widgets.adapters import open_series
 from napari_segscope.widgets.base.dock import PLUGIN
-from napari_segscope.widgets.panels.series import SeriesDialog
+from napari_segscope.widgets.panels.series_dialog import SeriesDialog
 from napari_segscope.widgets.start.offers import JOBS
 from tests.io import made
 
@@ -63,4 +63,4 @@ def test_a_job_waits_for_the_choice_of_series(viewer, dock, tmp_path, job):
     (dialog,) = (each for each in windows if isinstance(each, SeriesDialog) and each.isVisible())
     dialog.choices.setCurrentItem(dialog.rows[1])
     dialog.accept()
-    assert (len(viewer.layers[0].data), start.steps.current) == (5, job.first.row)
+    assert (len(viewer.layers[0].data), start.steps.current) == (5, job.first.entry_name)

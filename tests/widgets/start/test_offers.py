@@ -10,16 +10,24 @@ from skimage import data
 from napari_segscope import catalog, samples
 from napari_segscope.core.kinds import LABEL_KINDS, Kind
 from napari_segscope.widgets.sample_data import sample_layers
-from napari_segscope.widgets.start.finding import find
-from napari_segscope.widgets.start.looking import picture_of
-from napari_segscope.widgets.start.offers import Do, Picture, Situation, offers, onward
-from napari_segscope.widgets.start.words import WORDS
+from napari_segscope.widgets.start.keywords import KEYWORDS
+from napari_segscope.widgets.start.offers import (
+    Action,
+    ImageType,
+    ViewerState,
+    follow_up_offers,
+    offers,
+)
+from napari_segscope.widgets.start.search_index import find
+from napari_segscope.widgets.start.viewer_state import guess_image_type
 
 
 def test_every_situation_has_a_few_different_offers_of_real_rows():
     flags = itertools.product([False, True], repeat=5)
-    for picture, labels, (a, b, c, d, e) in itertools.product(Picture, [None, *LABEL_KINDS], flags):
-        now = Situation(
+    for picture, labels, (a, b, c, d, e) in itertools.product(
+        ImageType, [None, *LABEL_KINDS], flags
+    ):
+        now = ViewerState(
             picture,
             "study" * a,
             b,
@@ -31,72 +39,91 @@ def test_every_situation_has_a_few_different_offers_of_real_rows():
         )
         found = offers(now)
         assert 2 <= len({each.title for each in found}) == len(found) <= 5
-        assert all(catalog.entry(each.row) for each in found if each.row)
+        assert all(catalog.entry(each.entry_name) for each in found if each.entry_name)
 
 
 @pytest.mark.parametrize(
     ("now", "do", "row"),
     [
-        (Situation(Picture.HEAD), Do.OPEN, "tissue"),
-        (Situation(Picture.FLAIR), Do.OPEN, "lesions"),
-        (Situation(Picture.HEAD, labels=Kind.MASK, is_finding=True), Do.OPEN, "refine"),
-        (Situation(Picture.STAINED), Do.OPEN, "nuclei"),
-        (Situation(Picture.HEAD, labels=Kind.MASK), Do.OPEN, "tissue"),
+        (ViewerState(ImageType.HEAD), Action.OPEN, "tissue"),
+        (ViewerState(ImageType.FLAIR), Action.OPEN, "lesions"),
+        (ViewerState(ImageType.HEAD, labels=Kind.MASK, is_finding=True), Action.OPEN, "refine"),
+        (ViewerState(ImageType.STAINED), Action.OPEN, "nuclei"),
+        (ViewerState(ImageType.HEAD, labels=Kind.MASK), Action.OPEN, "tissue"),
         (
-            Situation(
-                Picture.STAINED, "a", True, lacks_size=True, labels=Kind.OBJECTS, made_by="objects"
+            ViewerState(
+                ImageType.STAINED,
+                "a",
+                True,
+                lacks_size=True,
+                labels=Kind.OBJECTS,
+                made_by="objects",
             ),
-            Do.BATCH,
+            Action.BATCH,
             "",
         ),
-        (Situation(Picture.GREY, "a", labels=Kind.CLASSES, n_taught=1), Do.TEACH_NEXT, ""),
-        (Situation(Picture.GREY, "a", labels=Kind.CLASSES, n_taught=2), Do.BATCH_MODEL, ""),
-        (Situation(Picture.STAINED, is_large=True), Do.DRAW_REGION, ""),
-        (Situation(Picture.STAINED, has_regions=True), Do.IN_REGION, "nuclei"),
-        (Situation(Picture.GREY, n_batched=4, is_on_study=True), Do.REVIEW, ""),
-        (Situation(is_reviewing=True, is_reviewed=True), Do.TABLE, ""),
+        (
+            ViewerState(ImageType.GREY, "a", labels=Kind.CLASSES, n_training_images=1),
+            Action.TEACH_NEXT,
+            "",
+        ),
+        (
+            ViewerState(ImageType.GREY, "a", labels=Kind.CLASSES, n_training_images=2),
+            Action.BATCH_MODEL,
+            "",
+        ),
+        (ViewerState(ImageType.STAINED, is_large=True), Action.DRAW_REGION, ""),
+        (ViewerState(ImageType.STAINED, has_regions=True), Action.IN_REGION, "nuclei"),
+        (ViewerState(ImageType.GREY, n_batched=4, is_on_study=True), Action.REVIEW, ""),
+        (ViewerState(is_reviewing=True, is_reviewed=True), Action.TABLE, ""),
     ],
 )
 def test_the_likeliest_step(now, do, row):
-    assert (offers(now)[0].do, offers(now)[0].row) == (do, row)
+    assert (offers(now)[0].action, offers(now)[0].entry_name) == (do, row)
 
 
 def test_any_head_is_offered_lesions():
-    assert "lesions" in [each.row for each in offers(Situation(Picture.HEAD, "a folder"))]
+    assert "lesions" in [
+        each.entry_name for each in offers(ViewerState(ImageType.HEAD, "a folder"))
+    ]
 
 
 def test_an_outline_leads_through_measure_to_save():
-    now = Situation(Picture.VOLUME, labels=Kind.CLASSES, is_drawn=True)
-    firsts = [onward(now, step)[0].brief for step in ("annotate", "refine", "measure")]
+    now = ViewerState(ImageType.VOLUME, labels=Kind.CLASSES, is_drawn=True)
+    firsts = [
+        follow_up_offers(now, step)[0].short_title for step in ("annotate", "refine", "measure")
+    ]
     assert firsts == ["Measure", "Measure", "Save…"]
 
 
 def test_no_way_on_drops_a_size_that_is_only_typed():
-    assert onward(Situation(Picture.VOLUME, lacks_size=True), "pixel_size") == []
-    assert onward(Situation(Picture.VOLUME), "pixel_size")[0].brief == "Outline"
+    assert follow_up_offers(ViewerState(ImageType.VOLUME, lacks_size=True), "pixel_size") == []
+    assert follow_up_offers(ViewerState(ImageType.VOLUME), "pixel_size")[0].short_title == "Outline"
 
 
 @pytest.mark.parametrize("kind", LABEL_KINDS)
 def test_any_labels_can_be_saved_from_annotate(kind):
-    ways = onward(Situation(Picture.HEAD, "a", labels=kind, has_reference=True), "annotate")
-    assert Do.SAVE in [each.do for each in ways[:3]]
+    ways = follow_up_offers(
+        ViewerState(ImageType.HEAD, "a", labels=kind, has_reference=True), "annotate"
+    )
+    assert Action.SAVE in [each.action for each in ways[:3]]
 
 
 def test_what_a_picture_is():
     (head, options, _), _ = sample_layers(samples.head_phantom(), "head")
-    assert picture_of(Image(head, **options)) is Picture.HEAD
-    assert picture_of(Image(head, **options | {"name": "sub-1_FLAIR"})) is Picture.FLAIR
-    assert picture_of(Image(head)) is Picture.VOLUME
-    assert picture_of(Image(head, scale=(2, 0.3, 0.3), units="um")) is Picture.STACK
+    assert guess_image_type(Image(head, **options)) is ImageType.HEAD
+    assert guess_image_type(Image(head, **options | {"name": "sub-1_FLAIR"})) is ImageType.FLAIR
+    assert guess_image_type(Image(head)) is ImageType.VOLUME
+    assert guess_image_type(Image(head, scale=(2, 0.3, 0.3), units="um")) is ImageType.STACK
     nuclei = samples.nuclei_phantom()
-    assert picture_of(Image(nuclei.image)) is Picture.FLUORESCENT
+    assert guess_image_type(Image(nuclei.image)) is ImageType.FLUORESCENT
     stained = np.where(nuclei.truth[..., None] > 0, (90, 50, 140), (235, 220, 230))
-    assert picture_of(Image(stained.astype(np.uint8), rgb=True)) is Picture.STAINED
+    assert guess_image_type(Image(stained.astype(np.uint8), rgb=True)) is ImageType.STAINED
     brown = np.where(nuclei.truth[..., None] > 0, (110, 70, 40), (225, 225, 235))
-    assert picture_of(Image(brown.astype(np.uint8), rgb=True)) is Picture.STAINED
-    assert picture_of(Image(data.coffee())) is Picture.PHOTOGRAPH
-    assert picture_of(Image(data.camera())) is Picture.GREY
-    assert picture_of(Image(np.full((9, 9), np.nan))) is Picture.GREY
+    assert guess_image_type(Image(brown.astype(np.uint8), rgb=True)) is ImageType.STAINED
+    assert guess_image_type(Image(data.coffee())) is ImageType.PHOTOGRAPH
+    assert guess_image_type(Image(data.camera())) is ImageType.GREY
+    assert guess_image_type(Image(np.full((9, 9), np.nan))) is ImageType.GREY
 
 
 @pytest.mark.parametrize(
@@ -127,5 +154,5 @@ def test_each_function_is_found_first_by_its_title_and_by_its_name():
         assert find(each.title)[0].title == find(each.name)[0].title == each.title
     rows = {each.name for each in (*catalog.ENTRIES, *catalog.FUNCTIONS)}
     viewing = {"window", "comparison", "curves", "snapshot"}
-    assert WORDS.keys() - rows == {"outline", "save", "region", "draw_region", *viewing}
+    assert KEYWORDS.keys() - rows == {"outline", "save", "region", "draw_region", *viewing}
     assert find("zzzz") == []

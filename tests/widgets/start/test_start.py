@@ -15,9 +15,9 @@ from qtpy.QtWidgets import QFileDialog
 
 from napari_segscope import io, samples, segment
 from napari_segscope.widgets.base.dock import PLUGIN
-from napari_segscope.widgets.start import taking
-from napari_segscope.widgets.start.looking import Focus, focus_of
-from napari_segscope.widgets.start.offers import JOBS, Do
+from napari_segscope.widgets.start import dispatcher
+from napari_segscope.widgets.start.offers import JOBS, Action
+from napari_segscope.widgets.start.viewer_state import FocusedLayers, find_focused_layers
 from tests.pictures import bands
 from tests.widgets.hands import Hands
 
@@ -34,8 +34,8 @@ def follow(start, qtbot):
     """Presses the button under the step in view, once it has come, and returns the next step."""
 
     def press(text):
-        qtbot.waitUntil(lambda: text in start.onward.buttons, timeout=20_000)
-        start.onward.buttons[text].click()
+        qtbot.waitUntil(lambda: text in start.follow_ups.buttons, timeout=20_000)
+        start.follow_ups.buttons[text].click()
         assert not start.note.is_warning, start.note.text()
         return start.steps.widgets[start.steps.current]
 
@@ -118,7 +118,7 @@ def test_a_structure_is_outlined_measured_and_saved(
     qtbot.waitUntil(lambda: len(measure.table.frame) == 1, timeout=300_000)
     assert np.count_nonzero(labels.data) == pytest.approx(disc.sum(), rel=0.1)
     asked = []
-    monkeypatch.setattr(taking, "ask_to_save_layer", lambda *given: asked.append(given[-1]))
+    monkeypatch.setattr(dispatcher, "ask_to_save_layer", lambda *given: asked.append(given[-1]))
     follow("Save…")
     assert asked == [labels]
     hands.key("h")
@@ -128,13 +128,13 @@ def test_a_structure_is_outlined_measured_and_saved(
 def test_a_classifier_is_taught_on_two_images_and_run_on_all(start, follow, run, qtbot, wells):
     start.begin(TEACH, wells)
     annotate = start.steps.widgets["annotate"]
-    for seed, onward in ((1, "Next image"), (2, "Run on folder")):
+    for seed, title in ((1, "Next image"), (2, "Run on folder")):
         assert annotate.workspace.image.value.name == f"well_{seed}"
         is_nucleus = samples.nuclei_phantom(seed=seed).truth[:96, :96] > 0
         strokes = np.nonzero(np.indices(is_nucleus.shape)[0] % 12 == 0)
         annotate.workspace.scribbles.value.data_setitem(strokes, 1 + is_nucleus[strokes])
         rest(qtbot, annotate)
-        step = follow(onward)
+        step = follow(title)
     assert len(step.recipe().parameters["model"].labels) > 8 * 96
     run(step)
     assert [name for name in step.table.frame if name.startswith("Background")]
@@ -152,7 +152,7 @@ def test_teaching_after_an_outline_has_its_two_classes(start, wells):
 def test_another_job_ends_a_review_and_shows_its_own_image(
     viewer, start, follow, run, qtbot, wells, tmp_path
 ):
-    start.take(replace(NUCLEI.first, do=Do.BATCH), Focus(folder=wells))
+    start.take(replace(NUCLEI.first, action=Action.BATCH), FocusedLayers(folder=wells))
     run(start.steps.widgets["batch"])
     review = follow("Review the 3 results")
     rest(qtbot, review)
@@ -191,7 +191,7 @@ def test_the_keyboard_alone_finds_and_runs_a_method(viewer, start, qtbot):
     qtbot.keyClick(start.search, Qt.Key.Key_Escape)
     assert (start.search.text(), start.search.is_open) == ("", False)
     qtbot.keyClicks(start.search, "means")
-    for _ in range([each.row for each in start.search.found].index("kmeans")):
+    for _ in range([each.entry_name for each in start.search.found].index("kmeans")):
         qtbot.keyClick(start.search, Qt.Key.Key_Down)
     qtbot.keyClick(start.search, Qt.Key.Key_Return)
     kmeans = start.steps.widgets["kmeans"]
@@ -236,7 +236,7 @@ def test_widgets_from_the_menu_move_into_start(viewer, dock, qtbot):
 
 def test_start_and_its_search_import_no_method():
     script = (
-        "import sys; from napari_segscope.widgets.start.finding import find; find('otsu');"
+        "import sys; from napari_segscope.widgets.start.search_index import find; find('otsu');"
         "loaded = {name.split('.')[1] for name in sys.modules if 'napari_segscope.' in name};"
         "assert not loaded & {'segment', 'metrics', 'superpixels', 'refine'}, loaded"
     )
@@ -250,5 +250,5 @@ def test_start_and_annotate_agree_on_what_labels_are(viewer, dock, start, kind):
         labels[10:20, 20 * blob : 20 * blob + 10] = blob + 1 if kind == "objects" else blob % 2 + 1
     viewer.add_image(labels * 20 + 5)
     viewer.add_labels(labels)
-    assert start.situation(focus_of(viewer)).labels == kind
+    assert start.viewer_state(find_focused_layers(viewer)).labels == kind
     assert dock("annotate").classes.kind.currentData() == kind

@@ -20,7 +20,7 @@ def pair(open_scan):
 
 def grey_at_point(view):
     view.grab()
-    return view.picture.pixelColor(view.spot().toPoint()).red()
+    return view.rendering.pixelColor(view.crosshair_position().toPoint()).red()
 
 
 def canvas_greys(viewer):
@@ -41,7 +41,9 @@ def test_a_second_scan_opens_beside_the_first(viewer, pair, orientation, dock, s
     spot = twin.rect().center() + twin.rect().center() / 4
     QTest.mouseClick(twin, Qt.MouseButton.LeftButton, pos=spot)
     one_voxel = viewer.scene.camera.zoom
-    assert (orientation().crosshair.spot().toPoint() - spot).manhattanLength() <= one_voxel
+    assert (
+        orientation().crosshair.crosshair_position().toPoint() - spot
+    ).manhattanLength() <= one_voxel
 
     labels = viewer.add_labels(np.ones((32, 32, 32), np.uint8), **layers.placement(pair[1]))
     labels.opacity = 1

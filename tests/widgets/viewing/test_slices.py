@@ -60,7 +60,7 @@ def test_thick_slices_are_interpolated_in_every_view(viewer, open_scan, orientat
     side = dock("views").sides[0]
     settle()
     side.grab()
-    column = [side.picture.pixelColor(side.width() // 2, y).red() for y in range(side.height())]
+    column = [side.rendering.pixelColor(side.width() // 2, y).red() for y in range(side.height())]
     assert np.abs(np.diff(column[side.height() // 3 : -side.height() // 3])).max() < 40
     assert np.ptp(column) > 200
     for plane, interpolation in (("Coronal", "linear"), ("Axial", "nearest")):
@@ -77,7 +77,7 @@ def test_a_change_from_the_console_reaches_the_side_views(viewer, open_scan, doc
     layer.data[:] = 2000
     layer.refresh()
     side.grab()
-    assert side.picture.pixelColor(side.spot().toPoint()).red() == 255
+    assert side.rendering.pixelColor(side.crosshair_position().toPoint()).red() == 255
 
 
 @pytest.mark.parametrize("seed", range(12))

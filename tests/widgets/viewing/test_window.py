@@ -12,7 +12,7 @@ from napari_segscope.widgets.adapters.display_window import (
     robust_window,
 )
 from napari_segscope.widgets.files import open_path
-from napari_segscope.widgets.start.finding import find
+from napari_segscope.widgets.start.search_index import find
 from tests.widgets.hands import Hands
 
 RIGHT = Qt.MouseButton.RightButton

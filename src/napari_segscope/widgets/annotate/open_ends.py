@@ -6,7 +6,7 @@ from qtpy.QtCore import Qt
 
 from napari_segscope.annotation.open_ends import OpenEnd
 from napari_segscope.widgets.adapters import layers
-from napari_segscope.widgets.annotate.suspecting import RING
+from napari_segscope.widgets.annotate.suspect_objects import RING_STYLE
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.overlay_layer import OverlayLayer
 from napari_segscope.widgets.base.parts import button
@@ -39,7 +39,7 @@ class OpenEndMarks:
             self._rings.remove()
         else:
             places = np.array([end.pixel for end in ends])
-            self._rings.show(Points, places, layer, "where to draw", **RING)
+            self._rings.show(Points, places, layer, "where to draw", **RING_STYLE)
 
     def sentence(self) -> str:
         """What to tell of the open ends, with the slices numbered as on the slider."""

@@ -18,7 +18,7 @@ _LEFT_BUTTON = 1
 
 
 @contextmanager
-def listed(callbacks: list[Any], callback: Any) -> Iterator[None]:
+def registered_callback(callbacks: list[Any], callback: Any) -> Iterator[None]:
     """Keep a callback in one of napari's lists for a while."""
     callbacks.append(callback)
     try:
@@ -28,7 +28,7 @@ def listed(callbacks: list[Any], callback: Any) -> Iterator[None]:
 
 
 @contextmanager
-def holding_mouse(viewer: Any, layer: Labels, drag: Drag) -> Iterator[None]:
+def capture_mouse(viewer: Any, layer: Labels, drag: Drag) -> Iterator[None]:
     """Send left drags on a layer to `drag`. As with napari's tools, Space moves the view."""
     stroke: Generator[None] | None = None
 
@@ -60,12 +60,12 @@ def holding_mouse(viewer: Any, layer: Labels, drag: Drag) -> Iterator[None]:
         undo.callback(viewer.mouse_double_click_callbacks.extend, double_clicks)
         undo.callback(lambda: setattr(layer, "mouse_pan", layer.mode == "pan_zoom"))
         undo.callback(end_stroke)
-        undo.enter_context(listed(layer.mouse_drag_callbacks, on_press))
+        undo.enter_context(registered_callback(layer.mouse_drag_callbacks, on_press))
         undo.enter_context(bound_key(layer, "Space", pan))
         yield
 
 
-def positions(layer: Labels, event: Any) -> Iterator[Array]:
+def drag_positions(layer: Labels, event: Any) -> Iterator[Array]:
     """The data position at the press and after each move. Yield to napari after taking each."""
     yield layer.world_to_data(event.position)
     while event.type == "mouse_move":

@@ -9,21 +9,21 @@ from qtpy.QtWidgets import QLabel
 
 from napari_segscope.widgets import key_names
 from napari_segscope.widgets.adapters import lineage
-from napari_segscope.widgets.annotate.adding import AddTool
-from napari_segscope.widgets.annotate.classes import ClassEditor
-from napari_segscope.widgets.annotate.classifying import ClassifyTool
-from napari_segscope.widgets.annotate.doubting import Doubts
-from napari_segscope.widgets.annotate.filling import FillTool
+from napari_segscope.widgets.annotate.add_tool import AddTool
+from napari_segscope.widgets.annotate.class_editor import ClassEditor
+from napari_segscope.widgets.annotate.classify_tool import ClassifyTool
+from napari_segscope.widgets.annotate.fill_tool import FillTool
 from napari_segscope.widgets.annotate.lesion_load import LesionLoad
-from napari_segscope.widgets.annotate.objects import DeleteTool, JoinTool, SplitTool
-from napari_segscope.widgets.annotate.onward import Onward
-from napari_segscope.widgets.annotate.outlining import OutlineTool
-from napari_segscope.widgets.annotate.range_brush import RangeTool
+from napari_segscope.widgets.annotate.line_tools import DeleteTool, JoinTool, SplitTool
+from napari_segscope.widgets.annotate.next_step_buttons import NextStepButtons
+from napari_segscope.widgets.annotate.outline_tool import OutlineTool
+from napari_segscope.widgets.annotate.range_tool import RangeTool
 from napari_segscope.widgets.annotate.region_bar import RegionBar
-from napari_segscope.widgets.annotate.restoring import RestoreOffer
-from napari_segscope.widgets.annotate.scribbling import ScribbleTool
-from napari_segscope.widgets.annotate.sizes import Sizes
+from napari_segscope.widgets.annotate.restore_offer import RestoreOffer
+from napari_segscope.widgets.annotate.scribble_tool import ScribbleTool
+from napari_segscope.widgets.annotate.size_table import SizeTable
 from napari_segscope.widgets.annotate.toolbox import Toolbox
+from napari_segscope.widgets.annotate.uncertainty import UncertaintyDisplay
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.dock import DockWidget, open_widget
 from napari_segscope.widgets.base.form import Fields
@@ -61,10 +61,10 @@ class AnnotateWidget(DockWidget):
             workspace, [*painting, AddTool(workspace), *line_tools, self.classify]
         )
         self.classes = ClassEditor(workspace, self.scribble.update)
-        self.doubts = Doubts(workspace)
-        self.sizes = Sizes(workspace)
+        self.doubts = UncertaintyDisplay(workspace)
+        self.sizes = SizeTable(workspace)
         self.lesion_load = LesionLoad(workspace)
-        self.offer = RestoreOffer(workspace)
+        self.restore_offer = RestoreOffer(workspace)
         self.shortcuts: dict[str, tuple[str, Callable[[], object]]] = {
             **{t.key: (t.name, partial(self.toolbox.switch, t)) for t in self.toolbox.tools},
             ",": ("Finer superpixels", partial(self.fill.resize, -1)),
@@ -74,7 +74,7 @@ class AnnotateWidget(DockWidget):
             "N": ("Next doubt", self.doubts.go_to_next),
         }
 
-        self.add(self.offer)
+        self.add(self.restore_offer)
         self.add(Fields(image=workspace.image, labels=workspace.labels))
         self.region_bar = self.add(RegionBar(workspace))
         self.add(self.classes)
@@ -84,11 +84,11 @@ class AnnotateWidget(DockWidget):
         for each in (snap, self.doubts.switch, onward):
             each.setMinimumWidth(60)  # leaves room for the scroll bar
         self.add(row(snap, self.doubts.switch, onward))
-        self.onward = self.add(Onward(workspace))
+        self.next_steps = self.add(NextStepButtons(workspace))
         save = self.add(SaveButton(self, lambda: self.session.labels, self.note))
         self.offered_by_start += [
             save,
-            *map(self.onward.buttons.__getitem__, ("Refine…", "Measure…")),
+            *map(self.next_steps.buttons.__getitem__, ("Refine…", "Measure…")),
         ]
         self.add(workspace.status)
         self.add(self.lesion_load)
@@ -96,7 +96,7 @@ class AnnotateWidget(DockWidget):
         inputs = Fields(mask=workspace.mask, scribbles=workspace.scribbles)
         self.add(CollapsibleSection("Mask and scribbles", inputs))
         self.add(CollapsibleSection("Shortcuts", self._bind_shortcuts()))
-        workspace.attempt(self.offer.look)()
+        workspace.attempt(self.restore_offer.list_sessions)()
 
     @property
     def busy(self) -> bool:

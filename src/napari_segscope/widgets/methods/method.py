@@ -31,10 +31,10 @@ from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.labels_table import LabelsTable
 from napari_segscope.widgets.base.region_table import RegionTable
 from napari_segscope.widgets.base.table import in_units_of, label_of_row
-from napari_segscope.widgets.methods.extras import Extras
+from napari_segscope.widgets.methods.extra_layers import ExtraLayers
 from napari_segscope.widgets.methods.function import FunctionWidget
-from napari_segscope.widgets.methods.parts import call_on, cuttings_for
 from napari_segscope.widgets.methods.preview import Preview
+from napari_segscope.widgets.methods.region_crops import call_on, cuttings_for
 
 _APART = (
     "The regions lie far apart, so each was worked on by itself and has a layer of its own. "
@@ -43,7 +43,7 @@ _APART = (
 
 
 @dataclass(frozen=True)
-class Outcome:
+class MethodOutput:
     """A result with everything slow about it already worked out."""
 
     result: Result
@@ -67,7 +67,7 @@ class MethodWidget(FunctionWidget):
         self._outputs: weakref.WeakKeyDictionary[Layer, Output] = weakref.WeakKeyDictionary()
         """That of each region, so that a run on several regions replaces the labels of each."""
         self._wanted: list[str] = []
-        self.extra_layers = Extras(self.viewer, self.entry.result_type.extras)
+        self.extra_layers = ExtraLayers(self.viewer, self.entry.result_type.extras)
         self.extras = self.extra_layers.boxes
         for box in self.extras.values():
             self.form.advanced.add("", box)
@@ -101,25 +101,25 @@ class MethodWidget(FunctionWidget):
     def _run_on(self, whole: Call, cuttings: list[RegionCrop]) -> None:
         calls = [call_on(whole, each) for each in cuttings]
 
-        def compute() -> list[Outcome]:
+        def compute() -> list[MethodOutput]:
             outcomes = []
             for index, call in enumerate(calls):
                 with progress.one_of("Region", index, len(calls)):
                     outcomes.append(self.compute(call))
             return outcomes
 
-        def show(outcomes: list[Outcome]) -> None:
+        def show(outcomes: list[MethodOutput]) -> None:
             self._show_parts(cuttings, calls, outcomes)
 
         self.start_on(whole.source, compute, show)
 
-    def _show(self, call: Call, outcome: Outcome) -> None:
+    def _show(self, call: Call, outcome: MethodOutput) -> None:
         self.show_result(call, outcome)
         self.region_table.follow(self.output.layer)
         self.finished.emit()
 
     def _show_parts(
-        self, cuttings: list[RegionCrop], calls: list[Call], outcomes: list[Outcome]
+        self, cuttings: list[RegionCrop], calls: list[Call], outcomes: list[MethodOutput]
     ) -> None:
         run = object()
         for cutting, call, outcome in zip(cuttings, calls, outcomes, strict=True):
@@ -145,16 +145,16 @@ class MethodWidget(FunctionWidget):
             self.result = shown.source
             self.table.follow(layer, partial(_measure, shown.source, layers.spacing(layer, "mm")))
 
-    def compute(self, call: Call) -> Outcome:
+    def compute(self, call: Call) -> MethodOutput:
         """Run the method, and work out its table and the further layers asked for."""
         start = time.perf_counter()
         result = call.run()
         seconds = time.perf_counter() - start
         extras = {name: getattr(result, name) for name in self._wanted}
         pyramid_of(result)
-        return Outcome(result, result.table, extras, seconds)
+        return MethodOutput(result, result.table, extras, seconds)
 
-    def show_result(self, call: Call, result: Outcome) -> None:
+    def show_result(self, call: Call, result: MethodOutput) -> None:
         """Write the layers and fill the table."""
         made = result.result
         of_extras = self.extra_layers.show(call, made, result.extras, call.classes_of(made))

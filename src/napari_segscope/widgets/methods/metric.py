@@ -15,7 +15,7 @@ from napari_segscope.pipeline.step import Step
 from napari_segscope.widgets.adapters.call import NON_ZERO, Call
 from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.methods.function import FunctionWidget
-from napari_segscope.widgets.methods.scores import Request, ScorePanel, pairs_of
+from napari_segscope.widgets.methods.scores import ScorePanel, ScoreRequest, pairs_of
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def title_with_unit(title: str, name: str, unit: str) -> str:
     return f"{title} ({units[name]})" if name in units else title
 
 
-def _score(metric: catalog.Metric, request: Request) -> _Outcome:
+def _score(metric: catalog.Metric, request: ScoreRequest) -> _Outcome:
     scoring = request.scoring()
     result = metric.function(scoring, None, **request.call.settings)
     title = title_with_unit(metric.title, metric.name, request.unit)

@@ -24,7 +24,7 @@ TYPED = "as typed"
 
 
 @dataclass(frozen=True)
-class Automatic:
+class AutomaticPairing:
     """What the layers tell about how their ids came about."""
 
     kind: Kind
@@ -87,10 +87,10 @@ class PairingField:
             form.add(name, field, basic=True)
         form.changed.connect(self._forget_shown_pairs)
 
-    def chosen(self, labels: Layer, references: Sequence[Layer]) -> Match | Automatic:
+    def chosen(self, labels: Layer, references: Sequence[Layer]) -> Match | AutomaticPairing:
         """The pairing to use, or what it can be worked out from."""
         if self.mode.value == AUTOMATIC:
-            return Automatic.of(labels, references)
+            return AutomaticPairing.of(labels, references)
         if self.mode.value == TYPED:
             return parse_pairs(self.pairs.value)
         return bool(self.mode.value == BY_OVERLAP)

@@ -28,7 +28,7 @@ from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.worker import Worker
 from napari_segscope.widgets.methods.function import FunctionWidget
-from napari_segscope.widgets.methods.parts import call_on
+from napari_segscope.widgets.methods.region_crops import call_on
 from napari_segscope.widgets.model.connections import connected
 
 _SETTLE_MS = 30
@@ -38,7 +38,7 @@ _CAMERA_SETTLE_MS = 200
 _MOST_IN_VIEW = 2048**2
 
 
-class Labeller(NamedTuple):
+class SliceLabeller(NamedTuple):
     """What labels any slice, and the fit behind it if there is one."""
 
     label: Callable[[Box], Array]
@@ -62,7 +62,7 @@ class Preview:
         self._whole: Layer | None = None
         """The image, if `_call` is on the part of it that is in view."""
         self._follows_camera = False
-        self._labeller: Labeller | None = None
+        self._labeller: SliceLabeller | None = None
         self._done: list[Box] = []
         self._hidden: list[Labels] = []
         self._links = ExitStack()
@@ -195,9 +195,9 @@ class Preview:
         return call if self._widget.entry.has_model else call.as_shown()
 
     def _fit(self, call: Call) -> None:
-        self._fitter.start(lambda: labeller(call), self._on_fitted)
+        self._fitter.start(lambda: make_slice_labeller(call), self._on_fitted)
 
-    def _on_fitted(self, fitted: Labeller) -> None:
+    def _on_fitted(self, fitted: SliceLabeller) -> None:
         self._labeller = fitted
         self._show_slice()
 
@@ -322,12 +322,12 @@ class VolumePreview(Preview):
             self._refit()
 
 
-def labeller(call: Call) -> Labeller:
+def make_slice_labeller(call: Call) -> SliceLabeller:
     """What labels any slice: classes fitted on the whole image, or else the method on the slice."""
     entry = call.entry
     if entry.has_model:
         fitted = fit(entry.function, **call.arguments())
-        return Labeller(ShownResult(fitted, call.view).labels_in, fitted)
+        return SliceLabeller(ShownResult(fitted, call.view).labels_in, fitted)
     arguments = call.arrays()
 
     def label(region: Box) -> Array:
@@ -336,4 +336,4 @@ def labeller(call: Call) -> Labeller:
             return np.zeros(box_shape(region), np.uint8)
         return np.asarray(entry.function(**part).labels)
 
-    return Labeller(label)
+    return SliceLabeller(label)

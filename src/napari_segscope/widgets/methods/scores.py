@@ -21,15 +21,15 @@ from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.pickers import LayersPicker
 from napari_segscope.widgets.base.table import Table, label_of_row
 from napari_segscope.widgets.base.worker import RunBar
-from napari_segscope.widgets.methods.pairing import Automatic, Match, PairingField
+from napari_segscope.widgets.methods.pairing import AutomaticPairing, Match, PairingField
 
 
 @dataclass(frozen=True)
-class Request:
+class ScoreRequest:
     """Everything that one run needs, read from the form. Any thread may use it."""
 
     call: Call
-    match: Match | Automatic | None
+    match: Match | AutomaticPairing | None
     """None where the scores ignore ids."""
     mask_name: str | None
     unit: str
@@ -47,7 +47,9 @@ class Request:
         scoring = Scoring(**{k: v for k, v in arguments.items() if not parameters[k].is_setting})
         if self.match is not None:
             match = self.match
-            match = match.match(scoring.comparisons) if isinstance(match, Automatic) else match
+            match = (
+                match.match(scoring.comparisons) if isinstance(match, AutomaticPairing) else match
+            )
             scoring.pair(match)
             self.call.set(match=match)
         return scoring
@@ -111,7 +113,7 @@ class ScorePanel:
         if labels.value is truth.value and len(others) == 1:
             truth.value = others[0]
 
-    def request(self, *, follow: bool = True) -> Request:
+    def request(self, *, follow: bool = True) -> ScoreRequest:
         """What the form asks for now. Unless it is not to be shown, the scores will follow it."""
         chosen = {name: each.value for name, each in self._form.fields.items()}
         given = (chosen.get("truth"), *chosen.get("more_references", ()))
@@ -125,7 +127,7 @@ class ScorePanel:
             self.table.caption.say(f"Of {scored}:")
             self.table.file_name = f"{labels.name} {call.entry.name}.csv"
         match = self.pairing.chosen(labels, references) if self.pairing and references else None
-        return Request(
+        return ScoreRequest(
             call,
             match,
             _mask_name(chosen["mask"], chosen.get("image") or labels),

@@ -29,8 +29,8 @@ from napari_segscope.widgets.base.form import Form
 from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.plot import Plot
 from napari_segscope.widgets.methods.metric import title_with_unit
-from napari_segscope.widgets.methods.pairing import Automatic
-from napari_segscope.widgets.methods.scores import Request, ScorePanel, pairs_of
+from napari_segscope.widgets.methods.pairing import AutomaticPairing
+from napari_segscope.widgets.methods.scores import ScorePanel, ScoreRequest, pairs_of
 
 # Blue, gold, magenta and mint differ in lightness too, and so under every common colour blindness.
 _COLOURS: dict[Any, Any] = {
@@ -127,7 +127,7 @@ class EvaluateWidget(DockWidget):
             request = self.scores.request()
             self.run_bar.start(lambda: _evaluate(request), partial(self._show, request))
 
-    def _show(self, request: Request, outcome: _Outcome) -> None:
+    def _show(self, request: ScoreRequest, outcome: _Outcome) -> None:
         source = request.call.source
         names = outcome.legend.items()
         swatches = (f'<font color="{_COLOURS[k]}">■</font> {name}' for k, name in names)
@@ -156,7 +156,7 @@ class EvaluateWidget(DockWidget):
         self.note.say(outcome.description)
 
 
-def _evaluate(request: Request) -> _Outcome:
+def _evaluate(request: ScoreRequest) -> _Outcome:
     scoring = request.scoring()
     if as_objects := _scores_objects(request, scoring):
         scoring.pair(False)
@@ -190,11 +190,11 @@ def _evaluate(request: Request) -> _Outcome:
     return outcome(error_map(scoring, []), MISTAKES, partial(_paint_confusion, confusion))
 
 
-def _scores_objects(request: Request, scoring: Scoring) -> bool:
+def _scores_objects(request: ScoreRequest, scoring: Scoring) -> bool:
     """A pairing that the user chose is one of classes."""
     kind = request.call.settings["kind"]
     match = request.match
-    if kind != "auto" or not isinstance(match, Automatic):
+    if kind != "auto" or not isinstance(match, AutomaticPairing):
         return kind == "objects" and bool(scoring.comparisons)
     is_known = match.computed and match.kind is Kind.OBJECTS
     return match.kind is Kind.OBJECTS and holds_objects(scoring, labels_do=is_known)

@@ -41,9 +41,9 @@ from napari_segscope.widgets.base.parts import Note, button, row
 from napari_segscope.widgets.base.paths import ask_to_save
 from napari_segscope.widgets.base.pickers import LayerPicker
 from napari_segscope.widgets.base.plot import Plot
-from napari_segscope.widgets.methods.pairing import Automatic
+from napari_segscope.widgets.methods.pairing import AutomaticPairing
 from napari_segscope.widgets.panels import inspection_plots as plots
-from napari_segscope.widgets.panels.inspection_cursor import MembershipNote, segmentation_of
+from napari_segscope.widgets.panels.membership_readout import MembershipNote, segmentation_of
 
 _SETTLE_MS = 200
 _BYTES_PER_PIXEL = 32
@@ -147,7 +147,7 @@ class InspectWidget(DockWidget):
         pixels = self._volume(image)
         ids = self._volume(layer)
         true = None if reference is None else self._volume(reference)
-        automatic = None if reference is None else Automatic.of(layer, [reference])
+        automatic = None if reference is None else AutomaticPairing.of(layer, [reference])
         result = segmentation_of(layer)
         steps = layers.spacing(layer)
         measure = partial(

@@ -19,14 +19,14 @@ from napari_segscope.widgets.base.dock import DockWidget, open_widget
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note, button, column, row
 from napari_segscope.widgets.viewing import snapshot
-from napari_segscope.widgets.viewing.comparison import Comparison, TwinPane
+from napari_segscope.widgets.viewing.comparison import ScanComparison, TwinPane
 from napari_segscope.widgets.viewing.crosshair import Crosshair
 from napari_segscope.widgets.viewing.drawing import AMBER, side_letters
-from napari_segscope.widgets.viewing.framing import canvas_directions, centre_for
 from napari_segscope.widgets.viewing.mouse import CanvasMouse, point_at_clicks
 from napari_segscope.widgets.viewing.planes import PLANES, THICK
 from napari_segscope.widgets.viewing.readout import Readout
 from napari_segscope.widgets.viewing.state import scan_in_view
+from napari_segscope.widgets.viewing.viewport import canvas_directions, centre_for
 from napari_segscope.widgets.viewing.window_controls import WindowControls
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class OrientationWidget(DockWidget):
             f"Save the three views with outlines and a scale bar ({snapshot.KEY}).",
         )
         self.window_controls = WindowControls(self)
-        self.comparison = Comparison(self)
+        self.comparison = ScanComparison(self)
         self.readout = Readout(self)
         self.curves: Curves | None = None
         self.twin: TwinPane | None = None

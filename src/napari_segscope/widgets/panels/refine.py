@@ -23,7 +23,7 @@ from napari_segscope.widgets.adapters.edits import require_editable
 from napari_segscope.widgets.adapters.in_place import Change, change_by
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.annotate.pointer import holding_mouse
+from napari_segscope.widgets.annotate.pointer import capture_mouse
 from napari_segscope.widgets.base.dock import DockWidget, reporting
 from napari_segscope.widgets.base.form import Fields, Form
 from napari_segscope.widgets.base.parts import Note, allow_shrinking, button, column
@@ -81,7 +81,7 @@ class RefineWidget(DockWidget):
             raise SegscopeError("A piece is clicked on a slice; switch the viewer to 2D.")
         else:
             self._mouse.close()
-            self._mouse.enter_context(holding_mouse(self.viewer, layer, self._on_click))
+            self._mouse.enter_context(capture_mouse(self.viewer, layer, self._on_click))
             self.note.say("Click the piece to keep.")
 
     def recipe(self) -> io.Recipe:

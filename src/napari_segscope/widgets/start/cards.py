@@ -61,7 +61,7 @@ class Card(QPushButton):
         return self._lines.minimumSize()
 
 
-class Shelf(QWidget):
+class ButtonList(QWidget):
     """Buttons that change, after a heading, in a layout of the caller's choice."""
 
     def __init__(self, places: QLayout, heading: str = "") -> None:

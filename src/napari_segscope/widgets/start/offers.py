@@ -11,7 +11,7 @@ _MOST = 5
 _MOST_ONWARD = 3
 
 
-class Picture(Enum):
+class ImageType(Enum):
     """What an image seems to be."""
 
     HEAD = auto()
@@ -26,7 +26,7 @@ class Picture(Enum):
     GREY = auto()
 
 
-class Do(Enum):
+class Action(Enum):
     """What taking an offer does."""
 
     OPEN = auto()
@@ -58,22 +58,22 @@ class Offer:
 
     title: str
     detail: str
-    row: str = ""
+    entry_name: str = ""
     """The catalog's name for its widget or, for a batch, its method."""
-    do: Do = Do.OPEN
+    action: Action = Action.OPEN
     tool: str = ""
     """The one to pick up in Annotate."""
-    brief: str = ""
+    short_title: str = ""
     """Its title under another step. Only what carries a job on has one."""
     uses_mask: bool = False
     """Whether the labels are to be its mask."""
 
 
 @dataclass(frozen=True)
-class Situation:
+class ViewerState:
     """What is open, as far as it bears on the next step."""
 
-    picture: Picture | None = None
+    image_type: ImageType | None = None
     folder: str = ""
     """The name of the image's folder, if that holds others."""
     is_study: bool = False
@@ -101,7 +101,7 @@ class Situation:
     is_finding: bool = False
     """Whether the labels mark something within the brain, and so are no mask to work in."""
     has_scribbles: bool = False
-    n_taught: int = 0
+    n_training_images: int = 0
     """On how many images there are scribbles, if these labels follow some."""
     has_reference: bool = False
     n_batched: int = 0
@@ -144,69 +144,90 @@ OUTLINE = Offer(
 TEACH = Offer(
     catalog.TRAIN.title, "A few strokes in each class label the rest.", "annotate", tool="Scribble"
 )
-DRAW = replace(OUTLINE, title="Go on outlining", brief="Outline")
+DRAW = replace(OUTLINE, title="Go on outlining", short_title="Outline")
 SCRIBBLE = replace(TEACH, title="Go on scribbling", detail="Draw where the labels are wrong.")
 CORRECT = Offer(
-    "Correct by hand", "Add, delete, split, join and paint.", "annotate", brief="Correct"
+    "Correct by hand", "Add, delete, split, join and paint.", "annotate", short_title="Correct"
 )
-FILL = Offer("Paint with superpixels", "A click fills one.", "annotate", tool="Fill", brief="Paint")
-REFINE = Offer("Refine", "Smooth, fill holes, drop small pieces.", "refine", brief="Refine")
-MEASURE = Offer("Measure", "A table of size, shape and intensity.", "measure", brief="Measure")
+FILL = Offer(
+    "Paint with superpixels", "A click fills one.", "annotate", tool="Fill", short_title="Paint"
+)
+REFINE = Offer("Refine", "Smooth, fill holes, drop small pieces.", "refine", short_title="Refine")
+MEASURE = Offer(
+    "Measure", "A table of size, shape and intensity.", "measure", short_title="Measure"
+)
 SCORE_STAIN = Offer(
     "Count the brown nuclei",
     "Percent positive and H-score, as for Ki-67.",
     "measure",
     tool="Stain",
-    brief="Count brown",
+    short_title="Count brown",
 )
 CLASSIFY = Offer(
     "Sort the objects into classes", "Click a few of each class.", "annotate", tool="Classify"
 )
-SIZE = Offer("Set the pixel size", "Its file has none.", "pixel_size", brief="Pixel size")
-SCORE = Offer("Score against the reference", "Dice and the others.", "evaluate", brief="Score")
-SAVE = Offer("Save the labels…", "On the grid of their image.", do=Do.SAVE, brief="Save…")
+SIZE = Offer("Set the pixel size", "Its file has none.", "pixel_size", short_title="Pixel size")
+SCORE = Offer(
+    "Score against the reference", "Dice and the others.", "evaluate", short_title="Score"
+)
+SAVE = Offer(
+    "Save the labels…", "On the grid of their image.", action=Action.SAVE, short_title="Save…"
+)
 TEACH_NEXT = Offer(
     "Teach on another image",
     "The next of its folder. The model learns from both.",
-    do=Do.TEACH_NEXT,
-    brief="Next image",
+    action=Action.TEACH_NEXT,
+    short_title="Next image",
 )
-SAVE_MODEL = Offer("Save the model…", "For another day.", do=Do.SAVE_MODEL, brief="Save model…")
-REPORT = Offer("Open the report", "A page of thumbnails.", do=Do.REPORT)
-RESUME = Offer("Go on reviewing", "Correct, then accept, flag or reject.", "review", brief="Review")
-TABLE = Offer("See the table", "A row an image, with its verdict.", do=Do.TABLE, brief="Table")
-EXPORT = Offer("Export the set", "Images with their labels.", do=Do.EXPORT, brief="Export")
+SAVE_MODEL = Offer(
+    "Save the model…", "For another day.", action=Action.SAVE_MODEL, short_title="Save model…"
+)
+REPORT = Offer("Open the report", "A page of thumbnails.", action=Action.REPORT)
+RESUME = Offer(
+    "Go on reviewing", "Correct, then accept, flag or reject.", "review", short_title="Review"
+)
+TABLE = Offer(
+    "See the table", "A row an image, with its verdict.", action=Action.TABLE, short_title="Table"
+)
+EXPORT = Offer(
+    "Export the set", "Images with their labels.", action=Action.EXPORT, short_title="Export"
+)
 DRAW_REGION = Offer(
-    "Draw a region", "Drag a rectangle. Only that is read and worked on.", do=Do.DRAW_REGION
+    "Draw a region", "Drag a rectangle. Only that is read and worked on.", action=Action.DRAW_REGION
 )
 ANOTHER_REGION = replace(DRAW_REGION, title="Draw another region")
 REGION = Offer(
-    "Work on a region", "The drawn one or what is in view, with every tool.", do=Do.IN_REGION
+    "Work on a region",
+    "The drawn one or what is in view, with every tool.",
+    action=Action.IN_REGION,
 )
 PUT_BACK = Offer(
-    "Put the corrections back", "Into the labels of all of it.", do=Do.PUT_BACK, brief="Put back"
+    "Put the corrections back",
+    "Into the labels of all of it.",
+    action=Action.PUT_BACK,
+    short_title="Put back",
 )
 ALL_NUCLEI = Offer(
-    "Find nuclei in all of it", "Tile by tile, passing over glass.", "nuclei", Do.ON_WHOLE
+    "Find nuclei in all of it", "Tile by tile, passing over glass.", "nuclei", Action.ON_WHOLE
 )
 MODEL_ON_WHOLE = Offer(
     "Label all of it",
     "The whole image, with this model.",
     catalog.CLASSIFY.name,
-    Do.MODEL_ON_WHOLE,
-    brief="All of it",
+    Action.MODEL_ON_WHOLE,
+    short_title="All of it",
 )
 
 JOBS = (
     Job(
         "Brain volumes from head scans",
         "A folder of raw heads to a reviewed table.",
-        replace(STRUCTURES, do=Do.BATCH),
+        replace(STRUCTURES, action=Action.BATCH),
     ),
     Job(
         "Lesions on FLAIR scans",
         "A folder of scans to reviewed counts and loads.",
-        replace(LESIONS, do=Do.BATCH),
+        replace(LESIONS, action=Action.BATCH),
     ),
     Job("Outline and measure a structure", "A tumour or an organ, in one scan.", OUTLINE, False),
     Job("Find nuclei in a folder of images", "Try one, run all, correct and export.", NUCLEI),
@@ -216,21 +237,21 @@ JOBS = (
     Job(
         "Teach the network your own objects",
         "Cells, bacteria or fibres: label two images of a folder.",
-        replace(RESUME, do=Do.LABEL_FOLDER),
+        replace(RESUME, action=Action.LABEL_FOLDER),
     ),
 )
 
 _FOR_A_PICTURE = {
-    Picture.HEAD: (TISSUE, OUTLINE, STRUCTURES, LESIONS, TEACH),
-    Picture.FLAIR: (LESIONS, OUTLINE, TISSUE, TEACH),
-    Picture.VOLUME: (OUTLINE, NUCLEI, TEACH, COMPARE),
-    Picture.STACK: (NUCLEI, OBJECTS, CELLS, TEACH),
-    Picture.STAINED: (NUCLEI, TEACH, OUTLINE),
-    Picture.FLUORESCENT: (NUCLEI, OBJECTS, CELLS, TEACH),
-    Picture.PHOTOGRAPH: (TEACH, REGIONS, OBJECTS, COMPARE),
-    Picture.GREY: (TEACH, OBJECTS, NUCLEI, OUTLINE),
+    ImageType.HEAD: (TISSUE, OUTLINE, STRUCTURES, LESIONS, TEACH),
+    ImageType.FLAIR: (LESIONS, OUTLINE, TISSUE, TEACH),
+    ImageType.VOLUME: (OUTLINE, NUCLEI, TEACH, COMPARE),
+    ImageType.STACK: (NUCLEI, OBJECTS, CELLS, TEACH),
+    ImageType.STAINED: (NUCLEI, TEACH, OUTLINE),
+    ImageType.FLUORESCENT: (NUCLEI, OBJECTS, CELLS, TEACH),
+    ImageType.PHOTOGRAPH: (TEACH, REGIONS, OBJECTS, COMPARE),
+    ImageType.GREY: (TEACH, OBJECTS, NUCLEI, OUTLINE),
 }
-_OF_CELLS = (Picture.STAINED, Picture.FLUORESCENT, Picture.STACK)
+_OF_CELLS = (ImageType.STAINED, ImageType.FLUORESCENT, ImageType.STACK)
 _FOR_LABELS = {
     Kind.CLASSES: (CORRECT, MEASURE, SAVE, REFINE),
     Kind.OBJECTS: (CORRECT, MEASURE, SAVE, REFINE),
@@ -239,7 +260,7 @@ _FOR_LABELS = {
 }
 
 
-def offers(now: Situation) -> list[Offer]:
+def offers(now: ViewerState) -> list[Offer]:
     """A few steps, the likeliest first."""
     study = _for_study(now)
     layers = _for_layers(now)
@@ -248,73 +269,88 @@ def offers(now: Situation) -> list[Offer]:
     return [*layers[: _MOST - bool(study)], *study[:1]]
 
 
-def onward(now: Situation, step: str) -> list[Offer]:
+def follow_up_offers(now: ViewerState, step: str) -> list[Offer]:
     """Those that carry on from the step in view."""
     is_study = step in ("batch", "review") or (now.is_reviewing and now.is_on_study)
     found = _for_study(now) if is_study else _for_layers(now)
-    own = [at for at, each in enumerate(found) if (each.do, each.row) == (Do.OPEN, step)]
+    own = [
+        at for at, each in enumerate(found) if (each.action, each.entry_name) == (Action.OPEN, step)
+    ]
     if own and not now.is_drawn:  # what comes after it leads
         found = [*found[own[0] + 1 :], *found[: own[0]]]
-    if step == SIZE.row and now.lacks_size:  # a way on would drop what has been typed
+    if step == SIZE.entry_name and now.lacks_size:  # a way on would drop what has been typed
         return []
-    if step == SIZE.row and now.labels is None:
+    if step == SIZE.entry_name and now.labels is None:
         return [DRAW]
-    ways = [each for each in found if each.brief and (each.do, each.row) != (Do.OPEN, step)]
-    if SAVE in ways[_MOST_ONWARD:] and not now.n_taught:  # Annotate has no button of its own
+    ways = [
+        each
+        for each in found
+        if each.short_title and (each.action, each.entry_name) != (Action.OPEN, step)
+    ]
+    if (
+        SAVE in ways[_MOST_ONWARD:] and not now.n_training_images
+    ):  # Annotate has no button of its own
         ways.insert(_MOST_ONWARD - 1, SAVE)
     return ways[:_MOST_ONWARD]
 
 
-def _for_study(now: Situation) -> list[Offer]:
+def _for_study(now: ViewerState) -> list[Offer]:
     if now.n_batched:
         title = f"Review the {now.n_batched} results" if now.n_batched > 1 else "Review the result"
-        return [Offer(title, RESUME.detail, do=Do.REVIEW, brief=title), REPORT]
+        return [Offer(title, RESUME.detail, action=Action.REVIEW, short_title=title), REPORT]
     if now.is_reviewing:
         return [TABLE, EXPORT, RESUME] if now.is_reviewed else [RESUME, TABLE, EXPORT]
     return []
 
 
-def _for_large_image(now: Situation) -> list[Offer]:
+def _for_large_image(now: ViewerState) -> list[Offer]:
     """None of these reads or allocates the whole image."""
     where = "the regions" if now.has_regions else "what is in view"
-    nuclei = replace(NUCLEI, title=f"Find nuclei in {where}", do=Do.IN_REGION)
+    nuclei = replace(NUCLEI, title=f"Find nuclei in {where}", action=Action.IN_REGION)
     if now.labels is not None:
         detail = "A copy of the drawn region, or of what is in view."
-        correct = replace(CORRECT, title="Correct a region", detail=detail, do=Do.IN_REGION)
+        correct = replace(CORRECT, title="Correct a region", detail=detail, action=Action.IN_REGION)
         return [MEASURE, SAVE, correct, DRAW_REGION, nuclei]
-    teach = replace(TEACH, detail="On a region, and then for all of it.", do=Do.IN_REGION)
+    teach = replace(TEACH, detail="On a region, and then for all of it.", action=Action.IN_REGION)
     if now.has_regions:
         return [nuclei, teach, REGION, ANOTHER_REGION, ALL_NUCLEI]
     return [DRAW_REGION, nuclei, ALL_NUCLEI, teach, REGION]
 
 
-def _for_layers(now: Situation) -> list[Offer]:
+def _for_layers(now: ViewerState) -> list[Offer]:
     if now.is_large:
         return _for_large_image(now)
     if now.is_copy:
         return [CORRECT, PUT_BACK, MEASURE, REFINE]
-    begin = list(_FOR_A_PICTURE[now.picture]) if now.picture else []
-    if now.has_channels and now.picture in (Picture.FLUORESCENT, Picture.STACK, Picture.GREY):
+    begin = list(_FOR_A_PICTURE[now.image_type]) if now.image_type else []
+    if now.has_channels and now.image_type in (
+        ImageType.FLUORESCENT,
+        ImageType.STACK,
+        ImageType.GREY,
+    ):
         begin.insert(0, CELL_TABLE)
-    elif now.is_colour and now.picture is Picture.FLUORESCENT:
+    elif now.is_colour and now.image_type is ImageType.FLUORESCENT:
         begin.insert(1, CELL_TABLE)
-    if now.n_taught:
-        then = [_on_folder(now, "The model", Do.BATCH_MODEL), SAVE_MODEL, SAVE, SCRIBBLE]
+    if now.n_training_images:
+        then = [_on_folder(now, "The model", Action.BATCH_MODEL), SAVE_MODEL, SAVE, SCRIBBLE]
         if now.folder:
-            then.insert(now.n_taught > 1, TEACH_NEXT)
+            then.insert(now.n_training_images > 1, TEACH_NEXT)
         if now.is_region:
             then.insert(0, MODEL_ON_WHOLE)
         return then
     if now.has_scribbles:
         return [SCRIBBLE, *(each for each in begin if each is not TEACH)]
-    method = next((each for each in begin if each.row in METHOD_NAMES), None)
+    method = next((each for each in begin if each.entry_name in METHOD_NAMES), None)
     if now.labels is None:
         if method and now.folder:
-            batch = _on_folder(now, catalog.method(method.row).title)
-            begin.insert(1 if now.is_study else 3, replace(batch, row=method.row, brief=""))
+            batch = _on_folder(now, catalog.method(method.entry_name).title)
+            begin.insert(
+                1 if now.is_study else 3,
+                replace(batch, entry_name=method.entry_name, short_title=""),
+            )
         if method and now.has_regions:
             begin.insert(
-                0, replace(method, title=f"{method.title} in the regions", do=Do.IN_REGION)
+                0, replace(method, title=f"{method.title} in the regions", action=Action.IN_REGION)
             )
         return _with_size(now, begin)
     then = list(_FOR_LABELS[now.labels])
@@ -323,7 +359,7 @@ def _for_layers(now: Situation) -> list[Offer]:
     elif now.is_scored:
         # What follows Measure leads on from it, so the way to the folder comes first there.
         then = [CORRECT, SAVE, CLASSIFY, MEASURE]
-    elif now.labels is Kind.OBJECTS and now.picture in _OF_CELLS:
+    elif now.labels is Kind.OBJECTS and now.image_type in _OF_CELLS:
         then.append(CLASSIFY)
     if now.has_reference:
         then.insert(1, SCORE)
@@ -338,7 +374,9 @@ def _for_layers(now: Situation) -> list[Offer]:
         then.insert(0 if now.is_study or now.keeps_results else then.index(SAVE) + 1, batch)
     if now.is_region and SAVE in then:
         further = (
-            [ANOTHER_REGION, ALL_NUCLEI] if now.made_by == ALL_NUCLEI.row else [ANOTHER_REGION]
+            [ANOTHER_REGION, ALL_NUCLEI]
+            if now.made_by == ALL_NUCLEI.entry_name
+            else [ANOTHER_REGION]
         )
         at = then.index(SAVE) + 1
         then[at:at] = further
@@ -347,14 +385,14 @@ def _for_layers(now: Situation) -> list[Offer]:
     return _with_size(now, then) if now.is_drawn else then
 
 
-def _with_size(now: Situation, found: list[Offer]) -> list[Offer]:
+def _with_size(now: ViewerState, found: list[Offer]) -> list[Offer]:
     """Slices are seldom as far apart as pixels, so a volume in voxels tells little."""
-    if now.lacks_size and now.picture is Picture.VOLUME:
+    if now.lacks_size and now.image_type is ImageType.VOLUME:
         found.insert(found.index(MEASURE) if MEASURE in found else 1, SIZE)
     return found
 
 
-def _on_folder(now: Situation, what: str, do: Do = Do.BATCH) -> Offer:
+def _on_folder(now: ViewerState, what: str, action: Action = Action.BATCH) -> Offer:
     title = "Run on the whole folder" if now.folder else "Run on a folder"
     detail = f"{what}, on each image" + f" in {now.folder!r}" * bool(now.folder) + "."
-    return Offer(title, detail, do=do, brief="Run on folder")
+    return Offer(title, detail, action=action, short_title="Run on folder")

@@ -7,15 +7,15 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QLineEdit, QListWidget, QListWidgetItem
 
 from napari_segscope.widgets.base.parts import Note, column
-from napari_segscope.widgets.start.finding import find
 from napari_segscope.widgets.start.offers import Offer
+from napari_segscope.widgets.start.search_index import find
 
 _NOTHING = "No tool fits that. Clear the field and press All to see every one."
 _Key = Qt.Key
 _MOVES = _Key.Key_Up, _Key.Key_Down, _Key.Key_PageUp, _Key.Key_PageDown
 
 
-class Search(QLineEdit):
+class SearchField(QLineEdit):
     """The arrows go through what it finds, Enter takes that, and Escape clears it."""
 
     chosen = Signal(Offer)

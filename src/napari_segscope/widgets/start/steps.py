@@ -15,7 +15,7 @@ from napari_segscope.widgets.base.worker import RunBar
 _HOME = f"Next steps and search ({key_names.FIND}). This step stays open."
 
 
-class Steps(QWidget):
+class OpenSteps(QWidget):
     """A line with the way back and the open steps, over the one in view."""
 
     changed = Signal()

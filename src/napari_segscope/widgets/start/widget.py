@@ -26,16 +26,35 @@ from napari_segscope.widgets.base.dock import (
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import CollapsibleSection, Note, button, column, row
 from napari_segscope.widgets.model.connections import connected
-from napari_segscope.widgets.start.cards import LIKELIEST, Card, Shelf, in_rows
-from napari_segscope.widgets.start.looking import Focus, focus_of, situation_of
-from napari_segscope.widgets.start.offers import JOBS, Do, Job, Offer, Situation, offers, onward
-from napari_segscope.widgets.start.search import Search
-from napari_segscope.widgets.start.steps import Steps
-from napari_segscope.widgets.start.taking import Taking
+from napari_segscope.widgets.start.cards import LIKELIEST, ButtonList, Card, in_rows
+from napari_segscope.widgets.start.dispatcher import ActionDispatcher
+from napari_segscope.widgets.start.offers import (
+    JOBS,
+    Action,
+    Job,
+    Offer,
+    ViewerState,
+    follow_up_offers,
+    offers,
+)
+from napari_segscope.widgets.start.search import SearchField
+from napari_segscope.widgets.start.steps import OpenSteps
+from napari_segscope.widgets.start.viewer_state import (
+    FocusedLayers,
+    describe_layers,
+    find_focused_layers,
+)
 
 _SETTLE_MS = 60
 _WIDTH = 350
-_OPEN_A_FORM = Do.OPEN, Do.BATCH, Do.BATCH_MODEL, Do.IN_REGION, Do.ON_WHOLE, Do.MODEL_ON_WHOLE
+_OPEN_A_FORM = (
+    Action.OPEN,
+    Action.BATCH,
+    Action.BATCH_MODEL,
+    Action.IN_REGION,
+    Action.ON_WHOLE,
+    Action.MODEL_ON_WHOLE,
+)
 
 
 class StartWidget(DockWidget):
@@ -43,13 +62,13 @@ class StartWidget(DockWidget):
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self.search, self.steps, self.note = Search(), Steps(self.viewer), Note()
-        self.taking = Taking(self, self.note)
-        self.next = Shelf(QVBoxLayout())
-        self.jobs = Shelf(QVBoxLayout())
-        self.open_steps = Shelf(in_rows(), "Still open:")
-        self.samples = Shelf(in_rows(), "Or try a sample:")
-        self.onward = Shelf(QHBoxLayout(), "Next:")
+        self.search, self.steps, self.note = SearchField(), OpenSteps(self.viewer), Note()
+        self.dispatcher = ActionDispatcher(self, self.note)
+        self.next = ButtonList(QVBoxLayout())
+        self.jobs = ButtonList(QVBoxLayout())
+        self.open_steps = ButtonList(in_rows(), "Still open:")
+        self.samples = ButtonList(in_rows(), "Or try a sample:")
+        self.follow_ups = ButtonList(QHBoxLayout(), "Next:")
         self._lay_out()
 
         self._shown: object = None
@@ -84,7 +103,7 @@ class StartWidget(DockWidget):
         )
         self._restore.setVisible(bool(self.autosave.store.leftovers()))
         self.add(self._overview)
-        foot: Any = column(self.note, self.taking.question, self.onward)
+        foot: Any = column(self.note, self.dispatcher.question, self.follow_ups)
         foot.layout().setContentsMargins(6, 0, 6, 4)
         outer = self.native.layout()
         self.native.setMinimumWidth(_WIDTH)
@@ -120,13 +139,15 @@ class StartWidget(DockWidget):
         self.steps.show_step(None)
         self.search.setFocus()
 
-    def take(self, offer: Offer, focus: Focus | None = None) -> None:
+    def take(self, offer: Offer, focus: FocusedLayers | None = None) -> None:
         """Take a step, for the layers as they are now."""
         self.note.say("")
         with reporting(self.note):
-            self.taking.take(offer, focus or focus_of(self.viewer, self.taking.study))
+            self.dispatcher.take(
+                offer, focus or find_focused_layers(self.viewer, self.dispatcher.study)
+            )
             step = self.steps.widgets.get(self.steps.current or "")
-            if offer.do in _OPEN_A_FORM and step is not None:
+            if offer.action in _OPEN_A_FORM and step is not None:
                 step.take_keyboard()
         self.refresh()
 
@@ -137,15 +158,17 @@ class StartWidget(DockWidget):
             # This saves the case, and takes its layers out of the way.
             review.finish()
             self.steps.close_step("review")
-        if job.first.do in (Do.BATCH, Do.LABEL_FOLDER):
-            self.take(job.first, Focus(folder=path))
+        if job.first.action in (Action.BATCH, Action.LABEL_FOLDER):
+            self.take(job.first, FocusedLayers(folder=path))
             return
-        open_first = self.taking.open_folder if job.asks_for_folder else self.taking.open_alone
+        open_first = (
+            self.dispatcher.open_folder if job.asks_for_folder else self.dispatcher.open_alone
+        )
         open_first(path, partial(self.take, job.first))
 
-    def situation(self, focus: Focus) -> Situation:
+    def viewer_state(self, focus: FocusedLayers) -> ViewerState:
         """What the layers say, with how far a batch and a review have come."""
-        now = situation_of(focus)
+        now = describe_layers(focus)
         batch, review = (find_widget(self.viewer, name) for name in ("batch", "review"))
         session = None if review is None else review.session
         if session is not None:
@@ -163,8 +186,8 @@ class StartWidget(DockWidget):
     def refresh(self) -> None:
         """Offer what suits the layers now."""
         self._soon.stop()
-        focus = focus_of(self.viewer, self.taking.study)
-        now = self.situation(focus)
+        focus = find_focused_layers(self.viewer, self.dispatcher.study)
+        now = self.viewer_state(focus)
         step = self.steps.current
         titles = self.steps.titles()
         self._seen.say(_described(focus, now))
@@ -172,7 +195,7 @@ class StartWidget(DockWidget):
             return
         self._shown = state
         found = offers(now)
-        warm_up(*(each.row for each in found if each.row))
+        warm_up(*(each.entry_name for each in found if each.entry_name))
         self.next.fill(
             Card(each.title, each.detail, partial(self.take, each), is_likeliest=each is found[0])
             for each in found
@@ -180,15 +203,15 @@ class StartWidget(DockWidget):
         self.open_steps.fill(
             button(title, partial(self.steps.show_step, name)) for name, title in titles.items()
         )
-        ways = onward(now, step) if step else []
+        ways = follow_up_offers(now, step) if step else []
         is_due = now.is_reviewed or step != "review"
-        self.onward.fill(self._way_on(e, is_likeliest=is_due and e is ways[0]) for e in ways)
+        self.follow_ups.fill(self._way_on(e, is_likeliest=is_due and e is ways[0]) for e in ways)
         if self._other_jobs.heading.isHidden() == bool(found) or not found:
             self._other_jobs.heading.setVisible(bool(found))
             self._other_jobs.set_open(not found)
 
     def _way_on(self, offer: Offer, *, is_likeliest: bool) -> QPushButton:
-        made = button(offer.brief, partial(self.take, offer), offer.detail)
+        made = button(offer.short_title, partial(self.take, offer), offer.detail)
         made.setMinimumWidth(60)
         made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         made.setStyleSheet(LIKELIEST * is_likeliest)
@@ -248,15 +271,15 @@ class StartWidget(DockWidget):
     def _ask_for_files(self) -> None:
         start = str(start_folder(self.viewer))
         for path in QFileDialog.getOpenFileNames(self.native, "Open", start)[0]:
-            self.taking.open(Path(path))
+            self.dispatcher.open(Path(path))
 
     def _ask_for_folder(self) -> None:
         start = str(start_folder(self.viewer))
         if path := QFileDialog.getExistingDirectory(self.native, "Open a folder", start):
-            self.taking.open_folder(Path(path))
+            self.dispatcher.open_folder(Path(path))
 
 
-def _described(focus: Focus, now: Situation) -> str:
+def _described(focus: FocusedLayers, now: ViewerState) -> str:
     """The heading over the offers."""
     if now.is_on_study:
         return "The batch has finished" if now.n_batched else "A folder is under review"

@@ -37,7 +37,7 @@ class Mode(StrEnum):
     CHECKERBOARD = "Checkerboard"
 
 
-class Comparison(QWidget):
+class ScanComparison(QWidget):
     """Shows a scan that the top one hides. It changes neither of their layers."""
 
     changed = Signal()

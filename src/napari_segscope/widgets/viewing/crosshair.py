@@ -10,8 +10,8 @@ from qtpy.QtWidgets import QWidget
 
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.viewing import drawing
-from napari_segscope.widgets.viewing.framing import canvas_frame
 from napari_segscope.widgets.viewing.state import state_of, top_image
+from napari_segscope.widgets.viewing.viewport import canvas_viewport
 
 
 class Crosshair(QWidget):
@@ -53,10 +53,10 @@ class Crosshair(QWidget):
             self.resize(event.size())
         return False
 
-    def spot(self) -> QPointF:
+    def crosshair_position(self) -> QPointF:
         """Where on the canvas the viewer's point is."""
         dims = self._viewer.dims
-        frame = canvas_frame(self._viewer, (self.height(), self.width()))
+        frame = canvas_viewport(self._viewer, (self.height(), self.width()))
         return frame.to_screen(np.take(dims.point, dims.displayed))
 
     def paintEvent(self, event: Any) -> None:
@@ -69,5 +69,5 @@ class Crosshair(QWidget):
         if state_of(viewer).beside is not None and image is not None:
             drawing.draw_caption(painter, self.rect(), image.name)
         painter.setOpacity(0.7)
-        drawing.draw_crosshair(painter, self.spot(), self.width(), self.height())
+        drawing.draw_crosshair(painter, self.crosshair_position(), self.width(), self.height())
         painter.end()

@@ -22,7 +22,7 @@ _Align = Qt.AlignmentFlag
 
 
 @dataclass(frozen=True)
-class Frame:
+class Viewport:
     """The part of a plane that a view shows. Pairs are down, then across."""
 
     centre: tuple[float, ...]
@@ -45,10 +45,10 @@ class Frame:
         return self.centre[0] + down, self.centre[1] + across
 
 
-def picture_of(layer: Image | Labels, values: Array) -> QImage:
+def plane_to_qimage(layer: Image | Labels, values: Array) -> QImage:
     """A plane's values in the layer's colours, a pixel for each."""
     if isinstance(layer, Labels):
-        return label_picture(layer, outlines(values, layer.contour) if layer.contour else values)
+        return labels_to_qimage(layer, outlines(values, layer.contour) if layer.contour else values)
     low, high = layer.contrast_limits
     shades = np.subtract(values, low, dtype=np.float32)
     shades *= (_NO_VALUE - 1) / (high - low)
@@ -65,7 +65,7 @@ def picture_of(layer: Image | Labels, values: Array) -> QImage:
     return _looked_up(table, codes)
 
 
-def label_picture(layer: Labels, values: Array) -> QImage:
+def labels_to_qimage(layer: Labels, values: Array) -> QImage:
     """Labels in their colours, clear where they are 0."""
     codes, labels = pd.factorize(values.ravel())
     return _looked_up(layer.colormap.map(labels), codes.reshape(values.shape))
@@ -104,7 +104,7 @@ def _as_picture(pixels: Array, kind: QImage.Format) -> QImage:
 
 
 def draw_layer(
-    painter: QPainter, frame: Frame, layer: Image | Labels, plane: Plane, picture: QImage
+    painter: QPainter, frame: Viewport, layer: Image | Labels, plane: Plane, picture: QImage
 ) -> None:
     """Lay a plane's picture over what is drawn. Images are interpolated across thick slices."""
     is_smooth = isinstance(layer, Image) and (

@@ -10,7 +10,7 @@ from qtpy.QtGui import QImage
 
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.layers import PLACEMENT
-from napari_segscope.widgets.viewing.drawing import picture_of
+from napari_segscope.widgets.viewing.drawing import plane_to_qimage
 from napari_segscope.widgets.viewing.planes import Plane, cut_plane
 
 _CHANGES_PLANE = "data", "visible", *PLACEMENT
@@ -64,7 +64,7 @@ class PlaneCache:
         if plane is None:
             return None
         if layer not in self._pictures:
-            self._pictures[layer] = picture_of(layer, plane.values)
+            self._pictures[layer] = plane_to_qimage(layer, plane.values)
         return plane, self._pictures[layer]
 
     def _follow(self, layer: Image | Labels) -> None:

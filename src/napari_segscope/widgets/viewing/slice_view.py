@@ -10,8 +10,7 @@ from qtpy.QtWidgets import QSizePolicy, QWidget
 
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.viewing import drawing
-from napari_segscope.widgets.viewing.drawing import Frame
-from napari_segscope.widgets.viewing.framing import canvas_frame, frame_like_canvas
+from napari_segscope.widgets.viewing.drawing import Viewport
 from napari_segscope.widgets.viewing.mouse import (
     WHEEL_NOTCH,
     WINDOW_BUTTONS,
@@ -20,6 +19,7 @@ from napari_segscope.widgets.viewing.mouse import (
 )
 from napari_segscope.widgets.viewing.plane_cache import PlaneCache
 from napari_segscope.widgets.viewing.state import layers_drawn, scan_in_view, state_of, top_image
+from napari_segscope.widgets.viewing.viewport import canvas_viewport, viewport_like_canvas
 
 # One notch of the wheel zooms by this factor, as it does on napari's canvas.
 _ZOOM_PER_NOTCH = 1.23
@@ -36,9 +36,9 @@ class SliceView(QWidget):
         self._is_twin = is_twin
         self.axes: tuple[int, ...] = ()
         """The world axes across the plane, down its rows and along its columns; none in 2D."""
-        self.picture = QImage()
+        self.rendering = QImage()
         """The layers as they were last drawn, without the crosshair and the letters."""
-        self._frame: Frame | None = None
+        self._frame: Viewport | None = None
         self._is_stale = True
         self._planes = PlaneCache(dock.viewer, self._outdate)
         self._wheel = SliceWheel(dock.viewer)
@@ -69,7 +69,7 @@ class SliceView(QWidget):
         """The image that it shows on top."""
         return self._state.beside if self._is_twin else top_image(self._viewer.layers)
 
-    def spot(self) -> QPointF:
+    def crosshair_position(self) -> QPointF:
         """Where on the widget the viewer's point is."""
         return self._framed().to_screen(np.take(self._viewer.dims.point, self.axes[1:]))
 
@@ -128,16 +128,16 @@ class SliceView(QWidget):
         self._is_stale = True
         self.update()
 
-    def _framed(self) -> Frame:
+    def _framed(self) -> Viewport:
         frame = self._wanted_frame()
         if frame != self._frame:
             self._frame = frame
             self._is_stale = True
         return frame
 
-    def _wanted_frame(self) -> Frame:
+    def _wanted_frame(self) -> Viewport:
         """As much as the canvas shows. It moves only when the point would leave the view."""
-        frame = frame_like_canvas(self._viewer, self.axes[1:], (self.height(), self.width()))
+        frame = viewport_like_canvas(self._viewer, self.axes[1:], (self.height(), self.width()))
         before = self._frame
         if before is None or (before.zoom, before.size) != (frame.zoom, frame.size):
             return frame
@@ -148,10 +148,10 @@ class SliceView(QWidget):
         frame = self._framed()
         has_moved = self._planes.move_to(self.axes[1:])
         if has_moved or self._is_stale:
-            self.picture = self._rendered(frame)
+            self.rendering = self._rendered(frame)
             self._is_stale = False
-        painter.drawImage(0, 0, self.picture)
-        drawing.draw_crosshair(painter, self.spot(), self.width(), self.height())
+        painter.drawImage(0, 0, self.rendering)
+        drawing.draw_crosshair(painter, self.crosshair_position(), self.width(), self.height())
         first = self._viewer.dims.ndim - 3
         if scan_in_view(self._viewer.layers) is not None and min(self.axes) >= first:
             in_space = tuple(axis - first for axis in self.axes[1:])
@@ -161,7 +161,7 @@ class SliceView(QWidget):
         if self._state.beside is not None and image is not None:
             drawing.draw_caption(painter, self.rect(), image.name)
 
-    def _rendered(self, frame: Frame) -> QImage:
+    def _rendered(self, frame: Viewport) -> QImage:
         ratio = self.devicePixelRatioF()
         picture = QImage(self.size() * ratio, QImage.Format.Format_RGB32)
         picture.setDevicePixelRatio(ratio)
@@ -193,5 +193,5 @@ class CanvasTwin(SliceView):
         order = self._viewer.dims.order
         self.show_plane(tuple(order[-3:]) if len(order) > 2 else ())
 
-    def _wanted_frame(self) -> Frame:
-        return canvas_frame(self._viewer, (self.height(), self.width()))
+    def _wanted_frame(self) -> Viewport:
+        return canvas_viewport(self._viewer, (self.height(), self.width()))

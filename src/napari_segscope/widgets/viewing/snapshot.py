@@ -20,8 +20,7 @@ from napari_segscope.widgets.base.keys import DockKeys, once_per_press
 from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.paths import ask_to_save
 from napari_segscope.widgets.viewing import drawing
-from napari_segscope.widgets.viewing.drawing import Frame
-from napari_segscope.widgets.viewing.framing import centre_for
+from napari_segscope.widgets.viewing.drawing import Viewport
 from napari_segscope.widgets.viewing.planes import PLANES, Plane, cut_plane
 from napari_segscope.widgets.viewing.state import (
     Ruler,
@@ -30,6 +29,7 @@ from napari_segscope.widgets.viewing.state import (
     state_of,
     top_image,
 )
+from napari_segscope.widgets.viewing.viewport import centre_for
 
 KEY = "S"
 PANE = 700
@@ -106,7 +106,7 @@ def _draw_view(
     axes = tuple(viewer.dims.ndim - 3 + axis for axis in in_space)
     zoom = PANE / _field_of_view(viewer, image)
     centre = centre_for(viewer, axes, np.full(2, PANE / zoom))
-    frame = Frame(tuple(centre), zoom, (PANE, PANE))
+    frame = Viewport(tuple(centre), zoom, (PANE, PANE))
     for layer in layers_drawn(viewer.layers, twin):
         plane = cut_plane(layer, viewer.dims, axes)
         if plane is None or record_of(layer).edits.is_scribbles:
@@ -114,9 +114,9 @@ def _draw_view(
         if isinstance(layer, Labels):
             edges = drawing.outlines(_on_screen(plane, frame), _OUTLINE_WIDTH)
             inner = edges[_OUTLINE_WIDTH:-_OUTLINE_WIDTH, _OUTLINE_WIDTH:-_OUTLINE_WIDTH]
-            painter.drawImage(0, 0, drawing.label_picture(layer, inner))
+            painter.drawImage(0, 0, drawing.labels_to_qimage(layer, inner))
         else:
-            picture = drawing.picture_of(layer, plane.values)
+            picture = drawing.plane_to_qimage(layer, plane.values)
             drawing.draw_layer(painter, frame, layer, plane, picture)
     for ruler in state_of(viewer).rulers:
         if _lies_in_plane(ruler, viewer, axes):
@@ -136,7 +136,7 @@ def _field_of_view(viewer: Any, image: Image) -> float:
     return float(on_canvas if is_zoomed else sides.max())
 
 
-def _on_screen(plane: Plane, frame: Frame) -> Array:
+def _on_screen(plane: Plane, frame: Viewport) -> Array:
     """The labels at each pixel of a view and of a rim, so that its edge gets no outline."""
     pixels = np.arange(-_OUTLINE_WIDTH, PANE + _OUTLINE_WIDTH) + 0.5
     places = frame.to_world(pixels, pixels)
@@ -163,7 +163,7 @@ def _lies_in_plane(ruler: Ruler, viewer: Any, axes: tuple[int, ...]) -> bool:
     return bool((np.round(ends)[:, across] == point[across]).all())
 
 
-def _draw_ruler(painter: QPainter, frame: Frame, ruler: Ruler, axes: list[int]) -> None:
+def _draw_ruler(painter: QPainter, frame: Viewport, ruler: Ruler, axes: list[int]) -> None:
     """Draw the line, and its length beyond its second end but within the view."""
     places = (np.take(ruler.layer.data_to_world(end), axes) for end in ruler.ends)
     line = QLineF(*map(frame.to_screen, places))

@@ -15,11 +15,11 @@ from napari_segscope.core.prepared_image import brightness
 from napari_segscope.widgets import key_names
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.annotate.filling import paint
+from napari_segscope.widgets.annotate.fill_tool import paint
 from napari_segscope.widgets.annotate.pointer import (
-    holding_mouse,
+    capture_mouse,
+    drag_positions,
     line_through,
-    positions,
     shown_axes,
 )
 from napari_segscope.widgets.annotate.toolbox import Tool
@@ -64,7 +64,7 @@ class RangeTool(Tool):
             self._ranged = id(image)
             self.lowest.value = _rounded(np.mean(image.contrast_limits))
             self.highest.value = None
-        undo.enter_context(holding_mouse(self.workspace.viewer, layer, self._drag))
+        undo.enter_context(capture_mouse(self.workspace.viewer, layer, self._drag))
         layer.cursor = "circle"
         undo.callback(self._put_down, layer)
 
@@ -85,7 +85,7 @@ class RangeTool(Tool):
         radii = np.zeros(layer.ndim)
         path = list[Any]()
         radii[axes] = (layer.brush_size // 2 + 0.5) * steps.min() / steps
-        for point in positions(layer, event):
+        for point in drag_positions(layer, event):
             path = [*path[-1:], point]
             pixels = swept(line_through(layer, path), radii, layer.data.shape)
             yield pixels, _brightness_at(self._pixels, pixels)

@@ -14,7 +14,7 @@ from napari_segscope.widgets.base.parts import CollapsibleSection
 from napari_segscope.widgets.base.table import in_units_of
 
 
-class Sizes(CollapsibleSection):
+class SizeTable(CollapsibleSection):
     """Label, name, count, and area or volume of the labels as they are now."""
 
     def __init__(self, workspace: Workspace) -> None:

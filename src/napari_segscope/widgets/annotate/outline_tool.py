@@ -22,7 +22,7 @@ from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.edits import require_fit, take_new_label, write_into
 from napari_segscope.widgets.annotate.open_ends import OpenEndMarks
-from napari_segscope.widgets.annotate.pointer import holding_mouse, positions, shown_axes
+from napari_segscope.widgets.annotate.pointer import capture_mouse, drag_positions, shown_axes
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.columns import MIN_MILLILITRES
@@ -105,7 +105,7 @@ class OutlineTool(Tool):
         self._layer = layer
         undo.callback(self._put_down)
         undo.enter_context(connected(tracker_of(layer).edited, self._on_edit))
-        undo.enter_context(holding_mouse(self.workspace.viewer, layer, self._drag))
+        undo.enter_context(capture_mouse(self.workspace.viewer, layer, self._drag))
         undo.enter_context(bound_key(layer, "Enter", lambda _: self.finish()))
         undo.enter_context(bound_key(layer, KeyMod.CtrlCmd | KeyCode.KeyZ, self._undo))
         self._follow_undo()
@@ -163,7 +163,7 @@ class OutlineTool(Tool):
         is_outside = "Shift" in event.modifiers
         pressed_at = np.array(event.pos)
         is_drag = False
-        for point in positions(layer, event):
+        for point in drag_positions(layer, event):
             points.append(np.rint(point))
             is_drag = is_drag or np.abs(event.pos - pressed_at).max() > _LEAST_DRAG
             if is_drag:

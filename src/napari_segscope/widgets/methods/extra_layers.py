@@ -36,7 +36,7 @@ class _Plane(NamedTuple):
     look: dict[str, Any]
 
 
-class Extras:
+class ExtraLayers:
     """A tick box for each further image that a method has, and the layers of those ticked."""
 
     def __init__(self, viewer: Any, titles: Mapping[str, str]) -> None:

@@ -13,7 +13,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.class_style import tint_options
 from napari_segscope.widgets.adapters.record import record_of
-from napari_segscope.widgets.annotate.suspecting import RING, Suspects
+from napari_segscope.widgets.annotate.suspect_objects import RING_STYLE, SuspectObjectMarks
 from napari_segscope.widgets.annotate.toolbox import toggle
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.overlay_layer import OverlayLayer
@@ -21,7 +21,7 @@ from napari_segscope.widgets.base.overlay_layer import OverlayLayer
 _RED = 255, 0, 0
 
 
-class Doubts:
+class UncertaintyDisplay:
     """Follows the result behind the chosen labels. What was seen stays seen when that changes."""
 
     def __init__(self, workspace: Workspace) -> None:
@@ -32,7 +32,7 @@ class Doubts:
         self._map = OverlayLayer(workspace.dock, workspace.session.keeping_selection)
         self._ring = OverlayLayer(workspace.dock, workspace.session.keeping_selection)
         self._task = workspace.new_task()
-        self._suspects = Suspects(workspace)
+        self._suspects = SuspectObjectMarks(workspace)
         self._result: Any = None
         self._doubts: Array | None = None
         self._tour: Tour | None = None
@@ -60,7 +60,7 @@ class Doubts:
             self._workspace.note.say("No doubtful place is left to see.")
             return
         layers.reveal(self._workspace.viewer, layer, place)
-        self._ring.show(Points, np.array([place]), layer, "doubtful place", **RING)
+        self._ring.show(Points, np.array([place]), layer, "doubtful place", **RING_STYLE)
         self._workspace.note.say(f"Doubtful place at {', '.join(map(str, place))}.")
 
     def _refresh(self) -> None:

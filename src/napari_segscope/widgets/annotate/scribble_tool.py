@@ -23,7 +23,12 @@ from napari_segscope.widgets.adapters.layer_order import bring_forward, move_to_
 from napari_segscope.widgets.adapters.record import REPORT, record_of
 from napari_segscope.widgets.adapters.shown_result import ShownResult
 from napari_segscope.widgets.annotate.model_buttons import ModelButtons
-from napari_segscope.widgets.annotate.pointer import line_through, listed, positions, shown_axes
+from napari_segscope.widgets.annotate.pointer import (
+    drag_positions,
+    line_through,
+    registered_callback,
+    shown_axes,
+)
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.form import Fields, Form
@@ -74,7 +79,9 @@ class ScribbleTool(Tool):
         workspace.dock.listen(self.session.mask_chosen, workspace.attempt(self._update_if_started))
         workspace.dock.listen(self.session.layers_changed, self._watch_scribbles)
         closing = ExitStack()
-        closing.enter_context(listed(workspace.viewer.mouse_drag_callbacks, _hold_brush_strokes))
+        closing.enter_context(
+            registered_callback(workspace.viewer.mouse_drag_callbacks, _hold_brush_strokes)
+        )
         for end in (closing.close, self._watch.close, self._soon.stop):
             workspace.dock.on_close(end)
         self._watch_scribbles()
@@ -247,7 +254,7 @@ def _hold_brush_strokes(viewer: Any, event: Any) -> Iterator[None]:
         return
     label = layer.selected_label * (layer.mode == "paint")
     points = []
-    for point in positions(layer, event):
+    for point in drag_positions(layer, event):
         points.append(point)
         yield
     axes = list(shown_axes(viewer, layer, layer.n_edit_dimensions))

@@ -18,7 +18,7 @@ from napari_segscope.widgets.base.parts import button, row
 _LEAST_BUTTON_WIDTH = 40
 
 
-class Onward:
+class NextStepButtons:
     """A row of buttons, for the labels being annotated."""
 
     def __init__(self, workspace: Workspace) -> None:

@@ -19,7 +19,7 @@ from napari_segscope.widgets.adapters.class_style import classes_of, style_of
 from napari_segscope.widgets.adapters.edits import write_into
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
-from napari_segscope.widgets.annotate.pointer import holding_mouse, line_through, positions
+from napari_segscope.widgets.annotate.pointer import capture_mouse, drag_positions, line_through
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.dock import reporting
@@ -64,7 +64,7 @@ class FillTool(Tool):
         self._layer = layer
         self.session.prepare_to_paint()
         self._prepare()
-        undo.enter_context(holding_mouse(self.workspace.viewer, layer, self._drag))
+        undo.enter_context(capture_mouse(self.workspace.viewer, layer, self._drag))
 
     def resize(self, steps: int) -> None:
         """Make the superpixels coarser, or with negative steps finer."""
@@ -141,7 +141,7 @@ def fill_along(
     path: list[Any] = []
     label = 0 if erasing else layer.selected_label
     with layer.block_history(), suppress(GeneratorExit):
-        for point in positions(layer, event):
+        for point in drag_positions(layer, event):
             path = [*path[-1:], point]
             for part, pixels in patches.along(line_through(layer, path), label, layer.data, filled):
                 filled[part] = paint(layer, pixels, erasing)

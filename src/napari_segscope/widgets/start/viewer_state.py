@@ -28,7 +28,7 @@ from napari_segscope.widgets.adapters.shape_regions import shapes_for
 from napari_segscope.widgets.adapters.source_files import source_file
 from napari_segscope.widgets.adapters.stains import has_several_stains
 from napari_segscope.widgets.model.object_class_tracker import dab_threshold
-from napari_segscope.widgets.start.offers import METHOD_NAMES, Picture, Situation
+from napari_segscope.widgets.start.offers import METHOD_NAMES, ImageType, ViewerState
 
 # DAB lets through at least this many times more red than blue, and a yellowed slide does not.
 _BROWN_RATIO = 1.25
@@ -41,7 +41,7 @@ _EMPTY = 0.06
 
 
 @dataclass(frozen=True)
-class Focus:
+class FocusedLayers:
     """The layers that the next step is for."""
 
     image: Image | None = None
@@ -62,7 +62,7 @@ class Focus:
     """The layer of the regions that are drawn on the image."""
 
 
-def focus_of(viewer: Any, study: Path | None = None) -> Focus:
+def find_focused_layers(viewer: Any, study: Path | None = None) -> FocusedLayers:
     """The selected layer or else the top one, with what belongs to it."""
     stack = viewer.layers
     active = viewer.layers.selection.active
@@ -70,7 +70,7 @@ def focus_of(viewer: Any, study: Path | None = None) -> Focus:
         e for e in stack[::-1] if isinstance(e, Image | Labels) and not record_of(e).is_overlay
     ]
     if not usable:
-        return Focus()
+        return FocusedLayers()
     lead = max(usable, key=lambda each: (each is active, each.visible))
     image = _image_of(lead, stack)
     if isinstance(active, Shapes) and image is not None and lineage.uncropped_image(image) in stack:
@@ -98,7 +98,7 @@ def focus_of(viewer: Any, study: Path | None = None) -> Focus:
     truth = next(references, None)
     n_scribbled = sum(map(lineage.is_scribbles, usable))
     has_channels = image is not None and has_several_stains(image, stack)
-    focus = Focus(
+    focus = FocusedLayers(
         image, labels, scribbles, truth, file, folder, is_study, n_scribbled, mask, has_channels
     )
     if image is None or lineage.uncropped_image(image) is not image or scans.is_scan(image):
@@ -108,13 +108,13 @@ def focus_of(viewer: Any, study: Path | None = None) -> Focus:
     return replace(focus, shapes=shapes_for(image, viewer))
 
 
-def situation_of(focus: Focus) -> Situation:
+def describe_layers(focus: FocusedLayers) -> ViewerState:
     """It reads few of the image's pixels, and judges labels only once for each revision."""
     image = focus.image
     labels = focus.labels
     scribbles = focus.scribbles
-    now = Situation(
-        picture=picture_of(image) if image else None,
+    now = ViewerState(
+        image_type=guess_image_type(image) if image else None,
         folder=focus.folder.name if focus.folder and _has_others(focus) else "",
         is_study=focus.is_study,
         has_channels=focus.has_channels,
@@ -129,7 +129,7 @@ def situation_of(focus: Focus) -> Situation:
         return now
     provenance = record_of(labels).provenance
     methods = [step.method for step in provenance.recipe().steps] if provenance else []
-    is_on_head = now.picture in (Picture.HEAD, Picture.FLAIR)
+    is_on_head = now.image_type in (ImageType.HEAD, ImageType.FLAIR)
     is_opened_finding = is_on_head and is_external(labels) and labels is not focus.mask
     return replace(
         now,
@@ -138,40 +138,41 @@ def situation_of(focus: Focus) -> Situation:
         is_copy=whole_labels(labels) is not None,
         made_by=next((name for name in reversed(methods) if name in METHOD_NAMES), ""),
         keeps_results=provenance is not None and len(provenance.whole_recipe) > 1,
-        has_brown=now.picture is Picture.STAINED and _has_brown(image),
+        has_brown=now.image_type is ImageType.STAINED and _has_brown(image),
         is_scored=dab_threshold(labels) is not None,
         is_drawn=lineage.follows_scribbles(labels),
-        n_taught=focus.n_scribbled * bool(scribbles and lineage.are_paired(scribbles, labels)),
+        n_training_images=focus.n_scribbled
+        * bool(scribbles and lineage.are_paired(scribbles, labels)),
         has_reference=focus.truth is not None,
     )
 
 
-def picture_of(image: Image) -> Picture:
+def guess_image_type(image: Image) -> ImageType:
     """A volume is judged by its size, a picture by its colours."""
     shape = layers.shape_of(image)[layers.is_series(image) :]
     if len(shape) > 2 and min(shape[-3:]) > 1:
         if layers.length_unit(image) is None:
-            return Picture.VOLUME
+            return ImageType.VOLUME
         if is_head(image):
-            return Picture.FLAIR if is_flair(image) else Picture.HEAD
+            return ImageType.FLAIR if is_flair(image) else ImageType.HEAD
         is_fine = np.array(layers.spacing(image, "mm"))[-3:].min() < _FINEST_SCAN_MM
-        return Picture.STACK if is_fine else Picture.VOLUME
+        return ImageType.STACK if is_fine else ImageType.VOLUME
     if (sample := subsample(image)) is None:
-        return Picture.PHOTOGRAPH if image.rgb else Picture.GREY
+        return ImageType.PHOTOGRAPH if image.rgb else ImageType.GREY
     colours = (sample[..., :3] if image.rgb else sample[..., None]).astype(np.float32)
     colours = np.nan_to_num(colours.reshape(-1, colours.shape[-1]), posinf=0, neginf=0)
     low, quarter, middle, high = np.percentile(colours.max(axis=1), (1, 25, 50, 99.9))
     if middle - low < _DARK * (high - low) and quarter - low < _EMPTY * (high - low):
-        return Picture.FLUORESCENT
+        return ImageType.FLUORESCENT
     if not np.ptp(colours, axis=1).any():
-        return Picture.GREY
+        return ImageType.GREY
     # Haematoxylin and eosin both absorb green most, out of a bright field.
     red, green, blue = colours[colours[:, 1] <= np.percentile(colours[:, 1], 10)].mean(axis=0)
     has_eosin = green < min(red, blue) and 2 * middle > high
     # An immunostain is brown or blue on a slide that is nearly white.
     is_pale = quarter > 0.55 * high and np.percentile(colours.min(axis=1), 75) > 0.6 * high
     is_immunostain = is_pale and green < max(red, blue)
-    return Picture.STAINED if has_eosin or is_immunostain else Picture.PHOTOGRAPH
+    return ImageType.STAINED if has_eosin or is_immunostain else ImageType.PHOTOGRAPH
 
 
 def _is_of_a_large_one(image: Image) -> bool:
@@ -190,7 +191,7 @@ def _has_brown(image: Image | None) -> bool:
     return bool(is_brown.mean() > _LEAST_BROWN)
 
 
-def _has_others(focus: Focus) -> bool:
+def _has_others(focus: FocusedLayers) -> bool:
     """Whether the folder seems to hold another image. What is named after this one is not one."""
     if focus.file is None or focus.folder is None or focus.file.parent != focus.folder:
         return True

@@ -11,8 +11,8 @@ from napari_segscope.annotation.strokes import Indices, trace
 from napari_segscope.core.parameters import Array
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.annotate.click_queue import ClickQueue
-from napari_segscope.widgets.annotate.objects import LineTool
-from napari_segscope.widgets.annotate.outlining import label_for_a_structure, size_text
+from napari_segscope.widgets.annotate.line_tools import LineTool
+from napari_segscope.widgets.annotate.outline_tool import label_for_a_structure, size_text
 from napari_segscope.widgets.annotate.pointer import shown_axes
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.model.annotation_session import holds_objects

@@ -10,7 +10,7 @@ from napari_segscope.segment.hmrf.methods import PRESETS
 from napari_segscope.segment.hmrf.regions import Regions
 from napari_segscope.widgets.adapters.call import Call
 from napari_segscope.widgets.base.dock import reporting
-from napari_segscope.widgets.methods.method import MethodWidget, Outcome
+from napari_segscope.widgets.methods.method import MethodOutput, MethodWidget
 
 _SLIDER_REACH = 100
 """Beyond this, or twice the count that was run, the slider would be too fine to aim with."""
@@ -37,7 +37,7 @@ class RegionWidget(MethodWidget):
         self._offer_slider(None)
         super().run()
 
-    def show_result(self, call: Call, result: Outcome) -> None:
+    def show_result(self, call: Call, result: MethodOutput) -> None:
         """Write the layers and fill the table, and offer the slider if there are merges."""
         super().show_result(call, result)
         if isinstance(regions := result.result, Regions) and regions.most > regions.fewest:

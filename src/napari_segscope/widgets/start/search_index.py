@@ -10,8 +10,8 @@ from pathlib import Path
 
 from napari_segscope import catalog
 from napari_segscope.widgets.start import offers
+from napari_segscope.widgets.start.keywords import KEYWORDS
 from napari_segscope.widgets.start.offers import Offer
-from napari_segscope.widgets.start.words import WORDS
 
 SUMMARIES = Path(__file__).with_name("summaries.json")
 """The first line of each function's docs, which is written with the manifest."""
@@ -60,12 +60,12 @@ def _index() -> dict[Offer, tuple[list[str], ...]]:
         is_taught = each is catalog.TRAIN
         rows[each.name] = replace(offers.TEACH, detail=summary) if is_taught else offer, each.group
     network = catalog.TRAIN_OBJECTS
-    rows[network.name] = replace(rows[network.name][0], row="review"), network.group
+    rows[network.name] = replace(rows[network.name][0], entry_name="review"), network.group
     rows |= {"outline": (offers.OUTLINE, ""), "save": (offers.SAVE, "")}
     rows |= {"draw_region": (offers.DRAW_REGION, ""), "region": (offers.REGION, "")}
     rows |= {each.tool: (each, "") for each in _VIEWING}
     return {
-        offer: ([offer.title, name], WORDS.get(name, "").split(","), [offer.detail, group])
+        offer: ([offer.title, name], KEYWORDS.get(name, "").split(","), [offer.detail, group])
         for name, (offer, group) in rows.items()
     }
 

@@ -17,7 +17,7 @@ from napari_segscope.annotation.strokes import trace
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.object_names import class_of
 from napari_segscope.widgets.adapters.class_style import class_names
-from napari_segscope.widgets.annotate.pointer import holding_mouse
+from napari_segscope.widgets.annotate.pointer import capture_mouse
 from napari_segscope.widgets.annotate.toolbox import Tool
 from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.dock import reporting
@@ -98,7 +98,7 @@ class ClassifyTool(Tool):
         undo.enter_context(connected(self._classifying.failed, self.workspace.note.explain))
         self._classifying.carry_to(layer)
         self._show()
-        undo.enter_context(holding_mouse(self.workspace.viewer, layer, self._on_press))
+        undo.enter_context(capture_mouse(self.workspace.viewer, layer, self._on_press))
 
     def choose(self, name: str) -> None:
         """Have the next clicks give this class."""

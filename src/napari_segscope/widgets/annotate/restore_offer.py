@@ -33,7 +33,7 @@ class RestoreOffer:
         self.native = column(self._heading, self.sessions, buttons)
         self.native.hide()
 
-    def look(self) -> None:
+    def list_sessions(self) -> None:
         """List what there is to restore."""
         self._leftovers = self._autosave.store.leftovers()
         self.sessions.clear()
@@ -55,7 +55,7 @@ class RestoreOffer:
         if is_open:
             self._remove_unused_pair()
         faults = self._autosave.restore(leftover)
-        self.look()
+        self.list_sessions()
         if faults:
             self._note.warn(" ".join(faults))
         else:
@@ -80,4 +80,4 @@ class RestoreOffer:
         answer = QMessageBox.question(self.native, "Discard unsaved labels", question)
         if answer == QMessageBox.StandardButton.Yes:
             self._autosave.store.discard(leftover)
-            self.look()
+            self.list_sessions()

@@ -1,6 +1,6 @@
 """What people call each tool, beyond its title, its function's name and its summary."""
 
-WORDS = {
+KEYWORDS = {
     "tissue": (
         "volume, brain volume, volumetry, grey matter, gray matter, white "
         "matter, GM, WM, CSF, MRI, T1, head, bias field, N4, FAST, atrophy"

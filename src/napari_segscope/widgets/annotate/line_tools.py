@@ -24,8 +24,8 @@ from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.edits import write_into
 from napari_segscope.widgets.annotate.click_queue import ClickQueue
 from napari_segscope.widgets.annotate.pointer import (
-    holding_mouse,
-    positions,
+    capture_mouse,
+    drag_positions,
     shown_axes,
 )
 from napari_segscope.widgets.annotate.toolbox import Tool
@@ -54,7 +54,7 @@ class LineTool(Tool):
         """Take the mouse."""
         self.draw(layer, [])
         undo.callback(self._line.remove)
-        undo.enter_context(holding_mouse(self.workspace.viewer, layer, self._drag))
+        undo.enter_context(capture_mouse(self.workspace.viewer, layer, self._drag))
 
     def draw(self, layer: Labels, points: Any) -> None:
         """Show a path over the layer."""
@@ -76,7 +76,7 @@ class LineTool(Tool):
 
     def _drag(self, layer: Labels, event: Any) -> Iterator[None]:
         points = []
-        for point in positions(layer, event):
+        for point in drag_positions(layer, event):
             points.append(point)
             if len(points) > 1 and self._line.layer is not None:
                 self.draw(layer, points)

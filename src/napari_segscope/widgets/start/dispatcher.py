@@ -23,11 +23,11 @@ from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.progress_dialog import run_with_progress
 from napari_segscope.widgets.base.regions import open_region, put_back
 from napari_segscope.widgets.base.save_button import ask_to_save_layer
-from napari_segscope.widgets.start.looking import Focus, focus_of
-from napari_segscope.widgets.start.offers import METHOD_NAMES, TEACH, Do, Offer
+from napari_segscope.widgets.start.offers import METHOD_NAMES, TEACH, Action, Offer
+from napari_segscope.widgets.start.viewer_state import FocusedLayers, find_focused_layers
 
 
-class Taking:
+class ActionDispatcher:
     """One method for each thing that an offer can do."""
 
     def __init__(self, start: DockWidget, note: Note) -> None:
@@ -38,26 +38,26 @@ class Taking:
         self.study: Path | None = None
         """The folder that was opened."""
 
-    def take(self, offer: Offer, focus: Focus) -> None:
+    def take(self, offer: Offer, focus: FocusedLayers) -> None:
         """Do what the offer says, for these layers."""
         {
-            Do.OPEN: self._open,
-            Do.BATCH: self._batch,
-            Do.BATCH_MODEL: self._batch_model,
-            Do.TEACH_NEXT: self._teach_next,
-            Do.SAVE_MODEL: lambda *_: self._annotate(focus).save_model(),
-            Do.SAVE: self._save,
-            Do.REVIEW: lambda *_: find_widget(self._viewer, "batch").review(),
-            Do.LABEL_FOLDER: self._label_folder,
-            Do.REPORT: lambda *_: find_widget(self._viewer, "batch").open_report(),
-            Do.TABLE: lambda *_: open_widget(self._viewer, "review").show_table(),
-            Do.EXPORT: lambda *_: open_widget(self._viewer, "review").show_export(),
-            Do.DRAW_REGION: self._draw_region,
-            Do.IN_REGION: self._in_region,
-            Do.ON_WHOLE: self._on_whole,
-            Do.MODEL_ON_WHOLE: self._model_on_whole,
-            Do.PUT_BACK: lambda *_: self._note.say(put_back(self._viewer, focus.labels)),
-        }[offer.do](offer, focus)
+            Action.OPEN: self._open,
+            Action.BATCH: self._batch,
+            Action.BATCH_MODEL: self._batch_model,
+            Action.TEACH_NEXT: self._teach_next,
+            Action.SAVE_MODEL: lambda *_: self._annotate(focus).save_model(),
+            Action.SAVE: self._save,
+            Action.REVIEW: lambda *_: find_widget(self._viewer, "batch").review(),
+            Action.LABEL_FOLDER: self._label_folder,
+            Action.REPORT: lambda *_: find_widget(self._viewer, "batch").open_report(),
+            Action.TABLE: lambda *_: open_widget(self._viewer, "review").show_table(),
+            Action.EXPORT: lambda *_: open_widget(self._viewer, "review").show_export(),
+            Action.DRAW_REGION: self._draw_region,
+            Action.IN_REGION: self._in_region,
+            Action.ON_WHOLE: self._on_whole,
+            Action.MODEL_ON_WHOLE: self._model_on_whole,
+            Action.PUT_BACK: lambda *_: self._note.say(put_back(self._viewer, focus.labels)),
+        }[offer.action](offer, focus)
 
     def open_folder(self, folder: Path, then: Callable[[], object] | None = None) -> None:
         """Open the first image of a folder, which stands for the rest; of DICOM, the chosen one."""
@@ -122,8 +122,8 @@ class Taking:
         layers.go_to(viewer, first, [(length - 1) // 2 for length in layers.shape_of(first)])
         layers.fill_canvas(viewer, first)
 
-    def _open(self, offer: Offer, focus: Focus) -> Any:
-        widget = open_widget(self._viewer, offer.row)
+    def _open(self, offer: Offer, focus: FocusedLayers) -> Any:
+        widget = open_widget(self._viewer, offer.entry_name)
         if offer.uses_mask:
             widget.choose_layers(image=focus.image, mask=focus.labels)
         elif offer.tool:  # which starts labels of its own, or goes on with them
@@ -137,30 +137,30 @@ class Taking:
             widget.choose_layers(image=focus.image, labels=focus.labels, truth=truth)
         return widget
 
-    def _draw_region(self, _: Offer, focus: Focus) -> None:
+    def _draw_region(self, _: Offer, focus: FocusedLayers) -> None:
         begin_drawing(self._viewer, _whole_image(focus))
         self._note.say("Drag a rectangle on the image. The layer's other shapes will do too.")
 
-    def _in_region(self, offer: Offer, focus: Focus) -> None:
+    def _in_region(self, offer: Offer, focus: FocusedLayers) -> None:
         whole = _whole_image(focus)
-        if offer.row in METHOD_NAMES:
-            widget = open_widget(self._viewer, offer.row)
+        if offer.entry_name in METHOD_NAMES:
+            widget = open_widget(self._viewer, offer.entry_name)
             widget.choose_layers(image=whole, mask=focus.shapes or IN_VIEW)
             return
         is_copied = focus.image is whole and not offer.tool
         image, labels = open_region(self._viewer, whole, focus.labels if is_copied else None)
         self._viewer.layers.selection.active = labels or image
-        if offer.row:
+        if offer.entry_name:
             self._open(offer, replace(focus, image=image, labels=labels))
 
-    def _on_whole(self, offer: Offer, focus: Focus) -> Any:
-        widget = open_widget(self._viewer, offer.row)
+    def _on_whole(self, offer: Offer, focus: FocusedLayers) -> Any:
+        widget = open_widget(self._viewer, offer.entry_name)
         widget.choose_layers(image=_whole_image(focus))
         if is_region(widget.form["mask"].value):
             widget.form["mask"].value = None
         return widget
 
-    def _model_on_whole(self, offer: Offer, focus: Focus) -> None:
+    def _model_on_whole(self, offer: Offer, focus: FocusedLayers) -> None:
         model = run_with_progress(self._annotate(focus).session.model())
         form = self._on_whole(offer, focus).form
         form["model"].value = model
@@ -168,12 +168,12 @@ class Taking:
         form["image"].value = first
         form["more_channels"].value = further
 
-    def _label_folder(self, offer: Offer, focus: Focus) -> None:
-        open_widget(self._viewer, offer.row).open_to_teach(focus.folder)
+    def _label_folder(self, offer: Offer, focus: FocusedLayers) -> None:
+        open_widget(self._viewer, offer.entry_name).open_to_teach(focus.folder)
 
-    def _batch(self, offer: Offer, focus: Focus) -> None:
-        if offer.row:
-            open_widget(self._viewer, "batch").take_over(io.Recipe(offer.row), focus.folder)
+    def _batch(self, offer: Offer, focus: FocusedLayers) -> None:
+        if offer.entry_name:
+            open_widget(self._viewer, "batch").take_over(io.Recipe(offer.entry_name), focus.folder)
         else:
             assert focus.labels is not None
             self._batch_like(focus.labels, focus.folder)
@@ -192,19 +192,19 @@ class Taking:
         masks_folder = Path(file).parent if file else None
         batch.take_over(recipe, folder, masks_folder, provenance.companions(), tried=provenance)
 
-    def _annotate(self, focus: Focus) -> Any:
+    def _annotate(self, focus: FocusedLayers) -> Any:
         annotate = find_widget(self._viewer, "annotate")
         if annotate is None:
             annotate = open_widget(self._viewer, "annotate")
         annotate.choose_layers(image=focus.image)
         return annotate
 
-    def _batch_model(self, _: Offer, focus: Focus) -> None:
+    def _batch_model(self, _: Offer, focus: FocusedLayers) -> None:
         model = run_with_progress(self._annotate(focus).session.model())
         recipe = io.Recipe(catalog.CLASSIFY.name, {"model": model})
         open_widget(self._viewer, "batch").take_over(recipe, focus.folder)
 
-    def _teach_next(self, offer: Offer, focus: Focus) -> None:
+    def _teach_next(self, offer: Offer, focus: FocusedLayers) -> None:
         assert focus.folder is not None
         stack = self._viewer.layers
         try:
@@ -219,17 +219,17 @@ class Taking:
         if path is None:
             raise SegscopeError(f"Every image in {focus.folder.name!r} is open; open another.")
         self._open_image(
-            images[paths.index(path)], lambda: self._open(TEACH, focus_of(self._viewer))
+            images[paths.index(path)], lambda: self._open(TEACH, find_focused_layers(self._viewer))
         )
 
-    def _save(self, _: Offer, focus: Focus) -> None:
+    def _save(self, _: Offer, focus: FocusedLayers) -> None:
         if focus.labels is None:
             raise SegscopeError("There are no labels to save; make or open some first.")
         if path := ask_to_save_layer(self._start, self._viewer, focus.labels):
             self._note.say(f"Saved {focus.labels.name!r} as {path}.")
 
 
-def _whole_image(focus: Focus) -> Image:
+def _whole_image(focus: FocusedLayers) -> Image:
     if focus.image is None:
         raise SegscopeError("Open an image first.")
     return lineage.uncropped_image(focus.image)

@@ -14,7 +14,7 @@ from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.labels_table import EditWatch
 from napari_segscope.widgets.base.overlay_layer import OverlayLayer
 
-RING = {"size": 24, "face_color": "transparent", "border_color": "yellow"}
+RING_STYLE = {"size": 24, "face_color": "transparent", "border_color": "yellow"}
 
 _SAME_PLACE = 6
 """In pixels. A place moves a little when the labels around it are corrected."""
@@ -28,7 +28,7 @@ _QUESTIONS = {
 }
 
 
-class Suspects:
+class SuspectObjectMarks:
     """Judges the chosen labels as they are now, so it needs no result and follows corrections."""
 
     def __init__(self, workspace: Workspace) -> None:
@@ -69,7 +69,7 @@ class Suspects:
 
     def _ring_all(self, layer: Labels, table: pd.DataFrame) -> None:
         if self._is_shown:
-            style = RING | {"border_color": "red"}
+            style = RING_STYLE | {"border_color": "red"}
             self._rings.show(Points, _places(table), layer, "doubt", **style)
 
     def _visit(self, layer: Labels, table: pd.DataFrame) -> None:
@@ -87,7 +87,7 @@ class Suspects:
         mistake = table["mistake"][unseen.argmax()]
         self._seen.append(place)
         layers.reveal(self._workspace.viewer, layer, tuple(place.tolist()))
-        self._ring.show(Points, place[None], layer, "doubtful place", **RING)
+        self._ring.show(Points, place[None], layer, "doubtful place", **RING_STYLE)
         self._workspace.note.say(f"{_QUESTIONS[mistake]} {unseen.sum() - 1:,} more to see.")
 
     def _with_table(self, use: Callable[[Labels, pd.DataFrame], None]) -> None:

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from napari_segscope import SegscopeError, geometry, io, metrics, samples, segment
 from napari_segscope.geometry import Scan
-from napari_segscope.geometry.grids import Misplaced, on_grid
+from napari_segscope.geometry.grids import MisplacedError, on_grid
 
 PHANTOM = samples.brain_phantom((40, 48, 44), noise=2)
 AFFINE = np.diag([*PHANTOM.spacing, 1])
@@ -80,7 +80,7 @@ def test_where_a_further_contrast_does_not_reach_nothing_is_labelled():
 
 def test_one_shape_in_another_place_is_a_question():
     moved = Scan.placed(TRUTH.data, motion([0, 0, 0], [0, 0, 2 * PHANTOM.spacing[2]]) @ AFFINE)
-    with pytest.raises(Misplaced, match="resample"):
+    with pytest.raises(MisplacedError, match="resample"):
         segment.kmeans(HEAD, mask=moved)
     answered = segment.kmeans(HEAD, mask=geometry.resample(moved, like=HEAD))
     np.testing.assert_array_equal(answered.labels[..., 2:] > 0, TRUTH.data[..., :-2] > 0)

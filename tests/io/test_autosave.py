@@ -4,15 +4,15 @@ import pytest
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io import autosave
-from napari_segscope.io.autosave import Copy, Store
+from napari_segscope.io.autosave import AutosaveStore, LayerCopy
 
 
 def copy(value, name="cells"):
-    return Copy({"labels": np.full((3, 4), value, np.uint32)}, {"name": name})
+    return LayerCopy({"labels": np.full((3, 4), value, np.uint32)}, {"name": name})
 
 
 def ended_session(root, **copies):
-    store = Store(root)
+    store = AutosaveStore(root)
     for key, each in copies.items():
         store.save(key, each)
     store.close()
@@ -20,14 +20,14 @@ def ended_session(root, **copies):
 
 
 def test_running_sessions_leave_each_other_alone(tmp_path):
-    first, second = Store(tmp_path), Store(tmp_path)
+    first, second = AutosaveStore(tmp_path), AutosaveStore(tmp_path)
     first.save("a", copy(1))
     second.save("a", copy(2))
     assert first.leftovers() == second.leftovers() == []
     first.close()
     (leftover,) = second.leftovers()
     assert leftover.names == ("cells",)
-    third = Store(tmp_path)
+    third = AutosaveStore(tmp_path)
     assert third.adopt(leftover)[0]["a"].arrays["labels"].max() == 1
     assert second.adopt(leftover) == ({}, [])
     assert second.leftovers() == []
@@ -37,7 +37,7 @@ def test_running_sessions_leave_each_other_alone(tmp_path):
 def test_what_was_restored_survives_a_second_crash(tmp_path):
     ended_session(tmp_path, a=copy(4_000_000_000, "../=1+1"))
     for _ in range(2):
-        store = Store(tmp_path)
+        store = AutosaveStore(tmp_path)
         (leftover,) = store.leftovers()
         restored = store.adopt(leftover)[0]["a"]
         store.close()
@@ -50,7 +50,7 @@ def test_a_failed_write_leaves_the_earlier_copy(tmp_path, monkeypatch):
         file.write(b"PK")
         raise OSError(28, "No space left on device")
 
-    store = Store(tmp_path)
+    store = AutosaveStore(tmp_path)
     store.save("a", copy(1))
     monkeypatch.setattr(np, "savez_compressed", fill_the_disk)
     with pytest.raises(SegscopeError, match="No space"):
@@ -65,7 +65,7 @@ def test_damaged_and_newer_copies_stay_until_discarded(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(autosave, "VERSION", autosave.VERSION + 1)
         (ended_session(tmp_path, new=copy(2)) / "new.npz").rename(folder / "new.npz")
-    store = Store(tmp_path)
+    store = AutosaveStore(tmp_path)
     copies, (damaged, newer) = store.adopt(*store.leftovers())
     assert list(copies) == ["good"]
     assert "damaged" in damaged
@@ -76,6 +76,8 @@ def test_damaged_and_newer_copies_stay_until_discarded(tmp_path, monkeypatch):
 
 @pytest.mark.filterwarnings("error")
 def test_a_chunked_array_is_saved_as_its_pixels(tmp_path):
-    folder = ended_session(tmp_path, a=Copy({"labels": da.ones((4, 4), chunks=2)}, {"name": "a"}))
+    folder = ended_session(
+        tmp_path, a=LayerCopy({"labels": da.ones((4, 4), chunks=2)}, {"name": "a"})
+    )
     with np.load(folder / "a.npz") as file:
         assert file["labels"].sum() == 16

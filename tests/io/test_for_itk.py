@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from napari_segscope import SegscopeError, io
-from napari_segscope.io.classes import classes_text, completed
+from napari_segscope.io.classes import classes_text, normalize_classes
 from tests.io import made
 
 SHAPES = [(6, 9), (7, 7), (4, 6, 9), (5, 5, 5)]
@@ -104,7 +104,9 @@ def itk_snap_names(text):
     )
 )
 def test_any_classes_suit_itk_snap_and_come_back_whole(tmp_path_factory, names):
-    classes = completed({label: io.LabelClass(name, (1, 2, 3)) for label, name in names.items()})
+    classes = normalize_classes(
+        {label: io.LabelClass(name, (1, 2, 3)) for label, name in names.items()}
+    )
     path = tmp_path_factory.mktemp("classes") / "a.label"
     path.write_text(classes_text(classes), "utf-8")
     assert io.read_label_descriptions(path) == classes

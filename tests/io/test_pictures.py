@@ -9,7 +9,7 @@ from PIL import Image
 
 from napari_segscope import io
 from napari_segscope.core.lazy import is_lazy
-from napari_segscope.io.folders import as_stack
+from napari_segscope.io.image_sequence import as_stack
 from tests.io.test_images import BLOBS, GREY, RGB, STACK
 
 INVERTED = np.repeat(np.arange(255, -1, -1), 3).tolist()

@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 
 from napari_segscope import SegscopeError, io, segment
 from napari_segscope.core.notes import noting
-from napari_segscope.io import handing_on, label_store
+from napari_segscope.io import exporting, label_store
 from napari_segscope.study.review import Review
 from tests.io import made
 from tests.io.test_dicom_seg import STUDY, segmentation
@@ -281,7 +281,7 @@ def test_what_has_no_series_or_no_positions_gets_a_sentence(tmp_path, path):
 
 
 def test_without_highdicom_the_sentence_gives_the_command(series, path, monkeypatch):
-    monkeypatch.setattr(handing_on, "find_spec", lambda name: None)
+    monkeypatch.setattr(exporting, "find_spec", lambda name: None)
     with pytest.raises(SegscopeError, match="pip install --no-deps highdicom"):
         io.write_labels(path, LABELS, like=series)
 

@@ -5,7 +5,7 @@ from PIL import Image
 
 from napari_segscope import SegscopeError, io, samples
 from napari_segscope.core.notes import noting
-from napari_segscope.io.site_questions import ChannelsInDoubt
+from napari_segscope.io.site_questions import AmbiguousChannelsError
 from napari_segscope.io.sites import joined_sites, site_around
 from tests.channels import field, write_sites
 
@@ -90,7 +90,7 @@ def test_it_asks_where_names_allow_both_and_keeps_the_answer(tmp_path, words):
     write_sites(tmp_path, names=words)
     assert [len(listed(tmp_path, join)) for join in (True, False)] == [2, 4]
     with pytest.raises(
-        ChannelsInDoubt, match=f"site1_{words[0]}.tif and .* --join-channels"
+        AmbiguousChannelsError, match=f"site1_{words[0]}.tif and .* --join-channels"
     ) as caught:
         listed(tmp_path)
     caught.value.answer(True)
@@ -99,7 +99,7 @@ def test_it_asks_where_names_allow_both_and_keeps_the_answer(tmp_path, words):
 
 def test_it_asks_where_likely_names_show_different_fields(tmp_path):
     write_unrelated(tmp_path, ["mouse_c1", "mouse_c2"])
-    with pytest.raises(ChannelsInDoubt):
+    with pytest.raises(AmbiguousChannelsError):
         listed(tmp_path)
 
 

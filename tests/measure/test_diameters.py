@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 from skimage.measure import find_contours, regionprops
 
 from napari_segscope import io, measure
-from napari_segscope.measure.columns import in_unit
+from napari_segscope.measure.columns import convert_units
 from napari_segscope.measure.diameters import axial_lines
 
 DIAMETERS = ["longest_axial_diameter", "perpendicular_diameter", "feret_diameter"]
@@ -129,7 +129,7 @@ def test_frames_no_labels_and_units():
     series = np.zeros((3, 2, 5, 9), int)
     series[0, 1, 2, 1:8] = series[2, 0, 2, 1:4] = 4
     table = measure.regions(series, spacing=(0.003, 0.001, 0.001))
-    shown = in_unit(table, "µm", 0.001)
+    shown = convert_units(table, "µm", 0.001)
     np.testing.assert_allclose(shown["longest_axial_diameter (µm)"], [7, 3])
     assert diameters(np.zeros((4, 4), int)).shape == (0, 3)
     assert diameters([[5]]).tolist() == [[1, 1, 1]]

@@ -12,7 +12,7 @@ import pytest
 from napari.components import ViewerModel
 
 from napari_segscope import io
-from napari_segscope.io.autosave import Store
+from napari_segscope.io.autosave import AutosaveStore
 from napari_segscope.study.batch import Batch
 from napari_segscope.widgets.adapters import autosave, lineage
 from napari_segscope.widgets.adapters.class_style import classes_of
@@ -80,7 +80,7 @@ def test_a_batch_carries_on_around_its_correction(stored, folder):
 
 
 def test_an_autosave_restores_whole(stored, qapp, monkeypatch):
-    monkeypatch.setattr(autosave, "Store", lambda: Store(stored / "autosave"))
+    monkeypatch.setattr(autosave, "AutosaveStore", lambda: AutosaveStore(stored / "autosave"))
     viewer = ViewerModel()
     keeper = autosave.enable_autosave(viewer)
     [leftover] = keeper.store.leftovers()

@@ -13,7 +13,7 @@ import pytest
 from napari.components import ViewerModel
 
 from napari_segscope import io
-from napari_segscope.io.autosave import Store
+from napari_segscope.io.autosave import AutosaveStore
 from napari_segscope.study.batch import Batch
 from napari_segscope.study.export import export
 from napari_segscope.study.review import Review
@@ -120,7 +120,7 @@ def test_saved_corrections_resume(stored, qapp):
 
 
 def test_an_autosave_restores_whole(stored, qapp, monkeypatch):
-    monkeypatch.setattr(autosave, "Store", lambda: Store(stored / "autosave"))
+    monkeypatch.setattr(autosave, "AutosaveStore", lambda: AutosaveStore(stored / "autosave"))
     viewer = ViewerModel()
     keeper = autosave.enable_autosave(viewer)
     [leftover] = keeper.store.leftovers()

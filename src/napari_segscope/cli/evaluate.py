@@ -16,7 +16,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.notes import noting
 from napari_segscope.geometry.binding import labels_on
-from napari_segscope.geometry.crops import around
+from napari_segscope.geometry.crops import enclosing_grid
 from napari_segscope.metrics import evaluation, wording
 from napari_segscope.metrics.object_matching import OBJECT_SCORES
 from napari_segscope.metrics.scoring import Scoring
@@ -99,7 +99,7 @@ def _read(
 ) -> tuple[Scoring, str]:
     """All the files on one grid, and the unit of its distances."""
     given = [labels, *map(io.read, truths)]
-    scan = io.read(image) if image else around(given)
+    scan = io.read(image) if image else enclosing_grid(given)
     found, *references = (labels_on(each, scan) for each in given)
     # A PNG has no pixel size, but another of the files may.
     sized = (each for each in (scan, *given) if each.unit and each.grid_shape == scan.grid_shape)

@@ -15,7 +15,7 @@ from napari_segscope.io import formats
 from napari_segscope.io.sites import Site, joined_sites
 from napari_segscope.io.units import MILLIMETRES, SYMBOLS
 from napari_segscope.measure import regions
-from napari_segscope.measure.columns import in_unit, with_micrometres
+from napari_segscope.measure.columns import convert_units, with_micrometres
 from napari_segscope.measure.counts import class_counts
 from napari_segscope.measure.stains import DAB_THRESHOLD
 from napari_segscope.metrics.wording import length_unit
@@ -112,4 +112,4 @@ def _as_shown(table: pd.DataFrame, scan: io.Scan) -> pd.DataFrame:
     if not scan.unit:
         return table
     unit = scan.file_units[-1] if scan.file_units else "millimeter"
-    return in_unit(table, SYMBOLS[unit], MILLIMETRES[unit])
+    return convert_units(table, SYMBOLS[unit], MILLIMETRES[unit])

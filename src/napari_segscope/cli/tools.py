@@ -13,7 +13,7 @@ from napari_segscope.cli.terminal import output, progress_bar
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import noting
 from napari_segscope.core.result import Result
-from napari_segscope.geometry.crops import grid_for
+from napari_segscope.geometry.crops import common_grid
 from napari_segscope.io import formats
 from napari_segscope.io.inference import as_labels_if_they_are
 
@@ -30,7 +30,7 @@ def _command(tool: catalog.Operation) -> Callable[..., int]:
             formats.require_label_ending(out)
         with progress_bar(), noting() as notes:
             inputs = {name: as_labels_if_they_are(io.read(path)) for name, path in files.items()}
-            grid = grid_for(list(inputs.values()))
+            grid = common_grid(list(inputs.values()))
             inputs = {name: each.drawn_on(grid) for name, each in inputs.items()}
             made = io.Step(tool.name, given).run(inputs, inputs.get("image"))
             is_labels = isinstance(made, Result) or made.is_labels

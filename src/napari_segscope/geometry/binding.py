@@ -8,7 +8,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.label_ids import rounded_if_ids
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.signature import Parameter
-from napari_segscope.geometry.crops import grid_for
+from napari_segscope.geometry.crops import common_grid
 from napari_segscope.geometry.grids import align, join_channels
 from napari_segscope.geometry.scan import Scan, as_scan
 
@@ -17,7 +17,7 @@ from napari_segscope.geometry.scan import Scan, as_scan
 def _unpack(lead: Scan, parameters: Mapping[str, Parameter], given: dict[str, Any]) -> Bound:
     """Put every scan on the grid of the first, and take from it the layout that was not given."""
     if lead.needs_image:
-        placed = lead.drawn_on(grid_for([lead, *_scans_among(given)]))
+        placed = lead.drawn_on(common_grid([lead, *_scans_among(given)]))
         given = {name: placed if value is lead else value for name, value in given.items()}
         lead = placed
     bound = dict(given)

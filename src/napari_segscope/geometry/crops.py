@@ -18,7 +18,7 @@ def is_crop(scan: Scan, like: Scan) -> bool:
     return bool(corners.min() >= 0 and (corners.max(axis=0) < like.grid_shape).all())
 
 
-def grid_for(scans: Sequence[Scan]) -> Scan:
+def common_grid(scans: Sequence[Scan]) -> Scan:
     """The first that has a grid of its own or, if all are outlines, a grid that holds them all."""
     for scan in scans:
         if not scan.needs_image:
@@ -29,9 +29,9 @@ def grid_for(scans: Sequence[Scan]) -> Scan:
     return Scan.picture(blank, (1.0,) * min(n_axes, 3), name=scans[0].name)
 
 
-def around(scans: Sequence[Scan]) -> Scan:
+def enclosing_grid(scans: Sequence[Scan]) -> Scan:
     """The grid of the first, widened to hold all others of another shape on its lattice."""
-    first = grid_for(scans)
+    first = common_grid(scans)
     others = [each for each in scans if sorted(each.grid_shape) != sorted(first.grid_shape)]
     boxes = [box for each in (first, *others) if (box := _corners(each, first)) is not None]
     if len(boxes) < 2:

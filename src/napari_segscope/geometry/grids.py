@@ -9,15 +9,15 @@ from napari_segscope.core.errors import SegscopeError, shape_text
 from napari_segscope.core.grid import channels_first
 from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array
-from napari_segscope.geometry.interpolation import resampled
 from napari_segscope.geometry.orientation import Reorientation
+from napari_segscope.geometry.resampling import resample_scan
 from napari_segscope.geometry.scan import LPS_TO_RAS, Scan
 
 GRID_TOLERANCE = 0.02
 """Two grids are one if no voxel lies further than this share of a step from its twin."""
 
 
-class Misplaced(SegscopeError):
+class MisplacedError(SegscopeError):
     """Two images have one shape but lie in different places. Only the user can tell why."""
 
     def __init__(self, message: str, names: tuple[str, ...] = ()) -> None:
@@ -62,7 +62,7 @@ def align(scan: Scan, like: Scan, *, is_labels: bool) -> Scan:
         return replace(turned, name=scan.name, covered=covered, **scan.display_fields)
     if not _share_a_space(scan, like):
         raise _refusal(scan, like)
-    moved = resampled(scan, like, blend=not is_labels)
+    moved = resample_scan(scan, like, blend=not is_labels)
     if is_labels and np.any(scan.data) and not moved.data.any():
         raise _refusal(scan, like, f"all that {scan.name} marks lies outside {like.name}")
     reach = (
@@ -142,7 +142,7 @@ def _reordered(scan: Scan, like: Scan) -> Array | None:
     if fitting is None:
         return None
     if is_placed and not same_place(like.affine, affine, like.grid_shape):
-        raise Misplaced(
+        raise MisplacedError(
             f"The grids of {scan.name} and {like.name} differ: they have one shape but lie in "
             f"different places. If both are placed rightly, resample {scan.name}; if not, mend the "
             "one that is wrong.",

@@ -15,9 +15,13 @@ from napari_segscope.core.grid import channels_first
 from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array, Basic, Pixels
 from napari_segscope.core.prepared_image import brightness
-from napari_segscope.geometry.interpolation import resampled
 from napari_segscope.geometry.pyramid import Pyramid
-from napari_segscope.geometry.resampling import Interpolation, blends, in_one_space
+from napari_segscope.geometry.resampling import (
+    Interpolation,
+    as_comparable_scans,
+    resample_scan,
+    uses_linear_interpolation,
+)
 from napari_segscope.geometry.rigid_search import best_fit
 from napari_segscope.geometry.scan import Scan
 
@@ -63,7 +67,7 @@ def register(image: Moving, like: Fixed, *, interpolation: Interpolation = "auto
     >>> bool(np.abs(back.data - nuclei)[:, 9:-9].mean() < 0.2 * nuclei.std())
     True
     """
-    scan, grid = in_one_space(image, like)
+    scan, grid = as_comparable_scans(image, like)
     motion = rigid_fit(scan, grid)
     centre = _centre(grid)
     shift = np.linalg.norm(motion @ centre - centre)
@@ -71,7 +75,7 @@ def register(image: Moving, like: Fixed, *, interpolation: Interpolation = "auto
     moved = f"{shift:.3g} {grid.unit or 'pixels'} and {angle:.1f}°"
     note(f"{scan.name} was registered to {grid.name}, by {moved}.", logging.INFO)
     placed = replace(scan, affine=np.linalg.solve(motion, scan.affine))
-    return resampled(placed, grid, blend=blends(scan, interpolation))
+    return resample_scan(placed, grid, blend=uses_linear_interpolation(scan, interpolation))
 
 
 def rigid_fit(scan: Scan, like: Scan) -> Array:

@@ -32,7 +32,7 @@ class StoredPlane(NamedTuple):
     left: int = 0
 
 
-class Outlined(NamedTuple):
+class PendingOutlines(NamedTuple):
     """The outlines behind labels that were read without their image, whose size they lack."""
 
     data: Array
@@ -97,7 +97,7 @@ class Scan:
     """The time from one frame of a series to the next, where the file gives an even step."""
     series_link: SeriesLink | None = field(default=None, repr=False)
     """For DICOM and what is made on it: the way to the headers that a DICOM SEG needs."""
-    outlined: Outlined | None = field(default=None, repr=False)
+    outlined: PendingOutlines | None = field(default=None, repr=False)
     """For labels from QuPath's or ImageJ's outlines: the way to fill them on an image's grid."""
 
     @classmethod

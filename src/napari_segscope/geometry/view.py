@@ -14,8 +14,8 @@ import numpy as np
 from napari_segscope.core.grid import Box
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.grids import corners_of, same_place
-from napari_segscope.geometry.interpolation import read_off
 from napari_segscope.geometry.orientation import UPRIGHT, Reorientation
+from napari_segscope.geometry.resampling import resample_volume
 from napari_segscope.geometry.scan import Scan, SeriesLink, spacing_of
 
 
@@ -245,7 +245,7 @@ def _own(fields: dict[str, Any]) -> dict[str, Any]:
 
 def _read_off(volumes: Array, mapping: Array, shape: tuple[int, ...], blend: bool) -> Array:
     parts = np.reshape(volumes, (-1, *volumes.shape[-3:]))
-    moved = [read_off(each, mapping, shape, blend=blend) for each in parts]
+    moved = [resample_volume(each, mapping, shape, blend=blend) for each in parts]
     return np.reshape(moved, volumes.shape[:-3] + shape)
 
 

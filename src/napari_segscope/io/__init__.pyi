@@ -1,10 +1,10 @@
 from .atomic import atomic_path as atomic_path
 from .classes import read_label_descriptions as read_label_descriptions
-from .classifier import read_classifier as read_classifier
-from .classifier import write_classifier as write_classifier
 from .images import write_image as write_image
 from .labels import write_labels as write_labels
+from .models import read_classifier as read_classifier
 from .models import read_model as read_model
+from .models import write_classifier as write_classifier
 from .models import write_model as write_model
 from .reading import LabelClass as LabelClass
 from .reading import Scan as Scan

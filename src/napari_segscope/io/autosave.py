@@ -31,7 +31,7 @@ def autosave_folder() -> Path:
 
 
 @dataclass(frozen=True, eq=False)
-class Copy:
+class LayerCopy:
     """One layer: arrays by name, and a description of plain data that includes its `name`."""
 
     arrays: dict[str, Array]
@@ -39,7 +39,7 @@ class Copy:
 
 
 @dataclass(frozen=True)
-class Leftover:
+class RecoverableCopies:
     """The copies that a session which has ended made of one image's labels."""
 
     folder: Path
@@ -51,7 +51,7 @@ class Leftover:
     """The fingerprint of their image."""
 
 
-class Store:
+class AutosaveStore:
     """One session's copies. Nothing is put on disk before the first."""
 
     def __init__(self, root: Path | None = None) -> None:
@@ -59,7 +59,7 @@ class Store:
         self.folder = self.root / uuid.uuid4().hex
         self._lock = _lock_of(self.folder)
 
-    def save(self, key: str, copy: Copy) -> None:
+    def save(self, key: str, copy: LayerCopy) -> None:
         """Write or replace a copy. An interrupted write leaves the earlier one whole."""
         self._open()
         write_npz(self.folder / f"{key}.npz", {"version": VERSION} | copy.description, copy.arrays)
@@ -72,9 +72,9 @@ class Store:
         """End the session, which makes its copies a leftover."""
         self._lock.release()
 
-    def leftovers(self) -> list[Leftover]:
+    def leftovers(self) -> list[RecoverableCopies]:
         """What ended sessions have left, newest first."""
-        found: list[Leftover] = []
+        found: list[RecoverableCopies] = []
         for folder in self.root.glob("*/"):
             with suppress(SegscopeError), _claimed(folder):
                 found += _by_image(folder)
@@ -82,7 +82,7 @@ class Store:
                     shutil.rmtree(folder, ignore_errors=True)
         return sorted(found, key=lambda each: each.saved, reverse=True)
 
-    def adopt(self, leftover: Leftover) -> tuple[dict[str, Copy], list[str]]:
+    def adopt(self, leftover: RecoverableCopies) -> tuple[dict[str, LayerCopy], list[str]]:
         """Take over a leftover's copies. Returns them by key, and why any had to stay behind."""
         copies = {}
         faults = []
@@ -95,11 +95,11 @@ class Store:
                 except SegscopeError as error:
                     faults.append(str(error))
                 else:
-                    copies[path.stem] = Copy(arrays, description)
+                    copies[path.stem] = LayerCopy(arrays, description)
                     path.rename(self.folder / path.name)
         return copies, faults
 
-    def discard(self, leftover: Leftover) -> None:
+    def discard(self, leftover: RecoverableCopies) -> None:
         """Delete a leftover for good."""
         with _claimed(leftover.folder):
             for path in leftover.files:
@@ -149,11 +149,11 @@ def _name_and_image(path: Path) -> tuple[str, str | None]:
         return "an unreadable layer", None
 
 
-def _by_image(folder: Path) -> Iterator[Leftover]:
+def _by_image(folder: Path) -> Iterator[RecoverableCopies]:
     groups: dict[str | None, dict[Path, str]] = defaultdict(dict)
     for path in _copies_in(folder):
         name, image_mark = _name_and_image(path)
         groups[image_mark][path] = name
     for image_mark, names in groups.items():
         saved = datetime.fromtimestamp(max(path.stat().st_mtime for path in names))
-        yield Leftover(folder, saved, tuple(names.values()), tuple(names), image_mark)
+        yield RecoverableCopies(folder, saved, tuple(names.values()), tuple(names), image_mark)

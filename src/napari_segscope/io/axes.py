@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 from napari_segscope.core.errors import shape_text
 from napari_segscope.core.parameters import Array
-from napari_segscope.io.faults import unsupported
+from napari_segscope.io.errors import unsupported_error
 
 _ORDER = "TCZYXS"
 
@@ -29,7 +29,7 @@ class Axes:
                 stored[axis] = free.pop(0)
         kept = "".join(letter for letter in _ORDER if letter in stored)
         if len(kept) + stored.count("-") < len(stored) or {"C", "S"} <= set(kept):
-            raise unsupported(
+            raise unsupported_error(
                 path,
                 f"the axes {letters} ({shape_text(shape)})",
                 "save it with at most one axis each for time, depth and channels",

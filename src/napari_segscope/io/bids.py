@@ -10,7 +10,7 @@ from pathlib import Path
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io import formats
-from napari_segscope.io.faults import read_text
+from napari_segscope.io.errors import read_text
 from napari_segscope.io.source import Source
 
 DESCRIPTION = "dataset_description.json"

@@ -7,7 +7,7 @@ from pathlib import Path
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.label_colours import default_colour
-from napari_segscope.io.faults import read_text
+from napari_segscope.io.errors import read_text
 
 _HEADER = """# ITK-SNAP label descriptions
 # label, red, green, blue, opacity, shown, shown in 3D, name
@@ -25,7 +25,7 @@ def classes_path(labels_path: Path) -> Path:
     return labels_path.with_name(f"{labels_path.name}.label")
 
 
-def completed(classes: Mapping[int, str | LabelClass]) -> dict[int, LabelClass]:
+def normalize_classes(classes: Mapping[int, str | LabelClass]) -> dict[int, LabelClass]:
     """The classes by rising label, without the ground, each with a colour and a one-line name."""
     complete = {}
     for label, given in sorted(classes.items()):
@@ -37,7 +37,7 @@ def completed(classes: Mapping[int, str | LabelClass]) -> dict[int, LabelClass]:
 
 
 def classes_text(classes: Mapping[int, LabelClass]) -> str:
-    """The content of the description file for `completed` classes."""
+    """The content of the description file for `normalize_classes` classes."""
     rows = []
     for label, described in classes.items():
         stand_in = _for_itk_snap(label, described)

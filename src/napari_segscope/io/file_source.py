@@ -11,7 +11,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats, zarr_store
 from napari_segscope.io.classes import read_classes
-from napari_segscope.io.faults import explaining, require_present, unloadable
+from napari_segscope.io.errors import explain_errors, library_error, require_present
 from napari_segscope.io.source import Source
 
 
@@ -37,9 +37,9 @@ class FileSource(Source):
         require_present(self.path)
         suffix = ".zarr" if formats.is_zarr(self.path) else formats.suffix_of(self.path)
         if suffix in ("", *formats.DICOM):
-            raise load("dicom.grouping", self.path).no_image(self.path)
-        reader = load(formats.module_for(suffix), self.path)
-        with explaining(self.path):
+            raise import_reader("dicom.grouping", self.path).no_image(self.path)
+        reader = import_reader(formats.module_for(suffix), self.path)
+        with explain_errors(self.path):
             which = [self.number or 0] if suffix in formats.WITH_SEVERAL_IMAGES else []
             layers: list[Scan] = reader.read(self.path, *which)
         if len(layers) == 1 and (classes := read_classes(self.path)):
@@ -48,7 +48,7 @@ class FileSource(Source):
 
     def attached(self) -> list[Source]:
         """The labels that are stored with an OME-Zarr image."""
-        with explaining(self.path):
+        with explain_errors(self.path):
             inner = zarr_store.labels_of(self.path) if self.path.is_dir() else []
         return [FileSource(f"{self.name}_{each.name}", each, (), None, each.name) for each in inner]
 
@@ -60,14 +60,14 @@ class OutlineSource(Source):
     def read_layers(self) -> list[Scan]:
         """Its detections, their nuclei and its annotations, as far as it has them."""
         with self._naming_no_files():
-            layers: list[Scan] = load("outlines.reading", self.path).read_layers(
+            layers: list[Scan] = import_reader("outlines.reading", self.path).read_layers(
                 self.path, self.name
             )
         return layers
 
     def read(self, layer: str | None = None, like: Scan | None = None) -> Scan:
         """The first of those or the one that is named, alone or on the grid of its image."""
-        reading = load("outlines.reading", self.path)
+        reading = import_reader("outlines.reading", self.path)
         with self._naming_no_files():
             scan: Scan = reading.read_layer(self.path, self.name, layer, like)
         return scan
@@ -85,7 +85,7 @@ def file_sources(path: Path) -> list[Source]:
     if formats.outline_format(path):
         return [OutlineSource(formats.stem_of(path), path, ())]
     whole = FileSource(_name(path), path, ())
-    with explaining(path):
+    with explain_errors(path):
         if path.is_dir() and formats.is_zarr(path):
             inner = zarr_store.images_under(path)
             if len(inner) == 1:
@@ -97,19 +97,19 @@ def file_sources(path: Path) -> list[Source]:
         suffix = formats.suffix_of(path)
         titles = []
         if suffix in formats.WITH_SEVERAL_IMAGES:
-            titles = load(formats.module_for(suffix), path).titles(path)
+            titles = import_reader(formats.module_for(suffix), path).titles(path)
     return [
         FileSource(f"{whole.name}_{number}", path, (), number, title)
         for number, title in enumerate(titles if len(titles) > 1 else ())
     ] or [whole]
 
 
-def load(module: str, path: Path) -> ModuleType:
+def import_reader(module: str, path: Path) -> ModuleType:
     """Readers are slow to import, so each waits for its first file."""
     try:
         return import_module(f"{__package__}.{module}")
     except Exception as error:  # a broken binary raises more than ImportError
-        raise unloadable(path, error) from error
+        raise library_error(path, error) from error
 
 
 def _name(path: Path, store: Path | None = None) -> str:

@@ -37,9 +37,9 @@ OUTLINES = (GEOJSON, ".geojson.gz", ".geojson.zip", ".roi", ROI_SET, ".json", ".
 """A file with one of the last three endings holds outlines only if its content says so."""
 GEOJSON_IN_ZIP = (GEOJSON, ".json")
 WRITABLE_OUTLINES = (GEOJSON, ".geojson.gz", ROI_SET)
-HANDED_ON = (SEG, STL, *WRITABLE_OUTLINES)
+EXPORT_ONLY = (SEG, STL, *WRITABLE_OUTLINES)
 """Labels that are written only when a person asks for that file."""
-IDENTITY = "carries the patient's and the study's identity"
+SEG_IDENTITY_NOTICE = "carries the patient's and the study's identity"
 """What is said of a SEG wherever one is saved."""
 TYPE_NAMES = {
     SEG: "DICOM SEG, with patient and study identity",
@@ -101,14 +101,14 @@ def outline_format(file: Path) -> Literal["geojson", "imagej"] | None:
 
 def _zipped_outline_format(file: Path) -> Literal["geojson", "imagej"] | None:
     with zipfile.ZipFile(file) as archive:
-        n_files = len(zipped(archive, ("",)))
+        n_files = len(zip_members(archive, ("",)))
         # An archive of a whole project, with its images, is not the outlines of any one of them.
-        if len(zipped(archive, (".roi",))) == n_files:
+        if len(zip_members(archive, (".roi",))) == n_files:
             return "imagej"
-        return "geojson" if n_files == len(zipped(archive, (GEOJSON,))) == 1 else None
+        return "geojson" if n_files == len(zip_members(archive, (GEOJSON,))) == 1 else None
 
 
-def zipped(archive: zipfile.ZipFile, endings: tuple[str, ...]) -> list[str]:
+def zip_members(archive: zipfile.ZipFile, endings: tuple[str, ...]) -> list[str]:
     """The files of an archive with these endings, without the hidden ones that macOS adds."""
     return [
         name
@@ -118,7 +118,9 @@ def zipped(archive: zipfile.ZipFile, endings: tuple[str, ...]) -> list[str]:
     ]
 
 
-def require_label_ending(path: PurePath, endings: Sequence[str] = (*WRITABLE, *HANDED_ON)) -> None:
+def require_label_ending(
+    path: PurePath, endings: Sequence[str] = (*WRITABLE, *EXPORT_ONLY)
+) -> None:
     """Refuse a name under which labels cannot be saved."""
     if ending_of(path) not in endings:
         raise SegscopeError(

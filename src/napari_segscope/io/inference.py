@@ -15,7 +15,7 @@ from napari_segscope.core.masks import is_soft_mask
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.geometry.scan import kind_of as kind_of
-from napari_segscope.io.values import as_labels
+from napari_segscope.io.label_values import as_labels
 from napari_segscope.ndimage.label_kinds import (
     could_be_labels,
     has_flat_regions,
@@ -125,7 +125,7 @@ def as_labels_if_they_are(scan: Scan, folder: str = "") -> Scan:
     return replace(scan, is_labels=True, label_kind=kind_of(scan))
 
 
-def is_drawn(scan: Scan) -> bool:
+def is_label_image(scan: Scan) -> bool:
     """Whether a file that is named after an image holds labels, and so is no image itself."""
     if _is_plain(scan) and could_be_labels(scan.data) and not _is_shaded(scan):
         return True

@@ -12,7 +12,7 @@ import numpy as np
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import LPS_TO_RAS, Scan
 from napari_segscope.io.axes import Axes
-from napari_segscope.io.faults import damaged
+from napari_segscope.io.errors import damaged_error
 
 _SHEAR_TOLERANCE = 5e-5
 
@@ -38,7 +38,7 @@ def parsing(path: Path) -> Iterator[None]:
         with opening(path):
             yield
     except RuntimeError as error:
-        raise damaged(path) from error
+        raise damaged_error(path) from error
 
 
 def as_scan(data: Array, axes: Axes, to_lps: Array, is_picture: bool) -> Scan:

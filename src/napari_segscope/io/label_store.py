@@ -23,10 +23,10 @@ from napari_segscope.core.notes import note
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
 from napari_segscope.io.atomic import atomic_copy, atomic_path
-from napari_segscope.io.classes import classes_path, classes_text, completed, is_described
+from napari_segscope.io.classes import classes_path, classes_text, is_described, normalize_classes
 from napari_segscope.io.corrections import SavedCorrections, corrections_path, write_corrections
 from napari_segscope.io.digests import digest_of_files
-from napari_segscope.io.values import as_labels
+from napari_segscope.io.label_values import as_labels
 
 T = TypeVar("T")
 
@@ -56,12 +56,12 @@ def wait_for_queue() -> None:
 
 def save(path: Path, labels: Scan, corrections: SavedCorrections | None = None) -> None:
     """Write labels with their kind and classes, in place of whatever is at `path`."""
-    with saving(path, labels, corrections):
+    with staged_save(path, labels, corrections):
         pass
 
 
 @contextmanager
-def saving(
+def staged_save(
     path: Path, labels: Scan, corrections: SavedCorrections | None = None
 ) -> Iterator[Draft]:
     """As `save`. The block runs just before the earlier file is replaced, and may keep or refuse.
@@ -71,7 +71,7 @@ def saving(
     suffix = require_format(path, labels)
     # OME-Zarr is written block by block, so labels larger than memory stay where they are.
     pixels = labels.data if suffix in formats.ZARR else as_labels(labels.data)
-    classes = completed(labels.classes)
+    classes = normalize_classes(labels.classes)
     named = {label: each for label, each in classes.items() if each.name}
     writer = import_module(f"{__package__}.{formats.module_for(suffix)}")
     stale = []
@@ -103,7 +103,7 @@ def save_classes(path: Path, classes: Mapping[int, LabelClass]) -> None:
         classes_path(path).unlink(missing_ok=True)
         return
     with atomic_path(classes_path(path)) as draft:
-        draft.write_text(classes_text(completed(classes)), "utf-8")
+        draft.write_text(classes_text(normalize_classes(classes)), "utf-8")
 
 
 def require_format(path: Path, like: Scan) -> str:

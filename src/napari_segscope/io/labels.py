@@ -18,12 +18,12 @@ from napari_segscope.core.result import Result
 from napari_segscope.geometry.binding import labels_on, one_channel
 from napari_segscope.geometry.scan import Scan, as_scan
 from napari_segscope.io import formats, inference, label_store, zarr_store
-from napari_segscope.io.classes import completed, read_classes, read_colours
+from napari_segscope.io.classes import normalize_classes, read_classes, read_colours
 from napari_segscope.io.corrections import SavedCorrections
-from napari_segscope.io.faults import explaining
-from napari_segscope.io.handing_on import hand_on
+from napari_segscope.io.errors import explain_errors
+from napari_segscope.io.exporting import export_labels
+from napari_segscope.io.label_values import as_labels
 from napari_segscope.io.reading import sources_in
-from napari_segscope.io.values import as_labels
 
 
 def write_labels(
@@ -90,9 +90,9 @@ def replace_labels(
     if labels.shape != like.grid_shape:
         require_shape("labels", labels.shape, like.shape)
     kind = kind or like.label_kind
-    if formats.ending_of(path) in formats.HANDED_ON:
+    if formats.ending_of(path) in formats.EXPORT_ONLY:
         named = _inherited(like, kind) if classes is None else classes
-        hand_on(path, labels, like, completed({**(colours or {}), **named}), kind)
+        export_labels(path, labels, like, normalize_classes({**(colours or {}), **named}), kind)
         return
     label_store.require_format(path, like)
     earlier = _earlier_labels(path, like)
@@ -101,8 +101,8 @@ def replace_labels(
         classes = _inherited(like, kind) or _inherited(earlier, kind)
         if earlier is None and not classes:
             classes = read_classes(path)
-    described = completed({**(colours or {}), **classes})
-    with label_store.saving(path, like.with_labels(labels, kind, described), corrections):
+    described = normalize_classes({**(colours or {}), **classes})
+    with label_store.staged_save(path, like.with_labels(labels, kind, described), corrections):
         # No test of the pixels can tell every drawn image from labels.
         if earlier is not None and not earlier.is_labels:
             label_store.keep_original(path)
@@ -122,7 +122,7 @@ def _earlier_labels(path: Path, like: Scan) -> Scan | None:
     if not path.exists() or _is_empty(path):
         return None
     try:
-        with explaining(path), noting():
+        with explain_errors(path), noting():
             is_alone = not path.is_dir() or zarr_store.holds_one_image(path)
             found = sources_in(path) if is_alone else []
             layers = found[0].read_layers() if len(found) == 1 else []

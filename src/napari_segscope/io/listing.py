@@ -11,7 +11,7 @@ from charset_normalizer import from_path
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io import formats
-from napari_segscope.io.faults import explaining, require_present
+from napari_segscope.io.errors import explain_errors, require_present
 from napari_segscope.io.inference import Role, role_of_heading
 
 SUFFIXES = (".csv", ".tsv")
@@ -24,7 +24,7 @@ _NOTHING = ("", "-", "na", "n/a", "#n/a", "nan", "none", "null")
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListingRow:
     """One row."""
 
     input: Path
@@ -40,7 +40,7 @@ def is_listing(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and not path.is_dir()
 
 
-def read_listing(path: Path, other_roles: Collection[str] = ()) -> list[Listed]:
+def read_listing(path: Path, other_roles: Collection[str] = ()) -> list[ListingRow]:
     """The rows of a table, with paths that start at its folder. Other columns are passed over."""
     require_present(path)
     rows = _from_the_headings(path)
@@ -50,7 +50,7 @@ def read_listing(path: Path, other_roles: Collection[str] = ()) -> list[Listed]:
     is_reference = any(role_of_heading(_letters(each)) is Role.REFERENCE for each in headings)
     if twice := [role for role in roles if role not in (None, "channel") and roles.count(role) > 1]:
         raise SegscopeError(f"{path.name} has several columns for the {twice[0]}; keep one.")
-    listed: dict[Path, Listed] = {}
+    listed: dict[Path, ListingRow] = {}
     for line, cells in rows:
         where = f"Line {line} of {path.name}"
         if cells == headings or cells[0].startswith(("#", "```")) or not any(cells):
@@ -71,7 +71,7 @@ def read_listing(path: Path, other_roles: Collection[str] = ()) -> list[Listed]:
         if "input" not in companions:
             raise SegscopeError(f"{where} has no input; fill it in, or remove the line.")
         channels = tuple(file for role, file in files if role == "channel")
-        row = Listed(companions.pop("input"), companions, channels, is_reference)
+        row = ListingRow(companions.pop("input"), companions, channels, is_reference)
         if listed.setdefault(row.input, row) != row:
             raise SegscopeError(f"{where} gives an earlier input other files; keep one line.")
     return list(listed.values())
@@ -79,7 +79,7 @@ def read_listing(path: Path, other_roles: Collection[str] = ()) -> list[Listed]:
 
 def _from_the_headings(path: Path) -> Iterator[tuple[int, list[str]]]:
     """Each row with its line number, from the one that has most of the headings."""
-    with explaining(path):
+    with explain_errors(path):
         text = str(from_path(path, cp_isolation=_ENCODINGS, threshold=1).best() or "")
         tables = [list(_rows(text, separator)) for separator in _SEPARATORS]
     starts = [

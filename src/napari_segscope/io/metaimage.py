@@ -11,7 +11,7 @@ import SimpleITK as sitk
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import itk
 from napari_segscope.io.axes import Axes
-from napari_segscope.io.faults import BEST_DEFLATE_RATIO, require_room
+from napari_segscope.io.errors import BEST_DEFLATE_RATIO, require_plausible_size
 from napari_segscope.io.formats import detached_data, suffix_of
 
 _HEADER_BYTES = 2**16
@@ -35,7 +35,9 @@ def read(path: Path) -> list[Scan]:
     with itk.parsing(path):
         reader.ReadImageInformation()
         item_size = sitk.Image([1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
-        require_room(path, reader.GetSize(), item_size * reader.GetNumberOfComponents(), capacity)
+        require_plausible_size(
+            path, reader.GetSize(), item_size * reader.GetNumberOfComponents(), capacity
+        )
         image = reader.Execute()
     data = sitk.GetArrayFromImage(image)
     size = image.GetDimension()

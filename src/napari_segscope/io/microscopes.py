@@ -13,7 +13,7 @@ from napari_segscope.core.notes import note
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
 from napari_segscope.io.axes import Axes
-from napari_segscope.io.faults import require_room
+from napari_segscope.io.errors import require_plausible_size
 from napari_segscope.io.units import pixel_size
 
 
@@ -28,7 +28,7 @@ def read(path: Path, number: int = 0) -> list[Scan]:
     image.set_scene(number)
     if formats.suffix_of(path) == ".czi":
         _note_unlisted_scenes(path, image)
-    require_room(path, image.shape, np.dtype(image.dtype).itemsize)
+    require_plausible_size(path, image.shape, np.dtype(image.dtype).itemsize)
     data = np.asarray(image.data)
     axes = Axes.of(image.dims.order, data.shape, path)
     data = axes.arranged(data)

@@ -17,7 +17,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import LPS_TO_RAS, Scan
 from napari_segscope.io import itk
 from napari_segscope.io.axes import Axes
-from napari_segscope.io.faults import BEST_DEFLATE_RATIO, require_room, unsupported
+from napari_segscope.io.errors import BEST_DEFLATE_RATIO, require_plausible_size, unsupported_error
 from napari_segscope.io.formats import ANALYZE, parts_of, suffix_of
 from napari_segscope.io.migrations import ROWS_FIRST_NIFTI_PICTURE
 
@@ -48,7 +48,7 @@ def read(path: Path) -> list[Scan]:
     with _in_lower_case(path) as plain:
         image: Any = nib.load(plain, mmap=False)
         if isinstance(image, nib.Cifti2Image):
-            raise unsupported(path, "CIFTI's values on a surface", "give a volume")
+            raise unsupported_error(path, "CIFTI's values on a surface", "give a volume")
         data = _voxels(image, path)
     affine = image.affine.copy()
     fields = dict[str, Any]()
@@ -131,12 +131,12 @@ def _voxels(image: Any, path: Path) -> Array:
     item_size = image.get_data_dtype().itemsize
     holder = image.file_map["image"]
     if isinstance(image, nib.Minc1Image):
-        require_room(path, image.shape, item_size)
+        require_plausible_size(path, image.shape, item_size)
         data = np.asarray(image.dataobj)
         return np.moveaxis(data, 0, -1) if data.ndim == 4 else data
     file = Path(holder.filename)
     ratio = BEST_DEFLATE_RATIO if file.suffix in (".gz", ".mgz") else 1
-    require_room(path, image.shape, item_size, file.stat().st_size * ratio)
+    require_plausible_size(path, image.shape, item_size, file.stat().st_size * ratio)
     with ImageOpener(str(file)) as holder.fileobj:
         data = np.asarray(image.from_file_map(image.file_map, mmap=False).dataobj)
         holder.fileobj.read()  # gzip compares its checksum only at the end

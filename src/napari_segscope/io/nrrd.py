@@ -15,9 +15,9 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import LPS_TO_RAS, Scan
 from napari_segscope.io import itk, slicer
 from napari_segscope.io.axes import Axes
-from napari_segscope.io.faults import BEST_DEFLATE_RATIO, require_room, unsupported
+from napari_segscope.io.errors import BEST_DEFLATE_RATIO, require_plausible_size, unsupported_error
 from napari_segscope.io.formats import detached_data
-from napari_segscope.io.segments import packed
+from napari_segscope.io.segments import pack_layers
 from napari_segscope.io.units import MILLIMETRES, unit_named
 
 Header = dict[str, Any]
@@ -48,7 +48,7 @@ def read(path: Path) -> list[Scan]:
     letters = _letters(header, data.dtype)
     axes = Axes.of(letters, data.shape, path, "ZYX")
     if len(axes.space) < 2:
-        raise unsupported(path, "fewer than two axes in space", "give a 2D or 3D image")
+        raise unsupported_error(path, "fewer than two axes in space", "give a 2D or 3D image")
     affine, is_sized = _geometry(header, [letters.index(a) for a in reversed(axes.space)])
     is_picture = len(axes.space) == 2 or header.get(_KIND) == "picture"
     scan = replace(
@@ -60,7 +60,7 @@ def read(path: Path) -> list[Scan]:
     if not (segments := slicer.segments_in(header)):
         return [scan]
     volumes = scan.data[None] if scan.channel_axis is None else scan.data
-    return packed(slicer.layers_of(volumes, segments), scan)
+    return pack_layers(slicer.layers_of(volumes, segments), scan)
 
 
 def _header(file: BinaryIO) -> Header:
@@ -79,7 +79,7 @@ def _values(header: Header, file: BinaryIO, path: Path) -> Array:
     is_spread = bool({"data file", "datafile"} & set(header)) and not detached_data(path)
     n_bytes = sum(each.stat().st_size for each in (path, *detached_data(path)))
     capacity = math.inf if is_spread else n_bytes * _BEST_RATIO.get(str(encoding), 1)
-    require_room(path, shape, 1, capacity)
+    require_plausible_size(path, shape, 1, capacity)
     if is_spread or encoding == "hex":  # which pynrrd lacks
         with itk.parsing(path):
             image = sitk.ReadImage(str(path), imageIO="NrrdImageIO")

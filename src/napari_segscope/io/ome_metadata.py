@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from napari_segscope.io import zarr_store
-from napari_segscope.io.faults import damaged, unsupported
+from napari_segscope.io.errors import damaged_error, unsupported_error
 
 _LETTER_OF_TYPE = {"time": "T", "channel": "C"}
 
@@ -25,7 +25,7 @@ class Layout(NamedTuple):
 def pyramid_layout(path: Path, pyramid: dict[str, Any]) -> Layout:
     """Read one entry of `multiscales`."""
     if not pyramid.get("datasets"):
-        raise damaged(path)
+        raise damaged_error(path)
     transforms = pyramid["datasets"][0].get("coordinateTransformations") or []
     if "coordinateSystems" in pyramid:
         # From version 0.6 on, the pyramid's own transforms lead to other spaces and do not apply.
@@ -80,9 +80,9 @@ def _scales_and_translations(path: Path, transforms: list[Any]) -> Iterator[dict
         if kind == "sequence":
             yield from _scales_and_translations(path, transform["transformations"])
         elif kind not in ("identity", "scale", "translation"):
-            raise unsupported(path, f"a transform of the type {kind}")
+            raise unsupported_error(path, f"a transform of the type {kind}")
         elif "path" in transform:
-            raise unsupported(path, f"its {kind} in a binary file")
+            raise unsupported_error(path, f"its {kind} in a binary file")
         else:
             yield transform
 

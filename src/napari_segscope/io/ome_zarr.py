@@ -18,10 +18,10 @@ from napari_segscope.core.tasks import run_tasks
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import zarr_store
 from napari_segscope.io.axes import Axes
-from napari_segscope.io.faults import damaged, explaining, unsupported
+from napari_segscope.io.errors import damaged_error, explain_errors, unsupported_error
+from napari_segscope.io.label_values import as_labels
 from napari_segscope.io.ome_metadata import array_layout, pyramid_layout
 from napari_segscope.io.units import MILLIMETRES, pixel_size
-from napari_segscope.io.values import as_labels
 
 VERSION = "0.4"
 """Of the files written: the one that every viewer reads."""
@@ -45,12 +45,14 @@ def read(path: Path) -> list[Scan]:
             note(f"The store describes {len(pyramids)} pyramids; the first was read.")
         layout = pyramid_layout(path, pyramids[0])
     else:
-        raise unsupported(path, "a Zarr group without an image", "choose an image or an array")
+        raise unsupported_error(
+            path, "a Zarr group without an image", "choose an image or an array"
+        )
     levels, letters, steps, origins, units = layout
     stored = [_lazy(path, level) for level in levels]
     axes = Axes.of(letters, stored[0].shape, path)
     if not axes.space.endswith("YX"):
-        raise unsupported(path, f"the axes {letters}", "give a 2D or 3D image")
+        raise unsupported_error(path, f"the axes {letters}", "give a 2D or 3D image")
     data, *coarser = map(axes.arranged, stored)
     size = pixel_size([steps.get(a) for a in axes.space], [units.get(a) for a in axes.space])
     channels = (attributes.get("omero") or {}).get("channels", []) if "C" in axes.kept else []
@@ -98,12 +100,12 @@ def _lazy(path: Path, level: str) -> Array:
 
 
 def _read_tile(path: Path, level: str, box: Box) -> Array:
-    with explaining(path):
+    with explain_errors(path):
         stored = zarr_store.open_array(path / level)
         try:
             part = np.asarray(stored[box])
         except RuntimeError as error:  # This is how the decompressors refuse a chunk.
-            raise damaged(path) from error
+            raise damaged_error(path) from error
     return part.astype(part.dtype.newbyteorder("="), copy=False)
 
 

@@ -10,8 +10,8 @@ from napari_segscope.core.errors import SegscopeError, shape_text
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io.colours import from_palette, without_alpha
-from napari_segscope.io.faults import explaining, require_room
-from napari_segscope.io.stamp import stamp_of, stamped
+from napari_segscope.io.errors import explain_errors, require_plausible_size
+from napari_segscope.io.label_metadata import encode_label_metadata, labels_from_metadata
 
 _PLAIN_MODE = {"1": "L", "PA": "RGBA", "CMYK": "RGB", "YCbCr": "RGB"}
 _DEPTH_AT = 24
@@ -30,7 +30,7 @@ def read(path: Path) -> list[Scan]:
     with opened:
         is_png = opened.format == "PNG"
         n_frames = getattr(opened, "n_frames", 1) if is_png else 1  # a JPEG's others are previews
-        require_room(path, (n_frames, *opened.size), len(opened.getbands()))
+        require_plausible_size(path, (n_frames, *opened.size), len(opened.getbands()))
         depth = path.read_bytes()[_DEPTH_AT] if is_png else 8
         is_coloured = len(opened.getbands()) > 1
         if depth == 16 and is_coloured:
@@ -48,14 +48,14 @@ def read(path: Path) -> list[Scan]:
         data = without_alpha(data)
     channel_axis = "auto" if data.ndim == 4 else None
     data = data if len(data) > 1 else data[0]
-    labels = stamped(data, stamp) if stamp else None
+    labels = labels_from_metadata(data, stamp) if stamp else None
     photo = Scan.picture(data, (1.0, 1.0), channel_axis=channel_axis, exif_orientation=orientation)
     return [labels or photo]
 
 
 def is_stored_turned(path: Path) -> bool:
     """Whether `read` turns or mirrors the stored pixels to bring them upright."""
-    with explaining(path), Image.open(path) as opened:
+    with explain_errors(path), Image.open(path) as opened:
         return _orientation(opened) in _TURNED
 
 
@@ -93,5 +93,5 @@ def write_labels(path: Path, labels: Array, like: Scan) -> None:
             f"{shape_text(labels.shape)}, from {labels.min()} to {labels.max()}; save them as .tif."
         )
     texts = PngInfo()
-    texts.add_text(_STAMP, stamp_of(labels, like))
+    texts.add_text(_STAMP, encode_label_metadata(labels, like))
     Image.fromarray(np.ascontiguousarray(plane)).save(path, "PNG", pnginfo=texts)

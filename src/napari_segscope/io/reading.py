@@ -10,12 +10,12 @@ from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.binding import one_channel
 from napari_segscope.geometry.grids import align
-from napari_segscope.geometry.resampling import blends
+from napari_segscope.geometry.resampling import uses_linear_interpolation
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
-from napari_segscope.io.faults import require_present
-from napari_segscope.io.file_source import OutlineSource, file_sources, load
-from napari_segscope.io.segments import one_array, segment_named
+from napari_segscope.io.errors import require_present
+from napari_segscope.io.file_source import OutlineSource, file_sources, import_reader
+from napari_segscope.io.segments import segment_named, single_layer
 from napari_segscope.io.source import Source
 
 __all__ = ["LabelClass", "Scan", "read", "read_aligned", "read_all"]
@@ -68,7 +68,7 @@ def read(
     if segment := segment_named(layers, str(series)):
         return segment
     is_plain = only.number is None and not layers[0].classes and not only.attached()
-    return one_array(layers) if is_plain else _chosen([only, *only.attached()], series).read()
+    return single_layer(layers) if is_plain else _chosen([only, *only.attached()], series).read()
 
 
 def read_all(path: str | Path, *, keep_names: bool = False) -> list[Scan]:
@@ -102,7 +102,7 @@ def sources_in(path: Path, keep_names: bool = False) -> list[Source]:
     may_be_dicom = path.is_dir() or formats.may_be_dicom(path)
     if formats.is_zarr(path) or formats.outline_format(path) or not may_be_dicom:
         return file_sources(path)
-    dicom = load("dicom.grouping", Path("DICOM"))
+    dicom = import_reader("dicom.grouping", Path("DICOM"))
     found: list[Source] = dicom.list_series(path, keep_names)
     if not found:
         raise dicom.no_image(path)
@@ -112,7 +112,7 @@ def sources_in(path: Path, keep_names: bool = False) -> list[Source]:
 def whole_sources_in(path: Path) -> list[Source]:
     """As `sources_in`, except that a DICOM slice stands for the whole of its series."""
     if formats.is_dicom_file(path):
-        series: Source | None = load("dicom.grouping", Path("DICOM")).series_around(path)
+        series: Source | None = import_reader("dicom.grouping", Path("DICOM")).series_around(path)
         if series is not None:
             return [series]
     return sources_in(path)
@@ -155,4 +155,4 @@ def read_aligned(path: str | Path | Scan, like: Scan) -> Array:
         The values in the shape of `like`. Labels are never blended.
     """
     other = one_channel(path.drawn_on(like) if isinstance(path, Scan) else read(path, like=like))
-    return align(other, like, is_labels=not blends(other, "automatic")).data
+    return align(other, like, is_labels=not uses_linear_interpolation(other, "automatic")).data

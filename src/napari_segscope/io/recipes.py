@@ -16,7 +16,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.parameters import Stored
 from napari_segscope.io import migrations
 from napari_segscope.io.atomic import atomic_path
-from napari_segscope.io.faults import read_text, require_present
+from napari_segscope.io.errors import read_text, require_present
 from napari_segscope.pipeline.recipe import Recipe
 from napari_segscope.pipeline.step import Step
 

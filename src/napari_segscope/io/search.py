@@ -7,7 +7,7 @@ from pathlib import Path
 
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io import formats
-from napari_segscope.io.file_source import FileSource, file_sources, load
+from napari_segscope.io.file_source import FileSource, file_sources, import_reader
 from napari_segscope.io.formats import is_dicom_file
 from napari_segscope.io.source import Source, files_under
 
@@ -72,7 +72,9 @@ def _is_other_image(file: Path) -> bool:
 def _series(files: Iterable[Path], keep_names: bool, *, by_folder: bool) -> list[Source]:
     if not (dicom := list(filter(is_dicom_file, files))):
         return []
-    return list(load("dicom.grouping", Path("DICOM")).group_series(dicom, by_folder, keep_names))
+    return list(
+        import_reader("dicom.grouping", Path("DICOM")).group_series(dicom, by_folder, keep_names)
+    )
 
 
 def _named(files: list[Path], keep_names: bool) -> list[Source]:

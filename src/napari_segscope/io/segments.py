@@ -13,7 +13,7 @@ from napari_segscope.geometry.scan import Scan
 Layer = tuple[Array, dict[int, LabelClass]]
 
 
-def packed(layers: Iterable[Layer], grid: Scan) -> list[Scan]:
+def pack_layers(layers: Iterable[Layer], grid: Scan) -> list[Scan]:
     """Each layer joined to the first that it does not overlap. An id that is taken there moves."""
     joined: list[Layer] = []
     for labels, classes in layers:
@@ -37,7 +37,7 @@ def _with(layer: Layer, labels: Array, classes: dict[int, LabelClass]) -> Layer:
     return held, names
 
 
-def one_array(layers: Sequence[Scan]) -> Scan:
+def single_layer(layers: Sequence[Scan]) -> Scan:
     """The only layer, or an error that names an overlap."""
     if len(layers) == 1:
         return layers[0]

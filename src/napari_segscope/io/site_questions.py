@@ -9,7 +9,7 @@ from napari_segscope.core.errors import SegscopeError
 _answers: dict[tuple[Path, tuple[str, ...]], bool] = {}
 
 
-class ChannelsInDoubt(SegscopeError):
+class AmbiguousChannelsError(SegscopeError):
     """Files may be the channels of one site or separate images, and a person must say which."""
 
     def __init__(self, files: Sequence[Path], channel_names: tuple[str, ...]) -> None:

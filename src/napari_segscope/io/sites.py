@@ -16,10 +16,10 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
 from napari_segscope.io.file_source import FileSource
-from napari_segscope.io.inference import is_drawn
+from napari_segscope.io.inference import is_label_image
 from napari_segscope.io.search import find_scans
 from napari_segscope.io.site_names import Evidence, named_sites
-from napari_segscope.io.site_questions import ChannelsInDoubt, answer_for
+from napari_segscope.io.site_questions import AmbiguousChannelsError, answer_for
 from napari_segscope.io.source import Source
 
 _PICTURES = (*formats.TIFF, *formats.PHOTO)
@@ -79,7 +79,7 @@ def joined_sites(
     """The sources, with the files of each site as one.
 
     With `join` None, `earlier` tells what was done with a site before. Failing that, a person's
-    answer or else names and pixels decide, and it is `ChannelsInDoubt` if they cannot.
+    answer or else names and pixels decide, and it is `AmbiguousChannelsError` if they cannot.
     """
     if join is False:
         return list(sources)
@@ -132,7 +132,7 @@ def channel_names_of(files: Sequence[Path]) -> list[str]:
     try:
         with noting():
             is_joined = len(joined_sites(site.members)) == 1
-    except ChannelsInDoubt as doubt:
+    except AmbiguousChannelsError as doubt:
         # To use several of them together is to say that they are channels.
         is_joined = len(files) > 1
         if is_joined:
@@ -171,9 +171,9 @@ def _are_channels(sites: Sequence[Site], evidence: Evidence, *, is_asked: bool) 
         if _show_one_field(scans):
             if evidence is Evidence.LIKELY:
                 return True
-            raise ChannelsInDoubt(site.files, site.channel_names)
+            raise AmbiguousChannelsError(site.files, site.channel_names)
     if fitting and evidence is not Evidence.UNLIKELY:
-        raise ChannelsInDoubt(sites[0].files, sites[0].channel_names)
+        raise AmbiguousChannelsError(sites[0].files, sites[0].channel_names)
     return False
 
 
@@ -189,7 +189,7 @@ def _fitting_scans(site: Site) -> list[Scan] | None:
     scans = [_one_channel(scan) for scan in scans]
     are_grey = all(scan.channel_axis is None for scan in scans)
     # An empty channel is no drawing.
-    has_labels = any(scan.data.any() and is_drawn(scan) for scan in scans)
+    has_labels = any(scan.data.any() and is_label_image(scan) for scan in scans)
     return scans if are_grey and not has_labels and len({e.shape for e in scans}) == 1 else None
 
 

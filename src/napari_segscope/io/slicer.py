@@ -11,7 +11,7 @@ from scipy.ndimage import find_objects
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.label_colours import default_colour
 from napari_segscope.core.parameters import Array
-from napari_segscope.io.classes import completed
+from napari_segscope.io.classes import normalize_classes
 from napari_segscope.io.segments import Layer
 
 _FIELD = re.compile(r"Segment(\d+)_(\w+)")
@@ -56,7 +56,7 @@ def layers_of(volumes: Array, segments: list[dict[str, str]]) -> list[Layer]:
 def segment_fields(labels: Array, classes: Mapping[int, LabelClass]) -> dict[str, str]:
     """A segment for every class and every label of a (z, y, x) array: Slicer drops any other."""
     extents = _extents(labels)
-    listed = completed({label: _unnamed(label) for label in extents} | dict(classes))
+    listed = normalize_classes({label: _unnamed(label) for label in extents} | dict(classes))
     header = {
         "Segmentation_ContainedRepresentationNames": "Binary labelmap|",
         "Segmentation_MasterRepresentation": "Binary labelmap",

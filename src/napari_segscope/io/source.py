@@ -10,8 +10,8 @@ from typing import Self
 
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
-from napari_segscope.io.faults import checked
-from napari_segscope.io.segments import one_array
+from napari_segscope.io.errors import validate_scan
+from napari_segscope.io.segments import single_layer
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Source(ABC):
 
     def read(self) -> Scan:
         """Read the pixels as one array. Whatever is wrong with the files shows here."""
-        return one_array(self.read_layers())
+        return single_layer(self.read_layers())
 
     def attached(self) -> list["Source"]:
         """The labels that are stored with it."""
@@ -66,7 +66,7 @@ class Source(ABC):
     def named(self, layers: list[Scan]) -> list[Scan]:
         """Its layers, checked, under its name and from the second on with their number."""
         names = [self.name, *(f"{self.name}_{n}" for n in range(2, len(layers) + 1))]
-        return [checked(replace(s, name=name)) for s, name in zip(layers, names, strict=True)]
+        return [validate_scan(replace(s, name=name)) for s, name in zip(layers, names, strict=True)]
 
     def private(self, name: str) -> Self:
         """The same scan under a name that stands in for those of its files."""

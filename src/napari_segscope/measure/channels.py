@@ -29,7 +29,7 @@ def named_channels(
     else:
         pixels = as_numeric_array("image", image)
         if not isinstance(channel_axis, int):
-            channel_axis = spare_axis(pixels.shape, shape)
+            channel_axis = infer_channel_axis(pixels.shape, shape)
     planes, is_colour = channels_first(pixels, channel_axis)
     require_shape("labels", shape, planes.shape[1:])
     if len(planes) == 1:
@@ -47,7 +47,7 @@ def _names_in(scan: Scan) -> list[str]:
     return [*scan.channel_names] or [f"{scan.name}_{each}" for each in range(scan.n_channels)]
 
 
-def spare_axis(image: tuple[int, ...], labels: tuple[int, ...]) -> int | str | None:
+def infer_channel_axis(image: tuple[int, ...], labels: tuple[int, ...]) -> int | str | None:
     """The axis that the image has beyond those of its labels."""
     if image[:-1] == labels and image[-1] in (3, 4):
         return "auto"

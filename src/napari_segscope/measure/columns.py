@@ -13,7 +13,7 @@ Topic = Literal["size", "position", "shape", "intensity"]
 AXIAL_DIAMETERS = ("longest_axial_diameter", "perpendicular_diameter")
 _DIAMETERS = (*AXIAL_DIAMETERS, "feret_diameter")
 
-POWERS = {
+LENGTH_POWERS = {
     "area": 2,
     "volume": 3,
     "nucleus_area": 2,
@@ -31,13 +31,13 @@ POWERS = {
 """The columns that are in the units of the spacing."""
 
 _LENGTHS = ("diameter", "length", "major_axis", "minor_axis")
-SHAPES = {
+SHAPE_COLUMNS = {
     2: (*_LENGTHS, "perimeter", "circularity", "eccentricity", "solidity", *_DIAMETERS),
     3: (*_LENGTHS, "surface_area", "sphericity", *_DIAMETERS),
 }
 """The measures of shape, by the number of axes."""
 
-SIGNS = {1: "", 2: "²", 3: "³"}
+SUPERSCRIPTS = {1: "", 2: "²", 3: "³"}
 
 # A clinical scan has no pixels this fine, and a microscope hardly any that are coarser.
 _COARSEST_MICROGRAPH_MM = 0.05
@@ -46,16 +46,18 @@ _MICROMETRES_PER_MM = 1000.0
 PATIENT_AXES = ("right_mm", "anterior_mm", "superior_mm")
 
 
-def in_unit(table: pd.DataFrame, unit: str, millimetres: float) -> pd.DataFrame:
+def convert_units(table: pd.DataFrame, unit: str, millimetres: float) -> pd.DataFrame:
     """A table in millimetres as one in a unit of so many, with that unit in its headings.
 
     Volumes that stay in mm³ are given in mL as well.
     """
     if unit == "mm":
         table = with_millilitres(table)
-    powers = {name: power for name, power in POWERS.items() if name in table}
+    powers = {name: power for name, power in LENGTH_POWERS.items() if name in table}
     table = table.assign(**{name: table[name] / millimetres**n for name, n in powers.items()})
-    return table.rename(columns={name: f"{name} ({unit}{SIGNS[n]})" for name, n in powers.items()})
+    return table.rename(
+        columns={name: f"{name} ({unit}{SUPERSCRIPTS[n]})" for name, n in powers.items()}
+    )
 
 
 def with_micrometres(table: pd.DataFrame) -> pd.DataFrame:
@@ -67,15 +69,15 @@ def with_micrometres(table: pd.DataFrame) -> pd.DataFrame:
         return table
     in_millimetres = table["unit"] == "mm"
     pixel_sizes = [
-        (table[name] / table["count"]).astype(float) ** (1 / POWERS[name])
+        (table[name] / table["count"]).astype(float) ** (1 / LENGTH_POWERS[name])
         for name in ("area", "volume")
         if name in table
     ]
     if not any((each[in_millimetres] < _COARSEST_MICROGRAPH_MM).any() for each in pixel_sizes):
         return table
     table = table.copy()
-    for name in [each for each in table if each in POWERS]:
-        power = POWERS[str(name)]
+    for name in [each for each in table if each in LENGTH_POWERS]:
+        power = LENGTH_POWERS[str(name)]
         heading = f"{name}_um{power if power > 1 else ''}"
         if heading not in table:
             values = table[name].where(in_millimetres) * _MICROMETRES_PER_MM**power

@@ -12,7 +12,7 @@ from napari_segscope.core.errors import require_shape
 from napari_segscope.core.grid import Box, whole_box
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
-from napari_segscope.measure.channels import spare_axis
+from napari_segscope.measure.channels import infer_channel_axis
 from napari_segscope.ndimage.object_groups import LabelsTooSpreadError, tables_by_groups
 
 
@@ -64,7 +64,9 @@ def _cut(image: Any, box: Box, shape: tuple[int, ...], channel_axis: Any) -> Any
     own_shape = tuple(image.shape)
     sides = list(box)
     if len(own_shape) > len(shape):
-        axis = channel_axis if isinstance(channel_axis, int) else spare_axis(own_shape, shape)
+        axis = (
+            channel_axis if isinstance(channel_axis, int) else infer_channel_axis(own_shape, shape)
+        )
         axis = axis % len(own_shape) if isinstance(axis, int) else len(shape)
         sides.insert(axis, slice(0, own_shape[axis]))
         own_shape = own_shape[:axis] + own_shape[axis + 1 :]

@@ -22,7 +22,7 @@ from napari_segscope.core.parameters import (
 )
 from napari_segscope.geometry.binding import one_channel
 from napari_segscope.geometry.scan import Scan
-from napari_segscope.measure.columns import POWERS, topic_of
+from napari_segscope.measure.columns import LENGTH_POWERS, topic_of
 from napari_segscope.measure.table import MeasuredImage, regions
 from napari_segscope.ndimage.slabs import in_slabs
 from napari_segscope.refine.labels_copy import LabelsCopy, NewLabels, OneLabel, SliceBySlice
@@ -32,7 +32,7 @@ _ROUNDING = 1e-9
 
 def _power(settings: Mapping[str, Any], n_axes: int) -> int:
     measurement = _key(settings.get("measurement", "size"))
-    return n_axes if measurement == "size" else POWERS.get(measurement, 0)
+    return n_axes if measurement == "size" else LENGTH_POWERS.get(measurement, 0)
 
 
 _Limit = Annotated[float | None, Basic(), PowerOfLength(_power)]

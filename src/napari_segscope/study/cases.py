@@ -10,7 +10,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import note
 from napari_segscope.io import formats
 from napari_segscope.io.dicom.series import Series
-from napari_segscope.io.faults import require_present
+from napari_segscope.io.errors import require_present
 from napari_segscope.io.file_source import OutlineSource
 from napari_segscope.io.inference import COMPANION_ROLES, words_for
 from napari_segscope.study.batch.inputs import (

@@ -11,7 +11,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.folders import can_write_in
 from napari_segscope.core.notes import noting
 from napari_segscope.io.formats import natural_order
-from napari_segscope.io.inference import CONTRAST_WORDS, is_drawn
+from napari_segscope.io.inference import CONTRAST_WORDS, is_label_image
 from napari_segscope.io.search import is_readable
 from napari_segscope.io.sites import joined_sites
 from napari_segscope.study.anatomical import anatomical_scans
@@ -45,7 +45,7 @@ def _without_contrast(name: str) -> str:
 def holds_labels(source: io.Source) -> bool:
     """Read a file, and return whether its pixels look like labels."""
     with suppress(SegscopeError):
-        return is_drawn(source.read())
+        return is_label_image(source.read())
     return False
 
 

@@ -17,11 +17,11 @@ from napari_segscope.core.lazy import is_lazy
 from napari_segscope.geometry.view import ScanView
 from napari_segscope.io import formats
 from napari_segscope.io.dicom.series import Series
-from napari_segscope.io.folders import as_stack
+from napari_segscope.io.image_sequence import as_stack
 from napari_segscope.io.inference import as_labels_if_they_are
 from napari_segscope.io.reading import whole_sources_in, with_attached
 from napari_segscope.io.search import is_readable
-from napari_segscope.io.site_questions import ChannelsInDoubt
+from napari_segscope.io.site_questions import AmbiguousChannelsError
 from napari_segscope.io.sites import Site, joined_sites
 from napari_segscope.warm_up import warm_up
 from napari_segscope.widgets.adapters import scan_layers
@@ -129,7 +129,7 @@ def _read(paths: list[Path], viewer: Any, then: Then | None = None) -> list[Any]
             raise SegscopeError(f"There is no scan or picture in {folder}.")
         if paths[0] == folder and not (is_one or series):
             # napari's reader cannot ask, and each file opens as a layer of its own either way.
-            with suppress(ChannelsInDoubt):
+            with suppress(AmbiguousChannelsError):
                 found = _waiting(partial(joined_sites, found), may_be_slow=True)
         has_sites = any(isinstance(each, Site) for each in found)
         if not (is_one or series or has_sites) and (stack := as_stack(found, folder.name)):

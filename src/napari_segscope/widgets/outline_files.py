@@ -15,7 +15,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import note
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
-from napari_segscope.io.outlines.reading import OutlineLabels, layers_in, read_drawing
+from napari_segscope.io.outlines.reading import OutlineLabels, layers_in, read_outline_file
 from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.layer_writing import notes_as_notifications
@@ -46,7 +46,7 @@ _unsettled: "weakref.WeakKeyDictionary[Any, list[_Unsettled]]" = weakref.WeakKey
 def read_outlines(viewer: Any, file: Path, image: Image | None = None) -> list[LayerData]:
     """The layers of a file on this image, or else on the likeliest that is open."""
     name = formats.stem_of(file)
-    found = run_with_progress_and_notes(lambda: layers_in(read_drawing(file, name), name))
+    found = run_with_progress_and_notes(lambda: layers_in(read_outline_file(file, name), name))
     if image is None and viewer is not None:
         image = _likeliest_image(viewer, file, found[0])
     if image is None:

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from napari_segscope import io
-from napari_segscope.io.site_questions import ChannelsInDoubt
+from napari_segscope.io.site_questions import AmbiguousChannelsError
 from napari_segscope.study.batch import Batch
 from napari_segscope.study.review import Review
 from tests.channels import SPOT_COUNTS, counts_by_place, write_sites
@@ -125,7 +125,7 @@ def test_one_site_run_again_leaves_the_others_in_the_table(images, out):
 def test_a_folder_remembers_how_its_files_were_taken(tmp_path, out, join, count):
     images = write_sites(tmp_path / "images", names=("d0", "d1"))
     recipe = io.Recipe("threshold")
-    with pytest.raises(ChannelsInDoubt):
+    with pytest.raises(AmbiguousChannelsError):
         Batch(recipe, images, out)
     Batch(recipe, images, out, join_channels=join).run()
     assert Batch(recipe, images, out).run().sentence == f"{count} already up to date."

@@ -5,7 +5,7 @@ import pytest
 
 from napari_segscope import SegscopeError, io
 from napari_segscope.core import lazy
-from napari_segscope.io.listing import Listed, read_listing
+from napari_segscope.io.listing import ListingRow, read_listing
 from napari_segscope.study.batch import Batch
 from tests.io import made, test_dicom_seg, test_pictures
 from tests.study.batch.test_batch import IMAGE, KMEANS, TRUTH, save, statuses
@@ -27,8 +27,10 @@ PLAIN = 'input,mask,truth\n"scans/Jörg, 1.nii",,x.nii\nb.nii,m/b.nii,y.nii\n'
 def test_a_table_as_people_save_it(tmp_path, text, encoding):
     (path := tmp_path / "cases.csv").write_bytes(text.encode(encoding))
     assert read_listing(path) == [
-        Listed(tmp_path / "scans/Jörg, 1.nii", {"truth": tmp_path / "x.nii"}, ()),
-        Listed(tmp_path / "b.nii", {"mask": tmp_path / "m/b.nii", "truth": tmp_path / "y.nii"}, ()),
+        ListingRow(tmp_path / "scans/Jörg, 1.nii", {"truth": tmp_path / "x.nii"}, ()),
+        ListingRow(
+            tmp_path / "b.nii", {"mask": tmp_path / "m/b.nii", "truth": tmp_path / "y.nii"}, ()
+        ),
     ]
 
 

@@ -13,7 +13,7 @@ from napari_segscope import io
 from napari_segscope.annotation import Corrections
 from napari_segscope.core import lazy
 from napari_segscope.core.kinds import Kind, LabelClass
-from napari_segscope.io.autosave import Store
+from napari_segscope.io.autosave import AutosaveStore
 from napari_segscope.widgets.adapters import autosave, layers
 from napari_segscope.widgets.adapters.autosave import copy_of, enable_autosave, layer_of
 from napari_segscope.widgets.adapters.class_style import classes_of, style_of
@@ -39,7 +39,7 @@ app.exec()
 @pytest.fixture
 def model(qapp, tmp_path, monkeypatch):
     """A protected viewer without a window, whose copies go to a folder of the test."""
-    monkeypatch.setattr(autosave, "Store", lambda: Store(tmp_path))
+    monkeypatch.setattr(autosave, "AutosaveStore", lambda: AutosaveStore(tmp_path))
     viewer = ViewerModel()
     assert enable_autosave(viewer) is enable_autosave(viewer)
     yield viewer
@@ -55,7 +55,7 @@ def saved(viewer):
 @pytest.mark.skipif(sys.platform != "linux", reason="moves the data folder with XDG_DATA_HOME")
 def test_a_killed_process_is_offered_for_restoring(viewer, dock, qtbot, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
-    monkeypatch.setattr(enable_autosave(viewer), "store", Store())
+    monkeypatch.setattr(enable_autosave(viewer), "store", AutosaveStore())
     offer = dock("annotate").restore_offer
     with subprocess.Popen([sys.executable, "-c", PAINT_UNTIL_KILLED]) as painter:
         try:
@@ -149,7 +149,7 @@ def test_a_copy_keeps_place_classes_and_corrections_but_no_header(tmp_path, labe
         **style_of({label: LabelClass("Zellkörper", (1, 2, 3))}),
     )
     record_of(layer).edits.corrections = Corrections(np.ones((3, 4, 5), np.uint32))
-    first, second = Store(tmp_path), Store(tmp_path)
+    first, second = AutosaveStore(tmp_path), AutosaveStore(tmp_path)
     first.save("a", copy_of(layer))
     with zipfile.ZipFile(first.folder / "a.npz") as file:
         text = file.read("description.npy")
@@ -168,7 +168,7 @@ def restored(viewer):
     keeper = enable_autosave(viewer)
     keeper.flush()
     keeper.store.close()
-    later = Store(keeper.store.root)
+    later = AutosaveStore(keeper.store.root)
     [copy] = later.adopt(*later.leftovers())[0].values()
     return layer_of(copy)
 
@@ -203,7 +203,7 @@ def test_multiscale_labels_are_saved(model):
 
 
 def test_a_mask_painted_before_any_dock_opened_is_saved(qapp, tmp_path, monkeypatch):
-    monkeypatch.setattr(autosave, "Store", lambda: Store(tmp_path))
+    monkeypatch.setattr(autosave, "AutosaveStore", lambda: AutosaveStore(tmp_path))
     viewer = ViewerModel()
     viewer.add_labels(np.zeros((20, 20), np.uint8))
     viewer.add_labels(np.zeros((20, 20), np.uint8)).paint((5, 5), 3)

@@ -9,7 +9,7 @@ from skimage.color import deltaE_cie76, rgb2lab
 
 from napari_segscope import SegscopeError, io, segment
 from napari_segscope.core.label_colours import DISTINCT
-from napari_segscope.io.autosave import Store
+from napari_segscope.io.autosave import AutosaveStore
 from napari_segscope.widgets.adapters.autosave import enable_autosave
 from napari_segscope.widgets.adapters.class_style import classes_of
 from napari_segscope.widgets.adapters.record import record_of
@@ -147,7 +147,7 @@ def test_restored_strokes_teach_the_model_that_was_not_saved(
 ):
     keeper = enable_autosave(viewer)
     keeper.flush()
-    monkeypatch.setattr(keeper, "store", Store(tmp_path / "autosave"))
+    monkeypatch.setattr(keeper, "store", AutosaveStore(tmp_path / "autosave"))
     user = annotate()
     for seed, name in enumerate("ab"):
         teach(user, open_file(user, tmp_path / f"{name}.tif", seed))
@@ -156,7 +156,7 @@ def test_restored_strokes_teach_the_model_that_was_not_saved(
     viewer.layers.clear()
     keeper.flush()
     keeper.store.close()
-    monkeypatch.setattr(keeper, "store", Store(tmp_path / "autosave"))
+    monkeypatch.setattr(keeper, "store", AutosaveStore(tmp_path / "autosave"))
 
     user.widget = dock("annotate")
     for seed, name in enumerate("ab"):

@@ -3,7 +3,7 @@ import pytest
 import tifffile
 
 from napari_segscope import annotation, io, samples
-from napari_segscope.io.autosave import Store
+from napari_segscope.io.autosave import AutosaveStore
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.autosave import enable_autosave
 from napari_segscope.widgets.base.dock import PLUGIN
@@ -112,7 +112,7 @@ def test_restoring_offers_each_images_layers_apart_and_keeps_their_kind(
 ):
     keeper = enable_autosave(viewer)
     keeper.flush()
-    monkeypatch.setattr(keeper, "store", Store(tmp_path / "autosave"))
+    monkeypatch.setattr(keeper, "store", AutosaveStore(tmp_path / "autosave"))
     user = annotate()
     user.scribble_twins()
     viewer.add_image(NUCLEI.image, name="nuclei")
@@ -121,7 +121,7 @@ def test_restoring_offers_each_images_layers_apart_and_keeps_their_kind(
     viewer.layers.clear()
     keeper.flush()
     keeper.store.close()
-    monkeypatch.setattr(keeper, "store", Store(tmp_path / "autosave"))
+    monkeypatch.setattr(keeper, "store", AutosaveStore(tmp_path / "autosave"))
 
     offer = user.widget.restore_offer
     offer.list_sessions()

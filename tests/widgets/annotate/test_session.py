@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from napari_segscope import io
-from napari_segscope.io.autosave import Store
+from napari_segscope.io.autosave import AutosaveStore
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.autosave import enable_autosave
 from napari_segscope.widgets.base.dock import PLUGIN, open_widget
@@ -46,7 +46,7 @@ class Session:
         keeper = enable_autosave(self.viewer)
         keeper.flush()
         keeper.store.close()
-        self.monkeypatch.setattr(keeper, "store", Store(self.folder / "autosave"))
+        self.monkeypatch.setattr(keeper, "store", AutosaveStore(self.folder / "autosave"))
 
     def any_of(self, options):
         return options[self.random.integers(len(options))] if options else None

@@ -9,7 +9,7 @@ from napari_segscope import io, samples
 from napari_segscope.cli import main
 from napari_segscope.core import lazy
 from napari_segscope.core.errors import SegscopeError
-from napari_segscope.io.autosave import Store
+from napari_segscope.io.autosave import AutosaveStore
 from napari_segscope.study.export.writer import in_memory
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.autosave import enable_autosave
@@ -149,7 +149,7 @@ def keeper(viewer, tmp_path, monkeypatch):
     """The window's autosave, with a store that holds no other test's copies."""
     keeper = enable_autosave(viewer)
     keeper.flush()
-    monkeypatch.setattr(keeper, "store", Store(tmp_path / "autosave"))
+    monkeypatch.setattr(keeper, "store", AutosaveStore(tmp_path / "autosave"))
     return keeper
 
 
@@ -170,7 +170,7 @@ def test_the_autosave_brings_back_all_of_the_corrected_labels(keeper, whole, tru
     take("Put the corrections back")
     keeper.flush()
     keeper.store.close()
-    later = Store(keeper.store.root)
+    later = AutosaveStore(keeper.store.root)
     copies = [copy for each in later.leftovers() for copy in later.adopt(each)[0].values()]
     [kept] = [each for each in copies if each.description["name"] == whole.name]
     # The restored labels may be closed unsaved in their turn.

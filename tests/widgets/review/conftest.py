@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 from napari.layers._layer_actions import _duplicate_layer
 
-from napari_segscope.io.autosave import Store
+from napari_segscope.io.autosave import AutosaveStore
 from napari_segscope.widgets.adapters.autosave import enable_autosave
 from napari_segscope.widgets.base.dock import find_widget
 from tests.study.folders import exported_pairs
@@ -97,7 +97,7 @@ def reviewer(viewer, dock, qtbot, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     keeper = enable_autosave(viewer)
     keeper.flush()
-    monkeypatch.setattr(keeper, "store", Store(tmp_path / "autosave"))
+    monkeypatch.setattr(keeper, "store", AutosaveStore(tmp_path / "autosave"))
     reviewer = Reviewer(viewer, dock, qtbot, tmp_path)
     reviewer.canvas.setUpdatesEnabled(False)  # drawing without a GPU would take most of the time
     yield reviewer

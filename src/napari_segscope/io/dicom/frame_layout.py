@@ -12,7 +12,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import LPS_TO_RAS, Scan
 from napari_segscope.io.dicom.attributes import attribute
 from napari_segscope.io.dicom.stack import SAME_PLACE_MM, STEP_SLACK
-from napari_segscope.io.faults import unsupported
+from napari_segscope.io.errors import unsupported_error
 
 # Headers round their numbers, so a stated step or direction may be off by this fraction.
 _ROUNDING = 1e-3
@@ -50,7 +50,9 @@ def _of_each_frame(seg: Dataset, keyword: str) -> Array:
 
 def _in_a_patient(seg: Dataset, file: Path) -> FrameLayout:
     """The slices are in the order of a series, from the first that has a frame to the last."""
-    uneven = unsupported(file, "frames that make no evenly spaced stack", "export it resampled")
+    uneven = unsupported_error(
+        file, "frames that make no evenly spaced stack", "export it resampled"
+    )
     positions = _of_each_frame(seg, "ImagePositionPatient")
     orientations = _of_each_frame(seg, "ImageOrientationPatient")
     pixel_sizes = _of_each_frame(seg, "PixelSpacing")
@@ -123,7 +125,7 @@ def _on_one_image(seg: Dataset, file: Path) -> FrameLayout:
         for source in attribute(seg, frame, "SourceImageSequence") or ()
     }
     if len(sources) > 1:
-        raise unsupported(file, "segments on several frames without a position")
+        raise unsupported_error(file, "segments on several frames without a position")
     shape = (seg.Rows, seg.Columns)
     return FrameLayout(_flat_grid(seg, shape), [whole_box(shape)] * frame_count(seg))
 

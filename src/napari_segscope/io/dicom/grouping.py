@@ -1,5 +1,7 @@
 """Finding the series among DICOM files, from their headers alone."""
 
+import hashlib
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -15,10 +17,13 @@ from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io import formats
 from napari_segscope.io.dicom.completeness import SliceCounts, counts_of, shortfall
-from napari_segscope.io.dicom.naming import name_after, neutral_name
 from napari_segscope.io.dicom.series import Series
 from napari_segscope.io.dicom.siblings import likely_siblings
 from napari_segscope.io.source import files_under
+
+_BIDS_SUBJECT = re.compile(r"sub-[A-Za-z0-9]+(?=_|$)")
+_DIGEST_LENGTH = 8
+
 
 _SEGMENTATIONS = ("1.2.840.10008.5.1.4.1.1.66.4", "1.2.840.10008.5.1.4.1.1.66.7")
 """The classes of binary or fractional segments, and of label maps."""
@@ -243,3 +248,24 @@ def _named_apart(found: list[Series]) -> list[Series]:
             seen[series.name] += 1
             found[index] = replace(series, name=f"{series.name}_{seen[series.name]}")
     return found
+
+
+def neutral_name(number: int | None, uid: str, path: Path) -> str:
+    """`series3_5f1c09ab`, after any BIDS subject label. It holds no other part of the `path`."""
+    series = "series" if number is None else f"series{number}"
+    if subject := _BIDS_SUBJECT.match(path.name.partition(".")[0]):
+        return f"{subject[0]}_{series}"
+    digest = hashlib.sha256(ascii(uid).encode()).hexdigest()[:_DIGEST_LENGTH]
+    return "_".join(filter(None, [subject_above(path), series, digest]))
+
+
+def name_after(own: str, number: int | None, path: Path) -> str:
+    """`exam_series3` for a series whose `own` folder or file may be named, after any subject."""
+    subject = "" if _BIDS_SUBJECT.match(own) else subject_above(path)
+    series = "" if number is None else f"series{number}"
+    return "_".join(filter(None, [subject, own, series]))
+
+
+def subject_above(path: Path) -> str:
+    """The BIDS label, such as `sub-01`, that the nearest folder above is called by, if any."""
+    return next((each.name for each in path.parents if _BIDS_SUBJECT.fullmatch(each.name)), "")

@@ -26,7 +26,7 @@ class LinkedSeries(NamedTuple):
 _linked: WeakKeyDictionary[SeriesLink, LinkedSeries] = WeakKeyDictionary()
 
 
-def linked(scan: Scan, source: Source, uid: str, study_uid: str) -> Scan:
+def link_to_series(scan: Scan, source: Source, uid: str, study_uid: str) -> Scan:
     """The scan with a link to its files, which lasts as long as anything holds that link."""
     link = SeriesLink()
     grid = scan.with_data(np.broadcast_to(np.uint8(0), scan.shape))

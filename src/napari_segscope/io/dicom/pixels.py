@@ -19,7 +19,12 @@ from napari_segscope.geometry.scan import Scan
 from napari_segscope.io.dicom.attributes import attribute, inversion_sum, rescaling
 from napari_segscope.io.dicom.display import display_fields
 from napari_segscope.io.dicom.stack import Slice, stack, stored_planes
-from napari_segscope.io.faults import damaged, explaining, require_room, unsupported
+from napari_segscope.io.errors import (
+    damaged_error,
+    explain_errors,
+    require_plausible_size,
+    unsupported_error,
+)
 from napari_segscope.io.units import pixel_size
 
 _MOMENT = ("TemporalPositionIdentifier", "EchoNumbers", "AcquisitionNumber", "InstanceNumber")
@@ -34,7 +39,7 @@ def read_files(files: Sequence[Path], name: str) -> Scan:
     slices: list[Slice] = []
     for done, file in enumerate(files):
         progress.report("Reading DICOM", done / len(files))
-        with explaining(file):
+        with explain_errors(file):
             slices += _slices(file)
         if done == 0:
             require_memory(
@@ -109,12 +114,14 @@ def require_pixels(dataset: pydicom.Dataset, file: Path) -> None:
     """Refuse a file whose pixels are cut off, too many, or packed in a way that nothing reads."""
     syntax = dataset.file_meta.setdefault("TransferSyntaxUID", ImplicitVRLittleEndian).value
     if not any(keyword.endswith("PixelData") for keyword in dataset.dir("PixelData")):
-        raise damaged(file)
+        raise damaged_error(file)
     if not _has_decoder(syntax):
-        raise unsupported(file, f"the compression {syntax.name}", "export it uncompressed")
+        raise unsupported_error(file, f"the compression {syntax.name}", "export it uncompressed")
     shape = (int(dataset.get("NumberOfFrames") or 1), dataset.Rows, dataset.Columns)
     packed = syntax.is_compressed or syntax.is_deflated
-    require_room(file, shape, dataset.BitsAllocated / 8, np.inf if packed else file.stat().st_size)
+    require_plausible_size(
+        file, shape, dataset.BitsAllocated / 8, np.inf if packed else file.stat().st_size
+    )
 
 
 def _frames(dataset: pydicom.Dataset, file: Path) -> Array:
@@ -122,14 +129,16 @@ def _frames(dataset: pydicom.Dataset, file: Path) -> Array:
     require_pixels(dataset, file)
     n_frames = int(dataset.get("NumberOfFrames") or 1)
     if "TotalPixelMatrixRows" in dataset and n_frames > 1:
-        raise unsupported(file, "the tiles of a whole slide", "convert it to OME-TIFF or OME-Zarr")
+        raise unsupported_error(
+            file, "the tiles of a whole slide", "convert it to OME-TIFF or OME-Zarr"
+        )
     try:
         pixels = dataset.pixel_array
     except RuntimeError as error:  # every decoder has failed
         if "support" in str(error):
             packing = f"{dataset.BitsStored} bits in {dataset.file_meta.TransferSyntaxUID.name}"
-            raise unsupported(file, packing, "export it uncompressed") from error
-        raise damaged(file) from error
+            raise unsupported_error(file, packing, "export it uncompressed") from error
+        raise damaged_error(file) from error
     if dataset.get("ModalityLUTSequence"):
         # In the pixels' own type, pydicom's offset into the table could overflow.
         pixels = apply_modality_lut(pixels.astype(np.int32), dataset)

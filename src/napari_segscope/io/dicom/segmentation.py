@@ -25,8 +25,8 @@ from napari_segscope.io.dicom.frame_layout import (
     is_fully_tiled,
 )
 from napari_segscope.io.dicom.pixels import require_pixels
-from napari_segscope.io.faults import damaged, unsupported
-from napari_segscope.io.segments import Layer, packed
+from napari_segscope.io.errors import damaged_error, unsupported_error
+from napari_segscope.io.segments import Layer, pack_layers
 
 _SEGMENTATION_TYPES = ("BINARY", "FRACTIONAL", "LABELMAP")
 
@@ -51,9 +51,9 @@ def read(file: Path) -> list[Scan]:
     require_pixels(seg, file)
     kind = seg.get("SegmentationType")
     if kind not in _SEGMENTATION_TYPES:
-        raise unsupported(file, f"the segmentation type {kind}")
+        raise unsupported_error(file, f"the segmentation type {kind}")
     if not seg.get("SegmentSequence"):
-        raise damaged(file)
+        raise damaged_error(file)
     layout = frame_layout(seg, file)
     require_memory(4 * layout.grid.data.size)
     classes = {
@@ -63,10 +63,10 @@ def read(file: Path) -> list[Scan]:
     }
     if kind == "LABELMAP":
         labels = _assembled(seg, list(range(frame_count(seg))), layout, file)
-        return packed([(labels, classes)], layout.grid)
+        return pack_layers([(labels, classes)], layout.grid)
     if kind == "FRACTIONAL":
         note("The segments are fractions; a voxel belongs to one from a half upwards.")
-    return packed(_layers(seg, classes, layout, file), layout.grid)
+    return pack_layers(_layers(seg, classes, layout, file), layout.grid)
 
 
 def _layers(
@@ -75,7 +75,7 @@ def _layers(
     """One layer for each segment, of a file in which each frame belongs to one."""
     segment_of_frame = _segment_of_each_frame(seg, list(classes))
     if not set(segment_of_frame) <= set(classes):
-        raise damaged(file)
+        raise damaged_error(file)
     half = (int(seg.get("MaximumFractionalValue") or 1) + 1) // 2
     ids = _saved_ids(seg)
     for done, (number, described) in enumerate(classes.items()):
@@ -110,7 +110,7 @@ def _assembled(seg: Dataset, frames: list[int], layout: FrameLayout, file: Path)
     corners = {tuple(side.start for side in layout.boxes[frame]) for frame in frames}
     if len(corners) < len(frames):
         feature = "several frames of a segment in one place"
-        raise unsupported(file, feature, "export one time point or focal plane")
+        raise unsupported_error(file, feature, "export one time point or focal plane")
     whole = np.zeros(layout.grid.data.shape, np.uint16 if seg.BitsAllocated > 8 else np.uint8)
     # Asked for no frames, pydicom gives them all, so the two lengths may differ.
     for frame, pixels in zip(frames, _decoded(seg, frames), strict=False):

@@ -7,8 +7,8 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import note
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
-from napari_segscope.io.dicom.links import linked
-from napari_segscope.io.faults import damaged, explaining
+from napari_segscope.io.dicom.links import link_to_series
+from napari_segscope.io.errors import damaged_error, explain_errors
 from napari_segscope.io.source import Source
 
 
@@ -51,14 +51,14 @@ class Series(Source):
         """Read the pixels: one `Scan`, or several where segments overlap."""
         try:
             if self.broken:
-                raise damaged(self.broken)
+                raise damaged_error(self.broken)
             if self.labelled is None:
                 from napari_segscope.io.dicom.pixels import read_files
 
                 scan = read_files(self.files, self.name)
                 self._note_what_is_missing(scan)
-                return self.named([linked(scan, self, self.uid, self.exam)])
-            with explaining(self.files[0]):
+                return self.named([link_to_series(scan, self, self.uid, self.exam)])
+            with explain_errors(self.files[0]):
                 from napari_segscope.io.dicom import segmentation
 
                 return self.named(segmentation.read(self.files[0]))

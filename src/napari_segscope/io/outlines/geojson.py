@@ -12,7 +12,13 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.parameters import Array
 from napari_segscope.io import formats
-from napari_segscope.io.outlines.drawing import Drawing, Outline, Stamp, closed_rings, colour_of
+from napari_segscope.io.outlines.model import (
+    ExportMetadata,
+    Outline,
+    OutlineFile,
+    closed_rings,
+    colour_of,
+)
 from napari_segscope.ndimage.polygons import Polygon
 
 _OPENING = b'{"type":"FeatureCollection","generator":"segscope","features":['
@@ -30,9 +36,9 @@ _GEOMETRIES = (
 _COMPRESSION_LEVEL = 1
 
 
-def read(path: Path) -> Drawing:
+def read(path: Path) -> OutlineFile:
     """The features of a collection, of a list or of a file with just one. It may be packed."""
-    drawing = Drawing()
+    drawing = OutlineFile()
     try:
         for content in _contents(path):
             _collect(json.loads(content, object_hook=_parsed), drawing)
@@ -56,7 +62,7 @@ def _contents(path: Path) -> Iterator[bytes]:
             yield file.read()
         return
     with zipfile.ZipFile(path) as archive:
-        yield from map(archive.read, formats.zipped(archive, formats.GEOJSON_IN_ZIP))
+        yield from map(archive.read, formats.zip_members(archive, formats.GEOJSON_IN_ZIP))
 
 
 def _opener(path: Path) -> Any:
@@ -84,7 +90,7 @@ def _parsed(member: dict[str, Any]) -> Any:
     return [outline, *children] if isinstance(children, list) and children else outline
 
 
-def _collect(parsed: Any, drawing: Drawing) -> None:
+def _collect(parsed: Any, drawing: OutlineFile) -> None:
     if isinstance(parsed, Outline):
         drawing.add(parsed)
     elif isinstance(parsed, list):
@@ -95,7 +101,7 @@ def _collect(parsed: Any, drawing: Drawing) -> None:
     else:
         _collect(parsed["features"], drawing)
         if _STAMP in parsed:
-            drawing.stamp = Stamp.from_json(parsed[_STAMP])
+            drawing.stamp = ExportMetadata.from_json(parsed[_STAMP])
 
 
 def _bare_outline(geometry: dict[str, Any]) -> Outline:
@@ -136,7 +142,7 @@ def _placeholder(label: int | None) -> str:
     return f"Class {label}"
 
 
-def write(path: Path, outlines: Iterable[Outline], stamp: Callable[[], Stamp]) -> None:
+def write(path: Path, outlines: Iterable[Outline], stamp: Callable[[], ExportMetadata]) -> None:
     """Write a collection feature by feature. `stamp` is called after the last of them."""
     is_packed = _opener(path) is gzip.open
     with gzip.open(path, "wb", _COMPRESSION_LEVEL) if is_packed else path.open("wb") as file:

@@ -17,7 +17,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io import formats
 from napari_segscope.io.outlines import planes
-from napari_segscope.io.outlines.drawing import Drawing, Outline, Stamp, closed_rings
+from napari_segscope.io.outlines.model import ExportMetadata, Outline, OutlineFile, closed_rings
 from napari_segscope.ndimage.polygons import even_odd_polygons
 
 # A composite ROI is a path of Java's. Each step is one of these codes, followed by its points.
@@ -43,22 +43,24 @@ _STAMP = b"segscope "
 _LONGEST_ZIP_COMMENT = 2**16 - 1
 
 
-def read(path: Path) -> Drawing:
+def read(path: Path) -> OutlineFile:
     """The ROIs of a file or of a set."""
-    drawing = Drawing()
+    drawing = OutlineFile()
     if path.name.lower().endswith(".roi"):
         _add(drawing, path.read_bytes(), "")
         return drawing
     with zipfile.ZipFile(path) as archive:
-        for name in formats.zipped(archive, (".roi",)):
+        for name in formats.zip_members(archive, (".roi",)):
             progress.checkpoint()
             _add(drawing, archive.read(name), Path(name).stem)
         if archive.comment.startswith(_STAMP):
-            drawing.stamp = Stamp.from_json(json.loads(archive.comment.removeprefix(_STAMP)))
+            drawing.stamp = ExportMetadata.from_json(
+                json.loads(archive.comment.removeprefix(_STAMP))
+            )
     return drawing
 
 
-def _add(drawing: Drawing, content: bytes, file_name: str) -> None:
+def _add(drawing: OutlineFile, content: bytes, file_name: str) -> None:
     try:
         roi = ImagejRoi.frombytes(content)
     except TypeError as error:
@@ -179,7 +181,11 @@ def _bezier(handles: Array) -> Array:
 
 
 def write(
-    path: Path, outlines: Iterable[Outline], stamp: Callable[[], Stamp], image: Scan, kind: Kind
+    path: Path,
+    outlines: Iterable[Outline],
+    stamp: Callable[[], ExportMetadata],
+    image: Scan,
+    kind: Kind,
 ) -> None:
     """Write a set for the ROI Manager. `stamp` is called after the last outline."""
     with zipfile.ZipFile(path, "w") as archive:

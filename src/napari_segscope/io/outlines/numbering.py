@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from napari_segscope.core.kinds import NUMBERING_KINDS, Kind, LabelClass
 from napari_segscope.io.formats import natural_key
-from napari_segscope.io.outlines.drawing import Drawing, Outline
+from napari_segscope.io.outlines.model import Outline, OutlineFile
 
 DETECTIONS = "detections"
 NUCLEI = "nuclei"
@@ -18,7 +18,7 @@ UNCLASSIFIED = "Unclassified"
 """QuPath's word for what has no class."""
 
 
-class Numbered(NamedTuple):
+class NumberedOutlines(NamedTuple):
     """Outlines that are one layer of labels."""
 
     outlines: Sequence[Outline]
@@ -27,7 +27,7 @@ class Numbered(NamedTuple):
     classes: dict[int, LabelClass]
 
 
-def layers_of(drawing: Drawing) -> dict[str, Numbered]:
+def layers_of(drawing: OutlineFile) -> dict[str, NumberedOutlines]:
     """What a file holds, by name. The first is what it stands for as labels."""
     if drawing.stamp is not None:
         title = DETECTIONS if drawing.stamp.kind in NUMBERING_KINDS else ANNOTATIONS
@@ -61,7 +61,7 @@ def _kind_of(annotations: Sequence[Outline]) -> Kind:
     return Kind.CLASSES if any(has_class) else Kind.OBJECTS
 
 
-def _as_stamped(drawing: Drawing) -> Numbered:
+def _as_stamped(drawing: OutlineFile) -> NumberedOutlines:
     assert drawing.stamp is not None
     outlines = drawing.outlines
     # A script may have added to the file, and left the stamp.
@@ -71,10 +71,10 @@ def _as_stamped(drawing: Drawing) -> Numbered:
         )
     ids = [each.label or 0 for each in outlines]
     classes = {**drawing.stamp.unused_classes, **_classes_by_id(outlines, ids)}
-    return Numbered(outlines, ids, drawing.stamp.kind or Kind.CLASSES, classes)
+    return NumberedOutlines(outlines, ids, drawing.stamp.kind or Kind.CLASSES, classes)
 
 
-def as_objects(outlines: Sequence[Outline]) -> Numbered:
+def as_objects(outlines: Sequence[Outline]) -> NumberedOutlines:
     """An id for each. It keeps its exported id unless it is a copy of another in its plane."""
     free = count(max([0, *(each.label or 0 for each in outlines)]) + 1)
     taken = set()
@@ -83,10 +83,10 @@ def as_objects(outlines: Sequence[Outline]) -> Numbered:
         place = each.label, each.time, each.z, each.position
         ids.append(next(free) if each.label is None or place in taken else each.label)
         taken.add(place)
-    return Numbered(outlines, ids, Kind.OBJECTS, _classes_by_id(outlines, ids))
+    return NumberedOutlines(outlines, ids, Kind.OBJECTS, _classes_by_id(outlines, ids))
 
 
-def as_classes(outlines: Sequence[Outline]) -> Numbered:
+def as_classes(outlines: Sequence[Outline]) -> NumberedOutlines:
     """An id for each class: its exported id if it has one, and else one in the order of the names.
 
     The name decides, since an annotation keeps its exported id when it is given another class.
@@ -107,7 +107,7 @@ def as_classes(outlines: Sequence[Outline]) -> Numbered:
     classes = _classes_by_id(outlines, ids)
     if UNCLASSIFIED in by_key:
         classes.setdefault(by_key[UNCLASSIFIED], LabelClass(UNCLASSIFIED))
-    return Numbered(outlines, ids, Kind.CLASSES, classes)
+    return NumberedOutlines(outlines, ids, Kind.CLASSES, classes)
 
 
 def _class_key(outline: Outline) -> str | int:

@@ -17,12 +17,12 @@ from napari_segscope.core.grid import Box, box_shape, whole_box
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.core.notes import note
 from napari_segscope.core.parameters import Array
-from napari_segscope.geometry.scan import Outlined, Scan
+from napari_segscope.geometry.scan import PendingOutlines, Scan
 from napari_segscope.io import formats
-from napari_segscope.io.faults import explaining, require_present
+from napari_segscope.io.errors import explain_errors, require_present
 from napari_segscope.io.outlines import geojson, imagej, numbering, planes
-from napari_segscope.io.outlines.drawing import Drawing, Outline
-from napari_segscope.io.outlines.numbering import Numbered
+from napari_segscope.io.outlines.model import Outline, OutlineFile
+from napari_segscope.io.outlines.numbering import NumberedOutlines
 from napari_segscope.ndimage.polygons import LabelledPolygons, Polygon, as_one_path, bounds_of
 
 # Labels for a plane of more pixels than this stay lazy, even if its image is in memory. Up to it,
@@ -47,11 +47,11 @@ class DrawnRegion(NamedTuple):
     colour: tuple[int, int, int] | None
 
 
-def read_drawing(path: Path, name: str) -> Drawing:
+def read_outline_file(path: Path, name: str) -> OutlineFile:
     """The outlines of a file. Lines and points are left out, with a note."""
     require_present(path)
     read = imagej.read if formats.outline_format(path) == "imagej" else geojson.read
-    with explaining(path):
+    with explain_errors(path):
         drawing = read(path)
     if drawing.n_without_area and not drawing.outlines:
         raise SegscopeError(
@@ -65,11 +65,11 @@ def read_drawing(path: Path, name: str) -> Drawing:
 
 def read_layers(path: Path, name: str) -> list[Scan]:
     """Its detections, their nuclei and its annotations, as far as it has them, each read alone."""
-    drawing = read_drawing(path, name)
+    drawing = read_outline_file(path, name)
     return [each.alone() for each in layers_in(drawing, name)]
 
 
-def layers_in(drawing: Drawing, name: str) -> list["OutlineLabels"]:
+def layers_in(drawing: OutlineFile, name: str) -> list["OutlineLabels"]:
     """As `read_layers`, before they are filled. All but the first are named for what they are."""
     return [
         OutlineLabels(f"{name}_{title}" if index else name, title, numbered, drawing)
@@ -79,7 +79,7 @@ def layers_in(drawing: Drawing, name: str) -> list["OutlineLabels"]:
 
 def read_layer(path: Path, name: str, wanted: str | None, like: Scan | None) -> Scan:
     """One layer, by default the first, which "objects" and "classes" number anew."""
-    drawing = read_drawing(path, name)
+    drawing = read_outline_file(path, name)
     layers = numbering.layers_of(drawing)
     first = next(iter(layers.values()))
     if wanted is None and len(layers) > 1 and numbering.ANNOTATIONS in layers:
@@ -104,8 +104,8 @@ class OutlineLabels:
     name: str
     title: str
     """What they are in their file, such as "detections"."""
-    numbered: Numbered
-    drawing: Drawing
+    numbered: NumberedOutlines
+    drawing: OutlineFile
 
     def alone(self) -> Scan:
         """On a grid that just holds them. An operation fills them again on that of its image."""
@@ -113,7 +113,7 @@ class OutlineLabels:
         if isinstance(labels.data, np.ndarray):
             # A change to these pixels would be lost when they are filled again.
             labels.data.flags.writeable = False
-        return replace(labels, outlined=Outlined(labels.data, self.on))
+        return replace(labels, outlined=PendingOutlines(labels.data, self.on))
 
     def on(self, image: Scan) -> Scan:
         """On the grid of an image. Those of a slide are lazy, and have coarser levels."""
@@ -202,7 +202,7 @@ class OutlineLabels:
             note(f"Outlines of {self.name} that lie outside {image}: {is_outside.sum():,}.")
 
 
-def _stack_channels(drawing: Drawing, image: Scan) -> int:
+def _stack_channels(drawing: OutlineFile, image: Scan) -> int:
     """How many images of ImageJ's stack are one plane."""
     has_channels = isinstance(image.channel_axis, int) and not drawing.has_exported_rois
     return image.n_channels if has_channels else 1
@@ -232,7 +232,7 @@ def _indices_of(
     return list(product(*(range(length) if place is None else [place] for place, length in pairs)))
 
 
-def _planes_of(numbered: Numbered, image: Scan, n_channels: int, name: str) -> Planes:
+def _planes_of(numbered: NumberedOutlines, image: Scan, n_channels: int, name: str) -> Planes:
     stack = planes.stored_shape(image)[:-2]
     polygons: dict[tuple[int, ...], list[Polygon]] = defaultdict(list)
     ids: dict[tuple[int, ...], list[int]] = defaultdict(list)

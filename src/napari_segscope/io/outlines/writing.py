@@ -11,7 +11,7 @@ from napari_segscope.core.kinds import NUMBERING_KINDS
 from napari_segscope.geometry.scan import Scan, kind_of
 from napari_segscope.io import formats
 from napari_segscope.io.outlines import geojson, imagej, planes
-from napari_segscope.io.outlines.drawing import Outline, Stamp
+from napari_segscope.io.outlines.model import ExportMetadata, Outline
 from napari_segscope.ndimage.tracing import trace
 
 
@@ -34,9 +34,9 @@ def write_outlines(path: Path, labels: Scan, image: Scan, corner: tuple[int, int
                 named = labels.classes.get(label)
                 yield Outline(polygons, label, named, time, z, is_detection=kind in NUMBERING_KINDS)
 
-    def stamp() -> Stamp:
+    def stamp() -> ExportMetadata:
         shape = planes.stored_shape(image)
-        return Stamp(kind, shape[-2:], shape[:-2], unused)
+        return ExportMetadata(kind, shape[-2:], shape[:-2], unused)
 
     if formats.ending_of(path) == formats.ROI_SET:
         imagej.write(path, outlines(), stamp, image, kind)

@@ -14,14 +14,14 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.io.axes import Axes
 from napari_segscope.io.colours import holds_ids
-from napari_segscope.io.faults import (
+from napari_segscope.io.errors import (
     BEST_DEFLATE_RATIO,
-    damaged,
-    explaining,
-    require_room,
-    unsupported,
+    damaged_error,
+    explain_errors,
+    require_plausible_size,
+    unsupported_error,
 )
-from napari_segscope.io.stamp import stamped
+from napari_segscope.io.label_metadata import labels_from_metadata
 from napari_segscope.io.tiff import metadata, values
 
 _BEST_RATIO = {1: 1, 5: 4096, 8: BEST_DEFLATE_RATIO, 32946: BEST_DEFLATE_RATIO, 32773: 64}
@@ -52,7 +52,7 @@ def read(path: Path, number: int = 0) -> list[Scan]:
     """Read an image, as (time, channel, z, y, x) or those of them that it has."""
     with tifffile.TiffFile(path) as file:
         if not (images := _images(file)):
-            raise damaged(path)
+            raise damaged_error(path)
         index, position = images[number]
         series = file.series[index]
         page = file.series[index].keyframe
@@ -63,13 +63,13 @@ def read(path: Path, number: int = 0) -> list[Scan]:
             levels = [_lazy(path, index, n, each)[position] for n, each in enumerate(series.levels)]
             letters = letters.replace("S", values.sample_letter(page))
         else:
-            require_room(path, series.shape, page.bitspersample / 8, _capacity(series))
+            require_plausible_size(path, series.shape, page.bitspersample / 8, _capacity(series))
             if _is_stack_of_pages(file):
                 data = file.asarray(key=slice(None))
                 letters = f"Z{letters}"
             else:
                 data = series.asarray()[position]
-            if stamp and (labels := stamped(data, stamp)):
+            if stamp and (labels := labels_from_metadata(data, stamp)):
                 return [labels]
             if _are_planes(file, data, letters):
                 letters = letters.replace("S", "Q" if len(letters) == 3 else "C")
@@ -89,7 +89,7 @@ def read(path: Path, number: int = 0) -> list[Scan]:
 
 def is_slide(path: Path) -> bool:
     """Whether a file has a plane that is labelled tile by tile, from its headers alone."""
-    with explaining(path), tifffile.TiffFile(path) as file:
+    with explain_errors(path), tifffile.TiffFile(path) as file:
         return any(_stays_on_disk(each) and _is_large(each.keyframe) for each in file.series)
 
 
@@ -157,7 +157,7 @@ def _require_whole(file: tifffile.TiffFile, series: Any, path: Path) -> None:
     page = series.keyframe
     handle = file.filehandle
     if page.compression not in tifffile.TIFF.DECOMPRESSORS:
-        raise unsupported(
+        raise unsupported_error(
             path, f"the compression {getattr(page.compression, 'name', page.compression)}"
         )
     planes = series.size // page.size
@@ -165,7 +165,7 @@ def _require_whole(file: tifffile.TiffFile, series: Any, path: Path) -> None:
     handle.seek(file.pages.next_page_offset or 0)
     goes_on = any(handle.read(file.tiff.offsetsize))
     if goes_on or planes < promised or (series.dataoffset is None and None in list(series.pages)):
-        raise damaged(path)
+        raise damaged_error(path)
 
 
 def _lazy(path: Path, index: int, level: int, series: Any) -> Array:
@@ -178,7 +178,7 @@ def _lazy(path: Path, index: int, level: int, series: Any) -> Array:
 
 
 def _read_tile(key: tuple[Path, int, int, int], box: Box) -> Array:
-    with explaining(key[0]):
+    with explain_errors(key[0]):
         return np.asarray(_stored(*key)[box])
 
 

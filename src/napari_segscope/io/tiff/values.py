@@ -10,7 +10,7 @@ from tifffile import PHOTOMETRIC
 
 from napari_segscope.core.parameters import Array
 from napari_segscope.io.colours import FEW_IDS, from_palette, holds_ids, without_alpha
-from napari_segscope.io.faults import unsupported
+from napari_segscope.io.errors import unsupported_error
 
 _JPEG = (6, 7, 33007, 34892)
 """The compressions whose decoder turns YCbCr into RGB."""
@@ -70,6 +70,6 @@ def _colours(samples: Array, page: Any, path: Path) -> Array:
     mode = {PHOTOMETRIC.YCBCR: "YCbCr", PHOTOMETRIC.CIELAB: "LAB"}.get(space)
     if mode is None or samples.dtype != np.uint8 or n_samples != 3:
         name = getattr(space, "name", space)
-        raise unsupported(path, f"{page.bitspersample}-bit {name} colours", "save it as RGB")
+        raise unsupported_error(path, f"{page.bitspersample}-bit {name} colours", "save it as RGB")
     image = Image.frombytes(mode, (samples.shape[-2], samples[..., 0, 0].size), samples.tobytes())
     return np.array(image.convert("RGB")).reshape(samples.shape)

@@ -8,7 +8,7 @@ import tifffile
 
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
-from napari_segscope.io.stamp import stamp_of
+from napari_segscope.io.label_metadata import encode_label_metadata
 from napari_segscope.io.tiff.metadata import STAMP_TAG
 from napari_segscope.io.units import SYMBOLS, steps_in_file_units
 
@@ -22,7 +22,9 @@ def write_labels(path: Path, labels: Array, like: Scan) -> None:
     axes = "T" * (labels.ndim - len(space)) + space
     unit = like.file_units[-1] if like.file_units else "millimeter"
     steps = dict(zip(space, steps_in_file_units(like.spacing, [unit] * len(space)), strict=True))
-    options: dict[str, Any] = {"extratags": [(STAMP_TAG, "s", 0, stamp_of(labels, like), True)]}
+    options: dict[str, Any] = {
+        "extratags": [(STAMP_TAG, "s", 0, encode_label_metadata(labels, like), True)]
+    }
     if ".ome." in path.name.lower() and labels.dtype.itemsize < 8:
         options |= {"ome": True, "metadata": {"axes": axes}}
         for axis, step in steps.items() if like.unit else ():

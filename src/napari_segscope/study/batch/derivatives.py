@@ -17,7 +17,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.folders import can_write_in
 from napari_segscope.core.kinds import Kind
 from napari_segscope.io import bids, formats, label_store
-from napari_segscope.io.classes import completed, read_classes
+from napari_segscope.io.classes import normalize_classes, read_classes
 from napari_segscope.io.digests import digest_of_files
 from napari_segscope.io.tables import table_text
 from napari_segscope.study.batch.records import Record, Records
@@ -187,7 +187,7 @@ def _lookup_table(path: Path, record: Record) -> pd.DataFrame:
     unnamed = {row["label"]: f"class {row['label']}" for row in record.rows if "label" in row}
     rows = [
         (label, name, "#" + bytes(colour or ()).hex())
-        for label, (name, colour) in completed({**unnamed, **read_classes(path)}).items()
+        for label, (name, colour) in normalize_classes({**unnamed, **read_classes(path)}).items()
     ]
     return pd.DataFrame(rows, columns=["index", "name", "color"])
 

@@ -16,8 +16,8 @@ from napari_segscope.core.notes import note, noting
 from napari_segscope.core.resuming import keeping_tiles
 from napari_segscope.core.text import error_message
 from napari_segscope.geometry.binding import labels_on
-from napari_segscope.geometry.grids import Misplaced
-from napari_segscope.geometry.interpolation import resampled
+from napari_segscope.geometry.grids import MisplacedError
+from napari_segscope.geometry.resampling import resample_scan
 from napari_segscope.io import formats, label_store, migrations
 from napari_segscope.io.classes import read_colours
 from napari_segscope.io.digests import digest_of_files, digest_of_text
@@ -483,9 +483,9 @@ def _placed_by_header(lesions: io.Scan, scan: io.Scan) -> io.Scan:
     """Lesions come from another scan, so one shape in two places is no sign of a faulty header."""
     try:
         return scan.with_labels(labels_on(lesions, scan))
-    except Misplaced:
+    except MisplacedError:
         note(f"{lesions.name} was resampled by its header onto the grid of {scan.name}.")
-        return resampled(lesions, scan, blend=False)
+        return resample_scan(lesions, scan, blend=False)
 
 
 def _opens(path: Path) -> bool:

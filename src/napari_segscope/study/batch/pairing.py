@@ -22,7 +22,7 @@ from napari_segscope.io.inference import (
     word_pattern,
     words_for,
 )
-from napari_segscope.io.listing import Listed
+from napari_segscope.io.listing import ListingRow
 from napari_segscope.io.sites import Site
 from napari_segscope.study.batch.inputs import is_segmentation, without, without_segmentations
 
@@ -120,7 +120,7 @@ def as_companion(companion: Source, source: Source, role: str) -> Source:
     return companion.private(f"{source.name}_{role}") if source.is_private else companion
 
 
-def pair_row(row: Listed, keep_names: bool = False) -> Iterator[Paired]:
+def pair_row(row: ListingRow, keep_names: bool = False) -> Iterator[Paired]:
     """The inputs in one row of a list. Several series or positions in a cell pair by name."""
     found = find_scans(row.input, keep_names=keep_names)
     sources = without_segmentations(found)

@@ -11,7 +11,7 @@ from napari_segscope import catalog, io
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import note
-from napari_segscope.io.faults import require_present
+from napari_segscope.io.errors import require_present
 from napari_segscope.io.listing import is_listing, read_listing
 from napari_segscope.pipeline.step import Channel
 from napari_segscope.study.anatomical import anatomical_scans

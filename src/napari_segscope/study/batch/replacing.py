@@ -7,7 +7,7 @@ from napari_segscope import io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import LabelClass
 from napari_segscope.io import label_store
-from napari_segscope.io.classes import completed, read_classes, read_colours
+from napari_segscope.io.classes import normalize_classes, read_classes, read_colours
 from napari_segscope.io.corrections import corrections_path
 from napari_segscope.io.digests import digest_of_files
 from napari_segscope.study.batch.records import Record, Records
@@ -22,7 +22,7 @@ def with_users_classes(
     if before is not None and before.objects:
         return {**read_colours(output), **classes}
     methods_names = before.named if before else {}
-    usual = completed(classes)
+    usual = normalize_classes(classes)
     changed = {}
     for label, saved in read_classes(output).items():
         is_renamed = saved.name != methods_names.get(label)
@@ -39,7 +39,7 @@ def replace_output(
     output = records.out / record.output
     earlier = output if before is None else records.out / before.output
     said = []
-    with label_store.saving(output, labels) as draft:
+    with label_store.staged_save(output, labels) as draft:
         record.written = digest_of_files([draft.path])
         record.measured = label_store.digest_with_classes(draft)
         # They are looked at only now, since a correction may have been saved at any moment.

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from napari_segscope import io
-from napari_segscope.io.dicom.naming import subject_above
+from napari_segscope.io.dicom.grouping import subject_above
 from napari_segscope.io.dicom.series import Series
 from napari_segscope.study.batch.naming import as_text
 from napari_segscope.study.review.items import Item

@@ -16,7 +16,7 @@ from napari_segscope.io import label_store
 from napari_segscope.io.classes import (
     classes_path,
     classes_text,
-    completed,
+    normalize_classes,
     read_classes,
     read_colours,
 )
@@ -210,7 +210,7 @@ class Case:
         if all(each.name for each in placed.classes.values()):
             placed = replace(placed, classes={**read_colours(self.path), **placed.classes})
         try:
-            with label_store.saving(self.path, placed, corrections) as draft:
+            with label_store.staged_save(self.path, placed, corrections) as draft:
                 if self._has_other_labels():
                     raise Outdated
                 if self._holds_first_labels():
@@ -285,7 +285,9 @@ class Case:
         self._on_disk = record.output, record.failure, verdict
 
     def _share_classes(self, labels: io.Scan) -> None:
-        named = completed({label: each for label, each in labels.classes.items() if each.name})
+        named = normalize_classes(
+            {label: each for label, each in labels.classes.items() if each.name}
+        )
         if (
             named
             and labels.label_kind is not Kind.OBJECTS

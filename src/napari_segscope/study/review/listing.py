@@ -8,7 +8,7 @@ from napari_segscope import io
 from napari_segscope.core import progress
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import noting
-from napari_segscope.io.faults import require_present
+from napari_segscope.io.errors import require_present
 from napari_segscope.io.inference import contrast_named
 from napari_segscope.io.label_store import KEPT
 from napari_segscope.io.listing import is_listing, read_listing

@@ -15,7 +15,7 @@ from qtpy.QtCore import QCoreApplication, QTimer
 
 from napari_segscope.core import lazy
 from napari_segscope.io import label_store
-from napari_segscope.io.autosave import Copy, Leftover, Store
+from napari_segscope.io.autosave import AutosaveStore, LayerCopy, RecoverableCopies
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.autosave_copies import copy_of, layer_of, tiles_under
 from napari_segscope.widgets.adapters.edit_tracker import Cause, track_edits, tracker_of
@@ -49,7 +49,7 @@ class Autosave:
     """
 
     def __init__(self, viewer: Any) -> None:
-        self.store = Store()
+        self.store = AutosaveStore()
         self._viewer = weakref.proxy(viewer)
         self._keys: weakref.WeakKeyDictionary[Labels, str] = weakref.WeakKeyDictionary()
         self._image_marks: weakref.WeakKeyDictionary[Labels, str] = weakref.WeakKeyDictionary()
@@ -95,7 +95,7 @@ class Autosave:
         label_store.wait_for_queue()
         self._collect()
 
-    def restore(self, leftover: Leftover) -> list[str]:
+    def restore(self, leftover: RecoverableCopies) -> list[str]:
         """Add the layers of an earlier session. Returns a sentence for each that could not be."""
         copies, faults = self.store.adopt(leftover)
         for key, copy in copies.items():
@@ -164,7 +164,7 @@ class Autosave:
             write = partial(self.store.save, self._keys[layer], self._copy(layer))
             self._writing.append((layer, label_store.enqueue(write)))
 
-    def _copy(self, layer: Labels) -> Copy:
+    def _copy(self, layer: Labels) -> LayerCopy:
         return copy_of(layer, self._image_marks.get(layer))
 
     def _collect(self) -> None:

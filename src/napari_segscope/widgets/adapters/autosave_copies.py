@@ -19,7 +19,7 @@ from napari_segscope.core.grid import Box, overlap, whole_box
 from napari_segscope.core.kinds import label_kind
 from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.view import ScanView
-from napari_segscope.io.autosave import Copy
+from napari_segscope.io.autosave import LayerCopy
 from napari_segscope.widgets.adapters.class_style import classes_of, features_of
 from napari_segscope.widgets.adapters.layers import pixels, placement
 from napari_segscope.widgets.adapters.pyramids import levels_to_show
@@ -28,7 +28,7 @@ from napari_segscope.widgets.adapters.record import Edits, LayerRecord, record_o
 _TILE_SIDE = 512
 
 
-def copy_of(layer: Labels, image_mark: str | None = None) -> Copy:
+def copy_of(layer: Labels, image_mark: str | None = None) -> LayerCopy:
     """What is kept of a layer. Of its metadata, which may hold a header, only our record is."""
     record = record_of(layer)
     arrays = _pixel_arrays(layer)
@@ -57,10 +57,10 @@ def copy_of(layer: Labels, image_mark: str | None = None) -> Copy:
         "colours": colours,
         "opacity": float(layer.opacity),
     }
-    return Copy(arrays, description)
+    return LayerCopy(arrays, description)
 
 
-def layer_of(copy: Copy) -> Labels:
+def layer_of(copy: LayerCopy) -> Labels:
     """The reverse of `copy_of`."""
     kept = copy.description
     colours = copy.description["colours"]
@@ -117,7 +117,7 @@ def _pixel_arrays(layer: Labels) -> dict[str, Any]:
     return {" ".join(["tile", *map(str, corner)]): data[_tile(corner)] for corner in corners}
 
 
-def _corners(copy: Copy) -> dict[tuple[int, ...], Array]:
+def _corners(copy: LayerCopy) -> dict[tuple[int, ...], Array]:
     tiles = {name: array for name, array in copy.arrays.items() if name.startswith("tile ")}
     return {tuple(map(int, name.split()[1:])): array for name, array in tiles.items()}
 
@@ -128,7 +128,7 @@ def _base_path(layer: Labels) -> str | None:
     return str(path) if path else None
 
 
-def _patched(copy: Copy) -> list[Any]:
+def _patched(copy: LayerCopy) -> list[Any]:
     """The painted tiles, on the labels of their file and its levels if that is still there."""
     import dask.array
 
@@ -159,7 +159,7 @@ def _plain(record: LayerRecord) -> dict[str, Any]:
     }
 
 
-def _record(copy: Copy) -> LayerRecord:
+def _record(copy: LayerCopy) -> LayerRecord:
     plain = copy.description["record"]
     arrays = copy.arrays
     corrections = Corrections.from_arrays(arrays) if "automatic" in arrays else None

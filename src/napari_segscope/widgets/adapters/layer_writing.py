@@ -148,7 +148,7 @@ def _write_labels(
     labels = replace(like, is_labels=True)
     classes = classes_of(layer) or None
     colours = custom_colours(layer)
-    if ending not in formats.HANDED_ON:
+    if ending not in formats.EXPORT_ONLY:
         corrections = corrections_of(layer, others)
         write = partial(
             replace_labels, path, like.data, labels, classes, kind, colours, corrections

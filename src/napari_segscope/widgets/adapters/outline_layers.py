@@ -17,8 +17,8 @@ from napari_segscope.core.grid import whole_box
 from napari_segscope.core.notes import note
 from napari_segscope.geometry.grids import align
 from napari_segscope.geometry.scan import Scan
+from napari_segscope.io.exporting import save_outlines
 from napari_segscope.io.formats import stem_of
-from napari_segscope.io.handing_on import save_outlines
 from napari_segscope.io.outlines import numbering, planes
 from napari_segscope.io.outlines.reading import OutlineLabels
 from napari_segscope.widgets.adapters import layers, lineage, scans

@@ -16,7 +16,7 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.core.stain_names import dna_channel
 from napari_segscope.geometry.crops import is_crop
 from napari_segscope.geometry.grids import on_grid, same_place
-from napari_segscope.geometry.interpolation import resampled
+from napari_segscope.geometry.resampling import resample_scan
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.geometry.view import ScanView
 from napari_segscope.io.classes import read_colours
@@ -162,7 +162,7 @@ def align_with_image(labels: Scan, images: Sequence[Scan]) -> Scan:
     is_bare = labels.unit is None and np.array_equal(labels.affine, np.eye(4))
     for image in images:
         if is_crop(labels, image) and image.stack_axis is labels.stack_axis is None:
-            return replace(resampled(labels, image, blend=False), covered=None)
+            return replace(resample_scan(labels, image, blend=False), covered=None)
         if image.kind == labels.kind == "picture" and image.shape == labels.shape:
             if is_bare:
                 return _moved_onto(image, labels, labels.data)

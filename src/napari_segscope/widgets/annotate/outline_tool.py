@@ -17,7 +17,7 @@ from napari_segscope.annotation.strokes import Indices, trace
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.label_table import millilitres
 from napari_segscope.core.text import number_text
-from napari_segscope.measure.columns import SIGNS
+from napari_segscope.measure.columns import SUPERSCRIPTS
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
 from napari_segscope.widgets.adapters.edits import require_fit, take_new_label, write_into
@@ -67,7 +67,7 @@ def size_text(layer: Labels, count: int) -> str:
     size = count * float(np.prod(steps))
     if unit == "mm" and len(steps) == 3 and millilitres(size) >= MIN_MILLILITRES:
         return f"{number_text(millilitres(size))} mL"
-    return f"{number_text(size)} {unit}{SIGNS[len(steps)]}"
+    return f"{number_text(size)} {unit}{SUPERSCRIPTS[len(steps)]}"
 
 
 class OutlineTool(Tool):

@@ -4,7 +4,7 @@ import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QComboBox, QMessageBox
 
-from napari_segscope.io.autosave import Leftover
+from napari_segscope.io.autosave import RecoverableCopies
 from napari_segscope.widgets.adapters.autosave import enable_autosave
 from napari_segscope.widgets.adapters.lineage import are_paired, fingerprint
 from napari_segscope.widgets.adapters.record import record_of
@@ -18,7 +18,7 @@ class RestoreOffer:
     def __init__(self, workspace: Workspace) -> None:
         self._note = workspace.note
         self._autosave = enable_autosave(workspace.viewer)
-        self._leftovers: list[Leftover] = []
+        self._leftovers: list[RecoverableCopies] = []
         self._session = workspace.session
         workspace.dock.listen(workspace.session.input_changed, self._suggest)
         self._heading = Note()

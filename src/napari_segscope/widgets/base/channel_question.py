@@ -5,7 +5,7 @@ from functools import partial
 
 from qtpy.QtWidgets import QHBoxLayout, QWidget
 
-from napari_segscope.io.site_questions import ChannelsInDoubt
+from napari_segscope.io.site_questions import AmbiguousChannelsError
 from napari_segscope.widgets.base.parts import Note, button
 
 
@@ -15,7 +15,7 @@ class ChannelQuestion(QWidget):
     def __init__(self, note: Note) -> None:
         super().__init__()
         self._note = note
-        self._pending: tuple[ChannelsInDoubt, Callable[[], object]] | None = None
+        self._pending: tuple[AmbiguousChannelsError, Callable[[], object]] | None = None
         self.join_button = button("Channels of one image", partial(self._answer, True))
         self.apart_button = button("Separate images", partial(self._answer, False))
         line = QHBoxLayout(self)
@@ -25,7 +25,7 @@ class ChannelQuestion(QWidget):
         note.changed.connect(self._withdraw)
         self.hide()
 
-    def ask(self, doubt: ChannelsInDoubt, try_again: Callable[[], object]) -> None:
+    def ask(self, doubt: AmbiguousChannelsError, try_again: Callable[[], object]) -> None:
         """Show the question, and call `try_again` once it is answered."""
         self._note.warn(doubt.question)
         self._pending = doubt, try_again

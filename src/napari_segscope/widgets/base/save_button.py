@@ -37,7 +37,7 @@ def ask_to_save_layer(parent: Any, viewer: Any, layer: Layer, suffix: str = "") 
         proposed = proposed_path(viewer, layer)
     title = f"Save {layer.name}"
     if formats.SEG in suffixes:
-        title += f" (a {formats.SEG} file {formats.IDENTITY})"
+        title += f" (a {formats.SEG} file {formats.SEG_IDENTITY_NOTICE})"
     path = choose_file_to_save(parent, title, proposed, suffixes, any_ending=True)
     if path:
         bring_up_to_date(viewer, layer)
@@ -80,5 +80,5 @@ class SaveButton(QPushButton):
                 raise SegscopeError("There is nothing to save yet.")
             if path := ask_to_save_layer(self, self._viewer, layer, self._suffix):
                 is_seg = formats.ending_of(path) == formats.SEG
-                warning = f" It {formats.IDENTITY}." if is_seg else ""
+                warning = f" It {formats.SEG_IDENTITY_NOTICE}." if is_seg else ""
                 self._note.say(f"Saved {path.name} in {path.parent}.{warning}")

@@ -14,7 +14,7 @@ from qtpy.QtGui import QColor, QKeySequence
 from qtpy.QtWidgets import QApplication, QCheckBox, QTableView, QVBoxLayout, QWidget
 
 from napari_segscope import io
-from napari_segscope.measure.columns import in_unit
+from napari_segscope.measure.columns import convert_units
 from napari_segscope.widgets.adapters import layers
 from napari_segscope.widgets.adapters.class_style import colour_of
 from napari_segscope.widgets.base.columns import (
@@ -284,7 +284,7 @@ def in_units_of(layer: Layer) -> Callable[[pd.DataFrame], pd.DataFrame]:
     """What turns the sizes in a `Scan`'s table into the layer's unit, on any thread."""
     unit = layers.length_unit(layer)
     factor = layers.mm_per_unit(layer)
-    return lambda table: in_unit(table, unit, factor) if unit else table
+    return lambda table: convert_units(table, unit, factor) if unit else table
 
 
 def swatch(layer: Labels | None, row: dict[str, Any]) -> QColor | None:

@@ -9,8 +9,8 @@ from qtpy.QtCore import QObject, QTimer
 from qtpy.QtWidgets import QHBoxLayout, QProgressBar, QPushButton, QVBoxLayout, QWidget
 
 from napari_segscope.core.jit import COMPILING, is_compiling
-from napari_segscope.geometry.grids import Misplaced
-from napari_segscope.io.site_questions import ChannelsInDoubt
+from napari_segscope.geometry.grids import MisplacedError
+from napari_segscope.io.site_questions import AmbiguousChannelsError
 from napari_segscope.widgets.base.channel_question import ChannelQuestion
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import Note
@@ -129,13 +129,13 @@ class RunBar(QWidget):
             self.note.say(reason)
 
     def _explain(self, error: Exception) -> None:
-        if isinstance(error, ChannelsInDoubt):
+        if isinstance(error, AmbiguousChannelsError):
             self.question.ask(error, self.button.click)
         else:
             self.note.explain(error)
 
     def _offer_cure(self) -> None:
-        self.resample_button.setVisible(isinstance(self.note.error, Misplaced))
+        self.resample_button.setVisible(isinstance(self.note.error, MisplacedError))
 
     def _on_cancel(self) -> None:
         self.cancel()

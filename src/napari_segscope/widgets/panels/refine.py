@@ -14,7 +14,7 @@ from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.kinds import Kind
 from napari_segscope.core.text import heading_text
 from napari_segscope.geometry.view import ScanView
-from napari_segscope.measure.columns import SHAPES, SIGNS
+from napari_segscope.measure.columns import SHAPE_COLUMNS, SUPERSCRIPTS
 from napari_segscope.measure.intensity import STATISTICS
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.call import Call
@@ -176,14 +176,14 @@ class RefineWidget(DockWidget):
         about = entry.summary
         if layer is not None and any(each.is_length for each in entry.parameters.values()):
             unit = layers.length_unit(layer)
-            sign = SIGNS[_n_axes(layer)]
+            sign = SUPERSCRIPTS[_n_axes(layer)]
             about += f" Lengths are in {unit} and sizes in {unit}{sign}." if unit else ""
         self._about.say(about)
 
     def _measurements(self, _: Any) -> list[tuple[str, str]]:
         layer = self.layer.value
         image = self.image.value
-        names = ["size", *SHAPES[2 if layer is None else _n_axes(layer)]]
+        names = ["size", *SHAPE_COLUMNS[2 if layer is None else _n_axes(layer)]]
         if image is not None:
             endings = ("_red", "_green", "_blue") if image.rgb else ("",)
             names += [name + ending for name in STATISTICS for ending in endings]

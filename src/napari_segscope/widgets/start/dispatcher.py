@@ -11,7 +11,7 @@ from napari.layers import Image, Labels, Layer
 from napari_segscope import catalog, io
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.io.dicom.series import Series
-from napari_segscope.io.site_questions import ChannelsInDoubt
+from napari_segscope.io.site_questions import AmbiguousChannelsError
 from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.channels import channels_of_file
 from napari_segscope.widgets.adapters.record import record_of
@@ -68,7 +68,7 @@ class ActionDispatcher:
         series: list[io.Source] = [each for each in found if isinstance(each, Series)]
         try:
             images = run_with_progress(lambda: images_among(found, folder))
-        except ChannelsInDoubt as doubt:
+        except AmbiguousChannelsError as doubt:
             self._ask(doubt, partial(self.open_folder, folder, then))
             return
         if not images:
@@ -80,7 +80,7 @@ class ActionDispatcher:
         else:
             self._open_image(images[0], then)
 
-    def _ask(self, doubt: ChannelsInDoubt, action: Callable[[], object]) -> None:
+    def _ask(self, doubt: AmbiguousChannelsError, action: Callable[[], object]) -> None:
         def try_again() -> None:
             with reporting(self._note):
                 action()
@@ -209,7 +209,7 @@ class ActionDispatcher:
         stack = self._viewer.layers
         try:
             images = _images_in(focus.folder, at_any_depth=focus.is_study)
-        except ChannelsInDoubt as doubt:
+        except AmbiguousChannelsError as doubt:
             self._ask(doubt, partial(self._teach_next, offer, focus))
             return
         paths = [each.path for each in images]

@@ -8,8 +8,8 @@ import numpy as np
 from napari_segscope.core.errors import SegscopeError
 from napari_segscope.core.notes import noting
 from napari_segscope.core.parameters import Array
-from napari_segscope.geometry.interpolation import resampled
 from napari_segscope.geometry.registration import rigid_fit
+from napari_segscope.geometry.resampling import resample_scan
 from napari_segscope.geometry.scan import Scan
 from napari_segscope.segment.brain.anatomy import MERGED_BRAIN_ID, STRUCTURES, AtlasClass
 from napari_segscope.segment.brain.lesions.normalised_flair import NormalisedFlair
@@ -117,7 +117,7 @@ class T1Anatomy:
                 return cls(None, "It does not part grey from white matter.")
             motion = rigid_fit(t1, flair)
             moved = replace(t1.with_data(found.labels), affine=np.linalg.solve(motion, t1.affine))
-            return cls(resampled(moved, flair, blend=False).data)
+            return cls(resample_scan(moved, flair, blend=False).data)
         except SegscopeError as error:
             return cls(None, str(error))
 

@@ -34,7 +34,7 @@ class Outline(NamedTuple):
     nucleus: list[Polygon] | None = None
 
 
-class Stamp(NamedTuple):
+class ExportMetadata(NamedTuple):
     """What Segscope adds to its own files. Other programs drop it when they save one."""
 
     kind: Kind | None
@@ -50,7 +50,7 @@ class Stamp(NamedTuple):
         return self._asdict() | {"unused_classes": list(self.unused_classes.items())}
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Stamp":
+    def from_json(cls, stored: Mapping[str, Any]) -> "ExportMetadata":
         """The reverse of `as_json`."""
         classes = {
             int(label): LabelClass(str(name), colour_of(colour))
@@ -62,13 +62,13 @@ class Stamp(NamedTuple):
 
 
 @dataclass
-class Drawing:
+class OutlineFile:
     """The outlines of a file."""
 
     outlines: list[Outline] = field(default_factory=list)
     n_without_area: int = 0
     """How many lines, points and texts it also holds."""
-    stamp: Stamp | None = None
+    stamp: ExportMetadata | None = None
     kind: Kind | None = None
     """What the outlines themselves say that they are, if anything."""
     has_exported_rois: bool = False

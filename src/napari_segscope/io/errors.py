@@ -23,7 +23,7 @@ _UNSUPPORTED = re.compile(r"not (yet )?(supported|implemented)|unsupported|requi
 
 
 @contextmanager
-def explaining(path: Path) -> Iterator[None]:
+def explain_errors(path: Path) -> Iterator[None]:
     """Turn whatever reading a file raises into one sentence, which blames it only with reason."""
     try:
         yield
@@ -37,7 +37,7 @@ def _explained(path: Path, error: Exception) -> SegscopeError:
     said = " ".join(str(error).replace(str(path), path.name).split()).rstrip(".")
     match error:
         case ImportError():
-            return unloadable(path, error)
+            return library_error(path, error)
         case FileNotFoundError():
             missing = Path(error.filename or path).name
             cause = f"needs {missing}, which is missing; put it in the same folder"
@@ -48,9 +48,9 @@ def _explained(path: Path, error: Exception) -> SegscopeError:
         case MemoryError():
             cause = "claims more data than memory holds; check the file, or save it as OME-Zarr"
         case _ if isinstance(error, NotImplementedError) or _UNSUPPORTED.search(said):
-            return unsupported(path, f"a feature that its reader lacks ({said})")
+            return unsupported_error(path, f"a feature that its reader lacks ({said})")
         case _ if isinstance(error, _PARSING_ERRORS) or type(error).__module__ != "builtins":
-            return damaged(path)
+            return damaged_error(path)
         case _:
             cause = (
                 f"could not be read, perhaps through no fault of its own ({type(error).__name__}: "
@@ -59,7 +59,7 @@ def _explained(path: Path, error: Exception) -> SegscopeError:
     return SegscopeError(f"{path.name} {cause}.")
 
 
-def unloadable(path: Path, error: Exception) -> SegscopeError:
+def library_error(path: Path, error: Exception) -> SegscopeError:
     """The error for a library that fails to import."""
     return SegscopeError(
         f"A library that reads {path.name} could not be loaded ({error}); the file is not at "
@@ -67,7 +67,9 @@ def unloadable(path: Path, error: Exception) -> SegscopeError:
     )
 
 
-def unsupported(path: Path, feature: str, cure: str = "save it in another form") -> SegscopeError:
+def unsupported_error(
+    path: Path, feature: str, cure: str = "save it in another form"
+) -> SegscopeError:
     """The error for a sound file that cannot be read."""
     return SegscopeError(f"{path.name} has {feature}, which is not supported; {cure}.")
 
@@ -80,14 +82,14 @@ def require_present(path: Path) -> None:
 
 def read_text(path: Path) -> str:
     """The content of a file that a person may have typed."""
-    with explaining(path):
+    with explain_errors(path):
         try:
             return path.read_text("utf-8-sig")
         except UnicodeDecodeError as error:
             raise SegscopeError(f"{path.name} is not UTF-8 text; save it as UTF-8.") from error
 
 
-def damaged(path: Path) -> SegscopeError:
+def damaged_error(path: Path) -> SegscopeError:
     """The error for a file that its parser gives up on."""
     return SegscopeError(
         f"{path.name} is truncated or damaged, or is not what its name says; "
@@ -95,7 +97,7 @@ def damaged(path: Path) -> SegscopeError:
     )
 
 
-def require_room(
+def require_plausible_size(
     path: Path, shape: tuple[int, ...], item_size: float, capacity: float = math.inf
 ) -> None:
     """Refuse a header that claims more than memory, or the file's `capacity` in bytes, holds."""
@@ -111,7 +113,7 @@ def require_room(
     )
 
 
-def checked(scan: Scan) -> Scan:
+def validate_scan(scan: Scan) -> Scan:
     """A scan in this machine's byte order, if it is one that can be shown and segmented."""
     if scan.data.dtype.kind not in "buif":
         raise SegscopeError(

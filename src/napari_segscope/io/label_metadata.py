@@ -7,14 +7,14 @@ from napari_segscope.core.parameters import Array
 from napari_segscope.geometry.scan import Scan
 
 
-def stamp_of(labels: Array, like: Scan) -> str:
+def encode_label_metadata(labels: Array, like: Scan) -> str:
     """The text to store with labels."""
     grid = {"shape": labels.shape, "affine": like.affine.tolist(), "n_axes": len(like.spacing)}
     names = ("unit", "kind", "label_kind", "file_units", "is_slice_first")
     return json.dumps(grid | {name: getattr(like, name) for name in names})
 
 
-def stamped(data: Array, stamp: str) -> Scan | None:
+def labels_from_metadata(data: Array, stamp: str) -> Scan | None:
     """The labels on their grid; None if another program has resized them and kept the stamp."""
     saved = json.loads(stamp)
     shape = saved.pop("shape")

@@ -22,7 +22,7 @@ from napari_segscope.geometry.surfaces import label_surfaces
 from napari_segscope.io import formats, label_store, stl
 from napari_segscope.io.atomic import atomic_path
 from napari_segscope.io.dicom.links import LinkedSeries, linked_series
-from napari_segscope.io.values import as_labels
+from napari_segscope.io.label_values import as_labels
 
 # highdicom asks for pyjpegls, which has no wheels for the newest Python. A SEG does not need it.
 _INSTALL_HIGHDICOM = "pip install --no-deps highdicom"
@@ -30,7 +30,7 @@ _INSTALL_HIGHDICOM = "pip install --no-deps highdicom"
 _PICTURE_TO_XYZ = np.eye(4)[[2, 1, 0, 3]]
 
 
-def hand_on(
+def export_labels(
     path: Path, labels: Array, like: Scan, classes: Mapping[int, LabelClass], kind: Kind | None
 ) -> None:
     """Save labels that lie on the grid of `like`, in the format that the name's ending chooses."""
@@ -111,7 +111,7 @@ def _save_seg(path: Path, labels: Scan, classes: Mapping[int, LabelClass], volum
     on_series = align(labels, one_volume, is_labels=True).data
     with atomic_path(path) as draft:
         seg_writing.write_seg(draft, on_series, classes, series, volume)
-    note(f"{path.name} belongs to {series.source.name}, and {formats.IDENTITY}.")
+    note(f"{path.name} belongs to {series.source.name}, and {formats.SEG_IDENTITY_NOTICE}.")
 
 
 def _series_of(labels: Scan, path: Path) -> LinkedSeries:

@@ -280,7 +280,7 @@ contributions:
     python_name: napari_segscope.widgets.files:get_reader
   - id: napari-segscope.write_labels
     title: Save labels on their scan's grid
-    python_name: napari_segscope.widgets.files:write_labels_layer
+    python_name: napari_segscope.widgets.writers:write_labels_layer
   - id: napari-segscope.write_seg
     title: Save labels as DICOM SEG
     python_name: napari_segscope.widgets.writers:write_seg_layer
@@ -295,7 +295,7 @@ contributions:
     python_name: napari_segscope.widgets.writers:write_rois_layer
   - id: napari-segscope.write_image
     title: Save an image as NIfTI
-    python_name: napari_segscope.widgets.files:write_image_layer
+    python_name: napari_segscope.widgets.writers:write_image_layer
   widgets:
   - command: napari-segscope.start
     display_name: Start

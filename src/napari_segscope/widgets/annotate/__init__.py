@@ -1,4 +1,4 @@
-"""The Annotate widget: a few strokes in, a finished labelling out."""
+"""The Annotate widget, in which the user draws and corrects labels."""
 
 from napari_segscope.widgets.annotate.widget import AnnotateWidget
 

@@ -1,4 +1,4 @@
-"""The Add tool: a click finds an object, and a loop draws one."""
+"""The Add tool, which adds the object under a click or inside a drawn loop."""
 
 from contextlib import ExitStack
 
@@ -19,7 +19,7 @@ from napari_segscope.widgets.model.annotation_session import holds_objects
 
 
 class AddTool(LineTool):
-    """Adds the object under a click, or within a loop."""
+    """A tool that segments the object under a click, or fills a drawn loop."""
 
     name = "Add"
     key = "A"
@@ -29,33 +29,35 @@ class AddTool(LineTool):
         super().__init__(workspace)
         self._queue = ClickQueue(workspace.new_task(self.name))
 
-    def pick_up(self, layer: Labels, undo: ExitStack) -> None:
-        """Take the mouse, if the labels lie on the image."""
+    def activate(self, layer: Labels, cleanup: ExitStack) -> None:
+        """Capture the mouse. Raise an error if the labels do not fit the image."""
         self.workspace.source_of(layer)
-        super().pick_up(layer, undo)
+        super().activate(layer, cleanup)
 
-    def take(self, layer: Labels, points: Array) -> None:
-        """Queue a click, or fill a loop."""
+    def apply(self, layer: Labels, points: Array) -> None:
+        """Add the object under a click, or fill a loop."""
         if not self.is_click(layer, points):
-            self._fill(layer, points)
+            self._fill_loop(layer, points)
             return
         pixel = trace(points[:1], layer.data.shape)
         if len(pixel[0]):
             self._add_at(layer, tuple(int(each[0]) for each in pixel))
 
-    def _fill(self, layer: Labels, path: Array) -> None:
+    def _fill_loop(self, layer: Labels, path: Array) -> None:
         plane = shown_axes(self.workspace.viewer, layer)
         inside = pixels_in_loop(path, plane, layer.data.shape)
         label = label_for_a_structure(self.workspace, layer)
         if holds_objects(layer):
-            across = set(range(layers.is_series(layer), layer.ndim)) - set(plane)
-            label = continued_label(layer.data, inside, across) or label
+            spatial_axes = range(int(layers.is_series(layer)), layer.ndim)
+            slice_axes = set(spatial_axes) - set(plane)
+            label = continued_label(layer.data, inside, slice_axes) or label
             edit = redraw_object(layer.data, inside, plane, label)
         else:
             edit = inside, label
         self.write(layer, edit, f"Drew {size_text(layer, len(inside[0]))}.")
 
     def _add_at(self, layer: Labels, pixel: tuple[int, ...]) -> None:
+        """Segment the object at a pixel in the background, and write it into unlabelled pixels."""
         plane = shown_axes(self.workspace.viewer, layer)
         source = self.workspace.source_of(layer)
 
@@ -65,9 +67,11 @@ class AddTool(LineTool):
             is_free = layer.data[pixels] == 0
             size = size_text(layer, int(np.count_nonzero(is_free)))
             free = tuple(each[is_free] for each in pixels)
-            touched = touched_lesion(layer.data, free) if isinstance(source, LesionSource) else 0
-            if touched:
-                self.write(layer, (free, touched), f"Added {size} to lesion {touched}.")
+            touched_label = (
+                touched_lesion(layer.data, free) if isinstance(source, LesionSource) else 0
+            )
+            if touched_label:
+                self.write(layer, (free, touched_label), f"Added {size} to lesion {touched_label}.")
                 return
             label = label_for_a_structure(self.workspace, layer)
             self.write(layer, (free, label), f"Added {size} as label {label}.")

@@ -1,4 +1,7 @@
-"""The list of classes: pick one to paint with, name it, colour it, or make it the background."""
+"""The table of classes in Annotate.
+
+The user picks the class to paint with, names it, colours it, or makes it the background.
+"""
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -27,11 +30,14 @@ from napari_segscope.widgets.model import palette
 from napari_segscope.widgets.model.annotation_session import holds_objects
 from napari_segscope.widgets.model.object_class_tracker import follows_classes
 
+# These are the columns of the table.
 LABEL, NAME, IS_BACKGROUND = range(3)
+# A row is this many screen pixels high.
 _ROW_HEIGHT = 22
+# The table scrolls if it has more rows than this.
 _ROWS_SHOWN = 6
 _Flag = Qt.ItemFlag
-# napari's themes leave those of a table black, and these colours show in both.
+# napari's themes draw a table's tick boxes in black. These colours show in both themes.
 _TICK_BOXES = """
 QTableView::indicator { width: 11px; height: 11px; border: 2px solid #8a929c; border-radius: 3px }
 QTableView::indicator:checked { background: #2f9bf4; border-color: #c4e2fc }
@@ -39,22 +45,27 @@ QTableView::indicator:checked { background: #2f9bf4; border-color: #c4e2fc }
 
 
 class ClassEditor:
-    """Names live in the layers' features and colours in their colormaps, so they save with them."""
+    """A table with one row for each class.
+
+    The names are stored in the layers' features and the colours in their colormaps, so both are
+    saved with the layers.
+    """
 
     def __init__(self, workspace: Workspace, background_changed: Callable[[], object]) -> None:
         self._workspace = workspace
         self._background_changed = background_changed
         self._session = workspace.session
         self._classes: dict[int, LabelClass] = {}
-        self._choosing = False
-        self._watch = ExitStack()
+        self._is_choosing = False
+        self._connections = ExitStack()
         self.table: Any = QTableWidget(0, 3)
         self.table.setHorizontalHeaderLabels(["Label", "Name", "Background"])
         self.table.setToolTip("Click a class to paint with it; double-click a name or a colour.")
         self.table.setSelectionBehavior(QTableWidget.SelectionBehavior.SelectRows)
         self.table.setSelectionMode(QTableWidget.SelectionMode.SingleSelection)
         self.table.setEditTriggers(QTableWidget.EditTrigger.DoubleClicked)
-        self.table.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # the shortcuts must keep working
+        # The keyboard focus stays on the canvas, so that the shortcuts keep working.
+        self.table.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.table.setShowGrid(False)
         self.table.setStyleSheet(_TICK_BOXES)
         rows: Any = self.table.verticalHeader()
@@ -81,35 +92,36 @@ class ClassEditor:
         self.table.itemChanged.connect(self._on_item)
         workspace.dock.listen(workspace.session.layers_changed, self._watch_layers)
         workspace.result_changed.connect(self._name_new_classes)
-        workspace.dock.on_close(self._watch.close)
+        workspace.dock.on_close(self._connections.close)
         self._watch_layers()
 
     def classes(self) -> dict[int, LabelClass]:
-        """The named classes, and those of the result behind the labels, by rising label."""
+        """Return the named classes and the classes of the labels' result, sorted by label."""
         layers = self._session.class_layers
         found = dict[int, LabelClass]()
-        # The Classify tool shows those of objects, of which there may be thousands.
+        # Classified objects may have thousands of labels, so the Classify tool lists their classes.
         layers = [each for each in layers if not follows_classes(each)]
         for layer in reversed(layers):
             found |= classes_of(layer)
         for layer in layers:
-            for label in sorted(set(getattr(record_of(layer).result, "classes", ())) - {0, *found}):
-                found[label] = _unnamed(layer, label, found)
+            result_labels = getattr(record_of(layer).result, "classes", ())
+            for label in sorted(set(result_labels) - {0, *found}):
+                found[label] = _default_class(layer, label, found)
         return {label: found[label] for label in sorted(found) if label > 0}
 
     def add(self) -> None:
-        """Name the selected label or, if that has a name, the next one, and paint with it."""
-        fresh = not self._session.class_layers
-        layer = self._session.ensure_labels() if fresh else self._session.class_layers[0]
+        """Add a class for the selected label, or for the next label if that one has a class."""
+        has_no_layers = not self._session.class_layers
+        layer = self._session.ensure_labels() if has_no_layers else self._session.class_layers[0]
         if holds_objects(layer):
             take_new_label(layer)
-        elif not fresh:
+        elif not has_no_layers:
             label = layer.selected_label
             if label <= 0 or label in self._classes:
                 label = max(self._classes, default=0) + 1
             require_fit(layer, label)
             self._session.store_classes(
-                self._classes | {label: _unnamed(layer, label, self._classes)}
+                self._classes | {label: _default_class(layer, label, self._classes)}
             )
             self.choose(label)
 
@@ -120,28 +132,33 @@ class ClassEditor:
             raise SegscopeError(f"{path.name} describes no label; choose another file.")
         if not self._session.class_layers:
             self._session.ensure_labels()
-        if (
-            self._session.background in described
-        ):  # ITK-SNAP's background is 0, so this is a structure
+        if self._session.background in described:
+            # ITK-SNAP's background is always 0, so a described label is a structure.
             self._session.study_classes = self._session.study_classes._replace(background=None)
             if self._session.scribbles is not None:
                 self.set_background(None)
         self._session.store_classes(self._classes | described)
 
     def _ask_to_import(self) -> None:
-        if path := ask_to_open(self.table, "Import label descriptions", "*.label *.txt"):
+        path = ask_to_open(self.table, "Import label descriptions", "*.label *.txt")
+        if path:
             self.import_descriptions(path)
 
-    def choose(self, label: int, but: Labels | None = None) -> None:
-        """Paint with a class. In the labels, the background is painted as the 0 that it is."""
-        self._choosing = True
+    def choose(self, label: int, skip: Labels | None = None) -> None:
+        """Select a class for painting in every layer except `skip`.
+
+        The background class has its own label in the scribbles, and is 0 in the other layers.
+        """
+        self._is_choosing = True
         try:
-            for layer in (each for each in self._session.class_layers if each is not but):
+            for layer in self._session.class_layers:
+                if layer is skip:
+                    continue
                 require_fit(layer, label)
                 is_zero = label == self._session.background and layer is not self._session.scribbles
                 layer.selected_label = 0 if is_zero else label
         finally:
-            self._choosing = False
+            self._is_choosing = False
         self._highlight(label)
 
     def rename(self, label: int, name: str) -> None:
@@ -151,49 +168,51 @@ class ClassEditor:
         )
 
     def recolour(self, label: int, colour: tuple[int, int, int]) -> None:
-        """Give a class another red, green and blue."""
+        """Set the RGB colour of a class."""
         self._session.store_classes(
             self._classes | {label: self._classes[label]._replace(colour=colour)}
         )
 
     def set_background(self, label: int | None) -> None:
-        """Have the scribbles of a class come out as 0."""
+        """Make one class the background, which is 0 in the labels. None unsets it."""
         self._session.set_background(label)
         self.choose(self._session.ensure_pair()[0].selected_label)
-        self._show()
+        self._refresh()
         self._background_changed()
 
     def _name_new_classes(self) -> None:
+        """Give a default name and colour to each class that a new result has added."""
         classes = self.classes()
         layers = self._session.class_layers
-        ours = any(map(lineage.follows_scribbles, layers))
-        if ours and classes and any(classes_of(each) != classes for each in layers):
+        has_live_layer = any(map(lineage.follows_scribbles, layers))
+        if has_live_layer and classes and any(classes_of(each) != classes for each in layers):
             self._session.store_classes(classes, is_by_user=False)
-        self._show()
+        self._refresh()
 
     def _watch_layers(self) -> None:
-        self._watch.close()
+        self._connections.close()
         for layer in self._session.class_layers:
             for emitter, callback in (
-                (layer.events.features, self._show),
-                (layer.events.colormap, self._show),
+                (layer.events.features, self._refresh),
+                (layer.events.colormap, self._refresh),
                 (layer.events.selected_label, self._on_selected_label),
             ):
                 emitter.connect(callback)
-                self._watch.callback(emitter.disconnect, callback)
-        self._show()
+                self._connections.callback(emitter.disconnect, callback)
+        self._refresh()
 
-    def _show(self, _: Any = None) -> None:
-        self._classes, layers = self.classes(), self._session.class_layers
+    def _refresh(self, _: Any = None) -> None:
+        self._classes = self.classes()
+        layers = self._session.class_layers
         self.table.blockSignals(True)
         self.table.setRowCount(len(self._classes))
-        for position, (label, (name, colour)) in enumerate(self._classes.items()):
-            swatch, text, tick = (self._cell(position, each) for each in range(3))
+        for row_index, (label, (name, colour)) in enumerate(self._classes.items()):
+            swatch, text, tick = (self._cell(row_index, each) for each in range(3))
             swatch.setText(str(label))
             swatch.setData(Qt.ItemDataRole.DecorationRole, QColor(*colour or ()))
             text.setText(name)
-            marked = label == self._session.background
-            tick.setCheckState(Qt.CheckState.Checked if marked else Qt.CheckState.Unchecked)
+            is_background = label == self._session.background
+            tick.setCheckState(Qt.CheckState.Checked if is_background else Qt.CheckState.Unchecked)
         self.table.blockSignals(False)
         self.table.setColumnHidden(IS_BACKGROUND, not any(map(lineage.follows_scribbles, layers)))
         rows = min(len(self._classes), _ROWS_SHOWN) * _ROW_HEIGHT
@@ -204,9 +223,14 @@ class ClassEditor:
         self.kind.setCurrentIndex(int(objects))
         self.kind.setEnabled(bool(layers) and not any(map(lineage.follows_scribbles, layers)))
         if layers:
-            self._highlight(self._class_in_hand(layers[0]))
+            self._highlight(self._selected_class(layers[0]))
+        self._remember_classes(layers)
+
+    def _remember_classes(self, layers: list[Labels]) -> None:
+        """Store the classes in the session, which gives them to the next image."""
         if not layers or not lineage.is_made_for(layers[0], self._session.image):
-            return  # the image has changed before the layers, perhaps to another study's
+            # The image has changed before the layers have, and may belong to another study.
+            return
         if self._classes and self._session.scribbles in layers:
             self._session.study_classes = palette.ClassSet(self._classes, self._session.background)
         elif self._classes and any(map(lineage.follows_scribbles, layers)):
@@ -214,13 +238,18 @@ class ClassEditor:
                 classes=self._classes
             )
 
-    def _cell(self, position: int, place: int) -> Any:
-        if self.table.item(position, place) is None:
+    def _cell(self, row_index: int, column_index: int) -> Any:
+        """Return the table's item at a row and a column, and create the item if it is missing."""
+        if self.table.item(row_index, column_index) is None:
             item = QTableWidgetItem()
-            more = _Flag.NoItemFlags, _Flag.ItemIsEditable, _Flag.ItemIsUserCheckable
-            item.setFlags(_Flag.ItemIsEnabled | _Flag.ItemIsSelectable | more[place])
-            self.table.setItem(position, place, item)
-        return self.table.item(position, place)
+            extra_flags = {
+                LABEL: _Flag.NoItemFlags,
+                NAME: _Flag.ItemIsEditable,
+                IS_BACKGROUND: _Flag.ItemIsUserCheckable,
+            }
+            item.setFlags(_Flag.ItemIsEnabled | _Flag.ItemIsSelectable | extra_flags[column_index])
+            self.table.setItem(row_index, column_index, item)
+        return self.table.item(row_index, column_index)
 
     def _highlight(self, label: int) -> None:
         if label in self._classes:
@@ -230,23 +259,24 @@ class ClassEditor:
 
     def _on_kind(self) -> None:
         self._session.set_kind(Kind(self.kind.currentData()))
-        self._show()
+        self._refresh()
 
     def _on_selected_label(self, event: Any) -> None:
-        if not self._choosing:
+        if not self._is_choosing:
             layer = event.source
-            self._workspace.attempt(lambda: self.choose(self._class_in_hand(layer), but=layer))()
+            self._workspace.attempt(lambda: self.choose(self._selected_class(layer), skip=layer))()
 
-    def _class_in_hand(self, layer: Labels) -> int:
+    def _selected_class(self, layer: Labels) -> int:
+        """Return the class that the layer paints with. Label 0 stands for the background class."""
         background = None if layer is self._session.scribbles else self._session.background
         return int(layer.selected_label or background or 0)
 
-    def _on_click(self, position: int, _: int) -> None:
-        self._workspace.attempt(lambda: self.choose(list(self._classes)[position]))()
+    def _on_click(self, row_index: int, _: int) -> None:
+        self._workspace.attempt(lambda: self.choose(list(self._classes)[row_index]))()
 
-    def _on_double_click(self, position: int, place: int) -> None:
-        label, (_, before) = list(self._classes.items())[position]
-        if place == LABEL:
+    def _on_double_click(self, row_index: int, column_index: int) -> None:
+        label, (_, before) = list(self._classes.items())[row_index]
+        if column_index == LABEL:
             colour = QColorDialog.getColor(QColor(*before or ()), self.table)
             if colour.isValid():
                 self.recolour(label, (colour.red(), colour.green(), colour.blue()))
@@ -256,13 +286,17 @@ class ClassEditor:
         if item.column() == NAME:
             self.rename(label, item.text())
         else:
-            marked = item.checkState() == Qt.CheckState.Checked
-            self._workspace.attempt(lambda: self.set_background(label if marked else None))()
+            is_background = item.checkState() == Qt.CheckState.Checked
+            self._workspace.attempt(lambda: self.set_background(label if is_background else None))()
 
 
-def _unnamed(layer: Labels, label: int, others: Mapping[int, LabelClass]) -> LabelClass:
-    """In Annotate's own layers with a colour of the palette; elsewhere as it is shown already."""
-    made = palette.new_class(label, [each.colour for each in others.values()])
-    if made.colour and (lineage.follows_scribbles(layer) or lineage.is_scribbles(layer)):
-        return made
-    return made._replace(colour=colour_of(layer, label))
+def _default_class(layer: Labels, label: int, others: Mapping[int, LabelClass]) -> LabelClass:
+    """Return a class with a default name, for a label that has none.
+
+    In Annotate's own layers the colour comes from the palette. In other layers the label keeps the
+    colour that it is shown in.
+    """
+    default = palette.new_class(label, [each.colour for each in others.values()])
+    if default.colour and (lineage.follows_scribbles(layer) or lineage.is_scribbles(layer)):
+        return default
+    return default._replace(colour=colour_of(layer, label))

@@ -1,4 +1,4 @@
-"""The Classify tool: click a few objects into each class, and the others follow."""
+"""The Classify tool: the user clicks example objects, and a classifier labels the rest."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -29,15 +29,18 @@ from napari_segscope.widgets.model.object_class_tracker import (
     object_class_tracker,
 )
 
+# These are the columns of the table.
 COLOUR, NAME, CLICKS, OBJECTS = range(4)
-_FIRST_NAMES = "Class 1", "Class 2"
+_DEFAULT_NAMES = "Class 1", "Class 2"
+# A row is this many screen pixels high.
 _ROW_HEIGHT = 22
+# The table scrolls if it has more rows than this.
 _ROWS_SHOWN = 6
-_MARK = {"size": 5, "face_color": "white", "border_color": "black"}
+_MARK_STYLE = {"size": 5, "face_color": "white", "border_color": "black"}
 
 
 class ClassifyTool(Tool):
-    """Shows the classes of the objects in hand, and turns clicks into examples."""
+    """A tool that lists the object classes, and turns each click into a training example."""
 
     name = "Classify"
     # napari and the other tools have taken every letter.
@@ -68,7 +71,7 @@ class ClassifyTool(Tool):
         header.setSectionResizeMode(NAME, QHeaderView.ResizeMode.Stretch)
         add = button("Add class", workspace.attempt(self.add_class))
         remove = button("Remove class", workspace.attempt(self.remove_class), "With its clicks.")
-        # The shortcuts must keep working.
+        # The keyboard focus stays on the canvas, so that the shortcuts keep working.
         for part in (self.table, add, remove):
             part.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.options = column(self.table, row(add, remove))
@@ -77,11 +80,11 @@ class ClassifyTool(Tool):
 
     @property
     def chosen(self) -> str:
-        """The class that a click gives."""
+        """The name of the class that a clicked object is put in."""
         return self._names[max(self.table.currentRow(), 0)]
 
     def layer(self) -> Labels:
-        """The objects. New labels would have none to classify."""
+        """Return the layer of objects. No layer is created, since a new one would be empty."""
         layer = self.session.labels
         if layer is None or not can_have_classes(layer):
             raise SegscopeError(
@@ -89,19 +92,19 @@ class ClassifyTool(Tool):
             )
         return layer
 
-    def pick_up(self, layer: Labels, undo: ExitStack) -> None:
-        """Take the mouse, and classify the objects by what other images have taught."""
+    def activate(self, layer: Labels, cleanup: ExitStack) -> None:
+        """Capture the mouse, and classify the objects with the examples from other images."""
         self._layer = layer
-        undo.callback(setattr, self, "_layer", None)
-        undo.callback(self._marks.remove)
-        undo.enter_context(connected(self._classifying.updated, self._show))
-        undo.enter_context(connected(self._classifying.failed, self.workspace.note.explain))
+        cleanup.callback(setattr, self, "_layer", None)
+        cleanup.callback(self._marks.remove)
+        cleanup.enter_context(connected(self._classifying.updated, self._refresh))
+        cleanup.enter_context(connected(self._classifying.failed, self.workspace.note.explain))
         self._classifying.carry_to(layer)
-        self._show()
-        undo.enter_context(capture_mouse(self.workspace.viewer, layer, self._on_press))
+        self._refresh()
+        cleanup.enter_context(capture_mouse(self.workspace.viewer, layer, self._on_press))
 
     def choose(self, name: str) -> None:
-        """Have the next clicks give this class."""
+        """Select the class for the next clicks."""
         self.table.selectRow(self._names.index(name))
 
     def add_class(self) -> None:
@@ -118,7 +121,7 @@ class ClassifyTool(Tool):
         """Give a class another name."""
         new = " ".join(new.split())
         if not new or class_of(new) != new:
-            self._show()
+            self._refresh()
             raise SegscopeError(
                 "A class needs a name other than Positive or Negative, which are kept for the "
                 "threshold of a stain; try 'positive cells'."
@@ -127,7 +130,7 @@ class ClassifyTool(Tool):
 
     def _change(self, change: Callable[[ObjectClasses], ObjectClasses]) -> None:
         self._classifying.change(self.layer(), lambda classes: change(_with_two_classes(classes)))
-        self._show()
+        self._refresh()
 
     def _on_press(self, layer: Labels, event: Any) -> Iterator[None]:
         with reporting(self.workspace.note):
@@ -140,17 +143,17 @@ class ClassifyTool(Tool):
             self._classifying.click(
                 layer, lambda classes: _with_two_classes(classes).clicked(layer.data, label, name)
             )
-            self._show()
+            self._refresh()
         yield
 
-    def _show(self) -> None:
+    def _refresh(self) -> None:
         layer = self._layer
         if layer is None:
             return
         classes = _with_two_classes(self._classifying.classes_for(layer))
         clicks = Counter(each.name for each in classes.examples)
         objects = Counter(map(class_of, class_names(layer).values()))
-        place = min(max(self.table.currentRow(), 0), len(classes.colours) - 1)
+        selected_row = min(max(self.table.currentRow(), 0), len(classes.colours) - 1)
         self._names = list(classes.colours)
         self.table.blockSignals(True)
         self.table.setRowCount(len(self._names))
@@ -160,31 +163,36 @@ class ClassifyTool(Tool):
             self._cell(position, CLICKS).setText(str(clicks[name]))
             self._cell(position, OBJECTS).setText(f"{objects[name]:,}")
         self.table.blockSignals(False)
-        self.table.selectRow(place)
+        self.table.selectRow(selected_row)
         rows = min(len(self._names), _ROWS_SHOWN) * _ROW_HEIGHT
         self.table.setFixedHeight(rows + self.table.horizontalHeader().sizeHint().height() + 4)
         self._mark_examples(layer, classes)
 
     def _mark_examples(self, layer: Labels, classes: ObjectClasses) -> None:
+        """Draw a dot at the centre of each object that was clicked in this image."""
         clicked = [each for each in classes.own_examples if each.labels_in(layer.data)]
-        middles = [np.mean(np.unravel_index(e.pixels, layer.data.shape), axis=1) for e in clicked]
-        points = np.rint(middles).reshape(-1, layer.ndim)
-        self._marks.show(Points, points, layer, "clicked objects", **_MARK)
+        centres = []
+        for example in clicked:
+            coordinates = np.unravel_index(example.pixels, layer.data.shape)
+            centres.append(np.mean(coordinates, axis=1))
+        points = np.rint(centres).reshape(-1, layer.ndim)
+        self._marks.show(Points, points, layer, "clicked objects", **_MARK_STYLE)
 
-    def _cell(self, position: int, place: int) -> Any:
-        if self.table.item(position, place) is None:
+    def _cell(self, position: int, column_index: int) -> Any:
+        """Return the table's item at a row and a column, and create the item if it is missing."""
+        if self.table.item(position, column_index) is None:
             item = QTableWidgetItem()
-            if place != NAME:
+            if column_index != NAME:
                 item.setFlags(item.flags() & ~Qt.ItemFlag.ItemIsEditable)
-            self.table.setItem(position, place, item)
-        return self.table.item(position, place)
+            self.table.setItem(position, column_index, item)
+        return self.table.item(position, column_index)
 
     def _on_renamed(self, item: QTableWidgetItem) -> None:
         with reporting(self.workspace.note):
             self.rename(self._names[item.row()], item.text())
 
-    def _on_double_click(self, position: int, place: int) -> None:
-        if place != COLOUR:
+    def _on_double_click(self, position: int, column_index: int) -> None:
+        if column_index != COLOUR:
             return
         name = self._names[position]
         before = self._cell(position, COLOUR).data(Qt.ItemDataRole.DecorationRole)
@@ -196,8 +204,8 @@ class ClassifyTool(Tool):
 
 
 def _with_two_classes(classes: ObjectClasses) -> ObjectClasses:
-    """There must be two to tell apart."""
-    for name in _FIRST_NAMES:
-        if len(classes.colours) < len(_FIRST_NAMES):
+    """Add default classes until there are two, which is the fewest that a classifier needs."""
+    for name in _DEFAULT_NAMES:
+        if len(classes.colours) < len(_DEFAULT_NAMES):
             classes = classes.with_class(name)
     return classes

@@ -1,4 +1,4 @@
-"""Clicks that come faster than they are worked out."""
+"""A queue for clicks that arrive faster than they can be processed."""
 
 from collections import deque
 from collections.abc import Callable
@@ -11,26 +11,30 @@ T = TypeVar("T")
 
 
 class ClickQueue:
-    """Works them off in turn. One that is refused does not stop the rest; cancelling does."""
+    """A queue that runs one background job for each click, in order.
+
+    If a job raises a `SegscopeError`, the remaining jobs still run. Cancelling the task drops them.
+    """
 
     def __init__(self, task: Task) -> None:
         self._task = task
         self._waiting: deque[tuple[Callable[[], Any], Callable[[Any], object]]] = deque()
 
     def add(self, work: Callable[[], T], done: Callable[[T], object]) -> None:
-        """When its turn comes, call `work` on another thread and `done` with its result."""
+        """Queue `work` to run on another thread, and then call `done` with its result."""
         if not self._task.worker.busy:
             self._waiting.clear()
         self._waiting.append((work, done))
         if len(self._waiting) == 1:
-            self._task.start(self._attempt, self._finish)
+            self._task.start(self._run_first, self._finish)
 
-    def _attempt(self) -> Any:
+    def _run_first(self) -> Any:
+        """Run the first job, and return its result or the `SegscopeError` that it raised."""
         work, _ = self._waiting[0]
         try:
             return work()
-        except SegscopeError as refusal:
-            return refusal
+        except SegscopeError as error:
+            return error
 
     def _finish(self, outcome: Any) -> None:
         _, done = self._waiting.popleft()
@@ -40,4 +44,4 @@ class ClickQueue:
             done(outcome)
         finally:
             if self._waiting:
-                self._task.start(self._attempt, self._finish)
+                self._task.start(self._run_first, self._finish)

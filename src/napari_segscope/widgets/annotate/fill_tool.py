@@ -1,4 +1,4 @@
-"""The Fill tool and Snap to edges, which both work in whole superpixels."""
+"""The Fill tool and "Snap to edges", which both label whole superpixels."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
@@ -28,7 +28,7 @@ from napari_segscope.widgets.base.parts import row
 
 
 class FillTool(Tool):
-    """The superpixel brush."""
+    """A brush that fills whole superpixels."""
 
     name = "Fill"
     key = "W"
@@ -58,13 +58,13 @@ class FillTool(Tool):
         self._task = workspace.new_task()
         self._snap_task = workspace.new_task("Snap to edges")
 
-    def pick_up(self, layer: Labels, undo: ExitStack) -> None:
-        """Take the mouse and show the superpixels."""
-        undo.callback(self._put_down)
+    def activate(self, layer: Labels, cleanup: ExitStack) -> None:
+        """Capture the mouse and show the superpixels."""
+        cleanup.callback(self._deactivate)
         self._layer = layer
         self.session.prepare_to_paint()
         self._prepare()
-        undo.enter_context(capture_mouse(self.workspace.viewer, layer, self._drag))
+        cleanup.enter_context(capture_mouse(self.workspace.viewer, layer, self._drag))
 
     def resize(self, steps: int) -> None:
         """Make the superpixels coarser, or with negative steps finer."""
@@ -73,29 +73,38 @@ class FillTool(Tool):
     def snap(self) -> None:
         """Fit the labels to the superpixels, in a new layer."""
         workspace = self.workspace
-        rough = self.session.labels
+        painted_layer = self.session.labels
         size = self.size.value()
-        if rough is None:
+        if painted_layer is None:
             raise SegscopeError("Choose the painting to snap as Labels first.")
-        cut = self._cutter(rough)
-        painting = np.array(layers.pixels(rough))
+        make_superpixels = self._superpixel_maker(painted_layer)
+        painting = np.array(layers.pixels(painted_layer))
 
         def show(snapped: Any) -> None:
-            style = style_of(classes_of(rough)) | {"colormap": rough.colormap.model_copy()}
+            style = style_of(classes_of(painted_layer)) | {
+                "colormap": painted_layer.colormap.model_copy()
+            }
             report = {"method": "snap to edges", "parameters": {"size": size}}
-            record = LayerRecord(lineage.kind_of(rough), report=report)
-            name = f"{rough.name} snapped"
+            record = LayerRecord(lineage.kind_of(painted_layer), report=report)
+            name = f"{painted_layer.name} snapped"
             Output(workspace.viewer).labels(
-                snapped, rough, name, record=record, opacity=rough.opacity, **style
+                snapped, painted_layer, name, record=record, opacity=painted_layer.opacity, **style
             )
-            workspace.note.say(f"Snapped. The painting is unchanged, hidden in {rough.name!r}.")
+            workspace.note.say(
+                f"Snapped. The painting is unchanged, hidden in {painted_layer.name!r}."
+            )
 
         workspace.with_mosaic(
-            lambda mosaic: self._snap_task.start(lambda: cut(mosaic).snap(painting), show)
+            lambda mosaic: self._snap_task.start(
+                lambda: make_superpixels(mosaic).snap(painting), show
+            )
         )
 
-    def _cutter(self, layer: Labels) -> Callable[[Mosaic], Brush]:
-        """The slow step from a mosaic to superpixels of the chosen size on the layer's grid."""
+    def _superpixel_maker(self, layer: Labels) -> Callable[[Mosaic], Brush]:
+        """Return a slow function that merges a mosaic into superpixels of the chosen size.
+
+        The superpixels are on the layer's grid. The function may run on any thread.
+        """
         image = self.session.require_image()
         size = self.size.value()
         if image.ndim != layer.ndim:
@@ -104,13 +113,15 @@ class FillTool(Tool):
         return lambda mosaic: mosaic.brush(size).reordered(reorder)
 
     def _prepare(self) -> None:
-        if (layer := self._layer) is None:
+        """Compute the superpixels of the chosen size in the background, and then show them."""
+        layer = self._layer
+        if layer is None:
             return
-        cut = self._cutter(layer)
+        make_superpixels = self._superpixel_maker(layer)
 
         def start(mosaic: Mosaic) -> None:
             if self._layer is layer:
-                self._task.start(lambda: cut(mosaic), self._show)
+                self._task.start(lambda: make_superpixels(mosaic), self._show)
 
         self.workspace.with_mosaic(start)
 
@@ -119,13 +130,15 @@ class FillTool(Tool):
         self.outlines.outdate()
         self.workspace.note.say(f"{len(patches):,} superpixels.")
 
-    def _put_down(self) -> None:
-        self._layer = self.patches = None
+    def _deactivate(self) -> None:
+        self._layer = None
+        self.patches = None
         self._task.worker.cancel()
         self.outlines.outdate()
 
     def _drag(self, layer: Labels, event: Any) -> Iterator[None]:
-        if (patches := self.patches) is None:
+        patches = self.patches
+        if patches is None:
             self.workspace.note.warn("The superpixels are not ready; wait for their outlines.")
             return
         with reporting(self.workspace.note):
@@ -135,7 +148,10 @@ class FillTool(Tool):
 def fill_along(
     layer: Labels, event: Any, patches: Brush, background: int | None = None
 ) -> Iterator[None]:
-    """Fill each superpixel that a drag passes over, all as one undo step, even if cut short."""
+    """Fill each superpixel that a drag passes over.
+
+    The whole drag is one undo step, even if it is interrupted.
+    """
     erasing = "Shift" in event.modifiers or layer.selected_label in (0, background)
     filled: dict[Part, Indices] = {}
     path: list[Any] = []
@@ -146,14 +162,15 @@ def fill_along(
             for part, pixels in patches.along(line_through(layer, path), label, layer.data, filled):
                 filled[part] = paint(layer, pixels, erasing)
             yield
-    if filled and (corrections := record_of(layer).edits.corrections):
+    corrections = record_of(layer).edits.corrections
+    if filled and corrections:
         corrections.hold(list(filled.values()), label)
 
 
 def paint(layer: Labels, pixels: Indices, erasing: bool) -> Indices:
-    """Paint pixels by the rules of napari's brush, and return those that it may paint."""
+    """Paint or erase pixels, and return the pixels that "preserve labels" did not protect."""
     if layer.preserve_labels:
-        open_to_paint = layer.data[pixels] == (layer.selected_label if erasing else 0)
-        pixels = tuple(axis[open_to_paint] for axis in pixels)
+        is_paintable = layer.data[pixels] == (layer.selected_label if erasing else 0)
+        pixels = tuple(axis[is_paintable] for axis in pixels)
     write_into(layer, pixels, 0 if erasing else layer.selected_label)
     return pixels

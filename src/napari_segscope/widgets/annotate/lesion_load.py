@@ -1,4 +1,4 @@
-"""The count and the load of the lesions that are being corrected."""
+"""The number and the total volume of the lesions that are being corrected."""
 
 from napari_segscope.annotation.lesions import LesionSource
 from napari_segscope.widgets.adapters.roles import holds_lesions
@@ -8,9 +8,9 @@ from napari_segscope.widgets.base.parts import CollapsibleSection, column
 
 
 class LesionLoad:
-    """A line of totals over a row for each lesion. It shows only while the labels are lesions.
+    """A line of totals above a table of lesions, shown only while the labels are lesions.
 
-    The first measuring fits the scan's model, which is then ready for the first click.
+    The first measurement also fits the scan's lesion model, so the user's first click is fast.
     """
 
     def __init__(self, workspace: Workspace) -> None:

@@ -1,4 +1,4 @@
-"""The Delete, Join and Split tools."""
+"""The Delete, Join and Split tools, which edit the objects under a click or a drawn line."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -34,42 +34,42 @@ from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.overlay_layer import OverlayLayer
 from napari_segscope.widgets.model.annotation_session import holds_objects
 
-# These are the image's pixels or the screen's, whichever are larger.
+# A drag counts as a click if it moves at most this many image pixels or screen pixels.
 _CLICK_PIXELS = 2
-_MARK = {"size": 4, "face_color": "yellow", "border_color": "black"}
+_MARK_STYLE = {"size": 4, "face_color": "yellow", "border_color": "black"}
 
 
 class LineTool(Tool):
-    """Shows the line while it is drawn, and acts on it when the button is let go."""
+    """A tool that shows a line while it is drawn, and edits the labels when the drag ends."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self._line = OverlayLayer(workspace.dock, workspace.session.keeping_selection)
 
     @abstractmethod
-    def take(self, layer: Labels, points: Array) -> None:
-        """Do what the (N, axes) positions of the mouse ask for."""
+    def apply(self, layer: Labels, points: Array) -> None:
+        """Edit the labels for a drag. `points` holds the mouse positions, with shape (N, ndim)."""
 
-    def pick_up(self, layer: Labels, undo: ExitStack) -> None:
-        """Take the mouse."""
+    def activate(self, layer: Labels, cleanup: ExitStack) -> None:
+        """Capture the mouse."""
         self.draw(layer, [])
-        undo.callback(self._line.remove)
-        undo.enter_context(capture_mouse(self.workspace.viewer, layer, self._drag))
+        cleanup.callback(self._line.remove)
+        cleanup.enter_context(capture_mouse(self.workspace.viewer, layer, self._drag))
 
     def draw(self, layer: Labels, points: Any) -> None:
         """Show a path over the layer."""
         path = np.rint(points).reshape(-1, layer.ndim)
-        legs = np.stack([path[:-1], np.diff(path, axis=0)], axis=1)
+        segments = np.stack([path[:-1], np.diff(path, axis=0)], axis=1)
         style = {"edge_color": "yellow", "vector_style": "line", "opacity": 1}
-        self._line.show(Vectors, legs, layer, "line", **style)
+        self._line.show(Vectors, segments, layer, "line", **style)
 
-    def write(self, layer: Labels, edit: Edit, done: str) -> None:
-        """Make an edit as one undo step, and say so."""
+    def write(self, layer: Labels, edit: Edit, message: str) -> None:
+        """Apply an edit as one undo step, and show `message` in the status line."""
         write_into(layer, *edit)
-        self.workspace.note.say(f"{done} {key_names.UNDO} undoes it.")
+        self.workspace.note.say(f"{message} {key_names.UNDO} undoes it.")
 
     def is_click(self, layer: Labels, points: Array) -> bool:
-        """Whether the mouse moved no more than an unsteady hand makes it."""
+        """Return whether the mouse moved so little that the drag is a click."""
         moved = np.ptp(points, axis=0)
         on_screen = np.abs(moved * layer.scale) * self.workspace.viewer.scene.camera.zoom
         return bool(moved.max() <= _CLICK_PIXELS or on_screen.max() <= _CLICK_PIXELS)
@@ -84,43 +84,47 @@ class LineTool(Tool):
         if len(points) > 1 and self._line.layer is not None:
             self.draw(layer, [])
         with reporting(self.workspace.note):
-            self.take(layer, np.array(points))
+            self.apply(layer, np.array(points))
 
 
 def _objects_on(layer: Labels, line: Indices) -> Array:
-    """The labels or, where those are classes, only the pieces that a line touches."""
+    """Return an array of objects for a tool to edit.
+
+    A layer of objects is returned as it is. A layer of classes gives the connected components that
+    the line touches.
+    """
     labels: Array = layer.data
     return labels if holds_objects(layer) else touched_pieces(labels, line)
 
 
 class DeleteTool(LineTool):
-    """Deletes objects."""
+    """A tool that deletes objects."""
 
     name = "Delete"
     key = "H"
     hint = "Click an object to delete it."
 
-    def take(self, layer: Labels, points: Array) -> None:
-        """Clear what the line touches."""
+    def apply(self, layer: Labels, points: Array) -> None:
+        """Delete the objects that the line touches."""
         line = trace(points, layer.data.shape)
         self.write(layer, deletion(_objects_on(layer, line), line), "Deleted.")
 
 
 class JoinTool(LineTool):
-    """Joins objects."""
+    """A tool that merges objects."""
 
     name = "Join"
     key = "J"
     hint = "Drag from one object into another to join them."
 
-    def take(self, layer: Labels, points: Array) -> None:
-        """Join what the line touches."""
+    def apply(self, layer: Labels, points: Array) -> None:
+        """Merge the objects that the line touches."""
         line = trace(points, layer.data.shape)
         self.write(layer, joining(_objects_on(layer, line), line), "Joined.")
 
 
 class SplitTool(LineTool):
-    """Splits objects, between two clicks or along a line."""
+    """A tool that splits an object between two clicks, or along a line."""
 
     name = "Split"
     key = "K"
@@ -130,56 +134,62 @@ class SplitTool(LineTool):
         super().__init__(workspace)
         self._queue = ClickQueue(workspace.new_task(self.name))
         self._mark = OverlayLayer(workspace.dock, workspace.session.keeping_selection)
-        self._first: tuple[int, ...] | None = None
+        self._first_click: tuple[int, ...] | None = None
 
-    def pick_up(self, layer: Labels, undo: ExitStack) -> None:
-        """Take the mouse."""
-        super().pick_up(layer, undo)
-        undo.callback(self._forget_click)
+    def activate(self, layer: Labels, cleanup: ExitStack) -> None:
+        """Capture the mouse."""
+        super().activate(layer, cleanup)
+        cleanup.callback(self._forget_click)
 
-    def take(self, layer: Labels, points: Array) -> None:
-        """Split what a line crosses, or note a click."""
-        first = self._first
+    def apply(self, layer: Labels, points: Array) -> None:
+        """Split the objects that a line crosses, or handle the first or the second click."""
+        first_click = self._first_click
         self._forget_click()
         line = trace(points, layer.data.shape)
         if not self.is_click(layer, points):
             plane = shown_axes(self.workspace.viewer, layer)
-            edit = splitting(_objects_on(layer, line), line, plane, _highest(layer))
+            edit = splitting(_objects_on(layer, line), line, plane, _highest_label(layer))
             self.write(layer, edit, "Split.")
             return
         if not len(line[0]) or not layer.data[line][0]:
             raise SegscopeError("There is no object here; click in one that is really two.")
         pixel = tuple(int(each[0]) for each in line)
         objects = _objects_on(layer, trace([pixel], layer.data.shape))
-        if first is None or first == pixel or objects[first] != objects[pixel]:
-            self._first = pixel
-            self._mark.show(Points, np.array([pixel]), layer, "first click", **_MARK)
+        if first_click is None or first_click == pixel or objects[first_click] != objects[pixel]:
+            self._first_click = pixel
+            self._mark.show(Points, np.array([pixel]), layer, "first click", **_MARK_STYLE)
             self.workspace.note.say("Now click in the middle of its other part.")
         else:
-            self._part(layer, [first, pixel])
+            self._split_between(layer, [first_click, pixel])
 
-    def _part(self, layer: Labels, clicks: list[tuple[int, ...]]) -> None:
+    def _split_between(self, layer: Labels, clicks: list[tuple[int, ...]]) -> None:
+        """Find the part around each click in the background, and then split the object."""
         source = self.workspace.source_of(layer)
         label = int(layer.data[clicks[0]])
 
         def write(parts: list[Indices]) -> None:
-            is_same = layer.data is source.labels and all(layer.data[c] == label for c in clicks)
-            if is_same and layer in self.workspace.viewer.layers:
+            is_unchanged = layer.data is source.labels and all(
+                layer.data[click] == label for click in clicks
+            )
+            if is_unchanged and layer in self.workspace.viewer.layers:
                 objects = _objects_on(layer, trace(clicks[:1], layer.data.shape))
-                steps = layers.spacing(layer) or (1.0,) * layer.ndim
+                spacing = layers.spacing(layer) or (1.0,) * layer.ndim
                 self.write(
                     layer,
-                    split_between_parts(objects, parts, label, _highest(layer), steps),
+                    split_between_parts(objects, parts, label, _highest_label(layer), spacing),
                     "Split.",
                 )
 
         self._queue.add(lambda: source.parts_at(clicks), write)
 
     def _forget_click(self) -> None:
-        self._first = None
+        self._first_click = None
         self._mark.remove()
 
 
-def _highest(layer: Labels) -> int:
-    """The selected label counts too, since it may be meant for an object that is to come."""
+def _highest_label(layer: Labels) -> int:
+    """Return the highest label in use.
+
+    The selected label counts as used, since the user may be about to paint an object with it.
+    """
     return max(int(layer.data.max()), int(layer.selected_label))

@@ -1,4 +1,4 @@
-"""The buttons that save and load the classifier, and that drop what other images have trained."""
+"""The buttons that save, load and reset the pixel classifier."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -13,7 +13,10 @@ from napari_segscope.widgets.base.paths import ask_to_open, ask_to_save
 
 
 class ModelButtons:
-    """`changed` is called whenever the labels would be others."""
+    """A row of buttons for the classifier.
+
+    `changed` is called whenever the classifier has changed and the labels need an update.
+    """
 
     def __init__(self, workspace: Workspace, changed: Callable[[], object]) -> None:
         self._session = workspace.session
@@ -33,8 +36,9 @@ class ModelButtons:
         self.native = row(*buttons)
 
     def save(self, path: Path) -> None:
-        """Write the model, with everything that is painted by now."""
-        model = self._session.model()()
+        """Save a classifier that is trained on all the strokes so far."""
+        train = self._session.model()
+        model = train()
         io.write_classifier(path, model)
         self._note.say(f"Saved {path.name}, learnt from {len(model.labels):,} painted pixels.")
 
@@ -44,7 +48,7 @@ class ModelButtons:
         self._changed()
 
     def forget(self) -> None:
-        """Label the image from its own strokes alone."""
+        """Drop the loaded model and the strokes of other images from the training data."""
         self._session.training.forget_others(self._session.in_hand)
         self._changed()
 
@@ -52,9 +56,11 @@ class ModelButtons:
         """Ask where to write the model."""
         loaded = self._session.training.loaded.get(self._session.study)
         proposed = (loaded and loaded.path) or f"model{SUFFIX}"
-        if path := ask_to_save(self.native, "Save model", str(proposed)):
+        path = ask_to_save(self.native, "Save model", str(proposed))
+        if path:
             self.save(path)
 
     def _ask_to_load(self) -> None:
-        if path := ask_to_open(self.native, "Load model", f"*{SUFFIX};;*"):
+        path = ask_to_open(self.native, "Load model", f"*{SUFFIX};;*")
+        if path:
             self.load(path)

@@ -1,4 +1,4 @@
-"""The buttons that lead on from painting: Fill between, Refine, Measure and 3D."""
+"""The buttons for the steps that follow painting: Fill between, Refine, Measure and 3D."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,12 +14,12 @@ from napari_segscope.widgets.annotate.workspace import Workspace
 from napari_segscope.widgets.base.dock import open_widget
 from napari_segscope.widgets.base.parts import button, row
 
-# In screen pixels. The shortest text, "3D…", fits in this.
-_LEAST_BUTTON_WIDTH = 40
+# A button is at least this many screen pixels wide, which fits the shortest text, "3D…".
+_MIN_BUTTON_WIDTH = 40
 
 
 class NextStepButtons:
-    """A row of buttons, for the labels being annotated."""
+    """A row of buttons that act on the labels being annotated."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
@@ -27,9 +27,9 @@ class NextStepButtons:
         self._task = workspace.new_task("Fill between")
         actions: dict[str, tuple[Callable[[], object], str]] = {
             "Fill between": (self.fill_between, "Fill the slices between those that you painted."),
-            "Refine…": (partial(self._open, "refine"), "Clean the labels up."),
+            "Refine…": (partial(self._open_on_labels, "refine"), "Clean the labels up."),
             "Measure…": (
-                partial(self._open, "measure"),
+                partial(self._open_on_labels, "measure"),
                 "Size, shape and intensity of each label.",
             ),
             "3D…": (self._show_surface, "Look at the labels as a surface, or save that as STL."),
@@ -40,19 +40,20 @@ class NextStepButtons:
         }
         for each in self.buttons.values():
             each.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-            # Each may shrink for the scroll bar, but a longer text keeps a wider button.
-            each.setMinimumWidth(_LEAST_BUTTON_WIDTH)
+            # The buttons may shrink to make room for the dock's scroll bar.
+            each.setMinimumWidth(_MIN_BUTTON_WIDTH)
         self.native = row(*self.buttons.values())
-        workspace.dock.listen(workspace.session.input_changed, self._show)
-        self._show()
+        workspace.dock.listen(workspace.session.input_changed, self._update_visibility)
+        self._update_visibility()
 
-    def _show(self) -> None:
+    def _update_visibility(self) -> None:
+        """Hide the buttons that need a volume while the image is 2D."""
         image = self._session.image
         for text in ("Fill between", "3D…"):
             self.buttons[text].setVisible(image is None or image.ndim > 2)
 
     def fill_between(self) -> None:
-        """Fill every label in between its painted slices, guided by the image, as one undo step."""
+        """Interpolate each label between its painted slices, as one undo step."""
         workspace = self._workspace
         if workspace.session.labels is None:
             raise SegscopeError("Nothing is painted; paint the same label on two slices or more.")
@@ -65,11 +66,11 @@ class NextStepButtons:
 
         self._task.start(lambda: change_by(call), write)
 
-    def _open(self, name: str) -> Any:
+    def _open_on_labels(self, name: str) -> Any:
         layer = self._session.labels
         widget = open_widget(self._workspace.viewer, name)
         widget.choose_layers(labels=layer)
         return widget
 
     def _show_surface(self) -> None:
-        self._open("surface").run_bar.button.click()
+        self._open_on_labels("surface").run_bar.button.click()

@@ -1,4 +1,4 @@
-"""Borrowing the mouse from napari, in such a way that it can be given back."""
+"""Helpers that let a tool take over the mouse from napari, and give it back afterwards."""
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,15 +11,15 @@ from napari_segscope.annotation.strokes import Indices, trace
 from napari_segscope.core.parameters import Array
 from napari_segscope.widgets.base.keys import bound_key
 
+# This is the type of a napari drag callback, which yields once for each mouse move.
 Drag = Callable[[Labels, Any], Iterator[None]]
-"""A napari drag callback."""
 
 _LEFT_BUTTON = 1
 
 
 @contextmanager
 def registered_callback(callbacks: list[Any], callback: Any) -> Iterator[None]:
-    """Keep a callback in one of napari's lists for a while."""
+    """Keep a callback in one of napari's lists while the `with` block runs."""
     callbacks.append(callback)
     try:
         yield
@@ -29,7 +29,10 @@ def registered_callback(callbacks: list[Any], callback: Any) -> Iterator[None]:
 
 @contextmanager
 def capture_mouse(viewer: Any, layer: Labels, drag: Drag) -> Iterator[None]:
-    """Send left drags on a layer to `drag`. As with napari's tools, Space moves the view."""
+    """Send left-button drags on a layer to `drag` while the `with` block runs.
+
+    As with napari's own tools, holding Space lets the mouse pan the view.
+    """
     stroke: Generator[None] | None = None
 
     def dragging(event: Any) -> Generator[None]:
@@ -39,10 +42,11 @@ def capture_mouse(viewer: Any, layer: Labels, drag: Drag) -> Iterator[None]:
         nonlocal stroke
         if event.button == _LEFT_BUTTON and not layer.mouse_pan and "Alt" not in event.modifiers:
             end_stroke()
-            yield from (stroke := dragging(event))
+            stroke = dragging(event)
+            yield from stroke
 
     def end_stroke() -> None:
-        # Its release may never come, which would leave the layer's undo step open for good.
+        # The release event may never arrive, and the layer's undo step would then stay open.
         if stroke is not None and getgeneratorstate(stroke) == GEN_SUSPENDED:
             stroke.close()
 
@@ -54,30 +58,41 @@ def capture_mouse(viewer: Any, layer: Labels, drag: Drag) -> Iterator[None]:
 
     layer.mode = "pan_zoom"
     layer.mouse_pan = False
-    double_clicks = list(viewer.mouse_double_click_callbacks)  # two quick clicks would zoom
+    # napari zooms on a double click, which two quick clicks of a tool would trigger.
+    double_clicks = list(viewer.mouse_double_click_callbacks)
     viewer.mouse_double_click_callbacks.clear()
-    with ExitStack() as undo:
-        undo.callback(viewer.mouse_double_click_callbacks.extend, double_clicks)
-        undo.callback(lambda: setattr(layer, "mouse_pan", layer.mode == "pan_zoom"))
-        undo.callback(end_stroke)
-        undo.enter_context(registered_callback(layer.mouse_drag_callbacks, on_press))
-        undo.enter_context(bound_key(layer, "Space", pan))
+
+    def restore_panning() -> None:
+        layer.mouse_pan = layer.mode == "pan_zoom"
+
+    with ExitStack() as cleanup:
+        cleanup.callback(viewer.mouse_double_click_callbacks.extend, double_clicks)
+        cleanup.callback(restore_panning)
+        cleanup.callback(end_stroke)
+        cleanup.enter_context(registered_callback(layer.mouse_drag_callbacks, on_press))
+        cleanup.enter_context(bound_key(layer, "Space", pan))
         yield
 
 
 def drag_positions(layer: Labels, event: Any) -> Iterator[Array]:
-    """The data position at the press and after each move. Yield to napari after taking each."""
+    """Yield the mouse position in data coordinates, at the press and after each move.
+
+    The caller must yield to napari after each position, so that napari updates `event`.
+    """
     yield layer.world_to_data(event.position)
     while event.type == "mouse_move":
         yield layer.world_to_data(event.position)
 
 
 def line_through(layer: Labels, points: list[Array]) -> Indices:
-    """The layer's pixels along a path."""
+    """Return the indices of the layer's pixels along a path."""
     return trace(points, layer.data.shape)
 
 
 def shown_axes(viewer: Any, layer: Labels, count: int = 2) -> tuple[int, ...]:
-    """The layer's last axes in the viewer's order: two of them are the plane on screen."""
+    """Return the layer's last `count` axes in the viewer's order.
+
+    The last two axes are the plane on screen.
+    """
     offset = viewer.dims.ndim - layer.ndim
     return tuple(axis - offset for axis in viewer.dims.order if axis >= offset)[-count:]

@@ -1,4 +1,4 @@
-"""A brush that paints only within a range of intensity."""
+"""The Range tool, a brush that paints only the pixels within a range of intensity."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -29,12 +29,12 @@ from napari_segscope.widgets.base.fields import LiteralEdit
 from napari_segscope.widgets.base.form import Fields
 from napari_segscope.widgets.model.object_source import image_on
 
-_SAMPLED = (1, 99)
-"""The percentiles of a sample that become the range."""
+# When the user samples a structure, the range is set to these percentiles of its intensities.
+_SAMPLE_PERCENTILES = (1, 99)
 
 
 class RangeTool(Tool):
-    """It has the size, the label and the rules of napari's own brush."""
+    """A threshold brush that uses the size, label and settings of napari's own brush."""
 
     name = "Range"
     key = "I"
@@ -52,23 +52,23 @@ class RangeTool(Tool):
             each.native.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         self.options = Fields(lowest=self.lowest, highest=self.highest)
         self._pixels: Any = None
-        self._ranged: int | None = None
-        """The `id` of the image that the range was made for."""
+        # This is the `id` of the image for which the range was set.
+        self._range_image_id: int | None = None
 
-    def pick_up(self, layer: Labels, undo: ExitStack) -> None:
-        """Take the mouse. A new image starts with the brighter half of what it shows."""
+    def activate(self, layer: Labels, cleanup: ExitStack) -> None:
+        """Capture the mouse. A new image starts with the upper half of its contrast limits."""
         image: Image = self.session.require_image()
         self._pixels = image_on(self.session.require_image(), layer).pixels
         self.session.prepare_to_paint()
-        if self._ranged != id(image):
-            self._ranged = id(image)
+        if self._range_image_id != id(image):
+            self._range_image_id = id(image)
             self.lowest.value = _rounded(np.mean(image.contrast_limits))
             self.highest.value = None
-        undo.enter_context(capture_mouse(self.workspace.viewer, layer, self._drag))
+        cleanup.enter_context(capture_mouse(self.workspace.viewer, layer, self._drag))
         layer.cursor = "circle"
-        undo.callback(self._put_down, layer)
+        cleanup.callback(self._deactivate, layer)
 
-    def _put_down(self, layer: Labels) -> None:
+    def _deactivate(self, layer: Labels) -> None:
         self._pixels = None
         if layer.mode == "pan_zoom":
             layer.cursor = "standard"
@@ -76,41 +76,47 @@ class RangeTool(Tool):
     def _drag(self, layer: Labels, event: Any) -> Iterator[None]:
         with reporting(self.workspace.note):
             is_sampling = "Control" in event.modifiers or "Meta" in event.modifiers
-            yield from (self._sample if is_sampling else self._paint)(layer, event)
+            if is_sampling:
+                yield from self._sample(layer, event)
+            else:
+                yield from self._paint(layer, event)
 
-    def _dabs(self, layer: Labels, event: Any) -> Iterator[tuple[Indices, Array]]:
-        """The pixels that the brush covers at each move, with their brightness."""
+    def _brush_footprints(self, layer: Labels, event: Any) -> Iterator[tuple[Indices, Array]]:
+        """Yield the pixels that the brush covers at each mouse move, with their intensities."""
         axes = list(shown_axes(self.workspace.viewer, layer, layer.n_edit_dimensions))
-        steps = np.array(layers.spacing(layer) or (1,) * layer.ndim)[axes]
+        spacing = np.array(layers.spacing(layer) or (1,) * layer.ndim)[axes]
         radii = np.zeros(layer.ndim)
         path = list[Any]()
-        radii[axes] = (layer.brush_size // 2 + 0.5) * steps.min() / steps
+        radii[axes] = (layer.brush_size // 2 + 0.5) * spacing.min() / spacing
         for point in drag_positions(layer, event):
             path = [*path[-1:], point]
             pixels = swept(line_through(layer, path), radii, layer.data.shape)
             yield pixels, _brightness_at(self._pixels, pixels)
 
     def _sample(self, layer: Labels, event: Any) -> Iterator[None]:
-        seen = np.empty(0)
-        for _, values in self._dabs(layer, event):
-            seen = np.append(seen, values[np.isfinite(values)])
-            if len(seen):
-                self.lowest.value, self.highest.value = map(_rounded, np.percentile(seen, _SAMPLED))
+        """Set the range from the intensities that a drag passes over."""
+        sampled = np.empty(0)
+        for _, values in self._brush_footprints(layer, event):
+            sampled = np.append(sampled, values[np.isfinite(values)])
+            if len(sampled):
+                low, high = np.percentile(sampled, _SAMPLE_PERCENTILES)
+                self.lowest.value = _rounded(low)
+                self.highest.value = _rounded(high)
             yield
 
     def _paint(self, layer: Labels, event: Any) -> Iterator[None]:
         low, high = self._range()
-        erasing = "Shift" in event.modifiers or layer.selected_label in (
-            0,
-            self.session.background,
-        )
+        is_background = layer.selected_label in (0, self.session.background)
+        erasing = "Shift" in event.modifiers or is_background
         stroke = []
         with layer.block_history(), suppress(GeneratorExit):
-            for pixels, values in self._dabs(layer, event):
+            for pixels, values in self._brush_footprints(layer, event):
                 is_within = (values >= low) & (values <= high)
-                stroke.append(paint(layer, tuple(each[is_within] for each in pixels), erasing))
+                pixels_in_range = tuple(each[is_within] for each in pixels)
+                stroke.append(paint(layer, pixels_in_range, erasing))
                 yield
-        if corrections := record_of(layer).edits.corrections:
+        corrections = record_of(layer).edits.corrections
+        if corrections:
             corrections.hold(stroke, 0 if erasing else layer.selected_label)
 
     def _range(self) -> tuple[float, float]:
@@ -126,13 +132,20 @@ class RangeTool(Tool):
 
 
 def _brightness_at(image: Any, pixels: Indices) -> Array:
-    """Only the box around the pixels is read, since the image may be on disk."""
+    """Return the intensity at some pixels.
+
+    Only the bounding box of the pixels is read, since the image may be on disk.
+    """
     if not len(pixels[0]):
         return np.empty(0)
     box = np.asarray(image[tuple(slice(each.min(), each.max() + 1) for each in pixels)])
     values = box[tuple(each - each.min() for each in pixels)]
-    return values if values.ndim == 1 else brightness(values.T[:3].astype(np.float32), True)
+    if values.ndim == 1:
+        return np.asarray(values)
+    rgb = values.T[:3].astype(np.float32)
+    return brightness(rgb, True)
 
 
 def _rounded(value: Any) -> float:
+    """Round to seven significant digits, which is about the precision of float32."""
     return float(f"{value:.7g}")

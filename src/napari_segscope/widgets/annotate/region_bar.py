@@ -1,4 +1,4 @@
-"""The buttons for a large image: choosing a region of it, and teaching the network there."""
+"""The buttons that choose a region of a large image, and train the network on regions."""
 
 from collections.abc import Callable
 from functools import partial
@@ -29,12 +29,13 @@ from napari_segscope.widgets.model.layer_lookup import label_layers
 
 
 class RegionBar:
-    """It shows while the image in hand is a large one, or a region."""
+    """Two rows of buttons, shown while the current image is large or is a region of one."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._session = workspace.session
-        # It is not one of the workspace's tasks, which end when another region is taken.
+        # The workspace cancels its own tasks when the region changes, and training must outlast
+        # that.
         self.task = Task(workspace.note)
         workspace.dock.on_close(self.task.worker.cancel)
         actions: dict[str, tuple[Callable[[], object], str]] = {
@@ -45,7 +46,7 @@ class RegionBar:
             ),
             "Put back": (self._put_back, "Bring the corrections into the labels of all of it."),
             "Teach the network…": (
-                self._ask_to_teach,
+                self._ask_to_train,
                 "Learn from these objects, and from those of each other region that you corrected.",
             ),
         }
@@ -56,64 +57,77 @@ class RegionBar:
         for each in self.buttons.values():
             each.setFocusPolicy(Qt.FocusPolicy.NoFocus)
             allow_shrinking(each)
-        draw, enter, self._back_button, self._teach_button = self.buttons.values()
+        draw = self.buttons["Draw a region"]
+        enter = self.buttons["Work on a region"]
+        self._back_button = self.buttons["Put back"]
+        self._train_button = self.buttons["Teach the network…"]
         self.native = column(
-            row(draw, enter), row(self._back_button, self._teach_button), self.task
+            row(draw, enter), row(self._back_button, self._train_button), self.task
         )
-        workspace.dock.listen(self._session.choice_changed, self._show)
-        self._show()
+        workspace.dock.listen(self._session.choice_changed, self._update_visibility)
+        self._update_visibility()
 
     def teach(self, path: Path) -> None:
-        """Train in the background, save the model, and hand it to Find objects."""
+        """Train in the background, save the model, and open it in "Find objects"."""
         examples = self._examples()
         readers = [_readers(labels, image) for labels, image in examples.items()]
         labels, image = next(iter(examples.items()))
         steps = [*record_of(labels).batch_steps, *lineage.steps_behind(labels)]
         models = (step.parameters.get("model") for step in steps)
-        earlier = next((each for each in models if isinstance(each, segment.ObjectModel)), None)
+        earlier_model = next(
+            (each for each in models if isinstance(each, segment.ObjectModel)), None
+        )
 
         def work() -> str:
-            read = [[each and each() for each in own] for own in readers]
+            images = [read_image() for read_image, _, _ in readers]
+            objects = [read_labels() for _, read_labels, _ in readers]
+            masks = [read_mask() if read_mask else None for _, _, read_mask in readers]
             with noting() as notes:
-                model = segment.train_objects(*map(list, zip(*read, strict=True)), model=earlier)
+                model = segment.train_objects(images, objects, masks, model=earlier_model)
             io.write_model(path, model)
-            regions = "1 region" if len(read) == 1 else f"{len(read)} regions"
+            regions = "1 region" if len(images) == 1 else f"{len(images)} regions"
             return " ".join([f"It learnt from {regions}.", *notes, f"The model is {path.name}."])
 
-        self.task.start(work, partial(self._hand_on, path, lineage.uncropped_image(image)))
+        self.task.start(
+            work, partial(self._open_in_find_objects, path, lineage.uncropped_image(image))
+        )
 
     def _examples(self) -> dict[Labels, Image]:
-        """The objects in hand, and then the corrected ones of other regions, with their images."""
-        in_hand = self._session.labels
-        if in_hand is None or not holds_objects(in_hand):
+        """Return the labels to train on, each with its image.
+
+        The current objects come first, followed by the corrected objects of other regions.
+        """
+        current = self._session.labels
+        if current is None or not holds_objects(current):
             raise SegscopeError("Find or draw every object of the region first.")
-        examples = {in_hand: self._session.require_image()}
-        stack = self._workspace.viewer.layers
-        channel = _channel_of(examples[in_hand])
-        for labels in label_layers(stack):
-            image = lineage.image_of(labels, stack)
+        examples = {current: self._session.require_image()}
+        layer_list = self._workspace.viewer.layers
+        channel = _channel_of(examples[current])
+        for labels in label_layers(layer_list):
+            image = lineage.image_of(labels, layer_list)
             if (
                 image is None
                 or lineage.uncropped_image(image) is image
                 or image in examples.values()
             ):
                 continue
-            is_like = _channel_of(image) == channel and holds_objects(labels)
-            if is_like and tracker_of(labels).is_edited:
+            is_comparable = _channel_of(image) == channel and holds_objects(labels)
+            if is_comparable and tracker_of(labels).is_edited:
                 examples[labels] = image
         return examples
 
-    def _hand_on(self, path: Path, image: Image, said: str) -> None:
-        self._workspace.note.say(said)
+    def _open_in_find_objects(self, path: Path, image: Image, message: str) -> None:
+        self._workspace.note.say(message)
         widget = open_widget(self._workspace.viewer, "objects")
         widget.choose_layers(image=image, mask=IN_VIEW)
         widget.form["model"].value = path
-        widget.note.say(f"{said} Try it on what is in view, or choose no mask for all of it.")
+        widget.note.say(f"{message} Try it on what is in view, or choose no mask for all of it.")
 
-    def _ask_to_teach(self) -> None:
+    def _ask_to_train(self) -> None:
         require_pytorch()
         self._examples()
-        if path := ask_to_save(self.native, "Save the model", f"objects{SUFFIX}"):
+        path = ask_to_save(self.native, "Save the model", f"objects{SUFFIX}")
+        if path:
             self.teach(path)
 
     def _draw(self) -> None:
@@ -125,21 +139,26 @@ class RegionBar:
         self._session.tool_requested.emit("")
         self._workspace.note.say(put_back(self._workspace.viewer, self._session.labels))
 
-    def _show(self) -> None:
+    def _update_visibility(self) -> None:
         image = self._session.image
         is_region = image is not None and lineage.uncropped_image(image) is not image
         self.native.setVisible(is_region or (image is not None and layers.is_large(image)))
         self._back_button.setVisible(whole_labels(self._session.labels) is not None)
-        self._teach_button.setVisible(is_region)
+        self._train_button.setVisible(is_region)
 
 
 def _channel_of(image: Image) -> object:
+    """Return a value that is equal for images of the same channel."""
     channel = record_of(image).channel
     return image.rgb, channel and channel.number
 
 
 def _readers(labels: Labels, image: Image) -> list[Any]:
-    """What gives the image, its labels, and any mask of where they are complete, on any thread."""
+    """Return functions that read the image, the labels and the mask on any thread.
+
+    The mask shows where the labels are complete. Its reader is None if they are complete
+    everywhere.
+    """
     regions = record_of(labels).regions
     mask = scans.mask_snapshot(regions, image) if regions else None
     return [scans.snapshot(image), scans.snapshot(labels, image), mask]

@@ -1,4 +1,4 @@
-"""The offer to restore what earlier sessions left unsaved."""
+"""The part of Annotate that offers to restore autosaved layers from earlier sessions."""
 
 import numpy as np
 from qtpy.QtCore import Qt
@@ -13,7 +13,7 @@ from napari_segscope.widgets.base.parts import Note, allow_shrinking, button, co
 
 
 class RestoreOffer:
-    """Hidden unless there is something to restore."""
+    """A list of earlier sessions with unsaved layers. It is hidden while there are none."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._note = workspace.note
@@ -28,13 +28,14 @@ class RestoreOffer:
         self.restore_button = button("Restore", workspace.attempt(self._restore))
         self.discard_button = button("Discard…", workspace.attempt(self._discard))
         for each in (self.restore_button, self.discard_button):
-            each.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # the keys stay with the canvas
+            # The keyboard focus stays on the canvas, so that the shortcuts keep working.
+            each.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         buttons = row(self.restore_button, self.discard_button)
         self.native = column(self._heading, self.sessions, buttons)
         self.native.hide()
 
     def list_sessions(self) -> None:
-        """List what there is to restore."""
+        """List the sessions that can be restored."""
         self._leftovers = self._autosave.store.leftovers()
         self.sessions.clear()
         for each in self._leftovers:
@@ -43,27 +44,29 @@ class RestoreOffer:
         self._suggest()
 
     def _suggest(self) -> None:
-        """Choose the layers of the image that is being annotated, if there are any."""
-        marks = [each.image_mark for each in self._leftovers]
-        if marks and (image := self._session.image) is not None and fingerprint(image) in marks:
-            self.sessions.setCurrentIndex(marks.index(fingerprint(image)))
+        """Select the session that belongs to the current image, if there is one."""
+        fingerprints = [each.image_mark for each in self._leftovers]
+        image = self._session.image
+        if fingerprints and image is not None and fingerprint(image) in fingerprints:
+            self.sessions.setCurrentIndex(fingerprints.index(fingerprint(image)))
 
     def _restore(self) -> None:
         leftover = self._leftovers[self.sessions.currentIndex()]
         image = self._session.image
-        is_open = image is not None and fingerprint(image) == leftover.image_mark
-        if is_open:
+        is_image_open = image is not None and fingerprint(image) == leftover.image_mark
+        if is_image_open:
             self._remove_unused_pair()
-        faults = self._autosave.restore(leftover)
+        errors = self._autosave.restore(leftover)
         self.list_sessions()
-        if faults:
-            self._note.warn(" ".join(faults))
+        if errors:
+            self._note.warn(" ".join(errors))
+        elif is_image_open:
+            self._note.say("Restored.")
         else:
-            advice = " Images are not kept, so open yours again to go on."
-            self._note.say("Restored." + advice * (not is_open))
+            self._note.say("Restored. Images are not kept, so open yours again to go on.")
 
     def _remove_unused_pair(self) -> None:
-        """Scribble makes its layers at once, and the restored ones would lie over them."""
+        """Remove the Scribble tool's empty layers, which the restored layers replace."""
         scribbles = self._session.scribbles
         labels = self._session.labels
         if scribbles is None or labels is None or not are_paired(scribbles, labels):

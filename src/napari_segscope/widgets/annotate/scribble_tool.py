@@ -1,4 +1,7 @@
-"""The Scribble tool: the labels follow every stroke, around the corrections made on them."""
+"""The Scribble tool, which segments the image again after every stroke.
+
+Pixels that the user has corrected by hand keep their labels.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -40,14 +43,20 @@ from napari_segscope.widgets.model.connections import connected
 LEARN = "Learn from strokes"
 SPREAD = "Spread from strokes"
 
-_WITH_CLASSES = [
-    m for m in catalog.METHODS if m.gives is Kind.CLASSES and "scribbles" in m.parameters
+_CLASS_METHODS = [
+    method
+    for method in catalog.METHODS
+    if method.gives is Kind.CLASSES and "scribbles" in method.parameters
 ]
+# The tool supplies these parameters of a method, so the method's form leaves them out.
 _SUPPLIED = "image", "mask", "scribbles", "background"
 
 
 class ScribbleTool(Tool):
-    """napari's own brush on the scribbles. Any change to them, undo too, updates the labels."""
+    """A tool that paints scribbles with napari's brush.
+
+    Any change to the scribbles, including an undo, updates the labels.
+    """
 
     name = SCRIBBLE
     key = "Q"
@@ -56,8 +65,9 @@ class ScribbleTool(Tool):
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
+        methods = [(method.title, method) for method in _CLASS_METHODS]
         self.method = ComboBox(
-            choices=[(LEARN, LEARN), (SPREAD, SPREAD), *((m.title, m) for m in _WITH_CLASSES)],
+            choices=[(LEARN, LEARN), (SPREAD, SPREAD), *methods],
             tooltip="Learning goes by colour and texture, and carries over to the next image. "
             "Spreading goes by place and colour, which suits photographs. The other methods go by "
             "colour, and also find classes that have no stroke.",
@@ -68,11 +78,11 @@ class ScribbleTool(Tool):
         self.options = column(Fields(method=self.method), self.model_buttons)
         self._task = workspace.new_task()
         # This is set from the start of an update until it has succeeded.
-        self._is_behind = False
+        self._is_outdated = False
         self._watched: Labels | None = None
-        self._watch = ExitStack()
-        # The delay gathers the events of one edit.
-        self._soon = single_shot(self.options, workspace.attempt(self._update_if_started))
+        self._connections = ExitStack()
+        # One edit sends several events, and the timer combines them into one update.
+        self._update_timer = single_shot(self.options, workspace.attempt(self._update_if_started))
 
         workspace.dock.changes_labels(self.name, self._is_updating)
         self.method.changed.connect(workspace.attempt(self._on_method))
@@ -80,48 +90,54 @@ class ScribbleTool(Tool):
         workspace.dock.listen(self.session.layers_changed, self._watch_scribbles)
         closing = ExitStack()
         closing.enter_context(
-            registered_callback(workspace.viewer.mouse_drag_callbacks, _hold_brush_strokes)
+            registered_callback(workspace.viewer.mouse_drag_callbacks, _record_brush_corrections)
         )
-        for end in (closing.close, self._watch.close, self._soon.stop):
+        for end in (closing.close, self._connections.close, self._update_timer.stop):
             workspace.dock.on_close(end)
         self._watch_scribbles()
 
     def layer(self) -> Labels:
-        """The scribbles."""
+        """Return the layer of scribbles."""
         return self.session.ensure_pair()[0]
 
-    def pick_up(self, layer: Labels, undo: ExitStack) -> None:
-        """Hand over napari's brush, and bring the labels up to date."""
+    def activate(self, layer: Labels, cleanup: ExitStack) -> None:
+        """Switch to napari's brush, and bring the labels up to date."""
         layer.mode = "paint"
-        undo.callback(setattr, layer, "mode", "pan_zoom")
+        cleanup.callback(setattr, layer, "mode", "pan_zoom")
         self.workspace.attempt(partial(self._catch_up, layer))()
 
     def _catch_up(self, scribbles: Labels) -> None:
+        """Update the labels if the scribbles or the training data have changed."""
         labels = self.session.ensure_pair()[1]
-        has_followed = record_of(labels).edits.up_to == tracker_of(scribbles).checksum()
+        matches_scribbles = record_of(labels).edits.up_to == tracker_of(scribbles).checksum()
         is_learning = self.method.value == LEARN
-        has_more = is_learning and self.session.training.is_outdated(self.session.in_hand)
-        if self._is_behind or has_more or not has_followed:
+        has_new_training_data = is_learning and self.session.training.is_outdated(
+            self.session.in_hand
+        )
+        if self._is_outdated or has_new_training_data or not matches_scribbles:
             self.update()
 
     def _is_updating(self) -> bool:
-        awaits_superpixels = self._is_behind and self.workspace.mosaic_task.worker.busy
-        return self._soon.isActive() or self._task.worker.busy or awaits_superpixels
+        awaits_superpixels = self._is_outdated and self.workspace.mosaic_task.worker.busy
+        return self._update_timer.isActive() or self._task.worker.busy or awaits_superpixels
 
     def update(self) -> None:
-        """Work out the labels from the scribbles, in the background."""
+        """Compute the labels from the scribbles, in the background."""
         workspace = self.workspace
         scribbles, labels = workspace.session.ensure_pair()
         image = workspace.session.require_image()
         background = workspace.session.background
         scans.reordering(labels, image)
         checksum = tracker_of(scribbles).checksum()
-        self._soon.stop()
-        self._is_behind = True
+        self._update_timer.stop()
+        self._is_outdated = True
 
         show = partial(self._show, labels, checksum)
-        if (entry := self.method.value) == LEARN:
-            self._learn(labels, layers.region_in_view(workspace.viewer, labels), background, show)
+        entry = self.method.value
+        if entry == LEARN:
+            self._train_and_label(
+                labels, layers.region_in_view(workspace.viewer, labels), background, show
+            )
         elif entry == SPREAD:
             strokes = np.array(scans.pixels_on(scribbles, image))
 
@@ -133,33 +149,45 @@ class ScribbleTool(Tool):
 
             workspace.with_mosaic(spread_over)
         else:
-            given: Any = image, workspace.session.mask, scribbles, background
-            call = self.forms[entry].call(as_shown=True, **dict(zip(_SUPPLIED, given, strict=True)))
+            call = self.forms[entry].call(
+                as_shown=True,
+                image=image,
+                mask=workspace.session.mask,
+                scribbles=scribbles,
+                background=background,
+            )
             self._label(call.run, show)
 
     def _label(self, work: Callable[[], Any], show: Callable[[Any, Array], None]) -> None:
+        """Run `work` in the background, and pass its result and the result's labels to `show`."""
+
         def labelled() -> tuple[Any, Array]:
             result = work()
             return result, np.asarray(result.labels if result else 0)
 
         self._task.start(labelled, lambda done: show(*done))
 
-    def _learn(
+    def _train_and_label(
         self,
         layer: Labels,
         view: Box | None,
         background: int | None,
         show: Callable[[Any, Array], None],
     ) -> None:
-        """Label the slice in view, and then the rest."""
-        learn = self.session.training.job(self.session.in_hand)
+        """Train the classifier, label the slice in view, and then label the rest of the image."""
+        train = self.session.training.job(self.session.in_hand)
         is_part = view is not None and box_shape(view) != layer.data.shape
 
-        def first() -> tuple[Classified | None, Array | None]:
-            result = learnt.result(background) if (learnt := learn()) else None
-            return result, result.labels_in(view) if result and view and is_part else None
+        def train_and_label_view() -> tuple[Classified | None, Array | None]:
+            trained = train()
+            if not trained:
+                return None, None
+            result = trained.result(background)
+            if view and is_part:
+                return result, result.labels_in(view)
+            return result, None
 
-        def then(done: tuple[Classified | None, Array | None]) -> None:
+        def label_the_rest(done: tuple[Classified | None, Array | None]) -> None:
             result, part = done
             if result is None:
                 show(None, np.array(0))
@@ -169,7 +197,7 @@ class ScribbleTool(Tool):
                 _write_part(layer, view, part)
             self._label(lambda: result, show)
 
-        self._task.start(first, then)
+        self._task.start(train_and_label_view, label_the_rest)
 
     def _may_write(self, layer: Labels, result: Any) -> bool:
         if layer not in self.workspace.viewer.layers or not lineage.follows_scribbles(layer):
@@ -178,6 +206,7 @@ class ScribbleTool(Tool):
         return True
 
     def _show(self, layer: Labels, checksum: int | None, result: Any, labels: Array) -> None:
+        """Write new automatic labels into the layer, except where the user has corrected it."""
         workspace = self.workspace
         record = record_of(layer)
         if not self._may_write(layer, result):
@@ -185,22 +214,27 @@ class ScribbleTool(Tool):
         assert record.edits.corrections is not None
         if layer is workspace.session.labels:
             is_first = not record.edits.corrections.automatic.any()
-            (bring_forward if is_first else move_to_top)(workspace.viewer, layer)
-        # Outside the undo history, which so holds only corrections: they never meet an update.
+            if is_first:
+                bring_forward(workspace.viewer, layer)
+            else:
+                move_to_top(workspace.viewer, layer)
+        # The update bypasses the undo history, which therefore holds only the user's corrections.
         with tracker_of(layer).changing(Cause.RELABELLED):
-            kept = record.edits.corrections.update(layer.data, labels)
+            n_corrected = record.edits.corrections.update(layer.data, labels)
         layer.refresh()
         is_method = isinstance(result, Result)
         record.result = ShownResult(result, scans.IDENTITY_VIEW) if is_method else result
-        # Learnt labels have the ids that a person chose, which a report would deny.
+        # A report marks the label ids as arbitrary, but the user chose the ids of a classifier.
         record.report = result.report if is_method and not isinstance(result, Classified) else None
         record.edits.up_to = checksum
         layer.metadata.pop(REPORT, None)
         layer.metadata.update(record.metadata())
-        self._is_behind = False
+        self._is_outdated = False
         if result:
-            said = result.summary if isinstance(result, Classified) else "Updated."
-            workspace.note.say(said + f" Your {kept:,} corrected pixels stay." * bool(kept))
+            message = result.summary if isinstance(result, Classified) else "Updated."
+            if n_corrected:
+                message += f" Your {n_corrected:,} corrected pixels stay."
+            workspace.note.say(message)
         workspace.result_changed.emit()
 
     def _on_method(self) -> None:
@@ -208,7 +242,8 @@ class ScribbleTool(Tool):
         self.model_buttons.native.setVisible(entry == LEARN)
         self.session.training.is_used = entry == LEARN
         if entry not in (LEARN, SPREAD, *self.forms):
-            form = self.forms[entry] = Form(self.workspace.dock, entry, without=_SUPPLIED)
+            form = Form(self.workspace.dock, entry, without=_SUPPLIED)
+            self.forms[entry] = form
             form.changed.connect(self.workspace.attempt(self._update_if_started))
             self.options.layout().addWidget(form)  # type: ignore[union-attr]
         for each, form in self.forms.items():
@@ -216,19 +251,20 @@ class ScribbleTool(Tool):
         self._update_if_started()
 
     def _watch_scribbles(self) -> None:
-        if (layer := self.session.scribbles) is self._watched:
+        layer = self.session.scribbles
+        if layer is self._watched:
             return
-        self._watch.close()
-        self._soon.stop()
+        self._connections.close()
+        self._update_timer.stop()
         self._watched = layer
-        self._is_behind = False
+        self._is_outdated = False
         if layer is not None:
             tracker_of(layer).verify()
-            self._watch.enter_context(connected(tracker_of(layer).edited, self._on_stroke))
+            self._connections.enter_context(connected(tracker_of(layer).edited, self._on_stroke))
 
     def _on_stroke(self, _: Labels, cause: Cause) -> None:
         if cause is not Cause.DESCRIBED:
-            self._soon.start()
+            self._update_timer.start()
 
     def _update_if_started(self) -> None:
         if self.session.scribbles is not None:
@@ -236,30 +272,30 @@ class ScribbleTool(Tool):
 
 
 def _write_part(layer: Labels, box: Box, labels: Array) -> None:
-    """`Corrections.update` for one box."""
+    """Write automatic labels into one box of the layer, except at corrected pixels."""
     corrections = record_of(layer).edits.corrections
     assert corrections is not None
-    free = ~corrections.corrected(layer.data)[box]
+    is_uncorrected = ~corrections.corrected(layer.data)[box]
     with tracker_of(layer).changing(Cause.RELABELLED):
         for array in (layer.data, corrections.automatic):
-            np.copyto(array[box], labels, casting="unsafe", where=free)
+            np.copyto(array[box], labels, casting="unsafe", where=is_uncorrected)
     layer.refresh()
 
 
-def _hold_brush_strokes(viewer: Any, event: Any) -> Iterator[None]:
-    """Make all that napari's brush covers a correction, also what had the right label already."""
+def _record_brush_corrections(viewer: Any, event: Any) -> Iterator[None]:
+    """Record every pixel under napari's brush as corrected, even if its label did not change."""
     layer = viewer.layers.selection.active
     corrections = layer and record_of(layer).edits.corrections
     if not corrections or layer.mode not in ("paint", "erase"):
         return
-    label = layer.selected_label * (layer.mode == "paint")
+    label = layer.selected_label if layer.mode == "paint" else 0
     points = []
     for point in drag_positions(layer, event):
         points.append(point)
         yield
     axes = list(shown_axes(viewer, layer, layer.n_edit_dimensions))
     radii = np.zeros(layer.ndim)
-    steps = np.abs(layer.scale[axes])
-    radii[axes] = (layer.brush_size // 2 + 0.5) * steps.min() / steps
+    spacing = np.abs(layer.scale[axes])
+    radii[axes] = (layer.brush_size // 2 + 0.5) * spacing.min() / spacing
     covered = swept(line_through(layer, points), radii, layer.data.shape)
     corrections.hold([covered], label)

@@ -1,4 +1,4 @@
-"""The table of how much each label covers, kept up to date while it is open."""
+"""The table of label sizes in Annotate, which is kept up to date while it is unfolded."""
 
 from collections.abc import Callable
 
@@ -15,7 +15,7 @@ from napari_segscope.widgets.base.table import in_units_of
 
 
 class SizeTable(CollapsibleSection):
-    """Label, name, count, and area or volume of the labels as they are now."""
+    """A folding table with the name, pixel count, and area or volume of each label."""
 
     def __init__(self, workspace: Workspace) -> None:
         table = LabelsTable(workspace.dock)
@@ -32,12 +32,14 @@ class SizeTable(CollapsibleSection):
 
 
 def _measure(layer: Labels) -> Callable[[], pd.DataFrame]:
+    """Read the layer now, and return a function that computes its table on any thread."""
     read = scans.snapshot(layer)
     convert = in_units_of(layer)
     return lambda: convert(_sizes(read()))
 
 
 def _sizes(labels: Scan) -> pd.DataFrame:
+    """Return the table, without areas or volumes if the spacing is unknown or this is a series."""
     table = label_sizes(labels)
-    has_one_size = labels.layout["spacing"] and labels.stack_axis is None
-    return table if has_one_size else table.drop(columns=["area", "volume"], errors="ignore")
+    has_physical_size = labels.layout["spacing"] and labels.stack_axis is None
+    return table if has_physical_size else table.drop(columns=["area", "volume"], errors="ignore")

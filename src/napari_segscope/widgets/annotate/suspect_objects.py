@@ -1,4 +1,4 @@
-"""Doubt for objects: rings on the likeliest merges, splits and misses, and a tour of them."""
+"""Rings around the objects that are most likely to be wrongly merged, split or missed."""
 
 from collections.abc import Callable
 
@@ -16,8 +16,9 @@ from napari_segscope.widgets.base.overlay_layer import OverlayLayer
 
 RING_STYLE = {"size": 24, "face_color": "transparent", "border_color": "yellow"}
 
-_SAME_PLACE = 6
-"""In pixels. A place moves a little when the labels around it are corrected."""
+# Two suspects within this many pixels are the same one. A suspect moves a little when the labels
+# around it are corrected.
+_SAME_PLACE_DISTANCE = 6
 _QUESTIONS = {
     "merge": "Is this more than one object?",
     "split": "Are these two parts of one object?",
@@ -29,75 +30,80 @@ _QUESTIONS = {
 
 
 class SuspectObjectMarks:
-    """Judges the chosen labels as they are now, so it needs no result and follows corrections."""
+    """Marks the likely mistakes in a layer of objects, and moves the view from one to the next.
+
+    The mistakes are found from the current labels, so they follow the user's corrections.
+    """
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._session = workspace.session
         self._task = workspace.new_task()
-        self._rings = OverlayLayer(workspace.dock, workspace.session.keeping_selection)
-        self._ring = OverlayLayer(workspace.dock, workspace.session.keeping_selection)
+        self._all_rings = OverlayLayer(workspace.dock, workspace.session.keeping_selection)
+        self._current_ring = OverlayLayer(workspace.dock, workspace.session.keeping_selection)
         self._watch = EditWatch(
             workspace.dock, self._task.worker.cancel, workspace.attempt(self.show)
         )
         self._is_shown = False
-        self._seen: list[Array] = []
-        self._known: tuple[object, pd.DataFrame] | None = None
+        self._visited: list[Array] = []
+        self._cached_table: tuple[object, pd.DataFrame] | None = None
 
     def go_to_next(self) -> None:
         """Move to the likeliest mistake that has not been seen."""
         self._with_table(self._visit)
 
     def show(self) -> None:
-        """Ring every doubtful place, until `hide`."""
+        """Draw a ring around every suspect, and keep the rings up to date until `hide`."""
         self._is_shown = True
-        self._watch.watch(filter(None, [self._session.labels]))
+        labels = self._session.labels
+        self._watch.watch([] if labels is None else [labels])
         self._with_table(self._ring_all)
 
     def hide(self) -> None:
-        """Take the rings away."""
+        """Remove the rings."""
         self._watch.watch(())
         self._is_shown = False
-        self._rings.remove()
-        self._ring.remove()
+        self._all_rings.remove()
+        self._current_ring.remove()
 
     def forget(self) -> None:
-        """Start afresh, for other labels."""
+        """Forget the suspects and which of them were visited, because the labels are new."""
         self._task.worker.cancel()
-        self._seen = []
-        self._known = None
+        self._visited = []
+        self._cached_table = None
 
     def _ring_all(self, layer: Labels, table: pd.DataFrame) -> None:
         if self._is_shown:
             style = RING_STYLE | {"border_color": "red"}
-            self._rings.show(Points, _places(table), layer, "doubt", **style)
+            self._all_rings.show(Points, _positions(table), layer, "doubt", **style)
 
     def _visit(self, layer: Labels, table: pd.DataFrame) -> None:
-        places = _places(table)
-        unseen = np.ones(len(places), bool)
-        for seen in self._seen:
-            apart = np.abs(places - seen)
-            in_other_frame = layers.is_series(layer) & (apart[:, 0] > 0)
-            unseen &= in_other_frame | (apart.max(axis=1) > _SAME_PLACE)
-        if not unseen.any():
-            self._ring.remove()
+        positions = _positions(table)
+        is_unvisited = np.ones(len(positions), bool)
+        for visited in self._visited:
+            distances = np.abs(positions - visited)
+            in_other_frame = layers.is_series(layer) & (distances[:, 0] > 0)
+            is_unvisited &= in_other_frame | (distances.max(axis=1) > _SAME_PLACE_DISTANCE)
+        if not is_unvisited.any():
+            self._current_ring.remove()
             self._workspace.note.say("No doubtful place is left to see.")
             return
-        place = places[unseen.argmax()]
-        mistake = table["mistake"][unseen.argmax()]
-        self._seen.append(place)
-        layers.reveal(self._workspace.viewer, layer, tuple(place.tolist()))
-        self._ring.show(Points, place[None], layer, "doubtful place", **RING_STYLE)
-        self._workspace.note.say(f"{_QUESTIONS[mistake]} {unseen.sum() - 1:,} more to see.")
+        position = positions[is_unvisited.argmax()]
+        mistake = table["mistake"][is_unvisited.argmax()]
+        self._visited.append(position)
+        layers.reveal(self._workspace.viewer, layer, tuple(position.tolist()))
+        self._current_ring.show(Points, position[None], layer, "doubtful place", **RING_STYLE)
+        self._workspace.note.say(f"{_QUESTIONS[mistake]} {is_unvisited.sum() - 1:,} more to see.")
 
     def _with_table(self, use: Callable[[Labels, pd.DataFrame], None]) -> None:
+        """Call `use` with the table of suspects, after computing it if the labels have changed."""
         layer = self._session.labels
         image = self._session.image
         if layer is None:
             return
-        state = id(image), id(layer), tracker_of(layer).verify()
-        if self._known and self._known[0] == state:
-            use(layer, self._known[1])
+        cache_key = id(image), id(layer), tracker_of(layer).verify()
+        if self._cached_table and self._cached_table[0] == cache_key:
+            use(layer, self._cached_table[1])
             return
         labels = np.array(layers.pixels(layer))
         source = None if image is None else self._workspace.source_of(layer)
@@ -110,11 +116,12 @@ class SuspectObjectMarks:
             return source.doubts(labels)
 
         def done(table: pd.DataFrame) -> None:
-            self._known = state, table
+            self._cached_table = cache_key, table
             use(layer, table)
 
         self._task.start(work, done)
 
 
-def _places(table: pd.DataFrame) -> Array:
+def _positions(table: pd.DataFrame) -> Array:
+    """Return the pixel position of each row of the table."""
     return np.asarray(table.filter(like="position_"), int)

@@ -1,4 +1,4 @@
-"""The doubt layer, and the key that goes from one doubtful place to the next."""
+"""The "Show doubt" overlay and the "Next doubt" key, which show where labels are uncertain."""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,25 +22,29 @@ _RED = 255, 0, 0
 
 
 class UncertaintyDisplay:
-    """Follows the result behind the chosen labels. What was seen stays seen when that changes."""
+    """Shows the uncertainty of the result behind the current labels.
+
+    For classes, the uncertainty comes from the memberships. For objects, the work is passed to
+    `SuspectObjectMarks`. A place that was visited stays visited when the result changes.
+    """
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._session = workspace.session
         tooltip = "Show where the result is least sure. (U)"
         self.switch = toggle("Show doubt", workspace.attempt(self._refresh), tooltip)
-        self._map = OverlayLayer(workspace.dock, workspace.session.keeping_selection)
+        self._overlay = OverlayLayer(workspace.dock, workspace.session.keeping_selection)
         self._ring = OverlayLayer(workspace.dock, workspace.session.keeping_selection)
         self._task = workspace.new_task()
         self._suspects = SuspectObjectMarks(workspace)
         self._result: Any = None
-        self._doubts: Array | None = None
+        self._uncertainty: Array | None = None
         self._tour: Tour | None = None
         workspace.result_changed.connect(workspace.attempt(self._refresh))
         workspace.dock.listen(workspace.session.layers_changed, self._reset)
 
     def go_to_next(self) -> None:
-        """Move to the largest doubtful place that has been neither seen nor corrected."""
+        """Move the view to the largest uncertain region that is not yet visited or corrected."""
         if self._holds_objects():
             self._suspects.go_to_next()
         else:
@@ -53,6 +57,7 @@ class UncertaintyDisplay:
 
     def _visit(self, layer: Labels, tour: Tour) -> None:
         place = tour.next_place()
+        # Places that the user has already corrected are skipped.
         while place is not None and layer.data[place] != self._result.labels[place]:
             place = tour.next_place()
         if place is None:
@@ -78,17 +83,21 @@ class UncertaintyDisplay:
 
     def _hide(self) -> None:
         self.switch.setChecked(False)
-        self._map.remove()
+        self._overlay.remove()
         self._ring.remove()
         self._suspects.hide()
 
     def _show(self, layer: Labels, _: Tour) -> None:
         if self.switch.isChecked():
-            self._map.show(Image, self._doubts, layer, "doubt", rgb=False, **tint_options(_RED))
+            self._overlay.show(
+                Image, self._uncertainty, layer, "doubt", rgb=False, **tint_options(_RED)
+            )
 
     def _with_tour(self, use: Callable[[Labels, Tour], None]) -> None:
+        """Call `use` with the tour of uncertain places, after computing it if it is outdated."""
         layer = self._session.labels
         record = layer and record_of(layer)
+        # A reopened layer has no result in memory, so the result is computed again first.
         if record and record.result is None and record.remake:
 
             def remade(result: Any) -> None:
@@ -110,13 +119,13 @@ class UncertaintyDisplay:
         seen = self._tour.seen if self._tour else None
 
         def work() -> tuple[Array, Tour]:
-            doubts = result.doubt if isinstance(result, Spread) else doubt(result.memberships)
-            return doubts, Tour(doubts, seen)
+            uncertainty = result.doubt if isinstance(result, Spread) else doubt(result.memberships)
+            return uncertainty, Tour(uncertainty, seen)
 
         def done(outcome: tuple[Array, Tour]) -> None:
             self._result = result
-            self._doubts, self._tour = outcome
-            if not self._doubts.any():
+            self._uncertainty, self._tour = outcome
+            if not self._uncertainty.any():
                 self._workspace.note.say("This result has only hard labels, so it shows no doubt.")
                 return
             self._show(layer, self._tour)
@@ -126,6 +135,8 @@ class UncertaintyDisplay:
 
     def _reset(self) -> None:
         self._task.worker.cancel()
-        self._result = self._doubts = self._tour = None
+        self._result = None
+        self._uncertainty = None
+        self._tour = None
         self._suspects.forget()
         self._hide()

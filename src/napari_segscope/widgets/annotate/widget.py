@@ -1,4 +1,4 @@
-"""The Annotate dock, put together from its parts."""
+"""The Annotate dock, which assembles the tools, the class table and the shortcuts."""
 
 from collections.abc import Callable
 from functools import partial
@@ -32,6 +32,7 @@ from napari_segscope.widgets.base.parts import CollapsibleSection, button, row
 from napari_segscope.widgets.base.save_button import SaveButton
 from napari_segscope.widgets.model.object_class_tracker import object_class_tracker
 
+# The list of shortcuts also shows these keys, which napari or a tool binds.
 _OTHER_KEYS = {
     "Shift": "Erase, or mark the outside",
     "Enter": "Outline the next structure",
@@ -43,11 +44,12 @@ _OTHER_KEYS = {
 
 
 class AnnotateWidget(DockWidget):
-    """Scribbles, outlines, brushes, object edits, snapping, doubt, classes and restoring."""
+    """The dock in which the user scribbles, outlines, paints and corrects labels."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self.workspace = workspace = Workspace(self)
+        workspace = Workspace(self)
+        self.workspace = workspace
         self.session = workspace.session
         self.note = workspace.note
         self.scribble = ScribbleTool(workspace)
@@ -66,7 +68,9 @@ class AnnotateWidget(DockWidget):
         self.lesion_load = LesionLoad(workspace)
         self.restore_offer = RestoreOffer(workspace)
         self.shortcuts: dict[str, tuple[str, Callable[[], object]]] = {
-            **{t.key: (t.name, partial(self.toolbox.switch, t)) for t in self.toolbox.tools},
+            tool.key: (tool.name, partial(self.toolbox.switch, tool)) for tool in self.toolbox.tools
+        }
+        self.shortcuts |= {
             ",": ("Finer superpixels", partial(self.fill.resize, -1)),
             ".": ("Coarser superpixels", partial(self.fill.resize, 1)),
             "G": ("Snap to edges", self.fill.snap),
@@ -80,16 +84,15 @@ class AnnotateWidget(DockWidget):
         self.add(self.classes)
         self.add(self.toolbox)
         snap = self._button("G", "Fit the labels to the superpixels, in a new layer.")
-        onward = self._button("N", "Go to the largest doubtful place not yet seen.")
-        for each in (snap, self.doubts.switch, onward):
-            each.setMinimumWidth(60)  # leaves room for the scroll bar
-        self.add(row(snap, self.doubts.switch, onward))
+        next_doubt = self._button("N", "Go to the largest doubtful place not yet seen.")
+        for each in (snap, self.doubts.switch, next_doubt):
+            # The buttons may shrink to make room for the dock's scroll bar.
+            each.setMinimumWidth(60)
+        self.add(row(snap, self.doubts.switch, next_doubt))
         self.next_steps = self.add(NextStepButtons(workspace))
         save = self.add(SaveButton(self, lambda: self.session.labels, self.note))
-        self.offered_by_start += [
-            save,
-            *map(self.next_steps.buttons.__getitem__, ("Refine…", "Measure…")),
-        ]
+        buttons = self.next_steps.buttons
+        self.offered_by_start += [save, buttons["Refine…"], buttons["Measure…"]]
         self.add(workspace.status)
         self.add(self.lesion_load)
         self.add(self.sizes)
@@ -107,11 +110,14 @@ class AnnotateWidget(DockWidget):
         return is_measuring or any(task.worker.busy for task in tasks)
 
     def step_aside(self) -> None:
-        """Give the mouse back, or a click would draw with a tool that is out of sight."""
-        self.toolbox.put_down()
+        """Deactivate the tool, so that a click does not draw while the dock is hidden."""
+        self.toolbox.deactivate()
 
     def begin_with(self, name: str) -> None:
-        """Pick up a tool. One that draws gets labels of its own, not a result or a reference."""
+        """Activate a tool by its name.
+
+        A drawing tool starts new labels, so that it does not paint over a result or a reference.
+        """
         labels = self.session.labels
         if (
             labels is not None
@@ -128,12 +134,12 @@ class AnnotateWidget(DockWidget):
 
     def _button(self, key: str, tooltip: str) -> Any:
         text, action = self.shortcuts[key]
-        made = button(text, self.workspace.attempt(action), f"{tooltip} ({key})")
-        made.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        return made
+        shortcut_button = button(text, self.workspace.attempt(action), f"{tooltip} ({key})")
+        shortcut_button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        return shortcut_button
 
     def _bind_shortcuts(self) -> Fields:
-        """Take the keys until the dock closes, and return the list of them."""
+        """Bind the shortcuts until the dock closes, and return a widget that lists them."""
         keys = DockKeys(self.native, self.viewer)
         listing = Fields()
         self.on_close(keys.unbind)
@@ -146,6 +152,7 @@ class AnnotateWidget(DockWidget):
 
     def _on_key(self, action: Callable[[], object]) -> None:
         if is_mouse_up():
-            if not self.native.isVisible():  # no tool may be in hand unseen
+            # The dock is shown first, because a tool must not be active while it is hidden.
+            if not self.native.isVisible():
                 open_widget(self.viewer, self.entry.name)
             action()

@@ -1,4 +1,4 @@
-"""What the annotation tools share: the session's fields, the superpixels and the status line."""
+"""What the annotation tools share: the layer pickers, the superpixels and the status line."""
 
 from collections.abc import Callable
 from typing import Any
@@ -24,15 +24,20 @@ from napari_segscope.widgets.model.object_source import source_of
 
 
 class Workspace:
-    """The fields only show the session's choice of layers, and pass a user's choice on to it."""
+    """The link between the tools and the annotation session.
 
+    The session decides which layers are being annotated. The pickers show the session's choice, and
+    pass the user's choice on to it.
+    """
+
+    # This signal is emitted when the result behind the labels has changed.
     result_changed = Signal()
-    """There is another result behind the labels."""
 
     def __init__(self, dock: DockWidget) -> None:
         self.dock = dock
         self.viewer = dock.viewer
-        self.session = session = dock.keep_open(annotation_session(dock.viewer))
+        session = dock.keep_open(annotation_session(dock.viewer))
+        self.session = session
         self.note = Note()
         self.status = column(self.note)
         self.tasks: list[Task] = []
@@ -46,11 +51,11 @@ class Workspace:
         )
         self._mosaic: Mosaic | None = None
         self._source: tuple[object, ObjectSource | LesionSource] | None = None
-        self._waiting: list[Callable[[Mosaic], object]] = []
+        self._mosaic_callbacks: list[Callable[[Mosaic], object]] = []
         self.mosaic_task = self.new_task()
-        # A method's widget notes its result just after it has written the labels.
-        self._result_due = single_shot(self.status, self.result_changed.emit)
-        dock.on_close(self._result_due.stop)
+        # The signal is delayed, because a method's widget stores its result after it writes labels.
+        self._result_timer = single_shot(self.status, self.result_changed.emit)
+        dock.on_close(self._result_timer.stop)
 
         self._show_choice()
         self.image.changed.connect(lambda: session.choose_image(self.image.value))
@@ -60,13 +65,14 @@ class Workspace:
         dock.listen(session.choice_changed, self._show_choice)
         dock.listen(session.input_changed, self._forget_image)
         for signal in (session.layers_changed, session.labels_replaced):
-            dock.listen(signal, self._result_due.start)
-        self._result_due.start()
+            dock.listen(signal, self._result_timer.start)
+        self._result_timer.start()
 
     def new_task(self, changes_labels_as: str = "") -> Task:
-        """A slot for one background job at a time, which ends with the dock.
+        """Return a task that runs one background job at a time, and is cancelled with the dock.
 
-        If its jobs write labels, `changes_labels_as` is the name by which Review tells of them.
+        If the jobs write labels, `changes_labels_as` is the name that Review shows while it waits
+        for them.
         """
         task = Task(self.note)
         self.tasks.append(task)
@@ -77,7 +83,7 @@ class Workspace:
         return task
 
     def attempt(self, action: Callable[[], object]) -> Callable[..., None]:
-        """`action` as a callback whose errors show in the status line."""
+        """Wrap `action` in a callback that shows any error in the status line."""
 
         def run(*_: Any) -> None:
             with reporting(self.note):
@@ -86,7 +92,10 @@ class Workspace:
         return run
 
     def enter_region(self) -> None:
-        """Go on in the drawn region or in what is in view, with a copy of any large labels."""
+        """Switch to the drawn region, or else to what is in view.
+
+        If the whole image has labels, the region gets a copy of that part of them.
+        """
         session = self.session
         assert session.image is not None
         whole = lineage.uncropped_image(session.image)
@@ -98,26 +107,32 @@ class Workspace:
         with session.not_following():
             image, copy = open_region(self.viewer, whole, labels)
         session.choose_image(image, copy)
-        said = f" {copy.name!r} is a copy of that part of the labels." if copy else ""
-        self.note.say(f"Working on {image.name!r}.{said}")
+        copy_message = f" {copy.name!r} is a copy of that part of the labels." if copy else ""
+        self.note.say(f"Working on {image.name!r}.{copy_message}")
 
     def with_mosaic(self, use: Callable[[Mosaic], object]) -> None:
-        """Call `use` with the image's superpixels: at once, or when they have been made."""
+        """Call `use` with the image's superpixels, after computing them if they are missing."""
         if self._mosaic is not None:
             use(self._mosaic)
         elif self.mosaic_task.worker.busy:
-            self._waiting.append(use)
+            self._mosaic_callbacks.append(use)
         else:
             inputs = {"image": self.session.require_image(), "mask": self.session.mask}
             call = Call(catalog.method("slic"), inputs, {}, as_shown=True)
-            self._waiting = [use]
-            self.mosaic_task.start(lambda: Mosaic(**call.arguments()), self._take_mosaic)
+            self._mosaic_callbacks = [use]
+            self.mosaic_task.start(lambda: Mosaic(**call.arguments()), self._on_mosaic_ready)
 
     def source_of(self, layer: Labels) -> ObjectSource | LesionSource:
-        """How a layer's objects were found. It is kept, with what its model has seen."""
-        state = layer, id(layer.data), holds_objects(layer)
-        if self._source is None or self._source[0] != state:
-            self._source = state, source_of(layer, self.session.require_image(), self.viewer.layers)
+        """Return the helper that finds and splits objects in the way that the layer was made.
+
+        The helper is cached, because it keeps its model's output for the image.
+        """
+        cache_key = layer, id(layer.data), holds_objects(layer)
+        if self._source is None or self._source[0] != cache_key:
+            self._source = (
+                cache_key,
+                source_of(layer, self.session.require_image(), self.viewer.layers),
+            )
         return self._source[1]
 
     def _show_choice(self) -> None:
@@ -136,7 +151,7 @@ class Workspace:
         self._mosaic = None
         self._source = None
 
-    def _take_mosaic(self, mosaic: Mosaic) -> None:
+    def _on_mosaic_ready(self, mosaic: Mosaic) -> None:
         self._mosaic = mosaic
-        for use in self._waiting:
+        for use in self._mosaic_callbacks:
             use(mosaic)

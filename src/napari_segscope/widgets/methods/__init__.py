@@ -1,1 +1,1 @@
-"""The widgets that are made from a catalog function."""
+"""The widgets that are generated from the functions in the catalog."""

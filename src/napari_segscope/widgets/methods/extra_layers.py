@@ -1,4 +1,4 @@
-"""The further images of a result, such as memberships, as layers that leave the anatomy in view."""
+"""Layers for the extra images of a result, such as memberships or a bias field."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -17,27 +17,31 @@ from napari_segscope.widgets.adapters.class_style import tint_options
 from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.adapters.record import LayerRecord
 
+# These extra images have one plane for each class. The value is the name of one such plane.
 _PER_CLASS = {"memberships": "membership", "fractions": "fraction"}
-"""The further images that have a plane for each class, and what one such plane is called."""
-_GROUND = LabelClass("background", (128, 128, 128))
-_GAIN = Colormap(
+_BACKGROUND = LabelClass("background", (128, 128, 128))
+# A bias field is blue where it darkens the image, orange where it brightens, and clear at 1.
+_BIAS_FIELD_COLORMAP = Colormap(
     colors=["#0060ffff", "#0060ff00", "#ff400000", "#ff4000ff"],
     controls=[0, 0.499, 0.501, 1],
     name="gain",
 )
-_LEAST_GAIN_SHOWN = 0.05
+# The colormap spans at least this much either side of 1, so that a flat field looks faint.
+_MIN_BIAS_FIELD_RANGE = 0.05
 
 
 class _Plane(NamedTuple):
+    """The data and the display options of one layer."""
+
+    # The key is the result's attribute name, and the label or the channel index.
     key: tuple[str, int]
-    """The attribute of the result, and the label or channel."""
     title: str
     data: Array
-    look: dict[str, Any]
+    style: dict[str, Any]
 
 
 class ExtraLayers:
-    """A tick box for each further image that a method has, and the layers of those ticked."""
+    """A tick box for each extra image of a method, and the layers of the ticked ones."""
 
     def __init__(self, viewer: Any, titles: Mapping[str, str]) -> None:
         self.boxes = {
@@ -52,18 +56,19 @@ class ExtraLayers:
         images: Mapping[str, Array],
         classes: Mapping[int, LabelClass],
     ) -> str:
-        """Write the layers. New ones are hidden, or they would pile up; the sentence says so."""
-        planes = [
-            plane
-            for name, image in images.items()
-            for plane in (
-                _per_class(name, image, result, classes)
-                if name in _PER_CLASS
-                else _per_channel(name, image, result, call.source)
-            )
-        ]
+        """Add or update the layers, and return a hint for the user if any of them is hidden.
+
+        New layers start hidden, because they would cover each other.
+        """
+        planes: list[_Plane] = []
+        for name, image in images.items():
+            if name in _PER_CLASS:
+                planes.extend(_planes_per_class(name, image, result, classes))
+            else:
+                planes.extend(_planes_per_channel(name, image, result, call.source))
+        # The layer of a class that no longer exists would mislead, so it is removed.
         for key in self._outputs.keys() - {plane.key for plane in planes}:
-            output = self._outputs[key]  # that of a vanished class would mislead
+            output = self._outputs[key]
             if key[0] in images and output.lies_on(call.source) and output.layer not in call.layers:
                 output.remove()
         written = [
@@ -76,46 +81,58 @@ class ExtraLayers:
                 view=call.view,
                 keep=call.layers,
                 visible=False,
-                **look,
+                **style,
             )
-            for key, title, data, look in planes
+            for key, title, data, style in planes
         ]
-        is_any_hidden = not all(layer.visible for layer in written)
-        return "Click the eye of an added layer to see it." * is_any_hidden
+        if all(layer.visible for layer in written):
+            return ""
+        return "Click the eye of an added layer to see it."
 
     def remove(self) -> None:
-        """Take the layers away, as when they are of other labels than those on show."""
+        """Remove the layers, for example because they belong to labels that were replaced."""
         for output in self._outputs.values():
             output.remove()
 
 
-def _per_class(
+def _planes_per_class(
     name: str, image: Array, result: Any, classes: Mapping[int, LabelClass]
 ) -> Iterator[_Plane]:
     for label, plane in zip(result.classes, image, strict=True):
-        title, colour = classes.get(label, LabelClass("")) if label else _GROUND
-        look = tint_options(colour or default_colour(label))
-        yield _Plane((name, label), f"{title or f'class {label}'} {_PER_CLASS[name]}", plane, look)
+        title, colour = classes.get(label, LabelClass("")) if label else _BACKGROUND
+        style = tint_options(colour or default_colour(label))
+        class_name = title or f"class {label}"
+        yield _Plane((name, label), f"{class_name} {_PER_CLASS[name]}", plane, style)
 
 
-def _per_channel(name: str, image: Array, result: Result, source: Any) -> Iterator[_Plane]:
+def _planes_per_channel(name: str, image: Array, result: Result, source: Any) -> Iterator[_Plane]:
     title = result.extras[name].lower()
     shape = result.labels.shape
     if image.shape == shape or (source.rgb and image.shape[-1] in (3, 4)):
-        yield _Plane((name, 0), title, image, _look(name, image, source))
+        yield _Plane((name, 0), title, image, _display_options(name, image, source))
         return
     planes = image if image.shape[1:] == shape else np.moveaxis(image, -1, 0)
     for channel, plane in enumerate(planes):
-        look = _look(name, plane, None if channel else source)
-        yield _Plane((name, channel), f"{title} {channel}", plane, look)
+        style = _display_options(name, plane, None if channel else source)
+        yield _Plane((name, channel), f"{title} {channel}", plane, style)
 
 
-def _look(name: str, image: Array, source: Any) -> dict[str, Any]:
-    """A gain tints the image, blue where it darkens. Any other image stands in for its source."""
+def _display_options(name: str, image: Array, source: Any) -> dict[str, Any]:
+    """Return the display options of an extra image.
+
+    A bias field is a translucent tint. Any other image is displayed like its source.
+    """
     if name == "field":
-        sample = image[(slice(None, None, 4),) * image.ndim] if isinstance(image, np.ndarray) else 1
-        reach = max(float(np.abs(sample - 1).max()), _LEAST_GAIN_SHOWN)
-        return {"colormap": _GAIN, "contrast_limits": (1 - reach, 1 + reach), "opacity": 0.6}
+        max_deviation = 0.0
+        if isinstance(image, np.ndarray):
+            sample = image[(slice(None, None, 4),) * image.ndim]
+            max_deviation = float(np.abs(sample - 1).max())
+        half_range = max(max_deviation, _MIN_BIAS_FIELD_RANGE)
+        return {
+            "colormap": _BIAS_FIELD_COLORMAP,
+            "contrast_limits": (1 - half_range, 1 + half_range),
+            "opacity": 0.6,
+        }
     if source is None or source.rgb:
         return {}
     return {key: getattr(source, key) for key in ("colormap", "contrast_limits", "gamma")}

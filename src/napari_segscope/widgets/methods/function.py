@@ -1,4 +1,4 @@
-"""The widget of any catalog function: its form, Run, and ways to take the settings elsewhere."""
+"""The base widget for a catalog function: a form, a Run button and a More menu."""
 
 from collections.abc import Callable, Collection
 from functools import partial
@@ -22,14 +22,14 @@ from napari_segscope.widgets.base.paths import ask_to_open, ask_to_save
 
 
 class FunctionWidget(DockWidget):
-    """A subclass says in `show_result` what to do with the outcome."""
+    """A dock that runs one function. A subclass displays the result in `show_result`."""
 
+    # This signal is emitted after a result has been displayed.
     finished = Signal()
-    """A result is on show."""
 
     entry: catalog.Operation
+    # The form leaves out these parameters, and the subclass supplies them in `call`.
     without: Collection[str] = ()
-    """Parameters that the subclass supplies itself, by overriding `call`."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
@@ -37,8 +37,8 @@ class FunctionWidget(DockWidget):
         self.form = self.add(Form(self, self.entry, self.without))
         self.run_bar = self.add_run_bar("Run", self.run)
         self.note = self.run_bar.note
-        self._running: Layer | None = None
-        """The layer that a run is on."""
+        # This is the input layer of the run in progress.
+        self._running_source: Layer | None = None
         self.listen(self.viewer.layers.events.removed, self._stop_if_input_is_gone)
 
         more = QPushButton("More")
@@ -54,7 +54,7 @@ class FunctionWidget(DockWidget):
             self.add_action("Run on a folder…", self._open_batch)
 
     def add_action(self, text: str, action: Callable[[], object]) -> None:
-        """Add an item to the More menu; its errors show as a sentence."""
+        """Add an item to the More menu. Any error from the action is shown in the dock."""
 
         def run() -> None:
             with reporting(self.note):
@@ -63,7 +63,7 @@ class FunctionWidget(DockWidget):
         self.menu.addAction(text, run)
 
     def call(self) -> Call:
-        """What Run would call."""
+        """Return the call that Run would make."""
         return self.form.call()
 
     def run(self) -> None:
@@ -75,21 +75,21 @@ class FunctionWidget(DockWidget):
     def start_on(
         self, source: Layer, work: Callable[[], Any], done: Callable[[Any], object]
     ) -> None:
-        """Start work that stops if this layer is removed."""
+        """Start background work, which is cancelled if the `source` layer is removed."""
 
         def finish(outcome: Any) -> None:
-            self._running = None
+            self._running_source = None
             done(outcome)
 
         self.run_bar.start(work, finish)
-        self._running = source
+        self._running_source = source
 
     def compute(self, call: Call) -> Any:
-        """Do the work. This runs in the worker, so it must touch no widget and no layer."""
+        """Run the call. This runs on a worker thread, so it must not touch widgets or layers."""
         return call.run()
 
     def show_result(self, call: Call, result: Any) -> None:
-        """Present what `compute` returned."""
+        """Display what `compute` returned."""
         raise NotImplementedError
 
     def _finish(self, call: Call, result: Any) -> None:
@@ -97,9 +97,9 @@ class FunctionWidget(DockWidget):
         self.finished.emit()
 
     def _stop_if_input_is_gone(self) -> None:
-        if self._running is not None and self._running not in self.viewer.layers:
-            self.run_bar.cancel(f"Stopped, because {self._running.name!r} was removed.")
-            self._running = None
+        if self._running_source is not None and self._running_source not in self.viewer.layers:
+            self.run_bar.cancel(f"Stopped, because {self._running_source.name!r} was removed.")
+            self._running_source = None
 
     def copy_as_python(self) -> None:
         """Put the call on the clipboard."""
@@ -108,29 +108,33 @@ class FunctionWidget(DockWidget):
         self.note.say("Copied. Paste it into napari's console.")
 
     def recipe(self) -> Recipe:
-        """The steps that lead to what Run would give."""
+        """Return the steps that would reproduce the result of Run."""
         return self.form.recipe()
 
     def save_recipe(self, path: Path) -> None:
-        """Write the steps to a file, and say what it lacks."""
-        write_recipe(path, recipe := self.recipe())
+        """Save the recipe, and tell the user which inputs the file does not hold."""
+        recipe = self.recipe()
+        write_recipe(path, recipe)
         steps = ", then ".join(step.entry.title for step in recipe.steps)
-        lacking = ["the layers", *self.form.left_out()]
+        not_saved = ["the layers", *self.form.left_out()]
         self.note.say(
-            f"Saved {path.name}: {steps}. It holds the settings, not {' or '.join(lacking)}."
+            f"Saved {path.name}: {steps}. It holds the settings, not {' or '.join(not_saved)}."
         )
 
     def load_recipe(self, path: Path) -> None:
-        """Show each step of a recipe in the widget of its operation, the first step on top."""
+        """Open each step of a recipe in its own widget, with the first step in front."""
         steps = read_recipe(path).steps
         order = ", then ".join(step.entry.title for step in steps)
         for step in reversed(steps):
-            own = len(steps) == 1 and step.method == self.entry.name
-            widget = self if own else open_widget(self.viewer, step.method)
+            is_own_step = len(steps) == 1 and step.method == self.entry.name
+            widget = self if is_own_step else open_widget(self.viewer, step.method)
             widget.show_step(step)
-            said = f" Run {order}; Batch runs them all at once." * (len(steps) > 1)
-            said += f" Choose channel {step.channel} as the image." * (step.channel is not None)
-            widget.note.say(f"Loaded {path.name}.{said}")
+            sentences = [f"Loaded {path.name}."]
+            if len(steps) > 1:
+                sentences.append(f"Run {order}; Batch runs them all at once.")
+            if step.channel is not None:
+                sentences.append(f"Choose channel {step.channel} as the image.")
+            widget.note.say(" ".join(sentences))
 
     def show_step(self, step: Step) -> None:
         """Show the settings of a step of this operation."""
@@ -147,9 +151,11 @@ class FunctionWidget(DockWidget):
         )
 
     def _ask_to_save_recipe(self) -> None:
-        if path := ask_to_save(self, "Save recipe", f"{self.entry.name}.toml"):
+        path = ask_to_save(self, "Save recipe", f"{self.entry.name}.toml")
+        if path:
             self.save_recipe(path)
 
     def _ask_to_load_recipe(self) -> None:
-        if path := ask_to_open(self, "Load recipe", "*.toml"):
+        path = ask_to_open(self, "Load recipe", "*.toml")
+        if path:
             self.load_recipe(path)

@@ -1,4 +1,4 @@
-"""The widget of the fuzzy c-means family, which also plots how the fit went."""
+"""The widget of the fuzzy c-means methods, which also plots the iterations of the fit."""
 
 from typing import Any
 
@@ -16,23 +16,27 @@ from napari_segscope.widgets.base.plot import Plot
 from napari_segscope.widgets.methods.method import MethodWidget
 
 _TITLES = {"centres": "Centre", "sizes": "Class size", "conditions": "Condition value"}
+# Each plot names its quantities on the x and y axes. None stands for the iteration number.
 _VIEWS = {
     "Centres": (None, "centres"),
     "Class sizes": (None, "sizes"),
     "Condition values": (None, "conditions"),
     "Condition against size": ("sizes", "conditions"),
 }
-_GROUND_COLOUR = "grey"  # the class that comes out as 0 has none in the layer
+# The background class is 0 in the layer, so it has no colour there.
+_BACKGROUND_COLOUR = "grey"
 
 
 class FuzzyWidget(MethodWidget):
-    """A method widget with a plot of the passes, a line for each class in its label's colour."""
+    """A method widget with a plot of the iterations, with one line for each class."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        conditioned = "least_condition" in self.entry.parameters
+        titles = list(_VIEWS)
+        if "least_condition" not in self.entry.parameters:
+            titles = [title for title, (_, y_name) in _VIEWS.items() if y_name != "conditions"]
         self.view = ComboBox(
-            choices=[title for title, (_, y) in _VIEWS.items() if conditioned or y != "conditions"],
+            choices=titles,
             tooltip="What to plot for each pass of the fit.",
         )
         allow_shrinking(self.view)
@@ -45,11 +49,11 @@ class FuzzyWidget(MethodWidget):
         self.passes.heading.toggled.connect(self._draw)
 
     def show_labels(self, call: Call, result: Result) -> Labels:
-        """Show the labels and the table, and offer the passes."""
+        """Show the labels and the table, and make the plot available."""
         layer = super().show_labels(call, result)
         classes = result.classes  # type: ignore[attr-defined]
         self._colours = [
-            np.divide(colour_of(layer, label), 255) if label else _GROUND_COLOUR
+            np.divide(colour_of(layer, label), 255) if label else _BACKGROUND_COLOUR
             for label in classes
         ]
         self._history = result.report["passes"]
@@ -61,16 +65,20 @@ class FuzzyWidget(MethodWidget):
         self.plot.draw(self._paint if self._history and self.passes.heading.isChecked() else None)
 
     def _paint(self, axes: Axes) -> None:
-        across, up = _VIEWS[self.view.value]
-        y = np.array(self._history[up])
-        x = np.array(self._history[across]) if across else np.indices(y.shape[:2])[0] + 1
+        x_name, y_name = _VIEWS[self.view.value]
+        y = np.array(self._history[y_name])
+        if x_name:
+            x = np.array(self._history[x_name])
+        else:
+            iteration_indices = np.indices(y.shape[:2])[0]
+            x = iteration_indices + 1
         for index, colour in enumerate(self._colours):
             axes.plot(x[:, index], y[:, index], color=colour, marker="o", markevery=[-1], ms=4)
-        axes.set(xlabel=_TITLES[across] if across else "Pass", ylabel=_TITLES[up])
-        if across:
+        axes.set(xlabel=_TITLES[x_name] if x_name else "Pass", ylabel=_TITLES[y_name])
+        if x_name:
             axes.xaxis.set_major_locator(MaxNLocator(4))
             axes.xaxis.set_major_formatter(PercentFormatter(1))
         else:
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-        if up == "sizes":
+        if y_name == "sizes":
             axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -1,4 +1,7 @@
-"""The widget of an HMRF method: the paper's presets, and a slider through the merges."""
+"""The widget of the hidden Markov random field (HMRF) methods.
+
+The widget shows the values of the chosen preset, and has a slider for the number of regions.
+"""
 
 import copy
 from typing import Any
@@ -12,12 +15,13 @@ from napari_segscope.widgets.adapters.call import Call
 from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.methods.method import MethodOutput, MethodWidget
 
-_SLIDER_REACH = 100
-"""Beyond this, or twice the count that was run, the slider would be too fine to aim with."""
+# The slider ends at this many regions, or at twice the number of the last run if that is more. A
+# longer range would be too fine to aim with.
+_SLIDER_MAX_REGIONS = 100
 
 
 class RegionWidget(MethodWidget):
-    """Runs an HMRF method. After a run with a number of regions, the slider changes it at once."""
+    """Runs an HMRF method, and then changes the number of regions without a new fit."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
@@ -40,14 +44,16 @@ class RegionWidget(MethodWidget):
     def show_result(self, call: Call, result: MethodOutput) -> None:
         """Write the layers and fill the table, and offer the slider if there are merges."""
         super().show_result(call, result)
-        if isinstance(regions := result.result, Regions) and regions.most > regions.fewest:
+        regions = result.result
+        if isinstance(regions, Regions) and regions.most > regions.fewest:
             with QSignalBlocker(self.slider):
-                reach = max(_SLIDER_REACH, 2 * regions.count)
-                self.slider.setRange(regions.fewest, min(regions.most, reach))
+                max_regions = max(_SLIDER_MAX_REGIONS, 2 * regions.count)
+                self.slider.setRange(regions.fewest, min(regions.most, max_regions))
                 self.slider.setValue(regions.count)
             self._offer_slider(call)
 
     def _offer_slider(self, call: Call | None) -> None:
+        """Show the slider for the result of this call, or hide it if the call is None."""
         self._call = call
         self.form.basic.set_shown(self.slider, call is not None)
 
@@ -56,6 +62,7 @@ class RegionWidget(MethodWidget):
             self._offer_slider(None)
 
     def _cut(self, count: int) -> None:
+        """Cut the tree of merges at `count` regions, and show the new labels."""
         if self._call is None or not isinstance(self.result, Regions):
             return
         self.preview.switch.value = False
@@ -69,10 +76,11 @@ class RegionWidget(MethodWidget):
             self.tell(regions.summary)
 
     def _show_preset(self) -> None:
-        """Say in each empty field what the preset puts there."""
+        """Show the preset's value as the placeholder of each empty field."""
         image = self.form["image"].value
-        is_flat = image is not None and image.ndim == 2  # a volume gets smaller windows
-        values = PRESETS.get(self.form["preset"].value, {}) if is_flat else {}
+        # A volume uses smaller windows than the preset lists, so no values are shown for one.
+        is_2d = image is not None and image.ndim == 2
+        values = PRESETS.get(self.form["preset"].value, {}) if is_2d else {}
         for name in PRESETS["photograph"].keys() & self.form.fields.keys():
             text = f"preset: {values[name]:g}" if values else "as the preset says"
             field = self.form[name].native

@@ -1,4 +1,4 @@
-"""Brain lesions: a slider for the sensitivity, and a count and a load that follow the edits."""
+"""The "Brain lesions" widget, with a sensitivity slider and totals that follow edits."""
 
 from typing import Any
 
@@ -42,16 +42,16 @@ class LesionsWidget(MethodWidget):
         self.form["sensitivity"].changed.connect(self._place_slider)
 
     def choose_layers(self, **layers: Any) -> None:
-        """Choose these layers, but an open FLAIR in place of a scan of another contrast."""
+        """Choose these layers, but prefer an open FLAIR to a scan of another contrast."""
         super().choose_layers(**layers)
         self._choose_flair()
 
     def summary_of(self, result: Result) -> str:
-        """Only the notes, since the totals have a line of their own."""
+        """Return only the result's notes, since the totals are shown on their own line."""
         return " ".join(result.report.get("notes", ()))
 
     def show_table(self, layer: Labels, result: Result) -> None:
-        """List the lesions, and sum them up."""
+        """Show the table of lesions and their totals."""
         assert isinstance(result, Lesions)
         self.table.follow_lesions(layer, lambda: result)
 
@@ -71,7 +71,7 @@ class LesionsWidget(MethodWidget):
                 self.slider.setValue(round(sensitivity * _SLIDER_STEPS))
 
     def _hide_table_under_preview(self, is_previewing: bool) -> None:
-        """Its numbers are those of a layer that the preview hides."""
+        """Clear the table during a preview, because the preview hides the table's layer."""
         layer = self.output.layer
         self.table.clear()
         if not is_previewing and layer is not None and self.result is not None:

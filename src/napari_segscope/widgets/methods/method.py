@@ -34,9 +34,9 @@ from napari_segscope.widgets.base.table import in_units_of, label_of_row
 from napari_segscope.widgets.methods.extra_layers import ExtraLayers
 from napari_segscope.widgets.methods.function import FunctionWidget
 from napari_segscope.widgets.methods.preview import Preview
-from napari_segscope.widgets.methods.region_crops import call_on, cuttings_for
+from napari_segscope.widgets.methods.region_crops import call_on_crop, crops_for
 
-_APART = (
+_SEPARATE_REGIONS_MESSAGE = (
     "The regions lie far apart, so each was worked on by itself and has a layer of its own. "
     "Click a region's row for its table."
 )
@@ -44,7 +44,7 @@ _APART = (
 
 @dataclass(frozen=True)
 class MethodOutput:
-    """A result with everything slow about it already worked out."""
+    """A result together with its table and extra images, all computed on the worker thread."""
 
     result: Result
     table: pd.DataFrame
@@ -53,7 +53,7 @@ class MethodOutput:
 
 
 class MethodWidget(FunctionWidget):
-    """Runs a method, and shows its labels as a layer and its table."""
+    """Runs a method, and shows its labels as a layer and its measurements as a table."""
 
     entry: catalog.Method
     preview_type: type[Preview] = Preview
@@ -64,9 +64,9 @@ class MethodWidget(FunctionWidget):
         self.result: Result | None = None
         self._whole_output = Output(self.viewer)
         self.output = self._whole_output
+        # Each region has its own output, so that a new run replaces the labels of each region.
         self._outputs: weakref.WeakKeyDictionary[Layer, Output] = weakref.WeakKeyDictionary()
-        """That of each region, so that a run on several regions replaces the labels of each."""
-        self._wanted: list[str] = []
+        self._ticked_extras: list[str] = []
         self.extra_layers = ExtraLayers(self.viewer, self.entry.result_type.extras)
         self.extras = self.extra_layers.boxes
         for box in self.extras.values():
@@ -84,59 +84,67 @@ class MethodWidget(FunctionWidget):
         self.table.blanked.connect(self._drop_summary)
 
     def add_fields(self) -> None:
-        """Add a subclass's own fields to the form, above the switch of the preview."""
+        """Add a subclass's own fields to the form, above the tick box of the preview."""
 
     def run(self) -> None:
         """Segment the image, or its regions, in the background."""
         self.preview.switch.value = False
-        self._wanted = [name for name, box in self.extras.items() if box.value]
+        self._ticked_extras = [name for name, box in self.extras.items() if box.value]
         with reporting(self.note):
             call = self.call()
-            cuttings = cuttings_for(call, self.viewer.layers)
-            if cuttings:
-                self.start_on(call.source, partial(_read, cuttings), partial(self._run_on, call))
+            crops = crops_for(call, self.viewer.layers)
+            if crops:
+                self.start_on(call.source, partial(_read_crops, crops), partial(self._run_on, call))
             else:
                 self.start_on(call.source, partial(self.compute, call), partial(self._show, call))
 
-    def _run_on(self, whole: Call, cuttings: list[RegionCrop]) -> None:
-        calls = [call_on(whole, each) for each in cuttings]
+    def _run_on(self, whole: Call, crops: list[RegionCrop]) -> None:
+        """Run the method on each cropped region in turn, in the background."""
+        calls = [call_on_crop(whole, each) for each in crops]
 
         def compute() -> list[MethodOutput]:
-            outcomes = []
+            method_outputs = []
             for index, call in enumerate(calls):
                 with progress.one_of("Region", index, len(calls)):
-                    outcomes.append(self.compute(call))
-            return outcomes
+                    method_outputs.append(self.compute(call))
+            return method_outputs
 
-        def show(outcomes: list[MethodOutput]) -> None:
-            self._show_parts(cuttings, calls, outcomes)
+        def show(method_outputs: list[MethodOutput]) -> None:
+            self._show_regions(crops, calls, method_outputs)
 
         self.start_on(whole.source, compute, show)
 
-    def _show(self, call: Call, outcome: MethodOutput) -> None:
-        self.show_result(call, outcome)
+    def _show(self, call: Call, method_output: MethodOutput) -> None:
+        self.show_result(call, method_output)
         self.region_table.follow(self.output.layer)
         self.finished.emit()
 
-    def _show_parts(
-        self, cuttings: list[RegionCrop], calls: list[Call], outcomes: list[MethodOutput]
+    def _show_regions(
+        self, crops: list[RegionCrop], calls: list[Call], method_outputs: list[MethodOutput]
     ) -> None:
+        # The layers of one run share this token, by which other widgets treat them as a group.
         run = object()
-        for cutting, call, outcome in zip(cuttings, calls, outcomes, strict=True):
-            cutting.show(self.viewer)
-            self.show_result(call, outcome)
+        for crop, call, method_output in zip(crops, calls, method_outputs, strict=True):
+            crop.show(self.viewer)
+            self.show_result(call, method_output)
             assert self.output.layer is not None
             record_of(self.output.layer).run = run
         if len(calls) > 1:
             self._show_table_of(self._outputs[calls[0].source].layer)
-            seconds = sum(each.seconds for each in outcomes)
-            notes = (note for each in outcomes for note in each.result.report.get("notes", ()))
-            self.note.say(" ".join([_APART, *dict.fromkeys(notes), f"Took {seconds:.2f} s."]))
+            seconds = sum(each.seconds for each in method_outputs)
+            notes = (
+                note for each in method_outputs for note in each.result.report.get("notes", ())
+            )
+            self.note.say(
+                " ".join(
+                    [_SEPARATE_REGIONS_MESSAGE, *dict.fromkeys(notes), f"Took {seconds:.2f} s."]
+                )
+            )
         self.region_table.follow(self.output.layer)
         self.finished.emit()
 
     def _show_table_of(self, layer: Labels) -> None:
-        """Turn to the labels of another region of the same run."""
+        """Select the labels of another region of the same run, and show their table."""
         shown = record_of(layer).result
         output = next((each for each in self._outputs.values() if each.layer is layer), None)
         if output is not None and layer is not self.table.layer and shown is not None:
@@ -146,27 +154,28 @@ class MethodWidget(FunctionWidget):
             self.table.follow(layer, partial(_measure, shown.source, layers.spacing(layer, "mm")))
 
     def compute(self, call: Call) -> MethodOutput:
-        """Run the method, and work out its table and the further layers asked for."""
+        """Run the method, and compute its table and the extra images that are ticked."""
         start = time.perf_counter()
         result = call.run()
         seconds = time.perf_counter() - start
-        extras = {name: getattr(result, name) for name in self._wanted}
+        extras = {name: getattr(result, name) for name in self._ticked_extras}
+        # The pyramid is cached, so computing it here keeps that work off the GUI thread.
         pyramid_of(result)
         return MethodOutput(result, result.table, extras, seconds)
 
     def show_result(self, call: Call, result: MethodOutput) -> None:
         """Write the layers and fill the table."""
         made = result.result
-        of_extras = self.extra_layers.show(call, made, result.extras, call.classes_of(made))
+        extras_hint = self.extra_layers.show(call, made, result.extras, call.classes_of(made))
         self.show_labels(call, made)
-        self.tell(self.summary_of(made), f"Took {result.seconds:.2f} s.", of_extras)
+        self.tell(self.summary_of(made), f"Took {result.seconds:.2f} s.", extras_hint)
 
     def summary_of(self, result: Result) -> str:
-        """What to say of a run, under the button."""
+        """Return the message that is shown under the Run button."""
         return result.summary
 
     def tell(self, *sentences: str) -> None:
-        """Say these, and what became of other layers."""
+        """Show these sentences, and say which other layers were kept or hidden."""
         self.note.say(" ".join(filter(None, [*sentences, self.output.side_effects])))
 
     def show_labels(self, call: Call, result: Result) -> Labels:
@@ -198,17 +207,17 @@ class MethodWidget(FunctionWidget):
         return self._outputs[image]
 
     def show_table(self, layer: Labels, result: Result) -> None:
-        """Show the table of the layer that holds a result, and keep it true."""
-        present = _presenter(layer)(result.table)
-        self.table.follow(layer, partial(_measure, result, layers.spacing(layer, "mm")), present)
+        """Show the result's table, and update it whenever the layer is edited."""
+        table = _table_formatter(layer)(result.table)
+        self.table.follow(layer, partial(_measure, result, layers.spacing(layer, "mm")), table)
 
     def _choose_channel_of_model(self) -> None:
-        """A file's channels are layers of their own, and a model of objects knows only one."""
+        """Choose the channel that the model was trained on, if the file has several channels."""
         image = self.form["image"].value
         channels = channels_of_file(image, self.viewer.layers) if image else []
         if len(channels) < 2:
             return
-        # The name of the file may still be half typed, and Run says what is wrong with it.
+        # The file name may be half typed. Errors are ignored here, because Run reports them.
         with suppress(SegscopeError), noting():
             model = self.entry.parameters["model"].check(self.form["model"].value)
             channel = getattr(model, "channel", None)
@@ -220,7 +229,8 @@ class MethodWidget(FunctionWidget):
 
     def _drop_summary(self) -> None:
         if not self.run_bar.worker.busy and not self.note.is_warning:
-            self.note.say("")  # it may count what has just been corrected
+            # The summary may count objects that the user has just corrected.
+            self.note.say("")
 
     def _select_row(self, row: dict[str, Any]) -> None:
         layer = self.output.layer
@@ -233,22 +243,23 @@ class MethodWidget(FunctionWidget):
             layers.go_to(self.viewer, layer, scans.view_of(layer).index_shown(position))
 
 
-def _read(cuttings: list[RegionCrop]) -> list[RegionCrop]:
-    for cutting in cuttings:
-        cutting.read()
-    return cuttings
+def _read_crops(crops: list[RegionCrop]) -> list[RegionCrop]:
+    for crop in crops:
+        crop.read()
+    return crops
 
 
 def _measure(result: Result, spacing: object, layer: Labels) -> Callable[[], pd.DataFrame]:
+    """Read the edited layer now, and return a function that computes its table."""
     if layers.spacing(layer, "mm") != spacing:
         raise SegscopeError(f"The pixels of {layer.name!r} have another size now; run again.")
     read = scans.snapshot(layer)
-    shown = _presenter(layer)
+    shown = _table_formatter(layer)
     return lambda: shown(result.table_of(read().data))
 
 
-def _presenter(layer: Labels) -> Callable[[pd.DataFrame], pd.DataFrame]:
-    """What gives a result's table the layer's units and class names."""
+def _table_formatter(layer: Labels) -> Callable[[pd.DataFrame], pd.DataFrame]:
+    """Return a function that gives a table the layer's units and class names."""
     names = class_names(layer)
     convert = in_units_of(layer)
 

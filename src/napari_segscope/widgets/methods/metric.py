@@ -1,4 +1,4 @@
-"""The widget of any one metric."""
+"""The widget of a single metric."""
 
 import math
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ from napari_segscope.widgets.methods.scores import ScorePanel, ScoreRequest, pai
 
 @dataclass(frozen=True)
 class _Outcome:
+    """The table and the texts that the widget shows for one run."""
+
     frame: pd.DataFrame
     pairs: dict[int, int]
     headline: str
@@ -39,13 +41,13 @@ class MetricWidget(FunctionWidget):
         self.table = self.scores.table
 
     def call(self) -> Call:
-        """What Run would call, with the pairing settled."""
+        """Return the call that Run would make, with any automatic pairing resolved."""
         request = self.scores.request(follow=False)
         request.scoring()
         return request.call
 
     def recipe(self) -> Recipe:
-        """The score by itself, with the pairing that "automatic" settles on the chosen layers."""
+        """Return a recipe of this metric alone, with any automatic pairing resolved."""
         settings = self.call().settings if self.scores.pairing else self.form.settings()
         return Recipe(self.entry.name, settings, self.form["mask"].value == NON_ZERO)
 
@@ -73,13 +75,14 @@ class MetricWidget(FunctionWidget):
 
 
 def range_text(metric: catalog.Metric) -> str:
-    """A sentence on a metric's range and direction."""
+    """Return a sentence that gives a metric's range, and says which direction is better."""
     low, high = (f"{end:g}".replace("inf", "∞") for end in metric.bounds)
-    return f"From {low} to {high}; {'higher' if metric.higher_is_better else 'lower'} is better."
+    direction = "higher" if metric.higher_is_better else "lower"
+    return f"From {low} to {high}; {direction} is better."
 
 
 def title_with_unit(title: str, name: str, unit: str) -> str:
-    """A score's title, with its unit if it has one."""
+    """Return a score's title, followed by its unit if it has one."""
     units = dict.fromkeys(LENGTHS, unit) | {"snr": "dB"}
     units |= dict.fromkeys(("variation_of_information", "region_entropy"), "bits")
     return f"{title} ({units[name]})" if name in units else title
@@ -91,7 +94,8 @@ def _score(metric: catalog.Metric, request: ScoreRequest) -> _Outcome:
     title = title_with_unit(metric.title, metric.name, request.unit)
     if isinstance(result, dict):
         frame = pd.DataFrame({"label": list(result), title: list(result.values())})
-        if names := request.class_names(scoring):
+        names = request.class_names(scoring)
+        if names:
             frame.insert(1, "name", [names.get(label, "") for label in result])
         headline = _class_headline(list(result.values()))
     else:
@@ -106,4 +110,6 @@ def _class_headline(values: list[float]) -> str:
         return "Both layers hold only 0, so there is no class to score."
     if math.inf in values:
         return "A class that only one layer has is infinitely far away."
-    return f"Mean of {len(values):,} classes: {number_text(fmean(values))}" * (len(values) > 1)
+    if len(values) == 1:
+        return ""
+    return f"Mean of {len(values):,} classes: {number_text(fmean(values))}"

@@ -1,4 +1,4 @@
-"""Find nuclei, which goes to the channel that stains DNA."""
+"""The "Find nuclei" widget, which chooses the channel that stains DNA."""
 
 from typing import Any
 
@@ -11,34 +11,38 @@ from napari_segscope.widgets.methods.method import MethodWidget
 
 
 class NucleiWidget(MethodWidget):
-    """A file's channels are layers of their own, of which the last is on top and would be taken."""
+    """A method widget that chooses the DNA channel of a multichannel file.
+
+    Each channel is a layer of its own. Without this choice, the picker would take the last channel,
+    because that layer is on top.
+    """
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self._chosen_among: set[ChannelOf | None] = set()
+        self._known_channels: set[ChannelOf | None] = set()
         self.form["image"].changed.connect(self._follow_image)
         # A file's channels arrive one by one, and the picker takes the first.
         self.listen(self.viewer.layers.events.inserted, self._choose_among_new_channels)
         self._choose_channel()
 
     def choose_layers(self, **layers: Any) -> None:
-        """Choose these layers, and of the image's file the channel of the nuclei."""
+        """Choose these layers, and then the DNA channel of the image's file."""
         super().choose_layers(**layers)
         self._choose_channel()
 
     def _follow_image(self) -> None:
-        """Within one file the user's choice of a channel stands."""
+        """Choose the channel again for a new file. Within a file, the user's choice stays."""
         self.form["more_channels"].value = []
         self.note.say("")
         self._choose_among_new_channels()
 
     def _choose_among_new_channels(self) -> None:
-        if any(record_of(each).channel not in self._chosen_among for each in self._channels()):
+        if any(record_of(each).channel not in self._known_channels for each in self._channels()):
             self._choose_channel()
 
     def _choose_channel(self) -> None:
         channels = self._channels()
-        self._chosen_among = {record_of(each).channel for each in channels}
+        self._known_channels = {record_of(each).channel for each in channels}
         if len(channels) < 2:
             return
         names = channel_names(channels)

@@ -1,4 +1,4 @@
-"""The field that says how labels are paired with a reference, and what "automatic" means."""
+"""The field that says how labels are paired with the ids of a reference."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from napari_segscope.widgets.adapters import layers, lineage
 from napari_segscope.widgets.base.form import Form
 from napari_segscope.widgets.base.parts import allow_shrinking
 
+# False compares id by id, True pairs by best overlap, and a dict maps labels to reference ids.
 Match = bool | dict[int, int]
 
 AUTOMATIC = "automatic"
@@ -25,16 +26,19 @@ TYPED = "as typed"
 
 @dataclass(frozen=True)
 class AutomaticPairing:
-    """What the layers tell about how their ids came about."""
+    """The facts about the layers from which the pairing is chosen automatically."""
 
+    # This says whether the labels are classes, objects or a mask.
     kind: Kind
+    # This is true if a method made the labels, so that their ids are arbitrary.
     computed: bool
+    # This is true if a method made any of the references.
     computed_reference: bool
     boolean_reference: bool
 
     @classmethod
     def of(cls, labels: Layer, references: Sequence[Layer]) -> Self:
-        """Read it from the layers."""
+        """Read the facts from the layers."""
         computed = any(map(lineage.is_computed, references))
         return cls(
             lineage.kind_of(labels),
@@ -44,31 +48,35 @@ class AutomaticPairing:
         )
 
     def match(self, comparisons: Sequence[Comparison]) -> Match:
-        """Ids that people chose are compared as they are; those that mean nothing are paired."""
-        found = comparisons[0].table.row_ids
-        true = np.unique(np.concatenate([each.table.column_ids for each in comparisons]))
-        labels = found[found != 0].tolist()
-        classes = true[true != 0].tolist()
-        is_mask = len(classes) == 1 and (
-            classes == [255] or self.boolean_reference or (0 in true and 0 not in found)
-        )
-        if not (is_mask or self.computed or self.computed_reference):
+        """Return the pairing to use.
+
+        Ids that a person chose are compared as they are. Arbitrary ids are paired by overlap.
+        """
+        label_ids = comparisons[0].table.row_ids
+        reference_ids = np.unique(np.concatenate([each.table.column_ids for each in comparisons]))
+        labels = label_ids[label_ids != 0].tolist()
+        classes = reference_ids[reference_ids != 0].tolist()
+        is_0_only_in_reference = 0 in reference_ids and 0 not in label_ids
+        looks_binary = classes == [255] or self.boolean_reference or is_0_only_in_reference
+        reference_is_mask = len(classes) == 1 and looks_binary
+        if not (reference_is_mask or self.computed or self.computed_reference):
             return len(classes) == 1 and comparisons[0].numbers_a_mask
-        # Two labels may be the two sides of a mask. One, or many objects, are its foreground.
-        objects = self.kind is Kind.OBJECTS or (not self.computed and len(labels) > 2)
-        if len(classes) == 1 and 0 in found and (objects or len(labels) == 1):
+        # Against a mask, a single label or many objects all count as its foreground. Two labels may
+        # instead be the foreground and the background, so they are paired by overlap.
+        are_objects = self.kind is Kind.OBJECTS or (not self.computed and len(labels) > 2)
+        if len(classes) == 1 and 0 in label_ids and (are_objects or len(labels) == 1):
             return dict.fromkeys(labels, classes[0])
         return True
 
 
 def _is_boolean(layer: Layer) -> bool:
-    """Napari keeps a boolean mask as a view of it in bytes."""
+    """Return whether the layer was made from a boolean array, which napari views as bytes."""
     base = getattr(layers.pixels(layer), "base", None)
     return isinstance(base, np.ndarray) and base.dtype == bool
 
 
 class PairingField:
-    """A choice of pairing over a line with the pairs of the last run, which can be typed over."""
+    """A choice of pairing, above an editable line with the pairs of the last run."""
 
     def __init__(self, form: Form) -> None:
         self.mode = ComboBox(
@@ -88,7 +96,7 @@ class PairingField:
         form.changed.connect(self._forget_shown_pairs)
 
     def chosen(self, labels: Layer, references: Sequence[Layer]) -> Match | AutomaticPairing:
-        """The pairing to use, or what it can be worked out from."""
+        """Return the chosen pairing, or the facts from which to choose it automatically."""
         if self.mode.value == AUTOMATIC:
             return AutomaticPairing.of(labels, references)
         if self.mode.value == TYPED:
@@ -97,12 +105,14 @@ class PairingField:
 
     def choose(self, match: Match) -> None:
         """Show a pairing as the one to use."""
-        self.mode.value = TYPED if isinstance(match, dict) else BY_OVERLAP if match else BY_ID
         if isinstance(match, dict):
+            self.mode.value = TYPED
             self.pairs.value = pairs_text(match)
+        else:
+            self.mode.value = BY_OVERLAP if match else BY_ID
 
     def show_pairs(self, pairs: dict[int, int]) -> None:
-        """Show the pairs that a run chose; typed ones stay."""
+        """Show the pairs that a run chose, unless the user has typed their own."""
         if self.mode.value != TYPED:
             with self.pairs.changed.blocked():
                 self.pairs.value = pairs_text(pairs)

@@ -1,4 +1,4 @@
-"""Live preview: the slice in view, segmented again as settings change or the user scrolls."""
+"""The live preview, which segments the slice in view whenever a setting or the view changes."""
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
@@ -28,27 +28,31 @@ from napari_segscope.widgets.base.dock import reporting
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.worker import Worker
 from napari_segscope.widgets.methods.function import FunctionWidget
-from napari_segscope.widgets.methods.region_crops import call_on
+from napari_segscope.widgets.methods.region_crops import call_on_crop
 from napari_segscope.widgets.model.connections import connected
 
+# The preview waits this many milliseconds after a change, to combine quick changes into one fit.
 _SETTLE_MS = 30
-# A drag or a turn of the wheel moves the camera many times, at shorter intervals than this.
+# The wait after a camera move is longer, because a drag or a turn of the wheel moves the camera
+# many times.
 _CAMERA_SETTLE_MS = 200
-# Of a large image, at most this many pixels in view are previewed, which takes a few seconds.
-_MOST_IN_VIEW = 2048**2
+# A large image is previewed only if at most this many pixels are in view, which takes a few
+# seconds.
+_MAX_PIXELS_IN_VIEW = 2048**2
 
 
 class SliceLabeller(NamedTuple):
-    """What labels any slice, and the fit behind it if there is one."""
+    """A function that labels any slice, and the fitted result that it uses, if any."""
 
     label: Callable[[Box], Array]
     fitted: Result | None = None
 
 
 class Preview:
-    """Fits once for each setting, then labels each slice that comes into view.
+    """Fits the method once for each setting, and then labels each slice that comes into view.
 
-    The two have a worker each, so scrolling cancels only a stale slice, never the fit.
+    Fitting and labelling have separate workers, so scrolling cancels only the labelling of an old
+    slice, and never the fit.
     """
 
     tooltip = "Segment the slice in view as you change settings or scroll. Run does them all."
@@ -59,21 +63,21 @@ class Preview:
         self.switch = CheckBox(text="Live preview", tooltip=self.tooltip)
         self.layer: Labels | None = None
         self._call: Call | None = None
-        self._whole: Layer | None = None
-        """The image, if `_call` is on the part of it that is in view."""
+        # This is the whole image while `_call` runs on a crop of it, and None otherwise.
+        self._whole_image: Layer | None = None
         self._follows_camera = False
         self._labeller: SliceLabeller | None = None
-        self._done: list[Box] = []
+        self._labelled_slices: list[Box] = []
         self._hidden: list[Labels] = []
-        self._links = ExitStack()
-        self._fitter = Worker(widget.native)
-        self._slicer = Worker(widget.native)
+        self._connections = ExitStack()
+        self._fit_worker = Worker(widget.native)
+        self._slice_worker = Worker(widget.native)
         self._settle = single_shot(widget.native, self._refit)
 
         self.switch.changed.connect(self._on_switch)
         widget.form.changed.connect(self.invalidate)
-        self._fitter.progressed.connect(self._tell_stage)
-        for worker in (self._fitter, self._slicer):
+        self._fit_worker.progressed.connect(self._tell_stage)
+        for worker in (self._fit_worker, self._slice_worker):
             worker.failed.connect(self._fail)
         dims = self._viewer.dims.events
         for emitter in (dims.point, dims.order, dims.ndisplay):
@@ -87,10 +91,10 @@ class Preview:
     @property
     def busy(self) -> bool:
         """Whether the layer is still to catch up with the form or the view."""
-        return self._settle.isActive() or self._fitter.busy or self._slicer.busy
+        return self._settle.isActive() or self._fit_worker.busy or self._slice_worker.busy
 
     def invalidate(self) -> None:
-        """Drop the fit, and make a new one shortly."""
+        """Discard the fit, and fit again after a short delay."""
         if self.switch.value:
             self._drop_fit()
             self._settle.start(_SETTLE_MS)
@@ -112,20 +116,22 @@ class Preview:
 
     def _drop_fit(self) -> None:
         self._settle.stop()
-        self._fitter.cancel()
-        self._slicer.cancel()
+        self._fit_worker.cancel()
+        self._slice_worker.cancel()
         self._watch([])
-        self._call = self._labeller = None
-        self._done = []
+        self._call = None
+        self._labeller = None
+        self._labelled_slices = []
 
     def _watch(self, inputs: Iterable[Layer]) -> None:
-        self._links.close()
+        """Fit again whenever one of these layers is edited or moved."""
+        self._connections.close()
         for layer in inputs:
             tracker = tracker_of(layer)
             if isinstance(layer, Labels):
                 tracker.verify()
             for signal in (tracker.edited, tracker.moved):
-                self._links.enter_context(connected(signal, self.invalidate))
+                self._connections.enter_context(connected(signal, self.invalidate))
 
     def _stop(self) -> None:
         self._drop_fit()
@@ -133,7 +139,7 @@ class Preview:
 
     def _fail(self, error: Exception) -> None:
         self._remove_layer()
-        self._done = []
+        self._labelled_slices = []
         self._widget.note.explain(error)
 
     def _remove_layer(self) -> None:
@@ -155,23 +161,23 @@ class Preview:
         with reporting(self._widget.note):
             try:
                 call = self._read_form()
-                cutting = self._cutting_for(call)
+                crop = self._crop_in_view(call)
             except SegscopeError:
                 self._remove_layer()
-                # Moving one of the layers may be the cure.
+                # Moving or editing any layer may fix the error, so all of them are watched.
                 kinds = Image | Labels | Shapes
                 self._watch(each for each in self._viewer.layers if isinstance(each, kinds))
                 raise
             self._watch([*call.layers, mask] if isinstance(mask, Shapes) else call.layers)
-            self._whole = None if cutting is None else call.source
-            if cutting is None:
+            self._whole_image = None if crop is None else call.source
+            if crop is None:
                 self._call = call
                 self._fit(call)
             else:
-                self._fitter.start(cutting.read, lambda _: self._fit_part(call, cutting))
+                self._fit_worker.start(crop.read, lambda _: self._fit_crop(call, crop))
 
-    def _cutting_for(self, call: Call) -> RegionCrop | None:
-        """The box in view, of an image whose whole slice is too much or is not asked for."""
+    def _crop_in_view(self, call: Call) -> RegionCrop | None:
+        """Return the crop that is in view, or None if the whole slice is to be previewed."""
         image = call.source
         if not layers.is_large(image) and not (call.regions and is_worth_cropping(image)):
             return None
@@ -179,15 +185,16 @@ class Preview:
         shape = layers.shape_of(image)
         [view] = regions_on(self._viewer, IN_VIEW, image)
         in_view = view.box_in(shape)
-        box = enclosing([overlap(each.box_in(shape), in_view) for each in call.regions or [view]])
+        regions = call.regions or [view]
+        box = enclosing([overlap(region.box_in(shape), in_view) for region in regions])
         if 0 in box_shape(box):
             raise SegscopeError("No region is in view; move the view onto one to preview it.")
-        if not layers.fits_pixel_limit(box_shape(box), _MOST_IN_VIEW):
+        if not layers.fits_pixel_limit(box_shape(box), _MAX_PIXELS_IN_VIEW):
             raise SegscopeError("Too much is in view for a preview; zoom in.")
         return RegionCrop(self._viewer.layers, image, box, call.regions, call.layers)
 
-    def _fit_part(self, whole: Call, cutting: RegionCrop) -> None:
-        self._call = call_on(whole, cutting)
+    def _fit_crop(self, whole: Call, crop: RegionCrop) -> None:
+        self._call = call_on_crop(whole, crop)
         self._fit(self._call)
 
     def _read_form(self) -> Call:
@@ -195,7 +202,7 @@ class Preview:
         return call if self._widget.entry.has_model else call.as_shown()
 
     def _fit(self, call: Call) -> None:
-        self._fitter.start(lambda: make_slice_labeller(call), self._on_fitted)
+        self._fit_worker.start(lambda: make_slice_labeller(call), self._on_fitted)
 
     def _on_fitted(self, fitted: SliceLabeller) -> None:
         self._labeller = fitted
@@ -206,16 +213,21 @@ class Preview:
             return
         label = self._labeller.label
         region = layers.region_in_view(self._viewer, self._call.source)
-        if region is None or region in self._done:
-            self._slicer.cancel()
+        if region is None or region in self._labelled_slices:
+            self._slice_worker.cancel()
         else:
-            self._slicer.start(lambda: label(region), lambda labels: self._draw(region, labels))
+            self._slice_worker.start(
+                lambda: label(region), lambda labels: self._draw(region, labels)
+            )
 
     def _draw(self, region: Box, labels: Array) -> None:
+        """Write the labels of one slice into the preview layer."""
         assert self._call is not None
         source = self._call.source
         # Slices that cross would overwrite each other, so only parallel ones are kept together.
-        parallel = self._done and box_shape(self._done[0]) == box_shape(region)
+        parallel = self._labelled_slices and box_shape(self._labelled_slices[0]) == box_shape(
+            region
+        )
         if parallel and self.layer is not None and np.can_cast(labels.dtype, self.layer.dtype):
             self.layer.data[region] = labels
             self.layer.refresh(thumbnail=False, extent=False)
@@ -223,23 +235,24 @@ class Preview:
             # Pages of zeros cost no memory until a slice is written to them.
             data = np.zeros(layers.shape_of(source), labels.dtype)
             data[region] = labels
-            self._done = []
+            self._labelled_slices = []
             assert self._labeller is not None
             self._show(data, self._call, self._labeller.fitted)
-        self._done.append(region)
-        if self._whole is None:
+        self._labelled_slices.append(region)
+        if self._whole_image is None:
             self._widget.note.say("Preview of the slice in view. Run keeps the result.")
         else:
             extent = "all that the mask holds" if self._call.inputs["mask"] else "the whole image"
             self._widget.note.say(f"Preview of what is in view. Run labels {extent}.")
 
     def _show(self, data: Array, call: Call, fitted: Result | None) -> None:
+        """Put the labels in the preview layer, and create that layer if it is missing or unfit."""
         layer = self.layer
         source = call.source
         colormap = colormap_of({} if fitted is None else call.classes_of(fitted))
         selected = self._viewer.layers.selection.active
-        image = self._whole or source
-        if layer is not None and self._whole is not None:
+        image = self._whole_image or source
+        if layer is not None and self._whole_image is not None:
             layer.translate = source.translate
         fits = (
             layer is not None
@@ -259,22 +272,25 @@ class Preview:
             self.layer.events.editable.connect(self._lock)
             self._viewer.add_layer(self.layer)
             self._viewer.layers.selection.active = selected
-            is_in_hand = isinstance(selected, Labels) and selected.mode != "pan_zoom"
-            spare = call.strokes + [selected] * is_in_hand
-            self._hidden = bring_forward(self._viewer, self.layer, spare)
+            is_being_painted = isinstance(selected, Labels) and selected.mode != "pan_zoom"
+            stay_visible_layers = [*call.strokes, selected] if is_being_painted else call.strokes
+            self._hidden = bring_forward(self._viewer, self.layer, stay_visible_layers)
         self._lock()
 
     def _lock(self, _: Any = None) -> None:
-        # Paint on a preview would vanish with it, and napari unlocks a layer as the view changes.
+        """Make the preview read-only, because anything painted on it would be lost with it.
+
+        napari makes a layer editable again when the view changes, so this runs repeatedly.
+        """
         if self.layer is not None:
             self.layer.editable = False
 
 
 class VolumePreview(Preview):
-    """For a method that needs the whole volume, and is quick once it has seen it.
+    """The preview of a method that needs the whole volume, and is fast after its first run.
 
-    A change of setting lets the run under way finish. So a slider that is being dragged is followed
-    as fast as the method allows, and never throws away the slow first run.
+    A change of setting lets the current run finish. The preview therefore follows a dragged slider
+    as fast as the method allows, and the slow first run is never thrown away.
     """
 
     tooltip = "Segment the whole scan as you change settings. Run keeps the result."
@@ -285,13 +301,13 @@ class VolumePreview(Preview):
 
     def invalidate(self) -> None:
         """Run again, as soon as no run on the same layers is under way."""
-        if self._fitter.busy and self._reads_same_layers():
+        if self._fit_worker.busy and self._reads_same_layers():
             self._is_outdated = True
         elif not self._settle.isActive():
             super().invalidate()
 
     def _tell_stage(self, stage: str) -> None:
-        """Only until the first result, whose figures must stay readable during a drag."""
+        """Show progress only before the first result, so that its figures stay readable."""
         if self.layer is None:
             super()._tell_stage(stage)
 
@@ -300,8 +316,8 @@ class VolumePreview(Preview):
         inputs = {} if self._call is None else self._call.inputs
         return all(form[name].value is chosen for name, chosen in inputs.items())
 
-    def _cutting_for(self, call: Call) -> None:
-        """A head is never cut."""
+    def _crop_in_view(self, call: Call) -> None:
+        """Return None, because the method needs the whole volume."""
 
     def _read_form(self) -> Call:
         return self._widget.call()
@@ -313,7 +329,7 @@ class VolumePreview(Preview):
             return np.ascontiguousarray(labels), result, result.summary
 
         self._is_outdated = False
-        self._fitter.start(work, lambda done: self._draw_volume(call, *done))
+        self._fit_worker.start(work, lambda done: self._draw_volume(call, *done))
 
     def _draw_volume(self, call: Call, labels: Array, result: Result, summary: str) -> None:
         self._show(labels, call, result)
@@ -323,7 +339,11 @@ class VolumePreview(Preview):
 
 
 def make_slice_labeller(call: Call) -> SliceLabeller:
-    """What labels any slice: classes fitted on the whole image, or else the method on the slice."""
+    """Return a labeller for single slices.
+
+    A method with a model is fitted to the whole image once. Any other method runs on each slice by
+    itself.
+    """
     entry = call.entry
     if entry.has_model:
         fitted = fit(entry.function, **call.arguments())

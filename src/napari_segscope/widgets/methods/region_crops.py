@@ -1,4 +1,4 @@
-"""A call whose mask is drawn regions, as calls on the boxes around them."""
+"""Turns a call whose mask is drawn regions into calls on crops around those regions."""
 
 from collections.abc import Sequence
 
@@ -13,8 +13,12 @@ from napari_segscope.widgets.adapters.call import Call
 from napari_segscope.widgets.adapters.cropping import RegionCrop, is_worth_cropping
 
 
-def cuttings_for(call: Call, stack: Sequence[Layer]) -> list[RegionCrop]:
-    """The boxes to work on; none where the call is best run as it is, on a mask."""
+def crops_for(call: Call, layer_list: Sequence[Layer]) -> list[RegionCrop]:
+    """Return the crops to run the call on.
+
+    The list is empty if the call should instead run on the whole image, with the regions as its
+    mask.
+    """
     image = call.source
     if not call.regions or not is_worth_cropping(image):
         return []
@@ -30,9 +34,9 @@ def cuttings_for(call: Call, stack: Sequence[Layer]) -> list[RegionCrop]:
                 f"The region spans {shape_text(box_shape(box))} pixels, and {call.entry.title} "
                 "cannot work tile by tile; zoom in, or draw a smaller one."
             )
-    return [RegionCrop(stack, image, box, regions, call.layers) for box, regions in groups]
+    return [RegionCrop(layer_list, image, box, regions, call.layers) for box, regions in groups]
 
 
-def call_on(call: Call, cutting: RegionCrop) -> Call:
-    """The call on a box that has been read."""
-    return call.on_parts(cutting.layers(), cutting.box, cutting.regions)
+def call_on_crop(call: Call, crop: RegionCrop) -> Call:
+    """Return the same call on a crop whose pixels have been read."""
+    return call.on_parts(crop.layers(), crop.box, crop.regions)

@@ -29,46 +29,49 @@ class ScoreRequest:
     """Everything that one run needs, read from the form. Any thread may use it."""
 
     call: Call
+    # The match is None if the scores do not depend on label ids.
     match: Match | AutomaticPairing | None
-    """None where the scores ignore ids."""
     mask_name: str | None
     unit: str
+    # These are the names of the reference's classes.
     names: dict[int, str]
-    """The names of the reference's classes."""
     label_names: dict[int, str]
     notes: list[str] = field(default_factory=list)
 
     def scoring(self) -> Scoring:
-        """Check the arrays and settle the pairing, which then stands in the call's settings."""
+        """Check the arrays, resolve the pairing, and store the pairing in the call's settings."""
         with noting() as notes:
             arguments = self.call.arrays()
         self.notes[:] = notes
         parameters = self.call.entry.parameters
-        scoring = Scoring(**{k: v for k, v in arguments.items() if not parameters[k].is_setting})
+        arrays = {name: each for name, each in arguments.items() if not parameters[name].is_setting}
+        scoring = Scoring(**arrays)
         if self.match is not None:
             match = self.match
-            match = (
-                match.match(scoring.comparisons) if isinstance(match, AutomaticPairing) else match
-            )
+            if isinstance(match, AutomaticPairing):
+                match = match.match(scoring.comparisons)
             scoring.pair(match)
             self.call.set(match=match)
         return scoring
 
     def describe(self, scoring: Scoring, names: Collection[str]) -> str:
-        """What was scored, in a few sentences."""
-        said = " ".join([wording.describe(scoring, names, self.mask_name, self.unit), *self.notes])
+        """Return a few sentences that say what was scored."""
+        description = " ".join(
+            [wording.describe(scoring, names, self.mask_name, self.unit), *self.notes]
+        )
         if self.match is None:
-            return said
-        return f"{said} {wording.describe_pairing(scoring.comparisons)}"
+            return description
+        return f"{description} {wording.describe_pairing(scoring.comparisons)}"
 
     def class_names(self, scoring: Scoring) -> dict[int, str]:
-        """A name for each scored id that has one: the reference's, or else the label's."""
+        """Return the name of each scored id, from the reference or else from the labels."""
         pairs = pairs_of(scoring)
-        return {pairs.get(i, i): name for i, name in self.label_names.items()} | self.names
+        names = {pairs.get(label, label): name for label, name in self.label_names.items()}
+        return names | self.names
 
 
 class ScorePanel:
-    """Adds the further references and the pairing to a form, and a table under its run bar."""
+    """Adds the pairing and more references to a form, and a table of scores to its dock."""
 
     def __init__(
         self, dock: DockWidget, form: Form, run_bar: RunBar, score: Callable[[], object]
@@ -90,23 +93,24 @@ class ScorePanel:
         self.headline.setStyleSheet("font-weight: bold")
         self.table = dock.add(Table())
         self.table.row_chosen.connect(self._select_row)
-        self._labels_of: dict[int, int] = {}
-        self.watch = EditWatch(dock, self._outdate, score)
+        self._label_of_scored_id: dict[int, int] = {}
+        self.watch = EditWatch(dock, self._blank_scores, score)
         self.table.about_to_export.connect(self.watch.check)
         form.changed.connect(self.clear)
 
     def _keep_apart(self) -> None:
-        """Both pickers start on the same layer; move one as soon as there is another."""
+        """Give the two pickers different layers as soon as a second layer of labels exists."""
         labels = self._form["labels"]
         truth = self._form["truth"]
         others = [each for each in labels.choices if each is not labels.value]
         if labels.value is truth.value and len(others) > self._n_others:
             is_result = is_computed(others[0]) and not is_computed(labels.value)
-            (labels if is_result else truth).value = others[0]
+            picker = labels if is_result else truth
+            picker.value = others[0]
         self._n_others = len(others)
 
     def _swap_reference(self) -> None:
-        """With two layers, choosing the reference as the labels means the other way round."""
+        """Swap the two pickers if there are only two layers and the user picks the reference."""
         labels = self._form["labels"]
         truth = self._form["truth"]
         others = [each for each in labels.choices if each is not labels.value]
@@ -114,7 +118,7 @@ class ScorePanel:
             truth.value = others[0]
 
     def request(self, *, follow: bool = True) -> ScoreRequest:
-        """What the form asks for now. Unless it is not to be shown, the scores will follow it."""
+        """Read the form into a request. With `follow`, edits to its layers update the scores."""
         chosen = {name: each.value for name, each in self._form.fields.items()}
         given = (chosen.get("truth"), *chosen.get("more_references", ()))
         references = list(dict.fromkeys(each for each in given if each is not None))
@@ -136,21 +140,21 @@ class ScorePanel:
             class_names(labels),
         )
 
-    def _outdate(self) -> None:
+    def _blank_scores(self) -> None:
         self._run_bar.worker.cancel()
         self._run_bar.note.say("")
         self.headline.say("")
         self.table.blank()
 
     def show(self, frame: pd.DataFrame, pairs: dict[int, int]) -> None:
-        """Show a table, with the labels that were scored under other ids."""
-        self._labels_of = {scored: label for label, scored in reversed(pairs.items())}
+        """Show a table of scores. `pairs` maps labels to the ids that they were scored under."""
+        self._label_of_scored_id = {scored: label for label, scored in reversed(pairs.items())}
         if self.pairing:
             self.pairing.show_pairs(pairs)
         self.table.show_frame(frame)
 
     def clear(self) -> None:
-        """Take away scores that do not describe what the form shows, and stop any on their way."""
+        """Remove the scores and cancel any run, because they no longer match the form."""
         self._run_bar.note.say("")
         self._run_bar.cancel("Stopped, because the choices changed.")
         self.headline.say("")
@@ -161,12 +165,12 @@ class ScorePanel:
         layer = self._form["labels"].value
         label = label_of_row(row)
         if layer is not None and label is not None:
-            layer.selected_label = self._labels_of.get(label, label)
+            layer.selected_label = self._label_of_scored_id.get(label, label)
             self._viewer.layers.selection.active = layer
 
 
 def pairs_of(scoring: Scoring) -> dict[int, int]:
-    """The labels that were scored under other ids against the first reference."""
+    """Return the ids under which labels were scored against the first reference."""
     return scoring.comparisons[0].renumbered if scoring.comparisons else {}
 
 

@@ -13,7 +13,9 @@ from napari_segscope.widgets.adapters.call import Call
 from napari_segscope.widgets.base.hairlines import Hairlines
 from napari_segscope.widgets.methods.method import MethodWidget
 
-_STEPS_A_DECADE = 20
+# The slider is logarithmic, with this many steps for each factor of ten.
+_STEPS_PER_DECADE = 20
+# The slider runs between these powers of ten, so from 10 to 100,000 superpixels.
 _DECADES = (1, 5)
 
 
@@ -26,7 +28,7 @@ class SuperpixelWidget(MethodWidget):
         self.table.row_chosen.connect(self._go_to_row)
         if "n_segments" in self.form.fields:
             self.slider = QSlider(Qt.Orientation.Horizontal)
-            self.slider.setRange(*(decade * _STEPS_A_DECADE for decade in _DECADES))
+            self.slider.setRange(*(decade * _STEPS_PER_DECADE for decade in _DECADES))
             self.slider.setToolTip("Drag to preview fewer or more superpixels.")
             self.slider.valueChanged.connect(self._on_slide)
             self.form.basic.add("Fewer or more", self.slider)
@@ -40,14 +42,17 @@ class SuperpixelWidget(MethodWidget):
         return super().show_labels(call, result)
 
     def _on_slide(self, position: int) -> None:
-        self.form["n_segments"].value = int(float(f"{10 ** (position / _STEPS_A_DECADE):.2g}"))
+        count = 10 ** (position / _STEPS_PER_DECADE)
+        rounded_to_two_digits = float(f"{count:.2g}")
+        self.form["n_segments"].value = int(rounded_to_two_digits)
         self.preview.switch.value = True
 
     def _place_slider(self, count: object) -> None:
         if isinstance(count, int) and count > 0 and not self.slider.isSliderDown():
             with QSignalBlocker(self.slider):
-                self.slider.setValue(round(math.log10(count) * _STEPS_A_DECADE))
+                self.slider.setValue(round(math.log10(count) * _STEPS_PER_DECADE))
 
     def _go_to_row(self, row: dict[str, Any]) -> None:
-        if (layer := self.output.layer) is not None:
+        layer = self.output.layer
+        if layer is not None:
             layers.go_to_label(self.viewer, layer, row["label"])

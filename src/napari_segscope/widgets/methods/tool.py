@@ -13,11 +13,11 @@ from napari_segscope.widgets.adapters.output import Output
 from napari_segscope.widgets.base.save_button import SaveButton
 from napari_segscope.widgets.methods.function import FunctionWidget
 
-_IMAGE_LOOK = "colormap", "contrast_limits", "gamma"
+_IMAGE_STYLE = "colormap", "contrast_limits", "gamma"
 
 
 class ToolWidget(FunctionWidget):
-    """Adds the outcome as a layer that looks like the one it was made from."""
+    """Runs an operation, and adds the result as a layer that is styled like its input."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
@@ -25,24 +25,27 @@ class ToolWidget(FunctionWidget):
         self.add(SaveButton(self, lambda: self.output.layer, self.note, "Save result…"))
 
     def compute(self, call: Call) -> tuple[Scan, str]:
-        """Run the step, and put into words what it did."""
+        """Run the operation, and return its result with a message that says what it did."""
         with noting() as notes:
-            made = call.run()
-        return as_scan(made), made.summary if isinstance(made, Result) else " ".join(notes)
+            produced = call.run()
+        message = produced.summary if isinstance(produced, Result) else " ".join(notes)
+        return as_scan(produced), message
 
     def show_result(self, call: Call, result: tuple[Scan, str]) -> None:
-        """Write the layer."""
-        made, said = result
-        taken = call.inputs[self.entry.first]
-        record = call.record(kind=made.label_kind, covered=made.covered)
-        name = f"{taken.name} {self.entry.name.replace('_', ' ')}"
+        """Add the result as a layer, or update the layer of the last run."""
+        produced, message = result
+        input_layer = call.inputs[self.entry.first]
+        record = call.record(kind=produced.label_kind, covered=produced.covered)
+        name = f"{input_layer.name} {self.entry.name.replace('_', ' ')}"
         options: dict[str, Any] = {"record": record, "view": call.view, "keep": call.layers}
-        if isinstance(taken, Image):
-            look = {each: getattr(taken, each) for each in _IMAGE_LOOK}
-            layer = self.output.image(made.data, call.source, name, taken.rgb, **options, **look)
+        if isinstance(input_layer, Image):
+            style = {each: getattr(input_layer, each) for each in _IMAGE_STYLE}
+            layer = self.output.image(
+                produced.data, call.source, name, input_layer.rgb, **options, **style
+            )
         else:
-            look = style_of(made.classes) | {"opacity": taken.opacity}
-            if not made.classes or made.classes == classes_of(taken):
-                look["colormap"] = taken.colormap.model_copy()
-            layer = self.output.labels(made.data, call.source, name, **options, **look)
-        self.note.say(f"{said} The result is {layer.name!r}.".strip())
+            style = style_of(produced.classes) | {"opacity": input_layer.opacity}
+            if not produced.classes or produced.classes == classes_of(input_layer):
+                style["colormap"] = input_layer.colormap.model_copy()
+            layer = self.output.labels(produced.data, call.source, name, **options, **style)
+        self.note.say(f"{message} The result is {layer.name!r}.".strip())

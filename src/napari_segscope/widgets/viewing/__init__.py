@@ -1,1 +1,4 @@
-"""The parts of Orientation and Three views: planes, windows, comparisons, curves and pictures."""
+"""The parts of the Orientation and Three views docks.
+
+They draw slices, set the window and level, compare two scans, plot curves and save snapshots.
+"""

@@ -1,4 +1,4 @@
-"""An image with every other square left out, made only for the slices that are shown."""
+"""A checkerboard view of a volume, for comparing it with the scan underneath."""
 
 from typing import Any
 
@@ -10,23 +10,27 @@ _SQUARES_ALONG_LONGEST_SIDE = 8
 
 
 class Checkerboard:
-    """A read-only array that is NaN, which napari leaves clear, in every other cube of a volume."""
+    """A read-only array that is NaN in every other cube of a volume.
+
+    napari draws NaN as transparent. The values are computed only for the slices that are read.
+    """
 
     dtype = np.dtype(np.float32)
 
     def __init__(self, data: Array, spacing: tuple[float, ...]) -> None:
-        """`spacing` is that of the last three axes."""
+        """`spacing` is the voxel size along the last three axes."""
         self._data = data
         self.shape = data.shape
         self.ndim = data.ndim
         self.size = data.size
         sides = data.shape[-3:]
-        square = np.multiply(sides, spacing).max() / _SQUARES_ALONG_LONGEST_SIDE
+        square_size = np.multiply(sides, spacing).max() / _SQUARES_ALONG_LONGEST_SIDE
         indices = np.ogrid[: sides[0], : sides[1], : sides[2]]
-        self._is_odd = [
-            np.broadcast_to((index + 0.5) * step // square % 2 == 1, data.shape)
-            for index, step in zip(indices, spacing, strict=True)
-        ]
+        # For each axis, a boolean array says which voxels lie in an odd-numbered square.
+        self._is_odd = []
+        for index, step in zip(indices, spacing, strict=True):
+            square_number = (index + 0.5) * step // square_size
+            self._is_odd.append(np.broadcast_to(square_number % 2 == 1, data.shape))
 
     def __getitem__(self, key: Any) -> Array:
         first, second, third = (is_odd[key] for is_odd in self._is_odd)

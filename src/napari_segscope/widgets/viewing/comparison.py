@@ -1,4 +1,4 @@
-"""Two scans in one view: side by side, blended, or as a checkerboard."""
+"""Shows two scans together: side by side, blended, or as a checkerboard."""
 
 from contextlib import ExitStack
 from enum import StrEnum
@@ -22,10 +22,11 @@ from napari_segscope.widgets.viewing.checkerboard import Checkerboard
 from napari_segscope.widgets.viewing.slice_view import CanvasTwin
 from napari_segscope.widgets.viewing.state import is_opaque, scan_in_view, state_of
 
-_LOOK = "contrast_limits", "colormap", "gamma", "interpolation2d"
-# In screen pixels. napari's sliders keep 270 for the canvas, which in a narrow window would leave
-# the twin a sliver. With this much, both side docks still fit a window of 1110.
-_LEAST_TWIN_WIDTH = 160
+_DISPLAY_ATTRIBUTES = "contrast_limits", "colormap", "gamma", "interpolation2d"
+# The second view is at least this many screen pixels wide. napari's sliders reserve 270 for the
+# canvas, which would squeeze the second view in a narrow window. With this width, both side docks
+# still fit in a window of 1110.
+_MIN_TWIN_WIDTH = 160
 
 
 class Mode(StrEnum):
@@ -38,21 +39,24 @@ class Mode(StrEnum):
 
 
 class ScanComparison(QWidget):
-    """Shows a scan that the top one hides. It changes neither of their layers."""
+    """The controls that show a second scan, which the top scan would otherwise hide.
+
+    Neither scan's layer is changed.
+    """
 
     changed = Signal()
 
     def __init__(self, dock: DockWidget) -> None:
         super().__init__()
         self._viewer = dock.viewer
+        # This is the scan that is shown together with the top scan.
         self.other: Image | None = None
-        """The scan that is shown with the top one."""
         self._candidates: list[Image] = []
         self._chosen_mode: Mode | None = None
         self._chosen_other: Image | None = None
         self._overlay = OverlayLayer(dock)
-        self._overlaid: object = None
-        self._links = ExitStack()
+        self._overlay_key: object = None
+        self._connections = ExitStack()
         self.modes = QComboBox()
         self.modes.addItems(list(map(str, Mode)))
         self.modes.setToolTip("How to show a second scan with the top one.")
@@ -64,7 +68,7 @@ class ScanComparison(QWidget):
         self.blend.setRange(0, 100)
         self.blend.setValue(50)
         self.blend.setToolTip("How much of the second scan shows.")
-        self.blend.valueChanged.connect(self._copy_look)
+        self.blend.valueChanged.connect(self._copy_display)
         line = QHBoxLayout(self)
         line.setContentsMargins(0, 0, 0, 0)
         line.setSpacing(3)
@@ -72,16 +76,19 @@ class ScanComparison(QWidget):
             allow_shrinking(part)
             line.addWidget(part, 1)
         self.hide()
-        dock.on_close(self._links.close)
+        dock.on_close(self._connections.close)
         dock.on_close(lambda: state_of(self._viewer).show_beside(None))
 
     def set_mode(self, mode: str) -> None:
-        """Show the two scans in this way, and any later two as well."""
+        """Show the two scans in this mode, and use the mode for later pairs too."""
         self._chosen_mode = Mode(mode)
         self.refresh()
 
     def refresh(self) -> None:
-        """Follow the layers. It adds and removes one, so no event of the list may be under way."""
+        """Update the comparison for the current layers.
+
+        This may add or remove a layer, so it must not be called during an event of the layer list.
+        """
         top = scan_in_view(self._viewer.layers)
         is_sliced = self._viewer.dims.ndisplay == 2 and not self._viewer.canvas.grid.enabled
         self._candidates = self._hidden_by(top) if top is not None and is_sliced else []
@@ -101,7 +108,7 @@ class ScanComparison(QWidget):
         self.changed.emit()
 
     def _hidden_by(self, top: Image) -> list[Image]:
-        """The scans under the top one that overlap it, the likeliest partner first."""
+        """Return the scans that overlap the top scan, with the best one to compare first."""
         below = [each for each in reversed(self._viewer.layers) if each is not top]
         scans = [each for each in below if is_opaque(each) and is_scan(each) and not each.rgb]
         # A registered scan is to be compared with its target, rather than with its own source.
@@ -114,7 +121,10 @@ class ScanComparison(QWidget):
         return sorted(overlapping, key=lambda each: (each.name in sources, each is not target))
 
     def _default_mode(self, top: Image, other: Image) -> Mode:
-        """Under a case in Review lies whatever was open before, which may be another patient."""
+        """Return side by side for two opened scans, except during a review.
+
+        The scan under a case in Review was opened earlier, and may belong to another patient.
+        """
         is_reviewing = find_widget(self._viewer, "review") is not None
         has_two_files = is_source_image(other) and (
             is_source_image(top) or len(self._candidates) > 1
@@ -135,55 +145,58 @@ class ScanComparison(QWidget):
         self.refresh()
 
     def _overlay_other(self, mode: Mode, top: Image | None) -> None:
-        """Blend or chequer the other scan in a layer of its own, just above the top one."""
+        """Show the second scan as a blend or a checkerboard, in a layer just above the top scan."""
         other = self.other
-        stack = self._viewer.layers
+        layer_list = self._viewer.layers
         if other is None or mode is Mode.SIDE_BY_SIDE:
             self._remove_overlay()
             return
-        wanted = mode, other, id(other.data), layers.index_to_world(other).tobytes()
-        if wanted != self._overlaid:
+        overlay_key = mode, other, id(other.data), layers.index_to_world(other).tobytes()
+        if overlay_key != self._overlay_key:
             self._remove_overlay()
             self._add_overlay(mode, other)
-            self._overlaid = wanted
+            self._overlay_key = overlay_key
         overlay = self._overlay.layer
-        if overlay not in stack:
+        if overlay not in layer_list:
             # The user has deleted the layer.
             self.set_mode(Mode.HIDDEN)
-        elif stack.index(overlay) != stack.index(top) + 1:
+        elif layer_list.index(overlay) != layer_list.index(top) + 1:
             with keeping_selection(self._viewer):
-                stack.move(stack.index(overlay), stack.index(top) + 1)
+                layer_list.move(layer_list.index(overlay), layer_list.index(top) + 1)
 
     def _add_overlay(self, mode: Mode, other: Image) -> None:
         data = other.data
         if mode is Mode.CHECKERBOARD:
             data = Checkerboard(data, tuple(other.extent.step[-3:]))
-        look = {name: getattr(other, name) for name in _LOOK}
-        self._overlay.show(Image, data, other, f"{other.name} ({mode.lower()})", rgb=False, **look)
-        for name in _LOOK:
-            other.events[name].connect(self._copy_look)
-            self._links.callback(other.events[name].disconnect, self._copy_look)
-        self._copy_look()
+        display = {name: getattr(other, name) for name in _DISPLAY_ATTRIBUTES}
+        self._overlay.show(
+            Image, data, other, f"{other.name} ({mode.lower()})", rgb=False, **display
+        )
+        for name in _DISPLAY_ATTRIBUTES:
+            other.events[name].connect(self._copy_display)
+            self._connections.callback(other.events[name].disconnect, self._copy_display)
+        self._copy_display()
 
     def _remove_overlay(self) -> None:
-        self._links.close()
+        self._connections.close()
         self._overlay.remove()
-        self._overlaid = None
+        self._overlay_key = None
 
-    def _copy_look(self, _: Any = None) -> None:
+    def _copy_display(self, _: Any = None) -> None:
+        """Give the overlay the contrast and the colours of the second scan."""
         overlay = self._overlay.layer
         if overlay is None or self.other is None:
             return
-        look = {name: getattr(self.other, name) for name in _LOOK}
+        display = {name: getattr(self.other, name) for name in _DISPLAY_ATTRIBUTES}
         is_chequered = isinstance(overlay.data, Checkerboard)
-        look["opacity"] = 1 if is_chequered else self.blend.value() / 100
-        for name, value in look.items():
+        display["opacity"] = 1 if is_chequered else self.blend.value() / 100
+        for name, value in display.items():
             if getattr(overlay, name) != value:
                 setattr(overlay, name, value)
 
 
 class TwinPane(QWidget):
-    """Holds the canvas's twin to its right, at the same height and width."""
+    """The pane to the right of napari's canvas, which shows the second scan at the same size."""
 
     def __init__(self, dock: DockWidget, canvas: QWidget) -> None:
         window: Any = canvas.window()
@@ -197,7 +210,7 @@ class TwinPane(QWidget):
         column.addWidget(self.view, 1)
         column.addStretch(0)
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
-        self.setMinimumWidth(_LEAST_TWIN_WIDTH)
+        self.setMinimumWidth(_MIN_TWIN_WIDTH)
         self.hide()
         self._row.addWidget(self, 1)
         canvas.installEventFilter(self)
@@ -206,7 +219,7 @@ class TwinPane(QWidget):
         dock.on_close(lambda: self._set_shown(False))
 
     def eventFilter(self, watched: Any, event: Any) -> bool:
-        """Keep level with the canvas, which has napari's sliders under it."""
+        """Keep the pane aligned with the canvas, which has napari's sliders below it."""
         if event.type() == QEvent.Type.Resize:
             self._align()
         return False
@@ -220,7 +233,8 @@ class TwinPane(QWidget):
         self._set_shown(state_of(self._viewer).beside is not None)
 
     def _set_shown(self, is_shown: bool) -> None:
-        if is_shown != self.isHidden():
+        was_shown = not self.isHidden()
+        if is_shown == was_shown:
             return
         before = min(self._viewer.canvas.size)
         zoom = self._viewer.scene.camera.zoom
@@ -233,7 +247,8 @@ class TwinPane(QWidget):
 
 
 def _overlap(one: Image, other: Image) -> bool:
+    """Return whether two scans overlap in space, to within half a voxel."""
     low = np.maximum(one.extent.world[0, -3:], other.extent.world[0, -3:])
     high = np.minimum(one.extent.world[1, -3:], other.extent.world[1, -3:])
-    slack = np.maximum(one.extent.step[-3:], other.extent.step[-3:]) / 2
-    return bool((low <= high + slack).all())
+    tolerance = np.maximum(one.extent.step[-3:], other.extent.step[-3:]) / 2
+    return bool((low <= high + tolerance).all())

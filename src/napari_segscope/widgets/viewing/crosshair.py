@@ -15,12 +15,15 @@ from napari_segscope.widgets.viewing.viewport import canvas_viewport
 
 
 class Crosshair(QWidget):
-    """A clear sheet over the canvas. The docks share one, which shows while any wants it."""
+    """A transparent widget over the canvas, which draws the crosshair.
+
+    All docks share one crosshair, and it is visible while any of them needs it.
+    """
 
     def __init__(self, viewer: Any, canvas: QWidget) -> None:
         super().__init__(canvas)
         self._viewer = viewer
-        self._wishes: list[Callable[[], bool]] = []
+        self._conditions: list[Callable[[], bool]] = []
         self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
         self.setStyleSheet("background: transparent")
         self.resize(canvas.size())
@@ -30,11 +33,11 @@ class Crosshair(QWidget):
     def shared(
         cls, dock: DockWidget, canvas: QWidget, is_wanted: Callable[[], bool] = lambda: True
     ) -> "Crosshair":
-        """The canvas's crosshair, shown for as long as the dock is open and `is_wanted`."""
+        """Return the canvas's crosshair, and show it while the dock is open and `is_wanted()`."""
         crosshair = canvas.findChild(cls) or cls(dock.viewer, canvas)
-        crosshair._wishes.append(is_wanted)
+        crosshair._conditions.append(is_wanted)
         dock.on_close(crosshair.refresh)
-        dock.on_close(lambda: crosshair._wishes.remove(is_wanted))
+        dock.on_close(lambda: crosshair._conditions.remove(is_wanted))
         camera = dock.viewer.scene.camera.events
         dims = dock.viewer.dims.events
         for event in (dims.point, dims.order, camera.zoom, camera.center, camera.orientation):
@@ -43,24 +46,24 @@ class Crosshair(QWidget):
         return crosshair
 
     def refresh(self) -> None:
-        """Ask the docks again whether they want it."""
-        self.setVisible(any(is_wanted() for is_wanted in self._wishes))
+        """Show or hide the crosshair, depending on whether any dock needs it."""
+        self.setVisible(any(is_wanted() for is_wanted in self._conditions))
         self.update()
 
     def eventFilter(self, watched: Any, event: Any) -> bool:
-        """Keep the canvas's size."""
+        """Resize this widget together with the canvas."""
         if event.type() == QEvent.Type.Resize:
             self.resize(event.size())
         return False
 
     def crosshair_position(self) -> QPointF:
-        """Where on the canvas the viewer's point is."""
+        """Return the position of the viewer's point on the canvas, in screen pixels."""
         dims = self._viewer.dims
-        frame = canvas_viewport(self._viewer, (self.height(), self.width()))
-        return frame.to_screen(np.take(dims.point, dims.displayed))
+        viewport = canvas_viewport(self._viewer, (self.height(), self.width()))
+        return viewport.to_screen(np.take(dims.point, dims.displayed))
 
     def paintEvent(self, event: Any) -> None:
-        """Draw the lines and, beside a twin, the name of the canvas's image."""
+        """Draw the lines, and the scan's name if two scans are side by side."""
         viewer = self._viewer
         if viewer.dims.ndisplay != 2 or viewer.dims.ndim < 3 or viewer.canvas.grid.enabled:
             return

@@ -1,4 +1,4 @@
-"""The curves of a series of volumes: under the crosshair, and each label's mean."""
+"""Time curves of a 4D scan: the value under the crosshair, and the mean of each label."""
 
 from contextlib import ExitStack
 from dataclasses import replace
@@ -31,13 +31,16 @@ from napari_segscope.widgets.viewing.readout import voxel_at
 
 CROSSHAIR = "crosshair"
 
-_HEIGHT = 130
+# The plot is this many screen pixels high.
+_PLOT_HEIGHT = 130
 # The plot is drawn once the view has stood still for this long, so that scrolling never waits.
 _SETTLE_MS = 80
-# More curves than this could not be told apart. The saved table has them all.
-_MOST_DRAWN = 12
-_MOST_IN_LEGEND = 6
-_LONGEST_NAME = 10
+# More curves than this cannot be told apart in the plot. The saved table has all of them.
+_MAX_CURVES = 12
+# The legend is left out if there are more curves than this.
+_MAX_LEGEND_ENTRIES = 6
+# Names in the legend are cut to this many characters.
+_MAX_NAME_LENGTH = 10
 _LEGEND_ABOVE: dict[str, Any] = {
     "loc": "lower right",
     "bbox_to_anchor": (1, 1),
@@ -53,7 +56,7 @@ _LEGEND_ABOVE: dict[str, Any] = {
 
 
 class Curves(QWidget):
-    """They follow the crosshair and every edit. A click on the plot goes to that frame."""
+    """A plot that follows the crosshair and every edit. A click on it goes to that frame."""
 
     def __init__(self, dock: DockWidget, note: Note) -> None:
         super().__init__()
@@ -62,12 +65,12 @@ class Curves(QWidget):
         self._series: Image | None = None
         self._labels: Labels | None = None
         self._means = pd.DataFrame()
-        self._links = ExitStack()
+        self._connections = ExitStack()
         self._worker = Worker(self)
         self._worker.failed.connect(note.explain)
         self._redraw_soon = single_shot(self, self._redraw, _SETTLE_MS)
         self._average_soon = single_shot(self, self._average, _SETTLE_MS)
-        self.plot = Plot(dock, _HEIGHT)
+        self.plot = Plot(dock, _PLOT_HEIGHT)
         self.plot.clicked.connect(self._go_to)
         self.save_button = button("Save curves…", self._save, "A row for each frame, as CSV.")
         column = QVBoxLayout(self)
@@ -85,28 +88,29 @@ class Curves(QWidget):
         return self._worker.busy or self._average_soon.isActive() or self._redraw_soon.isActive()
 
     def follow(self, series: Image | None) -> None:
-        """Plot this series, with the top labels that are shown on it."""
+        """Plot this series, with the means of the topmost visible labels on it."""
         self.setVisible(series is not None)
         labels = None if series is None else self._labels_on(series)
         if series is self._series and labels is self._labels:
             return
         self._series = series
         self._labels = labels
-        self._links.close()
+        self._connections.close()
         for layer in filter(None, (series, labels)):
             tracker = tracker_of(layer)
             for signal in (tracker.edited, tracker.moved, tracker.restyled):
                 signal.connect(self._outdate_means)
-                self._links.callback(signal.disconnect, self._outdate_means)
+                self._connections.callback(signal.disconnect, self._outdate_means)
         self._outdate_means()
 
     def table(self, means: pd.DataFrame | None = None) -> pd.DataFrame:
-        """The time of each frame, the value under the crosshair, and each label's mean."""
+        """Return a row for each frame, with its time, the crosshair's value and the label means."""
         series = self._series
         assert series is not None
         frames = np.arange(len(series.data))
         table = pd.DataFrame({"frame": frames})
-        if seconds := record_of(series).frame_seconds:
+        seconds = record_of(series).frame_seconds
+        if seconds:
             table["seconds"] = frames * seconds
         voxel = voxel_at(series, self._viewer.dims.point)
         if voxel is not None:
@@ -119,8 +123,8 @@ class Curves(QWidget):
         for layer in reversed(self._viewer.layers):
             if not isinstance(layer, Labels) or not layer.visible or layer.ndim < 3:
                 continue
-            is_help = record_of(layer).is_overlay or lineage.is_scribbles(layer)
-            if not is_help and (is_scan(layer) or lineage.shares_grid(layer, series)):
+            is_auxiliary = record_of(layer).is_overlay or lineage.is_scribbles(layer)
+            if not is_auxiliary and (is_scan(layer) or lineage.shares_grid(layer, series)):
                 return layer
         return None
 
@@ -137,8 +141,8 @@ class Curves(QWidget):
         self._means = pd.DataFrame()
         self._average_soon.start()
 
-    def _averaging(self) -> "partial[pd.DataFrame]":
-        """Read the layers now, and leave the sums to any thread."""
+    def _mean_job(self) -> "partial[pd.DataFrame]":
+        """Read the layers now, and return a function that computes the means on any thread."""
         assert self._series is not None
         assert self._labels is not None
         return partial(_means_of, snapshot(self._series), snapshot(self._labels, self._series))
@@ -147,7 +151,7 @@ class Curves(QWidget):
         self._redraw()
         if self._labels is not None:
             with reporting(self._note):
-                self._worker.start(self._averaging(), self._show_means)
+                self._worker.start(self._mean_job(), self._show_means)
 
     def _show_means(self, means: pd.DataFrame) -> None:
         self._means = means
@@ -168,7 +172,7 @@ class Curves(QWidget):
         if CROSSHAIR in table:
             lines += axes.plot(times, table[CROSSHAIR], color=AMBER, linewidth=1, linestyle="--")
             names.append(CROSSHAIR)
-        for label in list(self._means)[:_MOST_DRAWN]:
+        for label in list(self._means)[:_MAX_CURVES]:
             assert self._labels is not None
             colour = np.divide(colour_of(self._labels, int(str(label))), 255)
             lines += axes.plot(times, self._means[label], color=colour, linewidth=1.2)
@@ -176,11 +180,11 @@ class Curves(QWidget):
         frame = round(series.world_to_data(self._viewer.dims.point)[0])
         axes.axvline(times[np.clip(frame, 0, len(times) - 1)], color="gray", linewidth=0.8)
         n_labels = self._means.shape[1]
-        left_out = f" ({_MOST_DRAWN} of {n_labels} labels)" if n_labels > _MOST_DRAWN else ""
+        left_out = f" ({_MAX_CURVES} of {n_labels} labels)" if n_labels > _MAX_CURVES else ""
         axes.set_xlabel(unit + left_out, labelpad=0)
         axes.set_ylabel(record_of(series).value_unit, labelpad=0)
-        if 0 < len(lines) <= _MOST_IN_LEGEND:
-            short = [name[:_LONGEST_NAME] for name in names]
+        if 0 < len(lines) <= _MAX_LEGEND_ENTRIES:
+            short = [name[:_MAX_NAME_LENGTH] for name in names]
             axes.legend(lines, short, **_LEGEND_ABOVE)
 
     def _go_to(self, time: float, _: float) -> None:
@@ -191,15 +195,16 @@ class Curves(QWidget):
 
     def _save(self) -> None:
         with reporting(self._note):
-            means = pd.DataFrame() if self._labels is None else run_with_progress(self._averaging())
+            means = pd.DataFrame() if self._labels is None else run_with_progress(self._mean_job())
             table = self.table(means)
-            if path := ask_to_save(self, "Save curves", "curves.csv", self._series):
+            path = ask_to_save(self, "Save curves", "curves.csv", self._series)
+            if path:
                 write_table(path, table)
                 self._note.say(f"Saved {path.name} in {path.parent}.")
 
 
 def _means_of(read_series: Any, read_labels: Any) -> pd.DataFrame:
-    """On the voxels of the series' file, wherever the labels' own lie."""
+    """Return the mean of each label in each frame, measured on the grid of the series' file."""
     series = read_series()
     labels = read_labels()
     grid = series if labels.stack_axis is not None else replace(series, data=series.data[0])
@@ -207,10 +212,10 @@ def _means_of(read_series: Any, read_labels: Any) -> pd.DataFrame:
     means = mean_over_time(series.data, aligned)
     if aligned.ndim < series.data.ndim:
         return means
-    # A region is drawn on one frame, and its curve is wanted for all of them.
+    # A label that is drawn on only one frame is measured at the same place in every frame.
     is_drawn = means.notna()
-    drawn_once = is_drawn.loc[:, is_drawn.sum() == 1].idxmax()
-    for frame in drawn_once.unique():
-        own = drawn_once.index[drawn_once == frame]
-        means[own] = mean_over_time(series.data, aligned[frame])[own]
+    frame_of_label = is_drawn.loc[:, is_drawn.sum() == 1].idxmax()
+    for frame in frame_of_label.unique():
+        labels_of_frame = frame_of_label.index[frame_of_label == frame]
+        means[labels_of_frame] = mean_over_time(series.data, aligned[frame])[labels_of_frame]
     return means

@@ -1,4 +1,4 @@
-"""What the mouse does in every view of a scan: slices, zoom, window and crosshair."""
+"""The mouse controls of every view of a scan: slices, zoom, window and crosshair."""
 
 import math
 from collections.abc import Iterator
@@ -14,14 +14,15 @@ from napari_segscope.widgets.adapters.display_window import Window
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.viewing.state import scan_in_view, state_of
 
+# Qt reports this angle for one notch of a mouse wheel. A touchpad sends smaller steps.
 WHEEL_NOTCH = 120
-"""Qt's count for one notch of a wheel. A touchpad sends smaller steps."""
 WINDOW_BUTTONS = Qt.MouseButton.RightButton, Qt.MouseButton.MiddleButton
 
-# A drag of this many screen pixels doubles the width, or moves the level by half of it.
+# A drag of this many screen pixels doubles the window's width, or moves its level by half the
+# width.
 _WINDOW_DRAG_PIXELS = 150
-# A press and a release that lie within this many screen pixels are a click.
-_CLICK_SLACK = 3
+# A drag that stays within this many screen pixels of the press is a click.
+_MAX_CLICK_MOVE = 3
 # In these modes of a Labels layer, napari itself draws with the right button.
 _RIGHT_BUTTON_MODES = "paint", "polygon"
 _NO_MODIFIER = Qt.KeyboardModifier.NoModifier
@@ -33,13 +34,13 @@ class SliceWheel:
 
     def __init__(self, viewer: Any) -> None:
         self._dims = viewer.dims
-        self._turned = 0
+        self._unused_angle = 0
 
     def turn(self, event: Any, axis: int, image: Image | None) -> None:
-        """Move along a world axis by the slices of `image`, which may be thicker than others."""
-        self._turned += event.angleDelta().y()
-        notches = int(self._turned / WHEEL_NOTCH)
-        self._turned -= notches * WHEEL_NOTCH
+        """Step along a world axis by the slices of `image`, which may be thicker than napari's."""
+        self._unused_angle += event.angleDelta().y()
+        notches = int(self._unused_angle / WHEEL_NOTCH)
+        self._unused_angle -= notches * WHEEL_NOTCH
         if not notches:
             return
         dims = self._dims
@@ -52,24 +53,24 @@ class SliceWheel:
 
 
 class WindowDrag:
-    """One drag on an image: to the right widens its window, and down raises its level."""
+    """A drag that changes an image's window: right widens it, and down raises its level."""
 
     def __init__(self, viewer: Any, image: Image, start: QPointF) -> None:
         self._image = image
         self._start = start
-        self._before = Window(*image.contrast_limits)
+        self._start_window = Window(*image.contrast_limits)
         state_of(viewer).window_dragged.emit(image)
 
-    def move_to(self, spot: QPointF) -> None:
-        """Set the window for the pointer's place."""
-        moved = (spot - self._start) / _WINDOW_DRAG_PIXELS
-        width = self._before.width * math.pow(2, moved.x())
-        level = self._before.level + moved.y() * self._before.width / 2
+    def move_to(self, position: QPointF) -> None:
+        """Set the window for this position of the pointer."""
+        moved = (position - self._start) / _WINDOW_DRAG_PIXELS
+        width = self._start_window.width * math.pow(2, moved.x())
+        level = self._start_window.level + moved.y() * self._start_window.width / 2
         set_window(self._image, Window.around(level, width))
 
 
 def set_window(image: Image, window: Window) -> None:
-    """Show an image with a window. One too narrow to tell black from white is ignored."""
+    """Set an image's contrast limits. A window with no width in float32 is ignored."""
     if np.float32(window.low) < np.float32(window.high):
         if image.auto_contrast:
             image.auto_contrast = False
@@ -77,7 +78,7 @@ def set_window(image: Image, window: Window) -> None:
 
 
 class CanvasMouse(QObject):
-    """Takes the wheel and the window's drag from napari's canvas, while it shows a scan's slice."""
+    """Handles the wheel and window drags on napari's canvas, while it shows a slice of a scan."""
 
     def __init__(self, dock: DockWidget, canvas: QWidget) -> None:
         super().__init__(dock.native)
@@ -88,7 +89,7 @@ class CanvasMouse(QObject):
         dock.on_close(lambda: canvas.removeEventFilter(self))
 
     def eventFilter(self, watched: Any, event: Any) -> bool:
-        """Return whether the event was ours, so that napari does not see it."""
+        """Return True for an event that was handled here, so that napari does not receive it."""
         kind = event.type()
         if kind == QEvent.Type.Wheel:
             return self._on_wheel(watched, event)
@@ -112,13 +113,13 @@ class CanvasMouse(QObject):
         if image is None or event.modifiers() not in (_NO_MODIFIER, _CONTROL):
             return False
         dims = self._viewer.dims
-        unseen = [axis for axis in dims.not_displayed if axis >= dims.ndim - 3]
-        if not unseen or image.data.shape[unseen[0] - (dims.ndim - image.ndim)] == 1:
+        slice_axes = [axis for axis in dims.not_displayed if axis >= dims.ndim - 3]
+        if not slice_axes or image.data.shape[slice_axes[0] - (dims.ndim - image.ndim)] == 1:
             return False
         if event.modifiers() == _CONTROL:
             canvas.wheelEvent(_without_modifiers(event))
         elif event.buttons() == Qt.MouseButton.NoButton:
-            self._wheel.turn(event, unseen[0], image)
+            self._wheel.turn(event, slice_axes[0], image)
         return True
 
     def _on_press(self, event: Any) -> bool:
@@ -128,10 +129,12 @@ class CanvasMouse(QObject):
         if image is None or button not in WINDOW_BUTTONS or event.buttons() != button:
             return False
         active = self._viewer.layers.selection.active
-        is_drawing = active is not None and not isinstance(active, Image | Labels)
-        is_drawing = is_drawing and active.mode != "pan_zoom"
         if isinstance(active, Labels):
             is_drawing = active.mode in _RIGHT_BUTTON_MODES
+        elif active is None or isinstance(active, Image):
+            is_drawing = False
+        else:
+            is_drawing = active.mode != "pan_zoom"
         if is_drawing and button == Qt.MouseButton.RightButton:
             return False
         self._drag = WindowDrag(self._viewer, image, event.position())
@@ -139,7 +142,7 @@ class CanvasMouse(QObject):
 
 
 def _without_modifiers(event: Any) -> QWheelEvent:
-    """Napari zooms about the pointer only for a wheel without keys."""
+    """Copy a wheel event without its keys, since napari zooms only for a plain wheel."""
     return QWheelEvent(
         event.position(),
         event.globalPosition(),
@@ -153,21 +156,22 @@ def _without_modifiers(event: Any) -> QWheelEvent:
 
 
 def point_at_clicks(dock: DockWidget) -> None:
-    """While the dock is open, a click on a slice moves the viewer's point within it."""
+    """Move the viewer's point to each click on a slice, while the dock is open."""
 
     def on_press(viewer: Any, event: Any) -> Iterator[None]:
         start = np.array(event.pos)
         position = event.position
         is_click = event.button == 1
         yield
-        # A ring ends where it began, so every move counts and not only the last.
+        # A drawn ring ends where it began, so every move is checked and not only the last one.
         while True:
-            is_click &= np.abs(event.pos - start).max() <= _CLICK_SLACK
+            is_click &= np.abs(event.pos - start).max() <= _MAX_CLICK_MOVE
             if event.type != "mouse_move":
                 break
             yield
         dims = viewer.dims
-        if is_click and dims.ndisplay == 2 < dims.ndim == len(position):
+        is_slice_of_volume = dims.ndisplay == 2 and dims.ndim > 2
+        if is_click and is_slice_of_volume and len(position) == dims.ndim:
             dims.set_point(dims.displayed, [position[axis] for axis in dims.displayed])
 
     dock.viewer.mouse_drag_callbacks.append(on_press)

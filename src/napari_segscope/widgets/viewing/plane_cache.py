@@ -1,4 +1,4 @@
-"""The planes of one view, cut and coloured again only when they have changed."""
+"""A cache of the slices of one view, which are cut and coloured again only after a change."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -13,25 +13,28 @@ from napari_segscope.widgets.adapters.layers import PLACEMENT
 from napari_segscope.widgets.viewing.drawing import plane_to_qimage
 from napari_segscope.widgets.viewing.planes import Plane, cut_plane
 
+# After these events of a layer, its slice must be cut again.
 _CHANGES_PLANE = "data", "visible", *PLACEMENT
+# After these events, the slice must only be coloured again.
 _CHANGES_COLOURS = "colormap", "contrast_limits", "gamma", "contour", "show_selected_label"
+# After these events, the view must only be repainted.
 _CHANGES_BLENDING = "opacity", "blending", "interpolation2d", "name"
 
 
 class PlaneCache:
-    """Follows the Image and Labels layers, and calls `changed` when one looks different."""
+    """Watches the Image and Labels layers, and calls `changed` when the view needs a repaint."""
 
     def __init__(self, viewer: Any, changed: Callable[[], None]) -> None:
         self._viewer = viewer
         self._changed = changed
-        self._links = ExitStack()
-        self._cut_at: object = None
+        self._connections = ExitStack()
+        self._plane_key: object = None
         self._planes: dict[Layer, Plane | None] = {}
-        self._pictures: dict[Layer, QImage] = {}
+        self._qimages: dict[Layer, QImage] = {}
         self._sliced_at: dict[Layer, object] = {}
 
     def follow_layers(self) -> None:
-        """Start afresh with the layers that the viewer has now."""
+        """Empty the cache, and watch the layers that the viewer has now."""
         self.close()
         for layer in self._viewer.layers:
             if isinstance(layer, Image | Labels):
@@ -39,44 +42,44 @@ class PlaneCache:
         self._changed()
 
     def close(self) -> None:
-        """Let go of every layer."""
-        self._links.close()
+        """Empty the cache, and stop watching the layers."""
+        self._connections.close()
         self._planes.clear()
-        self._pictures.clear()
+        self._qimages.clear()
         self._sliced_at.clear()
 
     def move_to(self, axes: tuple[int, ...]) -> bool:
-        """Go to the plane along two world axes through the viewer's point; True if it is new."""
+        """Move to the plane through the viewer's point, and return whether it is a new one."""
         point = self._viewer.dims.point
-        place = axes, [value for axis, value in enumerate(point) if axis not in axes]
-        if place == self._cut_at:
+        plane_key = axes, [value for axis, value in enumerate(point) if axis not in axes]
+        if plane_key == self._plane_key:
             return False
-        self._cut_at = place
+        self._plane_key = plane_key
         self._planes.clear()
-        self._pictures.clear()
+        self._qimages.clear()
         return True
 
     def get(self, layer: Image | Labels, axes: tuple[int, ...]) -> tuple[Plane, QImage] | None:
-        """The layer's plane and its picture; None if the plane misses the layer."""
+        """Return a layer's slice and its coloured image, or None if the plane misses the layer."""
         if layer not in self._planes:
             self._planes[layer] = cut_plane(layer, self._viewer.dims, axes)
         plane = self._planes[layer]
         if plane is None:
             return None
-        if layer not in self._pictures:
-            self._pictures[layer] = plane_to_qimage(layer, plane.values)
-        return plane, self._pictures[layer]
+        if layer not in self._qimages:
+            self._qimages[layer] = plane_to_qimage(layer, plane.values)
+        return plane, self._qimages[layer]
 
     def _follow(self, layer: Image | Labels) -> None:
         handlers: dict[str, Callable[[Layer], None]] = {"set_data": self._on_sliced}
         handlers |= dict.fromkeys(_CHANGES_PLANE, self._forget_plane)
-        handlers |= dict.fromkeys(_CHANGES_COLOURS, self._forget_picture)
+        handlers |= dict.fromkeys(_CHANGES_COLOURS, self._forget_qimage)
         handlers |= dict.fromkeys(_CHANGES_BLENDING, lambda _: self._changed())
         for name, handler in handlers.items():
             if name in layer.events:
                 self._connect(layer.events[name], partial(handler, layer))
         if isinstance(layer, Labels):
-            self._connect(layer.events.selected_label, partial(self._forget_picture, layer))
+            self._connect(layer.events.selected_label, partial(self._forget_qimage, layer))
             self._connect(tracker_of(layer).edited, partial(self._forget_plane, layer))
         self._sliced_at[layer] = self._view()
 
@@ -85,22 +88,22 @@ class PlaneCache:
             action()
 
         emitter.connect(relay)
-        self._links.callback(emitter.disconnect, relay)
+        self._connections.callback(emitter.disconnect, relay)
 
     def _view(self) -> object:
         dims = self._viewer.dims
         return dims.point, dims.order, dims.ndisplay
 
     def _on_sliced(self, layer: Layer) -> None:
-        """Napari slices a layer again at each move. Without a move, its pixels may be new."""
+        """Drop a layer's slice if napari sliced it without a move, since its pixels may be new."""
         if self._sliced_at[layer] == self._view():
             self._forget_plane(layer)
         self._sliced_at[layer] = self._view()
 
     def _forget_plane(self, layer: Layer) -> None:
         self._planes.pop(layer, None)
-        self._forget_picture(layer)
+        self._forget_qimage(layer)
 
-    def _forget_picture(self, layer: Layer) -> None:
-        self._pictures.pop(layer, None)
+    def _forget_qimage(self, layer: Layer) -> None:
+        self._qimages.pop(layer, None)
         self._changed()

@@ -1,4 +1,4 @@
-"""A light view of one plane through the viewer's point, drawn from its Image and Labels layers."""
+"""A lightweight view of one plane through the viewer's point, drawn with Qt."""
 
 from typing import Any
 
@@ -10,7 +10,6 @@ from qtpy.QtWidgets import QSizePolicy, QWidget
 
 from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.viewing import drawing
-from napari_segscope.widgets.viewing.drawing import Viewport
 from napari_segscope.widgets.viewing.mouse import (
     WHEEL_NOTCH,
     WINDOW_BUTTONS,
@@ -19,26 +18,30 @@ from napari_segscope.widgets.viewing.mouse import (
 )
 from napari_segscope.widgets.viewing.plane_cache import PlaneCache
 from napari_segscope.widgets.viewing.state import layers_drawn, scan_in_view, state_of, top_image
-from napari_segscope.widgets.viewing.viewport import canvas_viewport, viewport_like_canvas
+from napari_segscope.widgets.viewing.viewport import Viewport, canvas_viewport, viewport_like_canvas
 
 # One notch of the wheel zooms by this factor, as it does on napari's canvas.
 _ZOOM_PER_NOTCH = 1.23
 
 
 class SliceView(QWidget):
-    """The left button moves the viewer's point, the right one the window, the wheel the slice."""
+    """A view of one slice of the Image and Labels layers.
+
+    The left button moves the viewer's point, the right button changes the window, and the wheel
+    changes the slice.
+    """
 
     def __init__(self, dock: DockWidget, *, is_twin: bool = False) -> None:
-        """A twin shows the image that is compared side by side, and not the top one."""
+        """A twin view shows the second scan of a side-by-side comparison, not the top scan."""
         super().__init__(dock.native)
         self._viewer = dock.viewer
         self._state = state_of(dock.viewer)
         self._is_twin = is_twin
+        # These are the world axes of the slices, the rows and the columns. A 2D image has none.
         self.axes: tuple[int, ...] = ()
-        """The world axes across the plane, down its rows and along its columns; none in 2D."""
+        # This holds the layers as last drawn, without the crosshair and the letters.
         self.rendering = QImage()
-        """The layers as they were last drawn, without the crosshair and the letters."""
-        self._frame: Viewport | None = None
+        self._viewport: Viewport | None = None
         self._is_stale = True
         self._planes = PlaneCache(dock.viewer, self._outdate)
         self._wheel = SliceWheel(dock.viewer)
@@ -61,17 +64,17 @@ class SliceView(QWidget):
         """Draw this plane from now on."""
         if axes != self.axes:
             self.axes = axes
-            self._frame = None
+            self._viewport = None
         self.update()
 
     @property
     def image(self) -> Image | None:
-        """The image that it shows on top."""
+        """The topmost image that this view shows."""
         return self._state.beside if self._is_twin else top_image(self._viewer.layers)
 
     def crosshair_position(self) -> QPointF:
-        """Where on the widget the viewer's point is."""
-        return self._framed().to_screen(np.take(self._viewer.dims.point, self.axes[1:]))
+        """Return the position of the viewer's point on this widget, in screen pixels."""
+        return self._update_viewport().to_screen(np.take(self._viewer.dims.point, self.axes[1:]))
 
     def paintEvent(self, event: Any) -> None:
         """Draw the layers, the crosshair and, for a scan, the patient's sides."""
@@ -83,7 +86,7 @@ class SliceView(QWidget):
         painter.end()
 
     def mousePressEvent(self, event: Any) -> None:
-        """Move the point there, or begin to drag the window."""
+        """Move the viewer's point to the press, or start to drag the window."""
         image = self.image
         self._drag = None
         if event.button() in WINDOW_BUTTONS and image is not None:
@@ -91,16 +94,16 @@ class SliceView(QWidget):
         self.mouseMoveEvent(event)
 
     def mouseMoveEvent(self, event: Any) -> None:
-        """Follow a drag, and tell where the pointer is."""
+        """Continue a drag, and report the pointer's position to the readout."""
         if not self._has_plane():
             return
         if self._drag is not None and event.buttons() != Qt.MouseButton.NoButton:
             self._drag.move_to(event.position())
             return
-        place = self._place_at(event.position())
+        world_position = self._world_position_at(event.position())
         if event.buttons() == Qt.MouseButton.LeftButton:
-            self._viewer.dims.point = place
-        self._state.pointed.emit(place)
+            self._viewer.dims.point = world_position
+        self._state.pointed.emit(world_position)
 
     def wheelEvent(self, event: Any) -> None:
         """Go through the slices or, with Ctrl, zoom every view."""
@@ -111,75 +114,82 @@ class SliceView(QWidget):
             self._viewer.scene.camera.zoom *= _ZOOM_PER_NOTCH**notches
         else:
             self._wheel.turn(event, self.axes[0], self.image)
-            self._state.pointed.emit(self._place_at(event.position()))
+            self._state.pointed.emit(self._world_position_at(event.position()))
 
     def _has_plane(self) -> bool:
         return bool(self.axes) and max(self.axes) < self._viewer.dims.ndim
 
-    def _place_at(self, spot: QPointF) -> tuple[float, ...]:
-        y = np.clip(spot.y(), 0, self.height() - 1)
-        x = np.clip(spot.x(), 0, self.width() - 1)
-        place = list(self._viewer.dims.point)
-        for axis, coordinate in zip(self.axes[1:], self._framed().to_world(y, x), strict=True):
-            place[axis] = float(coordinate)
-        return tuple(place)
+    def _world_position_at(self, screen_position: QPointF) -> tuple[float, ...]:
+        y = np.clip(screen_position.y(), 0, self.height() - 1)
+        x = np.clip(screen_position.x(), 0, self.width() - 1)
+        world_position = list(self._viewer.dims.point)
+        for axis, coordinate in zip(
+            self.axes[1:], self._update_viewport().to_world(y, x), strict=True
+        ):
+            world_position[axis] = float(coordinate)
+        return tuple(world_position)
 
     def _outdate(self) -> None:
         self._is_stale = True
         self.update()
 
-    def _framed(self) -> Viewport:
-        frame = self._wanted_frame()
-        if frame != self._frame:
-            self._frame = frame
+    def _update_viewport(self) -> Viewport:
+        """Return the current viewport, and mark the rendering as stale if the viewport changed."""
+        viewport = self._wanted_viewport()
+        if viewport != self._viewport:
+            self._viewport = viewport
             self._is_stale = True
-        return frame
+        return viewport
 
-    def _wanted_frame(self) -> Viewport:
-        """As much as the canvas shows. It moves only when the point would leave the view."""
-        frame = viewport_like_canvas(self._viewer, self.axes[1:], (self.height(), self.width()))
-        before = self._frame
-        if before is None or (before.zoom, before.size) != (frame.zoom, frame.size):
-            return frame
-        spot = before.to_screen(np.take(self._viewer.dims.point, self.axes[1:]))
-        return before if QRectF(self.rect()).adjusted(-1, -1, 1, 1).contains(spot) else frame
+    def _wanted_viewport(self) -> Viewport:
+        """Return a viewport like the canvas's, which moves only when the point would leave it."""
+        viewport = viewport_like_canvas(self._viewer, self.axes[1:], (self.height(), self.width()))
+        previous = self._viewport
+        if previous is None or (previous.zoom, previous.size) != (viewport.zoom, viewport.size):
+            return viewport
+        screen_position = previous.to_screen(np.take(self._viewer.dims.point, self.axes[1:]))
+        return (
+            previous
+            if QRectF(self.rect()).adjusted(-1, -1, 1, 1).contains(screen_position)
+            else viewport
+        )
 
     def _draw(self, painter: QPainter) -> None:
-        frame = self._framed()
+        viewport = self._update_viewport()
         has_moved = self._planes.move_to(self.axes[1:])
         if has_moved or self._is_stale:
-            self.rendering = self._rendered(frame)
+            self.rendering = self._render(viewport)
             self._is_stale = False
         painter.drawImage(0, 0, self.rendering)
         drawing.draw_crosshair(painter, self.crosshair_position(), self.width(), self.height())
-        first = self._viewer.dims.ndim - 3
-        if scan_in_view(self._viewer.layers) is not None and min(self.axes) >= first:
-            in_space = tuple(axis - first for axis in self.axes[1:])
-            letters = drawing.side_letters(in_space, frame.directions)
+        first_spatial_axis = self._viewer.dims.ndim - 3
+        if scan_in_view(self._viewer.layers) is not None and min(self.axes) >= first_spatial_axis:
+            spatial_axes = tuple(axis - first_spatial_axis for axis in self.axes[1:])
+            letters = drawing.side_letters(spatial_axes, viewport.directions)
             drawing.draw_sides(painter, self.rect(), letters)
         image = self.image
         if self._state.beside is not None and image is not None:
             drawing.draw_caption(painter, self.rect(), image.name)
 
-    def _rendered(self, frame: Viewport) -> QImage:
+    def _render(self, viewport: Viewport) -> QImage:
         ratio = self.devicePixelRatioF()
-        picture = QImage(self.size() * ratio, QImage.Format.Format_RGB32)
-        picture.setDevicePixelRatio(ratio)
-        picture.fill(QColor("black"))
-        painter = QPainter(picture)
+        rendering = QImage(self.size() * ratio, QImage.Format.Format_RGB32)
+        rendering.setDevicePixelRatio(ratio)
+        rendering.fill(QColor("black"))
+        painter = QPainter(rendering)
         beside = self._state.beside if self._is_twin else None
         try:
             for layer in layers_drawn(self._viewer.layers, beside):
                 cut = self._planes.get(layer, self.axes[1:])
                 if cut is not None:
-                    drawing.draw_layer(painter, frame, layer, *cut)
+                    drawing.draw_layer(painter, viewport, layer, *cut)
         finally:
             painter.end()
-        return picture
+        return rendering
 
 
 class CanvasTwin(SliceView):
-    """The canvas's own plane, zoom and centre, for the image that is compared side by side."""
+    """A view of the second scan with the same plane, zoom and centre as napari's canvas."""
 
     def __init__(self, dock: DockWidget) -> None:
         super().__init__(dock, is_twin=True)
@@ -193,5 +203,5 @@ class CanvasTwin(SliceView):
         order = self._viewer.dims.order
         self.show_plane(tuple(order[-3:]) if len(order) > 2 else ())
 
-    def _wanted_frame(self) -> Viewport:
+    def _wanted_viewport(self) -> Viewport:
         return canvas_viewport(self._viewer, (self.height(), self.width()))

@@ -1,4 +1,7 @@
-"""The three planes as one picture, with outlines and a scale bar, and with no name in it."""
+"""Saves the three planes as one PNG image, with outlines and a scale bar.
+
+The image contains no layer names, because a name may identify the patient.
+"""
 
 import math
 from functools import partial
@@ -20,7 +23,6 @@ from napari_segscope.widgets.base.keys import DockKeys, once_per_press
 from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.paths import ask_to_save
 from napari_segscope.widgets.viewing import drawing
-from napari_segscope.widgets.viewing.drawing import Viewport
 from napari_segscope.widgets.viewing.planes import PLANES, Plane, cut_plane
 from napari_segscope.widgets.viewing.state import (
     Ruler,
@@ -29,19 +31,20 @@ from napari_segscope.widgets.viewing.state import (
     state_of,
     top_image,
 )
-from napari_segscope.widgets.viewing.viewport import centre_for
+from napari_segscope.widgets.viewing.viewport import Viewport, centre_for
 
 KEY = "S"
+# Each view is this many pixels wide and high. Three fill the width of a page at 300 dpi.
 PANE = 700
-"""The side of each view in pixels. Three fill a page's width at 300 pixels an inch."""
 
+# These five sizes are in pixels of the saved image.
 _OUTLINE_WIDTH = 2
 _RULER_WIDTH = 3
 _FONT_PIXELS = 24
 _MARGIN = 20
 _BAR_HEIGHT = 5
 # The scale bar is the longest round length within this share of a view's width.
-_LONGEST_BAR = 0.25
+_MAX_BAR_FRACTION = 0.25
 
 
 def bind_snapshot_key(dock: DockWidget, note: Note) -> None:
@@ -54,26 +57,30 @@ def bind_snapshot_key(dock: DockWidget, note: Note) -> None:
 def save_views(dock: DockWidget, note: Note) -> None:
     """Ask for a file, save `three_views` in it, and say in `note` how that went."""
     with reporting(note):
-        if path := _ask_and_save(dock, dock.viewer):
+        path = _ask_and_save(dock, dock.viewer)
+        if path:
             note.say(f"Saved {path.name} in {path.parent}.")
 
 
 def _ask_and_save(parent: Any, viewer: Any) -> Path | None:
-    picture = three_views(viewer)
-    # A layer is named after its file, and that often after the patient.
+    qimage = three_views(viewer)
+    # The proposed file name is neutral, because a layer is often named after the patient.
     path = ask_to_save(parent, "Save the three views", "views.png", top_image(viewer.layers))
     if path is None:
         return None
     if path.suffix.lower() != ".png":
         raise SegscopeError(f"The views are saved as PNG; give {path.name} the ending .png.")
     with atomic_path(path) as draft:
-        if not picture.save(str(draft), "PNG"):
+        if not qimage.save(str(draft), "PNG"):
             raise OSError("the picture could not be written")
     return path
 
 
 def three_views(viewer: Any) -> QImage:
-    """The planes through the viewer's point at one scale, in a row for each scan side by side."""
+    """Return the three planes through the viewer's point, drawn at the same scale.
+
+    If two scans are side by side, the second scan gets a second row.
+    """
     image = top_image(viewer.layers)
     if image is None and any(isinstance(each, Image) for each in viewer.layers):
         way = "go back to the slices" if viewer.dims.ndisplay == 3 else "show one"
@@ -82,9 +89,9 @@ def three_views(viewer: Any) -> QImage:
         raise SegscopeError("There are no three views to save; open a 3D image first.")
     beside = state_of(viewer).beside
     rows = [None] if beside is None else [None, beside]
-    picture = QImage(len(PLANES) * PANE, len(rows) * PANE, QImage.Format.Format_RGB32)
-    picture.fill(QColor("black"))
-    painter = QPainter(picture)
+    qimage = QImage(len(PLANES) * PANE, len(rows) * PANE, QImage.Format.Format_RGB32)
+    qimage.fill(QColor("black"))
+    painter = QPainter(qimage)
     font = painter.font()
     font.setPixelSize(_FONT_PIXELS)
     painter.setFont(font)
@@ -97,38 +104,38 @@ def three_views(viewer: Any) -> QImage:
                 _draw_view(painter, viewer, image, plane[1:], twin)
     finally:
         painter.end()
-    return picture
+    return qimage
 
 
 def _draw_view(
-    painter: QPainter, viewer: Any, image: Image, in_space: tuple[int, ...], twin: Image | None
+    painter: QPainter, viewer: Any, image: Image, spatial_axes: tuple[int, ...], twin: Image | None
 ) -> None:
-    axes = tuple(viewer.dims.ndim - 3 + axis for axis in in_space)
+    axes = tuple(viewer.dims.ndim - 3 + axis for axis in spatial_axes)
     zoom = PANE / _field_of_view(viewer, image)
     centre = centre_for(viewer, axes, np.full(2, PANE / zoom))
-    frame = Viewport(tuple(centre), zoom, (PANE, PANE))
+    viewport = Viewport(tuple(centre), zoom, (PANE, PANE))
     for layer in layers_drawn(viewer.layers, twin):
         plane = cut_plane(layer, viewer.dims, axes)
         if plane is None or record_of(layer).edits.is_scribbles:
             continue
         if isinstance(layer, Labels):
-            edges = drawing.outlines(_on_screen(plane, frame), _OUTLINE_WIDTH)
+            edges = drawing.outlines(_labels_on_screen(plane, viewport), _OUTLINE_WIDTH)
             inner = edges[_OUTLINE_WIDTH:-_OUTLINE_WIDTH, _OUTLINE_WIDTH:-_OUTLINE_WIDTH]
             painter.drawImage(0, 0, drawing.labels_to_qimage(layer, inner))
         else:
-            picture = drawing.plane_to_qimage(layer, plane.values)
-            drawing.draw_layer(painter, frame, layer, plane, picture)
+            qimage = drawing.plane_to_qimage(layer, plane.values)
+            drawing.draw_layer(painter, viewport, layer, plane, qimage)
     for ruler in state_of(viewer).rulers:
         if _lies_in_plane(ruler, viewer, axes):
-            _draw_ruler(painter, frame, ruler, [axis - viewer.dims.ndim for axis in axes])
+            _draw_ruler(painter, viewport, ruler, [axis - viewer.dims.ndim for axis in axes])
     if scan_in_view(viewer.layers) is not None:
-        letters = drawing.side_letters(in_space, frame.directions)
+        letters = drawing.side_letters(spatial_axes, viewport.directions)
         drawing.draw_sides(painter, QRect(0, 0, PANE, PANE).adjusted(6, 2, -6, -2), letters)
     _draw_scale_bar(painter, zoom, layers.length_unit(image) or "pixels")
 
 
 def _field_of_view(viewer: Any, image: Image) -> float:
-    """What the canvas shows if it is zoomed in, and else all of the image."""
+    """Return the width of a view in world units: as the canvas if zoomed in, or else all."""
     sides = (np.ptp(image.extent.world, axis=0) + image.extent.step)[-3:]
     on_canvas = min(viewer.canvas.size) / viewer.scene.camera.zoom
     in_plane = [axis - viewer.dims.ndim for axis in viewer.dims.displayed]
@@ -136,53 +143,58 @@ def _field_of_view(viewer: Any, image: Image) -> float:
     return float(on_canvas if is_zoomed else sides.max())
 
 
-def _on_screen(plane: Plane, frame: Viewport) -> Array:
-    """The labels at each pixel of a view and of a rim, so that its edge gets no outline."""
+def _labels_on_screen(plane: Plane, viewport: Viewport) -> Array:
+    """Return the label at each pixel of a view, and of a margin around it.
+
+    The margin keeps the edge of the view from being drawn as an outline.
+    """
     pixels = np.arange(-_OUTLINE_WIDTH, PANE + _OUTLINE_WIDTH) + 0.5
-    places = frame.to_world(pixels, pixels)
+    world_positions = viewport.to_world(pixels, pixels)
     padded = np.pad(plane.values, 1)
-    rows, columns = (
-        np.clip(np.floor((place - corner) / step).astype(int) + 1, 0, length - 1)
-        for place, corner, step, length in zip(
-            places, plane.corner, plane.steps, padded.shape, strict=True
-        )
-    )
-    return np.asarray(padded[np.ix_(rows, columns)])
+    indices = []
+    for axis, world in enumerate(world_positions):
+        index = np.floor((world - plane.corner[axis]) / plane.steps[axis]).astype(int)
+        # Everything outside the slice falls on the padding of zeros.
+        indices.append(np.clip(index + 1, 0, padded.shape[axis] - 1))
+    return np.asarray(padded[np.ix_(*indices)])
 
 
 def _lies_in_plane(ruler: Ruler, viewer: Any, axes: tuple[int, ...]) -> bool:
-    """Whether it is shown, and wholly in the slice through the viewer's point along these axes."""
+    """Return whether a ruler is visible and lies in the slice along these axes."""
     layer = ruler.layer
-    first = viewer.dims.ndim - layer.ndim
-    if layer not in viewer.layers or not layer.visible or min(axes) < first:
+    first_axis = viewer.dims.ndim - layer.ndim
+    if layer not in viewer.layers or not layer.visible or min(axes) < first_axis:
         return False
-    # A line along a row also lies in a second plane, where its partner would be missing.
+    # All rulers are checked together. A ruler along a row also lies in a second plane, where it
+    # would be drawn without the other diameter.
     ends = np.concatenate([each.ends for each in state_of(viewer).rulers])
-    across = [axis for axis in range(layer.ndim) if axis + first not in axes]
+    slice_axes = [axis for axis in range(layer.ndim) if axis + first_axis not in axes]
     point = np.round(layer.world_to_data(viewer.dims.point))
-    return bool((np.round(ends)[:, across] == point[across]).all())
+    return bool((np.round(ends)[:, slice_axes] == point[slice_axes]).all())
 
 
-def _draw_ruler(painter: QPainter, frame: Viewport, ruler: Ruler, axes: list[int]) -> None:
-    """Draw the line, and its length beyond its second end but within the view."""
-    places = (np.take(ruler.layer.data_to_world(end), axes) for end in ruler.ends)
-    line = QLineF(*map(frame.to_screen, places))
+def _draw_ruler(painter: QPainter, viewport: Viewport, ruler: Ruler, axes: list[int]) -> None:
+    """Draw a ruler's line, and write its length beyond its second end, inside the view."""
+    world_positions = (np.take(ruler.layer.data_to_world(end), axes) for end in ruler.ends)
+    line = QLineF(*map(viewport.to_screen, world_positions))
     painter.save()
     painter.setRenderHint(QPainter.RenderHint.Antialiasing)
     painter.setPen(QPen(QColor(ruler.colour), _RULER_WIDTH))
     painter.drawLine(line)
     painter.restore()
     box = painter.fontMetrics().boundingRect(ruler.text).adjusted(-8, -4, 8, 4)
-    way = line.unitVector()
+    direction = line.unitVector()
     box.moveCenter(line.p2().toPoint())
-    box.translate(round(way.dx() * box.width() * 0.6), round(way.dy() * box.height() * 0.6))
+    box.translate(
+        round(direction.dx() * box.width() * 0.6), round(direction.dy() * box.height() * 0.6)
+    )
     box.moveLeft(min(max(box.left(), 0), PANE - box.width()))
     box.moveTop(min(max(box.top(), 0), PANE - box.height()))
     drawing.draw_text(painter, box, ruler.text, Qt.AlignmentFlag.AlignCenter, ruler.colour)
 
 
 def _draw_scale_bar(painter: QPainter, zoom: float, unit: str) -> None:
-    longest = _LONGEST_BAR * PANE / zoom
+    longest = _MAX_BAR_FRACTION * PANE / zoom
     decade = 10 ** math.floor(math.log10(longest))
     length = max(factor * decade for factor in (1, 2, 5) if factor * decade <= longest)
     bar = QRect(_MARGIN, PANE - _MARGIN, round(length * zoom), _BAR_HEIGHT)

@@ -1,4 +1,4 @@
-"""What all the views of one viewer share, and which of its images they show."""
+"""The state that all views of one viewer share, and which images the views show."""
 
 import weakref
 from collections.abc import Sequence
@@ -15,68 +15,71 @@ _states: "weakref.WeakKeyDictionary[Any, ViewingState]" = weakref.WeakKeyDiction
 
 
 class Ruler(NamedTuple):
-    """A line with its length, which the canvas shows for as long as it shows `layer`."""
+    """A measured line, which is visible for as long as `layer` is visible."""
 
     layer: Layer
+    # The two ends are in the layer's data coordinates.
     ends: Array
-    """The two ends, in the layer's indices."""
     text: str
     colour: str
 
 
 class ViewingState:
-    """Links the Orientation dock, the canvas and the side views, none of which knows the others."""
+    """Links the Orientation dock, the canvas and the side views, which do not know each other."""
 
     beside_changed = Signal()
+    # This signal gives the world position of the pointer in a view other than the canvas.
     pointed = Signal(tuple)
-    """The pointer is over this place of the viewer's world, in a view other than the canvas."""
+    # This signal gives the image whose window a drag has started to change.
     window_dragged = Signal(object)
-    """Carries the image whose window a drag has begun to change."""
 
     def __init__(self) -> None:
+        # This is the image that is shown side by side with the top image.
         self.beside: Image | None = None
-        """The image that is shown side by side with the top one."""
+        # These lines are also drawn in a saved snapshot.
         self.rulers: list[Ruler] = []
-        """The lines that a saved picture shows too."""
 
     def show_beside(self, image: Image | None) -> None:
-        """Give each view a twin that shows this image; None takes the twins away."""
+        """Show this image in a second view beside each view. None removes the second views."""
         if image is not self.beside:
             self.beside = image
             self.beside_changed.emit()
 
 
 def state_of(viewer: Any) -> ViewingState:
-    """The viewer's one state."""
+    """Return the viewer's state, and create it on first use."""
     if viewer not in _states:
         _states[viewer] = ViewingState()
     return _states[viewer]
 
 
 def is_opaque(layer: Layer) -> bool:
-    """Whether it is a visible image that hides what lies under it."""
+    """Return whether a layer is a visible image that hides the layers below it."""
     if not isinstance(layer, Image) or record_of(layer).is_overlay:
         return False
     return bool(layer.visible and layer.opacity == 1 and layer.blending != "additive")
 
 
-def top_image(stack: Sequence[Layer]) -> Image | None:
-    """The image that the eye sees: the top opaque one, or else the top one that is visible."""
-    images = [each for each in stack if isinstance(each, Image) and each.visible]
-    own = [each for each in images if not record_of(each).is_overlay]
-    candidates = list(filter(is_opaque, own)) or own
+def top_image(layer_list: Sequence[Layer]) -> Image | None:
+    """Return the topmost opaque image, or else the topmost visible image."""
+    images = [each for each in layer_list if isinstance(each, Image) and each.visible]
+    not_overlays = [each for each in images if not record_of(each).is_overlay]
+    candidates = list(filter(is_opaque, not_overlays)) or not_overlays
     return candidates[-1] if candidates else None
 
 
-def scan_in_view(stack: Sequence[Layer]) -> Image | None:
-    """The `top_image`, if it is a patient's scan."""
-    image = top_image(stack)
+def scan_in_view(layer_list: Sequence[Layer]) -> Image | None:
+    """Return the `top_image` if it is a medical scan, and None otherwise."""
+    image = top_image(layer_list)
     return image if image is not None and is_scan(image) else None
 
 
-def layers_drawn(stack: Sequence[Layer], beside: Image | None = None) -> list[Image | Labels]:
-    """What a view draws, from the bottom up. A twin leaves out the images that hide `beside`."""
-    drawn = [each for each in stack if isinstance(each, Image | Labels) and each.visible]
+def layers_drawn(layer_list: Sequence[Layer], beside: Image | None = None) -> list[Image | Labels]:
+    """Return the layers that a view draws, from the bottom up.
+
+    If `beside` is given, it comes first, and the images that would hide it are left out.
+    """
+    drawn = [each for each in layer_list if isinstance(each, Image | Labels) and each.visible]
     if beside not in drawn:
         return drawn
     above = drawn[drawn.index(beside) + 1 :]

@@ -28,19 +28,23 @@ AUTOMATIC = "Automatic"
 FULL_RANGE = "Full range"
 
 _HINT = "Or drag in any view with the right or the middle button."
-_LARGEST = 1e12
+# The fields accept any value up to this magnitude, which is in effect no limit.
+_MAX_VALUE = 1e12
 # The fields show the width to this many significant digits.
 _DIGITS = 3
 
 
 class WindowControls(QWidget):
-    """They act on the scan that was last selected or dragged on, or else on the one in view."""
+    """A list of presets, and fields for the width and the level.
+
+    They act on the scan that was last selected or dragged on, or else on the scan in view.
+    """
 
     def __init__(self, dock: DockWidget) -> None:
         super().__init__()
         self._viewer = dock.viewer
         self.image: Image | None = None
-        self._links = ExitStack()
+        self._connections = ExitStack()
         self.presets = QComboBox()
         self.presets.setPlaceholderText("Window")
         self.presets.textActivated.connect(self.apply_preset)
@@ -63,10 +67,10 @@ class WindowControls(QWidget):
 
     def follow_view(self) -> None:
         """Choose the image again, after the layers or their selection have changed."""
-        stack = self._viewer.layers
-        active = stack.selection.active
+        layer_list = self._viewer.layers
+        active = layer_list.selection.active
         is_selected = isinstance(active, Image) and active.visible and is_scan(active)
-        self._choose(active if is_selected and active in stack else scan_in_view(stack))
+        self._choose(active if is_selected and active in layer_list else scan_in_view(layer_list))
 
     def apply_preset(self, name: str) -> None:
         """Show the image with one of the listed windows."""
@@ -77,7 +81,7 @@ class WindowControls(QWidget):
 
     def _field(self) -> QDoubleSpinBox:
         field = QDoubleSpinBox()
-        field.setRange(-_LARGEST, _LARGEST)
+        field.setRange(-_MAX_VALUE, _MAX_VALUE)
         field.setButtonSymbols(QAbstractSpinBox.ButtonSymbols.NoButtons)
         field.setStyleSheet("padding: 1px 2px; min-width: 44px")
         field.setKeyboardTracking(False)
@@ -89,7 +93,7 @@ class WindowControls(QWidget):
         self.setEnabled(image is not None)
         if image is self.image:
             return
-        self._links.close()
+        self._connections.close()
         self.image = image
         self.presets.clear()
         if image is None:
@@ -101,7 +105,7 @@ class WindowControls(QWidget):
         self.width_field.setToolTip(f"Window width. {_HINT}")
         self.level_field.setToolTip(f"Window level. {_HINT}")
         image.events.contrast_limits.connect(self._show_window)
-        self._links.callback(image.events.contrast_limits.disconnect, self._show_window)
+        self._connections.callback(image.events.contrast_limits.disconnect, self._show_window)
         self._show_window()
 
     def _show_window(self) -> None:
@@ -128,6 +132,7 @@ class WindowControls(QWidget):
 
 
 def _preset(image: Image, name: str) -> Window | None:
+    """Return the window of a preset for this image, or None if the preset does not apply."""
     if name in CT_PRESETS:
         return CT_PRESETS[name]
     if name == FROM_FILE:

@@ -24,8 +24,9 @@ nav:
       - jobs/lesions.md
       - jobs/tumour.md
       - jobs/nuclei.md
+      - classes.md
       - jobs/cells.md
-      - jobs/teaching.md
+      - jobs/training.md
       - jobs/classifier.md
       - jobs/slide.md
   - Tools:
@@ -33,10 +34,8 @@ nav:
       - annotation.md
       - viewing.md
       - outline.md
-      - handing-on.md
       - refine.md
       - measure.md
-      - classes.md
       - evaluate.md
       - inspect.md
       - studies.md
@@ -46,18 +45,15 @@ nav:
       - methods/tissue.md
       - methods/lesions.md
       - methods/nuclei.md
-      - methods/training.md
       - methods/objects.md
       - methods/classifier.md
-      - methods/mixtures.md
-      - methods/fuzzy.md
-      - methods/regions.md
+      - methods/clustering.md
       - methods/superpixels.md
+      - papers.md
   - Look up:
       - metrics.md
       - files.md
       - dicom.md
-      - bids.md
       - qupath-imagej.md
       - geometry.md
       - large-images.md

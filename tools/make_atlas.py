@@ -101,7 +101,7 @@ def align(head, atlas, n_lattices):
     for _ in range(20):
         earlier, warp = warp, few.affine_step(warp.with_momentum(earlier, MOMENTUM), 0.35)
     for lattice, step in enumerate((23, 7, 3)[:n_lattices]):
-        earlier = warp = warp.finer() if lattice else warp
+        earlier = warp = warp.refined() if lattice else warp
         some = WarpObjective(every(head.near, step), atlas.class_maps, DENSITIES)
         for _ in range(12):
             earlier, warp = warp, warp.with_momentum(earlier, MOMENTUM)

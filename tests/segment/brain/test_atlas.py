@@ -60,10 +60,10 @@ def test_a_finer_warp_is_the_same_map():
     )
     points = ((PLACES - CENTRE) * STEP_MM).astype(np.float32)
     np.testing.assert_allclose(rest(points), PLACES, atol=1e-4)
-    np.testing.assert_allclose(warp.finer().finer()(points), warp(points), atol=1e-3)
+    np.testing.assert_allclose(warp.refined().refined()(points), warp(points), atol=1e-3)
 
 
-def test_an_overview_keeps_every_voxel_in_its_place():
+def test_a_downsampled_scan_keeps_every_voxel_in_its_place():
     affine = np.array([[0, -1, 0, 5], [0, 0, 0.6, 0], [3, 0, 0, -9], [0, 0, 0, 1]])
     ramp = np.tensordot([1.0, 2, 3], np.indices((9, 21, 31)), 1)
     downsampled = DownsampledScan.of(ramp, affine, None)
@@ -85,9 +85,9 @@ def test_the_field_is_made_of_legendre_polynomials():
     np.testing.assert_allclose(alignment._field_basis(PLACES), expected, atol=1e-4)
 
 
-def test_a_bell_is_a_student_t():
+def test_the_densities_are_those_of_a_student_t():
     edges = np.r_[-np.inf, np.arange(255) + 0.5, np.inf]
-    found = intensity_model._bells(np.array([200.0]), np.array([17.0]))[:, 0]
+    found = intensity_model._student_t_densities(np.array([200.0]), np.array([17.0]))[:, 0]
     np.testing.assert_allclose(found, np.diff(stats.t.cdf(edges, 5, 200, 17)), atol=1e-12)
 
 

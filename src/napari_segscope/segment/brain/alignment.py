@@ -1,4 +1,9 @@
-"""Moves the atlas onto a scan, by the likelihood of the scan's grey levels under it."""
+"""Registers the atlas to a scan, by maximising the likelihood of the scan's grey levels.
+
+An affine map is fitted first, and then an elastic warp. The intensity of each atlas class and the
+bias field are refitted on the way. The approach follows Ashburner and Friston (2005), and Puonti,
+Iglesias and Van Leemput (2016).
+"""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -30,151 +35,190 @@ from napari_segscope.segment.brain.voxels import (
 )
 from napari_segscope.segment.brain.warp import Warp, WarpObjective
 
-_DEPTHS_MM = (100, 85, 70, 55, 40, 20)
-"""Where the middle of the brain may lie below the top of what the scan shows."""
-_PITCHES = (-25, 0, 25)
-_N_RIVALS = 3
-_FEWEST_VOXELS = 300
+# The search for the pose starts with the brain's centre at each of these depths below the top of
+# what the scan shows.
+_START_DEPTHS_MM = (100, 85, 70, 55, 40, 20)
+# At each depth, the head is tilted forwards or backwards by each of these angles, in degrees.
+_START_PITCHES = (-25, 0, 25)
+# This many of the best starts are refined before one is chosen.
+_N_REFINED_STARTS = 3
+# No head is fitted to fewer voxels than this.
+_MIN_VOXELS = 300
+# The warp is fitted up to this far beyond the inside of the skull. The face and the neck would
+# mislead the fit.
 _REACH_MM = 14
-"""The warp is fitted this far beyond the inside of the skull. Faces and necks would mislead it."""
+# The intensities and the bias field are fitted on this many voxels.
 _EM_POINTS = 16_000
+# A thread works on this many planes at a time.
 _SLAB_PLANES = 16
+# These are the weights of the penalties on stretching and on bending the warp.
 _STIFFNESS = (1.5, 10.0)
-"""The prices of stretching and of bending."""
+# Each step of the warp starts by repeating this share of the previous step.
 _MOMENTUM = 0.7
-_BLURRED_STRIDE = 0.35
-_SHARP_STRIDE = 1.2
-"""A scan is sharper than the blurred atlas, under which whole steps would therefore overshoot."""
+# This scales the steps under the blurred atlas. A scan is sharper than the blurred atlas, so whole
+# steps would overshoot.
+_BLURRED_STEP_SIZE = 0.35
+# This scales the steps under the sharp atlas.
+_SHARP_STEP_SIZE = 1.2
+# Each stage has a finer lattice of control points. Its entry gives the number of voxels that are
+# used and the number of steps that are taken.
 _STAGES = ((20_000, 8), (60_000, 12), (200_000, 8))
-"""For each lattice of control points, how many voxels are used and how many steps are taken."""
 
+# The logarithm of the bias field is a polynomial of this degree.
 _FIELD_DEGREE = 4
+# Each row holds the degrees of one term of that polynomial along the three axes.
 _FIELD_TERMS = np.array(
     [t for t in np.ndindex(*[_FIELD_DEGREE + 1] * 3) if sum(t) <= _FIELD_DEGREE]
 )
+# These are the radii of an ellipsoid around the brain, in atlas voxels. Beyond the ellipsoid, the
+# field keeps the value that it has at the surface.
 _FIELD_RADII = np.array([38, 48, 42])
-"""In the atlas's steps. Beyond this ellipsoid the field stays as it is at its surface."""
 _TO_UNIT_BALL = np.column_stack([np.eye(3), -CENTRE]) / _FIELD_RADII[:, None]
+# This weighs the penalty on the field's higher terms. A freer field would explain away the darkness
+# of the cortex before the atlas is in place.
 _FIELD_STIFFNESS = 1.5e-3
-"""A freer field would explain away the darkness of the cortex before the atlas is in place."""
 
 f32 = np.float32
 
 
 @dataclass(frozen=True, eq=False)
 class Alignment:
-    """The atlas on an overview, with the brightness of each matter and the bias field."""
+    """The warp of the atlas onto a scan, with the scan's intensities and bias field."""
 
     warp: Warp
     intensities: IntensityModel
     field: Array
-    """The coefficients of the logarithm of the gain, a polynomial of the place in the atlas."""
+    """The coefficients of the logarithm of the gain, as a polynomial of atlas coordinates."""
 
     def gain(self, places: Array) -> Array:
-        """The bias field at these places."""
+        """Return the bias field at (N, 3) atlas coordinates."""
         return _gain(self.field, _field_basis(places))
 
     def levels(self, values: Array, places: Array) -> Array:
-        """The grey levels of an overview's values at these places, without the field."""
+        """Return the grey levels of downsampled values, corrected for the bias field."""
         return grey_levels(values / self.gain(places))
 
     def posteriors(self, voxels: Voxels, maps: ProbabilityMaps) -> Array:
-        """(N, matters): what some voxels are, given their places and their brightness."""
+        """Return the (N, atlas classes) probabilities of voxels, given position and intensity."""
         places = self.warp(voxels.points)
         levels = self.levels(voxels.values, places)
         return maps.posteriors(places, levels, self.intensities.densities)
 
-    def graded(self, voxels: Voxels) -> Voxels:
-        """The voxels with their grey levels for values."""
+    def with_grey_levels(self, voxels: Voxels) -> Voxels:
+        """Return the voxels with their corrected grey levels in place of their values."""
         levels = voxels.joined(lambda part: self.levels(part.values, self.warp(part.points)))
         return Voxels(voxels.points, levels)
 
 
 def align(downsampled: DownsampledScan, atlas: Atlas) -> Alignment | None:
-    """First the head's pose and size, then its shape. None if there is too little to go by."""
+    """Fit the head's pose and size, and then its shape.
+
+    Return None if the scan shows too few voxels of a head.
+    """
     warp = _best_pose(downsampled, atlas)
     if warp is None:
         return None
     near = near_skull(downsampled, warp, atlas, _REACH_MM)
-    if len(near) < _FEWEST_VOXELS:
+    if len(near) < _MIN_VOXELS:
         return None
-    few = downsampled.voxels(near[stratified_indices(len(near), _EM_POINTS)])
-    counts = _histograms(warp, _as_levels(few), atlas.class_maps)
+
+    em_sample = downsampled.voxels(near[stratified_indices(len(near), _EM_POINTS)])
+    counts = _histograms(warp, _as_levels(em_sample), atlas.class_maps)
     fit = Alignment(warp, IntensityModel.first(counts), np.zeros(len(_FIELD_TERMS)))
     for _ in range(6):
         progress.report("Finding the head", 0.8)
-        fit = _relearn(fit, few, atlas.blurred)
-        match = WarpObjective(fit.graded(few), atlas.blurred, fit.intensities.densities)
-        fit = replace(fit, warp=_affine_steps(fit.warp, match))
+        fit = _refit_intensities(fit, em_sample, atlas.blurred)
+        objective = WarpObjective(
+            fit.with_grey_levels(em_sample), atlas.blurred, fit.intensities.densities
+        )
+        fit = replace(fit, warp=_affine_steps(fit.warp, objective))
+
+    # This is the volume of the region that is fitted, in atlas voxels.
     volume = len(near) * downsampled.steps.prod() * abs(np.linalg.det(fit.warp.matrix[:, :3]))
     for stage, (count, _) in enumerate(_STAGES):
-        some = downsampled.voxels(near[stratified_indices(len(near), count)])
-        fit = replace(fit, warp=fit.warp.finer()) if stage else fit
-        fit = _bend(fit, some, few, volume / len(some), atlas, stage)
-    return _relearn(fit, few, atlas.class_maps)
+        sample = downsampled.voxels(near[stratified_indices(len(near), count)])
+        if stage > 0:
+            fit = replace(fit, warp=fit.warp.refined())
+        fit = _fit_elastic_stage(fit, sample, em_sample, volume / len(sample), atlas, stage)
+    return _refit_intensities(fit, em_sample, atlas.class_maps)
 
 
 def near_skull(downsampled: DownsampledScan, warp: Warp, atlas: Atlas, millimetres: float) -> Array:
-    """The flat indices of the voxels in the skull, or about this far from its inside."""
+    """Return the flat indices of the voxels within about this distance of the skull's inside."""
     width, height, depth = downsampled.values.shape
 
     def find(start: int, stop: int) -> Array:
-        # Judged for 2 x 2 x 2 voxels at a time, as the atlas's distances are no finer.
+        # Cubes of 2 x 2 x 2 voxels are judged as one, since the atlas's distances are no finer.
         middles = np.mgrid[start:stop:2, :height:2, :depth:2] + np.float32(0.5)
         places = warp(world_points(downsampled.affine, middles.reshape(3, -1)))
         is_near = atlas.is_near(places, millimetres).reshape(middles.shape[1:])
-        is_near = is_near.repeat(2, 2)[..., :depth].repeat(2, 1)[:, :height].repeat(2, 0)
+        is_near = is_near.repeat(2, axis=2)[..., :depth]
+        is_near = is_near.repeat(2, axis=1)[:, :height]
+        is_near = is_near.repeat(2, axis=0)
         return np.asarray(np.flatnonzero(is_near[: stop - start]) + start * height * depth)
 
     return np.concatenate(run_chunks(find, width, _SLAB_PLANES))
 
 
-def _bend(
-    fit: Alignment, some: Voxels, few: Voxels, weight: float, atlas: Atlas, stage: int
+def _fit_elastic_stage(
+    fit: Alignment, sample: Voxels, em_sample: Voxels, weight: float, atlas: Atlas, stage: int
 ) -> Alignment:
-    """Move the control points by `some` voxels of this `weight`, relearning on a `few`."""
+    """Run one stage of the elastic registration.
+
+    The control points are fitted to `sample`, in which each voxel stands for `weight` atlas voxels.
+    The intensities and the bias field are refitted to `em_sample`.
+    """
     _, n_steps = _STAGES[stage]
-    maps, stride = (atlas.class_maps, _SHARP_STRIDE) if stage else (atlas.blurred, _BLURRED_STRIDE)
-    earlier = fit.warp
+    maps = atlas.class_maps if stage > 0 else atlas.blurred
+    step_size = _SHARP_STEP_SIZE if stage > 0 else _BLURRED_STEP_SIZE
+    previous = fit.warp
     for step in range(n_steps):
         progress.report("Fitting the atlas", (stage + step / n_steps) / len(_STAGES))
         if step % 2 == 0:
-            fit = _relearn(fit, few, atlas.class_maps)
-        earlier, fit = fit.warp, replace(fit, warp=fit.warp.with_momentum(earlier, _MOMENTUM))
+            fit = _refit_intensities(fit, em_sample, atlas.class_maps)
+        extrapolated = fit.warp.with_momentum(previous, _MOMENTUM)
+        previous = fit.warp
+        fit = replace(fit, warp=extrapolated)
         if step % 4 == 0:
-            graded = fit.graded(some)
-        match = WarpObjective(graded, maps, fit.intensities.densities)
-        fit = replace(fit, warp=match.elastic_step(fit.warp, weight, _STIFFNESS, stride))
+            corrected = fit.with_grey_levels(sample)
+        objective = WarpObjective(corrected, maps, fit.intensities.densities)
+        fit = replace(fit, warp=objective.elastic_step(fit.warp, weight, _STIFFNESS, step_size))
     return fit
 
 
 def _best_pose(downsampled: DownsampledScan, atlas: Atlas) -> Warp | None:
-    """An affine map. Each matter is a free histogram here, so this needs no model of brightness."""
+    """Return the best affine map from several starts, or None if there are too few voxels.
+
+    Each atlas class has a free histogram here, so the search needs no model of the intensities.
+    """
     progress.report("Finding the head")
     top = _top_of_head(downsampled)
     maps = atlas.blurred
     voxels = _as_levels(downsampled.drawn(40_000))
+    # Only a ball of 125 mm, centred 70 mm below the crown, is used. That leaves out the neck.
     voxels = voxels[np.linalg.norm(voxels.points - top + [0, 0, 70], axis=1) < 125]
-    if len(voxels) < _FEWEST_VOXELS:
+    if len(voxels) < _MIN_VOXELS:
         return None
-    few = voxels.subsample(4000)
+    sample = voxels.subsample(4000)
 
-    def merit(warp: Warp) -> float:
-        densities = free_densities(_histograms(warp, few, maps))
-        return float(np.log(maps.match(warp(few.points), few.values, densities)[0]).sum())
+    def log_likelihood(warp: Warp) -> float:
+        densities = free_densities(_histograms(warp, sample, maps))
+        return float(np.log(maps.match(warp(sample.points), sample.values, densities)[0]).sum())
 
     def best(warps: list[Warp], count: int) -> list[Warp]:
-        return [warps[index] for index in np.argsort(run_each(merit, warps))[-count:]]
+        return [warps[index] for index in np.argsort(run_each(log_likelihood, warps))[-count:]]
 
     starts = [
-        Warp.rigid(top - [0, 0, depth], _nodded(pitch))
-        for depth, pitch in product(_DEPTHS_MM, _PITCHES)
+        Warp.rigid(top - [0, 0, depth], _pitch_matrix(pitch))
+        for depth, pitch in product(_START_DEPTHS_MM, _START_PITCHES)
     ]
-    [winner] = best(run_each(partial(_settle, few, maps), best(starts, _N_RIVALS)), 1)
-    return _settle(voxels.subsample(12_000), maps, winner)
+    refined = run_each(partial(_refine_pose, sample, maps), best(starts, _N_REFINED_STARTS))
+    [winner] = best(refined, 1)
+    return _refine_pose(voxels.subsample(12_000), maps, winner)
 
 
-def _nodded(degrees: float) -> Array:
+def _pitch_matrix(degrees: float) -> Array:
+    """Return the rotation about the left-right axis."""
     cosine = np.cos(np.radians(degrees))
     sine = np.sin(np.radians(degrees))
     return np.array([[1, 0, 0], [0, cosine, -sine], [0, sine, cosine]])
@@ -185,77 +229,88 @@ def _as_levels(voxels: Voxels) -> Voxels:
 
 
 def _top_of_head(downsampled: DownsampledScan) -> Array:
-    """The point in the world at the height of the crown, above the middle of the cranium."""
+    """Return the world point at the height of the crown, above the middle of the cranium."""
     voxels = downsampled.drawn(50_000)
     values = np.minimum(voxels.values, 1)
     world = voxels.points[values >= threshold_otsu(values) / 2]
     height = np.quantile(world[:, 2], 0.997)
-    return np.array([*np.median(world[world[:, 2] > height - 90, :2], axis=0), height])
+    cranium = world[world[:, 2] > height - 90]
+    x, y = np.median(cranium[:, :2], axis=0)
+    return np.array([x, y, height])
 
 
-def _settle(graded: Voxels, maps: ProbabilityMaps, warp: Warp) -> Warp:
+def _refine_pose(voxels: Voxels, maps: ProbabilityMaps, warp: Warp) -> Warp:
+    """Alternate between estimating free histograms and improving the affine map."""
     for _ in range(4):
-        densities = free_densities(_histograms(warp, graded, maps))
-        warp = _affine_steps(warp, WarpObjective(graded, maps, densities))
+        densities = free_densities(_histograms(warp, voxels, maps))
+        warp = _affine_steps(warp, WarpObjective(voxels, maps, densities))
     return warp
 
 
-def _affine_steps(warp: Warp, match: WarpObjective) -> Warp:
-    earlier = warp
+def _affine_steps(warp: Warp, objective: WarpObjective) -> Warp:
+    """Take four steps with momentum on the affine part of the warp."""
+    previous = warp
     for _ in range(4):
-        earlier, warp = (
-            warp,
-            match.affine_step(warp.with_momentum(earlier, _MOMENTUM), _BLURRED_STRIDE),
-        )
+        extrapolated = warp.with_momentum(previous, _MOMENTUM)
+        previous = warp
+        warp = objective.affine_step(extrapolated, _BLURRED_STEP_SIZE)
     return warp
 
 
-def _histograms(warp: Warp, graded: Voxels, maps: ProbabilityMaps) -> Array:
-    """Each matter's histogram, unmixed by two passes of expectation-maximisation."""
+def _histograms(warp: Warp, voxels: Voxels, maps: ProbabilityMaps) -> Array:
+    """Return each atlas class's histogram, after two passes of expectation-maximisation."""
 
     def begin(part: Voxels) -> tuple[Array, Array, Array]:
         priors = maps.at(warp(part.points))
         return tally(part.values, priors), part.values, priors
 
     def count(densities: Array, part: tuple[Array, Array, Array]) -> Array:
-        return tally(part[1], part[2], densities)
+        _, levels, priors = part
+        return tally(levels, priors, densities)
 
-    parts = graded.map(begin)
+    parts = voxels.map(begin)
     counts: Array = np.sum([first for first, *_ in parts], axis=0)
     for _ in range(2):
         counts = np.sum(run_each(partial(count, free_densities(counts)), parts), axis=0)
     return counts
 
 
-def _relearn(fit: Alignment, voxels: Voxels, maps: ProbabilityMaps) -> Alignment:
-    """A pass of expectation-maximisation on the brightness of the matters, and on the field."""
+def _refit_intensities(fit: Alignment, voxels: Voxels, maps: ProbabilityMaps) -> Alignment:
+    """Run one pass of expectation-maximisation on the intensities and the bias field."""
     densities = fit.intensities.densities
 
     def expect(part: Voxels) -> tuple[Array, Array, Array, Array]:
         places = fit.warp(part.points)
         basis = _field_basis(places)
         values = part.values / _gain(fit.field, basis)
-        shares = maps.posteriors(places, levels := grey_levels(values), densities)
-        return tally(levels, shares), basis, values, shares[:, PARENCHYMA].T.copy()
+        levels = grey_levels(values)
+        posteriors = maps.posteriors(places, levels, densities)
+        return tally(levels, posteriors), basis, values, posteriors[:, PARENCHYMA].T.copy()
 
     parts = voxels.map(expect)
-    look = fit.intensities.refit(np.sum([counts for counts, *_ in parts], axis=0))
-    means, spreads = (e[PARENCHYMA, None].astype(np.float32) for e in (look.means, look.spreads))
+    intensities = fit.intensities.refit(np.sum([counts for counts, *_ in parts], axis=0))
+    means = intensities.means[PARENCHYMA, None].astype(np.float32)
+    spreads = intensities.spreads[PARENCHYMA, None].astype(np.float32)
 
     def moments(part: tuple[Array, Array, Array, Array]) -> tuple[Array, Array]:
-        """For a Gauss-Newton step on the gain. Each voxel counts by its matters' precision."""
-        _, basis, values, shares = part
-        errors = values * (N_LEVELS - 1) - means
-        weights = shares * means / (spreads**2 + errors**2 / 4)
-        pull = np.einsum("tn,n->t", basis, (weights * errors).sum(axis=0))
-        return pull, gram(basis * np.sqrt((weights * means).sum(axis=0)))
+        """Return the gradient and the curvature for a Gauss-Newton step on the field.
 
-    pull, curvature = (np.sum(e, axis=0) for e in zip(*run_each(moments, parts), strict=True))
+        Each voxel is weighted by the precision of its atlas classes.
+        """
+        _, basis, values, posteriors = part
+        errors = values * (N_LEVELS - 1) - means
+        weights = posteriors * means / (spreads**2 + errors**2 / 4)
+        gradient = np.einsum("tn,n->t", basis, (weights * errors).sum(axis=0))
+        return gradient, gram(basis * np.sqrt((weights * means).sum(axis=0)))
+
+    gradients, curvatures = zip(*run_each(moments, parts), strict=True)
+    gradient = np.sum(gradients, axis=0)
+    curvature = np.sum(curvatures, axis=0)
     ridge = _FIELD_STIFFNESS * curvature[0, 0] * _FIELD_TERMS.sum(axis=1) ** 2 + 1e-6
-    field = fit.field + np.linalg.solve(curvature + np.diag(ridge), pull - ridge * fit.field)
-    # The mean gain belongs to the matters.
+    field = fit.field + np.linalg.solve(curvature + np.diag(ridge), gradient - ridge * fit.field)
+    # The mean gain is removed from the field, since the class means account for it.
     field[0] -= field @ curvature[0] / (curvature[0, 0] + 1e-6)
-    return Alignment(fit.warp, look, field)
+    return Alignment(fit.warp, intensities, field)
 
 
 def _gain(field: Array, basis: Array) -> Array:
@@ -263,32 +318,39 @@ def _gain(field: Array, basis: Array) -> Array:
 
 
 def _field_basis(places: Array) -> Array:
-    """(terms, N) float32."""
+    """Return the (terms, N) float32 values of the field's terms at atlas coordinates."""
     basis = np.empty((len(_FIELD_TERMS), len(places)), f32)
-    lines = np.ones((3, _FIELD_DEGREE + 1, len(places)), f32)
-    _legendre(transform_points(places, _TO_UNIT_BALL), _FIELD_TERMS, lines, basis)
+    polynomials = np.ones((3, _FIELD_DEGREE + 1, len(places)), f32)
+    _legendre(transform_points(places, _TO_UNIT_BALL), _FIELD_TERMS, polynomials, basis)
     return basis
 
 
 @kernel
-def _legendre(arms: Array, terms: Array, lines: Array, basis: Array) -> None:
-    """Products of Legendre polynomials, at (N, 3) points that are held to the unit ball."""
-    for n in range(len(arms)):
-        square = arms[n, 0] * arms[n, 0] + arms[n, 1] * arms[n, 1] + arms[n, 2] * arms[n, 2]
+def _legendre(points: Array, terms: Array, polynomials: Array, basis: Array) -> None:
+    """Fill `basis` with products of Legendre polynomials at (N, 3) points.
+
+    A point outside the unit ball is moved onto its surface. `polynomials` is scratch space for the
+    polynomials along each axis, and must start as ones.
+    """
+    for n in range(len(points)):
+        square = (
+            points[n, 0] * points[n, 0] + points[n, 1] * points[n, 1] + points[n, 2] * points[n, 2]
+        )
         gain = f32(1) / np.sqrt(square) if square > 1 else f32(1)
         for axis in range(3):
-            lines[axis, 1, n] = gain * arms[n, axis]
+            polynomials[axis, 1, n] = gain * points[n, axis]
     for axis in range(3):
-        for k in range(2, lines.shape[1]):
+        # This is Bonnet's recursion.
+        for k in range(2, polynomials.shape[1]):
             rise = f32(2 - 1 / k)
             fall = f32(1 - 1 / k)
-            for n in range(len(arms)):
-                last = lines[axis, k - 1, n]
-                before = lines[axis, k - 2, n]
-                lines[axis, k, n] = rise * lines[axis, 1, n] * last - fall * before
+            for n in range(len(points)):
+                last = polynomials[axis, k - 1, n]
+                before = polynomials[axis, k - 2, n]
+                polynomials[axis, k, n] = rise * polynomials[axis, 1, n] * last - fall * before
     for term in range(len(terms)):
         i = terms[term, 0]
         j = terms[term, 1]
         k = terms[term, 2]
-        for n in range(len(arms)):
-            basis[term, n] = lines[0, i, n] * lines[1, j, n] * lines[2, k, n]
+        for n in range(len(points)):
+            basis[term, n] = polynomials[0, i, n] * polynomials[1, j, n] * polynomials[2, k, n]

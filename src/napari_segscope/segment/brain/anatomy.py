@@ -1,5 +1,6 @@
-"""What the atlas tells apart: its classes of brightness, and the structures within them."""
+"""The classes of the atlas, the tissues that they make up, and the structures within them."""
 
+from bisect import bisect_right
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -7,7 +8,10 @@ from napari_segscope.core.kinds import LabelClass
 
 
 class AtlasClass(IntEnum):
-    """Each has one distribution of brightness in a scan. Those from `CSF` on are in the skull."""
+    """A kind of material that has one distribution of intensity in a scan.
+
+    The classes from `CSF` on lie inside the skull.
+    """
 
     AIR = 0
     BONE = 1
@@ -27,6 +31,7 @@ class AtlasClass(IntEnum):
     WHITE = 15
 
 
+# These slices select groups of atlas classes. The first two lie outside and inside the skull.
 OUTSIDE = slice(AtlasClass.AIR, AtlasClass.CSF)
 INSIDE = slice(AtlasClass.CSF, None)
 FLUID = slice(AtlasClass.CSF, AtlasClass.CORTEX)
@@ -35,8 +40,10 @@ GREY = slice(AtlasClass.CORTEX, AtlasClass.BRAINSTEM)
 WHITE = slice(AtlasClass.BRAINSTEM, None)
 NUCLEI = slice(AtlasClass.CAUDATE, AtlasClass.BRAINSTEM)
 
-TISSUE_OF_CLASS = tuple((each >= GREY.start) + (each >= WHITE.start) for each in AtlasClass)[INSIDE]
-"""For each matter inside the skull, its index among `TISSUES`."""
+# This gives the index among `TISSUES` of each atlas class inside the skull.
+TISSUE_OF_CLASS = tuple(
+    bisect_right([GREY.start, WHITE.start], each) for each in tuple(AtlasClass)[INSIDE]
+)
 
 TISSUES = (
     LabelClass("CSF", (70, 130, 220)),
@@ -45,18 +52,18 @@ TISSUES = (
 )
 
 _BRAIN_COLOUR = (240, 150, 150)
+# These are measured in a scan that cannot tell grey from white matter.
 COARSE_TISSUES = (
     LabelClass("CSF outside ventricles", (70, 130, 220)),
     LabelClass("Ventricles", (120, 18, 134)),
     LabelClass("Brain tissue", _BRAIN_COLOUR),
 )
-"""What can still be measured in a scan that cannot part grey from white matter."""
 MERGED_TISSUES_NOTE = "Grey and white matter look alike in this scan, so they are measured as one."
 
+# This structure stands for all grey and white matter in such a scan.
 MERGED_BRAIN = LabelClass("Brain-Tissue", _BRAIN_COLOUR)
-"""The structure that stands for all grey and white matter in such a scan."""
+# FreeSurfer has no such structure, and does not use this id.
 MERGED_BRAIN_ID = 90
-"""FreeSurfer has no such structure, and does not use this id."""
 
 
 class Structure(NamedTuple):
@@ -67,7 +74,7 @@ class Structure(NamedTuple):
     colour: tuple[int, int, int]
     left: int
     right: int
-    """The same as `left` for what lies on the midline."""
+    """The id on the right. A structure on the midline has the same id for both sides."""
 
 
 STRUCTURES = (
@@ -91,23 +98,27 @@ STRUCTURES = (
     Structure("Cerebellum-White-Matter", AtlasClass.WHITE, (220, 248, 164), 7, 46),
 )
 
+# This gives the atlas class of each map in the atlas. There is one map for each class outside the
+# skull, and then one for each structure.
 CLASS_OF_MAP = (*tuple(AtlasClass)[OUTSIDE], *(each.atlas_class for each in STRUCTURES))
-"""The atlas has a map for each matter outside the skull, and then one for each structure."""
 
 
-_UNPARTED = Structure(
+_MERGED_STRUCTURE = Structure(
     MERGED_BRAIN.name, AtlasClass.CORTEX, _BRAIN_COLOUR, MERGED_BRAIN_ID, MERGED_BRAIN_ID
 )
+# This gives what each of `STRUCTURES` counts as in a scan that cannot tell grey from white matter.
 COARSE_STRUCTURES = tuple(
-    each if each.atlas_class < AtlasClass.CORTEX else _UNPARTED for each in STRUCTURES
+    each if each.atlas_class < AtlasClass.CORTEX else _MERGED_STRUCTURE for each in STRUCTURES
 )
-"""What each of `STRUCTURES` counts as in a scan that cannot part grey from white matter."""
 
 
 def structure_classes(structures: tuple[Structure, ...] = STRUCTURES) -> dict[int, LabelClass]:
-    """Every structure's name and colour, by rising id."""
+    """Return the name and colour of every structure, in the order of their ids."""
     classes: dict[int, LabelClass] = {}
     for name, _, colour, left, right in structures:
-        sides = {left: ""} if left == right else {left: "Left-", right: "Right-"}
-        classes |= {label: LabelClass(side + name, colour) for label, side in sides.items()}
+        if left == right:
+            classes[left] = LabelClass(name, colour)
+        else:
+            classes[left] = LabelClass(f"Left-{name}", colour)
+            classes[right] = LabelClass(f"Right-{name}", colour)
     return dict(sorted(classes.items()))

@@ -1,6 +1,8 @@
 """The probabilistic head atlas, which `tools/make_atlas.py` builds.
 
-Its axes run to the right, anterior and superior. A place in it is an index, in steps of 2 mm.
+The atlas's axes run to the right, anterior and superior. Throughout this package, `places` are
+atlas coordinates: fractional indices into the atlas's grid of 2 mm voxels. `points` are world
+coordinates: millimetres in the patient.
 """
 
 from dataclasses import dataclass
@@ -17,13 +19,13 @@ from napari_segscope.segment.brain.anatomy import CLASS_OF_MAP, INSIDE, PARENCHY
 
 STEP_MM = 2.0
 SHAPE = (96, 124, 112)
+# This is the middle of the brain. The atlas is its own mirror image about this x.
 CENTRE = np.array([47.5, 58.0, 62.0])
-"""The middle of the brain. The atlas is its own mirror image about this x."""
+# This stored byte stands for a probability of 1.
 PROBABILITY_SCALE = 255
-"""The byte that stands for a probability of 1."""
 
+# The coarse maps are blurred by a Gaussian of this many atlas voxels.
 _BLUR = 1.2
-"""In steps: that of the maps at 4 mm."""
 # This is added to every prior, in stored bytes, since twenty heads do not show all that a head can
 # be.
 _PRIOR_FLOOR = 0.3
@@ -34,33 +36,35 @@ u64 = np.uint64
 
 @dataclass(frozen=True, eq=False)
 class ProbabilityMaps:
-    """Probabilities on the atlas's grid, or on a coarser one. Beyond it, its sides continue.
+    """K probability maps on the atlas's grid, or on a coarser one.
 
-    They are read at (N, 3) float32 places, and interpolated linearly. `densities` is
-    (levels, K) float32: the chance of each of the uint8 `levels` under each map.
+    The maps are read at (N, 3) float32 places by linear interpolation. Beyond the grid, the values
+    at its sides continue. In the methods, `levels` has the uint8 grey level at each place, and the
+    (levels, K) float32 `densities` give the probability of each grey level under each map.
     """
 
     values: Array
-    """(X, Y, Z, K) uint8."""
+    """The (X, Y, Z, K) uint8 maps."""
     stride: int = 1
+    """The side of a voxel of these maps, in atlas voxels."""
 
     def at(self, places: Array) -> Array:
-        """(N, K) float32: the probabilities."""
-        even = np.ones((1, self.values.shape[-1]), f32)
-        return self.joint(places, np.zeros(len(places), np.uint8), even)
+        """Return the (N, K) float32 prior probabilities."""
+        uniform = np.ones((1, self.values.shape[-1]), f32)
+        return self.joint(places, np.zeros(len(places), np.uint8), uniform)
 
     def joint(self, places: Array, levels: Array, densities: Array) -> Array:
-        """(N, K) float32: the chance of each map at a point, together with its grey level."""
+        """Return the (N, K) float32 joint probabilities of each map and the grey level."""
         return self._read(places, levels, densities, 0)[0]
 
     def posteriors(self, places: Array, levels: Array, densities: Array) -> Array:
-        """(N, K) float32: the chance of each map at a point, given its grey level."""
-        joint, chances, _ = self._read(places, levels, densities, 0)
-        joint /= chances[:, None] + f32(1e-30)
+        """Return the (N, K) float32 probabilities of each map, given the grey level."""
+        joint, likelihoods, _ = self._read(places, levels, densities, 0)
+        joint /= likelihoods[:, None] + f32(1e-30)
         return joint
 
     def match(self, places: Array, levels: Array, densities: Array) -> tuple[Array, Array]:
-        """How likely each point's grey level is at its place, and the slope of its logarithm."""
+        """Return the likelihood of each grey level, and the (N, 3) gradient of its logarithm."""
         return self._read(places, levels, densities, _PRIOR_FLOOR)[1:]
 
     def _read(
@@ -68,10 +72,22 @@ class ProbabilityMaps:
     ) -> tuple[Array, Array, Array]:
         count = len(places)
         n_maps = self.values.shape[-1]
-        found = np.empty((count, n_maps), f32), np.empty(count, f32), np.empty((count, 3), f32)
-        grid = self.values.reshape(-1), self.values.shape, f32(1 / self.stride), f32(floor)
-        _read(*grid, places, levels, np.ascontiguousarray(densities), *found)
-        return found
+        joint = np.empty((count, n_maps), f32)
+        likelihoods = np.empty(count, f32)
+        gradients = np.empty((count, 3), f32)
+        _interpolate_maps(
+            self.values.reshape(-1),
+            self.values.shape,
+            f32(1 / self.stride),
+            f32(floor),
+            places,
+            levels,
+            np.ascontiguousarray(densities),
+            joint,
+            likelihoods,
+            gradients,
+        )
+        return joint, likelihoods, gradients
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +95,10 @@ class Atlas:
     """How often each place holds each structure, or each matter around the brain."""
 
     maps: Array
-    """(maps, X, Y, Z) uint8, in the order of `CLASS_OF_MAP`. They add up to `PROBABILITY_SCALE`."""
+    """The (maps, X, Y, Z) uint8 maps in the order of `CLASS_OF_MAP`.
+
+    They add up to `PROBABILITY_SCALE`.
+    """
 
     @cached_property
     def class_maps(self) -> ProbabilityMaps:
@@ -91,9 +110,10 @@ class Atlas:
 
     @cached_property
     def blurred(self) -> ProbabilityMaps:
-        """The matters at 4 mm, which draw in a head from further off."""
+        """The class maps at 4 mm, under which registration converges from further away."""
         values = self.class_maps.values
-        for length in SHAPE:  # each round takes the first axis, and makes it the last in space
+        # Each round blurs and halves the first axis, and then makes it the last spatial axis.
+        for length in SHAPE:
             weights = ndimage.gaussian_filter1d(np.eye(length, dtype=f32), _BLUR, 0, truncate=3)
             halved = csr_array(weights[::2]) @ values.reshape(length, -1)
             values = np.moveaxis(halved.reshape(-1, *values.shape[1:]), 0, 2)
@@ -101,7 +121,7 @@ class Atlas:
 
     @cached_property
     def brain(self) -> Array:
-        """(N, 3): places 4 mm apart that fill the brain."""
+        """The (N, 3) places, 4 mm apart, that fill the brain."""
         is_brain = self.blurred.values[..., PARENCHYMA].sum(axis=-1) > PROBABILITY_SCALE / 2
         return np.argwhere(is_brain) * self.blurred.stride
 
@@ -114,7 +134,7 @@ class Atlas:
 
     @cached_property
     def distance(self) -> ProbabilityMaps:
-        """One map of the millimetres to the inside of the skull, so `at` gives them over 255."""
+        """One map that stores the distance to the inside of the skull, in millimetres."""
         inside = self.blurred.values[..., INSIDE].sum(axis=-1) > PROBABILITY_SCALE / 2
         millimetres = ndimage.distance_transform_edt(~inside, STEP_MM * self.blurred.stride)
         return ProbabilityMaps(
@@ -122,13 +142,13 @@ class Atlas:
         )
 
     def is_near(self, places: Array, millimetres: float) -> Array:
-        """Which places lie in the skull, or within this distance of its inside."""
+        """Return which places lie in the skull, or within this distance of its inside."""
         return np.asarray(self.distance.at(places)[:, 0] * PROBABILITY_SCALE <= millimetres)
 
 
 @cache
 def head_atlas() -> Atlas:
-    """The atlas that ships with the package. Its file holds the left half."""
+    """Return the atlas that ships with the package. Its file holds only the left half."""
     with (files(__package__) / "head_atlas.npz").open("rb") as file:
         left = np.load(file)["left"]
     return Atlas(np.concatenate([left, left[:, ::-1]], axis=1))
@@ -136,39 +156,48 @@ def head_atlas() -> Atlas:
 
 @kernel
 def cell_and_fraction(place: np.float32, length: int) -> tuple[int, np.float32]:
-    """The index before a place on an axis, and the share of the way from there to the next."""
+    """Return the index before a coordinate, and the fraction of the way to the next index.
+
+    The coordinate is first clamped to an axis of this length.
+    """
     last = f32(length) - f32(1.00002)
-    held = place if place > 0 else f32(0)
-    held = held if held < last else last
-    return int(held), held - f32(int(held))
+    clamped = place if place > 0 else f32(0)
+    clamped = clamped if clamped < last else last
+    return int(clamped), clamped - f32(int(clamped))
 
 
 @kernel
-def _read(
+def _interpolate_maps(
     maps: Array,
     shape: tuple[int, ...],
-    gain: np.float32,
+    scale: np.float32,
     floor: np.float32,
     places: Array,
     levels: Array,
     densities: Array,
     joint: Array,
-    chances: Array,
-    slopes: Array,
+    likelihoods: Array,
+    gradients: Array,
 ) -> None:
+    """Fill `joint`, the likelihoods and their log-gradients, by trilinear interpolation.
+
+    `maps` is the flattened (X, Y, Z, K) array. `scale` turns places into indices of that array, and
+    `floor` is added to every prior.
+    """
     width, height, depth, n_maps = shape
     step = u64(n_maps)
     row = u64(n_maps * depth)
     plane = u64(n_maps * depth * height)
     for n in range(len(places)):
-        x, u = cell_and_fraction(places[n, 0] * gain, width)
-        y, v = cell_and_fraction(places[n, 1] * gain, height)
-        z, w = cell_and_fraction(places[n, 2] * gain, depth)
+        x, u = cell_and_fraction(places[n, 0] * scale, width)
+        y, v = cell_and_fraction(places[n, 1] * scale, height)
+        z, w = cell_and_fraction(places[n, 2] * scale, depth)
         first = u64(((x * height + y) * depth + z) * n_maps)
         level = levels[n]
-        chance = along_x = along_y = along_z = f32(0)
+        likelihood = along_x = along_y = along_z = f32(0)
         for k in range(step):
-            # The cell's four edges along z: the value on each, and its rise.
+            # The cell has four edges along z. `a` to `d` are the values on those edges, and each
+            # `rise` is the change from one end of an edge to the other.
             at = first + k
             a = f32(maps[at])
             b = f32(maps[at + row])
@@ -188,13 +217,14 @@ def _read(
             rise_near = rise_a + v * (rise_b - rise_a)
             rise_far = rise_c + v * (rise_d - rise_c)
             density = densities[level, k] * f32(1 / PROBABILITY_SCALE)
-            joint[n, k] = both = density * (near + u * (far - near) + floor)
-            chance += both
+            probability = density * (near + u * (far - near) + floor)
+            joint[n, k] = probability
+            likelihood += probability
             along_x += density * (far - near)
             along_y += density * (b - a + u * (d - c - b + a))
             along_z += density * (rise_near + u * (rise_far - rise_near))
-        chances[n] = chance
-        factor = gain / chance
-        slopes[n, 0] = factor * along_x
-        slopes[n, 1] = factor * along_y
-        slopes[n, 2] = factor * along_z
+        likelihoods[n] = likelihood
+        factor = scale / likelihood
+        gradients[n, 0] = factor * along_x
+        gradients[n, 1] = factor * along_y
+        gradients[n, 2] = factor * along_z

@@ -10,60 +10,68 @@ from napari_segscope.core.grid import Box, box_shape
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.prepared_image import PreparedImage
 
+# Each term of the polynomial needs at least this many sampled voxels.
 _POINTS_PER_TERM = 150
-_LEAST_GAIN = 0.2
-_MOST_PRODUCTS = 200_000
+# The gain is clipped to this, so that dividing by it is safe.
+_MIN_GAIN = 0.2
+# BLAS does a matrix product with up to this many multiplications on one thread.
+_MAX_PRODUCTS = 200_000
 
 
 @dataclass(frozen=True)
 class BiasField:
-    """The gain less 1, here called the excess, in Legendre polynomials over the mask's box."""
+    """The gain minus 1, here called the excess, as Legendre polynomials over the mask's box."""
 
     axes: tuple[Array, ...]
-    """For frame, z, y and x, the (length, degree + 1) polynomials at each index."""
+    """For the frame, z, y and x, the (length, degree + 1) polynomials at each index."""
     terms: Array
-    """(4, T): each term's degree along each axis. The first term is the constant."""
+    """The (4, T) degrees of each term along each axis. The first term is the constant."""
     pedestal: Array
-    """(channels, 1): how far below the picture's 0 lies the true zero, which no gain moves."""
+    """The (channels, 1) distance from the prepared image's 0 down to the true zero of the signal.
+
+    A gain scales values about the true zero.
+    """
     coefficients: Array
-    """(channels, T)."""
+    """The (channels, T) coefficients of the terms."""
 
     @classmethod
     def flat(cls, prepared: PreparedImage, degree: int, n_points: int) -> Self:
-        """No field yet, with as many terms up to `degree` as `n_points` can determine."""
+        """Return a field of gain 1, with as many terms up to `degree` as `n_points` determine."""
         highest = np.minimum(np.array(box_shape(prepared.box)) // 4, degree)
         if prepared.grid.is_series:
             highest[0] = 0
         terms = np.indices(highest + 1).reshape(4, -1)
         while degree and (terms.sum(axis=0) <= degree).sum() * _POINTS_PER_TERM > n_points:
             degree -= 1
-        axes = tuple(
-            legvander(np.interp(np.arange(length), (side.start - 1, side.stop), (-1, 1)), most)
-            for length, side, most in zip(
-                prepared.grid.folded_shape, prepared.box, highest, strict=True
-            )
-        )
+        axes = []
+        lengths = prepared.grid.folded_shape
+        for length, side, axis_degree in zip(lengths, prepared.box, highest, strict=True):
+            coordinates = np.interp(np.arange(length), (side.start - 1, side.stop), (-1, 1))
+            axes.append(legvander(coordinates, axis_degree))
         terms = terms[:, terms.sum(axis=0) <= degree]
         # An image with negative values has lost its zero; its darkest value stands in.
         pedestal = np.maximum(prepared.low / prepared.span, 0)[:, None]
-        return cls(axes, terms, pedestal, np.zeros((prepared.n_channels, terms.shape[1])))
+        return cls(tuple(axes), terms, pedestal, np.zeros((prepared.n_channels, terms.shape[1])))
 
     @property
-    def is_solid(self) -> bool:
-        """Whether it varies along three axes. Anatomy averages out over those, not over a slice."""
+    def is_3d(self) -> bool:
+        """Whether the field varies along three axes.
+
+        Anatomy averages out over a volume, but a field can follow the anatomy of one slice.
+        """
         return bool(self.terms.any(axis=1).sum() > 2)
 
     @property
     def stiffness(self) -> Array:
-        """(T,): how strongly each term is held to 0, as a share of the data's whole weight.
+        """The (T,) ridge penalty of each term, as a share of the data's total weight.
 
-        The least stiffness holds still what a thin mask leaves undetermined.
+        Curved terms get more. Every term gets a little, since a thin mask leaves some undetermined.
         """
         bends = np.maximum(self.terms.sum(axis=0) - 1, 0)
-        return np.asarray(1e-4 + bends * (0.001 if self.is_solid else 0.015))
+        return np.asarray(1e-4 + bends * (0.001 if self.is_3d else 0.015))
 
     def basis(self, positions: Array) -> Array:
-        """(T, N) float32: every term at (4, N) positions."""
+        """Return the (T, N) float32 values of the terms at (4, N) positions."""
         basis = np.ones((self.terms.shape[1], positions.shape[1]), np.float32)
         for axis, degrees, at in zip(self.axes, self.terms, positions, strict=True):
             if degrees.any():
@@ -71,28 +79,31 @@ class BiasField:
         return basis
 
     def excess_at(self, basis: Array) -> Array:
-        """(channels, N): the excess at the points of a `basis`."""
+        """Return the (channels, N) excess at the points of a `basis`."""
         excess = np.einsum("ct,tn->cn", self.coefficients.astype(basis.dtype), basis)
-        return np.asarray(np.maximum(excess, _LEAST_GAIN - 1))
+        return np.asarray(np.maximum(excess, _MIN_GAIN - 1))
 
     def excess_in(self, frame: int, box: Box) -> Array:
-        """(channels, Z, Y, X) float32: the excess in a box."""
+        """Return the (channels, Z, Y, X) float32 excess in a box."""
         cube = np.zeros((len(self.coefficients), *(axis.shape[1] for axis in self.axes)))
         cube[:, *self.terms] = self.coefficients
         excess = np.einsum("cfzyx,f->czyx", cube, self.axes[0][frame]).astype(np.float32)
         z, y, x = (a[side].astype(np.float32) for a, side in zip(self.axes[1:], box, strict=True))
         excess = y @ np.einsum("czyx,kz->ckyx", excess, z) @ x.T
-        return np.asarray(np.maximum(excess, _LEAST_GAIN - 1, out=excess))
+        return np.asarray(np.maximum(excess, _MIN_GAIN - 1, out=excess))
 
     def remove(self, values: Array, excess: Array) -> Array:
-        """(channels, ...) values of the picture as they would be without that excess."""
+        """Return (channels, ...) values as they would be without this excess."""
         pedestal = self.pedestal.reshape(-1, *[1] * (values.ndim - 1)).astype(values.dtype)
         return np.asarray((values - pedestal * excess) / (1 + excess))
 
 
 def gram(rows: Array) -> Array:
-    """`rows @ rows.T` as float64, in pieces too small for BLAS's threads, which would stall."""
-    length = max(_MOST_PRODUCTS // len(rows) ** 2, 1)
+    """Return `rows @ rows.T` as float64.
+
+    The product is taken in pieces too small for BLAS to start threads, which would stall ours.
+    """
+    length = max(_MAX_PRODUCTS // len(rows) ** 2, 1)
     n_whole = rows.shape[1] // length
     pieces = rows[:, : n_whole * length].reshape(len(rows), n_whole, length).transpose(1, 0, 2)
     rest = rows[:, n_whole * length :]

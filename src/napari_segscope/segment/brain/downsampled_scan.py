@@ -1,4 +1,7 @@
-"""The scan as the atlas sees it: at about 2 mm, and the same however its file orders the axes."""
+"""A copy of a scan at about 2 mm, to which the atlas is fitted.
+
+The copy is the same however the scan's file orders its axes.
+"""
 
 import hashlib
 from dataclasses import dataclass
@@ -19,15 +22,21 @@ from napari_segscope.segment.brain.voxels import (
     world_points,
 )
 
+# Voxels are averaged in boxes whose sides come nearest to this length.
 _STEP_MM = 1.9
+# A thread averages this many voxels at a time, or the next value if the scan is lazy.
 _SLAB_VOXELS = 2**21
 _LAZY_SLAB_VOXELS = 2**22
+# A thread works on this many planes of the copy at a time.
 _SLAB_PLANES = 16
+# The range of intensities is judged from about this many voxels.
 _RANGE_POINTS = 60_000
+# The scale is this much wider than the tissues' range, since removing a bias field may raise the
+# brightest values.
 _HEADROOM = 1.15
-"""Room above the brightest values, which removing a bias field may raise."""
-_HOTTEST = 8.0
-"""Far above fat and vessels. A hot pixel beyond it would outweigh the whole head."""
+# Scaled values are clipped to this, which is far above fat and vessels. A hot pixel beyond it would
+# outweigh the whole head.
+_MAX_VALUE = 8.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,17 +44,20 @@ class DownsampledScan:
     """Means over small boxes of voxels, on axes that run nearest to right, anterior, superior."""
 
     values: Array
-    """(X, Y, Z) float32: 0 for what is darkest, empty or masked out, and mostly under 1."""
+    """The (X, Y, Z) float32 values.
+
+    They are mostly under 1, and 0 for what is darkest, empty or masked out.
+    """
     affine: Array
-    """From an index here to the patient's millimetres."""
+    """The map from an index of `values` to world coordinates."""
     zero: float
-    """The scan's value that is 0 here."""
+    """The value in the scan that becomes 0."""
     unit: float
-    """The scan's difference that is 1 here."""
-    turn: Reorientation
-    """From the scan's axes to these."""
+    """The difference in the scan that becomes 1."""
+    reorientation: Reorientation
+    """The change from the scan's axes to those of `values`."""
     sides: Array
-    """How many of the scan's voxels a box has along each of these axes."""
+    """The number of the scan's voxels in a box, along each axis of `values`."""
     scan_shape: tuple[int, ...]
     clips_negative: bool
 
@@ -53,32 +65,42 @@ class DownsampledScan:
     def of(
         cls, volume: Array, affine: Array, mask: Array | None, *, clips_negative: bool = False
     ) -> Self:
-        """Of a volume, which may be lazy. If it `clips_negative` values, they count as 0."""
-        turn = Reorientation.between(affine, np.eye(4))
+        """Downsample a volume, which may be lazy.
+
+        With `clips_negative`, values below 0 count as 0.
+        """
+        reorientation = Reorientation.between(affine, np.eye(4))
         shape = volume.shape
-        affine = turn.affine(affine, volume.shape)
-        volume = turn.array(volume, 0)
-        mask = None if mask is None else turn.array(mask, 0)
+        affine = reorientation.affine(affine, volume.shape)
+        volume = reorientation.array(volume, 0)
+        mask = None if mask is None else reorientation.array(mask, 0)
         steps = np.linalg.norm(affine[:3, :3], axis=0)
         sides = np.rint(_STEP_MM / steps.round(3)).clip(1, volume.shape).astype(int)
         means = _box_means(volume, mask, sides, clips_negative)
-        zero, bright = _range(means, is_cut_out=mask is not None)
+        zero, bright = _range(means, is_masked=mask is not None)
         unit = _HEADROOM * (bright - zero) or 1
         values = np.empty(means.shape, np.float32)
 
         def scale(start: int, stop: int) -> None:
-            values[start:stop] = np.fmax((means[start:stop] - zero) / unit, 0).clip(max=_HOTTEST)
+            values[start:stop] = np.fmax((means[start:stop] - zero) / unit, 0).clip(max=_MAX_VALUE)
 
         run_chunks(scale, len(values), _SLAB_PLANES)
         boxes = np.diag([*sides, 1.0])
         boxes[:3, 3] = (sides - 1) / 2
         return cls(
-            values, (affine @ boxes).round(5), zero, unit, turn, sides, shape, clips_negative
+            values,
+            (affine @ boxes).round(5),
+            zero,
+            unit,
+            reorientation,
+            sides,
+            shape,
+            clips_negative,
         )
 
     @property
     def digest(self) -> str:
-        """The same for overviews that are the same."""
+        """A key that is equal for downsampled scans with equal values and geometry."""
         parts = run_chunks(
             lambda start, stop: hashlib.sha256(self.values[start:stop].data).hexdigest(),
             len(self.values),
@@ -92,20 +114,21 @@ class DownsampledScan:
         return np.asarray(np.linalg.norm(self.affine[:3, :3], axis=0))
 
     def scaled(self, values: Array) -> Array:
-        """Values of the scan on the overview's scale, as float32."""
-        return np.asarray(np.clip((values - self.zero) / self.unit, 0, _HOTTEST), np.float32)
+        """Return values of the scan on the scale of `values`, as float32."""
+        return np.asarray(np.clip((values - self.zero) / self.unit, 0, _MAX_VALUE), np.float32)
 
     def above_zero(self, values: Array, box: Box) -> Array:
-        """Where in a box of the scan a map on this grid is positive, if interpolated linearly."""
-        turned = values.transpose(self.turn.moves[:, 0].astype(int))
-        places = [each[side] for each, side in zip(self._places, box, strict=True)]
-        used = tuple(
-            slice(*np.flatnonzero(reached)[[0, -1]] + [0, 1]) if reached.any() else slice(0, 0)
-            for at, side in zip(places, bounding_box(turned > 0), strict=True)
-            for reached in [(at > side.start - 1) & (at < side.stop)]
-        )
+        """Interpolate a map of this grid onto a box of the scan, and return where it is over 0."""
+        turned = values.transpose(self.reorientation.moves[:, 0].astype(int))
+        grid_lines = [each[side] for each, side in zip(self._scan_coordinates, box, strict=True)]
+        # Only voxels next to the map's positive part need to be interpolated.
+        reached = []
+        for at, side in zip(grid_lines, bounding_box(turned > 0), strict=True):
+            near = np.flatnonzero((at > side.start - 1) & (at < side.stop))
+            reached.append(slice(near[0], near[-1] + 1) if near.size else slice(0, 0))
+        used = tuple(reached)
         found = np.zeros(box_shape(box), bool)
-        first, *others = (at[side] for at, side in zip(places, used, strict=True))
+        first, *others = (at[side] for at, side in zip(grid_lines, used, strict=True))
 
         def enlarge(start: int, stop: int) -> None:
             found[used][start:stop] = _interpolated(turned, [first[start:stop], *others]) > 0
@@ -115,15 +138,18 @@ class DownsampledScan:
         return found
 
     @property
-    def _places(self) -> list[Array]:
-        """For each axis of the scan, where on this grid each of its indices lies."""
-        return [
-            np.clip((np.arange(n)[::sign] + 0.5) / self.sides[a] - 0.5, 0, self.values.shape[a] - 1)
-            for n, (a, sign) in zip(self.scan_shape, self.turn.moves.astype(int), strict=True)
-        ]
+    def _scan_coordinates(self) -> list[Array]:
+        """For each axis of the scan, the coordinate on this grid of each of its indices."""
+        grid_lines = []
+        for length, (axis, sign) in zip(
+            self.scan_shape, self.reorientation.moves.astype(int), strict=True
+        ):
+            coordinates = (np.arange(length)[::sign] + 0.5) / self.sides[axis] - 0.5
+            grid_lines.append(np.clip(coordinates, 0, self.values.shape[axis] - 1))
+        return grid_lines
 
     def voxels(self, flat: Array) -> Voxels:
-        """Those with these flat indices."""
+        """Return the voxels with these flat indices."""
         points = np.empty((len(flat), 3), np.float32)
         values = np.empty(len(flat), np.float32)
 
@@ -137,24 +163,26 @@ class DownsampledScan:
         return Voxels(points, values)
 
     def marked(self, points: Array) -> Array:
-        """Which voxels hold any of these (N, 3) float32 millimetres."""
+        """Return the mask of the voxels that hold any of these (N, 3) float32 world points."""
         indices = np.rint(transform_points(points, np.linalg.inv(self.affine))).astype(int)
         marked = np.zeros(self.values.shape, bool)
         marked.flat[np.ravel_multi_index(tuple(indices.T), marked.shape, mode="clip")] = True
         return marked
 
     def drawn(self, count: int) -> Voxels:
-        """At most `count` voxels, from all over."""
+        """Return at most `count` voxels, spread over the whole scan."""
         return self.voxels(stratified_indices(self.values.size, count))
 
 
-def _interpolated(values: Array, places: list[Array]) -> Array:
-    """A volume at the crossings of these places along each axis."""
-    crop = tuple(slice(int(at.min()), int(np.ceil(at.max())) + 1) for at in places)
+def _interpolated(values: Array, grid_lines: list[Array]) -> Array:
+    """Interpolate a volume linearly, on the grid that has these coordinates along each axis."""
+    crop = tuple(slice(int(at.min()), int(np.ceil(at.max())) + 1) for at in grid_lines)
     values = values[crop]
-    for axis in 2, 1, 0:  # the slowest way to gather comes while the array is small
-        at = places[axis] - crop[axis].start
-        below, above = (values.take(end(at).astype(int), axis) for end in (np.floor, np.ceil))
+    # Gathering along the last axis is slowest, so it is done while the array is still small.
+    for axis in 2, 1, 0:
+        at = grid_lines[axis] - crop[axis].start
+        below = values.take(np.floor(at).astype(int), axis)
+        above = values.take(np.ceil(at).astype(int), axis)
         above -= below
         above *= (at % 1).astype(np.float32).reshape(-1, *[1] * (2 - axis))
         values = np.add(below, above, out=above)
@@ -162,7 +190,7 @@ def _interpolated(values: Array, places: list[Array]) -> Array:
 
 
 def _box_means(volume: Array, mask: Array | None, sides: Array, clips_negative: bool) -> Array:
-    """The mean of the usable voxels in each whole box; NaN unless they are most of it."""
+    """Return the mean of the usable voxels in each whole box, or NaN unless most are usable."""
     shape = tuple(np.array(volume.shape) // sides)
     is_lazy = lazy.is_lazy(volume)
     means = np.empty(shape) if is_lazy else np.empty_like(volume, float, subok=False, shape=shape)
@@ -191,7 +219,7 @@ def _box_means(volume: Array, mask: Array | None, sides: Array, clips_negative: 
 
 
 def _box_sums(values: Array, sides: Array) -> Array:
-    """The float64 sum of each box, halving the longest stretches of memory first."""
+    """Return the float64 sum of each box. The axis with the largest stride is summed first."""
     for axis in np.argsort(np.abs(values.strides))[::-1]:
         first, *others = (
             values[(slice(None),) * axis + (slice(at, None, sides[axis]),)]
@@ -203,16 +231,17 @@ def _box_sums(values: Array, sides: Array) -> Array:
     return values
 
 
-def _range(means: Array, *, is_cut_out: bool) -> tuple[float, float]:
-    """The value that stands for no signal, and that of the brightest tissue of any size."""
+def _range(means: Array, *, is_masked: bool) -> tuple[float, float]:
+    """Return the value that stands for no signal, and the value of the brightest large tissue."""
     every = max(round(np.cbrt(means.size / _RANGE_POINTS)), 1)
     values = np.sort(means[::every, ::every, ::every], axis=None)
     values = values[np.isfinite(values)]
     if not values.size:
         return 0, 0
     darkest, middle, highest = np.quantile(values, [0.005, 0.5, 0.999])
-    zero = min(darkest, 0) if is_cut_out and darkest < 0.9 * middle else darkest
-    mean = values.clip(max=highest).mean()  # which no hot pixel carries above all tissue
-    tissue = values[values >= min(mean, middle if is_cut_out else np.inf)]
+    zero = min(darkest, 0) if is_masked and darkest < 0.9 * middle else darkest
+    # The values are clipped, so that no hot pixel lifts their mean above all tissue.
+    mean = values.clip(max=highest).mean()
+    tissue = values[values >= min(mean, middle if is_masked else np.inf)]
     usual, bright = np.quantile(tissue, [0.5, 0.97])
     return float(zero), float(max(bright, zero + 1.3 * (usual - zero)))

@@ -1,4 +1,9 @@
-"""Recognises what kind of scan a head is: its contrast, and whether it is anatomical MR at all."""
+"""Judges a fit of the atlas: whether the scan shows a head, and what kind of scan it is.
+
+Registration settles on some result for any volume, even a knee. So the scan's intensities are
+measured where the atlas is sure of a tissue, and compared with those of real heads. They also give
+the MR contrast, and tell anatomical MR from CT and from echo-planar scans.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -38,23 +43,32 @@ MIN_T2_SCALP_RATIO = 1.5
 MAX_FAINT_SCALP_RATIO = 0.45
 MAX_STRIPPED_SCALP_RATIO = 0.02
 
-# In cycles a millimetre: detail that voxels of 1.8 mm cannot hold, and coarser detail to compare.
+# These bands are in cycles a millimetre. Voxels of 1.8 mm cannot hold detail in the fine band, and
+# the coarse band serves for comparison.
 FINE_BAND = (0.28, 0.34)
 COARSE_BAND = (0.10, 0.16)
 # The ratio of their powers is over this in most anatomical scans, and less in enlarged coarse ones.
 MIN_FINE_POWER = 0.03
+# The power is measured in a cube of this side around the brain's centre, on about this many lines
+# along each of its sides.
 DETAIL_BOX_MM = 90
 LINES_PER_SIDE = 12
 
 _ADVICE = "Use a T1, T2 or FLAIR; brain_mask, and tissue with atlas=False, still work on this scan."
 
 
-_LEAST_EXTENTS_MM = (20, 90, 90)
-_MOST_EXTENT_MM = 700
-_POINTS = 200_000
-_FEWEST_POINTS = 30
+# A slab through a head has at least these extents, in rising order.
+_MIN_EXTENTS_MM = (20, 90, 90)
+# A scan that is longer than this shows a body.
+_MAX_EXTENT_MM = 700
+# The fit is judged on this many voxels.
+_SAMPLE_SIZE = 200_000
+# A region with fewer sampled voxels than this counts as absent.
+_MIN_REGION_VOXELS = 30
+# Only voxels within this distance of the skull's inside are used.
 _REACH_MM = 14
-_SURE = {
+# A voxel belongs to a region if the region's atlas classes have more than this probability there.
+_SURE_REGIONS = {
     "brain": (PARENCHYMA, 0.8),
     "grey": (GREY, 0.7),
     "white": (WHITE, 0.85),
@@ -65,31 +79,41 @@ _SURE = {
     "scalp": (slice(AtlasClass.SOFT_TISSUE, AtlasClass.SKIN), 0.6),
     "inside": (INSIDE, 0.9),
 }
-"""The atlas is sure of a region where its matters have at least this chance."""
-_SIZES = (0.78, 1.28)
-"""How far a head may be stretched against the atlas, along any axis."""
-_LEAST_INFORMATION = 0.11
-"""Real heads give 0.16 to 0.45. A knee, or a head with its axes mixed up, gives under 0.06."""
+# Along any axis, a head's size over the atlas's lies within this range.
+_STRETCH_RANGE = (0.78, 1.28)
+# The atlas must gain this many nats a voxel. Real heads give 0.16 to 0.45. A knee, or a head with
+# its axes mixed up, gives under 0.06.
+_MIN_INFORMATION = 0.11
+# A fit that gains fewer nats a voxel than this is poor for its contrast.
 USUAL_INFORMATION = {"T1": 0.2, "T2": 0.2, "PD": 0.14, "FLAIR": 0.13}
-"""A fit that foretells less than this is poor for its contrast."""
-_FLAT = 0.1
-_MOST_UNEVENNESS = 0.35
-_LEAST_SKULL = 0.6
-_UNLIKE = 0.3
-"""A voxel that differs from the brain's brightness by this share of it is no brain."""
-_LEAST_GREY_WHITE = 0.07
-_LEAST_SEPARATION = {"T1": 0.95, "T2": 1.1, "PD": 1.1, "FLAIR": 1.1}
-"""In standard deviations. A T1 of a shrunken brain scatters widely, but is still clear."""
-_LEAST_CSF = 0.04
+# A brain is even if its interquartile range over its median is under the first value in a stripped
+# scan, or under the second in a whole head.
+_MAX_STRIPPED_UNEVENNESS = 0.1
+_MAX_UNEVENNESS = 0.35
+# An even brain fills a skull if the share of bone that is unlike brain exceeds its unevenness by
+# this much.
+_MIN_SKULL_SHARE = 0.6
+# A voxel is unlike brain if it differs from the brain's level by this share of that level.
+_MIN_BONE_DIFFERENCE = 0.3
+# To be told apart, grey and white matter must differ by this share of the brain's level.
+_MIN_GREY_WHITE = 0.07
+# They must also differ by this many standard deviations. A T1 of a shrunken brain scatters widely,
+# but is still clear.
+_MIN_SEPARATION = {"T1": 0.95, "T2": 1.1, "PD": 1.1, "FLAIR": 1.1}
+# CSF must lie beyond both tissues by this share of the brain's level.
+_MIN_CSF_CONTRAST = 0.04
+# A voxel of the downsampled scan is empty if its value is under this.
 _EMPTY = 0.04
-_LEAST_EMPTY_SKULL = 0.05
-"""However generously a brain was stripped, at least twice this share of its skull is empty."""
-_MOST_UNSEEN = 0.01
+# However generously a brain was stripped, at least twice this share of its skull is empty.
+_MIN_EMPTY_SKULL = 0.05
+# The user is told if more than this share of the brain lies beyond the scan.
+_MAX_UNSEEN = 0.01
+# This is the interquartile range of a normal distribution, in standard deviations.
 _IQR_PER_SD = 1.35
 
 
 def contrast_of(csf: float, grey: float, white: float) -> str:
-    """T1, T2, PD or FLAIR, from the tissues' grey levels."""
+    """Return T1, T2, PD or FLAIR, from the tissues' grey levels."""
     if csf >= white:
         return "T2" if csf > MIN_T2_CSF_RATIO * grey else "PD"
     towards_csf = (white - grey) / (white - csf)
@@ -99,7 +123,7 @@ def contrast_of(csf: float, grey: float, white: float) -> str:
 
 @dataclass(frozen=True)
 class SequenceSigns:
-    """What tells anatomical MR from the other series of a study."""
+    """The measurements that tell anatomical MR from the other series of a study."""
 
     contrast: str
     grey_white: float
@@ -114,7 +138,7 @@ class SequenceSigns:
 
     @property
     def objection(self) -> str | None:
-        """Why the scan is no anatomical MR, and what to do, if it is none."""
+        """The reason why the scan is not anatomical MR, with advice, or None if it is."""
         if self.bone > MIN_CT_BONE_RATIO:
             return f"This looks like a CT, since its skull is brighter than its brain. {_ADVICE}"
         if self._is_echo_planar:
@@ -126,7 +150,10 @@ class SequenceSigns:
 
     @property
     def _is_echo_planar(self) -> bool:
-        """Coarseness alone is no sign, since anatomical scans are often shrunk to 2 mm."""
+        """Whether the scan is coarse and has one more sign of an echo-planar sequence.
+
+        Coarseness alone is no sign, since anatomical scans are often shrunk to 2 mm.
+        """
         if self.has_fine_detail:
             return False
         is_clear = self.separation >= MIN_ANATOMICAL_SEPARATION
@@ -139,7 +166,7 @@ class SequenceSigns:
 
 
 def has_fine_detail(volume: Array, spacing: Array, centre: Array) -> bool:
-    """Whether a scan resolves under 1.8 mm along some axis, around the index `centre`.
+    """Tell whether a scan resolves under 1.8 mm along some axis, around the index `centre`.
 
     The voxel size does not tell, since scanners interpolate their coarse series.
     """
@@ -152,7 +179,7 @@ def has_fine_detail(volume: Array, spacing: Array, centre: Array) -> bool:
 
 
 def _has_fine_power(box: Array, step: float) -> bool:
-    """Along the last axis, whose voxels are `step` millimetres apart."""
+    """Test the power spectrum along the last axis, whose voxels are `step` millimetres apart."""
     strides = [max(length // LINES_PER_SIDE, 1) for length in box.shape[:2]]
     lines = box[:: strides[0], :: strides[1]].astype(float)
     lines = lines[np.isfinite(lines).all(axis=-1)]
@@ -171,9 +198,9 @@ def _mean_in_band(frequencies: Array, power: Array, band: tuple[float, float]) -
 
 
 def could_hold_a_head(shape: tuple[int, ...], affine: Array) -> bool:
-    """Whether a grid is as large as a slab through a head, and far smaller than a body."""
+    """Tell whether a grid is as large as a slab through a head, and far smaller than a body."""
     extents = np.sort(np.linalg.norm(affine[:3, :3], axis=0) * shape)
-    return bool((extents >= _LEAST_EXTENTS_MM).all() and extents[-1] <= _MOST_EXTENT_MM)
+    return bool((extents >= _MIN_EXTENTS_MM).all() and extents[-1] <= _MAX_EXTENT_MM)
 
 
 @dataclass(frozen=True)
@@ -181,14 +208,17 @@ class AtlasFitQuality:
     """What a scan shows where the atlas is sure. Contrasts are shares of the brain's level."""
 
     information: float
-    """In nats a voxel: how much better the atlas foretells the inside than even odds do."""
+    """The gain in log-likelihood inside the skull over a prior that is the same everywhere.
+
+    It is in nats a voxel.
+    """
     signs: SequenceSigns
     is_grey_brighter: bool
     csf: float
-    """How far CSF lies beyond grey and white matter, less what noise would give."""
+    """How far CSF lies beyond grey and white matter, minus what noise would give."""
     is_stripped: bool
     is_uniform: bool
-    """Most of the brain has one and the same value."""
+    """Whether most of the brain has one and the same value."""
     unseen: float
     """The share of the brain that lies beyond the scan."""
 
@@ -201,41 +231,44 @@ class AtlasFitQuality:
         *,
         has_fine_detail: bool,
     ) -> Self | None:
-        """None if this is no head: neither its inside nor its skull is as the atlas expects."""
-        seen = _sure_regions(downsampled, alignment, atlas)
-        if min(len(seen[name]) for name in ("brain", "grey", "white", "bone")) < _FEWEST_POINTS:
+        """Measure a fit. Return None if neither the brain nor the skull is as the atlas expects."""
+        regions = _sure_regions(downsampled, alignment, atlas)
+        if (
+            min(len(regions[name]) for name in ("brain", "grey", "white", "bone"))
+            < _MIN_REGION_VOXELS
+        ):
             return None
-        level, width = _middle(seen["brain"])
-        information = _information(seen["priors"], seen["densities"])
-        lacks_scalp = _empty_share(seen["scalp values"]) > 0.5
-        empty_skull = _empty_share(seen["bone values"])
+        level, width = _median_and_iqr(regions["brain"])
+        information = _information(regions["priors"], regions["densities"])
+        lacks_scalp = _empty_share(regions["scalp values"]) > 0.5
+        empty_skull = _empty_share(regions["bone values"])
         # The atlas has taken the scalp for cortex, as it may in a slab through the top of a head.
-        if lacks_scalp and empty_skull < _LEAST_EMPTY_SKULL:
+        if lacks_scalp and empty_skull < _MIN_EMPTY_SKULL:
             return None
         is_stripped = lacks_scalp and empty_skull > 0.5
 
         # In a CT or a PD scan the brain is too even to tell much, but it fills a skull.
         unevenness = width / level
-        skull = np.mean(np.abs(seen["bone"] / level - 1) > _UNLIKE)
-        # A stripped brain fills one any way round.
-        most = _FLAT if lacks_scalp else _MOST_UNEVENNESS
-        fills_a_skull = unevenness < most and skull - unevenness > _LEAST_SKULL
+        skull = np.mean(np.abs(regions["bone"] / level - 1) > _MIN_BONE_DIFFERENCE)
+        # A stripped brain seems to fill a skull in any orientation, so it must be more even.
+        max_unevenness = _MAX_STRIPPED_UNEVENNESS if lacks_scalp else _MAX_UNEVENNESS
+        fills_a_skull = unevenness < max_unevenness and skull - unevenness > _MIN_SKULL_SHARE
         stretches = alignment.warp.stretches
-        has_size = _SIZES[0] < stretches.min() and stretches.max() < _SIZES[1]
-        if not (has_size and (information > _LEAST_INFORMATION or fills_a_skull)):
+        has_size = _STRETCH_RANGE[0] < stretches.min() and stretches.max() < _STRETCH_RANGE[1]
+        if not (has_size and (information > _MIN_INFORMATION or fills_a_skull)):
             return None
 
-        grey, grey_width = _middle(seen["grey"])
-        white, white_width = _middle(seen["white"])
+        grey, grey_width = _median_and_iqr(regions["grey"])
+        white, white_width = _median_and_iqr(regions["white"])
         csf = float(alignment.intensities.means[AtlasClass.CSF])
         spread = np.hypot(grey_width, white_width) / np.sqrt(2) / _IQR_PER_SD
-        brain_value = float(np.median(seen["brain values"])) + 1e-6
-        bright_scalp = np.quantile(seen["scalp values"], 0.9) if len(seen["scalp"]) else 0
+        brain_value = float(np.median(regions["brain values"])) + 1e-6
+        bright_scalp = np.quantile(regions["scalp values"], 0.9) if len(regions["scalp"]) else 0
         signs = SequenceSigns(
-            contrast=contrast_of(csf, _typical_grey(seen), white),
+            contrast=contrast_of(csf, _typical_grey(regions), white),
             grey_white=abs(white - grey) / level,
             separation=float(abs(white - grey) / spread),
-            bone=float(np.median(seen["bone values"])) / brain_value,
+            bone=float(np.median(regions["bone values"])) / brain_value,
             scalp=float(bright_scalp) / brain_value,
             has_fine_detail=has_fine_detail,
         )
@@ -246,30 +279,30 @@ class AtlasFitQuality:
             is_grey_brighter=grey > white,
             csf=(csf_beyond - white_width / _IQR_PER_SD) / level,
             is_stripped=is_stripped,
-            is_uniform=not np.ptp(np.quantile(seen["brain values"], [0.25, 0.75])),
+            is_uniform=not np.ptp(np.quantile(regions["brain values"], [0.25, 0.75])),
             unseen=_unseen(downsampled, alignment.warp, atlas),
         )
 
     @property
     def contrast(self) -> str | None:
-        """T1, T2, PD or FLAIR, unless nothing can be measured in the scan."""
+        """T1, T2, PD or FLAIR, or None if nothing can be measured in the scan."""
         return None if self.objection else self.signs.contrast
 
     @property
     def parts_grey_from_white(self) -> bool:
-        """Whether brightness tells the two apart, and in the order that the contrast gives them."""
+        """Whether grey and white matter differ clearly, in the order that suits the contrast."""
         return (
-            self.signs.grey_white >= _LEAST_GREY_WHITE
-            and self.signs.separation >= _LEAST_SEPARATION[self.signs.contrast]
-            and self.information >= _LEAST_INFORMATION
+            self.signs.grey_white >= _MIN_GREY_WHITE
+            and self.signs.separation >= _MIN_SEPARATION[self.signs.contrast]
+            and self.information >= _MIN_INFORMATION
             and self.is_grey_brighter == (self.signs.contrast != "T1")
         )
 
     @property
     def notes(self) -> list[str]:
-        """What a reader of the volumes must know."""
+        """The warnings about the fit that a reader of the volumes needs."""
         notes = []
-        if self.unseen > _MOST_UNSEEN:
+        if self.unseen > _MAX_UNSEEN:
             notes.append(
                 f"About {self.unseen:.0%} of the brain lies beyond the scan, and is not counted."
             )
@@ -282,13 +315,13 @@ class AtlasFitQuality:
 
     @property
     def objection(self) -> str | None:
-        """Why nothing but the brain's outline can be found in the scan, if that is so."""
+        """The reason why only the brain's outline can be found in the scan, or None."""
         if self.is_uniform:
             return (
                 "Most of the brain has one and the same value here, as in a mask or a saturated "
                 "scan; give the scan as it was acquired."
             )
-        if self.signs.objection is None and self.csf < _LEAST_CSF:
+        if self.signs.objection is None and self.csf < _MIN_CSF_CONTRAST:
             return (
                 "This scan's contrast cannot part CSF from brain, which are about as bright here; "
                 "use a scan in which the ventricles stand out, or brain_mask for the outline alone."
@@ -304,9 +337,11 @@ class AtlasFitQuality:
 def _sure_regions(
     downsampled: DownsampledScan, alignment: Alignment, atlas: Atlas
 ) -> dict[str, Array]:
-    """The grey levels in each region of `_SURE`, and its plain values under "NAME values".
+    """Return the grey levels in each of `_SURE_REGIONS`, by the region's name.
 
-    "priors" and "densities" have a row for each voxel inside the skull, and a column a matter.
+    The key "NAME values" has the region's values without the correction for the bias field. The
+    keys "priors" and "densities" have a row for each voxel inside the skull, and a column for each
+    atlas class.
     """
 
     def gather(part: Voxels) -> dict[str, Array]:
@@ -320,24 +355,24 @@ def _sure_regions(
         # Large ventricles reach further than the warp follows, and say nothing of white matter.
         joint = priors * densities
         is_ventricle = 2 * joint[:, AtlasClass.VENTRICLE] > np.einsum("nk->n", joint)
-        seen = {}
-        for name, (atlas_classes, least) in _SURE.items():
-            is_sure = np.einsum("nk->n", priors[:, atlas_classes]) > least
+        regions = {}
+        for name, (atlas_classes, min_prior) in _SURE_REGIONS.items():
+            is_sure = np.einsum("nk->n", priors[:, atlas_classes]) > min_prior
             if name == "inside":
-                seen["priors"] = priors[is_sure, INSIDE]
-                seen["densities"] = densities[is_sure, INSIDE]
+                regions["priors"] = priors[is_sure, INSIDE]
+                regions["densities"] = densities[is_sure, INSIDE]
             else:
                 is_sure &= ~is_ventricle
-                seen[name] = levels[is_sure]
-                seen[f"{name} values"] = values[is_sure]
-        return seen
+                regions[name] = levels[is_sure]
+                regions[f"{name} values"] = values[is_sure]
+        return regions
 
-    parts = downsampled.drawn(_POINTS).map(gather)
+    parts = downsampled.drawn(_SAMPLE_SIZE).map(gather)
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _middle(levels: Array) -> tuple[float, float]:
-    """The median, and the width of the middle half. Each is at least one level."""
+def _median_and_iqr(levels: Array) -> tuple[float, float]:
+    """Return the median and the interquartile range, each at least one grey level."""
     low, middle, high = np.quantile(levels, [0.25, 0.5, 0.75]).tolist()
     return max(middle, 1), max(high - low, 1)
 
@@ -346,20 +381,29 @@ def _empty_share(values: Array) -> float:
     return np.count_nonzero(values < _EMPTY) / max(len(values), 1)
 
 
-def _typical_grey(seen: dict[str, Array]) -> float:
-    """The middle one of three kinds of grey matter, since a shrunken cortex is mixed with CSF."""
-    kinds = [seen[name] for name in ("cortex", "cerebellum", "limbic")]
-    shown = [levels for levels in kinds if len(levels) >= _FEWEST_POINTS] or [seen["grey"]]
+def _typical_grey(regions: dict[str, Array]) -> float:
+    """Return the median of the levels of three kinds of grey matter.
+
+    The cortex alone would mislead, since a shrunken cortex is mixed with CSF.
+    """
+    components = [regions[name] for name in ("cortex", "cerebellum", "limbic")]
+    shown = [levels for levels in components if len(levels) >= _MIN_REGION_VOXELS] or [
+        regions["grey"]
+    ]
     return float(np.median([np.median(levels) for levels in shown]))
 
 
 def _information(priors: Array, densities: Array) -> float:
+    """Return the mean log-ratio of the likelihood under the priors to that under their mean."""
     priors = priors / priors.sum(axis=1, keepdims=True) + 1e-3
-    foretold = np.einsum("nk,nk->n", priors, densities)
-    return float(np.log(foretold / np.einsum("k,nk->n", priors.mean(axis=0), densities)).mean())
+    likelihood = np.einsum("nk,nk->n", priors, densities)
+    return float(np.log(likelihood / np.einsum("k,nk->n", priors.mean(axis=0), densities)).mean())
 
 
 def _unseen(downsampled: DownsampledScan, warp: Warp, atlas: Atlas) -> float:
-    back = np.linalg.inv(np.vstack([warp.matrix, [0, 0, 0, 1]]) @ downsampled.affine)
-    indices = np.einsum("ij,nj->ni", back[:3, :3], atlas.brain) + back[:3, 3] + 0.5
+    """Return the share of the atlas's brain that lies beyond the scan."""
+    atlas_to_index = np.linalg.inv(np.vstack([warp.matrix, [0, 0, 0, 1]]) @ downsampled.affine)
+    indices = (
+        np.einsum("ij,nj->ni", atlas_to_index[:3, :3], atlas.brain) + atlas_to_index[:3, 3] + 0.5
+    )
     return float(((indices < 0) | (indices > downsampled.values.shape)).any(axis=1).mean())

@@ -1,4 +1,4 @@
-"""Tissue classes with the atlas as their prior, at the scan's own resolution."""
+"""Fits tissue classes with the atlas as their prior, at the scan's own resolution."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -36,7 +36,7 @@ from napari_segscope.segment.brain.intensity_fit import (
     scatter,
     spreads_of,
     sweeps,
-    widened,
+    widen_further_channels,
     without_faint_field,
 )
 from napari_segscope.segment.brain.known_lesions import KnownLesions
@@ -45,74 +45,81 @@ from napari_segscope.segment.brain.tissue_model import Evidence, TissueModel
 from napari_segscope.segment.brain.voxels import POINT_CHUNK, Voxels, folded_affine, world_points
 from napari_segscope.segment.brain.warp import Warp
 
+# This gives the index among `TISSUES` of each atlas class inside the skull.
 _TISSUE_OF = np.array(TISSUE_OF_CLASS, np.uint8)
+# These atlas classes stand for the three tissues. They count from the first class in the skull.
 _TYPICAL = np.array([AtlasClass.CSF, AtlasClass.CORTEX, AtlasClass.WHITE]) - AtlasClass.CSF
-"""The matter that stands for each tissue, among those inside the skull."""
+# This gives the index among `COARSE_TISSUES` of each atlas class inside the skull.
 _COARSE_OF = np.minimum(np.arange(len(_TISSUE_OF)), 2).astype(np.uint8)
-"""For each matter inside the skull, its index among `COARSE_TISSUES`."""
+# These atlas classes stand for the three coarse tissues.
 _TYPICAL_COARSE = (
     np.array([AtlasClass.CSF, AtlasClass.VENTRICLE, AtlasClass.CORTEX]) - AtlasClass.CSF
 )
-_LEAST_PRIOR = 0.003
+# At least this is added to the prior of each tissue, so that none is impossible anywhere.
+_MIN_PRIOR = 0.003
+# The brain's rim is where the prior of lying outside the skull is over the first value, and that of
+# white matter is under the second. It is about 3 mm deep, and has a gap at the brainstem.
 _RIM_OUTSIDE = 0.04
 _RIM_WHITE = 0.03
-"""The brain's rim has over the first chance of lying outside the skull, and under the second of
-being white matter. It is about 3 mm deep, and has a gap at the brainstem."""
+# The Potts prior cannot bring back a class that is this many nats less likely than another.
 _RULED_OUT = np.float32(50)
-"""In nats: no neighbours bring back a class that is this much less likely than another."""
-_NONE = np.float32(-1e30)
-"""The logarithm of no chance."""
-_FREEDOM = 4.0
-_BORROWED = 3.0
-"""A matter's mean is drawn to its tissue's as if by so many voxels, since a slab may miss it."""
-_MIXED_DOUBT = 0.6
-"""The share of the scatter about the means, mixed voxels and all, that counts as doubt."""
-_UNCOVERED = 0.002
-"""A further channel that is 0 in this share of the brain does not reach those voxels."""
+# This stands for the logarithm of a probability of 0.
+_LOG_ZERO = np.float32(-1e30)
+# The errors follow a Student t distribution with this many degrees of freedom.
+_DEGREES_OF_FREEDOM = 4.0
+# The mean of an atlas class is drawn to that of its tissue as if by this many voxels, since a slab
+# may miss the class.
+_PRIOR_VOXELS = 3.0
+# This share of the scatter about the means, mixed voxels included, counts as uncertainty.
+_UNCERTAIN_SCATTER_SHARE = 0.6
+# If a further channel is 0 in over this share of the brain, its zeros lie beyond that scan.
+_MIN_UNCOVERED_SHARE = 0.002
 
 f32 = np.float32
 
 
 @dataclass(eq=False)
 class GuidedModel(TissueModel):
-    """Each tissue is a mixture of its matters, in the shares that the atlas gives at a voxel."""
+    """A model in which each tissue is a mixture of atlas classes, weighted by the atlas."""
 
     settings: TissueSettings
     warp: Warp
     affine: Array
-    """(3, 4): from z, y, x and 1 to the patient's millimetres."""
+    """The (3, 4) map from z, y, x and 1 to world coordinates."""
     means: Array
-    """(matters inside the skull, channels)."""
+    """The (atlas classes inside the skull, channels) means."""
     limits: Array
-    """(2, channels): a value beyond these says nothing of its tissue."""
+    """The (2, channels) range beyond which a value says nothing about its tissue."""
     is_coarse: bool
-    """Whether its classes are the `COARSE_TISSUES`, and not the `TISSUES`."""
+    """Whether the model's classes are the `COARSE_TISSUES`, and not the `TISSUES`."""
 
     @property
     def class_of_atlas_class(self) -> Array:
-        """The class of each matter inside the skull."""
+        """The model's class for each atlas class inside the skull."""
         return _COARSE_OF if self.is_coarse else _TISSUE_OF
 
     def evidence(self, values: Array, inside: Array, frame: int, box: Box) -> Evidence:
-        """A plane for each tissue, with the logarithm of its prior times its likelihood."""
+        """Return a plane for each tissue, with the logarithm of prior times likelihood."""
         scores = np.zeros((3, inside.size), f32)
-        kinds = np.zeros((3, inside.size), np.uint8)
+        components = np.zeros((3, inside.size), np.uint8)
         is_dura = np.zeros(inside.size, bool)
-        of_box = self.affine.copy()
-        of_box[:, 3] = self.affine @ [*(side.start for side in box), 1]
+        box_affine = self.affine.copy()
+        box_affine[:, 3] = self.affine @ [*(side.start for side in box), 1]
         flat = np.flatnonzero(inside)
         classes = self.class_of_atlas_class
         for start in range(0, len(flat), POINT_CHUNK):
             part = flat[start : start + POINT_CHUNK]
-            places = self.warp(world_points(of_box, np.unravel_index(part, inside.shape)))
+            places = self.warp(world_points(box_affine, np.unravel_index(part, inside.shape)))
             priors, is_rim = _priors(places)
             own = values.take(part, axis=1)
-            found, found_kinds = _weigh(own, priors, self.means, self.spreads, self.limits, classes)
+            found, found_components = _log_posteriors(
+                own, priors, self.means, self.spreads, self.limits, classes
+            )
             if not self.is_coarse:
                 is_dura[part] = _keep_white_from_rim(found, own[0], is_rim, self.means)
             scores[:, part] = found
-            kinds[:, part] = found_kinds
-        return Evidence(scores, np.eye(3, 4, dtype=f32), kinds, self.means, is_dura)
+            components[:, part] = found_components
+        return Evidence(scores, np.eye(3, 4, dtype=f32), components, self.means, is_dura)
 
 
 def fit_guided(
@@ -123,63 +130,79 @@ def fit_guided(
     earlier: GuidedModel | None = None,
     lesions: KnownLesions | None = None,
 ) -> tuple[GuidedModel, dict[str, Any]]:
-    """The model of the `TISSUES` or the `COARSE_TISSUES`, in their order, and its report.
+    """Return the model of the `TISSUES` or the `COARSE_TISSUES`, in their order, and its report.
 
-    Given an `earlier` fit, only the noise and the field are estimated. `lesions` have no say.
+    Given an `earlier` fit, only the noise and the field are estimated. Voxels in `lesions` are left
+    out of the fit.
     """
     survey = NoiseSurvey.of(prepared, settings.denoising, fenced=True)
     sample = survey.sample()
     folded = folded_affine(affine, prepared.grid)
     points = world_points(folded, sample.positions[1:])
-    first = prepared.to_input_units(sample.values.T)[:, 0]
-    chances = head.alignment.posteriors(
-        Voxels(points, head.downsampled.scaled(first)), head_atlas().class_maps
+    first_channel = prepared.to_input_units(sample.values.T)[:, 0]
+    posteriors = head.alignment.posteriors(
+        Voxels(points, head.downsampled.scaled(first_channel)), head_atlas().class_maps
     )
-    atlas_classes = chances[:, INSIDE].argmax(axis=1)
+    atlas_classes = posteriors[:, INSIDE].argmax(axis=1)
     priors, is_rim = _priors(head.alignment.warp(points))
     limits = _limits(sample, survey)
     field = BiasField.flat(prepared, settings.field_degree, len(points))
-    seen = observe(prepared, 3, sample, field)
-    counts = (seen.values > limits[0, :, None]).all(axis=0)
+    observations = observe(prepared, 3, sample, field)
+    is_usable = (observations.values > limits[0, :, None]).all(axis=0)
     if lesions is not None:
-        counts &= ~lesions.hold(sample.positions)
-    seen = replace(seen, weights=seen.weights * counts)
+        is_usable &= ~lesions.contains(sample.positions)
+    observations = replace(observations, weights=observations.weights * is_usable)
 
-    by_first = np.where(seen.weights > 0, _TISSUE_OF[atlas_classes].astype(np.int8), -1)
-    values = seen.values
-    weights = seen.weights
+    atlas_tissues = np.where(
+        observations.weights > 0, _TISSUE_OF[atlas_classes].astype(np.int8), -1
+    )
+    values = observations.values
+    weights = observations.weights
     if earlier is not None:
         means = earlier.means
     else:
-        means = _means(values, weights * _surely(head, values[0], by_first == 0), atlas_classes)
+        means = _means(
+            values, weights * _without_mixed_csf(head, values[0], atlas_tissues == 0), atlas_classes
+        )
     no_signal = (head.downsampled.zero - prepared.low[0]) / prepared.span[0]
     tolerance = settings.tolerance * survey.extent
     for iteration in range(1, settings.max_iterations + 1):
         progress.report("Fitting tissue classes", iteration / settings.max_iterations)
-        field = refit_field(field, seen, means, atlas_classes, weights)
-        before = values, means
-        values = field.remove(seen.values, field.excess_at(seen.basis))
+        field = refit_field(field, observations, means, atlas_classes, weights)
+        previous_values = values
+        previous_means = means
+        values = field.remove(observations.values, field.excess_at(observations.basis))
         errors = values - means.T[:, atlas_classes]
-        units = np.maximum(seen.units, _MIXED_DOUBT * scatter(errors, seen.weights > 0))
-        weights = seen.weights / (1 + ((errors / units) ** 2).sum(axis=0) / _FREEDOM)
+        units = np.maximum(
+            observations.units, _UNCERTAIN_SCATTER_SHARE * scatter(errors, observations.weights > 0)
+        )
+        weights = observations.weights / (
+            1 + ((errors / units) ** 2).sum(axis=0) / _DEGREES_OF_FREEDOM
+        )
         if earlier is None:
             grey, csf = means[_TYPICAL[[1, 0]], 0]
+            # CSF counts fully from three quarters of the way from grey matter to its own mean, and
+            # not at all up to halfway.
             pure = np.clip(4 * (values[0] - grey) / (csf - grey + 1e-12) - 2, 0, 1)
             means = _means(
                 values, weights * np.where(_TISSUE_OF[atlas_classes] == 0, pure, 1), atlas_classes
             )
             means[_TISSUE_OF == 0, 0] = _pure_csf(head, no_signal, *means[_TYPICAL, 0])
-        spreads = widened(spreads_of(means[_TYPICAL], units), means[_TYPICAL], values, by_first)
-        scores, kinds = _weigh(values, priors, means, spreads, limits, _TISSUE_OF)
+        spreads = widen_further_channels(
+            spreads_of(means[_TYPICAL], units), means[_TYPICAL], values, atlas_tissues
+        )
+        scores, components = _log_posteriors(values, priors, means, spreads, limits, _TISSUE_OF)
         weights[_keep_white_from_rim(scores, values[0], is_rim, means)] = 0
-        atlas_classes = np.take_along_axis(kinds, scores.argmax(axis=0)[None], axis=0)[0]
-        moved = max(np.std(values - before[0]), np.abs(means - before[1])[_TYPICAL].max())
-        if converged := bool(moved <= tolerance):
+        atlas_classes = np.take_along_axis(components, scores.argmax(axis=0)[None], axis=0)[0]
+        field_change = np.std(values - previous_values)
+        mean_change = np.abs(means - previous_means)[_TYPICAL].max()
+        converged = bool(max(field_change, mean_change) <= tolerance)
+        if converged:
             break
 
     centres = means[_TYPICAL]
     shares = np.bincount(_TISSUE_OF[atlas_classes], minlength=3) / len(atlas_classes)
-    field = without_faint_field(Mixture(centres, shares, 1, field), seen).field
+    field = without_faint_field(Mixture(centres, shares, 1, field), observations).field
     refit = partial(fit_tissue, n_classes=3, settings=settings, centres=centres)
     is_coarse = earlier.is_coarse if earlier else not head.quality.parts_grey_from_white
     if is_coarse:
@@ -201,72 +224,81 @@ def fit_guided(
         limits,
         is_coarse,
     )
-    return model, stop_report(iteration, converged) | estimates(prepared, survey, field, seen)
+    return model, stop_report(iteration, converged) | estimates(
+        prepared, survey, field, observations
+    )
 
 
 def _pure_csf(head: Head, zero: float, csf: float, grey: float, white: float) -> float:
-    """The mean of CSF, at least as far from brain tissue as the ventricles show it to be.
+    """Return the mean of CSF, at least as far from brain tissue as the ventricles show it to be.
 
-    A young or tightly stripped brain has next to no pure CSF around it. The mean of what there is
-    would drift into the darker cortex, and take whole gyri with it. `zero` stands for no signal.
+    A young or tightly stripped brain has next to no pure CSF around it. The mean of that CSF would
+    drift into the darker cortex, and take whole gyri with it. `zero` is the value of no signal.
     """
-    seen_csf, seen_grey, seen_white = head.alignment.intensities.means[_TYPICAL + AtlasClass.CSF]
-    over_tissue = seen_csf / ((seen_grey + seen_white) / 2)
-    in_ventricles = zero + over_tissue * ((grey + white) / 2 - zero)
+    atlas_csf, atlas_grey, atlas_white = head.alignment.intensities.means[_TYPICAL + AtlasClass.CSF]
+    csf_ratio = atlas_csf / ((atlas_grey + atlas_white) / 2)
+    in_ventricles = zero + csf_ratio * ((grey + white) / 2 - zero)
     return float(max(csf, in_ventricles, key=lambda level: abs(level - grey)))
 
 
-def _surely(head: Head, values: Array, is_csf: Array) -> Array:
-    """All points but the half of the CSF that is most like brain: mixed voxels, and dura."""
+def _without_mixed_csf(head: Head, values: Array, is_csf: Array) -> Array:
+    """Select all points but the half of the CSF that is most like brain: mixed voxels and dura."""
     csf, grey = head.alignment.intensities.means[[AtlasClass.CSF, AtlasClass.CORTEX]]
     outwards = values * np.sign(csf - grey)
     return np.asarray(~is_csf | (outwards >= np.median(outwards[is_csf] if is_csf.any() else 0)))
 
 
 def _limits(sample: Sample, survey: NoiseSurvey) -> Array:
-    """Vessels and tumours are too bright to tell, and resampling leaves zeros beyond a scan."""
-    is_cut = (sample.raw == 0).mean(axis=1) > _UNCOVERED
+    """Return the (2, channels) range of values that say something about their tissue.
+
+    Vessels and tumours lie above the range, and resampling leaves zeros beyond a scan.
+    """
+    is_cut = (sample.raw == 0).mean(axis=1) > _MIN_UNCOVERED_SHARE
     is_cut[0] = False
     low, high = survey.limits[..., 0]
     return np.array([np.where(is_cut, 1e-3, -np.inf), high + 0.1 * (high - low)])
 
 
 def _means(values: Array, weights: Array, atlas_classes: Array) -> Array:
-    """(matters, channels). All CSF has one mean, and the brainstem has that of white matter."""
+    """Return the (atlas classes, channels) weighted means.
+
+    All CSF has one mean, and the brainstem has the mean of white matter.
+    """
 
     def sums(groups: Array, count: int) -> Array:
         rows = [np.bincount(groups, weights * row, count) for row in (1, *values)]
         return np.transpose(rows)
 
-    of_tissues = sums(_TISSUE_OF[atlas_classes], 3)
-    of_tissues /= of_tissues[:, :1] + 1e-12
-    of_matters = sums(atlas_classes, len(_TISSUE_OF)) + _BORROWED * of_tissues[_TISSUE_OF]
-    of_matters[_TISSUE_OF == 0] = of_tissues[0]
-    of_matters[_TISSUE_OF == 2] = of_matters[_TYPICAL[2]]
-    return np.asarray(of_matters[:, 1:] / (of_matters[:, :1] + 1e-12))
+    tissue_sums = sums(_TISSUE_OF[atlas_classes], 3)
+    tissue_sums /= tissue_sums[:, :1] + 1e-12
+    class_sums = sums(atlas_classes, len(_TISSUE_OF)) + _PRIOR_VOXELS * tissue_sums[_TISSUE_OF]
+    class_sums[_TISSUE_OF == 0] = tissue_sums[0]
+    class_sums[_TISSUE_OF == 2] = class_sums[_TYPICAL[2]]
+    return np.asarray(class_sums[:, 1:] / (class_sums[:, :1] + 1e-12))
 
 
 def _priors(places: Array) -> tuple[Array, Array]:
-    """(matters inside the skull, N) float32, and which places lie in the brain's rim.
+    """Return the (classes in the skull, N) float32 priors, and which places lie in the rim.
 
-    No atlas knows where one person's folds lie, so a tissue is made as likely as those that it may
-    touch, and brightness decides. Not so in the nuclei, which only their place tells from white.
+    No atlas knows where one person's folds lie. So each tissue is made as likely as the tissues
+    that it may touch, and intensity decides. The nuclei keep their priors, since only their
+    position tells them from white matter.
     """
     priors = np.ascontiguousarray(head_atlas().class_maps.at(places).T)
     fluid, grey, white = (priors[each].sum(axis=0) for each in (FLUID, GREY, WHITE))
     nuclei = priors[NUCLEI].sum(axis=0)
     is_rim = (fluid + grey + white < 1 - _RIM_OUTSIDE) & (white < _RIM_WHITE)
-    for atlas_class, own, lender in (
+    for atlas_class, own, neighbour in (
         (AtlasClass.CSF, fluid, grey),
         (AtlasClass.CORTEX, grey, np.maximum(fluid, white)),
         (AtlasClass.WHITE, white, grey - nuclei),
     ):
-        priors[atlas_class] += np.maximum((1 - nuclei) * lender - own, f32(_LEAST_PRIOR))
+        priors[atlas_class] += np.maximum((1 - nuclei) * neighbour - own, f32(_MIN_PRIOR))
     return priors[INSIDE], is_rim
 
 
 def _keep_white_from_rim(scores: Array, values: Array, is_rim: Array, means: Array) -> Array:
-    """Rule out white matter in the rim, in the tissues' (3, N) scores. Returns which is dura.
+    """Rule out white matter in the rim, in the (3, N) scores, and return which voxels are dura.
 
     Bone, dura and vessels are darker than any tissue in a T2 scan, and may be brighter in a T1.
     That makes them nearest to white matter, but they count as the CSF that they lie in.
@@ -282,21 +314,22 @@ def _keep_white_from_rim(scores: Array, values: Array, is_rim: Array, means: Arr
     return is_dura
 
 
-def _weigh(
+def _log_posteriors(
     values: Array, priors: Array, means: Array, spreads: Array, limits: Array, classes: Array
 ) -> tuple[Array, Array]:
-    """Each class's (3, N) log-posterior, less a constant, and its likeliest matter.
+    """Return each class's (3, N) unnormalised log-posterior, and its likeliest atlas class.
 
-    `classes` has the class of each matter.
+    `classes` gives the model's class for each atlas class.
     """
-    scores = np.full((3, values.shape[1]), _NONE)
-    kinds = np.empty((3, values.shape[1]), np.uint8)
-    values, means, gains, limits = (
-        np.ascontiguousarray(each, f32) for each in (values, means, 1 / spreads[_TISSUE_OF], limits)
-    )
+    scores = np.full((3, values.shape[1]), _LOG_ZERO)
+    components = np.empty((3, values.shape[1]), np.uint8)
+    values = np.ascontiguousarray(values, f32)
+    means = np.ascontiguousarray(means, f32)
+    gains = np.ascontiguousarray(1 / spreads[_TISSUE_OF], f32)
+    limits = np.ascontiguousarray(limits, f32)
     scratch = np.empty((2, values.shape[1]), f32)
-    _score(values, means, gains, limits, priors, classes, scratch, scores, kinds)
-    return scores, kinds
+    _score(values, means, gains, limits, priors, classes, scratch, scores, components)
+    return scores, components
 
 
 @kernel
@@ -309,9 +342,16 @@ def _score(
     tissues: Array,
     scratch: Array,
     scores: Array,
-    kinds: Array,
+    components: Array,
 ) -> None:
-    own, best = 0, 1  # the rows of `scratch`
+    """Add each atlas class's probability to its tissue's entry in `scores`, as logarithms.
+
+    `gains` are the inverse standard deviations. The atlas classes of one tissue must follow one
+    another, since `scratch` keeps only the best score of the current tissue.
+    """
+    # These index the two rows of `scratch`.
+    own = 0
+    best = 1
     for atlas_class in range(len(means)):
         for i in range(values.shape[1]):
             scratch[own, i] = fast_log(priors[atlas_class, i] + f32(1e-12))
@@ -324,16 +364,16 @@ def _score(
             for i in range(values.shape[1]):
                 value = values[channel, i]
                 step = (value - mean) * gain
-                counts = (value > low) & (value < high)
-                scratch[own, i] += peak - f32(0.5) * step * step if counts else f32(0)
+                is_in_range = (value > low) & (value < high)
+                scratch[own, i] += peak - f32(0.5) * step * step if is_in_range else f32(0)
         tissue = tissues[atlas_class]
         for i in range(values.shape[1]):
             score = scratch[own, i]
             total = scores[tissue, i]
-            kind = kinds[tissue, i]
+            kind = components[tissue, i]
             lead = scratch[best, i]
-            is_ahead = (total == _NONE) | (score > lead)
-            kinds[tissue, i] = np.uint8(atlas_class) if is_ahead else kind
+            is_ahead = (total == _LOG_ZERO) | (score > lead)
+            components[tissue, i] = np.uint8(atlas_class) if is_ahead else kind
             scratch[best, i] = score if is_ahead else lead
             larger = score if score > total else total
             scores[tissue, i] = larger + fast_log(f32(1) + fast_exp(-abs(total - score)))

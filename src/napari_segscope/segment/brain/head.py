@@ -26,33 +26,41 @@ from napari_segscope.segment.brain.fit_quality import (
 from napari_segscope.segment.brain.unexplained import Unexplained, judge_voxels
 from napari_segscope.segment.brain.voxels import map_chunks
 
+# The probabilities of lying in the skull and of being brain are blurred by these Gaussians.
 _SKULL_BLUR_MM = 2.6
 _BRAIN_BLUR_MM = 4.0
-_LEVEL = 0.7
+# The brain mask is where the two blurred probabilities add up to more than this.
+_MASK_THRESHOLD = 0.7
+# Voxels up to this far beyond the inside of the atlas's skull may belong to the mask.
 _REACH_MM = 8
+# A lazy mask is computed in tiles of this shape.
 _LAZY_TILE = (128, 128, 128)
+# This many fits are cached, since a scan may be fitted with and without its negative values.
 _N_KEPT_FITS = 2
-"""A scan with negative values may be fitted both with and without them."""
-_DEEPEST_AIR = 0.8
-"""Standardising a scan puts its air at most this far below zero, as a multiple of the brain's
-level, or else makes part of the brain negative."""
-_DEEP_NEGATIVE = 0.15
-"""Negative values that take up less than this share of the scan's range are never that deep."""
+# Standardising a scan puts its air at most this far below zero, as a multiple of the brain's level,
+# or else makes part of the brain negative.
+_MAX_STANDARDISED_AIR = 0.8
+# Negative values are suspect only if they take up more than this share of the scan's range.
+_MIN_NEGATIVE_RANGE = 0.15
+# The sign of the brain's values is judged from a sample of this many voxels of the scan.
 _SIGN_POINTS = 30_000
+# A sampled voxel counts as brain where the atlas gives it more than this probability.
 _SURELY_BRAIN = 0.9
-_MOST_NEGATIVE_BRAIN = 0.005
-"""If more than this share of the brain and its ventricles is negative, that is signal too."""
+# If this share of the brain and its ventricles is negative, negative values are real signal.
+_MAX_NEGATIVE_BRAIN = 0.005
 
 
 class _HeadMaps(NamedTuple):
-    """What the fit says of each voxel of the overview."""
+    """What the fit says about each voxel of the downsampled scan."""
 
     skull: Array
-    """The chance that it lies in the skull."""
+    """The probability that the voxel lies in the skull."""
     brain: Array
-    """The chance that it is brain tissue or ventricle."""
+    """The probability that the voxel is brain tissue or ventricle."""
     surprise: Array
+    """The voxel's negative log-likelihood, and NaN outside brain tissue."""
     looks_grey: Array
+    """Whether the voxel is deep white matter that looks like grey matter."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +101,7 @@ class Head:
         return maps
 
     def unexplained(self, lesions: Array | None = None) -> Unexplained:
-        """What is unlike a healthy brain, apart from any lesions at these (N, 3) millimetres."""
+        """Measure what is unlike a healthy brain, apart from lesions at (N, 3) world points."""
         surprise = self._maps.surprise
         looks_grey = self._maps.looks_grey
         if lesions is not None:
@@ -105,10 +113,10 @@ class Head:
     def findings(
         self, lesions: Array | None = None, *, counts_white: bool = False
     ) -> dict[str, Any]:
-        """The part of a report that tells of the fit, with its notes.
+        """Return the part of a report that describes the fit, with its notes.
 
-        `lesions` are the (N, 3) millimetres of those that are known. Others matter to a result that
-        `counts_white` matter.
+        `lesions` are the (N, 3) world points of known lesions. If there are none and the result
+        measures white matter (`counts_white`), dark white matter gets a note.
         """
         quality = self.quality
         unexplained = self.unexplained(lesions)
@@ -125,31 +133,33 @@ class Head:
 
     @cached_property
     def inside(self) -> Array:
-        """On the overview's grid, a smooth float32 map that is positive inside the skull."""
+        """A smooth float32 map on the downsampled grid that is positive inside the skull."""
         progress.report("Outlining the brain")
         downsampled = self.downsampled
         skull = self._maps.skull
         brain = self._maps.brain
         box = bounding_box(skull > 0)
-        inside = np.full_like(skull, -_LEVEL)
+        inside = np.full_like(skull, -_MASK_THRESHOLD)
+
         # CSF and bone are both dark in most scans, so nearness to the brain has a say too.
         # SciPy's filters are quick enough on this grid, and there is no wait for them to compile.
-        blurred = run_each(
-            lambda each: ndimage.gaussian_filter(
-                each[0][box], each[1] / downsampled.steps, truncate=3
-            ),
-            [(skull, _SKULL_BLUR_MM), (brain, _BRAIN_BLUR_MM)],
-        )
-        for each in blurred:
+        def blur(job: tuple[Array, float]) -> Array:
+            values, sigma_mm = job
+            sigmas = sigma_mm / downsampled.steps
+            return np.asarray(ndimage.gaussian_filter(values[box], sigmas, truncate=3))
+
+        for each in run_each(blur, [(skull, _SKULL_BLUR_MM), (brain, _BRAIN_BLUR_MM)]):
             inside[box] += each
-        if (level := inside[box][bounding_box(inside[box] > 0)]).size:
-            solid = _solid(level > 0)
+        # This is a view, so mending the mask's holes and stray pieces changes `inside`.
+        level = inside[box][bounding_box(inside[box] > 0)]
+        if level.size:
+            solid = _largest_filled_piece(level > 0)
             mended = solid != (level > 0)
             level[mended] = solid[mended] - 0.5
         return np.asarray(inside)
 
     def brain(self, *, as_lazy: bool = False) -> Array:
-        """Which voxels of the scan lie inside the skull."""
+        """Return the mask of the scan's voxels that lie inside the skull."""
         shape = self.downsampled.scan_shape
         compute = partial(self.downsampled.above_zero, self.inside)
         if as_lazy:
@@ -157,8 +167,8 @@ class Head:
         return compute(whole_box(shape))
 
 
-def _solid(mask: Array) -> Array:
-    """The largest piece, with its holes filled."""
+def _largest_filled_piece(mask: Array) -> Array:
+    """Return the largest connected piece of a mask, with its holes filled."""
     pieces, count = ndimage.label(mask)
     if count > 1:
         mask = pieces == np.bincount(pieces[mask]).argmax()
@@ -166,7 +176,7 @@ def _solid(mask: Array) -> Array:
 
 
 def with_holes_filled(mask: Array) -> Array:
-    """SciPy's `binary_fill_holes` of a volume, in a fraction of its time."""
+    """Fill the holes of a volume as SciPy's `binary_fill_holes` does, but much faster."""
     box = bounding_box(mask)
     pieces, _ = ndimage.label(np.pad(~mask[box], 1, constant_values=True))
     filled = np.zeros_like(mask)
@@ -175,7 +185,10 @@ def with_holes_filled(mask: Array) -> Array:
 
 
 def first_volume(image: ArrayLike, channel_axis: int | str | None) -> Array | None:
-    """The first channel, lazy if the image is, or None unless it is a single volume of numbers."""
+    """Return the first channel, or None unless that is a single volume of numbers.
+
+    The channel is lazy if the image is.
+    """
     if isinstance(image, np.ma.MaskedArray):
         image = np.ma.filled(image.astype(np.result_type(image, np.float32)), np.nan)
     volume: Array = channels_first(lazy.as_array(image), channel_axis)[0][0]
@@ -183,17 +196,18 @@ def first_volume(image: ArrayLike, channel_axis: int | str | None) -> Array | No
     return volume if is_volume else None
 
 
-_latest: dict[str, tuple[Alignment, AtlasFitQuality] | None] = {}
-"""The last fits, which serve a preview, and the mask, tissues and structures of one scan."""
+# The latest fits are kept by the digest of their scan. One fit then serves a preview, and the mask,
+# the tissues and the structures.
+_cached_fits: dict[str, tuple[Alignment, AtlasFitQuality] | None] = {}
 
 
 def forget_fit() -> None:
-    """Have the next run fit the atlas anew, as a timing must."""
-    _latest.clear()
+    """Empty the cache of fits, so that a benchmark times the whole run."""
+    _cached_fits.clear()
 
 
 def fit_head(volume: Array, affine: ArrayLike, mask: ArrayLike | None) -> Head | None:
-    """The atlas on a volume, or on what a mask leaves of it. None if no head can be fitted."""
+    """Fit the atlas to a volume, or to its masked part. Return None if no head can be fitted."""
     matrix = np.asarray(affine, float)
     if matrix.shape != (4, 4) or not np.isfinite(matrix).all() or not np.linalg.det(matrix):
         raise SegscopeError("affine must be 4 x 4, with a step of some length along each axis.")
@@ -206,37 +220,40 @@ def fit_head(volume: Array, affine: ArrayLike, mask: ArrayLike | None) -> Head |
     downsampled = DownsampledScan.of(volume, matrix, mask)
     # Padding, or a division by nearly nothing, can leave junk far below zero in the air. It would
     # pass for "no signal", and shrink every contrast in the head.
-    if downsampled.zero < -_DEEP_NEGATIVE * downsampled.unit:
+    if downsampled.zero < -_MIN_NEGATIVE_RANGE * downsampled.unit:
         clipped = DownsampledScan.of(volume, matrix, mask, clips_negative=True)
-        head = _head_on(volume, matrix, clipped)
+        head = _cached_head(volume, matrix, clipped)
         if head and not head.quality.objection and _is_negative_junk(head, downsampled):
             return head
-    return _head_on(volume, matrix, downsampled)
+    return _cached_head(volume, matrix, downsampled)
 
 
 def _is_negative_junk(head: Head, unclipped: DownsampledScan) -> bool:
-    """False if the scale may truly run below zero, as that of a standardised scan does."""
+    """Tell whether the negative values are an artefact, unlike those of a standardised scan."""
     voxels = unclipped.drawn(_SIGN_POINTS)
     priors = head_atlas().class_maps.at(head.alignment.warp(voxels.points))
     is_brain = priors[:, AtlasClass.VENTRICLE :].sum(axis=1) > _SURELY_BRAIN
     values = voxels.values[is_brain] * unclipped.unit + unclipped.zero
-    if np.count_nonzero(values < 0) >= _MOST_NEGATIVE_BRAIN * len(values):
+    if np.count_nonzero(values < 0) >= _MAX_NEGATIVE_BRAIN * len(values):
         return False
-    return bool(unclipped.zero < -_DEEPEST_AIR * np.median(values))
+    return bool(unclipped.zero < -_MAX_STANDARDISED_AIR * np.median(values))
 
 
-def _head_on(volume: Array, affine: Array, downsampled: DownsampledScan) -> Head | None:
+def _cached_head(volume: Array, affine: Array, downsampled: DownsampledScan) -> Head | None:
+    """Fit the atlas to a downsampled scan, or take the fit from the cache."""
     if not downsampled.values.any():
         return None
     key = downsampled.digest
-    # A copy, since another thread may forget the fits meanwhile.
-    latest = dict(_latest)
+    # The cache is copied, since another thread may empty it meanwhile.
+    latest = dict(_cached_fits)
     if key not in latest:
         latest[key] = _fit(volume, affine, downsampled)
         forget_fit()
-        _latest.update(list(latest.items())[-_N_KEPT_FITS:])
+        _cached_fits.update(list(latest.items())[-_N_KEPT_FITS:])
     fitted = latest[key]
-    return fitted and Head(downsampled, *fitted)
+    if fitted is None:
+        return None
+    return Head(downsampled, *fitted)
 
 
 def _fit(

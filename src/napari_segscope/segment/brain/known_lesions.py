@@ -34,13 +34,13 @@ class KnownLesions:
     """The voxels of the lesions within the brain."""
 
     voxels: Array
-    """(4, N): their frame, z, y and x."""
+    """The (4, N) frame, z, y and x of the lesions' voxels."""
     grid: Grid
     volume_ml: float | None
 
     @classmethod
     def of(cls, prepared: PreparedImage, lesions: ArrayLike | None) -> Self | None:
-        """None if none were given."""
+        """Collect the lesions that lie within the mask, or return None if none were given."""
         if lesions is None:
             return None
         marked = prepared.on_grid("lesions", lesions)
@@ -64,26 +64,26 @@ class KnownLesions:
 
     @property
     def report(self) -> dict[str, Any]:
-        """What a result's report tells of them."""
+        """The entries on the lesions in a result's report."""
         return {"lesion_ml": self.volume_ml}
 
     def sentence(self, tissue: str) -> str:
-        """Says what they were counted as."""
+        """Return the sentence that tells the user which tissue the lesions count as."""
         size = "" if self.volume_ml is None else f", {self.volume_ml:.1f} mL,"
         return f"The lesions{size} count as {tissue}."
 
-    def hold(self, points: Array) -> Array:
-        """Which of some (4, N) points lie in a lesion."""
+    def contains(self, points: Array) -> Array:
+        """Return which of the (4, N) positions lie in a lesion."""
         own = np.ravel_multi_index(tuple(self.voxels), self.grid.folded_shape)
         asked = np.ravel_multi_index(tuple(points), self.grid.folded_shape)
         return np.isin(asked, own)
 
     def world_points(self, affine: Array) -> Array:
-        """(N, 3): their millimetres in the patient."""
+        """Return the (N, 3) world coordinates of the lesions' voxels."""
         return world_points(folded_affine(affine, self.grid), self.voxels[1:])
 
     def within(self, block: Block) -> tuple[Array, ...]:
-        """The z, y and x indices of those in a block."""
+        """Return the z, y and x indices, within a block, of the lesions' voxels there."""
         start = np.array([block.frame, *(side.start for side in block.box)])[:, None]
         size = np.array([1, *block.inside.shape])[:, None]
         indices = self.voxels - start

@@ -1,4 +1,8 @@
-"""Decides where the brain is, and whether the atlas can guide its labels."""
+"""Decides where the brain is, and whether the atlas can guide its labels.
+
+The brain is the given mask, or what skull-stripping has left of the scan, or the inside of the
+fitted atlas's skull. The empty background of a stripped scan is called its surround.
+"""
 
 import math
 from dataclasses import dataclass
@@ -24,28 +28,32 @@ _NO_HEAD = (
     "No adult head can be fitted to this scan, so its brain cannot be found; check that it shows "
     "one and that its header gives the right axes and voxel size"
 )
-_LARGEST_BRAIN_LITRES = 2.5
+# No brain has a larger volume than this, nor a larger cross-section than the next value.
+_MAX_BRAIN_LITRES = 2.5
 _LARGEST_SECTION_CM2 = 260
-_BLUNT = 0.4
-"""A shape whose two ends both have this share of its widest section is cut from a longer one."""
-_LEAST_SOLIDITY = 0.4
-"""A stripped brain has over 0.6, and a skull or a tree of vessels under 0.3."""
+# If both ends of a shape have this share of its widest section, it was cut from a longer one.
+_MIN_CUT_END = 0.4
+# A stripped brain has a solidity over 0.6, and a skull or a tree of vessels has under 0.3.
+_MIN_SOLIDITY = 0.4
 
 
-_LEAST_ZEROS = 0.1
-_LEAST_NEGATIVE = 0.5
-"""The share of the image's sides that zeros, or one negative value, must fill."""
+# Zeros are a surround if they fill this share of the image's sides.
+_MIN_ZERO_SHARE = 0.1
+# One negative value is a surround if it fills this share of the sides.
+_MIN_NEGATIVE_SHARE = 0.5
+# A plane is judged by at least this many pixels along each axis.
 _PLANE_SIDE = 60
-"""A plane is judged by at least so many pixels along each axis."""
-_BRIGHT = 0.98
-"""The quantile that stands for the brightest tissue."""
-_FAINT = 0.03
-_PEDESTAL = 0.02
-"""Of that: how far the values of an empty surround may ripple, and how far above 0 they may lie."""
-_LEAST_FAINT = 0.7
-"""The share of the sides that such a ripple must fill."""
-_LEAST_RIPPLE = 0.02
-"""Of all that is not exactly the surround's value: any fewer faint values are dark tissue."""
+# This quantile stands for the brightest tissue.
+_BRIGHT_QUANTILE = 0.98
+# The values of a surround may ripple by this share of the brightest tissue.
+_MAX_RIPPLE = 0.03
+# A surround may lie above 0 by this share of the brightest tissue.
+_MAX_SURROUND_LEVEL = 0.02
+# A surround with such a level and ripple must fill this share of the sides.
+_MIN_FAINT_SHARE = 0.7
+# Faint values are ripple if they are over this share of all that differs from the surround's value.
+# Fewer are taken for dark tissue.
+_MIN_RIPPLE_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -56,7 +64,7 @@ class BrainLocation:
     spacing: tuple[float, ...] | None
     head: Head | None
     basis: str
-    """What the labels will rest on, as a sentence."""
+    """The sentence that tells the user how the labels are found."""
 
 
 def locate(
@@ -69,12 +77,16 @@ def locate(
     atlas: bool,
     insist: bool = True,
 ) -> BrainLocation:
-    """The given mask, else what is left of a stripped scan, else the brain by the atlas.
+    """Find the brain: the given mask, else the rest of a stripped scan, else by the atlas.
 
-    If it is to `insist`, a volume with an orientation in which none of these is found is refused.
+    With `insist`, a volume that has an orientation is refused if none of these is found.
     """
-    volume = first_volume(image, channel_axis) if atlas and affine is not None else None
-    head = None if volume is None or affine is None else fit_head(volume, affine, mask)
+    volume = None
+    head = None
+    if atlas and affine is not None:
+        volume = first_volume(image, channel_axis)
+        if volume is not None:
+            head = fit_head(volume, affine, mask)
     if volume is not None and spacing is None:
         spacing = spacing_of(np.asarray(affine, float))
     is_given = mask is not None
@@ -92,7 +104,12 @@ def locate(
         if head.downsampled.clips_negative:
             mask = (np.abs(lazy.as_array(mask)) > 0) & (volume >= 0)
         return BrainLocation(mask, spacing, head, basis)
-    if insist and volume is not None and not is_given and not _is_cut_out(mask, spacing or ()):
+    if (
+        insist
+        and volume is not None
+        and not is_given
+        and not _may_be_stripped_brain(mask, spacing or ())
+    ):
         if volume.min() == volume.max():
             require_distinct(1, 2)
         raise SegscopeError(f"{_NO_HEAD}, or give a brain mask.")
@@ -108,33 +125,36 @@ def locate(
 
 
 def _with_darkest_csf(mask: Array, volume: Array) -> Array:
-    """A stripped brain with the voxels inside it that were taken for ripple on the surround."""
+    """Add to a stripped brain's mask the dark voxels inside it that were taken for ripple."""
     is_not_surround = volume != volume[0, 0, 0]
     if np.count_nonzero(is_not_surround) <= np.count_nonzero(mask):
         return mask
     return np.asarray(mask | (with_holes_filled(mask) & is_not_surround))
 
 
-def _is_cut_out(filled: ArrayLike | None, spacing: tuple[float, ...]) -> bool:
-    """Whether what a surround leaves may be a stripped brain: no limb, shell or whole head."""
+def _may_be_stripped_brain(filled: ArrayLike | None, spacing: tuple[float, ...]) -> bool:
+    """Tell whether a mask may be a stripped brain, and not a limb, a shell or a whole head."""
     if filled is None:
         return False
     voxels: Array = lazy.as_array(filled)
     profiles = [np.asarray(voxels.sum(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
-    if profiles[0].sum() * math.prod(spacing) / 1e6 > _LARGEST_BRAIN_LITRES:
+    if profiles[0].sum() * math.prod(spacing) / 1e6 > _MAX_BRAIN_LITRES:
         return False
-    if _solidity(profiles) < _LEAST_SOLIDITY:
+    if _solidity(profiles) < _MIN_SOLIDITY:
         return False
     for profile, step in zip(profiles, spacing, strict=True):
         used = profile[profile > 0.05 * profile.max()]
         width = np.sqrt(profile.max() * math.prod(spacing) / step)
-        if len(used) * step > 0.8 * width and min(used[0], used[-1]) > _BLUNT * profile.max():
+        if len(used) * step > 0.8 * width and min(used[0], used[-1]) > _MIN_CUT_END * profile.max():
             return False
     return True
 
 
 def _solidity(profiles: list[Array]) -> float:
-    """A shape's size over that of an ellipsoid as spread out, from its section along each axis."""
+    """Return a shape's volume over that of an ellipsoid with the same variance along each axis.
+
+    Each profile holds the area of the shape's cross-sections along one axis.
+    """
     ellipsoid = 4 / 3 * math.pi
     for profile in profiles:
         places = np.arange(len(profile))
@@ -145,7 +165,7 @@ def _solidity(profiles: list[Array]) -> float:
 
 
 def excess_over_brain(prepared: PreparedImage) -> str | None:
-    """The size of what is to be labelled, in words, if that is more than any brain."""
+    """Return the size of the masked region in words if it is larger than any brain, else None."""
     grid = prepared.grid
     lengths = box_shape(prepared.box)
     first = 1 if grid.is_series else 0
@@ -157,8 +177,9 @@ def excess_over_brain(prepared: PreparedImage) -> str | None:
     ]
     size = count * math.prod(step for _, step in sides)
     # A single slice or a thin slab of a head is small in litres, but too wide for a brain.
-    section = size / (min(n * step for n, step in sides) if len(sides) == 3 else 1) / 100
-    if len(sides) == 3 and size / 1e6 > _LARGEST_BRAIN_LITRES:
+    thickness = min(length * step for length, step in sides) if len(sides) == 3 else 1
+    section = size / thickness / 100
+    if len(sides) == 3 and size / 1e6 > _MAX_BRAIN_LITRES:
         return f"{size / 1e6:.1f} litres" + ("" if prepared.has_spacing else " (at 1 mm a voxel)")
     if prepared.has_spacing and section > _LARGEST_SECTION_CM2:
         return f"{section:.0f} square centimetres a slice"
@@ -167,7 +188,8 @@ def excess_over_brain(prepared: PreparedImage) -> str | None:
 
 def require_brain_size(prepared: PreparedImage) -> None:
     """Refuse to give tissue names to more than a brain."""
-    if excess := excess_over_brain(prepared):
+    excess = excess_over_brain(prepared)
+    if excess:
         raise SegscopeError(
             f"There are {excess} to label, more than a brain, so scalp and skull would be named "
             "as brain tissue; give a brain mask or a skull-stripped scan."
@@ -181,14 +203,15 @@ def require_head(
     channel_axis: int | str | None,
     affine: ArrayLike | None,
 ) -> tuple[BrainLocation, Head]:
-    """`locate`, for what cannot do without the atlas."""
+    """Locate the brain, and refuse the image unless the atlas fits it."""
     if affine is None:
         raise SegscopeError(
             "The atlas needs to know which way the head lies, and this image has no orientation; "
             "open a NIfTI, DICOM or like scan, and give that scan itself."
         )
     if first_volume(image, channel_axis) is None:
-        PreparedImage(image, mask, spacing, channel_axis)  # which names any plainer fault
+        # Preparing the image raises the error for any simpler fault.
+        PreparedImage(image, mask, spacing, channel_axis)
         raise SegscopeError(
             "The atlas needs one volume of a head; this image is a slice or a series."
         )
@@ -200,26 +223,35 @@ def require_head(
 
 
 def stripped_scan_mask(image: ArrayLike, channel_axis: int | str | None) -> Array | None:
-    """The pixels that differ from the surround, or None if there is none. Lazy if the image is."""
+    """Return the pixels that differ from the surround, or None if there is no surround.
+
+    The mask is lazy if the image is.
+    """
     array = lazy.as_array(image)
     if array.dtype.kind not in "buif" or array.size < 2:
-        return None  # for `PreparedImage` to refuse
+        # `PreparedImage` refuses such an image later.
+        return None
     if not lazy.is_lazy(array):
         require_memory(3 * array.size)
     channels = channels_first(array, channel_axis)[0]
     # Resampling can leave a rim of NaN around the surround, which the middle planes then cross.
     middles = _finite_planes(channels, (0.5,))
     sides = _finite_planes(channels, (0, 1)) or middles
-    if not sides or (surround := _surround(sides, planes := np.hstack(sides + middles))) is None:
+    if not sides:
         return None
-    differs = partial(_beyond, surround[0], surround[1])
+    planes = np.hstack(sides + middles)
+    surround = _surround(sides, planes)
+    if surround is None:
+        return None
+    differs = partial(_outside_range, surround[0], surround[1])
     filled = differs(channels) if lazy.is_lazy(array) else pixels_where(differs, channels)
     if not differs(planes).any() and not filled.any():
         require_distinct(1, 2)
     return filled
 
 
-def _beyond(lows: Array, highs: Array, channels: Array) -> Array:
+def _outside_range(lows: Array, highs: Array, channels: Array) -> Array:
+    """Return which pixels lie outside the range in any channel."""
     each = (
         channel != low if low == high else (channel < low) | (channel > high)
         for channel, low, high in zip(channels, lows.tolist(), highs.tolist(), strict=True)
@@ -229,32 +261,36 @@ def _beyond(lows: Array, highs: Array, channels: Array) -> Array:
 
 
 def _surround(sides: list[Array], planes: Array) -> Array | None:
-    """(2, channels): the least and the greatest value of the surround."""
+    """Return the (2, channels) lowest and highest value of the surround, if there is one."""
     zero = np.zeros(len(planes))
     lowest = np.min([side.min(axis=1) for side in sides], axis=0).astype(float)
-    brightest = quantiles(planes, _BRIGHT)[0].astype(float)
+    brightest = quantiles(planes, _BRIGHT_QUANTILE)[0].astype(float)
     # Standardising a scan moves its zeros to one negative value.
-    if (lowest < 0).any() and _share(sides, lowest, lowest) >= _LEAST_NEGATIVE:
+    if (lowest < 0).any() and _share_within(sides, lowest, lowest) >= _MIN_NEGATIVE_SHARE:
         level = lowest
-    elif _share(sides, zero, zero) >= _LEAST_ZEROS:
+    elif _share_within(sides, zero, zero) >= _MIN_ZERO_SHARE:
         level = zero
     else:
         level = np.median(np.hstack(sides).astype(float), axis=1)
-        reach = _FAINT * (brightest - level)
-        if (level > _PEDESTAL * brightest).any():
+        reach = _MAX_RIPPLE * (brightest - level)
+        if (level > _MAX_SURROUND_LEVEL * brightest).any():
             return None
-        if not (reach > 0).all() or _share(sides, level - reach, level + reach) < _LEAST_FAINT:
+        if (
+            not (reach > 0).all()
+            or _share_within(sides, level - reach, level + reach) < _MIN_FAINT_SHARE
+        ):
             return None
-    # Interpolation, filters and lossy files leave a faint ripple on it.
-    reach = _FAINT * np.maximum(brightest - level, 0)
-    exact, faint = (_share([planes], level - r, level + r) for r in (0, reach))
-    if faint - exact <= _LEAST_RIPPLE * (1 - exact):
+    # Interpolation, filters and lossy files leave a faint ripple on the surround.
+    reach = _MAX_RIPPLE * np.maximum(brightest - level, 0)
+    exact = _share_within([planes], level, level)
+    faint = _share_within([planes], level - reach, level + reach)
+    if faint - exact <= _MIN_RIPPLE_SHARE * (1 - exact):
         reach = zero
     return np.array([level - reach, level + reach])
 
 
 def _finite_planes(channels: Array, places: tuple[float, ...]) -> list[Array]:
-    """The finite (channels, N) pixels of the planes at these shares of the way along each axis."""
+    """Return the finite (channels, N) pixels of the planes at these fractions of each axis."""
 
     def read(index: tuple[Any, ...]) -> Array:
         plane = np.asarray(channels[index])
@@ -272,6 +308,7 @@ def _finite_planes(channels: Array, places: tuple[float, ...]) -> list[Array]:
     return [plane for plane in map(read, indices) if plane.size]
 
 
-def _share(planes: list[Array], low: Array, high: Array) -> float:
-    beyond = (_beyond(low, high, plane) for plane in planes)
+def _share_within(planes: list[Array], low: Array, high: Array) -> float:
+    """Return the mean share of each plane's pixels that lie within the range."""
+    beyond = (_outside_range(low, high, plane) for plane in planes)
     return float(1 - np.mean([np.count_nonzero(each) / each.size for each in beyond]))

@@ -1,4 +1,8 @@
-"""The voxels that tissue classes are fitted on. Flipping or transposing a scan keeps them."""
+"""Samples and denoises the voxels that tissue classes are fitted to, and estimates the noise.
+
+Flipping or transposing a scan leaves the sample the same. For that, each index along an axis has a
+random ticket, and a voxel is chosen by the sum of its tickets.
+"""
 
 from dataclasses import dataclass
 from functools import lru_cache, partial, reduce
@@ -16,21 +20,26 @@ from napari_segscope.ndimage.histogram import quantiles
 from napari_segscope.ndimage.noise import noise_in_patches
 from napari_segscope.ndimage.windows import Denoiser, Window
 
+# About this many voxels are sampled.
 SAMPLE_SIZE = 24_000
-NEAR = 8
-_WIDE = 26
-"""The most neighbours in the blur and the prior, and in the filter."""
-_NOISE_LEFT = 0.4
-_SHARED_LEFT = 0.9
-"""The share of white noise that the filter leaves near a border, and of what neighbours share."""
+# The guide's blur and the Potts prior use at most this many neighbours.
+N_NEAR = 8
+# The denoising filter uses at most this many neighbours.
+_N_WIDE = 26
+# Near a border, the filter leaves this share of white noise.
+_WHITE_NOISE_LEFT = 0.4
+# The filter leaves this share of noise that is correlated between neighbours.
+_CORRELATED_NOISE_LEFT = 0.9
+# A thread denoises this many patches at a time.
 _PATCHES_AT_ONCE = 2**12
-_LEAST_DOUBT = 0.02
-"""Of the range: however clean a channel is, mixed voxels leave this much doubt about a value."""
+# However clean a channel is, mixed voxels make a value uncertain by this share of the range.
+_MIN_UNCERTAINTY = 0.02
+# Fine detail up to this share of the range is anatomy, which the filter must not remove.
 _TEXTURE = 0.01
-"""Of the range: so much fine detail is anatomy, which the filter would only wear down."""
-_RARE = 0.02
+# The usual range of values leaves out this share of the voxels at each end.
+_TAIL_SHARE = 0.02
+# A value that lies beyond the usual range by this share of that range is no healthy tissue.
 _FENCE = 0.4
-"""What lies this share of the range beyond all but the rarest values is no healthy tissue."""
 
 
 @dataclass(frozen=True)
@@ -38,39 +47,41 @@ class Sample:
     """Denoised voxels, in an order that does not depend on the axes."""
 
     raw: Array
-    """(channels, N), on the picture's scale."""
+    """The (channels, N) values, on the prepared image's scale."""
     values: Array
-    """The same, denoised."""
+    """The denoised values."""
     purity: Array
-    """(N,): 1 on flat ground, and less on a border."""
+    """The (N,) weights, which are 1 in a flat region and less on a border."""
     positions: Array
-    """(4, N)."""
-    doubt: Array
-    """(channels, 1): how far off a denoised value may be."""
+    """The (4, N) frame, z, y and x."""
+    uncertainty: Array
+    """The (channels, 1) likely error of a denoised value."""
 
 
 @dataclass(frozen=True)
 class NoiseSurvey:
-    """The windows around some voxels, and what they show of the picture's noise."""
+    """The patches around the sampled voxels, and the noise that was estimated from them."""
 
     patches: Patches
     tickets: list[Array]
+    """The random numbers along the frame, z, y and x, by which the voxels were chosen."""
     kept: Array
-    """(N,): which of them count as tissue."""
+    """The (N,) mask of the voxels that count as tissue."""
     limits: Array
-    """(2, channels, 1): the least and the greatest value among those."""
+    """The (2, channels, 1) lowest and highest value among the kept voxels."""
     noise: Array
-    """(channels,)."""
-    shared: Array
-    """The part of it that neighbours share, as interpolation makes them."""
+    """The standard deviation of each channel's noise."""
+    correlated: Array
+    """The part of the noise that is correlated between neighbours, as it is after interpolation."""
     denoiser: Denoiser
 
     @classmethod
     def of(cls, prepared: PreparedImage, denoising: float, *, fenced: bool) -> Self:
-        """Read the picture once. If `fenced`, what is far too bright or dark is left out."""
+        """Read the image once. If `fenced`, voxels that are far too bright or dark are left out."""
         progress.report("Estimating the noise")
-        reach = window(prepared, NEAR, 1).reach + window(prepared, _WIDE, 1).reach
-        count = min(SAMPLE_SIZE, 4 * SAMPLE_SIZE // prepared.n_channels + 500)  # bounds the memory
+        reach = window(prepared, N_NEAR, 1).reach + window(prepared, _N_WIDE, 1).reach
+        # An image with many channels gets a smaller sample, to bound the memory.
+        count = min(SAMPLE_SIZE, 4 * SAMPLE_SIZE // prepared.n_channels + 500)
         tickets = [_tickets(length) for length in prepared.grid.folded_shape]
         patches = Patches.of(prepared, count, reach, reach, partial(_draw, tickets))
         raw = patches.values[:, *reach]
@@ -78,11 +89,11 @@ class NoiseSurvey:
         healthy = raw.compress(kept, axis=1)
         low = healthy.min(axis=1)
         high = healthy.max(axis=1)
-        noise, shared = noise_in_patches(patches.values, patches.inside)
+        noise, correlated = noise_in_patches(patches.values, patches.inside)
         harmful = np.sqrt(np.maximum(noise**2 - (_TEXTURE * (high - low)) ** 2, 0))
         denoiser = _denoiser(prepared, harmful, healthy.std(axis=1), denoising)
         limits = np.array([low, high], float)[..., None]
-        return cls(patches, tickets, kept, limits, noise, shared, denoiser)
+        return cls(patches, tickets, kept, limits, noise, correlated, denoiser)
 
     @property
     def extent(self) -> float:
@@ -91,42 +102,50 @@ class NoiseSurvey:
 
     @property
     def noisiness(self) -> tuple[float, float]:
-        """In the clearest channel, the share of the doubt that is noise, and shared noise."""
-        parts = np.array([self._noise_left, _SHARED_LEFT * self.shared])
-        of_noise, of_shared = ((parts / self._doubt[:, 0]) ** 2).min(axis=1).tolist()
-        return of_noise, of_shared
+        """The shares of the uncertainty that are due to noise, and to correlated noise.
+
+        Each is taken in the channel where it is lowest.
+        """
+        parts = np.array([self._noise_left, _CORRELATED_NOISE_LEFT * self.correlated])
+        noise_share, correlated_share = (
+            ((parts / self._uncertainty[:, 0]) ** 2).min(axis=1).tolist()
+        )
+        return noise_share, correlated_share
 
     def sample(self) -> Sample:
-        """The voxels that count."""
+        """Return the kept voxels, denoised."""
         raw = self.patches.values[:, *self.denoiser.reach]
         at = self.patches.positions
-        values, purity = _denoised(self.patches, self.denoiser, self._doubt)
+        values, purity = _denoised(self.patches, self.denoiser, self._uncertainty)
         pairs = zip(self.tickets, at, strict=True)
         drawn = reduce(np.add, (each[indices] for each, indices in pairs))
-        # Mirror images share a ticket, so what they show adds a fraction to it.
+        # A voxel and its mirror image have the same ticket, so their values break the tie.
         order = np.argsort(drawn + (0.2 * raw[0] + 0.7 * values[0] + 0.09 * purity))
         order = order[self.kept[order]]
         raw, values, purity, at = (each.take(order, axis=-1) for each in (raw, values, purity, at))
-        return Sample(raw, values, purity, at, self._doubt)
+        return Sample(raw, values, purity, at, self._uncertainty)
 
     @property
     def _noise_left(self) -> Array:
-        return np.asarray(_NOISE_LEFT * (self.noise - self.shared) + _SHARED_LEFT * self.shared)
+        return np.asarray(
+            _WHITE_NOISE_LEFT * (self.noise - self.correlated)
+            + _CORRELATED_NOISE_LEFT * self.correlated
+        )
 
     @property
-    def _doubt(self) -> Array:
+    def _uncertainty(self) -> Array:
         extent = self.limits[1] - self.limits[0]
-        least = _LEAST_DOUBT * np.where(extent > 0, extent, 1)
+        least = _MIN_UNCERTAINTY * np.where(extent > 0, extent, 1)
         return np.asarray(np.hypot(self._noise_left[:, None], least))
 
 
 def window(prepared: PreparedImage, count: int, width: float) -> Window:
-    """The nearest `count` voxels on the picture's grid."""
+    """Return the window of the nearest `count` voxels on the image's grid."""
     return Window.nearest(count, box_shape(prepared.box[1:]), prepared.grid.spacing, width)
 
 
 def _within_fences(values: Array) -> Array:
-    low, high = quantiles(values, _RARE, 1 - _RARE)[..., None]
+    low, high = quantiles(values, _TAIL_SHARE, 1 - _TAIL_SHARE)[..., None]
     reach = np.where(high > low, _FENCE * (high - low), np.inf)
     within = ((values >= low - reach) & (values <= high + reach)).all(axis=0)
     return np.asarray(within | ~within.any())
@@ -134,44 +153,46 @@ def _within_fences(values: Array) -> Array:
 
 @lru_cache(maxsize=16)
 def _tickets(length: int) -> Array:
-    """A random number at each index of an axis, which is the same from either end."""
+    """Return a random number for each index of an axis, the same when read from either end."""
     drawn = np.random.default_rng(length).integers(2**32, size=length, dtype=np.uint32)
     return np.asarray(drawn + drawn[::-1])
 
 
 def _draw(tickets: list[Array], block: Block, share: float) -> Array:
-    """Flat indices of about `share` of a block's inside voxels, by the sum of their tickets."""
+    """Return the flat indices of about `share` of a block's masked voxels, chosen by ticket."""
     z, y, x = (each[side] for each, side in zip(tickets[1:], block.box, strict=True))
-    of_rows = (z[:, None] + y + tickets[0][block.frame, None]).ravel()
-    rows = block.inside.reshape(len(of_rows), -1)
+    row_tickets = (z[:, None] + y + tickets[0][block.frame, None]).ravel()
+    rows = block.inside.reshape(len(row_tickets), -1)
     limit = int(min(share, 1.0) * (2**32 - 1))
 
     def choose(start: int, stop: int) -> Array:
-        chosen = (of_rows[start:stop, None] + x <= limit) & rows[start:stop]
+        chosen = (row_tickets[start:stop, None] + x <= limit) & rows[start:stop]
         return np.asarray(np.flatnonzero(chosen) + start * len(x))
 
     return np.concatenate(run_rows(choose, block.inside.shape, 2 * CHUNK_PIXELS))
 
 
 def _denoiser(prepared: PreparedImage, noise: Array, variation: Array, strength: float) -> Denoiser:
-    """The noisier the clearest channel, the more the copy that guides the filter is blurred."""
+    """Build the filter. The noisier the clearest channel is, the more its guide is blurred."""
     noisiness = np.where(variation > 0, noise / np.maximum(variation, 1e-9), 1).min()
-    blur = window(prepared, NEAR, float(np.interp(noisiness, (0.12, 0.36), (0.56, 0.9))))
-    wide = window(prepared, _WIDE, 1.7)
+    blur = window(prepared, N_NEAR, float(np.interp(noisiness, (0.12, 0.36), (0.56, 0.9))))
+    wide = window(prepared, _N_WIDE, 1.7)
     if not strength:
+        # Only the centre keeps its weight, so the filter changes nothing.
         wide = Window(wide.steps, wide.weights * ~wide.steps.any(axis=1))
     return Denoiser(blur, wide, 1.7 * np.sqrt(len(noise)) * np.maximum(strength * noise, 1e-4))
 
 
-def _denoised(patches: Patches, denoiser: Denoiser, doubt: Array) -> tuple[Array, Array]:
-    """The (channels, N) filtered middles, and their purity: 1 on flat ground, less on a border.
+def _denoised(patches: Patches, denoiser: Denoiser, uncertainty: Array) -> tuple[Array, Array]:
+    """Return the (channels, N) denoised centres of the patches, and their purity.
 
-    Mixed voxels would pull the means together, and make thin white matter look like shade.
+    Purity is 1 in a flat region and less on a border. Without that weight, mixed voxels would pull
+    the class means together, and make thin white matter look like a bias field.
     """
     around = tuple((denoiser.window.steps + denoiser.reach).T)
-    gains = (denoiser.tolerance[:, None] / doubt) ** 2
+    gains = (denoiser.tolerance[:, None] / uncertainty) ** 2
     count = patches.inside.shape[-1]
-    values = np.empty((len(doubt), count))
+    values = np.empty((len(uncertainty), count))
     roughness = np.empty(count)
 
     def work(start: int, stop: int) -> None:

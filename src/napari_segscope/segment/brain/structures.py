@@ -1,4 +1,7 @@
-"""The brain's outline and its structures, from a raw head scan."""
+"""Finds the brain's outline and labels its structures in a raw head scan.
+
+Each voxel gets the structure that is likeliest for its place in the atlas and its intensity.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -46,13 +49,13 @@ MIN_PRIOR_TO_FOLLOW = 0.01
 # This is added to cerebral white matter's chance, for lesions where the atlas has no white matter.
 CEREBRAL_WHITE_PRIOR = 0.01
 
-_MATTERS = [each.atlas_class for each in STRUCTURES]
+_CLASS_OF_STRUCTURE = [each.atlas_class for each in STRUCTURES]
 _NAMES = [each.name for each in STRUCTURES]
 _LATERAL_VENTRICLE = _NAMES.index("Lateral-Ventricle")
 _CEREBRAL_WHITE = _NAMES.index("Cerebral-White-Matter")
-_WHITE_MAPS = np.flatnonzero(np.array(_MATTERS) >= AtlasClass.BRAINSTEM)
-_FOLLOWS_TISSUE = np.array(_MATTERS) <= AtlasClass.CEREBELLAR_CORTEX
-_FOLLOWS_TISSUE |= np.array(_MATTERS) == AtlasClass.WHITE
+_WHITE_MAPS = np.flatnonzero(np.array(_CLASS_OF_STRUCTURE) >= AtlasClass.BRAINSTEM)
+_FOLLOWS_TISSUE = np.array(_CLASS_OF_STRUCTURE) <= AtlasClass.CEREBELLAR_CORTEX
+_FOLLOWS_TISSUE |= np.array(_CLASS_OF_STRUCTURE) == AtlasClass.WHITE
 
 
 class HeadLabels(Result):
@@ -78,7 +81,7 @@ class HeadLabels(Result):
         return self._labels
 
     def labels_in(self, region: Box) -> Array:
-        """The labels of one box of the image."""
+        """Return the labels of one box of the image."""
         return self._labels[region]
 
     @property
@@ -93,7 +96,7 @@ class HeadLabels(Result):
         return f"Found {volume:,.0f} mL inside the skull. {self.report.get('basis', '')}".strip()
 
     def table_of(self, labels: ArrayLike) -> pd.DataFrame:
-        """A row for each label in use."""
+        """Return a table with a row for each label in use."""
         table = with_names(region_table(self.prepared, labels), self._classes)
         return with_known_millilitres(table, self.prepared, self.like)
 
@@ -184,23 +187,26 @@ def label_structures(
     named: tuple[Structure, ...],
     lesions: KnownLesions | None,
 ) -> Array:
-    """The ids in the picture's one block. `named` has the structure for each map of the atlas."""
+    """Return the structures' ids in the prepared image's single block.
+
+    `named` gives the structure that each map of the atlas is labelled as.
+    """
     [block] = prepared.blocks
     model, _ = fit_guided(prepared, head, affine, TissueSettings(), lesions=lesions)
     progress.report("Labelling")
     tissues = model.classify(block).reshape(-1)
-    class_of_map = model.class_of_atlas_class[np.array(_MATTERS) - AtlasClass.CSF]
+    class_of_map = model.class_of_atlas_class[np.array(_CLASS_OF_STRUCTURE) - AtlasClass.CSF]
     values = model.denoiser.filtered(block.values, block.inside)[0].reshape(-1)
     block_affine = affine.copy()
     block_affine[:, 3] = affine @ [*(side.start for side in block.box), 1]
     maps = head_atlas().structures
     intensities = head.alignment.intensities
-    densities = intensities.densities[:, _MATTERS]
+    densities = intensities.densities[:, _CLASS_OF_STRUCTURE]
     csf_level, white_level = intensities.means[[AtlasClass.CSF, AtlasClass.WHITE]]
     ids = np.array([[each.left, each.right] for each in named], np.uint8)
     inside = block.inside.reshape(-1)
     labels = np.zeros(block.inside.shape, np.uint8)
-    # Where the ventricle is a surprise, this holds the label that is next likeliest.
+    # Where the ventricle is found far from its usual place, this holds the next likeliest label.
     runners_up = np.zeros(block.inside.shape, np.uint8)
 
     def label(start: int, stop: int) -> None:
@@ -209,18 +215,18 @@ def label_structures(
         places = head.alignment.warp(world_points(block_affine, indices))
         scaled = head.downsampled.scaled(values[part] * prepared.span[0] + prepared.low[0])
         levels = head.alignment.levels(scaled, places)
-        chances = maps.joint(places, levels, densities)
-        best = chances.argmax(axis=1)
+        joint = maps.joint(places, levels, densities)
+        best = joint.argmax(axis=1)
         _follow_tissues(best, tissues[part], class_of_map, places)
 
         fluid = np.flatnonzero(best == _LATERAL_VENTRICLE)
         unusual = fluid[maps.at(places[fluid])[:, _LATERAL_VENTRICLE] < MIN_VENTRICLE_PRIOR]
-        chances[unusual, _LATERAL_VENTRICLE] = 0
-        second = chances[unusual].argmax(axis=1)
+        joint[unusual, _LATERAL_VENTRICLE] = 0
+        runner_up = joint[unusual].argmax(axis=1)
         purity = (levels[unusual] - white_level) / (csf_level - white_level)
-        best[unusual] = np.where(purity < MIN_CSF_PURITY, second, _LATERAL_VENTRICLE)
-        labels.reshape(-1)[part] = _sided(ids, best, places)
-        runners_up.reshape(-1)[part[unusual]] = _sided(ids, second, places[unusual])
+        best[unusual] = np.where(purity < MIN_CSF_PURITY, runner_up, _LATERAL_VENTRICLE)
+        labels.reshape(-1)[part] = _ids_by_side(ids, best, places)
+        runners_up.reshape(-1)[part[unusual]] = _ids_by_side(ids, runner_up, places[unusual])
 
     run_chunks(label, len(inside), 4 * POINT_CHUNK)
     _relabel_stray_ventricle(labels, runners_up, ids[_LATERAL_VENTRICLE])
@@ -230,7 +236,7 @@ def label_structures(
         priors = maps.at(places)
         priors[:, _CEREBRAL_WHITE] += CEREBRAL_WHITE_PRIOR
         likeliest_white = _WHITE_MAPS[priors[:, _WHITE_MAPS].argmax(axis=1)]
-        labels[voxels] = _sided(ids, likeliest_white, places)
+        labels[voxels] = _ids_by_side(ids, likeliest_white, places)
     return labels
 
 
@@ -247,14 +253,14 @@ def _follow_tissues(best: Array, tissues: Array, class_of_map: Array, places: Ar
     best[differs[is_possible]] = priors[is_possible].argmax(axis=1)
 
 
-def _sided(ids: Array, maps: Array, places: Array) -> Array:
-    """The left or the right id of a map at each place."""
+def _ids_by_side(ids: Array, maps: Array, places: Array) -> Array:
+    """Return the left or the right id of each voxel's map, by the voxel's side of the midline."""
     is_right = places[:, 0] > CENTRE[0]
     return np.asarray(ids[maps, is_right.view(np.uint8)])
 
 
 def _relabel_stray_ventricle(labels: Array, runners_up: Array, ventricle_ids: Array) -> None:
-    """Take from the ventricle any piece that is a surprise all over, such as a lacune or a cyst."""
+    """Relabel pieces of ventricle that lie wholly in unusual places, such as lacunes and cysts."""
     left, right = ventricle_ids
     is_ventricle = (labels == left) | (labels == right)
     if not is_ventricle.any():

@@ -1,4 +1,4 @@
-"""What `tissue` returns, and the model that labels another scan with it."""
+"""Brain tissue in a raw, noisy, unevenly lit MR scan: the method, its result and its model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -43,11 +43,14 @@ from napari_segscope.segment.model import one_hot
 from napari_segscope.segment.result import Model, Segmentation
 
 _BY_NAME = {each.name: each for each in (*TISSUES, *COARSE_TISSUES)}
-_OF_ONE_SCAN = ("notes", "atlas_fit", "unexplained_ml", "lesion_ml")
+# These entries of a report describe the fitted scan, and do not carry over to another.
+_SCAN_SPECIFIC_KEYS = ("notes", "atlas_fit", "unexplained_ml", "lesion_ml")
+# Lesions count as the first of these classes that a result has.
 _LESION_TISSUES = (TISSUES[-1].name, COARSE_TISSUES[-1].name)
 
 
 _CSF, _GREY, _WHITE = (each.name for each in TISSUES)
+# This lists the tissues of each contrast from the darkest to the brightest.
 _NAMES_BY_BRIGHTNESS = {
     "T1": (_CSF, _GREY, _WHITE),
     "T2": (_WHITE, _GREY, _CSF),
@@ -70,10 +73,10 @@ class TissueSegmentation(Segmentation):
     block_model: TissueModel
     _lesions: KnownLesions | None = None
     _white_row = 0
-    """Which of `classes` the lesions belong to."""
+    """The index among `classes` of the class that the lesions count as."""
 
     def count_as_white(self, lesions: KnownLesions) -> None:
-        """Have these be white matter, or brain tissue where that is all one class."""
+        """Count the lesions as white matter, or as brain tissue where that is all one class."""
         name = next((name for name in _LESION_TISSUES if name in self.names), None)
         if name is None:
             raise SegscopeError(
@@ -86,7 +89,7 @@ class TissueSegmentation(Segmentation):
         self.report["basis"] += f" {lesions.sentence(name.lower())}"
 
     def label_block(self, block: Block) -> Array:
-        """The (Z, Y, X) labels of a block."""
+        """Return the (Z, Y, X) labels of a block."""
         labels = super().label_block(block)
         if self._lesions is not None:
             labels[self._lesions.within(block)] = self.classes[self._white_row]
@@ -104,7 +107,7 @@ class TissueSegmentation(Segmentation):
 
     @cached_property
     def model(self) -> Model:
-        """What was fitted, to label other scans with."""
+        """The fitted model, which can label other scans."""
         fitted = self.block_model, self.prepared.scale, self._ids, self.names, self.report
         return TissuePredictor(*fitted, type(self))
 
@@ -117,7 +120,7 @@ class TissueSegmentation(Segmentation):
 
     @cached_property
     def fractions(self) -> Array:
-        """(K, *shape) float32: the share of each voxel that each of `classes` fills."""
+        """The (K, *shape) float32 share of each voxel that each of `classes` fills."""
         if not self.prepared.is_lazy:
             require_memory(8 * len(self.classes) * np.prod(self.prepared.grid.shape, dtype=float))
         return self._apply("Working out fractions", self._block_fractions)
@@ -141,20 +144,24 @@ class TissueSegmentation(Segmentation):
     @property
     def outcome(self) -> str:
         """How the classes were found, and how to get tissue names if there are none."""
-        unnamed = not self.names and len(self.classes) == len(TISSUES)
-        advice = " Set the contrast to name the tissues." * unnamed
-        return f"{super().outcome} {self.report['basis']}{advice}"
+        outcome = f"{super().outcome} {self.report['basis']}"
+        if not self.names and len(self.classes) == len(TISSUES):
+            outcome += " Set the contrast to name the tissues."
+        return outcome
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """A row a class, with `volume_ml` and `partial_volume_ml` where the voxel size is known."""
+        """A row for each class, with its volumes in millilitres if the voxel size is known."""
         return self._with_partial_volumes(super().table, is_edited=False)
 
     def table_of(self, labels: ArrayLike) -> pd.DataFrame:
-        """The table for corrected labels. Fractions do not follow an edit, so theirs is blank."""
+        """Return the table for corrected labels.
+
+        The fractions do not follow an edit, so `partial_volume_ml` is blank if the labels differ.
+        """
         table = super().table_of(labels)
         return self._with_partial_volumes(
-            table, is_edited="volume_ml" in table and self._differ(labels)
+            table, is_edited="volume_ml" in table and self._are_edited(labels)
         )
 
     def _table(self, *arguments: Any, **options: Any) -> pd.DataFrame:
@@ -171,7 +178,7 @@ class TissueSegmentation(Segmentation):
 
     @cached_property
     def _partial_volumes(self) -> dict[tuple[int, int], float]:
-        """The millilitres from fractions, by frame and label."""
+        """The millilitres that the fractions add up to, by frame and label."""
         prepared = self.prepared
 
         def measure(block: Block) -> tuple[int, Array]:
@@ -179,7 +186,8 @@ class TissueSegmentation(Segmentation):
                 fractions = self._with_halo(self._block_fractions, block.frame, block.box)
             else:
                 fractions = self._block_fractions(block)
-            return block.frame * prepared.grid.is_series, fractions.sum(axis=(1, 2, 3), dtype=float)
+            frame = block.frame if prepared.grid.is_series else 0
+            return frame, fractions.sum(axis=(1, 2, 3), dtype=float)
 
         volumes: dict[tuple[int, int], float] = {}
         for frame, sums in prepared.map_blocks(
@@ -190,7 +198,8 @@ class TissueSegmentation(Segmentation):
                 volumes[frame, label] = volumes.get((frame, label), 0) + size
         return volumes
 
-    def _differ(self, labels: ArrayLike) -> bool:
+    def _are_edited(self, labels: ArrayLike) -> bool:
+        """Tell whether other labels differ from this result's."""
         if not self.prepared.is_lazy:
             return not np.array_equal(labels, self.labels)
         given = self.prepared.on_grid("labels", labels)
@@ -217,7 +226,7 @@ class TissueSegmentation(Segmentation):
 
 
 def with_known_millilitres(table: pd.DataFrame, prepared: PreparedImage, like: Any) -> pd.DataFrame:
-    """The table with `volume_ml` before `count`, where volumes are known to be in millimetres."""
+    """Add `volume_ml` before `count` to a table, if the spacing is known to be in millimetres."""
     is_in_mm = prepared.has_spacing and (like is None or like.unit)
     return with_millilitres(table) if is_in_mm else table
 
@@ -244,7 +253,9 @@ class TissuePredictor(Model):
         )
         layout = found.spacing, channel_axis, stack_axis
         prepared = PreparedImage(image, found.mask, *layout, blockwise=True, scale=self.scale)
-        report = {key: value for key, value in self.report.items() if key not in _OF_ONE_SCAN}
+        report = {
+            key: value for key, value in self.report.items() if key not in _SCAN_SPECIFIC_KEYS
+        }
         report |= {"basis": found.basis, "atlas": found.head is not None}
         if found.head is None or not isinstance(classes, GuidedModel):
             if isinstance(classes, GuidedModel) and classes.is_coarse:
@@ -365,8 +376,10 @@ def tissue(
                 "Within the brain it went by intensity alone, since the classes are your own."
             )
             add_notes(result, head.quality.notes)
-        elif prepared.has_spacing and (excess := excess_over_brain(prepared)):
-            add_notes(result, [f"These are not brain tissues: {excess} are more than a brain."])
+        elif prepared.has_spacing:
+            excess = excess_over_brain(prepared)
+            if excess:
+                add_notes(result, [f"These are not brain tissues: {excess} are more than a brain."])
     if known:
         result.count_as_white(known)
     return result

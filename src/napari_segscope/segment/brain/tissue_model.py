@@ -1,4 +1,9 @@
-"""Labels any block with fitted tissue classes: denoise, remove the field, consult neighbours."""
+"""Labels any block of an image with fitted tissue classes.
+
+The block is denoised and its bias field is removed. Each voxel then gets its class under a Potts
+prior, which is solved by mean-field sweeps. Partial volumes follow from where a voxel's value lies
+between two pure tissues.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,10 +32,11 @@ from napari_segscope.ndimage.windows import RUN_LENGTH, Denoiser, Window, copy_w
 from napari_segscope.segment.brain.bias_field import BiasField
 from napari_segscope.segment.model import BlockModel, one_hot
 
+# A tile holds at most this many pixels times classes and channels. That bounds the memory, and the
+# wait for Cancel.
 _TILE_VALUES = 2**20
-"""Pixels times classes and channels in a tile, which bounds memory and the wait for Cancel."""
+# A painted pixel adds this to the log-odds of its class at its nearest neighbours.
 PAINT_PULL = 4.0
-"""What a painted pixel adds to the logarithm of its class's odds at its nearest neighbours."""
 
 f32 = np.float32
 u64 = np.uint64
@@ -39,23 +45,28 @@ u64 = np.uint64
 _Output = Literal["classes", "memberships", "fractions"]
 
 
-_UNSEEN = 1.0
-"""In spreads: a value this far from its own class may hold one that no neighbour has."""
+# A voxel may be mixed with a class that none of its neighbours has only if its value lies this many
+# spreads from its own class.
+_MIN_ISOLATED_MIXTURE = 1.0
 
 
 class Evidence(NamedTuple):
-    """What the voxels of a flat array say of their classes, before their neighbours are heard."""
+    """What the voxels of a flat array say about their classes, before the Potts prior."""
 
     planes: Array
-    """(P, N) float32."""
-    lines: Array
-    """(K, P + 1) float32: a class's log-odds are these times the planes, plus the last."""
-    kinds: Array | None
-    """(K, N) uint8: each class's row of `means` at each voxel. None for row k everywhere."""
+    """The (P, N) float32 terms of the log-odds."""
+    coefficients: Array
+    """The (K, P + 1) float32 coefficients of the planes in each class's log-odds, and a constant.
+    """
+    components: Array | None
+    """The (K, N) uint8 row of `means` for each class at each voxel.
+
+    None means that class k has row k everywhere.
+    """
     means: Array
     """The values of pure tissues, with the channels last."""
     is_pure: Array | None = None
-    """(N,): voxels that are wholly of their class, however unlike it they look."""
+    """The (N,) mask of voxels that belong wholly to their class, whatever their value."""
 
 
 @dataclass(eq=False)
@@ -65,53 +76,57 @@ class TissueModel(BlockModel):
     centres: Array
     sizes: Array
     spreads: Array
-    """(K, channels): the standard deviations that turn a distance into a membership."""
+    """The (K, channels) standard deviations that turn a distance into a membership."""
     denoiser: Denoiser
     field: BiasField
     neighbours: Window
-    """Its weights are what a sure neighbour adds to the logarithm of its class's odds."""
+    """The Potts prior, whose weights are what a certain neighbour adds to the log-odds."""
     sweeps: int
     refit: Callable[[PreparedImage], tuple[Any, Any]]
-    """Estimates the noise and the field of another scan, under these classes."""
+    """The function that estimates the noise and the field of another scan, under these classes."""
 
     def __post_init__(self) -> None:
         self.halo = int((self.denoiser.reach + (self.sweeps + 1) * self.neighbours.reach).max())
 
     def adapted_to(self, prepared: PreparedImage) -> Self:
-        """The same classes, under that scan's own noise and field."""
+        """Return the same classes with the noise and the field of another scan."""
         refitted: Self = self.refit(prepared)[0]
         return refitted
 
     def classify(self, block: Block) -> Array:
-        """Each pixel's likeliest class."""
+        """Return each pixel's likeliest class."""
         return self._fill(block, "classes", np.zeros(block.inside.shape, np.uint8))
 
     def memberships(self, block: Block) -> Array:
-        """The posterior at each pixel, given its neighbours."""
+        """Return each pixel's posterior probabilities, given its neighbours."""
         shape = len(self.centres), *block.inside.shape
         return self._fill(block, "memberships", np.zeros(shape, f32))
 
     def fractions(self, block: Block) -> Array:
-        """(K, Z, Y, X) float32: the share of each voxel that each class fills."""
+        """Return the (K, Z, Y, X) float32 share of each voxel that each class fills."""
         shape = len(self.centres), *block.inside.shape
         return self._fill(block, "fractions", np.zeros(shape, f32))
 
     def evidence(self, values: Array, inside: Array, frame: int, box: Box) -> Evidence:
-        """Of the denoised and corrected (channels, N) values in a box of the picture."""
-        # A Gaussian's logarithm is a line in the value and its square. All classes share the square
-        # where they share a spread, and the middle of the range is where float32 loses least.
+        """Return the evidence of the denoised and corrected (channels, N) values in a box."""
+        # A Gaussian's log-density is linear in the value and its square. The square is left out for
+        # channels in which all classes have one spread. Values are centred on 0.5, where float32
+        # loses least precision.
         precisions = self.spreads**-2
         is_unlike = np.ptp(self.spreads, axis=0) > 0
         slopes = (self.centres - 0.5) * precisions
-        levels = (np.log(precisions) - slopes * (self.centres + 0.5)).sum(axis=1) / 2
-        lines = np.column_stack([slopes, -precisions[:, is_unlike] / 2, levels - levels.mean()])
+        constants = (np.log(precisions) - slopes * (self.centres + 0.5)).sum(axis=1) / 2
+        coefficients = np.column_stack(
+            [slopes, -precisions[:, is_unlike] / 2, constants - constants.mean()]
+        )
         if is_unlike.any():
             values = np.vstack([values, np.square(values[is_unlike] - f32(0.5))])
-        return Evidence(values, lines.astype(f32, order="C"), None, self.centres)
+        return Evidence(values, coefficients.astype(f32, order="C"), None, self.centres)
 
     def _fill(self, block: Block, wanted: _Output, out: Array) -> Array:
+        """Fill `out` with the wanted output, tile by tile."""
         whole = whole_box(block.inside.shape)
-        n_steps = self.sweeps + (wanted == "fractions")
+        n_steps = self.sweeps + 1 if wanted == "fractions" else self.sweeps
         reach = self.denoiser.reach + n_steps * self.neighbours.reach
 
         def fill(tile: Box) -> None:
@@ -127,7 +142,7 @@ class TissueModel(BlockModel):
         return out
 
     def _solve(self, block: Block, box: Box, wanted: _Output) -> Array:
-        """What is `wanted` of a box of the block, taken by itself."""
+        """Return the wanted output for a box of the block, without looking beyond the box."""
         outer = pad_box(box, np.maximum(self.denoiser.window.reach, self.neighbours.reach))
         core = relative(box, outer)
         values = copy_with_padding(block.values, box, outer)
@@ -148,14 +163,15 @@ class TissueModel(BlockModel):
 
     def _unmixed(self, values: Array, inside: Array, classes: Array, evidence: Evidence) -> Array:
         fractions = np.zeros((len(self.centres), inside.size), f32)
-        kinds = evidence.kinds
-        if kinds is None:
-            kinds = np.repeat(np.arange(len(fractions), dtype=np.uint8)[:, None], inside.size, 1)
-        means, gains = (
-            np.ascontiguousarray(e, f32) for e in (evidence.means, 1 / self.spreads.min(axis=0))
-        )
+        components = evidence.components
+        if components is None:
+            components = np.repeat(
+                np.arange(len(fractions), dtype=np.uint8)[:, None], inside.size, 1
+            )
+        means = np.ascontiguousarray(evidence.means, f32)
+        gains = np.ascontiguousarray(1 / self.spreads.min(axis=0), f32)
         offsets = self.neighbours.offsets(inside.shape)
-        unmix(values, inside.reshape(-1), classes, kinds, means, gains, offsets, fractions)
+        unmix(values, inside.reshape(-1), classes, components, means, gains, offsets, fractions)
         if evidence.is_pure is not None:
             fractions[:, evidence.is_pure] = one_hot(classes[evidence.is_pure], len(fractions))
         return fractions
@@ -163,11 +179,12 @@ class TissueModel(BlockModel):
     def _mean_field(
         self, evidence: Evidence, inside: Array, seeds: Array | None, soft: bool
     ) -> Array:
+        """Run the sweeps. Return the memberships if `soft`, and otherwise the classes."""
         values = evidence.planes
-        lines = evidence.lines
+        coefficients = evidence.coefficients
         offsets = self.neighbours.offsets(inside.shape)
         votes = self.neighbours.weights
-        before, after = np.zeros((2, len(lines), inside.size), f32)
+        before, after = np.zeros((2, len(coefficients), inside.size), f32)
         classes = np.zeros(inside.size, np.uint8)
         keep = inside.reshape(-1)
         runs = self.neighbours.runs(inside)
@@ -178,9 +195,10 @@ class TissueModel(BlockModel):
             if sweep and seeds is not None:
                 before[:, painted] = 0
                 before[seeds[painted] - 1, painted] = PAINT_PULL / (votes.max(initial=0) or 1)
+            # The first sweep has no earlier memberships, so no neighbour votes in it.
             stencil = runs, offsets, votes if sweep else votes[:0]
             normalise = soft or sweep < self.sweeps
-            _sweep(values, keep, lines, *stencil, before, normalise, scratch, after, classes)
+            _sweep(values, keep, coefficients, *stencil, before, normalise, scratch, after, classes)
         return after if soft else classes
 
 
@@ -188,7 +206,7 @@ class TissueModel(BlockModel):
 def _sweep(
     values: Array,
     inside: Array,
-    lines: Array,
+    coefficients: Array,
     runs: Array,
     offsets: Array,
     votes: Array,
@@ -198,17 +216,24 @@ def _sweep(
     after: Array,
     classes: Array,
 ) -> None:
-    best, total = 0, 1  # the rows of `scratch`
+    """Update every voxel's class and memberships once, from its neighbours' in `before`.
+
+    Each of `runs` gives the start and the length of a stretch of the flat arrays. Unless
+    `normalise` is set, `after` is left as log-odds.
+    """
+    # These index the two rows of `scratch`.
+    best = 0
+    total = 1
     for run in range(len(runs)):
         start = u64(runs[run, 0])
         size = u64(runs[run, 1])
         for j in range(RUN_LENGTH):
             scratch[best, j] = -np.inf
             scratch[total, j] = 0
-        for k in range(len(lines)):
+        for k in range(len(coefficients)):
             for plane in range(len(values)):
-                factor = lines[k, plane]
-                level = lines[k, len(values)]
+                factor = coefficients[k, plane]
+                level = coefficients[k, len(values)]
                 for i in range(size):
                     so_far = after[k, start + i] if plane else level
                     after[k, start + i] = so_far + factor * values[plane, start + i]
@@ -225,12 +250,13 @@ def _sweep(
                 scratch[best, i] = score if score > lead else lead
         if not normalise:
             continue
-        for k in range(len(lines)):
+        for k in range(len(coefficients)):
             for i in range(size):
                 odds = fast_exp(after[k, start + i] - scratch[best, i])
-                after[k, start + i] = odds + f32(1e-20)  # denormals are slow
+                # The small constant avoids subnormal numbers, which are slow.
+                after[k, start + i] = odds + f32(1e-20)
                 scratch[total, i] += odds
-        for k in range(len(lines)):
+        for k in range(len(coefficients)):
             for i in range(size):
                 share = after[k, start + i] / scratch[total, i]
                 after[k, start + i] = share if inside[start + i] else f32(0)
@@ -241,7 +267,7 @@ def unmix(
     values: Array,
     inside: Array,
     classes: Array,
-    kinds: Array,
+    components: Array,
     means: Array,
     gains: Array,
     offsets: Array,
@@ -249,14 +275,14 @@ def unmix(
 ) -> None:
     """Share each voxel of a flat, padded array between its class and the one that fits best.
 
-    At voxel i, pure class k has the value `means[kinds[k, i]]`. `gains` are one over the spreads.
-    A voxel amid its own class is pure, since noise would otherwise only ever take from it.
+    At voxel i, pure class k has the value `means[kinds[k, i]]`. `gains` are inverse spreads.
+    A voxel amid its own class is pure, since noise could only ever lower that class's share.
     """
     for i in range(len(inside)):
         if not inside[i]:
             continue
         own = int(classes[i])
-        pure = kinds[own, i]
+        pure = components[own, i]
         partner = own
         share = f32(0)
         explained = f32(0)
@@ -264,7 +290,7 @@ def unmix(
             along = f32(0)
             length = f32(1e-12)
             for channel in range(len(values)):
-                step = (means[kinds[k, i], channel] - means[pure, channel]) * gains[channel]
+                step = (means[components[k, i], channel] - means[pure, channel]) * gains[channel]
                 along += step * (values[channel, i] - means[pure, channel]) * gains[channel]
                 length += step * step
             if along <= 0:
@@ -273,9 +299,11 @@ def unmix(
             for n in range(len(offsets)):
                 there = np.uint64(i + offsets[n])
                 is_near |= inside[there] & (classes[there] == k)
+            # The value is projected onto the line between the two pure classes. `gain` is the drop
+            # in squared error, and counts half for a class that no neighbour has.
             part = along / length if along < length else f32(1)
             gain = part * (2 * along - part * length) * (f32(1) if is_near else f32(0.5))
-            if gain > explained and (is_near or along * along > _UNSEEN**2 * length):
+            if gain > explained and (is_near or along * along > _MIN_ISOLATED_MIXTURE**2 * length):
                 partner = k
                 share = part
                 explained = gain

@@ -14,13 +14,16 @@ from napari_segscope.segment.brain.intensity_model import IntensityModel
 
 # A voxel is judged where the atlas gives brain tissue at least this chance.
 MIN_BRAIN_PRIOR = 0.7
-# In nats beyond the brain's median. No voxel counts for more, so that vessels do not add up.
+# A voxel's surprise is clipped to this many nats above the brain's median, so that vessels do not
+# add up.
 MAX_SURPRISE = 2.0
-# Folds that the atlas has slightly wrong surprise it too, but are thinner than this blur.
+# The surprise is blurred by this much. Folds that the atlas has slightly wrong are surprising too,
+# but they are thinner.
 BLUR_MM = 4.0
-# In nats beyond the brain's median: the blurred surprise of a region that is unexplained.
+# A region is unexplained where the blurred surprise is this many nats above the brain's median.
 MIN_SURPRISE = 0.9
-# Heads without a tumour or confluent lesions have no such region over 8 mL.
+# A region of this size gets a note. Heads without a tumour or confluent lesions have none over 8
+# mL.
 NOTABLE_REGION_ML = 10
 
 # White matter is deep where the atlas gives it this chance, and next to none to anything else
@@ -29,17 +32,18 @@ MIN_WHITE_PRIOR = 0.8
 MIN_WHITE_OR_VENTRICLE_PRIOR = 0.97
 # Deep white matter looks grey from this share of the way from its own brightness to the cortex's.
 MIN_GREYNESS = 0.6
-# In T1 scans, healthy heads have under 2 mL of that, and those with many lesions over 12 mL.
+# This much grey-looking white matter gets a note. In T1 scans, healthy heads have under 2 mL, and
+# those with many lesions have over 12 mL.
 NOTABLE_GREY_WHITE_ML = 6
 
 
 def judge_voxels(
     priors: Array, joint: Array, levels: Array, intensities: IntensityModel
 ) -> tuple[Array, Array]:
-    """Each voxel's surprise, and whether it is deep white matter that looks grey.
+    """Return each voxel's surprise, and whether it is deep white matter that looks grey.
 
-    The surprise is minus the logarithm of the voxel's likelihood, and NaN outside brain tissue.
-    `priors` has a row a voxel and a column a matter, and `joint` is that times their densities.
+    The surprise is the voxel's negative log-likelihood, and NaN outside brain tissue. `priors` has
+    a row for each voxel and a column for each atlas class. `joint` is `priors` times the densities.
     """
     likelihood = np.einsum("nk->n", joint)
     is_brain = np.einsum("nk->n", priors[:, PARENCHYMA]) > MIN_BRAIN_PRIOR
@@ -63,11 +67,11 @@ class Unexplained:
     region_ml: float
     """The largest region that looks unlike anything that the atlas expects there."""
     grey_white_ml: float
-    """Deep white matter that is as dark as grey matter. It means lesions in a T1 scan alone."""
+    """Deep white matter that is as dark as grey matter. Only in a T1 scan does it mean lesions."""
 
     @classmethod
     def of(cls, surprise: Array, looks_grey: Array, steps: Array) -> Self:
-        """From the maps of `judge_voxels`, on a grid with these steps in millimetres."""
+        """Measure the maps of `judge_voxels`, on a grid with these steps in millimetres."""
         voxel_ml = float(millilitres(steps.prod()))
         return cls(
             _largest_region(surprise, steps) * voxel_ml,
@@ -75,7 +79,7 @@ class Unexplained:
         )
 
     def notes(self, *, asks_for_lesions: bool) -> list[str]:
-        """What a reader of the volumes must know."""
+        """Return the warnings that a reader of the volumes needs."""
         notes = []
         if self.region_ml >= NOTABLE_REGION_ML:
             notes.append(
@@ -91,6 +95,7 @@ class Unexplained:
 
 
 def _largest_region(surprise: Array, steps: Array) -> int:
+    """Return the number of voxels in the largest unexplained region."""
     is_judged = np.isfinite(surprise)
     if not is_judged.any():
         return 0

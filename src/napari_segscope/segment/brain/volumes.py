@@ -15,6 +15,7 @@ from napari_segscope.segment.brain.anatomy import (
     structure_classes,
 )
 
+# These are all the totals, in the order of a table's columns.
 TOTALS = (
     "intracranial_ml",
     "brain_ml",
@@ -23,7 +24,6 @@ TOTALS = (
     "csf_ml",
     "ventricles_ml",
 )
-"""Every total, in the order of a table's columns."""
 
 # The label of `brain_mask` fills the skull, whatever its name suggests.
 _MASK = "Brain"
@@ -32,13 +32,13 @@ _OUTER_CSF, _VENTRICLES, _BRAIN_TISSUE = (each.name for each in COARSE_TISSUES)
 
 
 def _names_of(structure: Structure) -> list[str]:
-    """Its name on the left, and on the right."""
+    """Return a structure's names on the left and on the right."""
     classes = structure_classes()
     return [classes[structure.left].name, classes[structure.right].name]
 
 
 def _structures_of(atlas_classes: slice) -> set[str]:
-    """The names of the structures that are made of these matters."""
+    """Return the names of the structures that are made of these atlas classes."""
     chosen = [each for each in STRUCTURES if each.atlas_class in tuple(AtlasClass)[atlas_classes]]
     return {name for each in chosen for name in _names_of(each)}
 
@@ -47,10 +47,11 @@ _VENTRICLE_NAMES = {_VENTRICLES} | _structures_of(slice(AtlasClass.VENTRICLE, FL
 _CSF_NAMES = {_CSF, _OUTER_CSF} | _structures_of(FLUID) | _VENTRICLE_NAMES
 # The brainstem counts as white matter, as it does in `tissue`.
 _WHITE_NAMES = {_WHITE} | _structures_of(WHITE)
-_UNPARTED_NAMES = {_BRAIN_TISSUE, MERGED_BRAIN.name}
+_MERGED_NAMES = {_BRAIN_TISSUE, MERGED_BRAIN.name}
 _GREY_NAMES = {_GREY} | _structures_of(GREY)
-_BRAIN_NAMES = _GREY_NAMES | _WHITE_NAMES | _UNPARTED_NAMES
+_BRAIN_NAMES = _GREY_NAMES | _WHITE_NAMES | _MERGED_NAMES
 
+# These are the class names of all the methods for heads, in the order of a table's columns.
 CLASS_NAMES = tuple(
     dict.fromkeys(
         [
@@ -60,13 +61,12 @@ CLASS_NAMES = tuple(
         ]
     )
 )
-"""What the methods for heads call their classes, in the order of a table's columns."""
 
 
 def head_totals(volumes: Mapping[str, float]) -> dict[str, float]:
-    """Those of the `TOTALS` that classes with these names and millilitres can tell.
+    """Return the `TOTALS` that follow from the millilitres of named classes.
 
-    A total that they cannot tell is left out, and is never 0. A class of another name, such as a
+    A total that does not follow is left out, and is never 0. A class of another name, such as a
     tumour that a person has drawn, counts towards the intracranial volume alone.
 
     Examples
@@ -94,5 +94,5 @@ def head_totals(volumes: Mapping[str, float]) -> dict[str, float]:
 
 
 def has_merged_tissues(volumes: Mapping[str, float]) -> bool:
-    """Whether some of the brain is labelled without telling grey from white matter."""
-    return any(volumes.get(name, 0) > 0 for name in _UNPARTED_NAMES)
+    """Tell whether some of the brain is labelled without telling grey from white matter."""
+    return any(volumes.get(name, 0) > 0 for name in _MERGED_NAMES)

@@ -1,4 +1,4 @@
-"""Voxels of a scan as points in the patient, worked on in parts that the cores share."""
+"""Voxels of a scan as points in world coordinates, and their division into chunks for threads."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -15,18 +15,24 @@ from napari_segscope.core.pool import run_chunks
 
 T = TypeVar("T")
 
+# A thread works on at most this many points at a time.
 POINT_CHUNK = 2**14
-_SMALLEST_CHUNK = 2**12
+# Points are not divided into chunks that are smaller than this.
+_MIN_CHUNK = 2**12
 
 
 @dataclass(frozen=True)
 class Voxels:
-    """Some voxels, in the order of their grid, which keeps the atlas in the cache."""
+    """Some voxels of a scan.
+
+    They keep the order of their grid, so that reading the atlas at them stays in the processor's
+    cache.
+    """
 
     points: Array
-    """(N, 3) float32, in millimetres."""
+    """The (N, 3) float32 world coordinates, in millimetres."""
     values: Array
-    """(N,): their brightness, or their grey levels."""
+    """The (N,) intensities or grey levels."""
 
     def __len__(self) -> int:
         return len(self.values)
@@ -35,27 +41,30 @@ class Voxels:
         return type(self)(self.points[which], self.values[which])
 
     def subsample(self, count: int) -> Self:
-        """At most `count` of them."""
+        """Return at most `count` of the voxels, evenly spread."""
         return self[stratified_indices(len(self), count)]
 
     def map(self, work: Callable[[Self], T]) -> list[T]:
-        """`work` of each part, in their order."""
+        """Call `work` on each chunk of the voxels, and return the results in order."""
         return map_chunks(lambda part: work(self[part]), len(self))
 
     def joined(self, work: Callable[[Self], Array]) -> Array:
-        """The rows that `work` gives for each part, as one array."""
+        """Call `work` on each chunk of the voxels, and concatenate the results."""
         return np.concatenate(self.map(work))
 
 
 def map_chunks(work: Callable[[slice], T], count: int) -> list[T]:
-    """`work` of each part of so many points. The parts are alike, and a power of two in number."""
-    wanted = max(count / POINT_CHUNK, min(count / _SMALLEST_CHUNK / 2, 4), 1)
+    """Call `work` on slices of `range(count)` in the thread pool, and return the results.
+
+    The slices are of equal size and a power of two in number, so that they divide among the cores.
+    """
+    wanted = max(count / POINT_CHUNK, min(count / _MIN_CHUNK / 2, 4), 1)
     size = math.ceil(count / 2 ** math.ceil(math.log2(wanted)))
     return run_chunks(lambda start, stop: work(slice(start, stop)), max(count, 1), size)
 
 
 def stratified_indices(total: int, count: int) -> Array:
-    """Rising indices: one at random from each of `count` equal stretches of `range(total)`."""
+    """Return one random index from each of `count` equal stretches of `range(total)`."""
     if count >= total:
         return np.arange(total)
     return (_stratified(count) * (total / count)).astype(np.intp)
@@ -67,18 +76,18 @@ def _stratified(count: int) -> Array:
 
 
 def folded_affine(affine: Array, grid: Grid) -> Array:
-    """(3, 4): from the z, y and x of a prepared image, and 1, to the patient's millimetres."""
+    """Return the (3, 4) map from a prepared image's z, y, x and 1 to world coordinates."""
     columns = [np.zeros(3) if axis is None else affine[:3, axis] for axis in grid.axes[1:]]
     return np.column_stack([*columns, affine[:3, 3]])
 
 
 def world_points(affine: Array, indices: Iterable[Array]) -> Array:
-    """(N, 3) float32: the millimetres of the voxels at three arrays of indices."""
+    """Return the (N, 3) float32 world coordinates of the voxels at three arrays of indices."""
     return transform_points(np.stack(tuple(indices), axis=1, dtype=np.float32), affine)
 
 
 def transform_points(points: Array, matrix: Array) -> Array:
-    """(N, 3) float32 points, moved by the first three rows of an affine matrix."""
+    """Return (N, 3) float32 points, moved by the first three rows of an affine matrix."""
     out = np.empty_like(points)
     _transform(points, np.array(matrix, np.float32, order="C"), out)
     return out

@@ -1,4 +1,8 @@
-"""The map from a scan into the atlas."""
+"""The map from a scan into the atlas, and the steps of Fisher scoring that improve it.
+
+A step takes the gradient of each point's log-likelihood with respect to its place in the atlas. The
+outer products of those gradients stand in for the curvature, so no line search is needed.
+"""
 
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -20,32 +24,36 @@ from napari_segscope.segment.brain.atlas import (
 from napari_segscope.segment.brain.bias_field import gram
 from napari_segscope.segment.brain.voxels import Voxels, transform_points
 
-_COARSEST = 12.0
-"""The atlas's steps between control points, before any are added."""
+# The control points of the first lattice lie this many atlas voxels apart.
+_COARSEST_SPACING = 12.0
+# This many layers of fixed control points surround the lattice, so that every free control point
+# has all its neighbours.
 BORDER = 2
-"""Control points around the atlas that stay at rest, so that each other has all its neighbours."""
 
 f32 = np.float32
 u64 = np.uint64
 
 
+# Stretching the whole head by a strain of 1 costs this much log-likelihood a point.
 _RIGIDITY = 0.15
-"""The price of stretching the whole head, in log-likelihood a point for a strain of 1."""
+# An elastic step makes this many rounds of Gauss-Seidel relaxation.
 _ROUNDS = 2
-_SLAB = 4
-"""The least planes of control points in a slab. The stiffness reaches two planes far."""
+# A slab that one thread relaxes has at least this many planes of control points. The stiffness
+# reaches two planes far.
+_MIN_SLAB_PLANES = 4
 _UNITS = np.eye(12).reshape(12, 3, 4)[..., :3]
+# Each row is the strain that a change in one entry of the affine matrix causes.
 _STRAINS = ((_UNITS + _UNITS.transpose(0, 2, 1)) / 2).reshape(12, 9)
-"""The strain that a change in each entry of the affine matrix makes."""
 
 
 def _lattice(control_spacing: float) -> tuple[int, ...]:
-    cells = np.ceil(np.array(SHAPE) / _COARSEST) * _COARSEST / control_spacing
+    """Return the shape of the shifts for control points that lie this far apart."""
+    cells = np.ceil(np.array(SHAPE) / _COARSEST_SPACING) * _COARSEST_SPACING / control_spacing
     return (*(cells.astype(int) + 1 + 2 * BORDER).tolist(), 3)
 
 
-_AT_REST = np.zeros(_lattice(_COARSEST), f32)
-"""The shifts of a map that is only affine, which then skips them."""
+# A map that is only affine has this very array as its shifts, and skips them.
+_NO_SHIFTS = np.zeros(_lattice(_COARSEST_SPACING), f32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,14 +61,15 @@ class Warp:
     """An affine map, and then a shift that is interpolated between control points."""
 
     matrix: Array
-    """(3, 4): from millimetres in the scan's world to a place in the atlas."""
-    control_spacing: float = _COARSEST
-    shifts: Array = field(default_factory=lambda: _AT_REST)
-    """(X, Y, Z, 3) float32, in the atlas's steps."""
+    """The (3, 4) map from world coordinates to atlas coordinates."""
+    control_spacing: float = _COARSEST_SPACING
+    """The distance between control points, in atlas voxels."""
+    shifts: Array = field(default_factory=lambda: _NO_SHIFTS)
+    """The (X, Y, Z, 3) float32 shift of each control point, in atlas voxels."""
 
     @classmethod
     def rigid(cls, centre: Array, rotation: Array) -> Self:
-        """The one that takes `centre` to the middle of the brain."""
+        """Return the map with this rotation that takes `centre` to the middle of the brain."""
         linear = rotation / STEP_MM
         return cls(np.column_stack([linear, CENTRE - linear @ centre]))
 
@@ -70,30 +79,31 @@ class Warp:
         return np.asarray(1 / np.linalg.svd(self.matrix[:, :3] * STEP_MM, compute_uv=False))
 
     def __call__(self, points: Array) -> Array:
-        """The (N, 3) float32 places of (N, 3) float32 points."""
+        """Return the (N, 3) float32 atlas coordinates of (N, 3) float32 world points."""
         places = transform_points(points, self.matrix)
-        if self.shifts is not _AT_REST:
-            _shift(self.on_lattice(points), self.shifts, places)
+        if self.shifts is not _NO_SHIFTS:
+            _add_shifts(self.on_lattice(points), self.shifts, places)
         return places
 
     def on_lattice(self, points: Array) -> Array:
-        """Where the points lie among the control points, as (N, 3) float32 indices."""
+        """Return where world points lie among the control points, as (N, 3) float32 indices."""
         return transform_points(points, self.matrix / self.control_spacing + [0, 0, 0, BORDER])
 
-    def finer(self) -> Self:
-        """The same map, on control points half as far apart."""
+    def refined(self) -> Self:
+        """Return the same map, on control points that lie half as far apart."""
         shifts = self.shifts
         control_spacing = self.control_spacing / 2
         for axis, length in enumerate(_lattice(control_spacing)[:3]):
             at = (np.arange(length) + BORDER) / 2
-            below, above = (shifts.take(end(at).astype(int), axis) for end in (np.floor, np.ceil))
+            below = shifts.take(np.floor(at).astype(int), axis)
+            above = shifts.take(np.ceil(at).astype(int), axis)
             shifts = (below + above) / 2
         return replace(
             self, control_spacing=control_spacing, shifts=np.ascontiguousarray(shifts, f32)
         )
 
     def with_momentum(self, earlier: Self, share: float) -> Self:
-        """The map with a `share` of its change since an `earlier` one made again: momentum."""
+        """Return this map, moved on by a `share` of its change since an `earlier` map."""
         matrix = self.matrix + share * (self.matrix - earlier.matrix)
         shifts = self.shifts
         if shifts is not earlier.shifts:
@@ -102,7 +112,8 @@ class Warp:
 
 
 @kernel
-def _shift(indices: Array, shifts: Array, places: Array) -> None:
+def _add_shifts(indices: Array, shifts: Array, places: Array) -> None:
+    """Add to `places` the shifts, interpolated trilinearly at these indices of the lattice."""
     for n in range(len(places)):
         x, u = cell_and_fraction(indices[n, 0], shifts.shape[0])
         y, v = cell_and_fraction(indices[n, 1], shifts.shape[1])
@@ -128,54 +139,59 @@ def _shift(indices: Array, shifts: Array, places: Array) -> None:
 
 @dataclass(frozen=True)
 class WarpObjective:
-    """Voxels whose values are grey levels, and the maps and densities that are to explain them."""
+    """The log-likelihood of voxels under the atlas, as a function of the warp.
+
+    The voxels' values are grey levels, and `densities` gives their probability under each map.
+    """
 
     voxels: Voxels
     maps: ProbabilityMaps
     densities: Array
 
-    def affine_step(self, warp: Warp, stride: float) -> Warp:
-        """A better affine map, `stride` steps on."""
+    def affine_step(self, warp: Warp, step_size: float) -> Warp:
+        """Return the warp after one step on its affine part, scaled by `step_size`."""
 
         def moments(part: Voxels) -> Array:
             places = warp(part.points)
             scores = np.empty((13, len(part)), f32)
-            _score(places, CENTRE.astype(f32), self._slopes(part, places), scores)
+            _affine_derivatives(places, CENTRE.astype(f32), self._gradients(part, places), scores)
             return gram(scores)
 
         means = np.sum(self.voxels.map(moments), axis=0) / len(self.voxels)
-        pull = means[12, :12]
+        gradient = means[12, :12]
         curvature = means[:12, :12]
 
-        # A slab does not show how tall its head is, so a change of shape has a price.
+        # A slab does not show how tall its head is, so a change of shape has a penalty.
         linear = warp.matrix[:, :3] * STEP_MM
-        pull = pull - _RIGIDITY * _STRAINS @ (linear @ linear.T - np.eye(3)).ravel()
-        curvature = curvature / stride + 2 * _RIGIDITY * _STRAINS @ _STRAINS.T + 1e-4 * np.eye(12)
+        gradient = gradient - _RIGIDITY * _STRAINS @ (linear @ linear.T - np.eye(3)).ravel()
+        curvature = (
+            curvature / step_size + 2 * _RIGIDITY * _STRAINS @ _STRAINS.T + 1e-4 * np.eye(12)
+        )
 
-        change = np.linalg.solve(curvature, pull).reshape(3, 4)
+        change = np.linalg.solve(curvature, gradient).reshape(3, 4)
         centred = np.vstack([warp.matrix, [0, 0, 0, 1]])
         centred[:3, 3] -= CENTRE
         return replace(warp, matrix=warp.matrix + change @ centred)
 
     def elastic_step(
-        self, warp: Warp, weight: float, stiffness: tuple[float, float], stride: float
+        self, warp: Warp, weight: float, stiffness: tuple[float, float], step_size: float
     ) -> Warp:
-        """Better shifts. Each point stands for `weight` voxels of the atlas.
+        """Return the warp after one step on its shifts, scaled by `step_size`.
 
-        `stiffness` is the price of stretching and that of bending.
+        Each point stands for `weight` atlas voxels. `stiffness` weighs the penalties on stretching
+        and on bending.
         """
         width, height, depth, _ = warp.shifts.shape
 
         def gather(part: Voxels) -> tuple[int, Array]:
-            """The sums on those planes of control points that the part touches, and the first."""
+            """Return the first lattice plane that a chunk touches, and the sums from there."""
             indices = warp.on_lattice(part.points)
-            first, last = (
-                min(max(int(end(indices[:, 0])), 0), width - 2) for end in (np.min, np.max)
-            )
+            first = min(max(int(indices[:, 0].min()), 0), width - 2)
+            last = min(max(int(indices[:, 0].max()), 0), width - 2)
             indices[:, 0] -= first
             planes = np.zeros((last + 2 - first, height, depth, 9), f32)
-            slopes = self._slopes(part, warp(part.points))
-            _gather(indices, slopes, f32(weight), f32(weight / stride), planes)
+            gradients = self._gradients(part, warp(part.points))
+            _accumulate(indices, gradients, f32(weight), f32(weight / step_size), planes)
             return first, planes
 
         sums = np.zeros((width, height, depth, 9), f32)
@@ -190,17 +206,23 @@ class WarpObjective:
         system = sums.reshape(-1, 9), offsets, weights, warp.shifts.reshape(-1, 3)
         slabs = _slabs(width, height, depth)
         for _ in range(_ROUNDS):
-            for apart in slabs[::2], slabs[1::2]:  # no two of them are within reach of each other
-                run_each(lambda nodes: _relax(nodes, *system, shifts.reshape(-1, 3)), apart)
+            # Every other slab is relaxed at the same time, since those do not reach each other.
+            for alternate_slabs in slabs[::2], slabs[1::2]:
+                run_each(
+                    lambda nodes: _relax(nodes, *system, shifts.reshape(-1, 3)), alternate_slabs
+                )
         return replace(warp, shifts=shifts)
 
-    def _slopes(self, part: Voxels, places: Array) -> Array:
+    def _gradients(self, part: Voxels, places: Array) -> Array:
         return self.maps.match(places, part.values, self.densities)[1]
 
 
 @cache
 def _stencil(stretching: float, bending: float) -> tuple[Array, Array]:
-    """The (n, 3) steps to the control points that pull on one, and their weights, its own last."""
+    """Return the (n, 3) offsets to the control points that pull on one, and their weights.
+
+    One more weight follows at the end, which is that of the control point itself.
+    """
     laplacian = -np.pad(ndimage.generate_binary_structure(3, 1), 1).astype(float)
     laplacian[2, 2, 2] = 6
     squared = ndimage.convolve(laplacian, laplacian, mode="constant")
@@ -212,18 +234,24 @@ def _stencil(stretching: float, bending: float) -> tuple[Array, Array]:
 
 @cache
 def _slabs(*shape: int) -> list[Array]:
-    """An even number of slabs, each as the flat indices of its free control points, to and fro."""
+    """Split the free control points into an even number of slabs.
+
+    Each slab lists its flat indices forwards and then backwards, for a symmetric relaxation.
+    """
     free = np.arange(np.prod(shape), dtype=np.uint32).reshape(shape)[(slice(BORDER, -BORDER),) * 3]
-    slabs = np.array_split(free, len(free) // _SLAB // 2 * 2)
+    slabs = np.array_split(free, len(free) // _MIN_SLAB_PLANES // 2 * 2)
     return [np.concatenate([slab, slab[::-1]], axis=None) for slab in slabs]
 
 
 @kernel
-def _score(places: Array, centre: Array, slopes: Array, scores: Array) -> None:
-    """Each point's slope by each entry of the affine matrix, and a 1, which sums them."""
+def _affine_derivatives(places: Array, centre: Array, gradients: Array, scores: Array) -> None:
+    """Write each point's derivative by the 12 entries of the affine matrix, and then a 1.
+
+    The row of ones makes the Gram matrix of `scores` hold the sums of the derivatives too.
+    """
     for n in range(len(places)):
         for row in range(3):
-            slope = slopes[n, row]
+            slope = gradients[n, row]
             for axis in range(3):
                 scores[4 * row + axis, n] = slope * (places[n, axis] - centre[axis])
             scores[4 * row + 3, n] = slope
@@ -231,19 +259,39 @@ def _score(places: Array, centre: Array, slopes: Array, scores: Array) -> None:
 
 
 @kernel
-def _gather(indices: Array, slopes: Array, pull: np.float32, bend: np.float32, sums: Array) -> None:
-    """At each control point, the weighted sums of the slopes nearby and of their outer products."""
+def _accumulate(
+    indices: Array,
+    gradients: Array,
+    gradient_weight: np.float32,
+    curvature_weight: np.float32,
+    sums: Array,
+) -> None:
+    """Add each point's gradient and its outer product to the eight control points around it.
+
+    `gradient_weight` and `curvature_weight` weigh the two. The nine sums are x, y, z, xx, yy, zz,
+    xy, xz and yz.
+    """
     for n in range(len(indices)):
         x, u = cell_and_fraction(indices[n, 0], sums.shape[0])
         y, v = cell_and_fraction(indices[n, 1], sums.shape[1])
         z, w = cell_and_fraction(indices[n, 2], sums.shape[2])
-        a = slopes[n, 0]
-        b = slopes[n, 1]
-        c = slopes[n, 2]
-        p = bend * a
-        q = bend * b
-        r = bend * c
-        terms = (pull * a, pull * b, pull * c, p * a, q * b, r * c, p * b, p * c, q * c)
+        a = gradients[n, 0]
+        b = gradients[n, 1]
+        c = gradients[n, 2]
+        p = curvature_weight * a
+        q = curvature_weight * b
+        r = curvature_weight * c
+        terms = (
+            gradient_weight * a,
+            gradient_weight * b,
+            gradient_weight * c,
+            p * a,
+            q * b,
+            r * c,
+            p * b,
+            p * c,
+            q * c,
+        )
         for corner in range(8):
             i = corner >> 2
             j = (corner >> 1) & 1
@@ -257,10 +305,10 @@ def _gather(indices: Array, slopes: Array, pull: np.float32, bend: np.float32, s
 def _relax(
     nodes: Array, sums: Array, offsets: Array, weights: Array, before: Array, shifts: Array
 ) -> None:
-    """Gauss-Seidel: at each node in turn, balance the data's pull against the stiffness."""
+    """Run Gauss-Seidel over the nodes, balancing the data's gradient against the stiffness."""
     own = weights[len(offsets)]
-    for turn in range(len(nodes)):
-        node = nodes[turn]
+    for visit in range(len(nodes)):
+        node = nodes[visit]
         u = before[node, 0]
         v = before[node, 1]
         w = before[node, 2]
@@ -273,7 +321,7 @@ def _relax(
             a -= weight * shifts[other, 0]
             b -= weight * shifts[other, 1]
             c -= weight * shifts[other, 2]
-        # The symmetric 3 x 3 system, by its cofactors.
+        # The symmetric 3 x 3 system is solved by its cofactors.
         xx = sums[node, 3] + own
         yy = sums[node, 4] + own
         zz = sums[node, 5] + own

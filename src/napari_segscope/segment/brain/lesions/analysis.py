@@ -1,4 +1,4 @@
-"""All that is worked out once for a FLAIR, and kept for runs at other sensitivities."""
+"""The analysis of a FLAIR, which is cached so that runs at other sensitivities are quick."""
 
 import zlib
 from dataclasses import dataclass, replace
@@ -42,7 +42,7 @@ class Analysis:
 
     @classmethod
     def of(cls, scan: Scan, mask: Array | None) -> Self:
-        """Of a scan with one channel. Anything but a FLAIR of a head is refused."""
+        """Analyse a scan with one channel. Anything but a FLAIR of a head is refused."""
         found, head = require_head(scan.data, mask, None, None, scan.affine)
         _require_flair(head)
         progress.report("Finding lesions")
@@ -55,7 +55,7 @@ class Analysis:
         return cls(flair, chances, LocationZones.of(flair), report | {"used_t1": False})
 
     def with_t1(self, anatomy: T1Anatomy) -> Self:
-        """With the T1's anatomy behind the locations, or with a note on why it is not."""
+        """Return the analysis with locations from the T1's anatomy, or with a note on why not."""
         anatomy = anatomy.within(self.flair)
         if anatomy.labels is None:
             note = f"The T1 was not used, so the locations rest on the FLAIR. {anatomy.fault}"
@@ -79,6 +79,7 @@ def _require_flair(head: Head) -> None:
 
 
 def _volumes(volume: Array, flair: NormalisedFlair, head: Head) -> dict[str, float]:
+    """Return the intracranial volume and the brain's volume, for the report."""
     inside = np.flatnonzero(flair.inside)
     sample = inside[stratified_indices(len(inside), _VOLUME_SAMPLE)]
     values = flair.box.crop(volume)[np.unravel_index(sample, flair.box.shape)]
@@ -94,13 +95,13 @@ def _volumes(volume: Array, flair: NormalisedFlair, head: Head) -> dict[str, flo
     return {"intracranial_ml": intracranial_ml, "brain_ml": brain_share * intracranial_ml}
 
 
-# An analysis lasts as long as the atlas's fit that it rests on, so `forget_fit` drops it too.
+# An analysis is kept as long as the atlas's fit under it, so `forget_fit` drops both.
 _analyses: WeakKeyDictionary[Alignment, dict[Any, Analysis]] = WeakKeyDictionary()
 _latest_t1: dict[Any, T1Anatomy] = {}
 
 
 def analysis_of(scan: Scan, mask: Array | None, t1: Scan | None) -> Analysis:
-    """The analysis of these inputs, which is made anew only if one of them has changed."""
+    """Return the analysis of these inputs, from the cache unless one of them has changed."""
     flair_key = _checksums(scan.data, scan.affine, mask)
     t1_key = None if t1 is None else (flair_key, _checksums(t1.data, t1.affine))
     anatomy = None
@@ -122,7 +123,7 @@ def analysis_of(scan: Scan, mask: Array | None, t1: Scan | None) -> Analysis:
 
 
 def _checksums(*arrays: Array | None) -> tuple[Any, ...]:
-    """The same for arrays that are the same, and laid out alike."""
+    """Return a key that is equal for arrays with the same content and memory layout."""
     return tuple(
         None if each is None else (each.shape, each.strides, zlib.crc32(each.ravel("K").data))
         for each in arrays

@@ -1,4 +1,4 @@
-"""The outline of a lesion that the model passed over, from a click on it."""
+"""Outlines a lesion that the model has missed, from a click on it."""
 
 import numpy as np
 from scipy import ndimage
@@ -10,14 +10,15 @@ from napari_segscope.segment.brain.lesions.normalised_flair import NormalisedFla
 # The lesion's peak is sought this many millimetres around the click, and its edge this far.
 _AIM_MM = 2.0
 _REACH_MM = 12.0
-# A small and a large outline are tried. Each has its edge at a share of the peak's height over its
-# surroundings, which rises to all of it at a radius in millimetres, lest it run along the cortex.
-# An outline counts only if the peak exceeds its rim by the contrast, in the scan's units.
-_SHARES_RADII_AND_CONTRASTS = ((0.2, 5.7, 0.15), (0.4, 15.0, 0.7))
+# A small and a large outline are tried, and each has three settings. The first is the edge, as a
+# share of the peak's height over its surroundings. The second is the radius in millimetres at which
+# that share has risen to 1, which keeps the outline from running along the cortex. The third is the
+# contrast, in the scan's units, by which the peak must exceed the outline's rim.
+_OUTLINE_SETTINGS = ((0.2, 5.7, 0.15), (0.4, 15.0, 0.7))
 # The surroundings are the tissue between these shares of that radius.
 _SURROUNDINGS = (0.5, 1.2)
 # A peak is taken to stand at least this many of the scan's units above its surroundings.
-_LEAST_HEIGHT = 0.15
+_MIN_HEIGHT = 0.15
 # An outline is judged by how far it stands out from the brighter quarter of a rim this many
 # millimetres wide, times this power of its size.
 _RIM_MM = 2.0
@@ -26,9 +27,10 @@ _ALL_NEIGHBOURS = np.ones((3, 3, 3))
 
 
 def outline_at(flair: NormalisedFlair, voxel: Array, labels: Array) -> Array:
-    """The (3, N) voxels of the bright spot at a free voxel of the box, if one stands out there.
+    """Return the (3, N) voxels of the bright spot at an unlabelled voxel of the box.
 
-    They are one piece that holds this voxel, and have none of the box's `labels`.
+    The voxels form one piece that holds the clicked voxel, and have none of the box's `labels`.
+    There are none if nothing stands out there.
     """
     steps = flair.box.steps
     window = expand_box(tuple(map(slice, voxel, voxel + 1)), _REACH_MM, steps, flair.box.shape)
@@ -48,7 +50,7 @@ def outline_at(flair: NormalisedFlair, voxel: Array, labels: Array) -> Array:
         nearest, farthest = np.multiply(_SURROUNDINGS, radius_mm)
         around = values[is_tissue & (distances > nearest) & (distances < farthest)]
         background = np.median(around) if around.size else 1
-        height = max(values.flat[peak] - background, _LEAST_HEIGHT * flair.unit)
+        height = max(values.flat[peak] - background, _MIN_HEIGHT * flair.unit)
         edge = values.flat[peak] - height * (1 - share) * (1 - distances / radius_mm)
         pieces, _ = ndimage.label(is_tissue & (values >= edge) & (distances <= _REACH_MM))
         return np.asarray(pieces == pieces.flat[peak])
@@ -58,20 +60,20 @@ def outline_at(flair: NormalisedFlair, voxel: Array, labels: Array) -> Array:
         rim = values[is_tissue & ~is_lesion & (to_lesion <= max(_RIM_MM, min(steps)))]
         return float(np.quantile(rim, 0.75)) if rim.size else 1
 
-    def merit(is_lesion: Array) -> float:
+    def score(is_lesion: Array) -> float:
         contrast = values[is_lesion].mean() - rim_level(is_lesion)
         return float(contrast * is_lesion.sum() ** _SIZE_POWER)
 
     outlines = []
-    for share, radius_mm, least_contrast in _SHARES_RADII_AND_CONTRASTS:
+    for share, radius_mm, min_contrast in _OUTLINE_SETTINGS:
         is_lesion = outline(share, radius_mm)
-        stands_out = values.flat[peak] - rim_level(is_lesion) >= least_contrast * flair.unit
+        stands_out = values.flat[peak] - rim_level(is_lesion) >= min_contrast * flair.unit
         if stands_out and is_lesion[is_by_click].any():
             outlines.append(is_lesion)
     if not outlines:
         return np.empty((3, 0), np.intp)
 
-    # The clicked voxel belongs to it, even where it lies just beyond the edge.
-    is_added = (max(outlines, key=merit) | is_clicked) & (labels[window] == 0)
+    # The clicked voxel belongs to the lesion, even where it lies just beyond the edge.
+    is_added = (max(outlines, key=score) | is_clicked) & (labels[window] == 0)
     pieces, _ = ndimage.label(is_added, _ALL_NEIGHBOURS)
     return np.asarray(indices[:, pieces == pieces[is_clicked]])

@@ -18,7 +18,7 @@ from napari_segscope.segment.brain.lesions.normalised_flair import NormalisedFla
 # A candidate lies at least this many units above white matter.
 _FAINTEST = 0.27
 # A candidate lies where the atlas gives white matter or nuclei nearby at least this chance.
-_LEAST_PRIOR = 0.2
+_MIN_PRIOR = 0.2
 # Normal tissue lies at most this many units above white matter.
 _BRIGHTEST_NORMAL = 0.8
 # A voxel within this many units of white matter looks like white matter.
@@ -26,16 +26,16 @@ _LIKE_WHITE = 0.4
 # Normal tissue is averaged over these distances, in millimetres, for a voxel's background.
 _BACKGROUND_MM = 3.0
 _WHITE_BACKGROUND_MM = 8.0
-# The radii, in millimetres, of the two shells on which a peak's surroundings are read.
+# A peak's surroundings are read on two shells with these radii.
 _INNER_SHELL_MM = 2.5
 _OUTER_SHELL_MM = 4.0
 # The ventricles' lining is this many millimetres thick, and its brightness is this quantile.
 _LINING_MM = 2.4
 _LINING_QUANTILE = 0.75
-# The widths, in millimetres, over which a sulcus and the midline cease to matter.
+# The features for a sulcus and for the midline fade over these distances.
 _SULCUS_MM = 2.0
 _MIDLINE_MM = 4.0
-# One of each pair of opposite directions to a voxel's 26 neighbours.
+# This holds one of each pair of opposite directions to a voxel's 26 neighbours.
 _DIRECTIONS = np.array([each for each in product((-1, 0, 1), repeat=3) if each > (0, 0, 0)])
 
 
@@ -48,14 +48,14 @@ class Candidates:
         maps = flair.atlas.coarse
         self._prior = flair.atlas.enlarged(maps["near white"] + maps["near nuclei"])
         is_bright = self.brightness > 1 + _FAINTEST * flair.unit
-        is_candidate = is_bright & flair.inside & (self._prior > _LEAST_PRIOR)
-        hills = WatershedBasins.of(self.brightness * is_candidate)
+        is_candidate = is_bright & flair.inside & (self._prior > _MIN_PRIOR)
+        basins = WatershedBasins.of(self.brightness * is_candidate)
 
         self.voxels = np.flatnonzero(is_candidate)
-        self.peak_of = hills.labels.take(self.voxels) - 1
+        self.peak_of = basins.labels.take(self.voxels) - 1
         """For each of the voxels, the index of its peak among `peaks`."""
-        is_top = self.brightness.take(self.voxels) == hills.tops[self.peak_of]
-        self.peaks = np.zeros(len(hills.tops), np.intp)
+        is_top = self.brightness.take(self.voxels) == basins.tops[self.peak_of]
+        self.peaks = np.zeros(len(basins.tops), np.intp)
         self.peaks[self.peak_of[is_top]] = self.voxels[is_top]
 
     @cached_property
@@ -64,7 +64,7 @@ class Candidates:
         return self._local_mean(self._is_normal, _BACKGROUND_MM)
 
     def peak_features(self) -> dict[str, Array]:
-        """What tells whether each of `peaks` lies in a lesion."""
+        """Return the features that tell whether each of `peaks` lies in a lesion."""
         flair = self.flair
         peaks = self.peaks
         height = self.brightness.take(peaks)
@@ -86,29 +86,29 @@ class Candidates:
             "atlas white or nuclei": np.minimum(self._prior.take(peaks), 1),
         }
 
-    def voxel_features(self, peak_chances: Array) -> dict[str, Array]:
-        """What tells whether each of `voxels` is lesion, given the chance of each peak."""
+    def voxel_features(self, peak_probabilities: Array) -> dict[str, Array]:
+        """Return the features of each of `voxels`, given the probability of each peak."""
         flair = self.flair
         values = self.brightness.take(self.voxels)
         share_of_peak = (values - 1) / (self.brightness.take(self.peaks)[self.peak_of] - 1)
         to_midline = flair.atlas["mm to midline"].take(self.voxels)
         return {
-            "share of a likely peak": share_of_peak * peak_chances[self.peak_of],
+            "share of a likely peak": share_of_peak * peak_probabilities[self.peak_of],
             "contrast": self._contrast(values, self.background.take(self.voxels)),
             "atlas white nearby": flair.atlas["near white"].take(self.voxels),
             "near the midline": np.exp(-0.5 * (to_midline / _MIDLINE_MM) ** 2),
         }
 
     def _level(self, values: Array) -> Array:
-        """Units above white matter. The limits keep CSF and the brightest lesions from ruling."""
+        """Return the units above white matter, clipped so that extremes do not dominate."""
         return np.asarray(np.clip((values - 1) / self.flair.unit, -1.2, 2.5))
 
     def _log_contrast(self, values: Array, against: Array) -> Array:
-        """A difference that keeps growing, so that a very bright spot counts wherever it lies."""
+        """Return a contrast without a ceiling, so that a very bright spot counts anywhere."""
         return np.asarray(np.log(np.maximum(values - against, 0) / self.flair.unit + _FAINTEST))
 
     def _contrast(self, values: Array, against: Array) -> Array:
-        """A difference that levels off at about one unit."""
+        """Return a contrast that levels off at about one unit."""
         return np.asarray(np.tanh((values - against) / self.flair.unit))
 
     @cached_property
@@ -117,7 +117,7 @@ class Candidates:
         return np.asarray(~flair.is_dark & (self.brightness < 1 + _BRIGHTEST_NORMAL * flair.unit))
 
     def _local_mean(self, weights: Array, blur_mm: float) -> Array:
-        """A weighted Gaussian mean of the brightness; that of white matter where nothing counts."""
+        """Return a weighted Gaussian mean of the brightness, which is 1 where all weights are 0."""
         atlas = self.flair.atlas
         total, weight = (
             gaussian_blur(resize(each, atlas.shape).copy(), atlas.steps, blur_mm) + np.float32(1e-3)
@@ -126,12 +126,13 @@ class Candidates:
         return atlas.enlarged(total / weight)
 
     def _shell(self, radius_mm: float) -> Array:
-        """(2, lines, peaks): the brightness at both ends of several lines through each peak."""
+        """Return the (2, lines, peaks) brightness at both ends of lines through each peak."""
         brightness = self.brightness
         steps = np.array(self.flair.box.steps)
-        arms = _DIRECTIONS / np.linalg.norm(_DIRECTIONS, axis=1, keepdims=True)
-        offsets = np.rint(arms * max(radius_mm, steps.min()) / steps).astype(int)
-        # Across thick slices an arm ends in the peak's own slice, too near to tell anything.
+        directions = _DIRECTIONS / np.linalg.norm(_DIRECTIONS, axis=1, keepdims=True)
+        offsets = np.rint(directions * max(radius_mm, steps.min()) / steps).astype(int)
+        # Across thick slices, an offset rounds to the peak's own slice, which is too near to be of
+        # use.
         offsets = np.unique(
             offsets[np.linalg.norm(offsets * steps, axis=1) > radius_mm / 2], axis=0
         )
@@ -141,7 +142,7 @@ class Candidates:
 
 
 def _without_lining(flair: NormalisedFlair) -> Array:
-    """The brightness, less what the ventricles' lining has all around in this scan.
+    """Return the brightness minus the usual excess of the ventricles' lining in this scan.
 
     A healthy lining is as bright as a lesion on some scanners, and does not show on others.
     """

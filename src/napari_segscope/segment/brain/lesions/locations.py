@@ -1,4 +1,4 @@
-"""Where a lesion lies, by the McDonald criteria."""
+"""Names where a lesion lies, by the McDonald criteria, from the FLAIR and any T1 beside it."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -34,7 +34,7 @@ _IDS = {each.name: (each.left, each.right) for each in STRUCTURES}
 
 # The CSF of the two scans must overlap by this Dice coefficient. Scans of one person give 0.72 to
 # 0.83, and those of two people at most 0.53.
-_LEAST_CSF_OVERLAP = 0.6
+_MIN_CSF_OVERLAP = 0.6
 
 _CSF_IDS = [
     label
@@ -54,7 +54,7 @@ class LocationZones:
 
     @classmethod
     def of(cls, flair: NormalisedFlair) -> Self:
-        """By the FLAIR and the atlas."""
+        """Find the zones from the FLAIR and the atlas."""
         prior = flair.atlas["cortex"]
         lines_a_sulcus = (prior > _POSSIBLE_CORTEX) & (flair.to_sulcus < _CORTEX_MM)
         to_cortex = flair.distance_to(lines_a_sulcus | (prior > _LIKELY_CORTEX))
@@ -65,7 +65,7 @@ class LocationZones:
         )
 
     def with_structures(self, flair: NormalisedFlair, labels: Array, probability: Array) -> Self:
-        """With the ventricles and the cortex of a T1's `structures`, as far as those reach."""
+        """Return the zones with the ventricles and cortex of a T1's labels, where those reach."""
         landmarks = np.where(probability < _POSSIBLE_LESION, labels, 0)
         ventricles = np.isin(landmarks, [*_IDS["Lateral-Ventricle"], *_IDS["Inf-Lat-Vent"]])
         cortex = np.isin(landmarks, _IDS["Cerebral-Cortex"])
@@ -77,12 +77,12 @@ class LocationZones:
         )
 
     def locations(self, voxels: Array, rows: Array) -> Array:
-        """The location of each lesion, given (3, N) voxels and the lesion of each, from 0.
+        """Return each lesion's location, given (3, N) voxels and the lesion of each, from 0.
 
         A lesion that lies mostly below the tentorium is infratentorial. One that touches both a
         ventricle and the cortex is periventricular.
         """
-        # What is painted beyond the box counts as at its side.
+        # A voxel that was painted beyond the box counts as the nearest voxel of the box.
         flat = np.ravel_multi_index(tuple(voxels), self.at_cortex.shape, "clip")
         ventricle, cortex, below = (
             np.bincount(rows, zone.take(flat))
@@ -93,7 +93,7 @@ class LocationZones:
 
 
 def _touches(flair: NormalisedFlair, distances: Array, reach_mm: float = _TOUCH_MM) -> Array:
-    """Neighbours within a slice touch, however large the voxels are."""
+    """Return which distances are within reach. Neighbours in a slice always are."""
     in_plane_mm = sorted(flair.box.steps)[1]
     return np.asarray(distances <= max(reach_mm, 1.01 * in_plane_mm))
 
@@ -107,9 +107,13 @@ class T1Anatomy:
 
     @classmethod
     def of(cls, t1: Scan, flair: Scan) -> Self:
-        """The T1 is registered rigidly, since heads move between scans."""
+        """Label a T1's structures, and bring them onto the FLAIR.
+
+        The T1 is registered rigidly, since heads move between scans.
+        """
         try:
-            with noting():  # What concerns the T1's volumes does not concern the lesions.
+            # The notes on the T1's volumes are dropped, since they do not concern the lesions.
+            with noting():
                 found = structures(t1)
             if found.report["contrast"] != "T1":
                 return cls(None, f"It looks like a {found.report['contrast']}.")
@@ -122,7 +126,7 @@ class T1Anatomy:
             return cls(None, str(error))
 
     def within(self, flair: NormalisedFlair) -> Self:
-        """Cut to the FLAIR's box, if it shows the same ventricles and sulci."""
+        """Crop the labels to the FLAIR's box, or reject them if their CSF is not the FLAIR's."""
         if self.labels is None:
             return self
         labels = np.ascontiguousarray(flair.box.crop(self.labels))
@@ -130,6 +134,6 @@ class T1Anatomy:
         by_t1 = np.isin(labels[in_both], _CSF_IDS)
         by_flair = flair.is_dark[in_both]
         overlap = 2 * np.sum(by_t1 & by_flair) / max(by_t1.sum() + by_flair.sum(), 1)
-        if overlap < _LEAST_CSF_OVERLAP:
+        if overlap < _MIN_CSF_OVERLAP:
             return type(self)(None, "Its ventricles and sulci are not those of the FLAIR.")
         return type(self)(labels)

@@ -1,4 +1,4 @@
-"""What `lesions` returns."""
+"""Finds white-matter lesions in a FLAIR as it comes from the scanner, and measures them."""
 
 import math
 from collections.abc import Sequence
@@ -41,8 +41,8 @@ from napari_segscope.segment.brain.locating import require_head
 from napari_segscope.segment.brain.tissue import with_known_millilitres
 
 # Even severe disease seldom takes more than this share of the brain.
-_LARGEST_SHARE = 0.12
-_TOO_MUCH = (
+_MAX_SHARE_OF_BRAIN = 0.12
+_HEAVY_LOAD_NOTE = (
     "That is more than white-matter lesions usually take; check for a tumour, oedema or an "
     "artefact, and lower the sensitivity if normal tissue is marked."
 )
@@ -73,8 +73,8 @@ class Lesions(Result):
         self._channel_axis = channel_axis
         self._labels = self._box.restore(analysis.chances.lesions(sensitivity))
         self.report = deepcopy(analysis.report)
-        if self._load_ml(self._labels) > _LARGEST_SHARE * self.report["brain_ml"]:
-            add_notes(self, [_TOO_MUCH])
+        if self._load_ml(self._labels) > _MAX_SHARE_OF_BRAIN * self.report["brain_ml"]:
+            add_notes(self, [_HEAVY_LOAD_NOTE])
 
     @property
     def labels(self) -> Array:
@@ -98,7 +98,7 @@ class Lesions(Result):
         return self.outcome_of(self.labels)
 
     def outcome_of(self, labels: ArrayLike) -> str:
-        """The `outcome` for other labels of the same image, such as these once corrected."""
+        """Return the `outcome` for other labels of the same image, such as corrected ones."""
         locations = self._locations(labels).tolist()
         if not locations:
             return "Found no lesions."
@@ -108,14 +108,14 @@ class Lesions(Result):
         return f"Found {len(locations)} {noun}, {load:,.2f} mL in all: {', '.join(counts)}."
 
     def table_of(self, labels: ArrayLike) -> pd.DataFrame:
-        """A row a lesion, with its `location`, `volume_ml` and brightness."""
+        """Return a row for each lesion, with its `location`, `volume_ml` and brightness."""
         labels = self._checked(labels)
         table = region_table(self.prepared, labels)
         table.insert(1, "location", self._locations(labels).reindex(table["label"]).to_numpy())
         return with_known_millilitres(table, self.prepared, self.like)
 
     def lesion_at(self, index: Sequence[int], labels: ArrayLike | None = None) -> tuple[Array, ...]:
-        """The voxels of the lesion that a click means, even one too faint to have been found.
+        """Return the voxels of the lesion at a click, even one too faint to have been found.
 
         Parameters
         ----------
@@ -147,7 +147,7 @@ class Lesions(Result):
         return tuple(self._box.to_scan(outline))
 
     def _locations(self, labels: ArrayLike) -> "pd.Series[Any]":
-        """Each lesion's location, by label."""
+        """Return each lesion's location, by label."""
         labels = self._checked(labels)
         voxels = np.array(np.unravel_index(np.flatnonzero(labels != 0), labels.shape))
         ids, rows = np.unique(labels[*voxels], return_inverse=True)
@@ -212,12 +212,12 @@ def lesions(
     spacing = flair.spacing if spacing is None else spacing
     Grid.of(flair.shape, spacing, None)  # This refuses a spacing that does not suit the scan.
     is_masked_in = None if mask is None else np.abs(rounded_if_ids(np.asarray(mask))) > 0
-    analysis = analysis_of(flair, is_masked_in, _placed(t1, flair))
+    analysis = analysis_of(flair, is_masked_in, _t1_scan(t1, flair))
     return Lesions(analysis, sensitivity, image, spacing, channel_axis)
 
 
-def _placed(t1: Any, flair: Scan) -> Scan | None:
-    """The T1 as a scan. One that does not know where it lies must have the FLAIR's grid."""
+def _t1_scan(t1: Any, flair: Scan) -> Scan | None:
+    """Return the T1 as a scan. A T1 without an orientation must have the FLAIR's grid."""
     if t1 is None:
         return None
     scan = as_scan(t1, None)

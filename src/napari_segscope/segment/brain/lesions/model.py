@@ -1,4 +1,4 @@
-"""Two logistic regressions: which peaks are lesions, and which voxels belong to them."""
+"""Two logistic regressions judge the peaks and the voxels, and lesions are outlined from both."""
 
 import json
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ _VOXEL_RANGE = 3.0
 # A lesion includes at least the voxels that reach this share of its peak over the background.
 _CORE_SHARE = 0.8
 # Anything smaller, in cubic millimetres, is noise.
-_SMALLEST_MM3 = 5.0
+_MIN_LESION_MM3 = 5.0
 
 
 @dataclass(frozen=True)
@@ -39,12 +39,12 @@ class LesionModel:
 
 @cache
 def shipped_model() -> LesionModel:
-    """The weights that ship with the package."""
+    """Return the weights that ship with the package."""
     return LesionModel(**json.loads((files(__package__) / WEIGHTS_FILE).read_text("utf-8")))
 
 
 def chances(weights: Mapping[str, float], features: Mapping[str, Array]) -> Array:
-    """The float32 probability that one regression gives."""
+    """Return the float32 probabilities that one regression gives."""
     logits = weights[INTERCEPT] + sum(weights[name] * each for name, each in features.items())
     return np.asarray(special.expit(logits), np.float32)
 
@@ -56,34 +56,44 @@ class LesionChances:
         self._box = candidates.flair.box
         self._voxels = candidates.voxels
         self._peaks = candidates.peaks
-        self._of_peaks = chances(model.peaks, candidates.peak_features())
-        self._of_voxels = chances(model.voxels, candidates.voxel_features(self._of_peaks))
+        self._peak_probabilities = chances(model.peaks, candidates.peak_features())
+        self._voxel_probabilities = chances(
+            model.voxels, candidates.voxel_features(self._peak_probabilities)
+        )
 
         background = candidates.background.take(self._peaks)
         heights = candidates.brightness.take(self._peaks) - background
         edges = background + _CORE_SHARE * heights
         is_core = candidates.brightness.take(self._voxels) >= edges[candidates.peak_of]
-        self._of_cores = self._of_peaks[candidates.peak_of] * is_core
+        self._core_probabilities = self._peak_probabilities[candidates.peak_of] * is_core
 
     def probability(self) -> Array:
-        """A float32 map of the box."""
+        """Return each voxel's probability of being lesion, as a float32 map of the box."""
         probability = np.zeros(self._box.shape, np.float32)
-        probability.put(self._voxels, np.maximum(self._of_voxels, self._of_cores))
+        probability.put(
+            self._voxels, np.maximum(self._voxel_probabilities, self._core_probabilities)
+        )
         return probability
 
     def lesions(self, sensitivity: float) -> Array:
-        """The int32 labels of the box: likely voxels that hold a likely peak, the largest first."""
-        least_peak, least_voxel = (
-            special.expit(special.logit(_THRESHOLD) - span * (sensitivity - DEFAULT_SENSITIVITY))
-            for span in (_PEAK_RANGE, _VOXEL_RANGE)
-        )
-        voxels = self._voxels[(self._of_voxels > least_voxel) | (self._of_cores > least_peak)]
+        """Return the int32 labels of the box, with the largest lesion first.
+
+        A lesion is a connected piece of likely voxels that holds a likely peak.
+        """
+        threshold = special.logit(_THRESHOLD)
+        change = sensitivity - DEFAULT_SENSITIVITY
+        peak_threshold = special.expit(threshold - _PEAK_RANGE * change)
+        voxel_threshold = special.expit(threshold - _VOXEL_RANGE * change)
+        voxels = self._voxels[
+            (self._voxel_probabilities > voxel_threshold)
+            | (self._core_probabilities > peak_threshold)
+        ]
         is_likely = np.zeros(self._box.shape, bool)
         is_likely.put(voxels, True)
         labels, sizes = pieces_and_sizes(is_likely, connectivity=3)
 
-        kept = np.unique(labels.take(self._peaks[self._of_peaks > least_peak]))
-        kept = kept[sizes[kept] * self._box.voxel_mm3 >= _SMALLEST_MM3]
+        kept = np.unique(labels.take(self._peaks[self._peak_probabilities > peak_threshold]))
+        kept = kept[sizes[kept] * self._box.voxel_mm3 >= _MIN_LESION_MM3]
         numbers = np.zeros(len(sizes), np.int32)
         numbers[kept[np.argsort(-sizes[kept], kind="stable")]] = np.arange(1, len(kept) + 1)
         labels.put(voxels, numbers[labels.take(voxels)])

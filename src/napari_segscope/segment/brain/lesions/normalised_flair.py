@@ -1,4 +1,9 @@
-"""The part of a scan that holds the brain, on the same axes however its file orders them."""
+"""Prepares a FLAIR for finding lesions.
+
+The scan is cropped to the brain and turned to standard axes. The atlas's maps are read on that
+grid. Then the bias field is removed, and the intensities are scaled by the scan's own white matter
+and cortex.
+"""
 
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -47,22 +52,22 @@ _DENOISING_MM = 0.6
 # The tissues' levels are judged from about this many voxels of the box.
 _SAMPLE_SIZE = 400_000
 # Nothing depends on distances beyond this many millimetres.
-_FARTHEST_MM = 10.0
+_MAX_DISTANCE_MM = 10.0
 # Fewer voxels than this do not show a tissue's level.
-_FEWEST_VOXELS = 20
+_MIN_VOXELS = 20
 # Where the atlas gives a tissue at least this chance, the scan mostly shows that tissue.
 _SURELY_WHITE = 0.85
 _SURELY_CORTEX = 0.5
 
 # The levels below are multiples of the brightness of white matter.
 # No lesion is this bright, so a voxel beyond it is a hot pixel, fat or a vessel.
-_HOTTEST = 3.0
+_MAX_BRIGHTNESS = 3.0
 # A voxel darker than this holds some CSF.
 _DARKEST_TISSUE = 0.8
 # A voxel darker than this is mostly CSF.
 _SURELY_CSF = 0.5
 # The brightest cortex is taken to be at least this, since in the elderly it fades.
-_LEAST_CORTEX_TOP = 1.2
+_MIN_CORTEX_TOP = 1.2
 # The brightest cortex is the quantile that leaves this share above it.
 _BRIGHTEST_SHARE = 0.02
 # A dark voxel is ventricle where the atlas favours that over a sulcus by this much.
@@ -75,22 +80,22 @@ _LIKELY_VENTRICLE = 0.2
 class BrainBox:
     """A box of the scan's own voxels, whose axes run nearest to right, anterior and superior."""
 
-    turn: Reorientation
-    """From the scan's axes to these."""
+    reorientation: Reorientation
+    """The change from the scan's axes to those of the box."""
     box: Box
-    """Where it lies in the turned scan."""
+    """Where the box lies in the reoriented scan."""
     scan_shape: tuple[int, ...]
     affine: Array
-    """From an index in the box to the patient's millimetres."""
+    """The map from an index in the box to world coordinates."""
 
     @classmethod
     def around(cls, brain: Array, affine: Array) -> Self:
-        """The smallest one around a mask of the brain."""
-        turn = Reorientation.between(affine, np.eye(4))
-        box = bounding_box(turn.array(brain, 0))
-        turned = turn.affine(affine, brain.shape)
+        """Return the smallest box around a mask of the brain."""
+        reorientation = Reorientation.between(affine, np.eye(4))
+        box = bounding_box(reorientation.array(brain, 0))
+        turned = reorientation.affine(affine, brain.shape)
         turned[:, 3] = turned @ [*(side.start for side in box), 1]
-        return cls(turn, box, brain.shape, turned.round(6))
+        return cls(reorientation, box, brain.shape, turned.round(6))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -108,29 +113,29 @@ class BrainBox:
         return float(np.prod(spacing_of(self.affine)))
 
     def crop(self, volume: Array) -> Array:
-        """A view of the box in an array on the scan's grid."""
-        return self.turn.array(volume, 0)[self.box]
+        """Return a view of the box in an array on the scan's grid."""
+        return self.reorientation.array(volume, 0)[self.box]
 
     def restore(self, values: Array) -> Array:
-        """An array on the scan's grid that holds these values in the box, and 0 around it."""
+        """Return an array on the scan's grid with these values in the box, and 0 around it."""
         volume = np.zeros(self.scan_shape, values.dtype)
         self.crop(volume)[...] = values
         return volume
 
     def world_points(self, flat: Array) -> Array:
-        """(N, 3) float32: the millimetres of the voxels with these flat indices."""
+        """Return the (N, 3) float32 world coordinates of the voxels with these flat indices."""
         return world_points(self.affine, np.unravel_index(flat, self.shape))
 
     def to_scan(self, indices: Array) -> Array:
-        """The (3, N) indices in the scan of (3, N) indices in the box."""
-        axes, signs = self.turn.moves.astype(int).T
+        """Convert (3, N) indices in the box to indices in the scan."""
+        axes, signs = self.reorientation.moves.astype(int).T
         turned = (indices + self._corner)[axes]
         return np.asarray(np.where(signs[:, None] > 0, turned, self._last - turned))
 
     def from_scan(self, indices: Array) -> Array:
-        """The reverse of `to_scan`. What comes out may lie beyond the box."""
-        flipped = np.where(self.turn.moves[:, 1:] > 0, indices, self._last - indices)
-        return np.asarray(flipped[self.turn.origins] - self._corner)
+        """Convert (3, N) indices in the scan to indices in the box, which may lie beyond it."""
+        flipped = np.where(self.reorientation.moves[:, 1:] > 0, indices, self._last - indices)
+        return np.asarray(flipped[self.reorientation.origins] - self._corner)
 
     @property
     def _corner(self) -> Array:
@@ -144,17 +149,20 @@ class BrainBox:
 @cache
 def _atlas_maps() -> ProbabilityMaps:
     names = [each.name for each in STRUCTURES]
-    of_structures = dict(zip(names, head_atlas().maps[AtlasClass.CSF :], strict=True))
+    structure_maps = dict(zip(names, head_atlas().maps[AtlasClass.CSF :], strict=True))
     maps = []
     for structures, blur_mm in _MAPS.values():
-        total = np.sum([of_structures[name] for name in structures], axis=0, dtype=np.float32)
+        total = np.sum([structure_maps[name] for name in structures], axis=0, dtype=np.float32)
         blurred = gaussian_blur(np.ascontiguousarray(total), (STEP_MM,) * 3, blur_mm)
         maps.append(np.rint(blurred).astype(np.uint8))
     return ProbabilityMaps(np.stack(maps, axis=-1))
 
 
 class AtlasMaps:
-    """Smooth float32 maps over a `BrainBox`, kept on a grid as coarse as the atlas's own."""
+    """The atlas's priors and the bias field over a `BrainBox`, as smooth float32 maps.
+
+    The maps are kept on a grid as coarse as the atlas's own.
+    """
 
     def __init__(self, box: BrainBox, alignment: Alignment) -> None:
         self._fine_shape = box.shape
@@ -169,17 +177,18 @@ class AtlasMaps:
             to_midline = np.abs(places[:, 0] - np.float32(CENTRE[0])) * STEP_MM
             return np.vstack([_atlas_maps().at(places).T, alignment.gain(places), to_midline])
 
-        _atlas_maps()  # It is made here, since its blurs cannot run inside the threads below.
+        # The cached maps are made here, since their blurs cannot run inside the threads below.
+        _atlas_maps()
         count = int(np.prod(self.shape))
         maps = np.hstack(map_chunks(read, count)).reshape(-1, *self.shape)
         self.coarse = dict(zip([*_MAPS, "gain", "mm to midline"], maps, strict=True))
 
     def __getitem__(self, name: str) -> Array:
-        """One map on the grid of the box. Do not change it."""
+        """Return one map on the grid of the box. The caller must not change it."""
         return self.enlarged(self.coarse[name])
 
     def enlarged(self, coarse: Array) -> Array:
-        """Any map of the coarse grid, on the grid of the box."""
+        """Resize any map of the coarse grid to the grid of the box."""
         return resize(coarse, self._fine_shape)
 
 
@@ -190,15 +199,15 @@ class NormalisedFlair:
     box: BrainBox
     atlas: AtlasMaps
     inside: Array
-    """In the brain, and finite."""
+    """The mask of the voxels that lie in the brain and are finite."""
     brightness: Array
-    """float32, lightly blurred: 1 in normal white matter, and 0 outside the brain."""
+    """The lightly blurred float32 intensity: 1 in normal white matter, and 0 outside the brain."""
     unit: float
-    """How far the brightest cortex lies above white matter. Contrasts are measured in this."""
+    """How far the brightest cortex lies above white matter. It is the unit of all contrasts."""
 
     @classmethod
     def of(cls, volume: Array, brain: Array, affine: Array, head: Head) -> Self:
-        """Of a volume, the mask of its brain, and the atlas that was fitted to it."""
+        """Normalise a volume, given the mask of its brain and the atlas that was fitted to it."""
         box = BrainBox.around(brain, affine)
         atlas = AtlasMaps(box, head.alignment)
         in_brain = np.ascontiguousarray(box.crop(brain))
@@ -209,13 +218,13 @@ class NormalisedFlair:
 
         is_white = inside & (atlas["white"] > _SURELY_WHITE)
         values /= np.median(_sample(values, is_white & (values > 0)))
-        _repair(values, (values > _HOTTEST) | (in_brain & ~inside))
+        _repair(values, (values > _MAX_BRIGHTNESS) | (in_brain & ~inside))
         gaussian_blur(values, box.steps, _DENOISING_MM)
         values /= _mode(_sample(values, is_white))
 
         is_cortex = (atlas["cortex"] > _SURELY_CORTEX) & (values > _DARKEST_TISSUE)
         top = np.quantile(_sample(values, is_cortex), 1 - _BRIGHTEST_SHARE)
-        return cls(box, atlas, inside, values, max(float(top), _LEAST_CORTEX_TOP) - 1)
+        return cls(box, atlas, inside, values, max(float(top), _MIN_CORTEX_TOP) - 1)
 
     @cached_property
     def is_dark(self) -> Array:
@@ -227,31 +236,31 @@ class NormalisedFlair:
         """The millimetres to the CSF of the lateral ventricles."""
         maps = self.atlas.coarse
         other_csf = maps["near sulcus"] + maps["near midline ventricle"]
-        favour = self.atlas.enlarged(maps["near lateral ventricle"] - other_csf)
+        preference = self.atlas.enlarged(maps["near lateral ventricle"] - other_csf)
         # Noise and iron darken tissue too, so where a ventricle is unlikely it must be darker.
         likelihood = np.minimum(maps["near lateral ventricle"] / _LIKELY_VENTRICLE, 1)
         limit = _SURELY_CSF + (_DARKEST_TISSUE - _SURELY_CSF) * likelihood
         is_csf = self.inside & (self.brightness < self.atlas.enlarged(limit))
-        return self.distance_to(is_csf & (favour > _VENTRICLE_MARGIN))
+        return self.distance_to(is_csf & (preference > _VENTRICLE_MARGIN))
 
     @cached_property
     def to_sulcus(self) -> Array:
         """The millimetres to the CSF around the brain."""
         maps = self.atlas.coarse
         ventricles = maps["near lateral ventricle"] + maps["near midline ventricle"]
-        favour = self.atlas.enlarged(ventricles - maps["near sulcus"])
-        return self.distance_to(self.is_dark & (favour <= _VENTRICLE_MARGIN))
+        preference = self.atlas.enlarged(ventricles - maps["near sulcus"])
+        return self.distance_to(self.is_dark & (preference <= _VENTRICLE_MARGIN))
 
     def distance_to(self, region: Array) -> Array:
-        """The millimetres from each voxel to the nearest one of a region, up to a limit."""
-        return distance_transform((~region).astype(np.float32), self.box.steps, _FARTHEST_MM)
+        """Return the millimetres from each voxel to a region, up to a limit."""
+        return distance_transform((~region).astype(np.float32), self.box.steps, _MAX_DISTANCE_MM)
 
 
 def _sample(values: Array, where: Array) -> Array:
-    """Evenly spread values of a tissue."""
+    """Return evenly spread values from within a mask, and refuse a mask that has too few."""
     every = max(values.size // _SAMPLE_SIZE, 1)
     sample = values[where][::every]
-    if len(sample) < _FEWEST_VOXELS:
+    if len(sample) < _MIN_VOXELS:
         raise SegscopeError(
             "The scan, or its mask, shows too little white matter and cortex to judge lesions "
             "against; give a FLAIR of the whole brain."
@@ -260,15 +269,15 @@ def _sample(values: Array, where: Array) -> Array:
 
 
 def _mode(white: Array) -> np.float32:
-    """The commonest of values near 1. Unlike their median, a heavy load does not raise it."""
+    """Return the commonest of values near 1. Many lesions raise the median, but not the mode."""
     counts, edges = np.histogram(white, 500, (0.5, 1.5))
     # The histogram is smoothed by 2.5% of the white matter's brightness.
     return np.float32(edges[ndimage.gaussian_filter1d(counts.astype(float), 12.5).argmax()])
 
 
 def _repair(values: Array, is_spoilt: Array) -> None:
-    """Give each spoilt voxel the median of its six neighbours, as far as tissue is that bright."""
+    """Give each spoilt voxel the median of its six neighbours, clipped to `_MAX_BRIGHTNESS`."""
     voxels = np.array(np.unravel_index(np.flatnonzero(is_spoilt), values.shape))
     steps = np.vstack([np.eye(3, dtype=int), -np.eye(3, dtype=int)])
     around = [np.ravel_multi_index(voxels + step[:, None], values.shape, "clip") for step in steps]
-    values[*voxels] = np.minimum(np.median(values.take(around), axis=0), _HOTTEST)
+    values[*voxels] = np.minimum(np.median(values.take(around), axis=0), _MAX_BRIGHTNESS)

@@ -1,1 +1,1 @@
-"""The widgets that do a job of their own."""
+"""The docks that are written by hand, because they are not a single catalog function."""

@@ -1,4 +1,4 @@
-"""Batch: a method run on files and folders."""
+"""The Batch dock, which runs a method or a recipe on files and folders."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -41,14 +41,14 @@ from napari_segscope.widgets.base.paths import PathField, ask_to_open, ask_to_sa
 from napari_segscope.widgets.base.progress_dialog import run_with_progress
 from napari_segscope.widgets.base.table import Table
 
-# This many sizes, such as a count and a load, come before the notes.
+# The table shows this many size columns, such as a lesion count and volume, before the notes.
 _FIRST_SIZES = 2
 _THRESHOLD_DECIMALS = 3
 _COMPANION_TITLES = {"mask": "Masks", "lesions": "Lesions", "t1": "T1"}
 
 
 class BatchWidget(DockWidget):
-    """The same batch as the command line's, so either can carry on the other's."""
+    """Runs the same batch as the command line, so either one can resume the other's run."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
@@ -60,8 +60,8 @@ class BatchWidget(DockWidget):
         self.method = ComboBox(choices=[(each.title, each.name) for each in catalog.LABELLING])
         allow_shrinking(self.method)
         self.add(Fields(inputs=self.inputs, output=self.out, method=self.method))
+        # This is the loaded recipe. The form shows its main step, and the other steps are kept.
         self._recipe: io.Recipe | None = None
-        """What was loaded. The form shows its main step, and the others stay as they are."""
         self.steps = self.add(Note())
         self._settings = self.add(column())
         self._forms: dict[str, Form] = {}
@@ -132,19 +132,19 @@ class BatchWidget(DockWidget):
         self._batch: Batch | None = None
         self._suggested: list[Path] = []
         self._handed_masks: list[Path] = []
-        self._suggesting = single_shot(self.native, self._suggest_out)
+        self._suggest_timer = single_shot(self.native, self._suggest_out)
 
         self.table.row_chosen.connect(self._open_row)
         self.cells.row_chosen.connect(self._open_row)
         self.method.changed.connect(self._show_form)
         self.method.changed.connect(self._suggest_out)
         self.bids.changed.connect(self._suggest_out)
-        self.inputs.edit.textChanged.connect(lambda _: self._suggesting.start())
+        self.inputs.edit.textChanged.connect(lambda _: self._suggest_timer.start())
         self._show_form()
 
     @property
     def form(self) -> Form:
-        """The settings of the chosen method. Each method keeps its own."""
+        """The form of the chosen method. Each method has its own form, which keeps its settings."""
         name = self.method.value
         if name not in self._forms:
             entry = catalog.method(name)
@@ -159,17 +159,20 @@ class BatchWidget(DockWidget):
             form.setVisible(form is current)
         if self._recipe and self._recipe.method != self.method.value:
             self._recipe = None
-        partners = self._partners()
+        paired_fields = self._paired_fields()
         for field in (self.lesions, self.t1):
-            self._for_heads.set_shown(field, field in partners.values())
+            self._for_heads.set_shown(field, field in paired_fields.values())
         self._for_heads.set_shown(self.bids, self.method.value in HEAD_METHODS)
         steps = self._recipe.steps if self._recipe else ()
         self._for_stain.setVisible(dab_threshold_of(steps) is not None)
         titles = ", then ".join(map(_step_title, steps))
-        self.steps.say(f"Steps: {titles}. Choose another method to drop them." * (len(steps) > 1))
+        if len(steps) > 1:
+            self.steps.say(f"Steps: {titles}. Choose another method to drop them.")
+        else:
+            self.steps.say("")
 
-    def _partners(self) -> dict[str, PathField]:
-        """The fields for another scan's files that the chosen method takes, by their roles."""
+    def _paired_fields(self) -> dict[str, PathField]:
+        """Return the fields for the paired scans that the chosen method takes, by parameter name."""
         parameters = catalog.method(self.method.value).parameters
         fields = {"lesions": self.lesions, "t1": self.t1}
         return {role: field for role, field in fields.items() if role in parameters}
@@ -178,13 +181,16 @@ class BatchWidget(DockWidget):
     def _writes_bids(self) -> bool:
         return bool(self.bids.value) and self.method.value in HEAD_METHODS
 
+    def _chosen_channel(self) -> int | str | tuple[int | str, ...] | None:
+        """Return the typed channel, a tuple if several are typed, or None if none is."""
+        words = [word.strip() for word in self.channel.value.split(",")]
+        channels = tuple(int(word) if word.isdecimal() else word for word in words if word)
+        if len(channels) == 1:
+            return channels[0]
+        return channels or None
+
     def recipe(self) -> io.Recipe:
-        """The method and settings shown, among the other steps of what was loaded."""
-        names = tuple(
-            int(each) if each.isdecimal() else each
-            for each in map(str.strip, self.channel.value.split(","))
-            if each
-        )
+        """Return the method and settings of the form, with the other steps of a loaded recipe."""
         recipe = self._recipe or io.Recipe(self.method.value)
         loaded = dab_threshold_of(recipe.steps)
         if loaded is not None and round(loaded, _THRESHOLD_DECIMALS) != self.dab_threshold.value:
@@ -192,7 +198,7 @@ class BatchWidget(DockWidget):
         return recipe.with_main(
             parameters=self.form.settings(),
             non_zero_mask=self.non_zero.value,
-            channel=names[0] if len(names) == 1 else names or None,
+            channel=self._chosen_channel(),
         )
 
     def set_recipe(self, recipe: io.Recipe) -> None:
@@ -213,50 +219,59 @@ class BatchWidget(DockWidget):
         companions: Collection[str] = (),
         tried: Provenance | None = None,
     ) -> None:
-        """Get ready to do to a folder what was `tried` on one image, with its `companions`."""
+        """Fill in the form, to run on a folder what another dock ran on one image.
+
+        `companions` names the other inputs that were used, such as a mask. `tried` is the
+        provenance of that run.
+        """
         files = _single_files(tried, self.viewer.layers) if tried else []
         names = run_with_progress(lambda: channel_names_of(files)) if files else []
         self.set_recipe(recipe.with_channel_names(names))
         if folder is not None:
             self.inputs.paths = [folder]
         if masks is not None or self.masks.paths == self._handed_masks:
-            self.masks.paths = self._handed_masks = [masks] if masks else []
+            self._handed_masks = [masks] if masks else []
+            self.masks.paths = self._handed_masks
         self.fold.set_open(bool(self.masks.paths) or "mask" in companions)
         self._suggest_out()
         if not self.run_bar.worker.busy:
-            self._forget()
+            self._clear_results()
             self._ask_for(companions)
 
     def _ask_for(self, companions: Collection[str]) -> None:
-        """One image's mask, lesions or T1 cannot serve a folder, so ask for a folder of them."""
-        fields = {"mask": self.masks, **self._partners()}
-        lacking = [
+        """Ask for a folder of masks, lesions or T1 scans, since each input needs its own."""
+        fields = {"mask": self.masks, **self._paired_fields()}
+        missing = [
             _COMPANION_TITLES[role]
             for role, field in fields.items()
             if role in companions and not field.paths
         ]
-        if lacking:
-            titles = " and ".join(lacking)
+        if missing:
+            titles = " and ".join(missing)
             self.run_bar.note.warn(
                 f"You tried it with a further layer. Choose a folder as {titles} that has one for "
                 "each input, or the batch runs without."
             )
 
     def _suggest_out(self) -> None:
-        """A folder beside the inputs', until a person chooses one."""
+        """Suggest an output folder beside the input folder, unless the user has chosen one."""
         if self.out.paths in ([], self._suggested):
-            folders = [e if e.is_dir() else e.parent for e in self.inputs.paths[:1] if e.exists()]
-            self.out.paths = [self._folder_for(each) for each in folders]
+            first = self.inputs.paths[0] if self.inputs.paths else None
+            if first is not None and first.exists():
+                self.out.paths = [self._folder_for(first if first.is_dir() else first.parent)]
+            else:
+                self.out.paths = []
             self._suggested = self.out.paths
 
     def _folder_for(self, inputs: Path) -> Path:
-        # A folder beside one subject's would lie among the raw data.
+        # In a BIDS data set, a folder beside one subject's folder would be among the raw data.
         if self._writes_bids or subject_folder(inputs / "scan"):
             return default_folder(inputs, self.method.value)
         return folder_beside(inputs, self.method.value)
 
-    def _forget(self) -> None:
-        self._batch = self.summary = None
+    def _clear_results(self) -> None:
+        self._batch = None
+        self.summary = None
         self.table.clear()
         self.cells.clear()
         self.report_button.hide()
@@ -270,7 +285,7 @@ class BatchWidget(DockWidget):
         if not inputs or not out:
             raise SegscopeError("Choose the inputs and a folder for the results first.")
         paired = {"mask": self.masks.paths, "truth": self.truths.paths}
-        paired |= {role: field.paths for role, field in self._partners().items()}
+        paired |= {role: field.paths for role, field in self._paired_fields().items()}
         companions = {role: paths for role, paths in paired.items() if paths}
         channels = [self.contrasts.paths] if self.contrasts.paths else []
         match = bool(self.match.value and ("truth" in companions or any(map(is_listing, inputs))))
@@ -294,7 +309,7 @@ class BatchWidget(DockWidget):
                 )
             return batch, batch.run(scheduler), notes
 
-        self._forget()
+        self._clear_results()
         self.run_bar.start(work, lambda done: self._show(*done))
 
     def _show(self, batch: Batch, summary: Summary, notes: list[str]) -> None:
@@ -308,12 +323,12 @@ class BatchWidget(DockWidget):
             self.cells.caption.say(f"A row a cell, saved as {summary.cells_path.name}:")
             self.cells.show_frame(summary.cells)
         self.report_button.setVisible(len(summary.failures) < len(summary.outcomes))
-        said = " ".join([summary.sentence, *notes])
+        message = " ".join([summary.sentence, *notes])
         if summary.failures:
             first = summary.failures[0]
-            self.run_bar.note.warn(f"{said} {first.name}: {first.message}")
+            self.run_bar.note.warn(f"{message} {first.name}: {first.message}")
         else:
-            self.run_bar.note.say(said)
+            self.run_bar.note.say(message)
 
     def _open_row(self, row: dict[str, Any]) -> None:
         batch = self._batch
@@ -341,22 +356,24 @@ class BatchWidget(DockWidget):
         QDesktopServices.openUrl(QUrl.fromLocalFile(str(self.summary.report_path)))
 
     def _ask_to_load_recipe(self) -> None:
-        if path := ask_to_open(self, "Load recipe", "*.toml"):
+        path = ask_to_open(self, "Load recipe", "*.toml")
+        if path:
             with reporting(self.run_bar.note):
                 self.set_recipe(io.read_recipe(path))
                 self.run_bar.note.say(f"Loaded {path.name}.")
 
     def _ask_to_save_recipe(self) -> None:
-        if path := ask_to_save(self, "Save recipe", f"{self.method.value}.toml"):
+        path = ask_to_save(self, "Save recipe", f"{self.method.value}.toml")
+        if path:
             with reporting(self.run_bar.note):
                 io.write_recipe(path, self.recipe())
                 self.run_bar.note.say(f"Saved {path.name}.")
 
 
-def _single_files(provenance: Provenance, stack: Any) -> list[Path]:
-    """The files behind a result, if each was opened by itself as an image of one channel."""
+def _single_files(provenance: Provenance, layer_list: Any) -> list[Path]:
+    """Return the files behind a result, if each was opened separately as a single channel."""
     names = [each.name for each in provenance.files()]
-    images = [stack[name] for name in names if name in stack]
+    images = [layer_list[name] for name in names if name in layer_list]
     if len(images) < len(names) or any(record_of(each).channel for each in images):
         return []
     files = [own_file(each) for each in images]
@@ -364,19 +381,19 @@ def _single_files(provenance: Provenance, stack: Any) -> list[Path]:
 
 
 def _overview(summary: Summary) -> pd.DataFrame:
-    """What was found in each input. Those with a note come first."""
+    """Return a table with a row for each input. Inputs with a note come first."""
     outcomes = sorted(summary.outcomes, key=lambda each: not each.message)
     rows = [(each.name, each.status, _note(each)) for each in outcomes]
-    told = pd.DataFrame(rows, columns=["input", "status", "note"])
+    statuses = pd.DataFrame(rows, columns=["input", "status", "note"])
     endings = ("regions", *SIZES, "intracranial_ml", "brain_ml", "lesion_ml")
     sizes = [name for name in summary.subjects if str(name).endswith(endings)]
-    # Only the first few columns fit, and lesions are run for their count and load.
+    # Only the first columns fit in the dock, and the count and the volume matter most for lesions.
     if "lesion_count" in sizes:
         sizes.sort(key=lambda name: name not in ("lesion_count", "lesion_ml"))
     if "percent_positive" in summary.subjects:
         sizes = ["percent_positive", "h_score", *sizes]
-    table = told.merge(summary.subjects[["input", *sizes]], how="left", on="input")
-    if not told["note"].any():
+    table = statuses.merge(summary.subjects[["input", *sizes]], how="left", on="input")
+    if not statuses["note"].any():
         return table[["input", *sizes, "status", "note"]]
     return table[["input", *sizes[:_FIRST_SIZES], "note", "status", *sizes[_FIRST_SIZES:]]]
 
@@ -387,5 +404,5 @@ def _step_title(step: io.Step) -> str:
 
 
 def _note(outcome: Outcome) -> str:
-    """The table can be saved, so it holds nothing that may name a patient."""
+    """Return an input's note, unless it may name a patient, because the table can be saved."""
     return "Click to see why." if outcome.private else outcome.message

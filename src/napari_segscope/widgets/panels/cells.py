@@ -1,4 +1,4 @@
-"""Cells and spots: nuclei, cell bodies and spots from their channels, and a row a cell."""
+"""The "Cells and spots" dock, which finds nuclei, cells and spots, and measures each cell."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -35,26 +35,26 @@ from napari_segscope.widgets.base.paths import ask_to_save
 from napari_segscope.widgets.base.pickers import LayerPicker
 from napari_segscope.widgets.base.table import in_units_of, label_of_row
 
-# For each result: the operation that makes it, and the title of its channel.
+# Each result has the operation that makes it, and the title of its channel field.
 _ROLES = {
     "nuclei": ("nuclei", "Nuclei"),
     "cells": ("grow_cells", "Cell bodies"),
     "spots": ("spots", "Spots"),
 }
-# Outlines of this many pixels leave the stains in sight. Spots are too small for any wider.
-_OUTLINES = {"nuclei": 2, "cells": 2, "spots": 1}
+# The labels are drawn as outlines of this many pixels, so that the stains stay visible.
+_OUTLINE_WIDTHS = {"nuclei": 2, "cells": 2, "spots": 1}
 
 
 class CellsWidget(DockWidget):
-    """Runs one recipe that keeps each of its results, and measures them together."""
+    """Runs one recipe that keeps all three results, and measures them together."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.add(Note("Say which channel shows what. You get a layer for each, and a row a cell."))
         self.image = LayerPicker(self, "image", name="image", tooltip="Any of its channels.")
         self._stains: Stains | None = None
+        # Each result has a field whose value is the index of a channel of the image.
         self.channels: dict[str, ComboBox] = {}
-        """The channel of each result, by its place among the image's."""
         self.forms: dict[str, Form] = {}
         self._folds: dict[str, CollapsibleSection] = {}
         fields = self.add(Fields(image=self.image))
@@ -65,8 +65,8 @@ class CellsWidget(DockWidget):
         self._add_menu()
         self.table = self.add(LabelsTable(self))
         self.outputs = {role: Output(self.viewer) for role in _ROLES}
+        # The table measures these layers.
         self._shown: dict[str, Labels] = {}
-        """The layers that the table is of."""
         self._measured: Stains | None = None
         self._stack_axis: int | None = None
         self._watch = EditWatch(self, self.table.blank, self._follow)
@@ -89,7 +89,7 @@ class CellsWidget(DockWidget):
         choice.changed.connect(self._show_settings)
         fields.add(title, choice)
         self.channels[role] = choice
-        # All three take the nuclei's `stack_axis`, so that they agree on what a frame is.
+        # All three steps use the `stack_axis` of the nuclei, so that they have the same frames.
         shared = [] if role == "nuclei" else ["stack_axis"]
         arrays = [each.name for each in entry.parameters.values() if each.pixels]
         self.forms[role] = Form(self, entry, without=[*arrays, *shared])
@@ -116,14 +116,14 @@ class CellsWidget(DockWidget):
     def _choices(self, role: str, _: Any) -> list[tuple[str, int | None]]:
         titles = self._stains.titles if self._stains else ()
         nothing = [] if role == "nuclei" else [("None", None)]
-        return [*nothing, *((title, place) for place, title in enumerate(titles))]
+        return [*nothing, *((title, channel_index) for channel_index, title in enumerate(titles))]
 
     def _list_channels(self, _: Any = None) -> None:
-        """The choices stay while the channels are called the same, as on a study's next image."""
+        """List the image's channels. The choices are kept if the channel names have not changed."""
         image = self.image.value
-        stack = self.viewer.layers
+        layer_list = self.viewer.layers
         earlier = self._stains
-        self._stains = Stains.of(image, stack) if image in stack else None
+        self._stains = Stains.of(image, layer_list) if image in layer_list else None
         titles = self._stains and self._stains.titles
         if earlier is None or titles != earlier.titles:
             likely = self._stains.likely_roles() if self._stains else {}
@@ -139,29 +139,29 @@ class CellsWidget(DockWidget):
             fold.setVisible(self.channels[role].value is not None)
 
     def _call(self) -> Call:
-        """What reads the channels. Its making holds the whole recipe."""
+        """Return a call that reads the channels, and whose provenance holds the whole recipe."""
         stains = self._stains
         if stains is None:
             raise SegscopeError("Open an image first.")
         stains.require_numbers_in_order()
-        first, *further = stains.layers
-        call = Call(catalog.method("nuclei"), {"image": first}, {}, further)
+        first, *other_channels = stains.layers
+        call = Call(catalog.method("nuclei"), {"image": first}, {}, other_channels)
         stack_axis = self.forms["nuclei"].settings()["stack_axis"]
         steps = []
         for role, form in self.forms.items():
-            place = self.channels[role].value
-            if place is not None:
+            channel_index = self.channels[role].value
+            if channel_index is not None:
                 shown = form.settings() | {"stack_axis": stack_axis}
                 settings = stored_settings(form.entry, shown, first, call.view)
-                channel = stains.keys[place] if len(stains.keys) > 1 else None
-                # Spots are looked for everywhere, so that a cell that is added later has its own.
+                channel = stains.keys[channel_index] if len(stains.keys) > 1 else None
+                # Spots are found in the whole image, so that a cell added later has its spots.
                 is_aside = role == "spots"
                 steps.append(io.Step(form.entry.name, settings, channel=channel, aside=is_aside))
         call.provenance = replace(call.provenance, whole_recipe=tuple(steps))
         return call
 
     def recipe(self) -> io.Recipe:
-        """The steps that Run would take."""
+        """Return the steps that Run would take."""
         return self._call().provenance.recipe()
 
     def run(self) -> None:
@@ -170,17 +170,21 @@ class CellsWidget(DockWidget):
         stains = self._stains
         assert stains is not None
         layers.require_loadable(call.source, self.entry.title)
-        places = {role: choice.value for role, choice in self.channels.items()}
+        channel_indices = {role: choice.value for role, choice in self.channels.items()}
 
         def work() -> dict[str, Result]:
             run = RecipeRun(call.arguments()["image"], (), {})
             run.through(call.provenance.whole_recipe)
             return run.named
 
-        self.run_bar.start(work, partial(self._show, call, stains, places))
+        self.run_bar.start(work, partial(self._show, call, stains, channel_indices))
 
     def _show(
-        self, call: Call, stains: Stains, places: dict[str, int], results: dict[str, Result]
+        self,
+        call: Call,
+        stains: Stains,
+        channel_indices: dict[str, int],
+        results: dict[str, Result],
     ) -> None:
         if any(layer not in self.viewer.layers for layer in stains.layers):
             raise SegscopeError("The image was removed while its cells were found.")
@@ -190,17 +194,19 @@ class CellsWidget(DockWidget):
         self._shown = {}
         for role in self.outputs.keys() - results.keys():
             self.outputs[role].remove()
-        said = [results[role].outcome for role in results if role != "cells"]
+        sentences = [results[role].outcome for role in results if role != "cells"]
         if "spots" in results:
-            said.append(f"Only those in a {'cell' if main == 'cells' else 'nucleus'} are counted.")
-        said += results[main].report.get("notes", ())
-        # The main labels come last, so that they are selected and the next steps are theirs.
+            sentences.append(
+                f"Only those in a {'cell' if main == 'cells' else 'nucleus'} are counted."
+            )
+        sentences += results[main].report.get("notes", ())
+        # The main labels are added last, so that they are selected for the next step.
         for role in sorted(results, key=lambda each: each == main):
             steps = whole.whole_recipe if role == main else _steps_to(role, whole.whole_recipe)
             call.provenance = replace(whole, whole_recipe=steps)
             result = results[role]
             output = self.outputs[role]
-            like = stains.layer_of(places[role])
+            like = stains.layer_of(channel_indices[role])
             record = call.record(
                 result.report, kind=Kind.OBJECTS, result=ShownResult(result, call.view)
             )
@@ -215,33 +221,34 @@ class CellsWidget(DockWidget):
                 ],
                 opacity=1.0,
             )
-            layer.contour = _OUTLINES[role] if layer.ndim == 2 else layer.contour
+            if layer.ndim == 2:
+                layer.contour = _OUTLINE_WIDTHS[role]
             self._shown[role] = layer
-            said.append(output.side_effects)
+            sentences.append(output.side_effects)
         self._measured = stains
         self._stack_axis = whole.whole_recipe[0].parameters["stack_axis"]
         self._follow()
-        self.note.say(" ".join(filter(None, said)))
+        self.note.say(" ".join(filter(None, sentences)))
 
     def _follow(self) -> None:
-        """Show the table of the layers as they are, and measure again whenever one changes."""
-        outlines = self._shown.get("cells") or self._shown.get("nuclei")
-        if outlines is None or self._measured is None:
+        """Show the table of the current layers, and measure again whenever one changes."""
+        cell_layer = self._shown.get("cells") or self._shown.get("nuclei")
+        if cell_layer is None or self._measured is None:
             self._watch.watch(())
             self.table.clear()
             return
-        others = [layer for layer in self._shown.values() if layer is not outlines]
+        others = [layer for layer in self._shown.values() if layer is not cell_layer]
         self._watch.watch([*others, *self._measured.layers])
         with reporting(self.note):
-            self.table.follow(outlines, self._measure)
+            self.table.follow(cell_layer, self._measure)
 
-    def _measure(self, outlines: Labels) -> Callable[[], pd.DataFrame]:
+    def _measure(self, cell_layer: Labels) -> Callable[[], pd.DataFrame]:
         stains = self._measured
         stack_axis = self._stack_axis
         assert stains is not None
-        results = {role: scans.snapshot(layer, outlines) for role, layer in self._shown.items()}
-        channels = [scans.snapshot(layer, outlines) for layer in stains.layers]
-        convert = in_units_of(outlines)
+        results = {role: scans.snapshot(layer, cell_layer) for role, layer in self._shown.items()}
+        channels = [scans.snapshot(layer, cell_layer) for layer in stains.layers]
+        convert = in_units_of(cell_layer)
 
         def work() -> pd.DataFrame:
             image: Any = channels[0]()
@@ -254,17 +261,19 @@ class CellsWidget(DockWidget):
         return work
 
     def _on_removed(self) -> None:
-        stack = self.viewer.layers
-        if self._measured and any(layer not in stack for layer in self._measured.layers):
+        layer_list = self.viewer.layers
+        if self._measured and any(layer not in layer_list for layer in self._measured.layers):
             self._measured = None
             self._shown = {}
             self._follow()
-        elif any(layer not in stack for layer in self._shown.values()):
-            self._shown = {role: layer for role, layer in self._shown.items() if layer in stack}
+        elif any(layer not in layer_list for layer in self._shown.values()):
+            self._shown = {
+                role: layer for role, layer in self._shown.items() if layer in layer_list
+            }
             self._follow()
 
     def _drop_summary(self) -> None:
-        # It may count what has just been corrected.
+        # The summary may count objects that the user has just corrected.
         if not self.run_bar.worker.busy and not self.note.is_warning:
             self.note.say("")
 
@@ -275,7 +284,7 @@ class CellsWidget(DockWidget):
             layers.go_to_label(self.viewer, self.table.layer, label, frame)
 
     def copy_as_python(self) -> None:
-        """Put the recipe on the clipboard, as a program."""
+        """Put the recipe on the clipboard as Python code."""
         clipboard: Any = QApplication.clipboard()
         clipboard.setText(self._call().python())
         self.note.say("Copied. Paste it into napari's console; result.kept has the other layers.")
@@ -288,18 +297,18 @@ class CellsWidget(DockWidget):
             self.note.say(f"Saved {path.name}. It holds the channels and the settings.")
 
     def open_batch(self) -> None:
-        """Hand the recipe to Batch, with the image's folder."""
+        """Open Batch with the recipe and the image's folder."""
         provenance = self._call().provenance
         folder = study_of(self.viewer, source_file(self.image.value, self.viewer.layers))
         open_widget(self.viewer, "batch").take_over(provenance.recipe(), folder, tried=provenance)
 
 
 def _steps_to(role: str, steps: tuple[io.Step, ...]) -> tuple[io.Step, ...]:
-    """The steps that have one of the kept results as their last labels."""
-    end = next(at for at, step in enumerate(steps) if step.entry.result_name == role)
+    """Return the first steps of the recipe, up to the one that makes the result `role`."""
+    end = next(index for index, step in enumerate(steps) if step.entry.result_name == role)
     return *steps[:end], replace(steps[end], aside=False)
 
 
 def _image_name(stains: Stains) -> str:
-    """The name of the first layer, without that of its channel."""
+    """Return the name of the first layer, without the name of its channel."""
     return str(stains.layers[0].name).removesuffix(f" {stains.titles[0]}")

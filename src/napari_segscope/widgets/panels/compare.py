@@ -1,4 +1,4 @@
-"""Compare: several methods, or several values of one setting, ranked on one image."""
+"""The Compare dock, which ranks several methods, or values of one setting, on one image."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -34,7 +34,8 @@ from napari_segscope.widgets.base.pickers import LayerPicker, MaskPicker
 from napari_segscope.widgets.base.save_button import SaveButton
 from napari_segscope.widgets.base.table import Table
 
-_THUMBNAIL = 56
+# A thumbnail in the table is this many screen pixels wide and high.
+_THUMBNAIL_SIZE = 56
 _METHODS = "Methods"
 _VALUES = "Values of one setting"
 _SLICE = "The slice in view"
@@ -43,6 +44,8 @@ _WHOLE = "The whole image"
 
 @dataclass(frozen=True)
 class _Ranking:
+    """The trials in order of rank, with what is needed to show each of them as a layer."""
+
     trials: list[comparison.Trial]
     thumbnails: list[bytes]
     source: Layer
@@ -53,7 +56,7 @@ class _Ranking:
 
 
 class CompareWidget(DockWidget):
-    """A click on a row shows that result; a button opens its method with those settings."""
+    """Runs a comparison. A click on a row shows that result as a layer."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
@@ -93,10 +96,10 @@ class CompareWidget(DockWidget):
         self.open_button = button("", self.open_chosen, "With the same layers and settings")
         self.batch_button = button("Run on a folder…", self._open_batch)
         allow_shrinking(self.open_button)
-        self._onward = self.add(row(self.open_button, self.batch_button))
-        self._onward.hide()
+        self._next_steps = self.add(row(self.open_button, self.batch_button))
+        self._next_steps.hide()
         self.table = self.add(Table("comparison.csv"))
-        self.table.view.setIconSize(QSize(_THUMBNAIL, _THUMBNAIL))
+        self.table.view.setIconSize(QSize(_THUMBNAIL_SIZE, _THUMBNAIL_SIZE))
         self.output = Output(self.viewer)
         self.add(SaveButton(self, lambda: self.output.layer, self.run_bar.note))
         self._ranking: _Ranking | None = None
@@ -107,7 +110,7 @@ class CompareWidget(DockWidget):
         self.mode.changed.connect(self._show_mode)
         self.truth.changed.connect(self._show_mode)
         self.image.changed.connect(self._tick_usual)
-        self._watch = EditWatch(self, self._forget, lambda: None)
+        self._watch = EditWatch(self, self._drop_ranking, lambda: None)
         self.table.about_to_export.connect(self._watch.check)
         self.listen(self.viewer.layers.events.removed, self._on_layer_removed)
         self._ranked_on: list[Layer] = []
@@ -115,7 +118,7 @@ class CompareWidget(DockWidget):
         self._tick_usual()
 
     def _tick_usual(self) -> None:
-        """Until the user ticks others: Brain tissue for a volume, Find objects for a picture."""
+        """Tick the usual methods for a 2D or a 3D image, unless the user has changed the ticks."""
         if set(self.methods.ticked) == self._usual:
             self._usual = set(comparison.USUAL_METHODS)
             if self.image.value is not None and self.image.value.ndim == 2:
@@ -140,8 +143,8 @@ class CompareWidget(DockWidget):
         parameter = base.main.entry.parameters[self.setting.value]
         values = self.values.value
         if values is None:
-            switch = isinstance(parameter.default, bool)
-            values = [False, True] if switch else parameter.words
+            is_boolean = isinstance(parameter.default, bool)
+            values = [False, True] if is_boolean else parameter.words
         elif isinstance(values, str):
             values = [word.strip() for word in values.split(",")]
         if not isinstance(values, Sequence) or len(values) < 2:
@@ -175,7 +178,9 @@ class CompareWidget(DockWidget):
         rank_by = self.rank_by.value if self.truth.value is None else None
 
         def for_region(recipe: io.Recipe) -> io.Recipe:
-            if not (count := recipe.main.settings.get("n_segments")):
+            """Scale the number of superpixels down to the part of the image that is compared."""
+            count = recipe.main.settings.get("n_segments")
+            if not count:
                 return recipe
             count = scaled_count(count, shape, box, spacing)
             return recipe.with_main(parameters={**recipe.parameters, "n_segments": count})
@@ -185,7 +190,9 @@ class CompareWidget(DockWidget):
             assert image is not None
             cut = () if is_whole else box
             with noting() as notes:
-                mask, truth = (each and np.asarray(labels_on(each, image)[cut]) for each in others)
+                mask, truth = (
+                    np.asarray(labels_on(scan, image)[cut]) if scan else None for scan in others
+                )
             part = np.asarray(image.data[cut])
             trials = comparison.compare(
                 replace(image, data=part) if image.stack_axis is None else part,
@@ -197,14 +204,16 @@ class CompareWidget(DockWidget):
                 rank_by=rank_by,
             )
             shown = view.show(part, blend=True, colour=source.rgb)
-            pictures = [
-                b""
-                if t.labels is None
-                else png(thumbnail_of(shown, view.show(t.labels), spacing, _THUMBNAIL, t.classes))
-                for t in trials
-            ]
+            thumbnails = []
+            for trial in trials:
+                if trial.labels is None:
+                    thumbnails.append(b"")
+                    continue
+                labels = view.show(trial.labels)
+                thumbnail = thumbnail_of(shown, labels, spacing, _THUMBNAIL_SIZE, trial.classes)
+                thumbnails.append(png(thumbnail))
             trials = [replace(each, recipe=recipes[each.title]) for each in trials]
-            return _Ranking(trials, pictures, source, chosen_mask, box, view, notes)
+            return _Ranking(trials, thumbnails, source, chosen_mask, box, view, notes)
 
         inputs = source, chosen_mask, self.truth.value
         self._ranked_on = [each for each in inputs if isinstance(each, Layer)]
@@ -215,10 +224,10 @@ class CompareWidget(DockWidget):
 
     def _on_layer_removed(self) -> None:
         if any(each not in self.viewer.layers for each in self._ranked_on):
-            self._forget()
+            self._drop_ranking()
 
-    def _forget(self) -> None:
-        """A ranking takes too long to repeat after every stroke."""
+    def _drop_ranking(self) -> None:
+        """Drop the ranking, which takes too long to repeat after every edit."""
         self._ranked_on = []
         self._watch.watch(())
         self.run_bar.worker.cancel()
@@ -229,20 +238,21 @@ class CompareWidget(DockWidget):
     def _show(self, ranking: _Ranking) -> None:
         self._ranking = ranking
         pixmaps = [QPixmap() for _ in ranking.thumbnails]
-        for pixmap, picture in zip(pixmaps, ranking.thumbnails, strict=True):
-            pixmap.loadFromData(picture)
+        for pixmap, thumbnail in zip(pixmaps, ranking.thumbnails, strict=True):
+            pixmap.loadFromData(thumbnail)
         table = comparison.ranking_table(ranking.trials)
-        self.table.show_frame(table, lambda row: pixmaps[int(row["rank"]) - 1], _THUMBNAIL + 4)
+        self.table.show_frame(table, lambda row: pixmaps[int(row["rank"]) - 1], _THUMBNAIL_SIZE + 4)
         self.choose(0)
 
     def choose(self, index: int) -> None:
-        """Show the result in that place of the ranking."""
+        """Show the result at this index of the ranking."""
         assert self._ranking is not None
         ranking = self._ranking
         source = self._ranking.source
-        self._chosen = trial = ranking.trials[index]
+        trial = ranking.trials[index]
+        self._chosen = trial
         self.open_button.setText(f"Open {trial.recipe.main.entry.title}")
-        self._onward.show()
+        self._next_steps.show()
         if trial.labels is None:
             self.run_bar.note.warn(f"{trial.title} failed. {trial.error}")
         else:
@@ -263,8 +273,8 @@ class CompareWidget(DockWidget):
                 opacity=opacity_for(step.entry.gives),
                 **style_of(trial.classes),
             )
-            said = f"Showing {trial.title}. Click another row to see that one."
-            self.run_bar.note.say(" ".join([said, *ranking.notes]))
+            message = f"Showing {trial.title}. Click another row to see that one."
+            self.run_bar.note.say(" ".join([message, *ranking.notes]))
 
     def _open_batch(self) -> None:
         assert self._ranking is not None

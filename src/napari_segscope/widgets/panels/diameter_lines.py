@@ -1,4 +1,4 @@
-"""A label's two axial diameters, drawn on their slice with their lengths."""
+"""Draws the two axial diameters of a label on their slice, with their lengths."""
 
 from typing import Any
 
@@ -23,29 +23,34 @@ _TEXT_DISTANCE = 36
 _TEXT_SIZE = 11
 
 
+def _length_text(length: float, unit: str) -> str:
+    decimals = 1 if length >= 1 else 3
+    return f"{length:,.{decimals}f} {unit}"
+
+
 class DiameterLines:
-    """An aid layer with the diameters of one label. Its owner clears it when the labels change."""
+    """An overlay with the diameters of one label. The dock clears it when the labels change."""
 
     def __init__(self, dock: DockWidget) -> None:
         self._viewer = dock.viewer
-        self._aid = OverlayLayer(dock)
+        self._overlay = OverlayLayer(dock)
         self._worker = Worker(dock.native)
         self._ends = np.empty((2, 2, 0))
         self._last_index = np.empty(0)
+        # This note gives the lengths in a sentence. The dock adds it to its layout.
         self.note = Note()
-        """The lengths in a sentence. The dock places it."""
         self._worker.failed.connect(self.note.explain)
         dock.listen(self._viewer.scene.camera.events.zoom, self._fit_to_zoom)
         dock.on_close(self._forget)
 
     @property
     def layer(self) -> Shapes | None:
-        """The drawing, while there is one."""
-        return self._aid.layer if self._aid.layer in self._viewer.layers else None
+        """The Shapes layer with the lines, or None if they are not shown."""
+        return self._overlay.layer if self._overlay.layer in self._viewer.layers else None
 
     @property
     def busy(self) -> bool:
-        """Whether a drawing is still to come."""
+        """Whether the diameters are still being computed."""
         return self._worker.busy
 
     def show(self, labels: Labels, label: int, frame: int = 0) -> None:
@@ -58,9 +63,9 @@ class DiameterLines:
         )
 
     def clear(self) -> None:
-        """Take the drawing and its sentence away."""
+        """Remove the lines and the note."""
         self._forget()
-        self._aid.remove()
+        self._overlay.remove()
         self.note.say("")
 
     def _forget(self) -> None:
@@ -82,7 +87,7 @@ class DiameterLines:
 
         unit = layers.length_unit(labels) or "pixels"
         lengths = lines.lengths / layers.mm_per_unit(labels)
-        texts = [f"{length:,.{1 if length >= 1 else 3}f} {unit}" for length in lengths]
+        texts = [_length_text(length, unit) for length in lengths]
         self._add_layer(labels, texts)
         sentence = f"Label {label} is {texts[0]} long and {texts[1]} across."
         if lines.n_pieces > 1:
@@ -94,19 +99,19 @@ class DiameterLines:
             self.note.say(sentence)
 
     def _look_along(self, axis: int) -> None:
-        """Turn the view to the slices across an axis, which is counted from the end."""
+        """Turn the view so that it scrolls along `axis`, which is a negative index."""
         dims = self._viewer.dims
         dims.ndisplay = 2
         zoom = self._viewer.scene.camera.zoom
-        through = dims.ndim + axis
-        plane = [each for each in range(dims.ndim - 3, dims.ndim) if each != through]
+        slice_axis = dims.ndim + axis
+        plane = [each for each in range(dims.ndim - 3, dims.ndim) if each != slice_axis]
         if sorted(dims.displayed) != plane:
-            dims.order = (*range(dims.ndim - 3), through, *plane)
-            dims.last_used = through
+            dims.order = (*range(dims.ndim - 3), slice_axis, *plane)
+            dims.last_used = slice_axis
             self._viewer.scene.camera.zoom = zoom
 
     def _add_layer(self, labels: Labels, texts: list[str]) -> None:
-        """Napari writes a text at the middle of its shape, so each gets an unseen shape."""
+        """Add the lines, and an invisible shape for each text, which napari centres on it."""
         style: dict[str, Any] = {
             "shape_type": "line",
             "edge_color": [*_COLOURS, "transparent", "transparent"],
@@ -118,22 +123,24 @@ class DiameterLines:
                 "anchor": "center",
             },
         }
-        layer = self._aid.show(Shapes, self._shapes(labels), labels, "diameters", **style)
-        layer.edge_width = _LINE_WIDTH / self._screen_steps(layer).min()
+        layer = self._overlay.show(Shapes, self._shapes(labels), labels, "diameters", **style)
+        layer.edge_width = _LINE_WIDTH / self._voxel_size_on_screen(layer).min()
         lines = zip(self._ends, texts, _COLOURS, strict=True)
         state_of(self._viewer).rulers = [Ruler(layer, *line) for line in lines]
 
-    def _screen_steps(self, layer: Any) -> Array:
-        """For each axis, how many screen pixels a voxel takes."""
+    def _voxel_size_on_screen(self, layer: Any) -> Array:
+        """Return the size of a voxel along each axis, in screen pixels."""
         return np.asarray(layer.extent.step * self._viewer.scene.camera.zoom)
 
     def _shapes(self, like: Any) -> list[Array]:
-        """Both lines, and a short one beyond the end of each for its text."""
+        """Return both lines, followed by a short line beyond the end of each to hold its text."""
         directions = self._ends[:, 1] - self._ends[:, 0]
-        on_screen = np.linalg.norm(directions * self._screen_steps(like), axis=1)
+        on_screen = np.linalg.norm(directions * self._voxel_size_on_screen(like), axis=1)
         directions /= on_screen[:, None]
-        places = self._ends[:, 1] + directions * _TEXT_DISTANCE
-        shapes = np.concatenate([self._ends, np.stack([places - directions, places], axis=1)])
+        text_positions = self._ends[:, 1] + directions * _TEXT_DISTANCE
+        shapes = np.concatenate(
+            [self._ends, np.stack([text_positions - directions, text_positions], axis=1)]
+        )
         # Anything beyond the outermost voxels would shift the steps of napari's sliders.
         return list(shapes.clip(0, self._last_index))
 
@@ -141,4 +148,4 @@ class DiameterLines:
         layer = self.layer
         if layer is not None:
             layer.data = self._shapes(layer)
-            layer.edge_width = _LINE_WIDTH / self._screen_steps(layer).min()
+            layer.edge_width = _LINE_WIDTH / self._voxel_size_on_screen(layer).min()

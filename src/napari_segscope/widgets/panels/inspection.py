@@ -1,4 +1,4 @@
-"""The Inspect widget: how good a scan and its labels are, and which slices to look at."""
+"""The Inspect dock, which rates a scan and its labels, and finds the worst slices."""
 
 import math
 from collections.abc import Callable
@@ -45,24 +45,28 @@ from napari_segscope.widgets.methods.pairing import AutomaticPairing
 from napari_segscope.widgets.panels import inspection_plots as plots
 from napari_segscope.widgets.panels.membership_readout import MembershipNote, segmentation_of
 
+# The plots are redrawn once the slider has rested for this many milliseconds.
 _SETTLE_MS = 200
+# The memory check allows this many bytes for each pixel of the inspected volume.
 _BYTES_PER_PIXEL = 32
 
 
 @dataclass(frozen=True)
 class Findings:
-    """What one press of Inspect found."""
+    """The measurements from one press of Inspect."""
 
     quality: Quality
     figures: Figures
+    # A volume has one profile for each axis, and a 2D image has none.
     profiles: list[Profile]
-    """One for each axis of a volume; none for a 2D image."""
+    # This maps labels to the reference ids that they were scored under.
     pairs: dict[int, int]
+    # This is true if the labels were too many to be classes, and were merged into one.
     pooled: bool
 
 
 class InspectWidget(DockWidget):
-    """Plots and figures for one image with its labels; of a time series, the frame in view."""
+    """Shows plots and figures for one image and its labels. A series uses the frame in view."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
@@ -95,10 +99,10 @@ class InspectWidget(DockWidget):
             plot.clicked.connect(self._on_click)
 
         # Drawing takes longer than a step of the slider, so the plots wait until it rests.
-        self._settled = single_shot(self.native, self._draw_profiles, _SETTLE_MS)
-        self.on_close(self._settled.stop)
+        self._redraw_timer = single_shot(self.native, self._draw_profiles, _SETTLE_MS)
+        self.on_close(self._redraw_timer.stop)
         for event in (self.viewer.dims.events.point, self.viewer.dims.events.order):
-            self.listen(event, self._settled.start)
+            self.listen(event, self._redraw_timer.start)
         self.watch = EditWatch(self, self._outdate, self._measure)
         self.segmentation.changed.connect(self._on_labels)
         for field in (self.image, self.truth):
@@ -112,7 +116,7 @@ class InspectWidget(DockWidget):
             self._frame = self._frame_in_view()
             scan = self._scan(self.image.value)
             self.watch.watch([self.image.value])
-            self.run_bar.start(lambda: scan_quality(scan()), self._show_alone)
+            self.run_bar.start(lambda: scan_quality(scan()), self._show_image_figures)
             return
         self._chosen()
         self._frame = self._frame_in_view()
@@ -126,7 +130,7 @@ class InspectWidget(DockWidget):
                 self.run_bar.start(self._work(), self._show)
 
     def _scan(self, layer: Image | Labels) -> Callable[[], io.Scan]:
-        """What reads the inspected frame of a layer on the grid of its file, as a batch would."""
+        """Return a function that reads the inspected frame of a layer, on the grid of its file."""
         whole = scans.snapshot(layer, None if layer is self.image.value else self.image.value)
         frame = self._frame
 
@@ -136,17 +140,18 @@ class InspectWidget(DockWidget):
 
         return read
 
-    def _show_alone(self, figures: Figures) -> None:
+    def _show_image_figures(self, figures: Figures) -> None:
         lines = [f"Frame {self._frame[0]}"] if self._frame else []
-        self.figures.say("\n".join([*lines, *_lines(figures)]) or "The image is blank.")
+        self.figures.say("\n".join([*lines, *_figure_lines(figures)]) or "The image is blank.")
 
     def _work(self) -> Callable[[], Findings]:
+        """Read the layers now, and return a function that measures them on any thread."""
         image, layer = self._chosen()
         reference = self.truth.value
         self.watch.watch(each for each in (image, layer, reference) if each is not None)
         pixels = self._volume(image)
         ids = self._volume(layer)
-        true = None if reference is None else self._volume(reference)
+        reference_ids = None if reference is None else self._volume(reference)
         automatic = None if reference is None else AutomaticPairing.of(layer, [reference])
         result = segmentation_of(layer)
         steps = layers.spacing(layer)
@@ -172,7 +177,7 @@ class InspectWidget(DockWidget):
             if labels.ndim < 3:
                 return Findings(quality, figures, [], {}, pooled)
             if automatic is not None:
-                truth, _ = as_classes(as_label_array("reference", np.asarray(true)))
+                truth, _ = as_classes(as_label_array("reference", np.asarray(reference_ids)))
                 scoring = Scoring(labels, truth)
                 scoring.pair(automatic.match(scoring.comparisons))
                 pairs = scoring.comparisons[0].renumbered
@@ -181,14 +186,14 @@ class InspectWidget(DockWidget):
         return work
 
     def go_to_worst(self) -> None:
-        """Go to the worst slice or, from one of the worst, to the next."""
-        if (profile := self._profile()) is None:
+        """Go to the worst slice. Each further press goes to the next worst."""
+        profile = self._profile()
+        if profile is None:
             return
         ranked = profile.worst_first()
         here = self._slice_in_view()
-        self._rank = (
-            (self._rank + 1) % len(ranked) if here == ranked[self._rank % len(ranked)] else 0
-        )
+        is_on_last_visited = here == ranked[self._rank % len(ranked)]
+        self._rank = (self._rank + 1) % len(ranked) if is_on_last_visited else 0
         index = ranked[self._rank]
         self._go_to(index)
         place = "the worst" if self._rank == 0 else f"number {self._rank + 1} from the worst"
@@ -198,13 +203,13 @@ class InspectWidget(DockWidget):
         self.run_bar.note.say(f"Slice {index} is {place}: {why}.")
 
     def save_sheet(self, path: Path) -> None:
-        """Write a contact sheet of the slices as the viewer cuts them, in the background."""
+        """Save a contact sheet of the slices in the viewer's plane, in the background."""
         image, layer = self._chosen()
         self._frame = self._frame if self.findings else self._frame_in_view()
         pixels = self._volume(image)
         ids = self._volume(layer)
         order = self._axes()
-        steps = self._steps()
+        steps = self._pixel_size()
         classes = custom_colours(layer) | classes_of(layer)
 
         def work() -> None:
@@ -214,16 +219,17 @@ class InspectWidget(DockWidget):
                 planes = planes[None]
                 labels = labels[None]
             planes = planes.transpose(*order, *range(3, planes.ndim))
-            picture = png(contact_sheet(planes, labels.transpose(order), steps, classes=classes))
+            sheet_png = png(contact_sheet(planes, labels.transpose(order), steps, classes=classes))
             with io.atomic_path(path) as draft:
-                draft.write_bytes(picture)
+                draft.write_bytes(sheet_png)
 
         self.run_bar.start(work, lambda _: self.run_bar.note.say(f"Saved {path.name}."))
 
     def _ask_for_sheet(self) -> None:
         with reporting(self.run_bar.note):
             self._chosen()
-            if path := ask_to_save(self, "Save contact sheet", "contact_sheet.png"):
+            path = ask_to_save(self, "Save contact sheet", "contact_sheet.png")
+            if path:
                 self.save_sheet(path)
 
     def _chosen(self) -> tuple[Image, Labels]:
@@ -232,28 +238,32 @@ class InspectWidget(DockWidget):
         return self.image.value, self.segmentation.value
 
     def _frame_in_view(self) -> tuple[int, ...]:
+        """Return the indices of the axes before the last three, which is () for a volume."""
         layer = self.segmentation.value or self.image.value
-        at = np.round(layer.world_to_data(self.viewer.dims.point)).astype(int)
-        return tuple(np.clip(at, 0, np.subtract(layers.shape_of(layer), 1))[:-3].tolist())
+        position = np.round(layer.world_to_data(self.viewer.dims.point)).astype(int)
+        position = np.clip(position, 0, np.subtract(layers.shape_of(layer), 1))
+        return tuple(position[:-3].tolist())
 
     def _volume(self, layer: Image | Labels) -> Any:
-        """The layer's pixels on the labels' grid, in the inspected frame."""
+        """Return the layer's pixels in the inspected frame, on the grid of the labels."""
         like = self.segmentation.value
         pixels = scans.pixels_on(layer, like)
         require_memory(_BYTES_PER_PIXEL * math.prod(layers.shape_of(like)[-3:]))
         return pixels[self._frame] if self._frame and layer.ndim == like.ndim else pixels
 
     def _axes(self) -> tuple[int, ...]:
-        """The volume's axis that is scrolled through, then those down and across the canvas."""
+        """Return the volume's axes in the viewer's order: slices, rows and columns."""
         dims = self.viewer.dims
         first = self.viewer.dims.ndim - 3
         if self.segmentation.value.ndim == 2:
             return 0, 1, 2
         return tuple(axis - first for axis in dims.order if axis >= first)
 
-    def _steps(self, unit: str | None = None) -> tuple[float, ...]:
-        """The size of a pixel down and across the canvas."""
-        steps = (1.0, 1.0, 1.0, *(layers.spacing(self.segmentation.value, unit) or ()))[-3:]
+    def _pixel_size(self, unit: str | None = None) -> tuple[float, ...]:
+        """Return the height and the width of a pixel on the canvas."""
+        spacing = layers.spacing(self.segmentation.value, unit) or ()
+        # Missing axes get a spacing of 1.
+        steps = (1.0, 1.0, 1.0, *spacing)[-3:]
         return tuple(steps[axis] for axis in self._axes()[1:])
 
     def _profile(self) -> Profile | None:
@@ -262,25 +272,27 @@ class InspectWidget(DockWidget):
         return profile if profile and len(profile.extent) > 1 else None
 
     def _slice_in_view(self) -> int:
-        at = self.segmentation.value.world_to_data(self.viewer.dims.point)
-        return round(float(at[self._axes()[0] - 3]))
+        position = self.segmentation.value.world_to_data(self.viewer.dims.point)
+        return round(float(position[self._axes()[0] - 3]))
 
     def _on_click(self, x: float) -> None:
-        if (profile := self._profile()) is not None:
+        profile = self._profile()
+        if profile is not None:
             self._go_to(min(max(round(x), 0), len(profile.extent) - 1))
 
     def _go_to(self, index: int) -> None:
         layer = self.segmentation.value
         dims = self.viewer.dims
-        at = np.array(layer.world_to_data(dims.point))
-        at[: len(self._frame)] = self._frame
-        at[self._axes()[0] - 3] = index
+        position = np.array(layer.world_to_data(dims.point))
+        position[: len(self._frame)] = self._frame
+        position[self._axes()[0] - 3] = index
         dims.ndisplay = 2
-        dims.point = (*dims.point[: -layer.ndim], *layer.data_to_world(at))
+        dims.point = (*dims.point[: -layer.ndim], *layer.data_to_world(position))
 
     def _on_labels(self) -> None:
         layer = self.segmentation.value
-        if layer is not None and (image := lineage.image_of(layer, self.viewer.layers)):
+        image = None if layer is None else lineage.image_of(layer, self.viewer.layers)
+        if image is not None:
             self.image.value = image
         self._clear()
 
@@ -290,7 +302,8 @@ class InspectWidget(DockWidget):
         self.findings = None
         self.figures.say("Measuring again…")
         for plot in (self.histogram, self.areas, self.dice):
-            if not plot.isHidden():  # it keeps its place, so that the dock does not jump
+            # A visible plot is emptied and not hidden, so that the dock's layout does not jump.
+            if not plot.isHidden():
                 plot.draw(lambda axes: axes.set_axis_off())
 
     def _clear(self) -> None:
@@ -305,13 +318,14 @@ class InspectWidget(DockWidget):
         self._draw_profiles()
 
     def _show(self, findings: Findings) -> None:
-        self.findings, layer = findings, self.segmentation.value
+        self.findings = findings
+        layer = self.segmentation.value
         labels = filter(None, findings.quality.classes)
         colours = {label: np.divide(colour_of(layer, label), 255) for label in labels}
         self._legend = plots.Legend(
             {1: "All labels"} if findings.pooled else class_names(layer), colours
         )
-        self.figures.say(_figures(findings, self._legend, self._frame))
+        self.figures.say(_figures_text(findings, self._legend, self._frame))
         self.histogram.draw(
             partial(plots.draw_histogram, quality=findings.quality, legend=self._legend)
         )
@@ -325,7 +339,7 @@ class InspectWidget(DockWidget):
             self.dice.draw(None)
             return
         unit = layers.length_unit(self.segmentation.value)
-        pixel = (math.prod(self._steps()), f"{unit}²") if unit else (1.0, "pixels")
+        pixel = (math.prod(self._pixel_size()), f"{unit}²") if unit else (1.0, "pixels")
         shared: Any = {"profile": profile, "legend": self._legend, "index": self._slice_in_view()}
         labels_of = {scored: label for label, scored in self.findings.pairs.items()}
         self.areas.draw(partial(plots.draw_areas, pixel=pixel, **shared))
@@ -334,27 +348,31 @@ class InspectWidget(DockWidget):
         )
 
 
-def _lines(figures: Figures) -> list[str]:
+def _figure_lines(figures: Figures) -> list[str]:
     return [f"{title}: {figures[name]:.3g}" for name, title in TITLES.items() if name in figures]
 
 
-def _figures(findings: Findings, legend: plots.Legend, frame: tuple[int, ...]) -> str:
+def _figures_text(findings: Findings, legend: plots.Legend, frame: tuple[int, ...]) -> str:
     quality = findings.quality
     brightest = findings.quality.means[-1]
-    has_zero = brightest > 0 and quality.means[0] >= 0  # a standardised scan has lost its zero
+    # A standardised scan has no true zero, so a ratio to the brightest class would mean nothing.
+    has_zero = brightest > 0 and quality.means[0] >= 0
     share = f" ({quality.noise / brightest:.1%} of the brightest class)" if has_zero else ""
     lines = [f"Frame {frame[0]}"] if frame else []
     lines.append(f"Noise: SD {quality.noise:.3g}{share}")
-    lines += ["Contrast to noise:"] * bool(quality.contrast_to_noise)
+    if quality.contrast_to_noise:
+        lines.append("Contrast to noise:")
     lines += [
         f"    {ratio:.1f} from {legend.name(darker)} to {legend.name(brighter)}"
         for (darker, brighter), ratio in quality.contrast_to_noise.items()
     ]
-    if (field := quality.field_percent) is not None:
-        lines.append(
-            f"Bias field: {f'{field:.0f}% from darkest to brightest' if field else 'none found'}"
-        )
-    lines += _lines({n: value for n, value in findings.figures.items() if "noise" not in n})
+    if quality.field_percent:
+        lines.append(f"Bias field: {quality.field_percent:.0f}% from darkest to brightest")
+    elif quality.field_percent is not None:
+        lines.append("Bias field: none found")
+    lines += _figure_lines(
+        {name: value for name, value in findings.figures.items() if "noise" not in name}
+    )
     if findings.pairs:
         lines.append(f"Paired with the reference as {pairs_text(findings.pairs)}")
     return "\n".join(lines)

@@ -15,17 +15,17 @@ from napari_segscope.study.inspection import Profile, Quality
 
 @dataclass(frozen=True)
 class Legend:
-    """What the classes are called, and the colours that their layer shows them in."""
+    """The names of the classes, and their colours in the layer."""
 
     names: Mapping[int, str]
     colours: Mapping[int, Any]
 
     def name(self, label: int) -> str:
-        """The class's name, or else its number."""
+        """Return the class's name, or else a name made from its label."""
         return self.names.get(label) or (f"Label {label}" if label else "Background")
 
     def colour(self, label: int) -> Any:
-        """The class's hue, at a brightness that shows in both themes; grey if it has none."""
+        """Return the class's hue at a brightness that shows in both themes, or else grey."""
         if label not in self.colours:
             return "grey"
         hue, saturation, _ = rgb_to_hsv(self.colours[label][:3])
@@ -33,13 +33,13 @@ class Legend:
 
 
 def draw_histogram(axes: Axes, quality: Quality, legend: Legend) -> None:
-    """The image's histogram, under a normal distribution for each class."""
+    """Draw the image's histogram, with a normal distribution for each class."""
     total = quality.counts.sum(axis=0)
     axes.stairs(total, quality.edges, fill=True, color="grey", alpha=0.45)
     values = np.linspace(quality.edges[0], quality.edges[-1], 400)
     lines = [
-        axes.plot(values, bell, color=legend.colour(label), linewidth=1.8)[0]
-        for label, bell in zip(quality.classes, quality.bells(values), strict=True)
+        axes.plot(values, density, color=legend.colour(label), linewidth=1.8)[0]
+        for label, density in zip(quality.classes, quality.bells(values), strict=True)
     ]
     names = [legend.name(label)[:16] for label in quality.classes]
     axes.legend(
@@ -52,7 +52,7 @@ def draw_histogram(axes: Axes, quality: Quality, legend: Legend) -> None:
 def draw_areas(
     axes: Axes, profile: Profile, legend: Legend, index: int | None, pixel: tuple[float, str]
 ) -> None:
-    """Each class's area along the slices. `pixel` is one pixel's area, with its unit."""
+    """Draw each class's area in each slice. `pixel` is the area of one pixel and its unit."""
     for label, areas in profile.areas.items():
         axes.plot(areas * pixel[0], color=legend.colour(label))
     axes.set(ylabel=f"Area ({pixel[1]})", ylim=(0, None))
@@ -62,12 +62,15 @@ def draw_areas(
 def draw_dice(
     axes: Axes, profile: Profile, legend: Legend, index: int | None, labels_of: Mapping[int, int]
 ) -> None:
-    """Each class's Dice along the slices, with their mean. `labels_of` undoes a pairing."""
+    """Draw each class's Dice score in each slice, and their mean.
+
+    `labels_of` maps the ids of the reference back to the labels that were paired with them.
+    """
     for scored, dice in profile.dice.items():
         axes.plot(dice, color=legend.colour(labels_of.get(scored, scored)), linewidth=1)
     axes.plot(profile.mean_dice, color=rcParams["text.color"], label="Mean")
     axes.legend(loc="lower left")
-    # The few pixels at either end score wildly, and would flatten the rest.
+    # The end slices have few pixels and erratic scores, so the axis limit leaves them out.
     lowest = np.nanmin([1, *profile.mean_dice[profile.worst_first()]])
     axes.set(ylabel="Dice", ylim=(lowest - 0.05, 1.01))
     _mark_slice(axes, profile, index)

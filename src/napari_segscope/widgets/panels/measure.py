@@ -1,4 +1,4 @@
-"""The Measure dock: the table of any labels, which follows their edits."""
+"""The Measure dock, which shows a table of any labels and updates it after each edit."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -32,7 +32,10 @@ from napari_segscope.widgets.panels.stain_scoring import StainScoring
 
 
 class MeasureWidget(DockWidget):
-    """A row a label. Clicking one selects its label and goes there, or to its diameters."""
+    """A table with a row for each label.
+
+    A click on a row selects the label, and moves the view to the label or to its diameters.
+    """
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
@@ -55,8 +58,8 @@ class MeasureWidget(DockWidget):
         column: Any = self.table.layout()
         column.insertWidget(column.indexOf(self.table.view) + 1, self.lines.note)
         self.note = self.add(Note())
-        self._links = ExitStack()
-        self.on_close(self._links.close)
+        self._connections = ExitStack()
+        self.on_close(self._connections.close)
         self.layer.changed.connect(self._on_labels)
         for field in (self.images, *self.topics.values()):
             field.changed.connect(self._follow)
@@ -66,37 +69,40 @@ class MeasureWidget(DockWidget):
         self.counts.about_to_export.connect(self.table.about_to_export)
         self.table.shown.connect(self._show_notes)
         self.table.shown.connect(self._show_counts)
-        self.table.note.changed.connect(self._show_fault)
+        self.table.note.changed.connect(self._show_warning)
         self.table.progressed.connect(self._show_progress)
         self.shapes.changed.connect(self._follow_regions)
         self.region_table.labels_chosen.connect(self._choose_labels)
         events = self.viewer.layers.events
         self.keep_open(connected(events.inserted, self._on_inserted))
         self.listen(events.removed, self._offer_regions)
-        # A method selects its new labels before it hides the earlier ones.
-        self._looking = single_shot(self.native, self._leave_hidden_labels)
-        self.listen(self.viewer.layers.selection.events.active, lambda: self._looking.start())
+        # The check is delayed, because a method selects its new labels before it hides the old
+        # ones.
+        self._visibility_timer = single_shot(self.native, self._leave_hidden_labels)
+        self.listen(
+            self.viewer.layers.selection.events.active, lambda: self._visibility_timer.start()
+        )
         self._offer_regions()
         self._on_labels()
 
     def begin_with(self, _: str) -> None:
-        """Score the stain, which is the one tool here."""
+        """Start scoring the stain, which is the only tool of this dock."""
         self.stain.set_scoring(True)
 
     def _offer_regions(self) -> None:
         self._fields.set_shown(self.shapes, len(self.shapes.choices) > 1)
 
     def _on_inserted(self, event: Any) -> None:
-        """The image of a region whose labels were reopened comes after them."""
+        """Choose the images again if a region's image is added after its labels."""
         self._offer_regions()
         layer = self.layer.value
-        stack = self.viewer.layers
-        is_part = layer in stack and record_of(event.value).part_of is not None
-        if is_part and event.value in channels_of(layer, stack):
+        layer_list = self.viewer.layers
+        is_part = layer in layer_list and record_of(event.value).part_of is not None
+        if is_part and event.value in channels_of(layer, layer_list):
             self._on_labels()
 
     def _leave_hidden_labels(self) -> None:
-        """The numbers of labels that Review or a method hid would pass for those on screen."""
+        """Switch from hidden labels to the selected ones, so that the table matches the screen."""
         layer = self.layer.value
         active = self.viewer.layers.selection.active
         is_on_screen = active in self.layer.choices and active.visible
@@ -122,21 +128,22 @@ class MeasureWidget(DockWidget):
         self._follow()
 
     def _follow(self, _: Any = None) -> None:
-        self._links.close()
+        self._connections.close()
         self.table.clear()
         self.counts.clear()
         self.lines.clear()
         self.note.say("")
         self.stain.follow(self.layer.value)
-        if (layer := self.layer.value) is None:
+        layer = self.layer.value
+        if layer is None:
             return
         for image in self.images.value:
             tracker = tracker_of(image)
             for signal in (tracker.edited, tracker.moved, tracker.restyled):
-                self._links.enter_context(connected(signal, self._follow))
-        self.table.n_first_columns = FIRST_COLUMNS + len(AXIAL_DIAMETERS) * _is_sized_by_diameters(
-            layer
-        )
+                self._connections.enter_context(connected(signal, self._follow))
+        self.table.n_first_columns = FIRST_COLUMNS
+        if _is_sized_by_diameters(layer):
+            self.table.n_first_columns += len(AXIAL_DIAMETERS)
         self.table.more.setChecked(self.topics["position"].value or self.topics["shape"].value)
         with reporting(self.note):
             self.table.follow(layer, self._measure)
@@ -147,9 +154,10 @@ class MeasureWidget(DockWidget):
         chosen = sorted(self.images.value, key=self.viewer.layers.index)
         topics = {None, *(topic for topic, box in self.topics.items() if box.value)}
         if layers.is_large(layer):
-            topics.add("position")  # A click on a row cannot search a slide for its object.
+            # A click on a row needs the position, because a slide is too large to search.
+            topics.add("position")
         threshold = dab_threshold(layer)
-        # The threshold is for the objects' own image, whatever else is measured.
+        # The DAB threshold applies only if the measured image is the one the objects came from.
         is_scored = threshold is not None and chosen == channels_of(layer, self.viewer.layers)
         stains: dict[str, Any] = {"stains": "auto", "dab_threshold": threshold} if is_scored else {}
         image = read_channels(chosen if is_scored or "intensity" in topics else [], layer)
@@ -182,8 +190,8 @@ class MeasureWidget(DockWidget):
         self.counts.file_name = f"{layer.name} counts.csv"
         self.counts.show_frame(counts)
 
-    def _show_fault(self) -> None:
-        """A table that has had no rows yet is hidden, and its note with it."""
+    def _show_warning(self) -> None:
+        """Show the table's warning in the dock, because a table without rows is hidden."""
         if self.table.isHidden() and self.table.note.is_warning:
             self.note.warn(self.table.note.text())
 
@@ -203,7 +211,7 @@ class MeasureWidget(DockWidget):
 
 
 def _is_sized_by_diameters(layer: Labels) -> bool:
-    """Whether the labels lie on a scan or were outlined, and so are not cells or particles."""
+    """Return whether to measure diameters: for labels on a scan or outlines, but not cells."""
     if scans.is_scan(layer) or layers.length_unit(layer) == "mm":
         return True
     return lineage.follows_scribbles(layer) and lineage.kind_of(layer) is not Kind.OBJECTS

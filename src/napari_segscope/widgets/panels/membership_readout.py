@@ -1,4 +1,4 @@
-"""The memberships of the pixel under the cursor."""
+"""The text in Inspect that gives the class memberships of the pixel under the cursor."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,11 +16,12 @@ from napari_segscope.widgets.base.parts import Note
 from napari_segscope.widgets.base.worker import Worker
 from napari_segscope.widgets.panels.inspection_plots import Legend
 
-_LIKELIEST = 3
+# The text lists at most this many classes, the likeliest first.
+_MAX_CLASSES_SHOWN = 3
 
 
 def segmentation_of(layer: Labels | None) -> ShownResult | None:
-    """The result behind a layer, if a method with classes made it since napari started."""
+    """Return the result behind a layer, if it has classes and is still in memory."""
     result = None if layer is None else record_of(layer).result
     if not isinstance(result, ShownResult) or not result.classes:
         return None
@@ -28,7 +29,7 @@ def segmentation_of(layer: Labels | None) -> ShownResult | None:
 
 
 class MembershipNote(Note):
-    """Follows the mouse. One pixel is worked out at a time, off the GUI thread."""
+    """A note that follows the mouse. One pixel at a time is computed on a worker thread."""
 
     def __init__(self, dock: DockWidget, chosen: Callable[[], Labels | None]) -> None:
         super().__init__()
@@ -37,14 +38,15 @@ class MembershipNote(Note):
         self._position: Any = None
         self.worker = Worker(self)
         self.worker.failed.connect(self.explain)
-        self.setMinimumHeight(2 * self.fontMetrics().lineSpacing())  # or the plots would jump
+        # Two lines are reserved, so that the plots below do not jump when the text changes.
+        self.setMinimumHeight(2 * self.fontMetrics().lineSpacing())
         self._viewer.mouse_move_callbacks.append(self._on_move)
         dock.on_close(lambda: self._viewer.mouse_move_callbacks.remove(self._on_move))
         dock.on_close(self.worker.cancel)
         self.reset()
 
     def reset(self) -> None:
-        """Say what the note is for, or why it has nothing to show."""
+        """Show a hint, or explain why there are no memberships to show."""
         self.worker.cancel()
         if segmentation_of(self._chosen()):
             self.say("Point at a pixel to read its memberships.")
@@ -64,18 +66,21 @@ class MembershipNote(Note):
             self.reset()
             return
         index = np.round(layer.world_to_data(position)).astype(int).tolist()
-        if not all(0 <= at < n for at, n in zip(index, layers.shape_of(layer), strict=True)):
+        if not all(
+            0 <= coordinate < length
+            for coordinate, length in zip(index, layers.shape_of(layer), strict=True)
+        ):
             self.reset()
             return
         legend = Legend(class_names(layer), {})
 
         def show(memberships: Array) -> None:
-            likeliest = np.argsort(-memberships, kind="stable")[:_LIKELIEST]
+            likeliest = np.argsort(-memberships, kind="stable")[:_MAX_CLASSES_SHOWN]
             parts = [f"{legend.name(result.classes[k])} {memberships[k]:.0%}" for k in likeliest]
-            said = ", ".join(parts) if memberships.any() else "outside the mask"
-            self.say(f"Memberships at {tuple(index)}:\n{said}")
+            text = ", ".join(parts) if memberships.any() else "outside the mask"
+            self.say(f"Memberships at {tuple(index)}:\n{text}")
             if self._position is not position:
                 self._look_up()
 
-        pixel = tuple(slice(at, at + 1) for at in index)
+        pixel = tuple(slice(coordinate, coordinate + 1) for coordinate in index)
         self.worker.start(lambda: result.memberships_in(pixel).ravel(), show)

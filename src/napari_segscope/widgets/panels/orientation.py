@@ -1,4 +1,8 @@
-"""The dock that opens with a scan: planes, window, values, a second scan, and curves."""
+"""The Orientation dock, which opens with a scan.
+
+The dock chooses the plane, sets the window, reads out values, compares two scans and plots time
+curves.
+"""
 
 import weakref
 from contextlib import suppress
@@ -35,15 +39,16 @@ if TYPE_CHECKING:
 _SIDES = ("top_center", "bottom_center", "middle_left", "middle_right")
 # These changes of a layer can change which scan is in view, or which lies under it.
 _LAYER_EVENTS = "visible", "opacity", "blending", "name", "data", *layers.PLACEMENT
-# A scan is a slab if it has fewer slices than this share of its rows. A whole head in sagittal
-# slices has over a half.
-_SLAB = 0.25
-# A message goes after this long, since the dock takes its room from the layer list.
+# A scan is a slab if its shortest axis has less than this fraction of the voxels of its median
+# axis. A whole head in sagittal slices has more than a half.
+_MAX_SLAB_FRACTION = 0.25
+# A message is cleared after this many milliseconds, since it takes room from the layer list.
 _NOTE_MS = 10_000
-# In pixels. The window's bars, the layer list and the controls of labels need this much together.
+# napari's own bars, layer list and label controls need this many screen pixels of height.
 _HEIGHT_OF_NAPARIS_DOCKS = 700
-# This shows the planes and the window's fields.
-_LEAST_HEIGHT = 64
+# The dock keeps this many screen pixels, which show the plane buttons and the window's fields.
+_MIN_HEIGHT = 64
+# The dock's top and bottom margins take this many screen pixels together.
 _MARGINS = 12
 
 
@@ -91,34 +96,34 @@ class OrientationWidget(DockWidget):
                 overlays[f"segscope_{side}"] = TextOverlay(
                     position=side, font_size=14, box=False, color=AMBER
                 )
+        # The letters are in the order: above, below, left, right.
         self.letters = [overlays[f"segscope_{side}"] for side in _SIDES]
-        """Above, below, left and right."""
         dims = self.viewer.dims.events
-        in_list = self.viewer.layers.events
+        list_events = self.viewer.layers.events
         camera = self.viewer.scene.camera.events
         for event in (
             dims.order,
             dims.ndisplay,
             camera.orientation,
-            in_list.inserted,
-            in_list.removed,
-            in_list.reordered,
+            list_events.inserted,
+            list_events.removed,
+            list_events.reordered,
         ):
             self.listen(event, self._refresh)
         self._had_scan = any(map(is_scan, self.viewer.layers))
-        self._aimed_from: tuple[float, ...] | None = None
-        """The camera's centre when the point was last moved within the plane."""
+        # This was the camera's centre when the user last moved the point within the plane.
+        self._centre_at_last_point: tuple[float, ...] | None = None
         self._point = self.viewer.dims.point
         self.listen(dims.point, self._on_point)
-        in_list.connect(self._on_any_layer)
-        self.on_close(lambda: in_list.disconnect(self._on_any_layer))
+        list_events.connect(self._on_any_layer)
+        self.on_close(lambda: list_events.disconnect(self._on_any_layer))
         point_at_clicks(self)
-        self.on_close(self._erase)
+        self.on_close(self._clear_letters)
         self._refresh()
         self._fit_height()
 
     def begin_with(self, tool: str) -> None:
-        """Take up what Start's search has found: "window", "comparison", "curves" or "snapshot"."""
+        """Start a tool from Start's search: "window", "comparison", "curves" or "snapshot"."""
         if tool == "snapshot":
             self.snapshot.click()
         elif scan_in_view(self.viewer.layers) is None:
@@ -139,15 +144,15 @@ class OrientationWidget(DockWidget):
         dims = self.viewer.dims
         camera = self.viewer.scene.camera
         zoom = camera.zoom
-        was_flat = dims.ndisplay == 2
-        if was_flat and not self._is_aimed():
+        was_2d = dims.ndisplay == 2
+        if was_2d and not self._is_point_chosen():
             dims.set_point(dims.displayed, camera.center[-2:])
         self._turn(plane)
-        if was_flat:
+        if was_2d:
             field = np.divide(self.viewer.canvas.size, zoom)
             camera.zoom = zoom
             camera.center = tuple(centre_for(self.viewer, dims.displayed, field))
-        self._aimed_from = camera.center
+        self._centre_at_last_point = camera.center
         self._refresh()
 
     def _turn(self, plane: str) -> None:
@@ -176,7 +181,10 @@ class OrientationWidget(DockWidget):
         return image if image is not None and image.ndim == 4 and not image.rgb else None
 
     def _follow_layers(self) -> None:
-        """Called once the events of the layer list are over, since it may change that list."""
+        """Update the parts for the current layers.
+
+        This runs from a timer after the layer list's events, because it may change that list.
+        """
         self.window_controls.follow_view()
         self._interpolate_thick_slices()
         series = self._series_in_view()
@@ -191,7 +199,7 @@ class OrientationWidget(DockWidget):
         self.comparison.refresh()
 
     def _interpolate_thick_slices(self) -> None:
-        """Interpolate a scan while the canvas cuts across thick slices, unless the user chose."""
+        """Interpolate a scan while the view cuts across thick slices, unless the user did so."""
         shown = [axis - self.viewer.dims.ndim for axis in self.viewer.dims.displayed[-2:]]
         for image in self.viewer.layers:
             if not isinstance(image, Image) or not is_scan(image) or min(shown) < -3:
@@ -218,31 +226,38 @@ class OrientationWidget(DockWidget):
         self._fit_height()
 
     def _fit_height(self) -> None:
-        """Take no more of the layer list's room than the parts that are shown need."""
+        """Make the dock only as high as its visible parts, to leave room for the layer list."""
         layout: Any = self._parts.layout()
         layout.activate()
         height = max(layout.heightForWidth(self._parts.width()), layout.minimumSize().height())
         height += _MARGINS
-        # On a low screen it scrolls, or else the window would have to be taller than the screen.
+        # On a small screen the dock scrolls, or the window would be taller than the screen.
         room = self.native.screen().availableGeometry().height() - _HEIGHT_OF_NAPARIS_DOCKS
         self.scroller.setMinimumHeight(1)
-        self.native.setMinimumHeight(min(height, max(room, _LEAST_HEIGHT)))
+        self.native.setMinimumHeight(min(height, max(room, _MIN_HEIGHT)))
         self.native.setMaximumHeight(height)
 
     def _on_point(self) -> None:
         dims = self.viewer.dims
         before = self._point
         self._point = self.viewer.dims.point
-        if len(before) == dims.ndim and any(before[a] != dims.point[a] for a in dims.displayed):
-            self._aimed_from = self.viewer.scene.camera.center
+        if len(before) == dims.ndim and any(
+            before[axis] != dims.point[axis] for axis in dims.displayed
+        ):
+            self._centre_at_last_point = self.viewer.scene.camera.center
 
-    def _is_aimed(self) -> bool:
-        """Whether the point was chosen and not left behind. If not, the middle of the view is."""
+    def _is_point_chosen(self) -> bool:
+        """Return whether the user chose the viewer's point, and has not panned away from it.
+
+        Otherwise a change of plane turns about the middle of the view.
+        """
         dims = self.viewer.dims
         camera = self.viewer.scene.camera
         away = np.abs(np.take(dims.point, dims.displayed) - camera.center[-2:]) * camera.zoom
         is_in_view = bool((2 * away <= self.viewer.canvas.size).all())
-        return self._aimed_from == camera.center or (self._aimed_from is not None and is_in_view)
+        return self._centre_at_last_point == camera.center or (
+            self._centre_at_last_point is not None and is_in_view
+        )
 
     def _refresh(self) -> None:
         scans = list(filter(is_scan, self.viewer.layers))
@@ -252,7 +267,7 @@ class OrientationWidget(DockWidget):
         if is_first and len(self.viewer.layers) == 1 and dims.ndisplay == 2:
             self._turn(_best_plane(scans[0]))
             self.viewer.reset_view()
-            self._aimed_from = None
+            self._centre_at_last_point = None
         shown = [axis - (dims.ndim - 3) for axis in dims.displayed]
         is_oriented = _shows_a_scan(self.viewer.layers)
         anatomical = is_oriented and dims.ndisplay == 2 and min(shown) >= 0
@@ -264,14 +279,15 @@ class OrientationWidget(DockWidget):
         letters = ["", "", "", ""]
         if anatomical:
             letters = side_letters(tuple(shown), canvas_directions(self.viewer))
-        self._write(letters)
+        self._show_letters(letters)
         self._follow_soon.start()
 
-    def _erase(self) -> None:
-        with suppress(Exception):  # a window that is closing has deleted its canvas already
-            self._write(["", "", "", ""])
+    def _clear_letters(self) -> None:
+        # A window that is closing has already deleted its canvas.
+        with suppress(Exception):
+            self._show_letters(["", "", "", ""])
 
-    def _write(self, letters: list[str]) -> None:
+    def _show_letters(self, letters: list[str]) -> None:
         for overlay, letter in zip(self.letters, letters, strict=True):
             overlay.text = letter
             overlay.visible = bool(letter)
@@ -279,25 +295,27 @@ class OrientationWidget(DockWidget):
 
 def show_orientation(viewer: Any) -> None:
     """Dock the widget under the layer list, where no other widget's tab hides it."""
-    if not any(isinstance(w, OrientationWidget) for w in viewer.window.dock_widgets.values()):
+    if not any(
+        isinstance(widget, OrientationWidget) for widget in viewer.window.dock_widgets.values()
+    ):
         dock = open_widget(viewer, "orientation", tabify=False).native.parentWidget()
         dock.parentWidget().addDockWidget(Qt.DockWidgetArea.LeftDockWidgetArea, dock)
 
 
-def _shows_a_scan(stack: Any) -> bool:
-    """A picture over a hidden or covered scan must not borrow its left and right."""
-    shown = [each for each in stack if each.visible]
+def _shows_a_scan(layer_list: Any) -> bool:
+    """Return whether the top visible image is a scan, so that the side letters apply to it."""
+    shown = [each for each in layer_list if each.visible]
     images = [each for each in shown if isinstance(each, Image) and is_source_image(each)]
     return any(map(is_scan, images[-1:] or shown))
 
 
 def _best_plane(layer: Any) -> str:
-    """The plane that thick, single or few slices were taken in; else axial."""
+    """Return the plane of acquisition if slices are thick or few, and otherwise axial."""
     counts = np.array(layers.shape_of(layer)[-3:])
     steps = np.where(counts == 1, np.inf, layer.scale[-3:])
     axis = 0
     if steps.max() > THICK * np.median(steps):
         axis = int(steps.argmax())
-    elif counts.min() < _SLAB * np.median(counts):
+    elif counts.min() < _MAX_SLAB_FRACTION * np.median(counts):
         axis = int(counts.argmin())
     return list(PLANES)[axis]

@@ -1,4 +1,4 @@
-"""Pixel size: the spacing of a picture whose file has none, or a wrong one."""
+"""The "Pixel size" dock, for an image whose file has no pixel size or a wrong one."""
 
 import math
 from typing import Any
@@ -19,7 +19,7 @@ _UNITS = "mm", "µm", "nm"
 
 
 class PixelSizeWidget(DockWidget):
-    """Sets the scale and unit of an image, and of all that lies on it."""
+    """Sets the scale and the unit of an image, and of every layer that belongs to it."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
@@ -35,18 +35,23 @@ class PixelSizeWidget(DockWidget):
         self._show()
 
     def take_keyboard(self) -> None:
-        """Start in the first size."""
+        """Give the keyboard focus to the first size field."""
         self.steps[self._axes()[0]].native.setFocus()
 
     def _axes(self) -> tuple[str, ...]:
+        """Return the names of the size fields that the chosen image needs."""
         image = self.image.value
-        return _AXES if image is None else _AXES[-(image.ndim - layers.is_series(image)) :]
+        if image is None:
+            return _AXES
+        n_spatial_axes = image.ndim - 1 if layers.is_series(image) else image.ndim
+        return _AXES[-n_spatial_axes:]
 
     def _show(self) -> None:
         image = self.image.value
         axes = self._axes()
         unit = image and layers.length_unit(image)
-        self.unit.value = unit if unit in _UNITS else _UNITS[len(axes) < len(_AXES)]
+        default_unit = "mm" if axes == _AXES else "µm"
+        self.unit.value = unit if unit in _UNITS else default_unit
         known = layers.spacing(image, self.unit.value) if unit else None
         steps = dict(zip(axes[::-1], (known or ())[::-1], strict=False))
         for name, field in self.steps.items():
@@ -54,7 +59,7 @@ class PixelSizeWidget(DockWidget):
             self._fields.set_shown(field, name in axes)
 
     def run(self) -> None:
-        """Change the layers. The file stays as it is."""
+        """Set the pixel size of the layers. The image's file is not changed."""
         image = self.image.value
         if image is None:
             raise SegscopeError("Open an image first.")

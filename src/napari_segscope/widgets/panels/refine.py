@@ -1,4 +1,4 @@
-"""The Refine dock: every function of `refine`, applied to the layer itself."""
+"""The Refine dock, which applies the functions of `refine` to a layer in place."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -30,13 +30,14 @@ from napari_segscope.widgets.base.parts import Note, allow_shrinking, button, co
 from napari_segscope.widgets.base.paths import ask_to_save
 from napari_segscope.widgets.base.pickers import LayerPicker
 
+# The forms leave out these parameters, which come from the dock's fields, the layer or the mouse.
 _SUPPLIED = "labels", "image", "label", "position", "measurement", "keep_ids"
-"""The parameters that come from the dock's own fields, the layer or the mouse."""
+# An empty field for one of these parameters means no limit.
 _LIMITS = {"at_least", "at_most", "max_size"}
 
 
 class RefineWidget(DockWidget):
-    """Each step is one undo step, and the steps that stand can be saved as a recipe."""
+    """Applies each refinement as one undo step. Steps that are not undone form a recipe."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
@@ -71,10 +72,12 @@ class RefineWidget(DockWidget):
 
     def run(self) -> None:
         """Apply the step, or wait for the click that it needs."""
-        if (layer := self.layer.value) is None:
+        layer = self.layer.value
+        if layer is None:
             raise SegscopeError("Open or make some labels first.")
         require_editable(layer)
-        self.viewer.layers.selection.active = layer  # which is where Ctrl+Z goes
+        # The layer is selected, because napari's undo acts on the selected layer.
+        self.viewer.layers.selection.active = layer
         if "position" not in self.step.value.parameters:
             self._apply(layer)
         elif self.viewer.dims.ndisplay == 3:
@@ -85,25 +88,28 @@ class RefineWidget(DockWidget):
             self.note.say("Click the piece to keep.")
 
     def recipe(self) -> io.Recipe:
-        """The steps that led to the chosen layer as it is, but for edits."""
+        """Return the steps that made the chosen layer, without any edits by hand."""
         steps = [] if self.layer.value is None else lineage.steps_behind(self.layer.value)
         if not steps:
             raise SegscopeError("Apply a step first.")
         return io.Recipe(steps)
 
     def save_recipe(self, path: Path) -> None:
-        """Write those steps to a file."""
-        io.write_recipe(path, recipe := self.recipe())
+        """Save the recipe of the chosen layer to a file."""
+        recipe = self.recipe()
+        io.write_recipe(path, recipe)
         steps = ", then ".join(step.entry.title for step in recipe.steps)
         self.note.say(f"Saved {path.name}: {steps}. It holds no edits by hand.")
 
     def _ask_to_save_recipe(self) -> None:
         with reporting(self.note):
             self.recipe()
-            if path := ask_to_save(self, "Save recipe", "refine.toml"):
+            path = ask_to_save(self, "Save recipe", "refine.toml")
+            if path:
                 self.save_recipe(path)
 
     def _on_click(self, layer: Labels, event: Any) -> Iterator[None]:
+        """Apply the step at the clicked position, converted to the file's grid, on release."""
         index = np.array(layer.world_to_data(event.position))
         view = scans.view_of(layer)
         yield
@@ -117,15 +123,17 @@ class RefineWidget(DockWidget):
                 raise SegscopeError("That is outside the labels; click the piece to keep.")
             self._apply(layer, position=np.rint(index).astype(int).tolist())
 
-    def _apply(self, layer: Labels, **given: Any) -> None:
+    def _apply(self, layer: Labels, **arguments: Any) -> None:
         entry = self.step.value
         is_in_place = entry.gives is None or lineage.kind_of(layer) is entry.gives
         label = layer.selected_label if self.only_selected.value else None
         if label == 0:
             raise SegscopeError("The background is selected; select a label, or change them all.")
-        given |= {"labels": layer, "label": label, "image": self.image.value}
-        given |= {"measurement": self.measurement.value, "keep_ids": is_in_place}
-        call = self.forms[entry].call(**{k: v for k, v in given.items() if k in entry.parameters})
+        arguments |= {"labels": layer, "label": label, "image": self.image.value}
+        arguments |= {"measurement": self.measurement.value, "keep_ids": is_in_place}
+        call = self.forms[entry].call(
+            **{name: value for name, value in arguments.items() if name in entry.parameters}
+        )
         if is_in_place:
             self.run_bar.start(lambda: change_by(call), lambda change: self._write(call, change))
         else:
@@ -143,14 +151,16 @@ class RefineWidget(DockWidget):
                 record_of(layer).refinements.append((tracker.last_step, step))
 
     def _add_layer(self, call: Call, result: Any) -> None:
-        """Objects get a layer of their own: the classes' names and colours do not fit them."""
-        taken = call.source
+        """Put objects in a new layer, because the names and colours of classes do not fit them."""
+        input_layer = call.source
         record = call.record(kind=Kind.OBJECTS)
-        made = Output(self.viewer).labels(
-            result.labels, taken, f"{taken.name} objects", record=record, view=call.view
+        new_layer = Output(self.viewer).labels(
+            result.labels, input_layer, f"{input_layer.name} objects", record=record, view=call.view
         )
-        self.layer.value = made
-        self.note.say(f"{result.summary} They are in {made.name!r}; {taken.name!r} is unchanged.")
+        self.layer.value = new_layer
+        self.note.say(
+            f"{result.summary} They are in {new_layer.name!r}; {input_layer.name!r} is unchanged."
+        )
 
     def _on_selection(self) -> None:
         self._mouse.close()
@@ -176,8 +186,8 @@ class RefineWidget(DockWidget):
         about = entry.summary
         if layer is not None and any(each.is_length for each in entry.parameters.values()):
             unit = layers.length_unit(layer)
-            sign = SUPERSCRIPTS[_n_axes(layer)]
-            about += f" Lengths are in {unit} and sizes in {unit}{sign}." if unit else ""
+            exponent = SUPERSCRIPTS[_n_axes(layer)]
+            about += f" Lengths are in {unit} and sizes in {unit}{exponent}." if unit else ""
         self._about.say(about)
 
     def _measurements(self, _: Any) -> list[tuple[str, str]]:

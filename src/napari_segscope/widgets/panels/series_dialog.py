@@ -1,4 +1,4 @@
-"""The dialog that offers the series of a DICOM folder, or the many images of a file or folder."""
+"""The dialog that lists the series of a DICOM folder, or the images of a file or folder."""
 
 from collections.abc import Callable
 
@@ -19,11 +19,14 @@ from napari_segscope.widgets.base.parts import Note
 
 
 class SeriesDialog(QDialog):
-    """Opens the chosen series. It does not block, and stays open if one cannot be read."""
+    """Opens the chosen series. The dialog is not modal, and stays open after a read error."""
 
     def __init__(self, found: list[Source], show: Callable[[Source], None]) -> None:
-        windows = [w for w in QApplication.topLevelWidgets() if isinstance(w, QMainWindow)]
-        super().__init__(max(windows, key=lambda w: (w.isActiveWindow(), w.isVisible())))
+        windows = [
+            window for window in QApplication.topLevelWidgets() if isinstance(window, QMainWindow)
+        ]
+        parent = max(windows, key=lambda window: (window.isActiveWindow(), window.isVisible()))
+        super().__init__(parent)
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.setWindowTitle("Open series")
         self._found = found
@@ -35,9 +38,8 @@ class SeriesDialog(QDialog):
         self.rows = [QTreeWidgetItem(self.choices, _cells(each)) for each in found]
         for column in range(self.choices.columnCount()):
             self.choices.resizeColumnToContents(column)
-        self.choices.setCurrentItem(
-            self.rows[max(range(len(found)), key=lambda i: len(found[i].files))]
-        )
+        largest = max(range(len(found)), key=lambda index: len(found[index].files))
+        self.choices.setCurrentItem(self.rows[largest])
         self.choices.itemDoubleClicked.connect(lambda *_: self.accept())
         self.note = Note()
         buttons = QDialogButtonBox(
@@ -52,7 +54,8 @@ class SeriesDialog(QDialog):
 
     def accept(self) -> None:
         """Read the selected series, and close if all of them could be read."""
-        self.setEnabled(False)  # the window goes on working meanwhile, and so would this button
+        # Events are still handled while a series is read, so Open could be pressed again.
+        self.setEnabled(False)
         with reporting(self.note):
             for row, series in zip(self.rows, self._found, strict=True):
                 if row.isSelected():
@@ -63,6 +66,6 @@ class SeriesDialog(QDialog):
 
 
 def _cells(source: Source) -> list[str]:
-    """They are on screen alone, so they may name a folder."""
+    """Return the texts of a row. They are never saved, so they may include a folder's name."""
     number = "" if source.number is None else str(source.number)
     return [number, source.description, str(len(source.files) or 1), source.path.name]

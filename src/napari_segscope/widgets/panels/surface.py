@@ -1,4 +1,4 @@
-"""Surface in 3D: the smoothed surface of each label, to look at or to save as STL."""
+"""The "Surface in 3D" dock, which shows a smoothed surface of each label, or saves it as STL."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -22,21 +22,22 @@ from napari_segscope.widgets.base.parts import Note, button
 from napari_segscope.widgets.base.pickers import LayerPicker
 from napari_segscope.widgets.base.save_button import SaveButton
 
-# This turns the camera, in degrees, so that the first look shows three sides and not a flat one.
+# The camera starts at these angles, in degrees, so that the first view shows three sides.
 _FIRST_ANGLES = (0, -30, 25)
 
 
-class _Slices(NamedTuple):
-    """What the canvas showed before the surface."""
+class _SliceView(NamedTuple):
+    """The 2D view before the surface was shown, so that it can be restored."""
 
     point: tuple[float, ...]
     centre: tuple[float, ...]
+    # This is the shorter side of the canvas in world units. The zoom is not stored, because the
+    # canvas changes size when a second scan is shown beside it.
     field: float
-    """The shorter side of the canvas, in the world. A second scan changes its pixels."""
 
 
 class SurfaceWidget(DockWidget):
-    """Shows a Surface layer on its labels and follows their edits, until the view is 2D again."""
+    """Shows the labels as a Surface layer that follows their edits, until the view is 2D again."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
@@ -44,11 +45,11 @@ class SurfaceWidget(DockWidget):
         self.layer: Surface | None = None
         self._source: Labels | None = None
         self._hidden: list[Layer] = []
-        self._slices: _Slices | None = None
+        self._slice_view: _SliceView | None = None
         self._watch = EditWatch(self, self._outdate, self._make_again)
         # The layer list must not change while napari is still turning its layers to 2D.
-        self._leaving = single_shot(self.native, self._leave_3d)
-        self._ending = single_shot(self.native, self._end_without_labels)
+        self._leave_timer = single_shot(self.native, self._leave_3d)
+        self._end_timer = single_shot(self.native, self._end_without_labels)
         self.add(Note(self.entry.summary))
         self.add(Fields(labels=self.picker))
         self.run_bar = self.add_run_bar("Show in 3D", self.run)
@@ -57,7 +58,7 @@ class SurfaceWidget(DockWidget):
             SaveButton(self, lambda: self.picker.value, self.run_bar.note, "Save STL…", formats.STL)
         )
         self.listen(self.viewer.dims.events.ndisplay, self._on_view_changed)
-        self.listen(self.viewer.layers.events.removed, self._ending.start)
+        self.listen(self.viewer.layers.events.removed, self._end_timer.start)
         self.on_close(self._leave_3d)
         self.back_button.setVisible(self.viewer.dims.ndisplay == 3)
 
@@ -72,7 +73,7 @@ class SurfaceWidget(DockWidget):
         make_surfaces = _surface_maker(self.viewer, labels)
         is_other = labels is not self._source
         self._source = labels
-        self._leaving.stop()
+        self._leave_timer.stop()
         self._watch.watch([labels])
 
         def done(meshes: dict[int, Mesh]) -> None:
@@ -99,10 +100,10 @@ class SurfaceWidget(DockWidget):
             units=labels.units[-3:],
             axis_labels=labels.axis_labels[-3:],
         )
-        if self._slices is None and self.viewer.dims.ndisplay == 2:
+        if self._slice_view is None and self.viewer.dims.ndisplay == 2:
             camera = self.viewer.scene.camera
             field = min(self.viewer.canvas.size) / camera.zoom
-            self._slices = _Slices(self.viewer.dims.point, camera.center, field)
+            self._slice_view = _SliceView(self.viewer.dims.point, camera.center, field)
         self._remove_surface()
         with keeping_selection(self.viewer):
             self.layer = self.viewer.add_layer(surface)
@@ -110,7 +111,7 @@ class SurfaceWidget(DockWidget):
         self.run_bar.note.say(f"The surface of {counted} of {labels.name!r}. Drag to turn it.")
 
     def _turn_to_3d(self) -> None:
-        """In 3D an image is a block that hides the surface, and labels would show through it."""
+        """Switch to 3D, and hide the images and labels, which would cover the surface."""
         for layer in self.viewer.layers:
             is_for_slices = isinstance(layer, Image | Labels) or record_of(layer).is_overlay
             if is_for_slices and layer.visible and layer is not self.layer:
@@ -119,15 +120,15 @@ class SurfaceWidget(DockWidget):
         if self.viewer.dims.ndisplay != 3:
             self.viewer.dims.ndisplay = 3
             self.viewer.scene.camera.angles = _FIRST_ANGLES
-        _frame(self.viewer, self.layer)
+        _fit_view(self.viewer, self.layer)
 
     def _back_to_slices(self) -> None:
         self.viewer.dims.ndisplay = 2
 
     def _end_without_labels(self) -> None:
-        """When Review goes on, one patient's surface must not stay over the next one's scan."""
+        """Return to 2D if the labels were removed, as when Review moves to the next patient."""
         if self.layer is not None and self._source not in self.viewer.layers:
-            self._slices = None
+            self._slice_view = None
             self._back_to_slices()
 
     def _on_view_changed(self) -> None:
@@ -138,20 +139,24 @@ class SurfaceWidget(DockWidget):
             self.run_bar.worker.cancel()
             self.run_bar.note.say("")
             self._restore_slices()
-            self._leaving.start()
+            self._leave_timer.start()
 
     def _restore_slices(self) -> None:
-        """Go back at once, since whoever turned the view to 2D may go to another place next."""
-        slices = self._slices
-        self._slices = None
+        """Restore the 2D view at once, because the code that switched to 2D may move it next."""
+        slice_view = self._slice_view
+        self._slice_view = None
         dims = self.viewer.dims
-        if slices is not None and len(slices.point) == dims.ndim:
-            dims.point = (*dims.point[:-3], *slices.point[-3:])
-            self.viewer.scene.camera.center = slices.centre
-            self.viewer.scene.camera.zoom = min(self.viewer.canvas.size) / slices.field
+        if slice_view is not None and len(slice_view.point) == dims.ndim:
+            dims.point = (*dims.point[:-3], *slice_view.point[-3:])
+            self.viewer.scene.camera.center = slice_view.centre
+            self.viewer.scene.camera.zoom = min(self.viewer.canvas.size) / slice_view.field
 
     def _leave_3d(self) -> None:
-        """A surface ends between two voxels, so napari's slices would too while it is listed."""
+        """Remove the surface and show the hidden layers.
+
+        The surface must go, because its extent ends between two voxels and would shift napari's
+        slices.
+        """
         point = self.viewer.dims.point
         self._remove_surface()
         for layer in self._hidden:
@@ -172,35 +177,36 @@ class SurfaceWidget(DockWidget):
             self.layer.visible = False
 
     def _make_again(self) -> None:
-        stack = self.viewer.layers
-        if self._source is not None and self._source in stack and self.layer in stack:
+        layer_list = self.viewer.layers
+        if self._source is not None and self._source in layer_list and self.layer in layer_list:
             with reporting(self.run_bar.note):
                 self._start(self._source)
 
 
 def _surface_maker(viewer: Any, labels: Labels) -> Callable[[], dict[int, Mesh]]:
-    """Read the labels now, and return the work that gives their surfaces in the world."""
+    """Read the labels now, and return a function that computes their meshes in world units."""
     if labels.ndim - layers.is_series(labels) < 3:
         raise SegscopeError(f"A surface needs 3D labels, and {labels.name!r} is one plane.")
     position = np.round(labels.world_to_data(viewer.dims.point)).astype(int)
     time_point = tuple(np.clip(position, 0, np.subtract(layers.shape_of(labels), 1))[:-3])
     view = scans.view_of(labels)
     read = scans.snapshot(labels)
-    # Under a layer's own scale, napari would light thick slices as if they were flat.
+    # The vertices are transformed here. With a layer scale instead, napari would light thick slices
+    # as if they were flat.
     to_world = layers.index_to_world(labels)[-4:, -4:]
     if isinstance(view, ScanView):
         to_world = to_world @ np.linalg.solve(view.shown_affine, view.affine)
 
     def make_surfaces() -> dict[int, Mesh]:
-        # They are made on the file's own grid, so that they are the same as in the STL file.
+        # The meshes are made on the file's grid, so that they match the STL file.
         meshes = label_surfaces(np.asarray(read().data[time_point]))
         return {label: mesh.transformed(to_world) for label, mesh in meshes.items()}
 
     return make_surfaces
 
 
-def _frame(viewer: Any, surface: Any) -> None:
-    """Fit the view to the surface. napari's reset fits it to all layers, the hidden ones too."""
+def _fit_view(viewer: Any, surface: Any) -> None:
+    """Fit the view to the surface. napari's reset would fit it to the hidden layers too."""
     lowest, highest = surface.extent.world
     shown = [axis - viewer.dims.ndim for axis in viewer.dims.displayed]
     camera = viewer.scene.camera

@@ -1,4 +1,4 @@
-"""Three linked views: napari's canvas and the two other planes, with a crosshair on the point."""
+"""The "Three views" dock, which shows the two planes that napari's canvas does not show."""
 
 from functools import partial
 from typing import Any
@@ -21,8 +21,8 @@ from napari_segscope.widgets.viewing.snapshot import bind_snapshot_key
 from napari_segscope.widgets.viewing.state import state_of
 
 _HINT = "Click in any view to move the crosshair; scroll to go through its slices. S saves them."
-# The dock takes this share of the window's height.
-_HEIGHT = 0.4
+# The dock takes this fraction of the window's height.
+_HEIGHT_FRACTION = 0.4
 _CORNERS = {
     Qt.Corner.BottomLeftCorner: Qt.DockWidgetArea.LeftDockWidgetArea,
     Qt.Corner.BottomRightCorner: Qt.DockWidgetArea.RightDockWidgetArea,
@@ -30,13 +30,13 @@ _CORNERS = {
 
 
 class ViewsWidget(DockWidget):
-    """Shows the two planes that the canvas does not, through the point that the sliders are on."""
+    """Two side views through the viewer's point, linked to the canvas by a crosshair."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
         self.sides = [SliceView(self) for _ in range(2)]
+        # These show the same planes of the second scan, while two scans are side by side.
         self.twins = [SliceView(self, is_twin=True) for _ in range(2)]
-        """The same planes of the scan that is shown side by side, under the canvas's twin."""
         self.add(row(*self.sides, *self.twins), stretch=100)
         self.note = self.add(Note())
         self.crosshair: Crosshair | None = None
@@ -54,16 +54,20 @@ class ViewsWidget(DockWidget):
         self.crosshair = Crosshair.shared(self, canvas)
 
     def _dock_below(self) -> None:
-        """On the right, it would be a tab that hides the tools that it is used with."""
+        """Move the dock below the canvas. On the right, its tab would hide the annotation tools."""
         dock: Any = self.native.parentWidget()
-        if isinstance(dock, QtWidgets.QDockWidget) and (window := dock.parentWidget()):
+        window = dock.parentWidget() if isinstance(dock, QtWidgets.QDockWidget) else None
+        if window is not None:
             assert isinstance(window, QtWidgets.QMainWindow)
             before = self.viewer.canvas.size
-            for corner, side in _CORNERS.items():  # below the canvas only, not the side docks
+            # The side docks keep the bottom corners, so this dock lies only below the canvas.
+            for corner, side in _CORNERS.items():
                 self.on_close(partial(window.setCorner, corner, window.corner(corner)))
                 window.setCorner(corner, side)
             window.addDockWidget(Qt.DockWidgetArea.BottomDockWidgetArea, dock)
-            window.resizeDocks([dock], [round(_HEIGHT * window.height())], Qt.Orientation.Vertical)
+            window.resizeDocks(
+                [dock], [round(_HEIGHT_FRACTION * window.height())], Qt.Orientation.Vertical
+            )
             window.layout().activate()  # type: ignore[union-attr]
             # The canvas is smaller now, and should still show all that it did.
             shrunk = np.min(self.viewer.canvas.size) / max(np.min(before), 1)
@@ -71,14 +75,16 @@ class ViewsWidget(DockWidget):
 
     def _choose_planes(self) -> None:
         dims = self.viewer.dims
-        space = sorted(dims.order[-3:]) if dims.ndim > 2 else []
-        across = [axis for axis in space if axis in dims.order[-2:]] or [None, None]
-        for side, twin, axis in zip(self.sides, self.twins, across, strict=True):
-            axes = () if axis is None else (axis, *(each for each in space if each != axis))
+        spatial_axes = sorted(dims.order[-3:]) if dims.ndim > 2 else []
+        slice_axes = [axis for axis in spatial_axes if axis in dims.order[-2:]] or [None, None]
+        for side, twin, axis in zip(self.sides, self.twins, slice_axes, strict=True):
+            axes = () if axis is None else (axis, *(each for each in spatial_axes if each != axis))
             side.show_plane(axes)
             twin.show_plane(axes)
             twin.setVisible(state_of(self.viewer).beside is not None)
         drawn = (each for each in self.viewer.layers if isinstance(each, Image | Labels))
         too_large = (each.name for each in drawn if level_to_draw(each) is None)
-        lacking = "".join(f" {name!r} is too large to cut across." for name in too_large)
-        self.note.say(_HINT + lacking if space else "Open a 3D image to see it from the side.")
+        warnings = "".join(f" {name!r} is too large to cut across." for name in too_large)
+        self.note.say(
+            _HINT + warnings if spatial_axes else "Open a 3D image to see it from the side."
+        )

@@ -1,4 +1,4 @@
-"""Start: the next step for what is open, a search for every tool, and one dock for them all."""
+"""The Start dock, which suggests the next step, searches the tools, and holds their widgets."""
 
 from napari_segscope.widgets.start.widget import StartWidget
 

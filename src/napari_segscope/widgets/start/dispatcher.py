@@ -1,4 +1,4 @@
-"""Taking a step: opening its widget, and handing on what is known."""
+"""Carries out the offer that the user takes: opens its widget, and fills in the layers."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -28,23 +28,23 @@ from napari_segscope.widgets.start.viewer_state import FocusedLayers, find_focus
 
 
 class ActionDispatcher:
-    """One method for each thing that an offer can do."""
+    """Carries out offers, with one handler for each `Action`."""
 
     def __init__(self, start: DockWidget, note: Note) -> None:
         self._start = start
         self._viewer = start.viewer
         self._note = note
         self.question = ChannelQuestion(note)
+        # This is the folder that the user opened, if any.
         self.study: Path | None = None
-        """The folder that was opened."""
 
     def take(self, offer: Offer, focus: FocusedLayers) -> None:
-        """Do what the offer says, for these layers."""
-        {
+        """Carry out an offer for these layers."""
+        handlers: dict[Action, Callable[[Offer, FocusedLayers], object]] = {
             Action.OPEN: self._open,
             Action.BATCH: self._batch,
             Action.BATCH_MODEL: self._batch_model,
-            Action.TEACH_NEXT: self._teach_next,
+            Action.TEACH_NEXT: self._train_on_next_image,
             Action.SAVE_MODEL: lambda *_: self._annotate(focus).save_model(),
             Action.SAVE: self._save,
             Action.REVIEW: lambda *_: find_widget(self._viewer, "batch").review(),
@@ -57,10 +57,14 @@ class ActionDispatcher:
             Action.ON_WHOLE: self._on_whole,
             Action.MODEL_ON_WHOLE: self._model_on_whole,
             Action.PUT_BACK: lambda *_: self._note.say(put_back(self._viewer, focus.labels)),
-        }[offer.action](offer, focus)
+        }
+        handlers[offer.action](offer, focus)
 
     def open_folder(self, folder: Path, then: Callable[[], object] | None = None) -> None:
-        """Open the first image of a folder, which stands for the rest; of DICOM, the chosen one."""
+        """Open the first image of a folder, and then call `then`.
+
+        If the folder holds several DICOM series, the user chooses which to open.
+        """
         from napari_segscope.study.folder import images_among
         from napari_segscope.widgets.files import offer_choice
 
@@ -68,41 +72,49 @@ class ActionDispatcher:
         series: list[io.Source] = [each for each in found if isinstance(each, Series)]
         try:
             images = run_with_progress(lambda: images_among(found, folder))
-        except AmbiguousChannelsError as doubt:
-            self._ask(doubt, partial(self.open_folder, folder, then))
+        except AmbiguousChannelsError as question:
+            self._ask_about_channels(question, partial(self.open_folder, folder, then))
             return
         if not images:
             raise SegscopeError(f"There is no scan or picture in {folder}.")
         self.study = folder
         note_study(self._viewer, folder)
         if len(series) > 1 and any(each.path == images[0].path for each in series):
-            offer_choice(self._viewer, series, partial(self._single_out, then=then))
+            offer_choice(self._viewer, series, partial(self._show_only, then=then))
         else:
             self._open_image(images[0], then)
 
-    def _ask(self, doubt: AmbiguousChannelsError, action: Callable[[], object]) -> None:
+    def _ask_about_channels(
+        self, question: AmbiguousChannelsError, action: Callable[[], object]
+    ) -> None:
+        """Ask the user whether some files are channels of one image, and then retry `action`."""
+
         def try_again() -> None:
             with reporting(self._note):
                 action()
 
-        self.question.ask(doubt, try_again)
+        self.question.ask(question, try_again)
 
     def _open_image(self, source: io.Source, then: Callable[[], object] | None) -> None:
         from napari_segscope.widgets.files import open_source
 
-        open_source(self._viewer, source, partial(self._single_out, then=then))
+        open_source(self._viewer, source, partial(self._show_only, then=then))
 
     def open(self, path: Path, then: Callable[[list[Layer]], object] | None = None) -> None:
-        """Open a file or a folder with our reader, which is loaded only now to keep Start quick."""
+        """Open a file or a folder. The reader is imported only now, so that Start opens fast."""
         from napari_segscope.widgets.files import open_path
 
         open_path(self._viewer, path, then)
 
     def open_alone(self, path: Path, then: Callable[[], object] | None = None) -> None:
-        """Open a file or folder by itself. `then` waits until any choice of series is made."""
-        self.open(path, partial(self._single_out, then=then))
+        """Open a file or a folder, and hide the other layers.
 
-    def _single_out(self, opened: list[Layer], then: Callable[[], object] | None) -> None:
+        `then` is called afterwards, which is after the user has chosen a series if there are
+        several.
+        """
+        self.open(path, partial(self._show_only, then=then))
+
+    def _show_only(self, opened: list[Layer], then: Callable[[], object] | None) -> None:
         earlier = [each for each in self._viewer.layers if each not in opened]
         for layer in opened:
             layer.visible = True
@@ -113,11 +125,12 @@ class ActionDispatcher:
             then()
 
     def _bring_to_middle(self, opened: list[Layer], earlier: list[Layer]) -> None:
-        """Show the first of some layers in the middle of the view, and hide the earlier ones."""
+        """Centre the view on the first opened layer, and hide the earlier layers."""
         viewer = self._viewer
         for layer in earlier:
             layer.visible = False
-        if not scans.is_scan(first := opened[0]):
+        first = opened[0]
+        if not scans.is_scan(first):
             viewer.dims.order = tuple(range(viewer.dims.ndim))
         layers.go_to(viewer, first, [(length - 1) // 2 for length in layers.shape_of(first)])
         layers.fill_canvas(viewer, first)
@@ -126,13 +139,15 @@ class ActionDispatcher:
         widget = open_widget(self._viewer, offer.entry_name)
         if offer.uses_mask:
             widget.choose_layers(image=focus.image, mask=focus.labels)
-        elif offer.tool:  # which starts labels of its own, or goes on with them
+        elif offer.tool:
+            # The tool decides whether to continue with these labels or to start new ones.
             widget.choose_layers(image=focus.image, labels=focus.labels)
             widget.begin_with(offer.tool)
-        elif (entry := widget.entry) in catalog.TOOLS and "like" in widget.pickers:
-            pass  # which of two images is to move, the form knows best
+        elif widget.entry in catalog.TOOLS and "like" in widget.pickers:
+            # The form itself decides which of two images moves onto the other.
+            pass
         else:
-            is_scored = not isinstance(entry, catalog.Method)
+            is_scored = not isinstance(widget.entry, catalog.Method)
             truth = focus.truth if is_scored else None
             widget.choose_layers(image=focus.image, labels=focus.labels, truth=truth)
         return widget
@@ -179,13 +194,15 @@ class ActionDispatcher:
             self._batch_like(focus.labels, focus.folder)
 
     def _batch_like(self, labels: Labels, folder: Path | None) -> None:
-        """Hand Batch the steps behind labels, and the folder of the mask that they were made in."""
-        stack = self._viewer.layers
+        """Open Batch with the steps that made these labels, and with the folder of their mask."""
+        layer_list = self._viewer.layers
         provenance = record_of(labels).provenance
         assert provenance is not None
         recipe = io.Recipe(lineage.steps_behind(labels))
         masks = [
-            stack[each.name] for each in provenance.inputs.get("mask", ()) if each.name in stack
+            layer_list[each.name]
+            for each in provenance.inputs.get("mask", ())
+            if each.name in layer_list
         ]
         file = next((each.source.path for each in masks), None)
         batch = open_widget(self._viewer, "batch")
@@ -204,18 +221,22 @@ class ActionDispatcher:
         recipe = io.Recipe(catalog.CLASSIFY.name, {"model": model})
         open_widget(self._viewer, "batch").take_over(recipe, focus.folder)
 
-    def _teach_next(self, offer: Offer, focus: FocusedLayers) -> None:
+    def _train_on_next_image(self, offer: Offer, focus: FocusedLayers) -> None:
+        """Open the folder's next image that is not open yet, and activate the Scribble tool."""
         assert focus.folder is not None
-        stack = self._viewer.layers
+        layer_list = self._viewer.layers
         try:
             images = _images_in(focus.folder, at_any_depth=focus.is_study)
-        except AmbiguousChannelsError as doubt:
-            self._ask(doubt, partial(self._teach_next, offer, focus))
+        except AmbiguousChannelsError as question:
+            self._ask_about_channels(question, partial(self._train_on_next_image, offer, focus))
             return
         paths = [each.path for each in images]
-        at = paths.index(focus.file) if focus.file in paths else 0
-        opened = {source_file(each, stack) for each in stack}
-        path = next((each for each in paths[at:] + paths[:at] if each not in opened), None)
+        current_index = paths.index(focus.file) if focus.file in paths else 0
+        opened = {source_file(each, layer_list) for each in layer_list}
+        path = next(
+            (each for each in paths[current_index:] + paths[:current_index] if each not in opened),
+            None,
+        )
         if path is None:
             raise SegscopeError(f"Every image in {focus.folder.name!r} is open; open another.")
         self._open_image(
@@ -225,7 +246,8 @@ class ActionDispatcher:
     def _save(self, _: Offer, focus: FocusedLayers) -> None:
         if focus.labels is None:
             raise SegscopeError("There are no labels to save; make or open some first.")
-        if path := ask_to_save_layer(self._start, self._viewer, focus.labels):
+        path = ask_to_save_layer(self._start, self._viewer, focus.labels)
+        if path:
             self._note.say(f"Saved {focus.labels.name!r} as {path}.")
 
 

@@ -1,4 +1,4 @@
-"""What people call each tool, beyond its title, its function's name and its summary."""
+"""The search keywords of each tool, in addition to its title, function name and summary."""
 
 KEYWORDS = {
     "tissue": (

@@ -1,4 +1,7 @@
-"""From what is open to the next steps. It knows neither napari nor Qt."""
+"""Decides which next steps Start offers, from a description of what is open.
+
+This module imports neither napari nor Qt.
+"""
 
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -7,19 +10,21 @@ from napari_segscope import catalog
 from napari_segscope.core.kinds import Kind
 
 METHOD_NAMES = {each.name for each in catalog.LABELLING}
-_MOST = 5
-_MOST_ONWARD = 3
+# Start's home page shows at most this many offers.
+_MAX_OFFERS = 5
+# The row below an open step shows at most this many offers.
+_MAX_FOLLOW_UPS = 3
 
 
 class ImageType(Enum):
-    """What an image seems to be."""
+    """The type of an image, as guessed from its size and colours."""
 
     HEAD = auto()
+    # This is a head scan whose name says that it is a FLAIR.
     FLAIR = auto()
-    """A head scan that is named as one."""
     VOLUME = auto()
+    # This is a volume from a microscope.
     STACK = auto()
-    """A volume from a microscope."""
     STAINED = auto()
     FLUORESCENT = auto()
     PHOTOGRAPH = auto()
@@ -27,97 +32,103 @@ class ImageType(Enum):
 
 
 class Action(Enum):
-    """What taking an offer does."""
+    """What happens when the user takes an offer."""
 
+    # Open the offer's widget on the focused layers.
     OPEN = auto()
-    """Opens its widget on the layers."""
+    # Open Batch on the folder, with the offer's method or else the steps that made the labels.
     BATCH = auto()
-    """Opens Batch on the folder, with its method or else the steps that made the labels."""
+    # Open Batch on the folder, with the classifier that was trained in Annotate.
     BATCH_MODEL = auto()
+    # Open the next image of the folder, to scribble on it too.
     TEACH_NEXT = auto()
     SAVE_MODEL = auto()
     SAVE = auto()
     REVIEW = auto()
+    # Open Review on the folder, to label some images for training the network.
     LABEL_FOLDER = auto()
-    """Opens Review on the folder, to label some of its images for the network."""
     REPORT = auto()
     TABLE = auto()
     EXPORT = auto()
     DRAW_REGION = auto()
+    # Work on the drawn regions or else on what is in view, in the offer's widget if it has one.
     IN_REGION = auto()
-    """Opens its widget, if it has one, on the drawn regions or else on what is in view."""
+    # Open the offer's method on the whole of a large image.
     ON_WHOLE = auto()
-    """Opens its method on all of a large image."""
+    # Apply the classifier that was trained on a region to the whole image.
     MODEL_ON_WHOLE = auto()
+    # Copy a region's corrections into the labels of the whole image.
     PUT_BACK = auto()
 
 
 @dataclass(frozen=True)
 class Offer:
-    """One step."""
+    """One step that the user can take next."""
 
     title: str
     detail: str
+    # This is the catalog's name of the widget to open or, for a batch, of the method to run.
     entry_name: str = ""
-    """The catalog's name for its widget or, for a batch, its method."""
     action: Action = Action.OPEN
+    # This is the name of the tool to activate in the widget.
     tool: str = ""
-    """The one to pick up in Annotate."""
+    # This is the button text below an open step. An offer without one is not shown there.
     short_title: str = ""
-    """Its title under another step. Only what carries a job on has one."""
+    # If this is true, the focused labels become the widget's mask.
     uses_mask: bool = False
-    """Whether the labels are to be its mask."""
 
 
 @dataclass(frozen=True)
 class ViewerState:
-    """What is open, as far as it bears on the next step."""
+    """The facts about the open layers, batch and review that decide the next step."""
 
     image_type: ImageType | None = None
+    # This is the name of the image's folder, or "" if the folder holds no other image.
     folder: str = ""
-    """The name of the image's folder, if that holds others."""
+    # The user opened the whole folder, and not a single file.
     is_study: bool = False
-    """Whether it was the folder that was opened."""
+    # The image is so large, like a whole slide, that it is worked on one region at a time.
     is_large: bool = False
-    """Whether the image is one that is worked on a region at a time, such as a slide."""
+    # Regions are drawn on the image.
     has_regions: bool = False
-    """Whether any are drawn on it."""
+    # The image is a region of a large image.
     is_region: bool = False
-    """Whether the image is a region of a large one."""
+    # The labels are a region's copy of the labels of a large image.
     is_copy: bool = False
-    """Whether the labels are a region's copy of those of a large image."""
+    # The image has no physical pixel size.
     lacks_size: bool = False
-    """Whether its pixels have no physical size."""
     labels: Kind | None = None
+    # This is the name of the main method that made the labels.
     made_by: str = ""
-    """The main method behind the labels."""
+    # The labels were made together with others, as cells are with their nuclei and spots.
     keeps_results: bool = False
-    """Whether they were made together with others, as cells are with their nuclei and spots."""
+    # The image is a tissue section with a brown immunostain (DAB).
     has_brown: bool = False
-    """Whether the image is a section with a brown immunostain."""
+    # The objects are already classified as positive or negative for that stain.
     is_scored: bool = False
-    """Whether the objects are called positive or negative for that stain."""
+    # The labels were made in Annotate.
     is_drawn: bool = False
+    # The labels mark something inside the brain, such as lesions, so they are not a brain mask.
     is_finding: bool = False
-    """Whether the labels mark something within the brain, and so are no mask to work in."""
+    # There are scribbles, but no labels yet.
     has_scribbles: bool = False
+    # If the labels come from scribbles, this many open images have scribbles.
     n_training_images: int = 0
-    """On how many images there are scribbles, if these labels follow some."""
     has_reference: bool = False
+    # A finished batch has this many results that are not under review yet.
     n_batched: int = 0
-    """How many results a finished batch has that are not under review."""
     is_reviewing: bool = False
     is_reviewed: bool = False
+    # The user last worked on the batch or the review, and not on other layers.
     is_on_study: bool = False
-    """Whether the batch or the review is what was last worked on."""
+    # Other channels of the image are open.
     has_channels: bool = False
-    """Whether other channels of the image are open."""
     is_colour: bool = False
 
 
 @dataclass(frozen=True)
 class Job:
-    """A way in, while nothing is open."""
+    """A complete task that Start offers while nothing is open. `first` is its first step."""
 
     title: str
     detail: str
@@ -241,7 +252,8 @@ JOBS = (
     ),
 )
 
-_FOR_A_PICTURE = {
+# These are the first steps for an image without labels, the likeliest first.
+_FOR_IMAGE_TYPE = {
     ImageType.HEAD: (TISSUE, OUTLINE, STRUCTURES, LESIONS, TEACH),
     ImageType.FLAIR: (LESIONS, OUTLINE, TISSUE, TEACH),
     ImageType.VOLUME: (OUTLINE, NUCLEI, TEACH, COMPARE),
@@ -251,7 +263,8 @@ _FOR_A_PICTURE = {
     ImageType.PHOTOGRAPH: (TEACH, REGIONS, OBJECTS, COMPARE),
     ImageType.GREY: (TEACH, OBJECTS, NUCLEI, OUTLINE),
 }
-_OF_CELLS = (ImageType.STAINED, ImageType.FLUORESCENT, ImageType.STACK)
+_CELL_IMAGE_TYPES = (ImageType.STAINED, ImageType.FLUORESCENT, ImageType.STACK)
+_FLUORESCENCE_TYPES = (ImageType.FLUORESCENT, ImageType.STACK, ImageType.GREY)
 _FOR_LABELS = {
     Kind.CLASSES: (CORRECT, MEASURE, SAVE, REFINE),
     Kind.OBJECTS: (CORRECT, MEASURE, SAVE, REFINE),
@@ -260,139 +273,166 @@ _FOR_LABELS = {
 }
 
 
-def offers(now: ViewerState) -> list[Offer]:
-    """A few steps, the likeliest first."""
-    study = _for_study(now)
-    layers = _for_layers(now)
-    if study and (now.is_on_study or not layers):
-        return study
-    return [*layers[: _MOST - bool(study)], *study[:1]]
+def offers(state: ViewerState) -> list[Offer]:
+    """Return a few next steps for Start's home page, the likeliest first."""
+    study_offers = _for_study(state)
+    layer_offers = _for_layers(state)
+    if not study_offers:
+        return layer_offers[:_MAX_OFFERS]
+    if state.is_on_study or not layer_offers:
+        return study_offers
+    return [*layer_offers[: _MAX_OFFERS - 1], study_offers[0]]
 
 
-def follow_up_offers(now: ViewerState, step: str) -> list[Offer]:
-    """Those that carry on from the step in view."""
-    is_study = step in ("batch", "review") or (now.is_reviewing and now.is_on_study)
-    found = _for_study(now) if is_study else _for_layers(now)
-    own = [
-        at for at, each in enumerate(found) if (each.action, each.entry_name) == (Action.OPEN, step)
-    ]
-    if own and not now.is_drawn:  # what comes after it leads
-        found = [*found[own[0] + 1 :], *found[: own[0]]]
-    if step == SIZE.entry_name and now.lacks_size:  # a way on would drop what has been typed
+def follow_up_offers(state: ViewerState, step: str) -> list[Offer]:
+    """Return the offers to show below the open step, whose catalog name is `step`."""
+    if step == SIZE.entry_name and state.lacks_size:
+        # Leaving now would lose the sizes that are typed but not set.
         return []
-    if step == SIZE.entry_name and now.labels is None:
+    if step == SIZE.entry_name and state.labels is None:
         return [DRAW]
-    ways = [
-        each
-        for each in found
-        if each.short_title and (each.action, each.entry_name) != (Action.OPEN, step)
-    ]
-    if (
-        SAVE in ways[_MOST_ONWARD:] and not now.n_training_images
-    ):  # Annotate has no button of its own
-        ways.insert(_MOST_ONWARD - 1, SAVE)
-    return ways[:_MOST_ONWARD]
+
+    def opens_this_step(offer: Offer) -> bool:
+        return offer.action is Action.OPEN and offer.entry_name == step
+
+    is_study = step in ("batch", "review") or (state.is_reviewing and state.is_on_study)
+    found = _for_study(state) if is_study else _for_layers(state)
+    position = next((index for index, offer in enumerate(found) if opens_this_step(offer)), None)
+    if position is not None and not state.is_drawn:
+        # The offers that come after the open step go first.
+        found = found[position + 1 :] + found[:position]
+    follow_ups = [offer for offer in found if offer.short_title and not opens_this_step(offer)]
+    if SAVE in follow_ups[_MAX_FOLLOW_UPS:] and not state.n_training_images:
+        # Save must be shown here, because Start hides Annotate's own Save button.
+        follow_ups.insert(_MAX_FOLLOW_UPS - 1, SAVE)
+    return follow_ups[:_MAX_FOLLOW_UPS]
 
 
-def _for_study(now: ViewerState) -> list[Offer]:
-    if now.n_batched:
-        title = f"Review the {now.n_batched} results" if now.n_batched > 1 else "Review the result"
+def _for_study(state: ViewerState) -> list[Offer]:
+    """Return the steps that follow a batch or continue a review."""
+    if state.n_batched:
+        title = (
+            f"Review the {state.n_batched} results" if state.n_batched > 1 else "Review the result"
+        )
         return [Offer(title, RESUME.detail, action=Action.REVIEW, short_title=title), REPORT]
-    if now.is_reviewing:
-        return [TABLE, EXPORT, RESUME] if now.is_reviewed else [RESUME, TABLE, EXPORT]
+    if state.is_reviewing:
+        return [TABLE, EXPORT, RESUME] if state.is_reviewed else [RESUME, TABLE, EXPORT]
     return []
 
 
-def _for_large_image(now: ViewerState) -> list[Offer]:
-    """None of these reads or allocates the whole image."""
-    where = "the regions" if now.has_regions else "what is in view"
+def _for_large_image(state: ViewerState) -> list[Offer]:
+    """Return steps for a large image, none of which loads the whole image into memory."""
+    where = "the regions" if state.has_regions else "what is in view"
     nuclei = replace(NUCLEI, title=f"Find nuclei in {where}", action=Action.IN_REGION)
-    if now.labels is not None:
+    if state.labels is not None:
         detail = "A copy of the drawn region, or of what is in view."
         correct = replace(CORRECT, title="Correct a region", detail=detail, action=Action.IN_REGION)
         return [MEASURE, SAVE, correct, DRAW_REGION, nuclei]
     teach = replace(TEACH, detail="On a region, and then for all of it.", action=Action.IN_REGION)
-    if now.has_regions:
+    if state.has_regions:
         return [nuclei, teach, REGION, ANOTHER_REGION, ALL_NUCLEI]
     return [DRAW_REGION, nuclei, ALL_NUCLEI, teach, REGION]
 
 
-def _for_layers(now: ViewerState) -> list[Offer]:
-    if now.is_large:
-        return _for_large_image(now)
-    if now.is_copy:
+def _for_layers(state: ViewerState) -> list[Offer]:
+    """Return the steps for the focused image and its labels."""
+    if state.is_large:
+        return _for_large_image(state)
+    if state.is_copy:
         return [CORRECT, PUT_BACK, MEASURE, REFINE]
-    begin = list(_FOR_A_PICTURE[now.image_type]) if now.image_type else []
-    if now.has_channels and now.image_type in (
-        ImageType.FLUORESCENT,
-        ImageType.STACK,
-        ImageType.GREY,
-    ):
-        begin.insert(0, CELL_TABLE)
-    elif now.is_colour and now.image_type is ImageType.FLUORESCENT:
-        begin.insert(1, CELL_TABLE)
-    if now.n_training_images:
-        then = [_on_folder(now, "The model", Action.BATCH_MODEL), SAVE_MODEL, SAVE, SCRIBBLE]
-        if now.folder:
-            then.insert(now.n_training_images > 1, TEACH_NEXT)
-        if now.is_region:
-            then.insert(0, MODEL_ON_WHOLE)
-        return then
-    if now.has_scribbles:
-        return [SCRIBBLE, *(each for each in begin if each is not TEACH)]
-    method = next((each for each in begin if each.entry_name in METHOD_NAMES), None)
-    if now.labels is None:
-        if method and now.folder:
-            batch = _on_folder(now, catalog.method(method.entry_name).title)
-            begin.insert(
-                1 if now.is_study else 3,
-                replace(batch, entry_name=method.entry_name, short_title=""),
-            )
-        if method and now.has_regions:
-            begin.insert(
-                0, replace(method, title=f"{method.title} in the regions", action=Action.IN_REGION)
-            )
-        return _with_size(now, begin)
-    then = list(_FOR_LABELS[now.labels])
-    if now.is_drawn:
-        then = [MEASURE, SAVE, REFINE, DRAW]
-    elif now.is_scored:
-        # What follows Measure leads on from it, so the way to the folder comes first there.
-        then = [CORRECT, SAVE, CLASSIFY, MEASURE]
-    elif now.labels is Kind.OBJECTS and now.image_type in _OF_CELLS:
-        then.append(CLASSIFY)
-    if now.has_reference:
-        then.insert(1, SCORE)
-    if now.labels is Kind.MASK and method and not (now.is_drawn or now.is_finding):
-        detail = "Inside this mask only."
-        then.insert(0, replace(method, detail=detail, uses_mask=True))
-    elif not (now.made_by or now.is_drawn):
-        then += begin[:1]
-    if now.made_by and now.folder:
-        what = "The same steps" if now.keeps_results else catalog.operation(now.made_by).title
-        batch = _on_folder(now, what)
-        then.insert(0 if now.is_study or now.keeps_results else then.index(SAVE) + 1, batch)
-    if now.is_region and SAVE in then:
-        further = (
-            [ANOTHER_REGION, ALL_NUCLEI]
-            if now.made_by == ALL_NUCLEI.entry_name
-            else [ANOTHER_REGION]
-        )
-        at = then.index(SAVE) + 1
-        then[at:at] = further
-    if now.labels is Kind.OBJECTS and now.has_brown and not now.is_scored:
-        then.insert(0, SCORE_STAIN)
-    return _with_size(now, then) if now.is_drawn else then
+    if state.n_training_images:
+        return _for_trained_classifier(state)
+    if state.has_scribbles:
+        return [SCRIBBLE, *(offer for offer in _first_steps(state) if offer is not TEACH)]
+    if state.labels is None:
+        return _for_unlabelled_image(state)
+    return _for_labels(state, state.labels)
 
 
-def _with_size(now: ViewerState, found: list[Offer]) -> list[Offer]:
-    """Slices are seldom as far apart as pixels, so a volume in voxels tells little."""
-    if now.lacks_size and now.image_type is ImageType.VOLUME:
+def _first_steps(state: ViewerState) -> list[Offer]:
+    """Return the ways to segment this type of image."""
+    found = list(_FOR_IMAGE_TYPE[state.image_type]) if state.image_type else []
+    if state.has_channels and state.image_type in _FLUORESCENCE_TYPES:
+        found.insert(0, CELL_TABLE)
+    elif state.is_colour and state.image_type is ImageType.FLUORESCENT:
+        found.insert(1, CELL_TABLE)
+    return found
+
+
+def _likeliest_method(state: ViewerState) -> Offer | None:
+    """Return the first of the `_first_steps` that is an automatic method."""
+    return next((offer for offer in _first_steps(state) if offer.entry_name in METHOD_NAMES), None)
+
+
+def _for_trained_classifier(state: ViewerState) -> list[Offer]:
+    found = [_on_folder(state, "The model", Action.BATCH_MODEL), SAVE_MODEL, SAVE, SCRIBBLE]
+    if state.folder:
+        # Training on a second image comes before running on the folder.
+        found.insert(0 if state.n_training_images == 1 else 1, TEACH_NEXT)
+    if state.is_region:
+        found.insert(0, MODEL_ON_WHOLE)
+    return found
+
+
+def _for_unlabelled_image(state: ViewerState) -> list[Offer]:
+    found = _first_steps(state)
+    method = _likeliest_method(state)
+    if method and state.folder:
+        batch = _on_folder(state, catalog.method(method.entry_name).title)
+        batch = replace(batch, entry_name=method.entry_name, short_title="")
+        found.insert(1 if state.is_study else 3, batch)
+    if method and state.has_regions:
+        title = f"{method.title} in the regions"
+        found.insert(0, replace(method, title=title, action=Action.IN_REGION))
+    return _with_pixel_size(state, found)
+
+
+def _for_labels(state: ViewerState, kind: Kind) -> list[Offer]:
+    found = list(_FOR_LABELS[kind])
+    if state.is_drawn:
+        found = [MEASURE, SAVE, REFINE, DRAW]
+    elif state.is_scored:
+        # The stain is scored in Measure. With Measure last, its follow-ups start with the folder.
+        found = [CORRECT, SAVE, CLASSIFY, MEASURE]
+    elif kind is Kind.OBJECTS and state.image_type in _CELL_IMAGE_TYPES:
+        found.append(CLASSIFY)
+    if state.has_reference:
+        found.insert(1, SCORE)
+    method = _likeliest_method(state)
+    if kind is Kind.MASK and method and not (state.is_drawn or state.is_finding):
+        found.insert(0, replace(method, detail="Inside this mask only.", uses_mask=True))
+    elif not (state.made_by or state.is_drawn):
+        found += _first_steps(state)[:1]
+    if state.made_by and state.folder:
+        what = "The same steps" if state.keeps_results else catalog.operation(state.made_by).title
+        is_likeliest = state.is_study or state.keeps_results
+        found.insert(0 if is_likeliest else found.index(SAVE) + 1, _on_folder(state, what))
+    if state.is_region and SAVE in found:
+        after_save = found.index(SAVE) + 1
+        found.insert(after_save, ANOTHER_REGION)
+        if state.made_by == ALL_NUCLEI.entry_name:
+            found.insert(after_save + 1, ALL_NUCLEI)
+    if kind is Kind.OBJECTS and state.has_brown and not state.is_scored:
+        found.insert(0, SCORE_STAIN)
+    return _with_pixel_size(state, found) if state.is_drawn else found
+
+
+def _with_pixel_size(state: ViewerState, found: list[Offer]) -> list[Offer]:
+    """Add the offer to set the pixel size, if the image is a volume without one.
+
+    Slices are seldom as far apart as pixels, so a volume that is measured in voxels says little.
+    """
+    if state.lacks_size and state.image_type is ImageType.VOLUME:
         found.insert(found.index(MEASURE) if MEASURE in found else 1, SIZE)
     return found
 
 
-def _on_folder(now: ViewerState, what: str, action: Action = Action.BATCH) -> Offer:
-    title = "Run on the whole folder" if now.folder else "Run on a folder"
-    detail = f"{what}, on each image" + f" in {now.folder!r}" * bool(now.folder) + "."
+def _on_folder(state: ViewerState, what: str, action: Action = Action.BATCH) -> Offer:
+    """Return an offer to run `what` on each image of a folder."""
+    if state.folder:
+        title = "Run on the whole folder"
+        detail = f"{what}, on each image in {state.folder!r}."
+    else:
+        title = "Run on a folder"
+        detail = f"{what}, on each image."
     return Offer(title, detail, action=action, short_title="Run on folder")

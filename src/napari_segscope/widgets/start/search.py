@@ -1,4 +1,4 @@
-"""The search field and its list, which need no mouse."""
+"""The search field of Start and its list of results, which work from the keyboard."""
 
 from typing import Any
 
@@ -10,13 +10,17 @@ from napari_segscope.widgets.base.parts import Note, column
 from napari_segscope.widgets.start.offers import Offer
 from napari_segscope.widgets.start.search_index import find
 
-_NOTHING = "No tool fits that. Clear the field and press All to see every one."
+_NO_MATCH_MESSAGE = "No tool fits that. Clear the field and press All to see every one."
 _Key = Qt.Key
-_MOVES = _Key.Key_Up, _Key.Key_Down, _Key.Key_PageUp, _Key.Key_PageDown
+_NAVIGATION_KEYS = _Key.Key_Up, _Key.Key_Down, _Key.Key_PageUp, _Key.Key_PageDown
 
 
 class SearchField(QLineEdit):
-    """The arrows go through what it finds, Enter takes that, and Escape clears it."""
+    """A field that lists the matching tools as the user types.
+
+    The arrow keys move through the list, Enter opens the selected tool, and Escape clears the
+    field.
+    """
 
     chosen = Signal(Offer)
     toggled = Signal()
@@ -46,9 +50,10 @@ class SearchField(QLineEdit):
         self.list.itemEntered.connect(self.list.setCurrentItem)
 
     def set_open(self, is_open: bool) -> None:
-        """List what fits the text, or put the list away."""
+        """Show the tools that match the text, or hide the list."""
         self.list.clear()
-        self.is_open, self.found = is_open, find(self.text()) if is_open else []
+        self.is_open = is_open
+        self.found = find(self.text()) if is_open else []
         for each in self.found:
             QListWidgetItem(each.title, self.list)
         self.list.setCurrentRow(0)
@@ -57,29 +62,32 @@ class SearchField(QLineEdit):
         self.toggled.emit()
 
     def keyPressEvent(self, event: Any) -> None:
-        """Steer the list."""
+        """Handle the keys that control the list."""
         key = event.key()
-        if key in _MOVES and self.is_open:
+        if key in _NAVIGATION_KEYS and self.is_open:
             self.list.keyPressEvent(event)
         elif key == _Key.Key_Down:
             self.set_open(True)
         elif key in (_Key.Key_Return, _Key.Key_Enter):
             self._choose()
         elif key == _Key.Key_Escape:
-            self._put_away()
+            self._clear_and_close()
         else:
             super().keyPressEvent(event)
-        event.accept()  # or napari would take it for one of its own
+        # napari would otherwise treat the key as one of its own shortcuts.
+        event.accept()
 
     def _describe(self) -> None:
-        self.about.say(self.found[self.list.currentRow()].detail if self.list.count() else _NOTHING)
+        self.about.say(
+            self.found[self.list.currentRow()].detail if self.list.count() else _NO_MATCH_MESSAGE
+        )
 
-    def _put_away(self) -> None:
+    def _clear_and_close(self) -> None:
         self.clear()
         self.set_open(False)
 
     def _choose(self) -> None:
         if self.found:
             offer = self.found[self.list.currentRow()]
-            self._put_away()
+            self._clear_and_close()
             self.chosen.emit(offer)

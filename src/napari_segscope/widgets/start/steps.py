@@ -1,4 +1,7 @@
-"""The widgets that are open in Start. One is in view; the others keep their state and jobs."""
+"""The widgets that are open inside Start, which are called steps.
+
+One step is visible. The others keep their state, and their jobs keep running.
+"""
 
 from functools import partial
 from typing import Any
@@ -12,26 +15,26 @@ from napari_segscope.widgets.base.dock import DockWidget, dock_title, docked_wid
 from napari_segscope.widgets.base.parts import allow_shrinking, button, row
 from napari_segscope.widgets.base.worker import RunBar
 
-_HOME = f"Next steps and search ({key_names.FIND}). This step stays open."
+_BACK_TOOLTIP = f"Next steps and search ({key_names.FIND}). This step stays open."
 
 
 class OpenSteps(QWidget):
-    """A line with the way back and the open steps, over the one in view."""
+    """A header with a back button and a menu of the open steps, above the visible step."""
 
+    # This signal is emitted when another step is shown, or when a step's job has ended.
     changed = Signal()
-    """Another step is in view, or a job of one has ended."""
 
     def __init__(self, viewer: Any) -> None:
         super().__init__()
         self._viewer = viewer
         self.widgets: dict[str, DockWidget] = {}
         self.current: str | None = None
-        self.back = button("◂ Start", partial(self.show_step, None), _HOME)
+        self.back = button("◂ Start", partial(self.show_step, None), _BACK_TOOLTIP)
         self.chooser = QPushButton()
         self.chooser.setToolTip("The steps that are open")
         self.chooser.setStyleSheet("font-weight: bold")
         self.menu = QMenu(self.chooser)
-        self.menu.aboutToShow.connect(self._list)
+        self.menu.aboutToShow.connect(self._fill_menu)
         self.chooser.setMenu(self.menu)
         allow_shrinking(self.chooser)
         self.close_button = button("✕", self._close_current, "Close this step, and stop its work.")
@@ -49,7 +52,7 @@ class OpenSteps(QWidget):
         self.hide()
 
     def add(self, widget: DockWidget) -> None:
-        """Take a widget in, without showing it."""
+        """Add a widget as a step, without showing it."""
         self.widgets[widget.entry.name] = widget
         self._splitter.addWidget(widget.native)
         for part in widget.offered_by_start:
@@ -59,7 +62,7 @@ class OpenSteps(QWidget):
             bar.worker.stopped.connect(self.changed.emit)
 
     def gather(self) -> list[str]:
-        """Take in the widgets that a menu has docked, and return their names."""
+        """Move in the widgets that were docked from napari's menu, and return their names."""
         names = []
         for title, widget in docked_widgets(self._viewer).items():
             name = widget.entry.name
@@ -73,22 +76,23 @@ class OpenSteps(QWidget):
         return names
 
     def show_step(self, name: str | None) -> None:
-        """Bring an open step into view or, with None, leave them all."""
+        """Show an open step. None hides all steps."""
         self.current = name
         self.arrange()
 
     def arrange(self) -> None:
-        """Show the current step, over any that it is used with."""
+        """Show the current step, above the step that it is used together with, if any."""
         upper = self.widgets.get(self.current or "")
         lower = None if upper is None else self.widgets.get(upper.below or "")
         shown = [each.native for each in (upper, lower) if each is not None]
-        if set(shown) != {e.native for e in self.widgets.values() if not e.native.isHidden()}:
+        visible = {each.native for each in self.widgets.values() if not each.native.isHidden()}
+        if set(shown) != visible:
             for each in self.widgets.values():
                 each.native.setVisible(each.native in shown)
                 if shown and each.native not in shown:
                     each.step_aside()
-            for place, part in enumerate(shown):
-                self._splitter.insertWidget(place, part)
+            for index, part in enumerate(shown):
+                self._splitter.insertWidget(index, part)
             self._splitter.setSizes([self._splitter.height()] * self._splitter.count())
         if upper is not None:
             self.chooser.setText(upper.entry.title)
@@ -96,22 +100,23 @@ class OpenSteps(QWidget):
         self.changed.emit()
 
     def close_step(self, name: str) -> None:
-        """End a step, as closing its dock would."""
+        """Close a step, in the same way as closing its own dock would."""
         self.widgets.pop(name).native.setParent(None)
         self.show_step(None if name == self.current else self.current)
 
     def titles(self) -> dict[str, str]:
-        """Of each open step, saying which are at work."""
-        return {
-            name: each.entry.title + " (running)" * _is_busy(each)
-            for name, each in self.widgets.items()
-        }
+        """Return the title of each open step, marked if the step is running."""
+        titles = {}
+        for name, widget in self.widgets.items():
+            title = widget.entry.title
+            titles[name] = f"{title} (running)" if _is_busy(widget) else title
+        return titles
 
     def _close_current(self) -> None:
         if self.current is not None:
             self.close_step(self.current)
 
-    def _list(self) -> None:
+    def _fill_menu(self) -> None:
         self.menu.clear()
         for name, title in self.titles().items():
             self.menu.addAction(title, partial(self.show_step, name))

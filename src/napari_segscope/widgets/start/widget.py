@@ -1,4 +1,4 @@
-"""The Start dock, put together from its parts."""
+"""The Start dock, which assembles the search, the offers and the open steps."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -26,7 +26,7 @@ from napari_segscope.widgets.base.dock import (
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.parts import CollapsibleSection, Note, button, column, row
 from napari_segscope.widgets.model.connections import connected
-from napari_segscope.widgets.start.cards import LIKELIEST, ButtonList, Card, in_rows
+from napari_segscope.widgets.start.cards import HIGHLIGHT_STYLE, ButtonList, Card, flow_layout
 from napari_segscope.widgets.start.dispatcher import ActionDispatcher
 from napari_segscope.widgets.start.offers import (
     JOBS,
@@ -45,9 +45,11 @@ from napari_segscope.widgets.start.viewer_state import (
     find_focused_layers,
 )
 
+# The offers are refreshed this many milliseconds after the last change to the layers.
 _SETTLE_MS = 60
-_WIDTH = 350
-_OPEN_A_FORM = (
+# The dock is at least this many screen pixels wide.
+_MIN_WIDTH = 350
+_ACTIONS_THAT_OPEN_A_FORM = (
     Action.OPEN,
     Action.BATCH,
     Action.BATCH_MODEL,
@@ -58,24 +60,26 @@ _OPEN_A_FORM = (
 
 
 class StartWidget(DockWidget):
-    """Shows either what can be done next, or one open step with the ways on from it."""
+    """Shows either the home page with the offers, or one open step with its follow-ups."""
 
     def __init__(self, napari_viewer: Any) -> None:
         super().__init__(napari_viewer)
-        self.search, self.steps, self.note = SearchField(), OpenSteps(self.viewer), Note()
+        self.search = SearchField()
+        self.steps = OpenSteps(self.viewer)
+        self.note = Note()
         self.dispatcher = ActionDispatcher(self, self.note)
         self.next = ButtonList(QVBoxLayout())
         self.jobs = ButtonList(QVBoxLayout())
-        self.open_steps = ButtonList(in_rows(), "Still open:")
-        self.samples = ButtonList(in_rows(), "Or try a sample:")
+        self.open_steps = ButtonList(flow_layout(), "Still open:")
+        self.samples = ButtonList(flow_layout(), "Or try a sample:")
         self.follow_ups = ButtonList(QHBoxLayout(), "Next:")
         self._lay_out()
 
-        self._shown: object = None
+        self._shown_content: object = None
+        # This is the summary of the last batch, once the user has opened other layers after it.
         self._batch_seen: object = None
-        """The outcome of the last batch, once other layers have been opened after it."""
-        self._soon = single_shot(self.native, self.refresh, _SETTLE_MS)
-        self._links = ExitStack()
+        self._refresh_timer = single_shot(self.native, self.refresh, _SETTLE_MS)
+        self._connections = ExitStack()
         self._connect()
         self._follow_layers()
         self.refresh()
@@ -85,8 +89,8 @@ class StartWidget(DockWidget):
         everything = button("All", self._list_all, "List every tool.")
         self.add(row(self.search, everything))
         self.add(self.search.results, stretch=100)
-        self._seen = Note()
-        self._seen.setStyleSheet("font-weight: bold; font-size: 14px; padding-top: 4px")
+        self._heading = Note()
+        self._heading.setStyleSheet("font-weight: bold; font-size: 14px; padding-top: 4px")
         self.jobs.fill(map(self._job_card, JOBS))
         self.samples.fill(
             button(title, self._attempt(self.viewer.open_sample, PLUGIN, name))
@@ -99,21 +103,21 @@ class StartWidget(DockWidget):
         self._other_jobs = CollapsibleSection("Another job, or a sample", self.jobs, self.samples)
         self._restore = button("Restore unsaved labels…", self._open_restore)
         self._overview = column(
-            self._restore, opening, self._seen, self.next, self.open_steps, self._other_jobs
+            self._restore, opening, self._heading, self.next, self.open_steps, self._other_jobs
         )
         self._restore.setVisible(bool(self.autosave.store.leftovers()))
         self.add(self._overview)
-        foot: Any = column(self.note, self.dispatcher.question, self.follow_ups)
-        foot.layout().setContentsMargins(6, 0, 6, 4)
+        footer: Any = column(self.note, self.dispatcher.question, self.follow_ups)
+        footer.layout().setContentsMargins(6, 0, 6, 4)
         outer = self.native.layout()
-        self.native.setMinimumWidth(_WIDTH)
+        self.native.setMinimumWidth(_MIN_WIDTH)
         outer.setSpacing(0)
         outer.setStretch(0, 1)
         outer.addWidget(self.steps, 1)
-        outer.addWidget(foot)
+        outer.addWidget(footer)
 
     def _job_card(self, job: Job) -> Card:
-        """No file dialog takes both a file and a folder, so a job on one scan has two buttons."""
+        """Return a job's card. A job on one scan has a second button, to choose a folder."""
         ask = self._attempt(self._ask_and_begin, job, job.asks_for_folder)
         card = Card(job.title, job.detail, ask)
         if not job.asks_for_folder:
@@ -126,28 +130,32 @@ class StartWidget(DockWidget):
         for event in (events.inserted, events.removed, events.reordered):
             self.listen(event, self._follow_layers)
         self.listen(events.inserted, self._note_batch_seen)
-        self.listen(self.viewer.layers.selection.events.active, self._soon.start)
+        self.listen(self.viewer.layers.selection.events.active, self._refresh_timer.start)
         self.steps.changed.connect(self._on_steps)
         self.search.toggled.connect(lambda: self._overview.setVisible(not self.search.is_open))
         self.search.chosen.connect(self.take)
-        for end in (self._links.close, self._soon.stop, self.steps.changed.disconnect):
+        for end in (
+            self._connections.close,
+            self._refresh_timer.stop,
+            self.steps.changed.disconnect,
+        ):
             self.on_close(end)
         QShortcut(QKeySequence.StandardKey.Find, self.native).activated.connect(self.go_to_search)
 
     def go_to_search(self) -> None:
-        """Leave the step in view, and take the keyboard."""
+        """Return to the home page, and give the search field the keyboard focus."""
         self.steps.show_step(None)
         self.search.setFocus()
 
     def take(self, offer: Offer, focus: FocusedLayers | None = None) -> None:
-        """Take a step, for the layers as they are now."""
+        """Carry out an offer, for `focus` or else for the layers that are focused now."""
         self.note.say("")
         with reporting(self.note):
             self.dispatcher.take(
                 offer, focus or find_focused_layers(self.viewer, self.dispatcher.study)
             )
             step = self.steps.widgets.get(self.steps.current or "")
-            if offer.action in _OPEN_A_FORM and step is not None:
+            if offer.action in _ACTIONS_THAT_OPEN_A_FORM and step is not None:
                 step.take_keyboard()
         self.refresh()
 
@@ -167,77 +175,90 @@ class StartWidget(DockWidget):
         open_first(path, partial(self.take, job.first))
 
     def viewer_state(self, focus: FocusedLayers) -> ViewerState:
-        """What the layers say, with how far a batch and a review have come."""
-        now = describe_layers(focus)
+        """Return the state of the layers, with the progress of any batch and review."""
+        state = describe_layers(focus)
         batch, review = (find_widget(self.viewer, name) for name in ("batch", "review"))
         session = None if review is None else review.session
         if session is not None:
             images = session.editor.images if session.editor else []
-            is_on_it = focus.image is None or focus.image in images
-            now = replace(
-                now, is_reviewing=True, is_reviewed=session.is_finished, is_on_study=is_on_it
+            is_case_focused = focus.image is None or focus.image in images
+            state = replace(
+                state,
+                is_reviewing=True,
+                is_reviewed=session.is_finished,
+                is_on_study=is_case_focused,
             )
         summary = None if batch is None else batch.summary
         if summary and not (session and session.review.folder == summary.table_path.parent):
             count = len(summary.outcomes) - len(summary.failures)
-            now = replace(now, n_batched=count, is_on_study=summary is not self._batch_seen)
-        return now
+            state = replace(state, n_batched=count, is_on_study=summary is not self._batch_seen)
+        return state
 
     def refresh(self) -> None:
-        """Offer what suits the layers now."""
-        self._soon.stop()
+        """Update the offers for the current layers."""
+        self._refresh_timer.stop()
         focus = find_focused_layers(self.viewer, self.dispatcher.study)
-        now = self.viewer_state(focus)
+        state = self.viewer_state(focus)
         step = self.steps.current
         titles = self.steps.titles()
-        self._seen.say(_described(focus, now))
-        if self._shown == (state := (now, step, titles)):
+        self._heading.say(_heading_text(focus, state))
+        content = state, step, titles
+        if self._shown_content == content:
             return
-        self._shown = state
-        found = offers(now)
+        self._shown_content = content
+        found = offers(state)
         warm_up(*(each.entry_name for each in found if each.entry_name))
         self.next.fill(
-            Card(each.title, each.detail, partial(self.take, each), is_likeliest=each is found[0])
+            Card(each.title, each.detail, partial(self.take, each), is_highlighted=each is found[0])
             for each in found
         )
         self.open_steps.fill(
             button(title, partial(self.steps.show_step, name)) for name, title in titles.items()
         )
-        ways = follow_up_offers(now, step) if step else []
-        is_due = now.is_reviewed or step != "review"
-        self.follow_ups.fill(self._way_on(e, is_likeliest=is_due and e is ways[0]) for e in ways)
-        if self._other_jobs.heading.isHidden() == bool(found) or not found:
-            self._other_jobs.heading.setVisible(bool(found))
-            self._other_jobs.set_open(not found)
+        follow_ups = follow_up_offers(state, step) if step else []
+        # During a review, nothing is highlighted until every image has a verdict.
+        may_highlight = state.is_reviewed or step != "review"
+        self.follow_ups.fill(
+            self._follow_up_button(offer, is_highlighted=may_highlight and offer is follow_ups[0])
+            for offer in follow_ups
+        )
+        # Without offers, the jobs are shown unfolded. They are folded when the first offers appear.
+        if not found:
+            self._other_jobs.heading.hide()
+            self._other_jobs.set_open(True)
+        elif self._other_jobs.heading.isHidden():
+            self._other_jobs.heading.show()
+            self._other_jobs.set_open(False)
 
-    def _way_on(self, offer: Offer, *, is_likeliest: bool) -> QPushButton:
-        made = button(offer.short_title, partial(self.take, offer), offer.detail)
-        made.setMinimumWidth(60)
-        made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
-        made.setStyleSheet(LIKELIEST * is_likeliest)
-        return made
+    def _follow_up_button(self, offer: Offer, *, is_highlighted: bool) -> QPushButton:
+        follow_up = button(offer.short_title, partial(self.take, offer), offer.detail)
+        follow_up.setMinimumWidth(60)
+        follow_up.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        follow_up.setStyleSheet(HIGHLIGHT_STYLE if is_highlighted else "")
+        return follow_up
 
     def _on_steps(self) -> None:
         is_home = self.steps.current is None
-        if self.scroller.isHidden() == is_home:
+        was_home = not self.scroller.isHidden()
+        if is_home != was_home:
             self.scroller.setVisible(is_home)
             self.note.say("")
             if is_home:
                 self.search.setFocus()
-        self._soon.start()
+        self._refresh_timer.start()
 
     def _follow_layers(self) -> None:
-        self._links.close()
+        self._connections.close()
         for layer in self.viewer.layers:
             signals = [layer.events.visible, layer.events.name]
             if isinstance(layer, Image | Labels | Shapes):
                 signals += [tracker_of(layer).edited, tracker_of(layer).moved]
             for signal in signals:
-                self._links.enter_context(connected(signal, self._on_layer))
-        self._soon.start()
+                self._connections.enter_context(connected(signal, self._on_layer))
+        self._refresh_timer.start()
 
     def _on_layer(self) -> None:
-        self._soon.start()
+        self._refresh_timer.start()
 
     def _note_batch_seen(self) -> None:
         self._batch_seen = getattr(find_widget(self.viewer, "batch"), "summary", None)
@@ -275,13 +296,14 @@ class StartWidget(DockWidget):
 
     def _ask_for_folder(self) -> None:
         start = str(start_folder(self.viewer))
-        if path := QFileDialog.getExistingDirectory(self.native, "Open a folder", start):
+        path = QFileDialog.getExistingDirectory(self.native, "Open a folder", start)
+        if path:
             self.dispatcher.open_folder(Path(path))
 
 
-def _described(focus: FocusedLayers, now: ViewerState) -> str:
-    """The heading over the offers."""
-    if now.is_on_study:
-        return "The batch has finished" if now.n_batched else "A folder is under review"
+def _heading_text(focus: FocusedLayers, state: ViewerState) -> str:
+    """Return the heading above the offers."""
+    if state.is_on_study:
+        return "The batch has finished" if state.n_batched else "A folder is under review"
     layer = focus.labels or focus.image
     return f"Next, for {layer.name}" if layer else "What would you like to do?"

@@ -1,4 +1,4 @@
-"""The dock widgets, reader and writer: the only code that knows napari and Qt."""
+"""The package holds the docks, the reader and the writers. Only it imports napari and Qt."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""The commands that the manifest points at: each opens the widget of a catalog row."""
+"""Provide the manifest's commands. Each command opens one catalog entry's widget."""
 
 from collections.abc import Callable
 
@@ -9,6 +9,7 @@ from napari_segscope.widgets.base.dock import open_widget
 
 
 def __getattr__(name: str) -> Callable[[], None]:
+    """Return the command for the catalog entry with this name."""
     if name not in {entry.name for entry in catalog.ENTRIES}:
         raise AttributeError(name)
 

@@ -1,4 +1,4 @@
-"""The demo in a window: the phantom, segmented and scored."""
+"""Show the demo in a window, in which a head phantom is segmented and scored."""
 
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -11,7 +11,7 @@ from napari_segscope.widgets.sample_data import add_sample
 
 
 def set_up(viewer: Any, phantom: HeadSample) -> None:
-    """Show the phantom and start segmenting it; score it once it is done."""
+    """Show the phantom and start segmenting it. The result is scored when it is ready."""
     _, truth = add_sample(viewer, phantom, "head phantom")
     open_widget(viewer, "start")
     tissue = open_widget(viewer, "tissue")
@@ -24,8 +24,9 @@ def set_up(viewer: Any, phantom: HeadSample) -> None:
 
         def show_tables() -> None:
             dice.finished.disconnect(show_tables)
-            for each in (tissue, dice):  # half the dock is too little for a form and its table
-                each.scroll_to(each.table)
+            # Half of the dock is too small to show both a form and its table.
+            for widget in (tissue, dice):
+                widget.scroll_to(widget.table)
 
         dice.finished.connect(show_tables)
         dice.run()
@@ -36,8 +37,8 @@ def set_up(viewer: Any, phantom: HeadSample) -> None:
 
 def show() -> None:
     """Open napari on the demo, and return when it is closed."""
-    with ThreadPoolExecutor() as meanwhile:
-        phantom = meanwhile.submit(head_phantom)
+    with ThreadPoolExecutor() as executor:
+        phantom = executor.submit(head_phantom)
         viewer = napari.Viewer(title="Segscope demo")
         viewer.window.resize(1280, 900)
     set_up(viewer, phantom.result())

@@ -1,4 +1,4 @@
-"""The names that the manifest points at: one widget class for each catalog row, made on demand."""
+"""Provide the manifest's widgets, by making a class for each catalog entry on demand."""
 
 from functools import cache
 from importlib import import_module
@@ -8,6 +8,7 @@ from napari_segscope import catalog
 
 @cache
 def __getattr__(name: str) -> type:
+    """Return the widget class for the catalog entry with this name."""
     if name not in {entry.name for entry in catalog.ENTRIES}:
         raise AttributeError(name)
     entry = catalog.entry(name)

@@ -1,4 +1,4 @@
-"""Keys as they are called on the user's system."""
+"""Name the keyboard shortcuts as the user's operating system does."""
 
 import sys
 

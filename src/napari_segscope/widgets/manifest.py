@@ -1,4 +1,7 @@
-"""Makes the manifest and the search's summaries: python -m napari_segscope.widgets.manifest."""
+"""Generate napari.yaml, and the summaries that Start searches, from the catalog.
+
+Run it with `python -m napari_segscope.widgets.manifest`.
+"""
 
 import json
 from pathlib import Path
@@ -17,9 +20,9 @@ _PLUGIN = "napari-segscope"
 _HEADER = "# Generated from the catalog by `python -m napari_segscope.widgets.manifest`.\n"
 _MENUS = {"Segment": "napari/layers/segment", "Measure": "napari/layers/measure"}
 _WRITERS = {"write_seg": SEG, "write_stl": STL, "write_geojson": GEOJSON, "write_rois": ROI_SET}
-_COMMANDS = (*catalog.REFINEMENTS, catalog.entry("pixel_size"))
-"""napari lists every widget of a manifest in one flat menu. These small steps are only
-commands, in the Layers menu."""
+# napari lists every widget of a manifest in one flat menu. To keep that menu short, these small
+# steps are only commands in the Layers menu.
+_COMMAND_ONLY_ENTRIES = (*catalog.REFINEMENTS, catalog.entry("pixel_size"))
 
 
 def _command(name: str, title: str, target: str) -> dict[str, str]:
@@ -28,6 +31,7 @@ def _command(name: str, title: str, target: str) -> dict[str, str]:
 
 
 def _menus() -> dict[str, Any]:
+    """Return the manifest's menus, with a submenu for each group that napari has no menu for."""
     menus: dict[str, list[dict[str, str]]] = {menu: [] for menu in _MENUS.values()}
     submenus = []
     for entry in catalog.ENTRIES:
@@ -41,13 +45,16 @@ def _menus() -> dict[str, Any]:
 
 
 def manifest_text() -> str:
-    """The manifest as it should be."""
-    entries = [e for e in catalog.ENTRIES if e not in _COMMANDS]
+    """Return the text that napari.yaml should have."""
+    entries = [entry for entry in catalog.ENTRIES if entry not in _COMMAND_ONLY_ENTRIES]
     samples = catalog.SAMPLES
     contributions = {
         "commands": [
-            *(_command(each.name, each.title, f"docks:{each.name}") for each in entries),
-            *(_command(each.name, each.title, f"commands:{each.name}") for each in _COMMANDS),
+            *(_command(entry.name, entry.title, f"docks:{entry.name}") for entry in entries),
+            *(
+                _command(entry.name, entry.title, f"commands:{entry.name}")
+                for entry in _COMMAND_ONLY_ENTRIES
+            ),
             *(_command(name, title, f"sample_data:{name}") for name, title in samples.items()),
             _command("read", "Open a scan, a picture or labels", "files:get_reader"),
             _command(
@@ -61,11 +68,11 @@ def manifest_text() -> str:
         ],
         "widgets": [
             {
-                "command": f"{_PLUGIN}.{each.name}",
-                "display_name": each.title,
-                "tabify": each.name != "orientation",
+                "command": f"{_PLUGIN}.{entry.name}",
+                "display_name": entry.title,
+                "tabify": entry.name != "orientation",
             }
-            for each in entries
+            for entry in entries
         ],
         "sample_data": [
             {"command": f"{_PLUGIN}.{name}", "key": name, "display_name": title}
@@ -112,8 +119,8 @@ def manifest_text() -> str:
 
 
 def summaries_text() -> str:
-    """What Start's search knows of each function without importing it."""
-    return json.dumps({each.name: each.summary for each in catalog.FUNCTIONS}, indent=0) + "\n"
+    """Return each function's summary as JSON, which Start can search without importing it."""
+    return json.dumps({entry.name: entry.summary for entry in catalog.FUNCTIONS}, indent=0) + "\n"
 
 
 if __name__ == "__main__":

@@ -1,9 +1,8 @@
-"""Opening a file of outlines over its image, in whichever order the two are opened."""
+"""Open a file of outlines on its image, whichever of the two is opened first."""
 
 import weakref
 from dataclasses import dataclass
 from functools import partial
-from operator import call
 from pathlib import Path
 from typing import Any
 
@@ -28,23 +27,28 @@ from napari_segscope.widgets.base.progress_dialog import run_with_progress_and_n
 
 
 @dataclass(eq=False)
-class _Unsettled:
-    """A file whose layers lie on no image, or on one that it is not named after."""
+class _PendingOutlines:
+    """The records an outline file that may still move to an image that is opened later.
+
+    The file's layers lie on no image yet, or on an image that the file is not named after.
+    """
 
     file: Path
     records: "list[weakref.ref[LayerRecord]]"
     has_image: bool
 
-    def holds(self, layer: Layer) -> bool:
-        """Whether the layer was opened from it."""
+    def is_source_of(self, layer: Layer) -> bool:
+        """Return whether the layer was opened from this file."""
         return any(record() is record_of(layer) for record in self.records)
 
 
-_unsettled: "weakref.WeakKeyDictionary[Any, list[_Unsettled]]" = weakref.WeakKeyDictionary()
+_pending_by_viewer: "weakref.WeakKeyDictionary[Any, list[_PendingOutlines]]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def read_outlines(viewer: Any, file: Path, image: Image | None = None) -> list[LayerData]:
-    """The layers of a file on this image, or else on the likeliest that is open."""
+    """Return the layer data of an outline file on `image`, or else on the likeliest open image."""
     name = formats.stem_of(file)
     found = run_with_progress_and_notes(lambda: layers_in(read_outline_file(file, name), name))
     if image is None and viewer is not None:
@@ -54,29 +58,32 @@ def read_outlines(viewer: Any, file: Path, image: Image | None = None) -> list[L
     else:
         require_upright(image)
     grid = found[0].least_grid() if image is None else stored_grid(image)
-    filled = run_with_progress_and_notes(partial(_fill, found, grid))
+    filled = run_with_progress_and_notes(partial(_rasterise, found, grid))
     made = as_layers(found, filled, image, file)
     if viewer is not None and (image is None or not _is_named_after(file, image)):
         records = [weakref.ref(options["metadata"][RECORD]) for _, options, _ in made]
-        _await_image(viewer, _Unsettled(file, records, image is not None))
+        _await_image(viewer, _PendingOutlines(file, records, image is not None))
     return made
 
 
-def _fill(found: list[OutlineLabels], grid: Scan) -> list[Scan]:
-    return [each.on(grid) for each in found]
+def _rasterise(found: list[OutlineLabels], grid: Scan) -> list[Scan]:
+    return [source.on(grid) for source in found]
 
 
 def _likeliest_image(viewer: Any, file: Path, outlines: OutlineLabels) -> Image | None:
-    """One of the right size, then one that the file is named after, then the one in hand."""
-    images = [each for each in reversed(viewer.layers) if _is_whole_image(each)]
+    """Return the open image that the outlines most probably belong to.
+
+    A matching size counts most, then a matching name, then being visible, then being selected.
+    """
+    images = [layer for layer in reversed(viewer.layers) if _is_whole_image(layer)]
     active = viewer.layers.selection.active
 
-    def merit(image: Image) -> tuple[bool, int, bool, bool]:
-        is_in_hand = active is image or (active is not None and lineage.is_made_for(active, image))
-        name_length = len(_name_of(image)) * _is_named_after(file, image)
-        return outlines.fits(stored_grid(image)), name_length, image.visible, is_in_hand
+    def rank(image: Image) -> tuple[bool, int, bool, bool]:
+        is_selected = active is image or (active is not None and lineage.is_made_for(active, image))
+        name_length = len(_name_of(image)) if _is_named_after(file, image) else 0
+        return outlines.fits(stored_grid(image)), name_length, image.visible, is_selected
 
-    return max(images, key=merit, default=None)
+    return max(images, key=rank, default=None)
 
 
 def _is_whole_image(layer: Layer) -> bool:
@@ -92,46 +99,47 @@ def _is_named_after(file: Path, image: Image) -> bool:
     return lineage.contains_name(file.name, _name_of(image))
 
 
-def _await_image(viewer: Any, waiting: _Unsettled) -> None:
-    """Dropped files arrive one by one, so the image may be the next."""
-    if viewer not in _unsettled:
-        viewer.layers.events.inserted.connect(partial(_on_layer, weakref.ref(viewer)))
-    alive = [each for each in _unsettled.get(viewer, ()) if any(map(call, each.records))]
-    _unsettled[viewer] = [*alive, waiting]
+def _await_image(viewer: Any, pending: _PendingOutlines) -> None:
+    """Watch for a better image. Dropped files arrive one by one, so the image may come next."""
+    if viewer not in _pending_by_viewer:
+        viewer.layers.events.inserted.connect(partial(_on_layer_inserted, weakref.ref(viewer)))
+    earlier = _pending_by_viewer.get(viewer, [])
+    alive = [entry for entry in earlier if any(record() for record in entry.records)]
+    _pending_by_viewer[viewer] = [*alive, pending]
 
 
-def _on_layer(viewer: "weakref.ref[Any]", event: Any) -> None:
+def _on_layer_inserted(viewer: "weakref.ref[Any]", event: Any) -> None:
     layer = event.value
-    for waiting in _unsettled[viewer()]:
-        if waiting.holds(layer):
-            # A tracker counts only the edits that come after it.
+    for pending in _pending_by_viewer[viewer()]:
+        if pending.is_source_of(layer):
+            # The tracker is made now, because it counts only the edits that come after that.
             tracker_of(layer)
         elif _is_whole_image(layer):
-            # The event at hand may be adding further layers, so the move waits until it is over.
-            QTimer.singleShot(0, partial(_settle, viewer, waiting, weakref.ref(layer)))
+            # The current event may be adding further layers, so the move waits until it is over.
+            QTimer.singleShot(0, partial(_move_to_image, viewer, pending, weakref.ref(layer)))
 
 
-def _settle(
-    viewer_ref: "weakref.ref[Any]", waiting: _Unsettled, image_ref: "weakref.ref[Image]"
+def _move_to_image(
+    viewer_ref: "weakref.ref[Any]", pending: _PendingOutlines, image_ref: "weakref.ref[Image]"
 ) -> None:
-    """Open the file again on a new image that is likelier, unless its layers have been edited."""
+    """Open the file again on a likelier image. Its earlier layers stay only if they were edited."""
     viewer = viewer_ref()
     image = image_ref()
     if viewer is None or image is None or image not in viewer.layers:
         return
-    if waiting not in _unsettled[viewer]:
+    if pending not in _pending_by_viewer[viewer]:
         return
-    if waiting.has_image and not _is_named_after(waiting.file, image):
+    if pending.has_image and not _is_named_after(pending.file, image):
         return
-    _unsettled[viewer].remove(waiting)
-    earlier = list(filter(waiting.holds, viewer.layers))
+    _pending_by_viewer[viewer].remove(pending)
+    earlier = list(filter(pending.is_source_of, viewer.layers))
     if not earlier:
         return
     try:
         with notes_as_notifications():
-            made = read_outlines(viewer, waiting.file, image)
+            made = read_outlines(viewer, pending.file, image)
     except SegscopeError as error:
-        _unsettled[viewer].append(waiting)
+        _pending_by_viewer[viewer].append(pending)
         show_warning(str(error))
         return
     for layer in earlier:

@@ -1,4 +1,4 @@
-"""File > Open Sample: the generated images, each with its truth."""
+"""Provide File > Open Sample, which opens a generated image with its ground truth."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,15 +16,15 @@ from napari_segscope.widgets.adapters.scans import shared_to_patient
 
 
 def sample_layers(sample: Sample, name: str) -> list[LayerData]:
-    """A sample's image, and its truth hidden above it."""
+    """Return the layer data of a sample's image, and of its ground truth, which is hidden."""
     if isinstance(sample, HeadSample):
         return _as_scans(sample, name)
-    where = {} if sample.spacing is None else {"scale": sample.spacing, "units": "mm"}
+    placement = {} if sample.spacing is None else {"scale": sample.spacing, "units": "mm"}
     return [
-        (sample.image, {"name": name, **where}, "image"),
+        (sample.image, {"name": name, **placement}, "image"),
         (
             sample.truth,
-            {"name": f"{name} truth", "visible": False, **where, **style_of({})},
+            {"name": f"{name} truth", "visible": False, **placement, **style_of({})},
             "labels",
         ),
     ]
@@ -37,7 +37,7 @@ def add_sample(viewer: Any, sample: Sample, name: str) -> list[Any]:
 
 
 def _as_scans(sample: HeadSample, name: str) -> list[LayerData]:
-    """As if read from files, since the atlas needs to know how the head lies."""
+    """Return a head as if it were read from files, because the atlas needs its orientation."""
     viewer = napari.current_viewer()
     scan = replace(sample.scan, name=name)
     place = None if viewer is None else shared_to_patient(viewer.layers)
@@ -52,12 +52,13 @@ def _as_scans(sample: HeadSample, name: str) -> list[LayerData]:
 
 def _open(name: str) -> list[LayerData]:
     warm_up()
-    # A FLAIR is known by its name.
+    # A FLAIR scan is recognised by its name.
     title = "FLAIR phantom" if name == "lesion_phantom" else name.replace("_", " ")
     return sample_layers(getattr(samples, name)(), title)
 
 
 def __getattr__(name: str) -> Callable[[], list[LayerData]]:
+    """Return the function that opens the sample with this name."""
     if name not in catalog.SAMPLES:
         raise AttributeError(name)
     return partial(_open, name)

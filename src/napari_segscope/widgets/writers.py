@@ -1,4 +1,4 @@
-"""The writers that napari calls to save one layer from its Save dialog."""
+"""Provide the writers that napari calls to save one layer from its Save dialog."""
 
 from pathlib import Path
 from typing import Any
@@ -20,11 +20,12 @@ def write_labels_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
     if viewer is not None and record is not None:
         from napari_segscope.widgets.base.save_button import bring_up_to_date
 
-        for layer in [each for each in viewer.layers if each.metadata.get(RECORD) is record]:
+        originals = [layer for layer in viewer.layers if layer.metadata.get(RECORD) is record]
+        for layer in originals:
             bring_up_to_date(viewer, layer)
             data, meta, _ = layer.as_layer_data_tuple()
-    look = {key: meta.get(key) for key in ("features", "colormap")}
-    return _write(path, Labels, data, meta, **look)
+    style = {key: meta.get(key) for key in ("features", "colormap")}
+    return _write(path, Labels, data, meta, **style)
 
 
 def write_image_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
@@ -32,10 +33,12 @@ def write_image_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
     return _write(path, Image, data, meta, rgb=meta.get("rgb"), contrast_limits=(0, 1))
 
 
-def _write(path: str, kind: type[Layer], data: Any, meta: dict[str, Any], **look: Any) -> list[str]:
-    """A writer is handed the parts of a layer, so it is put together again."""
+def _write(
+    path: str, layer_type: type[Layer], data: Any, meta: dict[str, Any], **style: Any
+) -> list[str]:
+    """Rebuild a layer from the parts that napari hands to a writer, and save it."""
     state = {key: meta[key] for key in (*PLACEMENT, "name", "metadata") if key in meta}
-    layer = kind(data[0] if meta.get("multiscale") else data, visible=False, **state, **look)
+    layer = layer_type(data[0] if meta.get("multiscale") else data, visible=False, **state, **style)
     viewer = napari.current_viewer()
     others = [] if viewer is None else list(viewer.layers)
     target = _with_suffix(Path(path), suffixes_for(layer, others)[0])
@@ -64,7 +67,11 @@ def write_rois_layer(path: str, data: Any, meta: dict[str, Any]) -> list[str]:
 
 
 def _with_suffix(path: Path, suffix: str) -> Path:
-    """The save dialog proposes the layer's bare name, and has not checked the completed one."""
+    """Return the path with `suffix` added, unless the path has an ending already.
+
+    napari's Save dialog proposes the layer's bare name, and has not asked whether the completed
+    name may be replaced.
+    """
     if formats.ending_of(path):
         return path
     completed = path.with_name(path.name + suffix)

@@ -1,4 +1,4 @@
-"""Keeps a safety copy of every Labels layer that is edited in a viewer."""
+"""Keep a safety copy of every Labels layer that is edited in a viewer."""
 
 import atexit
 import time
@@ -22,6 +22,7 @@ from napari_segscope.widgets.adapters.edit_tracker import Cause, track_edits, tr
 from napari_segscope.widgets.adapters.layers import pixels
 from napari_segscope.widgets.adapters.record import RECORD, record_of
 
+# A changed layer is saved after this many milliseconds. The value was chosen by hand.
 _DELAY_MS = 1000
 
 _autosaves: "weakref.WeakKeyDictionary[Any, Autosave]" = weakref.WeakKeyDictionary()
@@ -35,7 +36,7 @@ def enable_autosave(viewer: Any) -> "Autosave":
 
 
 def note_saved(data: Any) -> None:
-    """Drop the safety copy of the layer that holds `data`, which the user has now saved."""
+    """Drop the safety copy of the layer that holds `data`, because the user has now saved it."""
     for viewer in _autosaves:
         for layer in viewer.layers:
             if isinstance(layer, Labels) and pixels(layer) is data:
@@ -43,7 +44,7 @@ def note_saved(data: Any) -> None:
 
 
 class Autosave:
-    """Saves a layer, in the background, a second after it changes, once it has been edited.
+    """An autosave copies each edited layer to disk in the background, a second after a change.
 
     A copy outlives its layer and its viewer, since either may be closed by mistake.
     """
@@ -52,12 +53,15 @@ class Autosave:
         self.store = AutosaveStore()
         self._viewer = weakref.proxy(viewer)
         self._keys: weakref.WeakKeyDictionary[Labels, str] = weakref.WeakKeyDictionary()
-        self._image_marks: weakref.WeakKeyDictionary[Labels, str] = weakref.WeakKeyDictionary()
+        self._image_fingerprints: weakref.WeakKeyDictionary[Labels, str] = (
+            weakref.WeakKeyDictionary()
+        )
         self._protected: set[Labels] = set()
         self._due: set[Labels] = set()
-        self._writing: list[tuple[Labels, Future[None]]] = []
-        self._failing = False
-        # The collector may end this object on any thread, and must not end a timer there.
+        self._pending_writes: list[tuple[Labels, Future[None]]] = []
+        self._is_failing = False
+        # The garbage collector may free this object on any thread, and Qt crashes if a timer is
+        # deleted there. So the application owns the timer.
         self._timer = QTimer(QCoreApplication.instance())
         weakref.finalize(self, self._timer.deleteLater).atexit = False
         self._timer.setInterval(_DELAY_MS)
@@ -66,7 +70,7 @@ class Autosave:
         viewer.layers.events.inserted.connect(self._on_inserted)
         viewer.layers.events.removed.connect(self._on_removed)
         for layer in viewer.layers:
-            self._await_edit(layer)
+            self._watch(layer)
             if _may_be_painted(layer):
                 self.mark_edited(layer)
 
@@ -75,36 +79,36 @@ class Autosave:
         if record_of(layer).is_overlay:
             return
         if layer not in self._protected:
-            if layer in self._viewer.layers and (
-                image := lineage.image_of(layer, self._viewer.layers)
-            ):
-                self._image_marks[layer] = lineage.fingerprint(image)
+            layer_list = self._viewer.layers
+            image = lineage.image_of(layer, layer_list) if layer in layer_list else None
+            if image is not None:
+                self._image_fingerprints[layer] = lineage.fingerprint(image)
             self._keys.setdefault(layer, f"{time.time_ns()}-{uuid.uuid4().hex}")
             self._protected.add(layer)
         self._queue(layer)
 
     def forget(self, layer: Labels) -> None:
-        """Delete the layer's copy. Its next change makes a new one."""
+        """Delete the layer's safety copy. The layer's next change makes a new copy."""
         self._due.discard(layer)
         if layer in self._keys:
             label_store.enqueue(partial(self.store.forget, self._keys[layer]))
 
     def flush(self) -> None:
-        """Save what is due, and wait for it."""
+        """Save all changed layers now, and wait until they are written."""
         self._submit(self._due)
         label_store.wait_for_queue()
-        self._collect()
+        self._collect_finished_writes()
 
     def restore(self, leftover: RecoverableCopies) -> list[str]:
-        """Add the layers of an earlier session. Returns a sentence for each that could not be."""
-        copies, faults = self.store.adopt(leftover)
+        """Add the layers of an earlier session, and return a message for each one that failed."""
+        copies, messages = self.store.adopt(leftover)
         for key, copy in copies.items():
             layer = layer_of(copy)
             self._keys[layer] = key
             self._viewer.add_layer(layer)
-        return faults
+        return messages
 
-    def _links(self, layer: Labels) -> list[tuple[Any, Any]]:
+    def _signal_handlers(self, layer: Labels) -> list[tuple[Any, Any]]:
         tracker = tracker_of(layer)
         return [
             (tracker.stroked, self._on_stroke),
@@ -114,15 +118,15 @@ class Autosave:
             (tracker.saved, self.forget),
         ]
 
-    def _await_edit(self, layer: Any) -> None:
+    def _watch(self, layer: Any) -> None:
         if isinstance(layer, Labels):
-            for signal, callback in self._links(layer):
+            for signal, callback in self._signal_handlers(layer):
                 signal.connect(callback, unique=True)
             if layer in self._keys:
                 self.mark_edited(layer)
 
     def _on_inserted(self, event: Any) -> None:
-        self._await_edit(event.value)
+        self._watch(event.value)
 
     def _on_removed(self, event: Any) -> None:
         layer = event.value
@@ -134,9 +138,9 @@ class Autosave:
         record_of(layer).edits.painted_tiles |= tiles_under(layer, stroke)
 
     def _on_edit(self, layer: Labels, cause: Cause) -> None:
-        # A method's result is nobody's work, until somebody edits it.
-        is_work = cause is not Cause.REPLACED or layer in self._protected
-        if is_work and layer in self._viewer.layers:
+        # A method's result can be computed again, so it needs no copy until somebody edits it.
+        needs_copy = cause is not Cause.REPLACED or layer in self._protected
+        if needs_copy and layer in self._viewer.layers:
             self.mark_edited(layer)
 
     def _on_restyled(self, layer: Labels) -> None:
@@ -149,36 +153,41 @@ class Autosave:
             self._timer.start()
 
     def _tick(self) -> None:
-        self._collect()
+        self._collect_finished_writes()
         # A slow disk must not pile up writes.
-        if not self._writing:
+        if not self._pending_writes:
             self._submit({layer for layer in self._due if not tracker_of(layer).has_own_saver})
-        if not self._writing and not self._due:
+        if not self._pending_writes and not self._due:
             self._timer.stop()
 
     def _submit(self, due: set[Labels]) -> None:
-        # The arrays are not copied: a stroke that lands during the write is due again after it.
+        # The arrays are not copied, because a stroke made during the write causes another write.
         for layer in list(due):
             tracker_of(layer).verify()
             self._due.discard(layer)
             write = partial(self.store.save, self._keys[layer], self._copy(layer))
-            self._writing.append((layer, label_store.enqueue(write)))
+            self._pending_writes.append((layer, label_store.enqueue(write)))
 
     def _copy(self, layer: Labels) -> LayerCopy:
-        return copy_of(layer, self._image_marks.get(layer))
+        return copy_of(layer, self._image_fingerprints.get(layer))
 
-    def _collect(self) -> None:
-        for layer, write in [each for each in self._writing if each[1].done()]:
-            self._writing.remove((layer, write))
-            if error := write.exception():
+    def _collect_finished_writes(self) -> None:
+        """Queue failed writes again, and warn once for each run of failures."""
+        for layer, write in list(self._pending_writes):
+            if not write.done():
+                continue
+            self._pending_writes.remove((layer, write))
+            error = write.exception()
+            if error is not None:
                 self._due.add(layer)
-                if not self._failing:
+                if not self._is_failing:
                     cause = error.__cause__ or error
                     show_warning(f"Autosave failed ({cause}); save {layer.name!r} yourself.")
-            self._failing = error is not None
+            self._is_failing = error is not None
 
     def _save_at_exit(self) -> None:
-        for layer in self._due:  # the writer's thread has finished its work and gone by now
+        # The writing thread has ended by now, so the layers are saved on this thread.
+        for layer in self._due:
             self.store.save(self._keys[layer], self._copy(layer))
 
 
@@ -189,6 +198,9 @@ def _save_all_at_exit() -> None:
 
 
 def _may_be_painted(layer: Any) -> bool:
-    """Napari does not say whether a layer was painted on before anything watched it."""
+    """Return whether a layer from elsewhere holds labels, which may be unsaved painting.
+
+    napari does not say whether a layer was painted on before we began to watch it.
+    """
     is_plain = isinstance(layer, Labels) and RECORD not in layer.metadata
     return is_plain and not lazy.is_large(pixels(layer)) and bool(np.any(pixels(layer)))

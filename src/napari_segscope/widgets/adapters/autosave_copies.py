@@ -1,4 +1,4 @@
-"""What an autosave keeps of a layer, and the layer that comes back from it."""
+"""Convert a Labels layer to the copy that an autosave stores, and back again."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -25,11 +25,16 @@ from napari_segscope.widgets.adapters.layers import pixels, placement
 from napari_segscope.widgets.adapters.pyramids import levels_to_show
 from napari_segscope.widgets.adapters.record import Edits, LayerRecord, record_of
 
+# Labels larger than memory are saved in square tiles with sides of this many pixels.
 _TILE_SIDE = 512
 
 
 def copy_of(layer: Labels, image_mark: str | None = None) -> LayerCopy:
-    """What is kept of a layer. Of its metadata, which may hold a header, only our record is."""
+    """Return the copy to store for a layer.
+
+    Only our record is taken from the layer's metadata, because the rest may hold a patient's
+    header.
+    """
     record = record_of(layer)
     arrays = _pixel_arrays(layer)
     if record.edits.corrections:
@@ -38,22 +43,24 @@ def copy_of(layer: Labels, image_mark: str | None = None) -> LayerCopy:
         arrays["original"] = record.original
     colormap = layer.colormap
     if isinstance(colormap, DirectLabelColormap):
-        pairs = colormap.color_dict.items()
-        colours = {"direct": [(k if k is None else int(k), c.tolist()) for k, c in pairs]}
+        pairs = []
+        for label, colour in colormap.color_dict.items():
+            pairs.append((None if label is None else int(label), colour.tolist()))
+        colours = {"direct": pairs}
     else:
         colours = {"cycle": colormap.colors.tolist()}
-    place = placement(layer) | {"units": [str(unit) for unit in layer.units]}
+    placement_options = placement(layer) | {"units": [str(unit) for unit in layer.units]}
     description = {
         "name": layer.name,
-        "placement": {key: np.asarray(value).tolist() for key, value in place.items()},
-        "record": _plain(record) | {"image_mark": record.image_mark or image_mark},
+        "placement": {key: np.asarray(value).tolist() for key, value in placement_options.items()},
+        "record": _record_as_json(record) | {"image_mark": record.image_mark or image_mark},
         "base": {
             "shape": pixels(layer).shape,
             "dtype": pixels(layer).dtype.str,
             "path": _base_path(layer) if "labels" not in arrays else None,
             "is_pyramid": bool(layer.multiscale),
         },
-        "names": [(label, each.name) for label, each in classes_of(layer).items()],
+        "names": [(label, label_class.name) for label, label_class in classes_of(layer).items()],
         "colours": colours,
         "opacity": float(layer.opacity),
     }
@@ -61,41 +68,54 @@ def copy_of(layer: Labels, image_mark: str | None = None) -> LayerCopy:
 
 
 def layer_of(copy: LayerCopy) -> Labels:
-    """The reverse of `copy_of`."""
-    kept = copy.description
+    """Rebuild a layer from its stored copy. This is the inverse of `copy_of`."""
+    description = copy.description
     colours = copy.description["colours"]
-    labels, *levels = [copy.arrays["labels"]] if "labels" in copy.arrays else _patched(copy)
+    if "labels" in copy.arrays:
+        labels = copy.arrays["labels"]
+        levels = []
+    else:
+        labels, *levels = _levels_with_tiles(copy)
+    colormap: CyclicLabelColormap | DirectLabelColormap
+    if "direct" in colours:
+        colormap = DirectLabelColormap(color_dict=dict(colours["direct"]))
+    else:
+        colormap = CyclicLabelColormap(colors=colours["cycle"])
     # A layer without levels that was painted on has to stay paintable.
-    is_paintable = _corners(copy) and not kept["base"].get("is_pyramid")
+    is_paintable = _stored_tiles(copy) and not description["base"].get("is_pyramid")
     levels = [] if is_paintable else levels_to_show(labels, levels)
     return Labels(
         [labels, *levels] if levels else labels,
-        features=features_of(dict(kept["names"])),
-        colormap=DirectLabelColormap(color_dict=dict(colours["direct"]))
-        if "direct" in colours
-        else CyclicLabelColormap(colors=colours["cycle"]),
-        name=kept["name"],
-        opacity=kept["opacity"],
-        metadata=_record(copy).metadata(),
-        **kept["placement"],
+        features=features_of(dict(description["names"])),
+        colormap=colormap,
+        name=description["name"],
+        opacity=description["opacity"],
+        metadata=_record_from_copy(copy).metadata(),
+        **description["placement"],
     )
 
 
 def tiles_under(layer: Labels, stroke: Iterable[Any]) -> set[tuple[int, ...]]:
-    """The corners of the tiles that a paint event touched, if the layer is kept tile by tile."""
-    if not _is_huge(layer):
+    """Return the corners of the tiles that a stroke touched, if the layer is saved in tiles."""
+    if not _is_tiled(layer):
         return set()
     corners: set[tuple[int, ...]] = set()
-    for where, *_ in stroke:  # a box, or the pixels' indices
-        spans = [
-            (a.start, a.stop) if isinstance(a, slice) else (a.min(), a.max() + 1) for a in where
-        ]
-        sides = zip(spans, _tile_sides(len(spans)), strict=True)
-        corners.update(product(*(range(start // n * n, stop, n) for (start, stop), n in sides)))
+    for location, *_ in stroke:
+        tile_starts = []
+        for extent, side in zip(location, _tile_sides(len(location)), strict=True):
+            # napari gives either a slice or the pixels' indices for each axis.
+            if isinstance(extent, slice):
+                start = extent.start
+                stop = extent.stop
+            else:
+                start = extent.min()
+                stop = extent.max() + 1
+            tile_starts.append(range(start // side * side, stop, side))
+        corners.update(product(*tile_starts))
     return corners
 
 
-def _is_huge(layer: Labels) -> bool:
+def _is_tiled(layer: Labels) -> bool:
     return lazy.is_large(pixels(layer))
 
 
@@ -103,43 +123,53 @@ def _tile_sides(n_axes: int) -> tuple[int, ...]:
     return (1,) * (n_axes - 2) + (_TILE_SIDE,) * 2
 
 
-def _tile(corner: tuple[int, ...]) -> Box:
+def _tile_box(corner: tuple[int, ...]) -> Box:
     sides = zip(corner, _tile_sides(len(corner)), strict=True)
     return tuple(slice(start, start + side) for start, side in sides)
 
 
 def _pixel_arrays(layer: Labels) -> dict[str, Any]:
-    """All the labels or, of huge ones, the painted tiles. Lazy ones are read as they are saved."""
+    """Return all the labels, or only the painted tiles if the layer is saved in tiles.
+
+    Lazy arrays stay lazy, and are read while they are being saved.
+    """
     data = pixels(layer)
     corners = sorted(record_of(layer).edits.painted_tiles)
-    if not _is_huge(layer):
+    if not _is_tiled(layer):
         return {"labels": data}
-    return {" ".join(["tile", *map(str, corner)]): data[_tile(corner)] for corner in corners}
+    return {" ".join(["tile", *map(str, corner)]): data[_tile_box(corner)] for corner in corners}
 
 
-def _corners(copy: LayerCopy) -> dict[tuple[int, ...], Array]:
+def _stored_tiles(copy: LayerCopy) -> dict[tuple[int, ...], Array]:
+    """Return the painted tiles of a copy, by the index of their first corner."""
     tiles = {name: array for name, array in copy.arrays.items() if name.startswith("tile ")}
     return {tuple(map(int, name.split()[1:])): array for name, array in tiles.items()}
 
 
 def _base_path(layer: Labels) -> str | None:
+    """Return the file that holds the tiles that were not painted on."""
     record = record_of(layer)
     path = record.file or layer.source.path or record.edits.painted_over
     return str(path) if path else None
 
 
-def _patched(copy: LayerCopy) -> list[Any]:
-    """The painted tiles, on the labels of their file and its levels if that is still there."""
+def _levels_with_tiles(copy: LayerCopy) -> list[Any]:
+    """Return the pyramid levels of the labels' file, with the painted tiles written in.
+
+    If the file is gone or has another shape, the tiles are written into blank labels.
+    """
     import dask.array
 
     base = copy.description["base"]
     levels = [dask.array.zeros(base["shape"], dtype=base["dtype"])]
-    with suppress(SegscopeError):
-        if base["path"] and (stored := io.read(base["path"])).data.shape == levels[0].shape:
-            levels = [dask.array.asarray(each) for each in (stored.data, *stored.levels)]
-    levels = [each.astype(np.promote_types(each.dtype, base["dtype"])) for each in levels]
-    for corner, tile in _corners(copy).items():
-        box = overlap(_tile(corner), whole_box(levels[0].shape))
+    if base["path"]:
+        with suppress(SegscopeError):
+            stored = io.read(base["path"])
+            if stored.data.shape == levels[0].shape:
+                levels = [dask.array.asarray(level) for level in (stored.data, *stored.levels)]
+    levels = [level.astype(np.promote_types(level.dtype, base["dtype"])) for level in levels]
+    for corner, tile in _stored_tiles(copy).items():
+        box = overlap(_tile_box(corner), whole_box(levels[0].shape))
         for level in levels:
             part = downsample_patch(
                 LabelPatch(box, np.ones(tile.shape, bool), tile), levels[0], level
@@ -148,7 +178,7 @@ def _patched(copy: LayerCopy) -> list[Any]:
     return levels
 
 
-def _plain(record: LayerRecord) -> dict[str, Any]:
+def _record_as_json(record: LayerRecord) -> dict[str, Any]:
     edits = vars(record.edits)
     object_classes = record.edits.object_classes
     return {
@@ -159,7 +189,7 @@ def _plain(record: LayerRecord) -> dict[str, Any]:
     }
 
 
-def _record(copy: LayerCopy) -> LayerRecord:
+def _record_from_copy(copy: LayerCopy) -> LayerRecord:
     plain = copy.description["record"]
     arrays = copy.arrays
     corrections = Corrections.from_arrays(arrays) if "automatic" in arrays else None
@@ -172,7 +202,7 @@ def _record(copy: LayerCopy) -> LayerRecord:
         edits=Edits(
             corrections=corrections,
             object_classes=object_classes and ObjectClasses.from_plain(object_classes),
-            painted_tiles=frozenset(_corners(copy)),
+            painted_tiles=frozenset(_stored_tiles(copy)),
             painted_over=copy.description.get("base", {}).get("path"),
             **plain["edits"],
         ),

@@ -1,4 +1,4 @@
-"""The layers that show the channels of one file."""
+"""Find and read the layers that show the channels of one file."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,41 +11,50 @@ from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.scans import snapshot
 
 
-def channels_of(labels: Labels, stack: Sequence[Layer]) -> list[Image]:
-    """The image that labels belong to, with the other channels of its file."""
-    image = image_of(labels, stack)
-    return [] if image is None else channels_of_file(image, stack)
+def channels_of(labels: Labels, layer_list: Sequence[Layer]) -> list[Image]:
+    """Return the image that the labels belong to, with the other channels of its file."""
+    image = image_of(labels, layer_list)
+    return [] if image is None else channels_of_file(image, layer_list)
 
 
-def channels_of_file(image: Image, stack: Sequence[Layer]) -> list[Image]:
-    """Those that are open, in the file's order. An image of one channel is alone."""
+def channels_of_file(image: Image, layer_list: Sequence[Layer]) -> list[Image]:
+    """Return the open channels of the image's file in order, or only the image if it has none."""
     own = record_of(image).channel
     if own is None:
         return [image]
-    known = ((each, record_of(each).channel) for each in stack if isinstance(each, Image))
-    numbers = {each: c.number for each, c in known if c is not None and c.file == own.file}
-    return sorted(numbers, key=numbers.__getitem__)
+    numbers = {}
+    for layer in layer_list:
+        channel = record_of(layer).channel if isinstance(layer, Image) else None
+        if channel is not None and channel.file == own.file:
+            numbers[layer] = channel.number
+    return sorted(numbers, key=lambda layer: numbers[layer])
 
 
 def read_channels(images: Sequence[Image], labels: Labels) -> Callable[[], Any]:
-    """Read images now, and leave to any thread what `measure.regions` takes as its image."""
-    snapshots = [snapshot(each, labels) for each in images]
+    """Read images now, and return a function that makes the image for `measure.regions`.
+
+    The function may be called on any thread.
+    """
+    snapshots = [snapshot(image, labels) for image in images]
     names = channel_names(images)
 
     def finish() -> Any:
         scans = [replace(read(), name=name) for read, name in zip(snapshots, names, strict=True)]
-        return scans if scans[1:] else next(iter(scans), None)
+        if not scans:
+            return None
+        return scans if len(scans) > 1 else scans[0]
 
     return finish
 
 
 def channel_names(images: Sequence[Image]) -> list[str]:
-    """The layers' names. The channels of one file lose the file's name that they begin with."""
-    names = [each.name for each in images]
-    files = {(channel := record_of(each).channel) and channel.file for each in images}
+    """Return the layers' names. For channels of one file, the words in common are removed."""
+    names = [other.name for other in images]
+    channels = [record_of(image).channel for image in images]
+    files = {None if channel is None else channel.file for channel in channels}
     if len(files) != 1 or None in files:
         return names
     words = [name.split(" ") for name in names]
-    while all(len(each) > 1 and each[0] == words[0][0] for each in words):
-        words = [each[1:] for each in words]
-    return [" ".join(each) for each in words]
+    while all(len(name_words) > 1 and name_words[0] == words[0][0] for name_words in words):
+        words = [name_words[1:] for name_words in words]
+    return [" ".join(name_words) for name_words in words]

@@ -1,5 +1,6 @@
-"""Class names and colours, between a Labels layer and a file."""
+"""Read and set the class names and colours of a Labels layer."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,47 +12,57 @@ from napari.utils.colormaps import Colormap, CyclicLabelColormap, DirectLabelCol
 from napari_segscope.core.kinds import Kind, LabelClass
 from napari_segscope.core.label_colours import PALETTE, Colour, default_colour, label_colours
 
-_LONGEST_CYCLE = 2**16 - len(PALETTE) - 1
-"""napari's limit, less the rest of a turn through the palette."""
+# napari limits a cyclic colormap to 2**16 colours. This leaves room to round a cycle up to a whole
+# number of palettes.
+_MAX_CYCLE_LENGTH = 2**16 - len(PALETTE) - 1
 
 
 def class_names(layer: Labels) -> dict[int, str]:
-    """The names that a Labels layer gives its labels."""
+    """Return the names that a Labels layer gives its labels."""
     if not {"index", "name"} <= set(layer.features):
         return {}
     return dict(zip(layer.features["index"].tolist(), layer.features["name"], strict=True))
 
 
 def colour_of(layer: Labels, label: int) -> Colour:
-    """The colour in which the layer shows a label."""
+    """Return the colour in which the layer shows a label."""
     return colours_of(layer, [label])[0]
 
 
 def classes_of(layer: Labels) -> dict[int, LabelClass]:
-    """The layer's named classes, each with the colour that it is shown in."""
-    pairs = class_names(layer).items()
-    names = {int(label): str(name) for label, name in pairs if pd.notna(label) and pd.notna(name)}
-    described = map(LabelClass, names.values(), colours_of(layer, list(names)))
-    return dict(zip(names, described, strict=True))
+    """Return the layer's named classes, each with the colour that it is shown in."""
+    names = {}
+    for label, name in class_names(layer).items():
+        if pd.notna(label) and pd.notna(name):
+            names[int(label)] = str(name)
+    colours = colours_of(layer, list(names))
+    return {
+        label: LabelClass(names[label], colour)
+        for label, colour in zip(names, colours, strict=True)
+    }
 
 
 def custom_colours(layer: Labels) -> dict[int, LabelClass]:
-    """The labels in use that are not shown in their default colour, as classes without a name."""
+    """Return the labels in use whose colour is not the default, as classes without a name."""
     if not isinstance(layer.data, np.ndarray):
         return {}
-    labels = [each for each in pd.unique(layer.data.ravel(order="K")).tolist() if each > 0]
+    labels = [label for label in pd.unique(layer.data.ravel(order="K")).tolist() if label > 0]
     pairs = zip(labels, colours_of(layer, labels), strict=True)
-    return {label: LabelClass("", own) for label, own in pairs if own != default_colour(label)}
+    return {
+        label: LabelClass("", colour) for label, colour in pairs if colour != default_colour(label)
+    }
 
 
 def colours_of(layer: Labels, labels: list[int]) -> list[Colour]:
-    """The colours in which the layer shows these labels."""
+    """Return the colours in which the layer shows these labels."""
     if not labels:
         return []
     colormap = layer.colormap
-    if colormap.use_selection:  # which would give all labels but one no colour
+    # A colormap that shows only the selected label would give all other labels no colour.
+    if colormap.use_selection:
         colormap = type(colormap)(**colormap.model_dump() | {"use_selection": False})
-    if isinstance(colormap, DirectLabelColormap):  # which would compile a kernel for an array
+    # Labels are mapped one by one, because napari would compile a kernel to map an array.
+    if isinstance(colormap, DirectLabelColormap):
         rgba = np.array([colormap.map(label) for label in labels])
     else:
         rgba = colormap.map(np.array(labels, np.int64))
@@ -59,24 +70,24 @@ def colours_of(layer: Labels, labels: list[int]) -> list[Colour]:
 
 
 def style_of(classes: Mapping[int, LabelClass]) -> dict[str, Any]:
-    """The options that give a new Labels layer these names and colours."""
-    names = {label: each.name for label, each in classes.items() if each.name}
+    """Return the options that give a new Labels layer these names and colours."""
+    names = {label: label_class.name for label, label_class in classes.items() if label_class.name}
     return {"features": features_of(names), "colormap": colormap_of(classes)}
 
 
 def features_of(names: Mapping[int, str]) -> pd.DataFrame | None:
-    """The reverse of `class_names`."""
+    """Return the features table that gives labels these names. `class_names` is the inverse."""
     return pd.DataFrame({"index": list(names), "name": list(names.values())}) if names else None
 
 
 def colormap_of(classes: Mapping[int, LabelClass]) -> CyclicLabelColormap | DirectLabelColormap:
-    """The colours of these classes, and the default for any other label."""
+    """Return a colormap with these classes' colours, and the default colour for other labels."""
     highest = max(classes, default=1)
-    if highest > _LONGEST_CYCLE:
-        own: Any = dict(zip(classes, label_colours(list(classes), classes) / 255, strict=True))
-        return DirectLabelColormap(color_dict={None: "gray", 0: "transparent", **own})
+    if highest > _MAX_CYCLE_LENGTH:
+        colours: Any = dict(zip(classes, label_colours(list(classes), classes) / 255, strict=True))
+        return DirectLabelColormap(color_dict={None: "gray", 0: "transparent", **colours})
     # A cycle also has a colour for each label that is painted later.
-    length = highest + -highest % len(PALETTE)
+    length = math.ceil(highest / len(PALETTE)) * len(PALETTE)
     cycle = np.zeros((length + 1, 4))
     cycle[1:, :3] = label_colours(np.arange(1, length + 1), classes) / 255
     cycle[1:, 3] = 1
@@ -84,7 +95,7 @@ def colormap_of(classes: Mapping[int, LabelClass]) -> CyclicLabelColormap | Dire
 
 
 def set_colours(layer: Labels, colormap: CyclicLabelColormap | DirectLabelColormap) -> None:
-    """Give a layer other colours. If it shows only the selected label, it goes on doing so."""
+    """Give a layer another colormap, without changing whether only the selected label is shown."""
     colormap.use_selection = layer.show_selected_label
     colormap.selection = layer.selected_label
     layer.colormap = colormap
@@ -92,18 +103,23 @@ def set_colours(layer: Labels, colormap: CyclicLabelColormap | DirectLabelColorm
 
 def set_classes(layer: Labels, classes: Mapping[int, LabelClass]) -> None:
     """Give a layer these names and colours. Other labels keep their colours."""
-    layer.features = features_of({label: each.name for label, each in classes.items()})
+    layer.features = features_of(
+        {label: label_class.name for label, label_class in classes.items()}
+    )
     if classes_of(layer) != classes:
         set_colours(layer, colormap_of(custom_colours(layer) | dict(classes)))
 
 
 def opacity_for(kind: Kind | None) -> float:
-    """How strongly labels tint their image. Superpixels cover all of it, and tell little."""
+    """Return the opacity for labels of this kind.
+
+    Superpixels cover the image, so they are faint.
+    """
     return 0.08 if kind is Kind.SUPERPIXELS else 0.5
 
 
 def tint_options(colour: Colour) -> dict[str, Any]:
-    """The options that show shares from 0 to 1 as a veil of one colour, clear at 0."""
+    """Return the layer options that show values from 0 to 1 in one colour, transparent at 0."""
     rgb = np.divide(colour, 255)
     name = "veil #{:02x}{:02x}{:02x}".format(*colour)
     colormap = Colormap(colors=[[*rgb, 0], [*rgb, 1]], name=name)

@@ -1,4 +1,4 @@
-"""Whether and how a layer has changed. Nothing else listens to napari for edits."""
+"""Track whether and how a layer has changed. No other code listens for edits."""
 
 import weakref
 import zlib
@@ -25,22 +25,22 @@ _watches: "weakref.WeakKeyDictionary[Any, _RedrawWatch]" = weakref.WeakKeyDictio
 
 
 class Cause(Enum):
-    """How a layer came to a new revision."""
+    """A cause says how a layer came to a new revision."""
 
     PAINTED = auto()
     """A person changed pixels: with the mouse, with a tool, or from the console."""
     UNDONE = auto()
     """A step was undone or redone."""
     DESCRIBED = auto()
-    """Its classes or its kind are others, and its pixels the same."""
+    """The layer's classes or kind changed, but its pixels did not."""
     RELABELLED = auto()
-    """Scribbles or a model wrote into it, outside the undo history."""
+    """Scribbles or a model wrote into the layer, outside the undo history."""
     REPLACED = auto()
-    """It has been given another array."""
+    """The layer was given another array."""
 
 
 class _PixelFreeStep(NamedTuple):
-    """A step that changed no pixel, and so has no place in napari's history."""
+    """The undo step changed no pixel, and so is not in napari's history."""
 
     revision: int
     undo: Callable[[Any], None]
@@ -48,44 +48,45 @@ class _PixelFreeStep(NamedTuple):
 
 
 class EditTracker:
-    """Counts one layer's revisions. Its signals carry the layer.
+    """An edit tracker counts one layer's revisions. Each of its signals carries the layer.
 
-    napari tells of a stroke before the pixels have changed, so a listener must not read them at
-    once, but shortly after.
+    napari reports a stroke before the pixels have changed, so a listener must not read the pixels
+    at once, but shortly after.
     """
 
     edited = Signal(object, Cause)
     undone = Signal(object)
     stroked = Signal(object, list)
-    """Also carries the parts of the stroke, as napari's history has them."""
+    """This signal also carries the parts of the stroke, as napari's history stores them."""
     moved = Signal(object)
-    """It has another place or pixel size."""
+    """The layer's position or pixel size has changed."""
     restyled = Signal(object)
-    """It has another name or other colours."""
+    """The layer's name or colours have changed."""
     saved = Signal(object)
 
     def __init__(self, layer: Layer) -> None:
         self.revision = 0
-        """It rises with every change, an undo included."""
+        """This number rises with every change, including an undo."""
         self.last_step: int | None = None
-        """The revision of the latest step in the undo history."""
+        """This is the revision of the latest step in the undo history."""
         self.made_revision: int | None = None
-        """That at which one of our operations wrote the layer, if one did."""
+        """This is the revision at which one of our operations wrote the layer, if one did."""
         self.saved_revision = 0
-        """The latest that holds no unsaved work."""
+        """This is the latest revision that holds no unsaved work."""
         self.is_painted = False
-        """A person has painted on it since it was made, even if that was undone."""
+        """This is true if a person has painted since the layer was made, even if it was undone."""
         self.has_own_saver = False
-        """Something saves it after every change, so that it needs no safety copy."""
+        """This is true if Review saves the layer after every change, so it needs no autosave."""
         self._layer = weakref.ref(layer)
-        self._cause: Cause | None = None
-        # This is what the pixels were when they were last read, unless they have changed since.
+        self._forced_cause: Cause | None = None
+        # This is the checksum of the pixels when they were last read. A known change resets it to
+        # None.
         self._checksum: int | None = None
-        self._array: Callable[[], object] = lambda: None
+        self._checked_array: Callable[[], object] = lambda: None
         self._undoable: deque[int] = deque(maxlen=_HISTORY_LENGTH)
         self._redoable: deque[int] = deque()
-        self._undoable_own: deque[_PixelFreeStep] = deque(maxlen=_HISTORY_LENGTH)
-        self._redoable_own: list[_PixelFreeStep] = []
+        self._undoable_pixel_free: deque[_PixelFreeStep] = deque(maxlen=_HISTORY_LENGTH)
+        self._redoable_pixel_free: list[_PixelFreeStep] = []
         self._undone_steps: set[int] = set()
         self._is_replaying = False
         layer.events.data.connect(self._on_data)
@@ -102,44 +103,48 @@ class EditTracker:
 
     @property
     def is_edited(self) -> bool:
-        """Whether the layer is anything else than what one of our operations wrote."""
+        """Return whether the layer differs from what one of our operations wrote."""
         return self.made_revision is None or self.verify() != self.made_revision
 
     def verify(self) -> int:
-        """The revision, after a look for a change from the console, which has no event.
+        """Check for a change made from the console, which sends no event, and return the revision.
 
-        Call it before reading the pixels, so that any later change of that kind is noticed.
+        Call this before reading the pixels, so that any later change of that kind is noticed.
         """
         self.checksum()
         return self.revision
 
     def checksum(self) -> int | None:
-        """The CRC-32 of the pixels, which is the same in a later session; None for lazy ones."""
+        """Return the CRC-32 of the pixels, or None if they are lazy.
+
+        A new value counts as an edit.
+        """
         layer = self._layer()
         if layer is None or not isinstance(layer.data, np.ndarray):
             return None
         checksum = zlib.crc32(layer.data.ravel(order="K").data)
         if self._checksum not in (None, checksum):
-            self.note(Cause.PAINTED if layer.data is self._array() else Cause.REPLACED)
+            self.note(Cause.PAINTED if layer.data is self._checked_array() else Cause.REPLACED)
         self._checksum = checksum
-        self._array = weakref.ref(layer.data)
+        self._checked_array = weakref.ref(layer.data)
         return checksum
 
     def is_undone(self, step: int) -> bool:
-        """Whether a `last_step` has been undone, and not redone."""
+        """Return whether a step, as `last_step` gave it, has been undone and not redone."""
         return step in self._undone_steps
 
     def add_step(self, undo: Callable[[Any], None], redo: Callable[[Any], None]) -> None:
-        """Let the last change, which was not of pixels, be undone in its turn among the strokes.
+        """Add the last change, which touched no pixels, to the undo history among the strokes.
 
-        The two functions get the layer. They must not hold it, or it would never be freed.
+        The two functions are called with the layer. They must not hold a reference to the layer, or
+        it would never be freed.
         """
-        self._undoable_own.append(_PixelFreeStep(self.revision, undo, redo))
-        self._redoable_own.clear()
+        self._undoable_pixel_free.append(_PixelFreeStep(self.revision, undo, redo))
+        self._redoable_pixel_free.clear()
 
     def note(self, cause: Cause) -> None:
-        """Start a new revision, and tell of it."""
-        cause = self._cause or cause
+        """Start a new revision, and emit `edited`."""
+        cause = self._forced_cause or cause
         self.revision += 1
         if cause is not Cause.DESCRIBED:
             self._checksum = None
@@ -148,14 +153,14 @@ class EditTracker:
 
     @contextmanager
     def changing(self, cause: Cause) -> Iterator[None]:
-        """Put whatever this block changes down to one cause."""
+        """Attribute every change inside the `with` block to one cause."""
         self.verify()
-        self._cause = cause
+        self._forced_cause = cause
         try:
             yield
             self.verify()
         finally:
-            self._cause = None
+            self._forced_cause = None
 
     def mark_as_made(self) -> None:
         """Note that one of our operations has just written the layer."""
@@ -169,7 +174,7 @@ class EditTracker:
             self.saved.emit(self._layer())
 
     def on_redraw(self) -> None:
-        """Look for a change from the console, if anything has read the present revision."""
+        """Check for a change from the console, if anything has read the current revision."""
         if self._checksum is not None and not self._is_replaying:
             self.verify()
 
@@ -177,35 +182,36 @@ class EditTracker:
         self.last_step = self.revision + 1
         self._undoable.append(self.last_step)
         self._redoable.clear()
-        self._redoable_own.clear()
+        self._redoable_pixel_free.clear()
         self.stroked.emit(event.source, event.value)
         self.note(Cause.PAINTED)
 
     def _undo(self, replay: Replay) -> None:
-        own = self._undoable_own
+        pixel_free = self._undoable_pixel_free
         strokes = self._undoable
-        if own and (not strokes or own[-1].revision > strokes[-1]):
-            self._redoable_own.append(own.pop())
-            self._redoable_own[-1].undo(self._layer())
+        if pixel_free and (not strokes or pixel_free[-1].revision > strokes[-1]):
+            self._redoable_pixel_free.append(pixel_free.pop())
+            self._redoable_pixel_free[-1].undo(self._layer())
         else:
             self._move_step(replay, self._undoable, self._redoable)
 
     def _redo(self, replay: Replay) -> None:
-        own = self._redoable_own
+        pixel_free = self._redoable_pixel_free
         strokes = self._redoable
-        if own and (not strokes or own[-1].revision < strokes[-1]):
-            self._undoable_own.append(own.pop())
-            self._undoable_own[-1].redo(self._layer())
+        if pixel_free and (not strokes or pixel_free[-1].revision < strokes[-1]):
+            self._undoable_pixel_free.append(pixel_free.pop())
+            self._undoable_pixel_free[-1].redo(self._layer())
         else:
             self._move_step(replay, self._redoable, self._undoable)
 
     def _move_step(self, replay: Replay, source: deque[int], target: deque[int]) -> None:
+        """Run napari's undo or redo, and move the last step from `source` to `target`."""
         self._is_replaying = True
         try:
             was_redrawn = replay()
         finally:
             self._is_replaying = False
-        # A redraw without a step of ours is of one that was painted before the layer was tracked.
+        # If napari redraws although we know no step, the step was painted before tracking began.
         if not source and not was_redrawn:
             return
         if source:
@@ -238,7 +244,7 @@ class EditTracker:
 
 
 def tracker_of(layer: Layer) -> EditTracker:
-    """The layer's tracker. It knows of nothing that happened before it was first asked for."""
+    """Return the layer's tracker, which knows only of the changes since the first such call."""
     if layer not in _trackers:
         _trackers[layer] = EditTracker(layer)
     return _trackers[layer]
@@ -251,7 +257,7 @@ def track_edits(viewer: Any) -> None:
 
 
 class _RedrawWatch:
-    """A change from the console shows only as a redraw while the view stands still."""
+    """The watch detects edits from the console, which show only as a redraw of a still view."""
 
     def __init__(self, viewer: Any) -> None:
         self._dims = viewer.dims
@@ -262,8 +268,8 @@ class _RedrawWatch:
         for layer in viewer.layers:
             self._watch(layer, viewer.layers)
 
-    def _watch(self, layer: Layer, stack: Any) -> None:
-        separate_record(layer, stack)
+    def _watch(self, layer: Layer, layer_list: Any) -> None:
+        separate_record(layer, layer_list)
         if isinstance(layer, Labels):
             tracker_of(layer)
             layer.events.set_data.connect(self._on_redraw, position="last")

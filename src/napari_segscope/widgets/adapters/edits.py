@@ -1,4 +1,4 @@
-"""Editing a Labels layer safely."""
+"""Write into a Labels layer, and refuse edits that the layer cannot hold."""
 
 import numpy as np
 from napari.layers import Labels
@@ -13,7 +13,9 @@ def require_fit(layer: Labels, labels: ArrayLike) -> None:
     """Refuse labels that the layer cannot hold, which napari would silently wrap around."""
     limits = np.iinfo(layer.data.dtype)
     wanted = np.asarray(labels)
-    for value in (wanted.min(), wanted.max()) if wanted.size else ():
+    if not wanted.size:
+        return
+    for value in (wanted.min(), wanted.max()):
         if not limits.min <= value <= limits.max:
             raise SegscopeError(
                 f"{layer.name!r} holds {layer.data.dtype} and so cannot store label {value}; "
@@ -42,7 +44,7 @@ def require_editable(layer: Labels) -> None:
 
 
 def take_new_label(layer: Labels) -> None:
-    """Paint with a label that is not in use."""
+    """Select a label that is not in use, for the next stroke to paint with."""
     label = int(layer.data.max()) + 1
     require_fit(layer, label)
     layer.selected_label = label

@@ -1,4 +1,4 @@
-"""Running a refinement on a Labels layer itself, as one undo step."""
+"""Apply a refinement to a Labels layer itself, as one undo step."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from napari_segscope.widgets.adapters.edits import write_into
 
 
 class Change(NamedTuple):
-    """The pixels of a layer that a step changes, and what it has to say."""
+    """A change holds the pixels that a refinement alters, their values, and its notes."""
 
     shape: tuple[int, ...]
     pixels: Indices
@@ -23,23 +23,24 @@ class Change(NamedTuple):
     notes: list[str]
 
     def write(self, layer: Labels) -> str:
-        """Make the change around whatever was painted meanwhile, and put it into words."""
+        """Apply the change, except where the user has painted meanwhile, and return a message."""
         if layer.data.shape != self.shape:
             raise SegscopeError(f"{layer.name!r} was replaced meanwhile; apply it again.")
-        is_free = layer.data[self.pixels] == self.before
-        count = int(is_free.sum())
-        if count:
-            write_into(layer, tuple(each[is_free] for each in self.pixels), self.after[is_free])
-        changed = f"Changed {count:,} pixels. {key_names.UNDO} undoes it."
-        said = changed if count else "Nothing changed."
-        return " ".join([said, *self.notes])
+        is_untouched = layer.data[self.pixels] == self.before
+        count = int(is_untouched.sum())
+        if not count:
+            return " ".join(["Nothing changed.", *self.notes])
+        indices = tuple(axis_indices[is_untouched] for axis_indices in self.pixels)
+        write_into(layer, indices, self.after[is_untouched])
+        return " ".join([f"Changed {count:,} pixels. {key_names.UNDO} undoes it.", *self.notes])
 
 
 def change_by(call: Call) -> Change:
-    """Run a call that refines labels. This is for the worker."""
-    given = call.arguments()[call.entry.first].data
+    """Run a call that refines labels, and return what it would change. Call this in a worker."""
+    original = call.arguments()[call.entry.first].data
     result = call.run()
-    before, after = (np.asarray(call.view.show(each)) for each in (given, result.labels))
+    before = np.asarray(call.view.show(original))
+    after = np.asarray(call.view.show(result.labels))
     pixels = np.unravel_index(np.flatnonzero(before != after), before.shape)
     return Change(
         before.shape, pixels, before[pixels], after[pixels], result.report.get("notes", [])

@@ -1,4 +1,4 @@
-"""Keeping a result in sight: over its own image, and with no other labels to cover or tint it."""
+"""Order and hide layers, so that a result is seen on its own image, uncovered."""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,54 +12,68 @@ from napari_segscope.widgets.adapters.record import record_of
 
 
 def bring_forward(viewer: Any, layer: Layer, spare: Collection[Layer] = ()) -> list[Labels]:
-    """Show a new result, and hide the other labels on its image but for `spare`. Returns those."""
+    """Show a result on top, hide the other labels on its image, and return the hidden layers.
+
+    The layers in `spare` are not hidden.
+    """
     move_to_top(viewer, layer, spare)
     layer.visible = True
     if viewer.canvas.grid.enabled or not isinstance(layer, Labels):
         return []
-    stack = list(viewer.layers)
+    layer_list = list(viewer.layers)
     image = lineage.image_of(layer, viewer.layers)
-    floor = stack.index(image) if image is not None and image.visible else 0
-    rivals = [
-        each
-        for each in stack[floor:]
-        if isinstance(each, Labels) and each.visible and each is not layer and each not in spare
-        if not _is_tool(each) and _overlap(each, layer)
-    ]
-    for each in rivals:
-        each.visible = False
-    return rivals
+    lowest = layer_list.index(image) if image is not None and image.visible else 0
+    hidden = []
+    for other in layer_list[lowest:]:
+        if not isinstance(other, Labels) or other is layer or other in spare:
+            continue
+        if other.visible and not _is_tool(other) and _overlap(other, layer):
+            hidden.append(other)
+    for other in hidden:
+        other.visible = False
+    return hidden
 
 
 def move_to_top(viewer: Any, layer: Layer, spare: Collection[Layer] = ()) -> None:
-    """Move a layer above all but its strokes, aids and `spare`, and its image above the others."""
-    stack = viewer.layers
+    """Move a layer to the top, and its image above all other images.
+
+    The layer's scribbles, any overlays and the layers in `spare` stay above the layer.
+    """
+    layer_list = viewer.layers
 
     def lift(lifted: Layer, over: list[Layer]) -> None:
-        place = stack.index(lifted)
-        top = max(map(stack.index, over), default=-1)
+        place = layer_list.index(lifted)
+        top = max(map(layer_list.index, over), default=-1)
         if place < top:
-            stack.move(place, top + 1)
+            layer_list.move(place, top + 1)
 
     if isinstance(layer, Labels) and not viewer.canvas.grid.enabled:
-        own = channels_of(layer, stack)
-        wholes = [each for each in map(lineage.uncropped_image, own) if each in stack]
-        own = list(dict.fromkeys([*wholes, *own]))
-        others = [each for each in stack if _is_picture(each) and each not in own]
-        others += [each for each in stack if each.visible and _is_of_another(each, layer)]
+        own = channels_of(layer, layer_list)
+        uncropped = [whole for whole in map(lineage.uncropped_image, own) if whole in layer_list]
+        own = list(dict.fromkeys([*uncropped, *own]))
+        others = [
+            other for other in layer_list if _is_visible_source_image(other) and other not in own
+        ]
+        others += [
+            other for other in layer_list if other.visible and _is_on_another_image(other, layer)
+        ]
         for channel in reversed(own):
             lift(channel, others)
-    drawn = (each for each in stack if isinstance(each, Image | Labels) and each not in spare)
-    solid = [each for each in drawn if not _is_tool(each) or _is_of_another(each, layer)]
-    lift(layer, solid)
-    for each in list(stack):
-        if each in spare or (lineage.is_scribbles(each) and lineage.are_paired(layer, each)):
-            lift(each, solid)
+    drawn = (
+        other for other in layer_list if isinstance(other, Image | Labels) and other not in spare
+    )
+    covering = [
+        other for other in drawn if not _is_tool(other) or _is_on_another_image(other, layer)
+    ]
+    lift(layer, covering)
+    for other in list(layer_list):
+        if other in spare or (lineage.is_scribbles(other) and lineage.are_paired(layer, other)):
+            lift(other, covering)
 
 
 @contextmanager
 def keeping_selection(viewer: Any) -> Iterator[None]:
-    """Add or remove layers, and leave the selected one selected."""
+    """Keep the selected layer selected, while the `with` block adds or removes layers."""
     active = viewer.layers.selection.active
     try:
         yield
@@ -68,42 +82,50 @@ def keeping_selection(viewer: Any) -> Iterator[None]:
             viewer.layers.selection.active = active
 
 
-def is_unobscured(layer: Layer, stack: Sequence[Layer]) -> bool:
-    """Whether a layer is shown, and no other picture lies over it."""
-    if layer not in stack or not layer.visible or not layer.opacity:
+def is_unobscured(layer: Layer, layer_list: Sequence[Layer]) -> bool:
+    """Return whether a layer is visible, and no opaque image lies over it."""
+    if layer not in layer_list or not layer.visible or not layer.opacity:
         return False
-    above = (each for each in list(stack)[stack.index(layer) + 1 :] if _is_picture(each))
-    opaque = (each for each in above if each.opacity == 1 and each.blending != "additive")
-    return not any(_overlap(each, layer) for each in opaque)
+    above = (
+        other
+        for other in list(layer_list)[layer_list.index(layer) + 1 :]
+        if _is_visible_source_image(other)
+    )
+    opaque = (other for other in above if other.opacity == 1 and other.blending != "additive")
+    return not any(_overlap(other, layer) for other in opaque)
 
 
 def _is_tool(layer: Layer) -> bool:
-    """Strokes and aids belong over a result. A map of mistakes is of one result alone."""
+    """Return whether the layer belongs above any result, as scribbles and most overlays do.
+
+    An overlay that is tied to an image, such as an error map, describes only one result.
+    """
     record = record_of(layer)
     return record.edits.is_scribbles or (record.is_overlay and record.image_mark is None)
 
 
-def _is_of_another(other: Layer, layer: Layer) -> bool:
-    """Whether they are labels, or strokes, that were made on two different pictures."""
-    marks = {_mark_of_whole(each) for each in (other, layer)}
+def _is_on_another_image(other: Layer, layer: Layer) -> bool:
+    """Return whether `other` holds labels or scribbles of a different image than `layer`."""
+    marks = {_uncropped_fingerprint(labels) for labels in (other, layer)}
     return isinstance(other, Labels) and len(marks - {None}) == 2
 
 
-def _mark_of_whole(layer: Layer) -> str | None:
-    """The regions of an image all count as that one picture."""
+def _uncropped_fingerprint(layer: Layer) -> str | None:
+    """Return the fingerprint of a layer's image, or of the image that it was cropped from."""
     record = record_of(layer)
-    image = record.image and record.image()
+    image = record.linked_image
     if image is None or lineage.uncropped_image(image) is image:
         return record.image_mark
     return lineage.fingerprint(lineage.uncropped_image(image))
 
 
-def _is_picture(layer: Layer) -> bool:
-    """Whether it shows an image of its own, not one that was worked out from another."""
+def _is_visible_source_image(layer: Layer) -> bool:
+    """Return whether the layer is a visible image that was not computed from another image."""
     is_image = isinstance(layer, Image) and not record_of(layer).is_overlay
     return is_image and layer.visible and not lineage.is_computed(layer)
 
 
 def _overlap(one: Layer, other: Layer) -> bool:
-    (low, high), (start, end) = (each.extent.world[:, -2:] for each in (one, other))
-    return bool((low <= end).all() and (start <= high).all())
+    low, high = one.extent.world[:, -2:]
+    other_low, other_high = other.extent.world[:, -2:]
+    return bool((low <= other_high).all() and (other_low <= high).all())

@@ -1,4 +1,4 @@
-"""Saving a layer on the grid of its image's file, and a name to save it under."""
+"""Save a layer on the grid of its image's file, and propose a file name for it."""
 
 import operator
 import os
@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -31,14 +30,14 @@ from napari_segscope.widgets.adapters.region_copies import agreeing_copies
 from napari_segscope.widgets.adapters.saved_corrections import corrections_of
 from napari_segscope.widgets.adapters.source_files import own_file, require_upright, start_folder
 
-_LONGEST_NAME = 150
-"""In bytes. The files beside it, and drafts, have longer names."""
-_DEVICE = re.compile(r"^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)", re.IGNORECASE)
-"""Windows keeps these names for itself, with any extension."""
+# A proposed name has at most this many bytes, since sidecar and temporary files add to it.
+_MAX_NAME_BYTES = 150
+# Windows reserves these names, with any extension.
+_WINDOWS_DEVICE_NAME = re.compile(r"^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)", re.IGNORECASE)
 
 
 def suffixes_for(layer: Layer, others: Sequence[Layer]) -> list[str]:
-    """The file types that a layer can be saved as, the most fitting first."""
+    """Return the file types that a layer can be saved as, the most fitting first."""
     if not isinstance(layer, Labels):
         return [".nii.gz", ".nii"]
     outlines = [formats.GEOJSON, formats.ROI_SET]
@@ -46,17 +45,23 @@ def suffixes_for(layer: Layer, others: Sequence[Layer]) -> list[str]:
         return [".zarr", *outlines]
     best = ".zarr" if lazy.is_large(layers.pixels(layer)) else ".tif"
     is_volume = layer.ndim - layers.is_series(layer) == 3
-    is_on_dicom = bool(_links_under(layer, others) or _radiograph_under(layer, others))
-    handed_on = [formats.SEG] * is_on_dicom + [formats.STL] * is_volume + outlines
-    images = (each for each in others if isinstance(each, Image) and scans.is_scan(each))
-    if scans.is_scan(layer) or any(lineage.shares_grid(layer, each) for each in images):
-        return [".nii.gz", ".nii", ".seg.nrrd", ".tif", *handed_on]
-    flat = [".png"] * (layer.ndim == 2)
-    return list(dict.fromkeys([best, ".tif", *flat, ".zarr", ".nii.gz", ".seg.nrrd", *handed_on]))
+    is_on_dicom = bool(_series_links_under(layer, others) or _radiograph_under(layer, others))
+    export_suffixes = []
+    if is_on_dicom:
+        export_suffixes.append(formats.SEG)
+    if is_volume:
+        export_suffixes.append(formats.STL)
+    export_suffixes += outlines
+    images = (other for other in others if isinstance(other, Image) and scans.is_scan(other))
+    if scans.is_scan(layer) or any(lineage.shares_grid(layer, image) for image in images):
+        return [".nii.gz", ".nii", ".seg.nrrd", ".tif", *export_suffixes]
+    png = [".png"] if layer.ndim == 2 else []
+    suffixes = [best, ".tif", *png, ".zarr", ".nii.gz", ".seg.nrrd", *export_suffixes]
+    return list(dict.fromkeys(suffixes))
 
 
 def proposed_path(viewer: Any, layer: Layer) -> Path:
-    """The file that labels were opened from or saved as, or else a new one beside the image."""
+    """Return the labels' own file if it may be replaced, or else a new file beside the image."""
     own = own_file(layer)
     if own and own not in _image_files(viewer.layers) and _is_replaceable(own):
         return own
@@ -64,11 +69,15 @@ def proposed_path(viewer: Any, layer: Layer) -> Path:
 
 
 def free_path(folder: Path, name: str, suffix: str) -> Path:
-    """A file that does not exist yet, under as much of `name` as any system takes."""
-    plain = re.sub(r"[^\w.+-]+", "_", name).strip("._-").encode()[:_LONGEST_NAME]
-    stem = _DEVICE.sub(r"\1_", plain.decode(errors="ignore")) or "result"
-    paths = (folder / f"{stem}{f'_{n}' * (n > 1)}{suffix}" for n in count(1))
-    return next(path for path in paths if not path.exists())
+    """Return a path that does not exist yet, with `name` made safe for every operating system."""
+    plain = re.sub(r"[^\w.+-]+", "_", name).strip("._-").encode()[:_MAX_NAME_BYTES]
+    stem = _WINDOWS_DEVICE_NAME.sub(r"\1_", plain.decode(errors="ignore")) or "result"
+    path = folder / f"{stem}{suffix}"
+    number = 1
+    while path.exists():
+        number += 1
+        path = folder / f"{stem}_{number}{suffix}"
+    return path
 
 
 def write_layer(
@@ -79,10 +88,10 @@ def write_layer(
 ) -> None:
     """Save an Image layer, or a Labels layer with its names, colours and corrections.
 
-    `wait_for` is handed the slow part of a DICOM SEG, a surface, outlines or a slide's labels,
-    which any thread may do.
+    For a DICOM SEG, a surface, outlines or a slide's labels, the slow part is passed to `wait_for`
+    as a function, which may be called on any thread.
     """
-    if path.resolve() in {each.resolve() for each in _image_files(others)}:
+    if path.resolve() in {other.resolve() for other in _image_files(others)}:
         raise SegscopeError(
             f"{path.name} is open as an image, so it was not replaced; use another name."
         )
@@ -96,19 +105,20 @@ def write_layer(
 
 @contextmanager
 def notes_as_notifications() -> Iterator[None]:
-    """Show the notes of the block as napari's notifications."""
+    """Show the notes that are made inside the `with` block as napari notifications."""
     with noting() as notes:
         yield
-    for each in notes:
-        show_info(each)
+    for text in notes:
+        show_info(text)
 
 
 def _is_replaceable(file: Path) -> bool:
     return formats.suffix_of(file) in formats.WRITABLE and os.access(file.parent, os.W_OK)
 
 
-def _image_files(stack: Sequence[Layer]) -> list[Path]:
-    return [file for each in stack if isinstance(each, Image) and (file := own_file(each))]
+def _image_files(layer_list: Sequence[Layer]) -> list[Path]:
+    files = [own_file(layer) for layer in layer_list if isinstance(layer, Image)]
+    return [file for file in files if file is not None]
 
 
 def _write_labels(
@@ -125,21 +135,21 @@ def _write_labels(
             "are written tile by tile."
         )
     # napari's writer hands over a copy of the layer, which is not among the others.
-    stack = others if layer in others else [*others, layer]
-    image = lineage.image_of(layer, stack)
+    layer_list = others if layer in others else [*others, layer]
+    image = lineage.image_of(layer, layer_list)
     if image is not None:
         require_upright(image)
     if ending in formats.WRITABLE_OUTLINES:
         # shapely and roifile are slow to load, and most saves need neither.
         from napari_segscope.widgets.adapters.outline_layers import outlines_writer
 
-        wait_for(outlines_writer(path, layer, stack))
+        wait_for(outlines_writer(path, layer, layer_list))
         return
     data = layers.pixels(layer)
     placed = scan_layers.on_source_grid(layer, others)
     like = placed or scan_layers.in_unit_of(scans.as_plain_image(layer, data), layer)
-    claims_a_place = ending in (*formats.NIFTI, *formats.ITK, formats.STL)
-    if placed is None and claims_a_place and scan_layers.has_lost_its_scan(layer, others):
+    stores_position = ending in (*formats.NIFTI, *formats.ITK, formats.STL)
+    if placed is None and stores_position and scan_layers.has_lost_its_scan(layer, others):
         raise SegscopeError(
             f"{layer.name!r} lies on the grid of no open scan, so its place in the patient is "
             "unknown; open the scan that it was made on, or save it as TIFF."
@@ -158,42 +168,44 @@ def _write_labels(
         else:
             write()
         record_of(layer).file = path.absolute()
-        saved = [each for each in others if layers.pixels(each) is data]
-        _read_again(path, saved)
-        copies = [copy for each in saved for copy in agreeing_copies(each, others)]
-        for each in [layer, *saved, *copies]:
-            note_saved(layers.pixels(each))
+        saved = [other for other in others if layers.pixels(other) is data]
+        _reload_pyramids(path, saved)
+        copies = [copy for saved_layer in saved for copy in agreeing_copies(saved_layer, others)]
+        for saved_layer in [layer, *saved, *copies]:
+            note_saved(layers.pixels(saved_layer))
         return
     # These files hold less than the layer, so they neither become its file nor end its autosave.
     if ending == formats.SEG:
-        labels = replace(labels, series_link=_only_link(layer, others))
-        if radiograph := _radiograph_under(layer, others):
+        labels = replace(labels, series_link=_unambiguous_link(layer, others))
+        radiograph = _radiograph_under(layer, others)
+        if radiograph is not None:
             labels = io.read(radiograph).with_labels(like.data)
-    pixels = np.array(like.data)  # Painting may go on meanwhile.
+    # The pixels are copied now, because the user may go on painting.
+    pixels = np.array(like.data)
     wait_for(partial(replace_labels, path, pixels, labels, classes, kind, colours))
 
 
-def _read_again(path: Path, saved: Sequence[Layer]) -> None:
-    """A pyramid goes on reading its file, whose levels, chunks or type may now be others."""
+def _reload_pyramids(path: Path, saved: Sequence[Layer]) -> None:
+    """Reopen the pyramids that read from `path`, whose levels, chunks or type may have changed."""
     for layer in saved:
         if layer.multiscale and Path(layer.source.path or "").resolve() == path.resolve():
             stored = io.read(path)
             layer.data = [stored.data, *stored.levels]
 
 
-def _links_under(layer: Labels, others: Sequence[Layer]) -> list[SeriesLink]:
-    """The DICOM series that the labels may belong to, the likeliest first."""
-    stack = others if layer in others else [*others, layer]
-    likeliest = lineage.image_of(layer, stack)
+def _series_links_under(layer: Labels, others: Sequence[Layer]) -> list[SeriesLink]:
+    """Return the DICOM series that the labels may belong to, the likeliest first."""
+    layer_list = others if layer in others else [*others, layer]
+    likeliest = lineage.image_of(layer, layer_list)
     candidates = [layer] if likeliest is None else [likeliest, layer]
     if record_of(layer).image_mark is None:
-        images = (each for each in others if isinstance(each, Image))
-        candidates += [each for each in images if lineage.shares_grid(layer, each)]
+        images = (other for other in others if isinstance(other, Image))
+        candidates += [image for image in images if lineage.shares_grid(layer, image)]
     return list(filter(None, map(_link_of, candidates)))
 
 
 def _radiograph_under(layer: Labels, others: Sequence[Layer]) -> Path | None:
-    """The file of a flat DICOM image under the labels. Only the layer of a scan has a link."""
+    """Return the file of the 2D DICOM image under the labels, which has no series link."""
     image = lineage.image_of(layer, others if layer in others else [*others, layer])
     if image is None or image.ndim != 2 or not lineage.shares_grid(layer, image):
         return None
@@ -208,9 +220,9 @@ def _link_of(layer: Layer) -> SeriesLink | None:
     return view.series_link if view is not None and scans.is_scan(layer) else None
 
 
-def _only_link(layer: Labels, others: Sequence[Layer]) -> SeriesLink | None:
-    """The series for a SEG. A guess between two studies could name the wrong patient."""
-    links = _links_under(layer, others)
+def _unambiguous_link(layer: Labels, others: Sequence[Layer]) -> SeriesLink | None:
+    """Return the series for a SEG. Raise an error rather than guess between two studies."""
+    links = _series_links_under(layer, others)
     found = list(filter(None, map(linked_series, links)))
     if len({series.study_uid for series in found}) > 1:
         names = ", ".join(sorted({repr(series.source.name) for series in found}))

@@ -1,6 +1,6 @@
-"""What kind of labels a layer holds, and which image and scribbles it belongs to.
+"""Work out what kind of labels a layer holds, and its image and scribbles.
 
-Where Segscope made a layer its record says so, whatever the layers are named by now.
+If Segscope made the layer, its record gives the answer, even after layers have been renamed.
 """
 
 import re
@@ -22,13 +22,17 @@ from napari_segscope.pipeline.step import Step
 from napari_segscope.widgets.adapters import layers, scans
 from napari_segscope.widgets.adapters.class_style import class_names
 from napari_segscope.widgets.adapters.edit_tracker import tracker_of
-from napari_segscope.widgets.adapters.record import record_of
+from napari_segscope.widgets.adapters.record import LayerRecord, record_of
 
-_SAMPLES = 128  # along each axis
+# An image's fingerprint is computed from at most this many pixels along each axis.
+_FINGERPRINT_SAMPLES = 128
 
 
 def kind_of(layer: Labels) -> Kind:
-    """What the record says, or else what the labels look like now. A mask may have gained ids."""
+    """Return the kind of labels that the record states, or else infer it from the pixels.
+
+    A recorded mask is inferred again, because further labels may have been painted into it.
+    """
     record = record_of(layer)
     if record.kind in LABEL_KINDS and record.kind is not Kind.MASK:
         return record.kind
@@ -36,102 +40,116 @@ def kind_of(layer: Labels) -> Kind:
         return Kind.MASK if record.kind is Kind.MASK else Kind.CLASSES
     revision = tracker_of(layer).revision
     if record.judged_kind is None or record.judged_kind[0] != revision:
-        bare = scans.as_plain_image(layer, layers.pixels(layer))
-        placed = replace(bare, kind="scan") if scans.is_scan(layer) else bare
-        record.judged_kind = revision, inference.kind_of(placed)
+        scan = scans.as_plain_image(layer, layers.pixels(layer))
+        if scans.is_scan(layer):
+            scan = replace(scan, kind="scan")
+        record.judged_kind = revision, inference.kind_of(scan)
     return record.judged_kind[1]
 
 
 def settle_kind(layer: Labels) -> None:
-    """Record the kind of labels that show one, so that corrections cannot change it."""
+    """Record the inferred kind of labels that are not blank, so that edits cannot change it."""
     record = record_of(layer)
     if record.kind not in LABEL_KINDS and isinstance(layer.data, np.ndarray) and layer.data.any():
         record.kind = kind_of(layer)
 
 
 def fingerprint(image: Image) -> str:
-    """The same whenever the same picture is opened."""
+    """Return a text that is the same whenever the same image is opened."""
     record = record_of(image)
     data = layers.pixels(image)
     if record.fingerprint is None or record.fingerprint[0] != id(data):
         pixels = data if record.original is None else record.original
         if isinstance(pixels, np.ndarray):
-            box = [slice(None, None, 1 + length // _SAMPLES) for length in pixels.shape]
-        else:  # only the middle, since strides would read every chunk
-            box = [slice(max(n - _SAMPLES, 0) // 2, (n + _SAMPLES) // 2) for n in pixels.shape]
+            box = [slice(None, None, 1 + length // _FINGERPRINT_SAMPLES) for length in pixels.shape]
+        else:
+            # Only the middle of a lazy image is sampled, since strides would read every chunk.
+            box = []
+            for length in pixels.shape:
+                start = max(length - _FINGERPRINT_SAMPLES, 0) // 2
+                box.append(slice(start, (length + _FINGERPRINT_SAMPLES) // 2))
         checksum = zlib.crc32(np.ascontiguousarray(pixels[*box]).data)
         record.fingerprint = id(data), f"{tuple(pixels.shape)} {checksum}"
     return record.fingerprint[1]
 
 
 def uncropped_image(image: Image) -> Image:
-    """The image that a region was cut from, or else the image itself."""
+    """Return the image that a region was cropped from, or else the image itself."""
     part = record_of(image).part_of
-    whole = part and part.whole()
+    whole = None if part is None else part.whole()
     return image if whole is None else uncropped_image(whole)
 
 
 def image_link_fields(like: Layer) -> dict[str, Any]:
-    """The fields that tie a record to an image, or to the image of other labels."""
+    """Return the fields that tie a record to an image, or to the image of other labels."""
     if isinstance(like, Image):
         return {"image": weakref.ref(like), "image_mark": fingerprint(like)}
     return {"image": record_of(like).image, "image_mark": record_of(like).image_mark}
 
 
+def link_to_image(record: LayerRecord, like: Layer) -> None:
+    """Tie a record to the image `like`, or to the image of the labels `like`."""
+    vars(record).update(image_link_fields(like))
+
+
 def is_made_for(layer: Layer, image: Image | None) -> bool:
-    """Whether the layer was made on this picture, perhaps in an earlier session."""
+    """Return whether the layer was made on this image, perhaps in an earlier session."""
     record = record_of(layer)
     if image is None or record.image_mark is None:
         return False
-    is_same = record.image is not None and record.image() is image
-    return is_same or record.image_mark == fingerprint(image)
+    return record.linked_image is image or record.image_mark == fingerprint(image)
 
 
 def relink_to_image(layer: Layer, image: Image) -> None:
-    """If the layer was made on another layer of the same picture, tie it to this one."""
-    if (record := record_of(layer)).image is not None and is_made_for(layer, image):
+    """If the layer was made on another layer of the same image, tie it to this layer."""
+    record = record_of(layer)
+    if record.image is not None and is_made_for(layer, image):
         record.image = weakref.ref(image)
 
 
-def image_of(layer: Labels, stack: Sequence[Layer]) -> Image | None:
-    """The image among a viewer's layers that labels belong to.
+def image_of(layer: Labels, layer_list: Sequence[Layer]) -> Image | None:
+    """Return the image, among a viewer's layers, that the labels belong to.
 
-    For labels from elsewhere it is one on their grid: that whose name theirs holds, or else the
-    nearest beneath them.
+    For labels that Segscope did not make, the image must lie on their grid. An image whose name is
+    part of the labels' name is preferred, and then the nearest image beneath them.
     """
     record = record_of(layer)
-    images = [each for each in stack if isinstance(each, Image) and not record_of(each).is_overlay]
+    images = [
+        other
+        for other in layer_list
+        if isinstance(other, Image) and not record_of(other).is_overlay
+    ]
     if record.image_mark is not None:
-        own = [each for each in images if is_made_for(layer, each)]
-        return max(
-            own, key=lambda each: bool(record.image and record.image() is each), default=None
-        )
-    place = stack.index(layer)
+        matching = [image for image in images if is_made_for(layer, image)]
+        return max(matching, key=lambda image: image is record.linked_image, default=None)
+    position = layer_list.index(layer)
 
-    def merit(image: Image) -> tuple[int, bool, int]:
-        height = stack.index(image) - place
-        return (
-            len(image.name.partition(" [")[0]) * is_named_after(layer, image),
-            height < 0,
-            -abs(height),
-        )
+    def rank(image: Image) -> tuple[int, bool, int]:
+        name_length = len(image.name.partition(" [")[0]) if is_named_after(layer, image) else 0
+        height = layer_list.index(image) - position
+        return name_length, height < 0, -abs(height)
 
-    return max((each for each in images if shares_grid(layer, each)), key=merit, default=None)
+    on_grid = [image for image in images if shares_grid(layer, image)]
+    return max(on_grid, key=rank, default=None)
 
 
 def is_named_after(layer: Layer, image: Image) -> bool:
-    """Whether the layer's name holds the image's, as `cell1_masks` does `cell1` but not `cell`."""
-    name = re.sub(r" \[\d+\]$", "", image.name)  # which napari adds to a name that is taken
+    """Return whether the layer's name contains the image's name as whole words.
+
+    For example, `cell1_masks` is named after `cell1`, but not after `cell`.
+    """
+    # napari adds a number in brackets to a name that is taken.
+    name = re.sub(r" \[\d+\]$", "", image.name)
     return contains_name(layer.name, name)
 
 
 def contains_name(text: str, name: str) -> bool:
-    """Whether a text holds a name, with no further letter or digit at either end."""
+    """Return whether a text contains a name, with no letter or digit next to either end."""
     return bool(re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", text))
 
 
 def shares_grid(layer: Layer, like: Layer) -> bool:
-    """Whether their pixels are the same in the viewer, in whatever order."""
+    """Return whether two layers' pixels coincide in the viewer, in any order of axes."""
     try:
         scans.reordering(layer, like)
     except SegscopeError:
@@ -140,11 +158,12 @@ def shares_grid(layer: Layer, like: Layer) -> bool:
 
 
 def steps_behind(layer: Labels) -> list[Step]:
-    """The steps that made a layer, those of Refine that have not been undone, and any scoring."""
+    """Return the steps that made a layer, its refinements that are not undone, and any scoring."""
     record = record_of(layer)
     tracker = tracker_of(layer)
     made_by = record.provenance.recipe().steps if record.provenance else ()
-    steps = [*made_by, *(step for edit, step in record.refinements if not tracker.is_undone(edit))]
+    refinements = [step for edit, step in record.refinements if not tracker.is_undone(edit)]
+    steps = [*made_by, *refinements]
     object_classes = record.edits.object_classes
     if object_classes is None or not steps:
         return steps
@@ -152,28 +171,31 @@ def steps_behind(layer: Labels) -> list[Step]:
 
 
 def is_computed(layer: Layer) -> bool:
-    """Whether an operation made the layer, so that no person chose its ids."""
+    """Return whether an operation made the layer, so that no person chose its ids."""
     return record_of(layer).report is not None
 
 
 def follows_scribbles(layer: Layer) -> bool:
-    """Whether the layer keeps its corrections apart from automatic labels."""
+    """Return whether scribbles may update the layer, which then keeps its corrections apart."""
     return record_of(layer).edits.corrections is not None
 
 
 def is_scribbles(layer: Layer) -> bool:
-    """Whether the layer has served as scribbles."""
+    """Return whether the layer has served as scribbles."""
     return record_of(layer).edits.is_scribbles
 
 
 def are_paired(one: Layer, other: Layer) -> bool:
-    """Whether one layer was worked out from the other."""
+    """Return whether two layers are scribbles and the labels computed from those scribbles."""
     mark = record_of(one).edits.pair
     return mark is not None and mark == record_of(other).edits.pair
 
 
 def may_update(labels: Labels, image: Image, scribbles: Labels | None) -> bool:
-    """Whether these scribbles may write into the labels: never over what others led to."""
+    """Return whether these scribbles may write into the labels.
+
+    They must never overwrite labels that were computed from other scribbles.
+    """
     corrections = record_of(labels).edits.corrections
     if corrections is None or not is_made_for(labels, image):
         return False
@@ -184,13 +206,16 @@ def may_update(labels: Labels, image: Image, scribbles: Labels | None) -> bool:
 def pair(labels: Labels, scribbles: Labels) -> None:
     """Note that the labels follow these scribbles."""
     edits = record_of(scribbles).edits
-    edits.is_scribbles, edits.pair = True, edits.pair or uuid.uuid4().hex
+    edits.is_scribbles = True
+    edits.pair = edits.pair or uuid.uuid4().hex
     record_of(labels).edits.pair = edits.pair
 
 
-def labels_of_same_run(labels: Labels, stack: Sequence[Layer]) -> list[Labels]:
-    """These labels, with those that the same run made in regions far from theirs."""
+def labels_of_same_run(labels: Labels, layer_list: Sequence[Layer]) -> list[Labels]:
+    """Return these labels, and those that the same run made in other, distant regions."""
     run = record_of(labels).run
     if run is None:
         return [labels]
-    return [each for each in stack if isinstance(each, Labels) and record_of(each).run is run]
+    return [
+        layer for layer in layer_list if isinstance(layer, Labels) and record_of(layer).run is run
+    ]

@@ -1,4 +1,4 @@
-"""Which DICOM series a viewer shows, so that its many slices open each only once."""
+"""Remember the open DICOM series, so that many dropped slices open a series once."""
 
 import weakref
 from dataclasses import dataclass
@@ -24,60 +24,69 @@ _ONE_DROP_SECONDS = 3.0
 
 @dataclass
 class _OpenSeries:
+    """The record describes one DICOM series that is open in a viewer."""
+
     files: frozenset[Path]
     folder_times: dict[Path, int]
-    """When each folder last gained or lost a file. After that the series is worth reading again."""
+    """These are the folders' modification times. If one changes, the series is read again."""
     record: "weakref.ref[Any]"
-    """That of its layer, which does not exist yet when the series is read."""
-    asked_at: float
-    """When one of its slices was last opened."""
+    """This is the record of the series' layer, since the layer is made only after reading."""
+    last_opened_at: float
+    """This is the time, in seconds, at which a slice of the series was last opened."""
 
 
-_open: "weakref.WeakKeyDictionary[Any, list[_OpenSeries]]" = weakref.WeakKeyDictionary()
+_open_series: "weakref.WeakKeyDictionary[Any, list[_OpenSeries]]" = weakref.WeakKeyDictionary()
 
 
 def remember_series(viewer: Any, source: Source, read: list[LayerData]) -> None:
-    """Note the layer that is about to be added, if it is that of a series of several files."""
+    """Remember the layer that is about to be added, if it shows a series of several files."""
     if not isinstance(source, Series) or len(source.files) == 1:
         return
     files = frozenset(file.absolute() for file in source.files)
     times = {folder: folder.stat().st_mtime_ns for folder in {file.parent for file in files}}
     _, options, _ = read[0]
     record = weakref.ref(options["metadata"][RECORD])
-    alive = [each for each in _open.get(viewer, ()) if each.record() is not None]
-    _open[viewer] = [*alive, _OpenSeries(files, times, record, monotonic())]
+    alive = [series for series in _open_series.get(viewer, ()) if series.record() is not None]
+    _open_series[viewer] = [*alive, _OpenSeries(files, times, record, monotonic())]
 
 
 def tie_to_named_series(viewer: Any, source: Source, read: list[LayerData]) -> None:
-    """Give a DICOM SEG's layers the open series that it names, whatever else shares that grid."""
-    named = source.labelled if isinstance(source, Series) else None
-    for image in viewer.layers if named else ():
+    """Tie a DICOM SEG's layers to the open series that the SEG refers to.
+
+    Other series may share the grid, so the grid alone does not identify the right one.
+    """
+    referenced_uids = source.labelled if isinstance(source, Series) else None
+    if not referenced_uids:
+        return
+    for image in viewer.layers:
         view = record_of(image).view if isinstance(image, Image) else None
         series = linked_series(view.series_link) if view else None
-        if view is None or series is None or series.uid not in (named or ()):
+        if view is None or series is None or series.uid not in referenced_uids:
             continue
         for _, options, _ in read:
             record = options["metadata"][RECORD]
-            own = record.view
-            is_same_shape = own is not None and own.shown_shape == view.shown_shape
-            if is_same_shape and same_place(own.placement, view.placement, view.shown_shape):
-                vars(record).update(lineage.image_link_fields(image))
+            labels_view = record.view
+            is_same_shape = labels_view is not None and labels_view.shown_shape == view.shown_shape
+            if is_same_shape and same_place(
+                labels_view.placement, view.placement, view.shown_shape
+            ):
+                lineage.link_to_image(record, image)
 
 
 def show_series_of(viewer: Any, file: Path) -> list[Layer]:
-    """If the series of this slice is open, show and select its layer, say so, and return it."""
+    """If the series of this slice is open already, select its layer and return its layers."""
     file = file.absolute()
-    for series in _open.get(viewer, ()):
+    for series in _open_series.get(viewer, ()):
         if file not in series.files:
             continue
         record = series.record()
-        layers = [each for each in viewer.layers if each.metadata.get(RECORD, False) is record]
+        layers = [layer for layer in viewer.layers if layer.metadata.get(RECORD, False) is record]
         if not layers or series.folder_times[file.parent] != file.parent.stat().st_mtime_ns:
             continue
-        if monotonic() - series.asked_at > _ONE_DROP_SECONDS:
+        if monotonic() - series.last_opened_at > _ONE_DROP_SECONDS:
             layers[0].visible = True
             viewer.layers.selection.active = layers[0]
             show_info(f"That slice's series is open already, as {layers[0].name!r}.")
-        series.asked_at = monotonic()
+        series.last_opened_at = monotonic()
         return layers
     return []

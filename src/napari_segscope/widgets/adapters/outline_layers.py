@@ -1,6 +1,6 @@
-"""QuPath's and ImageJ's outlines as layers on an image, and a Labels layer as outlines.
+"""Show QuPath's and ImageJ's outlines as layers, and save labels as outlines.
 
-Outlines count in the pixels of their image's file, whatever the layer's scale or position.
+Outline coordinates are pixels of the image's file, whatever the layer's scale or position.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,14 +27,15 @@ from napari_segscope.widgets.adapters.cropping import box_under
 from napari_segscope.widgets.adapters.record import RECORD, LayerRecord, record_of
 from napari_segscope.widgets.adapters.scan_layers import LayerData, as_layer, grid_of
 
-# napari takes seconds to make a Shapes layer of more corners, and again for each edit.
-_MOST_CORNERS = 50_000
-# A region's edge is this share of its image's longer side wide, which shows when all is in view.
-_EDGE_SHARE = 1 / 1000
+# With more corners than this, napari takes seconds to make a Shapes layer, and again for each edit.
+_MAX_CORNERS = 50_000
+# A region's edge is as wide as this fraction of the image's longer side, so that the edge is
+# visible when the whole image is in view.
+_EDGE_WIDTH_FRACTION = 1 / 1000
 
 
 def stored_grid(image: Image) -> Scan:
-    """The grid of an image as its file has it. Its pixels may be blank."""
+    """Return the grid of an image as its file stores it. The pixels may be blank."""
     known = record_of(image).stored_grid
     grid = grid_of(image)
     if known is not None and known.shape == grid.shape:
@@ -47,27 +48,28 @@ def stored_grid(image: Image) -> Scan:
 def as_layers(
     found: Sequence[OutlineLabels], filled: Sequence[Scan], image: Image | None, file: Path
 ) -> list[LayerData]:
-    """The labels of a file and any regions, of which the top layer is the likeliest to be wanted.
+    """Return the layer data of an outline file, with the most useful layer last (on top).
 
-    Annotations come both ways. They show as regions on a slide and around detections, as they do
-    in QuPath, and otherwise as labels.
+    QuPath's annotations open both as labels and as regions. On a slide and around detections the
+    regions are visible, as they are in QuPath. Otherwise the labels are visible.
     """
-    made = [_labels_layer(each, image, file) for each in reversed(filled)]
-    # The file's name is often that of its image, which keeps it.
+    label_layers = [_labels_layer(labels, image, file) for labels in reversed(filled)]
+    # The file often has the name of its image, so the labels get a longer name.
     if image is None or image.name == found[0].name:
-        made[-1][1]["name"] += f"_{found[0].title}"
-    for _, options, _ in made[:-1]:
+        _, top_options, _ = label_layers[-1]
+        top_options["name"] += f"_{found[0].title}"
+    for _, options, _ in label_layers[:-1]:
         options["visible"] = False
     regions = None if image is None else _regions_layer(found[-1], image, file)
     if image is None or regions is None:
-        return made
-    if len(made) > 1:
-        return [*made[:-1], regions, made[-1]]
+        return label_layers
+    if len(label_layers) > 1:
+        return [*label_layers[:-1], regions, label_layers[-1]]
     if layers.is_large(image):
-        made[0][1]["visible"] = False
-        return [*made, regions]
+        label_layers[0][1]["visible"] = False
+        return [*label_layers, regions]
     regions[1]["visible"] = False
-    return [regions, *made]
+    return [regions, *label_layers]
 
 
 def _labels_layer(labels: Scan, image: Image | None, file: Path) -> LayerData:
@@ -77,7 +79,7 @@ def _labels_layer(labels: Scan, image: Image | None, file: Path) -> LayerData:
     record.file = file
     if image is not None:
         options |= layers.placement(image)
-        vars(record).update(lineage.image_link_fields(image))
+        lineage.link_to_image(record, image)
     return data, options, kind
 
 
@@ -87,34 +89,37 @@ def _regions_layer(outlines: OutlineLabels, image: Image, file: Path) -> LayerDa
     regions = outlines.regions_on(stored_grid(image))
     if not regions:
         return None
-    if sum(len(each.corners) for each in regions) > _MOST_CORNERS:
+    if sum(len(region.corners) for region in regions) > _MAX_CORNERS:
         note(
-            f"The outlines of {outlines.name} have over {_MOST_CORNERS:,} corners, so they were "
+            f"The outlines of {outlines.name} have over {_MAX_CORNERS:,} corners, so they were "
             "opened only as labels."
         )
         return None
     options: dict[str, Any] = {
         "name": f"{stem_of(file)} regions",
         "shape_type": "polygon",
-        "features": {"name": [each.name for each in regions]},
-        "edge_color": np.array([each.colour or (255, 255, 0) for each in regions]) / 255,
-        "edge_width": max(1, max(layers.shape_of(image)[-2:]) * _EDGE_SHARE),
+        "features": {"name": [region.name for region in regions]},
+        "edge_color": np.array([region.colour or (255, 255, 0) for region in regions]) / 255,
+        "edge_width": max(1, max(layers.shape_of(image)[-2:]) * _EDGE_WIDTH_FRACTION),
         "face_color": "transparent",
         "metadata": LayerRecord(file=file, **lineage.image_link_fields(image)).metadata(),
     }
-    return [each.corners for each in regions], options | layers.placement(image), "shapes"
+    return [region.corners for region in regions], options | layers.placement(image), "shapes"
 
 
-def outlines_writer(path: Path, layer: Labels, stack: Sequence[Layer]) -> Callable[[], None]:
-    """Read a layer now, and leave saving it to any thread.
+def outlines_writer(path: Path, layer: Labels, layer_list: Sequence[Layer]) -> Callable[[], None]:
+    """Read a layer now, and return a function that saves it as outlines on any thread.
 
-    The labels of a region are saved in their place on the whole image.
+    The labels of a cropped region are saved in their place on the whole image.
     """
     record = record_of(layer)
-    image = lineage.image_of(layer, stack)
+    image = lineage.image_of(layer, layer_list)
     whole = None if image is None else lineage.uncropped_image(image)
-    is_made_on_one = record.image_mark is not None or scans.is_scan(layer)
-    if is_made_on_one if whole is None else record_of(whole).part_of is not None:
+    if whole is None:
+        is_image_closed = record.image_mark is not None or scans.is_scan(layer)
+    else:
+        is_image_closed = record_of(whole).part_of is not None
+    if is_image_closed:
         raise SegscopeError(
             f"Outlines count in the pixels of an image's file, and that of {layer.name!r} is not "
             "open; open it, then save again."
@@ -126,9 +131,9 @@ def outlines_writer(path: Path, layer: Labels, stack: Sequence[Layer]) -> Callab
         labels = labels.with_labels(labels.data, kind, classes)
         return partial(save_outlines, path, labels, labels)
     grid = stored_grid(whole)
-    ids = (
-        align(labels, grid_of(image), is_labels=True).data if scans.is_scan(image) else labels.data
-    )
+    ids = labels.data
+    if scans.is_scan(image):
+        ids = align(labels, grid_of(image), is_labels=True).data
     if ids.ndim < image.ndim:
         ids = np.broadcast_to(ids, (layers.shape_of(image)[0], *ids.shape))
     if image is whole:

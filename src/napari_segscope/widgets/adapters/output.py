@@ -1,4 +1,4 @@
-"""The one adapter that writes layers, and never over anything that a person painted."""
+"""Write results into layers, and never overwrite what a person painted."""
 
 import weakref
 from collections.abc import Collection, Sequence
@@ -18,20 +18,23 @@ from napari_segscope.widgets.adapters.layers import has_same_placement, placemen
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
 from napari_segscope.widgets.adapters.source_files import sync_save_dialog_folder
 
-_MOST_IN_16_BITS = 2**15
-"""It leaves as many ids again to paint with."""
+# Labels up to this value are stored in 16 bits, which leaves as many values again to paint with.
+_MAX_16_BIT_LABEL = 2**15
 
 
 def as_16_bit_if_possible(labels: Any) -> Any:
-    """Labels in 16 bits if they fit. Wider ones make napari compile, and it draws them slower."""
+    """Return labels in 16 bits if they fit. For wider types napari compiles, and draws slowly."""
     is_wide = isinstance(labels, np.ndarray) and labels.itemsize > 2
-    if is_wide and 0 <= labels.min(initial=0) <= labels.max(initial=0) <= _MOST_IN_16_BITS:
+    if is_wide and 0 <= labels.min(initial=0) <= labels.max(initial=0) <= _MAX_16_BIT_LABEL:
         return labels.astype(np.uint16)
     return labels
 
 
 class Output:
-    """One output of a widget. Writing it again replaces the layer only while that is unedited."""
+    """An output is one result layer of a widget.
+
+    A new result replaces it only if it is unedited.
+    """
 
     def __init__(self, viewer: Any) -> None:
         self._viewer = viewer
@@ -40,23 +43,23 @@ class Output:
         self._source: weakref.ref[Layer] | None = None
         self._name = ""
         self._colormap: object = None
-        """As last written, to tell whether a person has chosen another."""
+        """This is the colormap last written, which shows whether a person has chosen another."""
         self.side_effects = ""
-        """What the last writing meant for other layers, in a sentence or two."""
+        """This message tells the user how the last write affected other layers."""
 
     @property
     def layer(self) -> Layer | None:
-        """The layer last written, while it is in the viewer."""
+        """Return the layer that was last written, or None if it is no longer in the viewer."""
         layer = self._layer and self._layer()
         return layer if layer is not None and layer in self._viewer.layers else None
 
     @property
     def edited(self) -> bool:
-        """Whether a person has changed the layer since it was written."""
+        """Return whether a person has changed the layer since it was written."""
         return self.layer is not None and tracker_of(self.layer).is_edited
 
     def lies_on(self, like: Layer) -> bool:
-        """Whether it was last written for this layer."""
+        """Return whether the output was last written on the grid of this layer."""
         return self._source is not None and self._source() is like
 
     def labels(self, data: Any, like: Layer, name: str, **options: Any) -> Labels:
@@ -82,23 +85,24 @@ class Output:
         spare: Collection[Layer] = (),
         **style: Any,
     ) -> Any:
-        """Add or replace the layer. Layers in `keep`, the run's own inputs, are never replaced.
+        """Add or replace the layer. The layers in `keep`, a run's own inputs, are never replaced.
 
         With a `view`, the data is on the grid of the file that `like` shows. `style` goes to a new
-        layer's constructor; a replaced layer keeps the look that a person gave it. A result comes
-        to the front, and hides any other labels but those in `spare`. With coarser `levels` the
-        layer is multiscale.
+        layer's constructor, whereas a replaced layer keeps the style that a person gave it. A
+        result moves to the top, and hides all other labels except those in `spare`. With coarser
+        `levels`, the layer is multiscale.
         """
         record = record or LayerRecord()
         record.view = record_of(like).view if scans.is_scan(like) else None
-        vars(record).update(lineage.image_link_fields(like))
+        lineage.link_to_image(record, like)
         record.regions = record.regions or record_of(like).regions
         if layer_type is Image:
             record.kind = Kind.IMAGE
         if view is not None:
             record.original = data if view.is_resampled else None
             data = view.show(data, blend=layer_type is Image, colour=style.get("rgb", False))
-            if isinstance(data, np.ndarray):  # painting must not change a result
+            if isinstance(data, np.ndarray):
+                # Labels are copied, so that painting on the layer cannot change the result.
                 data = np.array(data, order="C", copy=True if layer_type is Labels else None)
         state: dict[str, Any] = placement(like) | {"metadata": record.metadata()}
         if layer_type is Labels:
@@ -106,15 +110,20 @@ class Output:
             style.setdefault("colormap", colormap_of({}))
         layer = self.layer
         edited = layer if self.edited else None
-        same_job = self.lies_on(like) and layer not in keep and type(layer) is layer_type
-        if layer is not None and same_job and (levels or layer.multiscale):
+        is_same_output = self.lies_on(like) and layer not in keep and type(layer) is layer_type
+        if layer is not None and is_same_output and (levels or layer.multiscale):
             # napari cannot give a layer another number of levels.
             self.remove()
             layer = None
         if levels:
             data = [data, *levels]
             style["multiscale"] = True
-        if layer is not None and same_job and layer.data.shape == data.shape and edited is None:
+        if (
+            layer is not None
+            and is_same_output
+            and layer.data.shape == data.shape
+            and edited is None
+        ):
             record.file = record_of(layer).file
             with tracker_of(layer).changing(Cause.REPLACED):
                 self._rewrite(layer, data, like, name, state, style)
@@ -125,14 +134,18 @@ class Output:
             self._name = layer.name
             self._colormap = layer.colormap
         tracker_of(layer).mark_as_made()
-        hidden = []
+        messages = []
+        if edited is not None:
+            messages.append(f"Your edits stay in {edited.name!r}.")
         if record.is_overlay:
             move_to_top(self._viewer, layer)
         elif style.get("visible", True) and (layer_type is Image or record.report is not None):
-            hidden = [repr(each.name) for each in bring_forward(self._viewer, layer, spare)]
+            hidden = bring_forward(self._viewer, layer, spare)
             self._viewer.layers.selection.active = layer
-        said = [f"Your edits stay in {edited.name!r}."] if edited is not None else []
-        self.side_effects = " ".join(said + [f"Hid {', '.join(hidden)} to show it."] * bool(hidden))
+            if hidden:
+                names = ", ".join(repr(other.name) for other in hidden)
+                messages.append(f"Hid {names} to show it.")
+        self.side_effects = " ".join(messages)
         return layer
 
     def _rewrite(
@@ -144,11 +157,13 @@ class Output:
         state: dict[str, Any],
         style: dict[str, Any],
     ) -> None:
-        for key in (
-            state.keys() & {"metadata", "features"} if has_same_placement(layer, like) else state
-        ):
+        keys = list(state)
+        if has_same_placement(layer, like):
+            keys = [key for key in keys if key in ("metadata", "features")]
+        for key in keys:
             setattr(layer, key, state[key])
-        if layer.name == self._name != name:
+        is_renamed_by_user = layer.name != self._name
+        if not is_renamed_by_user and layer.name != name:
             layer.name = name
             self._name = layer.name
         layer.data = data

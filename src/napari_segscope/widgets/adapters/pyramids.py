@@ -1,4 +1,4 @@
-"""The labels of a whole slide at each size at which napari shows them."""
+"""Provide the pyramid levels at which napari shows the labels of a whole slide."""
 
 import shutil
 import tempfile
@@ -11,14 +11,14 @@ from napari_segscope.core import lazy
 from napari_segscope.core.parameters import Array
 from napari_segscope.core.result import Result
 
-_stored: "weakref.WeakKeyDictionary[Result, list[Array]]" = weakref.WeakKeyDictionary()
+_stored_pyramids: "weakref.WeakKeyDictionary[Result, list[Array]]" = weakref.WeakKeyDictionary()
 
 
 def levels_to_show(labels: Array, levels: Sequence[Array] = ()) -> list[Array]:
-    """The coarser levels that a layer of labels needs, which are none unless it is of a slide.
+    """Return the coarser levels that a Labels layer needs. Only a slide needs any.
 
-    Without levels of their own they are sampled as they are shown, which is slow but keeps napari
-    from loading the plane whole.
+    Labels without stored levels are subsampled while they are shown. That is slow, but it keeps
+    napari from loading the whole plane.
     """
     if not (lazy.is_large(labels) and lazy.is_slide(labels.shape[-2:])):
         return []
@@ -29,20 +29,20 @@ def levels_to_show(labels: Array, levels: Sequence[Array] = ()) -> list[Array]:
 
 
 def pyramid_of(result: Result) -> list[Array]:
-    """A result's labels, and any coarser levels. Make the first call in a worker.
+    """Return a result's labels and any coarser levels. Make the first call in a worker.
 
-    napari would load a lazy plane whole, and work it out anew for every view. So one without
-    levels of its own goes into a temporary OME-Zarr, which lasts as long as the result.
+    napari would load a lazy plane whole, and compute it again for every view. So lazy labels
+    without levels are written to a temporary OME-Zarr, which lasts as long as the result.
     """
     labels = result.labels
     if result.levels or not (lazy.is_lazy(labels) and lazy.is_slide(labels.shape)):
         return [labels, *result.levels]
-    if result not in _stored:
+    if result not in _stored_pyramids:
         folder = Path(tempfile.mkdtemp(prefix="segscope-"))
         weakref.finalize(result, shutil.rmtree, folder, ignore_errors=True)
         io.write_labels(folder / "labels.zarr", labels)
         stored = io.read(folder / "labels.zarr")
         # The result's own table would label the slide a second time.
         result.table = result.table_of(stored.data)
-        _stored[result] = [stored.data, *stored.levels]
-    return _stored[result]
+        _stored_pyramids[result] = [stored.data, *stored.levels]
+    return _stored_pyramids[result]

@@ -1,4 +1,4 @@
-"""The one record of what a layer is: its kind, image, true geometry, making and edits."""
+"""Define the record in which Segscope keeps all that it knows about a layer."""
 
 import copy
 import weakref
@@ -22,135 +22,147 @@ from napari_segscope.pipeline.provenance import Provenance
 from napari_segscope.pipeline.step import Step
 from napari_segscope.widgets.adapters.display_window import Window
 
+# The record is stored under this metadata key, because readers and writers can pass on only
+# metadata.
 RECORD = "segscope_record"
-"""The metadata key of the record, since readers and writers can pass on nothing else."""
+# This key holds a plain copy of the report for the user's own code. Segscope never reads it.
 REPORT = "segscope"
+# This key holds a plain copy of a scan's geometry for the user's own code. Segscope never reads it.
 GEOMETRY = "segscope_geometry"
-"""The metadata keys of plain copies for the user's own code. Nothing here reads them."""
 
 
 class ChannelOf(NamedTuple):
-    """Which channel of which file a layer shows."""
+    """The tuple says which channel of which file a layer shows."""
 
     file: str
-    """Any text that the layers of one file share."""
+    """This identifier is shared by all the layers of one file. It need not be a path."""
     number: int
     n_channels: int
     name: str = ""
-    """As the file has it, if no other channel shares it."""
+    """This is the channel's name in the file, or empty if the file's names are not unique."""
     stains_dna: bool = False
-    """Whether `nuclei` would take it for its name."""
+    """This is true if the channel's name makes `nuclei` take it for the DNA stain."""
 
 
 class PartOf(NamedTuple):
-    """Where a region's image, or its copy of a slide's labels, was cut from."""
+    """The tuple says where a cropped image, or a partial copy of labels, was taken from."""
 
     whole: "weakref.ref[Layer]"
     box: Box
     revision: int
-    """That of the whole layer when it was read."""
+    """This was the revision of the whole layer when the part was read."""
 
 
 @dataclass
 class Edits:
-    """What a person has done to a Labels layer."""
+    """The record holds what a person has done to a Labels layer."""
 
     corrections: Corrections | None = None
-    """Set on labels that scribbles may update, around these."""
+    """On labels that follow scribbles, this tells the manual corrections from the rest."""
     pair: str | None = None
-    """A mark that labels share with the scribbles that they follow."""
+    """Labels share this identifier with the scribbles that they follow."""
     up_to: int | None = None
-    """A checksum of the scribbles as the labels last followed them."""
+    """This is the checksum that the scribbles had when the labels were last computed."""
     is_scribbles: bool = False
     background: int | None = None
-    """Of scribbles: the class that comes out as 0."""
+    """On scribbles, this is the class that becomes label 0 in the result."""
     painted_tiles: frozenset[tuple[int, ...]] = frozenset()
-    """Of labels larger than memory: the corners of the tiles that have been painted on."""
+    """On labels larger than memory, these are the corners of the tiles that were painted on."""
     painted_over: str | None = None
-    """Of such labels that an autosave brought back: the file that holds their other tiles."""
+    """On such labels restored by an autosave, this is the file that holds the other tiles."""
     pending: tuple[Array, Array] | None = None
-    """Of reopened scribbles: the flat indices and labels of the corrections saved with them."""
+    """On reopened scribbles, these are the flat indices and labels of the saved corrections."""
     object_classes: ObjectClasses | None = None
-    """Of objects: the examples and the threshold from which their names and colours follow."""
+    """On objects, these are the examples and the threshold that decide the objects' classes."""
     copied: BoxCopy | None = None
-    """Of a region's copy of larger labels: how it was when the two last agreed."""
+    """On a partial copy of larger labels, this is the copy's state when the two last agreed."""
 
 
 @dataclass(eq=False)
 class LayerRecord:
-    """All that Segscope knows of a layer beyond napari's own attributes."""
+    """A record holds all that Segscope knows about a layer beyond napari's own attributes."""
 
     kind: Kind | None = None
-    """None where nothing says; `lineage.kind_of` then judges."""
+    """This is None if the kind is unknown, in which case `lineage.kind_of` infers it."""
     is_overlay: bool = False
-    """A preview or another help for the eye, which no form offers and nothing saves."""
+    """This is true for a preview or another visual aid, which is never an input or saved."""
 
     file: Path | None = None
-    """What it was opened from, or last saved as. No autosave keeps this."""
+    """The layer was opened from this file, or last saved to it. An autosave does not store it."""
     image: "weakref.ref[Layer] | None" = None
-    """The image that it was made on."""
+    """The layer was made on this image."""
     image_mark: str | None = None
-    """That image's fingerprint, by which it is known again in a later session."""
+    """This is the fingerprint of `image`, by which a later session recognises that image."""
     fingerprint: tuple[int, str] | None = None
-    """Of an image: its own, with the `id` of the data that it was taken of."""
+    """On an image, this caches the `id` of its data and the fingerprint of that data."""
     channel: ChannelOf | None = None
     part_of: PartOf | None = None
     regions: Regions = ()
-    """Those that it was labelled in, or cut out for, in its own pixels."""
+    """The layer was labelled in these regions, or cropped for them. They are in its pixels."""
     run: object = None
-    """A token that the labels of regions far apart share, if one run made them."""
+    """The layers that one run made for distant regions share this token."""
     is_upright: bool = False
-    """Of a photograph that napari's own reader opened: its file was found to need no turning."""
+    """This is true once a photograph from napari's reader is known to need no rotation."""
 
     view: ScanView | None = None
-    """The true geometry of a scan, and how it is shown."""
+    """On a patient's scan, this holds the true geometry and how the scan is displayed."""
     stored_grid: Scan | None = None
-    """Of an image: how its file stores it, which is how QuPath and ImageJ count its pixels."""
+    """On an image, this is the file's grid, in which QuPath and ImageJ give coordinates."""
     original: Array | None = None
-    """The pixels on the file's grid, where they are resampled for display."""
+    """If the layer is resampled for display, these are the pixels on the file's grid."""
     covered: Array | None = None
-    """That of a resampled `Scan`."""
+    """If the layer holds a resampled scan, this is that scan's `Scan.covered`."""
     stated_window: Window | None = None
-    """The window that a scan's header asks for."""
+    """This is the display window that the scan's header asks for."""
     value_unit: str = ""
     frame_seconds: float | None = None
 
     provenance: Provenance | None = None
     refinements: list[tuple[int, Step]] = field(default_factory=list)
-    """What Refine has applied to it, each with its step in the undo history."""
+    """These are the steps that Refine applied, each after its number in the undo history."""
     judged_kind: tuple[int, Kind] | None = None
-    """What its labels looked like, and at which revision."""
+    """This caches a revision, and the kind that was inferred from the labels at that revision."""
     report: dict[str, Any] | None = None
     result: Any = None
-    """What a method or scribbles gave since napari started, on the layer's own axes."""
+    """This is the result that a method or scribbles gave in this session, on the layer's axes."""
     remake: Callable[[], Any] | None = None
-    """Of labels from a file: works their `result` out again, on any thread."""
+    """On labels from a file, this function computes `result` again, on any thread."""
     batch_steps: tuple[Step, ...] = ()
-    """Of labels under review: the steps of the recipe that made them."""
+    """On labels under review, these are the steps of the recipe that made them."""
     edits: Edits = field(default_factory=Edits)
 
+    @property
+    def linked_image(self) -> Layer | None:
+        """Return the layer that `image` refers to, or None if there is none or it was freed."""
+        return None if self.image is None else self.image()
+
     def metadata(self) -> dict[str, Any]:
-        """The metadata of a layer with this record."""
-        copies = {REPORT: self.report, GEOMETRY: self.view and self.view.plain()}
-        return {RECORD: self} | {key: value for key, value in copies.items() if value}
+        """Return the metadata of a layer with this record."""
+        metadata: dict[str, Any] = {RECORD: self}
+        if self.report:
+            metadata[REPORT] = self.report
+        if self.view is not None:
+            metadata[GEOMETRY] = self.view.plain()
+        return metadata
 
     def __deepcopy__(self, memo: Any) -> Self:
-        # A duplicate of a layer is the user's own: no scribbles write into it, and it into nothing.
+        # A duplicated layer is independent. No scribbles update it, and it is merged into no other
+        # layer.
         edits = replace(self.edits, corrections=None, pair=None, up_to=None, copied=None)
         return replace(self, file=None, run=None, refinements=[], judged_kind=None, edits=edits)
 
 
 def record_of(layer: Layer) -> LayerRecord:
-    """The layer's record. One that had none gets a blank one."""
-    record: LayerRecord = layer.metadata.get(RECORD) or layer.metadata.setdefault(
-        RECORD, LayerRecord()
-    )
+    """Return the layer's record. A layer that has none is given a blank record."""
+    if RECORD not in layer.metadata:
+        layer.metadata[RECORD] = LayerRecord()
+    record: LayerRecord = layer.metadata[RECORD]
     return record
 
 
-def separate_record(layer: Layer, stack: Iterable[Layer]) -> None:
-    """Give a duplicate a record of its own, since napari hands it that of its original."""
+def separate_record(layer: Layer, layer_list: Iterable[Layer]) -> None:
+    """Give a duplicated layer its own record, since napari shares the original's record with it."""
     record = layer.metadata.get(RECORD)
-    others = (each for each in stack if each is not layer)
-    if record is not None and any(each.metadata.get(RECORD) is record for each in others):
+    others = (other for other in layer_list if other is not layer)
+    if record is not None and any(other.metadata.get(RECORD) is record for other in others):
         layer.metadata[RECORD] = copy.deepcopy(record)

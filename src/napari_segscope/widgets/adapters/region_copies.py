@@ -1,4 +1,4 @@
-"""Bringing the corrections on a region's copy back into the labels of the whole slide."""
+"""Merge the corrections on a region's copy back into the whole slide's labels."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,34 +19,38 @@ from napari_segscope.widgets.adapters.record import record_of
 
 
 def whole_labels(copy: Layer | None) -> Labels | None:
-    """The labels that these are a copy of a part of."""
+    """Return the larger labels that this layer is a partial copy of, if it is one."""
     if copy is None or record_of(copy).edits.copied is None:
         return None
     part = record_of(copy).part_of
-    return part and part.whole()
+    return None if part is None else part.whole()
 
 
-def corrected_copies(whole: Layer, stack: Sequence[Layer]) -> list[Labels]:
-    """The copies of parts of these labels that hold corrections which they lack."""
-    copies = {each: record_of(each).edits.copied for each in stack if whole_labels(each) is whole}
+def corrected_copies(whole: Layer, layer_list: Sequence[Layer]) -> list[Labels]:
+    """Return the partial copies of `whole` that hold corrections which `whole` lacks."""
+    corrected = []
+    for layer in layer_list:
+        copied = record_of(layer).edits.copied
+        if copied is None or whole_labels(layer) is not whole:
+            continue
+        if not np.array_equal(layer.data, copied.pixels) or classes_of(layer) != copied.classes:
+            corrected.append(layer)
+    return corrected
+
+
+def agreeing_copies(whole: Layer, layer_list: Sequence[Layer]) -> list[Labels]:
+    """Return the partial copies with no new corrections, which are safe once `whole` is saved."""
+    corrected = corrected_copies(whole, layer_list)
     return [
-        each
-        for each, copied in copies.items()
-        if copied is not None
-        if not np.array_equal(each.data, copied.pixels) or classes_of(each) != copied.classes
+        layer for layer in layer_list if whole_labels(layer) is whole and layer not in corrected
     ]
 
 
-def agreeing_copies(whole: Layer, stack: Sequence[Layer]) -> list[Labels]:
-    """The other copies, whose work is safe once these labels are saved."""
-    corrected = corrected_copies(whole, stack)
-    return [each for each in stack if whole_labels(each) is whole and each not in corrected]
-
-
 class CorrectionMerge:
-    """Only pixels that were changed on the copy go back, so copies may overlap.
+    """A merge writes the corrections of one copy into the whole labels.
 
-    Call `work` on any thread, and then `write` on the GUI's.
+    Only the pixels that were changed on the copy are written, so copies may overlap. Call `work` on
+    any thread, and then `write` on the GUI thread.
     """
 
     def __init__(self, copy: Labels, whole: Labels) -> None:
@@ -64,11 +68,11 @@ class CorrectionMerge:
         self._are_objects = lineage.kind_of(whole) in NUMBERING_KINDS
 
     def work(self) -> tuple[LabelPatch, BoxCopy]:
-        """It may have to read all of the whole, for labels that are free."""
+        """Compute the patch. This may read all of the whole labels, to find unused label values."""
         return self._copied.patch_for(self._corrected, self._pixels, are_objects=self._are_objects)
 
     def write(self, patch: LabelPatch, copied: BoxCopy) -> None:
-        """Give the whole layer the corrected pixels. Its file stays as it is until it is saved."""
+        """Write the patch into the whole layer. The layer's file is not changed."""
         whole = self._whole
         if tracker_of(whole).revision != self._revision:
             raise SegscopeError(f"{whole.name!r} has changed meanwhile; try again.")
@@ -84,7 +88,7 @@ class CorrectionMerge:
     def _write_pixels(self, patch: LabelPatch) -> None:
         whole = self._whole
         places = zip(np.nonzero(patch.is_changed), patch.box, strict=True)
-        indices = tuple(own + side.start for own, side in places)
+        indices = tuple(axis_indices + side.start for axis_indices, side in places)
         if isinstance(whole.data, np.ndarray):
             write_into(whole, indices, patch.labels[patch.is_changed])
             return

@@ -1,4 +1,4 @@
-"""What an opened layer is for, judged from its name and a few of its pixels."""
+"""Infer what an opened layer is for, from its name and a sample of its pixels."""
 
 import re
 from collections.abc import Sequence
@@ -16,78 +16,93 @@ from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.source_files import own_file
 
-_GLANCE_PIXELS = 40_000
-_HEAD_MM = 60, 140, 340
-"""A head scan's least depth, its least width, and its greatest length."""
-# One "lesion" is as often a tumour.
+# `subsample` returns about this many pixels. The value was chosen by hand.
+_SAMPLE_PIXELS = 40_000
+# A head scan's shortest side is at least this many millimetres long.
+_MIN_HEAD_DEPTH_MM = 60
+# A head scan's second side is at least this many millimetres long.
+_MIN_HEAD_WIDTH_MM = 140
+# A head scan's longest side is at most this many millimetres long.
+_MAX_HEAD_LENGTH_MM = 340
+# The singular "lesion" is left out, because it often names a tumour.
 _LESION_WORDS = word_pattern("lesions|wmh")
 
 
 def subsample(layer: Layer) -> Array | None:
-    """An even sample of a layer's pixels; None where they would have to be read from a file."""
+    """Return an even sample of a layer's pixels, or None if they are not in memory."""
     pixels = layers.pixels(layer)
     shape = layers.shape_of(layer)
     if not isinstance(pixels, np.ndarray):
         return None
-    side = round(_GLANCE_PIXELS ** (1 / len(shape)))
+    side = round(_SAMPLE_PIXELS ** (1 / len(shape)))
     return np.array(pixels[*(slice(None, None, 1 + length // side) for length in shape)])
 
 
 def is_external(layer: Labels) -> bool:
-    """Whether the labels come from outside, and were neither made nor scribbled here."""
+    """Return whether the labels come from outside, and were neither made nor scribbled here."""
     record = record_of(layer)
     is_made = record.provenance or record.report or lineage.follows_scribbles(layer)
     return not (is_made or record.is_overlay or lineage.is_scribbles(layer))
 
 
-def opened_mask(image: Image | None, stack: Sequence[Layer]) -> Labels | None:
-    """The top layer that says where in this image to work, and cannot be taken for an answer."""
-    if image is None or image not in stack:
+def opened_mask(image: Image | None, layer_list: Sequence[Layer]) -> Labels | None:
+    """Return the top layer that marks where to work in this image, and is clearly no result."""
+    if image is None or image not in layer_list:
         return None
-    masks = (each for each in reversed(stack) if isinstance(each, Labels) and is_external(each))
-    return next((each for each in masks if _is_mask_of(each, image, stack)), None)
+    masks = (
+        layer for layer in reversed(layer_list) if isinstance(layer, Labels) and is_external(layer)
+    )
+    return next((mask for mask in masks if _is_mask_of(mask, image, layer_list)), None)
 
 
-def _is_mask_of(layer: Labels, image: Image, stack: Sequence[Layer]) -> bool:
+def _is_mask_of(layer: Labels, image: Image, layer_list: Sequence[Layer]) -> bool:
+    """Return whether the labels lie on this image, and look like a mask by name and pixels."""
     if record_of(layer).kind not in (Kind.MASK, None):
         return False
-    own = lineage.image_of(layer, stack) or (image if _is_placed_on(layer, image) else None)
-    if own is None or not are_same_file(own, image):
+    labels_image = lineage.image_of(layer, layer_list)
+    if labels_image is None and _is_placed_on(layer, image):
+        labels_image = image
+    if labels_image is None or not are_same_file(labels_image, image):
         return False
-    folder, images = (Path(each.source.path or "").parent for each in (layer, own))
-    words = re.sub(rf"(?<![^\W_]){re.escape(own.name)}(?![^\W_])", "", layer.name)
-    words += f" {folder.name}" * (folder != images)
+    # The image's name is removed, so that a word in that name cannot suggest a mask.
+    words = re.sub(rf"(?<![^\W_]){re.escape(labels_image.name)}(?![^\W_])", "", layer.name)
+    labels_folder = Path(layer.source.path or "").parent
+    image_folder = Path(labels_image.source.path or "").parent
+    if labels_folder != image_folder:
+        words += f" {labels_folder.name}"
     sample = subsample(layer)
     if sample is None:
         return False
     head_ml = None
-    if is_head(own):
+    if is_head(labels_image):
         voxel = np.prod(layers.spacing(layer, "mm") or 0)
         head_ml = millilitres(np.prod(layers.shape_of(layer)) * voxel)
     return is_working_mask(words, sample, head_ml)
 
 
 def is_head(image: Image) -> bool:
-    """Whether it is a patient's scan of about a head's size."""
-    if not scans.is_scan(image) or (steps := layers.spacing(image, "mm")) is None:
+    """Return whether the image is a patient's scan of about the size of a head."""
+    steps = layers.spacing(image, "mm") if scans.is_scan(image) else None
+    if steps is None:
         return False
     depth, width, length = np.sort(np.multiply(steps[-3:], layers.shape_of(image)[-3:]))
-    return bool(depth >= _HEAD_MM[0] and width >= _HEAD_MM[1] and length <= _HEAD_MM[2])
+    is_large_enough = depth >= _MIN_HEAD_DEPTH_MM and width >= _MIN_HEAD_WIDTH_MM
+    return bool(is_large_enough and length <= _MAX_HEAD_LENGTH_MM)
 
 
 def is_flair(image: Image) -> bool:
-    """Whether it is the scan of a head, and is named as a FLAIR."""
+    """Return whether the image is a head scan whose name says that it is a FLAIR."""
     return is_head(image) and contrast_named(image.name) == "FLAIR"
 
 
-def holds_lesions(layer: Labels, stack: Sequence[Layer]) -> bool:
-    """Whether `lesions` made the labels or, where nothing says, they are objects on a FLAIR.
+def holds_lesions(layer: Labels, layer_list: Sequence[Layer]) -> bool:
+    """Return whether the `lesions` method made the labels, or they are objects on a FLAIR.
 
-    The FLAIR is then known by its name, or by that of the labels or of their folder.
+    If no method is recorded, the names of the image, the labels and the labels' folder decide.
     """
-    if layer not in stack or lineage.kind_of(layer) is not Kind.OBJECTS:
+    if layer not in layer_list or lineage.kind_of(layer) is not Kind.OBJECTS:
         return False
-    image = lineage.image_of(layer, stack)
+    image = lineage.image_of(layer, layer_list)
     if image is None or not is_head(image):
         return False
     steps = [*record_of(layer).batch_steps, *lineage.steps_behind(layer)]
@@ -100,16 +115,21 @@ def holds_lesions(layer: Labels, stack: Sequence[Layer]) -> bool:
 
 
 def _is_placed_on(layer: Labels, image: Image) -> bool:
-    """A scan's mask on another grid is known by its name."""
+    """Return whether labels on another grid belong to a scan, which only their name can show."""
     return scans.is_scan(layer) and scans.is_scan(image) and lineage.is_named_after(layer, image)
 
 
 def is_source_image(image: Image) -> bool:
-    """Whether it is a picture of its own, not one worked out from another."""
+    """Return whether the image was opened, rather than computed from another image."""
     return not (record_of(image).is_overlay or lineage.is_computed(image))
 
 
 def are_same_file(image: Image, other: Image | None) -> bool:
-    """Whether they are the same image, or channels of the same."""
-    first, second = (each and record_of(each).channel for each in (image, other))
-    return image is other or bool(first and second and first.file == second.file)
+    """Return whether two layers are the same image, or channels of the same file."""
+    if image is other:
+        return True
+    if image is None or other is None:
+        return False
+    channel = record_of(image).channel
+    other_channel = record_of(other).channel
+    return channel is not None and other_channel is not None and channel.file == other_channel.file

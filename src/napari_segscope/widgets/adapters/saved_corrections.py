@@ -1,4 +1,4 @@
-"""Going on with an annotation from its saved scribbles or labels, around the same corrections."""
+"""Save and restore manual corrections, so that an annotation can be continued."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -17,22 +17,25 @@ from napari_segscope.io.corrections import (
 from napari_segscope.widgets.adapters import lineage
 from napari_segscope.widgets.adapters.record import LayerRecord, record_of
 
-_MARKS = "pair", "up_to", "is_scribbles", "background"
+_SAVED_EDIT_FIELDS = "pair", "up_to", "is_scribbles", "background"
 
 
 def corrections_of(layer: Labels, others: Iterable[Layer]) -> SavedCorrections | None:
-    """What to save beside scribbles, labels that follow them, or objects that have classes."""
+    """Return what to save beside scribbles, labels that follow them, or classified objects."""
     record = record_of(layer)
-    edits = record_of(layer).edits
+    edits = record.edits
     if edits.pair is None:
         return SavedCorrections.of_objects(edits.object_classes) if edits.object_classes else None
     corrected, values = edits.pending or (np.empty(0, np.intp), np.empty(0, int))
-    for each in (*others, layer):
-        corrections = record_of(each).edits.corrections
-        if corrections is not None and lineage.are_paired(layer, each):
-            corrected = np.flatnonzero(corrections.corrected(each.data))
-            values = each.data.flat[corrected]
-    marks = {"image_mark": record.image_mark, "edits": {key: getattr(edits, key) for key in _MARKS}}
+    for other in (*others, layer):
+        corrections = record_of(other).edits.corrections
+        if corrections is not None and lineage.are_paired(layer, other):
+            corrected = np.flatnonzero(corrections.corrected(other.data))
+            values = other.data.flat[corrected]
+    marks = {
+        "image_mark": record.image_mark,
+        "edits": {key: getattr(edits, key) for key in _SAVED_EDIT_FIELDS},
+    }
     return SavedCorrections(checksum_of(layer.data), marks, corrected, values, edits.object_classes)
 
 
@@ -43,7 +46,7 @@ def resume_corrections(path: Path, labels: Array, record: LayerRecord) -> None:
     if saved is None:
         return
     record.image_mark = saved.marks["image_mark"]
-    for key in _MARKS:
+    for key in _SAVED_EDIT_FIELDS:
         setattr(record.edits, key, saved.marks["edits"][key])
     if record.edits.is_scribbles:
         record.edits.pending = saved.corrected, saved.values
@@ -52,9 +55,9 @@ def resume_corrections(path: Path, labels: Array, record: LayerRecord) -> None:
 
 
 def start_corrections(labels: Labels, scribbles: Labels | None) -> None:
-    """Let scribbles update blank labels, which get any corrections that were saved with them."""
+    """Let scribbles update blank labels, and restore any corrections saved with the scribbles."""
     corrected = np.empty(0, np.intp)
-    pending = scribbles and record_of(scribbles).edits.pending
+    pending = None if scribbles is None else record_of(scribbles).edits.pending
     if scribbles is not None and pending and scribbles.data.shape == labels.data.shape:
         corrected, values = pending
         labels.data.flat[corrected] = values

@@ -1,4 +1,4 @@
-"""A scan as a napari layer, and a Labels layer back on its scan's grid."""
+"""Convert a scan to a napari layer, and a Labels layer back to its scan's grid."""
 
 import uuid
 from collections.abc import Iterable, Sequence
@@ -38,54 +38,59 @@ from napari_segscope.widgets.adapters.scans import as_plain_image, is_scan, reor
 LayerData = tuple[Any, dict[str, Any], str]
 
 AXIS_LABELS = ("S-I", "A-P", "R-L")
-"""napari's world axes, each by the side where it starts and the side where it ends."""
+"""Each of napari's world axes is named by the anatomical sides where it starts and ends."""
 
-# TIFF's own tags give a slide's pixels, which are finer than this many millimetres, in centimetres.
-_COARSEST_SLIDE_MM = 0.01
+# TIFF tags give a slide's pixel size in centimetres. Pixels smaller than this many millimetres are
+# shown in micrometres instead.
+_MAX_SLIDE_PIXEL_MM = 0.01
 
 
 def layer_data(scan: Scan, to_patient: Array | None = None, file: Path | None = None) -> LayerData:
-    """What napari needs to show a scan, a picture or labels, in a viewer with this `to_patient`."""
+    """Return the layer data that shows an image or labels in a viewer with this `to_patient`."""
     return as_layer(as_labels_if_they_are(scan), to_patient, file)
 
 
 def as_layer(scan: Scan, to_patient: Array | None, file: Path | None = None) -> LayerData:
-    """As `layer_data`, for a scan that is known to be an image or labels."""
+    """Return layer data as `layer_data` does, without inferring whether the scan holds labels."""
     record = LayerRecord(kind=scan.label_kind if scan.is_labels else Kind.IMAGE, file=file)
-    record.stated_window = scan.window and Window(*scan.window)
+    record.stated_window = None if scan.window is None else Window(*scan.window)
     record.value_unit = scan.value_unit
     record.frame_seconds = scan.frame_seconds
     data = scan.data
     is_colour = scan.channel_axis == "auto"
     if scan.kind == "scan":
-        view = record.view = ScanView.of(scan, to_patient)
+        view = ScanView.of(scan, to_patient)
+        record.view = view
         record.original = data if view.is_resampled else None
         data = np.ascontiguousarray(view.show(data, blend=not scan.is_labels, colour=is_colour))
         options = placement_in(view)
     else:
-        options = _as_picture(scan)
+        options = _plain_image_placement(scan)
     if scan.unit:
         options["units"] = (_unit_of(scan),) * len(options["scale"])
     if scan.stack_axis is not None:
-        of_time = {"scale": 1, "translate": 0, "units": "pixel", "axis_labels": TIME}
-        options |= {key: (of_time[key], *options[key]) for key in of_time.keys() & options}
+        time_axis = {"scale": 1, "translate": 0, "units": "pixel", "axis_labels": TIME}
+        for key in time_axis.keys() & options:
+            options[key] = (time_axis[key], *options[key])
     options |= {"name": scan.name, "metadata": record.metadata()}
     if scan.is_labels:
         options["opacity"] = opacity_for(scan.label_kind)
         unnamed = read_colours(file) if file else {}
         options |= style_of({**unnamed, **scan.classes})
-        if levels := levels_to_show(data, scan.levels):
+        levels = levels_to_show(data, scan.levels)
+        if levels:
             return [data, *levels], options | {"multiscale": True}, "labels"
-        return _with_room(data), options, "labels"
+        return _with_spare_labels(data), options, "labels"
     options["rgb"] = is_colour
     blank = scan.data if lazy.is_lazy(scan.data) else np.broadcast_to(False, scan.data.shape)
     record.stored_grid = scan.with_data(blank, scan.channel_axis)
     if scan.levels:
-        data, options["multiscale"] = [data, *scan.levels], True  # type: ignore[assignment]
+        data = [data, *scan.levels]  # type: ignore[assignment]
+        options["multiscale"] = True
     if scan.channel_names:
         options["name"] = [f"{scan.name} {channel}" for channel in scan.channel_names]
     if isinstance(scan.channel_axis, int):
-        options |= {"channel_axis": scan.channel_axis, "metadata": _of_channels(record, scan)}
+        options |= {"channel_axis": scan.channel_axis, "metadata": _channel_metadata(record, scan)}
     elif scan.kind == "scan" and not is_colour:
         sample = sample_of(data)
         if not record.value_unit and looks_like_ct(sample):
@@ -96,7 +101,7 @@ def as_layer(scan: Scan, to_patient: Array | None, file: Path | None = None) -> 
 
 
 def add_layers(viewer: Any, read: Sequence[LayerData]) -> list[Layer]:
-    """Put them into a viewer. An image with channels becomes a layer for each."""
+    """Add layer data to a viewer, and return the layers. Each channel becomes a layer."""
     made = []
     for data, options, kind in read:
         added = getattr(viewer, f"add_{kind}")(data, **options)
@@ -104,24 +109,26 @@ def add_layers(viewer: Any, read: Sequence[LayerData]) -> list[Layer]:
     return made
 
 
-def _with_room(labels: Array) -> Array:
-    """Labels in memory if they are small, and in a type with room for many more objects."""
+def _with_spare_labels(labels: Array) -> Array:
+    """Return labels in a type that can number many more objects, and in memory if small."""
     labels = lazy.as_array(labels)
     if not isinstance(labels, np.ndarray):
         return labels
-    room = np.min_scalar_type(min(2 * max(int(labels.max()), 255), 2**32 - 1))
-    fits = labels.dtype.kind in "iu" and np.iinfo(labels.dtype).max >= np.iinfo(room).max // 2
-    return labels if fits else labels.astype(np.promote_types(labels.dtype, room))
+    highest_wanted = min(2 * max(int(labels.max()), 255), 2**32 - 1)
+    dtype = np.min_scalar_type(highest_wanted)
+    fits = labels.dtype.kind in "iu" and np.iinfo(labels.dtype).max >= np.iinfo(dtype).max // 2
+    return labels if fits else labels.astype(np.promote_types(labels.dtype, dtype))
 
 
 def placement_in(view: ScanView) -> dict[str, Any]:
-    """The options that put a layer of three axes where the view has it."""
+    """Return the options that put a 3D layer where the view places it."""
     scale = tuple(np.diag(view.placement)[:3])
     translate = tuple(view.placement[:3, 3])
     return {"scale": scale, "translate": translate, "axis_labels": AXIS_LABELS}
 
 
-def _of_channels(record: LayerRecord, scan: Scan) -> list[dict[str, Any]]:
+def _channel_metadata(record: LayerRecord, scan: Scan) -> list[dict[str, Any]]:
+    """Return the metadata for the layer of each channel, each with its own copy of the record."""
     file = uuid.uuid4().hex
     count = scan.n_channels
     is_named = len({name.casefold() for name in scan.channel_names}) == count
@@ -138,33 +145,40 @@ def _of_channels(record: LayerRecord, scan: Scan) -> list[dict[str, Any]]:
 
 
 def _unit_of(scan: Scan) -> str:
-    """A micrograph is shown in its file's own unit, unless that is far too long for its pixels."""
+    """Return the unit to display.
+
+    A micrograph keeps its file's unit, unless that is far too large.
+    """
     if not scan.file_units or scan.kind != "picture":
         return "millimeter"
     unit = scan.file_units[-1]
-    is_too_long = MILLIMETRES[unit] > 1 and scan.spacing[-1] < _COARSEST_SLIDE_MM
+    is_too_long = MILLIMETRES[unit] > 1 and scan.spacing[-1] < _MAX_SLIDE_PIXEL_MM
     return "micrometer" if is_too_long else unit
 
 
 def in_unit_of(picture: Scan, layer: Layer) -> Scan:
-    """A picture that is saved and shown in the layer's unit."""
+    """Return the image with the layer's unit as the unit to save and show it in."""
     unit = unit_named(str(layer.units[-1]))
     return replace(picture, file_units=(unit,) * len(picture.spacing) if unit else ())
 
 
 def align_with_image(labels: Scan, images: Sequence[Scan]) -> Scan:
-    """Labels on the first image that they are a crop of, or whose geometry their file lacks."""
+    """Return labels on the grid of the first image that they belong to, or else unchanged.
+
+    Labels are moved if they are a crop of the image, or if their file lacks the image's geometry.
+    """
     if labels.kind == "scan":
-        # A picture's labels claim a place in a patient once ITK has saved them as NIfTI.
+        # Once ITK has saved the labels of a plain image as NIfTI, they claim a position in a
+        # patient.
         fitting = [image for image in images if _fits(labels, image)]
         if fitting and all(image.kind == "picture" for image in fitting):
             return _moved_onto(fitting[0], labels, np.array(on_grid(labels, fitting[0])))
-    is_bare = labels.unit is None and np.array_equal(labels.affine, np.eye(4))
+    has_no_geometry = labels.unit is None and np.array_equal(labels.affine, np.eye(4))
     for image in images:
         if is_crop(labels, image) and image.stack_axis is labels.stack_axis is None:
             return replace(resample_scan(labels, image, blend=False), covered=None)
         if image.kind == labels.kind == "picture" and image.shape == labels.shape:
-            if is_bare:
+            if has_no_geometry:
                 return _moved_onto(image, labels, labels.data)
             if not labels.file_units and len(image.spacing) == len(labels.spacing):
                 return replace(labels, file_units=image.file_units if labels.unit else ())
@@ -184,7 +198,7 @@ def _moved_onto(image: Scan, labels: Scan, data: Array) -> Scan:
 
 
 def grid_of(layer: Image) -> Scan:
-    """The grid of an image layer, without its pixels."""
+    """Return the grid of an image layer, without its pixels."""
     blank = np.broadcast_to(np.uint8(0), layers.shape_of(layer))
     view = view_of(layer)
     if isinstance(view, ScanView):
@@ -192,14 +206,15 @@ def grid_of(layer: Image) -> Scan:
     return in_unit_of(as_plain_image(layer, blank), layer)
 
 
-def _as_picture(scan: Scan) -> dict[str, Any]:
+def _plain_image_placement(scan: Scan) -> dict[str, Any]:
     n_axes = len(scan.spacing)
     unit = _unit_of(scan)
     linear = scan.affine[:n_axes, :n_axes]
     origin = scan.affine[:n_axes, 3] / MILLIMETRES[unit]
     scale = steps_in_file_units(scan.spacing, [unit] * n_axes)
     options: dict[str, Any] = {"scale": tuple(scale), "translate": tuple(origin)}
-    if not np.allclose(directions := linear / scan.spacing, np.eye(n_axes), atol=1e-5):
+    directions = linear / scan.spacing
+    if not np.allclose(directions, np.eye(n_axes), atol=1e-5):
         affine = np.eye(n_axes + 1)
         affine[:-1] = np.column_stack([directions, origin - directions @ origin])
         options["affine"] = affine
@@ -209,43 +224,43 @@ def _as_picture(scan: Scan) -> dict[str, Any]:
 
 
 def on_source_grid(layer: Labels, others: Iterable[Layer]) -> Scan | None:
-    """The layer's labels on the grid of their scan's file.
+    """Return the layer's labels on the grid of their scan's file.
 
-    A layer that records no scan takes the one among `others` whose grid it shares. None if there
-    is no such scan.
+    A layer that records no scan takes the scan among `others` whose grid it shares. If there is no
+    such scan, None is returned.
     """
     if is_scan(layer):
-        return _turned_back(layer, layer)
-    open_scans = [each for each in others if isinstance(each, Image | Labels) and is_scan(each)]
-    fitting = [each for each in open_scans if lineage.shares_grid(layer, each)]
+        return _to_file_grid(layer, layer)
+    open_scans = [other for other in others if isinstance(other, Image | Labels) and is_scan(other)]
+    fitting = [scan for scan in open_scans if lineage.shares_grid(layer, scan)]
     # A mask from another program may be in another axis order; the image is what was painted on.
-    fitting = [each for each in fitting if isinstance(each, Image)] or fitting
+    fitting = [image for image in fitting if isinstance(image, Image)] or fitting
     if not fitting:
         return None
-    first, *rivals = (_turned_back(layer, each) for each in fitting)
-    for rival in rivals:
-        if rival.shape != first.shape or not same_place(
-            first.affine, rival.affine, first.grid_shape
+    first, *alternatives = (_to_file_grid(layer, image) for image in fitting)
+    for alternative in alternatives:
+        if alternative.shape != first.shape or not same_place(
+            first.affine, alternative.affine, first.grid_shape
         ):
             raise SegscopeError(
                 f"{layer.name!r} fits several scans whose files differ in geometry "
-                f"({', '.join(repr(each.name) for each in fitting)}); remove all but the one it "
+                f"({', '.join(repr(image.name) for image in fitting)}); remove all but the one it "
                 "belongs to from the layer list, then save again."
             )
     return first
 
 
 def has_lost_its_scan(layer: Labels, others: Iterable[Layer]) -> bool:
-    """Whether a layer that fits no scan was made among scans, rather than on a picture."""
+    """Return whether a layer that fits no open scan was made on a scan, not on a plain image."""
     if record_of(layer).view or tuple(layer.axis_labels[-3:]) == AXIS_LABELS:
         return True
     images = [other for other in others if isinstance(other, Image)]
-    on_picture = any(lineage.shares_grid(layer, image) for image in images)
-    return layer.ndim > 2 and not on_picture and any(map(is_scan, images))
+    is_on_plain_image = any(lineage.shares_grid(layer, image) for image in images)
+    return layer.ndim > 2 and not is_on_plain_image and any(map(is_scan, images))
 
 
-def _turned_back(layer: Labels, like: Layer) -> Scan:
-    """On the grid of the file, wherever the user may have moved the layers since."""
+def _to_file_grid(layer: Labels, like: Layer) -> Scan:
+    """Return the labels on the grid of the file of `like`, wherever the layers were moved since."""
     view = record_of(like).view
     labels = np.asarray(layers.pixels(layer))
     assert view is not None

@@ -1,4 +1,4 @@
-"""The one adapter that reads a layer as a `Scan`, so that the core compares and aligns grids."""
+"""Read a layer as a `Scan`, so that the core can compare and align grids."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -22,7 +22,7 @@ IDENTITY_VIEW = View()
 
 
 def scan_of(layer: Layer | Sequence[ArrayLike], like: Layer | None = None) -> Scan:
-    """A layer's pixels in the voxel order of their file, with their true geometry.
+    """Return a layer's pixels in the voxel order of their file, with their true geometry.
 
     Parameters
     ----------
@@ -48,7 +48,7 @@ def scan_of(layer: Layer | Sequence[ArrayLike], like: Layer | None = None) -> Sc
 def mask_snapshot(
     regions: Sequence[Region], like: Layer, *, as_shown: bool = False
 ) -> Callable[[], Scan]:
-    """As `snapshot`, for the mask of regions that are given in the pixels of `like`."""
+    """Return a function as `snapshot` does, for the mask of regions in the pixels of `like`."""
     shape = layers.shape_of(like)
     view = view_of(like)
     fields: dict[str, Any] = {"name": "the region", "is_labels": True}
@@ -65,14 +65,15 @@ def mask_snapshot(
 def snapshot(
     layer: Layer, like: Layer | None = None, *, as_shown: bool = False
 ) -> Callable[[], Scan]:
-    """Read a layer now, and leave the slow part of `scan_of` to any thread.
+    """Read a layer now, and return a function that finishes `scan_of` on any thread.
 
-    With `as_shown`, the scan has the layer's own axes and voxels.
+    With `as_shown`, the scan has the layer's own axes and voxels, instead of those of its file.
     """
     record = record_of(layer)
     pixels = layers.pixels(layer)
     if isinstance(layer, Labels) and isinstance(pixels, np.ndarray):
-        pixels = pixels.copy(order="K")  # painting may go on meanwhile
+        # The pixels are copied now, because the user may go on painting.
+        pixels = pixels.copy(order="K")
     fields: dict[str, Any] = {"name": layer.name, "channel_axis": layers.channel_axis(layer)}
     fields["channel_names"] = channel_name_of(layer)
     options = {"colour": bool(fields["channel_axis"]), "blend": not isinstance(layer, Labels)}
@@ -92,8 +93,8 @@ def snapshot(
     if not isinstance(view, ScanView):
         if layer.multiscale and pixels is layers.pixels(layer):
             fields["levels"] = tuple(layer.data[1:])
-        picture = replace(as_plain_image(grid, pixels), covered=covered, **fields)
-        return lambda: picture
+        image = replace(as_plain_image(grid, pixels), covered=covered, **fields)
+        return lambda: image
     if as_shown:
         shown = covered if covered is None else view.show(covered)
         return lambda: Scan.placed(
@@ -103,35 +104,41 @@ def snapshot(
 
 
 def channel_name_of(layer: Layer) -> tuple[str, ...]:
-    """The `channel_names` of a layer's scan: the one that its file gave it, or none."""
+    """Return the `channel_names` for a layer's scan, which hold its name in the file, if any."""
     channel = record_of(layer).channel
     return (channel.name,) if channel and channel.name else ()
 
 
 def pixels_on(layer: Layer, like: Layer) -> Any:
-    """A layer's pixels on the axes of `like`: a view or, for a scan on another grid, resampled."""
-    if not (is_scan(layer) and is_scan(like)):
-        return on_grid(*(_as_placed(each, layers.pixels(each), like) for each in (layer, like)))
-    scan, grid = (_as_shown(each) for each in (layer, like))
-    return align(scan, grid, is_labels=isinstance(layer, Labels)).data
+    """Return a layer's pixels on the axes of `like`. A scan on another grid is resampled."""
+    if is_scan(layer) and is_scan(like):
+        return align(_as_shown(layer), _as_shown(like), is_labels=isinstance(layer, Labels)).data
+    scan = _as_placed(layer, layers.pixels(layer), like)
+    grid = _as_placed(like, layers.pixels(like), like)
+    return on_grid(scan, grid)
 
 
 def reordering(layer: Layer, like: Layer) -> Callable[[Array], Array]:
-    """What puts an array of one layer's shape on another's axes; an error if their grids differ."""
-    scan, grid = (_as_placed(each, layers.pixels(each), like) for each in (layer, like))
+    """Return a function that puts an array of the layer's shape on the axes of `like`.
+
+    An error is raised if the two layers' grids differ.
+    """
+    scan = _as_placed(layer, layers.pixels(layer), like)
+    grid = _as_placed(like, layers.pixels(like), like)
     scan = replace(scan, data=np.broadcast_to(False, scan.shape), channel_axis=None)
+    # This call only checks that the grids match.
     on_grid(scan, grid)
     return lambda array: on_grid(replace(scan, data=array), grid)
 
 
 def is_scan(layer: Layer) -> bool:
-    """Whether the layer lies in a patient's coordinates, and has not been cropped since."""
+    """Return whether the layer lies in a patient's coordinates, and has not been cropped since."""
     view = record_of(layer).view
     return view is not None and layers.shape_of(layer)[-3:] == view.shown_shape
 
 
 def view_of(layer: Layer) -> View:
-    """How the layer shows its file, where it lies now."""
+    """Return the view that maps the layer's file to its array, at the layer's current position."""
     view = record_of(layer).view
     if view is None or not is_scan(layer):
         return IDENTITY_VIEW
@@ -139,17 +146,18 @@ def view_of(layer: Layer) -> View:
 
 
 def shared_to_patient(others: Iterable[Layer]) -> Array | None:
-    """The `to_patient` of the scans among these layers, if there are any.
+    """Return the `to_patient` matrix of the scans among these layers, or None without scans.
 
-    They all share one, except that Review hides the others where a case needs its own.
+    All scans share one matrix. The exception is a case in Review that needs its own, and Review
+    then hides the other scans.
     """
     shown_first = sorted(others, key=lambda each: not each.visible)
-    views = (record_of(each).view for each in shown_first if hasattr(each, "multiscale"))
+    views = (record_of(layer).view for layer in shown_first if hasattr(layer, "multiscale"))
     return next((view.to_patient for view in views if view), None)
 
 
 def as_plain_image(layer: Layer, pixels: Any) -> Scan:
-    """Pixels as a picture with the layer's pixel size and position."""
+    """Return pixels as a `Scan` with the layer's pixel size and position, but in no patient."""
     n_axes = min(3, layer.ndim - layers.is_series(layer))
     unit = "mm" if layers.length_unit(layer) else None
     return Scan.placed(
@@ -165,7 +173,7 @@ def _as_shown(layer: Layer) -> Scan:
 
 
 def _as_placed(layer: Layer, pixels: Any, like: Layer) -> Scan:
-    """A picture in the viewer's world, which is all that a layer without a file knows."""
+    """Return pixels as a plain image in the viewer's coordinates, ignoring any file."""
     n_axes = min(3, layer.ndim, like.ndim)
     return Scan.placed(
         pixels,
@@ -179,7 +187,10 @@ def _as_placed(layer: Layer, pixels: Any, like: Layer) -> Scan:
 
 
 def _index_to_mm(layer: Layer, like: Layer, n_axes: int) -> Array:
-    """4 x 4. A layer without a unit is taken to have that of `like`, as napari draws it."""
+    """Return the 4 x 4 matrix from the layer's indices to millimetres.
+
+    A layer without a unit is given the unit of `like`, because that is how napari draws it.
+    """
     unit = layers.length_unit(like)
     world = layers.unit_factors(layer, unit)[:, None] * layers.index_to_world(layer)[:-1]
     affine = np.eye(4)

@@ -1,4 +1,4 @@
-"""The file that a layer came from, and so its study and where to save what is made of it."""
+"""Find the file that a layer came from, its study, and the folder to save in."""
 
 import os
 import weakref
@@ -20,28 +20,34 @@ _studies: "weakref.WeakKeyDictionary[Any, list[Path]]" = weakref.WeakKeyDictiona
 
 
 def own_file(layer: Layer) -> Path | None:
-    """The file or folder that the layer itself was opened from, or last saved as."""
+    """Return the file or folder that the layer itself was opened from, or last saved as."""
     path = record_of(layer).file or layer.source.path
     return Path(path).absolute() if path else None
 
 
-def source_file(layer: Layer, stack: Sequence[Layer]) -> Path | None:
-    """The file or folder of the image that a layer was made on, or else the layer's own."""
+def source_file(layer: Layer, layer_list: Sequence[Layer]) -> Path | None:
+    """Return the path of the image that a layer was made on, or else the layer's own path."""
     record = record_of(layer)
-    made_on = record.part_of.whole if record.part_of else record.image
-    image = lineage.image_of(layer, stack) if isinstance(layer, Labels) else made_on and made_on()
-    return (image and source_file(image, stack)) or own_file(layer)
+    if isinstance(layer, Labels):
+        image = lineage.image_of(layer, layer_list)
+    elif record.part_of is not None:
+        image = record.part_of.whole()
+    else:
+        image = record.linked_image
+    image_file = None if image is None else source_file(image, layer_list)
+    return image_file or own_file(layer)
 
 
 def require_upright(layer: Layer) -> None:
-    """Refuse a photograph that napari's own reader shows as stored, where ours would turn it."""
+    """Refuse a photograph that napari's own reader opened without applying its EXIF rotation."""
     record = record_of(layer)
     if record.is_upright or layer.source.reader_plugin != "napari" or not layer.source.path:
         return
     file = Path(layer.source.path)
     if formats.suffix_of(file) not in formats.PHOTO or not file.is_file():
         return
-    from napari_segscope.io.photos import is_stored_turned  # Start must not wait for Pillow.
+    # Pillow is imported late, so that Start opens quickly.
+    from napari_segscope.io.photos import is_stored_turned
 
     if is_stored_turned(file):
         raise SegscopeError(
@@ -58,24 +64,30 @@ def note_study(viewer: Any, folder: Path) -> None:
 
 
 def study_of(viewer: Any, file: Path | None) -> Path | None:
-    """The last folder opened as a study that holds the file, or else the file's own."""
+    """Return the last folder opened as a study that holds the file, or else the file's folder."""
     if file is None:
         return None
     folders = Path(os.path.abspath(file)).parents  # noqa: PTH100
-    return next((each for each in _studies.get(viewer, ()) if each in folders), folders[0])
+    return next((study for study in _studies.get(viewer, ()) if study in folders), folders[0])
 
 
 def start_folder(viewer: Any, layer: Layer | None = None) -> Path:
-    """Where a dialog starts: beside the image of this layer, the selected one, or the top one.
+    """Return the folder in which a file dialog should start.
 
-    Where that cannot be written to, it is the folder that napari last saved in.
+    This is the folder of the image of `layer`, or else of the selected layer, or else of the top
+    layer. If that folder is read-only, it is the folder that napari last saved in.
     """
-    stack: Any = [] if viewer is None else viewer.layers
-    likely = [layer] if layer in stack else []
-    likely += [*stack.selection, *reversed(stack)] if stack else []
-    files = (source_file(each, stack) for each in likely if isinstance(each, Image | Labels))
+    layer_list: Any = [] if viewer is None else viewer.layers
+    candidates = [layer] if layer in layer_list else []
+    if layer_list:
+        candidates += [*layer_list.selection, *reversed(layer_list)]
+    files = (
+        source_file(other, layer_list) for other in candidates if isinstance(other, Image | Labels)
+    )
     file = next(filter(None, files), None)
-    return file.parent if file and os.access(file.parent, os.W_OK) else Path(get_save_history()[0])
+    if file is not None and os.access(file.parent, os.W_OK):
+        return file.parent
+    return Path(get_save_history()[0])
 
 
 def sync_save_dialog_folder(viewer: Any) -> None:
@@ -86,6 +98,8 @@ def sync_save_dialog_folder(viewer: Any) -> None:
 def _remember_folder(event: Any) -> None:
     if event.value is None:
         return
-    if (folder := start_folder(napari.current_viewer())) != Path(get_save_history()[0]):
-        with suppress(OSError):  # napari stores it with its settings, which may be read-only
+    folder = start_folder(napari.current_viewer())
+    if folder != Path(get_save_history()[0]):
+        # napari stores the folder with its settings, which may be read-only.
+        with suppress(OSError):
             update_save_history(str(folder / "name"))

@@ -1,1 +1,1 @@
-"""What every dock widget is made of."""
+"""The package holds the base class of the docks, and the forms, tables and controls they share."""

@@ -1,4 +1,4 @@
-"""The choice between one image and several, for files whose names allow both."""
+"""Ask whether files with ambiguous names are channels of one image, or separate."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +10,7 @@ from napari_segscope.widgets.base.parts import Note, button
 
 
 class ChannelQuestion(QWidget):
-    """Two buttons under a note that asks. They go when the note says anything else."""
+    """The widget shows two answer buttons under a note, until the note's text changes."""
 
     def __init__(self, note: Note) -> None:
         super().__init__()
@@ -18,15 +18,15 @@ class ChannelQuestion(QWidget):
         self._pending: tuple[AmbiguousChannelsError, Callable[[], object]] | None = None
         self.join_button = button("Channels of one image", partial(self._answer, True))
         self.apart_button = button("Separate images", partial(self._answer, False))
-        line = QHBoxLayout(self)
-        line.setContentsMargins(0, 0, 0, 0)
-        line.addWidget(self.join_button)
-        line.addWidget(self.apart_button)
+        layout = QHBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self.join_button)
+        layout.addWidget(self.apart_button)
         note.changed.connect(self._withdraw)
         self.hide()
 
     def ask(self, doubt: AmbiguousChannelsError, try_again: Callable[[], object]) -> None:
-        """Show the question, and call `try_again` once it is answered."""
+        """Show the question, and call `try_again` once the user has answered."""
         self._note.warn(doubt.question)
         self._pending = doubt, try_again
         self.show()

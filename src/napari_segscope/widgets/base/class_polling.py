@@ -1,4 +1,4 @@
-"""The timer that lets the classes of a viewer's objects follow their edits."""
+"""Run the timer that keeps the classes of objects up to date with edits."""
 
 import weakref
 from typing import Any
@@ -10,33 +10,35 @@ from napari_segscope.widgets.model.object_class_tracker import (
     object_class_tracker,
 )
 
+# The tracker is polled at this interval, in milliseconds. The value was chosen by hand.
 _POLL_MS = 30
 
-_polls: "weakref.WeakKeyDictionary[Any, _Poll]" = weakref.WeakKeyDictionary()
+_pollers: "weakref.WeakKeyDictionary[Any, _Poller]" = weakref.WeakKeyDictionary()
 
 
 def start_class_polling(viewer: Any) -> None:
-    """Keep them true from now on, also once the docks are closed. A second call changes nothing."""
-    if viewer not in _polls:
-        _polls[viewer] = _Poll(object_class_tracker(viewer))
+    """Keep object classes up to date, even after the docks close. A second call does nothing."""
+    if viewer not in _pollers:
+        _pollers[viewer] = _Poller(object_class_tracker(viewer))
 
 
-class _Poll:
-    """Runs only while there is something to wait for."""
+class _Poller:
+    """A poller polls one viewer's tracker, but only while the tracker waits for a result."""
 
-    def __init__(self, classifying: ObjectClassTracker) -> None:
-        self._classifying = classifying
-        # The collector may end this object on any thread, and must not end a timer there.
+    def __init__(self, tracker: ObjectClassTracker) -> None:
+        self._tracker = tracker
+        # The garbage collector may free this object on any thread, and Qt crashes if a timer is
+        # deleted there. So the application owns the timer.
         self._timer = QTimer(QCoreApplication.instance())
         weakref.finalize(self, self._timer.deleteLater).atexit = False
         self._timer.setInterval(_POLL_MS)
         self._timer.timeout.connect(self._tick)
-        classifying.began_waiting.connect(self._start)
+        tracker.began_waiting.connect(self._start)
 
     def _start(self) -> None:
         self._timer.start()
 
     def _tick(self) -> None:
-        self._classifying.poll()
-        if not self._classifying.is_waiting:
+        self._tracker.poll()
+        if not self._tracker.is_waiting:
             self._timer.stop()

@@ -1,4 +1,4 @@
-"""What every dock widget has: its catalog row, the viewer, a scrolling column and a clean end."""
+"""Provide the base class of every dock, and functions that open and find docks."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -33,12 +33,16 @@ PLUGIN = "napari-segscope"
 
 W = TypeVar("W")
 
+# Qt is given this many milliseconds to lay a widget out before the dock scrolls to it.
 _LAYOUT_MS = 50
-_OWN_CHILDREN = Qt.FindChildOption.FindDirectChildrenOnly
+_DIRECT_CHILDREN = Qt.FindChildOption.FindDirectChildrenOnly
 
 
 class DockWidget(Container):  # type: ignore[type-arg]
-    """The base of all our widgets. `docks` makes a subclass with `entry` set for each row."""
+    """The is the base class of all our docks. It shows a scrolling column of widgets.
+
+    The module `docks` makes a subclass for each catalog entry, with `entry` set.
+    """
 
     entry: Any
 
@@ -51,11 +55,11 @@ class DockWidget(Container):  # type: ignore[type-arg]
         start_class_polling(self.viewer)
         watch_for_region_labels(self.viewer)
         self.pickers: dict[str, Any] = {}
-        """The field for each role of a layer, such as "image", "labels" or "truth"."""
+        """These are the layer fields by their role, such as "image", "labels" or "truth"."""
         self.below: str | None = None
-        """The row whose widget Start shows under this one."""
+        """This is the name of the catalog entry whose widget Start shows under this one."""
         self.offered_by_start: list[QWidget] = []
-        """Buttons that go when it moves into Start, whose next steps they would repeat."""
+        """These buttons are hidden inside Start, because they would repeat Start's next steps."""
         self._closing = ExitStack()
         body = QWidget()
         self._column = QVBoxLayout(body)
@@ -73,34 +77,35 @@ class DockWidget(Container):  # type: ignore[type-arg]
         self.native.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Expanding)
         Lifetime(self.native, self._closing.close)
         guard_canvas(self.native, self.viewer)
-        single_shot(self.native, self._settle_in).start()
+        single_shot(self.native, self._after_docking).start()
 
-    def _settle_in(self) -> None:
-        """One that the menu has opened moves into Start, if that is open."""
+    def _after_docking(self) -> None:
+        """Move into Start if Start is open, and keep the titles of napari's dock tabs readable."""
         start = find_widget(self.viewer, "start")
         if start is not None and self.entry.name in start.steps.gather():
             open_widget(self.viewer, self.entry.name)
-        for tabs in self.native.window().findChildren(QTabBar, options=_OWN_CHILDREN):
+        for tabs in self.native.window().findChildren(QTabBar, options=_DIRECT_CHILDREN):
             tabs.setElideMode(Qt.TextElideMode.ElideNone)
             tabs.setUsesScrollButtons(True)
 
     def choose_layers(self, **layers: Any) -> None:
-        """Choose these layers, by their roles, as far as it has a field for them."""
+        """Choose layers by their roles. A role that this dock has no field for is ignored."""
         for role, layer in layers.items():
             if layer is not None and role in self.pickers and layer in self.pickers[role].choices:
                 self.pickers[role].value = layer
 
     def step_aside(self) -> None:
-        """Called when another step takes its place in Start."""
+        """React to being replaced by another step in Start. Subclasses may override this."""
 
     def take_keyboard(self) -> None:
         """Let Enter press the Run button, if there is one."""
-        bars = (each for each in self.native.findChildren(RunBar) if each.button.isVisible())
-        if (bar := next(bars, None)) is not None:
-            bar.button.setFocus()
+        for bar in self.native.findChildren(RunBar):
+            if bar.button.isVisible():
+                bar.button.setFocus()
+                return
 
     def scroll_to(self, part: QWidget) -> None:
-        """Bring a part into view, once it has its size."""
+        """Scroll a child widget into view, once Qt has laid it out."""
         single_shot(part, lambda: self.scroller.ensureWidgetVisible(part, 0, 0), _LAYOUT_MS).start()
 
     def add(self, widget: W, stretch: int = 0) -> W:
@@ -109,7 +114,7 @@ class DockWidget(Container):  # type: ignore[type-arg]
         return widget
 
     def add_run_bar(self, text: str, action: Callable[[], object]) -> RunBar:
-        """Add a Run button for `action`, whose errors show under it and whose job ends with us."""
+        """Add a Run button for `action`. Errors show under it, and closing the dock cancels it."""
         bar = self.add(RunBar(text))
 
         def run() -> None:
@@ -137,20 +142,21 @@ class DockWidget(Container):  # type: ignore[type-arg]
         self.on_close(lambda: emitter.disconnect(relay))
 
     def keep_open(self, context: AbstractContextManager[W]) -> W:
-        """Enter a context, and leave it when this widget is closed."""
-        stack = ExitStack()
-        self.on_close(stack.close)
-        return stack.enter_context(context)
+        """Enter a context manager, and exit it when this widget is closed."""
+        exit_stack = ExitStack()
+        self.on_close(exit_stack.close)
+        return exit_stack.enter_context(context)
 
     def changes_labels(self, title: str, is_busy: Callable[[], bool]) -> None:
-        """Keep Review from accepting any labels while this piece of work `is_busy`."""
+        """Keep Review from accepting any labels while `is_busy` returns true."""
         self.keep_open(pending_work(self.viewer).listing(title, is_busy))
 
     def on_close(self, action: Callable[[], object]) -> None:
         """Call `action` when the dock is removed or its window is destroyed."""
 
         def close() -> None:
-            with suppress(RuntimeError):  # Qt may have deleted the parts already
+            # Qt raises RuntimeError if it has deleted the child widgets already.
+            with suppress(RuntimeError):
                 action()
 
         self._closing.callback(close)
@@ -158,7 +164,7 @@ class DockWidget(Container):  # type: ignore[type-arg]
 
 @contextmanager
 def reporting(note: Note) -> Iterator[None]:
-    """Show any error of the block as a sentence in `note`."""
+    """Show any error from the `with` block as a sentence in `note`."""
     try:
         yield
     except Exception as error:
@@ -166,32 +172,36 @@ def reporting(note: Note) -> Iterator[None]:
 
 
 def dock_title(name: str) -> str:
-    """As the menus name a dock; add_plugin_dock_widget differs, and would open a second copy."""
+    """Return a dock's title as napari's menus give it. Another title would open a second copy."""
     return f"{catalog.entry(name).title} (Segscope)"
 
 
 def stands_alone(entry: catalog.Entry) -> bool:
-    """Whether a row's widget keeps a dock of its own while Start is open."""
+    """Return whether an entry's widget keeps a dock of its own while Start is open."""
     return isinstance(entry, catalog.Panel) and entry.stands_alone
 
 
 def docked_widgets(viewer: Any) -> dict[str, DockWidget]:
-    """Our widgets that have a dock of their own, by its title."""
+    """Return our widgets that have a dock of their own, by the dock's title."""
     window = getattr(viewer, "window", None)
     docked = {} if window is None else window.dock_widgets
-    return {title: each for title, each in docked.items() if isinstance(each, DockWidget)}
+    return {title: widget for title, widget in docked.items() if isinstance(widget, DockWidget)}
 
 
 def find_widget(viewer: Any, name: str) -> Any:
-    """The widget of a catalog row, if it is open: in Start, or in a dock of its own."""
-    docked: dict[str, Any] = {each.entry.name: each for each in docked_widgets(viewer).values()}
-    return (docked | (docked["start"].steps.widgets if "start" in docked else {})).get(name)
+    """Return the open widget of a catalog entry, in Start or in its own dock, or else None."""
+    docked: dict[str, Any] = {
+        widget.entry.name: widget for widget in docked_widgets(viewer).values()
+    }
+    if "start" in docked:
+        docked.update(docked["start"].steps.widgets)
+    return docked.get(name)
 
 
 def open_widget(viewer: Any, name: str, *, tabify: bool = True) -> Any:
-    """Bring up the widget of a catalog row, and return it.
+    """Show the widget of a catalog entry, and return it.
 
-    It opens in Start or, while that is closed, as a tab beside the other docks.
+    The widget opens inside Start or, while Start is closed, as a tab beside the other docks.
     """
     widget = find_widget(viewer, name)
     start = find_widget(viewer, "start")
@@ -211,7 +221,7 @@ def open_widget(viewer: Any, name: str, *, tabify: bool = True) -> Any:
 
 
 def open_below(upper: DockWidget, name: str) -> None:
-    """Keep a row's widget in view below another, since the two are used together."""
+    """Keep an entry's widget in view below another widget, since the two are used together."""
     viewer = upper.viewer
     start = find_widget(upper.viewer, "start")
     lower = find_widget(viewer, name)
@@ -221,7 +231,8 @@ def open_below(upper: DockWidget, name: str) -> None:
             start.steps.add(getattr(docks, name)(viewer))
         start.steps.arrange()
     elif lower is None:
-        frames = [_dock_of(each) for each in (upper, open_widget(viewer, name, tabify=False))]
+        lower = open_widget(viewer, name, tabify=False)
+        frames = [_dock_of(upper), _dock_of(lower)]
         window = frames[0].parentWidget()
         window.resizeDocks(frames, [window.height() // 2] * 2, Qt.Orientation.Vertical)
 

@@ -1,4 +1,4 @@
-"""The field for a setting, chosen from its declared type."""
+"""Make the form field for a setting, according to the setting's declared type."""
 
 import ast
 from typing import Any
@@ -10,7 +10,9 @@ from napari_segscope.core.signature import Parameter
 from napari_segscope.widgets.base.parts import allow_shrinking, signal_none
 from napari_segscope.widgets.base.paths import ask_to_open
 
-_LARGEST = 2**31 - 1
+# Qt's spin boxes hold a signed 32-bit integer.
+_MAX_SPIN_BOX_VALUE = 2**31 - 1
+# These parameters are shown under another label than their name.
 _LABELS = {
     "n_segments": "Superpixels",
     "truth": "Reference",
@@ -20,10 +22,10 @@ _LABELS = {
 
 
 class LiteralEdit(LineEdit):
-    """A typed number or list of numbers, which arrives exactly as typed; empty is None."""
+    """The field holds a number or a list of numbers, exactly as typed. Empty text means None."""
 
     def get_value(self) -> Any:
-        """The typed value; the text itself if it is none, for the parameter's check to refuse."""
+        """Return the typed value. Invalid text is returned as it is, for validation to refuse."""
         text = super().get_value().strip()
         try:
             return ast.literal_eval(text) if text else None
@@ -32,7 +34,7 @@ class LiteralEdit(LineEdit):
 
     @property
     def value(self) -> Any:
-        """The typed value."""
+        """Return the typed value."""
         return self.get_value()
 
     @value.setter
@@ -42,7 +44,7 @@ class LiteralEdit(LineEdit):
 
 
 class Choice(ComboBox):
-    """A list of the usual values that also takes any other that a recipe brings."""
+    """The drop-down list offers the usual values, and also accepts any value from a recipe."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -50,7 +52,7 @@ class Choice(ComboBox):
 
     @property
     def value(self) -> Any:
-        """The chosen value."""
+        """Return the chosen value."""
         return self.get_value()
 
     @value.setter
@@ -61,7 +63,7 @@ class Choice(ComboBox):
 
 
 class StoredEdit(LineEdit):
-    """The file of a setting such as a model. It is read anew for each run, in case it changed."""
+    """The field holds the file of a setting such as a model, which every run reads again."""
 
     _IN_MEMORY = "(as just taught)"
 
@@ -76,53 +78,65 @@ class StoredEdit(LineEdit):
         choose.triggered.connect(lambda: self._choose())
 
     def _choose(self) -> None:
-        if path := ask_to_open(self, self._title, "*"):
+        path = ask_to_open(self, self._title, "*")
+        if path is not None:
             self.value = path
 
     def get_value(self) -> Any:
-        """The path, without the quotes that Windows puts around a copied one; empty is None."""
+        """Return the path, without the quotes that Windows puts around a copied path, or None."""
         text = super().get_value().strip().strip('"')
-        return self._unsaved if text == self._IN_MEMORY else text or None
+        if text == self._IN_MEMORY:
+            return self._unsaved
+        return text or None
 
     @property
     def value(self) -> Any:
-        """The path, or a value that has no file."""
+        """Return the path, or a value that has no file."""
         return self.get_value()
 
     @value.setter
     def value(self, value: Any) -> None:
         path = getattr(value, "path", value)
         self._unsaved = None if path else value
-        self.native.setText(str(path) if path else self._IN_MEMORY if value else "")
+        if path:
+            self.native.setText(str(path))
+        else:
+            self.native.setText(self._IN_MEMORY if value else "")
 
 
 def label_of(name: str) -> str:
-    """A parameter's name as a form shows it."""
+    """Return a parameter's name as a form shows it."""
     return _LABELS.get(name) or name.removeprefix("n_").replace("_", " ").capitalize()
 
 
 def setting_field(parameter: Parameter) -> Any:
-    """A magicgui widget for the parameter, at its default."""
+    """Return a magicgui widget for the parameter, set to the parameter's default."""
     schema = parameter.schema
     kinds = schema.get("anyOf", [schema])
     nullable = any(kind.get("type") == "null" for kind in kinds)
     field: Any
     if parameter.name == "stack_axis":
-        field = Choice(choices=[("no", None), *((f"along axis {a}", a) for a in range(3))])
+        axes = [(f"along axis {axis}", axis) for axis in range(3)]
+        field = Choice(choices=[("no", None), *axes])
     elif parameter.stored:
         field = StoredEdit(label_of(parameter.name))
         if not parameter.required:
             field.native.setPlaceholderText("optional: a saved file")
-    elif words := parameter.words:
-        choices = [(str(word).replace("_", " "), word) for word in words]
-        nothing = "not set" if parameter.name == "background" else "automatic"
-        field = Choice(choices=[(nothing, None)] * nullable + choices)
+    elif parameter.words:
+        choices: list[tuple[str, Any]] = [
+            (str(word).replace("_", " "), word) for word in parameter.words
+        ]
+        if nullable:
+            choices.insert(0, ("not set" if parameter.name == "background" else "automatic", None))
+        field = Choice(choices=choices)
     elif schema.get("type") == "boolean":
         field = CheckBox(text=label_of(parameter.name))
     elif schema.get("type") == "integer":
-        least = schema.get("minimum", schema.get("exclusiveMinimum", -_LARGEST) + 1)
-        most = schema.get("maximum", schema.get("exclusiveMaximum", _LARGEST + 1) - 1)
-        field = SpinBox(value=least, min=least, max=min(most, _LARGEST), step=None)
+        minimum = schema.get("minimum", schema.get("exclusiveMinimum", -_MAX_SPIN_BOX_VALUE) + 1)
+        maximum = schema.get("maximum", schema.get("exclusiveMaximum", _MAX_SPIN_BOX_VALUE + 1) - 1)
+        field = SpinBox(
+            value=minimum, min=minimum, max=min(maximum, _MAX_SPIN_BOX_VALUE), step=None
+        )
     else:
         field = LiteralEdit()
         field.native.setPlaceholderText("automatic" if nullable else "")

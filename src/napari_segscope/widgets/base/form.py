@@ -1,4 +1,4 @@
-"""The one generic form: a field for each parameter of a catalog function."""
+"""Build the form of an operation, with a field for each of its parameters."""
 
 import weakref
 from collections.abc import Callable, Collection, Mapping
@@ -30,7 +30,7 @@ from napari_segscope.widgets.base.pickers import (
 
 
 class Fields(QWidget):
-    """Labelled fields in two aligned columns."""
+    """The widget shows labelled fields in two aligned columns."""
 
     def __init__(self, **fields: Any) -> None:
         super().__init__()
@@ -59,9 +59,10 @@ class Fields(QWidget):
 
 
 class Form(QWidget):
-    """The basic fields, and the rest under "Advanced". `form[name]` is a parameter's field.
+    """A form shows an operation's basic fields, and the other fields under "Advanced".
 
-    Parameters named in `without` get no field; pass their values to `call`.
+    `form[name]` is the field of a parameter. Parameters named in `without` get no field; pass their
+    values to `call`.
     """
 
     changed = Signal()
@@ -82,7 +83,11 @@ class Form(QWidget):
         column.addWidget(self.fold)
 
         self.fields: dict[str, Any] = {}
-        shown = [p for p in entry.parameters.values() if not p.geometry and p.name not in without]
+        shown = [
+            parameter
+            for parameter in entry.parameters.values()
+            if not parameter.geometry and parameter.name not in without
+        ]
         for parameter in sorted(shown, key=lambda each: each.is_setting):
             field = self._picker(dock, parameter) if parameter.pixels else setting_field(parameter)
             self.add(parameter.name, field, basic=parameter.basic or parameter.required)
@@ -93,8 +98,8 @@ class Form(QWidget):
             self._drop_channels()
             self["image"].changed.connect(self._drop_channels)
         if "like" in self.fields:
-            self._keep_like_apart()
-            dock.listen(dock.viewer.layers.events.inserted, self._keep_like_apart)
+            self._choose_distinct_layers()
+            dock.listen(dock.viewer.layers.events.inserted, self._choose_distinct_layers)
         if not self.advanced.findChildren(QWidget):
             self.fold.hide()
 
@@ -106,9 +111,10 @@ class Form(QWidget):
         lead = self.fields.get(self.entry.first)
         if name == "mask" and isinstance(self.entry, catalog.Method) and "image" in self.fields:
             return MaskPicker(dock, self["image"], has_regions=True, **options)
-        # Without a mask `tissue` still leaves out a surround of zeros, so not "Whole image".
+        # The empty choice is not called "Whole image", because `tissue` leaves out a border of
+        # zeros even without a mask.
         also = (NON_ZERO,) if name == "mask" else ()
-        # A method's second image, such as a T1, is of one subject just as a mask is.
+        # A method's second image, such as a T1, belongs to one subject, just as a mask does.
         is_companion = kind == "labels" or isinstance(self.entry, catalog.Method)
         if is_companion and not parameter.required and lead is not None:
             return CompanionPicker(dock, lead, kind, also=also, **options)
@@ -118,15 +124,15 @@ class Form(QWidget):
         )
 
     def _drop_channels(self) -> None:
-        """The further channels of one image are not those of the next."""
+        """Clear the further channels when an image from another file is chosen."""
         image = self["image"].value
         earlier = self._image_of_channels()
         if earlier is not None and not are_same_file(earlier, image):
             self["more_channels"].value = []
         self._image_of_channels = weakref.ref(image) if image else lambda: None
 
-    def _keep_like_apart(self) -> None:
-        """What is opened later is usually to be brought onto what was opened first."""
+    def _choose_distinct_layers(self) -> None:
+        """If both fields hold one layer, choose to move the newest layer onto the oldest."""
         moving = self[self.entry.first]
         like = self["like"]
         if moving.value is like.value and len(like.choices) > 1:
@@ -134,7 +140,7 @@ class Form(QWidget):
             like.value = like.choices[-1]
 
     def add(self, name: str, field: Any, *, basic: bool = False) -> None:
-        """Add a field, whose changes count as the form's."""
+        """Add a field. A change of the field also emits the form's `changed` signal."""
         self.fields[name] = field
         (self.basic if basic else self.advanced).add(label_of(name), field)
         field.changed.connect(self._on_change)
@@ -146,33 +152,41 @@ class Form(QWidget):
         return self.fields[name]
 
     def _parameters(self) -> list[Parameter]:
-        return [each for each in self.entry.parameters.values() if each.name in self.fields]
+        return [
+            parameter
+            for parameter in self.entry.parameters.values()
+            if parameter.name in self.fields
+        ]
 
     def settings(self) -> dict[str, Any]:
-        """The checked value of every setting."""
-        chosen = {p.name: self[p.name].value for p in self._parameters() if p.is_setting}
+        """Return the validated value of every setting."""
+        chosen = {
+            parameter.name: self[parameter.name].value
+            for parameter in self._parameters()
+            if parameter.is_setting
+        }
         return self.entry.check_settings(chosen)
 
     def set_settings(self, settings: Mapping[str, Any]) -> None:
-        """Show these settings, and the default for each that is not among them."""
+        """Show these settings, and the default for each setting that is not among them."""
         with self.changed.paused(lambda *_: ()):
-            for each in self._parameters():
-                if each.is_setting and (each.name in settings or not each.required):
-                    self[each.name].value = settings.get(each.name, each.default)
+            for parameter in self._parameters():
+                if parameter.is_setting and (parameter.name in settings or not parameter.required):
+                    self[parameter.name].value = settings.get(parameter.name, parameter.default)
 
     def recipe(self) -> Recipe:
-        """The steps that lead to the form's result: those that made its inputs, then its own."""
+        """Return the steps that made the form's inputs, followed by the form's own step."""
         if self._source() is None:
             non_zero = "mask" in self.fields and self["mask"].value == NON_ZERO
             return Recipe(self.entry.name, self.settings(), non_zero)
         return self.call(complete=False).provenance.recipe()
 
     def left_out(self) -> list[str]:
-        """What went into the inputs that the recipe cannot hold."""
+        """Return the things that affected the inputs, but that a recipe cannot store."""
         return [] if self._source() is None else self.call(complete=False).provenance.left_out()
 
     def companions(self) -> list[str]:
-        """The further layers that are chosen, by parameter, which the recipe does not make."""
+        """Return the parameters whose chosen layers are not made by the recipe."""
         return [] if self._source() is None else self.call(complete=False).provenance.companions()
 
     def set_step(self, step: Step) -> None:
@@ -180,7 +194,7 @@ class Form(QWidget):
         settings = step.parameters
         source = self._source()
         if source is not None:
-            settings = stored_settings(self.entry, settings, source, view_of(source), back=True)
+            settings = stored_settings(self.entry, settings, source, view_of(source), inverse=True)
         self.set_settings(settings)
         if "mask" in self.fields and step.non_zero_mask != (self["mask"].value == NON_ZERO):
             self["mask"].value = NON_ZERO if step.non_zero_mask else None
@@ -190,7 +204,10 @@ class Form(QWidget):
         return None if field is None else field.value
 
     def call(self, *, complete: bool = True, as_shown: bool = False, **given: Any) -> Call:
-        """The call that the form describes. `given` layers and settings override its fields."""
+        """Return the call that the form describes.
+
+        `given` layers and settings override its fields.
+        """
         inputs = {}
         for name, parameter in self.entry.parameters.items():
             if parameter.pixels:
@@ -199,7 +216,8 @@ class Form(QWidget):
                 if complete and parameter.required and not inputs[name]:
                     raise SegscopeError(f"Choose a layer for {label_of(name)!r} first.")
         if is_region(inputs.get("mask")):
-            # A recipe holds no region, so a faulty one must not keep it from being saved.
+            # A recipe stores no region, so an invalid region must not keep the recipe from being
+            # saved.
             mask = inputs["mask"]
             inputs["mask"] = regions_on(self._viewer, mask, inputs["image"]) if complete else None
         more = self["more_channels"].value if "more_channels" in self.fields else []

@@ -1,6 +1,6 @@
-"""The borders between labels as lines one screen pixel wide, at any zoom.
+"""Draw the borders between labels as lines one screen pixel wide, at any zoom.
 
-napari's own contours are two pixels of the image wide, which is most of a small superpixel.
+napari's own contours are two image pixels wide, which covers most of a small superpixel.
 """
 
 from collections.abc import Callable
@@ -16,18 +16,19 @@ from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.lifetime import single_shot
 from napari_segscope.widgets.base.overlay_layer import LayerChangeContext, OverlayLayer
 
-_NAME = "superpixel outlines"
+_LAYER_NAME = "superpixel outlines"
+# The lines are redrawn this many milliseconds after a change. The value was chosen by hand.
 _SETTLE_MS = 30
-_WIDTH = 1.2
-"""In screen pixels. A thinner line would fall between them."""
-_MOST_COVERED = 0.1
-"""Lines that would take more of the screen than this grow fainter."""
-_FINEST_STEP = 1.5
-"""In screen pixels. Finer labels are sampled."""
+# A line is this many screen pixels wide. A thinner line could fall between the pixels.
+_LINE_WIDTH = 1.2
+# Lines that would cover more than this fraction of the screen are drawn fainter.
+_MAX_COVERED_FRACTION = 0.1
+# Labels whose pixels are smaller than this many screen pixels are subsampled.
+_MIN_SAMPLE_STEP = 1.5
 
 
 class Hairlines:
-    """An aid layer with the borders of what is in view of the layer that `outlined` gives."""
+    """The overlay draws the borders of the Labels layer that `outlined` returns, where in view."""
 
     def __init__(
         self,
@@ -40,67 +41,78 @@ class Hairlines:
         self._viewer = dock.viewer
         self._outlined = outlined
         self._pixels = pixels
-        self._aid = OverlayLayer(dock, changing_layers)
-        self._links = ExitStack()
-        self._drawn: object = None
+        self._overlay = OverlayLayer(dock, changing_layers)
+        self._connections = ExitStack()
+        self._last_drawn: object = None
         self._labels: Labels | None = None
-        self._soon = single_shot(dock.native, self._draw, _SETTLE_MS)
+        self._draw_timer = single_shot(dock.native, self._draw, _SETTLE_MS)
         camera = self._viewer.scene.camera.events
-        stack = self._viewer.layers.events
-        for emitter in (camera.zoom, camera.center, stack.inserted, stack.removed):
+        layer_events = self._viewer.layers.events
+        for emitter in (camera.zoom, camera.center, layer_events.inserted, layer_events.removed):
             dock.listen(emitter, self.outdate)
-        dock.on_close(self._links.close)
-        dock.on_close(self._soon.stop)
+        dock.on_close(self._connections.close)
+        dock.on_close(self._draw_timer.stop)
 
     @property
     def layer(self) -> Vectors | None:
-        """The lines, while there are any."""
-        return self._aid.layer if self._aid.layer in self._viewer.layers else None
+        """Return the layer of lines, or None while there is none."""
+        return self._overlay.layer if self._overlay.layer in self._viewer.layers else None
 
     @property
     def busy(self) -> bool:
-        """Whether they are still to catch up with the view."""
-        return self._soon.isActive()
+        """Return whether the lines have yet to catch up with the view."""
+        return self._draw_timer.isActive()
 
     def outdate(self, _: Any = None) -> None:
-        """Draw them again shortly."""
+        """Draw the lines again shortly."""
         if not self.busy:
-            self._soon.start()
+            self._draw_timer.start()
 
     def _follow(self, labels: Labels | None) -> None:
-        self._links.close()
-        self._aid.remove()
+        self._connections.close()
+        self._overlay.remove()
         self._labels = labels
-        for name in ("set_data", "paint", "visible") if labels is not None else ():
-            emitter = labels.events[name]  # type: ignore[union-attr]
+        if labels is None:
+            return
+        for name in ("set_data", "paint", "visible"):
+            emitter = labels.events[name]
             emitter.connect(self.outdate)
-            self._links.callback(emitter.disconnect, self.outdate)
+            self._connections.callback(emitter.disconnect, self.outdate)
 
     def _draw(self) -> None:
-        if (labels := self._outlined()) is not self._labels:
+        labels = self._outlined()
+        if labels is not self._labels:
             self._follow(labels)
-        if self._aid.layer is not None and self.layer is None:
-            return  # the user has deleted them
+        if self._overlay.layer is not None and self.layer is None:
+            # The user has deleted the lines.
+            return
         is_shown = labels is not None and labels.visible and self._viewer.dims.ndisplay == 2
-        if not is_shown or (found := self._in_view(labels)) is None:
-            self._aid.remove()
+        found = self._in_view(labels) if is_shown else None
+        if found is None:
+            self._overlay.remove()
             return
         lines, area = found
         zoom = self._viewer.scene.camera.zoom
-        if (drawn := (zoom, lines.tobytes())) == self._drawn and self.layer is not None:
+        drawn = (zoom, lines.tobytes())
+        if drawn == self._last_drawn and self.layer is not None:
             return
-        self._drawn = drawn
-        # Like steps on all axes give lines of one width; the largest leaves the sliders alone.
+        self._last_drawn = drawn
+        # An equal scale on all axes gives lines of one width. The largest step is used, because a
+        # smaller one would add steps to the sliders.
         step = float(labels.extent.step.max())
-        place = {"scale": [step] * labels.ndim, "translate": None, "affine": None}
-        look = {"rotate": None, "shear": None, "vector_style": "line", "edge_color": "yellow"}
-        shown = self._aid.show(Vectors, lines / step, labels, _NAME, **place, **look)
-        shown.edge_width = _WIDTH / zoom / step
-        covered = np.linalg.norm(lines[:, 1], axis=1).sum() * _WIDTH / zoom / area
-        shown.opacity = 0.9 * _MOST_COVERED / max(covered, _MOST_COVERED)
+        placement = {"scale": [step] * labels.ndim, "translate": None, "affine": None}
+        style = {"rotate": None, "shear": None, "vector_style": "line", "edge_color": "yellow"}
+        shown = self._overlay.show(Vectors, lines / step, labels, _LAYER_NAME, **placement, **style)
+        shown.edge_width = _LINE_WIDTH / zoom / step
+        covered = np.linalg.norm(lines[:, 1], axis=1).sum() * _LINE_WIDTH / zoom / area
+        shown.opacity = 0.9 * _MAX_COVERED_FRACTION / max(covered, _MAX_COVERED_FRACTION)
 
     def _in_view(self, labels: Labels) -> tuple[Array, float] | None:
-        """The borders on screen as (N, 2, axes) starts and runs in the world, and its area."""
+        """Return the borders in view and the area in view, in world units, or None if out of view.
+
+        The borders have the shape (n_lines, 2, n_axes), which holds each line's start and
+        direction.
+        """
         viewer = self._viewer
         zoom = self._viewer.scene.camera.zoom
         region = layers.region_in_view(viewer, labels)
@@ -115,16 +127,18 @@ class Hairlines:
         centre = np.array(labels.world_to_data(middle))[axes]
         reach = 0.75 * max(viewer.canvas.size) / zoom / steps + 1
         last = np.array(layers.shape_of(labels))[axes] - 1
-        starts, ends = (np.clip(centre + side * reach, 0, last).astype(int) for side in (-1, 1))
-        strides = np.maximum(_FINEST_STEP / zoom // steps, 1).astype(int)
+        starts = np.clip(centre - reach, 0, last).astype(int)
+        ends = np.clip(centre + reach, 0, last).astype(int)
+        strides = np.maximum(_MIN_SAMPLE_STEP / zoom // steps, 1).astype(int)
         box: list[Any] = [side.start for side in region]
         for axis, start, end, stride in zip(axes, starts, ends, strides, strict=True):
             box[axis] = slice(start, end + 1, stride)
         plane = np.asarray(self._pixels(labels)[tuple(box)])
         in_plane = borders(plane) * strides + starts
-        tips = np.tile([float(side.start) for side in region], (len(in_plane), 2, 1))
-        tips[..., axes] = np.clip(in_plane, 0, last)  # any further, and the sliders would grow
-        lines = tips @ matrix[:, :-1].T + matrix[:, -1]
+        endpoints = np.tile([float(side.start) for side in region], (len(in_plane), 2, 1))
+        # The lines are clipped to the layer, or napari would lengthen the sliders.
+        endpoints[..., axes] = np.clip(in_plane, 0, last)
+        lines = endpoints @ matrix[:, :-1].T + matrix[:, -1]
         lines[:, 1] -= lines[:, 0]
         hidden = np.setdiff1d(range(labels.ndim), shown)
         lines[:, 0, hidden] = middle[hidden]
@@ -133,7 +147,7 @@ class Hairlines:
 
 
 def borders(labels: Array) -> Array:
-    """(N, 2, 2): both ends of each straight stretch of border between the pixels of a plane."""
+    """Return both ends of each straight border between a plane's labels, with shape (n, 2, 2)."""
     stretches = []
     for plane, order in ((labels, [0, 1]), (labels.T, [1, 0])):
         differs = np.pad(plane[1:] != plane[:-1], [(0, 0), (1, 1)])

@@ -1,4 +1,4 @@
-"""A dock's keys, which work wherever the focus is in the window, except in a text field."""
+"""Bind a dock's keys, which work anywhere in the window except in a text field."""
 
 import weakref
 from collections.abc import Callable, Iterator
@@ -11,18 +11,18 @@ from qtpy.QtGui import QKeySequence
 from qtpy.QtWidgets import QApplication, QWidget
 
 _KEY_EVENTS = QEvent.Type.KeyPress, QEvent.Type.KeyRelease
-# Qt spells these keys otherwise than napari does.
+# Qt and napari have different names for these keys.
 _QT_NAMES = {"PageUp": "PgUp", "PageDown": "PgDown"}
-# For each action that is bound now, this holds the one whose key it took.
+# For each action that is bound now, this holds the action that had its key before.
 _replaced: dict[object, Any] = {}
 
 
 @contextmanager
 def bound_key(owner: Any, key: str | int, action: Callable[[Any], object]) -> Iterator[None]:
-    """Bind a key of a viewer or a layer, and then bind it to whatever it did before."""
+    """Bind a key of a viewer or a layer during the `with` block, and then restore its binding."""
     before = dict(owner.keymap)
     owner.bind_key(key, action, overwrite=True)
-    binding = next(each for each, bound in owner.keymap.items() if bound is action)
+    binding = next(known_key for known_key, bound in owner.keymap.items() if bound is action)
     _replaced[action] = before.get(binding)
     try:
         yield
@@ -30,14 +30,14 @@ def bound_key(owner: Any, key: str | int, action: Callable[[Any], object]) -> It
         earlier = _replaced.pop(action, None)
         if owner.keymap.get(binding) is action:
             owner.bind_key(binding, earlier, overwrite=True)
-        # A later binding of the same key must not bring this one back when it ends.
+        # When a later binding of the same key ends, it must not restore this action.
         for later, replaced in _replaced.items():
             if replaced is action:
                 _replaced[later] = earlier
 
 
 def once_per_press(action: Callable[[], object]) -> Callable[[Any], Iterator[None]]:
-    """`action` as a binding that a key does not repeat while it is held down."""
+    """Return `action` as a key binding that does not repeat while the key is held down."""
 
     def binding(_: Any) -> Iterator[None]:
         action()
@@ -47,12 +47,12 @@ def once_per_press(action: Callable[[], object]) -> Callable[[Any], Iterator[Non
 
 
 def is_mouse_up() -> bool:
-    """Whether no stroke is under way, which a change of layer would leave out of the history."""
+    """Return whether no mouse button is down. A change of layer in mid-stroke loses its undo."""
     return QApplication.mouseButtons() == Qt.MouseButton.NoButton
 
 
 class DockKeys(QObject):
-    """Binds keys on the viewer. Lists and drop-down boxes would keep them, so it passes them on."""
+    """The object binds keys on the viewer, and forwards them from lists that would swallow them."""
 
     def __init__(self, dock: QWidget, viewer: Any) -> None:
         super().__init__(dock)
@@ -71,7 +71,7 @@ class DockKeys(QObject):
         self._on_focus(None, QApplication.focusWidget())
 
     def unbind(self) -> None:
-        """Give all the keys back."""
+        """Restore the earlier bindings of all the keys."""
         self._bindings.close()
         self._keys.clear()
 
@@ -81,11 +81,11 @@ class DockKeys(QObject):
             return False
         if QKeySequence(event.key()).toString() not in self._keys or _takes_text(watched):
             return False
-        is_aside = QApplication.activePopupWidget() or isinstance(
+        is_in_popup = QApplication.activePopupWidget() or isinstance(
             watched.window(), QtWidgets.QDialog
         )
         window = _main_window_of(self._dock)
-        if is_aside or window is watched or window is not _main_window_of(watched):
+        if is_in_popup or window is watched or window is not _main_window_of(watched):
             return False
         if event.type() == QEvent.Type.KeyPress:
             window.keyPressEvent(event)
@@ -100,7 +100,8 @@ class DockKeys(QObject):
             focused.installEventFilter(self)
             is_list = isinstance(focused, QtWidgets.QComboBox) and not focused.isEditable()
             if is_list and focused not in self._lists:
-                # Once its choice is made, napari's own keys must not choose further items in it.
+                # After a choice the list loses the focus, so that napari's keys do not choose
+                # further items.
                 self._lists.add(focused)
                 focused.textActivated.connect(self._on_chosen)  # type: ignore[attr-defined]
 
@@ -123,6 +124,6 @@ def _takes_text(widget: QWidget) -> bool:
 
 
 def _main_window_of(widget: QWidget) -> QWidget:
-    """A floating dock is a window of its own, but still has its parent."""
+    """Return the top parent of a widget. Even a floating dock has napari's window as its parent."""
     parent = widget.parentWidget()
     return widget if parent is None else _main_window_of(parent)

@@ -1,4 +1,4 @@
-"""Keeping what a widget shows true of its layers as they are now."""
+"""Watch layers for edits, and keep a table of their labels up to date."""
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
@@ -16,66 +16,68 @@ from napari_segscope.widgets.base.table import Table, label_of_row, swatch
 from napari_segscope.widgets.base.worker import Worker
 from napari_segscope.widgets.model.connections import connected
 
+# Changes count as paused after this many milliseconds. The value was chosen by hand.
 _SETTLE_MS = 100
 
 Measure = Callable[[Labels], Callable[[], pd.DataFrame]]
-"""Reads a layer, and returns the work that makes its table. That runs on another thread."""
+"""This function reads a layer, and returns a function that makes its table on any thread."""
 
 
 class EditWatch:
-    """Calls `outdated` as soon as a layer changes, and `settled` once the changes pause."""
+    """A watch calls `outdated` as soon as a layer changes, and `settled` once the changes pause."""
 
     def __init__(
         self, dock: DockWidget, outdated: Callable[[], object], settled: Callable[[], object]
     ) -> None:
         self._outdated = outdated
         self._settled = settled
-        self._soon = single_shot(dock.native, self._settle, _SETTLE_MS)
-        self._links = ExitStack()
+        self._settle_timer = single_shot(dock.native, self._settle, _SETTLE_MS)
+        self._connections = ExitStack()
         self._watched: list[Layer] = []
         dock.on_close(partial(self.watch, ()))
 
     @property
     def busy(self) -> bool:
-        """Whether `settled` is still to come."""
-        return self._soon.isActive()
+        """Return whether a call of `settled` is still to come."""
+        return self._settle_timer.isActive()
 
     def watch(self, watched: Iterable[Layer]) -> None:
         """Follow these layers from now on, in place of any others."""
-        self._links.close()
+        self._connections.close()
         self._watched = list(dict.fromkeys(watched))
         self.check()
         for layer in self._watched:
             tracker = tracker_of(layer)
             for signal in (tracker.edited, tracker.moved, layer.events.name):
-                self._links.enter_context(connected(signal, self._change))
-        self._soon.stop()
+                self._connections.enter_context(connected(signal, self._on_change))
+        self._settle_timer.stop()
 
     def check(self) -> None:
-        """Look for a change now. One made from the console has no event."""
+        """Check for a change now, because a change from the console sends no event."""
         for layer in self._watched:
             if isinstance(layer, Labels):
                 tracker_of(layer).verify()
 
     def _settle(self) -> None:
         self.check()
-        self._soon.stop()
+        self._settle_timer.stop()
         self._settled()
 
-    def _change(self) -> None:
-        self._soon.start()
+    def _on_change(self) -> None:
+        self._settle_timer.start()
         self._outdated()
 
 
 class LabelsTable(Table):
-    """The table of one Labels layer. It is measured again after each edit, and goes with it."""
+    """The table measures one Labels layer again after each edit, and is hidden with the layer."""
 
     def __init__(self, dock: DockWidget) -> None:
         super().__init__()
         self.save_button = SaveButton(dock, lambda: self.layer, self.note)
         self.buttons.layout().insertWidget(0, self.save_button)
         self._measure: Measure | None = None
-        self._viewer, self._worker = dock.viewer, Worker(self)
+        self._viewer = dock.viewer
+        self._worker = Worker(self)
         self._watch = EditWatch(dock, self._outdate, self._measure_again)
         self._worker.failed.connect(self.note.explain)
         self.progressed = self._worker.progressed
@@ -86,11 +88,14 @@ class LabelsTable(Table):
 
     @property
     def busy(self) -> bool:
-        """Whether it is still to catch up with the layer."""
+        """Return whether the table has yet to catch up with the layer."""
         return self._watch.busy or self._worker.busy
 
     def follow(self, layer: Labels, measure: Measure, frame: pd.DataFrame | None = None) -> None:
-        """Show the layer's table from now on. `frame` is the present one, if that is known."""
+        """Show the layer's table from now on.
+
+        Pass its current table as `frame`, if that is known.
+        """
         self.clear()
         self.layer = layer
         self._measure = measure
@@ -105,7 +110,8 @@ class LabelsTable(Table):
         """Hide the table, and follow no layer."""
         if self.layer is not None:
             self.layer.events.colormap.disconnect(self._repaint)
-        self.layer = self._measure = None
+        self.layer = None
+        self._measure = None
         self._watch.watch(())
         self._worker.cancel()
         super().clear()
@@ -129,7 +135,8 @@ class LabelsTable(Table):
         self.view.viewport().update()
 
     def _select(self, row: dict[str, Any]) -> None:
-        if self.layer is not None and (label := label_of_row(row)) is not None:
+        label = label_of_row(row)
+        if self.layer is not None and label is not None:
             self.layer.selected_label = label
 
     def _on_layer_removed(self) -> None:

@@ -1,4 +1,4 @@
-"""The table of a layer of lesions, with the line that sums it up."""
+"""Provide the table of a layer of lesions, with a line that gives the totals."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,18 +18,21 @@ _MEASURING = "Measuring the lesions…"
 
 
 class LesionTable(LabelsTable):
-    """A row a lesion, and a click on a row shows that lesion. The dock places the `totals`."""
+    """The table has a row per lesion, and a click shows that lesion. The dock places `totals`."""
 
     def __init__(self, dock: DockWidget) -> None:
         super().__init__(dock)
         self.totals = Note()
-        """The count, the load and the counts by location of the labels as they are now."""
+        """This note gives the current lesion count, lesion load and counts by location."""
         self.blanked.connect(self._await_totals)
         self.row_chosen.connect(self._go_to_lesion)
         self._worker.failed.connect(self.totals.explain)
 
     def follow_lesions(self, layer: Labels, find: Callable[[], Lesions]) -> None:
-        """Show the layer's lesions from now on. `find` gives their scan's model, on any thread."""
+        """Show the layer's lesions from now on.
+
+        `find` returns their scan's result, on any thread.
+        """
 
         def measure(layer: Labels) -> Callable[[], pd.DataFrame]:
             read = scans.snapshot(layer, lineage.image_of(layer, self._viewer.layers))

@@ -1,7 +1,7 @@
-"""Ending a dock widget's Qt objects on the GUI thread.
+"""Delete a dock widget's Qt objects on the GUI thread.
 
 Python collects garbage on whichever thread happens to allocate, such as one that compiles, and a
-Qt object that is destroyed there takes the process down. So no widget is ever left to the
+Qt object that is destroyed there crashes the whole process. So no widget is ever left to the
 collector: it is held here until Qt has destroyed it, and all its Qt objects are its children.
 """
 
@@ -12,22 +12,22 @@ from typing import Any
 from qtpy.QtCore import QEvent, QObject, QTimer
 from qtpy.QtWidgets import QWidget
 
+# A closed widget is deleted after this many milliseconds, so the code that closed it can finish.
 GRACE_MS = 5000
-"""How long a closed widget lasts, for whatever closed it to finish with it."""
 
 _held: dict[int, tuple[QWidget, Callable[[], None]]] = {}
 
 
 class Lifetime(QObject):
-    """Calls `closed` when the widget's dock is removed or its window destroyed.
+    """The object calls `closed` when the widget's dock is removed or its window is destroyed.
 
-    napari does not tell a widget that its dock was closed; it only takes its parent away.
+    napari does not tell a widget that its dock was closed; it only removes the widget's parent.
     """
 
     def __init__(self, widget: QWidget, closed: Callable[[], None]) -> None:
         super().__init__(widget)
         self._closed = closed
-        self._end = single_shot(self, widget.deleteLater, GRACE_MS)
+        self._deletion_timer = single_shot(self, widget.deleteLater, GRACE_MS)
         _held[id(widget)] = widget, closed
         widget.installEventFilter(self)
         widget.destroyed.connect(partial(_release, id(widget)))
@@ -35,12 +35,13 @@ class Lifetime(QObject):
     def eventFilter(self, watched: Any, event: Any) -> bool:
         """Notice the loss of the dock."""
         if event.type() == QEvent.Type.ParentChange:
-            self._end.stop()
+            self._deletion_timer.stop()
             if watched.parent() is None:
-                self._end.start()
+                self._deletion_timer.start()
                 _adopt_event_filters(watched)
-                for each in watched.findChildren(Lifetime):  # Start ends with all its steps
-                    each._closed()
+                # Closing Start also closes all the steps inside it.
+                for lifetime in watched.findChildren(Lifetime):
+                    lifetime._closed()
         return False
 
 
@@ -53,11 +54,12 @@ def _adopt_event_filters(widget: QWidget) -> None:
 
 
 def _release(key: int, *_: object) -> None:
-    _held.pop(key)[1]()
+    _widget, closed = _held.pop(key)
+    closed()
 
 
 def single_shot(parent: QObject, action: Callable[[], object], delay_ms: int = 0) -> QTimer:
-    """A timer that calls `action` once, that long after it was last started."""
+    """Return a timer that calls `action` once, `delay_ms` after the timer was last started."""
     timer = QTimer(parent)
     timer.setSingleShot(True)
     timer.setInterval(delay_ms)

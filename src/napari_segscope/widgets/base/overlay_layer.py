@@ -1,4 +1,4 @@
-"""Layers that help the eye, such as the outlines of superpixels."""
+"""Manage layers that are only visual aids, such as the outlines of superpixels."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -14,29 +14,30 @@ from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.lifetime import single_shot
 
 LayerChangeContext = Callable[[], AbstractContextManager[None]]
+"""This function returns a context manager, which is entered while layers are added or removed."""
 
 
 class OverlayLayer:
-    """A layer that helps the eye. No form offers it, and it goes when the dock does."""
+    """An overlay layer is a visual aid. No form offers it, and it is removed with its dock."""
 
     def __init__(self, dock: DockWidget, changing_layers: LayerChangeContext | None = None) -> None:
-        """`quietly` encloses each change to the layer list, in place of `keeping_selection`."""
+        """Each change to the layer list is made inside `changing_layers`, if that is given."""
         self._viewer = dock.viewer
         self._quietly = changing_layers or partial(keeping_selection, dock.viewer)
         self.layer: Any = None
         self._hidden: Layer | None = None
-        self._soon = single_shot(dock.native, self._remove_hidden)
+        self._removal_timer = single_shot(dock.native, self._remove_hidden)
         dock.on_close(self._close)
 
-    def show(self, kind: type[Layer], data: Any, like: Layer, name: str, **style: Any) -> Any:
-        """Show `data` on the grid of `like`, in the same layer as before if that is still there."""
+    def show(self, layer_type: type[Layer], data: Any, like: Layer, name: str, **style: Any) -> Any:
+        """Show `data` on the grid of `like`, reusing the earlier layer if it is still open."""
         viewer = self._viewer
         self._remove_hidden()
         if self.layer in viewer.layers:
             self.layer.data = data
             move_to_top(viewer, self.layer)
         else:
-            self.layer = kind(
+            self.layer = layer_type(
                 data,
                 name=name,
                 metadata=LayerRecord(is_overlay=True).metadata(),
@@ -48,15 +49,15 @@ class OverlayLayer:
         return self.layer
 
     def remove(self) -> None:
-        """Hide the layer, and take it away once the event at hand is over.
+        """Hide the layer now, and remove it once the current event is over.
 
-        The event may be part of a removal, which would go on at places in the list that had moved.
+        The event may come from the removal of another layer, which would go on with stale indices.
         """
         if self.layer is not None:
             self._hidden = self.layer
             self.layer = None
             self._hidden.visible = False
-            self._soon.start()
+            self._removal_timer.start()
 
     def _remove_hidden(self) -> None:
         layer = self._hidden

@@ -1,4 +1,4 @@
-"""Small pieces that many widgets are made of."""
+"""Provide the small controls and layouts that many widgets are made of."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -19,9 +19,11 @@ from qtpy.QtWidgets import (
 
 from napari_segscope.core.text import error_message
 
+_WARNING_STYLE = "border-left: 3px solid #e0662b; padding-left: 4px"
+
 
 class Note(QLabel):
-    """A wrapping line of plain text, hidden while it is empty. Names in it are never markup."""
+    """A note is a wrapping line of plain text, never markup. It is hidden while it is empty."""
 
     changed = Signal()
 
@@ -29,11 +31,12 @@ class Note(QLabel):
         super().__init__()
         self.setTextFormat(Qt.TextFormat.PlainText)
         self.setWordWrap(True)
-        self.setMinimumWidth(1)  # a long file name must not widen the dock
+        # A long file name must not widen the dock.
+        self.setMinimumWidth(1)
         self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.is_warning = False
         self.error: Exception | None = None
-        """That which it is explaining."""
+        """This is the error that the note shows, if it shows one."""
         self.setText(text)
         if not text:
             self.hide()
@@ -51,17 +54,18 @@ class Note(QLabel):
         self._show(error_message(error), warning=True, error=error)
 
     def _show(self, text: str, *, warning: bool, error: Exception | None = None) -> None:
-        self.error = error and error.with_traceback(None)  # whose frames hold the images
+        # The traceback is dropped, because its frames would keep images in memory.
+        self.error = error and error.with_traceback(None)
         if warning != self.is_warning:
             self.is_warning = warning
-            self.setStyleSheet("border-left: 3px solid #e0662b; padding-left: 4px" * warning)
+            self.setStyleSheet(_WARNING_STYLE if warning else "")
         self.setText(text)
         self.setVisible(bool(text))
         self.changed.emit()
 
 
 class CollapsibleSection(QWidget):
-    """A heading that opens to show more."""
+    """The section shows its content only while its heading is opened."""
 
     def __init__(self, title: str, *content: Any) -> None:
         super().__init__()
@@ -82,7 +86,7 @@ class CollapsibleSection(QWidget):
 
 
 class CheckList(QListWidget):
-    """Titles to tick, each standing for a name."""
+    """The list shows titles with check boxes. Each title stands for a name."""
 
     def __init__(self, titles: Mapping[str, str], ticked: Collection[str] = ()) -> None:
         super().__init__()
@@ -93,7 +97,7 @@ class CheckList(QListWidget):
 
     @property
     def ticked(self) -> list[str]:
-        """The names that are ticked."""
+        """Return the names that are ticked."""
         checked = Qt.CheckState.Checked
         return [name for name, item in self._items.items() if item.checkState() == checked]
 
@@ -104,7 +108,7 @@ class CheckList(QListWidget):
 
 
 def native(widget: Any) -> QWidget:
-    """The Qt widget of a magicgui or Qt widget."""
+    """Return the Qt widget of a magicgui or Qt widget."""
     found: QWidget = getattr(widget, "native", widget)
     return found
 
@@ -117,25 +121,25 @@ def _fill(layout: QHBoxLayout | QVBoxLayout, widgets: tuple[Any, ...]) -> None:
 
 
 def row(*widgets: Any) -> QWidget:
-    """Widgets side by side."""
+    """Return a widget that holds these widgets side by side."""
     box = QWidget()
     _fill(QHBoxLayout(box), widgets)
     return box
 
 
 def column(*widgets: Any) -> QWidget:
-    """Widgets one above the other."""
+    """Return a widget that holds these widgets one above the other."""
     box = QWidget()
     _fill(QVBoxLayout(box), widgets)
     return box
 
 
 def button(text: str, action: Callable[[], object], tooltip: str = "") -> QPushButton:
-    """A push button that calls `action` with no arguments."""
-    pushed = QPushButton(text)
-    pushed.setToolTip(tooltip)
-    pushed.clicked.connect(lambda: action())
-    return pushed
+    """Return a push button that calls `action` with no arguments."""
+    push_button = QPushButton(text)
+    push_button.setToolTip(tooltip)
+    push_button.clicked.connect(lambda: action())
+    return push_button
 
 
 def signal_none(combo: Any) -> None:

@@ -1,4 +1,4 @@
-"""Choosing files and folders. Every dialog starts in the folder of the image in use."""
+"""Ask for files and folders. Every dialog starts in the current image's folder."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,9 +17,9 @@ from napari_segscope.widgets.base.parts import button, native
 def ask_to_save(
     parent: Any, title: str, name: str | Path, layer: Layer | None = None
 ) -> Path | None:
-    """Ask where to save a file like `name`, which may hold any text, beside the layer's image.
+    """Ask where to save a file, proposing a safe form of `name` beside the layer's image.
 
-    The whole path of an earlier file is proposed as it is.
+    If `name` is the absolute path of an existing file, that path is proposed as it is.
     """
     path = Path(name)
     suffix = Path(name).suffix
@@ -46,7 +46,7 @@ def choose_file_to_save(
 
     def follow_type(chosen: str) -> None:
         # Qt by itself changes only the last part of `.nii.gz`.
-        typed = (Path(each) for each in dialog.selectedFiles() if not Path(each).is_dir())
+        typed = (Path(name) for name in dialog.selectedFiles() if not Path(name).is_dir())
         dialog.selectFile(_bare_name(next(typed, proposed), suffixes) + types[chosen])
 
     dialog.filterSelected.connect(follow_type)
@@ -58,14 +58,16 @@ def choose_file_to_save(
             path = path.with_name(path.name + types.get(dialog.selectedNameFilter(), suffixes[0]))
             if not path.exists():
                 return path
-            dialog.selectFile(path.name)  # so that the dialog asks before replacing it
+            # The dialog opens again with the completed name, so that it asks before replacing the
+            # file.
+            dialog.selectFile(path.name)
         return None
     finally:
         dialog.deleteLater()
 
 
 def _bare_name(path: Path, suffixes: Sequence[str]) -> str:
-    """A name without any parts of these suffixes at its end, such as the two of `a.nii.dcm`."""
+    """Return a name without any trailing parts of these suffixes, so `a.nii.dcm` gives `a`."""
     parts = {part for suffix in suffixes for part in Path(f"name{suffix}").suffixes}
     while path.suffix.lower() in parts:
         path = Path(path.stem)
@@ -73,8 +75,8 @@ def _bare_name(path: Path, suffixes: Sequence[str]) -> str:
 
 
 def _file_types(suffixes: Sequence[str]) -> dict[str, str]:
-    """The dialog's name filters, in the order of `suffixes`, each with the suffix that it adds."""
-    plain = " ".join(f"*{each}" for each in suffixes if each not in formats.TYPE_NAMES)
+    """Return the dialog's name filters, in the order of `suffixes`, with the suffix each adds."""
+    plain = " ".join(f"*{suffix}" for suffix in suffixes if suffix not in formats.TYPE_NAMES)
     types: dict[str, str] = {}
     for suffix in suffixes:
         name = formats.TYPE_NAMES.get(suffix)
@@ -93,7 +95,7 @@ def _start() -> str:
 
 
 class PathField(QWidget):
-    """One typed or chosen path, or several chosen files."""
+    """The field holds one typed or chosen path, or several chosen files."""
 
     def __init__(self, hint: str, *, files: bool = True, folders: bool = True) -> None:
         super().__init__()
@@ -102,18 +104,18 @@ class PathField(QWidget):
         self.edit.setPlaceholderText(hint)
         self.edit.setMinimumWidth(40)
         self.edit.textChanged.connect(self._forget_several)
-        line = QHBoxLayout(self)
-        line.setContentsMargins(0, 0, 0, 0)
-        line.setSpacing(3)
-        line.addWidget(self.edit, 1)
+        layout = QHBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(3)
+        layout.addWidget(self.edit, 1)
         if folders:
-            line.addWidget(button("Folder", self._choose_folder, "Choose a folder"))
+            layout.addWidget(button("Folder", self._choose_folder, "Choose a folder"))
         if files:
-            line.addWidget(button("Files", self._choose_files, "Choose files"))
+            layout.addWidget(button("Files", self._choose_files, "Choose files"))
 
     @property
     def paths(self) -> list[Path]:
-        """What is chosen. The quotes that Windows puts around a copied path are dropped."""
+        """Return the chosen paths, without the quotes that Windows puts around a copied path."""
         text = self.edit.text().strip().strip('"')
         return list(self._several) or ([Path(text).expanduser()] if text else [])
 
@@ -129,9 +131,11 @@ class PathField(QWidget):
         self._several = []
 
     def _choose_folder(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Choose a folder", self._start()):
+        folder = QFileDialog.getExistingDirectory(self, "Choose a folder", self._start())
+        if folder:
             self.paths = [Path(folder)]
 
     def _choose_files(self) -> None:
-        if names := QFileDialog.getOpenFileNames(self, "Choose files", self._start())[0]:
+        names, _ = QFileDialog.getOpenFileNames(self, "Choose files", self._start())
+        if names:
             self.paths = [Path(name) for name in names]

@@ -1,4 +1,4 @@
-"""Fields for choosing layers, which follow the layer list and keep their choice."""
+"""Provide the fields that choose layers, and follow changes to the layer list."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,7 +16,7 @@ from napari_segscope.widgets.base.dock import DockWidget
 from napari_segscope.widgets.base.parts import allow_shrinking, signal_none
 from napari_segscope.widgets.model.companions import Companions
 
-_KINDS: dict[str, Any] = {
+_LAYER_TYPES: dict[str, Any] = {
     "image": Image,
     "labels": Labels,
     "any": (Image, Labels),
@@ -29,7 +29,7 @@ def _layers(dock: DockWidget, kind: str) -> list[Layer]:
     return [
         layer
         for layer in reversed(dock.viewer.layers)
-        if isinstance(layer, _KINDS[kind]) and not record_of(layer).is_overlay
+        if isinstance(layer, _LAYER_TYPES[kind]) and not record_of(layer).is_overlay
     ]
 
 
@@ -41,12 +41,14 @@ def _follow(dock: DockWidget, field: Any) -> None:
 
 
 class LayerPicker(ComboBox):
-    """Chooses one layer of a `kind`, "image", "labels", "any" of those two, "shapes" or "mask".
+    """The field chooses one layer of a `kind`.
 
-    `nothing` is the text of the choice None, for an optional layer; `also` are further choices.
-    A required picker starts on the selected layer, or else the top one. With `made_here` set, it
-    prefers layers that one of our methods made (True) or did not make (False). Its `name` is the
-    layer's role, by which a step hands it on.
+    The kind is "image", "labels", "any" (image or labels), "shapes" or "mask" (labels or shapes).
+    For an optional layer, `nothing` is the text of the choice None. `also` lists further choices.
+
+    A required picker starts on the selected layer, or else on the top layer. If `made_here` is
+    true, it prefers layers that one of our methods made; if false, it prefers the other layers. The
+    picker's `name` is the layer's role, under which Start passes the layer to the next step.
     """
 
     def __init__(
@@ -63,8 +65,10 @@ class LayerPicker(ComboBox):
         self._kind = kind
         self._made_here = made_here
         self._optional = nothing is not None
-        self._fixed = [(nothing, None)] * self._optional + [(each, each) for each in also]
-        super().__init__(choices=self._options, **options)
+        self._fixed: list[tuple[Any, Any]] = [(text, text) for text in also]
+        if self._optional:
+            self._fixed.insert(0, (nothing, None))
+        super().__init__(choices=self._list_choices, **options)
         self.native.setPlaceholderText(f"Open {'some labels' if kind == 'labels' else 'an image'}")
         allow_shrinking(self)
         with self.changed.blocked():
@@ -73,11 +77,14 @@ class LayerPicker(ComboBox):
         _follow(dock, self)
         dock.pickers.setdefault(self.name, self)
 
-    def _options(self, _: Any) -> list[tuple[Any, Any]]:
+    def _list_choices(self, _: Any) -> list[tuple[Any, Any]]:
         # magicgui tells choices apart by their text, and a layer may be named like a fixed one.
         taken = {text for text, _ in self._fixed}
-        layers = _layers(self._dock, self._kind)
-        return self._fixed + [(each.name + " " * (each.name in taken), each) for each in layers]
+        choices = list(self._fixed)
+        for layer in _layers(self._dock, self._kind):
+            text = f"{layer.name} " if layer.name in taken else layer.name
+            choices.append((text, layer))
+        return choices
 
     def refresh(self) -> None:
         """List the layers again."""
@@ -90,7 +97,7 @@ class LayerPicker(ComboBox):
             self.changed.emit(self.value)
 
     def show_choice(self, wanted: Any) -> None:
-        """Show a choice that was made elsewhere, without telling of it."""
+        """Show a choice that was made elsewhere, without emitting `changed`."""
         with self.changed.blocked():
             if wanted not in self.choices:
                 self.native.clear()
@@ -98,22 +105,22 @@ class LayerPicker(ComboBox):
             self._choose(wanted)
 
     def _choose(self, wanted: Any) -> None:
+        layers = _layers(self._dock, self._kind)
         if wanted in self.choices:
             self.value = wanted
         elif self._optional:
             self.value = None
-        elif layers := _layers(self._dock, self._kind):
+        elif layers:
             active = self._dock.viewer.layers.selection.active
             self.value = max(
-                layers,
-                key=lambda each: (is_computed(each) == self._made_here, each is active),
+                layers, key=lambda layer: (is_computed(layer) == self._made_here, layer is active)
             )
 
 
 class CompanionPicker(LayerPicker):
-    """Chooses a layer that goes with the image of a `lead` picker, and with no other image.
+    """The field chooses a layer that belongs to the image of the `lead` picker, and to no other.
 
-    `fallback` gives the choice for an image while a person has made none.
+    Until the user has chosen a layer for an image, `fallback` gives the choice.
     """
 
     def __init__(
@@ -129,7 +136,7 @@ class CompanionPicker(LayerPicker):
         self._fallback = fallback
         self._companions = Companions()
         self._image = _image_of(lead, dock)
-        self._is_own = False
+        self._is_user_choice = False
         self._is_following = False
         super().__init__(dock, kind, nothing="None", **options)
         self.changed.connect(self._on_choice)
@@ -140,35 +147,38 @@ class CompanionPicker(LayerPicker):
     def refresh(self) -> None:
         """List the layers again."""
         if isinstance(self.value, Layer) and self.value not in self._dock.viewer.layers:
-            self._is_own = False
+            self._is_user_choice = False
         with self._following():
             super().refresh()
         self._follow_image()
 
     def _follow_image(self) -> None:
         image = _image_of(self._lead, self._dock)
-        stack = self._dock.viewer.layers
+        layer_list = self._dock.viewer.layers
         wanted = self.value
         if image is not self._image and wanted not in (NON_ZERO, IN_VIEW):
-            # What was chosen before there was any image is meant for the first.
-            if self._image is None and self._is_own:
+            # A layer that was chosen before any image was open is meant for the first image.
+            if self._image is None and self._is_user_choice:
                 self._companions.note(image, wanted)
-            own = self._companions.for_image(image, wanted if self._is_own else None, stack)
-            self._is_own = own is not None or (self._is_own and wanted is None)
-            wanted = own
+            current = wanted if self._is_user_choice else None
+            remembered = self._companions.for_image(image, current, layer_list)
+            has_chosen_none = self._is_user_choice and wanted is None
+            self._is_user_choice = remembered is not None or has_chosen_none
+            wanted = remembered
         self._image = image
-        if not self._is_own:
-            wanted = self._fallback(image, stack)
+        if not self._is_user_choice:
+            wanted = self._fallback(image, layer_list)
         with self._following():
             self.value = wanted if wanted in self.choices else None
 
     def _on_choice(self) -> None:
         if not self._is_following:
-            self._is_own = True
+            self._is_user_choice = True
             self._companions.note(self._image, self.value)
 
     @contextmanager
     def _following(self) -> Iterator[None]:
+        """Mark the changes inside the `with` block as automatic, not as the user's choice."""
         outer = self._is_following
         self._is_following = True
         try:
@@ -178,9 +188,9 @@ class CompanionPicker(LayerPicker):
 
 
 class MaskPicker(CompanionPicker):
-    """Until a person chooses, it takes the mask that was opened for the chosen `image`.
+    """The field chooses a mask. By default it takes the mask that was opened for the `image`.
 
-    With `has_regions` it also offers each Shapes layer, and what is in view.
+    With `has_regions`, it also offers each Shapes layer, and the area in view.
     """
 
     def __init__(
@@ -193,19 +203,19 @@ class MaskPicker(CompanionPicker):
 
 def _image_of(picker: LayerPicker, dock: DockWidget) -> Image | None:
     layer = picker.value
-    stack = dock.viewer.layers
-    if layer not in stack:
+    layer_list = dock.viewer.layers
+    if layer not in layer_list:
         return None
-    return image_of(layer, stack) if isinstance(layer, Labels) else layer
+    return image_of(layer, layer_list) if isinstance(layer, Labels) else layer
 
 
 class LayersPicker(Select):
-    """Chooses any number of layers of a `kind`; a click ticks or unticks one."""
+    """The field chooses any number of layers of a `kind`. A click selects or deselects a layer."""
 
     def __init__(self, dock: DockWidget, kind: str, **options: Any) -> None:
         self._dock = dock
         self._kind = kind
-        super().__init__(choices=self._options, **options)
+        super().__init__(choices=self._list_choices, **options)
         self.native.setSelectionMode(self.native.SelectionMode.MultiSelection)
         self.native.setStyleSheet(
             "QListWidget::item:selected { background: #0d6eb8; color: white }"
@@ -214,7 +224,7 @@ class LayersPicker(Select):
         self.native.setFixedHeight(64)
         _follow(dock, self)
 
-    def _options(self, _: Any) -> list[tuple[str, Layer]]:
+    def _list_choices(self, _: Any) -> list[tuple[str, Layer]]:
         return [(layer.name, layer) for layer in _layers(self._dock, self._kind)]
 
     def refresh(self) -> None:

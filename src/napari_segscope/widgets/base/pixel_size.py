@@ -1,4 +1,4 @@
-"""Giving a picture its pixel size."""
+"""Give a pixel size to a plain image, and to the layers that lie on it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,32 +15,34 @@ from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.roles import are_same_file, is_source_image
 from napari_segscope.widgets.adapters.scan_layers import grid_of
 
-_GEOMETRY = "spacing", "affine", "unit", "file_units"
+_GEOMETRY_FIELDS = "spacing", "affine", "unit", "file_units"
 
 
 def set_pixel_size(viewer: Any, image: Image, steps: Sequence[float], unit: str) -> None:
-    """Scale the last axes of an image and of all that lies on it, and stay on the same slice."""
-    stack = viewer.layers
+    """Set the pixel size of an image's last axes, and of its layers, and stay on the same slice."""
+    layer_list = viewer.layers
     image = lineage.uncropped_image(image)
 
-    def is_on_it(layer: Any) -> bool:
+    def is_on_image(layer: Any) -> bool:
         if record_of(layer).is_overlay and layers.has_same_placement(layer, image):
             return True
-        made_on = record_of(layer).image
-        own = lineage.image_of(layer, stack) if isinstance(layer, Labels) else layer
-        own = made_on() if made_on else own
-        return (
-            own is not None
-            and are_same_file(lineage.uncropped_image(own), image)
-            and layer.ndim == image.ndim
-        )
+        record = record_of(layer)
+        if record.image is not None:
+            layer_image = record.linked_image
+        elif isinstance(layer, Labels):
+            layer_image = lineage.image_of(layer, layer_list)
+        else:
+            layer_image = layer
+        if layer_image is None or layer.ndim != image.ndim:
+            return False
+        return are_same_file(lineage.uncropped_image(layer_image), image)
 
-    kept = image.ndim - len(steps)
+    n_leading_axes = image.ndim - len(steps)
     pixel = image.world_to_data(viewer.dims.point)
-    scale = np.array([*image.scale[:kept], *steps])
+    scale = np.array([*image.scale[:n_leading_axes], *steps])
     growth = scale / image.scale
-    units = (*image.units[:kept], *[unit] * len(steps))
-    for layer in list(filter(is_on_it, stack)):
+    units = (*image.units[:n_leading_axes], *[unit] * len(steps))
+    for layer in list(filter(is_on_image, layer_list)):
         layer.units = units
         layer.scale = scale
         layer.translate = layer.translate * growth
@@ -49,28 +51,36 @@ def set_pixel_size(viewer: Any, image: Image, steps: Sequence[float], unit: str)
 
 
 def with_shared_pixel_sizes(viewer: Any, opening: list[Scan]) -> list[Scan]:
-    """The scans being opened, once each picture without a size has that of its labels.
+    """Return the scans being opened, after giving each unsized image its labels' pixel size.
 
-    A typed size is saved with the labels alone, which would otherwise come back off their image.
+    A pixel size that the user typed is saved only with the labels. Without this step, the reopened
+    labels would not lie on their image.
     """
-    stack = [] if viewer is None else viewer.layers[::-1]
-    shown = {grid_of(e): e for e in stack if isinstance(e, Image) and is_source_image(e)}
-    names = {scan: scan.name for scan in opening} | {grid: e.name for grid, e in shown.items()}
+    layer_list = [] if viewer is None else viewer.layers[::-1]
+    shown = {
+        grid_of(layer): layer
+        for layer in layer_list
+        if isinstance(layer, Image) and is_source_image(layer)
+    }
+    names = {scan: scan.name for scan in opening} | {
+        grid: layer.name for grid, layer in shown.items()
+    }
     images = [scan for scan in names if not scan.is_labels]
-    sized = [scan for scan in opening if scan.is_labels]
-    for layer in stack:
-        if isinstance(layer, Labels) and lineage.image_of(layer, stack) is None:
-            names[grid := grid_of(cast("Image", layer))] = layer.name
-            sized.append(grid)
+    label_scans = [scan for scan in opening if scan.is_labels]
+    for layer in layer_list:
+        if isinstance(layer, Labels) and lineage.image_of(layer, layer_list) is None:
+            grid = grid_of(cast("Image", layer))
+            names[grid] = layer.name
+            label_scans.append(grid)
     resized = {}
-    for labels in (each for each in sized if each.kind == "picture" and each.unit):
-        fitting = [each for each in images if _have_one_shape(each, labels)]
-        named = [each for each in fitting if lineage.contains_name(names[labels], names[each])]
+    for labels in (scan for scan in label_scans if scan.kind == "picture" and scan.unit):
+        fitting = [other for other in images if _have_one_shape(other, labels)]
+        named = [other for other in fitting if lineage.contains_name(names[labels], names[other])]
         if labels not in opening:
-            named = [each for each in named if each in opening]
+            named = [other for other in named if other in opening]
         elif len(fitting) == 1:
             named = fitting
-        image = max(named, key=lambda each: len(names[each]), default=None)
+        image = max(named, key=lambda scan: len(names[scan]), default=None)
         if image is None or image.unit or image.kind != "picture":
             continue
         if image in shown:
@@ -78,7 +88,9 @@ def with_shared_pixel_sizes(viewer: Any, opening: list[Scan]) -> list[Scan]:
             steps = steps_in_file_units(labels.spacing, [unit] * len(labels.spacing))
             set_pixel_size(viewer, shown[image], steps, unit)
         else:
-            resized[image] = replace(image, **{key: getattr(labels, key) for key in _GEOMETRY})
+            resized[image] = replace(
+                image, **{key: getattr(labels, key) for key in _GEOMETRY_FIELDS}
+            )
         note(f"{names[image]!r} has no pixel size, so it takes that of {names[labels]!r}.")
     return [resized.get(scan, scan) for scan in opening]
 

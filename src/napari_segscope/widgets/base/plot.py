@@ -1,4 +1,4 @@
-"""A matplotlib plot that follows napari's theme."""
+"""Provide a matplotlib plot that follows napari's theme."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +13,7 @@ from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_segscope.widgets.base.dock import DockWidget
 
-_INKED = (
+_FOREGROUND_SETTINGS = (
     "text.color",
     "axes.labelcolor",
     "axes.edgecolor",
@@ -25,14 +25,15 @@ _INKED = (
 
 class _Canvas(FigureCanvasQTAgg):
     def wheelEvent(self, event: Any) -> None:
-        event.ignore()  # the dock scrolls instead
+        # The event is passed on, so that the dock scrolls.
+        event.ignore()
 
 
 class Plot(QWidget):
-    """One set of axes, hidden until something is drawn."""
+    """A plot has one set of axes, and is hidden until something is drawn."""
 
     clicked = Signal(float, float)
-    """Carries the x and y of a click, in the data's units."""
+    """This signal carries the x and y of a click, in the data's units."""
 
     def __init__(self, dock: DockWidget, height: int = 170) -> None:
         super().__init__()
@@ -49,7 +50,7 @@ class Plot(QWidget):
         self.hide()
 
     def draw(self, paint: Callable[[Axes], object] | None) -> None:
-        """Show what `paint` draws on fresh axes, now and at each change of theme; None hides."""
+        """Call `paint` with new axes, now and at each change of theme. None hides the plot."""
         self._paint = paint
         self.setVisible(paint is not None)
         self._redraw()
@@ -58,21 +59,22 @@ class Plot(QWidget):
         if self._paint is None:
             return
         theme = get_theme(self._viewer.theme)
-        ink = theme.text.as_hex()
-        ground = theme.background.as_hex()
-        style: Any = dict.fromkeys(_INKED, ink) | {
-            "axes.facecolor": ground,
+        foreground = theme.text.as_hex()
+        background = theme.background.as_hex()
+        style: Any = dict.fromkeys(_FOREGROUND_SETTINGS, foreground) | {
+            "axes.facecolor": background,
             "axes.spines.right": False,
             "axes.spines.top": False,
             "font.size": 8,
             "legend.frameon": False,
-            "text.parse_math": False,  # a "$" in a class name is a dollar
+            # A "$" in a class name must not start a formula.
+            "text.parse_math": False,
         }
         with matplotlib.rc_context(style):
             self.figure.clear()
-            self.figure.set_facecolor(ground)
+            self.figure.set_facecolor(background)
             axes = self.figure.add_subplot()
-            axes.tick_params(colors=ink, labelsize=8)
+            axes.tick_params(colors=foreground, labelsize=8)
             self._paint(axes)
             self.canvas.draw()
 

@@ -1,4 +1,4 @@
-"""Waiting for slow work where napari needs an answer, while its window goes on working."""
+"""Wait for slow work behind a progress dialog, so the window stays responsive."""
 
 import threading
 from collections.abc import Callable
@@ -16,7 +16,8 @@ from napari_segscope.widgets.base.worker import Worker
 
 T = TypeVar("T")
 
-_PATIENCE_MS = 400
+# The dialog appears only if the work takes longer than this many milliseconds.
+_DIALOG_DELAY_MS = 400
 
 
 def run_with_progress(
@@ -24,12 +25,12 @@ def run_with_progress(
     doing: str = "Reading…",
     cancelled: str = "Cancelled; nothing was opened.",
 ) -> T:
-    """Do `work` on another thread, with progress and Cancel if it takes a while."""
+    """Run `work` on another thread and return its result. Slow work shows progress and Cancel."""
     if QApplication.instance() is None or threading.current_thread() is not threading.main_thread():
         return work()
     dialog = QProgressDialog(doing, "Cancel", 0, 100, QApplication.activeWindow())
     dialog.setLabel(Note(doing))
-    dialog.setMinimumDuration(_PATIENCE_MS)
+    dialog.setMinimumDuration(_DIALOG_DELAY_MS)
     dialog.setAutoReset(False)
     dialog.setValue(0)
     loop = QEventLoop(dialog)
@@ -46,7 +47,8 @@ def run_with_progress(
     dialog.canceled.connect(lambda: worker.cancel())
     worker.start(work, outcome.set_result)
     loop.exec()
-    with suppress(RuntimeError):  # it went with the window
+    # Qt raises RuntimeError if the dialog was deleted with its window.
+    with suppress(RuntimeError):
         dialog.reset()
         dialog.close()
         dialog.deleteLater()
@@ -55,14 +57,14 @@ def run_with_progress(
     return outcome.result()
 
 
-def run_with_progress_and_notes(work: Callable[[], T], *words: str) -> T:
-    """As `run_with_progress`, and the notes of the work become those of the caller."""
+def run_with_progress_and_notes(work: Callable[[], T], *messages: str) -> T:
+    """Run `work` as `run_with_progress` does, and repeat its notes on the caller's thread."""
 
-    def noted() -> tuple[T, list[str]]:
+    def work_with_notes() -> tuple[T, list[str]]:
         with noting() as notes:
             return work(), notes
 
-    result, notes = run_with_progress(noted, *words)
-    for each in notes:
-        note(each)
+    result, notes = run_with_progress(work_with_notes, *messages)
+    for text in notes:
+        note(text)
     return result

@@ -1,4 +1,4 @@
-"""The table with a row for each drawn region."""
+"""Provide the table that has a row for each drawn region."""
 
 import math
 from collections.abc import Callable
@@ -29,10 +29,10 @@ _CAPTION = "By region, as far as each is labelled:"
 
 
 class RegionTable(Table):
-    """It follows the edits of the labels, and of all others that the same run made."""
+    """The table follows the edits of a Labels layer, and of the other layers of the same run."""
 
     labels_chosen = Signal(object)
-    """A row was clicked, whose region lies on this layer."""
+    """A row was clicked. The signal carries the layer on which the row's region lies."""
 
     def __init__(self, dock: DockWidget) -> None:
         super().__init__("regions.csv")
@@ -41,7 +41,7 @@ class RegionTable(Table):
         self._regions: dict[Labels, Regions] = {}
         self._worker = Worker(self)
         self._watch = EditWatch(dock, self._outdate, self._measure)
-        self._links = ExitStack()
+        self._connections = ExitStack()
         self._worker.failed.connect(self._explain)
         self.about_to_export.connect(self._watch.check)
         self.row_chosen.connect(self._go_to)
@@ -50,12 +50,12 @@ class RegionTable(Table):
 
     @property
     def busy(self) -> bool:
-        """Whether it is still to catch up with the layers."""
+        """Return whether the table has yet to catch up with the layers."""
         return self._watch.busy or self._worker.busy
 
     def follow(self, layer: Labels | None, shapes: Shapes | None = None) -> None:
-        """Measure labels in the regions of `shapes`, or else in those that they were made in."""
-        self._links.close()
+        """Measure labels in the regions of `shapes`, or else in the regions they were made in."""
+        self._connections.close()
         self._worker.cancel()
         self._watch.watch(())
         self.clear()
@@ -65,9 +65,11 @@ class RegionTable(Table):
         self._regions = {}
         if self.layer is None:
             return
-        self._watch.watch([*self._parts(), *([] if shapes is None else [shapes])])
-        if shapes is not None:
-            self._links.enter_context(connected(shapes.events.features, self._on_names))
+        if shapes is None:
+            self._watch.watch(self._parts())
+        else:
+            self._watch.watch([*self._parts(), shapes])
+            self._connections.enter_context(connected(shapes.events.features, self._on_names))
         self._measure()
 
     def _parts(self) -> list[Labels]:
@@ -94,7 +96,7 @@ class RegionTable(Table):
             self.clear()
             return
         try:
-            self._worker.start(_measuring(self.layer, self._regions), self._show)
+            self._worker.start(_table_maker(self.layer, self._regions), self._show)
         except SegscopeError as error:
             self._explain(error)
 
@@ -110,59 +112,61 @@ class RegionTable(Table):
 
     def _go_to(self, row: dict[str, Any]) -> None:
         for part, regions in self._regions.items():
-            own = (each for each in regions if each.number == row["region"])
-            for box in (each.box_in(layers.shape_of(part)) for each in own):
-                if 0 not in box_shape(box):
-                    with reporting(self.note):
-                        layers.go_to(self._viewer, part, [(e.start + e.stop) // 2 for e in box])
-                        self.labels_chosen.emit(part)
-                    return
+            for region in regions:
+                box = region.box_in(layers.shape_of(part))
+                if region.number != row["region"] or 0 in box_shape(box):
+                    continue
+                centre = [(side.start + side.stop) // 2 for side in box]
+                with reporting(self.note):
+                    layers.go_to(self._viewer, part, centre)
+                    self.labels_chosen.emit(part)
+                return
 
     def _on_layer_removed(self) -> None:
-        stack = self._viewer.layers
-        shapes = self._shapes if self._shapes in stack else None
-        if shapes is not self._shapes or any(part not in stack for part in self._regions):
-            self.follow(self.layer if self.layer in stack else None, shapes)
+        layer_list = self._viewer.layers
+        shapes = self._shapes if self._shapes in layer_list else None
+        if shapes is not self._shapes or any(part not in layer_list for part in self._regions):
+            self.follow(self.layer if self.layer in layer_list else None, shapes)
 
 
-def _measuring(lead: Labels, regions: dict[Labels, Regions]) -> Callable[[], pd.DataFrame]:
-    """Read the layers now, and leave the table to any thread."""
-    is_series = layers.is_series(lead)
-    n_axes = lead.ndim - is_series
-    every = [region for own in regions.values() for region in own]
-    if n_axes not in (2, 3) or any(region.axes[0] < -n_axes for region in every):
+def _table_maker(main_layer: Labels, regions: dict[Labels, Regions]) -> Callable[[], pd.DataFrame]:
+    """Read the layers now, and return a function that makes the table on any thread."""
+    is_series = layers.is_series(main_layer)
+    n_axes = main_layer.ndim - 1 if is_series else main_layer.ndim
+    all_regions = [region for part_regions in regions.values() for region in part_regions]
+    if n_axes not in (2, 3) or any(region.axes[0] < -n_axes for region in all_regions):
         raise SegscopeError("A region must lie in the two or three axes of space.")
-    steps = layers.spacing(lead, "mm") if layers.length_unit(lead) else None
+    steps = layers.spacing(main_layer, "mm") if layers.length_unit(main_layer) else None
     pixel_mm = math.prod(steps[-n_axes:]) if steps else None
-    are_objects = lineage.kind_of(lead) in NUMBERING_KINDS
+    are_objects = lineage.kind_of(main_layer) in NUMBERING_KINDS
     parts = [
-        (_frozen(part), own, class_names(part), record_of(part).regions)
-        for part, own in regions.items()
+        (_pixels_snapshot(part), part_regions, class_names(part), record_of(part).regions)
+        for part, part_regions in regions.items()
     ]
 
     def table_of(*frame: int) -> pd.DataFrame:
         sums = [
             sums_by_region(
                 labels[frame] if frame else labels,
-                own,
+                part_regions,
                 are_objects=are_objects,
                 names=names,
                 labelled=labelled,
             )
-            for labels, own, names, labelled in parts
+            for labels, part_regions, names, labelled in parts
         ]
-        table = table_by_region(sums, every, n_axes, pixel_mm)
+        table = table_by_region(sums, all_regions, n_axes, pixel_mm)
         if frame:
             table.insert(1, "frame", frame[0])
         return table
 
     if not is_series:
         return table_of
-    frames = range(layers.shape_of(lead)[0])
+    frames = range(layers.shape_of(main_layer)[0])
     return lambda: pd.concat(map(table_of, frames), ignore_index=True)
 
 
-def _frozen(layer: Labels) -> Any:
-    """The layer's pixels, which painting meanwhile does not change."""
+def _pixels_snapshot(layer: Labels) -> Any:
+    """Return the layer's pixels, copied if they are in memory, so painting cannot change them."""
     pixels = layers.pixels(layer)
     return pixels.copy() if isinstance(pixels, np.ndarray) else pixels

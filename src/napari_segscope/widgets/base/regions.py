@@ -1,4 +1,4 @@
-"""Turning to one region of a large image, for tools that need their image in memory."""
+"""Open one region of a large image, for tools that need their image in memory."""
 
 import weakref
 from typing import Any
@@ -33,7 +33,7 @@ from napari_segscope.widgets.model.object_class_tracker import dab_threshold, fi
 def open_region(
     viewer: Any, image: Image, labels: Labels | None = None
 ) -> tuple[Image, Labels | None]:
-    """The image of the drawn region or else of what is in view, and a copy of its `labels`."""
+    """Return a crop of the drawn region or of the view, and a matching copy of `labels`."""
     if is_scan(image):
         raise SegscopeError(
             "A scan is kept whole, so that its labels fit its file; choose the region as a "
@@ -53,14 +53,14 @@ def open_region(
         )
     if labels is not None:
         gather_corrections(viewer, labels)
-    cutting = RegionCrop(viewer.layers, image, box, (region,), [labels] if labels else [])
-    run_with_progress(cutting.read, "Reading the region…", "Cancelled.")
-    part = cutting.show(viewer)
-    return part, None if labels is None else _copy_of(viewer, labels, cutting, part)
+    crop = RegionCrop(viewer.layers, image, box, (region,), [labels] if labels else [])
+    run_with_progress(crop.read, "Reading the region…", "Cancelled.")
+    part = crop.show(viewer)
+    return part, None if labels is None else _partial_copy(viewer, labels, crop, part)
 
 
 def put_back(viewer: Any, copy: Labels | None) -> str:
-    """Go back to the whole labels, with the corrections of their copies, and say so."""
+    """Merge the copies' corrections into the whole labels, show those, and return a message."""
     whole = whole_labels(copy)
     if whole is None or whole not in viewer.layers:
         raise SegscopeError("These labels are not a copy of a part of any that are open.")
@@ -77,37 +77,42 @@ def put_back(viewer: Any, copy: Labels | None) -> str:
 
 
 def gather_corrections(viewer: Any, whole: Layer) -> bool:
-    """Put what was corrected on any copy of a part into these labels. Returns whether any was."""
+    """Merge the corrections of all partial copies into `whole`. Return whether there were any."""
     for layer in viewer.layers:
         if whole_labels(layer) is whole:
             finish_classifying(layer)
     copies = corrected_copies(whole, viewer.layers)
     for copy in copies:
-        putting = CorrectionMerge(copy, whole)
+        merge = CorrectionMerge(copy, whole)
         cancelled = f"Cancelled; the corrections are only in {copy.name!r}."
-        putting.write(*run_with_progress(putting.work, "Putting the corrections back…", cancelled))
+        patch, copied = run_with_progress(merge.work, "Putting the corrections back…", cancelled)
+        merge.write(patch, copied)
     return bool(copies)
 
 
-def _copy_of(viewer: Any, labels: Labels, cutting: RegionCrop, image: Image) -> Labels:
-    """An earlier copy of the same box is taken up again, with its undo history."""
-    part_of = PartOf(weakref.ref(labels), cutting.box, tracker_of(labels).revision)
-    stack = (each for each in viewer.layers if whole_labels(each) is labels)
-    copy = next((each for each in stack if record_of(each).part_of == part_of), None)
+def _partial_copy(viewer: Any, labels: Labels, crop: RegionCrop, image: Image) -> Labels:
+    """Return a copy of the labels in the crop. An earlier copy is reused, with its undo history."""
+    part_of = PartOf(weakref.ref(labels), crop.box, tracker_of(labels).revision)
+    layer_list = (layer for layer in viewer.layers if whole_labels(layer) is labels)
+    copy = next((layer for layer in layer_list if record_of(layer).part_of == part_of), None)
     if copy is None:
         whole = record_of(labels)
         record = LayerRecord(lineage.kind_of(labels), part_of=part_of)
         record.batch_steps = (*whole.batch_steps, *lineage.steps_behind(labels))
-        record.regions = tuple(each.relative_to(cutting.box) for each in whole.regions)
-        pixels = cutting.layers()[labels].data
+        record.regions = tuple(region.relative_to(crop.box) for region in whole.regions)
+        pixels = crop.layers()[labels].data
         classes = classes_of(labels)
         if record.kind in NUMBERING_KINDS:
-            # A new object must not get the name of one that has its label elsewhere.
-            classes = {each: classes[each] for each in classes.keys() & np.unique(pixels).tolist()}
-            if (threshold := dab_threshold(labels)) is not None:
+            # Only the classes in the crop are copied. Otherwise a new object could get the name of
+            # a distant object with the same label.
+            classes = {
+                label: classes[label] for label in classes.keys() & np.unique(pixels).tolist()
+            }
+            threshold = dab_threshold(labels)
+            if threshold is not None:
                 record.edits.object_classes = ObjectClasses.of_names(classes, threshold)
         style = style_of(dict(sorted(classes.items()))) | {"opacity": labels.opacity}
-        record.edits.copied = BoxCopy(cutting.box, pixels.copy(), classes=classes)
+        record.edits.copied = BoxCopy(crop.box, pixels.copy(), classes=classes)
         copy = Output(viewer).labels(pixels, image, f"{image.name} labels", record=record, **style)
     bring_forward(viewer, copy)
     return copy

@@ -1,4 +1,4 @@
-"""Saving a layer from a widget, in its image's folder."""
+"""Provide the button and the dialog that save a layer from a dock."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -25,9 +25,9 @@ from napari_segscope.widgets.model.object_class_tracker import finish_classifyin
 
 
 def ask_to_save_layer(parent: Any, viewer: Any, layer: Layer, suffix: str = "") -> Path | None:
-    """Ask for a file and save the layer. Returns the file, or None if the user cancels.
+    """Ask for a file and save the layer. Return the file, or None if the user cancels.
 
-    A `suffix` is the only type that is offered.
+    If `suffix` is given, it is the only file type that is offered.
     """
     if suffix:
         suffixes = [suffix]
@@ -46,7 +46,7 @@ def ask_to_save_layer(parent: Any, viewer: Any, layer: Layer, suffix: str = "") 
 
 
 def bring_up_to_date(viewer: Any, layer: Layer) -> None:
-    """Before a save, give labels the corrections on their copies and any classes that are due."""
+    """Before a save, merge the corrections of partial copies, and finish classifying objects."""
     gather_corrections(viewer, layer)
     finish_classifying(layer)
 
@@ -57,7 +57,7 @@ def wait_for_save(write: Callable[[], None]) -> None:
 
 
 class SaveButton(QPushButton):
-    """Saves the layer that `get_layer` gives, and says in `note` how that went."""
+    """The button saves the layer that `get_layer` returns, and reports the outcome in `note`."""
 
     def __init__(
         self,
@@ -76,9 +76,11 @@ class SaveButton(QPushButton):
 
     def _save(self) -> None:
         with reporting(self._note):
-            if (layer := self._get_layer()) is None:
+            layer = self._get_layer()
+            if layer is None:
                 raise SegscopeError("There is nothing to save yet.")
-            if path := ask_to_save_layer(self, self._viewer, layer, self._suffix):
+            path = ask_to_save_layer(self, self._viewer, layer, self._suffix)
+            if path is not None:
                 is_seg = formats.ending_of(path) == formats.SEG
                 warning = f" It {formats.SEG_IDENTITY_NOTICE}." if is_seg else ""
                 self._note.say(f"Saved {path.name} in {path.parent}.{warning}")

@@ -1,4 +1,4 @@
-"""The results table: it sorts, copies, saves as CSV and says which row was clicked."""
+"""Provide the results table, which sorts, copies, saves and reports clicks."""
 
 import html
 from collections.abc import Callable
@@ -30,8 +30,11 @@ from napari_segscope.widgets.base.parts import Note, button, row
 from napari_segscope.widgets.base.paths import ask_to_save
 
 _Role = Qt.ItemDataRole
-_ROWS_SHOWN = 12
+# A table with more rows than this scrolls.
+_MAX_VISIBLE_ROWS = 12
+# The width of a column of text is measured on this many rows.
 _ROWS_MEASURED = 200
+# This many pixels are added to the width of a column's text.
 _PADDING = 14
 _TEXT_WIDTH = 100
 """A longer text is cut short, rather than pushing one of the first columns out."""
@@ -40,7 +43,7 @@ _LEAST_TEXT_WIDTH = 60
 
 
 class _Model(QAbstractTableModel):
-    """Formats only the cells in view, so the number of rows does not matter."""
+    """The model formats only the cells in view, so the number of rows does not matter."""
 
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent)
@@ -85,14 +88,14 @@ class _Model(QAbstractTableModel):
 
     def sort(self, column: int, order: Any = Qt.SortOrder.AscendingOrder) -> None:
         if 0 <= column < len(self.frame.columns):
-            rising = order == Qt.SortOrder.AscendingOrder
+            is_ascending = order == Qt.SortOrder.AscendingOrder
             name = self.frame.columns[column]
             self.replace(
-                self.frame.sort_values(name, ascending=rising, kind="stable"), self.is_blank
+                self.frame.sort_values(name, ascending=is_ascending, kind="stable"), self.is_blank
             )
 
     def row(self, position: int) -> dict[str, Any]:
-        # Cell by cell, since a row taken whole would turn large labels into floats.
+        # The row is read cell by cell, since reading it whole would turn large labels into floats.
         return {name: self.frame.iat[position, at] for at, name in enumerate(self.frame.columns)}
 
 
@@ -113,12 +116,12 @@ class _View(QTableView):
 
 
 class Table(QWidget):
-    """Shows as many columns of a DataFrame as fit, and exports them all. It starts hidden."""
+    """A table shows as many columns of a DataFrame as fit, and exports all. It starts hidden."""
 
     row_chosen = Signal(dict)
-    """Carries the row's values by column name, whatever the order of the rows."""
+    """This signal carries the clicked row's values by column name, however the rows are sorted."""
     about_to_export = Signal()
-    """The last chance to `blank` a table that is out of date."""
+    """This signal gives listeners a last chance to `blank` a table that is out of date."""
     blanked = Signal()
     shown = Signal()
 
@@ -126,7 +129,7 @@ class Table(QWidget):
         super().__init__()
         self.file_name = file_name
         self.layer: Labels | None = None
-        """The labels that it is about, if any."""
+        """The table describes this Labels layer, if any."""
         self._model = _Model(self)
         self.view: Any = _View()
         self.view.setModel(self._model)
@@ -145,7 +148,7 @@ class Table(QWidget):
         self._columns.setResizeContentsPrecision(50)
         self._columns.setStyleSheet("QHeaderView::section { padding: 2px 4px }")
         self._widths: dict[int, int] = {}
-        """What each column that is worth showing needs."""
+        """These are the widths, in pixels, that the informative columns need, by column index."""
         self.n_first_columns = FIRST_COLUMNS
         """How many columns from the left the table is read for. Texts are cut to fit them in."""
         self.caption = Note()
@@ -161,8 +164,8 @@ class Table(QWidget):
         column.addWidget(self.buttons)
         column.addWidget(self.note)
 
-        self.more.toggled.connect(self._fit)
-        self.view.resized.connect(self._fit)
+        self.more.toggled.connect(self._fit_columns)
+        self.view.resized.connect(self._fit_columns)
         self.view.clicked.connect(self._on_click)
         self.view.activated.connect(self._on_click)
         self.view.copy_asked.connect(self._copy_selection)
@@ -170,7 +173,7 @@ class Table(QWidget):
 
     @property
     def frame(self) -> pd.DataFrame:
-        """The table, in the order shown; no rows while it is blank."""
+        """Return the table in the order shown. While it is blank, it has no rows."""
         return self._model.frame[:0] if self._model.is_blank else self._model.frame
 
     def show_frame(self, frame: pd.DataFrame, decorate: Any = None, row_height: int = 22) -> None:
@@ -185,23 +188,23 @@ class Table(QWidget):
         self._model.sort(self._columns.sortIndicatorSection(), self._columns.sortIndicatorOrder())
         self._rows.setDefaultSectionSize(row_height)
         self._widths = {
-            at: self._needed(at) for at in map(list(frame).index, informative_columns(frame))
+            at: self._needed_width(at) for at in map(list(frame).index, informative_columns(frame))
         }
         self.note.say("")
         self.show()
-        self._fit()
+        self._fit_columns()
         self.shown.emit()
 
-    def _needed(self, column: int) -> int:
+    def _needed_width(self, column: int) -> int:
         cells = self._model.frame.iloc[:, column]
         texts = self._model.headings[column].splitlines()
         if pd.api.types.is_any_real_numeric_dtype(cells):
-            cells = pd.Series([*cells[:_ROWS_SHOWN], cells.min(), cells.max()], dtype=object)
+            cells = pd.Series([*cells[:_MAX_VISIBLE_ROWS], cells.min(), cells.max()], dtype=object)
         texts += map(self._model.formats[column], cells[:_ROWS_MEASURED])
         width = max(map(self.view.fontMetrics().horizontalAdvance, texts), default=0) + _PADDING
         return int(max(width, self.view.sizeHintForColumn(0) if column == 0 else 0))
 
-    def _fit(self, *_: object) -> None:
+    def _fit_columns(self, *_: object) -> None:
         """Share out the width among as many columns from the left as fit."""
         frame = self._model.frame
         room = self.view.viewport().width()
@@ -228,14 +231,14 @@ class Table(QWidget):
         for at, width in widths.items():
             self.view.setColumnWidth(at, width + spare)
         row_height = self._rows.defaultSectionSize()
-        height = min(len(frame) * row_height, max(_ROWS_SHOWN * 22, 5 * row_height))
+        height = min(len(frame) * row_height, max(_MAX_VISIBLE_ROWS * 22, 5 * row_height))
         height += self._columns.sizeHint().height() + 2 * self.view.frameWidth()
         self.view.setFixedHeight(
             height + scrolls * self.view.horizontalScrollBar().sizeHint().height()
         )
 
     def blank(self) -> None:
-        """Take the numbers away until the next `show_frame`, but keep the table's place."""
+        """Hide the numbers until the next `show_frame`, but keep the table's size in the dock."""
         self._model.replace(self._model.frame, is_blank=True)
         self.blanked.emit()
 
@@ -246,7 +249,7 @@ class Table(QWidget):
         return not self._model.is_blank
 
     def clear(self) -> None:
-        """Hide the table, as when its numbers do not describe what is chosen."""
+        """Hide the table, for example because its numbers do not describe the chosen layer."""
         self._model.replace(pd.DataFrame())
         self._widths = {}
         self.hide()
@@ -259,14 +262,17 @@ class Table(QWidget):
 
     def _copy_selection(self) -> None:
         ranges = self.view.selectionModel().selection()
-        rows = sorted({row for each in ranges for row in range(each.top(), each.bottom() + 1)})
+        rows = sorted(
+            {row for selected in ranges for row in range(selected.top(), selected.bottom() + 1)}
+        )
         self.copy(self._model.frame.iloc[rows] if rows else None)
 
     def _save(self) -> None:
-        if self._is_current() and (
-            path := ask_to_save(self, "Save table", self.file_name, self.layer)
-        ):
-            with reporting(self.note):
+        if not self._is_current():
+            return
+        with reporting(self.note):
+            path = ask_to_save(self, "Save table", self.file_name, self.layer)
+            if path is not None:
                 io.write_table(path, self.frame)
                 self.note.say(f"Saved {path.name} in {path.parent}.")
 
@@ -275,19 +281,19 @@ class Table(QWidget):
 
 
 def label_of_row(values: dict[str, Any]) -> int | None:
-    """The label that a table's row is about, if it is about one."""
+    """Return the label that a table's row describes, or None if the row has no label."""
     label = values.get("label")
     return int(label) if isinstance(label, Integral) else None
 
 
 def in_units_of(layer: Layer) -> Callable[[pd.DataFrame], pd.DataFrame]:
-    """What turns the sizes in a `Scan`'s table into the layer's unit, on any thread."""
+    """Return a function that converts a table's sizes from millimetres to the layer's unit."""
     unit = layers.length_unit(layer)
     factor = layers.mm_per_unit(layer)
     return lambda table: convert_units(table, unit, factor) if unit else table
 
 
 def swatch(layer: Labels | None, row: dict[str, Any]) -> QColor | None:
-    """The colour in which the layer shows a row's label."""
+    """Return the colour in which the layer shows a row's label."""
     label = label_of_row(row)
     return None if layer is None or not label else QColor(*colour_of(layer, label))

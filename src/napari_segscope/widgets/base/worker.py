@@ -1,4 +1,4 @@
-"""Work off the GUI thread, with progress and cancelling."""
+"""Run work off the GUI thread, with progress and cancelling."""
 
 import time
 from collections.abc import Callable
@@ -18,40 +18,43 @@ from napari_segscope.widgets.model.background import BackgroundJob
 
 T = TypeVar("T")
 
+# The GUI thread checks a job at this interval, in milliseconds. The value was chosen by hand.
 _POLL_MS = 4
-_PATIENCE_MS = 300
+# A `Task` shows its progress only if it takes longer than this many milliseconds.
+_REVEAL_DELAY_MS = 300
+# Progress is shown at this interval. Each repaint redraws napari's whole window, which takes a core
+# on a machine without a graphics card.
 _PROGRESS_SECONDS = 0.2
-"""Any repaint redraws napari's whole window, which without a graphics card takes a core."""
 
 
 class Worker:
-    """Runs one job at a time; starting another cancels the one before."""
+    """A worker runs one job at a time. Starting another job cancels the one before."""
 
     progressed = Signal(str, float)
     failed = Signal(Exception)
     stopped = Signal()
-    """The job is over, however it ended."""
+    """The job is over, whether it finished, failed or was cancelled."""
 
     def __init__(self, parent: QObject) -> None:
         self._job: BackgroundJob[Any] | None = None
         self._done: Callable[[Any], object] | None = None
-        self._next_told = 0.0
+        self._next_progress_time = 0.0
         self._timer = QTimer(parent)
         self._timer.setInterval(_POLL_MS)
         self._timer.timeout.connect(self._poll)
 
     @property
     def busy(self) -> bool:
-        """Whether a job's outcome is still to come."""
+        """Return whether a job's outcome is still to come."""
         return self._job is not None
 
     def start(self, work: Callable[[], T], done: Callable[[T], object]) -> None:
-        """Call `work` on another thread, then `done` with its result on this one."""
+        """Call `work` on another thread, and then `done` with its result on the GUI thread."""
         if self._job:
             self._job.cancel()
         self._job = BackgroundJob(work)
         self._done = done
-        self._next_told = 0.0
+        self._next_progress_time = 0.0
         self._timer.start()
 
     def cancel(self) -> None:
@@ -61,7 +64,8 @@ class Worker:
             self._finish()
 
     def _finish(self) -> None:
-        self._job = self._done = None
+        self._job = None
+        self._done = None
         self._timer.stop()
         self.stopped.emit()
 
@@ -71,8 +75,8 @@ class Worker:
         if job is None or done is None:
             return
         if not job.future.done():
-            if time.monotonic() >= self._next_told:
-                self._next_told = time.monotonic() + _PROGRESS_SECONDS
+            if time.monotonic() >= self._next_progress_time:
+                self._next_progress_time = time.monotonic() + _PROGRESS_SECONDS
                 stage, fraction = job.progress
                 self.progressed.emit(COMPILING if is_compiling() else stage, fraction)
             return
@@ -84,20 +88,21 @@ class Worker:
 
 
 class RunBar(QWidget):
-    """A Run button that turns into a progress bar with Cancel, over a line for messages."""
+    """The Run button turns into a progress bar with Cancel, above a line for messages."""
 
     def __init__(self, text: str = "Run") -> None:
         super().__init__()
         self.worker = Worker(self)
         self.button = QPushButton(text)
         self.button.setStyleSheet("font-weight: bold; padding: 5px")
-        self.button.setAutoDefault(True)  # so that Enter presses it
+        # This makes the Enter key press the button.
+        self.button.setAutoDefault(True)
         self.bar = QProgressBar()
         self.bar.setTextVisible(False)
         self.cancel_button = QPushButton("Cancel")
         self.note = Note()
         self.row = QHBoxLayout()
-        """Has room for further buttons."""
+        """Further buttons may be added to this layout."""
         self.row.addWidget(self.button, 1)
         self.row.addWidget(self.bar, 1)
         self.row.addWidget(self.cancel_button)
@@ -107,7 +112,7 @@ class RunBar(QWidget):
         column.addWidget(self.note)
         self.resample_button = QPushButton("Resample…")
         column.addWidget(self.resample_button)
-        self.note.changed.connect(self._offer_cure)
+        self.note.changed.connect(self._offer_resample)
         self.question = ChannelQuestion(self.note)
         column.addWidget(self.question)
 
@@ -134,7 +139,7 @@ class RunBar(QWidget):
         else:
             self.note.explain(error)
 
-    def _offer_cure(self) -> None:
+    def _offer_resample(self) -> None:
         self.resample_button.setVisible(isinstance(self.note.error, MisplacedError))
 
     def _on_cancel(self) -> None:
@@ -155,7 +160,7 @@ class RunBar(QWidget):
 
 
 class Task(RunBar):
-    """A background job, whose progress and Cancel show only if it takes a while."""
+    """A task is a background job whose progress and Cancel button show only if it is slow."""
 
     def __init__(self, note: Note) -> None:
         super().__init__()
@@ -167,7 +172,7 @@ class Task(RunBar):
     def start(self, work: Callable[[], T], done: Callable[[T], object]) -> None:
         """Run `work` in place of any earlier job, and pass its result to `done`."""
         super().start(work, done)
-        self._reveal.start(_PATIENCE_MS)
+        self._reveal.start(_REVEAL_DELAY_MS)
 
     def _conceal(self) -> None:
         self._reveal.stop()

@@ -1,1 +1,1 @@
-"""The state of annotating and reviewing. It knows no Qt, and the docks only show it."""
+"""The package holds the state of annotating and reviewing. It uses no Qt; the docks show it."""

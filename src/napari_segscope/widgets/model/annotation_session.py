@@ -1,4 +1,4 @@
-"""The image in hand with its labels, strokes, mask, classes and model, which docks only show."""
+"""Hold the current image of Annotate, with its labels, scribbles, mask and model."""
 
 import math
 import weakref
@@ -42,8 +42,9 @@ from napari_segscope.widgets.model.pending_work import pending_work
 from napari_segscope.widgets.model.training import Training, TrainingInputs
 
 SCRIBBLE = "Scribble"
-"""The name of the one tool that changes labels just by being picked up."""
+"""This is the name of the only tool that changes labels just by being chosen."""
 
+# Annotating needs about this much memory for each pixel of the image.
 _BYTES_PER_PIXEL = 8
 _PAINTING_MODES = "paint", "polygon", "fill"
 
@@ -52,7 +53,7 @@ _sessions: "dict[Any, AnnotationSession]" = {}
 
 @contextmanager
 def annotation_session(viewer: Any) -> Iterator["AnnotationSession"]:
-    """A viewer's session, which lasts for as long as anything uses it."""
+    """Yield a viewer's session, which is shared, and closed when its last user exits."""
     if viewer not in _sessions:
         _sessions[viewer] = AnnotationSession(viewer)
     session = _sessions[viewer]
@@ -66,22 +67,22 @@ def annotation_session(viewer: Any) -> Iterator["AnnotationSession"]:
 
 
 class AnnotationSession:
-    """It follows the viewer's selection. Layers that are missing are made on demand."""
+    """A session follows the viewer's selection, and makes missing layers on demand."""
 
     choice_changed = Signal()
-    """One of the four layers is another. This comes before the signals that say which."""
+    """The image, labels, scribbles or mask was replaced. This precedes the specific signals."""
     layers_changed = Signal()
-    """The labels or the scribbles are others."""
+    """Another layer was chosen as the labels or as the scribbles."""
     input_changed = Signal()
     """The image or the mask has changed, so superpixels and results are out of date."""
     mask_chosen = Signal()
-    """The same image has another mask."""
+    """The user has chosen another mask for the same image."""
     labels_replaced = Signal()
     """A method has written another result into the labels."""
     selection_moved = Signal()
     """The user has selected another layer."""
     tool_requested = Signal(str)
-    """The tool of this name is wanted in hand, or with an empty name none."""
+    """The tool with this name should become active. An empty name means no tool."""
 
     def __init__(self, viewer: Any) -> None:
         self.viewer = viewer
@@ -91,15 +92,15 @@ class AnnotationSession:
         self.scribbles: Labels | None = None
         self.mask: Labels | str | None = None
         self.tool = ""
-        """The name of the one in hand."""
+        """This is the name of the active tool, or empty if there is none."""
         self.training = Training(viewer)
         self.pending = pending_work(viewer)
         self._class_sets: dict[Path | None, palette.ClassSet] = {}
         self._masks = Companions()
         self._painted_before: weakref.WeakSet[Labels] = weakref.WeakSet()
         self._is_selecting = False
-        self._viewer_links = ExitStack()
-        self._layer_links = ExitStack()
+        self._viewer_connections = ExitStack()
+        self._layer_connections = ExitStack()
         track_edits(viewer)
         events = viewer.layers.events
         for emitter, callback in (
@@ -108,23 +109,24 @@ class AnnotationSession:
             (events.removed, self._on_removed),
             (viewer.layers.selection.events.active, self._on_selection),
         ):
-            self._viewer_links.enter_context(connected(emitter, callback))
+            self._viewer_connections.enter_context(connected(emitter, callback))
         self.choose_image(layer_lookup.likeliest_image(self.viewer))
         self._on_selection()
 
     def close(self) -> None:
         """Stop following the viewer."""
-        self._viewer_links.close()
-        self._layer_links.close()
+        self._viewer_connections.close()
+        self._layer_connections.close()
 
     @property
     def study(self) -> Path | None:
-        """That of the image. Classes, strokes and models carry over within it, and no further."""
-        return study_of(self.viewer, self.image and source_file(self.image, self.viewer.layers))
+        """Return the image's study. Classes, strokes and models carry over only within a study."""
+        file = None if self.image is None else source_file(self.image, self.viewer.layers)
+        return study_of(self.viewer, file)
 
     @property
     def study_classes(self) -> palette.ClassSet:
-        """The classes that the study's next image starts with."""
+        """Return the classes that the study's next image starts with."""
         return self._class_sets.get(self.study, palette.DEFAULT_CLASSES)
 
     @study_classes.setter
@@ -133,19 +135,22 @@ class AnnotationSession:
 
     @property
     def in_hand(self) -> TrainingInputs:
-        """What training needs to know."""
+        """Return the current layers and study, which training needs."""
         return TrainingInputs(self.image, self.scribbles, self.mask, self.study)
 
     @property
     def class_layers(self) -> list[Labels]:
-        """The chosen layers that share their classes."""
+        """Return the chosen labels and, if they follow scribbles, those scribbles.
+
+        These layers share one set of classes.
+        """
         are_paired = self.labels is None or lineage.follows_scribbles(self.labels)
         chosen = self.labels, self.scribbles if are_paired else None
-        return [each for each in chosen if each is not None]
+        return [layer for layer in chosen if layer is not None]
 
     @property
     def background(self) -> int | None:
-        """The class that comes out as 0."""
+        """Return the class whose scribbles become label 0, if there is one."""
         if self.scribbles is not None and self.scribbles in self.class_layers:
             return record_of(self.scribbles).edits.background
         if self.labels is None or not lineage.follows_scribbles(self.labels):
@@ -154,7 +159,7 @@ class AnnotationSession:
         return background if background in class_names(self.labels) else None
 
     def choose_image(self, image: Image | None, labels: Labels | None = None) -> None:
-        """Work on an image, with these labels or else with those that belong to it."""
+        """Work on an image, with these labels or else with the labels that belong to the image."""
         if image is self.image:
             self.choose_labels(labels or self.labels)
             return
@@ -162,25 +167,25 @@ class AnnotationSession:
         self.image = image
         if self.mask != NON_ZERO:
             self.mask = mask if isinstance(mask, Labels) else None
-        labels = labels or self._own_layer(lineage.follows_scribbles)
+        labels = labels or self._find_layer(lineage.follows_scribbles)
         self.labels = labels or layer_lookup.named_after(image, self.viewer.layers, self.mask)
-        self.scribbles = self._partner_of(self.labels) or self._own_layer(lineage.is_scribbles)
+        self.scribbles = self._partner_of(self.labels) or self._find_layer(lineage.is_scribbles)
         self._announce(self.layers_changed, self.input_changed)
 
     def choose_labels(self, labels: Labels | None) -> None:
-        """Edit this layer, or with None a new one."""
+        """Edit this layer. With None, a new layer is made when one is needed."""
         if labels is not self.labels:
             self.labels = labels
             self._announce(self.layers_changed)
 
     def choose_scribbles(self, scribbles: Labels | None) -> None:
-        """Draw on this layer, or with None on a new one."""
+        """Scribble on this layer. With None, a new layer is made when one is needed."""
         if scribbles is not self.scribbles:
             self.scribbles = scribbles
             self._announce(self.layers_changed)
 
     def choose_mask(self, mask: Labels | str | None, *, is_by_user: bool = True) -> None:
-        """Label only inside this layer, which holds for this image alone."""
+        """Label only inside this mask. The choice applies to the current image alone."""
         self._masks.note(self.image, mask)
         if mask != self.mask:
             self.mask = mask
@@ -190,12 +195,12 @@ class AnnotationSession:
 
     @property
     def needs_region(self) -> bool:
-        """Whether the image is too large to annotate whole, and has no labels in memory."""
+        """Return whether the image is too large to annotate whole, and has no labels in memory."""
         has_labels = self.labels is not None and isinstance(self.labels.data, np.ndarray)
         return self.image is not None and layers.is_large(self.image) and not has_labels
 
     def require_image(self) -> Image:
-        """The chosen image."""
+        """Return the chosen image. Raise an error if there is none, or if it is too large."""
         if self.image is None:
             raise SegscopeError("Open an image to annotate first.")
         if self.needs_region:
@@ -203,21 +208,21 @@ class AnnotationSession:
         return self.image
 
     def ensure_labels(self) -> Labels:
-        """The labels to edit."""
+        """Return the labels to edit, and make a new layer if none is chosen."""
         layer = self.labels or self._new_labels()
         require_editable(layer)
         return layer
 
     def ensure_pair(self) -> tuple[Labels, Labels]:
-        """The scribbles, and labels that they may update: blank ones, or those made for them."""
+        """Return the scribbles and labels that they may update, and make either if missing."""
         image = self.require_image()
         scribbles = self.scribbles
         labels = self.labels
         if scribbles is not None and scribbles is labels:
             raise SegscopeError("The scribbles and the labels must be two different layers.")
         if labels is None or not lineage.may_update(labels, image, scribbles):
-            earlier = self._own_layer(lambda each: lineage.may_update(each, image, scribbles))
-            labels = earlier or self._taken_over(labels) or self._new_labels()
+            earlier = self._find_layer(lambda each: lineage.may_update(each, image, scribbles))
+            labels = earlier or self._adopt_blank_labels(labels) or self._new_labels()
             self.choose_labels(labels)
         if scribbles is None:
             background = self.background
@@ -232,7 +237,7 @@ class AnnotationSession:
         return scribbles, labels
 
     def prepare_to_paint(self) -> None:
-        """Take a new label among objects, or the first stroke would add to napari's label 1."""
+        """Select an unused label among objects, or the first stroke would add to object 1."""
         labels = self.labels
         if labels is None or labels in self._painted_before:
             return
@@ -257,13 +262,13 @@ class AnnotationSession:
             tracker_of(layer).note(Cause.DESCRIBED)
 
     def set_background(self, label: int | None) -> None:
-        """Have the scribbles of a class come out as 0."""
+        """Make the scribbles of this class become label 0 in the result."""
         scribbles, _ = self.ensure_pair()
         record_of(scribbles).edits.background = label
         tracker_of(scribbles).note(Cause.DESCRIBED)
 
     def model(self) -> Callable[[], Classifier]:
-        """Read the layers now, and leave the fit of the model, with its classes, to any thread."""
+        """Read the layers now, and return a function that fits the model on any thread."""
         self.ensure_pair()
         fit = self.training.job(self.in_hand, is_shown=False)
         classes = self.study_classes
@@ -277,7 +282,7 @@ class AnnotationSession:
         return work
 
     def load_model(self, path: Path) -> None:
-        """Start from a saved model, with its classes. Strokes that are there already add to it."""
+        """Start from a saved model and its classes. Any existing strokes add to the model."""
         model = io.read_classifier(path)
         scribbles, _ = self.ensure_pair()
         classes = classes_of(scribbles)
@@ -290,7 +295,9 @@ class AnnotationSession:
                     f"{theirs.name!r}; rename or erase them first."
                 )
         for label in model.ids:
-            spare = palette.new_class(label, [each.colour for each in classes.values()])
+            spare = palette.new_class(
+                label, [label_class.colour for label_class in classes.values()]
+            )
             classes[label] = model.classes.get(label, spare)
         self.set_background(model.background)
         self.store_classes(classes)
@@ -299,8 +306,8 @@ class AnnotationSession:
     def bring_into_view(self, layer: Labels) -> None:
         """Select and show a layer on its image, with no other image in the way."""
         with self.keeping_selection():
-            for each in sorted({layer, *self.class_layers}, key=self.viewer.layers.index):
-                move_to_top(self.viewer, each)
+            for other in sorted({layer, *self.class_layers}, key=self.viewer.layers.index):
+                move_to_top(self.viewer, other)
             if self.labels is not None and not self.labels.visible:
                 bring_forward(self.viewer, self.labels)
         layer.visible = True
@@ -308,13 +315,13 @@ class AnnotationSession:
 
     @contextmanager
     def keeping_selection(self) -> Iterator[None]:
-        """Add or remove layers without taking the tool out of the user's hand."""
+        """Keep the selected layer and the active tool while the `with` block changes layers."""
         with self.not_following(), keeping_selection(self.viewer):
             yield
 
     @contextmanager
     def not_following(self) -> Iterator[None]:
-        """Let the block select layers without choosing them."""
+        """Ignore changes of the viewer's selection inside the `with` block."""
         outer = self._is_selecting
         self._is_selecting = True
         try:
@@ -341,18 +348,18 @@ class AnnotationSession:
             self._painted_before.add(self.labels)
 
     def _follow_layers(self) -> None:
-        self._layer_links.close()
-        links: list[tuple[Any, Callable[..., None]]] = []
+        self._layer_connections.close()
+        handlers: list[tuple[Any, Callable[..., None]]] = []
         if self.image is not None:
             tracker = tracker_of(self.image)
-            links += [(tracker.edited, self._on_input), (tracker.moved, self._on_input)]
+            handlers += [(tracker.edited, self._on_input), (tracker.moved, self._on_input)]
         if isinstance(self.mask, Labels):
-            links.append((tracker_of(self.mask).edited, self._on_input))
+            handlers.append((tracker_of(self.mask).edited, self._on_input))
         if self.labels is not None:
-            links.append((tracker_of(self.labels).edited, self._on_labels_edited))
-            links.append((self.labels.events.mode, self._on_mode))
-        for signal, callback in links:
-            self._layer_links.enter_context(connected(signal, callback))
+            handlers.append((tracker_of(self.labels).edited, self._on_labels_edited))
+            handlers.append((self.labels.events.mode, self._on_mode))
+        for signal, callback in handlers:
+            self._layer_connections.enter_context(connected(signal, callback))
 
     def _on_input(self) -> None:
         self.training.forget_image()
@@ -362,8 +369,11 @@ class AnnotationSession:
         if cause is Cause.REPLACED:
             self.labels_replaced.emit()
 
-    def _taken_over(self, labels: Labels | None) -> Labels | None:
-        """Blank labels that Review has opened on the image, made ready to follow scribbles."""
+    def _adopt_blank_labels(self, labels: Labels | None) -> Labels | None:
+        """Make the blank labels that Review opened follow scribbles.
+
+        Return None for other labels.
+        """
         if labels is None or not is_external(labels) or not lineage.is_made_for(labels, self.image):
             return None
         if not isinstance(labels.data, np.ndarray) or labels.data.any():
@@ -401,9 +411,10 @@ class AnnotationSession:
             return Output(self.viewer).labels(blank, image, f"{image.name} {role}", **options)
 
     def _classes_for(self, styled_as: Labels | None) -> Mapping[int, LabelClass]:
-        return (styled_as and classes_of(styled_as)) or self.study_classes.classes
+        classes = {} if styled_as is None else classes_of(styled_as)
+        return classes or self.study_classes.classes
 
-    def _own_layer(self, fits: Callable[[Labels], bool]) -> Labels | None:
+    def _find_layer(self, fits: Callable[[Labels], bool]) -> Labels | None:
         return layer_lookup.made_for(self.image, self.viewer.layers, fits)
 
     def _partner_of(self, layer: Labels | None) -> Labels | None:
@@ -441,7 +452,8 @@ class AnnotationSession:
         is_chosen = layer in (self.scribbles, self.mask, self.labels)
         if is_chosen or layer not in layer_lookup.label_layers(self.viewer.layers):
             return
-        # A result may be hidden by a later one, but hidden labels from elsewhere are not meant.
+        # A hidden result is followed, since a later result may have hidden it. Hidden labels from
+        # elsewhere are not.
         if not layer.visible and is_external(layer):
             return
         image = lineage.image_of(layer, self.viewer.layers)
@@ -464,5 +476,5 @@ def _too_large(image: Image) -> SegscopeError:
 
 
 def holds_objects(layer: Labels) -> bool:
-    """Whether each thing in the layer has a label of its own."""
+    """Return whether each object in the layer has a label of its own."""
     return lineage.kind_of(layer) in NUMBERING_KINDS

@@ -1,4 +1,4 @@
-"""One call on a thread of its own, with its progress, for whoever looks in on it."""
+"""Run one function on a thread of its own, and record its progress for polling."""
 
 import threading
 from collections.abc import Callable
@@ -11,17 +11,17 @@ T = TypeVar("T")
 
 
 class BackgroundJob(Generic[T]):
-    """It starts at once. It touches no Qt object, so it may outlive any widget."""
+    """A job starts when it is made. It touches no Qt object, so it may outlive any widget."""
 
     def __init__(self, work: Callable[[], T]) -> None:
         self.future: Future[T] = Future()
         self.progress = ("Starting", 0.0)
-        """The stage, and the share of it that is done."""
+        """This is the name of the current stage, and the fraction of that stage that is done."""
         self._is_cancelled = False
         threading.Thread(target=self._run, args=[work], name="segscope-job", daemon=True).start()
 
     def cancel(self) -> None:
-        """Have the thread end at its next checkpoint."""
+        """Make the thread stop the next time that it reports progress."""
         self._is_cancelled = True
 
     def _run(self, work: Callable[[], T]) -> None:

@@ -1,4 +1,4 @@
-"""The case in hand: its layers, of which exactly one is its labels, and the verdict on those."""
+"""Show one case of a review, and save its labels and the verdict on them."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -43,100 +43,105 @@ _BRUSH_SETTINGS = "brush_size", "opacity", "contour", "preserve_labels", "mode"
 
 @dataclass
 class ReviewPreferences:
-    """What a person sets once for all the images of a review."""
+    """These are the settings that a reviewer keeps from one image of a review to the next."""
 
     brush: dict[str, Any] = field(default_factory=dict)
     tool: str = ""
     selected_class: int | None = None
     kind: Kind | None = None
-    """That of the last labels, for blank ones."""
+    """This is the kind of the last labels, which blank labels are given."""
 
 
 class CaseEditor:
-    """Puts a case into the viewer, and saves what is done to its labels.
+    """An editor puts a case into the viewer, and saves what is done to the case's labels.
 
-    No other layer ever reaches the labels' file, unless `use` makes it the labels.
+    No other layer is ever written to the labels' file, unless `use` makes that layer the labels.
     """
 
     saved = Signal()
-    """The labels or the verdict on disk are others."""
+    """The labels or the verdict have been written to disk."""
     screen_changed = Signal()
-    """Other layers of the case may be in sight."""
+    """The set of the case's visible layers may have changed."""
 
     def __init__(
-        self, annotation: AnnotationSession, loaded: LoadedCase, habits: ReviewPreferences
+        self, annotation: AnnotationSession, loaded: LoadedCase, preferences: ReviewPreferences
     ) -> None:
         self.case = loaded.case
         self.note = self.case.verdict.note
-        """What the reviewer has typed, which is saved with the verdict or on leaving."""
+        """This is the reviewer's note, which is saved with the verdict or on leaving the case."""
         self._annotation = annotation
-        self._viewer = viewer = annotation.viewer
-        self._habits = habits
+        viewer = annotation.viewer
+        self._viewer = viewer
+        self._preferences = preferences
         self._earlier_layers = set(viewer.layers)
         self._is_tool_withheld = False
         self._is_screen_changed = False
         with annotation.not_following():
-            added = viewer.add_image(loaded.image[0], **loaded.image[1])
+            image_data, image_options, _ = loaded.image
+            added = viewer.add_image(image_data, **image_options)
             self.images: list[Image] = added if isinstance(added, list) else [added]
             for pixels, options, _ in loaded.kept:
-                vars(options["metadata"][RECORD]).update(lineage.image_link_fields(self.images[0]))
+                lineage.link_to_image(options["metadata"][RECORD], self.images[0])
                 viewer.add_image(pixels, **options)
-            mask = loaded.mask and self._add(loaded.mask, visible=False)
+            mask = self._add(loaded.mask, visible=False) if loaded.mask else None
             labels = self._add(loaded.labels)
-            scribbles = loaded.scribbles and self._add(loaded.scribbles)
+            scribbles = self._add(loaded.scribbles) if loaded.scribbles else None
             self.parts = DrawnParts(viewer, self.case, self.images[0])
         self._hide_scans_placed_otherwise()
         self._labels_saver = self._saver_for(labels)
         self._scribbles_saver = self._saver_for(scribbles) if scribbles else None
         self._prepare_labels()
         layers.go_to(viewer, labels, loaded.middle)
-        # The image opens whole, or a part of it might be accepted unseen.
+        # The whole image is shown, so that no part of it is accepted unseen.
         layers.fill_canvas(viewer, self.images[0])
-        self._hand_over(mask)
+        self._start_annotation(mask)
 
-        self._links = ExitStack()
-        self._layer_links = ExitStack()
+        self._connections = ExitStack()
+        self._layer_connections = ExitStack()
         for name in ("inserted", "removed", "reordered"):
-            self._links.enter_context(connected(viewer.layers.events[name], self._follow_layers))
-        self._links.enter_context(connected(annotation.layers_changed, self._follow_layers))
+            self._connections.enter_context(
+                connected(viewer.layers.events[name], self._follow_layers)
+            )
+        self._connections.enter_context(connected(annotation.layers_changed, self._follow_layers))
         self._follow_layers()
 
     @property
     def labels(self) -> Labels:
-        """The one layer that stands for the case's file, even if it has been deleted."""
+        """Return the layer that is saved to the case's file, even if the user has deleted it."""
         return self._labels_saver.layer
 
     @property
     def busy(self) -> bool:
-        """Whether an edit is still to be saved."""
+        """Return whether an edit is still to be saved."""
         return self._is_screen_changed or any(saver.busy for saver in self._savers)
 
     @property
     def layers(self) -> list[Layer]:
-        """The case's images, and all that was made on them."""
-        return [layer for layer in self._viewer.layers if self._is_own(layer)]
+        """Return the case's images, and all the layers that were made on them."""
+        return [layer for layer in self._viewer.layers if self._belongs_to_case(layer)]
 
     @property
     def screen(self) -> OnScreen:
-        """What the reviewer can see of the case's labels."""
+        """Return which of the case's Labels layers the reviewer can see."""
         return on_screen(self._viewer, self.labels, self.images[0], self._annotation.mask)
 
     def obstacle(self, screen: OnScreen) -> str:
-        """Why Accept could not tell, or could not safely take, the labels that are meant."""
+        """Return why the labels on screen cannot be accepted, or an empty text if they can."""
         if screen.previews:
             return f"{screen.previews[0].name!r} is on screen but is not the labels; hide it."
         if not screen.others:
             return ""
         other = screen.others[-1]
-        if screen.others[1:] or (screen.shows_own and self._has_any_label()):
-            rival = screen.others[0] if screen.others[1:] else self.labels
+        has_several = len(screen.others) > 1
+        if has_several or (screen.shows_own and self._has_any_label()):
+            rival = screen.others[0] if has_several else self.labels
             return f"Both {rival.name!r} and {other.name!r} are on screen; hide or delete one."
         verdict = self.case.verdict
-        is_precious = (
+        has_human_work = (
             verdict.status == "accepted" or verdict.is_edited or tracker_of(self.labels).is_painted
         )
         if (
-            is_precious
+            has_human_work
             and self._has_any_label()
             and holds_objects(self.labels)
             and not holds_objects(other)
@@ -148,7 +153,7 @@ class CaseEditor:
         return ""
 
     def poll(self) -> None:
-        """Go on with the saving. It raises whatever has stopped a save."""
+        """Continue saving in the background. Raise the error of any save that has failed."""
         if self._is_screen_changed:
             self._is_screen_changed = False
             self._follow_scribbles()
@@ -157,7 +162,7 @@ class CaseEditor:
             saver.poll()
 
     def save(self) -> None:
-        """Return once every edit is on disk, or else raise the reason."""
+        """Return once every edit is on disk, or else raise an error."""
         self._follow_scribbles()
         for saver in self._savers:
             saver.flush()
@@ -171,7 +176,7 @@ class CaseEditor:
             self.saved.emit()
 
     def judge(self, status: Status) -> None:
-        """Save the labels and then the verdict on them, or raise the reason why not."""
+        """Save the labels and then the verdict on them, or else raise an error."""
         if status == "accepted":
             self._take_labels_on_screen()
         else:
@@ -183,7 +188,7 @@ class CaseEditor:
         self.saved.emit()
 
     def use(self, layer: Labels) -> None:
-        """Make another layer the case's labels, with no verdict. The earlier ones are kept."""
+        """Make another layer the case's labels, with no verdict. The earlier labels are kept."""
         self.save()
         earlier = self._labels_saver
         earlier.close()
@@ -194,7 +199,7 @@ class CaseEditor:
         self.save()
 
     def start_again(self) -> None:
-        """Put the labels as first made into the layer, as an edit that can be undone."""
+        """Restore the labels as they were first made, as an edit that can be undone."""
         if layers.is_unloadable(self.labels):
             raise SegscopeError("A slide's labels cannot be edited, so they are as first made.")
         self.save()
@@ -216,7 +221,7 @@ class CaseEditor:
         self._show_labels()
         objects = with_vouched_objects(found, self.case.labels, self.parts.mask)
         if objects.max() > np.iinfo(self.labels.data.dtype).max:
-            # The layer cannot number so many, and so gives way to another.
+            # The layer's type cannot hold so many labels, so a new layer replaces it.
             scan = replace(self.case.labels, data=objects.astype(np.uint32))
             self.use(self._add(as_layer(scan, scans.shared_to_patient(self.images))))
             self._show_labels()
@@ -228,52 +233,54 @@ class CaseEditor:
         self._annotation.layers_changed.emit()
 
     def save_all_work(self) -> list[str]:
-        """Save all that a person has done here, or raise the reason why not.
+        """Save all that the reviewer has done on this case, or else raise an error.
 
-        Returns a sentence for each further layer that was painted on, and so went to `kept/`.
+        Any other layer that was painted on is saved in `kept/`. A message is returned for each.
         """
         self._take_edited_result()
         self.save()
         self.save_note()
-        said = []
+        messages = []
         for layer in self._unsaved_layers():
             revision = tracker_of(layer).verify()
             kept = self.case.keep(snapshot_on_image(layer, self.images[0])())
             tracker_of(layer).mark_saved(revision)
-            said.append(f"{layer.name!r} was not the labels, and is saved as {KEPT}/{kept.name}.")
-        return said
+            messages.append(
+                f"{layer.name!r} was not the labels, and is saved as {KEPT}/{kept.name}."
+            )
+        return messages
 
     def close(self, *, clear: bool = True) -> None:
-        """Stop saving. With `clear` the case's layers go, so it must be `secure` by then."""
-        self._links.close()
-        self._layer_links.close()
+        """Stop saving. With `clear`, remove the case's layers, so call `save_all_work` first."""
+        self._connections.close()
+        self._layer_connections.close()
         for saver in self._savers:
             saver.close()
         if not clear:
             return
         annotation = self._annotation
-        habits = self._habits
+        preferences = self._preferences
         labels = self.labels
-        own = self.layers
+        case_layers = self.layers
         if annotation.tool or not self._is_tool_withheld:
-            habits.tool = annotation.tool
+            preferences.tool = annotation.tool
         annotation.tool_requested.emit("")
-        habits.brush = {name: getattr(labels, name) for name in _BRUSH_SETTINGS}
-        habits.kind = record_of(labels).kind
-        habits.selected_class = None if holds_objects(labels) else labels.selected_label
+        preferences.brush = {name: getattr(labels, name) for name in _BRUSH_SETTINGS}
+        preferences.kind = record_of(labels).kind
+        preferences.selected_class = None if holds_objects(labels) else labels.selected_label
         with annotation.not_following():
             # Otherwise each removal would select another layer.
             self._viewer.layers.selection.clear()
-            for layer in reversed(own):
+            for layer in reversed(case_layers):
                 self._viewer.layers.remove(layer)
-            # What was opened beside this image would show around the next.
+            # Other layers are hidden, because they would show around the next image.
             for layer in self._viewer.layers:
                 if isinstance(layer, Image | Labels):
                     layer.visible = False
 
     @property
     def _savers(self) -> list[LayerSaver]:
-        return [each for each in (self._labels_saver, self._scribbles_saver) if each is not None]
+        return [saver for saver in (self._labels_saver, self._scribbles_saver) if saver is not None]
 
     def _replace_labels(self, in_file: Array) -> None:
         layer = self.labels
@@ -294,12 +301,12 @@ class CaseEditor:
 
     def _add(self, layer_data: LayerData, **options: Any) -> Labels:
         data, own_options, _ = layer_data
-        vars(own_options["metadata"][RECORD]).update(lineage.image_link_fields(self.images[0]))
+        lineage.link_to_image(own_options["metadata"][RECORD], self.images[0])
         layer: Labels = self._viewer.add_labels(data, **own_options, **options)
         return layer
 
     def _hide_scans_placed_otherwise(self) -> None:
-        """They would seem to overlay the case, and do not."""
+        """Hide the scans in other coordinates, which would wrongly seem to overlay the case."""
         place = scans.shared_to_patient(self.images)
         for layer in self._earlier_layers:
             other = scans.shared_to_patient([layer])
@@ -308,21 +315,22 @@ class CaseEditor:
 
     def _prepare_labels(self) -> None:
         labels = self.labels
-        habits = self._habits
+        preferences = self._preferences
         if not self.case.item.has_labels and not self.case.labels.classes:
-            record_of(labels).kind = habits.kind
+            record_of(labels).kind = preferences.kind
         if not isinstance(labels.data, np.ndarray):
             # No edit of labels larger than memory could be saved.
             labels.editable = False
             return
-        for name, value in habits.brush.items():
+        for name, value in preferences.brush.items():
             if getattr(labels, name) != value:
                 setattr(labels, name, value)
-        fits = (habits.selected_class or 0) <= np.iinfo(labels.data.dtype).max
-        if habits.selected_class is not None and fits and not holds_objects(labels):
-            labels.selected_label = habits.selected_class
+        fits = (preferences.selected_class or 0) <= np.iinfo(labels.data.dtype).max
+        if preferences.selected_class is not None and fits and not holds_objects(labels):
+            labels.selected_label = preferences.selected_class
 
-    def _hand_over(self, mask: Labels | None) -> None:
+    def _start_annotation(self, mask: Labels | None) -> None:
+        """Give the case's layers to the annotation session, and choose the reviewer's last tool."""
         annotation = self._annotation
         case = self.case
         is_blank = not case.item.has_labels
@@ -337,15 +345,15 @@ class CaseEditor:
         is_judged = case.verdict.status != "open"
         classifying = object_class_tracker(self._viewer)
         classifying.open_for_review(self.labels, case.path.parent, is_judged=is_judged)
-        # Scribble would start other labels, or change some that have been judged.
+        # The Scribble tool would start other labels, or change labels that have been judged.
         may_scribble = (
             is_blank or lineage.follows_scribbles(self.labels)
         ) and case.verdict.status == "open"
-        self._is_tool_withheld = self._habits.tool == SCRIBBLE and not may_scribble
-        if self._habits.tool and not self._is_tool_withheld:
-            annotation.tool_requested.emit(self._habits.tool)
+        self._is_tool_withheld = self._preferences.tool == SCRIBBLE and not may_scribble
+        if self._preferences.tool and not self._is_tool_withheld:
+            annotation.tool_requested.emit(self._preferences.tool)
 
-    def _is_own(self, layer: Layer) -> bool:
+    def _belongs_to_case(self, layer: Layer) -> bool:
         if layer in self.images or layer is self.labels:
             return True
         made_on = record_of(layer).image
@@ -360,10 +368,11 @@ class CaseEditor:
         return not isinstance(self.labels.data, np.ndarray) or bool(self.labels.data.any())
 
     def _take_labels_on_screen(self) -> None:
-        at_work = self._annotation.pending.titles
-        if at_work:
+        """Make the visible labels the case's labels, or raise an error if they are ambiguous."""
+        busy_titles = self._annotation.pending.titles
+        if busy_titles:
             raise SegscopeError(
-                f"Not accepted: {at_work[0]} is still at work; wait for its result."
+                f"Not accepted: {busy_titles[0]} is still at work; wait for its result."
             )
         if not lineage.shares_grid(self.labels, self.images[0]):
             for name in layers.PLACEMENT:
@@ -383,7 +392,7 @@ class CaseEditor:
             raise SegscopeError("Not accepted: the labels were out of sight. Look at them first.")
 
     def _take_edited_result(self) -> None:
-        """A result that was scribbled or corrected takes the place of labels without a verdict."""
+        """If the case has no verdict, make a scribbled or corrected result its labels."""
         screen = self.screen
         if self.case.verdict.status != "open" or not screen.others or self.obstacle(screen):
             return
@@ -400,21 +409,23 @@ class CaseEditor:
             self.use(result)
 
     def _show_labels(self) -> None:
-        stack = self._viewer.layers
+        layer_list = self._viewer.layers
         with self._annotation.not_following():
             for layer in (*self.images, self.labels):
-                if layer not in stack:
-                    stack.append(layer)
+                if layer not in layer_list:
+                    layer_list.append(layer)
             self.labels.opacity = self.labels.opacity or opacity_for(None)
-            for channel in channels_of(self.labels, stack):
+            for channel in channels_of(self.labels, layer_list):
                 channel.visible = True
             bring_forward(self._viewer, self.labels)
         self._annotation.choose_image(self.images[0], self.labels)
-        stack.selection.active = self.labels
+        layer_list.selection.active = self.labels
 
     def _unsaved_layers(self) -> list[Labels]:
         saved = [saver.layer for saver in self._savers]
-        others = (each for each in self.layers if isinstance(each, Labels) and each not in saved)
+        others = (
+            other for other in self.layers if isinstance(other, Labels) and other not in saved
+        )
         unsaved = []
         for layer in others:
             tracker = tracker_of(layer)
@@ -426,7 +437,11 @@ class CaseEditor:
     def _follow_scribbles(self) -> None:
         scribbles = self._annotation.scribbles
         saver = self._scribbles_saver
-        if scribbles is None or not self._is_own(scribbles) or not lineage.is_scribbles(scribbles):
+        if (
+            scribbles is None
+            or not self._belongs_to_case(scribbles)
+            or not lineage.is_scribbles(scribbles)
+        ):
             return
         if saver is None or saver.layer is not scribbles:
             if saver is not None:
@@ -435,13 +450,13 @@ class CaseEditor:
             self._scribbles_saver = self._saver_for(scribbles, is_saved=False)
 
     def _follow_layers(self) -> None:
-        self._layer_links.close()
+        self._layer_connections.close()
         for layer in self._viewer.layers:
             signals = [layer.events.visible, layer.events.opacity, layer.events.name]
             if isinstance(layer, Labels):
                 signals.append(tracker_of(layer).edited)
             for signal in signals:
-                self._layer_links.enter_context(connected(signal, self._on_screen_change))
+                self._layer_connections.enter_context(connected(signal, self._on_screen_change))
         self._on_screen_change()
 
     def _on_screen_change(self) -> None:

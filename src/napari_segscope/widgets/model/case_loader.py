@@ -1,4 +1,4 @@
-"""Reading the next cases in the background, as far as the layers that show them."""
+"""Read the next cases of a review in the background, and prepare their layers."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -25,13 +25,14 @@ from napari_segscope.widgets.adapters.scans import IDENTITY_VIEW
 from napari_segscope.widgets.adapters.shown_result import ShownResult
 from napari_segscope.widgets.model.background import BackgroundJob
 
-_MOST_AHEAD = 2
+# At most this many cases are read ahead: the next without a verdict, and the next in the list.
+_MAX_CASES_AHEAD = 2
 _OUTLINE_COLOURS = ("yellow", "cyan", "red")
 
 
 @dataclass(frozen=True)
 class LoadedCase:
-    """A case, with nothing left to do but add its layers."""
+    """A loaded case holds layer data that is ready to be added to the viewer."""
 
     case: Case
     image: LayerData
@@ -39,13 +40,13 @@ class LoadedCase:
     scribbles: LayerData | None
     mask: LayerData | None
     middle: list[int]
-    """The pixel of the labels' layer to show first."""
+    """This pixel of the labels' layer is shown first."""
     notes: list[str]
     kept: Sequence[LayerData] = ()
-    """The outlines of the recipe's other results. They are images, so nobody can paint in them."""
+    """These are the outlines of the recipe's other results, as images that cannot be painted."""
 
 
-def load_case(review: Review, name: str, place: Array | None) -> LoadedCase:
+def load_case(review: Review, name: str, to_patient: Array | None) -> LoadedCase:
     """Read a case for a viewer whose other scans have this `to_patient`."""
     with noting() as notes:
         case = review.read(name)
@@ -53,11 +54,12 @@ def load_case(review: Review, name: str, place: Array | None) -> LoadedCase:
         region = case.mask()
         results = read_kept(Records(review.folder), name, case.image)
     if case.image.kind == "scan":
-        # A case is judged on its own voxels, however another head that was left open is tilted.
-        is_tilted = ScanView.of(case.image, place).is_resampled
-        if place is None or is_tilted:
-            place = ScanView.of(case.image).to_patient
-    labels = as_layer(case.labels, place)
+        # A case is judged on its own voxels, so it is never resampled to the tilt of another open
+        # scan.
+        is_tilted = ScanView.of(case.image, to_patient).is_resampled
+        if to_patient is None or is_tilted:
+            to_patient = ScanView.of(case.image).to_patient
+    labels = as_layer(case.labels, to_patient)
     pixels, options, _ = labels
     options.update(style_of({**read_colours(case.path), **case.labels.classes}))
     record: LayerRecord = options["metadata"][RECORD]
@@ -68,46 +70,56 @@ def load_case(review: Review, name: str, place: Array | None) -> LoadedCase:
     resume_corrections(case.path, pixels, record)
     scribbles = None
     if strokes is not None:
-        scribbles = as_layer(strokes, place)
-        resume_corrections(case.scribbles_path, scribbles[0], scribbles[1]["metadata"][RECORD])
-    mask = None if region is None else as_layer(region, place)
-    image = as_layer(case.image, place, case.source.path)
-    if recipe and recipe.method == "lesions" and "contrast_limits" in image[1]:
-        image[1]["contrast_limits"] = robust_window(sample_of(image[0]), is_flair=True)
+        scribbles = as_layer(strokes, to_patient)
+        scribble_pixels, scribble_options, _ = scribbles
+        resume_corrections(
+            case.scribbles_path, scribble_pixels, scribble_options["metadata"][RECORD]
+        )
+    mask = None if region is None else as_layer(region, to_patient)
+    image = as_layer(case.image, to_patient, case.source.path)
+    image_pixels, image_options, _ = image
+    if recipe and recipe.method == "lesions" and "contrast_limits" in image_options:
+        image_options["contrast_limits"] = robust_window(sample_of(image_pixels), is_flair=True)
     kept = [
-        _outlines(replace(result, name=f"{name} {title}"), colour, place)
+        _outlines(replace(result, name=f"{name} {title}"), colour, to_patient)
         for (title, result), colour in zip(results.items(), cycle(_OUTLINE_COLOURS), strict=False)
         if isinstance(result.data, np.ndarray)
     ]
     return LoadedCase(case, image, labels, scribbles, mask, _middle_of(pixels), notes, kept)
 
 
-def _outlines(labels: Scan, colour: str, place: Array | None) -> LayerData:
-    """Those within each plane, as an aid for the eye."""
+def _outlines(labels: Scan, colour: str, to_patient: Array | None) -> LayerData:
+    """Return the layer data of an overlay that shows the labels' outlines within each plane."""
     from scipy.ndimage import maximum_filter, minimum_filter
 
     plane = (1,) * (labels.data.ndim - 2) + (3, 3)
     is_rim = minimum_filter(labels.data, plane) != maximum_filter(labels.data, plane)
     rims = labels.with_data((is_rim & (labels.data != 0)).astype(np.uint8))
-    pixels, options, kind = as_layer(rims, place)
+    pixels, options, kind = as_layer(rims, to_patient)
     options["metadata"][RECORD].is_overlay = True
-    look = {"colormap": colour, "blending": "additive", "contrast_limits": (0, 1)}
-    return pixels, options | look, kind
+    style = {"colormap": colour, "blending": "additive", "contrast_limits": (0, 1)}
+    return pixels, options | style, kind
 
 
 def _middle_of(labels: Any) -> list[int]:
-    """The median slice of what is labelled, along each axis; a scan's own may show only neck."""
+    """Return the median index of the labelled pixels along each axis.
+
+    The middle of the scan itself would be a poor choice, since it may show only the neck.
+    """
     labels = labels[0] if isinstance(labels, list) else labels
     if not isinstance(labels, np.ndarray) or not labels.any():
         return [(length - 1) // 2 for length in labels.shape]
     labelled = labels != 0
-    axes = set(range(labels.ndim))
-    totals = (labelled.sum(axis=tuple(axes - {axis})).cumsum() for axis in sorted(axes))
-    return [int(np.searchsorted(each, each[-1] / 2)) for each in totals]
+    middle = []
+    for axis in range(labels.ndim):
+        other_axes = tuple(other for other in range(labels.ndim) if other != axis)
+        cumulative = labelled.sum(axis=other_axes).cumsum()
+        middle.append(int(np.searchsorted(cumulative, cumulative[-1] / 2)))
+    return middle
 
 
 class ReadAhead:
-    """Holds the few cases that may be wanted next, and no others."""
+    """The cache reads and holds the few cases that may be wanted next, and no others."""
 
     def __init__(self, work_for: Callable[[str], Callable[[], LoadedCase]]) -> None:
         self._work_for = work_for
@@ -116,32 +128,35 @@ class ReadAhead:
 
     @property
     def busy(self) -> bool:
-        """Whether any is still to arrive."""
+        """Return whether any case is still being read."""
         return bool(self._under_way)
 
     def want(self, names: Sequence[str]) -> None:
-        """Read these, unless that is done or under way, and drop the rest."""
-        wanted = list(dict.fromkeys(names))[:_MOST_AHEAD]
+        """Start reading these cases, unless that is done or under way, and drop all other cases."""
+        wanted = list(dict.fromkeys(names))[:_MAX_CASES_AHEAD]
         for name in self._jobs.keys() - wanted:
             self._jobs.pop(name).cancel()
             self._under_way.discard(name)
-        for name in (each for each in wanted if each not in self._jobs):
-            self._jobs[name] = BackgroundJob(self._work_for(name))
-            self._under_way.add(name)
+        for name in wanted:
+            if name not in self._jobs:
+                self._jobs[name] = BackgroundJob(self._work_for(name))
+                self._under_way.add(name)
 
     def arrivals(self) -> Iterator[str]:
-        """The names whose reading has ended since the last call, however it ended."""
-        for name in [each for each in self._under_way if self._jobs[each].future.done()]:
+        """Yield the names of the cases whose reading has finished or failed since the last call."""
+        for name in [
+            case_name for case_name in self._under_way if self._jobs[case_name].future.done()
+        ]:
             self._under_way.discard(name)
             yield name
 
     def stage_of(self, name: str) -> str:
-        """How far one that is wanted has come."""
+        """Return the name of the stage that the reading of a wanted case has reached."""
         stage, _ = self._jobs[name].progress
         return "Reading" if stage == "Starting" else stage
 
     def take(self, name: str) -> LoadedCase | None:
-        """The case, or None if it is not read yet. It raises whatever stopped the reading."""
+        """Return the case, or None if it is not read yet. Raise the error if the reading failed."""
         if name not in self._jobs or not self._jobs[name].future.done():
             return None
         self._under_way.discard(name)

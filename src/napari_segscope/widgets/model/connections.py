@@ -1,4 +1,4 @@
-"""Listening for a while."""
+"""Connect a callback to a signal for the duration of a `with` block."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

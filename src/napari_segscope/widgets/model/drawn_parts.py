@@ -1,4 +1,4 @@
-"""The layer of shapes around the parts of a case in which the reviewer vouches for the labels."""
+"""Manage the shapes around the parts of a case whose labels the reviewer checked."""
 
 from typing import Any
 
@@ -12,13 +12,13 @@ from napari_segscope.widgets.adapters import layers, lineage, scans
 from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.shape_regions import polygons_on
 
-_NAME = "vouched parts"
-# The outline is this share of the image's longest side wide, and so shows at any image size.
-_EDGE_SHARE = 1 / 300
+_LAYER_NAME = "vouched parts"
+# An outline is as wide as this fraction of the image's longest side, so it shows at any size.
+_EDGE_WIDTH_FRACTION = 1 / 300
 
 
 class DrawnParts:
-    """It adds its layer if the case has parts already, or once one is to be drawn."""
+    """The object adds a Shapes layer if the case has parts already, or once one is to be drawn."""
 
     def __init__(self, viewer: Any, case: Case, image: Image) -> None:
         self.layer: Shapes | None = None
@@ -29,12 +29,15 @@ class DrawnParts:
         polygons = read_parts(case)
         self._saved = self._state(polygons)
         if polygons:
-            shown = [np.array([self._view.index_shown(at) for at in each]) for each in polygons]
+            shown = [
+                np.array([self._view.index_shown(corner) for corner in polygon])
+                for polygon in polygons
+            ]
             self._add_layer().add_polygons(shown)
 
     @property
     def mask(self) -> Array:
-        """The pixels inside them, on the grid of the image's file."""
+        """Return the mask of the pixels inside the parts, on the grid of the image's file."""
         return mask_of(self._polygons(), self._case.image.shape)
 
     def draw(self) -> None:
@@ -46,7 +49,7 @@ class DrawnParts:
         layer.mode = "add_rectangle"
 
     def save(self) -> None:
-        """Vouch for the labels as last saved. A layer that was deleted vouches for none."""
+        """Save the parts, as checked in the labels last saved. A deleted layer means no parts."""
         polygons = self._polygons()
         state = self._state(polygons)
         if state != self._saved:
@@ -54,19 +57,19 @@ class DrawnParts:
             self._saved = state
 
     def _state(self, polygons: list[Array]) -> object:
-        return [each.tolist() for each in polygons], self._case.digests if polygons else None
+        return [polygon.tolist() for polygon in polygons], self._case.digests if polygons else None
 
     def _add_layer(self) -> Shapes:
         image = self._image
         layer = Shapes(
-            name=_NAME,
+            name=_LAYER_NAME,
             ndim=image.ndim,
             edge_color="yellow",
             face_color="transparent",
-            edge_width=max(_EDGE_SHARE * max(layers.shape_of(image)), 1),
+            edge_width=max(_EDGE_WIDTH_FRACTION * max(layers.shape_of(image)), 1),
             **layers.placement(image),
         )
-        vars(record_of(layer)).update(lineage.image_link_fields(image))
+        lineage.link_to_image(record_of(layer), image)
         self.layer = self._viewer.add_layer(layer)
         return layer
 
@@ -75,4 +78,6 @@ class DrawnParts:
         if layer is None or layer not in self._viewer.layers:
             return []
         shown = polygons_on(layer, self._image).values()
-        return [np.array([self._view.index_in_file(at) for at in each]) for each in shown]
+        return [
+            np.array([self._view.index_in_file(corner) for corner in polygon]) for polygon in shown
+        ]

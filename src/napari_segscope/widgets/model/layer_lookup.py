@@ -1,4 +1,4 @@
-"""Finding, among a viewer's layers, those that belong to an image."""
+"""Find the layers of a viewer that belong to an image."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -10,42 +10,48 @@ from napari_segscope.widgets.adapters.record import record_of
 
 
 def likeliest_image(viewer: Any) -> Image | None:
-    """The selected image, or else the top one."""
-    stack = reversed(viewer.layers)
+    """Return the selected image, or else the top image."""
+    layer_list = reversed(viewer.layers)
     active = viewer.layers.selection.active
-    images = [each for each in stack if isinstance(each, Image) and not record_of(each).is_overlay]
+    images = [
+        layer
+        for layer in layer_list
+        if isinstance(layer, Image) and not record_of(layer).is_overlay
+    ]
     return active if active in images else next(iter(images), None)
 
 
-def label_layers(stack: Sequence[Layer]) -> Iterator[Labels]:
-    """From the top down, without previews and other aids."""
-    labels = (each for each in reversed(stack) if isinstance(each, Labels))
-    return (each for each in labels if not record_of(each).is_overlay)
+def label_layers(layer_list: Sequence[Layer]) -> Iterator[Labels]:
+    """Return the Labels layers from the top down, without previews and other overlays."""
+    labels = (layer for layer in reversed(layer_list) if isinstance(layer, Labels))
+    return (layer for layer in labels if not record_of(layer).is_overlay)
 
 
 def made_for(
-    image: Image | None, stack: Sequence[Layer], fits: Callable[[Labels], bool]
+    image: Image | None, layer_list: Sequence[Layer], fits: Callable[[Labels], bool]
 ) -> Labels | None:
-    """The top layer that fits and was made for the image, perhaps on an earlier day."""
-    own = (each for each in label_layers(stack) if lineage.is_made_for(each, image))
-    return next(filter(fits, own), None)
+    """Return the top layer that was made for the image, in any session, and passes `fits`."""
+    candidates = (layer for layer in label_layers(layer_list) if lineage.is_made_for(layer, image))
+    return next(filter(fits, candidates), None)
 
 
-def named_after(image: Image | None, stack: Sequence[Layer], mask: object) -> Labels | None:
-    """The top layer in view that bears the image's name and lies on it, other than its mask."""
+def named_after(image: Image | None, layer_list: Sequence[Layer], mask: object) -> Labels | None:
+    """Return the top visible labels on the image that are named after it, and are not its mask."""
     if image is None:
         return None
-    for layer in label_layers(stack):
+    for layer in label_layers(layer_list):
         is_candidate = layer.visible and layer is not mask and not lineage.is_scribbles(layer)
         is_named = is_candidate and lineage.is_named_after(layer, image)
-        if is_named and lineage.image_of(layer, stack) is image:
+        if is_named and lineage.image_of(layer, layer_list) is image:
             return layer
     return None
 
 
-def partner_of(layer: Labels | None, image: Image | None, stack: Sequence[Layer]) -> Labels | None:
-    """The scribbles that go with an image's labels, or the reverse."""
+def partner_of(
+    layer: Labels | None, image: Image | None, layer_list: Sequence[Layer]
+) -> Labels | None:
+    """Return the scribbles that are paired with labels, or the labels paired with scribbles."""
     if layer is None:
         return None
     fits = lineage.follows_scribbles if lineage.is_scribbles(layer) else lineage.is_scribbles
-    return made_for(image, stack, lambda each: fits(each) and lineage.are_paired(layer, each))
+    return made_for(image, layer_list, lambda each: fits(each) and lineage.are_paired(layer, each))

@@ -1,4 +1,4 @@
-"""Saving what is done to the labels and the scribbles of the case in hand."""
+"""Save the edits to the labels and the scribbles of the case under review."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -19,13 +19,13 @@ from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.saved_corrections import corrections_of
 from napari_segscope.widgets.model.object_class_tracker import finish_classifying
 
-# A save starts this many seconds after the first change that it is for.
-_DELAY = 0.5
+# A save starts this long after the first unsaved change. The value was chosen by hand.
+_DELAY_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
 class _Write:
-    """One save on its way."""
+    """The record describes one save that is in progress."""
 
     future: Future[None]
     revision: int
@@ -34,7 +34,7 @@ class _Write:
 
 
 class LayerSaver:
-    """Keeps one layer of a case in its file. One write at most is on its way."""
+    """A saver keeps one layer's file up to date. At most one write is in progress at a time."""
 
     saved = Signal()
 
@@ -43,22 +43,25 @@ class LayerSaver:
         case: Case,
         layer: Labels,
         image: Image,
-        stack: Sequence[Layer],
+        layer_list: Sequence[Layer],
         *,
         is_saved: bool = True,
     ) -> None:
-        """A layer that `is_saved` is what the file holds now. Any other replaces that."""
+        """With `is_saved`, the file holds the layer already.
+
+        Otherwise the layer will replace it.
+        """
         self.layer = layer
         self._case = case
         self._image = image
-        self._stack = stack
+        self._layer_list = layer_list
         self._tracker = tracker_of(layer)
         self._saved_revision = self._tracker.verify() if is_saved else None
         self._is_correction = is_saved
         self._keeps_earlier = not is_saved
-        # While the layer has these colours, the file has them already.
+        # While the layer still has this colormap, its colours need not be saved again.
         self._saved_colormap = layer.colormap if is_saved else None
-        self._due = None if is_saved else time.monotonic() + _DELAY
+        self._due = None if is_saved else time.monotonic() + _DELAY_SECONDS
         self._write: _Write | None = None
         self._is_outdated = False
         self._tracker.has_own_saver = True
@@ -66,18 +69,18 @@ class LayerSaver:
 
     @property
     def busy(self) -> bool:
-        """Whether a save is due or on its way."""
+        """Return whether a save is due or in progress."""
         return self._due is not None or self._write is not None
 
     def poll(self) -> None:
-        """Start a save when it is due. It raises whatever has stopped an earlier one."""
+        """Start a save if one is due. Raise the error of an earlier save that has failed."""
         if self._write is not None and self._write.future.done():
             self._collect(self._write)
         if self._write is None and self._due is not None and time.monotonic() >= self._due:
             self._start()
 
     def flush(self) -> None:
-        """Return once the file holds the layer as it is now, or else raise the reason."""
+        """Return once the file holds the layer as it is now, or else raise an error."""
         finish_classifying(self.layer)
         if self._write is not None:
             wait([self._write.future])
@@ -87,7 +90,7 @@ class LayerSaver:
                 if self._saved_revision == self._tracker.verify():
                     raise
             except Exception:
-                # It is tried once more, and then says why it fails.
+                # The save is tried once more below, which raises the error if it fails again.
                 pass
         self._start()
         if self._write is not None:
@@ -95,21 +98,21 @@ class LayerSaver:
             self._collect(self._write)
 
     def replace_wholly(self) -> None:
-        """Note that the last change was no correction: a verdict lapses, and the file is kept."""
+        """Treat the last change as new labels, which void the verdict. The earlier file is kept."""
         self._is_correction = False
         self._keeps_earlier = True
 
     def close(self) -> None:
-        """Leave the layer to the autosave."""
+        """Stop saving the layer, and let the autosave protect it again."""
         self._tracker.has_own_saver = False
         self._tracker.edited.disconnect(self._on_edit)
 
     def _on_edit(self, _: Labels, cause: Cause) -> None:
         if cause in (Cause.RELABELLED, Cause.REPLACED):
             self._is_correction = False
-        # Once the file is another program's, each save would make a further copy in `kept/`.
+        # Once another program has changed the file, each save would make a further copy in `kept/`.
         if self._due is None and not self._is_outdated:
-            self._due = time.monotonic() + _DELAY
+            self._due = time.monotonic() + _DELAY_SECONDS
 
     def _start(self) -> None:
         revision = self._tracker.verify()
@@ -123,9 +126,9 @@ class LayerSaver:
         if not has_file and not self.layer.data.any():
             self._tracker.mark_saved(revision)
             return
-        colours = self.layer.colormap is not self._saved_colormap
-        read = snapshot_on_image(self.layer, self._image, with_colours=colours)
-        corrections = corrections_of(self.layer, self._stack)
+        has_new_colours = self.layer.colormap is not self._saved_colormap
+        read = snapshot_on_image(self.layer, self._image, with_colours=has_new_colours)
+        corrections = corrections_of(self.layer, self._layer_list)
         save = partial(
             self._case.save, is_correction=self._is_correction, keep_earlier=self._keeps_earlier
         )
@@ -141,7 +144,7 @@ class LayerSaver:
         error = write.future.exception()
         self._is_outdated |= isinstance(error, Outdated)
         self._tracker.has_own_saver = error is None
-        # Labels that came too late for their file are safe in `kept/`.
+        # If the file was changed by another program, the labels were saved in `kept/` instead.
         if error is None or isinstance(error, Outdated):
             self._saved_revision = write.revision
             self._tracker.mark_saved(write.revision)
@@ -156,7 +159,7 @@ class LayerSaver:
 def snapshot_on_image(
     layer: Labels, image: Image, *, with_colours: bool = True
 ) -> Callable[[], Scan]:
-    """Read a layer now with its kind and its classes, and leave the rest to any thread."""
+    """Read a layer now, and return a function that makes its scan, with classes, on any thread."""
     record = record_of(layer)
     read = scans.snapshot(layer, None if record.image else image)
     kind = record.kind and lineage.kind_of(layer)

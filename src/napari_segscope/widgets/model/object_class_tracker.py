@@ -1,6 +1,6 @@
-"""Keeping the names and colours of objects true of their examples, threshold and labels.
+"""Keep the classes of objects up to date with their examples, threshold and labels.
 
-Every dock imports this module, so the classifier is loaded only when it is first needed.
+Every dock imports this module, so the classifier is imported only when it is first needed.
 """
 
 import weakref
@@ -38,39 +38,39 @@ from napari_segscope.widgets.adapters.source_files import source_file, study_of
 from napari_segscope.widgets.model.background import BackgroundJob
 from napari_segscope.widgets.model.pending_work import pending_work
 
-_classifiers: "weakref.WeakKeyDictionary[Any, ObjectClassTracker]" = weakref.WeakKeyDictionary()
+_trackers: "weakref.WeakKeyDictionary[Any, ObjectClassTracker]" = weakref.WeakKeyDictionary()
 
 
 class _Study(NamedTuple):
-    """Where clicks carry over: among one folder's images, and among objects of one sort."""
+    """Examples carry over between layers with the same study folder and the same type of object."""
 
     folder: Path | None
     objects: str
 
 
-class _Measuring(NamedTuple):
-    """The measurements of one state of a layer and its image, which may still be on their way."""
+class _MeasurementJob(NamedTuple):
+    """The job measures the objects, for one state of a layer and of its image."""
 
     state: object
     job: BackgroundJob[pd.DataFrame]
 
 
 def object_class_tracker(viewer: Any) -> "ObjectClassTracker":
-    """That of a viewer."""
-    if viewer not in _classifiers:
-        _classifiers[viewer] = ObjectClassTracker(viewer)
-    return _classifiers[viewer]
+    """Return the viewer's tracker, and make it on the first call."""
+    if viewer not in _trackers:
+        _trackers[viewer] = ObjectClassTracker(viewer)
+    return _trackers[viewer]
 
 
 def finish_classifying(layer: Layer) -> None:
-    """Return once the layer's classes have caught up with its edits, as they must to be saved."""
-    for each in _classifiers.values():
+    """Wait until the layer's classes have caught up with its edits, as a save requires."""
+    for tracker in _trackers.values():
         if isinstance(layer, Labels):
-            each.finish(layer)
+            tracker.finish(layer)
 
 
 def dab_threshold(layer: Labels) -> float | None:
-    """That at which the layer's objects are scored, if they are."""
+    """Return the DAB threshold at which the layer's objects are scored, or None if they are not."""
     record = record_of(layer)
     if record.edits.object_classes is not None:
         return record.edits.object_classes.dab_threshold
@@ -78,34 +78,39 @@ def dab_threshold(layer: Labels) -> float | None:
 
 
 def follows_classes(layer: Labels) -> bool:
-    """Whether the names of the layer's objects are worked out, and not typed one by one."""
+    """Return whether the names of the layer's objects are computed, and not typed one by one."""
     return record_of(layer).edits.object_classes is not None or dab_threshold(layer) is not None
 
 
 def can_have_classes(layer: Labels) -> bool:
-    """Whether the layer holds numbered objects, in memory."""
+    """Return whether the layer holds numbered objects, in memory."""
     return isinstance(layer.data, np.ndarray) and lineage.kind_of(layer) in NUMBERING_KINDS
 
 
 class ObjectClassTracker:
-    """Follows a viewer's layers that have classes. Something must call `poll` while it waits."""
+    """A tracker classifies a viewer's objects again whenever they change.
+
+    The owner must call `poll` regularly while `is_waiting` is true.
+    """
 
     began_waiting = Signal()
     updated = Signal()
-    """A layer's classes or its measurements are others."""
+    """A layer's classes or its measurements have changed."""
     failed = Signal(Exception)
 
     def __init__(self, viewer: Any) -> None:
         self._viewer_reference = weakref.ref(viewer)
         self._pending = ExitStack()
         self._pending.enter_context(pending_work(viewer).listing("Classify", lambda: self.busy))
-        # Each of these layers waits for its classes, which will be put down to this cause.
-        # With None, it waits only for its measurements.
+        # Each of these layers waits for its classes, and the change will be recorded with this
+        # cause. With None, the layer waits only for its measurements.
         self._due: weakref.WeakKeyDictionary[Labels, Cause | None] = weakref.WeakKeyDictionary()
-        self._measuring: weakref.WeakKeyDictionary[Labels, _Measuring] = weakref.WeakKeyDictionary()
+        self._measurements: weakref.WeakKeyDictionary[Labels, _MeasurementJob] = (
+            weakref.WeakKeyDictionary()
+        )
         self._under_review: weakref.WeakSet[Labels] = weakref.WeakSet()
-        # For each study, this is what was last taught in it.
-        self._taught: dict[_Study, ObjectClasses] = {}
+        # For each study, these are the classes and examples that were last changed.
+        self._latest_classes: dict[_Study, ObjectClasses] = {}
         self._is_writing = False
         viewer.layers.events.inserted.connect(self._on_inserted)
         for layer in viewer.layers:
@@ -117,27 +122,27 @@ class ObjectClassTracker:
 
     @property
     def busy(self) -> bool:
-        """Whether the classes of any layer are still to come."""
+        """Return whether the classes of any layer are still to come."""
         return any(cause is not None for cause in self._due.values())
 
     @property
     def is_waiting(self) -> bool:
-        """Whether any classes or measurements are still to come."""
+        """Return whether any classes or measurements are still to come."""
         return bool(self._due)
 
     def classes_for(self, layer: Labels) -> ObjectClasses:
-        """The layer's own examples and threshold, with all that its study has been taught."""
-        own = record_of(layer).edits.object_classes or _first_classes(layer)
-        taught = self._taught.get(self._study_of(layer))
-        return own if taught is None else own.with_examples_of(taught)
+        """Return the layer's own examples and threshold, with the examples of its study added."""
+        own = record_of(layer).edits.object_classes or _initial_classes(layer)
+        latest = self._latest_classes.get(self._study_of(layer))
+        return own if latest is None else own.with_examples_of(latest)
 
     def usual_threshold(self, layer: Labels) -> float | None:
-        """The one that was last used in the layer's study, if any."""
-        taught = self._taught.get(self._study_of(layer))
-        return None if taught is None else taught.dab_threshold
+        """Return the DAB threshold that was last used in the layer's study, if any."""
+        latest = self._latest_classes.get(self._study_of(layer))
+        return None if latest is None else latest.dab_threshold
 
     def change(self, layer: Labels, change: Callable[[ObjectClasses], ObjectClasses]) -> None:
-        """Give a layer other examples, classes or another threshold, and classify it anew."""
+        """Change a layer's examples, classes or threshold, and classify its objects again."""
         if not can_have_classes(layer):
             raise SegscopeError(
                 f"{layer.name!r} does not hold numbered objects in memory; find some first, or "
@@ -145,10 +150,10 @@ class ObjectClassTracker:
             )
         self._require_image(layer)
         self._adopt(layer, change(self.classes_for(layer)))
-        self._taught[self._study_of(layer)] = self._own_classes(layer)
+        self._latest_classes[self._study_of(layer)] = self._own_classes(layer)
 
     def click(self, layer: Labels, change: Callable[[ObjectClasses], ObjectClasses]) -> None:
-        """As `change`, for one of this image's clicks, which can be undone as a stroke can."""
+        """Apply a click on an object as `change` does, and make it a step in the undo history."""
         before = self.classes_for(layer)
         self.change(layer, change)
         after = self._own_classes(layer)
@@ -158,43 +163,46 @@ class ObjectClassTracker:
             )
 
     def carry_to(self, layer: Labels) -> None:
-        """Classify a layer by what was taught on other images. Review does that for its own."""
+        """Classify a layer with the examples from other images, unless Review manages the layer."""
         if layer not in self._under_review:
             self._carry(layer, None)
 
     def open_for_review(self, layer: Labels, folder: Path, *, is_judged: bool) -> None:
-        """Carry on with what was taught, also on an earlier day, unless there is a verdict."""
+        """Load the study's examples, also saved ones, and apply them unless the case is judged."""
         self._under_review.add(layer)
         study = self._study_of(layer)
         if not can_have_classes(layer):
             return
-        taught = self._taught.get(study) or object_classes_in(folder)
-        if taught is not None:
-            self._taught[study] = taught
+        latest = self._latest_classes.get(study) or object_classes_in(folder)
+        if latest is not None:
+            self._latest_classes[study] = latest
             if not is_judged:
-                self._carry(layer, taught.dab_threshold)
+                self._carry(layer, latest.dab_threshold)
 
     def features(self, layer: Labels) -> pd.DataFrame | None:
-        """The measurements of the layer's objects as they are. If None, `updated` will follow."""
+        """Return the measurements of the layer's objects, or None until `updated` is sent."""
         future = self._job_for(layer).future
         if future.done():
             return future.result()
-        # A mere look must not classify the layer.
+        # Asking for measurements must not classify the layer.
         self._request(layer, None)
         return None
 
     def poll(self) -> None:
-        """Classify the layers whose measurements have come."""
+        """Classify the layers whose measurements are ready."""
         for layer in list(self._due):
             if self._viewer is None or layer not in self._viewer.layers:
                 del self._due[layer]
                 continue
-            measuring = self._measuring.get(layer)
-            if measuring is None or measuring.job.future.done():
+            measurement = self._measurements.get(layer)
+            if measurement is None or measurement.job.future.done():
                 self._try_to_classify(layer)
 
     def finish(self, layer: Labels) -> None:
-        """Classify a layer now if that is due. Nobody has seen the outcome, so a verdict lapses."""
+        """Classify a layer now if that is due.
+
+        Nobody has seen the result, so it voids a verdict.
+        """
         if self._due.get(layer) is not None:
             self._due[layer] = Cause.RELABELLED
             with suppress(SegscopeError):
@@ -215,10 +223,10 @@ class ObjectClassTracker:
         takes_threshold = before is None and carried.dab_threshold is None
         if takes_threshold and usual_threshold is not None and has_colours(layer, self._viewer):
             carried = carried.changed(dab_threshold=usual_threshold)
-        has_news = not carried.has_examples_of(before or ObjectClasses())
-        shown = {class_of(each.name) for each in classes_of(layer).values()}
+        has_new_examples = not carried.has_examples_of(before or ObjectClasses())
+        shown = {class_of(label_class.name) for label_class in classes_of(layer).values()}
         has_lost_a_class = not shown <= {"", *carried.colours}
-        if has_news or has_lost_a_class or carried.dab_threshold != dab_threshold(layer):
+        if has_new_examples or has_lost_a_class or carried.dab_threshold != dab_threshold(layer):
             self._adopt(layer, carried)
 
     def _adopt(self, layer: Labels, classes: ObjectClasses) -> None:
@@ -231,7 +239,10 @@ class ObjectClassTracker:
 
     def _request(self, layer: Labels, cause: Cause | None) -> None:
         earlier = self._due.get(layer)
-        self._due[layer] = earlier if earlier is Cause.RELABELLED else cause or earlier
+        # RELABELLED voids a verdict, so no later cause may replace it.
+        if earlier is Cause.RELABELLED or cause is None:
+            cause = earlier
+        self._due[layer] = cause
         self.began_waiting.emit()
 
     def _try_to_classify(self, layer: Labels) -> None:
@@ -258,8 +269,8 @@ class ObjectClassTracker:
         measured = with_measured_examples(before, layer.data, features)
         record_of(layer).edits.object_classes = measured
         study = self._study_of(layer)
-        if study in self._taught and self._taught[study].mark == measured.mark:
-            self._taught[study] = measured
+        if study in self._latest_classes and self._latest_classes[study].mark == measured.mark:
+            self._latest_classes[study] = measured
         self._write(layer, assign_classes(measured, layer.data, features), cause)
         if measured is not before:
             tracker_of(layer).note(Cause.DESCRIBED)
@@ -268,8 +279,8 @@ class ObjectClassTracker:
         shown = classes_of(layer)
         if classes == shown:
             return
-        names = {label: each.name for label, each in classes.items()}
-        is_renamed = names != {label: each.name for label, each in shown.items()}
+        names = {label: label_class.name for label, label_class in classes.items()}
+        is_renamed = names != {label: label_class.name for label, label_class in shown.items()}
         self._is_writing = True
         try:
             set_colours(layer, colormap_of(classes))
@@ -283,37 +294,39 @@ class ObjectClassTracker:
 
     def _own_classes(self, layer: Labels) -> ObjectClasses:
         edits = record_of(layer).edits
-        edits.object_classes = edits.object_classes or _first_classes(layer)
+        edits.object_classes = edits.object_classes or _initial_classes(layer)
         return edits.object_classes
 
     def _job_for(self, layer: Labels) -> BackgroundJob[pd.DataFrame]:
-        """That which measures the layer as it is now. It is started if there is none."""
+        """Return the job that measures the layer as it is now, and start it if there is none."""
         from napari_segscope.annotation.object_classifier import object_features
 
         images = self._require_image(layer)
-        revisions = [(id(each), tracker_of(each).revision) for each in images]
+        revisions = [(id(other), tracker_of(other).revision) for other in images]
         state = tracker_of(layer).checksum(), tuple(layer.scale), revisions
-        earlier = self._measuring.get(layer)
+        earlier = self._measurements.get(layer)
         if earlier is None or earlier.state != state:
             if earlier is not None:
                 earlier.job.cancel()
             labels = snapshot(layer)
             image = read_channels(images, layer)
             job = BackgroundJob(lambda: object_features(labels(), image()))
-            self._measuring[layer] = _Measuring(state, job)
-        return self._measuring[layer].job
+            self._measurements[layer] = _MeasurementJob(state, job)
+        return self._measurements[layer].job
 
     def _require_image(self, layer: Labels) -> list[Any]:
-        stack = self._viewer.layers
-        images = channels_of(layer, stack) if layer in stack else []
+        layer_list = self._viewer.layers
+        images = channels_of(layer, layer_list) if layer in layer_list else []
         if not images:
             raise SegscopeError(f"The objects of {layer.name!r} need their image; open it.")
         return images
 
     def _study_of(self, layer: Labels) -> _Study:
-        stack = self._viewer.layers
-        folder = study_of(self._viewer, source_file(layer, stack) if layer in stack else None)
-        return _Study(folder, _sort_of_objects(layer))
+        layer_list = self._viewer.layers
+        folder = study_of(
+            self._viewer, source_file(layer, layer_list) if layer in layer_list else None
+        )
+        return _Study(folder, _object_type(layer))
 
     def _on_inserted(self, event: Any) -> None:
         self._watch(event.value)
@@ -330,19 +343,21 @@ class ObjectClassTracker:
 
 
 def has_colours(layer: Labels, viewer: Any) -> bool:
-    """Whether the labels lie on a colour image, in which a stain can be scored."""
+    """Return whether the labels lie on a colour image, in which a stain can be scored."""
     images = channels_of(layer, viewer.layers)
-    return any(each.rgb for each in images) or are_colours(channel_names(images))
+    return any(image.rgb for image in images) or are_colours(channel_names(images))
 
 
-def _sort_of_objects(layer: Labels) -> str:
-    """Cells or spots, whose measurements are unlike those of their nuclei; empty for any other."""
+def _object_type(layer: Labels) -> str:
+    """Return "cells" or "spots", which measure differently from nuclei, or else an empty text."""
     steps = [*record_of(layer).batch_steps, *lineage.steps_behind(layer)]
     names = [step.entry.result_name for step in steps if not step.aside]
-    # The files of a batch's other results have no recipe, and are named as `a_spots`.
-    name = next(filter(None, reversed(names)), "") if steps else layer.name.rpartition("_")[2]
+    # The files of a batch's further results have no recipe, and have names like `a_spots`.
+    name = layer.name.rpartition("_")[2]
+    if steps:
+        name = next(filter(None, reversed(names)), "")
     return name if name in ("cells", "spots") else ""
 
 
-def _first_classes(layer: Labels) -> ObjectClasses:
+def _initial_classes(layer: Labels) -> ObjectClasses:
     return ObjectClasses.of_names(classes_of(layer), dab_threshold(layer))

@@ -1,4 +1,4 @@
-"""From a layer of objects to the channels and the method that it was made from."""
+"""Find the channels and the method that a layer of objects was made from."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -20,15 +20,16 @@ from napari_segscope.widgets.adapters.record import record_of
 from napari_segscope.widgets.adapters.roles import holds_lesions, opened_mask
 from napari_segscope.widgets.model.annotation_session import holds_objects
 
-_FINDERS = "nuclei", "objects", "cells"
-_GROWN = "grow_cells"
+_DETECTION_METHODS = "nuclei", "objects", "cells"
+_GROW_CELLS = "grow_cells"
 _SPOTS = "spots"
-_FILTERS = "filter_objects", "clear_border", "remove_small"
-_SETTINGS = {"cells": ("polarity", "merging"), _GROWN: ("stained", "distance")}
+_FILTER_METHODS = "filter_objects", "clear_border", "remove_small"
+# These settings of each method are reused when a click adds an object.
+_SETTINGS = {"cells": ("polarity", "merging"), _GROW_CELLS: ("stained", "distance")}
 
 
 def image_on(image: Image, layer: Labels) -> ImageOnLabels:
-    """An image on the axes of some labels."""
+    """Return an image's pixels and geometry on the axes of a Labels layer."""
     if image.ndim != layer.ndim:
         raise SegscopeError(f"{layer.name!r} is not on {image.name!r}; choose its own image.")
     return ImageOnLabels(
@@ -39,36 +40,43 @@ def image_on(image: Image, layer: Labels) -> ImageOnLabels:
     )
 
 
-def source_of(layer: Labels, image: Image, stack: Sequence[Layer]) -> ObjectSource | LesionSource:
-    """Where nothing says how it was made, `image` is tried first, and then its other channels."""
-    if holds_lesions(layer, stack):
-        return _lesion_source(layer, stack)
+def source_of(
+    layer: Labels, image: Image, layer_list: Sequence[Layer]
+) -> ObjectSource | LesionSource:
+    """Return how a layer's objects were found, so that a click can add one in the same way.
+
+    If no method is recorded, `image` is tried first, and then the other channels of its file.
+    """
+    if holds_lesions(layer, layer_list):
+        return _lesion_source(layer, layer_list)
     if not holds_objects(layer):
         return ObjectSource(layer.data, [image_on(image, layer)], "classes")
-    found = _steps_with_images(layer, image, stack)
+    found = _steps_with_images(layer, image, layer_list)
     if not found:
-        others = [each for each in channels_of_file(image, stack) if each is not image]
-        return ObjectSource(layer.data, [image_on(each, layer) for each in (image, *others)])
+        others = [other for other in channels_of_file(image, layer_list) if other is not image]
+        return ObjectSource(layer.data, [image_on(other, layer) for other in (image, *others)])
     step, images = found[-1]
     settings = {name: step.settings[name] for name in _SETTINGS.get(step.method, ())}
-    source = ObjectSource(layer.data, [image_on(e, layer) for e in images], step.method, settings)
+    source = ObjectSource(
+        layer.data, [image_on(channel, layer) for channel in images], step.method, settings
+    )
     source.model = step.parameters.get("model")
     source.size = step.parameters.get("size") if source.model else None
-    if step.method == _GROWN and len(found) > 1:
-        source.nuclei = [image_on(each, layer) for each in found[-2][1]]
-    makings = list(_makings_behind(layer))
-    steps = [provenance.step for provenance in makings] or record_of(layer).batch_steps
-    source.is_selection = any(map(_selects, steps))
-    given = [each for provenance in makings for each in provenance.inputs.get("mask", ())]
-    masks = _layers_of(given, stack) if makings else [opened_mask(image, stack)]
+    if step.method == _GROW_CELLS and len(found) > 1:
+        source.nuclei = [image_on(channel, layer) for channel in found[-2][1]]
+    provenances = list(_provenances_behind(layer))
+    steps = [provenance.step for provenance in provenances] or record_of(layer).batch_steps
+    source.is_selection = any(map(_drops_objects, steps))
+    given = [mask for provenance in provenances for mask in provenance.inputs.get("mask", ())]
+    masks = _layers_of(given, layer_list) if provenances else [opened_mask(image, layer_list)]
     if masks and masks[0] is not None:
         source.mask = np.asarray(scans.pixels_on(masks[0], layer))
     return source
 
 
-def _lesion_source(layer: Labels, stack: Sequence[Layer]) -> LesionSource:
-    """With the result behind the layer or, failing that, with a run like the one that made it."""
-    flair = lineage.image_of(layer, stack)
+def _lesion_source(layer: Labels, layer_list: Sequence[Layer]) -> LesionSource:
+    """Return a source with the layer's result, or else with a new run of the same settings."""
+    flair = lineage.image_of(layer, layer_list)
     assert flair is not None
     view = scans.view_of(flair)
     record = record_of(layer)
@@ -77,17 +85,20 @@ def _lesion_source(layer: Labels, stack: Sequence[Layer]) -> LesionSource:
         return LesionSource(layer.data, view, lambda: made)
     steps = [*record.batch_steps, *lineage.steps_behind(layer)]
     settings = next((step.parameters for step in steps if step.method == "lesions"), {})
-    inputs = {"image": flair, "mask": opened_mask(flair, stack)}
+    inputs = {"image": flair, "mask": opened_mask(flair, layer_list)}
     return LesionSource(layer.data, view, Call(catalog.method("lesions"), inputs, settings).run)
 
 
-def _selects(step: Step) -> bool:
+def _drops_objects(step: Step) -> bool:
+    """Return whether a step keeps only some of the objects, for example by their size."""
     has_limits = step.parameters.get("smallest") or step.parameters.get("largest")
-    return bool(step.method in _FILTERS or has_limits or step.parameters.get("stain") == "dab")
+    return bool(
+        step.method in _FILTER_METHODS or has_limits or step.parameters.get("stain") == "dab"
+    )
 
 
-def _makings_behind(layer: Labels) -> Iterator[Provenance]:
-    """The last first."""
+def _provenances_behind(layer: Labels) -> Iterator[Provenance]:
+    """Yield the provenance of each step that led to the labels, the last step first."""
     provenance = record_of(layer).provenance
     while provenance is not None:
         yield provenance
@@ -95,49 +106,65 @@ def _makings_behind(layer: Labels) -> Iterator[Provenance]:
         provenance = earlier[0].provenance if earlier else None
 
 
-def _layers_of(inputs: Sequence[Input], stack: Sequence[Layer]) -> list[Any]:
-    """Those that are still open, whatever they are called now."""
-    by_key = {(record_of(each).channel or (id(each), 0))[:2]: each for each in stack}
-    return [by_key[key] for each in inputs if (key := (each.key, each.channel)) in by_key]
+def _layers_of(inputs: Sequence[Input], layer_list: Sequence[Layer]) -> list[Any]:
+    """Return the layers of these inputs that are still open, whatever they are named now."""
+    by_key: dict[tuple[object, int], Layer] = {}
+    for layer in layer_list:
+        channel = record_of(layer).channel
+        key = (id(layer), 0) if channel is None else (channel.file, channel.number)
+        by_key[key] = layer
+    wanted = [(given.key, given.channel) for given in inputs]
+    return [by_key[key] for key in wanted if key in by_key]
 
 
 def _steps_with_images(
-    layer: Labels, image: Image, stack: Sequence[Layer]
+    layer: Labels, image: Image, layer_list: Sequence[Layer]
 ) -> list[tuple[Step, list[Image]]]:
-    """The steps behind a layer that find objects, each with the layers that it looked at."""
+    """Return the object-finding steps behind a layer, each with the images that it read."""
     record = record_of(layer)
-    channels = channels_of_file(image, stack)
+    channels = channels_of_file(image, layer_list)
     found = [
         (step, _channels_named(step, channels)) for step in record.batch_steps if not step.aside
     ]
-    makings = list(_makings_behind(layer))[::-1]
-    made = [each for provenance in makings for each in _steps_of(provenance, image, stack)]
+    provenances = list(_provenances_behind(layer))[::-1]
+    made = [pair for provenance in provenances for pair in _steps_of(provenance, image, layer_list)]
     steps = made or found
-    methods = [step.method for step, _ in steps if step.method in (*_FINDERS, _GROWN, _SPOTS)]
-    # Spots are not added as the nuclei before them would be, but as any objects are.
+    methods = [
+        step.method
+        for step, _ in steps
+        if step.method in (*_DETECTION_METHODS, _GROW_CELLS, _SPOTS)
+    ]
+    # A click adds a spot as a general object, not with the method that found the nuclei before it.
     if methods[-1:] == [_SPOTS]:
         return []
-    return [each for each in steps if each[0].method in (*_FINDERS, _GROWN)]
+    return [
+        (step, images)
+        for step, images in steps
+        if step.method in (*_DETECTION_METHODS, _GROW_CELLS)
+    ]
 
 
 def _steps_of(
-    provenance: Provenance, image: Image, stack: Sequence[Layer]
+    provenance: Provenance, image: Image, layer_list: Sequence[Layer]
 ) -> list[tuple[Step, list[Image]]]:
-    """Its one step or, where a whole recipe ran at once, each that led to the labels."""
-    images = _layers_of(provenance.inputs.get("image", ()), stack) or [image]
+    """Return the step, or the steps of a whole recipe, each with the images that it read."""
+    images = _layers_of(provenance.inputs.get("image", ()), layer_list) or [image]
     if not provenance.whole_recipe:
         return [(provenance.step, images)]
 
-    def seen_by(step: Step) -> list[Image]:
-        # Layers of separate files are known by their places.
-        is_place = isinstance(step.channel, int) and record_of(images[0]).channel is None
-        placed = [each for at, each in enumerate(images) if is_place and at == step.channel]
-        return placed or _channels_named(step, images)
+    def input_images(step: Step) -> list[Image]:
+        # A step refers to the layers of separate files by their index.
+        is_index = isinstance(step.channel, int) and record_of(images[0]).channel is None
+        for index, layer in enumerate(images):
+            if is_index and index == step.channel:
+                return [layer]
+        return _channels_named(step, images)
 
-    return [(step, seen_by(step)) for step in provenance.whole_recipe if not step.aside]
+    return [(step, input_images(step)) for step in provenance.whole_recipe if not step.aside]
 
 
 def _channels_named(step: Step, channels: list[Image]) -> list[Image]:
+    """Return the channels that a step names, or else the channels that it reads by default."""
     names = [name.casefold() for name in channel_names(channels)]
     chosen = [
         layer
@@ -150,5 +177,7 @@ def _channels_named(step: Step, channels: list[Image]) -> list[Image]:
         return [channels[model.channel.among(len(channels), names)]]
     if step.method != "nuclei":
         return chosen or channels[:1]
-    named = [each for each in channels if getattr(record_of(each).channel, "stains_dna", False)]
+    named = [
+        channel for channel in channels if getattr(record_of(channel).channel, "stains_dna", False)
+    ]
     return chosen or named or channels

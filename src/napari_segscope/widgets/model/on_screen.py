@@ -1,4 +1,4 @@
-"""Which of an image's layers a reviewer is looking at, and so which labels Accept would mean."""
+"""Find the labels that a reviewer can see, which are those that Accept would mean."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,20 +14,24 @@ from napari_segscope.widgets.adapters.record import record_of
 
 @dataclass(frozen=True)
 class OnScreen:
-    """The labels of one case that can be seen."""
+    """The record describes the visible Labels layers of one case."""
 
     shows_own: bool
-    """The case's own labels can be seen, or an exact copy of them."""
+    """This is true if the case's own labels, or an exact copy of them, are visible."""
     others: list[Labels]
-    """Layers in sight that could be its labels, and that differ from its own."""
+    """These visible layers could become the case's labels, and differ from its own labels."""
     previews: list[Labels]
-    """Layers in sight that look like labels, and cannot be saved as this image's."""
+    """These visible layers look like labels, but cannot be saved as this image's labels."""
 
 
 def on_screen(viewer: Any, own: Labels, image: Image, mask: object) -> OnScreen:
-    """What can be seen of `own` and of any other labels, wherever those came from."""
-    stack = viewer.layers
-    seen = [each for each in stack if isinstance(each, Labels) and is_unobscured(each, stack)]
+    """Return which Labels layers are visible, given the case's `own` labels, image and mask."""
+    layer_list = viewer.layers
+    seen = [
+        other
+        for other in layer_list
+        if isinstance(other, Labels) and is_unobscured(other, layer_list)
+    ]
     shows_own = own in seen
     others = []
     previews = []

@@ -1,4 +1,4 @@
-"""The classes that Annotate starts with, and the colours of those that are added."""
+"""Define the classes that Annotate starts with, and colours for added classes."""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from napari_segscope.core.label_colours import DISTINCT, Colour
 
 
 class ClassSet(NamedTuple):
-    """Named classes, and the one among them that comes out as 0."""
+    """A class set holds named classes, and says which of them becomes label 0."""
 
     classes: Mapping[int, LabelClass]
     background: int | None
@@ -20,11 +20,16 @@ DEFAULT_CLASSES = ClassSet(
 
 
 def class_set_of(classes: Mapping[int, LabelClass]) -> ClassSet:
-    """Saved classes, of which one that is called Background comes out as 0."""
-    named = (label for label, each in classes.items() if each.name.casefold() == "background")
+    """Return saved classes as a set, in which a class named "Background" becomes label 0."""
+    named = (
+        label
+        for label, label_class in classes.items()
+        if label_class.name.casefold() == "background"
+    )
     return ClassSet(classes, next(named, None))
 
 
 def new_class(label: int, taken: Collection[Colour | None]) -> LabelClass:
-    """A class with the first colour that is not taken, or none if they all are."""
-    return LabelClass(f"Class {label}", next((e for e in DISTINCT if e not in taken), None))
+    """Return a class with the first colour that is not taken, or with none if all are taken."""
+    free_colours = (colour for colour in DISTINCT if colour not in taken)
+    return LabelClass(f"Class {label}", next(free_colours, None))

@@ -1,4 +1,4 @@
-"""The work that is about to change a viewer's labels, so that none are accepted half done."""
+"""List the work that is about to change labels, so none are accepted half done."""
 
 import weakref
 from collections.abc import Callable, Iterator
@@ -9,19 +9,19 @@ _registers: "weakref.WeakKeyDictionary[Any, PendingWork]" = weakref.WeakKeyDicti
 
 
 class PendingWork:
-    """Whatever makes or changes labels in the background is listed here while it exists."""
+    """The register lists everything that makes or changes a viewer's labels in the background."""
 
     def __init__(self) -> None:
         self._titles: dict[Callable[[], bool], str] = {}
 
     @property
     def titles(self) -> list[str]:
-        """The names of all that are at work now."""
+        """Return the titles of the listed tasks that are busy now."""
         return [title for is_busy, title in self._titles.items() if is_busy()]
 
     @contextmanager
     def listing(self, title: str, is_busy: Callable[[], bool]) -> Iterator[None]:
-        """List something for as long as the block lasts."""
+        """List a task for the duration of the `with` block."""
         self._titles[is_busy] = title
         try:
             yield
@@ -30,5 +30,5 @@ class PendingWork:
 
 
 def pending_work(viewer: Any) -> PendingWork:
-    """That of a viewer."""
+    """Return the viewer's register, and make it on the first call."""
     return _registers.setdefault(viewer, PendingWork())

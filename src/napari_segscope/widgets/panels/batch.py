@@ -172,7 +172,7 @@ class BatchWidget(DockWidget):
             self.steps.say("")
 
     def _paired_fields(self) -> dict[str, PathField]:
-        """Return the fields for the paired scans that the chosen method takes, by parameter name."""
+        """Return the fields for the paired scans that the method takes, by parameter name."""
         parameters = catalog.method(self.method.value).parameters
         fields = {"lesions": self.lesions, "t1": self.t1}
         return {role: field for role, field in fields.items() if role in parameters}
